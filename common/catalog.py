@@ -13,6 +13,7 @@ from kalends.errors import NotFoundError
 from kalends.v1 import catalog_pb2
 
 DEFAULT_DATABASE = "public"
+DEFAULT_CHANGELOG_RETENTION_MS = 7 * 86_400_000
 
 
 class Role(enum.Enum):
@@ -73,6 +74,7 @@ class Database:
     region_count: int = 0
     id: int = 0
     regions: tuple[Region, ...] = ()
+    changelog_retention_ms: int = DEFAULT_CHANGELOG_RETENTION_MS
 
     @property
     def calendar(self) -> Calendar:
@@ -92,6 +94,7 @@ class Database:
             time_zone=self.time_zone,
             regions=[catalog_pb2.Region(id=r.id, primary=r.primary) for r in self.regions],
             region_count=self.region_count,
+            changelog_retention_ms=self.changelog_retention_ms,
         )
 
     @classmethod
@@ -103,6 +106,7 @@ class Database:
             time_zone=message.time_zone,
             regions=tuple(Region(region.id, region.primary) for region in message.regions),
             region_count=message.region_count,
+            changelog_retention_ms=message.changelog_retention_ms or DEFAULT_CHANGELOG_RETENTION_MS,
         )
 
 
@@ -118,10 +122,12 @@ class Catalog:
     def _tables_by_database(self) -> dict[str, dict[str, Table]]:
         found: dict[str, dict[str, Table]] = {name: {} for name in self.databases}
         for table in self.tables.values():
-            found[table.database][table.name] = table
+            if not table.owner_id:
+                found[table.database][table.name] = table
         return found
 
     def tables_in(self, database: Database) -> Mapping[str, Table]:
+        """Without the hidden parts of derived tables."""
         return self._tables_by_database[database.name]
 
     def database(self, name: str) -> Database:

@@ -69,12 +69,11 @@ class Rows:
             [pa.array(self.series), pa.array(self.time), *self.fields.values()],
             names=["", TIME, *self.fields],
         )
-        series = pa.record_batch(list(self.tags.values()), names=list(self.tags))
-        return datanode_pb2.Rows(series=ipc.encode(series), values=ipc.encode(values))
+        return datanode_pb2.Rows(series=encode_columns(self.tags), values=ipc.encode(values))
 
     @classmethod
     def from_proto(cls, message: datanode_pb2.Rows) -> Self:
-        tags, fields = _arrays(message.series), _arrays(message.values)
+        tags, fields = decode_columns(message.series), decode_columns(message.values)
         return cls(tags, fields.pop("").to_numpy(), fields.pop(TIME).to_numpy(), fields)
 
 
@@ -104,6 +103,10 @@ def whole(column: pa.ChunkedArray | pa.Array) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def _arrays(stream: bytes) -> dict[str, pa.Array]:
+def encode_columns(columns: Mapping[str, pa.Array]) -> bytes:
+    return ipc.encode(pa.record_batch(list(columns.values()), names=list(columns)))
+
+
+def decode_columns(stream: bytes) -> dict[str, pa.Array]:
     table = ipc.decode(stream)
     return dict(zip(table.column_names, map(whole, table.columns), strict=True))

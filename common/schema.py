@@ -79,6 +79,9 @@ class Table:
     writer: str = ""
     writer_token: int = 0
     retention: Retention = Retention()
+    owner_id: int = 0
+    changelog_id: int = 0
+    held_from: int | None = None
 
     @cached_property
     def by_name(self) -> dict[str, Column]:
@@ -148,6 +151,9 @@ class Table:
             writer=self.writer,
             writer_token=self.writer_token,
             retention=None if self.retention == Retention() else self.retention.to_proto(),
+            owner_id=self.owner_id,
+            changelog_id=self.changelog_id,
+            held_from=self.held_from,
         )
 
     @classmethod
@@ -164,6 +170,9 @@ class Table:
             writer=message.writer,
             writer_token=message.writer_token,
             retention=Retention.from_proto(message.retention),
+            owner_id=message.owner_id,
+            changelog_id=message.changelog_id,
+            held_from=message.held_from if message.HasField("held_from") else None,
         )
 
 

@@ -114,7 +114,7 @@ def _regions(cluster: Cluster, context: Context) -> _Rows:
 )
 def _tables(cluster: Cluster, context: Context) -> _Rows:
     catalog = cluster.member.refresh()
-    for table in catalog.tables.values():
+    for table in (each for each in catalog.tables.values() if not each.owner_id):
         precision = catalog.databases[table.database].precision
         duration = (
             Duration(ticks=table.shard_duration).format(precision) if table.has_time else None

@@ -142,5 +142,6 @@ class State:
         """Stores a new or changed table, as a new version of the catalog."""
         self.version += 1
         table = self.tables[table.id] = replace(table, version=self.version)
-        self.table_ids[table.database][table.name] = table.id
+        if not table.owner_id:
+            self.table_ids[table.database][table.name] = table.id
         return table

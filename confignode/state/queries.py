@@ -3,12 +3,12 @@ itself, and every node that may meet a query can read it.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from common import names
 from common.continuous import Definition, check_barrier
 from common.schema import Table
-from confignode.state import tables
+from confignode.state import derived, tables
 from confignode.state.model import Query, State
 from kalends.errors import AlreadyExistsError, NotFoundError, SemanticError, UnavailableError
 
@@ -42,16 +42,15 @@ def create(
     if target is not None:
         _check_target(state, creation, target)
     check_barrier(definition, state.nodes, members)
+    is_new = target is None
     if target is None:
         target = tables.create_table(state, creation.target, live, in_one_region=True)
-    # The catalog version only rises, so the one that this change makes will do as a token.
-    token = state.version + 1
-    state.put_table(replace(target, writer=definition.name, writer_token=token))
+    target = derived.attach(state, target, definition.name, is_new=is_new)
     state.queries.add(
         Query(
             definition=definition,
             precision=database.precision,
-            token=token,
+            token=target.writer_token,
             next_index=creation.first_index,
             target_id=target.id,
             source_ids=creation.source_ids,
@@ -67,7 +66,7 @@ def drop(state: State, cq_id: str) -> None:
             f"There is no continuous query {names.quote(cq_id)}. SHOW CQS lists them."
         )
     state.queries.remove(cq_id)
-    state.put_table(replace(state.tables[query.target_id], writer="", writer_token=0))
+    derived.detach(state, state.tables[query.target_id])
 
 
 def _current_target(state: State, creation: Creation) -> Table | None:

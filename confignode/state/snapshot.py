@@ -40,7 +40,8 @@ def decode(data: bytes) -> tuple[State, dict[str, ConfigAnswer]]:
         table_ids={name: {} for name in catalog.databases},
     )
     for table in state.tables.values():
-        state.table_ids[table.database][table.name] = table.id
+        if not table.owner_id:
+            state.table_ids[table.database][table.name] = table.id
     for stored in message.queries:
         state.queries.add(_query(state, stored))
     # Copies, so that the answers do not keep the whole parsed snapshot in memory.

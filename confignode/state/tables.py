@@ -39,7 +39,8 @@ def drop_database(state: State, name: str) -> None:
     for table_id in state.table_ids.pop(name).values():
         for query in state.queries.using(table_id):
             state.queries.remove(query.definition.id)
-        del state.tables[table_id]
+    for table in [each for each in state.tables.values() if each.database == name]:
+        del state.tables[table.id]
     del state.databases[name]
     state.version += 1
 

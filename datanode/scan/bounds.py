@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from common import engine
 from common.expressions import Call, Expression, Literal, Ref
+from common.ranges import Mask
 from common.schema import TIME, Table
 from common.types import BOOLEAN, DOUBLE, Kind, Type
 from datanode.scan.selections import Selection
 from datanode.storage.columns import from_stored
-from datanode.storage.ranges import Mask
 
 _MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _NEGATED = {"=": "!=", "!=": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}

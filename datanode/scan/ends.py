@@ -12,13 +12,13 @@ import numpy as np
 from common.calendar import MAX_TICKS, MIN_TICKS, Ticks
 from common.expressions import Ref
 from common.fragments import ALL_TIME, Aggregation, Function, Head, Order, TimeRange
+from common.ranges import Mask, clip
 from common.schema import TIME
 from datanode.scan import region_scan
 from datanode.scan.aggregation import States
 from datanode.scan.region_scan import RegionScan
 from datanode.scan.selections import Selection
 from datanode.storage.columns import validity
-from datanode.storage.ranges import Mask, clip
 from datanode.storage.runs import Run, SeriesIds, among
 
 _GROWTH = 8

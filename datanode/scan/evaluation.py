@@ -4,9 +4,9 @@ import pyarrow as pa
 
 from common import engine
 from common.expressions import Expression, Ref, columns_of
+from common.ranges import Mask
 from common.schema import TIME, Table
 from datanode.storage.columns import from_stored, to_stored
-from datanode.storage.ranges import Mask
 from datanode.storage.runs import Run, SeriesIds
 from datanode.storage.series import Series
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import pyarrow as pa
 
 from common.fragments import Aggregation, Fragment, ListedSlices, Order, TimeRange
+from common.ranges import hull
 from common.schema import Table
 from datanode.filters import ScanFilters
 from datanode.scan import ends, region_scan
@@ -13,7 +14,6 @@ from datanode.scan.cache import Cache
 from datanode.scan.pruning import Pruner
 from datanode.scan.region_scan import RegionScan
 from datanode.scan.tally import Tally
-from datanode.storage.ranges import hull
 from datanode.storage.runs import Run
 from datanode.storage.snapshots import Snapshot
 from kalends.v1.datanode_pb2 import ScanStats

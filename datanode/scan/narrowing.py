@@ -13,6 +13,7 @@ from common import engine
 from common.expressions import Ref, columns_of
 from common.fragments import DynamicFilter
 from common.key_filters import KeyFilter
+from common.ranges import Mask
 from common.schema import TIME, Table
 from datanode.filters import ScanFilters
 from datanode.scan.bounds import bounds_of
@@ -20,7 +21,6 @@ from datanode.scan.evaluation import Evaluator
 from datanode.scan.pruning import Pruner, within
 from datanode.scan.selections import Selection
 from datanode.scan.sources import Source
-from datanode.storage.ranges import Mask
 from datanode.storage.runs import Run, SeriesIds, among
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from common.calendar import Ticks
 from common.fragments import TimeRange
+from common.ranges import Mask, Ranges, hull, touch
 from datanode.scan.selections import Selection
-from datanode.storage.ranges import Mask, Ranges, hull, touch
 from datanode.storage.runs import SeriesIds
 
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from common.calendar import MAX_TICKS
 from common.fragments import ALL_TIME, Fragment, TimeRange
+from common.ranges import Ranges, clip, hull, subtract, touch
 from common.schema import Table
 from datanode.scan.cache import Cache
 from datanode.scan.selections import Selection
 from datanode.scan.sources import FileSource, MemorySource, Source
 from datanode.storage.matching import matching, matching_plainly
-from datanode.storage.ranges import Ranges, clip, hull, subtract, touch
 from datanode.storage.runs import SeriesIds
 from datanode.storage.slabs import slabs
 from datanode.storage.snapshots import Snapshot

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from common.ranges import contain
 from common.schema import TIME
 from datanode.scan.selections import Selection
 from datanode.storage.deletions import without
-from datanode.storage.ranges import contain
 from datanode.storage.runs import Run, changes, spread
 
 

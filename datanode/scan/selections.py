@@ -8,8 +8,8 @@ import numpy as np
 
 from common.calendar import Ticks
 from common.fragments import TimeRange
+from common.ranges import Mask, Ranges, clip, enclose, hull
 from datanode.scan.sources import Source
-from datanode.storage.ranges import Mask, Ranges, clip, enclose, hull
 from datanode.storage.runs import Positions, SeriesIds, changes
 from datanode.storage.segments import Segments
 

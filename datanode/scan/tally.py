@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from common.fragments import TimeRange
+from common.ranges import Mask, touch
 from common.schema import Table
 from datanode.scan.selections import Selection
 from datanode.scan.sources import Source
 from datanode.storage.contents import Files
-from datanode.storage.ranges import Mask, touch
 from datanode.storage.runs import changes
 from datanode.storage.snapshots import Snapshot
 from kalends.v1.datanode_pb2 import ScanStats

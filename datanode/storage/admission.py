@@ -7,10 +7,10 @@ import pyarrow as pa
 from common import names
 from common.catalog import Catalog
 from common.expressions import Expression, columns_of
+from common.ranges import Ranges, contain
 from common.rows import Rows
 from common.rpc import StaleCatalogError
 from common.schema import Column, Table
-from datanode.storage.ranges import Ranges, contain
 from kalends.errors import DataError, NotFoundError, SemanticError, UnavailableError
 from kalends.v1.datanode_pb2 import ReplaceHeader, TableVersion
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from datanode.storage.ranges import Mask
+from common.ranges import Mask
 
 _INT64_DIGITS = 18
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from common.calendar import MAX_TICKS
 from common.fragments import TimeRange
+from common.ranges import clip, hull, subtract
 from common.schema import TIME, Table
 from datanode.storage.contents import Contents
 from datanode.storage.deletions import Deletion, without
-from datanode.storage.ranges import clip, hull, subtract
 from datanode.storage.runs import Run
 from datanode.storage.shard_file import ShardFile, held
 from datanode.storage.slabs import slabs

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from common.calendar import MIN_TICKS
 from common.fragments import TimeRange
+from common.ranges import RangeMap, Ranges, clip, touch
 from datanode.storage.deletions import Deletion
 from datanode.storage.memtable import Part
-from datanode.storage.ranges import RangeMap, Ranges, clip, touch
 from datanode.storage.shard_file import ShardFile
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from common.calendar import Ticks
 from common.fragments import TimeRange
-from datanode.storage.ranges import Mask, Ranges, contain, enclose, hull, touch
+from common.ranges import Mask, Ranges, contain, enclose, hull, touch
 from datanode.storage.runs import Piece, SeriesIds, among
 from kalends.v1 import storage_pb2
 

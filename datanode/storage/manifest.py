@@ -8,10 +8,10 @@ from common import records
 from common.calendar import MIN_TICKS
 from common.disk import Disk
 from common.fragments import TimeRange
+from common.ranges import RangeMap
 from datanode.storage.contents import Contents, Files
 from datanode.storage.deletions import Deletion
 from datanode.storage.provenance import Provenance
-from datanode.storage.ranges import RangeMap
 from datanode.storage.table import TableStore
 from kalends.v1.storage_pb2 import Manifest
 

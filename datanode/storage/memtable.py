@@ -11,10 +11,10 @@ from functools import cached_property
 
 from common.calendar import Precision
 from common.fragments import TimeRange
+from common.ranges import clip, hull
 from common.schema import Column, Table
 from datanode.storage import summaries
 from datanode.storage.deletions import Deletion, without
-from datanode.storage.ranges import clip, hull
 from datanode.storage.runs import Batch, Piece, Run
 from datanode.storage.segments import GROUPS_PER_BAND, SPARE_CUTS, Segments, rows_per_group
 from datanode.storage.sorting import arrange, shards_of

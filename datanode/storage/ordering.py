@@ -11,7 +11,7 @@ import numpy as np
 
 from common.calendar import MAX_TICKS, MIN_TICKS, Ticks
 from common.fragments import TimeRange
-from datanode.storage.ranges import Mask, clip
+from common.ranges import Mask, clip
 from datanode.storage.runs import Run, SeriesIds
 from datanode.storage.segments import Segments
 from datanode.storage.shard_file import ShardFile

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from datanode.storage.ranges import RangeMap, Ranges, hull
+from common.ranges import RangeMap, Ranges, hull
 
 MAX_WINDOWS = 1_024
 

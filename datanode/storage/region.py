@@ -17,6 +17,7 @@ from common.catalog import Catalog
 from common.disk import Disk
 from common.expressions import Expression
 from common.fragments import ALL_TIME, TimeRange
+from common.ranges import Ranges, clip
 from common.rpc import StaleCatalogError
 from common.schema import Table
 from datanode.storage import admission, logged_rows, request_ids
@@ -26,7 +27,6 @@ from datanode.storage.manifest import Checkpoint
 from datanode.storage.matching import matching
 from datanode.storage.memtable import SMALL_PART_ROWS, Memtable
 from datanode.storage.pins import Pins
-from datanode.storage.ranges import Ranges, clip
 from datanode.storage.recovery import recover
 from datanode.storage.runs import Batch
 from datanode.storage.snapshots import Snapshot

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from common.calendar import Ticks
 from common.fragments import TimeRange
+from common.ranges import Mask
 from common.rows import Rows
 from datanode.storage.columns import to_stored
-from datanode.storage.ranges import Mask
 
 SeriesIds: TypeAlias = NDArray[np.int32]
 Positions: TypeAlias = NDArray[np.intp]

@@ -12,9 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from common.calendar import Ticks
+from common.ranges import hull
 from common.schema import Table
 from datanode.storage.columns import validity
-from datanode.storage.ranges import hull
 from datanode.storage.runs import (
     Piece,
     Positions,

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from common.catalog import Catalog, Database
 from common.disk import Disk
+from common.ranges import Ranges
 from common.records import damaged
 from common.rpc import StaleCatalogError
 from common.telemetry import log
 from datanode.storage import manifest
 from datanode.storage.flushing import Flusher
-from datanode.storage.ranges import Ranges
 from datanode.storage.recovery import was_dropped
 from datanode.storage.region import Clock, Region
 from datanode.storage.roster import Roster

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from common.calendar import Ticks
 from common.disk import Bytes
+from common.ranges import Mask
 from common.types import Type
 from datanode.storage import matrices
 from datanode.storage.columns import is_narrow_decimal, validity
-from datanode.storage.ranges import Mask
 from datanode.storage.runs import Positions
 from datanode.storage.segments import MAX_SEGMENT_ROWS, Segments
 

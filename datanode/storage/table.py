@@ -10,6 +10,7 @@ import numpy as np
 from common.calendar import MAX_TICKS, MIN_TICKS, Precision
 from common.disk import Disk
 from common.fragments import TimeRange
+from common.ranges import Ranges, clip, joined
 from common.rows import Rows
 from common.schema import Table
 from datanode.storage import ordering, shard_writer
@@ -17,7 +18,6 @@ from datanode.storage.contents import Contents
 from datanode.storage.deletions import Deletion
 from datanode.storage.memtable import Memtable
 from datanode.storage.provenance import Provenance
-from datanode.storage.ranges import Ranges, clip, joined
 from datanode.storage.runs import Batch, Piece, Run
 from datanode.storage.series import SeriesIndex
 from datanode.storage.shard_file import ShardFile

@@ -8,10 +8,10 @@ from common import expressions, names
 from common.expressions import Expression
 from common.fragments import TimeRange
 from common.limits import MIB, Limits
+from common.ranges import Ranges, joined
 from common.rows import Rows
 from common.schema import Table
 from datanode.storage import admission
-from datanode.storage.ranges import Ranges, joined
 from datanode.storage.region import Region
 from datanode.storage.runs import Batch
 from datanode.storage.staging import Staging

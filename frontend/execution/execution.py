@@ -1,13 +1,14 @@
 """Turns a plan into a stream of batches."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
 from common import engine
 from common.expressions import Ref
 from common.limits import Limits
+from common.schema import Table
 from frontend.execution.bucket import assign_buckets
 from frontend.execution.fill import fill
 from frontend.execution.pins import Sizes, pin
@@ -40,12 +41,17 @@ class Execution:
     def plan(self, bound: Query) -> Query:
         scanner, scans = self.scanner, plans.scans(bound.plan)
         if len(scans) > 1 and not scanner.pin_id:
-            tables = {scan.table.id: scan.table for scan in scans}.values()
-            scanner.pin_id = scanner.query_id
-            self._sizes = pin(
-                scanner.cluster, scanner.catalog, tables, scanner.pin_id, scanner.cancellation
-            )
+            self.pin({scan.table.id: scan.table for scan in scans}.values())
         return optimise(bound, self._switches, scanner.catalog, self._sizes.rows, self._filter_ids)
+
+    def pin(self, tables: Collection[Table]) -> str:
+        """Takes the snapshots that every later scan reads, and gives their id."""
+        scanner = self.scanner
+        scanner.pin_id = scanner.query_id
+        self._sizes = pin(
+            scanner.cluster, scanner.catalog, tables, scanner.pin_id, scanner.cancellation
+        )
+        return scanner.pin_id
 
     def close(self) -> None:
         self.scanner.cancellation.cancel()

@@ -50,6 +50,8 @@ class Scanner:
     dynamic_filter_wait_ms: int
     stats: Stats
     pin_id: str = ""
+    reads_held: bool = False
+    """Whether scans see the expired rows that are held for continuous queries."""
     counts_everywhere: bool = False
     """Whether datanodes that the shard key rules out are asked all the same, for their totals."""
     reports: dict[Scan, list[CallReport]] = field(default_factory=dict)
@@ -111,6 +113,7 @@ class _Call:
             query_id=scanner.query_id,
             skipped_region_ids=self._skipped_ids,
             pin_id=scanner.pin_id,
+            reads_held=scanner.reads_held,
             dynamic_filter_wait_ms=min(scanner.dynamic_filter_wait_ms, 2**32 - 1),
         )
         self._fragment: Fragment = fragment
