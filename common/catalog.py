@@ -35,6 +35,8 @@ class Node:
     tzdata_version: str
     max_duration_encoding: int
     store_id: str = ""
+    is_draining: bool = False
+    is_retiring: bool = False
 
     def to_proto(self) -> catalog_pb2.Node:
         return catalog_pb2.Node(
@@ -45,6 +47,8 @@ class Node:
             tzdata_version=self.tzdata_version,
             max_duration_encoding=self.max_duration_encoding,
             store_id=self.store_id,
+            is_draining=self.is_draining,
+            is_retiring=self.is_retiring,
         )
 
     @classmethod
@@ -57,13 +61,47 @@ class Node:
             tzdata_version=message.tzdata_version,
             max_duration_encoding=message.max_duration_encoding,
             store_id=message.store_id,
+            is_draining=message.is_draining,
+            is_retiring=message.is_retiring,
         )
 
 
 @dataclass(frozen=True)
 class Region:
+    """See `Region` in catalog.proto."""
+
     id: int
     primary: str
+    epoch: int = 1
+    replicas: frozenset[str] = frozenset()
+    in_sync: frozenset[str] = frozenset()
+    version: int = 0
+
+    def __post_init__(self) -> None:
+        if not self.replicas:  # The primary is alone.
+            object.__setattr__(self, "replicas", frozenset([self.primary]))
+            object.__setattr__(self, "in_sync", self.replicas)
+
+    def to_proto(self) -> catalog_pb2.Region:
+        return catalog_pb2.Region(
+            id=self.id,
+            primary=self.primary,
+            epoch=self.epoch,
+            replicas=sorted(self.replicas),
+            in_sync=sorted(self.in_sync),
+            version=self.version,
+        )
+
+    @classmethod
+    def from_proto(cls, message: catalog_pb2.Region) -> Self:
+        return cls(
+            id=message.id,
+            primary=message.primary,
+            epoch=message.epoch,
+            replicas=frozenset(message.replicas),
+            in_sync=frozenset(message.in_sync),
+            version=message.version,
+        )
 
 
 @dataclass(frozen=True)
@@ -75,6 +113,12 @@ class Database:
     id: int = 0
     regions: tuple[Region, ...] = ()
     changelog_retention_ms: int = DEFAULT_CHANGELOG_RETENTION_MS
+    replicas: int = 0
+
+    @property
+    def majority(self) -> int:
+        """How many datanodes a write needs in sync. A move adds a replica without raising it."""
+        return self.replicas // 2 + 1
 
     @property
     def calendar(self) -> Calendar:
@@ -92,9 +136,10 @@ class Database:
             name=self.name,
             precision=self.precision.value,
             time_zone=self.time_zone,
-            regions=[catalog_pb2.Region(id=r.id, primary=r.primary) for r in self.regions],
+            regions=[region.to_proto() for region in self.regions],
             region_count=self.region_count,
             changelog_retention_ms=self.changelog_retention_ms,
+            replicas=self.replicas,
         )
 
     @classmethod
@@ -104,9 +149,10 @@ class Database:
             name=message.name,
             precision=Precision(message.precision),
             time_zone=message.time_zone,
-            regions=tuple(Region(region.id, region.primary) for region in message.regions),
+            regions=tuple(Region.from_proto(region) for region in message.regions),
             region_count=message.region_count,
             changelog_retention_ms=message.changelog_retention_ms or DEFAULT_CHANGELOG_RETENTION_MS,
+            replicas=message.replicas,
         )
 
 
@@ -125,6 +171,10 @@ class Catalog:
             if not table.owner_id:
                 found[table.database][table.name] = table
         return found
+
+    @cached_property
+    def regions(self) -> Mapping[int, Region]:
+        return {region.id: region for db in self.databases.values() for region in db.regions}
 
     def tables_in(self, database: Database) -> Mapping[str, Table]:
         """Without the hidden parts of derived tables."""

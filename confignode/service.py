@@ -19,7 +19,7 @@ from confignode.roster import Roster
 from confignode.scheduler.driver import Driver
 from confignode.state import queries, tables
 from kalends.errors import CancelledError, NotFoundError, SemanticError
-from kalends.v1 import catalog_pb2, config_pb2, config_pb2_grpc
+from kalends.v1 import catalog_pb2, config_pb2, config_pb2_grpc, placement_pb2
 from kalends.v1.config_pb2 import Changed
 from kalends.v1.config_state_pb2 import ConfigCommand
 
@@ -82,6 +82,15 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
                 for name, node in sorted(nodes.items())
             ]
         )
+
+    def ChangeInSync(self, request: placement_pb2.ChangeInSyncRequest, context: Context) -> Changed:
+        return self._change(context, lambda: ConfigCommand(change_in_sync=request))
+
+    def DrainNode(self, request: placement_pb2.DrainNodeRequest, context: Context) -> Changed:
+        return self._change(context, lambda: ConfigCommand(drain_node=request))
+
+    def RetireNode(self, request: placement_pb2.RetireNodeRequest, context: Context) -> Changed:
+        return self._change(context, lambda: ConfigCommand(retire_node=request))
 
     def GetCatalog(
         self, request: config_pb2.GetCatalogRequest, context: Context

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from common.catalog import Database, Node
 from common.continuous import Definition
 from common.schema import Column, Retention, Table
-from confignode.state import nodes, progress, queries, snapshot, tables
+from confignode.state import nodes, progress, queries, regions, snapshot, tables
 from confignode.state.model import State
 from kalends.errors import Error, IncompatibleError
 from kalends.v1.config_state_pb2 import ConfigAnswer, ConfigCommand
@@ -84,6 +84,14 @@ def _change(state: State, command: ConfigCommand, members: frozenset[str]) -> No
         case "remove_node":
             removal = command.remove_node
             nodes.remove(state, removal.name, was_member=removal.was_member)
+        case "drain_node":
+            nodes.drain(state, command.drain_node.name)
+        case "retire_node":
+            nodes.retire(state, command.retire_node.name)
+        case "change_in_sync":
+            regions.change_in_sync(state, command.change_in_sync.changes)
+        case "reassignments":
+            regions.reassign(state, command.reassignments.reassignments)
         case "create_database":
             tables.create_database(state, Database.from_proto(command.create_database.database))
         case "drop_database":

@@ -126,8 +126,8 @@ def test_the_default_database_cannot_be_dropped(log):
 
 
 def test_registering_again_moves_the_version_only_if_something_changed(log):
-    version = log.state.version
-    same = node("data-1", Role.DATANODE, store_id="first")
+    same = node("data-9", Role.DATANODE, store_id="first")
+    version = log.register(same, "ours").catalog_version
     assert log.register(same, "ours").catalog_version == version
     assert log.register(replace(same, address="127.0.0.1:2")).catalog_version == version + 1
 

@@ -1,0 +1,78 @@
+"""Who leads a region and who is in sync. The primary is always in sync, another primary always has
+a greater epoch, and a datanode is in sync only because the region's primary said so.
+
+Each change names the version of the region that it was meant for, so one that comes late is void.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from common.catalog import Database, Region
+from confignode.state.model import State
+from kalends.v1 import placement_pb2
+
+
+def change_in_sync(
+    state: State, changes: Iterable[placement_pb2.ChangeInSyncRequest.Change]
+) -> None:
+    by_region = {change.region_id: change for change in changes}
+
+    def changed(database: Database, region: Region) -> Region | None:
+        change = by_region.get(region.id)
+        if change is None or (change.epoch, change.version) != (region.epoch, region.version):
+            return None
+        wanted = replace(region, in_sync=frozenset(change.in_sync))
+        if not _is_sound(database, region, wanted):
+            return None
+        added = wanted.in_sync - region.in_sync
+        return None if any(state.nodes[name].is_draining for name in added) else wanted
+
+    _change_each(state, changed)
+
+
+def reassign(state: State, decisions: Iterable[placement_pb2.Reassignment]) -> None:
+    by_region = {decision.region_id: decision for decision in decisions}
+
+    def changed(database: Database, region: Region) -> Region | None:
+        decision = by_region.get(region.id)
+        if decision is None or decision.version != region.version:
+            return None
+        wanted = replace(
+            region,
+            primary=decision.primary,
+            epoch=region.epoch + (decision.primary != region.primary),
+            replicas=frozenset(decision.replicas),
+            in_sync=frozenset(decision.in_sync),
+        )
+        is_possible = wanted.in_sync <= region.in_sync and wanted.replicas <= state.nodes.keys()
+        return wanted if is_possible and _is_sound(database, region, wanted) else None
+
+    _change_each(state, changed)
+
+
+def restart(state: State, name: str) -> None:
+    """A process that starts has forgotten what the last one sent, so it leads in a new epoch."""
+    _change_each(
+        state, lambda _, old: replace(old, epoch=old.epoch + 1) if old.primary == name else None
+    )
+
+
+def _is_sound(database: Database, old: Region, new: Region) -> bool:
+    return (
+        new.primary in new.in_sync
+        and new.in_sync <= new.replicas
+        and (len(new.in_sync) >= database.majority or new.in_sync >= old.in_sync)
+    )
+
+
+def _change_each(state: State, changed: Callable[[Database, Region], Region | None]) -> None:
+    """`changed` gives None for a region that stays as it is."""
+    version = state.version + 1
+    for database in list(state.databases.values()):
+        regions = tuple(
+            replace(new, version=version) if (new := changed(database, old)) else old
+            for old in database.regions
+        )
+        if regions != database.regions:
+            state.databases[database.name] = replace(database, regions=regions)
+            state.version = version
