@@ -45,7 +45,9 @@ def database(message: catalog_pb2.Database, limits: Limits) -> Database:
             f"The precision {message.precision[:40]!r} is unknown. Use 'ms', 'us' or 'ns'."
         ) from None
     zone = Zone.named(message.time_zone or Database.time_zone)
-    return Database(message.name, precision, zone.name, message.region_count)
+    return Database(
+        message.name, precision, zone.name, message.region_count, replicas=message.replicas
+    )
 
 
 def table(message: catalog_pb2.Table, limits: Limits) -> Table:
