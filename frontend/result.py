@@ -44,3 +44,5 @@ class Result:
     """Columns by position, each of its `Type.arrow`."""
     warnings: list[str] = field(default_factory=list)
     stats: Stats = field(default_factory=Stats)
+    rows_written: int | None = None
+    """Of an INSERT or a SELECT ... INTO."""

@@ -20,6 +20,7 @@ class Entry:
     """None for a node that is stopped."""
     http: str | None = None
     log: str | None = None
+    pg: str | None = None
 
 
 def write(folder: Path, entries: Iterable[Entry]) -> None:

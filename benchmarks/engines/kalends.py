@@ -30,7 +30,7 @@ class Kalends:
     def serve(self, folder: Path) -> AbstractContextManager[Server]:
         data = folder / "data"
         command = [sys.executable, "-P", "-m", "kalends_cli", "serve", "--data-dir", str(data)]
-        ports = ["--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0"]
+        ports = ["--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0", "--pg", "127.0.0.1:0"]
         cluster_file.remove(data)
         return serving(
             command + ports,

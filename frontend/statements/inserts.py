@@ -35,7 +35,7 @@ def insert(request: Request, context: Context, statement: syntax.Insert) -> Resu
     context.warnings += request.services.writer.write(
         context.catalog, table, checked, request.write_id
     )
-    return Result(context.calendar, warnings=context.warnings)
+    return Result(context.calendar, warnings=context.warnings, rows_written=len(checked))
 
 
 def select_into(
@@ -57,7 +57,7 @@ def select_into(
         if table.columns != planned.columns:  # Another statement made it first.
             return select_into(request, request.context(catalog), select, name)
     context.warnings += request.services.writer.write(catalog, table, checked, request.write_id)
-    return Result(context.calendar, warnings=context.warnings)
+    return Result(context.calendar, warnings=context.warnings, rows_written=len(checked))
 
 
 def _run(request: Request, context: Context, query: Query) -> pa.Table:

@@ -103,7 +103,7 @@ class Standalone:
         self.kill()
 
     def start(self):
-        ports = ["--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0"]
+        ports = ["--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0", "--pg", "127.0.0.1:0"]
         command = [*KALENDS, "serve", "--data-dir", self.folder, *ports, *self._flags]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
@@ -112,7 +112,7 @@ class Standalone:
         except BaseException:
             self.kill()
             raise
-        self.http, self.grpc = entry.http, entry.grpc
+        self.http, self.grpc, self.pg = entry.http, entry.grpc, entry.pg
 
     def kill(self):
         self.process.kill()

@@ -85,7 +85,16 @@ def test_a_thread_that_never_ends_does_not_keep_a_stopped_node_alive(tmp_path):
         "import threading; from kalends_cli.main import main; "
         "threading.Thread(target=threading.Event().wait).start(); main()"
     )
-    flags = ["--data-dir", tmp_path, "--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0"]
+    flags = [
+        "--data-dir",
+        tmp_path,
+        "--http",
+        "127.0.0.1:0",
+        "--grpc",
+        "127.0.0.1:0",
+        "--pg",
+        "127.0.0.1:0",
+    ]
     with subprocess.Popen([sys.executable, "-P", "-c", script, "serve", *flags]) as node:
         try:
             wait_for((tmp_path / "cluster.json").exists, "kalends serve")
