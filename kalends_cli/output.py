@@ -1,36 +1,78 @@
-"""Prints a result as a table, CSV or JSON. Cells are spelled as the HTTP interface spells them."""
+"""Prints a result as a table, CSV, JSON or Parquet. Cells are spelled as HTTP spells them."""
 
 import json
+import os
+import shutil
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from common import types
 from common.calendar import UTC, Calendar, Precision
+from common.limits import MIB
 from frontend.api.cells import csv_cells, json_cells
+from kalends.errors import SemanticError
 from kalends_cli import terminal
 from kalends_cli.frontend_link import calendar_of, type_of
 
 _Spell = Callable[[pa.Array, types.Type, Calendar], pa.Array]
 
+_ROW_GROUP_BYTES = 32 * MIB
 _NO_TIMESTAMPS = Calendar(UTC, Precision.NS)
 
 
-def show(result: pa.RecordBatchReader, style: str) -> None:
-    """A statement without columns prints nothing."""
-    if not result.schema:
-        result.read_all()
-    elif style == "table":
-        terminal.say(f"({terminal.counted(as_table(result), 'row')})", "dim")
-    else:
-        for text in _as_csv(result) if style == "csv" else _as_json(result):
-            if sys.stdout.isatty():
-                sys.stdout.write(terminal.printable_lines(text))
-            else:
-                sys.stdout.buffer.write(text.encode())
-    sys.stdout.flush()
+@dataclass
+class Printer:
+    style: str
+    """`table`, `csv`, `json` or `parquet`."""
+    escape_formulas: bool = True
+    _has_written: bool = field(default=False, init=False)
+
+    def show(self, result: pa.RecordBatchReader) -> None:
+        """To standard output. A statement without columns prints nothing."""
+        if not result.schema:
+            result.read_all()
+        elif self.style == "table":
+            terminal.say(f"({terminal.counted(as_table(result), 'row')})", "dim")
+        elif self.style == "parquet":
+            if self._has_written:
+                raise SemanticError("A Parquet file holds one result. Run each query by itself.")
+            self._has_written = True
+            _as_parquet(result)
+        else:
+            is_csv = self.style == "csv"
+            for text in _as_csv(result, self.escape_formulas) if is_csv else _as_json(result):
+                if sys.stdout.isatty():
+                    sys.stdout.write(terminal.printable_lines(text))
+                else:
+                    sys.stdout.buffer.write(text.encode())
+        sys.stdout.flush()
+
+
+@contextmanager
+def into_file(path: Path) -> Iterator[None]:
+    """Standard output becomes the file, which appears only if all goes well."""
+    if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
+        with path.open("w", encoding="utf-8") as file, redirect_stdout(file):
+            yield
+        return
+    path = path.resolve()
+    draft = path.with_name(f"{path.name}.{os.getpid()}.part")
+    try:
+        with draft.open("x", encoding="utf-8") as file, redirect_stdout(file):
+            if path.exists():
+                shutil.copymode(path, draft)
+            yield
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def as_table(result: pa.RecordBatchReader) -> int:
@@ -46,15 +88,49 @@ def as_table(result: pa.RecordBatchReader) -> int:
             count += len(columns[0])
             yield from zip(*(column.to_pylist() for column in columns), strict=True)
 
-    numeric = [n for n, field in enumerate(result.schema) if type_of(field.type).is_numeric]
+    numeric = [n for n, f in enumerate(result.schema) if type_of(f.type).is_numeric]
     terminal.table(result.schema.names, rows(), right=numeric)
     return count
 
 
-def _as_csv(result: pa.RecordBatchReader) -> Iterator[str]:
-    names = csv_cells(pa.array(result.schema.names), types.STRING, _NO_TIMESTAMPS)
+def _as_parquet(result: pa.RecordBatchReader) -> None:
+    """The footer is written only after the last row, so a result cut short cannot be read."""
+    import pyarrow.parquet
+
+    name, count = Counter(result.schema.names).most_common(1)[0]
+    if count > 1:
+        raise SemanticError(f'Parquet cannot hold two columns "{name}". Rename one with AS.')
+    with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as sink:
+        writer = pyarrow.parquet.ParquetWriter(sink, result.schema, compression="zstd")
+        try:
+            for group in _row_groups(result):
+                writer.write(group)
+        except BaseException:
+            sink.close()
+            with suppress(ValueError, OSError):
+                writer.close()
+            raise
+        writer.close()
+
+
+def _row_groups(result: pa.RecordBatchReader) -> Iterator[pa.Table]:
+    held: list[pa.RecordBatch] = []
+    held_bytes = 0
+    for batch in result:
+        held.append(batch)
+        held_bytes += batch.nbytes
+        if held_bytes >= _ROW_GROUP_BYTES:
+            yield pa.Table.from_batches(held)
+            held, held_bytes = [], 0
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+def _as_csv(result: pa.RecordBatchReader, escape_formulas: bool) -> Iterator[str]:
+    spell = partial(csv_cells, escape_formulas=escape_formulas)
+    names = spell(pa.array(result.schema.names), types.STRING, _NO_TIMESTAMPS)
     yield ",".join(names.to_pylist()) + "\n"
-    for columns in _cells(result, csv_cells, ""):
+    for columns in _cells(result, spell, ""):
         yield "\n".join(_rows(columns)) + "\n"
 
 

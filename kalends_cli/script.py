@@ -4,15 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from frontend.settings import NAMES
-
 # What is left open runs to the end of the script, for the server to report.
 _TOKEN = re.compile(
-    r"""(?P<comment>--[^\n]*|/\*.*?(?:\*/|\Z))|'[^']*'?|"[^"]*"?|`[^`]*`?|\.?\w+|\S""", re.DOTALL
+    r"""(?P<comment>--[^\n]*|/\*.*?(?:\*/|\Z))|(?:'[^']*'?)+|(?:"[^"]*"?)+|`[^`]*`?|\.?\w+|\S""",
+    re.DOTALL,
 )
 _CONTINUOUS_QUERY = (["CREATE", "CQ"], ["CREATE", "CONTINUOUS"])
-_LASTING = set(NAMES) - {"request_id"}
-_SET = re.compile(r"SET\s+(\w+)\s*(?:=|\bTO\b)\s*(?:'([^']*)'|([\w.]+))", re.IGNORECASE)
 
 
 class Statement(NamedTuple):
@@ -20,11 +17,13 @@ class Statement(NamedTuple):
     text: str
 
     @property
-    def setting(self) -> dict[str, str]:
-        """What a SET gives to later statements. A request id would make their writes repeats."""
-        found = _SET.fullmatch(self.text)
-        name = found[1].lower() if found else ""
-        return {name: found[2] or found[3] or ""} if found and name in _LASTING else {}
+    def tokens(self) -> list[str]:
+        return [token[0] for token in _TOKEN.finditer(self.text) if not token["comment"]]
+
+
+def is_complete(script: str) -> bool:
+    """Whether more text would begin a new statement."""
+    return any(start > len(script) for start, _ in _spans(script + "\nmore"))
 
 
 def split(script: str) -> Iterator[Statement]:

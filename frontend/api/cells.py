@@ -16,6 +16,12 @@ _NOT_FINITE_JSON = pa.array(['"NaN"', '"Infinity"', '"-Infinity"'])
 # Past this scale, Arrow writes a small decimal with an exponent.
 _MAX_PLAIN_SCALE = 6
 
+_FORMULA_SIGN = r"[-=+@\x{ff0d}\x{ff1d}\x{ff0b}\x{ff20}]"
+_FORMULA_FIRST = rf"^(?:[\t\r]|[\s\pZ]*{_FORMULA_SIGN})"
+# A spreadsheet that expects semicolons does not see our quotes, and starts a cell at these.
+_FORMULA_INSIDE = rf'([;\n])([ "]*{_FORMULA_SIGN})'
+_NUMBER = r"^[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$"
+
 
 def json_cells(values: pa.Array, kind: Type, calendar: Calendar) -> pa.StringArray:
     """NULL stays NULL."""
@@ -29,11 +35,14 @@ def json_cells(values: pa.Array, kind: Type, calendar: Calendar) -> pa.StringArr
     return _quoted(texts) if kind.kind in (Kind.STRING, Kind.TIMESTAMP, Kind.DECIMAL) else texts
 
 
-def csv_cells(values: pa.Array, kind: Type, calendar: Calendar) -> pa.StringArray:
+def csv_cells(
+    values: pa.Array, kind: Type, calendar: Calendar, *, escape_formulas: bool = True
+) -> pa.StringArray:
     """NULL stays NULL. An empty string is quoted, so that the two can be told apart."""
     texts = _plain(values, kind, calendar)
     if kind.kind is Kind.STRING:
-        special = pc.match_substring_regex(texts, r'^$|[",\r\n]')
+        texts = _without_formulas(texts) if escape_formulas else texts
+        special = pc.match_substring_regex(texts, r'^$|[",\t\r\n]')
         if special.true_count:
             return pc.if_else(special, _quoted(pc.replace_substring(texts, '"', '""')), texts)
     return texts
@@ -51,6 +60,17 @@ def _plain(values: pa.Array, kind: Type, calendar: Calendar) -> pa.StringArray:
             return _long_decimals(values, kind.scale)
         case _:
             return values.cast(pa.string())
+
+
+def _without_formulas(texts: pa.StringArray) -> pa.StringArray:
+    """Puts an apostrophe before whatever a spreadsheet would run."""
+    if not pc.match_substring_regex(texts, f"{_FORMULA_FIRST}|{_FORMULA_INSIDE}").true_count:
+        return texts
+    runs = pc.and_not(
+        pc.match_substring_regex(texts, _FORMULA_FIRST), pc.match_substring_regex(texts, _NUMBER)
+    )
+    texts = pc.if_else(runs, pc.binary_join_element_wise("'", texts, _NOTHING), texts)
+    return pc.replace_substring_regex(texts, _FORMULA_INSIDE, r"\1'\2")
 
 
 def _doubles(values: pa.DoubleArray, not_finite: pa.StringArray) -> pa.StringArray:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import orjson
 import pyarrow as pa
@@ -44,13 +45,14 @@ def as_json(result: Result, limits: Limits) -> bytes:
     return b"".join([head, *pieces, tail])
 
 
-def as_csv(result: Result) -> Iterator[bytes]:
+def as_csv(result: Result, *, escape_formulas: bool = True) -> Iterator[bytes]:
     """The header comes with the first rows, so that an early failure comes before any output."""
     names = pa.array([column.name for column in result.columns], pa.string())
-    header = ",".join(csv_cells(names, STRING, result.calendar).to_pylist()).encode()
+    spell = partial(csv_cells, escape_formulas=escape_formulas)
+    header = ",".join(spell(names, STRING, result.calendar).to_pylist()).encode()
     header += b"\n" * bool(result.columns)
     for batch in _batches(result):
-        cells = _cells(batch, result, csv_cells)
+        cells = _cells(batch, result, spell)
         yield b"".join([header, _joined([*_between_commas(cells), _NEWLINE], _NULL_IN_CSV)])
         header = b""
     yield header

@@ -15,8 +15,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for _name, _command in (("demo", client.demo), ("sql", client.sql), ("import", client.import_)):
-    app.command(_name, cls=InterruptibleCommand)(_command)
+for _command in (client.demo, client.sql, client.shell, client.import_):
+    app.command(_command.__name__.rstrip("_"), cls=InterruptibleCommand)(_command)
 for _node in (nodes.serve, nodes.confignode, nodes.datanode, nodes.frontend):
     app.command(cls=Command)(_node)
 app.add_typer(cluster.app, name="cluster")

@@ -1,9 +1,9 @@
-"""`sql`, `import` and `demo`: the commands that use a database."""
+"""`sql`, `shell`, `import` and `demo`: the commands that use a database."""
 
 import os
 import re
 import sys
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from common.types import Type
 
 _URL = "127.0.0.1:8086"
+_FILE_FORMATS = ("csv", "json", "parquet")
 _TYPE_NAMES = {"INT": "BIGINT", "FLOAT": "DOUBLE", "TEXT": "STRING", "VARCHAR": "STRING"}
 _TYPE = re.compile(
     r"(?P<name>.+)=\s*(?:DECIMAL\s*\(\s*(?P<digits>\d{1,3})\s*(?:,\s*(?P<scale>\d{1,3})\s*)?\)"
@@ -41,31 +42,60 @@ def sql(
         Path | None, typer.Option("--file", "-f", dir_okay=False, help="A file of statements.")
     ] = None,
     style: Annotated[
-        Literal["table", "csv", "json"], typer.Option("--format", help="How to show rows.")
-    ] = "table",
+        Literal["table", "csv", "json", "parquet"] | None,
+        typer.Option("--format", help="How to write rows.", show_default="table, or by --output"),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", dir_okay=False, help="A file for the rows."),
+    ] = None,
+    escape_formulas: Annotated[
+        bool, typer.Option(help="In CSV, put ' before text that a spreadsheet would run.")
+    ] = True,
     url: Url = _URL,
     db: Database = "public",
     tz: TimeZone = None,
 ) -> None:
     """Run statements in order, and stop at the first that fails."""
-    from kalends_cli import output, script
+    from kalends_cli import script
+    from kalends_cli.output import Printer, into_file
+    from kalends_cli.session import Session
 
+    suffix = output.suffix.lower().removeprefix(".") if output else ""
+    printer = Printer(style or (suffix if suffix in _FILE_FORMATS else "table"), escape_formulas)
+    if printer.style == "parquet" and not output and sys.stdout.isatty():
+        raise typer.BadParameter("Parquet is not text. Name a file for it.", param_hint="--output")
     found = list(script.split(_script(statements, file)))
-    settings: dict[str, str] = {}
-    with _connect(url, db, tz) as connection:
+    session = Session(lambda database: _connect(url, database, tz), db)
+    with closing(session), into_file(output) if output else nullcontext():
         for statement in found:
             try:
-                if statement.setting:
-                    # The server keeps no session, but it can say whether the value is good.
-                    settings |= statement.setting
-                    connection.query("SELECT 1", (), **settings)
-                else:
-                    output.show(connection.stream(statement.text, (), **settings), style)
+                printer.show(session.run(statement))
             except kalends.Error as error:
                 if len(found) == 1 and statement.line == 1:
                     raise
                 place = f"That is in the statement that begins on line {statement.line}."
                 raise type(error)(f"{error.message}\n{place}") from None
+
+
+def shell(
+    history: Annotated[
+        Path | None,
+        typer.Option(help="Where to keep history.", show_default="~/.local/state/kalends/history"),
+    ] = None,
+    url: Url = _URL,
+    db: Database = "public",
+    tz: TimeZone = None,
+) -> None:
+    """Type statements, with history and completion."""
+    from kalends_cli.output import Printer
+    from kalends_cli.session import Session
+    from kalends_cli.shell.loop import Shell
+
+    if not sys.stdin.isatty():
+        raise typer.BadParameter("The shell needs a terminal. Give a script to kalends sql.")
+    with closing(Session(lambda database: _connect(url, database, tz), db)) as session:
+        Shell(session, Printer("table"), history).run()
 
 
 def import_(
@@ -110,7 +140,7 @@ def demo(
     run(keep)
 
 
-def _connect(url: str, db: str, tz: str | None) -> AbstractContextManager[kalends.Connection]:
+def _connect(url: str, db: str, tz: str | None) -> AbstractContextManager["kalends.Connection"]:
     from kalends_cli import frontend_link
 
     address = flags.address(re.sub(r"^(http|grpc)://|/$", "", url), "--url")

@@ -1,6 +1,6 @@
 import pytest
 
-from kalends_cli.script import Statement, split
+from kalends_cli.script import Statement, is_complete, split
 
 
 @pytest.mark.parametrize(
@@ -28,3 +28,16 @@ def test_comments_and_empty_statements_are_dropped_and_lines_are_kept():
 
 def test_an_open_string_goes_to_the_server_whole():
     assert [found.text for found in split("SELECT 1; SELECT 'a; b")] == ["SELECT 1", "SELECT 'a; b"]
+
+
+def test_text_is_complete_once_no_statement_string_or_comment_is_open():
+    for text in ("", "SELECT 1;", "SELECT 1; -- done", "-- only this", "SELECT ';';\n"):
+        assert is_complete(text), text
+    for text in (
+        "SELECT 1",
+        "SELECT 1; SELECT",
+        "SELECT ';",
+        "SELECT 1; /* ;",
+        "CREATE CQ q BEGIN ;",
+    ):
+        assert not is_complete(text), text

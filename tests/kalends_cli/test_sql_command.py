@@ -1,6 +1,11 @@
 import json
+import subprocess
+import sys
 from contextlib import ExitStack
+from decimal import Decimal
 
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from kalends_cli.local import ports
@@ -31,9 +36,38 @@ def test_a_script_prints_csv_in_the_sessions_zone(sql):
     ]
 
 
-def test_set_holds_for_the_rest_of_a_script(sql):
-    done = sql("SET time_zone = 'Asia/Tokyo'; SELECT to_timestamp(0) AS t", "--format", "csv")
-    assert (done.stdout, done.stderr) == ("t\n1970-01-01T09:00:00+09:00\n", "")
+def test_set_and_use_hold_for_the_rest_of_a_script(sql, database):
+    database.write("m v=1 0")
+    script = f"SET TIME ZONE 'Asia/Tokyo'; USE {database.name.upper()}; SELECT time FROM m;"
+    script += "set time_zone to default; SELECT time FROM m; USE nowhere"
+    done = sql(script, "--format", "csv", "--db", "public")
+    assert done.stdout == "time\n1970-01-01T09:00:00+09:00\ntime\n1970-01-01T00:00:00Z\n"
+    assert 'no database "nowhere"' in done.stderr
+
+
+def test_csv_escapes_formulas_unless_told_not_to(sql, tmp_path):
+    query = """SELECT '=1+1' AS "@a", -2 AS n"""
+    assert sql(query, "--format", "csv").stdout == "'@a,n\n'=1+1,-2\n"
+    sql(query, "--no-escape-formulas", "-o", tmp_path / "raw.CSV")
+    assert (tmp_path / "raw.CSV").read_text() == "@a,n\n=1+1,-2\n"
+
+
+def test_parquet_keeps_the_types_and_a_failure_leaves_the_old_file(sql, tmp_path):
+    path = tmp_path / "out.parquet"
+    assert sql(SCRIPT, "--output", path, "--tz", "Europe/Berlin").returncode == 0
+    assert "one result" in sql("SELECT 1; SELECT 2", "--output", path).stderr
+    table = pyarrow.parquet.read_table(path)
+    assert table["time"].type == pa.timestamp("ns", "Europe/Berlin")
+    assert table["kwh"].to_pylist() == [None, Decimal("0.000000001")]
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_help_loads_none_of_the_heavy_libraries():
+    command = [sys.executable, "-X", "importtime", "-m", "kalends_cli", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"pyarrow", "numpy", "duckdb", "prompt_toolkit"}
 
 
 def test_json_by_a_grpc_address_is_what_http_answers(sql, standalone, database, tmp_path):

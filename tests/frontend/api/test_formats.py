@@ -68,10 +68,31 @@ def test_csv_reads_back_as_the_same_cells():
 
     for seed in range(150):
         given, kinds, rows = random_result(seed)
-        text = b"".join(formats.as_csv(given)).decode()
+        text = b"".join(formats.as_csv(given, escape_formulas=False)).decode()
         header, *cells = csv.reader(io.StringIO(text, newline=""))
         assert header == ['a,"b"'] * len(kinds)
         assert cells == [list(map(in_csv, row, kinds)) for row in rows]
+
+
+def test_csv_keeps_a_spreadsheet_from_running_text_and_leaves_numbers_alone():
+    runs = [
+        "=1+1",
+        "+A1",
+        "-2+3",
+        "@SUM(A1)",
+        " =1",
+        "\t=1",
+        "\r=1",
+        "\uff1d1",
+        '=HYPERLINK("a,b")',
+    ]
+    spelled = {text: "'" + text for text in runs}
+    spelled |= {"a;=1": "a;'=1", "a\n-b": "a\n'-b"}
+    spelled |= {text: text for text in ("-5", "+1.5e3", "a=b", "a-b;c", "'=1")}
+    batch = pa.record_batch({"s": list(spelled), "n": [-1] * len(spelled)})
+    given = result([("=name", types.STRING), ("n", types.BIGINT)], [batch])
+    rows = list(csv.reader(io.StringIO(b"".join(formats.as_csv(given)).decode(), newline="")))
+    assert rows == [["'=name", "n"], *([text, "-1"] for text in spelled.values())]
 
 
 def test_csv_tells_an_empty_string_from_null():

@@ -1,0 +1,37 @@
+"""What was typed, kept in a file that only its owner can read. Nothing with a password is kept."""
+
+import os
+import re
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+
+from kalends_cli import terminal
+
+_MAX_RECALLED = 10_000
+# USER too, since a statement with PASSWORD mistyped holds the secret all the same.
+_SECRET = re.compile(r"password|\b(?:create|alter)\s+(?:user|role)\b|://[^/\s]*:[^/\s]*@", re.I)
+
+
+class _DiscreetHistory(FileHistory):
+    def load_history_strings(self) -> Iterable[str]:
+        return islice(super().load_history_strings(), _MAX_RECALLED)
+
+    def append_string(self, string: str) -> None:
+        if not _SECRET.search(string):
+            super().append_string(string)
+
+
+def open_history(path: Path | None) -> History:
+    """A shell that cannot write its history still works."""
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    path = path or state / "kalends" / "history"
+    try:
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        os.close(os.open(path, os.O_CREAT | os.O_APPEND | os.O_RDWR, 0o600))
+    except OSError as error:
+        terminal.warn(f"{path}: {error.strerror}. Give another place for history in --history.")
+        return InMemoryHistory()
+    return _DiscreetHistory(path)

@@ -1,0 +1,109 @@
+"""Reads statements at a prompt and runs them. An error or Ctrl-C ends only the statement."""
+
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import ThreadedCompleter
+from prompt_toolkit.filters import is_searching
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+
+import kalends
+from kalends_cli import script, terminal
+from kalends_cli.output import Printer
+from kalends_cli.session import Session
+from kalends_cli.shell.completion import SqlCompleter
+from kalends_cli.shell.history import open_history
+
+_HELP = """\
+End a statement with ; and Enter. Tab completes, Up and Ctrl-R recall, and Ctrl-C cancels.
+
+  USE name;  SET name = value;   hold for the session
+  \\l  \\dt  \\d TABLE              list the databases, the tables, a table's columns
+  \\format table|csv|json         how rows are shown
+  \\timing                        turns the timing off, or on again
+  \\q, exit or Ctrl-D             leaves"""
+_WORDS = {"help": "\\?", "exit": "\\q", "quit": "\\q"}
+
+
+class Shell:
+    def __init__(self, session: Session, printer: Printer, history: Path | None) -> None:
+        self._session, self._printer, self._is_timed = session, printer, True
+        self._completer = SqlCompleter(session)
+        keys = KeyBindings()
+        keys.add("enter", filter=~is_searching)(_on_enter)
+        self._prompt: PromptSession[str] = PromptSession(
+            multiline=True,
+            prompt_continuation=lambda width, *_: "... ".rjust(width),
+            history=open_history(history),
+            completer=ThreadedCompleter(self._completer),
+            complete_while_typing=False,
+            key_bindings=keys,
+        )
+
+    def run(self) -> None:
+        self._session.query("SHOW TABLES")  # A wrong address or database is reported at once.
+        terminal.say("End a statement with a semicolon. Type help for more, or exit.", "dim")
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with suppress(EOFError):
+            while True:
+                with suppress(KeyboardInterrupt):
+                    self._step()
+
+    def _step(self) -> None:
+        text = self._prompt.prompt(f"{terminal.printable(self._session.database)}> ")
+        self._completer.forget()
+        try:
+            command = _as_command(text)
+            for statement in script.split(self._obey(command) if command else text):
+                self._execute(statement)
+        except kalends.Error as error:
+            terminal.complain(error.code, error.message)
+        except KeyboardInterrupt:
+            self._session.close()
+            terminal.complain("\nCancelled", "A change that had begun may still take effect.")
+
+    def _execute(self, statement: script.Statement) -> None:
+        started_s = time.perf_counter()
+        self._printer.show(self._session.run(statement))
+        if self._is_timed:
+            terminal.say(f"Time: {1_000 * (time.perf_counter() - started_s):,.1f} ms", "dim")
+
+    def _obey(self, command: list[str]) -> str:
+        """Returns the SQL that the command stands for, if any."""
+        match command:
+            case ["\\l"]:
+                return "SHOW DATABASES"
+            case ["\\d" | "\\dt"]:
+                return "SHOW TABLES"
+            case ["\\d", table]:
+                return f"DESCRIBE {table}"
+            case ["\\format", "table" | "csv" | "json" as style]:
+                self._printer.style = style
+            case ["\\timing"]:
+                self._is_timed = not self._is_timed
+                terminal.say(f"Timing is {'on' if self._is_timed else 'off'}.")
+            case ["\\q"]:
+                raise EOFError
+            case _:
+                terminal.say(_HELP)
+        return ""
+
+
+def _as_command(text: str) -> list[str]:
+    """The name and argument of one of the shell's own commands; nothing for SQL."""
+    text = text.strip().removesuffix(";")
+    text = _WORDS.get(text.lower(), text)
+    return text.split(maxsplit=1) if text.startswith("\\") else []
+
+
+def _on_enter(event: KeyPressEvent) -> None:
+    buffer = event.current_buffer
+    if buffer.complete_state and buffer.complete_state.current_completion:
+        buffer.complete_state = None
+    elif _as_command(buffer.text) or script.is_complete(buffer.text):
+        buffer.validate_and_handle()
+    else:
+        buffer.newline()
