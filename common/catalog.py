@@ -1,4 +1,4 @@
-"""One immutable version of the catalog: nodes, databases, regions and tables."""
+"""One immutable version of the catalog: nodes, databases, regions, tables and users."""
 
 import enum
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Self
 
 from common import names
+from common.access.users import User
 from common.calendar import Calendar, Precision, Zone
 from common.schema import Table
 from kalends.errors import NotFoundError
@@ -163,6 +164,11 @@ class Catalog:
     nodes: Mapping[str, Node] = field(default_factory=dict)
     databases: Mapping[str, Database] = field(default_factory=dict)
     tables: Mapping[int, Table] = field(default_factory=dict)
+    users: Mapping[str, User] = field(default_factory=dict)
+
+    @cached_property
+    def token_owners(self) -> Mapping[str, User]:
+        return {id_: user for user in self.users.values() for id_ in user.tokens}
 
     @cached_property
     def _tables_by_database(self) -> dict[str, dict[str, Table]]:
@@ -211,6 +217,7 @@ class Catalog:
             databases=[database.to_proto() for database in self.databases.values()],
             tables=[table.to_proto() for table in tables if table.version > known_version],
             unchanged_table_ids=[table.id for table in tables if table.version <= known_version],
+            users=[user.to_proto() for user in self.users.values()],
         )
 
     def updated(self, message: catalog_pb2.Catalog) -> "Catalog":
@@ -223,4 +230,5 @@ class Catalog:
             nodes={node.name: Node.from_proto(node) for node in message.nodes},
             databases={db.name: Database.from_proto(db) for db in message.databases},
             tables=tables,
+            users={user.name: User.from_proto(user) for user in message.users},
         )

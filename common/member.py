@@ -8,6 +8,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from common import records, rpc
+from common.access.authenticator import Authenticator
+from common.access.gate import Gate
+from common.access.security import UNGUARDED, Security
 from common.calendar import tzdata_version
 from common.catalog import Catalog, Node, Role
 from common.config_client import ConfigClient
@@ -32,9 +35,13 @@ class Member:
         config_addresses: Sequence[str],
         data_dir: Path | None = None,
         max_duration_encoding: int = MAX_DURATION_ENCODING,
+        security: Security = UNGUARDED,
     ) -> None:
         self.node = Node(name, role, address, VERSION, tzdata_version(), max_duration_encoding)
-        self.channels = rpc.Channels()
+        self.security = security
+        self.authenticator = Authenticator(lambda: self.catalog, is_exposed=security.is_exposed)
+        self.gate = Gate(self.authenticator, security.secret)
+        self.channels = rpc.Channels(security)
         self.config = ConfigClient(config_addresses, self.channels)
         self.catalog = Catalog()
         """The newest copy. It may lag by a heartbeat; `refresh` gives one that does not."""

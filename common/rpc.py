@@ -3,17 +3,22 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, TypeVar
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from common.access.gate import Gate
+from common.access.secret import PROOF_KEY
+from common.access.security import UNGUARDED, Security
+from common.access.tls import Tls
 from common.limits import GIB
 from common.telemetry import presentable
 from kalends import errors
 from kalends.delivery import was_too_large
+from kalends.stamping import stamping
 
 _Stub = TypeVar("_Stub")
 
@@ -69,14 +74,21 @@ class NoAnswerError(errors.UnavailableError):
 class Server:
     """Binds when made, so that roles know their address before they add their services."""
 
-    def __init__(self, address: str, max_request_bytes: int = _MAX_MESSAGE_BYTES) -> None:
+    def __init__(
+        self, address: str, max_request_bytes: int = _MAX_MESSAGE_BYTES, tls: Tls | None = None
+    ) -> None:
         """gRPC refuses a larger request unread. Any other it holds whole, and copies twice."""
         most = min(max_request_bytes, _MAX_MESSAGE_BYTES)
         options = [*_SERVER_OPTIONS, ("grpc.max_receive_message_length", most)]
         self._threads = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="rpc")
-        self._server = grpc.server(self._threads, interceptors=[_Errors()], options=options)
+        self._entrance = _Entrance()
+        interceptors = [self._entrance, _Errors()]
+        self._server = grpc.server(self._threads, interceptors=interceptors, options=options)
         try:
-            port = self._server.add_insecure_port(address)
+            if tls:
+                port = self._server.add_secure_port(address, tls.server_credentials())
+            else:
+                port = self._server.add_insecure_port(address)
         except RuntimeError:
             raise errors.UnavailableError(
                 f"Cannot listen on {address}. Stop what is using it, or choose another address."
@@ -85,6 +97,10 @@ class Server:
         self._services = [health.SERVICE_NAME, reflection.SERVICE_NAME]
         self._health = health.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+
+    def guard(self, gate: Gate) -> None:
+        """From now on every call passes the gate, whichever service it is for."""
+        self._entrance.gate = gate
 
     def add(self, service: str, register: Callable[[Any, Any], None], servicer: object) -> None:
         """`register` is the generated `add_..._to_server` of `kalends.v1.<service>`."""
@@ -109,7 +125,8 @@ class Server:
 class Channels:
     """One channel for each peer."""
 
-    def __init__(self) -> None:
+    def __init__(self, security: Security = UNGUARDED) -> None:
+        self._security = security
         self._lock = threading.Lock()
         self._channels: dict[str, grpc.Channel] = {}
         self._stubs: dict[tuple[object, str], Any] = {}
@@ -117,7 +134,7 @@ class Channels:
     def stub(self, kind: Callable[[grpc.Channel], _Stub], address: str) -> _Stub:
         with self._lock:
             if address not in self._channels:
-                self._channels[address] = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+                self._channels[address] = self._open(address)
             if (kind, address) not in self._stubs:
                 self._stubs[kind, address] = kind(self._channels[address])
             stub: _Stub = self._stubs[kind, address]
@@ -127,6 +144,16 @@ class Channels:
         with self._lock:
             for channel in self._channels.values():
                 channel.close()
+
+    def _open(self, address: str) -> grpc.Channel:
+        secret, tls = self._security.secret, self._security.tls
+        if tls:
+            channel = grpc.secure_channel(address, tls.channel_credentials(), _CHANNEL_OPTIONS)
+        else:
+            channel = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+        if secret is None:
+            return channel
+        return stamping(channel, lambda method: (PROOF_KEY, secret.prove(method)))
 
 
 @contextmanager
@@ -176,6 +203,42 @@ def _abort(context: grpc.ServicerContext, raised: Exception) -> NoReturn:
     context.abort(error.grpc_status, details)
 
 
+class _Entrance(grpc.ServerInterceptor):
+    """Asks the gate about each call, before a byte of its request is read."""
+
+    gate: Gate | None = None
+
+    def intercept_service(self, continuation: Callable[[Any], Any], details: Any) -> Any:
+        gate, handler = self.gate, continuation(details)
+        if gate is None or handler is None:
+            return handler
+        metadata = dict(details.invocation_metadata)
+        # Every call comes through this one thread, so refusals and slow hashes are left to another.
+        with suppress(Exception):
+            if gate.check(details.method, metadata, may_block=False):
+                return handler
+
+        def checked(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
+            try:
+                gate.check(details.method, metadata, may_block=True)
+                request = requests if handler.request_streaming else next(requests, None)
+                if request is None:
+                    raise errors.SemanticError("The call has no request. Send one message.")
+            except Exception as error:
+                _abort(context, error)
+            answer = getattr(handler, _shape(handler))(request, context)
+            yield from answer if handler.response_streaming else [answer]
+
+        return grpc.stream_stream_rpc_method_handler(
+            checked, handler.request_deserializer, handler.response_serializer
+        )
+
+
+def _shape(handler: Any) -> str:
+    shapes = ("unary", "stream")
+    return f"{shapes[handler.request_streaming]}_{shapes[handler.response_streaming]}"
+
+
 class _Errors(grpc.ServerInterceptor):
     """Turns what a Kalends service raises into a status with its code."""
 
@@ -183,8 +246,7 @@ class _Errors(grpc.ServerInterceptor):
         handler = continuation(details)
         if handler is None or not details.method.startswith("/kalends."):
             return handler
-        shapes = ("unary", "stream")
-        shape = f"{shapes[handler.request_streaming]}_{shapes[handler.response_streaming]}"
+        shape = _shape(handler)
         method = getattr(handler, shape)
 
         def answer(request: Any, context: grpc.ServicerContext) -> Any:

@@ -13,7 +13,8 @@ log = structlog.stdlib.get_logger()
 
 def configure_logs(level: str = "info") -> None:
     renderers: list[structlog.typing.Processor] = (
-        [structlog.dev.ConsoleRenderer()]
+        # Its own tracebacks would show every local variable, passwords included.
+        [structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)]
         if sys.stderr.isatty()
         else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
     )

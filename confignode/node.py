@@ -33,7 +33,7 @@ class ConfigNode:
         minimum_every_ns = wire.parse_minimum_every(minimum_every)
         name, replica = member.node.name, Replica()
         # Not the member's channels: it leaves, and closes those, before this node stops.
-        self._channels = rpc.Channels()
+        self._channels = rpc.Channels(member.security)
         self._raft = raft = Raft(
             name, peers, data_dir / "raft", replica, server, self._channels, self._on_change
         )
@@ -43,7 +43,15 @@ class ConfigNode:
         frontends = Frontends(replica, liveness, self._channels)
         self._scheduler = Driver(lambda: raft.leader_term, replica, leader, frontends)
         service = ConfigService(
-            name, leader, roster, liveness, frontends, self._scheduler, limits, minimum_every_ns
+            name,
+            leader,
+            roster,
+            liveness,
+            frontends,
+            self._scheduler,
+            limits,
+            minimum_every_ns,
+            member.security,
         )
         server.add("ConfigService", add_ConfigServiceServicer_to_server, service)
 

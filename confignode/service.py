@@ -8,6 +8,7 @@ from dataclasses import replace
 import grpc
 
 from common import names, rpc
+from common.access.security import Security
 from common.catalog import Role
 from common.limits import Limits
 from common.schema import Retention
@@ -18,8 +19,9 @@ from confignode.liveness import Liveness
 from confignode.roster import Roster
 from confignode.scheduler.driver import Driver
 from confignode.state import queries, tables
+from confignode.user_checks import check_user_change
 from kalends.errors import CancelledError, NotFoundError, SemanticError
-from kalends.v1 import catalog_pb2, config_pb2, config_pb2_grpc, placement_pb2
+from kalends.v1 import access_pb2, catalog_pb2, config_pb2, config_pb2_grpc, placement_pb2
 from kalends.v1.config_pb2 import Changed
 from kalends.v1.config_state_pb2 import ConfigCommand
 
@@ -39,10 +41,12 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         scheduler: Driver,
         limits: Limits,
         minimum_every_ns: int,
+        security: Security,
     ) -> None:
         self._name, self._leader, self._roster = name, leader, roster
         self._liveness, self._frontends, self._scheduler = liveness, frontends, scheduler
         self._limits, self._minimum_every_ns = limits, minimum_every_ns
+        self._security = security
         self._adding_columns = threading.Lock()
 
     def RegisterNode(self, request: config_pb2.RegisterNodeRequest, context: Context) -> Changed:
@@ -141,6 +145,13 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
 
     def DropTable(self, request: config_pb2.DropTableRequest, context: Context) -> Changed:
         return self._change(context, lambda: ConfigCommand(drop_table=request))
+
+    def ChangeUser(self, request: access_pb2.ChangeUserRequest, context: Context) -> Changed:
+        def prepare() -> ConfigCommand:
+            check_user_change(request, self._limits, self._security)
+            return ConfigCommand(change_user=request)
+
+        return self._change(context, prepare)
 
     def CreateContinuousQuery(
         self, request: config_pb2.CreateContinuousQueryRequest, context: Context

@@ -2,14 +2,13 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from starlette.routing import Route
-
 from common import rpc
 from common.limits import Limits
 from common.member import Member
 from frontend.api.admission import Admission
 from frontend.api.database_service import DatabaseService
 from frontend.api.frontend_service import FrontendService
+from frontend.api.http_access import Doorkeeper, UserRoute
 from frontend.api.http_server import HttpServer, health_route
 from frontend.api.influx_routes import InfluxRoutes
 from frontend.api.sql_route import SqlRoute
@@ -40,16 +39,22 @@ class Frontend:
         self._http = HttpServer(
             http_address,
             [
-                Route("/sql", SqlRoute(statements, admission, threads, limits), methods=["POST"]),
+                UserRoute(
+                    "/sql", SqlRoute(statements, admission, threads, limits), methods=["POST"]
+                ),
                 *InfluxRoutes(line_writes, statements, admission, threads, limits).routes(),
                 health_route(admission, member.node.address),
             ],
+            Doorkeeper(member.authenticator, is_insecure=member.security.is_insecure),
+            member.security.tls,
         )
         self.http_address = self._http.address
         server.add(
             "DatabaseService",
             database_pb2_grpc.add_DatabaseServiceServicer_to_server,
-            DatabaseService(statements, ArrowWrites(cluster, writer, limits), admission),
+            DatabaseService(
+                statements, ArrowWrites(cluster, writer, limits), admission, member.gate
+            ),
         )
         server.add(
             "FrontendService",

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from common.access.principal import Principal
 from common.catalog import Catalog
 from common.limits import Limits
 from frontend.cluster import Cluster
@@ -53,11 +54,15 @@ class Request:
         return self.services.limits
 
     @property
+    def principal(self) -> Principal:
+        return self.settings.principal
+
+    @property
     def write_id(self) -> str:
         return self.settings.request_id or self.id
 
     def context(self, catalog: Catalog) -> Context:
-        database = catalog.database(self.settings.database)
+        database = self.principal.session_database(catalog, self.settings.database)
         calendar = self.settings.calendar(database)
         return Context(
             self.text,
@@ -68,6 +73,7 @@ class Request:
             self.limits,
             SystemTables(self.cluster),
             self.parameters,
+            principal=self.principal,
         )
 
     def execution(self, catalog: Catalog) -> Execution:

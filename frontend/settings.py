@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from common import names
+from common.access.principal import ANONYMOUS, Principal
 from common.calendar import Calendar, Precision, Zone, parse_duration
 from common.catalog import DEFAULT_DATABASE, Database
 from kalends.errors import SemanticError
@@ -36,12 +37,16 @@ class Settings:
     query_timeout_ms: int = 300_000
     dynamic_filter_wait_ms: int = 100
     switches: Switches = Switches()
+    principal: Principal = ANONYMOUS
+    """Set by the listener, and never by the text of a request."""
 
     def calendar(self, database: Database) -> Calendar:
         return Calendar(self.time_zone or Zone.named(database.time_zone), database.precision)
 
     @classmethod
-    def parse(cls, database: str, given: Mapping[str, str]) -> Self:
+    def parse(
+        cls, database: str, given: Mapping[str, str], principal: Principal = ANONYMOUS
+    ) -> Self:
         values: dict[str, Any] = {"database": database or DEFAULT_DATABASE}
         switches: dict[str, bool] = {}
         for spelled, text in given.items():
@@ -57,7 +62,7 @@ class Settings:
                 case _:
                     remedy = names.suggest(name, NAMES, f"Use one of {', '.join(NAMES)}.")
                     raise SemanticError(f"There is no setting {names.quote(spelled)}. {remedy}")
-        return cls(**values, switches=Switches(**switches))
+        return cls(**values, switches=Switches(**switches), principal=principal)
 
 
 def _request_id(text: str) -> str:

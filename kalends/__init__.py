@@ -22,6 +22,7 @@ from kalends.errors import (
     OutOfRangeError,
     SemanticError,
     SqlSyntaxError,
+    UnauthenticatedError,
     UnavailableError,
 )
 
@@ -55,6 +56,7 @@ __all__ = [
     "OutcomeUnknownError",
     "SemanticError",
     "SqlSyntaxError",
+    "UnauthenticatedError",
     "UnavailableError",
     "connect",
 ]

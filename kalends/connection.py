@@ -1,6 +1,7 @@
 """A connection to a cluster. Each request has an id, so that repeating it takes effect once."""
 
 import itertools
+import os
 import uuid
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ import pyarrow as pa
 from kalends import ipc
 from kalends.errors import Error, OutcomeUnknownError, SemanticError, UnavailableError
 from kalends.failover import Frontends
+from kalends.login import Login
 from kalends.parameters import parameter, spelled
 from kalends.pieces import pieces
 from kalends.v1.database_pb2 import QueryRequest, QueryResponse, WriteRequest, WriteResponse
@@ -28,10 +30,18 @@ def connect(
     *,
     database: str = "public",
     time_zone: str | None = None,
+    user: str | None = None,
+    password: str | None = None,
+    token: str | None = None,
+    tls: bool = False,
+    tls_ca: str | os.PathLike[str] | None = None,
     retry_s: float = 5.0,
     **settings: object,
 ) -> "Connection":
     """`address` is a frontend's gRPC `host:port`, or several, in a list or joined by commas.
+
+    Sign in with `user` and `password`, or with `token`. `tls` trusts the public authorities, and
+    `tls_ca` only the one in that PEM file.
 
     A request that may yet succeed is repeated on each in turn, for `retry_s` seconds.
     Other keywords are settings for every request, such as `query_timeout="30s"`.
@@ -42,7 +52,8 @@ def connect(
         raise SemanticError("There is no address to connect to. Give one such as 127.0.0.1:8087.")
     if "request_id" in settings:
         raise SemanticError("A request_id names one request. Give it to query or write.")
-    return Connection(Frontends(addresses, retry_s), database, {"time_zone": time_zone, **settings})
+    frontends = Frontends(addresses, retry_s, Login(user, password, token, tls, tls_ca))
+    return Connection(frontends, database, {"time_zone": time_zone, **settings})
 
 
 class Connection:

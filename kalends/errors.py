@@ -83,6 +83,12 @@ class OutcomeUnknownError(Error):
     code, http_status, grpc_status = "OUTCOME_UNKNOWN", 503, StatusCode.UNKNOWN
 
 
+class UnauthenticatedError(Error):
+    """The caller gave no credentials, or wrong ones."""
+
+    code, http_status, grpc_status = "UNAUTHENTICATED", 401, StatusCode.UNAUTHENTICATED
+
+
 class ForbiddenError(Error):
     """The caller may not do this."""
 

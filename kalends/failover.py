@@ -9,6 +9,7 @@ import grpc
 
 from kalends import errors
 from kalends.delivery import never_sent, was_too_large
+from kalends.login import Login
 from kalends.v1.database_pb2_grpc import DatabaseServiceStub
 
 _T = TypeVar("_T")
@@ -31,10 +32,11 @@ _CHANNEL_OPTIONS = [
 
 
 class Frontends:
-    def __init__(self, addresses: Sequence[str], retry_s: float) -> None:
+    def __init__(self, addresses: Sequence[str], retry_s: float, login: Login) -> None:
         self._addresses = list(addresses)
         self._retry_s = retry_s
-        self._channels = [grpc.insecure_channel(a, _CHANNEL_OPTIONS) for a in addresses]
+        self._uses_tls = login.uses_tls
+        self._channels = [login.channel(address, _CHANNEL_OPTIONS) for address in addresses]
         self._stubs = [DatabaseServiceStub(channel) for channel in self._channels]
         self._current = 0
         self._was_reached = False
@@ -80,8 +82,9 @@ class Frontends:
             return kind(message)
         where = " or ".join(self._addresses)
         if never_sent(failure):
+            how = "with a certificate that you trust" if self._uses_tls else "without TLS"
             return errors.UnavailableError(
-                f"Cannot connect to {where}. Check that a frontend serves gRPC there."
+                f"Cannot connect to {where}. Check that a frontend serves gRPC there, {how}."
             )
         if failure.code() is grpc.StatusCode.UNIMPLEMENTED:
             return errors.IncompatibleError(f"{where} is not a frontend. Give the address of one.")

@@ -2,29 +2,37 @@
 
 import http.client
 import json
+import ssl
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import asdict
 
 import pyarrow as pa
 
 import kalends
 from common import types
 from common.calendar import Calendar, Precision, Zone
+from kalends.login import Login
 from kalends_cli import terminal
 from kalends_cli.addresses import Address
 
 _HEALTH_TIMEOUT_S = 10
 _MAX_HEALTH_BYTES = 4_096
+_NOBODY = Login()
 
 
 @contextmanager
-def connect(address: Address, database: str, time_zone: str | None) -> Iterator[kalends.Connection]:
+def connect(
+    address: Address, database: str, time_zone: str | None, login: Login = _NOBODY
+) -> Iterator[kalends.Connection]:
     """While it is open, the server's warnings go to stderr."""
-    grpc = str(_grpc_address(address))
+    grpc = str(_grpc_address(address, login))
     with warnings.catch_warnings(action="always", category=kalends.KalendsWarning):
         warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
-        with kalends.connect(grpc, database=database, time_zone=time_zone) as connection:
+        with kalends.connect(
+            grpc, database=database, time_zone=time_zone, **asdict(login)
+        ) as connection:
             yield connection
 
 
@@ -43,11 +51,18 @@ def type_of(arrow: pa.DataType) -> types.Type:
     return next(type_ for type_ in plain if type_.arrow == arrow)
 
 
-def _grpc_address(address: Address) -> Address:
+def _grpc_address(address: Address, login: Login) -> Address:
     """An HTTP listener tells its gRPC port. What does not answer in HTTP is taken to be gRPC."""
-    with closing(http.client.HTTPConnection(*address, timeout=_HEALTH_TIMEOUT_S)) as listener:
+    with closing(_http_connection(address, login)) as listener:
         try:
             listener.connect()
+        except ssl.SSLCertVerificationError as error:
+            raise kalends.UnavailableError(
+                f"The certificate of {address} is refused: {error.verify_message.rstrip('.')}. "
+                "Give its authority in --tls-ca, and in --url a host that it names."
+            ) from None
+        except (ssl.SSLError, ConnectionResetError):
+            return address
         except OSError as error:
             raise kalends.UnavailableError(
                 f"Nothing answers at {address} ({error.strerror or error}). "
@@ -70,3 +85,11 @@ def _grpc_address(address: Address) -> Address:
     # A node that listens on every interface calls itself loopback, which is not where we are.
     elsewhere = advertised.is_loopback and not address.is_loopback
     return Address(address.host, advertised.port) if elsewhere else advertised
+
+
+def _http_connection(address: Address, login: Login) -> http.client.HTTPConnection:
+    if not login.uses_tls:
+        return http.client.HTTPConnection(*address, timeout=_HEALTH_TIMEOUT_S)
+    authority = login.authority()
+    trust = ssl.create_default_context(cadata=authority and authority.decode("ascii", "ignore"))
+    return http.client.HTTPSConnection(*address, timeout=_HEALTH_TIMEOUT_S, context=trust)

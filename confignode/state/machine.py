@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from common.catalog import Database, Node
 from common.continuous import Definition
 from common.schema import Column, Retention, Table
-from confignode.state import nodes, progress, queries, regions, snapshot, tables
+from confignode.state import nodes, progress, queries, regions, snapshot, tables, users
 from confignode.state.model import State
 from kalends.errors import Error, IncompatibleError
 from kalends.v1.config_state_pb2 import ConfigAnswer, ConfigCommand
@@ -107,6 +107,8 @@ def _change(state: State, command: ConfigCommand, members: frozenset[str]) -> No
             tables.set_retention(state, command.set_retention.table_id, retention)
         case "drop_table":
             tables.drop_table(state, command.drop_table.table_id)
+        case "change_user":
+            users.change(state, command.change_user)
         case "create_query":
             queries.create(state, _creation(command.create_query), members, live)
         case "drop_query":

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from common import names
+from common.access.users import User
 from common.calendar import Precision
 from common.catalog import Catalog, Database, Node
 from common.continuous import Definition, cq_id
@@ -113,11 +114,14 @@ class State:
     tables: dict[int, Table] = field(default_factory=dict)
     table_ids: dict[str, dict[str, int]] = field(default_factory=dict)
     """By database, then by name."""
+    users: dict[str, User] = field(default_factory=dict)
     queries: Queries = field(default_factory=Queries)
 
     def catalog(self) -> Catalog:
         """A view, valid only until the next change."""
-        return Catalog(self.version, self.cluster_id, self.nodes, self.databases, self.tables)
+        return Catalog(
+            self.version, self.cluster_id, self.nodes, self.databases, self.tables, self.users
+        )
 
     def new_id(self) -> int:
         self.last_id += 1

@@ -37,6 +37,7 @@ def decode(data: bytes) -> tuple[State, dict[str, ConfigAnswer]]:
         nodes=dict(catalog.nodes),
         databases=dict(catalog.databases),
         tables=dict(catalog.tables),
+        users=dict(catalog.users),
         table_ids={name: {} for name in catalog.databases},
     )
     for table in state.tables.values():

@@ -6,6 +6,7 @@ from decimal import Decimal, InvalidOperation
 
 import grpc
 
+from common.access.gate import Gate
 from frontend.api import formats
 from frontend.api.admission import Admission
 from frontend.execution import Cancellation
@@ -19,7 +20,10 @@ from kalends.v1 import database_pb2, database_pb2_grpc
 
 
 class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
-    def __init__(self, statements: Statements, writes: ArrowWrites, admission: Admission) -> None:
+    def __init__(
+        self, statements: Statements, writes: ArrowWrites, admission: Admission, gate: Gate
+    ) -> None:
+        self._gate = gate
         self._statements = statements
         self._writes = writes
         self._admission = admission
@@ -27,7 +31,7 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
     def Query(
         self, request: database_pb2.QueryRequest, context: grpc.ServicerContext
     ) -> Iterator[database_pb2.QueryResponse]:
-        settings = Settings.parse(request.database, request.settings)
+        settings = Settings.parse(request.database, request.settings, self._gate.principal(context))
         parameters = [_parameter(p, n) for n, p in enumerate(request.parameters, 1)]
         end = Cancellation()
         with self._admission.admit():
@@ -49,8 +53,9 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
     def Write(
         self, requests: Iterator[database_pb2.WriteRequest], context: grpc.ServicerContext
     ) -> Iterator[database_pb2.WriteResponse]:
+        principal = self._gate.principal(context)
         for request in requests:
-            settings = Settings.parse(request.database, request.settings)
+            settings = Settings.parse(request.database, request.settings, principal)
             with self._admission.admit() as hold:
                 stream = request.arrow_ipc
                 hold(len(stream))

@@ -15,12 +15,14 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from common.access.tls import Tls
 from common.member import VERSION
 from common.telemetry import log, presentable
 from frontend.api.admission import Admission
+from frontend.api.http_access import Doorkeeper, OpenRoute
 from frontend.api.http_answers import error_response, json_response
 from kalends.errors import ForbiddenError, NotFoundError, SemanticError, UnavailableError
 
@@ -33,7 +35,16 @@ _LINGER_S = 30
 class HttpServer:
     """Binds when made, and accepts from `start`."""
 
-    def __init__(self, address: str, routes: Sequence[Route]) -> None:
+    def __init__(
+        self,
+        address: str,
+        routes: Sequence[Route | Mount],
+        doorkeeper: Doorkeeper,
+        tls: Tls | None = None,
+    ) -> None:
+        for route in routes:
+            doorkeeper.guard(route)
+        self.routes = routes
         self._socket = _listen(address)
         self.address = f"{address.rpartition(':')[0]}:{self._socket.getsockname()[1]}"
         application = Starlette(
@@ -57,6 +68,7 @@ class HttpServer:
             workers=1,
             timeout_keep_alive=_KEEP_ALIVE_S,
             timeout_graceful_shutdown=_GRACE_S,
+            ssl_context_factory=(lambda *_: tls.server_context()) if tls else None,
         )
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(
@@ -80,7 +92,7 @@ def health_route(admission: Admission, grpc_address: str) -> Route:
             {"name": "kalends", "status": "pass", "version": VERSION, "grpc": grpc_address}
         )
 
-    return Route("/health", health)
+    return OpenRoute("/health", health)
 
 
 class _Linger:

@@ -13,11 +13,13 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from common import names
+from common.access.authenticator import Credentials
 from common.calendar.ticks import FIXED_UNIT_NANOS
 from common.limits import Limits
 from common.member import VERSION
 from frontend.api import bodies
 from frontend.api.admission import Admission
+from frontend.api.http_access import OpenRoute, UserRoute, principal_of
 from frontend.api.http_answers import error_response, header_text, json_response, warning_headers
 from frontend.execution import Cancellation
 from frontend.ingest.line_writes import LineWrites, Outcome
@@ -55,6 +57,18 @@ _APIS = (
 )
 
 
+class _InfluxRoute(UserRoute):
+    def credentials(self, request: Request) -> Credentials | None:
+        """InfluxDB 1 also takes them in the URL."""
+        given = request.query_params
+        if given.get("p"):
+            return Credentials(given.get("u", ""), given["p"])
+        return super().credentials(request)
+
+    def refusal(self, request: Request, error: Error) -> Response:
+        return _refusal(request, error)
+
+
 class InfluxRoutes:
     def __init__(
         self,
@@ -72,9 +86,9 @@ class InfluxRoutes:
 
     def routes(self) -> list[Route]:
         return [
-            *(Route(api.path, self._writing(api), methods=["POST"]) for api in _APIS),
-            Route("/query", self._query, methods=["GET", "POST"]),
-            Route("/ping", self._ping),
+            *(_InfluxRoute(api.path, self._writing(api), methods=["POST"]) for api in _APIS),
+            _InfluxRoute("/query", self._query, methods=["GET", "POST"]),
+            OpenRoute("/ping", self._ping),
         ]
 
     async def _ping(self, request: Request) -> Response:
@@ -109,7 +123,7 @@ class InfluxRoutes:
         if api.database_parameter == "bucket":
             database = database.removesuffix("/autogen").removesuffix("/")
         request_id = {"request_id": given["request_id"]} if "request_id" in given else {}
-        settings = Settings.parse(database, request_id)
+        settings = Settings.parse(database, request_id, principal_of(request))
         unit_ns = _unit_ns(given.get("precision") or api.default_precision)
         accept_partial = _accepts_partial(given)
 
@@ -134,7 +148,7 @@ class InfluxRoutes:
             name = match[2] or re.sub(r"\\(.)", lambda m: "\n" if m[1] == "n" else m[1], match[1])
             sql = f"CREATE DATABASE IF NOT EXISTS {names.quote(name)}"
             with closing(Cancellation()) as end:
-                self._statements.execute(sql, (), Settings(), end)
+                self._statements.execute(sql, (), Settings(principal=principal_of(request)), end)
 
         try:
             with self._admission.admit() as hold:

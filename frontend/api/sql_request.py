@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 
+from common.access.principal import Principal
 from frontend.settings import Settings
 from frontend.sql.syntax import Parameter
 from kalends.errors import DataError, SemanticError
@@ -12,12 +13,12 @@ from kalends.errors import DataError, SemanticError
 _SHAPE = 'Send {"sql": "... $1 ...", "params": [...]}'
 
 
-def settings_of(given: Mapping[str, str]) -> Settings:
+def settings_of(given: Mapping[str, str], principal: Principal) -> Settings:
     settings = {"time_zone" if name == "tz" else name: value for name, value in given.items()}
     if "time_zone" in settings:
         # In a URL, the plus sign of an offset reads as a space.
         settings["time_zone"] = re.sub(r"^ (?=[0-9])", "+", settings["time_zone"])
-    return Settings.parse(settings.pop("db", ""), settings)
+    return Settings.parse(settings.pop("db", ""), settings, principal)
 
 
 def statement_of(body: bytes, content_type: str) -> tuple[str, list[Parameter]]:

@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 from common.limits import Limits
 from frontend.api import bodies, formats, sql_request
 from frontend.api.admission import Admission
+from frontend.api.http_access import principal_of
 from frontend.api.http_answers import warning_headers
 from frontend.execution import Cancellation
 from frontend.statements import Statements
@@ -38,7 +39,7 @@ class SqlRoute:
         format_ = given.pop("format", "json").lower()
         if format_ not in _MEDIA_TYPES:
             raise SemanticError(f"There is no format {format_[:40]!r}. Use json, csv or arrow.")
-        settings = sql_request.settings_of(given)
+        settings = sql_request.settings_of(given, principal_of(request))
         loop, end = asyncio.get_running_loop(), Cancellation()
 
         def begin(body: bodies.Body) -> tuple[Response, Iterator[bytes] | None]:

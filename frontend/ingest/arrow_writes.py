@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from common import names, types
+from common.access.users import Right
 from common.calendar import Calendar
 from common.catalog import Catalog
 from common.limits import Limits
@@ -63,7 +64,7 @@ class ArrowWrites:
         request_id = settings.request_id or uuid.uuid4().hex
 
         def find(catalog: Catalog) -> Table | None:
-            database = catalog.database(settings.database)
+            database = settings.principal.database(catalog, settings.database, Right.WRITE)
             if exact_names:
                 return catalog.tables_in(database).get(table_name)
             return catalog.find_table(database, table_name)

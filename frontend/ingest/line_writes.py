@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from common.access.users import Right
 from common.catalog import Catalog, Database
 from common.limits import Limits
 from common.rows import Rows
@@ -63,7 +64,7 @@ class LineWrites:
         written: list[Table] = []
 
         def attempt(catalog: Catalog) -> Outcome:
-            database = catalog.database(settings.database)
+            database = settings.principal.database(catalog, settings.database, Right.WRITE)
             clock = Clock(settings.calendar(database), unit_ns, arrival_ns)
             refusals = copy.copy(malformed)
             plans = plan(parts, catalog, database, clock, self._limits, refusals)

@@ -31,8 +31,9 @@ class PlanCache:
     ) -> Query:
         # As text, since 1, 1.0 and True are equal in Python and give different plans.
         source = f"{request.parameters!r}{request.text}"
-        switches = request.settings.switches
-        key = (source, context.catalog.version, context.database.id, context.calendar, switches)
+        # With the principal, since binding is what checks its rights.
+        session = (context.principal, context.database.id, context.calendar)
+        key = (source, context.catalog.version, session, request.settings.switches)
         with self._lock:
             if key in self._plans:
                 self._plans.move_to_end(key)

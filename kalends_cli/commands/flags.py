@@ -1,18 +1,36 @@
 """What the commands' flags have in common."""
 
 import dataclasses
+import getpass
 import inspect
+import os
+import re
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 from typer.core import TyperCommand, TyperOption
 
 from common.limits import Limits
+from kalends.login import Login
 from kalends_cli import interruption
 from kalends_cli.addresses import Address
 
 _Function = TypeVar("_Function", bound=Callable[..., None])
+
+User = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Who to sign in as, with KALENDS_PASSWORD or a prompt. Or set KALENDS_TOKEN.",
+    ),
+]
+TlsCa = Annotated[
+    Path | None,
+    typer.Option(exists=True, dir_okay=False, help="Use TLS, and trust this authority, in PEM."),
+]
 
 
 class Command(TyperCommand):
@@ -58,6 +76,26 @@ def address(text: str, flag: str) -> Address:
         return Address.parse(text)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=flag) from None
+
+
+def frontend(url: str, user: str | None, tls_ca: Path | None) -> tuple[Address, Login]:
+    """No flag takes a password or a token, since other users of a machine can read flags."""
+    if "@" in url:
+        problem = "Leave credentials out. Use --user with KALENDS_PASSWORD, or KALENDS_TOKEN."
+        raise typer.BadParameter(problem, param_hint="--url")
+    where = address(re.sub(r"^(http|grpc)s?://|/$", "", url), "--url")
+    tls = url.startswith(("https://", "grpcs://"))
+    if user is None:
+        return where, Login(token=os.environ.get("KALENDS_TOKEN"), tls=tls, tls_ca=tls_ca)
+    return where, Login(user, _password(user), tls=tls, tls_ca=tls_ca)
+
+
+def _password(user: str) -> str:
+    if password := os.environ.get("KALENDS_PASSWORD"):
+        return password
+    if not sys.stderr.isatty():
+        raise typer.BadParameter("Set KALENDS_PASSWORD to its password.", param_hint="--user")
+    return getpass.getpass(f"Password for {user}: ")
 
 
 def items(text: str) -> list[str]:

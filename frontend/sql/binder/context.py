@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from common import names
+from common.access.principal import ANONYMOUS, Principal
+from common.access.users import NO_RIGHTS, Right
 from common.calendar import Buckets, Calendar
 from common.catalog import Catalog, Database
 from common.expressions import Expression, Ref, columns_of, conjuncts
@@ -61,6 +63,7 @@ class Context:
     occurrences: Occurrences | None = None
     widths: Mapping[int, int] = field(default_factory=dict)
     """For these tables, by id, only so many of the first columns can be seen."""
+    principal: Principal = ANONYMOUS
 
     warnings: list[str] = field(default_factory=list)
     is_repeatable: bool = True
@@ -101,12 +104,13 @@ class Context:
                     "sets the window. Use RANGE, or a FILTER on an aggregate."
                 )
 
-    def database_of(self, name: TableName) -> Database:
+    def database_of(self, name: TableName, right: Right = NO_RIGHTS) -> Database:
+        """Refuses a principal without this right on it, or by default without any."""
         if name.database is None:
-            return self.database
+            return self.principal.database(self.catalog, self.database.name, right)
         if name.database.casefold() in SYSTEM_SCHEMAS:
             raise SemanticError(f"The tables in {name.database} can only be read, with SELECT.")
-        database = self.catalog.database(name.database)
+        database = self.principal.database(self.catalog, name.database, right)
         if database.precision is not self.database.precision:
             raise SemanticError(
                 f"{names.quote(database.name)} has another precision than the session's database. "
@@ -118,6 +122,6 @@ class Context:
         with self.at(name.at):
             return self.catalog.find_table(self.database_of(name), name.name)
 
-    def table(self, name: TableName) -> Table:
+    def table(self, name: TableName, right: Right = Right.READ) -> Table:
         with self.at(name.at):
-            return self.catalog.table(self.database_of(name), name.name)
+            return self.catalog.table(self.database_of(name, right), name.name)

@@ -12,10 +12,14 @@ from starlette.routing import Route
 
 import kalends
 from common import rpc, types
+from common.access.authenticator import Authenticator
+from common.access.gate import Gate
 from common.calendar import UTC, Calendar, Precision
+from common.catalog import Catalog
 from common.limits import Limits
 from frontend.api.admission import Admission
 from frontend.api.database_service import DatabaseService
+from frontend.api.http_access import Doorkeeper
 from frontend.api.http_server import HttpServer
 from frontend.api.sql_route import SqlRoute
 from frontend.result import Result, ResultColumn
@@ -34,12 +38,14 @@ class Frontend:
         threads = stack.enter_context(ThreadPoolExecutor(2))
         stack.callback(self.closed.set)
         route = Route("/sql", SqlRoute(self, self.admission, threads, limits), methods=["POST"])
-        listener = HttpServer("127.0.0.1:0", [route])
+        no_users = Authenticator(lambda: Catalog(version=1))
+        listener = HttpServer("127.0.0.1:0", [route], Doorkeeper(no_users))
         listener.start()
         stack.callback(listener.stop)
         server = rpc.Server("127.0.0.1:0")
         register = database_pb2_grpc.add_DatabaseServiceServicer_to_server
-        server.add("DatabaseService", register, DatabaseService(self, None, self.admission))
+        service = DatabaseService(self, None, self.admission, Gate(no_users, None))
+        server.add("DatabaseService", register, service)
         server.start()
         stack.callback(server.stop, 0)
         self.http = listener.address

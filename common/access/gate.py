@@ -1,0 +1,85 @@
+"""Who may call which RPC. A service that is not listed here is for the cluster's nodes alone."""
+
+import enum
+from collections.abc import Mapping
+from typing import Any
+
+import grpc
+
+from common.access.authenticator import Authenticator, Credentials
+from common.access.principal import SYSTEM, Principal
+from common.access.secret import PROOF_KEY, ClusterSecret
+from common.access.users import Right
+from kalends.errors import ForbiddenError, UnauthenticatedError
+
+
+class Audience(enum.Enum):
+    ANYONE = enum.auto()
+    USERS = enum.auto()
+    """Whoever signs in. What is called checks their rights."""
+    ADMINISTRATORS = enum.auto()
+    NODES = enum.auto()
+
+
+_AUDIENCES = {
+    "grpc.health.v1.Health": Audience.ANYONE,
+    "grpc.reflection.v1alpha.ServerReflection": Audience.USERS,
+    "kalends.v1.DatabaseService": Audience.USERS,
+    "kalends.v1.ConfigService": Audience.ADMINISTRATORS,
+    "kalends.v1.ConfigService/RegisterNode": Audience.NODES,
+    "kalends.v1.ConfigService/Heartbeat": Audience.NODES,
+}
+
+_NOT_A_NODE = "Only the cluster's nodes may call this. If this is one, give it the cluster secret."
+
+
+class Gate:
+    def __init__(self, authenticator: Authenticator, secret: ClusterSecret | None) -> None:
+        self._authenticator, self._secret = authenticator, secret
+
+    def check(self, method: str, metadata: Mapping[str, Any], *, may_block: bool) -> bool:
+        """Raises the refusal. False if it would have to block to tell."""
+        audience = _audience(method)
+        if audience is Audience.ANYONE or self._is_node(method, metadata, audience):
+            return True
+        given = _credentials(metadata)
+        identify = self._authenticator.authenticate if may_block else self._authenticator.recognise
+        if (principal := identify(given)) is None:
+            return False
+        if audience is Audience.NODES:
+            raise (ForbiddenError if principal.name else UnauthenticatedError)(_NOT_A_NODE)
+        if audience is Audience.ADMINISTRATORS:
+            principal.check(self._authenticator.catalog(), Right.ADMIN, None)
+        return True
+
+    def principal(self, context: grpc.ServicerContext) -> Principal:
+        """Of a call that has been let in."""
+        metadata = dict(context.invocation_metadata())
+        if PROOF_KEY in metadata:
+            return SYSTEM
+        return self._authenticator.authenticate(_credentials(metadata))
+
+    def _is_node(self, method: str, metadata: Mapping[str, Any], audience: Audience) -> bool:
+        proof = metadata.get(PROOF_KEY)
+        if self._secret is None:
+            if proof is not None:
+                raise UnauthenticatedError(
+                    "The calling node has a cluster secret, and the node that it called has none. "
+                    "Give every node the same one."
+                )
+            # A cluster with no secret can have no users.
+            return audience is not Audience.USERS and not self._authenticator.catalog().users
+        if proof is not None:
+            self._secret.check(method, proof)
+        elif audience is Audience.NODES and "authorization" not in metadata:
+            raise UnauthenticatedError(_NOT_A_NODE)
+        return proof is not None
+
+
+def _audience(method: str) -> Audience:
+    name = method.removeprefix("/")
+    return _AUDIENCES.get(name) or _AUDIENCES.get(name.partition("/")[0], Audience.NODES)
+
+
+def _credentials(metadata: Mapping[str, Any]) -> Credentials | None:
+    return Credentials.from_header(metadata.get("authorization", ""))

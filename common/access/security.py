@@ -1,0 +1,19 @@
+"""What an operator has given one node to guard itself with."""
+
+from dataclasses import dataclass
+
+from common.access.secret import ClusterSecret
+from common.access.tls import Tls
+
+
+@dataclass(frozen=True)
+class Security:
+    secret: ClusterSecret | None = None
+    tls: Tls | None = None
+    is_insecure: bool = False
+    """`--insecure`: while there are no users, anyone who can reach it is let in."""
+    is_exposed: bool = False
+    """It listens beyond loopback without `--insecure`, and so needs users and a secret."""
+
+
+UNGUARDED = Security()

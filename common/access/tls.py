@@ -1,0 +1,58 @@
+"""A node's certificate, which all its listeners show, and the authority that it trusts in peers."""
+
+import ssl
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from kalends.errors import DataError
+
+
+@dataclass(frozen=True)
+class Tls:
+    certificate: Path
+    key: Path
+    authority: Path | None = None
+    """None to trust the system's authorities, and the certificate itself."""
+
+    def server_context(self) -> ssl.SSLContext:
+        """For a listener on Python's sockets. It takes TLS 1.2 and later."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        try:
+            context.load_cert_chain(self.certificate, self.key, password="")
+        except OSError as error:
+            raise DataError(
+                f"Cannot use {self.certificate} with {self.key} ({error.strerror}). "
+                "Give a certificate and its own key, both in PEM, without a passphrase."
+            ) from None
+        return context
+
+    def server_credentials(self) -> grpc.ServerCredentials:
+        return grpc.ssl_server_credentials([(self.key.read_bytes(), self.certificate.read_bytes())])
+
+    def channel_credentials(self) -> grpc.ChannelCredentials:
+        return grpc.ssl_channel_credentials(self._trusted().encode())
+
+    def check_names(self, host: str) -> None:
+        """Shakes hands with itself as a peer would, since gRPC says only that it cannot connect."""
+        up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
+        server = self.server_context().wrap_bio(up, down, server_side=True)
+        try:
+            trusting = ssl.create_default_context(cadata=self._trusted())
+            client = trusting.wrap_bio(down, up, server_hostname=host)
+            for side in (client, server, client):
+                with suppress(ssl.SSLWantReadError):
+                    side.do_handshake()
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "verify_message", str(error)).rstrip(".")
+            raise DataError(
+                f"Nodes that dial {host} would refuse {self.certificate}: {cause}. It must name "
+                "the host of --advertise, and be signed by the authority in --tls-ca."
+            ) from None
+
+    def _trusted(self) -> str:
+        system = ssl.get_default_verify_paths().cafile
+        paths = [self.authority] if self.authority else [self.certificate, system]
+        return "\n".join(Path(p).read_text("ascii", errors="ignore") for p in paths if p)

@@ -1,0 +1,76 @@
+"""Users, grants and tokens. A cluster with a user always has an administrator who can sign in."""
+
+from dataclasses import replace
+
+from common import names
+from common.access.scram import Verifier
+from common.access.users import EVERY_DATABASE, NO_RIGHTS, Right, Token, User
+from confignode.state.model import State
+from kalends.errors import AlreadyExistsError, LimitError, NotFoundError, SemanticError
+from kalends.v1.access_pb2 import ChangeUserRequest
+
+# Every node holds them all, and is sent them with each change of the catalog.
+MAX_USERS = 1_000
+MAX_TOKENS = 10_000
+
+
+def change(state: State, request: ChangeUserRequest) -> None:
+    others = {name: user for name, user in state.users.items() if name != request.name}
+    if request.HasField("create"):
+        users = others | {request.name: _created(state, request.name, request.create)}
+    elif request.name not in state.users:
+        raise NotFoundError(f"There is no user {names.quote(request.name)}. SHOW USERS lists them.")
+    elif request.HasField("drop"):
+        users = others
+    else:
+        users = others | {request.name: _changed(state, state.users[request.name], request)}
+    if not any(user.is_administrator and (user.verifier or user.tokens) for user in users.values()):
+        raise SemanticError(
+            f"{names.quote(request.name)} is the only administrator who can sign in. "
+            "First give another user ADMIN ON *, and a password or a token."
+        )
+    state.users = users
+    state.version += 1
+
+
+def _created(state: State, name: str, create: ChangeUserRequest.Create) -> User:
+    if name in state.users:
+        raise AlreadyExistsError(
+            f"The user {names.quote(name)} exists. Choose another name, or add IF NOT EXISTS."
+        )
+    if state.users and create.only_if_first:
+        raise AlreadyExistsError("The cluster has its first user. Sign in to create another.")
+    if len(state.users) >= MAX_USERS:
+        raise LimitError(f"A cluster can have {MAX_USERS:,} users. Drop one first.")
+    if not (state.users or create.verifier):
+        raise SemanticError("The first user is the administrator, and needs a PASSWORD. Add one.")
+    verifier = Verifier.parse(create.verifier) if create.verifier else None
+    grants = {} if state.users else {EVERY_DATABASE: Right.ADMIN}
+    return User(state.new_id(), name, verifier, grants)
+
+
+def _changed(state: State, user: User, request: ChangeUserRequest) -> User:
+    match request.WhichOneof("change"):
+        case "set_password":
+            return replace(user, verifier=Verifier.parse(request.set_password))
+        case "grant":
+            held = user.grants.get(request.grant.database_id, NO_RIGHTS)
+            return _with(state, user, request.grant.database_id, held | Right(request.grant.rights))
+        case "revoke":
+            held = user.grants.get(request.revoke.database_id, NO_RIGHTS)
+            left = held & ~Right(request.revoke.rights)
+            return _with(state, user, request.revoke.database_id, left)
+        case "add_token":
+            if sum(len(each.tokens) for each in state.users.values()) >= MAX_TOKENS:
+                raise LimitError(f"A cluster can have {MAX_TOKENS:,} tokens. Drop one first.")
+            token = Token.from_proto(request.add_token)
+            return replace(user, tokens={**user.tokens, token.id: token})
+    kept = {id_: token for id_, token in user.tokens.items() if id_ != request.drop_token}
+    return replace(user, tokens=kept)
+
+
+def _with(state: State, user: User, database_id: int, rights: Right) -> User:
+    """It also forgets grants on databases that have been dropped."""
+    live = {EVERY_DATABASE, *(database.id for database in state.databases.values())}
+    grants = {**user.grants, database_id: rights}
+    return replace(user, grants={id_: held for id_, held in grants.items() if held and id_ in live})
