@@ -179,12 +179,23 @@ class Catalog:
         return found
 
     @cached_property
+    def _parts_by_owner(self) -> dict[int, list[Table]]:
+        found: dict[int, list[Table]] = {}
+        for table in self.tables.values():
+            if table.owner_id:
+                found.setdefault(table.owner_id, []).append(table)
+        return found
+
+    @cached_property
     def regions(self) -> Mapping[int, Region]:
         return {region.id: region for db in self.databases.values() for region in db.regions}
 
     def tables_in(self, database: Database) -> Mapping[str, Table]:
         """Without the hidden parts of derived tables."""
         return self._tables_by_database[database.name]
+
+    def parts_of(self, owner: Table) -> list[Table]:
+        return self._parts_by_owner.get(owner.id, [])
 
     def database(self, name: str) -> Database:
         found = names.match(name, self.databases)

@@ -37,6 +37,12 @@ class Rows:
     def series_count(self) -> int:
         return len(next(iter(self.tags.values()))) if self.tags else 1
 
+    @property
+    def nbytes(self) -> int:
+        """Without the tags."""
+        fields = sum(int(values.nbytes) for values in self.fields.values())
+        return self.series.nbytes + self.time.nbytes + fields
+
     def take(self, positions: NDArray[np.intp]) -> "Rows":
         """These rows alone, with only the series that they use."""
         series = self.series[positions]
@@ -63,6 +69,16 @@ class Rows:
             columns[TIME].to_numpy() if table.has_time else np.zeros(count, dtype=np.int64),
             {field.name: columns[field.name] for field in table.fields if field.name in columns},
         )
+
+    def to_columns(self, table: Table) -> dict[str, pa.Array]:
+        """Every column of the table, with a value for each row."""
+        series = pa.array(self.series)
+        given = {name: values.take(series) for name, values in self.tags.items()}
+        given |= {TIME: pa.array(self.time), **self.fields}
+        return {
+            name: given[name] if name in given else pa.nulls(len(self), column.type.arrow)
+            for name, column in table.by_name.items()
+        }
 
     def to_proto(self) -> datanode_pb2.Rows:
         values = pa.record_batch(

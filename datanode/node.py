@@ -6,6 +6,9 @@ from common import rpc
 from common.disk import Disk
 from common.limits import Limits
 from common.member import Member
+from datanode.derived.committing import Committer
+from datanode.derived.scopes import ScopeReader
+from datanode.derived.service import DerivedService
 from datanode.filters import Filters
 from datanode.scan.cache import Cache
 from datanode.service import DatanodeService
@@ -14,6 +17,7 @@ from datanode.storage.store import Store, wall_clock_ms
 from datanode.storage.upkeep import Upkeep
 from datanode.storage.writing import Writer
 from kalends.v1.datanode_pb2_grpc import add_DatanodeServiceServicer_to_server
+from kalends.v1.derived_pb2_grpc import add_DerivedServiceServicer_to_server
 
 
 class Datanode:
@@ -35,6 +39,10 @@ class Datanode:
         self._service = DatanodeService(
             self._store, self._upkeep, self._writer, cache, self._filters, member.catalog_since
         )
+        reader = ScopeReader(cache, self._filters)
+        committer = Committer(self._store, self._upkeep, self._writer, reader, limits)
+        derived = DerivedService(self._store, committer, self._service.held, self._service.catch_up)
+        server.add("DerivedService", add_DerivedServiceServicer_to_server, derived)
         member.on_catalog(self._store.follow)
         server.add("DatanodeService", add_DatanodeServiceServicer_to_server, self._service)
 

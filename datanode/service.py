@@ -17,7 +17,7 @@ from datanode.storage.snapshots import HeldSnapshots, Snapshot
 from datanode.storage.store import Store
 from datanode.storage.upkeep import Upkeep
 from datanode.storage.writing import Writer
-from kalends.errors import CancelledError, Error, SemanticError, UnavailableError
+from kalends.errors import Error, UnavailableError
 from kalends.v1 import datanode_pb2 as pb
 from kalends.v1.datanode_pb2_grpc import DatanodeServiceServicer
 
@@ -38,35 +38,25 @@ class DatanodeService(DatanodeServiceServicer):
         self._writer = writer
         self._cache = cache
         self._filters = filters
-        self._held = HeldSnapshots()
+        self.held = HeldSnapshots()
         self._catalog_since = catalog_since
 
     def Write(
         self, request: pb.WriteRowsRequest, context: grpc.ServicerContext
     ) -> pb.WriteRowsResponse:
-        self._catch_up(request.table.version)
+        self.catch_up(request.table.version)
         self._writer.write(request)
         return pb.WriteRowsResponse()
 
-    def Replace(
-        self, requests: Iterator[pb.ReplaceRequest], context: grpc.ServicerContext
-    ) -> pb.ReplaceResponse:
-        first = next(requests, None)
-        if first is None or not first.HasField("header"):
-            raise SemanticError("A Replace must start with its header.")
-        self._catch_up(first.header.table.version)
-        superseded = self._writer.replace(first.header, _whole_stream(requests, context))
-        return pb.ReplaceResponse(superseded=superseded)
-
     def Delete(self, request: pb.DeleteRequest, context: grpc.ServicerContext) -> pb.DeleteResponse:
-        self._catch_up(request.table.version)
+        self.catch_up(request.table.version)
         self._writer.delete(request)
         return pb.DeleteResponse()
 
     def Pin(
         self, request: pb.PinRequest, context: grpc.ServicerContext
     ) -> Iterator[pb.PinResponse]:
-        self._catch_up(max((part.table.version for part in request.parts), default=0))
+        self.catch_up(max((part.table.version for part in request.parts), default=0))
         by_region: dict[int, dict[int, pb.TableVersion]] = {}
         for part in request.parts:
             admission.table_to_read(self._store.catalog, part.table)
@@ -81,7 +71,7 @@ class DatanodeService(DatanodeServiceServicer):
                     snapshots[table_id, region_id] = snapshot
                     response.rows[table_id] += snapshot.rows
                     response.series[table_id] += snapshot.series.count
-            with self._held.holding(request.pin_id, snapshots, pins):
+            with self.held.holding(request.pin_id, snapshots, pins):
                 ended = threading.Event()
                 context.add_callback(ended.set)
                 yield response
@@ -91,7 +81,7 @@ class DatanodeService(DatanodeServiceServicer):
     def Scan(
         self, request: pb.ScanRequest, context: grpc.ServicerContext
     ) -> Iterator[pb.ScanResponse]:
-        self._catch_up(request.table.version)
+        self.catch_up(request.table.version)
         table = admission.table_to_read(self._store.catalog, request.table)
         fragment = Fragment.from_proto(request.fragment)
         with ExitStack() as pins:
@@ -99,6 +89,8 @@ class DatanodeService(DatanodeServiceServicer):
             pins.enter_context(filters)
             context.add_callback(pins.enter_context(engine.interruptible()))
             snapshots = self._snapshots(request, fragment, pins)
+            if request.reads_held:
+                snapshots = [snapshot.with_held_rows() for snapshot in snapshots]
             scan = FragmentScan(table, fragment, snapshots, self._cache, filters, context.is_active)
             if (uncovered := scan.uncovered()) is not None:
                 yield pb.ScanResponse(uncovered=uncovered.to_proto())
@@ -112,7 +104,7 @@ class DatanodeService(DatanodeServiceServicer):
         yield pb.ScanResponse(stats=stats, offsets=offsets, filters=filters.stats())
 
     def Flush(self, request: pb.FlushRequest, context: grpc.ServicerContext) -> pb.FlushResponse:
-        self._catch_up(request.catalog_version)
+        self.catch_up(request.catalog_version)
         for region_id in request.region_ids:
             if found := self._store.find(region_id):
                 self._upkeep.flush(found)
@@ -121,7 +113,7 @@ class DatanodeService(DatanodeServiceServicer):
     def Compact(
         self, request: pb.CompactRequest, context: grpc.ServicerContext
     ) -> pb.CompactResponse:
-        self._catch_up(request.catalog_version)
+        self.catch_up(request.catalog_version)
         for region_id in request.region_ids:
             if found := self._store.find(region_id):
                 self._upkeep.compact(found, request.table_ids, context.is_active)
@@ -130,7 +122,7 @@ class DatanodeService(DatanodeServiceServicer):
     def ListFiles(
         self, request: pb.ListFilesRequest, context: grpc.ServicerContext
     ) -> pb.ListFilesResponse:
-        self._catch_up(request.catalog_version)
+        self.catch_up(request.catalog_version)
         response = pb.ListFilesResponse()
         for region_id in request.region_ids:
             found = self._store.find(region_id)
@@ -150,7 +142,7 @@ class DatanodeService(DatanodeServiceServicer):
     def SyncCatalog(
         self, request: pb.SyncCatalogRequest, context: grpc.ServicerContext
     ) -> pb.SyncCatalogResponse:
-        self._catch_up(request.version)
+        self.catch_up(request.version)
         return pb.SyncCatalogResponse()
 
     def _snapshots(
@@ -158,7 +150,7 @@ class DatanodeService(DatanodeServiceServicer):
     ) -> list[Snapshot]:
         if request.pin_id:
             keys = [(request.table.id, region_id) for region_id in request.region_ids]
-            return pins.enter_context(self._held.borrowed(request.pin_id, keys))
+            return pins.enter_context(self.held.borrowed(request.pin_id, keys))
         return [
             pins.enter_context(self._store.snapshots(id_, [request.table], fragment.time_ranges))[0]
             for id_ in request.region_ids
@@ -172,21 +164,7 @@ class DatanodeService(DatanodeServiceServicer):
                 skipped += found
         return skipped
 
-    def _catch_up(self, version: int) -> None:
+    def catch_up(self, version: int) -> None:
         if not self.serving:
             raise UnavailableError("The datanode is starting or stopping. Try again.")
         self._catalog_since(version)
-
-
-def _whole_stream(
-    requests: Iterator[pb.ReplaceRequest], context: grpc.ServicerContext
-) -> Iterator[pb.Rows]:
-    for request in requests:
-        if not request.HasField("rows"):
-            raise SemanticError("A Replace has one header, and then only rows.")
-        yield request.rows
-    # gRPC can end the stream of a cancelled call just as it ends a whole one. Asking once more
-    # waits behind the news of the cancellation, and raises if there is any.
-    next(requests, None)
-    if not context.is_active():
-        raise CancelledError("The caller went away before it had sent all its rows.")

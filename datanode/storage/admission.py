@@ -11,8 +11,8 @@ from common.ranges import Ranges, contain
 from common.rows import Rows
 from common.rpc import StaleCatalogError
 from common.schema import Column, Table
-from kalends.errors import DataError, NotFoundError, SemanticError, UnavailableError
-from kalends.v1.datanode_pb2 import ReplaceHeader, TableVersion
+from kalends.errors import DataError, NotFoundError, SemanticError
+from kalends.v1.datanode_pb2 import TableVersion
 
 
 def table_to_read(catalog: Catalog, named: TableVersion) -> Table:
@@ -26,8 +26,8 @@ def table_to_write(catalog: Catalog, named: TableVersion) -> Table:
     table = table_to_read(catalog, named)
     if table.writer:
         raise SemanticError(
-            f"Only the continuous query {names.quote(table.writer)} writes to "
-            f"{names.quote(table.name)}. Write to its source, or drop it first."
+            f"{names.quote(table.name)} is derived, and only {names.quote(table.writer)} writes "
+            "to it. Write to its source instead."
         )
     return table
 
@@ -35,19 +35,21 @@ def table_to_write(catalog: Catalog, named: TableVersion) -> Table:
 def table_to_replace(catalog: Catalog, named: TableVersion, token: int) -> Table:
     table = catalog.tables.get(named.id)
     if table is not None and (not table.writer or table.writer_token != token):
-        raise NotFoundError(
-            f"The continuous query that wrote to {names.quote(table.name)} has been dropped."
-        )
+        raise NotFoundError(f"The query that wrote to {names.quote(table.name)} has been dropped.")
     return table_to_read(catalog, named)
 
 
 def check_rows(rows: Rows, table: Table) -> None:
-    _check_columns(rows.tags, table, is_tag=True)
+    check_tags(rows.tags, table)
     _check_columns(rows.fields, table, is_tag=False)
     if len(rows) and not 0 <= rows.series.min() <= rows.series.max() < rows.series_count:
         raise DataError(f"A row for {names.quote(table.name)} names a series that was not sent.")
     if not table.has_time and rows.time.any():
         raise DataError(f"A row for {names.quote(table.name)} has a time, and the table has none.")
+
+
+def check_tags(tags: Mapping[str, pa.Array], table: Table) -> None:
+    _check_columns(tags, table, is_tag=True)
 
 
 def check_ranges(windows: Ranges) -> None:
@@ -72,13 +74,6 @@ def check_inside(rows: Rows, windows: Ranges, table: Table) -> None:
         raise DataError(
             f"A row for {names.quote(table.name)} lies outside the windows being replaced. "
             "Keep the query's time inside its window."
-        )
-
-
-def check_whole(header: ReplaceHeader, row_count: int) -> None:
-    if header.HasField("row_count") and header.row_count != row_count:
-        raise UnavailableError(
-            f"{row_count:,} of the {header.row_count:,} replacing rows arrived. Send them again."
         )
 
 

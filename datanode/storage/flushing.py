@@ -53,7 +53,7 @@ class Flusher:
         try:
             untried = self._untried
             for table, contents, offset in self._settled():
-                if expired := contents.files.before(table.expired_before):
+                if expired := contents.files.before(table.purged_before):
                     self._swap(table, expired, [])
                     return True
                 if untried and (
@@ -75,7 +75,7 @@ class Flusher:
             for table, contents, offset in self._settled():
                 if table_ids and table.schema.id not in table_ids:
                     continue
-                for old in compaction.plan(contents, table.schema, table.expired_before, max_bytes):
+                for old in compaction.plan(contents, table.schema, table.purged_before, max_bytes):
                     if not is_wanted():
                         raise CancelledError("The compaction was cancelled.")
                     self._rewrite(table, contents, offset, old, max_bytes)
@@ -103,6 +103,7 @@ class Flusher:
         written: _NewFiles = {}
         try:
             for table, contents in self._region.contents().items():
+                table.series.save()  # The journal may name series whose rows are gone.
                 if pieces := [piece for part in contents.frozen for piece in part.pieces]:
                     written[table] = table.write_flushed(pieces, checkpoint.offset)
         except Exception:
@@ -138,7 +139,7 @@ class Flusher:
             if table not in self._region.contents():
                 return
             lots = compaction.merged_rows(
-                old, contents, table.schema, table.expired_before, max_bytes
+                old, contents, table.schema, table.purged_before, max_bytes
             )
             try:
                 for runs in lots:
@@ -183,7 +184,7 @@ class Flusher:
 
     def _has_expired_files(self) -> bool:
         tables = self._region.contents().items()
-        return any(each.files.before(table.expired_before) for table, each in tables)
+        return any(each.files.before(table.purged_before) for table, each in tables)
 
     def _all_files(self) -> set[ShardFile]:
         return {file for each in self._region.contents().values() for file in each.files.all}

@@ -25,12 +25,22 @@ def unpack(logged: LoggedRows) -> Rows:
     return Rows.from_proto(datanode_pb2.Rows(series=logged.series, values=values))
 
 
-def rows_of(record: LogRecord) -> Sequence[LoggedRows]:
-    return [record.write.rows] if record.HasField("write") else record.replace.rows
+def parts_of(record: LogRecord) -> Sequence[LogRecord]:
+    """What it does to each table."""
+    if not record.HasField("commit"):
+        return [record]
+    for part in record.commit.parts:
+        part.offset = record.offset
+    return record.commit.parts
 
 
-def unflushed_bytes(record: LogRecord) -> int:
-    """Roughly what a record holds in memory until a flush. Even one with no rows counts."""
-    rows = sum(len(each.series) + each.values_bytes for each in rows_of(record))
-    rows += _DELETION_GROWTH * record.delete.ByteSize()
-    return rows + _WINDOW_BYTES * len(record.replace.windows) + _RECORD_OVERHEAD_BYTES
+def rows_of(part: LogRecord) -> Sequence[LoggedRows]:
+    return [part.write.rows] if part.HasField("write") else part.replace.rows
+
+
+def unflushed_bytes(part: LogRecord) -> int:
+    """Roughly what it holds in memory or in the log until a flush. Even with no rows it counts."""
+    size = sum(len(each.series) + each.values_bytes for each in rows_of(part))
+    size += _DELETION_GROWTH * sum(d.ByteSize() for d in (*part.delete.rows, *part.replace.deleted))
+    size += _WINDOW_BYTES * len(part.replace.windows) + len(part.replace.checkpoint)
+    return size + _RECORD_OVERHEAD_BYTES

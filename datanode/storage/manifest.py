@@ -8,10 +8,11 @@ from common import records
 from common.calendar import MIN_TICKS
 from common.disk import Disk
 from common.fragments import TimeRange
+from common.ledger import Ledger
 from common.ranges import RangeMap
 from datanode.storage.contents import Contents, Files
 from datanode.storage.deletions import Deletion
-from datanode.storage.provenance import Provenance
+from datanode.storage.journal import Entry, Journal
 from datanode.storage.table import TableStore
 from kalends.v1.storage_pb2 import Manifest
 
@@ -27,7 +28,7 @@ class Checkpoint:
     catalog_version: int
     offset: int = 0
     requests: bytes = b""
-    provenance: Mapping[int, Provenance] = field(default_factory=dict)
+    histories: Mapping[int, tuple[Journal, Ledger]] = field(default_factory=dict)
     """By table id."""
 
 
@@ -40,22 +41,19 @@ def write(
         requests=checkpoint.requests,
     )
     for table, latest in tables.items():
-        if table.schema.id not in checkpoint.provenance:
+        if table.schema.id not in checkpoint.histories:
             continue
-        contents, provenance = (
-            latest.through(checkpoint.offset),
-            checkpoint.provenance[table.schema.id],
-        )
-        entry = message.tables.add(series_count=table.series.saved_count, token=provenance.token)
+        contents = latest.through(checkpoint.offset)
+        journal, ledger = checkpoint.histories[table.schema.id]
+        entry = message.tables.add(series_count=table.series.saved_count, ledger=ledger.to_proto())
+        entry.journal.extend(each.to_proto() for each in journal.entries)
         entry.table.id, entry.table.version = table.schema.id, table.schema.version
         entry.files.extend(file.entry for file in contents.files.all)
         for times, offset in contents.tombstones:
             entry.tombstones.add(times=times.to_proto(), offset=offset)
         entry.deletions.extend(each.to_proto() for each in contents.deletions)
         if table.expired_before > MIN_TICKS:
-            entry.expired_before = table.expired_before
-        for times, offsets in provenance.windows:
-            entry.provenance.add(times=times.to_proto(), source_offsets=offsets)
+            entry.expired_before, entry.purged_before = table.expired_before, table.purged_before
     _FORMAT.write(disk, folder / FILE_NAME, message.SerializeToString())
 
 
@@ -75,7 +73,6 @@ def restore(table: TableStore, entry: Manifest.TableEntry) -> None:
     )
     if entry.HasField("expired_before"):
         table.expired_before = table.logged_expiry = entry.expired_before
-    windows = (
-        (TimeRange.from_proto(each.times), dict(each.source_offsets)) for each in entry.provenance
-    )
-    table.provenance = Provenance(entry.token, RangeMap.of(windows))
+        table.purged_before = entry.purged_before
+    table.journal = Journal(tuple(map(Entry.from_proto, entry.journal)))
+    table.ledger = Ledger.from_proto(entry.ledger)

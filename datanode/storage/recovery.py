@@ -12,7 +12,7 @@ from datanode.storage import logged_rows, manifest, series
 from datanode.storage.log import Log
 from datanode.storage.manifest import Checkpoint
 from datanode.storage.request_ids import RequestIds
-from datanode.storage.table import TableStore, windows_of
+from datanode.storage.table import TableStore
 from kalends.errors import UnavailableError
 from kalends.v1.datanode_pb2 import TableVersion
 from kalends.v1.storage_pb2 import LogRecord
@@ -51,14 +51,15 @@ def recover(disk: Disk, folder: Path, catalog: Catalog, precision: Precision) ->
     for entry in stored.tables:
         if table := find(entry.table):
             manifest.restore(table, entry)
-    provenance = {id_: table.provenance for id_, table in tables.items()}
-    checkpoint = Checkpoint(stored.catalog_version, stored.offset, stored.requests, provenance)
+    histories = {id_: (table.journal, table.ledger) for id_, table in tables.items()}
+    checkpoint = Checkpoint(stored.catalog_version, stored.offset, stored.requests, histories)
 
     requests, unflushed_bytes = RequestIds(stored.requests), 0
     for record in log.replay(stored.offset):
-        unflushed_bytes += logged_rows.unflushed_bytes(record)
-        if table := find(record.table):
-            _replay(record, table, requests)
+        for part in logged_rows.parts_of(record):
+            unflushed_bytes += logged_rows.unflushed_bytes(part)
+            if table := find(part.table):
+                _replay(part, table, requests)
 
     try:
         log.trim(stored.offset)
@@ -91,10 +92,7 @@ def _replay(record: LogRecord, table: TableStore, requests: RequestIds) -> None:
         requests.add(record.delete.request_digest, record.delete.logged_ms)
         table.series.require_saved(record.delete.series_count)
     elif record.HasField("replace"):
-        change = record.replace
-        table.series.require_saved(change.series_count)
-        offsets = dict(change.source_offsets)
-        table.provenance = table.provenance.after(change.token, windows_of(change), offsets)
+        table.series.require_saved(record.replace.series_count)
     parts = map(logged_rows.unpack, logged_rows.rows_of(record))
     table.apply(record, [table.batch(rows) for rows in parts])
 

@@ -1,7 +1,7 @@
 """A region: one log, and the tables that it changes.
 
-Two locks, taken in this order. `_logging` makes a check against the catalog, the request ids or the
-provenance atomic with the append that it allows. `_viewing` guards what readers see, which changes
+Two locks, taken in this order. `_logging` makes a check against the catalog or the request ids
+atomic with the append that it allows. `_viewing` guards what readers see, which changes
 only when a record is synced, so that a reader waits for the disk only to log an expiry.
 """
 
@@ -30,13 +30,15 @@ from datanode.storage.pins import Pins
 from datanode.storage.recovery import recover
 from datanode.storage.runs import Batch
 from datanode.storage.snapshots import Snapshot
-from datanode.storage.table import TableStore, windows_of
+from datanode.storage.table import TableStore
 from kalends.errors import Error
 from kalends.v1 import datanode_pb2
 from kalends.v1.storage_pb2 import LogRecord
 
 Clock: TypeAlias = Callable[[], int]
 """Milliseconds since the epoch."""
+
+_MAX_HOLD_MS = 90 * 86_400_000
 
 
 class Region:
@@ -95,21 +97,21 @@ class Region:
             table = self.table(admission.table_to_write(self._catalog, named))
             record.write.logged_ms = now_ms = self._clock()
             if not self._requests.is_repeat(request, now_ms):
-                self._append(record, table, [batch])
+                self._log(record, table, [batch])
                 self._requests.add(request, now_ms)
             return self.log.offset
 
-    def replace(self, record: LogRecord, batches: Sequence[Batch]) -> tuple[int, bool]:
-        """Logs the record unless it is superseded. Gives the offset to sync, and whether it is."""
-        token, windows = record.replace.token, windows_of(record.replace)
-        offsets = dict(record.replace.source_offsets)
+    def commit(self, parts: Sequence[tuple[LogRecord, Sequence[Batch]]]) -> int:
+        """Logs a `replace` for each of some tables as one record. Gives the offset to sync."""
         with self._logging:
-            table = self.table(admission.table_to_replace(self._catalog, record.table, token))
-            superseded = table.provenance.supersedes(token, windows, offsets)
-            if not superseded:
-                self._append(record, table, batches)
-                table.provenance = table.provenance.after(token, windows, offsets)
-            return self.log.offset, superseded
+            changes = []
+            for part, batches in parts:
+                schema = admission.table_to_replace(self._catalog, part.table, part.replace.token)
+                self._stamp(part, table := self.table(schema))
+                changes.append((table, batches))
+            commit = LogRecord.Commit(parts=[part for part, _ in parts])
+            self._append(LogRecord(commit=commit), changes)
+            return self.log.offset
 
     def delete(
         self,
@@ -135,7 +137,7 @@ class Region:
                 # A series that is not saved may get another number when the log is replayed.
                 table.series.save()
                 record.delete.series_count = series.count
-            self._append(record, table, [])
+            self._log(record, table, [])
             self._requests.add(request, now_ms)
             self.unflushed_deletes += 1
             return self.log.offset
@@ -198,8 +200,8 @@ class Region:
                     )
                 self.frozen_bytes, self.active_bytes = self.active_bytes, 0
                 self.unflushed_since_ms, self.unflushed_deletes = None, 0
-                provenance = {id_: table.provenance for id_, table in self._tables.items()}
-                return Checkpoint(self._catalog.version, self._offset, requests, provenance)
+                histories = {id_: (each.journal, each.ledger) for id_, each in self._tables.items()}
+                return Checkpoint(self._catalog.version, self._offset, requests, histories)
 
     def contents(self) -> dict[TableStore, Contents]:
         with self._viewing:
@@ -224,8 +226,16 @@ class Region:
         if table is None:
             return Snapshot(self._offset)
         self._expire(table)
-        memtable, series = table.memtable.parts(), table.series.current()
-        return Snapshot(self._offset, table.contents, memtable, series, table.expired_before)
+        return Snapshot(
+            self._offset,
+            table.contents,
+            table.memtable.parts(),
+            table.series.current(),
+            table.expired_before,
+            table.purged_before,
+            table.journal,
+            table.ledger,
+        )
 
     def _expire(self, table: TableStore) -> None:
         retention = table.schema.retention
@@ -233,7 +243,15 @@ class Region:
         if retention.ttl:
             calendar = self._catalog.databases[table.schema.database].calendar
             oldest = retention.oldest_kept(calendar, self._clock() * self._precision.ticks_per_ms)
-        table.expired_before = max(table.expired_before, oldest)
+        elif table.ledger.marks:
+            retention_ms = self._catalog.databases[table.schema.database].changelog_retention_ms
+            oldest = table.ledger.position_at(self._clock() - retention_ms) + 1
+        table.expired_before = purged = max(table.expired_before, oldest)
+        if (held_from := table.schema.held_from) is not None:
+            purged = max(
+                min(purged, held_from), purged - _MAX_HOLD_MS * self._precision.ticks_per_ms
+            )
+        table.purged_before = max(table.purged_before, purged)
 
     def _log_expiry(self, tables: Sequence[TableStore]) -> None:
         if not tables:
@@ -241,21 +259,32 @@ class Region:
         with self._logging:
             for table in tables:
                 named = datanode_pb2.TableVersion(id=table.schema.id, version=table.schema.version)
-                self._append(LogRecord(table=named), table, [])
+                self._log(LogRecord(table=named), table, [])
             offset = self.log.offset
         self.log.sync(offset)
 
-    def _append(self, record: LogRecord, table: TableStore, batches: Sequence[Batch]) -> None:
+    def _log(self, record: LogRecord, table: TableStore, batches: Sequence[Batch]) -> None:
+        self._stamp(record, table)
+        self._append(record, [(table, batches)])
+
+    def _stamp(self, record: LogRecord, table: TableStore) -> None:
         with self._viewing:
             self._expire(table)
             if table.expired_before > MIN_TICKS:
                 record.expired_before = table.expired_before
+            if table.purged_before < table.expired_before:
+                record.purged_before = table.purged_before
 
+    def _append(
+        self, record: LogRecord, changes: Sequence[tuple[TableStore, Sequence[Batch]]]
+    ) -> None:
         def effect() -> None:
+            parts = logged_rows.parts_of(record)
             with self._viewing:
-                table.apply(record, batches)
+                for part, (table, batches) in zip(parts, changes, strict=True):
+                    table.apply(part, batches)
+                    self.active_bytes += logged_rows.unflushed_bytes(part)
                 self._offset = record.offset
-                self.active_bytes += logged_rows.unflushed_bytes(record)
                 self.changed_ms = self._clock()
                 if self.unflushed_since_ms is None:
                     self.unflushed_since_ms = self.changed_ms

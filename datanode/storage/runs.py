@@ -98,12 +98,20 @@ class Run:
         fields = {name: values.take(indices) for name, values in self.fields.items()}
         return self._narrowed(positions.searchsorted(self.bounds), self.time[positions], fields)
 
+    def pick(self, positions: Positions) -> Batch:
+        """The rows at these positions, in any order."""
+        return Batch(self.row_series, self.time, self.fields).take(positions)
+
     def _narrowed(self, bounds: Positions, time: Ticks, fields: Mapping[str, pa.Array]) -> "Run":
         filled = bounds[1:] > bounds[:-1]
         return Run(self.series[filled], np.append(bounds[:-1][filled], len(time)), time, fields)
 
 
 Piece: TypeAlias = Batch | Run
+
+
+def empty_run() -> Run:
+    return Run(np.empty(0, np.int32), np.zeros(1, np.intp), np.empty(0, np.int64), {})
 
 
 def concatenate(runs: Sequence[Run]) -> Run:

@@ -76,13 +76,19 @@ class SeriesIndex:
 
     def count_new(self, rows: Rows) -> int:
         with self._lock:
-            keys = self._keys_of(rows)
+            keys = self._keys_of(rows.tags, rows.series_count)
             return len(set(compress(keys, (self._ids_by_key().find(keys) < 0).tolist())))
+
+    def find(self, tags: Mapping[str, pa.Array], count: int) -> SeriesIds:
+        """The id of each of these series, or -1."""
+        with self._lock:
+            keys = self._keys_of(tags, count)
+            return self._ids_by_key().find(keys)
 
     def number(self, rows: Rows) -> SeriesIds:
         """The id of each series of `rows`. Those not seen before are added."""
         with self._lock:
-            keys = self._keys_of(rows)
+            keys = self._keys_of(rows.tags, rows.series_count)
             known = self._ids_by_key()
             ids = known.find(keys)
             if len(missing := np.flatnonzero(ids < 0)):
@@ -148,12 +154,12 @@ class SeriesIndex:
             self._added = []
         return self._whole
 
-    def _keys_of(self, rows: Rows) -> list[bytes]:
-        if not rows.tags.keys() <= self._types.keys():
+    def _keys_of(self, tags: Mapping[str, pa.Array], count: int) -> list[bytes]:
+        if not tags.keys() <= self._types.keys():
             # Every key gains a part, so they are all made again.
-            self._types |= {name: values.type for name, values in rows.tags.items()}
+            self._types |= {name: values.type for name, values in tags.items()}
             self._ids = None
-        return self._keys(rows.tags, rows.series_count)
+        return self._keys(tags, count)
 
     def _ids_by_key(self) -> Numbering:
         if self._ids is None:

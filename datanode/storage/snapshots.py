@@ -3,11 +3,13 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from common.calendar import MIN_TICKS
+from common.ledger import Ledger
 from datanode.storage.contents import Contents
+from datanode.storage.journal import Journal
 from datanode.storage.memtable import Part
 from datanode.storage.series import Series
 from kalends.errors import BusyError, SemanticError, UnavailableError
@@ -24,6 +26,12 @@ class Snapshot:
     memtable: tuple[Part, ...] = ()
     series: Series = field(default_factory=Series)
     expired_before: int = MIN_TICKS
+    purged_before: int = MIN_TICKS
+    journal: Journal = field(default_factory=Journal)
+    ledger: Ledger = field(default_factory=Ledger)
+
+    def with_held_rows(self) -> "Snapshot":
+        return replace(self, expired_before=self.purged_before)
 
     @property
     def unflushed(self) -> list[tuple[Part, int]]:

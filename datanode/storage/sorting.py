@@ -41,9 +41,9 @@ def arrange(pieces: Sequence[Piece], table: Table) -> list[Run]:
     ]
 
 
-def merge(pieces: Sequence[Piece]) -> Run:
+def merge(pieces: Sequence[Piece], *, keyed: bool = True) -> Run:
     """All the rows as one run, whatever their shards."""
-    (run,) = _sort(pieces, None, keyed=True)
+    (run,) = _sort(pieces, None, keyed=keyed)
     return run
 
 

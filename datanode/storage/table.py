@@ -1,23 +1,28 @@
 """One table in one region: its series, its memtable and its folder of shard files."""
 
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from common.calendar import MAX_TICKS, MIN_TICKS, Precision
+from common.changes import CountedRanges
 from common.disk import Disk
 from common.fragments import TimeRange
+from common.ledger import Ledger, Mark
 from common.ranges import Ranges, clip, joined
 from common.rows import Rows
 from common.schema import Table
 from datanode.storage import ordering, shard_writer
+from datanode.storage.columns import from_stored
 from datanode.storage.contents import Contents
 from datanode.storage.deletions import Deletion
+from datanode.storage.journal import MAX_RANGES, MAX_SERIES, Entry, Journal
 from datanode.storage.memtable import Memtable
-from datanode.storage.provenance import Provenance
 from datanode.storage.runs import Batch, Piece, Run
 from datanode.storage.series import SeriesIndex
 from datanode.storage.shard_file import ShardFile
@@ -26,17 +31,21 @@ from kalends.v1.storage_pb2 import FileEntry, LogRecord
 
 
 class TableStore:
-    """The region's locks guard `schema`, `provenance`, `memtable`, `contents` and expiry."""
+    """The region's locks guard `schema`, `journal`, `ledger`, `memtable`, `contents`, expiry."""
 
     def __init__(self, disk: Disk, region_folder: Path, schema: Table, precision: Precision):
         self.schema = schema
         self.folder = region_folder / str(schema.id)
         self.series = SeriesIndex(disk, self.folder)
-        self.provenance = Provenance()
+        self.journal = Journal()
+        self.ledger = Ledger()
+        self.committing = threading.Lock()
         self.memtable = Memtable(precision)
         self.contents = Contents()
         self.expired_before = self.logged_expiry = MIN_TICKS
         """Earlier rows are invisible; and what a restart would know of that. Both only rise."""
+        self.purged_before = MIN_TICKS
+        """Earlier rows may be gone. Expired rows from here on are held for continuous queries."""
         self.file_numbers = itertools.count(1)
         self._disk = disk
         self._precision = precision
@@ -44,20 +53,44 @@ class TableStore:
     def batch(self, rows: Rows) -> Batch:
         return Batch.of(rows, self.series.number(rows))
 
+    def rows(self, piece: Piece) -> Rows:
+        """The inverse of `batch`."""
+        ids, series = np.unique(piece.row_series, return_inverse=True)
+        known, columns = self.series.current(), self.schema.by_name
+        return Rows(
+            {tag.name: known.tag(tag.name, tag.type, ids) for tag in self.schema.tags},
+            series.astype(np.int32),
+            piece.time,
+            {name: from_stored(v, columns[name].type.arrow) for name, v in piece.fields.items()},
+        )
+
     def apply(self, record: LogRecord, batches: Sequence[Batch]) -> None:
         """Puts a synced record into effect. `batches` are its rows."""
+        purged_before = MIN_TICKS
         if record.HasField("expired_before"):
+            is_held = record.HasField("purged_before")
+            purged_before = record.purged_before if is_held else record.expired_before
             self.logged_expiry = max(self.logged_expiry, record.expired_before)
             self.expired_before = max(self.expired_before, record.expired_before)
-        if deletions := _deletions_of(record):
+            self.purged_before = max(self.purged_before, purged_before)
+        deleted = (*record.delete.rows, *record.replace.deleted)
+        deletions = [Deletion.from_proto(each, record.offset) for each in deleted]
+        if not self.schema.owner_id and (change := self._change(record, deletions, batches)):
+            entry = replace(
+                change, offset=record.offset, expired_before=self.logged_expiry, level=0
+            )
+            self.journal = self.journal.after(entry)
+        if record.HasField("replace"):
+            self.ledger = self._ledger_after(record.replace)
+        if deletions:
             self.memtable.delete(deletions, self.schema)
             for deletion in deletions:
                 self.contents = self.contents.after(deletion)
         staged = [self.file(entry, record.offset) for entry in record.replace.files]
         self.contents = self.contents.with_files(staged)
         for batch in batches:
-            if self.logged_expiry > MIN_TICKS and batch.times.first < self.logged_expiry:
-                self.memtable.append(batch.take(np.flatnonzero(batch.time >= self.logged_expiry)))
+            if purged_before > MIN_TICKS and batch.times.first < purged_before:
+                self.memtable.append(batch.take(np.flatnonzero(batch.time >= purged_before)))
             else:
                 self.memtable.append(batch)
 
@@ -100,6 +133,35 @@ class TableStore:
         for file in files:
             self._disk.remove(file.path)
 
+    def _change(
+        self, record: LogRecord, deletions: Sequence[Deletion], batches: Sequence[Batch]
+    ) -> Entry | None:
+        if record.HasField("replace"):
+            has_changed = record.replace.HasField("change")
+            return Entry.from_proto(record.replace.change) if has_changed else None
+        if record.HasField("write"):
+            return Entry.of_rows(batches[0].row_series, batches[0].time)
+        # A delete may name all of time, so it is narrowed to where there are rows.
+        stored = [file.times for file in self.contents.files.all]
+        stored += [part.times for part in (*self.contents.frozen, *self.memtable.parts())]
+        entries = [
+            Entry(CountedRanges.of_ranges(ranges), deletion.series)
+            for deletion in deletions
+            if (ranges := [hit for each in stored for hit in clip(deletion.ranges, each)])
+        ]
+        return Entry.union(entries, MAX_RANGES, MAX_SERIES) if entries else None
+
+    def _ledger_after(self, change: LogRecord.Replace) -> Ledger:
+        windows = joined([TimeRange.from_proto(window) for window in change.windows])
+        ledger = self.ledger.of_writer(change.token)
+        ledger = ledger.with_windows(windows, dict(change.source_offsets))
+        if change.HasField("checkpoint"):
+            ledger = ledger.with_checkpoint(change.checkpoint)
+        if change.HasField("mark"):
+            mark = Mark(change.mark.position, change.mark.logged_ms)
+            ledger = ledger.with_mark(mark, trimmed_before=self.logged_expiry)
+        return ledger
+
     def _write(
         self,
         pieces: Sequence[Piece],
@@ -129,13 +191,3 @@ class TableStore:
             self.discard(files)
             raise
         return files
-
-
-def _deletions_of(record: LogRecord) -> list[Deletion]:
-    if record.replace.windows:
-        return [Deletion(windows_of(record.replace), None, record.offset)]
-    return [Deletion.from_proto(each, record.offset) for each in record.delete.rows]
-
-
-def windows_of(replace: LogRecord.Replace) -> Ranges:
-    return joined([TimeRange.from_proto(window) for window in replace.windows])

@@ -1,23 +1,21 @@
-"""Takes a Write, a Delete or a Replace from its request to a synced record in each region."""
+"""Takes a Write or a Delete from its request to a synced record in each region."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from common import expressions, names
 from common.expressions import Expression
 from common.fragments import TimeRange
-from common.limits import MIB, Limits
+from common.limits import Limits
 from common.ranges import Ranges, joined
 from common.rows import Rows
 from common.schema import Table
 from datanode.storage import admission
 from datanode.storage.region import Region
 from datanode.storage.runs import Batch
-from datanode.storage.staging import Staging
 from datanode.storage.store import Store
 from datanode.storage.upkeep import Upkeep
-from kalends.errors import OutcomeUnknownError
 from kalends.v1 import datanode_pb2
 
 _SYNC_THREADS = 32
@@ -28,7 +26,6 @@ class Writer:
         self._store = store
         self._upkeep = upkeep
         self._limits = limits
-        self._stage_bytes = min(16 * MIB, limits.memory_bytes // 64)
         self._numbering = threading.Lock()
         self._syncers = ThreadPoolExecutor(_SYNC_THREADS, thread_name_prefix="sync")
 
@@ -36,10 +33,10 @@ class Writer:
         table = admission.table_to_write(self._store.catalog, request.table)
         self._upkeep.wait_for_room()
         decoded = [(part, Rows.from_proto(part.rows)) for part in request.regions]
-        self._upkeep.check_fits(sum(_held_bytes(rows) for _, rows in decoded))
+        self._upkeep.check_fits(sum(rows.nbytes for _, rows in decoded))
         parts = [part for part, rows in decoded if len(rows)]
         regions = [self._store.open(part.region_id).region for part in parts]
-        batches = self._batches(table, regions, [rows for _, rows in decoded if len(rows)])
+        batches = self.batches(table, regions, [rows for _, rows in decoded if len(rows)])
         logged: list[tuple[Region, int]] = []
         try:
             for part, region, batch in zip(parts, regions, batches, strict=True):
@@ -68,39 +65,10 @@ class Writer:
         finally:
             self._sync(logged)
 
-    def replace(
-        self, header: datanode_pb2.ReplaceHeader, messages: Iterable[datanode_pb2.Rows]
-    ) -> bool:
-        """Says whether it was superseded. Rows past a budget are staged as files as they come."""
-        schema = admission.table_to_replace(self._store.catalog, header.table, header.token)
-        windows = [TimeRange.from_proto(window) for window in header.windows]
-        admission.check_ranges(windows)
-        self._upkeep.wait_for_room()
-        region = self._store.open(header.region_id).region
-        # Pinned, so that dropping the table cannot remove its folder while files are going in.
-        with region.pins.pinned():
-            staging = Staging(region.table(schema), self._stage_bytes)
-            try:
-                for message in messages:
-                    if len(rows := Rows.from_proto(message)):
-                        admission.check_inside(rows, windows, schema)
-                        staging.add(message, *self._batches(schema, [region], [rows]))
-                admission.check_whole(header, staging.row_count)
-                offset, superseded = region.replace(staging.record(header), staging.batches)
-            except OutcomeUnknownError:
-                raise  # The log may name the files.
-            except Exception:
-                staging.discard()
-                raise
-            if superseded:
-                staging.discard()
-        region.log.sync(offset)
-        return superseded
-
     def close(self) -> None:
         self._syncers.shutdown(wait=False)
 
-    def _batches(
+    def batches(
         self, table: Table, regions: Sequence[Region], parts: Sequence[Rows]
     ) -> list[Batch]:
         """Checks the rows of every region, and only then adds their new series."""
@@ -127,8 +95,3 @@ class Writer:
             wait(others)
         for other in others:
             other.result()
-
-
-def _held_bytes(rows: Rows) -> int:
-    fields = sum(int(values.nbytes) for values in rows.fields.values())
-    return rows.series.nbytes + rows.time.nbytes + fields

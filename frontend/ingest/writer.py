@@ -4,9 +4,10 @@ A failure is UNAVAILABLE only if no row can have been stored; otherwise it gives
 under which sending everything again is safe.
 """
 
+import dataclasses
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import grpc
@@ -17,7 +18,9 @@ from common.catalog import Catalog, Database
 from common.fragments import TimeRange
 from common.rows import Rows
 from common.schema import Retention, Table
+from frontend import commits
 from frontend.cluster import Cluster, by_datanode, calling_datanode, table_version
+from frontend.execution import Cancellation
 from frontend.ingest.sharding import Sharding
 from kalends.delivery import never_sent
 from kalends.errors import Error, OutcomeUnknownError, SemanticError, UnavailableError
@@ -28,7 +31,6 @@ _RETRY_TIMEOUT_S = 10.0
 # In all, longer than a channel waits before it connects again.
 _RETRY_PAUSES_S = (0.02, 0.1, 0.3, 0.6)
 _MAX_INTERRUPTED = 1_024
-_REPLACE_MESSAGE_ROWS = 1 << 17
 
 
 @dataclass
@@ -109,26 +111,13 @@ class Writer:
     ) -> bool:
         """Swaps the windows' rows in every region of the table. False if later ones are there."""
         regions = catalog.databases[table.database].regions_of(table)
-        parts = dict(self._sharding.split(table, regions, rows))
-        calls = {}
+        parts, done = dict(self._sharding.split(table, regions, rows)), True
         for region in regions:
-            header = datanode_pb2.ReplaceHeader(
-                table=table_version(table),
-                region_id=region.id,
-                token=token,
-                windows=[window.to_proto() for window in windows],
-                source_offsets=source_offsets,
-                row_count=len(parts.get(region, ())),
-            )
-            stub = self._cluster.datanode(catalog, region.primary)
-            calls[region] = stub.Replace.future(_replacement(header, parts.get(region)))
-        for call in calls.values():
-            call.exception()
-        superseded = False
-        for region, call in calls.items():
-            with calling_datanode(region.primary, [region.id]):
-                superseded |= call.result().superseded
-        return not superseded
+            here = dataclasses.replace(table, home_region=region.id)
+            replacement = commits.Replacement(here, parts.get(region), windows)
+            change = commits.Commit(here, [replacement], windows, source_offsets)
+            done &= commits.commit(self._cluster, catalog, change, Cancellation())
+        return done
 
     def _send(self, catalog: Catalog, deliveries: Sequence[_Delivery], request_id: str) -> None:
         # Those that seem to be down go first, so that if they are, the write is stored nowhere.
@@ -220,13 +209,3 @@ def verdict(errors: Sequence[Error], maybe_stored: bool, request_id: str) -> Err
         return error
     kind = OutcomeUnknownError if isinstance(error, UnavailableError) else type(error)
     return kind(f"{error.message} {advice}")
-
-
-def _replacement(
-    header: datanode_pb2.ReplaceHeader, rows: Rows | None
-) -> Iterator[datanode_pb2.ReplaceRequest]:
-    yield datanode_pb2.ReplaceRequest(header=header)
-    if rows is not None:
-        for first in range(0, len(rows), _REPLACE_MESSAGE_ROWS):
-            part = rows.take(np.arange(first, min(first + _REPLACE_MESSAGE_ROWS, len(rows))))
-            yield datanode_pb2.ReplaceRequest(rows=part.to_proto())

@@ -12,9 +12,12 @@ from common.disk import Disk
 from common.fragments import ALL_TIME, Fragment, TimeRange
 from common.key_filters import Update
 from common.limits import Limits
-from common.rows import Rows
+from common.rows import Rows, encode_columns
 from common.schema import Column, Table
 from common.types import BIGINT, BOOLEAN, STRING, TIMESTAMP
+from datanode.derived.committing import Committer
+from datanode.derived.scopes import ScopeReader
+from datanode.derived.service import DerivedService
 from datanode.filters import Filters
 from datanode.scan.cache import Cache
 from datanode.service import DatanodeService
@@ -23,6 +26,7 @@ from datanode.storage.upkeep import Upkeep
 from datanode.storage.writing import Writer
 from kalends.v1 import datanode_pb2 as pb
 from kalends.v1 import filters_pb2
+from kalends.v1.derived_pb2 import CommitRequest
 
 NODE = "datanode-1"
 REGIONS = (101, 102)
@@ -73,18 +77,34 @@ def write_request(table, rows_by_region, request_id=""):
     return pb.WriteRowsRequest(table=named(table), request_id=request_id, regions=regions)
 
 
-def replace_requests(table, windows, *parts, offsets=None, token=TOKEN, region=REGION):
-    header = pb.ReplaceHeader(
+def scope_requests(table, times, *parts, series=None):
+    scope = CommitRequest.Scope(
+        table=named(table),
+        times=[TimeRange(*each).to_proto() for each in times],
+        series=series and encode_columns(series),
+    )
+    yield CommitRequest(scope=scope)
+    for rows in filter(None, parts):
+        yield CommitRequest(rows=rows_message(table, rows))
+
+
+def commit_requests(table, *scopes, windows=(), token=TOKEN, region=REGION, **header):
+    header = CommitRequest.Header(
         table=named(table),
         region_id=region,
         token=token,
         windows=[TimeRange(*window).to_proto() for window in windows],
-        source_offsets=offsets or {},
-        row_count=sum(map(len, parts)),
+        **header,
     )
-    yield pb.ReplaceRequest(header=header)
-    for rows in parts:
-        yield pb.ReplaceRequest(rows=rows_message(table, rows))
+    yield CommitRequest(header=header)
+    for scope in scopes:
+        yield from scope
+    yield CommitRequest(end={})
+
+
+def replace_requests(table, windows, *parts, offsets=None, **header):
+    scope = scope_requests(table, windows, *parts)
+    return commit_requests(table, scope, windows=windows, source_offsets=offsets, **header)
 
 
 def delete_request(table, *targets, request_id="", regions=REGIONS):
@@ -159,6 +179,11 @@ class Rig:
         self.service = DatanodeService(
             self.store, self.upkeep, self.writer, self.cache, self.filters, lambda _: self.catalog
         )
+        reader = ScopeReader(self.cache, self.filters)
+        self.committer = Committer(self.store, self.upkeep, self.writer, reader, self.limits)
+        self.derived = DerivedService(
+            self.store, self.committer, self.service.held, self.service.catch_up
+        )
         self.service.serving = True
         self.store.follow(self.catalog)
         self.store.recover()
@@ -188,7 +213,7 @@ class Rig:
     def replace(self, windows, *parts, table=ROLLUP, **header):
         """Says whether it was done."""
         requests = replace_requests(table, windows, *parts, **header)
-        return not self.service.Replace(requests, Call()).superseded
+        return not self.derived.Commit(requests, Call()).superseded
 
     def delete(self, ranges=ALL_TIME, condition=None, table=METER, **options):
         self.service.Delete(delete_request(table, (ranges, condition), **options), Call())

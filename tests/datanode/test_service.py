@@ -14,6 +14,7 @@ from datanode.node import Datanode
 from kalends.errors import SemanticError, UnavailableError
 from kalends.v1 import datanode_pb2 as pb
 from kalends.v1.datanode_pb2_grpc import DatanodeServiceStub
+from kalends.v1.derived_pb2_grpc import DerivedServiceStub
 from tests.datanode.rig import (
     METER,
     NODE,
@@ -56,6 +57,7 @@ class Served:
         self.node = Datanode(self.server, self.member, folder, Limits())
         self.server.start()
         self.stub = self.channels.stub(DatanodeServiceStub, self.server.address)
+        self.derived = self.channels.stub(DerivedServiceStub, self.server.address)
 
     def write(self, table, rows, region=REGION):
         with rpc.calling(NODE):
@@ -116,21 +118,22 @@ def test_a_dropped_table_and_a_region_of_another_node_are_stale(served):
 
 
 def test_a_replace_without_its_header_is_refused(served):
-    _, rows = replace_requests(ROLLUP, [(0, 9)], [(1, "a", 1)])
+    _, _, rows, _ = replace_requests(ROLLUP, [(0, 9)], [(1, "a", 1)])
     with pytest.raises(SemanticError, match="header"), rpc.calling(NODE):
-        served.stub.Replace(iter([rows]))
+        served.derived.Commit(iter([rows]))
 
 
 def test_a_replace_cancelled_midway_changes_nothing(served):
-    served.stub.Replace(replace_requests(ROLLUP, [(0, 9)], [(1, "a", 1), (2, "a", 2)]))
+    served.derived.Commit(replace_requests(ROLLUP, [(0, 9)], [(1, "a", 1), (2, "a", 2)]))
     for _ in range(20):
         cancelled = threading.Event()
 
         def requests(cancelled=cancelled):
-            yield from replace_requests(ROLLUP, [(0, 9)], [(1, "a", 5)])
+            *messages, _ = replace_requests(ROLLUP, [(0, 9)], [(1, "a", 5)])
+            yield from messages
             cancelled.wait()
 
-        call = served.stub.Replace.future(requests())
+        call = served.derived.Commit.future(requests())
         while served.pins.is_idle:
             os.sched_yield()
         call.cancel()
@@ -158,7 +161,7 @@ def test_scans_under_a_pin_see_one_moment_until_its_call_ends(served):
 
     served.stub.Delete(delete_request(METER, (ALL_TIME, None)))
     served.write(METER, [(2, "b", 2)], region=REGIONS[1])
-    served.stub.Replace(replace_requests(ROLLUP, [(0, 9)], [(1, "a", 1)]))
+    served.derived.Commit(replace_requests(ROLLUP, [(0, 9)], [(1, "a", 1)]))
     served.stub.Compact(pb.CompactRequest(region_ids=REGIONS))
 
     def pinned(table):

@@ -59,7 +59,7 @@ def test_a_delete_from_a_lookup_table_is_by_its_tags(tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"table": ROLLUP}, "Only the continuous query"),
+        ({"table": ROLLUP}, "is derived"),
         ({"ranges": [(5, 9), (1, 2)]}, "ascending"),
         ({"condition": Call("=", (Ref("kwh", BIGINT), Literal(1, BIGINT)), BOOLEAN)}, "tags alone"),
     ],

@@ -4,10 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from common import ledger
 from common.rows import Rows
 from common.schema import Column, Table
 from common.types import BIGINT, STRING
-from datanode.storage import compaction, provenance
+from datanode.storage import compaction
 from datanode.storage.request_ids import REMEMBER_MS, RequestIds
 from kalends.errors import (
     BusyError,
@@ -25,8 +26,10 @@ from tests.datanode.rig import (
     ROLLUP,
     Call,
     Rig,
+    commit_requests,
     named,
     replace_requests,
+    scope_requests,
     write_request,
 )
 
@@ -128,12 +131,17 @@ def test_a_replace_fenced_while_its_rows_arrive_leaves_no_row_and_no_file(tmp_pa
     with Rig(tmp_path, memory_bytes=64 * 1_024) as rig:
 
         def requests():
-            yield from replace_requests(ROLLUP, [(0, 999)], [(t, "a", t) for t in range(500)])
+            first = scope_requests(ROLLUP, [(0, 999)], [(t, "a", t) for t in range(500)])
+            *messages, end = commit_requests(
+                ROLLUP, first, scope_requests(ROLLUP, [(1_000, 1_999)])
+            )
+            yield from messages
             assert rig.files(), "so many rows should be staged"
             rig.alter(ROLLUP, writer="successor", writer_token=78)
+            yield end
 
         with pytest.raises(NotFoundError):
-            rig.service.Replace(requests(), Call())
+            rig.derived.Commit(requests(), Call())
         assert rig.rows(rig.catalog.tables[ROLLUP.id]) == []
         assert not rig.files()
 
@@ -169,8 +177,8 @@ def test_a_run_that_read_older_offsets_cannot_undo_a_newer_one(rig, between):
 def test_a_replace_whose_stream_ends_early_changes_nothing(rig):
     rig.replace([(0, 9)], [(1, "a", 1)])
     *requests, _ = replace_requests(ROLLUP, [(0, 9)], [(2, "a", 2)], [(3, "a", 3)])
-    with pytest.raises(UnavailableError, match="1 of the 2"):
-        rig.service.Replace(iter(requests), Call())
+    with pytest.raises(UnavailableError, match="before its end"):
+        rig.derived.Commit(iter(requests), Call())
     assert rig.rows(ROLLUP) == [(1, "a", 1)]
 
 
@@ -181,9 +189,9 @@ def test_a_new_writer_is_not_held_to_the_offsets_of_the_one_before(rig):
 
 
 def test_old_windows_are_coalesced_and_still_refuse_older_offsets(rig, monkeypatch):
-    monkeypatch.setattr(provenance, "MAX_WINDOWS", 8)
+    monkeypatch.setattr(ledger, "MAX_WINDOWS", 8)
     for number in range(1, 40):
         rig.replace([(number, number)], offsets={7: number})
-    assert len(rig.store.open(REGION).region.table(ROLLUP).provenance.windows) <= 8
+    assert len(rig.store.open(REGION).region.table(ROLLUP).ledger.windows) <= 8
     assert not any(rig.replace([(n, n)], offsets={7: n - 1}) for n in range(1, 40))
     assert rig.replace([(1, 1)], offsets={7: 39})

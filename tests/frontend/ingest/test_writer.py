@@ -10,7 +10,6 @@ import pytest
 
 from common import rpc, types
 from common.catalog import Catalog, Database, Node, Region, Role
-from common.fragments import TimeRange
 from common.member import Member
 from common.rows import Rows
 from common.schema import Column, Table
@@ -33,8 +32,7 @@ class Datanode(datanode_pb2_grpc.DatanodeServiceServicer):
     """Does what `script` says to each request in turn, and stores the rest."""
 
     def __init__(self):
-        self.script, self.writes, self.replacements = [], [], {}
-        self.superseded = False
+        self.script, self.writes = [], []
         self._lock = threading.Lock()
 
     def Write(self, request, context):
@@ -46,12 +44,6 @@ class Datanode(datanode_pb2_grpc.DatanodeServiceServicer):
         if step is LOSE_THE_ANSWER:
             context.cancel()
         return datanode_pb2.WriteRowsResponse()
-
-    def Replace(self, requests, context):
-        header = next(requests).header
-        times = [time for part in requests for time in Rows.from_proto(part.rows).time.tolist()]
-        self.replacements[header.region_id] = (header, times)
-        return datanode_pb2.ReplaceResponse(superseded=self.superseded)
 
     def times(self):
         parts = [part for request in self.writes for part in request.regions]
@@ -155,17 +147,3 @@ def test_a_refusal_keeps_its_code_and_says_that_other_rows_were_stored(setting):
 def test_the_target_of_a_continuous_query_is_not_written(setting):
     with pytest.raises(errors.SemanticError, match="monthly"):
         setting.write("a", table=replace(TABLE, writer="monthly"))
-
-
-@pytest.mark.parametrize("superseded", [False, True])
-def test_a_replacement_reaches_every_region_even_one_without_rows(setting, monkeypatch, superseded):
-    monkeypatch.setattr(writer_module, "_REPLACE_MESSAGE_ROWS", 7)
-    a, b = setting.datanodes.values()
-    b.superseded = superseded
-    one_site = Rows.from_columns(TABLE, {"time": pa.array(range(20))})
-    catalog = setting.catalog("a", "b", "a")
-    done = setting.writer.replace(catalog, TABLE, 9, [TimeRange(0, 19)], one_site, {4: 5})
-    assert done is not superseded
-    received = (a.replacements | b.replacements).values()
-    assert sorted(times for _, times in received) == [[], [], list(range(20))]
-    assert {(h.token, h.windows[0].last, h.source_offsets[4]) for h, _ in received} == {(9, 19, 5)}

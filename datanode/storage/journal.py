@@ -1,0 +1,110 @@
+"""Which series and times each log offset touched, in one table of one region.
+
+It is a function of the log, and is kept in the manifest, so dirt is as durable as the write that
+caused it. It knows nothing of its readers, and so none of them can hold back the log. Instead old
+entries are merged, more the older they are: a reader that lags by `n` records is told of about a
+third as many more, and of coarser ranges. It is never told of too little.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from common.calendar import MIN_TICKS
+from common.changes import CountedRanges
+from datanode.storage.runs import SeriesIds
+from kalends.v1 import storage_pb2
+
+MAX_RANGES = 256
+MAX_SERIES = 1_024
+"""An entry with more stands for every series."""
+
+_EXACT_ENTRIES = 64
+_ENTRIES_PER_LEVEL = 16
+_MERGED_AT_ONCE = 4
+_MERGED_RANGES = 32
+_MERGED_SERIES = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """See `JournalEntry` in storage.proto."""
+
+    times: CountedRanges
+    series: SeriesIds | None
+    """Ascending, or None for every series."""
+    offset: int = 0
+    expired_before: int = MIN_TICKS
+    level: int = 0
+
+    @classmethod
+    def of_rows(cls, series: SeriesIds, time: np.ndarray) -> Self:
+        return cls(CountedRanges.of_rows(time, MAX_RANGES), _few(series, MAX_SERIES))
+
+    @classmethod
+    def union(cls, entries: Sequence["Entry"], max_ranges: int, max_series: int) -> Self:
+        times = CountedRanges.union([each.times for each in entries]).at_most(max_ranges)
+        return cls(
+            times,
+            series_of(entries, max_series),
+            entries[-1].offset,
+            entries[0].expired_before,
+            entries[0].level + 1,
+        )
+
+    def to_proto(self) -> storage_pb2.JournalEntry:
+        return storage_pb2.JournalEntry(
+            offset=self.offset,
+            times=self.times.to_proto(),
+            series_steps=[] if self.series is None else np.diff(self.series, prepend=0).tolist(),
+            expired_before=self.expired_before if self.expired_before > MIN_TICKS else None,
+            level=self.level,
+        )
+
+    @classmethod
+    def from_proto(cls, message: storage_pb2.JournalEntry) -> Self:
+        series = np.array(message.series_steps, np.int32).cumsum(dtype=np.int32)
+        return cls(
+            CountedRanges.from_proto(message.times),
+            series if len(series) else None,
+            message.offset,
+            message.expired_before if message.HasField("expired_before") else MIN_TICKS,
+            message.level,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Journal:
+    entries: tuple[Entry, ...] = ()
+    """Oldest first, and so by falling level."""
+
+    @property
+    def changed_offset(self) -> int:
+        return self.entries[-1].offset if self.entries else 0
+
+    def since(self, offset: int) -> list[Entry]:
+        return [entry for entry in self.entries if entry.offset > offset]
+
+    def after(self, entry: Entry) -> "Journal":
+        entries, level, stop = [*self.entries, entry], 0, len(self.entries) + 1
+        while True:
+            start = stop - 1 - (_ENTRIES_PER_LEVEL if level else _EXACT_ENTRIES)
+            if start < 0 or entries[start].level != level:
+                return Journal(tuple(entries))
+            oldest = slice(start, start + _MERGED_AT_ONCE)
+            entries[oldest] = [Entry.union(entries[oldest], _MERGED_RANGES, _MERGED_SERIES)]
+            level, stop = level + 1, start + 1
+
+
+def series_of(entries: Sequence[Entry], at_most: int) -> SeriesIds | None:
+    listed = [entry.series for entry in entries if entry.series is not None]
+    if len(listed) < len(entries):
+        return None
+    return _few(np.concatenate([np.empty(0, np.int32), *listed]), at_most)
+
+
+def _few(series: SeriesIds, at_most: int) -> SeriesIds | None:
+    distinct = np.unique(series)
+    return np.sort(distinct) if len(distinct) <= at_most else None
