@@ -13,7 +13,7 @@ from common.access.gate import Gate
 from common.access.security import UNGUARDED, Security
 from common.calendar import tzdata_version
 from common.catalog import Catalog, Node, Role
-from common.config_client import ConfigClient
+from common.config_client import PATIENCE_S, ConfigClient
 from common.disk import Disk
 from common.telemetry import log
 from kalends.errors import Error, OutcomeUnknownError, UnavailableError
@@ -45,11 +45,19 @@ class Member:
         self.config = ConfigClient(config_addresses, self.channels)
         self.catalog = Catalog()
         """The newest copy. It may lag by a heartbeat; `refresh` gives one that does not."""
+        self.dead: frozenset[str] = frozenset()
+        """The datanodes that were dead as of the last heartbeat."""
+        self.is_in_touch = True
+        self.is_starting = False
         self._identity_path = data_dir and data_dir / "identity"
         self._listeners: list[Callable[[Catalog], None]] = []
         self._updating = threading.Lock()
         self._left = threading.Event()
-        self._heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
+        self._is_behind = threading.Event()
+        self._threads = [
+            threading.Thread(target=self._beat, name="heartbeat", daemon=True),
+            threading.Thread(target=self._follow, name="catalog", daemon=True),
+        ]
 
     def on_catalog(self, listener: Callable[[Catalog], None]) -> None:
         """`listener` gets each newer catalog, one at a time, before `self.catalog` shows it."""
@@ -70,21 +78,24 @@ class Member:
                 continue
             if not cluster_id:
                 self._save_identity(store_id, catalog.cluster_id)
-            self._heart.start()
+            for thread in self._threads:
+                thread.start()
             return
 
     def leave(self) -> None:
         self._left.set()
+        self._is_behind.set()
         self.config.close()
-        if self._heart.is_alive():
-            self._heart.join()
+        for thread in self._threads:
+            if thread.is_alive():
+                thread.join()
         self.channels.close()
 
-    def refresh(self) -> Catalog:
+    def refresh(self, patience_s: float = PATIENCE_S) -> Catalog:
         """A catalog that holds every change acknowledged before this call."""
         known = self.catalog
         request = config_pb2.GetCatalogRequest(known_version=known.version)
-        message = self.config.read(lambda stub: stub.GetCatalog, request)
+        message = self.config.read(lambda stub: stub.GetCatalog, request, patience_s)
         with self._updating:
             if known.cluster_id not in ("", message.cluster_id):
                 raise UnavailableError(
@@ -104,18 +115,30 @@ class Member:
         return self.catalog if self.catalog.version >= version else self.refresh()
 
     def _beat(self) -> None:
-        request = config_pb2.HeartbeatRequest(name=self.node.name)
-        in_touch = True
         while not self._left.is_set():
+            request = config_pb2.HeartbeatRequest(name=self.node.name, is_starting=self.is_starting)
             try:
                 reply = self.config.read(lambda stub: stub.Heartbeat, request, 2 * HEARTBEAT_S)
-                self.catalog_since(reply.catalog_version)
-                in_touch = True
             except Error as error:
-                if in_touch:
+                if self.is_in_touch:
                     log.warning("heartbeats are failing", cause=error.message)
-                in_touch = False
+                self.is_in_touch = False
+            else:
+                self.is_in_touch, self.dead = True, frozenset(reply.dead_datanodes)
+                if reply.catalog_version > self.catalog.version:
+                    self._is_behind.set()
             self._left.wait(HEARTBEAT_S)
+
+    def _follow(self) -> None:
+        """Apart from the heartbeats, so that a slow listener is not taken for a dead node."""
+        while self._is_behind.wait() and not self._left.is_set():
+            self._is_behind.clear()
+            try:
+                self.refresh()
+            except Error as error:
+                log.warning("the catalog was not fetched", cause=error.message)
+            if self._left.is_set():
+                return
 
     def _load_identity(self) -> tuple[str, str]:
         if self._identity_path is None:

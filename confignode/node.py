@@ -10,6 +10,7 @@ from confignode import wire
 from confignode.frontends import Frontends
 from confignode.leader import Leader
 from confignode.liveness import Liveness
+from confignode.placement.driver import Placement
 from confignode.raft import Raft
 from confignode.replica import Replica
 from confignode.roster import Roster
@@ -42,11 +43,13 @@ class ConfigNode:
         roster = Roster(raft, set(peers), leader, liveness)
         frontends = Frontends(replica, liveness, self._channels)
         self._scheduler = Driver(lambda: raft.leader_term, replica, leader, frontends)
+        self._placement = Placement(lambda: raft.leader_term, replica, leader, self._channels)
         service = ConfigService(
             name,
             leader,
             roster,
             liveness,
+            self._placement,
             frontends,
             self._scheduler,
             limits,
@@ -58,8 +61,10 @@ class ConfigNode:
     def start(self) -> None:
         self._raft.start()
         self._scheduler.start()
+        self._placement.start()
 
     def stop(self) -> None:
+        self._placement.stop()
         self._scheduler.stop()
         self._raft.stop()
         self._channels.close()

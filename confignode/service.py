@@ -16,6 +16,7 @@ from confignode import checks, wire
 from confignode.frontends import Frontends
 from confignode.leader import Leader
 from confignode.liveness import Liveness
+from confignode.placement.driver import Placement
 from confignode.roster import Roster
 from confignode.scheduler.driver import Driver
 from confignode.state import queries, tables
@@ -37,6 +38,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         leader: Leader,
         roster: Roster,
         liveness: Liveness,
+        placement: Placement,
         frontends: Frontends,
         scheduler: Driver,
         limits: Limits,
@@ -47,6 +49,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         self._liveness, self._frontends, self._scheduler = liveness, frontends, scheduler
         self._limits, self._minimum_every_ns = limits, minimum_every_ns
         self._security = security
+        self._placement = placement
         self._adding_columns = threading.Lock()
 
     def RegisterNode(self, request: config_pb2.RegisterNodeRequest, context: Context) -> Changed:
@@ -70,7 +73,10 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
                 f"The node {names.quote(request.name)} is not registered. Restart it to join again."
             )
         self._liveness.hear(request.name)
-        return config_pb2.HeartbeatResponse(catalog_version=version)
+        if not request.is_starting:
+            self._placement.hear(request.name)
+        dead = sorted(self._placement.dead)
+        return config_pb2.HeartbeatResponse(catalog_version=version, dead_datanodes=dead)
 
     def ListNodes(
         self, request: config_pb2.ListNodesRequest, context: Context

@@ -6,6 +6,7 @@ from common import rpc
 from common.disk import Disk
 from common.limits import Limits
 from common.member import Member
+from datanode import draining
 from datanode.derived.committing import Committer
 from datanode.derived.scopes import ScopeReader
 from datanode.derived.service import DerivedService
@@ -53,6 +54,12 @@ class Datanode:
         self._upkeep.start()
         self._filters.start()
         self._service.serving = True
+
+    def drain(self) -> None:
+        """Hands over its regions, and lets the scans under way end."""
+        if self._service.serving:
+            draining.hand_over(self._member)
+            self._service.reads.outwait()
 
     def stop(self) -> None:
         """Flushes nothing: whatever was acknowledged is in a log."""

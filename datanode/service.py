@@ -9,6 +9,7 @@ import grpc
 from common import engine
 from common.catalog import Catalog
 from common.fragments import ALL_TIME, Fragment
+from datanode.draining import Reads
 from datanode.filters import Filters
 from datanode.scan.cache import Cache
 from datanode.scan.fragment_scan import FragmentScan
@@ -33,6 +34,7 @@ class DatanodeService(DatanodeServiceServicer):
         catalog_since: Callable[[int], Catalog],
     ) -> None:
         self.serving = False
+        self.reads = Reads()
         self._store = store
         self._upkeep = upkeep
         self._writer = writer
@@ -64,7 +66,7 @@ class DatanodeService(DatanodeServiceServicer):
                 by_region.setdefault(region_id, {})[part.table.id] = part.table
         snapshots: dict[tuple[int, int], Snapshot] = {}
         response = pb.PinResponse(rows={part.table.id: 0 for part in request.parts})
-        with ExitStack() as pins:
+        with self.reads.counting(), ExitStack() as pins:
             for region_id, tables in by_region.items():
                 taken = self._store.snapshots(region_id, [*tables.values()], ALL_TIME)
                 for table_id, snapshot in zip(tables, pins.enter_context(taken), strict=True):
@@ -84,7 +86,7 @@ class DatanodeService(DatanodeServiceServicer):
         self.catch_up(request.table.version)
         table = admission.table_to_read(self._store.catalog, request.table)
         fragment = Fragment.from_proto(request.fragment)
-        with ExitStack() as pins:
+        with self.reads.counting(), ExitStack() as pins:
             filters = self._filters.register(request.query_id, fragment.dynamic_filters)
             pins.enter_context(filters)
             context.add_callback(pins.enter_context(engine.interruptible()))

@@ -100,6 +100,7 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
         datanode = Datanode(server, member, folder, limits)
         after_joining.append(datanode.start)
         stopping.callback(datanode.stop)
+        stopping.callback(datanode.drain)
     if role.plays(Role.FRONTEND):
         from frontend.node import Frontend
 
@@ -108,11 +109,13 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
         after_joining.append(frontend.start)
         stopping.callback(frontend.stop)
 
+    member.is_starting = True
     for start in before_joining:
         start()
     if _join(member, alarm):
         for start in after_joining:
             start()
+        member.is_starting = False
         server.set_serving(True)
         entry = cluster_file.Entry(
             options.name, role.value, address, sys.orig_argv, os.getpid(), http

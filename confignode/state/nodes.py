@@ -1,12 +1,15 @@
 """Who may join and leave. No registered node is too old for a stored query, and no region is
-left without the store that holds its rows.
+left without a store that holds its rows.
 """
+
+from dataclasses import replace
 
 from common import names
 from common.catalog import Node, Role
 from common.continuous import reads_schedules
+from confignode.state import regions
 from confignode.state.model import State
-from confignode.state.placement import region_counts
+from confignode.state.placement import lasting_datanodes
 from kalends.errors import AlreadyExistsError, IncompatibleError, NotFoundError, SemanticError
 
 
@@ -19,26 +22,67 @@ def register(state: State, node: Node, cluster_id: str, members: frozenset[str])
         )
     _check_name(state, node, members)
     _check_encoding(state, node)
-    if state.nodes.get(node.name) != node:
-        state.nodes[node.name] = node
-        state.version += 1
+    holder = state.nodes.get(node.name)
+    _put(state, replace(node, is_draining=False, is_retiring=bool(holder and holder.is_retiring)))
+    if holder and holder.store_id != node.store_id:
+        regions.lose_copies(state, node.name, stays=True)
+    regions.restart(state, node.name)
+
+
+def drain(state: State, name: str) -> None:
+    _put(state, replace(_datanode(state, name), is_draining=True))
+
+
+def retire(state: State, name: str) -> None:
+    node = _datanode(state, name)
+    others = len(lasting_datanodes(state) - {name})
+    for database in state.databases.values():
+        if database.regions and database.replicas > others:
+            raise SemanticError(
+                f"{names.quote(database.name)} keeps each row on {database.replicas} of the "
+                f"datanodes, and without {name} there would be {others}. Add a datanode first."
+            )
+    _put(state, replace(node, is_retiring=True))
 
 
 def check_removal(state: State, name: str, *, is_member: bool) -> None:
     if name not in state.nodes and not is_member:
-        remedy = names.suggest(name, state.nodes, "system.nodes lists them.")
-        raise NotFoundError(f"There is no node {names.quote(name)}. {remedy}")
-    if count := region_counts(state)[name]:
+        raise _not_found(state, name)
+    if count := len(regions.held_only_by(state, name)):
         raise SemanticError(
-            f"The datanode {name} holds {count} regions, whose rows would be lost. "
-            "Drop their databases first; system.regions lists them."
+            f"The datanode {name} alone holds {count} regions, whose rows would be lost. Start it "
+            f"and run RETIRE NODE {name}, or drop their databases; system.regions lists them."
         )
 
 
 def remove(state: State, name: str, *, was_member: bool) -> None:
     check_removal(state, name, is_member=was_member)
+    regions.lose_copies(state, name, stays=False)
     if state.nodes.pop(name, None):
         state.version += 1
+
+
+def _put(state: State, node: Node) -> None:
+    if state.nodes.get(node.name) != node:
+        state.nodes[node.name] = node
+        state.version += 1
+
+
+def _datanode(state: State, name: str) -> Node:
+    node = state.nodes.get(name)
+    if node is None:
+        raise _not_found(state, name)
+    if not node.role.plays(Role.DATANODE):
+        raise SemanticError(
+            f"The node {name} is a {node.role.value}, and holds no regions. "
+            f"Stop it, and run REMOVE NODE {name}."
+        )
+    return node
+
+
+def _not_found(state: State, name: str) -> NotFoundError:
+    remedy = names.suggest(name, state.nodes, "system.nodes lists them.")
+    return NotFoundError(f"There is no node {names.quote(name)}. {remedy}")
 
 
 def _check_name(state: State, node: Node, members: frozenset[str]) -> None:
@@ -48,9 +92,9 @@ def _check_name(state: State, node: Node, members: frozenset[str]) -> None:
             raise _name_taken(node, Role.CONFIGNODE)
     elif holder.role is not node.role:
         raise _name_taken(node, holder.role)
-    elif holder.store_id != node.store_id and (count := region_counts(state)[node.name]):
+    elif holder.store_id != node.store_id and (only := regions.held_only_by(state, node.name)):
         raise AlreadyExistsError(
-            f"The datanode {node.name} holds {count} regions in another data directory. "
+            f"The datanode {node.name} alone holds {len(only)} regions, in another data directory. "
             "Start it on that directory, or give this node another name."
         )
 

@@ -1,36 +1,47 @@
-"""Which datanode serves a region, and which region holds a table that lives in only one."""
+"""Where a database's regions start out, and which holds a table that lives in only one."""
 
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
 from common import names
 from common.catalog import Database, Region, Role
+from confignode.state.load import Load
 from confignode.state.model import State
 from kalends.errors import UnavailableError
 
 REGIONS_PER_DATANODE = 2
+DEFAULT_REPLICAS = 1
 
 
-def region_counts(state: State) -> Counter[str]:
-    """How many regions each datanode serves."""
-    return Counter(region.primary for db in state.databases.values() for region in db.regions)
+def lasting_datanodes(state: State) -> set[str]:
+    nodes = state.nodes.values()
+    return {node.name for node in nodes if node.role.plays(Role.DATANODE) and not node.is_retiring}
 
 
 def place_regions(state: State, database: Database, live: Collection[str]) -> Database:
-    """Deals the regions out in turn, starting with the datanode that has fewest."""
-    registered = [node.name for node in state.nodes.values() if node.role.plays(Role.DATANODE)]
-    if not registered:
+    """Each goes to the idlest datanodes, and to one that is down only for want of others."""
+    datanodes = lasting_datanodes(state)
+    replicas = database.replicas or (DEFAULT_REPLICAS if len(datanodes) >= DEFAULT_REPLICAS else 1)
+    if len(datanodes) < replicas:
         raise UnavailableError(
-            f"No datanode has joined the cluster, so {names.quote(database.name)} has nowhere to "
-            "keep rows. Start one with `kalends datanode`, and try again."
+            f"{names.quote(database.name)} keeps each row on {replicas} of the datanodes, and "
+            f"{len(datanodes)} have joined the cluster. Start one with `kalends datanode`, and try "
+            "again."
         )
-    load = region_counts(state)
-    candidates = [name for name in registered if name in live] or registered
-    turns = sorted(candidates, key=lambda name: (load[name], name))
-    count = database.region_count or REGIONS_PER_DATANODE * len(registered)
-    regions = tuple(Region(state.new_id(), turns[i % len(turns)]) for i in range(count))
-    return replace(database, regions=regions)
+    database = replace(database, replicas=replicas)
+    up = {name for name in datanodes if name in live and not state.nodes[name].is_draining}
+    held, led = Load.held(state.databases.values()), Load.led(state.databases.values())
+    regions = []
+    for _ in range(database.region_count or REGIONS_PER_DATANODE * len(datanodes)):
+        holders: frozenset[str] = frozenset()
+        while len(holders) < replicas:
+            holders |= {held.idlest(database, up - holders or datanodes - holders)}
+        primary = led.idlest(database, holders & up or holders)
+        in_sync = holders & up if len(holders & up) >= database.majority else holders
+        regions.append(Region(state.new_id(), primary, replicas=holders, in_sync=in_sync))
+        held.shift(database, [], holders)
+        led.shift(database, [], [primary])
+    return replace(database, regions=tuple(regions))
 
 
 def home_region(database: Database, table_count: int, live: Collection[str]) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from common.catalog import Database, Region
+from confignode.state.load import Load
 from confignode.state.model import State
 from kalends.v1 import placement_pb2
 
@@ -55,6 +56,31 @@ def restart(state: State, name: str) -> None:
     _change_each(
         state, lambda _, old: replace(old, epoch=old.epoch + 1) if old.primary == name else None
     )
+
+
+def held_only_by(state: State, name: str) -> list[Region]:
+    """The regions whose acknowledged writes no other datanode is known to have."""
+    regions = (region for database in state.databases.values() for region in database.regions)
+    return [region for region in regions if region.in_sync == {name}]
+
+
+def lose_copies(state: State, name: str, *, stays: bool) -> None:
+    """For a datanode whose data is gone, and that held nothing alone. If it stays, it catches up.
+
+    The new epoch makes each primary forget how far that node had come.
+    """
+    led = Load.led(state.databases.values())
+
+    def changed(database: Database, region: Region) -> Region | None:
+        if name not in region.replicas:
+            return None
+        in_sync = region.in_sync - {name}
+        primary = led.idlest(database, in_sync) if region.primary == name else region.primary
+        led.shift(database, [region.primary], [primary])
+        replicas = region.replicas if stays else region.replicas - {name}
+        return Region(region.id, primary, region.epoch + 1, replicas, in_sync)
+
+    _change_each(state, changed)
 
 
 def _is_sound(database: Database, old: Region, new: Region) -> bool:

@@ -13,18 +13,25 @@ Hold = Callable[[int], None]
 
 # Parsed, sorted and sent on, a write takes about eight times its size. That gets a quarter.
 _WORKING_SHARE = 8 * 4
+_CLOSING_PATIENCE_S = 20.0
 
 
 class Admission:
     def __init__(self, limits: Limits) -> None:
         self.is_open = False
         self._limits = limits
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._requests = 0
         self._bytes = 0
         self._turns = threading.Condition()
         self._waiting: deque[object] = deque()
         self._working_bytes = 0
+
+    def close(self) -> None:
+        """Takes no more requests, and gives those under way time to end."""
+        with self._lock:
+            self.is_open = False
+            self._lock.wait_for(lambda: not self._requests, _CLOSING_PATIENCE_S)
 
     def check_open(self) -> None:
         if not self.is_open:
@@ -32,8 +39,8 @@ class Admission:
 
     @contextmanager
     def admit(self) -> Iterator[Hold]:
-        self.check_open()
         with self._lock:
+            self.check_open()
             if self._requests >= self._limits.max_queries:
                 raise self._busy("max_queries", "The number of requests on this frontend")
             self._requests += 1
@@ -55,6 +62,7 @@ class Admission:
             with self._lock:
                 self._requests -= 1
                 self._bytes -= held
+                self._lock.notify_all()
 
     @contextmanager
     def working_on(self, size: int) -> Iterator[None]:

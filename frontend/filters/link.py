@@ -26,7 +26,10 @@ class Link:
     """Its thread runs only while there is, or lately was, something to say."""
 
     def __init__(
-        self, stub: FilterServiceStub, ttl_ms: int, on_ack: Callable[[Update, Ack], None]
+        self,
+        stub: Callable[[], FilterServiceStub],
+        ttl_ms: int,
+        on_ack: Callable[[Update, Ack], None],
     ) -> None:
         self._stub, self._on_ack = stub, on_ack
         self._outbox = Outbox(ttl_ms)
@@ -109,7 +112,7 @@ class Link:
         with self._changed:
             if self._is_stopped:
                 return None
-            call = self._call = self._stub.Push.future(request, timeout=timeout_s)
+            call = self._call = self._stub().Push.future(request, timeout=timeout_s)
         try:
             return call.result()
         except (grpc.RpcError, grpc.FutureCancelledError):

@@ -1,6 +1,7 @@
 """A frontend's links to datanodes, which the sessions of all its queries share."""
 
 import threading
+from functools import partial
 from weakref import WeakValueDictionary
 
 from common.catalog import Catalog
@@ -42,7 +43,7 @@ class Publisher:
     def _link(self, address: str) -> Link:
         with self._lock:
             if address not in self._links:
-                stub = self._cluster.member.channels.stub(FilterServiceStub, address)
+                stub = partial(self._cluster.member.channels.stub, FilterServiceStub, address)
                 self._links[address] = Link(stub, self._limits.filter_ttl_ms, self._on_ack)
                 if self._is_stopped:
                     self._links[address].stop()

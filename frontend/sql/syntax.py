@@ -354,6 +354,11 @@ class ShowCreateTable:
 
 
 @dataclass(frozen=True)
+class RetireNode:
+    name: str
+
+
+@dataclass(frozen=True)
 class RemoveNode:
     name: str
 
@@ -409,6 +414,7 @@ Statement: TypeAlias = (
     | Show
     | Describe
     | ShowCreateTable
+    | RetireNode
     | RemoveNode
     | Set
     | CreateContinuousQuery

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from common import names
 from common.calendar import Precision, Zone
-from common.catalog import Database
+from common.catalog import Database, Role
 from frontend.request import Request
 from frontend.sql import syntax
 from frontend.sql.binder import Context
@@ -19,7 +19,7 @@ def create(request: Request, context: Context, statement: syntax.CreateDatabase)
         "precision": _precision,
         "time_zone": lambda text: Zone.named(text).name,
         "regions": _count,
-        "replicas": _replicas,
+        "replicas": _count,
         "changelog_retention": _changelog_retention,
     }
     options = read_options(context, statement.options, readers)
@@ -29,7 +29,9 @@ def create(request: Request, context: Context, statement: syntax.CreateDatabase)
     if statement.name.casefold() in SYSTEM_SCHEMAS:
         raise SemanticError(f"{statement.name} holds the system tables. Choose another name.")
     precision, zone = options.get("precision", Precision.NS), options.get("time_zone", "UTC")
-    database = Database(statement.name, precision, zone, regions).to_proto()
+    replicas = options.get("replicas", 0)
+    _check_replicas(request, replicas)
+    database = Database(statement.name, precision, zone, regions, replicas=replicas).to_proto()
     with suppress(*[AlreadyExistsError] * statement.if_not_exists):
         if found := names.match(statement.name, context.catalog.databases):
             raise AlreadyExistsError(
@@ -58,9 +60,16 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _replicas(text: str) -> None:
-    if _count(text) != 1:
-        raise SemanticError("This release keeps one replica of each region. Use replicas = 1.")
+def _check_replicas(request: Request, replicas: int) -> None:
+    if replicas <= 1:
+        return
+    nodes = request.cluster.member.refresh().nodes.values()
+    datanodes = sum(node.role.plays(Role.DATANODE) and not node.is_retiring for node in nodes)
+    if replicas > datanodes:
+        raise SemanticError(
+            f"{replicas} replicas need as many datanodes, and the cluster has {datanodes}. "
+            "Ask for fewer, or start more with `kalends datanode`."
+        )
 
 
 def _changelog_retention(text: str) -> None:

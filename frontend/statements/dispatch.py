@@ -26,7 +26,7 @@ from kalends.errors import DataError
 _OnRows = syntax.Select | syntax.Insert | syntax.Delete | syntax.Explain
 """These run on the cached catalog, and under `query_timeout`."""
 
-_OF_THE_CLUSTER = (syntax.CreateDatabase, syntax.DropDatabase, syntax.RemoveNode)
+_OF_THE_CLUSTER = (syntax.CreateDatabase, syntax.DropDatabase, syntax.RetireNode, syntax.RemoveNode)
 
 
 class Statements:
@@ -114,6 +114,8 @@ def _on_catalog(request: Request, context: Context, statement: Statement) -> Res
             administration.compact(request, context, statement)
         case syntax.Kill():
             administration.kill(request, context, statement)
+        case syntax.RetireNode():
+            administration.retire_node(request, context, statement)
         case syntax.RemoveNode():
             administration.remove_node(request, context, statement)
         case syntax.Set():

@@ -1,5 +1,7 @@
 """A planned query as a result."""
 
+from itertools import chain, islice
+
 from frontend.execution import Execution
 from frontend.planner.plan import Query
 from frontend.result import Result, ResultColumn
@@ -9,4 +11,6 @@ from frontend.sql.binder import Context
 def stream(execution: Execution, context: Context, query: Query) -> Result:
     columns = tuple(ResultColumn(column.name, column.ref.type) for column in query.columns)
     batches = execution.stream(query)
-    return Result(context.calendar, columns, batches, context.warnings)
+    # Until a row has left, a datanode's failure can still be met by running the query again.
+    first = list(islice(batches, 1))
+    return Result(context.calendar, columns, chain(first, batches), context.warnings)

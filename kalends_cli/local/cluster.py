@@ -15,7 +15,7 @@ from kalends_cli.local.layout import Node
 from kalends_cli.local.processes import NodeProcess, State
 
 _START_PATIENCE_S = 150
-_STOP_PATIENCE_S = 20
+_STOP_PATIENCE_S = 40
 _POLL_S = 0.05
 
 

@@ -21,6 +21,7 @@ class Node:
     http: str | None
     flags: list[str]
     """How it finds the others, and whatever else an operator adds."""
+    pg: str | None = None
 
 
 def plan(sizes: Mapping[str, int], free_address: Callable[[], str]) -> list[Node]:
@@ -38,6 +39,7 @@ def plan(sizes: Mapping[str, int], free_address: Callable[[], str]) -> list[Node
             grpc,
             http=free_address() if role == "frontend" else None,
             flags=peers if role == "confignode" else config,
+            pg=free_address() if role == "frontend" else None,
         )
         for role in ROLES
         for name, grpc in addresses[role].items()

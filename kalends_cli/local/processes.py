@@ -44,7 +44,9 @@ class NodeProcess:
         # -P, because `common` and `frontend` are everyday names for a folder to be standing in.
         command = [sys.executable, "-P", "-m", "kalends_cli", node.role]
         own = ["--name", node.name, "--data-dir", str(self.folder), "--grpc", node.grpc]
-        return [*command, *own, *(["--http", node.http] if node.http else []), *node.flags]
+        for flag, address in (("--http", node.http), ("--pg", node.pg)):
+            own += [flag, address] if address else []
+        return [*command, *own, *node.flags]
 
     @property
     def pid(self) -> int | None:

@@ -50,7 +50,8 @@ class StatementReader(QueryReader):
             "DELETE": self._delete,
             "EXPLAIN": self._explain,
             "KILL": self._kill,
-            "REMOVE": self._remove_node,
+            "RETIRE": lambda: syntax.RetireNode(self._node()),
+            "REMOVE": lambda: syntax.RemoveNode(self._node()),
             "SET": self._set,
         }
         if self.token.key not in grammar:
@@ -214,17 +215,17 @@ class StatementReader(QueryReader):
     def _optional_table(self) -> syntax.TableName | None:
         return self.table_name() if self.sees_name() else None
 
-    def _remove_node(self) -> Statement:
+    def _node(self) -> str:
         """A node's name, such as frontend-1, needs no quotes."""
         self.expect("NODE")
         if self.token.kind in (Kind.STRING, Kind.QUOTED):
-            return syntax.RemoveNode(unquote(self.advance()))
+            return unquote(self.advance())
         at = self.token.at
         self.name("a node's name", even_reserved=True)
         while self.token.key in ("-", ".") or self.token.text.startswith("."):
             if self.advance().kind is Kind.SYMBOL:
                 self._value()
-        return syntax.RemoveNode(self.text_since(at))
+        return self.text_since(at)
 
     def _set(self) -> Statement:
         at = self.token.at

@@ -1,0 +1,5 @@
+"""Keeps every region led by a datanode that is up, and the datanodes evenly loaded.
+
+`vigil` judges datanodes by their heartbeats, and `plan` decides from that and the catalog. Both are
+pure, and keep nothing that a new leader would miss. `driver` gives them a clock and Raft.
+"""
