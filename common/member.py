@@ -39,7 +39,7 @@ class Member:
     ) -> None:
         self.node = Node(name, role, address, VERSION, tzdata_version(), max_duration_encoding)
         self.security = security
-        self.authenticator = Authenticator(lambda: self.catalog, is_exposed=security.is_exposed)
+        self.authenticator = Authenticator(lambda: self.catalog, needs_users=security.needs_users)
         self.gate = Gate(self.authenticator, security.secret)
         self.channels = rpc.Channels(security)
         self.config = ConfigClient(config_addresses, self.channels)

@@ -19,6 +19,8 @@ from kalends_cli.addresses import Address
 
 _HEALTH_TIMEOUT_S = 10
 _MAX_HEALTH_BYTES = 4_096
+# Long enough for an import to wait out back-pressure or a failover.
+_RETRY_S = 60
 _NOBODY = Login()
 
 
@@ -31,7 +33,7 @@ def connect(
     with warnings.catch_warnings(action="always", category=kalends.KalendsWarning):
         warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
         with kalends.connect(
-            grpc, database=database, time_zone=time_zone, **asdict(login)
+            grpc, database=database, time_zone=time_zone, retry_s=_RETRY_S, **asdict(login)
         ) as connection:
             yield connection
 

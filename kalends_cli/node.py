@@ -15,6 +15,7 @@ from common.disk import Disk, lock_folder
 from common.limits import MIB, Limits
 from kalends_cli import allocator, cluster_file, interruption
 from kalends_cli.addresses import Address
+from kalends_cli.guard import Guard
 
 if TYPE_CHECKING:
     from common.member import Member
@@ -36,6 +37,7 @@ class Options:
     log_level: str
     max_duration_encoding: int | None
     """None for the newest that this release reads."""
+    guard: Guard
     advertise: Address | None = None
     http: Address | None = None
     config: Sequence[str] = ()
@@ -67,15 +69,20 @@ def run(options: Options) -> None:
 def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
     """Each part is put on `stopping` as it is made, so they stop in the opposite order."""
     from common import rpc
+    from common.access.service import AccessService
     from common.catalog import Role
     from common.member import MAX_DURATION_ENCODING, Member
     from common.telemetry import configure_logs, log
+    from kalends_cli import first_user
 
     configure_logs(options.log_level)
     role, folder, limits = Role(options.role), options.data_dir, options.limits
-    server = rpc.Server(str(options.grpc), _max_request_bytes(options.role, limits))
+    security = options.guard.security(folder if role is Role.STANDALONE else None)
+    server = rpc.Server(str(options.grpc), _max_request_bytes(options.role, limits), security.tls)
     stopping.callback(server.stop, _GRACE_S)
     address = str(options.advertise or Address.parse(server.address).on_this_machine())
+    if security.tls:
+        security.tls.check_names(Address.parse(address).host)
     peers = options.peers or {options.name: address}
     encoding = options.max_duration_encoding
     member = Member(
@@ -85,7 +92,10 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
         options.config or list(peers.values()),
         folder,
         MAX_DURATION_ENCODING if encoding is None else min(encoding, MAX_DURATION_ENCODING),
+        security,
     )
+    server.guard(member.gate)
+    AccessService(server, member)
     before_joining, after_joining, http = [server.start], [], None
     if folder and role.plays(Role.CONFIGNODE):
         from confignode.node import ConfigNode
@@ -113,6 +123,7 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
     for start in before_joining:
         start()
     if _join(member, alarm):
+        first_user.establish(member, options.guard.administrator)
         for start in after_joining:
             start()
         member.is_starting = False

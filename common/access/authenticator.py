@@ -44,10 +44,10 @@ class Credentials:
 
 
 class Authenticator:
-    def __init__(self, catalog: Callable[[], Catalog], *, is_exposed: bool = False) -> None:
-        """A node that `is_exposed` lets nobody in unnamed, even while there are no users."""
+    def __init__(self, catalog: Callable[[], Catalog], *, needs_users: bool = False) -> None:
+        """A node that `needs_users` lets nobody in unnamed, even while there are no users."""
         self.catalog = catalog
-        self._is_exposed = is_exposed
+        self._needs_users = needs_users
         self._key = secrets.token_bytes(32)
         self._accepted: dict[str, tuple[Verifier, bytes]] = {}
         """For each user, a quick keyed hash of the password that their verifier accepted."""
@@ -60,7 +60,7 @@ class Authenticator:
         catalog = self.catalog()
         if not catalog.version:
             raise UnavailableError("This node has yet to join its cluster. Try again.")
-        return self._is_exposed or bool(catalog.users)
+        return self._needs_users or bool(catalog.users)
 
     def recognise(self, given: Credentials | None) -> Principal | None:
         """Never blocks. None if it takes `authenticate` to tell."""

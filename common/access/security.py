@@ -12,8 +12,8 @@ class Security:
     tls: Tls | None = None
     is_insecure: bool = False
     """`--insecure`: while there are no users, anyone who can reach it is let in."""
-    is_exposed: bool = False
-    """It listens beyond loopback without `--insecure`, and so needs users and a secret."""
+    needs_users: bool = False
+    """It listens beyond loopback or brings the first user, so it never lets in the unnamed."""
 
 
 UNGUARDED = Security()

@@ -33,14 +33,14 @@ class Tls:
         return grpc.ssl_server_credentials([(self.key.read_bytes(), self.certificate.read_bytes())])
 
     def channel_credentials(self) -> grpc.ChannelCredentials:
-        return grpc.ssl_channel_credentials(self._trusted().encode())
+        return grpc.ssl_channel_credentials(trusted(self.certificate, self.authority).encode())
 
     def check_names(self, host: str) -> None:
         """Shakes hands with itself as a peer would, since gRPC says only that it cannot connect."""
         up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
         server = self.server_context().wrap_bio(up, down, server_side=True)
         try:
-            trusting = ssl.create_default_context(cadata=self._trusted())
+            trusting = ssl.create_default_context(cadata=trusted(self.certificate, self.authority))
             client = trusting.wrap_bio(down, up, server_hostname=host)
             for side in (client, server, client):
                 with suppress(ssl.SSLWantReadError):
@@ -52,7 +52,8 @@ class Tls:
                 "the host of --advertise, and be signed by the authority in --tls-ca."
             ) from None
 
-    def _trusted(self) -> str:
-        system = ssl.get_default_verify_paths().cafile
-        paths = [self.authority] if self.authority else [self.certificate, system]
-        return "\n".join(Path(p).read_text("ascii", errors="ignore") for p in paths if p)
+
+def trusted(certificate: Path, authority: Path | None) -> str:
+    """The certificates that a node with these accepts a chain to, in PEM."""
+    paths = [authority] if authority else [certificate, ssl.get_default_verify_paths().cafile]
+    return "\n".join(Path(path).read_text("ascii", errors="ignore") for path in paths if path)

@@ -39,6 +39,9 @@ class SqlRoute:
         format_ = given.pop("format", "json").lower()
         if format_ not in _MEDIA_TYPES:
             raise SemanticError(f"There is no format {format_[:40]!r}. Use json, csv or arrow.")
+        escape = given.pop("escape_formulas", "true").lower()
+        if escape not in ("true", "false"):
+            raise SemanticError(f"escape_formulas cannot be {escape[:40]!r}. Use true or false.")
         settings = sql_request.settings_of(given, principal_of(request))
         loop, end = asyncio.get_running_loop(), Cancellation()
 
@@ -50,7 +53,10 @@ class SqlRoute:
                 whole = formats.as_json(result, self._limits)
                 end.cancel()
                 return Response(whole, media_type=_MEDIA_TYPES[format_]), None
-            rest = formats.as_csv(result) if format_ == "csv" else formats.as_arrow_stream(result)
+            if format_ == "csv":
+                rest = formats.as_csv(result, escape_formulas=escape == "true")
+            else:
+                rest = formats.as_arrow_stream(result)
             first, headers = next(rest), warning_headers(result.warnings)
             return Response(first, headers=headers, media_type=_MEDIA_TYPES[format_]), rest
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from kalends_cli.commands import client, cluster, nodes
+from kalends_cli.commands import client, cluster, health, nodes
 from kalends_cli.commands.flags import Command, InterruptibleCommand
 
 # Plain help, since Rich's tables cut long flags short.
@@ -19,6 +19,7 @@ for _command in (client.demo, client.sql, client.shell, client.import_):
     app.command(_command.__name__.rstrip("_"), cls=InterruptibleCommand)(_command)
 for _node in (nodes.serve, nodes.confignode, nodes.datanode, nodes.frontend):
     app.command(cls=Command)(_node)
+app.command(cls=InterruptibleCommand)(health.health)
 app.add_typer(cluster.app, name="cluster")
 
 

@@ -10,7 +10,8 @@ import typer
 from common.limits import Limits
 from kalends_cli import node
 from kalends_cli.addresses import Address
-from kalends_cli.commands import flags
+from kalends_cli.commands import flags, guard_flags
+from kalends_cli.guard import Guard
 
 _HTTP, _GRPC = "127.0.0.1:8086", "127.0.0.1:8087"
 _CONFIGNODE_GRPC, _DATANODE_GRPC = "127.0.0.1:8088", "127.0.0.1:8089"
@@ -45,10 +46,6 @@ Peers = Annotated[
         show_default="a group of one",
     ),
 ]
-Insecure = Annotated[
-    bool,
-    typer.Option("--insecure", help="Listen beyond loopback, though nothing checks who connects."),
-]
 Encoding = Annotated[
     int | None,
     typer.Option(
@@ -65,39 +62,44 @@ LogLevel = Annotated[
 ]
 
 
+@guard_flags.with_guard
 @flags.with_limits
 def serve(
+    guard: Guard,
     data_dir: DataDir,
     http: Http = _HTTP,
     grpc: Grpc = _GRPC,
     pg: Pg = None,
     name: Annotated[str, typer.Option(help="The node's name.")] = "standalone",
     advertise: Advertise = None,
-    insecure: Insecure = False,
     continuous_query_minimum_every_interval: MinimumEvery = "1s",
     max_duration_encoding: Encoding = None,
     log_level: LogLevel = "info",
     **limits: int,
 ) -> None:
     """Run a whole database, all three roles, in one process."""
-    _check_pg(pg, insecure)
+    guard_flags.recall_secret(guard, data_dir)
+    _check_pg(pg, guard)
     options = node.Options(
         role="standalone",
         name=_name(name, "standalone"),
-        grpc=_listener(grpc, "--grpc", insecure),
-        http=_listener(http, "--http", insecure),
+        grpc=guard_flags.listener(grpc, "--grpc", guard),
+        http=guard_flags.listener(http, "--http", guard),
         advertise=flags.address(advertise, "--advertise") if advertise else None,
         data_dir=data_dir,
         minimum_every=continuous_query_minimum_every_interval,
         max_duration_encoding=max_duration_encoding,
         log_level=log_level,
         limits=Limits(**limits),
+        guard=guard,
     )
     node.run(options)
 
 
+@guard_flags.with_guard
 @flags.with_limits
 def confignode(
+    guard: Guard,
     data_dir: DataDir,
     name: Name = None,
     grpc: Annotated[
@@ -110,7 +112,6 @@ def confignode(
     ] = None,
     peers: Peers = "",
     advertise: Advertise = None,
-    insecure: Insecure = False,
     continuous_query_minimum_every_interval: MinimumEvery = "1s",
     max_duration_encoding: Encoding = None,
     log_level: LogLevel = "info",
@@ -118,7 +119,7 @@ def confignode(
 ) -> None:
     """Run a config node, which keeps the catalog and schedules continuous queries."""
     name, group = _name(name, "confignode"), _peers(peers)
-    listener = _listener(grpc or group.get(name, _CONFIGNODE_GRPC), "--grpc", insecure)
+    listener = guard_flags.listener(grpc or group.get(name, _CONFIGNODE_GRPC), "--grpc", guard)
     options = node.Options(
         role="confignode",
         name=name,
@@ -130,24 +131,26 @@ def confignode(
         max_duration_encoding=max_duration_encoding,
         log_level=log_level,
         limits=Limits(**limits),
+        guard=guard,
     )
     node.run(options)
 
 
+@guard_flags.with_guard
 @flags.with_limits
 def datanode(
+    guard: Guard,
     data_dir: DataDir,
     config: Config = _CONFIGNODE_GRPC,
     name: Name = None,
     grpc: Grpc = _DATANODE_GRPC,
     advertise: Advertise = None,
-    insecure: Insecure = False,
     max_duration_encoding: Encoding = None,
     log_level: LogLevel = "info",
     **limits: int,
 ) -> None:
     """Run a datanode, which stores and scans regions."""
-    listener = _listener(grpc, "--grpc", insecure)
+    listener = guard_flags.listener(grpc, "--grpc", guard)
     options = node.Options(
         role="datanode",
         name=_name(name, "datanode"),
@@ -158,12 +161,15 @@ def datanode(
         max_duration_encoding=max_duration_encoding,
         log_level=log_level,
         limits=Limits(**limits),
+        guard=guard,
     )
     node.run(options)
 
 
+@guard_flags.with_guard
 @flags.with_limits
 def frontend(
+    guard: Guard,
     config: Config = _CONFIGNODE_GRPC,
     name: Name = None,
     http: Http = _HTTP,
@@ -174,25 +180,25 @@ def frontend(
         Path | None,
         typer.Option(file_okay=False, help="Where to write cluster.json. No data is kept."),
     ] = None,
-    insecure: Insecure = False,
     max_duration_encoding: Encoding = None,
     log_level: LogLevel = "info",
     **limits: int,
 ) -> None:
     """Run a frontend, which takes writes and queries."""
-    _check_pg(pg, insecure)
-    listener = _listener(grpc, "--grpc", insecure)
+    _check_pg(pg, guard)
+    listener = guard_flags.listener(grpc, "--grpc", guard)
     options = node.Options(
         role="frontend",
         name=_name(name, "frontend"),
         grpc=listener,
-        http=_listener(http, "--http", insecure),
+        http=guard_flags.listener(http, "--http", guard),
         advertise=_advertised(advertise, listener),
         config=_config(config),
         data_dir=data_dir,
         max_duration_encoding=max_duration_encoding,
         log_level=log_level,
         limits=Limits(**limits),
+        guard=guard,
     )
     node.run(options)
 
@@ -207,20 +213,9 @@ def _name(given: str | None, role: str) -> str:
     return name
 
 
-def _listener(text: str, flag: str, insecure: bool) -> Address:
-    address = flags.address(text, flag)
-    if not (address.is_loopback or insecure):
-        raise typer.BadParameter(
-            f"{address} is not loopback, and anyone who reaches it could read and change all data. "
-            "Use 127.0.0.1, or add --insecure on a network that you trust.",
-            param_hint=flag,
-        )
-    return address
-
-
-def _check_pg(text: str | None, insecure: bool) -> None:
+def _check_pg(text: str | None, guard: Guard) -> None:
     if text:
-        _listener(text, "--pg", insecure)
+        guard_flags.listener(text, "--pg", guard)
 
 
 def _advertised(text: str | None, listener: Address) -> Address | None:

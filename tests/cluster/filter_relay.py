@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
+from common.access.secret import PROOF_KEY
+from kalends.stamping import stamping
 from kalends.v1 import filters_pb2 as pb
 from kalends.v1.datanode_pb2 import ScanRequest
 from kalends.v1.filters_pb2_grpc import FilterServiceStub
@@ -28,8 +30,10 @@ class FilterRelay(grpc.GenericRpcHandler):
     message of a scan's answer is passed back.
     """
 
-    def __init__(self, target):
+    def __init__(self, target, secret=None):
         self._channel = grpc.insecure_channel(target, _OPTIONS)
+        if secret:
+            self._channel = stamping(self._channel, lambda name: (PROOF_KEY, secret.prove(name)))
         self._filters = FilterServiceStub(self._channel)
         self._threads = ThreadPoolExecutor(64)
         self._server = grpc.server(self._threads, handlers=[self], options=_OPTIONS)

@@ -14,8 +14,10 @@ from pathlib import Path
 
 import psutil
 
+from common.access.secret import ClusterSecret
+from common.access.security import Security
 from kalends import errors
-from kalends_cli import cluster_file
+from kalends_cli import cluster_file, guard
 from kalends_cli.local.cluster import LocalCluster
 
 KALENDS = [sys.executable, "-P", "-m", "kalends_cli"]
@@ -62,6 +64,7 @@ class Database:
 
     http: str
     name: str = "public"
+    authorization: str | None = None
 
     def sql(self, text, **settings):
         """The rows of one statement, as lists of JSON values."""
@@ -80,6 +83,8 @@ class Database:
         request = urllib.request.Request(
             f"http://{self.http}{route}?{query}", text.encode(), {"Content-Type": "text/plain"}
         )
+        if self.authorization:
+            request.add_header("Authorization", self.authorization)
         try:
             with _OPENER.open(request, timeout=PATIENCE_S) as reply:
                 return reply.read()
@@ -87,6 +92,11 @@ class Database:
             with refusal:
                 error = json.load(refusal)["error"]
         raise errors.BY_CODE[error["code"]](error["message"])
+
+
+def security_of(folder):
+    """For `rpc.Channels`, to call the nodes of the cluster or `serve` in that folder as a peer."""
+    return Security(ClusterSecret(guard.own_secret(folder)))
 
 
 class Standalone:
@@ -132,6 +142,7 @@ class Cluster:
     def __init__(self, folder: Path, confignodes=1, datanodes=1, frontends=1):
         sizes = {"confignode": confignodes, "datanode": datanodes, "frontend": frontends}
         self._local = LocalCluster(folder, sizes)
+        self.secret_flags = ["--cluster-secret-file", folder / guard.SECRET_FILE]
 
     def __enter__(self):
         self._local.__enter__()

@@ -15,7 +15,7 @@ import kalends
 from kalends.v1 import filters_pb2 as pb
 from kalends_cli.local import layout, ports
 from tests.cluster.filter_relay import FilterRelay, Gate, updates_in
-from tests.cluster.harness import Cluster, wait_for
+from tests.cluster.harness import Cluster, security_of, wait_for
 
 SITES, READINGS = 64, 16_384
 TTL_MS = 5_000
@@ -60,7 +60,8 @@ def running(tmp_path_factory):
     with ExitStack() as held:
 
         def relayed(node):
-            relays.append(held.enter_context(closing(FilterRelay(node.grpc))))
+            relay = FilterRelay(node.grpc, security_of(folder).secret)
+            relays.append(held.enter_context(closing(relay)))
             flags = ["--advertise", relays[-1].address, "--filter-ttl-ms", str(TTL_MS)]
             return replace(node, flags=[*node.flags, *flags])
 
