@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from common import rpc
 from common.limits import Limits
 from common.member import Member
+from frontend.api import console
 from frontend.api.admission import Admission
 from frontend.api.database_service import DatabaseService
 from frontend.api.frontend_service import FrontendService
@@ -44,6 +45,7 @@ class Frontend:
                 ),
                 *InfluxRoutes(line_writes, statements, admission, threads, limits).routes(),
                 health_route(admission, member.node.address),
+                *console.routes(),
             ],
             Doorkeeper(member.authenticator, is_insecure=member.security.is_insecure),
             member.security.tls,
