@@ -9,6 +9,7 @@ from typing import Self
 
 from common import names
 from common.calendar import MIN_TICKS, Calendar, Duration, Precision
+from common.dynamic import Definition, Key
 from common.limits import Limits
 from common.types import DOUBLE, NULL, TIMESTAMP, Type
 from kalends.errors import OutOfRangeError, SemanticError
@@ -79,6 +80,7 @@ class Table:
     writer: str = ""
     writer_token: int = 0
     retention: Retention = Retention()
+    dynamic: Definition | None = None
     owner_id: int = 0
     changelog_id: int = 0
     held_from: int | None = None
@@ -86,6 +88,16 @@ class Table:
     @cached_property
     def by_name(self) -> dict[str, Column]:
         return {column.name: column for column in self.columns}
+
+    @cached_property
+    def visible(self) -> dict[str, Column]:
+        """The columns as users see them, in order, each by the name of the one that holds it."""
+        if self.dynamic is None:
+            return self.by_name
+        return {
+            each.stored: Column(each.name, self.by_name[each.stored].type, each.is_tag)
+            for each in self.dynamic.columns
+        }
 
     @cached_property
     def tags(self) -> tuple[Column, ...]:
@@ -104,6 +116,16 @@ class Table:
     def is_keyed(self) -> bool:
         """False for a table that keeps every row written to it."""
         return self.has_time or bool(self.tags)
+
+    @property
+    def shows_time(self) -> bool:
+        """Whether users see a column `time` that is the clock by which its rows are stored."""
+        return TIME in self.visible and self.visible[TIME].name == TIME
+
+    @property
+    def shows_key(self) -> bool:
+        """Whether the columns that users see include a key."""
+        return self.is_keyed if self.dynamic is None else self.dynamic.key is not Key.NONE
 
     def find_column(self, name: str) -> Column | None:
         found = names.match(name, self.by_name)
@@ -151,6 +173,7 @@ class Table:
             writer=self.writer,
             writer_token=self.writer_token,
             retention=None if self.retention == Retention() else self.retention.to_proto(),
+            dynamic=self.dynamic.to_proto() if self.dynamic else None,
             owner_id=self.owner_id,
             changelog_id=self.changelog_id,
             held_from=self.held_from,
@@ -170,6 +193,7 @@ class Table:
             writer=message.writer,
             writer_token=message.writer_token,
             retention=Retention.from_proto(message.retention),
+            dynamic=Definition.from_proto(message.dynamic) if message.HasField("dynamic") else None,
             owner_id=message.owner_id,
             changelog_id=message.changelog_id,
             held_from=message.held_from if message.HasField("held_from") else None,

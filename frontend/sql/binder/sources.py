@@ -14,7 +14,7 @@ from frontend.sql.binder.aggregates import check_count
 from frontend.sql.binder.coercion import unify
 from frontend.sql.binder.context import Context, VirtualTable
 from frontend.sql.binder.scalars import Scalars
-from kalends.errors import SemanticError
+from kalends.errors import NotFoundError, SemanticError
 
 
 def one_row(context: Context) -> Values:
@@ -25,17 +25,26 @@ def one_row(context: Context) -> Values:
 def bind_table(context: Context, name: syntax.TableName) -> Query:
     with context.at(name.at):
         if context.virtual_tables and (virtual := context.virtual_tables.find(context, name)):
+            context.is_repeatable = False
             return _values(context, virtual)
     table = context.table(name)
     seen = table.columns[: context.widths.get(table.id)]
-    columns = tuple(Output(c.name, context.new_ref(c.type), c.is_tag) for c in seen)
-    occurrences = None if context.scans else context.occurrences
-    fragment = Fragment(
-        (occurrences.reach,) if occurrences else ALL_TIME, columns=tuple(c.name for c in seen)
+    refs = {column.name: context.new_ref(column.type) for column in seen}
+    columns = tuple(
+        Output(column.name, refs[stored], column.is_tag)
+        for stored, column in table.visible.items()
+        if stored in refs
     )
-    refs = tuple(column.ref for column in columns)
-    context.scans.append(Scan(table, refs, fragment, is_windowed=occurrences is not None))
+    occurrences = None if context.scans else context.occurrences
+    fragment = Fragment((occurrences.reach,) if occurrences else ALL_TIME, columns=tuple(refs))
+    is_windowed = occurrences is not None
+    context.scans.append(Scan(table, tuple(refs.values()), fragment, is_windowed=is_windowed))
     with context.at(name.at):
+        if table.dynamic is not None and not table.dynamic.is_filled:
+            raise NotFoundError(
+                f"The dynamic table {names.quote(table.name)} is not filled yet. "
+                "REFRESH DYNAMIC TABLE waits for that."
+            )
         what = "The number of tables that the statement reads"
         context.limits.check("max_scans", len(context.scans), what, "Split it with INTO")
     return Query(context.scans[-1], columns)
@@ -78,11 +87,11 @@ def bind_table_function(context: Context, call: syntax.FunctionCall) -> Query:
             scalars.integer(first, "The first occurrence"),
             scalars.integer(count, "The count"),
         )
+    context.is_repeatable = False
     return _values(context, schedule)
 
 
 def _values(context: Context, table: VirtualTable) -> Query:
-    context.is_repeatable = False
     columns = tuple(Output(name, context.new_ref(type_)) for name, type_ in table.types.items())
     rows = pa.table(table.arrays, names=list(table.types))
     return Query(Values(tuple(column.ref for column in columns), rows), columns)
