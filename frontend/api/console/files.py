@@ -6,7 +6,8 @@ from importlib.resources.abc import Traversable
 
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
+
+from frontend.api.http_access import OpenRoute
 
 _MEDIA_TYPES = {
     "html": "text/html",
@@ -37,7 +38,7 @@ _HEADERS = {
 }
 
 
-def routes() -> list[Route]:
+def routes() -> list[OpenRoute]:
     return [
         _route(file, _MEDIA_TYPES[ending])
         for file in (files(__package__) / "static").iterdir()
@@ -45,7 +46,7 @@ def routes() -> list[Route]:
     ]
 
 
-def _route(file: Traversable, media_type: str) -> Route:
+def _route(file: Traversable, media_type: str) -> OpenRoute:
     content = file.read_bytes()
     headers = {**_HEADERS, "ETag": f'"{hashlib.sha256(content).hexdigest()[:16]}"'}
 
@@ -54,4 +55,4 @@ def _route(file: Traversable, media_type: str) -> Route:
             return Response(status_code=304, headers=headers)
         return Response(content, headers=headers, media_type=media_type)
 
-    return Route("/" if file.name == "index.html" else f"/console/{file.name}", serve)
+    return OpenRoute("/" if file.name == "index.html" else f"/console/{file.name}", serve)

@@ -116,7 +116,7 @@ def test_the_funnel_draws_what_explain_analyze_counts(console, database):
     query = "SELECT * FROM meter WHERE site = 'a' AND time < '2024-03-03'"
     console.run(query, "Control+Shift+Enter")
     plan = console.page.locator("#output pre").text_content()
-    counted = re.findall(r"(\w[a-z ]+): ([\d,]+) read of ([\d,]+)", plan)
+    counted = re.findall(r"(\w[a-z ]+): ([\d,]+) read of ([\d,]*\d)", plan)
     assert console.page.locator(".funnel li").count() == len(counted) == 7
     for level, read, total in counted:
         drawn = console.page.locator(".funnel li", has_text=re.compile(f"^{level.capitalize()}"))
