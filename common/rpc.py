@@ -34,6 +34,7 @@ _MAX_DETAILS_BYTES = 2_400
 _MAX_THREADS = 2_048
 
 _MAX_MESSAGE_BYTES = GIB
+_SEVER_AFTER_S = 0.25
 
 _SERVER_OPTIONS = [
     ("grpc.max_send_message_length", _MAX_MESSAGE_BYTES),
@@ -139,6 +140,15 @@ class Channels:
                 self._stubs[kind, address] = kind(self._channels[address])
             stub: _Stub = self._stubs[kind, address]
             return stub
+
+    def sever(self, address: str) -> None:
+        """Fails the calls that are under way to this peer. So no stub may be kept for later."""
+        with self._lock:
+            channel = self._channels.pop(address, None)
+            self._stubs = {key: stub for key, stub in self._stubs.items() if key[1] != address}
+        if channel is not None:
+            # After a moment, for whoever has just been given a stub and is about to call it.
+            threading.Timer(_SEVER_AFTER_S, channel.close).start()
 
     def close(self) -> None:
         with self._lock:

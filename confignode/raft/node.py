@@ -23,6 +23,7 @@ CATCH_UP_S = 10.0
 """How long a new member has to answer and fetch the log."""
 
 _TIMEOUT_S = 5.0
+_RESIGN_S = 1.0
 
 _Condition = Callable[[], bool]
 
@@ -77,6 +78,11 @@ class Raft:
             raise
         if list(self.members) == [self._name]:
             self.confirm_leadership(threading.TIMEOUT_MAX)
+
+    def resign(self) -> None:
+        """If it leads others, has one take over, which spares them an election's timeout."""
+        if self.leader_term is not None and len(self.members) > 1:
+            self._hand_over(_RESIGN_S)
 
     def stop(self) -> None:
         if self._started is not None:
@@ -170,7 +176,7 @@ class Raft:
                     "Start or remove those that are down first."
                 )
             if name == self._name:
-                raise self._hand_over()
+                raise self._hand_over(STEP_DOWN_S)
             self._commit_members(without)
 
     @property
@@ -236,7 +242,7 @@ class Raft:
     def _commit_members(self, change: Callable[[Members], Members]) -> None:
         self._commit(lambda: self._driver.replica.propose_members(change(self.members)), _TIMEOUT_S)
 
-    def _hand_over(self) -> rpc.NotLeaderError:
+    def _hand_over(self, timeout_s: float) -> rpc.NotLeaderError:
         successor = ""
 
         def name_successor(leadership: Leadership) -> _Condition:
@@ -248,5 +254,5 @@ class Raft:
             return lambda: False
 
         with suppress(rpc.NotLeaderError):
-            self._await(name_successor, STEP_DOWN_S)
+            self._await(name_successor, timeout_s)
         return not_leader(self.members.get(successor, ""))
