@@ -19,14 +19,32 @@ _HEADER = struct.Struct("<8sI")
 _LENGTH = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")
 
+HEADER_BYTES = _HEADER.size + _CHECKSUM.size
+FRAME_BYTES = _LENGTH.size + 2 * _CHECKSUM.size
+"""What a record takes besides its payload."""
 
-def damaged(path: Path, cause: str) -> InternalError:
-    return InternalError(f"The file {path} is damaged: {cause}. Restore it from a copy.")
+
+class DamagedError(InternalError):
+    def __init__(self, message: str, path: Path) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+def damaged(path: Path, cause: str) -> DamagedError:
+    return DamagedError(f"The file {path} is damaged: {cause}. Restore it from a copy.", path)
 
 
 def frame(payload: Bytes) -> bytes:
     length = _LENGTH.pack(len(payload))
     return b"".join((length, _checksum(length), payload, _checksum(payload)))
+
+
+def unframe(path: Path, framed: memoryview) -> memoryview:
+    """The payload of one whole record, which was read from `path`."""
+    payload = _checked(framed, FRAME_BYTES - _CHECKSUM.size, max(0, len(framed) - FRAME_BYTES))
+    if payload is None:
+        raise damaged(path, "a record fails its checksum")
+    return payload
 
 
 @dataclass(frozen=True)
@@ -66,7 +84,7 @@ class Format:
                 f"{self.version}. Run a newer release."
             )
         payloads: list[memoryview] = []
-        position = _HEADER.size + _CHECKSUM.size
+        position = HEADER_BYTES
         while position < len(data):
             end = position + _LENGTH.size + _CHECKSUM.size
             payload = None

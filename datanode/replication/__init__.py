@@ -1,0 +1,1 @@
+"""Keeps each region on several datanodes."""

@@ -1,0 +1,72 @@
+"""What a backup does with a shipment. It takes records only onto a prefix of its primary's log."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from common.catalog import Region
+from datanode.replication.messages import Shipment
+from datanode.storage.lineage import Lineage
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """Where a replica's log stands."""
+
+    end: int = 0
+    committed: int = 0
+    """As far as this replica knows."""
+    lineage: Lineage = Lineage()  # noqa: RUF009 - It is immutable.
+
+
+@dataclass(frozen=True)
+class Refuse:
+    pass
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Remove the records after this offset, which were never committed."""
+
+    offset: int
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Replace the region with the primary's image of it."""
+
+
+@dataclass(frozen=True)
+class Take:
+    """Append and sync those of the records that are new."""
+
+
+Step: TypeAlias = Refuse | Cut | Copy | Take
+
+
+class Backup:
+    """One replica in one epoch."""
+
+    def __init__(self, region: Region) -> None:
+        self.region = region
+        self.is_matched = False
+
+    def receive(self, shipment: Shipment, log: Position | None) -> Step:
+        """`log` is None if the replica is damaged. A late or repeated shipment does no harm."""
+        if is_fenced(shipment, self.region):
+            return Refuse()
+        if log is None:
+            self.is_matched = False
+            return Copy()
+        if not self.is_matched:
+            if shipment.lineage is None:
+                return Refuse()
+            shared = log.lineage.shared_with(shipment.lineage, log.end)
+            if shared < log.end:
+                return Cut(shared) if shared >= log.committed else Copy()
+            self.is_matched = True
+        return Take() if shipment.first <= log.end + 1 else Copy()
+
+
+def is_fenced(shipment: Shipment, region: Region) -> bool:
+    """A later epoch is refused too, until the catalog that holds it arrives."""
+    return shipment.epoch != region.epoch

@@ -1,0 +1,29 @@
+"""The simulation passes, and fails as soon as any one safeguard is taken away."""
+
+import pytest
+
+from datanode.replication import backup
+from datanode.replication.leases import Leases
+from datanode.replication.primary import Primary
+from datanode.storage.lineage import Lineage
+from tests.datanode.replication.simulation import BrokenPromiseError, simulate
+
+
+def test_no_acknowledged_write_is_lost_no_read_is_stale_and_every_replica_catches_up():
+    assert sum(map(simulate, range(25))) > 25 * 50
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "stand_in", "broken"),
+    [
+        pytest.param(backup, "is_fenced", lambda *_: False, "lost", id="fencing"),
+        pytest.param(Leases, "holds", lambda *_: True, "stale", id="the lease"),
+        pytest.param(Leases, "is_over", lambda *_: True, "stale", id="waiting the lease out"),
+        pytest.param(Primary, "depose", lambda *_: None, "stale", id="stepping down"),
+        pytest.param(Lineage, "shared_with", lambda _, __, end: end, "lost", id="cutting tails"),
+    ],
+)
+def test_it_fails_without(monkeypatch, owner, name, stand_in, broken):
+    monkeypatch.setattr(owner, name, stand_in)
+    with pytest.raises(BrokenPromiseError, match=broken):
+        sum(map(simulate, range(100)))
