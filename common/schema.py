@@ -84,6 +84,8 @@ class Table:
     owner_id: int = 0
     changelog_id: int = 0
     held_from: int | None = None
+    source_ids: tuple[int, ...] = ()
+    freshness_ms: int = 0
 
     @cached_property
     def by_name(self) -> dict[str, Column]:
@@ -177,6 +179,8 @@ class Table:
             owner_id=self.owner_id,
             changelog_id=self.changelog_id,
             held_from=self.held_from,
+            source_ids=self.source_ids,
+            freshness_ms=self.freshness_ms,
         )
 
     @classmethod
@@ -197,6 +201,8 @@ class Table:
             owner_id=message.owner_id,
             changelog_id=message.changelog_id,
             held_from=message.held_from if message.HasField("held_from") else None,
+            source_ids=tuple(message.source_ids),
+            freshness_ms=message.freshness_ms,
         )
 
 

@@ -10,10 +10,12 @@ from common.schema import Table
 from confignode.state.model import State
 
 
-def attach(state: State, table: Table, writer: str, *, is_new: bool) -> Table:
+def attach(
+    state: State, table: Table, writer: str, source_ids: tuple[int, ...], *, is_new: bool
+) -> Table:
     """Makes the table change only through commits that carry a new token."""
     # The catalog version only rises, so the one that this change makes will do as a token.
-    table = replace(table, writer=writer, writer_token=state.version + 1)
+    table = replace(table, writer=writer, writer_token=state.version + 1, source_ids=source_ids)
     if table.home_region is not None:
         log = add_part(state, table, changelog.table_for(table, is_new=is_new))
         table = replace(table, changelog_id=log.id)
@@ -37,4 +39,4 @@ def detach(state: State, table: Table) -> Table:
     """Makes it an ordinary table, without its parts."""
     for part in [each for each in state.tables.values() if each.owner_id == table.id]:
         del state.tables[part.id]
-    return state.put_table(replace(table, writer="", writer_token=0, changelog_id=0))
+    return state.put_table(replace(table, writer="", writer_token=0, changelog_id=0, source_ids=()))

@@ -5,7 +5,7 @@ itself, and every node that may meet a query can read it.
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from common import names
+from common import lineage, names
 from common.continuous import Definition, check_barrier
 from common.schema import Table
 from confignode.state import derived, tables
@@ -45,7 +45,7 @@ def create(
     is_new = target is None
     if target is None:
         target = tables.create_table(state, creation.target, live, in_one_region=True)
-    target = derived.attach(state, target, definition.name, is_new=is_new)
+    target = derived.attach(state, target, definition.name, creation.source_ids, is_new=is_new)
     state.queries.add(
         Query(
             definition=definition,
@@ -98,29 +98,10 @@ def _current_target(state: State, creation: Creation) -> Table | None:
 
 
 def _check_target(state: State, creation: Creation, target: Table) -> None:
-    path = _derivation(state, target.id, creation.source_ids)
+    path = lineage.path(state.tables, target.id, creation.source_ids)
     if path is not None:
-        through = f", through {tables.listed(path)}" if path else ""
+        through = f", through {lineage.writers(path)}" if path else ""
         raise SemanticError(
             f"{names.quote(creation.definition.name)} would derive the table "
             f"{names.quote(target.name)} from itself{through}. Write INTO another table."
         )
-
-
-def _derivation(state: State, origin: int, goals: Collection[int]) -> list[Query] | None:
-    """The queries, in order, through which one of the tables `goals` derives from `origin`."""
-    reached_by: dict[int, tuple[int, Query]] = {}
-    frontier = [origin]
-    while frontier:
-        table_id = frontier.pop()
-        if table_id in goals:
-            path = []
-            while table_id != origin:
-                table_id, query = reached_by[table_id]
-                path.append(query)
-            return path[::-1]
-        for query in state.queries.using(table_id):
-            if query.target_id != table_id and query.target_id not in reached_by:
-                reached_by[query.target_id] = (table_id, query)
-                frontier.append(query.target_id)
-    return None

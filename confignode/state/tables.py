@@ -1,13 +1,13 @@
-"""Databases and tables. No live continuous query ever loses a table that it reads or writes."""
+"""Databases and tables. No derived table ever loses a table that it reads."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
 
-from common import names
+from common import lineage, names
 from common.catalog import DEFAULT_DATABASE, Database
 from common.schema import Column, Retention, Table
 from confignode.state import placement
-from confignode.state.model import Query, State
+from confignode.state.model import State
 from kalends.errors import AlreadyExistsError, SemanticError
 
 
@@ -59,7 +59,9 @@ def create_table(
         database = state.databases[database.name] = placement.place_regions(state, database, live)
     home = placement.home_region(database, len(siblings), live) if in_one_region else None
     return state.put_table(
-        replace(table, id=state.new_id(), home_region=home, writer="", writer_token=0)
+        replace(
+            table, id=state.new_id(), home_region=home, writer="", writer_token=0, source_ids=()
+        )
     )
 
 
@@ -86,15 +88,12 @@ def set_retention(state: State, table_id: int, retention: Retention) -> None:
 
 def drop_table(state: State, table_id: int) -> None:
     table = state.table(table_id)
-    if dependants := state.queries.using(table_id):
+    own = [table] if table.writer else []
+    if dependants := [*own, *lineage.readers(state.tables, table_id)]:
         raise SemanticError(
-            f"The table {names.quote(table.name)} is read or written by continuous queries. "
-            f"Drop them first: {listed(dependants)}."
+            f"The table {names.quote(table.name)} is read or written by continuous queries or "
+            f"dynamic tables. Drop them first: {lineage.writers(dependants)}."
         )
     del state.tables[table_id]
     del state.table_ids[table.database][table.name]
     state.version += 1
-
-
-def listed(queries: Iterable[Query]) -> str:
-    return ", ".join(names.quote(query.definition.name) for query in queries)
