@@ -1,6 +1,10 @@
 """The datanode role: its store, its background work and its service, started and stopped as one."""
 
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+
+from prometheus_client import Metric
 
 from common import rpc
 from common.disk import Disk
@@ -11,6 +15,8 @@ from datanode.derived.committing import Committer
 from datanode.derived.scopes import ScopeReader
 from datanode.derived.service import DerivedService
 from datanode.filters import Filters
+from datanode.monitoring import scans
+from datanode.monitoring.holdings import holdings
 from datanode.scan.cache import Cache
 from datanode.service import DatanodeService
 from datanode.storage.region import Clock
@@ -44,6 +50,7 @@ class Datanode:
         committer = Committer(self._store, self._upkeep, self._writer, reader, limits)
         derived = DerivedService(self._store, committer, self._service.held, self._service.catch_up)
         server.add("DerivedService", add_DerivedServiceServicer_to_server, derived)
+        self._holdings = partial(holdings, self._store, cache, data_dir, limits)
         member.on_catalog(self._store.follow)
         server.add("DatanodeService", add_DatanodeServiceServicer_to_server, self._service)
 
@@ -54,6 +61,10 @@ class Datanode:
         self._upkeep.start()
         self._filters.start()
         self._service.serving = True
+
+    def metrics(self) -> Iterator[Metric]:
+        yield from scans.totals()
+        yield from self._holdings()
 
     def drain(self) -> None:
         """Hands over its regions, and lets the scans under way end."""
