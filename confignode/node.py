@@ -1,7 +1,10 @@
 """A config node: Raft, the state that it replicates, the scheduler and the service."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
+
+from prometheus_client import Metric
 
 from common import rpc
 from common.limits import Limits
@@ -10,6 +13,7 @@ from confignode import wire
 from confignode.frontends import Frontends
 from confignode.leader import Leader
 from confignode.liveness import Liveness
+from confignode.monitoring.cluster import cluster_state, raft_state
 from confignode.placement.driver import Placement
 from confignode.raft import Raft
 from confignode.replica import Replica
@@ -56,6 +60,7 @@ class ConfigNode:
             minimum_every_ns,
             member.security,
         )
+        self._cluster_state = partial(cluster_state, name, replica, liveness)
         server.add("ConfigService", add_ConfigServiceServicer_to_server, service)
 
     def start(self) -> None:
@@ -68,6 +73,11 @@ class ConfigNode:
         self._scheduler.stop()
         self._raft.stop()
         self._channels.close()
+
+    def metrics(self) -> Iterator[Metric]:
+        yield from raft_state(self._raft)
+        if self._raft.leader_term is not None:
+            yield from self._cluster_state()
 
     def _on_change(self) -> None:
         self._scheduler.wake()

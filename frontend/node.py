@@ -1,6 +1,7 @@
 """A frontend, put together: its listeners, its statements and its ways of writing."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from common import rpc
 from common.limits import Limits
@@ -12,12 +13,14 @@ from frontend.api.frontend_service import FrontendService
 from frontend.api.http_access import Doorkeeper, UserRoute
 from frontend.api.http_server import HttpServer, health_route
 from frontend.api.influx_routes import InfluxRoutes
+from frontend.api.metrics_route import metrics_route
 from frontend.api.sql_route import SqlRoute
 from frontend.cluster import Cluster
 from frontend.filters import Publisher
 from frontend.ingest.arrow_writes import ArrowWrites
 from frontend.ingest.line_writes import LineWrites
 from frontend.ingest.writer import Writer
+from frontend.monitoring.load import load
 from frontend.request import Services
 from frontend.running import Running
 from frontend.statements import Statements
@@ -45,11 +48,13 @@ class Frontend:
                 ),
                 *InfluxRoutes(line_writes, statements, admission, threads, limits).routes(),
                 health_route(admission, member.node.address),
+                metrics_route(member),
                 *console.routes(),
             ],
             Doorkeeper(member.authenticator, is_insecure=member.security.is_insecure),
             member.security.tls,
         )
+        self.metrics = partial(load, services.running)
         self.http_address = self._http.address
         server.add(
             "DatabaseService",

@@ -32,6 +32,7 @@ class Options:
     role: str
     name: str
     grpc: Address
+    http: Address
     data_dir: Path | None
     limits: Limits
     log_level: str
@@ -39,7 +40,8 @@ class Options:
     """None for the newest that this release reads."""
     guard: Guard
     advertise: Address | None = None
-    http: Address | None = None
+    otlp_endpoint: str | None = None
+    trace_share: float = 1.0
     config: Sequence[str] = ()
     """Empty for a node that is itself a config node."""
     peers: Mapping[str, str] = field(default_factory=dict)
@@ -72,6 +74,8 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
     from common.access.service import AccessService
     from common.catalog import Role
     from common.member import MAX_DURATION_ENCODING, Member
+    from common.monitoring import metrics, traces
+    from common.monitoring.listener import Listener
     from common.telemetry import configure_logs, log
     from kalends_cli import first_user
 
@@ -96,11 +100,16 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
     )
     server.guard(member.gate)
     AccessService(server, member)
-    before_joining, after_joining, http = [server.start], [], None
+    if options.otlp_endpoint:
+        tracing = traces.exporting(options.otlp_endpoint, options.trace_share, member.node)
+        stopping.enter_context(tracing)
+    metrics.watch(lambda: metrics.identity(member.node))
+    before_joining, after_joining = [server.start], []
     if folder and role.plays(Role.CONFIGNODE):
         from confignode.node import ConfigNode
 
         confignode = ConfigNode(server, member, folder, peers, limits, options.minimum_every)
+        metrics.watch(confignode.metrics)
         before_joining.append(confignode.start)
         stopping.callback(confignode.stop)
     stopping.callback(member.leave)
@@ -108,6 +117,7 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
         from datanode.node import Datanode
 
         datanode = Datanode(server, member, folder, limits)
+        metrics.watch(datanode.metrics)
         after_joining.append(datanode.start)
         stopping.callback(datanode.stop)
         stopping.callback(datanode.drain)
@@ -116,8 +126,14 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
 
         frontend = Frontend(server, member, str(options.http), limits)
         http = str(Address.parse(frontend.http_address).on_this_machine())
+        metrics.watch(frontend.metrics)
         after_joining.append(frontend.start)
         stopping.callback(frontend.stop)
+    else:
+        listener = Listener(*options.http, member)
+        http = str(Address(options.http.host, listener.port).on_this_machine())
+        before_joining.append(listener.start)
+        stopping.callback(listener.stop)
 
     member.is_starting = True
     for start in before_joining:
@@ -133,7 +149,7 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
         )
         if folder:
             cluster_file.write(folder, [entry])
-        log.info("ready", name=entry.name, grpc=address, **({"http": http} if http else {}))
+        log.info("ready", name=entry.name, grpc=address, http=http)
         alarm.wait_for_signal()
         server.set_serving(False)
     log.info("stopping", name=options.name)

@@ -6,11 +6,12 @@ import grpc
 
 from common import rpc
 from common.fragments import DynamicFilter
-from common.key_filters import Outcome, Unregister, Update
+from common.key_filters import Ack, Outcome, Unregister, Update
 from common.limits import Limits
 from datanode.filters.driver import Driver, now_ms
 from datanode.filters.registry import Registry
 from datanode.filters.scan_filters import ScanFilters
+from datanode.monitoring.filters import note_update
 from kalends.errors import SemanticError, UnavailableError
 from kalends.v1 import filters_pb2 as pb
 from kalends.v1.filters_pb2_grpc import FilterServiceServicer, add_FilterServiceServicer_to_server
@@ -42,15 +43,17 @@ class Filters(FilterServiceServicer):
         if not self._is_serving:
             raise UnavailableError("The datanode is starting or stopping. Try again.")
         items = [_item(each) for each in request.items if each.WhichOneof("action")]
-        response = pb.PushResponse(ttl_ms=self._ttl_ms)
+        answered: list[tuple[Update, Ack]] = []
         with self._driver.changing() as registry:
             registry.heartbeat(request.live_query_ids, now_ms())
             for item in items:
                 if isinstance(item, Update):
-                    response.acks.append(registry.update(item, now_ms()).to_proto())
+                    answered.append((item, registry.update(item, now_ms())))
                 else:
                     registry.unregister(item)
-        return response
+        for update, ack in answered:
+            note_update(update, ack)
+        return pb.PushResponse(ttl_ms=self._ttl_ms, acks=[ack.to_proto() for _, ack in answered])
 
     def Inspect(
         self, request: pb.InspectRequest, context: grpc.ServicerContext

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from common.limits import Limits
+from frontend.monitoring.load import BUSY_REFUSALS
 from kalends.errors import BusyError, UnavailableError
 
 Hold = Callable[[int], None]
@@ -83,4 +84,5 @@ class Admission:
                 self._turns.notify_all()
 
     def _busy(self, limit: str, what: str) -> BusyError:
+        BUSY_REFUSALS.inc()
         return BusyError(self._limits.refusal(limit, what, "Try again shortly").message)

@@ -10,6 +10,7 @@ import grpc
 from common.key_filters import Ack, Unregister, Update
 from common.limits import MIB
 from frontend.filters.outbox import Outbox, Push
+from frontend.monitoring.filters import note_push
 from kalends.v1 import filters_pb2 as pb
 from kalends.v1.filters_pb2_grpc import FilterServiceStub
 
@@ -75,7 +76,11 @@ class Link:
 
     def _run(self) -> None:
         while (push := self._next_push()) is not None:
+            started_s = time.perf_counter()
             response = self._exchange(push)
+            note_push(
+                push.updates, time.perf_counter() - started_s, was_answered=response is not None
+            )
             if response is not None:
                 for update, ack in zip(push.updates, response.acks, strict=False):
                     self._on_ack(update, Ack.from_proto(ack))

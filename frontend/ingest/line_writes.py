@@ -24,6 +24,7 @@ from frontend.ingest.line_binding import Binding, Clock
 from frontend.ingest.line_parsing import LineParser, Parts
 from frontend.ingest.points import Points, Refusals
 from frontend.ingest.writer import Writer, check_writable, verdict
+from frontend.monitoring.writes import REFUSED_LINES
 from frontend.settings import Settings
 from kalends.errors import Error, OutcomeUnknownError
 
@@ -78,9 +79,11 @@ class LineWrites:
             return Outcome(sum(len(each.rows) for each in plans), refusals, warnings)
 
         try:
-            return self._cluster.with_catalog(attempt)
+            outcome = self._cluster.with_catalog(attempt)
         except Error as error:
             raise verdict([error], bool(written), request_id) from None
+        REFUSED_LINES.inc(outcome.refusals.count)
+        return outcome
 
     def _store(
         self, catalog: Catalog, plans: Sequence[Plan], request_id: str, written: list[Table]

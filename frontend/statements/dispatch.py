@@ -1,15 +1,13 @@
 """From a statement's text to its result."""
 
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-
-import pyarrow as pa
 
 from common import engine
 from common.catalog import DEFAULT_DATABASE, Catalog
 from frontend.derived import lifecycle
 from frontend.execution import Cancellation
+from frontend.monitoring.queries import Watch
 from frontend.request import Request, Services
 from frontend.result import Result
 from frontend.settings import Settings
@@ -39,21 +37,15 @@ class Statements:
         self, sql: str, parameters: Sequence[Parameter], settings: Settings, end: Cancellation
     ) -> Result:
         """The caller cancels `end` once it has read the result, has failed, or wants no more."""
-        started = time.perf_counter()
         _check_texts(sql, *parameters)
         request = Request(self._services, sql, settings, parameters, end)
         self._services.running.add(request.id, settings.database, sql, request.now_ns, end)
-        try:
-            result = self._run(request, self._cache.statement(sql))
-        except RecursionError:  # Aliases and long chains nest without brackets.
-            what = "The depth of the statement, with its aliases written out,"
-            raise request.limits.refusal("max_depth", what, "Nest less deeply") from None
-
-        def timed(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            yield from batches
-            request.stats.elapsed_ms = round((time.perf_counter() - started) * 1000, 3)
-
-        return replace(result, batches=timed(result.batches), stats=request.stats)
+        with Watch(request) as watch:
+            try:
+                return watch.follow(self._run(request, watch.parsed(self._cache.statement(sql))))
+            except RecursionError:  # Aliases and long chains nest without brackets.
+                what = "The depth of the statement, with its aliases written out,"
+                raise request.limits.refusal("max_depth", what, "Nest less deeply") from None
 
     def _run(self, request: Request, statement: Statement) -> Result:
         if isinstance(statement, _OnRows):

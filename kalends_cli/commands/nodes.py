@@ -10,11 +10,12 @@ import typer
 from common.limits import Limits
 from kalends_cli import node
 from kalends_cli.addresses import Address
-from kalends_cli.commands import flags, guard_flags
+from kalends_cli.commands import flags, guard_flags, trace_flags
 from kalends_cli.guard import Guard
 
 _HTTP, _GRPC = "127.0.0.1:8086", "127.0.0.1:8087"
 _CONFIGNODE_GRPC, _DATANODE_GRPC = "127.0.0.1:8088", "127.0.0.1:8089"
+_ANY_PORT = "127.0.0.1:0"
 _NODE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 
 
@@ -28,6 +29,7 @@ Name = Annotated[
     typer.Option(help="The node's name, unique in its cluster.", show_default="ROLE-HOSTNAME"),
 ]
 Http = Annotated[str, _address_option("Where to serve HTTP. Port 0 picks a free one.")]
+Monitoring = Annotated[str, _address_option("Where to serve /health and /metrics.")]
 Grpc = Annotated[str, _address_option("Where to serve gRPC. Port 0 picks a free one.")]
 Pg = Annotated[
     str | None, _address_option("For the PostgreSQL protocol. Accepted, but nothing listens yet.")
@@ -75,6 +77,8 @@ def serve(
     continuous_query_minimum_every_interval: MinimumEvery = "1s",
     max_duration_encoding: Encoding = None,
     log_level: LogLevel = "info",
+    otlp_endpoint: trace_flags.Endpoint = None,
+    trace_share: trace_flags.Share = 1.0,
     **limits: int,
 ) -> None:
     """Run a whole database, all three roles, in one process."""
@@ -90,6 +94,8 @@ def serve(
         minimum_every=continuous_query_minimum_every_interval,
         max_duration_encoding=max_duration_encoding,
         log_level=log_level,
+        otlp_endpoint=otlp_endpoint,
+        trace_share=trace_share,
         limits=Limits(**limits),
         guard=guard,
     )
@@ -110,11 +116,14 @@ def confignode(
             show_default=f"its address in --peers, or {_CONFIGNODE_GRPC}",
         ),
     ] = None,
+    http: Monitoring = _ANY_PORT,
     peers: Peers = "",
     advertise: Advertise = None,
     continuous_query_minimum_every_interval: MinimumEvery = "1s",
     max_duration_encoding: Encoding = None,
     log_level: LogLevel = "info",
+    otlp_endpoint: trace_flags.Endpoint = None,
+    trace_share: trace_flags.Share = 1.0,
     **limits: int,
 ) -> None:
     """Run a config node, which keeps the catalog and schedules continuous queries."""
@@ -124,12 +133,15 @@ def confignode(
         role="confignode",
         name=name,
         grpc=listener,
+        http=guard_flags.listener(http, "--http", guard),
         advertise=_advertised(advertise or group.get(name), listener),
         peers=group,
         data_dir=data_dir,
         minimum_every=continuous_query_minimum_every_interval,
         max_duration_encoding=max_duration_encoding,
         log_level=log_level,
+        otlp_endpoint=otlp_endpoint,
+        trace_share=trace_share,
         limits=Limits(**limits),
         guard=guard,
     )
@@ -144,9 +156,12 @@ def datanode(
     config: Config = _CONFIGNODE_GRPC,
     name: Name = None,
     grpc: Grpc = _DATANODE_GRPC,
+    http: Monitoring = _ANY_PORT,
     advertise: Advertise = None,
     max_duration_encoding: Encoding = None,
     log_level: LogLevel = "info",
+    otlp_endpoint: trace_flags.Endpoint = None,
+    trace_share: trace_flags.Share = 1.0,
     **limits: int,
 ) -> None:
     """Run a datanode, which stores and scans regions."""
@@ -155,11 +170,14 @@ def datanode(
         role="datanode",
         name=_name(name, "datanode"),
         grpc=listener,
+        http=guard_flags.listener(http, "--http", guard),
         advertise=_advertised(advertise, listener),
         config=_config(config),
         data_dir=data_dir,
         max_duration_encoding=max_duration_encoding,
         log_level=log_level,
+        otlp_endpoint=otlp_endpoint,
+        trace_share=trace_share,
         limits=Limits(**limits),
         guard=guard,
     )
@@ -182,6 +200,8 @@ def frontend(
     ] = None,
     max_duration_encoding: Encoding = None,
     log_level: LogLevel = "info",
+    otlp_endpoint: trace_flags.Endpoint = None,
+    trace_share: trace_flags.Share = 1.0,
     **limits: int,
 ) -> None:
     """Run a frontend, which takes writes and queries."""
@@ -197,6 +217,8 @@ def frontend(
         data_dir=data_dir,
         max_duration_encoding=max_duration_encoding,
         log_level=log_level,
+        otlp_endpoint=otlp_endpoint,
+        trace_share=trace_share,
         limits=Limits(**limits),
         guard=guard,
     )

@@ -158,7 +158,7 @@ class Cluster:
         self._local.__exit__()
 
     def node(self, name):
-        """Has `.grpc`, and for a frontend `.http`."""
+        """Has `.grpc` and `.http`."""
         return self._local.node(name)
 
     def pid(self, name):

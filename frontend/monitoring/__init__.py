@@ -1,0 +1,1 @@
+"""What a frontend reports: its statements, its writes, and the filter updates that it sends."""

@@ -1,0 +1,16 @@
+"""How busy a frontend is."""
+
+from collections.abc import Iterator
+
+from prometheus_client import Counter, Metric
+
+from common.monitoring.metrics import REGISTRY, gauge
+from frontend.running import Running
+
+BUSY_REFUSALS = Counter(
+    "kalends_busy_refusals", "Requests refused for want of room.", registry=REGISTRY
+)
+
+
+def load(running: Running) -> Iterator[Metric]:
+    yield gauge("kalends_running_queries", "Statements under way.", len(running.list().queries))

@@ -1,0 +1,136 @@
+"""Metrics, traces and logs of one real cluster, which the tests of this file share."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+import kalends
+from tests.cluster.harness import Cluster, wait_for
+from tests.monitoring.collector import Collector
+from tests.monitoring.scraping import Scrape, get
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+DATANODES = ("datanode-1", "datanode-2")
+NODES = ("confignode-1", *DATANODES, "frontend-1")
+HOSTS, HOURS = 40, 50
+JOIN = "SELECT sum(v) FROM cpu JOIN racks USING (host) WHERE rack = 1"
+
+
+@pytest.fixture(scope="module")
+def collector():
+    with Collector() as collector:
+        yield collector
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, collector):
+    with pytest.MonkeyPatch.context() as environment:
+        environment.setenv("KALENDS_OTLP_ENDPOINT", collector.url)
+        environment.setenv("KALENDS_LOG_LEVEL", "debug")
+        folder = tmp_path_factory.mktemp("watched")
+        with Cluster(folder, datanodes=2) as cluster:
+            environment.undo()
+            cluster.folder, db = folder, cluster.database()
+            lines = (f"cpu,host=h{n} v=1i {h}" for n in range(HOSTS) for h in range(HOURS))
+            db.write("\n".join(lines), precision="h")
+            db.sql("CREATE TABLE racks (host STRING TAG, rack BIGINT)")
+            racks = ", ".join(f"('h{n}', {n % 2})" for n in range(HOSTS))
+            db.sql(f"INSERT INTO racks VALUES {racks}")
+            yield cluster
+
+
+def scrape(cluster, *names):
+    return Scrape(*map(cluster.node, names or NODES))
+
+
+def rise(cluster, action):
+    """What `action` gave, and how much it added to a metric."""
+    before, result, after = scrape(cluster), action(), scrape(cluster)
+    return result, lambda name, **labels: after.sum(name, **labels) - before.sum(name, **labels)
+
+
+def test_every_node_is_listed_with_an_address_that_says_it_is_healthy(cluster):
+    nodes = json.loads((cluster.folder / "cluster.json").read_text())["nodes"]
+    assert len(nodes) == len(NODES)
+    for node in nodes:
+        status, text = get(f"http://{node['http']}/health")
+        assert (status, json.loads(text)["status"]) == (200, "pass")
+    status, text = get(f"http://{cluster.node('datanode-1').http}/sql")
+    assert (status, "frontend" in text) == (404, True)
+
+
+def test_writes_flushes_and_merges_are_counted(cluster):
+    db = cluster.database()
+
+    def overwrite():
+        for value in (1, 2):
+            db.write(f"twice v={value} 1\ntwice v={value} 2")
+            db.sql("FLUSH")
+        db.sql("COMPACT")
+        with pytest.raises(kalends.DataError):
+            db.write("twice v=3 3\nno fields\ntwice v=")
+
+    _, added = rise(cluster, overwrite)
+    assert (added("written_rows_total"), added("writes_total", code="OK")) == (5, 3)
+    assert added("refused_lines_total") == 2
+    assert added("upkeep_duration_seconds_count", work="flush") >= 2
+    assert added("upkeep_duration_seconds_count", work="merge") >= 1
+    assert added("merged_bytes_total") > 0
+
+
+def test_each_statement_is_counted_once_under_its_code(cluster):
+    def ask():
+        for sql in ("SELECT 1", "SELEC", "SELECT CAST(host AS BIGINT) FROM cpu", "FLUSH"):
+            with suppress(kalends.Error):
+                cluster.database().sql(sql)
+
+    _, added = rise(cluster, ask)
+    assert [added("queries_total", code=code) for code in ("OK", "SYNTAX", "DATA")] == [2, 1, 1]
+    assert added("queries_total") == added("query_duration_seconds_count") == 4
+    assert added("query_duration_seconds_count", kind="select") == 2
+
+
+def test_pruning_and_dynamic_filters_are_counted_as_the_query_reports_them(cluster):
+    db = cluster.database()
+    reply, added = rise(cluster, lambda: db.reply("SELECT * FROM cpu WHERE host LIKE 'h1_'"))
+    assert added("scan_read_total", level="rows") == reply["stats"]["rows_read"] == 10 * HOURS
+    assert added("scan_considered_total", level="rows") == HOSTS * HOURS
+
+    _, added = rise(cluster, lambda: db.sql(JOIN, dynamic_filter_wait="60s"))
+    assert added("filter_saved_rows_total") == HOSTS * HOURS / 2
+    wait_for(lambda: scrape(cluster).sum("filter_updates_sent_total") >= 2, "the answers")
+    taken = [
+        scrape(cluster).sum("filter_updates_received_total", outcome=o)
+        for o in ("applied", "early")
+    ]
+    assert sum(taken) >= 2
+
+
+def test_one_querys_trace_and_log_lines_span_a_frontend_and_two_datanodes(cluster, collector):
+    sql = f"{JOIN} -- traced"
+    assert cluster.database().sql(sql, dynamic_filter_wait="60s") == [[HOSTS * HOURS // 2]]
+    root = wait_for(lambda: collector.root_of(sql), "the root span")
+    expected = {("frontend-1", "query"), ("frontend-1", "send filter update")}
+    expected |= {(node, name) for node in DATANODES for name in ("scan", "filter update")}
+    wait_for(
+        lambda: {(span.node, span.name) for span in collector.trace(root.trace_id)} == expected,
+        "every node's spans",
+    )
+    children = [span for span in collector.trace(root.trace_id) if span != root]
+    assert (root.parent_id, {span.parent_id for span in children}) == ("", {root.id})
+    assert len({span.id for span in children}) == len(children)
+    for node in ("frontend-1", *DATANODES):
+        lines = (cluster.folder / f"{node}.log").read_text().splitlines()
+        assert any(
+            json.loads(line)["query_id"] == root.trace_id for line in lines if root.id in line
+        )
+
+
+def test_a_failed_querys_span_has_its_code_and_no_password_leaves_the_node(cluster, collector):
+    for sql in ("CREATE USER PASSWORD 'hunter2' 'hunter2'", "SELECT nothing FROM cpu"):
+        with pytest.raises(kalends.Error):
+            cluster.database().sql(sql)
+    assert wait_for(lambda: collector.root_of(sql), "its span").error == "SEMANTIC"
+    assert "hunter2" not in f"{collector.spans} {(cluster.folder / 'frontend-1.log').read_text()}"
