@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from common import rpc
+from common.access.redaction import redacted
 from common.catalog import Role
 from frontend.cluster import Cluster
 from frontend.execution import Cancellation
+from frontend.settings import Settings
 from kalends.v1 import frontend_pb2
 from kalends.v1.frontend_pb2_grpc import FrontendServiceStub
 
@@ -20,10 +22,14 @@ class Running:
         self._lock = threading.Lock()
         self._queries: dict[str, tuple[frontend_pb2.RunningQuery, Cancellation]] = {}
 
-    def add(self, id_: str, database: str, text: str, now_ns: int, end: Cancellation) -> None:
+    def add(self, id_: str, settings: Settings, text: str, now_ns: int, end: Cancellation) -> None:
         """It is listed until it is cancelled, as every statement is when it is done."""
         query = frontend_pb2.RunningQuery(
-            id=id_, database=database, sql=text[:_SHOWN_CHARACTERS], started_ns=now_ns
+            id=id_,
+            database=settings.database,
+            user=settings.principal.name,
+            sql=redacted(text[:_SHOWN_CHARACTERS]),
+            started_ns=now_ns,
         )
         with self._lock:
             self._queries[id_] = (query, end)
@@ -33,8 +39,10 @@ class Running:
         with self._lock:
             return frontend_pb2.ListQueriesResponse(queries=[q for q, _ in self._queries.values()])
 
-    def kill(self, id_: str) -> bool:
+    def kill(self, id_: str, only_of_user: str = "") -> bool:
         """False if no such statement runs here."""
+        if only_of_user and (entry := self._queries.get(id_)) and entry[0].user != only_of_user:
+            return False
         entry = self._remove(id_)
         if entry is not None:
             entry[1].cancel("The query was stopped with KILL QUERY.")

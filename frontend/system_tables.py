@@ -7,10 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from common.access.users import Right
 from common.calendar import MAX_TICKS, Duration
 from common.catalog import Node
 from common.schema import TIME
 from common.types import BIGINT, BOOLEAN, STRING, TIMESTAMP, Type
+from frontend.access import listings, visibility
 from frontend.cluster import Cluster
 from frontend.derived import stored
 from frontend.running import ask_frontends
@@ -37,11 +39,13 @@ class SystemTables:
         if qualified not in _TABLES:
             raise NotFoundError(f"There is no table {qualified}. Use {', '.join(_TABLES)}.")
         types, list_rows = _TABLES[qualified]
-        rows = list(list_rows(self._cluster, context))
+        is_visible = visibility.row_filter(context, qualified, list(types))
+        rows = list(filter(is_visible, list_rows(self._cluster, context)))
         columns = enumerate(types.values())
         return VirtualTable(types, [pa.array([r[n] for r in rows], t.arrow) for n, t in columns])
 
     def schedule(self, context: Context, query: str, first: int, count: int) -> VirtualTable:
+        context.principal.check(context.catalog, Right.READ, context.database)
         if count < 0:
             raise SemanticError("The count of cq_schedule cannot be negative. Use 0 or more.")
         context.limits.check("max_buckets", count, "The count of cq_schedule", "Ask for fewer")
@@ -66,6 +70,11 @@ def _table(qualified_name: str, /, **types: Type) -> Callable[[_Lister], None]:
         _TABLES[qualified_name] = (types, list_rows)
 
     return register
+
+
+_table("system.users", **listings.USERS)(listings.users)
+_table("system.grants", **listings.GRANTS)(listings.grants)
+_table("system.tokens", **listings.TOKENS)(listings.tokens)
 
 
 @_table(
@@ -182,6 +191,7 @@ def _files(cluster: Cluster, context: Context) -> _Rows:
     database=STRING,
     started=TIMESTAMP,
     elapsed_ms=BIGINT,
+    user=STRING,
     query=STRING,
 )
 def _queries(cluster: Cluster, context: Context) -> _Rows:
@@ -190,7 +200,7 @@ def _queries(cluster: Cluster, context: Context) -> _Rows:
         for query in answer.queries:
             started = calendar.from_nanos(query.started_ns)
             elapsed_ms = max(0, context.now - started) // calendar.precision.ticks_per_ms
-            yield query.id, node, query.database, started, elapsed_ms, query.sql
+            yield query.id, node, query.database, started, elapsed_ms, query.user or None, query.sql
 
 
 @_table("information_schema.tables", table_schema=STRING, table_name=STRING, table_type=STRING)

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from common.continuous import Policy
 from common.types import Type
+from frontend.sql.user_syntax import UserStatement
 
 
 @dataclass(frozen=True, slots=True)
@@ -340,7 +341,7 @@ class Kill:
 @dataclass(frozen=True)
 class Show:
     what: str
-    """DATABASES, TABLES, NODES, QUERIES or CQS."""
+    """DATABASES, TABLES, NODES, QUERIES, USERS, GRANTS, TOKENS or CQS."""
 
 
 @dataclass(frozen=True)
@@ -399,6 +400,7 @@ class RefreshContinuousQuery:
 
 Statement: TypeAlias = (
     Select
+    | UserStatement
     | Insert
     | CreateDatabase
     | DropDatabase

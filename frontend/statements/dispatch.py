@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from common import engine
 from common.catalog import DEFAULT_DATABASE, Catalog
+from frontend.access import changes, requirements
 from frontend.derived import lifecycle
 from frontend.execution import Cancellation
 from frontend.monitoring.queries import Watch
@@ -15,6 +16,7 @@ from frontend.sql import syntax
 from frontend.sql.binder import Context
 from frontend.sql.parser import parse
 from frontend.sql.syntax import Parameter, Statement
+from frontend.sql.user_syntax import UserStatement
 from frontend.statements import administration, databases, inserts, selects, shows, tables
 from frontend.statements.deletes import delete
 from frontend.statements.explain import explain
@@ -39,7 +41,7 @@ class Statements:
         """The caller cancels `end` once it has read the result, has failed, or wants no more."""
         _check_texts(sql, *parameters)
         request = Request(self._services, sql, settings, parameters, end)
-        self._services.running.add(request.id, settings.database, sql, request.now_ns, end)
+        self._services.running.add(request.id, settings, sql, request.now_ns, end)
         with Watch(request) as watch:
             try:
                 return watch.follow(self._run(request, watch.parsed(self._cache.statement(sql))))
@@ -52,14 +54,20 @@ class Statements:
             if timeout_ms := request.settings.query_timeout_ms:
                 request.cancellation.cancel_after(timeout_ms)
             return request.cluster.with_catalog(lambda c: self._on_rows(request, c, statement))
-        if isinstance(statement, _OF_THE_CLUSTER):  # The session's database need not exist.
-            request = replace(request, settings=Settings(DEFAULT_DATABASE))
+        if isinstance(
+            statement, (_OF_THE_CLUSTER, UserStatement)
+        ):  # Their database need not exist.
+            request = replace(
+                request, settings=Settings(DEFAULT_DATABASE, principal=request.principal)
+            )
         context = request.context(request.cluster.member.refresh())
+        requirements.check(request, context, statement)
         result = _on_catalog(request, context, statement)
         return result or Result(context.calendar, warnings=context.warnings)
 
     def _on_rows(self, request: Request, catalog: Catalog, statement: _OnRows) -> Result:
         context = request.context(catalog)
+        requirements.check(request, context, statement)
         match statement:
             case syntax.Insert():
                 return inserts.insert(request, context, statement)
@@ -75,6 +83,8 @@ class Statements:
 
 
 def _on_catalog(request: Request, context: Context, statement: Statement) -> Result | None:
+    if isinstance(statement, UserStatement):
+        return changes.run(request, context, statement)
     match statement:
         case syntax.Show():
             return shows.show(request, context, statement)

@@ -5,6 +5,7 @@ from contextlib import suppress
 import pyarrow as pa
 
 from common import names
+from common.access.users import Right
 from common.schema import TIME, Column, Table
 from frontend import storing
 from frontend.ingest.writer import check_writable
@@ -66,7 +67,7 @@ def _run(request: Request, context: Context, query: Query) -> pa.Table:
 
 
 def _writable(context: Context, name: syntax.TableName) -> Table:
-    table = context.table(name)
+    table = context.table(name, Right.WRITE)
     with context.at(name.at):
         check_writable(table)
     return table

@@ -15,6 +15,9 @@ _VIEWS = {
     "TABLES": "SELECT name FROM system.tables WHERE database = $1 ORDER BY name",
     "NODES": "SELECT * FROM system.nodes ORDER BY name",
     "QUERIES": "SELECT * FROM system.queries ORDER BY started",
+    "USERS": "SELECT * FROM system.users ORDER BY name",
+    "GRANTS": "SELECT * FROM system.grants ORDER BY 1, 2, 3",
+    "TOKENS": "SELECT * FROM system.tokens ORDER BY created",
     "CQS": "SELECT * FROM system.continuous_queries ORDER BY name",
 }
 

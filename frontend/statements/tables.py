@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from common import names
+from common.access.users import Right
 from common.calendar import Duration, Precision, parse_duration
 from common.schema import TIME, Column, Retention, Table, default_shard_duration
 from frontend.derived import stored
@@ -42,7 +43,7 @@ def create(request: Request, context: Context, statement: syntax.CreateTable) ->
 
 
 def add_column(request: Request, context: Context, statement: syntax.AddColumn) -> None:
-    table, column = context.table(statement.table), _column(statement.column)
+    table, column = context.table(statement.table, Right.WRITE), _column(statement.column)
     check_writable(table)
     with context.at(statement.column.at):
         if found := table.find_column(column.name):

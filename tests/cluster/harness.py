@@ -141,7 +141,7 @@ class Cluster:
 
     def __init__(self, folder: Path, confignodes=1, datanodes=1, frontends=1):
         sizes = {"confignode": confignodes, "datanode": datanodes, "frontend": frontends}
-        self._local = LocalCluster(folder, sizes)
+        self.folder, self._local = folder, LocalCluster(folder, sizes)
         self.secret_flags = ["--cluster-secret-file", folder / guard.SECRET_FILE]
 
     def __enter__(self):

@@ -8,6 +8,7 @@ from common.limits import Limits
 from frontend.sql import syntax
 from frontend.sql.parser.queries import QueryReader
 from frontend.sql.parser.tokens import Kind, unquote
+from frontend.sql.parser.users import user_statement
 from frontend.sql.syntax import Statement
 
 _VERBS = "a statement, such as SELECT, INSERT, CREATE or SHOW"
@@ -32,6 +33,8 @@ class StatementReader(QueryReader):
     def statement(self) -> Statement:
         if self.sees_select():
             return self.select(may_store=True)
+        if about_users := user_statement(self):
+            return about_users
         if self.sees("UPDATE"):
             self.fail(_VERBS, "To correct a row, INSERT it again with the same tags and time.")
         if self.peek().key == "DYNAMIC":
@@ -189,7 +192,7 @@ class StatementReader(QueryReader):
 
     def _show(self) -> Statement:
         choices = ("DATABASES", "TABLES", "NODES", "QUERIES", "CONTINUOUS", "CQS", "CREATE")
-        match what := self.one_of(*choices):
+        match what := self.one_of(*choices, "USERS", "GRANTS", "TOKENS"):
             case "CREATE":
                 self.expect("TABLE")
                 return syntax.ShowCreateTable(self.table_name())

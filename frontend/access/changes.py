@@ -1,0 +1,115 @@
+"""CREATE, ALTER and DROP USER, tokens, GRANT and REVOKE. Secrets are hashed before they go on."""
+
+from contextlib import suppress
+
+import pyarrow as pa
+
+from common import names
+from common.access import scram
+from common.access.authenticator import MAX_PASSWORD_BYTES
+from common.access.service import change_user
+from common.access.users import EVERY_DATABASE, Right, Token, User
+from common.types import STRING
+from frontend.request import Request
+from frontend.result import Result, ResultColumn
+from frontend.sql import user_syntax
+from frontend.sql.binder import Context
+from kalends.errors import AlreadyExistsError, LimitError, NotFoundError, SemanticError
+from kalends.v1.access_pb2 import ChangeUserRequest, Grant
+
+
+def run(request: Request, context: Context, statement: user_syntax.UserStatement) -> Result | None:
+    match statement:
+        case user_syntax.CreateUser():
+            with suppress(*[AlreadyExistsError] * statement.if_not_exists):
+                _create(request, context, statement)
+        case user_syntax.SetPassword():
+            name = _user(context, statement.user).name
+            verifier = _verifier(context, statement.password)
+            _change(request, context, ChangeUserRequest(name=name, set_password=verifier))
+        case user_syntax.DropUser():
+            with suppress(*[NotFoundError] * statement.if_exists):
+                name, drop = _user(context, statement.name).name, ChangeUserRequest.Drop()
+                _change(request, context, ChangeUserRequest(name=name, drop=drop))
+        case user_syntax.CreateToken():
+            return _create_token(request, context, _user(context, statement.user))
+        case user_syntax.DropToken():
+            with suppress(*[NotFoundError] * statement.if_exists):
+                _drop_token(request, context, Token.id_in(statement.id) or statement.id)
+        case user_syntax.Grant():
+            _grant(request, context, statement)
+    return None
+
+
+def _create(request: Request, context: Context, statement: user_syntax.CreateUser) -> None:
+    name, is_first = statement.name, not context.catalog.users
+    if found := names.match(name, context.catalog.users):
+        raise AlreadyExistsError(
+            f"The user {names.quote(found)} exists. Choose another name, or use ALTER USER."
+        )
+    verifier = _verifier(context, statement.password) if statement.password else ""
+    create = ChangeUserRequest.Create(verifier=verifier, only_if_first=is_first)
+    _change(request, context, ChangeUserRequest(name=name, create=create))
+    if is_first:
+        context.warn(
+            f"{names.quote(name)} is the first user, and so the cluster's administrator. "
+            "From now on every request must sign in."
+        )
+
+
+def _create_token(request: Request, context: Context, user: User) -> Result:
+    token, text = Token.mint(request.now_ns)
+    _change(request, context, ChangeUserRequest(name=user.name, add_token=token.to_proto()))
+    columns, row = (ResultColumn("token", STRING),), pa.record_batch({"token": [text]})
+    return Result(context.calendar, columns, iter([row]), context.warnings)
+
+
+def _drop_token(request: Request, context: Context, id_: str) -> None:
+    if (owner := context.catalog.token_owners.get(id_)) is None:
+        raise NotFoundError("There is no such token. SHOW TOKENS lists their ids.")
+    _change(request, context, ChangeUserRequest(name=owner.name, drop_token=id_))
+
+
+def _grant(request: Request, context: Context, statement: user_syntax.Grant) -> None:
+    user = _user(context, statement.user)
+    name = statement.database
+    id_ = EVERY_DATABASE if name is None else context.catalog.database(name).id
+    grant = Grant(database_id=id_, rights=statement.rights.value)
+    if not statement.is_revoke:
+        _change(request, context, ChangeUserRequest(name=user.name, grant=grant))
+        return
+    _change(request, context, ChangeUserRequest(name=user.name, revoke=grant))
+    user = request.cluster.member.catalog.users.get(user.name, user)
+    if kept := statement.rights & user.rights_on(id_):
+        context.warn(
+            f"{names.quote(user.name)} still has {kept} there, through {Right.ADMIN} or a grant "
+            "on *. SHOW GRANTS lists them."
+        )
+
+
+def _change(request: Request, context: Context, change: ChangeUserRequest) -> None:
+    if silent := change_user(request.cluster.member, change):
+        context.warn(
+            f"The change is made, but not confirmed by {', '.join(silent)}. A node that is "
+            "running applies it when it next reaches the config nodes."
+        )
+
+
+def _user(context: Context, name: str) -> User:
+    found = names.match(name, context.catalog.users)
+    if found is None:
+        raise NotFoundError(f"There is no user {names.quote(name)}. SHOW USERS lists them.")
+    return context.catalog.users[found]
+
+
+def _verifier(context: Context, password: user_syntax.Password) -> str:
+    """A password that is a verifier already, as psql's `\\password` sends, is kept as it is."""
+    given, parameters = password.given, context.parameters
+    text = given if isinstance(given, str) else dict(enumerate(parameters, 1)).get(given)
+    with context.at(password.at):
+        if not (isinstance(text, str) and text):
+            raise SemanticError("A password must be a string that is not empty. Give one.")
+        if len(text.encode()) > MAX_PASSWORD_BYTES:
+            raise LimitError(f"A password can have {MAX_PASSWORD_BYTES:,} bytes. Shorten it.")
+        is_hashed = text.startswith(scram.PREFIX)
+        return (scram.Verifier.parse(text) if is_hashed else scram.Verifier.of(text)).spelled()
