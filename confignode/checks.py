@@ -45,8 +45,15 @@ def database(message: catalog_pb2.Database, limits: Limits) -> Database:
             f"The precision {message.precision[:40]!r} is unknown. Use 'ms', 'us' or 'ns'."
         ) from None
     zone = Zone.named(message.time_zone or Database.time_zone)
+    if message.changelog_retention_ms < 0:
+        raise SemanticError("changelog_retention cannot be negative. Use a duration such as 7d.")
     return Database(
-        message.name, precision, zone.name, message.region_count, replicas=message.replicas
+        message.name,
+        precision,
+        zone.name,
+        message.region_count,
+        replicas=message.replicas,
+        changelog_retention_ms=message.changelog_retention_ms or Database.changelog_retention_ms,
     )
 
 

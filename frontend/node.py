@@ -15,6 +15,7 @@ from frontend.api.http_server import HttpServer, health_route
 from frontend.api.influx_routes import InfluxRoutes
 from frontend.api.metrics_route import metrics_route
 from frontend.api.sql_route import SqlRoute
+from frontend.changelogs.subscription import Subscriptions
 from frontend.cluster import Cluster
 from frontend.filters import Publisher
 from frontend.ingest.arrow_writes import ArrowWrites
@@ -60,7 +61,11 @@ class Frontend:
             "DatabaseService",
             database_pb2_grpc.add_DatabaseServiceServicer_to_server,
             DatabaseService(
-                statements, ArrowWrites(cluster, writer, limits), admission, member.gate
+                statements,
+                ArrowWrites(cluster, writer, limits),
+                admission,
+                member.gate,
+                Subscriptions(cluster, limits, admission.check_open),
             ),
         )
         server.add(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from common.access.principal import Principal
 from common.catalog import Catalog
 from common.limits import Limits
+from frontend.changelogs.reader import Reader
 from frontend.cluster import Cluster
 from frontend.execution import Cancellation, Execution, Scanner
 from frontend.filters import Publisher
@@ -84,7 +85,13 @@ class Request:
         cancellation.on_cancel(filters.close)
         wait_ms = self.settings.dynamic_filter_wait_ms
         scanner = Scanner(self.cluster, catalog, query_id, cancellation, wait_ms, self.stats)
-        return Execution(scanner, filters, self.settings.switches, self.limits)
+        return Execution(
+            scanner,
+            filters,
+            self.settings.switches,
+            self.limits,
+            lambda leaf: Reader(self.cluster, leaf.view, leaf.since, cancellation).catch_up(),
+        )
 
 
 def bind_own_query(context: Context) -> Query:

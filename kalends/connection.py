@@ -17,7 +17,14 @@ from kalends.failover import Frontends
 from kalends.login import Login
 from kalends.parameters import parameter, spelled
 from kalends.pieces import pieces
-from kalends.v1.database_pb2 import QueryRequest, QueryResponse, WriteRequest, WriteResponse
+from kalends.v1.database_pb2 import (
+    QueryRequest,
+    QueryResponse,
+    SubscribeRequest,
+    SubscribeResponse,
+    WriteRequest,
+    WriteResponse,
+)
 from kalends.v1.database_pb2_grpc import DatabaseServiceStub
 
 
@@ -134,6 +141,41 @@ class Connection:
             _warn(response.warnings)
             stored += response.rows
         return stored
+
+    def subscribe(
+        self, table: str, since: str | None = None, mode: str = "retract"
+    ) -> Iterator[pa.RecordBatch]:
+        """Follows a derived table's changelog: `op`, the table's columns and `cursor`.
+
+        It resumes by itself on another frontend, and raises once none has answered for `retry_s`.
+        To go on in a later process, store the last row's cursor and give it as `since`.
+        """
+        request = SubscribeRequest(
+            database=self._database, table=table, since=since or "", mode=mode, settings=self._settings
+        )
+
+        def begin(stub: DatabaseServiceStub) -> tuple[SubscribeResponse, Any]:
+            responses = stub.Subscribe(request)
+            return next(responses), responses
+
+        while True:
+            try:
+                first, rest = self._frontends.call(begin, "")
+            except OutcomeUnknownError:
+                raise UnavailableError(
+                    "No frontend serves the changelog now. Subscribe again from your last cursor."
+                ) from None
+            try:
+                for response in itertools.chain([first], rest):
+                    for batch in filter(len, ipc.decode(response.arrow_ipc).to_batches()):
+                        request.since = batch.columns[-1][-1].as_py()
+                        yield batch
+            except grpc.RpcError as failure:
+                error = self._frontends.error_of(failure)
+                if not isinstance(error, UnavailableError | OutcomeUnknownError):
+                    raise error from None
+            finally:
+                rest.cancel()
 
     def _request_settings(self, settings: Mapping[str, object]) -> dict[str, str]:
         return {"request_id": uuid.uuid4().hex, **self._settings, **spelled(settings)}

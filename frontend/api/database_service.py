@@ -9,6 +9,7 @@ import grpc
 from common.access.gate import Gate
 from frontend.api import formats
 from frontend.api.admission import Admission
+from frontend.changelogs.subscription import Subscriptions
 from frontend.execution import Cancellation
 from frontend.ingest.arrow_writes import ArrowWrites
 from frontend.settings import Settings
@@ -21,9 +22,15 @@ from kalends.v1 import database_pb2, database_pb2_grpc
 
 class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
     def __init__(
-        self, statements: Statements, writes: ArrowWrites, admission: Admission, gate: Gate
+        self,
+        statements: Statements,
+        writes: ArrowWrites,
+        admission: Admission,
+        gate: Gate,
+        subscriptions: Subscriptions,
     ) -> None:
         self._gate = gate
+        self._subscriptions = subscriptions
         self._statements = statements
         self._writes = writes
         self._admission = admission
@@ -68,6 +75,22 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
                         exact_names=request.exact_names,
                     )
             yield database_pb2.WriteResponse(rows=rows, warnings=warnings)
+
+    def Subscribe(
+        self, request: database_pb2.SubscribeRequest, context: grpc.ServicerContext
+    ) -> Iterator[database_pb2.SubscribeResponse]:
+        settings = Settings.parse(request.database, request.settings, self._gate.principal(context))
+        end = Cancellation()
+        if not context.add_callback(end.cancel):
+            return
+        found = self._subscriptions.follow(
+            request.table, request.since, request.mode, settings, end
+        )
+        none = formats.arrow_schema(found).empty_table()
+        for batch in found.batches:
+            pieces = formats.arrow_batches(dataclasses.replace(found, batches=iter([batch])))
+            for piece in pieces if len(batch) else [none]:
+                yield database_pb2.SubscribeResponse(arrow_ipc=ipc.encode(piece))
 
 
 def _parameter(message: database_pb2.Parameter, number: int) -> Parameter:

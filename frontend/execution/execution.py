@@ -1,7 +1,7 @@
 """Turns a plan into a stream of batches."""
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -18,6 +18,7 @@ from frontend.execution.spool import Spool
 from frontend.filters import Session
 from frontend.planner import optimise
 from frontend.planner import plan as plans
+from frontend.planner.changes import Changes
 from frontend.planner.plan import Plan, Query
 from frontend.settings import Switches
 
@@ -31,10 +32,16 @@ class Execution:
     """One try at a statement, in which every query sees the same snapshots."""
 
     def __init__(
-        self, scanner: Scanner, filters: Session, switches: Switches, limits: Limits
+        self,
+        scanner: Scanner,
+        filters: Session,
+        switches: Switches,
+        limits: Limits,
+        read_changes: Callable[[Changes], Iterable[pa.RecordBatch]],
     ) -> None:
         self.scanner, self.filters = scanner, filters
         self._switches, self._limits = switches, limits
+        self._read_changes = read_changes
         self._sizes = Sizes()
         self._filter_ids = itertools.count(1)
 
@@ -101,6 +108,8 @@ class Execution:
         match plan:
             case plans.Scan():
                 return self._scan(plan)
+            case Changes(refs):
+                return (b.rename_columns([r.name for r in refs]) for b in self._read_changes(plan))
             case plans.Values(refs, rows):
                 batches: list[pa.RecordBatch]
                 batches = rows.rename_columns([ref.name for ref in refs]).to_batches(_BATCH_ROWS)

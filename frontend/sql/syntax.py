@@ -127,6 +127,14 @@ class FunctionCall:
 
 
 @dataclass(frozen=True, slots=True)
+class Changes:
+    at: int
+    table: Node
+    since: Node | None = None
+    mode: Node | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Subquery:
     at: int
     query: Select
@@ -178,7 +186,7 @@ class SetOperation:
 class Relation:
     """One entry of FROM or WITH."""
 
-    source: TableName | FunctionCall | Select | Values | SetOperation
+    source: TableName | FunctionCall | Changes | Select | Values | SetOperation
     alias: str | None = None
     column_aliases: tuple[str, ...] = ()
 

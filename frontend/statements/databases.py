@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from common import names
-from common.calendar import Precision, Zone
-from common.catalog import Database, Role
+from common.calendar import Precision, Zone, parse_duration
+from common.catalog import DEFAULT_CHANGELOG_RETENTION_MS, Database, Role
 from frontend.request import Request
 from frontend.sql import syntax
 from frontend.sql.binder import Context
@@ -31,7 +31,15 @@ def create(request: Request, context: Context, statement: syntax.CreateDatabase)
     precision, zone = options.get("precision", Precision.NS), options.get("time_zone", "UTC")
     replicas = options.get("replicas", 0)
     _check_replicas(request, replicas)
-    database = Database(statement.name, precision, zone, regions, replicas=replicas).to_proto()
+    retention_ms = options.get("changelog_retention", DEFAULT_CHANGELOG_RETENTION_MS)
+    database = Database(
+        statement.name,
+        precision,
+        zone,
+        regions,
+        replicas=replicas,
+        changelog_retention_ms=retention_ms,
+    ).to_proto()
     with suppress(*[AlreadyExistsError] * statement.if_not_exists):
         if found := names.match(statement.name, context.catalog.databases):
             raise AlreadyExistsError(
@@ -72,5 +80,8 @@ def _check_replicas(request: Request, replicas: int) -> None:
         )
 
 
-def _changelog_retention(text: str) -> None:
-    raise SemanticError("This release keeps no changelogs. Leave changelog_retention out.")
+def _changelog_retention(text: str) -> int:
+    duration = parse_duration(text, Precision.MS)
+    if not (duration.is_fixed and duration.is_positive):
+        raise SemanticError(f"{text!r} is not a positive, fixed duration. Use one such as 30d.")
+    return duration.ticks

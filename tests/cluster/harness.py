@@ -112,8 +112,8 @@ class Standalone:
     def __exit__(self, *_):
         self.kill()
 
-    def start(self):
-        ports = ["--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0", "--pg", "127.0.0.1:0"]
+    def start(self, grpc="127.0.0.1:0"):
+        ports = ["--http", "127.0.0.1:0", "--grpc", grpc, "--pg", "127.0.0.1:0"]
         command = [*KALENDS, "serve", "--data-dir", self.folder, *ports, *self._flags]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)

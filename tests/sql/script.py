@@ -9,6 +9,7 @@ A file is steps with blank lines between them. A step is a directive on one line
     columns                   a query, `----`, then a name and a type on each line
     error CODE[|CODE] WORDS   a statement that fails so, with each word in its message
     warning WORDS             a statement that succeeds with such a warning
+    save NAME                 a query; `${NAME}` then stands for its last cell
     stat NAME OP N            a query whose `stats` entry compares so
     write [STATUS WORDS] [precision=P] [file=F]     line protocol
     generate TABLE SITES START STEP_S COUNT         site k has kwh = k + 1, reading n has seq = n
@@ -61,13 +62,14 @@ def assert_mentions(message, words):
 
 class Script:
     def __init__(self, path, http):
-        self._path, self._settings = path, {}
+        self._path, self._settings, self._saved = path, {}, {}
         self._database = Database(http, f"case_{uuid.uuid4().hex[:12]}")
 
     def play(self):
         """The steps that failed, each with its line."""
         failures = []
         for line, (directive, *arguments), text in steps(self._path):
+            text = re.sub(r"\$\{(\w+)\}", lambda found: self._saved[found[1]], text)
             try:
                 getattr(self, f"_{directive}_step")(text, *arguments)
             except (AssertionError, errors.Error, pytest.fail.Exception) as failure:
@@ -83,6 +85,9 @@ class Script:
 
     def _set_step(self, _, name, value):
         self._settings[name] = value
+
+    def _save_step(self, sql, name):
+        self._saved[name] = str(self._reply(sql)["rows"][-1][-1])
 
     def _ok_step(self, text):
         for statement in text.split(";\n"):

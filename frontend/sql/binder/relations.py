@@ -9,6 +9,7 @@ from frontend.planner import plan as plans
 from frontend.planner.plan import Join, JoinKind, Output, Plan, Query
 from frontend.sql import syntax
 from frontend.sql.binder import sources
+from frontend.sql.binder.changes import bind_changes
 from frontend.sql.binder.coercion import unify
 from frontend.sql.binder.context import Context
 from frontend.sql.binder.scalars import Scalars
@@ -43,6 +44,8 @@ def _relation(surroundings: Surroundings, relation: syntax.Relation) -> Query:
             query = _set_operation(surroundings, source)
         case syntax.Values():
             query = sources.bind_values(context, source)
+        case syntax.Changes():
+            query = bind_changes(context, source)
         case syntax.FunctionCall():
             query = sources.bind_table_function(context, source)
         case syntax.TableName(_, name, None) if found := names.match(name, surroundings.named):

@@ -22,6 +22,8 @@ _JOIN_KINDS: dict[tuple[str, ...], str] = {
     ("ASOF", "LEFT", "OUTER", "JOIN"): "ASOF LEFT",
 }
 
+_CHANGES_OPTIONS = ("SINCE", "MODE")
+
 
 class QueryReader(ExpressionReader):
     _may_store = False
@@ -156,12 +158,15 @@ class QueryReader(ExpressionReader):
                 source = replace(source, using=self.in_brackets(lambda: self.several(self.column)))
 
     def _relation(self) -> Relation | Join:
-        source: syntax.TableName | syntax.FunctionCall | Select
+        source: syntax.TableName | syntax.FunctionCall | syntax.Changes | Select
         if self._sees_bracketed_query():
             source = self.subquery()
         elif self.sees("("):
             self.descend()
             return self.in_brackets(self._from)
+        elif self.sees("CHANGES", "("):
+            at = self.advance().at
+            source = self.in_brackets(lambda: self._changes(at))
         elif self.sees_name() and self.peek().key == "(":
             source = self.call()
         elif self.token.kind is Kind.STRING:
@@ -170,6 +175,15 @@ class QueryReader(ExpressionReader):
             source = self.table_name()
         alias = self._alias()
         return Relation(source, alias, self._column_aliases() if alias else ())
+
+    def _changes(self, at: int) -> syntax.Changes:
+        table, named = self.expression(), dict[str, syntax.Node]()
+        while len(named) < len(_CHANGES_OPTIONS) and self.accept(","):
+            name = self.one_of(*(each for each in _CHANGES_OPTIONS if each not in named))
+            if not self.accept("=", ">"):
+                self.fail("=>")
+            named[name] = self.expression()
+        return syntax.Changes(at, table, named.get("SINCE"), named.get("MODE"))
 
     def _sees_bracketed_query(self) -> bool:
         """`((SELECT ...) UNION ...)` is one, and `((SELECT ...) a JOIN ...)` is not."""

@@ -44,7 +44,7 @@ class Frontend:
         stack.callback(listener.stop)
         server = rpc.Server("127.0.0.1:0")
         register = database_pb2_grpc.add_DatabaseServiceServicer_to_server
-        service = DatabaseService(self, None, self.admission, Gate(no_users, None))
+        service = DatabaseService(self, None, self.admission, Gate(no_users, None), None)
         server.add("DatabaseService", register, service)
         server.start()
         stack.callback(server.stop, 0)
