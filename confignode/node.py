@@ -71,6 +71,7 @@ class ConfigNode:
     def stop(self) -> None:
         self._placement.stop()
         self._scheduler.stop()
+        self._raft.resign()
         self._raft.stop()
         self._channels.close()
 

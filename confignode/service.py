@@ -94,6 +94,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         )
 
     def ChangeInSync(self, request: placement_pb2.ChangeInSyncRequest, context: Context) -> Changed:
+        self._placement.overhear(request)
         return self._change(context, lambda: ConfigCommand(change_in_sync=request))
 
     def DrainNode(self, request: placement_pb2.DrainNodeRequest, context: Context) -> Changed:

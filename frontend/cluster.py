@@ -1,15 +1,18 @@
 """The cluster as a frontend sees it, through a cached catalog that it corrects when refused."""
 
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
 import grpc
 
-from common import names, rpc
+from common import names
 from common.catalog import Catalog, Region, Role
 from common.member import Member
 from common.schema import Table
+from frontend import failover
+from frontend.failover import Patience
+from frontend.failover import calling_datanode as calling_datanode
+from frontend.lookout import Lookout
 from kalends.errors import NotFoundError, OutcomeUnknownError, SemanticError, UnavailableError
 from kalends.v1 import config_pb2, datanode_pb2
 from kalends.v1.config_pb2_grpc import ConfigServiceStub
@@ -25,24 +28,25 @@ _FENCE_TIMEOUT_S = 10.0
 class Cluster:
     def __init__(self, member: Member) -> None:
         self.member = member
+        self.lookout = Lookout(member)
 
     def with_catalog(self, work: Callable[[Catalog], _T]) -> _T:
         """Runs `work` on the cached catalog, and again on a newer one if that may be the trouble.
 
-        So `work` must be safe to repeat, as a write is under its request id.
+        It waits out a failover too. So `work` must be safe to repeat, as a write under its id is.
         """
-        catalog = self.member.catalog
-        for _ in range(_MAX_REPLANS):
+        catalog, patience, replans = self.member.catalog, Patience(self.member), 0
+        while True:
             try:
                 return work(catalog)
-            except rpc.StaleCatalogError:
-                catalog = self.member.refresh()
-            except (NotFoundError, OutcomeUnknownError, SemanticError, rpc.NoAnswerError):
-                newer = self._newer_than(catalog)
-                if newer is None:
+            except failover.PASSING as error:
+                if (newer := patience.wait(catalog, error)) is None:
+                    raise failover.final(error) from None
+            except (NotFoundError, SemanticError):
+                replans += 1
+                if replans > _MAX_REPLANS or (newer := self._newer_than(catalog)) is None:
                     raise
-                catalog = newer
-        raise UnavailableError("The tables of this request keep changing under it. Try again.")
+            catalog = newer
 
     def change(
         self,
@@ -62,47 +66,58 @@ class Cluster:
         calls = [
             self.datanode(catalog, node.name).SyncCatalog.future(sync, timeout=_SYNC_TIMEOUT_S)
             for node in catalog.nodes.values()
-            if node.role.plays(Role.DATANODE)
+            if node.role.plays(Role.DATANODE) and not self.lookout.is_silent(node.name)
         ]
         for call in calls:
             call.exception()
         return catalog
 
     def fence(self, catalog: Catalog, table: Table) -> None:
-        """Returns once the table's datanodes can act on no older catalog than this."""
+        """Returns once the table's primaries can act on no older catalog than this."""
+        regions = catalog.databases[table.database].regions_of(table)
         sync = datanode_pb2.SyncCatalogRequest(version=catalog.version)
-        for name in by_datanode(catalog.databases[table.database].regions_of(table)):
-            try:
-                self.datanode(catalog, name).SyncCatalog(sync, timeout=_FENCE_TIMEOUT_S)
-            except grpc.RpcError as failure:
-                if not _is_not_listening(failure):  # If so, it reads the catalog as it starts.
-                    raise OutcomeUnknownError(
-                        f"The change is made, but the datanode {name} has not confirmed it, so a "
-                        f"write to {names.quote(table.name)} that was under way may still land. "
-                        "Check the table once that node answers."
-                    ) from None
+
+        def tell(newest: Catalog) -> None:
+            for name, region_ids in by_datanode(_as_in(newest, regions)).items():
+                with calling_datanode(name, region_ids):
+                    try:
+                        self.datanode(newest, name).SyncCatalog(sync, timeout=_FENCE_TIMEOUT_S)
+                    except grpc.RpcError as failure:
+                        if not _is_not_listening(failure):  # If so, it reads one as it starts.
+                            raise
+
+        try:
+            self.with_catalog(tell)
+        except UnavailableError as error:
+            raise OutcomeUnknownError(
+                f"The change is made, but a write to {names.quote(table.name)} that was under way "
+                f"may still land, so check that table later. {error.message}"
+            ) from None
 
     def datanode(self, catalog: Catalog, name: str) -> DatanodeServiceStub:
         return self.member.channels.stub(DatanodeServiceStub, catalog.nodes[name].address)
 
     def ask_datanodes(
         self,
-        catalog: Catalog,
-        regions: Iterable[Region],
+        regions: Collection[Region],
         method: Callable[[DatanodeServiceStub], Any],
         request: Any,
     ) -> dict[str, Any]:
-        """Sends each datanode the request, with its own `region_ids`, and gives their answers."""
-        shares, calls = by_datanode(regions), {}
-        for name, region_ids in shares.items():
-            own = type(request)(region_ids=region_ids)
-            own.MergeFrom(request)
-            calls[name] = method(self.datanode(catalog, name)).future(own)
-        answers = {}
-        for name, call in calls.items():
-            with calling_datanode(name, shares[name]):
-                answers[name] = call.result()
-        return answers
+        """Sends each primary the request, with its own `region_ids`, and gives their answers."""
+
+        def ask(catalog: Catalog) -> dict[str, Any]:
+            shares, calls = by_datanode(_as_in(catalog, regions)), {}
+            for name, region_ids in shares.items():
+                own = type(request)(region_ids=region_ids)
+                own.MergeFrom(request)
+                calls[name] = method(self.datanode(catalog, name)).future(own)
+            answers = {}
+            for name, call in calls.items():
+                with calling_datanode(name, shares[name]):
+                    answers[name] = call.result()
+            return answers
+
+        return self.with_catalog(ask)
 
     def _newer_than(self, catalog: Catalog) -> Catalog | None:
         try:
@@ -120,9 +135,9 @@ def by_datanode(regions: Iterable[Region]) -> dict[str, list[int]]:
     return found
 
 
-def calling_datanode(name: str, region_ids: Iterable[int]) -> AbstractContextManager[None]:
-    regions = ", ".join(f"region {region_id}" for region_id in region_ids)
-    return rpc.calling(f"The datanode {name}, which serves {regions},")
+def _as_in(catalog: Catalog, regions: Iterable[Region]) -> list[Region]:
+    """Without those that have been dropped."""
+    return [catalog.regions[region.id] for region in regions if region.id in catalog.regions]
 
 
 def _is_not_listening(failure: grpc.RpcError) -> bool:

@@ -33,6 +33,7 @@ class Frontend:
         self, server: rpc.Server, member: Member, http_address: str, limits: Limits
     ) -> None:
         cluster = Cluster(member)
+        self._lookout = cluster.lookout
         writer = Writer(cluster)
         self._publisher = Publisher(cluster, limits)
         services = Services(cluster, writer, self._publisher, Running(), limits)
@@ -75,10 +76,12 @@ class Frontend:
         )
 
     def start(self) -> None:
+        self._lookout.start()
         self._admission.is_open = True
         self._http.start()
 
     def stop(self) -> None:
-        self._admission.is_open = False
+        self._admission.close()
         self._http.stop()
         self._publisher.stop()
+        self._lookout.stop()

@@ -12,6 +12,7 @@ from common.calendar import MAX_TICKS, Duration
 from common.catalog import Node
 from common.schema import TIME
 from common.types import BIGINT, BOOLEAN, STRING, TIMESTAMP, Type
+from frontend import region_states
 from frontend.access import listings, visibility
 from frontend.cluster import Cluster
 from frontend.derived import stored
@@ -105,11 +106,7 @@ def _databases(cluster: Cluster, context: Context) -> _Rows:
         yield each.name, each.precision.value, each.time_zone, len(each.regions)
 
 
-@_table("system.regions", id=BIGINT, database=STRING, primary=STRING)
-def _regions(cluster: Cluster, context: Context) -> _Rows:
-    for database in cluster.member.refresh().databases.values():
-        for region in database.regions:
-            yield region.id, database.name, region.primary
+_table("system.regions", **region_states.COLUMNS)(lambda cluster, _: region_states.rows(cluster))
 
 
 @_table(
@@ -167,9 +164,7 @@ def _files(cluster: Cluster, context: Context) -> _Rows:
     catalog = cluster.member.refresh()
     regions = catalog.database(context.database.name).regions
     request = datanode_pb2.ListFilesRequest(catalog_version=catalog.version)
-    for node, answer in cluster.ask_datanodes(
-        catalog, regions, lambda s: s.ListFiles, request
-    ).items():
+    for node, answer in cluster.ask_datanodes(regions, lambda s: s.ListFiles, request).items():
         for file in answer.files:
             if table := catalog.tables.get(file.table_id):
                 yield (

@@ -10,7 +10,7 @@ from common import rpc
 from common.catalog import Region, Role
 from common.telemetry import log, presentable
 from confignode.leader import Leader
-from confignode.placement.plan import plan
+from confignode.placement.plan import plan, reassignments
 from confignode.placement.vigil import Health, Vigil
 from confignode.replica import Replica
 from kalends.v1 import datanode_pb2, placement_pb2
@@ -56,6 +56,14 @@ class Placement:
         with self._lock:
             self._vigil.hear(name)
 
+    def overhear(self, request: placement_pb2.ChangeInSyncRequest) -> None:
+        """So that a primary that steps down is not handed its regions straight back."""
+        if region_ids := [change.region_id for change in request.changes if change.successor]:
+            with self._replica.reading() as state, self._lock:
+                regions = state.catalog().regions
+                for name in {regions[id_].primary for id_ in region_ids if id_ in regions}:
+                    self._vigil.doubt(name)
+
     def _tick_forever(self) -> None:
         before_s = time.monotonic()
         while not self._stopped.wait(_TICK_S):
@@ -84,24 +92,16 @@ class Placement:
             return decisions
 
     def _carry_out(self, decisions: list[Region]) -> None:
-        batch = placement_pb2.Reassignments()
         for region in decisions:
-            replicas, in_sync = sorted(region.replicas), sorted(region.in_sync)
-            batch.reassignments.add(
-                region_id=region.id,
-                version=region.version,
-                primary=region.primary,
-                replicas=replicas,
-                in_sync=in_sync,
-            )
             log.info(
                 "reassigning",
                 region=region.id,
                 primary=region.primary,
-                replicas=replicas,
-                in_sync=in_sync,
+                replicas=sorted(region.replicas),
+                in_sync=sorted(region.in_sync),
             )
-        self._tell(self._leader.propose(ConfigCommand(reassignments=batch)).catalog_version)
+        command = ConfigCommand(reassignments=reassignments(decisions))
+        self._tell(self._leader.propose(command).catalog_version)
 
     def _tell(self, version: int) -> None:
         """Only to spare the datanodes the wait for their next heartbeat."""

@@ -2,12 +2,13 @@
 too many is moving, and which one leaves is decided once the new one is in sync.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from common.catalog import Catalog, Database, Region, Role
 from confignode.placement.vigil import Health
 from confignode.state.load import Load
+from kalends.v1 import placement_pb2
 
 MAX_MOVES = 4
 """At once, since each copies a whole region between datanodes that are also serving."""
@@ -23,8 +24,8 @@ def plan(catalog: Catalog, health: Health) -> Iterator[Region]:
         planner.replenish,
         planner.spread,
         planner.hand_back,
-    )[:2]
-    for step in steps:
+    )
+    for step in steps[:2]:
         unchanged = []
         for database, region in waiting:
             if (wanted := step(database, region)) == region:
@@ -33,6 +34,21 @@ def plan(catalog: Catalog, health: Health) -> Iterator[Region]:
                 planner.note(database, region, wanted)
                 yield wanted
         waiting = unchanged
+
+
+def reassignments(wanted: Iterable[Region]) -> placement_pb2.Reassignments:
+    return placement_pb2.Reassignments(
+        reassignments=[
+            placement_pb2.Reassignment(
+                region_id=region.id,
+                version=region.version,
+                primary=region.primary,
+                replicas=sorted(region.replicas),
+                in_sync=sorted(region.in_sync),
+            )
+            for region in wanted
+        ]
+    )
 
 
 class _Planner:

@@ -56,6 +56,11 @@ class Vigil:
             pulse.deaths = 0
         pulse.last_s = self._now_s
 
+    def doubt(self, name: str) -> None:
+        """For a datanode that gave up a region, as one with a full disk does."""
+        pulse = self._pulse(name)
+        pulse.unbroken_since_s, pulse.deaths = self._now_s, _MAX_DOUBLINGS
+
     def health(self, datanodes: Iterable[str]) -> Health:
         self._pulses = {name: self._pulse(name) for name in datanodes}
         dead, live, steady = set(), set(), set()

@@ -23,10 +23,15 @@ def change_in_sync(
         if change is None or (change.epoch, change.version) != (region.epoch, region.version):
             return None
         wanted = replace(region, in_sync=frozenset(change.in_sync))
+        trusted = wanted.in_sync - region.in_sync
+        if change.successor:
+            if trusted:
+                return None
+            wanted = replace(wanted, primary=change.successor, epoch=region.epoch + 1)
+            trusted = frozenset([change.successor])
         if not _is_sound(database, region, wanted):
             return None
-        added = wanted.in_sync - region.in_sync
-        return None if any(state.nodes[name].is_draining for name in added) else wanted
+        return None if any(state.nodes[name].is_draining for name in trusted) else wanted
 
     _change_each(state, changed)
 

@@ -20,10 +20,11 @@ from common.schema import TIME, Column, Table
 from common.types import TIMESTAMP
 from frontend.cluster import Cluster
 from frontend.ingest import growth
+from frontend.ingest.courier import verdict
 from frontend.ingest.line_binding import Binding, Clock
 from frontend.ingest.line_parsing import LineParser, Parts
 from frontend.ingest.points import Points, Refusals
-from frontend.ingest.writer import Writer, check_writable, verdict
+from frontend.ingest.writer import Writer, check_writable
 from frontend.monitoring.writes import REFUSED_LINES
 from frontend.settings import Settings
 from kalends.errors import Error, OutcomeUnknownError
@@ -81,7 +82,7 @@ class LineWrites:
         try:
             outcome = self._cluster.with_catalog(attempt)
         except Error as error:
-            raise verdict([error], bool(written), request_id) from None
+            raise verdict(error, bool(written), request_id) from None
         REFUSED_LINES.inc(outcome.refusals.count)
         return outcome
 

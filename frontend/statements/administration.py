@@ -1,4 +1,4 @@
-"""FLUSH, COMPACT, KILL QUERY, REMOVE NODE and SET."""
+"""FLUSH, COMPACT, KILL QUERY, RETIRE NODE, REMOVE NODE and SET."""
 
 from collections.abc import Sequence
 
@@ -10,20 +10,20 @@ from frontend.settings import Settings
 from frontend.sql import syntax
 from frontend.sql.binder import Context
 from kalends.errors import NotFoundError
-from kalends.v1 import config_pb2, datanode_pb2, frontend_pb2
+from kalends.v1 import config_pb2, datanode_pb2, frontend_pb2, placement_pb2
 
 
 def flush(request: Request, context: Context, statement: syntax.Flush) -> None:
     """A region has one log for all its tables, so they are flushed together."""
     regions, _ = _regions_and_tables(context, statement.table)
     message = datanode_pb2.FlushRequest(catalog_version=context.catalog.version)
-    request.cluster.ask_datanodes(context.catalog, regions, lambda stub: stub.Flush, message)
+    request.cluster.ask_datanodes(regions, lambda stub: stub.Flush, message)
 
 
 def compact(request: Request, context: Context, statement: syntax.Compact) -> None:
     regions, ids = _regions_and_tables(context, statement.table)
     message = datanode_pb2.CompactRequest(table_ids=ids, catalog_version=context.catalog.version)
-    request.cluster.ask_datanodes(context.catalog, regions, lambda stub: stub.Compact, message)
+    request.cluster.ask_datanodes(regions, lambda stub: stub.Compact, message)
 
 
 def kill(request: Request, context: Context, statement: syntax.Kill) -> None:
@@ -33,6 +33,12 @@ def kill(request: Request, context: Context, statement: syntax.Kill) -> None:
         raise NotFoundError(
             f"No query {statement.query_id[:64]!r} is running. SHOW QUERIES lists those that are."
         )
+
+
+def retire_node(request: Request, context: Context, statement: syntax.RetireNode) -> None:
+    """Returns at once. The regions move while `system.regions` says so."""
+    name = names.match(statement.name, context.catalog.nodes) or statement.name
+    request.cluster.change(lambda stub: stub.RetireNode, placement_pb2.RetireNodeRequest(name=name))
 
 
 def remove_node(request: Request, context: Context, statement: syntax.RemoveNode) -> None:

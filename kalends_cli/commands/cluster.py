@@ -1,12 +1,16 @@
 """`cluster`: a process for each node, on this machine, in the background."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kalends_cli import terminal
-from kalends_cli.commands.flags import InterruptibleCommand
+import kalends
+from common import names
+from kalends_cli import interruption, terminal
+from kalends_cli.commands import flags
+from kalends_cli.commands.flags import InterruptibleCommand, User
 
 if TYPE_CHECKING:
     from kalends_cli.local.cluster import LocalCluster
@@ -14,9 +18,12 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, help="Run a cluster on this machine, a process per node.")
 
 _DEFAULT_SIZES = {"confignode": 3, "datanode": 3, "frontend": 2}
+_TIMEOUT_S = 3_600
+_WAITS = "is running, and will serve once a majority of the config nodes is."
 
 Folder = Annotated[Path, typer.Option("--dir", file_okay=False, help="The cluster's directory.")]
 Node = Annotated[str, typer.Argument(help="A node's name, such as datanode-2.")]
+Timeout = Annotated[int, typer.Option(min=0, metavar="SECONDS", help="When to give up waiting.")]
 
 
 def _size_option(role: str) -> object:
@@ -87,8 +94,57 @@ def start(node: Node, folder: Folder) -> None:
 
     with LocalCluster(folder) as cluster, terminal.waiting("Starting the node"):
         serving = cluster.start([cluster.node(node)])
-    waits = "is running, and will serve once a majority of the config nodes is."
-    terminal.say(f"{node} {'is serving.' if serving else waits}")
+    terminal.say(f"{node} {'is serving.' if serving else _WAITS}")
+
+
+@app.command(cls=InterruptibleCommand)
+def add(folder: Folder) -> None:
+    """Start one more datanode. Regions then move to it by themselves."""
+    from kalends_cli.local.cluster import LocalCluster
+
+    with LocalCluster(folder) as cluster, terminal.waiting("Starting a datanode"):
+        node = cluster.add("datanode")
+        serving = cluster.start([node])
+    terminal.say(f"{node.name} {'is serving.' if serving else _WAITS}")
+
+
+@app.command(cls=InterruptibleCommand)
+def retire(node: Node, folder: Folder, timeout: Timeout = _TIMEOUT_S, user: User = None) -> None:
+    """Move a datanode's regions to the others, stop it, and take it out of the cluster."""
+    from kalends_cli.local import regions
+    from kalends_cli.local.cluster import LocalCluster
+
+    with LocalCluster(folder) as cluster, _connect(cluster, user) as db:
+        leaver = cluster.node(node)
+        if leaver.role != "datanode" or len(cluster.of_role("datanode")) == 1:
+            raise typer.BadParameter("Name a datanode, and not the last one.", param_hint="NODE")
+        with terminal.waiting("Moving its regions"):
+            db.query(f"RETIRE NODE {names.quote(node)}")
+            regions.wait_until_vacated(db, node, timeout)
+        with terminal.waiting("Stopping the node"):
+            cluster.stop([leaver])
+            regions.wait_until_down(db, node, timeout)
+            with interruption.postponed():
+                db.query(f"REMOVE NODE {names.quote(node)}")
+                cluster.forget(leaver)
+    terminal.say(f"{node} has left the cluster. You may delete {cluster.folder / node}.")
+
+
+@app.command(cls=InterruptibleCommand)
+def wait(folder: Folder, timeout: Timeout = _TIMEOUT_S, user: User = None) -> None:
+    """Wait until every replica of every region is in sync, and none is moving."""
+    from kalends_cli.local import regions
+    from kalends_cli.local.cluster import LocalCluster
+
+    with _connect(LocalCluster(folder), user) as db, terminal.waiting("Waiting for the regions"):
+        regions.wait_until_ready(db, timeout)
+    terminal.say("Every region is ready.")
+
+
+def _connect(cluster: "LocalCluster", user: str | None) -> kalends.Connection:
+    addresses = [node.grpc for node in cluster.of_role("frontend")]
+    _, login = flags.frontend(addresses[0], user, None)
+    return kalends.connect(addresses, **asdict(login))
 
 
 def _show(cluster: "LocalCluster") -> bool:

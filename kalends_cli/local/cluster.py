@@ -1,5 +1,6 @@
 """Starts and stops the nodes of a local cluster. A start that fails leaves nothing of its own."""
 
+import itertools
 import signal
 import time
 from collections.abc import Mapping, Sequence
@@ -58,11 +59,30 @@ class LocalCluster:
     def pid(self, node: Node) -> int | None:
         return self._processes[node.name].pid
 
+    def exit_status(self, node: Node) -> int | None:
+        return self._processes[node.name].exit_status
+
     def state(self, node: Node) -> State:
         return self._processes[node.name].state()
 
     def send(self, node: Node, number: signal.Signals) -> None:
         self._processes[node.name].send(number)
+
+    def add(self, role: str) -> Node:
+        """A new datanode or frontend, not yet started. No name is used a second time."""
+        names = (f"{role}-{number}" for number in itertools.count(1))
+        taken = {path.stem for path in self.folder.iterdir()} | self._processes.keys()
+        name = next(name for name in names if name not in taken)
+        node = layout.sibling(self.of_role(role)[-1], name, lambda: ports.claim(self._held))
+        self._processes[name] = NodeProcess(self.folder, node)
+        self._lay_out(sorted([*self.nodes, node], key=lambda each: layout.ROLES.index(each.role)))
+        return node
+
+    def forget(self, node: Node) -> None:
+        """For one that is stopped. Its directory and its log stay."""
+        del self._processes[node.name]
+        self._lay_out([each for each in self.nodes if each != node])
+        self._publish()
 
     def start(self, nodes: Sequence[Node]) -> bool:
         """Starts those that are not running, and waits until all of `nodes` serve.
@@ -126,6 +146,10 @@ class LocalCluster:
         return UnavailableError(
             f"{node.name} {what}. Its log, {process.log}, ends:\n{process.log_tail()}"
         )
+
+    def _lay_out(self, nodes: list[Node]) -> None:
+        layout.write(self.folder, nodes)
+        self.nodes = nodes
 
     def _load(self) -> None:
         self.nodes = layout.read(self.folder)

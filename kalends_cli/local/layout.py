@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from common.disk import Disk
@@ -22,6 +22,8 @@ class Node:
     flags: list[str]
     """How it finds the others, and whatever else an operator adds."""
     pg: str | None = None
+    program: list[str] | None = None
+    """What stands for `kalends` in its command line, if not the installation that starts it."""
 
 
 def plan(sizes: Mapping[str, int], free_address: Callable[[], str]) -> list[Node]:
@@ -44,6 +46,12 @@ def plan(sizes: Mapping[str, int], free_address: Callable[[], str]) -> list[Node
         for role in ROLES
         for name, grpc in addresses[role].items()
     ]
+
+
+def sibling(node: Node, name: str, free_address: Callable[[], str]) -> Node:
+    """A node like this one, with addresses of its own."""
+    http, pg = node.http and free_address(), node.pg and free_address()
+    return replace(node, name=name, grpc=free_address(), http=http, pg=pg)
 
 
 def write(folder: Path, nodes: Sequence[Node]) -> None:

@@ -8,15 +8,12 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import grpc
 import psutil
-from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from common.limits import KIB
-from kalends_cli import cluster_file, interruption
+from kalends_cli import cluster_file, guard, health, interruption
 from kalends_cli.local.layout import Node
 
-_HEALTH_TIMEOUT_S = 2.0
 _TAIL_BYTES = 8 * KIB
 _TAIL_LINES = 15
 
@@ -42,8 +39,9 @@ class NodeProcess:
     def argv(self) -> list[str]:
         node = self.node
         # -P, because `common` and `frontend` are everyday names for a folder to be standing in.
-        command = [sys.executable, "-P", "-m", "kalends_cli", node.role]
+        command = [*(node.program or [sys.executable, "-P", "-m", "kalends_cli"]), node.role]
         own = ["--name", node.name, "--data-dir", str(self.folder), "--grpc", node.grpc]
+        own += ["--cluster-secret-file", str(self.folder.parent / guard.SECRET_FILE)]
         for flag, address in (("--http", node.http), ("--pg", node.pg)):
             own += [flag, address] if address else []
         return [*command, *own, *node.flags]
@@ -60,10 +58,16 @@ class NodeProcess:
                 return None if gone else process.pid
         return None
 
+    @property
+    def exit_status(self) -> int | None:
+        """Known only to the command that started it."""
+        return self._child.poll() if self._child else None
+
     @interruption.postponed()
     def spawn(self) -> None:
         # One address cannot be right for every node. Other KALENDS_ variables, such as limits, can.
         environment = {k: v for k, v in os.environ.items() if k != "KALENDS_ADVERTISE"}
+        guard.own_secret(self.folder.parent)
         with self.log.open("ab") as log:
             self._log_start = log.tell()
             self._child = subprocess.Popen(
@@ -85,16 +89,11 @@ class NodeProcess:
     def state(self) -> State:
         if (pid := self.pid) is None:
             return State.STOPPED
-        with grpc.insecure_channel(self.node.grpc, [("grpc.enable_http_proxy", 0)]) as channel:
-            check = health_pb2_grpc.HealthStub(channel).Check
-            try:
-                status = check(health_pb2.HealthCheckRequest(), timeout=_HEALTH_TIMEOUT_S).status
-            except grpc.RpcError:
-                return State.SILENT
+        if (serving := health.is_serving(self.node.grpc)) is None:
+            return State.SILENT
         # The node's own file shows that the answer was not from a stranger who holds its port.
         ready = any(entry.pid == pid for entry in cluster_file.read(self.folder))
-        serving = ready and status == health_pb2.HealthCheckResponse.SERVING
-        return State.SERVING if serving else State.JOINING
+        return State.SERVING if ready and serving else State.JOINING
 
     def log_tail(self) -> str:
         with self.log.open("rb") as log:
@@ -104,7 +103,7 @@ class NodeProcess:
     def entry(self) -> cluster_file.Entry:
         node = self.node
         return cluster_file.Entry(
-            node.name, node.role, node.grpc, self.argv, self.pid, node.http, str(self.log)
+            node.name, node.role, node.grpc, self.argv, self.pid, node.http, str(self.log), node.pg
         )
 
     def _adopt(self) -> psutil.Process | None:

@@ -16,7 +16,7 @@ class Relays:
         self._lock = threading.Lock()
         self._links = {}
         """For each open connection, its sockets and the two nodes that it joins."""
-        self._isolated = None
+        self._cuts = frozenset()
         self.bytes_lost = 0
 
     def add(self, name, target):
@@ -26,26 +26,23 @@ class Relays:
         _in_background(self._accept, listener, name, Address.parse(target))
         return f"127.0.0.1:{listener.getsockname()[1]}"
 
-    def isolate(self, name):
-        """Its connections with other named nodes stay open, and what is sent on them is lost."""
-        self._isolated = name
+    def cut(self, name, others):
+        """Its connections with those nodes stay open, and what is sent on them is lost."""
+        self._cuts |= {frozenset([name, other]) for other in others if other != name}
 
     def heal(self):
         """Connections that may have lost bytes are broken, and new ones work."""
         with self._lock:
             for ends, nodes in self._links.items():
-                if self._is_cut(nodes):
+                if nodes in self._cuts:
                     _shut(*ends)
-            self._isolated = None
+            self._cuts = frozenset()
 
     def close(self):
         with self._lock:
             _shut(*self._listeners, *(end for ends in self._links for end in ends))
         for listener in self._listeners:
             listener.close()
-
-    def _is_cut(self, nodes):
-        return None not in nodes and len(nodes) == 2 and self._isolated in nodes
 
     def _accept(self, listener, name, target):
         with suppress(OSError):
@@ -57,7 +54,7 @@ class Relays:
         with near, suppress(OSError), socket.create_connection(target) as far:
             for end in (near, far):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            nodes = {self._caller_at(port), name}
+            nodes = frozenset([self._caller_at(port), name])
             with self._lock:
                 self._links[near, far] = nodes
             back = _in_background(self._copy, far, near, nodes)
@@ -69,7 +66,7 @@ class Relays:
     def _copy(self, source, sink, nodes):
         with suppress(OSError):
             while data := source.recv(1 << 16):
-                if self._is_cut(nodes):
+                if nodes in self._cuts:
                     self.bytes_lost += len(data)
                 else:
                     sink.sendall(data)

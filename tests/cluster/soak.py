@@ -11,16 +11,12 @@ import statistics
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import psutil
-
 from kalends.errors import UnavailableError
-from kalends_cli.local import layout, ports
-from tests.cluster.harness import PATIENCE_S, Cluster, wait_for
-from tests.cluster.relay import Relays
+from tests.cluster.harness import PATIENCE_S, wait_for
+from tests.faults.stage import Stage
 
 RESUME_WITHIN_S = 5
 
@@ -35,14 +31,10 @@ QUERIES = {
 class Soak:
     def __init__(self, folder: Path):
         self._folder = folder
-        self._relays = Relays(self._confignode_calling_from)
 
     def __enter__(self):
         with ExitStack() as held:
-            held.callback(self._relays.close)
-            self._lay_out(held)
-            self._cluster = Cluster(self._folder)
-            held.enter_context(self._cluster)
+            self._cluster = held.enter_context(Stage(self._folder, datanodes=1, frontends=1))
             self._db = self._cluster.database()
             self._db.sql("CREATE TABLE readings (time TIMESTAMP, site STRING TAG, v BIGINT)")
             self._written_to_s = int(time.time())
@@ -105,29 +97,12 @@ class Soak:
     @contextmanager
     def _cut_off(self, name):
         """From its peers only: it can still reach the frontend, and may think that it leads."""
-        lost_before = self._relays.bytes_lost
-        self._relays.isolate(name)
+        relays = self._cluster.relays
+        lost_before = relays.bytes_lost
+        relays.cut(name, self._cluster.names("confignode"))
         yield
-        assert self._relays.bytes_lost > lost_before, "the config nodes bypass the relays"
-        self._relays.heal()
-
-    def _lay_out(self, held):
-        """Each config node listens on one address, and is known to the others by its relay's."""
-        sizes = {"confignode": 3, "datanode": 1, "frontend": 1}
-        nodes = layout.plan(sizes, lambda: ports.claim(held))
-        self._group = {node.name: node.grpc for node in nodes if node.role == "confignode"}
-        peers = [f"{name}={self._relays.add(name, grpc)}" for name, grpc in self._group.items()]
-        relayed = ["--peers", ",".join(peers)]
-        nodes = [replace(n, flags=relayed) if n.name in self._group else n for n in nodes]
-        layout.write(self._folder, nodes)
-
-    def _confignode_calling_from(self, port):
-        for name in self._group:
-            with suppress(psutil.Error):
-                pid = self._cluster.pid(name)
-                if pid and any(c.laddr.port == port for c in psutil.Process(pid).net_connections()):
-                    return name
-        return None
+        assert relays.bytes_lost > lost_before, "the config nodes bypass the relays"
+        relays.heal()
 
     def _write_ahead(self):
         """Rows for longer than a round can take, so that none arrives after its window closed."""

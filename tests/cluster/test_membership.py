@@ -8,7 +8,7 @@ def test_a_config_node_that_replaces_another_counts_towards_the_majority(tmp_pat
     with ExitStack() as held:
         cluster = held.enter_context(Cluster(tmp_path / "cluster", confignodes=3))
         flags = ["--data-dir", tmp_path / "d", "--name", "d", "--grpc", "127.0.0.1:0"]
-        peers = cluster.node("confignode-1").flags
+        peers = [*cluster.node("confignode-1").flags, *cluster.secret_flags]
         newcomer = held.enter_context(subprocess.Popen([*KALENDS, "confignode", *flags, *peers]))
         held.callback(newcomer.kill)
         wait_for((tmp_path / "d" / "cluster.json").exists, "the new config node to join")

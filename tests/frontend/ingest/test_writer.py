@@ -13,8 +13,8 @@ from common.catalog import Catalog, Database, Node, Region, Role
 from common.member import Member
 from common.rows import Rows
 from common.schema import Column, Table
+from frontend import failover
 from frontend.cluster import Cluster
-from frontend.ingest import writer as writer_module
 from frontend.ingest.writer import Writer
 from kalends import errors
 from kalends.v1 import datanode_pb2, datanode_pb2_grpc
@@ -65,13 +65,18 @@ class Setting:
         closed.bind(("127.0.0.1", 0))
         self._nodes["down"] = f"127.0.0.1:{closed.getsockname()[1]}"
         member = Member("frontend", Role.FRONTEND, "", [self._nodes["down"]])
+        member.is_in_touch = False
         stack.callback(member.leave)
+        self.member = member
         self.writer = Writer(Cluster(member))
 
-    def catalog(self, *primaries):
-        regions = tuple(Region(number, name) for number, name in enumerate(primaries, 1))
+    def catalog(self, *primaries, version=1, table=TABLE, replicas=frozenset()):
+        regions = tuple(
+            Region(number, name, 1, replicas, replicas) for number, name in enumerate(primaries, 1)
+        )
         nodes = {n: Node(n, Role.DATANODE, at, "", "", 1) for n, at in self._nodes.items()}
-        return Catalog(nodes=nodes, databases={"d": Database("d", regions=regions)})
+        database = Database("d", regions=regions, replicas=len(replicas) or 1)
+        return Catalog(version, "", nodes, {"d": database}, {table.id: table})
 
     def write(self, *primaries, table=TABLE, request_id="the-id"):
         self.writer.write(self.catalog(*primaries), table, ROWS, request_id)
@@ -79,7 +84,7 @@ class Setting:
 
 @pytest.fixture
 def setting(monkeypatch):
-    monkeypatch.setattr(writer_module, "_RETRY_PAUSES_S", (0, 0))
+    monkeypatch.setattr(failover, "_BRIEF_PATIENCE_S", 0.2)
     with ExitStack() as stack:
         yield Setting(stack)
 
@@ -105,7 +110,7 @@ def test_a_lost_answer_is_retried_under_the_same_id(setting):
 
 
 def test_an_answer_that_stays_lost_gives_the_request_id(setting):
-    setting.datanodes["a"].script = [LOSE_THE_ANSWER, *[errors.UnavailableError("Starting.")] * 2]
+    setting.datanodes["a"].script = [LOSE_THE_ANSWER] * 100
     with pytest.raises(errors.OutcomeUnknownError, match="request_id = the-id"):
         setting.write("a")
 
@@ -123,7 +128,18 @@ def test_a_write_is_partial_only_until_the_datanode_is_known_to_be_down(setting)
     assert len(setting.datanodes["a"].writes) == 1
 
 
-def test_a_stale_catalog_passes_up_at_once(setting):
+def test_only_the_rows_of_a_failed_primary_go_to_its_successor(setting):
+    replicas = frozenset(["a", "b", "down"])
+    setting.member.catalog = setting.catalog("a", "b", version=2, replicas=replicas)
+    a, b = setting.datanodes.values()
+    b.script = [rpc.StaleCatalogError("Not yet."), errors.OutcomeUnknownError("Not committed.")]
+    setting.writer.write(setting.catalog("a", "down", replicas=replicas), TABLE, ROWS, "the-id")
+    assert [write.request_id for write in a.writes + b.writes] == ["the-id", "the-id"]
+    assert sorted([*a.times(), *b.times()]) == list(range(100))
+
+
+def test_a_changed_table_passes_up_at_once(setting):
+    setting.member.catalog = setting.catalog("a", version=2, table=replace(TABLE, version=2))
     setting.datanodes["a"].script = [rpc.StaleCatalogError("Stale.")]
     with pytest.raises(rpc.StaleCatalogError):
         setting.write("a", "b")
@@ -131,9 +147,11 @@ def test_a_stale_catalog_passes_up_at_once(setting):
 
 
 def test_rows_stored_under_a_stale_catalog_count_when_the_next_plan_fails(setting):
+    setting.member.catalog = setting.catalog("a", version=2, table=replace(TABLE, version=2))
     setting.datanodes["a"].script = [rpc.StaleCatalogError("Stale.")]
     with pytest.raises(rpc.StaleCatalogError):
         setting.write("a", "b")
+    setting.member.catalog = Catalog()
     with pytest.raises(errors.OutcomeUnknownError):
         setting.write("down", "down")
 

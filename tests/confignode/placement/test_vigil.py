@@ -1,0 +1,55 @@
+import pytest
+
+from confignode.placement.vigil import Health, Vigil
+
+NAMES = ["a", "b"]
+
+
+@pytest.fixture
+def vigil():
+    vigil = Vigil()
+    vigil.health(NAMES)
+    return vigil
+
+
+def after(vigil, seconds, hearing=""):
+    for _ in range(round(seconds * 4)):
+        vigil.pass_time(0.25)
+        for name in hearing:
+            vigil.hear(name)
+    return vigil.health(NAMES)
+
+
+def test_a_silent_datanode_is_first_unfit_to_take_over_and_then_dead(vigil):
+    assert after(vigil, 5, "ab").steady == {"a", "b"}
+    assert after(vigil, 2, "a") == Health(live={"a"}, steady={"a"})
+    assert after(vigil, 1, "a").dead == {"b"}
+
+
+def test_a_new_leader_trusts_nobody_it_has_not_heard_and_gives_each_time_to_find_it(vigil):
+    assert after(vigil, 4) == Health()
+    assert after(vigil, 0.5, "a") == Health(dead={"b"}, live={"a"})
+
+
+def test_a_leader_that_stalled_holds_nobody_dead_for_it(vigil):
+    after(vigil, 5, "ab")
+    vigil.pass_time(60)
+    assert vigil.health(NAMES).live == {"a", "b"}
+
+
+def test_a_datanode_that_keeps_stalling_waits_ever_longer_for_work_until_it_is_forgiven(vigil):
+    def seconds_to_steady_after_a_stall():
+        after(vigil, 4)
+        return next(n for n in range(100) if after(vigil, 1, "a").steady)
+
+    after(vigil, 1, "a")
+    assert [seconds_to_steady_after_a_stall() for _ in range(6)] == [3, 6, 12, 24, 48, 48]
+    after(vigil, 120, "a")
+    assert seconds_to_steady_after_a_stall() == 3
+
+
+def test_a_primary_that_stepped_down_is_live_but_not_steady(vigil):
+    after(vigil, 5, "ab")
+    vigil.doubt("a")
+    assert after(vigil, 20, "ab") == Health(live={"a", "b"}, steady={"b"})
+    assert after(vigil, 5, "ab").steady == {"a", "b"}

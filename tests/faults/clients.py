@@ -1,0 +1,113 @@
+"""Clients that write, delete and read through each frontend, and record what they are told.
+
+They never retry, so each record is one answer of a frontend's.
+"""
+
+import http.client
+import itertools
+import random
+import threading
+import time
+import urllib.error
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from kalends import errors
+from tests.faults.history import SITES, Operation, Outcome, values
+
+_PAUSE_S = 0.15
+_READ_WIDTH = 40
+_DELETE_SHARE = 0.1
+
+
+class Clients:
+    def __init__(self, stage, seed):
+        self.history = []
+        self._stage, self._random = stage, random.Random(seed)
+        self._batches = itertools.count()
+        self._newest = 0
+        self._stopped = threading.Event()
+
+    def __enter__(self):
+        work = list(itertools.product((self._change, self._read), self._stage.names("frontend")))
+        self._threads = ThreadPoolExecutor(len(work))
+        self._running = [
+            self._threads.submit(act, self._stage.database(through=name)) for act, name in work
+        ]
+        return self
+
+    def __exit__(self, *_):
+        self._stopped.set()
+        self._threads.shutdown(wait=False)
+
+    def finish(self):
+        """Waits for the last answers, and then reads everything."""
+        self._stopped.set()
+        for client in self._running:
+            client.result()
+        everything = Operation("read", 0, next(self._batches))
+        self._select(self._stage.database(), everything)
+        assert everything.outcome is Outcome.OK
+
+    def first_ok_since(self, kind, since_s):
+        """When the first such operation that began after then was acknowledged; else None."""
+        for client in self._running:
+            if client.done():
+                client.result()
+        later = (each for each in self.history if each.kind == kind and each.began_s > since_s)
+        return min((each.ended_s for each in later if each.outcome is Outcome.OK), default=None)
+
+    def _change(self, db):
+        deletable = []
+        while not self._stopped.wait(_PAUSE_S):
+            if deletable and self._random.random() < _DELETE_SHARE:
+                number, start_ns = deletable.pop()
+                since, until = _instant(start_ns), _instant(start_ns + 10**6)
+                statement = f"DELETE FROM readings WHERE time >= '{since}' AND time < '{until}'"
+                self._record(Operation("delete", number), db.sql, statement)
+                continue
+            # Each has a millisecond of its own. A write that is held up arrives late for rollups.
+            number = self._newest = next(self._batches)
+            start_ns = int(time.time()) * 10**9 + number % 1_000 * 10**6
+            lines = "\n".join(
+                f"readings,site={site} batch={number}i,v={value}i {start_ns + row}"
+                for site in SITES
+                for row, value in enumerate(values(site, number))
+            )
+            if self._record(Operation("write", number), db.write, lines) is Outcome.OK:
+                deletable.append((number, start_ns))
+
+    def _read(self, db):
+        while not self._stopped.wait(_PAUSE_S):
+            self._select(db, Operation("read", self._newest - _READ_WIDTH, 2 * _READ_WIDTH))
+
+    def _select(self, db, read):
+        def ask():
+            rows = db.sql(
+                "SELECT site, batch, count(*), sum(v) FROM readings WHERE batch >= "
+                f"{read.batch} AND batch < {read.batch + read.width} GROUP BY site, batch"
+            )
+            read.cells = {(site, batch): (count, total) for site, batch, count, total in rows}
+
+        self._record(read, ask)
+
+    def _record(self, operation, act, *arguments):
+        """An error that no fault excuses ends the run."""
+        self.history.append(operation)
+        outcome = Outcome.OK
+        try:
+            act(*arguments)
+        except errors.UnavailableError:
+            outcome = Outcome.FAILED
+        except urllib.error.URLError as error:
+            was_refused = isinstance(error.reason, ConnectionRefusedError)
+            outcome = Outcome.FAILED if was_refused else Outcome.UNKNOWN
+        except (errors.OutcomeUnknownError, OSError, http.client.HTTPException):
+            outcome = Outcome.UNKNOWN
+        operation.ended_s, operation.outcome = time.monotonic(), outcome
+        return outcome
+
+
+def _instant(time_ns):
+    return f"{np.datetime64(time_ns, 'ns')}Z"

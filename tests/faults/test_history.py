@@ -1,0 +1,50 @@
+"""The checker names each kind of wrong answer, and allows whatever a race allows."""
+
+import pytest
+
+from tests.faults import nemesis
+from tests.faults.history import SITES, Operation, Outcome, values, violations
+
+WHOLE = {(site, 0): (3, sum(values(site, 0))) for site in SITES}
+OK, FAILED, UNKNOWN = Outcome
+
+
+def change(kind, at_s, outcome=OK):
+    return Operation(kind, 0, began_s=at_s, ended_s=at_s + 1, outcome=outcome)
+
+
+def read(at_s, cells):
+    return Operation("read", 0, began_s=at_s, ended_s=at_s + 1, outcome=OK, cells=cells)
+
+
+@pytest.mark.parametrize(
+    ("history", "verdict"),
+    [
+        ([change("write", 0), read(2, WHOLE)], None),
+        ([change("write", 0), read(0.5, {}), read(0.6, WHOLE)], None),
+        ([change("write", 0, UNKNOWN), read(2, {}), read(4, WHOLE)], None),
+        ([change("write", 0), change("delete", 2, UNKNOWN), read(4, WHOLE), read(6, {})], None),
+        ([change("write", 0), read(2, {})], "lost or stale"),
+        ([change("write", 0), read(2, dict(list(WHOLE.items())[1:]))], "lost or stale"),
+        ([change("write", 0, UNKNOWN), read(2, WHOLE), read(4, {})], "lost or stale"),
+        ([change("write", 0), change("delete", 2, FAILED), read(4, {})], "lost or stale"),
+        ([change("write", 0), read(2, WHOLE | {("s0", 0): (2, 1)})], "partial"),
+        ([change("write", 0, FAILED), read(2, WHOLE)], "refused, yet stored"),
+        ([change("write", 0), change("delete", 2), read(4, WHOLE)], "deleted, yet there"),
+        (
+            [change("write", 0), change("delete", 2, UNKNOWN), read(4, {}), read(6, WHOLE)],
+            "deleted, yet there",
+        ),
+        ([read(0, WHOLE)], "invented"),
+    ],
+)
+def test_a_history_gets_its_verdict(history, verdict):
+    assert {each.partition(":")[0] for each in violations(history)} == {verdict} - {None}
+
+
+def test_a_seed_gives_the_same_faults_and_as_many_as_were_asked_for():
+    rounds = list(nemesis.rounds(1, 200))
+    assert rounds == list(nemesis.rounds(1, 200))
+    assert sum(len(each.faults) for each in rounds) == 200
+    kills = nemesis.rounds(1, 50, only_kills=True)
+    assert {fault.kind for each in kills for fault in each.faults} == {"killed"}
