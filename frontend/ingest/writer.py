@@ -16,6 +16,7 @@ from frontend.cluster import Cluster, table_version
 from frontend.execution import Cancellation
 from frontend.ingest.courier import Courier
 from frontend.ingest.sharding import Sharding
+from frontend.monitoring.writes import counting_write
 from kalends.errors import SemanticError
 from kalends.v1 import datanode_pb2
 
@@ -45,7 +46,8 @@ class Writer:
                 message.regions.add(region_id=region_id, rows=parts[region_id].to_proto())
             return message
 
-        self._courier.deliver(catalog, table, list(parts), request, request_id)
+        with counting_write(len(rows)):
+            self._courier.deliver(catalog, table, list(parts), request, request_id)
         return _expiry_warnings(database, table, rows)
 
     def delete(
