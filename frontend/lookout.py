@@ -40,7 +40,7 @@ class Lookout:
         before = self._member.catalog
         while not self._stopped.wait(_TICK_S):
             catalog = self._member.catalog
-            suspects = self._member.dead & catalog.nodes.keys()
+            suspects = self._member.dead & catalog.nodes.keys() - {self._member.node.name}
             self._silent &= suspects
             self._probes = {name: call for name, call in self._probes.items() if name in suspects}
             for name in suspects:

@@ -153,8 +153,8 @@ def _show(cluster: "LocalCluster") -> bool:
 
     states = [cluster.state(node) for node in cluster.nodes]
     rows = [
-        [node.name, state.value, str(cluster.pid(node) or ""), node.grpc, node.http or ""]
+        [node.name, state.value, str(cluster.pid(node) or ""), node.grpc, node.http, node.pg or ""]
         for node, state in zip(cluster.nodes, states, strict=True)
     ]
-    terminal.table(["node", "state", "pid", "grpc", "http"], rows)
+    terminal.table(["node", "state", "pid", "grpc", "http", "pg"], rows)
     return all(state is State.SERVING for state in states)

@@ -18,7 +18,7 @@ class Node:
     name: str
     role: str
     grpc: str
-    http: str | None
+    http: str
     flags: list[str]
     """How it finds the others, and whatever else an operator adds."""
     pg: str | None = None
@@ -39,7 +39,7 @@ def plan(sizes: Mapping[str, int], free_address: Callable[[], str]) -> list[Node
             name,
             role,
             grpc,
-            http=free_address() if role == "frontend" else None,
+            http=free_address(),
             flags=peers if role == "confignode" else config,
             pg=free_address() if role == "frontend" else None,
         )
@@ -50,8 +50,8 @@ def plan(sizes: Mapping[str, int], free_address: Callable[[], str]) -> list[Node
 
 def sibling(node: Node, name: str, free_address: Callable[[], str]) -> Node:
     """A node like this one, with addresses of its own."""
-    http, pg = node.http and free_address(), node.pg and free_address()
-    return replace(node, name=name, grpc=free_address(), http=http, pg=pg)
+    pg = node.pg and free_address()
+    return replace(node, name=name, grpc=free_address(), http=free_address(), pg=pg)
 
 
 def write(folder: Path, nodes: Sequence[Node]) -> None:

@@ -42,8 +42,7 @@ class NodeProcess:
         command = [*(node.program or [sys.executable, "-P", "-m", "kalends_cli"]), node.role]
         own = ["--name", node.name, "--data-dir", str(self.folder), "--grpc", node.grpc]
         own += ["--cluster-secret-file", str(self.folder.parent / guard.SECRET_FILE)]
-        for flag, address in (("--http", node.http), ("--pg", node.pg)):
-            own += [flag, address] if address else []
+        own += ["--http", node.http, *(["--pg", node.pg] if node.pg else [])]
         return [*command, *own, *node.flags]
 
     @property
