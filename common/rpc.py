@@ -48,6 +48,8 @@ _CHANNEL_OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.initial_reconnect_backoff_ms", 50),
     ("grpc.max_reconnect_backoff_ms", 500),
+    # A container may come back under its name at another address.
+    ("grpc.dns_min_time_between_resolutions_ms", 1_000),
     # A peer that stops answering pings fails its calls, however long their deadlines.
     ("grpc.keepalive_time_ms", 5_000),
     ("grpc.keepalive_timeout_ms", 10_000),

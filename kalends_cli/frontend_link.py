@@ -84,9 +84,8 @@ def _grpc_address(address: Address, login: Login) -> Address:
         raise kalends.UnavailableError(
             f"What answers at {address} is not a Kalends frontend. Give one's address in --url."
         ) from None
-    # A node that listens on every interface calls itself loopback, which is not where we are.
-    elsewhere = advertised.is_loopback and not address.is_loopback
-    return Address(address.host, advertised.port) if elsewhere else advertised
+    # Its own name may mean nothing here, and credentials go only to the host that was asked for.
+    return Address(address.host, advertised.port)
 
 
 def _http_connection(address: Address, login: Login) -> http.client.HTTPConnection:

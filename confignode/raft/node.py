@@ -103,6 +103,12 @@ class Raft:
         """Addresses by name, as of the end of this node's log."""
         return self._status.members
 
+    @property
+    def position(self) -> tuple[int, int]:
+        """This node's term, and how much of the log it knows to be committed. For metrics only."""
+        replica = self._started.replica if self._started else None
+        return (replica.journal.term, replica.committed) if replica else (0, 0)
+
     def propose(self, command: bytes, timeout_s: float = _TIMEOUT_S) -> bytes:
         """What the machine returned for `command`, which a majority has synced.
 
