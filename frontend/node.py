@@ -14,6 +14,7 @@ from frontend.api.http_access import Doorkeeper, UserRoute
 from frontend.api.http_server import HttpServer, health_route
 from frontend.api.influx_routes import InfluxRoutes
 from frontend.api.metrics_route import metrics_route
+from frontend.api.pg import Backend, PgServer
 from frontend.api.sql_route import SqlRoute
 from frontend.changelogs.subscription import Subscriptions
 from frontend.cluster import Cluster
@@ -30,7 +31,7 @@ from kalends.v1 import database_pb2_grpc, frontend_pb2_grpc
 
 class Frontend:
     def __init__(
-        self, server: rpc.Server, member: Member, http_address: str, limits: Limits
+        self, server: rpc.Server, member: Member, http_address: str, pg_address: str, limits: Limits
     ) -> None:
         cluster = Cluster(member)
         self._lookout = cluster.lookout
@@ -57,7 +58,8 @@ class Frontend:
             member.security.tls,
         )
         self.metrics = partial(load, services.running)
-        self.http_address = self._http.address
+        self._pg = PgServer(pg_address, Backend(services, statements, admission))
+        self.http_address, self.pg_address = self._http.address, self._pg.address
         server.add(
             "DatabaseService",
             database_pb2_grpc.add_DatabaseServiceServicer_to_server,
@@ -79,9 +81,11 @@ class Frontend:
         self._lookout.start()
         self._admission.is_open = True
         self._http.start()
+        self._pg.start()
 
     def stop(self) -> None:
         self._admission.close()
+        self._pg.stop()
         self._http.stop()
         self._publisher.stop()
         self._lookout.stop()

@@ -40,6 +40,7 @@ class Options:
     """None for the newest that this release reads."""
     guard: Guard
     advertise: Address | None = None
+    pg: Address | None = None
     otlp_endpoint: str | None = None
     trace_share: float = 1.0
     config: Sequence[str] = ()
@@ -105,6 +106,7 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
         stopping.enter_context(tracing)
     metrics.watch(lambda: metrics.identity(member.node))
     before_joining, after_joining = [server.start], []
+    listeners: dict[str, str] = {}
     if folder and role.plays(Role.CONFIGNODE):
         from confignode.node import ConfigNode
 
@@ -124,14 +126,15 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
     if role.plays(Role.FRONTEND):
         from frontend.node import Frontend
 
-        frontend = Frontend(server, member, str(options.http), limits)
-        http = str(Address.parse(frontend.http_address).on_this_machine())
+        frontend = Frontend(server, member, str(options.http), str(options.pg), limits)
+        for name, bound in (("http", frontend.http_address), ("pg", frontend.pg_address)):
+            listeners[name] = str(Address.parse(bound).on_this_machine())
         metrics.watch(frontend.metrics)
         after_joining.append(frontend.start)
         stopping.callback(frontend.stop)
     else:
         listener = Listener(*options.http, member)
-        http = str(Address(options.http.host, listener.port).on_this_machine())
+        listeners["http"] = str(Address(options.http.host, listener.port).on_this_machine())
         before_joining.append(listener.start)
         stopping.callback(listener.stop)
 
@@ -145,11 +148,11 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
         member.is_starting = False
         server.set_serving(True)
         entry = cluster_file.Entry(
-            options.name, role.value, address, sys.orig_argv, os.getpid(), http
+            options.name, role.value, address, sys.orig_argv, os.getpid(), **listeners
         )
         if folder:
             cluster_file.write(folder, [entry])
-        log.info("ready", name=entry.name, grpc=address, http=http)
+        log.info("ready", name=entry.name, grpc=address, **listeners)
         alarm.wait_for_signal()
         server.set_serving(False)
     log.info("stopping", name=options.name)

@@ -1,9 +1,10 @@
 """The times at which a condition can hold, through AND, OR, NOT and IN."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from common.calendar import MAX_TICKS, MIN_TICKS
+from common.calendar import MAX_TICKS, MIN_TICKS, Precision
 from common.engine.dialect import COMPARISONS, MIRRORED, NEGATED
 from common.expressions import Call, Expression, Literal, Ref
 from common.fragments import ALL_TIME, TimeRange
@@ -28,13 +29,18 @@ def time_ranges(condition: Expression, time: Ref, *, negated: bool = False) -> t
         case Call("in", (operand, *choices)) if operand == time:
             equalities = tuple(Call("=", (time, choice), condition.type) for choice in choices)
             return time_ranges(Call("or", equalities, condition.type), time, negated=negated)
-        case Call(operator, (Literal() as left, Ref() as right)) if operator in COMPARISONS:
+        case Call(operator, (Literal() as left, Ref() | Call() as right)) if (
+            operator in COMPARISONS
+        ):
             mirrored = Call(MIRRORED[operator], (right, left), condition.type)
             return time_ranges(mirrored, time, negated=negated)
         case Call(operator, (operand, Literal(value))) if operator in COMPARISONS:
+            operator = NEGATED[operator] if negated else operator
             if operand == time:
-                operator = NEGATED[operator] if negated else operator
                 return (_compared(operator, value) if isinstance(value, int) else ()), True
+            count = _count_since_epoch(operand, time)
+            if count and isinstance(value, int | float) and not math.isnan(value):
+                return _counted(operator, count, value), True
     return ALL_TIME, False
 
 
@@ -59,9 +65,39 @@ def _complement(ranges: Ranges) -> Ranges:
 
 
 def _compared(operator: str, instant: int) -> Ranges:
-    holding = {
-        "=": (TimeRange(instant, instant),),
-        "<=": (TimeRange(MIN_TICKS, instant),),
-        ">=": (TimeRange(instant, MAX_TICKS),),
-    }
-    return holding.get(operator) or _complement(holding[NEGATED[operator]])
+    return _around(operator, instant, instant)
+
+
+def _around(operator: str, first: int, last: int) -> Ranges:
+    """Where a comparison holds whose sides are equal from `first` to `last`, which may be never."""
+    holding = {"=": (first, last), "<=": (MIN_TICKS, last), ">=": (first, MAX_TICKS)}
+    if operator not in holding:
+        return _complement(_around(NEGATED[operator], first, last))
+    low, high = holding[operator]
+    return (TimeRange(low, high),) if low <= high else ()
+
+
+def _count_since_epoch(value: Expression, time: Ref) -> Callable[[int], float] | None:
+    """The plain twin of `epoch(time)` or `epoch_ms(time)` and its kin. It never decreases."""
+    match value:
+        case Call("epoch", (instant, _, Literal(str(precision)))) if instant == time:
+            per_second = Precision(precision).ticks_per_second
+            return lambda ticks: float(ticks // per_second) + ticks % per_second / per_second
+        case Call("epoch_units", (instant, Literal(int(units)), _, Literal(str(precision)))):
+            per_second = Precision(precision).ticks_per_second
+            if instant == time and units <= per_second:  # Finer units can overflow.
+                return lambda ticks: ticks // (per_second // units)
+    return None
+
+
+def _counted(operator: str, count: Callable[[int], float], value: float) -> Ranges:
+    def first_where(holds: Callable[[float], bool]) -> int:
+        low, high = MIN_TICKS, MAX_TICKS + 1
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (low, middle) if holds(count(middle)) else (middle + 1, high)
+        return low
+
+    return _around(
+        operator, first_where(lambda n: n >= value), first_where(lambda n: n > value) - 1
+    )

@@ -13,7 +13,7 @@ from kalends_cli.addresses import Address
 from kalends_cli.commands import flags, guard_flags, trace_flags
 from kalends_cli.guard import Guard
 
-_HTTP, _GRPC = "127.0.0.1:8086", "127.0.0.1:8087"
+_HTTP, _GRPC, _PG = "127.0.0.1:8086", "127.0.0.1:8087", "127.0.0.1:5433"
 _CONFIGNODE_GRPC, _DATANODE_GRPC = "127.0.0.1:8088", "127.0.0.1:8089"
 _ANY_PORT = "127.0.0.1:0"
 _NODE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
@@ -31,9 +31,7 @@ Name = Annotated[
 Http = Annotated[str, _address_option("Where to serve HTTP. Port 0 picks a free one.")]
 Monitoring = Annotated[str, _address_option("Where to serve /health and /metrics.")]
 Grpc = Annotated[str, _address_option("Where to serve gRPC. Port 0 picks a free one.")]
-Pg = Annotated[
-    str | None, _address_option("For the PostgreSQL protocol. Accepted, but nothing listens yet.")
-]
+Pg = Annotated[str, _address_option("Where to serve PostgreSQL clients. Port 0 picks a free one.")]
 Advertise = Annotated[
     str | None, _address_option("The gRPC address that others use, if it is not --grpc.")
 ]
@@ -71,7 +69,7 @@ def serve(
     data_dir: DataDir,
     http: Http = _HTTP,
     grpc: Grpc = _GRPC,
-    pg: Pg = None,
+    pg: Pg = _PG,
     name: Annotated[str, typer.Option(help="The node's name.")] = "standalone",
     advertise: Advertise = None,
     continuous_query_minimum_every_interval: MinimumEvery = "1s",
@@ -83,12 +81,12 @@ def serve(
 ) -> None:
     """Run a whole database, all three roles, in one process."""
     guard_flags.recall_secret(guard, data_dir)
-    _check_pg(pg, guard)
     options = node.Options(
         role="standalone",
         name=_name(name, "standalone"),
         grpc=guard_flags.listener(grpc, "--grpc", guard),
         http=guard_flags.listener(http, "--http", guard),
+        pg=guard_flags.listener(pg, "--pg", guard),
         advertise=flags.address(advertise, "--advertise") if advertise else None,
         data_dir=data_dir,
         minimum_every=continuous_query_minimum_every_interval,
@@ -192,7 +190,7 @@ def frontend(
     name: Name = None,
     http: Http = _HTTP,
     grpc: Grpc = _GRPC,
-    pg: Pg = None,
+    pg: Pg = _PG,
     advertise: Advertise = None,
     data_dir: Annotated[
         Path | None,
@@ -205,13 +203,13 @@ def frontend(
     **limits: int,
 ) -> None:
     """Run a frontend, which takes writes and queries."""
-    _check_pg(pg, guard)
     listener = guard_flags.listener(grpc, "--grpc", guard)
     options = node.Options(
         role="frontend",
         name=_name(name, "frontend"),
         grpc=listener,
         http=guard_flags.listener(http, "--http", guard),
+        pg=guard_flags.listener(pg, "--pg", guard),
         advertise=_advertised(advertise, listener),
         config=_config(config),
         data_dir=data_dir,
@@ -233,11 +231,6 @@ def _name(given: str | None, role: str) -> str:
             param_hint="--name",
         )
     return name
-
-
-def _check_pg(text: str | None, guard: Guard) -> None:
-    if text:
-        guard_flags.listener(text, "--pg", guard)
 
 
 def _advertised(text: str | None, listener: Address) -> Address | None:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from common.calendar import MAX_TICKS, MIN_TICKS
 from common.engine.dialect import MIRRORED
 from common.expressions import TRUE, Call, Expression, Literal
-from common.types import BOOLEAN, TIMESTAMP
+from common.types import BOOLEAN, STRING, TIMESTAMP
+from frontend.sql import array_literals
 from frontend.sql.binder.coercion import unify
-from frontend.sql.syntax import Node
+from frontend.sql.syntax import Constant, Node
 
 if TYPE_CHECKING:
     from frontend.sql.binder.scalars import Scalars
@@ -39,7 +42,10 @@ def compare(scalars: Scalars, operator: str, left: Node, right: Node) -> Express
 
 
 def membership(scalars: Scalars, operand: Node, *choices: Node) -> Expression:
-    value = scalars.bind(operand)
+    return _among(scalars, scalars.bind(operand), choices)
+
+
+def _among(scalars: Scalars, value: Expression, choices: Sequence[Node]) -> Expression:
     possible: list[Expression] = []
     for choice in choices:
         instant = _exact_instant(scalars, value, choice)
@@ -50,6 +56,20 @@ def membership(scalars: Scalars, operand: Node, *choices: Node) -> Expression:
     if not possible:
         return _against(value, "<", MIN_TICKS)
     return Call("in", tuple(unify([value, *possible], scalars.calendar, "IN")), BOOLEAN)
+
+
+def listed(scalars: Scalars, operand: Node, list_node: Node) -> Expression:
+    """`operand = ANY('{a,b}')`, where the list may be a parameter."""
+    text = scalars.constant(list_node, STRING, "The list after ANY")
+    if not isinstance(text, str):
+        return Literal(None, BOOLEAN)
+    choices = [Constant(list_node.at, each) for each in array_literals.parse(text)]
+    if not choices:
+        scalars.bind(operand)
+        return Literal(False, BOOLEAN)
+    # A parameter's values are not in the statement's text, against which nodes are counted.
+    roomy = replace(scalars.context, text=scalars.context.text + text)
+    return _among(replace(scalars, context=roomy), scalars.bind(operand), choices)
 
 
 def _exact_instant(scalars: Scalars, other: Expression, node: Node) -> Fraction | None:

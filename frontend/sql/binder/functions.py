@@ -119,6 +119,8 @@ def _round(scalars: Scalars, name: str, argument: Node, places: Node | None = No
     type_ = value.type
     if type_.is_integer and places is None:
         return value
+    if name == "floor" and (number := time_functions.bucket_number(value, scalars.calendar)):
+        return number
     if type_.kind is not Kind.DECIMAL:
         return Call(name, (value, *([scalars.cast(places, BIGINT)] if places else [])), type_)
     count = 0 if places is None else scalars.integer(places, f"The places in {name} of a DECIMAL")

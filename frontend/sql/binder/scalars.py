@@ -25,7 +25,7 @@ from frontend.sql.binder.aggregates import is_aggregate
 from frontend.sql.binder.context import Context
 from frontend.sql.binder.scope import Scope
 from frontend.sql.syntax import Constant, FunctionCall, Node, Operation, Parameter, TimestampText
-from kalends.errors import OutOfRangeError, SemanticError
+from kalends.errors import OutOfRangeError, SemanticError, SqlSyntaxError
 
 Collector: TypeAlias = Callable[[FunctionCall, "Scalars"], Expression]
 
@@ -234,6 +234,8 @@ class Scalars:
                 return comparisons.compare(self, operator, *operands)
             case "in":
                 return comparisons.membership(self, *operands)
+            case "in list":
+                return comparisons.listed(self, *operands)
             case "like" | "ilike":
                 texts = (functions.text_argument(self, each, operator.upper()) for each in operands)
                 return Call(operator, tuple(texts), BOOLEAN)
@@ -270,6 +272,13 @@ class Scalars:
             )
         if isinstance(right, Duration):
             return self.shift(left, right if operator == "+" else -right)
+        if left.type == TIMESTAMP and operator in ("+", "-") and isinstance(right, Literal):
+            with suppress(
+                SqlSyntaxError
+            ):  # As in PostgreSQL, `now() - '1 hour'` needs no INTERVAL.
+                if isinstance(right.value, str):
+                    length = parse_interval(right.value, self.calendar.precision)
+                    return self._pair(operator, left, length)
         if TIMESTAMP in (left.type, right.type):
             if operator == "-" and {left.type, right.type} <= {TIMESTAMP, STRING}:
                 raise SemanticError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from fractions import Fraction
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -31,6 +32,8 @@ _ZERO = Literal(0, BIGINT)
 _EPOCH_UNITS = {"epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
 _FIELDS = "year quarter month week day dayofweek dayofyear isodow isoyear hour minute second epoch"
 _FIXED_UNITS = {"hour": 3_600, "minute": 60, "second": 1}
+# Between these, a DOUBLE tells one bucket's start from the next, and a width fits in 64 bits.
+_LEAST_BUCKET_S, _MOST_BUCKET_S = 1e-3, 1e9
 
 
 def bucket_width(scalars: Scalars, node: Node, calendar: Calendar) -> Duration:
@@ -44,6 +47,24 @@ def bucket_width(scalars: Scalars, node: Node, calendar: Calendar) -> Duration:
             f"{calendar.zone.name}. For those use cd or cw."
         )
     return width
+
+
+def bucket_number(quotient: Expression, calendar: Calendar) -> Expression | None:
+    """`floor(epoch(t) / seconds)`, which is how Grafana groups, as a function of a `date_bin`.
+
+    So it is exact, where a DOUBLE would round a bucket's last nanoseconds into the next, and its
+    aggregates can run on the datanodes.
+    """
+    match quotient:
+        case Call("/", (Call("epoch", (instant, *_)), Literal(float(seconds)) as divisor)):
+            if not _LEAST_BUCKET_S <= seconds <= _MOST_BUCKET_S:
+                return None
+            ticks = Fraction(repr(seconds)) * calendar.precision.ticks_per_second
+            if ticks.denominator == 1:
+                start = binning.date_bin(Grid(calendar, 0, Duration(ticks=int(ticks))), instant)
+                epoch = time_call("epoch", calendar, DOUBLE, start)
+                return Call("round", (Call("/", (epoch, divisor), DOUBLE),), DOUBLE)
+    return None
 
 
 def _now(scalars: Scalars, name: str) -> Expression:

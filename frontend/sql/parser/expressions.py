@@ -1,8 +1,10 @@
 """The grammar of expressions, by precedence climbing. Precedence is PostgreSQL's, as in DuckDB."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
+from typing import ClassVar
 
 from common import names, types
 from common.calendar import Precision, parse_duration
@@ -31,11 +33,12 @@ _PRECEDENCE = {
 
 _TYPES = {
     **dict.fromkeys(("BOOLEAN", "BOOL"), types.BOOLEAN),
-    **dict.fromkeys(("BIGINT", "INT", "INTEGER", "SMALLINT", "INT8", "INT4"), types.BIGINT),
+    **dict.fromkeys(("BIGINT", "INT", "INTEGER", "SMALLINT"), types.BIGINT),
+    **dict.fromkeys(("INT8", "INT4", "INT2"), types.BIGINT),
     "UBIGINT": types.UBIGINT,
-    **dict.fromkeys(("DOUBLE", "FLOAT", "REAL", "FLOAT8"), types.DOUBLE),
+    **dict.fromkeys(("DOUBLE", "FLOAT", "REAL", "FLOAT8", "FLOAT4"), types.DOUBLE),
     **dict.fromkeys(("DECIMAL", "NUMERIC"), types.decimal(18, 3)),
-    **dict.fromkeys(("STRING", "TEXT", "VARCHAR"), types.STRING),
+    **dict.fromkeys(("STRING", "TEXT", "VARCHAR", "CHARACTER"), types.STRING),
     **dict.fromkeys(("TIMESTAMP", "TIMESTAMPTZ"), types.TIMESTAMP),
 }
 
@@ -44,6 +47,8 @@ _INTERVAL_UNITS = "YEAR QUARTER MONTH WEEK DAY HOUR MINUTE SECOND MILLISECOND MI
 
 
 class ExpressionReader(Reader, ABC):
+    precedences: ClassVar[Mapping[str, int]] = _PRECEDENCE
+
     @abstractmethod
     def subquery(self) -> syntax.Select:
         """A query in brackets."""
@@ -55,9 +60,9 @@ class ExpressionReader(Reader, ABC):
         depth = self.depth
         self.descend()
         node = self._operand()
-        while (precedence := _PRECEDENCE.get(self.token.key, -1)) >= loosest:
+        while (precedence := self.precedences.get(self.token.key, -1)) >= loosest:
             node = self._operation(node, precedence)
-            if self.token.key in _PRECEDENCE:
+            if self.token.key in self.precedences:
                 self.descend()  # All so far becomes an operand of what follows.
         self.depth = depth
         return node
@@ -84,12 +89,12 @@ class ExpressionReader(Reader, ABC):
             self.expect(")")
             with Place(self.text, at):
                 return types.decimal(digits, scale)
-        if type_ == types.STRING and self.sees("("):
-            self.in_brackets(self._count)
-        elif type_ == types.DOUBLE:
-            self.accept("PRECISION")
-        elif type_ == types.TIMESTAMP:
-            self.accept("WITH", "TIME", "ZONE")
+        if type_ in (types.STRING, types.DOUBLE):
+            self.accept("VARYING" if type_ == types.STRING else "PRECISION")
+            if self.sees("("):
+                self.in_brackets(self._count)
+        elif type_ == types.TIMESTAMP and not self.accept("WITH", "TIME", "ZONE"):
+            self.accept("WITHOUT", "TIME", "ZONE")
         return type_
 
     def order_items(self) -> tuple[syntax.OrderItem, ...]:
@@ -147,9 +152,8 @@ class ExpressionReader(Reader, ABC):
                 return syntax.Subquery(at, self.subquery(), comparison=(left, "="))
             case _ if operator in NEGATED and self.token.key in ("ANY", "SOME", "ALL"):
                 if self.advance().key != "ALL":
-                    return syntax.Subquery(at, self.subquery(), comparison=(left, operator))
-                breach = syntax.Subquery(at, self.subquery(), comparison=(left, NEGATED[operator]))
-                return Operation(at, "not", (breach,))
+                    return self._any(at, left, operator)
+                return Operation(at, "not", (self._any(at, left, NEGATED[operator]),))
             case "in":
                 choices = self.in_brackets(lambda: self.several(self.expression))
                 return Operation(at, "in", (left, *choices))
@@ -170,6 +174,19 @@ class ExpressionReader(Reader, ABC):
         while operator in ASSOCIATIVE and self.accept(token.key):
             operands.append(self.expression(precedence + 1))
         return Operation(at, operator, tuple(operands))
+
+    def _any(self, at: int, left: Node, operator: str) -> Node:
+        """Against a query's values or, for `=`, those of a list."""
+        if self.sees_subquery() or self.sees("(", "(", "SELECT") or operator != "=":
+            return syntax.Subquery(at, self.subquery(), comparison=(left, operator))
+        self.expect("(")
+        if self.accept("ARRAY", "["):
+            test = Operation(at, "in", (left, *self.several(self.expression)))
+            self.expect("]")
+        else:
+            test = Operation(at, "in list", (left, self.expression()))
+        self.expect(")")
+        return test
 
     def _is(self, at: int, left: Node) -> Node:
         match self.one_of("NULL", "TRUE", "FALSE", "DISTINCT"):
@@ -287,7 +304,21 @@ class ExpressionReader(Reader, ABC):
     def _cast_to(self, at: int, operand: Node, *, or_null: bool = False) -> Node:
         if self.accept("DATE"):
             return _day_of(syntax.Cast(at, operand, types.TIMESTAMP, or_null))
-        return syntax.Cast(at, operand, self.type(), or_null)
+        if self.accept("INTERVAL"):
+            if isinstance(operand, Constant) and isinstance(operand.value, str):
+                return syntax.DurationLiteral(operand.at, operand.value, is_interval=True)
+            self._only_written(operand, "an INTERVAL", "Multiply a duration, as in 3 * 1h")
+            return operand  # A parameter is read as an interval wherever one can stand.
+        type_ = self.type()
+        if self.accept("[", "]"):
+            self._only_written(operand, "a list", "Use IN")
+            return operand  # A list's values take the type of what they are compared with.
+        return syntax.Cast(at, operand, type_, or_null)
+
+    def _only_written(self, operand: Node, what: str, remedy: str) -> None:
+        is_text = isinstance(operand, Constant) and isinstance(operand.value, str)
+        if not (is_text or isinstance(operand, syntax.Placeholder)):
+            self.refuse(SemanticError(f"Only a string or a parameter can be {what}. {remedy}."))
 
     def _interval(self) -> Node:
         at, text = self.advance().at, unquote(self.advance())

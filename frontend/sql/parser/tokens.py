@@ -36,12 +36,12 @@ BARE_TIMESTAMP = re.compile(rf"\d{{4}}-\d\d-\d\d(?:[Tt ]{_CLOCK})?(?!\w)")
 
 _TOKEN = re.compile(
     rf"""(?:\s+|--[^\n]*|/\*.*?\*/)*+(?:
-      (?P<WORD>[^\W\d][\w$]*)
-    | (?P<STRING>'(?:[^']++|'')*+')
+      (?P<STRING>'(?:[^']++|'')*+'|[Ee]'(?:[^'\\]++|''|\\.)*+')
+    | (?P<WORD>[^\W\d][\w$]*)
     | (?P<TIMESTAMP>[0-9]{{4}}-\d\d-\d\d[Tt]{_CLOCK})
     | (?P<NUMBER>(?>(?:[0-9]+(?:_[0-9]+)*(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)(?!\w))
     | (?P<DURATION>\.?[0-9][\w.]*)
-    | (?P<SYMBOL><=|>=|<>|!=|==|!~|\|\||::|//|\*\*|(?!/\*)[-+*/%^=<>~(),.;:\[\]])
+    | (?P<SYMBOL><=|>=|<>|!=|==|!?~\*?|\|\||::|//|\*\*|(?!/\*)[-+*/%^=<>&(),.;:\[\]])
     | (?P<QUOTED>"(?:[^"]++|"")*+"|`(?:[^`]++|``)*+`)
     | (?P<PLACEHOLDER>\$[0-9]{{1,6}})
     | (?P<END>\Z)
@@ -52,6 +52,11 @@ _TOKEN = re.compile(
 
 _SYNONYMS = {"<>": "!=", "==": "=", "**": "^"}
 _UNCLOSED = {"'": "string", '"': "name", "`": "name", "/": "comment"}
+_ESCAPE = re.compile(
+    r"""''|\\(?:(?P<octal>[0-7]{1,3})|(?P<hex>x[0-9A-Fa-f]{1,2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})|.)""",
+    re.DOTALL,
+)
+_CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 
 
 def tokenize(text: str) -> Iterator[Token]:
@@ -76,4 +81,17 @@ def unquote(token: Token) -> str:
     if token.kind not in (Kind.STRING, Kind.QUOTED):
         return token.text
     mark = token.text[0]
+    if mark in "Ee":
+        return _ESCAPE.sub(_unescaped, token.text[2:-1])
     return token.text[1:-1].replace(mark * 2, mark)
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    """Of E'...', which is how PostgreSQL's drivers write a string that holds a backslash."""
+    if not (escape["octal"] or escape["hex"]):
+        return _CONTROLS.get(escape[0][1], escape[0][1])
+    code = int(escape["octal"], 8) if escape["octal"] else int(escape["hex"][1:], 16)
+    highest = 0x10FFFF if escape[0][1] in "uU" else 0x7F
+    if not 0 < code <= highest or 0xD800 <= code <= 0xDFFF:
+        raise SqlSyntaxError(f"The escape {escape[0]} is no character. Write the character itself.")
+    return chr(code)

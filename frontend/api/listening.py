@@ -1,0 +1,19 @@
+"""Opens a listener's socket."""
+
+import socket
+from urllib.parse import urlsplit
+
+from kalends.errors import UnavailableError
+
+
+def listen(address: str) -> tuple[socket.socket, str]:
+    """The socket, and the address with the port that it got."""
+    try:
+        parts = urlsplit(f"//{address}")
+        family = socket.AF_INET6 if ":" in (parts.hostname or "") else socket.AF_INET
+        opened = socket.create_server((parts.hostname or "", parts.port or 0), family=family)
+    except (OSError, ValueError):
+        raise UnavailableError(
+            f"Cannot listen on {address}. Stop what is using it, or choose another address."
+        ) from None
+    return opened, f"{address.rpartition(':')[0]}:{opened.getsockname()[1]}"

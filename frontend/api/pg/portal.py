@@ -1,0 +1,78 @@
+"""A statement with its values, whose rows are computed only as the client asks for them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from common.limits import MIB
+from frontend.api.pg import rows, wire_types
+from frontend.api.pg.failures import PgError, State
+from frontend.api.pg.messages import each_format
+from frontend.api.pg.session import Outcome
+from frontend.api.pg.statement import Statement
+from frontend.execution import Cancellation
+from frontend.result import ResultColumn
+from frontend.sql.syntax import Parameter
+
+_PIECE_BYTES = MIB
+
+
+@dataclass
+class Prepared:
+    statement: Statement
+    oids: Sequence[int] = ()
+    offset: int = 0
+    """Of the statement in the text that the client sent."""
+    described: tuple[ResultColumn, ...] | None = None
+    """What the client was last told, and so will read its rows as."""
+
+
+@dataclass
+class Portal:
+    prepared: Prepared
+    values: Sequence[Parameter] = ()
+    formats: tuple[bool, ...] = ()
+    is_held: bool = False
+    """Whether it outlives its transaction."""
+    end: Cancellation = field(default_factory=Cancellation)
+    outcome: Outcome | None = None
+    described: tuple[ResultColumn, ...] | None = None
+    is_done: bool = False
+    _unsent: pa.RecordBatch | None = None
+
+    def take(self, count: int | None) -> Iterator[pa.RecordBatch]:
+        """The next rows, up to so many, in pieces of a size to send."""
+        assert self.outcome is not None
+        while count != 0 and not self.is_done:
+            with self.end:
+                batch = self._unsent or next(self.outcome.result.batches, None)
+            if batch is None:
+                self.is_done = True
+                self.end.cancel()
+            elif batch.num_rows:
+                size = max(1, len(batch) * _PIECE_BYTES // (batch.nbytes + 1))
+                piece = batch.slice(0, min(size, count or size))
+                self._unsent = batch.slice(len(piece))
+                count = count and count - len(piece)
+                yield piece
+
+    def encode(self, batch: pa.RecordBatch) -> bytes:
+        assert self.outcome is not None
+        result = self.outcome.result
+        types = [column.type for column in result.columns]
+        if self.described is not None and not _suits(batch, result.columns, self.described):
+            message = (
+                "The statement's columns have changed since it was prepared. Prepare it again."
+            )
+            raise PgError(State.NOT_SUPPORTED, message)
+        return rows.data_rows(batch, types, each_format(self.formats, len(types)), result.calendar)
+
+
+def _suits(
+    batch: pa.RecordBatch, columns: Sequence[ResultColumn], described: Sequence[ResultColumn]
+) -> bool:
+    return len(columns) == len(described) and all(
+        wire_types.of(column.type) is wire_types.of(told.type) or values.null_count == len(values)
+        for values, column, told in zip(batch.columns, columns, described, strict=True)
+    )
