@@ -27,7 +27,8 @@ def compact(request: Request, context: Context, statement: syntax.Compact) -> No
 
 
 def kill(request: Request, context: Context, statement: syntax.Kill) -> None:
-    message = frontend_pb2.KillQueryRequest(id=statement.query_id)
+    user = "" if context.principal.is_administrator(context.catalog) else context.principal.name
+    message = frontend_pb2.KillQueryRequest(id=statement.query_id, only_of_user=user)
     answers = ask_frontends(request.cluster, lambda stub: stub.KillQuery, message, context.warn)
     if not any(answer.was_running for _, answer in answers):
         raise NotFoundError(
