@@ -24,7 +24,7 @@ class Principal:
 
     def user(self, catalog: Catalog) -> User | None:
         """None for one whom nothing restricts."""
-        if self.is_system or not (catalog.users or self.name):
+        if self.is_system or not catalog.users:
             return None
         if not self.name:
             raise UnauthenticatedError(
@@ -33,7 +33,7 @@ class Principal:
         user = catalog.users.get(self.name)
         if user is None or self.user_id not in (None, user.id):
             raise UnauthenticatedError(
-                f"The user {names.quote(self.name)} has been dropped. Ask an administrator."
+                f"The user {names.quote(self.name)} was dropped or never made. Ask an administrator."
             )
         if self.token_id is not None and self.token_id not in user.tokens:
             raise UnauthenticatedError("This token has been dropped. Use another.")

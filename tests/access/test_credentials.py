@@ -10,10 +10,13 @@ from common.access.authenticator import MAX_WAITING_HASHES, Authenticator, Crede
 from common.access.principal import Principal
 from common.access.scram import Verifier
 from common.access.secret import ClusterSecret
+from common.access.security import UNGUARDED
 from common.access.users import EVERY_DATABASE, Right, Token, User
 from common.catalog import Catalog
+from common.limits import Limits
 from confignode.state.machine import Machine, encode
-from kalends.errors import BusyError, UnauthenticatedError
+from confignode.user_checks import check_user_change
+from kalends.errors import BusyError, SemanticError, UnauthenticatedError
 from kalends.v1.access_pb2 import ChangeUserRequest
 from kalends.v1.config_state_pb2 import ConfigCommand
 from tests.cluster.harness import PATIENCE_S
@@ -70,6 +73,18 @@ def test_a_session_does_not_pass_to_a_new_user_of_the_same_name_or_outlive_its_t
     for principal in (Principal("user", 0), Principal("user", 1, token_id="dropped")):
         with pytest.raises(UnauthenticatedError, match="dropped"):
             principal.user(CATALOG)
+
+
+def test_with_no_users_a_stored_query_runs_whoever_it_names_as_its_creator():
+    assert Principal.creator("root").is_administrator(Catalog(version=1))
+    assert Principal.creator("").is_administrator(CATALOG)
+    assert not Principal.creator("user").is_administrator(CATALOG)
+
+
+def test_a_cluster_without_a_secret_can_have_no_users():
+    create = ChangeUserRequest(name="a", create={"verifier": PENCIL.spelled()})
+    with pytest.raises(SemanticError, match="--cluster-secret-file"):
+        check_user_change(create, Limits(), UNGUARDED)
 
 
 def test_a_proof_hides_the_secret_and_bears_a_stepped_clock_but_not_for_ever():
