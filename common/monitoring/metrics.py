@@ -24,7 +24,7 @@ Labelled: TypeAlias = Mapping[tuple[str, ...], float]
 
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
-disable_created_metrics()
+disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 def watch(source: Source) -> None:

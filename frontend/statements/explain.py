@@ -13,6 +13,7 @@ from common.types import STRING, TIMESTAMP
 from frontend.execution import Execution
 from frontend.execution.remote_scan import CallReport
 from frontend.planner import plan as plans
+from frontend.planner.changes import Changes
 from frontend.planner.plan import AggregateCall, Plan, Scan, SortKey
 from frontend.request import Request
 from frontend.result import Result, ResultColumn
@@ -53,6 +54,8 @@ class _Explainer:
         match plan:
             case Scan():
                 return f"Scan {plan.table.name}"
+            case Changes(view=view):
+                return f"Changes of {view.table.name}: {view.mode.value}"
             case plans.Values():
                 return f"Values: {len(plan.rows):,} rows"
             case plans.Filter():

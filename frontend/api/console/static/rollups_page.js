@@ -1,12 +1,12 @@
 // The continuous queries of the session's database, the next runs of one, and its dynamic tables.
 
-import { html } from "./dom.js";
+import { dynamicTables } from "./dynamic_tables.js";
 import { grid } from "./grid.js";
 import { instant } from "./series.js";
 import { records, run } from "./server.js";
 import { listing } from "./sql_text.js";
 import { stateBadge, systemGrid } from "./system_grid.js";
-import { badge, card, empty, facts, failure, link, notice, stack, tiles } from "./widgets.js";
+import { badge, card, complaint, empty, facts, failure, link, notice, stack, tiles } from "./widgets.js";
 import { grouped, span } from "./wording.js";
 
 const NEXT_RUNS = 5;
@@ -15,27 +15,25 @@ const COLUMNS = [
   ...["Lag", "Dirty windows"].map((name) => ({ name, type: "BIGINT" })),
   { name: "Last error", type: "STRING" },
 ];
-const A_CONTINUOUS_QUERY = `CREATE CQ bill BEGIN
+const EXAMPLE = `CREATE CQ bill BEGIN
   SELECT sum(kwh) AS kwh INTO monthly FROM meter GROUP BY(1mo), site
 END`;
-const A_DYNAMIC_TABLE = "CREATE DYNAMIC TABLE totals AS SELECT site, sum(kwh) FROM meter GROUP BY site";
 
 export async function rollupsPage(chosen, signal) {
   const [queries, dynamic] = await Promise.all([
     records("SELECT *, now() AS now FROM system.continuous_queries ORDER BY name", { signal }),
-    dynamicTables(signal).catch(failure),
+    dynamicTables(chosen, signal).catch(failure),
   ]);
-  const dynamicCard = card("Dynamic tables", null, dynamic);
   if (!queries.length) {
     const advice = "One fills a table on a calendar's schedule, and repairs it when rows come late.";
-    return stack(card("Continuous queries", null, empty("None yet", advice, listing(A_CONTINUOUS_QUERY))), dynamicCard);
+    return stack(card("Continuous queries", null, empty("None yet", advice, listing(EXAMPLE))), dynamic);
   }
   const query = queries.find(({ name }) => name === chosen) ?? queries[0];
   return stack(
     headlines(queries),
     card("Continuous queries", null, grid("Continuous queries", COLUMNS, queries.map((each) => row(each, query)))),
     await details(query, signal),
-    dynamicCard,
+    dynamic,
   );
 }
 
@@ -64,7 +62,7 @@ function row(query, chosen) {
     query.next_run,
     span(lagMs(query)),
     Number(query.dirty_windows) ? badge(grouped(query.dirty_windows), "warning") : query.dirty_windows,
-    query.last_error && html("span", { class: "complaint", title: query.last_error }, query.last_error),
+    complaint(query.last_error),
   ];
 }
 
@@ -88,10 +86,4 @@ async function details(query, signal) {
     listing(query.query),
     runs,
   );
-}
-
-async function dynamicTables(signal) {
-  const answer = await run("SELECT * FROM system.dynamic_tables ORDER BY name", { signal });
-  if (answer.rows.length) return systemGrid("Dynamic tables", answer);
-  return empty("None yet", "One keeps the result of a query fresh as its sources change.", listing(A_DYNAMIC_TABLE));
 }

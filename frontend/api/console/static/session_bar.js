@@ -25,10 +25,7 @@ export function onSessionChange(listener) {
 /** Lists the databases afresh, and moves to another if the chosen one is gone. */
 export async function loadDatabases() {
   const sql = "SELECT name, time_zone FROM system.databases ORDER BY name";
-  const found = await records(sql, { tz: "" }).catch((error) => {
-    if (!session.database || error.code === "UNAVAILABLE") throw error;
-    return records(sql, { db: "", tz: "" });
-  });
+  const found = await records(sql, { db: "", tz: "" });
   zones = new Map(found.map((each) => [each.name, each.time_zone]));
   fill(database, found.map(({ name }) => html("option", { value: name }, name)));
   choose([session.database, "public", ...zones.keys()].find((name) => zones.has(name)) ?? "");

@@ -31,6 +31,11 @@ export function failure(error) {
   return notice("bad", typeof error.code === "string" ? error.code : "Error", error.message);
 }
 
+/** The start of an error's message, for a cell. */
+export function complaint(message) {
+  return message && html("span", { class: "complaint", title: message }, message);
+}
+
 /** Values by their labels. Those that are null are left out. */
 export function facts(values) {
   const known = Object.entries(values).filter(([, value]) => value !== null);
