@@ -1,5 +1,6 @@
 """`cluster`: a process for each node, on this machine, in the background."""
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -143,7 +144,9 @@ def wait(folder: Folder, timeout: Timeout = _TIMEOUT_S, user: User = None) -> No
 
 def _connect(cluster: "LocalCluster", user: str | None) -> kalends.Connection:
     addresses = [node.grpc for node in cluster.of_role("frontend")]
-    _, login = flags.frontend(addresses[0], user, None)
+    # The nodes were given these, if any.
+    authority = os.environ.get("KALENDS_TLS_CA") or os.environ.get("KALENDS_TLS_CERT")
+    _, login = flags.frontend(addresses[0], user, Path(authority) if authority else None)
     return kalends.connect(addresses, **asdict(login))
 
 
