@@ -1,6 +1,6 @@
 """Asks datanodes what has changed in some tables: the dirt that derived tables are kept from."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,6 +16,9 @@ from common.schema import Table
 from kalends.v1.datanode_pb2 import TableVersion
 from kalends.v1.derived_pb2 import ReadJournalsRequest, ReadJournalsResponse
 from kalends.v1.derived_pb2_grpc import DerivedServiceStub
+
+EXACT_CHANGES = 64
+"""A reader that lags by more changes than this, in one journal, may be told of older ones again."""
 
 _TIMEOUT_S = 10.0
 
@@ -65,6 +68,14 @@ class Journal:
             found.expired_before if found.HasField("expired_before") else MIN_TICKS,
             found.purged_before if found.HasField("purged_before") else MIN_TICKS,
         )
+
+
+def offsets_of(journals: Iterable[Journal]) -> dict[int, int]:
+    """For each region, an offset up to which all these journals are complete."""
+    offsets: dict[int, int] = {}
+    for each in journals:
+        offsets[each.region_id] = min(each.offset, offsets.get(each.region_id, each.offset))
+    return offsets
 
 
 def read_journals(

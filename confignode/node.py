@@ -20,6 +20,7 @@ from confignode.replica import Replica
 from confignode.roster import Roster
 from confignode.scheduler.driver import Driver
 from confignode.service import ConfigService
+from confignode.upkeep.driver import Upkeep
 from kalends.v1.config_pb2_grpc import add_ConfigServiceServicer_to_server
 
 
@@ -47,6 +48,9 @@ class ConfigNode:
         roster = Roster(raft, set(peers), leader, liveness)
         frontends = Frontends(replica, liveness, self._channels)
         self._scheduler = Driver(lambda: raft.leader_term, replica, leader, frontends)
+        self._upkeep = Upkeep(
+            lambda: raft.leader_term, replica, leader, liveness, frontends, self._channels
+        )
         self._placement = Placement(lambda: raft.leader_term, replica, leader, self._channels)
         service = ConfigService(
             name,
@@ -56,6 +60,7 @@ class ConfigNode:
             self._placement,
             frontends,
             self._scheduler,
+            self._upkeep,
             limits,
             minimum_every_ns,
             member.security,
@@ -66,10 +71,12 @@ class ConfigNode:
     def start(self) -> None:
         self._raft.start()
         self._scheduler.start()
+        self._upkeep.start()
         self._placement.start()
 
     def stop(self) -> None:
         self._placement.stop()
+        self._upkeep.stop()
         self._scheduler.stop()
         self._raft.resign()
         self._raft.stop()

@@ -20,6 +20,7 @@ from confignode.placement.driver import Placement
 from confignode.roster import Roster
 from confignode.scheduler.driver import Driver
 from confignode.state import queries, tables
+from confignode.upkeep.driver import Upkeep
 from confignode.user_checks import check_user_change
 from kalends.errors import CancelledError, NotFoundError, SemanticError
 from kalends.v1 import access_pb2, catalog_pb2, config_pb2, config_pb2_grpc, placement_pb2
@@ -41,6 +42,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         placement: Placement,
         frontends: Frontends,
         scheduler: Driver,
+        upkeep: Upkeep,
         limits: Limits,
         minimum_every_ns: int,
         security: Security,
@@ -49,7 +51,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         self._liveness, self._frontends, self._scheduler = liveness, frontends, scheduler
         self._limits, self._minimum_every_ns = limits, minimum_every_ns
         self._security = security
-        self._placement = placement
+        self._placement, self._upkeep = placement, upkeep
         self._adding_columns = threading.Lock()
 
     def RegisterNode(self, request: config_pb2.RegisterNodeRequest, context: Context) -> Changed:
@@ -186,6 +188,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
                 first_index=first_index,
                 target=description.target,
                 source_ids=description.source_ids,
+                source_offsets=description.source_offsets,
             )
             return ConfigCommand(create_query=creation, live_datanodes=self._live_datanodes())
 
@@ -205,13 +208,26 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         response = config_pb2.ListContinuousQueriesResponse()
         for query in found:
             phase, last_error = self._scheduler.status(query)
+            standing, repair_error = self._upkeep.status(query.target_id)
             response.queries.add(
                 query=query.to_proto(),
                 state=phase.value,
                 last_success_ns=query.last_success_ns,
-                last_error=last_error,
+                last_error=last_error or repair_error,
+                dirty_windows=standing.dirty_windows,
+                expired_late_rows=standing.expired_late_rows,
             )
         return response
+
+    def AdoptTarget(self, request: config_pb2.AdoptTargetRequest, context: Context) -> Changed:
+        return self._change(context, lambda: ConfigCommand(adopt_target=request))
+
+    def ListUpkeep(
+        self, request: config_pb2.ListUpkeepRequest, context: Context
+    ) -> config_pb2.ListUpkeepResponse:
+        with self._leader.glancing():  # Only the leader knows.
+            pass
+        return config_pb2.ListUpkeepResponse(last_errors=self._upkeep.last_errors())
 
     def _change(self, context: Context, prepare: Callable[[], ConfigCommand]) -> Changed:
         request_id = str(dict(context.invocation_metadata()).get(rpc.REQUEST_ID_KEY, ""))

@@ -16,6 +16,7 @@ from frontend import region_states
 from frontend.access import listings, visibility
 from frontend.cluster import Cluster
 from frontend.derived import stored
+from frontend.derived.survey import late_counts
 from frontend.running import ask_frontends
 from frontend.sql.binder import Context, VirtualTable
 from frontend.sql.binder.context import SYSTEM_SCHEMAS
@@ -240,7 +241,7 @@ def _standard_columns(cluster: Cluster, context: Context) -> _Rows:
 def _continuous_queries(cluster: Cluster, context: Context) -> _Rows:
     statuses = stored.statuses(cluster.member, context.database)
     tables, precision = cluster.member.refresh().tables, context.database.precision
-    for status in statuses:
+    for status, counts in zip(statuses, late_counts(cluster, statuses), strict=True):
         query = stored.StoredQuery.from_proto(status.query)
         definition, next_run, last_success = query.definition, None, None
         if query.target_id not in tables:
@@ -256,6 +257,6 @@ def _continuous_queries(cluster: Cluster, context: Context) -> _Rows:
             *(duration.format(precision) for duration in durations),
             *(schedule.boundary, definition.zone, definition.policy.name),
             *(query.next_index, next_run, last_success, status.last_error or None),
-            *(0, 0),  # Nothing marks a window dirty or counts late rows.
+            *counts,
             definition.sql or definition.body,
         )

@@ -36,10 +36,10 @@ class Schedule:
         return self._executions.at_each(ns)
 
     def window(self, n: int) -> tuple[int, int]:
-        return checked(self._starts.at(n)), checked(self._ends.at(n))
+        return checked(self.starts.at(n)), checked(self.ends.at(n))
 
     def windows(self, ns: Ticks) -> tuple[Ticks, Ticks]:
-        return self._starts.at_each(ns), self._ends.at_each(ns)
+        return self.starts.at_each(ns), self.ends.at_each(ns)
 
     def timeout_ms(self, n: int) -> int:
         """The time until the next occurrence, rounded up."""
@@ -59,11 +59,15 @@ class Schedule:
         """The greatest `n`, perhaps negative, that executes at or before `now`."""
         return self._executions.last_up_to(now)
 
+    def frontier(self, next_index: int, now_ns: int) -> int:
+        """Every earlier occurrence has run, was discarded, or was due with nobody to run it."""
+        return next_index or min(0, self.last_due(self.calendar.from_nanos(now_ns)) + 1)
+
     def overlapping(self, a: int, b: int) -> range:
         """The occurrences, negative ones too, whose window overlaps `[a, b)`."""
         if a >= b:
             return range(0)
-        return range(self._ends.last_up_to(a) + 1, self._starts.last_up_to(int(b) - 1) + 1)
+        return range(self.ends.last_up_to(a) + 1, self.starts.last_up_to(int(b) - 1) + 1)
 
     def buckets(
         self,
@@ -160,11 +164,12 @@ class Schedule:
         return self._earlier_by(Duration())
 
     @cached_property
-    def _starts(self) -> Progression:
+    def starts(self) -> Progression:
+        """Of the windows, as are `ends`."""
         return self._earlier_by(self.start_offset)
 
     @cached_property
-    def _ends(self) -> Progression:
+    def ends(self) -> Progression:
         return self._earlier_by(self.end_offset)
 
     def _earlier_by(self, offset: Duration) -> Progression:

@@ -92,6 +92,7 @@ class Scheduler:
                 task is None
                 or task.phase is Phase.STOPPED
                 or (task.query.token, task.index) != (query.token, query.next_index)
+                or task.query.table_ids != query.table_ids
             ):
                 self._hold(query, query.next_index)
         if len(self._due) > 2 * len(self.tasks):
@@ -109,7 +110,8 @@ class Scheduler:
         for task in self._due.pop_due(now.wall_ns):
             if task.phase is Phase.SCHEDULED:
                 self._enqueue(task)
-        while self._queue and (frontend := self._runs.frontend_with_room(frontends, now.steady_ns)):
+        workload = self._runs.workload
+        while self._queue and (frontend := workload.frontend_with_room(frontends, now.steady_ns)):
             if (task := self._queue.popleft()).phase is Phase.QUEUED:
                 self._start(task, frontend, now)
         instructions, self._instructions = self._instructions, []
@@ -133,12 +135,13 @@ class Scheduler:
     def run_failed(self, run: Run, error: str, now: Now) -> None:
         if self._runs.end(run):
             run.task.phase, run.task.last_error = Phase.RETRYING, error
+            run.task.failures += 1
             self._retries.set(now.steady_ns + run.task.retry_ns, run.task)
 
     def run_unanswered(self, run: Run, error: str, now: Now) -> None:
         """The fault is the frontend's, not the query's, so another may try at once."""
         if self._runs.end(run):
-            self._runs.shun(run.frontend, now.steady_ns)
+            self._runs.workload.shun(run.frontend, now.steady_ns)
             run.task.phase, run.task.last_error = Phase.QUEUED, error
             self._queue.appendleft(run.task)
 
@@ -159,8 +162,10 @@ class Scheduler:
     def _hold(self, query: Query, index: int) -> None:
         cq_id = query.definition.id
         before = self._release(cq_id)
-        known = before.occurrence if before and before.query.token == query.token else None
+        before = before if before and before.query.token == query.token else None
+        known = before.occurrence if before else None
         task = Task.of(query, index, known.schedule if known else None)
+        task.failures = before.failures if before else 0
         self.tasks[cq_id] = self._writers[query.target_id] = task
         if task.phase is Phase.SCHEDULED:
             self._due.set(task.due_ns, task)

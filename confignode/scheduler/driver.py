@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, assert_never
+from typing import Any, NamedTuple, assert_never
 
 from common import rpc
 from common.telemetry import log, presentable
@@ -31,6 +31,15 @@ _TICK_S = 0.2
 
 _MAX_ADVANCES_PER_COMMAND = 500
 _MAX_RUN_THREADS = 1_024
+
+
+class Standing(NamedTuple):
+    query: Query
+    phase: Phase
+    due_ns: int | None
+    """Of its next occurrence."""
+    failures: int
+    """Of its runs, since this node began to lead."""
 
 
 def system_now() -> Now:
@@ -84,6 +93,14 @@ class Driver:
             if task is None or (task.query.token, task.index) != (query.token, query.next_index):
                 return Phase.SCHEDULED, ""
             return task.phase, task.last_error
+
+    def standings(self) -> list[Standing]:
+        """Empty on a node that does not lead."""
+        with self._lock:
+            return [
+                Standing(task.query, task.phase, task.occurrence and task.due_ns, task.failures)
+                for task in self._core.tasks.values()
+            ]
 
     def _tick_forever(self) -> None:
         while not self._stopped.is_set():

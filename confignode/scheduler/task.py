@@ -67,6 +67,8 @@ class Task:
     occurrence: Occurrence | None
     phase: Phase = Phase.SCHEDULED
     last_error: str = ""
+    failures: int = 0
+    """Of all its query's runs in this term."""
     advance: Advance | None = None
     """While COMMITTING: the command, which is only ever sent again unchanged."""
     waiters: list["Task"] = field(default_factory=list)

@@ -8,7 +8,17 @@ from collections.abc import Iterable
 from common.catalog import Database, Node
 from common.continuous import Definition
 from common.schema import Column, Retention, Table
-from confignode.state import nodes, progress, queries, regions, snapshot, tables, users
+from confignode.state import (
+    adoption,
+    holds,
+    nodes,
+    progress,
+    queries,
+    regions,
+    snapshot,
+    tables,
+    users,
+)
 from confignode.state.model import State
 from kalends.errors import Error, IncompatibleError
 from kalends.v1.config_state_pb2 import ConfigAnswer, ConfigCommand
@@ -113,6 +123,11 @@ def _change(state: State, command: ConfigCommand, members: frozenset[str]) -> No
             queries.create(state, _creation(command.create_query), members, live)
         case "drop_query":
             queries.drop(state, command.drop_query.cq_id)
+        case "adopt_target":
+            adoption.finish(state, command.adopt_target.copy_id)
+        case "raise_hold":
+            hold = command.raise_hold
+            holds.raise_to(state, hold.table_id, hold.table_version, hold.held_from)
 
 
 def _creation(message: ConfigCommand.CreateQuery) -> queries.Creation:
@@ -122,4 +137,5 @@ def _creation(message: ConfigCommand.CreateQuery) -> queries.Creation:
         first_index=message.first_index,
         target=Table.from_proto(message.target),
         source_ids=tuple(message.source_ids),
+        source_offsets=dict(message.source_offsets),
     )

@@ -27,6 +27,7 @@ class Query:
     target_id: int
     source_ids: tuple[int, ...]
     source_widths: tuple[int, ...]
+    source_offsets: Mapping[int, int] = field(default_factory=dict)
     last_success_ns: int | None = None
 
     @property
@@ -41,6 +42,7 @@ class Query:
             target_id=self.target_id,
             source_ids=self.source_ids,
             source_widths=self.source_widths,
+            source_offsets=self.source_offsets,
         )
 
 

@@ -2,13 +2,13 @@
 itself, and every node that may meet a query can read it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from common import lineage, names
 from common.continuous import Definition, check_barrier
 from common.schema import Table
-from confignode.state import derived, tables
+from confignode.state import adoption, derived, holds, tables
 from confignode.state.model import Query, State
 from kalends.errors import AlreadyExistsError, NotFoundError, SemanticError, UnavailableError
 
@@ -22,6 +22,7 @@ class Creation:
     first_index: int
     target: Table
     source_ids: tuple[int, ...]
+    source_offsets: Mapping[int, int]
 
 
 def check_name_is_free(state: State, definition: Definition) -> None:
@@ -55,8 +56,12 @@ def create(
             target_id=target.id,
             source_ids=creation.source_ids,
             source_widths=tuple(len(state.tables[id_].columns) for id_ in creation.source_ids),
+            source_offsets=creation.source_offsets,
         )
     )
+    if target.home_region is None:
+        adoption.begin(state, target, live)
+    holds.widen(state, creation.source_ids)
 
 
 def drop(state: State, cq_id: str) -> None:
@@ -67,6 +72,7 @@ def drop(state: State, cq_id: str) -> None:
         )
     state.queries.remove(cq_id)
     derived.detach(state, state.tables[query.target_id])
+    holds.release(state, query.source_ids)
 
 
 def _current_target(state: State, creation: Creation) -> Table | None:
@@ -75,9 +81,10 @@ def _current_target(state: State, creation: Creation) -> Table | None:
     target_id = state.table_ids[definition.database].get(described.name, 0)
     target = state.tables.get(target_id)
     if target is not None and target.writer:
+        kind = "dynamic table" if target.dynamic else "continuous query"
         raise SemanticError(
-            f"The table {names.quote(target.name)} is already the target of the continuous query "
-            f"{names.quote(target.writer)}. Write INTO another table, or drop that query first."
+            f"The table {names.quote(target.name)} is already written by the {kind} "
+            f"{names.quote(target.writer)}. Write INTO another table, or drop that first."
         )
     if (
         state.databases[definition.database].id != creation.database_id

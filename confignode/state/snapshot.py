@@ -63,5 +63,6 @@ def _query(state: State, stored: ConfigSnapshot.Query) -> Query:
         target_id=stored.query.target_id,
         source_ids=tuple(stored.query.source_ids),
         source_widths=tuple(stored.query.source_widths),
+        source_offsets=dict(stored.query.source_offsets),
         last_success_ns=stored.last_success_ns if stored.HasField("last_success_ns") else None,
     )

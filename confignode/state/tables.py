@@ -6,7 +6,7 @@ from dataclasses import replace
 from common import lineage, names
 from common.catalog import DEFAULT_DATABASE, Database
 from common.schema import Column, Retention, Table
-from confignode.state import placement
+from confignode.state import holds, placement
 from confignode.state.model import State
 from kalends.errors import AlreadyExistsError, SemanticError
 
@@ -83,7 +83,8 @@ def add_columns(state: State, table_id: int, columns: Collection[Column]) -> Non
 def set_retention(state: State, table_id: int, retention: Retention) -> None:
     table = state.table(table_id)
     watermark = max(table.retention.expired_before, retention.expired_before)
-    state.put_table(replace(table, retention=replace(retention, expired_before=watermark)))
+    table = replace(table, retention=replace(retention, expired_before=watermark))
+    state.put_table(holds.as_needed(state, table))
 
 
 def drop_table(state: State, table_id: int) -> None:

@@ -1,18 +1,23 @@
-"""What other nodes ask of a frontend: to read a body, run an occurrence, or stop a query."""
+"""What other nodes ask of a frontend: to read a body, keep a derived table, or stop a query."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import grpc
 
+from common.catalog import Catalog
 from common.continuous import Definition
-from frontend.derived import runs
+from common.fragments import TimeRange
+from common.journals import offsets_of, read_journals
+from frontend.derived import runs, upkeep
 from frontend.derived.body import Body
 from frontend.derived.stored import StoredQuery
-from frontend.derived.windows import Windows
+from frontend.derived.survey import Survey
 from frontend.request import Request, Services
 from frontend.settings import Settings
+from kalends.errors import NotFoundError
 from kalends.v1 import config_pb2, frontend_pb2, frontend_pb2_grpc
+from kalends.v1.frontend_pb2 import RunProgress
 
 _PROGRESS_S = 1.0
 
@@ -25,27 +30,49 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
     def DescribeContinuousQuery(
         self, request: config_pb2.CreateContinuousQueryRequest, context: grpc.ServicerContext
     ) -> frontend_pb2.ContinuousQueryDescription:
-        definition = Definition.from_proto(request)
-        binding = self._request(definition).context(self._cluster.member.refresh())
-        sources, target = Body.stored(binding, definition).sources_and_target()
-        return frontend_pb2.ContinuousQueryDescription(
-            target=target.to_proto(), source_ids=[source.id for source in sources]
-        )
+        definition, member = Definition.from_proto(request), self._cluster.member
+        work = upkeep.as_creator(self._request(definition.database), definition)
+
+        def describe(catalog: Catalog) -> frontend_pb2.ContinuousQueryDescription:
+            sources, target = Body.stored(work.context(catalog), definition).sources_and_target()
+            return frontend_pb2.ContinuousQueryDescription(
+                target=target.to_proto(),
+                source_ids=[source.id for source in sources],
+                source_offsets=offsets_of(read_journals(member.channels, catalog, sources)),
+            )
+
+        member.refresh()
+        return self._cluster.with_catalog(describe)
 
     def RunOccurrence(
         self, request: frontend_pb2.RunOccurrenceRequest, context: grpc.ServicerContext
-    ) -> Iterator[frontend_pb2.RunProgress]:
+    ) -> Iterator[RunProgress]:
         query = StoredQuery.from_proto(request.query)
         catalog = self._cluster.member.catalog_since(request.catalog_version)
-        schedule = query.definition.schedule(catalog.database(query.definition.database).precision)
-        window = Windows.given(schedule, request.index, request.start_time, request.end_time)
-        work = self._request(query.definition)
-        if not context.add_callback(work.cancellation.cancel):
-            return
-        running = self._threads.submit(runs.run, work, query, window)
-        while wait([running], _PROGRESS_S).not_done:
-            yield frontend_pb2.RunProgress()
-        running.result()
+        window = TimeRange(request.start_time, request.end_time - 1)
+
+        def run(work: Request) -> None:
+            upkeep.refresh_upstream(work, catalog, query.target(catalog))
+            runs.run_scheduled(upkeep.prepare(work, query), query, request.index, window)
+
+        yield from self._working(run, query.definition.database, context)
+
+    def KeepUp(
+        self, request: frontend_pb2.KeepUpRequest, context: grpc.ServicerContext
+    ) -> Iterator[RunProgress]:
+        catalog = self._cluster.member.catalog_since(request.catalog_version)
+        if (table := catalog.tables.get(request.table_id)) is None:
+            raise NotFoundError("The derived table has been dropped.")
+        latest = RunProgress()
+
+        def report(survey: Survey) -> None:
+            nonlocal latest
+            latest = RunProgress(standing=survey.standing())
+
+        def run(work: Request) -> None:
+            report(upkeep.repair(work, StoredQuery.from_proto(request.query), report))
+
+        yield from self._working(run, table.database, context, lambda: latest)
 
     def ListQueries(
         self, request: frontend_pb2.ListQueriesRequest, context: grpc.ServicerContext
@@ -57,6 +84,22 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
     ) -> frontend_pb2.KillQueryResponse:
         return frontend_pb2.KillQueryResponse(was_running=self._services.running.kill(request.id))
 
-    def _request(self, definition: Definition) -> Request:
-        settings = Settings(definition.database)
-        return Request(self._services, definition.body, settings)
+    def _request(self, database: str) -> Request:
+        return Request(self._services, "", Settings(database))
+
+    def _working(
+        self,
+        run: Callable[[Request], None],
+        database: str,
+        context: grpc.ServicerContext,
+        progress: Callable[[], RunProgress] = RunProgress,
+    ) -> Iterator[RunProgress]:
+        """Sends the progress every second while `run` works, and when it has ended in any way."""
+        work = self._request(database)
+        if not context.add_callback(work.cancellation.cancel):
+            return
+        running = self._threads.submit(run, work)
+        while wait([running], _PROGRESS_S).not_done:
+            yield progress()
+        yield progress()
+        running.result()

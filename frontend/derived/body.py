@@ -72,7 +72,7 @@ class Body:
         scans = sorted(plans.scans(query.plan), key=lambda scan: not scan.is_windowed)
         sources = list({scan.table.id: scan.table for scan in scans}.values())
         with context.at(self.select.at):
-            if not (scans and scans[0].is_windowed and sources[0].has_time):
+            if not (scans and scans[0].is_windowed and sources[0].shows_time):
                 raise SemanticError(
                     "A continuous query reads a window of its source, so the first table in FROM "
                     "needs a column time."

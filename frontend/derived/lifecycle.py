@@ -1,25 +1,27 @@
 """CREATE, DROP and REFRESH of a continuous query."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from common import names
-from common.calendar import Duration, Precision, Schedule, Zone
+from common.calendar import MIN_TICKS, Duration, Precision, Schedule, Zone
 from common.continuous import Definition, check_barrier
+from common.fragments import TimeRange
 from common.member import MAX_DURATION_ENCODING
 from common.schema import Table
 from common.types import TIMESTAMP
-from frontend.derived import runs, stored
+from frontend.derived import extents, runs, stored, upkeep
 from frontend.derived.body import Body
-from frontend.request import Request, bind_own_query
+from frontend.derived.dirt import first_whole
+from frontend.derived.stored import StoredQuery
+from frontend.request import Request
 from frontend.sql import syntax
 from frontend.sql.binder import Context, Scalars
 from kalends.errors import (
     AlreadyExistsError,
+    Error,
     IncompatibleError,
     NotFoundError,
     SemanticError,
-    UnavailableError,
 )
 from kalends.v1 import config_pb2
 
@@ -46,25 +48,15 @@ def drop(request: Request, context: Context, statement: syntax.DropContinuousQue
 
 def refresh(request: Request, context: Context, statement: syntax.RefreshContinuousQuery) -> None:
     query = stored.find(request.cluster.member, context.database, statement.name)
-    start = Scalars(context).integer(statement.start, "FROM", TIMESTAMP)
-    end = Scalars(context).integer(statement.end, "TO", TIMESTAMP)
-    if start > end:
-        with context.at(statement.start.at):
-            raise SemanticError("FROM is after TO. Swap them.")
-    schedule = query.definition.schedule(context.database.precision)
-    overlapping = schedule.overlapping(start, end)
-    first, stop = overlapping.start, min(overlapping.stop, schedule.last_due(context.now) + 1)
-    retention = context.catalog.tables[query.source_id].retention
-    oldest_kept = retention.oldest_kept(context.database.calendar, context.now)
-    if first < stop and schedule.window(first)[0] < oldest_kept:
-        first = schedule.overlapping(oldest_kept - 1, oldest_kept).stop
+    wanted = _occurrences(context, query, *statement.range) if statement.range else None
+    upkeep.refresh_upstream(request, context.catalog, query.target(context.catalog))
+    if wanted is not None:
+        runs.run_in_order(upkeep.prepare(request, query), query, wanted)
+    elif count := upkeep.repair(request, query).dirt.expired_late_rows:
         context.warn(
-            f"The source's rows before {context.calendar.format(oldest_kept)} have expired, so "
-            "windows that begin earlier were left as they are."
+            f"{count:,} late rows were written to windows whose other rows had expired, so those "
+            "windows were left as they are."
         )
-    what = f"The number of occurrences, {stop - first:,},"
-    request.limits.check("max_buckets", stop - first, what, "Refresh a shorter range")
-    runs.run_in_order(request, query, range(first, stop))
 
 
 def warn_of_short_ttl(context: Context, definition: Definition, source: Table) -> None:
@@ -73,9 +65,35 @@ def warn_of_short_ttl(context: Context, definition: Definition, source: Table) -
     if ttl and not ttl > needed and ttl.least_ticks(precision) <= _most_ticks(needed, precision):
         context.warn(
             f"The ttl of {names.quote(source.name)}, {ttl.format(precision)}, can end before a "
-            f"window of {names.quote(definition.name)} has run, which would then miss rows. "
-            f"Make it well over {needed.format(precision)}."
+            f"window of {names.quote(definition.name)} has run. Rows are then kept for that run, "
+            f"but no late row is repaired. Make it well over {needed.format(precision)}."
         )
+
+
+def _occurrences(
+    context: Context, query: StoredQuery, from_: syntax.Node, to: syntax.Node
+) -> range:
+    """Those that are due, and have lost no row to expiry."""
+    start = Scalars(context).integer(from_, "FROM", TIMESTAMP)
+    end = Scalars(context).integer(to, "TO", TIMESTAMP)
+    if start > end:
+        with context.at(from_.at):
+            raise SemanticError("FROM is after TO. Swap them.")
+    schedule = query.definition.schedule(context.database.precision)
+    overlapping = schedule.overlapping(start, end)
+    first, stop = overlapping.start, min(overlapping.stop, schedule.last_due(context.now) + 1)
+    for table in (context.catalog.tables[id_] for id_ in query.target(context.catalog).source_ids):
+        oldest_kept = table.retention.oldest_kept(context.database.calendar, context.now)
+        if first < stop and schedule.window(first)[0] < oldest_kept:
+            first = first_whole(schedule, oldest_kept)
+            context.warn(
+                f"The rows of {names.quote(table.name)} before "
+                f"{context.calendar.format(oldest_kept)} have expired, so windows that begin "
+                "earlier were left as they are."
+            )
+    what = f"The number of occurrences, {stop - first:,},"
+    context.limits.check("max_buckets", stop - first, what, "Refresh a shorter range")
+    return range(first, stop)
 
 
 def _most_ticks(duration: Duration, precision: Precision) -> int:
@@ -89,7 +107,7 @@ def _create(request: Request, context: Context, statement: syntax.CreateContinuo
         with context.at(statement.zone.at):
             zone = Zone.named(statement.zone.text)
     body = Body.of(context, statement.body, zone)
-    (source, *joined), _ = body.sources_and_target()
+    (source, *joined), target = body.sources_and_target()
     definition = _definition(body, statement)
     schedule = definition.schedule(context.database.precision)
     schedule.check(0, context.now)  # Only the config nodes know the least EVERY.
@@ -108,14 +126,25 @@ def _create(request: Request, context: Context, statement: syntax.CreateContinuo
             "window a whole number of times, so each window's last bucket is cut short."
         )
     warn_of_short_ttl(context, definition, source)
-    for table in (each for each in joined if not each.has_time):
+    for table in (each for each in joined if not each.shows_time):
         context.warn(
-            f"{names.quote(table.name)} is a lookup table: a run uses its rows as they are then, "
-            "not as they were in the window. For values that change, give it a time and use "
-            "ASOF JOIN."
+            f"{names.quote(table.name)} is a lookup table: a change to it repairs nothing, and a "
+            "run or a repair uses its rows as they are then. For values that change, give it a "
+            "time and use ASOF JOIN."
         )
-    with suppress(UnavailableError):  # The query exists, so this must not fail the statement.
+    # The query exists, so neither of these may fail the statement.
+    with suppress(Error):
         _warn_of_older_rows(request, context, definition.name, source, schedule)
+    if target.id:
+        try:
+            upkeep.prepare(
+                request, stored.find(request.cluster.member, context.database, definition.name)
+            )
+        except Error as error:
+            context.warn(
+                f"{names.quote(target.name)} has no changelog until it has moved to one region, "
+                f"which will be tried again. {error.message}"
+            )
 
 
 def _definition(body: Body, statement: syntax.CreateContinuousQuery) -> Definition:
@@ -152,20 +181,19 @@ def _definition(body: Body, statement: syntax.CreateContinuousQuery) -> Definiti
         ignore_late_data=statement.ignore_late_data,
         body=statement.body_text,
         sql=context.text.strip(),
+        username=context.principal.name,
     )
 
 
 def _warn_of_older_rows(
     request: Request, context: Context, name: str, source: Table, schedule: Schedule
 ) -> None:
-    start = context.calendar.format(schedule.window(schedule.lower_bound(context.now))[0])
-    sql = f"SELECT min(time) FROM {names.quote(source.name)} WHERE time < $1"
-    query = bind_own_query(replace(context, text=sql, parameters=[start]))
-    execution = request.execution(context.catalog)
-    oldest = execution.table(execution.plan(query)).column(0)[0].as_py()
+    start = schedule.window(schedule.lower_bound(context.now))[0]
+    earlier = TimeRange(MIN_TICKS, start - 1)
+    oldest = extents.first_time(request.execution(context.catalog), context, source, earlier)
     if oldest is not None:
         context.warn(
             f"{names.quote(source.name)} has rows older than the first window. To backfill them, "
             f"run REFRESH CONTINUOUS QUERY {names.quote(name)} "
-            f"FROM '{context.calendar.format(oldest)}' TO '{start}'."
+            f"FROM '{context.calendar.format(oldest)}' TO '{context.calendar.format(start)}'."
         )

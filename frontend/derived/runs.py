@@ -1,188 +1,163 @@
-"""Runs occurrences: computes the rows of their windows, and replaces those in the target.
+"""Runs occurrences of a continuous query: a scheduled one, a range of them, or the dirty ones.
 
-Running many at once gives what running them in order would, with one scan of the source.
+All three go batch by batch: survey, choose, compute, commit. No window that has lost rows to expiry
+is computed again.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
-import numpy as np
-import pyarrow as pa
-
-from common import names
-from common.calendar import Buckets
+from common.access.users import Right
 from common.catalog import Catalog
-from common.schema import TIME, Table
-from frontend import storing
+from common.fragments import TimeRange
+from common.journals import EXACT_CHANGES
+from common.ranges import clip
+from frontend.derived import extents
+from frontend.derived.batch import Batch
 from frontend.derived.body import Body
-from frontend.derived.shared_scan import SharedScan
+from frontend.derived.computing import Computation
+from frontend.derived.dirt import FIRST_INDEX
 from frontend.derived.stored import StoredQuery
-from frontend.derived.windows import Windows
+from frontend.derived.survey import Survey
 from frontend.execution import Execution
-from frontend.planner import plan as plans
-from frontend.planner.plan import Query
-from frontend.planner.portability import independent_scans, time_of
 from frontend.request import Request
-from kalends.errors import DataError, LimitError, NotFoundError, UnavailableError
-
-_Columns: TypeAlias = dict[str, pa.Array]
+from kalends.errors import LimitError, UnavailableError
 
 _MAX_WINDOWS_AT_ONCE = 16_384
-_MAX_LISTED_BUCKETS = 100_000
-_MAX_SUPERSEDED = 10
+_MAX_STRETCHES_AT_ONCE = 64
+_MAX_OUTDATED = 10
+
+_Choose: TypeAlias = Callable[[Survey, int, int], tuple[Batch | None, int | None]]
+"""From a survey, a first index and a most of windows: a batch, and where the next one begins."""
+
+
+def run_scheduled(request: Request, query: StoredQuery, index: int, window: TimeRange) -> None:
+    def choose(survey: Survey, first: int, most: int) -> tuple[Batch | None, None]:
+        if index < min(survey.dirt.frontier, survey.first_held):
+            return None, None
+        only = [TimeRange(index, index)]
+        return Batch(survey, only, only, given=window), None
+
+    _run(request, query, choose)
 
 
 def run_in_order(request: Request, query: StoredQuery, occurrences: range) -> None:
-    database = request.cluster.member.catalog.database(query.definition.database)
-    schedule = query.definition.schedule(database.precision)
-    for first in range(occurrences.start, occurrences.stop, _MAX_WINDOWS_AT_ONCE):
-        batch = range(first, min(first + _MAX_WINDOWS_AT_ONCE, occurrences.stop))
-        last_yields = batch.stop < max(query.next_index, occurrences.stop)
-        run(request, query, Windows.of(schedule, batch, last_yields=last_yields))
+    def choose(survey: Survey, first: int, most: int) -> tuple[Batch | None, int | None]:
+        first = max(first, occurrences.start, survey.first_held)
+        if (stop := min(first + most, occurrences.stop)) <= first:
+            return None, None
+        stretch = [TimeRange(first, stop - 1)]
+        batch = Batch(survey, stretch, stretch, last_wanted=occurrences.stop - 1)
+        return batch, stop if stop < occurrences.stop else None
+
+    _run(request, query, choose)
 
 
-def run(request: Request, query: StoredQuery, windows: Windows) -> None:
-    if not windows.replaced():
-        return
+def repair(
+    request: Request, query: StoredQuery, report: Callable[[Survey], None] = lambda _: None
+) -> Survey:
+    """Repairs every change acknowledged before the call. `report` hears of each batch's survey."""
 
-    def attempt(catalog: Catalog) -> bool:
-        with closing(request.execution(catalog)) as execution:
-            return _Run(request, execution, query).replace(windows)
+    def choose(survey: Survey, first: int, most: int) -> tuple[Batch | None, int | None]:
+        report(survey)
+        if survey.dirt.due(first):
+            return _dirty_batch(request, survey, first, most)
+        # Changes to open windows are only noted, and seldom: before the journal blurs them.
+        lag = max(len(journal.changes) for journal in survey.journals)
+        return Batch(survey) if lag >= EXACT_CHANGES // 4 else None, None
 
-    for _ in range(_MAX_SUPERSEDED):
+    return _run(request, query, choose)
+
+
+def note_changes(request: Request, query: StoredQuery) -> None:
+    """Makes the dirt so far independent of the journals, and repairs none of it."""
+    _run(request, query, lambda survey, first, most: (Batch(survey), None))
+
+
+def _dirty_batch(
+    request: Request, survey: Survey, first: int, most: int
+) -> tuple[Batch, int | None]:
+    stretches: list[TimeRange] = []
+    following = None
+    for dirty in survey.dirt.due(max(first, survey.first_held)):
+        if not most or len(stretches) == _MAX_STRETCHES_AT_ONCE:
+            following = dirty.first
+            break
+        if (start := _first_in_use(request, survey, dirty)) <= dirty.last:
+            stop = min(start + most, dirty.last + 1)
+            stretches.append(TimeRange(start, stop - 1))
+            most -= stop - start
+            if stop <= dirty.last:
+                following = stop
+                break
+    stop = survey.dirt.frontier if following is None else following
+    return Batch(survey, stretches, [TimeRange(first, stop - 1)]), following
+
+
+def _first_in_use(request: Request, survey: Survey, dirty: TimeRange) -> int:
+    """Skips windows that have never run and hold no row, in the source or in the target.
+
+    A change to a joined table in 1970 dirties a great many of those.
+    """
+    schedule, target = survey.schedule, survey.target
+    start, first_end = schedule.window(dirty.first)
+    end = schedule.window(dirty.last)[1]
+    if ran := clip(survey.ledger.windows.ranges, TimeRange(start, end - 1)):
+        end = ran[0].first
+    context = request.context(survey.catalog)
+    with closing(request.execution(survey.catalog)) as execution:
+        execution.scanner.reads_held = True
+        for table in (survey.catalog.tables[target.source_ids[0]], target):
+            if end >= first_end:
+                found = extents.first_time(execution, context, table, TimeRange(start, end - 1))
+                end = end if found is None else found
+    return max(dirty.first, schedule.ends.last_up_to(end) + 1)
+
+
+def _run(request: Request, query: StoredQuery, choose: _Choose) -> Survey:
+    """A batch that is too large, or is overtaken while it is computed, is halved."""
+    first, most, outdated = FIRST_INDEX, _MAX_WINDOWS_AT_ONCE, 0
+    while True:
+        attempt = partial(_attempt, request, query, choose, first, most)
+        after, count, following = request.cluster.with_catalog(attempt)
+        if after is None:
+            most, outdated = max(1, count // 2), outdated + (count <= 1)
+            if outdated == _MAX_OUTDATED:
+                raise UnavailableError("Newer runs keep replacing these windows first. Try again.")
+        elif following is None:
+            return after
+        else:
+            first, most, outdated = following, min(most + 1 + most // 4, _MAX_WINDOWS_AT_ONCE), 0
+
+
+def _attempt(
+    request: Request, query: StoredQuery, choose: _Choose, first: int, most: int, catalog: Catalog
+) -> tuple[Survey | None, int, int | None]:
+    """The survey afterwards or None if it failed, the batch's size, and where the next begins."""
+    request.cancellation.check()
+    survey = Survey.take(request.cluster, catalog, query)
+    batch, following = choose(survey, first, most)
+    if batch is None:
+        return survey, 0, None
+    with closing(request.execution(catalog)) as execution:
         try:
-            if request.cluster.with_catalog(attempt):
-                return
+            return _compute_and_commit(request, execution, batch), len(batch), following
         except LimitError:
-            if len(windows) == 1:
+            if len(batch) <= 1:
                 raise
-            half = len(windows) // 2
-            run(request, query, windows.part(0, half))
-            run(request, query, windows.part(half, len(windows)))
-            return
-    raise UnavailableError("Newer runs keep replacing these windows first. Try again.")
+            return None, len(batch), None
 
 
-class _Run:
-    def __init__(self, request: Request, execution: Execution, query: StoredQuery) -> None:
-        catalog = execution.scanner.catalog
-        target = catalog.tables.get(query.target_id)
-        if target is None or target.writer_token != query.token:
-            name = names.quote(query.definition.name)
-            raise NotFoundError(f"The continuous query {name} has been dropped.")
-        self._request, self._catalog = request, catalog
-        self._target: Table = target
-        context = replace(request.context(catalog), widths=query.widths)
-        self._body = Body.stored(context, query.definition)
-        self._execution = execution
-
-    def replace(self, windows: Windows) -> bool:
-        """False if the target holds rows that were read later than these."""
-        parts = list(self._together(windows) or self._one_by_one(windows))
-        columns = {name: pa.concat_arrays([part[name] for part in parts]) for name in parts[0]}
-        rows = storing.checked_rows(self._body.context, self._target, columns, unique=True)
-        self._request.cancellation.check()
-        return self._request.services.writer.replace(
-            self._catalog,
-            self._target,
-            self._target.writer_token,
-            windows.replaced(),
-            rows,
-            self._execution.scanner.offsets,
-        )
-
-    def _together(self, windows: Windows) -> list[_Columns] | None:
-        """One query for all the windows, if each row depends on its own bucket alone."""
-        if not _is_bucketwise(self._body.sample()):
-            return None
-        buckets = self._buckets(windows, only_kept=True)
-        if buckets is None or (np.diff(buckets.ends) < 0).any():
-            return None
-        return [self._compute(self._plan(windows, buckets))]
-
-    def _one_by_one(self, windows: Windows) -> Iterator[_Columns]:
-        shared = self._share(windows) if len(windows) > 1 else None
-        # Only these can make of no rows something that depends on the window.
-        operators = plans.operators(self._body.sample().plan)
-        varies = any(isinstance(op, plans.Fill | plans.Join | plans.Combine) for op in operators)
-        nothing_gives_nothing = False
-        for position in np.flatnonzero(windows.starts < windows.kept_ends).tolist():
-            window = windows.part(position, position + 1)
-            is_empty = shared is not None and not shared.has_rows_in(window.reach)
-            if is_empty and nothing_gives_nothing:
-                continue
-            query = self._plan(window, self._buckets(window, only_kept=False))
-            if shared and (scan := _source(query)) and shared.serves(scan):
-                rows = shared.values(window.reach)
-                query = replace(query, plan=plans.swapped(query.plan, scan, rows))
-            columns = self._compute(query)
-            nothing_gives_nothing |= is_empty and not varies and not len(columns[TIME])
-            yield self._kept(columns, window)
-
-    def _share(self, windows: Windows) -> SharedScan | None:
-        first = int(np.argmax(windows.starts < windows.kept_ends))
-        window = windows.part(first, first + 1)
-        scan = _source(self._plan(window, self._buckets(window, only_kept=False)))
-        buckets = self._buckets(windows, only_kept=False)
-        cuts = [] if buckets is None else [buckets.starts, buckets.ends]
-        return SharedScan(self._execution, scan, windows, cuts) if scan else None
-
-    def _buckets(self, windows: Windows, *, only_kept: bool) -> Buckets | None:
-        body, limit = self._body, self._request.limits.max_buckets
-        if body.interval is None:
-            return None
-        first, last = windows.reach
-        is_even = body.interval.is_fixed and body.step is None and len(windows) == 1
-        if is_even and (last - first) // body.interval.ticks > _MAX_LISTED_BUCKETS:
-            return None
-        return windows.buckets(body.interval, body.step, limit, only_kept=only_kept)
-
-    def _plan(self, windows: Windows, buckets: Buckets | None) -> Query:
-        return self._execution.plan(self._body.bind(windows.reach, buckets))
-
-    def _compute(self, query: Query) -> _Columns:
-        """The target's columns, without the rows whose values are all NULL."""
-        targets = storing.target_columns(self._target, query.columns)
-        rows = self._execution.table(query)
-        columns = storing.convert(self._body.context, query.columns, rows, targets)
-        values = [columns[field.name] for field in self._target.fields if field.name in columns]
-        if not values:
-            return columns
-        return _filtered(columns, np.logical_or.reduce([np.asarray(v.is_valid()) for v in values]))
-
-    def _kept(self, columns: _Columns, window: Windows) -> _Columns:
-        if columns[TIME].null_count:
-            raise DataError("The body gave a row whose time is NULL. Leave such rows out.")
-        times, (first, last) = columns[TIME].to_numpy(), window.reach
-        outside = times[(times < first) | (times > last)]
-        if len(outside):
-            instants = (int(outside[0]), first, last + 1)
-            row, start, end = map(self._body.context.calendar.format, instants)
-            raise DataError(
-                f"The body gave a row at {row}, outside its window [{start}, {end}). "
-                "Let time be the bucket's start, or leave it out."
-            )
-        return _filtered(columns, times < window.kept_ends[0])
-
-
-def _source(query: Query) -> plans.Scan | None:
-    return next((scan for scan in plans.scans(query.plan) if scan.is_windowed), None)
-
-
-def _is_bucketwise(query: Query) -> bool:
-    top = query.plan
-    while isinstance(top, plans.Filter | plans.Compute) or (
-        isinstance(top, plans.Order) and top.limit is None and not top.offset
-    ):
-        top = top.input
-    time = next(column.ref for column in query.columns if column.name.casefold() == TIME)
-    match top:
-        case plans.Aggregate(plans.Bucket(rows, binned, start)) if start == time:
-            return any(s.is_windowed and time_of(s) == binned for s, _ in independent_scans(rows))
-    return False
-
-
-def _filtered(columns: _Columns, keep: np.ndarray) -> _Columns:
-    return {name: values.filter(keep) for name, values in columns.items()}
+def _compute_and_commit(request: Request, execution: Execution, batch: Batch) -> Survey | None:
+    survey, rows = batch.survey, None
+    if batch.stretches:
+        widths = dict(zip(survey.target.source_ids, survey.query.source_widths, strict=True))
+        context = replace(request.context(survey.catalog), widths=widths)
+        request.principal.check(survey.catalog, Right.WRITE, context.database)
+        execution.scanner.reads_held = batch.reads_held
+        body = Body.stored(context, survey.query.definition)
+        rows = Computation(execution, body, survey.target).rows(batch.windows(survey.dirt.frontier))
+    return batch.commit(execution, rows)

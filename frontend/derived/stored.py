@@ -1,38 +1,49 @@
 """Continuous queries as the config nodes hold them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from common import names
-from common.catalog import Database
+from common.catalog import Catalog, Database
 from common.continuous import Definition
+from common.ledger import Offsets
 from common.member import Member
+from common.schema import Table
 from kalends.errors import NotFoundError
 from kalends.v1 import config_pb2
 
 
 @dataclass(frozen=True)
 class StoredQuery:
+    """See `ContinuousQuery` in config.proto."""
+
     definition: Definition
     token: int
     next_index: int
     target_id: int
-    source_id: int
-    widths: Mapping[int, int]
-    """How many columns each table that it reads had at CREATE, by the table's id."""
+    source_widths: tuple[int, ...]
+    source_offsets: Offsets
 
     @classmethod
     def from_proto(cls, message: config_pb2.ContinuousQuery) -> Self:
-        definition = Definition.from_proto(message.definition)
         return cls(
-            definition,
+            Definition.from_proto(message.definition),
             message.token,
             message.next_index,
             message.target_id,
-            message.source_ids[0],
-            dict(zip(message.source_ids, message.source_widths, strict=False)),
+            tuple(message.source_widths),
+            dict(message.source_offsets),
         )
+
+    def target(self, catalog: Catalog) -> Table:
+        """It has another id once it has moved to one region."""
+        tables = catalog.tables
+        for table in [tables[self.target_id]] if self.target_id in tables else tables.values():
+            if table.writer_token == self.token and not table.owner_id:
+                return table
+        name = names.quote(self.definition.name)
+        raise NotFoundError(f"The continuous query {name} has been dropped.")
 
 
 def statuses(

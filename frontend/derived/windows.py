@@ -26,9 +26,11 @@ class Windows:
         return cls(schedule, occurrences.start, starts, ends, kept_ends)
 
     @classmethod
-    def given(cls, schedule: Schedule, index: int, start: int, end: int) -> Self:
-        ends = np.array([end], dtype=np.int64)
-        return cls(schedule, index, np.array([start], dtype=np.int64), ends, ends)
+    def given(cls, schedule: Schedule, index: int, window: TimeRange, *, last_yields: bool) -> Self:
+        end = window.last + 1
+        kept_end = min(end, schedule.starts.at(index + 1)) if last_yields else end
+        edges = (np.array([edge], dtype=np.int64) for edge in (window.first, end, kept_end))
+        return cls(schedule, index, *edges)
 
     def __len__(self) -> int:
         return len(self.starts)

@@ -402,8 +402,7 @@ class DropContinuousQuery:
 @dataclass(frozen=True)
 class RefreshContinuousQuery:
     name: str
-    start: Node
-    end: Node
+    range: tuple[Node, Node] | None
 
 
 Statement: TypeAlias = (

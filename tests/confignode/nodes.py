@@ -131,7 +131,10 @@ class Cluster(ExitStack):
 
     def furnish(self):
         """Adds a datanode's registration, the table `raw` and a frontend."""
-        self.register(node("data-1", Role.DATANODE, store_id="first"))
+        silent = rpc.Server("127.0.0.1:0")  # The leader asks it for journals, and gets none.
+        silent.start()
+        self.callback(silent.stop, 0)
+        self.register(node("data-1", Role.DATANODE, store_id="first", address=silent.address))
         self.change("CreateTable", config_pb2.CreateTableRequest(table=table("raw").to_proto()))
         self.frontend = self.add_frontend("frontend-1")
         return self

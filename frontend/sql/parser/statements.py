@@ -209,11 +209,11 @@ class StatementReader(QueryReader):
             self.expect("CONTINUOUS", "QUERY")
         name = self.name()
         if self.token.kind is Kind.END or self.sees(";"):
-            self.unsupported("REFRESH without a range", "Add FROM 'start' TO 'end'.")
+            return syntax.RefreshContinuousQuery(name, None)
         self.expect("FROM")
         start = self.timestamp()
         self.expect("TO")
-        return syntax.RefreshContinuousQuery(name, start, self.timestamp())
+        return syntax.RefreshContinuousQuery(name, (start, self.timestamp()))
 
     def _optional_table(self) -> syntax.TableName | None:
         return self.table_name() if self.sees_name() else None

@@ -7,8 +7,8 @@ import pytest
 from common.calendar import Precision
 from common.continuous import Policy
 from confignode.scheduler.core import RECOMMIT_NS, Cancel, Commit, Scheduler, Start
-from confignode.scheduler.runs import MAX_RUNS_PER_FRONTEND, SHUN_NS
 from confignode.scheduler.task import Now, Phase
+from confignode.scheduler.workload import MAX_RUNS_PER_FRONTEND, SHUN_NS
 from confignode.state.progress import Result
 from tests.confignode.commands import DAY, HOUR, SECOND, definition, instant, table
 

@@ -1,5 +1,6 @@
 import pytest
 
+from common.calendar import MIN_TICKS
 from common.catalog import Role
 from confignode.state.progress import Advance, Result
 from kalends.errors import (
@@ -31,10 +32,56 @@ def test_create_makes_a_missing_target_in_one_region_and_names_its_writer(log):
     assert (target.version, query.next_index) == (log.state.version, 7)
 
 
-def test_an_existing_target_keeps_its_regions(log):
-    existing = log.create_table(table("monthly"))
-    assert log.create_query(definition("bill"), into="monthly").target_id == existing.id
-    assert log.table("monthly").home_region is None
+def test_an_existing_target_stays_in_place_until_its_copy_takes_over(log):
+    old = log.create_table(table("monthly"))
+    log.create_query(definition("year"), sources=["monthly"])
+    query = log.create_query(definition("bill"), into="monthly")
+    assert (query.target_id, log.table("monthly").home_region) == (old.id, None)
+    (copy,) = log.state.catalog().parts_of(old)
+
+    log.apply(adopt_target={"copy_id": copy.id})
+    new = log.table("monthly")
+    assert (new.id, new.home_region, new.writer_token) == (copy.id, copy.home_region, query.token)
+    assert [part.id for part in log.state.catalog().parts_of(new)] == [new.changelog_id]
+    assert old.id not in log.state.tables
+    assert log.state.queries["public.bill"].target_id == new.id
+    assert log.state.queries["public.year"].source_ids == (new.id,)
+    assert log.table("year_out").source_ids == (new.id,)
+
+    before = log.machine.snapshot()
+    log.apply(adopt_target={"copy_id": copy.id})
+    assert log.machine.snapshot() == before
+
+
+def test_a_drop_discards_an_unfinished_copy(log):
+    old = log.create_table(table("monthly"))
+    log.create_query(definition("bill"), into="monthly")
+    (copy,) = log.state.catalog().parts_of(old)
+    log.drop_query("bill")
+    with pytest.raises(NotFoundError):
+        log.apply(adopt_target={"copy_id": copy.id})
+    assert log.table("monthly").id == old.id
+
+
+def test_rows_are_held_from_the_step_that_gives_a_table_both_a_ttl_and_a_query(log):
+    def raise_hold(raw, held_from):
+        hold = {"table_id": raw.id, "table_version": raw.version, "held_from": held_from}
+        log.apply(raise_hold=hold)
+        return log.table("raw").held_from
+
+    log.create_query(definition("day"))
+    assert log.table("raw").held_from is None
+    log.apply(set_retention={"table_id": log.table("raw").id, "retention": {"ttl_days": 3}})
+    assert log.table("raw").held_from == MIN_TICKS
+    assert raise_hold(log.table("raw"), 5) == 5
+
+    decided_on = log.table("raw")
+    log.create_query(definition("month"))
+    assert raise_hold(decided_on, 9) == MIN_TICKS
+    log.drop_query("day")
+    assert log.table("raw").held_from == MIN_TICKS
+    log.drop_query("month")
+    assert log.table("raw").held_from is None
 
 
 def test_drop_leaves_an_ordinary_table_of_a_new_version(log):

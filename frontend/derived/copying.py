@@ -1,0 +1,37 @@
+"""Fills the one-region copy of a target that existed before its continuous query.
+
+The target is frozen, so copying can be repeated, by any number of frontends at once.
+"""
+
+from contextlib import closing
+
+from common.catalog import Catalog
+from common.fragments import ALL_TIME, TimeRange
+from common.rows import Rows, whole
+from common.schema import Table
+from frontend import commits
+from frontend.derived.extents import select_within
+from frontend.request import Request
+
+_MAX_CELLS_AT_ONCE = 4_000_000
+
+
+def fill(request: Request, catalog: Catalog, target: Table, copy: Table) -> None:
+    request.cluster.fence(catalog, target)
+    context, pending = request.context(catalog), [*ALL_TIME]
+    while pending:
+        with closing(request.execution(catalog)) as execution:
+            execution.scanner.reads_held = True
+            items = "count(*), min(time), max(time)"
+            extent = select_within(execution, context, items, target, pending.pop())
+            count, first, last = (column[0].as_py() for column in extent.columns)
+            if count * len(target.columns) > _MAX_CELLS_AT_ONCE and first < last:
+                middle = (first + last) // 2
+                pending += [TimeRange(middle + 1, last), TimeRange(first, middle)]
+            elif count:
+                times = TimeRange(first, last)
+                found = select_within(execution, context, "*", target, times)
+                columns = dict(zip(target.by_name, map(whole, found.columns), strict=True))
+                part = commits.Replacement(copy, Rows.from_columns(copy, columns), [times])
+                change = commits.Commit(copy, [part])
+                commits.commit(request.cluster, catalog, change, execution.scanner.cancellation)
