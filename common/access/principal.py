@@ -33,7 +33,7 @@ class Principal:
         user = catalog.users.get(self.name)
         if user is None or self.user_id not in (None, user.id):
             raise UnauthenticatedError(
-                f"The user {names.quote(self.name)} was dropped or never made. Ask an administrator."
+                f"The user {names.quote(self.name)} was dropped, or never made. Use another."
             )
         if self.token_id is not None and self.token_id not in user.tokens:
             raise UnauthenticatedError("This token has been dropped. Use another.")

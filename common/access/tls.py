@@ -55,5 +55,6 @@ class Tls:
 
 def trusted(certificate: Path, authority: Path | None) -> str:
     """The certificates that a node with these accepts a chain to, in PEM."""
+    paths: list[Path | str | None]
     paths = [authority] if authority else [certificate, ssl.get_default_verify_paths().cafile]
     return "\n".join(Path(path).read_text("ascii", errors="ignore") for path in paths if path)

@@ -109,6 +109,16 @@ def test_every_route_refuses_strangers_and_users_with_too_few_rights(tmp_path, m
         assert admin.sql("SELECT sum(v) FROM meter") == [[1]]
 
 
+@pytest.mark.parametrize("name", ["confignode-1", "datanode-1", "frontend-1"])
+def test_every_role_keeps_its_metrics_for_those_who_read_every_database(name, guarded, weak):
+    scraper = account(administrator(weak.db.http), "READ ON *")
+    headers = (None, f"Bearer {weak.token}", f"Bearer {scraper.token}")
+    replies = [
+        request(guarded.node(name).http, "GET", "/metrics", Authorization=h) for h in headers
+    ]
+    assert [reply.status for reply in replies] == [401, 403, 200]
+
+
 def test_every_rpc_refuses_strangers_and_users_with_too_few_rights(guarded, weak):
     guess = ClusterSecret("not this cluster's secret")
     secret, served = security_of(guarded.folder).secret, set()

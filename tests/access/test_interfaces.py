@@ -4,6 +4,7 @@ from urllib.parse import urlencode
 
 import influxdb
 import influxdb_client
+import psycopg
 import pyarrow as pa
 import pytest
 from influxdb_client.client.write_api import SYNCHRONOUS
@@ -90,6 +91,26 @@ def test_the_python_client_signs_in_with_a_password_or_a_token(admin, guarded):
             db.write("meter", ROWS)
     with connect() as db, pytest.raises(kalends.UnauthenticatedError, match="has users"):
         db.query("SELECT 1")
+
+
+def test_postgresql_clients_sign_in_and_an_open_session_feels_a_revoke(admin, guarded):
+    user, where = account(admin, "READ"), Address.parse(guarded.node("frontend-2").pg)._asdict()
+
+    def connect(name, password, database=admin.name):
+        login = {"user": name, "password": password, "dbname": database, "autocommit": True}
+        return psycopg.connect(**where, **login)
+
+    for name, password in ((user.name, ""), (user.name, "wrong"), ("nobody", user.password)):
+        with pytest.raises(psycopg.OperationalError, match="password"):
+            connect(name, password)
+    with connect("token", user.token, "public") as outside:
+        assert outside.execute("SELECT * FROM pg_class WHERE relname = 'meter'").fetchall()
+        with connect(user.name, user.password) as inside:
+            assert inside.execute("SELECT kwh FROM meter", prepare=True).fetchall() == [(1,)]
+            admin.sql(f"REVOKE READ ON {admin.name} FROM {user.name}")
+            with pytest.raises(psycopg.errors.InsufficientPrivilege):
+                inside.execute("SELECT kwh FROM meter", prepare=True)
+        assert not outside.execute("SELECT * FROM pg_class WHERE relname = 'meter'").fetchall()
 
 
 def test_client_commands_take_secrets_only_from_the_environment(admin):

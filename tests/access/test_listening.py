@@ -5,11 +5,13 @@ import ssl
 import subprocess
 from dataclasses import replace
 
+import psycopg
 import pytest
 
 import kalends
 from kalends.errors import SemanticError, UnauthenticatedError
 from kalends_cli import cluster_file
+from kalends_cli.addresses import Address
 from tests.access.rig import ADMIN_PASSWORD, administrator, basic, request
 from tests.cluster.harness import Standalone, run_kalends
 from tests.programs import program
@@ -95,12 +97,15 @@ def test_a_cluster_speaks_only_tls_to_its_clients_and_among_its_nodes(tmp_path):
     try:
         up = run_kalends("cluster", "up", "--dir", folder, *sizes, **environment)
         assert up.returncode == 0, up.stderr
-        (frontend,) = [entry for entry in cluster_file.read(folder) if entry.role == "frontend"]
+        nodes = cluster_file.read(folder)
+        (frontend,) = [node for node in nodes if node.role == "frontend"]
         trust = ssl.create_default_context(cafile=authority[0])
         signed = {"Authorization": administrator("").authorization}
         assert request(frontend.http, "POST", "/write", "m v=7", trust, **signed).status == 204
-        with pytest.raises((OSError, http.client.HTTPException)):
-            request(frontend.http, "GET", "/health")
+        for node in nodes:
+            assert request(node.http, "GET", "/health", tls=trust).status == 200
+            with pytest.raises((OSError, http.client.HTTPException)):
+                request(node.http, "GET", "/health")
 
         login = {"user": "admin", "password": ADMIN_PASSWORD}
         with kalends.connect(frontend.grpc, tls_ca=authority[0], **login) as db:
@@ -109,6 +114,12 @@ def test_a_cluster_speaks_only_tls_to_its_clients_and_among_its_nodes(tmp_path):
             refused = pytest.raises(kalends.UnavailableError, match=hint)
             with kalends.connect(frontend.grpc, **wrong, **login) as db, refused:
                 db.query("SELECT 1")
+
+        where = Address.parse(frontend.pg)._asdict() | login | {"dbname": "public"}
+        with psycopg.connect(**where, sslmode="verify-full", sslrootcert=authority[0]) as session:
+            assert session.execute("SELECT v FROM m").fetchall() == [(7,)]
+        with pytest.raises(psycopg.OperationalError, match="only TLS"):
+            psycopg.connect(**where, sslmode="disable")
 
         sql = ["sql", "SELECT v FROM m", "--format", "csv", "--user", "admin", "--url"]
         for url in (f"https://{frontend.http}", frontend.grpc):
