@@ -14,7 +14,7 @@ from benchmarks.engines import Engine
 from benchmarks.engines.influxdb import InfluxDB
 from benchmarks.engines.kalends import Kalends
 from benchmarks.measuring import measure
-from benchmarks.trials import Findings, Say, joins, late, scale, series, tpch
+from benchmarks.trials import Findings, Say, importing, joins, late, scale, series, tpch
 from benchmarks.workloads import Workload, cpu, metering
 
 _Flags = argparse.Namespace
@@ -28,6 +28,7 @@ _TRIALS: dict[str, Callable[[_Flags], Callable[[Path, Say], Findings]]] = {
     "series": lambda f: partial(series.run, f.series, f.runs, f.seed),
     "late": lambda f: partial(late.run, f.hosts, f.runs, f.seed),
     "joins": lambda f: partial(joins.run, f.sites, f.days, f.keys, f.runs, f.seed),
+    "import": lambda f: partial(importing.run, f.import_mb, f.meters, f.seed),
     "tpch": lambda f: partial(tpch.run, f.tpch_percent / 100, f.runs),
 }
 
@@ -82,7 +83,8 @@ def _parser() -> argparse.ArgumentParser:
     for flag, default, meaning in (
         ("--hosts", 400, "hosts in cpu-only, scale and late"),
         ("--hours", 24, "hours of cpu-only, and of the smaller side of scale"),
-        ("--meters", 200, "meters in metering"),
+        ("--meters", 200, "meters in metering and import"),
+        ("--import-mb", 1_000, "the size of the CSV file in import"),
         ("--series", 1_000_000, "series on the larger side of series"),
         ("--sites", 4_000, "sites in joins"),
         ("--days", 60, "days of readings in joins"),

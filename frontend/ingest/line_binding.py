@@ -94,6 +94,10 @@ class Binding:
                 self._attach(source, column)
         self._add_columns(unknown)
 
+    @property
+    def good_lines(self) -> Positions:
+        return self._points.lines[self._good]
+
     def rows(self) -> Rows:
         """Of the good lines."""
         tags: dict[str, pa.Array] = {}

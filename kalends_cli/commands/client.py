@@ -34,6 +34,10 @@ TimeZone = Annotated[
 ]
 
 
+def _option(metavar: str, meaning: str, default: str | bool = False) -> object:
+    return typer.Option(metavar=metavar, help=meaning, show_default=default)
+
+
 def sql(
     statements: Annotated[
         str | None, typer.Argument(help="SQL. Without it, --file or standard input is read.")
@@ -99,34 +103,71 @@ def shell(
 
 
 def import_(
-    file: Annotated[Path, typer.Argument(help="CSV or line protocol, gzip too; - for stdin.")],
+    file: Annotated[
+        Path, typer.Argument(help="CSV, line protocol or Parquet, gzip too; - for stdin.")
+    ],
     table: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For CSV. It is created if it is missing.")
+        str | None, _option("NAME", "For CSV and Parquet. It is created if it is missing.")
     ] = None,
     time: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN", help="The clock.", show_default="the column of times"),
+        str | None, _option("COLUMN", "The clock; or DATE,TIME.", "the column of times")
     ] = None,
-    tags: Annotated[
+    tags: Annotated[str | None, _option("A,B", "What names a series.", "the text columns")] = None,
+    types: Annotated[str, _option("A=TYPE,...", "New columns' types: 'kwh=DECIMAL(12,3)'.")] = "",
+    time_format: Annotated[
         str | None,
-        typer.Option(metavar="A,B", help="What names a series.", show_default="the text columns"),
+        _option("FORMAT", "day-first, month-first, year-first, excel, or like '%d/%m/%Y %H:%M'."),
     ] = None,
-    types: Annotated[
-        str, typer.Option(metavar="A=TYPE,...", help="New columns' types: 'kwh=DECIMAL(12,3)'.")
-    ] = "",
     precision: Annotated[
         Literal["s", "ms", "us", "ns"] | None,
         typer.Option(help="The unit of times given as numbers.", show_default="by their size"),
+    ] = None,
+    ambiguous: Annotated[
+        Literal["earlier", "later"] | None,
+        typer.Option(help="For a time in a repeated hour, where the rows' order does not tell."),
+    ] = None,
+    decimal: Annotated[
+        Literal["point", "comma"] | None, typer.Option(help="What stands before a fraction.")
+    ] = None,
+    null: Annotated[str, _option("A,B", "Cells that stand for no value, such as 'NA,-'.")] = "",
+    header_line: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The line that names the columns.")
+    ] = None,
+    encoding: Annotated[
+        str | None, _option("NAME", "Such as cp1250.", "UTF-8, UTF-16 or Windows-1252")
+    ] = None,
+    on_duplicate: Annotated[
+        Literal["refuse", "last"], typer.Option(help="For rows with one key and different values.")
+    ] = "refuse",
+    skip_bad_rows: Annotated[
+        bool, typer.Option("--skip-bad-rows", help="Store the good rows, and write out the bad.")
+    ] = False,
+    bad_rows: Annotated[
+        Path | None, _option("FILE", "Where --skip-bad-rows writes them.", "./NAME.bad.csv")
     ] = None,
     url: Url = _URL,
     db: Database = "public",
     tz: TimeZone = None,
 ) -> None:
-    """Load a file. If any row is bad, nothing is stored."""
-    from kalends_cli.importing.plan import Wishes
+    """Load a file. It is checked whole before any of it is stored."""
     from kalends_cli.importing.run import import_file
+    from kalends_cli.importing.wishes import Wishes
 
-    wishes = Wishes(time, None if tags is None else flags.items(tags), _types(types), precision)
+    wishes = Wishes(
+        time=time,
+        tags=None if tags is None else flags.items(tags),
+        types=_types(types),
+        precision=precision,
+        time_format=time_format,
+        ambiguous=ambiguous,
+        decimal=decimal,
+        null=flags.items(null),
+        header_line=header_line,
+        encoding=encoding and _encoding(encoding),
+        on_duplicate=on_duplicate,
+        skip_bad_rows=skip_bad_rows,
+        bad_rows=bad_rows,
+    )
     with _connect(url, db, tz) as connection:
         import_file(connection, file, table, wishes)
 
@@ -165,6 +206,17 @@ def _script(statements: str | None, file: Path | None) -> str:
     except UnicodeDecodeError as error:
         line = 1 + data.count(b"\n", 0, error.start)
         raise kalends.DataError(f"Line {line} is not UTF-8. Save the SQL as UTF-8.") from None
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise typer.BadParameter(
+            f"{name!r} is not an encoding. Give one such as utf-8, cp1250 or shift_jis.",
+            param_hint="--encoding",
+        ) from None
+    return name
 
 
 def _types(text: str) -> dict[str, "Type"]:

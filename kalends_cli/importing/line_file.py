@@ -1,10 +1,17 @@
 """Checks a file of line protocol with the frontend's own parser, so both read it alike."""
 
 import re
+import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from common import names, types
 from common.calendar.ticks import FIXED_UNIT_NANOS
@@ -14,15 +21,20 @@ from common.schema import TIME, Column, Table
 from frontend.ingest import growth
 from frontend.ingest.line_binding import Binding, Clock
 from frontend.ingest.line_parsing import LineParser, Parts
-from frontend.ingest.points import Points, Refusals
+from frontend.ingest.points import QUOTED, Points, Refusals
 from kalends.errors import DataError, SemanticError
 from kalends_cli import terminal
+from kalends_cli.importing.bad_rows import BadRows
+from kalends_cli.importing.cells import Lines
 from kalends_cli.importing.destination import Destination
 from kalends_cli.importing.source import Source
-from kalends_cli.importing.spool import Spool
+from kalends_cli.importing.stash import Stash
+from kalends_cli.importing.storing import Checked, Piece
 from kalends_cli.importing.summary import Summary
 from kalends_cli.importing.times import likely_unit
 
+_LIMITS = Limits(max_malformed_lines=sys.maxsize)
+_MAX_CARRIED_BYTES = 2 * _LIMITS.max_string_bytes
 _FIRST_LINE = re.compile(r"^[ \t]*([^#\s].*)", re.MULTILINE)
 _POINT = re.compile(
     r'(?:[^ ,;"\\]|\\.)+(?:,(?:[^ =\\]|\\.)+=(?:[^ \\]|\\.)+)? +(?:[^ ,=\\]|\\.)+=\S'
@@ -32,22 +44,25 @@ _POINT = re.compile(
 def is_line_protocol(source: Source) -> bool:
     """By its name, or by its first line: a CSV header has no ` field=value`."""
     first = _FIRST_LINE.search(source.first_block().text)
-    return ".lp" in source.path.suffixes or bool(first and _POINT.match(first[1]))
+    return ".lp" in Path(source.name.lower()).suffixes or bool(first and _POINT.match(first[1]))
 
 
 class LineFile:
-    def __init__(self, source: Source, precision: str | None) -> None:
-        self._source, self._unit = source, precision
-        self._tables: dict[str, Table] = {}
-        self._summary = Summary(repeats=None)
+    suffix = ".lp"
 
-    def check(self, destination: Destination, only_table: str | None, spool: Spool) -> Summary:
-        """Fills `spool`, or raises. If `only_table` is given, every line must name it."""
-        arrival_ns = time.time_ns()
-        for first_line, parts in self._parsed():
+    def __init__(self, source: Source, precision: str | None, bad_rows: BadRows) -> None:
+        self._source, self._unit, self._bad_rows = source, precision, bad_rows
+        self._tables: dict[str, Table] = {}
+        self._summary = Summary()
+
+    def check(self, destination: Destination, only_table: str | None, scratch: Path) -> Checked:
+        """If `only_table` is given, every line must name it."""
+        arrival_ns, stash = time.time_ns(), Stash(scratch)
+        places: list[tuple[str, list[str]]] = []
+        for first_line, body, parts, refusals in self._parsed():
             self._unit = self._unit or self._guess_unit(parts)
             clock = Clock(destination.calendar, FIXED_UNIT_NANOS[self._unit or "ns"], arrival_ns)
-            refusals = Refusals()
+            stored = [np.empty(0, np.int64)]
             for measurement, pieces in parts.items():
                 points = Points.merged(pieces)
                 if only_table and measurement != only_table:
@@ -56,47 +71,62 @@ class LineFile:
                         ": line protocol names its own tables. Leave out --table."
                     )
                 table = self._table(measurement, destination)
-                binding = Binding(points, table, clock, Limits(), refusals)
-                _raise_first(refusals, first_line)
-                table = self._grow(table, binding.added)
-                self._summary.warnings += binding.warnings()
-                rows = _as_arrow(binding.rows(), table, clock)
-                tags = [column.name for column in binding.added if column.is_tag]
-                spool.add(table.name, rows, tags, exact_names=True)
-        if not spool.rows:
-            raise DataError("The file has only comments and blank lines. Give it some points.")
-        return self._summary
+                binding = Binding(points, table, clock, _LIMITS, refusals)
+                stored.append(binding.good_lines)
+                if len(binding.good_lines):
+                    table = self._grow(table, binding.added)
+                    self._summary.warnings += binding.warnings()
+                    stash.add(_as_arrow(binding.rows(), table, clock))
+                    places.append((table.name, [c.name for c in binding.added if c.is_tag]))
+            if refusals.count:
+                self._refuse(first_line - 1, body, parts, np.concatenate(stored), refusals)
+        if not (stash.rows or self._bad_rows.causes):
+            raise DataError("The file is empty but for comments. Give it some points.")
+        self._summary.rows = stash.rows
+        pairs = zip(places, stash, strict=True)
+        return Checked(
+            (Piece(name, rows, tags, True) for (name, tags), rows in pairs), self._summary
+        )
 
-    def _parsed(self) -> Iterator[tuple[int, Parts]]:
-        """Each block's first line and points.
+    def copy(self, bad_rows: BadRows, file: BinaryIO) -> None:
+        file.writelines(map(str.encode, bad_rows.text_in(self._source.blocks(keep_returns=True))))
 
-        A string may run past a block's end, and then looks unclosed. So a line that is refused is
-        given a second reading, at the start of the next block.
+    def _parsed(self) -> Iterator[tuple[int, bytes, Parts, Refusals]]:
+        """Each block's first line, text and points.
+
+        A string may run past a block's end, and then looks unclosed. So from a bad line near the
+        end, the text is given a second reading, at the start of the next block.
         """
-        parser, carried, first_line = LineParser(Limits()), b"", 1
-        refusals = Refusals()
+        parser, carried, first_line = LineParser(_LIMITS), b"", 1
         with terminal.progress("Checking", self._source.size_bytes) as on_progress:
             for block in self._source.blocks(on_progress, keep_returns=True):
-                body, was_carried = carried + block.text.encode(), bool(carried)
+                body = carried + block.text.encode()
                 (parts, refusals), carried = parser.parse(body), b""
-                if refusals.first:
-                    bad_line = refusals.first[0][0]
-                    if was_carried and bad_line == 1:
-                        break
-                    carried = body.split(b"\n", bad_line - 1)[-1]
-                    body = body[: -len(carried)]
-                    parts, _ = parser.parse(body)
-                yield first_line, parts
+                if refusals.count:
+                    starts = _line_starts(body)[_unparsed(body, parts) - 1]
+                    if len(near := starts[starts >= len(body) - _MAX_CARRIED_BYTES]):
+                        body, carried = body[: near[0]], body[near[0] :]
+                        parts, refusals = parser.parse(body)
+                yield first_line, body, parts, refusals
                 first_line += body.count(b"\n")
-        if refusals.first:
-            raise DataError(f"Line {first_line}: {refusals.first[0][1]}")
+        yield first_line, carried, *parser.parse(carried)
+
+    def _refuse(
+        self, before: int, body: bytes, parts: Parts, stored: Lines, refusals: Refusals
+    ) -> None:
+        """`before` is the number of lines ahead of `body`."""
+        parsed, continued = _extents(parts)
+        bad = np.union1d(_unparsed(body, parts), np.setdiff1d(parsed, stored))
+        causes = ((before + n, f"Line {before + n}: {cause}") for n, cause in refusals.first)
+        self._bad_rows.continued.add(before + continued)
+        self._bad_rows.add(before + np.union1d(bad, [n for n, _ in refusals.first]), causes)
 
     def _guess_unit(self, parts: Parts) -> str | None:
         """The protocol's nanoseconds, unless a first time is likely in another unit."""
         texts = (text.as_py() for own in parts.values() for points in own for text in points.times)
         if (first := next(filter(None, texts), None)) is None:
             return None
-        unit = likely_unit(first.decode()) or "ns"
+        unit = likely_unit(first.decode(errors="replace")) or "ns"
         self._summary.notes.append(f"Times were read as {unit} since 1970; --precision sets that.")
         return unit
 
@@ -111,14 +141,32 @@ class LineFile:
             self._summary.add_column(table.name, column, is_new=True)
         self._tables[table.name] = grown = growth.extended(table, added)
         if added:
-            grown.check(Limits())
+            grown.check(_LIMITS)
         return grown
 
 
-def _raise_first(refusals: Refusals, first_line: int) -> None:
-    if refusals.first:
-        line, cause = refusals.first[0]
-        raise DataError(f"Line {first_line + line - 1}: {cause}")
+def _line_starts(body: bytes) -> Lines:
+    return np.append(0, np.flatnonzero(np.frombuffer(body, np.uint8) == ord("\n")) + 1)
+
+
+def _extents(parts: Parts) -> tuple[Lines, Lines]:
+    """The lines on which points begin, and the further lines that their strings run into."""
+    firsts = [np.empty(0, np.int64)]
+    breaks: Counter[int] = Counter()
+    for points in chain.from_iterable(parts.values()):
+        firsts.append(points.lines)
+        for key, (lines, texts) in points.fields.items():
+            if key.kind == QUOTED:
+                breaks.update(np.repeat(lines, pc.count_substring(texts, "\n").to_numpy()).tolist())
+    further = [line + n + 1 for line, count in breaks.items() for n in range(count)]
+    return np.concatenate(firsts), np.array(further, np.int64)
+
+
+def _unparsed(body: bytes, parts: Parts) -> Lines:
+    """The lines that are neither part of a point, nor blank, nor comments."""
+    texts = body.split(b"\n")
+    others = np.setdiff1d(np.arange(1, len(texts)), np.concatenate(_extents(parts))).tolist()
+    return np.array([n for n in others if texts[n - 1].strip()[:1] not in (b"", b"#")], np.int64)
 
 
 def _as_arrow(rows: Rows, table: Table, clock: Clock) -> pa.Table:

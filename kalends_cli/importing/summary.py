@@ -1,6 +1,6 @@
 """What an import says when it is done."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from common.schema import Column
@@ -9,8 +9,11 @@ from kalends_cli import terminal
 
 @dataclass
 class Summary:
-    repeats: int | None
-    """Rows with the key and values of an earlier row. None where rows of one key simply merge."""
+    rows: int = 0
+    """The good ones."""
+    repeats: int | None = None
+    """Rows with the key of an earlier row. None where rows of one key simply merge."""
+    bad_rows: int = 0
     columns: list[list[str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -21,14 +24,26 @@ class Summary:
         type_ = f"{column.type} TAG" if column.is_tag else str(column.type)
         self.columns.append([table, column.name, type_, "; ".join([*["new"] * is_new, *remarks])])
 
-    def show(self, rows: int) -> None:
-        if self.repeats is None:
-            terminal.say(f"Read and stored {terminal.counted(rows, 'line')}.")
-        else:
-            terminal.say(
-                f"Read {terminal.counted(rows, 'row')} and stored {rows - self.repeats:,}; "
-                f"{self.repeats:,} repeated an earlier row's key."
-            )
+    def add_bad_rows(self, count: int, causes: Sequence[str], file: str) -> None:
+        self.bad_rows = count
+        more = [f"... and {count - len(causes):,} more."] * (count > len(causes))
+        heading = f"Skipped {terminal.counted(count, 'bad row')}, now in {file}:"
+        self.warnings.append("\n  ".join([heading, *causes, *more]))
+
+    @property
+    def stored(self) -> int:
+        return self.rows - (self.repeats or 0)
+
+    def show(self) -> None:
+        read = terminal.counted(
+            self.rows + self.bad_rows, "line" if self.repeats is None else "row"
+        )
+        clauses = [f"Read {read} and stored {self.stored:,}"]
+        clauses += (
+            [f"{self.repeats:,} repeated an earlier row's key"] if self.repeats is not None else []
+        )
+        clauses += [f"{self.bad_rows:,} could not be stored"] * bool(self.bad_rows)
+        terminal.say("; ".join(clauses) + ".")
         if self.columns:
             terminal.say("")
             terminal.table(["table", "column", "type", "notes"], self.columns)

@@ -2,73 +2,102 @@
 
 import enum
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import combinations
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kalends_cli.importing.cells import Cells
+from common.types import TIMESTAMP, Type
+from frontend.ingest.arrays import Mask, Positions, mask_of
+from frontend.ingest.conversion import abbreviated
+from kalends_cli.importing import dates, numerals
+from kalends_cli.importing.cells import Cells, matches
+from kalends_cli.importing.dates import Order
+from kalends_cli.importing.numerals import Form
 
-_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?"
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DIGITS = r"(?:\d*[.,]?\d+|\d{1,3}(?:[.,'\x{2019}\pZ]\d{3})+(?:[.,]\d+)?|\d\d?(?:,\d\d)+,[\d.]+)"
-_DRESSING = r"[-+\x{2212}\p{Sc}\pZ()%]*"
+_OCTET = r"(?:25[0-5]|2[0-4]\d|1?\d?\d)"
+_SYMBOLS = r"[-+\p{Sc}\pZ%]*"
+_ANY_CLOCK = r"\d\d?:\d\d[^a-z]*(?:[a-z.]{1,5}[^a-z]*){0,2}"
+"""Wider than what can be read, so that a zone such as CET is reported and not taken for text."""
+_DATE_CHARACTERS = len("31.12.2024")
 
 
 class Shape(enum.Enum):
-    """A cell has the first shape whose expression it matches, in any letter case."""
+    """A cell has the first shape whose expression it matches."""
 
     CODE = r"0\d+"
-    WHOLE = r"[+-]?\d+"
-    THREE_PLACES = r"[+-]?[1-9]\d{0,2}\.\d{3}"
-    """A thousand times as much, to those who write a decimal comma."""
-    NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf|infinity)"
+    DATE_TIME = rf"(?:{dates.ANY_DATE})[t,_\pZ][-at\pZ]*{_ANY_CLOCK}|\d{{8}}t\d{{4}}[-+\dz]*"
+    NEUTRAL = rf"n/?a|null|none|\\N|-+|\?|#[a-z/0]+[!?]?|{_OCTET}(?:\.{_OCTET}){{3}}"
+    """What says nothing of a column's type: a word for no value, or an address like a number."""
+    NUMBER = numerals.NUMBER
+    DATE = dates.ANY_DATE
+    CLOCK = dates.CLOCK
     TRUTH = r"true|false"
-    DATE = r"\d{4}-\d\d-\d\d"
-    TIMESTAMP = r"\d{4}-\d\d-\d\d[t ]\d\d?:\d\d.*"
-    CLOCK = _CLOCK
-    OTHER_DATE = (
-        rf"(?:\d{{1,4}}[-./]\d\d?[-./]\d{{2,4}}|\d{{4}}[-./]\d\d?[-./]\d"
-        rf"|\d\d?[-. ]+{_MONTH}[-, ]+\d+|{_MONTH} \d\d?,? \d+)(?:[t, ]+{_CLOCK}.*)?"
-    )
-    DRESSED_NUMBER = f"{_DRESSING}{_DIGITS}{_DRESSING}"
-    """With a decimal comma, separators of thousands, a currency or a per cent sign."""
+    AMOUNT = rf"{_SYMBOLS}(?:{numerals.NUMBER}){_SYMBOLS}"
+    """A number with a currency or a per cent sign."""
     TEXT = r"(?s:.*)"
 
-    @property
-    def expression(self) -> str:
-        return f"^(?i:{self.value})$"
-
-    def fits(self, text: pa.StringScalar) -> bool:
-        return bool(pc.match_substring_regex(text, self.expression).as_py())
+    def fits(self, text: str) -> bool:
+        return bool(matches(pa.array([text]), self.value)[0].as_py())
 
 
-NUMBERS = (Shape.CODE, Shape.WHOLE, Shape.THREE_PLACES, Shape.NUMBER)
+NUMBERS = (Shape.CODE, Shape.NUMBER)
+DATES = (Shape.DATE, Shape.DATE_TIME)
+
+_Kind = TypeVar("_Kind", Shape, Form)
+
+
+class Example(NamedTuple):
+    line: int
+    text: str
+
+
+def sorted_into(kinds: Iterable[_Kind], texts: pa.StringArray) -> Iterator[tuple[_Kind, Positions]]:
+    """Each kind that some texts are of, and their positions. NULL is of none."""
+    positions = np.flatnonzero(mask_of(texts.is_valid()))
+    texts = texts.drop_null()
+    for kind in kinds:
+        if not len(texts):
+            return
+        if (fits := mask_of(matches(texts, kind.value))).any():
+            yield kind, positions[fits]
+            texts, positions = texts.filter(~fits), positions[~fits]
 
 
 @dataclass(eq=False)
 class Survey:
     name: str
+    noun: str
+    """What a place in the file is called: `Line` or `Row`."""
+    declared: Type | None = None
+    """Its type, in a file that has types."""
     counts: Counter[Shape] = field(default_factory=Counter)
-    first: Cells | None = None
-    """The first cell that is not empty."""
-    size_bytes: int = 0
-    """At least what its values will take in memory."""
+    forms: Counter[Form] = field(default_factory=Counter)
+    examples: dict[Shape | Form, Example] = field(default_factory=dict)
+    """The first cell of each shape and form."""
+    against: dict[Order, Example] = field(default_factory=dict)
+    """A date that cannot be read in that order."""
+    between: dict[frozenset[Order], Example] = field(default_factory=dict)
+    """A date that two orders read differently."""
 
     def add(self, cells: Cells) -> None:
-        self.size_bytes += cells.texts.nbytes + cells.lines.nbytes
-        if self.first is None and (row := cells.first(cells.texts.is_valid())) is not None:
-            self.first = Cells(self.name, cells.texts.take([row]), cells.lines[[row]])
-        distinct = pc.value_counts(cells.texts.drop_null())
-        texts, counts = distinct.field("values"), distinct.field("counts").to_numpy()
-        for shape in Shape:
-            fits = np.asarray(pc.match_substring_regex(texts, shape.expression), bool)
-            if fits.any():
-                self.counts[shape] += int(counts[fits].sum())
-                texts, counts = texts.filter(~fits), counts[~fits]
-            if not len(texts):
-                break
+        weights = np.bincount(cells.positions, minlength=len(cells.values))
+        cells = cells._replace(values=pc.if_else(weights > 0, cells.values, None))
+        for shape, positions in self._shapes(cells.values):
+            self.counts[shape] += int(weights[positions].sum())
+            self._note(shape, cells, positions)
+            if cells.values.type != pa.string():
+                continue
+            if shape is Shape.NUMBER:
+                for form, own in sorted_into(Form, cells.values.take(positions)):
+                    self.forms[form] += int(weights[positions[own]].sum())
+                    self._note(form, cells, positions[own])
+            elif shape in DATES:
+                self._weigh_orders(cells, cells.values.take(positions))
 
     def has(self, *shapes: Shape) -> bool:
         return any(shape in self.counts for shape in shapes)
@@ -78,4 +107,41 @@ class Survey:
 
     def mostly(self, *shapes: Shape) -> bool:
         """At least half. The rest are then bad cells to report, and no reason to call it text."""
-        return self.has(*shapes) and 2 * sum(self.counts[s] for s in shapes) >= self.counts.total()
+        telling = self.counts.total() - self.counts[Shape.NEUTRAL]
+        return self.has(*shapes) and 2 * sum(self.counts[shape] for shape in shapes) >= telling
+
+    def first(self, *shapes: Shape) -> Example | None:
+        return min((self.examples[s] for s in shapes if s in self.examples), default=None)
+
+    def cite(self, example: Example) -> str:
+        """The start of a sentence about a cell."""
+        return f'{self.noun} {example.line}, column "{self.name}": {abbreviated(example.text)}'
+
+    def _shapes(self, values: pa.Array) -> Iterable[tuple[Shape, Positions]]:
+        if values.type == pa.string():
+            return sorted_into(Shape, values)
+        shape = Shape.DATE_TIME if self.declared == TIMESTAMP else Shape.NUMBER
+        positions = np.flatnonzero(mask_of(values.is_valid()))
+        return [(Shape.TRUTH if values.type == pa.bool_() else shape, positions)][: len(positions)]
+
+    def _note(self, kind: Shape | Form, cells: Cells, positions: Positions) -> None:
+        if kind not in self.examples:
+            self.examples[kind] = _first(cells, np.isin(cells.positions, positions))
+
+    def _weigh_orders(self, cells: Cells, texts: pa.StringArray) -> None:
+        texts = texts.filter(pc.match_substring_regex(texts, r"^\d\d?[-./]\d"))
+        for start in pc.utf8_slice_codeunits(texts, 0, _DATE_CHARACTERS).unique().to_pylist():
+            if not (meanings := dates.meanings(start)):
+                continue
+            pairs = combinations(meanings, 2)
+            disputes = {frozenset((a, b)) for a, b in pairs if meanings[a] != meanings[b]}
+            excluded = set(Order) - meanings.keys() - self.against.keys()
+            if (disputes := disputes - self.between.keys()) or excluded:
+                example = _first(cells, cells.where(pc.starts_with(cells.values, start)))
+                self.against |= dict.fromkeys(excluded, example)
+                self.between |= dict.fromkeys(disputes, example)
+
+
+def _first(cells: Cells, rows: Mask) -> Example:
+    row = int(rows.argmax())
+    return Example(int(cells.lines[row]), cells.text(row))

@@ -1,50 +1,60 @@
-"""Cells to values, by the frontend's own rules. A cell that does not fit is refused by its line."""
+"""Cells to values of any type but TIMESTAMP, by the frontend's own rules."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from common.calendar import Calendar
 from common.limits import Limits
-from common.schema import Column
-from common.types import STRING
-from frontend.ingest import conversion
-from kalends_cli.importing.cells import Cells
-from kalends_cli.importing.survey import Shape
+from common.types import STRING, Type
+from frontend.ingest import conversion, numbers
+from frontend.ingest.numbers import Converted
+from kalends_cli.importing import numerals
+from kalends_cli.importing.notation import Notation
+from kalends_cli.importing.numerals import Mark
+from kalends_cli.importing.survey import Shape, Survey
+
+_MAX_BYTES = Limits().max_string_bytes
+_RETYPE = "or give the column another type (a new one takes it from --types)."
 
 
-@dataclass
 class ValueReader:
-    """Reads one column of any type but TIMESTAMP."""
+    """Reads one column."""
 
-    calendar: Calendar
-    column: Column
-    _rounded: int = field(default=0, init=False)
-
-    def read(self, cells: Cells) -> pa.Array:
-        if self.column.type == STRING:
-            limit = Limits().max_string_bytes
-            if (row := cells.first(pc.greater(pc.binary_length(cells.texts), limit))) is not None:
-                raise cells.refusal(row, f"the cell is longer than {limit:,} bytes. Shorten it.")
-        values, rounded = conversion.convert(cells.texts, self.column.type, self.calendar)
-        if (row := cells.first(values.is_null())) is not None:
-            raise cells.refusal(row, self._problem(cells, row))
-        self._rounded += 0 if rounded is None else int(rounded.sum())
-        return values
+    def __init__(self, calendar: Calendar, survey: Survey, notation: Notation, type_: Type) -> None:
+        self._calendar, self._type = calendar, type_
+        self._mark = notation.mark(survey) if type_.is_numeric else Mark.POINT
 
     @property
-    def warning(self) -> str | None:
-        return conversion.rounding_warning(self.column, self._rounded) if self._rounded else None
+    def remarks(self) -> Iterator[str]:
+        if self._mark is Mark.COMMA:
+            yield "decimal comma"
 
-    def _problem(self, cells: Cells, row: int) -> str:
-        type_, value = self.column.type, cells.quoted(row)
-        retype = "or give the column another type (a new one takes it from --types)"
-        if type_.is_numeric and Shape.NUMBER.fits(cells.texts[row]):
-            return f"{value} does not fit a {type_}. Correct it, {retype}."
-        if type_.is_numeric and Shape.DRESSED_NUMBER.fits(cells.texts[row]):
-            return (
-                f"{value} has a decimal comma, a separator of thousands or a symbol. "
-                f"Write numbers like -1234.5, {retype}."
+    def read(self, values: pa.Array) -> Converted:
+        """A value that does not fit becomes NULL."""
+        if self._type == STRING:
+            texts = values.cast(pa.string())
+            return Converted(
+                numbers.only(texts, pc.less_equal(pc.binary_length(texts), _MAX_BYTES))
             )
-        return f"{value} is not a {type_}. Correct it, leave the cell empty, {retype}."
+        if self._type.is_numeric and values.type == pa.string():
+            values = numerals.plain(values, self._mark)
+        return conversion.convert(values, self._type, self._calendar)
+
+    def problem(self, text: str) -> str:
+        """Follows a value that could not be read."""
+        if self._type == STRING:
+            return f"is longer than {_MAX_BYTES:,} bytes. Shorten it."
+        if Shape.NEUTRAL.fits(text):
+            return f"is not a {self._type}. If it stands for no value, give it in --null."
+        if self._type.is_numeric and Shape.NUMBER.fits(text):
+            if numerals.plain(pa.array([text]), self._mark).null_count:
+                return (
+                    f"is not a number with a decimal {self._mark.value}, as the column is read. "
+                    "Correct it, or choose with --decimal."
+                )
+            return f"does not fit a {self._type}. Correct it, {_RETYPE}"
+        if self._type.is_numeric and Shape.AMOUNT.fits(text):
+            return f"has a symbol beside its number. Remove that, {_RETYPE}"
+        return f"is not a {self._type}. Correct it, leave the cell empty, {_RETYPE}"

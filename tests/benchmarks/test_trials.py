@@ -10,7 +10,17 @@ import pytest
 import kalends
 from benchmarks import BenchmarkError, report
 from benchmarks.answers import Row
-from benchmarks.trials import Findings, at_least, at_most, joins, late, scale, series, tpch
+from benchmarks.trials import (
+    Findings,
+    at_least,
+    at_most,
+    importing,
+    joins,
+    late,
+    scale,
+    series,
+    tpch,
+)
 from benchmarks.trials.asking import Ask, alternate
 
 
@@ -31,6 +41,12 @@ def test_series_reads_one_series_by_either_tag(tmp_path):
 def test_late_stores_every_row_in_either_order(tmp_path):
     found = late.run(hosts=1, runs=1, seed=1, folder=tmp_path, say=print)
     assert len(found.targets) == 2
+
+
+def test_import_stores_the_rows_that_posting_does(tmp_path):
+    found = importing.run(size_mb=1, meters=200, seed=1, folder=tmp_path, say=print)
+    assert found.description.startswith("38,400 readings")
+    assert int(cells(found, "client peak memory, MB")[0][1]) > 0
 
 
 def test_joins_without_filters_ship_every_reading_unless_the_sum_goes_below_the_join(tmp_path):

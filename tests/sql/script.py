@@ -13,6 +13,7 @@ A file is steps with blank lines between them. A step is a directive on one line
     stat NAME OP N            a query whose `stats` entry compares so
     write [STATUS WORDS] [precision=P] [file=F]     line protocol
     generate TABLE SITES START STEP_S COUNT         site k has kwh = k + 1, reading n has seq = n
+    import FILE FLAGS         nothing, or `refused WORDS` for an import that exits 1 with each word
 
 A cell in single quotes is a JSON string. Every query runs again with each optimisation off.
 """
@@ -28,7 +29,7 @@ import pytest
 
 from frontend.settings import Switches
 from kalends import errors
-from tests.cluster.harness import Database, wait_for
+from tests.cluster.harness import Database, run_kalends, wait_for
 
 EACH_SWITCH = [{}, *({switch.name: "false"} for switch in fields(Switches))]
 
@@ -136,6 +137,12 @@ class Script:
             self._database.write(lines, **parameters)
         assert raised.value.http_status == int(refusal[0])
         assert_mentions(raised.value.message, refusal[1:])
+
+    def _import_step(self, refusal, file, *flags):
+        place = ["--url", self._database.http, "--db", self._database.name]
+        done = run_kalends("import", self._path.parent / file, *flags, *place)
+        assert done.returncode == bool(refusal), done.stderr
+        assert_mentions(done.stderr, refusal.split()[1:])
 
     def _generate_step(self, _, table, sites, start, step_s, count):
         start_s = int(datetime.fromisoformat(start).timestamp())

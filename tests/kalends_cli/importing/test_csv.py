@@ -116,26 +116,36 @@ def test_a_numeric_id_is_refused_as_a_field_and_accepted_as_a_tag(load, database
 REFUSALS = [
     (DAYS + "2024-02-30,1\n", "Line 30.*no such date"),
     (DAYS + ",1\n", "Line 30.*time is missing"),
-    (DAYS + "2024-02-01,n/a\n", "Line 30.*'n/a' is not a BIGINT"),
+    (DAYS + "2024-02-01,n/a\n", "Line 30.*'n/a' is not a BIGINT.*--null"),
     (DAYS + "2024-02-01,99999999999999999999\n", "Line 30.*does not fit a BIGINT"),
-    (DAYS + '2024-02-01,"1,5"\n', "Line 30.*decimal comma"),
+    (DAYS + '2024-02-01,1.5\n2024-02-02,"1,5"\n', "Line 31.*--decimal"),
     (DAYS + "2024-02-01,1,5\n", "Line 30 has 3 cells"),
     (DAYS + "2024-02-01\n", "Line 30 has 1 cell"),
     (DAYS + "2024-01-01,2\n", "Line 2 and line 30"),
-    (DAYS + "2024-10-27 02:30,1\n", "Line 30.*ambiguous"),
-    (DAYS + "2024-03-31 02:30,1\n2024-03-31 03:30,2\n", "Line 30 and line 31.*--tz"),
+    (DAYS + "2024-10-27 02:30,1\n", "Line 30.*--ambiguous"),
+    (DAYS + "2024-03-31 02:30,1\n2024-03-31 03:30,1\n", "Line 30 and line 31.*--tz"),
     (DAYS + "2024-02-01,\0\n", "Line 30 holds bytes that are not text"),
     (gzip.compress(DAYS.encode())[:-9], "cut short"),
-    ("time;v\n2024-01-01;1,5\n", "Line 2.*decimal comma"),
+    ('time,v\n2024-01-01,"1,234"\n', "Line 2.*may mean 1234 or 1.234.*--decimal"),
     ("time;v\n2024-01-01;1.234\n", "may mean 1234"),
     ("time,v\n2024-01-01,$5\n", "Line 2.*symbol"),
     ("day,id\n01/02/2024,1704067200\n", "Line 2.*'01/02/2024'"),
     ("time,v\n2024010112,1\n", "Line 2.*--precision"),
     ("time,v\n1704067200,1\n1704067200000,2\n", "Line 3.*--precision"),
-    ("day,hour,v\n2024-01-01,10:00,1\n", "Join them"),
+    ("day,from,to\n2024-01-01,10:00,11:00\n", "--time 'day,from'"),
+    ("day,v,took\n2024-01-01,1,01:30\n", "--time 'day,took'"),
+    ("time,v\n13/01/2024,1\n01/14/2024,2\n", "Line 2.*line 3.*--time-format"),
+    ("time,v\n13/01/24,1\n", "day-first or --time-format year-first"),
+    ("time,v\n45304.5,1\n", "--time-format excel"),
+    ("time,v\n01.01.2024 00:00-00:15,1\n", "may be a span"),
+    ("time,v\nUTC,kWh\n2024-01-01,1\n", "Line 2.*'UTC' is not a time"),
+    (DAYS + "Total,406\n", "(?s)Line 30.*'Total'.*--skip-bad-rows"),
+    (DAYS + "```\n", "Line 30 has 1 cell"),
+    (DAYS + "2024-02-01,\uff11\n", "Line 30.*is not a BIGINT"),
+    (b"PK\x03\x04", "workbook"),
     ("start,end,v\n2024-01-01,2024-01-02,1\n", "--time"),
     ("site,v\na,1\n", "No column holds times"),
-    ("2024-01-01,1\n2024-01-02,2\n", "Line 1 holds values"),
+    ("2024-01-01,1\n2024-01-02,2\n", "header holds values"),
     ("time,v,V\n2024-01-01,1,2\n", "more than once"),
     ("time,v\n", "no row"),
     ("", "empty"),
@@ -147,3 +157,26 @@ def test_a_file_that_could_be_misread_is_refused_whole(load, database, small_blo
         with pytest.raises(DataError, match=complaint):
             load(content, tz="Europe/Berlin")
     assert database.sql("SHOW TABLES") == []
+
+
+def test_the_last_row_of_a_key_wins_whole_when_asked(load, database, small_blocks):
+    rows = [f"2024-01-0{1 + n % 2},{n},{n if n < 18 else ''}" for n in range(20)]
+    said = load("\n".join(["time,v,w", *rows]), on_duplicate="last")
+    assert "Read 20 rows and stored 2; 18 repeated" in said
+    assert database.sql("SELECT v, w FROM t ORDER BY time") == [[18, None], [19, None]]
+
+
+def test_bad_rows_are_set_aside_as_a_file_that_can_be_imported(
+    load, database, tmp_path, small_blocks
+):
+    bad = ['2024-02-30,1,"two\nlines"\n', "2024-02-01,x,\n", "2024-02-02\n", '2024-02-03,1,"a\n']
+    good = [f'2024-01-{day:02},{day},"a\nb"\n' for day in range(1, 13)]
+    rows = [*good[:3], bad[0], *good[3:8], *bad[1:3], *good[8:], bad[3], "2024-01-13,13,\n"]
+    for name in ("input.bad.csv", "input.bad-2.csv"):
+        said = load("".join(["Title\ntime,v,note\n", *rows]), tags=[], skip_bad_rows=True)
+        assert (tmp_path / name).read_text() == "".join(["time,v,note\n", *bad])
+    assert "Read 17 rows and stored 13" in said
+    assert 'Line 9, column "time"' in said
+    assert database.sql("SELECT count(*), sum(v) FROM t") == [[13, 91]]
+    with pytest.raises(DataError, match="Every row is bad"):
+        load("time,v\n2024-02-30,1\n", skip_bad_rows=True)

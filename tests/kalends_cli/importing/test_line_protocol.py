@@ -68,3 +68,26 @@ def test_one_bad_line_refuses_the_file_and_is_named(after, load, database, small
 def test_lines_for_another_table_than_the_one_named_are_refused(load):
     with pytest.raises(SemanticError, match="Leave out --table"):
         load(GOOD, table="other")
+
+
+def test_bad_lines_are_set_aside_whole_and_the_rest_stored(load, database, tmp_path, small_blocks):
+    bad = [*(f"m v= {n}\n" for n in range(30)), 'm v="a\nm v=99i 99\n" 50\n', "other v=1 soon\n"]
+    content = f'{GOOD}# fine\n{"".join(bad)}m s="x\ny" 70\n'
+    assert "32 bad rows" in load(content, table=None, skip_bad_rows=True)
+    assert (tmp_path / "input.bad.lp").read_text() == "".join(bad)
+    assert database.sql("SELECT count(*), sum(v), max(s) FROM m") == [[21, 190, "x\ny"]]
+    assert database.sql("SHOW TABLES") == [["m"]]
+
+
+def test_a_file_gives_the_same_points_however_it_was_saved(read):
+    clean = 'm,site=Müller v=1.5,s="a b" 1\nm,site=b v=2 2\n'
+    for content in (
+        "\ufeff" + clean.replace("\n", "\r\n"),
+        clean.replace("\n", " \n  \n"),
+        clean.rstrip(),
+        clean.encode("utf-16"),
+        clean.encode("windows-1252"),
+    ):
+        assert read(content, table=None) == read(clean, table=None)
+    with pytest.raises(DataError, match="carriage return"):
+        read(clean.replace("\n", "\r"), table=None)

@@ -1,38 +1,55 @@
 import random
-from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from kalends_cli.importing.repeats import PART_BYTES, Findings, Repeats
+from kalends_cli.importing import keys
+from kalends_cli.importing.repeats import IN_GAP, Repeats
+from kalends_cli.importing.stash import Stash
 
-TYPES = [pa.timestamp("ns", "UTC"), pa.string(), pa.float64()]
+SCHEMA = pa.schema(
+    {
+        "time": pa.int64(),
+        "tag": pa.string(),
+        "v": pa.float64(),
+        keys.LINE: pa.int64(),
+        IN_GAP: pa.bool_(),
+    }
+)
+KEY = ["time", "tag"]
 
 
-def by_dictionary(rows):
-    last, repeats, conflict = {}, 0, None
-    for line, (*key, value) in enumerate(rows):
-        if earlier := last.get(tuple(key)):
-            repeats += 1
-            if repr(earlier[1]) != repr(value):
-                conflict = conflict or (earlier[0], line)
-        last[tuple(key)] = line, value
-    return Findings(repeats, conflict)
-
-
-@pytest.mark.parametrize("parts", [1, 5])
-def test_repeats_and_the_first_conflict_are_those_that_a_dictionary_finds(parts, tmp_path):
-    for seed in range(60):
+@pytest.mark.parametrize("part_bytes", [1 << 20, 300])
+@pytest.mark.parametrize("last_wins", [False, True])
+def test_repeats_and_conflicts_are_those_that_a_dictionary_finds(
+    part_bytes, last_wins, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(keys, "PART_BYTES", part_bytes)
+    for seed in range(20):
         rng = random.Random(seed)
         values = rng.sample([1.0, 2.0, None, float("nan")], rng.randint(1, 2))
         rows = [
-            (rng.randint(-20, 20), rng.choice(["a", "b", "", None]), rng.choice(values))
-            for _ in range(rng.randint(1, 90))
+            (
+                rng.randint(-20, 20),
+                rng.choice(["a", "b", "", None]),
+                rng.choice(values),
+                line,
+                False,
+            )
+            for line in range(rng.randint(1, 90))
         ]
-        with closing(Repeats(tmp_path, [0, 1], (parts - 1) * PART_BYTES)) as repeats:
-            for first in range(0, len(rows), 25):
-                block = rows[first : first + 25]
-                columns = list(map(pa.array, zip(*block, strict=True), TYPES))
-                repeats.add(columns, np.arange(first, first + len(block)))
-            assert repeats.find() == by_dictionary(rows), seed
+        repeats, stash = Repeats(tmp_path, KEY, len(rows), last_wins=last_wins), Stash(tmp_path)
+        for first in range(0, len(rows), 25):
+            block = pa.table(list(zip(*rows[first : first + 25], strict=True)), schema=SCHEMA)
+            stash.add(block)
+            repeats.add(keys.hashes(block, KEY))
+        last = {row[:2]: row[3] for row in rows}
+        if conflict := repeats.find(stash):
+            earlier, later = rows[conflict.earlier_line], rows[conflict.later_line]
+            assert (last_wins, earlier[:2]) == (False, later[:2]), seed
+            assert repr(earlier[2]) != repr(later[2]), seed
+        else:
+            assert last_wins or len({repr(row[:3]) for row in rows}) == len(last), seed
+            kept = np.flatnonzero(~repeats.replaced.holds(np.arange(len(rows))))
+            assert kept.tolist() == sorted(last.values()), seed

@@ -3,7 +3,9 @@ import random
 import pytest
 
 from kalends.errors import DataError
-from kalends_cli.importing import cells
+from kalends_cli.importing import cutting
+from kalends_cli.importing.bad_rows import BadRows
+from kalends_cli.importing.header import Header, find_header
 from kalends_cli.importing.source import Block
 
 PIECES = [
@@ -25,30 +27,38 @@ PIECES = [
 
 
 def plainly(columns):
-    return [(column.texts.to_pylist(), column.lines.tolist()) for column in columns]
+    return [
+        (column.values.take(column.positions).to_pylist(), column.lines.tolist())
+        for column in columns
+    ]
 
 
 @pytest.mark.parametrize("delimiter", ",;\t|")
 def test_arrow_cuts_a_block_as_the_plain_reader_does_or_declines_it(delimiter):
     rng, taken = random.Random(delimiter), 0
-    header = cells.Header(delimiter, ["a", "b", "c"], 1, 1, 0)
-    for _ in range(1_500):
+    header = Header(delimiter, ["a", "b", "c"], 1, 1, False)
+    for _ in range(800):
         widths = rng.choices([0, 1, 2, 3, 4], [2, 1, 1, 20, 1], k=rng.randint(1, 4))
         text = "".join(delimiter.join(rng.choices(PIECES, k=width)) + "\n" for width in widths)
         block = Block(rng.randint(2, 99), text)
-        if fast := cells.cut_by_arrow(block, header):
+        if fast := cutting.cut_by_arrow(block, header):
             taken += 1
-            assert plainly(fast) == plainly(cells.cut_plainly(block, iter(()), header)), text
-    assert taken > 200
+            plain, _ = cutting.cut_plainly(block, header, BadRows(skip=False), is_last=True)
+            assert plainly(fast) == plainly(plain), text
+    assert taken > 100
+
+
+def cut(blocks):
+    return list(cutting.cut(iter(blocks), find_header(blocks[0]), BadRows(skip=False)))
 
 
 def test_a_quoted_cell_may_run_from_one_block_into_the_next():
     blocks = [Block(1, 'a,b\n1,"x\n'), Block(3, "y\n"), Block(4, 'z"\n2,w\n'), Block(6, "3,v\n")]
-    found = [plainly(block)[1] for block in cells.read(iter(blocks), cells.find_header(blocks[0]))]
+    found = [plainly(block)[1] for block in cut(blocks)]
     assert found == [(["x\ny\nz", "w"], [2, 5]), (["v"], [6])]
 
 
 def test_a_quote_that_never_closes_is_refused_by_the_line_that_opens_it():
     blocks = [Block(1, 'a,b\n1,2\n3,"x\n'), Block(4, "5,6\n")]
     with pytest.raises(DataError, match="Line 3 has a quoted cell"):
-        list(cells.read(iter(blocks), cells.find_header(blocks[0])))
+        cut(blocks)

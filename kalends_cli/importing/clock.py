@@ -1,0 +1,95 @@
+"""Finds the column that becomes `time`, and any other that holds its time of day."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from common import names
+from common.schema import TIME
+from kalends.errors import DataError, SemanticError
+from kalends_cli.importing import dates
+from kalends_cli.importing.cells import matches
+from kalends_cli.importing.survey import DATES, NUMBERS, Shape, Survey
+from kalends_cli.importing.time_format import TimeFormat
+from kalends_cli.importing.times import is_likely_serial, likely_unit
+
+
+class Clock(NamedTuple):
+    date: Survey
+    time_of_day: Survey | None = None
+
+
+def named(name: str, surveys: Sequence[Survey], flag: str) -> Survey:
+    by_name = {survey.name: survey for survey in surveys}
+    if found := names.match(name, by_name):
+        return by_name[found]
+    remedy = names.suggest(name, by_name, f"Its columns are {', '.join(by_name)}.")
+    raise SemanticError(f'{flag} names "{name}", which is not in the file\'s header. {remedy}')
+
+
+def find(surveys: Sequence[Survey], wish: str | None, time_format: TimeFormat) -> Clock:
+    """`wish` is a column's name, or two with a comma between them."""
+    if wish is None:
+        date = _by_values(surveys, time_format)
+        clock = Clock(date, _time_of_day(date, surveys))
+    elif "," in wish and not names.match(wish, [survey.name for survey in surveys]):
+        clock = Clock(*(named(name.strip(), surveys, "--time") for name in wish.split(",", 1)))
+    else:
+        clock = Clock(named(wish, surveys, "--time"))
+    name = clock.date.name
+    if likely_unit(name) or any(shape.fits(name) for shape in DATES) or _fits(name, dates.COMPACT):
+        raise DataError(
+            f"The header holds values such as {name!r}, not the names of columns. Put a header "
+            "above them, or give its line in --header-line."
+        )
+    return clock
+
+
+def _by_values(surveys: Sequence[Survey], time_format: TimeFormat) -> Survey:
+    firsts = {s: first.text for s in surveys if (first := s.first(*Shape))}
+    numbers = {
+        s: first.text for s in surveys if s.mostly(*NUMBERS) and (first := s.first(*NUMBERS))
+    }
+    patterned = [s for s, text in firsts.items() if _fits(text, time_format.pattern)]
+    dated = [s for s in surveys if s.mostly(*DATES)]
+    counted = [s for s, text in numbers.items() if likely_unit(text) or _fits(text, dates.COMPACT)]
+    if time_format.is_serial:
+        counted = [s for s, text in numbers.items() if is_likely_serial(text)]
+    by_name = [s for s in surveys if s.name.casefold() == TIME and not s.mostly(Shape.CLOCK)]
+    stamps = [s for s in {*patterned, *dated, *counted} if s.name.casefold() == "timestamp"]
+    found = by_name or stamps or patterned or dated or counted
+    if not found:
+        raise DataError(
+            "No column holds times like 2024-01-31 23:30:00, or likely numbers since 1970. Name "
+            "the column with --time, and its spelling with --time-format ('excel' for a "
+            "spreadsheet's count of days). For a table without time, CREATE TABLE first."
+        )
+    if len(found) > 1:
+        choices = " and ".join(f'"{survey.name}"' for survey in found)
+        raise DataError(f"The columns {choices} hold times. Choose the table's clock with --time.")
+    return found[0]
+
+
+def _time_of_day(date: Survey, surveys: Sequence[Survey]) -> Survey | None:
+    clocks = [survey for survey in surveys if survey.mostly(Shape.CLOCK)]
+    if not clocks or date.has(Shape.DATE_TIME) or likely_unit(_first_number(date)):
+        return None
+    (clock, *others) = clocks
+    # Anywhere else, it may well be a duration.
+    is_beside = abs(surveys.index(clock) - surveys.index(date)) == 1
+    if not others and (is_beside or clock.name.casefold() == TIME):
+        return clock
+    raise DataError(
+        f'The date is in "{date.name}", and "{clock.name}" may be its time of day. Name the two, '
+        f"as in --time '{date.name},{clock.name}', or the date alone to store midnights."
+    )
+
+
+def _first_number(survey: Survey) -> str:
+    first = survey.first(*NUMBERS)
+    return first.text if first else ""
+
+
+def _fits(text: str, expression: str | None) -> bool:
+    return bool(expression and matches(pa.array([text]), expression)[0].as_py())

@@ -1,0 +1,116 @@
+"""Turns a block of cells into rows of the table's types, without the rows that are bad."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from common.calendar import Calendar
+from common.schema import TIME
+from common.types import TIMESTAMP
+from frontend.ingest.arrays import Mask, mask_of
+from frontend.ingest.conversion import rounding_warning
+from kalends_cli.importing.bad_rows import BadRows
+from kalends_cli.importing.cells import Cells
+from kalends_cli.importing.keys import LINE
+from kalends_cli.importing.notation import Notation
+from kalends_cli.importing.plan import Target
+from kalends_cli.importing.repeats import IN_GAP
+from kalends_cli.importing.summary import Summary
+from kalends_cli.importing.survey import Example
+from kalends_cli.importing.times import TimeReader
+from kalends_cli.importing.values import ValueReader
+
+
+@dataclass
+class _Column:
+    target: Target
+    reader: TimeReader | ValueReader
+    rounded: int = 0
+    first_skipped_line: int | None = None
+
+    def cells_in(self, block: Mapping[str, Cells]) -> Cells:
+        cells, clock = block[self.target.survey.name], self.target.time_of_day
+        return cells.joined(block[clock.name]) if clock else cells
+
+    def cause(self, cells: Cells, row: int) -> str:
+        survey, line = self.target.survey, int(cells.lines[row])
+        if not cells.values[cells.positions[row]].is_valid:
+            return (
+                f'{survey.noun} {line}, column "{survey.name}": the time is missing. Fill it in; '
+                "if the row holds units or totals, remove it."
+            )
+        text = cells.text(row)
+        return f"{survey.cite(Example(line, text))} {self.reader.problem(text)}"
+
+
+class Conversion:
+    def __init__(
+        self, targets: Sequence[Target], notation: Notation, calendar: Calendar, unit: str | None
+    ) -> None:
+        self._calendar = calendar
+        self._columns = [
+            _Column(
+                target,
+                TimeReader(calendar, target.survey, notation, unit)
+                if target.column.type == TIMESTAMP
+                else ValueReader(calendar, target.survey, notation, target.column.type),
+            )
+            for target in targets
+        ]
+
+    def convert(
+        self, block: Mapping[str, Cells], bad_rows: BadRows
+    ) -> tuple[pa.Table, dict[str, Mask]]:
+        """The good rows, and for each column of times, which of them the clocks showed twice."""
+        lines = next(iter(block.values())).lines
+        arrays = {LINE: pa.array(lines), IN_GAP: pa.repeat(False, len(lines))}
+        repeated: dict[str, Mask] = {}
+        faults: list[tuple[_Column, Cells, Mask]] = []
+        for column in self._columns:
+            name, cells = column.target.column.name, column.cells_in(block)
+            if isinstance(column.reader, TimeReader):
+                values, skipped, twice = column.reader.read(cells.values)
+                repeated[name], skipped = twice[cells.positions], skipped[cells.positions]
+                if column.first_skipped_line is None and skipped.any():
+                    column.first_skipped_line = int(lines[skipped.argmax()])
+                if name == TIME:
+                    arrays[IN_GAP] = pa.array(skipped)
+            else:
+                values, rounded = column.reader.read(cells.values)
+                column.rounded += 0 if rounded is None else int(rounded[cells.positions].sum())
+            arrays[name] = values.take(cells.positions)
+            failed = mask_of(values.is_null()) & (mask_of(cells.values.is_valid()) | (name == TIME))
+            if failed.any():
+                faults.append((column, cells, failed[cells.positions]))
+        if not faults:
+            return pa.table(arrays), repeated
+        bad = np.logical_or.reduce([rows for *_, rows in faults])
+        bad_rows.add(lines[bad], _causes(faults, bad))
+        return pa.table(arrays).filter(~bad), {name: mask[~bad] for name, mask in repeated.items()}
+
+    def describe(self, table: str, summary: Summary) -> None:
+        for column in self._columns:
+            target = column.target
+            sources = [survey.name for survey in (target.survey, target.time_of_day) if survey]
+            origin = ['from "{}"'.format('" and "'.join(sources))] * (
+                sources != [target.column.name]
+            )
+            summary.add_column(
+                table, target.column, target.is_new, [*origin, *column.reader.remarks]
+            )
+            if column.rounded:
+                summary.warnings.append(rounding_warning(target.column, column.rounded))
+            if column.first_skipped_line:
+                summary.warnings.append(
+                    f"{target.survey.noun} {column.first_skipped_line} has a time that the clocks "
+                    f"of {self._calendar.zone.name} skipped, and such times move later by the "
+                    "length of the gap. If the file is in another zone, give that in --tz."
+                )
+
+
+def _causes(faults: Sequence[tuple[_Column, Cells, Mask]], bad: Mask) -> Iterator[tuple[int, str]]:
+    for row in np.flatnonzero(bad).tolist():
+        column, cells, _ = next(fault for fault in faults if fault[2][row])
+        yield int(cells.lines[row]), column.cause(cells, row)

@@ -1,0 +1,76 @@
+"""Decides how a column writes numbers and dates: by the flags, its own cells, or the whole file.
+
+What none of these settles is refused, naming the flag that would.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from kalends.errors import DataError
+from kalends_cli.importing.dates import Order
+from kalends_cli.importing.numerals import DOUBTS, PROOFS, Mark
+from kalends_cli.importing.survey import NUMBERS, Survey
+from kalends_cli.importing.time_format import TimeFormat
+from kalends_cli.importing.wishes import Wishes
+
+_WITH_POINTS = re.compile(r"\d+\.\d+\.")
+
+
+class Notation:
+    def __init__(self, surveys: Sequence[Survey], wishes: Wishes, delimiter: str | None) -> None:
+        self._surveys, self._wishes = surveys, wishes
+        self.time_format = TimeFormat.parse(wishes.time_format)
+        # Semicolons are how a spreadsheet makes room for decimal commas.
+        self._usual_mark = Mark.COMMA if delimiter == ";" else Mark.POINT
+
+    def mark(self, survey: Survey) -> Mark:
+        if self._wishes.decimal:
+            return Mark(self._wishes.decimal)
+        if proofs := _proofs(survey):
+            return proofs.most_common(1)[0][0]
+        doubted = [mark for mark, form in DOUBTS.items() if form in survey.forms]
+        if not doubted:
+            return Mark.POINT
+        proven = {m for other in self._surveys if other.mostly(*NUMBERS) for m in _proofs(other)}
+        if len(proven) == 1:
+            return proven.pop()
+        if doubted == [self._usual_mark]:
+            return self._usual_mark
+        (unusual,) = set(doubted) - {self._usual_mark}
+        example = survey.examples[DOUBTS[unusual]]
+        whole, fraction = (re.sub("[.,]", mark, example.text) for mark in ("", "."))
+        raise DataError(
+            f"{survey.cite(example)} may mean {whole} or {fraction}, and no number in the file "
+            "tells which. Say what stands before a fraction: --decimal point or --decimal comma."
+        )
+
+    def order(self, survey: Survey) -> Order | None:
+        """None if the column has no date that depends on one."""
+        if self.time_format.order or not (survey.against or survey.between):
+            return self.time_format.order
+        possible = set(Order) - survey.against.keys()
+        if not possible:
+            day_first, month_first = (
+                survey.against[order] for order in (Order.MONTH_FIRST, Order.DAY_FIRST)
+            )
+            raise DataError(
+                f"{survey.cite(day_first)} has the day first, but {survey.noun.lower()} "
+                f"{month_first.line} has {month_first.text!r}. Write all dates alike, or say "
+                "which are right: --time-format day-first or --time-format month-first."
+            )
+        possible = possible.difference(*(other.against for other in self._surveys)) or possible
+        orders = [order for order in Order if order in possible]
+        disputed = min((e for pair, e in survey.between.items() if pair <= possible), default=None)
+        # No country puts the month first between points.
+        if not disputed or (orders[0] is Order.DAY_FIRST and _WITH_POINTS.match(disputed.text)):
+            return orders[0]
+        choices = " or ".join(f"--time-format {order.word}" for order in orders)
+        raise DataError(
+            f"{survey.cite(disputed)} is ambiguous, and no date in the file tells which number is "
+            f"the day. Say so with {choices}, or give a pattern such as '%d/%m/%Y'."
+        )
+
+
+def _proofs(survey: Survey) -> Counter[Mark]:
+    return +Counter({mark: sum(survey.forms[f] for f in forms) for mark, forms in PROOFS.items()})

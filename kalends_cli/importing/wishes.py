@@ -1,0 +1,27 @@
+"""The flags of an import."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from common.types import Type
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """Columns are named as in the file's header, in any letter case."""
+
+    time: str | None = None
+    tags: Sequence[str] | None = None
+    types: Mapping[str, Type] = field(default_factory=dict)
+    precision: str | None = None
+    time_format: str | None = None
+    ambiguous: Literal["earlier", "later"] | None = None
+    decimal: Literal["point", "comma"] | None = None
+    null: Sequence[str] = ()
+    header_line: int | None = None
+    encoding: str | None = None
+    on_duplicate: Literal["refuse", "last"] = "refuse"
+    skip_bad_rows: bool = False
+    bad_rows: Path | None = None
