@@ -17,6 +17,8 @@ from datanode.derived.service import DerivedService
 from datanode.filters import Filters
 from datanode.monitoring import scans
 from datanode.monitoring.holdings import holdings
+from datanode.replication.driver import Replication
+from datanode.replication.service import ReplicationService
 from datanode.scan.cache import Cache
 from datanode.service import DatanodeService
 from datanode.storage.region import Clock
@@ -25,6 +27,7 @@ from datanode.storage.upkeep import Upkeep
 from datanode.storage.writing import Writer
 from kalends.v1.datanode_pb2_grpc import add_DatanodeServiceServicer_to_server
 from kalends.v1.derived_pb2_grpc import add_DerivedServiceServicer_to_server
+from kalends.v1.replication_pb2_grpc import add_ReplicationServiceServicer_to_server
 
 
 class Datanode:
@@ -39,7 +42,8 @@ class Datanode:
     ) -> None:
         cache = Cache(limits.memory_bytes // 4)
         self._member = member
-        self._store = Store(disk or Disk(), data_dir, member.node.name, clock, cache.forget)
+        disk = disk or Disk()
+        self._store = Store(disk, data_dir, member.node.name, clock, cache.forget)
         self._upkeep = Upkeep(self._store, limits)
         self._writer = Writer(self._store, self._upkeep, limits)
         self._filters = Filters(server, limits)
@@ -51,13 +55,19 @@ class Datanode:
         derived = DerivedService(self._store, committer, self._service.held, self._service.catch_up)
         server.add("DerivedService", add_DerivedServiceServicer_to_server, derived)
         self._holdings = partial(holdings, self._store, cache, data_dir, limits)
+        self.replication = Replication(member, disk, self._store, self._upkeep)
+        self._peers = ReplicationService(
+            self.replication, disk, self._store, self._service.catch_up
+        )
+        server.add("ReplicationService", add_ReplicationServiceServicer_to_server, self._peers)
         member.on_catalog(self._store.follow)
+        member.on_catalog(self.replication.follow)
         server.add("DatanodeService", add_DatanodeServiceServicer_to_server, self._service)
 
     def start(self) -> None:
         """Replays every region's log, and then serves. The member must have joined."""
         self._store.follow(self._member.catalog)
-        self._store.recover()
+        self.replication.start()
         self._upkeep.start()
         self._filters.start()
         self._service.serving = True
@@ -76,6 +86,8 @@ class Datanode:
         """Flushes nothing: whatever was acknowledged is in a log."""
         self._service.serving = False
         self._filters.stop()
+        self.replication.stop()
         self._upkeep.stop()
         self._store.close()
         self._writer.close()
+        self._peers.close()

@@ -9,6 +9,7 @@ import grpc
 from common import engine
 from common.catalog import Catalog
 from common.fragments import ALL_TIME, Fragment
+from common.rpc import StaleCatalogError
 from datanode.draining import Reads
 from datanode.filters import Filters
 from datanode.scan.cache import Cache
@@ -18,7 +19,7 @@ from datanode.storage.snapshots import HeldSnapshots, Snapshot
 from datanode.storage.store import Store
 from datanode.storage.upkeep import Upkeep
 from datanode.storage.writing import Writer
-from kalends.errors import Error, UnavailableError
+from kalends.errors import Error
 from kalends.v1 import datanode_pb2 as pb
 from kalends.v1.datanode_pb2_grpc import DatanodeServiceServicer
 
@@ -86,7 +87,7 @@ class DatanodeService(DatanodeServiceServicer):
         self.catch_up(request.table.version)
         table = admission.table_to_read(self._store.catalog, request.table)
         fragment = Fragment.from_proto(request.fragment)
-        with self.reads.counting(), ExitStack() as pins:
+        with self.reads.counting(), self._store.reporting_damage(), ExitStack() as pins:
             filters = self._filters.register(request.query_id, fragment.dynamic_filters)
             pins.enter_context(filters)
             context.add_callback(pins.enter_context(engine.interruptible()))
@@ -118,7 +119,8 @@ class DatanodeService(DatanodeServiceServicer):
         self.catch_up(request.catalog_version)
         for region_id in request.region_ids:
             if found := self._store.find(region_id):
-                self._upkeep.compact(found, request.table_ids, context.is_active)
+                with self._store.reporting_damage():
+                    self._upkeep.compact(found, request.table_ids, context.is_active)
         return pb.CompactResponse()
 
     def ListFiles(
@@ -145,6 +147,7 @@ class DatanodeService(DatanodeServiceServicer):
         self, request: pb.SyncCatalogRequest, context: grpc.ServicerContext
     ) -> pb.SyncCatalogResponse:
         self.catch_up(request.version)
+        self._store.finish_writes()
         return pb.SyncCatalogResponse()
 
     def _snapshots(
@@ -168,5 +171,5 @@ class DatanodeService(DatanodeServiceServicer):
 
     def catch_up(self, version: int) -> None:
         if not self.serving:
-            raise UnavailableError("The datanode is starting or stopping. Try again.")
+            raise StaleCatalogError("The datanode is starting or stopping. Try again.")
         self._catalog_since(version)

@@ -56,7 +56,8 @@ class DerivedService(DerivedServiceServicer):
         if first is None or not first.HasField("header"):
             raise SemanticError("A commit must start with its header.")
         self._catch_up(first.header.table.version)
-        return pb.CommitResponse(superseded=self._committer.commit(first.header, requests))
+        with self._store.reporting_damage():
+            return pb.CommitResponse(superseded=self._committer.commit(first.header, requests))
 
     def ReadLedger(self, request: pb.ReadLedgerRequest, context: grpc.ServicerContext) -> pb.Ledger:
         self._catch_up(request.table.version)

@@ -5,17 +5,7 @@ from typing import TypeAlias
 
 from common.catalog import Region
 from datanode.replication.messages import Shipment
-from datanode.storage.lineage import Lineage
-
-
-@dataclass(frozen=True, slots=True)
-class Position:
-    """Where a replica's log stands."""
-
-    end: int = 0
-    committed: int = 0
-    """As far as this replica knows."""
-    lineage: Lineage = Lineage()  # noqa: RUF009 - It is immutable.
+from datanode.storage.lineage import Position
 
 
 @dataclass(frozen=True)

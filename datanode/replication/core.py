@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from common.catalog import Catalog, Role
-from datanode.replication.backup import Backup, Position, Refuse, Step
+from datanode.replication.backup import Backup, Refuse, Step
 from datanode.replication.leases import Leases
 from datanode.replication.messages import Beat, Grant, Proposal, Receipt, Shipment
 from datanode.replication.primary import Primary
+from datanode.storage.lineage import Position
 
 FIRST_EPOCH = 1
 FULL_RETRY_MS = 30_000
@@ -24,6 +25,8 @@ class Core:
         self.primaries: dict[int, Primary] = {}
         self.backups: dict[int, Backup] = {}
         self.damaged: set[int] = set()
+        self.dead: Collection[str] = ()
+        """The datanodes that the config nodes do not hear either."""
         self._catalog = Catalog()
         self._leases = Leases()
         self._rumour = Grant(0)
@@ -40,7 +43,8 @@ class Core:
         self._catalog = catalog
         nodes = [node for node in catalog.nodes.values() if node.role.plays(Role.DATANODE)]
         self.peers = [node.name for node in nodes if node.name != self.name]
-        self._leases.meet(self.peers, now_ms)
+        holders = {name for region in catalog.regions.values() for name in region.replicas}
+        self._leases.meet(sorted({*self.peers, *holders} - {self.name}), now_ms)
         draining = {node.name for node in nodes if node.is_draining}
         wait = self._leases.wait(catalog.version)
         before, primaries, backups = self._roles(), self.primaries, self.backups
@@ -172,7 +176,10 @@ class Core:
                 primary.depose()
 
     def _wish(self, primary: Primary, now_ms: int) -> Proposal | None:
-        return self.resignation(primary, now_ms) or primary.wish(now_ms)
+        if primary.is_deposed:
+            return None
+        resignation = self.resignation(primary, now_ms) or primary.escape(self.dead, now_ms)
+        return resignation or primary.wish(now_ms)
 
     def _schedule(self, primary: Primary, *, with_news: bool = False) -> None:
         for peer in primary.followers:

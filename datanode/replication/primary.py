@@ -19,14 +19,16 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from common.catalog import Region
-from datanode.replication.backup import Position
 from datanode.replication.leases import Leases, Wait
 from datanode.replication.messages import Proposal, Receipt, Shipment, Standing
+from datanode.storage.lineage import Position
 
 RETRY_MS = 50
 COPY_RETRY_MS = 250
 REJOIN_MS = 1_000
 """A backup that has left the in-sync set is left alone this long, so that it cannot flap."""
+STRANDED_MS = 2_000
+"""Once too many backups are silent for so long, the fault may be the primary's, and it resigns."""
 STALL_MS = 5_000
 """A backup that answers beats but takes no record for this long has lapsed."""
 
@@ -66,6 +68,7 @@ class Primary:
         self._inherited: Position | None = None
         self._proposed: frozenset[str] = frozenset()
         self._draining: Collection[str] = ()
+        self._stranded_since_ms: int | None = None
 
     def follow(self, region: Region, draining: Collection[str], now_ms: int) -> None:
         if region.version != self.region.version:
@@ -181,6 +184,11 @@ class Primary:
         for name, follower in self.followers.items():
             if follower.is_joining and self._has_lapsed(name, now_ms):
                 follower.is_joining = False
+        silent = {name for name in self.followers if self._leases.is_silent(name, now_ms)}
+        if not silent or len(self.region.replicas - silent) >= self._majority:
+            self._stranded_since_ms = None
+        elif self._stranded_since_ms is None:
+            self._stranded_since_ms = now_ms
         self.advance(now_ms)
 
     def wish(self, now_ms: int) -> Proposal | None:
@@ -207,6 +215,16 @@ class Primary:
                 in_sync = others if len(others) >= self._majority else region.in_sync
                 return Proposal(region.id, region.epoch, region.version, in_sync, name)
         return None
+
+    def escape(self, unfit: Collection[str], now_ms: int) -> Proposal | None:
+        """Hands the region to a backup that it cannot reach, and that may reach the others."""
+        region, since_ms = self.region, self._stranded_since_ms
+        if since_ms is None or now_ms - since_ms < STRANDED_MS:
+            return None
+        fit = region.in_sync - {region.primary, *unfit, *self._draining}
+        if not fit or len(region.replicas - {*unfit, region.primary}) < self._majority:
+            return None
+        return Proposal(region.id, region.epoch, region.version, region.in_sync, min(fit))
 
     def propose(self, proposal: Proposal) -> None:
         self._proposed |= proposal.in_sync - self.region.in_sync

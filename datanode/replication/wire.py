@@ -50,8 +50,9 @@ def shipment_from_proto(message: pb.ShipRequest.Shipment) -> Shipment:
 
 
 def receipt_to_proto(receipt: Receipt) -> pb.ShipResponse.Receipt:
+    standing = pb.ShipResponse.Standing.Value(receipt.standing.name)
     return pb.ShipResponse.Receipt(
-        standing=receipt.standing.name, end=receipt.end, region_version=receipt.region_version
+        standing=standing, end=receipt.end, region_version=receipt.region_version
     )
 
 

@@ -5,20 +5,25 @@ and only then is anything removed.
 """
 
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
 from common.disk import Disk
+from common.rpc import StaleCatalogError
 from datanode.storage import compaction, manifest, ordering
 from datanode.storage.contents import Contents
 from datanode.storage.manifest import Checkpoint
 from datanode.storage.region import Region
 from datanode.storage.shard_file import ShardFile
 from datanode.storage.table import TableStore
-from kalends.errors import CancelledError, LimitError, UnavailableError
+from kalends.errors import CancelledError, LimitError
 
 _NewFiles: TypeAlias = dict[TableStore, list[ShardFile]]
+
+_COMMIT_PATIENCE_S = 0.5
 
 
 class Flusher:
@@ -29,8 +34,9 @@ class Flusher:
         self._lock = threading.Lock()
         self._merging = threading.Lock()
         """Taken before `_lock`, which a merge holds only to commit."""
+        self._removing = threading.Lock()
         self._closed = False
-        self._frozen: Checkpoint | None = None
+        self._frozen: Future[Checkpoint] | None = None
         self._untried = self._all_files()
         """A merge needs one of these, which it uses up, so merging ends until the next flush."""
 
@@ -53,7 +59,7 @@ class Flusher:
         try:
             untried = self._untried
             for table, contents, offset in self._settled():
-                if expired := contents.files.before(table.purged_before):
+                if expired := contents.files.before(table.droppable_before):
                     self._swap(table, expired, [])
                     return True
                 if untried and (
@@ -75,7 +81,9 @@ class Flusher:
             for table, contents, offset in self._settled():
                 if table_ids and table.schema.id not in table_ids:
                     continue
-                for old in compaction.plan(contents, table.schema, table.purged_before, max_bytes):
+                for old in compaction.plan(
+                    contents, table.schema, table.droppable_before, max_bytes
+                ):
                     if not is_wanted():
                         raise CancelledError("The compaction was cancelled.")
                     self._rewrite(table, contents, offset, old, max_bytes)
@@ -89,21 +97,50 @@ class Flusher:
             return bool(dropped)
 
     def remove_unpinned(self) -> None:
-        for path in self._region.pins.take_unpinned():
-            self._on_removed(path)
-            self._disk.remove(path)
+        """And the flushed log files that every replica has by now."""
+        with self._removing:
+            if self._closed:
+                return
+            self._region.log.trim(self._region.checkpoint.offset)
+            for path in self._region.pins.take_unpinned():
+                self._on_removed(path)
+                self._disk.remove(path)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """The manifest and the series files stay as they are, and so does the log after them."""
+        with self._lock:
+            self._check_open()
+            yield
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock, self._removing:
             if not self._closed:
                 self._closed = True
                 self._region.log.close()
 
-    def _write_frozen(self, checkpoint: Checkpoint) -> None:
+    def close_and_wait(self) -> None:
+        """Returns once no merge can touch the folder again."""
+        self.close()
+        with self._merging:
+            pass
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise StaleCatalogError("The region is closed. Try again.")
+
+    def _write_frozen(self, frozen: Future[Checkpoint]) -> None:
+        try:
+            checkpoint = frozen.result(_COMMIT_PATIENCE_S)
+        except TimeoutError:
+            raise StaleCatalogError(
+                f"The last writes to region {self._region.folder.name} have not reached all its "
+                "in-sync replicas. Try again."
+            ) from None
         written: _NewFiles = {}
         try:
             for table, contents in self._region.contents().items():
-                table.series.save()  # The journal may name series whose rows are gone.
+                table.series.save(checkpoint.series_counts.get(table.schema.id, 0))
                 if pieces := [piece for part in contents.frozen for piece in part.pieces]:
                     written[table] = table.write_flushed(pieces, checkpoint.offset)
         except Exception:
@@ -112,7 +149,8 @@ class Flusher:
         self._commit(checkpoint, written, Contents.flushed)
         self._frozen, self._region.frozen_bytes = None, 0
         self._untried = self._all_files()
-        self._region.log.trim(checkpoint.offset)
+        with self._removing:
+            self._region.log.trim(checkpoint.offset)
 
     def _settled(self) -> list[tuple[TableStore, Contents, int]]:
         """What the manifest holds, and its offset.
@@ -139,11 +177,12 @@ class Flusher:
             if table not in self._region.contents():
                 return
             lots = compaction.merged_rows(
-                old, contents, table.schema, table.purged_before, max_bytes
+                old, contents, table.schema, table.droppable_before, max_bytes
             )
             try:
                 for runs in lots:
-                    new += table.write_files(runs, offset, is_ordered=True)
+                    self._check_open()
+                    new += table.write_merged(runs, offset)
                     runs.clear()  # Or it would be held while the next lot is read.
             except Exception:
                 table.discard(new)
@@ -152,8 +191,7 @@ class Flusher:
 
     def _swap(self, table: TableStore, old: list[ShardFile], new: list[ShardFile]) -> None:
         with self._lock:
-            if self._closed:
-                raise UnavailableError("The region is closed. Try again.")
+            self._check_open()
             if table.schema.is_keyed:
                 ordering.mark(new, *table.contents.files.around(old), table.schema.shard_duration)
             checkpoint = self._region.checkpoint
@@ -184,7 +222,7 @@ class Flusher:
 
     def _has_expired_files(self) -> bool:
         tables = self._region.contents().items()
-        return any(each.files.before(table.purged_before) for table, each in tables)
+        return any(each.files.before(table.droppable_before) for table, each in tables)
 
     def _all_files(self) -> set[ShardFile]:
         return {file for each in self._region.contents().values() for file in each.files.all}

@@ -5,7 +5,7 @@ same epoch at the same offset are equal up to there.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 MAX_EPOCHS = 64
@@ -44,3 +44,13 @@ class Lineage:
     def _last_offsets(self, end: int) -> dict[int, int]:
         lasts = [*(first - 1 for _, first in self.starts[1:]), end]
         return {epoch: last for (epoch, _), last in zip(self.starts, lasts, strict=False)}
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """Where a replica's log stands."""
+
+    end: int = 0
+    committed: int = 0
+    """As far as this replica knows."""
+    lineage: Lineage = field(default_factory=Lineage)

@@ -27,11 +27,7 @@ def unpack(logged: LoggedRows) -> Rows:
 
 def parts_of(record: LogRecord) -> Sequence[LogRecord]:
     """What it does to each table."""
-    if not record.HasField("commit"):
-        return [record]
-    for part in record.commit.parts:
-        part.offset = record.offset
-    return record.commit.parts
+    return record.commit.parts if record.HasField("commit") else [record]
 
 
 def rows_of(part: LogRecord) -> Sequence[LoggedRows]:
@@ -43,4 +39,4 @@ def unflushed_bytes(part: LogRecord) -> int:
     size = sum(len(each.series) + each.values_bytes for each in rows_of(part))
     size += _DELETION_GROWTH * sum(d.ByteSize() for d in (*part.delete.rows, *part.replace.deleted))
     size += _WINDOW_BYTES * len(part.replace.windows) + len(part.replace.checkpoint)
-    return size + _RECORD_OVERHEAD_BYTES
+    return size + len(part.new_series) + _RECORD_OVERHEAD_BYTES

@@ -13,6 +13,7 @@ from common.ranges import RangeMap
 from datanode.storage.contents import Contents, Files
 from datanode.storage.deletions import Deletion
 from datanode.storage.journal import Entry, Journal
+from datanode.storage.lineage import Lineage
 from datanode.storage.table import TableStore
 from kalends.v1.storage_pb2 import Manifest
 
@@ -29,7 +30,9 @@ class Checkpoint:
     offset: int = 0
     requests: bytes = b""
     histories: Mapping[int, tuple[Journal, Ledger]] = field(default_factory=dict)
-    """By table id."""
+    """By table id, as is the next."""
+    series_counts: Mapping[int, int] = field(default_factory=dict)
+    lineage: Lineage = field(default_factory=Lineage)
 
 
 def write(
@@ -39,6 +42,7 @@ def write(
         catalog_version=checkpoint.catalog_version,
         offset=checkpoint.offset,
         requests=checkpoint.requests,
+        lineage=checkpoint.lineage.numbers(),
     )
     for table, latest in tables.items():
         if table.schema.id not in checkpoint.histories:
@@ -52,8 +56,12 @@ def write(
         for times, offset in contents.tombstones:
             entry.tombstones.add(times=times.to_proto(), offset=offset)
         entry.deletions.extend(each.to_proto() for each in contents.deletions)
-        if table.expired_before > MIN_TICKS:
-            entry.expired_before, entry.purged_before = table.expired_before, table.purged_before
+        if table.logged_expiry > MIN_TICKS:
+            entry.expired_before, entry.purged_before = table.logged_expiry, table.droppable_before
+    store(disk, folder, message)
+
+
+def store(disk: Disk, folder: Path, message: Manifest) -> None:
     _FORMAT.write(disk, folder / FILE_NAME, message.SerializeToString())
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 class Pins:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.Condition(threading.Lock())
         self._generation = 0
         self._pinned: Counter[int] = Counter()
         self._retired: deque[tuple[int, Path]] = deque()
@@ -27,6 +27,7 @@ class Pins:
                 self._pinned[generation] -= 1
                 if not self._pinned[generation]:
                     del self._pinned[generation]
+                    self._lock.notify_all()
 
     def retire(self, paths: Iterable[Path]) -> None:
         """Call this once no new snapshot can see these files or folders."""
@@ -41,6 +42,10 @@ class Pins:
             while self._retired and self._retired[0][0] < oldest:
                 paths.append(self._retired.popleft()[1])
             return paths
+
+    def wait_until_idle(self) -> None:
+        with self._lock:
+            self._lock.wait_for(lambda: self.is_idle)
 
     @property
     def is_idle(self) -> bool:

@@ -1,21 +1,29 @@
 """Rebuilds a region from its manifest and then its log, and removes what neither names."""
 
 import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 from common import records
 from common.calendar import Precision
 from common.catalog import Catalog
 from common.disk import TEMPORARY_SUFFIX, Disk
-from datanode.storage import logged_rows, manifest, series
+from datanode.storage import log_files, logged_rows, manifest, series
+from datanode.storage.lineage import Lineage
 from datanode.storage.log import Log
 from datanode.storage.manifest import Checkpoint
+from datanode.storage.quorum import Quorum
 from datanode.storage.request_ids import RequestIds
-from datanode.storage.table import TableStore
+from datanode.storage.runs import Batch
+from datanode.storage.table import FIRST_STAGED_NUMBER, TableStore
 from kalends.errors import UnavailableError
 from kalends.v1.datanode_pb2 import TableVersion
 from kalends.v1.storage_pb2 import LogRecord
+
+Change: TypeAlias = tuple[LogRecord, TableStore, Sequence[Batch]]
+"""What a record does to one table, with its rows decoded."""
 
 
 @dataclass
@@ -24,12 +32,20 @@ class Recovered:
     checkpoint: Checkpoint
     tables: dict[int, TableStore]
     requests: RequestIds
-    unflushed_bytes: int
+    unapplied: list[tuple[int, list[Change]]]
+    """By offset. Only the region's primary can say which of the log's records are committed."""
 
 
-def recover(disk: Disk, folder: Path, catalog: Catalog, precision: Precision) -> Recovered:
-    """Makes the folder first, if the region is new."""
-    log = Log(disk, folder)
+def recover(
+    disk: Disk,
+    folder: Path,
+    catalog: Catalog,
+    precision: Precision,
+    quorum: Quorum,
+    remove: Callable[[Path], None],
+) -> Recovered:
+    """Makes the folder first, if the region is new. `remove` is given what nothing names."""
+    log = Log(disk, folder, quorum)
     if not (folder / manifest.FILE_NAME).exists():
         _create(disk, folder, log, catalog)
     # What is read here may never have been synced, and is about to be acted on.
@@ -52,22 +68,50 @@ def recover(disk: Disk, folder: Path, catalog: Catalog, precision: Precision) ->
         if table := find(entry.table):
             manifest.restore(table, entry)
     histories = {id_: (table.journal, table.ledger) for id_, table in tables.items()}
-    checkpoint = Checkpoint(stored.catalog_version, stored.offset, stored.requests, histories)
-
-    requests, unflushed_bytes = RequestIds(stored.requests), 0
-    for record in log.replay(stored.offset):
-        for part in logged_rows.parts_of(record):
-            unflushed_bytes += logged_rows.unflushed_bytes(part)
-            if table := find(part.table):
-                _replay(part, table, requests)
-
+    lineage = Lineage.of(stored.lineage)
+    checkpoint = Checkpoint(
+        stored.catalog_version, stored.offset, stored.requests, histories, lineage=lineage
+    )
+    requests = RequestIds(stored.requests)
+    unapplied = [
+        (record.offset, changes_of(record, find, requests))
+        for record in log.replay(stored.offset, lineage)
+    ]
+    for path in folder.iterdir():
+        if path.name.isdigit():  # So that only a dropped table's folder is an orphan.
+            find(TableVersion(id=int(path.name)))
+    staged = {
+        table.file(entry, offset).path
+        for offset, changes in unapplied
+        for part, table, _ in changes
+        for entry in part.replace.files
+    }
     try:
-        log.trim(stored.offset)
-        _remove_orphans(disk, folder, tables)
+        for file in log_files.listed(folder):
+            if file.start <= stored.offset:
+                disk.remove(file.path)
+        _remove_orphans(disk, folder, tables, staged, remove)
     except Exception:
         log.close()
         raise
-    return Recovered(log, checkpoint, tables, requests, unflushed_bytes)
+    return Recovered(log, checkpoint, tables, requests, unapplied)
+
+
+def changes_of(
+    record: LogRecord, find: Callable[[TableVersion], TableStore | None], requests: RequestIds
+) -> list[Change]:
+    """Learns a logged record's request id and series. Its dropped tables are left out."""
+    changes: list[Change] = []
+    for part in logged_rows.parts_of(record):
+        if (table := find(part.table)) is None:
+            continue
+        for request in (part.write, part.delete):
+            requests.add(request.request_digest, request.logged_ms)
+        if part.new_series:
+            table.series.learn(part.new_series)
+        rows = map(logged_rows.unpack, logged_rows.rows_of(part))
+        changes.append((part, table, [table.batch(each) for each in rows]))
+    return changes
 
 
 def was_dropped(folder: Path, catalog: Catalog) -> bool:
@@ -85,28 +129,26 @@ def _create(disk: Disk, folder: Path, log: Log, catalog: Catalog) -> None:
     manifest.write(disk, folder, Checkpoint(catalog.version), {})
 
 
-def _replay(record: LogRecord, table: TableStore, requests: RequestIds) -> None:
-    if record.HasField("write"):
-        requests.add(record.write.request_digest, record.write.logged_ms)
-    elif record.HasField("delete"):
-        requests.add(record.delete.request_digest, record.delete.logged_ms)
-        table.series.require_saved(record.delete.series_count)
-    elif record.HasField("replace"):
-        table.series.require_saved(record.replace.series_count)
-    parts = map(logged_rows.unpack, logged_rows.rows_of(record))
-    table.apply(record, [table.batch(rows) for rows in parts])
-
-
-def _remove_orphans(disk: Disk, folder: Path, tables: dict[int, TableStore]) -> None:
+def _remove_orphans(
+    disk: Disk,
+    folder: Path,
+    tables: dict[int, TableStore],
+    staged: set[Path],
+    remove: Callable[[Path], None],
+) -> None:
     folders = {table.folder for table in tables.values()}
     for path in list(folder.iterdir()):
-        if path.suffix == TEMPORARY_SUFFIX or (path.name.isdigit() and path not in folders):
+        if path.suffix == TEMPORARY_SUFFIX:
             disk.remove(path)
+        elif path.name.isdigit() and path not in folders:
+            remove(path)
     for table in tables.values():
-        files = table.contents.files.all
-        table.file_numbers = itertools.count(1 + max((f.entry.number for f in files), default=0))
-        if table.folder.is_dir():
-            named = {table.folder / series.FILE_NAME, *(file.path for file in files)}
-            for path in set(table.folder.iterdir()) - named:
-                disk.remove(path)
+        named = {file.path for file in table.contents.files.all} | staged
+        found = set(table.folder.iterdir()) if table.folder.is_dir() else set()
+        numbers = [int(path.stem) for path in named | found if path.stem.isdigit()]
+        counted = [number for number in numbers if number < FIRST_STAGED_NUMBER]
+        table.file_numbers = itertools.count(1 + max(counted, default=0))
+        for path in found - named - {table.folder / series.FILE_NAME}:
+            (disk.remove if path.suffix == TEMPORARY_SUFFIX else remove)(path)
+        if found:
             disk.sync_folder(table.folder)

@@ -2,13 +2,15 @@
 
 Two locks, taken in this order. `_logging` makes a check against the catalog or the request ids
 atomic with the append that it allows. `_viewing` guards what readers see, which changes
-only when a record is synced, so that a reader waits for the disk only to log an expiry.
+only when a record is committed, so that a reader waits for the disk only to log an expiry.
 """
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -27,7 +29,8 @@ from datanode.storage.manifest import Checkpoint
 from datanode.storage.matching import matching
 from datanode.storage.memtable import SMALL_PART_ROWS, Memtable
 from datanode.storage.pins import Pins
-from datanode.storage.recovery import recover
+from datanode.storage.quorum import Quorum
+from datanode.storage.recovery import Change, changes_of, recover
 from datanode.storage.runs import Batch
 from datanode.storage.snapshots import Snapshot
 from datanode.storage.table import TableStore
@@ -43,35 +46,45 @@ _MAX_HOLD_MS = 90 * 86_400_000
 
 class Region:
     def __init__(
-        self, disk: Disk, folder: Path, catalog: Catalog, precision: Precision, clock: Clock
+        self,
+        disk: Disk,
+        folder: Path,
+        catalog: Catalog,
+        precision: Precision,
+        clock: Clock,
+        quorum: Quorum,
+        pins: Pins | None = None,
     ) -> None:
-        recovered = recover(disk, folder, catalog, precision)
+        """`pins` are those of the folder's last `Region`, whose scans may still be under way."""
+        remove = disk.remove if pins is None else lambda path: pins.retire([path])
+        recovered = recover(disk, folder, catalog, precision, quorum, remove)
         self.folder = folder
         self.log = recovered.log
-        self.pins = Pins()
+        self.pins = pins or Pins()
         self.checkpoint = recovered.checkpoint
         """That of the manifest."""
-        self.active_bytes = recovered.unflushed_bytes
-        self.frozen_bytes = 0
-        self.unflushed_since_ms = clock() if recovered.unflushed_bytes else None
+        self.active_bytes = self.frozen_bytes = 0
+        self.unflushed_since_ms: int | None = None
         self.unflushed_deletes = 0
         self.changed_ms = clock()
         self._disk = disk
         self._precision = precision
         self._clock = clock
-        self._catalog = catalog
+        self.catalog = catalog
         self._tables = recovered.tables
         self._dropped: list[TableStore] = []
         self._requests = recovered.requests
-        self._offset = self.log.offset
+        self._offset = self.checkpoint.offset
         self._logging = threading.Lock()
         self._viewing = threading.Lock()
+        for offset, changes in recovered.unapplied:
+            self.log.defer(offset, partial(self._apply, offset, changes))
 
     def table(self, schema: Table) -> TableStore:
         """Its store here, which is empty at first."""
         with self._viewing:
             if schema.id not in self._tables:
-                current = self._catalog.tables.get(schema.id)
+                current = self.catalog.tables.get(schema.id)
                 if current is None:
                     raise StaleCatalogError("The table has just been dropped. Try again.")
                 store = TableStore(self._disk, self.folder, current, self._precision)
@@ -94,7 +107,7 @@ class Region:
         record.write.request_digest = request = request_ids.digest(named.id, request_id)
         logged_rows.pack(rows, record.write.rows)
         with self._logging:
-            table = self.table(admission.table_to_write(self._catalog, named))
+            table = self.table(admission.table_to_write(self.catalog, named))
             record.write.logged_ms = now_ms = self._clock()
             if not self._requests.is_repeat(request, now_ms):
                 self._log(record, table, [batch])
@@ -104,13 +117,11 @@ class Region:
     def commit(self, parts: Sequence[tuple[LogRecord, Sequence[Batch]]]) -> int:
         """Logs a `replace` for each of some tables as one record. Gives the offset to sync."""
         with self._logging:
-            changes = []
+            changes: list[Change] = []
             for part, batches in parts:
-                schema = admission.table_to_replace(self._catalog, part.table, part.replace.token)
-                self._stamp(part, table := self.table(schema))
-                changes.append((table, batches))
-            commit = LogRecord.Commit(parts=[part for part, _ in parts])
-            self._append(LogRecord(commit=commit), changes)
+                schema = admission.table_to_replace(self.catalog, part.table, part.replace.token)
+                changes.append((part, self.table(schema), batches))
+            self._append(None, changes)
             return self.log.offset
 
     def delete(
@@ -123,7 +134,7 @@ class Region:
         record = LogRecord(table=named)
         request = request_ids.digest(named.id, request_id, request_ids.DELETE)
         with self._logging:
-            table = self.table(admission.table_to_write(self._catalog, named))
+            table = self.table(admission.table_to_write(self.catalog, named))
             now_ms = self._clock()
             if self._requests.is_repeat(request, now_ms):
                 return self.log.offset
@@ -133,14 +144,25 @@ class Region:
                 ids = None if condition is None else matching(series, condition)
                 if ranges and (ids is None or len(ids)):
                     record.delete.rows.append(Deletion(ranges, ids).to_proto())
-            if any(each.series_steps for each in record.delete.rows):
-                # A series that is not saved may get another number when the log is replayed.
-                table.series.save()
-                record.delete.series_count = series.count
             self._log(record, table, [])
             self._requests.add(request, now_ms)
-            self.unflushed_deletes += 1
             return self.log.offset
+
+    def accept(self, record: LogRecord, payload: bytes) -> None:
+        """Logs the primary's next record, whose tables this catalog is new enough to know."""
+
+        def find(named: datanode_pb2.TableVersion) -> TableStore | None:
+            schema = self.catalog.tables.get(named.id)
+            return None if schema is None else self.table(schema)
+
+        with self._logging:
+            self.log.accept(record, payload)
+            try:
+                changes = changes_of(record, find, self._requests)
+            except Exception as error:
+                self.log.abandon(error)
+                raise
+            self.log.defer(record.offset, partial(self._apply, record.offset, changes))
 
     @contextmanager
     def snapshots(
@@ -152,27 +174,32 @@ class Region:
         """
         with self.pins.pinned():
             with self._viewing:
-                schemas = [admission.table_to_read(self._catalog, named) for named in tables]
+                schemas = [admission.table_to_read(self.catalog, named) for named in tables]
                 stores = [self._tables.get(schema.id) for schema in schemas]
                 snapshots = [self._snapshot(table) for table in stores]
                 unlogged = [each for each in stores if each and _has_unlogged_expiry(each, ranges)]
             with suppress(Error):  # A full or failed disk stops no read.
-                self._log_expiry(unlogged)
+                self.log.sync(self._log_expiry(unlogged))
             yield snapshots
 
-    def expire(self) -> None:
-        """Brings every table's watermark up to the clock, and logs those that have passed rows."""
+    def expire(self) -> int:
+        """Brings each watermark up to the clock, and logs those that have passed rows.
+
+        Gives the offset to sync, for a caller that must see them in effect.
+        """
         with self._viewing:
             for table in self._tables.values():
                 self._expire(table)
             unlogged = [each for each in self._tables.values() if _has_unlogged_expiry(each)]
-        self._log_expiry(unlogged)
+        if offset := self._log_expiry(unlogged):
+            self.log.settle()
+        return offset
 
     def follow(self, catalog: Catalog) -> None:
-        """Acts on this catalog from now on, having finished all that the one before allowed."""
+        """Acts on this catalog from now on, having synced all that the one before allowed."""
         with self._logging:
             with suppress(Error):  # The writers whose records these are will be told.
-                self.log.sync(self.log.offset)
+                self.log.settle()
             with self._viewing:
                 for table_id, table in list(self._tables.items()):
                     if table_id in catalog.tables:
@@ -180,18 +207,18 @@ class Region:
                         table.schema = catalog.tables[table_id]
                     else:
                         self._dropped.append(self._tables.pop(table_id))
-                self._catalog = catalog
+                self.catalog = catalog
 
     def take_dropped(self) -> list[TableStore]:
         with self._viewing:
             dropped, self._dropped = self._dropped, []
             return dropped
 
-    def freeze(self) -> Checkpoint:
-        """Sets every memtable aside for flushing, and starts a log file for what comes after."""
-        with self._logging:
-            self.log.rotate()
-            requests = self._requests.encode(self._clock())
+    def freeze(self) -> Future[Checkpoint]:
+        """Starts a new log file. Once all before it is committed, sets every memtable aside."""
+        frozen: Future[Checkpoint] = Future()
+
+        def effect() -> None:
             with self._viewing:
                 for table in self._tables.values():
                     parts, table.memtable = table.memtable.parts(), Memtable(self._precision)
@@ -201,7 +228,17 @@ class Region:
                 self.frozen_bytes, self.active_bytes = self.active_bytes, 0
                 self.unflushed_since_ms, self.unflushed_deletes = None, 0
                 histories = {id_: (each.journal, each.ledger) for id_, each in self._tables.items()}
-                return Checkpoint(self._catalog.version, self._offset, requests, histories)
+                version = self.catalog.version
+            frozen.set_result(Checkpoint(version, offset, requests, histories, counts, lineage))
+
+        with self._logging:
+            self.log.rotate()
+            offset, lineage = self.log.offset, self.log.lineage
+            requests = self._requests.encode(self._clock())
+            counts = {table.schema.id: table.series.logged_count for table in self.contents()}
+            self.log.defer(offset, effect)
+        self.log.settle()
+        return frozen
 
     def contents(self) -> dict[TableStore, Contents]:
         with self._viewing:
@@ -238,13 +275,15 @@ class Region:
         )
 
     def _expire(self, table: TableStore) -> None:
+        if not self.log.quorum.is_primary:  # A backup goes by the log, never by its own clock.
+            return
         retention = table.schema.retention
         oldest = retention.expired_before
         if retention.ttl:
-            calendar = self._catalog.databases[table.schema.database].calendar
+            calendar = self.catalog.databases[table.schema.database].calendar
             oldest = retention.oldest_kept(calendar, self._clock() * self._precision.ticks_per_ms)
         elif table.ledger.marks:
-            retention_ms = self._catalog.databases[table.schema.database].changelog_retention_ms
+            retention_ms = self.catalog.databases[table.schema.database].changelog_retention_ms
             oldest = table.ledger.position_at(self._clock() - retention_ms) + 1
         table.expired_before = purged = max(table.expired_before, oldest)
         if (held_from := table.schema.held_from) is not None:
@@ -253,43 +292,49 @@ class Region:
             )
         table.purged_before = max(table.purged_before, purged)
 
-    def _log_expiry(self, tables: Sequence[TableStore]) -> None:
-        if not tables:
-            return
+    def _log_expiry(self, tables: Sequence[TableStore]) -> int:
+        if not tables or not self.log.quorum.is_primary:
+            return 0
         with self._logging:
             for table in tables:
                 named = datanode_pb2.TableVersion(id=table.schema.id, version=table.schema.version)
                 self._log(LogRecord(table=named), table, [])
-            offset = self.log.offset
-        self.log.sync(offset)
+            return self.log.offset
 
     def _log(self, record: LogRecord, table: TableStore, batches: Sequence[Batch]) -> None:
-        self._stamp(record, table)
-        self._append(record, [(table, batches)])
+        self._append(record, [(record, table, batches)])
 
-    def _stamp(self, record: LogRecord, table: TableStore) -> None:
+    def _append(self, record: LogRecord | None, changes: Sequence[Change]) -> None:
+        """With no `record`, the changes are the parts of a commit."""
+        counts = [self._stamp(part, table) for part, table, _ in changes]
+        if record is None:
+            record = LogRecord(commit=LogRecord.Commit(parts=[part for part, _, _ in changes]))
+        self.log.append(record, partial(self._apply, self.log.offset + 1, changes))
+        for (_, table, _), count in zip(changes, counts, strict=True):
+            table.series.note_logged(count)
+
+    def _stamp(self, part: LogRecord, table: TableStore) -> int:
+        """Adds the table's watermarks and new series. Gives the count of series so far."""
         with self._viewing:
             self._expire(table)
             if table.expired_before > MIN_TICKS:
-                record.expired_before = table.expired_before
+                part.expired_before = table.expired_before
             if table.purged_before < table.expired_before:
-                record.purged_before = table.purged_before
+                part.purged_before = table.purged_before
+        part.new_series, count = table.series.unlogged()
+        return count
 
-    def _append(
-        self, record: LogRecord, changes: Sequence[tuple[TableStore, Sequence[Batch]]]
-    ) -> None:
-        def effect() -> None:
-            parts = logged_rows.parts_of(record)
-            with self._viewing:
-                for part, (table, batches) in zip(parts, changes, strict=True):
-                    table.apply(part, batches)
-                    self.active_bytes += logged_rows.unflushed_bytes(part)
-                self._offset = record.offset
-                self.changed_ms = self._clock()
-                if self.unflushed_since_ms is None:
-                    self.unflushed_since_ms = self.changed_ms
-
-        self.log.append(record, effect)
+    def _apply(self, offset: int, changes: Sequence[Change]) -> None:
+        with self._viewing:
+            for part, table, batches in changes:
+                part.offset = offset
+                table.apply(part, batches)
+                self.active_bytes += logged_rows.unflushed_bytes(part)
+                self.unflushed_deletes += part.HasField("delete")
+            self._offset = offset
+            self.changed_ms = self._clock()
+            if self.unflushed_since_ms is None:
+                self.unflushed_since_ms = self.changed_ms
 
 
 def _has_unlogged_expiry(table: TableStore, ranges: Ranges = ALL_TIME) -> bool:

@@ -31,10 +31,17 @@ class Roster:
             self._ids = frozenset(storage_pb2.Roster.FromString(bytes(payloads[0])).region_ids)
 
     def add(self, region_id: int, live: Collection[int]) -> None:
-        """Call this between making its folder and using it. Dropped regions are forgotten."""
+        """Call this between making its folder and using it. Those not `live` are forgotten."""
         with self._lock:
             if region_id not in self._ids:
-                ids = self._ids.intersection(live) | {region_id}
-                message = storage_pb2.Roster(region_ids=sorted(ids))
-                _FORMAT.write(self._disk, self._path, message.SerializeToString())
-                self._ids = ids
+                self._store(self._ids.intersection(live) | {region_id})
+
+    def remove(self, region_id: int) -> None:
+        with self._lock:
+            if region_id in self._ids:
+                self._store(self._ids - {region_id})
+
+    def _store(self, ids: frozenset[int]) -> None:
+        message = storage_pb2.Roster(region_ids=sorted(ids))
+        _FORMAT.write(self._disk, self._path, message.SerializeToString())
+        self._ids = ids

@@ -1,7 +1,7 @@
 """The series index of one table in one region: a number for each distinct set of tags.
 
-Numbers are dense and never change. Shard files use them, so the index is saved before any file
-is named; the log holds tags instead, and so needs no saved index.
+Numbers are dense, and are the same on every replica. The primary gives them out, and the table's
+next log record says which. Only a flush saves them, so the file holds none that is uncommitted.
 """
 
 import threading
@@ -63,7 +63,7 @@ class Series:
 
 class SeriesIndex:
     def __init__(self, disk: Disk, folder: Path) -> None:
-        self.count = self.saved_count = 0
+        self.count = self.logged_count = self.saved_count = 0
         self._disk = disk
         self._path = folder / FILE_NAME
         self._lock = threading.Lock()
@@ -71,7 +71,7 @@ class SeriesIndex:
         self._ids: Numbering | None = None
         self._whole = Series()
         self._added: list[pa.Table] = []
-        self._saving = threading.Lock()
+        self._unlogged: list[pa.Table] = []
         self._saved_bytes = 0
 
     def count_new(self, rows: Rows) -> int:
@@ -96,6 +96,7 @@ class SeriesIndex:
                 examples = pa.array(list(new.values()))
                 tags = {name: values.take(examples) for name, values in rows.tags.items()}
                 self._add(pa.table({_ID: np.arange(self.count, self.count + len(new)), **tags}))
+                self._unlogged.append(self._added[-1])
                 known.add(list(new))
                 ids[missing] = known.find([keys[position] for position in missing.tolist()])
             return ids
@@ -104,23 +105,59 @@ class SeriesIndex:
         with self._lock:
             return self._current()
 
-    def save(self) -> None:
-        """Makes every series so far durable."""
-        with self._saving:
-            series, start = self.current(), self.saved_count
-            if series.count == start:
-                return
-            tags = {name: values.slice(start) for name, values in series.tags.items()}
-            payload = _encode(pa.table({_ID: np.arange(start, series.count), **tags}))
-            if not start:
-                self._disk.make_folder(self._path.parent)
-                _FORMAT.write(self._disk, self._path, payload)
-            else:
-                with closing(self._disk.open(self._path)) as file:
-                    file.truncate(self._saved_bytes)  # An earlier try may have failed to sync.
-                    file.append(records.frame(payload))
-                    file.sync()
-            self.saved_count, self._saved_bytes = series.count, self._path.stat().st_size
+    def unlogged(self) -> tuple[bytes, int]:
+        """The `new_series` of the table's next record, and what to give `note_logged` after it."""
+        with self._lock:
+            tables, count = [*self._unlogged], self.count
+        if not tables:
+            return b"", count
+        return _encode(pa.concat_tables(tables, promote_options="default"), None), count
+
+    def note_logged(self, count: int) -> None:
+        with self._lock:
+            while self.logged_count < count:
+                self.logged_count += len(self._unlogged.pop(0))
+
+    def learn(self, new_series: bytes) -> None:
+        """Takes a record's numbers. The file may have had some of them."""
+        series = ipc.decode(new_series)
+        first = series[_ID][0].as_py()
+        with self._lock:
+            if self._unlogged or first > self.count:
+                raise records.damaged(self._path, f"the log numbers new series from {first}")
+            if len(series := series.slice(self.count - first)):
+                tags = {name: whole(series[name]) for name in series.column_names if name != _ID}
+                keys = self._keys_of(tags, len(series))
+                self._ids_by_key().add(keys)
+                self._add(series)
+            self.logged_count = self.count
+
+    def save(self, count: int) -> None:
+        """Makes the first `count` series durable. It is called by one flush at a time."""
+        start = self.saved_count
+        if count <= start:
+            return
+        tags = {name: values[start:count] for name, values in self.current().tags.items()}
+        payload = _encode(pa.table({_ID: np.arange(start, count), **tags}), "zstd")
+        if not start:
+            self._disk.make_folder(self._path.parent)
+            _FORMAT.write(self._disk, self._path, payload)
+        else:
+            with closing(self._disk.open(self._path)) as file:
+                file.truncate(self._saved_bytes)  # An earlier try may have failed to sync.
+                file.append(records.frame(payload))
+                file.sync()
+        self.saved_count, self._saved_bytes = count, self._path.stat().st_size
+
+    def read_saved(self) -> bytes:
+        """The file, checked. It is not called during a `save`."""
+        if not self.saved_count:
+            return b""
+        if not self._path.exists() or self._path.stat().st_size < self._saved_bytes:
+            raise records.damaged(self._path, "it is missing or cut short")
+        if self._path.stat().st_size == self._saved_bytes:  # Else a failed save left a torn tail.
+            _FORMAT.read(self._path)
+        return self._path.read_bytes()[: self._saved_bytes]
 
     def load(self) -> None:
         if not self._path.exists():
@@ -129,7 +166,8 @@ class SeriesIndex:
         file.close()
         for payload in payloads:
             self._add(ipc.decode(payload))
-        self.saved_count, self._saved_bytes = self.count, file.size
+        self.logged_count = self.saved_count = self.count
+        self._saved_bytes = file.size
 
     def require_saved(self, count: int) -> None:
         if self.saved_count < count:
@@ -188,9 +226,9 @@ def _as_bytes(values: pa.Array) -> pa.Array:
     return text.view(pa.binary())
 
 
-def _encode(series: pa.Table) -> bytes:
+def _encode(series: pa.Table, compression: str | None) -> bytes:
     sink = pa.BufferOutputStream()
-    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
     with pa.ipc.new_stream(sink, series.schema, options=options) as writer:
         writer.write(series)
     return bytes(sink.getvalue().to_pybytes())

@@ -43,7 +43,7 @@ class Staging:
         self._waiting_bytes += rows.nbytes
         if self._waiting_bytes >= self._max_bytes:
             batches = [batch for _, batch in self._waiting]
-            self._files += self.table.write_files(batches, offset=0, is_ordered=False)
+            self._files += self.table.write_staged(batches)
             self._waiting, self._waiting_bytes = [], 0
 
     def delete(self, deletion: Deletion) -> None:
@@ -62,10 +62,6 @@ class Staging:
             files=[file.entry for file in self._files],
             change=self._change().to_proto() if self._changes else None,
         )
-        if replace.change.series_steps or any(each.series_steps for each in replace.deleted):
-            # A series that is not saved may get another number when the log is replayed.
-            self.table.series.save()
-        replace.series_count = self.table.series.saved_count
         for rows, _ in (*self._patches, *self._waiting):
             logged_rows.pack(rows.to_proto(), replace.rows.add())
         return LogRecord(table=self._named, replace=replace)

@@ -2,25 +2,29 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from common.catalog import Catalog, Database
 from common.disk import Disk
 from common.ranges import Ranges
-from common.records import damaged
+from common.records import DamagedError, damaged
 from common.rpc import StaleCatalogError
 from common.telemetry import log
 from datanode.storage import manifest
 from datanode.storage.flushing import Flusher
+from datanode.storage.pins import Pins
+from datanode.storage.quorum import Alone, Quorum
 from datanode.storage.recovery import was_dropped
 from datanode.storage.region import Clock, Region
 from datanode.storage.roster import Roster
 from datanode.storage.snapshots import Snapshot
-from kalends.errors import UnavailableError
+from kalends.errors import Error
 from kalends.v1.datanode_pb2 import TableVersion
+
+_INCOMING, _OUTGOING = ".incoming", ".outgoing"
 
 
 def wall_clock_ms() -> int:
@@ -44,36 +48,40 @@ class Store:
     ) -> None:
         self.catalog = Catalog()
         self.clock = clock
+        self.quorum_of: Callable[[int], Quorum] = lambda _: Alone()
         self._disk = disk
         self._folder = data_dir / "regions"
         self._roster = Roster(disk, data_dir / "roster")
         self._node_name = node_name
         self._on_removed = on_removed
         self._databases: dict[int, Database] = {}
-        """Of the regions that this node serves, by region id."""
+        """Of the regions that this node holds, by region id."""
         self._open: dict[int, OpenRegion] = {}
         self._found_at_start: set[int] = set()
-        self._dropped: list[OpenRegion] = []
+        self._leaving: dict[int, OpenRegion | None] = {}
         self._closed = False
         self._following = threading.Lock()
         # Apart from `_following`, so that a long recovery holds up no heartbeat.
         self._opening = threading.Lock()
 
     def follow(self, catalog: Catalog) -> None:
-        """Acts on this catalog from now on, having finished all that an older one allowed."""
+        """Acts on this catalog from now on, having synced all that an older one allowed."""
         with self._following:
             if catalog.version <= self.catalog.version:
                 return
-            self._databases = {
-                region.id: database
-                for database in catalog.databases.values()
-                for region in database.regions
-                if region.primary == self._node_name
-            }
-            for region_id, each in list(self._open.items()):
+            before, self._databases = (
+                self._databases,
+                {
+                    region.id: database
+                    for database in catalog.databases.values()
+                    for region in database.regions
+                    if self._node_name in region.replicas
+                },
+            )
+            for each in self.regions():
                 each.region.follow(catalog)
-                if region_id not in self._databases:
-                    self._dropped.append(self._open.pop(region_id))
+            for region_id in before.keys() - self._databases.keys():
+                self._leaving.setdefault(region_id, self._open.pop(region_id, None))
             self.catalog = catalog
 
     def recover(self) -> None:
@@ -81,21 +89,39 @@ class Store:
         self._disk.make_folder(self._folder)
         self._roster.load()
         catalog = self.catalog
-        known = _regions_in(catalog)
-        for folder in [path for path in self._folder.iterdir() if path.name.isdigit()]:
+        for folder in list(self._folder.iterdir()):
             try:
-                if int(folder.name) in known:
-                    self._found_at_start.add(int(folder.name))
-                    self.open(int(folder.name))
-                elif was_dropped(folder, catalog):
+                if folder.suffix in (_INCOMING, _OUTGOING):
                     self._disk.remove(folder)
+                elif not folder.name.isdigit():
+                    continue
+                elif (region_id := int(folder.name)) in self._databases:
+                    self._found_at_start.add(region_id)
+                    self.replica(region_id)
+                elif was_dropped(folder, catalog):
+                    self._remove(region_id)
             except Exception as error:
                 log.error("a region cannot be opened", folder=str(folder), exc_info=error)
 
-    def find(self, region_id: int) -> OpenRegion | None:
-        """None for a region that was never written to, so that reading it needs no disk space."""
-        unused = region_id not in self._roster and region_id not in self._found_at_start
-        return None if unused and region_id in self._databases else self.open(region_id)
+    def find(self, region_id: int, *, to_write: bool = False) -> OpenRegion | None:
+        """For its primary. None if it was never written to, so that a read needs no disk space."""
+        quorum = self.quorum_of(region_id)
+        while True:
+            found, was_unused = self._open.get(region_id), self._is_unused(region_id)
+            quorum.admit(to_write=to_write)
+            # One that was opened before or after that moment may be a backup's.
+            if found is not None and found is self._open.get(region_id):
+                return found
+            if was_unused and not to_write and self._is_unused(region_id):
+                return None
+            if to_write or not self._is_unused(region_id):
+                self.replica(region_id)
+
+    def open(self, region_id: int) -> OpenRegion:
+        """For its primary to write to. Creates the region if it is new."""
+        found = self.find(region_id, to_write=True)
+        assert found is not None
+        return found
 
     def snapshots(
         self, region_id: int, tables: Sequence[TableVersion], ranges: Ranges
@@ -104,36 +130,82 @@ class Store:
             return found.region.snapshots(tables, ranges)
         return nullcontext([Snapshot() for _ in tables])
 
-    def open(self, region_id: int) -> OpenRegion:
-        """Creates the region if it is new."""
+    def replica(self, region_id: int) -> OpenRegion:
+        """In whatever role. Creates the region if it is new."""
         if found := self._open.get(region_id):
             return found
         with self._opening:
-            if self._closed:
-                raise UnavailableError("The datanode is stopping. Try again.")
-            with self._following:
-                catalog, database = self.catalog, self._databases.get(region_id)
-                if found := self._open.get(region_id):
-                    return found
-            if database is None:
-                raise StaleCatalogError(f"{self._node_name} has no region {region_id}. Try again.")
-            folder = self._folder / str(region_id)
-            if region_id in self._roster and not (folder / manifest.FILE_NAME).exists():
-                raise damaged(folder / manifest.FILE_NAME, "it is missing")
-            region = Region(self._disk, folder, catalog, database.precision, self.clock)
-            try:
-                self._roster.add(region_id, _regions_in(catalog))
-            except Exception:
-                region.log.close()
-                raise
-            found = OpenRegion(region, Flusher(self._disk, region, self._on_removed))
-            with self._following:
-                region.follow(self.catalog)
-                if region_id in self._databases:
-                    self._open[region_id] = found
-                else:
-                    self._dropped.append(found)
-            return found
+            return self._open.get(region_id) or self._load(region_id)
+
+    def used_replica(self, region_id: int) -> OpenRegion | None:
+        return None if self._is_unused(region_id) else self.replica(region_id)
+
+    def opened(self, region_id: int) -> OpenRegion | None:
+        return self._open.get(region_id)
+
+    def reopen(self, region_id: int, last_offset: int | None = None) -> None:
+        """Forgets all that is not in the region's log, and any records after `last_offset`."""
+        old = self.replica(region_id)
+        old.flusher.close_and_wait()
+        with self._opening:
+            self._withdraw(region_id)
+            if last_offset is not None:
+                old.region.log.cut(last_offset)
+            self._load(region_id, old.region.pins)
+
+    @contextmanager
+    def incoming(self, region_id: int) -> Iterator[Path]:
+        """An empty folder to fill and `install`."""
+        folder = self._folder / f"{region_id}{_INCOMING}"
+        self._disk.remove(folder)
+        try:
+            self._disk.make_folder(folder)
+            yield folder
+        finally:
+            self._disk.remove(folder)
+
+    def install(self, region_id: int, incoming: Path) -> None:
+        """Swaps it for the region's folder. A crash may leave neither, which is damage."""
+        if old := self._open.get(region_id):
+            old.flusher.close_and_wait()
+            old.region.pins.wait_until_idle()  # The new files reuse the names that scans read.
+        folder = self._folder / str(region_id)
+        outgoing = folder.with_suffix(_OUTGOING)
+        with self._opening:
+            self._withdraw(region_id)
+            self._disk.remove(outgoing)
+            if folder.exists():
+                self._disk.rename(folder, outgoing)
+            self._disk.rename(incoming, folder)
+            self._disk.sync_folder(self._folder)
+            self._on_removed(folder)
+            self._load(region_id)
+        self._disk.remove(outgoing)
+
+    @contextmanager
+    def reporting_damage(self) -> Iterator[None]:
+        """If another replica can take over, the caller is told to try again instead."""
+        try:
+            yield
+        except DamagedError as error:
+            quorum = self.quorum_of(int(error.path.relative_to(self._folder).parts[0]))
+            quorum.report(error)
+            quorum.admit(to_write=False)
+            raise
+
+    def finish_writes(self) -> None:
+        """Returns once all that this node has logged as a primary is in effect."""
+        for each in self.regions():
+            if each.region.log.quorum.is_primary:
+                with suppress(Error):  # The writers whose records these are will be told.
+                    each.region.log.sync(each.region.log.offset)
+
+    def database_of(self, region_id: int) -> Database:
+        if self._closed:
+            raise StaleCatalogError("The datanode is stopping. Try again.")
+        if region_id not in self._databases or region_id in self._leaving:
+            raise StaleCatalogError(f"{self._node_name} has no region {region_id}. Try again.")
+        return self._databases[region_id]
 
     def relative(self, path: Path) -> str:
         """Its place within the node's data directory."""
@@ -143,20 +215,57 @@ class Store:
         return list(self._open.values())
 
     def remove_dropped(self) -> None:
-        """Removes the folders of dropped regions, once no scan reads them."""
-        for each in list(self._dropped):
-            each.flusher.close()
-            if each.region.pins.is_idle:
-                self._on_removed(each.region.folder)
-                self._disk.remove(each.region.folder)
-                self._dropped.remove(each)
+        """Removes the folders of regions that are dropped or moved, once no scan reads them."""
+        for region_id, each in list(self._leaving.items()):
+            if each is not None:
+                each.flusher.close()
+            if each is None or each.region.pins.is_idle:
+                with self._opening:
+                    self._remove(region_id)
+                    del self._leaving[region_id]
 
     def close(self) -> None:
         with self._opening:
             self._closed = True
-            for each in [*self.regions(), *self._dropped]:
+            for each in filter(None, [*self.regions(), *self._leaving.values()]):
                 each.flusher.close()
 
+    def _is_unused(self, region_id: int) -> bool:
+        is_known = region_id in self._roster or region_id in self._found_at_start
+        return not is_known and region_id in self._databases
 
-def _regions_in(catalog: Catalog) -> set[int]:
-    return {region.id for database in catalog.databases.values() for region in database.regions}
+    def _withdraw(self, region_id: int) -> None:
+        with self._following:
+            self.database_of(region_id)
+            self._open.pop(region_id, None)
+
+    def _load(self, region_id: int, pins: Pins | None = None) -> OpenRegion:
+        with self._following:
+            catalog, database = self.catalog, self.database_of(region_id)
+        folder = self._folder / str(region_id)
+        if region_id in self._roster and not (folder / manifest.FILE_NAME).exists():
+            raise damaged(folder / manifest.FILE_NAME, "it is missing")
+        quorum = self.quorum_of(region_id)
+        region = Region(self._disk, folder, catalog, database.precision, self.clock, quorum, pins)
+        found = OpenRegion(region, Flusher(self._disk, region, self._on_removed))
+        try:
+            self._roster.add(region_id, catalog.regions)
+            region.log.settle()
+            with self._following:
+                self.database_of(region_id)
+                region.follow(self.catalog)
+                self._open[region_id] = found
+        except Exception:
+            region.log.close()
+            raise
+        return found
+
+    def _remove(self, region_id: int) -> None:
+        folder = self._folder / str(region_id)
+        if folder.exists():
+            self._on_removed(folder)
+            self._disk.remove(folder)
+        self._found_at_start.discard(region_id)
+        if region_id in self.catalog.regions:  # It may come back, and would be taken for lost.
+            self._disk.sync_folder(self._folder)
+            self._roster.remove(region_id)

@@ -1,8 +1,9 @@
 """One table in one region: its series, its memtable and its folder of shard files."""
 
 import itertools
+import secrets
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +30,10 @@ from datanode.storage.shard_file import ShardFile
 from datanode.storage.sorting import arrange
 from kalends.v1.storage_pb2 import FileEntry, LogRecord
 
+FIRST_STAGED_NUMBER = 1 << 62
+"""Each replica counts the files that it flushes and merges. Staged files, which all share, cannot
+be counted, and have random numbers from here on."""
+
 
 class TableStore:
     """The region's locks guard `schema`, `journal`, `ledger`, `memtable`, `contents`, expiry."""
@@ -50,6 +55,11 @@ class TableStore:
         self._disk = disk
         self._precision = precision
 
+    @property
+    def droppable_before(self) -> int:
+        """Rows leave the files only once the log has told every replica that they have expired."""
+        return min(self.purged_before, self.logged_expiry)
+
     def batch(self, rows: Rows) -> Batch:
         return Batch.of(rows, self.series.number(rows))
 
@@ -65,7 +75,7 @@ class TableStore:
         )
 
     def apply(self, record: LogRecord, batches: Sequence[Batch]) -> None:
-        """Puts a synced record into effect. `batches` are its rows."""
+        """Puts a committed record into effect. `batches` are its rows."""
         purged_before = MIN_TICKS
         if record.HasField("expired_before"):
             is_held = record.HasField("purged_before")
@@ -107,11 +117,15 @@ class TableStore:
         own.offset = offset
         return ShardFile(self.folder, own)
 
-    def write_files(
-        self, pieces: Sequence[Piece], offset: int, *, is_ordered: bool
-    ) -> list[ShardFile]:
-        """Durably stores the rows, and their series, in files that nothing names yet."""
-        return self._write(pieces, offset, lambda run, _: [(run, is_ordered)])
+    def write_merged(self, pieces: Sequence[Piece], offset: int) -> list[ShardFile]:
+        """Durably stores the rows in files that nothing names yet."""
+        return self._write(pieces, offset, lambda run, _: [(run, True)], self.file_numbers)
+
+    def write_staged(self, pieces: Sequence[Piece]) -> list[ShardFile]:
+        """The same, for files that a log record will name."""
+        self._disk.make_folder(self.folder)
+        numbers = (FIRST_STAGED_NUMBER + secrets.randbits(62) for _ in itertools.count())
+        return self._write(pieces, 0, lambda run, _: [(run, False)], numbers)
 
     def write_flushed(self, pieces: Sequence[Piece], offset: int) -> list[ShardFile]:
         """The same, for files that will follow all the others. Late rows get their own."""
@@ -126,7 +140,7 @@ class TableStore:
             fresh, late = ordering.split(run, earlier, self.schema.shard_duration)
             return [(late, False), (fresh, True)]
 
-        return self._write(pieces, offset, parts)
+        return self._write(pieces, offset, parts, self.file_numbers)
 
     def discard(self, files: Iterable[ShardFile]) -> None:
         """Removes files that nothing has ever named."""
@@ -167,10 +181,10 @@ class TableStore:
         pieces: Sequence[Piece],
         offset: int,
         parts: Callable[[Run, Sequence[ShardFile]], list[tuple[Run, bool]]],
+        numbers: Iterator[int],
     ) -> list[ShardFile]:
         if not pieces:
             return []
-        self.series.save()
         tags, schema = self.series.current().tags, self.schema
         files: list[ShardFile] = []
         try:
@@ -181,7 +195,7 @@ class TableStore:
                     data, entry = shard_writer.encode(
                         run, tags, schema, self._precision, is_ordered=is_ordered
                     )
-                    entry.number = next(self.file_numbers)
+                    entry.number = next(numbers)
                     files.append(self.file(entry, offset))
                     with closing(self._disk.open(files[-1].path)) as file:
                         file.append(data)

@@ -8,6 +8,7 @@ from functools import partial
 import pyarrow as pa
 
 from common.limits import GIB, Limits
+from common.rpc import StaleCatalogError
 from common.telemetry import log
 from datanode.storage.store import OpenRegion, Store
 from kalends.errors import BusyError, LimitError
@@ -50,15 +51,18 @@ class Upkeep:
         if self._thread.is_alive():
             self._thread.join()
 
-    def wait_for_room(self) -> None:
-        """Returns at once unless unflushed rows fill a quarter of the node's memory."""
+    def has_room(self) -> bool:
         unflushed = self._unflushed_bytes()
         if unflushed >= self._flush_bytes:
             self._wake.set()
-        if unflushed < self._max_bytes:
+        return unflushed < self._max_bytes
+
+    def wait_for_room(self) -> None:
+        """Returns at once unless unflushed rows fill a quarter of the node's memory."""
+        if self.has_room():
             return
         with self._flushed:
-            if not self._flushed.wait_for(self._has_room, self._patience_s):
+            if not self._flushed.wait_for(self.has_room, self._patience_s):
                 raise BusyError(
                     "Unflushed rows fill a quarter of the limit memory_bytes = "
                     f"{self._limits.memory_bytes:,}. Try again soon, or raise --memory-bytes."
@@ -80,7 +84,7 @@ class Upkeep:
     def compact(
         self, each: OpenRegion, table_ids: Collection[int], is_wanted: Callable[[], bool]
     ) -> None:
-        each.region.expire()
+        each.region.log.sync(each.region.expire())
         self.flush(each)
         each.flusher.compact(table_ids, self._merge_bytes, is_wanted)
         each.flusher.remove_unpinned()
@@ -103,7 +107,8 @@ class Upkeep:
                 self._attempt(each, partial(self.flush, each))
             worked = worked or self._attempt(each, partial(each.flusher.merge, self._merge_bytes))
             each.flusher.remove_unpinned()
-            if each.region.active_bytes and now_ms - each.region.changed_ms >= PAUSE_MS:
+            is_scanned = each.region.active_bytes and each.region.log.quorum.is_primary
+            if is_scanned and now_ms - each.region.changed_ms >= PAUSE_MS:
                 worked = worked or self._attempt(each, each.region.sort_a_part)
         changes_ms = (each.region.changed_ms for each in self._store.regions())
         if self._has_freed_memory and all(now_ms - at_ms >= PAUSE_MS for at_ms in changes_ms):
@@ -119,18 +124,17 @@ class Upkeep:
             now_ms - since_ms >= MAX_AGE_MS or self._unflushed_bytes() >= self._flush_bytes
         )
 
-    def _attempt(self, each: OpenRegion, work: Callable[[], bool | None]) -> bool:
+    def _attempt(self, each: OpenRegion, work: Callable[[], object]) -> bool:
         if each in self._retry_at_ms:
             return False
         try:
-            return bool(work())
+            with self._store.reporting_damage():
+                return bool(work())
         except Exception as error:
-            log.error("a flush or merge failed", folder=str(each.region.folder), exc_info=error)
+            if not isinstance(error, StaleCatalogError):
+                log.error("a flush or merge failed", folder=str(each.region.folder), exc_info=error)
             self._retry_at_ms[each] = self._store.clock() + RETRY_MS
             return False
-
-    def _has_room(self) -> bool:
-        return self._unflushed_bytes() < self._max_bytes
 
     def _unflushed_bytes(self) -> int:
         regions = [each.region for each in self._store.regions()]

@@ -36,13 +36,15 @@ class Member:
 
     def __init__(self):
         self.catalog = self.newest = catalog_of(METER, ROLLUP)
+        self.listeners = []
 
     def on_catalog(self, listener):
-        self.listener = listener
+        self.listeners.append(listener)
 
     def catalog_since(self, version):
         if self.catalog.version < version:
-            self.listener(self.newest)
+            for listener in self.listeners:
+                listener(self.newest)
             self.catalog = self.newest
         return self.catalog
 

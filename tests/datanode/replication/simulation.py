@@ -15,10 +15,10 @@ from dataclasses import replace
 from functools import partial
 
 from common.catalog import Catalog, Database, Node, Region, Role
-from datanode.replication.backup import Copy, Cut, Position, Take
+from datanode.replication.backup import Copy, Cut, Take
 from datanode.replication.core import Core
 from datanode.replication.messages import Receipt, Standing
-from datanode.storage.lineage import Lineage
+from datanode.storage.lineage import Lineage, Position
 
 NAMES = "abcd"
 NODES = {name: Node(name, Role.DATANODE, name, "", "", 1) for name in NAMES}
@@ -131,6 +131,7 @@ class Process:
             self.call(peer, lambda other: other.core.grant(beat, other.now), partial(granted, peer))
 
     def tick(self):
+        self.core.dead = NODES.keys() - self.world.processes.keys()
         self.core.tick(self.now)
         for proposal in self.core.propose(self.now):
             for delay_ms in self.world.deliveries(self.name, "config"):

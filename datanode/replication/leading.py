@@ -1,0 +1,160 @@
+"""A region's `Quorum`: it lets requests in, and holds each write until it is committed."""
+
+import threading
+from collections.abc import Callable
+
+from common.rpc import StaleCatalogError
+from common.telemetry import log, presentable
+from datanode.replication.primary import Hindrance, Primary
+from datanode.replication.shared import Shared, now_ms
+from datanode.storage.log import Log
+from datanode.storage.quorum import Progress
+from kalends.errors import Error, LimitError, OutcomeUnknownError
+
+ADMISSION_PATIENCE_MS = 1_000
+HINDERED_PATIENCE_MS = 4_000
+"""Long enough, after a lease has ended, to take a silent backup out of the in-sync set."""
+COMMIT_PATIENCE_MS = 45_000
+
+_POLL_S = 0.02
+
+
+class Leading:
+    def __init__(
+        self,
+        region_id: int,
+        shared: Shared,
+        find_log: Callable[[], Log | None],
+        retry_opening: Callable[[], None],
+    ) -> None:
+        self.primary: Primary | None = None
+        """Set while this node's log is the region's."""
+        self.told_everywhere = 0
+        self.failure: Error | None = None
+        """Why the replica is damaged or cannot be opened."""
+        self.changed = threading.Condition(shared.lock)
+        self._region_id = region_id
+        self._shared = shared
+        self._core = shared.core
+        self._find_log = find_log
+        self._retry_opening = retry_opening
+
+    @property
+    def is_primary(self) -> bool:
+        primary = self.primary
+        return primary is not None and not primary.is_deposed
+
+    @property
+    def everywhere(self) -> int:
+        primary = self.primary
+        return self.told_everywhere if primary is None else primary.everywhere
+
+    def admit(self, *, to_write: bool) -> None:
+        if self.failure is not None:
+            self._check_failure()
+        deadline_ms = now_ms() + ADMISSION_PATIENCE_MS
+        with self.changed:
+            while (hindrance := self._hindrance(to_write=to_write)) is not None:
+                is_brief = hindrance in (Hindrance.STARTING, Hindrance.NO_LEASE)
+                if not is_brief or now_ms() > deadline_ms:
+                    raise self._refusal(hindrance)
+                self.changed.wait(_POLL_S)
+        self.apply()
+
+    def wait_until_ready(self, is_wanted: Callable[[], bool]) -> None:
+        """For as long as the backups take to copy what this primary began with."""
+        with self.changed:
+            primary = self.primary
+            while primary is None or primary.hindrance(now_ms(), to_write=False):
+                if primary is None or primary.is_deposed or not is_wanted():
+                    raise self._unknown(Hindrance.DEPOSED.value)
+                self.changed.wait(5 * _POLL_S)
+
+    def apply(self) -> None:
+        """Puts into effect the committed records that no writer waits for."""
+        primary, found = self.primary, self._find_log()
+        if primary and found and primary is self.primary and found.committed < primary.committed:
+            found.commit(primary.committed)
+
+    def epoch(self) -> int:
+        with self.changed:
+            if hindrance := self._hindrance(to_write=True):
+                raise self._refusal(hindrance)
+            assert self.primary is not None
+            return self.primary.region.epoch
+
+    def appended(self, offset: int) -> None:
+        with self.changed:
+            if self.primary is not None:
+                self._core.appended(self.primary, offset)
+
+    def ship(self) -> None:
+        with self.changed:
+            self._shared.wake_links()
+
+    def committed(self, log: Progress, awaited: int) -> int:
+        started_ms = unhindered_ms = now_ms()
+        with self.changed:
+            primary = self.primary
+            if primary is None or log.is_closed:
+                if awaited:
+                    raise self._unknown(Hindrance.DEPOSED.value)
+                return 0
+            self._core.synced(primary, log.synced, started_ms)
+            while primary.committed < awaited:
+                hindrance = primary.hindrance(at_ms := now_ms(), to_write=True)
+                if hindrance is None:
+                    unhindered_ms = at_ms
+                elif hindrance in (Hindrance.DEPOSED, Hindrance.FULL) or (
+                    at_ms - unhindered_ms > HINDERED_PATIENCE_MS
+                ):
+                    raise self._unknown(hindrance.value)
+                if at_ms - started_ms > COMMIT_PATIENCE_MS:
+                    raise self._unknown("one of its in-sync replicas is too slow")
+                self.changed.wait(5 * _POLL_S)
+            return primary.committed
+
+    def report(self, error: Exception) -> None:
+        with self.changed:
+            if isinstance(error, LimitError):
+                self._core.ran_out_of_room(self._region_id, now_ms())
+                return
+            self._core.damaged.add(self._region_id)
+        self.failure = presentable(error)
+        log.error("a replica is damaged", region=self._region_id, cause=self.failure.message)
+
+    def _check_failure(self) -> None:
+        """A damaged primary serves what it can only if no other replica could do better."""
+        with self.changed:
+            failure, role = self.failure, self._core.primaries.get(self._region_id)
+            if failure is None or role is None:
+                return
+            is_open, is_alone = self.primary is role, len(role.region.in_sync) == 1
+            if self._core.resignation(role, now_ms()) or not (is_open or is_alone):
+                raise StaleCatalogError(
+                    f"Region {self._region_id} is waiting for another replica. {failure.message}"
+                )
+        if not is_open:
+            self._retry_opening()
+            if self.primary is None and self.failure is not None:
+                raise self.failure
+
+    def _hindrance(self, *, to_write: bool) -> Hindrance | None:
+        role = self._core.primaries.get(self._region_id)
+        if role is None:
+            return Hindrance.DEPOSED
+        if role is not self.primary:
+            return Hindrance.STARTING
+        role.advance(at_ms := now_ms())
+        return role.hindrance(at_ms, to_write=to_write)
+
+    def _refusal(self, hindrance: Hindrance) -> Error:
+        cause = f"{self._shared.name} cannot serve region {self._region_id}: {hindrance.value}."
+        if hindrance is Hindrance.FULL:
+            return LimitError(f"{cause} Free some space.")
+        return StaleCatalogError(f"{cause} Try again.")
+
+    def _unknown(self, cause: str) -> OutcomeUnknownError:
+        return OutcomeUnknownError(
+            f"The write to region {self._region_id} may or may not be stored: {cause}."
+        )

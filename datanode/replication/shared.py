@@ -1,0 +1,43 @@
+"""What the threads of a datanode's replication share: the core, its lock and its clock."""
+
+import threading
+import time
+from collections import defaultdict
+
+from common import rpc
+from common.member import Member
+from datanode.replication.core import Core
+from kalends.v1.replication_pb2_grpc import ReplicationServiceStub
+
+MAX_COPIES = 2
+"""Regions that one node copies at once."""
+
+# Where there is one, the clock that runs on while the machine sleeps: a lease must end even then.
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+def now_ms() -> int:
+    return time.clock_gettime_ns(_CLOCK) // 1_000_000
+
+
+class Shared:
+    def __init__(self, member: Member) -> None:
+        self.member = member
+        self.name = member.node.name
+        self.core = Core(self.name)
+        self.lock = threading.Lock()
+        """Guards the core. No other lock is taken, and no file touched, while it is held."""
+        self.copying = threading.Semaphore(MAX_COPIES)
+        self.stopping = threading.Event()
+        self.has_shipments: defaultdict[str, threading.Event] = defaultdict(threading.Event)
+
+    def wake_links(self) -> None:
+        """Its caller holds the lock."""
+        for peer in self.core.peers:
+            if self.core.has_due(peer):
+                self.has_shipments[peer].set()
+
+    def stub(self, peer: str) -> ReplicationServiceStub:
+        if (node := self.member.catalog.nodes.get(peer)) is None:
+            raise rpc.StaleCatalogError(f"There is no datanode {peer}.")
+        return self.member.channels.stub(ReplicationServiceStub, node.address)

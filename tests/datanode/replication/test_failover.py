@@ -1,0 +1,182 @@
+"""What a new primary knows, and what an old one may no longer do."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from common.calendar import Duration
+from common.fragments import ALL_TIME
+from common.rpc import StaleCatalogError
+from common.schema import Retention
+from datanode.replication import leases, primary
+from kalends.errors import OutcomeUnknownError
+from kalends.v1.derived_pb2 import ReadJournalsRequest, ReadLedgerRequest
+from tests.cluster.harness import wait_for
+from tests.datanode.replication.group import Group, reading, writing
+from tests.datanode.rig import (
+    METER,
+    REGION,
+    ROLLUP,
+    delete_request,
+    named,
+    replace_requests,
+    site_is,
+)
+
+
+def strand(group, rows, request_id, reaches=""):
+    """Leaves a write of `a` unacknowledged, in its own log and in those that it `reaches`."""
+    offset = group.log("a").offset + 1
+    for name in set("bc") - set(reaches):
+        group.running[name].node.replication.is_started = False
+    with ThreadPoolExecutor(1) as pool:
+        write = pool.submit(group.write, rows, request_id)
+        wait_for(lambda: all(group.log(n).synced == offset for n in "a" + reaches), "the record")
+        assert rows[0] not in group.rows()
+        group.stop("a")
+        assert write.exception()
+    for name in "bc":
+        group.running[name].node.replication.is_started = True
+
+
+def test_a_write_is_acknowledged_only_once_every_replica_has_synced_the_same_bytes(group):
+    for time in range(5):
+        group.write([(time, "a", time)])
+        assert [group.log(name).synced for name in "abc"] == [time + 1] * 3
+    assert len({group.files(name, "*.log")[0].read_bytes() for name in "abc"}) == 1
+    for call in (reading(), writing([(9, "a", 9)])):
+        with pytest.raises(StaleCatalogError, match=f"region {REGION}"):
+            group.ask("b", call)
+
+
+def test_a_region_that_is_never_written_to_has_no_folder(group):
+    assert group.rows() == []
+    group.promote("b")
+    assert group.rows() == []
+    assert not any(group.files(name, "*") for name in "abc")
+
+
+def test_a_primary_that_is_cut_off_serves_nothing_once_its_successor_does(group):
+    group.write([(1, "a", 1)])
+    group.cut.add("a")
+    group.promote("b", in_sync="bc")
+    group.write([(2, "a", 2)])
+    for call in (reading(), writing([(3, "a", 3)])):
+        with pytest.raises(StaleCatalogError, match="does not answer"):
+            group.ask("a", call)
+    group.cut = {frozenset(["a", "config"])}
+    wait_for(lambda: not group.log("a").quorum.is_primary, "a backup to tell it")
+    assert group.rows() == [(1, "a", 1), (2, "a", 2)]
+
+
+@pytest.mark.parametrize("reaches", ["", "c"])
+def test_an_uncommitted_tail_is_never_seen_or_flushed_and_its_request_can_be_repeated(
+    group, reaches
+):
+    group.write([(1, "a", 1)])
+    strand(group, [(2, "lost", 2)], "again", reaches)
+    group.promote("b", in_sync="bc")
+    group.write([(3, "kept", 3)])
+    group.cut.add(frozenset("ab"))
+    group.start("a")
+    with pytest.raises(StaleCatalogError, match="have not reached"):
+        group.store("a").replica(REGION).flusher.flush()
+    assert not group.files("a", "*.parquet")
+    group.cut.clear()
+    group.wait_until_in_sync("abc")
+    for name in "ac":
+        group.promote(name)
+        assert group.rows() == [(1, "a", 1), (3, "kept", 3)]
+    group.write([(2, "lost", 2)], "again")
+    assert len(group.rows()) == 3
+
+
+def test_a_tail_that_the_new_primary_has_is_committed_and_its_repeat_is_ignored(group):
+    group.write([(1, "a", 1)])
+    strand(group, [(2, "a", 2)], "again", reaches="b")
+    group.promote("b", in_sync="bc")
+    group.write([(2, "a", 99)], "again")
+    group.start("a")
+    group.promote("c")
+    assert group.rows() == [(1, "a", 1), (2, "a", 2)]
+
+
+def test_a_write_in_flight_at_a_handover_is_of_unknown_outcome(group):
+    group.write([(1, "a", 1)])
+    group.running["b"].node.replication.is_started = False
+    with ThreadPoolExecutor(1) as pool:
+        write = pool.submit(group.write, [(2, "a", 2)])
+        wait_for(lambda: group.log("a").offset == 2, "the record")
+        group.promote("c")
+        assert isinstance(write.exception(), OutcomeUnknownError)
+
+
+def test_deletes_staged_files_journals_and_ledgers_mean_the_same_on_every_replica(
+    tmp_path, hurried
+):
+    rollup = [(time, f"site {time % 50}", time) for time in range(20_000)]
+    journal = ReadJournalsRequest(with_series=True)
+    journal.parts.add(table=named(METER), region_id=REGION, since=0)
+    ledger = ReadLedgerRequest(table=named(ROLLUP), region_id=REGION)
+
+    def state():
+        return (
+            group.rows(),
+            group.rows(ROLLUP),
+            group.insist(lambda stubs: stubs.derived.ReadJournals(journal)),
+            group.insist(lambda stubs: stubs.derived.ReadLedger(ledger)),
+        )
+
+    with Group(tmp_path, memory_bytes=8 << 20) as group:
+        group.write([(1, "a", 1)], "once")
+        group.write([(1, "numbered but never logged", 1)], "once")
+        group.write([(1, "b", 2), (1, "c", 3)])
+        deletion = delete_request(METER, (ALL_TIME, site_is("b")), regions=[REGION])
+        group.insist(lambda stubs: stubs.data.Delete(deletion))
+        commit = [*replace_requests(ROLLUP, [(0, 99_999)], rollup, offsets={REGION: 3})]
+        group.insist(lambda stubs: stubs.derived.Commit(iter(commit)))
+        assert group.files("b", "*.parquet")
+        before = state()
+        assert before[:2] == ([(1, "a", 1), (1, "c", 3)], rollup)
+        for name in "bca":
+            group.promote(name)
+            assert state() == before
+            group.flush()
+
+
+def test_only_a_primarys_clock_expires_rows_and_a_successor_revives_none(group):
+    table = replace(METER, retention=Retention(Duration(ticks=10)))
+    group.change(tables={table.id: table})
+    group.now_ms |= {"a": 10, "b": 0, "c": 999}
+    group.write([(1, "a", 1), (5, "a", 5)])
+    group.now_ms["a"] = 13
+    assert group.rows() == [(5, "a", 5)]
+    group.store("c").replica(REGION).region.expire()
+    group.now_ms["c"] = 0
+    for name in "bc":
+        group.promote(name)
+        assert group.rows() == [(5, "a", 5)]
+
+
+def test_with_no_config_nodes_a_region_serves_until_an_in_sync_replica_is_lost(group):
+    group.write([(1, "a", 1)])
+    group.cut.add("config")
+    group.write([(2, "a", 2)])
+    assert len(group.rows()) == 2
+    group.stop("c")
+    with pytest.raises((OutcomeUnknownError, StaleCatalogError), match="does not answer"):
+        group.ask("a", writing([(3, "a", 3)]))
+    group.cut.clear()
+    group.write([(3, "a", 3)])
+    assert group.region.in_sync == {"a", "b"}
+
+
+def test_a_primary_that_reaches_neither_backup_hands_over(group, monkeypatch):
+    monkeypatch.setattr(leases, "SILENCE_MS", 700)
+    monkeypatch.setattr(primary, "STRANDED_MS", 0)
+    group.write([(1, "a", 1)])
+    group.cut |= {frozenset("ab"), frozenset("ac")}
+    group.wait_until_in_sync("bc")
+    group.write([(2, "a", 2)])
+    assert len(group.rows()) == 2
