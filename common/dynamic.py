@@ -1,10 +1,13 @@
 """A dynamic table as the catalog holds it: its query, and how its stored columns are shown."""
 
 import enum
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Self
 
 from kalends.v1 import catalog_pb2
+
+COPY = ".copy"
+"""A hidden tag that tells apart rows whose key has ceased to, because a source has gained a tag."""
 
 
 class Key(enum.Enum):
@@ -20,6 +23,7 @@ class Shown:
     name: str
     stored: str
     is_tag: bool
+    is_key: bool
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Definition:
             is_filled=self.is_filled,
         )
         for column in self.columns:
-            message.columns.add(name=column.name, stored=column.stored, is_tag=column.is_tag)
+            message.columns.add(**asdict(column))
         return message
 
     @classmethod
@@ -60,7 +64,7 @@ class Definition:
             zone=message.zone,
             creator=message.creator,
             source_widths=tuple(message.source_widths),
-            columns=tuple(Shown(each.name, each.stored, each.is_tag) for each in message.columns),
+            columns=tuple(Shown(c.name, c.stored, c.is_tag, c.is_key) for c in message.columns),
             key=Key(message.key),
             is_incremental=message.is_incremental,
             reason=message.reason,

@@ -12,7 +12,7 @@ from common.catalog import Database, Node
 from common.limits import Limits
 from common.schema import Column, Table
 from kalends.errors import SemanticError
-from kalends.v1 import catalog_pb2
+from kalends.v1 import catalog_pb2, dynamic_pb2
 
 _ROLES = set(catalog_pb2.Node.Role.values()) - {catalog_pb2.Node.ROLE_UNKNOWN}
 
@@ -58,15 +58,40 @@ def database(message: catalog_pb2.Database, limits: Limits) -> Database:
 
 
 def table(message: catalog_pb2.Table, limits: Limits) -> Table:
-    _check_types(message.columns)
-    decoded = Table.from_proto(message)
-    decoded.check(limits)
-    return decoded
+    if message.HasField("dynamic") or message.freshness_ms:
+        raise SemanticError("This describes a dynamic table. Use CreateDynamicTable.")
+    return _table(message, limits)
+
+
+def dynamic_table(request: dynamic_pb2.CreateDynamicTableRequest, limits: Limits) -> None:
+    message, definition = request.table, request.table.dynamic
+    stored = {column.name for column in message.columns}
+    if not (
+        message.freshness_ms
+        and definition.columns
+        and all(column.stored in stored for column in definition.columns)
+        and definition.key in catalog_pb2.DynamicTable.Key.values()
+        and len(definition.source_widths) == len(message.source_ids)
+        and (not request.HasField("states") or request.states.database == message.database)
+    ):
+        raise SemanticError("This does not describe a dynamic table. Use CREATE DYNAMIC TABLE.")
+    what = "The length of a dynamic table's query"
+    limits.check("max_sql_bytes", len(definition.query.encode()), what, "Shorten it")
+    _table(message, limits)
+    if request.HasField("states"):
+        table(request.states, limits)
 
 
 def columns(messages: Iterable[catalog_pb2.Column]) -> list[Column]:
     _check_types(messages)
     return [Column.from_proto(message) for message in messages]
+
+
+def _table(message: catalog_pb2.Table, limits: Limits) -> Table:
+    _check_types(message.columns)
+    decoded = Table.from_proto(message)
+    decoded.check(limits)
+    return decoded
 
 
 def _check_types(messages: Iterable[catalog_pb2.Column]) -> None:

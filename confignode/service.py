@@ -23,7 +23,14 @@ from confignode.state import queries, tables
 from confignode.upkeep.driver import Upkeep
 from confignode.user_checks import check_user_change
 from kalends.errors import CancelledError, NotFoundError, SemanticError
-from kalends.v1 import access_pb2, catalog_pb2, config_pb2, config_pb2_grpc, placement_pb2
+from kalends.v1 import (
+    access_pb2,
+    catalog_pb2,
+    config_pb2,
+    config_pb2_grpc,
+    dynamic_pb2,
+    placement_pb2,
+)
 from kalends.v1.config_pb2 import Changed
 from kalends.v1.config_state_pb2 import ConfigCommand
 
@@ -161,6 +168,26 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
             return ConfigCommand(change_user=request)
 
         return self._change(context, prepare)
+
+    def CreateDynamicTable(
+        self, request: dynamic_pb2.CreateDynamicTableRequest, context: Context
+    ) -> Changed:
+        def prepare() -> ConfigCommand:
+            checks.dynamic_table(request, self._limits)
+            live = self._live_datanodes()
+            return ConfigCommand(create_dynamic_table=request, live_datanodes=live)
+
+        return self._change(context, prepare)
+
+    def PublishDynamicTable(
+        self, request: dynamic_pb2.DynamicTableRequest, context: Context
+    ) -> Changed:
+        return self._change(context, lambda: ConfigCommand(publish_dynamic_table=request))
+
+    def DropDynamicTable(
+        self, request: dynamic_pb2.DynamicTableRequest, context: Context
+    ) -> Changed:
+        return self._change(context, lambda: ConfigCommand(drop_dynamic_table=request))
 
     def CreateContinuousQuery(
         self, request: config_pb2.CreateContinuousQueryRequest, context: Context

@@ -17,6 +17,7 @@ from frontend.access import listings, visibility
 from frontend.cluster import Cluster
 from frontend.derived import stored
 from frontend.derived.survey import late_counts
+from frontend.dynamic import status as dynamic_tables
 from frontend.running import ask_frontends
 from frontend.sql.binder import Context, VirtualTable
 from frontend.sql.binder.context import SYSTEM_SCHEMAS
@@ -74,6 +75,7 @@ def _table(qualified_name: str, /, **types: Type) -> Callable[[_Lister], None]:
     return register
 
 
+_table("system.dynamic_tables", **dynamic_tables.COLUMNS)(dynamic_tables.listing)
 _table("system.users", **listings.USERS)(listings.users)
 _table("system.grants", **listings.GRANTS)(listings.grants)
 _table("system.tokens", **listings.TOKENS)(listings.tokens)
@@ -141,8 +143,8 @@ def _tables(cluster: Cluster, context: Context) -> _Rows:
     kind=STRING,
 )
 def _columns(cluster: Cluster, context: Context) -> _Rows:
-    for table in cluster.member.refresh().tables.values():
-        for position, column in enumerate(table.columns, 1):
+    for table in (each for each in cluster.member.refresh().tables.values() if not each.owner_id):
+        for position, column in enumerate(table.visible.values(), 1):
             kind = "tag" if column.is_tag else "time" if column.name == TIME else "field"
             yield table.database, table.name, column.name, position, str(column.type), kind
 
@@ -201,7 +203,7 @@ def _queries(cluster: Cluster, context: Context) -> _Rows:
 
 @_table("information_schema.tables", table_schema=STRING, table_name=STRING, table_type=STRING)
 def _standard_tables(cluster: Cluster, context: Context) -> _Rows:
-    for table in cluster.member.refresh().tables.values():
+    for table in (each for each in cluster.member.refresh().tables.values() if not each.owner_id):
         yield table.database, table.name, "BASE TABLE"
 
 

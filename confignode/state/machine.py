@@ -10,6 +10,7 @@ from common.continuous import Definition
 from common.schema import Column, Retention, Table
 from confignode.state import (
     adoption,
+    dynamic_tables,
     holds,
     nodes,
     progress,
@@ -112,6 +113,16 @@ def _change(state: State, command: ConfigCommand, members: frozenset[str]) -> No
         case "add_columns":
             columns = [Column.from_proto(column) for column in command.add_columns.columns]
             tables.add_columns(state, command.add_columns.table_id, columns)
+            if any(column.is_tag for column in columns):
+                dynamic_tables.forget_keys(state, command.add_columns.table_id)
+        case "create_dynamic_table":
+            creation = command.create_dynamic_table
+            states = Table.from_proto(creation.states) if creation.HasField("states") else None
+            dynamic_tables.create(state, Table.from_proto(creation.table), states, live)
+        case "publish_dynamic_table":
+            dynamic_tables.publish(state, command.publish_dynamic_table.table_id)
+        case "drop_dynamic_table":
+            dynamic_tables.drop(state, command.drop_dynamic_table.table_id)
         case "set_retention":
             retention = Retention.from_proto(command.set_retention.retention)
             tables.set_retention(state, command.set_retention.table_id, retention)

@@ -42,20 +42,21 @@ class Execution:
         self.scanner, self.filters = scanner, filters
         self._switches, self._limits = switches, limits
         self._read_changes = read_changes
-        self._sizes = Sizes()
+        self.sizes = Sizes()
+        """Of the pinned tables."""
         self._filter_ids = itertools.count(1)
 
     def plan(self, bound: Query) -> Query:
         scanner, scans = self.scanner, plans.scans(bound.plan)
         if len(scans) > 1 and not scanner.pin_id:
             self.pin({scan.table.id: scan.table for scan in scans}.values())
-        return optimise(bound, self._switches, scanner.catalog, self._sizes.rows, self._filter_ids)
+        return optimise(bound, self._switches, scanner.catalog, self.sizes.rows, self._filter_ids)
 
     def pin(self, tables: Collection[Table]) -> str:
         """Takes the snapshots that every later scan reads, and gives their id."""
         scanner = self.scanner
         scanner.pin_id = scanner.query_id
-        self._sizes = pin(
+        self.sizes = pin(
             scanner.cluster, scanner.catalog, tables, scanner.pin_id, scanner.cancellation
         )
         return scanner.pin_id
@@ -171,7 +172,7 @@ class Execution:
 
         If it does not, a scan that ships only partial states loses little by going unfiltered.
         """
-        series = self._sizes.series[scan.table.id]
+        series = self.sizes.series[scan.table.id]
         is_alike = series >= _MANY_SERIES and abs(keys - series) <= series // 20
         return is_alike and scan.fragment.aggregation is not None
 

@@ -405,8 +405,37 @@ class RefreshContinuousQuery:
     range: tuple[Node, Node] | None
 
 
+@dataclass(frozen=True)
+class CreateDynamicTable:
+    name: str
+    if_not_exists: bool
+    freshness: Node | None
+    query: Select
+    query_text: str
+
+
+@dataclass(frozen=True)
+class RefreshDynamicTable:
+    name: str
+
+
+@dataclass(frozen=True)
+class DropDynamicTable:
+    name: str
+    if_exists: bool
+
+
+@dataclass(frozen=True)
+class ExplainDynamicTable:
+    table: str | CreateDynamicTable
+
+
 Statement: TypeAlias = (
     Select
+    | CreateDynamicTable
+    | RefreshDynamicTable
+    | DropDynamicTable
+    | ExplainDynamicTable
     | UserStatement
     | Insert
     | CreateDatabase

@@ -7,6 +7,7 @@ from common import engine
 from common.catalog import DEFAULT_DATABASE, Catalog
 from frontend.access import changes, requirements
 from frontend.derived import lifecycle
+from frontend.dynamic import lifecycle as dynamic_tables
 from frontend.execution import Cancellation
 from frontend.monitoring.queries import Watch
 from frontend.request import Request, Services
@@ -92,6 +93,14 @@ def _on_catalog(request: Request, context: Context, statement: Statement) -> Res
             return shows.describe(request, context, statement)
         case syntax.ShowCreateTable():
             return shows.show_create_table(request, context, statement)
+        case syntax.ExplainDynamicTable():
+            return dynamic_tables.explain(request, context, statement)
+        case syntax.CreateDynamicTable():
+            dynamic_tables.create(request, context, statement)
+        case syntax.RefreshDynamicTable():
+            dynamic_tables.refresh(request, context, statement)
+        case syntax.DropDynamicTable():
+            dynamic_tables.drop(request, context, statement)
         case syntax.CreateDatabase():
             databases.create(request, context, statement)
         case syntax.DropDatabase():

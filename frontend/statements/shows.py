@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from common import names
 from common.calendar import Duration
+from frontend.dynamic.status import statement_for
 from frontend.request import Request, bind_own_query
 from frontend.result import Result
 from frontend.sql import syntax
@@ -18,6 +19,7 @@ _VIEWS = {
     "USERS": "SELECT * FROM system.users ORDER BY name",
     "GRANTS": "SELECT * FROM system.grants ORDER BY 1, 2, 3",
     "TOKENS": "SELECT * FROM system.tokens ORDER BY created",
+    "DYNAMIC TABLES": "SELECT * FROM system.dynamic_tables ORDER BY name",
     "CQS": "SELECT * FROM system.continuous_queries ORDER BY name",
 }
 
@@ -39,6 +41,9 @@ def show_create_table(
     request: Request, context: Context, statement: syntax.ShowCreateTable
 ) -> Result:
     table = context.table(statement.table)
+    if table.dynamic:
+        text = statement_for(table, context.database.precision)
+        return _view(request, context, "SELECT $1 AS statement", text)
     columns = (f"  {names.quote(c.name)} {c.type}{' TAG' * c.is_tag}" for c in table.columns)
     duration = Duration(ticks=table.shard_duration).format(context.database.precision)
     options = [f"shard_duration = {duration}"] if table.has_time else []

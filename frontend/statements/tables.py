@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from common import names
+from common import lineage, names
 from common.access.users import Right
 from common.calendar import Duration, Precision, parse_duration
 from common.schema import TIME, Column, Retention, Table, default_shard_duration
@@ -59,6 +59,8 @@ def add_column(request: Request, context: Context, statement: syntax.AddColumn) 
 
 def set_options(request: Request, context: Context, statement: syntax.SetOptions) -> None:
     table = context.table(statement.table)
+    if table.dynamic:
+        check_writable(table)
     calendar = context.catalog.databases[table.database].calendar
     readers = {"ttl": lambda text: _ttl(text, calendar.precision)}
     ttl = read_options(context, statement.options, readers)["ttl"]
@@ -77,7 +79,10 @@ def set_options(request: Request, context: Context, statement: syntax.SetOptions
 
 def drop(request: Request, context: Context, statement: syntax.DropTable) -> None:
     with suppress(*[NotFoundError] * statement.if_exists):
-        change = config_pb2.DropTableRequest(table_id=context.table(statement.table).id)
+        table = context.table(statement.table)
+        if table.dynamic and not lineage.readers(context.catalog.tables, table.id):
+            raise SemanticError(f"{names.quote(table.name)} is dynamic. Use DROP DYNAMIC TABLE.")
+        change = config_pb2.DropTableRequest(table_id=table.id)
         request.cluster.change(lambda stub: stub.DropTable, change)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from common.continuous import Policy
 from common.limits import Limits
 from frontend.sql import syntax
+from frontend.sql.parser.dynamic_tables import dynamic_statement
 from frontend.sql.parser.queries import QueryReader
 from frontend.sql.parser.tokens import Kind, unquote
 from frontend.sql.parser.users import user_statement
@@ -37,8 +38,8 @@ class StatementReader(QueryReader):
             return about_users
         if self.sees("UPDATE"):
             self.fail(_VERBS, "To correct a row, INSERT it again with the same tags and time.")
-        if self.peek().key == "DYNAMIC":
-            self.unsupported("dynamic tables", "Use a continuous query.")
+        if about_dynamic_tables := dynamic_statement(self):
+            return about_dynamic_tables
         grammar: dict[str, Callable[[], Statement]] = {
             "INSERT": self._insert,
             "CREATE": self._create,

@@ -1,0 +1,75 @@
+"""What can be proved of a plan's rows: which columns tell them apart, and which are clocks."""
+
+from collections.abc import Iterator
+
+from common.dynamic import COPY
+from common.expressions import Call, Expression, Ref, columns_of, conjuncts
+from common.schema import TIME
+from frontend.dynamic.periods import Binned, Instants, Listed, Periods
+from frontend.planner import plan as plans
+from frontend.planner.binning import grid_of
+from frontend.planner.plan import JoinKind, Plan, Scan
+from frontend.planner.portability import stored_columns, time_of
+
+
+def stored_key(scan: Scan) -> list[Ref]:
+    """The tags and time of its table."""
+    columns = scan.table.by_name
+    named = ((ref, column.name) for ref, column in stored_columns(scan).items())
+    return [ref for ref, name in named if name == TIME or columns[name].is_tag]
+
+
+def unique_key(plan: Plan) -> list[Ref] | None:
+    """Columns in which no two rows agree, if any are known. Conditions must be in their joins."""
+    match plan:
+        case Scan(table):
+            spare = COPY if table.dynamic and table.shows_key else None
+            key = [ref for ref in stored_key(plan) if stored_columns(plan)[ref].name != spare]
+            return key if table.is_keyed else None
+        case plans.Aggregate():
+            return list(plan.keys)
+        case plans.Fill():
+            return [plan.time, *plan.keys]
+        case plans.Join(
+            left, _, JoinKind.SEMI | JoinKind.ANTI | JoinKind.ASOF | JoinKind.ASOF_LEFT
+        ):
+            return unique_key(left)
+        case plans.Join(left, right, JoinKind.INNER | JoinKind.LEFT):
+            own, other, fixed = unique_key(left), unique_key(right), set(_fixed_by_left(plan))
+            if own is None or other is None:
+                return None
+            return [*own, *(ref for ref in other if ref not in fixed)]
+        case plans.Filter() | plans.Compute() | plans.Window() | plans.Order() | plans.Subquery():
+            return unique_key(plan.input)
+    return None
+
+
+def periods_of(plan: Plan, value: Expression) -> Periods | None:
+    """Unless the value is a table's time or a bucket of that, and never NULL, None."""
+    if isinstance(value, Call):
+        grid = grid_of(value, value.arguments[0]) if value.arguments else None
+        return Binned(grid) if grid and periods_of(plan, value.arguments[0]) == Instants() else None
+    if not isinstance(value, Ref):
+        return None
+    match plan:
+        case Scan():
+            return Instants() if value == time_of(plan) else None
+        case plans.Values() | plans.Combine():
+            return None
+        case plans.Compute(input_, values) | plans.Aggregate(input_, values) if value in values:
+            return periods_of(input_, values[value])
+        case plans.Bucket(input_, time, start, buckets) if value == start:
+            return Listed(buckets) if periods_of(input_, time) == Instants() else None
+        case plans.Join(left, right, kind):
+            found = periods_of(left, value) if kind.follows_left else None
+            return found or (periods_of(right, value) if kind is JoinKind.INNER else None)
+    return periods_of(plan.input, value)
+
+
+def _fixed_by_left(join: plans.Join) -> Iterator[Expression]:
+    left = plans.names_of(join.left)
+    for condition in conjuncts(join.condition):
+        if isinstance(condition, Call) and condition.function == "=":
+            for one, other in (condition.arguments, condition.arguments[::-1]):
+                if left.issuperset(columns_of(other)):
+                    yield one

@@ -1,0 +1,152 @@
+"""How far a change to a source row can reach in a query's output."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from common.dynamic import Key
+from common.expressions import Expression, Ref, columns_of
+from common.types import DOUBLE
+from frontend.dynamic import states
+from frontend.dynamic.keys import periods_of, stored_key, unique_key
+from frontend.dynamic.periods import Binned, Instants, Listed, Periods
+from frontend.planner import plan as plans
+from frontend.planner.plan import Aggregate, Plan, Query, Scan
+from frontend.planner.portability import may_raise, substitute, time_of
+from frontend.planner.push_conditions import push_conditions
+
+_OBSTACLES: dict[type, str] = {
+    plans.Join: "it joins tables",
+    plans.Subquery: "it has a subquery in an expression",
+    plans.Combine: "it has a set operation",
+    plans.Window: "it has a window function",
+    plans.Fill: "it has FILL",
+    plans.Order: "it has LIMIT or OFFSET",
+    plans.Aggregate: "it aggregates twice",
+    plans.Values: "it reads no table",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    query: Query
+    stored_key: Sequence[Ref] | None
+    """Columns of the plan, selected or not, by which its rows are stored. None for a multiset."""
+    key: Key = Key.NONE
+    clock: Ref | None = None
+    """One of `stored_key`, whose `periods` these are."""
+    periods: Periods = field(default_factory=Instants)
+    scan: Scan | None = None
+    """Its one source, if a row of that reaches only its own `periods` and `series_keys`."""
+    series_keys: Mapping[Ref, Expression] = field(default_factory=dict)
+    """Those of `stored_key` that follow from the source's tags, as expressions over the scan."""
+    aggregate: Aggregate | None = None
+    """If set, it can be kept as partial states for slices of time."""
+    is_incremental: bool = False
+    reason: str = ""
+
+    @property
+    def is_bucketed(self) -> bool:
+        return self.periods != Instants()
+
+
+def shape_of(query: Query) -> Shape:
+    if isinstance(query.plan, plans.Order) and _keeps_rows(query.plan):
+        query = replace(query, plan=query.plan.input)
+    top, computed = _below_row_by_row(query.plan)
+    if isinstance(top, Scan):
+        return _projection(query, top)
+    if isinstance(top, Aggregate):
+        below, computed = _below_row_by_row(top.input)
+        if isinstance(below, Scan):
+            return _grouped(query, top, below, computed)
+        top = below
+    return _recomputed(query, _OBSTACLES[type(top)])
+
+
+def _projection(query: Query, scan: Scan) -> Shape:
+    if not scan.table.is_keyed:
+        return _recomputed(query, "its source has neither tags nor time to find a change by")
+    key, time = stored_key(scan), time_of(scan)
+    return Shape(
+        query,
+        key,
+        Key.SOURCE if _shows(query, unique_key(scan)) else Key.NONE,
+        clock=time,
+        scan=scan,
+        series_keys={ref: ref for ref in key if ref != time},
+        is_incremental=True,
+        reason="each row comes from one row of its source",
+    )
+
+
+def _grouped(
+    query: Query, aggregate: Aggregate, scan: Scan, computed: Mapping[Ref, Expression]
+) -> Shape:
+    time = time_of(scan)
+    tags = {ref.name for ref in stored_key(scan) if ref != time}
+    values = {ref: substitute(value, computed) for ref, value in aggregate.keys.items()}
+    series_keys = {
+        ref: value
+        for ref, value in values.items()
+        if (read := columns_of(value)) and tags.issuperset(read)
+        if ref.type != DOUBLE and not may_raise(value)
+    }
+    key = list(aggregate.keys)
+    kind = Key.GROUPS if _shows(query, key) else Key.NONE
+    shape = _with_clock(Shape(query, key, kind, scan=scan, series_keys=series_keys))
+    obstacle = time and states.unmergeable(aggregate, time)
+    if time and not obstacle and (shape.clock is None or isinstance(shape.periods, Binned)):
+        shape = replace(shape, aggregate=aggregate)
+    if shape.clock is not None:
+        return replace(shape, is_incremental=True, reason="a change reaches only its own buckets")
+    if shape.aggregate is not None:
+        return replace(shape, is_incremental=True, reason="it merges states of slices of time")
+    if obstacle:
+        return replace(shape, reason=f"{obstacle.function} needs all of a group's rows at once")
+    if series_keys:
+        return replace(shape, is_incremental=True, reason="a change reaches only its own group")
+    return replace(shape, reason="its source has no time, and it is not grouped by a tag")
+
+
+def _recomputed(query: Query, reason: str) -> Shape:
+    key = unique_key(push_conditions(query.plan, prune=False))
+    if key == []:  # One row, which is stored under an empty key so that it changes in place.
+        return Shape(query, key, reason=reason)
+    if not _shows(query, key):
+        return Shape(query, None, reason=reason)
+    top = query.plan
+    while isinstance(top, plans.Filter | plans.Compute | plans.Window | plans.Order):
+        top = top.input
+    kind = Key.GROUPS if isinstance(top, Aggregate | plans.Fill) else Key.SOURCE
+    return _with_clock(Shape(query, key, kind, reason=reason))
+
+
+def _with_clock(shape: Shape) -> Shape:
+    """Buckets are preferred to instants, since expiry treats them differently."""
+    found = ((ref, periods_of(shape.query.plan, ref)) for ref in shape.stored_key or ())
+    clocks = [(ref, periods) for ref, periods in found if periods is not None]
+    if not clocks:
+        return shape
+    clock, periods = min(clocks, key=lambda each: not isinstance(each[1], Binned | Listed))
+    return replace(shape, clock=clock, periods=periods)
+
+
+def _shows(query: Query, key: Sequence[Ref] | None) -> bool:
+    return bool(key) and {column.ref for column in query.columns}.issuperset(key or ())
+
+
+def _below_row_by_row(plan: Plan) -> tuple[Plan, dict[Ref, Expression]]:
+    """The first operator that does more than treat each row alone, and the columns added above it,
+    as expressions over its own.
+    """
+    is_order = isinstance(plan, plans.Order) and _keeps_rows(plan)
+    if not (is_order or isinstance(plan, plans.Filter | plans.Compute | plans.Bucket)):
+        return plan, {}
+    below, computed = _below_row_by_row(plans.inputs(plan)["input"])
+    if isinstance(plan, plans.Compute):
+        computed |= {ref: substitute(value, computed) for ref, value in plan.values.items()}
+    return below, computed
+
+
+def _keeps_rows(order: plans.Order) -> bool:
+    return order.limit is None and not order.offset

@@ -1,0 +1,129 @@
+"""From one checkpoint to the next: the rows and states that must be replaced."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from common.calendar import MAX_TICKS, MIN_TICKS
+from common.fragments import ALL_TIME, TimeRange
+from common.journals import Journal
+from common.ranges import Ranges, clip, contain
+from common.schema import Table
+from frontend.commits import Replacement
+from frontend.dynamic import slices
+from frontend.dynamic.body import Body
+from frontend.dynamic.checkpoint import Checkpoint
+from frontend.dynamic.dirt import Dirt, Keys, dirt_in
+from frontend.dynamic.source import Source, compute, earliest_time
+from frontend.dynamic.tree import Tree, unused_bands
+from frontend.execution import Execution
+from frontend.planner.plan import Plan
+
+# A piece of the source is so many slices, unless its cells would take too much of the memory.
+_PIECE_SLICES = 16
+_MEMORY_PER_CELL_BYTES = 128
+
+
+class Step:
+    def __init__(
+        self, execution: Execution, body: Body, table: Table, journals: Sequence[Journal]
+    ) -> None:
+        """The journals list the changes since the last checkpoint, as the execution is pinned."""
+        assert table.dynamic is not None
+        self._execution, self._body, self._table, self._journals = execution, body, table, journals
+        self._shape, self._source = body.shape, Source(execution, body.shape)
+        self._part = body.context.catalog.tables.get(table.dynamic.states_id)
+        limits = body.context.limits
+        cells = limits.memory_bytes // _MEMORY_PER_CELL_BYTES
+        self._piece_rows = min(_PIECE_SLICES * limits.slice_rows, cells // len(table.columns))
+
+    def fill(self, *, keeps_expired: bool) -> tuple[Checkpoint, Iterator[Replacement]]:
+        checkpoint = self._surveyed(Checkpoint())
+        scope = self._unexpired(ALL_TIME) if keeps_expired else ALL_TIME
+        return checkpoint, self._replace(Dirt(), scope, checkpoint.leaf_width, is_new=True)
+
+    def after(self, last: Checkpoint) -> tuple[Checkpoint, Iterator[Replacement]] | None:
+        """None if there is nothing to commit."""
+        shape, journals = self._shape, self._journals
+        is_written = any(journal.changes for journal in journals)
+        if shape.is_bucketed and not is_written:
+            return None
+        earliest, expired = self._expiry(last)
+        checkpoint = self._surveyed(replace(last, earliest=earliest))
+        series = sum(self._execution.sizes.series[source.id] for source in self._body.sources)
+        dirt = dirt_in(shape, journals, expired, series)
+        scope = self._unexpired(shape.periods.touched(dirt.times)) if shape.clock else ALL_TIME
+        width = checkpoint.leaf_width
+        return checkpoint, self._replace(dirt, scope, width, is_new=width != last.leaf_width)
+
+    def _expiry(self, last: Checkpoint) -> tuple[dict[int, int], Ranges]:
+        """A time that no row of each source precedes, and times that hold the rows now expired."""
+        earliest, expired = dict(last.earliest), []
+        follows_expiry = last.leaf_width or not self._shape.is_bucketed
+        for source in self._body.sources:
+            own = [journal for journal in self._journals if journal.table_id == source.id]
+            written = (int(change.times.firsts[0]) for each in own for change in each.changes)
+            first = earliest[source.id] = min([earliest.get(source.id, MIN_TICKS), *written])
+            if follows_expiry and any(journal.expired_before > first for journal in own):
+                earliest[source.id] = earliest_time(self._execution, source)
+                expired.append(TimeRange(first, max(first, earliest[source.id] - 1)))
+        return earliest, expired
+
+    def _unexpired(self, scope: Ranges) -> Ranges:
+        """A bucket that expiry has reached stays as it is."""
+        if not self._shape.is_bucketed:
+            return scope
+        watermark = max(journal.expired_before for journal in self._journals)
+        return clip(scope, TimeRange(watermark, MAX_TICKS))
+
+    def _surveyed(self, checkpoint: Checkpoint) -> Checkpoint:
+        """With the width that the leaves are to have."""
+        states, context = self._body.states, self._body.context
+        if states is None:
+            return checkpoint
+        rows = self._execution.sizes.rows[self._source.scan.table.id]
+        if rows <= max(context.limits.slice_rows, 2 * checkpoint.surveyed_rows):
+            return checkpoint
+        precision, held = context.database.precision, checkpoint.leaf_width
+        width = slices.leaf_width(self._source, states, precision, context.limits.slice_rows)
+        # A new tree costs a scan of everything, so leaves are only ever made narrower.
+        width = min(width, held) if width and held else width or held
+        return replace(checkpoint, leaf_width=width, surveyed_rows=rows)
+
+    def _replace(
+        self, dirt: Dirt, scope: Ranges, leaf_width: int, *, is_new: bool
+    ) -> Iterator[Replacement]:
+        """`scope` has the times of the output rows. `is_new` says to build every state afresh."""
+        widths = slices.widths_for(self._shape, self._body.context.database.precision)
+        widths = [width for width in widths if 0 < leaf_width <= width]
+        if is_new and self._part is not None:
+            yield Replacement(self._part, None, unused_bands(widths))
+        if self._part is not None and widths:
+            tree = Tree(self._body, self._source, self._part, widths)
+            states, keys = yield from tree.update(
+                Dirt() if is_new else dirt, scope, self._piece_rows
+            )
+            keys = dirt.keys if is_new else keys
+            if scope:
+                yield self._rows(tree.plan(states, keys), scope, keys)
+        elif scope:
+            yield from self._rescan(scope, dirt.keys)
+
+    def _rescan(self, scope: Ranges, keys: Keys) -> Iterator[Replacement]:
+        shape, source, plan = self._shape, self._source, self._shape.query.plan
+        if shape.scan is None:
+            yield self._rows(plan, scope, keys)
+        elif shape.clock is None:
+            yield self._rows(source.restricted(plan, ALL_TIME, keys), scope, keys)
+        else:
+            for piece in source.pieces(scope, shape.periods, self._piece_rows):
+                rows = source.restricted(plan, shape.periods.reach(piece.times), keys)
+                yield self._rows(rows, piece.times, keys)
+
+    def _rows(self, plan: Plan, scope: Ranges, keys: Keys) -> Replacement:
+        """The plan may also give rows at other times, made of only part of their buckets."""
+        layout, clock = self._body.layout, self._shape.clock
+        values = compute(self._execution, plan, layout.refs)
+        if clock is not None and self._shape.is_bucketed:
+            values = values.filter(contain(scope, values[clock.name].to_numpy()))
+        rows = layout.rows(self._table, values)
+        return Replacement(self._table, rows, scope, keys.series(layout.tags))
