@@ -16,6 +16,7 @@ from frontend.planner.portability import (
     stored_columns,
     substitute,
     suits_datanode,
+    time_of,
 )
 from frontend.planner.time_ranges import intersection, time_ranges
 
@@ -34,7 +35,13 @@ def _sink(conditions: _Conditions, plan: Plan, prune: bool) -> Plan:
             return _sink([*own, *conditions], plan.input, prune)
         case Scan():
             is_local = _reads_only(names_of(plan))
-            moving, staying = _part(conditions, lambda c: is_local(c) and suits_datanode(c))
+            time = time_of(plan) if prune and not plan.is_windowed else None
+
+            def can_move(condition: Expression) -> bool:
+                """One that becomes ranges of time is not sent, so it may call any function."""
+                return suits_datanode(condition) or bool(time and time_ranges(condition, time)[1])
+
+            moving, staying = _part(conditions, lambda c: is_local(c) and can_move(c))
             return _filtered(_absorb(moving, plan, prune), staying)
         case Join():
             return _into_join(conditions, plan, prune)

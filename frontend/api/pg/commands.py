@@ -156,7 +156,7 @@ class CommandReader(Reader):
                 return self._set()
             case "RESET":
                 return Set(None if self.accept("ALL") else self._variable(), None)
-            case "SHOW" if self.token.kind is Kind.WORD:
+            case "SHOW" if self.token.kind in (Kind.WORD, Kind.QUOTED):
                 name = self._variable()
                 return Show(name) if name.lower() in variables.KNOWN else None
             case "DISCARD":
@@ -207,7 +207,7 @@ class CommandReader(Reader):
 
     def _variable(self) -> str:
         spelled_out = (name for words, name in _SPELLED_OUT.items() if self.accept(*words))
-        return next(spelled_out, None) or self.name("a setting")
+        return next(spelled_out, None) or self.name("a setting", even_reserved=True)
 
     def _value(self) -> str:
         sign = self.advance().text if self.token.key in ("+", "-") else ""

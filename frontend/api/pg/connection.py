@@ -144,7 +144,8 @@ class Connection:
         formats = each_format(message.binary_parameters, len(prepared.oids))
         given = enumerate(zip(prepared.oids, message.values, formats, strict=True), 1)
         values = [parameters.decode(number, *each) for number, each in given]
-        return Portal(prepared, values, message.binary_results, described=prepared.described)
+        size = sum(len(value or b"") + 4 for value in message.values)
+        return Portal(prepared, values, message.binary_results, size, described=prepared.described)
 
     def _describe_statement(self, prepared: Prepared) -> None:
         self._attend_to(prepared)

@@ -10,7 +10,7 @@ from frontend.api.pg import wire_types
 from frontend.sql import syntax
 from frontend.sql.binder import Context
 from frontend.sql.syntax import FunctionCall, Node, Operation, Parameter, Placeholder
-from kalends.errors import Error
+from kalends.errors import SemanticError
 
 _WIDTH = "1h"
 # Arguments that must have a value for a query to be bound, by position. No type depends on them.
@@ -60,9 +60,12 @@ class _Inference:
     def __init__(self, context: Context, tree: syntax.Statement) -> None:
         self._tree = tree
         self._tables: dict[syntax.TableName, dict[str, Type]] = {}
+        selects = [part for part in _parts(tree) if isinstance(part, syntax.Select)]
+        made = {(each.alias or "").casefold() for select in selects for each in select.named}
+        made |= {select.into.name.casefold() for select in selects if select.into}
         for name in _parts(tree):
-            if isinstance(name, syntax.TableName):
-                with suppress(Error):  # It names a WITH query, or binding will refuse it.
+            if isinstance(name, syntax.TableName) and name.name.casefold() not in made:
+                with suppress(SemanticError):  # It is a system table, or binding will refuse it.
                     columns = context.table(name).visible.values()
                     self._tables[name] = {column.name.casefold(): column.type for column in columns}
 

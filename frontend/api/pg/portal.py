@@ -27,12 +27,17 @@ class Prepared:
     described: tuple[ResultColumn, ...] | None = None
     """What the client was last told, and so will read its rows as."""
 
+    @property
+    def size(self) -> int:
+        return len(self.statement.text) + 4 * len(self.oids)
+
 
 @dataclass
 class Portal:
     prepared: Prepared
     values: Sequence[Parameter] = ()
     formats: tuple[bool, ...] = ()
+    value_bytes: int = 0
     is_held: bool = False
     """Whether it outlives its transaction."""
     end: Cancellation = field(default_factory=Cancellation)

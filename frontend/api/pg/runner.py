@@ -1,5 +1,7 @@
 """A connection's prepared statements and portals, and the running of a portal."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from common import names
@@ -12,8 +14,8 @@ from frontend.api.pg.session import NO_CALENDAR, Outcome, Session
 from frontend.result import Result, ResultColumn
 from kalends.errors import SemanticError
 
-# Of a node's memory, for the texts and values that one connection keeps.
-_MEMORY_SHARE = 128
+# Of a node's memory, for one connection's prepared statements, and again for its portals.
+_MEMORY_SHARE = 256
 
 
 class Runner:
@@ -35,12 +37,8 @@ class Runner:
             if name in self._statements:
                 problem = f"The statement {_quoted(name)} exists. DEALLOCATE it first."
                 raise PgError(State.DUPLICATE_STATEMENT, problem)
-            kept = [each for other, each in self._statements.items() if other]
-            what, remedy = "prepared statements of this connection", "DEALLOCATE some"
-            self._limits.check("max_pg_statements", len(kept) + 1, f"The number of {what}", remedy)
-            size = sum(len(each.statement.text) + len(each.oids) for each in (*kept, prepared))
-            what = f"{_MEMORY_SHARE} times the size of the {what}"
-            self._limits.check("memory_bytes", _MEMORY_SHARE * size, what, remedy)
+            sizes = [each.size for other, each in self._statements.items() if other]
+            self._check("max_pg_statements", "prepared statements", [*sizes, prepared.size])
         self._statements[name] = prepared
 
     def prepared(self, name: str) -> Prepared:
@@ -55,8 +53,10 @@ class Runner:
         if name and name in self._portals:
             raise PgError(State.DUPLICATE_PORTAL, f"The cursor {_quoted(name)} exists. CLOSE it.")
         self.close(name)
-        count, what = len({*self._portals, name} - {""}), "The number of this connection's cursors"
-        self._limits.check("max_pg_portals", count, what, "CLOSE some")
+        if name:
+            kept = [portal, *(each for other, each in self._portals.items() if other)]
+            sizes = [each.prepared.size + each.value_bytes for each in kept]
+            self._check("max_pg_portals", "cursors", sizes)
         self._portals[name] = portal
 
     def portal(self, name: str) -> Portal:
@@ -86,34 +86,22 @@ class Runner:
         own = portal.prepared.statement
         self._session.check_usable(own)
         if portal.outcome is None:
-            outer, self._running = self._running, portal
-            try:
+            with self._working_on(portal):
                 portal.end.check()
                 if isinstance(own.command, commands.OfConnection):
                     portal.outcome = self._command(own.command, portal)
                 else:
                     portal.outcome = self._session.run(own, portal.values, portal.end)
-            except BaseException:
-                portal.end.cancel("This portal has failed. Bind it again.")
-                raise
-            finally:
-                self._running = outer
         return portal.outcome
 
     def execute(self, portal: Portal, max_rows: int | None = None) -> None:
         if portal.prepared.statement.is_empty:
             return self._channel.send(answers.EMPTY_QUERY)
         (result, tag), count = self.start(portal), 0
-        self._running = portal
-        try:
-            for batch in portal.take(max_rows if result.columns else None):
+        with self._working_on(portal):
+            for batch in portal.take(max_rows):
                 self._channel.send(portal.encode(batch))
                 count += len(batch)
-        except BaseException:
-            portal.end.cancel("This portal has failed. Bind it again.")
-            raise
-        finally:
-            self._running = None
         if self._session.wants_warnings:
             self._channel.send(*map(answers.warning, result.warnings))
         result.warnings.clear()
@@ -121,6 +109,23 @@ class Runner:
             self.close_all()
         done = answers.complete(tag(result.rows_written or count))
         return self._channel.send(done if portal.is_done else answers.PORTAL_SUSPENDED)
+
+    @contextmanager
+    def _working_on(self, portal: Portal) -> Iterator[None]:
+        outer, self._running = self._running, portal
+        try:
+            yield
+        except BaseException:
+            portal.end.cancel("This portal has failed. Bind it again.")
+            raise
+        finally:
+            self._running = outer
+
+    def _check(self, limit: str, things: str, sizes: list[int]) -> None:
+        what, remedy = f"of this connection's {things}", "Close some"
+        self._limits.check(limit, len(sizes), f"The number {what}", remedy)
+        size = _MEMORY_SHARE * sum(sizes)
+        self._limits.check("memory_bytes", size, f"{_MEMORY_SHARE} times the size {what}", remedy)
 
     def _command(self, command: commands.OfConnection, portal: Portal) -> Outcome:
         match command:
@@ -158,7 +163,9 @@ class Runner:
         if not (command.is_held or self._session.transaction):
             problem = "A cursor lasts until its transaction ends. BEGIN one, or add WITH HOLD."
             raise PgError(State.NO_TRANSACTION, problem)
-        cursor = Portal(Prepared(query), portal.values, is_held=command.is_held)
+        cursor = Portal(
+            Prepared(query), portal.values, (), portal.value_bytes, is_held=command.is_held
+        )
         self.open(command.name, cursor)
         try:
             self.start(cursor)

@@ -142,7 +142,8 @@ class PgServer:
         """A client that was given none asks for its user's name, or for PostgreSQL's default."""
         name = startup.parameters.get("database", "")
         is_a_guess = name in ("", "postgres", startup.parameters.get("user"))
-        if is_a_guess and name not in self._member.refresh().databases:
+        is_known = name in self._member.catalog.databases
+        if is_a_guess and not (is_known or (name and name in self._member.refresh().databases)):
             return DEFAULT_DATABASE
         return name
 

@@ -32,6 +32,7 @@ NO_CALENDAR = Calendar(UTC, Precision.NS)
 """For a result without timestamps."""
 
 _PERHAPS_DONE = (OutcomeUnknownError, CancelledError, InternalError)
+_COLUMNS_OF_WRITES = {("CREATE", "TOKEN"): (ResultColumn("token", STRING),)}
 
 
 @dataclass(frozen=True)
@@ -105,21 +106,26 @@ class Session:
         end.on_cancel(held.close)
         if statement.of_catalog:
             view = self._view()
+            if timeout_ms := self._settings().query_timeout_ms:
+                end.cancel_after(timeout_ms)
             answer = catalog.prepare(statement.text, statement.of_catalog, values, view, end)
             return Outcome(Result(NO_CALENDAR, *answer), statement.tag)
         run = self._write if statement.writes else self._execute
         return Outcome(run(statement.text, values, end), statement.tag)
 
     def parameter_types(self, statement: Statement, stated: Sequence[int]) -> Sequence[int]:
-        if statement.command or statement.is_empty or {*stated}.isdisjoint(wire_types.UNSTATED):
+        is_ours = not (statement.command or statement.of_catalog or statement.is_empty)
+        if not is_ours or {*stated}.isdisjoint(wire_types.UNSTATED):
             return [wire_types.TEXT.oid if oid in wire_types.UNSTATED else oid for oid in stated]
-        context = self._request(statement, ()).context(self._cluster.member.refresh())
-        return describing.parameter_types(context, statement.tree, stated)
+        request = self._request(statement, ())
+        return self._cluster.with_catalog(
+            lambda known: describing.parameter_types(request.context(known), statement.tree, stated)
+        )
 
     def columns(self, statement: Statement, oids: Sequence[int]) -> tuple[ResultColumn, ...]:
         """Without reading or changing any table."""
         if not statement.only_reads:
-            return ()
+            return _COLUMNS_OF_WRITES.get(statement.words, ())
         tree = None if statement.command else statement.tree
         values = describing.samples(tree, oids) if tree else []
         end = Cancellation()
@@ -169,7 +175,7 @@ class Session:
         known = self._cluster.member.refresh()
         database = self._principal.session_database(known, self._database.name)
         readable = self._principal.databases(known, Right.READ).values()
-        tables = [t for each in readable for t in known.tables_in(each).values() if not t.owner_id]
+        tables = [t for each in readable for t in known.tables_in(each).values()]
         return catalog.View(database, list(readable), tables, self._user, self._id, self.shown())
 
     def _command(self, command: commands.OfSession) -> Outcome:

@@ -31,6 +31,8 @@ _FIXED = {
     "max_identifier_length": ("255", ""),
     "max_index_keys": ("32", ""),
     "in_hot_standby": ("off", ""),
+    "default_table_access_method": ("kalends", ""),
+    "default_tablespace": ("", ""),
     "lc_collate": ("C", ""),
     "lc_ctype": ("C", ""),
 }

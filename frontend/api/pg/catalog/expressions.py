@@ -24,8 +24,9 @@ from frontend.sql.places import placed
 from frontend.sql.syntax import Constant, FunctionCall, Node, Operation, Parameter
 from kalends.errors import Error, LimitError, SemanticError
 
-MAX_STEPS = 5_000_000
-_CHARACTERS_A_STEP = 32
+MAX_STEPS = 10_000_000
+STEPS_TO_KEEP_A_ROW = 16
+_CHARACTERS_A_STEP = 16
 
 Row: TypeAlias = dict[int, Any]
 """The record of each source by its id, those of outer queries too. None if a join found none."""
@@ -197,9 +198,11 @@ class Scope:
                 return None
             self.run.spend(on=given)
             try:
-                return function.compute(self.run.view, *given)
+                result = function.compute(self.run.view, *given)
             except UNSUITABLE:
                 raise self.run.refusal(at, f"The {name} cannot take these values.") from None
+            values.check_size(values.size_of(result))
+            return result
 
         return derived(compute, function.type if function else STRING, *arguments)
 

@@ -13,7 +13,7 @@ from common.member import VERSION
 from common.types import BIGINT, BOOLEAN, DOUBLE, STRING, Type
 from frontend.api.pg import wire_types
 from frontend.api.pg.catalog.tables import CLASS_OID, TABLES, comment_on
-from frontend.api.pg.catalog.values import NamedOid, as_list, as_text, as_truth
+from frontend.api.pg.catalog.values import NamedOid, as_list, as_text, as_truth, check_size
 from frontend.api.pg.catalog.view import View
 from frontend.api.pg.variables import SERVER_VERSION
 from frontend.sql.parser.reader import RESERVED
@@ -22,7 +22,6 @@ from kalends.errors import NotFoundError, OutOfRangeError
 _PLAIN_NAME = re.compile(r"[a-z_][a-z0-9_]*")
 _NAME_PART = re.compile(r'"((?:[^"]|"")*+)"|([^."\s]+)')
 _CATALOG_OIDS = {name: 1 + n for n, name in enumerate(TABLES)} | {"pg_catalog.pg_class": CLASS_OID}
-_MAX_REPLACEMENT = 256
 
 
 class Function(NamedTuple):
@@ -80,9 +79,14 @@ def _matching(kernel: Any, *, ignore_case: bool = False, wanted: bool = True) ->
 
 
 def _replace(text: str, old: str, new: str) -> str:
-    if len(new) > _MAX_REPLACEMENT:
-        raise ValueError
+    check_size(text.count(old) * len(new))
     return text.replace(old, new) if old else text
+
+
+def _joined(elements: Any, mark: str) -> str:
+    texts = [as_text(each) for each in as_list(elements) if each is not None]
+    check_size(len(texts) * len(mark))
+    return mark.join(texts)
 
 
 def _substring(text: str, start: int, length: int | None = None) -> str:
@@ -221,12 +225,7 @@ FUNCTIONS = {
     **_each("array_length array_upper", _pure(BIGINT, lambda a, _: len(as_list(a)) or None)),
     "array_lower": _pure(BIGINT, lambda elements, _: 1 if as_list(elements) else None),
     "string_to_array": _of_texts(STRING, lambda text, mark: text.split(mark) if text else []),
-    "array_to_string": _pure(
-        STRING,
-        lambda a, mark: mark[:_MAX_REPLACEMENT].join(
-            as_text(e) for e in as_list(a) if e is not None
-        ),
-    ),
+    "array_to_string": _pure(STRING, _joined),
     "format_type": Function(STRING, _format_type, takes_null=True),
     "pg_backend_pid": Function(BIGINT, lambda view: view.backend_id),
     "pg_get_userbyid": Function(STRING, lambda view, _: view.user),

@@ -13,7 +13,9 @@ from frontend.sql.syntax import Constant, FunctionCall, Node, Operation
 from kalends.errors import SemanticError, SqlSyntaxError
 
 _MAX_CHARACTERS = 100_000
-_MENTION = re.compile(rf"\b(pg_|{'|'.join((*SCHEMAS, *OF_THE_SESSION, 'reg'))})", re.IGNORECASE)
+_MENTION = re.compile(
+    rf"\b(pg_|{'|'.join((*SCHEMAS, *OF_THE_SESSION, 'regclass', 'regtype'))})", re.IGNORECASE
+)
 _MATCHES = ("~", "~*", "!~", "!~*")
 _TYPE_WORDS = ("VARYING", "PRECISION", "WITH", "WITHOUT", "TIME", "ZONE")
 
@@ -124,7 +126,7 @@ class _CatalogReader(QueryReader):
 
     def _cast_to(self, at: int, operand: Node, *, or_null: bool = False) -> Node:
         name = self._unqualified_name()
-        self.reads_catalog |= name.startswith("reg")
+        self.reads_catalog |= name in ("regclass", "regtype")
         while self.token.key in _TYPE_WORDS:
             self.advance()
         if self.sees("("):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from frontend.api.pg.catalog.expressions import Row, Run, Value, holds
+from frontend.api.pg.catalog.expressions import STEPS_TO_KEEP_A_ROW, Row, Run, Value, holds
 from frontend.api.pg.catalog.tables import Record
 from frontend.api.pg.catalog.values import hashed
 
@@ -101,4 +101,5 @@ def _passing(run: Run, rows: Iterable[Row], conditions: list[Condition]) -> Iter
     for row in rows:
         run.spend(1 + len(row) // 8)
         if all(holds(condition.test, row) for condition in conditions):
+            run.spend(STEPS_TO_KEEP_A_ROW + len(row))
             yield row

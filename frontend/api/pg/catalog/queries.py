@@ -117,7 +117,7 @@ class _Compiler:
             return itertools.islice(found, None if (n := limit.of(outer)) is None else int(n))
 
         def project(row: Row) -> list[Any]:
-            run.spend(1 + len(items) // 4)
+            run.spend(len(items))
             return [value.of(row) for _, value in items]
 
         used = [*(v for _, v in items), *(c.test for c in conditions), *(k.value for k in order)]
@@ -147,7 +147,9 @@ class _Compiler:
         run, id_, node = self.run, next(self.run.ids), relation.source
         if isinstance(node, syntax.TableName) and (node.database or node.name not in self.named):
             if (table := tables.TABLES.get(tables.qualified(node))) is None:
-                problem = f"There is no table {tables.qualified(node)[:80]}. See the manual's list."
+                problem = (
+                    f"There is no table {tables.qualified(node)[:80]}. Use pg_class or its kin."
+                )
                 raise placed(NotFoundError(problem), run.text, node.at)
             for name, default in table.defaults.items() or [(None, None)]:
                 type_, default = (BIGINT, None) if default is int else (type_of(default), default)

@@ -9,6 +9,9 @@ from typing import Any, Self
 
 from frontend.api.pg.parameters import TRUTHS
 from frontend.sql import array_literals
+from kalends.errors import LimitError
+
+MAX_CHARACTERS = 1_000_000
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,
@@ -80,8 +83,15 @@ def hashed(value: Any) -> Any:
 def size_of(value: Any) -> int:
     """About as many characters as its text has."""
     if isinstance(value, list):
-        return sum(map(size_of, value))
+        return len(value) + sum(map(size_of, value))
     return len(value) if isinstance(value, str) else 8
+
+
+def check_size(characters: int) -> None:
+    if characters > MAX_CHARACTERS:
+        raise LimitError(
+            f"A catalog query's values have at most {MAX_CHARACTERS:,} characters. Make less."
+        )
 
 
 def _like(value: Any, other: Any) -> Any:
