@@ -14,7 +14,7 @@ from benchmarks.engines import Engine
 from benchmarks.engines.influxdb import InfluxDB
 from benchmarks.engines.kalends import Kalends
 from benchmarks.measuring import measure
-from benchmarks.trials import Findings, Say, importing, joins, late, scale, series, tpch
+from benchmarks.trials import Findings, Say, importing, joins, late, replicas, scale, series, tpch
 from benchmarks.workloads import Workload, cpu, metering
 
 _Flags = argparse.Namespace
@@ -27,6 +27,7 @@ _TRIALS: dict[str, Callable[[_Flags], Callable[[Path, Say], Findings]]] = {
     "scale": lambda f: partial(scale.run, f.hosts, f.hours, f.runs, f.seed),
     "series": lambda f: partial(series.run, f.series, f.runs, f.seed),
     "late": lambda f: partial(late.run, f.hosts, f.runs, f.seed),
+    "replicas": lambda f: partial(replicas.run, f.hosts, f.hours, f.seed),
     "joins": lambda f: partial(joins.run, f.sites, f.days, f.keys, f.runs, f.seed),
     "import": lambda f: partial(importing.run, f.import_mb, f.meters, f.seed),
     "tpch": lambda f: partial(tpch.run, f.tpch_percent / 100, f.runs),
@@ -81,8 +82,8 @@ def _parser() -> argparse.ArgumentParser:
         "A missed target still exits 0; a wrong answer exits 1.",
     )
     for flag, default, meaning in (
-        ("--hosts", 400, "hosts in cpu-only, scale and late"),
-        ("--hours", 24, "hours of cpu-only, and of the smaller side of scale"),
+        ("--hosts", 400, "hosts in cpu-only, scale, late and replicas"),
+        ("--hours", 24, "hours of cpu-only and replicas, and of the smaller side of scale"),
         ("--meters", 200, "meters in metering and import"),
         ("--import-mb", 1_000, "the size of the CSV file in import"),
         ("--series", 1_000_000, "series on the larger side of series"),

@@ -17,6 +17,7 @@ from benchmarks.trials import (
     importing,
     joins,
     late,
+    replicas,
     scale,
     series,
     tpch,
@@ -47,6 +48,11 @@ def test_import_stores_the_rows_that_posting_does(tmp_path):
     found = importing.run(size_mb=1, meters=200, seed=1, folder=tmp_path, say=print)
     assert found.description.startswith("38,400 readings")
     assert int(cells(found, "client peak memory, MB")[0][1]) > 0
+
+
+def test_replicas_stores_every_row_on_either_side(tmp_path):
+    found = replicas.run(hosts=1, hours=1, seed=1, folder=tmp_path, say=print)
+    assert len(cells(found, "rows/s")[0]) == 2
 
 
 def test_joins_without_filters_ship_every_reading_unless_the_sum_goes_below_the_join(tmp_path):
