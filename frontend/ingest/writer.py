@@ -1,19 +1,15 @@
 """Sends rows to the regions that hold them."""
 
-import dataclasses
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from common import names
 from common.catalog import Catalog, Database
-from common.fragments import TimeRange
 from common.rows import Rows
 from common.schema import Retention, Table
-from frontend import commits
 from frontend.cluster import Cluster, table_version
-from frontend.execution import Cancellation
 from frontend.ingest.courier import Courier
 from frontend.ingest.sharding import Sharding
 from frontend.monitoring.writes import counting_write
@@ -70,27 +66,13 @@ class Writer:
         regions = catalog.databases[table.database].regions_of(table)
         self._courier.deliver(catalog, table, [each.id for each in regions], request, request_id)
 
-    def replace(
-        self,
-        catalog: Catalog,
-        table: Table,
-        token: int,
-        windows: Sequence[TimeRange],
-        rows: Rows,
-        source_offsets: Mapping[int, int],
-    ) -> bool:
-        """Swaps the windows' rows in every region of the table. False if later ones are there."""
-        regions = catalog.databases[table.database].regions_of(table)
-        parts, done = dict(self._sharding.split(table, regions, rows)), True
-        for region in regions:
-            here = dataclasses.replace(table, home_region=region.id)
-            replacement = commits.Replacement(here, parts.get(region), windows)
-            change = commits.Commit(here, [replacement], windows, source_offsets)
-            done &= commits.commit(self._cluster, catalog, change, Cancellation())
-        return done
-
 
 def check_writable(table: Table) -> None:
+    if table.dynamic:
+        raise SemanticError(
+            f"The dynamic table {names.quote(table.name)} always equals its query, so nothing "
+            "else can change it. Change its source instead."
+        )
     if table.writer:
         raise SemanticError(
             f"Only the continuous query {names.quote(table.writer)} writes "
