@@ -14,6 +14,7 @@ from confignode.frontends import Frontends
 from confignode.leader import Leader
 from confignode.liveness import Liveness
 from confignode.monitoring.cluster import cluster_state, raft_state
+from confignode.monitoring.rollups import rollups
 from confignode.placement.driver import Placement
 from confignode.raft import Raft
 from confignode.replica import Replica
@@ -66,6 +67,7 @@ class ConfigNode:
             member.security,
         )
         self._cluster_state = partial(cluster_state, name, replica, liveness)
+        self._rollups = partial(rollups, replica, self._scheduler, self._upkeep)
         server.add("ConfigService", add_ConfigServiceServicer_to_server, service)
 
     def start(self) -> None:
@@ -86,6 +88,7 @@ class ConfigNode:
         yield from raft_state(self._raft)
         if self._raft.leader_term is not None:
             yield from self._cluster_state()
+            yield from self._rollups()
 
     def _on_change(self) -> None:
         self._scheduler.wake()

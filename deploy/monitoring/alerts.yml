@@ -122,3 +122,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.database }}.{{ $labels.query }} has had windows to repair for 30 minutes."
+
+      - alert: KalendsDerivedTableFailing
+        expr: max by (database, table) (kalends_derived_table_failing) == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.database }}.{{ $labels.table }} cannot be kept up. See its last_error."

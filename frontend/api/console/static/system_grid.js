@@ -7,7 +7,7 @@ import { sentenceCase } from "./wording.js";
 const TONES = new Map([
   ...["up", "scheduled", "fresh", "ready"].map((state) => [state, "good"]),
   ...["running", "committing", "queued", "repairing", "refreshing", "moving"].map((state) => [state, "accent"]),
-  ...["late", "waiting", "stale", "catching_up", "degraded"].map((state) => [state, "warning"]),
+  ...["late", "waiting", "catching_up", "degraded"].map((state) => [state, "warning"]),
   ...["down", "retrying", "stopped", "unschedulable", "failing", "unavailable"].map((state) => [state, "bad"]),
 ]);
 

@@ -27,15 +27,18 @@ export function timeTicks(first, last, count, zone) {
 export function valueTicks(low, high) {
   const size = Math.max(Math.abs(low), Math.abs(high));
   // Past this, a double could not tell the marks apart.
-  if (high - low <= size * 1e-12) [low, high] = [low - (size / 10 || 1), high + (size / 10 || 1)];
+  if (high - low <= Math.max(size * 1e-12, 1e-300)) {
+    const margin = size > 1e-280 ? size / 10 : 1;
+    return valueTicks(Math.max(low - margin, -Number.MAX_VALUE), Math.min(high + margin, Number.MAX_VALUE));
+  }
   const least = high / 5 - low / 5;
   const step = times(10 ** Math.floor(Math.log10(least)), [1, 2, 5, 10]).find((each) => each >= least);
   const first = Math.floor(low / step);
-  const notation = size >= 1e15 || (size > 0 && size < 1e-4) ? "scientific" : size >= 1e6 ? "compact" : "standard";
+  const notation = size >= 1e15 || size < 1e-4 ? "scientific" : size >= 1e6 ? "compact" : "standard";
   const { format } = new Intl.NumberFormat("en-US", { notation, maximumSignificantDigits: 14 });
   return Array.from({ length: Math.ceil(high / step) - first + 1 }, (_, n) => {
     const at = (first + n) * step;
-    return { at, label: format(at) };
+    return { at, label: at ? format(at) : "0" };
   });
 }
 
