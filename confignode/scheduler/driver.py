@@ -98,8 +98,8 @@ class Driver:
         """Empty on a node that does not lead."""
         with self._lock:
             return [
-                Standing(task.query, task.phase, task.occurrence and task.due_ns, task.failures)
-                for task in self._core.tasks.values()
+                Standing(t.query, t.phase, t.due_ns if t.occurrence else None, t.failures)
+                for t in self._core.tasks.values()
             ]
 
     def _tick_forever(self) -> None:

@@ -43,7 +43,9 @@ class Upkeep:
         self._channels, self._clock = channels, clock
         self._lock = threading.Lock()
         self._calls: dict[Visit, Any] = {}
-        self._enter(None)
+        self._term: int | None = None
+        self._core, self._watcher = Planner(), Watcher(channels)
+        self._catalog, self._polled_ns = Catalog(), 0
         self._woken, self._stopped = threading.Event(), threading.Event()
         self._ticker = threading.Thread(target=self._tick_forever, name="derived", daemon=True)
         self._threads = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="visit")
@@ -119,7 +121,7 @@ class Upkeep:
         for call in self._calls.values():
             call.cancel()
         self._term, self._core, self._calls = term, Planner(), {}
-        self._catalog, self._watcher, self._polled_ns = Catalog(), Watcher(self._channels), 0
+        self._catalog, self._watcher = Catalog(), Watcher(self._channels)
 
     def _carry_out(
         self, instruction: Instruction, frontends: Mapping[str, FrontendServiceStub]

@@ -13,6 +13,8 @@ from frontend.derived import runs, upkeep
 from frontend.derived.body import Body
 from frontend.derived.stored import StoredQuery
 from frontend.derived.survey import Survey
+from frontend.dynamic.refresh import refresh
+from frontend.monitoring.queries import Watch
 from frontend.request import Request, Services
 from frontend.settings import Settings
 from kalends.errors import NotFoundError
@@ -70,7 +72,10 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
             latest = RunProgress(standing=survey.standing())
 
         def run(work: Request) -> None:
-            report(upkeep.repair(work, StoredQuery.from_proto(request.query), report))
+            if request.HasField("query"):
+                report(upkeep.repair(work, StoredQuery.from_proto(request.query), report))
+            else:
+                refresh(work, table)
 
         yield from self._working(run, table.database, context, lambda: latest)
 
@@ -82,7 +87,8 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
     def KillQuery(
         self, request: frontend_pb2.KillQueryRequest, context: grpc.ServicerContext
     ) -> frontend_pb2.KillQueryResponse:
-        return frontend_pb2.KillQueryResponse(was_running=self._services.running.kill(request.id))
+        was_running = self._services.running.kill(request.id, request.only_of_user)
+        return frontend_pb2.KillQueryResponse(was_running=was_running)
 
     def _request(self, database: str) -> Request:
         return Request(self._services, "", Settings(database))
@@ -98,7 +104,12 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
         work = self._request(database)
         if not context.add_callback(work.cancellation.cancel):
             return
-        running = self._threads.submit(run, work)
+
+        def watched() -> None:
+            with Watch(work, "rollup"):
+                run(work)
+
+        running = self._threads.submit(watched)
         while wait([running], _PROGRESS_S).not_done:
             yield progress()
         yield progress()

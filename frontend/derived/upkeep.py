@@ -11,6 +11,7 @@ from common.schema import Table
 from frontend.derived import copying, runs, stored
 from frontend.derived.stored import StoredQuery
 from frontend.derived.survey import Survey
+from frontend.dynamic.refresh import refresh as refresh_dynamic
 from frontend.request import Request
 from frontend.sql.binder import Context
 from kalends.v1 import config_pb2
@@ -47,7 +48,10 @@ def as_creator(request: Request, definition: Definition) -> Request:
 
 
 def _refresh_one(request: Request, catalog: Catalog, table: Table) -> None:
-    repair(request, _writer(request, catalog, table))
+    if table.dynamic:
+        refresh_dynamic(request, table)
+    else:
+        repair(request, _writer(request, catalog, table))
 
 
 def _adopt(request: Request, catalog: Catalog, target: Table) -> None:
@@ -57,8 +61,11 @@ def _adopt(request: Request, catalog: Catalog, target: Table) -> None:
     copying.fill(request, catalog, target, copy)
     # The old table's journals go with it, so its readers take what they need of them first.
     for reader in lineage.readers(catalog.tables, target.id):
-        query = _writer(request, catalog, reader)
-        runs.note_changes(prepare(request, query), query)
+        if reader.dynamic:
+            refresh_dynamic(request, reader)
+        else:
+            query = _writer(request, catalog, reader)
+            runs.note_changes(prepare(request, query), query)
     change = config_pb2.AdoptTargetRequest(copy_id=copy.id)
     request.cluster.change(lambda stub: stub.AdoptTarget, change)
 
