@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from common import lineage, names
+from common import names
 from common.calendar import Duration
 from common.schema import Table
+from frontend.derived import upkeep
 from frontend.dynamic import status
 from frontend.dynamic.body import Body
 from frontend.dynamic.periods import Binned
-from frontend.dynamic.refresh import refresh as refresh_one
 from frontend.request import Request
 from frontend.result import Result
 from frontend.sql import syntax
@@ -39,7 +39,7 @@ def create(request: Request, context: Context, statement: syntax.CreateDynamicTa
         catalog = request.cluster.change(lambda stub: stub.CreateDynamicTable, change)
         table = catalog.table(context.database, table.name)
         try:
-            _refresh(request, replace(context, catalog=catalog), table)
+            upkeep.refresh(request, replace(context, catalog=catalog), table)
         except Exception:
             with suppress(Error):
                 _drop(request, table)
@@ -48,7 +48,7 @@ def create(request: Request, context: Context, statement: syntax.CreateDynamicTa
 
 
 def refresh(request: Request, context: Context, statement: syntax.RefreshDynamicTable) -> None:
-    _refresh(request, context, status.find(context, statement.name))
+    upkeep.refresh(request, context, status.find(context, statement.name))
 
 
 def drop(request: Request, context: Context, statement: syntax.DropDynamicTable) -> None:
@@ -70,12 +70,6 @@ def explain(request: Request, context: Context, statement: syntax.ExplainDynamic
     plan = explain_select(request, replace(body.context), syntax.Explain(body.select, False))
     heading = pa.record_batch([pa.array(lines)], names=["plan"])
     return replace(plan, batches=itertools.chain([heading], plan.batches))
-
-
-def _refresh(request: Request, context: Context, table: Table) -> None:
-    for each in lineage.upstream_first(context.catalog.tables, [table]):
-        if each.dynamic:
-            refresh_one(request, each)
 
 
 def _checked(context: Context, statement: syntax.CreateDynamicTable) -> tuple[Body, Table]:

@@ -15,6 +15,7 @@ from frontend.commits import read_ledger
 from frontend.dynamic.checkpoint import Checkpoint
 from frontend.sql.binder import Context
 from kalends.errors import Error, NotFoundError
+from kalends.v1 import config_pb2
 
 COLUMNS = {
     "name": STRING,
@@ -61,7 +62,8 @@ def statement_for(table: Table, precision: Precision) -> str:
 
 def listing(cluster: Cluster, context: Context) -> Iterator[tuple[Any, ...]]:
     catalog, calendar = cluster.member.refresh(), context.calendar
-    errors: dict[int, str] = {}
+    request = config_pb2.ListUpkeepRequest()
+    errors = cluster.member.config.read(lambda stub: stub.ListUpkeep, request).last_errors
     for table in catalog.tables_in(catalog.database(context.database.name)).values():
         if (definition := table.dynamic) is None:
             continue
