@@ -25,6 +25,6 @@ ENV PATH=/opt/kalends/bin:$PATH \
     KALENDS_PG=0.0.0.0:5433
 VOLUME /var/lib/kalends
 EXPOSE 8086 8087 5433
-HEALTHCHECK --interval=10s --timeout=10s --start-period=60s CMD ["kalends", "health"]
+HEALTHCHECK --interval=15s --timeout=10s --start-period=60s CMD ["kalends", "health"]
 ENTRYPOINT ["kalends"]
 CMD ["serve"]

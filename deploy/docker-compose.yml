@@ -16,7 +16,7 @@ x-node: &node
   secrets: [cluster_secret]
   healthcheck:
     test: [CMD, kalends, health]
-    interval: 5s
+    interval: 15s
     timeout: 10s
     retries: 3
     start_period: 60s

@@ -8,6 +8,7 @@ from contextlib import suppress
 from common import names
 from common.access.users import Right, Token
 from frontend.derived import stored
+from frontend.dynamic import status
 from frontend.request import Request
 from frontend.sql import syntax, user_syntax
 from frontend.sql.binder import Context
@@ -37,7 +38,7 @@ def _check(request: Request, context: Context, statement: syntax.Statement) -> N
             need(Right.WRITE, target)
         case syntax.Select() | syntax.Explain() | syntax.Set():
             pass
-        case syntax.Show(what="TABLES"):
+        case syntax.Show(what="TABLES") | syntax.ExplainDynamicTable():
             need(Right.READ)
         case syntax.Show() | syntax.Kill():
             pass  # Each reaches only what is the principal's own.
@@ -53,6 +54,13 @@ def _check(request: Request, context: Context, statement: syntax.Statement) -> N
             need(_READ_AND_WRITE)
             query = stored.find(request.cluster.member, context.database, statement.name)
             if query.definition.username != principal.name:
+                need(Right.ADMIN)
+        case syntax.CreateDynamicTable() | syntax.RefreshDynamicTable():
+            need(_READ_AND_WRITE)
+        case syntax.DropDynamicTable():
+            need(_READ_AND_WRITE)
+            dynamic = status.find(context, statement.name).dynamic
+            if dynamic and dynamic.creator != principal.name:
                 need(Right.ADMIN)
         case syntax.DropTable() | syntax.SetOptions() | syntax.Flush() | syntax.Compact():
             need(Right.ADMIN, statement.table)

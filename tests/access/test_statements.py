@@ -38,13 +38,20 @@ ALLOWED = {
     "INSERT INTO meter (time, kwh) VALUES ('2024-01-01', 1)": WRITERS,
     "CREATE TABLE t_{own} (v BIGINT)": WRITERS,
     "ALTER TABLE meter ADD COLUMN c_{own} BIGINT": WRITERS,
-    "INSERT INTO meter (time, kwh) SELECT time, kwh FROM meter": BOTH,
-    "SELECT time, kwh INTO copy_{own} FROM meter": BOTH,
+    "INSERT INTO meter (time, site) SELECT time, site FROM meter": BOTH,
+    "SELECT time, site, kwh INTO copy_{own} FROM meter": BOTH,
     "DELETE FROM meter WHERE site = 'none'": BOTH,
     f"CREATE CQ q_{{own}} {ROLLUP.format('r_{own}', '1mo')}": BOTH,
     "REFRESH CQ monthly FROM '2024-01-01' TO '2024-02-01'": BOTH,
     "DROP CQ q_{own}": BOTH,
     "DROP CQ monthly": MANAGERS,
+    "SELECT * FROM changes('total')": READERS,
+    "SHOW DYNAMIC TABLES": READERS,
+    "EXPLAIN DYNAMIC TABLE total": READERS,
+    "CREATE DYNAMIC TABLE d_{own} AS SELECT count(*) AS n FROM meter": BOTH,
+    "REFRESH DYNAMIC TABLE total": BOTH,
+    "DROP DYNAMIC TABLE d_{own}": BOTH,
+    "DROP DYNAMIC TABLE total": MANAGERS,
     "ALTER TABLE meter SET (ttl = NULL)": MANAGERS,
     "FLUSH": MANAGERS,
     "COMPACT meter": MANAGERS,
@@ -61,6 +68,7 @@ ALLOWED = {
     "CREATE TOKEN FOR admin": NOBODY,
     "DROP USER {own}": NOBODY,
     "SHOW NODES": NOBODY,
+    "RETIRE NODE nowhere": NOBODY,
     "REMOVE NODE nowhere": NOBODY,
     "DROP DATABASE {db}": MANAGERS,
 }
@@ -76,6 +84,7 @@ def is_allowed(db, statement):
 
 def test_each_statement_needs_just_its_rights(admin):
     admin.sql(f"CREATE CQ monthly {ROLLUP.format('months', '1mo')}")
+    admin.sql("CREATE DYNAMIC TABLE total AS SELECT sum(kwh) AS kwh FROM meter")
     accounts = {grant: account(admin, grant) for grant in GRANTS}
     stranger = account(admin)
     for statement, allowed in ALLOWED.items():
@@ -171,6 +180,19 @@ def test_a_continuous_query_runs_with_its_creators_rights(admin):
         wait_for(lambda: f"lacks {right}" in last_error(), "a run to be refused")  # noqa: B023
         admin.sql(f"GRANT {right} ON {admin.name} TO {user.name}")
     wait_for(lambda: not last_error(), "a run to succeed")
+
+
+def test_a_dynamic_table_is_refreshed_with_its_creators_rights(admin):
+    user = account(admin, "READ, WRITE")
+    user.db.sql("CREATE DYNAMIC TABLE total AS SELECT sum(kwh) AS kwh FROM meter")
+    for right in ("READ", "WRITE"):
+        admin.sql(f"REVOKE {right} ON {admin.name} FROM {user.name}")
+        admin.write("meter,site=b kwh=1")
+        with pytest.raises(ForbiddenError, match=f"{user.name}. lacks {right}"):
+            admin.sql("REFRESH DYNAMIC TABLE total")
+        admin.sql(f"GRANT {right} ON {admin.name} TO {user.name}")
+    admin.sql("REFRESH DYNAMIC TABLE total")
+    assert admin.sql("SELECT kwh FROM total") == [[3]]
 
 
 def test_users_manage_their_own_credentials_but_not_with_a_token(admin):
