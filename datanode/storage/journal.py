@@ -14,6 +14,7 @@ import numpy as np
 
 from common.calendar import MIN_TICKS
 from common.changes import CountedRanges
+from common.journals import EXACT_CHANGES
 from datanode.storage.runs import SeriesIds
 from kalends.v1 import storage_pb2
 
@@ -21,7 +22,6 @@ MAX_RANGES = 256
 MAX_SERIES = 1_024
 """An entry with more stands for every series."""
 
-_EXACT_ENTRIES = 64
 _ENTRIES_PER_LEVEL = 16
 _MERGED_AT_ONCE = 4
 _MERGED_RANGES = 32
@@ -90,7 +90,7 @@ class Journal:
     def after(self, entry: Entry) -> "Journal":
         entries, level, stop = [*self.entries, entry], 0, len(self.entries) + 1
         while True:
-            start = stop - 1 - (_ENTRIES_PER_LEVEL if level else _EXACT_ENTRIES)
+            start = stop - 1 - (_ENTRIES_PER_LEVEL if level else EXACT_CHANGES)
             if start < 0 or entries[start].level != level:
                 return Journal(tuple(entries))
             oldest = slice(start, start + _MERGED_AT_ONCE)
