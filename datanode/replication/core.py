@@ -27,7 +27,7 @@ class Core:
         self.damaged: set[int] = set()
         self.dead: Collection[str] = ()
         """The datanodes that the config nodes do not hear either."""
-        self._catalog = Catalog()
+        self.catalog = Catalog()
         self._leases = Leases()
         self._rumour = Grant(0)
         """The newest epochs that a peer has told of. The next catalog may be older still."""
@@ -38,9 +38,9 @@ class Core:
 
     def follow(self, catalog: Catalog, now_ms: int) -> list[int]:
         """Gives the regions in which this node's role or epoch has changed."""
-        if catalog.version <= self._catalog.version:
+        if catalog.version <= self.catalog.version:
             return []
-        self._catalog = catalog
+        self.catalog = catalog
         nodes = [node for node in catalog.nodes.values() if node.role.plays(Role.DATANODE)]
         self.peers = [node.name for node in nodes if node.name != self.name]
         holders = {name for region in catalog.regions.values() for name in region.replicas}
@@ -75,20 +75,20 @@ class Core:
         return sorted(id_ for id_ in before | after if before.get(id_) != after.get(id_))
 
     def beat(self) -> Beat:
-        return Beat(self.name, self._catalog.version)
+        return Beat(self.name, self.catalog.version)
 
     def grant(self, beat: Beat, now_ms: int) -> Grant:
         self._leases.grant(beat.sender, beat.catalog_version, now_ms)
         epochs = {}
-        if beat.catalog_version < self._catalog.version:
-            epochs = {id_: region.epoch for id_, region in self._catalog.regions.items()}
+        if beat.catalog_version < self.catalog.version:
+            epochs = {id_: region.epoch for id_, region in self.catalog.regions.items()}
         unmatched = [
             id_
             for id_, backup in self.backups.items()
             if (not backup.is_matched or id_ in self.damaged)
             and backup.region.primary == beat.sender
         ]
-        return Grant(self._catalog.version, epochs, unmatched, sorted(self.damaged))
+        return Grant(self.catalog.version, epochs, unmatched, sorted(self.damaged))
 
     def granted(self, peer: str, grant: Grant, asked_ms: int, now_ms: int) -> None:
         if grant.epochs and grant.catalog_version > self._rumour.catalog_version:

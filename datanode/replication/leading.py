@@ -5,13 +5,15 @@ from collections.abc import Callable
 
 from common.rpc import StaleCatalogError
 from common.telemetry import log, presentable
+from datanode.replication.leases import LEASE_MS
 from datanode.replication.primary import Hindrance, Primary
 from datanode.replication.shared import Shared, now_ms
 from datanode.storage.log import Log
 from datanode.storage.quorum import Progress
 from kalends.errors import Error, LimitError, OutcomeUnknownError
 
-ADMISSION_PATIENCE_MS = 1_000
+ADMISSION_PATIENCE_MS = {Hindrance.NO_LEASE: 1_000, Hindrance.STARTING: LEASE_MS + 500}
+"""A request waits for these to pass, and is refused at once for any other."""
 HINDERED_PATIENCE_MS = 4_000
 """Long enough, after a lease has ended, to take a silent backup out of the in-sync set."""
 COMMIT_PATIENCE_MS = 45_000
@@ -52,11 +54,10 @@ class Leading:
     def admit(self, *, to_write: bool) -> None:
         if self.failure is not None:
             self._check_failure()
-        deadline_ms = now_ms() + ADMISSION_PATIENCE_MS
+        started_ms = now_ms()
         with self.changed:
             while (hindrance := self._hindrance(to_write=to_write)) is not None:
-                is_brief = hindrance in (Hindrance.STARTING, Hindrance.NO_LEASE)
-                if not is_brief or now_ms() > deadline_ms:
+                if now_ms() - started_ms >= ADMISSION_PATIENCE_MS.get(hindrance, 0):
                     raise self._refusal(hindrance)
                 self.changed.wait(_POLL_S)
         self.apply()

@@ -38,6 +38,6 @@ class Shared:
                 self.has_shipments[peer].set()
 
     def stub(self, peer: str) -> ReplicationServiceStub:
-        if (node := self.member.catalog.nodes.get(peer)) is None:
+        if (node := self.core.catalog.nodes.get(peer)) is None:
             raise rpc.StaleCatalogError(f"There is no datanode {peer}.")
         return self.member.channels.stub(ReplicationServiceStub, node.address)

@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 from common.disk import Disk
 from common.rpc import StaleCatalogError
+from datanode.monitoring.upkeep import MERGED_BYTES, counted
 from datanode.storage import compaction, manifest, ordering
 from datanode.storage.contents import Contents
 from datanode.storage.manifest import Checkpoint
@@ -45,10 +46,10 @@ class Flusher:
         with self._lock:
             self._region.log.check_usable()
             if self._frozen is not None:
-                self._write_frozen(self._frozen)
+                self._write_frozen(self._committed(self._frozen))
             if self._region.log.offset > self._region.checkpoint.offset:
                 self._frozen = self._region.freeze()
-                self._write_frozen(self._frozen)
+                self._write_frozen(self._committed(self._frozen))
 
     def merge(self, max_bytes: int) -> bool:
         """Drops expired files or merges one set, if any is worth it and no merge is under way."""
@@ -129,14 +130,17 @@ class Flusher:
         if self._closed:
             raise StaleCatalogError("The region is closed. Try again.")
 
-    def _write_frozen(self, frozen: Future[Checkpoint]) -> None:
+    def _committed(self, frozen: Future[Checkpoint]) -> Checkpoint:
         try:
-            checkpoint = frozen.result(_COMMIT_PATIENCE_S)
+            return frozen.result(_COMMIT_PATIENCE_S)
         except TimeoutError:
             raise StaleCatalogError(
                 f"The last writes to region {self._region.folder.name} have not reached all its "
                 "in-sync replicas. Try again."
             ) from None
+
+    @counted("flush")
+    def _write_frozen(self, checkpoint: Checkpoint) -> None:
         written: _NewFiles = {}
         try:
             for table, contents in self._region.contents().items():
@@ -162,6 +166,7 @@ class Flusher:
             tables = {} if self._closed else self._region.contents()
         return [(table, latest.through(offset), offset) for table, latest in tables.items()]
 
+    @counted("merge")
     def _rewrite(
         self,
         table: TableStore,
@@ -188,6 +193,7 @@ class Flusher:
                 table.discard(new)
                 raise
             self._swap(table, old, new)
+        MERGED_BYTES.inc(sum(file.entry.size_bytes for file in old))
 
     def _swap(self, table: TableStore, old: list[ShardFile], new: list[ShardFile]) -> None:
         with self._lock:

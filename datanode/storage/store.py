@@ -2,6 +2,7 @@
 
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -156,8 +157,7 @@ class Store:
     @contextmanager
     def incoming(self, region_id: int) -> Iterator[Path]:
         """An empty folder to fill and `install`."""
-        folder = self._folder / f"{region_id}{_INCOMING}"
-        self._disk.remove(folder)
+        folder = self._folder / f"{region_id}-{uuid.uuid4().hex}{_INCOMING}"
         try:
             self._disk.make_folder(folder)
             yield folder

@@ -74,7 +74,8 @@ class Member:
         return SimpleNamespace(catalog_version=self._group.catalog.version)
 
     def stub(self, kind, address):
-        names = [name for name, node in self.catalog.nodes.items() if node.address == address]
+        nodes = self._group.catalog.nodes.values()
+        names = [node.name for node in nodes if node.address == address]
         if any(self._group.is_cut(self.node.name, name) for name in names):
             raise rpc.NoAnswerError("The network is cut.")
         return self._group.channels.stub(kind, address)
