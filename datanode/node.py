@@ -16,6 +16,7 @@ from datanode.derived.scopes import ScopeReader
 from datanode.derived.service import DerivedService
 from datanode.filters import Filters
 from datanode.monitoring import scans
+from datanode.monitoring.backups import backup_lags
 from datanode.monitoring.holdings import holdings
 from datanode.replication.driver import Replication
 from datanode.replication.service import ReplicationService
@@ -74,6 +75,7 @@ class Datanode:
 
     def metrics(self) -> Iterator[Metric]:
         yield from scans.totals()
+        yield backup_lags(self.replication.lags())
         yield from self._holdings()
 
     def drain(self) -> None:

@@ -9,6 +9,7 @@ from typing import Self
 import pyarrow as pa
 from prometheus_client import Counter, Histogram
 
+from common.access.redaction import redacted
 from common.monitoring.metrics import REGISTRY, SECONDS
 from common.monitoring.timing import OK, Step, code_of
 from frontend.request import Request
@@ -96,5 +97,5 @@ class Watch:
                 **vars(request.stats),
             }
             if self._kind in _SHOWN_KINDS:
-                details["sql"] = request.text[:_MAX_SQL_CHARACTERS]
+                details["sql"] = redacted(request.text[:_MAX_SQL_CHARACTERS])
             self._step.report("query", details, error, is_root=True)

@@ -10,6 +10,7 @@ from common.engine.kernels import KERNELS
 from common.expressions import Call, Expression, Literal, Ref
 from common.fragments import ALL_TIME, DynamicFilter, TimeRange
 from common.types import STRING, TIMESTAMP
+from frontend.dynamic.status import upkeep_of
 from frontend.execution import Execution
 from frontend.execution.remote_scan import CallReport
 from frontend.planner import plan as plans
@@ -91,6 +92,8 @@ class _Explainer:
 
     def _scan_details(self, scan: Scan) -> Iterator[str]:
         fragment, aggregation = scan.fragment, scan.fragment.aggregation
+        if scan.table.dynamic:
+            yield f"dynamic table: {upkeep_of(scan.table)}"
         labels = [*fragment.columns]
         if aggregation is not None:
             labels = [*["bucket"] * bool(scan.grid or aggregation.slices), *aggregation.tags]

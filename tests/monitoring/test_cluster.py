@@ -1,17 +1,19 @@
 """Metrics, traces and logs of one real cluster, which the tests of this file share."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import yaml
 
 import kalends
 from tests.cluster.harness import Cluster, wait_for
 from tests.monitoring.collector import Collector
-from tests.monitoring.scraping import Scrape, get
+from tests.monitoring.scraping import Prometheus, Scrape, get
 
-DEPLOY = Path(__file__).parents[2] / "deploy"
+DEPLOY = Path(__file__).parents[2] / "deploy" / "monitoring"
 DATANODES = ("datanode-1", "datanode-2")
 NODES = ("confignode-1", *DATANODES, "frontend-1")
 HOSTS, HOURS = 40, 50
@@ -31,7 +33,6 @@ def cluster(tmp_path_factory, collector):
         environment.setenv("KALENDS_LOG_LEVEL", "debug")
         folder = tmp_path_factory.mktemp("watched")
         with Cluster(folder, datanodes=2) as cluster:
-            environment.undo()
             cluster.folder, db = folder, cluster.database()
             lines = (f"cpu,host=h{n} v=1i {h}" for n in range(HOSTS) for h in range(HOURS))
             db.write("\n".join(lines), precision="h")
@@ -134,3 +135,72 @@ def test_a_failed_querys_span_has_its_code_and_no_password_leaves_the_node(clust
             cluster.database().sql(sql)
     assert wait_for(lambda: collector.root_of(sql), "its span").error == "SEMANTIC"
     assert "hunter2" not in f"{collector.spans} {(cluster.folder / 'frontend-1.log').read_text()}"
+
+
+def test_a_failing_continuous_query_shows_its_lag_and_failures_until_it_is_dropped(cluster):
+    db, labels = cluster.database(), {"database": "public", "query": 'odd "name\\'}
+    db.sql("CREATE TABLE live (time TIMESTAMP, text STRING)")
+    db.sql("INSERT INTO live VALUES (now() - 1m, 'no number')")
+    db.sql(
+        'CREATE CQ "odd ""name\\" RESAMPLE EVERY 1s RANGE 1h BEGIN '
+        "SELECT max(CAST(text AS BIGINT)) AS n INTO seconds FROM live GROUP BY(1s) END"
+    )
+    wait_for(
+        lambda: scrape(cluster, "confignode-1").sum("cq_failures_total", **labels), "a failure"
+    )
+    assert scrape(cluster).sum("cq_lag_seconds", **labels) > 0
+    db.sql('DROP CQ "odd ""name\\"')
+    wait_for(lambda: scrape(cluster).sum("cq_lag_seconds", **labels) is None, "it to be forgotten")
+
+
+def test_prometheus_scrapes_every_role_and_has_all_that_rules_and_dashboard_name(cluster, tmp_path):
+    cluster.database().sql("CREATE DATABASE copied WITH (replicas = 2)")
+    copied = cluster.database("copied")
+    copied.write("m v=1")
+    copied.sql("CREATE CQ bill BEGIN SELECT sum(v) AS v INTO monthly FROM m GROUP BY(1mo) END")
+    configuration = yaml.safe_load((DEPLOY / "prometheus.yml").read_text())
+    configuration["global"]["scrape_interval"] = "1s"
+    configuration["rule_files"] = [str(DEPLOY / "alerts.yml")]
+    targets = [cluster.node(name).http for name in NODES]
+    configuration["scrape_configs"][0]["static_configs"] = [{"targets": targets}]
+
+    panels = json.loads((DEPLOY / "dashboard.json").read_text())["panels"]
+    groups = yaml.safe_load((DEPLOY / "alerts.yml").read_text())["groups"]
+    parts = [
+        *(t for p in panels for t in p.get("targets", ())),
+        *(r for g in groups for r in g["rules"]),
+    ]
+    expressions = [part["expr"].replace("$__rate_interval", "1m") for part in parts]
+    selectors = set(
+        re.findall(r"\b(?:kalends_\w+|process_\w+|up\b)(?:{.*?})?", " ".join(expressions))
+    )
+    assert len(selectors) > 30
+
+    with Prometheus(tmp_path, configuration) as prometheus:
+        wait_for(lambda: len(prometheus.query("up == 1")) == len(NODES), "every node's scrape")
+        roles = {each["metric"]["role"] for each in prometheus.query("kalends_node_info")}
+        assert roles == {"confignode", "datanode", "frontend"}
+        assert [selector for selector in selectors if not prometheus.query(selector)] == []
+        for expression in expressions:
+            prometheus.query(expression)
+
+
+def test_the_manual_lists_every_metric_and_no_other(cluster):
+    texts = "".join(get(f"http://{cluster.node(name).http}/metrics")[1] for name in NODES)
+    manual = (DEPLOY.parents[1] / "docs" / "monitoring.md").read_text()
+    assert set(re.findall(r"# TYPE (kalends_\w+)", texts)) == set(
+        re.findall(r"kalends_\w+", manual)
+    )
+
+
+def test_a_dead_datanode_shows_as_down_with_its_regions(cluster):
+    def leader():
+        return scrape(cluster, "confignode-1")
+
+    assert leader().sum("regions", database="public", state="unwritable") == 0
+    cluster.kill("datanode-2")
+    try:
+        wait_for(lambda: leader().sum("node_up", name="datanode-2") == 0, "it to be missed")
+        assert leader().sum("regions", database="public", state="unwritable") > 0
+    finally:
+        cluster.start("datanode-2")

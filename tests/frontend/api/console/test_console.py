@@ -95,7 +95,10 @@ def test_the_rollup_page_shows_next_runs_lag_and_errors(console, database):
     overdue = "last_error IS NOT NULL AND next_run < now() - 1s"
     failing = f"SELECT last_error FROM system.continuous_queries WHERE {overdue}"
     ((error,),) = wait_for(lambda: database.sql(failing), "a run to fail")
+    database.sql("CREATE DYNAMIC TABLE totals AS SELECT site, sum(kwh) FROM meter GROUP BY site")
     console.open("Rollups")
+    ((name, _, *upkeep),) = console.rows("Dynamic tables")
+    assert [name, *upkeep[:2]] == ["totals", "incremental", "5s"]
     bill, pulse = console.rows("Continuous queries")
     ((index, next_run),) = database.sql(
         "SELECT next_index, next_run FROM system.continuous_queries WHERE name = 'bill'"
@@ -105,6 +108,10 @@ def test_the_rollup_page_shows_next_runs_lag_and_errors(console, database):
     assert console.rows("Next runs") == database.sql(
         f"SELECT execution_time, start_time, end_time FROM cq_schedule('bill', {index}, 5)"
     )
+    console.open("Query")
+    console.run("EXPLAIN SELECT site FROM totals UNION ALL SELECT op FROM changes('monthly')")
+    for line in ("dynamic table: incremental, because", "Changes of monthly: retract"):
+        expect(console.page.locator("#output pre")).to_contain_text(line)
     console.open("Cluster")
     assert console.rows("Nodes")[0][:3] == ["standalone", "standalone", "up leader"]
     assert database.name in [row[1] for row in console.rows("Regions")]
