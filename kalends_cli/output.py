@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -48,12 +49,25 @@ class Printer:
             _as_parquet(result)
         else:
             is_csv = self.style == "csv"
-            for text in _as_csv(result, self.escape_formulas) if is_csv else _as_json(result):
-                if sys.stdout.isatty():
-                    sys.stdout.write(terminal.printable_lines(text))
-                else:
-                    sys.stdout.buffer.write(text.encode())
+            _write(_as_csv(result, self.escape_formulas) if is_csv else _as_json(result))
         sys.stdout.flush()
+
+    def follow(self, batches: Iterator[pa.RecordBatch]) -> None:
+        """For rows without an end: each batch is out before the next is waited for."""
+        first = next(batches)
+
+        def flushed() -> Iterator[pa.RecordBatch]:
+            for batch in chain([first], batches):
+                yield batch
+                sys.stdout.flush()
+
+        rows = pa.RecordBatchReader.from_batches(first.schema, flushed())
+        if self.style == "table":
+            as_table(rows, measured_rows=len(first))
+        else:
+            _write(
+                _as_csv(rows, self.escape_formulas) if self.style == "csv" else _as_objects(rows)
+            )
 
 
 @contextmanager
@@ -75,7 +89,7 @@ def into_file(path: Path) -> Iterator[None]:
         draft.unlink(missing_ok=True)
 
 
-def as_table(result: pa.RecordBatchReader) -> int:
+def as_table(result: pa.RecordBatchReader, measured_rows: int = terminal.MEASURED_ROWS) -> int:
     """Returns the number of rows."""
     count = 0
 
@@ -89,8 +103,16 @@ def as_table(result: pa.RecordBatchReader) -> int:
             yield from zip(*(column.to_pylist() for column in columns), strict=True)
 
     numeric = [n for n, f in enumerate(result.schema) if type_of(f.type).is_numeric]
-    terminal.table(result.schema.names, rows(), right=numeric)
+    terminal.table(result.schema.names, rows(), numeric, measured_rows)
     return count
+
+
+def _write(texts: Iterator[str]) -> None:
+    for text in texts:
+        if sys.stdout.isatty():
+            sys.stdout.write(terminal.printable_lines(text))
+        else:
+            sys.stdout.buffer.write(text.encode())
 
 
 def _as_parquet(result: pa.RecordBatchReader) -> None:
@@ -140,6 +162,14 @@ def _as_json(result: pa.RecordBatchReader) -> Iterator[str]:
     for number, columns in enumerate(_cells(result, json_cells, "null")):
         yield "," * bool(number) + "[" + "],[".join(_rows(columns)) + "]"
     yield "]}\n"
+
+
+def _as_objects(result: pa.RecordBatchReader) -> Iterator[str]:
+    keys = [json.dumps(name) for name in result.schema.names]
+    for columns in _cells(result, json_cells, "null"):
+        pairs = zip(keys, columns, strict=True)
+        members = [pc.binary_join_element_wise(key, cells, ":") for key, cells in pairs]
+        yield "{" + "}\n{".join(_rows(members)) + "}\n"
 
 
 def _cells(result: pa.RecordBatchReader, spell: _Spell, null: str) -> Iterator[list[pa.Array]]:

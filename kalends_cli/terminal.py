@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rich.console import Console
 
-_MEASURED_ROWS = 10_000
+MEASURED_ROWS = 10_000
 
 # Control characters, and those that reorder or break the text around them.
 _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -45,7 +45,10 @@ def complain(label: str, message: str) -> None:
 
 
 def table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[int] = ()
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    right: Collection[int] = (),
+    measured_rows: int = MEASURED_ROWS,
 ) -> None:
     """Aligned columns, those in `right` to the right. No cell is cut or wrapped to fit.
 
@@ -54,7 +57,7 @@ def table(
     from rich.cells import cell_len
 
     rest = ([printable(cell) for cell in row] for row in chain([header], rows))
-    lines = list(islice(rest, _MEASURED_ROWS))
+    lines = list(islice(rest, 1 + measured_rows))
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
 
     def aligned(cells: list[str]) -> str:

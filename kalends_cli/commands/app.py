@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from kalends_cli.commands import client, cluster, health, nodes
+from kalends_cli.commands import client, cluster, health, importing, nodes
 from kalends_cli.commands.flags import Command, InterruptibleCommand
 
 # Plain help, since Rich's tables cut long flags short.
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for _command in (client.demo, client.sql, client.shell, client.import_):
+for _command in (client.demo, client.sql, client.shell, importing.import_, client.tail):
     app.command(_command.__name__.rstrip("_"), cls=InterruptibleCommand)(_command)
 for _node in (nodes.serve, nodes.confignode, nodes.datanode, nodes.frontend):
     app.command(cls=Command)(_node)

@@ -57,4 +57,4 @@ def _hashed(column: pa.Array) -> Hashes:
         return numbers_of(column).view(np.uint64)
     encoded = column.dictionary_encode("encode")
     distinct = [hash(str(value)) for value in encoded.dictionary.to_pylist()]
-    return np.array(distinct, np.int64).view(np.uint64)[encoded.indices.to_numpy()]
+    return np.array(distinct, np.int64).view(np.uint64).take(numbers_of(encoded.indices))

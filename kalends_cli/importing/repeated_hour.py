@@ -93,7 +93,7 @@ class RepeatedHour:
         """The same number for the instants of one change of the clocks."""
         days = instants // (SECONDS_PER_DAY * self._calendar.precision.ticks_per_second)
         distinct, positions = np.unique(days, return_inverse=True)
-        return np.cumsum(np.diff(distinct, prepend=distinct[0]) > 1)[positions]
+        return np.cumsum(np.diff(distinct, prepend=distinct[0]) > 1, dtype=np.int64)[positions]
 
     def _refusal(self, line: int, earlier: int) -> DataError:
         return DataError(

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from decimal import Decimal
+from urllib.request import ProxyHandler, build_opener
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -45,9 +46,13 @@ def test_set_and_use_hold_for_the_rest_of_a_script(sql, database):
     assert 'no database "nowhere"' in done.stderr
 
 
-def test_csv_escapes_formulas_unless_told_not_to(sql, tmp_path):
+def test_csv_escapes_formulas_unless_told_not_to(sql, standalone, tmp_path):
     query = """SELECT '=1+1' AS "@a", -2 AS n"""
     assert sql(query, "--format", "csv").stdout == "'@a,n\n'=1+1,-2\n"
+    for switch, expected in (("true", b"'@a,n\n'=1+1,-2\n"), ("false", b"@a,n\n=1+1,-2\n")):
+        url = f"http://{standalone.http}/sql?format=csv&escape_formulas={switch}"
+        with build_opener(ProxyHandler({})).open(url, query.encode()) as reply:
+            assert reply.read() == expected
     sql(query, "--no-escape-formulas", "-o", tmp_path / "raw.CSV")
     assert (tmp_path / "raw.CSV").read_text() == "@a,n\n=1+1,-2\n"
 
