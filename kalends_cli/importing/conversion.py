@@ -42,7 +42,11 @@ class _Column:
                 "if the row holds units or totals, remove it."
             )
         text = cells.text(row)
-        return f"{survey.cite(Example(line, text))} {self.reader.problem(text)}"
+        cause = f"{survey.cite(Example(line, text))} {self.reader.problem(text)}"
+        column = self.target.column
+        if self.target.is_new and column.type == TIMESTAMP and column.name != TIME:
+            cause += f" To keep the column as text, pass --types '{column.name}=STRING'."
+        return cause
 
 
 class Conversion:

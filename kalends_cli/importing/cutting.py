@@ -21,6 +21,8 @@ from kalends_cli.importing.source import MAX_LINE_CHARACTERS, Block
 from kalends_cli.terminal import counted
 
 _SPARE_COLUMNS = 16
+_CODE_FENCE = "```"
+"""It closes a table copied from a chat, whose opening is taken for a title."""
 _ENCODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -84,6 +86,8 @@ def cut_plainly(
         if start is not None and not is_last and len(block.text) - start < MAX_LINE_CHARACTERS:
             rest = Block(first_line, block.text[start:])
             break
+        if header.has_titles and cells == [_CODE_FENCE]:
+            continue
         continued += range(first_line + 1, last_line + 1)
         if cells is None or len(cells) < width or any(map(str.strip, cells[width:])):
             bad.append(record)

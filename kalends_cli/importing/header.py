@@ -1,5 +1,6 @@
 """Finds a CSV file's delimiter, and its header among any titles and details above the rows."""
 
+import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from kalends_cli.importing.survey import DATES, NUMBERS, Shape, sorted_into
 
 _DELIMITERS = "\t;,|"
 _SAMPLE_ROWS = 200
+_CLOCK_NAME = re.compile(r"time|date|start|from|zeit|datum", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,10 @@ def _likeliest(rows: list[_Row]) -> _Row:
     counts = Counter(looks)
     body = looks.index(max(reversed(looks), key=lambda look: counts[look]))
     least = min(2, len(looks[body].replace(" ", "")))
-    best, best_score, last_tie = rows[body], (least, 0), -1
+    best, best_score, last_tie = rows[body], (least, 0, False), -1
     for row, look in zip(rows[:body], looks, strict=False):
-        score = (len(set(filter(None, row.cells))), look.count("a"))
+        names_a_clock = any(map(_CLOCK_NAME.match, row.cells))
+        score = (len(set(filter(None, row.cells))), look.count("a"), names_a_clock)
         if "d" in look or score < best_score:
             continue
         # Of two such rows, a second right below the first holds units; after a gap, the names.

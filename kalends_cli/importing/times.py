@@ -97,6 +97,11 @@ class TimeReader:
     def problem(self, text: str) -> str:
         """Follows a value that could not be read."""
         precision = self._calendar.precision.value
+        if not any(map(str.isdigit, text)):
+            return (
+                "is not a time. If the row holds units or totals, remove it; if it is the header, "
+                "give its line in --header-line."
+            )
         if self._unit and self._unit_is_guessed and _number(text):
             return (
                 f"is not a likely count of {self._unit} since 1970, as the first time is, or is "

@@ -140,7 +140,7 @@ REFUSALS = [
     ("time,v\n01.01.2024 00:00-00:15,1\n", "may be a span"),
     ("time,v\nUTC,kWh\n2024-01-01,1\n", "Line 2.*'UTC' is not a time"),
     (DAYS + "Total,406\n", "(?s)Line 30.*'Total'.*--skip-bad-rows"),
-    (DAYS + "```\n", "Line 30 has 1 cell"),
+    ("time,part\n2024-01-01,45-67-89\n", "part=STRING"),
     (DAYS + "2024-02-01,\uff11\n", "Line 30.*is not a BIGINT"),
     (b"PK\x03\x04", "workbook"),
     ("start,end,v\n2024-01-01,2024-01-02,1\n", "--time"),

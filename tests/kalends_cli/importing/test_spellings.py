@@ -133,6 +133,8 @@ LAYOUTS = {
     "details as wide as the rows": "Customer;Acme;Ltd\n\n" + CLEAN,
     "comments": "# Exported: 2019-07-15\n# Source: a, b\n" + CLEAN,
     "groups above the names": "Details;;Values\n" + CLEAN,
+    "groups above every name": "Details;Place;Values\n" + written(header=("Time", "site", "kwh")),
+    "a code fence": f"```csv\n{CLEAN}```\n",
     "a line for the separator": "sep=;\n" + CLEAN,
     "padded quotes": "".join(
         f' "{line.replace(";", chr(34) + " ; " + chr(34))}" \n' for line in CLEAN.splitlines()
