@@ -133,13 +133,16 @@ class Channels:
         self._lock = threading.Lock()
         self._channels: dict[str, grpc.Channel] = {}
         self._stubs: dict[tuple[object, str], Any] = {}
+        self.shortcuts: dict[tuple[object, str], Callable[[Any], Any]] = {}
+        """By kind of stub and address: what stands for a service of this very process."""
 
     def stub(self, kind: Callable[[grpc.Channel], _Stub], address: str) -> _Stub:
         with self._lock:
             if address not in self._channels:
                 self._channels[address] = self._open(address)
             if (kind, address) not in self._stubs:
-                self._stubs[kind, address] = kind(self._channels[address])
+                wrap = self.shortcuts.get((kind, address), lambda remote: remote)
+                self._stubs[kind, address] = wrap(kind(self._channels[address]))
             stub: _Stub = self._stubs[kind, address]
             return stub
 
@@ -198,7 +201,7 @@ def _received(error: grpc.RpcError, peer: str) -> errors.Error:
     return NoAnswerError(f"{peer} did not answer. Check that it is running, and try again.")
 
 
-def _abort(context: grpc.ServicerContext, raised: Exception) -> NoReturn:
+def abort(context: grpc.ServicerContext, raised: Exception) -> NoReturn:
     if isinstance(raised, grpc.RpcError) and not context.is_active():
         raised = errors.CancelledError("The caller went away.")
     error = presentable(raised)
@@ -237,7 +240,7 @@ class _Entrance(grpc.ServerInterceptor):
                 if request is None:
                     raise errors.SemanticError("The call has no request. Send one message.")
             except Exception as error:
-                _abort(context, error)
+                abort(context, error)
             answer = getattr(handler, _shape(handler))(request, context)
             yield from answer if handler.response_streaming else [answer]
 
@@ -265,12 +268,12 @@ class _Errors(grpc.ServerInterceptor):
             try:
                 return method(request, context)
             except Exception as error:
-                _abort(context, error)
+                abort(context, error)
 
         def stream(request: Any, context: grpc.ServicerContext) -> Iterator[Any]:
             try:
                 yield from method(request, context)
             except Exception as error:
-                _abort(context, error)
+                abort(context, error)
 
         return handler._replace(**{shape: stream if handler.response_streaming else answer})

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from prometheus_client import Metric
 
-from common import rpc
+from common import rpc, shortcut
 from common.disk import Disk
 from common.limits import Limits
 from common.member import Member
@@ -26,7 +26,7 @@ from datanode.storage.region import Clock
 from datanode.storage.store import Store, wall_clock_ms
 from datanode.storage.upkeep import Upkeep
 from datanode.storage.writing import Writer
-from kalends.v1.datanode_pb2_grpc import add_DatanodeServiceServicer_to_server
+from kalends.v1.datanode_pb2_grpc import DatanodeServiceStub, add_DatanodeServiceServicer_to_server
 from kalends.v1.derived_pb2_grpc import add_DerivedServiceServicer_to_server
 from kalends.v1.replication_pb2_grpc import add_ReplicationServiceServicer_to_server
 
@@ -63,6 +63,9 @@ class Datanode:
         server.add("ReplicationService", add_ReplicationServiceServicer_to_server, self._peers)
         member.on_catalog(self._store.follow)
         member.on_catalog(self.replication.follow)
+        member.channels.shortcuts[DatanodeServiceStub, member.node.address] = partial(
+            shortcut.Stub, self._service, ["Write"], ["Scan"]
+        )
         server.add("DatanodeService", add_DatanodeServiceServicer_to_server, self._service)
 
     def start(self) -> None:

@@ -22,6 +22,7 @@ class Switches:
     enable_pruning: bool = True
     enable_aggregate_pushdown: bool = True
     enable_dynamic_filters: bool = True
+    enable_finishing: bool = True
 
 
 _SWITCHES = [switch.name for switch in fields(Switches)]

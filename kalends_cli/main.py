@@ -6,8 +6,17 @@ import sys
 from kalends_cli import interruption, terminal
 
 
+class _NoPandas:
+    """Arrow and DuckDB import pandas if it is installed, which takes longer than all the rest."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("The kalends command does not use pandas.", name=name)
+
+
 def main() -> None:
     interruption.hold()  # Imports take long enough to be interrupted.
+    sys.meta_path.insert(0, _NoPandas())
     from kalends.errors import Error
     from kalends_cli.commands.app import app
 

@@ -4,7 +4,7 @@ It sees only SQL that Kalends wrote from typed trees, and timestamps only as BIG
 depends on a zone or must be exact beyond DuckDB's rules runs in a kernel of our own.
 """
 
-from common.engine.evaluation import evaluate, mask
+from common.engine.evaluation import evaluate, mask, suits_arrow
 from common.engine.sandbox import Cursor, interruptible, limit_memory
 
-__all__ = ["Cursor", "evaluate", "interruptible", "limit_memory", "mask"]
+__all__ = ["Cursor", "evaluate", "interruptible", "limit_memory", "mask", "suits_arrow"]

@@ -9,14 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from common.engine import conversions
 from common.engine.dialect import render
 from common.engine.failures import translated
 from common.engine.kernels import KERNELS
 from common.engine.sandbox import Cursor
 from common.expressions import TRUE, Call, Expression, Literal, Ref, columns_of
 from common.rows import whole
-from common.types import BOOLEAN
+from common.types import BOOLEAN, DOUBLE
 
+_ZERO = pa.scalar(0.0)
 _COMPARISONS = {
     "=": "equal",
     "!=": "not_equal",
@@ -29,7 +31,7 @@ _COMPARISONS = {
 
 def mask(condition: Expression, columns: Mapping[str, pa.Array], length: int) -> NDArray[np.bool_]:
     """Which rows meet the condition; one for which it is NULL does not."""
-    if not _suits_arrow(condition):
+    if not suits_arrow(condition):
         # As a value, DuckDB computes every operand of AND and OR. As a test, only those it needs.
         condition = Call("case", (condition, TRUE, Literal(False, BOOLEAN)), BOOLEAN)
     met = evaluate(condition, columns, length)
@@ -39,7 +41,7 @@ def mask(condition: Expression, columns: Mapping[str, pa.Array], length: int) ->
 def evaluate(expression: Expression, columns: Mapping[str, pa.Array], length: int) -> pa.Array:
     if not length:
         return pa.array([], expression.type.arrow)
-    if _suits_arrow(expression):
+    if suits_arrow(expression):
         with translated():
             return _in_arrow(expression, columns, length)
     return in_duckdb(expression, columns, length)
@@ -56,19 +58,23 @@ def in_duckdb(expression: Expression, columns: Mapping[str, pa.Array], length: i
     return whole(pa.Table.from_batches(list(Cursor().run(sql, inputs, schema)), schema).column(0))
 
 
-def _suits_arrow(expression: Expression, *, guarded: bool = False) -> bool:
+def suits_arrow(expression: Expression, *, guarded: bool = False) -> bool:
     """Arrow evaluates every argument, so under AND and OR nothing may be able to raise."""
     match expression:
         case Ref() | Literal():
             return True
         case Call("and" | "or" | "not" | "is null", arguments):
-            return all(_suits_arrow(argument, guarded=True) for argument in arguments)
+            return all(suits_arrow(argument, guarded=True) for argument in arguments)
         case Call("in", (Ref(), *choices)):
             return all(map(_equals_itself, choices))
         case Call(function, (Ref() | Literal(), Ref() | Literal())) if function in _COMPARISONS:
             return True
+        case Call("/", (dividend, divisor), type_) if type_ == DOUBLE:
+            return suits_arrow(dividend, guarded=guarded) and suits_arrow(divisor, guarded=guarded)
+        case Call("cast", (operand,), type_) if conversions.may_convert(operand.type, type_):
+            return (type_ == DOUBLE or not guarded) and suits_arrow(operand, guarded=guarded)
         case Call(function, arguments):
-            return function in KERNELS and not guarded and all(map(_suits_arrow, arguments))
+            return function in KERNELS and not guarded and all(map(suits_arrow, arguments))
 
 
 def _equals_itself(expression: Expression) -> bool:
@@ -89,6 +95,14 @@ def _in_arrow(expression: Expression, columns: Mapping[str, pa.Array], length: i
             if column.type == pa.float64():  # Arrow compares bits, and adding turns -0.0 into 0.0.
                 column, values = pc.add(column, 0.0), pc.add(values, 0.0)
             return pc.if_else(column.is_valid(), pc.is_in(column, values), None)
+        case Call("/", (dividend, divisor)):
+            sides = [_in_arrow(side, columns, length) for side in (dividend, divisor)]
+            if pc.equal(sides[1], _ZERO).true_count:
+                return in_duckdb(expression, columns, length)
+            return pc.divide(*sides)
+        case Call("cast", (operand,), type_):
+            found = conversions.converted(_in_arrow(operand, columns, length), operand.type, type_)
+            return in_duckdb(expression, columns, length) if found is None else found
         case Call(function, arguments):
             operands = (_in_arrow(argument, columns, length) for argument in arguments)
             match function:

@@ -2,9 +2,13 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from types import TracebackType
 
+from frontend.execution.timeouts import Timeouts
 from kalends.errors import CancelledError
+
+_TIMEOUTS = Timeouts()
 
 
 class Cancellation:
@@ -53,12 +57,9 @@ class Cancellation:
 
     def cancel_after(self, timeout_ms: int) -> None:
         reason = f"The query ran past query_timeout, {timeout_ms:,} ms. Narrow it, or raise that."
-        timer = threading.Timer(
-            min(timeout_ms / 1000, threading.TIMEOUT_MAX), self.cancel, [reason]
-        )
-        timer.daemon = True
-        timer.start()
-        self.on_cancel(timer.cancel)
+        action = partial(self.cancel, reason)
+        _TIMEOUTS.add(action, timeout_ms / 1000)
+        self.on_cancel(lambda: _TIMEOUTS.remove(action))
 
     def check(self) -> None:
         if self._reason is not None:

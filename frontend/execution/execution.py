@@ -11,6 +11,7 @@ from common.limits import Limits
 from common.schema import Table
 from frontend.execution.bucket import assign_buckets
 from frontend.execution.fill import fill
+from frontend.execution.finishing import Finish
 from frontend.execution.pins import Sizes, pin
 from frontend.execution.relational import to_sql
 from frontend.execution.remote_scan import Scanner
@@ -24,6 +25,7 @@ from frontend.settings import Switches
 
 _BATCH_ROWS = 65_536
 _MANY_SERIES = 1_000
+_FINISHING_SHARE = 64
 _SPOOL_SHARE = 64
 """A join's build side goes to a file past this fraction of the node's memory."""
 
@@ -86,6 +88,29 @@ class Execution:
         if batches is not None:
             schema = _schema(columns)
             return (pa.record_batch([b[r.name] for r in columns], schema=schema) for b in batches)
+        if self._switches.enable_finishing and (finish := Finish.of(plan)):
+            rows = self._select(finish.input, plans.outputs(finish.input))
+            return self._finished(plan, columns, finish, self._cancellable(rows))
+        return self._in_engine(plan, columns, lambda node: self._select(node, plans.outputs(node)))
+
+    def _finished(
+        self, plan: Plan, columns: Sequence[Ref], finish: Finish, rows: Iterator[pa.RecordBatch]
+    ) -> Iterator[pa.RecordBatch]:
+        held, room = [], self._limits.memory_bytes // _FINISHING_SHARE
+        for batch in rows:
+            held.append(batch)
+            if (room := room - batch.get_total_buffer_size()) < 0:
+                break
+        else:
+            table = pa.Table.from_batches(held, _schema(plans.outputs(finish.input)))
+            if (found := finish.run(table, columns)) is not None:
+                yield from pa.table(found, schema=_schema(columns)).to_batches(_BATCH_ROWS)
+                return
+        yield from self._in_engine(plan, columns, lambda _: itertools.chain(held, rows))
+
+    def _in_engine(
+        self, plan: Plan, columns: Sequence[Ref], read: Callable[[Plan], Iterable[pa.RecordBatch]]
+    ) -> Iterator[pa.RecordBatch]:
         inputs: dict[str, tuple[pa.Schema, Iterable[pa.RecordBatch]]] = {}
 
         def named(node: Plan, rows: Iterable[pa.RecordBatch]) -> str:
@@ -97,7 +122,7 @@ class Execution:
         sql = to_sql(
             plan,
             columns,
-            input_of=lambda node: named(node, self._select(node, plans.outputs(node))),
+            input_of=lambda node: named(node, read(node)),
             build_of=lambda join: named(join.right, self._build(join)),
         )
         cursor = engine.Cursor()

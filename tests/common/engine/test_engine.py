@@ -49,6 +49,27 @@ def test_arrow_gives_what_duckdb_gives_on_either_side_of_the_wire():
         assert engine.evaluate(sent, columns, 60) == in_duckdb(condition, columns, 60), condition
 
 
+@pytest.mark.parametrize("size", [10**3, 2**53, 2**63, 10**30])
+@pytest.mark.parametrize("scale", [0, 3, 22])
+def test_casts_and_quotients_in_arrow_are_those_of_duckdb_to_the_last_bit(size, scale):
+    random, source, exact = Random(scale), decimal(38, scale), Context(prec=200)
+    sums = [exact.scaleb(random.randrange(1 - size, size), -scale) for _ in range(300)]
+    counts = [random.randrange(1, min(size, 2**63)) for _ in sums]
+    columns = {
+        "sum": pa.array([None, None, *sums], source.arrow).slice(1),
+        "count": pa.array([0, *counts]),
+    }
+    total, count = (
+        Call("cast", (ref,), DOUBLE) for ref in (Ref("sum", source), Ref("count", BIGINT))
+    )
+    tried = [total, count, Call("/", (total, count), DOUBLE), Call("/", (count, total), DOUBLE)]
+    if not scale and size <= 2**63:
+        tried.append(Call("cast", (Ref("sum", source),), BIGINT))
+    for expression in tried:
+        assert engine.suits_arrow(expression)
+        assert engine.evaluate(expression, columns, 301) == in_duckdb(expression, columns, 301)
+
+
 @pytest.mark.parametrize("digits", [3, 11, 38])
 def test_decimal_division_rounds_half_away_from_zero(digits):
     random, exact = Random(digits), Context(prec=200, rounding=ROUND_HALF_UP)
