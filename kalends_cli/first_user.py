@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from common.access.scram import Verifier
+from common.access.scram import spelled_verifier
 from common.access.service import change_user
 from common.access.users import EVERY_DATABASE, Right
 from common.catalog import Role
@@ -35,7 +35,7 @@ def establish(member: Member, administrator: Administrator | None) -> None:
 
 
 def _create(member: Member, administrator: Administrator) -> None:
-    name, verifier = administrator.name, Verifier.of(administrator.password).spelled()
+    name, verifier = administrator.name, spelled_verifier(administrator.password)
     create = ChangeUserRequest.Create(verifier=verifier, only_if_first=not administrator.is_reset)
     with suppress(AlreadyExistsError):
         change_user(member, ChangeUserRequest(name=name, create=create))

@@ -15,8 +15,6 @@ from common.access.users import Token, User
 from common.catalog import Catalog
 from kalends.errors import BusyError, UnauthenticatedError, UnavailableError
 
-MAX_PASSWORD_BYTES = 1_024
-
 # Wrong passwords can keep one core busy, and hold up nobody who has already been let in.
 MAX_WAITING_HASHES = 32
 
@@ -75,7 +73,7 @@ class Authenticator:
         owner = catalog.token_owners.get(token_id or "")
         if token_id and owner and owner.tokens[token_id].accepts(given.secret):
             return Principal(owner.name, owner.id, token_id)
-        if not given.user or len(given.secret) > MAX_PASSWORD_BYTES:
+        if not given.user or len(given.secret) > scram.MAX_PASSWORD_BYTES:
             raise wrong_credentials()
         user = catalog.users.get(given.user)
         verifier, digest = self._accepted.get(given.user, (None, b""))

@@ -11,16 +11,17 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Self
 
-from kalends.errors import SemanticError
+from kalends.errors import LimitError, SemanticError
 
 ITERATIONS = 100_000
 """A PostgreSQL client repeats them for each connection."""
 SALT_BYTES = 16
-PREFIX = "SCRAM-SHA-256$"
+MAX_PASSWORD_BYTES = 1_024
 
+_PREFIX = "SCRAM-SHA-256$"
 _ALLOWED_ITERATIONS = range(4_096, 1_000_001)
 _SPELLING = re.compile(
-    re.escape(PREFIX) + r"([0-9]{1,7}):([\w+/=]{12,88})\$([\w+/]{43}=):([\w+/]{43}=)", re.A
+    re.escape(_PREFIX) + r"([0-9]{1,7}):([\w+/=]{12,88})\$([\w+/]{43}=):([\w+/]{43}=)", re.A
 )
 _PROHIBITED = (
     *(stringprep.in_table_a1, stringprep.in_table_c21_c22, stringprep.in_table_c3),
@@ -53,14 +54,14 @@ class Verifier:
             except binascii.Error:
                 pass
         raise SemanticError(
-            f"What begins with {PREFIX} must be a verifier of 4,096 to 1,000,000 iterations. "
+            f"What begins with {_PREFIX} must be a verifier of 4,096 to 1,000,000 iterations. "
             "Give the password itself."
         )
 
     def spelled(self) -> str:
         parts = (self.salt, self.stored_key, self.server_key)
         salt, stored_key, server_key = (base64.b64encode(part).decode() for part in parts)
-        return f"{PREFIX}{self.iterations}:{salt}${stored_key}:{server_key}"
+        return f"{_PREFIX}{self.iterations}:{salt}${stored_key}:{server_key}"
 
     def accepts(self, password: str) -> bool:
         """As slow as `of`."""
@@ -76,6 +77,14 @@ class Verifier:
 
     def server_signature(self, auth_message: bytes) -> bytes:
         return hmac.digest(self.server_key, auth_message, "sha256")
+
+
+def spelled_verifier(password: str) -> str:
+    """For a new password. One that is a verifier already, as psql sends, is kept as it is."""
+    if len(password.encode(errors="surrogatepass")) > MAX_PASSWORD_BYTES:
+        raise LimitError(f"A password can have {MAX_PASSWORD_BYTES:,} bytes. Shorten it.")
+    is_hashed = password.startswith(_PREFIX)
+    return (Verifier.parse(password) if is_hashed else Verifier.of(password)).spelled()
 
 
 def _prepared(password: str) -> bytes:

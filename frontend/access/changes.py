@@ -6,7 +6,6 @@ import pyarrow as pa
 
 from common import names
 from common.access import scram
-from common.access.authenticator import MAX_PASSWORD_BYTES
 from common.access.service import change_user
 from common.access.users import EVERY_DATABASE, Right, Token, User
 from common.types import STRING
@@ -14,7 +13,7 @@ from frontend.request import Request
 from frontend.result import Result, ResultColumn
 from frontend.sql import user_syntax
 from frontend.sql.binder import Context
-from kalends.errors import AlreadyExistsError, LimitError, NotFoundError, SemanticError
+from kalends.errors import AlreadyExistsError, NotFoundError, SemanticError
 from kalends.v1.access_pb2 import ChangeUserRequest, Grant
 
 
@@ -103,13 +102,9 @@ def _user(context: Context, name: str) -> User:
 
 
 def _verifier(context: Context, password: user_syntax.Password) -> str:
-    """A password that is a verifier already, as psql's `\\password` sends, is kept as it is."""
     given, parameters = password.given, context.parameters
     text = given if isinstance(given, str) else dict(enumerate(parameters, 1)).get(given)
     with context.at(password.at):
         if not (isinstance(text, str) and text):
             raise SemanticError("A password must be a string that is not empty. Give one.")
-        if len(text.encode()) > MAX_PASSWORD_BYTES:
-            raise LimitError(f"A password can have {MAX_PASSWORD_BYTES:,} bytes. Shorten it.")
-        is_hashed = text.startswith(scram.PREFIX)
-        return (scram.Verifier.parse(text) if is_hashed else scram.Verifier.of(text)).spelled()
+        return scram.spelled_verifier(text)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from common.access.scram import Verifier
 from kalends.errors import (
     AlreadyExistsError,
     CancelledError,
@@ -17,7 +18,7 @@ from kalends.errors import (
     UnauthenticatedError,
 )
 from tests.access.rig import ADMIN_PASSWORD, account, basic, unique
-from tests.cluster.harness import wait_for
+from tests.cluster.harness import Database, wait_for
 
 ROLLUP = "BEGIN SELECT count(kwh) AS n INTO {} FROM meter GROUP BY({}) END"
 GRANTS = ("READ", "WRITE", "READ, WRITE", "ADMIN")
@@ -216,6 +217,14 @@ def test_a_database_made_again_under_its_name_inherits_no_grant(admin):
     admin.sql(f"CREATE DATABASE {admin.name}")
     assert not is_allowed(user.db, "SHOW TABLES")
     assert replace(user.db, name="public").sql("SHOW GRANTS") == []
+
+
+def test_a_password_may_be_given_as_its_verifier(admin):
+    name, verifier = unique("user"), Verifier.of("plain", iterations=4_096).spelled()
+    admin.sql(f"CREATE USER {name} WITH PASSWORD '{verifier}';")
+    assert Database(admin.http, "public", basic(name, "plain")).sql("SELECT 1") == [[1]]
+    with pytest.raises(UnauthenticatedError):
+        Database(admin.http, "public", basic(name, verifier)).sql("SELECT 1")
 
 
 def test_a_revoke_that_leaves_the_right_says_so(admin):

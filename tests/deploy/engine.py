@@ -54,6 +54,14 @@ class Image:
         pairs = (each.partition("=") for each in shlex.split(self._moved(self.settings["ENV"])))
         return {name: Template(value).substitute(PATH=os.defpath) for name, _, value in pairs}
 
+    @property
+    def health_check(self):
+        return ["CMD", *json.loads(self.settings["HEALTHCHECK"].partition(" CMD ")[2])]
+
+    def command(self, arguments):
+        entry_point, default = (json.loads(self.settings[verb]) for verb in ("ENTRYPOINT", "CMD"))
+        return [*entry_point, *(arguments or default)]
+
     def _copy(self, context, *paths):
         *sources, target = paths
         for source in sources:
@@ -107,7 +115,7 @@ class Project:
             codes[name] = process.wait(PATIENCE_S)
         return codes
 
-    def kill(self):
+    def close(self):
         for process in self.processes.values():
             process.kill()
             process.wait()
@@ -117,7 +125,8 @@ class Project:
         return self.check_health(name) == 0
 
     def check_health(self, name):
-        kind, *command = self.services[name]["healthcheck"]["test"]
+        own = self.services[name].get("healthcheck")
+        kind, *command = own["test"] if own else self._image.health_check
         assert kind == "CMD"
         return self.exec(name, *command).returncode
 
@@ -136,7 +145,7 @@ class Project:
         return self._folder / "volumes" / name
 
     def _start(self, name):
-        command = [*json.loads(self._image.settings["ENTRYPOINT"]), *self.services[name]["command"]]
+        command = self._image.command(self.services[name].get("command"))
         with (self._folder / f"{name}.log").open("wb") as log:
             self.processes[name] = subprocess.Popen(
                 command, env=self._environment(name), cwd="/", stdout=log, stderr=log
@@ -147,7 +156,7 @@ class Project:
         mounts = {self._image.settings["VOLUME"]: self._folder / "anonymous" / name}
         for volume, _, path in (each.partition(":") for each in service.get("volumes", ())):
             mounts[path] = self.volume(volume)
-        for secret in service["secrets"]:
+        for secret in service.get("secrets", ()):
             mounts[f"/run/secrets/{secret}"] = self._folder / self._model["secrets"][secret]["file"]
         hosts = self.hosts | {"0.0.0.0": self.hosts[name]}
 

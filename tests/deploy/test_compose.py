@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import psycopg
@@ -33,17 +34,31 @@ def test_compose_accepts_the_file_and_it_exposes_nothing_by_default():
     assert int(dict(instructions(DEPLOY / "Dockerfile")[-1])["USER"]) > 0
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="It needs many loopback addresses.")
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    if sys.platform != "linux":
+        pytest.skip("Each service needs a loopback address of its own.")
+    build = yaml.safe_load(COMPOSE.read_text())["services"]["frontend-1"]["build"]
+    context, root = (DEPLOY / build["context"]).resolve(), tmp_path_factory.mktemp("image")
+    yield Image(context, context / build["dockerfile"], root)
+    shutil.rmtree(root)
+
+
 @pytest.mark.timeout(600)
-def test_the_services_form_a_guarded_cluster_from_the_package_as_the_image_installs_it(tmp_path):
+def test_the_image_alone_serves_with_an_administrator(image, tmp_path):
+    alone = {"environment": {"KALENDS_ADMIN_PASSWORD": "given"}, "ports": ["8086:8086"]}
+    with closing(Project({"services": {"alone": alone}}, tmp_path, image)) as project:
+        project.up()
+        (http,) = project.published("alone")
+        assert Database(http, "public", basic("admin", "given")).sql("SELECT 1") == [[1]]
+
+
+@pytest.mark.timeout(600)
+def test_the_services_form_a_guarded_cluster(image, tmp_path):
     model = yaml.safe_load(COMPOSE.read_text())
-    build = model["services"]["frontend-1"]["build"]
-    context = (DEPLOY / build["context"]).resolve()
-    image = Image(context, context / build["dockerfile"], tmp_path / "image")
     subprocess.run([shutil.copy(DEPLOY / "make-secrets", tmp_path)], check=True)
     password = (tmp_path / "secrets" / "admin_password").read_text()
-    project = Project(model, tmp_path, image)
-    try:
+    with closing(Project(model, tmp_path, image)) as project:
         project.up()
         (http, _, _), (other_http, _, pg) = map(project.published, ("frontend-1", "frontend-2"))
         with pytest.raises(UnauthenticatedError):
@@ -73,6 +88,3 @@ def test_the_services_form_a_guarded_cluster_from_the_package_as_the_image_insta
         assert project.stop() == dict.fromkeys(project.services, 0)
         assert project.check_health("frontend-1") == 1
         assert all((project.volume(name) / "identity").exists() for name in model["volumes"])
-    finally:
-        project.kill()
-        shutil.rmtree(tmp_path / "image")
