@@ -25,7 +25,7 @@ def plan(catalog: Catalog, health: Health) -> Iterator[Region]:
         planner.spread,
         planner.hand_back,
     )
-    for step in steps[:2]:
+    for step in steps:
         unchanged = []
         for database, region in waiting:
             if (wanted := step(database, region)) == region:

@@ -10,7 +10,7 @@ from confignode.state.model import State
 from kalends.errors import UnavailableError
 
 REGIONS_PER_DATANODE = 2
-DEFAULT_REPLICAS = 1
+DEFAULT_REPLICAS = 3
 
 
 def lasting_datanodes(state: State) -> set[str]:
