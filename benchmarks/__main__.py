@@ -14,7 +14,18 @@ from benchmarks.engines import Engine
 from benchmarks.engines.influxdb import InfluxDB
 from benchmarks.engines.kalends import Kalends
 from benchmarks.measuring import measure
-from benchmarks.trials import Findings, Say, importing, joins, late, replicas, scale, series, tpch
+from benchmarks.trials import (
+    Findings,
+    Say,
+    importing,
+    joins,
+    late,
+    replicas,
+    rollups,
+    scale,
+    series,
+    tpch,
+)
 from benchmarks.workloads import Workload, cpu, metering
 
 _Flags = argparse.Namespace
@@ -29,6 +40,8 @@ _TRIALS: dict[str, Callable[[_Flags], Callable[[Path, Say], Findings]]] = {
     "late": lambda f: partial(late.run, f.hosts, f.runs, f.seed),
     "replicas": lambda f: partial(replicas.run, f.hosts, f.hours, f.seed),
     "joins": lambda f: partial(joins.run, f.sites, f.days, f.keys, f.runs, f.seed),
+    "repair": lambda f: partial(rollups.run_repair, f.hosts, f.hours, f.runs, f.seed),
+    "backfill": lambda f: partial(rollups.run_backfill, f.meters, f.runs, f.seed),
     "import": lambda f: partial(importing.run, f.import_mb, f.meters, f.seed),
     "tpch": lambda f: partial(tpch.run, f.tpch_percent / 100, f.runs),
 }

@@ -26,7 +26,7 @@ _SECOND_NS = 10**9
 _HOUR_NS = 3_600 * _SECOND_NS
 _LIVE_STEP_NS = _SECOND_NS // 4
 _LIVE_SECONDS = 4
-_LIVE_PATIENCE_S = 60
+_PATIENCE_S = 60
 
 _DATABASE = "CREATE DATABASE demo WITH (time_zone = 'Europe/Berlin')"
 _TABLE = "CREATE TABLE meter (time TIMESTAMP, site STRING TAG, kwh DECIMAL(12,3))"
@@ -40,6 +40,10 @@ CREATE CQ bill BEGIN
 END"""
 _BACKFILL = "REFRESH CONTINUOUS QUERY bill FROM '2024-01-01' TO '2025-01-01'"
 _BILLS = "SELECT time, site, hours, kwh FROM monthly WHERE site = 'bakery' ORDER BY time"
+_LATE = "INSERT INTO meter VALUES ('2024-03-31 23:30', 'bakery', 100)"
+_CORRECTION = """\
+SELECT op, time, site, hours, kwh FROM changes('monthly')
+WHERE site = 'bakery' AND time = '2024-03-01'"""
 _TO_TRY = (
     "SELECT count(*) AS hours, sum(kwh) FROM meter WHERE site = 'school' "
     "GROUP BY(['2024-03-30', '2024-04-02'), 1cd)",
@@ -80,22 +84,18 @@ def _tour(address: Address) -> None:
         terminal.say(f"Stored {stored:,} readings from {len(_MEAN_WATTS)} sites.")
         _live_rollup(db)
         _monthly_rollup(db)
+        _late_reading(db)
 
 
 def _live_rollup(db: kalends.Connection) -> None:
     _heading("3. A continuous query, run every second by the config nodes' leader")
     with _without_advice_to_backfill():
         _execute(db, _LIVE)
-    deadline = time.monotonic() + _LIVE_PATIENCE_S
+    deadline = time.monotonic() + _PATIENCE_S
     next_ns = (time.time_ns() // _SECOND_NS + 1) * _SECOND_NS
     with terminal.waiting("Writing live readings, and waiting for their rollup"):
         while len(db.query("SELECT time FROM per_second")) < _LIVE_SECONDS:
-            if time.monotonic() > deadline:
-                raise kalends.UnavailableError(
-                    f"The continuous query wrote too little in {_LIVE_PATIENCE_S} s. "
-                    "Run the demo again when the machine is less busy."
-                )
-            time.sleep(_LIVE_STEP_NS / _SECOND_NS)
+            _pause(deadline, "wrote too little")
             due = np.arange(next_ns, time.time_ns(), _LIVE_STEP_NS)
             if len(due):
                 db.write("meter", _readings(due, _HOUR_NS // 60))
@@ -114,6 +114,30 @@ def _monthly_rollup(db: kalends.Connection) -> None:
         "Every month starts at local midnight, whatever the offset.",
         "bold green",
     )
+
+
+def _late_reading(db: kalends.Connection) -> None:
+    _heading("5. A reading arrives late, and nobody asks for a refresh")
+    _execute(db, _LATE)
+    deadline = time.monotonic() + _PATIENCE_S
+    with terminal.waiting("Waiting for the repair"):
+        while "+U" not in db.query(_CORRECTION).column("op").to_pylist():
+            _pause(deadline, "repaired nothing")
+    *_, before, after = _show(db, _CORRECTION).column("kwh").to_pylist()
+    terminal.say(
+        f"\nMarch was corrected by {after - before} kWh, by itself.\n"
+        "The changelog tells whoever billed from it what the figure was, and what it is now.",
+        "bold green",
+    )
+
+
+def _pause(deadline: float, complaint: str) -> None:
+    if time.monotonic() > deadline:
+        raise kalends.UnavailableError(
+            f"The continuous query {complaint} in {_PATIENCE_S} s. "
+            "Run the demo again when the machine is less busy."
+        )
+    time.sleep(_LIVE_STEP_NS / _SECOND_NS)
 
 
 def _readings(instants: np.ndarray, span_ns: int) -> pa.Table:

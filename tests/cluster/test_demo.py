@@ -27,13 +27,16 @@ def demo(tmp_path):
             process.terminate()
 
 
-def test_the_demo_shows_both_rollups_and_leaves_no_process_or_file(demo, tmp_path):
+def test_the_demo_shows_both_rollups_and_a_repair_and_leaves_no_process_or_file(demo, tmp_path):
     process, pids = demo
     shown, complaints = process.communicate()
     assert (process.returncode, complaints) == (0, "")
     assert len(re.findall(r"^\S+:\d\d\+0[12]:00 +\d+ +\d+\.\d{3}$", shown, re.MULTILINE)) == 4
     assert re.search(r"^2024-03-01T00:00:00\+01:00 +bakery +743 ", shown, re.MULTILINE)
     assert re.search(r"^2024-10-01T00:00:00\+02:00 +bakery +745 ", shown, re.MULTILINE)
+    march = re.findall(r"^([+-]U) +2024-03-01\S+ +bakery +(\d+) ", shown, re.MULTILINE)
+    assert march == [("-U", "743"), ("+U", "744")]
+    assert "corrected by 100.000 kWh" in shown
     assert not any(map(is_alive, pids))
     assert not list(tmp_path.iterdir())
 
