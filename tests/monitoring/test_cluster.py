@@ -153,6 +153,25 @@ def test_a_failing_continuous_query_shows_its_lag_and_failures_until_it_is_dropp
     wait_for(lambda: scrape(cluster).sum("cq_lag_seconds", **labels) is None, "it to be forgotten")
 
 
+def test_a_window_that_cannot_be_repaired_shows_as_dirty_until_it_is(cluster):
+    db = cluster.database()
+    db.sql("CREATE TABLE late (time TIMESTAMP, text STRING)")
+    db.sql(
+        "CREATE CQ late BEGIN "
+        "SELECT max(CAST(text AS BIGINT)) AS n INTO months FROM late GROUP BY(1mo) END"
+    )
+    db.sql("REFRESH CONTINUOUS QUERY late FROM '2024-01-01' TO '2024-02-01'")
+
+    def standing():
+        now = scrape(cluster, "confignode-1")
+        return now.sum("cq_dirty_windows", query="late"), now.sum("derived_table_failing")
+
+    for text, expected in (("no number", (1, 1)), ("7", (0, 0))):
+        db.sql(f"INSERT INTO late VALUES ('2024-01-15', '{text}')")
+        wait_for(lambda expected=expected: standing() == expected, "the repair")
+    db.sql("DROP CQ late")
+
+
 def test_prometheus_scrapes_every_role_and_has_all_that_rules_and_dashboard_name(cluster, tmp_path):
     cluster.database().sql("CREATE DATABASE copied WITH (replicas = 2)")
     copied = cluster.database("copied")
@@ -183,6 +202,7 @@ def test_prometheus_scrapes_every_role_and_has_all_that_rules_and_dashboard_name
         assert [selector for selector in selectors if not prometheus.query(selector)] == []
         for expression in expressions:
             prometheus.query(expression)
+    cluster.database().sql("DROP DATABASE copied")
 
 
 def test_the_manual_lists_every_metric_and_no_other(cluster):
@@ -197,7 +217,7 @@ def test_a_dead_datanode_shows_as_down_with_its_regions(cluster):
     def leader():
         return scrape(cluster, "confignode-1")
 
-    assert leader().sum("regions", database="public", state="unwritable") == 0
+    wait_for(lambda: leader().sum("regions", state="unwritable") == 0, "every region")
     cluster.kill("datanode-2")
     try:
         wait_for(lambda: leader().sum("node_up", name="datanode-2") == 0, "it to be missed")
