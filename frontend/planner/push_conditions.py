@@ -18,7 +18,7 @@ from frontend.planner.portability import (
     suits_datanode,
     time_of,
 )
-from frontend.planner.time_ranges import intersection, time_ranges
+from frontend.planner.time_ranges import inlined_if_ranges, intersection, time_ranges
 
 _Conditions = list[Expression]
 
@@ -43,6 +43,8 @@ def _sink(conditions: _Conditions, plan: Plan, prune: bool) -> Plan:
 
             moving, staying = _part(conditions, lambda c: is_local(c) and can_move(c))
             return _filtered(_absorb(moving, plan, prune), staying)
+        case plans.Compute(_, values) if prune:
+            conditions = [inlined_if_ranges(each, values) for each in conditions]
         case Join():
             return _into_join(conditions, plan, prune)
         case plans.Subquery() if found := _as_join(conditions, plan):

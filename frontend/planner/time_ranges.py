@@ -1,13 +1,15 @@
 """The times at which a condition can hold, through AND, OR, NOT and IN."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
 from common.calendar import MAX_TICKS, MIN_TICKS, Precision
 from common.engine.dialect import COMPARISONS, MIRRORED, NEGATED
-from common.expressions import Call, Expression, Literal, Ref
+from common.expressions import Call, Expression, Literal, Ref, columns_of
 from common.fragments import ALL_TIME, TimeRange
+from common.types import TIMESTAMP
+from frontend.planner.portability import substitute
 
 Ranges: TypeAlias = tuple[TimeRange, ...]
 """Ascending and disjoint."""
@@ -42,6 +44,13 @@ def time_ranges(condition: Expression, time: Ref, *, negated: bool = False) -> t
             if count and isinstance(value, int | float) and not math.isnan(value):
                 return _counted(operator, count, value), True
     return ALL_TIME, False
+
+
+def inlined_if_ranges(condition: Expression, values: Mapping[Ref, Expression]) -> Expression:
+    """With computed columns written out, if it is then just ranges of some timestamp."""
+    inlined = substitute(condition, values)
+    times = [Ref(name, type_) for name, type_ in columns_of(inlined).items() if type_ == TIMESTAMP]
+    return inlined if len(times) == 1 and time_ranges(inlined, times[0])[1] else condition
 
 
 def union(ranges: Iterable[TimeRange]) -> Ranges:

@@ -1,4 +1,4 @@
-"""Whatever its text, a statement gets an answer or a refusal, and never INTERNAL."""
+"""The parser on mangled statements of every kind. `test_against_duckdb` runs mangled queries."""
 
 import os
 import random
@@ -31,22 +31,3 @@ def test_the_parser_reads_or_refuses_any_text(seed):
         with suppress(errors.Error):
             read += bool(parse(mutated(chance, STATEMENTS), limits))
     assert 500 < read < 5_500
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_node_answers_or_refuses_any_query_that_parses(database, seed):
-    database.write('m,site=a kwh=1.5,v=2,n=3i,note="x" 1711848600000000000')
-    queries = [text for text in STATEMENTS if text.startswith("SELECT")]
-    queries = [text for text in queries if " FROM m " in f"{text} " or "FROM" not in text]
-    chance, codes = random.Random(seed), []
-    while len(codes) < 200:
-        try:
-            is_query = type(parse(text := mutated(chance, queries), Limits())).__name__ == "Select"
-        except errors.Error:
-            continue
-        try:
-            codes.append("OK" if is_query and database.reply(text) else "")
-        except errors.Error as error:
-            codes.append(error.code)
-        assert codes[-1] != "INTERNAL", text
-    assert codes.count("OK") > 20

@@ -62,6 +62,11 @@ class Show:
 
 
 @dataclass(frozen=True)
+class Unlisten:
+    """Pools send it between users of a connection, though nothing can be listened to."""
+
+
+@dataclass(frozen=True)
 class Discard:
     pass
 
@@ -89,7 +94,7 @@ class CloseCursor:
     name: str | None
 
 
-OfSession: TypeAlias = Begin | SetModes | End | Savepoint | Set | Show
+OfSession: TypeAlias = Begin | SetModes | End | Savepoint | Set | Show | Unlisten
 OfConnection: TypeAlias = Discard | Deallocate | Declare | Fetch | CloseCursor
 """These are about prepared statements and portals."""
 
@@ -112,7 +117,8 @@ def split(text: str) -> Iterator[tuple[int, str]]:
     if ";" not in text and text.lstrip()[:1].isalpha():
         yield 0, text
         return
-    start, first_keys, ended_at = 0, [], None
+    first_keys: list[str] = []
+    start, ended_at = 0, None
     for token in tokenize(text):
         if ended_at is not None and not (token.key == "END" and _opens_body(first_keys)):
             if first_keys:
@@ -159,6 +165,9 @@ class CommandReader(Reader):
             case "SHOW" if self.token.kind in (Kind.WORD, Kind.QUOTED):
                 name = self._variable()
                 return Show(name) if name.lower() in variables.KNOWN else None
+            case "UNLISTEN":
+                self.expect("*")
+                return Unlisten()
             case "DISCARD":
                 self.expect("ALL")
                 return Discard()

@@ -88,8 +88,9 @@ def _micros_since_2000(ticks: NDArray[np.int64], precision: Precision) -> NDArra
     seconds, fractions = np.divmod(ticks, per_second)
     if np.abs(seconds).max(initial=0) > _MAX_SECONDS:
         raise OutOfRangeError("A timestamp is too distant for the binary format. CAST it to TEXT.")
-    micros: NDArray[np.int64] = fractions * 10**6 // per_second
-    return micros + (seconds - wire_types.EPOCH_S) * 10**6
+    micros: NDArray[np.int64] = (seconds - wire_types.EPOCH_S) * 10**6
+    micros += fractions * 10**6 // per_second
+    return micros
 
 
 def _each_distinct(texts: pa.Array, convert: Callable[[str], bytes]) -> pa.Array:

@@ -199,6 +199,8 @@ class Session:
             case commands.Savepoint(action):
                 self._savepoint(command)
                 tag = action.name
+            case commands.Unlisten():
+                tag = "UNLISTEN"
         return Outcome(result, lambda _: tag)
 
     def _set(self, command: commands.Set) -> None:

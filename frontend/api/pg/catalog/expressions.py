@@ -28,6 +28,9 @@ MAX_STEPS = 10_000_000
 STEPS_TO_KEEP_A_ROW = 16
 _CHARACTERS_A_STEP = 16
 
+ANY_NAME = "*"
+"""The one column of a table that is always empty, which answers to every name."""
+
 Row: TypeAlias = dict[int, Any]
 """The record of each source by its id, those of outer queries too. None if a join found none."""
 
@@ -48,8 +51,7 @@ class Rows(NamedTuple):
 
 class Column(NamedTuple):
     table: str | None
-    name: str | None
-    """None for any name at all, in a table that is always empty."""
+    name: str
     value: Value
 
 
@@ -107,10 +109,10 @@ class Scope:
         while scopes[-1].outer:
             scopes.append(scopes[-1].outer)
         seen = [c for scope in scopes for c in scope.columns if name.qualifier in (None, c.table)]
-        for wanted in (name.name, None):
+        for wanted in (name.name, ANY_NAME):
             if found := next((column for column in seen if column.name == wanted), None):
                 return found.value
-        remedy = names.suggest(name.name, (c.name or "" for c in seen), "Check the name.")
+        remedy = names.suggest(name.name, (c.name for c in seen), "Check the name.")
         raise self.run.refusal(name.at, f"There is no column {names.quote(name.name)}. {remedy}")
 
     def _case(self, branches: Sequence[tuple[Node, Node]], otherwise: Node) -> Value:
@@ -244,6 +246,14 @@ def _differ(_: View, left: Any, right: Any) -> bool:
     return left is not right if None in (left, right) else not values.compare("=", left, right)
 
 
+def _coalesce(_: View, *given: Any) -> Any:
+    return next((each for each in given if each is not None), None)
+
+
+def _nullif(_: View, value: Any, other: Any) -> Any:
+    return None if values.compare("=", value, other) else value
+
+
 def _comparing(operator: str) -> Function:
     return Function(BOOLEAN, lambda _, left, right: values.compare(operator, left, right))
 
@@ -254,7 +264,4 @@ _TESTS = {
     "is null": Function(BOOLEAN, lambda _, value: value is None, takes_null=True),
     "is distinct from": Function(BOOLEAN, _differ, takes_null=True),
 }
-_CHOICES: dict[str, Callable[..., Any]] = {
-    "coalesce": lambda _, *given: next((each for each in given if each is not None), None),
-    "nullif": lambda _, value, other: None if values.compare("=", value, other) else value,
-}
+_CHOICES: dict[str, Callable[..., Any]] = {"coalesce": _coalesce, "nullif": _nullif}

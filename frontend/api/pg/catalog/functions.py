@@ -243,6 +243,7 @@ FUNCTIONS = {
     },
     # Kalends has no such thing, or does not know it here.
     **_each("obj_description shobj_description pg_get_expr pg_size_pretty", _always(STRING, None)),
+    **_each("pg_tablespace_location pg_advisory_unlock_all", _always(STRING, None)),
     **_each("pg_get_serial_sequence pg_get_viewdef pg_get_partkeydef", _always(STRING, None)),
     **_each(
         "pg_table_size pg_relation_size pg_total_relation_size pg_database_size",

@@ -11,6 +11,7 @@ import pyarrow as pa
 from common.types import BIGINT, BOOLEAN, DOUBLE, NULL, STRING, Type
 from frontend.api.pg.catalog import tables, values
 from frontend.api.pg.catalog.expressions import (
+    ANY_NAME,
     UNSUITABLE,
     Column,
     Row,
@@ -138,20 +139,22 @@ class _Compiler:
         right = self._from(node.right, scope)
         on = _conditions(node.on, scope)
         for name in node.using:
-            own = next((c for c in scope.columns[count:] if c.name in (name.name, None)), None)
+            own = next((c for c in scope.columns[count:] if c.name in (name.name, ANY_NAME)), None)
             other = replace(name, qualifier=own.table if own else "")
             on += _conditions(Operation(name.at, "=", (name, other)), scope)
         return Join(left, right, on, is_outer=node.kind == "LEFT")
 
     def _relation(self, relation: syntax.Relation, scope: Scope) -> Source:
         run, id_, node = self.run, next(self.run.ids), relation.source
+        if isinstance(node, FunctionCall) and f"pg_catalog.{node.name}" in tables.TABLES:
+            node = syntax.TableName(node.at, node.name, "pg_catalog")
         if isinstance(node, syntax.TableName) and (node.database or node.name not in self.named):
             if (table := tables.TABLES.get(tables.qualified(node))) is None:
                 problem = (
                     f"There is no table {tables.qualified(node)[:80]}. Use pg_class or its kin."
                 )
                 raise placed(NotFoundError(problem), run.text, node.at)
-            for name, default in table.defaults.items() or [(None, None)]:
+            for name, default in table.defaults.items() or [(ANY_NAME, None)]:
                 type_, default = (BIGINT, None) if default is int else (type_of(default), default)
                 value = _field(id_, name, STRING if type_ == NULL else type_, default)
                 scope.columns.append(Column(relation.alias or node.name, name, value))
@@ -245,7 +248,7 @@ def _items(item: syntax.SelectItem, scope: Scope) -> list[tuple[str, Value]]:
     if not listed:
         raise scope.run.refusal(star.at, "This * stands for no columns. Check the table's name.")
     scope.run.spend(len(listed))
-    return [(column.name or "oid", column.value) for column in listed]
+    return [(column.name, column.value) for column in listed]
 
 
 def _name_of(node: Node) -> str:

@@ -205,7 +205,7 @@ def _users(view: View) -> Iterator[Record]:
     yield {"usename": view.user}
 
 
-@_table("pg_settings", "name setting unit")
+@_table("pg_settings", "name setting unit boot_val", source="session", context="user")
 def _settings(view: View) -> Iterator[Record]:
     return ({"name": name, "setting": value} for name, value in sorted(view.variables.items()))
 

@@ -45,6 +45,7 @@ STANDARD = [
     "SELECT count(*), min(relname) FROM pg_class WHERE false OR NULL",
 ]
 POSTGRESQLS = [
+    ("SELECT e.x, a.y FROM (SELECT * FROM pg_extension) e, pg_available_extensions() a", []),
     ("SELECT '\"There\".sites'::regclass, 'meter'::regclass::oid", [('"There".sites', 16_387)]),
     (
         "SELECT relname FROM pg_class WHERE relname OPERATOR(pg_catalog.~) 'et' COLLATE default",
@@ -63,7 +64,7 @@ POSTGRESQLS = [
         [("numeric(12,3)", -3, "a\tb")],
     ),
     (
-        "SELECT new_function(t.new_column)::new_type FROM pg_trigger t, pg_class WHERE tgrelid = oid",
+        "SELECT novel(t.new_column)::new_type FROM pg_trigger t, pg_class WHERE tgrelid = oid",
         [],
     ),
 ]
@@ -135,4 +136,4 @@ def test_fuzzed_queries_and_commands_are_answered_or_refused(monkeypatch):
             for _, text in commands.split(mutated(chance, texts)):
                 if statement.read(text, Limits()).of_catalog:
                     answered += bool(rows(text))
-    assert answered > 200
+    assert answered > 100

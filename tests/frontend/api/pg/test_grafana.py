@@ -63,8 +63,11 @@ def test_a_time_group_prunes_and_aggregates_on_the_datanodes(cluster, rows):
 
 
 def test_a_filter_on_seconds_since_the_epoch_prunes(cluster, rows):
-    query = f"SELECT extract(epoch from time) as seconds FROM meter WHERE {EPOCH_FILTER}"
-    assert sorted(set(rows(query))) == [(MARCH_10 + 3_600 * hour,) for hour in range(24)]
+    query = f"""
+        SELECT floor((seconds)/43200)*43200 AS "time", sum(kwh)
+        FROM (SELECT extract(epoch from time) as seconds, kwh FROM meter) m
+        WHERE {EPOCH_FILTER} GROUP BY 1 ORDER BY 1"""
+    assert rows(query) == [(MARCH_10, 42), (MARCH_10 + 43_200, 42)]
     stats = cluster.database("billing").reply(query)["stats"]
     assert stats["rows_shipped"] == 48
     assert stats["shards_read"] * 5 < stats["shards_total"]

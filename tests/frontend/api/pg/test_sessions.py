@@ -39,6 +39,8 @@ def test_a_setting_lasts_until_it_is_reset_to_what_the_session_began_with(db):
             "Asia/Tokyo",
             "on",
         )
+    db.execute("SET TIME ZONE 'Asia/Tokyo'")
+    db.execute("SELECT pg_advisory_unlock_all(); CLOSE ALL; UNLISTEN *; RESET ALL;")  # A pool's.
     assert one(db, "SHOW timezone") == "UTC"
 
 
