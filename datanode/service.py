@@ -12,6 +12,7 @@ from common.fragments import ALL_TIME, Fragment
 from common.rpc import StaleCatalogError
 from datanode.draining import Reads
 from datanode.filters import Filters
+from datanode.monitoring import scans
 from datanode.scan.cache import Cache
 from datanode.scan.fragment_scan import FragmentScan
 from datanode.storage import admission
@@ -81,6 +82,7 @@ class DatanodeService(DatanodeServiceServicer):
                 if context.is_active():
                     ended.wait()
 
+    @scans.watched
     def Scan(
         self, request: pb.ScanRequest, context: grpc.ServicerContext
     ) -> Iterator[pb.ScanResponse]:

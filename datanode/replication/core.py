@@ -14,8 +14,8 @@ from datanode.replication.primary import Primary
 from datanode.storage.lineage import Position
 
 FIRST_EPOCH = 1
-FULL_RETRY_MS = 30_000
-"""A primary with a full disk resigns no more often, since its successor's may be full too."""
+UNABLE_RETRY_MS = 30_000
+"""A primary that cannot write resigns no more often: its successor's disk may be full too."""
 
 
 class Core:
@@ -33,8 +33,7 @@ class Core:
         """The newest epochs that a peer has told of. The next catalog may be older still."""
         self._due: defaultdict[str, set[int]] = defaultdict(set)
         self._damaged_at: dict[str, Collection[int]] = {}
-        self._full_since_ms: dict[int, int] = {}
-        self._full: set[int] = set()
+        self._next_resignation_ms: dict[int, int] = {}
 
     def follow(self, catalog: Catalog, now_ms: int) -> list[int]:
         """Gives the regions in which this node's role or epoch has changed."""
@@ -71,7 +70,8 @@ class Core:
         self._step_down()
         after = self._roles()
         self.damaged &= after.keys()
-        self._full_since_ms = {id_: ms for id_, ms in self._full_since_ms.items() if id_ in after}
+        for region_id in self._next_resignation_ms.keys() - after.keys():
+            del self._next_resignation_ms[region_id]
         return sorted(id_ for id_ in before | after if before.get(id_) != after.get(id_))
 
     def beat(self) -> Beat:
@@ -106,17 +106,18 @@ class Core:
         self._schedule(primary)
 
     def appended(self, primary: Primary, offset: int) -> None:
-        primary.end = max(primary.end, offset)
+        primary.end, primary.is_unable = max(primary.end, offset), False
         self._schedule(primary)
 
     def synced(self, primary: Primary, offset: int, now_ms: int) -> None:
         primary.synced = max(primary.synced, offset)
         primary.advance(now_ms)
 
-    def ran_out_of_room(self, region_id: int, now_ms: int) -> None:
-        if now_ms - self._full_since_ms.get(region_id, now_ms - FULL_RETRY_MS) >= FULL_RETRY_MS:
-            self._full_since_ms[region_id] = now_ms
-            self._full.add(region_id)
+    def cannot_write(self, region_id: int, now_ms: int) -> None:
+        primary = self.primaries.get(region_id)
+        if primary is not None and now_ms >= self._next_resignation_ms.get(region_id, now_ms):
+            self._next_resignation_ms[region_id] = now_ms + UNABLE_RETRY_MS
+            primary.is_unable = True
 
     def has_due(self, peer: str) -> bool:
         return bool(self._due[peer])
@@ -153,7 +154,7 @@ class Core:
 
     def resignation(self, primary: Primary, now_ms: int) -> Proposal | None:
         region_id = primary.region.id
-        if primary.is_deposed or not (region_id in self.damaged or region_id in self._full):
+        if primary.is_deposed or not (region_id in self.damaged or primary.is_unable):
             return None
         unfit = [peer for peer, ids in self._damaged_at.items() if region_id in ids]
         return primary.resignation(unfit, now_ms)
@@ -167,7 +168,6 @@ class Core:
             if proposal := self._wish(primary, now_ms):
                 primary.propose(proposal)
                 proposals.append(proposal)
-        self._full.clear()
         return proposals
 
     def _step_down(self) -> None:

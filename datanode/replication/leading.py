@@ -55,16 +55,18 @@ class Leading:
         if self.failure is not None:
             self._check_failure()
         started_ms = now_ms()
-        with self.changed:
+        with self._shared.lock:
             while (hindrance := self._hindrance(to_write=to_write)) is not None:
                 if now_ms() - started_ms >= ADMISSION_PATIENCE_MS.get(hindrance, 0):
                     raise self._refusal(hindrance)
                 self.changed.wait(_POLL_S)
+                if self.primary is not None:
+                    self.primary.advance(now_ms())
         self.apply()
 
     def wait_until_ready(self, is_wanted: Callable[[], bool]) -> None:
         """For as long as the backups take to copy what this primary began with."""
-        with self.changed:
+        with self._shared.lock:
             primary = self.primary
             while primary is None or primary.hindrance(now_ms(), to_write=False):
                 if primary is None or primary.is_deposed or not is_wanted():
@@ -78,24 +80,25 @@ class Leading:
             found.commit(primary.committed)
 
     def epoch(self) -> int:
-        with self.changed:
+        with self._shared.lock:
             if hindrance := self._hindrance(to_write=True):
                 raise self._refusal(hindrance)
             assert self.primary is not None
             return self.primary.region.epoch
 
     def appended(self, offset: int) -> None:
-        with self.changed:
+        with self._shared.lock:
             if self.primary is not None:
                 self._core.appended(self.primary, offset)
 
     def ship(self) -> None:
-        with self.changed:
-            self._shared.wake_links()
+        if self._core.peers:
+            with self._shared.lock:
+                self._shared.wake_links()
 
     def committed(self, log: Progress, awaited: int) -> int:
         started_ms = unhindered_ms = now_ms()
-        with self.changed:
+        with self._shared.lock:
             primary = self.primary
             if primary is None or log.is_closed:
                 if awaited:
@@ -116,9 +119,9 @@ class Leading:
             return primary.committed
 
     def report(self, error: Exception) -> None:
-        with self.changed:
+        with self._shared.lock:
             if isinstance(error, LimitError):
-                self._core.ran_out_of_room(self._region_id, now_ms())
+                self._core.cannot_write(self._region_id, now_ms())
                 return
             self._core.damaged.add(self._region_id)
         self.failure = presentable(error)
@@ -126,19 +129,22 @@ class Leading:
 
     def _check_failure(self) -> None:
         """A damaged primary serves what it can only if no other replica could do better."""
-        with self.changed:
+        with self._shared.lock:
             failure, role = self.failure, self._core.primaries.get(self._region_id)
             if failure is None or role is None:
                 return
+            has_successor = self._core.resignation(role, now_ms()) is not None
             is_open, is_alone = self.primary is role, len(role.region.in_sync) == 1
-            if self._core.resignation(role, now_ms()) or not (is_open or is_alone):
-                raise StaleCatalogError(
-                    f"Region {self._region_id} is waiting for another replica. {failure.message}"
-                )
-        if not is_open:
+            is_damaged = self._region_id in self._core.damaged
+        if not (has_successor or is_open) and (is_alone or not is_damaged):
             self._retry_opening()
-            if self.primary is None and self.failure is not None:
-                raise self.failure
+            is_open, failure = self.primary is not None, self.failure or failure
+        if has_successor or not (is_open or is_alone):
+            raise StaleCatalogError(
+                f"Region {self._region_id} is waiting for another replica. {failure.message}"
+            )
+        if not is_open:
+            raise failure
 
     def _hindrance(self, *, to_write: bool) -> Hindrance | None:
         role = self._core.primaries.get(self._region_id)
@@ -146,8 +152,7 @@ class Leading:
             return Hindrance.DEPOSED
         if role is not self.primary:
             return Hindrance.STARTING
-        role.advance(at_ms := now_ms())
-        return role.hindrance(at_ms, to_write=to_write)
+        return role.hindrance(now_ms(), to_write=to_write)
 
     def _refusal(self, hindrance: Hindrance) -> Error:
         cause = f"{self._shared.name} cannot serve region {self._region_id}: {hindrance.value}."

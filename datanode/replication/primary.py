@@ -62,6 +62,8 @@ class Primary:
         self.end = self.synced = self.committed = 0
         self.followers: dict[str, Follower] = {}
         self.is_deposed = False
+        self.is_unable = False
+        """It could not write or open its log, and has not written since."""
         self._majority = majority
         self._leases = leases
         self._wait = wait

@@ -226,7 +226,9 @@ class Replica:
             return
         if isinstance(error, IncompatibleError | UnavailableError | LimitError):
             self.leading.failure = error
-            if self._id not in self._core.damaged:
-                self._paused_until_ms = now_ms() + _MAX_PAUSE_MS
+            with self._shared.lock:
+                self._core.cannot_write(self._id, now_ms())
+                if self._id not in self._core.damaged:
+                    self._paused_until_ms = now_ms() + _MAX_PAUSE_MS
         else:
             self.leading.report(error)

@@ -18,11 +18,10 @@ from common.calendar import MIN_TICKS, Precision
 from common.catalog import Catalog
 from common.disk import Disk
 from common.expressions import Expression
-from common.fragments import ALL_TIME, TimeRange
-from common.ranges import Ranges, clip
+from common.ranges import Ranges
 from common.rpc import StaleCatalogError
 from common.schema import Table
-from datanode.storage import admission, logged_rows, request_ids
+from datanode.storage import admission, expiry, logged_rows, request_ids
 from datanode.storage.contents import Contents
 from datanode.storage.deletions import Deletion
 from datanode.storage.manifest import Checkpoint
@@ -40,8 +39,6 @@ from kalends.v1.storage_pb2 import LogRecord
 
 Clock: TypeAlias = Callable[[], int]
 """Milliseconds since the epoch."""
-
-_MAX_HOLD_MS = 90 * 86_400_000
 
 
 class Region:
@@ -177,7 +174,7 @@ class Region:
                 schemas = [admission.table_to_read(self.catalog, named) for named in tables]
                 stores = [self._tables.get(schema.id) for schema in schemas]
                 snapshots = [self._snapshot(table) for table in stores]
-                unlogged = [each for each in stores if each and _has_unlogged_expiry(each, ranges)]
+                unlogged = [each for each in stores if each and expiry.is_unlogged(each, ranges)]
             with suppress(Error):  # A full or failed disk stops no read.
                 self.log.sync(self._log_expiry(unlogged))
             yield snapshots
@@ -190,7 +187,7 @@ class Region:
         with self._viewing:
             for table in self._tables.values():
                 self._expire(table)
-            unlogged = [each for each in self._tables.values() if _has_unlogged_expiry(each)]
+            unlogged = [each for each in self._tables.values() if expiry.is_unlogged(each)]
         if offset := self._log_expiry(unlogged):
             self.log.settle()
         return offset
@@ -275,22 +272,8 @@ class Region:
         )
 
     def _expire(self, table: TableStore) -> None:
-        if not self.log.quorum.is_primary:  # A backup goes by the log, never by its own clock.
-            return
-        retention = table.schema.retention
-        oldest = retention.expired_before
-        if retention.ttl:
-            calendar = self.catalog.databases[table.schema.database].calendar
-            oldest = retention.oldest_kept(calendar, self._clock() * self._precision.ticks_per_ms)
-        elif table.ledger.marks:
-            retention_ms = self.catalog.databases[table.schema.database].changelog_retention_ms
-            oldest = table.ledger.position_at(self._clock() - retention_ms) + 1
-        table.expired_before = purged = max(table.expired_before, oldest)
-        if (held_from := table.schema.held_from) is not None:
-            purged = max(
-                min(purged, held_from), purged - _MAX_HOLD_MS * self._precision.ticks_per_ms
-            )
-        table.purged_before = max(table.purged_before, purged)
+        if self.log.quorum.is_primary:  # A backup goes by the log, never by its own clock.
+            expiry.advance(table, self.catalog, self._clock())
 
     def _log_expiry(self, tables: Sequence[TableStore]) -> int:
         if not tables or not self.log.quorum.is_primary:
@@ -335,10 +318,3 @@ class Region:
             self.changed_ms = self._clock()
             if self.unflushed_since_ms is None:
                 self.unflushed_since_ms = self.changed_ms
-
-
-def _has_unlogged_expiry(table: TableStore, ranges: Ranges = ALL_TIME) -> bool:
-    if table.expired_before == table.logged_expiry:
-        return False
-    unlogged = clip(ranges, TimeRange(table.logged_expiry, table.expired_before - 1))
-    return bool(unlogged) and table.may_have_rows(unlogged)

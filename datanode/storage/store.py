@@ -1,4 +1,7 @@
-"""A datanode's regions, kept in step with the catalog."""
+"""A datanode's replicas of regions, kept in step with the catalog.
+
+Requests come through `find`, `open` and `snapshots`, which let in only a primary that may serve.
+"""
 
 import threading
 import time
@@ -70,15 +73,13 @@ class Store:
         with self._following:
             if catalog.version <= self.catalog.version:
                 return
-            before, self._databases = (
-                self._databases,
-                {
-                    region.id: database
-                    for database in catalog.databases.values()
-                    for region in database.regions
-                    if self._node_name in region.replicas
-                },
-            )
+            before = self._databases
+            self._databases = {
+                region.id: database
+                for database in catalog.databases.values()
+                for region in database.regions
+                if self._node_name in region.replicas
+            }
             for each in self.regions():
                 each.region.follow(catalog)
             for region_id in before.keys() - self._databases.keys():

@@ -32,11 +32,11 @@ from tests.datanode.rig import (
 
 
 class Member:
-    node = SimpleNamespace(name=NODE)
+    node = SimpleNamespace(name=NODE, address="")
 
     def __init__(self):
         self.catalog = self.newest = catalog_of(METER, ROLLUP)
-        self.listeners = []
+        self.listeners, self.channels = [], rpc.Channels()
 
     def on_catalog(self, listener):
         self.listeners.append(listener)

@@ -48,7 +48,8 @@ class Member:
     dead = frozenset()
 
     def __init__(self, group, name):
-        self.node, self.catalog = SimpleNamespace(name=name), Catalog()
+        self.node, self.catalog = SimpleNamespace(name=name, address=""), Catalog()
+        self.shortcuts = {}
         self.config = self.channels = self
         self._group, self._listeners, self._lock = group, [], threading.Lock()
 
