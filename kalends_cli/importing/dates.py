@@ -4,6 +4,7 @@ import enum
 import re
 from contextlib import suppress
 from datetime import date
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -75,6 +76,7 @@ class WallClock(NamedTuple):
     failed: Mask
 
 
+@lru_cache(maxsize=1 << 14)
 def meanings(text: str) -> dict[Order, date]:
     """The dates that a text may begin with, if that depends on the order of its numbers."""
     found = {}

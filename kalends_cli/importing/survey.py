@@ -23,6 +23,8 @@ _OCTET = r"(?:25[0-5]|2[0-4]\d|1?\d?\d)"
 _SYMBOLS = r"[-+\p{Sc}\pZ%]*"
 _ANY_CLOCK = r"\d\d?:\d\d[^a-z]*(?:[a-z.]{1,5}[^a-z]*){0,2}"
 """Wider than what can be read, so that a zone such as CET is reported and not taken for text."""
+_SIMPLE_NUMBER = r"-?(?:0|[1-9]\d*)(?:[.,]\d+)?"
+"""A column of these needs no sorting by shape, whose expressions are slow to compile."""
 _DATE_CHARACTERS = len("31.12.2024")
 
 
@@ -118,7 +120,7 @@ class Survey:
         return f'{self.noun} {example.line}, column "{self.name}": {abbreviated(example.text)}'
 
     def _shapes(self, values: pa.Array) -> Iterable[tuple[Shape, Positions]]:
-        if values.type == pa.string():
+        if values.type == pa.string() and matches(values, _SIMPLE_NUMBER).false_count:
             return sorted_into(Shape, values)
         shape = Shape.DATE_TIME if self.declared == TIMESTAMP else Shape.NUMBER
         positions = np.flatnonzero(mask_of(values.is_valid()))

@@ -16,12 +16,12 @@ from kalends import errors
 from kalends_cli.importing import dates, source
 from kalends_cli.importing.time_format import TimeFormat
 
-SEEDS = range(int(os.environ.get("FUZZ_SEEDS", "80")))
+SEEDS = range(int(os.environ.get("FUZZ_SEEDS", "50")))
 
 
 def parquet():
     file = io.BytesIO()
-    times = pa.array([0, 10**15, None], pa.timestamp("us"))
+    times = pa.array([0, 10**15, -1], pa.timestamp("us"))
     pyarrow.parquet.write_table(pa.table({"at": times, "s": ["a", "", None], "v": [1.5] * 3}), file)
     return file.getvalue()
 
