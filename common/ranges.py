@@ -35,6 +35,17 @@ def joined(ranges: Ranges) -> list[TimeRange]:
     return result
 
 
+def union(ranges: Iterable[TimeRange]) -> list[TimeRange]:
+    """Of ranges in any order, which may overlap."""
+    result: list[TimeRange] = []
+    for each in sorted(ranges):
+        if result and each.first <= result[-1].last + 1:
+            result[-1] = TimeRange(result[-1].first, max(result[-1].last, each.last))
+        else:
+            result.append(each)
+    return result
+
+
 def clip(ranges: Ranges, bounds: TimeRange) -> list[TimeRange]:
     if bounds.last < bounds.first:
         return []

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from common.calendar import Duration, Precision
+from common.schema import Table
 from confignode.scheduler.runs import Run, Runs
 from confignode.scheduler.task import SECOND_NS, Now, Phase, Task
 from confignode.state.model import Query
@@ -74,6 +75,7 @@ class Scheduler:
     def __init__(self) -> None:
         self.tasks: dict[str, Task] = {}
         self._writers: dict[int, Task] = {}
+        self._relays: dict[int, tuple[int, ...]] = {}
         self._stopped_ids: set[str] = set()
         self._due = _Timers()  # on the wall clock
         self._retries = _Timers()  # on the steady clock
@@ -97,6 +99,10 @@ class Scheduler:
                 self._hold(query, query.next_index)
         if len(self._due) > 2 * len(self.tasks):
             self._due.drop_stopped()
+
+    def see(self, tables: Iterable[Table]) -> None:
+        """For each new catalog. A query waits for those that it reads through dynamic tables."""
+        self._relays = {table.id: table.source_ids for table in tables if table.dynamic}
 
     def tick(self, now: Now, frontends: Sequence[str]) -> list[Instruction]:
         """What to do now, given the frontends that are up. Call it after every event."""
@@ -195,14 +201,19 @@ class Scheduler:
             task.phase = Phase.SCHEDULED
             self._due.set(task.due_ns, task)
             return
-        for source_id in task.query.source_ids:
-            upstream = self._writers.get(source_id)
-            if upstream and task.must_wait_for(upstream, now.wall_ns):
+        for upstream in self._upstream_of(task):
+            if task.must_wait_for(upstream, now.wall_ns):
                 task.phase = Phase.WAITING
                 upstream.waiters.append(task)
                 return
         task.phase = Phase.RUNNING
         self._instructions.append(Start(self._runs.start(task, frontend, now.steady_ns)))
+
+    def _upstream_of(self, task: Task) -> list[Task]:
+        table_ids = list(task.query.source_ids)
+        for table_id in table_ids:
+            table_ids += [id_ for id_ in self._relays.get(table_id, ()) if id_ not in table_ids]
+        return [self._writers[id_] for id_ in table_ids if id_ in self._writers]
 
     def _watch(self, run: Run, now: Now) -> None:
         if now.steady_ns >= run.silent_ns:

@@ -59,7 +59,7 @@ class Driver:
         self._frontends, self._clock = frontends, clock
         self._lock = threading.Lock()
         self._term: int | None = None
-        self._core = Scheduler()
+        self._core, self._seen_version = Scheduler(), 0
         self._calls: dict[Run, Any] = {}
         self._advances: queue.SimpleQueue[Advance | None] = queue.SimpleQueue()
         self._inconsistent_count = 0
@@ -125,6 +125,9 @@ class Driver:
                 changed, version = state.queries.take_changed(), state.version
                 if term is None:
                     return _TICK_S
+                if is_new or version != self._seen_version:
+                    self._core.see(state.tables.values())
+                    self._seen_version = version
                 self._core.reconcile(state.queries, state.queries if is_new else changed)
             now = self._clock()
             for instruction in self._core.tick(now, list(frontends)):

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from common import changelog, lineage
-from common.schema import Table
+from common.schema import Retention, Table
 from confignode.state import derived, placement
 from confignode.state.model import State
 from kalends.errors import NotFoundError
@@ -17,7 +17,9 @@ from kalends.errors import NotFoundError
 def begin(state: State, target: Table, live: Collection[str]) -> None:
     database = state.databases[target.database]
     home = placement.home_region(database, len(state.table_ids[database.name]), live)
-    derived.add_part(state, replace(target, home_region=home), replace(target, source_ids=()))
+    # With no TTL for now, so that it takes the rows that are held for the target's readers.
+    copy = replace(target, source_ids=(), retention=Retention(), held_from=None)
+    derived.add_part(state, replace(target, home_region=home), copy)
 
 
 def finish(state: State, copy_id: int) -> None:

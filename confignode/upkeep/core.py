@@ -55,7 +55,7 @@ class Planner:
         """By table id."""
         self._readers: dict[int, list[Charge]] = {}
         self._watched: set[int] = set()
-        """The sources whose next change will be heard of."""
+        """The sources that have been polled. A visit before that would only have to be repeated."""
         self._visits: dict[Charge, Visit] = {}
         self._workload = Workload()
         self._instructions: list[Instruction] = []
@@ -82,7 +82,7 @@ class Planner:
             for source in sources:
                 readers[source.id].append(charge)
         self._readers = dict(readers)
-        self._watched &= self._readers.keys()
+        self._watched &= tables.keys()
         for charge, visit in list(self._visits.items()):
             if self.charges.get(charge.table.id) is not charge:
                 self._end(visit)

@@ -1,6 +1,7 @@
 """The SELECT ... INTO of a continuous query, checked, and planned for any window."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 from common import names
@@ -13,6 +14,7 @@ from common.types import TIMESTAMP
 from frontend import storing
 from frontend.planner import plan as plans
 from frontend.planner.plan import Output, Query
+from frontend.planner.portability import independent_scans, time_of
 from frontend.sql.binder import Context, Occurrences, Scalars, bind_select
 from frontend.sql.parser import parse
 from frontend.sql.syntax import Select
@@ -64,6 +66,22 @@ class Body:
         """The plan for some window, to learn what all have in common."""
         one_tick = Buckets.over(self.context.calendar, 0, 1, Duration(ticks=1), limit=1)
         return self.bind(_ANY_WINDOW, one_tick)
+
+    @cached_property
+    def is_bucketwise(self) -> bool:
+        """Whether each row that it gives depends on the source's rows in one bucket alone."""
+        query = self.sample()
+        top = query.plan
+        while isinstance(top, plans.Filter | plans.Compute) or (
+            isinstance(top, plans.Order) and top.limit is None and not top.offset
+        ):
+            top = top.input
+        time = next(column.ref for column in query.columns if column.name.casefold() == TIME)
+        match top:
+            case plans.Aggregate(plans.Bucket(rows, binned, start)) if start == time:
+                scans = (scan for scan, _ in independent_scans(rows))
+                return any(scan.is_windowed and time_of(scan) == binned for scan in scans)
+        return False
 
     def sources_and_target(self) -> tuple[list[Table], Table]:
         """Refuses a body that could never run. A target with id 0 is yet to be created."""

@@ -3,7 +3,7 @@
 Computing many at once gives what running them in order would, with one scan of the source.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from common.calendar import Buckets
+from common.ranges import hull, union
 from common.rows import Rows
 from common.schema import TIME, Table
 from frontend import storing
@@ -20,7 +21,6 @@ from frontend.derived.windows import Windows
 from frontend.execution import Execution
 from frontend.planner import plan as plans
 from frontend.planner.plan import Query
-from frontend.planner.portability import independent_scans, time_of
 from kalends.errors import DataError
 
 _Columns: TypeAlias = dict[str, pa.Array]
@@ -33,10 +33,10 @@ class Computation:
         self._execution, self._body, self._target = execution, body, target
 
     def rows(self, stretches: Iterable[Windows]) -> Rows | None:
-        parts: list[_Columns] = []
-        for windows in stretches:
-            if windows.replaced():
-                parts += self._together(windows) or self._one_by_one(windows)
+        stretches = [windows for windows in stretches if windows.replaced()]
+        parts = self._together(stretches) if len(stretches) > 1 else []
+        for windows in [] if parts else stretches:
+            parts += self._together([windows]) or self._one_by_one(windows)
         if not parts:
             return None
         size = sum(values.nbytes for part in parts for values in part.values())
@@ -45,14 +45,24 @@ class Computation:
         columns = {name: pa.concat_arrays([part[name] for part in parts]) for name in parts[0]}
         return storing.checked_rows(self._body.context, self._target, columns, unique=True)
 
-    def _together(self, windows: Windows) -> list[_Columns] | None:
-        """One query for all the windows, if each row depends on its own bucket alone."""
-        if not _is_bucketwise(self._body.sample()):
-            return None
-        buckets = self._buckets(windows, only_kept=True)
-        if buckets is None or (np.diff(buckets.ends) < 0).any():
-            return None
-        return [self._compute(self._plan(windows, buckets))]
+    def _together(self, stretches: Sequence[Windows]) -> list[_Columns]:
+        """One query for all the windows, if each row depends on its own bucket alone; else none."""
+        if not self._body.is_bucketwise:
+            return []
+        listed = [self._buckets(windows, only_kept=True) for windows in stretches]
+        if len(parts := [each for each in listed if each is not None]) < len(listed):
+            return []
+        starts = np.concatenate([part.starts for part in parts])
+        buckets = Buckets(starts, np.concatenate([part.ends for part in parts]))
+        if (np.diff(buckets.ends) < 0).any():
+            return []
+        reaches = union([windows.reach for windows in stretches])
+        query = self._body.bind(hull(reaches), buckets)
+        scan = _source(query)
+        assert scan is not None
+        narrowed = replace(scan, fragment=replace(scan.fragment, time_ranges=tuple(reaches)))
+        query = replace(query, plan=plans.swapped(query.plan, scan, narrowed))
+        return [self._compute(self._execution.plan(query))]
 
     def _one_by_one(self, windows: Windows) -> Iterator[_Columns]:
         shared = self._share(windows) if len(windows) > 1 else None
@@ -121,19 +131,6 @@ class Computation:
 
 def _source(query: Query) -> plans.Scan | None:
     return next((scan for scan in plans.scans(query.plan) if scan.is_windowed), None)
-
-
-def _is_bucketwise(query: Query) -> bool:
-    top = query.plan
-    while isinstance(top, plans.Filter | plans.Compute) or (
-        isinstance(top, plans.Order) and top.limit is None and not top.offset
-    ):
-        top = top.input
-    time = next(column.ref for column in query.columns if column.name.casefold() == TIME)
-    match top:
-        case plans.Aggregate(plans.Bucket(rows, binned, start)) if start == time:
-            return any(s.is_windowed and time_of(s) == binned for s, _ in independent_scans(rows))
-    return False
 
 
 def _filtered(columns: _Columns, keep: np.ndarray) -> _Columns:

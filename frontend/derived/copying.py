@@ -13,19 +13,18 @@ from frontend import commits
 from frontend.derived.extents import select_within
 from frontend.request import Request
 
-_MAX_CELLS_AT_ONCE = 4_000_000
-
 
 def fill(request: Request, catalog: Catalog, target: Table, copy: Table) -> None:
     request.cluster.fence(catalog, target)
     context, pending = request.context(catalog), [*ALL_TIME]
+    max_cells = request.limits.max_write_cells // 4
     while pending:
         with closing(request.execution(catalog)) as execution:
             execution.scanner.reads_held = True
             items = "count(*), min(time), max(time)"
             extent = select_within(execution, context, items, target, pending.pop())
             count, first, last = (column[0].as_py() for column in extent.columns)
-            if count * len(target.columns) > _MAX_CELLS_AT_ONCE and first < last:
+            if count * len(target.columns) > max_cells and first < last:
                 middle = (first + last) // 2
                 pending += [TimeRange(middle + 1, last), TimeRange(first, middle)]
             elif count:

@@ -15,7 +15,7 @@ from common.changes import CountedRanges
 from common.fragments import TimeRange
 from common.journals import Change, Journal, offsets_of
 from common.ledger import Offsets
-from common.ranges import Ranges, clip, joined, subtract
+from common.ranges import Ranges, clip, subtract, union
 from kalends.v1.frontend_pb2 import ContinuousQueryCheckpoint
 
 MAX_RANGES = 1_024
@@ -52,7 +52,7 @@ class Dirt:
         return replace(
             self,
             offsets={**self.offsets, **offsets},
-            occurrences=_union(found),
+            occurrences=CountedRanges.of_ranges(union(found)).at_most(MAX_RANGES).ranges,
             expired_late_rows=expired_rows,
         )
 
@@ -114,10 +114,3 @@ def _touched(schedule: Schedule, times: CountedRanges) -> list[TimeRange]:
 def _rows_before(times: CountedRanges, end: int) -> int:
     """A range that was coarsened across `end` counts whole."""
     return int(times.rows[times.firsts < end].sum(dtype=np.int64))
-
-
-def _union(ranges: Sequence[TimeRange]) -> list[TimeRange]:
-    if not ranges:
-        return []
-    apart = joined(CountedRanges.union([CountedRanges.of_ranges(ranges)]).ranges)
-    return CountedRanges.of_ranges(apart).at_most(MAX_RANGES).ranges

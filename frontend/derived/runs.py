@@ -27,7 +27,7 @@ from frontend.request import Request
 from kalends.errors import LimitError, UnavailableError
 
 _MAX_WINDOWS_AT_ONCE = 16_384
-_MAX_STRETCHES_AT_ONCE = 64
+_MAX_STRETCHES_AT_ONCE = 256
 _MAX_OUTDATED = 10
 
 _Choose: TypeAlias = Callable[[Survey, int, int], tuple[Batch | None, int | None]]
@@ -81,12 +81,15 @@ def _dirty_batch(
     request: Request, survey: Survey, first: int, most: int
 ) -> tuple[Batch, int | None]:
     stretches: list[TimeRange] = []
-    following = None
+    following, is_bucketwise = None, _body(request, survey).is_bucketwise
     for dirty in survey.dirt.due(max(first, survey.first_held)):
         if not most or len(stretches) == _MAX_STRETCHES_AT_ONCE:
             following = dirty.first
             break
-        if (start := _first_in_use(request, survey, dirty)) <= dirty.last:
+        # An empty window costs such a body nothing, and gives no row.
+        takes_all = is_bucketwise and dirty.last - dirty.first < most
+        start = dirty.first if takes_all else _first_in_use(request, survey, dirty)
+        if start <= dirty.last:
             stop = min(start + most, dirty.last + 1)
             stretches.append(TimeRange(start, stop - 1))
             most -= stop - start
@@ -154,10 +157,14 @@ def _attempt(
 def _compute_and_commit(request: Request, execution: Execution, batch: Batch) -> Survey | None:
     survey, rows = batch.survey, None
     if batch.stretches:
-        widths = dict(zip(survey.target.source_ids, survey.query.source_widths, strict=True))
-        context = replace(request.context(survey.catalog), widths=widths)
-        request.principal.check(survey.catalog, Right.WRITE, context.database)
+        body = _body(request, survey)
+        request.principal.check(survey.catalog, Right.WRITE, body.context.database)
         execution.scanner.reads_held = batch.reads_held
-        body = Body.stored(context, survey.query.definition)
         rows = Computation(execution, body, survey.target).rows(batch.windows(survey.dirt.frontier))
     return batch.commit(execution, rows)
+
+
+def _body(request: Request, survey: Survey) -> Body:
+    widths = dict(zip(survey.target.source_ids, survey.query.source_widths, strict=True))
+    context = replace(request.context(survey.catalog), widths=widths)
+    return Body.stored(context, survey.query.definition)

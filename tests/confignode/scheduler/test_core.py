@@ -11,6 +11,7 @@ from confignode.scheduler.task import Now, Phase
 from confignode.scheduler.workload import MAX_RUNS_PER_FRONTEND, SHUN_NS
 from confignode.state.progress import Result
 from tests.confignode.commands import DAY, HOUR, SECOND, definition, instant, table
+from tests.confignode.dynamic_tables import add_dynamic_table
 
 JANUARY, FEBRUARY, MARCH, APRIL, MAY = (instant(f"2024-{m:02}-01T00:00:00Z") for m in range(1, 6))
 
@@ -281,6 +282,16 @@ def test_a_year_waits_for_its_december_and_for_decembers_delay(script):
     assert script.work_off(at=new_year) == [("month", index) for index in range(1, 12)]
     assert script.task("a year").phase is Phase.WAITING
     assert script.work_off(at=new_year + 2 * DAY) == [("month", 12), ("a year", 1)]
+
+
+def test_a_year_waits_for_its_december_through_a_dynamic_table(script):
+    script.create("month", delay=DAY)
+    add_dynamic_table(script.log, "between", "month_out")
+    script.create("a year", "1y", sources=["between"])
+    script.core.see(script.log.state.tables.values())
+    new_year = instant("2025-01-01T00:00:00Z")
+    assert ("a year", 1) not in script.work_off(at=new_year)
+    assert script.work_off(at=new_year + DAY) == [("month", 12), ("a year", 1)]
 
 
 def test_a_delayed_rollup_waits_for_a_due_occurrence_that_writes_into_its_window(script):

@@ -1,20 +1,18 @@
 """Scripts of news and reports, against the planner and a real state."""
 
 import itertools
-from dataclasses import replace
 
 import pytest
 
 from common.calendar import MIN_TICKS
-from common.dynamic import Definition, Key
 from common.journals import EXACT_CHANGES
 from confignode.scheduler.task import Now
-from confignode.state import derived
 from confignode.state.progress import Advance
 from confignode.upkeep.charge import POLL_NS, News
 from confignode.upkeep.core import Cancel, Planner, RaiseHold, Start
 from kalends.v1.frontend_pb2 import Standing
-from tests.confignode.commands import DAY, SECOND, definition, table
+from tests.confignode.commands import DAY, SECOND, definition
+from tests.confignode.dynamic_tables import add_dynamic_table
 
 TODAY = 100
 """The day that is open. Occurrence `n` has day `n - 1`."""
@@ -32,11 +30,6 @@ class Script:
     def query(self, name, source="raw", **options):
         made = definition(name, "1d", **options)
         self.log.create_query(made, into=name, sources=[source], first_index=TODAY + 1)
-
-    def dynamic(self, name, source="raw", is_filled=True):
-        dynamic = Definition("", "UTC", "", (2,), (), Key.NONE, True, "", is_filled=is_filled)
-        made = replace(self.log.create_table(table(name)), dynamic=dynamic, freshness_ms=5_000)
-        derived.attach(self.log.state, made, name, (self.log.table(source).id,), is_new=True)
 
     def instructions(self, after_ns=0):
         self.ns += after_ns
@@ -79,7 +72,7 @@ def script(log):
 def test_a_new_leader_visits_every_table_once_it_watches_their_sources(script):
     script.query("q")
     script.query("frozen", ignore_late_data=True)
-    script.dynamic("d")
+    add_dynamic_table(script.log, "d")
     assert not script.tick()
     script.write(TODAY)
     assert set(script.tick()) == {"q", "frozen", "d"}
@@ -131,7 +124,7 @@ def test_a_change_during_a_visit_brings_another_and_never_two_at_once(script):
 
 def test_upstream_goes_first_and_a_busy_one_starves_nobody(script):
     script.query("q")
-    script.dynamic("d", source="q")
+    add_dynamic_table(script.log, "d", source="q")
     script.settle()
     script.write(1)
     script.write(1, "q")
@@ -143,7 +136,7 @@ def test_upstream_goes_first_and_a_busy_one_starves_nobody(script):
 
 
 def test_under_steady_writes_a_dynamic_table_is_fresh_with_few_visits(script):
-    script.dynamic("d")
+    add_dynamic_table(script.log, "d")
     script.settle()
     began, running = [], None
     for _ in range(300):
@@ -159,7 +152,7 @@ def test_under_steady_writes_a_dynamic_table_is_fresh_with_few_visits(script):
 
 
 def test_a_dynamic_table_that_is_being_filled_is_left_alone_for_a_while(script):
-    script.dynamic("d", is_filled=False)
+    add_dynamic_table(script.log, "d", is_filled=False)
     script.settle()
     assert "d" in script.tick(5 * SECOND)
 
@@ -206,7 +199,7 @@ def test_a_drop_cancels_the_visit_and_ends_the_polling(script):
 def test_a_hold_rises_to_the_least_that_any_query_needs_and_only_in_steps(script):
     script.query("a")
     script.query("b")
-    script.dynamic("d")
+    add_dynamic_table(script.log, "d")
     script.settle()
     raw_id = script.log.table("raw").id
     script.log.apply(set_retention={"table_id": raw_id, "retention": {"ttl_ticks": 16 * DAY}})

@@ -2,7 +2,11 @@
 
 import time
 
+import grpc
+
+from kalends.v1.config_pb2_grpc import ConfigServiceStub
 from tests.cluster.harness import wait_for
+from tests.confignode.commands import definition
 
 DAY_S = 86_400
 
@@ -123,13 +127,24 @@ def test_a_repair_of_overlapping_windows_gives_what_running_them_in_order_would(
     assert values(database) != before
 
 
-def test_a_repair_recomputes_only_the_dirty_window(database):
+def test_a_repair_recomputes_only_the_dirty_windows(database):
     furnish(database)
     write(database, *((n * 3_600, 1) for n in range(24 * 100)))
     database.sql("FLUSH")
     database.sql(f"CREATE CQ q BEGIN {BODY.format('1d')} END")
     database.sql("REFRESH CQ q FROM '1970-01-01' TO '1971-01-01'")
     set_divisor(database, -1)
-    write(database, (50 * DAY_S + 1, 1))
+    write(database, (50 * DAY_S + 1, 1), (52 * DAY_S + 1, 2))
     database.sql("REFRESH CQ q")
-    assert values(database) == [24] * 50 + [-25] + [24] * 49
+    assert values(database) == [24] * 50 + [-25, 24, -26] + [24] * 47
+
+
+def test_the_leader_finishes_moving_a_target_that_no_statement_waits_for(standalone, database):
+    furnish(database)
+    database.write("t,site=a v=1i 0\nt,site=b v=2i 1\nt,site=c v=3i 2")
+    made = definition("q", "1d", database=database.name, body=BODY.format("1d"))
+    with grpc.insecure_channel(standalone.grpc) as channel:
+        ConfigServiceStub(channel).CreateContinuousQuery(made.to_proto())
+    write(database, (DAY_S, 4))
+    wait_for(lambda: values(database) == [1, 2, 3, 4], "the repair")
+    assert database.sql("SELECT sum(v) FROM changes('t')") == [[10]]
