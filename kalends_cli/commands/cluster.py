@@ -142,7 +142,7 @@ def wait(folder: Folder, timeout: Timeout = _TIMEOUT_S, user: User = None) -> No
     terminal.say("Every region is ready.")
 
 
-def _connect(cluster: "LocalCluster", user: str | None) -> kalends.Connection:
+def _connect(cluster: "LocalCluster", user: str | None) -> "kalends.Connection":
     addresses = [node.grpc for node in cluster.of_role("frontend")]
     # The nodes were given these, if any.
     authority = os.environ.get("KALENDS_TLS_CA") or os.environ.get("KALENDS_TLS_CERT")

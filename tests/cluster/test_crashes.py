@@ -68,7 +68,7 @@ def work_until_killed(system):
 
 
 @pytest.mark.parametrize(
-    "make", [Standalone, lambda folder: Cluster(folder, 3, 2, 1)], ids=["serve", "cluster"]
+    "make", [Standalone, lambda folder: Cluster(folder, 3, 3, 1)], ids=["serve", "cluster"]
 )
 def test_killing_every_process_loses_no_acknowledged_row_table_or_query(make, tmp_path):
     with make(tmp_path) as system:

@@ -5,6 +5,7 @@ in one region and changes all at once. Each batch is written once, and deleted a
 """
 
 import enum
+import functools
 import math
 import time
 from collections import defaultdict
@@ -48,6 +49,11 @@ def values(site, batch):
     return [(batch * 31 + SITES.index(site) * 7 + row) % 997 for row in range(ROWS_A_CELL)]
 
 
+@functools.cache
+def _total(site, batch):
+    return sum(values(site, batch))
+
+
 def violations(history):
     """Yields a sentence for each cell that a read got wrong."""
     writes = {each.batch: each for each in history if each.kind == "write"}
@@ -63,7 +69,7 @@ def violations(history):
         for batch in asked:
             write, delete = writes[batch], deletes[batch]
             for site in SITES:
-                cell, rows = (site, batch), values(site, batch)
+                cell = site, batch
                 there_by_s = min(write.done_by_s, first_seen_s.get(cell, math.inf))
                 gone_by_s = min(delete.done_by_s, first_missed_s.get(cell, math.inf))
                 if cell not in read.cells:
@@ -74,7 +80,7 @@ def violations(history):
                             first_missed_s.setdefault(cell, read.ended_s)
                     continue
                 first_seen_s.setdefault(cell, read.ended_s)
-                if read.cells[cell] != (len(rows), sum(rows)):
+                if read.cells[cell] != (ROWS_A_CELL, _total(site, batch)):
                     yield f"partial: the read at {read.began_s:.3f} has only some of {cell}"
                 elif write.possible_from_s > read.ended_s:
                     yield f"refused, yet stored: the read at {read.began_s:.3f} has {cell}"

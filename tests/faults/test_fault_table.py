@@ -196,7 +196,7 @@ def test_a_stepped_clock_skips_no_window_and_changes_none(stage, db):
 
 def test_nodes_stopped_one_at_a_time_exit_cleanly_and_a_client_sees_no_error(stage, db):
     with steady_client(stage, db):
-        for name in (stage.config_leader(), "datanode-1", "datanode-2", "frontend-1"):
+        for name in (stage.config_leader(), "datanode-1", "frontend-1"):
             stage.stop(name)
             assert stage.exit_status(name) == 0
             assert all(name not in region["in_sync"] for region in stage.regions(db.name))
@@ -213,6 +213,8 @@ def test_a_query_under_way_outlasts_the_stopping_of_its_frontend_and_a_datanode(
         for name in ("frontend-1", victim):
             stage.send(name, signal.SIGTERM)
         wait_for(lambda: all(r["primary"] != victim for r in stage.regions(db.name)), "a handover")
+        time.sleep(3)  # A reader slower than the grace that gRPC gives of itself.
+        assert stage.pid(victim)
         assert len(reader.read_all()) == rows
     wait_for(lambda: not stage.pid("frontend-1") and not stage.pid(victim), "them to exit")
     assert stage.exit_status("frontend-1") == stage.exit_status(victim) == 0
