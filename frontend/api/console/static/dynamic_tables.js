@@ -42,7 +42,12 @@ function details(table) {
     table.name,
     stateBadge(table.state),
     table.last_error && notice("bad", "Last error", table.last_error),
-    facts({ Sources: table.sources, Key: table.key, Zone: table.time_zone, Refresh: table.reason ?? table.refresh_mode }),
+    facts({
+      Sources: table.sources,
+      Key: table.key,
+      Zone: table.time_zone,
+      Refresh: `${table.refresh_mode}, because ${table.reason}`,
+    }),
     listing(table.query),
   );
 }

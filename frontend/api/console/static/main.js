@@ -31,6 +31,7 @@ function navigate() {
     link.ariaCurrent = link.hash === `#/${name}` ? "page" : null;
     if (link.ariaCurrent) document.title = `${link.textContent} · Kalends`;
   }
+  main.ariaBusy = true;
   show(PAGES.get(name), chosen, visit.signal);
 }
 
@@ -44,6 +45,7 @@ async function show(page, chosen, signal) {
     content = failure(error);
   }
   if (signal.aborted) return;
+  main.ariaBusy = false;
   if (content !== main.firstChild) keepingFocus(main, () => fill(main, content));
   if (document.activeElement === document.body) main.querySelector("textarea")?.focus();
   if (page.isLive || !hasDatabases) refreshLater(page, chosen, signal);
