@@ -14,9 +14,11 @@ from benchmarks.trials import (
     Findings,
     at_least,
     at_most,
+    freshness,
     importing,
     joins,
     late,
+    refresh,
     replicas,
     scale,
     series,
@@ -53,6 +55,16 @@ def test_import_stores_the_rows_that_posting_does(tmp_path):
 def test_replicas_stores_every_row_on_either_side(tmp_path):
     found = replicas.run(hosts=1, hours=1, seed=1, folder=tmp_path, say=print)
     assert len(cells(found, "rows/s")[0]) == 2
+
+
+def test_refresh_gives_the_right_totals_after_each_kind_of_write(tmp_path):
+    found = refresh.run(hosts=2, hours=1, runs=1, seed=1, folder=tmp_path, say=print)
+    assert len(found.targets) == 3
+
+
+def test_freshness_sees_the_last_write_reach_all_ten_tables(tmp_path):
+    found = freshness.run(hosts=2, hours=1, runs=1, seed=1, folder=tmp_path, say=print)
+    assert sum(row[0].startswith("lag of") for row in found.figures) == 10
 
 
 def test_joins_without_filters_ship_every_reading_unless_the_sum_goes_below_the_join(tmp_path):

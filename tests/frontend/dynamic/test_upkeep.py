@@ -1,0 +1,119 @@
+"""What a refresh reads and says. Its results are checked in `test_against_batch.py`."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from kalends import errors
+from tests.cluster.harness import wait_for
+
+HOUR_NS = 3_600 * 10**9
+
+
+def fill(database, hours):
+    """Two sites, with a reading each every quarter of an hour."""
+    lines = (
+        f"r,site={site} n={n % 7}i,kind={n}i {n * HOUR_NS // 4}"
+        for n in range(4 * hours)
+        for site in "ab"
+    )
+    database.write("\n".join(lines))
+
+
+def create(database, query):
+    """The scheduler visits it once, and then leaves it to REFRESH."""
+    database.sql(f"CREATE DYNAMIC TABLE d FRESHNESS 1h AS {query}")
+
+
+def status(database, columns):
+    return database.sql(f"SELECT {columns} FROM system.dynamic_tables")[0]
+
+
+def assert_equals_query(database, query):
+    database.sql("REFRESH DYNAMIC TABLE d")
+    kept, batch = (sorted(map(repr, database.sql(sql))) for sql in ("SELECT * FROM d", query))
+    assert kept == batch
+
+
+@pytest.mark.parametrize(
+    ("query", "counter"),
+    [
+        ("SELECT n + 1 AS m FROM r", "rows_read"),
+        ("SELECT site, count(*) AS c, max(n) AS m FROM r GROUP BY site", "rows_read"),
+        ("SELECT time, min(n) AS m FROM r GROUP BY(1y)", "rows_read"),
+        ("SELECT kind, sum(n) AS m FROM r GROUP BY kind", "rows_shipped"),
+    ],
+)
+def test_a_late_row_costs_little_of_a_history_of_320(fine_database, query, counter):
+    fill(fine_database, 40)
+    create(fine_database, query)
+    counts = []
+    for n in range(2):  # The scheduler may take one of them first.
+        fine_database.write(f"r,site=a n=99i,kind=3i {20 * HOUR_NS + n + 1}")
+        counts.append(fine_database.reply("REFRESH DYNAMIC TABLE d")["stats"][counter])
+    assert_equals_query(fine_database, query)
+    assert 0 < max(counts) < 64
+
+
+def test_rows_at_both_ends_of_time_are_kept(fine_database):
+    query = "SELECT site, count(*) AS c, first(n) AS f, last(n) AS l FROM r GROUP BY site"
+    fill(fine_database, 4)
+    fine_database.write(f"r,site=a n=70i {1 - 2**63}\nr,site=b n=80i {2**63 - 1}")
+    create(fine_database, query)
+    assert_equals_query(fine_database, query)
+    fine_database.write(f"r,site=b n=71i {2 - 2**63}\nr,site=a n=81i {2**63 - 2}")
+    assert_equals_query(fine_database, query)
+    fine_database.sql("DELETE FROM r WHERE time < '1970-01-01'")
+    assert_equals_query(fine_database, query)
+
+
+def test_expiry_deletes_from_a_tree_of_states(fine_database):
+    query = "SELECT count(*) AS c, max(n) AS m FROM r"
+    fill(fine_database, 4)
+    fine_database.sql("INSERT INTO r (time, site, n) VALUES ('2200-01-01', 'a', -1)")
+    create(fine_database, query)
+    fine_database.sql("ALTER TABLE r SET (ttl = 1y)")
+    fine_database.sql("REFRESH DYNAMIC TABLE d")
+    assert fine_database.sql("SELECT * FROM d") == [[1, -1]]
+
+
+def test_refreshes_at_once_each_show_their_own_write_and_log_each_change_once(fine_database):
+    fill(fine_database, 4)
+    create(fine_database, "SELECT site, count(*) AS c FROM r GROUP BY site")
+
+    def write_and_read(site):
+        for n in range(4):
+            fine_database.write(f"r,site={site} n=1i {n}")
+            fine_database.sql("REFRESH DYNAMIC TABLE d")
+            assert fine_database.sql(f"SELECT c FROM d WHERE site = '{site}'") == [[n + 1]]
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write_and_read, "xyz"))
+    log = fine_database.sql("SELECT site, c FROM changes('d', mode => 'upsert') WHERE site > 'b'")
+    assert sorted(log) == [[site, n + 1] for site in "xyz" for n in range(4)]
+
+
+def test_a_failing_table_keeps_its_rows_says_why_and_recovers(database):
+    database.write("r,site=1 n=1i 1")
+    database.sql("CREATE DYNAMIC TABLE d FRESHNESS 100ms AS SELECT site::BIGINT AS n FROM r")
+    database.write("r,site=north n=1i 2\nr,site=3 n=1i 3")
+    with pytest.raises(errors.DataError, match="north"):
+        database.sql("REFRESH DYNAMIC TABLE d")
+    wait_for(lambda: status(database, "state") == ["failing"], "the failure to show")
+    assert "north" in status(database, "last_error")[0]
+    assert database.sql("SELECT n FROM d") == [[1]]
+    database.sql("DELETE FROM r WHERE site = 'north'")
+    wait_for(lambda: status(database, "state, last_error") == ["fresh", None], "it to recover")
+    assert database.sql("SELECT n FROM d ORDER BY n") == [[1], [3]]
+
+
+def test_explain_and_show_say_how_a_table_is_kept_and_why(database):
+    fill(database, 1)
+    create(database, "SELECT site, max(n) AS m FROM r GROUP BY site")
+    joined = "EXPLAIN CREATE DYNAMIC TABLE j AS SELECT a.n FROM r a JOIN r b USING (time)"
+    assert database.sql(joined)[0] == ["Dynamic table j: recomputed, because it joins tables"]
+    heading, key, *plan = (line for (line,) in database.sql("EXPLAIN DYNAMIC TABLE d"))
+    (shown,) = database.sql("SHOW DYNAMIC TABLES")
+    assert heading == f"Dynamic table d: incremental, because {shown[3]}"
+    assert key == "  key: site"
+    assert "Scan r" in map(str.strip, plan)
