@@ -2,11 +2,9 @@
 
 import asyncio
 import logging
-import socket
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 import uvicorn
 from starlette.applications import Starlette
@@ -24,7 +22,8 @@ from common.telemetry import log, presentable
 from frontend.api.admission import Admission
 from frontend.api.http_access import Doorkeeper, OpenRoute
 from frontend.api.http_answers import error_response, json_response
-from kalends.errors import ForbiddenError, NotFoundError, SemanticError, UnavailableError
+from frontend.api.listening import listen
+from kalends.errors import ForbiddenError, NotFoundError, SemanticError
 
 _GRACE_S = 2
 # Longer than collectors wait between writes, so that they keep their connection.
@@ -44,9 +43,7 @@ class HttpServer:
     ) -> None:
         for route in routes:
             doorkeeper.guard(route)
-        self.routes = routes
-        self._socket = _listen(address)
-        self.address = f"{address.rpartition(':')[0]}:{self._socket.getsockname()[1]}"
+        self._socket, self.address = listen(address)
         application = Starlette(
             routes=routes,
             middleware=[Middleware(_Linger), Middleware(_Guard)],
@@ -182,14 +179,3 @@ async def _no_such_method(request: Request, refusal: Exception) -> Response:
     response = error_response(error, refusal.status_code)
     response.headers["Allow"] = allowed
     return response
-
-
-def _listen(address: str) -> socket.socket:
-    try:
-        parts = urlsplit(f"//{address}")
-        family = socket.AF_INET6 if ":" in (parts.hostname or "") else socket.AF_INET
-        return socket.create_server((parts.hostname or "", parts.port or 0), family=family)
-    except (OSError, ValueError):
-        raise UnavailableError(
-            f"Cannot listen on {address}. Stop what is using it, or choose another address."
-        ) from None

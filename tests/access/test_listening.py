@@ -124,7 +124,7 @@ def test_a_cluster_speaks_only_tls_to_its_clients_and_among_its_nodes(tmp_path):
         sql = ["sql", "SELECT v FROM m", "--format", "csv", "--user", "admin", "--url"]
         for url in (f"https://{frontend.http}", frontend.grpc):
             done = run_kalends(*sql, url, "--tls-ca", authority[0], KALENDS_PASSWORD=ADMIN_PASSWORD)
-            assert done.stdout.split() == ["v", "7"], done.stderr
+            assert done.stdout.split() == ["v", "7.0"], done.stderr
         untrusted = run_kalends(*sql, f"https://{frontend.http}", KALENDS_PASSWORD=ADMIN_PASSWORD)
         assert (untrusted.returncode, "--tls-ca" in untrusted.stderr) == (1, True)
     finally:

@@ -121,8 +121,10 @@ class Project:
             process.wait()
 
     def is_healthy(self, name):
-        assert self.processes[name].poll() is None, (self._folder / f"{name}.log").read_text()
-        return self.check_health(name) == 0
+        """The log is read first, since checks in a loop would starve the nodes that they await."""
+        log = (self._folder / f"{name}.log").read_text()
+        assert self.processes[name].poll() is None, log
+        return '"ready"' in log and self.check_health(name) == 0
 
     def check_health(self, name):
         own = self.services[name].get("healthcheck")

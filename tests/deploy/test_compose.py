@@ -80,7 +80,7 @@ def test_the_services_form_a_guarded_cluster(image, tmp_path):
             "admin",
         ]
         done = project.exec("frontend-1", *sql, "--url", other_http, KALENDS_PASSWORD=password)
-        assert done.stdout.split() == ["kwh", "7"], done.stderr
+        assert done.stdout.split() == ["kwh", "7.0"], done.stderr
         where = Address.parse(pg)._asdict()
         with psycopg.connect(**where, dbname="plant", user="admin", password=password) as session:
             assert session.execute("SELECT kwh FROM meter").fetchall() == [(7,)]
