@@ -151,7 +151,11 @@ class Connection:
         To go on in a later process, store the last row's cursor and give it as `since`.
         """
         request = SubscribeRequest(
-            database=self._database, table=table, since=since or "", mode=mode, settings=self._settings
+            database=self._database,
+            table=table,
+            since=since or "",
+            mode=mode,
+            settings=self._settings,
         )
 
         def begin(stub: DatabaseServiceStub) -> tuple[SubscribeResponse, Any]:

@@ -16,7 +16,8 @@ _MAX_CARRIED = 1_024
 _TICKET = f"ticket-{uuid.uuid4().hex}-"  # random, so that no value in a message can pass for it
 _NOISE = re.compile(r"^(?:[\w ]+ Error: )+| when casting from source column \w+|[.!]? You might .*")
 _TOO_LARGE = re.compile(
-    r"""Could not convert string ["'](-?\d+\.?\d*)["'] to (DECIMAL\S+|U?BIGINT)"""
+    r"""(?:Could not convert string|Failed to cast decimal value) ["']?(-?\d+\.?\d*)["']? """
+    r"to (?:type )?(DECIMAL\S+|U?BIGINT)"
 )
 _COLUMN = re.compile(r'(?:[Cc]olumn )?"?\bc\d+\w*"?')  # as the planner names them
 _WIDEN = "Check the values, or compute in a wider type."

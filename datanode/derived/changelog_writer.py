@@ -46,7 +46,7 @@ class ChangelogWriter:
     def _append(self, columns: Mapping[str, pa.Array], order: np.ndarray, ops: list[Op]) -> None:
         count, indices = len(order), pa.array(order)
         fields = {
-            changelog.OP: pa.array(np.resize(np.array(ops, np.int64), count)),
+            changelog.OP: pa.array(np.tile(np.array(ops, np.int64), count // len(ops))),
             changelog.COMMITTED_NS: pa.array(np.full(count, self._committed_ns, np.int64)),
             **{name: values.take(indices) for name, values in columns.items()},
         }

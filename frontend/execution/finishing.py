@@ -69,7 +69,7 @@ class Finish:
                 rows = rows and _after(step, rows)
         except Error:
             return None
-        return rows and [rows.columns[ref.name] for ref in columns]
+        return [rows.columns[ref.name] for ref in columns] if rows else None
 
 
 def _gives_states(plan: Plan) -> bool:
