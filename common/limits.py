@@ -40,7 +40,7 @@ class Limits:
     max_query_filters: int = _limit(64, "Dynamic filters of one query on a datanode.")
     max_node_filter_bytes: int = _limit(128 * MIB, "All the dynamic filters on a datanode.")
     filter_ttl_ms: int = _limit(15_000, "How long dynamic filters outlive a silent frontend.")
-    slice_rows: int = _limit(131_072, "About how many rows an aggregate reads again for a change.")
+    slice_rows: int = _limit(262_144, "About how many rows an aggregate reads again for a change.")
     memory_bytes: int = _limit(
         2 * GIB, "The node's budget: a quarter each for a query, unflushed rows and the cache."
     )

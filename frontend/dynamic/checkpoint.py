@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
+from common.calendar import MIN_TICKS
 from common.ledger import Offsets
 from kalends.v1 import dynamic_pb2
 
@@ -16,6 +17,7 @@ class Checkpoint:
     source_ids: tuple[int, ...] = ()
     taken_ns: int = 0
     earliest: Mapping[int, int] = field(default_factory=dict)
+    expired_before: int = MIN_TICKS
     leaf_width: int = 0
     surveyed_rows: int = 0
 
@@ -28,6 +30,7 @@ class Checkpoint:
             source_ids=self.source_ids,
             taken_ns=self.taken_ns,
             earliest=self.earliest,
+            expired_before=self.expired_before,
             leaf_width=self.leaf_width,
             surveyed_rows=self.surveyed_rows,
         ).SerializeToString()
@@ -40,6 +43,7 @@ class Checkpoint:
             tuple(message.source_ids),
             message.taken_ns,
             dict(message.earliest),
+            message.expired_before,
             message.leaf_width,
             message.surveyed_rows,
         )

@@ -106,5 +106,5 @@ def _warn_of_short_ttl(body: Body) -> None:
             body.context.warn(
                 f"The ttl of {names.quote(source.name)}, {ttl.format(precision)}, is no longer "
                 f"than a bucket, {width.format(precision)}, and a bucket stops changing once "
-                "expiry reaches it. Make the ttl longer."
+                "it has lost a row. Make the ttl longer."
             )

@@ -11,7 +11,7 @@ from dataclasses import replace
 from common import names
 from common.access.principal import Principal
 from common.access.users import Right
-from common.calendar import MIN_TICKS
+from common.calendar import MAX_TICKS
 from common.catalog import Catalog
 from common.journals import Journal, read_journals
 from common.ledger import Offsets
@@ -89,7 +89,7 @@ class _Refresher:
             context = self._request.context(catalog)
             context.principal.check(catalog, Right.WRITE, context.database)
             step = Step(execution, Body.stored(context, table), table, journals)
-            planned = step.fill(keeps_expired=ledger.sequence > 0) if is_fill else step.after(last)
+            planned = step.fill(last if ledger.sequence else None) if is_fill else step.after(last)
             if planned is None:
                 return True
             checkpoint, replacements = planned
@@ -107,5 +107,5 @@ class _Refresher:
 
 def _has_expired(last: Checkpoint, journals: Sequence[Journal]) -> bool:
     return any(
-        each.expired_before > last.earliest.get(each.table_id, MIN_TICKS) for each in journals
+        each.expired_before > last.earliest.get(each.table_id, MAX_TICKS) for each in journals
     )

@@ -42,13 +42,16 @@ def leaf_width(source: Source, states: States, precision: Precision, slice_rows:
     useful = widths_for(source.shape, precision)
     # The first slices would begin before the first instant.
     within = TimeRange(MIN_TICKS + _WIDTHS_S[-1] * precision.ticks_per_second, MAX_TICKS)
+    groups = None
     for width in (seconds * precision.ticks_per_second for seconds in reversed(_WIDTHS_S)):
         within, rows = source.fullest(within, width)
-        if rows <= slice_rows or (
-            rows <= slice_rows * _MAX_STRETCH
-            and rows * _FEW_GROUPS <= slice_rows * _groups_in(source, states, within)
-        ):
+        if rows <= slice_rows:
             break
+        # A narrower slice has no more groups, so they are counted again only if that could matter.
+        needed = rows * _FEW_GROUPS / slice_rows
+        if rows <= slice_rows * _MAX_STRETCH and (groups is None or groups >= needed):
+            if (groups := _groups_in(source, states, within)) >= needed:
+                break
     return width if width in useful else 0
 
 

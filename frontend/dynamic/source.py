@@ -24,7 +24,7 @@ from common.ranges import Ranges, clip, hull
 from common.schema import TIME, Table
 from common.types import BIGINT, TIMESTAMP
 from frontend.dynamic.dirt import Keys
-from frontend.dynamic.periods import Periods
+from frontend.dynamic.periods import Binned, Periods
 from frontend.dynamic.shapes import Shape
 from frontend.execution import Execution
 from frontend.planner import plan as plans
@@ -67,9 +67,9 @@ class Source:
     def pieces(self, times: Ranges, periods: Periods, max_rows: int) -> Iterator[Piece]:
         """In order, and cut only between periods, so a piece of one period may have more rows."""
         is_small = self.execution.sizes.rows[self.scan.table.id] <= max_rows
-        if periods.count(hull(times)) <= (max_rows if is_small else 0) or (
-            sum(map(periods.count, times)) <= _MAX_UNCOUNTED_PERIODS
-        ):
+        # Buckets are listed over a piece's span, so for them a tight one is worth a count.
+        is_small &= not isinstance(periods, Binned)
+        if is_small or sum(map(periods.count, times)) <= _MAX_UNCOUNTED_PERIODS:
             yield Piece(times, hull(times))
             return
         found = self._states(times, None)

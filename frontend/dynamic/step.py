@@ -36,44 +36,49 @@ class Step:
         cells = limits.memory_bytes // _MEMORY_PER_CELL_BYTES
         self._piece_rows = min(_PIECE_SLICES * limits.slice_rows, cells // len(table.columns))
 
-    def fill(self, *, keeps_expired: bool) -> tuple[Checkpoint, Iterator[Replacement]]:
-        checkpoint = self._surveyed(Checkpoint())
-        scope = self._unexpired(ALL_TIME) if keeps_expired else ALL_TIME
-        return checkpoint, self._replace(Dirt(), scope, checkpoint.leaf_width, is_new=True)
+    def fill(self, last: Checkpoint | None) -> tuple[Checkpoint, Iterator[Replacement]]:
+        """Computes everything. `last` is a checkpoint whose offsets cannot be followed."""
+        sources = (source for source in self._body.sources if source.has_time)
+        checkpoint = Checkpoint(
+            earliest={source.id: earliest_time(self._execution, source) for source in sources},
+            expired_before=max(last.expired_before, self._watermark) if last else MIN_TICKS,
+        )
+        checkpoint = self._surveyed(checkpoint)
+        return checkpoint, self._replace(Dirt(), checkpoint, is_new=True)
 
     def after(self, last: Checkpoint) -> tuple[Checkpoint, Iterator[Replacement]] | None:
         """None if there is nothing to commit."""
         shape, journals = self._shape, self._journals
-        is_written = any(journal.changes for journal in journals)
-        if shape.is_bucketed and not is_written:
+        if shape.is_bucketed and not any(journal.changes for journal in journals):
             return None
-        earliest, expired = self._expiry(last)
-        checkpoint = self._surveyed(replace(last, earliest=earliest))
+        checkpoint, expired = self._expiry(last)
+        checkpoint = self._surveyed(checkpoint)
+        if shape.is_bucketed and not checkpoint.leaf_width:
+            expired = ()  # It has no states to delete.
         series = sum(self._execution.sizes.series[source.id] for source in self._body.sources)
-        dirt = dirt_in(shape, journals, expired, series)
-        scope = self._unexpired(shape.periods.touched(dirt.times)) if shape.clock else ALL_TIME
-        width = checkpoint.leaf_width
-        return checkpoint, self._replace(dirt, scope, width, is_new=width != last.leaf_width)
+        dirt, is_new = (
+            dirt_in(shape, journals, expired, series),
+            checkpoint.leaf_width != last.leaf_width,
+        )
+        return checkpoint, self._replace(dirt, checkpoint, is_new=is_new)
 
-    def _expiry(self, last: Checkpoint) -> tuple[dict[int, int], Ranges]:
-        """A time that no row of each source precedes, and times that hold the rows now expired."""
+    @property
+    def _watermark(self) -> int:
+        return max((journal.expired_before for journal in self._journals), default=MIN_TICKS)
+
+    def _expiry(self, last: Checkpoint) -> tuple[Checkpoint, Ranges]:
+        """Also gives times that hold every row which has expired since."""
         earliest, expired = dict(last.earliest), []
-        follows_expiry = last.leaf_width or not self._shape.is_bucketed
-        for source in self._body.sources:
+        for source in (each for each in self._body.sources if each.has_time):
             own = [journal for journal in self._journals if journal.table_id == source.id]
-            written = (int(change.times.firsts[0]) for each in own for change in each.changes)
-            first = earliest[source.id] = min([earliest.get(source.id, MIN_TICKS), *written])
-            if follows_expiry and any(journal.expired_before > first for journal in own):
+            changed = (change.times for journal in own for change in journal.changes)
+            written = (times.firsts[times.rows > 0].min(initial=MAX_TICKS) for times in changed)
+            first = earliest[source.id] = min([earliest[source.id], *map(int, written)])
+            if any(journal.expired_before > first for journal in own):
                 earliest[source.id] = earliest_time(self._execution, source)
                 expired.append(TimeRange(first, max(first, earliest[source.id] - 1)))
-        return earliest, expired
-
-    def _unexpired(self, scope: Ranges) -> Ranges:
-        """A bucket that expiry has reached stays as it is."""
-        if not self._shape.is_bucketed:
-            return scope
-        watermark = max(journal.expired_before for journal in self._journals)
-        return clip(scope, TimeRange(watermark, MAX_TICKS))
+        watermark = max(last.expired_before, self._watermark) if expired else last.expired_before
+        return replace(last, earliest=earliest, expired_before=watermark), expired
 
     def _surveyed(self, checkpoint: Checkpoint) -> Checkpoint:
         """With the width that the leaves are to have."""
@@ -90,11 +95,14 @@ class Step:
         return replace(checkpoint, leaf_width=width, surveyed_rows=rows)
 
     def _replace(
-        self, dirt: Dirt, scope: Ranges, leaf_width: int, *, is_new: bool
+        self, dirt: Dirt, checkpoint: Checkpoint, *, is_new: bool
     ) -> Iterator[Replacement]:
-        """`scope` has the times of the output rows. `is_new` says to build every state afresh."""
+        """`is_new` says to build every state afresh."""
+        scope = self._shape.periods.touched(dirt.times) if self._shape.clock else ALL_TIME
+        if self._shape.is_bucketed:  # A bucket that has lost rows to expiry stays as it is.
+            scope = clip(scope, TimeRange(checkpoint.expired_before, MAX_TICKS))
         widths = slices.widths_for(self._shape, self._body.context.database.precision)
-        widths = [width for width in widths if 0 < leaf_width <= width]
+        widths = [width for width in widths if 0 < checkpoint.leaf_width <= width]
         if is_new and self._part is not None:
             yield Replacement(self._part, None, unused_bands(widths))
         if self._part is not None and widths:

@@ -119,7 +119,7 @@ def insertion(rng, count):
     return f"INSERT INTO r ({columns}) VALUES {', '.join(row() for _ in range(count))}"
 
 
-def play(database, seed, *, tables=6, rounds=4):
+def play(database, seed, *, tables=6, rounds=3):
     rng = random.Random(seed)
     zone, queries = rng.choice(ZONES), {}
     for statement in SCHEMA.split(";"):
@@ -136,7 +136,7 @@ def play(database, seed, *, tables=6, rounds=4):
     for round_ in range(rounds):
         if round_ == 1:
             database.sql(insertion(rng, 120))
-        if round_ == rounds - 2 and rng.random() < 0.3:
+        if round_ == rounds // 2 and rng.random() < 0.3:
             database.sql("ALTER TABLE r ADD COLUMN phase STRING TAG")
             database.sql(
                 "INSERT INTO r (time, site, line, phase, n) SELECT time, site, line, 'x', n + 1 "

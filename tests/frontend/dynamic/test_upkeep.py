@@ -4,8 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from common import rpc
 from kalends import errors
-from tests.cluster.harness import wait_for
+from kalends.v1.config_pb2 import GetCatalogRequest
+from kalends.v1.config_pb2_grpc import ConfigServiceStub
+from kalends.v1.dynamic_pb2 import CreateDynamicTableRequest
+from tests.cluster.harness import security_of, wait_for
 
 HOUR_NS = 3_600 * 10**9
 
@@ -117,3 +121,40 @@ def test_explain_and_show_say_how_a_table_is_kept_and_why(database):
     assert heading == f"Dynamic table d: incremental, because {shown[3]}"
     assert key == "  key: site"
     assert "Scan r" in map(str.strip, plan)
+
+
+def test_a_table_whose_frontend_died_in_create_is_unreadable_until_another_fills_it(
+    fine_node, fine_database
+):
+    database = fine_database
+    database.write("r,site=1 n=1i 1")
+    create(database, "SELECT site::BIGINT AS n FROM r")
+    database.write("r,site=north n=1i 2")  # No fill can succeed while this is there.
+    channels = rpc.Channels(security_of(fine_node.folder))
+    config = channels.stub(ConfigServiceStub, fine_node.grpc)
+    tables = config.GetCatalog(GetCatalogRequest()).tables
+    (table,) = (t for t in tables if t.database == database.name and t.HasField("dynamic"))
+    table.name = "orphan"
+    config.CreateDynamicTable(CreateDynamicTableRequest(table=table))
+    channels.close()
+    with pytest.raises(errors.NotFoundError, match="not filled"):
+        database.sql("SELECT * FROM orphan")
+
+    database.sql("DROP DYNAMIC TABLE d")
+    database.sql("DELETE FROM r WHERE site = 'north'")
+
+    def is_filled():
+        database.sql("ALTER TABLE r SET (ttl = NULL)")  # It cuts the scheduler's wait for CREATE.
+        return status(database, "state") == ["fresh"]
+
+    wait_for(is_filled, "the fill")
+    assert database.sql("SELECT * FROM orphan") == [[1]]
+
+
+def test_any_text_in_a_changed_tag_finds_its_group(fine_database):
+    query = "SELECT lower(site) AS s, count(*) AS c FROM r GROUP BY 1"
+    fill(fine_database, 1)
+    create(fine_database, query)
+    for site in ("It's", "A\0B", "%_\\x"):
+        fine_database.write(f"r,site={site} n=1i 5")
+        assert_equals_query(fine_database, query)
