@@ -131,9 +131,8 @@ def check_barrier(
     needed = definition.encoding_version
     if not needed:
         return
-    needs = (
-        f"The calendar durations of {names.quote(definition.name)} need duration encoding {needed}"
-    )
+    parts = "months" if needed == 1 else "calendar days (cd, cw)"
+    needs = f"The {parts} of {names.quote(definition.name)} need duration encoding {needed}"
     for name, node in sorted(nodes.items()):
         if reads_schedules(node) and node.max_duration_encoding < needed:
             raise IncompatibleError(

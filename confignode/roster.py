@@ -21,6 +21,10 @@ class Roster:
     ) -> None:
         self._raft, self._founders, self._leader, self._liveness = raft, founders, leader, liveness
 
+    @property
+    def members(self) -> Collection[str]:
+        return self._raft.members
+
     def welcome(self, node: Node) -> None:
         """For a node that has just registered."""
         self._liveness.hear(node.name)

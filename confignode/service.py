@@ -10,6 +10,7 @@ import grpc
 from common import names, rpc
 from common.access.security import Security
 from common.catalog import Role
+from common.continuous import check_barrier
 from common.limits import Limits
 from common.schema import Retention
 from confignode import checks, wire
@@ -200,8 +201,10 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
                 definition, database, self._minimum_every_ns, time.time_ns()
             )
             # A frontend would refuse the same statement sent twice for its target, not its name.
-            with self._leader.glancing() as state:
+            with self._leader.reading() as state:
                 queries.check_name_is_free(state, definition)
+                # The command checks again. This keeps it from the log of a member that is too old.
+                check_barrier(definition, state.nodes, self._roster.members)
             settled = definition.to_proto()
             description = self._frontends.describe(settled)
             if not context.is_active():

@@ -6,7 +6,6 @@ from common import names
 from common.calendar import MIN_TICKS, Duration, Precision, Schedule, Zone
 from common.continuous import Definition, check_barrier
 from common.fragments import TimeRange
-from common.member import MAX_DURATION_ENCODING
 from common.schema import Table
 from common.types import TIMESTAMP
 from frontend.derived import extents, runs, stored, upkeep
@@ -16,13 +15,7 @@ from frontend.derived.stored import StoredQuery
 from frontend.request import Request
 from frontend.sql import syntax
 from frontend.sql.binder import Context, Scalars
-from kalends.errors import (
-    AlreadyExistsError,
-    Error,
-    IncompatibleError,
-    NotFoundError,
-    SemanticError,
-)
+from kalends.errors import AlreadyExistsError, Error, NotFoundError, SemanticError
 from kalends.v1 import config_pb2
 
 
@@ -111,13 +104,8 @@ def _create(request: Request, context: Context, statement: syntax.CreateContinuo
     definition = _definition(body, statement)
     schedule = definition.schedule(context.database.precision)
     schedule.check(0, context.now)  # Only the config nodes know the least EVERY.
-    if definition.encoding_version > MAX_DURATION_ENCODING:
-        raise IncompatibleError(
-            "This release cannot schedule by calendar days (cd, cw): they need duration encoding "
-            "2, which its nodes do not read. GROUP BY may still use them: add RESAMPLE EVERY 1mo "
-            "to get local days once a month, or use a fixed EVERY such as 24h."
-        )
-    check_barrier(definition, context.catalog.nodes)
+    # Not the cached catalog, which may not yet show that the last node was upgraded.
+    check_barrier(definition, request.cluster.member.refresh().nodes)
     request.cluster.change(lambda stub: stub.CreateContinuousQuery, definition.to_proto())
 
     if body.interval is not None and not schedule.divides_window(body.interval, body.step):

@@ -24,6 +24,7 @@ _WAITS = "is running, and will serve once a majority of the config nodes is."
 
 Folder = Annotated[Path, typer.Option("--dir", file_okay=False, help="The cluster's directory.")]
 Node = Annotated[str, typer.Argument(help="A node's name, such as datanode-2.")]
+Nodes = Annotated[list[str] | None, typer.Argument(help="Only these nodes, in this order.")]
 Timeout = Annotated[int, typer.Option(min=0, metavar="SECONDS", help="When to give up waiting.")]
 
 
@@ -140,6 +141,23 @@ def wait(folder: Folder, timeout: Timeout = _TIMEOUT_S, user: User = None) -> No
     with _connect(LocalCluster(folder), user) as db, terminal.waiting("Waiting for the regions"):
         regions.wait_until_ready(db, timeout)
     terminal.say("Every region is ready.")
+
+
+@app.command(cls=InterruptibleCommand)
+def upgrade(
+    folder: Folder, nodes: Nodes = None, timeout: Timeout = _TIMEOUT_S, user: User = None
+) -> None:
+    """Restart the nodes one at a time under this release, be it newer or older than theirs."""
+    from kalends_cli.local import rolling
+    from kalends_cli.local.cluster import LocalCluster
+
+    with LocalCluster(folder) as cluster, _connect(cluster, user) as db:
+        chosen = [cluster.node(name) for name in nodes or ()] or cluster.nodes
+        rolling.check(cluster, chosen)
+        for node in chosen:
+            with terminal.waiting(f"Restarting {node.name}"):
+                rolling.restart(cluster, node, db, timeout)
+            terminal.say(f"{node.name} runs this release.")
 
 
 def _connect(cluster: "LocalCluster", user: str | None) -> "kalends.Connection":

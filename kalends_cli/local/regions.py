@@ -14,6 +14,12 @@ def wait_until_ready(db: kalends.Connection, patience_s: float) -> None:
     _wait_for_no_rows(db, f"{_REGIONS} WHERE state <> 'ready'", [], patience_s)
 
 
+def wait_until_whole(db: kalends.Connection, patience_s: float) -> None:
+    down = "SELECT name || ' is down' FROM system.nodes WHERE state <> 'up'"
+    _wait_for_no_rows(db, down, [], patience_s)
+    wait_until_ready(db, patience_s)
+
+
 def wait_until_vacated(db: kalends.Connection, name: str, patience_s: float) -> None:
     held = f"{_REGIONS} WHERE ',' || replicas || ',' LIKE $1"
     _wait_for_no_rows(db, held, [f"%,{name},%"], patience_s)

@@ -133,6 +133,15 @@ def test_the_barrier_holds_for_a_node_that_is_down_until_it_is_removed(lone):
     assert len(lone.queries()) == 2
 
 
+def test_a_query_that_a_registered_node_cannot_read_never_enters_the_log(lone, tmp_path):
+    lone.register(replace(lone.frontend.member.node, name="old", max_duration_encoding=0))
+    with pytest.raises(IncompatibleError, match="REMOVE NODE old"):
+        lone.create(request("unreadable"))
+    lone.create(request("readable", "1h"))
+    (journal,) = (path.read_bytes() for path in tmp_path.rglob("journal"))
+    assert (b"public.readable" in journal, b"public.unreadable" in journal) == (True, False)
+
+
 def test_the_barrier_holds_for_a_node_that_joins_between_the_two_checks(lone):
     old = replace(lone.frontend.member.node, name="old", max_duration_encoding=0)
     lone.frontend.before_describing = lambda _: lone.register(old)

@@ -59,6 +59,27 @@ def test_a_cluster_is_started_mended_and_stopped_by_its_directory(cluster, tmp_p
     assert not (tmp_path / "cluster.json").exists()
 
 
+def test_an_upgrade_restarts_each_node_and_stops_at_one_that_is_refused(cluster, tmp_path):
+    cluster("up", "--confignodes", 1, "--datanodes", 1, "--frontends", 1)
+    first = described(tmp_path)
+    db = Database(first["frontend-1"]["http"])
+    db.write("m v=1 1")
+    db.sql("CREATE CQ bill BEGIN SELECT sum(v) AS v INTO monthly FROM m GROUP BY(1mo) END")
+
+    cluster("upgrade")
+    second = described(tmp_path)
+    assert not any(is_alive(node["pid"]) for node in first.values())
+    assert db.sql("SELECT v FROM m") == [[1]]
+
+    nodes = layout.read(tmp_path)
+    nodes[-1].flags.extend(["--max-duration-encoding", "0"])
+    layout.write(tmp_path, nodes)
+    said = " ".join(cluster("upgrade", "frontend-1", "datanode-1", status=1).split())
+    assert "frontend-1 reads duration encoding 0" in said
+    assert "frontend-1 is stopped" in cluster("upgrade", status=1)
+    assert [is_alive(node["pid"]) for node in second.values()] == [True, True, False]
+
+
 def test_a_node_that_cannot_start_is_reported_and_nothing_is_left_running(cluster, tmp_path):
     with ExitStack() as held:
         nodes = layout.plan(SMALL, lambda: ports.claim(held))
