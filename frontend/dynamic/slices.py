@@ -49,9 +49,9 @@ def leaf_width(source: Source, states: States, precision: Precision, slice_rows:
             break
         # A narrower slice has no more groups, so they are counted again only if that could matter.
         needed = rows * _FEW_GROUPS / slice_rows
-        if rows <= slice_rows * _MAX_STRETCH and (groups is None or groups >= needed):
-            if (groups := _groups_in(source, states, within)) >= needed:
-                break
+        may_do = rows <= slice_rows * _MAX_STRETCH and (groups is None or groups >= needed)
+        if may_do and (groups := _groups_in(source, states, within)) >= needed:
+            break
     return width if width in useful else 0
 
 

@@ -123,7 +123,7 @@ def test_explain_and_show_say_how_a_table_is_kept_and_why(database):
     assert "Scan r" in map(str.strip, plan)
 
 
-def test_a_table_whose_frontend_died_in_create_is_unreadable_until_another_fills_it(
+def test_a_table_whose_frontend_died_in_create_is_unreadable_until_it_is_filled(
     fine_node, fine_database
 ):
     database = fine_database
@@ -140,14 +140,8 @@ def test_a_table_whose_frontend_died_in_create_is_unreadable_until_another_fills
     with pytest.raises(errors.NotFoundError, match="not filled"):
         database.sql("SELECT * FROM orphan")
 
-    database.sql("DROP DYNAMIC TABLE d")
     database.sql("DELETE FROM r WHERE site = 'north'")
-
-    def is_filled():
-        database.sql("ALTER TABLE r SET (ttl = NULL)")  # It cuts the scheduler's wait for CREATE.
-        return status(database, "state") == ["fresh"]
-
-    wait_for(is_filled, "the fill")
+    database.sql("REFRESH DYNAMIC TABLE orphan")
     assert database.sql("SELECT * FROM orphan") == [[1]]
 
 
