@@ -1,4 +1,4 @@
-"""Before a datanode stops, its regions go to their other replicas, and its scans end."""
+"""Before a datanode stops, its regions go to their other replicas, and its requests end."""
 
 import threading
 import time
@@ -14,11 +14,12 @@ from kalends.v1 import placement_pb2
 _PATIENCE_S = 8.0
 # The config nodes may be stopping too.
 _CONFIG_PATIENCE_S = 3.0
-_READS_PATIENCE_S = 20.0
+READS_PATIENCE_S = 20.0
+WRITES_PATIENCE_S = 5.0
 _POLL_S = 0.02
 
 
-class Reads:
+class UnderWay:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._count = 0
@@ -34,9 +35,9 @@ class Reads:
                 self._count -= 1
                 self._changed.notify_all()
 
-    def outwait(self) -> None:
+    def outwait(self, patience_s: float) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._count, _READS_PATIENCE_S)
+            self._changed.wait_for(lambda: not self._count, patience_s)
 
 
 def hand_over(member: Member) -> None:

@@ -82,10 +82,12 @@ class Datanode:
         yield from self._holdings()
 
     def drain(self) -> None:
-        """Hands over its regions, and lets the scans under way end."""
+        """Hands over its regions, and lets the scans and writes under way end."""
         if self._service.serving:
             draining.hand_over(self._member)
-            self._service.reads.outwait()
+            self._service.reads.outwait(draining.READS_PATIENCE_S)
+            self._service.serving = False
+            self._service.writes.outwait(draining.WRITES_PATIENCE_S)
 
     def stop(self) -> None:
         """Flushes nothing: whatever was acknowledged is in a log."""

@@ -10,7 +10,7 @@ from common import engine
 from common.catalog import Catalog
 from common.fragments import ALL_TIME, Fragment
 from common.rpc import StaleCatalogError
-from datanode.draining import Reads
+from datanode.draining import UnderWay
 from datanode.filters import Filters
 from datanode.monitoring import scans
 from datanode.scan.cache import Cache
@@ -36,7 +36,7 @@ class DatanodeService(DatanodeServiceServicer):
         catalog_since: Callable[[int], Catalog],
     ) -> None:
         self.serving = False
-        self.reads = Reads()
+        self.reads, self.writes = UnderWay(), UnderWay()
         self._store = store
         self._upkeep = upkeep
         self._writer = writer
@@ -48,13 +48,15 @@ class DatanodeService(DatanodeServiceServicer):
     def Write(
         self, request: pb.WriteRowsRequest, context: grpc.ServicerContext
     ) -> pb.WriteRowsResponse:
-        self.catch_up(request.table.version)
-        self._writer.write(request)
+        with self.writes.counting():
+            self.catch_up(request.table.version)
+            self._writer.write(request)
         return pb.WriteRowsResponse()
 
     def Delete(self, request: pb.DeleteRequest, context: grpc.ServicerContext) -> pb.DeleteResponse:
-        self.catch_up(request.table.version)
-        self._writer.delete(request)
+        with self.writes.counting():
+            self.catch_up(request.table.version)
+            self._writer.delete(request)
         return pb.DeleteResponse()
 
     def Pin(
@@ -149,7 +151,9 @@ class DatanodeService(DatanodeServiceServicer):
         self, request: pb.SyncCatalogRequest, context: grpc.ServicerContext
     ) -> pb.SyncCatalogResponse:
         self.catch_up(request.version)
-        self._store.finish_writes()
+        for region_id in request.region_ids:
+            if found := self._store.find(region_id):
+                found.region.log.sync(found.region.log.offset)
         return pb.SyncCatalogResponse()
 
     def _snapshots(

@@ -73,12 +73,14 @@ class Cluster:
         return catalog
 
     def fence(self, catalog: Catalog, table: Table) -> None:
-        """Returns once the table's primaries can act on no older catalog than this."""
+        """Returns once the table's primaries have finished all that an older catalog allowed."""
         regions = catalog.databases[table.database].regions_of(table)
-        sync = datanode_pb2.SyncCatalogRequest(version=catalog.version)
 
         def tell(newest: Catalog) -> None:
             for name, region_ids in by_datanode(_as_in(newest, regions)).items():
+                sync = datanode_pb2.SyncCatalogRequest(
+                    version=newest.version, region_ids=region_ids
+                )
                 with calling_datanode(name, region_ids):
                     try:
                         self.datanode(newest, name).SyncCatalog(sync, timeout=_FENCE_TIMEOUT_S)
@@ -88,7 +90,7 @@ class Cluster:
 
         try:
             self.with_catalog(tell)
-        except UnavailableError as error:
+        except (UnavailableError, OutcomeUnknownError) as error:
             raise OutcomeUnknownError(
                 f"The change is made, but a write to {names.quote(table.name)} that was under way "
                 f"may still land, so check that table later. {error.message}"

@@ -30,13 +30,19 @@ class Take:
     """Append and sync those of the records that are new."""
 
 
-Step: TypeAlias = Refuse | Cut | Copy | Take
+@dataclass(frozen=True)
+class Protest:
+    """Keep everything: the primary has lost committed records, as if its disk were rolled back."""
+
+
+Step: TypeAlias = Refuse | Cut | Copy | Take | Protest
 
 
 class Backup:
     """One replica in one epoch."""
 
-    def __init__(self, region: Region) -> None:
+    def __init__(self, name: str, region: Region) -> None:
+        self.name = name
         self.region = region
         self.is_matched = False
 
@@ -51,6 +57,9 @@ class Backup:
             if shipment.lineage is None:
                 return Refuse()
             shared = log.lineage.shared_with(shipment.lineage, log.end)
+            # At 0, the logs may merely have parted longer ago than a lineage reaches.
+            if 0 < shared < log.committed and self.name in self.region.in_sync:
+                return Protest()
             if shared < log.end:
                 return Cut(shared) if shared >= log.committed else Copy()
             self.is_matched = True

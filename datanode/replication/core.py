@@ -9,7 +9,7 @@ from collections.abc import Collection
 from common.catalog import Catalog, Role
 from datanode.replication.backup import Backup, Refuse, Step
 from datanode.replication.leases import Leases
-from datanode.replication.messages import Beat, Grant, Proposal, Receipt, Shipment
+from datanode.replication.messages import Beat, Grant, Proposal, Receipt, Shipment, Standing
 from datanode.replication.primary import Primary
 from datanode.storage.lineage import Position
 
@@ -61,7 +61,7 @@ class Core:
                 elif self.name in region.replicas:
                     backup = backups.get(region.id)
                     if backup is None or backup.region.epoch != region.epoch:
-                        backup = Backup(region)
+                        backup = Backup(self.name, region)
                     backup.region = region
                     self.backups[region.id] = backup
         for region_id, primary in primaries.items():
@@ -139,6 +139,8 @@ class Core:
     def receive(
         self, peer: str, primary: Primary, shipment: Shipment, receipt: Receipt, now_ms: int
     ) -> None:
+        if receipt.standing is Standing.AHEAD and not primary.is_deposed:
+            self.damaged.add(shipment.region_id)
         primary.receive(peer, shipment, receipt, now_ms)
         self._schedule(primary)
 

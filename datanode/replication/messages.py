@@ -47,6 +47,8 @@ class Standing(enum.Enum):
     LACKING = enum.auto()
     """It is being copied afresh."""
     FULL = enum.auto()
+    AHEAD = enum.auto()
+    """It has committed records that the primary lacks."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from common.catalog import Region as Placed
 from common.disk import Disk
 from common.rpc import StaleCatalogError
 from common.telemetry import log, presentable
-from datanode.replication.backup import Copy, Cut, Refuse, Take
+from datanode.replication.backup import Copy, Cut, Protest, Refuse, Take
 from datanode.replication.copying import Copier
 from datanode.replication.leading import Leading
 from datanode.replication.messages import Receipt, Shipment, Standing
@@ -150,6 +150,13 @@ class Replica:
                 return self._start(Standing.BUSY, partial(self._store.reopen, self._id, offset))
             case Copy():
                 return self._start(Standing.LACKING, partial(self._copy, backup.region))
+            case Protest():
+                log.error(
+                    "a primary has lost committed records",
+                    region=self._id,
+                    primary=backup.region.primary,
+                )
+                return Receipt(Standing.AHEAD)
             case Take():
                 self.leading.told_everywhere = shipment.everywhere
                 fresh = payloads[position.end + 1 - shipment.first :]

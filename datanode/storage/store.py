@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +25,6 @@ from datanode.storage.recovery import was_dropped
 from datanode.storage.region import Clock, Region
 from datanode.storage.roster import Roster
 from datanode.storage.snapshots import Snapshot
-from kalends.errors import Error
 from kalends.v1.datanode_pb2 import TableVersion
 
 _INCOMING, _OUTGOING = ".incoming", ".outgoing"
@@ -193,13 +192,6 @@ class Store:
             quorum.report(error)
             quorum.admit(to_write=False)
             raise
-
-    def finish_writes(self) -> None:
-        """Returns once all that this node has logged as a primary is in effect."""
-        for each in self.regions():
-            if each.region.log.quorum.is_primary:
-                with suppress(Error):  # The writers whose records these are will be told.
-                    each.region.log.sync(each.region.log.offset)
 
     def database_of(self, region_id: int) -> Database:
         if self._closed:

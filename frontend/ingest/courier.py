@@ -110,7 +110,7 @@ class Courier:
             case rpc.NoAnswerError():
                 self._doubtful.add(delivery.datanode)
                 delivery.maybe_stored = not never_sent(failure)
-            case rpc.StaleCatalogError():  # One region refused, perhaps after others took theirs.
+            case UnavailableError():  # One region refused, perhaps after others took theirs.
                 delivery.maybe_stored = len(delivery.region_ids) > 1
             case OutcomeUnknownError():
                 delivery.maybe_stored = True

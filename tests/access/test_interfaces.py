@@ -113,6 +113,20 @@ def test_postgresql_clients_sign_in_and_an_open_session_feels_a_revoke(admin, gu
         assert not outside.execute("SELECT * FROM pg_class WHERE relname = 'meter'").fetchall()
 
 
+def test_a_postgresql_client_that_may_only_write_can_insert_with_parameters(admin, guarded):
+    user, where = account(admin, "WRITE"), Address.parse(guarded.node("frontend-1").pg)._asdict()
+    login = {"user": user.name, "password": user.password, "dbname": admin.name}
+    with psycopg.connect(**where, **login, autocommit=True) as session:
+        insert = "INSERT INTO meter (time, site, kwh) "
+        session.pgconn.prepare(b"put", f"{insert} VALUES ($1, $2, $3)".encode())
+        described = session.pgconn.describe_prepared(b"put")
+        assert (described.error_message, described.nparams) == (b"", 3)
+        session.pgconn.exec_prepared(b"put", [b"2024-01-01", b"b", b"7"])
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            session.execute(insert + "SELECT time, %s, kwh FROM meter", ["c"])
+    assert admin.sql("SELECT site, kwh FROM meter ORDER BY site") == [["a", 1], ["b", 7]]
+
+
 def test_client_commands_take_secrets_only_from_the_environment(admin):
     user = account(admin, "READ")
     command = ["sql", "SELECT site FROM meter", "--format", "csv", "--db", admin.name, "--url"]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
 
+from common.access.users import Right
 from common.types import BIGINT, TIMESTAMP, Type
 from frontend.api.pg import wire_types
 from frontend.sql import syntax
@@ -65,8 +66,10 @@ class _Inference:
         made |= {select.into.name.casefold() for select in selects if select.into}
         for name in _parts(tree):
             if isinstance(name, syntax.TableName) and name.name.casefold() not in made:
+                is_written = isinstance(tree, syntax.Insert) and name is tree.table
+                right = Right.WRITE if is_written else Right.READ
                 with suppress(SemanticError):  # It is a system table, or binding will refuse it.
-                    columns = context.table(name).visible.values()
+                    columns = context.table(name, right).visible.values()
                     self._tables[name] = {column.name.casefold(): column.type for column in columns}
 
     def oids(self) -> Iterator[tuple[int, int]]:

@@ -15,7 +15,7 @@ from dataclasses import replace
 from functools import partial
 
 from common.catalog import Catalog, Database, Node, Region, Role
-from datanode.replication.backup import Copy, Cut, Take
+from datanode.replication.backup import Copy, Cut, Protest, Take
 from datanode.replication.core import Core
 from datanode.replication.messages import Receipt, Standing
 from datanode.storage.lineage import Lineage, Position
@@ -211,6 +211,8 @@ class Process:
             case Copy():
                 self.copy(sender, shipment.epoch)
                 return Receipt(Standing.LACKING)
+            case Protest():
+                return Receipt(Standing.AHEAD)
         return Receipt(Standing.BUSY)
 
     def copy(self, sender, epoch):

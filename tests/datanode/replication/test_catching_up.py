@@ -154,3 +154,16 @@ def test_no_write_is_taken_while_less_than_a_majority_is_in_sync(group):
     group.spread()
     group.write(ROWS[1:])
     assert group.region.in_sync == {"a", "b"}
+
+
+def test_a_primary_whose_disk_went_back_in_time_is_copied_and_not_copied_from(group):
+    group.write(ROWS[:1])
+    (path,) = group.files("a", "*.log")
+    older = path.read_bytes()
+    group.write(ROWS[1:])
+    wait_for(lambda: group.log("c").committed == 2, "a backup to hear of the commit")
+    group.stop("a")
+    path.write_bytes(older)
+    group.start("a")
+    assert group.rows() == ROWS
+    assert rows_of(group, "a") == ROWS

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from common.catalog import Catalog, Database, Node, Region, Role
-from datanode.replication.backup import Backup, Copy, Cut, Refuse, Take
+from datanode.replication.backup import Backup, Copy, Cut, Protest, Refuse, Take
 from datanode.replication.core import Core
 from datanode.replication.leases import LEASE_MS, SILENCE_MS
 from datanode.replication.messages import Beat, Grant, Receipt, Shipment, Standing
@@ -119,6 +119,7 @@ def test_an_epoch_that_a_peer_has_told_of_deposes_the_primary_of_a_catalog_that_
         ([], 0, 0, Take()),
         ([1, 1], 4, 0, Take()),
         ([1, 1], 7, 5, Cut(5)),
+        ([1, 1], 7, 6, Protest()),
         ([1, 1, 2, 4], 7, 0, Cut(3)),
         ([1, 1, 3, 6], 12, 0, Cut(8)),
         ([1, 1, 3, 6, 5, 9], 99, 0, Take()),
@@ -126,6 +127,7 @@ def test_an_epoch_that_a_peer_has_told_of_deposes_the_primary_of_a_catalog_that_
     ],
 )
 def test_a_probe_cuts_a_log_where_its_lineage_leaves_the_primarys(own, end, committed, step):
-    backup, log = Backup(replace(REGION, epoch=5)), Position(end, committed, Lineage.of(own))
+    backup = Backup("b", replace(REGION, epoch=5))
+    log = Position(end, committed, Lineage.of(own))
     assert backup.receive(Shipment(1, 5, first=end + 1), log) == Refuse()
     assert backup.receive(Shipment(1, 5, lineage=Lineage.of([1, 1, 3, 6, 5, 9])), log) == step

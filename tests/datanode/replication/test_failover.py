@@ -9,8 +9,9 @@ from common.calendar import Duration
 from common.fragments import ALL_TIME
 from common.rpc import StaleCatalogError
 from common.schema import Retention
-from datanode.replication import leases, primary
+from datanode.replication import leading, leases, primary
 from kalends.errors import OutcomeUnknownError
+from kalends.v1.datanode_pb2 import SyncCatalogRequest
 from kalends.v1.derived_pb2 import ReadJournalsRequest, ReadLedgerRequest
 from tests.cluster.harness import wait_for
 from tests.datanode.replication.group import Group, reading, writing
@@ -110,6 +111,41 @@ def test_a_write_in_flight_at_a_handover_is_of_unknown_outcome(group):
         wait_for(lambda: group.log("a").offset == 2, "the record")
         group.promote("c")
         assert isinstance(write.exception(), OutcomeUnknownError)
+
+
+def test_a_fence_fails_for_as_long_as_a_commit_in_its_region_may_yet_land(group, monkeypatch):
+    def fencing(*region_ids):
+        request = SyncCatalogRequest(version=group.catalog.version, region_ids=region_ids)
+        return lambda stubs: stubs.data.SyncCatalog(request)
+
+    group.write([(1, "a", 1)])
+    backup = group.running["b"].node.replication
+    backup.is_started = False
+    with monkeypatch.context() as patch:
+        patch.setattr(leading, "COMMIT_PATIENCE_MS", 0)
+        requests = replace_requests(ROLLUP, [(0, 9)], [(2, "a", 2)])
+        with pytest.raises(OutcomeUnknownError):
+            group.insist(lambda stubs: stubs.derived.Commit(requests))
+        group.insist(fencing())
+        with pytest.raises(OutcomeUnknownError):
+            group.insist(fencing(REGION))
+    backup.is_started = True
+    group.insist(fencing(REGION))
+    assert group.log("a").committed == 2
+
+
+def test_a_datanode_that_drains_finishes_its_writes_and_takes_no_more(tmp_path):
+    with Group(tmp_path, "a", "a") as group, ThreadPoolExecutor(2) as pool:
+        group.write([(1, "a", 1)])
+        node, log = group.running["a"].node, group.log("a")
+        with log._syncing:
+            write = pool.submit(group.ask, "a", writing([(2, "a", 2)]))
+            wait_for(lambda: log.offset == 2, "the record")
+            drained = pool.submit(lambda: node.drain() or log.committed)
+            wait_for(lambda: not node._service.serving, "the drain")
+            with pytest.raises(StaleCatalogError, match="stopping"):
+                group.ask("a", writing([(3, "a", 3)]))
+        assert (drained.result(), write.exception()) == (2, None)
 
 
 def test_deletes_staged_files_journals_and_ledgers_mean_the_same_on_every_replica(

@@ -162,6 +162,14 @@ def test_a_refusal_keeps_its_code_and_says_that_other_rows_were_stored(setting):
         setting.write("a", "b")
 
 
+def test_one_region_may_be_unavailable_after_another_of_its_datanode_took_its_rows(setting):
+    setting.datanodes["a"].script = [errors.UnavailableError("The log failed.")] * 2
+    with pytest.raises(errors.UnavailableError):
+        setting.write("a")
+    with pytest.raises(errors.OutcomeUnknownError, match=r"The log failed.*the-id"):
+        setting.write("a", "a")
+
+
 def test_the_target_of_a_continuous_query_is_not_written(setting):
     with pytest.raises(errors.SemanticError, match="monthly"):
         setting.write("a", table=replace(TABLE, writer="monthly"))
