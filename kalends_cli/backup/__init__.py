@@ -1,0 +1,1 @@
+"""`kalends backup` and `kalends restore`. They talk to one frontend, and alone touch the URI."""
