@@ -35,6 +35,8 @@ _MAX_THREADS = 2_048
 
 _MAX_MESSAGE_BYTES = GIB
 _SEVER_AFTER_S = 0.25
+# All that tells a call on a closed channel, as when this node stops, from any other ValueError.
+_CHANNEL_CLOSED = "Cannot invoke RPC"
 
 _SERVER_OPTIONS = [
     ("grpc.max_send_message_length", _MAX_MESSAGE_BYTES),
@@ -178,6 +180,10 @@ def calling(peer: str) -> Iterator[None]:
         yield
     except grpc.RpcError as error:
         raise _received(error, peer) from None
+    except ValueError as error:
+        if not str(error).startswith(_CHANNEL_CLOSED):
+            raise
+        raise NoAnswerError(f"{peer} is no longer connected to this node. Try again.") from None
 
 
 def _received(error: grpc.RpcError, peer: str) -> errors.Error:

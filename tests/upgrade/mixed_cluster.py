@@ -55,6 +55,12 @@ class MixedCluster:
         self.releases[name] = release
         assert self.interpreter(name) == str(release.python), f"{name} runs another release"
 
+    def bugs(self):
+        """What a node logged as its own fault, even if a retry hid that from every client."""
+        for path in sorted(self.folder.glob("*.log")):
+            if count := path.read_text().count('"event": "internal error"'):
+                yield f"{path} holds {count} internal errors"
+
     def interpreter(self, name):
         """None if the node is stopped."""
         local = LocalCluster(self.folder)

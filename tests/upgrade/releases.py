@@ -57,6 +57,8 @@ def _link(source, environment):
     own = Path(sysconfig.get_path("purelib", "venv", {"base": environment}))
     (own / "release.pth").write_text("\n".join([str(source), *shared]))
     _run(sys.executable, source / "proto" / "generate.py")
+    # As pip would. Where Python may write no bytecode, every start would compile it all again.
+    _run(sys.executable, "-m", "compileall", "-q", "-x", "/source/(tests|benchmarks)/", source)
 
 
 def _git(*arguments):

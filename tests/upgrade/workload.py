@@ -49,6 +49,7 @@ class Workload:
             *self._missed_windows(),
             *self.derived.violations(),
             *self._cluster.errors,
+            *self._cluster.bugs(),
         ]
 
     def _missed_windows(self):
