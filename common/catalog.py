@@ -10,7 +10,7 @@ from common import names
 from common.access.users import User
 from common.calendar import Calendar, Precision, Zone
 from common.schema import Table
-from kalends.errors import NotFoundError
+from kalends.errors import NotFoundError, UnavailableError
 from kalends.v1 import catalog_pb2
 
 DEFAULT_DATABASE = "public"
@@ -165,6 +165,7 @@ class Catalog:
     databases: Mapping[str, Database] = field(default_factory=dict)
     tables: Mapping[int, Table] = field(default_factory=dict)
     users: Mapping[str, User] = field(default_factory=dict)
+    restoring: str = ""
 
     @cached_property
     def token_owners(self) -> Mapping[str, User]:
@@ -189,6 +190,13 @@ class Catalog:
     @cached_property
     def regions(self) -> Mapping[int, Region]:
         return {region.id: region for db in self.databases.values() for region in db.regions}
+
+    def check_is_whole(self) -> None:
+        if self.restoring:
+            raise UnavailableError(
+                "The cluster is being restored from a backup. Wait for `kalends restore`, or run "
+                "it again if it has stopped."
+            )
 
     def tables_in(self, database: Database) -> Mapping[str, Table]:
         """Without the hidden parts of derived tables."""
@@ -229,6 +237,7 @@ class Catalog:
             tables=[table.to_proto() for table in tables if table.version > known_version],
             unchanged_table_ids=[table.id for table in tables if table.version <= known_version],
             users=[user.to_proto() for user in self.users.values()],
+            restoring=self.restoring,
         )
 
     def updated(self, message: catalog_pb2.Catalog) -> "Catalog":
@@ -242,4 +251,5 @@ class Catalog:
             databases={db.name: Database.from_proto(db) for db in message.databases},
             tables=tables,
             users={user.name: User.from_proto(user) for user in message.users},
+            restoring=message.restoring,
         )

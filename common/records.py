@@ -54,12 +54,17 @@ class Format:
 
     def write(self, disk: Disk, path: Path, *payloads: Bytes) -> None:
         """Atomically and durably makes `path` a file of just these records."""
+        disk.replace(path, *self.encode(*payloads))
+
+    def encode(self, *payloads: Bytes) -> list[bytes]:
         header = _HEADER.pack(self.magic, self.version)
-        disk.replace(path, header + _checksum(header), *map(frame, payloads))
+        return [header + _checksum(header), *map(frame, payloads)]
 
     def read(self, path: Path) -> list[memoryview]:
         """The records of a file that `write` made whole, where even a torn tail is damage."""
-        data = path.read_bytes()
+        return self.decode(path, path.read_bytes())
+
+    def decode(self, path: Path, data: bytes) -> list[memoryview]:
         payloads, end = self._parse(path, memoryview(data))
         if end != len(data):
             raise damaged(path, f"it is cut short after byte {end}")

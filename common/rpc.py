@@ -43,7 +43,7 @@ _SERVER_OPTIONS = [
     ("grpc.so_reuseport", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
 ]
-_CHANNEL_OPTIONS = [
+CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", _MAX_MESSAGE_BYTES),
     ("grpc.max_send_message_length", _MAX_MESSAGE_BYTES),
     ("grpc.enable_http_proxy", 0),
@@ -165,9 +165,9 @@ class Channels:
     def _open(self, address: str) -> grpc.Channel:
         secret, tls = self._security.secret, self._security.tls
         if tls:
-            channel = grpc.secure_channel(address, tls.channel_credentials(), _CHANNEL_OPTIONS)
+            channel = grpc.secure_channel(address, tls.channel_credentials(), CHANNEL_OPTIONS)
         else:
-            channel = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+            channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
         if secret is None:
             return channel
         return stamping(channel, lambda method: (PROOF_KEY, secret.prove(method)))

@@ -18,9 +18,10 @@ from confignode.frontends import Frontends
 from confignode.leader import Leader
 from confignode.liveness import Liveness
 from confignode.placement.driver import Placement
+from confignode.restore_checks import check_restore
 from confignode.roster import Roster
 from confignode.scheduler.driver import Driver
-from confignode.state import queries, tables
+from confignode.state import queries, restoring, tables
 from confignode.upkeep.driver import Upkeep
 from confignode.user_checks import check_user_change
 from kalends.errors import CancelledError, NotFoundError, SemanticError
@@ -258,6 +259,26 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         with self._leader.glancing():  # Only the leader knows.
             pass
         return config_pb2.ListUpkeepResponse(last_errors=self._upkeep.last_errors())
+
+    def SaveCatalog(
+        self, request: config_pb2.SaveCatalogRequest, context: Context
+    ) -> config_pb2.SavedCatalog:
+        with self._leader.reading() as state:
+            return restoring.save(state)
+
+    def BeginRestore(self, request: config_pb2.RestoreRequest, context: Context) -> Changed:
+        def prepare() -> ConfigCommand:
+            check_restore(request, self._security)
+            return ConfigCommand(begin_restore=request, live_datanodes=self._live_datanodes())
+
+        return self._change(context, prepare)
+
+    def FinishRestore(self, request: config_pb2.RestoreRequest, context: Context) -> Changed:
+        def prepare() -> ConfigCommand:
+            check_restore(request, self._security)
+            return ConfigCommand(finish_restore=request)
+
+        return self._change(context, prepare)
 
     def _change(self, context: Context, prepare: Callable[[], ConfigCommand]) -> Changed:
         request_id = str(dict(context.invocation_metadata()).get(rpc.REQUEST_ID_KEY, ""))

@@ -11,12 +11,16 @@ from kalends.v1.access_pb2 import ChangeUserRequest
 _MAX_BYTES = 4_096
 
 
-def check_user_change(request: ChangeUserRequest, limits: Limits, security: Security) -> None:
+def check_can_have_users(security: Security) -> None:
     if security.secret is None:
         raise SemanticError(
             "Without a cluster secret, anyone could pass for a node and get round the users. "
             "Restart every node with --cluster-secret-file."
         )
+
+
+def check_user_change(request: ChangeUserRequest, limits: Limits, security: Security) -> None:
+    check_can_have_users(security)
     names.check(request.name, limits)
     if ":" in request.name or not request.name.isprintable():
         raise SemanticError(

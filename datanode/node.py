@@ -11,6 +11,7 @@ from common.disk import Disk
 from common.limits import Limits
 from common.member import Member
 from datanode import draining
+from datanode.cutting import CutService
 from datanode.derived.committing import Committer
 from datanode.derived.scopes import ScopeReader
 from datanode.derived.service import DerivedService
@@ -26,6 +27,7 @@ from datanode.storage.region import Clock
 from datanode.storage.store import Store, wall_clock_ms
 from datanode.storage.upkeep import Upkeep
 from datanode.storage.writing import Writer
+from kalends.v1.backup_pb2_grpc import add_CutServiceServicer_to_server
 from kalends.v1.datanode_pb2_grpc import DatanodeServiceStub, add_DatanodeServiceServicer_to_server
 from kalends.v1.derived_pb2_grpc import add_DerivedServiceServicer_to_server
 from kalends.v1.replication_pb2_grpc import add_ReplicationServiceServicer_to_server
@@ -61,6 +63,10 @@ class Datanode:
             self.replication, disk, self._store, self._service.catch_up
         )
         server.add("ReplicationService", add_ReplicationServiceServicer_to_server, self._peers)
+        cuts = CutService(
+            self._store, self.replication, committer.turnstile, self._service.catch_up
+        )
+        server.add("CutService", add_CutServiceServicer_to_server, cuts)
         member.on_catalog(self._store.follow)
         member.on_catalog(self.replication.follow)
         member.channels.shortcuts[DatanodeServiceStub, member.node.address] = partial(

@@ -16,6 +16,7 @@ from frontend.api.influx_routes import InfluxRoutes
 from frontend.api.metrics_route import metrics_route
 from frontend.api.pg import Backend, PgServer
 from frontend.api.sql_route import SqlRoute
+from frontend.backup import BackupService
 from frontend.changelogs.subscription import Subscriptions
 from frontend.cluster import Cluster
 from frontend.filters import Publisher
@@ -26,7 +27,7 @@ from frontend.monitoring.load import load
 from frontend.request import Services
 from frontend.running import Running
 from frontend.statements import Statements
-from kalends.v1 import database_pb2_grpc, frontend_pb2_grpc
+from kalends.v1 import backup_pb2_grpc, database_pb2_grpc, frontend_pb2_grpc
 
 
 class Frontend:
@@ -75,6 +76,11 @@ class Frontend:
             "FrontendService",
             frontend_pb2_grpc.add_FrontendServiceServicer_to_server,
             FrontendService(services),
+        )
+        server.add(
+            "BackupService",
+            backup_pb2_grpc.add_BackupServiceServicer_to_server,
+            BackupService(cluster, admission),
         )
 
     def start(self) -> None:

@@ -29,7 +29,7 @@ def connect(
     address: Address, database: str, time_zone: str | None, login: Login = _NOBODY
 ) -> Iterator[kalends.Connection]:
     """While it is open, the server's warnings go to stderr."""
-    grpc = str(_grpc_address(address, login))
+    grpc = str(grpc_address(address, login))
     with warnings.catch_warnings(action="always", category=kalends.KalendsWarning):
         warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
         with kalends.connect(
@@ -53,7 +53,7 @@ def type_of(arrow: pa.DataType) -> types.Type:
     return next(type_ for type_ in plain if type_.arrow == arrow)
 
 
-def _grpc_address(address: Address, login: Login) -> Address:
+def grpc_address(address: Address, login: Login) -> Address:
     """An HTTP listener tells its gRPC port. What does not answer in HTTP is taken to be gRPC."""
     with closing(_http_connection(address, login)) as listener:
         try:

@@ -25,6 +25,7 @@ _AUDIENCES = {
     "grpc.health.v1.Health": Audience.ANYONE,
     "grpc.reflection.v1alpha.ServerReflection": Audience.USERS,
     "kalends.v1.DatabaseService": Audience.USERS,
+    "kalends.v1.BackupService": Audience.ADMINISTRATORS,
     "kalends.v1.ConfigService": Audience.ADMINISTRATORS,
     "kalends.v1.ConfigService/RegisterNode": Audience.NODES,
     "kalends.v1.ConfigService/Heartbeat": Audience.NODES,

@@ -27,10 +27,10 @@ class AccessService(access_pb2_grpc.AccessServiceServicer):
 def change_user(member: Member, change: access_pb2.ChangeUserRequest) -> list[str]:
     """Returns the nodes that did not confirm it. Each learns of it with its next heartbeat."""
     version = member.config.change(lambda stub: stub.ChangeUser, change).catalog_version
-    return list(_unconfirmed(member, member.catalog_since(version)))
+    return list(unconfirmed(member, member.catalog_since(version)))
 
 
-def _unconfirmed(member: Member, catalog: Catalog) -> Iterator[str]:
+def unconfirmed(member: Member, catalog: Catalog) -> Iterator[str]:
     request = access_pb2.SyncUsersRequest(catalog_version=catalog.version)
     calls = {}
     for node in catalog.nodes.values():

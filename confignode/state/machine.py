@@ -16,6 +16,7 @@ from confignode.state import (
     progress,
     queries,
     regions,
+    restoring,
     snapshot,
     tables,
     users,
@@ -86,6 +87,7 @@ class Machine:
 
 def _change(state: State, command: ConfigCommand, members: frozenset[str]) -> None:
     live = frozenset(command.live_datanodes)
+    restoring.check_allowed(state, command.WhichOneof("change"))
     match command.WhichOneof("change"):
         case "found_cluster":
             tables.found_cluster(state, command.found_cluster.cluster_id)
@@ -136,6 +138,10 @@ def _change(state: State, command: ConfigCommand, members: frozenset[str]) -> No
             queries.drop(state, command.drop_query.cq_id)
         case "adopt_target":
             adoption.finish(state, command.adopt_target.copy_id)
+        case "begin_restore":
+            restoring.begin(state, command.begin_restore, members, live)
+        case "finish_restore":
+            restoring.finish(state, command.finish_restore, members)
         case "raise_hold":
             hold = command.raise_hold
             holds.raise_to(state, hold.table_id, hold.table_version, hold.held_from)

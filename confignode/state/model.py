@@ -118,11 +118,18 @@ class State:
     """By database, then by name."""
     users: dict[str, User] = field(default_factory=dict)
     queries: Queries = field(default_factory=Queries)
+    restoring: str = ""
 
     def catalog(self) -> Catalog:
         """A view, valid only until the next change."""
         return Catalog(
-            self.version, self.cluster_id, self.nodes, self.databases, self.tables, self.users
+            self.version,
+            self.cluster_id,
+            self.nodes,
+            self.databases,
+            self.tables,
+            self.users,
+            self.restoring,
         )
 
     def new_id(self) -> int:

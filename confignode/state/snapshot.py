@@ -6,6 +6,7 @@ from common.catalog import Catalog
 from common.continuous import Definition
 from confignode.state.model import Query, State
 from kalends.errors import IncompatibleError
+from kalends.v1.config_pb2 import SavedCatalog
 from kalends.v1.config_state_pb2 import ConfigAnswer, ConfigSnapshot
 
 FORMAT = 1
@@ -38,13 +39,14 @@ def decode(data: bytes) -> tuple[State, dict[str, ConfigAnswer]]:
         databases=dict(catalog.databases),
         tables=dict(catalog.tables),
         users=dict(catalog.users),
+        restoring=catalog.restoring,
         table_ids={name: {} for name in catalog.databases},
     )
     for table in state.tables.values():
         if not table.owner_id:
             state.table_ids[table.database][table.name] = table.id
     for stored in message.queries:
-        state.queries.add(_query(state, stored))
+        state.queries.add(query_of(state, stored))
     # Copies, so that the answers do not keep the whole parsed snapshot in memory.
     answers = {
         kept.request_id: ConfigAnswer.FromString(kept.answer.SerializeToString())
@@ -53,7 +55,7 @@ def decode(data: bytes) -> tuple[State, dict[str, ConfigAnswer]]:
     return state, answers
 
 
-def _query(state: State, stored: ConfigSnapshot.Query) -> Query:
+def query_of(state: State, stored: ConfigSnapshot.Query | SavedCatalog.Query) -> Query:
     definition = Definition.from_proto(stored.query.definition)
     return Query(
         definition=definition,

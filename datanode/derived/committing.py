@@ -19,6 +19,7 @@ from common.schema import Table
 from datanode.derived import comparison
 from datanode.derived.changelog_writer import ChangelogWriter
 from datanode.derived.scopes import Scope, ScopeReader, series_with
+from datanode.derived.turnstile import Turnstile
 from datanode.storage import admission, journal, sorting
 from datanode.storage.deletions import Deletion
 from datanode.storage.region import Region
@@ -43,6 +44,7 @@ class Committer:
         self.upkeep, self.writer, self.reader = upkeep, writer, reader
         self.stage_bytes = min(16 * MIB, limits.memory_bytes // 64)
         self._store = store
+        self.turnstile = Turnstile()
 
     def commit(self, header: CommitRequest.Header, rest: Iterator[CommitRequest]) -> bool:
         """Says whether it was superseded."""
@@ -67,7 +69,9 @@ class Committer:
             try:
                 for scope, parts in _scopes(rest):
                     work.replace(scope, parts)
-                offset = region.commit(work.records(header, self._store.clock()))
+                records = work.records(header, self._store.clock())
+                with self.turnstile.passing():
+                    offset = region.commit(records)
             except OutcomeUnknownError:
                 raise  # The log may name the files.
             except Exception:

@@ -19,6 +19,7 @@ def table_to_read(catalog: Catalog, named: TableVersion) -> Table:
     table = catalog.tables.get(named.id)
     if table is None or table.version != named.version:
         raise StaleCatalogError("The table has changed since the request was planned. Try again.")
+    catalog.check_is_whole()
     return table
 
 

@@ -63,11 +63,11 @@ class Source:
 
 def read(each: OpenRegion, known: Collection[Image.File], *, whole: bool) -> Iterator[ImagePart]:
     """With `whole`, the log's uncommitted records too."""
-    with _sources(each, whole=whole) as (offset, sources):
-        files, version = [source.file for source in sources], each.region.catalog.version
+    with sources(each, whole=whole) as (offset, found):
+        files, version = [source.file for source in found], each.region.catalog.version
         yield ImagePart(image=Image(offset=offset, files=files, catalog_version=version))
         skipped = {(file.name, file.digest) for file in known}
-        for source in sources:
+        for source in found:
             if (source.file.name, source.file.digest) not in skipped:
                 yield from source.parts()
 
@@ -142,7 +142,8 @@ def stored(folder: Path, listed: Image.File) -> Source:
 
 
 @contextmanager
-def _sources(each: OpenRegion, *, whole: bool) -> Iterator[tuple[int, list[Source]]]:
+def sources(each: OpenRegion, *, whole: bool) -> Iterator[tuple[int, list[Source]]]:
+    """The image's offset and files, which can be read until the block ends."""
     region, folder = each.region, each.region.folder
     with region.pins.pinned(), ExitStack() as held:
         with each.flusher.paused():

@@ -145,9 +145,8 @@ def test_every_rpc_refuses_strangers_and_users_with_too_few_rights(guarded, weak
 
 
 def test_internal_rpcs_need_the_secret_with_no_users_and_from_administrators(standalone, guarded):
-    inner = [
-        m for m in rpcs() if m.containing_service.name not in ("ConfigService", "DatabaseService")
-    ]
+    outer = ("BackupService", "ConfigService", "DatabaseService")
+    inner = [m for m in rpcs() if m.containing_service.name not in outer]
     inner += [m for m in rpcs() if m.name in ("RegisterNode", "Heartbeat")]
     with open_channel(standalone.grpc) as channel:
         assert {status_of(channel, method) for method in inner} == {"UNAUTHENTICATED"}
