@@ -1,0 +1,74 @@
+"""What the manual points to exists, and what a user can name is in the manual."""
+
+import re
+from dataclasses import fields
+from typing import get_args
+
+import pytest
+
+from common.engine.signatures import SIGNATURES
+from common.limits import Limits
+from frontend import settings, system_tables
+from frontend.sql import syntax
+from frontend.sql.binder import aggregates, functions
+from frontend.sql.parser import parse
+from kalends import errors
+from tests.docs.pages import PAGES, ROOT
+
+_PATH = re.compile(
+    r"(benchmarks|common|confignode|datanode|deploy|docs|frontend|kalends|kalends_cli|proto|tests)"
+    r"/[\w./-]*"
+)
+_MADE_BY_THE_READER = {"deploy/secrets/"}
+
+
+def words_in_code(*names):
+    return {w for name in names for w in re.findall(r"[\w.]+", " ".join(PAGES[name].code_spans()))}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    page = PAGES[name]
+    for link in page.links():
+        if not re.match(r"https?://", link):
+            path, _, anchor = link.partition("#")
+            target = page.path.parent / path if path else page.path
+            assert target.exists(), link
+            assert not anchor or anchor in PAGES[target.name].anchors(), link
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_files_that_a_page_names_exist(name):
+    spans = set(PAGES[name].code_spans()) - _MADE_BY_THE_READER
+    assert [span for span in spans if _PATH.fullmatch(span) and not (ROOT / span).exists()] == []
+    modules = re.findall(r"python -m (tests[\w.]+)", PAGES[name].text)
+    assert [m for m in modules if not (ROOT / f"{m.replace('.', '/')}.py").exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    listed = {link.removeprefix("docs/") for link in PAGES["README.md"].links()}
+    assert set(PAGES) - listed == {"README.md"}
+
+
+def test_the_reference_names_every_function_setting_and_error():
+    callable_ = {*SIGNATURES, *functions._SPECIAL, *functions._SYNONYMS}
+    callable_ |= {*aggregates.AGGREGATES, *aggregates.RANKINGS}
+    assert {*callable_, *settings.NAMES, *errors.BY_CODE} - words_in_code("sql.md") == set()
+
+
+def test_the_reference_shows_a_statement_of_every_kind():
+    section = PAGES["sql.md"].text.partition("## Statements\n")[2].partition("\n## ")[0]
+    table = "".join(re.findall(r"^\|.*", section, re.MULTILINE))
+    shown = {type(parse(text, Limits())) for text in re.findall(r"`([^`]+)`", table)}
+    assert shown == set(get_args(syntax.Statement))
+
+
+def test_the_reference_gives_each_system_table_its_columns():
+    rows = re.findall(r"^\| \[?`([a-z_]+\.\w+)`.*? \| (.*?) \|", PAGES["sql.md"].text, re.MULTILINE)
+    listed = {table: re.findall(r"`(\w+)`", columns) for table, columns in rows}
+    assert listed == {table: list(types) for table, (types, _) in system_tables._TABLES.items()}
+
+
+def test_every_limit_is_listed_with_the_command():
+    flags = {f"--{limit.name.replace('_', '-')}" for limit in fields(Limits)}
+    assert flags - set(PAGES["command.md"].code_spans()) == set()
