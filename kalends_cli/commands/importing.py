@@ -83,6 +83,7 @@ def import_(
         types=_types(types),
         precision=precision,
         time_format=time_format,
+        has_zone=tz is not None,
         ambiguous=ambiguous,
         decimal=decimal,
         null=tuple(flags.items(null)),

@@ -1,5 +1,6 @@
 """Finds the column that becomes `time`, and any other that holds its time of day."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,12 @@ from kalends_cli.importing.cells import matches
 from kalends_cli.importing.survey import DATES, NUMBERS, Shape, Survey
 from kalends_cli.importing.time_format import TimeFormat
 from kalends_cli.importing.times import is_likely_serial, likely_unit
+
+_CLOCK_WORDS = re.compile(
+    r"time|stamp|date|zeit|datum|epoch|unix|fecha|(?:^|[\W_])(?:ts?|at|start|from|day|month)$"
+)
+_ID_WORDS = re.compile(r"meter|mpan|serial|account|zähler|(?:^|[\W_])(?:id|no|nr|number)\.?$")
+_WITH_YEAR = re.compile(r"(?:19|20)\d\d\W+[^\W_]+|.*\w\W+(?:19|20)\d\d\b")
 
 
 class Clock(NamedTuple):
@@ -68,7 +75,32 @@ def _by_values(surveys: Sequence[Survey], time_format: TimeFormat) -> Survey:
     if len(found) > 1:
         choices = " and ".join(f'"{survey.name}"' for survey in found)
         raise DataError(f"The columns {choices} hold times. Choose the table's clock with --time.")
-    return found[0]
+    (clock,) = found
+    if _CLOCK_WORDS.search(clock.name.casefold()) or clock in patterned:
+        return clock
+    rivals = [s for s in counted if _CLOCK_WORDS.search(s.name.casefold())]
+    if clock in counted:  # A meter's number is as long as a count of seconds.
+        rivals = [s for s, text in firsts.items() if s is not clock and _may_be_times(s, text)]
+        if not rivals and _ID_WORDS.search(clock.name.casefold()):
+            raise DataError(
+                f'Only "{clock.name}" holds what could be times, but they may be ids. Name the '
+                "clock with --time. For a table without time, CREATE TABLE first."
+            )
+    if rivals:
+        raise DataError(
+            f'The columns "{clock.name}" and "{rivals[0].name}" may each hold the times. Choose '
+            "the table's clock with --time, and give an unusual spelling in --time-format."
+        )
+    return clock
+
+
+def _may_be_times(survey: Survey, text: str) -> bool:
+    """In a spelling that needs --time-format."""
+    if survey.mostly(*NUMBERS):
+        return is_likely_serial(text) and bool(_CLOCK_WORDS.search(survey.name.casefold()))
+    return not survey.mostly(Shape.CLOCK) and bool(
+        _WITH_YEAR.match(text) or _CLOCK_WORDS.search(survey.name.casefold())
+    )
 
 
 def _time_of_day(date: Survey, surveys: Sequence[Survey]) -> Survey | None:

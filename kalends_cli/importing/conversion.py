@@ -94,6 +94,14 @@ class Conversion:
         bad_rows.add(lines[bad], _causes(faults, bad))
         return pa.table(arrays).filter(~bad), {name: mask[~bad] for name, mask in repeated.items()}
 
+    @property
+    def local_clock(self) -> Target | None:
+        """The clock, once it has had a time without an offset."""
+        for column in self._columns:
+            if isinstance(column.reader, TimeReader) and column.target.column.name == TIME:
+                return column.target if column.reader.has_read_local else None
+        return None
+
     def describe(self, table: str, summary: Summary) -> None:
         for column in self._columns:
             target = column.target

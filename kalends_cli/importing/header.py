@@ -16,6 +16,8 @@ from kalends_cli.importing.survey import DATES, NUMBERS, Shape, sorted_into
 
 _DELIMITERS = "\t;,|"
 _SAMPLE_ROWS = 200
+_ANNOTATIONS = ("#group", "#datatype", "#default")
+"""InfluxDB 2 writes rows that begin so above the header, and as wide."""
 _CLOCK_NAME = re.compile(r"time|date|start|from|zeit|datum", re.IGNORECASE)
 
 
@@ -83,7 +85,7 @@ def _likeliest(rows: list[_Row]) -> _Row:
     for row, look in zip(rows[:body], looks, strict=False):
         names_a_clock = any(map(_CLOCK_NAME.match, row.cells))
         score = (len(set(filter(None, row.cells))), look.count("a"), names_a_clock)
-        if "d" in look or score < best_score:
+        if "d" in look or row.cells[0] in _ANNOTATIONS or score < best_score:
             continue
         # Of two such rows, a second right below the first holds units; after a gap, the names.
         if score > best_score or row.first_line > last_tie + 1:

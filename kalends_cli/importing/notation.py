@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from kalends.errors import DataError
 from kalends_cli.importing.dates import Order
 from kalends_cli.importing.numerals import DOUBTS, PROOFS, Mark
-from kalends_cli.importing.survey import NUMBERS, Survey
+from kalends_cli.importing.survey import DATES, NUMBERS, Survey
 from kalends_cli.importing.time_format import TimeFormat
 from kalends_cli.importing.wishes import Wishes
 
@@ -21,8 +21,7 @@ class Notation:
     def __init__(self, surveys: Sequence[Survey], wishes: Wishes, delimiter: str | None) -> None:
         self._surveys, self._wishes = surveys, wishes
         self.time_format = TimeFormat.parse(wishes.time_format)
-        # Semicolons are how a spreadsheet makes room for decimal commas.
-        self._usual_mark = Mark.COMMA if delimiter == ";" else Mark.POINT
+        self._delimiter = delimiter
 
     def mark(self, survey: Survey) -> Mark:
         if self._wishes.decimal:
@@ -35,15 +34,23 @@ class Notation:
         proven = {m for other in self._surveys if other.mostly(*NUMBERS) for m in _proofs(other)}
         if len(proven) == 1:
             return proven.pop()
-        if doubted == [self._usual_mark]:
-            return self._usual_mark
-        (unusual,) = set(doubted) - {self._usual_mark}
+        usual = self._usual_mark()
+        if not (unusual := next((mark for mark in doubted if mark is not usual), None)):
+            return doubted[0]
         example = survey.examples[DOUBTS[unusual]]
         whole, fraction = (re.sub("[.,]", mark, example.text) for mark in ("", "."))
         raise DataError(
             f"{survey.cite(example)} may mean {whole} or {fraction}, and no number in the file "
             "tells which. Say what stands before a fraction: --decimal point or --decimal comma."
         )
+
+    def _usual_mark(self) -> Mark | None:
+        """Semicolons make room for decimal commas, and most who put points in dates use those."""
+        if self._delimiter == ";":
+            return Mark.COMMA
+        firsts = (survey.first(*DATES) for survey in self._surveys if survey.mostly(*DATES))
+        has_points = any(first and _WITH_POINTS.match(first.text) for first in firsts)
+        return None if has_points and self._delimiter not in (",", None) else Mark.POINT
 
     def order(self, survey: Survey) -> Order | None:
         """None if the column has no date that depends on one."""

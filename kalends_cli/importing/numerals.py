@@ -30,6 +30,8 @@ def _signed(digits: str) -> str:
 class Form(enum.Enum):
     """A number has the first form whose expression it matches."""
 
+    DIGITS = r"0|-?[1-9]\d{0,17}"
+    """Just as a BIGINT is written."""
     WHOLE = _signed(_SPACED)
     POINT_OR_GROUP = _signed(r"[1-9]\d{0,2}\.\d{3}")
     COMMA_OR_GROUP = _signed(r"[1-9]\d{0,2},\d{3}")
@@ -39,6 +41,17 @@ class Form(enum.Enum):
     GROUPED_BY_POINTS = _signed(_BY_POINTS)
     FLOAT = _signed(r"\d+e[+-]?\d+|nan|inf|infinity")
 
+
+SIMPLE_NUMBER = r"-?(?:0|[1-9]\d*)(?:[.,]\d+)?"
+SIMPLE_FORMS = {
+    Form.DIGITS: Form.DIGITS.value,
+    Form.WHOLE: r"-?\d+",
+    Form.POINT_OR_GROUP: r"-?[1-9]\d{0,2}\.\d{3}",
+    Form.COMMA_OR_GROUP: r"-?[1-9]\d{0,2},\d{3}",
+    Form.POINT: r"-?\d+\.\d+",
+    Form.COMMA: r"-?\d+,\d+",
+}
+"""Enough for simple numbers. The full ones are slow to compile, for each column of each block."""
 
 NUMBER = "|".join(form.value for form in Form)
 PROOFS = {
@@ -53,6 +66,8 @@ def plain(texts: pa.StringArray, mark: Mark) -> pa.StringArray:
     """Each like -1234.5, or NULL if it is no number by this mark."""
     if mark is Mark.POINT and not matches(texts, _PLAIN).false_count:
         return texts
+    if mark is Mark.COMMA and not matches(texts, r"-?\d+(?:,\d+)?").false_count:
+        return pc.replace_substring(texts, ",", ".")
     forms = (Form.WHOLE, Form.FLOAT, *DOUBTS.values(), *PROOFS[mark])
     texts = only(texts, matches(texts, "|".join(form.value for form in forms)))
     separator = "," if mark is Mark.POINT else "."

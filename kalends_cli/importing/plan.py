@@ -72,7 +72,7 @@ def _infer(survey: Survey, notation: Notation, is_tag: bool) -> Type | None:
         return None
     # A tag is never wrong as text, so only one that is all of another type gets that type.
     if is_tag and survey.has(Shape.NUMBER):
-        is_whole = survey.only(Shape.NUMBER) and survey.forms.keys() == {Form.WHOLE}
+        is_whole = survey.only(Shape.NUMBER) and survey.forms.keys() == {Form.DIGITS}
         return types.BIGINT if is_whole else types.STRING
     fits = survey.only if is_tag else survey.mostly
     if fits(*NUMBERS, Shape.AMOUNT):

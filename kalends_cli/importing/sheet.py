@@ -27,6 +27,7 @@ from kalends_cli.importing.plan import Target, plan
 from kalends_cli.importing.repeated_hour import RepeatedHour
 from kalends_cli.importing.repeats import Conflict, Repeats
 from kalends_cli.importing.stash import Stash
+from kalends_cli.importing.stated_zone import check_zone
 from kalends_cli.importing.storing import Checked, Piece
 from kalends_cli.importing.summary import Summary
 from kalends_cli.importing.survey import Survey
@@ -118,6 +119,8 @@ class SheetCheck:
                     name: Cells.of(table[name].chunk(0), lines) for name in self._sheet.columns
                 }
                 rows, repeated = conversion.convert(block, self._bad_rows)
+                if not self._wishes.has_zone and (clock := conversion.local_clock):
+                    check_zone(clock, self._surveys, calendar.zone)
                 series = keys.hashes(rows, tags)
                 held = hour.hold(rows, series, repeated)
                 yield (rows.filter(~held), series[~held]) if held.any() else (rows, series)

@@ -2,7 +2,7 @@
 
 import enum
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import NamedTuple, TypeVar
@@ -23,8 +23,6 @@ _OCTET = r"(?:25[0-5]|2[0-4]\d|1?\d?\d)"
 _SYMBOLS = r"[-+\p{Sc}\pZ%]*"
 _ANY_CLOCK = r"\d\d?:\d\d[^a-z]*(?:[a-z.]{1,5}[^a-z]*){0,2}"
 """Wider than what can be read, so that a zone such as CET is reported and not taken for text."""
-_SIMPLE_NUMBER = r"-?(?:0|[1-9]\d*)(?:[.,]\d+)?"
-"""A column of these needs no sorting by shape, whose expressions are slow to compile."""
 _DATE_CHARACTERS = len("31.12.2024")
 
 
@@ -59,13 +57,17 @@ class Example(NamedTuple):
 
 
 def sorted_into(kinds: Iterable[_Kind], texts: pa.StringArray) -> Iterator[tuple[_Kind, Positions]]:
-    """Each kind that some texts are of, and their positions. NULL is of none."""
+    """Each kind that some texts are of, and their positions. NULL is of none.
+
+    A mapping gives expressions to use in place of the kinds' own.
+    """
     positions = np.flatnonzero(mask_of(texts.is_valid()))
     texts = texts.drop_null()
     for kind in kinds:
         if not len(texts):
             return
-        if (fits := mask_of(matches(texts, kind.value))).any():
+        expression = kinds[kind] if isinstance(kinds, Mapping) else kind.value
+        if (fits := mask_of(matches(texts, expression))).any():
             yield kind, positions[fits]
             texts, positions = texts.filter(~fits), positions[~fits]
 
@@ -89,13 +91,17 @@ class Survey:
     def add(self, cells: Cells) -> None:
         weights = np.bincount(cells.positions, minlength=len(cells.values))
         cells = cells._replace(values=pc.if_else(weights > 0, cells.values, None))
-        for shape, positions in self._shapes(cells.values):
+        is_text = cells.values.type == pa.string()
+        is_simple = not (is_text and matches(cells.values, numerals.SIMPLE_NUMBER).false_count)
+        forms: Iterable[Form] = numerals.SIMPLE_FORMS if is_simple else Form
+        shapes = self._one_shape(cells.values) if is_simple else sorted_into(Shape, cells.values)
+        for shape, positions in shapes:
             self.counts[shape] += int(weights[positions].sum())
             self._note(shape, cells, positions)
-            if cells.values.type != pa.string():
+            if not is_text:
                 continue
             if shape is Shape.NUMBER:
-                for form, own in sorted_into(Form, cells.values.take(positions)):
+                for form, own in sorted_into(forms, cells.values.take(positions)):
                     self.forms[form] += int(weights[positions[own]].sum())
                     self._note(form, cells, positions[own])
             elif shape in DATES:
@@ -119,9 +125,7 @@ class Survey:
         """The start of a sentence about a cell."""
         return f'{self.noun} {example.line}, column "{self.name}": {abbreviated(example.text)}'
 
-    def _shapes(self, values: pa.Array) -> Iterable[tuple[Shape, Positions]]:
-        if values.type == pa.string() and matches(values, _SIMPLE_NUMBER).false_count:
-            return sorted_into(Shape, values)
+    def _one_shape(self, values: pa.Array) -> Iterable[tuple[Shape, Positions]]:
         shape = Shape.DATE_TIME if self.declared == TIMESTAMP else Shape.NUMBER
         positions = np.flatnonzero(mask_of(values.is_valid()))
         return [(Shape.TRUTH if values.type == pa.bool_() else shape, positions)][: len(positions)]

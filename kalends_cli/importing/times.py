@@ -24,6 +24,8 @@ UNIT_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 _LIKELY_SECONDS = (300_000_000, 4_200_000_000)  # 1979 to 2103
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?")
+_SHORTENED = r"\d(?:[.,]\d{1,5})?E\+\d\d"
+"""How a spreadsheet shows, and then saves, a long number: by its first six digits."""
 _SERIAL_OF_1970 = 25_569
 _SERIALS = (61, 100_000)  # Before March 1900, spreadsheets count a leap day that never was.
 _LIKELY_SERIALS = (18_264, 73_051)  # 1950 to 2100
@@ -58,6 +60,7 @@ class TimeReader:
         self._calendar, self._format = calendar, notation.time_format
         self._order, self._unit_is_guessed = notation.order(survey), unit is None
         self._unit, self._is_serial, self._mark = None, False, numerals.Mark.POINT
+        self.has_read_local = False
         first = survey.first(*NUMBERS) if survey.mostly(*NUMBERS) else None
         if first is None or survey.mostly(*DATES) or self._format.pattern:
             return
@@ -84,6 +87,7 @@ class TimeReader:
 
     def read(self, values: pa.Array) -> Times:
         ticks, is_local, failed = self._wall_clock(values)
+        self.has_read_local |= bool((is_local & ~failed).any())
         skipped = repeated = np.zeros(len(values), np.bool_)
         if is_local.any() and not self._calendar.zone.is_utc:
             day = SECONDS_PER_DAY * self._calendar.precision.ticks_per_second
@@ -101,6 +105,11 @@ class TimeReader:
             return (
                 "is not a time. If the row holds units or totals, remove it; if it is the header, "
                 "give its line in --header-line."
+            )
+        if self._unit and self._unit_is_guessed and re.fullmatch(_SHORTENED, text):
+            return (
+                "has lost digits, as when a spreadsheet saves a long number. Use the original "
+                "file, or confirm that it is exact by giving its unit in --precision."
             )
         if self._unit and self._unit_is_guessed and _number(text):
             return (
@@ -134,6 +143,9 @@ class TimeReader:
         if self._is_serial:
             return _as_clock(self._from_serials(numerals.plain(texts, self._mark)), is_local=True)
         if self._unit:
+            if self._unit_is_guessed:
+                is_shortened = pc.match_substring_regex(texts, f"^{_SHORTENED}$")
+                texts = numbers.only(texts, pc.invert(is_shortened))
             ticks = self._from_counts(numerals.plain(texts, self._mark), self._unit)
             return _as_clock(ticks, is_local=False)
         return dates.read(texts, precision, self._order, self._format.pattern)

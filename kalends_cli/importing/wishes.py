@@ -17,6 +17,8 @@ class Wishes:
     types: Mapping[str, Type] = field(default_factory=dict)
     precision: str | None = None
     time_format: str | None = None
+    has_zone: bool = False
+    """Whether --tz gives the zone. It is the connection that holds it."""
     ambiguous: Literal["earlier", "later"] | None = None
     decimal: Literal["point", "comma"] | None = None
     null: Sequence[str] = ()

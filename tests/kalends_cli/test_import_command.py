@@ -13,8 +13,8 @@ def import_(standalone, database):
 
 
 def test_the_flags_shape_a_table_read_from_stdin(import_, database):
-    flags = ["--table", "t", "--time", "to", "--tags", "id", "--tz", "+02:00"]
-    content = "from,to,id,kwh,n\n2024-01-01,2024-01-02,7,1.5,1\n"
+    flags = ["--table", "t", "--time", "to (EET)", "--tags", "id", "--tz", "+02:00"]
+    content = "from,to (EET),id,kwh,n\n2024-01-01,2024-01-02,7,1.5,1\n"
     done = import_("-", *flags, "--types", "kwh=decimal(12, 3),n=DOUBLE", stdin=content)
     assert done.returncode == 0, done.stderr
     assert "BIGINT TAG" in done.stdout

@@ -1,11 +1,15 @@
 """Files as people and spreadsheets save them give the rows of the clean file."""
 
+import itertools
 import unicodedata
 from datetime import datetime
 
+import pyarrow as pa
 import pytest
 
-from kalends.errors import SemanticError
+from kalends.errors import DataError, SemanticError
+from kalends_cli.importing.numerals import SIMPLE_FORMS, Form
+from kalends_cli.importing.survey import sorted_into
 
 TIMES = [datetime.fromisoformat(t) for t in ("2024-01-13", "2024-02-01 10:15", "2024-02-02 23:30")]
 SITES = ["Müller", "north", "south"]
@@ -134,6 +138,7 @@ LAYOUTS = {
     "comments": "# Exported: 2019-07-15\n# Source: a, b\n" + CLEAN,
     "groups above the names": "Details;;Values\n" + CLEAN,
     "groups above every name": "Details;Place;Values\n" + written(header=("Time", "site", "kwh")),
+    "InfluxDB's annotations": "#group;false;true\n#datatype;dateTime;string\n#default;;\n" + CLEAN,
     "a code fence": f"```csv\n{CLEAN}```\n",
     "a line for the separator": "sep=;\n" + CLEAN,
     "padded quotes": "".join(
@@ -157,3 +162,60 @@ def test_the_header_and_rows_are_found_in_any_layout(read, content):
 def test_windows_1252_is_noticed_however_late_it_shows(read, small_blocks):
     days = "".join(f"2024-01-{day:02},a\n" for day in range(1, 29))
     assert read(f"at,site\n{days}2024-02-01,€ü\n".encode("windows-1252"))[-1]["site"] == "€ü"
+
+
+@pytest.mark.parametrize(
+    ("content", "remedy"),
+    [
+        ("MPAN,period,kwh\n1200023305967,2024-01,1", '"MPAN" and "period".*--time-format'),
+        ("Kunde,Tag,kwh\n1234567890,31 Mär 2024,1", '"Kunde" and "Tag"'),
+        ("a,Start,kwh\n1234567890,45322.5,1", '"a" and "Start"'),
+        ("Installed,Read at,kwh\n2020-01-01,1704067200,1", '"Installed" and "Read at"'),
+        ("meter,tariff\n1234567890,night", "may be ids.*--time"),
+        ("time,kwh\n1.70407E+12,1", "lost digits.*--precision"),
+        ("time\tkwh\n31.01.2024\t1.234\n01.02.2024\t987", "1234 or 1.234.*--decimal"),
+        ("Time (UTC),kwh\n2024-01-01 00:00,1", "says UTC.*Europe/Berlin.*--tz"),
+        ("Date,Time GMT+1,kwh\n2024-07-01,00:00,1", r"says GMT\+1.*--tz"),
+        ("time,offset,kwh\n2024-01-01 00:00,-05:00,1", "says -05:00.*--tz"),
+        ("time,Time zone,kwh\n2024-01-01 00:00,Asia/Tokyo,1", "says Asia/Tokyo.*--tz"),
+    ],
+)
+def test_a_reading_that_the_file_itself_puts_in_doubt_is_refused(read, content, remedy):
+    with pytest.raises(DataError, match=remedy):
+        read(content, "Europe/Berlin")
+
+
+@pytest.mark.parametrize(
+    ("content", "tz", "wishes", "expected"),
+    [
+        ("when,site,uptime\n1704067200,a,5", "UTC", {}, "2024-01-01T00:00:00Z"),
+        ("MPAN,day\n1200023305967,2024-01-01", "UTC", {}, "2024-01-01T00:00:00Z"),
+        ("time\n1.7040672e+09", "UTC", {}, "2024-01-01T00:00:00Z"),
+        ("time\n1.7E+09", "UTC", {"precision": "s"}, "2023-11-14T22:13:20Z"),
+        ("time_utc\n2024-01-01", "UTC", {}, "2024-01-01T00:00:00Z"),
+        ("time_utc\n2024-01-01T00:00Z", "Asia/Tokyo", {}, "2024-01-01T09:00:00+09:00"),
+        ("time_utc\n1704067200", "Asia/Tokyo", {}, "2024-01-01T09:00:00+09:00"),
+        ("Time (CET)\n2024-07-01", "+01:00", {"has_zone": True}, "2024-07-01T00:00:00+01:00"),
+        ("time,zone\n2024-01-01,north", "Asia/Tokyo", {}, "2024-01-01T00:00:00+09:00"),
+    ],
+)
+def test_where_nothing_is_in_doubt_the_clock_is_read(read, content, tz, wishes, expected):
+    assert read(content, tz, **wishes)[0]["time"] == expected
+
+
+@pytest.mark.parametrize("id_", ["+4912", "12-", "(7)", "1 234", "89490200001234567890"])
+def test_a_tag_that_a_number_would_spell_otherwise_stays_text(read, id_):
+    assert read(f"time,id\n2024-01-01,{id_}", tags=["id"])[0]["id"] == id_
+
+
+def test_simple_numbers_have_the_same_forms_by_the_quick_expressions():
+    wholes, fractions = (
+        ("0", "7", "123", "1234", "9" * 19),
+        ("", ".5", ",5", ".250", ",250", ",0001"),
+    )
+    texts = pa.array(map("".join, itertools.product(("", "-"), wholes, fractions)))
+    quick, full = (
+        {form: list(positions) for form, positions in sorted_into(forms, texts)}
+        for forms in (SIMPLE_FORMS, Form)
+    )
+    assert quick == full
