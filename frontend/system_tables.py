@@ -243,7 +243,7 @@ def _standard_columns(cluster: Cluster, context: Context) -> _Rows:
 def _continuous_queries(cluster: Cluster, context: Context) -> _Rows:
     statuses = stored.statuses(cluster.member, context.database)
     tables, precision = cluster.member.refresh().tables, context.database.precision
-    for status, counts in zip(statuses, late_counts(cluster, statuses), strict=True):
+    for status, counts in zip(statuses, late_counts(cluster, context, statuses), strict=True):
         query = stored.StoredQuery.from_proto(status.query)
         definition, next_run, last_success = query.definition, None, None
         if query.target_id not in tables:

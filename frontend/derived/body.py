@@ -83,6 +83,12 @@ class Body:
                 return any(scan.is_windowed and time_of(scan) == binned for scan in scans)
         return False
 
+    @cached_property
+    def joined_ids(self) -> frozenset[int]:
+        """The tables that it reads whole. The source is one of them if it is joined to itself."""
+        scans = plans.scans(self.sample().plan)
+        return frozenset(scan.table.id for scan in scans if not scan.is_windowed)
+
     def sources_and_target(self) -> tuple[list[Table], Table]:
         """Refuses a body that could never run. A target with id 0 is yet to be created."""
         query, context, into = self.sample(), self.context, self.select.into
@@ -93,7 +99,8 @@ class Body:
             if not (scans and scans[0].is_windowed and sources[0].shows_time):
                 raise SemanticError(
                     "A continuous query reads a window of its source, so the first table in FROM "
-                    "needs a column time."
+                    "needs a column time. In a dynamic table, that must be part of the key, and "
+                    "its own source's time or a bucket of it."
                 )
         with context.at(into.at):
             target = storing.target_of(context, into, query.columns)

@@ -4,7 +4,7 @@ Dirt is kept by occurrence, not by time, since running one of two overlapping wi
 for the other. It may name occurrences that are yet to run: one that is then discarded stays dirty.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -33,17 +33,23 @@ class Dirt:
     occurrences: Ranges = ()
     expired_late_rows: int = 0
 
-    def after(self, journals: Sequence[Journal], schedule: Schedule, source_id: int) -> Self:
+    def after(
+        self,
+        journals: Sequence[Journal],
+        schedule: Schedule,
+        source_id: int,
+        joined_ids: Collection[int],
+    ) -> Self:
         """With the changes in the journals of all the tables that the query reads."""
         offsets = offsets_of(journals)
         purged_before = max(journal.purged_before for journal in journals)
         found, expired_rows = [*self.occurrences], self.expired_late_rows
         for journal in journals:
-            is_source = journal.table_id == source_id
+            is_source, is_joined = journal.table_id == source_id, journal.table_id in joined_ids
             for change in _together_if_alike(journal.changes, schedule, purged_before):
                 lost_before = max(change.expired_before, purged_before)
                 first = min(first_whole(schedule, lost_before), self.frontier)
-                touched = _touched(schedule, change.times if is_source else _onward(change.times))
+                touched = _touched(schedule, _onward(change.times) if is_joined else change.times)
                 found += clip(touched, TimeRange(first, LAST_INDEX))
                 is_late = touched and touched[0].first < first
                 # One past the region's offset will be listed again, and is counted then.

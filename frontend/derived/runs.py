@@ -6,7 +6,6 @@ is computed again.
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
@@ -17,7 +16,6 @@ from common.journals import EXACT_CHANGES
 from common.ranges import clip
 from frontend.derived import extents
 from frontend.derived.batch import Batch
-from frontend.derived.body import Body
 from frontend.derived.computing import Computation
 from frontend.derived.dirt import FIRST_INDEX
 from frontend.derived.stored import StoredQuery
@@ -81,7 +79,7 @@ def _dirty_batch(
     request: Request, survey: Survey, first: int, most: int
 ) -> tuple[Batch, int | None]:
     stretches: list[TimeRange] = []
-    following, is_bucketwise = None, _body(request, survey).is_bucketwise
+    following, is_bucketwise = None, survey.body.is_bucketwise
     for dirty in survey.dirt.due(max(first, survey.first_held)):
         if not most or len(stretches) == _MAX_STRETCHES_AT_ONCE:
             following = dirty.first
@@ -141,7 +139,7 @@ def _attempt(
 ) -> tuple[Survey | None, int, int | None]:
     """The survey afterwards or None if it failed, the batch's size, and where the next begins."""
     request.cancellation.check()
-    survey = Survey.take(request.cluster, catalog, query)
+    survey = Survey.take(request.cluster, query, query.body(request.context(catalog)))
     batch, following = choose(survey, first, most)
     if batch is None:
         return survey, 0, None
@@ -155,16 +153,9 @@ def _attempt(
 
 
 def _compute_and_commit(request: Request, execution: Execution, batch: Batch) -> Survey | None:
-    survey, rows = batch.survey, None
+    survey, body, rows = batch.survey, batch.survey.body, None
     if batch.stretches:
-        body = _body(request, survey)
         request.principal.check(survey.catalog, Right.WRITE, body.context.database)
         execution.scanner.reads_held = batch.reads_held
         rows = Computation(execution, body, survey.target).rows(batch.windows(survey.dirt.frontier))
     return batch.commit(execution, rows)
-
-
-def _body(request: Request, survey: Survey) -> Body:
-    widths = dict(zip(survey.target.source_ids, survey.query.source_widths, strict=True))
-    context = replace(request.context(survey.catalog), widths=widths)
-    return Body.stored(context, survey.query.definition)

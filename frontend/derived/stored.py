@@ -1,7 +1,7 @@
 """Continuous queries as the config nodes hold them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from common import names
@@ -10,6 +10,8 @@ from common.continuous import Definition
 from common.ledger import Offsets
 from common.member import Member
 from common.schema import Table
+from frontend.derived.body import Body
+from frontend.sql.binder import Context
 from kalends.errors import NotFoundError
 from kalends.v1 import config_pb2
 
@@ -44,6 +46,11 @@ class StoredQuery:
                 return table
         name = names.quote(self.definition.name)
         raise NotFoundError(f"The continuous query {name} has been dropped.")
+
+    def body(self, context: Context) -> Body:
+        """It sees only the columns that its tables had at CREATE."""
+        widths = zip(self.target(context.catalog).source_ids, self.source_widths, strict=True)
+        return Body.stored(replace(context, widths=dict(widths)), self.definition)
 
 
 def statuses(

@@ -18,8 +18,10 @@ from common.ranges import Ranges
 from common.schema import Retention, Table
 from frontend import commits
 from frontend.cluster import Cluster
+from frontend.derived.body import Body
 from frontend.derived.dirt import Dirt, first_whole
 from frontend.derived.stored import StoredQuery
+from frontend.sql.binder import Context
 from kalends.errors import Error
 from kalends.v1.config_pb2 import ContinuousQueryStatus
 from kalends.v1.frontend_pb2 import Standing
@@ -32,6 +34,7 @@ class Survey:
     cluster: Cluster
     catalog: Catalog
     query: StoredQuery
+    body: Body
     schedule: Schedule
     target: Table
     ledger: Ledger
@@ -39,7 +42,8 @@ class Survey:
     dirt: Dirt
 
     @classmethod
-    def take(cls, cluster: Cluster, catalog: Catalog, query: StoredQuery) -> Self:
+    def take(cls, cluster: Cluster, query: StoredQuery, body: Body) -> Self:
+        catalog = body.context.catalog
         target = query.target(catalog)
         schedule = query.definition.schedule(catalog.databases[target.database].precision)
         ledger = commits.read_ledger(cluster, catalog, target)
@@ -49,17 +53,17 @@ class Survey:
             dirt = Dirt.decode(ledger.checkpoint)
             dirt = replace(dirt, frontier=max(dirt.frontier, frontier))
         journals = _journals(cluster, catalog, query, dirt.offsets)
-        dirt = dirt.after(journals, schedule, target.source_ids[0])
-        return cls(cluster, catalog, query, schedule, target, ledger, journals, dirt)
+        dirt = dirt.after(journals, schedule, target.source_ids[0], body.joined_ids)
+        return cls(cluster, catalog, query, body, schedule, target, ledger, journals, dirt)
 
     def again(self) -> "Survey":
-        return Survey.take(self.cluster, self.catalog, self.query)
+        return Survey.take(self.cluster, self.query, self.body)
 
     def dirtied_since(self) -> Ranges:
         """The occurrences that later changes have touched, up to this call."""
         journals = _journals(self.cluster, self.catalog, self.query, self.offsets)
-        clean = Dirt(self.offsets, self.dirt.frontier)
-        return clean.after(journals, self.schedule, self.target.source_ids[0]).occurrences
+        clean, source_id = Dirt(self.offsets, self.dirt.frontier), self.target.source_ids[0]
+        return clean.after(journals, self.schedule, source_id, self.body.joined_ids).occurrences
 
     @property
     def offsets(self) -> Offsets:
@@ -100,7 +104,7 @@ class Survey:
 
 
 def late_counts(
-    cluster: Cluster, statuses: Iterable[ContinuousQueryStatus]
+    cluster: Cluster, context: Context, statuses: Iterable[ContinuousQueryStatus]
 ) -> Iterator[tuple[int, int]]:
     """Each query's dirty windows and expired late rows.
 
@@ -112,7 +116,8 @@ def late_counts(
         catalog, query = cluster.member.catalog, StoredQuery.from_proto(status.query)
         with suppress(Error):
             if time.monotonic() < deadline and query.target(catalog).home_region is not None:
-                known = Survey.take(cluster, catalog, query).standing()
+                body = query.body(replace(context, catalog=catalog))
+                known = Survey.take(cluster, query, body).standing()
         yield known.dirty_windows, known.expired_late_rows
 
 
