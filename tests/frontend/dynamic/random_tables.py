@@ -40,7 +40,7 @@ _MERGED = (
     *("count(DISTINCT kind)", "sum(DISTINCT x)", "arg_max(n % 3, n)", "max(n) - min(n)"),
     "sum(n) FILTER (WHERE kind = 'p')",
 )
-_OTHERS = (
+OTHERS = (
     "SELECT r.time, r.site, line, zone, n FROM r JOIN sites s ON r.site = s.site",
     "SELECT r.time, r.site, line, s.site AS other FROM r LEFT JOIN sites s ON n = size",
     "SELECT time, zone, sum(n) AS n FROM r JOIN sites USING (site) GROUP BY(1d), zone",
@@ -51,6 +51,7 @@ _OTHERS = (
     "SELECT time, max(n) AS n FROM r GROUP BY(1y) FILL(PREVIOUS)",
     "SELECT site, median(n) AS n FROM r GROUP BY site",
     "SELECT time, median(n) AS n FROM r GROUP BY(1h)",
+    "SELECT time, site, sum(n) AS n FROM r GROUP BY(['2024-03-09', '2024-03-12'), 9h, 4h), site",
     "SELECT DISTINCT kind, x FROM r",
     "SELECT m FROM (SELECT site, max(n) AS m FROM r GROUP BY site)",
     "SELECT d, sum(n) AS n FROM (SELECT date_trunc('day', time) AS d, n FROM r) GROUP BY d",
@@ -64,7 +65,7 @@ def random_query(rng):
     where = f" WHERE {rng.choice(_CONDITIONS)}" * (rng.random() < 0.4)
     match rng.choice(("projection", "buckets", "buckets", "groups", "groups", "other")):
         case "other":
-            return rng.choice(_OTHERS)
+            return rng.choice(OTHERS)
         case "projection":
             values = rng.sample(_VALUES, rng.randint(1, 4)) if rng.random() < 0.7 else _VALUES[:4]
             return f"SELECT {_named(values)} FROM r{where}"
@@ -119,16 +120,17 @@ def insertion(rng, count):
     return f"INSERT INTO r ({columns}) VALUES {', '.join(row() for _ in range(count))}"
 
 
-def play(database, seed, *, tables=6, rounds=3):
+def play(database, seed, *, tables=6, rounds=3, given=()):
+    """The queries are those `given`, and so many `tables` more."""
     rng = random.Random(seed)
     zone, queries = rng.choice(ZONES), {}
     for statement in SCHEMA.split(";"):
         database.sql(statement)
     if rng.random() < 0.7:
         database.sql(insertion(rng, 90))
-    for name in (f"d{n}" for n in range(tables)):
-        query = random_query(rng)
-        if queries and rng.random() < 0.25:
+    for query in (*given, *(random_query(rng) for _ in range(tables))):
+        name = f"d{len(queries)}"
+        if queries and query not in given and rng.random() < 0.25:
             source = rng.choice(list(queries))
             query = query_over(rng, source, [row[0] for row in database.sql(f"DESCRIBE {source}")])
         queries[name] = query

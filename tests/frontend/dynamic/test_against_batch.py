@@ -1,8 +1,12 @@
 import pytest
 
-from tests.frontend.dynamic.random_tables import play
+from tests.frontend.dynamic.random_tables import OTHERS, play
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_dynamic_table_equals_its_query_and_its_folded_changelog(fine_database, seed):
     play(fine_database, seed)
+
+
+def test_so_does_one_of_each_rarer_shape(database):
+    play(database, seed=3, tables=0, given=OTHERS)
