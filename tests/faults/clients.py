@@ -1,4 +1,4 @@
-"""Clients that write, delete and read through each frontend, and record what they are told.
+"""Clients that write, delete, read and flush through each frontend, and record their answers.
 
 They never retry, so each record is one answer of a frontend's.
 """
@@ -17,6 +17,7 @@ from kalends import errors
 from tests.faults.history import SITES, Operation, Outcome, values
 
 _PAUSE_S = 0.15
+_FLUSH_PAUSE_S = 4
 _READ_WIDTH = 40
 _DELETE_SHARE = 0.1
 
@@ -30,7 +31,8 @@ class Clients:
         self._stopped = threading.Event()
 
     def __enter__(self):
-        work = list(itertools.product((self._change, self._read), self._stage.names("frontend")))
+        acts = (self._change, self._read, self._flush)
+        work = list(itertools.product(acts, self._stage.names("frontend")))
         self._threads = ThreadPoolExecutor(len(work))
         self._running = [
             self._threads.submit(act, self._stage.database(through=name)) for act, name in work
@@ -81,6 +83,11 @@ class Clients:
     def _read(self, db):
         while not self._stopped.wait(_PAUSE_S):
             self._select(db, Operation("read", self._newest - _READ_WIDTH, 2 * _READ_WIDTH))
+
+    def _flush(self, db):
+        """So that faults meet merges and trimmed logs, and replicas must catch up from files."""
+        while not self._stopped.wait(2 * _FLUSH_PAUSE_S * self._random.random()):
+            self._record(Operation("flush", 0), db.sql, self._random.choice(("FLUSH", "COMPACT")))
 
     def _select(self, db, read):
         def ask():

@@ -25,7 +25,7 @@ class Outcome(enum.Enum):
 @dataclass
 class Operation:
     kind: str
-    """`write`, `delete` or `read`."""
+    """`write`, `delete`, `read` or `flush`."""
     batch: int
     width: int = 1
     """How many batches a read asks for, from `batch` on."""

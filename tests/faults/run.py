@@ -92,8 +92,8 @@ def main():
 def _report(run, violations):
     counts = Counter((each.kind, each.outcome) for each in run.clients.history)
     print()
-    for kind in ("write", "delete", "read"):
-        print(f"{kind}s:", ", ".join(f"{counts[kind, o]:,} {o.value}" for o in history.Outcome))
+    for kind in ("write", "delete", "read", "flush"):
+        print(f"{kind}:", ", ".join(f"{counts[kind, o]:,} {o.value}" for o in history.Outcome))
     print(f"changes received by subscribers: {run.derived.changes_received:,}")
     print(f"\nWrites resumed, against {RESUME_WITHIN_S} s for a primary struck alone:")
     for what, times_s in sorted(run.resumed_s.items()):
