@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from common.access.users import Right
-from common.calendar import MAX_TICKS, Duration
+from common.calendar import MAX_TICKS, Duration, Precision
 from common.catalog import Node
 from common.schema import TIME
 from common.types import BIGINT, BOOLEAN, STRING, TIMESTAMP, Type
@@ -103,10 +103,22 @@ def _nodes(cluster: Cluster, context: Context) -> _Rows:
         )
 
 
-@_table("system.databases", name=STRING, precision=STRING, time_zone=STRING, regions=BIGINT)
+@_table(
+    "system.databases",
+    name=STRING,
+    precision=STRING,
+    time_zone=STRING,
+    regions=BIGINT,
+    replicas=BIGINT,
+    changelog_retention=STRING,
+)
 def _databases(cluster: Cluster, context: Context) -> _Rows:
     for each in cluster.member.refresh().databases.values():
-        yield each.name, each.precision.value, each.time_zone, len(each.regions)
+        retention = Duration(ticks=each.changelog_retention_ms).format(Precision.MS)
+        yield (
+            *(each.name, each.precision.value, each.time_zone),
+            *(len(each.regions), each.replicas or None, retention),
+        )
 
 
 _table("system.regions", **region_states.COLUMNS)(lambda cluster, _: region_states.rows(cluster))

@@ -24,6 +24,7 @@ from frontend.ingest.line_parsing import LineParser, Parts
 from frontend.ingest.points import QUOTED, Points, Refusals
 from kalends.errors import DataError, SemanticError
 from kalends_cli import terminal
+from kalends_cli.importing import influx_export
 from kalends_cli.importing.bad_rows import BadRows
 from kalends_cli.importing.cells import Lines
 from kalends_cli.importing.destination import Destination
@@ -43,7 +44,10 @@ _POINT = re.compile(
 
 def is_line_protocol(source: Source) -> bool:
     """By its name, or by its first line: a CSV header has no ` field=value`."""
-    first = _FIRST_LINE.search(source.first_block().text)
+    text = source.first_block().text
+    if text.startswith(influx_export.FIRST_WORDS):
+        return True
+    first = _FIRST_LINE.search(text)
     return ".lp" in Path(source.name.lower()).suffixes or bool(first and _POINT.match(first[1]))
 
 
@@ -99,8 +103,9 @@ class LineFile:
         """
         parser, carried, first_line = LineParser(_LIMITS), b"", 1
         with terminal.progress("Checking", self._source.size_bytes) as on_progress:
-            for block in self._source.blocks(on_progress, keep_returns=True):
-                body = carried + block.text.encode()
+            blocks = self._source.blocks(on_progress, keep_returns=True)
+            for text in influx_export.as_line_protocol(block.text for block in blocks):
+                body = carried + text.encode()
                 (parts, refusals), carried = parser.parse(body), b""
                 if refusals.count:
                     starts = _line_starts(body)[_unparsed(body, parts) - 1]

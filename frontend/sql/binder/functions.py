@@ -20,6 +20,13 @@ if TYPE_CHECKING:
     from frontend.sql.binder.scalars import Scalars
 
 _SYNONYMS = {"ifnull": "coalesce", "ceiling": "ceil", "position": "strpos"}
+_INSTEAD = {
+    "percentile": "Use quantile_disc(x, 0.95), which takes a fraction.",
+    "spread": "Use max(x) - min(x).",
+    **dict.fromkeys(("difference", "derivative"), "Subtract lag(x) OVER (ORDER BY time)."),
+    **dict.fromkeys(("min_time", "max_time"), "Use min(time) or max(time)."),
+}
+"""For the functions of InfluxQL and IoTDB that are spelled otherwise here."""
 _ANY_NUMBER = 1 << 30
 _SHORT_CHARACTERS = 64
 
@@ -30,7 +37,7 @@ def bind(scalars: Scalars, call: FunctionCall) -> Expression:
         raise SemanticError(f"{name} is a window function. Add OVER (ORDER BY time).")
     if name not in _SPECIAL and name not in SIGNATURES:
         known = [*_SPECIAL, *SIGNATURES, *AGGREGATES, *RANKINGS]
-        remedy = names.suggest(name, known, "The manual lists them.")
+        remedy = _INSTEAD.get(name) or names.suggest(name, known, "The manual lists them.")
         raise SemanticError(f"There is no function {names.quote(name)}. {remedy}")
     if call.distinct or call.filter or call.ignore_nulls:
         raise SemanticError(f"{name} is not an aggregate. Remove DISTINCT, FILTER or IGNORE NULLS.")

@@ -76,7 +76,9 @@ class Scalars:
                         raise SemanticError("A subquery cannot stand here. Use a constant.")
                     return self.subquery(node, self)
                 case syntax.Star():
-                    raise SemanticError("* stands only in a select list and in count(*).")
+                    raise SemanticError(
+                        "* stands only in a select list and in count(*). Name each column."
+                    )
                 case syntax.DurationLiteral():
                     raise SemanticError(
                         f"The duration {node.text} is not a value. Add it to a timestamp."

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
 from common.limits import Limits
+from frontend.sql.parser.other_dialects import REMEDIES
 from frontend.sql.parser.tokens import Kind, Token, tokenize, unquote
 from frontend.sql.places import placed
 from frontend.sql.syntax import Name, TableName
@@ -85,7 +86,10 @@ class Reader:
     def table_name(self) -> TableName:
         at, name = self.token.at, self.name("a table's name")
         if self.accept("."):
-            return TableName(at, self.name("a table's name", even_reserved=True), database=name)
+            table = TableName(at, self.name("a table's name", even_reserved=True), database=name)
+            if name == "root" and self.sees("."):
+                self.fail("a table", "There are no paths. Name a table, and its tags in WHERE.")
+            return table
         return TableName(at, name)
 
     def several(self, one: Callable[[], _T]) -> tuple[_T, ...]:
@@ -125,6 +129,8 @@ class Reader:
     def fail(self, expected: str, remedy: str = "") -> NoReturn:
         token = self.token
         found = "the end of the statement" if token.kind is Kind.END else token.text[:40]
+        found = f"'{found}'" if token.kind is Kind.SYMBOL else found
+        remedy = remedy or next((text for keys, text in REMEDIES.items() if self.sees(*keys)), "")
         self.refuse(SqlSyntaxError(f"Expected {expected}, but found {found}. {remedy}".rstrip()))
 
     def unsupported(self, what: str, remedy: str = "") -> NoReturn:

@@ -86,7 +86,8 @@ class StatementReader(QueryReader):
         return syntax.Kill(unquote(self.advance()))
 
     def _kind_of_object(self) -> str:
-        kind = self.one_of("DATABASE", "TABLE", "CONTINUOUS", "CQ")
+        # The last three have been read by now, and are here to be named in the error.
+        kind = self.one_of("DATABASE", "TABLE", "CONTINUOUS", "CQ", "DYNAMIC", "USER", "TOKEN")
         if kind == "CONTINUOUS":
             self.expect("QUERY")
         return kind
@@ -135,6 +136,9 @@ class StatementReader(QueryReader):
         resamples = self.accept("RESAMPLE")
         allowed = [*(("EVERY", "BOUNDARY", "RANGE") if resamples else ()), "TIME", "TIMEOUT"]
         allowed += ["DELAY", "LATE", "BEGIN"]
+        if not resamples and self.token.key not in allowed:
+            remedy = "Leave out ON: it is in the session's database." if self.sees("ON") else ""
+            self.fail(f"RESAMPLE, {', '.join(allowed[:-1])} or BEGIN", remedy)
         while (clause := self.one_of(*allowed)) != "BEGIN":
             clauses[clause] = self._schedule_clause(clause)
             allowed.remove(clause)
@@ -193,7 +197,7 @@ class StatementReader(QueryReader):
 
     def _show(self) -> Statement:
         choices = ("DATABASES", "TABLES", "NODES", "QUERIES", "CONTINUOUS", "CQS", "CREATE")
-        match what := self.one_of(*choices, "USERS", "GRANTS", "TOKENS"):
+        match what := self.one_of(*choices, "DYNAMIC", "USERS", "GRANTS", "TOKENS"):
             case "CREATE":
                 self.expect("TABLE")
                 return syntax.ShowCreateTable(self.table_name())

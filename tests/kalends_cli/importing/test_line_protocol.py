@@ -91,3 +91,21 @@ def test_a_file_gives_the_same_points_however_it_was_saved(read):
         assert read(content, table=None) == read(clean, table=None)
     with pytest.raises(DataError, match="carriage return"):
         read(clean.replace("\n", "\r"), table=None)
+
+
+def exported(*policies):
+    ddl = "".join(f"CREATE DATABASE plant WITH NAME {policy}\n" for policy in policies)
+    return f"# INFLUXDB EXPORT: 1677-09-21T00:12:43Z\n# DDL\n{ddl}# DML\n# writing tsm data\n{GOOD}"
+
+
+def test_influxdbs_export_is_read_below_its_definition(load, database, small_blocks):
+    with pytest.raises(DataError, match="Line 26"):
+        load(exported("autogen") + "CREATE DATABASE below\n", table=None)
+    load(exported("autogen"), table=None)
+    assert database.sql("SELECT count(*), sum(v) FROM m") == [[20, 190]]
+
+
+def test_an_export_of_several_retention_policies_is_refused(load, database, small_blocks):
+    with pytest.raises(DataError, match="-retention"):
+        load(exported("autogen", "one_year"), table=None)
+    assert database.sql("SHOW TABLES") == []
