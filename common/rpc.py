@@ -37,6 +37,18 @@ _MAX_MESSAGE_BYTES = GIB
 _SEVER_AFTER_S = 0.25
 # All that tells a call on a closed channel, as when this node stops, from any other ValueError.
 _CHANNEL_CLOSED = "Cannot invoke RPC"
+PING_MS = 5_000
+
+
+def _pinging(every_ms: int) -> list[tuple[str, int]]:
+    """A peer that stops answering pings fails its calls, however long their deadlines."""
+    return [
+        ("grpc.keepalive_time_ms", every_ms),
+        ("grpc.keepalive_timeout_ms", 2 * every_ms),
+        ("grpc.http2.ping_timeout_ms", 2 * every_ms),
+        ("grpc.http2.max_pings_without_data", 0),
+    ]
+
 
 _SERVER_OPTIONS = [
     ("grpc.max_send_message_length", _MAX_MESSAGE_BYTES),
@@ -52,11 +64,7 @@ CHANNEL_OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 500),
     # A container may come back under its name at another address.
     ("grpc.dns_min_time_between_resolutions_ms", 1_000),
-    # A peer that stops answering pings fails its calls, however long their deadlines.
-    ("grpc.keepalive_time_ms", 5_000),
-    ("grpc.keepalive_timeout_ms", 10_000),
-    ("grpc.http2.ping_timeout_ms", 10_000),
-    ("grpc.http2.max_pings_without_data", 0),
+    *_pinging(PING_MS),
 ]
 
 
@@ -80,11 +88,20 @@ class Server:
     """Binds when made, so that roles know their address before they add their services."""
 
     def __init__(
-        self, address: str, max_request_bytes: int = _MAX_MESSAGE_BYTES, tls: Tls | None = None
+        self,
+        address: str,
+        max_request_bytes: int = _MAX_MESSAGE_BYTES,
+        tls: Tls | None = None,
+        *,
+        ping_ms: int = 0,
     ) -> None:
-        """gRPC refuses a larger request unread. Any other it holds whole, and copies twice."""
+        """gRPC refuses a larger request unread. Any other it holds whole, and copies twice.
+
+        With `ping_ms`, a caller that stops answering loses its calls, and so what they hold.
+        """
         most = min(max_request_bytes, _MAX_MESSAGE_BYTES)
         options = [*_SERVER_OPTIONS, ("grpc.max_receive_message_length", most)]
+        options += _pinging(ping_ms) if ping_ms else []
         self._threads = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="rpc")
         self._entrance = _Entrance()
         interceptors = [self._entrance, _Errors()]

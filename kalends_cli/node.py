@@ -83,7 +83,13 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
     configure_logs(options.log_level)
     role, folder, limits = Role(options.role), options.data_dir, options.limits
     security = options.guard.security(folder if role is Role.STANDALONE else None)
-    server = rpc.Server(str(options.grpc), _max_request_bytes(options.role, limits), security.tls)
+    server = rpc.Server(
+        str(options.grpc),
+        _max_request_bytes(options.role, limits),
+        security.tls,
+        # A commit holds its table's turn until its stream ends, and its frontend may be cut off.
+        ping_ms=rpc.PING_MS if role is Role.DATANODE else 0,
+    )
     stopping.callback(server.stop, _GRACE_S)
     address = str(options.advertise or Address.parse(server.address).on_this_machine())
     if security.tls:

@@ -47,8 +47,8 @@ def refresh(request: Request, context: Context, statement: syntax.RefreshContinu
         runs.run_in_order(upkeep.prepare(request, query), query, wanted)
     elif count := upkeep.repair(request, query).dirt.expired_late_rows:
         context.warn(
-            f"{count:,} late rows were written to windows whose other rows had expired, so those "
-            "windows were left as they are."
+            f"Windows whose other rows had expired were left as they are, so they lack {count:,} "
+            f"late row{'s' * (count > 1)}."
         )
 
 
