@@ -63,6 +63,15 @@ def warn_of_short_ttl(context: Context, definition: Definition, source: Table) -
         )
 
 
+def warn_of_joined_ttl(context: Context, definition: Definition, joined: Table) -> None:
+    if joined.retention.ttl:
+        context.warn(
+            f"{names.quote(definition.name)} joins {names.quote(joined.name)}, which has a ttl. "
+            "A run or a repair does not see its expired rows, even one that ASOF JOIN would still "
+            "match. Remove the ttl, or write such rows again before they expire."
+        )
+
+
 def _occurrences(
     context: Context, query: StoredQuery, from_: syntax.Node, to: syntax.Node
 ) -> range:
@@ -114,6 +123,8 @@ def _create(request: Request, context: Context, statement: syntax.CreateContinuo
             "window a whole number of times, so each window's last bucket is cut short."
         )
     warn_of_short_ttl(context, definition, source)
+    for table in joined:
+        warn_of_joined_ttl(context, definition, table)
     for table in (each for each in joined if not each.shows_time):
         context.warn(
             f"{names.quote(table.name)} is a lookup table: a change to it repairs nothing, and a "

@@ -44,26 +44,45 @@ def unique_key(plan: Plan) -> list[Ref] | None:
     return None
 
 
+def without_copies(plan: Plan, key: list[Ref]) -> list[Ref]:
+    """What the key was before any source gained a tag. A table's layout must not change then."""
+    scans = (scan for scan in plans.scans(plan) if scan.table.dynamic)
+    columns = (each for scan in scans for each in stored_columns(scan).items())
+    copies = {ref for ref, column in columns if column.name == COPY}
+    return [ref for ref in key if ref not in copies]
+
+
 def periods_of(plan: Plan, value: Expression) -> Periods | None:
     """Unless the value is a table's time or a bucket of that, and never NULL, None."""
     if isinstance(value, Call):
         grid = grid_of(value, value.arguments[0]) if value.arguments else None
-        return Binned(grid) if grid and periods_of(plan, value.arguments[0]) == Instants() else None
+        return Binned(grid) if grid and _is_clock(plan, value.arguments[0]) else None
     if not isinstance(value, Ref):
         return None
     match plan:
         case Scan():
             return Instants() if value == time_of(plan) else None
+        case plans.Combine(left, right, _, columns) if value in columns:
+            one, other = map(periods_of, (left, right), columns[value])
+            are_buckets = isinstance(one, Binned) and isinstance(other, Binned)
+            return one if are_buckets else one and other and Instants()
         case plans.Values() | plans.Combine():
             return None
         case plans.Compute(input_, values) | plans.Aggregate(input_, values) if value in values:
             return periods_of(input_, values[value])
         case plans.Bucket(input_, time, start, buckets) if value == start:
-            return Listed(buckets) if periods_of(input_, time) == Instants() else None
+            return Listed(buckets) if _is_clock(input_, time) else None
         case plans.Join(left, right, kind):
             found = periods_of(left, value) if kind.follows_left else None
             return found or (periods_of(right, value) if kind is JoinKind.INNER else None)
     return periods_of(plan.input, value)
+
+
+def _is_clock(plan: Plan, value: Expression) -> bool:
+    """Buckets need not nest, so a bucket is one only over an aggregate, which is recomputed."""
+    periods = periods_of(plan, value)
+    is_aggregated = any(isinstance(each, plans.Aggregate) for each in plans.operators(plan))
+    return periods == Instants() or (periods is not None and is_aggregated)
 
 
 def _fixed_by_left(join: plans.Join) -> Iterator[Expression]:

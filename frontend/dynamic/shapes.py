@@ -7,7 +7,7 @@ from common.dynamic import Key
 from common.expressions import Expression, Ref, columns_of
 from common.types import DOUBLE
 from frontend.dynamic import states
-from frontend.dynamic.keys import periods_of, stored_key, unique_key
+from frontend.dynamic.keys import periods_of, stored_key, unique_key, without_copies
 from frontend.dynamic.periods import Binned, Instants, Listed, Periods
 from frontend.planner import plan as plans
 from frontend.planner.plan import Aggregate, Plan, Query, Scan
@@ -109,7 +109,8 @@ def _grouped(
 
 
 def _recomputed(query: Query, reason: str) -> Shape:
-    key = unique_key(push_conditions(query.plan, prune=False))
+    unique = unique_key(push_conditions(query.plan, prune=False))
+    key = unique and without_copies(query.plan, unique)
     if key == []:  # One row, which is stored under an empty key so that it changes in place.
         return Shape(query, key, reason=reason)
     if not _shows(query, key):
@@ -118,7 +119,7 @@ def _recomputed(query: Query, reason: str) -> Shape:
     while isinstance(top, plans.Filter | plans.Compute | plans.Window | plans.Order):
         top = top.input
     kind = Key.GROUPS if isinstance(top, Aggregate | plans.Fill) else Key.SOURCE
-    return _with_clock(Shape(query, key, kind, reason=reason))
+    return _with_clock(Shape(query, key, kind if key == unique else Key.NONE, reason=reason))
 
 
 def _with_clock(shape: Shape) -> Shape:

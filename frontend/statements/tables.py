@@ -8,7 +8,7 @@ from common.access.users import Right
 from common.calendar import Duration, Precision, parse_duration
 from common.schema import TIME, Column, Retention, Table, default_shard_duration
 from frontend.derived import stored
-from frontend.derived.lifecycle import warn_of_short_ttl
+from frontend.derived.lifecycle import warn_of_joined_ttl, warn_of_short_ttl
 from frontend.ingest.writer import check_writable
 from frontend.request import Request
 from frontend.sql import syntax
@@ -71,10 +71,12 @@ def set_options(request: Request, context: Context, statement: syntax.SetOptions
     change = config_pb2.SetRetentionRequest(table_id=table.id, retention=retention.to_proto())
     request.cluster.change(lambda stub: stub.SetRetention, change)
     for status in stored.statuses(request.cluster.member, context.database) if ttl else ():
-        if status.query.source_ids[0] == table.id:
-            warn_of_short_ttl(
-                context, stored.StoredQuery.from_proto(status.query).definition, table
-            )
+        source_id, *joined_ids = status.query.source_ids
+        definition = stored.StoredQuery.from_proto(status.query).definition
+        if table.id == source_id:
+            warn_of_short_ttl(context, definition, table)
+        elif table.id in joined_ids:
+            warn_of_joined_ttl(context, definition, table)
 
 
 def drop(request: Request, context: Context, statement: syntax.DropTable) -> None:
