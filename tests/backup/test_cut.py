@@ -1,0 +1,47 @@
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
+
+import pytest
+
+from common import rpc
+from datanode.derived.turnstile import MAX_HOLD_S, Turnstile
+from frontend.backup.cut import Share
+from kalends.errors import UnavailableError
+from kalends.v1.backup_pb2 import CutRequest
+from kalends.v1.backup_pb2_grpc import CutServiceStub
+from tests.cluster.harness import security_of
+
+
+@pytest.mark.parametrize("ending", [Share.take, Share.close])
+def test_a_hold_keeps_back_commits_and_no_write_until_the_cut_or_the_callers_end(source, ending):
+    admin = source.admin
+    region_ids = [id_ for (id_,) in admin.sql("SELECT id FROM system.regions")]
+    admin.sql("REFRESH DYNAMIC TABLE total")
+    ((before,),) = admin.sql("SELECT coalesce(sum(n), 0) FROM lanes")
+    with (
+        closing(rpc.Channels(security_of(source.folder))) as channels,
+        ThreadPoolExecutor() as pool,
+    ):
+        stub = channels.stub(CutServiceStub, source.grpc)
+        with closing(Share(stub, "serve", CutRequest(region_ids=region_ids))) as share:
+            share.answer()
+            admin.write("ticks,lane=held n=0i")
+            refresh = pool.submit(admin.sql, "REFRESH DYNAMIC TABLE lanes")
+            assert not wait([refresh], timeout=1).done
+            ending(share)
+            refresh.result()
+    assert admin.sql("SELECT sum(n) FROM lanes") == [[before + 1]]
+
+
+def test_a_hold_that_has_lapsed_lets_commits_pass_and_fails_its_cut():
+    now_s = [0.0]
+    turnstile = Turnstile(lambda: now_s[0])
+
+    def dawdle():
+        with turnstile.held():
+            now_s[0] += MAX_HOLD_S
+            with turnstile.passing():
+                pass
+
+    with pytest.raises(UnavailableError, match="agree on a cut"):
+        dawdle()
