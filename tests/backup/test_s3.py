@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import urllib.request
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 from pyarrow import fs
@@ -46,6 +47,9 @@ def endpoint(tmp_path):
             "s3.localSocket": f"{sockets}/s3",
             "s3.port.iceberg": 0,
         }
+        for server in ("master", "volume", "filer", "s3"):  # No flag moves these.
+            left = Path(f"/tmp/seaweedfs-{server}-grpc-{flags[f'{server}.port.grpc']}.sock")
+            held.callback(left.unlink, missing_ok=True)
         command = [program("weed"), "server", *(f"-{k}={v}" for k, v in flags.items())]
         log = held.enter_context((tmp_path / "weed.log").open("wb"))
         weed = held.enter_context(subprocess.Popen(command, stdout=log, stderr=log, cwd=tmp_path))
