@@ -12,6 +12,7 @@ from confignode.scheduler.task import SECOND_NS
 from confignode.upkeep.driver import Upkeep
 
 _QUERY = ("database", "query")
+_TABLE = ("database", "table")
 
 
 def rollups(replica: Replica, scheduler: Driver, upkeep: Upkeep) -> Iterator[Metric]:
@@ -32,4 +33,12 @@ def rollups(replica: Replica, scheduler: Driver, upkeep: Upkeep) -> Iterator[Met
         derived = [table for table in state.tables.values() if table.source_ids]
     failing: Labelled = {(table.database, table.name): table.id in errors for table in derived}
     meaning = "1 if its last repair or refresh failed."
-    yield gauges("kalends_derived_table_failing", meaning, ("database", "table"), failing)
+    yield gauges("kalends_derived_table_failing", meaning, _TABLE, failing)
+
+    lags_ns = upkeep.lags_ns()
+    dynamic = {(table.database, table.name): table for table in derived if table.id in lags_ns}
+    lags = {key: lags_ns[table.id] / SECOND_NS for key, table in dynamic.items()}
+    meaning = "How long a change to its sources has waited to show in it."
+    yield gauges("kalends_dynamic_table_lag_seconds", meaning, _TABLE, lags)
+    allowed: Labelled = {key: table.freshness_ms / 1_000 for key, table in dynamic.items()}
+    yield gauges("kalends_dynamic_table_freshness_seconds", "The lag it may have.", _TABLE, allowed)

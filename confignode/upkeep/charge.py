@@ -48,6 +48,10 @@ class Charge:
     standing: Standing = field(default_factory=Standing)
     last_error: str = ""
     _failures: int = 0
+    _behind_ns: int | None = None
+    """Since when it has lacked a change."""
+    _wanted_ns: int | None = None
+    """The same, for the changes since its last visit began."""
     _cost_ns: int = 0
     _visited_ns: int = 0
     _earliest: int | None = None
@@ -67,6 +71,15 @@ class Charge:
             self._lag[news.table_id, news.region_id] += news.changes
             self.is_wanted |= self._lag[news.table_id, news.region_id] >= EXACT_CHANGES // 2
 
+    def note_wait(self, now: Now) -> None:
+        if self.is_wanted and self._wanted_ns is None:
+            self._wanted_ns = now.steady_ns
+        if self._behind_ns is None:
+            self._behind_ns = self._wanted_ns
+
+    def lag_ns(self, now: Now) -> int:
+        return 0 if self._behind_ns is None else now.steady_ns - self._behind_ns
+
     def is_ready(self, now: Now) -> bool:
         return now.steady_ns >= self.not_before_ns and (
             self.is_wanted or self._is_late(now) or self._may_have_expired(now)
@@ -74,6 +87,7 @@ class Charge:
 
     def begin(self, now: Now) -> None:
         self.is_wanted, self._earliest, self._visited_ns = False, None, now.steady_ns
+        self._wanted_ns = None
         self._lag.clear()
 
     def succeed(self, now: Now) -> None:
@@ -87,6 +101,7 @@ class Charge:
             pace_ns = max(REPAIR_PACE_NS, spent_ns + min(spent_ns, MAX_REPAIR_REST_NS))
         self.not_before_ns = self._visited_ns + pace_ns
         self.ready_ns, self.last_error, self._failures = None, "", 0
+        self._behind_ns = self._wanted_ns
 
     def fail(self, error: str, now: Now) -> None:
         pause_ns = min(REPAIR_PACE_NS << min(self._failures, 8), MAX_RETRY_NS)

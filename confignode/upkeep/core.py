@@ -108,6 +108,7 @@ class Planner:
                 self.visit_unanswered(visit, error, now)
         waiting = []
         for charge in self.charges.values():
+            charge.note_wait(now)
             is_watched = self._watched.issuperset(charge.table.source_ids)
             if charge.ready_ns is None and is_watched and charge.is_ready(now):
                 charge.ready_ns = now.steady_ns

@@ -77,6 +77,12 @@ class Upkeep:
             charges = self._core.charges.items()
             return {id_: charge.standing.dirty_windows for id_, charge in charges if charge.query}
 
+    def lags_ns(self) -> dict[int, int]:
+        """By the id of each dynamic table."""
+        with self._lock:
+            charges, now = self._core.charges.items(), self._clock()
+            return {id_: charge.lag_ns(now) for id_, charge in charges if charge.table.dynamic}
+
     def _tick_forever(self) -> None:
         while not self._stopped.is_set():
             self._woken.clear()

@@ -123,6 +123,15 @@ groups:
         annotations:
           summary: "{{ $labels.database }}.{{ $labels.query }} has had windows to repair for 30 minutes."
 
+      - alert: KalendsDynamicTableLate
+        expr: >
+          max by (database, table)
+          (kalends_dynamic_table_lag_seconds - kalends_dynamic_table_freshness_seconds) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.database }}.{{ $labels.table }} misses its FRESHNESS. See SHOW DYNAMIC TABLES."
+
       - alert: KalendsDerivedTableFailing
         expr: max by (database, table) (kalends_derived_table_failing) == 1
         for: 10m

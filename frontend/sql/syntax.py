@@ -81,6 +81,8 @@ class Cast:
     operand: Node
     type: Type
     or_null: bool = False
+    keeps_exact: bool = False
+    """A bare NUMERIC, whose `type` is only for what is not an exact number already."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -177,6 +177,7 @@ def test_prometheus_scrapes_every_role_and_has_all_that_rules_and_dashboard_name
     copied = cluster.database("copied")
     copied.write("m v=1")
     copied.sql("CREATE CQ bill BEGIN SELECT sum(v) AS v INTO monthly FROM m GROUP BY(1mo) END")
+    copied.sql("CREATE DYNAMIC TABLE total FRESHNESS 5s AS SELECT sum(v) AS v FROM m")
     configuration = yaml.safe_load((DEPLOY / "prometheus.yml").read_text())
     configuration["global"]["scrape_interval"] = "1s"
     configuration["rule_files"] = [str(DEPLOY / "alerts.yml")]

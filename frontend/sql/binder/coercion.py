@@ -122,6 +122,13 @@ def cast(
     return Call("try_cast" if or_null else "cast", (value,), type_)
 
 
+def exact_type(value: Expression, otherwise: Type) -> Type:
+    """The DECIMAL that holds all of the value's digits, if it is an exact number."""
+    if value.type.is_integer:
+        return decimal(otherwise.digits, 0)
+    return value.type if value.type.kind is Kind.DECIMAL else otherwise
+
+
 def _converted(literal: Literal, type_: Type, calendar: Calendar) -> Literal | None:
     """Conversions that lose nothing, or no more than the engine's would, need not wait for it."""
     match literal.value:

@@ -68,7 +68,10 @@ class Scalars:
                     return self.case(node.branches, node.otherwise)
                 case syntax.Cast():
                     operand = self.bind(node.operand)
-                    return coercion.cast(operand, node.type, self.calendar, or_null=node.or_null)
+                    type_ = (
+                        coercion.exact_type(operand, node.type) if node.keeps_exact else node.type
+                    )
+                    return coercion.cast(operand, type_, self.calendar, or_null=node.or_null)
                 case FunctionCall():
                     return self._call(node)
                 case syntax.Subquery():

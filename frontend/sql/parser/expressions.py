@@ -41,6 +41,7 @@ _TYPES = {
     **dict.fromkeys(("STRING", "TEXT", "VARCHAR", "CHARACTER"), types.STRING),
     **dict.fromkeys(("TIMESTAMP", "TIMESTAMPTZ"), types.TIMESTAMP),
 }
+_BARE_NUMERIC = types.decimal(types.MAX_DIGITS, 9)
 
 _KEYWORD_CONSTANTS = {"NULL": None, "TRUE": True, "FALSE": False}
 _INTERVAL_UNITS = "YEAR QUARTER MONTH WEEK DAY HOUR MINUTE SECOND MILLISECOND MICROSECOND"
@@ -309,11 +310,12 @@ class ExpressionReader(Reader, ABC):
                 return syntax.DurationLiteral(operand.at, operand.value, is_interval=True)
             self._only_written(operand, "an INTERVAL", "Multiply a duration, as in 3 * 1h")
             return operand  # A parameter is read as an interval wherever one can stand.
+        is_bare = self.sees("NUMERIC") and not self.sees("NUMERIC", "(")
         type_ = self.type()
         if self.accept("[", "]"):
             self._only_written(operand, "a list", "Use IN")
             return operand  # A list's values take the type of what they are compared with.
-        return syntax.Cast(at, operand, type_, or_null)
+        return syntax.Cast(at, operand, _BARE_NUMERIC if is_bare else type_, or_null, is_bare)
 
     def _only_written(self, operand: Node, what: str, remedy: str) -> None:
         is_text = isinstance(operand, Constant) and isinstance(operand.value, str)

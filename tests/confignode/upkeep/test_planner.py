@@ -151,6 +151,24 @@ def test_under_steady_writes_a_dynamic_table_is_fresh_with_few_visits(script):
     assert 2 * SECOND < min(gaps) <= max(gaps) < 4 * SECOND
 
 
+def test_a_dynamic_tables_lag_runs_from_the_first_change_that_it_lacks(script):
+    add_dynamic_table(script.log, "d")
+    script.settle()
+    (charge,) = script.core.charges.values()
+    assert charge.lag_ns(script.now) == 0
+    script.write(TODAY)
+    script.core.visit_failed(script.tick()["d"], "broken", script.now)
+    visit = script.tick(3 * SECOND)["d"]
+    script.write(TODAY)
+    script.tick(SECOND)
+    script.tick(2 * SECOND)
+    assert charge.lag_ns(script.now) == 6 * SECOND
+    script.finish(visit)
+    assert charge.lag_ns(script.now) == 2 * SECOND
+    script.finish(script.tick(5 * SECOND)["d"])
+    assert charge.lag_ns(script.now) == 0
+
+
 def test_a_dynamic_table_that_is_being_filled_is_left_alone_for_a_while(script):
     add_dynamic_table(script.log, "d", is_filled=False)
     script.settle()

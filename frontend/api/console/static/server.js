@@ -11,16 +11,25 @@ export class Refusal extends Error {
   }
 }
 
+let hasBeenLetIn = false;
+
 /** Runs one statement. Aborting `signal` closes the connection, which stops it on the server. */
 export async function run(sql, { params = [], signal, db = session.database, tz = session.zone } = {}) {
   const settings = new URLSearchParams({ db, ...(tz && { tz }) });
   for (;;) {
     const { status, text } = await post(`sql?${settings}`, JSON.stringify({ sql, params }), signal);
+    hasBeenLetIn ||= status === 200;
     if (status === 200) return readAnswer(text, signal);
     const refusal = refusalOf(status, text);
     if (status !== 401) throw refusal;
-    await signIn(session.authorization && refusal.message);
+    await (hasBeenLetIn ? startAfresh() : signIn(session.authorization && refusal.message));
   }
+}
+
+/** A session that has ended leaves nothing that it was shown for whoever signs in next. */
+function startAfresh() {
+  location.reload();
+  return new Promise(() => {});
 }
 
 /** The rows of a query, as objects. */

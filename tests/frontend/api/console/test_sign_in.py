@@ -39,7 +39,20 @@ def test_a_user_signs_in_by_password_or_token_and_sees_only_what_they_may(browse
         expect(page.get_by_role("alert")).to_contain_text("FORBIDDEN")
         assert page.context.cookies() == []
 
+        console.open("Query")
+        admin.sql(f"ALTER USER {reader.name} PASSWORD 'another password'")
+        console.open("Schema")
+        expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("is wrong")
+        expect(page.locator("main > :not(noscript), #database option")).to_have_count(0)
+        sign_in(page, reader.name, "another password")
+        console.open("Query")
+        expect(console.editor).to_have_value("SELECT kwh FROM meter")
+        expect(page.locator("#output")).to_contain_text("Run a query")
+
         console.open("Schema")
         page.get_by_role("button", name="Sign out").click()
+        expect(page.locator("main > :not(noscript), #database option")).to_have_count(0)
         sign_in(page, "", reader.token)
         expect(page.get_by_role("heading", name="meter")).to_be_visible()
+        console.open("Query")
+        expect(console.editor).to_have_value("")
