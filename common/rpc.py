@@ -197,10 +197,6 @@ def calling(peer: str) -> Iterator[None]:
         yield
     except grpc.RpcError as error:
         raise _received(error, peer) from None
-    except ValueError as error:
-        if not str(error).startswith(_CHANNEL_CLOSED):
-            raise
-        raise NoAnswerError(f"{peer} is no longer connected to this node. Try again.") from None
 
 
 def _received(error: grpc.RpcError, peer: str) -> errors.Error:
@@ -227,6 +223,8 @@ def _received(error: grpc.RpcError, peer: str) -> errors.Error:
 def abort(context: grpc.ServicerContext, raised: Exception) -> NoReturn:
     if isinstance(raised, grpc.RpcError) and not context.is_active():
         raised = errors.CancelledError("The caller went away.")
+    elif isinstance(raised, ValueError) and str(raised).startswith(_CHANNEL_CLOSED):
+        raised = errors.OutcomeUnknownError("The node stopped during this call. Send it again.")
     error = presentable(raised)
     trailers = [(errors.CODE_METADATA_KEY, error.code)]
     match error:

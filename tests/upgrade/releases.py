@@ -33,9 +33,12 @@ def before_version_2():
     return parents[0] if parents else None
 
 
-def build(revision, folder, *, shares_packages):
+def commit_of(revision):
+    return _git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").strip()
+
+
+def build(commit, folder, *, shares_packages):
     """With `shares_packages`, third-party packages are this environment's, and none is fetched."""
-    commit = _git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").strip()
     source, environment = folder / "source", folder / "venv"
     source.mkdir(parents=True)
     _git("archive", f"--output={folder / 'source.tar'}", commit)
@@ -47,7 +50,7 @@ def build(revision, folder, *, shares_packages):
     else:
         _run(python, "-m", "pip", "install", "-c", source / "constraints.txt", source)
     encoding, module = _run(python, "-P", "-c", _PROBE).stdout.strip().split(maxsplit=1)
-    assert Path(module).is_relative_to(folder), f"{revision} imports {module}, which is not its own"
+    assert Path(module).is_relative_to(folder), f"{commit} imports {module}, which is not its own"
     return Release(commit, python, int(encoding))
 
 

@@ -83,9 +83,10 @@ class Run:
 
 def upgrade(folder, older, newer, seed, *, is_short, shares_packages):
     """The promises that were broken between those two revisions."""
+    commits = {"older": releases.commit_of(older), "newer": releases.commit_of(newer)}
     older, newer = (
-        releases.build(revision, folder / name, shares_packages=shares_packages)
-        for name, revision in (("older", older), ("newer", newer))
+        releases.build(commit, folder / name, shares_packages=shares_packages)
+        for name, commit in commits.items()
     )
     print(f"From {older.commit[:12]} to {newer.commit[:12]}, with seed {seed}.", flush=True)
     with MixedCluster(folder / "cluster", older) as cluster, Workload(cluster, seed) as workload:
