@@ -76,10 +76,11 @@ class Disk:
             os.close(descriptor)
 
     def make_folder(self, folder: Path) -> None:
+        """A new one is for its owner alone, since it may come to hold rows or password hashes."""
         if not folder.parent.is_dir():
             self.make_folder(folder.parent)
         with room_for(folder):
-            folder.mkdir(exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
         self.sync_folder(folder.parent)
 
     def replace(self, path: Path, *parts: Bytes) -> None:

@@ -11,12 +11,13 @@ from typing import Any
 from common import rpc
 from common.limits import MIB
 from common.records import DamagedError
+from common.telemetry import log
 from datanode.replication import wire
 from datanode.replication.messages import Receipt, Shipment, Standing
 from datanode.replication.primary import RETRY_MS, Primary
 from datanode.replication.replica import Replica
 from datanode.replication.shared import Shared, now_ms
-from kalends.errors import Error
+from kalends.errors import Error, UnavailableError
 from kalends.v1 import replication_pb2 as pb
 
 BEAT_S = 0.4
@@ -35,6 +36,7 @@ class Link:
         self._has_news = threading.Event()
         self._has_shipments = shared.has_shipments[peer]
         self._is_closed = False
+        self._refusal = ""
         for work in (self._beat, self._ship):
             threading.Thread(target=work, name=f"link-{peer}", daemon=True).start()
 
@@ -108,7 +110,10 @@ class Link:
         try:
             with rpc.calling(self._peer):
                 return getattr(self._shared.stub(self._peer), method)(request, timeout=timeout_s)
-        except Error:
+        except Error as error:
+            if not (isinstance(error, UnavailableError) or error.message == self._refusal):
+                log.warning("a peer refuses replication", peer=self._peer, cause=error.message)
+            self._refusal = error.message
             return None
         except ValueError:  # The channel is closed, as the node stops.
             if not self._is_closed:

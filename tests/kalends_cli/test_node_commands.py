@@ -102,3 +102,7 @@ def test_a_thread_that_never_ends_does_not_keep_a_stopped_node_alive(tmp_path):
             assert node.wait(PATIENCE_S) == 0
         finally:
             node.kill()
+
+
+def test_a_new_data_directory_is_closed_to_other_users(standalone):
+    assert standalone.folder.stat().st_mode & 0o077 == 0
