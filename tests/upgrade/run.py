@@ -8,6 +8,7 @@ run, and subscribers follow. If only the newer schedules by calendar days, the b
 import argparse
 import random
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -112,6 +113,7 @@ def main():
     flags = parser.parse_args()
     if not (older := flags.older or releases.before_version_2()):
         parser.error("This history lacks the commit before duration encoding 2. Give --older.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it stops its nodes.
     folder = Path(tempfile.mkdtemp(prefix="kalends-upgrade-")).resolve()
     print(f"Unless the run passes, its logs and data stay in {folder}.", flush=True)
     how = {"is_short": flags.short, "shares_packages": flags.share_packages}
