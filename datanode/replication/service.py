@@ -65,7 +65,7 @@ class ReplicationService(ReplicationServiceServicer):
             if request.epoch:
                 yield from self._whole_image(request)
             elif found := self._store.find(request.region_id):
-                yield from images.read(found, request.known, whole=False)
+                yield from images.read(found, whole=False)
             else:
                 yield pb.ImagePart(image=pb.Image())
 
@@ -113,7 +113,7 @@ class ReplicationService(ReplicationServiceServicer):
         refusal = StaleCatalogError(f"Region {request.region_id} has another epoch.")
         if primary is None or primary.region.epoch != request.epoch:
             raise refusal
-        for part in images.read(self._store.replica(request.region_id), (), whole=True):
+        for part in images.read(self._store.replica(request.region_id), whole=True):
             if part.HasField("image") and primary.is_deposed:
                 raise refusal
             yield part

@@ -1,6 +1,6 @@
 """An image: the files of a region's folder as they were at one log offset, read while it runs.
 
-Each file has a digest, so a reader can skip what it has, and damage is found at both ends.
+Each file has a digest, so that damage is found at both ends.
 """
 
 import hashlib
@@ -9,7 +9,7 @@ import os
 import re
 import struct
 import zlib
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -61,15 +61,13 @@ class Source:
             yield ImagePart(chunk=ImagePart.Chunk(name=self.file.name, data=data))
 
 
-def read(each: OpenRegion, known: Collection[Image.File], *, whole: bool) -> Iterator[ImagePart]:
+def read(each: OpenRegion, *, whole: bool) -> Iterator[ImagePart]:
     """With `whole`, the log's uncommitted records too."""
     with sources(each, whole=whole) as (offset, found):
         files, version = [source.file for source in found], each.region.catalog.version
         yield ImagePart(image=Image(offset=offset, files=files, catalog_version=version))
-        skipped = {(file.name, file.digest) for file in known}
         for source in found:
-            if (source.file.name, source.file.digest) not in skipped:
-                yield from source.parts()
+            yield from source.parts()
 
 
 def receive(disk: Disk, folder: Path, parts: Iterator[ImagePart]) -> Image:

@@ -1,11 +1,21 @@
-from contextlib import closing
+import threading
+from contextlib import ExitStack, closing
 
+import grpc
 import pytest
 
 from common import rpc
 from kalends.errors import InternalError, OutcomeUnknownError
 from kalends.v1 import config_pb2_grpc
 from kalends.v1.config_pb2 import GetCatalogRequest, ListNodesRequest
+from kalends.v1.derived_pb2 import CommitRequest, CommitResponse
+from kalends.v1.derived_pb2_grpc import (
+    DerivedServiceServicer,
+    DerivedServiceStub,
+    add_DerivedServiceServicer_to_server,
+)
+from tests.cluster.harness import PATIENCE_S
+from tests.cluster.relay import Relays
 
 
 class Stopping(config_pb2_grpc.ConfigServiceServicer):
@@ -34,3 +44,35 @@ def test_a_call_that_outlives_its_nodes_channels_may_be_sent_again_and_is_no_bug
         with pytest.raises(InternalError), rpc.calling("It"):
             stub.GetCatalog(GetCatalogRequest())
     server.stop(0)
+
+
+def test_a_stream_from_a_caller_that_is_cut_off_ends():
+    began, ended = threading.Event(), threading.Event()
+
+    class Service(DerivedServiceServicer):
+        def Commit(self, requests, context):
+            context.add_callback(ended.set)
+            for _ in requests:
+                began.set()
+            return CommitResponse()
+
+    def requests():
+        yield CommitRequest()
+        ended.wait()
+
+    with ExitStack() as stack:
+        server = rpc.Server("127.0.0.1:0", ping_ms=1_000)
+        server.add("DerivedService", add_DerivedServiceServicer_to_server, Service())
+        server.start()
+        stack.callback(server.stop, 0)
+        relays = stack.enter_context(closing(Relays(lambda _: "frontend")))
+        address = relays.add("datanode", server.address)
+        # It sends no pings of its own, as a frontend that is paused would not.
+        channel = stack.enter_context(
+            grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+        )
+        call = DerivedServiceStub(channel).Commit.future(requests())
+        assert began.wait(PATIENCE_S)
+        relays.cut("frontend", ["datanode"])
+        assert ended.wait(PATIENCE_S)
+        call.cancel()

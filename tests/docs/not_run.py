@@ -12,6 +12,11 @@ NOT_RUN = {
     "README.md": {"kalends serve": NODES},
     "access.md": {"kalends serve": NODES, "kalends frontend": NODES},
     "architecture.md": {"kalends_cli/  ": DRAWING},
+    "backup.md": {
+        "kalends restore": "It needs a second cluster, as in tests/backup.",
+        "s3://vault": "It needs a store, as in tests/backup/test_s3.py.",
+        "<URI>/": DRAWING,
+    },
     "benchmarks.md": {"make bench": LONG},
     "command.md": {
         "kalends serve": NODES,

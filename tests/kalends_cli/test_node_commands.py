@@ -48,7 +48,7 @@ def test_serve_describes_itself_obeys_its_flags_and_exits_0_on_sigterm(tmp_path,
     flags = ["--continuous-query-minimum-every-interval", "1m", "--max-duration-encoding", "0"]
     with Standalone(tmp_path, "--pg", "127.0.0.1:0", *flags) as node:
         (entry,) = json.loads((node.folder / "cluster.json").read_text())["nodes"]
-        assert entry.keys() == {"name", "role", "pid", "argv", "grpc", "http"}
+        assert entry.keys() == {"name", "role", "pid", "argv", "grpc", "http", "pg"}
         assert (entry["role"], entry["argv"]) == ("standalone", list(map(str, node.process.args)))
         db = node.database()
         assert db.sql("SELECT max_duration_encoding FROM system.nodes") == [[0]]

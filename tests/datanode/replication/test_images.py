@@ -12,8 +12,8 @@ from tests.datanode.rig import METER, REGION, scan_request
 ROWS = [(1, "a", 1), (2, "b", 2), (3, "c", 3)]
 
 
-def read_image(group, known=()):
-    request = pb.ReadImageRequest(region_id=REGION, known=known)
+def read_image(group):
+    request = pb.ReadImageRequest(region_id=REGION)
     return group.insist(lambda stubs: list(stubs.replication.ReadImage(request)))
 
 
@@ -30,10 +30,7 @@ def image(tmp_path, hurried):
             source.write([row])
             source.promote("a")
             source.flush()
-        earlier = read_image(source)[0].image
         source.write(ROWS[2:], "once")
-        changed = read_image(source, earlier.files)
-        assert {part.chunk.name for part in changed[1:]} == {"3.log"}
         return read_image(source)
 
 

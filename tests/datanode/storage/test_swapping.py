@@ -41,7 +41,7 @@ def image(rig):
     rig.write(ROWS[:1])
     rig.flush()
     rig.write(ROWS[1:2])
-    return list(images.read(rig.store.open(REGION), (), whole=True))
+    return list(images.read(rig.store.open(REGION), whole=True))
 
 
 @pytest.mark.parametrize(("swap", "counts"), [(cut, {2, 3, 4}), (install, {1, 2, "damaged"})])

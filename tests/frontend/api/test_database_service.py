@@ -68,7 +68,7 @@ def test_reflection_describes_the_service_and_health_says_that_it_serves(channel
     reflected = ProtoReflectionDescriptorDatabase(channel)
     assert service in reflected.get_services()
     (described,) = reflected.FindFileContainingSymbol(service).service
-    assert [method.name for method in described.method] == ["Query", "Write"]
+    assert [method.name for method in described.method] == ["Query", "Write", "Subscribe"]
     health = health_pb2_grpc.HealthStub(channel).Check(
         health_pb2.HealthCheckRequest(service=service)
     )
