@@ -1,13 +1,13 @@
-"""Finds the column that becomes `time`, and any other that holds its time of day."""
+"""Finds the column that becomes `time`, and any others that hold its time of day."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 import pyarrow as pa
 
 from common import names
 from common.schema import TIME
+from common.types import TIMESTAMP
 from kalends.errors import DataError, SemanticError
 from kalends_cli.importing import dates
 from kalends_cli.importing.cells import matches
@@ -22,9 +22,8 @@ _ID_WORDS = re.compile(r"meter|mpan|serial|account|zähler|(?:^|[\W_])(?:id|no|n
 _WITH_YEAR = re.compile(r"(?:19|20)\d\d\W+[^\W_]+|.*\w\W+(?:19|20)\d\d\b")
 
 
-class Clock(NamedTuple):
-    date: Survey
-    time_of_day: Survey | None = None
+Clock = tuple[Survey, ...]
+"""The date, then the columns that are joined to it: a time of day, and AM or PM."""
 
 
 def named(name: str, surveys: Sequence[Survey], flag: str) -> Survey:
@@ -36,21 +35,43 @@ def named(name: str, surveys: Sequence[Survey], flag: str) -> Survey:
 
 
 def find(surveys: Sequence[Survey], wish: str | None, time_format: TimeFormat) -> Clock:
-    """`wish` is a column's name, or two with a comma between them."""
+    """`wish` is a column's name, or up to three with commas between them."""
+    clock: Clock
     if wish is None:
         date = _by_values(surveys, time_format)
-        clock = Clock(date, _time_of_day(date, surveys))
+        clock = (date, time) if (time := _time_of_day(date, surveys)) else (date,)
     elif "," in wish and not names.match(wish, [survey.name for survey in surveys]):
-        clock = Clock(*(named(name.strip(), surveys, "--time") for name in wish.split(",", 1)))
+        clock = tuple(named(name.strip(), surveys, "--time") for name in wish.split(",", 2))
     else:
-        clock = Clock(named(wish, surveys, "--time"))
-    name = clock.date.name
+        clock = (named(wish, surveys, "--time"),)
+    name = clock[0].name
     if likely_unit(name) or any(shape.fits(name) for shape in DATES) or _fits(name, dates.COMPACT):
         raise DataError(
             f"The header holds values such as {name!r}, not the names of columns. Put a header "
             "above them, or give its line in --header-line."
         )
     return clock
+
+
+def with_half(
+    clock: Clock, surveys: Sequence[Survey], flagged: Collection[Survey], stored: Collection[str]
+) -> Clock:
+    """With the column of AM and PM that its hours need. One that a flag keeps is not that."""
+    last = clock[-1]
+    halves = [s for s in surveys if s.mostly(Shape.HALF) and s not in flagged]
+    has_hours = last.mostly(Shape.DATE_TIME, Shape.CLOCK, Shape.TEXT)
+    if not halves or not has_hours or last.tells_half or last.declared == TIMESTAMP:
+        return clock
+    beside = [s for s in halves if surveys.index(s) == surveys.index(last) + 1]
+    # Anywhere else, or as a column of the table, it may well name a shift.
+    if beside and not names.match(beside[0].name, stored):
+        return (*clock, *beside)
+    half = (beside or halves)[0].name
+    raise DataError(
+        f'No hour in "{last.name}" is past 12, and "{half}" may be its AM or PM. Join them with '
+        f"--time '{','.join(part.name for part in clock)},{half}', or keep the column apart with "
+        f"--types '{half}=STRING'."
+    )
 
 
 def _by_values(surveys: Sequence[Survey], time_format: TimeFormat) -> Survey:

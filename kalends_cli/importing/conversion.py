@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -31,8 +32,7 @@ class _Column:
     first_skipped_line: int | None = None
 
     def cells_in(self, block: Mapping[str, Cells]) -> Cells:
-        cells, clock = block[self.target.survey.name], self.target.time_of_day
-        return cells.joined(block[clock.name]) if clock else cells
+        return reduce(Cells.joined, (block[survey.name] for survey in self.target.sources))
 
     def cause(self, cells: Cells, row: int) -> str:
         survey, line = self.target.survey, int(cells.lines[row])
@@ -105,7 +105,7 @@ class Conversion:
     def describe(self, table: str, summary: Summary) -> None:
         for column in self._columns:
             target = column.target
-            sources = [survey.name for survey in (target.survey, target.time_of_day) if survey]
+            sources = [survey.name for survey in target.sources]
             origin = ['from "{}"'.format('" and "'.join(sources))] * (
                 sources != [target.column.name]
             )

@@ -63,6 +63,7 @@ _CERTAIN = (
     rf"(?P<year>\d{{4}})[-/ ]{MONTH_NAME}[-/ ]{DAY}",
 )
 ANY_DATE = "|".join([*_CERTAIN, Order.DAY_FIRST.value])
+NUMERIC_CHARACTERS = len("31.12.2024")
 
 _ISO_OFFSET = r":\d\d(?:\.\d+)? ?(?i:z|utc|[+-][\d:]+)\s*$"
 _SHORT_MONTHS = pa.array([name[:3].lower() for name in MONTH_NAMES])

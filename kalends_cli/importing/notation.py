@@ -6,11 +6,12 @@ What none of these settles is refused, naming the flag that would.
 import re
 from collections import Counter
 from collections.abc import Sequence
+from datetime import date
 
 from kalends.errors import DataError
 from kalends_cli.importing.dates import Order
 from kalends_cli.importing.numerals import DOUBTS, PROOFS, Mark
-from kalends_cli.importing.survey import DATES, NUMBERS, Survey
+from kalends_cli.importing.survey import DATES, NUMBERS, SAMPLES, Example, Survey
 from kalends_cli.importing.time_format import TimeFormat
 from kalends_cli.importing.wishes import Wishes
 
@@ -18,10 +19,12 @@ _WITH_POINTS = re.compile(r"\d+\.\d+\.")
 
 
 class Notation:
-    def __init__(self, surveys: Sequence[Survey], wishes: Wishes, delimiter: str | None) -> None:
+    def __init__(
+        self, surveys: Sequence[Survey], wishes: Wishes, delimiter: str | None, today: date
+    ) -> None:
         self._surveys, self._wishes = surveys, wishes
         self.time_format = TimeFormat.parse(wishes.time_format)
-        self._delimiter = delimiter
+        self._delimiter, self._today = delimiter, today
 
     def mark(self, survey: Survey) -> Mark:
         if self._wishes.decimal:
@@ -31,17 +34,20 @@ class Notation:
         doubted = [mark for mark, form in DOUBTS.items() if form in survey.forms]
         if not doubted:
             return Mark.POINT
-        proven = {m for other in self._surveys if other.mostly(*NUMBERS) for m in _proofs(other)}
-        if len(proven) == 1:
+        numeric = [other for other in self._surveys if other.mostly(*NUMBERS)]
+        proven, usual = {m for other in numeric for m in _proofs(other)}, self._usual_mark()
+        if proven == {Mark.POINT} and usual is not Mark.POINT and _has_few_points(numeric):
+            usual = None
+        elif len(proven) == 1:
             return proven.pop()
-        usual = self._usual_mark()
         if not (unusual := next((mark for mark in doubted if mark is not usual), None)):
             return doubted[0]
         example = survey.examples[DOUBTS[unusual]]
         whole, fraction = (re.sub("[.,]", mark, example.text) for mark in ("", "."))
         raise DataError(
-            f"{survey.cite(example)} may mean {whole} or {fraction}, and no number in the file "
-            "tells which. Say what stands before a fraction: --decimal point or --decimal comma."
+            f"{survey.cite(example)} may mean {whole} or {fraction}, and the file's other numbers "
+            "do not tell which. Say what stands before a fraction: --decimal point or "
+            "--decimal comma."
         )
 
     def _usual_mark(self) -> Mark | None:
@@ -69,14 +75,30 @@ class Notation:
         possible = possible.difference(*(other.against for other in self._surveys)) or possible
         orders = [order for order in Order if order in possible]
         disputed = min((e for pair, e in survey.between.items() if pair <= possible), default=None)
-        # No country puts the month first between points.
-        if not disputed or (orders[0] is Order.DAY_FIRST and _WITH_POINTS.match(disputed.text)):
+        if not disputed:
             return orders[0]
+        # No country puts the month first between points.
+        if orders[0] is Order.DAY_FIRST and _WITH_POINTS.match(disputed.text):
+            if Order.YEAR_FIRST in possible:
+                self._check_years(survey, disputed)
+            return Order.DAY_FIRST
         choices = " or ".join(f"--time-format {order.word}" for order in orders)
         raise DataError(
             f"{survey.cite(disputed)} is ambiguous, and no date in the file tells which number is "
             f"the day. Say so with {choices}, or give a pattern such as '%d/%m/%Y'."
         )
+
+    def _check_years(self, survey: Survey, example: Example) -> None:
+        if doubt := survey.short_years.doubt(self._today):
+            raise DataError(
+                f"{survey.cite(example)} may have the year first: with the day first, {doubt}. "
+                "Say which with --time-format year-first or --time-format day-first."
+            )
+
+
+def _has_few_points(surveys: Sequence[Survey]) -> bool:
+    """So few that they may be versions or sections, like 2.1, in a file of decimal commas."""
+    return sum(len(s.samples[form]) for s in surveys for form in PROOFS[Mark.POINT]) < SAMPLES
 
 
 def _proofs(survey: Survey) -> Counter[Mark]:

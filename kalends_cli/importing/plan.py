@@ -7,7 +7,7 @@ from common import names, types
 from common.schema import TIME, Column
 from common.types import Type
 from kalends.errors import SemanticError
-from kalends_cli.importing import clock
+from kalends_cli.importing import clock, hidden_numbers
 from kalends_cli.importing.notation import Notation
 from kalends_cli.importing.numerals import DOUBTS, Form
 from kalends_cli.importing.survey import DATES, NUMBERS, Shape, Survey
@@ -23,7 +23,13 @@ class Target:
     survey: Survey
     column: Column
     is_new: bool
-    time_of_day: Survey | None = None
+    joined: Sequence[Survey] = ()
+    """The columns that complete a date."""
+    warning: str | None = None
+
+    @property
+    def sources(self) -> tuple[Survey, ...]:
+        return (self.survey, *self.joined)
 
 
 def plan(
@@ -35,17 +41,19 @@ def plan(
     """`existing` is None for a new table. A new column with neither value nor type is left out."""
     tags = {clock.named(name, surveys, "--tags") for name in wishes.tags or ()}
     wanted = {clock.named(name, surveys, "--types"): type_ for name, type_ in wishes.types.items()}
-    date = time_of_day = None
+    parts: clock.Clock = ()
     if existing is None or TIME in existing:
-        date, time_of_day = clock.find(surveys, wishes.time, notation.time_format)
+        parts = clock.find(surveys, wishes.time, notation.time_format)
+        parts = clock.with_half(parts, surveys, {*tags, *wanted}, existing or ())
     elif wishes.time:
         raise SemanticError("The table is a lookup table, without time. Leave out --time.")
     targets = []
     for survey in surveys:
-        name, is_tag = survey.name, survey in tags
-        if survey is date:
+        name, is_tag, is_date = survey.name, survey in tags, survey in parts[:1]
+        warning = None
+        if is_date:
             column = Column(TIME, types.TIMESTAMP)
-        elif survey is time_of_day:
+        elif survey in parts:
             continue
         elif name.casefold() == TIME:
             raise SemanticError(
@@ -57,11 +65,13 @@ def plan(
         elif type_ := wanted.get(survey) or survey.declared or _infer(survey, notation, is_tag):
             by_default = wishes.tags is None and existing is None and type_ == types.STRING
             column = Column(name, type_, is_tag or by_default)
+            if type_ == types.STRING and not (is_tag or survey in wanted or survey.declared):
+                warning = hidden_numbers.check(survey, is_tag=by_default)
         else:
             continue
         _check_wishes(name, column, wanted.get(survey), is_tag)
         is_new = column.name not in (existing or {})
-        targets.append(Target(survey, column, is_new, time_of_day if survey is date else None))
+        targets.append(Target(survey, column, is_new, parts[1:] if is_date else (), warning))
     if not targets:
         raise SemanticError("No column of the file has a value to store. Check the file.")
     return targets

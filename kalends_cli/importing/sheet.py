@@ -1,6 +1,7 @@
 """Checks a file of named columns, CSV or Parquet, and makes its rows ready to be stored."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol
 
@@ -52,7 +53,7 @@ class SheetCheck:
     def __init__(self, sheet: Sheet, wishes: Wishes, bad_rows: BadRows, scratch: Path) -> None:
         self._sheet, self._wishes, self._bad_rows, self._scratch = sheet, wishes, bad_rows, scratch
         self._surveys = [Survey(name, sheet.noun, type_) for name, type_ in sheet.columns.items()]
-        self._notation = Notation(self._surveys, wishes, sheet.delimiter)
+        self._notation = Notation(self._surveys, wishes, sheet.delimiter, datetime.now(UTC).date())
         self._summary = Summary()
         what = "The number of columns in the file"
         Limits().check("max_columns", len(sheet.columns), what, "Split the file")
@@ -150,12 +151,13 @@ class SheetCheck:
     def _remark_on_columns(
         self, targets: Sequence[Target], tags: Sequence[str], table: Table | None
     ) -> None:
-        used = {survey for target in targets for survey in (target.survey, target.time_of_day)}
+        used = {survey for target in targets for survey in target.sources}
         self._summary.notes += [
             f'The column "{survey.name}" is empty, and was left out.'
             for survey in self._surveys
             if survey not in used
         ]
+        self._summary.warnings += [target.warning for target in targets if target.warning]
         if table is None and self._wishes.tags is None and len(tags) > 1:
             self._summary.warnings.append(
                 f"The tags are {', '.join(tags)}. A correction replaces a row only if it repeats "

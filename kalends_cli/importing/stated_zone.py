@@ -28,7 +28,7 @@ def check_zone(clock: Target, surveys: Sequence[Survey], zone: Zone) -> None:
 
 
 def _statements(clock: Target, surveys: Sequence[Survey]) -> Iterator[tuple[Survey, str]]:
-    for survey in filter(None, (clock.survey, clock.time_of_day)):
+    for survey in clock.sources:
         if found := _ZONE.search(survey.name):
             yield survey, found[0]
     for survey in surveys:

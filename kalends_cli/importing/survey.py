@@ -1,7 +1,7 @@
 """What a column's cells look like, counted over the whole file, so no guess rests on a part."""
 
 import enum
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -18,12 +18,16 @@ from kalends_cli.importing import dates, numerals
 from kalends_cli.importing.cells import Cells, matches
 from kalends_cli.importing.dates import Order
 from kalends_cli.importing.numerals import Form
+from kalends_cli.importing.short_years import ShortYears
 
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1?\d?\d)"
 _SYMBOLS = r"[-+\p{Sc}\pZ%]*"
 _ANY_CLOCK = r"\d\d?:\d\d[^a-z]*(?:[a-z.]{1,5}[^a-z]*){0,2}"
 """Wider than what can be read, so that a zone such as CET is reported and not taken for text."""
-_DATE_CHARACTERS = len("31.12.2024")
+_NO_VALUE = r"n/?a|n\.a\.|null|none|missing|no data|\\N|-+|\?|#[a-z/0]+[!?]?"
+_BY_TWELVE = r"(?:.*[^-+:\d])?(?:0?\d|1[0-2]):\d\d(?::\d\d(?:[.,]\d+)?)?"
+"""Ends in a time of day that could be before noon or after."""
+SAMPLES = 10
 
 
 class Shape(enum.Enum):
@@ -31,14 +35,17 @@ class Shape(enum.Enum):
 
     CODE = r"0\d+"
     DATE_TIME = rf"(?:{dates.ANY_DATE})[t,_\pZ][-at\pZ]*{_ANY_CLOCK}|\d{{8}}t\d{{4}}[-+\dz]*"
-    NEUTRAL = rf"n/?a|null|none|\\N|-+|\?|#[a-z/0]+[!?]?|{_OCTET}(?:\.{_OCTET}){{3}}"
+    NEUTRAL = rf"{_NO_VALUE}|{_OCTET}(?:\.{_OCTET}){{3}}"
     """What says nothing of a column's type: a word for no value, or an address like a number."""
     NUMBER = numerals.NUMBER
     DATE = dates.ANY_DATE
     CLOCK = dates.CLOCK
+    HALF = dates.HALF
     TRUTH = r"true|false"
     AMOUNT = rf"{_SYMBOLS}(?:{numerals.NUMBER}){_SYMBOLS}"
     """A number with a currency or a per cent sign."""
+    MEASURE = r"[-+]?\d[\d.,]*\pZ?[a-z°µ][a-z/²³]{0,6}3?"
+    """A number with a unit."""
     TEXT = r"(?s:.*)"
 
     def fits(self, text: str) -> bool:
@@ -83,6 +90,11 @@ class Survey:
     forms: Counter[Form] = field(default_factory=Counter)
     examples: dict[Shape | Form, Example] = field(default_factory=dict)
     """The first cell of each shape and form."""
+    samples: dict[Shape | Form, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """Up to `SAMPLES` different cells of each."""
+    tells_half: bool = False
+    """Whether a time shows its half of the day: by an hour past 12, by AM or PM, or by a zone."""
+    short_years: ShortYears = field(default_factory=ShortYears)
     against: dict[Order, Example] = field(default_factory=dict)
     """A date that cannot be read in that order."""
     between: dict[frozenset[Order], Example] = field(default_factory=dict)
@@ -106,6 +118,10 @@ class Survey:
                     self._note(form, cells, positions[own])
             elif shape in DATES:
                 self._weigh_orders(cells, cells.values.take(positions))
+            if shape in (Shape.DATE_TIME, Shape.CLOCK) and not self.tells_half:
+                self.tells_half = matches(cells.values.take(positions), _BY_TWELVE).false_count > 0
+        if is_text and self.between and Order.YEAR_FIRST not in self.against:
+            self.short_years.add(cells)
 
     def has(self, *shapes: Shape) -> bool:
         return any(shape in self.counts for shape in shapes)
@@ -133,10 +149,17 @@ class Survey:
     def _note(self, kind: Shape | Form, cells: Cells, positions: Positions) -> None:
         if kind not in self.examples:
             self.examples[kind] = _first(cells, np.isin(cells.positions, positions))
+        if cells.values.type == pa.string() and len(samples := self.samples[kind]) < SAMPLES:
+            texts = cells.values.take(positions[:SAMPLES]).to_pylist()
+            samples.update(
+                [text for text in texts if text not in samples][: SAMPLES - len(samples)]
+            )
 
     def _weigh_orders(self, cells: Cells, texts: pa.StringArray) -> None:
         texts = texts.filter(pc.match_substring_regex(texts, r"^\d\d?[-./]\d"))
-        for start in pc.utf8_slice_codeunits(texts, 0, _DATE_CHARACTERS).unique().to_pylist():
+        for start in (
+            pc.utf8_slice_codeunits(texts, 0, dates.NUMERIC_CHARACTERS).unique().to_pylist()
+        ):
             if not (meanings := dates.meanings(start)):
                 continue
             pairs = combinations(meanings, 2)

@@ -55,6 +55,6 @@ class ValueReader:
                     "Correct it, or choose with --decimal."
                 )
             return f"does not fit a {self._type}. Correct it, {_RETYPE}"
-        if self._type.is_numeric and Shape.AMOUNT.fits(text):
-            return f"has a symbol beside its number. Remove that, {_RETYPE}"
+        if self._type.is_numeric and (Shape.AMOUNT.fits(text) or Shape.MEASURE.fits(text)):
+            return f"has a symbol or a unit beside its number. Remove that, {_RETYPE}"
         return f"is not a {self._type}. Correct it, leave the cell empty, {_RETYPE}"

@@ -25,8 +25,16 @@ _INSTEAD = {
     "spread": "Use max(x) - min(x).",
     **dict.fromkeys(("difference", "derivative"), "Subtract lag(x) OVER (ORDER BY time)."),
     **dict.fromkeys(("min_time", "max_time"), "Use min(time) or max(time)."),
+    "to_char": "Use strftime(time, '%Y-%m-%d %H:%M'), or for a number round(x, 2)::text.",
+    "timezone": "Use SET TIME ZONE, or date_bin(1cd, time, NULL, 'Europe/Berlin') for local days.",
+    "percentile_cont": "Use quantile_cont(x, 0.95).",
+    "percentile_disc": "Use quantile_disc(x, 0.95).",
+    **dict.fromkeys(
+        ("string_agg", "array_agg"),
+        "Select the values as rows, as in SELECT DISTINCT site, and join them in the client.",
+    ),
 }
-"""For the functions of InfluxQL and IoTDB that are spelled otherwise here."""
+"""For the functions of InfluxQL, IoTDB and PostgreSQL that are spelled otherwise here."""
 _ANY_NUMBER = 1 << 30
 _SHORT_CHARACTERS = 64
 

@@ -118,6 +118,12 @@ class ExpressionReader(Reader, ABC):
         self.expect("(")
         distinct = self.accept("DISTINCT")
         arguments = () if self.sees(")") else self._arguments(name)
+        if self.sees("ORDER", "BY"):
+            self.unsupported(
+                "ORDER BY in a call",
+                "For the value at one end, use arg_min(x, key) or arg_max(x, key). For all the "
+                "values, select them as rows, and join them in the client.",
+            )
         ignore_nulls = self.accept("IGNORE", "NULLS")
         self.expect(")")
         ignore_nulls = self.accept("IGNORE", "NULLS") or ignore_nulls

@@ -22,6 +22,16 @@ _JOIN_KINDS: dict[tuple[str, ...], str] = {
     ("ASOF", "LEFT", "OUTER", "JOIN"): "ASOF LEFT",
 }
 
+_NOT_ALIASES = (
+    *_JOIN_KINDS,
+    ("FILL", "("),
+    ("FETCH", "FIRST"),
+    ("FETCH", "NEXT"),
+    ("AT", "TIME", "ZONE"),
+    ("WITHIN", "GROUP", "("),
+)
+"""Phrases whose first word could otherwise be a name."""
+
 _CHANGES_OPTIONS = ("SINCE", "MODE")
 
 
@@ -41,9 +51,8 @@ class QueryReader(ExpressionReader):
         select = self._set_operations(("UNION", "EXCEPT"))
         self.depth = depth
         order_by = self.order_items()
-        offset = self.expression() if self.accept("OFFSET") else None
-        limit = self.expression() if self.accept("LIMIT") and not self.accept("ALL") else None
-        offset = offset or (self.expression() if self.accept("OFFSET") else None)
+        offset, limit = self._offset(), self._limit()
+        offset = offset or self._offset()
         return replace(select, named=named, order_by=order_by, limit=limit, offset=offset)
 
     def subquery(self) -> Select:
@@ -58,6 +67,24 @@ class QueryReader(ExpressionReader):
         self.expect("VALUES")
         rows = self.several(lambda: self.in_brackets(lambda: self.several(self.expression)))
         return syntax.Values(at, rows)
+
+    def _offset(self) -> syntax.Node | None:
+        if not self.accept("OFFSET"):
+            return None
+        count = self.expression()
+        if self.token.key in ("ROW", "ROWS"):
+            self.advance()
+        return count
+
+    def _limit(self) -> syntax.Node | None:
+        if not self.accept("FETCH"):
+            return self.expression() if self.accept("LIMIT") and not self.accept("ALL") else None
+        self.one_of("FIRST", "NEXT")
+        is_one = self.token.key in ("ROW", "ROWS")
+        count = syntax.Constant(self.token.at, 1) if is_one else self.expression()
+        self.one_of("ROW", "ROWS")
+        self.expect("ONLY")
+        return count
 
     def _set_operations(self, operations: tuple[str, ...]) -> Select:
         """INTERSECT binds more tightly than the others."""
@@ -87,6 +114,12 @@ class QueryReader(ExpressionReader):
             return _all_of(at, self.values())
         self.expect("SELECT")
         distinct = not self.accept("ALL") and self.accept("DISTINCT")
+        if distinct and self.sees("ON"):
+            self.unsupported(
+                "DISTINCT ON",
+                "For each site's latest row, write QUALIFY row_number() OVER (PARTITION BY site "
+                "ORDER BY time DESC) = 1; for its latest value, last(x) with GROUP BY site.",
+            )
         items = self.several(self._select_item)
         if self.sees("INTO") and not may_store:
             self.refuse(SemanticError("INTO belongs in the SELECT that begins a statement."))
@@ -128,7 +161,7 @@ class QueryReader(ExpressionReader):
     def _alias(self) -> str | None:
         if self.accept("AS"):
             return self.name(even_reserved=True)
-        is_keyword = self.sees("FILL", "(") or any(self.sees(*words) for words in _JOIN_KINDS)
+        is_keyword = any(self.sees(*words) for words in _NOT_ALIASES)
         return self.name() if self.sees_name() and not is_keyword else None
 
     def _from(self) -> Relation | Join:
@@ -190,7 +223,7 @@ class QueryReader(ExpressionReader):
         if not self.sees("(", "("):
             return self.sees_subquery()
         after = self.peek(self.distance_to_closing(1) + 1).key
-        return after in (")", "UNION", "INTERSECT", "EXCEPT", "ORDER", "LIMIT", "OFFSET")
+        return after in (")", "UNION", "INTERSECT", "EXCEPT", "ORDER", "LIMIT", "OFFSET", "FETCH")
 
     def _group_by(self) -> tuple[syntax.Bucketing | None, tuple[SelectItem, ...]]:
         self.expect("BY")
