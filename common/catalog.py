@@ -221,6 +221,9 @@ class Catalog:
         table = self.find_table(database, name)
         if table is None:
             remedy = names.suggest(name, self.tables_in(database), "SHOW TABLES lists them.")
+            for target in self.tables_in(database).values():
+                if target.writer and target.writer.casefold() == name.casefold():
+                    remedy = f"That is the query which writes {names.quote(target.name)}."
             raise NotFoundError(
                 f"There is no table {names.quote(name)} in {names.quote(database.name)}. {remedy}"
             )

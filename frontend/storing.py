@@ -56,9 +56,10 @@ def target_columns(table: Table, outputs: Sequence[Output]) -> list[Column]:
 def column_named(table: Table, name: str) -> Column:
     column = table.find_column(name)
     if column is None:
-        remedy = names.suggest(name, table.by_name, "Add it with ALTER TABLE, or use an alias.")
+        guess = names.suggest(name, table.by_name, "")
         raise SemanticError(
-            f"{names.quote(table.name)} has no column {names.quote(name)}. {remedy}"
+            f"{names.quote(table.name)} has no column {names.quote(name)}. Add it with ALTER "
+            f"TABLE, or use an alias. {guess}".rstrip()
         )
     return column
 

@@ -84,6 +84,11 @@ def _occurrences(
     schedule = query.definition.schedule(context.database.precision)
     overlapping = schedule.overlapping(start, end)
     first, stop = overlapping.start, min(overlapping.stop, schedule.last_due(context.now) + 1)
+    if first >= stop and overlapping:
+        context.warn(
+            "No window in that range has closed yet, so nothing was run. "
+            "A dynamic table shows a bucket that is still open."
+        )
     for table in (context.catalog.tables[id_] for id_ in query.target(context.catalog).source_ids):
         oldest_kept = table.retention.oldest_kept(context.database.calendar, context.now)
         if first < stop and schedule.window(first)[0] < oldest_kept:

@@ -65,8 +65,15 @@ def find(member: Member, database: Database, name: str) -> StoredQuery:
     by_name = {query.definition.name: query for query in queries}
     found = names.match(name, by_name)
     if found is None:
+        remedy = "SHOW CQS lists them."
+        catalog = member.catalog
+        table = catalog.find_table(database, name) if database.name in catalog.databases else None
+        if table and table.dynamic:
+            remedy = "That is a dynamic table."
+        elif table and table.writer:
+            remedy = f"That is a table, which {names.quote(table.writer)} writes."
         raise NotFoundError(
             f"There is no continuous query {names.quote(name)} in {names.quote(database.name)}. "
-            "SHOW CQS lists them."
+            + remedy
         )
     return by_name[found]

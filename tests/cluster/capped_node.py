@@ -17,6 +17,7 @@ from common.limits import MIB
 from frontend.ingest.arrays import bytes_of
 from kalends import connect, errors, ipc
 from kalends.failover import Frontends
+from kalends.login import Login
 from kalends.v1.database_pb2 import WriteRequest
 from tests.cluster.harness import Standalone
 
@@ -107,7 +108,7 @@ class Grpc:
     def __init__(self, node, database):
         self._database = database
         self._connection = connect(node.grpc, database=database, retry_s=0)
-        self._frontends = Frontends([node.grpc], retry_s=0)
+        self._frontends = Frontends([node.grpc], 0, Login())
 
     def query(self, sql):
         return self._connection.query(sql)
