@@ -6,7 +6,6 @@ Between them the tables exist, so that regions can be filled, and nothing derive
 from collections.abc import Collection
 from dataclasses import replace
 
-from common.calendar import MIN_TICKS
 from common.catalog import Catalog, Database
 from common.continuous import Definition, check_barrier
 from confignode.state import placement, snapshot
@@ -53,9 +52,7 @@ def begin(
         state.table_ids[database.name] = {}
     state.last_id = max(state.last_id, request.saved.last_id)
     for table in catalog.tables.values():
-        # The hold may have been raised after the queries' progress was read.
-        held_from = None if table.held_from is None else MIN_TICKS
-        state.put_table(replace(table, source_ids=(), held_from=held_from))
+        state.put_table(replace(table, source_ids=()))
 
 
 def finish(state: State, request: RestoreRequest, members: frozenset[str]) -> None:
@@ -78,8 +75,9 @@ def finish(state: State, request: RestoreRequest, members: frozenset[str]) -> No
 def _check_is_empty(state: State) -> None:
     if state.restoring:
         raise AlreadyExistsError(
-            f"The cluster is half restored from the backup {state.restoring}. "
-            "Restore that one again, or start a new cluster on empty directories."
+            "The cluster is half restored from another backup. "
+            f"Restore again with --backup {state.restoring}, or start a new cluster on empty "
+            "directories."
         )
     # A datanode may still have files under any other id that was given out.
     if state.last_id > len(state.databases) + len(state.users) or len(state.databases) > 1:

@@ -71,15 +71,16 @@ def _cut(
             share.take()
         images = [each for share in shares for each in share.answer().contents.images.items()]
         after = _save(cluster)
-        if _derivations(after) != _derivations(before):
-            raise StaleCatalogError("Derived tables keep being created or dropped. Try again.")
+        if not _fits(before, after):
+            raise StaleCatalogError(
+                "Tables were dropped, or derived ones changed, during each cut. Try again."
+            )
         held.push(attempt.pop_all())
     contents.saved.CopyFrom(
         SavedCatalog(catalog=after.catalog, last_id=after.last_id, queries=before.queries)
     )
-    remaining = {region.id for each in after.catalog.databases for region in each.regions}
     for region_id, image in images:
-        if image.offset and region_id in remaining:
+        if image.offset:
             contents.images[region_id].CopyFrom(image)
     return contents, shares
 
@@ -88,7 +89,23 @@ def _save(cluster: Cluster) -> SavedCatalog:
     return cluster.member.config.read(lambda stub: stub.SaveCatalog, SaveCatalogRequest())
 
 
-def _derivations(saved: SavedCatalog) -> set[tuple[int, int, bool]]:
-    """What the catalog claims of the rows of derived tables and their parts."""
-    tables = saved.catalog.tables
-    return {(each.id, each.writer_token, each.dynamic.is_filled) for each in tables if each.writer}
+def _fits(before: SavedCatalog, after: SavedCatalog) -> bool:
+    """Whether the later catalog suits images that were taken at any time between the two.
+
+    Nothing may have gone: its rows may first have been copied, to a region whose image was taken.
+    """
+    return _ids(before) <= _ids(after) and _claims(before) == _claims(after)
+
+
+def _ids(saved: SavedCatalog) -> set[int]:
+    catalog = saved.catalog
+    return {each.id for each in catalog.databases} | {each.id for each in catalog.tables}
+
+
+def _claims(saved: SavedCatalog) -> set[tuple[int, int, bool, int]]:
+    """What the catalog says of the rows of derived tables, and of those held for them."""
+    return {
+        (each.id, each.writer_token, each.dynamic.is_filled, each.held_from)
+        for each in saved.catalog.tables
+        if each.writer or each.HasField("held_from")
+    }

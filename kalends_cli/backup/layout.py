@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,6 +17,7 @@ from kalends_cli.backup.shelf import Shelf
 
 _FORMAT = records.Format(b"KALBACKP", 1)
 _INDEX = re.compile(r"backups/([0-9]{6,}-[0-9]{8}T[0-9]{6}Z)\.index")
+_ID = re.compile(r"[0-9a-f]{32}")
 _SHOWN_NAMES = 5
 
 
@@ -34,16 +36,25 @@ class Backup:
 
     @classmethod
     def find(cls, shelf: Shelf, wanted: str | None) -> Self:
-        """By its name or its number, or else the newest."""
+        """By its name, its number or the id that a cluster knows it by, or else the newest."""
         if not (known := names(shelf)):
             raise NotFoundError(f"There is no whole backup at {shelf.uri}. Check the URI.")
+        if wanted and _ID.fullmatch(wanted):
+            for name in reversed(known):
+                with suppress(DataError):  # The damage may be another backup's.
+                    if (backup := cls._read(shelf, name)).contents.id == wanted:
+                        return backup
         found = [n for n in known if wanted in (None, n, str(_number(n)), n.partition("-")[0])]
         if not found:
             raise NotFoundError(
                 f"There is no backup {wanted} at {shelf.uri}. "
                 f"Name another, such as {', '.join(known[-_SHOWN_NAMES:])}."
             )
-        index = _index(name := found[-1])
+        return cls._read(shelf, found[-1])
+
+    @classmethod
+    def _read(cls, shelf: Shelf, name: str) -> Self:
+        index = _index(name)
         try:
             payloads = _FORMAT.decode(Path(index), b"".join(shelf.get(index)))
         except records.DamagedError:

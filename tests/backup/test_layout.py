@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from kalends.errors import DataError, NotFoundError, SemanticError
+from kalends.v1.backup_pb2 import BackupContents
 from kalends_cli.backup import layout, shelf
 from kalends_cli.backup.layout import Backup
 
@@ -31,6 +32,16 @@ def test_a_backup_that_is_cut_short_anywhere_leaves_the_previous_one_the_newest(
     ]
     with pytest.raises(NotFoundError, match=f"no backup 3 .* {new.name}"):
         Backup.find(place, "3")
+
+
+def test_an_older_backup_is_found_by_the_id_that_a_half_restored_cluster_names(tmp_path):
+    place = shelf.at(str(tmp_path), None)
+    for letter in "abc":
+        Backup.new(place, BackupContents(id=32 * letter)).seal()
+    max(tmp_path.glob("backups/*.index")).write_bytes(b"damaged")
+    assert Backup.find(place, 32 * "a").name == "000001-19700101T000000Z"
+    with pytest.raises(NotFoundError, match="no backup d"):
+        Backup.find(place, 32 * "d")
 
 
 @pytest.mark.parametrize("harm", ["flip", "cut", "remove"])

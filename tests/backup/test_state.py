@@ -44,7 +44,7 @@ def test_progress_and_ids_are_kept_through_a_snapshot_in_the_middle(step, datano
 def test_a_half_restored_cluster_takes_no_other_backup(step):
     state = empty(1)
     restoring.begin(state, step, NOBODY, state.nodes)
-    with pytest.raises(AlreadyExistsError, match="half restored"):
+    with pytest.raises(AlreadyExistsError, match=f"half restored.* --backup {step.backup_id},"):
         restoring.begin(state, RestoreRequest(backup_id="x", saved=step.saved), NOBODY, state.nodes)
 
 

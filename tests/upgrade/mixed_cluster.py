@@ -95,6 +95,6 @@ class Client:
     def _noting(self, call, *arguments):
         try:
             return call(*arguments)
-        except kalends.Error as error:
-            self._errors.append(f"a client saw {error.code}: {error.message}")
+        except Exception as error:  # The fault run's clients would excuse an OSError too.
+            self._errors.append(f"a client saw {error!r}")
             raise
