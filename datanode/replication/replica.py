@@ -109,9 +109,9 @@ class Replica:
                 install()
             finally:
                 if role is not None:
-                    self._lead(committed=role.committed)
+                    self._lead(is_restored=not role.committed)
 
-    def _lead(self, committed: int | None = None) -> None:
+    def _lead(self, *, is_restored: bool = False) -> None:
         self._has_led = True
         try:
             position = self._position()
@@ -120,8 +120,9 @@ class Replica:
         except Exception as error:
             self._fail(error)
             return
-        if committed is not None:
-            position = replace(position, committed=committed)
+        if is_restored or self._store.catalog.restoring:
+            # An image says that it is committed, though this cluster's backups may yet lack it.
+            position = replace(position, committed=0)
         with self._shared.lock:
             if self._id not in self._core.damaged:
                 self.leading.failure = None

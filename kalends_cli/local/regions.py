@@ -35,7 +35,12 @@ def _wait_for_no_rows(
 ) -> None:
     """Each row of the query names an obstacle."""
     deadline = time.monotonic() + patience_s
-    while obstacles := db.query(query, parameters).column(0).to_pylist():
+    while True:
+        try:
+            if not (obstacles := db.query(query, parameters).column(0).to_pylist()):
+                return
+        except kalends.UnavailableError as error:
+            obstacles = [f"the cluster still says: {error.message.rstrip('.')}"]
         if time.monotonic() > deadline:
             raise kalends.UnavailableError(
                 f"After {patience_s:g} s, {obstacles[0]}. Start any node that is down, look at "

@@ -1,6 +1,7 @@
 """An image is read while a region runs, and fills an empty region of another cluster."""
 
 import itertools
+import shutil
 
 import pytest
 
@@ -48,6 +49,22 @@ def test_an_installed_image_keeps_its_rows_offsets_and_requests_on_every_replica
         install(group, image)
     group.write([(4, "d", 4)])
     assert len(group.rows()) == 4
+
+
+def test_a_primary_that_restarts_in_a_restore_answers_only_once_its_backups_have_the_image(
+    image, group
+):
+    group.publish(group.region, restoring="a backup")
+    group.spread()
+    install(group, image)
+    for name in "abc":
+        group.stop(name)
+    for name in "bc":  # As if the primary had died before it sent them anything.
+        shutil.rmtree(group.folder / name)
+    for name in "bca":
+        group.start(name)
+    assert read_image(group)[0].image.offset == 3
+    assert {group.log(name).offset for name in group.region.in_sync} == {3}
 
 
 def test_an_image_that_is_cut_short_altered_or_names_another_place_changes_nothing(image, group):
