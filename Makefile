@@ -3,6 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 STUBS := .venv/.stubs
 
+# Tests start hundreds of nodes, and without bytecode each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test lint bench
 
 install: $(STUBS)
@@ -11,7 +14,7 @@ demo: install
 	$(BIN)/kalends demo
 
 test: install
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .
@@ -29,4 +32,5 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 $(STUBS): $(INSTALLED) $(wildcard proto/kalends/v1/*.proto)
 	$(BIN)/python proto/generate.py
+	$(BIN)/python -m compileall -q kalends kalends_cli common confignode datanode frontend
 	touch $@
