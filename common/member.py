@@ -20,7 +20,7 @@ from kalends.errors import Error, OutcomeUnknownError, UnavailableError
 from kalends.v1 import config_pb2
 
 VERSION = version("kalends")
-MAX_DURATION_ENCODING = 1
+MAX_DURATION_ENCODING = 2
 HEARTBEAT_S = 0.5
 
 _IDENTITY = records.Format(b"KALIDENT", 1)

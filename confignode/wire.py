@@ -91,7 +91,7 @@ def _check_marker(request: CreateContinuousQueryRequest) -> None:
         if len(missing) < len(_STRUCTURED):
             raise SemanticError(
                 "The request has structured durations and no duration_encoding_version. "
-                "Set it to 1."
+                "Set it to 1, or to 2 for calendar days."
             )
         raise SemanticError(
             "The request has no duration_encoding_version, so its sender may have flattened a "
@@ -101,7 +101,8 @@ def _check_marker(request: CreateContinuousQueryRequest) -> None:
     version = request.duration_encoding_version
     if not 1 <= version <= MAX_DURATION_ENCODING:
         raise SemanticError(
-            f"duration_encoding_version {version} is unknown to this release. Use 1."
+            f"duration_encoding_version {version} is unknown to this release. "
+            "Use 1, or 2 for calendar days."
         )
     if missing:
         raise SemanticError(
@@ -113,16 +114,16 @@ def _check_marker(request: CreateContinuousQueryRequest) -> None:
 def _check_durations(request: CreateContinuousQueryRequest) -> None:
     durations = {field: getattr(request, field) for field in _DURATIONS}
     for field, duration in durations.items():
-        if duration.day_part:
+        if duration.day_part and request.duration_encoding_version < 2:
             raise SemanticError(
                 f"{field} has a day_part, which duration encoding 1 cannot carry. "
-                "Use months or a fixed duration."
+                "Set duration_encoding_version to 2."
             )
-        if min(duration.month_part, duration.non_month_duration) < 0:
+        if min(duration.month_part, duration.day_part, duration.non_month_duration) < 0:
             raise SemanticError(f"{field} has a negative part. Give each part as 0 or more.")
-    has_months = any(duration.month_part for duration in durations.values())
+    is_calendar = any(duration.month_part or duration.day_part for duration in durations.values())
     for field, legacy_field in _DURATIONS.items():
-        expected = 0 if has_months else durations[field].non_month_duration
+        expected = 0 if is_calendar else durations[field].non_month_duration
         if (legacy := getattr(request, legacy_field)) != expected:
-            why = "a calendar query has 0 there" if has_months else f"{field} says {expected}"
+            why = "a calendar query has 0 there" if is_calendar else f"{field} says {expected}"
             raise SemanticError(f"{legacy_field} is {legacy}, and {why}. Set it to {expected}.")

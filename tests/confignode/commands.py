@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from common.calendar import Precision, parse_duration
 from common.catalog import Database, Node, Role
 from common.continuous import Definition
+from common.member import MAX_DURATION_ENCODING
 from common.schema import TIME, Column, Table
 from common.types import DOUBLE, TIMESTAMP
 from confignode.state import machine
@@ -23,7 +24,7 @@ def instant(text):
     return since // timedelta(microseconds=1) * 1_000
 
 
-def node(name, role, encoding=1, store_id="", address="127.0.0.1:1"):
+def node(name, role, encoding=MAX_DURATION_ENCODING, store_id="", address="127.0.0.1:1"):
     return Node(name, role, address, "0.1.0", "2026a", encoding, store_id)
 
 

@@ -9,7 +9,7 @@ from common import rpc
 from common.catalog import Role
 from common.config_client import ConfigClient
 from common.limits import Limits
-from common.member import Member
+from common.member import MAX_DURATION_ENCODING, Member
 from confignode.node import ConfigNode
 from kalends.v1 import config_pb2, frontend_pb2, frontend_pb2_grpc
 from kalends.v1.config_pb2_grpc import ConfigServiceStub
@@ -39,7 +39,7 @@ class Config:
         self.address = self.server.address
         self.node = self.member = None
 
-    def start(self, peers, encoding=1, limits=None, minimum_every="1s"):
+    def start(self, peers, encoding=MAX_DURATION_ENCODING, limits=None, minimum_every="1s"):
         self.folder.mkdir(exist_ok=True)
         self.member = Member(
             self.name, Role.CONFIGNODE, self.address, list(peers.values()), self.folder, encoding
@@ -59,7 +59,7 @@ class Config:
 
 
 class Frontend(frontend_pb2_grpc.FrontendServiceServicer):
-    def __init__(self, name, config_addresses, encoding=1):
+    def __init__(self, name, config_addresses, encoding=MAX_DURATION_ENCODING):
         self.name = name
         self.runs = []
         """The requests that it completed."""
@@ -139,7 +139,7 @@ class Cluster(ExitStack):
         self.frontend = self.add_frontend("frontend-1")
         return self
 
-    def add_frontend(self, name, encoding=1):
+    def add_frontend(self, name, encoding=MAX_DURATION_ENCODING):
         frontend = Frontend(name, list(self.peers.values()), encoding)
         self.callback(frontend.stop)
         return frontend

@@ -1,11 +1,11 @@
-"""Runs the real state machine and scheduler through years of monthly occurrences, under faults.
+"""Runs the real state machine and scheduler through dozens of months or days, under faults.
 
     python -m tests.confignode.simulation --seeds 100000
     python -m tests.confignode.simulation --first 4711 --seeds 1     # replays one seed
 
 Raft is taken at its word: one order of commands, each applied at most once for each time that it
 was sent. All else may go wrong. Runs fail, hang and report twice; commits are lost, lose their
-replies, or land months late; leaders crash, or carry on after they are deposed; the clock steps
+replies, or land windows late; leaders crash, or carry on after they are deposed; the clock steps
 both ways; and a query is dropped and created again under its name, with clashing indexes.
 """
 
@@ -17,14 +17,13 @@ import sys
 import time
 from dataclasses import dataclass, field, replace
 
-from common.calendar import Duration, Precision
+from common.calendar import Precision
 from common.continuous import Policy
 from confignode.scheduler.core import Cancel, Commit, Scheduler, Start
 from confignode.scheduler.task import Now, Phase
 from confignode.state.machine import Machine
 from tests.confignode.commands import DAY, HOUR, SECOND, Log, definition, instant
 
-START = instant("2023-11-15T12:00:00Z")
 FRONTENDS = ("frontend-1", "frontend-2")
 ZONES = ("UTC", "Europe/Berlin", "America/New_York", "Australia/Lord_Howe")
 BOUNDARIES = tuple(
@@ -33,6 +32,26 @@ BOUNDARIES = tuple(
 MAX_STEPS = 5_000
 BUSY_TICK = 20 * SECOND
 AT_REST = (Phase.SCHEDULED, Phase.WAITING, Phase.STOPPED)
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The EVERY of a query, of one that rolls it up, and of one that does so under DISCARD."""
+
+    fine: str
+    coarse: str
+    discarding: str
+    start: int
+    beat: int
+    """A thirtieth of `fine`, in which the run and its faults are measured."""
+
+
+PACES = (
+    Pace("1mo", "1y", "3mo", instant("2023-11-15T12:00:00Z"), DAY),
+    # Each of these runs into clock changes.
+    Pace("1cd", "1cw", "3cd", instant("2024-03-08T12:00:00Z"), DAY // 30),
+    Pace("1cd", "1cw", "3cd", instant("2024-10-04T12:00:00Z"), DAY // 30),
+)
 
 
 class BrokenPromiseError(Exception):
@@ -66,13 +85,14 @@ class Simulation:
         self.random = random.Random(seed)
         self.log = Log()
         self.steady = 0
-        self.skew = START
+        self.pace = self.random.choice(PACES)
+        self.beat, self.skew = self.pace.beat, self.pace.start
         self.events = []
         self.order = itertools.count()
         self.histories = {}
         self.leader = Leader()
         self.deposed = None
-        self.calm_from = self.random.randint(2 * 365, 3 * 365) * DAY
+        self.calm_from = self.random.randint(2 * 365, 3 * 365) * self.beat
         self.fault_rate = self.random.uniform(0.02, 0.2)
         self.advances = 0
 
@@ -80,10 +100,11 @@ class Simulation:
         """Returns how many times progress moved."""
         shared = {"zone": self.random.choice(ZONES), "boundary": self.random.choice(BOUNDARIES)}
         shared["boundary_explicit"] = self.chance(0.7)
-        self.create(definition("month", delay=self.random.choice((0, 0, 2 * DAY)), **shared))
-        self.create(definition("year", "1y", delay=self.random.choice((0, HOUR)), **shared))
+        pace, choice = self.pace, self.random.choice
+        self.create(definition("fine", pace.fine, delay=choice((0, 0, 2 * self.beat)), **shared))
+        self.create(definition("coarse", pace.coarse, delay=choice((0, HOUR)), **shared))
         if self.chance(0.25):
-            self.create(definition("quarter", "3mo", policy=Policy.DISCARD, **shared))
+            self.create(definition("discarding", pace.discarding, policy=Policy.DISCARD, **shared))
         for _ in range(MAX_STEPS):
             self.tick()
             if not self.move_on():
@@ -164,7 +185,7 @@ class Simulation:
             case 1:
                 self.after(SECOND, self.report, leader, run, leader.core.run_unanswered, "gone")
             case 2:  # It goes silent, and finishes long after it was given up.
-                self.after(70 * DAY, self.complete, leader, run)
+                self.after(70 * self.beat, self.complete, leader, run)
             case 3:
                 self.after(2 * SECOND, self.complete, leader, run)
                 self.after(40 * SECOND, self.complete, leader, run)
@@ -189,13 +210,15 @@ class Simulation:
             return
         self.after(5 * SECOND, lambda: leader.core.committed(advance, None, self.now))
         if self.chance(0.7):
-            self.after(self.random.choice((SECOND, 9 * SECOND, 90 * DAY)), self.apply, advance)
+            self.after(
+                self.random.choice((SECOND, 9 * SECOND, 90 * self.beat)), self.apply, advance
+            )
 
     def commit(self, leader, advance):
         result = self.apply(advance)
         leader.core.committed(advance, result, self.now)
         if self.goes_wrong():
-            self.after(40 * DAY, lambda: leader.core.committed(advance, result, self.now))
+            self.after(40 * self.beat, lambda: leader.core.committed(advance, result, self.now))
 
     def apply(self, advance):
         result = self.log.advance(advance)
@@ -205,10 +228,10 @@ class Simulation:
     # Faults
 
     def crash(self):
-        """Every config node stops, perhaps for months, and comes back from its disk."""
+        """Every config node stops, perhaps for several windows, and comes back from its disk."""
         if self.leader:
             self.leader = None
-            self.after(self.random.choice((5 * SECOND, 5 * SECOND, 150 * DAY)), self.restart)
+            self.after(self.random.choice((5 * SECOND, 5 * SECOND, 150 * self.beat)), self.restart)
 
     def restart(self):
         snapshot = self.log.machine.snapshot()
@@ -223,21 +246,23 @@ class Simulation:
             self.after(30 * SECOND, setattr, self, "deposed", None)
 
     def step_clock(self):
-        self.skew += self.random.choice((-1, 1)) * self.random.choice((SECOND, HOUR, 45 * DAY))
+        self.skew += self.random.choice((-1, 1)) * self.random.choice(
+            (SECOND, HOUR, 45 * self.beat)
+        )
 
     def create_again(self):
         """With a boundary that gives its first occurrence the index that the old one had got to."""
-        old = self.log.state.queries["public.month"]
+        old = self.log.state.queries["public.fine"]
         schedule = self.histories[old.token].schedule
-        shift = Duration(months=schedule.lower_bound(self.now.wall_ns) - old.next_index)
+        shift = schedule.every * (schedule.lower_bound(self.now.wall_ns) - old.next_index)
         boundary = schedule.calendar.apply(schedule.boundary, shift)
-        self.log.drop_query("month")
+        self.log.drop_query("fine")
         self.create(replace(old.definition, boundary=boundary, boundary_explicit=True))
 
     def create(self, definition):
         schedule = definition.schedule(Precision.NS)
         first = schedule.lower_bound(self.now.wall_ns)
-        source = "raw" if definition.name == "month" else "month_out"
+        source = "raw" if definition.name == "fine" else "fine_out"
         query = self.log.create_query(definition, sources=[source], first_index=first)
         self.histories[query.token] = History(schedule, first)
 
@@ -258,9 +283,9 @@ class Simulation:
         execution_time = self.execution_time(query)
         require(self.now.wall_ns >= execution_time + query.definition.delay, "a window ran early")
         require(task.planned.end_time == execution_time, "a run was given another window")
-        if cq_id != "public.month":
-            upstream = self.execution_time(queries["public.month"])
-            require(upstream > execution_time, "a rollup missed its last month")
+        if cq_id != "public.fine":
+            upstream = self.execution_time(queries["public.fine"])
+            require(upstream > execution_time, "a rollup missed its last window")
 
     def check_progress(self, query):
         history = self.histories[query.token]
@@ -277,19 +302,19 @@ class Simulation:
         self.advances += 1
 
     def check_nothing_is_overdue(self):
-        """With nothing under way, a query is either not due or waiting for a month that is not."""
+        """With nothing under way, a query is either not due or waiting for a window that is not."""
         queries, wall_ns = self.log.state.queries, self.now.wall_ns
-        month = queries["public.month"]
-        month_time = self.execution_time(month)
-        require(month_time + month.definition.delay > wall_ns, "a chain stalled")
+        fine = queries["public.fine"]
+        fine_time = self.execution_time(fine)
+        require(fine_time + fine.definition.delay > wall_ns, "a chain stalled")
         for cq_id, task in self.leader.core.tasks.items():
-            if cq_id != "public.month" and task.phase is not Phase.WAITING:
+            if cq_id != "public.fine" and task.phase is not Phase.WAITING:
                 query = queries[cq_id]
                 due = self.execution_time(query) + query.definition.delay
                 require(due > wall_ns, "a chain stalled")
             elif task.phase is Phase.WAITING:
-                history = self.histories[month.token]
-                needed = history.schedule.window(month.next_index)[0] < task.planned.end_time
+                history = self.histories[fine.token]
+                needed = history.schedule.window(fine.next_index)[0] < task.planned.end_time
                 require(needed, "a chain waits for nothing")
 
 

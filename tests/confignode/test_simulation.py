@@ -58,5 +58,5 @@ def test_it_fails_without_the_reconciler(monkeypatch):
 
 def test_it_fails_if_a_rollup_does_not_wait_for_its_source(monkeypatch):
     monkeypatch.setattr(Task, "must_wait_for", lambda *_: False)
-    with pytest.raises(BrokenPromiseError, match="missed its last month"):
+    with pytest.raises(BrokenPromiseError, match="missed its last window"):
         run_all()

@@ -41,8 +41,14 @@ REFUSALS = [
         for field in STRUCTURED
     ),
     (hourly(MARKER, *STRUCTURED), "flattened a month"),
-    *((hourly(**{MARKER: version}), f"{version} is unknown") for version in (-1, 0, 2, 3)),
-    (request("q", "1cd"), "2 is unknown"),
+    *((hourly(**{MARKER: version}), f"{version} is unknown") for version in (-1, 0, 3)),
+    (edited(request("q", "1cd"), every_interval=DAY), "a calendar query has 0"),
+    (edited(request("q", "1h", "1cd1h"), every_interval=HOUR), "a calendar query has 0"),
+    (request("q", "1mo-1cd"), "every_duration has a negative part"),
+    (request("q", "1cd", "48h"), "incomparable"),
+    (request("q", "1cw", "1mo"), "incomparable"),
+    (request("q", f"{MAX_TICKS}cd"), "overflow"),
+    (request("q", "1cd", f"{MAX_TICKS}cd"), "overflow"),
     (edited(request("q", "1h", "1cd1h"), **{MARKER: 1}), "start_offset_duration has a day_part"),
     *((hourly(**{field: 5}), f"{field} is 5") for field in LEGACY),
     (hourly("every_interval"), "every_interval is 0"),
@@ -89,7 +95,10 @@ def test_a_bad_request_is_an_invalid_argument_and_changes_nothing(cluster, messa
     assert (cluster.catalog(), cluster.queries()) == before
 
 
-@pytest.mark.parametrize("durations", [("1mo",), ("1y",), ("1mo3d", "2mo3d", "1mo"), ("30d",)])
+@pytest.mark.parametrize(
+    "durations",
+    [("1mo",), ("1y",), ("1mo3d", "2mo3d", "1mo"), ("30d",), ("1cw",), ("1h", "1mo2cd1h", "1cd")],
+)
 def test_a_good_request_needs_no_header_and_is_stored_as_it_was_sent(cluster, durations):
     message = request("q", *durations, boundary=7, boundary_explicit=True, delay=SECOND)
     cluster.stub().CreateContinuousQuery(message)
@@ -125,11 +134,24 @@ def test_the_minimum_every_is_the_same_length_of_time_in_every_precision(precisi
         wire.settle(definition("q", "1999ms", precision=precision), database, minimum_ns, 0)
 
 
-def test_a_month_counts_as_its_least_length_against_the_minimum():
-    least_ns = 28 * DAY - 36 * HOUR
-    wire.settle(definition("q"), Database("d"), least_ns, 0)
-    with pytest.raises(SemanticError, match="26d12h"):
-        wire.settle(definition("q"), Database("d"), least_ns + 1, 0)
+@pytest.mark.parametrize(
+    ("every", "least_ns", "shown"),
+    [
+        ("1mo", 28 * DAY - 36 * HOUR, "26d12h"),
+        ("1cd", 12 * HOUR, "12h"),
+        ("1cw", 156 * HOUR, "6d12h"),
+    ],
+)
+def test_a_calendar_unit_counts_as_its_least_length_against_the_minimum(every, least_ns, shown):
+    wire.settle(definition("q", every), Database("d"), least_ns, 0)
+    with pytest.raises(SemanticError, match=f"as little as {shown}"):
+        wire.settle(definition("q", every), Database("d"), least_ns + 1, 0)
+
+
+def test_a_query_is_stored_in_the_lowest_version_that_carries_it(cluster):
+    cluster.create(monthly(**{MARKER: 2}))
+    assert cluster.status("q").query.definition.duration_encoding_version == 1
+    cluster.drop("q")
 
 
 def test_an_index_that_would_not_fit_is_refused():

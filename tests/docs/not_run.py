@@ -40,7 +40,12 @@ NOT_RUN = {
     "from-iotdb.md": {"export-data.sh": FOREIGN, "INTO root.": FOREIGN},
     "import.md": {"make bench": LONG},
     "interfaces.md": {"partial write:": DRAWING},
-    "operations.md": {"kalends cluster stop": NODES, "tests.faults.run": LONG},
+    "operations.md": {
+        "kalends cluster stop": NODES,
+        "kalends cluster upgrade": NODES,
+        "tests.upgrade.run": LONG,
+        "tests.faults.run": LONG,
+    },
     "postgresql.md": {
         "$__timeGroupAlias": "Grafana expands its macros, as does tests/frontend/api/pg.",
         "date_bin(1mo": "Grafana expands its macros, as does tests/frontend/api/pg.",

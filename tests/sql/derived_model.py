@@ -68,6 +68,8 @@ DERIVED = (
     Derived("months", SUMS, "FROM days GROUP BY(1mo), site", "", "days"),
     Derived("years", "time, sum(v) AS v", "FROM months GROUP BY(1y)", "", "months", 1),
     Derived("redone", SUMS, "FROM m GROUP BY(1mo), site", "RESAMPLE RANGE 3mo"),
+    Derived("local_days", SUMS, "FROM m GROUP BY(1cd), site", "RESAMPLE RANGE 2cd"),
+    Derived("local_weeks", SUMS, "FROM local_days GROUP BY(1cw), site", "", "local_days"),
     # Each row counts in two or three windows, which begin 5 days after a multiple of 10.
     Derived(
         "sliding",

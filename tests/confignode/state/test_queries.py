@@ -195,3 +195,16 @@ def test_an_older_reader_is_kept_out_while_a_calendar_query_lives(log):
     log.register(old)
     log.create_query(definition("fixed too", "30d"))
     assert {"old", "old-data"} <= set(log.state.nodes)
+
+
+def test_calendar_days_wait_for_the_last_reader_and_keep_it_out_through_a_snapshot(log):
+    old, daily = node("old", Role.CONFIGNODE, encoding=1), definition("daily", "1cd", "1mo1cw")
+    log.register(old)
+    log.create_query(definition("monthly"))
+    refused(log, IncompatibleError, "encoding 2, and the node old", log.creation(daily))
+    log.register(node("old", Role.CONFIGNODE, encoding=2))
+    log.create_query(daily)
+    log.machine.restore(log.machine.snapshot())
+    assert log.state.queries["public.daily"].definition == daily
+    with pytest.raises(IncompatibleError, match=r"old reads duration encoding 1.*daily"):
+        log.register(old)
