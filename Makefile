@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/kalends demo
 
 test: install
-	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -6,13 +6,6 @@ import pytest
 
 from tests.cluster.harness import Standalone
 
-_SLOWEST = ("tests/upgrade/", "tests/faults/", "tests/deploy/", "tests/sql/", "tests/backup/")
-
-
-def pytest_collection_modifyitems(items):
-    """The slowest files go first, so that no worker is left with one at the end."""
-    items.sort(key=lambda item: not item.nodeid.startswith(_SLOWEST))
-
 
 @pytest.fixture(scope="session")
 def standalone(tmp_path_factory):

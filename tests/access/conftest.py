@@ -6,7 +6,7 @@ from tests.access.rig import ADMIN_PASSWORD, administrator, unique
 from tests.cluster.harness import Cluster
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
     """A cluster with two frontends, whose administrator came from the environment."""
     cluster = Cluster(tmp_path_factory.mktemp("guarded"), frontends=2)

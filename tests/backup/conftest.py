@@ -32,7 +32,7 @@ def no_cloud(monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def source(tmp_path_factory):
     password = ADMIN_PASSWORD.replace("'", "''")
     with Standalone(tmp_path_factory.mktemp("source")) as node:
@@ -44,7 +44,7 @@ def source(tmp_path_factory):
         yield node
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def taken(source, tmp_path_factory):
     """Each lane's rows are numbered from 0, so a restored lane must have no gap."""
     admin, folder = source.admin, tmp_path_factory.mktemp("backups")

@@ -15,7 +15,7 @@ A file is steps with blank lines between them. A step is a directive on one line
     generate TABLE SITES START STEP_S COUNT         site k has kwh = k + 1, reading n has seq = n
     import FILE FLAGS         nothing, or `refused WORDS` for an import that exits 1 with each word
 
-A cell in single quotes is a JSON string. Every query runs again with each optimisation off.
+A cell in single quotes is a JSON string. Every query runs again with optimisations off.
 """
 
 import operator
@@ -32,6 +32,7 @@ from kalends import errors
 from tests.cluster.harness import Database, run_kalends, wait_for
 
 EACH_SWITCH = [{}, *({switch.name: "false"} for switch in fields(Switches))]
+ALL_AT_ONCE = [{}, {switch.name: "false" for switch in fields(Switches)}]
 
 _WORDS = {"NULL": None, "true": True, "false": False}
 
@@ -62,8 +63,8 @@ def assert_mentions(message, words):
 
 
 class Script:
-    def __init__(self, path, http):
-        self._path, self._settings, self._saved = path, {}, {}
+    def __init__(self, path, http, switches):
+        self._path, self._switches, self._settings, self._saved = path, switches, {}, {}
         self._database = Database(http, f"case_{uuid.uuid4().hex[:12]}")
 
     def play(self):
@@ -99,7 +100,7 @@ class Script:
         rows = [list(map(expected_cell, row.split(" | "))) for row in table.splitlines()[1:]]
         if eventually:
             wait_for(lambda: self._reply(sql)["rows"] == rows, f"the rows {rows}")
-        for switch in EACH_SWITCH:
+        for switch in self._switches:
             got = self._reply(sql, **switch)["rows"]
             assert got == rows, f"{switch or ''} gave {got}"
 
@@ -109,7 +110,7 @@ class Script:
         assert got == table.splitlines(), got
 
     def _error_step(self, sql, codes, *words):
-        for switch in EACH_SWITCH:
+        for switch in self._switches:
             with pytest.raises(errors.Error) as raised:
                 self._reply(sql, **switch)
             assert raised.value.code in codes.split("|"), f"{raised.value.code}: {raised.value}"
