@@ -6,7 +6,7 @@ STUBS := .venv/.stubs
 # Tests start hundreds of nodes, and without bytecode each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-long lint bench
 
 install: $(STUBS)
 
@@ -15,6 +15,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-long: install
+	$(BIN)/pytest -q -m long
 
 lint: install
 	$(BIN)/ruff check .

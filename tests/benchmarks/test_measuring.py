@@ -12,6 +12,7 @@ from benchmarks.measuring import Figures, Load, Timing, measure, stored_bytes
 from benchmarks.workloads import cpu, metering
 
 
+@pytest.mark.long
 def test_a_run_checks_and_times_monthly_sums_with_and_without_pushdown(tmp_path):
     workload = metering.generate(meters=1, runs=2, seed=1)
     figures = measure(workload, [Kalends()], tmp_path, print)

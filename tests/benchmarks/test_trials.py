@@ -31,42 +31,50 @@ def cells(found, label):
     return [row[1:] for row in found.figures if row[0].strip() == label]
 
 
+@pytest.mark.long
 def test_the_decoding_query_of_scale_reads_every_row(tmp_path):
     found = scale.run(hosts=2, hours=1, runs=1, seed=1, folder=tmp_path, say=print)
     assert cells(found, "rows read")[-1] == ["720", "7,200"]
 
 
+@pytest.mark.long
 def test_series_reads_one_series_by_either_tag(tmp_path):
     found = series.run(count=50, runs=1, seed=1, folder=tmp_path, say=print)
     assert cells(found, "rows read") == [["4", "4"], ["4", "4"]]
 
 
+@pytest.mark.long
 def test_late_stores_every_row_in_either_order(tmp_path):
     found = late.run(hosts=1, runs=1, seed=1, folder=tmp_path, say=print)
     assert len(found.targets) == 2
 
 
+@pytest.mark.long
 def test_import_stores_the_rows_that_posting_does(tmp_path):
     found = importing.run(size_mb=1, meters=200, seed=1, folder=tmp_path, say=print)
     assert found.description.startswith("38,400 readings")
     assert int(cells(found, "client peak memory, MB")[0][1]) > 0
 
 
+@pytest.mark.long
 def test_replicas_stores_every_row_on_either_side(tmp_path):
     found = replicas.run(hosts=1, hours=1, seed=1, folder=tmp_path, say=print)
     assert len(cells(found, "rows/s")[0]) == 2
 
 
+@pytest.mark.long
 def test_refresh_gives_the_right_totals_after_each_kind_of_write(tmp_path):
     found = refresh.run(hosts=2, hours=1, runs=1, seed=1, folder=tmp_path, say=print)
     assert len(found.targets) == 3
 
 
+@pytest.mark.long
 def test_freshness_sees_the_last_write_reach_all_ten_tables(tmp_path):
     found = freshness.run(hosts=2, hours=1, runs=1, seed=1, folder=tmp_path, say=print)
     assert sum(row[0].startswith("lag of") for row in found.figures) == 10
 
 
+@pytest.mark.long
 def test_joins_without_filters_ship_every_reading_unless_the_sum_goes_below_the_join(tmp_path):
     found = joins.run(count=100, days=2, keys=50, runs=1, seed=1, folder=tmp_path, say=print)
     assert [off for _, off in cells(found, "rows shipped")[:4]] == ["4,801", "4,900", "101", "200"]

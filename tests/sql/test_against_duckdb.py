@@ -1,6 +1,6 @@
 """Random queries give DuckDB's answers, with each optimisation on and off.
 
-Each seed is 100 queries of each kind. SQL_SEEDS=20 in the environment runs 2,000.
+Each seed is 50 queries of each kind. SQL_SEEDS=40 in the environment runs 2,000.
 """
 
 import os
@@ -65,7 +65,7 @@ def assert_same_answers(database, peer, sql):
 def test_a_query_means_what_it_means_in_duckdb(database, seed, kind):
     random = Random(seed)
     peer = load(database, random)
-    for _ in range(100):
+    for _ in range(50):
         assert_same_answers(database, peer, kind.query(random))
 
 

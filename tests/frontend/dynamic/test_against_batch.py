@@ -3,7 +3,7 @@ import pytest
 from tests.frontend.dynamic.random_tables import OTHERS, play
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2))])
 def test_a_dynamic_table_equals_its_query_and_its_folded_changelog(fine_database, seed):
     play(fine_database, seed)
 
