@@ -55,8 +55,13 @@ def walk(expression: Expression) -> Iterator[Expression]:
 
 def columns_of(*expressions: Expression | None) -> dict[str, Type]:
     """The columns that the expressions read, in order of first use."""
-    nodes = (node for root in expressions if root is not None for node in walk(root))
-    return {node.name: node.type for node in nodes if isinstance(node, Ref)}
+    found, pending = {}, [*reversed(expressions)]
+    while pending:
+        if isinstance(node := pending.pop(), Ref):
+            found[node.name] = node.type
+        elif isinstance(node, Call):
+            pending += reversed(node.arguments)
+    return found
 
 
 def rewrite(expression: Expression, rule: Callable[[Expression], Expression | None]) -> Expression:

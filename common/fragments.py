@@ -5,6 +5,7 @@ library versions or zone rules still agree on what it means.
 """
 
 import enum
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -175,7 +176,7 @@ class Fragment:
     """The output, unless there is an aggregation. There is at least one."""
     aggregation: Aggregation | None = None
     head: Head | None = None
-    """Never with an aggregation."""
+    """With an aggregation it counts fixed slices that have rows, and a scan may ignore it."""
     is_plain: bool = False
     """Pruning is off: decode every row in the time ranges, whatever an index says of it."""
     dynamic_filters: tuple[DynamicFilter, ...] = ()
@@ -192,8 +193,7 @@ class Fragment:
 
     def output_schema(self, table: Table) -> pa.Schema:
         """Names do not travel: the columns are told apart by position."""
-        types = self.output_types(table)
-        return pa.schema([(str(position), type_.arrow) for position, type_ in enumerate(types)])
+        return _schema_of(*self.output_types(table))
 
     def to_proto(self) -> fragment_pb2.Fragment:
         head = self.head
@@ -221,3 +221,8 @@ class Fragment:
             message.is_plain,
             tuple(map(DynamicFilter.from_proto, message.dynamic_filters)),
         )
+
+
+@functools.lru_cache(maxsize=256)
+def _schema_of(*types: Type) -> pa.Schema:
+    return pa.schema([(str(position), type_.arrow) for position, type_ in enumerate(types)])

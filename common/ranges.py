@@ -56,6 +56,11 @@ def clip(ranges: Ranges, bounds: TimeRange) -> list[TimeRange]:
     ]
 
 
+def meets(ranges: Ranges, bounds: TimeRange) -> bool:
+    start, stop = _touching(ranges, bounds)
+    return start < stop
+
+
 def subtract(ranges: Ranges, holes: Ranges) -> list[TimeRange]:
     result = []
     for each in ranges:

@@ -22,6 +22,9 @@ class Kind(enum.Enum):
     STRING = enum.auto()
     TIMESTAMP = enum.auto()
 
+    # Every expression's hash comes down to this, and `Enum` computes its own in Python.
+    __hash__ = object.__hash__
+
 
 _ARROW = {
     Kind.NULL: pa.null(),
@@ -33,6 +36,8 @@ _ARROW = {
     # Plain ticks, so that no library can apply a zone or a range of its own to them.
     Kind.TIMESTAMP: pa.int64(),
 }
+_NUMBERS = {kind: catalog_pb2.Type.Kind.Value(kind.name) for kind in Kind}
+_KINDS = {number: kind for kind, number in _NUMBERS.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,12 +66,13 @@ class Type:
         return self.is_integer or self.kind in (Kind.DOUBLE, Kind.DECIMAL)
 
     def to_proto(self) -> catalog_pb2.Type:
-        kind = catalog_pb2.Type.Kind.Value(self.kind.name)
-        return catalog_pb2.Type(kind=kind, digits=self.digits, scale=self.scale)
+        return catalog_pb2.Type(kind=_NUMBERS[self.kind], digits=self.digits, scale=self.scale)
 
     @classmethod
     def from_proto(cls, message: catalog_pb2.Type) -> Self:
-        return cls(Kind[catalog_pb2.Type.Kind.Name(message.kind)], message.digits, message.scale)
+        if message.kind not in _KINDS:
+            raise ValueError(f"There is no type of kind {message.kind}")
+        return cls(_KINDS[message.kind], message.digits, message.scale)
 
 
 NULL = Type(Kind.NULL)

@@ -1,5 +1,6 @@
 """Keeps out a web page that points its own domain at a node, to pass for the node's own origin."""
 
+import functools
 import ipaddress
 
 from kalends.errors import ForbiddenError
@@ -17,6 +18,7 @@ def check_host(host: str, *, is_insecure: bool, has_origin: bool) -> None:
     )
 
 
+@functools.lru_cache(maxsize=16)
 def _is_ip_address(name: str) -> bool:
     try:
         ipaddress.ip_address(name)

@@ -120,5 +120,8 @@ class Calendar:
     def format(self, instant: int) -> str:
         return timestamp_rendering.render(self.zone, self.precision, int(instant))
 
+    def format_list(self, instants: list[int]) -> list[str]:
+        return timestamp_rendering.render_list(self.zone, self.precision, instants)
+
     def format_column(self, instants: Ticks) -> pa.StringArray:
         return timestamp_rendering.render_column(self.zone, self.precision, instants)

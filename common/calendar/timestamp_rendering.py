@@ -7,6 +7,7 @@ of an old local mean time keeps its seconds.
 from collections.abc import Callable
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -22,6 +23,10 @@ from common.calendar.ticks import Precision, Ticks, divide
 from common.calendar.zone import Zone
 
 _FOUR_DIGIT_DAYS = range(first_day(12 * -EPOCH_YEAR), first_day(12 * (10_000 - EPOCH_YEAR)))
+_ORJSON_SECONDS = range(
+    *(first_day(12 * (year - EPOCH_YEAR)) * SECONDS_PER_DAY for year in (1_001, 9_999))
+)
+"""At any offset, orjson writes these as RFC 3339 does."""
 
 
 def render(zone: Zone, precision: Precision, instant: int) -> str:
@@ -33,9 +38,30 @@ def render(zone: Zone, precision: Precision, instant: int) -> str:
     return (
         (f"{year:04}" if day in _FOUR_DIGIT_DAYS else f"{year:+05}")
         + f"-{month % 12 + 1:02}-{day - first_day(month) + 1:02}T{_clock(time)}"
-        + (f".{fraction:0{precision.fraction_digits}}".rstrip("0") if fraction else "")
+        + (_fraction(fraction, precision) if fraction else "")
         + ("Z" if zone.is_utc else render_offset(offset))
     )
+
+
+def render_list(zone: Zone, precision: Precision, instants: list[int]) -> list[str]:
+    """For a few instants, which cost less to write than Arrow's kernels do to start."""
+    per_second = precision.ticks_per_second
+    seconds = [instant // per_second for instant in instants]
+    offset = zone.rules.steady_offset(min(seconds), max(seconds)) if seconds else None
+    if (
+        offset is None
+        or not _ORJSON_SECONDS.start <= min(seconds) <= max(seconds) < _ORJSON_SECONDS.stop
+    ):
+        return [render(zone, precision, instant) for instant in instants]
+    local = (np.array(seconds) + offset).view("datetime64[s]")
+    clocks = orjson.dumps(local, option=orjson.OPT_SERIALIZE_NUMPY).decode()[2:-2].split('","')
+    suffix = "Z" if zone.is_utc else render_offset(offset)
+    return [
+        clock + _fraction(ticks, precision) + suffix
+        if (ticks := instant % per_second)
+        else clock + suffix
+        for clock, instant in zip(clocks, instants, strict=True)
+    ]
 
 
 def render_column(zone: Zone, precision: Precision, instants: Ticks) -> pa.StringArray:
@@ -86,6 +112,10 @@ def render_each_distinct(values: Ticks, text_of: Callable[[int], str]) -> pa.Str
 
 def _four_digit_dates(days: Ticks) -> pa.StringArray:
     return pa.array(days.astype(np.int32), pa.date32()).cast(pa.string())
+
+
+def _fraction(ticks: int, precision: Precision) -> str:
+    return f".{ticks:0{precision.fraction_digits}}".rstrip("0")
 
 
 def _clock(seconds: int) -> str:
