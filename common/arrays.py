@@ -1,0 +1,87 @@
+"""Moves between Arrow arrays and NumPy's view of their buffers, with no copy where it can."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Mask = NDArray[np.bool_]
+Positions = NDArray[np.intp]
+
+_TYPES = {
+    np.dtype(name): pa.from_numpy_dtype(np.dtype(name))
+    for name in ("i1", "i2", "i4", "i8", "u8", "f8")
+}
+
+
+def wrapped(numbers: NDArray[Any]) -> pa.Array:
+    """As `pa.array` gives them. That asks many questions first, and lets go of the GIL."""
+    buffer = pa.py_buffer(np.ascontiguousarray(numbers))
+    return pa.Array.from_buffers(_TYPES[numbers.dtype], len(numbers), [None, buffer], 0)
+
+
+def offsets_of(texts: pa.Array) -> NDArray[np.int32]:
+    return np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)
+
+
+def bytes_of(texts: pa.Array) -> Bytes:
+    """The bytes of a string or binary array's values, end to end."""
+    if not len(texts):
+        return np.empty(0, np.uint8)
+    offsets = offsets_of(texts)
+    return np.frombuffer(texts.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def spans(
+    data: Bytes, starts: Positions, ends: Positions, order: Positions | None = None
+) -> pa.BinaryArray:
+    """`data[start:end]` for ascending spans that do not overlap, or for those that `order` lists.
+
+    The spans and the gaps between them are read as one array, from which the spans are taken.
+    """
+    if not len(starts):
+        return pa.array([], pa.binary())
+    edges = np.empty(2 * len(starts), np.int32)
+    edges[0::2], edges[1::2] = starts, ends
+    buffers = [None, pa.py_buffer(edges), pa.py_buffer(data)]
+    spans_and_gaps = pa.Array.from_buffers(pa.binary(), len(edges) - 1, buffers)
+    return spans_and_gaps.take(np.arange(0, len(edges), 2) if order is None else 2 * order)
+
+
+def mask_of(truths: pa.BooleanArray) -> Mask:
+    """NULL counts as false."""
+    filled = truths.fill_null(False) if truths.null_count else truths
+    mask: Mask = filled.to_numpy(zero_copy_only=False)
+    return mask
+
+
+def nulls_in(values: pa.Array) -> Positions:
+    if not values.null_count:
+        return np.empty(0, np.intp)
+    return np.flatnonzero(mask_of(values.is_null()))
+
+
+def numbers_of(values: pa.Array) -> NDArray[np.int64]:
+    """NULL counts as 0."""
+    numbers: NDArray[np.int64] = (values.fill_null(0) if values.null_count else values).to_numpy()
+    return numbers
+
+
+def grouped(numbers: NDArray[np.integer]) -> Iterator[tuple[int, Positions]]:
+    """Each of some small numbers that occurs, and where."""
+    counts = np.bincount(numbers).tolist()
+    order, start = np.argsort(numbers.astype(np.min_scalar_type(len(counts))), kind="stable"), 0
+    for number, count in enumerate(counts):
+        if count:
+            yield number, order[start : start + count]
+        start += count
+
+
+def runs(values: NDArray[np.integer]) -> list[tuple[int, int]]:
+    """Where each run of equal values starts and ends."""
+    edges = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
+    return list(pairwise(edges)) if len(values) else []

@@ -1,0 +1,69 @@
+"""Orders rows by keys that have been numbered, with one sort of plain integers."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+_MAX_SPAN = 1 << 63
+_INT64 = pa.int64()
+
+
+class Numbered(NamedTuple):
+    """A key for each row, as a number from 0 up to `span`."""
+
+    numbers: NDArray[Any]
+    span: int
+
+
+def numbered(encoded: pa.DictionaryArray) -> Numbered:
+    """No index is NULL."""
+    return Numbered(encoded.indices.to_numpy(), len(encoded.dictionary))
+
+
+def packed(keys: Iterable[Numbered], count: int) -> Numbered:
+    """One key that compares as these do in turn."""
+    numbers, span = np.zeros(count, np.int64), 1
+    for key in keys:
+        if span * key.span >= _MAX_SPAN:
+            distinct, numbers = np.unique(numbers, return_inverse=True)
+            span = len(distinct)
+        numbers *= key.span
+        numbers += key.numbers
+        span *= key.span
+    return Numbered(numbers, span)
+
+
+def ascending(key: Numbered) -> NDArray[np.intp]:
+    """A stable order. With its position in its low bits, a key sorts several times as fast."""
+    count = len(key.numbers)
+    bits = count.bit_length()
+    if key.span << bits >= _MAX_SPAN:
+        return key.numbers.argsort(kind="stable")
+    tagged = key.numbers.astype(np.int64, copy=False) << bits
+    tagged |= np.arange(count)
+    tagged.sort()
+    tagged &= (1 << bits) - 1
+    return tagged
+
+
+def rises(key: pa.Array) -> bool:
+    """Whether these are integers, each greater than the last: distinct, and in order already."""
+    if key.type != _INT64 or key.null_count:
+        return False
+    numbers = key.to_numpy()
+    # Most keys that do not rise fail at once.
+    return len(key) < 2 or (
+        numbers[0] < numbers[1] and not np.count_nonzero(numbers[1:] <= numbers[:-1])
+    )
+
+
+def are_distinct(key: Numbered) -> bool:
+    if key.span <= 8 * len(key.numbers):
+        seen = np.zeros(key.span, np.bool_)
+        seen[key.numbers] = True
+        return int(np.count_nonzero(seen)) == len(key.numbers)
+    ordered = np.sort(key.numbers)
+    return bool((ordered[1:] != ordered[:-1]).all())
