@@ -1,8 +1,8 @@
 """Casts of exact numbers that NumPy can do just as the engine would."""
 
-import numpy as np
 import pyarrow as pa
 
+from common.decimal_words import unscaled
 from common.types import BIGINT, DOUBLE, Kind, Type
 
 _EXACT_IN_A_DOUBLE = 1 << 53
@@ -21,12 +21,11 @@ def converted(values: pa.Array, source: Type, target: Type) -> pa.Array | None:
     """None if a value is so large that the engine must round it, or refuse it."""
     if source == BIGINT:
         return values.cast(pa.float64(), safe=False)
-    words = np.frombuffer(values.buffers()[1], np.int64, 2 * len(values), 16 * values.offset)
-    low, high = words[0::2], words[1::2]
-    nulls = values.is_null().to_numpy(zero_copy_only=False) if values.null_count else None
-    fits = high == low >> 63
-    if target == DOUBLE:
-        fits &= (low < _EXACT_IN_A_DOUBLE) & (low > -_EXACT_IN_A_DOUBLE)
-    if not (fits if nulls is None else fits | nulls).all():
+    if (counts := unscaled(values)) is None:
         return None
-    return pa.array(low / 10.0**source.scale if target == DOUBLE else low.copy(), mask=nulls)
+    nulls = values.is_null().to_numpy(zero_copy_only=False) if values.null_count else None
+    if target != DOUBLE:
+        return pa.array(counts, mask=nulls)
+    if max(int(counts.max()), -int(counts.min())) >= _EXACT_IN_A_DOUBLE:
+        return None
+    return pa.array(counts / 10.0**source.scale, mask=nulls)

@@ -16,9 +16,10 @@ from common.engine.kernels import KERNELS
 from common.engine.sandbox import Cursor
 from common.expressions import TRUE, Call, Expression, Literal, Ref, columns_of
 from common.rows import whole
-from common.types import BOOLEAN, DOUBLE
+from common.types import BIGINT, BOOLEAN, DOUBLE
 
 _ZERO = pa.scalar(0.0)
+_ARITHMETIC = {"+": pc.add_checked, "-": pc.subtract_checked, "*": pc.multiply_checked}
 _COMPARISONS = {
     "=": "equal",
     "!=": "not_equal",
@@ -71,6 +72,11 @@ def suits_arrow(expression: Expression, *, guarded: bool = False) -> bool:
             return True
         case Call("/", (dividend, divisor), type_) if type_ == DOUBLE:
             return suits_arrow(dividend, guarded=guarded) and suits_arrow(divisor, guarded=guarded)
+        case Call(function, (_, _) as operands, type_) if function in _ARITHMETIC:
+            is_suited = type_ == DOUBLE or (type_ == BIGINT and not guarded)
+            return is_suited and all(
+                each.type == type_ and suits_arrow(each, guarded=guarded) for each in operands
+            )
         case Call("cast", (operand,), type_) if conversions.may_convert(operand.type, type_):
             return (type_ == DOUBLE or not guarded) and suits_arrow(operand, guarded=guarded)
         case Call(function, arguments):
@@ -95,11 +101,21 @@ def _in_arrow(expression: Expression, columns: Mapping[str, pa.Array], length: i
             if column.type == pa.float64():  # Arrow compares bits, and adding turns -0.0 into 0.0.
                 column, values = pc.add(column, 0.0), pc.add(values, 0.0)
             return pc.if_else(column.is_valid(), pc.is_in(column, values), None)
+        case Call(function, (Ref(name), Literal(value, type_))) if function in _COMPARISONS:
+            return _compare(
+                _COMPARISONS[function], whole(columns[name]), pa.scalar(value, type_.arrow)
+            )
         case Call("/", (dividend, divisor)):
             sides = [_in_arrow(side, columns, length) for side in (dividend, divisor)]
             if pc.equal(sides[1], _ZERO).true_count:
                 return in_duckdb(expression, columns, length)
             return pc.divide(*sides)
+        case Call(function, arguments) if function in _ARITHMETIC:
+            terms = [_in_arrow(argument, columns, length) for argument in arguments]
+            try:
+                return _ARITHMETIC[function](*terms)
+            except pa.ArrowInvalid:  # An overflow, which the engine puts into words.
+                return in_duckdb(expression, columns, length)
         case Call("cast", (operand,), type_):
             found = conversions.converted(_in_arrow(operand, columns, length), operand.type, type_)
             return in_duckdb(expression, columns, length) if found is None else found
@@ -117,7 +133,7 @@ def _in_arrow(expression: Expression, columns: Mapping[str, pa.Array], length: i
             return KERNELS[function](list(operands))
 
 
-def _compare(function: str, left: pa.Array, right: pa.Array) -> pa.Array:
+def _compare(function: str, left: pa.Array | pa.Scalar, right: pa.Array | pa.Scalar) -> pa.Array:
     compared = pc.call_function(function, [left, right])
     if left.type != pa.float64():
         return compared

@@ -1,5 +1,6 @@
 import threading
 from decimal import ROUND_HALF_UP, Context, Decimal
+from itertools import product
 from random import Random
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from common.engine.dialect import COMPARISONS
 from common.engine.evaluation import in_duckdb
 from common.expressions import Call, Literal, Ref
 from common.types import BIGINT, BOOLEAN, DOUBLE, STRING, UBIGINT, decimal
-from kalends.errors import CancelledError
+from kalends.errors import CancelledError, OutOfRangeError
 
 VALUES = {
     BIGINT: [-(2**63), 0, 7],
@@ -68,6 +69,23 @@ def test_casts_and_quotients_in_arrow_are_those_of_duckdb_to_the_last_bit(size, 
     for expression in tried:
         assert engine.suits_arrow(expression)
         assert engine.evaluate(expression, columns, 301) == in_duckdb(expression, columns, 301)
+
+
+@pytest.mark.parametrize("function", ["+", "-", "*"])
+@pytest.mark.parametrize("type_", [BIGINT, DOUBLE])
+def test_arithmetic_in_arrow_gives_and_refuses_what_duckdb_does(function, type_):
+    def outcome(evaluate, columns):
+        try:
+            return repr(evaluate(expression, columns, 1).to_pylist())
+        except OutOfRangeError as error:
+            return str(error)
+
+    expression = Call(function, (Ref("a", type_), Ref("b", type_)), type_)
+    assert engine.suits_arrow(expression)
+    values = [*VALUES[type_], None, -1, 2**63 - 1 if type_ == BIGINT else 1e308]
+    for a, b in product(values, repeat=2):
+        columns = {"a": pa.array([a], type_.arrow), "b": pa.array([b], type_.arrow)}
+        assert outcome(engine.evaluate, columns) == outcome(in_duckdb, columns)
 
 
 @pytest.mark.parametrize("digits", [3, 11, 38])
