@@ -39,7 +39,7 @@ class ScopeReader:
             pruner.kept_series = within(scope.series, range(snapshot.series.count))
         if pruner.sources:
             with self.filters.register("", ()) as none:
-                scan = RegionScan(pruner, table, fragment, none, Tally(table), lambda: True)
+                scan = RegionScan(pruner, table, fragment, none, Tally(table), lambda: None)
                 yield from scan.runs(scan.slabs(), SMALL_RUN_ROWS)
 
 

@@ -6,22 +6,27 @@ little, and then a group may come more than once.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
+from common.arrays import wrapped
 from common.calendar import Ticks
 from common.expressions import Expression
 from common.fragments import Aggregation
+from common.grouping import Numbered, are_distinct, ascending, numbered, packed, rises
 from common.rows import number_distinct
 from datanode.scan import reductions
 from datanode.scan.evaluation import Evaluator
-from datanode.scan.slices import cut
+from datanode.scan.slices import SlicedRun, cut
 from datanode.storage.columns import from_stored
-from datanode.storage.runs import Run, SeriesIds
-from datanode.storage.sorting import stable_order
+from datanode.storage.runs import Positions, Run, SeriesIds, changes
 
-MAX_WAITING_BYTES = 8 << 20
+MAX_WAITING_BYTES = 32 << 20
+
+_BATCH_BYTES = 4 << 20
+_REGION_SHIFT = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +40,11 @@ class States:
 
 
 def reduce(aggregation: Aggregation, run: Run, evaluator: Evaluator) -> States:
-    bounds, series, starts = run.bounds, run.series, None
-    if aggregation.slices is not None:
-        bounds, starts = cut(run, aggregation.slices)
-        series = series[run.bounds.searchsorted(bounds[:-1], side="right") - 1]
+    return reduce_sliced(aggregation, cut(run, aggregation.slices), evaluator)
+
+
+def reduce_sliced(aggregation: Aggregation, sliced: SlicedRun, evaluator: Evaluator) -> States:
+    run = sliced.run
     # Each argument is evaluated once, however many functions take it.
     by_argument: dict[Expression | None, list[int]] = {}
     for position, aggregate in enumerate(aggregation.aggregates):
@@ -47,31 +53,35 @@ def reduce(aggregation: Aggregation, run: Run, evaluator: Evaluator) -> States:
     for argument, positions in by_argument.items():
         values = None if argument is None else evaluator.stored(argument, run)
         for at in positions:
-            states[at] = reductions.reduce(aggregation.aggregates[at], values, run.time, bounds)
-    return States(series, starts, [column for state in states for column in state])
+            states[at] = reductions.reduce(aggregation.aggregates[at], values, run.time, run.bounds)
+    return States(run.series, sliced.starts, [column for state in states for column in state])
 
 
 class Aggregator:
+    """A waiting state has an owner, which is a series of some region, in place of its tags."""
+
     def __init__(self, aggregation: Aggregation, schema: pa.Schema) -> None:
         self._aggregation = aggregation
         self._schema = schema
-        self._key_count = len(aggregation.tags) + (aggregation.slices is not None)
+        self._key_count = 1 + (aggregation.slices is not None)
+        self._regions: dict[Evaluator, int] = {}
         self._waiting: list[list[pa.Array]] = []
+        """The owners, the slices' starts if there are slices, and the states."""
         self._waiting_bytes = 0
 
     def add(self, states: States, evaluator: Evaluator) -> Iterator[pa.RecordBatch]:
-        keys = [] if states.starts is None else [pa.array(states.starts)]
-        keys += [evaluator.tag(name, states.series) for name in self._aggregation.tags]
-        if columns := [*keys, *states.columns]:
-            self._wait(columns)
+        region = self._regions.setdefault(evaluator, len(self._regions))
+        keys = [wrapped(states.series + np.int64(region << _REGION_SHIFT))]
+        keys += [] if states.starts is None else [wrapped(states.starts)]
+        self._wait([*keys, *states.columns])
         if self._waiting_bytes > MAX_WAITING_BYTES:
-            self._wait(self._take_combined())
+            self._wait(self._combined(self._take()))
             if self._waiting_bytes > MAX_WAITING_BYTES // 2:
-                yield self._batch(self._take())
+                yield from self._batches(self._take())
 
     def finish(self) -> Iterator[pa.RecordBatch]:
-        if self._waiting:
-            yield self._batch(self._take_combined())
+        if self._waiting and self._schema:
+            yield from self._batches(self._combined(self._take()))
 
     def _wait(self, columns: list[pa.Array]) -> None:
         self._waiting.append(columns)
@@ -83,22 +93,63 @@ class Aggregator:
             return waiting[0]
         return [pa.concat_arrays(parts) for parts in zip(*waiting, strict=True)]
 
-    def _take_combined(self) -> list[pa.Array]:
-        columns = self._take()
-        keys, count = columns[: self._key_count], len(columns[0])
-        groups, examples = number_distinct(keys, count)
-        if len(examples) == count:
+    def _combined(self, columns: list[pa.Array]) -> list[pa.Array]:
+        owners, *starts = columns[: self._key_count]
+        if starts and rises(starts[0]):
             return columns
-        order, bounds = pa.array(stable_order(groups)), np.append(0, np.bincount(groups).cumsum())
-        combined = [key.take(pa.array(examples)) for key in keys]
+        keys = [numbered(each.dictionary_encode()) for each in starts]
+        if self._aggregation.tags:
+            tags, places = self._tags(owners)
+            numbers, examples = number_distinct(tags, len(tags[0]))
+            keys.append(Numbered(numbers.take(places), len(examples)))
+        groups = packed(keys, len(owners))
+        if are_distinct(groups):
+            return columns
+        order = ascending(groups)
+        bounds = changes(groups.numbers.take(order))
+        firsts, ordered = pa.array(order.take(bounds[:-1])), pa.array(order)
+        combined = [key.take(firsts) for key in (owners, *starts)]
         for aggregate in self._aggregation.aggregates:
             states = columns[len(combined) : len(combined) + len(aggregate.state_types)]
-            combined += reductions.combine(aggregate, [each.take(order) for each in states], bounds)
+            combined += reductions.combine(
+                aggregate, [each.take(ordered) for each in states], bounds
+            )
         return combined
 
-    def _batch(self, columns: list[pa.Array]) -> pa.RecordBatch:
-        typed = [
-            column if column.type == type_ else from_stored(column, type_)
-            for column, type_ in zip(columns, self._schema.types, strict=True)
+    def _tags(self, owners: pa.Array) -> tuple[list[pa.Array], Positions]:
+        """Those of the distinct owners, and each state's place among them."""
+        encoded = owners.dictionary_encode()
+        distinct, places = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
+        series, regions, evaluators = (
+            distinct.astype(np.int32),
+            distinct >> _REGION_SHIFT,
+            [*self._regions],
+        )
+        shares = [
+            (evaluators[regions[low]], series[low:high]) for low, high in pairwise(changes(regions))
         ]
-        return pa.RecordBatch.from_arrays(typed, schema=self._schema)
+        tags = [
+            pa.concat_arrays([evaluator.tag(name, share) for evaluator, share in shares])
+            for name in self._aggregation.tags
+        ]
+        return tags, places.take(encoded.indices.to_numpy())
+
+    def _batches(self, columns: list[pa.Array]) -> Iterator[pa.RecordBatch]:
+        owners, *rest = columns
+        starts, states = rest[: self._key_count - 1], rest[self._key_count - 1 :]
+        row_bytes = sum(each.get_total_buffer_size() for each in columns) // len(owners)
+        tags: list[pa.Array] = []
+        if self._aggregation.tags:
+            tags, places = self._tags(owners)
+            row_bytes += max(evaluator.max_tag_bytes for evaluator in self._regions)
+        batch_rows = max(1, _BATCH_BYTES // row_bytes)
+        for start in range(0, len(owners), batch_rows):
+            rows = slice(start, start + batch_rows)
+            found = [each[rows] for each in starts]
+            found += [each.take(pa.array(places[rows])) for each in tags]
+            found += [each[rows] for each in states]
+            typed = [
+                column if column.type == type_ else from_stored(column, type_)
+                for column, type_ in zip(found, self._schema.types, strict=True)
+            ]
+            yield pa.RecordBatch.from_arrays(typed, schema=self._schema)

@@ -11,8 +11,8 @@ import numpy as np
 
 from common.calendar import MAX_TICKS, MIN_TICKS, Ticks
 from common.expressions import Ref
-from common.fragments import ALL_TIME, Aggregation, Function, Head, Order, TimeRange
-from common.ranges import Mask, clip
+from common.fragments import ALL_TIME, Aggregation, FixedSlices, Function, Head, Order, TimeRange
+from common.ranges import Mask, clip, hull
 from common.schema import TIME
 from datanode.scan import region_scan
 from datanode.scan.aggregation import States
@@ -48,6 +48,30 @@ def head_rows(regions: Sequence[RegionScan], head: Head) -> Iterator[tuple[Regio
         near, expected = far - 1, expected * _GROWTH
 
 
+def head_states(
+    regions: Sequence[RegionScan], aggregation: Aggregation, slices: FixedSlices, head: Head
+) -> Iterator[tuple[RegionScan, States]]:
+    """All the states of the head's slices, and perhaps all of some further ones."""
+    order, width = head.order, slices.width
+    # In ranks, a slice begins at its far end.
+    origin, _ = _ranks(order, slices.origin, slices.origin - 1)
+    starts: set[int] = set()
+    expected, near = head.rows, MAX_TICKS
+    while len(starts) < head.rows and near >= MIN_TICKS:
+        rest = _window(order, MIN_TICKS, near)
+        held = [times for region in regions for _, times in region.pruner.outer_times(rest)]
+        if not held:
+            return
+        _, near = _ranks(order, *hull(held))
+        far = max(near - (near - origin) % width - (expected - 1) * width, MIN_TICKS)
+        for region in regions:
+            for states in region.states(aggregation, region.slabs(_window(order, far, near))):
+                if states.starts is not None and len(starts) < head.rows:
+                    starts.update(np.unique(states.starts)[: head.rows].tolist())
+                yield region, states
+        near, expected = far - 1, expected * _GROWTH
+
+
 def order_of(aggregation: Aggregation) -> Order:
     """The end at which each series settles the aggregation, or ANY if there is none."""
     orders = {
@@ -74,10 +98,15 @@ def end_states(region: RegionScan, aggregation: Aggregation, order: Order) -> It
     for window in _widening([times for _, times in pruner.outer_times()], order):
         for slab in region.slabs(window, descending=order is Order.LATEST):
             for selections in _tips_first(_only(slab, unsettled), unsettled, order):
+                if not len(unsettled):
+                    return
                 wanted = _only(selections, unsettled)
                 is_open = np.ones(len(unsettled), np.bool_)
                 for states in region.states(aggregation, [wanted] if wanted else []):
-                    whole = np.logical_and.reduce([validity(each) for each in states.columns])
+                    whole = np.ones(len(states.series), np.bool_)
+                    for column in states.columns:
+                        if column.null_count:
+                            whole &= validity(column)
                     is_open[unsettled.searchsorted(states.series[whole])] = False
                     yield states
                 unsettled = unsettled[is_open]

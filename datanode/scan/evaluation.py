@@ -6,6 +6,7 @@ from common import engine
 from common.expressions import Expression, Ref, columns_of
 from common.ranges import Mask
 from common.schema import TIME, Table
+from datanode.scan.decoded import widened
 from datanode.storage.columns import from_stored, to_stored
 from datanode.storage.runs import Run, SeriesIds
 from datanode.storage.series import Series
@@ -15,6 +16,7 @@ class Evaluator:
     def __init__(self, table: Table, series: Series) -> None:
         self._table = table
         self._series = series
+        self.max_tag_bytes = series.max_bytes
 
     def tag(self, name: str, series: SeriesIds) -> pa.Array:
         return self._series.tag(name, self._table.by_name[name].type, series)
@@ -27,11 +29,11 @@ class Evaluator:
         if column.is_tag:
             return self.tag(name, run.row_series)
         if name in run.fields:
-            return from_stored(run.fields[name], column.type.arrow)
+            return from_stored(widened(run.fields[name]), column.type.arrow)
         return pa.nulls(len(run), column.type.arrow)
 
     def stored(self, expression: Expression, run: Run) -> pa.Array:
-        """For each row, in stored form."""
+        """For each row, in stored form, or as narrow as the run has it."""
         if isinstance(expression, Ref) and expression.name in run.fields:
             return run.fields[expression.name]
         return to_stored(self.values(expression, run))

@@ -4,18 +4,20 @@ from collections.abc import Callable, Iterator, Sequence
 
 import pyarrow as pa
 
-from common.fragments import Aggregation, Fragment, ListedSlices, Order, TimeRange
+from common.fragments import Aggregation, FixedSlices, Fragment, ListedSlices, Order, TimeRange
+from common.precedence import Courtesy
 from common.ranges import hull
 from common.schema import Table
 from datanode.filters import ScanFilters
 from datanode.scan import ends, region_scan
-from datanode.scan.aggregation import Aggregator
+from datanode.scan.aggregation import Aggregator, States, reduce
 from datanode.scan.cache import Cache
 from datanode.scan.pruning import Pruner
 from datanode.scan.region_scan import RegionScan
 from datanode.scan.tally import Tally
 from datanode.storage.runs import Run
 from datanode.storage.snapshots import Snapshot
+from kalends.errors import CancelledError
 from kalends.v1.datanode_pb2 import ScanStats
 
 
@@ -33,9 +35,16 @@ class FragmentScan:
         self._schema = fragment.output_schema(table)
         self._snapshots = snapshots
         self._tally = Tally(table)
+        courtesy = Courtesy()
+
+        def before_step() -> None:
+            courtesy.give_way()
+            if not is_wanted():
+                raise CancelledError("The scan was cancelled.")
+
         pruners = [Pruner(snapshot, table, fragment, cache) for snapshot in snapshots]
         self._regions = [
-            RegionScan(pruner, table, fragment, filters, self._tally, is_wanted)
+            RegionScan(pruner, table, fragment, filters, self._tally, before_step)
             for pruner in pruners
             if pruner.sources
         ]
@@ -81,17 +90,27 @@ class FragmentScan:
             yield from ends.head_rows(self._regions, head)
             return
         for region in self._regions:
-            for run in region.runs(region.slabs(), region_scan.SMALL_RUN_ROWS):
-                yield region, run
+            if (runs := region.sought()) is None:
+                runs = region.runs(region.slabs(), region_scan.SMALL_RUN_ROWS)
+            yield from ((region, run) for run in runs)
 
     def _aggregated(self, aggregation: Aggregation) -> Iterator[pa.RecordBatch]:
         aggregator = Aggregator(aggregation, self._schema)
+        for region, states in self._states(aggregation):
+            yield from aggregator.add(states, region.evaluator)
+        yield from aggregator.finish()
+
+    def _states(self, aggregation: Aggregation) -> Iterator[tuple[RegionScan, States]]:
+        head, slices = self._fragment.head, aggregation.slices
+        if head and isinstance(slices, FixedSlices) and not self._fragment.is_plain:
+            yield from ends.head_states(self._regions, aggregation, slices, head)
+            return
         order = Order.ANY if self._fragment.is_plain else ends.order_of(aggregation)
         for region in self._regions:
-            if order is Order.ANY:
-                found = region.states(aggregation, region.slabs())
-            else:
+            if order is not Order.ANY:
                 found = ends.end_states(region, aggregation, order)
-            for states in found:
-                yield from aggregator.add(states, region.evaluator)
-        yield from aggregator.finish()
+            elif (runs := region.sought()) is not None:
+                found = (reduce(aggregation, run, region.evaluator) for run in runs)
+            else:
+                found = region.states(aggregation, region.slabs())
+            yield from ((region, states) for states in found)

@@ -40,6 +40,10 @@ class Narrowing:
         kept = self._series.count if self._kept_series is None else len(self._kept_series)
         return min([kept, *(len(ids) for _, ids in self._allowed.values())])
 
+    def is_by_series(self) -> bool:
+        """Whether `segments` does all that the filters can, and leaves nothing to `rows`."""
+        return all(allowed is not None for _, _, allowed in self._in_force())
+
     def admits(self, source: Source) -> bool:
         """Judges a file without opening it."""
         if source in self._refused:

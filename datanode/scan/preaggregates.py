@@ -6,15 +6,18 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
+from common.arrays import wrapped
+from common.calendar import Ticks
+from common.decimal_words import decimals
 from common.expressions import Ref
 from common.fragments import Aggregation, Function, PartialAggregate
+from common.ranges import hull
 from common.schema import TIME, Table
 from common.types import DOUBLE
 from datanode.scan import reductions
 from datanode.scan.aggregation import States
 from datanode.scan.selections import Selection
-from datanode.scan.slices import numbers_of, starts_of
-from datanode.storage.columns import decimals
+from datanode.scan.slices import Slices, numbers_of, reaching, starts_of
 from datanode.storage.runs import changes
 from datanode.storage.summaries import Summary, Values
 
@@ -52,7 +55,8 @@ class Summariser:
         """The segments that need not be read, and the rest."""
         whole = selection.intact()
         if (slices := self._aggregation.slices) is not None:
-            whole &= numbers_of(slices, selection.first) == numbers_of(slices, selection.last)
+            near = reaching(slices, hull(selection.ranges))
+            whole &= numbers_of(near, selection.first) == numbers_of(near, selection.last)
         lengths = selection.lengths
         # Picking the other rows out of their row groups costs more than a few segments save.
         if 2 * lengths[whole].sum() < lengths.sum() and 4 * _span(selection) < 5 * lengths.sum():
@@ -61,14 +65,18 @@ class Summariser:
             if (summary := selection.source.summary(field)) is None:
                 return None, selection
             if field.name in self._summed:
-                whole &= summary.has_total[selection.kept]
+                whole &= selection.pick(summary.has_total)
         return selection.where(whole), selection.where(~whole)
 
     def states(self, selections: Sequence[Selection]) -> States:
         """`split` gave the selections."""
         aggregation = self._aggregation
         series = np.concatenate([each.series for each in selections])
-        first = np.concatenate([each.first for each in selections])
+        starts = None
+        if (slices := aggregation.slices) is not None:
+            starts = np.concatenate([_starts(slices, each) for each in selections])
+        bounds = changes(series) if starts is None else changes(series, starts)
+        is_combined = 2 * len(bounds) <= len(series)
         summaries = {
             field.name: [each.source.summary(field) for each in selections]
             for field in self._fields
@@ -77,29 +85,30 @@ class Summariser:
         @cache
         def gather(name: str, part: str) -> Values:
             if name == TIME:
-                return np.concatenate([_of_time(each, part) for each in selections])
-            pairs = zip(summaries[name], selections, strict=True)
-            return np.concatenate([_of_field(summary, each, part) for summary, each in pairs])
+                found = [_of_time(each, part) for each in selections]
+            else:
+                pairs = zip(summaries[name], selections, strict=True)
+                found = [_of_field(summary, each, part) for summary, each in pairs]
+            return found[0] if len(found) == 1 else np.concatenate(found)
 
         states = []
         for aggregate, name in zip(aggregation.aggregates, self._names, strict=True):
             count = gather(name, "count")
             if aggregate.function is Function.COUNT:
-                states.append([pa.array(count)])
+                states.append([wrapped(count)])
                 continue
             part = _VALUE[aggregate.function]
-            columns = [_typed(aggregate, gather(name, part))]
+            # Combining makes sums of integers wide enough, and there are then fewer to widen.
+            values = gather(name, part)
+            columns = [wrapped(values) if is_combined else _typed(aggregate, values)]
             if len(aggregate.state_types) > 1:
-                columns.append(pa.array(gather(name, f"{part}_time")))
-            if not count.all():
+                columns.append(wrapped(gather(name, f"{part}_time")))
+            if np.count_nonzero(count) < len(count):
                 places = pa.array(np.arange(len(count)), mask=count == 0)
                 columns = [column.take(places) for column in columns]
             states.append(columns)
 
-        slices = aggregation.slices
-        starts = None if slices is None else starts_of(slices, numbers_of(slices, first))
-        bounds = changes(series) if starts is None else changes(series, starts)
-        if 2 * len(bounds) <= len(series):
+        if is_combined:
             pairs = zip(aggregation.aggregates, states, strict=True)
             states = [reductions.combine(aggregate, each, bounds) for aggregate, each in pairs]
             series, starts = series[bounds[:-1]], None if starts is None else starts[bounds[:-1]]
@@ -109,6 +118,11 @@ class Summariser:
 def _column_of(aggregate: PartialAggregate) -> str:
     """Time is never NULL, so `count(*)` counts it."""
     return aggregate.argument.name if isinstance(aggregate.argument, Ref) else TIME
+
+
+def _starts(slices: Slices, selection: Selection) -> Ticks:
+    near = reaching(slices, hull(selection.ranges))
+    return starts_of(near, numbers_of(near, selection.first))
 
 
 def _span(selection: Selection) -> int:
@@ -123,12 +137,11 @@ def _of_time(selection: Selection, part: str) -> Values:
 
 
 def _of_field(summary: Summary | None, selection: Selection, part: str) -> Values:
-    values: Values = getattr(summary, part)
-    return values if len(selection) == len(values) else values[selection.kept]
+    return selection.pick(getattr(summary, part))
 
 
 def _typed(aggregate: PartialAggregate, values: Values) -> pa.Array:
     type_ = aggregate.state_types[0]
     if aggregate.function is not Function.SUM or type_ == DOUBLE:
-        return pa.array(values)
+        return wrapped(values)
     return decimals(values.view(np.int64), values.view(np.int64) >> 63, type_.arrow)

@@ -6,6 +6,7 @@ import numpy as np
 
 from common.ranges import contain
 from common.schema import TIME
+from datanode.scan.decoded import stored
 from datanode.scan.selections import Selection
 from datanode.storage.deletions import without
 from datanode.storage.runs import Run, changes, spread
@@ -17,15 +18,19 @@ def read(selection: Selection, fields: Sequence[str]) -> Run:
     low, high = int(kept[0]), int(kept[-1]) + 1
     base, stop = int(segments.bounds[low]), int(segments.bounds[high])
     series, count = segments.series[low:high], stop - base
-    columns = source.columns(base, stop, fields)
-    time = columns.pop(TIME).to_numpy() if TIME in columns else np.zeros(count, np.int64)
+    columns = source.decoded(base, stop, [TIME, *fields])
+    time = columns.pop(TIME) if TIME in columns else np.zeros(count, np.int64)
     chunks = changes(series)
-    run = Run(series[chunks[:-1]], segments.bounds[low + chunks] - base, time, columns)
+    run = Run(series[chunks[:-1]], segments.bounds[low + chunks] - base, time, {})
 
+    rows = None
     all_inside = selection.ranges == [source.times] or selection.in_ranges().all()
     if len(kept) < high - low:
         rows = spread(segments.bounds[kept] - base, selection.lengths)
-        run = run.take(rows if all_inside else rows[contain(selection.ranges, time[rows])])
+        rows = rows if all_inside else rows[contain(selection.ranges, time[rows])]
     elif not all_inside:
-        run = run.take(np.flatnonzero(contain(selection.ranges, time)))
-    return without(run, source.deletions)
+        rows = np.flatnonzero(contain(selection.ranges, time))
+    if rows is not None:
+        run, columns = run.take(rows), {name: each.take(rows) for name, each in columns.items()}
+    found = {name: stored(values) for name, values in columns.items()}
+    return without(Run(run.series, run.bounds, run.time, found), source.deletions)

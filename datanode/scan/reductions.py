@@ -1,7 +1,8 @@
 """The aggregate functions, over groups of consecutive rows.
 
 `reduce` makes partial states from rows, and `combine` makes fewer states from states. In both,
-group `i` is the rows from `bounds[i]` up to `bounds[i + 1]`, and values are in their stored form.
+group `i` is the rows from `bounds[i]` up to `bounds[i + 1]`, and values are in their stored form,
+though `reduce` also takes narrower integers.
 """
 
 from collections.abc import Sequence
@@ -10,8 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from common.arrays import wrapped
 from common.calendar import Ticks
 from common.fragments import Function, PartialAggregate
+from datanode.scan.decoded import widened
 from datanode.scan.sums import exact_sums
 from datanode.storage.columns import validity
 from datanode.storage.runs import Positions
@@ -24,7 +27,9 @@ def reduce(
     if values is None or aggregate.function is Function.COUNT:
         if values is not None and values.null_count:
             bounds = np.flatnonzero(validity(values)).searchsorted(bounds)
-        return [pa.array(bounds[1:] - bounds[:-1])]
+        return [wrapped(bounds[1:] - bounds[:-1])]
+    if aggregate.function is not Function.SUM:
+        values = widened(values)
     timed = aggregate.function in (Function.FIRST, Function.LAST)
     return _skipping_nulls(aggregate, values, time if timed else None, bounds, in_order=True)
 
@@ -75,9 +80,9 @@ def _states(
     match function := aggregate.function:
         case Function.SUM if pa.types.is_floating(values.type):
             with np.errstate(all="ignore"):
-                return [pa.array(np.add.reduceat(values.to_numpy(), starts))]
+                return [wrapped(np.add.reduceat(values.to_numpy(), starts))]
         case Function.SUM:
-            return [exact_sums(values, starts, aggregate.state_types[0].arrow)]
+            return [exact_sums(values, bounds, aggregate.state_types[0].arrow)]
         case Function.MIN | Function.MAX:
             return [_extremes(values, starts, greatest=function is Function.MAX)]
         case _:
@@ -95,7 +100,7 @@ def _states(
 def _extremes(values: pa.Array, starts: Positions, greatest: bool) -> pa.Array:
     if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
         # `maximum` prefers NaN and `fmin` avoids it, which makes NaN the greatest number.
-        return pa.array((np.maximum if greatest else np.fmin).reduceat(values.to_numpy(), starts))
+        return wrapped((np.maximum if greatest else np.fmin).reduceat(values.to_numpy(), starts))
     encoded = pc.dictionary_encode(values)
     order = pc.array_sort_indices(encoded.dictionary).to_numpy()
     ranks = np.empty(len(order), np.intp)

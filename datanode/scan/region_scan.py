@@ -5,6 +5,7 @@ stood in for by their pre-aggregates.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from common.expressions import columns_of
 from common.fragments import ALL_TIME, Aggregation, Fragment, TimeRange
 from common.schema import Table
 from datanode.filters import ScanFilters
-from datanode.scan import overlaps
-from datanode.scan.aggregation import States, reduce
+from datanode.scan import cadence, overlaps, seeking
+from datanode.scan.aggregation import States, reduce, reduce_sliced
 from datanode.scan.bounds import may_meet
 from datanode.scan.evaluation import Evaluator
 from datanode.scan.narrowing import Narrowing
@@ -21,10 +22,10 @@ from datanode.scan.preaggregates import Summariser
 from datanode.scan.pruning import Pruner
 from datanode.scan.reading import read
 from datanode.scan.selections import Selection
+from datanode.scan.slices import SlicedRun
 from datanode.scan.tally import Tally
 from datanode.storage import sorting
 from datanode.storage.runs import Run, among, concatenate
-from kalends.errors import CancelledError
 
 SMALL_RUN_ROWS = 32_768
 """Smaller runs are joined, since each costs some fixed time in NumPy and in the engine."""
@@ -35,6 +36,7 @@ _SHIPPED_RUN_BYTES = 4 << 20
 _VALUE_BYTES = 8
 
 Slabs = Iterable[Sequence[Selection]]
+_Piece = Run | SlicedRun | Selection
 
 
 class RegionScan:
@@ -45,15 +47,16 @@ class RegionScan:
         fragment: Fragment,
         filters: ScanFilters,
         tally: Tally,
-        is_wanted: Callable[[], bool],
+        before_step: Callable[[], None],
     ) -> None:
+        """`before_step` may pause the scan, or end it by raising."""
         self.pruner = pruner
         self.evaluator = Evaluator(table, pruner.snapshot.series)
         self.narrowing = Narrowing(filters, table, pruner)
         self._table = table
         self._fragment = fragment
         self._tally = tally
-        self._is_wanted = is_wanted
+        self._before_step = before_step
         aggregation = fragment.aggregation
         arguments = [each.argument for each in aggregation.aggregates] if aggregation else []
         keys = [each.key for each in fragment.dynamic_filters]
@@ -64,33 +67,59 @@ class RegionScan:
         row_bytes = pruner.snapshot.series.max_bytes + _VALUE_BYTES * (len(names) + 1)
         run_bytes = _AGGREGATED_RUN_BYTES if aggregation else _SHIPPED_RUN_BYTES
         self._max_rows = max(1, run_bytes // row_bytes)
-        self._summariser = None
         is_unconditional = fragment.row_condition is None and not fragment.is_plain
-        if aggregation and is_unconditional and Summariser.suits(aggregation, table):
-            self._summariser = Summariser(aggregation, table)
+        self._whole = aggregation if is_unconditional else None
+        """The aggregation, if it takes every row of a segment."""
+        self._slices = aggregation.slices if aggregation else None
+
+    @cached_property
+    def _summariser(self) -> Summariser | None:
+        if self._whole is None or not Summariser.suits(self._whole, self._table):
+            return None
+        return Summariser(self._whole, self._table)
+
+    @cached_property
+    def _is_timeless(self) -> bool:
+        return self._whole is not None and cadence.suits(self._whole)
 
     def slabs(self, window: TimeRange = ALL_TIME[0], *, descending: bool = False) -> Slabs:
         if self._fragment.is_plain:
             return self.pruner.slabs(window)
         return self.pruner.slabs(window, self.narrowing.admits, descending=descending)
 
+    def sought(self) -> Iterator[Run] | None:
+        """All its rows, if they are few and bisection alone finds them. No run is empty."""
+        is_suited = seeking.suits(self._fragment, self._table)
+        if not is_suited or (stretches := seeking.find(self.pruner)) is None:
+            return None
+        (wanted,) = self.pruner.ranges
+        has_whole = (seeking.could_be_summarised(each, wanted, self._slices) for each in stretches)
+        if self._whole and any(has_whole) and self._summariser:
+            return None
+        self._before_step()
+        for stretch in stretches:
+            self._tally.use_stretch(self.pruner.snapshot, stretch, wanted)
+        found = seeking.read(stretches, wanted, self._fields, self._max_rows)
+        if isinstance(found, Run):
+            return self._filtered(found)
+        return self._finished(_joined(found, self._max_rows))
+
     def runs(self, slabs: Slabs, min_rows: int) -> Iterator[Run]:
         """None is empty. Rows are held back only until there are `min_rows` to filter."""
-        for piece in _joined(self._pieces(slabs), min(min_rows, self._max_rows)):
-            assert isinstance(piece, Run)
-            yield from self._filtered(piece)
+        return self._finished(_joined(self._pieces(slabs), min(min_rows, self._max_rows)))
 
     def states(self, aggregation: Aggregation, slabs: Slabs) -> Iterator[States]:
         for piece in _joined(self._pieces(slabs), min(SMALL_RUN_ROWS, self._max_rows)):
             if isinstance(piece, Run):
-                yield from (
-                    reduce(aggregation, run, self.evaluator) for run in self._filtered(piece)
-                )
+                for run in self._filtered(piece):
+                    yield reduce(aggregation, run, self.evaluator)
+            elif isinstance(piece, SlicedRun):
+                yield reduce_sliced(aggregation, piece, self.evaluator)
             elif self._summariser:
                 yield self._summariser.states(piece)
 
-    def _pieces(self, slabs: Slabs) -> Iterator[Run | Selection]:
-        """Rows, and segments that are to be summarised."""
+    def _pieces(self, slabs: Slabs) -> Iterator[_Piece]:
+        """Rows, sliced or not, and segments that are to be summarised."""
         for selections in slabs:
             alone, merged = overlaps.split(selections) if self._table.is_keyed else (selections, [])
             for selection in alone:
@@ -99,18 +128,21 @@ class RegionScan:
                 narrowed = [self._narrowed(each, by_fields=False) for each in merged]
                 yield from sorting.merge_streams([self._read(each) for each in narrowed])
 
-    def _read_alone(self, selection: Selection) -> Iterator[Run | Selection]:
+    def _read_alone(self, selection: Selection) -> Iterator[_Piece]:
         condition = self._fragment.row_condition
         if condition is not None and not self._fragment.is_plain:
             selection = selection.where(may_meet(condition, selection, self._table))
         applied = self.narrowing.current()
         selection = self._narrowed(selection, by_fields=True)
         if self._summariser and selection:
-            self._check_wanted()
+            self._before_step()
             summarised, selection = self._summariser.split(selection)
             if summarised:
                 self._tally.use(self.pruner.snapshot, summarised, is_read=False)
                 yield summarised
+        if self._is_timeless and selection and self.narrowing.is_by_series():
+            even, selection = cadence.split(selection, self._slices)
+            yield from self._read_evenly(even) if even else ()
         for band in selection.by_band():
             is_fresh = self.narrowing.current() is applied
             yield from self._read(band if is_fresh else self._narrowed(band, by_fields=True))
@@ -122,10 +154,23 @@ class RegionScan:
 
     def _read(self, selection: Selection) -> Iterator[Run]:
         for band in selection.by_band():
-            self._check_wanted()
+            self._before_step()
             self._tally.use(self.pruner.snapshot, band, is_read=True)
             if len(run := read(band, self._fields)):
                 yield run
+
+    def _finished(self, pieces: Iterable[Run | SlicedRun | list[Selection]]) -> Iterator[Run]:
+        for piece in pieces:
+            assert isinstance(piece, Run)
+            yield from self._filtered(piece)
+
+    def _read_evenly(self, selection: Selection) -> Iterator[SlicedRun]:
+        for lot in selection.in_lots(self._max_rows):
+            self._before_step()
+            self._tally.use(self.pruner.snapshot, lot, is_read=True)
+            if sliced := cadence.read(lot, self._fields, self._slices):
+                self._tally.rows_matched += len(sliced.run)
+                yield sliced
 
     def _filtered(self, whole: Run) -> Iterator[Run]:
         condition, series = self._fragment.row_condition, self.pruner.kept_series
@@ -140,17 +185,16 @@ class RegionScan:
                 self._tally.rows_matched += len(run)
                 yield run
 
-    def _check_wanted(self) -> None:
-        if not self._is_wanted():
-            raise CancelledError("The scan was cancelled.")
 
-
-def _joined(pieces: Iterable[Run | Selection], min_rows: int) -> Iterator[Run | list[Selection]]:
+def _joined(pieces: Iterable[_Piece], min_rows: int) -> Iterator[Run | SlicedRun | list[Selection]]:
     """The same rows in the same order, with small neighbours made one; and selections in lots."""
     small: list[Run] = []
     lot: list[Selection] = []
     rows = nbytes = segments = 0
     for piece in pieces:
+        if isinstance(piece, SlicedRun):
+            yield piece
+            continue
         if isinstance(piece, Selection):
             lot.append(piece)
             if (segments := segments + len(piece)) >= min_rows:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from common.calendar import Ticks
 from common.fragments import TimeRange
@@ -12,6 +14,8 @@ from common.ranges import Mask, Ranges, clip, enclose, hull
 from datanode.scan.sources import Source
 from datanode.storage.runs import Positions, SeriesIds, changes
 from datanode.storage.segments import Segments
+
+_Element = TypeVar("_Element", bound=np.generic)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,23 +33,27 @@ class Selection:
 
     @property
     def series(self) -> SeriesIds:
-        return self.segments.series[self.kept]
+        return self.pick(self.segments.series)
 
     @property
     def first(self) -> Ticks:
-        return self.segments.first[self.kept]
+        return self.pick(self.segments.first)
 
     @property
     def last(self) -> Ticks:
-        return self.segments.last[self.kept]
+        return self.pick(self.segments.last)
 
     @property
     def lengths(self) -> Positions:
-        return self.segments.lengths(self.kept)
+        return self.pick(self.segments.bounds[1:]) - self.pick(self.segments.bounds[:-1])
 
     @property
     def times(self) -> TimeRange:
         return hull(clip(self.ranges, TimeRange(int(self.first.min()), int(self.last.max()))))
+
+    def pick(self, values: NDArray[_Element]) -> NDArray[_Element]:
+        """Of values for all the source's segments, those for its own. It may not be a copy."""
+        return values if len(self.kept) == len(values) else values.take(self.kept)
 
     def where(self, mask: Mask) -> "Selection":
         return Selection(self.source, self.segments, self.kept[mask], self.ranges)
@@ -65,11 +73,17 @@ class Selection:
 
     def by_band(self) -> Iterator["Selection"]:
         if not len(self) or self.source.rows <= self.source.band_rows:
-            yield from filter(None, [self])
-            return
-        bands = self.segments.bounds[self.kept] // self.source.band_rows
-        if bands[0] == bands[-1]:
+            return filter(None, [self])
+        return self._split(self.segments.bounds[self.kept] // self.source.band_rows)
+
+    def in_lots(self, rows: int) -> Iterator["Selection"]:
+        """Each has so many rows, give or take a segment."""
+        lengths = self.lengths
+        return iter([self]) if lengths.sum() <= rows else self._split(lengths.cumsum() // rows)
+
+    def _split(self, numbers: Positions) -> Iterator["Selection"]:
+        if numbers[0] == numbers[-1]:
             yield self
             return
-        for start, stop in pairwise(changes(bands).tolist()):
+        for start, stop in pairwise(changes(numbers).tolist()):
             yield Selection(self.source, self.segments, self.kept[start:stop], self.ranges)

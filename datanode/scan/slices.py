@@ -1,9 +1,12 @@
 """Cuts a run wherever its series or its slice of time changes."""
 
+from bisect import bisect_right
+from typing import NamedTuple
+
 import numpy as np
 
-from common.calendar import MIN_TICKS, Ticks
-from common.fragments import FixedSlices, ListedSlices
+from common.calendar import MAX_TICKS, MIN_TICKS, Ticks
+from common.fragments import FixedSlices, ListedSlices, TimeRange
 from datanode.storage.runs import Positions, Run, changes, spread
 from kalends.errors import OutOfRangeError
 
@@ -16,15 +19,28 @@ _FEW_ROWS = 8_192
 Slices = FixedSlices | ListedSlices
 
 
-def cut(run: Run, slices: Slices) -> tuple[Positions, Ticks]:
-    """The bounds of the pieces, as in `Run.bounds`, and the start of each one's slice."""
+class SlicedRun(NamedTuple):
+    """A run each of whose chunks lies in one slice."""
+
+    run: Run
+    starts: Ticks | None
+    """Of each chunk's slice, if there are slices."""
+
+
+def cut(run: Run, slices: Slices | None) -> SlicedRun:
+    if slices is None:
+        return SlicedRun(run, None)
     bounds = cut_by_search(run, slices) if len(run) > _FEW_ROWS else None
     if bounds is None:
         bounds = cut_by_rows(run, slices)
-    return bounds, starts_of(slices, numbers_of(slices, run.time[bounds[:-1]]))
+    series = run.series[run.bounds.searchsorted(bounds[:-1], side="right") - 1]
+    starts = starts_of(slices, numbers_of(slices, run.time[bounds[:-1]]))
+    return SlicedRun(Run(series, bounds, run.time, run.fields), starts)
 
 
 def cut_by_rows(run: Run, slices: Slices) -> Positions:
+    if len(run.series) == 1:
+        return changes(numbers_of(slices, run.time))
     chunks = np.arange(len(run.series), dtype=np.int32).repeat(run.lengths)
     return changes(numbers_of(slices, run.time), chunks)
 
@@ -51,9 +67,33 @@ def cut_by_search(run: Run, slices: Slices) -> Positions | None:
     return bounds[changes(bounds)[:-1]]
 
 
+def share_a_slice(slices: Slices | None, first: int, last: int) -> bool:
+    if isinstance(slices, FixedSlices):
+        return (first - slices.origin) // slices.width == (last - slices.origin) // slices.width
+    starts = () if slices is None else slices.starts
+    return bisect_right(starts, first) == bisect_right(starts, last)
+
+
+def reaching(slices: Slices, times: TimeRange) -> Slices:
+    """The same slices for these times, but fewer to search, and numbered afresh."""
+    if isinstance(slices, FixedSlices):
+        return slices
+    low, high = slices.starts.searchsorted(times, side="right").tolist()
+    return ListedSlices(slices.starts[max(low - 1, 0) : high], times.last)
+
+
+def least_width(slices: Slices) -> int:
+    """Of those that have a slice on either side."""
+    if isinstance(slices, FixedSlices):
+        return slices.width
+    return int(np.diff(slices.starts[1:]).min(initial=MAX_TICKS))
+
+
 def numbers_of(slices: Slices, times: Ticks) -> Ticks:
     if isinstance(slices, ListedSlices):
-        return slices.starts.searchsorted(times, side="right") - 1
+        if len(slices.starts) == 1:
+            return np.zeros(len(times), np.int64)
+        return slices.starts[1:].searchsorted(times, side="right")
     numbers = times // slices.width
     if phase := slices.origin % slices.width:
         # Subtracting the phase first could wrap. The product can too, but the remainder is right.

@@ -3,16 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-import pyarrow as pa
+import numpy as np
 
+from common.calendar import MAX_TICKS, Ticks
 from common.fragments import TimeRange
 from common.schema import TIME, Column
 from datanode.scan.cache import Cache
+from datanode.scan.decoded import Decoded, narrowly, plainly, size_of, stored_size_of
 from datanode.storage.contents import Contents
 from datanode.storage.memtable import IndexedRun
+from datanode.storage.runs import Positions
 from datanode.storage.segments import GROUPS_PER_BAND, Segments
-from datanode.storage.shard_file import Footer, ShardFile, held
+from datanode.storage.shard_file import Footer, ShardFile
 from datanode.storage.summaries import Summary
+
+_UNKNOWN = -1
 
 
 class Source(ABC):
@@ -37,8 +42,15 @@ class Source(ABC):
     def summary(self, field: Column) -> Summary | None: ...
 
     @abstractmethod
-    def columns(self, start: int, stop: int, fields: Sequence[str]) -> dict[str, pa.Array]:
-        """Those of `time` and the fields that it has, for some rows of one band."""
+    def decoded(self, start: int, stop: int, names: Sequence[str]) -> dict[str, Decoded]:
+        """Those of these columns that it has, for some rows of one band."""
+
+    def steps(self, kept: Positions) -> Ticks:
+        """For each of these segments, the time from each row to the next; 0 if it is not known.
+
+        No difference between two times of the source wraps, unless all steps are 0.
+        """
+        return np.zeros(len(kept), np.int64)
 
 
 class MemorySource(Source):
@@ -57,11 +69,13 @@ class MemorySource(Source):
     def summary(self, field: Column) -> Summary | None:
         return self._indexed.summary(field)
 
-    def columns(self, start: int, stop: int, fields: Sequence[str]) -> dict[str, pa.Array]:
+    def decoded(self, start: int, stop: int, names: Sequence[str]) -> dict[str, Decoded]:
         run = self._indexed.run
-        found = {name: run.fields[name] for name in fields if name in run.fields}
-        found[TIME] = pa.array(run.time)
-        return {name: values.slice(start, stop - start) for name, values in found.items()}
+        return {
+            name: run.time[start:stop] if name == TIME else plainly(run.fields[name][start:stop])
+            for name in names
+            if name == TIME or name in run.fields
+        }
 
 
 class FileSource(Source):
@@ -75,7 +89,7 @@ class FileSource(Source):
         self.series, self.shards = file.series, entry.shards
         self._file = file
         self._cache = cache
-        self._groups_read: set[range] = set()
+        self._groups_read: set[tuple[range, str]] = set()
 
     def segments(self) -> Segments:
         return self._footer().segments
@@ -87,24 +101,53 @@ class FileSource(Source):
             self._cache.put(self._file.path, key, summary, summary.nbytes)
         return summary
 
-    def columns(self, start: int, stop: int, fields: Sequence[str]) -> dict[str, pa.Array]:
-        footer, path, group_rows = self._footer(), self._file.path, self._file.entry.group_rows
-        groups = range(start // group_rows, (stop - 1) // group_rows + 1)
-        if len(groups) > 1:
-            first = groups.start - groups.start % GROUPS_PER_BAND
-            groups = range(first, min(first + GROUPS_PER_BAND, footer.metadata.num_row_groups))
-        found = {name: self._cache.get(path, (groups, name)) for name in held(footer, fields)}
+    def decoded(self, start: int, stop: int, names: Sequence[str]) -> dict[str, Decoded]:
+        footer, path, groups = self._footer(), self._file.path, self._groups(start, stop)
+        found = {
+            name: self._cache.get(path, (groups, name))
+            for name in names
+            if name in footer.positions
+        }
         if missing := [name for name, values in found.items() if values is None]:
             decoded = self._file.read_groups(footer, groups, missing)
             for name, values in zip(missing, decoded, strict=True):
-                self._cache.put(path, (groups, name), values, values.get_total_buffer_size())
-                found[name] = values
-        if groups not in self._groups_read:
-            # Cached or not, so that the figure depends on the query and not on those before it.
-            self.decoded_bytes += sum(each.get_total_buffer_size() for each in found.values())
-            self._groups_read.add(groups)
-        skipped = start - groups.start * group_rows
-        return {name: values.slice(skipped, stop - start) for name, values in found.items()}
+                found[name] = plainly(values) if name == TIME else narrowly(values)
+                self._cache.put(path, (groups, name), found[name], size_of(found[name]))
+        for name, values in found.items():
+            if (groups, name) not in self._groups_read:
+                # Cached or not, so that the figure depends on the query and not on those before it.
+                self.decoded_bytes += stored_size_of(values)
+                self._groups_read.add((groups, name))
+        base = groups.start * self._file.entry.group_rows
+        return {name: values[start - base : stop - base] for name, values in found.items()}
+
+    def steps(self, kept: Positions) -> Ticks:
+        """A band's are learnt from its times when first wanted. Those need not then be kept."""
+        footer = self._footer()
+        if TIME not in footer.positions or self.times.last - self.times.first > MAX_TICKS:
+            return super().steps(kept)
+        segments = footer.segments
+        steps: Ticks | None = self._cache.get(self._file.path, Segments.steps)
+        if steps is None:
+            steps = np.full(len(segments), _UNKNOWN, np.int64)
+            self._cache.put(self._file.path, Segments.steps, steps, steps.nbytes)
+        if (found := steps.take(kept)).min() != _UNKNOWN:
+            return found
+        for band in np.unique(segments.bounds[kept[found == _UNKNOWN]] // self.band_rows).tolist():
+            start, stop = band * self.band_rows, min((band + 1) * self.band_rows, self.rows)
+            (time,) = self._file.read_groups(footer, self._groups(start, stop), [TIME])
+            low, high = segments.bounds.searchsorted([start, stop]).tolist()
+            steps[low:high] = segments.steps(low, high, time.to_numpy())
+        return steps.take(kept)
+
+    def _groups(self, start: int, stop: int) -> range:
+        """The one row group that holds these rows, or else their band."""
+        group_rows = self._file.entry.group_rows
+        groups = range(start // group_rows, (stop - 1) // group_rows + 1)
+        if len(groups) == 1:
+            return groups
+        first = groups.start - groups.start % GROUPS_PER_BAND
+        return range(first, min(first + GROUPS_PER_BAND, -(-self.rows // group_rows)))
 
     def _footer(self) -> Footer:
         footer: Footer | None = self._cache.get(self._file.path, Footer)

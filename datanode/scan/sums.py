@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from common.decimal_words import decimal_words, decimals, unscaled
 from common.types import MAX_DIGITS
-from datanode.storage.columns import decimal_words, decimals
 from datanode.storage.runs import Positions
 from kalends.errors import OutOfRangeError
 
@@ -20,14 +20,18 @@ _LIMB = (1 << _LIMB_BITS) - 1
 _LIMIT_HIGH, _LIMIT_LOW = divmod(10**MAX_DIGITS, 1 << 64)
 
 
-def exact_sums(values: pa.Array, starts: Positions, type_: pa.DataType) -> pa.Array:
-    """From each start to the next. `values` has no NULL, and has the scale of the decimal type."""
-    if pa.types.is_decimal(values.type):
+def exact_sums(values: pa.Array, bounds: Positions, type_: pa.DataType) -> pa.Array:
+    """From each bound to the next. `values` has no NULL, and has the scale of the decimal type."""
+    starts = bounds[:-1]
+    low = unscaled(values) if pa.types.is_decimal(values.type) else values.to_numpy()
+    if low is None:
         low, high = decimal_words(values).T
-        if (high != low >> 63).any():
-            return _limb_sums(low, high, starts, type_)
-    else:
-        low = values.to_numpy()
+        return _limb_sums(low, high, starts, type_)
+    if low.itemsize < 8:
+        # The narrower the sums, the less memory NumPy moves to make them.
+        reach = int((bounds[1:] - starts).max()) << 8 * low.itemsize
+        sums = np.add.reduceat(low, starts, dtype=np.int32 if reach <= 1 << 32 else np.int64)
+        return decimals(sums, sums >> 8 * sums.itemsize - 1, type_)
     if max(int(low.max()), -int(low.min())) * len(low) >= 1 << 63:
         high = low >> 63 if low.dtype == np.int64 else np.zeros(len(low), np.int64)
         return _limb_sums(low.view(np.int64), high, starts, type_)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from common.fragments import TimeRange
-from common.ranges import Mask, touch
+from common.ranges import Mask, Ranges, clip, touch
 from common.schema import Table
+from datanode.scan.seeking import Stretch
 from datanode.scan.selections import Selection
 from datanode.scan.sources import Source
 from datanode.storage.contents import Files
@@ -30,14 +31,8 @@ class Tally:
         """Which segments of each source, and which series in its range; or None for all."""
 
     def use(self, snapshot: Snapshot, selection: Selection, *, is_read: bool) -> None:
-        source, stats = selection.source, self._stats
-        shards = self._shards.setdefault(snapshot, set())
-        if len(source.shards) == 1:
-            shards.add(source.shards[0])
-        else:
-            duration, numbers = self._table.shard_duration, np.array(source.shards)
-            wanted = [TimeRange(a // duration, b // duration) for a, b in selection.ranges]
-            shards.update(numbers[touch(wanted, numbers, numbers)].tolist())
+        stats = self._stats
+        self._use_shards(snapshot, selection.source, selection.ranges)
         chunks, segments, rows = self._first_uses(selection)
         stats.chunks_read += chunks
         if is_read:
@@ -45,6 +40,14 @@ class Tally:
             stats.rows_read += rows
         else:
             stats.segments_summarised += segments
+
+    def use_stretch(self, snapshot: Snapshot, stretch: Stretch, wanted: TimeRange) -> None:
+        """No other use may take part of its chunk."""
+        self._use_shards(snapshot, stretch.source, clip([wanted], stretch.times))
+        self._used[stretch.source] = None
+        self._stats.chunks_read += 1
+        self._stats.segments_read += len(stretch.segments)
+        self._stats.rows_read += len(stretch.rows)
 
     def finish(self, snapshots: Sequence[Snapshot], series_read: int) -> ScanStats:
         """`snapshots` are of all the table's regions here, whether or not they were scanned."""
@@ -72,6 +75,15 @@ class Tally:
         stats.shard_groups_total = len(groups) + len(unflushed_groups - groups)
         stats.elapsed_us = (time.perf_counter_ns() - self._started_ns) // 1_000
         return stats
+
+    def _use_shards(self, snapshot: Snapshot, source: Source, ranges: Ranges) -> None:
+        shards = self._shards.setdefault(snapshot, set())
+        if len(source.shards) == 1:
+            shards.add(source.shards[0])
+        else:
+            duration, numbers = self._table.shard_duration, np.array(source.shards)
+            wanted = [TimeRange(a // duration, b // duration) for a, b in ranges]
+            shards.update(numbers[touch(wanted, numbers, numbers)].tolist())
 
     def _first_uses(self, selection: Selection) -> tuple[int, int, int]:
         """How many of its chunks, segments and rows have not been used before."""

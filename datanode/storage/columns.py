@@ -4,15 +4,15 @@ A decimal of up to 18 digits is held as the int64 count of its last digit, so th
 fast path that an integer does.
 """
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from common.decimal_words import decimal_words
 from common.ranges import Mask
 
 _INT64_DIGITS = 18
+_SMALL_TYPES = [np.iinfo(type_) for type_ in (np.int8, np.int16, np.int32)]
 
 
 def is_narrow_decimal(type_: pa.DataType) -> bool:
@@ -32,19 +32,13 @@ def from_stored(values: pa.Array, type_: pa.DataType) -> pa.Array:
     return values.view(pa.decimal64(type_.precision, type_.scale)).cast(type_)
 
 
+def shrunk(values: NDArray[np.int64]) -> NDArray[np.signedinteger]:
+    """In the smallest type that holds them all."""
+    least, greatest = int(values.min()), int(values.max())
+    fitting = (each.dtype for each in _SMALL_TYPES if each.min <= least and greatest <= each.max)
+    return values.astype(next(fitting, values.dtype), copy=False)
+
+
 def validity(values: pa.Array) -> Mask:
     valid: Mask = values.is_valid().to_numpy(zero_copy_only=False)
     return valid
-
-
-def decimal_words(values: pa.Array) -> NDArray[np.int64]:
-    """For each value, its low and its high 64 bits."""
-    words = np.frombuffer(values.buffers()[1], np.int64, 2 * len(values), 16 * values.offset)
-    return words.reshape(-1, 2)
-
-
-def decimals(low: NDArray[Any], high: NDArray[np.int64], type_: pa.DataType) -> pa.Array:
-    """The inverse of `decimal_words`."""
-    words = np.empty((len(low), 2), dtype=np.int64)
-    words[:, 0], words[:, 1] = low, high
-    return pa.Array.from_buffers(type_, len(low), [None, pa.py_buffer(words)])

@@ -13,10 +13,13 @@ from numpy.typing import NDArray
 
 from common.calendar import MIN_TICKS
 from common.fragments import TimeRange
-from common.ranges import RangeMap, Ranges, clip, touch
+from common.ranges import RangeMap, Ranges, clip, meets, touch
 from datanode.storage.deletions import Deletion
 from datanode.storage.memtable import Part
 from datanode.storage.shard_file import ShardFile
+
+_FEW_FILES = 16
+"""A loop over so few costs less than one step of NumPy's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,8 @@ class Files:
         return [self.all[position] for position in np.flatnonzero(self._times[1] < time).tolist()]
 
     def touching(self, ranges: Ranges) -> list[ShardFile]:
+        if len(self.all) <= _FEW_FILES:
+            return [file for file in self.all if meets(ranges, file.times)]
         kept = touch(ranges, self._times[0], self._times[1])
         return [self.all[position] for position in np.flatnonzero(kept).tolist()]
 

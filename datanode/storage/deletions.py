@@ -10,7 +10,7 @@ import numpy as np
 from common.calendar import Ticks
 from common.fragments import TimeRange
 from common.ranges import Mask, Ranges, contain, enclose, hull, touch
-from datanode.storage.runs import Piece, SeriesIds, among
+from datanode.storage.runs import Piece, SeriesIds, among, from_steps, to_steps
 from kalends.v1 import storage_pb2
 
 _Piece = TypeVar("_Piece", bound=Piece)
@@ -42,15 +42,14 @@ class Deletion:
     def to_proto(self) -> storage_pb2.DeletedRows:
         return storage_pb2.DeletedRows(
             times=[each.to_proto() for each in self.ranges],
-            series_steps=[] if self.series is None else np.diff(self.series, prepend=0).tolist(),
+            series_steps=to_steps(self.series),
             offset=self.offset,
         )
 
     @classmethod
     def from_proto(cls, message: storage_pb2.DeletedRows, offset: int) -> Self:
-        series = np.array(message.series_steps, np.int32).cumsum(dtype=np.int32)
         ranges = [TimeRange.from_proto(each) for each in message.times]
-        return cls(ranges, series if len(series) else None, offset)
+        return cls(ranges, from_steps(message.series_steps), offset)
 
     def _of(self, series: SeriesIds, in_time: Mask) -> Mask:
         if self.series is not None:

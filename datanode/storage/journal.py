@@ -15,7 +15,7 @@ import numpy as np
 from common.calendar import MIN_TICKS
 from common.changes import CountedRanges
 from common.journals import EXACT_CHANGES
-from datanode.storage.runs import SeriesIds
+from datanode.storage.runs import SeriesIds, changes, from_steps, to_steps
 from kalends.v1 import storage_pb2
 
 MAX_RANGES = 256
@@ -58,17 +58,16 @@ class Entry:
         return storage_pb2.JournalEntry(
             offset=self.offset,
             times=self.times.to_proto(),
-            series_steps=[] if self.series is None else np.diff(self.series, prepend=0).tolist(),
+            series_steps=to_steps(self.series),
             expired_before=self.expired_before if self.expired_before > MIN_TICKS else None,
             level=self.level,
         )
 
     @classmethod
     def from_proto(cls, message: storage_pb2.JournalEntry) -> Self:
-        series = np.array(message.series_steps, np.int32).cumsum(dtype=np.int32)
         return cls(
             CountedRanges.from_proto(message.times),
-            series if len(series) else None,
+            from_steps(message.series_steps),
             message.offset,
             message.expired_before if message.HasField("expired_before") else MIN_TICKS,
             message.level,
@@ -106,5 +105,6 @@ def series_of(entries: Sequence[Entry], at_most: int) -> SeriesIds | None:
 
 
 def _few(series: SeriesIds, at_most: int) -> SeriesIds | None:
-    distinct = np.unique(series)
-    return np.sort(distinct) if len(distinct) <= at_most else None
+    ascending = np.sort(series)  # Several times as fast as `np.unique`, which hashes.
+    firsts = changes(ascending)[:-1]
+    return ascending[firsts] if len(firsts) <= at_most else None

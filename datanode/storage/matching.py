@@ -12,21 +12,26 @@ import pyarrow as pa
 from common import engine
 from common.expressions import Call, Expression, Literal, Ref, Value, columns_of, conjoin, conjuncts
 from common.rows import number_distinct
+from common.types import Type
 from datanode.storage.runs import SeriesIds
 from datanode.storage.series import Series
 
 _VALUES_PER_SEARCH = 512
 """Bisecting for one value costs about as much as comparing this many."""
 
+_FEW_SEARCHES = 16
+"""So many cost less than starting to compare."""
+
 
 def matching(series: Series, condition: Expression) -> SeriesIds:
     """Ascending."""
     parts = conjuncts(condition)
-    # Listing values cannot raise. Any other part stays behind those that may be guarding it.
-    parts.sort(key=lambda part: _listed(part) is None)
-    if not series.count or not parts or len(columns_of(parts[0])) != 1:
+    if len(parts) > 1:
+        # Listing values cannot raise. Any other part stays behind those that may be guarding it.
+        parts.sort(key=lambda part: _listed(part) is None)
+    if not series.count or not parts or len(tags := columns_of(parts[0])) != 1:
         return matching_plainly(series, condition)
-    found = _from_index(series, parts[0])
+    found = _from_index(series, parts[0], *tags.popitem())
     rest = conjoin(parts[1:])
     return found if rest is None else _meeting(series, rest, found)
 
@@ -36,15 +41,16 @@ def matching_plainly(series: Series, condition: Expression) -> SeriesIds:
     return np.flatnonzero(engine.mask(condition, tags, series.count)).astype(np.int32)
 
 
-def _from_index(series: Series, condition: Expression) -> SeriesIds:
-    ((name, type_),) = columns_of(condition).items()
+def _from_index(series: Series, condition: Expression, name: str, type_: Type) -> SeriesIds:
     postings, listed = series.postings(name, type_), _listed(condition)
-    if listed is not None and (len(listed) - 1) * _VALUES_PER_SEARCH < len(postings.values):
-        positions = postings.find(listed)
+    if listed is not None and (len(listed) - _FEW_SEARCHES) * _VALUES_PER_SEARCH < len(
+        postings.values
+    ):
+        found = postings.having(postings.find(listed))
     else:
         met = engine.mask(condition, {name: postings.values}, len(postings.values))
-        positions = np.flatnonzero(met)
-    found, indexed = postings.having(positions), len(postings.series)
+        found = postings.having(np.flatnonzero(met))
+    indexed = len(postings.series)
     if indexed >= series.count:
         return found if indexed == series.count else found[found < series.count]
     recent = np.arange(indexed, series.count, dtype=np.int32)

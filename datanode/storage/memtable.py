@@ -17,6 +17,7 @@ from datanode.storage import summaries
 from datanode.storage.deletions import Deletion, without
 from datanode.storage.runs import Batch, Piece, Run
 from datanode.storage.segments import GROUPS_PER_BAND, SPARE_CUTS, Segments, rows_per_group
+from datanode.storage.small_integers import narrowed
 from datanode.storage.sorting import arrange, shards_of
 from datanode.storage.summaries import Summary
 
@@ -94,7 +95,7 @@ class Memtable:
         if self._recent_rows + len(batch) > MAX_PART_ROWS:
             self.parts()
         if len(batch):
-            self._recent.append(batch)
+            self._recent.append(narrowed(batch))
             self._recent_rows += len(batch)
 
     def parts(self) -> tuple[Part, ...]:

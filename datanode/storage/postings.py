@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,9 @@ import pyarrow.compute as pc
 
 from datanode.storage.runs import Positions, SeriesIds, spread
 from datanode.storage.sorting import stable_order
+
+_SMALL_BYTES = 64 << 10
+"""Texts that take no more are also kept in a dict, which is quicker than bisecting them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,22 +37,30 @@ class Postings:
         bounds = np.append(0, np.bincount(codes).cumsum())
         return cls(encoded.dictionary.take(order), stable_order(codes).astype(np.int32), bounds)
 
-    def find(self, wanted: Sequence[Any]) -> Positions:
+    def find(self, wanted: Sequence[Any]) -> Sequence[int]:
         """The positions in `values` of those of these, none of them NULL, that are there."""
         values, count = self.values, len(self.values) - self.values.null_count
+        if values.type == pa.string() and values.get_total_buffer_size() <= _SMALL_BYTES:
+            return [*{self._positions[value] for value in wanted if value in self._positions}]
         found = set()
         for value in wanted:
             at = bisect_left(values, value, hi=count, key=_unwrap)
             if at < count and values[at].as_py() == value:
                 found.add(at)
-        return np.array(sorted(found), np.intp)
+        return [*found]
 
-    def having(self, positions: Positions) -> SeriesIds:
+    def having(self, positions: Sequence[int] | Positions) -> SeriesIds:
         """The series with the values at these distinct positions, ascending."""
-        starts = self.bounds[positions]
+        if not len(positions):
+            return self.series[:0]
         if len(positions) == 1:
-            return self.series[starts[0] : self.bounds[positions[0] + 1]]
-        return np.sort(self.series[spread(starts, self.bounds[positions + 1] - starts)])
+            return self.series[self.bounds[positions[0]] : self.bounds[positions[0] + 1]]
+        at = np.asarray(positions)
+        return np.sort(self.series[spread(self.bounds[at], self.bounds[at + 1] - self.bounds[at])])
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {value: position for position, value in enumerate(self.values.to_pylist())}
 
 
 def _unwrap(scalar: pa.Scalar) -> Any:

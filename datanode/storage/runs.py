@@ -126,8 +126,8 @@ def concatenate(runs: Sequence[Run]) -> Run:
 
 
 def field_types(pieces: Sequence[Piece]) -> dict[str, pa.DataType]:
-    examples = {name: values for piece in pieces for name, values in piece.fields.items()}
-    return {name: values.type for name, values in examples.items()}
+    holders = {name: piece for piece in pieces for name in piece.fields}
+    return {name: piece.fields[name].type for name, piece in holders.items()}
 
 
 def concatenate_field(pieces: Sequence[Piece], name: str, type_: pa.DataType) -> pa.Array:
@@ -154,6 +154,15 @@ def spread(starts: Positions, lengths: Positions) -> Positions:
     numbers: Positions = (starts - (ends - lengths)).repeat(lengths)
     numbers += np.arange(len(numbers))
     return numbers
+
+
+def to_steps(series: SeriesIds | None) -> list[int]:
+    """Ascending series as they are stored: each less the one before. None is every series."""
+    return [] if series is None else np.diff(series, prepend=0).tolist()
+
+
+def from_steps(steps: Sequence[int]) -> SeriesIds | None:
+    return np.array(steps, np.int32).cumsum(dtype=np.int32) if steps else None
 
 
 def among(series: SeriesIds, ascending: SeriesIds) -> Mask:

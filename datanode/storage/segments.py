@@ -76,6 +76,16 @@ class Segments:
         starts = self.series.searchsorted(series)
         return spread(starts, self.series.searchsorted(series, side="right") - starts)
 
+    def steps(self, low: int, high: int, time: Ticks) -> Ticks:
+        """From their rows' times, each segment's time from row to row, or 0 if that varies."""
+        bounds = self.bounds[low : high + 1] - self.bounds[low]
+        first, last = self.first[low:high], self.last[low:high]
+        steps: Ticks = np.maximum((last - first) // np.maximum(np.diff(bounds) - 1, 1), 1)
+        is_off = np.append(False, np.diff(time) != steps.repeat(np.diff(bounds))[1:])
+        is_off[bounds[:-1]] = False
+        steps[np.logical_or.reduceat(is_off, bounds[:-1])] = 0
+        return steps
+
     def encode(self) -> bytes:
         # A difference may wrap, and wraps back when it is summed.
         steps = np.diff(np.stack([self.series, self.bounds[1:], self.first]), prepend=0)

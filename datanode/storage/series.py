@@ -64,6 +64,8 @@ class Series:
 class SeriesIndex:
     def __init__(self, disk: Disk, folder: Path) -> None:
         self.count = self.logged_count = self.saved_count = 0
+        self.identity = object()
+        """Stands for this index's numbers, which never change, without keeping it in memory."""
         self._disk = disk
         self._path = folder / FILE_NAME
         self._lock = threading.Lock()

@@ -17,6 +17,7 @@ from common.schema import TIME, Table
 from common.types import DOUBLE, STRING, TIMESTAMP, Type
 from datanode.storage import summaries
 from datanode.storage.columns import is_narrow_decimal, to_stored
+from datanode.storage.parquet.repacking import repacked
 from datanode.storage.runs import Run
 from datanode.storage.segments import SPARE_CUTS, Segments, rows_per_group
 from datanode.storage.shard_file import INDEX_HEADER, INDEX_MAGIC, INDEX_VERSION, checksums
@@ -28,7 +29,6 @@ _DICTIONARY = "RLE_DICTIONARY"
 _DOUBLE_ENCODINGS = ("PLAIN", _DICTIONARY, "BYTE_STREAM_SPLIT")
 _SAMPLE_ROWS = 32_768
 _MIN_SAMPLE_ROWS = 1_024
-_TRAILER_BYTES = 8
 
 
 def encode(
@@ -50,11 +50,10 @@ def encode(
         writer.write_batch(group)
         for group in groups:
             writer.write_batch(group)
-    parquet = memoryview(sink.getvalue()).cast("B")
+    body, footer = repacked(memoryview(sink.getvalue()).cast("B"), run.fields)
 
-    footer_bytes = int.from_bytes(parquet[-_TRAILER_BYTES:-4], "little") + _TRAILER_BYTES
     segments = Segments.of(run, group_rows, precision, 0 if is_ordered else SPARE_CUTS)
-    parts: list[Bytes] = [parquet[:-footer_bytes]]
+    parts: list[Bytes] = [body]
     index, position = storage_pb2.FileIndex(segments=segments.encode()), len(parts[0])
     for name, values in run.fields.items() if summaries.are_worthwhile(segments) else ():
         if summaries.numpy_type(table.by_name[name].type) is not None:
@@ -62,7 +61,7 @@ def encode(
             index.summaries[name].start, position = position, position + len(parts[-1])
             index.summaries[name].stop = position
     parts += INDEX_HEADER.pack(INDEX_MAGIC, INDEX_VERSION), index.SerializeToString()
-    data = b"".join((*parts, parquet[-footer_bytes:]))
+    data = b"".join((*parts, footer))
     return data, storage_pb2.FileEntry(
         times=run.times.to_proto(),
         shards=shards_of(run, table.shard_duration),
@@ -76,7 +75,7 @@ def encode(
         decoded_bytes=run.nbytes,
         size_bytes=len(data),
         index_start=position,
-        footer_start=len(data) - footer_bytes,
+        footer_start=len(data) - len(footer),
         checksums=checksums(data),
     )
 
@@ -145,5 +144,6 @@ def _options(encodings: Mapping[str, str]) -> dict[str, Any]:
         "write_statistics": list(direct),
         "max_rows_per_page": 1 << 20,
         "store_decimal_as_integer": True,
+        "write_page_index": False,
         "store_schema": False,
     }

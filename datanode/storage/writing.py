@@ -7,18 +7,21 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from common import expressions, names
 from common.expressions import Expression
 from common.fragments import TimeRange
-from common.limits import Limits
+from common.limits import MIB, Limits
+from common.memo import Memory
 from common.ranges import Ranges, joined
 from common.rows import Rows
 from common.schema import Table
 from datanode.storage import admission
 from datanode.storage.region import Region
-from datanode.storage.runs import Batch
+from datanode.storage.runs import Batch, SeriesIds
+from datanode.storage.series import SeriesIndex
 from datanode.storage.store import Store
 from datanode.storage.upkeep import Upkeep
 from kalends.v1 import datanode_pb2
 
 _SYNC_THREADS = 32
+_MAX_REMEMBERED_BYTES = 16 * MIB
 
 
 class Writer:
@@ -27,6 +30,7 @@ class Writer:
         self._upkeep = upkeep
         self._limits = limits
         self._numbering = threading.Lock()
+        self._numbered: Memory[list[SeriesIds]] = Memory(_MAX_REMEMBERED_BYTES)
         self._syncers = ThreadPoolExecutor(_SYNC_THREADS, thread_name_prefix="sync")
 
     def write(self, request: datanode_pb2.WriteRowsRequest) -> None:
@@ -36,7 +40,8 @@ class Writer:
         self._upkeep.check_fits(sum(rows.nbytes for _, rows in decoded))
         parts = [part for part, rows in decoded if len(rows)]
         regions = [self._store.open(part.region_id).region for part in parts]
-        batches = self.batches(table, regions, [rows for _, rows in decoded if len(rows)])
+        sent = tuple(part.rows.series for part in parts)
+        batches = self.batches(table, regions, [rows for _, rows in decoded if len(rows)], sent)
         logged: list[tuple[Region, int]] = []
         try:
             for part, region, batch in zip(parts, regions, batches, strict=True):
@@ -69,21 +74,37 @@ class Writer:
         self._syncers.shutdown(wait=False)
 
     def batches(
-        self, table: Table, regions: Sequence[Region], parts: Sequence[Rows]
+        self,
+        table: Table,
+        regions: Sequence[Region],
+        parts: Sequence[Rows],
+        sent: tuple[bytes, ...] = (),
     ) -> list[Batch]:
-        """Checks the rows of every region, and only then adds their new series."""
+        """Checks the rows of every region, and only then adds their new series.
+
+        `sent` is the series of each part as they were encoded. A collector sends the same each
+        time, so their numbers are remembered by it.
+        """
         for rows in parts:
             admission.check_rows(rows, table)
-        stores = [(r.table(table), rows) for r, rows in zip(regions, parts, strict=True)]
+        indexes = [region.table(table).series for region in regions]
+        key = (sent, *(index.identity for index in indexes))
+        if (ids := self._numbered.get(key)) is None:
+            ids = self._number(table, list(zip(indexes, parts, strict=True)))
+            if sent:
+                self._numbered.keep(key, ids, 2 * sum(map(len, sent)))
+        return list(map(Batch.of, parts, ids))
+
+    def _number(self, table: Table, parts: Sequence[tuple[SeriesIndex, Rows]]) -> list[SeriesIds]:
         with self._numbering:
             count = sum(each.region.series_count(table.id) for each in self._store.regions())
-            if count + sum(rows.series_count for rows in parts) > self._limits.max_series and (
-                new := sum(store.series.count_new(rows) for store, rows in stores)
+            if count + sum(rows.series_count for _, rows in parts) > self._limits.max_series and (
+                new := sum(index.count_new(rows) for index, rows in parts)
             ):
                 what = f"The number of series in {names.quote(table.name)}"
                 remedy = "Make a tag with many values a field"
                 self._limits.check("max_series", count + new, what, remedy)
-            return [store.batch(rows) for store, rows in stores]
+            return [index.number(rows) for index, rows in parts]
 
     def _sync(self, logged: Sequence[tuple[Region, int]]) -> None:
         """All the regions at once, one of them on this thread."""

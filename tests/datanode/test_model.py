@@ -28,7 +28,7 @@ from common.key_filters import KeyFilter
 from common.key_filters.ordinals import ordinals_of
 from common.schema import Column, Retention, Table
 from common.types import BIGINT, BOOLEAN, DOUBLE, STRING, TIMESTAMP, UBIGINT, decimal
-from datanode.scan import aggregation, region_scan, slices
+from datanode.scan import aggregation, cadence, region_scan, slices
 from datanode.storage import compaction, matching, memtable, segments, sorting, summaries
 from datanode.storage.summaries import numpy_type
 from kalends.errors import OutOfRangeError
@@ -337,6 +337,17 @@ class Run:
                 self.scan(fragment)
         else:
             assert comparable(grouped(self.scan(fragment), plan)) == comparable(expected)
+            if isinstance(plan.slices, FixedSlices):
+                self.check_head_of_slices(fragment, expected)
+
+    def check_head_of_slices(self, fragment, expected):
+        head = Head(
+            self.random.choice([1, 2, 5]), self.random.choice([Order.EARLIEST, Order.LATEST])
+        )
+        found = list(grouped(self.scan(replace(fragment, head=head)), fragment.aggregation))
+        starts = sorted({row[0] for row in expected}, reverse=head.order is Order.LATEST)
+        needed = [row for row in expected if row[0] in starts[: head.rows]]
+        assert comparable(needed) <= comparable(found) <= comparable(expected)
 
     def check_head(self, fragment, rows):
         head = Head(self.random.choice([0, 1, 2, 5, 30]), self.random.choice(list(Order)))
@@ -373,6 +384,7 @@ def test_every_fragment_sees_the_rows_that_a_plain_model_holds(seed, tmp_path, m
         (compaction, "MANY_FILES", 2),
         (region_scan, "SMALL_RUN_ROWS", 20),
         (aggregation, "MAX_WAITING_BYTES", 2_000),
+        (cadence, "MIN_ROWS", 0),
         (slices, "_FEW_ROWS", 0),
         (slices, "_ROWS_PER_SEARCH", 0.5),
     ]:

@@ -22,12 +22,14 @@ LARGEST = 10**38 - 1
 
 def sums(numbers, type_, bounds):
     values = pa.array(map(Decimal, numbers) if type_ == WIDE else numbers, type_)
-    return [int(each) for each in exact_sums(values, np.array(bounds[:-1]), WIDE).to_pylist()]
+    return [int(each) for each in exact_sums(values, np.array(bounds), WIDE).to_pylist()]
 
 
 @pytest.mark.parametrize(
     ("type_", "least", "greatest"),
     [
+        (pa.int8(), -128, 127),
+        (pa.int32(), 2**30, 2**31 - 1),
         (pa.int64(), -100, 100),
         (pa.int64(), 2**57, 2**58),
         (pa.int64(), -(2**63), 2**63 - 1),
@@ -43,6 +45,11 @@ def test_sums_equal_those_of_python_integers(type_, least, greatest):
         numbers = [pick.randint(least, greatest) for _ in range(pick.randint(1, 90))]
         bounds = sorted({0, len(numbers), *pick.choices(range(len(numbers)), k=2)})
         assert sums(numbers, type_, bounds) == [sum(numbers[a:b]) for a, b in pairwise(bounds)]
+
+
+@pytest.mark.parametrize("count", [2**16, 2**16 + 1])
+def test_narrow_integers_are_summed_in_a_type_that_is_wide_enough(count):
+    assert sums([-(2**15)] * count, pa.int16(), [0, count]) == [-(2**15) * count]
 
 
 @pytest.mark.parametrize("sign", [1, -1])

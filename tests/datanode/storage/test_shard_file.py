@@ -41,7 +41,7 @@ def test_any_parquet_reader_sees_tags_timestamps_and_decimals_with_one_row_for_e
 
 @pytest.mark.parametrize(
     ("type_", "shape", "max_bytes"),
-    [(BIGINT, lambda x: x.astype(np.int64), 0.5), (DOUBLE, np.round, 1), (DOUBLE, np.sin, 7.5)],
+    [(BIGINT, lambda x: x.astype(np.int64), 0.37), (DOUBLE, np.round, 1), (DOUBLE, np.sin, 7.5)],
 )
 def test_a_random_walk_is_stored_in_few_bytes_a_value(type_, shape, max_bytes):
     sites, times = 20, 8_000

@@ -56,6 +56,18 @@ def test_one_request_id_may_write_to_several_tables(tmp_path):
         assert rig.rows(other) == [(2, "b", 2)]
 
 
+def test_series_that_come_again_have_the_numbers_of_the_table_that_they_come_to(tmp_path):
+    other = replace(METER, id=9)
+    with Rig(tmp_path, METER, other) as rig:
+        rig.write([(0, "z", 0)], other)
+        for time in (1, 2):
+            for table in (METER, other):
+                rig.write([(time, "a", 1), (time, "b", 2)], table)
+        expected = [(1, "a", 1), (1, "b", 2), (2, "a", 1), (2, "b", 2)]
+        assert sorted(rig.rows()) == expected
+        assert sorted(rig.rows(other)) == [(0, "z", 0), *expected]
+
+
 def test_request_ids_at_their_limit_refuse_a_new_one_rather_than_forget_an_old():
     requests = RequestIds(capacity=2)
     requests.add(b"a", 0)
