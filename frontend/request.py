@@ -1,7 +1,8 @@
 """One statement on its way: what stays the same however often it is planned."""
 
+import itertools
+import secrets
 import time
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -21,6 +22,8 @@ from frontend.sql.binder import Context, bind_select
 from frontend.sql.parser import parse
 from frontend.sql.syntax import Parameter, Select
 from frontend.system_tables import SystemTables
+
+_ATTEMPTS = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Request:
     """Whoever made the request cancels it when done with it, which frees all that it holds."""
     stats: Stats = field(default_factory=Stats)
     now_ns: int = field(default_factory=time.time_ns)
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    id: str = field(default_factory=lambda: secrets.token_hex(16))
 
     @property
     def cluster(self) -> Cluster:
@@ -79,7 +82,7 @@ class Request:
 
     def execution(self, catalog: Catalog) -> Execution:
         """Each has an id of its own, so that nothing of an earlier try can reach it."""
-        query_id = f"{self.id}-{uuid.uuid4().hex[:8]}"
+        query_id = f"{self.id}-{next(_ATTEMPTS)}"
         cancellation = self.cancellation.child()
         filters = self.services.publisher.session(query_id, catalog)
         cancellation.on_cancel(filters.close)

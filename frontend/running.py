@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from common import rpc
 from common.access.redaction import redacted
@@ -17,40 +17,50 @@ _SHOWN_CHARACTERS = 2_000
 _PEER_TIMEOUT_S = 3.0
 
 
+class _Statement(NamedTuple):
+    settings: Settings
+    text: str
+    started_ns: int
+    end: Cancellation
+
+
 class Running:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._queries: dict[str, tuple[frontend_pb2.RunningQuery, Cancellation]] = {}
+        self._statements: dict[str, _Statement] = {}
 
     def add(self, id_: str, settings: Settings, text: str, now_ns: int, end: Cancellation) -> None:
         """It is listed until it is cancelled, as every statement is when it is done."""
-        query = frontend_pb2.RunningQuery(
-            id=id_,
-            database=settings.database,
-            user=settings.principal.name,
-            sql=redacted(text[:_SHOWN_CHARACTERS]),
-            started_ns=now_ns,
-        )
         with self._lock:
-            self._queries[id_] = (query, end)
+            self._statements[id_] = _Statement(settings, text, now_ns, end)
         end.on_cancel(lambda: self._remove(id_))
 
     def list(self) -> frontend_pb2.ListQueriesResponse:
         with self._lock:
-            return frontend_pb2.ListQueriesResponse(queries=[q for q, _ in self._queries.values()])
+            statements = self._statements.copy()
+        response = frontend_pb2.ListQueriesResponse()
+        for id_, (settings, text, started_ns, _) in statements.items():
+            response.queries.add(
+                id=id_,
+                database=settings.database,
+                user=settings.principal.name,
+                sql=redacted(text[:_SHOWN_CHARACTERS]),
+                started_ns=started_ns,
+            )
+        return response
 
     def kill(self, id_: str, only_of_user: str = "") -> bool:
         """False if no such statement runs here."""
-        if only_of_user and (entry := self._queries.get(id_)) and entry[0].user != only_of_user:
+        found = self._statements.get(id_)
+        if only_of_user and found and found.settings.principal.name != only_of_user:
             return False
-        entry = self._remove(id_)
-        if entry is not None:
-            entry[1].cancel("The query was stopped with KILL QUERY.")
-        return entry is not None
+        if found := self._remove(id_):
+            found.end.cancel("The query was stopped with KILL QUERY.")
+        return found is not None
 
-    def _remove(self, id_: str) -> tuple[frontend_pb2.RunningQuery, Cancellation] | None:
+    def _remove(self, id_: str) -> _Statement | None:
         with self._lock:
-            return self._queries.pop(id_, None)
+            return self._statements.pop(id_, None)
 
 
 def ask_frontends(

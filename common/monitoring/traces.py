@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Attributes: TypeAlias = Mapping[str, str | int | float | bool]
 
 _QUERY_ID = re.compile("[0-9a-f]{32}")
-_SAMPLED_DIGITS = 12  # Those of a UUID that are all random.
+_SAMPLED_DIGITS = 12
 
 _exporter: "Exporter | None" = None
 _share = 0.0

@@ -14,7 +14,7 @@ from common.types import TIMESTAMP
 from frontend import storing
 from frontend.planner import plan as plans
 from frontend.planner.plan import Output, Query
-from frontend.planner.portability import independent_scans, time_of
+from frontend.planner.portability import independent_scans
 from frontend.sql.binder import Context, Occurrences, Scalars, bind_select
 from frontend.sql.parser import parse
 from frontend.sql.syntax import Select
@@ -80,7 +80,7 @@ class Body:
         match top:
             case plans.Aggregate(plans.Bucket(rows, binned, start)) if start == time:
                 scans = (scan for scan, _ in independent_scans(rows))
-                return any(scan.is_windowed and time_of(scan) == binned for scan in scans)
+                return any(scan.is_windowed and scan.time == binned for scan in scans)
         return False
 
     @cached_property

@@ -16,7 +16,6 @@ from common.journals import Journal
 from common.ranges import Ranges
 from common.types import BOOLEAN
 from frontend.dynamic.shapes import Shape
-from frontend.planner.portability import stored_columns
 
 MAX_RANGES = 256
 MAX_KEYS = 10_000
@@ -68,7 +67,7 @@ def dirt_in(shape: Shape, journals: Sequence[Journal], expired: Ranges, series_c
     if shape.series_keys and not expired and len(listed) == len(changed):
         tags = {
             ref.name: pa.concat_arrays([series[column.name] for series in listed])
-            for ref, column in stored_columns(shape.scan).items()
+            for ref, column in shape.scan.stored.items()
             if column.name in listed[0]
         }
         if (count := len(next(iter(tags.values())))) < series_count:

@@ -9,13 +9,12 @@ from frontend.dynamic.periods import Binned, Instants, Listed, Periods
 from frontend.planner import plan as plans
 from frontend.planner.binning import grid_of
 from frontend.planner.plan import JoinKind, Plan, Scan
-from frontend.planner.portability import stored_columns, time_of
 
 
 def stored_key(scan: Scan) -> list[Ref]:
     """The tags and time of its table."""
     columns = scan.table.by_name
-    named = ((ref, column.name) for ref, column in stored_columns(scan).items())
+    named = ((ref, column.name) for ref, column in scan.stored.items())
     return [ref for ref, name in named if name == TIME or columns[name].is_tag]
 
 
@@ -24,7 +23,7 @@ def unique_key(plan: Plan) -> list[Ref] | None:
     match plan:
         case Scan(table):
             spare = COPY if table.dynamic and table.shows_key else None
-            key = [ref for ref in stored_key(plan) if stored_columns(plan)[ref].name != spare]
+            key = [ref for ref in stored_key(plan) if plan.stored[ref].name != spare]
             return key if table.is_keyed else None
         case plans.Aggregate():
             return list(plan.keys)
@@ -47,7 +46,7 @@ def unique_key(plan: Plan) -> list[Ref] | None:
 def without_copies(plan: Plan, key: list[Ref]) -> list[Ref]:
     """What the key was before any source gained a tag. A table's layout must not change then."""
     scans = (scan for scan in plans.scans(plan) if scan.table.dynamic)
-    columns = (each for scan in scans for each in stored_columns(scan).items())
+    columns = (each for scan in scans for each in scan.stored.items())
     copies = {ref for ref, column in columns if column.name == COPY}
     return [ref for ref in key if ref not in copies]
 
@@ -61,7 +60,7 @@ def periods_of(plan: Plan, value: Expression) -> Periods | None:
         return None
     match plan:
         case Scan():
-            return Instants() if value == time_of(plan) else None
+            return Instants() if value == plan.time else None
         case plans.Combine(left, right, _, columns) if value in columns:
             one, other = map(periods_of, (left, right), columns[value])
             are_buckets = isinstance(one, Binned) and isinstance(other, Binned)

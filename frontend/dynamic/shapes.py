@@ -11,7 +11,7 @@ from frontend.dynamic.keys import periods_of, stored_key, unique_key, without_co
 from frontend.dynamic.periods import Binned, Instants, Listed, Periods
 from frontend.planner import plan as plans
 from frontend.planner.plan import Aggregate, Plan, Query, Scan
-from frontend.planner.portability import may_raise, substitute, time_of
+from frontend.planner.portability import may_raise, substitute
 from frontend.planner.push_conditions import push_conditions
 
 _OBSTACLES: dict[type, str] = {
@@ -66,7 +66,7 @@ def shape_of(query: Query) -> Shape:
 def _projection(query: Query, scan: Scan) -> Shape:
     if not scan.table.is_keyed:
         return _recomputed(query, "its source has neither tags nor time to find a change by")
-    key, time = stored_key(scan), time_of(scan)
+    key, time = stored_key(scan), scan.time
     return Shape(
         query,
         key,
@@ -82,7 +82,7 @@ def _projection(query: Query, scan: Scan) -> Shape:
 def _grouped(
     query: Query, aggregate: Aggregate, scan: Scan, computed: Mapping[Ref, Expression]
 ) -> Shape:
-    time = time_of(scan)
+    time = scan.time
     tags = {ref.name for ref in stored_key(scan) if ref != time}
     values = {ref: substitute(value, computed) for ref, value in aggregate.keys.items()}
     series_keys = {

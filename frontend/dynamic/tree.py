@@ -29,7 +29,6 @@ from frontend.dynamic.states import NODE
 from frontend.planner import plan as plans
 from frontend.planner.binning import date_bin
 from frontend.planner.plan import Aggregate, Plan, Values
-from frontend.planner.portability import time_of
 from frontend.planner.time_ranges import union
 
 _BAND = 1 << 56
@@ -115,7 +114,7 @@ class Tree:
 
         Datanodes aggregate by one grid, so both are taken from one that has the edges of either.
         """
-        time, width = time_of(self._source.scan), self._widths[0]
+        time, width = self._source.scan.time, self._widths[0]
         clock, periods = self._shape.clock, self._shape.periods
         assert time is not None
         if clock is None or not isinstance(periods, Binned):

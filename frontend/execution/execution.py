@@ -1,5 +1,6 @@
 """Turns a plan into a stream of batches."""
 
+import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
@@ -81,12 +82,12 @@ class Execution:
             size += batch.nbytes
             what = "Four times the size of the rows that the statement must hold at once"
             self._limits.check("memory_bytes", 4 * size, what, "Run it on shorter ranges of time")
-        return pa.Table.from_batches(kept, _schema(columns))
+        return pa.Table.from_batches(kept, _schema(*columns))
 
     def _select(self, plan: Plan, columns: Sequence[Ref]) -> Iterator[pa.RecordBatch]:
         batches = self._natively(plan)
         if batches is not None:
-            schema = _schema(columns)
+            schema = _schema(*columns)
             return (pa.record_batch([b[r.name] for r in columns], schema=schema) for b in batches)
         if self._switches.enable_finishing and (finish := Finish.of(plan)):
             rows = self._select(finish.input, plans.outputs(finish.input))
@@ -102,9 +103,9 @@ class Execution:
             if (room := room - batch.get_total_buffer_size()) < 0:
                 break
         else:
-            table = pa.Table.from_batches(held, _schema(plans.outputs(finish.input)))
+            table = pa.Table.from_batches(held, _schema(*plans.outputs(finish.input)))
             if (found := finish.run(table, columns)) is not None:
-                yield from pa.table(found, schema=_schema(columns)).to_batches(_BATCH_ROWS)
+                yield from pa.table(found, schema=_schema(*columns)).to_batches(_BATCH_ROWS)
                 return
         yield from self._in_engine(plan, columns, lambda _: itertools.chain(held, rows))
 
@@ -116,7 +117,7 @@ class Execution:
         def named(node: Plan, rows: Iterable[pa.RecordBatch]) -> str:
             # An interrupt is lost on an engine that has yet to start, so reading checks too.
             name = f"input{len(inputs)}"
-            inputs[name] = (_schema(plans.outputs(node)), self._cancellable(rows))
+            inputs[name] = (_schema(*plans.outputs(node)), self._cancellable(rows))
             return name
 
         sql = to_sql(
@@ -127,7 +128,7 @@ class Execution:
         )
         cursor = engine.Cursor()
         self.scanner.cancellation.on_cancel(cursor.interrupt)
-        return self._cancellable(cursor.run(sql, inputs, _schema(columns)))
+        return self._cancellable(cursor.run(sql, inputs, _schema(*columns)))
 
     def _natively(self, plan: Plan) -> Iterable[pa.RecordBatch] | None:
         """The rows of an operator that needs no engine, with its columns under their names."""
@@ -208,5 +209,6 @@ class Execution:
                 self.scanner.cancellation.check()
 
 
-def _schema(columns: Iterable[Ref]) -> pa.Schema:
+@functools.lru_cache(maxsize=256)
+def _schema(*columns: Ref) -> pa.Schema:
     return pa.schema([(ref.name, ref.type.arrow) for ref in columns])

@@ -5,7 +5,7 @@ engine would cost more than that. The engine is the plain twin, and takes whatev
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from common import engine
-from common.expressions import Ref
-from common.rows import number_distinct, whole
+from common.expressions import Expression, Ref
+from common.grouping import Numbered, are_distinct, ascending, numbered, packed, rises
+from common.rows import whole
 from common.types import DOUBLE
 from frontend.planner import plan as plans
 from frontend.planner.changes import Changes
@@ -31,10 +32,20 @@ _MERGES = {"total": "sum", "sum": "sum", "min": "min", "max": "max", "first": ""
 class _Rows:
     columns: Mapping[str, pa.Array]
     count: int
+    encoded: Mapping[str, pa.DictionaryArray] = field(default_factory=dict)
+    """Of the columns that were grouped by, which are mostly sorted by next."""
 
     def take(self, positions: np.ndarray) -> "_Rows":
         indices = pa.array(positions)
         return _Rows({n: each.take(indices) for n, each in self.columns.items()}, len(positions))
+
+    def encode(self, expression: Expression) -> pa.DictionaryArray:
+        if isinstance(expression, Ref) and expression.name in self.encoded:
+            return self.encoded[expression.name]
+        values = engine.evaluate(expression, self.columns, self.count)
+        if expression.type == DOUBLE:  # Arrow tells -0.0 from 0.0, and adding makes them one.
+            values = pc.add(values, 0.0)
+        return pc.dictionary_encode(values, null_encoding="encode")
 
 
 @dataclass(frozen=True)
@@ -96,10 +107,12 @@ def _after(step: _Step, rows: _Rows) -> _Rows | None:
             return rows.take(np.flatnonzero(engine.mask(condition, columns, count)))
         case plans.Compute(_, values):
             added = {ref.name: engine.evaluate(v, columns, count) for ref, v in values.items()}
-            return _Rows({**columns, **added}, count)
+            return _Rows({**columns, **added}, count, rows.encoded)
         case plans.Aggregate(_, keys, calls):
             named = {ref.name: engine.evaluate(key, columns, count) for ref, key in keys.items()}
             return _merged(named, calls, rows)
+        case plans.Order(_, (SortKey(Ref(name), False), *_), None, 0) if rises(columns[name]):
+            return rows
         case plans.Order(_, sort_keys, limit, offset):
             order = _order(sort_keys, rows)
             return None if order is None else rows.take(order[min(offset, count) :][:limit])
@@ -108,45 +121,46 @@ def _after(step: _Step, rows: _Rows) -> _Rows | None:
 def _merged(
     keys: Mapping[str, pa.Array], calls: Mapping[Ref, AggregateCall], rows: _Rows
 ) -> _Rows | None:
-    groups, examples = number_distinct(list(keys.values()), rows.count)
     states = {
         ref.name: engine.evaluate(call.arguments[0], rows.columns, rows.count)
         for ref, call in calls.items()
     }
     if not keys and not rows.count:
         return None
-    if len(examples) == rows.count:
+    if any(map(rises, keys.values())):
         return _Rows({**keys, **states}, rows.count)
+    encoded = {
+        name: pc.dictionary_encode(key, null_encoding="encode") for name, key in keys.items()
+    }
+    groups = packed(map(numbered, encoded.values()), rows.count)
+    if are_distinct(groups):
+        return _Rows({**keys, **states}, rows.count, encoded)
     merges = [(ref.name, _MERGES[call.function]) for ref, call in calls.items()]
     if not all(merge and not _has_nan(states[name]) for name, merge in merges):
         return None
-    table = pa.table({"": groups, **states}).group_by("", use_threads=False).aggregate(merges)
+    table = pa.table({"group": groups.numbers, "row": np.arange(rows.count), **states})
+    table = table.group_by("group", use_threads=False).aggregate([("row", "min"), *merges])
     merged = {name: whole(table[f"{name}_{merge}"]) for name, merge in merges}
-    firsts = _Rows(keys, rows.count).take(examples[table[""].to_numpy()])
+    firsts = _Rows(keys, rows.count).take(table["row_min"].to_numpy())
     return _Rows({**firsts.columns, **merged}, len(table))
 
 
 def _order(keys: Sequence[SortKey], rows: _Rows) -> np.ndarray | None:
     """Each key is replaced by its rank among its few distinct values, which sorts far faster."""
-    packed, span = np.zeros(rows.count, np.int64), 1
+    ranked = []
     for key in keys:
-        values = engine.evaluate(key.value, rows.columns, rows.count)
-        if _has_nan(values):
+        encoded = rows.encode(key.value)
+        if _has_nan(encoded.dictionary):
             return None
-        if key.value.type == DOUBLE:  # Arrow tells -0.0 from 0.0, and adding makes them one.
-            values = pc.add(values, 0.0)
-        encoded = pc.dictionary_encode(values, null_encoding="encode")
-        ascending = pc.array_sort_indices(
+        order = pc.array_sort_indices(
             encoded.dictionary,
             order="descending" if key.descending else "ascending",
             null_placement="at_start" if key.nulls_first else "at_end",
         ).to_numpy()
-        if (span := span * len(ascending)) >> 63:
-            return None
-        ranks = np.empty(len(ascending), np.int64)
-        ranks[ascending] = np.arange(len(ascending))
-        packed = packed * len(ascending) + ranks[encoded.indices.to_numpy()]
-    return packed.argsort() if keys else np.arange(rows.count)
+        ranks = np.empty(len(order), np.int32)
+        ranks[order] = np.arange(len(order))
+        ranked.append(Numbered(ranks.take(encoded.indices.to_numpy()), len(order)))
+    return ascending(packed(ranked, rows.count))
 
 
 def _has_nan(values: pa.Array) -> bool:

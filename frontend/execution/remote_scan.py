@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import grpc
 import numpy as np
 import pyarrow as pa
 
@@ -72,9 +73,16 @@ class Scanner:
         """Returns once every datanode has begun to answer, so that a refusal precedes any row."""
         calls = [_Call(self, scan, *share) for share in self.datanodes(scan).items()]
         self.reports[scan] = [call.report for call in calls]
-        batches = itertools.chain.from_iterable([call.accepted() for call in calls])
+        # In rounds, so that no datanode waits for its slices until another has finished its scan.
+        waiting = calls
+        while waiting:
+            for call in waiting:
+                call.negotiate()
+            waiting = [call for call in waiting if not call.is_accepted]
+        batches = itertools.chain.from_iterable(call.batches() for call in calls)
         # A LIMIT would stop reading before the statistics, which come last.
-        is_short = scan.fragment.head is not None and scan.fragment.head.rows <= _SHORT_HEAD_ROWS
+        head = None if scan.fragment.aggregation else scan.fragment.head
+        is_short = head is not None and head.rows <= _SHORT_HEAD_ROWS
         return iter(list(batches)) if is_short else batches
 
 
@@ -88,16 +96,21 @@ class _Call:
         ranges = scan.fragment.time_ranges
         reach = TimeRange(ranges[0].first, ranges[-1].last) if ranges else TimeRange(0, 0)
         guess = _slices(scan.grid, reach, _MAX_GUESSED_SLICES) or _NO_SLICES if scan.grid else None
+        # Rows may arrive in new buckets between two tries, but cannot outrun the last resort.
+        self._listings = itertools.repeat(MAX_LISTED_SLICES, _MAX_RELISTINGS)
+        self._first: datanode_pb2.ScanResponse | None = None
+        self.is_accepted = False
         self._send(guess)
 
-    def accepted(self) -> Iterator[pa.RecordBatch]:
-        # Rows may arrive in new buckets between two tries, but cannot outrun the last resort.
-        limits = itertools.repeat(MAX_LISTED_SLICES, _MAX_RELISTINGS)
-        while (response := self._receive()) is not None and response.HasField("uncovered"):
-            assert self._scan.grid is not None
-            reach = TimeRange.from_proto(response.uncovered)
-            self._send(_slices(self._scan.grid, reach, next(limits, 0)) or _EACH_INSTANT)
-        return self._batches(response)
+    def negotiate(self) -> None:
+        """Waits for the first answer. If that asks for other slices, sends them."""
+        response = self._first = self._receive()
+        if response is None or not response.HasField("uncovered"):
+            self.is_accepted = True
+            return
+        assert self._scan.grid is not None
+        reach = TimeRange.from_proto(response.uncovered)
+        self._send(_slices(self._scan.grid, reach, next(self._listings, 0)) or _EACH_INSTANT)
 
     def _send(self, slices: FixedSlices | ListedSlices | None) -> None:
         scanner, fragment = self._scanner, self._scan.fragment
@@ -123,10 +136,15 @@ class _Call:
         scanner.cancellation.on_cancel(self._stream.cancel)
 
     def _receive(self) -> datanode_pb2.ScanResponse | None:
-        with self._scanner.cancellation, calling_datanode(self.report.datanode, self._region_ids):
-            return next(self._stream, None)
+        with self._scanner.cancellation:
+            try:
+                return next(self._stream, None)
+            except grpc.RpcError:
+                with calling_datanode(self.report.datanode, self._region_ids):
+                    raise
 
-    def _batches(self, response: datanode_pb2.ScanResponse | None) -> Iterator[pa.RecordBatch]:
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        response, self._first = self._first, None
         scan, report = self._scan, self.report
         schema = self._fragment.output_schema(scan.table)
         aggregation = self._fragment.aggregation
@@ -149,9 +167,9 @@ class _Call:
         for counter, count in last.stats.ListFields():
             if hasattr(stats, counter.name):
                 setattr(stats, counter.name, getattr(stats, counter.name) + count)
-        for region_id, offset in last.offsets.items():
-            self._scanner.offsets.setdefault(region_id, offset)
-        applied = (id_ for id_, filter_ in last.filters.items() if filter_.epochs_applied)
+        for region_id in last.offsets:
+            self._scanner.offsets.setdefault(region_id, last.offsets[region_id])
+        applied = (id_ for id_ in last.filters if last.filters[id_].epochs_applied)
         self._scanner.applied_filters.update(applied)
         stats.dynamic_filters_applied = len(self._scanner.applied_filters)
 

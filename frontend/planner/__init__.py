@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from common.catalog import Catalog
 from frontend.planner.fold_constants import fold_constants
+from frontend.planner.limit_buckets import limit_buckets
 from frontend.planner.order_joins import order_joins
 from frontend.planner.plan import Query
 from frontend.planner.plant_filters import plant_filters
@@ -35,4 +36,5 @@ def optimise(
         plan = plant_filters(plan, sizes, filter_ids)
     if switches.enable_aggregate_pushdown:
         plan = push_aggregates(plan)
+        plan = limit_buckets(plan) if switches.enable_pruning else plan
     return replace(query, plan=plan)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pyarrow as pa
 from common.calendar import Buckets, Grid
 from common.expressions import UNTYPED, Expression, Literal, Ref, columns_of
 from common.fragments import Fragment, TimeRange
-from common.schema import Table
+from common.schema import TIME, Table
 from common.types import Type
 from frontend.sql.syntax import FillMode
 
@@ -93,6 +94,16 @@ class Scan:
     threshold: Threshold | None = None
     is_windowed: bool = False
     """It reads the source of a continuous query."""
+
+    @cached_property
+    def stored(self) -> Mapping[Ref, Ref]:
+        """For each column of a scan of rows, the table's column that it is."""
+        names = self.fragment.columns
+        return {ref: Ref(name, ref.type) for ref, name in zip(self.outputs, names, strict=True)}
+
+    @cached_property
+    def time(self) -> Ref | None:
+        return next((ref for ref, column in self.stored.items() if column.name == TIME), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -330,6 +341,11 @@ def map_expressions(plan: Plan, rewrite: Rewrite) -> Plan:
 
 def expressions(plan: Plan) -> list[Expression]:
     """The operator's own."""
+    match plan:  # The commonest need not be rebuilt to be read.
+        case Aggregate(_, keys, calls):
+            return [*keys.values(), *(each for call in calls.values() for each in call.arguments)]
+        case Order(_, sort_keys):
+            return [key.value for key in sort_keys]
     found: list[Expression] = []
 
     def note(expression: Expression) -> Expression:

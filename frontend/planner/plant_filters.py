@@ -17,7 +17,6 @@ from frontend.planner.portability import (
     independent_scans,
     is_volatile,
     may_raise,
-    stored_columns,
     substitute,
 )
 from frontend.planner.push_limits import limited_scan
@@ -88,6 +87,6 @@ def _with_threshold(order: Order, ids: Iterator[int]) -> Plan:
 
 
 def _planted(scan: Scan, filter_id: int, key: Expression, *, is_awaited: bool) -> Scan:
-    placeholder = DynamicFilter(filter_id, substitute(key, stored_columns(scan)), is_awaited)
+    placeholder = DynamicFilter(filter_id, substitute(key, scan.stored), is_awaited)
     filters = (*scan.fragment.dynamic_filters, placeholder)
     return replace(scan, fragment=replace(scan.fragment, dynamic_filters=filters))

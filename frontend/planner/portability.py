@@ -6,7 +6,6 @@ from common.engine.dialect import COMPARISONS
 from common.engine.kernels import KERNELS
 from common.engine.signatures import VOLATILE
 from common.expressions import Call, Expression, Literal, Ref, rewrite, walk
-from common.schema import TIME
 from common.types import BIGINT, DOUBLE, MAX_DIGITS, STRING, UBIGINT
 from frontend.planner import plan as plans
 from frontend.planner.plan import JoinKind, Plan, Scan
@@ -70,16 +69,6 @@ def independent_scans(plan: Plan) -> Iterator[tuple[Scan, list[Plan]]]:
     for input_ in below:
         for scan, path in independent_scans(input_):
             yield scan, [*path, plan]
-
-
-def time_of(scan: Scan) -> Ref | None:
-    return next((ref for ref, column in stored_columns(scan).items() if column.name == TIME), None)
-
-
-def stored_columns(scan: Scan) -> Mapping[Ref, Ref]:
-    """For each column of a scan of rows, the table's column that it is."""
-    names = scan.fragment.columns
-    return {ref: Ref(name, ref.type) for ref, name in zip(scan.outputs, names, strict=True)}
 
 
 def substitute(expression: Expression, values: Mapping[Ref, Expression]) -> Expression:

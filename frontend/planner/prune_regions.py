@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from common.catalog import Catalog
-from common.expressions import Call, Expression, Literal, Ref, Value
+from common.expressions import Call, Expression, Literal, Ref, Value, columns_of
 from common.rows import Rows
 from common.schema import TIME
 from frontend.ingest.sharding import Sharding
@@ -29,6 +29,8 @@ def _pruned(scan: Scan, catalog: Catalog) -> Scan:
     if condition is None or len(regions) == 1:
         return scan
     key = [table.by_name[name] for name in table.shard_key] or table.tags
+    if len(key) > len(columns_of(condition)):
+        return scan
     choices = [values for tag in key if (values := _values(condition, tag.name)) is not None]
     if not key or len(choices) < len(key) or not 0 < math.prod(map(len, choices)) <= _MAX_KEYS:
         return scan

@@ -14,15 +14,14 @@ from common.fragments import Aggregation, Function, ListedSlices, PartialAggrega
 from common.types import MAX_DIGITS
 from frontend.planner import plan as plans
 from frontend.planner.binning import grid_of
+from frontend.planner.factoring import factored
 from frontend.planner.plan import Aggregate, AggregateCall, Bucket, Compute, Plan, Scan
 from frontend.planner.portability import (
     independent_scans,
     is_volatile,
     may_raise,
-    stored_columns,
     substitute,
     suits_datanode,
-    time_of,
 )
 from frontend.planner.time_ranges import intersection
 
@@ -49,7 +48,7 @@ def _pushed(aggregate: Aggregate) -> Plan | None:
 
 
 def _into(aggregate: Aggregate, scan: Scan, path: list[Plan]) -> Plan | None:
-    stored, time = stored_columns(scan), time_of(scan)
+    stored, time = scan.stored, scan.time
     nodes = (node for key in aggregate.keys.values() for node in walk(key))
     grids: dict[Expression, Grid] = {node: grid for node in nodes if (grid := grid_of(node, time))}
     listed = [op.buckets for op in path if isinstance(op, Bucket) and op.time == time]
@@ -62,7 +61,14 @@ def _into(aggregate: Aggregate, scan: Scan, path: list[Plan]) -> Plan | None:
         for ref, key in aggregate.keys.items()
     }
 
+    varying = {ref.name for ref, each in stored.items() if not scan.table.by_name[each.name].is_tag}
+    terms = {
+        ref: factored(call.arguments[0], varying)
+        for ref, call in aggregate.calls.items()
+        if call.function == "sum" and call.arguments[0].type.digits <= _MAX_SUMMED_DIGITS
+    }
     between = [*keys.values(), *(each for op in path for each in plans.expressions(op))]
+    between += [factor for term in terms.values() for factor in term.shared]
     between += [op.time for op in path if isinstance(op, Bucket) and op.time != time]
     read = set(columns_of(*between))
     read.update(*(plans.outer_names(op.query) for op in path if isinstance(op, plans.Subquery)))
@@ -81,11 +87,13 @@ def _into(aggregate: Aggregate, scan: Scan, path: list[Plan]) -> Plan | None:
     calls = {}
     drops_rows = not all(isinstance(op, Compute) for op in path)
     for ref, call in aggregate.calls.items():
-        partial = _partial(call, stored, time)
+        term = terms.get(ref)
+        partial = _partial(replace(call, arguments=(term.varying,)) if term else call, stored, time)
         if partial is None or (drops_rows and any(map(may_raise, call.arguments))):
             return None
         merge = "total" if partial.function is Function.COUNT else call.function
-        calls[ref] = AggregateCall(merge, state_of(partial, ref.name), call.type)
+        state = state_of(partial, ref.name)
+        calls[ref] = AggregateCall(merge, (term.product(*state),) if term else state, call.type)
     if not states:
         state_of(PartialAggregate(Function.COUNT, None), f"{scan.outputs[0].name}_rows")
 

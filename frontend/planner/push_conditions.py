@@ -13,10 +13,8 @@ from frontend.planner.portability import (
     is_volatile,
     may_raise,
     needs_guard,
-    stored_columns,
     substitute,
     suits_datanode,
-    time_of,
 )
 from frontend.planner.time_ranges import inlined_if_ranges, intersection, time_ranges
 
@@ -35,7 +33,7 @@ def _sink(conditions: _Conditions, plan: Plan, prune: bool) -> Plan:
             return _sink([*own, *conditions], plan.input, prune)
         case Scan():
             is_local = _reads_only(names_of(plan))
-            time = time_of(plan) if prune and not plan.is_windowed else None
+            time = plan.time if prune and not plan.is_windowed else None
 
             def can_move(condition: Expression) -> bool:
                 """One that becomes ranges of time is not sent, so it may call any function."""
@@ -204,7 +202,7 @@ def _part(
 
 
 def _absorb(conditions: list[Expression], scan: Scan, prune: bool) -> Scan:
-    fragment, stored = scan.fragment, stored_columns(scan)
+    fragment, stored = scan.fragment, scan.stored
     tags = {tag.name for tag in scan.table.tags}
     ranges = [fragment.time_ranges]
     on_series, on_rows = conjuncts(fragment.series_condition), conjuncts(fragment.row_condition)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from common import fragments
 from common.calendar import MAX_TICKS
 from frontend.planner.plan import Compute, Order, Plan, Scan, bottom_up, swapped
-from frontend.planner.portability import time_of
 
 
 def push_limits(plan: Plan) -> Plan:
@@ -28,7 +27,7 @@ def _with_head(plan: Plan) -> Plan:
     scan, rows = found
     if not plan.keys:
         order = fragments.Order.ANY
-    elif plan.keys[0].value == time_of(scan):
+    elif plan.keys[0].value == scan.time:
         order = fragments.Order.LATEST if plan.keys[0].descending else fragments.Order.EARLIEST
     else:
         return plan

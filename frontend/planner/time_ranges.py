@@ -64,7 +64,10 @@ def union(ranges: Iterable[TimeRange]) -> Ranges:
 
 
 def intersection(*sets: Ranges) -> Ranges:
-    return _complement(union(gap for ranges in sets for gap in _complement(ranges)))
+    bounded = [ranges for ranges in sets if ranges != ALL_TIME]
+    if len(bounded) == 1:
+        return bounded[0]
+    return _complement(union(gap for ranges in bounded for gap in _complement(ranges)))
 
 
 def _complement(ranges: Ranges) -> Ranges:

@@ -255,6 +255,8 @@ class Select:
     order_by: tuple[OrderItem, ...] = ()
     limit: Node | None = None
     offset: Node | None = None
+    where_span: tuple[int, int] = (0, 0)
+    """Where the WHERE clause starts in the text, and where whatever follows it does."""
 
 
 # Other statements

@@ -111,7 +111,8 @@ class _Explainer:
         if fragment.row_condition is not None:
             yield f"rows where: {self._text(fragment.row_condition)}"
         if fragment.head is not None:
-            yield f"stops after: {fragment.head.rows:,} rows, {fragment.head.order.name.lower()}"
+            unit = "buckets" if fragment.aggregation else "rows"
+            yield f"stops after: {fragment.head.rows:,} {unit}, {fragment.head.order.name.lower()}"
         reports = self._execution.scanner.reports.get(scan, [])
         for placeholder in fragment.dynamic_filters:
             yield self._filter(placeholder, reports)

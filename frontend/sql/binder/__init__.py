@@ -6,7 +6,17 @@ and `windows`. `scalars` binds one expression, with `comparisons`, `arithmetic`,
 """
 
 from frontend.sql.binder.context import Context, Occurrences, VirtualTable
-from frontend.sql.binder.queries import bind_select
+from frontend.sql.binder.queries import aliases_of, bind_select, bind_without_where
 from frontend.sql.binder.scalars import Scalars
+from frontend.sql.binder.scope import Scope
 
-__all__ = ["Context", "Occurrences", "Scalars", "VirtualTable", "bind_select"]
+__all__ = [
+    "Context",
+    "Occurrences",
+    "Scalars",
+    "Scope",
+    "VirtualTable",
+    "aliases_of",
+    "bind_select",
+    "bind_without_where",
+]

@@ -9,7 +9,6 @@ from common.types import BOOLEAN, TIMESTAMP
 from frontend.planner.binning import date_bin
 from frontend.planner.fold_constants import fold
 from frontend.planner.plan import Bucket, Filter, Plan, Span
-from frontend.planner.portability import time_of
 from frontend.planner.time_ranges import time_ranges
 from frontend.sql import syntax
 from frontend.sql.binder.context import Occurrences
@@ -70,7 +69,7 @@ def bind_buckets(
         reach = scheduled.reach
         if scheduled.buckets is None:
             return TimeBuckets(time, start, Span(Grid(calendar, reach.first, width), *reach))
-        is_own_time = any(scan.is_windowed and time_of(scan) == time for scan in context.scans)
+        is_own_time = any(scan.is_windowed and scan.time == time for scan in context.scans)
         return TimeBuckets(time, start, scheduled.buckets, window=None if is_own_time else reach)
     if bucketing.range is None:
         if bucketing.step is not None:

@@ -16,7 +16,6 @@ from common.limits import Limits
 from common.schema import Table
 from common.types import Type
 from frontend.planner.plan import Scan
-from frontend.planner.portability import time_of
 from frontend.sql.places import Place
 from frontend.sql.syntax import Parameter, TableName
 from kalends.errors import LimitError, SemanticError
@@ -94,7 +93,7 @@ class Context:
     def check_not_on_window(self, condition: Expression) -> None:
         """A continuous query's source may be joined on its time, but not filtered on it."""
         source = next((scan for scan in self.scans if scan.is_windowed), None)
-        if source is None or (time := time_of(source)) is None:
+        if source is None or (time := source.time) is None:
             return
         own = {ref.name for ref in source.outputs}
         for read in map(columns_of, conjuncts(condition)):

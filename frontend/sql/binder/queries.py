@@ -16,6 +16,7 @@ from frontend.sql.binder.context import Context
 from frontend.sql.binder.grouping import Grouping
 from frontend.sql.binder.relations import bind_from
 from frontend.sql.binder.scalars import Scalars
+from frontend.sql.binder.scope import Scope
 from frontend.sql.binder.subqueries import Subqueries, Surroundings
 from frontend.sql.binder.windows import Windows
 from frontend.sql.syntax import Node, Select
@@ -24,7 +25,21 @@ from kalends.errors import SemanticError
 
 def bind_select(context: Context, select: Select) -> Query:
     """With INTO, the columns include every group key, selected or not."""
-    return Surroundings(context, lambda *given: _SelectBinder(*given).bind()).bind(select)
+    return Surroundings(context, _bind).bind(select)
+
+
+def bind_without_where(context: Context, select: Select) -> tuple[Query, Scope]:
+    """The rest of a SELECT, and the scope in which its WHERE is to be bound."""
+    binder = _SelectBinder(Surroundings(context, _bind, depth=1), replace(select, where=None))
+    return binder.bind(), binder.scope
+
+
+def _bind(surroundings: Surroundings, select: Select) -> Query:
+    return _SelectBinder(surroundings, select).bind()
+
+
+def aliases_of(select: Select) -> dict[str, Node]:
+    return {item.alias: item.value for item in select.items if item.alias is not None}
 
 
 @dataclass(frozen=True)
@@ -44,15 +59,14 @@ class _SelectBinder:
     def __init__(self, surroundings: Surroundings, select: Select) -> None:
         self._context, self._select = surroundings.context, select
         surroundings = surroundings.naming(select.named)
-        self._plan, self._scope = bind_from(surroundings, select.source)
+        self._plan, self.scope = bind_from(surroundings, select.source)
         if select.bucketing is not None:
-            self._scope = self._scope.with_one_clock()
+            self.scope = self.scope.with_one_clock()
         self._items = list(self._select_list())
-        aliases = {item.alias: item.value for item in select.items if item.alias is not None}
         self._row_subqueries = Subqueries(surroundings)
         self._group_subqueries = self._row_subqueries.above()
         self._rows = Scalars(
-            self._context, self._scope, aliases, subquery=self._row_subqueries.collect
+            self._context, self.scope, aliases_of(select), subquery=self._row_subqueries.collect
         )
         self._windows = Windows(select.windows)
         self._computed: dict[Expression, Ref] = {}
@@ -106,7 +120,7 @@ class _SelectBinder:
                 if not isinstance(item.value, syntax.Star):
                     yield _Item(self._name_of(item), item.value)
                     continue
-                for column in self._scope.star(item.value.qualifier):
+                for column in self.scope.star(item.value.qualifier):
                     self._context.count_node()
                     yield _Item(column.name, item.value, column.value)
 
@@ -114,7 +128,7 @@ class _SelectBinder:
         if item.alias is not None:
             return item.alias
         if isinstance(item.value, syntax.Name):
-            column = self._scope.find(item.value)
+            column = self.scope.find(item.value)
             return column.name if column else item.value.name
         return item.text
 
@@ -135,7 +149,7 @@ class _SelectBinder:
         elif select.fill is not None:
             with context.at(select.fill.at):
                 raise SemanticError("FILL needs time buckets. Add GROUP BY(1h) or the like.")
-        grouping = Grouping(context, self._scope, buckets, select.fill)
+        grouping = Grouping(context, self.scope, buckets, select.fill)
         for key in select.group_by:
             with context.at(key.value.at):
                 position = self._position(key.value)
@@ -167,7 +181,7 @@ class _SelectBinder:
         return SortKey(value, item.descending, item.nulls_first)
 
     def _outputs(self, values: list[Expression], grouping: Grouping) -> list[Output]:
-        keys = {column.ref for column in (*self._scope.every, *grouping.keys) if column.is_key}
+        keys = {column.ref for column in (*self.scope.every, *grouping.keys) if column.is_key}
         refs = [self._column_for(value) for value in values]
         outputs = [
             Output(item.name, ref, ref in keys, value if isinstance(value, Literal) else None)

@@ -125,7 +125,9 @@ class QueryReader(ExpressionReader):
             self.refuse(SemanticError("INTO belongs in the SELECT that begins a statement."))
         into = self.table_name() if self.accept("INTO") else None
         source = self._from() if self.accept("FROM") else None
+        where_at = self.token.at
         where = self.expression() if self.accept("WHERE") else None
+        where_span = where_at, self.token.at
         bucketing, group_by = self._group_by() if self.accept("GROUP") else (None, ())
         fill = self._fill()
         having = self.expression() if self.accept("HAVING") else None
@@ -135,6 +137,7 @@ class QueryReader(ExpressionReader):
         return Select(
             *(at, items, (), distinct, into, source, where, bucketing, group_by, having, fill),
             *(windows, qualify),
+            where_span=where_span,
         )
 
     def _named_query(self) -> Relation:
