@@ -15,7 +15,9 @@ from frontend.api.http_server import HttpServer, health_route
 from frontend.api.influx_routes import InfluxRoutes
 from frontend.api.metrics_route import metrics_route
 from frontend.api.pg import Backend, PgServer
+from frontend.api.relay import Relay
 from frontend.api.sql_route import SqlRoute
+from frontend.api.workers import Workers
 from frontend.backup import BackupService
 from frontend.changelogs.subscription import Subscriptions
 from frontend.cluster import Cluster
@@ -44,18 +46,19 @@ class Frontend:
         # Each admitted request may need one thread to work and another to be cancelled.
         threads = ThreadPoolExecutor(2 * limits.max_queries, thread_name_prefix="request")
         line_writes = LineWrites(cluster, writer, limits)
+        relay = Relay("http")
+        sql_route = SqlRoute(statements, admission, Workers(relay, threads), limits)
         self._http = HttpServer(
             http_address,
             [
-                UserRoute(
-                    "/sql", SqlRoute(statements, admission, threads, limits), methods=["POST"]
-                ),
+                UserRoute("/sql", sql_route, methods=["POST"]),
                 *InfluxRoutes(line_writes, statements, admission, threads, limits).routes(),
                 health_route(admission, member.node.address),
                 metrics_route(member),
                 *console.routes(),
             ],
             Doorkeeper(member.authenticator, is_insecure=member.security.is_insecure),
+            relay,
             member.security.tls,
         )
         self.metrics = partial(load, services.running)

@@ -144,6 +144,7 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
         before_joining.append(listener.start)
         stopping.callback(listener.stop)
 
+    allocator.settle()
     member.is_starting = True
     for start in before_joining:
         start()

@@ -64,7 +64,7 @@ async def receive(request: Request, budget: Budget) -> Body:
     encoding = request.headers.get("content-encoding", "").strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
         raise DataError(f"The Content-Encoding {encoding[:40]!r} is not read. Use gzip, or none.")
-    budget.spend(0, int(request.headers.get("content-length", 0)))
+    budget.spend(0, expected := int(request.headers.get("content-length", 0)))
     pieces, size, loop = [], 0, asyncio.get_running_loop()
     try:
         async with asyncio.timeout(_MAX_SILENCE_S) as silence:
@@ -72,7 +72,8 @@ async def receive(request: Request, budget: Budget) -> Body:
                 size += len(piece)
                 budget.spend(len(piece), size)
                 pieces.append(piece)
-                silence.reschedule(loop.time() + _MAX_SILENCE_S)
+                if size != expected:
+                    silence.reschedule(loop.time() + _MAX_SILENCE_S)
     except TimeoutError:
         raise CancelledError(
             f"No more of the body came for {_MAX_SILENCE_S} s. Send the request again."

@@ -7,6 +7,7 @@ from decimal import Decimal, InvalidOperation
 import grpc
 
 from common.access.gate import Gate
+from common.precedence import Claim
 from frontend.api import formats
 from frontend.api.admission import Admission
 from frontend.changelogs.subscription import Subscriptions
@@ -44,7 +45,8 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
         with self._admission.admit():
             if not context.add_callback(end.cancel):
                 return
-            result = self._statements.execute(request.sql, parameters, settings, end)
+            with Claim():
+                result = self._statements.execute(request.sql, parameters, settings, end)
             is_first = True
             for batch in formats.arrow_batches(result):
                 is_first = False

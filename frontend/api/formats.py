@@ -3,35 +3,37 @@
 import io
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import TypeVar
 
 import orjson
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from common.calendar import Calendar
 from common.limits import MIB, Limits
 from common.types import STRING, TIMESTAMP, Type
-from frontend.api.cells import csv_cells, json_cells
-from frontend.ingest.arrays import bytes_of
+from frontend.api.cells import csv_cells, csv_parts, json_parts, json_values
+from frontend.api.weaving import Part, weave
 from frontend.result import Result
 
 # Half of the largest message that a gRPC client accepts by default.
 _MAX_BATCH_BYTES = 2 * MIB
 _MAX_BATCH_ROWS = 1 << 16
 
-_NOTHING, _COMMA, _NEWLINE, _OPEN, _CLOSE = map(pa.scalar, ("", ",", "\n", "[", "],"))
-_NULL_IN_JSON = pc.JoinOptions("replace", "null")
-_NULL_IN_CSV = pc.JoinOptions("replace", "")
+FEW_ROWS = 512
+"""Up to so many are written as JSON through Python's own values."""
+
 _OTHER_FORMAT = "Add a LIMIT, ask for format=csv or format=arrow"
+
+_Spelled = TypeVar("_Spelled")
 
 
 def as_json(result: Result, limits: Limits) -> bytes:
-    pieces, rows, size = [], 0, 0
+    pieces: list[bytes | memoryview] = []
+    rows = size = 0
     for batch in _batches(result):
         rows += batch.num_rows
         limits.check("max_json_rows", rows, "The number of rows in the result", _OTHER_FORMAT)
-        cells = _cells(batch, result, json_cells)
-        pieces.append(_joined([_OPEN, *_between_commas(cells), _CLOSE], _NULL_IN_JSON))
+        pieces.append(_json_rows(batch, result))
         size += len(pieces[-1])
         limits.check("memory_bytes", 4 * size, "Four times the size of the result", _OTHER_FORMAT)
     if pieces:
@@ -48,12 +50,12 @@ def as_json(result: Result, limits: Limits) -> bytes:
 def as_csv(result: Result, *, escape_formulas: bool = True) -> Iterator[bytes]:
     """The header comes with the first rows, so that an early failure comes before any output."""
     names = pa.array([column.name for column in result.columns], pa.string())
-    spell = partial(csv_cells, escape_formulas=escape_formulas)
-    header = ",".join(spell(names, STRING, result.calendar).to_pylist()).encode()
+    spelled = csv_cells(names, STRING, result.calendar, escape_formulas=escape_formulas)
+    header = ",".join(spelled.to_pylist()).encode()
     header += b"\n" * bool(result.columns)
     for batch in _batches(result):
-        cells = _cells(batch, result, spell)
-        yield b"".join([header, _joined([*_between_commas(cells), _NEWLINE], _NULL_IN_CSV)])
+        cells = _cells(batch, result, partial(csv_parts, escape_formulas=escape_formulas))
+        yield b"".join([header, weave([*_between_commas(cells), "\n"], len(batch))])
         header = b""
     yield header
 
@@ -95,26 +97,32 @@ def _batches(result: Result) -> Iterator[pa.RecordBatch]:
 
 def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     rows = batch.num_rows
-    if rows == 1 or (rows <= _MAX_BATCH_ROWS and batch.nbytes <= _MAX_BATCH_BYTES):
+    # The size of its buffers is far quicker to learn than the size of the part that it uses.
+    is_small = batch.get_total_buffer_size() <= _MAX_BATCH_BYTES or batch.nbytes <= _MAX_BATCH_BYTES
+    if rows == 1 or (rows <= _MAX_BATCH_ROWS and is_small):
         yield batch
     else:
         yield from _halved(batch.slice(0, rows // 2))
         yield from _halved(batch.slice(rows // 2))
 
 
+def _json_rows(batch: pa.RecordBatch, result: Result) -> bytes | memoryview:
+    """Each is followed by a comma."""
+    if len(batch) <= FEW_ROWS:
+        return (
+            orjson.dumps(list(zip(*_cells(batch, result, json_values), strict=True)))[1:-1] + b","
+        )
+    return weave(["[", *_between_commas(_cells(batch, result, json_parts)), "],"], len(batch))
+
+
 def _cells(
-    batch: pa.RecordBatch, result: Result, spell: Callable[[pa.Array, Type, Calendar], pa.Array]
-) -> list[pa.Array]:
+    batch: pa.RecordBatch, result: Result, spell: Callable[[pa.Array, Type, Calendar], _Spelled]
+) -> list[_Spelled]:
     return [
         spell(values, column.type, result.calendar)
         for values, column in zip(batch.columns, result.columns, strict=True)
     ]
 
 
-def _between_commas(cells: Sequence[pa.Array]) -> list[pa.Array | pa.Scalar]:
-    return [piece for column in cells for piece in (_COMMA, column)][1:]
-
-
-def _joined(pieces: Sequence[pa.Array | pa.Scalar], nulls: pc.JoinOptions) -> memoryview:
-    """The text of all rows, which is simply the buffer of an array of them."""
-    return bytes_of(pc.binary_join_element_wise(*pieces, _NOTHING, options=nulls)).data
+def _between_commas(cells: Sequence[Sequence[Part]]) -> list[Part]:
+    return [part for column in cells for part in (",", *column)][1:]

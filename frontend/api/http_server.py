@@ -1,8 +1,7 @@
-"""The HTTP listener: Starlette on uvicorn, in a thread of its own. Every error is JSON."""
+"""The HTTP listener: Starlette on uvicorn, in threads of its own. Every error is JSON."""
 
 import asyncio
 import logging
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -20,9 +19,11 @@ from common.access.tls import Tls
 from common.member import VERSION
 from common.telemetry import log, presentable
 from frontend.api.admission import Admission
+from frontend.api.corking import CorkedProtocol
 from frontend.api.http_access import Doorkeeper, OpenRoute
 from frontend.api.http_answers import error_response, json_response
 from frontend.api.listening import listen
+from frontend.api.relay import Relay
 from kalends.errors import ForbiddenError, NotFoundError, SemanticError
 
 _GRACE_S = 2
@@ -39,6 +40,7 @@ class HttpServer:
         address: str,
         routes: Sequence[Route | Mount],
         doorkeeper: Doorkeeper,
+        relay: Relay,
         tls: Tls | None = None,
     ) -> None:
         for route in routes:
@@ -54,8 +56,7 @@ class HttpServer:
         logging.getLogger("uvicorn.error").disabled = True
         config = uvicorn.Config(
             application,
-            loop="uvloop",
-            http="httptools",
+            http=CorkedProtocol,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -68,17 +69,14 @@ class HttpServer:
             ssl_context_factory=(lambda *_: tls.server_context()) if tls else None,
         )
         self._server = uvicorn.Server(config)
-        self._thread = threading.Thread(
-            target=self._server.run, args=([self._socket],), name="http", daemon=True
-        )
+        self._relay = relay
 
     def start(self) -> None:
-        self._thread.start()
+        self._relay.start(self._server.serve([self._socket]))
 
     def stop(self) -> None:
         self._server.should_exit = True
-        if self._thread.is_alive():
-            self._thread.join()
+        self._relay.join()
         self._socket.close()
 
 

@@ -1,9 +1,14 @@
 """Reads a statement, its parameters and its settings from an HTTP request."""
 
+import codecs
+import functools
 import json
 import re
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
+from typing import NamedTuple
+
+from starlette.datastructures import QueryParams
 
 from common.access.principal import Principal
 from frontend.settings import Settings
@@ -11,9 +16,28 @@ from frontend.sql.syntax import Parameter
 from kalends.errors import DataError, SemanticError
 
 _SHAPE = 'Send {"sql": "... $1 ...", "params": [...]}'
+_DECODER = json.JSONDecoder(parse_float=Decimal)
 
 
-def settings_of(given: Mapping[str, str], principal: Principal) -> Settings:
+class Options(NamedTuple):
+    format: str
+    escapes_formulas: bool
+    settings: Settings
+
+
+@functools.lru_cache(maxsize=128)
+def options_of(query_string: bytes, principal: Principal) -> Options:
+    given = dict(QueryParams(query_string))
+    format_ = given.pop("format", "json").lower()
+    if format_ not in ("json", "csv", "arrow"):
+        raise SemanticError(f"There is no format {format_[:40]!r}. Use json, csv or arrow.")
+    escape = given.pop("escape_formulas", "true").lower()
+    if escape not in ("true", "false"):
+        raise SemanticError(f"escape_formulas cannot be {escape[:40]!r}. Use true or false.")
+    return Options(format_, escape == "true", _settings(given, principal))
+
+
+def _settings(given: Mapping[str, str], principal: Principal) -> Settings:
     settings = {"time_zone" if name == "tz" else name: value for name, value in given.items()}
     if "time_zone" in settings:
         # In a URL, the plus sign of an offset reads as a space.
@@ -23,13 +47,13 @@ def settings_of(given: Mapping[str, str], principal: Principal) -> Settings:
 
 def statement_of(body: bytes, content_type: str) -> tuple[str, list[Parameter]]:
     try:
-        text = body.decode("utf-8-sig")
+        text = body.removeprefix(codecs.BOM_UTF8).decode()
     except UnicodeDecodeError as error:
         raise DataError(f"Byte {error.start + 1} of the body is not UTF-8. Send UTF-8.") from None
     if content_type.partition(";")[0].strip().lower() != "application/json":
         return text, []
     try:
-        document = json.loads(text, parse_float=Decimal)
+        document = _DECODER.decode(text)
     except json.JSONDecodeError as error:
         raise DataError(
             f"The body is not JSON at line {error.lineno}, column {error.colno}. "

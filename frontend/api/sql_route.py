@@ -1,50 +1,49 @@
 """`POST /sql`. A statement ends when it is answered or fails, or when its client goes away."""
 
 import asyncio
-from collections.abc import Iterator
-from concurrent.futures import Executor
+from collections.abc import Callable, Coroutine, Iterator
+from functools import partial
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from common.limits import Limits
+from common.precedence import Claim
 from frontend.api import bodies, formats, sql_request
 from frontend.api.admission import Admission
 from frontend.api.http_access import principal_of
 from frontend.api.http_answers import warning_headers
+from frontend.api.workers import Workers
 from frontend.execution import Cancellation
 from frontend.statements import Statements
-from kalends.errors import SemanticError
 
 _MEDIA_TYPES = {
     "json": "application/json",
     "csv": "text/csv",
     "arrow": "application/vnd.apache.arrow.stream",
 }
+_UNWATCHED_S = 0.05
 
 
 class SqlRoute:
     def __init__(
-        self, statements: Statements, admission: Admission, threads: Executor, limits: Limits
+        self, statements: Statements, admission: Admission, workers: Workers, limits: Limits
     ) -> None:
         self._statements = statements
         self._admission = admission
-        self._threads = threads
+        self._workers, self._threads = workers, workers.threads
         self._limits = limits
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        given = dict(request.query_params)
-        format_ = given.pop("format", "json").lower()
-        if format_ not in _MEDIA_TYPES:
-            raise SemanticError(f"There is no format {format_[:40]!r}. Use json, csv or arrow.")
-        escape = given.pop("escape_formulas", "true").lower()
-        if escape not in ("true", "false"):
-            raise SemanticError(f"escape_formulas cannot be {escape[:40]!r}. Use true or false.")
-        settings = sql_request.settings_of(given, principal_of(request))
+        format_, escapes, settings = sql_request.options_of(
+            scope["query_string"], principal_of(request)
+        )
         loop, end = asyncio.get_running_loop(), Cancellation()
 
+        @Claim()
         def begin(body: bodies.Body) -> tuple[Response, Iterator[bytes] | None]:
             content_type = request.headers.get("content-type", "")
             sql, parameters = sql_request.statement_of(body.inflated(), content_type)
@@ -54,7 +53,7 @@ class SqlRoute:
                 end.cancel()
                 return Response(whole, media_type=_MEDIA_TYPES[format_]), None
             if format_ == "csv":
-                rest = formats.as_csv(result, escape_formulas=escape == "true")
+                rest = formats.as_csv(result, escape_formulas=escapes)
             else:
                 rest = formats.as_arrow_stream(result)
             first, headers = next(rest), warning_headers(result.warnings)
@@ -67,15 +66,15 @@ class SqlRoute:
 
         with self._admission.admit() as hold:
             body = await bodies.receive(request, bodies.Budget(self._limits, "max_sql_bytes", hold))
-            watcher = loop.create_task(close_on_disconnect())
+            watch = _Later(close_on_disconnect)
             try:
-                response, rest = await loop.run_in_executor(self._threads, begin, body)
+                response, rest = await self._workers.run(scope["client"], partial(begin, body))
                 if rest is None:
                     await response(scope, receive, send)
                 else:
                     await self._stream(response, rest, end, send)
             finally:
-                watcher.cancel()
+                watch.cancel()
                 if not end.is_cancelled:
                     self._threads.submit(end.cancel)
 
@@ -93,3 +92,17 @@ class SqlRoute:
                 self._threads, next, rest, None
             )
         await send({"type": "http.response.body"})
+
+
+class _Later:
+    """A task that starts in a moment, if it is still wanted. Most statements are shorter."""
+
+    def __init__(self, run: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self._pending: asyncio.Handle | asyncio.Task[None]
+        self._pending = asyncio.get_running_loop().call_later(_UNWATCHED_S, self._start, run)
+
+    def _start(self, run: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self._pending = asyncio.create_task(run())
+
+    def cancel(self) -> None:
+        self._pending.cancel()

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from common.arrays import bytes_of, mask_of, numbers_of
 from common.calendar import Calendar, Precision
 from common.types import Kind, Type
 from frontend.api.cells import csv_cells
 from frontend.api.pg import numerics, wire_types
-from frontend.ingest.arrays import bytes_of, mask_of, numbers_of
 from kalends.errors import OutOfRangeError
 
 _NOTHING = pa.scalar(b"")

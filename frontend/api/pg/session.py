@@ -10,6 +10,7 @@ import pyarrow as pa
 from common.access.principal import Principal
 from common.access.users import Right
 from common.calendar import UTC, Calendar, Precision
+from common.precedence import Claim
 from common.types import STRING
 from frontend.api.admission import Admission
 from frontend.api.pg import catalog, commands, describing, wire_types
@@ -155,7 +156,8 @@ class Session:
         return Request(self._backend.services, statement.text, self._settings(), values)
 
     def _execute(self, text: str, values: Sequence[Parameter], end: Cancellation) -> Result:
-        return self._backend.statements.execute(text, values, self._settings(), end)
+        with Claim():
+            return self._backend.statements.execute(text, values, self._settings(), end)
 
     def _write(self, text: str, values: Sequence[Parameter], end: Cancellation) -> Result:
         if self._is_read_only:

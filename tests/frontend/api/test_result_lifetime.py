@@ -21,7 +21,9 @@ from frontend.api.admission import Admission
 from frontend.api.database_service import DatabaseService
 from frontend.api.http_access import Doorkeeper
 from frontend.api.http_server import HttpServer
+from frontend.api.relay import Relay
 from frontend.api.sql_route import SqlRoute
+from frontend.api.workers import Workers
 from frontend.result import Result, ResultColumn
 from kalends.v1 import database_pb2_grpc
 from tests.cluster.harness import PATIENCE_S, wait_for
@@ -37,9 +39,11 @@ class Frontend:
         self.admission.is_open = True
         threads = stack.enter_context(ThreadPoolExecutor(2))
         stack.callback(self.closed.set)
-        route = Route("/sql", SqlRoute(self, self.admission, threads, limits), methods=["POST"])
+        relay = Relay("http")
+        workers = Workers(relay, threads)
+        route = Route("/sql", SqlRoute(self, self.admission, workers, limits), methods=["POST"])
         no_users = Authenticator(lambda: Catalog(version=1))
-        listener = HttpServer("127.0.0.1:0", [route], Doorkeeper(no_users))
+        listener = HttpServer("127.0.0.1:0", [route], Doorkeeper(no_users), relay)
         listener.start()
         stack.callback(listener.stop)
         server = rpc.Server("127.0.0.1:0")
