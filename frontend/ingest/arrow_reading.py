@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from common import names
+from common.arrays import mask_of
 from common.limits import Limits
 from common.rows import whole
-from frontend.ingest.arrays import mask_of
 from kalends.errors import DataError
 
 _SMALLER = "Send fewer rows at a time"

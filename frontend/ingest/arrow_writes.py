@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from common import names, types
 from common.access.users import Right
+from common.arrays import mask_of, nulls_in
 from common.calendar import Calendar
 from common.catalog import Catalog
 from common.limits import Limits
@@ -15,7 +16,6 @@ from common.rows import Rows
 from common.schema import TIME, Column, Table
 from frontend.cluster import Cluster
 from frontend.ingest import arrow_reading, growth
-from frontend.ingest.arrays import mask_of, nulls_in
 from frontend.ingest.conversion import abbreviated, convert, misfit, rounding_warning
 from frontend.ingest.writer import Writer, check_writable
 from frontend.settings import Settings

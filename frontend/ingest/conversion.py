@@ -6,12 +6,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from common import names
+from common.arrays import Mask, mask_of, numbers_of
 from common.calendar import MAX_TICKS, MIN_TICKS, Calendar, Precision, Ticks
 from common.calendar.ticks import FIXED_UNIT_NANOS
 from common.schema import Column
 from common.types import Kind, Type
 from frontend.ingest import numbers
-from frontend.ingest.arrays import Mask, mask_of, numbers_of
 from frontend.ingest.numbers import Converted
 
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}

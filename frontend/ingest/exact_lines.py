@@ -1,4 +1,4 @@
-"""Cuts line protocol one line at a time. This defines the grammar; `fast_lines` is its fast twin.
+"""Cuts line protocol one line at a time. This defines the grammar, for its two fast twins too.
 
 In a name or a tag's value, a backslash escapes a following space, comma or equals sign, and is
 otherwise itself. In a quoted string it escapes a quote or a backslash.
@@ -13,20 +13,19 @@ import numpy as np
 import pyarrow as pa
 
 from common.limits import Limits
+from common.memo import Memo
 from frontend.ingest.conversion import abbreviated
-from frontend.ingest.memo import Memo
 from frontend.ingest.points import (
-    FLOAT,
+    KINDS_BY_LAST_BYTE,
     QUOTED,
     SIGNED,
-    SUFFIXES,
     UNSIGNED,
     Cells,
     FieldKey,
     Points,
     Refusals,
-    SeriesKey,
 )
+from frontend.ingest.series_keys import SeriesKey, SeriesKeys
 
 _BLANK = b" \t\r"
 _WORD = rb"(?:[^ ,=\n]++|(?<=\\)[ ,=])*+"
@@ -149,7 +148,7 @@ class ExactLines:
         return {
             name: Points(
                 np.array(found.lines),
-                list(found.keys),
+                SeriesKeys(found.keys),
                 np.array(found.series),
                 pa.array(found.times, pa.binary()),
                 {
@@ -193,7 +192,7 @@ class ExactLines:
                 return Fault(
                     f"the field {abbreviated(name)} has no value. Give one or leave it out."
                 )
-            kind = SUFFIXES.get(bare[-1], FLOAT)
+            kind = KINDS_BY_LAST_BYTE[bare[-1]]
             cells.append((name, kind, bare[:-1] if kind in (SIGNED, UNSIGNED) else bare))
         found = self._measurements[key.measurement]
         check_tables(len(self._measurements), self._limits)

@@ -9,28 +9,26 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from common.arrays import Bytes, Mask, Positions, bytes_of, offsets_of, runs, spans
 from common.limits import Limits
-from frontend.ingest.arrays import Bytes, Mask, Positions, bytes_of, offsets_of, runs, spans
+from common.memo import Memo
 from frontend.ingest.exact_lines import Fault, check_tables, field_name
-from frontend.ingest.memo import Memo
 from frontend.ingest.points import (
     FIELD_TYPES,
-    FLOAT,
+    KINDS_BY_LAST_BYTE,
     QUOTED,
     SIGNED,
-    SUFFIXES,
     UNSIGNED,
     Cells,
     FieldKey,
     Points,
-    SeriesKey,
 )
+from frontend.ingest.series_keys import SeriesKey, SeriesKeys
 
 _NEWLINE, _RETURN, _SPACE, _COMMA, _EQUALS, _QUOTE, _BACKSLASH, _HASH = b'\n\r ,="\\#'
 
 _NO_KEY = SeriesKey("", b"", b"")
-_KINDS = np.full(256, FLOAT, np.uint8)
-_KINDS[list(SUFFIXES)] = list(SUFFIXES.values())
+_KINDS = np.frombuffer(KINDS_BY_LAST_BYTE, np.uint8)
 
 
 class _Fields(NamedTuple):
@@ -72,7 +70,7 @@ class FastLines:
         series = pc.dictionary_encode(spans(data, starts, key_ends))
         self._series = series.indices.to_numpy()
         parsed = keys.each(series.dictionary.to_pylist())
-        self._keys = [key if isinstance(key, SeriesKey) else _NO_KEY for key in parsed]
+        self._keys = SeriesKeys([key if isinstance(key, SeriesKey) else _NO_KEY for key in parsed])
         self._fits = np.array([key is not _NO_KEY for key in self._keys])[self._series]
 
         # Series keys are half of the bytes, and need not be searched again. Each row keeps the
@@ -112,7 +110,7 @@ class FastLines:
             keys, series = self._keys, self._series[own].astype(np.intp)
             if len(own) < len(kept):
                 used, series = np.unique(series, return_inverse=True)
-                keys = [keys[position] for position in used.tolist()]
+                keys = keys.take(used)
             points[names[number]] = Points(
                 lines[own], keys, series, times[first:end], fields[number]
             )

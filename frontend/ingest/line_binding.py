@@ -14,27 +14,20 @@ import numpy as np
 import pyarrow as pa
 
 from common import names
+from common.arrays import Mask, Positions, nulls_in, numbers_of, offsets_of
 from common.calendar import Calendar, Ticks
 from common.limits import Limits
 from common.rows import Rows
 from common.schema import TIME, Column, Table
 from common.types import BIGINT, Type
 from frontend.ingest import line_values
-from frontend.ingest.arrays import (
-    Mask,
-    Positions,
-    bytes_of,
-    nulls_in,
-    numbers_of,
-    offsets_of,
-    spans,
-)
 from frontend.ingest.conversion import abbreviated, convert, misfit, rounding_warning, to_ticks
 from frontend.ingest.points import (
     FIELD_TYPES,
     FLOAT,
     MAX_REPORTED_LINES,
     QUOTED,
+    Cells,
     Points,
     Refusals,
 )
@@ -62,12 +55,17 @@ class _Source:
     positions: Positions
     """Of a tag, the series that have it; of a field, the rows. Ascending."""
     values: pa.Array
-    texts: pa.BinaryArray
+    cells: Cells
+    """For the texts of the values."""
     rounded: Mask | None = None
+    has_repeats: bool = False
 
     @property
     def type(self) -> Type:
         return FIELD_TYPES[self.kind]
+
+    def is_whole(self, size: int) -> bool:
+        return len(self.positions) == size and not self.has_repeats
 
 
 class Binding:
@@ -121,15 +119,17 @@ class Binding:
 
     def _read_times(self, clock: Clock) -> Ticks:
         texts, precision = self._points.times, self._calendar.precision
-        rows = np.flatnonzero(np.diff(offsets_of(texts)))
+        rows = np.flatnonzero(np.diff(offsets_of(texts)) > 0)
         if not self._table.has_time:
             cause = f"{names.quote(self._table.name)} has no time. Leave the line's time out."
             self._refuse(rows, lambda _: cause)
             return np.zeros(len(texts), np.int64)
         counts = line_values.read(texts if len(rows) == len(texts) else texts.take(rows), BIGINT)
         unit_ns = clock.unit_ns or line_values.guess_units_ns(numbers_of(counts))
-        time = np.full(len(texts), self._calendar.from_nanos(clock.arrival_ns))
-        time[rows], too_fine, too_far = to_ticks(numbers_of(counts), unit_ns, precision)
+        time, too_fine, too_far = to_ticks(numbers_of(counts), unit_ns, precision)
+        if len(rows) < len(texts):
+            given, time = time, np.full(len(texts), self._calendar.from_nanos(clock.arrival_ns))
+            time[rows] = given
 
         def refuse(bad: Positions, cause: str) -> None:
             self._refuse(bad, lambda row: f"the time {abbreviated(texts[row].as_py())} {cause}")
@@ -140,34 +140,18 @@ class Binding:
         return time
 
     def _read_tags(self) -> Iterator[_Source]:
-        keys = self._points.keys
-        packed = pa.array([key.values for key in keys], pa.binary())
-        data = bytes_of(packed)
-        ends = np.flatnonzero(data == ord("\n"))
-        firsts = np.searchsorted(ends, offsets_of(packed)[:-1])
-        by_names: dict[bytes, list[int]] = defaultdict(list)
-        for position, key in enumerate(keys):
-            by_names[key.names].append(position)
-        found: dict[str, list[Positions]] = defaultdict(list)
-        for tag_names, positions in by_names.items():
-            own = firsts[positions]
-            for place, name in enumerate(tag_names.decode().split("\n")[:-1]):
-                found[name].append(own + place)
-        starts = np.concatenate(([0], ends + 1))[:-1]
-        for name in sorted(found):
-            which = np.sort(np.concatenate(found[name]), kind="stable")
-            texts = spans(data, starts[which], ends[which])
-            series = np.searchsorted(firsts, which, side="right") - 1
-            yield _Source(name, QUOTED, True, series, texts.view(pa.string()), texts)
+        for name, (series, texts) in self._points.keys.tags.items():
+            yield _Source(name, QUOTED, True, series, texts.view(pa.string()), Cells(series, texts))
 
     def _read_fields(self) -> Iterator[_Source]:
         lines = self._points.lines
         every_row = np.arange(len(lines))
         for (name, kind), cells in sorted(self._points.fields.items()):
-            is_everywhere = np.array_equal(cells.lines, lines)
+            is_everywhere = cells.lines is lines or np.array_equal(cells.lines, lines)
             rows = every_row if is_everywhere else np.searchsorted(lines, cells.lines)
-            values = line_values.read(cells.texts, FIELD_TYPES[kind])
-            yield _Source(name, kind, False, rows, values, cells.texts)
+            if (values := cells.values) is None:
+                values = line_values.read(cells.texts, FIELD_TYPES[kind])
+            yield _Source(name, kind, False, rows, values, cells)
 
     def _check(self, source: _Source) -> None:
         """Refuses what would be bad in any table."""
@@ -175,10 +159,11 @@ class Binding:
         self._refuse_values(source, nulls_in(source.values), unreadable)
         if source.name.casefold() == TIME:
             self._refuse_all(source, "has the name of the table's clock. Rename it.")
-        repeats = np.flatnonzero(source.positions[1:] == source.positions[:-1])
+        repeats = (source.positions[1:] == source.positions[:-1]).nonzero()[0]
+        source.has_repeats = bool(len(repeats))
         self._refuse_values(source, repeats, lambda _: _TWICE)
-        if source.kind == QUOTED:
-            too_long = np.diff(offsets_of(source.texts)) > self._limits.max_string_bytes
+        if source.kind == QUOTED and source.cells.texts.nbytes > self._limits.max_string_bytes:
+            too_long = np.diff(offsets_of(source.cells.texts)) > self._limits.max_string_bytes
             if too_long.any() and len(rows := self._rows_at(source, too_long)):
                 name = abbreviated(source.name)
                 what = f"The value of {name} on line {self._points.lines[rows[0]]}"
@@ -194,7 +179,7 @@ class Binding:
             converted = convert(source.values, column.type, self._calendar)
         else:
             converted = line_values.for_column(
-                source.values, source.texts, source.type, column.type, self._calendar
+                source.values, source.cells, source.type, column.type, self._calendar
             )
         source.values, source.rounded = converted
         self._refuse_values(
@@ -258,7 +243,7 @@ class Binding:
 
         def cause_on(row: int) -> str:
             position = self._points.series[row] if source.is_tag else row
-            text = source.texts[which[np.searchsorted(positions, position)]].as_py()
+            text = source.cells.texts[which[np.searchsorted(positions, position)]].as_py()
             value = line_values.as_written(text, FLOAT if source.is_tag else source.kind)
             return f"{abbreviated(source.name, quoted=False)}={value} {cause(text)}"
 
@@ -273,9 +258,9 @@ class Binding:
 
 def _spread(sources: Sequence[_Source], size: int) -> pa.Array:
     """One value for each of `size` positions, NULL where no source has one."""
-    positions = np.concatenate([source.positions for source in sources])
-    if len(sources) == 1 and np.array_equal(positions, np.arange(size)):
+    if len(sources) == 1 and sources[0].is_whole(size):
         return sources[0].values
+    positions = np.concatenate([source.positions for source in sources])
     indices = np.full(size, -1)
     indices[positions] = np.arange(len(positions))
     values = pa.concat_arrays([source.values for source in sources])

@@ -1,16 +1,23 @@
-"""Cuts a whole request into points: most lines by `fast_lines`, the rest by `exact_lines`."""
+"""Cuts a whole request into points, each line by the quickest parser that can take it.
+
+`uniform_lines` takes a long stretch whole or not at all. Failing that, `fast_lines` takes most
+lines of each block, and `exact_lines` the rest.
+"""
 
 import codecs
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from common.limits import KIB, MIB, Limits
+from common.memo import Memo
 from frontend.ingest.conversion import abbreviated
 from frontend.ingest.exact_lines import ExactLines, Fault, check_tables, series_key
 from frontend.ingest.fast_lines import FastLines
-from frontend.ingest.memo import Memo
-from frontend.ingest.points import Points, Refusals, SeriesKey
+from frontend.ingest.points import Points, Refusals
+from frontend.ingest.series_keys import SeriesKey
+from frontend.ingest.uniform_lines import UniformLines
 from kalends.errors import DataError
 
 Parts = dict[str, list[Points]]
@@ -18,44 +25,68 @@ Parts = dict[str, list[Points]]
 
 # Below this, setting up array kernels costs more than it saves.
 _MIN_FAST_BYTES = 2 * KIB
-# Small enough that the allocator keeps a block's temporary arrays for the next. Fresh pages for
-# larger ones cost as much as the parsing.
-_BLOCK_BYTES = 1_280 * KIB
+# For each measurement, on average: `uniform_lines` makes calls for each field of each.
+_MIN_UNIFORM_LINES = 200
+# Small enough that a node's allocator keeps a block's temporary arrays for the next.
+_BLOCK_BYTES = 4 * MIB
+# Uniform lines need far fewer such arrays, and what is cut whole need not be joined again.
+_BLOCKS_PER_STRETCH = 2
 
 
 class LineParser:
     def __init__(
-        self, limits: Limits, min_fast_bytes: int = _MIN_FAST_BYTES, block_bytes: int = _BLOCK_BYTES
+        self,
+        limits: Limits,
+        min_fast_bytes: int = _MIN_FAST_BYTES,
+        block_bytes: int = _BLOCK_BYTES,
+        min_uniform_lines: int = _MIN_UNIFORM_LINES,
     ) -> None:
         self._limits = limits
-        self._min_fast_bytes = min_fast_bytes
+        self._min_fast_bytes = max(min_fast_bytes, 1)
         self._block_bytes = block_bytes
         self._keys: Memo[SeriesKey | Fault] = Memo(
             partial(series_key, limits=limits), max_key_bytes=64 * MIB
         )
+        self._uniform = UniformLines(self._keys, limits, min_uniform_lines)
 
     def parse(self, body: bytes) -> tuple[Parts, Refusals]:
         body = _as_lines(body)
         parts: Parts = {}
         refusals = Refusals()
-        start, line = 0, 1
+        for found in self._points(body, refusals):
+            for measurement, points in found.items():
+                parts.setdefault(measurement, []).append(points)
+                self._check(measurement, parts)
+        return parts, refusals
+
+    def _points(self, body: bytes, refusals: Refusals) -> Iterator[dict[str, Points]]:
+        start, line, tried_to = 0, 1, 0
         while start < len(body):
+            if start >= tried_to:
+                tried_to = _lines_end(body, start, _BLOCKS_PER_STRETCH * self._block_bytes)
+                if uniform := self._parse_stretch(body, start, tried_to, line):
+                    start, line = tried_to, line + sum(len(each.lines) for each in uniform.values())
+                    yield uniform
+                    continue
             exact = ExactLines(body, self._keys, self._limits, refusals)
-            end = body.rfind(b"\n", start, start + self._block_bytes) + 1
-            fast_points: dict[str, Points] = {}
-            if end - start >= max(self._min_fast_bytes, 1):
+            end = _lines_end(body, start, self._block_bytes)
+            if end - start >= self._min_fast_bytes:
                 fast_points, start, line = self._parse_block(body, start, end, line, exact)
+                yield fast_points
             else:
                 # A few short lines, or one that is longer than a block.
                 end = max(end, start + 1)
                 while start < end:
                     reached = exact.read(start, line)
                     start, line = reached, line + body.count(b"\n", start, reached)
-            for found in (fast_points, exact.points()):
-                for measurement, points in found.items():
-                    parts.setdefault(measurement, []).append(points)
-                    self._check(measurement, parts)
-        return parts, refusals
+            yield exact.points()
+
+    def _parse_stretch(
+        self, body: bytes, start: int, end: int, line: int
+    ) -> dict[str, Points] | None:
+        if end - start < self._min_fast_bytes:
+            return None
+        return self._uniform.cut(np.frombuffer(body, np.uint8, end - start, start), line)
 
     def _parse_block(
         self, body: bytes, start: int, end: int, line: int, exact: ExactLines
@@ -81,6 +112,11 @@ class LineParser:
         count = len({name for name, _ in parts[measurement][-1].fields})
         what = f"The number of fields of {abbreviated(measurement)}"
         self._limits.check("max_columns", count, what, "Split the table")
+
+
+def _lines_end(body: bytes, start: int, max_bytes: int) -> int:
+    """Of the whole lines that fit in so many bytes, or 0 if none does."""
+    return body.rfind(b"\n", start, start + max_bytes) + 1
 
 
 def _as_lines(body: bytes) -> bytes:

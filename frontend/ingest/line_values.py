@@ -12,7 +12,7 @@ from common.types import BOOLEAN, DOUBLE, STRING, TIMESTAMP, Type
 from frontend.ingest import numbers
 from frontend.ingest.conversion import abbreviated, convert
 from frontend.ingest.numbers import Converted
-from frontend.ingest.points import FIELD_TYPES, QUOTED, SIGNED, UNSIGNED
+from frontend.ingest.points import FIELD_TYPES, QUOTED, SIGNED, UNSIGNED, Cells
 
 _TRUE = [b"t", b"T", b"true", b"True", b"TRUE"]
 _FALSE = [b"f", b"F", b"false", b"False", b"FALSE"]
@@ -33,13 +33,13 @@ def read(texts: pa.BinaryArray, kind: Type) -> pa.Array:
 
 
 def for_column(
-    values: pa.Array, texts: pa.BinaryArray, given: Type, wanted: Type, calendar: Calendar
+    values: pa.Array, cells: Cells, given: Type, wanted: Type, calendar: Calendar
 ) -> Converted:
     """A field as the column's type. Line protocol says what is text, so text is never a number."""
     if given == wanted:
         return Converted(values)
     if given == DOUBLE and wanted.is_numeric:
-        return numbers.from_text(texts, wanted)
+        return numbers.from_text_of_doubles(cells.texts, values, wanted)
     if (given.is_numeric and wanted.is_numeric) or (given, wanted) == (STRING, TIMESTAMP):
         return convert(values, wanted, calendar)
     return Converted(pa.nulls(len(values), wanted.arrow))

@@ -12,13 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from common.arrays import Mask, bytes_of, mask_of, offsets_of
+from common.decimal_words import decimals
 from common.types import MAX_DIGITS, Kind, Type
-from frontend.ingest.arrays import Mask, bytes_of, mask_of
 
 _INTEGER = r"^-?0*[0-9]{1,20}$"
 _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _NOT_FINITE = r"[+-]?(?i:nan|inf|infinity)"
 
+_DOUBLE_DIGITS = 15
 _WHOLE = Type(Kind.DECIMAL, MAX_DIGITS, 0)
 
 
@@ -62,6 +64,28 @@ def from_text(texts: pa.Array, kind: Type) -> Converted:
     if kind.is_integer:
         return Converted(_narrow(_unrounded(_parse_decimals(texts, _WHOLE)), kind))
     return Converted(pc.coalesce(values, _matching(texts, f"^{_NOT_FINITE}$").cast(pa.float64())))
+
+
+def from_text_of_doubles(texts: pa.Array, nearest: pa.Array, kind: Type) -> Converted:
+    """`from_text`, for a caller that has `parse_doubles(texts)` already.
+
+    No two numbers of up to 15 digits have the same nearest double. So if a short text and some
+    count of a DECIMAL's last digit do, they are equal.
+    """
+    if (
+        kind.kind is Kind.DECIMAL
+        and kind.scale <= _DOUBLE_DIGITS
+        and not nearest.null_count
+        and np.diff(offsets_of(texts)).max(initial=0) <= _DOUBLE_DIGITS
+        and bytes_of(texts).max(initial=0) <= ord("9")  # With an exponent, it may underflow.
+    ):
+        doubles, per_one = nearest.to_numpy(), float(10**kind.scale)
+        counts = np.rint(doubles * per_one)
+        fits = np.abs(counts).max(initial=0) < 10 ** min(kind.digits, _DOUBLE_DIGITS)
+        if fits and (counts / per_one == doubles).all():
+            low = counts.astype(np.int64)
+            return Converted(decimals(low, low >> 63, kind.arrow))
+    return from_text(texts, kind)
 
 
 def from_number(values: pa.Array, kind: Type) -> Converted:

@@ -1,30 +1,25 @@
 """Lines of line protocol, cut into their parts and held by column. Values are still text."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from common.arrays import Positions
 from common.types import BIGINT, BOOLEAN, DOUBLE, STRING, UBIGINT
-from frontend.ingest.arrays import Positions
+from frontend.ingest.series_keys import SeriesKey, SeriesKeys
 
 MAX_REPORTED_LINES = 20
 
 FIELD_TYPES = (DOUBLE, BOOLEAN, BIGINT, UBIGINT, STRING)
 FLOAT, TRUTH, SIGNED, UNSIGNED, QUOTED = range(len(FIELD_TYPES))
-SUFFIXES = {ord("i"): SIGNED, ord("u"): UNSIGNED} | dict.fromkeys(b"tTfFeE", TRUTH)
-"""The kind of a value without quotes, by its last byte. Any other is a float."""
-
-
-class SeriesKey(NamedTuple):
-    measurement: str
-    names: bytes
-    """Of the tags, without escapes. Each ends with a newline, which none can hold."""
-    values: bytes
-    """Likewise."""
+_SUFFIXES = {ord("i"): SIGNED, ord("u"): UNSIGNED} | dict.fromkeys(b"tTfFeE", TRUTH)
+KINDS_BY_LAST_BYTE = bytes(_SUFFIXES.get(byte, FLOAT) for byte in range(256))
+"""Of a value without quotes."""
 
 
 class FieldKey(NamedTuple):
@@ -33,11 +28,25 @@ class FieldKey(NamedTuple):
     """A position in `FIELD_TYPES`."""
 
 
-class Cells(NamedTuple):
-    lines: Positions
-    """In ascending order. A line that repeats the field is here twice."""
-    texts: pa.BinaryArray
-    """Without quotes, escapes, `i` or `u`."""
+class Cells:
+    """The values of one field."""
+
+    def __init__(
+        self,
+        lines: Positions,
+        texts: pa.BinaryArray | Callable[[], pa.BinaryArray],
+        values: pa.Array | None = None,
+    ) -> None:
+        """A parser that has read the values as it went may put off cutting their texts."""
+        self.lines = lines
+        """In ascending order. A line that repeats the field is here twice."""
+        self.values = values
+        self._texts = texts
+
+    @cached_property
+    def texts(self) -> pa.BinaryArray:
+        """Without quotes, escapes, `i` or `u`."""
+        return self._texts() if callable(self._texts) else self._texts
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +54,7 @@ class Points:
     """The lines of one measurement, in the order written."""
 
     lines: Positions
-    keys: Sequence[SeriesKey]
+    keys: SeriesKeys
     series: Positions
     """For each line, its position in `keys`."""
     times: pa.BinaryArray
@@ -55,8 +64,7 @@ class Points:
     @property
     def cell_count(self) -> int:
         """The size of a table that has a column for the time, and for every tag and field."""
-        tags = {name for names in {key.names for key in self.keys} for name in names.split(b"\n")}
-        return len(self.lines) * (1 + len(tags - {b""}) + len(self.fields))
+        return len(self.lines) * (1 + self.keys.tag_count + len(self.fields))
 
     @staticmethod
     def merged(parts: Sequence["Points"]) -> "Points":
@@ -71,23 +79,27 @@ class Points:
         for part in parts:
             for key, cells in part.fields.items():
                 fields.setdefault(key, []).append(cells)
-        (lines, times), order = _in_order([Cells(part.lines, part.times) for part in parts])
+        times, order = _in_order([Cells(part.lines, part.times) for part in parts])
         return Points(
-            lines,
-            list(numbers),
+            times.lines,
+            SeriesKeys(numbers),
             np.concatenate(series)[order],
-            times,
+            times.texts,
             {key: _in_order(cells)[0] for key, cells in fields.items()},
         )
 
 
 def _in_order(parts: Sequence[Cells]) -> tuple[Cells, Positions | slice]:
     lines = np.concatenate([part.lines for part in parts])
-    texts = pa.concat_arrays([part.texts for part in parts])
-    if (lines[1:] >= lines[:-1]).all():
-        return Cells(lines, texts), slice(None)
-    order = np.argsort(lines, kind="stable")
-    return Cells(lines[order], texts.take(order)), order
+    is_ordered = (lines[1:] >= lines[:-1]).all()
+    order = slice(None) if is_ordered else np.argsort(lines, kind="stable")
+
+    def joined(arrays: Sequence[pa.Array]) -> pa.Array:
+        return pa.concat_arrays(arrays) if is_ordered else pa.concat_arrays(arrays).take(order)
+
+    values = [part.values for part in parts if part.values is not None]
+    whole = joined(values) if len(values) == len(parts) else None
+    return Cells(lines[order], lambda: joined([part.texts for part in parts]), whole), order
 
 
 @dataclass

@@ -6,27 +6,46 @@ a timestamp is its ticks and a decimal is its digits as a whole number. The hash
 BLAKE2b digest of that text, little-endian, and the region is the hash modulo the number of regions.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from hashlib import blake2b
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from common.arrays import grouped
 from common.catalog import Region
 from common.limits import MIB
-from common.rows import Rows
+from common.memo import Memo, Memory
+from common.rows import Rows, encode_columns
 from common.schema import Table
 from common.types import MAX_DIGITS
-from frontend.ingest.memo import Memo
 
 _NOTHING = pa.scalar("")
 _NUL = pa.scalar("\0")
+_ARRAY_BYTES = 1_024
+"""What an Arrow array takes besides its values, at most."""
+
+
+class _Homes(NamedTuple):
+    """How some series are spread over regions."""
+
+    regions: NDArray[np.uint16]
+    """For each series."""
+    places: NDArray[np.int32]
+    """For each series, its position among those of its region."""
+    tags: Mapping[int, Mapping[str, pa.Array]]
+    """Of each region that has series."""
 
 
 class Sharding:
+    """A collector sends the same series each time, so it remembers how whole sets were spread."""
+
     def __init__(self) -> None:
         self._hashes = Memo(_hash, max_key_bytes=32 * MIB)
+        self._homes: Memory[_Homes] = Memory(max_bytes=32 * MIB)
 
     def split(
         self, table: Table, regions: Sequence[Region], rows: Rows
@@ -37,13 +56,31 @@ class Sharding:
         if len(regions) == 1:
             yield regions[0], rows
             return
+        if not np.bincount(rows.series, minlength=rows.series_count).all():
+            rows = rows.take(np.arange(len(rows)))
+        homes = self._homes_of(table, len(regions), rows)
+        if len(homes.tags) == 1:
+            yield regions[homes.regions[0]], rows
+            return
+        for number, positions in grouped(homes.regions.take(rows.series)):
+            series, indices = homes.places.take(rows.series.take(positions)), pa.array(positions)
+            fields = {name: values.take(indices) for name, values in rows.fields.items()}
+            part = Rows(homes.tags[number], series, rows.time.take(positions), fields)
+            yield regions[number], part
+
+    def _homes_of(self, table: Table, region_count: int, rows: Rows) -> _Homes:
+        encoded = encode_columns(rows.tags)
+        key = (table.shard_key, region_count, encoded)
+        if known := self._homes.get(key):
+            return known
         hashes = np.array(self._hashes.each(_shard_keys(table, rows)), dtype=np.uint64)
-        homes = (hashes % np.uint64(len(regions))).astype(np.uint16)[rows.series]
-        order = np.argsort(homes, kind="stable")
-        parts = np.split(order, np.cumsum(np.bincount(homes, minlength=len(regions)))[:-1])
-        for region, positions in zip(regions, parts, strict=True):
-            if len(positions):
-                yield region, rows if len(positions) == len(rows) else rows.take(positions)
+        regions = (hashes % np.uint64(region_count)).astype(np.uint16)
+        places, tags = np.empty(len(regions), np.int32), {}
+        for number, series in grouped(regions):
+            places[series], indices = np.arange(len(series)), pa.array(series)
+            tags[number] = {name: values.take(indices) for name, values in rows.tags.items()}
+        size_bytes = 3 * len(encoded) + _ARRAY_BYTES * len(tags) * (len(rows.tags) + 1)
+        return self._homes.keep(key, _Homes(regions, places, tags), size_bytes)
 
 
 def _hash(shard_key: bytes) -> int:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from frontend.ingest.arrays import Mask, mask_of
+from common.arrays import Mask, mask_of
 
 Lines = NDArray[np.int64]
 

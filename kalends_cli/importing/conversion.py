@@ -7,10 +7,10 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
+from common.arrays import Mask, mask_of
 from common.calendar import Calendar
 from common.schema import TIME
 from common.types import TIMESTAMP
-from frontend.ingest.arrays import Mask, mask_of
 from frontend.ingest.conversion import rounding_warning
 from kalends_cli.importing.bad_rows import BadRows
 from kalends_cli.importing.cells import Cells

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from frontend.ingest.arrays import bytes_of
+from common.arrays import bytes_of
 from frontend.ingest.numbers import only
 from kalends_cli.importing.bad_rows import BadRows
 from kalends_cli.importing.cells import Cells, Lines

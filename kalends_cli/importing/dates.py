@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from common.arrays import Mask, mask_of, numbers_of
 from common.calendar import UTC, Calendar, Precision, Ticks
 from common.calendar.captures import Captures
 from common.calendar.gregorian import MONTH_NAMES, SECONDS_PER_DAY, WEEKDAY_NAMES
 from common.calendar.ticks import MAX_TICKS
-from frontend.ingest.arrays import Mask, mask_of, numbers_of
 from kalends_cli.importing.cells import matches
 
 _Years = TypeVar("_Years", int, Ticks)

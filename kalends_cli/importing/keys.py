@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from common.arrays import Mask, Positions, numbers_of
 from common.limits import MIB
-from frontend.ingest.arrays import Mask, Positions, numbers_of
 from kalends_cli.importing.stash import Stash
 
 Hashes = NDArray[np.uint64]

@@ -160,9 +160,10 @@ def _extents(parts: Parts) -> tuple[Lines, Lines]:
     breaks: Counter[int] = Counter()
     for points in chain.from_iterable(parts.values()):
         firsts.append(points.lines)
-        for key, (lines, texts) in points.fields.items():
+        for key, cells in points.fields.items():
             if key.kind == QUOTED:
-                breaks.update(np.repeat(lines, pc.count_substring(texts, "\n").to_numpy()).tolist())
+                counts = pc.count_substring(cells.texts, "\n").to_numpy()
+                breaks.update(np.repeat(cells.lines, counts).tolist())
     further = [line + n + 1 for line, count in breaks.items() for n in range(count)]
     return np.concatenate(firsts), np.array(further, np.int64)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from frontend.ingest.arrays import Mask
+from common.arrays import Mask
 from kalends_cli.importing.cells import Lines
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from common.arrays import Mask, mask_of, numbers_of
 from common.calendar import Calendar, Ticks
 from common.calendar.gregorian import SECONDS_PER_DAY
 from common.schema import TIME
-from frontend.ingest.arrays import Mask, mask_of, numbers_of
 from kalends.errors import DataError
 from kalends_cli.importing import keys
 from kalends_cli.importing.keys import LINE, Hashes

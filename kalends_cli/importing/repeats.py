@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from frontend.ingest.arrays import Mask, mask_of
+from common.arrays import Mask, mask_of
 from kalends_cli.importing import keys
 from kalends_cli.importing.keys import LINE, Hashes
 from kalends_cli.importing.line_set import LineSet

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from common.arrays import Mask, Positions, mask_of
 from common.types import TIMESTAMP, Type
-from frontend.ingest.arrays import Mask, Positions, mask_of
 from frontend.ingest.conversion import abbreviated
 from kalends_cli.importing import dates, numerals
 from kalends_cli.importing.cells import Cells, matches

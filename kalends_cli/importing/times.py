@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from common import types
+from common.arrays import Mask, mask_of, numbers_of
 from common.calendar import MAX_TICKS, MIN_TICKS, UTC, Calendar
 from common.calendar.gregorian import SECONDS_PER_DAY
 from frontend.ingest import conversion, numbers
-from frontend.ingest.arrays import Mask, mask_of, numbers_of
 from kalends.errors import DataError, Error
 from kalends_cli.importing import dates, numerals
 from kalends_cli.importing.dates import WallClock

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
+from common.arrays import bytes_of
 from common.limits import MIB
-from frontend.ingest.arrays import bytes_of
 from kalends import connect, errors, ipc
 from kalends.failover import Frontends
 from kalends.login import Login

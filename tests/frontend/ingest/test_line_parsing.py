@@ -4,17 +4,21 @@ import numpy as np
 import pytest
 
 from common.limits import Limits
+from common.memo import Memo
+from frontend.ingest import line_values
 from frontend.ingest.exact_lines import series_key
 from frontend.ingest.fast_lines import FastLines
 from frontend.ingest.line_parsing import LineParser
-from frontend.ingest.memo import Memo
 from frontend.ingest.points import FIELD_TYPES, Points
+from frontend.ingest.uniform_lines import UniformLines
 from kalends.errors import DataError, LimitError
 
 PARSERS = {
     "exact": LineParser(Limits(), min_fast_bytes=1 << 40),
     "fast": LineParser(Limits(), min_fast_bytes=0),
     "fast in small blocks": LineParser(Limits(), min_fast_bytes=0, block_bytes=150),
+    "uniform": LineParser(Limits(), min_fast_bytes=0, min_uniform_lines=1),
+    "uniform in short stretches": LineParser(Limits(), 0, block_bytes=120, min_uniform_lines=1),
 }
 
 WORDS = ["a", "b", "A", "cpu", "Zürich", r"x\ y", r"k\=v", r"p\,q", r"C:\dir", 'q"r', "e", "#"]
@@ -33,8 +37,38 @@ def random_body(rng):
         end = rng.choice(["\n", "\n", "\r\n", "\n\n"])
         return f"{rng.choice(WORDS)}{''.join(tags)} {','.join(fields)}{time}{end}"
 
-    body = bytearray("".join(line() for _ in range(rng.randint(1, 25))).encode())
-    for _ in range(rng.choice([0, 1, 5, 40])):
+    text = "".join(line() for _ in range(rng.randint(1, 25)))
+    return damaged(text, rng.choice([0, 1, 5, 40]), rng)
+
+
+def uniform_text(rng):
+    """Lines of a few measurements, each with its own fields, from a few sets of series."""
+    kinds = [
+        ["1", "-1.5", "1e3", "12345.678", "NaN"],
+        ["4i", "-40000i", "i"],
+        ["0i", "-7i", "100i", "-012345i", "9999999i"],
+        ["7u", "18446744073709551615u"],
+        ["t", "FALSE", "true"],
+        ['""', '"x"', '"Zürich"', '"4i"'],
+    ]
+    names = ["a", "b", "ab", "usage_user", "Zürich", 'q"r', "#", "a_name_of_more_than_16_bytes"]
+    layouts = {
+        measurement: {name: rng.choice(kinds) for name in rng.sample(names, rng.randint(1, 4))}
+        for measurement in rng.sample(["m", "cpu", r"p\,q"], rng.randint(1, 3))
+    }
+    tags = rng.sample(["", ",a=1", ",a=2", r",a=k\=v,b=2", ",b=1,a=1", ",a=1,a=2"], 3)
+    has_time, end = rng.random() < 0.7, rng.choice(["\n", "\r\n"])
+    lines = []
+    for measurement in rng.choices(list(layouts), k=rng.randint(1, 12)):
+        fields = [f"{name}={rng.choice(kind)}" for name, kind in layouts[measurement].items()]
+        time = f" {rng.randrange(-9, 10 ** rng.randrange(20))}" * has_time
+        lines.append(f"{measurement}{rng.choice(tags)} {','.join(fields)}{time}{end}")
+    return "".join(lines)
+
+
+def damaged(text, places, rng):
+    body = bytearray(text.encode())
+    for _ in range(places):
         at = rng.randrange(len(body) + 1)
         body[at : at + rng.randrange(3)] = rng.choice([b"", *NOISE])
     return bytes(body)
@@ -52,6 +86,8 @@ def cut(parser, body):
             names, values = (text.decode().split("\n")[:-1] for text in key[1:])
             found[line] = (key.measurement, dict(zip(names, values, strict=True)), [], time)
         for (name, kind), cells in sorted(points.fields.items()):
+            if cells.values is not None:
+                assert cells.values == line_values.read(cells.texts, FIELD_TYPES[kind])
             for line, text in zip(cells.lines.tolist(), cells.texts.to_pylist(), strict=True):
                 found[line][2].append((name, str(FIELD_TYPES[kind]), text))
     return found, refusals
@@ -72,7 +108,40 @@ def test_the_fast_parser_cuts_random_and_damaged_lines_as_the_exact_one_does(fir
     for seed in range(first_seed, first_seed + 200):
         body = random_body(random.Random(seed))
         exact, *others = (cut(parser, body) for parser in PARSERS.values())
-        assert others == [exact, exact], (seed, body)
+        assert others == [exact] * len(others), (seed, body)
+
+
+@pytest.mark.parametrize("first_seed", range(0, 1_500, 500))
+def test_lines_that_are_uniform_or_nearly_so_are_cut_as_the_exact_parser_does(first_seed):
+    for seed in range(first_seed, first_seed + 500):
+        rng = random.Random(seed)
+        body = damaged(uniform_text(rng), rng.choice([0, 1, 1, 1, 2]), rng)
+        exact = cut(PARSERS["exact"], body)
+        assert cut(PARSERS["uniform"], body) == exact, (seed, body)
+        assert cut(PARSERS["uniform in short stretches"], body) == exact, (seed, body)
+
+
+def test_uniform_lines_are_taken_as_such_and_their_tables_come_in_the_order_written():
+    uniform = UniformLines(Memo(lambda key: series_key(key, Limits()), 1 << 20), Limits(), 1)
+    for seed in range(100):
+        body = uniform_text(random.Random(seed)).encode()
+        points = uniform.cut(np.frombuffer(body, np.uint8), 1)
+        assert list(points) == list(PARSERS["exact"].parse(body)[0]), seed
+
+
+def test_a_set_of_series_is_known_again_in_any_order_and_never_taken_for_another():
+    parser = LineParser(Limits(), min_fast_bytes=0, min_uniform_lines=1)
+
+    def keys(sites):
+        body = "".join(f"m,site={site} v=1\n" for site in sites).encode()
+        (points,) = parser.parse(body)[0]["m"]
+        found = points.keys.tags["site"].texts.take(points.series)
+        assert b"".join(found.to_pylist()) == sites.encode()
+        return points.keys
+
+    first = keys("abd")
+    assert keys("dbab") is first
+    assert keys("acd") is not first
 
 
 def test_escapes_are_undone(parser):
@@ -170,12 +239,3 @@ def test_a_request_past_a_limit_is_refused_while_it_is_cut(body, limit, min_fast
 def test_utf_16_is_refused_by_name(parser):
     with pytest.raises(DataError, match="UTF-16"):
         parser.parse("m v=1".encode("utf-16"))
-
-
-def test_a_memo_computes_each_key_once_and_stays_within_its_budget():
-    calls = []
-    memo = Memo(lambda key: calls.append(key) or len(key), max_key_bytes=2_000)
-    assert memo.each([b"a", b"bb"]) + memo.each([b"bb"]) == [1, 2, 2]
-    assert calls == [b"a", b"bb"]
-    assert memo.each([b"%04d" % n for n in range(1_000)]) == [4] * 1_000
-    assert len(memo) < 20

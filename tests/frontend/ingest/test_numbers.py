@@ -4,11 +4,12 @@ import re
 from decimal import Decimal
 from fractions import Fraction
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 from common import types
-from frontend.ingest import numbers
+from frontend.ingest import numbers, short_integers
 
 TARGETS = [
     types.BIGINT,
@@ -105,3 +106,37 @@ def test_an_absurd_exponent_costs_nothing():
         (Decimal(0), True),
         (Decimal(0), False),
     ]
+
+
+@pytest.mark.parametrize("kind", [*TARGETS, types.decimal(15, 0), types.decimal(18, 15)], ids=str)
+def test_text_is_read_the_same_by_way_of_its_nearest_doubles(kind):
+    rng = random.Random(2)
+
+    def short_text():
+        digits = "".join(rng.choices("00123456789", k=rng.randint(1, 17)))
+        point = max(len(digits) - rng.choice([0, 1, 3, 3, 4, 10]), 0)
+        return f"{rng.choice(['', '-', '+'])}{digits[:point]}.{digits[point:]}".removesuffix(".")
+
+    samples = [[short_text() for _ in range(rng.randint(1, 2))] for _ in range(200)]
+    for some in [*samples, ["1e-999"], ["-0.0"], ["999999999.999"], ["1000000000"], ["-"]]:
+        texts = pa.array(some, pa.binary())
+        found = numbers.from_text_of_doubles(texts, numbers.parse_doubles(texts), kind)
+        assert outcomes(found) == outcomes(numbers.from_text(texts, kind)), some
+
+
+def test_short_integers_are_read_in_place_as_their_texts_would_be_or_not_at_all():
+    rng = random.Random(3)
+    for _ in range(1_000):
+        alphabet = rng.choice(["0123456789", "0123456789" * 3 + "--+./: i"])
+        texts = [
+            rng.choice(["", "-"]) + "".join(rng.choices(alphabet, k=rng.randrange(9)))
+            for _ in range(rng.randint(1, 3))
+        ]
+        edges = np.cumsum([0, *map(len, texts)])
+        data = np.frombuffer(f"{''.join(texts)}i".encode(), np.uint8)
+        found = short_integers.read(data, edges[:-1], edges[1:])
+        expected = numbers.parse_integers(pa.array(texts), types.BIGINT).to_pylist()
+        if None in expected or max(map(len, texts)) > 7:
+            assert found is None, texts
+        else:
+            assert found.tolist() == expected

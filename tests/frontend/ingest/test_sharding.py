@@ -1,7 +1,9 @@
+import random
 from collections import Counter
 from decimal import Decimal
 from hashlib import blake2b
 
+import numpy as np
 import pyarrow as pa
 
 from common import types
@@ -31,8 +33,8 @@ def split(regions, shard_key=(), **tags):
     }
 
 
-def documented(shard_key):
-    return int.from_bytes(blake2b(shard_key, digest_size=8).digest(), "little") % len(REGIONS)
+def documented(shard_key, regions=251):
+    return int.from_bytes(blake2b(shard_key, digest_size=8).digest(), "little") % regions
 
 
 def test_a_series_goes_where_the_documented_hash_sends_it():
@@ -56,3 +58,25 @@ def test_series_spread_evenly_and_rows_keep_their_order():
     found = split(REGIONS[:4], site=[f"host_{n % 400}" for n in range(2_000)])
     assert all(rows == sorted(rows) and 400 < len(rows) < 600 for rows in found.values())
     assert Counter(row for rows in found.values() for row in rows) == Counter(range(2_000))
+
+
+def test_series_that_come_again_are_split_as_each_row_alone_would_be():
+    rng, sharding = random.Random(1), Sharding()
+    tags = (Column("site", types.STRING, is_tag=True), Column("rack", types.STRING, is_tag=True))
+    columns = (Column("time", types.TIMESTAMP), *tags, Column("v", types.BIGINT))
+    for _ in range(200):
+        table = Table("d", "m", columns, 1, rng.choice([(), ("site",)]))
+        regions, sites = REGIONS[: rng.choice([2, 3])], rng.choice(["abcd", "dcba", "abce"])
+        series = np.array(rng.choices(range(4), k=12), np.int32)
+        given = {"site": pa.array(list(sites)), "rack": pa.array(["r"] * 4)}
+        rows = Rows(given, series, np.arange(12), {"v": pa.array(range(12))})
+        expected = {}
+        for row, position in enumerate(series):
+            key = "rack\0r\0" * (not table.shard_key) + f"site\0{sites[position]}\0"
+            home = documented(key.encode(), len(regions))
+            expected.setdefault(home, []).append((row, sites[position], "r", row))
+        found = {
+            region.id: [tuple(r.values()) for r in pa.table(part.to_columns(table)).to_pylist()]
+            for region, part in sharding.split(table, regions, rows)
+        }
+        assert found == expected
