@@ -1,26 +1,35 @@
 """`python -m benchmarks`. Figures go to stdout and progress to stderr."""
 
 import argparse
+import os
 import signal
 import sys
+import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import kalends
-from benchmarks import BenchmarkError, report
+from benchmarks import BenchmarkError, figures, report
 from benchmarks.engines import Engine
+from benchmarks.engines.clickhouse import ClickHouse
+from benchmarks.engines.cluster import Cluster
+from benchmarks.engines.duckdb import DuckDB
 from benchmarks.engines.influxdb import InfluxDB
 from benchmarks.engines.kalends import Kalends
-from benchmarks.measuring import measure
+from benchmarks.engines.victoriametrics import VictoriaMetrics
+from benchmarks.measuring import FAILURES, machine, measure
 from benchmarks.trials import (
     Findings,
     Say,
+    fanout,
     freshness,
     importing,
     joins,
     late,
+    pinning,
+    pushdown,
     refresh,
     replicas,
     rollups,
@@ -29,14 +38,29 @@ from benchmarks.trials import (
     tpch,
 )
 from benchmarks.workloads import Workload, cpu, metering
+from benchmarks.workloads.feed import Feed
 
 _Flags = argparse.Namespace
 
+_LARGE_GROWTH = 10
+_METERS, _TRIAL_METERS = 1_000, 200
+_SHORT_FORM = ("cpu-only", "metering")
+
+_ENGINES: dict[str, Callable[[], Engine]] = {
+    engine.name.lower(): engine
+    for engine in (Kalends, Cluster, InfluxDB, VictoriaMetrics, ClickHouse, DuckDB)
+}
 _WORKLOADS: dict[str, Callable[[_Flags], Workload]] = {
-    "cpu-only": lambda f: cpu.generate(f.hosts, f.hours, f.runs, f.seed),
-    "metering": lambda f: metering.generate(f.meters, f.runs, f.seed),
+    "cpu-only": lambda f: cpu.generate("cpu-only", f.hosts, f.hours, f.runs, f.seed),
+    "cpu-large": lambda f: cpu.generate(
+        "cpu-large", f.hosts * _LARGE_GROWTH, f.hours, f.runs, f.seed
+    ),
+    "metering": lambda f: metering.generate(f.meters or _METERS, f.runs, f.seed),
 }
 _TRIALS: dict[str, Callable[[_Flags], Callable[[Path, Say], Findings]]] = {
+    "pinning": lambda f: partial(pinning.run, f.hosts, f.hours, f.runs, f.seed),
+    "fanout": lambda f: partial(fanout.run, f.hosts, f.hours, f.runs, f.seed),
+    "pushdown": lambda f: partial(pushdown.run, f.meters or _TRIAL_METERS, f.runs, f.seed),
     "scale": lambda f: partial(scale.run, f.hosts, f.hours, f.runs, f.seed),
     "series": lambda f: partial(series.run, f.series, f.runs, f.seed),
     "late": lambda f: partial(late.run, f.hosts, f.runs, f.seed),
@@ -45,8 +69,8 @@ _TRIALS: dict[str, Callable[[_Flags], Callable[[Path, Say], Findings]]] = {
     "freshness": lambda f: partial(freshness.run, f.hosts, f.hours, f.runs, f.seed),
     "joins": lambda f: partial(joins.run, f.sites, f.days, f.keys, f.runs, f.seed),
     "repair": lambda f: partial(rollups.run_repair, f.hosts, f.hours, f.runs, f.seed),
-    "backfill": lambda f: partial(rollups.run_backfill, f.meters, f.runs, f.seed),
-    "import": lambda f: partial(importing.run, f.import_mb, f.meters, f.seed),
+    "backfill": lambda f: partial(rollups.run_backfill, f.meters or _TRIAL_METERS, f.runs, f.seed),
+    "import": lambda f: partial(importing.run, f.import_mb, f.meters or _TRIAL_METERS, f.seed),
     "tpch": lambda f: partial(tpch.run, f.tpch_percent / 100, f.runs),
 }
 
@@ -56,69 +80,112 @@ def main() -> None:
     # As exceptions, these signals stop the server and remove its files on their way out.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
-    names = flags.only or list(_WORKLOADS)
-    try:
-        engines: list[Engine] = [Kalends()]
-        if any(name in _WORKLOADS for name in names):
-            engines.append(InfluxDB())
-        print(report.setting(engines), flush=True)
-        for name in names:
+    engines = _engines(flags.engines) if _WORKLOADS.keys() & flags.only else []
+    print(f"{machine()}, load average {os.getloadavg()[0]:.1f}.", flush=True)
+    faults = []
+    with TemporaryDirectory(prefix="kalends-figures-") as unsaved:
+        saved = flags.save or Path(unsaved)
+        for name in flags.only:
             with TemporaryDirectory(prefix="kalends-bench-") as folder:
                 if name in _WORKLOADS:
-                    _compare(_WORKLOADS[name](flags), engines, Path(folder))
+                    faults += _compare(name, flags, engines, Path(folder), saved)
                 else:
-                    _try(name, _TRIALS[name](flags), Path(folder))
-    except (BenchmarkError, kalends.Error) as error:
-        sys.exit(str(error))
-    if not flags.only:
-        _say(f'\nFor the other trials: make bench ARGS="--only {" ".join(_TRIALS)}"')
+                    faults += _try(name, _TRIALS[name](flags), Path(folder), saved)
+        if engines and (comparisons := figures.comparisons(saved)):
+            for part in (report.setting, report.peers_wins, report.verdicts):
+                print(f"\n{part(comparisons)}")
+    if faults:
+        sys.exit("\n".join(faults))
 
 
-def _compare(workload: Workload, engines: list[Engine], folder: Path) -> None:
-    figures = measure(workload, engines, folder, _say)
-    print(f"\n{report.comparison(workload, figures)}", flush=True)
-    if workload.name == "cpu-only":
-        print(f"\n{report.targets(figures[Kalends.name], figures[InfluxDB.name])}", flush=True)
+def _engines(names: list[str]) -> list[Engine]:
+    try:
+        return [_ENGINES[name]() for name in names]
+    except BenchmarkError as error:
+        sys.exit(f"{error} To go without it, name the others after --engines.")
 
 
-def _try(name: str, run: Callable[[Path, Say], Findings], folder: Path) -> None:
-    found = run(folder, lambda step: _say(f"{name}: {step}"))
+def _compare(
+    name: str, flags: _Flags, engines: list[Engine], folder: Path, saved: Path
+) -> list[str]:
+    """Returns the faults."""
+    _say(name, "generating")
+    workload = _WORKLOADS[name](flags)
+    if flags.queries:
+        chosen = [query for query in workload.queries if query.name in flags.queries]
+        if not chosen:
+            return [f"{name} has only {', '.join(query.name for query in workload.queries)}."]
+        workload = replace(workload, queries=chosen)
+    feed, budget_s = Feed(workload, folder), flags.budget_ms / 1_000
+    comparison, faults = measure(engines, feed, folder, budget_s, partial(_say, name))
+    if comparison:
+        figures.save(saved, name, comparison)
+        print(f"\n{report.matrices(comparison)}", flush=True)
+    return [f"{name}, {fault}" for fault in faults]
+
+
+def _try(name: str, run: Callable[[Path, Say], Findings], folder: Path, saved: Path) -> list[str]:
+    try:
+        found = run(folder, partial(_say, name))
+    except FAILURES as error:
+        return [f"{name}: {error}"]
+    figures.save_findings(saved, name, found)
     print(f"\n{report.findings(name, found)}", flush=True)
-    if found.faults:
-        raise BenchmarkError("\n".join(found.faults))
+    return list(found.faults)
 
 
-def _say(text: str) -> None:
-    print(text, file=sys.stderr)
+def _say(label: str, step: str) -> None:
+    print(f"{time.strftime('%X')} {label}: {step}", file=sys.stderr)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
-        description="Measure Kalends beside InfluxDB, or against its own targets. "
+        description="Measure Kalends beside its peers, or against its own targets. "
         "A missed target still exits 0; a wrong answer exits 1.",
     )
     for flag, default, meaning in (
-        ("--hosts", 400, "hosts in cpu-only, scale, late and replicas"),
-        ("--hours", 24, "hours of cpu-only and replicas, and of the smaller side of scale"),
-        ("--meters", 200, "meters in metering and import"),
+        ("--hosts", 400, "hosts in cpu-only and its trials; cpu-large has ten times as many"),
+        ("--hours", 24, "hours of cpu-only, cpu-large and the smaller side of a trial"),
         ("--import-mb", 1_000, "the size of the CSV file in import"),
         ("--series", 1_000_000, "series on the larger side of series"),
         ("--sites", 4_000, "sites in joins"),
         ("--days", 60, "days of readings in joins"),
         ("--keys", 1_000_000, "keys of the large build side in joins"),
         ("--tpch-percent", 10, "the scale of tpch, in hundredths"),
-        ("--runs", 10, "warm runs of each query"),
+        ("--runs", 10, "the most warm runs of a query; 30 times as many of a short one"),
+        ("--budget-ms", 2_000, "the time after which a workload's query gets no more warm runs"),
         ("--seed", 1, "seed of the data and the queries"),
     ):
         parser.add_argument(
             flag, type=_positive, default=default, metavar="N", help=f"{meaning} ({default})"
         )
     parser.add_argument(
+        "--meters",
+        type=_positive,
+        metavar="N",
+        help=f"meters in metering ({_METERS}) and in trials ({_TRIAL_METERS})",
+    )
+    parser.add_argument(
         "--only",
         nargs="+",
         choices=(*_WORKLOADS, *_TRIALS),
-        help=f"what to run ({' '.join(_WORKLOADS)})",
+        default=_SHORT_FORM,
+        help=f"what to run ({' '.join(_SHORT_FORM)})",
+    )
+    parser.add_argument(
+        "--engines",
+        nargs="+",
+        choices=_ENGINES,
+        default=list(_ENGINES),
+        help="whom to measure (all)",
+    )
+    parser.add_argument("--queries", nargs="+", metavar="NAME", help="which to time (all)")
+    parser.add_argument(
+        "--save",
+        type=Path,
+        metavar="DIR",
+        help="keep the raw figures here, and report them with other workloads already there",
     )
     return parser
 

@@ -1,46 +1,87 @@
 """Answers in one form for every engine, and the check that no wrong one is ever reported."""
 
-import math
-from collections.abc import Iterable, Iterator
-from decimal import Decimal
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from benchmarks import BenchmarkError
 
-Value = int | float | Decimal | None
-
-_FLOAT_TOLERANCE = 1e-9
-_MAX_SHOWN = 5
+MEAN_TOLERANCE = 1e-9
 
 
-class Row(NamedTuple):
-    bucket_s: int
-    """The bucket's start, in seconds since the epoch."""
-    group: str
-    """The value of the tag that was grouped by, or empty."""
-    values: tuple[Value, ...]
+class Answer(NamedTuple):
+    """Rows in any order, held as columns so that a million are checked in a moment."""
+
+    times_s: NDArray[np.int64]
+    groups: pa.Array
+    """The value of the tag that was grouped by, or empty strings."""
+    values: NDArray[Any]
+    """By field, then row. A float tells apart all decimals of up to 15 digits."""
+    tolerance: float = 0
+    """Of a right answer: by what share of a value another may differ from it."""
 
 
-def check(rows: Iterable[Row], expected: Iterable[Row], what: str) -> None:
-    """Rows may come in any order. Only where a float is expected may the last digits differ."""
-    if shown := list(islice(_differences(rows, expected), _MAX_SHOWN)):
-        raise BenchmarkError("\n  ".join([f"WRONG ANSWER from {what}:", *shown]))
+def from_grid(
+    times_s: Sequence[int] | NDArray[np.int64],
+    groups: Sequence[str],
+    values: NDArray[Any],
+    tolerance: float = 0,
+) -> Answer:
+    """`values` is by field, time and group."""
+    return Answer(
+        np.repeat(times_s, len(groups)),
+        pa.array(groups).take(np.tile(np.arange(len(groups)), len(times_s))),
+        values.reshape(len(values), -1),
+        tolerance,
+    )
 
 
-def _differences(rows: Iterable[Row], expected: Iterable[Row]) -> Iterator[str]:
-    unseen = {(row.bucket_s, row.group): row.values for row in expected}
-    for row in rows:
-        wanted = unseen.pop((row.bucket_s, row.group), None)
-        if wanted is None:
-            yield f"{row} is unexpected or repeated"
-        elif len(row.values) != len(wanted) or not all(map(_agrees, row.values, wanted)):
-            yield f"{row} should have {wanted}"
-    for key, values in unseen.items():
-        yield f"{Row(*key, values)} is missing"
+def from_rows(rows: Sequence[Sequence[Any]], is_grouped: bool) -> Answer:
+    """Each is a time in seconds or RFC 3339, the group if any, and numbers or their texts."""
+    if not rows:
+        return Answer(np.empty(0, np.int64), pa.array([], pa.string()), np.empty((0, 0)))
+    times, *columns = (pa.array([row[n] for row in rows]) for n in range(len(rows[0])))
+    if pa.types.is_string(times.type):
+        times = times.cast(pa.timestamp("s", "UTC"))
+    groups = columns.pop(0) if is_grouped else pa.repeat("", len(rows))
+    values = [column.cast(pa.float64()).to_numpy(zero_copy_only=False) for column in columns]
+    return Answer(times.cast(pa.int64()).to_numpy(), groups, np.array(values))
 
 
-def _agrees(value: Value, wanted: Value) -> bool:
-    if isinstance(wanted, float):
-        return value is not None and math.isclose(value, wanted, rel_tol=_FLOAT_TOLERANCE)
-    return not isinstance(value, float) and value == wanted
+def check(found: Answer, right: Answer, what: str) -> None:
+    if difference := _difference(found, right):
+        raise BenchmarkError(f"WRONG ANSWER from {what}: {difference}")
+
+
+def _difference(found: Answer, right: Answer) -> str | None:
+    if len(found.times_s) != len(right.times_s):
+        return f"{len(found.times_s):,} rows should be {len(right.times_s):,}"
+    if not len(right.times_s):
+        return None
+    if len(found.values) != len(right.values):
+        return f"{len(found.values)} values in a row should be {len(right.values)}"
+    known = right.groups.unique()
+    codes, right_codes = (
+        pc.index_in(each.groups, known).fill_null(-1).to_numpy() for each in (found, right)
+    )
+    order, right_order = (
+        np.lexsort((found.times_s, codes)),
+        np.lexsort((right.times_s, right_codes)),
+    )
+    agrees = codes[order] == right_codes[right_order]
+    agrees &= found.times_s[order] == right.times_s[right_order]
+    for values, wanted in zip(found.values, right.values, strict=True):
+        wanted = wanted[right_order].astype(np.float64)
+        agrees &= np.abs(values[order] - wanted) <= right.tolerance * np.abs(wanted)
+    if agrees.all():
+        return None
+    first = agrees.argmin()
+    return f"{_row(found, order[first])} should be {_row(right, right_order[first])}"
+
+
+def _row(answer: Answer, at: int) -> tuple[object, ...]:
+    return int(answer.times_s[at]), answer.groups[at].as_py(), *answer.values[:, at].tolist()

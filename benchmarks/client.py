@@ -2,7 +2,10 @@
 
 import http.client
 import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from benchmarks import BenchmarkError
@@ -13,7 +16,7 @@ _TIMEOUT_S = 600
 @dataclass(frozen=True)
 class Request:
     path: str
-    body: bytes
+    body: bytes | memoryview
     content_type: str = "text/plain"
 
 
@@ -23,24 +26,43 @@ class Exchange(NamedTuple):
     """From before the first byte is sent until the last is read."""
 
 
-def send_all(address: str, requests: list[Request]) -> list[Exchange]:
-    """Posts each in turn over one keep-alive connection. A refusal is never retried."""
+Send = Callable[[Request], Exchange]
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Send]:
+    """One keep-alive connection. A refusal is never retried."""
     connection = http.client.HTTPConnection(address, timeout=_TIMEOUT_S)
     try:
-        connection.connect()
-        return [_send(connection, request) for request in requests]
-    except (OSError, http.client.HTTPException) as error:
-        raise BenchmarkError(f"The server at {address} did not answer: {error!r}") from error
+        with _answering(connection):
+            connection.connect()
+        yield partial(_send, connection)
     finally:
         connection.close()
 
 
+def send_all(address: str, requests: Iterable[Request]) -> list[Exchange]:
+    with connected(address) as send:
+        return list(map(send, requests))
+
+
 def _send(connection: http.client.HTTPConnection, request: Request) -> Exchange:
-    started_s = time.perf_counter()
-    connection.request("POST", request.path, request.body, {"Content-Type": request.content_type})
-    response = connection.getresponse()
-    body = response.read()
-    elapsed_s = time.perf_counter() - started_s
+    headers = {"Content-Type": request.content_type}
+    with _answering(connection):
+        started_s = time.perf_counter()
+        connection.request("POST", request.path, request.body, headers)
+        response = connection.getresponse()
+        body = response.read()
+        elapsed_s = time.perf_counter() - started_s
     if response.status not in (200, 204):
         raise BenchmarkError(f"POST {request.path} gave {response.status}: {body[:500]!r}")
     return Exchange(body, elapsed_s)
+
+
+@contextmanager
+def _answering(connection: http.client.HTTPConnection) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, http.client.HTTPException) as error:
+        address = f"{connection.host}:{connection.port}"
+        raise BenchmarkError(f"The server at {address} did not answer: {error!r}") from error

@@ -1,110 +1,152 @@
-"""Takes engines through a workload. One server runs at a time, and every answer is checked."""
+"""Takes engines through a workload.
 
-import statistics
-import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+They load one after another. They answer each query by turns, since a shared machine's speed changes
+from one minute to the next, and that must fall on all alike.
+"""
+
+import os
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from importlib.metadata import version
+from itertools import cycle
 from pathlib import Path
 
-from benchmarks import answers
-from benchmarks.client import send_all
+import psutil
+
+import kalends
+from benchmarks import BenchmarkError
+from benchmarks.contention import contend
 from benchmarks.engines import Engine
-from benchmarks.server import Server
-from benchmarks.workloads import Case, Trial, Workload
+from benchmarks.entrant import Entrant
+from benchmarks.figures import Comparison, Figures, Load, Timing, beside, paused
+from benchmarks.questions import Repair
+from benchmarks.runs import Pass
+from benchmarks.trials import Say
+from benchmarks.workloads import Query, Workload
+from benchmarks.workloads.cpu import LARGE_SCAN, SMALL_QUERY
+from benchmarks.workloads.feed import Feed
+from common.limits import GIB
 
+FAILURES = (BenchmarkError, kalends.Error, psutil.Error)
 
-@dataclass(frozen=True)
-class Load:
-    rows_per_s: float
-    cpu_s: float
-    """Until the server had flushed and fallen idle, so work that it put off is counted."""
-    peak_memory_bytes: int | None
-    bytes_per_value: float
-
-
-@dataclass(frozen=True)
-class Timing:
-    cold_s: float
-    warm_s: Sequence[float]
-    rows_shipped: int | None
-    peak_memory_bytes: int | None
-
-    @property
-    def median_s(self) -> float:
-        return statistics.median(self.warm_s)
-
-
-@dataclass(frozen=True)
-class Figures:
-    """Of one engine on one workload."""
-
-    load: Load
-    timings: Mapping[str, Timing]
+# A 99th percentile needs more runs than a median.
+_CONTENTION_BUDGETS = 3
+# After a longer turn, a server may still be collecting its garbage.
+_LONG_TURN_S = 0.5
 
 
 def measure(
-    workload: Workload, engines: Sequence[Engine], folder: Path, say: Callable[[str], None]
-) -> dict[str, Figures]:
-    """No query is timed until every engine has answered every kind of query rightly."""
-    loads = {}
-    timings: dict[str, dict[str, Timing]] = {engine.name: {} for engine in engines}
-    for engine in engines:
-        say(f"{workload.name}: loading {engine.name} and checking its answers")
-        home = folder / engine.name
-        home.mkdir()
-        loads[engine.name] = _load(engine, home, workload)
-        with engine.serve(home) as server:
-            for trial in workload.trials:
-                if _takes_part(engine, trial):
-                    _ask(engine, server, trial, [trial.untimed])
-    for trial in workload.trials:
-        say(f"{workload.name}: timing {trial.name}")
+    engines: Sequence[Engine], feed: Feed, folder: Path, budget_s: float, say: Say
+) -> tuple[Comparison, list[str]]:
+    """The figures, and the faults. After one, the other queries and engines still run."""
+    workload, faults = feed.workload, []
+    loads: dict[Entrant, Load] = {}
+    with ExitStack() as running:
         for engine in engines:
-            if _takes_part(engine, trial):
-                timings[engine.name][trial.name] = _time(engine, folder / engine.name, trial)
-    return {name: Figures(load, timings[name]) for name, load in loads.items()}
+            say(f"loading {engine.name}")
+            (home := folder / engine.name).mkdir()
+            entrant = Entrant(engine, feed, home)
+            running.callback(entrant.stop)
+            with _excusing(entrant, "loading", say):
+                loads[entrant] = entrant.load()
+            faults += [f"{engine.name}: {fault}" for fault in entrant.faults.values()]
+        together = [each for each in loads if not each.engine.is_restless]
+        for group in (together, *([each] for each in loads if each not in together)):
+            _time_all(group, workload, budget_s, say)
+    description = f"{workload.description}; {workload.rows:,} rows; seed {workload.seed}"
+    comparison = {}
+    for entrant, load in loads.items():
+        name, found = entrant.engine.name, (entrant.timings, entrant.faults)
+        setting = workload.name, description, name, entrant.engine.version, machine()
+        comparison[name] = Figures(*setting, load, *found)
+        faults += [f"{name}, {query}: {fault}" for query, fault in entrant.faults.items()]
+    return comparison, faults
 
 
-def stored_bytes(folder: Path) -> int:
-    """Of every file, less the holes of one that was only reserved."""
-    files = (path.stat() for path in folder.rglob("*") if path.is_file())
-    return sum(min(file.st_size, file.st_blocks * 512) for file in files)
+def machine() -> str:
+    software = (f"{package} {version(package)}" for package in ("pyarrow", "numpy"))
+    return (
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
+        f"{psutil.virtual_memory().total / GIB:.0f} GiB, "
+        f"Python {platform.python_version()}, {', '.join(software)}"
+    )
 
 
-def _takes_part(engine: Engine, trial: Trial) -> bool:
-    return trial.is_for_peers or not engine.is_peer
+def _time_all(group: Sequence[Entrant], workload: Workload, budget_s: float, say: Say) -> None:
+    for query in workload.queries if group else ():
+        say(f"{query.name}: {', '.join(each.engine.name for each in group)}")
+        _time(group, query, budget_s, say)
+        for entrant in group if query.name == LARGE_SCAN else ():
+            if entrant.timings.get(SMALL_QUERY) and entrant.timings.get(LARGE_SCAN):
+                with _excusing(entrant, beside(SMALL_QUERY, LARGE_SCAN), say):
+                    _time_together(entrant, workload, budget_s)
+    for entrant in group:
+        entrant.stop()
 
 
-def _load(engine: Engine, home: Path, workload: Workload) -> Load:
-    requests = [engine.write(lines) for lines in workload.requests]
-    with engine.serve(home) as server:
-        engine.create(server, workload)
-        server.wait_until_idle()
-        cpu_before_s, started_s = server.cpu_s(), time.perf_counter()
-        send_all(server.address, requests)
-        elapsed_s = time.perf_counter() - started_s
-        engine.flush(server, home)
-        server.wait_until_idle()
-        cpu_s, peak_memory_bytes = server.cpu_s() - cpu_before_s, server.peak_memory_bytes()
-    bytes_per_value = stored_bytes(home / "data") / (workload.rows * len(workload.fields))
-    return Load(workload.rows / elapsed_s, cpu_s, peak_memory_bytes, bytes_per_value)
+def _time(group: Sequence[Entrant], query: Query, budget_s: float, say: Say) -> None:
+    firsts: dict[Entrant, float] = {}
+    for entrant in group:
+        if not (questions := entrant.asked(query.questions[:1])):
+            entrant.timings[query.name] = None
+            continue
+        with _excusing(entrant, query.name, say):
+            if isinstance(first := questions[0], Repair):
+                entrant.engine.roll_up(entrant.server(), first.calendar)
+            if query.is_cold:
+                entrant.stop()
+            (firsts[entrant],) = entrant.checked([first], [entrant.run(entrant.engine.ask(first))])
+            entrant.server().wait_until_idle()
+    rest = {each: each.asked(query.questions[1:]) for each in firsts}
+    asks = {each: list(map(each.engine.ask, rest[each])) for each in firsts}
+    untouched = {each: Pass(asks[each] * query.is_prewarmed, budget_s) for each in firsts}
+    _by_turns(untouched, query.name, say)
+    warm = {e: Pass(asks[e][: len(untouched[e].runs) or None], budget_s) for e in firsts}
+    _by_turns(warm, query.name, say)
+    for entrant in (each for each in firsts if query.name not in each.faults):
+        with _excusing(entrant, query.name, say):
+            timing = Timing(
+                entrant.checked(rest[entrant], warm[entrant].runs),
+                is_nearest=rest[entrant] != list(query.questions[1:]),
+                untouched_s=entrant.checked(rest[entrant], untouched[entrant].runs),
+            )
+            if query.is_cold:
+                peak_bytes = entrant.server().peak_memory_bytes()
+                timing = replace(timing, cold_s=firsts[entrant], peak_memory_bytes=peak_bytes)
+            entrant.timings[query.name] = timing
 
 
-def _time(engine: Engine, home: Path, trial: Trial) -> Timing:
-    """In a new process, so that the first run is cold and the peak of memory is this trial's."""
-    with engine.serve(home) as server:
-        server.wait_until_idle()
-        (cold_s, *warm_s), rows_shipped = _ask(engine, server, trial, trial.timed)
-        return Timing(cold_s, warm_s, rows_shipped, server.peak_memory_bytes())
+def _by_turns(passes: Mapping[Entrant, Pass], query: str, say: Say) -> None:
+    while waiting := [e for e in passes if not passes[e].is_over and query not in e.faults]:
+        for entrant in waiting:
+            with _excusing(entrant, query, say):
+                if passes[entrant].take_turn(entrant.run) > _LONG_TURN_S:
+                    entrant.server().wait_until_idle()
 
 
-def _ask(
-    engine: Engine, server: Server, trial: Trial, cases: Sequence[Case]
-) -> tuple[list[float], int | None]:
-    """The time of each case, and the rows shipped for the last. Decoding is off the clock."""
-    requests = [engine.ask(case.question, trial.settings) for case in cases]
-    exchanges = send_all(server.address, requests)
-    for case, exchange in zip(cases, exchanges, strict=True):
-        reply = engine.read(case.question, exchange.body)
-        answers.check(reply.rows, case.expected, f"{engine.name} to {trial.name}, {case.question}")
-    return [exchange.elapsed_s for exchange in exchanges], reply.rows_shipped
+def _time_together(entrant: Entrant, workload: Workload, budget_s: float) -> None:
+    questions = {query.name: query.questions for query in workload.queries}
+    small, (scan, *_) = (entrant.asked(questions[name]) for name in (SMALL_QUERY, LARGE_SCAN))
+    ask, server = entrant.engine.ask, entrant.server()
+    found = contend(server.address, [*map(ask, small)], ask(scan), budget_s * _CONTENTION_BUDGETS)
+    during = beside(SMALL_QUERY, LARGE_SCAN)
+    entrant.timings |= {
+        during: Timing(entrant.checked(cycle(small), found.unpaused)),
+        paused(during): Timing(entrant.checked(cycle(small), found.paused)),
+        beside(LARGE_SCAN, SMALL_QUERY): Timing(entrant.checked(cycle([scan]), found.scans)),
+    }
+    server.wait_until_idle()
+
+
+@contextmanager
+def _excusing(entrant: Entrant, what: str, say: Say) -> Iterator[None]:
+    """A failure costs the entrant this figure, and its server is started afresh for the next."""
+    try:
+        yield
+    except FAILURES as error:
+        entrant.faults[what] = str(error)
+        say(f"{entrant.engine.name}: {error}")
+        with suppress(*FAILURES):
+            entrant.stop()

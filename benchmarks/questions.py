@@ -1,43 +1,113 @@
-"""What can be asked, in no engine's language. Each engine spells a question as suits it best."""
+"""What can be asked, in no engine's language. Each engine spells a question as suits it best.
 
+The tables are `cpu`, by `hostname`; `readings` of `kwh`, by `meter`; `meters`, which gives each a
+`tariff` and a `price`; and `daily`, a stored rollup of `readings`. Every range leaves out its end.
+"""
+
+from bisect import bisect_right
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 from zoneinfo import ZoneInfo
+
+KWH_SCALE = 3
+PRICE_SCALE = 4
 
 
 @dataclass(frozen=True)
 class Downsample:
-    """An aggregate of each field over `[start_s, end_s)`, in buckets aligned to the epoch."""
+    """An aggregate of each field, in buckets aligned to the epoch."""
 
-    table: str
-    function: Literal["avg", "max"]
+    function: Literal["avg", "max", "sum of squares"]
     fields: tuple[str, ...]
     start_s: int
     end_s: int
     bucket_s: int
-    tag: str
-    only: str | None = None
-    """The one value of `tag` to read. If None, there is a group for each."""
+    hosts: tuple[str, ...] = ()
+    """Those to read, as one group. If there are none, each host is a group."""
 
 
 @dataclass(frozen=True)
-class MonthlySums:
-    """The sum of a field for each value of `tag` and each local month of a year."""
+class LastBuckets:
+    """A field's maximum over all hosts, in each of the last buckets before `end_s`."""
 
-    table: str
     field: str
-    scale: int
-    """The field's digits after the point, all of which must be right in a sum."""
-    tag: str
+    end_s: int
+    bucket_s: int
+    count: int
+
+
+@dataclass(frozen=True)
+class Exceeding:
+    """The rows in which the first field is above a threshold."""
+
+    fields: tuple[str, ...]
+    threshold: int
+    start_s: int
+    end_s: int
+    hosts: tuple[str, ...] = ()
+    """If there are none, all."""
+
+
+@dataclass(frozen=True)
+class LastPoint:
+    """Each host's latest row."""
+
+    fields: tuple[str, ...]
+    now_s: int
+    """For an engine that can only look back from an instant."""
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """The local days or months of a year."""
+
+    unit: Literal["day", "month"]
     year: int
     zone: str
 
     def edges_s(self) -> list[int]:
-        """The thirteen instants that bound the months, by `zoneinfo` and not by Kalends."""
-        zone = ZoneInfo(self.zone)
-        starts = (datetime(self.year + n // 12, n % 12 + 1, 1, tzinfo=zone) for n in range(13))
-        return [int(start.timestamp()) for start in starts]
+        """The instants that bound them, by `zoneinfo` and not by any engine."""
+        first = datetime(self.year, 1, 1, tzinfo=ZoneInfo(self.zone))
+        length = (first.replace(year=self.year + 1) - first).days
+        days = (first + timedelta(days=n) for n in range(length + 1))
+        return [int(day.timestamp()) for day in days if self.unit == "day" or day.day == 1]
+
+    def around(self, time_s: int) -> tuple[int, int]:
+        edges_s = self.edges_s()
+        after = bisect_right(edges_s, time_s)
+        return edges_s[after - 1], edges_s[after]
 
 
-Question = Downsample | MonthlySums
+@dataclass(frozen=True)
+class LocalSums:
+    """Each meter's `kwh`."""
+
+    calendar: Calendar
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Each tariff's sum of `kwh` times its meters' prices."""
+
+    calendar: Calendar
+
+
+@dataclass(frozen=True)
+class Repair:
+    """Stores a late reading, brings `daily` up to date, and reads the row that it changed."""
+
+    calendar: Calendar
+    meter: str
+    time_s: int
+    kwh: str
+
+
+Question = Downsample | LastBuckets | Exceeding | LastPoint | LocalSums | Costs | Repair
+
+
+def is_grouped(question: Question) -> bool:
+    """Whether the rows of its answer name a host, a meter or a tariff."""
+    if isinstance(question, Downsample):
+        return not question.hosts
+    return not isinstance(question, LastBuckets)

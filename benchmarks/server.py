@@ -1,32 +1,33 @@
-"""A server's process: started, watched, and stopped whatever happens."""
+"""A server's processes: started, watched, and stopped whatever happens."""
 
 import os
 import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import psutil
 
-from benchmarks import BenchmarkError
+from benchmarks import ROOT, BenchmarkError
 
 T = TypeVar("T")
 
 _PATIENCE_S = 600
 _STOP_PATIENCE_S = 30
 _POLL_S = 0.05
-_IDLE_WINDOW_S = 0.5
+_IDLE_WINDOW_S = 0.25
 _IDLE_SHARE_OF_A_CORE = 0.1
+_HEARTBEATS_SHARE = 0.04
 
 
 class Server:
-    def __init__(self, process: subprocess.Popen[bytes], log: Path) -> None:
-        self._process = process
+    def __init__(self, pids: Sequence[int], log: Path, address: str = "") -> None:
+        self._processes = [psutil.Process(pid) for pid in pids]
         self._log = log
-        self.address = ""
+        self.address = address
         """Of its HTTP listener, once it serves."""
 
     def log(self) -> str:
@@ -35,7 +36,7 @@ class Server:
     def wait_for(self, condition: Callable[[], T | None], what: str) -> T:
         """The first true value of `condition()`."""
         deadline_s = time.monotonic() + _PATIENCE_S
-        while self._process.poll() is None and time.monotonic() < deadline_s:
+        while self._is_running() and time.monotonic() < deadline_s:
             if value := condition():
                 return value
             time.sleep(_POLL_S)
@@ -45,19 +46,28 @@ class Server:
         def is_idle() -> bool:
             before_s = self.cpu_s()
             time.sleep(_IDLE_WINDOW_S)
-            return self.cpu_s() - before_s < _IDLE_WINDOW_S * _IDLE_SHARE_OF_A_CORE
+            share = (self.cpu_s() - before_s) / _IDLE_WINDOW_S
+            return share < _IDLE_SHARE_OF_A_CORE + _HEARTBEATS_SHARE * (len(self._processes) - 1)
 
         self.wait_for(is_idle, "the server to fall idle")
 
     def cpu_s(self) -> float:
-        times = psutil.Process(self._process.pid).cpu_times()
-        return times.user + times.system
+        return sum(sum(process.cpu_times()[:2]) for process in self._processes)
 
     def peak_memory_bytes(self) -> int | None:
-        """The most that was ever resident, which only Linux records."""
-        status = Path(f"/proc/{self._process.pid}/status")
-        found = re.search(r"VmHWM:\s+(\d+) kB", status.read_text()) if status.exists() else None
-        return int(found[1]) * 1_024 if found else None
+        """The sum of the most that each process ever had resident, which only Linux records."""
+        statuses = (Path(f"/proc/{process.pid}/status") for process in self._processes)
+        texts = "".join(status.read_text() for status in statuses if status.exists())
+        return sum(map(int, re.findall(r"VmHWM:\s+(\d+) kB", texts))) * 1_024 or None
+
+    def listener(self) -> str | None:
+        """The address of a program that listens on one port and does not say which."""
+        sockets = (each for process in self._processes for each in process.net_connections())
+        listening = (each.laddr for each in sockets if each.status == psutil.CONN_LISTEN)
+        return next((":".join(map(str, address)) for address in listening), None)
+
+    def _is_running(self) -> bool:
+        return all(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in self._processes)
 
 
 @contextmanager
@@ -68,16 +78,22 @@ def serving(
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("INFLUX", "KALENDS"))}
     with log.open("wb") as output:
         process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=environment,
+            cwd=ROOT,
         )
     try:
-        server = Server(process, log)
+        server = Server([process.pid], log)
         server.address = server.wait_for(lambda: find_address(server), "the server to start")
         yield server
     finally:
         try:
             process.terminate()
-            process.wait(_STOP_PATIENCE_S)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_STOP_PATIENCE_S)
         finally:
             process.kill()
             process.wait()

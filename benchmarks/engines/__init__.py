@@ -1,39 +1,54 @@
 """What the benchmark needs of a database. A new peer is one more module here."""
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple, Protocol
 
-from benchmarks.answers import Row
+from benchmarks.answers import Answer
 from benchmarks.client import Request
-from benchmarks.questions import Question
+from benchmarks.questions import Calendar, Question
 from benchmarks.server import Server
 from benchmarks.workloads import Workload
+from benchmarks.workloads.feed import Feed
 
 
-class Reply(NamedTuple):
-    rows: list[Row]
-    rows_shipped: int | None = None
-    """How many rows left the storage layer, if the engine tells."""
+class Engine(ABC):
+    """Making one raises `BenchmarkError`, with the remedy, if its program is missing."""
 
-
-class Engine(Protocol):
     name: str
     version: str
-    is_peer: bool
+    scratch: Sequence[str] = ()
+    """Patterns of what it leaves in its data folder and does not need, which is not counted."""
+    is_restless = False
+    """Whether it uses the cores even when idle, and so cannot wait its turn beside the others."""
 
+    @abstractmethod
     def serve(self, folder: Path) -> AbstractContextManager[Server]:
         """Runs on loopback, with all that it stores in `folder / "data"`."""
 
-    def create(self, server: Server, workload: Workload) -> None: ...
+    @abstractmethod
+    def create(self, server: Server, workload: Workload) -> None:
+        """Makes the tables, and fills that of the tariffs."""
 
-    def write(self, lines: bytes) -> Request:
-        """A request that is acknowledged only once the lines are synced."""
+    @abstractmethod
+    def writes(self, feed: Feed) -> list[Request]: ...
 
-    def flush(self, server: Server, folder: Path) -> None:
-        """Returns once every row has left the log for its final file."""
+    @abstractmethod
+    def flush(self, server: Server, folder: Path, table: str) -> None:
+        """Returns once every row is in its final file."""
 
-    def ask(self, question: Question, settings: Mapping[str, str]) -> Request: ...
+    def roll_up(self, server: Server, days: Calendar) -> None:
+        """Makes and fills `daily`. Only an engine that takes `Repair` needs it."""
+        raise NotImplementedError
 
-    def read(self, question: Question, body: bytes) -> Reply: ...
+    def nearest(self, question: Question) -> Question | None:
+        """What it is asked in the place of a question that it cannot express, if anything."""
+        return question
+
+    @abstractmethod
+    def ask(self, question: Question) -> list[Request]:
+        """They are sent in turn, and their times added."""
+
+    @abstractmethod
+    def read(self, question: Question, bodies: Sequence[bytes]) -> Answer: ...

@@ -4,20 +4,35 @@ import json
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from decimal import Decimal
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlencode
 
-from benchmarks import BenchmarkError
-from benchmarks.answers import Row
+import orjson
+
+from benchmarks import BenchmarkError, answers
+from benchmarks.answers import Answer
 from benchmarks.client import Request, send_all
-from benchmarks.engines import Reply
-from benchmarks.questions import Downsample, MonthlySums, Question
+from benchmarks.engines import Engine
+from benchmarks.questions import (
+    KWH_SCALE,
+    Calendar,
+    Costs,
+    Downsample,
+    Exceeding,
+    LastBuckets,
+    LastPoint,
+    LocalSums,
+    Question,
+    Repair,
+)
 from benchmarks.server import Server, serving
 from benchmarks.workloads import Workload
+from benchmarks.workloads.feed import Feed
 
 _CONFIG = """\
 # Debian renamed the setting for usage reports, so it is here under both names.
@@ -59,12 +74,12 @@ max-row-limit = 0
 format = "logfmt"
 """
 
+_WRITE = "/write?db=bench"
 _FUNCTIONS = {"avg": "mean", "max": "max"}
 
 
-class InfluxDB:
+class InfluxDB(Engine):
     name = "InfluxDB"
-    is_peer = True
 
     def __init__(self) -> None:
         if shutil.which("influxd") is None:
@@ -92,42 +107,86 @@ class InfluxDB:
         (reply,) = send_all(
             server.address, [_query("CREATE DATABASE bench WITH SHARD DURATION 1000w")]
         )
-        _check_for_errors(reply.body)
+        _results(reply.body)
 
-    def write(self, lines: bytes) -> Request:
-        return Request("/write?db=bench", lines)
+    def writes(self, feed: Feed) -> list[Request]:
+        return [Request(_WRITE, lines) for lines in feed.lines]
 
-    def flush(self, server: Server, folder: Path) -> None:
+    def flush(self, server: Server, folder: Path, table: str) -> None:
         server.wait_for(lambda: _is_compacted(folder / "data"), "InfluxDB to compact")
 
-    def ask(self, question: Question, settings: Mapping[str, str]) -> Request:
-        match question:
-            case Downsample(table, function, fields, start_s, end_s, bucket_s, tag, only):
-                results = ", ".join(f"{_FUNCTIONS[function]}({field})" for field in fields)
-                text = f"SELECT {results} FROM {table} WHERE {_during(start_s, end_s)}"
-                if only is None:
-                    return _query(f"{text} GROUP BY time({bucket_s}s), {tag} fill(none)")
-                return _query(f"{text} AND {tag} = '{only}' GROUP BY time({bucket_s}s) fill(none)")
-            case MonthlySums(table=table, field=field, tag=tag):
-                # InfluxQL has no month buckets, so the client works out their edges.
-                months = (
-                    f"SELECT sum({field}) FROM {table} WHERE {_during(*month)} GROUP BY {tag}"
-                    for month in pairwise(question.edges_s())
-                )
-                return _query("; ".join(months))
+    def roll_up(self, server: Server, days: Calendar) -> None:
+        text = f"SELECT sum(kwh) AS kwh INTO daily {_by_day(days)}"
+        _results(send_all(server.address, [_query(text)])[0].body)
 
-    def read(self, question: Question, body: bytes) -> Reply:
-        _check_for_errors(body)
+    def nearest(self, question: Question) -> Question | None:
+        match question:
+            case Downsample(function="sum of squares"):
+                # Squares would need a slow subquery, and here a mean reads every row as well.
+                return replace(question, function="avg")
+            case LastBuckets(end_s=end_s, bucket_s=bucket_s):
+                # With LIMIT it reads the whole past, so it is told the range of whole buckets.
+                return replace(question, end_s=end_s - end_s % bucket_s)
+            case Costs():
+                return None
+        return question
+
+    def ask(self, question: Question) -> list[Request]:
+        match question:
+            case Downsample(function, fields, start_s, end_s, bucket_s, hosts):
+                results = ", ".join(f"{_FUNCTIONS[function]}({field})" for field in fields)
+                text = (
+                    f"SELECT {results} FROM cpu WHERE {_during(start_s, end_s)}{_among(hosts)} "
+                    f"GROUP BY time({bucket_s}s){'' if hosts else ', hostname'} fill(none)"
+                )
+            case LastBuckets(field, end_s, bucket_s, count):
+                during = _during(end_s - count * bucket_s, end_s)
+                text = f"SELECT max({field}) FROM cpu WHERE {during} GROUP BY time({bucket_s}s)"
+            case Exceeding(fields, threshold, start_s, end_s, hosts):
+                text = (
+                    f"SELECT {', '.join(fields)} FROM cpu WHERE {fields[0]} > {threshold} "
+                    f"AND {_during(start_s, end_s)}{_among(hosts)} GROUP BY hostname"
+                )
+            case LastPoint(fields):
+                text = (
+                    f"SELECT {', '.join(fields)} FROM cpu "
+                    "GROUP BY hostname ORDER BY time DESC LIMIT 1"
+                )
+            case LocalSums(calendar) if calendar.unit == "day":
+                text = f"SELECT sum(kwh) {_by_day(calendar)}"
+            case LocalSums(calendar):
+                # InfluxQL has no month buckets, so the client works out their edges.
+                text = "; ".join(
+                    f"SELECT sum(kwh) FROM readings WHERE {_during(*month)} GROUP BY meter"
+                    for month in pairwise(calendar.edges_s())
+                )
+            case Repair(calendar, meter, time_s, kwh):
+                during = _during(*calendar.around(time_s))
+                day = f"WHERE {during} AND meter = '{meter}' GROUP BY meter"
+                text = (
+                    f"SELECT sum(kwh) AS kwh INTO daily FROM readings {day}; "
+                    f"SELECT kwh FROM daily {day}"
+                )
+                line = f"readings,meter={meter} kwh={kwh} {time_s * 10**9}"
+                return [Request(_WRITE, line.encode()), _query(text)]
+            case Costs():
+                raise ValueError("InfluxQL has no joins")
+        return [_query(text)]
+
+    def read(self, question: Question, bodies: Sequence[bytes]) -> Answer:
+        results = _results(bodies[-1])
         rows = []
-        for result in json.loads(body)["results"]:
+        for result in results[1:] if isinstance(question, Repair) else results:
             for series in result.get("series", ()):
-                group = series.get("tags", {}).get(question.tag, "")
-                for time_s, *values in series["values"]:
-                    if isinstance(question, MonthlySums):
-                        # It has no decimals: its sums of floats need only round to the right ones.
-                        values = [round(Decimal(value), question.scale) for value in values]
-                    rows.append(Row(time_s, group, tuple(values)))
-        return Reply(rows)
+                (group,) = series.get("tags", {"": ""}).values()
+                for row in series["values"]:
+                    row.insert(1, group)
+                rows += series["values"]
+        answer = answers.from_rows(rows, is_grouped=True)
+        if isinstance(question, LocalSums | Repair):
+            # It has no decimals: its sums of floats need only round to the right ones.
+            return answer._replace(values=answer.values.round(KWH_SCALE))
+        return answer
 
 
 def _address(server: Server) -> str | None:
@@ -158,8 +217,23 @@ def _during(start_s: int, end_s: int) -> str:
     return f"time >= {start_s}s AND time < {end_s}s"
 
 
-def _check_for_errors(body: bytes) -> None:
+def _among(hosts: Sequence[str]) -> str:
+    either = " OR ".join(f"hostname = '{host}'" for host in hosts)
+    return f" AND ({either})" if hosts else ""
+
+
+def _by_day(days: Calendar) -> str:
+    start_s, *_, end_s = days.edges_s()
+    return (
+        f"FROM readings WHERE {_during(start_s, end_s)} "
+        f"GROUP BY time(1d), meter fill(none) tz('{days.zone}')"
+    )
+
+
+def _results(body: bytes) -> list[Any]:
     """A statement that fails still gets a 200."""
-    for result in json.loads(body)["results"]:
+    results: list[Any] = orjson.loads(body)["results"]
+    for result in results:
         if "error" in result:
             raise BenchmarkError(f"InfluxDB refused a statement: {result['error']}")
+    return results

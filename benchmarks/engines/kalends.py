@@ -1,85 +1,139 @@
-"""`kalends serve` with its default settings, asked in SQL with parameters."""
+"""`kalends serve`, asked in SQL with parameters."""
 
 import json
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
-from decimal import Decimal
 from pathlib import Path
 from urllib.parse import urlencode
 
+import orjson
+
 import kalends
-from benchmarks.answers import Row
+from benchmarks import answers
+from benchmarks.answers import Answer
 from benchmarks.client import Request, send_all
-from benchmarks.engines import Reply
-from benchmarks.questions import Downsample, MonthlySums, Question
+from benchmarks.engines import Engine
+from benchmarks.engines.standard_sql import PRICE_TYPE, aggregates, insert_tariffs
+from benchmarks.questions import (
+    Calendar,
+    Costs,
+    Downsample,
+    Exceeding,
+    LastBuckets,
+    LastPoint,
+    LocalSums,
+    Question,
+    Repair,
+    is_grouped,
+)
 from benchmarks.server import Server, serving
 from benchmarks.workloads import Workload
+from benchmarks.workloads.feed import Feed
 from common.member import VERSION
 from kalends_cli import cluster_file
 
+COMMAND = (sys.executable, "-P", "-m", "kalends_cli")
+# The one setting that is not the default: the largest `high-cpu-all` has over a million rows.
+FLAGS = ("--max-json-rows", "100000000")
+
 _RETRY_S = 120
+_WIDTHS = {"day": "1cd", "month": "1mo"}
+_DURING = "time >= $1 AND time < $2"
 
 
-class Kalends:
+class Kalends(Engine):
     name = "Kalends"
     version = VERSION
-    is_peer = False
 
     def serve(self, folder: Path) -> AbstractContextManager[Server]:
         data = folder / "data"
-        command = [sys.executable, "-P", "-m", "kalends_cli", "serve", "--data-dir", str(data)]
         ports = ["--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0", "--pg", "127.0.0.1:0"]
         cluster_file.remove(data)
         return serving(
-            command + ports,
+            [*COMMAND, "serve", "--data-dir", data, *ports, *FLAGS],
             folder / "log",
             lambda _: next((entry.http for entry in cluster_file.read(data)), None),
         )
 
     def connect(self, folder: Path) -> kalends.Connection:
         """The Python client, to the server that runs in `folder`. It waits out back-pressure."""
-        (entry,) = cluster_file.read(folder / "data")
+        # Frontends are listed last.
+        *_, entry = cluster_file.read(folder / "data")
         return kalends.connect(entry.grpc, retry_s=_RETRY_S)
 
     def create(self, server: Server, workload: Workload) -> None:
-        text = create_table(workload.table, workload.tags, workload.fields)
-        send_all(server.address, [sql(text)])
+        texts = [create_table(workload.table, workload.series.column_names, workload.types)]
+        if workload.tariffs:
+            texts.append(
+                f"CREATE TABLE meters (meter STRING TAG, tariff STRING, price {PRICE_TYPE})"
+            )
+            texts.append(insert_tariffs(workload.tariffs))
+        send_all(server.address, map(sql, texts))
 
-    def write(self, lines: bytes) -> Request:
+    def write(self, lines: bytes | memoryview) -> Request:
         return Request("/write?db=public", lines)
 
-    def flush(self, server: Server, folder: Path) -> None:
-        send_all(server.address, [sql("FLUSH")])
+    def writes(self, feed: Feed) -> list[Request]:
+        return list(map(self.write, feed.lines))
 
-    def ask(self, question: Question, settings: Mapping[str, str]) -> Request:
+    def flush(self, server: Server, folder: Path, table: str) -> None:
+        send_all(server.address, [sql("FLUSH"), sql(f"COMPACT {table}")])
+
+    def roll_up(self, server: Server, days: Calendar) -> None:
+        texts = [
+            "CREATE CQ daily BEGIN "
+            "SELECT sum(kwh) AS kwh INTO daily FROM readings GROUP BY(1cd), meter END",
+            "REFRESH CQ daily FROM '{}' TO '{}'".format(*_year(days)),
+        ]
+        send_all(server.address, [sql(text, tz=days.zone) for text in texts])
+
+    def ask(self, question: Question) -> list[Request]:
         match question:
-            case Downsample(table, function, fields, start_s, end_s, bucket_s, tag, only):
-                results = ", ".join(f"{function}({field})" for field in fields)
-                rest = f"{results} FROM {table} WHERE time >= $1 AND time < $2"
-                window = [instant(start_s), instant(end_s)]
-                if only is None:
-                    text = f"SELECT time, {tag}, {rest} GROUP BY({bucket_s}s), {tag}"
-                    return sql(text, window, **settings)
-                text = f"SELECT time, {rest} AND {tag} = $3 GROUP BY({bucket_s}s)"
-                return sql(text, [*window, only], **settings)
-            case MonthlySums(table=table, field=field, tag=tag, year=year, zone=zone):
+            case Downsample(_, _, start_s, end_s, bucket_s, hosts):
+                group = "" if hosts else ", hostname"
                 text = (
-                    f"SELECT time, {tag}, sum({field}) FROM {table} "
-                    f"WHERE time >= $1 AND time < $2 GROUP BY(1mo), {tag}"
+                    f"SELECT time{group}, {', '.join(aggregates(question))} FROM cpu "
+                    f"WHERE {_DURING}{_among(hosts)} GROUP BY({bucket_s}s){group}"
                 )
-                return sql(text, [f"{year}-01-01", f"{year + 1}-01-01"], tz=zone, **settings)
+                return [sql(text, [instant(start_s), instant(end_s), *hosts])]
+            case LastBuckets(field, end_s, bucket_s, count):
+                text = (
+                    f"SELECT time, max({field}) FROM cpu WHERE time < $1 "
+                    f"GROUP BY({bucket_s}s) ORDER BY time DESC LIMIT {count}"
+                )
+                return [sql(text, [instant(end_s)])]
+            case Exceeding(fields, threshold, start_s, end_s, hosts):
+                text = (
+                    f"SELECT time, hostname, {', '.join(fields)} FROM cpu "
+                    f"WHERE {fields[0]} > {threshold} AND {_DURING}{_among(hosts)}"
+                )
+                return [sql(text, [instant(start_s), instant(end_s), *hosts])]
+            case LastPoint(fields):
+                lasts = ", ".join(f"last({field})" for field in fields)
+                return [sql(f"SELECT max(time), hostname, {lasts} FROM cpu GROUP BY hostname")]
+            case LocalSums(calendar):
+                return [sql(_sums(calendar), _year(calendar), tz=calendar.zone)]
+            case Costs(calendar):
+                text = (
+                    f"SELECT time, tariff, sum(kwh * price) FROM ({_sums(calendar)}) AS sums "
+                    "JOIN meters USING (meter) GROUP BY time, tariff"
+                )
+                return [sql(text, _year(calendar), tz=calendar.zone)]
+            case Repair(calendar, meter, time_s, kwh):
+                day = instant(calendar.around(time_s)[0])
+                return [
+                    self.write(f"readings,meter={meter} kwh={kwh} {time_s * 10**9}".encode()),
+                    sql("REFRESH CQ daily"),
+                    sql(
+                        "SELECT time, meter, kwh FROM daily WHERE time = $1 AND meter = $2",
+                        [day, meter],
+                    ),
+                ]
 
-    def read(self, question: Question, body: bytes) -> Reply:
-        answer = json.loads(body)
-        is_grouped = answer["columns"][1]["name"] == question.tag
-        rows = []
-        for time, *cells in answer["rows"]:
-            group = cells.pop(0) if is_grouped else ""
-            values = tuple(Decimal(cell) if isinstance(cell, str) else cell for cell in cells)
-            rows.append(Row(int(datetime.fromisoformat(time).timestamp()), group, values))
-        return Reply(rows, answer["stats"]["rows_shipped"])
+    def read(self, question: Question, bodies: Sequence[bytes]) -> Answer:
+        return answers.from_rows(orjson.loads(bodies[-1])["rows"], is_grouped(question))
 
 
 def create_table(table: str, tags: Sequence[str], fields: Mapping[str, str]) -> str:
@@ -98,3 +152,22 @@ def sql(text: str, parameters: Sequence[str] = (), /, **settings: str) -> Reques
 
 def instant(time_s: int) -> str:
     return datetime.fromtimestamp(time_s, UTC).isoformat()
+
+
+def _among(hosts: Sequence[str]) -> str:
+    """The hosts are the parameters after the two of the window."""
+    places = ", ".join(f"${3 + n}" for n in range(len(hosts)))
+    if len(hosts) > 1:
+        return f" AND hostname IN ({places})"
+    return f" AND hostname = {places}" if hosts else ""
+
+
+def _sums(calendar: Calendar) -> str:
+    return (
+        f"SELECT time, meter, sum(kwh) AS kwh FROM readings WHERE {_DURING} "
+        f"GROUP BY({_WIDTHS[calendar.unit]}), meter"
+    )
+
+
+def _year(calendar: Calendar) -> list[str]:
+    return [f"{calendar.year}-01-01", f"{calendar.year + 1}-01-01"]

@@ -8,10 +8,10 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from benchmarks import answers
-from benchmarks.answers import Row
 from benchmarks.client import send_all
 from benchmarks.engines.kalends import sql
+from benchmarks.trials import answers
+from benchmarks.trials.answers import Row
 
 
 @dataclass(frozen=True)

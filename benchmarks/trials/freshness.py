@@ -62,7 +62,7 @@ def run(hosts: int, hours: int, runs: int, seed: int, folder: Path, say: Say) ->
     times_s = np.arange(START_S, START_S + hours * HOUR_S, STEP_S, dtype=np.int64)
     series = [cpu.line_head(cpu.draw_tags(f"host_{n}", random)) for n in range(hosts)]
     usage, rows = next(cpu.walks(len(times_s), hosts, random)), hosts * len(times_s)
-    bodies = line_protocol.requests(series, times_s, cpu.line_fields(usage))
+    bodies = list(line_protocol.requests(series, times_s, cpu.line_fields(usage)))
     ends = np.minimum(np.arange(1, len(bodies) + 1) * line_protocol.LINES_PER_REQUEST, rows)
     writes = list(map(_Write, map(Kalends().write, bodies), times_s[(ends - 1) // hosts].tolist()))
 

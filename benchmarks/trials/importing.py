@@ -18,11 +18,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from benchmarks import BenchmarkError
-from benchmarks.answers import Row
 from benchmarks.client import send_all
 from benchmarks.engines.kalends import Kalends, create_table, sql
 from benchmarks.server import Server
 from benchmarks.trials import Findings, Say, at_least, at_most
+from benchmarks.trials.answers import Row
 from benchmarks.trials.asking import Ask, checked
 from benchmarks.workloads import line_protocol
 from benchmarks.workloads.metering import STEP_S
@@ -140,7 +140,7 @@ def _import(readings: _Readings, server: Server) -> tuple[float, int]:
     log = readings.csv.with_suffix(".log")
     with log.open("wb") as output:
         process = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
-    client, cpu_s, peak_bytes = Server(process, log), 0.0, 0
+    client, cpu_s, peak_bytes = Server([process.pid], log), 0.0, 0
     try:
         while process.poll() is None:
             resident_bytes = psutil.Process(process.pid).memory_info().rss

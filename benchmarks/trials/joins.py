@@ -14,17 +14,18 @@ from numpy.typing import NDArray
 
 import kalends
 from benchmarks import BenchmarkError, report
-from benchmarks.answers import Row
 from benchmarks.engines.kalends import Kalends, create_table
-from benchmarks.questions import MonthlySums
+from benchmarks.questions import KWH_SCALE
 from benchmarks.trials import Findings, Say, Target, at_least, at_most
+from benchmarks.trials.answers import Row
 from benchmarks.trials.asking import Ask, Side, alternate
 from benchmarks.trials.loading import load, readings
+from benchmarks.workloads.metering import MONTHS
 from common.limits import Limits
 
-_YEAR = MonthlySums("readings", "kwh", scale=3, tag="site", year=2024, zone="Europe/Berlin")
 _HOUR_S = 3_600
 _BANDS = 100
+_NO_PUSHDOWN = {"enable_aggregate_pushdown": "false"}
 _TARIFFS = ("day", "night", "flat", "peak")
 _PRICE_SCALE = 4
 _KEY_SPACE = 10**9
@@ -43,7 +44,7 @@ class _Sites:
         strangers = max(0, keys - int(np.sum(self._bands == 0)))
         numbers = random.choice(_KEY_SPACE, count + strangers, replace=False)
         self._names = pa.array([f"site_{number:09}" for number in numbers.tolist()])
-        self._times_s = _YEAR.edges_s()[0] + _HOUR_S * np.arange(days * 24, dtype=np.int64)
+        self._times_s = MONTHS.edges_s()[0] + _HOUR_S * np.arange(days * 24, dtype=np.int64)
         self._wh = random.integers(5_000, size=(len(self._times_s), count))
         self.rows = self._wh.size
 
@@ -64,15 +65,16 @@ class _Sites:
         )
 
     def cost(self, address: str, bands: int) -> Ask:
-        """It multiplies columns of both sides, so every reading must reach the join."""
+        """With the sum kept above the join, every reading must reach it."""
         total = int((self._wh.sum(axis=0) * self._prices)[self._bands < bands].sum())
-        expected = [Row(0, "", (Decimal(total).scaleb(-_YEAR.scale - _PRICE_SCALE),))]
-        return Ask(address, f"SELECT sum(m.kwh * s.price) {_JOIN.format(bands=bands)}", expected)
+        expected = [Row(0, "", (Decimal(total).scaleb(-KWH_SCALE - _PRICE_SCALE),))]
+        text = f"SELECT sum(m.kwh * s.price) {_JOIN.format(bands=bands)}"
+        return Ask(address, text, expected, settings=_NO_PUSHDOWN)
 
     def monthly(self, address: str, bands: int) -> Ask:
         """The datanode can sum by site and month before the join."""
         expected = []
-        for start_s, end_s in pairwise(_YEAR.edges_s()):
+        for start_s, end_s in pairwise(MONTHS.edges_s()):
             month = self._wh[(start_s <= self._times_s) & (self._times_s < end_s)]
             for tariff in _TARIFFS:
                 wh = month[:, (self._bands < bands) & (self._tariffs == tariff)]
@@ -82,22 +84,27 @@ class _Sites:
             "SELECT date_trunc('month', m.time), s.tariff, sum(m.kwh) "
             f"{_JOIN.format(bands=bands)} GROUP BY 1, 2"
         )
-        return Ask(address, text, expected, settings={"tz": _YEAR.zone})
+        return Ask(address, text, expected, settings={"tz": MONTHS.zone})
 
     def watched(self, address: str) -> Ask:
-        """The weight keeps the sum above the join, or the sums would be the smaller side."""
+        """The sum is kept above the join, or the sums would be the smaller side."""
         text = "SELECT sum(m.kwh * w.weight) FROM readings m JOIN watched w ON m.site = w.site"
-        return Ask(address, text, [Row(0, "", (_kwh(self._wh[:, self._bands == 0]),))])
+        return Ask(
+            address,
+            text,
+            [Row(0, "", (_kwh(self._wh[:, self._bands == 0]),))],
+            settings=_NO_PUSHDOWN,
+        )
 
     def _days(self, series: pa.Table) -> Iterator[pa.Table]:
         for hour in range(0, len(self._times_s), 24):
-            kwh = _decimals(self._wh[hour : hour + 24].ravel(), 12, _YEAR.scale)
+            kwh = _decimals(self._wh[hour : hour + 24].ravel(), 12, KWH_SCALE)
             yield readings(series, self._times_s[hour : hour + 24], {"kwh": kwh})
 
 
 def run(count: int, days: int, keys: int, runs: int, seed: int, folder: Path, say: Say) -> Findings:
     if days > 366:
-        raise BenchmarkError(f"The readings lie within {_YEAR.year}. Give at most 366 days.")
+        raise BenchmarkError(f"The readings lie within {MONTHS.year}. Give at most 366 days.")
     sites = _Sites(count, days, keys, seed)
     figures, targets = [["", "Filters on", "Filters off"]], []
     with Kalends().serve(folder) as server, Kalends().connect(folder) as db:
@@ -128,7 +135,7 @@ def run(count: int, days: int, keys: int, runs: int, seed: int, folder: Path, sa
             targets.append(at_most(f"{name}, loss", on.median_s / off.median_s - 1, 0.05, ".1%"))
         name, watched = f"{keys:,} keys", sites.watched(server.address)
         compare(name, watched, runs)
-        plan = db.query(f"EXPLAIN ANALYZE {watched.text}")["plan"].to_pylist()
+        plan = db.query(f"EXPLAIN ANALYZE {watched.text}", (), **_NO_PUSHDOWN)["plan"].to_pylist()
     targets += filter_targets(name, "\n".join(plan))
     return Findings(
         f"{count:,} sites, hourly for {days} days; {sites.rows:,} rows", figures, targets
@@ -158,7 +165,7 @@ def _number(text: str) -> int:
 
 
 def _kwh(wh: NDArray[np.int64]) -> Decimal:
-    return Decimal(int(wh.sum())).scaleb(-_YEAR.scale)
+    return Decimal(int(wh.sum())).scaleb(-KWH_SCALE)
 
 
 def _decimals(units: NDArray[np.int64], precision: int, scale: int) -> pa.Array:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.answers import Row
 from benchmarks.client import Request, send_all
 from benchmarks.engines.kalends import Kalends, create_table, sql
 from benchmarks.server import Server
 from benchmarks.trials import Findings, Say, at_least
+from benchmarks.trials.answers import Row
 from benchmarks.trials.asking import Ask, checked
 from benchmarks.workloads import cpu, line_protocol
 from benchmarks.workloads.cpu import FIELDS, HOUR_S, START_S
@@ -42,7 +42,7 @@ def run(hosts: int, runs: int, seed: int, folder: Path, say: Say) -> Findings:
     rows = hosts * len(times_s)
     bodies = [
         [
-            line_protocol.requests(series, times_s, cpu.line_fields(usage), part)
+            list(line_protocol.requests(series, times_s, cpu.line_fields(usage), part))
             for part in np.array_split(order, _WEEKS)
         ]
         for order in (np.arange(rows), arrival_order(np.repeat(times_s, hosts), random))

@@ -8,7 +8,8 @@ from benchmarks import BenchmarkError
 from benchmarks.client import Request, send_all
 from benchmarks.engines.kalends import create_table, sql
 from benchmarks.trials import Findings, Say, at_least
-from benchmarks.workloads import Workload, cpu
+from benchmarks.workloads import cpu
+from benchmarks.workloads.feed import Feed
 from kalends import connect
 from kalends_cli.local.cluster import LocalCluster
 
@@ -17,15 +18,16 @@ _TURNS = 3
 
 
 def run(hosts: int, hours: int, seed: int, folder: Path, say: Say) -> Findings:
-    workload = cpu.generate(hosts, hours, 1, seed)
+    workload = cpu.generate("cpu-only", hosts, hours, 1, seed)
+    feed = Feed(workload, folder)
     speeds: dict[int, list[float]] = {1: [], 3: []}
-    with LocalCluster(folder, _SIZES) as cluster:
+    with LocalCluster(folder / "data", _SIZES) as cluster:
         try:
             cluster.start(cluster.nodes)
             for _ in range(_TURNS):
                 for replicas, rows_per_s in speeds.items():
                     say(f"loading {workload.rows:,} rows with replicas = {replicas}")
-                    rows_per_s.append(_load(cluster, workload, replicas))
+                    rows_per_s.append(_load(cluster, feed, replicas))
         finally:
             cluster.stop(cluster.nodes)
     one, three = map(statistics.median, speeds.values())
@@ -34,13 +36,14 @@ def run(hosts: int, hours: int, seed: int, folder: Path, say: Say) -> Findings:
     return Findings(f"{workload.description}; the median of {_TURNS} loads", figures, [target])
 
 
-def _load(cluster: LocalCluster, workload: Workload, replicas: int) -> float:
+def _load(cluster: LocalCluster, feed: Feed, replicas: int) -> float:
+    workload, writes = feed.workload, [Request("/write?db=load", lines) for lines in feed.lines]
     (frontend,) = cluster.of_role("frontend")
-    table = create_table(workload.table, workload.tags, workload.fields)
+    table = create_table(workload.table, cpu.TAGS, workload.types)
     creation = sql(f"CREATE DATABASE load WITH (replicas = {replicas})")
     send_all(frontend.http, [creation, sql(table, db="load")])
     started_s = time.perf_counter()
-    send_all(frontend.http, [Request("/write?db=load", lines) for lines in workload.requests])
+    send_all(frontend.http, writes)
     elapsed_s = time.perf_counter() - started_s
     with connect(frontend.grpc, database="load") as db:
         stored = db.query(f"SELECT count(*) FROM {workload.table}").column(0)[0].as_py()

@@ -1,72 +1,55 @@
 """`cpu-only` against ten times its hours, in two servers so that they share no cache."""
 
-from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from benchmarks import report
-from benchmarks.answers import Row
-from benchmarks.engines.kalends import Kalends, create_table, instant
+from benchmarks.engines.kalends import Kalends, instant
 from benchmarks.server import Server
 from benchmarks.trials import Findings, Say, Target, at_most
+from benchmarks.trials.answers import Row
 from benchmarks.trials.asking import Ask, alternate
-from benchmarks.trials.loading import load, readings
-from benchmarks.workloads import cpu
+from benchmarks.trials.fleet import HOUR_STEPS, Fleet
 from benchmarks.workloads.cpu import FIELDS, HOUR_S, SHORT_QUERY_RUNS_FACTOR, START_S, STEP_S
 from common.limits import GIB
 
 _GROWTH = 10
 _MEMORY_BUDGET_BYTES = 2 * GIB
-_HOUR_STEPS = HOUR_S // STEP_S
 _MINUTE_STEPS = 60 // STEP_S
 
 
-class _Fleet:
-    """One server's data. Of what `stream` has made, it keeps only what the answers need."""
+class _Fleet(Fleet):
+    """One server's data, and the questions about it."""
 
     def __init__(self, server: Server, hosts: int, hours: int, seed: int) -> None:
-        self.server, self.rows = server, hosts * hours * _HOUR_STEPS
-        self._random = np.random.default_rng(seed)
-        self._names = [f"host_{n}" for n in range(hosts)]
-        self._user = np.empty((hours, _HOUR_STEPS, hosts), np.uint8)
-        self._sums = np.zeros(len(FIELDS), np.int64)
-
-    def stream(self) -> Iterator[pa.Table]:
-        series = pa.Table.from_pylist([cpu.draw_tags(name, self._random) for name in self._names])
-        walks = cpu.walks(_HOUR_STEPS, len(series), self._random)
-        for hour, usage in zip(range(len(self._user)), walks, strict=False):
-            self._user[hour] = usage[0]
-            self._sums += usage.sum(axis=(1, 2), dtype=np.int64)
-            times_s = START_S + hour * HOUR_S + STEP_S * np.arange(_HOUR_STEPS, dtype=np.int64)
-            fields = dict(zip(FIELDS, usage.reshape(len(FIELDS), -1), strict=True))
-            yield readings(series, times_s, fields)
+        super().__init__(hosts, hours, seed)
+        self.server = server
 
     def one_hosts_hour(self) -> Ask:
-        host = self._random.integers(len(self._names))
-        peaks = self._user[:, :, host].reshape(-1, _MINUTE_STEPS).max(axis=1).tolist()
-        first = int(self._random.integers(len(peaks) - 60, endpoint=True))
+        host = self.random.integers(len(self.names))
+        peaks = self.user[:, host].reshape(-1, _MINUTE_STEPS).max(axis=1).tolist()
+        first = int(self.random.integers(len(peaks) - 60, endpoint=True))
         start_s = START_S + first * 60
         return Ask(
             self.server.address,
             "SELECT time, max(usage_user) FROM cpu "
             "WHERE time >= $1 AND time < $2 AND hostname = $3 GROUP BY(1m)",
             [Row(start_s + n * 60, "", (peaks[first + n],)) for n in range(60)],
-            [instant(start_s), instant(start_s + HOUR_S), self._names[host]],
+            [instant(start_s), instant(start_s + HOUR_S), self.names[host]],
         )
 
     def totals(self) -> Ask:
         text = f"SELECT count(*), {', '.join(f'sum({name})' for name in FIELDS)} FROM cpu"
-        return Ask(self.server.address, text, [Row(0, "", (self.rows, *self._sums.tolist()))])
+        return Ask(self.server.address, text, [Row(0, "", (self.rows, *self.sums.tolist()))])
 
     def hourly_mean_squares(self) -> Ask:
         """Pre-aggregates would answer a plain mean, so this is the query that must decode."""
         expected = [
             Row(START_S + hour * HOUR_S, name, (mean,))
-            for hour, user in enumerate(self._user)
-            for name, mean in zip(self._names, np.mean(user**2.0, axis=0).tolist(), strict=True)
+            for hour, user in enumerate(self.user.reshape(-1, HOUR_STEPS, len(self.names)))
+            for name, mean in zip(self.names, np.mean(user**2.0, axis=0).tolist(), strict=True)
         ]
         text = "SELECT time, hostname, avg(usage_user * usage_user) FROM cpu GROUP BY(1h), hostname"
         return Ask(self.server.address, text, expected)
@@ -81,8 +64,7 @@ def run(hosts: int, hours: int, runs: int, seed: int, folder: Path, say: Say) ->
             fleet = _Fleet(servers.enter_context(Kalends().serve(home)), hosts, length, seed)
             say(f"loading {fleet.rows:,} rows")
             with Kalends().connect(home) as db:
-                db.query(create_table("cpu", cpu.TAGS, dict.fromkeys(FIELDS, "BIGINT")))
-                load(db, "cpu", fleet.stream())
+                fleet.load(db)
             fleet.server.wait_until_idle()
             fleets.append(fleet)
         say("checking and timing")

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks import report
-from benchmarks.answers import Row
 from benchmarks.engines.kalends import Kalends, create_table
 from benchmarks.server import Server
 from benchmarks.trials import Findings, Say, Target, at_most
+from benchmarks.trials.answers import Row
 from benchmarks.trials.asking import Ask, alternate, checked
 from benchmarks.trials.loading import load, readings
 from benchmarks.workloads.cpu import HOUR_S, SHORT_QUERY_RUNS_FACTOR, START_S

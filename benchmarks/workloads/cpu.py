@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from benchmarks.answers import Row
-from benchmarks.questions import Downsample
-from benchmarks.workloads import Case, Trial, Workload, line_protocol
+from benchmarks import answers
+from benchmarks.answers import MEAN_TOLERANCE, Answer
+from benchmarks.questions import Downsample, Exceeding, LastBuckets, LastPoint, Question
+from benchmarks.workloads import Column, Query, Workload, line_protocol
 
 START_S = int(datetime(2016, 1, 1, tzinfo=UTC).timestamp())
 STEP_S = 10
@@ -42,46 +45,81 @@ TAGS = ("hostname", "region", "datacenter", *_CHOICES_BY_TAG)
 
 # A query of a few milliseconds needs more runs for a steady median.
 SHORT_QUERY_RUNS_FACTOR = 10
+_FEW_HOSTS_RUNS_FACTOR = 30
+
+_AGGREGATES: dict[str, Callable[..., NDArray[Any]]] = {
+    "avg": np.mean,
+    "max": np.max,
+    "sum of squares": lambda values, axes: np.sum(values.astype(np.int64) ** 2, axes),
+}
+
+SMALL_QUERY = "single-groupby-1-1-1"
+LARGE_SCAN = "full-scan"
 
 
-def generate(hosts: int, hours: int, runs: int, seed: int) -> Workload:
+def generate(name: str, hosts: int, hours: int, runs: int, seed: int) -> Workload:
     random = np.random.default_rng(seed)
-    times_s = np.arange(START_S, START_S + hours * HOUR_S, STEP_S, dtype=np.int64)
+    end_s = START_S + hours * HOUR_S
+    times_s = np.arange(START_S, end_s, STEP_S, dtype=np.int64)
     names = [f"host_{n}" for n in range(hosts)]
-    series = [line_head(draw_tags(name, random)) for name in names]
+    series = pa.Table.from_pylist([draw_tags(host, random) for host in names])
     usage = next(walks(len(times_s), hosts, random))
-    case = partial(_case, times_s, names, usage)
 
     def window(length_hours: int) -> tuple[int, int]:
         length_s = min(length_hours, hours) * HOUR_S
-        start_s = START_S + int(random.integers(hours * HOUR_S - length_s, endpoint=True))
+        start_s = int(random.integers(START_S, end_s - length_s, endpoint=True))
         return start_s, start_s + length_s
 
-    def double_groupby(fields: tuple[str, ...], length_hours: int) -> Case:
-        return case(Downsample("cpu", "avg", fields, *window(length_hours), HOUR_S, "hostname"))
+    def some(count: int) -> tuple[str, ...]:
+        return tuple(names[n] for n in random.choice(hosts, min(count, hosts), replace=False))
 
-    def single_groupby(length_hours: int) -> Case:
-        host = names[random.integers(hosts)]
-        return case(
-            Downsample("cpu", "max", FIELDS[:1], *window(length_hours), 60, "hostname", host)
-        )
+    def single_groupby(fields: int, count: int) -> Question:
+        return Downsample("max", FIELDS[:fields], *window(1), 60, some(count))
 
-    def trial(name: str, draw: Callable[[int], Case], length_hours: int, warm_runs: int) -> Trial:
-        # The untimed case spans all the data, so it also shows that the load lost nothing.
-        return Trial(name, draw(hours), [draw(length_hours) for _ in range(1 + warm_runs)])
+    def max_all(count: int) -> Question:
+        return Downsample("max", FIELDS, *window(8), HOUR_S, some(count))
 
+    def double_groupby(fields: int) -> Question:
+        return Downsample("avg", FIELDS[:fields], *window(12), HOUR_S)
+
+    def high_cpu(count: int) -> Question:
+        return Exceeding(FIELDS, 90, *window(12), some(count))
+
+    def last_minutes() -> Question:
+        return LastBuckets(FIELDS[0], window(1)[1], 60, 5)
+
+    def few(draw: Callable[..., Question], *sizes: int) -> list[Question]:
+        return [draw(*sizes) for _ in range(1 + runs)]
+
+    def short(name: str, draw: Callable[[], Question], *, is_cold: bool = True) -> Query:
+        questions = [draw() for _ in range(1 + runs * _FEW_HOSTS_RUNS_FACTOR)]
+        return Query(name, questions, is_cold, is_prewarmed=True)
+
+    # No pre-aggregate holds a sum of squares, so every engine must read every row.
+    scan = Downsample("sum of squares", FIELDS[:1], START_S, end_s, HOUR_S)
     return Workload(
-        name="cpu-only",
+        name=name,
         description=f"{hosts:,} hosts, every {STEP_S} s for {hours} h",
+        seed=seed,
         table="cpu",
-        tags=TAGS,
-        fields=dict.fromkeys(FIELDS, "BIGINT"),
-        rows=hosts * len(times_s),
-        requests=line_protocol.requests(series, times_s, line_fields(usage)),
-        trials=[
-            trial("double-groupby-1", partial(double_groupby, FIELDS[:1]), 12, runs),
-            trial("double-groupby-all", partial(double_groupby, FIELDS), 12, runs),
-            trial("single-groupby-1-1-1", single_groupby, 1, runs * SHORT_QUERY_RUNS_FACTOR),
+        series=series,
+        times_s=times_s,
+        fields=dict(zip(FIELDS, map(Column, usage), strict=True)),
+        answer=cache(partial(_answer, times_s, names, usage)),
+        proof=scan,
+        queries=[
+            short(SMALL_QUERY, partial(single_groupby, 1, 1)),
+            Query(LARGE_SCAN, [scan] * (1 + runs), is_cold=False),
+            short("single-groupby-1-8-1", partial(single_groupby, 1, 8), is_cold=False),
+            short("single-groupby-5-8-1", partial(single_groupby, 5, 8), is_cold=False),
+            short("cpu-max-all-1", partial(max_all, 1)),
+            short("cpu-max-all-8", partial(max_all, 8), is_cold=False),
+            Query("double-groupby-1", few(double_groupby, 1)),
+            Query("double-groupby-all", few(double_groupby, len(FIELDS))),
+            Query("high-cpu-all", few(high_cpu, 0)),
+            short("high-cpu-1", partial(high_cpu, 1), is_cold=False),
+            Query("lastpoint", [LastPoint(FIELDS, end_s - STEP_S)] * (1 + runs)),
+            Query("groupby-orderby-limit", few(last_minutes)),
         ],
     )
 
@@ -97,7 +135,7 @@ def draw_tags(hostname: str, random: np.random.Generator) -> dict[str, str]:
 
 
 def line_head(tags: dict[str, str]) -> str:
-    return "cpu," + ",".join(f"{tag}={value}" for tag, value in tags.items())
+    return line_protocol.head("cpu", tags)
 
 
 def line_fields(usage: NDArray[np.uint8]) -> dict[str, line_protocol.Field]:
@@ -119,18 +157,37 @@ def walks(steps: int, hosts: int, random: np.random.Generator) -> Iterator[NDArr
         yield usage
 
 
-def _case(
-    times_s: NDArray[np.int64], names: list[str], usage: NDArray[np.uint8], question: Downsample
-) -> Case:
-    hosts = slice(None) if question.only is None else [names.index(question.only)]
-    groups = names if question.only is None else [""]
-    fields = [FIELDS.index(name) for name in question.fields]
-    buckets_s = times_s - times_s % question.bucket_s
-    is_inside = (question.start_s <= times_s) & (times_s < question.end_s)
-    rows = []
-    for bucket_s in np.unique(buckets_s[is_inside]).tolist():
-        block = usage[:, is_inside & (buckets_s == bucket_s)][fields][:, :, hosts]
-        results = block.mean(axis=1) if question.function == "avg" else block.max(axis=1)
-        for group, values in zip(groups, results.T.tolist(), strict=True):
-            rows.append(Row(bucket_s, group, tuple(values)))
-    return Case(question, rows)
+def _answer(
+    times_s: NDArray[np.int64], names: list[str], usage: NDArray[np.uint8], question: Question
+) -> Answer:
+    def read(asked: Downsample | Exceeding) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+        steps = slice(*np.searchsorted(times_s, [asked.start_s, asked.end_s]))
+        hosts = [names.index(host) for host in asked.hosts] or slice(None)
+        return times_s[steps], np.array(
+            [usage[FIELDS.index(f), steps][:, hosts] for f in asked.fields]
+        )
+
+    match question:
+        case Downsample(function=function, bucket_s=bucket_s, hosts=hosts):
+            inside_s, block = read(question)
+            buckets_s, firsts = np.unique(inside_s - inside_s % bucket_s, return_index=True)
+            axes = (1, 2) if hosts else (1,)
+            results = [_AGGREGATES[function](part, axes) for part in np.split(block, firsts[1:], 1)]
+            tolerance = MEAN_TOLERANCE if function == "avg" else 0
+            groups = [""] if hosts else names
+            return answers.from_grid(buckets_s, groups, np.stack(results, axis=1), tolerance)
+        case LastBuckets(field, end_s, bucket_s, count):
+            last_s = int(times_s[times_s < end_s][-1])
+            start_s = (last_s // bucket_s - count + 1) * bucket_s
+            same = Downsample("max", (field,), start_s, end_s, bucket_s, tuple(names))
+            return _answer(times_s, names, usage, same)
+        case Exceeding(threshold=threshold, hosts=hosts):
+            inside_s, block = read(question)
+            steps, owners = np.nonzero(block[0] > threshold)
+            owned = pa.array(hosts or names).take(owners)
+            return Answer(inside_s[steps], owned, block[:, steps, owners])
+        case LastPoint(fields):
+            return answers.from_grid(
+                times_s[-1:], names, usage[list(map(FIELDS.index, fields)), -1]
+            )
+    raise ValueError(f"{question} is not about hosts")

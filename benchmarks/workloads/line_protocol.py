@@ -1,6 +1,6 @@
 """Spells readings as requests of line protocol, a column at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +18,16 @@ class Field(NamedTuple):
     """The text of each code."""
 
 
+def head(table: str, tags: Mapping[str, str]) -> str:
+    return ",".join([table, *(f"{tag}={value}" for tag, value in tags.items())])
+
+
 def requests(
     series: Sequence[str],
     times_s: NDArray[np.int64],
     fields: Mapping[str, Field],
     order: NDArray[np.int64] | None = None,
-) -> list[bytes]:
+) -> Iterator[bytes]:
     """One line for each time and each series, which is given as `table,tag=value,...`.
 
     `order` picks the lines and their order, by their positions in time order.
@@ -36,7 +40,6 @@ def requests(
     ]
     if order is None:
         order = np.arange(len(series) * len(times_s))
-    bodies = []
     for start in range(0, len(order), LINES_PER_REQUEST):
         rows = order[start : start + LINES_PER_REQUEST]
         lines = pc.binary_join_element_wise(
@@ -46,5 +49,4 @@ def requests(
             "",
         )
         body = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "")
-        bodies.append(body[0].as_buffer().to_pybytes())
-    return bodies
+        yield body[0].as_buffer().to_pybytes()

@@ -1,53 +1,67 @@
-"""A year of quarter-hourly meter readings, summed by local month across both clock changes."""
+"""A year of quarter-hourly meter readings, summed by the local calendar across clock changes."""
 
 from dataclasses import replace
-from decimal import Decimal
-from itertools import pairwise
+from functools import cache, partial
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from benchmarks.answers import Row
-from benchmarks.questions import MonthlySums
-from benchmarks.workloads import Case, Trial, Workload, line_protocol
+from benchmarks import answers
+from benchmarks.answers import Answer
+from benchmarks.questions import (
+    KWH_SCALE,
+    PRICE_SCALE,
+    Calendar,
+    Costs,
+    LocalSums,
+    Question,
+    Repair,
+)
+from benchmarks.workloads import Column, Query, Tariff, Workload, decimal_text
 
 STEP_S = 15 * 60
+MONTHS = Calendar("month", 2024, "Europe/Berlin")
+DAYS = replace(MONTHS, unit="day")
 
-_KWH = MonthlySums("readings", "kwh", scale=3, tag="meter", year=2024, zone="Europe/Berlin")
-# The same readings as integers: a DECIMAL on the fast path costs what they cost.
-_WH = replace(_KWH, field="wh", scale=0)
+_PRICES = {"day": "0.3412", "night": "0.2275", "flat": "0.3050", "peak": "0.4199"}
 
 
 def generate(meters: int, runs: int, seed: int) -> Workload:
-    edges_s = _KWH.edges_s()
-    times_s = np.arange(edges_s[0], edges_s[-1], STEP_S, dtype=np.int64)
+    random = np.random.default_rng(seed)
+    days_s = DAYS.edges_s()
+    times_s = np.arange(days_s[0], days_s[-1], STEP_S, dtype=np.int64)
     names = [f"meter_{n}" for n in range(meters)]
-    wh = _consumption_wh(times_s, meters, np.random.default_rng(seed))
-    amounts = range(int(wh.max()) + 1)
-    fields = {
-        "kwh": line_protocol.Field(wh, [f"{n // 1000}.{n % 1000:03}" for n in amounts]),
-        "wh": line_protocol.Field(wh, [f"{n}i" for n in amounts]),
-    }
-    exact, twin = (_case(times_s, names, wh, question) for question in (_KWH, _WH))
-    monthly = Trial("monthly-sum", exact, [exact] * (1 + runs))
+    wh = _consumption_wh(times_s, meters, random)
+    offers = list(_PRICES.items())
+    tariffs = [Tariff(name, *offers[random.integers(len(offers))]) for name in names]
+    # No two share a day, so no answer depends on how many repairs came before it.
+    repairs = [
+        Repair(
+            DAYS,
+            names[random.integers(meters)],
+            day_s + STEP_S // 2,
+            decimal_text(int(random.integers(1, 1_000)), KWH_SCALE),
+        )
+        for day_s in random.permutation(days_s[:-1])[: 1 + runs].tolist()
+    ]
     return Workload(
         name="metering",
-        description=f"{meters:,} meters, every 15 min for {_KWH.year} in {_KWH.zone}",
+        description=f"{meters:,} meters, every 15 min for {DAYS.year} in {DAYS.zone}",
+        seed=seed,
         table="readings",
-        tags=["meter"],
-        fields={"kwh": "DECIMAL(12,3)", "wh": "BIGINT"},
-        rows=wh.size,
-        requests=line_protocol.requests([f"readings,meter={n}" for n in names], times_s, fields),
-        trials=[
-            monthly,
-            Trial("monthly-sum-bigint", twin, [twin] * (1 + runs), is_for_peers=False),
-            replace(
-                monthly,
-                name="monthly-sum-no-pushdown",
-                is_for_peers=False,
-                settings={"enable_aggregate_pushdown": "false"},
-            ),
+        series=pa.table({"meter": names}),
+        times_s=times_s,
+        fields={"kwh": Column(wh, KWH_SCALE)},
+        answer=cache(partial(_answer, times_s, tariffs, wh)),
+        proof=LocalSums(MONTHS),
+        queries=[
+            Query("monthly-sums", [LocalSums(MONTHS)] * (1 + runs)),
+            Query("local-day-sums", [LocalSums(DAYS)] * (1 + runs)),
+            Query("tariff-join", [Costs(MONTHS)] * (1 + runs)),
+            Query("late-repair", repairs),
         ],
+        tariffs=tariffs,
     )
 
 
@@ -61,12 +75,28 @@ def _consumption_wh(
     return (np.outer(swing, level_wh) * noise).astype(np.int32)
 
 
-def _case(
-    times_s: NDArray[np.int64], names: list[str], wh: NDArray[np.int32], question: MonthlySums
-) -> Case:
-    rows = []
-    for start_s, end_s in pairwise(question.edges_s()):
-        totals = wh[(start_s <= times_s) & (times_s < end_s)].sum(axis=0, dtype=np.int64)
-        for name, total in zip(names, totals.tolist(), strict=True):
-            rows.append(Row(start_s, name, (Decimal(total).scaleb(-question.scale),)))
-    return Case(question, rows)
+def _answer(
+    times_s: NDArray[np.int64], tariffs: list[Tariff], wh: NDArray[np.int32], question: Question
+) -> Answer:
+    names = [each.meter for each in tariffs]
+    match question:
+        case LocalSums(calendar) | Costs(calendar):
+            starts_s = calendar.edges_s()[:-1]
+            parts = np.split(wh, np.searchsorted(times_s, starts_s[1:]))
+            sums = np.array([part.sum(axis=0, dtype=np.int64) for part in parts])
+            if isinstance(question, LocalSums):
+                return answers.from_grid(starts_s, names, sums[None] / 10**KWH_SCALE)
+            used = sorted({each.tariff for each in tariffs})
+            prices = [[_units(t.price) * (t.tariff == name) for name in used] for t in tariffs]
+            costs = sums @ np.array(prices) / 10 ** (KWH_SCALE + PRICE_SCALE)
+            return answers.from_grid(starts_s, used, costs[None])
+        case Repair(calendar, meter, time_s, kwh):
+            start_s, end_s = calendar.around(time_s)
+            total = wh[(start_s <= times_s) & (times_s < end_s), names.index(meter)].sum()
+            repaired = np.array([[[total + _units(kwh)]]]) / 10**KWH_SCALE
+            return answers.from_grid([start_s], [meter], repaired)
+    raise ValueError(f"{question} is not about meters")
+
+
+def _units(text: str) -> int:
+    return int(text.replace(".", ""))

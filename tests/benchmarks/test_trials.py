@@ -9,21 +9,24 @@ import pytest
 
 import kalends
 from benchmarks import BenchmarkError, report
-from benchmarks.answers import Row
 from benchmarks.trials import (
     Findings,
     at_least,
     at_most,
+    fanout,
     freshness,
     importing,
     joins,
     late,
+    pinning,
+    pushdown,
     refresh,
     replicas,
     scale,
     series,
     tpch,
 )
+from benchmarks.trials.answers import Row
 from benchmarks.trials.asking import Ask, alternate
 
 
@@ -35,6 +38,28 @@ def cells(found, label):
 def test_the_decoding_query_of_scale_reads_every_row(tmp_path):
     found = scale.run(hosts=2, hours=1, runs=1, seed=1, folder=tmp_path, say=print)
     assert cells(found, "rows read")[-1] == ["720", "7,200"]
+
+
+@pytest.mark.long
+def test_pinning_scans_every_row_and_splits_them_between_two_datanodes(tmp_path):
+    found = pinning.run(hosts=4, hours=1, runs=1, seed=1, folder=tmp_path, say=print)
+    assert cells(found, "rows read") == [["5,760", "5,760"]]
+    ((one, two),) = cells(found, "of them on the fullest datanode")
+    assert one == "100.0%" != two
+
+
+@pytest.mark.long
+def test_fanout_finds_that_a_write_costs_the_frontend_and_the_datanodes(tmp_path):
+    found = fanout.run(hosts=40, hours=2, runs=1, seed=1, folder=tmp_path, say=print)
+    for label in ("a write, frontend", "a write, all datanodes"):
+        ((small, large, _),) = cells(found, label)
+        assert min(float(small), float(large)) > 0
+
+
+@pytest.mark.long
+def test_pushdown_ships_a_row_for_each_month_of_decimals_and_of_integers(tmp_path):
+    found = pushdown.run(meters=1, runs=1, seed=1, folder=tmp_path, say=print)
+    assert cells(found, "rows shipped") == [["12", "12", "35,136"]]
 
 
 @pytest.mark.long

@@ -7,38 +7,51 @@ from statistics import fmean
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
-from benchmarks.answers import Row, check
+from benchmarks.answers import check, from_rows
+from benchmarks.questions import Downsample, Exceeding, LastBuckets, LastPoint
 from benchmarks.workloads import cpu, metering
+from benchmarks.workloads.feed import Feed
+
+REDUCE = {"avg": fmean, "max": max, "sum of squares": lambda values: sum(v * v for v in values)}
 
 
-def points(workload):
-    for line in b"".join(workload.requests).decode().splitlines():
+def points(feed):
+    for line in b"".join(feed.lines).decode().splitlines():
         series, fields, time_ns = line.split(" ")
         table, *tags = series.split(",")
-        assert table == workload.table
+        assert table == feed.workload.table
+        pairs = (field.removesuffix("i").split("=") for field in fields.split(","))
         yield (
             int(time_ns) // 10**9,
             dict(tag.split("=") for tag in tags),
-            dict(field.split("=") for field in fields.split(",")),
+            {name: Decimal(text) for name, text in pairs},
         )
 
 
 @pytest.fixture(scope="module")
-def hosts():
-    return cpu.generate(hosts=3, hours=13, runs=2, seed=1)
+def hosts(tmp_path_factory):
+    workload = cpu.generate("cpu-only", hosts=3, hours=13, runs=2, seed=1)
+    return Feed(workload, tmp_path_factory.mktemp("hosts"))
 
 
-def test_a_seed_fixes_the_data_and_the_queries(hosts):
-    assert cpu.generate(3, 13, 2, seed=1) == hosts
-    assert cpu.generate(3, 13, 2, seed=2).requests != hosts.requests
-    assert metering.generate(1, 1, seed=1) == metering.generate(1, 1, seed=1)
+@pytest.fixture(scope="module")
+def meters(tmp_path_factory):
+    return Feed(metering.generate(meters=2, runs=1, seed=1), tmp_path_factory.mktemp("meters"))
+
+
+def test_a_seed_fixes_the_data_and_the_queries(hosts, tmp_path):
+    for seed in (1, 2):
+        again = cpu.generate("cpu-only", 3, 13, 2, seed)
+        assert (again.queries == hosts.workload.queries) == (seed == 1)
+        assert (Feed(again, tmp_path).lines == hosts.lines) == (seed == 1)
 
 
 def test_every_host_reports_every_ten_seconds_in_requests_of_ten_thousand_lines(hosts):
-    assert [body.count(b"\n") for body in hosts.requests] == [10_000, 4_040]
-    assert hosts.rows == 14_040
+    assert [bytes(body).count(b"\n") for body in hosts.lines] == [10_000, 4_040]
+    assert hosts.workload.rows == 14_040
     assert [(time_s, tags["hostname"]) for time_s, tags, _ in points(hosts)] == [
         (cpu.START_S + 10 * step, f"host_{n}") for step in range(13 * 360) for n in range(3)
     ]
@@ -50,43 +63,86 @@ def test_a_host_keeps_its_ten_tags(hosts):
 
 
 def test_fields_are_integer_walks_of_unit_steps_clamped_to_a_percentage(hosts):
-    cells = [[int(text.removesuffix("i")) for text in f.values()] for _, _, f in points(hosts)]
-    usage = np.array(cells).reshape(-1, 3, 10)
+    usage = np.array([list(map(int, f.values())) for _, _, f in points(hosts)]).reshape(-1, 3, 10)
     assert (usage.min(), usage.max()) == (0, 100)
     # Truncating both ends of a step adds 1/6 to its variance.
     assert np.diff(usage, axis=0).var() == pytest.approx(1 + 1 / 6, abs=0.05)
 
 
-def test_timed_queries_differ_and_lie_within_the_data(hosts):
-    for trial, hours in zip(hosts.trials, (12, 12, 1), strict=True):
-        questions = [case.question for case in trial.timed]
-        assert len(set(questions)) == len(questions) >= 3
-        for question in questions:
+def test_arrow_batches_hold_the_rows_of_the_lines(hosts, meters):
+    for feed in (hosts, meters):
+        table = pa.concat_tables(pa.ipc.open_stream(body).read_all() for body in feed.batches)
+        columns = [table["time"].cast(pa.int64()), *table.columns[1:]]
+        assert sorted(zip(*(column.to_pylist() for column in columns), strict=True)) == sorted(
+            (time_s, *tags.values(), *fields.values()) for time_s, tags, fields in points(feed)
+        )
+
+
+def test_timed_windows_differ_and_lie_within_the_data(hosts):
+    questions = {query.name: query.questions for query in hosts.workload.queries}
+    for name, hours in {cpu.SMALL_QUERY: 1, "cpu-max-all-8": 8, "double-groupby-all": 12}.items():
+        assert len(set(questions[name])) == len(questions[name]) >= 3
+        for question in questions[name]:
             assert question.end_s - question.start_s == hours * 3_600
             assert cpu.START_S <= question.start_s < question.end_s <= cpu.START_S + 13 * 3_600
 
 
-def test_expected_downsamples_are_those_of_the_lines(hosts):
-    for trial in hosts.trials:
-        asked, groups = trial.timed[0].question, defaultdict(list)
-        for time_s, tags, fields in points(hosts):
-            if asked.start_s <= time_s < asked.end_s and asked.only in (None, tags["hostname"]):
-                key = (time_s - time_s % asked.bucket_s, "" if asked.only else tags["hostname"])
-                groups[key].append([int(fields[name][:-1]) for name in asked.fields])
-        reduce = {"avg": fmean, "max": max}[asked.function]
-        rows = [Row(*k, tuple(map(reduce, zip(*v, strict=True)))) for k, v in groups.items()]
-        check(rows, trial.timed[0].expected, "the lines")
+def plain_answer(asked, rows):
+    groups = defaultdict(list)
+    if isinstance(asked, Downsample | Exceeding):
+        rows = [
+            (time_s, host, [fields[name] for name in asked.fields])
+            for time_s, host, fields in rows
+            if asked.start_s <= time_s < asked.end_s and host in (asked.hosts or [host])
+        ]
+    match asked:
+        case Downsample():
+            for time_s, host, values in rows:
+                groups[time_s - time_s % asked.bucket_s, "" if asked.hosts else host].append(values)
+            reduce = REDUCE[asked.function]
+            return [[*key, *map(reduce, zip(*v, strict=True))] for key, v in groups.items()]
+        case Exceeding():
+            return [[time_s, host, *v] for time_s, host, v in rows if v[0] > asked.threshold]
+        case LastBuckets():
+            for time_s, _, fields in rows:
+                if time_s < asked.end_s:
+                    groups[time_s - time_s % asked.bucket_s].append(fields[asked.field])
+            return [[time_s, "", max(v)] for time_s, v in groups.items()][-asked.count :]
+        case LastPoint():
+            return list({host: [t, host, *fields.values()] for t, host, fields in rows}.values())
 
 
-def test_expected_monthly_sums_are_those_of_the_lines_by_the_local_clock():
-    meters = metering.generate(meters=2, runs=1, seed=1)
-    totals, counts = defaultdict(Decimal), defaultdict(int)
-    for time_s, tags, fields in points(meters):
+def test_right_answers_about_hosts_are_those_of_the_lines(hosts):
+    rows = [
+        (time_s, tags["hostname"], {name: int(value) for name, value in fields.items()})
+        for time_s, tags, fields in points(hosts)
+    ]
+    for query in hosts.workload.queries:
+        right = hosts.workload.answer
+        asked = next(each for each in query.questions if len(right(each).times_s))
+        check(from_rows(plain_answer(asked, rows), is_grouped=True), right(asked), query.name)
+
+
+def test_right_answers_about_meters_are_those_of_the_lines_by_the_local_clock(meters):
+    monthly, daily, costs = (defaultdict(Decimal) for _ in range(3))
+    tariffs = {each.meter: each for each in meters.workload.tariffs}
+    counts = defaultdict(int)
+
+    def starts_s(time_s):
         local = datetime.fromtimestamp(time_s, ZoneInfo("Europe/Berlin"))
-        month = local.replace(day=1, hour=0, minute=0, fold=0)
-        totals[int(month.timestamp()), tags["meter"]] += Decimal(fields["kwh"])
-        counts[month.month, tags["meter"]] += 1
-        assert Decimal(fields["kwh"]) * 1_000 == int(fields["wh"][:-1])
-    assert (counts[3, "meter_0"], counts[10, "meter_0"]) == (31 * 96 - 4, 31 * 96 + 4)
-    rows = [Row(*key, (total,)) for key, total in totals.items()]
-    check(rows, meters.trials[0].untimed.expected, "the lines")
+        day = local.replace(hour=0, minute=0, second=0, fold=0)
+        return int(day.timestamp()), int(day.replace(day=1).timestamp())
+
+    for time_s, tags, fields in points(meters):
+        (day_s, month_s), (meter, tariff, price) = starts_s(time_s), tariffs[tags["meter"]]
+        monthly[month_s, meter] += fields["kwh"]
+        daily[day_s, meter] += fields["kwh"]
+        costs[month_s, tariff] += fields["kwh"] * Decimal(price)
+        counts[day_s, meter] += 1
+    assert set(counts.values()) == {92, 96, 100}
+    *_, late = questions = [query.questions[0] for query in meters.workload.queries]
+    changed = (starts_s(late.time_s)[0], late.meter)
+    repaired = {changed: daily[changed] + Decimal(late.kwh)}
+    for question, totals in zip(questions, (monthly, daily, costs, repaired), strict=True):
+        found = from_rows([[*key, str(total)] for key, total in totals.items()], is_grouped=True)
+        check(found, meters.workload.answer(question), "the lines")

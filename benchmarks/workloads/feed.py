@@ -1,0 +1,73 @@
+"""A workload's rows as bodies of requests. They are made once, off the clock, and kept in files."""
+
+import mmap
+import os
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import accumulate, pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from benchmarks.workloads import Column, Workload, decimal_text, line_protocol
+
+_BATCH_ROWS = 1_000_000
+
+
+class Feed:
+    def __init__(self, workload: Workload, folder: Path) -> None:
+        self.workload, self._folder = workload, folder
+
+    @cached_property
+    def lines(self) -> list[memoryview]:
+        """Line protocol, in time order."""
+        workload = self.workload
+        heads = [line_protocol.head(workload.table, tags) for tags in workload.series.to_pylist()]
+        fields = {name: _spelled(column) for name, column in workload.fields.items()}
+        return _spool(
+            self._folder / "lines", line_protocol.requests(heads, workload.times_s, fields)
+        )
+
+    @cached_property
+    def batches(self) -> list[memoryview]:
+        """Arrow streams of whole series, in the order in which a column store keeps them."""
+        return _spool(self._folder / "batches", _batches(self.workload))
+
+
+def _spelled(column: Column) -> line_protocol.Field:
+    amounts = range(int(column.units.max()) + 1)
+    texts = [decimal_text(n, column.scale) if column.scale else f"{n}i" for n in amounts]
+    return line_protocol.Field(column.units, texts)
+
+
+def _batches(workload: Workload) -> Iterator[pa.Buffer]:
+    steps = len(workload.times_s)
+    width = max(1, _BATCH_ROWS // steps)
+    for first in range(0, len(workload.series), width):
+        series = workload.series.slice(first, width)
+        owners = np.repeat(np.arange(len(series), dtype=np.int32), steps)
+        columns = {
+            "time": pa.array(np.tile(workload.times_s, len(series)), pa.timestamp("s", "UTC"))
+        }
+        for tag in series.column_names:
+            columns[tag] = series[tag].combine_chunks().dictionary_encode().take(owners)
+        for name, (units, scale) in workload.fields.items():
+            values = pa.array(units[:, first : first + width].T.ravel())
+            if scale:
+                values = values.cast(pa.decimal128(12, 0)).view(pa.decimal128(12, scale))
+            columns[name] = values
+        table, sink = pa.table(columns), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as stream:
+            stream.write_table(table)
+        yield sink.getvalue()
+
+
+def _spool(path: Path, bodies: Iterable[bytes]) -> list[memoryview]:
+    with path.open("w+b") as file:
+        edges = [0, *accumulate(map(file.write, bodies))]
+        file.flush()
+        # Or the kernel would write it out while an engine is being timed on the same disk.
+        os.fsync(file.fileno())
+        whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    return [whole[start:end] for start, end in pairwise(edges)]
