@@ -18,6 +18,7 @@ NOT_RUN = {
         "<URI>/": DRAWING,
     },
     "benchmarks.md": {"make bench": LONG},
+    "trials.md": {"make bench": LONG},
     "command.md": {
         "kalends serve": NODES,
         "kalends cluster up": NODES,
