@@ -10,7 +10,8 @@ from common import names
 from common.access.users import User
 from common.calendar import Calendar, Precision, Zone
 from common.schema import Table
-from kalends.errors import NotFoundError, UnavailableError
+from common.versions import LATEST, ClusterVersion
+from kalends.errors import IncompatibleError, NotFoundError, UnavailableError
 from kalends.v1 import catalog_pb2
 
 DEFAULT_DATABASE = "public"
@@ -166,6 +167,7 @@ class Catalog:
     tables: Mapping[int, Table] = field(default_factory=dict)
     users: Mapping[str, User] = field(default_factory=dict)
     restoring: str = ""
+    cluster_version: int = LATEST
 
     @cached_property
     def token_owners(self) -> Mapping[str, User]:
@@ -196,6 +198,18 @@ class Catalog:
             raise UnavailableError(
                 "The cluster is being restored from a backup. Wait for `kalends restore`, or run "
                 "it again if it has stopped."
+            )
+
+    def has_reached(self, version: ClusterVersion) -> bool:
+        """Whether every node reads what this version brought, and none that does not can join."""
+        return self.cluster_version >= version
+
+    def require(self, version: ClusterVersion, what: str) -> None:
+        """Refuse `what`, such as "A PRIMARY KEY", while an older node could misread it."""
+        if not self.has_reached(version):
+            raise IncompatibleError(
+                f"{what} needs cluster version {version}, and the cluster is at "
+                f"{self.cluster_version}. Upgrade every node."
             )
 
     def tables_in(self, database: Database) -> Mapping[str, Table]:

@@ -1,0 +1,18 @@
+"""The cluster version: the newest formats and messages that every node of a cluster reads.
+
+Whatever a node of an earlier release would misread waits until the version has risen.
+"""
+
+import enum
+
+
+class ClusterVersion(enum.IntEnum):
+    FIRST = 1
+    """The first release, whose messages name no version."""
+
+    DECLARED_KEYS = 2
+    """Tables have declared keys and constraints, and stored queries name their dialect."""
+
+
+LATEST = max(ClusterVersion)
+"""The highest version that this release reads."""
