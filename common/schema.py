@@ -1,4 +1,4 @@
-"""Tables and their columns. A row's key is its tags and its time."""
+"""Tables and their columns. A row's key, if it has one, is its tags, time and key columns."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -25,16 +25,61 @@ def default_shard_duration(precision: Precision) -> int:
 
 @dataclass(frozen=True)
 class Column:
+    """See `Column` in catalog.proto."""
+
     name: str
     type: Type
     is_tag: bool = False
+    is_key: bool = False
+    is_required: bool = False
+    refuses_rounding: bool = False
+    default_value: str | None = None
+    defaults_to_now: bool = False
+
+    @property
+    def kind(self) -> str:
+        """Its role as users are shown it: time, tag, key or field."""
+        if self.name == TIME:
+            return "time"
+        return "tag" if self.is_tag else "key" if self.is_key else "field"
+
+    @property
+    def is_nullable(self) -> bool:
+        return not self.is_required and self.name != TIME
+
+    @property
+    def has_default(self) -> bool:
+        return self.default_value is not None or self.defaults_to_now
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a name, a type and TAG say all about it, as they did in the first release."""
+        return self == Column(self.name, self.type, self.is_tag)
 
     def to_proto(self) -> catalog_pb2.Column:
-        return catalog_pb2.Column(name=self.name, type=self.type.to_proto(), is_tag=self.is_tag)
+        return catalog_pb2.Column(
+            name=self.name,
+            type=self.type.to_proto(),
+            is_tag=self.is_tag,
+            is_key=self.is_key,
+            is_required=self.is_required,
+            refuses_rounding=self.refuses_rounding,
+            default_value=self.default_value,
+            defaults_to_now=self.defaults_to_now or None,
+        )
 
     @classmethod
     def from_proto(cls, message: catalog_pb2.Column) -> Self:
-        return cls(message.name, Type.from_proto(message.type), message.is_tag)
+        return cls(
+            name=message.name,
+            type=Type.from_proto(message.type),
+            is_tag=message.is_tag,
+            is_key=message.is_key,
+            is_required=message.is_required,
+            refuses_rounding=message.refuses_rounding,
+            default_value=message.default_value if message.HasField("default_value") else None,
+            defaults_to_now=message.defaults_to_now,
+        )
 
 
 @dataclass(frozen=True)
@@ -86,6 +131,7 @@ class Table:
     held_from: int | None = None
     source_ids: tuple[int, ...] = ()
     freshness_ms: int = 0
+    keeps_every_row: bool = False
 
     @cached_property
     def by_name(self) -> dict[str, Column]:
@@ -106,7 +152,19 @@ class Table:
         return tuple(column for column in self.columns if column.is_tag)
 
     @cached_property
+    def keys(self) -> tuple[Column, ...]:
+        """The columns that tell apart rows of one series and time. They are never NULL."""
+        return tuple(column for column in self.columns if column.is_key)
+
+    @cached_property
+    def primary_key(self) -> tuple[Column, ...]:
+        """All that identifies a row: the tags, time and `keys`. It is empty if nothing does."""
+        clock = (self.by_name[TIME],) if self.has_time else ()
+        return (*self.tags, *clock, *self.keys) if self.is_keyed else ()
+
+    @cached_property
     def fields(self) -> tuple[Column, ...]:
+        """The columns that are stored row by row beside time, `keys` among them."""
         return tuple(c for c in self.columns if not c.is_tag and c.name != TIME)
 
     @property
@@ -117,7 +175,7 @@ class Table:
     @property
     def is_keyed(self) -> bool:
         """False for a table that keeps every row written to it."""
-        return self.has_time or bool(self.tags)
+        return not self.keeps_every_row and (self.has_time or bool(self.tags))
 
     @property
     def shows_time(self) -> bool:
@@ -181,6 +239,7 @@ class Table:
             held_from=self.held_from,
             source_ids=self.source_ids,
             freshness_ms=self.freshness_ms,
+            keeps_every_row=self.keeps_every_row,
         )
 
     @classmethod
@@ -203,13 +262,15 @@ class Table:
             held_from=message.held_from if message.HasField("held_from") else None,
             source_ids=tuple(message.source_ids),
             freshness_ms=message.freshness_ms,
+            keeps_every_row=message.keeps_every_row,
         )
 
 
 def _check_column(column: Column, limits: Limits) -> None:
     names.check(column.name, limits)
     name = names.quote(column.name)
-    if column.name.casefold() == TIME and column != Column(TIME, TIMESTAMP):
+    is_clock = column.name == TIME and column.type == TIMESTAMP and not column.is_tag
+    if column.name.casefold() == TIME and not is_clock:
         raise SemanticError(
             f"The column {name} is the table's clock. Declare it as time TIMESTAMP, or rename it."
         )
@@ -217,3 +278,5 @@ def _check_column(column: Column, limits: Limits) -> None:
         raise SemanticError(f"The column {name} has no type. CAST it to one.")
     if column.is_tag and column.type == DOUBLE:
         raise SemanticError(f"The tag {name} cannot be a DOUBLE. Use DECIMAL, or make it a field.")
+    if column.is_key and column.type == DOUBLE:
+        raise SemanticError(f"{name} is in the primary key, so it cannot be a DOUBLE. Use DECIMAL.")
