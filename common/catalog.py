@@ -200,16 +200,17 @@ class Catalog:
                 "it again if it has stopped."
             )
 
-    def has_reached(self, version: ClusterVersion) -> bool:
+    def has_reached(self, version: int) -> bool:
         """Whether every node reads what this version brought, and none that does not can join."""
         return self.cluster_version >= version
 
-    def require(self, version: ClusterVersion, what: str) -> None:
+    def require(self, version: int, what: str) -> None:
         """Refuse `what`, such as "A PRIMARY KEY", while an older node could misread it."""
         if not self.has_reached(version):
             raise IncompatibleError(
                 f"{what} needs cluster version {version}, and the cluster is at "
-                f"{self.cluster_version}. Upgrade every node."
+                f"{self.cluster_version}. It rises once every node is up, upgraded and not held "
+                "back: see max_cluster_version in SHOW NODES."
             )
 
     def tables_in(self, database: Database) -> Mapping[str, Table]:
@@ -255,6 +256,7 @@ class Catalog:
             unchanged_table_ids=[table.id for table in tables if table.version <= known_version],
             users=[user.to_proto() for user in self.users.values()],
             restoring=self.restoring,
+            cluster_version=self.cluster_version,
         )
 
     def updated(self, message: catalog_pb2.Catalog) -> "Catalog":
@@ -269,4 +271,5 @@ class Catalog:
             tables=tables,
             users={user.name: User.from_proto(user) for user in message.users},
             restoring=message.restoring,
+            cluster_version=message.cluster_version or ClusterVersion.FIRST,
         )

@@ -3,6 +3,7 @@
 import threading
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -16,6 +17,7 @@ from common.catalog import Catalog, Node, Role
 from common.config_client import PATIENCE_S, ConfigClient
 from common.disk import Disk
 from common.telemetry import log
+from common.versions import LATEST
 from kalends.errors import Error, OutcomeUnknownError, UnavailableError
 from kalends.v1 import config_pb2
 
@@ -36,8 +38,10 @@ class Member:
         data_dir: Path | None = None,
         max_duration_encoding: int = MAX_DURATION_ENCODING,
         security: Security = UNGUARDED,
+        max_cluster_version: int = LATEST,
     ) -> None:
         self.node = Node(name, role, address, VERSION, tzdata_version(), max_duration_encoding)
+        self.max_cluster_version = max_cluster_version
         self.security = security
         self.authenticator = Authenticator(lambda: self.catalog, needs_users=security.needs_users)
         self.gate = Gate(self.authenticator, security.secret)
@@ -67,7 +71,9 @@ class Member:
         """Registers, waiting for as long as the config nodes have no leader, or until `leave`."""
         store_id, cluster_id = self._load_identity()
         self.node = replace(self.node, store_id=store_id)
-        request = config_pb2.RegisterNodeRequest(node=self.node.to_proto(), cluster_id=cluster_id)
+        request = config_pb2.RegisterNodeRequest(
+            node=self.node.to_proto(), cluster_id=cluster_id, readable_cluster_version=LATEST
+        )
         while not self._left.is_set():
             try:
                 self.config.change(lambda stub: stub.RegisterNode, request)
@@ -81,6 +87,12 @@ class Member:
             for thread in self._threads:
                 thread.start()
             return
+
+    def begin_serving(self) -> None:
+        """Tell the leader at once, so that the last node to be upgraded opens at its version."""
+        self.is_starting = False
+        with suppress(Error):  # The heartbeats go on trying.
+            self.catalog_since(self._heartbeat().catalog_version)
 
     def leave(self) -> None:
         self._left.set()
@@ -116,9 +128,8 @@ class Member:
 
     def _beat(self) -> None:
         while not self._left.is_set():
-            request = config_pb2.HeartbeatRequest(name=self.node.name, is_starting=self.is_starting)
             try:
-                reply = self.config.read(lambda stub: stub.Heartbeat, request, 2 * HEARTBEAT_S)
+                reply = self._heartbeat()
             except Error as error:
                 if self.is_in_touch:
                     log.warning("heartbeats are failing", cause=error.message)
@@ -128,6 +139,14 @@ class Member:
                 if reply.catalog_version > self.catalog.version:
                     self._is_behind.set()
             self._left.wait(HEARTBEAT_S)
+
+    def _heartbeat(self) -> config_pb2.HeartbeatResponse:
+        request = config_pb2.HeartbeatRequest(
+            name=self.node.name,
+            is_starting=self.is_starting,
+            max_cluster_version=self.max_cluster_version,
+        )
+        return self.config.read(lambda stub: stub.Heartbeat, request, 2 * HEARTBEAT_S)
 
     def _follow(self) -> None:
         """Apart from the heartbeats, so that a slow listener is not taken for a dead node."""

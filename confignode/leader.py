@@ -16,8 +16,8 @@ from kalends.v1.config_state_pb2 import ConfigAnswer, ConfigCommand
 class Leader:
     """On a node that does not lead, every method raises `NotLeaderError`."""
 
-    def __init__(self, raft: Raft, replica: Replica) -> None:
-        self._raft, self._replica = raft, replica
+    def __init__(self, raft: Raft, replica: Replica, founding_version: int) -> None:
+        self._raft, self._replica, self._founding_version = raft, replica, founding_version
 
     def propose(self, command: ConfigCommand) -> ConfigAnswer:
         return ConfigAnswer.FromString(self._raft.propose(machine.encode(command)))
@@ -68,4 +68,4 @@ class Leader:
             is_founded = bool(state.cluster_id)
         if not is_founded:
             founding = ConfigCommand.FoundCluster(cluster_id=uuid.uuid4().hex)
-            self.propose(ConfigCommand(found_cluster=founding))
+            self.propose(ConfigCommand(format=self._founding_version, found_cluster=founding))

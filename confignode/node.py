@@ -22,6 +22,7 @@ from confignode.roster import Roster
 from confignode.scheduler.driver import Driver
 from confignode.service import ConfigService
 from confignode.upkeep.driver import Upkeep
+from confignode.versioning import Versioning
 from kalends.v1.config_pb2_grpc import add_ConfigServiceServicer_to_server
 
 
@@ -44,7 +45,7 @@ class ConfigNode:
         self._raft = raft = Raft(
             name, peers, data_dir / "raft", replica, server, self._channels, self._on_change
         )
-        leader = Leader(raft, replica)
+        leader = Leader(raft, replica, member.max_cluster_version)
         liveness = Liveness(lambda: raft.leader_term)
         roster = Roster(raft, set(peers), leader, liveness)
         frontends = Frontends(replica, liveness, self._channels)
@@ -58,6 +59,7 @@ class ConfigNode:
             leader,
             roster,
             liveness,
+            Versioning(raft, leader, liveness),
             self._placement,
             frontends,
             self._scheduler,

@@ -13,6 +13,7 @@ from common.catalog import Role
 from common.continuous import check_barrier
 from common.limits import Limits
 from common.schema import Retention
+from common.versions import ClusterVersion
 from confignode import checks, wire
 from confignode.frontends import Frontends
 from confignode.leader import Leader
@@ -24,6 +25,7 @@ from confignode.scheduler.driver import Driver
 from confignode.state import queries, restoring, tables
 from confignode.upkeep.driver import Upkeep
 from confignode.user_checks import check_user_change
+from confignode.versioning import Versioning
 from kalends.errors import CancelledError, NotFoundError, SemanticError
 from kalends.v1 import (
     access_pb2,
@@ -48,6 +50,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         leader: Leader,
         roster: Roster,
         liveness: Liveness,
+        versioning: Versioning,
         placement: Placement,
         frontends: Frontends,
         scheduler: Driver,
@@ -59,12 +62,13 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         self._name, self._leader, self._roster = name, leader, roster
         self._liveness, self._frontends, self._scheduler = liveness, frontends, scheduler
         self._limits, self._minimum_every_ns = limits, minimum_every_ns
-        self._security = security
+        self._security, self._versioning = security, versioning
         self._placement, self._upkeep = placement, upkeep
         self._adding_columns = threading.Lock()
 
     def RegisterNode(self, request: config_pb2.RegisterNodeRequest, context: Context) -> Changed:
         node = checks.node(request.node, self._limits)
+        self._versioning.forget(node.name)
         changed = self._change(context, lambda: ConfigCommand(register_node=request))
         self._roster.welcome(node)
         return changed
@@ -78,7 +82,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         self, request: config_pb2.HeartbeatRequest, context: Context
     ) -> config_pb2.HeartbeatResponse:
         with self._leader.glancing() as state:
-            is_registered, version = request.name in state.nodes, state.version
+            is_registered = request.name in state.nodes
         if not is_registered:
             raise NotFoundError(
                 f"The node {names.quote(request.name)} is not registered. Restart it to join again."
@@ -86,6 +90,9 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         self._liveness.hear(request.name)
         if not request.is_starting:
             self._placement.hear(request.name)
+            self._versioning.hear(request.name, request.max_cluster_version or ClusterVersion.FIRST)
+        with self._leader.glancing() as state:
+            version = state.version
         dead = sorted(self._placement.dead)
         return config_pb2.HeartbeatResponse(catalog_version=version, dead_datanodes=dead)
 
@@ -93,15 +100,19 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         self, request: config_pb2.ListNodesRequest, context: Context
     ) -> config_pb2.ListNodesResponse:
         with self._leader.reading() as state:
-            nodes = dict(state.nodes)
+            nodes, cluster_version = dict(state.nodes), state.cluster_version
         up = {self._name, *self._liveness.up(nodes)}
         return config_pb2.ListNodesResponse(
             nodes=[
                 config_pb2.NodeStatus(
-                    node=node.to_proto(), is_up=name in up, is_leader=name == self._name
+                    node=node.to_proto(),
+                    is_up=name in up,
+                    is_leader=name == self._name,
+                    max_cluster_version=self._versioning.allowed_by(name),
                 )
                 for name, node in sorted(nodes.items())
-            ]
+            ],
+            cluster_version=cluster_version,
         )
 
     def ChangeInSync(self, request: placement_pb2.ChangeInSyncRequest, context: Context) -> Changed:

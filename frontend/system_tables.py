@@ -12,6 +12,7 @@ from common.calendar import MAX_TICKS, Duration, Precision
 from common.catalog import Node
 from common.schema import TIME
 from common.types import BIGINT, BOOLEAN, STRING, TIMESTAMP, Type
+from common.versions import ClusterVersion
 from frontend import region_states
 from frontend.access import listings, visibility
 from frontend.cluster import Cluster
@@ -91,15 +92,18 @@ _table("system.tokens", **listings.TOKENS)(listings.tokens)
     max_duration_encoding=BIGINT,
     address=STRING,
     tzdata_version=STRING,
+    cluster_version=BIGINT,
+    max_cluster_version=BIGINT,
 )
 def _nodes(cluster: Cluster, context: Context) -> _Rows:
-    for status in cluster.member.config.read(
-        lambda s: s.ListNodes, config_pb2.ListNodesRequest()
-    ).nodes:
+    listing = cluster.member.config.read(lambda s: s.ListNodes, config_pb2.ListNodesRequest())
+    for status in listing.nodes:
         node = Node.from_proto(status.node)
         yield (
             *(node.name, node.role.value, "up" if status.is_up else "down", status.is_leader),
             *(node.version, node.max_duration_encoding, node.address, node.tzdata_version),
+            listing.cluster_version or ClusterVersion.FIRST,
+            status.max_cluster_version or None,
         )
 
 

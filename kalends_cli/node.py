@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from common.disk import Disk, lock_folder
 from common.limits import MIB, Limits
+from common.versions import LATEST, ClusterVersion
 from kalends_cli import allocator, cluster_file, interruption
 from kalends_cli.addresses import Address
 from kalends_cli.guard import Guard
@@ -38,6 +39,8 @@ class Options:
     log_level: str
     max_duration_encoding: int | None
     """None for the newest that this release reads."""
+    max_cluster_version: int | None
+    """Likewise."""
     guard: Guard
     advertise: Address | None = None
     pg: Address | None = None
@@ -74,7 +77,7 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
     from common import rpc
     from common.access.service import AccessService
     from common.catalog import Role
-    from common.member import MAX_DURATION_ENCODING, Member
+    from common.member import Member
     from common.monitoring import metrics, traces
     from common.monitoring.listener import Listener
     from common.telemetry import configure_logs, log
@@ -95,15 +98,16 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
     if security.tls:
         security.tls.check_names(Address.parse(address).host)
     peers = options.peers or {options.name: address}
-    encoding = options.max_duration_encoding
+    encoding, cluster_version = _allowed_versions(options)
     member = Member(
         options.name,
         role,
         address,
         options.config or list(peers.values()),
         folder,
-        MAX_DURATION_ENCODING if encoding is None else min(encoding, MAX_DURATION_ENCODING),
+        encoding,
         security,
+        cluster_version,
     )
     server.guard(member.gate)
     AccessService(server, member)
@@ -152,7 +156,7 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
         first_user.establish(member, options.guard.administrator)
         for start in after_joining:
             start()
-        member.is_starting = False
+        member.begin_serving()
         server.set_serving(True)
         entry = cluster_file.Entry(
             options.name, role.value, address, sys.orig_argv, os.getpid(), **listeners
@@ -163,6 +167,16 @@ def _serve(options: Options, alarm: "_Alarm", stopping: ExitStack) -> None:
         alarm.wait_for_signal()
         server.set_serving(False)
     log.info("stopping", name=options.name)
+
+
+def _allowed_versions(options: Options) -> tuple[int, int]:
+    """The duration encoding and the cluster version. Holding the first back holds both."""
+    from common.member import MAX_DURATION_ENCODING
+
+    encoding = options.max_duration_encoding
+    if encoding is not None and encoding < MAX_DURATION_ENCODING:
+        return encoding, ClusterVersion.FIRST
+    return MAX_DURATION_ENCODING, min(options.max_cluster_version or LATEST, LATEST)
 
 
 def _max_request_bytes(role: str, limits: Limits) -> int:

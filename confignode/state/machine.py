@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from common.catalog import Database, Node
 from common.continuous import Definition
 from common.schema import Column, Retention, Table
+from common.versions import LATEST, ClusterVersion
 from confignode.state import (
     adoption,
     dynamic_tables,
@@ -25,8 +26,6 @@ from confignode.state.model import State
 from kalends.errors import Error, IncompatibleError
 from kalends.v1.config_state_pb2 import ConfigAnswer, ConfigCommand
 
-FORMAT = 1
-
 MAX_REMEMBERED_ANSWERS = 10_000
 """More changes than a cluster can make in the ten seconds for which a caller retries one."""
 
@@ -34,7 +33,7 @@ _MAX_REMEMBERED_MESSAGE_CHARS = 2_400
 
 
 def encode(command: ConfigCommand) -> bytes:
-    command.format = FORMAT
+    command.format = command.format or ClusterVersion.FIRST
     return command.SerializeToString()
 
 
@@ -52,7 +51,10 @@ class Machine:
     def apply(self, command: bytes, members: frozenset[str]) -> bytes:
         """`members` are Raft's at this position of the log."""
         message = ConfigCommand.FromString(command)
-        if message.format != FORMAT or message.WhichOneof("change") is None:
+        if (
+            not ClusterVersion.FIRST <= message.format <= LATEST
+            or message.WhichOneof("change") is None
+        ):
             raise IncompatibleError(
                 "The Raft log holds a command from a later release. Upgrade this config node."
             )
@@ -90,9 +92,14 @@ def _change(state: State, command: ConfigCommand, members: frozenset[str]) -> No
     restoring.check_allowed(state, command.WhichOneof("change"))
     match command.WhichOneof("change"):
         case "found_cluster":
-            tables.found_cluster(state, command.found_cluster.cluster_id)
+            tables.found_cluster(state, command.found_cluster.cluster_id, command.format)
+        case "raise_cluster_version":
+            rise = command.raise_cluster_version
+            nodes.raise_cluster_version(state, command.format, rise.catalog_version)
         case "register_node":
             node = Node.from_proto(command.register_node.node)
+            readable = command.register_node.readable_cluster_version or ClusterVersion.FIRST
+            nodes.check_reads_the_cluster(state, node, readable)
             nodes.register(state, node, command.register_node.cluster_id, members)
         case "remove_node":
             removal = command.remove_node

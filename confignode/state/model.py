@@ -10,6 +10,7 @@ from common.calendar import Precision
 from common.catalog import Catalog, Database, Node
 from common.continuous import Definition, cq_id
 from common.schema import Table
+from common.versions import ClusterVersion
 from kalends.errors import NotFoundError
 from kalends.v1 import config_pb2
 
@@ -119,6 +120,7 @@ class State:
     users: dict[str, User] = field(default_factory=dict)
     queries: Queries = field(default_factory=Queries)
     restoring: str = ""
+    cluster_version: int = ClusterVersion.FIRST
 
     def catalog(self) -> Catalog:
         """A view, valid only until the next change."""
@@ -130,6 +132,7 @@ class State:
             self.tables,
             self.users,
             self.restoring,
+            self.cluster_version,
         )
 
     def new_id(self) -> int:

@@ -1,4 +1,4 @@
-"""Who may join and leave. No registered node is too old for a stored query, and no region is
+"""Who may join and leave. No registered node is too old for what is stored, and no region is
 left without a store that holds its rows.
 """
 
@@ -27,6 +27,20 @@ def register(state: State, node: Node, cluster_id: str, members: frozenset[str])
     if holder and holder.store_id != node.store_id:
         regions.lose_copies(state, node.name, stays=True)
     regions.restart(state, node.name)
+
+
+def check_reads_the_cluster(state: State, node: Node, readable_version: int) -> None:
+    if readable_version < state.cluster_version:
+        raise IncompatibleError(
+            f"The node {node.name} reads cluster version {readable_version}, and the cluster has "
+            f"risen to {state.cluster_version}, which cannot be undone. Run the newer release."
+        )
+
+
+def raise_cluster_version(state: State, cluster_version: int, catalog_version: int) -> None:
+    if catalog_version == state.version and cluster_version > state.cluster_version:
+        state.cluster_version = cluster_version
+        state.version += 1
 
 
 def drain(state: State, name: str) -> None:

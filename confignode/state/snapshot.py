@@ -4,17 +4,16 @@ from collections.abc import Mapping
 
 from common.catalog import Catalog
 from common.continuous import Definition
+from common.versions import LATEST, ClusterVersion
 from confignode.state.model import Query, State
 from kalends.errors import IncompatibleError
 from kalends.v1.config_pb2 import SavedCatalog
 from kalends.v1.config_state_pb2 import ConfigAnswer, ConfigSnapshot
 
-FORMAT = 1
-
 
 def encode(state: State, answers: Mapping[str, ConfigAnswer]) -> bytes:
     message = ConfigSnapshot(
-        format=FORMAT, catalog=state.catalog().to_proto(), last_id=state.last_id
+        format=state.cluster_version, catalog=state.catalog().to_proto(), last_id=state.last_id
     )
     for query in state.queries.values():
         message.queries.add(query=query.to_proto(), last_success_ns=query.last_success_ns)
@@ -25,9 +24,9 @@ def encode(state: State, answers: Mapping[str, ConfigAnswer]) -> bytes:
 
 def decode(data: bytes) -> tuple[State, dict[str, ConfigAnswer]]:
     message = ConfigSnapshot.FromString(data)
-    if message.format != FORMAT:
+    if not ClusterVersion.FIRST <= message.format <= LATEST:
         raise IncompatibleError(
-            f"The snapshot has format {message.format}, and this release reads {FORMAT}. "
+            f"The snapshot has format {message.format}, and this release reads up to {LATEST}. "
             "Upgrade this config node."
         )
     catalog = Catalog().updated(message.catalog)
@@ -40,6 +39,7 @@ def decode(data: bytes) -> tuple[State, dict[str, ConfigAnswer]]:
         tables=dict(catalog.tables),
         users=dict(catalog.users),
         restoring=catalog.restoring,
+        cluster_version=catalog.cluster_version,
         table_ids={name: {} for name in catalog.databases},
     )
     for table in state.tables.values():

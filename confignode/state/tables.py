@@ -11,9 +11,9 @@ from confignode.state.model import State
 from kalends.errors import AlreadyExistsError, SemanticError
 
 
-def found_cluster(state: State, cluster_id: str) -> None:
+def found_cluster(state: State, cluster_id: str, cluster_version: int) -> None:
     if not state.cluster_id:
-        state.cluster_id = cluster_id
+        state.cluster_id, state.cluster_version = cluster_id, cluster_version
         create_database(state, Database(DEFAULT_DATABASE))
 
 

@@ -38,6 +38,8 @@ class BackupService(BackupServiceServicer):
         self, request: pb.BackupContents, context: grpc.ServicerContext
     ) -> pb.BeginRestoreResponse:
         with self._admission.admit():
+            needed = request.saved.catalog.cluster_version
+            self._member.refresh().require(needed, "Restoring this backup")
             self._cluster.change(lambda stub: stub.BeginRestore, _step(request))
             return pb.BeginRestoreResponse(unfilled_region_ids=self._unfilled(request))
 

@@ -3,19 +3,20 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
 from common import backups, records
+from common.versions import LATEST, ClusterVersion
 from datanode.storage import images
 from kalends.errors import DataError, Error, NotFoundError
 from kalends.v1.backup_pb2 import BackupContents
 from kalends.v1.replication_pb2 import Image
 from kalends_cli.backup.shelf import Shelf
 
-_FORMAT = records.Format(b"KALBACKP", 1)
+_FORMAT = records.Format(b"KALBACKP", LATEST)
 _INDEX = re.compile(r"backups/([0-9]{6,}-[0-9]{8}T[0-9]{6}Z)\.index")
 _ID = re.compile(r"[0-9a-f]{32}")
 _SHOWN_NAMES = 5
@@ -75,7 +76,9 @@ class Backup:
 
     def seal(self) -> None:
         self.check_is_complete()
-        index = _FORMAT.encode(self.contents.SerializeToString())
+        # A release can restore the backup if it could have joined the cluster.
+        version = self.contents.saved.catalog.cluster_version or ClusterVersion.FIRST
+        index = replace(_FORMAT, version=version).encode(self.contents.SerializeToString())
         self.shelf.put(_index(self.name), [b"".join(index)])
 
     def check_is_complete(self) -> None:

@@ -54,6 +54,14 @@ Encoding = Annotated[
         show_default="the newest",
     ),
 ]
+MaxClusterVersion = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        help="Keep the cluster version from rising past this, so that nodes can go back.",
+        show_default="the newest",
+    ),
+]
 MinimumEvery = Annotated[
     str, typer.Option(metavar="DURATION", help="The least EVERY of a continuous query.")
 ]
@@ -74,6 +82,7 @@ def serve(
     advertise: Advertise = None,
     continuous_query_minimum_every_interval: MinimumEvery = "1s",
     max_duration_encoding: Encoding = None,
+    max_cluster_version: MaxClusterVersion = None,
     log_level: LogLevel = "info",
     otlp_endpoint: trace_flags.Endpoint = None,
     trace_share: trace_flags.Share = 1.0,
@@ -91,6 +100,7 @@ def serve(
         data_dir=data_dir,
         minimum_every=continuous_query_minimum_every_interval,
         max_duration_encoding=max_duration_encoding,
+        max_cluster_version=max_cluster_version,
         log_level=log_level,
         otlp_endpoint=otlp_endpoint,
         trace_share=trace_share,
@@ -119,6 +129,7 @@ def confignode(
     advertise: Advertise = None,
     continuous_query_minimum_every_interval: MinimumEvery = "1s",
     max_duration_encoding: Encoding = None,
+    max_cluster_version: MaxClusterVersion = None,
     log_level: LogLevel = "info",
     otlp_endpoint: trace_flags.Endpoint = None,
     trace_share: trace_flags.Share = 1.0,
@@ -137,6 +148,7 @@ def confignode(
         data_dir=data_dir,
         minimum_every=continuous_query_minimum_every_interval,
         max_duration_encoding=max_duration_encoding,
+        max_cluster_version=max_cluster_version,
         log_level=log_level,
         otlp_endpoint=otlp_endpoint,
         trace_share=trace_share,
@@ -157,6 +169,7 @@ def datanode(
     http: Monitoring = _ANY_PORT,
     advertise: Advertise = None,
     max_duration_encoding: Encoding = None,
+    max_cluster_version: MaxClusterVersion = None,
     log_level: LogLevel = "info",
     otlp_endpoint: trace_flags.Endpoint = None,
     trace_share: trace_flags.Share = 1.0,
@@ -173,6 +186,7 @@ def datanode(
         config=_config(config),
         data_dir=data_dir,
         max_duration_encoding=max_duration_encoding,
+        max_cluster_version=max_cluster_version,
         log_level=log_level,
         otlp_endpoint=otlp_endpoint,
         trace_share=trace_share,
@@ -197,6 +211,7 @@ def frontend(
         typer.Option(file_okay=False, help="Where to write cluster.json. No data is kept."),
     ] = None,
     max_duration_encoding: Encoding = None,
+    max_cluster_version: MaxClusterVersion = None,
     log_level: LogLevel = "info",
     otlp_endpoint: trace_flags.Endpoint = None,
     trace_share: trace_flags.Share = 1.0,
@@ -214,6 +229,7 @@ def frontend(
         config=_config(config),
         data_dir=data_dir,
         max_duration_encoding=max_duration_encoding,
+        max_cluster_version=max_cluster_version,
         log_level=log_level,
         otlp_endpoint=otlp_endpoint,
         trace_share=trace_share,

@@ -3,6 +3,7 @@
 import pytest
 
 from common.catalog import Node, Role
+from common.versions import LATEST
 from confignode.state import restoring, snapshot, tables
 from confignode.state.model import State
 from kalends.errors import AlreadyExistsError, IncompatibleError
@@ -21,7 +22,7 @@ def step(taken):
 
 def empty(datanodes, encoding=2):
     state = State()
-    tables.found_cluster(state, "new")
+    tables.found_cluster(state, "new", LATEST)
     for name in map(str, range(datanodes)):
         state.nodes[name] = Node(name, Role.STANDALONE, "", "", "", encoding)
     return state

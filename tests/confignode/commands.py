@@ -8,6 +8,7 @@ from common.continuous import Definition
 from common.member import MAX_DURATION_ENCODING
 from common.schema import TIME, Column, Table
 from common.types import DOUBLE, TIMESTAMP
+from common.versions import LATEST
 from confignode.state import machine
 from confignode.state.progress import Advance, Result
 from kalends.errors import BY_CODE
@@ -45,7 +46,7 @@ class Log:
         self.machine = machine.Machine()
         self.members = frozenset({"config-1"})
         self.entries = []
-        self.apply(found_cluster={"cluster_id": "ours"})
+        self.apply(format=LATEST, found_cluster={"cluster_id": "ours"})
         self.register(node("config-1", Role.CONFIGNODE))
         for name in datanodes:
             self.register(node(name, Role.DATANODE, store_id="first"))
@@ -68,7 +69,8 @@ class Log:
         return answer
 
     def register(self, node, cluster_id=""):
-        return self.apply(register_node={"node": node.to_proto(), "cluster_id": cluster_id})
+        request = {"node": node.to_proto(), "cluster_id": cluster_id}
+        return self.apply(register_node=request | {"readable_cluster_version": LATEST})
 
     def create_database(self, name, **options):
         self.apply(create_database={"database": Database(name, **options).to_proto()})

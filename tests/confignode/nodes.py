@@ -10,6 +10,7 @@ from common.catalog import Role
 from common.config_client import ConfigClient
 from common.limits import Limits
 from common.member import MAX_DURATION_ENCODING, Member
+from common.versions import LATEST
 from confignode.node import ConfigNode
 from kalends.v1 import config_pb2, frontend_pb2, frontend_pb2_grpc
 from kalends.v1.config_pb2_grpc import ConfigServiceStub
@@ -39,11 +40,14 @@ class Config:
         self.address = self.server.address
         self.node = self.member = None
 
-    def start(self, peers, encoding=MAX_DURATION_ENCODING, limits=None, minimum_every="1s"):
+    def start(
+        self, peers, encoding=MAX_DURATION_ENCODING, limits=None, minimum_every="1s", held_at=LATEST
+    ):
         self.folder.mkdir(exist_ok=True)
         self.member = Member(
             self.name, Role.CONFIGNODE, self.address, list(peers.values()), self.folder, encoding
         )
+        self.member.max_cluster_version = held_at
         self.node = ConfigNode(
             self.server, self.member, self.folder, peers, limits or Limits(), minimum_every
         )
@@ -161,7 +165,10 @@ class Cluster(ExitStack):
         return self.client.change(lambda stub: getattr(stub, method), message)
 
     def register(self, node):
-        return self.change("RegisterNode", config_pb2.RegisterNodeRequest(node=node.to_proto()))
+        message = config_pb2.RegisterNodeRequest(
+            node=node.to_proto(), readable_cluster_version=LATEST
+        )
+        return self.change("RegisterNode", message)
 
     def remove(self, name):
         return self.change("RemoveNode", config_pb2.RemoveNodeRequest(name=name))

@@ -90,7 +90,7 @@ def test_only_the_latest_answers_are_remembered(log, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "command", [ConfigCommand(format=2, drop_table={"table_id": 1}), ConfigCommand(format=1)]
+    "command", [ConfigCommand(format=99, drop_table={"table_id": 1}), ConfigCommand(format=1)]
 )
 def test_a_command_from_a_later_release_is_never_skipped(log, command):
     with pytest.raises(IncompatibleError, match="Upgrade"):
@@ -98,5 +98,5 @@ def test_a_command_from_a_later_release_is_never_skipped(log, command):
 
 
 def test_a_snapshot_from_a_later_release_is_refused(log):
-    with pytest.raises(IncompatibleError, match="format 2"):
-        log.machine.restore(ConfigSnapshot(format=2).SerializeToString())
+    with pytest.raises(IncompatibleError, match="format 99"):
+        log.machine.restore(ConfigSnapshot(format=99).SerializeToString())
