@@ -102,8 +102,9 @@ def security_of(folder):
 class Standalone:
     """`kalends serve` on free ports, which differ each time that it starts."""
 
-    def __init__(self, folder: Path, *flags):
+    def __init__(self, folder: Path, *flags, kalends=KALENDS):
         self.folder, self.log, self._flags = folder / "data", folder / "serve.log", flags
+        self._kalends = kalends
 
     def __enter__(self):
         self.start()
@@ -114,7 +115,7 @@ class Standalone:
 
     def start(self, grpc="127.0.0.1:0"):
         ports = ["--http", "127.0.0.1:0", "--grpc", grpc, "--pg", "127.0.0.1:0"]
-        command = [*KALENDS, "serve", "--data-dir", self.folder, *ports, *self._flags]
+        command = [*self._kalends, "serve", "--data-dir", self.folder, *ports, *self._flags]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
         try:
