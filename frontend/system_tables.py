@@ -10,7 +10,7 @@ import pyarrow as pa
 from common.access.users import Right
 from common.calendar import MAX_TICKS, Duration, Precision
 from common.catalog import Node
-from common.schema import TIME
+from common.schema import Column
 from common.types import BIGINT, BOOLEAN, STRING, TIMESTAMP, Type
 from common.versions import ClusterVersion
 from frontend import region_states
@@ -159,10 +159,15 @@ def _tables(cluster: Cluster, context: Context) -> _Rows:
     kind=STRING,
 )
 def _columns(cluster: Cluster, context: Context) -> _Rows:
+    for described, column in _described_columns(cluster):
+        yield *described, column.kind
+
+
+def _described_columns(cluster: Cluster) -> Iterator[tuple[tuple[str, str, str, int, str], Column]]:
+    """Each column's database, table, name, position and type; and the column."""
     for table in (each for each in cluster.member.refresh().tables.values() if not each.owner_id):
         for position, column in enumerate(table.visible.values(), 1):
-            kind = "tag" if column.is_tag else "time" if column.name == TIME else "field"
-            yield table.database, table.name, column.name, position, str(column.type), kind
+            yield (table.database, table.name, column.name, position, str(column.type)), column
 
 
 @_table(
@@ -233,8 +238,8 @@ def _standard_tables(cluster: Cluster, context: Context) -> _Rows:
     is_nullable=STRING,
 )
 def _standard_columns(cluster: Cluster, context: Context) -> _Rows:
-    for *described, kind in _TABLES["system.columns"][1](cluster, context):
-        yield *described, "NO" if kind == "time" else "YES"
+    for described, column in _described_columns(cluster):
+        yield *described, "YES" if column.is_nullable else "NO"
 
 
 @_table(

@@ -275,6 +275,18 @@ class ColumnDefinition:
     name: str
     type: Type
     is_tag: bool
+    is_bare_decimal: bool = False
+    """Its type was written without digits or a scale."""
+    is_nullable: bool | None = None
+    """None unless it says NULL or NOT NULL."""
+    default: Node | None = None
+    is_primary_key: bool = False
+
+
+@dataclass(frozen=True)
+class PrimaryKey:
+    at: int
+    columns: tuple[Name, ...]
 
 
 @dataclass(frozen=True)
@@ -295,6 +307,7 @@ class CreateTable:
     table: TableName
     if_not_exists: bool
     columns: tuple[ColumnDefinition, ...]
+    primary_key: PrimaryKey | None
     options: tuple[Option, ...]
 
 

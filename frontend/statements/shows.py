@@ -2,14 +2,12 @@
 
 from dataclasses import replace
 
-from common import names
-from common.calendar import Duration
 from frontend.dynamic.status import statement_for
 from frontend.request import Request, bind_own_query
 from frontend.result import Result
 from frontend.sql import syntax
 from frontend.sql.binder import Context
-from frontend.statements import selects
+from frontend.statements import definitions, selects
 
 _VIEWS = {
     "DATABASES": "SELECT name FROM system.databases ORDER BY name",
@@ -43,16 +41,8 @@ def show_create_table(
     table = context.table(statement.table)
     if table.dynamic:
         text = statement_for(table, context.database.precision)
-        return _view(request, context, "SELECT $1 AS statement", text)
-    columns = (f"  {names.quote(c.name)} {c.type}{' TAG' * c.is_tag}" for c in table.columns)
-    duration = Duration(ticks=table.shard_duration).format(context.database.precision)
-    options = [f"shard_duration = {duration}"] if table.has_time else []
-    if table.retention.ttl:
-        options.append(f"ttl = {table.retention.ttl.format(context.database.precision)}")
-    if table.shard_key:
-        options.append("shard_key = '{}'".format(",".join(table.shard_key).replace("'", "''")))
-    text = "CREATE TABLE {} (\n{}\n)".format(names.quote(table.name), ",\n".join(columns))
-    text += f" WITH ({', '.join(options)})" if options else ""
+    else:
+        text = definitions.statement_for(table, context.calendar)
     return _view(request, context, "SELECT $1 AS statement", text)
 
 

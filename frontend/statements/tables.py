@@ -6,13 +6,15 @@ from dataclasses import replace
 from common import lineage, names
 from common.access.users import Right
 from common.calendar import Duration, Precision, parse_duration
-from common.schema import TIME, Column, Retention, Table, default_shard_duration
+from common.schema import Retention, Table, default_shard_duration
 from frontend.derived import stored
 from frontend.derived.lifecycle import warn_of_joined_ttl, warn_of_short_ttl
+from frontend.ingest import declared_keys, growth
 from frontend.ingest.writer import check_writable
 from frontend.request import Request
 from frontend.sql import syntax
 from frontend.sql.binder import Context
+from frontend.statements import definitions
 from frontend.statements.options import read_options
 from kalends.errors import AlreadyExistsError, NotFoundError, SemanticError
 from kalends.v1 import config_pb2
@@ -21,7 +23,7 @@ from kalends.v1 import config_pb2
 def create(request: Request, context: Context, statement: syntax.CreateTable) -> None:
     with context.at(statement.table.at):
         database = context.database_of(statement.table)
-    precision, columns = database.precision, tuple(map(_column, statement.columns))
+    precision, columns = database.precision, definitions.columns_of(context, statement)
     known = [column.name for column in columns]
     readers = {
         "shard_duration": lambda text: _shard_duration(text, precision),
@@ -31,6 +33,8 @@ def create(request: Request, context: Context, statement: syntax.CreateTable) ->
     table = Table(database.name, statement.table.name, columns, default_shard_duration(precision))
     options = read_options(context, statement.options, readers)
     table = replace(table, retention=Retention(options.pop("ttl", Duration())), **options)
+    if statement.primary_key is None:
+        table = replace(table, keeps_every_row=declared_keys.is_ambiguous(columns))
     with context.at(statement.table.at):
         table.check(request.limits)
     with suppress(*[AlreadyExistsError] * statement.if_not_exists):
@@ -38,12 +42,15 @@ def create(request: Request, context: Context, statement: syntax.CreateTable) ->
             raise AlreadyExistsError(
                 f"The table {names.quote(found.name)} exists. Choose another name, or drop it."
             )
+        declared_keys.check_version(context.catalog, table)
         change = config_pb2.CreateTableRequest(table=table.to_proto())
         request.cluster.change(lambda stub: stub.CreateTable, change)
+        context.warnings += declared_keys.notice(table)
 
 
 def add_column(request: Request, context: Context, statement: syntax.AddColumn) -> None:
-    table, column = context.table(statement.table, Right.WRITE), _column(statement.column)
+    table = context.table(statement.table, Right.WRITE)
+    column = definitions.column_of(context, statement.column)
     check_writable(table)
     with context.at(statement.column.at):
         if found := table.find_column(column.name):
@@ -51,8 +58,15 @@ def add_column(request: Request, context: Context, statement: syntax.AddColumn) 
                 f"{names.quote(table.name)} has a column {names.quote(found.name)}. "
                 "Choose another name."
             )
+        if column.is_required or column.has_default or statement.column.is_primary_key:
+            raise SemanticError(
+                "An added column is NULL in the rows that are stored, so it takes no NOT NULL, "
+                "DEFAULT or PRIMARY KEY. Leave that out, or copy the rows to a new table."
+            )
         table.check_growth([column])
-        replace(table, columns=(*table.columns, column)).check(request.limits)
+        grown = growth.extended(table, [column])
+        grown.check(request.limits)
+    declared_keys.check_version(context.catalog, grown)
     change = config_pb2.AddColumnsRequest(table_id=table.id, columns=[column.to_proto()])
     request.cluster.change(lambda stub: stub.AddColumns, change)
 
@@ -86,11 +100,6 @@ def drop(request: Request, context: Context, statement: syntax.DropTable) -> Non
             raise SemanticError(f"{names.quote(table.name)} is dynamic. Use DROP DYNAMIC TABLE.")
         change = config_pb2.DropTableRequest(table_id=table.id)
         request.cluster.change(lambda stub: stub.DropTable, change)
-
-
-def _column(definition: syntax.ColumnDefinition) -> Column:
-    name = TIME if definition.name.casefold() == TIME else definition.name
-    return Column(name, definition.type, definition.is_tag)
 
 
 def _ttl(text: str, precision: Precision) -> Duration:

@@ -18,6 +18,9 @@ from kalends.errors import OutOfRangeError, SemanticError
 
 _OR, _AND, _NOT, _IS, _COMPARE, _MATCH, _OTHER, _SUM, _PRODUCT, _POWER, _SIGN, _CAST = range(12)
 
+TIGHTER_THAN_NOT = _OTHER
+"""An expression of this precedence ends before a NOT, as in `DEFAULT 0 NOT NULL`."""
+
 _PRECEDENCE = {
     "OR": _OR,
     "AND": _AND,

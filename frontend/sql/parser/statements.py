@@ -8,6 +8,7 @@ from common.limits import Limits
 from frontend.sql import syntax
 from frontend.sql.parser.dynamic_tables import dynamic_statement
 from frontend.sql.parser.queries import QueryReader
+from frontend.sql.parser.tables import column_definition, sees_table_constraint, table_elements
 from frontend.sql.parser.tokens import Kind, unquote
 from frontend.sql.parser.users import user_statement
 from frontend.sql.syntax import Statement
@@ -37,7 +38,7 @@ class StatementReader(QueryReader):
         if about_users := user_statement(self):
             return about_users
         if self.sees("UPDATE"):
-            self.fail(_VERBS, "To correct a row, INSERT it again with the same tags and time.")
+            self.fail(_VERBS, "To correct a row, INSERT it again with the same key.")
         if about_dynamic_tables := dynamic_statement(self):
             return about_dynamic_tables
         grammar: dict[str, Callable[[], Statement]] = {
@@ -100,22 +101,9 @@ class StatementReader(QueryReader):
             table = self.table_name()
             if self.sees("AS"):
                 self.fail("a list of columns", "To store a query's rows, use SELECT ... INTO.")
-            columns = self.in_brackets(self._column_definitions)
-            return syntax.CreateTable(table, if_not_exists, columns, self._options())
+            columns, key = self.in_brackets(lambda: table_elements(self))
+            return syntax.CreateTable(table, if_not_exists, columns, key, self._options())
         return self._continuous_query(if_not_exists)
-
-    def _column_definitions(self) -> tuple[syntax.ColumnDefinition, ...]:
-        columns = [self._column_definition()]
-        while self.accept(","):
-            columns.append(self._column_definition())
-            self.limits.check(
-                "max_columns", len(columns), "The number of columns", "Split the table"
-            )
-        return tuple(columns)
-
-    def _column_definition(self) -> syntax.ColumnDefinition:
-        column = self.column()
-        return syntax.ColumnDefinition(column.at, column.name, self.type(), self.accept("TAG"))
 
     def _options(self) -> tuple[syntax.Option, ...]:
         return self.in_brackets(lambda: self.several(self._option)) if self.accept("WITH") else ()
@@ -184,8 +172,10 @@ class StatementReader(QueryReader):
         table = self.table_name()
         if self.one_of("ADD", "SET") == "SET":
             return syntax.SetOptions(table, self.in_brackets(lambda: self.several(self._option)))
+        if sees_table_constraint(self):
+            self.unsupported("adding a constraint", "Declare it in a new table, and copy the rows.")
         self.accept("COLUMN")
-        return syntax.AddColumn(table, self._column_definition())
+        return syntax.AddColumn(table, column_definition(self))
 
     def _drop(self) -> Statement:
         kind, if_exists = self._kind_of_object(), self.accept("IF", "EXISTS")

@@ -12,7 +12,7 @@ from common import names
 from common.member import VERSION
 from common.types import BIGINT, BOOLEAN, DOUBLE, STRING, Type
 from frontend.api.pg import wire_types
-from frontend.api.pg.catalog.tables import CLASS_OID, TABLES, comment_on
+from frontend.api.pg.catalog.tables import CLASS_OID, TABLES
 from frontend.api.pg.catalog.values import NamedOid, as_list, as_text, as_truth, check_size
 from frontend.api.pg.catalog.view import View
 from frontend.api.pg.variables import SERVER_VERSION
@@ -169,7 +169,7 @@ def _is_visible(view: View, oid: Any) -> bool | None:
 def _column_comment(view: View, oid: Any, number: int) -> str | None:
     table = view.relations.get(int(oid))
     column = _element(list(table.visible.values()), number) if table else None
-    return column and comment_on(column)
+    return column and column.kind
 
 
 def _each(listed: str, function: Function) -> dict[str, Function]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from common.schema import TIME, Column
 from frontend.api.pg import wire_types
 from frontend.api.pg.catalog.view import CATALOG_OID, OWNER_OID, View, oid_of
 from frontend.sql.syntax import TableName
@@ -51,10 +50,6 @@ def qualified(name: TableName) -> str:
 
 def is_catalog_table(name: TableName) -> bool:
     return name.database in SCHEMAS or qualified(name) in TABLES
-
-
-def comment_on(column: Column) -> str:
-    return "tag" if column.is_tag else "time" if column.name == TIME else "field"
 
 
 def _table(
@@ -143,7 +138,7 @@ def _attributes(view: View) -> Iterator[Record]:
                 "atttypid": wire.oid,
                 "atttypmod": wire_types.modifier_of(column.type),
                 "attlen": wire.size,
-                "attnotnull": column.name == TIME,
+                "attnotnull": not column.is_nullable,
             }
 
 
@@ -151,7 +146,7 @@ def _attributes(view: View) -> Iterator[Record]:
 def _descriptions(view: View) -> Iterator[Record]:
     for oid, table in view.relations.items():
         for number, column in enumerate(table.visible.values(), 1):
-            yield {"objoid": oid, "objsubid": number, "description": comment_on(column)}
+            yield {"objoid": oid, "objsubid": number, "description": column.kind}
 
 
 @_table(
@@ -257,7 +252,7 @@ def _standard_columns(view: View) -> Iterator[Record]:
                 "ordinal_position": number,
                 "data_type": wire.sql_name,
                 "udt_name": wire.name,
-                "is_nullable": "NO" if column.name == TIME else "YES",
+                "is_nullable": "YES" if column.is_nullable else "NO",
                 "numeric_precision": digits or None,
                 "numeric_scale": column.type.scale if digits else None,
             }

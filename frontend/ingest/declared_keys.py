@@ -1,0 +1,40 @@
+"""Which new tables keep every row, and which must wait for the cluster version."""
+
+from collections.abc import Sequence
+
+from common import names
+from common.catalog import Catalog
+from common.schema import TIME, Column, Table
+from common.versions import ClusterVersion
+
+
+def is_ambiguous(columns: Sequence[Column]) -> bool:
+    """Whether a new table of these columns keeps every row, unless it is given a primary key.
+
+    One value at each time is a series. Of several, any might be what tells two rows apart.
+    """
+    has_time = any(column.name == TIME for column in columns)
+    return has_time and len(columns) > 2 and not any(column.is_tag for column in columns)
+
+
+def notice(table: Table) -> list[str]:
+    """The warning for whoever creates the table, if it keeps every row."""
+    if not table.keeps_every_row:
+        return []
+    return [
+        f"{names.quote(table.name)} has no key, so it keeps every row: one that is written twice "
+        "is stored twice. For a correction to replace a row, create the table with TAG columns "
+        "or a PRIMARY KEY."
+    ]
+
+
+def check_version(catalog: Catalog, table: Table) -> None:
+    """Refuses a table that a node of the first release would take for another."""
+    if table.keeps_every_row:
+        what = "A table with neither a TAG nor a PRIMARY KEY keeps every row, which"
+        catalog.require(ClusterVersion.DECLARED_KEYS, what)
+    for column in table.columns:
+        if not column.is_plain:
+            name = names.quote(column.name)
+            what = f"The PRIMARY KEY, NOT NULL, DEFAULT or bare DECIMAL of {name}"
+            catalog.require(ClusterVersion.DECLARED_KEYS, what)
