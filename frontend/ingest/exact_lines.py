@@ -30,8 +30,11 @@ from frontend.ingest.series_keys import SeriesKey, SeriesKeys
 _BLANK = b" \t\r"
 _WORD = rb"(?:[^ ,=\n]++|(?<=\\)[ ,=])*+"
 _HEAD = re.compile(rb"[ \t\r]*+((?:[^ \n]++|(?<=\\) )*+) *+")
-_STRING = rb'"((?:[^"\\]++|\\.)*+)"(?=[, ]|[ \t\r]*\n)'
+_STRING_TEXT, _STRING_END = rb'(?:[^"\\]++|\\.)*+', rb"(?=[, ]|[ \t\r]*\n)"
+_STRING = rb'"(%b)"%b' % (_STRING_TEXT, _STRING_END)
 _FIELD = re.compile(rb'(%b)=(?:%b|(?!")(%b))' % (_WORD, _STRING, _WORD), re.DOTALL)
+_ANY_FIELD = rb'%b=(?:"%b"%b|(?!")%b)' % (_WORD, _STRING_TEXT, _STRING_END, _WORD)
+_FIELDS = re.compile(rb"(?:%b,)*+(?:%b)?" % (_ANY_FIELD, _ANY_FIELD), re.DOTALL)
 _TAG_WORD = rb"(?:[^,=]++|(?<=\\)[,=])++"
 _SERIES_KEY = re.compile(rb"((?:[^,]++|(?<=\\),)++)((?:,%b=%b)*+)" % (_TAG_WORD, _TAG_WORD))
 _DELIMITER = re.compile(rb"(?<!\\)[,=]")
@@ -53,8 +56,7 @@ class Fault:
 def series_key(spelled: bytes, limits: Limits) -> SeriesKey | Fault:
     """Reads `measurement,tag=value,...`."""
     if spelled.count(b",") - spelled.count(b"\\,") > limits.max_columns:
-        what = f"The number of tags in {abbreviated(spelled)}"
-        raise limits.refusal("max_columns", what, "Split the table")
+        return _too_many("tags", limits)
     try:
         spelled.decode()
     except UnicodeDecodeError:
@@ -77,6 +79,10 @@ def series_key(spelled: bytes, limits: Limits) -> SeriesKey | Fault:
 def check_tables(count: int, limits: Limits) -> None:
     what = "The number of tables in this write"
     limits.check("max_write_tables", count, what, "Send fewer at a time")
+
+
+def check_cells(count: int, limits: Limits) -> None:
+    limits.check("max_write_cells", count, "This write's rows times columns", "Send fewer lines")
 
 
 def field_name(spelled: bytes) -> str | Fault:
@@ -126,17 +132,19 @@ class ExactLines:
         position, fields = head.end(), []
         while match := _FIELD.match(body, position):
             fields.append(match)
-            if len(fields) > self._limits.max_columns:
-                what = f"The number of fields on line {line}"
-                raise self._limits.refusal("max_columns", what, "Split the table")
             position = match.end()
             if body[position] != ord(","):
                 break
             position += 1
+            if len(fields) > self._limits.max_columns:
+                position = _after_fields(body, position)
+                break
         end = body.index(b"\n", position)
         rest = body[position:end].rstrip(_BLANK)
-        if match is None or rest[:1] not in (b"", b" "):
-            fault: Fault | None = _bad_fields(body[match.start() if match else position : end])
+        if len(fields) > self._limits.max_columns:
+            fault: Fault | None = _too_many("fields", self._limits)
+        elif match is None or rest[:1] not in (b"", b" "):
+            fault = _bad_fields(body[match.start() if match else position : end])
         else:
             fault = self._add(line, head[1], fields, rest.lstrip(b" "))
         if fault is not None:
@@ -204,6 +212,18 @@ class ExactLines:
             lines.append(line)
             texts.append(text)
         return None
+
+
+def _after_fields(body: bytes, start: int) -> int:
+    """The end of the fields from `start` on, found without keeping any of them."""
+    match = _FIELDS.match(body, start)
+    assert match is not None
+    return match.end()
+
+
+def _too_many(things: str, limits: Limits) -> Fault:
+    what = f"the number of its {things}"
+    return Fault(limits.refusal("max_columns", what, "Split the table").message)
 
 
 def _not_utf8(text: bytes) -> Fault:

@@ -11,7 +11,7 @@ from common import rpc
 from common.catalog import Catalog, Database
 from common.schema import Column, Table, default_shard_duration
 from frontend.cluster import Cluster
-from kalends.errors import AlreadyExistsError, OutcomeUnknownError, UnavailableError
+from kalends.errors import AlreadyExistsError, LimitError, OutcomeUnknownError, UnavailableError
 from kalends.v1 import config_pb2
 
 
@@ -41,6 +41,10 @@ def grow(
             catalog = cluster.change(lambda stub: stub.CreateTable, creation)
     except AlreadyExistsError as error:
         raise rpc.StaleCatalogError(error.message) from None
+    except LimitError as error:
+        if table.id and cluster.member.refresh().tables.get(table.id) != table:
+            raise rpc.StaleCatalogError(error.message) from None  # Another writer took the room.
+        raise
     except OutcomeUnknownError:
         raise UnavailableError(
             "The write needs a new table or column, which the config nodes did not confirm. "

@@ -83,10 +83,13 @@ class Binding:
         self.added: list[Column] = []
 
         self._time = self._read_times(clock)
+        if not table.id:
+            self._check_new_name(table.name, lambda: np.flatnonzero(self._good))
         unknown: list[_Source] = []
         for source in (*self._read_tags(), *self._read_fields()):
             self._check(source)
             if (column := table.by_name.get(source.name)) is None:
+                self._check_new_name(source.name, partial(self._rows_at, source, slice(None)))
                 unknown.append(source)
             else:
                 self._attach(source, column)
@@ -164,10 +167,15 @@ class Binding:
         self._refuse_values(source, repeats, lambda _: _TWICE)
         if source.kind == QUOTED and source.cells.texts.nbytes > self._limits.max_string_bytes:
             too_long = np.diff(offsets_of(source.cells.texts)) > self._limits.max_string_bytes
-            if too_long.any() and len(rows := self._rows_at(source, too_long)):
-                name = abbreviated(source.name)
-                what = f"The value of {name} on line {self._points.lines[rows[0]]}"
-                raise self._limits.refusal("max_string_bytes", what, "Shorten it")
+            cause = self._limits.refusal("max_string_bytes", "has a length that", "Shorten it")
+            self._refuse_values(source, np.flatnonzero(too_long), lambda _: cause.message)
+
+    def _check_new_name(self, name: str, rows: Callable[[], Positions]) -> None:
+        """Refuses the lines that would create a table or a column whose name is too long."""
+        if len(name.encode()) > self._limits.max_name_bytes:
+            what = f"the length of the name {abbreviated(name)}"
+            cause = self._limits.refusal("max_name_bytes", what, "Shorten it")
+            self._refuse(rows(), lambda _: cause.message)
 
     def _attach(self, source: _Source, column: Column) -> None:
         name = names.quote(column.name)
@@ -202,7 +210,7 @@ class Binding:
         rows = [own[self._good[own]] for own in rows]
         ahead = [(int(own[0]), number, 0) for number, own in enumerate(rows) if len(own)]
         heapq.heapify(ahead)
-        while ahead:
+        while ahead and self._room() > 0:
             row, on_line = ahead[0][0], []
             while ahead and ahead[0][0] == row:
                 _, number, index = heapq.heappop(ahead)
@@ -210,11 +218,27 @@ class Binding:
                     on_line.append(unknown[number])
                     if index + 1 < len(rows[number]):
                         heapq.heappush(ahead, (int(rows[number][index + 1]), number, index + 1))
-            if self._good[row] and self._are_distinct(on_line, row):
-                for source in on_line:
-                    self.added.append(Column(source.name, source.type, source.is_tag))
-                    for alike in by_name.pop(source.name):
-                        self._attach(alike, self.added[-1])
+            if not (self._good[row] and self._are_distinct(on_line, row)):
+                continue
+            if len(on_line) > self._room():
+                self._refuse_as_too_wide(np.array([row]))
+                continue
+            for source in on_line:
+                self.added.append(Column(source.name, source.type, source.is_tag))
+                for alike in by_name.pop(source.name):
+                    self._attach(alike, self.added[-1])
+        for source, own in zip(unknown, rows, strict=True):
+            if source.name in by_name:
+                self._refuse_as_too_wide(own)
+
+    def _room(self) -> int:
+        """How many more columns the table can take."""
+        return self._limits.max_columns - len(self._table.columns) - len(self.added)
+
+    def _refuse_as_too_wide(self, rows: Positions) -> None:
+        what = f"with it, the number of columns in {abbreviated(self._table.name)}"
+        cause = self._limits.refusal("max_columns", what, "Split the table")
+        self._refuse(rows, lambda _: cause.message)
 
     def _are_distinct(self, sources: Sequence[_Source], row: int) -> bool:
         counts = Counter(source.name for source in sources)

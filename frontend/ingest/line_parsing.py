@@ -12,8 +12,7 @@ import numpy as np
 
 from common.limits import KIB, MIB, Limits
 from common.memo import Memo
-from frontend.ingest.conversion import abbreviated
-from frontend.ingest.exact_lines import ExactLines, Fault, check_tables, series_key
+from frontend.ingest.exact_lines import ExactLines, Fault, check_cells, check_tables, series_key
 from frontend.ingest.fast_lines import FastLines
 from frontend.ingest.points import Points, Refusals
 from frontend.ingest.series_keys import SeriesKey
@@ -109,9 +108,7 @@ class LineParser:
     def _check(self, measurement: str, parts: Parts) -> None:
         """Refuses early what binding would refuse only after much work."""
         check_tables(len(parts), self._limits)
-        count = len({name for name, _ in parts[measurement][-1].fields})
-        what = f"The number of fields of {abbreviated(measurement)}"
-        self._limits.check("max_columns", count, what, "Split the table")
+        check_cells(parts[measurement][-1].cell_count, self._limits)
 
 
 def _lines_end(body: bytes, start: int, max_bytes: int) -> int:

@@ -52,9 +52,9 @@ class CappedNode(Standalone):
             assert self.peak_bytes <= self.cap_bytes, f"Killed at {peak_mib:,} MiB."
 
     @contextmanager
-    def refusing(self, limit, case):
-        """The block ends in a LIMIT that names `limit`, and the node then writes and reads."""
-        with self.serving(f"{case}: refused"), pytest.raises(errors.LimitError, match=limit):
+    def refusing(self, limit, case, kind=errors.LimitError):
+        """The block ends in an error that names `limit`, and the node then writes and reads."""
+        with self.serving(f"{case}: refused"), pytest.raises(kind, match=limit):
             yield
         now = time.time_ns()
         self.database().write(f"alive v={now}i 0")
@@ -71,6 +71,8 @@ class CappedNode(Standalone):
 
 
 class Http:
+    row_refusal = errors.DataError
+
     def __init__(self, node, database):
         self._address, self._database = node.http, database
 
@@ -105,6 +107,8 @@ class Http:
 
 
 class Grpc:
+    row_refusal = errors.LimitError
+
     def __init__(self, node, database):
         self._database = database
         self._connection = connect(node.grpc, database=database, retry_s=0)

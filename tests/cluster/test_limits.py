@@ -230,7 +230,7 @@ def test_a_string_is_limited(node, way):
         way.query(f"INSERT INTO m (time, note) VALUES (now(), repeat('x', {most}))")
     for size in (most + 1, LIMITS.max_write_bytes - KIB):
         request = way.write_request("m", rows_of(1, note=["x" * size]))
-        with node.refusing("max_string_bytes", f"{size:,} bytes written"):
+        with node.refusing("max_string_bytes", f"{size:,} bytes written", way.row_refusal):
             way.write(request)
     for size in (most + 1, 10**10):
         with node.refusing("max_string_bytes", f"{size:,} bytes computed"):
@@ -246,7 +246,9 @@ def test_a_name_is_limited(node, database, way):
     for long in (name + "n", "n" * (LIMITS.max_write_bytes - KIB)):
         for case, table, column in [("table", long, "v"), ("column", "m", long)]:
             request = way.write_request(table, rows_of(1, **{column: [7]}))
-            with node.refusing("max_name_bytes", f"a {case} of {len(long):,} bytes"):
+            with node.refusing(
+                "max_name_bytes", f"a {case} of {len(long):,} bytes", way.row_refusal
+            ):
                 way.write(request)
         with node.refusing("max_name_bytes", "CREATE TABLE"):
             way.query(f"CREATE TABLE {long[: LIMITS.max_sql_bytes - 100]} (v STRING)")
@@ -267,7 +269,7 @@ def test_the_columns_of_a_table_are_limited(node, way):
         way.query(creating(most))
         way.query("DROP TABLE t")
     for case, request in [("one more", writing(1, most)), ("20 times", writing(20 * most))]:
-        with node.refusing("max_columns", case):
+        with node.refusing("max_columns", case, way.row_refusal):
             way.write(request)
     for columns in (most + 1, LIMITS.max_sql_bytes // 16):
         with node.refusing("max_columns", f"CREATE TABLE with {columns:,}"):

@@ -195,10 +195,31 @@ def test_the_target_of_a_continuous_query_takes_no_lines():
         ("max_name_bytes", 5, "m abcde=1"),
         ("max_name_bytes", 5, "abcde v=1"),
         ("max_columns", 3, "m,t=1 v=1"),
-        ("max_write_cells", 6, "m a=1\nm b=1"),
+        ("max_name_bytes", 5, "m,abcde=1 v=1"),
+        ("max_columns", 4, "m v=1,a=1,b=1"),
     ],
 )
-def test_a_limit_admits_its_own_amount_and_no_more(limit, most, line):
-    assert bind(line, limits=Limits(**{limit: most}))[1]
-    with pytest.raises(LimitError, match=limit):
-        bind(line, limits=Limits(**{limit: most - 1}))
+def test_a_line_past_a_limit_is_bad_and_the_rest_are_stored(limit, most, line):
+    lines = f"m v=1 1\n{line}\nm v=2 2"
+    assert bind(lines, limits=Limits(**{limit: most}))[2].count == 0
+    grown, stored, refusals, _ = bind(lines, limits=Limits(**{limit: most - 1}))
+    assert stored == {"m": [{"time": 1, "v": 1}, {"time": 2, "v": 2}]}
+    assert list(grown["m"].by_name) == ["time", "v"]
+    ((number, cause),) = refusals.first
+    assert number == 2
+    assert f"{limit} = {most - 1}" in cause
+
+
+def test_the_last_columns_go_to_the_first_lines_that_fit():
+    lines = "m a=1 1\nm b=1,c=1,d=1 2\nm a=2,c=2 3\nm e=1 4\nm,f=1 a=1 5\nm b=3 6\nm e=2,c=3 7"
+    grown, stored, refusals, _ = bind(lines, limits=Limits(max_columns=4))
+    assert list(grown["m"].by_name) == ["time", "a", "c", "e"]
+    assert [row["time"] for row in stored["m"]] == [1, 3, 4, 7]
+    assert [number for number, _ in refusals.first] == [2, 5, 6]
+
+
+def test_the_cells_of_all_tables_count_together():
+    lines = "m a=1\nm b=1\nn a=1"
+    assert bind(lines, limits=Limits(max_write_cells=8))[1]
+    with pytest.raises(LimitError, match="max_write_cells"):
+        bind(lines, limits=Limits(max_write_cells=7))

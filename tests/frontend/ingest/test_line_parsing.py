@@ -224,16 +224,32 @@ def test_an_odd_line_takes_no_other_off_the_fast_path():
 @pytest.mark.parametrize(
     ("body", "limit"),
     [
-        (b"m a=1,b=1,c=1,d=1", "max_columns"),
-        (b"m,a=1,b=1,c=1,d=1 v=1", "max_columns"),
-        (b"m a=1\nm b=1\nm c=1\nm d=1", "max_columns"),
+        (b"m a=1\nm b=1\nm c=1\nm d=1", "max_write_cells"),
         (b"a v=1\nb v=1\nc v=1", "max_write_tables"),
     ],
 )
 @pytest.mark.parametrize("min_fast_bytes", [0, 1 << 40])
 def test_a_request_past_a_limit_is_refused_while_it_is_cut(body, limit, min_fast_bytes):
     with pytest.raises(LimitError, match=limit):
-        LineParser(Limits(max_columns=3, max_write_tables=2), min_fast_bytes).parse(body)
+        LineParser(Limits(max_write_cells=19, max_write_tables=2), min_fast_bytes).parse(body)
+
+
+@pytest.mark.parametrize(
+    "wide",
+    [
+        b"w a=1,b=1,c=1,d=1",
+        b"w,a=1,b=1,c=1,d=1 v=1",
+        b'w a=1,b=1,c=1,d=1,e=1,f="text\nm v=9\n",g="more\nm v=9\n"',
+    ],
+)
+@pytest.mark.parametrize("min_fast_bytes", [0, 1 << 40])
+def test_a_line_with_too_many_columns_is_bad_up_to_its_end(wide, min_fast_bytes):
+    parser = LineParser(Limits(max_columns=3), min_fast_bytes, min_uniform_lines=1)
+    parts, refusals = parser.parse(b"m v=1\n%b\nm v=2" % wide)
+    assert list(parts) == ["m"]
+    assert Points.merged(parts["m"]).lines.tolist() == [1, 3 + wide.count(b"\n")]
+    assert (refusals.count, refusals.first[0][0]) == (1, 2)
+    assert "max_columns = 3" in refusals.first[0][1]
 
 
 def test_utf_16_is_refused_by_name(parser):
