@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from kalends.errors import LimitError, UnavailableError
+from kalends.errors import BusyError, LimitError, UnavailableError
 
 TEMPORARY_SUFFIX = ".tmp"
 
@@ -121,4 +121,4 @@ def room_for(path: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        raise LimitError(f"The disk that holds {path.parent} is full. Free some space.") from None
+        raise BusyError(f"The disk that holds {path.parent} is full. Free some space.") from None

@@ -46,13 +46,14 @@ class Frontend:
         # Each admitted request may need one thread to work and another to be cancelled.
         threads = ThreadPoolExecutor(2 * limits.max_queries, thread_name_prefix="request")
         line_writes = LineWrites(cluster, writer, limits)
+        influx = InfluxRoutes(cluster, line_writes, statements, admission, threads, limits)
         relay = Relay("http")
         sql_route = SqlRoute(statements, admission, Workers(relay, threads), limits)
         self._http = HttpServer(
             http_address,
             [
                 UserRoute("/sql", sql_route, methods=["POST"]),
-                *InfluxRoutes(line_writes, statements, admission, threads, limits).routes(),
+                *influx.routes(),
                 health_route(admission, member.node.address),
                 metrics_route(member),
                 *console.routes(),

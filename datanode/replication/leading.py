@@ -10,7 +10,7 @@ from datanode.replication.primary import Hindrance, Primary
 from datanode.replication.shared import Shared, now_ms
 from datanode.storage.log import Log
 from datanode.storage.quorum import Progress
-from kalends.errors import Error, LimitError, OutcomeUnknownError
+from kalends.errors import BusyError, Error, LimitError, OutcomeUnknownError
 
 ADMISSION_PATIENCE_MS = {Hindrance.NO_LEASE: 1_000, Hindrance.STARTING: LEASE_MS + 500}
 """A request waits for these to pass, and is refused at once for any other."""
@@ -157,7 +157,7 @@ class Leading:
     def _refusal(self, hindrance: Hindrance) -> Error:
         cause = f"{self._shared.name} cannot serve region {self._region_id}: {hindrance.value}."
         if hindrance is Hindrance.FULL:
-            return LimitError(f"{cause} Free some space.")
+            return BusyError(f"{cause} Free some space.")
         return StaleCatalogError(f"{cause} Try again.")
 
     def _unknown(self, cause: str) -> OutcomeUnknownError:

@@ -7,6 +7,8 @@ from starlette.responses import Response
 
 from kalends.errors import BusyError, Error
 
+RETRY_AFTER = {"Retry-After": "1"}
+
 _MAX_HEADER_LENGTH = 1_000
 
 
@@ -15,12 +17,12 @@ def json_response(document: object, status: int = 200) -> Response:
     return Response(text.encode(errors="replace"), status, media_type="application/json")
 
 
-def error_response(error: Error, status: int | None = None, /, **more: object) -> Response:
+def error_response(error: Error, /, **more: object) -> Response:
     """`more` adds to the JSON object, or replaces its `error`."""
     document = {"error": {"code": error.code, "message": error.message}, **more}
-    response = json_response(document, status or error.http_status)
+    response = json_response(document, error.http_status)
     if isinstance(error, BusyError):
-        response.headers["Retry-After"] = "1"
+        response.headers.update(RETRY_AFTER)
     return response
 
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 import uvicorn
 from starlette.applications import Starlette
@@ -20,16 +21,18 @@ from common.member import VERSION
 from common.telemetry import log, presentable
 from frontend.api.admission import Admission
 from frontend.api.corking import CorkedProtocol
-from frontend.api.http_access import Doorkeeper, OpenRoute
+from frontend.api.http_access import Doorkeeper, OpenRoute, UserRoute
 from frontend.api.http_answers import error_response, json_response
 from frontend.api.listening import listen
 from frontend.api.relay import Relay
-from kalends.errors import ForbiddenError, NotFoundError, SemanticError
+from kalends.errors import Error, ForbiddenError, NotFoundError, SemanticError
 
 _GRACE_S = 2
 # Longer than collectors wait between writes, so that they keep their connection.
 _KEEP_ALIVE_S = 120
 _LINGER_S = 30
+
+_Refuse = Callable[[Request, Error], Response]
 
 
 class HttpServer:
@@ -46,10 +49,11 @@ class HttpServer:
         for route in routes:
             doorkeeper.guard(route)
         self._socket, self.address = listen(address)
+        refuse = partial(_refusal, {r.path: r for r in routes if isinstance(r, UserRoute)})
         application = Starlette(
             routes=routes,
-            middleware=[Middleware(_Linger), Middleware(_Guard)],
-            exception_handlers={404: _no_such_route, 405: _no_such_method},
+            middleware=[Middleware(_Linger), Middleware(_Guard, refuse)],
+            exception_handlers={404: _no_such_route, 405: partial(_no_such_method, refuse)},
         )
         application.router.redirect_slashes = False
         # It would report each stream that is aborted on purpose. `_Guard` logs what matters.
@@ -129,8 +133,8 @@ class _Linger:
 class _Guard:
     """Keeps out web pages of other origins, and answers whatever a route raises."""
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, refuse: _Refuse) -> None:
+        self._app, self._refuse = app, refuse
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         has_begun = False
@@ -150,7 +154,13 @@ class _Guard:
             if has_begun:
                 log.warning("a streamed result was aborted", code=error.code, cause=error.message)
             else:
-                await error_response(error)(scope, receive, send)
+                await self._refuse(Request(scope), error)(scope, receive, send)
+
+
+def _refusal(routes: Mapping[str, UserRoute], request: Request, error: Error) -> Response:
+    """An error takes the shape of the route that was asked for, even if it never got there."""
+    route = routes.get(request.scope["path"])
+    return route.refusal(request, error) if route else error_response(error)
 
 
 def _check_origin(headers: Headers) -> None:
@@ -170,10 +180,11 @@ async def _no_such_route(request: Request, _: Exception) -> Response:
     )
 
 
-async def _no_such_method(request: Request, refusal: Exception) -> Response:
+async def _no_such_method(refuse: _Refuse, request: Request, refusal: Exception) -> Response:
     assert isinstance(refusal, HTTPException)
     allowed = (refusal.headers or {})["Allow"]
     error = SemanticError(f"{request.scope['path']} does not take {request.method}. Use {allowed}.")
-    response = error_response(error, refusal.status_code)
+    response = refuse(request, error)
+    response.status_code = refusal.status_code
     response.headers["Allow"] = allowed
     return response

@@ -5,6 +5,8 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Executor
 from contextlib import closing
+from functools import partial
+from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
@@ -14,18 +16,35 @@ from starlette.routing import Route
 
 from common import names
 from common.access.authenticator import Credentials
+from common.access.principal import Principal
 from common.calendar.ticks import FIXED_UNIT_NANOS
 from common.limits import Limits
 from common.member import VERSION
 from frontend.api import bodies
 from frontend.api.admission import Admission
 from frontend.api.http_access import OpenRoute, UserRoute, principal_of
-from frontend.api.http_answers import error_response, header_text, json_response, warning_headers
+from frontend.api.http_answers import (
+    RETRY_AFTER,
+    error_response,
+    header_text,
+    json_response,
+    warning_headers,
+)
+from frontend.cluster import Cluster
 from frontend.execution import Cancellation
 from frontend.ingest.line_writes import LineWrites, Outcome
 from frontend.settings import Settings
 from frontend.statements import Statements
-from kalends.errors import DataError, Error, NotFoundError, SemanticError
+from kalends.errors import (
+    BusyError,
+    CancelledError,
+    DataError,
+    Error,
+    NotFoundError,
+    OutcomeUnknownError,
+    SemanticError,
+    UnavailableError,
+)
 
 _UNITS_NS: dict[str, int | None] = {
     **{unit: FIXED_UNIT_NANOS[unit] for unit in ("ns", "us", "ms", "s", "m", "h")},
@@ -39,6 +58,8 @@ _UNITS_NS: dict[str, int | None] = {
     "second": 10**9,
 }
 _IDENTITY = {"X-Influxdb-Version": f"kalends-{VERSION}", "X-Influxdb-Build": "Kalends"}
+_PASSING = (BusyError, CancelledError, OutcomeUnknownError, UnavailableError)
+"""The errors after which the same request can succeed."""
 _CREATE_DATABASE = re.compile(
     r'\s*+CREATE\s++DATABASE\s++(?:"((?:[^"\\]++|\\.)++)"|(\w++))\s*+;?\s*+', re.IGNORECASE
 )
@@ -48,12 +69,13 @@ class _Api(NamedTuple):
     path: str
     database_parameter: str
     default_precision: str
+    creates_database: bool = False
 
 
 _APIS = (
     _Api("/write", "db", "ns"),
     _Api("/api/v2/write", "bucket", "ns"),
-    _Api("/api/v3/write_lp", "db", "auto"),
+    _Api("/api/v3/write_lp", "db", "auto", creates_database=True),
 )
 
 
@@ -66,18 +88,25 @@ class _InfluxRoute(UserRoute):
         return super().credentials(request)
 
     def refusal(self, request: Request, error: Error) -> Response:
-        return _refusal(request, error)
+        return _write_refusal(request, error)
+
+
+class _QueryRoute(_InfluxRoute):
+    def refusal(self, request: Request, error: Error) -> Response:
+        return _refusal(error, error=error.message)
 
 
 class InfluxRoutes:
     def __init__(
         self,
+        cluster: Cluster,
         writes: LineWrites,
         statements: Statements,
         admission: Admission,
         threads: Executor,
         limits: Limits,
     ) -> None:
+        self._cluster = cluster
         self._writes = writes
         self._statements = statements
         self._admission = admission
@@ -87,7 +116,7 @@ class InfluxRoutes:
     def routes(self) -> list[Route]:
         return [
             *(_InfluxRoute(api.path, self._writing(api), methods=["POST"]) for api in _APIS),
-            _InfluxRoute("/query", self._query, methods=["GET", "POST"]),
+            _QueryRoute("/query", self._query, methods=["GET", "POST"]),
             OpenRoute("/ping", self._ping),
         ]
 
@@ -97,15 +126,12 @@ class InfluxRoutes:
 
     def _writing(self, api: _Api) -> Callable[[Request], Awaitable[Response]]:
         async def write(request: Request) -> Response:
-            try:
-                outcome = await self._write(api, request)
-            except Error as error:
-                return _refusal(request, error)
+            outcome = await self._write(api, request)
             if not outcome.refusals.count:
                 headers = _IDENTITY | warning_headers(outcome.warnings)
                 return Response(status_code=204, headers=headers)
             refusals = outcome.refusals
-            response = _refusal(
+            response = _write_refusal(
                 request,
                 _partial_write(outcome),
                 stored=outcome.stored,
@@ -129,8 +155,18 @@ class InfluxRoutes:
 
         def store(body: bodies.Body) -> Outcome:
             lines = body.inflated()
+            write = partial(
+                self._writes.write, lines, settings, unit_ns, accept_partial=accept_partial
+            )
             with self._admission.working_on(len(lines)):
-                return self._writes.write(lines, settings, unit_ns, accept_partial=accept_partial)
+                try:
+                    return write()
+                except NotFoundError:
+                    may_create = settings.principal.is_administrator(self._cluster.member.catalog)
+                    if not (api.creates_database and may_create):
+                        raise
+                self._create_database(settings.database, settings.principal)
+                return write()
 
         with self._admission.admit() as hold:
             budget = bodies.Budget(self._limits, "max_write_bytes", hold)
@@ -146,20 +182,20 @@ class InfluxRoutes:
                     "/query takes only a POST of q=CREATE DATABASE name. Send SQL to POST /sql."
                 )
             name = match[2] or re.sub(r"\\(.)", lambda m: "\n" if m[1] == "n" else m[1], match[1])
-            sql = f"CREATE DATABASE IF NOT EXISTS {names.quote(name)}"
-            with closing(Cancellation()) as end:
-                self._statements.execute(sql, (), Settings(principal=principal_of(request)), end)
+            self._create_database(name, principal_of(request))
 
-        try:
-            with self._admission.admit() as hold:
-                budget = bodies.Budget(self._limits, "max_sql_bytes", hold)
-                body = await bodies.receive(request, budget)
-                await asyncio.get_running_loop().run_in_executor(self._threads, create, body)
-        except Error as error:
-            return _refusal(request, error)
+        with self._admission.admit() as hold:
+            budget = bodies.Budget(self._limits, "max_sql_bytes", hold)
+            body = await bodies.receive(request, budget)
+            await asyncio.get_running_loop().run_in_executor(self._threads, create, body)
         response = json_response({"results": [{"statement_id": 0}]})
         response.headers.update(_IDENTITY)
         return response
+
+    def _create_database(self, name: str, principal: Principal) -> None:
+        sql = f"CREATE DATABASE IF NOT EXISTS {names.quote(name)}"
+        with closing(Cancellation()) as end:
+            self._statements.execute(sql, (), Settings(principal=principal), end)
 
 
 def _unit_ns(precision: str) -> int | None:
@@ -189,11 +225,19 @@ def _partial_write(outcome: Outcome) -> DataError:
     )
 
 
-def _refusal(request: Request, error: Error, **more: object) -> Response:
-    """Our error, with its message also where InfluxDB's clients look for one."""
+def _write_refusal(request: Request, error: Error, **more: object) -> Response:
     if request.headers.get("user-agent", "").lower().startswith("telegraf"):
         # It reads `error` only as a string, and on these words it creates the database again.
         more["error"] = "database not found: " * isinstance(error, NotFoundError) + error.message
-    response = error_response(error, None, code=error.code, message=error.message, **more)
+    return _refusal(error, **more)
+
+
+def _refusal(error: Error, /, **more: object) -> Response:
+    """Our error, with its message also where InfluxDB's clients look for one."""
+    response = error_response(error, code=error.code, message=error.message, **more)
     response.headers.update(_IDENTITY | {"X-Influxdb-Error": header_text(error.message)})
+    if isinstance(error, _PASSING):
+        # Telegraf's output for InfluxDB 1 drops its batch on any 4xx, even on 408 and 429.
+        response.status_code = HTTPStatus.SERVICE_UNAVAILABLE
+        response.headers.update(RETRY_AFTER)
     return response

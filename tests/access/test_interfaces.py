@@ -1,5 +1,6 @@
 """Each client's own way of signing in."""
 
+import json
 from urllib.parse import urlencode
 
 import influxdb
@@ -11,7 +12,7 @@ from influxdb_client.client.write_api import SYNCHRONOUS
 
 import kalends
 from kalends_cli.addresses import Address
-from tests.access.rig import account, basic, request
+from tests.access.rig import account, basic, request, unique
 from tests.cluster.harness import run_kalends
 
 ROWS = pa.table({"time": ["2024-01-01"], "kwh": [2.0]})
@@ -32,6 +33,25 @@ def test_every_write_route_takes_every_kind_of_credentials(admin):
             target = f"{path}?{urlencode({'db': admin.name, 'bucket': admin.name} | parameters)}"
             assert request(admin.http, "POST", target, "m v=1", Authorization=header).status == 204
     assert admin.sql("SELECT count(*) FROM m") == [[3 * len(ways)]]
+
+
+def test_the_v3_route_creates_a_database_only_for_one_who_may(admin):
+    name = unique("db")
+
+    def write_as(authorization):
+        target = f"/api/v3/write_lp?db={name}"
+        return request(admin.http, "POST", target, "m v=1", Authorization=authorization).status
+
+    assert write_as(account(admin, "ADMIN").db.authorization) == 403
+    assert write_as(account(admin, "WRITE ON *").db.authorization) == 404
+    assert write_as(admin.authorization) == 204
+    admin.sql(f"DROP DATABASE {name}")
+
+
+def test_a_failed_sign_in_on_the_query_route_has_influxdbs_shape(admin):
+    reply = request(admin.http, "POST", "/query", "q=CREATE DATABASE more")
+    assert reply.status == 401
+    assert "This cluster has users" in json.loads(reply.text)["error"]
 
 
 def test_wrong_credentials_all_get_one_answer(admin):

@@ -100,7 +100,47 @@ def test_telegraf_creates_its_database_when_told_that_there_is_none(send, standa
 )
 def test_the_query_route_does_nothing_else(send, standalone, method, statement):
     reply = send(standalone.http, "/query", method=method, q=statement)
-    assert reply.refusal == (400, "SEMANTIC")
+    assert (reply.status, reply.json["code"]) == (400, "SEMANTIC")
+
+
+@pytest.mark.parametrize(
+    ("method", "headers", "body", "status"),
+    [
+        ("POST", FORM, "q=SHOW+DATABASES", 400),
+        ("POST", GZIP, "not gzip", 400),
+        ("PUT", {}, "", 405),
+        ("POST", {"Origin": "http://elsewhere.example"}, "", 403),
+        ("POST", {"Sec-Fetch-Site": "cross-site"}, "", 403),
+        ("POST", {"Content-Length": str(10**9)}, "", 413),
+    ],
+)
+def test_every_error_on_the_query_route_is_a_string(
+    send, standalone, method, headers, body, status
+):
+    reply = send(standalone.http, "/query", body, headers, method)
+    assert reply.status == status
+    assert reply.json["error"] == reply.json["message"]
+    assert reply.headers["X-Influxdb-Error"]
+
+
+def test_only_the_v3_route_creates_a_missing_database(send, standalone):
+    name = f"made_{uuid.uuid4().hex[:8]}"
+    assert send(standalone.http, "/write", "m v=1 1", db=name).status == 404
+    assert send(standalone.http, "/api/v2/write", "m v=1 1", bucket=name).status == 404
+    assert send(standalone.http, "/api/v3/write_lp", "m v=2 1", db=name).status == 204
+    assert standalone.database(name).sql("SELECT v FROM m") == [[2.0]]
+    standalone.database().sql(f"DROP DATABASE {name}")
+
+
+def test_one_line_past_a_limit_costs_the_others_nothing(post, database):
+    wide = ",".join(f"c{n}=1" for n in range(1_001))
+    past = [f'm s="{"x" * (2**20 + 1)}" 0', f"m {'n' * 256}=1 0", f"{'n' * 256} v=1", f"m {wide}"]
+    good = [f"m v=1 {n}" for n in range(1, 501)]
+    reply = post("/write", "\n".join([*good[:250], *past, *good[250:]]))
+    assert (reply.refusal, reply.json["stored"]) == ((400, "DATA"), 500)
+    assert [each["line_number"] for each in reply.json["data"]] == [251, 252, 253, 254]
+    assert database.sql("SELECT count(*) FROM m") == [[500]]
+    assert [row[0] for row in database.sql("DESCRIBE m")] == ["time", "v"]
 
 
 def test_the_influxdb_client_writes_rows_and_reads_refusals(database):
