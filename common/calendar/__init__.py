@@ -11,7 +11,7 @@ From the bottom up: `ticks` and `gregorian` count; `tzif`, `zone_rules` and `zon
 from common.calendar.buckets import Buckets
 from common.calendar.calendar import Calendar
 from common.calendar.duration import Duration
-from common.calendar.duration_parsing import duration_warning, parse_duration, parse_interval
+from common.calendar.duration_parsing import parse_duration, parse_interval
 from common.calendar.fields import extract
 from common.calendar.grid import Grid
 from common.calendar.java_pattern import parse_pattern
@@ -35,7 +35,6 @@ __all__ = [
     "Schedule",
     "Ticks",
     "Zone",
-    "duration_warning",
     "elapsed_units",
     "extract",
     "has_offset",

@@ -44,6 +44,7 @@ def parse_duration(text: str, precision: Precision) -> Duration:
     months = days = nanos = 0
     sign = "+"
     for own_sign, digits, word in _LITERAL_TERM.findall(text):
+        _refuse_capital_m(digits, word, text)
         sign = own_sign or sign
         count, unit = int(_number(digits, text)) * (-1 if sign == "-" else 1), word.lower()
         if unit in _MONTH_UNITS:
@@ -58,14 +59,6 @@ def parse_duration(text: str, precision: Precision) -> Duration:
             )
             raise SqlSyntaxError(f"Unknown unit {word!r} in the duration {text}. Use {remedy}.")
     return _duration(text, months, days, Fraction(nanos), precision)
-
-
-def duration_warning(text: str) -> str | None:
-    """What to tell someone who wrote `M`, which other systems read as a month."""
-    for _, digits, unit in _LITERAL_TERM.findall(text):
-        if unit == "M":
-            return f"The unit M in {text} means minutes. For months use mo, as in {digits}mo."
-    return None
 
 
 def parse_interval(text: str, precision: Precision) -> Duration:
@@ -87,6 +80,7 @@ def parse_interval(text: str, precision: Precision) -> Duration:
             for part in ("hour", "minute", "second"):
                 nanos += sign * _number(term[f"{part}s"] or "0", text) * UNIT_NANOS[part]
             continue
+        _refuse_capital_m(term["count"], term["unit"], text)
         count, unit = sign * _number(term["count"], text), unit_name(term["unit"])
         if unit in UNIT_MONTHS:
             months += count * UNIT_MONTHS[unit]
@@ -106,6 +100,15 @@ def parse_interval(text: str, precision: Precision) -> Duration:
         )
     nanos += (days - int(days)) * FIXED_UNIT_NANOS["d"]
     return _duration(text, int(months), int(days), nanos, precision)
+
+
+def _refuse_capital_m(count: str, unit: str, text: str) -> None:
+    """Some systems read `M` as a month and others as a minute, so either guess could lose rows."""
+    if unit == "M":
+        raise SemanticError(
+            f"The unit M in the duration {text} could mean minutes or months. "
+            f"Write {count}m for minutes, or {count}mo for months."
+        )
 
 
 def _number(digits: str, text: str) -> Fraction:

@@ -89,7 +89,8 @@ def test_a_table_shows_markup_and_escapes_as_text(sql):
 
 
 def test_a_script_stops_at_its_first_error_and_warnings_go_to_stderr(sql, database):
-    script = "SELECT now() + 1M;\n\nSELECT * FROM missing;\nCREATE TABLE t (v BIGINT)"
+    warned = "SET time_zone = 'Europe/Berlin'; SELECT date_bin(1d, now())"
+    script = f"{warned};\n\nSELECT * FROM missing;\nCREATE TABLE t (v BIGINT)"
     done = sql(script)
     assert done.returncode == 1
     assert "(1 row)" in done.stdout

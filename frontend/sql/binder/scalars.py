@@ -11,7 +11,6 @@ from common.calendar import (
     MAX_TICKS,
     Calendar,
     Duration,
-    duration_warning,
     parse_duration,
     parse_interval,
 )
@@ -156,7 +155,6 @@ class Scalars:
                 with self.context.at(at):
                     if is_interval:
                         return parse_interval(text, self.calendar.precision)
-                    self.context.warn(duration_warning(text))
                     return parse_duration(text, self.calendar.precision)
             case Operation(_, "+" | "-" as operator, operands):
                 total = Duration()

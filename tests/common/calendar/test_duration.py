@@ -1,6 +1,6 @@
 import pytest
 
-from common.calendar import Duration, Precision, duration_warning, parse_duration, parse_interval
+from common.calendar import Duration, Precision, parse_duration, parse_interval
 from kalends.errors import OutOfRangeError, SemanticError, SqlSyntaxError
 
 MS, NS = Precision.MS, Precision.NS
@@ -53,10 +53,15 @@ def test_a_bad_literal_says_what_is_wrong(text, error, words):
         parse_duration(text, MS)
 
 
-def test_a_capital_m_is_a_minute_with_a_warning():
-    assert duration("1M") == duration("60s")
-    assert "1mo" in duration_warning("1M")
-    assert [duration_warning(text) for text in ("1m", "1MO", "1MS")] == [None] * 3
+@pytest.mark.parametrize("text", ["13M", "1h13M", "-13M30s"])
+@pytest.mark.parametrize("parse", [parse_duration, parse_interval])
+def test_a_lone_capital_m_is_refused_with_both_of_its_readings(parse, text):
+    with pytest.raises(SemanticError, match="13m for minutes, or 13mo for months"):
+        parse(text, MS)
+
+
+def test_other_units_match_in_any_letter_case():
+    assert duration("1MO2H3MS") == duration("1mo2h3ms")
 
 
 @pytest.mark.parametrize(

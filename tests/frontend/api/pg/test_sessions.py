@@ -72,8 +72,9 @@ def test_an_error_has_its_sqlstate_and_leaves_the_session_usable(db, text, state
 def test_a_warning_is_a_notice(db):
     notices = []
     db.add_notice_handler(lambda notice: notices.append(notice.message_primary))
-    db.execute("SELECT now() + 1M; BEGIN ISOLATION LEVEL SERIALIZABLE; COMMIT")
-    assert ["means minutes" in notices[0], "own snapshot" in notices[1]] == [True, True]
+    db.execute("SET TIME ZONE 'Europe/Berlin'")
+    db.execute("SELECT date_bin(1d, now()); BEGIN ISOLATION LEVEL SERIALIZABLE; COMMIT")
+    assert ["24 hours" in notices[0], "own snapshot" in notices[1]] == [True, True]
 
 
 def test_a_rollback_fails_if_it_would_have_to_undo_a_write(db):
