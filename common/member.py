@@ -55,6 +55,8 @@ class Member:
         self.is_starting = False
         self._identity_path = data_dir and data_dir / "identity"
         self._listeners: list[Callable[[Catalog], None]] = []
+        if security.secret:
+            self.on_catalog(security.secret.follower(data_dir))
         self._updating = threading.Lock()
         self._left = threading.Event()
         self._is_behind = threading.Event()

@@ -11,6 +11,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from common.access.gate import Gate
+from common.access.proofs import CHALLENGE_KEY, Proof, ProofRefusedError
+from common.access.proving import proving
 from common.access.secret import PROOF_KEY
 from common.access.security import UNGUARDED, Security
 from common.access.tls import Tls
@@ -18,7 +20,6 @@ from common.limits import GIB
 from common.telemetry import presentable
 from kalends import errors
 from kalends.delivery import was_too_large
-from kalends.stamping import stamping
 
 _Stub = TypeVar("_Stub")
 
@@ -185,9 +186,7 @@ class Channels:
             channel = grpc.secure_channel(address, tls.channel_credentials(), CHANNEL_OPTIONS)
         else:
             channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
-        if secret is None:
-            return channel
-        return stamping(channel, lambda method: (PROOF_KEY, secret.prove(method)))
+        return proving(channel, secret) if secret else channel
 
 
 @contextmanager
@@ -206,6 +205,8 @@ def _received(error: grpc.RpcError, peer: str) -> errors.Error:
         return StaleCatalogError(message)
     if LEADER_KEY in trailers:
         return NotLeaderError(message, trailers[LEADER_KEY])
+    if trailers.get(CHALLENGE_KEY):
+        return NoAnswerError(f"{peer} restarted just as it was called. Try again.")
     if errors.BUSY_METADATA_KEY in trailers:
         return errors.BusyError(message)
     if kind := errors.BY_CODE.get(trailers.get(errors.CODE_METADATA_KEY, "")):
@@ -232,6 +233,8 @@ def abort(context: grpc.ServicerContext, raised: Exception) -> NoReturn:
             trailers.append((_STALE_KEY, "1"))
         case NotLeaderError():
             trailers.append((LEADER_KEY, error.leader_address))
+        case ProofRefusedError():
+            trailers.append((CHALLENGE_KEY, error.challenge))
         case errors.BusyError():
             trailers.append((errors.BUSY_METADATA_KEY, "1"))
     context.set_trailing_metadata(tuple(trailers))
@@ -246,9 +249,15 @@ class _Entrance(grpc.ServerInterceptor):
 
     def intercept_service(self, continuation: Callable[[Any], Any], details: Any) -> Any:
         gate, handler = self.gate, continuation(details)
-        if gate is None or handler is None:
+        if gate is None or handler is None or gate.is_open(details.method):
             return handler
         metadata = dict(details.invocation_metadata)
+        if PROOF_KEY in metadata:
+            try:
+                proof = gate.admit_node(details.method, metadata)
+            except errors.Error as refusal:
+                return _refusing(refusal)
+            return _held_to(proof, gate, handler) if proof else handler
         # Every call comes through this one thread, so refusals and slow hashes are left to another.
         with suppress(Exception):
             if gate.check(details.method, metadata, may_block=False):
@@ -268,6 +277,28 @@ class _Entrance(grpc.ServerInterceptor):
         return grpc.stream_stream_rpc_method_handler(
             checked, handler.request_deserializer, handler.response_serializer
         )
+
+
+def _refusing(refusal: errors.Error) -> Any:
+    return grpc.stream_stream_rpc_method_handler(lambda _, context: abort(context, refusal))
+
+
+def _held_to(proof: Proof, gate: Gate, handler: Any) -> Any:
+    """Returns the handler, limited to the bytes that the proof was made for."""
+    shape, parse = _shape(handler), handler.request_deserializer
+    method = getattr(handler, shape)
+
+    def checked(sent: Any, context: grpc.ServicerContext) -> Any:
+        if handler.request_streaming:
+            return method(map(parse, gate.unseal(proof, sent)), context)
+        try:
+            proof.check_request(sent)
+            request = parse(sent)
+        except Exception as error:
+            abort(context, error)
+        return method(request, context)
+
+    return handler._replace(request_deserializer=None, **{shape: checked})
 
 
 def _shape(handler: Any) -> str:

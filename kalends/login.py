@@ -45,7 +45,7 @@ class Login:
             channel = grpc.insecure_channel(address, options)
         if (value := self.authorization) is None:
             return channel
-        return stamping(channel, lambda _: ("authorization", value))
+        return stamping(channel, ("authorization", value))
 
     def authority(self) -> bytes | None:
         """None for the public ones."""

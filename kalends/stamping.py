@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import grpc
 
-Stamp = Callable[[str], tuple[str, str]]
-"""From a method's full name to a header's name and value."""
+Stamp = tuple[str, str]
+"""A header's name and value."""
 
 
 def stamping(channel: grpc.Channel, stamp: Stamp) -> grpc.Channel:
@@ -25,14 +25,14 @@ class _Method:
     def __init__(
         self, make: Callable[..., Any], stamp: Stamp, name: str, *codecs: Any, **options: Any
     ) -> None:
-        self._method, self._stamp = make(name, *codecs, **options), partial(stamp, name)
+        self._method, self._stamp = make(name, *codecs, **options), stamp
 
     def __call__(
         self, request: Any, timeout: float | None = None, metadata: Any = None, **options: Any
     ) -> Any:
-        return self._method(request, timeout, (*(metadata or ()), self._stamp()), **options)
+        return self._method(request, timeout, (*(metadata or ()), self._stamp), **options)
 
     def future(
         self, request: Any, timeout: float | None = None, metadata: Any = None, **options: Any
     ) -> Any:
-        return self._method.future(request, timeout, (*(metadata or ()), self._stamp()), **options)
+        return self._method.future(request, timeout, (*(metadata or ()), self._stamp), **options)

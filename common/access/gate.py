@@ -1,16 +1,17 @@
 """Who may call which RPC. A service that is not listed here is for the cluster's nodes alone."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import grpc
 
 from common.access.authenticator import Authenticator, Credentials
 from common.access.principal import SYSTEM, Principal
+from common.access.proofs import Proof, ProofChecker, ProofRefusedError
 from common.access.secret import PROOF_KEY, ClusterSecret
 from common.access.users import Right
-from kalends.errors import ForbiddenError, UnauthenticatedError
+from kalends.errors import ForbiddenError, UnauthenticatedError, UnavailableError
 
 
 class Audience(enum.Enum):
@@ -31,18 +32,53 @@ _AUDIENCES = {
     "kalends.v1.ConfigService/Heartbeat": Audience.NODES,
 }
 
+_OF_FRONTENDS = tuple(f"/kalends.v1.{name}Service/" for name in ("Frontend", "Backup", "Database"))
+
 _NOT_A_NODE = "Only the cluster's nodes may call this. If this is one, give it the cluster secret."
 
 
 class Gate:
     def __init__(self, authenticator: Authenticator, secret: ClusterSecret | None) -> None:
         self._authenticator, self._secret = authenticator, secret
+        self._proofs = secret and ProofChecker(secret)
+
+    def is_open(self, method: str) -> bool:
+        return _audience(method) is Audience.ANYONE
+
+    def admit_node(self, method: str, metadata: Mapping[str, Any]) -> Proof | None:
+        """Spends the call's proof, and returns it for the request to be checked against.
+
+        A dated proof says nothing of the request, and gives None.
+        """
+        if not (self._secret and self._proofs):
+            raise ProofRefusedError(
+                "The calling node has a cluster secret, and the node that it called has none. "
+                "Give every node the same one."
+            )
+        if proof := Proof.parse(metadata[PROOF_KEY]):
+            self._proofs.spend(proof, method, metadata)
+            return proof
+        try:
+            self._secret.check_dated_proof(method, metadata[PROOF_KEY])
+        except UnauthenticatedError as refusal:
+            raise ProofRefusedError(refusal.message, self._proofs.challenge) from None
+        # A frontend stores nothing, so until it has joined it cannot know the cluster version.
+        if method.startswith(_OF_FRONTENDS) and not self._authenticator.catalog().version:
+            raise UnavailableError("This node has yet to join its cluster. Try again.")
+        return None
+
+    def unseal(self, proof: Proof, sealed: Iterable[bytes]) -> Iterator[bytes]:
+        assert self._secret is not None
+        return proof.unseal(self._secret, sealed)
 
     def check(self, method: str, metadata: Mapping[str, Any], *, may_block: bool) -> bool:
-        """Raises the refusal. False if it would have to block to tell."""
+        """For a call with no proof. Raises the refusal. False if it would have to block to tell."""
         audience = _audience(method)
-        if audience is Audience.ANYONE or self._is_node(method, metadata, audience):
-            return True
+        if self._secret is None:  # A cluster with no secret can have no users.
+            if audience is not Audience.USERS and not self._authenticator.catalog().users:
+                return True
+        elif audience is Audience.NODES and "authorization" not in metadata:
+            raise UnauthenticatedError(_NOT_A_NODE)
         given = _credentials(metadata)
         identify = self._authenticator.authenticate if may_block else self._authenticator.recognise
         if (principal := identify(given)) is None:
@@ -59,22 +95,6 @@ class Gate:
         if PROOF_KEY in metadata:
             return SYSTEM
         return self._authenticator.authenticate(_credentials(metadata))
-
-    def _is_node(self, method: str, metadata: Mapping[str, Any], audience: Audience) -> bool:
-        proof = metadata.get(PROOF_KEY)
-        if self._secret is None:
-            if proof is not None:
-                raise UnauthenticatedError(
-                    "The calling node has a cluster secret, and the node that it called has none. "
-                    "Give every node the same one."
-                )
-            # A cluster with no secret can have no users.
-            return audience is not Audience.USERS and not self._authenticator.catalog().users
-        if proof is not None:
-            self._secret.check(method, proof)
-        elif audience is Audience.NODES and "authorization" not in metadata:
-            raise UnauthenticatedError(_NOT_A_NODE)
-        return proof is not None
 
 
 def _audience(method: str) -> Audience:

@@ -87,16 +87,16 @@ def test_a_cluster_without_a_secret_can_have_no_users():
         check_user_change(create, Limits(), UNGUARDED)
 
 
-def test_a_proof_hides_the_secret_and_bears_a_stepped_clock_but_not_for_ever():
+def test_a_dated_proof_hides_the_secret_and_bears_a_stepped_clock_but_not_for_ever():
     text, hour = "0123456789abcdef" * 2, 3_600
-    proof = ClusterSecret(text, lambda: 0).prove("/a/B")
+    proof = ClusterSecret(text, lambda: 0).dated_proof("/a/B")
     assert text not in proof
-    ClusterSecret(text, lambda: -14 * hour).check("/a/B", proof)
+    ClusterSecret(text, lambda: -14 * hour).check_dated_proof("/a/B", proof)
     with pytest.raises(UnauthenticatedError, match="clocks"):
-        ClusterSecret(text, lambda: 25 * hour).check("/a/B", proof)
+        ClusterSecret(text, lambda: 25 * hour).check_dated_proof("/a/B", proof)
     for forged in ("", "x:y", "\u00e9", f"9{proof}"):
         with pytest.raises(UnauthenticatedError, match="another cluster secret"):
-            ClusterSecret(text, lambda: 0).check("/a/B", forged)
+            ClusterSecret(text, lambda: 0).check_dated_proof("/a/B", forged)
 
 
 def test_users_survive_a_snapshot_and_only_one_can_be_the_first():

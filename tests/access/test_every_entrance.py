@@ -16,7 +16,8 @@ from grpc_reflection.v1alpha import reflection_pb2
 
 import kalends.v1
 from common import rpc
-from common.access.secret import PROOF_KEY, ClusterSecret
+from common.access.proofs import Proof, digest_of
+from common.access.secret import ClusterSecret
 from common.access.security import Security
 from kalends import ipc
 from kalends.errors import UnauthenticatedError
@@ -75,6 +76,10 @@ def status_of(channel, method, *metadata):
     return "OK"
 
 
+def proof_header(secret, path):
+    return Proof.make(secret, path, {}, "", digest_of(b"")).header()
+
+
 def open_channel(address):
     return grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
 
@@ -90,8 +95,7 @@ def weak(guarded):
 def test_every_route_refuses_strangers_and_users_with_too_few_rights(tmp_path, monkeypatch):
     monkeypatch.setenv("KALENDS_ADMIN_PASSWORD", ADMIN_PASSWORD)
     monkeypatch.setenv("ROUTES", str(tmp_path / "routes.json"))
-    monkeypatch.setattr(harness, "KALENDS", [harness.KALENDS[0], "-P", "-c", TELLING])
-    with Standalone(tmp_path) as node:
+    with Standalone(tmp_path, kalends=[harness.KALENDS[0], "-P", "-c", TELLING]) as node:
         admin = administrator(node.http)
         admin.sql("CREATE DATABASE theirs")
         admin.write("meter v=1")
@@ -131,8 +135,8 @@ def test_every_rpc_refuses_strangers_and_users_with_too_few_rights(guarded, weak
                 answers = [
                     unnamed,
                     status_of(channel, method, ("authorization", "Bearer wrong")),
-                    status_of(channel, method, (PROOF_KEY, guess.prove(path_of(method)))),
-                    status_of(channel, method, (PROOF_KEY, secret.prove("/another/Method"))),
+                    status_of(channel, method, proof_header(guess, path_of(method))),
+                    status_of(channel, method, proof_header(secret, "/another/Method")),
                     status_of(channel, method, ("authorization", f"Bearer {weak.token}")),
                 ]
                 assert answers == [*["UNAUTHENTICATED"] * 4, "PERMISSION_DENIED"], path_of(method)

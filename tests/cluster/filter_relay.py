@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-from common.access.secret import PROOF_KEY
-from kalends.stamping import stamping
+from common.access.proving import proving
 from kalends.v1 import filters_pb2 as pb
 from kalends.v1.datanode_pb2 import ScanRequest
 from kalends.v1.filters_pb2_grpc import FilterServiceStub
@@ -32,9 +31,9 @@ class FilterRelay(grpc.GenericRpcHandler):
 
     def __init__(self, target, secret=None):
         self._channel = grpc.insecure_channel(target, _OPTIONS)
-        if secret:
-            self._channel = stamping(self._channel, lambda name: (PROOF_KEY, secret.prove(name)))
-        self._filters = FilterServiceStub(self._channel)
+        self._filters = FilterServiceStub(
+            proving(self._channel, secret) if secret else self._channel
+        )
         self._threads = ThreadPoolExecutor(64)
         self._server = grpc.server(self._threads, handlers=[self], options=_OPTIONS)
         self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
@@ -78,7 +77,9 @@ class FilterRelay(grpc.GenericRpcHandler):
     def _forward(self, method, requests, context):
         requests = list(requests)
         scan = ScanRequest.FromString(requests[0]) if method.endswith("/Scan") else None
-        call = self._channel.stream_stream(method)(iter(requests), wait_for_ready=True)
+        call = self._channel.stream_stream(method)(
+            iter(requests), metadata=context.invocation_metadata(), wait_for_ready=True
+        )
         if not context.add_callback(call.cancel):
             call.cancel()
         try:
