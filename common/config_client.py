@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import grpc
 
 from common import rpc
-from kalends.errors import OutcomeUnknownError, UnavailableError
+from kalends.errors import BusyError, OutcomeUnknownError, UnavailableError
 from kalends.v1.config_pb2_grpc import ConfigServiceStub
 
 _Request = TypeVar("_Request")
@@ -72,6 +72,12 @@ class ConfigClient:
                     return method(stub)(request, timeout=attempt_s, metadata=metadata)
             except rpc.NotLeaderError as refusal:
                 hint = refusal.leader_address
+            except BusyError as refusal:
+                if not maybe_done:
+                    raise
+                raise OutcomeUnknownError(
+                    f"{refusal.message} The change may still take effect, so check whether it did."
+                ) from None
             except (rpc.NoAnswerError, OutcomeUnknownError):
                 maybe_done = True
                 if time.monotonic() - started >= attempt_s:

@@ -91,13 +91,14 @@ class Disk:
         try:
             for part in parts:
                 file.append(part)
-            file.sync()
+            with room_for(path):
+                file.sync()
+                self.rename(temporary, path)
         except LimitError:
             self.remove(temporary)
             raise
         finally:
             file.close()
-        self.rename(temporary, path)
         self.sync_folder(path.parent)
 
 

@@ -3,16 +3,21 @@
     file   = magic (8 bytes) | version (u32) | crc32 of those 12 bytes (u32) | record*
     record = length (u64) | crc32 of length (u32) | payload | crc32 of payload (u32)
 
-Integers are little-endian. A crash while appending leaves a file that stops short or ends in
-zeros; that is a torn tail. Any other mismatch is damage, and is an error that names the file.
+Integers are little-endian. A crash while appending leaves a file that stops short, ends in zeros,
+or has sectors of zeros among the records of its last sync; that is a torn tail. Any other mismatch
+is damage, and is an error that names the file.
 """
 
 import struct
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from common.disk import AppendFile, Bytes, Disk
+from common.telemetry import log
 from kalends.errors import IncompatibleError, InternalError
 
 _HEADER = struct.Struct("<8sI")
@@ -22,6 +27,9 @@ _CHECKSUM = struct.Struct("<I")
 HEADER_BYTES = _HEADER.size + _CHECKSUM.size
 FRAME_BYTES = _LENGTH.size + 2 * _CHECKSUM.size
 """What a record takes besides its payload."""
+_PREFIX_BYTES = _LENGTH.size + _CHECKSUM.size
+_SECTOR_BYTES = 512
+_SEARCH_BYTES = 1 << 20
 
 
 class DamagedError(InternalError):
@@ -66,13 +74,31 @@ class Format:
 
     def decode(self, path: Path, data: bytes) -> list[memoryview]:
         payloads, end = self._parse(path, memoryview(data))
+        if not _stops_short(memoryview(data), end):
+            raise _mismatch(path, end)
         if end != len(data):
             raise damaged(path, f"it is cut short after byte {end}")
         return payloads
 
-    def recover(self, disk: Disk, path: Path) -> tuple[list[memoryview], AppendFile]:
-        """A log's records, and the file to append `frame`s to, with any torn tail cut off."""
-        payloads, end = self._parse(path, memoryview(path.read_bytes()))
+    def recover(
+        self, disk: Disk, path: Path, unsynced_before: Callable[[memoryview], int] = lambda _: 0
+    ) -> tuple[list[memoryview], AppendFile]:
+        """A log's records, and the file to append `frame`s to, with any torn tail cut off.
+
+        `unsynced_before` says how many of the records before a payload were still waiting for
+        their sync when it was appended.
+        """
+        data = memoryview(path.read_bytes())
+        payloads, end = self._parse(path, data)
+        if not _stops_short(data, end):
+            if not _has_unwritten_sector(data, end, unsynced_before):
+                raise _mismatch(path, end)
+            # A disk that zeroed a sector after the sync looks the same, so nothing is destroyed.
+            kept = path.with_name(f"{path.name}.{end}.torn")
+            disk.replace(kept, data[end:])
+            log.error("the end of a log has a hole, and is set aside", kept_in=str(kept))
+        elif end < len(data):
+            log.warning("a torn tail is cut off", path=str(path), size_bytes=len(data) - end)
         file = disk.open(path)
         file.truncate(end)
         # What was just read may never have been synced, and is about to be acted on.
@@ -80,6 +106,7 @@ class Format:
         return payloads, file
 
     def _parse(self, path: Path, data: memoryview) -> tuple[list[memoryview], int]:
+        """The records up to the first that is not whole, and the byte at which they end."""
         header = _checked(data, 0, _HEADER.size)
         if header is None or _HEADER.unpack(header)[0] != self.magic.ljust(8, b"\0"):
             raise damaged(path, "its header is wrong")
@@ -88,26 +115,72 @@ class Format:
                 f"The file {path} has format version {version}, and this release reads up to "
                 f"{self.version}. Run a newer release."
             )
-        payloads: list[memoryview] = []
-        position = HEADER_BYTES
-        while position < len(data):
-            end = position + _LENGTH.size + _CHECKSUM.size
-            payload = None
-            if (length := _checked(data, position, _LENGTH.size)) is not None:
-                (size,) = _LENGTH.unpack(length)
-                payload = _checked(data, end, size)
-                end += size + _CHECKSUM.size
-            if payload is None:
-                # The zeros of a torn tail may begin inside the checksum that failed.
-                start = position if length is None else position + _LENGTH.size + _CHECKSUM.size
-                written = bytes(data[end - _CHECKSUM.size :]).rstrip(b"\0")
-                expected = _checksum(data[start : end - _CHECKSUM.size])
-                if end <= len(data) and not expected.startswith(written):
-                    raise damaged(path, f"the record at byte {position} fails its checksum")
-                break
-            payloads.append(payload)
-            position = end
-        return payloads, position
+        return _whole_records(data, HEADER_BYTES)
+
+
+def _mismatch(path: Path, position: int) -> DamagedError:
+    return damaged(path, f"the record at byte {position} fails its checksum")
+
+
+def _whole_records(data: memoryview, position: int) -> tuple[list[memoryview], int]:
+    payloads: list[memoryview] = []
+    while (size := _size_at(data, position)) is not None:
+        if (payload := _checked(data, position + _PREFIX_BYTES, size)) is None:
+            break
+        payloads.append(payload)
+        position += FRAME_BYTES + size
+    return payloads, position
+
+
+def _size_at(data: memoryview, position: int) -> int | None:
+    length = _checked(data, position, _LENGTH.size)
+    return None if length is None else _LENGTH.unpack(length)[0]
+
+
+def _stops_short(data: memoryview, position: int) -> bool:
+    """Whether the file ends, or turns to zeros for good, before the record here is whole."""
+    if (size := _size_at(data, position)) is None:
+        start, stop = position, position + _LENGTH.size
+    else:
+        start, stop = position + _PREFIX_BYTES, position + _PREFIX_BYTES + size
+    if stop + _CHECKSUM.size > len(data):
+        return True
+    # The zeros may begin inside the checksum that failed.
+    return _checksum(data[start:stop]).startswith(bytes(data[stop:]).rstrip(b"\0"))
+
+
+def _has_unwritten_sector(
+    data: memoryview, position: int, unsynced_before: Callable[[memoryview], int]
+) -> bool:
+    """Whether the record here lacks a sector, and no later record shows that it was synced.
+
+    Until a sync returns, a disk may write a file's sectors in any order.
+    """
+    next_sector = position - position % _SECTOR_BYTES + _SECTOR_BYTES
+    if (size := _size_at(data, position)) is None:
+        parts = [data[position:next_sector]]
+        if next_sector < position + _PREFIX_BYTES:
+            parts.append(data[next_sector : next_sector + _SECTOR_BYTES])
+        return not all(map(any, parts)) and not _ends_in_a_record(data[position:])
+    end = position + FRAME_BYTES + size
+    starts = range(next_sector, end, _SECTOR_BYTES)
+    if all(any(data[start : start + _SECTOR_BYTES]) for start in starts):
+        return False
+    later, later_end = _whole_records(data, end)
+    return _stops_short(data, later_end) and all(
+        unsynced_before(payload) >= distance for distance, payload in enumerate(later, 1)
+    )
+
+
+def _ends_in_a_record(data: memoryview) -> bool:
+    """Whether any byte starts a checked length that reaches just to the end."""
+    last = len(data) - FRAME_BYTES
+    for first in range(0, last + 1, _SEARCH_BYTES):
+        starts = np.arange(first, min(first + _SEARCH_BYTES, last + 1))
+        lengths = np.ndarray(len(starts), "<i8", data, first, (1,))
+        if any(_size_at(data, int(at)) is not None for at in starts[lengths == last - starts]):
+            return True
+    return False
 
 
 def _checksum(data: Bytes) -> bytes:

@@ -3,12 +3,29 @@
 import logging
 import sys
 import uuid
+from contextlib import suppress
+from typing import TextIO, cast
 
 import structlog
 
 from kalends.errors import Error, InternalError
 
 log = structlog.stdlib.get_logger()
+
+
+class _LossyStream:
+    """Drops what it cannot write, since a full disk under the log must not stop the node."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            self._stream.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._stream.flush()
 
 
 def configure_logs(level: str = "info") -> None:
@@ -28,7 +45,7 @@ def configure_logs(level: str = "info") -> None:
         wrapper_class=structlog.make_filtering_bound_logger(
             logging.getLevelNamesMapping()[level.upper()]
         ),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(cast(TextIO, _LossyStream(sys.stderr))),
         cache_logger_on_first_use=True,
     )
 

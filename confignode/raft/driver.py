@@ -1,7 +1,8 @@
 """The thread that owns a replica, and gives it a clock, a network and a state machine.
 
 Other threads hand it tasks. It runs all that are waiting and then advances the replica once, so
-that they share one sync and one round of requests. With nothing to do, it sleeps.
+that they share one sync and one round of requests. With nothing to do, it sleeps. While its disk is
+full it refuses commands and requests, and tries the sync again.
 """
 
 import random
@@ -27,6 +28,8 @@ from kalends.errors import BusyError, Error, OutcomeUnknownError
 _Result = TypeVar("_Result")
 
 MAX_WAITING_PROPOSALS = 4_096
+
+_FULL_DISK_RETRY_S = 0.1
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,8 @@ class Driver:
         self.sender = Sender(channels, self._note_outcome)
         self._addresses = Addresses(peers, journal.members)
         self.status = Status(None, "", self._addresses.members())
+        self.full_disk = ""
+        """Why the journal cannot be synced, while that lasts."""
         self._applier = Applier(machine, snapshot_every, self)
         self._kept_entries = snapshot_every // 10
         self._on_change = on_change
@@ -101,10 +106,13 @@ class Driver:
 
     def receive(self, request: Request) -> Reply:
         def answer(reply: Future[Reply]) -> None:
+            self._check_room()
             self.replica.check(request)
             try:
                 reply.set_result(self.replica.receive(request, time.monotonic()))
-            except Error as error:  # A full disk is no refusal: memory is now ahead of it.
+            except BusyError:
+                raise  # To its sender this is a lost reply, and `_advance` syncs what is left.
+            except Error as error:
                 raise RuntimeError("The journal could not be written.") from error
 
         return self.submit(answer).result()
@@ -114,7 +122,13 @@ class Driver:
         self._tasks.put(lambda: None)
 
     def snapshot_taken(self, snapshot: Snapshot) -> None:
-        self._tasks.put(lambda: self.replica.compact(snapshot, self._kept_entries))
+        def store() -> None:
+            try:
+                self.replica.compact(snapshot, self._kept_entries)
+            except BusyError as error:  # The journal holds it all until the next one.
+                log.warning("a raft snapshot was not stored", cause=error.message)
+
+        self._tasks.put(store)
 
     def snapshot_restored(self) -> None:
         log.info("raft snapshot installed")
@@ -144,6 +158,7 @@ class Driver:
         """Gives `result` what applying the entry returns."""
         if successor := self.leadership().successor:
             raise not_leader(self.status.members[successor])
+        self._check_room()
         if len(self._proposals) >= MAX_WAITING_PROPOSALS:
             raise BusyError(
                 f"{MAX_WAITING_PROPOSALS:,} changes are waiting for the config nodes, which is "
@@ -160,7 +175,10 @@ class Driver:
     def _run(self) -> None:
         try:
             while not self._stopping:
-                self._advance()
+                try:
+                    self._advance()
+                except BusyError as error:
+                    self._stall(error.message)
                 self._run_tasks()
         except Exception as error:
             self.fail(error)
@@ -168,8 +186,9 @@ class Driver:
 
     def _run_tasks(self) -> None:
         now_s = time.monotonic()
+        wait_s = _FULL_DISK_RETRY_S if self.full_disk else self.replica.wake_at_s(now_s) - now_s
         try:
-            tasks = [self._tasks.get(timeout=max(0, self.replica.wake_at_s(now_s) - now_s))]
+            tasks = [self._tasks.get(timeout=max(0, wait_s))]
         except Empty:
             return
         tasks += [self._tasks.get() for _ in range(self._tasks.qsize())]
@@ -184,7 +203,26 @@ class Driver:
             except Error as refusal:
                 future.set_exception(refusal)
 
+    def _check_room(self) -> None:
+        if self.full_disk:
+            raise BusyError(self.full_disk)
+
+    def _stall(self, cause: str) -> None:
+        if not self.full_disk:
+            log.error("raft waits for room on its disk", cause=cause)
+        self.full_disk = cause
+        for result in self._proposals.values():
+            result.set_exception(outcome_unknown(f"{cause} The change is waiting for room."))
+        self._proposals.clear()
+        self.replica.stall(time.monotonic())
+        self._notice_leadership()
+        self._settle_watches(time.monotonic())
+
     def _advance(self) -> None:
+        if self.full_disk:
+            self.replica.journal.sync()
+            self.full_disk = ""
+            log.info("raft has room on its disk again")
         now_s = time.monotonic()
         output = self.replica.advance(now_s)
         self._notice_leadership()
@@ -206,6 +244,9 @@ class Driver:
                 self._applier.restore(item)
             else:
                 self._applier.apply(item, self._proposals.pop(item.position, None))
+        self._settle_watches(now_s)
+
+    def _settle_watches(self, now_s: float) -> None:
         for met, (condition, deadline_s) in list(self._watches.items()):
             if (holds := condition()) or now_s > deadline_s:
                 del self._watches[met]

@@ -6,17 +6,17 @@ for are dropped, and each file is replaced whole, so a crash at any point leaves
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
 from common import records
-from common.disk import Disk
+from common.disk import Disk, room_for
 from common.limits import MIB
 from confignode.raft import wire
 from confignode.raft.messages import Entry, Kind, Members, Snapshot
-from kalends.errors import DataError, IncompatibleError
+from kalends.errors import BusyError, DataError, IncompatibleError
 from kalends.v1 import raft_pb2 as pb
 
 JOURNAL = records.Format(b"KALRAFTJ", 1)
@@ -41,6 +41,8 @@ class Journal:
         self._snapshot_path = folder / "snapshot"
         self._member_changes: list[tuple[int, Members]] = []
         self._unsynced_from: int | None = None
+        self._needs_rewrite = False
+        """The file cannot be appended to until it has been written whole."""
 
         disk.make_folder(folder)
         # The last process may have died between a rename and its sync.
@@ -102,20 +104,28 @@ class Journal:
         self._mark_unsynced(self.last.position + 1)
 
     def sync(self) -> None:
+        """A full disk raises `BusyError`, and leaves the changes for a later call."""
+        if self._needs_rewrite:
+            self._rewrite()
         if self._unsynced_from is not None:
             self._file.append(records.frame(self._record(self._unsynced_from)))
-            self._file.sync()
-            self._unsynced_from = None
+            self._needs_rewrite = True  # After a failed sync, nobody can say what the file holds.
+            with room_for(self._path):
+                self._file.sync()
+            self._needs_rewrite, self._unsynced_from = False, None
 
     def store(self, snapshot: Snapshot, keep: int = 0) -> None:
-        """Trims the log to `snapshot`, but for `keep` entries that a slow follower may yet need."""
+        """Trims the log to `snapshot`, but for `keep` entries that a slow follower may yet need.
+
+        If a full disk raises `BusyError`, nothing has changed.
+        """
         self.sync()
         message = wire.encode_snapshot(snapshot)
         SNAPSHOT.write(self._disk, self._snapshot_path, message.SerializeToString())
+        self._needs_rewrite = not self.holds(snapshot.position, snapshot.term)
         self._trim(snapshot, keep)
-        self._write_whole()
-        replaced, self._file = self._file, self._disk.open(self._path)
-        replaced.close()
+        with suppress(BusyError):  # The old file still serves, or else `sync` tries again.
+            self._rewrite()
 
     def close(self) -> None:
         self._file.close()
@@ -153,6 +163,13 @@ class Journal:
             first_position=first_position,
             entries=wire.encode_entries(self.entries[self._offset(first_position) :]),
         ).SerializeToString()
+
+    def _rewrite(self) -> None:
+        self._write_whole()
+        self._needs_rewrite = True  # The open file has just lost its name.
+        replaced, self._file = self._file, self._disk.open(self._path)
+        self._needs_rewrite, self._unsynced_from = False, None
+        replaced.close()
 
     def _write_whole(self) -> None:
         JOURNAL.write(self._disk, self._path, self._record(self.entries[0].position))

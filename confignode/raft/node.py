@@ -65,7 +65,9 @@ class Raft:
         Service(server, self._receive)
 
     def start(self) -> None:
-        """Raises if the files or the snapshot are bad. A sole member leads when this returns."""
+        """Raises if the files or the snapshot are bad. A sole member leads when this returns,
+        unless its disk is full.
+        """
         journal = self._open_journal()
         driver = self._make_driver(journal)
         try:
@@ -77,7 +79,10 @@ class Raft:
             journal.close()
             raise
         if list(self.members) == [self._name]:
-            self.confirm_leadership(threading.TIMEOUT_MAX)
+            self._await(
+                lambda _: lambda: self.leader_term is not None or bool(driver.full_disk),
+                threading.TIMEOUT_MAX,
+            )
 
     def resign(self) -> None:
         """If it leads others, has one take over, which spares them an election's timeout."""

@@ -93,6 +93,12 @@ class Replica:
         output, self._output = self._output, Output()
         return output
 
+    def stall(self, now_s: float) -> None:
+        """Its journal cannot be synced, so it leaves the lead to any member that can take it."""
+        if self._others():
+            self._step_down(self.journal.term)
+            self._wait(_AFTER_LEADER_S, now_s)
+
     def propose(self, command: bytes) -> Entry:
         """Leader only."""
         self._library.append(Kind.COMMAND.value + command)

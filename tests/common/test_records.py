@@ -1,6 +1,7 @@
 import zlib
 
 import pytest
+from structlog.testing import capture_logs
 
 from common.disk import Disk
 from common.records import Format, frame
@@ -52,6 +53,50 @@ def test_every_flipped_bit_is_damage_that_names_the_file(path, read):
         with pytest.raises(InternalError, match=str(path)):
             read(path)
         assert path.read_bytes() == flipped
+
+
+PAGE = 4_096
+LARGE = b"x" * 3 * PAGE
+
+
+def with_zeroed_page(path, page, *payloads):
+    FORMAT.write(Disk(), path, *payloads)
+    data = bytearray(path.read_bytes())
+    start = max(page * PAGE, len(b"".join(FORMAT.encode(payloads[0]))))
+    data[start : (page + 1) * PAGE] = bytes((page + 1) * PAGE - start)
+    path.write_bytes(data)
+    return bytes(data)
+
+
+@pytest.mark.parametrize("page", [0, 1, 2])
+def test_a_last_record_that_lacks_a_page_is_set_aside_and_reported(path, page):
+    data = with_zeroed_page(path, page, b"first", LARGE)
+    with capture_logs() as logs:
+        assert recovered(path) == [b"first"]
+    (kept,) = path.parent.glob("*.torn")
+    assert path.read_bytes() + kept.read_bytes() == data
+    assert [(each["log_level"], each["kept_in"]) for each in logs] == [("error", str(kept))]
+
+
+@pytest.mark.parametrize("page", [0, 1, 2])
+def test_a_zeroed_page_before_a_later_record_is_damage(path, page):
+    data = with_zeroed_page(path, page, b"first", LARGE, b"last")
+    with pytest.raises(InternalError, match=str(path)):
+        recovered(path)
+    assert path.read_bytes() == data
+
+
+def test_records_that_shared_a_sync_with_a_torn_one_go_with_it(path):
+    def unsynced_before(payload):
+        return int(bytes(payload))
+
+    with_zeroed_page(path, 1, b"0", LARGE, b"1", b"1")
+    with pytest.raises(InternalError, match=str(path)):
+        FORMAT.recover(Disk(), path, unsynced_before)
+    with_zeroed_page(path, 1, b"0", LARGE, b"1", b"2")
+    payloads, file = FORMAT.recover(Disk(), path, unsynced_before)
+    file.close()
+    assert list(map(bytes, payloads)) == [b"0"]
 
 
 def test_a_file_written_whole_may_not_have_a_torn_tail(path):

@@ -15,6 +15,7 @@ import grpc
 import pytest
 
 from common import rpc
+from common.disk import AppendFile, room_for
 from common.limits import MIB
 from confignode.raft import MAX_COMMAND_BYTES, Raft, node
 from kalends import errors
@@ -409,22 +410,82 @@ def test_a_sole_member_loses_no_acknowledged_command_at_any_crash_point(group):
     assert acknowledged
 
 
-def test_a_follower_whose_disk_fills_even_for_a_moment_stops(group, monkeypatch):
-    group.start("a")
+@pytest.fixture
+def full(monkeypatch):
+    """Add the start of a path to it, and no such file can grow."""
+    starts, append = set(), AppendFile.append
+
+    def refusing(file, data):
+        if str(file.path).startswith(tuple(map(str, starts.copy()))):
+            with room_for(file.path):
+                raise OSError(errno.ENOSPC, "No space left on device")
+        append(file, data)
+
+    monkeypatch.setattr(AppendFile, "append", refusing)
+    return starts
+
+
+def takes(raft, command):
+    with suppress(errors.LimitError, rpc.NotLeaderError):
+        return raft.propose(command, 60)
+
+
+def test_a_sole_member_with_a_full_disk_serves_reads_and_goes_on_when_there_is_room(group, full):
+    a = group.start("a")
+    full.add(group.folder)
+    with pytest.raises(errors.OutcomeUnknownError, match="is full"):
+        a.raft.propose(b"waits", 60)
+    with pytest.raises(errors.LimitError, match="is full"):
+        a.raft.propose(b"refused", 60)
+    a.raft.confirm_leadership()
+    assert a.machine.commands == []
+    full.clear()
+    wait_for(lambda: takes(a.raft, b"later"))
+    group.stop()
+    full.add(group.folder)
+    a = group.start("a")
+    full.clear()
+    wait_for(lambda: a.machine.commands == ["waits", "later"])
+
+
+@pytest.mark.parametrize("file", ["snapshot", "journal.tmp"])
+def test_a_snapshot_that_finds_no_room_loses_nothing(group, full, file):
+    group.snapshot_every = 2
+    a = group.start("a")
+    full.add(group.folder / "a" / file)
+    for command in "uvwxyz":
+        a.raft.propose(command.encode(), 60)
+    group.stop()
+    group.disks["a"] = group.disks["a"].power_cycle()
+    assert group.start("a").machine.commands == list("uvwxyz")
+
+
+@pytest.mark.parametrize("file", ["snapshot", "journal.tmp"])
+def test_a_follower_installs_a_snapshot_once_there_is_room(group, full, file):
+    group.snapshot_every = 2
+    a = group.start("a")
+    for command in "xyz":
+        a.raft.propose(command.encode(), 60)
+    wait_for((group.folder / "a" / "snapshot").exists)
     b = group.start("b", peers="a")
-    group.at_leader(lambda raft: raft.add_member("b", b.address))
-    descriptor, write = b.raft._driver.replica.journal._file._descriptor, os.write
+    full.add(group.folder / "b" / file)
+    with ThreadPoolExecutor() as threads:
+        adding = threads.submit(a.raft.add_member, "b", b.address)
+        wait_for(lambda: "is full" in a.raft._driver.sender.failures.get("b", ""))
+        full.clear()
+        adding.result()
+    wait_for(lambda: b.machine.commands == list("xyz"))
 
-    def full_once(target, data):
-        if target == descriptor:
-            monkeypatch.undo()
-            raise OSError(errno.ENOSPC, "full")
-        return write(target, data)
 
-    monkeypatch.setattr(os, "write", full_once)
-    with pytest.raises((errors.OutcomeUnknownError, rpc.NotLeaderError)):
-        group.leader().raft.propose(b"x", 0.5)
-    wait_for(b.failed.is_set)
+def test_a_leader_with_a_full_disk_gives_way_and_catches_up_later(group, full):
+    group.start("abc")
+    old = group.leader()
+    full.add(group.folder / old.name)
+    with pytest.raises(errors.OutcomeUnknownError):
+        old.raft.propose(b"lost", 60)
+    group.propose(b"new")
+    full.clear()
+    wait_for(lambda: set(old.machine.commands) == {"new"})
 
 
 def test_a_snapshot_that_does_not_restore_stops_the_node(group, monkeypatch):
