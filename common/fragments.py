@@ -184,7 +184,7 @@ class Fragment:
     def output_types(self, table: Table) -> list[Type]:
         """With an aggregation: the slice's start if there are slices, the tags, the states."""
         if self.aggregation is None:
-            return [table.by_name[name].type for name in self.columns]
+            return [table.stored[name].type for name in self.columns]
         return [
             *([] if self.aggregation.slices is None else [TIMESTAMP]),
             *(table.by_name[name].type for name in self.aggregation.tags),

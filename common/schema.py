@@ -11,7 +11,7 @@ from common import names
 from common.calendar import MIN_TICKS, Calendar, Duration, Precision
 from common.dynamic import Definition, Key
 from common.limits import Limits
-from common.types import DOUBLE, NULL, TIMESTAMP, Type
+from common.types import BIGINT, DOUBLE, NULL, TIMESTAMP, Type
 from kalends.errors import OutOfRangeError, SemanticError
 from kalends.v1 import catalog_pb2
 
@@ -82,6 +82,13 @@ class Column:
         )
 
 
+WRITE_ORDER = Column(".written", BIGINT)
+"""The hidden column that is greater for a row written later, where `keeps_every_row` is set.
+
+It is NULL in the rows of a derived table, which have no such order.
+"""
+
+
 @dataclass(frozen=True)
 class Retention:
     """See `Retention` in catalog.proto."""
@@ -138,6 +145,11 @@ class Table:
         return {column.name: column for column in self.columns}
 
     @cached_property
+    def stored(self) -> dict[str, Column]:
+        """The columns that a file holds and a fragment may name, with the hidden one."""
+        return self.by_name | {column.name: column for column in self.tie_breakers}
+
+    @cached_property
     def visible(self) -> dict[str, Column]:
         """The columns as users see them, in order, each by the name of the one that holds it."""
         if self.dynamic is None:
@@ -156,6 +168,11 @@ class Table:
         """The columns that tell apart rows of one series and time. They are never NULL."""
         return tuple(column for column in self.columns if column.is_key)
 
+    @property
+    def tie_breakers(self) -> tuple[Column, ...]:
+        """The columns that order the rows of one series and time, if it can have several."""
+        return (WRITE_ORDER,) if self.keeps_every_row else self.keys
+
     @cached_property
     def primary_key(self) -> tuple[Column, ...]:
         """All that identifies a row: the tags, time and `keys`. It is empty if nothing does."""
@@ -166,6 +183,11 @@ class Table:
     def fields(self) -> tuple[Column, ...]:
         """The columns that are stored row by row beside time, `keys` among them."""
         return tuple(c for c in self.columns if not c.is_tag and c.name != TIME)
+
+    @cached_property
+    def stored_fields(self) -> tuple[Column, ...]:
+        """The `fields`, with the hidden one."""
+        return (*self.fields, WRITE_ORDER) if self.keeps_every_row else self.fields
 
     @property
     def has_time(self) -> bool:
@@ -203,6 +225,8 @@ class Table:
                 raise SemanticError(f"There are two columns {names.quote(name)}. Rename one.")
         for column in self.columns:
             _check_column(column, limits)
+        if self.keeps_every_row and WRITE_ORDER.name in self.by_name:
+            raise SemanticError(f"The name {names.quote(WRITE_ORDER.name)} is reserved. Rename it.")
         for name in self.shard_key:
             if name not in self.by_name or not self.by_name[name].is_tag:
                 raise SemanticError(f"shard_key names {names.quote(name)}, which must be a TAG.")

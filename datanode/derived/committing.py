@@ -108,9 +108,8 @@ class _Commit:
         scope, new = self._received(message, table, parts)
         new = new.take(np.flatnonzero(new.time >= snapshot.expired_before))
         stored = self._committer.reader.runs(snapshot, table, scope)
-        compare = comparison.by_key if table.is_keyed else comparison.as_multisets
         is_changed, can_patch = np.zeros(len(new), np.bool_), True
-        for difference in compare(stored, new):
+        for difference in comparison.differences(stored, new, table):
             if isinstance(difference, comparison.Removed):
                 can_patch = False
                 staging.note(
@@ -159,7 +158,7 @@ class _Commit:
             self._committer.upkeep.check_fits(size := size + rows.nbytes)
             admission.check_inside(rows, times, table)
             batches += self._committer.writer.batches(table, [self._region], [rows])
-        new = sorting.merge(batches, keyed=table.is_keyed) if batches else empty_run()
+        new = sorting.merge(batches, table) if batches else empty_run()
         series = None
         if message.HasField("series"):
             tags = decode_columns(message.series)

@@ -1,6 +1,6 @@
 """How the new rows of a scope differ from the stored ones. NULL equals NULL, and NaN equals NaN."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +9,16 @@ import pyarrow.compute as pc
 
 from common.ranges import Mask
 from common.rows import number_distinct
+from common.schema import Table
 from datanode.storage.columns import validity
-from datanode.storage.runs import Positions, Run, concatenate, concatenate_field, field_types
+from datanode.storage.runs import (
+    Positions,
+    Run,
+    concatenate,
+    concatenate_field,
+    field_types,
+    spread,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +43,15 @@ class Inserted:
 Difference = Removed | Updated | Inserted
 
 
-def by_key(stored: Iterable[Run], new: Run) -> Iterator[Difference]:
-    """`new` is sorted, with one row for each key. Only one run of `stored` is held at a time."""
+def differences(stored: Iterable[Run], new: Run, table: Table) -> Iterator[Difference]:
+    """`new` is sorted, with one row for each key if the table has a key."""
+    if table.is_keyed:
+        return _by_key(stored, new, [key.name for key in table.keys])
+    return _as_multisets(stored, new)
+
+
+def _by_key(stored: Iterable[Run], new: Run, key_columns: Sequence[str]) -> Iterator[Difference]:
+    """Only one run of `stored` is held at a time."""
     times = np.sort(np.unique(new.time))
     keys = _keys(new, times)
     is_stored = np.zeros(len(new), np.bool_)
@@ -45,6 +60,13 @@ def by_key(stored: Iterable[Run], new: Run) -> Iterator[Difference]:
         positions = keys.searchsorted(old_keys)
         stays = positions < len(keys)
         stays[stays] = keys[positions[stays]] == old_keys[stays]
+        if key_columns and stays.any():
+            firsts = np.unique(positions[stays])
+            tied = spread(firsts, keys.searchsorted(keys[firsts], side="right") - firsts)
+            pairs = [(pa.array(old_keys), pa.array(keys[tied]))]
+            pairs += [(old.fields[n], new.fields[n].take(pa.array(tied))) for n in key_columns]
+            found = _find(pairs)
+            positions, stays = tied[found], found >= 0
         if not stays.all():
             yield Removed(old.take(np.flatnonzero(~stays)))
         old, positions = old.take(np.flatnonzero(stays)), positions[stays]
@@ -56,11 +78,12 @@ def by_key(stored: Iterable[Run], new: Run) -> Iterator[Difference]:
         yield Inserted(np.flatnonzero(~is_stored))
 
 
-def as_multisets(stored: Iterable[Run], new: Run) -> Iterator[Difference]:
+def _as_multisets(stored: Iterable[Run], new: Run) -> Iterator[Difference]:
     """For a table with no key: the `n`th copy of a row stays if both sides have that many."""
     old = concatenate([new.slice(0, 0), *stored])
     both = [old, new]
-    columns = [concatenate_field(both, *field) for field in field_types(both).items()]
+    columns = [pa.array(np.concatenate([old.time, new.time]))]
+    columns += [concatenate_field(both, *field) for field in field_types(both).items()]
     numbers, examples = number_distinct(columns, len(old) + len(new))
     before, after = numbers[: len(old)], numbers[len(old) :]
     gone = _copy_numbers(before) >= np.bincount(after, minlength=len(examples))[before]
@@ -72,11 +95,20 @@ def as_multisets(stored: Iterable[Run], new: Run) -> Iterator[Difference]:
 
 
 def _keys(run: Run, times: np.ndarray) -> np.ndarray:
-    """One number for each row, in the order of keys; -1 if its time is not among `times`."""
+    """A number for each row's series and time, in their order; -1 for a time not in `times`."""
     ranks = times.searchsorted(run.time)
     known = ranks < len(times)
     known[known] = times[ranks[known]] == run.time[known]
     return np.where(known, run.row_series.astype(np.int64) * len(times) + ranks, -1)
+
+
+def _find(columns: Sequence[tuple[pa.Array, pa.Array]]) -> Positions:
+    """For each row of the first arrays, where it is among the rows of the second; or else -1."""
+    sought, held = map(len, columns[0])
+    numbers, examples = number_distinct(list(map(pa.concat_arrays, columns)), sought + held)
+    places = np.full(len(examples), -1, np.intp)
+    places[numbers[sought:]] = np.arange(held)
+    return places[numbers[:sought]]
 
 
 def _compared(old: Run, new: Run, positions: Positions) -> tuple[Mask, bool]:

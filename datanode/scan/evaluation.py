@@ -23,7 +23,7 @@ class Evaluator:
 
     def column(self, name: str, run: Run) -> pa.Array:
         """For each row, in the column's own type."""
-        column = self._table.by_name[name]
+        column = self._table.stored[name]
         if name == TIME:
             return pa.array(run.time)
         if column.is_tag:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from common.expressions import columns_of
 from common.ranges import contain
 from common.schema import TIME
 from datanode.scan.decoded import stored
@@ -18,7 +19,8 @@ def read(selection: Selection, fields: Sequence[str]) -> Run:
     low, high = int(kept[0]), int(kept[-1]) + 1
     base, stop = int(segments.bounds[low]), int(segments.bounds[high])
     series, count = segments.series[low:high], stop - base
-    columns = source.decoded(base, stop, [TIME, *fields])
+    keys = columns_of(*(deletion.key_condition for deletion in source.deletions))
+    columns = source.decoded(base, stop, list(dict.fromkeys([TIME, *fields, *keys])))
     time = columns.pop(TIME) if TIME in columns else np.zeros(count, np.int64)
     chunks = changes(series)
     run = Run(series[chunks[:-1]], segments.bounds[low + chunks] - base, time, {})

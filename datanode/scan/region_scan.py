@@ -62,7 +62,7 @@ class RegionScan:
         keys = [each.key for each in fragment.dynamic_filters]
         names = {*columns_of(fragment.row_condition, *arguments, *keys)}
         names.update(() if aggregation else fragment.columns)
-        self._fields = [field.name for field in table.fields if field.name in names]
+        self._fields = [field.name for field in table.stored_fields if field.name in names]
         # A tag, or a field that a source lacks, takes room only once it is made for each row.
         row_bytes = pruner.snapshot.series.max_bytes + _VALUE_BYTES * (len(names) + 1)
         run_bytes = _AGGREGATED_RUN_BYTES if aggregation else _SHIPPED_RUN_BYTES
@@ -126,7 +126,9 @@ class RegionScan:
                 yield from self._read_alone(selection)
             if merged:
                 narrowed = [self._narrowed(each, by_fields=False) for each in merged]
-                yield from sorting.merge_streams([self._read(each) for each in narrowed])
+                fields = [*self._fields, *(key.name for key in self._table.keys)]
+                streams = [self._read(each, fields) for each in narrowed]
+                yield from sorting.merge_streams(streams, self._table)
 
     def _read_alone(self, selection: Selection) -> Iterator[_Piece]:
         condition = self._fragment.row_condition
@@ -145,18 +147,19 @@ class RegionScan:
             yield from self._read_evenly(even) if even else ()
         for band in selection.by_band():
             is_fresh = self.narrowing.current() is applied
-            yield from self._read(band if is_fresh else self._narrowed(band, by_fields=True))
+            wanted = band if is_fresh else self._narrowed(band, by_fields=True)
+            yield from self._read(wanted, self._fields)
 
     def _narrowed(self, selection: Selection, *, by_fields: bool) -> Selection:
         if self._fragment.is_plain:
             return selection
         return self.narrowing.segments(selection, by_fields=by_fields)
 
-    def _read(self, selection: Selection) -> Iterator[Run]:
+    def _read(self, selection: Selection, fields: Sequence[str]) -> Iterator[Run]:
         for band in selection.by_band():
             self._before_step()
             self._tally.use(self.pruner.snapshot, band, is_read=True)
-            if len(run := read(band, self._fields)):
+            if len(run := read(band, fields)):
                 yield run
 
     def _finished(self, pieces: Iterable[Run | SlicedRun | list[Selection]]) -> Iterator[Run]:

@@ -10,9 +10,12 @@ from common.expressions import Expression, columns_of
 from common.ranges import Ranges, contain
 from common.rows import Rows
 from common.rpc import StaleCatalogError
-from common.schema import Column, Table
-from kalends.errors import DataError, NotFoundError, SemanticError
+from common.schema import Table
+from kalends.errors import DataError, LimitError, NotFoundError, SemanticError
 from kalends.v1.datanode_pb2 import TableVersion
+
+MAX_NUMBERED_ROWS = 1 << 24
+"""Each log offset has so many values of `WRITE_ORDER`. Stored rows depend on it."""
 
 
 def table_to_read(catalog: Catalog, named: TableVersion) -> Table:
@@ -47,6 +50,16 @@ def check_rows(rows: Rows, table: Table) -> None:
         raise DataError(f"A row for {names.quote(table.name)} names a series that was not sent.")
     if not table.has_time and rows.time.any():
         raise DataError(f"A row for {names.quote(table.name)} has a time, and the table has none.")
+    for key in table.keys if len(rows) else ():
+        if key.name not in rows.fields or rows.fields[key.name].null_count:
+            raise DataError(
+                f"A row for {names.quote(table.name)} has no {names.quote(key.name)}, which is in "
+                "the primary key. Give every row one."
+            )
+    if table.keeps_every_row and len(rows) > MAX_NUMBERED_ROWS:
+        raise LimitError(
+            f"One write to {names.quote(table.name)} can have {MAX_NUMBERED_ROWS:,} rows. Split it."
+        )
 
 
 def check_tags(tags: Mapping[str, pa.Array], table: Table) -> None:
@@ -61,12 +74,14 @@ def check_ranges(windows: Ranges) -> None:
         last = window.last
 
 
-def check_on_tags(condition: Expression | None, table: Table) -> None:
+def check_condition(condition: Expression | None, table: Table, kind: str) -> None:
+    """Refuses a condition of a delete that reads a column of any other `Column.kind`."""
     for name, type_ in columns_of(condition).items():
-        if table.by_name.get(name) != Column(name, type_, is_tag=True):
+        column = table.by_name.get(name)
+        if column is None or column.kind != kind or column.type != type_:
             raise SemanticError(
-                f"{names.quote(table.name)} has no tag {names.quote(name)} that holds {type_}. "
-                "Delete by time and tags alone."
+                f"{names.quote(table.name)} has no {kind} {names.quote(name)} that holds {type_}. "
+                "Delete by time, key columns and tags alone."
             )
 
 

@@ -89,7 +89,7 @@ def merged_rows(
         return
     lot: list[Run] = []
     nbytes = 0
-    for run in merge_streams(streams):
+    for run in merge_streams(streams, table):
         lot.append(run)
         if (nbytes := nbytes + run.nbytes) >= max_bytes:
             yield lot
@@ -109,7 +109,7 @@ def _live_rows(
         deletions.append(Deletion(gone))
     footer, group_rows = file.read_footer(), file.entry.group_rows
     segments = footer.segments
-    names = held(footer, (field.name for field in table.fields))
+    names = held(footer, (column.name for column in table.stored_fields))
     for group, start in enumerate(range(0, file.entry.rows, group_rows)):
         stop = min(start + group_rows, file.entry.rows)
         low, high = segments.bounds.searchsorted([start, stop])

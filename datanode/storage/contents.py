@@ -71,7 +71,7 @@ class Files:
 class Contents:
     files: Files = field(default_factory=Files)
     tombstones: RangeMap[int] = field(default_factory=RangeMap)
-    """Those for every series."""
+    """Those for every series and key."""
     deletions: tuple[Deletion, ...] = ()
     """Those for only some."""
     frozen: tuple[Part, ...] = ()
@@ -83,14 +83,14 @@ class Contents:
         return [each for each, at in self.tombstones.over(times) if at > offset]
 
     def deleted(self, times: TimeRange, offset: int) -> list[Deletion]:
-        """The tombstones for only some series that bear on such a file."""
+        """The tombstones for only some series or keys that bear on such a file."""
         return [
             each for each in self.deletions if each.offset > offset and clip(each.ranges, times)
         ]
 
     def after(self, deletion: Deletion) -> "Contents":
         offset = deletion.offset
-        if deletion.series is None:
+        if deletion.series is None and deletion.key_condition is None:
             covering = [each for each in deletion.ranges if self._covers([each], offset)]
             return replace(self, tombstones=self.tombstones.painted(covering, offset))
         if self._covers(deletion.ranges, offset):

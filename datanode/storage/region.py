@@ -17,13 +17,12 @@ from typing import TypeAlias
 from common.calendar import MIN_TICKS, Precision
 from common.catalog import Catalog
 from common.disk import Disk
-from common.expressions import Expression
 from common.ranges import Ranges
 from common.rpc import StaleCatalogError
 from common.schema import Table
 from datanode.storage import admission, expiry, logged_rows, request_ids
 from datanode.storage.contents import Contents
-from datanode.storage.deletions import Deletion
+from datanode.storage.deletions import DeleteTarget, Deletion
 from datanode.storage.manifest import Checkpoint
 from datanode.storage.matching import matching
 from datanode.storage.memtable import SMALL_PART_ROWS, Memtable
@@ -125,7 +124,7 @@ class Region:
         self,
         named: datanode_pb2.TableVersion,
         request_id: str,
-        targets: Sequence[tuple[Ranges, Expression | None]],
+        targets: Sequence[DeleteTarget],
     ) -> int:
         """Logs which series the conditions meet now. Gives the offset to sync, as `write` does."""
         record = LogRecord(table=named)
@@ -137,10 +136,10 @@ class Region:
                 return self.log.offset
             record.delete.request_digest, record.delete.logged_ms = request, now_ms
             series = table.series.current()
-            for ranges, condition in targets:
+            for ranges, condition, on_keys in targets:
                 ids = None if condition is None else matching(series, condition)
                 if ranges and (ids is None or len(ids)):
-                    record.delete.rows.append(Deletion(ranges, ids).to_proto())
+                    record.delete.rows.append(Deletion(ranges, ids, on_keys).to_proto())
             self._log(record, table, [])
             self._requests.add(request, now_ms)
             return self.log.offset

@@ -52,7 +52,10 @@ class Batch:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Chunks laid end to end. A chunk is one or more rows of one series, ascending in time."""
+    """Chunks laid end to end. A chunk is one or more rows of one series, in order of time.
+
+    Rows of one time are in the order of their table's `tie_breakers`.
+    """
 
     series: SeriesIds
     """For each chunk."""

@@ -42,7 +42,7 @@ def encode(
     )
     group = next(groups)
     encodings = {
-        name: _encoding(table.by_name[name].type, values)
+        name: _encoding(table.stored[name].type, values)
         for name, values in zip(group.column_names, group.columns, strict=True)
     }
     sink = pa.BufferOutputStream()
@@ -56,7 +56,7 @@ def encode(
     parts: list[Bytes] = [body]
     index, position = storage_pb2.FileIndex(segments=segments.encode()), len(parts[0])
     for name, values in run.fields.items() if summaries.are_worthwhile(segments) else ():
-        if summaries.numpy_type(table.by_name[name].type) is not None:
+        if summaries.numpy_type(table.stored[name].type) is not None:
             parts.append(Summary.of(values, run.time, segments).encode(segments))
             index.summaries[name].start, position = position, position + len(parts[-1])
             index.summaries[name].stop = position
@@ -91,9 +91,7 @@ def _row_group(
     if not columns:
         # Parquet cannot count rows that have no column.
         columns[table.columns[0].name] = to_stored(pa.nulls(len(run), table.columns[0].type.arrow))
-    typed = [
-        _typed(values, table.by_name[name].type, precision) for name, values in columns.items()
-    ]
+    typed = [_typed(values, table.stored[name].type, precision) for name, values in columns.items()]
     return pa.record_batch(typed, names=list(columns))
 
 

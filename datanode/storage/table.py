@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from common.calendar import MAX_TICKS, MIN_TICKS, Precision
 from common.changes import CountedRanges
@@ -17,8 +18,9 @@ from common.fragments import TimeRange
 from common.ledger import Ledger, Mark
 from common.ranges import Ranges, clip, joined
 from common.rows import Rows
-from common.schema import Table
+from common.schema import WRITE_ORDER, Table
 from datanode.storage import ordering, shard_writer
+from datanode.storage.admission import MAX_NUMBERED_ROWS
 from datanode.storage.columns import from_stored
 from datanode.storage.contents import Contents
 from datanode.storage.deletions import Deletion
@@ -98,6 +100,8 @@ class TableStore:
                 self.contents = self.contents.after(deletion)
         staged = [self.file(entry, record.offset) for entry in record.replace.files]
         self.contents = self.contents.with_files(staged)
+        if self.schema.keeps_every_row and record.HasField("write"):
+            batches = [_numbered(batch, record.offset) for batch in batches]
         for batch in batches:
             if purged_before > MIN_TICKS and batch.times.first < purged_before:
                 self.memtable.append(batch.take(np.flatnonzero(batch.time >= purged_before)))
@@ -205,3 +209,9 @@ class TableStore:
             self.discard(files)
             raise
         return files
+
+
+def _numbered(batch: Batch, offset: int) -> Batch:
+    """With its write order. That follows from the log alone, so every replica has the same."""
+    numbers = offset * MAX_NUMBERED_ROWS + np.arange(len(batch), dtype=np.int64)
+    return replace(batch, fields={**batch.fields, WRITE_ORDER.name: pa.array(numbers)})

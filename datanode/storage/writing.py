@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from common import expressions, names
-from common.expressions import Expression
 from common.fragments import TimeRange
 from common.limits import MIB, Limits
 from common.memo import Memory
-from common.ranges import Ranges, joined
+from common.ranges import joined
 from common.rows import Rows
 from common.schema import Table
 from datanode.storage import admission
+from datanode.storage.deletions import DeleteTarget
 from datanode.storage.region import Region
 from datanode.storage.runs import Batch, SeriesIds
 from datanode.storage.series import SeriesIndex
@@ -52,13 +52,15 @@ class Writer:
 
     def delete(self, request: datanode_pb2.DeleteRequest) -> None:
         table = admission.table_to_write(self._store.catalog, request.table)
-        targets: list[tuple[Ranges, Expression | None]] = []
+        targets: list[DeleteTarget] = []
         for each in request.deletions:
             ranges = [TimeRange.from_proto(times) for times in each.time_ranges]
-            condition = expressions.from_proto(each.series_condition)
+            on_series = expressions.from_proto(each.series_condition)
+            on_keys = expressions.from_proto(each.key_condition)
             admission.check_ranges(ranges)
-            admission.check_on_tags(condition, table)
-            targets.append((joined(ranges), condition))
+            admission.check_condition(on_series, table, "tag")
+            admission.check_condition(on_keys, table, "key")
+            targets.append(DeleteTarget(joined(ranges), on_series, on_keys))
         self._upkeep.wait_for_room()
         # Even a region with no rows logs it, or a repeat would remove what was written since.
         regions = [self._store.open(region_id).region for region_id in request.region_ids]

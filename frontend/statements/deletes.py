@@ -1,4 +1,4 @@
-"""DELETE, whose condition must come apart into series and times."""
+"""DELETE, whose condition must come apart into times, series and keys."""
 
 import itertools
 import math
@@ -22,7 +22,7 @@ from kalends.errors import LimitError, SemanticError
 from kalends.v1 import datanode_pb2
 
 _Deletion: TypeAlias = tuple[Ranges, tuple[Expression, ...]]
-"""Times, and conditions on tags that must all hold."""
+"""Times, and conditions that must all hold, each on tags alone or on key columns alone."""
 
 _MAX_DELETIONS = 10_000
 
@@ -36,7 +36,7 @@ def delete(request: Request, context: Context, statement: syntax.Delete) -> Resu
         with context.at(statement.where.at):
             condition = fold(scalars.cast(statement.where, BOOLEAN))
             _check_columns(table, condition)
-            deletions = _apart(condition, negated=False)
+            deletions = _apart(condition, table, negated=False)
             if any(may_raise(each) for _, conditions in deletions for each in conditions):
                 raise SemanticError(
                     "The condition could fail for some series after others were deleted. Use "
@@ -45,7 +45,12 @@ def delete(request: Request, context: Context, statement: syntax.Delete) -> Resu
     messages = [
         datanode_pb2.Deletion(
             time_ranges=[range_.to_proto() for range_ in ranges],
-            series_condition=expressions.to_proto(conjoin(conditions)),
+            series_condition=expressions.to_proto(
+                conjoin(each for each in conditions if "key" not in _kinds(each, table))
+            ),
+            key_condition=expressions.to_proto(
+                conjoin(each for each in conditions if "key" in _kinds(each, table))
+            ),
         )
         for ranges, conditions in deletions
         if ranges
@@ -56,24 +61,37 @@ def delete(request: Request, context: Context, statement: syntax.Delete) -> Resu
 
 def _check_columns(table: Table, condition: Expression) -> None:
     for name in columns_of(condition):
-        if name != TIME and not table.by_name[name].is_tag:
+        if table.by_name[name].kind != "field":
+            continue
+        if not table.is_keyed:
             raise SemanticError(
                 f"DELETE takes conditions on time and tags, and {names.quote(name)} is a field. "
-                "SELECT the rows' tags and times, and delete by those."
+                f"{names.quote(table.name)} has no key to name a row by, so SELECT the rows to "
+                "keep INTO a new table."
             )
+        key = "tags, times and key columns" if table.keys else "tags and times"
+        raise SemanticError(
+            f"DELETE takes conditions on time{', key columns' if table.keys else ''} and tags, and "
+            f"{names.quote(name)} is a field. SELECT the rows' {key}, and delete by those."
+        )
 
 
-def _apart(condition: Expression, *, negated: bool) -> list[_Deletion]:
+def _kinds(condition: Expression, table: Table) -> set[str]:
+    return {table.by_name[name].kind for name in columns_of(condition)}
+
+
+def _apart(condition: Expression, table: Table, *, negated: bool) -> list[_Deletion]:
     ranges, is_exact = time_ranges(condition, Ref(TIME, TIMESTAMP), negated=negated)
     if is_exact:
         return [(ranges, ())]
-    if TIME not in columns_of(condition) and suits_datanode(condition):
+    kinds = _kinds(condition, table)
+    if kinds in (set(), {"tag"}, {"key"}) and suits_datanode(condition):
         return [(ALL_TIME, (Call("not", (condition,), BOOLEAN) if negated else condition,))]
     match condition:
         case Call("not", (operand,)):
-            return _apart(operand, negated=not negated)
+            return _apart(operand, table, negated=not negated)
         case Call("and" | "or" as function, operands):
-            parts = [_apart(operand, negated=negated) for operand in operands]
+            parts = [_apart(operand, table, negated=negated) for operand in operands]
             is_union = (function == "or") != negated
             if (sum if is_union else math.prod)(map(len, parts)) > _MAX_DELETIONS:
                 raise LimitError(
@@ -86,6 +104,11 @@ def _apart(condition: Expression, *, negated: bool) -> list[_Deletion]:
                 (intersection(*(r for r, _ in chosen)), tuple(c for _, cs in chosen for c in cs))
                 for chosen in itertools.product(*parts)
             ]
+    if kinds == {"tag", "key"}:
+        raise SemanticError(
+            "DELETE cannot compare a tag with a key column. Test each against constants, and join "
+            "the tests with AND and OR."
+        )
     raise SemanticError(
         "DELETE can compare time only with constants, and calls no time function on a column. "
         "Write a range, such as time >= '2024-01-01' AND time < '2024-02-01'."

@@ -108,13 +108,14 @@ def replace_requests(table, windows, *parts, offsets=None, **header):
 
 
 def delete_request(table, *targets, request_id="", regions=REGIONS):
-    """Each target is some time ranges and a condition on tags, or None."""
+    """Each target is some time ranges, a condition on tags or None, and perhaps one on keys."""
     deletions = [
         pb.Deletion(
             time_ranges=[TimeRange(*each).to_proto() for each in ranges],
             series_condition=expressions.to_proto(condition),
+            key_condition=expressions.to_proto(expressions.conjoin(filter(None, on_keys))),
         )
-        for ranges, condition in targets
+        for ranges, condition, *on_keys in targets
     ]
     return pb.DeleteRequest(
         table=named(table), request_id=request_id, region_ids=regions, deletions=deletions

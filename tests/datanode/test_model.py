@@ -1,6 +1,8 @@
 """Random changes and random fragments, against a model made of dicts and loops."""
 
+import itertools
 import math
+import os
 import random
 from dataclasses import replace
 from decimal import Decimal
@@ -26,7 +28,7 @@ from common.fragments import (
 )
 from common.key_filters import KeyFilter
 from common.key_filters.ordinals import ordinals_of
-from common.schema import Column, Retention, Table
+from common.schema import WRITE_ORDER, Column, Retention, Table
 from common.types import BIGINT, BOOLEAN, DOUBLE, STRING, TIMESTAMP, UBIGINT, decimal
 from datanode.scan import aggregation, cadence, region_scan, slices
 from datanode.storage import compaction, matching, memtable, segments, sorting, summaries
@@ -54,9 +56,18 @@ VALUES = {
     Column("rate", decimal(5, 1), is_tag=True): [Decimal("1.5"), Decimal("-2.0")],
     Column("live", BOOLEAN, is_tag=True): [False, True],
 }
+KEY_VALUES = {
+    Column("id", STRING, is_key=True): ["", "e1", "e10", "é", "\U0001f600", "\uffff"],
+    Column("part", UBIGINT, is_key=True): [0, 1, 2**64 - 1],
+    Column("tariff", decimal(4, 1), is_key=True): [Decimal("-0.5"), Decimal("2.0")],
+    Column("serial", decimal(30, 0), is_key=True): [Decimal(-(10**29)), Decimal(3)],
+    Column("retried", BOOLEAN, is_key=True): [False, True],
+}
 FIRST_COLUMNS = 11
 DENSE_COLUMNS = ("time", "site", "small", "real")
 SPAN = 120
+SEEDS = {"tags": 26, "key columns": 6, "every row": 4}
+SEEDS_FACTOR = int(os.environ.get("SQL_SEEDS", "1"))
 
 
 def inside(time, ranges):
@@ -64,12 +75,22 @@ def inside(time, ranges):
 
 
 class Run:
-    def __init__(self, seed, folder):
+    def __init__(self, kind, seed, folder):
         self.random = random.Random(seed)
         self.base = [0, -SPAN // 2, MIN_TICKS, MAX_TICKS - SPAN + 1][seed % 4]
         clock = (Column("time", TIMESTAMP),) if seed % 7 else ()
         columns = (*clock, *list(VALUES)[:FIRST_COLUMNS])
         self.table = Table("public", "t", columns, self.random.choice([7, 50, 10**6]), (), 1, 1)
+        if kind == "key columns":
+            keys = self.random.sample(list(KEY_VALUES), self.random.randint(1, 2))
+            self.table = replace(self.table, columns=(*columns, *keys))
+        elif kind == "every row":
+            fields = tuple(column for column in columns if not column.is_tag)
+            self.table = replace(self.table, columns=fields, keeps_every_row=bool(clock))
+        self.is_crowded = kind != "tags" and seed % 2 > 0
+        """Rows have few times, so that those of one time fill segments and row groups."""
+        self.numbers = itertools.count()
+        self.requests = []
         self.rig = Rig(folder, self.table, disk=CrashableDisk(folder))
         self.model = {}
         self.oldest = MIN_TICKS
@@ -94,14 +115,20 @@ class Run:
         nulls, rows = pick.choice([0, 0, 0.4]), []
         for _ in range(pick.choice([1, 5, 60, 60])):
             row = {c.name: None if pick.random() < nulls else pick.choice(VALUES[c]) for c in given}
-            clock = {"time": pick.randint(*pick.choice(ranges))} if self.table.has_time else {}
-            rows.append(row | clock)
+            row |= {key.name: self.value(key) for key in self.table.keys}
+            first, last = pick.choice(ranges)
+            time = pick.randint(first, last)
+            time = max(first, time - time % 20) if self.is_crowded else time
+            rows.append(row | ({"time": time} if self.table.has_time else {}))
         # Nothing says whether a row that is written as it expires was ever there.
         return [row for row in rows if row.get("time", 0) >= self.oldest] if any(rows) else []
 
     def key(self, row):
         tags = ((tag.name, row.get(tag.name)) for tag in self.table.tags)
-        return frozenset(pair for pair in tags if pair[1] is not None), row.get("time", 0)
+        series = frozenset(pair for pair in tags if pair[1] is not None)
+        if not self.table.is_keyed:  # A derived table's rows have no order.
+            return series, row.get("time", 0), next(self.numbers), bool(self.table.writer)
+        return series, row.get("time", 0), *(row[key.name] for key in self.table.keys)
 
     def region_of(self, row):
         return REGIONS[row.get("site") == "b"]
@@ -116,8 +143,15 @@ class Run:
             self.table = self.rig.alter(self.table, writer="", writer_token=0)
         rows = self.random_rows(self.ranges())
         parts = {id_: [row for row in rows if self.region_of(row) == id_] for id_ in REGIONS}
-        self.rig.service.Write(write_request(self.table, parts), Context())
+        self.requests.append((parts, f"request {len(self.requests)}"))
+        self.rig.service.Write(write_request(self.table, *self.requests[-1]), Context())
         self.remember(rows)
+
+    def retry(self):
+        """Sends an earlier write again, which must change nothing."""
+        if self.requests and not self.table.writer:
+            request = write_request(self.table, *self.random.choice(self.requests))
+            self.rig.service.Write(request, Context())
 
     def replace(self):
         if not self.table.writer:
@@ -138,7 +172,8 @@ class Run:
             self.remember(rows)
 
     def add_column(self):
-        if missing := [column for column in VALUES if column not in self.table.columns]:
+        addable = (column for column in VALUES if self.table.is_keyed or not column.is_tag)
+        if missing := [column for column in addable if column not in self.table.columns]:
             self.table = self.rig.alter(self.table, columns=(*self.table.columns, missing[0]))
 
     def flush(self):
@@ -157,14 +192,21 @@ class Run:
             self.table = self.rig.alter(self.table, writer="", writer_token=0)
         pick = self.random
         targets = [
-            (self.ranges(), self.condition(self.table.tags, 0.7))
+            (
+                self.ranges(),
+                self.condition(self.table.tags, 0.7),
+                self.condition(self.table.keys, 0.7),
+            )
             for _ in range(pick.choice([1, 2]))
         ]
         self.rig.service.Delete(delete_request(self.table, *targets), Context())
         self.model = {
             key: row
             for key, row in self.model.items()
-            if not any(inside(key[1], ranges) and evaluate(tags, row) for ranges, tags in targets)
+            if not any(
+                inside(key[1], ranges) and evaluate(tags, row) and evaluate(keys, row)
+                for ranges, tags, keys in targets
+            )
         }
 
     def compact(self):
@@ -194,20 +236,36 @@ class Run:
     def check_everything(self):
         everything = [tuple(map(row.get, self.table.by_name)) for row in self.model.values()]
         assert comparable(self.rig.scan(self.table)) == comparable(everything)
+        if self.table.keeps_every_row:
+            self.check_write_order()
+
+    def check_write_order(self):
+        fragment = Fragment(columns=(WRITE_ORDER.name, *self.table.by_name))
+        numbered = [row for row in self.rig.scan(self.table, fragment) if row[0] is not None]
+        found = [row[1:] for row in sorted(numbered, key=lambda row: row[0])]
+        written = [row for (*_, is_derived), row in self.model.items() if not is_derived]
+        expected = [tuple(map(row.get, self.table.by_name)) for row in written]
+        assert comparable((n, *row) for n, row in enumerate(found)) == comparable(
+            (n, *row) for n, row in enumerate(expected)
+        )
 
     def check_order(self):
         """Within a shard, each series goes forward in time from one ordered file to the next."""
         latest = {}
-        for file in self.rig.contents(self.table).files.all:
+        for file in self.rig.contents(self.table).files.all if self.table.is_keyed else ():
             index = file.read_footer().segments
             for series, first, last in zip(index.series, index.first, index.last, strict=True):
                 if file.entry.is_ordered and len(file.entry.shards) == 1:
                     key = series, file.entry.shards[0]
-                    assert int(first) > latest.get(key, -math.inf)
-                    latest[key] = int(last)
+                    time, holder = latest.get(key, (-math.inf, None))
+                    is_tie = holder is file and self.table.keys and int(first) == time
+                    assert int(first) > time or is_tie
+                    latest[key] = int(last), file
 
     def value(self, column):
-        return self.time() if column.name == "time" else self.random.choice(VALUES[column])
+        if column.name == "time":
+            return self.time()
+        return self.random.choice((KEY_VALUES if column.is_key else VALUES)[column])
 
     def operand(self, columns):
         """A column or a cast of one, and a way to draw values for it."""
@@ -222,7 +280,7 @@ class Run:
 
     def condition(self, columns, chance=0.4):
         pick = self.random
-        if pick.random() >= chance:
+        if not columns or pick.random() >= chance:
             return None
         function = pick.choice([*COMPARISONS, "=", "in", "is null", "like", "not", "and", "or"])
         if function in ("not", "and", "or"):
@@ -265,9 +323,10 @@ class Run:
             PartialAggregate(value, self.operand(self.table.fields)[0])
             for _ in range(pick.randint(1, 2))
         ]
-        if self.table.has_time and pick.random() < 0.5:
+        if self.table.has_time and (pick.random() < 0.5 or self.table.tie_breakers):
             aggregates.append(PartialAggregate(time, Ref("time", TIMESTAMP)))
-        return Aggregation(pick.choice([(), ("site",), ("site", "floor")]), None, tuple(aggregates))
+        tags = pick.choice([(), ("site",), ("site", "floor")]) if self.table.tags else ()
+        return Aggregation(tags, None, self.sendable(aggregates))
 
     def aggregation(self):
         pick, aggregates = self.random, [PartialAggregate(Function.COUNT, None)]
@@ -285,16 +344,23 @@ class Run:
         starts = np.array(sorted({self.time() for _ in range(5)} | {MIN_TICKS}))
         origin = pick.choice([0, 3, MIN_TICKS, MAX_TICKS])
         fixed = FixedSlices(origin, pick.choice([1, 7, 10, 40, MAX_TICKS]))
-        tags = pick.sample([tag.name for tag in self.table.tags], pick.randrange(3))
+        names = [tag.name for tag in self.table.tags]
+        tags = pick.sample(names, min(len(names), pick.randrange(3)))
         cuts = pick.choice([None, fixed, fixed, ListedSlices(starts, MAX_TICKS)])
-        return Aggregation(tuple(tags), cuts, tuple(aggregates))
+        return Aggregation(tuple(tags), cuts, self.sendable(aggregates))
+
+    def sendable(self, aggregates):
+        """Where a series can have several rows at one time, frontends pick the first and last."""
+        picked = (Function.FIRST, Function.LAST) if self.table.tie_breakers else ()
+        kept = tuple(each for each in aggregates if each.function not in picked)
+        return kept or (PartialAggregate(Function.COUNT, None),)
 
     def query(self):
         pick, table = self.random, self.table
         self.queries += 1
         plan = pick.choice([self.aggregation, self.aggregation, self.end_aggregation, None, None])
         filters, keeps = (), lambda _: True
-        if pick.random() < 0.25:
+        if pick.random() < 0.25 and (table.tags or not plan):
             filters, keeps = self.dynamic_filter(table.tags if plan else table.columns)
         fragment = Fragment(
             pick.choice([ALL_TIME, self.ranges()]),
@@ -307,7 +373,7 @@ class Run:
         )
         rows = [
             row
-            for (_, time), row in self.model.items()
+            for (_, time, *_), row in self.model.items()
             if inside(time, fragment.time_ranges)
             and evaluate(fragment.series_condition, row)
             and evaluate(fragment.row_condition, row)
@@ -365,9 +431,12 @@ class Run:
             assert comparable(row for row in every if row[0] in times) <= comparable(found)
 
 
-@pytest.mark.parametrize("seed", range(26))
-def test_every_fragment_sees_the_rows_that_a_plain_model_holds(seed, tmp_path, monkeypatch):
-    run = Run(seed, tmp_path / "data")
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [(kind, seed) for kind, count in SEEDS.items() for seed in range(count * SEEDS_FACTOR)],
+)
+def test_every_fragment_sees_the_rows_that_a_plain_model_holds(kind, seed, tmp_path, monkeypatch):
+    run = Run(kind, seed, tmp_path / "data")
     monkeypatch.setattr(summaries, "MIN_MEAN_ROWS", 1 if seed % 9 else 2)
     # Small thresholds bring a few hundred rows to the paths that millions take.
     for module, name, small in [
@@ -390,7 +459,7 @@ def test_every_fragment_sees_the_rows_that_a_plain_model_holds(seed, tmp_path, m
     ]:
         if run.random.random() < 0.65:
             monkeypatch.setattr(module, name, small)
-    steps = {run.write: 8, run.replace: 2, run.flush: 4, run.merge: 2, run.query: 45}
+    steps = {run.write: 8, run.replace: 2, run.flush: 4, run.merge: 2, run.query: 45, run.retry: 2}
     steps |= {run.delete: 2, run.compact: 1, run.expire: 1, run.add_column: 1, run.lose_power: 1}
     with run.rig:
         for step in run.random.choices(list(steps), list(steps.values()), k=160):

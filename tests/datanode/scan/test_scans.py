@@ -77,7 +77,9 @@ def test_listed_slices_that_fall_short_are_answered_with_the_range_to_cover(fill
 
 def test_only_segments_that_overlap_are_merged(filled, monkeypatch):
     merged, merge = [], sorting.merge
-    monkeypatch.setattr(sorting, "merge", lambda runs: merged.extend(runs) or merge(runs))
+    monkeypatch.setattr(
+        sorting, "merge", lambda runs, table: merged.extend(runs) or merge(runs, table)
+    )
     filled.write([(1_500, "b", 11)])
     assert filled.scan(METER, Fragment(aggregation=Aggregation((), None, SUM))) == [(18_010,)]
     assert 2 <= sum(map(len, merged)) <= 1_001
