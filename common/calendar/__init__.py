@@ -14,13 +14,14 @@ from common.calendar.duration import Duration
 from common.calendar.duration_parsing import parse_duration, parse_interval
 from common.calendar.fields import extract
 from common.calendar.grid import Grid
-from common.calendar.java_pattern import parse_pattern
+from common.calendar.patterns import is_java_pattern, parse_pattern
 from common.calendar.percent_pattern import strftime, to_date
 from common.calendar.schedule import Schedule
 from common.calendar.ticks import MAX_TICKS, MIN_TICKS, Precision, Ticks
 from common.calendar.timestamp_parsing import has_offset
 from common.calendar.tzif import tzdata_version
-from common.calendar.units import elapsed_units, truncate, truncation_width
+from common.calendar.unit_names import unit_name
+from common.calendar.units import count_units, elapsed_units, truncate, truncation_width
 from common.calendar.zone import UTC, Zone
 
 __all__ = [
@@ -35,9 +36,11 @@ __all__ = [
     "Schedule",
     "Ticks",
     "Zone",
+    "count_units",
     "elapsed_units",
     "extract",
     "has_offset",
+    "is_java_pattern",
     "parse_duration",
     "parse_interval",
     "parse_pattern",
@@ -46,4 +49,5 @@ __all__ = [
     "truncate",
     "truncation_width",
     "tzdata_version",
+    "unit_name",
 ]

@@ -1,6 +1,6 @@
 """Turns what a regular expression captured from a column of texts into instants.
 
-Literals and Java patterns both end here, so they agree on which dates and times exist.
+Literals and patterns both end here, so they agree on which dates and times exist.
 """
 
 from dataclasses import dataclass
@@ -9,9 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from common.calendar.gregorian import EPOCH_YEAR, SECONDS_PER_DAY, first_days
+from common.calendar.gregorian import EPOCH_YEAR, MONTH_NAMES, SECONDS_PER_DAY, first_days
 from common.calendar.ticks import Mask, Precision, Ticks, wide_sum
 from common.calendar.zone import Zone
+
+SHORT_MONTHS = [name[:3].lower() for name in MONTH_NAMES]
+MONTH_NAME = f"(?P<month_name>(?i:{'|'.join(MONTH_NAMES)}))"
+SHORT_MONTH_NAME = f"(?P<month_name>(?i:{'|'.join(SHORT_MONTHS)}))"
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +89,11 @@ class Captures:
         size = 3_600 * self.number("offset_hour") + 60 * self.number("offset_minute")
         size += self.number("offset_second")
         return np.where(self.equals("offset_sign", "-"), -size, size)
+
+
+def exactly(text: str) -> str:
+    """The RE2 expression that matches just this text."""
+    return "".join(rf"\x{{{ord(character):x}}}" for character in text)
 
 
 def mask_of(booleans: pa.BooleanArray) -> Mask:

@@ -1,25 +1,12 @@
-"""Reads texts by a Java date pattern such as `yyyy-MM-dd HH:mm:ss`: `to_timestamp`.
-
-The pattern becomes one regular expression. A field that it lacks is that of 1970-01-01 00:00, and
-a time without an offset is local.
-"""
+"""Turns a Java date pattern such as `yyyy-MM-dd HH:mm:ss` into a regular expression."""
 
 import re
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from common.calendar.calendar import Calendar
-from common.calendar.captures import Captures, first_failure
-from common.calendar.gregorian import EPOCH_YEAR, MONTH_NAMES
-from common.calendar.ticks import Ticks, out_of_range
-from common.calendar.timestamp_parsing import quoted, too_fine
-from kalends.errors import DataError, SemanticError
+from common.calendar.captures import MONTH_NAME, SHORT_MONTH_NAME, exactly
+from kalends.errors import SemanticError
 
 _TOKEN = re.compile(r"''|'(?:[^']|'')+'|([A-Za-z])\1*|.", re.DOTALL)
 
-_SHORT_MONTHS = [name[:3].lower() for name in MONTH_NAMES]
 _HOURS = r"(?P<offset_sign>[+-])(?P<offset_hour>[01]\d|2[0-3])"
 _MINUTES = r"(?P<offset_minute>[0-5]\d)"
 
@@ -27,8 +14,8 @@ _MINUTES = r"(?P<offset_minute>[0-5]\d)"
 _LETTERS = {
     "yyyy": ("year", r"(?P<year>\d{4})"),
     "yy": ("year", r"(?P<short_year>\d\d)"),
-    "MMMM": ("month", f"(?P<month_name>(?i:{'|'.join(MONTH_NAMES)}))"),
-    "MMM": ("month", f"(?P<month_name>(?i:{'|'.join(_SHORT_MONTHS)}))"),
+    "MMMM": ("month", MONTH_NAME),
+    "MMM": ("month", SHORT_MONTH_NAME),
     "MM": ("month", r"(?P<month>\d\d)"),
     "M": ("month", r"(?P<month>\d\d?)"),
     "dd": ("day", r"(?P<day>\d\d)"),
@@ -48,36 +35,9 @@ _LETTERS = {
     "Z": ("offset", f"(?P<offset>{_HOURS}{_MINUTES})"),
 }
 _FRACTIONS = {"S" * n: ("fraction", rf"(?P<fraction>\d{{1,{n}}})") for n in range(1, 10)}
-_MAX_PATTERN_LENGTH = 1_000
 
 
-def parse_pattern(calendar: Calendar, texts: pa.StringArray, java_pattern: str) -> pa.Int64Array:
-    """NULL stays NULL. The first text that does not match is an error."""
-    captures = Captures(texts, _expression(java_pattern))
-    reading = captures.read(
-        calendar.zone, calendar.precision, _years(captures), _months(captures), _hours(captures)
-    )
-    failed = reading.failed
-    row = first_failure(texts, failed)
-    if row is None:
-        return pa.array(reading.instants, mask=failed)
-    text = texts[row].as_py()
-    if reading.unreadable[row]:
-        raise DataError(
-            f"Cannot read {quoted(text)} as a time of the pattern {java_pattern!r}. "
-            "Correct the value or the pattern."
-        )
-    if reading.too_fine[row]:
-        raise too_fine(text, calendar.precision)
-    raise out_of_range(quoted(text))
-
-
-def _expression(pattern: str) -> str:
-    if len(pattern) > _MAX_PATTERN_LENGTH:
-        raise SemanticError(
-            f"The pattern {quoted(pattern)} is too long. "
-            f"Use at most {_MAX_PATTERN_LENGTH:,} characters."
-        )
+def java_expression(pattern: str) -> str:
     expression, seen = "", set[str]()
     for token in _TOKEN.finditer(pattern):
         text = token[0]
@@ -85,7 +45,7 @@ def _expression(pattern: str) -> str:
             raise SemanticError(f"The pattern {pattern!r} has an open quote. Close it with '.")
         if not token[1]:
             literal = (text[1:-1] if len(text) > 2 else text).replace("''", "'")
-            expression += "".join(rf"\x{{{ord(character):x}}}" for character in literal)
+            expression += exactly(literal)
             continue
         known = _LETTERS.get(text) or _FRACTIONS.get(text)
         if not known:
@@ -104,23 +64,3 @@ def _expression(pattern: str) -> str:
     if not seen:
         raise SemanticError(f"The pattern {pattern!r} has no field. Use one like 'yyyy-MM-dd'.")
     return f"^{expression}$"
-
-
-def _years(captures: Captures) -> Ticks:
-    if "short_year" in captures:
-        return 2000 + captures.number("short_year")
-    return captures.number("year", EPOCH_YEAR)
-
-
-def _months(captures: Captures) -> Ticks:
-    if "month_name" not in captures:
-        return captures.number("month", 1)
-    names = pc.ascii_lower(pc.utf8_slice_codeunits(captures.text("month_name"), 0, 3))
-    indexes = pc.index_in(names, pa.array(_SHORT_MONTHS)).fill_null(-1)
-    return np.asarray(indexes.to_numpy(), np.int64) + 1
-
-
-def _hours(captures: Captures) -> Ticks:
-    if "hour" in captures:
-        return captures.number("hour")
-    return captures.number("clock_hour") % 12 + np.where(captures.equals("afternoon", ""), 0, 12)

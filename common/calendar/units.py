@@ -4,22 +4,22 @@ import numpy as np
 
 from common.calendar.calendar import Calendar
 from common.calendar.duration import Duration
+from common.calendar.fields import Fields
 from common.calendar.grid import Grid
 from common.calendar.ticks import (
-    FIXED_UNIT_NANOS,
     MAX_TICKS,
+    Mask,
     Precision,
     Ticks,
     checked_sum,
     divide,
+    wide_sum,
 )
 from common.calendar.unit_names import UNIT_DAYS, UNIT_MONTHS, UNIT_NANOS, unit_name
 from kalends.errors import OutOfRangeError, SemanticError
 
 _WIDTHS = {unit: Duration(months=UNIT_MONTHS[unit]) for unit in ("year", "quarter", "month")}
 _WIDTHS |= {unit: Duration(days=days) for unit, days in UNIT_DAYS.items()}
-_ELAPSED_NANOS = {unit: days * FIXED_UNIT_NANOS["d"] for unit, days in UNIT_DAYS.items()}
-_ELAPSED_NANOS |= UNIT_NANOS
 
 
 def truncation_width(unit: str) -> Duration | None:
@@ -43,20 +43,43 @@ def truncate(calendar: Calendar, unit: str, instants: Ticks) -> Ticks:
     return checked_sum((instants, 1), (past, -1))
 
 
+def count_units(calendar: Calendar, unit: str, starts: Ticks, ends: Ticks) -> Ticks:
+    """`date_diff`: the most units that lead from each start toward its end without passing it."""
+    width = truncation_width(unit)
+    if width is None:
+        return elapsed_units(calendar.precision, unit, starts, ends)
+    signs = np.where(ends < starts, -1, 1)
+
+    def passes(counts: Ticks) -> Mask:
+        steps = signs * counts
+        terms = calendar.reach_column(starts, steps * width.months, steps * width.days)
+        reached, excess = wide_sum(*terms)
+        is_beyond = np.where(signs < 0, reached < ends, reached > ends)
+        return is_beyond if excess is None else is_beyond | (excess != 0)
+
+    # The local dates give a guess that is a step or two from the answer.
+    first, last = Fields(calendar, starts), Fields(calendar, ends)
+    apart = last.months - first.months if width.months else last.days - first.days
+    counts: Ticks = np.abs(apart) // (width.months or width.days)
+    while (too_many := passes(counts)).any():
+        counts -= too_many
+    while (too_few := ~passes(counts + 1)).any():
+        counts += too_few
+    return signs * counts
+
+
 def elapsed_units(precision: Precision, unit: str, start: int | Ticks, end: int | Ticks) -> Ticks:
-    """`date_diff`: the whole fixed units from `start` to `end`, rounded toward zero."""
+    """The whole fixed units from `start` to `end`, rounded toward zero."""
     name = unit_name(unit)
-    if name not in _ELAPSED_NANOS:
-        cause = "has no fixed length" if name in UNIT_MONTHS else "is not a unit"
+    if name not in UNIT_NANOS:
         raise SemanticError(
-            f"date_diff counts fixed units, and {unit!r} {cause}. "
-            f"Use one of {', '.join(_ELAPSED_NANOS)}."
+            f"date_diff has no unit {unit!r}. Use one of {', '.join([*_WIDTHS, *UNIT_NANOS])}."
         )
     starts, ends = (np.atleast_1d(np.asarray(side, np.int64)) for side in (start, end))
     # Unsigned, because the distance between two instants can exceed int64.
     distances = (np.maximum(starts, ends) - np.minimum(starts, ends)).view(np.uint64)
-    ticks_per_unit = max(1, _ELAPSED_NANOS[name] // precision.nanos_per_tick)
-    units_per_tick = max(1, precision.nanos_per_tick // _ELAPSED_NANOS[name])
+    ticks_per_unit = max(1, UNIT_NANOS[name] // precision.nanos_per_tick)
+    units_per_tick = max(1, precision.nanos_per_tick // UNIT_NANOS[name])
     counts = distances // np.uint64(ticks_per_unit)
     backward = ends < starts
     if (counts > (np.uint64(MAX_TICKS) + backward) // np.uint64(units_per_tick)).any():

@@ -14,6 +14,10 @@ from kalends.errors import DataError
 _INT64_DIGITS = 18
 
 
+def division_by_zero() -> DataError:
+    return DataError("Division by zero. Divide by nullif(divisor, 0) to get NULL instead.")
+
+
 def divide_digits(dividends: pa.Array, divisors: pa.Array, scale: int) -> pa.Array:
     """The quotients to `scale` places, rounded half away from zero.
 
@@ -23,7 +27,7 @@ def divide_digits(dividends: pa.Array, divisors: pa.Array, scale: int) -> pa.Arr
     shift = scale - _places(dividends) + _places(divisors)
     above, below = _integers(dividends, shift), _integers(divisors, 0)
     if not below.all():
-        raise DataError("Division by zero. Divide by nullif(divisor, 0) to get NULL instead.")
+        raise division_by_zero()
     sizes = (2 * abs(above) + abs(below)) // (2 * abs(below))
     texts = pa.array(sizes.astype(str)) if sizes.dtype == object else pa.array(sizes).cast("string")
     texts = pc.utf8_lpad(texts, scale + 1, "0")

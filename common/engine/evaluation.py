@@ -70,8 +70,9 @@ def suits_arrow(expression: Expression, *, guarded: bool = False) -> bool:
             return all(map(_equals_itself, choices))
         case Call(function, (Ref() | Literal(), Ref() | Literal())) if function in _COMPARISONS:
             return True
-        case Call("/", (dividend, divisor), type_) if type_ == DOUBLE:
-            return suits_arrow(dividend, guarded=guarded) and suits_arrow(divisor, guarded=guarded)
+        case Call("/" | "//" as function, operands, type_) if type_ == DOUBLE:
+            is_suited = function == "/" or not guarded
+            return is_suited and all(suits_arrow(each, guarded=guarded) for each in operands)
         case Call(function, (_, _) as operands, type_) if function in _ARITHMETIC:
             is_suited = type_ == DOUBLE or (type_ == BIGINT and not guarded)
             return is_suited and all(
@@ -105,7 +106,7 @@ def _in_arrow(expression: Expression, columns: Mapping[str, pa.Array], length: i
             return _compare(
                 _COMPARISONS[function], whole(columns[name]), pa.scalar(value, type_.arrow)
             )
-        case Call("/", (dividend, divisor)):
+        case Call("/" | "//", (dividend, divisor)):
             sides = [_in_arrow(side, columns, length) for side in (dividend, divisor)]
             if pc.equal(sides[1], _ZERO).true_count:
                 return in_duckdb(expression, columns, length)

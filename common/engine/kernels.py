@@ -1,4 +1,4 @@
-"""The functions that DuckDB must not compute: all that know of time, and decimal division.
+"""The functions that DuckDB must not compute: those of time, and those it computes otherwise.
 
 A kernel takes columns, then constants. It never sees a NULL: such a row's result is NULL.
 """
@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 
 from common import calendar as time
 from common.calendar import Calendar, Duration, Grid, Precision, Ticks, Zone
-from common.engine.decimals import divide_digits
+from common.engine.decimals import divide_digits, division_by_zero
+from common.engine.patterns import similar_to_regex
 from common.rows import number_distinct, whole
-from common.types import BIGINT, DOUBLE, STRING, TIMESTAMP, Type
+from common.types import BIGINT, BOOLEAN, DOUBLE, STRING, TIMESTAMP, Type
 
 UDF_PREFIX = "kalends_"
 
@@ -42,7 +43,24 @@ class Kernel:
         return pa.array(results, self.result.arrow).take(pa.array(valid.cumsum() - 1, mask=~valid))
 
 
-KERNELS = {"divide_digits": Kernel(divide_digits, (STRING, STRING), (BIGINT,), STRING)}
+def _remainder(dividends: pa.Array, divisors: pa.Array) -> Any:
+    if not divisors.to_numpy().all():
+        raise division_by_zero()
+    with np.errstate(invalid="ignore"):  # That of an infinity is NaN.
+        return np.fmod(dividends.to_numpy(), divisors.to_numpy())
+
+
+def _similar_to_regex(patterns: pa.Array, escapes: pa.Array) -> pa.Array:
+    numbers, examples = number_distinct([patterns, escapes], len(patterns))
+    distinct = [similar_to_regex(patterns[n].as_py(), escapes[n].as_py()) for n in examples]
+    return pa.array(distinct).take(numbers)
+
+
+KERNELS = {
+    "divide_digits": Kernel(divide_digits, (STRING, STRING), (BIGINT,), STRING),
+    "remainder": Kernel(_remainder, (DOUBLE, DOUBLE), (), DOUBLE),
+    "similar_to_regex": Kernel(_similar_to_regex, (STRING, STRING), (), STRING),
+}
 
 
 def _time_kernel(
@@ -113,7 +131,7 @@ def _epoch_units(calendar: Calendar, instants: pa.Array, units_per_second: int) 
 
 @_time_kernel(BIGINT, (TIMESTAMP, TIMESTAMP), STRING)
 def _date_diff(calendar: Calendar, starts: pa.Array, ends: pa.Array, unit: str) -> Any:
-    return time.elapsed_units(calendar.precision, unit, starts.to_numpy(), ends.to_numpy())
+    return time.count_units(calendar, unit, starts.to_numpy(), ends.to_numpy())
 
 
 @_time_kernel(STRING, (TIMESTAMP,))
@@ -141,6 +159,6 @@ def _try_parse_timestamp(calendar: Calendar, texts: pa.Array) -> pa.Array:
     return calendar.parse_column(texts, lenient=True)
 
 
-@_time_kernel(TIMESTAMP, (STRING,), STRING)
-def _parse_pattern(calendar: Calendar, texts: pa.Array, pattern: str) -> pa.Array:
-    return time.parse_pattern(calendar, texts, pattern)
+@_time_kernel(TIMESTAMP, (STRING,), STRING, BOOLEAN)
+def _parse_pattern(calendar: Calendar, texts: pa.Array, pattern: str, java_only: bool) -> pa.Array:
+    return time.parse_pattern(calendar, texts, pattern, java_only=java_only)

@@ -21,7 +21,10 @@ _GIVEN_CONSTANTS = {
     *("like", "ilike", "regexp_matches", "regexp_full_match", "regexp_extract"),
     *("left", "right", "substring", "substr", "split_part"),
 }
-_PARTIAL = {"//", "%", "divide_digits", "parse_timestamp", "parse_pattern"}
+_PARTIAL = {
+    *("//", "%", "remainder", "divide_digits"),
+    *("parse_timestamp", "parse_pattern", "similar_to_regex"),
+}
 _INTEGER_DIGITS = {BIGINT: 19, UBIGINT: 20}
 
 

@@ -32,6 +32,7 @@ def delete(request: Request, context: Context, statement: syntax.Delete) -> Resu
     deletions: list[_Deletion] = [(ALL_TIME, ())]
     if statement.where is not None:
         columns = [Output(column.name, Ref(column.name, column.type)) for column in table.columns]
+        context.changes_rows = True
         scalars = Scalars(context, Scope.of(columns, table.name, None))
         with context.at(statement.where.at):
             condition = fold(scalars.cast(statement.where, BOOLEAN))

@@ -9,7 +9,7 @@ from common.calendar import MAX_TICKS, MIN_TICKS, Calendar
 from common.engine.kernels import KERNELS
 from common.expressions import Call, Expression, Literal, Ref
 from common.fragments import ALL_TIME, DynamicFilter, TimeRange
-from common.types import STRING, TIMESTAMP
+from common.types import DOUBLE, STRING, TIMESTAMP
 from frontend.dynamic.status import upkeep_of
 from frontend.execution import Execution
 from frontend.execution.remote_scan import CallReport
@@ -163,6 +163,11 @@ class _Explainer:
                 )
             case Call("cast", (operand,)):
                 return self._text(operand)
+            case Call("//", operands, type_) if type_ == DOUBLE:  # It only checks its divisor.
+                return self._text(Call("/", operands, type_))
+            case Call("like" | "ilike" as function, (text, pattern, escape), type_):
+                test = self._text(Call(function, (text, pattern), type_))
+                return f"{test[:-1]} escape {self._text(escape)})"
             case Call("in", (operand, *choices)):
                 return f"{self._text(operand)} in ({_listed(map(self._text, choices))})"
             case Call(function, arguments):

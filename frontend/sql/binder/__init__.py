@@ -1,8 +1,8 @@
 """Gives syntax its meaning: names become columns, and every expression gets a type.
 
 `queries` builds a plan from the clauses of a SELECT, with `relations`, `subqueries`, `grouping`
-and `windows`. `scalars` binds one expression, with `comparisons`, `arithmetic`, `functions`,
-`time_functions` and `aggregates`. `coercion` says how types meet.
+and `windows`. `scalars` binds one expression, with `comparisons`, `matching`, `arithmetic`,
+`functions` and its kin, and `aggregates`. `coercion` says how types meet.
 """
 
 from frontend.sql.binder.context import Context, Occurrences, VirtualTable

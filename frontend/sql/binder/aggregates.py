@@ -86,7 +86,7 @@ def bind(scalars: Scalars, call: FunctionCall, emit: Callable[[AggregateCall], R
             if name == "sum":
                 return cast(total, type_, calendar) if type_.is_integer else total
             dividend = cast(total, DOUBLE, calendar) if type_.is_integer else total
-            return arithmetic.calculate("/", (dividend, computed("count", BIGINT, value)), calendar)
+            return arithmetic.unchecked("/", (dividend, computed("count", BIGINT, value)), calendar)
         case "first" | "last":
             return computed(name, type_, value, scalars.scope.time(name, beside=value))
         case "arg_min" | "arg_max":

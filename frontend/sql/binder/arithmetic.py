@@ -1,6 +1,7 @@
 """Arithmetic on numbers. Integers and decimals stay exact, and money never becomes a float."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from common.calendar import Calendar
 from common.expressions import Call, Expression, Literal
@@ -9,6 +10,10 @@ from frontend.sql.binder.coercion import as_decimal, cast, common_number, numeri
 from kalends.errors import OutOfRangeError
 
 DIVISION_PLACES = 6
+
+# The engine's functions for DOUBLEs. Its `//` of them is a plain division that refuses a zero.
+_UNCHECKED = {"/": "/", "//": "/", "%": "%"}
+_CHECKED = {"/": "//", "//": "//", "%": "remainder"}
 
 
 def negate(value: Expression, calendar: Calendar) -> Expression:
@@ -19,13 +24,22 @@ def negate(value: Expression, calendar: Calendar) -> Expression:
 
 
 def calculate(operator: str, operands: Sequence[Expression], calendar: Calendar) -> Expression:
-    """`+` and `*` take any number of operands, the others two."""
+    """`+` and `*` take any number of operands, the others two. Division by zero raises."""
+    result = unchecked(operator, operands, calendar)
+    if not (isinstance(result, Call) and result.type == DOUBLE and operator in _CHECKED):
+        return result
+    divisor = result.arguments[1]
+    is_safe = isinstance(divisor, Literal) and divisor.value != 0
+    result = replace(result, function=(_UNCHECKED if is_safe else _CHECKED)[operator])
+    return Call("trunc", (result,), DOUBLE) if operator == "//" else result
+
+
+def unchecked(operator: str, operands: Sequence[Expression], calendar: Calendar) -> Expression:
+    """As `calculate`, except that a DOUBLE divided by zero is infinite or NaN."""
     values = [numeric(operand, operator) for operand in operands]
     type_ = common_number(values)
-    if all(value.type.is_integer for value in values):
-        type_ = DOUBLE if operator == "/" else type_
-    elif operator == "//":
-        operator = "/"
+    if operator == "/" and all(value.type.is_integer for value in values):
+        type_ = DOUBLE
     if type_.kind is Kind.DECIMAL:
         match operator:
             case "/":
@@ -45,15 +59,26 @@ def divide(dividend: Expression, divisor: Expression, calendar: Calendar) -> Exp
     above, below = as_decimal(dividend), as_decimal(divisor)
     scale = min(MAX_DIGITS, above.scale + DIVISION_PLACES)
     type_ = decimal(min(MAX_DIGITS, above.digits - above.scale + below.scale + scale), scale)
-    digits = (cast(dividend, STRING, calendar), cast(divisor, STRING, calendar))
-    return cast(Call("divide_digits", (*digits, Literal(scale, BIGINT)), STRING), type_, calendar)
+    return cast(_quotient_digits(dividend, divisor, scale, calendar), type_, calendar)
 
 
 def _whole_quotient(dividend: Expression, divisor: Expression, calendar: Calendar) -> Expression:
-    """Of a signed and an unsigned integer, which have no integer type in common."""
-    rest = calculate("%", (dividend, divisor), calendar)
-    quotient = divide(calculate("-", (dividend, rest), calendar), divisor, calendar)
-    return cast(quotient, rest.type, calendar)
+    """Of decimals, or of a signed and an unsigned integer, which have no integer type in common."""
+    above, below = as_decimal(dividend), as_decimal(divisor)
+    type_ = decimal(min(MAX_DIGITS, max(1, above.digits - above.scale + below.scale)), 0)
+    if dividend.type.is_integer and divisor.type.is_integer:
+        type_ = common_number((dividend, divisor))
+    # With so many places, no fraction is rounded up to a whole number.
+    digits = _quotient_digits(dividend, divisor, above.scale + below.digits + 1, calendar)
+    whole = Call("split_part", (digits, Literal(".", STRING), Literal(1, BIGINT)), STRING)
+    return cast(whole, type_, calendar)
+
+
+def _quotient_digits(
+    dividend: Expression, divisor: Expression, scale: int, calendar: Calendar
+) -> Expression:
+    digits = (cast(dividend, STRING, calendar), cast(divisor, STRING, calendar))
+    return Call("divide_digits", (*digits, Literal(scale, BIGINT)), STRING)
 
 
 def _multiply(values: Sequence[Expression], calendar: Calendar) -> Expression:

@@ -63,6 +63,8 @@ class Context:
     widths: Mapping[int, int] = field(default_factory=dict)
     """For these tables, by id, only so many of the first columns can be seen."""
     principal: Principal = ANONYMOUS
+    changes_rows: bool = False
+    """The statement removes or changes the stored rows that its conditions pick."""
 
     warnings: list[str] = field(default_factory=list)
     is_repeatable: bool = True

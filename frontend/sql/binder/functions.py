@@ -10,7 +10,7 @@ from common import names
 from common.engine.signatures import SIGNATURES, Parameter
 from common.expressions import Call, Expression, Literal
 from common.types import BIGINT, DOUBLE, MAX_DIGITS, NULL, STRING, Kind, decimal
-from frontend.sql.binder import arithmetic, time_functions
+from frontend.sql.binder import arithmetic, legacy, text_functions, time_functions
 from frontend.sql.binder.aggregates import AGGREGATES, RANKINGS, check_count
 from frontend.sql.binder.coercion import cast, numeric, unify
 from frontend.sql.syntax import Cast, Constant, FunctionCall, Node, Operation
@@ -50,7 +50,9 @@ def bind(scalars: Scalars, call: FunctionCall) -> Expression:
     if call.distinct or call.filter or call.ignore_nulls:
         raise SemanticError(f"{name} is not an aggregate. Remove DISTINCT, FILTER or IGNORE NULLS.")
     if name in SIGNATURES:
-        return _within_limit(scalars, call, _plain(scalars, name, call.arguments))
+        text_functions.check(call)
+        value = _within_limit(scalars, call, _plain(scalars, name, call.arguments))
+        return text_functions.as_in_postgres(scalars, value)
     rule, least, most = _SPECIAL[name]
     check_count(call, least, most)
     return rule(scalars, name, *call.arguments)
@@ -80,7 +82,7 @@ def _plain(scalars: Scalars, name: str, arguments: tuple[Node, ...]) -> Call:
     return Call(name, tuple(values), signature.result)
 
 
-def _within_limit(scalars: Scalars, call: FunctionCall, value: Call) -> Expression:
+def _within_limit(scalars: Scalars, call: FunctionCall, value: Call) -> Call:
     """Refuses, before it is made, a string far longer than the arguments that it is made from."""
     at, limits = call.at, scalars.context.limits
 
@@ -144,6 +146,11 @@ def _round(scalars: Scalars, name: str, argument: Node, places: Node | None = No
     return Call(name, (value, *([Literal(count, BIGINT)] if places else [])), type_)
 
 
+def _as_in_duckdb(scalars: Scalars, name: str, *arguments: Node) -> Expression:
+    call = FunctionCall(arguments[0].at, name.removeprefix(legacy.PREFIX), arguments)
+    return _within_limit(scalars, call, _plain(scalars, call.name, arguments))
+
+
 _SPECIAL: dict[str, tuple[Callable[..., Expression], int, int]] = {
     **dict.fromkeys(("coalesce", "greatest", "least"), (_choice, 1, _ANY_NUMBER)),
     "nullif": (_choice, 2, 2),
@@ -153,4 +160,6 @@ _SPECIAL: dict[str, tuple[Callable[..., Expression], int, int]] = {
     **dict.fromkeys(("round", "trunc"), (_round, 1, 2)),
     **dict.fromkeys(("ceil", "floor"), (_round, 1, 1)),
     **time_functions.RULES,
+    **legacy.RULES,
+    **{legacy.PREFIX + name: (_as_in_duckdb, 2, 4) for name in text_functions.ADJUSTED},
 }

@@ -19,7 +19,7 @@ from common.expressions import UNTYPED, Call, Expression, Literal, Value, column
 from common.types import BIGINT, BOOLEAN, STRING, TIMESTAMP, Type
 from frontend.planner.binning import parts_of, time_call
 from frontend.sql import syntax
-from frontend.sql.binder import arithmetic, coercion, comparisons, functions
+from frontend.sql.binder import arithmetic, coercion, comparisons, functions, matching, quotients
 from frontend.sql.binder.aggregates import is_aggregate
 from frontend.sql.binder.context import Context
 from frontend.sql.binder.scope import Scope
@@ -239,9 +239,8 @@ class Scalars:
                 return comparisons.membership(self, *operands)
             case "in list":
                 return comparisons.listed(self, *operands)
-            case "like" | "ilike":
-                texts = (functions.text_argument(self, each, operator.upper()) for each in operands)
-                return Call(operator, tuple(texts), BOOLEAN)
+            case _ if operator in matching.OPERATORS:
+                return matching.bind(self, operator, operands)
             case "||":
                 return Call(operator, tuple(self.cast(each, STRING) for each in operands), STRING)
             case "-" if len(operands) == 1:
@@ -254,6 +253,8 @@ class Scalars:
             for operand in operands
         ]
         values = [term for term in terms if not isinstance(term, Duration)]
+        if operator == "*" and len(values) == len(terms):
+            quotients.check(self, operands)
         if len(values) == len(terms) > _LONGEST_PAIRED_CHAIN:
             return arithmetic.calculate(operator, values, self.calendar)
         result, *rest = terms

@@ -13,7 +13,7 @@ import pyarrow as pa
 from common import calendar as time
 from common.calendar import Calendar, Duration, Grid, Zone
 from common.expressions import Call, Expression, Literal
-from common.types import BIGINT, DOUBLE, MAX_DIGITS, STRING, TIMESTAMP, decimal
+from common.types import BIGINT, BOOLEAN, DOUBLE, MAX_DIGITS, STRING, TIMESTAMP, decimal
 from frontend.planner import binning
 from frontend.planner.binning import time_call
 from frontend.planner.fold_constants import fold
@@ -31,6 +31,7 @@ _SAMPLE = np.zeros(1, dtype=np.int64)
 _ZERO = Literal(0, BIGINT)
 _EPOCH_UNITS = {"epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
 _FIELDS = "year quarter month week day dayofweek dayofyear isodow isoyear hour minute second epoch"
+FRACTIONAL_FIELDS = {"second": 10**9, "millisecond": 10**6}
 _FIXED_UNITS = {"hour": 3_600, "minute": 60, "second": 1}
 # Between these, a DOUBLE tells one bucket's start from the next, and a width fits in 64 bits.
 _LEAST_BUCKET_S, _MOST_BUCKET_S = 1e-3, 1e9
@@ -123,10 +124,15 @@ def _date_trunc(scalars: Scalars, name: str, unit_node: Node, instant_node: Node
 
 
 def _extract(scalars: Scalars, name: str, field: Node, instant: Node) -> Expression:
-    return _field(scalars, scalars.text(field, f"The field of {name}").lower(), instant)
+    """As in PostgreSQL, seconds and milliseconds keep their fractions."""
+    word = scalars.text(field, f"The field of {name}")
+    if (nanos := FRACTIONAL_FIELDS.get(time.unit_name(word))) is None:
+        return whole_field(scalars, word.lower(), instant)
+    operands = (whole_field(scalars, "nanosecond", instant), Literal(nanos, BIGINT))
+    return arithmetic.calculate("/", operands, scalars.calendar)
 
 
-def _field(scalars: Scalars, field: str, instant_node: Node) -> Expression:
+def whole_field(scalars: Scalars, field: str, instant_node: Node) -> Expression:
     instant = scalars.cast(instant_node, TIMESTAMP)
     if field == "epoch":
         return time_call("epoch", scalars.calendar, DOUBLE, instant)
@@ -152,10 +158,14 @@ def _to_timestamp(
         if not value.type.is_numeric:
             return cast(value, TIMESTAMP, calendar)
         return _from_count(value, calendar.precision.ticks_per_second, calendar)
-    pattern = scalars.text(pattern_node, "The pattern of to_timestamp")
-    time.parse_pattern(calendar, pa.nulls(1, pa.string()), pattern)
-    text = scalars.cast(argument, STRING)
-    return time_call("parse_pattern", calendar, TIMESTAMP, text, Literal(pattern, STRING))
+    return by_pattern(scalars, argument, pattern_node, java_only=False)
+
+
+def by_pattern(scalars: Scalars, text: Node, pattern_node: Node, *, java_only: bool) -> Expression:
+    calendar, pattern = scalars.calendar, scalars.text(pattern_node, "The pattern of to_timestamp")
+    time.parse_pattern(calendar, pa.nulls(1, pa.string()), pattern, java_only=java_only)
+    constants = (Literal(pattern, STRING), Literal(java_only, BOOLEAN))
+    return time_call("parse_pattern", calendar, TIMESTAMP, scalars.cast(text, STRING), *constants)
 
 
 def _from_count(count: Expression, ticks_each: int, calendar: Calendar) -> Expression:
@@ -190,8 +200,11 @@ def _move(scalars: Scalars, name: str, instant: Node, count_node: Node) -> Expre
 
 
 def _date_diff(scalars: Scalars, name: str, unit_node: Node, *ends: Node) -> Expression:
-    unit = scalars.text(unit_node, "The unit of date_diff")
-    time.elapsed_units(scalars.calendar.precision, unit, _SAMPLE, _SAMPLE)
+    return difference(scalars, scalars.text(unit_node, "The unit of date_diff"), *ends)
+
+
+def difference(scalars: Scalars, unit: str, *ends: Node) -> Expression:
+    time.count_units(scalars.calendar, unit, _SAMPLE, _SAMPLE)
     instants = (scalars.cast(end, TIMESTAMP) for end in ends)
     return time_call("date_diff", scalars.calendar, BIGINT, *instants, Literal(unit, STRING))
 
@@ -205,7 +218,7 @@ RULES: dict[str, tuple[Callable[..., Expression], int, int]] = {
     "to_date": (_to_date, 1, 1),
     "strftime": (_strftime, 2, 2),
     **dict.fromkeys(("extract", "date_part"), (_extract, 2, 2)),
-    **dict.fromkeys(_FIELDS.split(), (_field, 1, 1)),
+    **dict.fromkeys(_FIELDS.split(), (whole_field, 1, 1)),
     **dict.fromkeys(_EPOCH_UNITS, (_epoch_units, 1, 1)),
     **dict.fromkeys(("days_add", "days_sub", "months_add", "months_sub"), (_move, 2, 2)),
 }

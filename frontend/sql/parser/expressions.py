@@ -27,7 +27,7 @@ _PRECEDENCE = {
     "IS": _IS,
     **dict.fromkeys(("=", "!=", "<", "<=", ">", ">="), _COMPARE),
     **dict.fromkeys(("NOT", "BETWEEN", "IN", "LIKE", "ILIKE", "SIMILAR"), _MATCH),
-    **dict.fromkeys(("||", "~", "!~"), _OTHER),
+    **dict.fromkeys(("||", "~", "!~", "~*", "!~*"), _OTHER),
     **dict.fromkeys(("+", "-"), _SUM),
     **dict.fromkeys(("*", "/", "//", "%"), _PRODUCT),
     "^": _POWER,
@@ -167,15 +167,16 @@ class ExpressionReader(Reader, ABC):
             case "in":
                 choices = self.in_brackets(lambda: self.several(self.expression))
                 return Operation(at, "in", (left, *choices))
-            case "like" | "ilike":
+            case "like" | "ilike" | "similar":
+                if operator == "similar":
+                    self.expect("TO")
+                    operator = "similar to"
                 pattern = self.expression(_OTHER)
                 escape = (self.expression(_OTHER),) if self.accept("ESCAPE") else ()
                 return Operation(at, operator, (left, pattern, *escape))
-            case "similar" | "~" | "!~":
-                if operator == "similar":
-                    self.expect("TO")
-                test = FunctionCall(at, "regexp_full_match", (left, self.expression(_SUM)))
-                return Operation(at, "not", (test,)) if operator == "!~" else test
+            case "~" | "~*" | "!~" | "!~*":
+                test = Operation(at, operator.lstrip("!"), (left, self.expression(_SUM)))
+                return Operation(at, "not", (test,)) if operator.startswith("!") else test
             case "^":
                 return FunctionCall(at, "pow", (left, self.expression(_SIGN)))
             case "::":
@@ -290,12 +291,19 @@ class ExpressionReader(Reader, ABC):
             part = self.expression(_OTHER)
             self.expect("IN")
             return (self.expression(), part)
-        arguments = [self.expression()]
-        separators = (",", "FROM", "FOR") if function == "substring" else (",",)
-        while self.token.key in separators:
-            self.advance()
-            arguments.append(self.expression())
-        return tuple(arguments)
+        first = self.expression()
+        if function == "substring" and self.token.key in ("FROM", "FOR"):
+            return (first, *self._start_and_length())
+        return (first, *(self.several(self.expression) if self.accept(",") else ()))
+
+    def _start_and_length(self) -> tuple[Node, ...]:
+        """`FROM start` and `FOR length`, in either order. Either may be left out."""
+        at = self.token.at
+        start = self.expression() if self.accept("FROM") else None
+        length = (self.expression(),) if self.accept("FOR") else ()
+        if start is None:
+            start = self.expression() if self.accept("FROM") else Constant(at, 1)
+        return (start, *length)
 
     def _case(self) -> Node:
         at = self.advance().at
@@ -319,12 +327,22 @@ class ExpressionReader(Reader, ABC):
                 return syntax.DurationLiteral(operand.at, operand.value, is_interval=True)
             self._only_written(operand, "an INTERVAL", "Multiply a duration, as in 3 * 1h")
             return operand  # A parameter is read as an interval wherever one can stand.
-        is_bare = self.sees("NUMERIC") and not self.sees("NUMERIC", "(")
-        type_ = self.type()
+        is_bare = self.token.key in ("NUMERIC", "DECIMAL") and self.peek().key != "("
+        length, type_ = self._stated_length(), self.type()
         if self.accept("[", "]"):
             self._only_written(operand, "a list", "Use IN")
             return operand  # A list's values take the type of what they are compared with.
-        return syntax.Cast(at, operand, _BARE_NUMERIC if is_bare else type_, or_null, is_bare)
+        cast = syntax.Cast(at, operand, _BARE_NUMERIC if is_bare else type_, or_null, is_bare)
+        return cast if length is None else FunctionCall(at, "left", (cast, Constant(at, length)))
+
+    def _stated_length(self) -> int | None:
+        """The length to which the type ahead cuts a text. A bare CHARACTER holds one."""
+        if _TYPES.get(self.token.key) != types.STRING:
+            return None
+        ahead = 2 if self.peek().key == "VARYING" else 1
+        if self.peek(ahead).key == "(" and (digits := self.peek(ahead + 1).text).isdecimal():
+            return int(digits[:9])
+        return 1 if self.token.key == "CHARACTER" and ahead == 1 else None
 
     def _only_written(self, operand: Node, what: str, remedy: str) -> None:
         is_text = isinstance(operand, Constant) and isinstance(operand.value, str)

@@ -245,8 +245,13 @@ class QueryReader(ExpressionReader):
     def _keys(self) -> tuple[SelectItem, ...]:
         """One key, or a list of them in brackets."""
         if self.sees("(") and self.peek(2).key == ",":
-            return self.in_brackets(lambda: self.several(self._key))
-        return (self._key(),)
+            return self.in_brackets(lambda: self.several(self._group_key))
+        return (self._group_key(),)
+
+    def _group_key(self) -> SelectItem:
+        """Its alias names the column in which INTO stores a key that is not selected."""
+        key = self._key()
+        return replace(key, alias=self.name(even_reserved=True)) if self.accept("AS") else key
 
     def _sees_bucketing(self) -> bool:
         first, second = self.peek(), self.peek(2)

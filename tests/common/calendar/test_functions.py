@@ -93,7 +93,7 @@ def test_an_unknown_word_is_a_semantic_error():
         lambda: extract(BERLIN, "fortnight", instants),
         lambda: strftime(BERLIN, instants, "%Q"),
         lambda: strftime(BERLIN, instants, "100%"),
-        lambda: elapsed_units(Precision.NS, "month", instants, instants),
+        lambda: elapsed_units(Precision.NS, "fortnight", instants, instants),
     ):
         with pytest.raises(SemanticError, match="Use one of"):
             refused()

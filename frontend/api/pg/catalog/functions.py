@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from common import names
+from common.engine.patterns import BACKSLASH, similar_to_regex, with_backslashes
 from common.member import VERSION
 from common.types import BIGINT, BOOLEAN, DOUBLE, STRING, Type
 from frontend.api.pg import wire_types
@@ -68,14 +69,24 @@ def _quotient(above: int, below: int) -> int:
     return abs(above) // abs(below) * (1 if (above < 0) == (below < 0) else -1)
 
 
-def _matching(kernel: Any, *, ignore_case: bool = False, wanted: bool = True) -> Function:
+def _matching(
+    kernel: Any, translate: Callable[..., str], *, ignore_case: bool = False, wanted: bool = True
+) -> Function:
     """With Arrow's RE2, which no pattern can keep busy."""
 
-    def matches(text: str, pattern: str, escape: str = "\\") -> bool:
-        pattern = pattern.replace(escape, "\\") if escape else pattern
-        return kernel(pa.scalar(text), pattern, ignore_case=ignore_case).as_py() is wanted
+    def matches(text: str, pattern: str, escape: str = BACKSLASH) -> bool:
+        found = kernel(pa.scalar(text), translate(pattern, escape), ignore_case=ignore_case)
+        return found.as_py() is wanted
 
     return _of_texts(BOOLEAN, matches)
+
+
+def _anywhere(regex: str, _escape: str) -> str:
+    return f"(?s){regex}"
+
+
+def _similar(pattern: str, escape: str) -> str:
+    return f"(?s)^(?:{similar_to_regex(pattern, escape)})$"
 
 
 def _replace(text: str, old: str, new: str) -> str:
@@ -206,12 +217,13 @@ FUNCTIONS = {
     "%": _arithmetic(lambda above, below: above - below * _quotient(above, below)),
     "&": _arithmetic(operator.and_),
     "||": _of_texts(STRING, operator.add),
-    "~": _matching(pc.match_substring_regex),
-    "!~": _matching(pc.match_substring_regex, wanted=False),
-    "~*": _matching(pc.match_substring_regex, ignore_case=True),
-    "!~*": _matching(pc.match_substring_regex, ignore_case=True, wanted=False),
-    "like": _matching(pc.match_like),
-    "ilike": _matching(pc.match_like, ignore_case=True),
+    "~": _matching(pc.match_substring_regex, _anywhere),
+    "!~": _matching(pc.match_substring_regex, _anywhere, wanted=False),
+    "~*": _matching(pc.match_substring_regex, _anywhere, ignore_case=True),
+    "!~*": _matching(pc.match_substring_regex, _anywhere, ignore_case=True, wanted=False),
+    "like": _matching(pc.match_like, with_backslashes),
+    "ilike": _matching(pc.match_like, with_backslashes, ignore_case=True),
+    "similar to": _matching(pc.match_substring_regex, _similar),
     "lower": _of_texts(STRING, str.lower),
     "upper": _of_texts(STRING, str.upper),
     "length": _of_texts(BIGINT, len),

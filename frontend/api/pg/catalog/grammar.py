@@ -16,7 +16,6 @@ _MAX_CHARACTERS = 100_000
 _MENTION = re.compile(
     rf"\b(pg_|{'|'.join((*SCHEMAS, *OF_THE_SESSION, 'regclass', 'regtype'))})", re.IGNORECASE
 )
-_MATCHES = ("~", "~*", "!~", "!~*")
 _TYPE_WORDS = ("VARYING", "PRECISION", "WITH", "WITHOUT", "TIME", "ZONE")
 
 
@@ -41,7 +40,7 @@ def parse(text: str, limits: Limits) -> syntax.Select | None:
 class _CatalogReader(QueryReader):
     precedences: ClassVar = {
         **QueryReader.precedences,
-        **dict.fromkeys((*_MATCHES, "&", "OPERATOR"), QueryReader.precedences["||"]),
+        **dict.fromkeys(("&", "OPERATOR"), QueryReader.precedences["||"]),
     }
 
     def __init__(self, text: str, limits: Limits) -> None:
@@ -107,7 +106,7 @@ class _CatalogReader(QueryReader):
         return node
 
     def _operation(self, left: Node, precedence: int) -> Node:
-        if self.token.key not in (*_MATCHES, "&", "OPERATOR"):
+        if self.token.key not in ("&", "OPERATOR"):
             return super()._operation(left, precedence)
         token = self.advance()
         if token.key == "OPERATOR":
