@@ -16,3 +16,6 @@ class ClusterVersion(enum.IntEnum):
 
 LATEST = max(ClusterVersion)
 """The highest version that this release reads."""
+
+DIALECT = 1
+"""The number of today's SQL, as a stored query carries it. The first release's is 0."""
