@@ -4,18 +4,35 @@ from collections.abc import Iterator
 
 from common.dynamic import COPY
 from common.expressions import Call, Expression, Ref, columns_of, conjuncts
-from common.schema import TIME
 from frontend.dynamic.periods import Binned, Instants, Listed, Periods
 from frontend.planner import plan as plans
 from frontend.planner.binning import grid_of
 from frontend.planner.plan import JoinKind, Plan, Scan
 
 
+def of_kind(scan: Scan, *kinds: str) -> list[Ref]:
+    """The columns of a scan that have one of these values of `Column.kind`."""
+    columns = scan.table.stored
+    return [ref for ref, column in scan.stored.items() if columns[column.name].kind in kinds]
+
+
 def stored_key(scan: Scan) -> list[Ref]:
     """The tags and time of its table."""
-    columns = scan.table.by_name
-    named = ((ref, column.name) for ref, column in scan.stored.items())
-    return [ref for ref, name in named if name == TIME or columns[name].is_tag]
+    return of_kind(scan, "tag", "time")
+
+
+def key_columns(plan: Plan) -> list[Ref]:
+    """The key columns of its tables that reach its output, and that no outer join makes NULL."""
+    match plan:
+        case Scan():
+            return of_kind(plan, "key")
+        case plans.Join(left, right, JoinKind.INNER):
+            return [*key_columns(left), *key_columns(right)]
+        case plans.Join(left, _, kind) if kind.follows_left:
+            return key_columns(left)
+        case plans.Filter() | plans.Compute() | plans.Window() | plans.Order() | plans.Subquery():
+            return key_columns(plan.input)
+    return []
 
 
 def unique_key(plan: Plan) -> list[Ref] | None:
@@ -23,8 +40,10 @@ def unique_key(plan: Plan) -> list[Ref] | None:
     match plan:
         case Scan(table):
             spare = COPY if table.dynamic and table.shows_key else None
-            key = [ref for ref in stored_key(plan) if plan.stored[ref].name != spare]
-            return key if table.is_keyed else None
+            key = of_kind(plan, "tag", "time", "key")
+            return (
+                [ref for ref in key if plan.stored[ref].name != spare] if table.is_keyed else None
+            )
         case plans.Aggregate():
             return list(plan.keys)
         case plans.Fill():

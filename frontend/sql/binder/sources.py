@@ -7,6 +7,7 @@ import pyarrow as pa
 from common import names
 from common.expressions import UNTYPED
 from common.fragments import ALL_TIME, Fragment
+from common.schema import WRITE_ORDER
 from common.types import BOOLEAN, NULL
 from frontend.planner.plan import Output, Query, Scan, Values
 from frontend.sql import syntax
@@ -29,6 +30,8 @@ def bind_table(context: Context, name: syntax.TableName) -> Query:
             return _values(context, virtual)
     table = context.table(name)
     seen = table.columns[: context.widths.get(table.id)]
+    if table.keeps_every_row and not table.writer:
+        seen += (WRITE_ORDER,)  # No name reaches it. It is read only to break a tie.
     refs = {column.name: context.new_ref(column.type) for column in seen}
     columns = tuple(
         Output(column.name, refs[stored], column.is_tag)
