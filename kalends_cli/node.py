@@ -56,6 +56,7 @@ class Options:
 def run(options: Options) -> None:
     """Serves until SIGTERM or SIGINT. Only the roles that the node plays are imported."""
     allocator.configure()
+    os.umask(0o077)  # Libraries make files too, and whatever a node writes may hold rows.
     alarm = _Alarm()
     sys.setrecursionlimit(1_000 + _FRAMES_PER_LEVEL * options.limits.max_depth)
     threading.stack_size(_STACK_BYTES)

@@ -1,15 +1,13 @@
 """The process's one DuckDB, which can reach no file, URL, extension or Python object."""
 
+import atexit
 import functools
 import inspect
-import tempfile
 import threading
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -18,6 +16,7 @@ import pyarrow as pa
 from common.engine.dialect import render_type
 from common.engine.failures import inside_duckdb, translated
 from common.engine.kernels import KERNELS, UDF_PREFIX, Kernel
+from common.scratch import scratch_folder
 
 _BATCH_ROWS = 65_536
 
@@ -46,7 +45,9 @@ _opening = threading.Lock()
 
 @functools.cache
 def _open() -> duckdb.DuckDBPyConnection:
-    spill = Path(tempfile.gettempdir()) / f"kalends-spill-{uuid.uuid4().hex}"  # made if needed
+    until_exit = ExitStack()
+    atexit.register(until_exit.close)
+    spill = until_exit.enter_context(scratch_folder("spill"))
     # An internal error in one query must not take the engine from all the others.
     database = duckdb.connect(
         config={"temp_directory": str(spill), "disable_database_invalidation": True}

@@ -2,13 +2,13 @@
 
 import itertools
 import os
-import tempfile
 from pathlib import Path
 from typing import BinaryIO
 
 import typer
 
 import kalends
+from common.scratch import scratch_folder
 from kalends_cli.importing import storing
 from kalends_cli.importing.bad_rows import BadRows
 from kalends_cli.importing.csv_file import CsvFile
@@ -33,10 +33,10 @@ _FOR_SHEETS = (
 
 
 def import_file(db: kalends.Connection, path: Path, table: str | None, wishes: Wishes) -> None:
-    with tempfile.TemporaryDirectory(prefix="kalends-import-") as folder:
+    with scratch_folder("import") as folder:
         destination = Destination(db)
         try:
-            checked = _check(path, destination, table, wishes, Path(folder))
+            checked = _check(path, destination, table, wishes, folder)
         except kalends.Error as error:
             raise type(error)(f"{error.message}\nNothing was stored.") from None
         storing.store(db, checked)
@@ -80,7 +80,11 @@ def _file_for_bad_rows(given: Path, wish: Path | None, suffix: str) -> BinaryIO:
     if wish:
         if wish.exists() and given.exists() and wish.samefile(given):
             raise typer.BadParameter("That is the file being imported.", param_hint="--bad-rows")
-        return wish.open("wb")
+        return open(wish, "wb", opener=_private)
     stem = "stdin" if str(given) == "-" else Path(given.name.removesuffix(".gz")).stem
     names = (f"{stem}.bad{f'-{number}' * (number > 1)}{suffix}" for number in itertools.count(1))
-    return Path(next(name for name in names if not os.path.lexists(name))).open("xb")
+    return open(next(name for name in names if not os.path.lexists(name)), "xb", opener=_private)
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

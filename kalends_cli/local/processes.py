@@ -67,6 +67,7 @@ class NodeProcess:
         # One address cannot be right for every node. Other KALENDS_ variables, such as limits, can.
         environment = {k: v for k, v in os.environ.items() if k != "KALENDS_ADVERTISE"}
         guard.own_secret(self.folder.parent)
+        self.log.touch(0o600)  # Errors quote values and name users.
         with self.log.open("ab") as log:
             self._log_start = log.tell()
             self._child = subprocess.Popen(

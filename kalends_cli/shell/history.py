@@ -1,4 +1,4 @@
-"""What was typed, kept in a file that only its owner can read. Nothing with a password is kept."""
+"""What was typed, kept in a file that only its owner can read. Nothing with a secret is kept."""
 
 import os
 import re
@@ -12,7 +12,9 @@ from kalends_cli import terminal
 
 _MAX_RECALLED = 10_000
 # USER too, since a statement with PASSWORD mistyped holds the secret all the same.
-_SECRET = re.compile(r"password|\b(?:create|alter)\s+(?:user|role)\b|://[^/\s]*:[^/\s]*@", re.I)
+_SECRET = re.compile(
+    r"password|\b(?:create|alter)\s+(?:user|role)\b|://[^/\s]*:[^/\s]*@|kalends_[0-9a-f]{12}_", re.I
+)
 
 
 class _DiscreetHistory(FileHistory):
@@ -31,6 +33,8 @@ def open_history(path: Path | None) -> History:
     try:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         os.close(os.open(path, os.O_CREAT | os.O_APPEND | os.O_RDWR, 0o600))
+        if path.is_file():
+            path.chmod(0o600)  # It may have been made by hand.
     except OSError as error:
         terminal.warn(f"{path}: {error.strerror}. Give another place for history in --history.")
         return InMemoryHistory()
