@@ -139,6 +139,7 @@ class Table:
     source_ids: tuple[int, ...] = ()
     freshness_ms: int = 0
     keeps_every_row: bool = False
+    retention_policy: str = ""
 
     @cached_property
     def by_name(self) -> dict[str, Column]:
@@ -264,6 +265,7 @@ class Table:
             source_ids=self.source_ids,
             freshness_ms=self.freshness_ms,
             keeps_every_row=self.keeps_every_row,
+            retention_policy=self.retention_policy,
         )
 
     @classmethod
@@ -287,6 +289,7 @@ class Table:
             source_ids=tuple(message.source_ids),
             freshness_ms=message.freshness_ms,
             keeps_every_row=message.keeps_every_row,
+            retention_policy=message.retention_policy,
         )
 
 

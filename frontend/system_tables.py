@@ -136,6 +136,7 @@ _table("system.regions", **region_states.COLUMNS)(lambda cluster, _: region_stat
     shard_key=STRING,
     ttl=STRING,
     written_by=STRING,
+    retention_policy=STRING,
 )
 def _tables(cluster: Cluster, context: Context) -> _Rows:
     catalog = cluster.member.refresh()
@@ -146,7 +147,8 @@ def _tables(cluster: Cluster, context: Context) -> _Rows:
         )
         key = ",".join(table.shard_key) or None
         ttl = table.retention.ttl.format(precision) if table.retention.ttl else None
-        yield table.database, table.name, duration, key, ttl, table.writer or None
+        writer, policy = table.writer or None, table.retention_policy or None
+        yield table.database, table.name, duration, key, ttl, writer, policy
 
 
 @_table(

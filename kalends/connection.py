@@ -71,6 +71,11 @@ class Connection:
         self._database = database
         self._settings = spelled(settings)
 
+    @property
+    def database(self) -> str:
+        """The name of the session's database."""
+        return self._database
+
     def __enter__(self) -> Self:
         return self
 
@@ -115,13 +120,15 @@ class Connection:
         tags: Sequence[str] = (),
         *,
         exact_names: bool = False,
+        retention_policy: str = "",
         **settings: object,
     ) -> int:
         """Stores anything that Arrow can read, and returns the number of rows.
 
         `tags` says which of the columns that this creates are tags. Large data goes in several
         requests, each checked and stored before the next is sent. With `exact_names`, a name in
-        another letter case is another table or column.
+        another letter case is another table or column. With `retention_policy`, the rows find
+        their table as that InfluxDB policy's lines do.
         """
         given = self._request_settings(settings)
         stored = 0
@@ -132,6 +139,7 @@ class Connection:
                 arrow_ipc=ipc.encode(piece),
                 tags=[tags] if isinstance(tags, str) else tags,
                 exact_names=exact_names,
+                retention_policy=retention_policy,
                 settings=given | {"request_id": given["request_id"] + f"/{number}" * bool(number)},
             )
             try:

@@ -121,7 +121,8 @@ def _change(state: State, command: ConfigCommand, members: frozenset[str]) -> No
             tables.create_table(state, table, live, in_one_region=not table.has_time)
         case "add_columns":
             columns = [Column.from_proto(column) for column in command.add_columns.columns]
-            tables.add_columns(state, command.add_columns.table_id, columns)
+            policy = command.add_columns.retention_policy
+            tables.add_columns(state, command.add_columns.table_id, columns, policy)
             if any(column.is_tag for column in columns):
                 dynamic_tables.forget_keys(state, command.add_columns.table_id)
         case "create_dynamic_table":

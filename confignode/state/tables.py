@@ -76,8 +76,17 @@ def with_columns(table: Table, columns: Collection[Column]) -> Table:
     return replace(table, columns=(*table.columns, *columns))
 
 
-def add_columns(state: State, table_id: int, columns: Collection[Column]) -> None:
-    state.put_table(with_columns(state.table(table_id), columns))
+def add_columns(state: State, table_id: int, columns: Collection[Column], policy: str) -> None:
+    """Also gives the table to a retention policy, if one is named."""
+    table = state.table(table_id)
+    owner = table.retention_policy or policy
+    if policy and policy != owner:
+        raise AlreadyExistsError(
+            f"The table {names.quote(table.name)} belongs to the retention policy "
+            f"{names.quote(owner)} already. Write again."
+        )
+    if columns or owner != table.retention_policy:
+        state.put_table(replace(with_columns(table, columns), retention_policy=owner))
 
 
 def set_retention(state: State, table_id: int, retention: Retention) -> None:

@@ -75,6 +75,7 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
                         request.tags,
                         settings,
                         exact_names=request.exact_names,
+                        policy=request.retention_policy,
                     )
             yield database_pb2.WriteResponse(rows=rows, warnings=warnings)
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Executor
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple
@@ -17,7 +18,9 @@ from starlette.routing import Route
 from common import names
 from common.access.authenticator import Credentials
 from common.access.principal import Principal
+from common.access.users import Right
 from common.calendar.ticks import FIXED_UNIT_NANOS
+from common.catalog import DEFAULT_DATABASE, Catalog
 from common.limits import Limits
 from common.member import VERSION
 from frontend.api import bodies
@@ -33,6 +36,7 @@ from frontend.api.http_answers import (
 from frontend.cluster import Cluster
 from frontend.execution import Cancellation
 from frontend.ingest.line_writes import LineWrites, Outcome
+from frontend.ingest.policies import DEFAULT_POLICY
 from frontend.settings import Settings
 from frontend.statements import Statements
 from kalends.errors import (
@@ -145,18 +149,21 @@ class InfluxRoutes:
 
     async def _write(self, api: _Api, request: Request) -> Outcome:
         given = request.query_params
-        database = given.get(api.database_parameter, "")
-        if api.database_parameter == "bucket":
-            database = database.removesuffix("/autogen").removesuffix("/")
         request_id = {"request_id": given["request_id"]} if "request_id" in given else {}
-        settings = Settings.parse(database, request_id, principal_of(request))
+        named = Settings.parse(
+            given.get(api.database_parameter, ""), request_id, principal_of(request)
+        )
         unit_ns = _unit_ns(given.get("precision") or api.default_precision)
         accept_partial = _accepts_partial(given)
 
         def store(body: bodies.Body) -> Outcome:
             lines = body.inflated()
+            settings, policy = named, given.get("rp", "")
+            if api.database_parameter == "bucket" and "/" in named.database:
+                settings, policy = self._cluster.with_catalog(partial(_in_bucket, named))
+            names.check(policy := policy or DEFAULT_POLICY, self._limits)
             write = partial(
-                self._writes.write, lines, settings, unit_ns, accept_partial=accept_partial
+                self._writes.write, lines, settings, unit_ns, policy, accept_partial=accept_partial
             )
             with self._admission.working_on(len(lines)):
                 try:
@@ -196,6 +203,16 @@ class InfluxRoutes:
         sql = f"CREATE DATABASE IF NOT EXISTS {names.quote(name)}"
         with closing(Cancellation()) as end:
             self._statements.execute(sql, (), Settings(principal=principal), end)
+
+
+def _in_bucket(settings: Settings, catalog: Catalog) -> tuple[Settings, str]:
+    """Reads a bucket as `database/policy`, unless all of it is the name of a database."""
+    bucket, principal = settings.database, settings.principal
+    database, _, policy = bucket.rpartition("/")
+    if policy not in ("", DEFAULT_POLICY) and names.match(bucket, principal.databases(catalog)):
+        return settings, ""
+    found = principal.database(catalog, database or DEFAULT_DATABASE, Right.WRITE)
+    return replace(settings, database=found.name), policy
 
 
 def _unit_ns(precision: str) -> int | None:

@@ -15,7 +15,7 @@ from common.limits import Limits
 from common.rows import Rows
 from common.schema import TIME, Column, Table
 from frontend.cluster import Cluster
-from frontend.ingest import arrow_reading, growth
+from frontend.ingest import arrow_reading, growth, policies
 from frontend.ingest.conversion import abbreviated, convert, misfit, rounding_warning
 from frontend.ingest.writer import Writer, check_writable
 from frontend.settings import Settings
@@ -58,22 +58,28 @@ class ArrowWrites:
         settings: Settings,
         *,
         exact_names: bool,
+        policy: str = "",
     ) -> tuple[int, list[str]]:
         """Returns the number of rows, and any warnings."""
         columns = arrow_reading.read(stream, self._limits)
         request_id = settings.request_id or uuid.uuid4().hex
 
-        def find(catalog: Catalog) -> Table | None:
+        if policy:
+            names.check(policy, self._limits)
+
+        def find(catalog: Catalog) -> Table:
+            """The table that takes the rows, or a draft of it."""
             database = settings.principal.database(catalog, settings.database, Right.WRITE)
-            if exact_names:
-                return catalog.tables_in(database).get(table_name)
-            return catalog.find_table(database, table_name)
+            tables = catalog.tables_in(database)
+            name = table_name if exact_names else names.match(table_name, tables) or table_name
+            name = policies.table_name(name, policy, policies.owners_in(catalog, database))
+            return tables.get(name) or growth.draft(database, name)
 
         def attempt(catalog: Catalog) -> tuple[int, list[str]]:
-            if find(catalog) is None:
+            if not find(catalog).id:
                 catalog = self._cluster.member.refresh()  # It may exist, in another letter case.
             database = catalog.database(settings.database)
-            table = find(catalog) or growth.draft(database, table_name)
+            table = find(catalog)
             check_writable(table)
             try:
                 bound = bind(columns, tags, table, settings.calendar(database), exact_names)
@@ -82,7 +88,8 @@ class ArrowWrites:
                 raise
             if bound.added:
                 growth.extended(table, bound.added).check(self._limits)
-            catalog, table = growth.grow(self._cluster, catalog, table, bound.added)
+            in_force = policies.in_force(catalog, policy)
+            catalog, table = growth.grow(self._cluster, catalog, table, bound.added, in_force)
             rows = Rows.from_columns(table, bound.values)
             return len(rows), bound.warnings + self._writer.write(catalog, table, rows, request_id)
 

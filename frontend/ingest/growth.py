@@ -11,7 +11,14 @@ from common import rpc
 from common.catalog import Catalog, Database
 from common.schema import Column, Table, default_shard_duration
 from frontend.cluster import Cluster
-from kalends.errors import AlreadyExistsError, LimitError, OutcomeUnknownError, UnavailableError
+from frontend.ingest.policies import DEFAULT_POLICY
+from kalends.errors import (
+    AlreadyExistsError,
+    BusyError,
+    LimitError,
+    OutcomeUnknownError,
+    UnavailableError,
+)
 from kalends.v1 import config_pb2
 
 
@@ -25,19 +32,44 @@ def extended(table: Table, columns: Sequence[Column]) -> Table:
 
 
 def grow(
-    cluster: Cluster, catalog: Catalog, table: Table, columns: Sequence[Column]
+    cluster: Cluster, catalog: Catalog, table: Table, columns: Sequence[Column], policy: str = ""
 ) -> tuple[Catalog, Table]:
-    """The table, created if it is a draft, with these columns added; and a catalog that has it."""
-    if table.id and not columns:
+    """The table, created if it is a draft, with these columns added; and a catalog that has it.
+
+    If it belongs to no retention policy yet, it becomes that of `policy`.
+    """
+    if not table.id or columns:
+        return _change(cluster, catalog, table, columns, policy)
+    if table.retention_policy or not policy:
         return catalog, table
+    if policy != DEFAULT_POLICY:
+        return _change(cluster, catalog, table, (), policy)
+    # Plain writes to an existing table go on without the config nodes. A later one claims it.
+    try:
+        if cluster.member.is_in_touch:
+            return _change(cluster, catalog, table, (), policy)
+    except rpc.StaleCatalogError:
+        raise
+    except (UnavailableError, BusyError):
+        pass
+    return catalog, table
+
+
+def _change(
+    cluster: Cluster, catalog: Catalog, table: Table, columns: Sequence[Column], policy: str
+) -> tuple[Catalog, Table]:
     wanted, database = extended(table, columns), catalog.databases[table.database]
     try:
         if table.id:
-            added = [column.to_proto() for column in columns]
-            request = config_pb2.AddColumnsRequest(table_id=table.id, columns=added)
+            request = config_pb2.AddColumnsRequest(
+                table_id=table.id,
+                columns=[column.to_proto() for column in columns],
+                retention_policy=policy,
+            )
             catalog = cluster.change(lambda stub: stub.AddColumns, request)
         else:
-            creation = config_pb2.CreateTableRequest(table=wanted.to_proto())
+            owned = replace(wanted, retention_policy=policy)
+            creation = config_pb2.CreateTableRequest(table=owned.to_proto())
             catalog = cluster.change(lambda stub: stub.CreateTable, creation)
     except AlreadyExistsError as error:
         raise rpc.StaleCatalogError(error.message) from None
@@ -52,7 +84,8 @@ def grow(
         ) from None
     current = catalog.databases.get(database.name)
     grown = current and current.id == database.id and catalog.tables_in(current).get(table.name)
-    if not grown or not set(wanted.columns) <= set(grown.columns):
+    is_replaced = grown and policy and grown.retention_policy not in ("", policy)
+    if not grown or is_replaced or not set(wanted.columns) <= set(grown.columns):
         raise rpc.StaleCatalogError("The table was dropped during the write.")
     return catalog, grown
 

@@ -7,7 +7,7 @@ leaves no trace.
 import copy
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,11 +19,13 @@ from common.rows import Rows
 from common.schema import TIME, Column, Table
 from common.types import TIMESTAMP
 from frontend.cluster import Cluster
-from frontend.ingest import growth
+from frontend.ingest import growth, policies
 from frontend.ingest.courier import verdict
+from frontend.ingest.exact_lines import check_cells
 from frontend.ingest.line_binding import Binding, Clock
 from frontend.ingest.line_parsing import LineParser, Parts
 from frontend.ingest.points import Points, Refusals
+from frontend.ingest.policies import DEFAULT_POLICY
 from frontend.ingest.writer import Writer, check_writable
 from frontend.monitoring.writes import REFUSED_LINES
 from frontend.settings import Settings
@@ -57,7 +59,13 @@ class LineWrites:
         self._threads = ThreadPoolExecutor(_CONCURRENT_TABLES, thread_name_prefix="write")
 
     def write(
-        self, body: bytes, settings: Settings, unit_ns: int | None, *, accept_partial: bool = True
+        self,
+        body: bytes,
+        settings: Settings,
+        unit_ns: int | None,
+        policy: str = DEFAULT_POLICY,
+        *,
+        accept_partial: bool = True,
     ) -> Outcome:
         """`unit_ns` is the unit of the lines' times, or None to tell it from their size."""
         arrival_ns = time.time_ns()
@@ -69,14 +77,16 @@ class LineWrites:
             database = settings.principal.database(catalog, settings.database, Right.WRITE)
             clock = Clock(settings.calendar(database), unit_ns, arrival_ns)
             refusals = copy.copy(malformed)
-            plans = plan(parts, catalog, database, clock, self._limits, refusals)
+            in_force = policies.in_force(catalog, policy)
+            by_table = _by_table(parts, in_force, policies.owners_in(catalog, database))
+            plans = plan(by_table, catalog, database, clock, self._limits, refusals)
             if refusals.count > malformed.count:
                 growth.confirm(self._cluster, [each.table for each in plans])
             if refusals.count and not accept_partial:
                 return Outcome(0, refusals)
             plans = [each for each in plans if len(each.rows)]
             warnings = [warning for each in plans for warning in each.warnings]
-            warnings += self._store(catalog, plans, request_id, written)
+            warnings += self._store(catalog, plans, in_force, request_id, written)
             return Outcome(sum(len(each.rows) for each in plans), refusals, warnings)
 
         try:
@@ -87,7 +97,12 @@ class LineWrites:
         return outcome
 
     def _store(
-        self, catalog: Catalog, plans: Sequence[Plan], request_id: str, written: list[Table]
+        self,
+        catalog: Catalog,
+        plans: Sequence[Plan],
+        policy: str,
+        request_id: str,
+        written: list[Table],
     ) -> list[str]:
         """Adds to `written` each table that got its rows, even if another then fails.
 
@@ -95,7 +110,7 @@ class LineWrites:
         """
         tables = []
         for each in plans:
-            catalog, table = growth.grow(self._cluster, catalog, each.table, each.added)
+            catalog, table = growth.grow(self._cluster, catalog, each.table, each.added, policy)
             tables.append(table)
         errors: list[Error] = []
         warnings: list[str] = []
@@ -120,6 +135,13 @@ class LineWrites:
         return warnings
 
 
+def _by_table(parts: Parts, policy: str, owner_of: Callable[[str], str]) -> Parts:
+    found: Parts = {}
+    for measurement, own in parts.items():
+        found.setdefault(policies.table_name(measurement, policy, owner_of), []).extend(own)
+    return found
+
+
 def plan(
     parts: Parts,
     catalog: Catalog,
@@ -139,8 +161,7 @@ def plan(
         )
         check_writable(table)
         merged.append((table, Points.merged(own)))
-    cells = sum(points.cell_count for _, points in merged)
-    limits.check("max_write_cells", cells, "This write's rows times columns", "Send fewer lines")
+    check_cells(sum(points.cell_count for _, points in merged), limits)
     plans = []
     for table, points in merged:
         binding = Binding(points, table, clock, limits, refusals)

@@ -20,6 +20,8 @@ class BadRows:
         """Those on which a bad row begins."""
         self.continued = LineSet()
         """Those that go on with the row of the line before, whether that is good or bad."""
+        self.headings = LineSet()
+        """Those that say how the rows below them are read, and so go with the bad ones."""
         self.causes: list[tuple[int, str]] = []
         """Of the first few."""
 
@@ -38,7 +40,8 @@ class BadRows:
         for block in blocks:
             texts = block.text.split("\n")[:-1]
             lines = block.first_line + np.arange(len(texts))
-            marks = (self.lines.holds(lines).tolist(), self.continued.holds(lines).tolist())
+            begins = self.lines.holds(lines) | self.headings.holds(lines)
+            marks = (begins.tolist(), self.continued.holds(lines).tolist())
             for text, begins_bad, continues in zip(texts, *marks, strict=True):
                 if is_bad := begins_bad or (is_bad and continues):
                     yield text + "\n"

@@ -30,6 +30,17 @@ class Destination:
         """As `find`, but never in another letter case."""
         return self.find(name) if name in self._table_names else None
 
+    def policy_of(self, name: str) -> str:
+        """The retention policy that the table belongs to, or "" if it has none or is missing."""
+        if name not in self._table_names:
+            return ""
+        sql = "SELECT * FROM system.tables WHERE name = $1"
+        policies = {
+            row["database"]: row.get("retention_policy") or ""
+            for row in self._db.query(sql, [name]).to_pylist()
+        }
+        return policies.get(names.match(self._db.database, policies), "")
+
     def draft(self, name: str, columns: list[Column]) -> Table:
         return growth.draft(Database("", self.calendar.precision), name, columns)
 

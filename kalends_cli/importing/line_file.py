@@ -18,7 +18,7 @@ from common.calendar.ticks import FIXED_UNIT_NANOS
 from common.limits import Limits
 from common.rows import Rows
 from common.schema import TIME, Column, Table
-from frontend.ingest import growth
+from frontend.ingest import growth, policies
 from frontend.ingest.line_binding import Binding, Clock
 from frontend.ingest.line_parsing import LineParser, Parts
 from frontend.ingest.points import QUOTED, Points, Refusals
@@ -56,14 +56,19 @@ class LineFile:
 
     def __init__(self, source: Source, precision: str | None, bad_rows: BadRows) -> None:
         self._source, self._unit, self._bad_rows = source, precision, bad_rows
+        self._parser = LineParser(_LIMITS)
         self._tables: dict[str, Table] = {}
         self._summary = Summary()
+        self._policy = policies.DEFAULT_POLICY
+        """That of the lines which are being read."""
+        self._owners: dict[str, str] = {}
+        """The policy of each table that has been met, as it will be once the file is stored."""
 
     def check(self, destination: Destination, only_table: str | None, scratch: Path) -> Checked:
         """If `only_table` is given, every line must name it."""
         arrival_ns, stash = time.time_ns(), Stash(scratch)
-        places: list[tuple[str, list[str]]] = []
-        for first_line, body, parts, refusals in self._parsed():
+        places: list[tuple[str, list[str], str]] = []
+        for first_line, body, parts, refusals in self._by_policy():
             self._unit = self._unit or self._guess_unit(parts)
             clock = Clock(destination.calendar, FIXED_UNIT_NANOS[self._unit or "ns"], arrival_ns)
             stored = [np.empty(0, np.int64)]
@@ -74,14 +79,16 @@ class LineFile:
                         f"Line {first_line + points.lines[0] - 1} is for {names.quote(measurement)}"
                         ": line protocol names its own tables. Leave out --table."
                     )
-                table = self._table(measurement, destination)
+                table = self._table(self._table_name(measurement, destination), destination)
                 binding = Binding(points, table, clock, _LIMITS, refusals)
                 stored.append(binding.good_lines)
                 if len(binding.good_lines):
                     table = self._grow(table, binding.added)
                     self._summary.warnings += binding.warnings()
                     stash.add(_as_arrow(binding.rows(), table, clock))
-                    places.append((table.name, [c.name for c in binding.added if c.is_tag]))
+                    self._owners[table.name] = self._policy
+                    tags = [column.name for column in binding.added if column.is_tag]
+                    places.append((table.name, tags, self._policy))
             if refusals.count:
                 self._refuse(first_line - 1, body, parts, np.concatenate(stored), refusals)
         if not (stash.rows or self._bad_rows.causes):
@@ -89,11 +96,28 @@ class LineFile:
         self._summary.rows = stash.rows
         pairs = zip(places, stash, strict=True)
         return Checked(
-            (Piece(name, rows, tags, True) for (name, tags), rows in pairs), self._summary
+            (Piece(name, rows, tags, True, policy) for (name, tags, policy), rows in pairs),
+            self._summary,
         )
 
     def copy(self, bad_rows: BadRows, file: BinaryIO) -> None:
         file.writelines(map(str.encode, bad_rows.text_in(self._source.blocks(keep_returns=True))))
+
+    def _by_policy(self) -> Iterator[tuple[int, bytes, Parts, Refusals]]:
+        """As `_parsed`, cut where an export turns to another policy, which becomes `_policy`."""
+        for first_line, body, parts, refusals in self._parsed():
+            start, line = 0, first_line
+            for heading in influx_export.headings(body):
+                if heading.policy != self._policy and heading.line not in _extents(parts)[1]:
+                    above = body[start : heading.offset]
+                    yield line, above, *self._parser.parse(above)
+                    start, line = heading.offset, first_line + heading.line - 1
+                    self._policy = heading.policy
+                    self._bad_rows.headings.add(np.array([line]))
+            if start:
+                body = body[start:]
+                parts, refusals = self._parser.parse(body)
+            yield line, body, parts, refusals
 
     def _parsed(self) -> Iterator[tuple[int, bytes, Parts, Refusals]]:
         """Each block's first line, text and points.
@@ -101,7 +125,7 @@ class LineFile:
         A string may run past a block's end, and then looks unclosed. So from a bad line near the
         end, the text is given a second reading, at the start of the next block.
         """
-        parser, carried, first_line = LineParser(_LIMITS), b"", 1
+        parser, carried, first_line = self._parser, b"", 1
         with terminal.progress("Checking", self._source.size_bytes) as on_progress:
             blocks = self._source.blocks(on_progress, keep_returns=True)
             for text in influx_export.as_line_protocol(block.text for block in blocks):
@@ -134,6 +158,20 @@ class LineFile:
         unit = likely_unit(first.decode(errors="replace")) or "ns"
         self._summary.notes.append(f"Times were read as {unit} since 1970; --precision sets that.")
         return unit
+
+    def _table_name(self, measurement: str, destination: Destination) -> str:
+        def owner_of(name: str) -> str:
+            if name not in self._owners:
+                self._owners[name] = destination.policy_of(name)
+            return self._owners[name]
+
+        name = policies.table_name(measurement, self._policy, owner_of)
+        if name != measurement and name not in self._tables:
+            self._summary.notes.append(
+                f"{names.quote(measurement)} belongs to another retention policy, so the points "
+                f"of {names.quote(self._policy)} went to {names.quote(name)}."
+            )
+        return name
 
     def _table(self, name: str, destination: Destination) -> Table:
         if name not in self._tables:

@@ -16,6 +16,7 @@ class Piece(NamedTuple):
     rows: pa.Table
     tags: Sequence[str]
     exact_names: bool = False
+    retention_policy: str = ""
 
 
 class Checked(NamedTuple):
@@ -26,9 +27,11 @@ class Checked(NamedTuple):
 def store(db: kalends.Connection, checked: Checked) -> None:
     stored, total = 0, checked.summary.stored
     with terminal.progress("Storing", total) as on_progress:
-        for table, rows, tags, exact_names in ahead(checked.pieces):
+        for table, rows, tags, exact_names, policy in ahead(checked.pieces):
             try:
-                stored += db.write(table, rows, tags, exact_names=exact_names)
+                stored += db.write(
+                    table, rows, tags, exact_names=exact_names, retention_policy=policy
+                )
             except kalends.Error as error:
                 if not stored:
                     raise

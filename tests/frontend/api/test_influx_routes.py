@@ -143,6 +143,47 @@ def test_one_line_past_a_limit_costs_the_others_nothing(post, database):
     assert [row[0] for row in database.sql("DESCRIBE m")] == ["time", "v"]
 
 
+def test_a_table_belongs_to_the_first_retention_policy_that_writes_to_it(post, database):
+    database.sql("CREATE TABLE made (time TIMESTAMP, v DOUBLE)")
+    lines = "made v={0} 1\nnew v={0} 1".format
+    for route, value, parameters in [
+        ("/write", 1, {"rp": "week"}),
+        ("/write", 2, {}),
+        ("/api/v2/write", 3, {"bucket": f"{database.name}/year"}),
+        ("/api/v2/write", 4, {"bucket": f"{database.name}/week"}),
+        ("/write", 5, {"rp": "autogen"}),
+    ]:
+        assert post(route, lines(value), **parameters).status == 204
+    tables = f"SELECT name, retention_policy FROM system.tables WHERE database = '{database.name}'"
+    assert {
+        name: (policy, database.sql(f'SELECT v FROM "{name}"'))
+        for name, policy in database.sql(tables)
+    } == {
+        f"{prefix}{name}": (policy, [[value]])
+        for name in ("made", "new")
+        for prefix, policy, value in [
+            ("", "week", 4),
+            ("autogen.", "autogen", 5),
+            ("year.", "year", 3),
+        ]
+    }
+
+
+def test_a_measurement_named_like_another_policys_table_overwrites_nothing(post, database):
+    assert post("/write", "m v=1 1\nweek.m v=2 1").status == 204
+    assert post("/write", "m v=3 1", rp="week").status == 204
+    for table, value in {"m": 1, "week.m": 2, "week.week.m": 3}.items():
+        assert database.sql(f'SELECT v FROM "{table}"') == [[value]]
+
+
+def test_a_bucket_with_a_slash_may_be_a_databases_whole_name(post, standalone, database):
+    name = f"{database.name}/more"
+    database.sql(f'CREATE DATABASE "{name}"')
+    assert post("/api/v2/write", "m v=1 1", bucket=name).status == 204
+    assert standalone.database(name).sql("SELECT v FROM m") == [[1]]
+    database.sql(f'DROP DATABASE "{name}"')
+
+
 def test_the_influxdb_client_writes_rows_and_reads_refusals(database):
     url = f"http://{database.http}"
     with InfluxDBClient(url, token="any", org="any", enable_gzip=True) as client:

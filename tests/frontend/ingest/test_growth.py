@@ -31,6 +31,22 @@ def test_writers_that_race_to_add_tables_and_columns_all_succeed(frontends):
     assert frontends[1].sql("SELECT count(*) FROM other") == [[8]]
 
 
+def test_policies_that_race_for_a_table_each_keep_their_own_points(frontends):
+    frontends[0].sql("CREATE TABLE claimed (time TIMESTAMP, policy STRING)")
+
+    def write(number):
+        lines = "".join(f'{table} policy="p{number}" 1\n' for table in ("claimed", "created"))
+        frontends[number % 2].write(lines, rp=f"p{number}")
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(write, range(4)))
+    owned = "SELECT name, retention_policy FROM system.tables WHERE retention_policy LIKE 'p%'"
+    tables = frontends[0].sql(owned)
+    assert len(tables) == 8
+    for name, policy in tables:
+        assert frontends[0].sql(f'SELECT policy FROM "{name}"') == [[policy]]
+
+
 def test_a_line_meets_the_type_that_another_frontend_has_just_chosen(frontends):
     first, second = frontends
     first.write("typed v=1i 1")

@@ -57,7 +57,7 @@ class _EmptyDatabase:
             return pa.table({"name": []})
         raise NotFoundError(sql)
 
-    def write(self, _table, rows, _tags, exact_names):
+    def write(self, _table, rows, _tags, **_):
         ticks = rows["time"].cast(pa.int64())
         self.rows += rows.drop_columns("time").append_column("time", ticks).to_pylist()
         return len(rows)

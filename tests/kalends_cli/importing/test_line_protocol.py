@@ -3,6 +3,7 @@ import gzip
 import pytest
 
 from kalends.errors import DataError, SemanticError
+from kalends_cli.importing import source
 
 GOOD = "".join(f"m,site=a v={n}i {n}\n" for n in range(20))
 
@@ -105,7 +106,42 @@ def test_influxdbs_export_is_read_below_its_definition(load, database, small_blo
     assert database.sql("SELECT count(*), sum(v) FROM m") == [[20, 190]]
 
 
-def test_an_export_of_several_retention_policies_is_refused(load, database, small_blocks):
+def export_of(**points_by_policy):
+    ddl = "CREATE DATABASE plant WITH NAME autogen\n"
+    ddl += "CREATE RETENTION POLICY year ON plant DURATION 0s REPLICATION 1\n"
+    dml = "".join(
+        f"# CONTEXT-DATABASE:plant\n# CONTEXT-RETENTION-POLICY:{policy}\n{points}\n"
+        for policy, points in points_by_policy.items()
+    )
+    return f"# INFLUXDB EXPORT: 1677-09-21T00:12:43Z\n# DDL\n{ddl}# DML\n{dml}"
+
+
+@pytest.mark.parametrize("block_characters", [64, 1 << 20])
+def test_each_policy_of_an_export_keeps_its_own_points(
+    load, database, monkeypatch, block_characters
+):
+    monkeypatch.setattr(source, "BLOCK_CHARACTERS", block_characters)
+    decoy = 'n s="\n# CONTEXT-RETENTION-POLICY:other\n" 1\n'
+    said = load(export_of(year=f"{decoy}m v=1 1", autogen="m v=2i 1"), table=None, precision="ns")
+    assert '"autogen.m"' in said
+    database.write("m v=3 2", rp="year")
+    database.write("m v=4i 2")
+    assert database.sql("SELECT v FROM m ORDER BY time") == [[1.0], [3.0]]
+    assert database.sql('SELECT v FROM "autogen.m" ORDER BY time') == [[2], [4]]
+
+
+def test_an_export_and_its_bad_lines_go_where_their_policys_writers_do(load, database, tmp_path):
+    database.write('m v="text" 1')
+    export = export_of(year="m v=1 1\nm v=oops 2")
+    load(export, table=None, precision="ns", skip_bad_rows=True)
+    load((tmp_path / "input.bad.lp").read_text().replace("oops", "2"), table=None, precision="ns")
+    assert database.sql("SELECT v FROM m") == [["text"]]
+    assert database.sql('SELECT v FROM "year.m" ORDER BY time') == [[1.0], [2.0]]
+
+
+def test_an_export_whose_points_would_be_mixed_is_refused(load, database, small_blocks):
     with pytest.raises(DataError, match="-retention"):
         load(exported("autogen", "one_year"), table=None)
+    with pytest.raises(DataError, match="-database"):
+        load(exported("autogen").replace("# DML", "CREATE DATABASE other\n# DML"), table=None)
     assert database.sql("SHOW TABLES") == []
