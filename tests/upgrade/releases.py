@@ -8,29 +8,38 @@ import venv
 from dataclasses import dataclass
 from pathlib import Path
 
+FORMAT_1 = "92da4e6"
+"""The commit that was released with cluster version 1."""
+
 _CHECKOUT = Path(__file__).parents[2]
 _PATIENCE_S = 900
-_PROBE = "import common.member as m; print(m.MAX_DURATION_ENCODING, m.__file__)"
+_PROBE = """
+import common
+try:
+    from common.versions import LATEST
+except ModuleNotFoundError:
+    LATEST = 1
+print(int(LATEST), common.__file__)
+"""
 
 
 @dataclass(frozen=True)
 class Release:
     commit: str
     python: Path
-    max_duration_encoding: int
+    cluster_version: int
 
-    def cluster(self, *arguments):
-        """Runs its `kalends cluster` to the end, however that is."""
-        return _run(self.python, "-P", "-m", "kalends_cli", "cluster", *arguments, check=False)
+    @property
+    def kalends(self):
+        return [self.python, "-P", "-m", "kalends_cli"]
+
+    def run(self, *arguments, **environment):
+        """Runs its `kalends` to the end, however that is."""
+        return _run(*self.kalends, *arguments, check=False, **environment)
 
 
-def before_version_2():
-    """The parent of the commit that first read duration encoding 2; None if it is not here."""
-    if not (_CHECKOUT / ".git").exists():
-        return None
-    search = ["-G^MAX_DURATION_ENCODING = 2$", "--", "common/member.py"]
-    parents = _git("log", "--reverse", "--format=%P", *search).partition("\n")[0].split()
-    return parents[0] if parents else None
+def is_in_history(revision):
+    return not _run("git", "-C", _CHECKOUT, "cat-file", "-e", revision, check=False).returncode
 
 
 def commit_of(revision):
@@ -49,9 +58,9 @@ def build(commit, folder, *, shares_packages):
         _link(source, environment)
     else:
         _run(python, "-m", "pip", "install", "-c", source / "constraints.txt", source)
-    encoding, module = _run(python, "-P", "-c", _PROBE).stdout.strip().split(maxsplit=1)
+    version, module = _run(python, "-P", "-c", _PROBE).stdout.strip().split(maxsplit=1)
     assert Path(module).is_relative_to(folder), f"{commit} imports {module}, which is not its own"
-    return Release(commit, python, int(encoding))
+    return Release(commit, python, int(version))
 
 
 def _link(source, environment):
@@ -68,12 +77,13 @@ def _git(*arguments):
     return _run("git", "-C", _CHECKOUT, *arguments).stdout
 
 
-def _run(*command, check=True):
+def _run(*command, check=True, **environment):
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     done = subprocess.run(
         list(map(str, command)),
         capture_output=True,
         text=True,
-        env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
+        env=inherited | environment,
         timeout=_PATIENCE_S,
     )
     assert not (check and done.returncode), f"{' '.join(done.args)} failed:\n{done.stderr}"
