@@ -46,12 +46,12 @@ class MixedCluster:
 
     database = connect
 
-    def command(self, release, *arguments):
-        done = release.cluster(*arguments, "--dir", self.folder)
+    def command(self, release, *arguments, **environment):
+        done = release.run("cluster", *arguments, "--dir", self.folder, **environment)
         assert done.returncode == 0, done.stderr
 
-    def replace(self, name, release):
-        self.command(release, "upgrade", name)
+    def replace(self, name, release, **environment):
+        self.command(release, "upgrade", name, **environment)
         self.releases[name] = release
         assert self.interpreter(name) == str(release.python), f"{name} runs another release"
 

@@ -1,0 +1,82 @@
+"""What cluster version 2 brings: refused, then used, and then keeping the older release out."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
+import kalends
+from common import rpc
+from common.config_client import ConfigClient
+from kalends.v1 import config_pb2
+from tests.cluster.harness import security_of, wait_for
+
+VERSION = 2
+
+_TABLES = {
+    "keyed_events": "(time TIMESTAMP, site STRING TAG, id STRING, PRIMARY KEY (site, time, id))",
+    "every_event": "(time TIMESTAMP, site STRING, id STRING)",
+}
+_FILLERS = 32
+
+
+def check_refused(cluster, newer):
+    """By each frontend of the newer release. The older reads those statements its own way."""
+    for frontend, address in cluster.addresses("frontend").items():
+        if cluster.releases[frontend] is not newer:
+            continue
+        with kalends.connect(address) as db:
+            for name, columns in _TABLES.items():
+                try:
+                    db.query(f"CREATE TABLE {name} {columns}")
+                except kalends.IncompatibleError as refusal:
+                    message = refusal.message
+                else:
+                    raise AssertionError(f"{frontend} made {name} before the version had risen")
+                assert f"cluster version {VERSION}" in message, message
+
+
+def use(cluster):
+    db = cluster.connect()
+    versions = "SELECT DISTINCT cluster_version FROM system.nodes"
+    wait_for(lambda: db.sql(versions) == [[VERSION]], "the cluster version to rise by itself")
+    for name, columns in _TABLES.items():
+        db.sql(f"CREATE TABLE {name} {columns}")
+        db.sql(f"INSERT INTO {name} VALUES ('2024-01-01', 'a', 'e1'), ('2024-01-01', 'a', 'e2')")
+    check_whole(cluster)
+
+
+def check_whole(cluster):
+    db = cluster.connect()
+    for name in _TABLES:
+        assert db.sql(f"SELECT id FROM {name} ORDER BY id") == [["e1"], ["e2"]]
+
+
+def check_kept_out(cluster, name, older):
+    """The older release must refuse to run the node, which then returns under the newer."""
+    done = older.run("cluster", "upgrade", name, "--dir", cluster.folder)
+    said = " ".join(done.stderr.split())
+    assert done.returncode == 1, f"{name} went back under a version that it cannot read"
+    assert f"cluster start {name}" in said, said
+    assert cluster.interpreter(name) is None, f"{name} was refused, and still runs"
+    cluster.command(cluster.releases[name], "start", name)
+    return said
+
+
+def move_into_snapshot(cluster, name):
+    """Fills the Raft log with refused commands, until that config node has compacted it."""
+    snapshot = cluster.folder / name / "raft" / "snapshot"
+    filler = config_pb2.DropContinuousQueryRequest(cq_id="public.absent")
+
+    def fill(_):
+        with suppress(kalends.NotFoundError):
+            config.change(lambda stub: stub.DropContinuousQuery, filler)
+
+    def holds_the_tables():
+        list(threads.map(fill, range(10 * _FILLERS)))
+        return snapshot.exists() and b"every_event" in snapshot.read_bytes()
+
+    with (
+        closing(rpc.Channels(security_of(cluster.folder))) as channels,
+        ThreadPoolExecutor(_FILLERS) as threads,
+    ):
+        config = ConfigClient(list(cluster.addresses("confignode").values()), channels)
+        wait_for(holds_the_tables, f"a snapshot on {name}", patience_s=600)
