@@ -9,7 +9,7 @@ from frontend.running import ask_frontends
 from frontend.settings import Settings
 from frontend.sql import syntax
 from frontend.sql.binder import Context
-from kalends.errors import NotFoundError
+from kalends.errors import NotFoundError, SemanticError
 from kalends.v1 import config_pb2, datanode_pb2, frontend_pb2, placement_pb2
 
 
@@ -48,13 +48,14 @@ def remove_node(request: Request, context: Context, statement: syntax.RemoveNode
 
 
 def set_(context: Context, statement: syntax.Set) -> None:
+    """Refuse it: to accept it would let the next query run in the wrong zone without a word."""
     option = statement.option
     with context.at(option.at):
         Settings.parse(context.database.name, {option.name: option.text})
-    context.warn(
-        f"SET has no effect here, since each request stands alone. Send {option.name} with each "
-        "one: as a URL parameter over HTTP, or among the settings over gRPC."
-    )
+        raise SemanticError(
+            f"SET cannot last here, since each request stands alone. Send {option.name} with each "
+            "one: as a URL parameter over HTTP, or among the settings of kalends.connect or gRPC."
+        )
 
 
 def _regions_and_tables(
