@@ -21,6 +21,7 @@ from frontend.filters import Session
 from frontend.planner import optimise
 from frontend.planner import plan as plans
 from frontend.planner.changes import Changes
+from frontend.planner.narrow_scans import narrow_scans
 from frontend.planner.plan import Plan, Query
 from frontend.settings import Switches
 
@@ -43,17 +44,27 @@ class Execution:
         read_changes: Callable[[Changes], Iterable[pa.RecordBatch]],
     ) -> None:
         self.scanner, self.filters = scanner, filters
-        self._switches, self._limits = switches, limits
+        self.switches, self._limits = switches, limits
         self._read_changes = read_changes
         self.sizes = Sizes()
         """Of the pinned tables."""
         self._filter_ids = itertools.count(1)
 
     def plan(self, bound: Query) -> Query:
+        return self.narrowed(self.optimised(bound))
+
+    def optimised(self, bound: Query) -> Query:
+        """The steps of planning whose result a cache may keep."""
         scanner, scans = self.scanner, plans.scans(bound.plan)
         if len(scans) > 1 and not scanner.pin_id:
             self.pin({scan.table.id: scan.table for scan in scans}.values())
-        return optimise(bound, self._switches, scanner.catalog, self.sizes.rows, self._filter_ids)
+        return optimise(bound, self.switches, self.sizes.rows, self._filter_ids)
+
+    def narrowed(self, optimised: Query) -> Query:
+        """The last step of planning."""
+        if not self.switches.enable_pruning:
+            return optimised
+        return Query(narrow_scans(optimised.plan, self.scanner.catalog), optimised.columns)
 
     def pin(self, tables: Collection[Table]) -> str:
         """Takes the snapshots that every later scan reads, and gives their id."""
@@ -89,7 +100,7 @@ class Execution:
         if batches is not None:
             schema = _schema(*columns)
             return (pa.record_batch([b[r.name] for r in columns], schema=schema) for b in batches)
-        if self._switches.enable_finishing and (finish := Finish.of(plan)):
+        if self.switches.enable_finishing and (finish := Finish.of(plan)):
             rows = self._select(finish.input, plans.outputs(finish.input))
             return self._finished(plan, columns, finish, self._cancellable(rows))
         return self._in_engine(plan, columns, lambda node: self._select(node, plans.outputs(node)))

@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from common.catalog import Catalog
 from frontend.planner.fold_constants import fold_constants
 from frontend.planner.limit_buckets import limit_buckets
 from frontend.planner.order_joins import order_joins
 from frontend.planner.plan import Query
 from frontend.planner.plant_filters import plant_filters
 from frontend.planner.prune_columns import prune_columns
-from frontend.planner.prune_regions import prune_regions
 from frontend.planner.push_aggregates import push_aggregates
 from frontend.planner.push_conditions import push_conditions
 from frontend.planner.push_limits import push_limits
@@ -20,18 +18,20 @@ from frontend.settings import Switches
 def optimise(
     query: Query,
     switches: Switches,
-    catalog: Catalog,
     sizes: Mapping[int, int],
     filter_ids: Iterator[int],
 ) -> Query:
-    """`sizes` has about how many rows each table holds, by its id, if the query has several."""
+    """Applies every rule but the last, `narrow_scans`.
+
+    `sizes` has about how many rows each table holds, by its id, if the query has several.
+    """
     plan, needed = query.plan, {column.ref.name for column in query.columns}
     if switches.enable_expr_rewrites:
         plan = fold_constants(plan)
     plan = push_conditions(plan, prune=switches.enable_pruning)
     plan = prune_columns(order_joins(plan, sizes), needed)
     if switches.enable_pruning:
-        plan = push_limits(prune_regions(plan, catalog))
+        plan = push_limits(plan)
     if switches.enable_dynamic_filters:
         plan = plant_filters(plan, sizes, filter_ids)
     if switches.enable_aggregate_pushdown:

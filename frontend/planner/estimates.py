@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from common.expressions import conjuncts
+from common.expressions import columns_of, conjuncts
 from common.fragments import ALL_TIME
+from common.schema import TIME
 from frontend.planner import plan as plans
 from frontend.planner.plan import Plan
 
@@ -14,8 +15,8 @@ _ROWS_IN_A_GROUP = 10
 def estimate(plan: Plan, sizes: Mapping[int, int]) -> float:
     match plan:
         case plans.Scan(table, _, fragment):
-            conditions = conjuncts(fragment.series_condition) + conjuncts(fragment.row_condition)
-            count = len(conditions) + (fragment.time_ranges != ALL_TIME)
+            on_time = [{*columns_of(c)} <= {TIME} for c in conjuncts(fragment.row_condition)]
+            count = on_time.count(False) + (any(on_time) or fragment.time_ranges != ALL_TIME)
             return sizes.get(table.id, 0) * _KEPT_BY_A_CONDITION ** min(count, 3)
         case plans.Values(_, rows):
             return len(rows)

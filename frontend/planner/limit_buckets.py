@@ -7,8 +7,11 @@ every datanode those are among its own nearest.
 from dataclasses import replace
 
 from common import fragments
+from common.expressions import conjuncts
+from frontend.planner.narrow_scans import STORED_TIME
 from frontend.planner.plan import Aggregate, Compute, Order, Plan, Scan, bottom_up, swapped
 from frontend.planner.portability import may_raise
+from frontend.planner.time_ranges import time_ranges
 
 _MAX_BUCKETS = 100_000
 
@@ -37,5 +40,8 @@ def _with_head(plan: Plan) -> Plan:
 def _may_raise(fragment: fragments.Fragment) -> bool:
     """If so, leaving out the other buckets could hide an error."""
     aggregates = fragment.aggregation.aggregates if fragment.aggregation else ()
-    evaluated = (fragment.row_condition, *(each.argument for each in aggregates))
-    return any(may_raise(each) for each in evaluated if each is not None)
+    if any(each.argument and may_raise(each.argument) for each in aggregates):
+        return True
+    # A condition that becomes ranges of time is never evaluated.
+    risky = filter(may_raise, conjuncts(fragment.row_condition))
+    return not all(time_ranges(condition, STORED_TIME)[1] for condition in risky)

@@ -2,16 +2,14 @@
 
 import itertools
 import math
-from dataclasses import replace
 
 import pyarrow as pa
 
 from common.catalog import Catalog
 from common.expressions import Call, Expression, Literal, Ref, Value, columns_of
 from common.rows import Rows
-from common.schema import TIME
+from common.schema import TIME, Table
 from frontend.ingest.sharding import Sharding
-from frontend.planner.plan import Plan, Scan, bottom_up
 
 # More keys than this reach every region anyway.
 _MAX_KEYS = 1_024
@@ -19,26 +17,24 @@ _MAX_KEYS = 1_024
 _SHARDING = Sharding()
 
 
-def prune_regions(plan: Plan, catalog: Catalog) -> Plan:
-    return bottom_up(plan, lambda op: _pruned(op, catalog) if isinstance(op, Scan) else op)
-
-
-def _pruned(scan: Scan, catalog: Catalog) -> Scan:
-    table, condition = scan.table, scan.fragment.series_condition
+def regions_for(
+    table: Table, condition: Expression | None, catalog: Catalog
+) -> frozenset[int] | None:
+    """Those that can hold a series which meets the condition. None if any can."""
     regions = catalog.databases[table.database].regions_of(table)
     if condition is None or len(regions) == 1:
-        return scan
+        return None
     key = [table.by_name[name] for name in table.shard_key] or table.tags
     if len(key) > len(columns_of(condition)):
-        return scan
+        return None
     choices = [values for tag in key if (values := _values(condition, tag.name)) is not None]
     if not key or len(choices) < len(key) or not 0 < math.prod(map(len, choices)) <= _MAX_KEYS:
-        return scan
+        return None
     tags = zip(key, zip(*itertools.product(*choices), strict=True), strict=True)
     columns = {tag.name: pa.array(values, tag.type.arrow) for tag, values in tags}
     columns[TIME] = pa.repeat(0, len(columns[key[0].name]))
     homes = _SHARDING.split(table, regions, Rows.from_columns(table, columns))
-    return replace(scan, region_ids=frozenset(region.id for region, _ in homes))
+    return frozenset(region.id for region, _ in homes)
 
 
 def _values(condition: Expression, tag: str) -> set[Value] | None:

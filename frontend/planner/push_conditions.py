@@ -1,12 +1,11 @@
-"""Moves conditions down: into joins, and into scans, split by what each can prune there."""
+"""Moves conditions down: into joins, and into scans."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from common.engine.dialect import COMPARISONS
 from common.expressions import Call, Expression, Literal, Ref, columns_of, conjoin, conjuncts
-from common.schema import TIME
-from common.types import BOOLEAN, TIMESTAMP
+from common.types import BOOLEAN
 from frontend.planner import plan as plans
 from frontend.planner.plan import Filter, Join, JoinKind, Plan, Scan, names_of
 from frontend.planner.portability import (
@@ -16,7 +15,7 @@ from frontend.planner.portability import (
     substitute,
     suits_datanode,
 )
-from frontend.planner.time_ranges import inlined_if_ranges, intersection, time_ranges
+from frontend.planner.time_ranges import inlined_if_ranges, time_ranges
 
 _Conditions = list[Expression]
 
@@ -202,26 +201,9 @@ def _part(
 
 
 def _absorb(conditions: list[Expression], scan: Scan, prune: bool) -> Scan:
-    fragment, stored = scan.fragment, scan.stored
-    tags = {tag.name for tag in scan.table.tags}
-    ranges = [fragment.time_ranges]
-    on_series, on_rows = conjuncts(fragment.series_condition), conjuncts(fragment.row_condition)
-    for condition in (substitute(each, stored) for each in conditions):
-        if prune and not scan.is_windowed:  # Its ranges are the window's, and nothing else.
-            allowed, is_exact = time_ranges(condition, Ref(TIME, TIMESTAMP))
-            ranges.append(allowed)
-            if is_exact:
-                continue
-        # The series index also holds series that have no row which the query would see.
-        prunes = prune and tags.issuperset(columns_of(condition)) and not may_raise(condition)
-        (on_series if prunes else on_rows).append(condition)
-    fragment = replace(
-        fragment,
-        time_ranges=intersection(*ranges),
-        series_condition=conjoin(on_series),
-        row_condition=conjoin(on_rows),
-        is_plain=not prune,
-    )
+    moved = [substitute(each, scan.stored) for each in conditions]
+    condition = conjoin([*conjuncts(scan.fragment.row_condition), *moved])
+    fragment = replace(scan.fragment, row_condition=condition, is_plain=not prune)
     return replace(scan, fragment=fragment)
 
 

@@ -79,7 +79,7 @@ class Statements:
             case syntax.Select(into=syntax.TableName() as target):
                 return inserts.select_into(request, context, statement, target)
         execution = request.execution(catalog)
-        query = self._cache.plan(request, context, statement, execution.plan)
+        query = self._cache.plan(execution, context, statement)
         return selects.stream(execution, context, query)
 
 

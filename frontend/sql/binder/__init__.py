@@ -6,7 +6,7 @@ and `windows`. `scalars` binds one expression, with `comparisons`, `matching`, `
 """
 
 from frontend.sql.binder.context import Context, Occurrences, VirtualTable
-from frontend.sql.binder.queries import aliases_of, bind_select, bind_without_where
+from frontend.sql.binder.queries import bind_select
 from frontend.sql.binder.scalars import Scalars
 from frontend.sql.binder.scope import Scope
 
@@ -16,7 +16,5 @@ __all__ = [
     "Scalars",
     "Scope",
     "VirtualTable",
-    "aliases_of",
     "bind_select",
-    "bind_without_where",
 ]

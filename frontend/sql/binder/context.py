@@ -72,7 +72,8 @@ class Context:
     scans: list[Scan] = field(default_factory=list, init=False)
     """In the order bound. The first reads the source of a continuous query."""
     _serials: Iterator[int] = field(default_factory=itertools.count, init=False)
-    _nodes: int = field(default=0, init=False)
+    nodes: int = field(default=0, init=False)
+    """How many expressions have been bound, with each copy of one."""
 
     def at(self, offset: int) -> Place:
         return Place(self.text, offset)
@@ -84,9 +85,9 @@ class Context:
         if warning and warning not in self.warnings:
             self.warnings.append(warning)
 
-    def count_node(self) -> None:
-        self._nodes += 1
-        if self._nodes > _MAX_EXPANSION * len(self.text) + self.limits.max_columns:
+    def count_node(self, count: int = 1) -> None:
+        self.nodes += count
+        if self.nodes > _MAX_EXPANSION * len(self.text) + self.limits.max_columns:
             raise LimitError(
                 f"With its aliases written out, the statement is over {_MAX_EXPANSION} times as "
                 "long. Compute the repeated parts once, in a subquery."

@@ -1,7 +1,8 @@
 """Binds a SELECT, clause by clause in the order in which they take effect."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from common import names
 from common.expressions import Expression, Literal, Ref
@@ -16,30 +17,25 @@ from frontend.sql.binder.context import Context
 from frontend.sql.binder.grouping import Grouping
 from frontend.sql.binder.relations import bind_from
 from frontend.sql.binder.scalars import Scalars
-from frontend.sql.binder.scope import Scope
 from frontend.sql.binder.subqueries import Subqueries, Surroundings
 from frontend.sql.binder.windows import Windows
 from frontend.sql.syntax import Node, Select
 from kalends.errors import SemanticError
 
+BindWhere: TypeAlias = Callable[[Scalars, Node], Expression]
 
-def bind_select(context: Context, select: Select) -> Query:
+
+def _as_written(scalars: Scalars, where: Node) -> Expression:
+    return scalars.cast(where, BOOLEAN)
+
+
+def bind_select(context: Context, select: Select, bind_where: BindWhere = _as_written) -> Query:
     """With INTO, the columns include every group key, selected or not."""
-    return Surroundings(context, _bind).bind(select)
 
+    def bind(surroundings: Surroundings, each: Select) -> Query:
+        return _SelectBinder(surroundings, each).bind(bind_where)
 
-def bind_without_where(context: Context, select: Select) -> tuple[Query, Scope]:
-    """The rest of a SELECT, and the scope in which its WHERE is to be bound."""
-    binder = _SelectBinder(Surroundings(context, _bind, depth=1), replace(select, where=None))
-    return binder.bind(), binder.scope
-
-
-def _bind(surroundings: Surroundings, select: Select) -> Query:
-    return _SelectBinder(surroundings, select).bind()
-
-
-def aliases_of(select: Select) -> dict[str, Node]:
-    return {item.alias: item.value for item in select.items if item.alias is not None}
+    return Surroundings(context, bind).bind(select)
 
 
 @dataclass(frozen=True)
@@ -59,21 +55,22 @@ class _SelectBinder:
     def __init__(self, surroundings: Surroundings, select: Select) -> None:
         self._context, self._select = surroundings.context, select
         surroundings = surroundings.naming(select.named)
-        self._plan, self.scope = bind_from(surroundings, select.source)
+        self._plan, self._scope = bind_from(surroundings, select.source)
         if select.bucketing is not None:
-            self.scope = self.scope.with_one_clock()
+            self._scope = self._scope.with_one_clock()
         self._items = list(self._select_list())
         self._row_subqueries = Subqueries(surroundings)
         self._group_subqueries = self._row_subqueries.above()
+        aliases = {item.alias: item.value for item in select.items if item.alias is not None}
         self._rows = Scalars(
-            self._context, self.scope, aliases_of(select), subquery=self._row_subqueries.collect
+            self._context, self._scope, aliases, subquery=self._row_subqueries.collect
         )
         self._windows = Windows(select.windows)
         self._computed: dict[Expression, Ref] = {}
 
-    def bind(self) -> Query:
+    def bind(self, bind_where: BindWhere) -> Query:
         select, context = self._select, self._context
-        where = self._where()
+        where = self._where(bind_where)
         plan = self._row_subqueries.apply(self._plan)
         plan = plan if where is None else plans.Filter(plan, where)
 
@@ -120,7 +117,7 @@ class _SelectBinder:
                 if not isinstance(item.value, syntax.Star):
                     yield _Item(self._name_of(item), item.value)
                     continue
-                for column in self.scope.star(item.value.qualifier):
+                for column in self._scope.star(item.value.qualifier):
                     self._context.count_node()
                     yield _Item(column.name, item.value, column.value)
 
@@ -128,14 +125,14 @@ class _SelectBinder:
         if item.alias is not None:
             return item.alias
         if isinstance(item.value, syntax.Name):
-            column = self.scope.find(item.value)
+            column = self._scope.find(item.value)
             return column.name if column else item.value.name
         return item.text
 
-    def _where(self) -> Expression | None:
+    def _where(self, bind_where: BindWhere) -> Expression | None:
         if self._select.where is None:
             return None
-        where = self._rows.cast(self._select.where, BOOLEAN)
+        where = bind_where(self._rows, self._select.where)
         with self._context.at(self._select.where.at):
             self._context.check_not_on_window(where)
         return where
@@ -149,7 +146,7 @@ class _SelectBinder:
         elif select.fill is not None:
             with context.at(select.fill.at):
                 raise SemanticError("FILL needs time buckets. Add GROUP BY(1h) or the like.")
-        grouping = Grouping(context, self.scope, buckets, select.fill)
+        grouping = Grouping(context, self._scope, buckets, select.fill)
         for key in select.group_by:
             with context.at(key.value.at):
                 position = self._position(key.value)
@@ -181,7 +178,7 @@ class _SelectBinder:
         return SortKey(value, item.descending, item.nulls_first)
 
     def _outputs(self, values: list[Expression], grouping: Grouping) -> list[Output]:
-        keys = {column.ref for column in (*self.scope.every, *grouping.keys) if column.is_key}
+        keys = {column.ref for column in (*self._scope.every, *grouping.keys) if column.is_key}
         refs = [self._column_for(value) for value in values]
         outputs = [
             Output(item.name, ref, ref in keys, value if isinstance(value, Literal) else None)
