@@ -36,7 +36,7 @@ class Body:
         context = replace(context, parameters=(), virtual_tables=None)
         # As for INTO, the output then has every group key.
         select = replace(select, into=TableName(select.at, ""))
-        query = bind_select(context, select)
+        query = bind_select(context, select, shares_named=False)
         operators = plans.operators(query.plan)
         is_random = any(is_volatile(each) for op in operators for each in plans.expressions(op))
         sources = tuple({scan.table.id: scan.table for scan in context.scans}.values())
@@ -48,7 +48,11 @@ class Body:
                 )
             if any(source.database != context.database.name for source in sources):
                 raise SemanticError("A dynamic table reads its own database only. Create it there.")
-        return cls(context, select, shape_of(query), sources)
+        shape = shape_of(query)
+        if shape.scan is None:
+            # Its keys show only with each WITH written out, but it runs with each computed once.
+            shape = shape.run_as(bind_select(replace(context), select))
+        return cls(context, select, shape, sources)
 
     @classmethod
     def stored(cls, context: Context, table: Table) -> Self:
@@ -63,8 +67,10 @@ class Body:
             widths=dict(zip(table.source_ids, definition.source_widths, strict=True)),
         )
         body, part = cls.of(context, select), context.catalog.tables.get(definition.states_id)
-        expected = (body.layout.stored, body.states_layout and body.states_layout.stored)
-        if (table.columns, part and part.columns) != expected:
+        # A table of states that the query has no use for does no harm. It is emptied.
+        kept = body.states_layout
+        lacks_states = kept is not None and (part is None or part.columns != kept.stored)
+        if table.columns != body.layout.stored or lacks_states:
             raise IncompatibleError(
                 f"The dynamic table {names.quote(table.name)} was made by a release that stores it "
                 "differently. Drop it, and create it again."

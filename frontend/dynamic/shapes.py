@@ -48,6 +48,13 @@ class Shape:
     def is_bucketed(self) -> bool:
         return self.periods != Instants()
 
+    def run_as(self, query: Query) -> "Shape":
+        """One that is recomputed whole, with another plan for the same columns."""
+        pairs = zip(self.query.columns, query.columns, strict=True)
+        refs = {own.ref: other.ref for own, other in pairs}
+        key = self.stored_key and [refs[ref] for ref in self.stored_key]
+        return replace(self, query=query, stored_key=key, clock=self.clock and refs[self.clock])
+
 
 def shape_of(query: Query) -> Shape:
     if isinstance(query.plan, plans.Order) and _keeps_rows(query.plan):

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from common.expressions import Call, Expression, Literal, Ref
 from common.types import BOOLEAN, TIMESTAMP
 from frontend.planner.plan import Aggregate, AggregateCall
+from frontend.planner.row_order import PICKS
 
 NODE = Ref("node", TIMESTAMP)
 """Numbers the slice of time that a state is of. A later slice has a greater number."""
 
 _MERGES = {"count": "total"} | {each: each for each in ("sum", "min", "max", "bool_and", "bool_or")}
-_PICKED_BY = {"first": "min", "last": "max", "arg_min": "min", "arg_max": "max"}
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,17 @@ class States:
 
 def unmergeable(aggregate: Aggregate, time: Ref) -> AggregateCall | None:
     """A call whose result cannot be had from partial states, if there is one."""
+    # DISTINCT splits a slice's states, and a tie between those could not be broken as in the rows.
+    is_split = any(call.distinct for call in aggregate.calls.values())
 
     def merges(call: AggregateCall) -> bool:
+        if call.function in PICKS and is_split:
+            return False
         if call.distinct:
             return all(isinstance(argument, Literal) for argument in call.arguments[1:])
         if call.function in ("first", "last"):
             return call.arguments[1] == time
-        return call.function in _MERGES or call.function in _PICKED_BY
+        return call.function in _MERGES or call.function in PICKS
 
     return next((call for call in aggregate.calls.values() if not merges(call)), None)
 
@@ -53,17 +57,18 @@ def split(aggregate: Aggregate) -> States:
         of_rows[state] = call
         if call.function in _MERGES:
             merge = AggregateCall(_MERGES[call.function], (state,), call.type)
-        elif call.function in ("first", "last") and not distinct:
+        elif call.function in ("first", "last"):
             # A group has one state in each slice, so the slices' order is that of the values.
-            merge = replace(call, arguments=(state, NODE))
+            merge = replace(call, arguments=(state, NODE), ties=())
         else:
             value, by = call.arguments
-            place, pick = Ref(f"{ref.name}_place", by.type), _PICKED_BY[call.function]
+            place, pick = Ref(f"{ref.name}_place", by.type), PICKS[call.function]
             is_null = Call("is null", (value,), BOOLEAN)
             counted = Call("case", (is_null, Literal(None, by.type), by), by.type)
             of_rows[place] = AggregateCall(pick, (counted,), by.type)
             of_states[place] = AggregateCall(pick, (place,), by.type)
-            merge = replace(call, arguments=(state, place))
+            # A tie goes by time first, so between slices it goes by their order.
+            merge = replace(call, arguments=(state, place), ties=(NODE,))
         of_states[state] = results[ref] = merge
     keys = {**aggregate.keys, **{ref: value for value, ref in distinct.items()}}
     return States(keys, of_rows, of_states, results)

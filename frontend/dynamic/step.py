@@ -84,7 +84,7 @@ class Step:
         """With the width that the leaves are to have."""
         states, context = self._body.states, self._body.context
         if states is None:
-            return checkpoint
+            return replace(checkpoint, leaf_width=0)
         rows = self._execution.sizes.rows[self._source.scan.table.id]
         if rows <= max(context.limits.slice_rows, 2 * checkpoint.surveyed_rows):
             return checkpoint

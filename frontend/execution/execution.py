@@ -22,14 +22,14 @@ from frontend.planner import optimise
 from frontend.planner import plan as plans
 from frontend.planner.changes import Changes
 from frontend.planner.narrow_scans import narrow_scans
-from frontend.planner.plan import Plan, Query
+from frontend.planner.plan import NamedQuery, Plan, Query
 from frontend.settings import Switches
 
 _BATCH_ROWS = 65_536
 _MANY_SERIES = 1_000
 _FINISHING_SHARE = 64
 _SPOOL_SHARE = 64
-"""A join's build side goes to a file past this fraction of the node's memory."""
+"""A join's build side, or a query of WITH, goes to a file past this fraction of the memory."""
 
 
 class Execution:
@@ -49,6 +49,8 @@ class Execution:
         self.sizes = Sizes()
         """Of the pinned tables."""
         self._filter_ids = itertools.count(1)
+        self._named: dict[NamedQuery, Plan | Spool] = {}
+        """Each query of WITH in the latest stream: its plan or, once it is mentioned, its rows."""
 
     def plan(self, bound: Query) -> Query:
         return self.narrowed(self.optimised(bound))
@@ -80,6 +82,8 @@ class Execution:
 
     def stream(self, query: Query) -> Iterator[pa.RecordBatch]:
         """The scans have begun when this returns; the rest is computed as it is read."""
+        operators = plans.operators(query.plan)
+        self._named = {op.named: op.query for op in operators if isinstance(op, plans.With)}
         return self._select(query.plan, [column.ref for column in query.columns])
 
     def table(self, query: Query) -> pa.Table:
@@ -96,6 +100,8 @@ class Execution:
         return pa.Table.from_batches(kept, _schema(*columns))
 
     def _select(self, plan: Plan, columns: Sequence[Ref]) -> Iterator[pa.RecordBatch]:
+        while isinstance(plan, plans.With):
+            plan = plan.input
         batches = self._natively(plan)
         if batches is not None:
             schema = _schema(*columns)
@@ -148,6 +154,8 @@ class Execution:
                 return self._scan(plan)
             case Changes(refs):
                 return (b.rename_columns([r.name for r in refs]) for b in self._read_changes(plan))
+            case plans.Mention():
+                return self._mentioned(plan)
             case plans.Values(refs, rows):
                 batches: list[pa.RecordBatch]
                 batches = rows.rename_columns([ref.name for ref in refs]).to_batches(_BATCH_ROWS)
@@ -159,6 +167,17 @@ class Execution:
                 rows = self.gather(self._select(plan.input, refs), refs)
                 return [fill(plan, rows, self._limits)]
         return None
+
+    def _mentioned(self, mention: plans.Mention) -> Iterator[pa.RecordBatch]:
+        rows = self._named[mention.named]
+        if not isinstance(rows, Spool):
+            rows = self._named[mention.named] = self._spooled(rows)
+        theirs, own = [r.name for r in mention.columns.values()], [r.name for r in mention.outputs]
+        return (batch.select(theirs).rename_columns(own) for batch in rows)
+
+    def _spooled(self, plan: Plan) -> Spool:
+        rows = self._cancellable(self._select(plan, plans.outputs(plan)))
+        return Spool(rows, self._limits.memory_bytes // _SPOOL_SHARE)
 
     def _scan(self, scan: plans.Scan) -> Iterator[pa.RecordBatch]:
         batches = self.scanner.open(scan)
@@ -183,8 +202,7 @@ class Execution:
 
     def _build(self, join: plans.Join) -> Spool:
         """The right input's rows, after its keys have been sent to the scans in the left."""
-        rows = self._select(join.right, plans.outputs(join.right))
-        spool = Spool(rows, self._limits.memory_bytes // _SPOOL_SHARE)
+        spool = self._spooled(join.right)
         scans = {f.id: s for s in plans.scans(join.left) for f in s.fragment.dynamic_filters}
         for key in join.build_keys:
             if (scan := scans.get(key.filter_id)) is None:

@@ -24,6 +24,7 @@ from kalends.errors import Error
 
 _Step: TypeAlias = plans.Filter | plans.Compute | plans.Aggregate | plans.Order
 
+_ZERO = pa.scalar(0.0)
 _MERGES = {"total": "sum", "sum": "sum", "min": "min", "max": "max", "first": "", "last": ""}
 """Each gives a lone state back as it is. Those with a name, Arrow can merge."""
 
@@ -121,10 +122,7 @@ def _after(step: _Step, rows: _Rows) -> _Rows | None:
 def _merged(
     keys: Mapping[str, pa.Array], calls: Mapping[Ref, AggregateCall], rows: _Rows
 ) -> _Rows | None:
-    states = {
-        ref.name: engine.evaluate(call.arguments[0], rows.columns, rows.count)
-        for ref, call in calls.items()
-    }
+    states = {ref.name: _states(call, rows) for ref, call in calls.items()}
     if not keys and not rows.count:
         return None
     if any(map(rises, keys.values())):
@@ -143,6 +141,13 @@ def _merged(
     merged = {name: whole(table[f"{name}_{merge}"]) for name, merge in merges}
     firsts = _Rows(keys, rows.count).take(table["row_min"].to_numpy())
     return _Rows({**firsts.columns, **merged}, len(table))
+
+
+def _states(call: AggregateCall, rows: _Rows) -> pa.Array:
+    states = engine.evaluate(call.arguments[0], rows.columns, rows.count)
+    if call.function == "sum" and call.type == DOUBLE:
+        return pc.add(states, _ZERO)  # The engine's sum starts from 0.0, so it is never -0.0.
+    return states
 
 
 def _order(keys: Sequence[SortKey], rows: _Rows) -> np.ndarray | None:

@@ -1,11 +1,13 @@
 """The operators that the engine runs, as DuckDB SQL."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 
 from common.engine.dialect import render, render_type
 from common.expressions import Ref
 from frontend.planner import plan as plans
 from frontend.planner.plan import AggregateCall, Bound, Plan, SortKey, WindowCall
+from frontend.planner.row_order import PICKS
 
 _MAX_ROWS = 2**62 - 1  # DuckDB takes no LIMIT or OFFSET past this.
 
@@ -19,9 +21,21 @@ def to_sql(
     """The callbacks name streams: of an operator that the engine lacks, and of a join's right
     input when that must be computed first, for its dynamic filters.
     """
+    names: dict[plans.NamedQuery, str] = {}
+    serials = itertools.count()
 
     def relation(node: Plan) -> str:
         match node:
+            # The engine runs one that reads outer columns, since it differs for each outer row.
+            case plans.With(input_, query, named) if named.outer_names:
+                name = names[named] = f"named{next(serials)}"
+                rows = f"WITH {name} AS MATERIALIZED ({select(query, '*')})"
+                return f"({rows} {select(input_, '*')})"
+            case plans.Mention(named=named, columns=theirs) if named.outer_names:
+                renamed = _aliased({ref: column.name for ref, column in theirs.items()})
+                return f"(SELECT {renamed} FROM {names[named]})"
+            case plans.With(input_):
+                return relation(input_)
             case plans.Scan() | plans.Values() | plans.Bucket() | plans.Fill():
                 return input_of(node)
             case plans.Compute(input_, values):
@@ -85,10 +99,11 @@ def _aggregate(call: AggregateCall, over: str = "", *, ignore_nulls: bool = Fals
     match call.function, arguments:
         case "total", [counts]:
             sql = f"coalesce(sum({counts}), 0)"
-        case (("first" | "last") as function, [value, time]):
-            # Comparing the value too makes the answer the same in whatever order rows come.
-            pair = f"CASE WHEN {value} IS NOT NULL THEN struct_pack(t := {time}, v := {value}) END"
-            sql = f"struct_extract({'min' if function == 'first' else 'max'}({pair}){over}, 'v')"
+        case function, [value, key] if function in PICKS:
+            order = enumerate((key, *map(render, call.ties)))
+            place = f"struct_pack({', '.join(f'k{n} := {each}' for n, each in order)})"
+            place = f"CASE WHEN {key} IS NOT NULL THEN {place} END"
+            sql = f"arg_{PICKS[function]}({value}, {place}){over}"
         case function, _:
             inside = "DISTINCT " * call.distinct + ", ".join(arguments)
             sql = f"{function}({inside}{' IGNORE NULLS' * ignore_nulls}){over}"

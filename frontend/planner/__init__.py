@@ -1,8 +1,9 @@
-"""Rewrites a bound plan, one rule to a file. No rule changes a result, and each has a switch."""
+"""Rewrites a bound plan, one rule to a file. No rule changes a result, and most have a switch."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from frontend.planner.drop_unread import drop_unread
 from frontend.planner.fold_constants import fold_constants
 from frontend.planner.limit_buckets import limit_buckets
 from frontend.planner.order_joins import order_joins
@@ -29,7 +30,7 @@ def optimise(
     if switches.enable_expr_rewrites:
         plan = fold_constants(plan)
     plan = push_conditions(plan, prune=switches.enable_pruning)
-    plan = prune_columns(order_joins(plan, sizes), needed)
+    plan = drop_unread(prune_columns(order_joins(plan, sizes), needed))
     if switches.enable_pruning:
         plan = push_limits(plan)
     if switches.enable_dynamic_filters:

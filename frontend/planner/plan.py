@@ -28,9 +28,12 @@ class AggregateCall:
     arguments: tuple[Expression, ...]
     type: Type
     distinct: bool = False
+    ties: tuple[Expression, ...] = ()
+    """For a function that picks one row, these order the rows whose last arguments are equal."""
 
     def map(self, rewrite: Rewrite) -> AggregateCall:
-        return replace(self, arguments=tuple(map(rewrite, self.arguments)))
+        arguments, ties = tuple(map(rewrite, self.arguments)), tuple(map(rewrite, self.ties))
+        return replace(self, arguments=arguments, ties=ties)
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,39 @@ class Scan:
 class Values:
     outputs: tuple[Ref, ...]
     rows: pa.Table
+
+
+@dataclass(frozen=True, eq=False)
+class NamedQuery:
+    """A query of WITH. A `With` and its mentions hold the same one."""
+
+    name: str
+    plan: Plan
+    """As it was bound. The one to run is in the `With`."""
+    outer_names: frozenset[str]
+    """The columns that it reads from a query around it, for each of whose rows it is computed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Mention(Values):
+    """Reads the rows of a `With` above it. Its own `rows` are empty."""
+
+    named: NamedQuery
+    columns: Mapping[Ref, Ref]
+    """For each of its outputs, the named query's column that it is."""
+
+    @classmethod
+    def of(cls, named: NamedQuery, columns: Mapping[Ref, Ref]) -> Mention:
+        return cls(tuple(columns), pa.table({}), named, columns)
+
+
+@dataclass(frozen=True, eq=False)
+class With:
+    """Gives the rows of `input`, in which every mention reads one result of `query`."""
+
+    input: Plan
+    query: Plan
+    named: NamedQuery
 
 
 @dataclass(frozen=True, eq=False)
@@ -265,6 +301,7 @@ Plan: TypeAlias = (
     | Join
     | Subquery
     | Combine
+    | With
 )
 
 
@@ -294,7 +331,7 @@ def outputs(plan: Plan) -> tuple[Ref, ...]:
     match plan:
         case Scan() | Values():
             return plan.outputs
-        case Filter() | Order():
+        case Filter() | Order() | With():
             return outputs(plan.input)
         case Compute():
             return (*outputs(plan.input), *plan.values)
@@ -343,7 +380,8 @@ def expressions(plan: Plan) -> list[Expression]:
     """The operator's own."""
     match plan:  # The commonest need not be rebuilt to be read.
         case Aggregate(_, keys, calls):
-            return [*keys.values(), *(each for call in calls.values() for each in call.arguments)]
+            read = (each for call in calls.values() for each in (*call.arguments, *call.ties))
+            return [*keys.values(), *read]
         case Order(_, sort_keys):
             return [key.value for key in sort_keys]
     found: list[Expression] = []
@@ -363,7 +401,7 @@ def inputs(plan: Plan) -> dict[str, Plan]:
             return {}
         case Join() | Combine():
             return {"left": plan.left, "right": plan.right}
-        case Subquery():
+        case Subquery() | With():
             return {"input": plan.input, "query": plan.query}
     return {"input": plan.input}
 
@@ -400,6 +438,8 @@ def names_of(plan: Plan) -> set[str]:
 
 def outer_names(plan: Plan) -> set[str]:
     """The columns that it reads from a query around it."""
+    if isinstance(plan, Mention):
+        return set(plan.named.outer_names)
     read = set(columns_of(*expressions(plan)))
     for input_ in inputs(plan).values():
         read |= outer_names(input_)

@@ -12,6 +12,11 @@ def prune_columns(plan: Plan, needed: set[str]) -> Plan:
     match plan:
         case Scan():
             return _narrowed(plan, needed)
+        case plans.Mention(named=named, columns=columns):
+            read_here = [ref for ref in columns if ref.name in needed] or plan.outputs[:1]
+            return plans.Mention.of(named, {ref: columns[ref] for ref in read_here})
+        case plans.With():
+            return _shared(plan, needed)
         case plans.Compute():
             plan = replace(plan, values={r: v for r, v in plan.values.items() if r.name in needed})
             if not plan.values:
@@ -39,6 +44,13 @@ def prune_columns(plan: Plan, needed: set[str]) -> Plan:
             needed = plans.names_of(plan)
     below = needed.union(columns_of(*plans.expressions(plan)))
     return plans.map_inputs(plan, lambda input_: prune_columns(input_, below))
+
+
+def _shared(plan: plans.With, needed: set[str]) -> Plan:
+    input_ = prune_columns(plan.input, needed)
+    mentions = (op for op in plans.operators(input_) if isinstance(op, plans.Mention))
+    read = {ref.name for op in mentions if op.named is plan.named for ref in op.columns.values()}
+    return plans.With(input_, prune_columns(plan.query, read), plan.named) if read else input_
 
 
 def _narrowed(scan: Scan, needed: set[str]) -> Scan:

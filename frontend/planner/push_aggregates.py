@@ -61,7 +61,7 @@ def _into(aggregate: Aggregate, scan: Scan, path: list[Plan]) -> Plan | None:
         for ref, key in aggregate.keys.items()
     }
 
-    varying = {ref.name for ref, each in stored.items() if not scan.table.by_name[each.name].is_tag}
+    varying = {ref.name for ref, each in stored.items() if not scan.table.stored[each.name].is_tag}
     terms = {
         ref: factored(call.arguments[0], varying)
         for ref, call in aggregate.calls.items()
@@ -69,12 +69,14 @@ def _into(aggregate: Aggregate, scan: Scan, path: list[Plan]) -> Plan | None:
     }
     between = [*keys.values(), *(each for op in path for each in plans.expressions(op))]
     between += [factor for term in terms.values() for factor in term.shared]
+    # A state for each series leaves no tie for a datanode to break.
+    between += [each for call in aggregate.calls.values() for each in call.ties]
     between += [op.time for op in path if isinstance(op, Bucket) and op.time != time]
     read = set(columns_of(*between))
     read.update(*(plans.outer_names(op.query) for op in path if isinstance(op, plans.Subquery)))
     tags = {ref: column.name for ref, column in stored.items() if ref.name in read}
     if any(map(is_volatile, between)) or not all(
-        scan.table.by_name[t].is_tag for t in tags.values()
+        scan.table.stored[t].is_tag for t in tags.values()
     ):
         return None
 
@@ -93,7 +95,8 @@ def _into(aggregate: Aggregate, scan: Scan, path: list[Plan]) -> Plan | None:
             return None
         merge = "total" if partial.function is Function.COUNT else call.function
         state = state_of(partial, ref.name)
-        calls[ref] = AggregateCall(merge, (term.product(*state),) if term else state, call.type)
+        arguments = (term.product(*state),) if term else state
+        calls[ref] = AggregateCall(merge, arguments, call.type, ties=call.ties)
     if not states:
         state_of(PartialAggregate(Function.COUNT, None), f"{scan.outputs[0].name}_rows")
 

@@ -53,7 +53,7 @@ def _sink(conditions: _Conditions, plan: Plan, prune: bool) -> Plan:
             right = _sink([substitute(each, sides[1]) for each in moving], right, prune)
             return _filtered(replace(plan, left=left, right=right), staying)
     moving, staying = _part(conditions, _reads_only(_passed_on(plan))) if conditions else ([], [])
-    inside = plan.query if isinstance(plan, plans.Subquery) else None
+    inside = plan.query if isinstance(plan, plans.Subquery | plans.With) else None
     plan = plans.map_inputs(plan, lambda p: _sink([] if p is inside else moving, p, prune))
     return _filtered(plan, staying)
 
@@ -61,7 +61,7 @@ def _sink(conditions: _Conditions, plan: Plan, prune: bool) -> Plan:
 def _passed_on(plan: Plan) -> set[str] | None:
     """The columns on which a condition means the same above and below the operator, if any."""
     match plan:
-        case plans.Compute() | plans.Subquery() | plans.Order(limit=None, offset=0):
+        case plans.Compute() | plans.Subquery() | plans.With() | plans.Order(limit=None, offset=0):
             return names_of(plan.input)
         case plans.Aggregate(keys=keys) if keys:
             return {ref.name for ref, key in keys.items() if key == ref}

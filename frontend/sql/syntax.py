@@ -191,6 +191,8 @@ class Relation:
     source: TableName | FunctionCall | Changes | Select | Values | SetOperation
     alias: str | None = None
     column_aliases: tuple[str, ...] = ()
+    is_materialized: bool = True
+    """False for a query of WITH that is to be computed anew for each mention."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ and edits tokens as it goes, so comments, layout and the names of columns stay a
 
 import functools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -24,7 +24,7 @@ from frontend.sql import syntax
 from frontend.sql.binder import legacy, quotients
 from frontend.sql.binder.time_functions import FRACTIONAL_FIELDS
 from frontend.sql.parser.statements import StatementReader
-from frontend.sql.parser.tokens import Kind, Token, tokenize
+from frontend.sql.parser.tokens import Kind, Token, tokenize, unquote
 from frontend.sql.syntax import Constant, FunctionCall, Node, Operation, SelectItem
 from kalends.errors import Error
 
@@ -131,6 +131,10 @@ class _FirstDialectReader(StatementReader):
         self._plain_divisions: dict[int, _Infix] = {}
         self._separators: list[Token] = []
         """Those of the call whose arguments were read last."""
+        self._named: list[tuple[str, int]] = []
+        """Each query of WITH, by its name and the offset of its bracket."""
+        self._mentions = Counter[str]()
+        self._stores = False
 
     def advance(self) -> Token:
         self._previous = super().advance()
@@ -281,12 +285,33 @@ class _FirstDialectReader(StatementReader):
             if isinstance(node, Constant) and isinstance(node.value, str):
                 self.edits.substitute(node.at, _CAPITAL_M, "m")
 
+    # WITH, of which a continuous query read its window at the first mention, and all at the others
+
+    def statement(self) -> syntax.Statement:
+        statement = super().statement()
+        if self._stores and any(self._mentions[name] > 1 for name, _ in self._named):
+            for _, at in self._named:
+                self.edits.surround(at, at, "NOT MATERIALIZED ", "")
+        return statement
+
+    def _named_query(self) -> syntax.Relation:
+        name, columns = self.name(), self._column_aliases()
+        self.expect("AS")
+        self._named.append((name.casefold(), self.token.at))
+        return syntax.Relation(self.subquery(), name, columns)
+
+    def _relation(self) -> syntax.Relation | syntax.Join:
+        if self.sees_name():
+            self._mentions[unquote(self.token).casefold()] += 1
+        return super()._relation()
+
     # Columns, which are named by their text unless they have an alias
 
     def _core(self) -> syntax.Select:
         self._selected.append(set())
         select = super()._core()
         self._selected.pop()
+        self._stores |= select.into is not None
         return select
 
     def _select_item(self) -> SelectItem:

@@ -47,7 +47,10 @@ class _Explainer:
         """What each column of the plan is, in the user's terms."""
 
     def lines(self, plan: Plan) -> list[str]:
-        below = [line for input_ in plans.inputs(plan).values() for line in self.lines(input_)]
+        inputs = [*plans.inputs(plan).values()]
+        if isinstance(plan, plans.With):  # Its query comes first, and gives its mentions' labels.
+            inputs.reverse()
+        below = [line for input_ in inputs for line in self.lines(input_)]
         details = self._scan_details(plan) if isinstance(plan, Scan) else []
         return [self._heading(plan), *(f"  {line}" for line in (*details, *below))]
 
@@ -57,6 +60,11 @@ class _Explainer:
                 return f"Scan {plan.table.name}"
             case Changes(view=view):
                 return f"Changes of {view.table.name}: {view.mode.value}"
+            case plans.Mention(named=named, columns=theirs):
+                labels = self._named({ref: self._text(each) for ref, each in theirs.items()})
+                return f"Rows of {named.name}: {labels}"
+            case plans.With(named=named):
+                return f"With {named.name}, computed once"
             case plans.Values():
                 return f"Values: {len(plan.rows):,} rows"
             case plans.Filter():

@@ -1,6 +1,6 @@
 """Seeded joins, subqueries and set operations, with NULL keys, mixed key types and empty sides."""
 
-from tests.sql.random_queries import SITES, aggregate, condition, instant
+from tests.sql.random_queries import DERIVED, SITES, aggregate, condition, instant
 
 TABLES = {
     "sites": "name STRING {tag}, tariff STRING, size DOUBLE, lines BIGINT",
@@ -64,6 +64,7 @@ def _readings(random):
     return random.choice(
         [
             *["m"] * 5,
+            f"{random.choice(list(DERIVED))} m",
             f"(SELECT * FROM m WHERE {condition(random, 1)}) m",
             "(SELECT * FROM m ORDER BY time DESC, site, phase LIMIT 40) m",
             "(SELECT time, site, phase, sum(n) OVER (PARTITION BY time) n, v, kwh, note FROM m) m",

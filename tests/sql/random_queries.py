@@ -1,10 +1,18 @@
 """Seeded tables and queries that mean the same in Kalends and in DuckDB, in UTC."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
 START = datetime(2023, 12, 20, tzinfo=UTC)
 COLUMNS = "time TIMESTAMP, site STRING {tag}, phase BIGINT {tag}, n BIGINT, v DOUBLE, kwh DECIMAL(12,3), note STRING"  # noqa: E501
 SITES = ["'a'", "'b'", "'c''s'", "'Ä'", "NULL"]
+
+DERIVED = {
+    "latest": "SELECT site, phase, max(time) AS time, count(*) AS n, max(v) AS v, sum(kwh) AS kwh,"
+    " min(note) AS note FROM m GROUP BY site, phase",
+    "moved": "SELECT m.time + INTERVAL '36 hours' AS time, site, phase, n, v, kwh, note FROM m",
+}
+"""Dynamic tables with the columns of m, whose `time` is not the clock that they are stored by."""
 
 
 def instant(random):
@@ -96,15 +104,36 @@ def key(random):
     )
 
 
+def source(random):
+    """Something for FROM, with the columns of m."""
+    return random.choice(
+        [
+            *["m"] * 3,
+            *DERIVED,
+            f"(SELECT * FROM {random.choice(['m', 'm', *DERIVED])} WHERE {condition(random)})",
+            "(SELECT t AS time, b AS site, phase, v AS n, n AS v, kwh, note"
+            " FROM m renamed(t, b, phase, v, n))",
+        ]
+    )
+
+
+def with_other_literals(random, sql):
+    """The same shape, of other instants, sites and numbers."""
+    sites = SITES[:-1]
+    sql = re.sub(r"TIMESTAMP '[^']*'", lambda _: instant(random), sql)
+    sql = re.sub("|".join(sites), lambda _: random.choice(sites), sql)
+    numbers = ["0", "2", "3", "-1", "1.5", "0.25", "10", "1e0"]
+    return re.sub(r"(?<=[<>=] )\d[\d.]*", lambda _: random.choice(numbers), sql)
+
+
 def query(random):
-    source = random.choice(["m", "m", f"(SELECT * FROM m WHERE {condition(random)})"])
-    source += f" WHERE {condition(random)}" * (random.random() < 0.8)
+    rest = source(random) + f" WHERE {condition(random)}" * (random.random() < 0.8)
     shape = random.random()
     if shape < 0.6:
         keys = [key(random) for _ in range(random.randrange(3))]
         items = [*keys, *(aggregate(random) for _ in range(random.randint(1, 3)))]
-        source += f" GROUP BY {', '.join(keys)}" * bool(keys)
-        source += " HAVING count(n) > 1" * (random.random() < 0.2)
+        rest += f" GROUP BY {', '.join(keys)}" * bool(keys)
+        rest += " HAVING count(n) > 1" * (random.random() < 0.2)
     elif shape < 0.8:
         frame = random.choice(["", "ROWS 2 PRECEDING", "ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING"])
         function = random.choice(
@@ -116,4 +145,4 @@ def query(random):
     distinct = "DISTINCT " * (shape > 0.9)
     order = ", ".join(f"{n + 1}{random.choice(['', ' DESC'])}" for n in range(len(items)))
     limit = random.choice(["", "", " LIMIT 7 OFFSET 2"])
-    return f"SELECT {distinct}{', '.join(items)} FROM {source} ORDER BY {order}{limit}"
+    return f"SELECT {distinct}{', '.join(items)} FROM {rest} ORDER BY {order}{limit}"

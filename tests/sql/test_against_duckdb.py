@@ -1,6 +1,6 @@
 """Random queries give DuckDB's answers, with each optimisation on and off.
 
-Each seed is 50 queries of each kind. SQL_SEEDS=40 in the environment runs 2,000.
+Each seed is 30 queries of each kind. SQL_SEEDS=40 in the environment runs 1,200.
 """
 
 import os
@@ -13,10 +13,16 @@ import duckdb
 import pytest
 
 from kalends import errors
-from tests.sql import random_joins, random_queries
+from tests.sql import random_buckets, random_joins, random_nesting, random_queries
 from tests.sql.script import EACH_SWITCH
 
 SEEDS = range(int(os.environ.get("SQL_SEEDS", "1")))
+KINDS = {
+    "one_table": random_queries,
+    "joins": random_joins,
+    "nesting": random_nesting,
+    "buckets": random_buckets,
+}
 
 
 def load(database, random):
@@ -34,39 +40,52 @@ def load(database, random):
             run(f"CREATE TABLE {name} ({columns.format(tag=tag)})")
             if name in lookups:
                 run(f"INSERT INTO {name} VALUES {', '.join(lookups[name])}")
+    for name, query in random_queries.DERIVED.items():
+        peer.execute(f"CREATE TABLE {name} AS {query}")
+        database.sql(f"CREATE DYNAMIC TABLE {name} AS {query}")
     return peer
 
 
-def comparable(reply):
-    exact = [column["type"].startswith("DECIMAL") for column in reply["columns"]]
-    return [
-        [
-            float(cell) if is_exact and cell else cell
-            for cell, is_exact in zip(row, exact, strict=True)
-        ]
-        for row in reply["rows"]
-    ]
+def spellings(sql):
+    """For Kalends, and for DuckDB."""
+    return [re.sub(r"\{(.*?)\|(.*?)\}", side, sql) for side in (r"\1", r"\2")]
 
 
-def expected(cell):
-    if isinstance(cell, date | datetime):
-        return f"{cell:%Y-%m-%dT%H:%M:%S}Z"
-    return pytest.approx(float(cell), abs=1e-6) if isinstance(cell, float | Decimal) else cell
+def is_same(cell, column, wanted):
+    if cell is None or wanted is None:
+        return cell is wanted
+    if isinstance(wanted, date | datetime):
+        return cell == f"{wanted:%Y-%m-%dT%H:%M:%S}Z"
+    if column["type"] == "DOUBLE":
+        return cell == pytest.approx(float(wanted), rel=1e-11, abs=1e-11)
+    if not column["type"].startswith("DECIMAL"):
+        return cell == wanted
+    if isinstance(wanted, float):  # DuckDB's average is a float, and ours is rounded to its places.
+        half_a_place = Decimal("0.501").scaleb(Decimal(cell).as_tuple().exponent)
+        return abs(Decimal(cell) - Decimal(wanted)) <= half_a_place
+    return Decimal(cell) == wanted
 
 
-def assert_same_answers(database, peer, sql):
-    rows = [list(map(expected, row)) for row in peer.execute(sql).fetchall()]
-    for switch in EACH_SWITCH:
-        assert comparable(database.reply(sql, **switch)) == rows, (sql, switch)
+def assert_same_answers(database, peer, sql, switches=EACH_SWITCH):
+    ours, theirs = spellings(sql)
+    wanted = peer.execute(theirs).fetchall()
+    for switch in switches:
+        reply = database.reply(ours, **switch)
+        assert len(reply["rows"]) == len(wanted), (ours, switch)
+        for row, wanted_row in zip(reply["rows"], wanted, strict=True):
+            cells = zip(row, reply["columns"], wanted_row, strict=True)
+            assert all(is_same(*each) for each in cells), (ours, switch, row, wanted_row)
 
 
-@pytest.mark.parametrize("kind", [random_queries, random_joins], ids=["one_table", "joins"])
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_query_means_what_it_means_in_duckdb(database, seed, kind):
     random = Random(seed)
     peer = load(database, random)
-    for _ in range(50):
-        assert_same_answers(database, peer, kind.query(random))
+    for _ in range(30):
+        assert_same_answers(database, peer, sql := KINDS[kind].query(random))
+        again = random_queries.with_other_literals(random, sql)
+        assert_same_answers(database, peer, again, switches=[{}])
 
 
 PIECES = """
@@ -93,9 +112,8 @@ def test_a_mangled_statement_is_never_an_internal_error(database, seed):
     load(database, random)
     answered, broken = 0, []
     for _ in range(1_000):
-        original = random.choice(
-            [random_queries.query(random), random_joins.query(random), random.choice(TIME_QUERIES)]
-        )
+        kind = random.choice([*KINDS.values(), None, None])
+        original = spellings(kind.query(random))[0] if kind else random.choice(TIME_QUERIES)
         tokens = re.findall(r"'[^']*'|[\w.]+|[<>!]=|\S", original)
         for _ in range(random.randint(1, 2)):
             at = random.randrange(len(tokens))

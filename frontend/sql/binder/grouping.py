@@ -8,6 +8,7 @@ from common.schema import TIME
 from common.types import BIGINT, DOUBLE
 from frontend.planner.fold_constants import fold
 from frontend.planner.plan import Aggregate, AggregateCall, Compute, Fill, Output, Plan
+from frontend.planner.row_order import with_ties_broken
 from frontend.sql import syntax
 from frontend.sql.binder import aggregates
 from frontend.sql.binder.buckets import TimeBuckets
@@ -40,7 +41,10 @@ class Grouping:
     def add_key(self, name: str, value: Expression) -> None:
         value = fold(value)
         if self._key_for(value) is None:
-            ref = value if isinstance(value, Ref) else self._context.new_ref(value.type)
+            if isinstance(value, Ref) and not self._scope.is_outer(value):
+                ref = value
+            else:
+                ref = self._context.new_ref(value.type)
             self._key_refs[value] = ref
             self.keys.append(Output(name, ref, is_key=True))
 
@@ -89,7 +93,7 @@ class Grouping:
         if not self.is_needed:
             self._emit(AggregateCall("count", (), BIGINT))
         keys = {ref: value for value, ref in self._key_refs.items()}
-        calls = {ref: call for call, ref in self._calls.items()}
+        calls = {ref: with_ties_broken(call, plan) for call, ref in self._calls.items()}
         return Aggregate(self._buckets.apply(plan) if self._buckets else plan, keys, calls)
 
     def fill(self, plan: Plan, where: Expression | None) -> Plan:

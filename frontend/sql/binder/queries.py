@@ -11,6 +11,7 @@ from common.types import BIGINT, BOOLEAN, NULL, STRING
 from frontend.planner import plan as plans
 from frontend.planner.plan import Output, Plan, Query, SortKey
 from frontend.planner.portability import may_raise
+from frontend.planner.row_order import with_ties_broken
 from frontend.sql import syntax
 from frontend.sql.binder.buckets import bind_buckets
 from frontend.sql.binder.context import Context
@@ -29,13 +30,19 @@ def _as_written(scalars: Scalars, where: Node) -> Expression:
     return scalars.cast(where, BOOLEAN)
 
 
-def bind_select(context: Context, select: Select, bind_where: BindWhere = _as_written) -> Query:
+def bind_select(
+    context: Context,
+    select: Select,
+    bind_where: BindWhere = _as_written,
+    *,
+    shares_named: bool = True,
+) -> Query:
     """With INTO, the columns include every group key, selected or not."""
 
     def bind(surroundings: Surroundings, each: Select) -> Query:
         return _SelectBinder(surroundings, each).bind(bind_where)
 
-    return Surroundings(context, bind).bind(select)
+    return Surroundings(context, bind, shares_named).bind(select)
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,6 @@ class _Item:
 class _SelectBinder:
     def __init__(self, surroundings: Surroundings, select: Select) -> None:
         self._context, self._select = surroundings.context, select
-        surroundings = surroundings.naming(select.named)
         self._plan, self._scope = bind_from(surroundings, select.source)
         if select.bucketing is not None:
             self._scope = self._scope.with_one_clock()
@@ -106,7 +112,8 @@ class _SelectBinder:
                 plan = self._group_subqueries.apply(grouping.fill(plan, where), grouping)
         plan = self._group_subqueries.apply(plan)
         if windows:
-            plan = plans.Window(plan, windows)
+            calls = {r: replace(w, call=with_ties_broken(w.call, plan)) for r, w in windows.items()}
+            plan = plans.Window(plan, calls)
         if qualify is not None:
             plan = plans.Filter(plan, qualify)
         return self._finish(plan, self._outputs(values, grouping), order, grouping)
@@ -199,9 +206,11 @@ class _SelectBinder:
 
     def _column_for(self, value: Expression) -> Ref:
         value = Literal(None, STRING) if value.type == NULL else value
-        if not isinstance(value, Ref) and value not in self._computed:
+        if isinstance(value, Ref) and not self._scope.is_outer(value):
+            return value
+        if value not in self._computed:
             self._computed[value] = self._context.new_ref(value.type)
-        return value if isinstance(value, Ref) else self._computed[value]
+        return self._computed[value]
 
     def _finish(
         self, plan: Plan, outputs: list[Output], order: list[SortKey], grouping: Grouping

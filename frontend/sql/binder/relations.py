@@ -49,8 +49,9 @@ def _relation(surroundings: Surroundings, relation: syntax.Relation) -> Query:
         case syntax.FunctionCall():
             query = sources.bind_table_function(context, source)
         case syntax.TableName(_, name, None) if found := names.match(name, surroundings.named):
-            named, own = surroundings.named[found]
-            query = _relation(replace(own, depth=surroundings.depth), named)
+            definition = surroundings.named[found]
+            own = replace(definition.surroundings, depth=surroundings.depth)
+            query = definition.mention(lambda: _relation(own, definition.relation))
         case syntax.TableName():
             query = sources.bind_table(context, source)
     aliases = relation.column_aliases

@@ -81,6 +81,10 @@ class Scope:
         outer = self.outer
         return {c.ref.name for c in outer.every} | outer.outer_names() if outer else set()
 
+    def is_outer(self, column: Ref) -> bool:
+        """Whether it is of a query around this one, and so of no operator in this one's plan."""
+        return column.name in self.outer_names()
+
     def star(self, qualifier: str | None) -> tuple[Output, ...]:
         if not self.bare.all:
             raise SemanticError("* stands for the columns of a table. Add FROM.")

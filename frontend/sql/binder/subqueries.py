@@ -1,9 +1,9 @@
 """Queries inside queries: what they can see, and those that stand in expressions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from common.expressions import Expression, Ref, columns_of
+from common.expressions import UNTYPED, Expression, Ref, columns_of
 from common.types import BOOLEAN
 from frontend.planner import plan as plans
 from frontend.planner.plan import Plan, Query
@@ -11,6 +11,7 @@ from frontend.sql import syntax
 from frontend.sql.binder.coercion import unify
 from frontend.sql.binder.context import Context
 from frontend.sql.binder.grouping import Grouping
+from frontend.sql.binder.named import Definition
 from frontend.sql.binder.scalars import Scalars
 from frontend.sql.binder.scope import Scope
 from kalends.errors import SemanticError
@@ -20,8 +21,10 @@ from kalends.errors import SemanticError
 class Surroundings:
     context: Context
     binder: Callable[["Surroundings", syntax.Select], Query]
-    named: Mapping[str, tuple[syntax.Relation, "Surroundings"]] = field(default_factory=dict)
-    """The queries of WITH clauses, each with its own surroundings."""
+    shares_named: bool = True
+    """If False, each mention of a WITH query has a plan of its own."""
+    named: Mapping[str, Definition] = field(default_factory=dict)
+    """The queries of WITH clauses."""
     outer: Scope | None = None
     depth: int = 0
 
@@ -30,13 +33,14 @@ class Surroundings:
         with self.context.at(select.at):
             what = "The depth of subqueries and WITH queries"
             self.context.limits.check("max_depth", self.depth, what, "Nest less deeply")
-        return self.binder(replace(self, depth=self.depth + 1), select)
-
-    def naming(self, queries: Sequence[syntax.Relation]) -> "Surroundings":
-        inner = self
-        for query in queries:
-            inner = replace(inner, named={**inner.named, query.alias or "": (query, inner)})
-        return inner
+        inner, definitions = replace(self, depth=self.depth + 1), []
+        for relation in select.named:
+            definitions.append(Definition(relation, inner))
+            inner = replace(inner, named={**inner.named, relation.alias or "": definitions[-1]})
+        query = self.binder(inner, select)
+        for definition in reversed(definitions):  # A later one may mention an earlier.
+            query = replace(query, plan=definition.around(query.plan))
+        return query
 
 
 class Subqueries:
@@ -66,6 +70,9 @@ class Subqueries:
         _check_correlation(query.plan)
         if not node.is_exists and len(query.columns) != 1:
             raise SemanticError(f"This subquery has {len(query.columns)} columns. Select one.")
+        is_value = not node.is_exists and node.comparison is None
+        if is_value and query.columns[0].value == UNTYPED:
+            return UNTYPED
         plan, column = query.plan, None if node.is_exists else query.columns[0].ref
         comparison = None
         if node.comparison is not None and column is not None:

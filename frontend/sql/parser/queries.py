@@ -143,7 +143,8 @@ class QueryReader(ExpressionReader):
     def _named_query(self) -> Relation:
         name, columns = self.name(), self._column_aliases()
         self.expect("AS")
-        return Relation(self.subquery(), name, columns)
+        is_materialized = self.accept("MATERIALIZED") or not self.accept("NOT", "MATERIALIZED")
+        return Relation(self.subquery(), name, columns, is_materialized)
 
     def _column_aliases(self) -> tuple[str, ...]:
         return self.in_brackets(lambda: self.several(self.name)) if self.sees("(") else ()

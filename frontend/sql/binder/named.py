@@ -1,0 +1,68 @@
+"""The queries of WITH. Each is bound once and computed once, however often it is mentioned."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from frontend.planner import plan as plans
+from frontend.planner.plan import Mention, NamedQuery, Plan, Query
+from frontend.planner.portability import is_volatile
+from frontend.sql import syntax
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from frontend.sql.binder.subqueries import Surroundings
+
+
+class Definition:
+    """One query of a WITH clause, and the mentions that it has had so far."""
+
+    def __init__(self, relation: syntax.Relation, surroundings: Surroundings) -> None:
+        self.relation, self.surroundings = relation, surroundings
+        self._query: Query | None = None
+        self._mentions: list[Mention] = []
+
+    def mention(self, bind: Callable[[], Query]) -> Query:
+        """`bind` gives a plan of its own for the query, each time that it is called."""
+        context = self.surroundings.context
+        if self._query is None:
+            query = bind()
+            is_shared = self.surroundings.shares_named and self.relation.is_materialized
+            if not is_shared or _is_only_a_view(query.plan):
+                return query
+            self._query = query
+            outer_names = frozenset(plans.outer_names(query.plan))
+            named = NamedQuery(self.relation.alias or "", query.plan, outer_names)
+            # The first keeps the query's own columns, so that the query can take its place.
+            own = {ref: ref for ref in plans.outputs(query.plan)}
+        else:
+            named = self._mentions[0].named
+            own = {ref: context.new_ref(ref.type) for ref in plans.outputs(named.plan)}
+            context.count_node(len(own))
+        self._mentions.append(Mention.of(named, {mine: theirs for theirs, mine in own.items()}))
+        columns = (replace(column, ref=own[column.ref]) for column in self._query.columns)
+        return Query(self._mentions[-1], tuple(columns))
+
+    def around(self, plan: Plan) -> Plan:
+        """Gives the query to the plan that holds all its mentions."""
+        match self._mentions:
+            case []:
+                return plan
+            case [only]:  # In its place, it takes conditions and aggregates like any subquery.
+                return plans.swapped(plan, only, only.named.plan)
+        named = self._mentions[0].named
+        return plans.With(plan, named.plan, named)
+
+
+def _is_only_a_view(plan: Plan) -> bool:
+    """Whether it just picks rows of a table and computes columns for them, the same each time.
+
+    All scans read one snapshot, so each mention can have its own, and prune by its own conditions.
+    """
+    while isinstance(plan, plans.Filter | plans.Compute):
+        if any(map(is_volatile, plans.expressions(plan))):
+            return False
+        plan = plan.input
+    return isinstance(plan, plans.Scan) and not plan.is_windowed
