@@ -47,6 +47,8 @@ class Definition:
     body: str = ""
     sql: str = ""
     username: str = ""
+    dialect: int = 0
+    """That of `body` and `sql`, as `common.versions.DIALECT` counts."""
 
     @property
     def id(self) -> str:
@@ -79,6 +81,7 @@ class Definition:
             sql=self.sql,
             zone_id=self.zone,
             username=self.username,
+            dialect=self.dialect,
             duration_encoding_version=max(1, version),
             every_duration=_duration_to_proto(self.every),
             start_offset_duration=_duration_to_proto(self.start_offset),
@@ -116,6 +119,7 @@ class Definition:
             body=message.query_body,
             sql=message.sql,
             username=message.username,
+            dialect=message.dialect,
         )
 
 

@@ -40,6 +40,7 @@ class Definition:
     reason: str
     states_id: int = 0
     is_filled: bool = False
+    dialect: int = 0
 
     def to_proto(self) -> catalog_pb2.DynamicTable:
         message = catalog_pb2.DynamicTable(
@@ -52,6 +53,7 @@ class Definition:
             reason=self.reason,
             states_id=self.states_id,
             is_filled=self.is_filled,
+            dialect=self.dialect,
         )
         for column in self.columns:
             message.columns.add(**asdict(column))
@@ -70,4 +72,5 @@ class Definition:
             reason=message.reason,
             states_id=message.states_id,
             is_filled=message.is_filled,
+            dialect=message.dialect,
         )

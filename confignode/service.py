@@ -13,7 +13,7 @@ from common.catalog import Role
 from common.continuous import check_barrier
 from common.limits import Limits
 from common.schema import Retention
-from common.versions import ClusterVersion
+from common.versions import DIALECT, ClusterVersion
 from confignode import checks, wire
 from confignode.frontends import Frontends
 from confignode.leader import Leader
@@ -209,6 +209,9 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
             definition = wire.read(request, self._limits)
             with self._leader.glancing() as state:
                 database = state.database(definition.database)
+                # Until then, the sender may be a frontend of the first release.
+                is_current = state.cluster_version >= ClusterVersion.DECLARED_KEYS
+            definition = replace(definition, dialect=DIALECT if is_current else 0)
             definition, first_index = wire.settle(
                 definition, database, self._minimum_every_ns, time.time_ns()
             )

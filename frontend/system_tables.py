@@ -23,6 +23,7 @@ from frontend.running import ask_frontends
 from frontend.sql.binder import Context, VirtualTable
 from frontend.sql.binder.context import SYSTEM_SCHEMAS
 from frontend.sql.syntax import TableName
+from frontend.sql.upgrading import upgraded
 from kalends.errors import NotFoundError, OutOfRangeError, SemanticError
 from kalends.v1 import config_pb2, datanode_pb2, frontend_pb2
 
@@ -283,5 +284,5 @@ def _continuous_queries(cluster: Cluster, context: Context) -> _Rows:
             *(schedule.boundary, definition.zone, definition.policy.name),
             *(query.next_index, next_run, last_success, status.last_error or None),
             *counts,
-            definition.sql or definition.body,
+            upgraded(definition.sql or definition.body, definition.dialect, context.limits),
         )

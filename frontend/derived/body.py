@@ -18,6 +18,7 @@ from frontend.planner.portability import independent_scans
 from frontend.sql.binder import Context, Occurrences, Scalars, bind_select
 from frontend.sql.parser import parse
 from frontend.sql.syntax import Select
+from frontend.sql.upgrading import upgraded
 from kalends.errors import SemanticError
 
 _ANY_WINDOW = TimeRange(0, 0)
@@ -47,10 +48,11 @@ class Body:
 
     @classmethod
     def stored(cls, context: Context, definition: Definition) -> Self:
-        select = parse(definition.body, context.limits)
+        text = upgraded(definition.body, definition.dialect, context.limits)
+        select = parse(text, context.limits)
         if not isinstance(select, Select):
             raise SemanticError("The body of a continuous query must be a SELECT ... INTO.")
-        return cls.of(replace(context, text=definition.body), select, Zone.named(definition.zone))
+        return cls.of(replace(context, text=text), select, Zone.named(definition.zone))
 
     def bind(self, window: TimeRange, buckets: Buckets | None) -> Query:
         """The output always has `time`: if the body gives none, it is the window's start."""

@@ -15,6 +15,7 @@ from frontend.derived.stored import StoredQuery
 from frontend.request import Request
 from frontend.sql import syntax
 from frontend.sql.binder import Context, Scalars
+from frontend.sql.upgrading import dialect_to_store
 from kalends.errors import AlreadyExistsError, Error, NotFoundError, SemanticError
 from kalends.v1 import config_pb2
 
@@ -186,6 +187,7 @@ def _definition(body: Body, statement: syntax.CreateContinuousQuery) -> Definiti
         body=statement.body_text,
         sql=context.text.strip(),
         username=context.principal.name,
+        dialect=dialect_to_store(statement.body_text, context.catalog, context.limits),
     )
 
 

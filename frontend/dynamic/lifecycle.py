@@ -17,6 +17,7 @@ from frontend.request import Request
 from frontend.result import Result
 from frontend.sql import syntax
 from frontend.sql.binder import Context, Scalars
+from frontend.sql.upgrading import dialect_to_store
 from frontend.statements.explain import explain as explain_select
 from kalends.errors import AlreadyExistsError, Error, NotFoundError, SemanticError
 from kalends.v1 import dynamic_pb2
@@ -32,6 +33,9 @@ def create(request: Request, context: Context, statement: syntax.CreateDynamicTa
                 f"The table {names.quote(found.name)} exists. Choose another name, or drop it."
             )
         body, table = _checked(context, statement)
+        assert table.dynamic is not None
+        dialect = dialect_to_store(statement.query_text, context.catalog, context.limits)
+        table = replace(table, dynamic=replace(table.dynamic, dialect=dialect))
         states = body.states_table(table.name)
         change = dynamic_pb2.CreateDynamicTableRequest(
             table=table.to_proto(), states=states.to_proto() if states else None

@@ -14,6 +14,7 @@ from frontend.cluster import Cluster
 from frontend.commits import read_ledger
 from frontend.dynamic.checkpoint import Checkpoint
 from frontend.sql.binder import Context
+from frontend.sql.upgrading import upgraded
 from kalends.errors import Error, NotFoundError
 from kalends.v1 import config_pb2
 
@@ -54,10 +55,11 @@ def key_of(table: Table) -> str | None:
     return ", ".join(key) if table.shows_key else None
 
 
-def statement_for(table: Table, precision: Precision) -> str:
+def statement_for(table: Table, context: Context) -> str:
     assert table.dynamic is not None
-    name, freshness = names.quote(table.name), _freshness(table, precision)
-    return f"CREATE DYNAMIC TABLE {name} FRESHNESS {freshness} AS {table.dynamic.query}"
+    name, freshness = names.quote(table.name), _freshness(table, context.database.precision)
+    query = upgraded(table.dynamic.query, table.dynamic.dialect, context.limits)
+    return f"CREATE DYNAMIC TABLE {name} FRESHNESS {freshness} AS {query}"
 
 
 def listing(cluster: Cluster, context: Context) -> Iterator[tuple[Any, ...]]:
@@ -81,7 +83,8 @@ def listing(cluster: Cluster, context: Context) -> Iterator[tuple[Any, ...]]:
             definition.zone,
             ", ".join(catalog.tables[id_].name for id_ in table.source_ids),
             *(key_of(table), lag_ms, taken),
-            *(errors.get(table.id), definition.query),
+            errors.get(table.id),
+            upgraded(definition.query, definition.dialect, context.limits),
         )
 
 

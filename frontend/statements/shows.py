@@ -40,7 +40,7 @@ def show_create_table(
 ) -> Result:
     table = context.table(statement.table)
     if table.dynamic:
-        text = statement_for(table, context.database.precision)
+        text = statement_for(table, context)
     else:
         text = definitions.statement_for(table, context.calendar)
     return _view(request, context, "SELECT $1 AS statement", text)

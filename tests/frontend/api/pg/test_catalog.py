@@ -56,6 +56,10 @@ POSTGRESQLS = [
         [("sites",)],
     ),
     (
+        r"SELECT relname SIMILAR TO 'm(e|a)t%', 'a\b' LIKE 'a\b' ESCAPE '' FROM pg_class",
+        [(True, True), (False, True)],
+    ),
+    (
         "SELECT ARRAY(SELECT nspname FROM pg_namespace), (current_schemas(true))[2]",
         [("{pg_catalog,here,There}", "here")],
     ),
