@@ -18,6 +18,7 @@ from frontend.planner.portability import is_volatile
 from frontend.sql.binder import Context, bind_select
 from frontend.sql.parser import parse
 from frontend.sql.syntax import Select, TableName
+from frontend.sql.upgrading import upgraded
 from kalends.errors import IncompatibleError, SemanticError
 
 _SHARD_NODES = 1 << 20
@@ -58,11 +59,12 @@ class Body:
     def stored(cls, context: Context, table: Table) -> Self:
         assert table.dynamic is not None
         definition = table.dynamic
-        select = parse(definition.query, context.limits)
+        text = upgraded(definition.query, definition.dialect, context.limits)
+        select = parse(text, context.limits)
         assert isinstance(select, Select)
         context = replace(
             context,
-            text=definition.query,
+            text=text,
             calendar=Calendar(Zone.named(definition.zone), context.database.precision),
             widths=dict(zip(table.source_ids, definition.source_widths, strict=True)),
         )
