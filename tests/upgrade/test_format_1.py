@@ -2,10 +2,9 @@
 
 import json
 import tarfile
-from contextlib import suppress
 from pathlib import Path
 
-from tests.cluster.harness import Database, Standalone, run_kalends, wait_for
+from tests.cluster.harness import Database, Standalone, run_kalends
 from tests.upgrade.format_1 import story
 
 SAMPLES = Path(__file__).parent / "format_1"
@@ -17,18 +16,12 @@ def unpack(name, folder):
         archive.extractall(folder, filter="data")
 
 
-def check_answers(node, expected):
-    with suppress(AssertionError):  # The comparison below shows what differs.
-        wait_for(lambda: story.answers(node) == expected, "the derived tables", patience_s=60)
-    assert story.answers(node) == expected
-
-
 def check_goes_on_as_recorded(node):
     assert story.answers(node) == RECORDED["stored"]
     by_token = Database(node.http, "plant", f"Bearer {RECORDED['token']}")
     for statement in story.LATER:
         by_token.sql(statement)
-    check_answers(node, RECORDED["later"])
+    assert story.settled_answers(node) == RECORDED["later"]
 
 
 def test_a_killed_data_directory_opens_whole_and_its_queries_keep_their_meaning(tmp_path):
@@ -40,7 +33,7 @@ def test_a_killed_data_directory_opens_whole_and_its_queries_keep_their_meaning(
         story.signed_in(node).sql("COMPACT")
         node.kill()
         node.start()
-        check_answers(node, RECORDED["later"])
+        assert story.settled_answers(node) == RECORDED["later"]
 
 
 def test_a_backup_is_restored_whole_and_its_queries_keep_their_meaning(tmp_path):

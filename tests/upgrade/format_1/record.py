@@ -29,7 +29,7 @@ def record(samples, scratch):
     flags = ["--admin-password-file", scratch / "password"]
     with Standalone(scratch, *flags, kalends=release.kalends) as node:
         token = _tell_the_story(node)
-        recorded = {"token": token, "stored": _settled_answers(node)}
+        recorded = {"token": token, "stored": story.settled_answers(node)}
         done = release.run(
             *("backup", scratch / "backup", "--url", node.grpc, "--user", "admin"),
             KALENDS_PASSWORD=story.PASSWORD,
@@ -42,7 +42,7 @@ def record(samples, scratch):
         db = story.signed_in(node)
         for statement in story.LATER:
             db.sql(statement)
-        recorded["later"] = _settled_answers(node)
+        recorded["later"] = story.settled_answers(node)
     (samples / "answers.json").write_text(_one_answer_a_line(recorded))
 
 
@@ -67,14 +67,6 @@ def _tell_the_story(node):
     db.write(story.LINES)
     (token,) = db.reply("CREATE TOKEN FOR ana")["rows"]
     return token[-1]
-
-
-def _settled_answers(node):
-    db = story.signed_in(node)
-    for (name,) in db.sql("SELECT name FROM system.dynamic_tables"):
-        db.sql(f"REFRESH DYNAMIC TABLE {name}")
-    db.sql("REFRESH CQ century")
-    return story.answers(node)
 
 
 def _archive(folder, path):

@@ -119,3 +119,11 @@ def answers(node):
         question: {"columns": reply["columns"], "rows": reply["rows"]}
         for question, reply in replies.items()
     }
+
+
+def settled_answers(node):
+    db = signed_in(node)
+    for (name,) in db.sql("SELECT name FROM system.dynamic_tables"):
+        db.sql(f"REFRESH DYNAMIC TABLE {name}")
+    db.sql("REFRESH CQ century")
+    return answers(node)
