@@ -31,6 +31,7 @@ class Limits:
     max_scans: int = _limit(256, "Tables that one statement reads, counting each mention.")
     max_json_rows: int = _limit(1_000_000, "Rows in a JSON result; other formats stream.")
     max_queries: int = _limit(256, "Requests running or waiting on a frontend.")
+    max_stall_ms: int = _limit(30_000, "How long a client may pause its upload or its reading.")
     max_subscribers: int = _limit(256, "Changelog subscribers on a frontend.")
     max_pg_connections: int = _limit(200, "PostgreSQL connections to a frontend.")
     max_pg_statements: int = _limit(1_000, "Prepared statements of one PostgreSQL connection.")

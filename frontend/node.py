@@ -25,9 +25,11 @@ from frontend.filters import Publisher
 from frontend.ingest.arrow_writes import ArrowWrites
 from frontend.ingest.line_writes import LineWrites
 from frontend.ingest.writer import Writer
+from frontend.memory import EngineMemory
 from frontend.monitoring.load import load
 from frontend.request import Services
 from frontend.running import Running
+from frontend.stalls import Stalls
 from frontend.statements import Statements
 from kalends.v1 import backup_pb2_grpc, database_pb2_grpc, frontend_pb2_grpc
 
@@ -41,8 +43,10 @@ class Frontend:
         writer = Writer(cluster)
         self._publisher = Publisher(cluster, limits)
         services = Services(cluster, writer, self._publisher, Running(), limits)
-        statements = Statements(services)
-        self._admission = admission = Admission(limits)
+        stalls = Stalls(limits)
+        memory = EngineMemory(limits, stalls)
+        statements = Statements(services, memory)
+        self._admission = admission = Admission(limits, stalls)
         # Each admitted request may need one thread to work and another to be cancelled.
         threads = ThreadPoolExecutor(2 * limits.max_queries, thread_name_prefix="request")
         line_writes = LineWrites(cluster, writer, limits)
@@ -79,7 +83,7 @@ class Frontend:
         server.add(
             "FrontendService",
             frontend_pb2_grpc.add_FrontendServiceServicer_to_server,
-            FrontendService(services),
+            FrontendService(services, memory),
         )
         server.add(
             "BackupService",

@@ -88,6 +88,12 @@ class Frontends:
             )
         if failure.code() is grpc.StatusCode.UNIMPLEMENTED:
             return errors.IncompatibleError(f"{where} is not a frontend. Give the address of one.")
+        if failure.code() is grpc.StatusCode.CANCELLED:
+            return errors.OutcomeUnknownError(
+                f"{where} ended the call before all of its answer was read. It cuts off a client "
+                "that pauses past the limit max_stall_ms, or while others need its memory. "
+                "Try again, and read without a pause."
+            )
         if was_too_large(failure):
             return errors.LimitError(
                 "The request is far past the limit max_write_bytes, or for a statement "

@@ -5,6 +5,16 @@ depends on a zone or must be exact beyond DuckDB's rules runs in a kernel of our
 """
 
 from common.engine.evaluation import evaluate, mask, suits_arrow
+from common.engine.memory import holds_more_than, is_out_of_memory
 from common.engine.sandbox import Cursor, interruptible, limit_memory
 
-__all__ = ["Cursor", "evaluate", "interruptible", "limit_memory", "mask", "suits_arrow"]
+__all__ = [
+    "Cursor",
+    "evaluate",
+    "holds_more_than",
+    "interruptible",
+    "is_out_of_memory",
+    "limit_memory",
+    "mask",
+    "suits_arrow",
+]

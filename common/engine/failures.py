@@ -12,6 +12,11 @@ import pyarrow as pa
 
 from kalends import errors
 
+OUT_OF_MEMORY = (
+    "The query needs more than its share of the limit memory_bytes. "
+    "Narrow it, or raise --memory-bytes."
+)
+
 _MAX_CARRIED = 1_024
 _TICKET = f"ticket-{uuid.uuid4().hex}-"  # random, so that no value in a message can pass for it
 _NOISE = re.compile(r"^(?:[\w ]+ Error: )+| when casting from source column \w+|[.!]? You might .*")
@@ -63,10 +68,7 @@ def _translate(error: Exception) -> Exception:
         case "interrupt":
             return errors.CancelledError("The query was cancelled.")
         case "out of memory":
-            return errors.LimitError(
-                "The query needs more than its share of the limit memory_bytes. "
-                "Narrow it, or raise --memory-bytes."
-            )
+            return errors.LimitError(OUT_OF_MEMORY)
         case "conversion" if too_large := _TOO_LARGE.match(cause):
             return errors.OutOfRangeError(f"{too_large[1]} does not fit {too_large[2]}. {_WIDEN}")
         case "conversion" if cause.startswith("Could not convert string"):

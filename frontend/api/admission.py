@@ -1,4 +1,8 @@
-"""Bounds the requests that a frontend has taken on, and the memory that their bodies hold."""
+"""Bounds the requests that a frontend has taken on, and the memory that their bodies hold.
+
+A request takes its place only once its body has come. When there is no room for another, one whose
+client has stalled makes way.
+"""
 
 import threading
 from collections import deque
@@ -6,7 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from common.limits import Limits
+from frontend.execution import Cancellation
 from frontend.monitoring.load import BUSY_REFUSALS
+from frontend.stalls import Stalls
 from kalends.errors import BusyError, UnavailableError
 
 Hold = Callable[[int], None]
@@ -18,11 +24,14 @@ _CLOSING_PATIENCE_S = 20.0
 
 
 class Admission:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, stalls: Stalls) -> None:
         self.is_open = False
+        self.stalls = stalls
         self._limits = limits
         self._lock = threading.Condition()
-        self._requests = 0
+        self._requests: set[Cancellation] = set()
+        self._bodies: dict[Cancellation, int] = {}
+        """The bytes that each request holds, of which `_bytes` is the sum."""
         self._bytes = 0
         self._turns = threading.Condition()
         self._waiting: deque[object] = deque()
@@ -39,31 +48,48 @@ class Admission:
             raise UnavailableError("This frontend is starting or stopping. Try again.")
 
     @contextmanager
-    def admit(self) -> Iterator[Hold]:
+    def admit(self, end: Cancellation | None = None) -> Iterator[None]:
+        """Takes a place. `end` is what stands for the request when it waits for its client."""
+        end = end or Cancellation()
         with self._lock:
             self.check_open()
-            if self._requests >= self._limits.max_queries:
-                raise self._busy("max_queries", "The number of requests on this frontend")
-            self._requests += 1
-        held = 0
+            if len(self._requests) >= self._limits.max_queries:
+                if (stalled := self.stalls.cut_off_one(self._requests, "place")) is None:
+                    raise self._busy("max_queries", "The number of requests on this frontend")
+                self._requests.remove(stalled)
+            self._requests.add(end)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._requests.discard(end)
+                self._lock.notify_all()
+
+    @contextmanager
+    def holding(self, end: Cancellation | None = None) -> Iterator[Hold]:
+        """Accounts for a request's body. `end` is as for `admit`."""
+        self.check_open()
+        own = end or Cancellation()
 
         def hold(size: int) -> None:
-            nonlocal held
             with self._lock:
+                held, room = self._bodies.get(own, 0), self._limits.memory_bytes // 4
                 # A request that is alone is bounded by its own limit, and must be able to finish.
-                if self._bytes > held and self._bytes + size > self._limits.memory_bytes // 4:
-                    what = "Four times the size of the requests on this frontend"
-                    raise self._busy("memory_bytes", what)
+                while self._bytes > held and self._bytes + size > room:
+                    uploads = self._bodies.keys() - self._requests
+                    if (stalled := self.stalls.cut_off_one(uploads, "memory")) is None:
+                        what = "Four times the size of the requests on this frontend"
+                        raise self._busy("memory_bytes", what)
+                    self._bytes -= self._bodies.pop(stalled)
                 self._bytes += size
-                held += size
+                if size:
+                    self._bodies[own] = held + size
 
         try:
             yield hold
         finally:
             with self._lock:
-                self._requests -= 1
-                self._bytes -= held
-                self._lock.notify_all()
+                self._bytes -= self._bodies.pop(own, 0)
 
     @contextmanager
     def working_on(self, size: int) -> Iterator[None]:

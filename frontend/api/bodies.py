@@ -2,15 +2,18 @@
 
 import asyncio
 import zlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 
 from common.limits import KIB, MIB, Limits
-from frontend.api.admission import Hold
-from kalends.errors import CancelledError, DataError
+from frontend.api.admission import Admission, Hold
+from frontend.execution import Cancellation
+from frontend.stalls import Stalls
+from kalends.errors import DataError
 
-_MAX_SILENCE_S = 60
 _GZIP_MAGIC = b"\x1f\x8b"
 _INFLATE_INPUT_BYTES = 64 * KIB
 
@@ -60,24 +63,39 @@ class Budget:
         self.hold(more)
 
 
-async def receive(request: Request, budget: Budget) -> Body:
+@asynccontextmanager
+async def admitted(
+    request: Request, admission: Admission, limits: Limits, limit: str, end: Cancellation
+) -> AsyncIterator[Body]:
+    """Receives a body within the limit of that name, and then takes a place for the request."""
+    with admission.holding(end) as hold:
+        body = await _receive(request, Budget(limits, limit, hold), admission.stalls, end)
+        with admission.admit(end):
+            yield body
+
+
+async def _receive(request: Request, budget: Budget, stalls: Stalls, end: Cancellation) -> Body:
     encoding = request.headers.get("content-encoding", "").strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
         raise DataError(f"The Content-Encoding {encoding[:40]!r} is not read. Use gzip, or none.")
-    budget.spend(0, expected := int(request.headers.get("content-length", 0)))
-    pieces, size, loop = [], 0, asyncio.get_running_loop()
-    try:
-        async with asyncio.timeout(_MAX_SILENCE_S) as silence:
-            async for piece in request.stream():
-                size += len(piece)
-                budget.spend(len(piece), size)
-                pieces.append(piece)
-                if size != expected:
-                    silence.reschedule(loop.time() + _MAX_SILENCE_S)
-    except TimeoutError:
-        raise CancelledError(
-            f"No more of the body came for {_MAX_SILENCE_S} s. Send the request again."
-        ) from None
+    budget.spend(0, int(request.headers.get("content-length", 0)))
+    pieces, size, has_more = [], 0, True
+    loop = asyncio.get_running_loop()
+
+    def give_up() -> None:
+        with suppress(RuntimeError):  # The body has come, or failed, in the meantime.
+            patience.reschedule(loop.time())
+
+    while has_more:
+        with stalls.wait(end, lambda: loop.call_soon_threadsafe(give_up)):
+            async with asyncio.timeout(None) as patience:
+                message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        piece, has_more = message.get("body", b""), message.get("more_body", False)
+        size += len(piece)
+        budget.spend(len(piece), size)
+        pieces.append(piece)
     data = b"".join(pieces)
     # No text begins with these bytes, so a compressed file needs no header.
     return Body(data, bool(data) and ("gzip" in encoding or data.startswith(_GZIP_MAGIC)), budget)

@@ -1,14 +1,24 @@
-"""Sends an HTTP response's head together with its body, so that the client is woken once."""
+"""Sends an HTTP response's head together with its body, so that the client is woken once.
+
+It also gives each request a way to drop its connection, which ASGI lacks.
+"""
 
 import asyncio
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+ABORT = "kalends.abort"
+"""In a scope, the function that closes its connection without waiting to send anything."""
+
 
 class CorkedProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, _Corked(transport)))
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        cast(dict[str, Any], self.scope)[ABORT] = self.transport.abort
 
 
 class _Corked:

@@ -15,6 +15,7 @@ from frontend.execution import Cancellation
 from frontend.ingest.arrow_writes import ArrowWrites
 from frontend.settings import Settings
 from frontend.sql.syntax import Parameter, TimestampText
+from frontend.stalls import STREAM_BYTES
 from frontend.statements import Statements
 from kalends import ipc
 from kalends.errors import DataError
@@ -42,7 +43,8 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
         settings = Settings.parse(request.database, request.settings, self._gate.principal(context))
         parameters = [_parameter(p, n) for n, p in enumerate(request.parameters, 1)]
         end = Cancellation()
-        with self._admission.admit():
+        waiting = self._admission.stalls.wait(end, context.cancel, STREAM_BYTES)
+        with self._admission.admit(end):
             if not context.add_callback(end.cancel):
                 return
             with Claim():
@@ -50,7 +52,9 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
             is_first = True
             for batch in formats.arrow_batches(result):
                 is_first = False
-                yield database_pb2.QueryResponse(arrow_ipc=ipc.encode(batch))
+                response = database_pb2.QueryResponse(arrow_ipc=ipc.encode(batch))
+                with waiting:
+                    yield response
             end.cancel()
         last = database_pb2.QueryResponse(
             warnings=result.warnings, stats=dataclasses.asdict(result.stats)
@@ -65,7 +69,7 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
         principal = self._gate.principal(context)
         for request in requests:
             settings = Settings.parse(request.database, request.settings, principal)
-            with self._admission.admit() as hold:
+            with self._admission.admit(), self._admission.holding() as hold:
                 stream = request.arrow_ipc
                 hold(len(stream))
                 with self._admission.working_on(self._writes.measure(stream)):

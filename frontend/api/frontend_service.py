@@ -14,6 +14,7 @@ from frontend.derived.body import Body
 from frontend.derived.stored import StoredQuery
 from frontend.derived.survey import Survey
 from frontend.dynamic.refresh import refresh
+from frontend.memory import EngineMemory
 from frontend.monitoring.queries import Watch
 from frontend.request import Request, Services
 from frontend.settings import Settings
@@ -25,7 +26,8 @@ _PROGRESS_S = 1.0
 
 
 class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, memory: EngineMemory) -> None:
+        self._memory = memory
         self._services, self._cluster = services, services.cluster
         self._threads = ThreadPoolExecutor(services.limits.max_queries, "occurrence")
 
@@ -106,7 +108,7 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
             return
 
         def watched() -> None:
-            with Watch(work, "rollup"):
+            with Watch(work, "rollup"), self._memory.judging():
                 run(work)
 
         running = self._threads.submit(watched)

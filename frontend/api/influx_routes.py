@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from urllib.parse import parse_qsl
 
 from starlette.requests import Request
@@ -49,6 +49,8 @@ from kalends.errors import (
     SemanticError,
     UnavailableError,
 )
+
+_T = TypeVar("_T")
 
 _UNITS_NS: dict[str, int | None] = {
     **{unit: FIXED_UNIT_NANOS[unit] for unit in ("ns", "us", "ms", "s", "m", "h")},
@@ -175,10 +177,7 @@ class InfluxRoutes:
                 self._create_database(settings.database, settings.principal)
                 return write()
 
-        with self._admission.admit() as hold:
-            budget = bodies.Budget(self._limits, "max_write_bytes", hold)
-            body = await bodies.receive(request, budget)
-            return await asyncio.get_running_loop().run_in_executor(self._threads, store, body)
+        return await self._with_body(request, "max_write_bytes", store)
 
     async def _query(self, request: Request) -> Response:
         def create(body: bodies.Body) -> None:
@@ -191,13 +190,17 @@ class InfluxRoutes:
             name = match[2] or re.sub(r"\\(.)", lambda m: "\n" if m[1] == "n" else m[1], match[1])
             self._create_database(name, principal_of(request))
 
-        with self._admission.admit() as hold:
-            budget = bodies.Budget(self._limits, "max_sql_bytes", hold)
-            body = await bodies.receive(request, budget)
-            await asyncio.get_running_loop().run_in_executor(self._threads, create, body)
+        await self._with_body(request, "max_sql_bytes", create)
         response = json_response({"results": [{"statement_id": 0}]})
         response.headers.update(_IDENTITY)
         return response
+
+    async def _with_body(
+        self, request: Request, limit: str, work: Callable[[bodies.Body], _T]
+    ) -> _T:
+        admitted = bodies.admitted(request, self._admission, self._limits, limit, Cancellation())
+        async with admitted as body:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, work, body)
 
     def _create_database(self, name: str, principal: Principal) -> None:
         sql = f"CREATE DATABASE IF NOT EXISTS {names.quote(name)}"

@@ -2,27 +2,30 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from starlette.datastructures import Headers
 from starlette.requests import Request
-from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from common.limits import Limits
 from common.precedence import Claim
 from frontend.api import bodies, formats, sql_request
 from frontend.api.admission import Admission
+from frontend.api.corking import ABORT
 from frontend.api.http_access import principal_of
 from frontend.api.http_answers import warning_headers
 from frontend.api.workers import Workers
 from frontend.execution import Cancellation
+from frontend.stalls import PIECE_BYTES, STREAM_BYTES, pieces
 from frontend.statements import Statements
 
 _MEDIA_TYPES = {
-    "json": "application/json",
-    "csv": "text/csv",
-    "arrow": "application/vnd.apache.arrow.stream",
+    "json": b"application/json",
+    "csv": b"text/csv; charset=utf-8",
+    "arrow": b"application/vnd.apache.arrow.stream",
 }
 _UNWATCHED_S = 0.05
 
@@ -44,54 +47,77 @@ class SqlRoute:
         loop, end = asyncio.get_running_loop(), Cancellation()
 
         @Claim()
-        def begin(body: bodies.Body) -> tuple[Response, Iterator[bytes] | None]:
+        def begin(body: bodies.Body) -> _Answer:
             content_type = request.headers.get("content-type", "")
             sql, parameters = sql_request.statement_of(body.inflated(), content_type)
             result = self._statements.execute(sql, parameters, settings, end)
             if format_ == "json":
                 whole = formats.as_json(result, self._limits)
                 end.cancel()
-                return Response(whole, media_type=_MEDIA_TYPES[format_]), None
+                return _Answer(whole, None, {"Content-Length": str(len(whole))})
             if format_ == "csv":
                 rest = formats.as_csv(result, escape_formulas=escapes)
             else:
                 rest = formats.as_arrow_stream(result)
-            first, headers = next(rest), warning_headers(result.warnings)
-            return Response(first, headers=headers, media_type=_MEDIA_TYPES[format_]), rest
+            return _Answer(next(rest), rest, warning_headers(result.warnings))
 
         async def close_on_disconnect() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
             await loop.run_in_executor(self._threads, end.cancel)
 
-        with self._admission.admit() as hold:
-            body = await bodies.receive(request, bodies.Budget(self._limits, "max_sql_bytes", hold))
+        async with bodies.admitted(
+            request, self._admission, self._limits, "max_sql_bytes", end
+        ) as body:
             watch = _Later(close_on_disconnect)
             try:
-                response, rest = await self._workers.run(scope["client"], partial(begin, body))
-                if rest is None:
-                    await response(scope, receive, send)
-                else:
-                    await self._stream(response, rest, end, send)
+                answer = await self._workers.run(scope["client"], partial(begin, body))
+                headers = [(b"content-type", _MEDIA_TYPES[format_])]
+                headers += Headers(answer.headers).raw
+                await self._send(answer, headers, end, scope, send)
             finally:
                 watch.cancel()
                 if not end.is_cancelled:
                     self._threads.submit(end.cancel)
 
-    async def _stream(
-        self, first: Response, rest: Iterator[bytes], end: Cancellation, send: Send
+    async def _send(
+        self,
+        answer: "_Answer",
+        headers: list[tuple[bytes, bytes]],
+        end: Cancellation,
+        scope: Scope,
+        send: Send,
     ) -> None:
-        """If this raises, the last chunk is never sent, and so the client sees an error."""
-        del first.headers["content-length"]
-        await send({"type": "http.response.start", "status": 200, "headers": first.raw_headers})
-        piece: bytes | memoryview | None = first.body
-        while piece is not None:
-            await send({"type": "http.response.body", "body": piece, "more_body": True})
+        """If this raises, the answer lacks its end, and so the client sees an error."""
+        loop = asyncio.get_running_loop()
+        hang_up = partial(loop.call_soon_threadsafe, scope[ABORT])
+        held_bytes = STREAM_BYTES if answer.rest else len(answer.text)
+        waiting = self._admission.stalls.wait(end, hang_up, held_bytes)
+        with waiting:
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            if answer.rest is None and len(answer.text) <= PIECE_BYTES:
+                return await send({"type": "http.response.body", "body": answer.text})
+        while True:
+            for piece in pieces(answer.text):
+                with waiting:
+                    await send({"type": "http.response.body", "body": piece, "more_body": True})
+            if answer.rest is None:
+                break
             end.check()
-            piece = await asyncio.get_running_loop().run_in_executor(
-                self._threads, next, rest, None
-            )
-        await send({"type": "http.response.body"})
+            if (text := await loop.run_in_executor(self._threads, next, answer.rest, None)) is None:
+                break
+            answer.text = text
+        with waiting:
+            return await send({"type": "http.response.body"})
+
+
+@dataclass
+class _Answer:
+    text: bytes
+    """The part that is to be sent next."""
+    rest: Iterator[bytes] | None
+    """The later parts, or None if `text` is the whole."""
+    headers: dict[str, str]
 
 
 class _Later:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import pyarrow as pa
@@ -114,7 +115,8 @@ class Execution:
     def _finished(
         self, plan: Plan, columns: Sequence[Ref], finish: Finish, rows: Iterator[pa.RecordBatch]
     ) -> Iterator[pa.RecordBatch]:
-        held, room = [], self._limits.memory_bytes // _FINISHING_SHARE
+        held: deque[pa.RecordBatch] = deque()
+        room = self._limits.memory_bytes // _FINISHING_SHARE
         for batch in rows:
             held.append(batch)
             if (room := room - batch.get_total_buffer_size()) < 0:
@@ -124,7 +126,10 @@ class Execution:
             if (found := finish.run(table, columns)) is not None:
                 yield from pa.table(found, schema=_schema(*columns)).to_batches(_BATCH_ROWS)
                 return
-        yield from self._in_engine(plan, columns, lambda _: itertools.chain(held, rows))
+            del table
+        # Each batch is let go as the engine takes it, since the result may be read for long.
+        taken = (held.popleft() for _ in range(len(held)))
+        yield from self._in_engine(plan, columns, lambda _: itertools.chain(taken, rows))
 
     def _in_engine(
         self, plan: Plan, columns: Sequence[Ref], read: Callable[[Plan], Iterable[pa.RecordBatch]]

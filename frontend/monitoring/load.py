@@ -10,6 +10,9 @@ from frontend.running import Running
 BUSY_REFUSALS = Counter(
     "kalends_busy_refusals", "Requests refused for want of room.", registry=REGISTRY
 )
+CUT_OFFS = Counter(
+    "kalends_cut_off_clients", "Requests ended because their client stalled.", registry=REGISTRY
+)
 
 
 def load(running: Running) -> Iterator[Metric]:

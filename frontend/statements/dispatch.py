@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from common import engine
 from common.catalog import DEFAULT_DATABASE, Catalog
 from frontend.access import changes, requirements
 from frontend.derived import lifecycle
 from frontend.dynamic import lifecycle as dynamic_tables
 from frontend.execution import Cancellation
+from frontend.memory import EngineMemory
 from frontend.monitoring.queries import Watch
 from frontend.request import Request, Services
 from frontend.result import Result
@@ -22,7 +22,7 @@ from frontend.statements import administration, databases, inserts, selects, sho
 from frontend.statements.deletes import delete
 from frontend.statements.explain import explain
 from frontend.statements.plan_cache import PlanCache
-from kalends.errors import DataError
+from kalends.errors import DataError, LimitError
 
 _OnRows = syntax.Select | syntax.Insert | syntax.Delete | syntax.Explain
 """These run on the cached catalog, and under `query_timeout`."""
@@ -31,10 +31,9 @@ _OF_THE_CLUSTER = (syntax.CreateDatabase, syntax.DropDatabase, syntax.RetireNode
 
 
 class Statements:
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self, services: Services, memory: EngineMemory) -> None:
+        self._services, self._memory = services, memory
         self._cache = PlanCache(lambda text: parse(text, services.limits))
-        engine.limit_memory(services.limits.memory_bytes // 4)
 
     def execute(
         self, sql: str, parameters: Sequence[Parameter], settings: Settings, end: Cancellation
@@ -63,24 +62,39 @@ class Statements:
             )
         context = request.context(request.cluster.member.refresh())
         requirements.check(request, context, statement)
-        result = _on_catalog(request, context, statement)
+        with self._memory.judging():
+            result = _on_catalog(request, context, statement)
         return result or Result(context.calendar, warnings=context.warnings)
 
     def _on_rows(self, request: Request, catalog: Catalog, statement: _OnRows) -> Result:
         context = request.context(catalog)
         requirements.check(request, context, statement)
-        match statement:
-            case syntax.Insert():
-                return inserts.insert(request, context, statement)
-            case syntax.Delete():
-                return delete(request, context, statement)
-            case syntax.Explain():
-                return explain(request, context, statement)
-            case syntax.Select(into=syntax.TableName() as target):
-                return inserts.select_into(request, context, statement, target)
-        execution = request.execution(catalog)
-        query = self._cache.plan(execution, context, statement)
-        return selects.stream(execution, context, query)
+        if isinstance(statement, syntax.Select) and statement.into is None:
+            result = self._memory.with_room(
+                request.cancellation, lambda: self._select(request, context, statement)
+            )
+            result.batches = self._memory.judged(result.batches)
+            return result
+        with self._memory.judging():
+            match statement:
+                case syntax.Insert():
+                    return inserts.insert(request, context, statement)
+                case syntax.Delete():
+                    return delete(request, context, statement)
+                case syntax.Explain():
+                    return explain(request, context, statement)
+                case syntax.Select():
+                    assert statement.into is not None
+                    return inserts.select_into(request, context, statement, statement.into)
+
+    def _select(self, request: Request, context: Context, statement: syntax.Select) -> Result:
+        execution = request.execution(context.catalog)
+        try:
+            query = self._cache.plan(execution, context, statement)
+            return selects.stream(execution, context, query)
+        except LimitError:
+            execution.close()
+            raise
 
 
 def _on_catalog(request: Request, context: Context, statement: Statement) -> Result | None:

@@ -10,6 +10,7 @@ from frontend.api.pg.runner import Runner
 from frontend.api.pg.session import Session
 from frontend.api.pg.transaction import count_of
 from frontend.result import ResultColumn
+from frontend.stalls import Stalls
 from kalends.errors import Error, LimitError, SqlSyntaxError
 
 _MAX_PARAMETERS = 65_535
@@ -19,9 +20,9 @@ _ENDS_IN_READY = (b"Q", b"S", b"F")
 
 
 class Connection:
-    def __init__(self, channel: Channel, session: Session, limits: Limits) -> None:
+    def __init__(self, channel: Channel, session: Session, limits: Limits, stalls: Stalls) -> None:
         self._channel, self._session, self._limits = channel, session, limits
-        self.runner = Runner(session, channel, limits)
+        self.runner = Runner(session, channel, limits, stalls)
         self._reported: dict[str, str] = {}
         self._writes_when_ready = 0
         self._place = (0, "")

@@ -14,8 +14,11 @@ from frontend.api.pg.statement import Statement
 from frontend.execution import Cancellation
 from frontend.result import ResultColumn
 from frontend.sql.syntax import Parameter
+from frontend.stalls import STREAM_BYTES, Stalls, Wait
 
 _PIECE_BYTES = MIB
+_ROW_BYTES = 256
+"""A generous guess, by which a small cursor is told from a large one."""
 
 
 @dataclass
@@ -45,10 +48,20 @@ class Portal:
     described: tuple[ResultColumn, ...] | None = None
     is_done: bool = False
     _unsent: pa.RecordBatch | None = None
+    _idle: Wait | None = None
+    """The wait until the client asks for more rows."""
+
+    def watch(self, stalls: Stalls) -> None:
+        """Lets it stay idle while nobody needs what it holds. Call this once it has run."""
+        self._idle = stalls.wait(self.end, lambda: None, is_timed=False)
+        self._rest()
+        self.end.on_cancel(self._let_go)
 
     def take(self, count: int | None) -> Iterator[pa.RecordBatch]:
         """The next rows, up to so many, in pieces of a size to send."""
         assert self.outcome is not None
+        if self._idle:
+            self._idle.finish()
         while count != 0 and not self.is_done:
             with self.end:
                 batch = self._unsent or next(self.outcome.result.batches, None)
@@ -61,6 +74,23 @@ class Portal:
                 self._unsent = batch.slice(len(piece))
                 count = count and count - len(piece)
                 yield piece
+        self._rest()
+
+    def _rest(self) -> None:
+        if self._idle and self.outcome:
+            shipped_bytes = _ROW_BYTES * self.outcome.result.stats.rows_shipped
+            self._idle.answer_bytes = min(max(shipped_bytes, _ROW_BYTES), STREAM_BYTES)
+            self._idle.begin()
+            if self.end.is_cancelled:
+                self._idle.finish()
+
+    def _let_go(self) -> None:
+        """Frees its rows once `end` is cancelled, on any thread. A reader then gets the reason."""
+        assert self.outcome is not None
+        assert self._idle is not None
+        self._idle.finish()
+        self.outcome.result.batches = iter(self.end.check, None)
+        self._unsent = None
 
     def encode(self, batch: pa.RecordBatch) -> bytes:
         assert self.outcome is not None

@@ -12,6 +12,7 @@ from frontend.api.pg.failures import PgError, State
 from frontend.api.pg.portal import Portal, Prepared
 from frontend.api.pg.session import NO_CALENDAR, Outcome, Session
 from frontend.result import Result, ResultColumn
+from frontend.stalls import STREAM_BYTES, Stalls, pieces
 from kalends.errors import SemanticError
 
 # Of a node's memory, for one connection's prepared statements, and again for its portals.
@@ -21,8 +22,9 @@ _MEMORY_SHARE = 256
 class Runner:
     """The statement and the portal whose name is empty are replaced by the next."""
 
-    def __init__(self, session: Session, channel: Channel, limits: Limits) -> None:
+    def __init__(self, session: Session, channel: Channel, limits: Limits, stalls: Stalls) -> None:
         self._session, self._channel, self._limits = session, channel, limits
+        self._stalls = stalls
         self._statements: dict[str, Prepared] = {}
         self._portals: dict[str, Portal] = {}
         self._running: Portal | None = None
@@ -92,15 +94,19 @@ class Runner:
                     portal.outcome = self._command(own.command, portal)
                 else:
                     portal.outcome = self._session.run(own, portal.values, portal.end)
+                    portal.watch(self._stalls)
         return portal.outcome
 
     def execute(self, portal: Portal, max_rows: int | None = None) -> None:
         if portal.prepared.statement.is_empty:
             return self._channel.send(answers.EMPTY_QUERY)
         (result, tag), count = self.start(portal), 0
+        waiting = self._stalls.wait(portal.end, self._channel.interrupt, STREAM_BYTES)
         with self._working_on(portal):
             for batch in portal.take(max_rows):
-                self._channel.send(portal.encode(batch))
+                for piece in pieces(portal.encode(batch)):
+                    with waiting:
+                        self._channel.send(piece)
                 count += len(batch)
         if self._session.wants_warnings:
             self._channel.send(*map(answers.warning, result.warnings))

@@ -133,7 +133,8 @@ class PgServer:
         with self._lock:
             if sum(bool(c.connection) for c in self._clients) >= self._limits.max_pg_connections:
                 raise self._too_many()
-            client.connection = Connection(channel, session, self._limits)
+            stalls = self._backend.admission.stalls
+            client.connection = Connection(channel, session, self._limits, stalls)
         channel.deadline = None
         channel.send(answers.backend_key(client.key))
         return client.connection

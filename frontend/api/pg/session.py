@@ -103,7 +103,7 @@ class Session:
         if isinstance(statement.command, commands.OfSession):
             return self._command(statement.command)
         held = ExitStack()
-        held.enter_context(self._backend.admission.admit())
+        held.enter_context(self._backend.admission.admit(end))
         end.on_cancel(held.close)
         if statement.of_catalog:
             view = self._view()

@@ -25,6 +25,7 @@ from frontend.api.relay import Relay
 from frontend.api.sql_route import SqlRoute
 from frontend.api.workers import Workers
 from frontend.result import Result, ResultColumn
+from frontend.stalls import Stalls
 from kalends.v1 import database_pb2_grpc
 from tests.cluster.harness import PATIENCE_S, wait_for
 
@@ -35,7 +36,7 @@ class Frontend:
     def __init__(self, stack):
         self.stalled, self.closed = threading.Event(), threading.Event()
         limits = Limits(max_queries=1)
-        self.admission = Admission(limits)
+        self.admission = Admission(limits, Stalls(limits, lambda: 0))
         self.admission.is_open = True
         threads = stack.enter_context(ThreadPoolExecutor(2))
         stack.callback(self.closed.set)
@@ -138,19 +139,20 @@ def test_a_frontend_that_has_not_started_is_unavailable(frontend, send):
 
 
 def test_bodies_share_a_budget_that_one_alone_may_pass():
-    admission = Admission(Limits(memory_bytes=400))
+    admission = Admission(Limits(memory_bytes=400), Stalls(Limits()))
     admission.is_open = True
-    with admission.admit() as hold:
+    with admission.holding() as hold:
         hold(150)
-        with admission.admit() as other, pytest.raises(kalends.BusyError, match="memory_bytes"):
+        with admission.holding() as other, pytest.raises(kalends.BusyError, match="memory_bytes"):
             other(1)
-    with admission.admit() as hold, admission.admit() as other:
+    with admission.holding() as hold, admission.holding() as other:
         hold(50)
         other(50)
 
 
 def test_writes_that_do_not_fit_together_take_turns():
-    admission, under_way, seen = Admission(Limits(memory_bytes=32 * 100)), [], []
+    admission = Admission(Limits(memory_bytes=32 * 100), Stalls(Limits()))
+    under_way, seen = [], []
 
     def write(size):
         with admission.working_on(size):
