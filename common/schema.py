@@ -303,7 +303,8 @@ def _check_column(column: Column, limits: Limits) -> None:
         )
     if column.type == NULL:
         raise SemanticError(f"The column {name} has no type. CAST it to one.")
-    if column.is_tag and column.type == DOUBLE:
-        raise SemanticError(f"The tag {name} cannot be a DOUBLE. Use DECIMAL, or make it a field.")
-    if column.is_key and column.type == DOUBLE:
-        raise SemanticError(f"{name} is in the primary key, so it cannot be a DOUBLE. Use DECIMAL.")
+    if (column.is_tag or column.is_key) and column.type == DOUBLE:
+        raise SemanticError(
+            f"The {column.kind} {name} cannot be a DOUBLE, since it identifies rows. "
+            "Use DECIMAL, or make it a field."
+        )

@@ -2,13 +2,13 @@
 
 import itertools
 import secrets
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from common.access.principal import Principal
 from common.catalog import Catalog
 from common.limits import Limits
+from frontend import clock
 from frontend.changelogs.reader import Reader
 from frontend.cluster import Cluster
 from frontend.execution import Cancellation, Execution, Scanner
@@ -46,7 +46,7 @@ class Request:
     cancellation: Cancellation = field(default_factory=Cancellation)
     """Whoever made the request cancels it when done with it, which frees all that it holds."""
     stats: Stats = field(default_factory=Stats)
-    now_ns: int = field(default_factory=time.time_ns)
+    now_ns: int = field(default_factory=clock.now_ns)
     id: str = field(default_factory=lambda: secrets.token_hex(16))
 
     @property

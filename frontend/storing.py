@@ -1,16 +1,17 @@
 """A query's output as rows of a table, for INSERT, INTO and continuous queries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from common import engine, names
+from common.calendar import Calendar
 from common.expressions import Ref
-from common.rows import Rows, number_distinct, whole
+from common.rows import Rows, whole
 from common.schema import TIME, Column, Table, default_shard_duration
 from common.types import STRING, TIMESTAMP
+from frontend.ingest import constraints, conversion, duplicates
 from frontend.planner.plan import Output
 from frontend.sql.binder import Context
 from frontend.sql.binder.coercion import cast
@@ -41,8 +42,7 @@ def target_columns(table: Table, outputs: Sequence[Output]) -> list[Column]:
     if len(set(columns)) < len(columns):
         twice = next(column.name for column in columns if columns.count(column) > 1)
         raise SemanticError(f"The query has two columns {names.quote(twice)}. Rename one.")
-    if table.has_time and table.by_name[TIME] not in columns:
-        raise time_is_missing(table)
+    check_time_is_given(table, columns)
     for output, column in zip(outputs, columns, strict=True):
         types = {output.ref.type, column.type} - {STRING}
         if TIMESTAMP in types and len(types) > 1:
@@ -64,10 +64,13 @@ def column_named(table: Table, name: str) -> Column:
     return column
 
 
-def time_is_missing(table: Table) -> SemanticError:
-    return SemanticError(
-        f"Each row of {names.quote(table.name)} needs a time. Give a column time, such as now()."
-    )
+def check_time_is_given(table: Table, columns: Collection[Column]) -> None:
+    clock = table.by_name.get(TIME)
+    if clock and clock not in columns and not clock.has_default:
+        raise SemanticError(
+            f"Each row of {names.quote(table.name)} needs a time. Give a column time, such as "
+            "now()."
+        )
 
 
 def convert(
@@ -78,6 +81,8 @@ def convert(
         try:
             converted = cast(Ref("value", output.ref.type), column.type, context.calendar)
             arrays[column.name] = engine.evaluate(converted, {"value": whole(values)}, len(values))
+            if column.refuses_rounding and values.null_count < len(values):
+                _check_unrounded(whole(values), column, context.calendar)
         except (DataError, OutOfRangeError, SemanticError) as error:
             raise type(error)(f"In the column {names.quote(column.name)}: {error}") from None
     return arrays
@@ -86,6 +91,8 @@ def convert(
 def checked_rows(
     context: Context, table: Table, arrays: Mapping[str, pa.Array], *, unique: bool
 ) -> Rows:
+    """Rows that share a key must agree on their fields, and if `unique` there may be none."""
+    arrays = constraints.completed(table, arrays, context.now)
     for name, values in arrays.items():
         if values.type == pa.string():
             longest = pc.max(pc.binary_length(values)).as_py() or 0
@@ -94,17 +101,19 @@ def checked_rows(
     if table.has_time and arrays[TIME].null_count:
         raise DataError("A row's time cannot be NULL. Leave such rows out with WHERE.")
     rows = Rows.from_columns(table, arrays)
-    if unique and table.is_keyed:
-        numbers, examples = number_distinct([pa.array(rows.series), pa.array(rows.time)], len(rows))
-        if len(examples) < len(rows):
-            raise _same_key(context, table, rows, int(examples[np.bincount(numbers).argmax()]))
+    if not unique:
+        duplicates.check_agree(table, rows, context.calendar)
+    elif found := duplicates.find(table, rows):
+        key = duplicates.key_of(table, rows, int(found.positions[0]), context.calendar)
+        raise DataError(
+            f"Two rows of the query have one key in {names.quote(table.name)}: {key}. "
+            "Select the tags that tell them apart, or aggregate them."
+        )
     return rows
 
 
-def _same_key(context: Context, table: Table, rows: Rows, row: int) -> DataError:
-    key = [f"time {context.calendar.format(int(rows.time[row]))}"] if table.has_time else []
-    key += [f"{tag} {values[int(rows.series[row])]}" for tag, values in rows.tags.items()]
-    return DataError(
-        f"Two rows of the query have one key in {names.quote(table.name)}: {', '.join(key)}. "
-        "Select the tags that tell them apart, or aggregate them."
-    )
+def _check_unrounded(values: pa.Array, column: Column, calendar: Calendar) -> None:
+    texts = pc.utf8_trim_whitespace(values) if values.type == pa.string() else values
+    rounded = conversion.convert(texts, column.type, calendar).rounded
+    if rounded is not None and rounded.any():
+        raise DataError(f"{values[int(rounded.argmax())]} {conversion.misfit(column, calendar)}")

@@ -73,15 +73,17 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
                 stream = request.arrow_ipc
                 hold(len(stream))
                 with self._admission.working_on(self._writes.measure(stream)):
-                    rows, warnings = self._writes.write(
+                    rows, warnings, key = self._writes.write(
                         request.table,
                         stream,
                         request.tags,
                         settings,
                         exact_names=request.exact_names,
                         policy=request.retention_policy,
+                        merge=request.merge,
+                        dry_run=request.dry_run,
                     )
-            yield database_pb2.WriteResponse(rows=rows, warnings=warnings)
+            yield database_pb2.WriteResponse(rows=rows, warnings=warnings, key=key)
 
     def Subscribe(
         self, request: database_pb2.SubscribeRequest, context: grpc.ServicerContext

@@ -2,7 +2,8 @@
 
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -14,9 +15,10 @@ from common.catalog import Catalog
 from common.limits import Limits
 from common.rows import Rows
 from common.schema import TIME, Column, Table
+from frontend.clock import now_ns
 from frontend.cluster import Cluster
-from frontend.ingest import arrow_reading, growth, policies
-from frontend.ingest.conversion import abbreviated, convert, misfit, rounding_warning
+from frontend.ingest import arrow_reading, constraints, declared_keys, duplicates, growth, policies
+from frontend.ingest.conversion import abbreviated, allowed_in, convert, misfit, rounding_warning
 from frontend.ingest.writer import Writer, check_writable
 from frontend.settings import Settings
 from kalends.errors import DataError, SemanticError
@@ -38,6 +40,16 @@ class Bound:
     values: dict[str, pa.Array] = field(default_factory=dict)
     added: list[Column] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    key: list[str] = field(default_factory=list)
+    """The given names of the tags, time and key columns."""
+    left_out: int = 0
+    """How many new columns have neither a type nor a value."""
+
+
+class Written(NamedTuple):
+    rows: int
+    warnings: Sequence[str] = ()
+    key: Sequence[str] = ()
 
 
 class ArrowWrites:
@@ -59,8 +71,11 @@ class ArrowWrites:
         *,
         exact_names: bool,
         policy: str = "",
-    ) -> tuple[int, list[str]]:
-        """Returns the number of rows, and any warnings."""
+        merge: bool = False,
+        dry_run: bool = False,
+    ) -> Written:
+        """See `WriteRequest` in database.proto."""
+        arrival_ns = now_ns()
         columns = arrow_reading.read(stream, self._limits)
         request_id = settings.request_id or uuid.uuid4().hex
 
@@ -75,23 +90,39 @@ class ArrowWrites:
             name = policies.table_name(name, policy, policies.owners_in(catalog, database))
             return tables.get(name) or growth.draft(database, name)
 
-        def attempt(catalog: Catalog) -> tuple[int, list[str]]:
+        def attempt(catalog: Catalog) -> Written:
             if not find(catalog).id:
                 catalog = self._cluster.member.refresh()  # It may exist, in another letter case.
             database = catalog.database(settings.database)
             table = find(catalog)
             check_writable(table)
+            calendar = settings.calendar(database)
             try:
-                bound = bind(columns, tags, table, settings.calendar(database), exact_names)
+                bound = bind(columns, tags, table, calendar, exact_names)
+                if not table.id and not merge:
+                    is_ambiguous = declared_keys.is_ambiguous(bound.added, bound.left_out)
+                    table = replace(table, keeps_every_row=is_ambiguous)
+                planned = growth.extended(table, bound.added)
+                values = constraints.completed(
+                    planned, bound.values, calendar.from_nanos(arrival_ns)
+                )
+                rows = Rows.from_columns(planned, values)
+                if not merge:
+                    duplicates.check_agree(planned, rows, calendar)
             except DataError:
                 growth.confirm(self._cluster, [table])
                 raise
             if bound.added:
-                growth.extended(table, bound.added).check(self._limits)
+                planned.check(self._limits)
+            if not table.id:
+                declared_keys.check_version(catalog, planned)
+                bound.warnings += declared_keys.notice(planned)
+            if dry_run:
+                return Written(0, key=bound.key if planned.is_keyed else ())
             in_force = policies.in_force(catalog, policy)
             catalog, table = growth.grow(self._cluster, catalog, table, bound.added, in_force)
-            rows = Rows.from_columns(table, bound.values)
-            return len(rows), bound.warnings + self._writer.write(catalog, table, rows, request_id)
+            warnings = bound.warnings + self._writer.write(catalog, table, rows, request_id)
+            return Written(len(rows), warnings)
 
         return self._cluster.with_catalog(attempt)
 
@@ -111,10 +142,13 @@ def bind(
         if column is None:
             # With neither a type nor a value there is nothing to store, and no type to choose.
             if values.type == pa.null() and name not in tagged and name.casefold() != TIME:
+                bound.left_out += 1
                 continue
             column = _new_column(name, values.type, name in tagged, table)
+            if column.is_tag and (refusal := declared_keys.why_no_new_tag(table)):
+                raise SemanticError(f"{names.quote(name)} {refusal}")
             bound.added.append(column)
-        elif name in tagged and not column.is_tag:
+        elif name in tagged and not (column.is_tag or column.is_key):
             raise SemanticError(
                 f"{names.quote(column.name)} is not a tag of {names.quote(table.name)}, and cannot "
                 "become one. Leave it out of the tags, or write to a new table."
@@ -122,6 +156,8 @@ def bind(
         if column.name in bound.values:
             raise DataError(f"The rows give {names.quote(column.name)} twice. Leave one out.")
         bound.values[column.name] = _converted(values, column, calendar, bound.warnings)
+        if column.kind != "field":
+            bound.key.append(name)
     _check_time(bound, table)
     return bound
 
@@ -154,7 +190,7 @@ def _converted(
 ) -> pa.Array:
     if values.null_count == len(values):
         return pa.nulls(len(values), column.type.arrow)
-    converted, rounded = convert(values, column.type, calendar)
+    converted, rounded = allowed_in(column, convert(values, column.type, calendar))
     if converted.null_count > values.null_count:
         row = int((mask_of(converted.is_null()) & mask_of(values.is_valid())).argmax())
         raise DataError(f"In row {row + 1}, {_shown(values[row])} {misfit(column, calendar)}")
@@ -176,10 +212,16 @@ def _check_time(bound: Bound, table: Table) -> None:
     if TIME in bound.values:
         if len(nulls := nulls_in(bound.values[TIME])):
             raise DataError(f'In row {nulls[0] + 1}, "time" is NULL. Give every row a time.')
-    elif table.has_time:
+    elif table.has_time and not table.by_name[TIME].has_default:
         raise DataError(f'The rows have no column "time", which {name} needs. Give them one.')
     elif not table.id and any(column.type == types.TIMESTAMP for column in bound.added):
+        if any(column.is_tag for column in bound.added):
+            raise DataError(
+                f'The rows have no column "time", so {name} would keep only the last row for each '
+                "set of tags. For a time series, name the clock's column time. For a lookup "
+                "table, make it with CREATE TABLE first."
+            )
         bound.warnings.append(
-            f'The rows have no column "time", so {name} is a lookup table, with one row for each '
-            "set of tags. For a time series, drop it, and name the clock's column time."
+            f'The rows have no column "time", so {name} is a lookup table, without a clock. For a '
+            "time series, drop it, and name the clock's column time."
         )

@@ -51,9 +51,19 @@ def to_ticks(
     return ticks * factor, ticks * divisor != counts, too_far
 
 
+def allowed_in(column: Column, converted: Converted) -> Converted:
+    """In a column that refuses rounding, a value that lost digits does not fit."""
+    return Converted(numbers.unrounded(converted)) if column.refuses_rounding else converted
+
+
 def misfit(column: Column, calendar: Calendar) -> str:
     """Follows a value that was not converted, and says what to do."""
     remedy = "Correct the value, or write it to a column of another type"
+    if column.refuses_rounding:
+        remedy = (
+            "A bare DECIMAL rounds nothing, so round the value yourself, or declare a column with "
+            "the digits and scale that you want"
+        )
     if column.type.kind is Kind.TIMESTAMP:
         remedy = (
             "Give a time such as '2024-01-31 23:30:00', in range for the database's precision, "

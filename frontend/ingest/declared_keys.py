@@ -1,4 +1,4 @@
-"""Which new tables keep every row, and which must wait for the cluster version."""
+"""What key a new table gets, what may widen it, and what must wait for the cluster version."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,14 @@ from common.schema import TIME, Column, Table
 from common.versions import ClusterVersion
 
 
-def is_ambiguous(columns: Sequence[Column]) -> bool:
+def is_ambiguous(columns: Sequence[Column], to_come: int = 0) -> bool:
     """Whether a new table of these columns keeps every row, unless it is given a primary key.
 
     One value at each time is a series. Of several, any might be what tells two rows apart.
+    `to_come` counts the fields that will be added once their types are known.
     """
     has_time = any(column.name == TIME for column in columns)
-    return has_time and len(columns) > 2 and not any(column.is_tag for column in columns)
+    return has_time and len(columns) + to_come > 2 and not any(column.is_tag for column in columns)
 
 
 def notice(table: Table) -> list[str]:
@@ -26,6 +27,19 @@ def notice(table: Table) -> list[str]:
         "is stored twice. For a correction to replace a row, create the table with TAG columns "
         "or a PRIMARY KEY."
     ]
+
+
+def why_no_new_tag(table: Table) -> str | None:
+    """Follows the name of a tag that a write would add, if that would undo what was declared."""
+    name = names.quote(table.name)
+    if table.keeps_every_row:
+        return f"cannot be a tag of {name}, which keeps every row. Give it as a field."
+    if any(column.is_required for column in table.primary_key):
+        return (
+            f"is not in the primary key of {name}. Give it as a field, or widen the key with "
+            "ALTER TABLE ... ADD COLUMN ... TAG."
+        )
+    return None
 
 
 def check_version(catalog: Catalog, table: Table) -> None:

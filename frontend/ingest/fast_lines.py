@@ -13,6 +13,7 @@ from common.arrays import Bytes, Mask, Positions, bytes_of, offsets_of, runs, sp
 from common.limits import Limits
 from common.memo import Memo
 from frontend.ingest.exact_lines import Fault, check_tables, field_name
+from frontend.ingest.key_tags import NO_KEY_TAGS, KeyTags, attach
 from frontend.ingest.points import (
     FIELD_TYPES,
     KINDS_BY_LAST_BYTE,
@@ -43,7 +44,13 @@ class _Fields(NamedTuple):
 class FastLines:
     """A *row* is a line that has a series key and something after it."""
 
-    def __init__(self, data: Bytes, keys: Memo[SeriesKey | Fault], limits: Limits) -> None:
+    def __init__(
+        self,
+        data: Bytes,
+        keys: Memo[SeriesKey | Fault],
+        limits: Limits,
+        key_tags: KeyTags = NO_KEY_TAGS,
+    ) -> None:
         """`data` ends with a newline."""
         self._limits = limits
         low = np.flatnonzero(data <= _SPACE)
@@ -67,7 +74,8 @@ class FastLines:
         if not len(self._lines):
             return
 
-        series = pc.dictionary_encode(spans(data, starts, key_ends))
+        spelled, self._lifted = key_tags.lift(spans(data, starts, key_ends))
+        series = pc.dictionary_encode(spelled)
         self._series = series.indices.to_numpy()
         parsed = keys.each(series.dictionary.to_pylist())
         self._keys = SeriesKeys([key if isinstance(key, SeriesKey) else _NO_KEY for key in parsed])
@@ -114,6 +122,7 @@ class FastLines:
             points[names[number]] = Points(
                 lines[own], keys, series, times[first:end], fields[number]
             )
+        attach(self._lifted, lines, points)
         return points
 
     def _cut_tails(self, max_fields: int) -> None:

@@ -17,16 +17,22 @@ from common import names
 from common.arrays import Mask, Positions, nulls_in, numbers_of, offsets_of
 from common.calendar import Calendar, Ticks
 from common.limits import Limits
-from common.rows import Rows
+from common.rows import Rows, number_distinct
 from common.schema import TIME, Column, Table
-from common.types import BIGINT, Type
-from frontend.ingest import line_values
-from frontend.ingest.conversion import abbreviated, convert, misfit, rounding_warning, to_ticks
+from common.types import BIGINT, STRING, Type
+from frontend.ingest import constraints, declared_keys, line_values
+from frontend.ingest.conversion import (
+    abbreviated,
+    allowed_in,
+    convert,
+    misfit,
+    rounding_warning,
+    to_ticks,
+)
 from frontend.ingest.points import (
     FIELD_TYPES,
-    FLOAT,
     MAX_REPORTED_LINES,
-    QUOTED,
+    TAGGED,
     Cells,
     Points,
     Refusals,
@@ -76,6 +82,7 @@ class Binding:
     ) -> None:
         self._points, self._table, self._limits, self._refusals = points, table, limits, refusals
         self._calendar = clock.calendar
+        self._now = clock.calendar.from_nanos(clock.arrival_ns)
         self._good = np.ones(len(points.lines), np.bool_)
         self._sources: dict[Column, list[_Source]] = defaultdict(list)
         self._taken: dict[Column, Mask] = {}
@@ -90,9 +97,12 @@ class Binding:
             self._check(source)
             if (column := table.by_name.get(source.name)) is None:
                 self._check_new_name(source.name, partial(self._rows_at, source, slice(None)))
+                if source.is_tag and (cause := declared_keys.why_no_new_tag(table)):
+                    self._refuse_all(source, cause)
                 unknown.append(source)
             else:
                 self._attach(source, column)
+        self._check_required()
         self._add_columns(unknown)
 
     @property
@@ -100,12 +110,19 @@ class Binding:
         return self._points.lines[self._good]
 
     def rows(self) -> Rows:
-        """Of the good lines."""
+        """Of the good lines. No two of their series are equal."""
         tags: dict[str, pa.Array] = {}
         fields: dict[str, pa.Array] = {}
         for column, sources in self._sources.items():
             (tags if column.is_tag else fields)[column.name] = _spread(sources, self._size(column))
-        series = self._points.series if tags else np.zeros(len(self._good))
+        for column in self._table.columns:
+            if column.has_default and column.name != TIME:
+                own = tags if column.is_tag else fields
+                values = own.get(column.name, pa.nulls(self._size(column), column.type.arrow))
+                own[column.name] = values.fill_null(constraints.default_of(column, self._now))
+        series = self._points.series if tags else np.zeros(len(self._good), np.intp)
+        if not self._points.keys.are_alike or any(v.type != pa.string() for v in tags.values()):
+            tags, series = _distinct(tags, series)
         rows = Rows(tags, series.astype(np.int32), self._time, fields)
         return rows if self._good.all() else rows.take(np.flatnonzero(self._good))
 
@@ -131,7 +148,8 @@ class Binding:
         unit_ns = clock.unit_ns or line_values.guess_units_ns(numbers_of(counts))
         time, too_fine, too_far = to_ticks(numbers_of(counts), unit_ns, precision)
         if len(rows) < len(texts):
-            given, time = time, np.full(len(texts), self._calendar.from_nanos(clock.arrival_ns))
+            default = constraints.default_of(self._table.by_name[TIME], self._now).as_py()
+            given, time = time, np.full(len(texts), self._now if default is None else default)
             time[rows] = given
 
         def refuse(bad: Positions, cause: str) -> None:
@@ -144,7 +162,7 @@ class Binding:
 
     def _read_tags(self) -> Iterator[_Source]:
         for name, (series, texts) in self._points.keys.tags.items():
-            yield _Source(name, QUOTED, True, series, texts.view(pa.string()), Cells(series, texts))
+            yield _Source(name, TAGGED, True, series, texts.view(pa.string()), Cells(series, texts))
 
     def _read_fields(self) -> Iterator[_Source]:
         lines = self._points.lines
@@ -165,7 +183,7 @@ class Binding:
         repeats = (source.positions[1:] == source.positions[:-1]).nonzero()[0]
         source.has_repeats = bool(len(repeats))
         self._refuse_values(source, repeats, lambda _: _TWICE)
-        if source.kind == QUOTED and source.cells.texts.nbytes > self._limits.max_string_bytes:
+        if source.type == STRING and source.cells.texts.nbytes > self._limits.max_string_bytes:
             too_long = np.diff(offsets_of(source.cells.texts)) > self._limits.max_string_bytes
             cause = self._limits.refusal("max_string_bytes", "has a length that", "Shorten it")
             self._refuse_values(source, np.flatnonzero(too_long), lambda _: cause.message)
@@ -179,17 +197,19 @@ class Binding:
 
     def _attach(self, source: _Source, column: Column) -> None:
         name = names.quote(column.name)
+        if source.is_tag and column.is_key:
+            source = self._by_row(source)
         if source.is_tag != column.is_tag:
             role, place = ("tag", "before") if column.is_tag else ("field", "after")
             self._refuse_all(source, f"names the {role} {name}. Give it {place} the first space.")
             return
-        if source.is_tag:
+        if source.kind == TAGGED:
             converted = convert(source.values, column.type, self._calendar)
         else:
             converted = line_values.for_column(
                 source.values, source.cells, source.type, column.type, self._calendar
             )
-        source.values, source.rounded = converted
+        source.values, source.rounded = allowed_in(column, converted)
         self._refuse_values(
             source, nulls_in(source.values), lambda _: misfit(column, self._calendar)
         )
@@ -200,6 +220,30 @@ class Binding:
             repeats = np.flatnonzero(self._taken[column][source.positions])
             self._refuse_values(source, repeats, lambda _: _TWICE)
         earlier.append(source)
+
+    def _by_row(self, tag: _Source) -> _Source:
+        """A tag's values as a field's, for a column that makes no series."""
+        places = np.full(len(self._points.keys), -1)
+        places[tag.positions] = np.arange(len(tag.positions))
+        places = places[self._points.series]
+        rows = np.flatnonzero(places >= 0)
+        cells = Cells(self._points.lines[rows], tag.cells.texts.take(places[rows]))
+        return _Source(tag.name, tag.kind, False, rows, tag.values.take(places[rows]), cells)
+
+    def _check_required(self) -> None:
+        for column in self._table.columns:
+            if column.is_required and not column.has_default:
+                is_given = np.zeros(self._size(column), np.bool_)
+                for source in self._sources.get(column, ()):
+                    is_given[source.positions] = True
+                if not is_given.all():
+                    is_given = is_given[self._points.series] if column.is_tag else is_given
+                    self._refuse_without(column, np.flatnonzero(~is_given))
+
+    def _refuse_without(self, column: Column, rows: Positions) -> None:
+        self._refuse(
+            rows, lambda _: f"it leaves out {constraints.requirement(column, self._table)}"
+        )
 
     def _add_columns(self, unknown: Sequence[_Source]) -> None:
         """Visits the lines that name an unknown column, in order, except those known to be bad."""
@@ -268,7 +312,7 @@ class Binding:
         def cause_on(row: int) -> str:
             position = self._points.series[row] if source.is_tag else row
             text = source.cells.texts[which[np.searchsorted(positions, position)]].as_py()
-            value = line_values.as_written(text, FLOAT if source.is_tag else source.kind)
+            value = line_values.as_written(text, source.kind)
             return f"{abbreviated(source.name, quoted=False)}={value} {cause(text)}"
 
         self._refuse(self._rows_at(source, which), cause_on)
@@ -278,6 +322,20 @@ class Binding:
             self._good[rows] = False
             lines, first = self._points.lines, rows[:MAX_REPORTED_LINES].tolist()
             self._refusals.add(len(rows), [(int(lines[row]), cause(row)) for row in first])
+
+
+def _distinct(
+    tags: dict[str, pa.Array], series: Positions
+) -> tuple[dict[str, pa.Array], Positions]:
+    """Joins series that were only spelled differently, as with their tags in another order."""
+    if not tags:
+        return tags, series
+    columns = list(tags.values())
+    numbers, examples = number_distinct(columns, len(columns[0]))
+    if len(examples) == len(numbers):
+        return tags, series
+    joined = {name: values.take(examples) for name, values in tags.items()}
+    return joined, numbers[series].astype(np.intp)
 
 
 def _spread(sources: Sequence[_Source], size: int) -> pa.Array:

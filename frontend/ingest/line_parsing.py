@@ -14,6 +14,7 @@ from common.limits import KIB, MIB, Limits
 from common.memo import Memo
 from frontend.ingest.exact_lines import ExactLines, Fault, check_cells, check_tables, series_key
 from frontend.ingest.fast_lines import FastLines
+from frontend.ingest.key_tags import NO_KEY_TAGS, KeyTags
 from frontend.ingest.points import Points, Refusals
 from frontend.ingest.series_keys import SeriesKey
 from frontend.ingest.uniform_lines import UniformLines
@@ -43,34 +44,41 @@ class LineParser:
         self._limits = limits
         self._min_fast_bytes = max(min_fast_bytes, 1)
         self._block_bytes = block_bytes
-        self._keys: Memo[SeriesKey | Fault] = Memo(
-            partial(series_key, limits=limits), max_key_bytes=64 * MIB
-        )
+        self._keys = self._new_memo()
         self._uniform = UniformLines(self._keys, limits, min_uniform_lines)
 
-    def parse(self, body: bytes) -> tuple[Parts, Refusals]:
+    def parse(self, body: bytes, key_tags: KeyTags = NO_KEY_TAGS) -> tuple[Parts, Refusals]:
         body = _as_lines(body)
         parts: Parts = {}
         refusals = Refusals()
-        for found in self._points(body, refusals):
+        for found in self._points(body, key_tags, refusals):
             for measurement, points in found.items():
                 parts.setdefault(measurement, []).append(points)
                 self._check(measurement, parts)
         return parts, refusals
 
-    def _points(self, body: bytes, refusals: Refusals) -> Iterator[dict[str, Points]]:
+    def _new_memo(self) -> Memo[SeriesKey | Fault]:
+        return Memo(partial(series_key, limits=self._limits), max_key_bytes=64 * MIB)
+
+    def _points(
+        self, body: bytes, key_tags: KeyTags, refusals: Refusals
+    ) -> Iterator[dict[str, Points]]:
+        # The exact parser leaves ids in its series keys, which must not outlast the request.
+        exact_keys = self._new_memo() if key_tags.keys else self._keys
         start, line, tried_to = 0, 1, 0
         while start < len(body):
             if start >= tried_to:
                 tried_to = _lines_end(body, start, _BLOCKS_PER_STRETCH * self._block_bytes)
-                if uniform := self._parse_stretch(body, start, tried_to, line):
+                if uniform := self._parse_stretch(body, start, tried_to, line, key_tags):
                     start, line = tried_to, line + sum(len(each.lines) for each in uniform.values())
                     yield uniform
                     continue
-            exact = ExactLines(body, self._keys, self._limits, refusals)
+            exact = ExactLines(body, exact_keys, self._limits, refusals)
             end = _lines_end(body, start, self._block_bytes)
             if end - start >= self._min_fast_bytes:
-                fast_points, start, line = self._parse_block(body, start, end, line, exact)
+                fast_points, start, line = self._parse_block(
+                    body, start, end, line, key_tags, exact
+                )
                 yield fast_points
             else:
                 # A few short lines, or one that is longer than a block.
@@ -81,18 +89,18 @@ class LineParser:
             yield exact.points()
 
     def _parse_stretch(
-        self, body: bytes, start: int, end: int, line: int
+        self, body: bytes, start: int, end: int, line: int, key_tags: KeyTags
     ) -> dict[str, Points] | None:
         if end - start < self._min_fast_bytes:
             return None
-        return self._uniform.cut(np.frombuffer(body, np.uint8, end - start, start), line)
+        return self._uniform.cut(np.frombuffer(body, np.uint8, end - start, start), line, key_tags)
 
     def _parse_block(
-        self, body: bytes, start: int, end: int, line: int, exact: ExactLines
+        self, body: bytes, start: int, end: int, line: int, key_tags: KeyTags, exact: ExactLines
     ) -> tuple[dict[str, Points], int, int]:
         """Returns the lines that fit, and the offset and number of the next block's first line."""
         data = np.frombuffer(body, np.uint8, end - start, start)
-        fast = FastLines(data, self._keys, self._limits)
+        fast = FastLines(data, self._keys, self._limits, key_tags)
         within_strings = np.zeros(len(fast.line_starts), np.bool_)
         odd, reached, next_line = fast.odd_lines, start, line + len(fast.line_starts)
         for index, offset in zip(

@@ -58,7 +58,7 @@ def as_written(text: bytes, kind: int) -> str:
 
 
 def why_unreadable(text: bytes, kind: int) -> str:
-    if kind == QUOTED:
+    if FIELD_TYPES[kind] == STRING:
         return "is not UTF-8. Save the text as UTF-8."
     if FIELD_TYPES[kind].is_integer and text.removeprefix(b"-").isdigit():
         return f"is out of range for a {FIELD_TYPES[kind]}. Write it without its last letter."

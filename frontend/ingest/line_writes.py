@@ -5,11 +5,11 @@ leaves no trace.
 """
 
 import copy
-import time
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import NamedTuple
 
 from common.access.users import Right
@@ -18,8 +18,9 @@ from common.limits import Limits
 from common.rows import Rows
 from common.schema import TIME, Column, Table
 from common.types import TIMESTAMP
+from frontend.clock import now_ns
 from frontend.cluster import Cluster
-from frontend.ingest import growth, policies
+from frontend.ingest import duplicates, growth, key_tags, policies
 from frontend.ingest.courier import verdict
 from frontend.ingest.exact_lines import check_cells
 from frontend.ingest.line_binding import Binding, Clock
@@ -27,7 +28,7 @@ from frontend.ingest.line_parsing import LineParser, Parts
 from frontend.ingest.points import Points, Refusals
 from frontend.ingest.policies import DEFAULT_POLICY
 from frontend.ingest.writer import Writer, check_writable
-from frontend.monitoring.writes import REFUSED_LINES
+from frontend.monitoring.writes import OVERWRITTEN_LINES, REFUSED_LINES
 from frontend.settings import Settings
 from kalends.errors import Error, OutcomeUnknownError
 
@@ -48,6 +49,8 @@ class Plan(NamedTuple):
     added: Sequence[Column]
     rows: Rows
     warnings: Sequence[str]
+    overwritten: int
+    """How many lines lose a value to a later line."""
 
 
 class LineWrites:
@@ -68,16 +71,19 @@ class LineWrites:
         accept_partial: bool = True,
     ) -> Outcome:
         """`unit_ns` is the unit of the lines' times, or None to tell it from their size."""
-        arrival_ns = time.time_ns()
+        arrival_ns = now_ns()
         request_id = settings.request_id or uuid.uuid4().hex
-        parts, malformed = self._parser.parse(body)
+        parse = cache(partial(self._parser.parse, body))
         written: list[Table] = []
 
         def attempt(catalog: Catalog) -> Outcome:
             database = settings.principal.database(catalog, settings.database, Right.WRITE)
             clock = Clock(settings.calendar(database), unit_ns, arrival_ns)
-            refusals = copy.copy(malformed)
             in_force = policies.in_force(catalog, policy)
+            tables = catalog.tables_in(database).values()
+            own = (table for table in tables if table.retention_policy in ("", in_force))
+            parts, malformed = parse(key_tags.of(own))
+            refusals = copy.copy(malformed)
             by_table = _by_table(parts, in_force, policies.owners_in(catalog, database))
             plans = plan(by_table, catalog, database, clock, self._limits, refusals)
             if refusals.count > malformed.count:
@@ -87,6 +93,7 @@ class LineWrites:
             plans = [each for each in plans if len(each.rows)]
             warnings = [warning for each in plans for warning in each.warnings]
             warnings += self._store(catalog, plans, in_force, request_id, written)
+            OVERWRITTEN_LINES.inc(sum(each.overwritten for each in plans))
             return Outcome(sum(len(each.rows) for each in plans), refusals, warnings)
 
         try:
@@ -165,7 +172,10 @@ def plan(
     plans = []
     for table, points in merged:
         binding = Binding(points, table, clock, limits, refusals)
+        grown, rows = table, binding.rows()
         if binding.added:
-            growth.extended(table, binding.added).check(limits)
-        plans.append(Plan(table, binding.added, binding.rows(), binding.warnings()))
+            grown = growth.extended(table, binding.added)
+            grown.check(limits)
+        overwritten = duplicates.count_overwritten(grown, rows)
+        plans.append(Plan(table, binding.added, rows, binding.warnings(), overwritten))
     return plans

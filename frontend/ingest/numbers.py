@@ -62,7 +62,7 @@ def from_text(texts: pa.Array, kind: Type) -> Converted:
     if values.null_count == texts.null_count:
         return Converted(values)
     if kind.is_integer:
-        return Converted(_narrow(_unrounded(_parse_decimals(texts, _WHOLE)), kind))
+        return Converted(_narrow(unrounded(_parse_decimals(texts, _WHOLE)), kind))
     return Converted(pc.coalesce(values, _matching(texts, f"^{_NOT_FINITE}$").cast(pa.float64())))
 
 
@@ -124,10 +124,10 @@ def _from_decimals(values: pa.Array, kind: Type) -> Converted:
     if kind.kind is Kind.DOUBLE:
         nearest = parse_doubles(values.cast(pa.string()))
         own = Type(Kind.DECIMAL, MAX_DIGITS, min(max(scale, 0), MAX_DIGITS))
-        given, back = (_unrounded(from_number(each, own)) for each in (values, nearest))
+        given, back = (unrounded(from_number(each, own)) for each in (values, nearest))
         return Converted(only(nearest, pc.equal(given, back)))
     if kind.is_integer:
-        return Converted(_narrow(_unrounded(from_number(values, _WHOLE)), kind))
+        return Converted(_narrow(unrounded(from_number(values, _WHOLE)), kind))
     if 0 <= scale <= kind.scale and values.type.precision - scale <= kind.digits - kind.scale:
         return Converted(values.cast(kind.arrow))
     return _parse_decimals(values.cast(pa.string()), kind)
@@ -172,7 +172,8 @@ def _parse_decimal(text: str, kind: Type) -> tuple[decimal.Decimal | None, bool]
     return value, value != given
 
 
-def _unrounded(converted: Converted) -> pa.Array:
+def unrounded(converted: Converted) -> pa.Array:
+    """The values, with NULL for those that lost digits."""
     values, rounded = converted
     return values if rounded is None else only(values, ~rounded)
 

@@ -15,8 +15,9 @@ from frontend.ingest.series_keys import SeriesKey, SeriesKeys
 
 MAX_REPORTED_LINES = 20
 
-FIELD_TYPES = (DOUBLE, BOOLEAN, BIGINT, UBIGINT, STRING)
-FLOAT, TRUTH, SIGNED, UNSIGNED, QUOTED = range(len(FIELD_TYPES))
+FIELD_TYPES = (DOUBLE, BOOLEAN, BIGINT, UBIGINT, STRING, STRING)
+FLOAT, TRUTH, SIGNED, UNSIGNED, QUOTED, TAGGED = range(len(FIELD_TYPES))
+"""How a value is written. `TAGGED` is as a tag's, whether or not it names a series."""
 _SUFFIXES = {ord("i"): SIGNED, ord("u"): UNSIGNED} | dict.fromkeys(b"tTfFeE", TRUTH)
 KINDS_BY_LAST_BYTE = bytes(_SUFFIXES.get(byte, FLOAT) for byte in range(256))
 """Of a value without quotes."""

@@ -63,6 +63,11 @@ class SeriesKeys(tuple[SeriesKey, ...]):
         layouts = {key.names for key in self}
         return len({name for names in layouts for name in names.split(b"\n")} - {b""})
 
+    @cached_property
+    def are_alike(self) -> bool:
+        """Whether all name the same tags in the same order, so that no two spell one series."""
+        return len({key.names for key in self}) <= 1
+
     def take(self, positions: Positions) -> "SeriesKeys":
         return SeriesKeys(map(self.__getitem__, positions.tolist()))
 

@@ -19,6 +19,7 @@ from common.limits import KIB, MIB, Limits
 from common.memo import Memo, Memory
 from frontend.ingest import short_integers
 from frontend.ingest.exact_lines import Fault, field_name
+from frontend.ingest.key_tags import NO_KEY_TAGS, KeyTags, attach
 from frontend.ingest.points import (
     KINDS_BY_LAST_BYTE,
     QUOTED,
@@ -62,22 +63,26 @@ class UniformLines:
         self._min_lines = min_lines
         self._sets: Memory[tuple[pa.BinaryArray, SeriesKeys]] = Memory(_MAX_REMEMBERED_BYTES)
 
-    def cut(self, data: Bytes, first_line: int) -> dict[str, Points] | None:
+    def cut(
+        self, data: Bytes, first_line: int, key_tags: KeyTags = NO_KEY_TAGS
+    ) -> dict[str, Points] | None:
         """Every line's point, or None to leave them all. `data` ends with a newline."""
         sample = data[: data[:_SAMPLE_BYTES].tobytes().rfind(b"\n") + 1]
         if (len(sample) and _find_lines(sample) is None) or (lines := _find_lines(data)) is None:
             return None
-        if (numbered := self._number(spans(data, lines.starts, lines.key_ends))) is None:
+        spelled, lifted = key_tags.lift(spans(data, lines.starts, lines.key_ends))
+        if (numbered := self._number(spelled)) is None:
             return None
-        points = {}
+        points, all_numbers = {}, np.arange(first_line, first_line + len(lines.starts))
         for name, rows, keys, series in _by_measurement(*numbered):
             own = _Lines(*(positions[rows] for positions in lines))
-            numbers = np.arange(first_line, first_line + len(lines.starts))[rows]
+            numbers = all_numbers[rows]
             texts = spans(data, own.key_ends, own.field_ends)
             if (cells := _cut_fields(texts, numbers, self._limits.max_columns)) is None:
                 return None
             times = spans(data, own.time_starts, own.ends)
             points[name] = Points(numbers, keys, series, times, cells)
+        attach(lifted, all_numbers, points)
         # A remembered set may have been seen in another order.
         return dict(sorted(points.items(), key=lambda item: item[1].lines[0]))
 

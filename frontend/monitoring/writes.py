@@ -14,6 +14,11 @@ from kalends.errors import BY_CODE
 REFUSED_LINES = Counter(
     "kalends_refused_lines", "Lines of line protocol that were refused as bad.", registry=REGISTRY
 )
+OVERWRITTEN_LINES = Counter(
+    "kalends_overwritten_lines",
+    "Lines of line protocol that lost a value to a later line of their request with the same key.",
+    registry=REGISTRY,
+)
 _ROWS = Counter("kalends_written_rows", "Rows acknowledged as durable.", registry=REGISTRY)
 _WRITES = Counter(
     "kalends_writes", "Writes sent to datanodes, by error code or OK.", ["code"], registry=REGISTRY

@@ -1,6 +1,7 @@
 """INSERT and SELECT ... INTO. All rows are checked before any is stored."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -8,8 +9,10 @@ from common import names
 from common.access.users import Right
 from common.schema import TIME, Column, Table
 from frontend import storing
+from frontend.dynamic.keys import unique_key
+from frontend.ingest import declared_keys
 from frontend.ingest.writer import check_writable
-from frontend.planner.plan import Query
+from frontend.planner.plan import Query, scans
 from frontend.request import Request
 from frontend.result import Result
 from frontend.sql import syntax
@@ -44,6 +47,9 @@ def select_into(
 ) -> Result:
     query, catalog = bind_select(context, select), context.catalog
     table = storing.target_of(context, name, query.columns)
+    if not table.id:
+        table = _with_key_of(query, table)
+        declared_keys.check_version(catalog, table)
     check_writable(table)
     columns = storing.target_columns(table, query.columns)
     rows = _run(request, context, query)
@@ -55,10 +61,36 @@ def select_into(
             request.cluster.change(lambda stub: stub.CreateTable, change)
         catalog = request.cluster.member.refresh()
         planned, table = table, catalog.table(catalog.database(table.database), table.name)
-        if table.columns != planned.columns:  # Another statement made it first.
+        if table.columns != planned.columns or table.is_keyed != planned.is_keyed:
+            # Another statement made it first.
             return select_into(request, request.context(catalog), select, name)
+        context.warnings += declared_keys.notice(table)
     context.warnings += request.services.writer.write(catalog, table, checked, request.write_id)
     return Result(context.calendar, warnings=context.warnings, rows_written=len(checked))
+
+
+def _with_key_of(query: Query, draft: Table) -> Table:
+    """A new target, with as much of a key as its query's rows are known to have."""
+    key = unique_key(query.plan) or []
+    pairs = list(zip(query.columns, draft.columns, strict=True))
+    if draft.tags:
+        stored = (
+            ref
+            for scan in scans(query.plan)
+            for ref, column in scan.stored.items()
+            if scan.table.by_name[column.name].is_key
+        )
+        ids = set(stored).intersection(key)
+        columns = (
+            replace(column, is_key=True, is_required=True)
+            if output.ref in ids and column.kind == "field"
+            else column
+            for output, column in pairs
+        )
+        return replace(draft, columns=tuple(columns))
+    is_by_time = any(c.name == TIME and (o.is_key or key == [o.ref]) for o, c in pairs)
+    keeps_every_row = declared_keys.is_ambiguous(draft.columns) and not is_by_time
+    return replace(draft, keeps_every_row=keeps_every_row)
 
 
 def _run(request: Request, context: Context, query: Query) -> pa.Table:
@@ -81,9 +113,9 @@ def _columns(context: Context, table: Table, statement: syntax.Insert) -> list[C
             if column.name in columns:
                 raise SemanticError(f"{names.quote(column.name)} is listed twice. Remove one.")
             columns[column.name] = column
-    if columns and table.has_time and TIME not in columns:
+    if columns:
         with context.at(statement.columns[0].at):
-            raise storing.time_is_missing(table)
+            storing.check_time_is_given(table, columns.values())
     return list(columns.values() or table.columns)
 
 

@@ -11,10 +11,12 @@ from common import names
 from common.expressions import Literal, Value
 from common.schema import TIME, Column
 from common.types import DOUBLE, MAX_DIGITS, NULL, STRING, TIMESTAMP, Kind
+from frontend.ingest.constraints import default_of
+from frontend.ingest.conversion import misfit
 from frontend.sql.binder import Context, Scalars
 from frontend.sql.binder.coercion import INTEGER_RANGES, cast, numeric
 from frontend.sql.places import placed, unplaced
-from frontend.sql.syntax import Node
+from frontend.sql.syntax import Name, Node
 from kalends.errors import DataError, OutOfRangeError
 
 _EXACT = Arithmetic(prec=2 * MAX_DIGITS + 2, rounding=ROUND_HALF_UP)
@@ -33,6 +35,9 @@ def column_of_values(context: Context, column: Column, nodes: Sequence[Node]) ->
 
 def _value(scalars: Scalars, column: Column, node: Node) -> Value:
     type_ = column.type
+    if isinstance(node, Name) and node.qualifier is None and node.name.upper() == "DEFAULT":
+        default: Value = default_of(column, scalars.context.now).as_py()
+        return default
     if type_ == TIMESTAMP and (text := scalars.timestamp_text(node)) is not None:
         return scalars.calendar.parse(text)
     bound = scalars.bind(node)
@@ -60,6 +65,8 @@ def _number(context: Context, column: Column, value: Value) -> Value:
     if math.isfinite(exact) and abs(float(exact)) <= 10.0 ** (MAX_DIGITS + 1):
         rounded = exact.quantize(Decimal(1).scaleb(-type_.scale), context=_EXACT)
         if rounded != exact:
+            if column.refuses_rounding:
+                raise DataError(f"{value} {misfit(column, context.calendar)}")
             context.warn(f"Values for {names.quote(column.name)} were rounded to fit {type_}.")
         if type_.kind is not Kind.DECIMAL:
             if int(rounded) in INTEGER_RANGES[type_]:
