@@ -4,19 +4,20 @@ import itertools
 import os
 import uuid
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from datetime import tzinfo
 from functools import partial
 from typing import Any, Self
 
 import grpc
 import pyarrow as pa
 
-from kalends import ipc
+from kalends import duplicates, ipc, local_times
 from kalends.errors import Error, OutcomeUnknownError, SemanticError, UnavailableError
 from kalends.failover import Frontends
 from kalends.login import Login
 from kalends.parameters import parameter, spelled
-from kalends.pieces import pieces
+from kalends.pieces import by_column, pieces
 from kalends.v1.database_pb2 import (
     QueryRequest,
     QueryResponse,
@@ -120,6 +121,7 @@ class Connection:
         tags: Sequence[str] = (),
         *,
         exact_names: bool = False,
+        merge: bool = False,
         retention_policy: str = "",
         **settings: object,
     ) -> int:
@@ -129,25 +131,40 @@ class Connection:
         requests, each checked and stored before the next is sent. With `exact_names`, a name in
         another letter case is another table or column. With `retention_policy`, the rows find
         their table as that InfluxDB policy's lines do.
+
+        Two rows that share a key and disagree are refused. With `merge` the later wins, and a new
+        table has a key even without tags, both as in line protocol.
         """
         given = self._request_settings(settings)
-        stored = 0
-        for number, piece in enumerate(pieces(data)):
+
+        def send(rows: pa.Table, suffix: str, *, dry_run: bool = False) -> WriteResponse:
             request = WriteRequest(
                 database=self._database,
                 table=table,
-                arrow_ipc=ipc.encode(piece),
+                arrow_ipc=ipc.encode(rows),
                 tags=[tags] if isinstance(tags, str) else tags,
                 exact_names=exact_names,
                 retention_policy=retention_policy,
-                settings=given | {"request_id": given["request_id"] + f"/{number}" * bool(number)},
+                merge=merge,
+                dry_run=dry_run,
+                settings=given | {"request_id": given["request_id"] + suffix},
             )
-            try:
-                response = self._frontends.call(partial(_write, request), given["request_id"])
-            except Error as error:
-                raise _after(stored, error) from None
-            _warn(response.warnings)
-            stored += response.rows
+            return self._frontends.call(partial(_write, request), given["request_id"])
+
+        def find_key(schema: pa.Schema) -> Sequence[str]:
+            return send(schema.empty_table(), "/key", dry_run=True).key
+
+        cut = pieces(local_times.in_columns(by_column(data), self._zone_finder(settings)))
+        if not merge:
+            cut = duplicates.checked(cut, find_key, is_in_memory=isinstance(data, Sized))
+        stored = 0
+        try:
+            for number, piece in enumerate(cut):
+                response = send(piece, f"/{number}" if number else "")
+                _warn(response.warnings)
+                stored += response.rows
+        except Error as error:
+            raise _after(stored, error) from None
         return stored
 
     def subscribe(
@@ -192,12 +209,22 @@ class Connection:
     def _request_settings(self, settings: Mapping[str, object]) -> dict[str, str]:
         return {"request_id": uuid.uuid4().hex, **self._settings, **spelled(settings)}
 
+    def _zone_finder(self, settings: Mapping[str, object]) -> Callable[[], tzinfo]:
+        """What it returns asks for the zone of a request with these settings."""
+
+        def find() -> tzinfo:
+            answer = self.query("SELECT now()", time_zone=settings.get("time_zone"))
+            return local_times.zone_of(answer.field(0).type)
+
+        return find
+
     def _query_request(
         self, sql: str, parameters: Sequence[object], settings: Mapping[str, object]
     ) -> QueryRequest:
+        zone = self._zone_finder(settings)
         return QueryRequest(
             sql=sql,
-            parameters=map(parameter, parameters),
+            parameters=map(parameter, local_times.in_parameters(parameters, zone)),
             database=self._database,
             settings=self._request_settings(settings),
         )

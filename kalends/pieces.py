@@ -29,14 +29,19 @@ def pieces(data: Any) -> Iterator[pa.Table]:
     yield pa.Table.from_batches(held, schema)
 
 
+def by_column(data: Any) -> Any:
+    """A list of dicts as a dict of columns, and anything else as it is."""
+    if isinstance(data, list) and all(isinstance(row, dict) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return {name: [row.get(name) for row in data] for name in names}
+    return data
+
+
 def _reader(data: Any) -> pa.RecordBatchReader:
     try:
         if hasattr(data, "__arrow_c_stream__"):
             return pa.RecordBatchReader.from_stream(data)
-        if isinstance(data, list) and all(isinstance(row, dict) for row in data):
-            names = dict.fromkeys(name for row in data for name in row)
-            data = {name: [row.get(name) for row in data] for name in names}
-        return pa.table(data).to_reader()
+        return pa.table(by_column(data)).to_reader()
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as cause:
         raise DataError(
             f"Arrow cannot read this {type(data).__name__} as a table: {cause}. Give a pyarrow, "
