@@ -61,6 +61,9 @@ def import_(
     on_duplicate: Annotated[
         Literal["refuse", "last"], typer.Option(help="For rows with one key and different values.")
     ] = "refuse",
+    append: Annotated[
+        bool, typer.Option("--append", help="Add to stored times, in a table that keeps every row.")
+    ] = False,
     skip_bad_rows: Annotated[
         bool, typer.Option("--skip-bad-rows", help="Store the good rows, and write out the bad.")
     ] = False,
@@ -90,6 +93,7 @@ def import_(
         header_line=header_line,
         encoding=encoding and _encoding(encoding),
         on_duplicate=on_duplicate,
+        append=append,
         skip_bad_rows=skip_bad_rows,
         bad_rows=bad_rows,
     )

@@ -36,14 +36,19 @@ class _Column:
 
     def cause(self, cells: Cells, row: int) -> str:
         survey, line = self.target.survey, int(cells.lines[row])
+        column = self.target.column
         if not cells.values[cells.positions[row]].is_valid:
+            if column.is_required:
+                return (
+                    f'{survey.noun} {line}, column "{survey.name}": the value is missing, and the '
+                    "table's column is NOT NULL. Fill it in."
+                )
             return (
                 f'{survey.noun} {line}, column "{survey.name}": the time is missing. Fill it in; '
                 "if the row holds units or totals, remove it."
             )
         text = cells.text(row)
         cause = f"{survey.cite(Example(line, text))} {self.reader.problem(text)}"
-        column = self.target.column
         if self.target.is_new and column.type == TIMESTAMP and column.name != TIME:
             cause += f" To keep the column as text, pass --types '{column.name}=STRING'."
         return cause
@@ -59,7 +64,7 @@ class Conversion:
                 target,
                 TimeReader(calendar, target.survey, notation, unit)
                 if target.column.type == TIMESTAMP
-                else ValueReader(calendar, target.survey, notation, target.column.type),
+                else ValueReader(calendar, target.survey, notation, target.column),
             )
             for target in targets
         ]
@@ -85,7 +90,8 @@ class Conversion:
                 values, rounded = column.reader.read(cells.values)
                 column.rounded += 0 if rounded is None else int(rounded[cells.positions].sum())
             arrays[name] = values.take(cells.positions)
-            failed = mask_of(values.is_null()) & (mask_of(cells.values.is_valid()) | (name == TIME))
+            is_required = not column.target.column.is_nullable
+            failed = mask_of(values.is_null()) & (mask_of(cells.values.is_valid()) | is_required)
             if failed.any():
                 faults.append((column, cells, failed[cells.positions]))
         if not faults:

@@ -1,12 +1,22 @@
 """The database that a file goes into, as far as checking the file needs to know it."""
 
+import sys
+from dataclasses import replace
 from functools import cached_property
+
+import pyarrow as pa
 
 import kalends
 from common import names
-from common.catalog import Database
+from common.calendar import Ticks
+from common.catalog import Catalog, Database
+from common.limits import Limits
 from common.schema import Column, Table
 from frontend.ingest import growth
+from frontend.sql import syntax
+from frontend.sql.binder import Context
+from frontend.sql.parser import parse
+from frontend.statements import definitions
 from kalends_cli import frontend_link
 
 
@@ -14,17 +24,35 @@ class Destination:
     def __init__(self, db: kalends.Connection) -> None:
         self._db = db
         self.calendar = frontend_link.calendar_of(db.query("SELECT now()").field(0).type)
+        self._database = Database("", self.calendar.precision)
 
     def find(self, name: str) -> Table | None:
-        """Its columns, at least: the rest of the `Table` is not the server's."""
+        """Its columns and key, at least: the rest of the `Table` is not the server's."""
         try:
-            schema = self._db.query(f"SELECT * FROM {names.quote(name)} LIMIT 0").schema
+            text = self._db.query(f"SHOW CREATE TABLE {names.quote(name)}")[0][0].as_py()
         except kalends.NotFoundError:
             return None
-        described = self._db.query(f"DESCRIBE {names.quote(name)}").to_pylist()
-        tags = {column["name"] for column in described if column["kind"] == "tag"}
-        columns = [Column(f.name, frontend_link.type_of(f.type), f.name in tags) for f in schema]
-        return self.draft(name, columns)
+        limits = Limits(max_columns=sys.maxsize, max_sql_bytes=sys.maxsize)
+        statement = parse(text, limits)
+        if not isinstance(statement, syntax.CreateTable):
+            raise kalends.SemanticError(
+                f"The dynamic table {names.quote(name)} always equals its query, so nothing else "
+                "can change it. Import into its source instead."
+            )
+        context = Context(text, Catalog(), self._database, self.calendar, 0, limits)
+        table = self.draft(name, list(definitions.columns_of(context, statement)))
+        has_no_key = statement.primary_key is None and not table.tags
+        return replace(table, keeps_every_row=table.has_time and has_no_key)
+
+    def first_stored(self, name: str, times: Ticks) -> int | None:
+        """One of these times, which are ascending, at which the table has a row."""
+        sql = f"SELECT time FROM {names.quote(name)} WHERE time BETWEEN $1 AND $2"
+        bounds = [self.calendar.format(int(time)) for time in (times[0], times[-1])]
+        for batch in self._db.stream(sql, bounds):
+            stored = batch[0].view(pa.int64()).to_numpy()
+            if len(shared := stored[times[times.searchsorted(stored)] == stored]):
+                return int(shared[0])
+        return None
 
     def find_exactly(self, name: str) -> Table | None:
         """As `find`, but never in another letter case."""
@@ -42,7 +70,7 @@ class Destination:
         return policies.get(names.match(self._db.database, policies), "")
 
     def draft(self, name: str, columns: list[Column]) -> Table:
-        return growth.draft(Database("", self.calendar.precision), name, columns)
+        return growth.draft(self._database, name, columns)
 
     @cached_property
     def _table_names(self) -> set[str]:

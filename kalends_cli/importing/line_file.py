@@ -2,7 +2,6 @@
 
 import re
 import sys
-import time
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
@@ -18,6 +17,7 @@ from common.calendar.ticks import FIXED_UNIT_NANOS
 from common.limits import Limits
 from common.rows import Rows
 from common.schema import TIME, Column, Table
+from frontend.clock import now_ns
 from frontend.ingest import growth, policies
 from frontend.ingest.line_binding import Binding, Clock
 from frontend.ingest.line_parsing import LineParser, Parts
@@ -28,11 +28,13 @@ from kalends_cli.importing import influx_export
 from kalends_cli.importing.bad_rows import BadRows
 from kalends_cli.importing.cells import Lines
 from kalends_cli.importing.destination import Destination
+from kalends_cli.importing.overlap import Overlap
 from kalends_cli.importing.source import Source
 from kalends_cli.importing.stash import Stash
 from kalends_cli.importing.storing import Checked, Piece
 from kalends_cli.importing.summary import Summary
 from kalends_cli.importing.times import likely_unit
+from kalends_cli.importing.wishes import Wishes
 
 _LIMITS = Limits(max_malformed_lines=sys.maxsize)
 _MAX_CARRIED_BYTES = 2 * _LIMITS.max_string_bytes
@@ -54,8 +56,9 @@ def is_line_protocol(source: Source) -> bool:
 class LineFile:
     suffix = ".lp"
 
-    def __init__(self, source: Source, precision: str | None, bad_rows: BadRows) -> None:
-        self._source, self._unit, self._bad_rows = source, precision, bad_rows
+    def __init__(self, source: Source, wishes: Wishes, bad_rows: BadRows) -> None:
+        self._source, self._unit, self._bad_rows = source, wishes.precision, bad_rows
+        self._append = wishes.append
         self._parser = LineParser(_LIMITS)
         self._tables: dict[str, Table] = {}
         self._summary = Summary()
@@ -66,7 +69,8 @@ class LineFile:
 
     def check(self, destination: Destination, only_table: str | None, scratch: Path) -> Checked:
         """If `only_table` is given, every line must name it."""
-        arrival_ns, stash = time.time_ns(), Stash(scratch)
+        arrival_ns, stash = now_ns(), Stash(scratch)
+        overlap = Overlap(destination, append=self._append)
         places: list[tuple[str, list[str], str]] = []
         for first_line, body, parts, refusals in self._by_policy():
             self._unit = self._unit or self._guess_unit(parts)
@@ -85,7 +89,8 @@ class LineFile:
                 if len(binding.good_lines):
                     table = self._grow(table, binding.added)
                     self._summary.warnings += binding.warnings()
-                    stash.add(_as_arrow(binding.rows(), table, clock))
+                    stash.add(_as_arrow(rows := binding.rows(), table, clock))
+                    overlap.add(table, rows.time)
                     self._owners[table.name] = self._policy
                     tags = [column.name for column in binding.added if column.is_tag]
                     places.append((table.name, tags, self._policy))
@@ -93,7 +98,9 @@ class LineFile:
                 self._refuse(first_line - 1, body, parts, np.concatenate(stored), refusals)
         if not (stash.rows or self._bad_rows.causes):
             raise DataError("The file is empty but for comments. Give it some points.")
+        overlap.check()
         self._summary.rows = stash.rows
+        self._summary.is_repeatable = all(table.is_keyed for table in self._tables.values())
         pairs = zip(places, stash, strict=True)
         return Checked(
             (Piece(name, rows, tags, True, policy) for (name, tags, policy), rows in pairs),

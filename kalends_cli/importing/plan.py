@@ -99,5 +99,5 @@ def _infer(survey: Survey, notation: Notation, is_tag: bool) -> Type | None:
 def _check_wishes(name: str, column: Column, wanted: Type | None, wanted_as_tag: bool) -> None:
     if wanted not in (None, column.type):
         raise SemanticError(f'"{name}" is a {column.type} in the table. Take it out of --types.')
-    if wanted_as_tag and not column.is_tag:
+    if wanted_as_tag and not (column.is_tag or column.is_key):
         raise SemanticError(f'"{name}" is not a tag in the table. Take it out of --tags.')

@@ -52,7 +52,7 @@ def _check(
         for name in _FOR_SHEETS:
             if getattr(wishes, name) != getattr(Wishes(), name):
                 raise typer.BadParameter(f"Line protocol takes no --{name.replace('_', '-')}.")
-        file = LineFile(source, wishes.precision, bad_rows)
+        file = LineFile(source, wishes, bad_rows)
         checked = file.check(destination, table, scratch)
     elif table:
         file = (

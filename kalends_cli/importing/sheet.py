@@ -13,8 +13,9 @@ from common.calendar import Calendar
 from common.limits import Limits
 from common.schema import TIME, Table
 from common.types import Type
+from frontend.ingest import constraints, declared_keys
 from frontend.ingest.numbers import only
-from kalends.errors import DataError
+from kalends.errors import DataError, SemanticError
 from kalends_cli import terminal
 from kalends_cli.importing import keys
 from kalends_cli.importing.ahead import ahead
@@ -24,6 +25,7 @@ from kalends_cli.importing.conversion import Conversion
 from kalends_cli.importing.destination import Destination
 from kalends_cli.importing.keys import LINE
 from kalends_cli.importing.notation import Notation
+from kalends_cli.importing.overlap import Overlap
 from kalends_cli.importing.plan import Target, plan
 from kalends_cli.importing.repeated_hour import RepeatedHour
 from kalends_cli.importing.repeats import Conflict, Repeats
@@ -71,24 +73,33 @@ class SheetCheck:
             self._surveys, self._wishes, self._notation, table.by_name if table else None
         )
         tags = [target.column.name for target in targets if target.column.is_tag]
+        if table:
+            _check_columns(targets, table)
         self._remark_on_columns(targets, tags, table)
         calendar = destination.calendar
         conversion = Conversion(targets, self._notation, calendar, self._wishes.precision)
         clock = [TIME] if table is None or table.has_time else []
+        ids = [target.column.name for target in targets if target.column.is_key]
+        self._summary.is_repeatable = table is None or table.is_keyed
+        key = [*tags, *clock, *ids] if self._summary.is_repeatable else []
+        overlap = Overlap(destination, append=self._wishes.append)
         repeats = Repeats(
             self._scratch,
-            [*tags, *clock],
+            key,
             cells.rows,
             last_wins=self._wishes.on_duplicate == "last",
         )
         stash = Stash(self._scratch)
         for rows, series in ahead(self._converted(cells, conversion, tags, calendar)):
             stash.add(rows)
-            if tags or clock:
-                repeats.add(keys.hashes(rows, clock, series))
+            if key:
+                repeats.add(keys.hashes(rows, key[len(tags) :], series))
+            elif table and clock:
+                overlap.add(table, rows[TIME].to_numpy())
         with terminal.waiting("Comparing keys"):
+            overlap.check()
             if conflict := repeats.find(stash):
-                raise self._refusal(conflict, [*tags, *clock], calendar)
+                raise self._refusal(conflict, key, calendar)
         conversion.describe(name, self._summary)
         self._summary.rows, self._summary.repeats = stash.rows, len(repeats.replaced)
         kept = map(repeats.without_replaced, stash)
@@ -163,10 +174,21 @@ class SheetCheck:
                 f"The tags are {', '.join(tags)}. A correction replaces a row only if it repeats "
                 "them all; to choose fewer, drop the table and import with --tags."
             )
-        if table and (missing := [tag.name for tag in table.tags if tag.name not in tags]):
+        optional = [tag.name for tag in table.tags if not tag.has_default] if table else []
+        if missing := [tag for tag in optional if tag not in tags]:
             self._summary.warnings.append(
                 f"The file lacks the table's tags {', '.join(missing)}; they are NULL."
             )
+
+
+def _check_columns(targets: Sequence[Target], table: Table) -> None:
+    given = {target.column.name for target in targets}
+    for column in table.columns:
+        if column.is_required and not column.has_default and column.name not in given:
+            raise DataError(f"The file leaves out {constraints.requirement(column, table)}")
+    for target in targets:
+        if target.is_new and target.column.is_tag and (why := declared_keys.why_no_new_tag(table)):
+            raise SemanticError(f"{names.quote(target.column.name)} {why}")
 
 
 def _without(nulls: pa.StringArray, cells: Cells) -> Cells:

@@ -10,6 +10,12 @@ from kalends_cli import terminal
 from kalends_cli.importing.ahead import ahead
 from kalends_cli.importing.summary import Summary
 
+_REPEAT = "Import the file again: a row with a time or tags replaces itself."
+_DO_NOT_REPEAT = (
+    "A table without a key would store those twice, so find which it has, and import the others "
+    "with --append."
+)
+
 
 class Piece(NamedTuple):
     table: str
@@ -30,13 +36,13 @@ def store(db: kalends.Connection, checked: Checked) -> None:
         for table, rows, tags, exact_names, policy in ahead(checked.pieces):
             try:
                 stored += db.write(
-                    table, rows, tags, exact_names=exact_names, retention_policy=policy
+                    table, rows, tags, exact_names=exact_names, retention_policy=policy, merge=True
                 )
             except kalends.Error as error:
                 if not stored:
                     raise
                 raise type(error)(
                     f"{error.message}\nAt least {stored:,} of {total:,} rows were stored. "
-                    "Import the file again: a row with a time or tags replaces itself."
+                    + (_REPEAT if checked.summary.is_repeatable else _DO_NOT_REPEAT)
                 ) from None
             on_progress(stored)

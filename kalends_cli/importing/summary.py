@@ -13,6 +13,8 @@ class Summary:
     """The good ones."""
     repeats: int | None = None
     """Rows with the key of an earlier row. None where rows of one key simply merge."""
+    is_repeatable: bool = True
+    """Whether every row has a key, so that storing it again changes nothing."""
     bad_rows: int = 0
     columns: list[list[str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -7,7 +7,8 @@ import pyarrow.compute as pc
 
 from common.calendar import Calendar
 from common.limits import Limits
-from common.types import STRING, Type
+from common.schema import Column
+from common.types import STRING
 from frontend.ingest import conversion, numbers
 from frontend.ingest.numbers import Converted
 from kalends_cli.importing import numerals
@@ -22,9 +23,11 @@ _RETYPE = "or give the column another type (a new one takes it from --types)."
 class ValueReader:
     """Reads one column."""
 
-    def __init__(self, calendar: Calendar, survey: Survey, notation: Notation, type_: Type) -> None:
-        self._calendar, self._type = calendar, type_
-        self._mark = notation.mark(survey) if type_.is_numeric else Mark.POINT
+    def __init__(
+        self, calendar: Calendar, survey: Survey, notation: Notation, column: Column
+    ) -> None:
+        self._calendar, self._column, self._type = calendar, column, column.type
+        self._mark = notation.mark(survey) if column.type.is_numeric else Mark.POINT
 
     @property
     def remarks(self) -> Iterator[str]:
@@ -40,7 +43,8 @@ class ValueReader:
             )
         if self._type.is_numeric and values.type == pa.string():
             values = numerals.plain(values, self._mark)
-        return conversion.convert(values, self._type, self._calendar)
+        converted = conversion.convert(values, self._type, self._calendar)
+        return conversion.allowed_in(self._column, converted)
 
     def problem(self, text: str) -> str:
         """Follows a value that could not be read."""
@@ -54,6 +58,8 @@ class ValueReader:
                     f"is not a number with a decimal {self._mark.value}, as the column is read. "
                     "Correct it, or choose with --decimal."
                 )
+            if self._column.refuses_rounding:
+                return conversion.misfit(self._column, self._calendar)
             return f"does not fit a {self._type}. Correct it, {_RETYPE}"
         if self._type.is_numeric and (Shape.AMOUNT.fits(text) or Shape.MEASURE.fits(text)):
             return f"has a symbol or a unit beside its number. Remove that, {_RETYPE}"

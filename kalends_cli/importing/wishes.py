@@ -25,5 +25,6 @@ class Wishes:
     header_line: int | None = None
     encoding: str | None = None
     on_duplicate: Literal["refuse", "last"] = "refuse"
+    append: bool = False
     skip_bad_rows: bool = False
     bad_rows: Path | None = None

@@ -1,0 +1,52 @@
+"""An import goes by its table's key and constraints."""
+
+import pytest
+
+from kalends.errors import DataError, SemanticError
+
+CSV = "time,site,kwh\n2024-03-01,a,1\n2024-03-01,b,2\n2024-03-01,b,2\n2024-03-03,a,3\n"
+LINES = 't site="a",kwh=1i 1709251200\nt site="b",kwh=2i 1709251200\n'
+
+
+def test_a_new_table_has_a_key_even_without_tags(load, database):
+    for content in ("time,a,b\n2024-03-01,1,2\n", "time,a,b\n2024-03-01,3,4\n"):
+        load(content)
+    load("m a=1,b=2 1709251200\nm a=3 1709251200\n", table=None)
+    assert database.sql("SELECT t.a, t.b, m.a, m.b FROM t, m") == [[3, 4, 3.0, 2.0]]
+
+
+@pytest.mark.parametrize(("content", "count"), [(CSV, 4), (LINES, 2)], ids=["csv", "lines"])
+def test_stored_times_of_a_table_that_keeps_every_row_need_append(load, database, content, count):
+    database.sql("CREATE TABLE t (time TIMESTAMP, site STRING, kwh BIGINT)")
+    database.sql("INSERT INTO t VALUES ('2024-03-02', 'between', 0)")
+    load(content)
+    with pytest.raises(DataError, match=r"(?s)2024-03-0[13].*--append.*Nothing was stored"):
+        load(content)
+    assert database.sql("SELECT count(*) FROM t") == [[1 + count]]
+    load(content, append=True)
+    assert database.sql("SELECT count(*) FROM t") == [[1 + 2 * count]]
+
+
+def test_a_key_column_tells_rows_apart(load, database):
+    database.sql(
+        "CREATE TABLE t (time TIMESTAMP, site STRING TAG, id BIGINT, n BIGINT, "
+        "PRIMARY KEY (site, time, id))"
+    )
+    events = "time,site,id,n\n2024-03-01,a,1,5\n2024-03-01,a,2,7\n"
+    load(events)
+    load("t,site=a,id=2 n=7i 1709251200\nt,site=a id=3i,n=1i 1709251200\n")
+    with pytest.raises(DataError, match=r"same key \(site, time, id\)"):
+        load(events + "2024-03-01,a,1,6\n")
+    with pytest.raises(SemanticError, match="primary key"):
+        load("time,site,id,host\n2024-03-01,a,1,x\n", tags=["host"])
+    assert database.sql("SELECT count(*), sum(n) FROM t") == [[3, 13]]
+
+
+def test_constraints_are_checked_before_anything_is_stored(load, database):
+    database.sql("CREATE TABLE t (time TIMESTAMP, kwh DECIMAL NOT NULL, note STRING DEFAULT 'ok')")
+    with pytest.raises(DataError, match='leaves out "kwh"'):
+        load("time,note\n2024-03-01,x\n")
+    said = load("time,kwh\n2024-03-01,1\n2024-03-02,\n2024-03-03,0.1234567\n", skip_bad_rows=True)
+    assert "NOT NULL" in said
+    assert "rounds nothing" in said
+    assert database.sql("SELECT kwh, note FROM t") == [["1.000000", "ok"]]
