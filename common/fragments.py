@@ -64,9 +64,9 @@ class Function(enum.Enum):
     MIN = "min"
     MAX = "max"
     FIRST = "first"
-    """The value at the least time; the least such value if several series tie."""
+    """The value at the least time; the least such value if a group has several."""
     LAST = "last"
-    """The value at the greatest time; the greatest such value if several series tie."""
+    """The value at the greatest time; the greatest such value if a group has several."""
 
 
 @dataclass(frozen=True)
@@ -98,9 +98,19 @@ class Aggregation:
     tags: tuple[str, ...]
     slices: FixedSlices | ListedSlices | None
     aggregates: tuple[PartialAggregate, ...]
+    tie_tags: int = 0
+    """So many of `tags`, at their end, only order the series that tie for FIRST or LAST.
+
+    Among series that differ in no other tag, a datanode may leave out the states that cannot win,
+    and give the states of other functions to any one of the series.
+    """
+
+    @property
+    def group_tags(self) -> tuple[str, ...]:
+        return self.tags[: len(self.tags) - self.tie_tags]
 
     def to_proto(self) -> fragment_pb2.Aggregation:
-        message = fragment_pb2.Aggregation(tags=self.tags)
+        message = fragment_pb2.Aggregation(tags=self.tags, tie_tags=self.tie_tags)
         for aggregate in self.aggregates:
             argument = expressions.to_proto(aggregate.argument)
             message.aggregates.add(function=aggregate.function.value, argument=argument)
@@ -122,7 +132,7 @@ class Aggregation:
             PartialAggregate(Function(each.function), expressions.from_proto(each.argument))
             for each in message.aggregates
         )
-        return cls(tuple(message.tags), slices, aggregates)
+        return cls(tuple(message.tags), slices, aggregates, message.tie_tags)
 
 
 class Order(enum.Enum):

@@ -4,17 +4,18 @@ States wait in memory up to a budget. They are shipped early only if combining t
 little, and then a group may come more than once.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from common.arrays import wrapped
 from common.calendar import Ticks
 from common.expressions import Expression
-from common.fragments import Aggregation
+from common.fragments import Aggregation, Function, PartialAggregate
 from common.grouping import Numbered, are_distinct, ascending, numbered, packed, rises
 from common.rows import number_distinct
 from datanode.scan import reductions
@@ -98,8 +99,8 @@ class Aggregator:
         if starts and rises(starts[0]):
             return columns
         keys = [numbered(each.dictionary_encode()) for each in starts]
-        if self._aggregation.tags:
-            tags, places = self._tags(owners)
+        if self._aggregation.group_tags:
+            tags, places = self._tags(owners, self._aggregation.group_tags)
             numbers, examples = number_distinct(tags, len(tags[0]))
             keys.append(Numbered(numbers.take(places), len(examples)))
         groups = packed(keys, len(owners))
@@ -107,6 +108,9 @@ class Aggregator:
             return columns
         order = ascending(groups)
         bounds = changes(groups.numbers.take(order))
+        if self._aggregation.tie_tags:
+            ordered = pa.array(order)
+            return self._contenders([each.take(ordered) for each in columns], bounds)
         firsts, ordered = pa.array(order.take(bounds[:-1])), pa.array(order)
         combined = [key.take(firsts) for key in (owners, *starts)]
         for aggregate in self._aggregation.aggregates:
@@ -116,7 +120,38 @@ class Aggregator:
             )
         return combined
 
-    def _tags(self, owners: pa.Array) -> tuple[list[pa.Array], Positions]:
+    def _contenders(self, columns: list[pa.Array], bounds: Positions) -> list[pa.Array]:
+        """Of each group, the states that are FIRST or LAST in something, each with its owner.
+
+        One of them carries the group's combined states of the other functions.
+        """
+        aggregation, rest = self._aggregation, iter(columns[self._key_count :])
+        states = {each: [next(rest) for _ in each.state_types] for each in aggregation.aggregates}
+        ranks = self._ranks(columns[0])
+        found = [
+            reductions.winners(a, own, ranks, bounds) for a, own in states.items() if _picks(a)
+        ]
+        kept = np.unique(np.concatenate(found))
+        rows, groups = pa.array(kept), found[0].searchsorted(kept).clip(max=len(found[0]) - 1)
+        carried = pa.array(groups, mask=found[0][groups] != kept)
+        result = [key.take(rows) for key in columns[: self._key_count]]
+        for aggregate, own in states.items():
+            if _picks(aggregate):
+                result += [each.take(rows) for each in own]
+            else:
+                state = reductions.combine(aggregate, own, bounds)[0].take(carried)
+                result.append(state.fill_null(0) if aggregate.function is Function.COUNT else state)
+        return result
+
+    def _ranks(self, owners: pa.Array) -> Positions:
+        """Each state's place in the order of the tags that break ties, in which NULL comes last."""
+        names = self._aggregation.tags[len(self._aggregation.group_tags) :]
+        tags, places = self._tags(owners, names)
+        keys = [str(position) for position in range(len(tags))]
+        order = pc.sort_indices(pa.table(tags, names=keys), [(key, "ascending") for key in keys])
+        return np.argsort(order.to_numpy()).take(places)
+
+    def _tags(self, owners: pa.Array, names: Sequence[str]) -> tuple[list[pa.Array], Positions]:
         """Those of the distinct owners, and each state's place among them."""
         encoded = owners.dictionary_encode()
         distinct, places = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
@@ -130,7 +165,7 @@ class Aggregator:
         ]
         tags = [
             pa.concat_arrays([evaluator.tag(name, share) for evaluator, share in shares])
-            for name in self._aggregation.tags
+            for name in names
         ]
         return tags, places.take(encoded.indices.to_numpy())
 
@@ -140,7 +175,7 @@ class Aggregator:
         row_bytes = sum(each.get_total_buffer_size() for each in columns) // len(owners)
         tags: list[pa.Array] = []
         if self._aggregation.tags:
-            tags, places = self._tags(owners)
+            tags, places = self._tags(owners, self._aggregation.tags)
             row_bytes += max(evaluator.max_tag_bytes for evaluator in self._regions)
         batch_rows = max(1, _BATCH_BYTES // row_bytes)
         for start in range(0, len(owners), batch_rows):
@@ -153,3 +188,7 @@ class Aggregator:
                 for column, type_ in zip(found, self._schema.types, strict=True)
             ]
             yield pa.RecordBatch.from_arrays(typed, schema=self._schema)
+
+
+def _picks(aggregate: PartialAggregate) -> bool:
+    return aggregate.function in (Function.FIRST, Function.LAST)

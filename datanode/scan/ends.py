@@ -111,7 +111,7 @@ def end_states(region: RegionScan, aggregation: Aggregation, order: Order) -> It
                     yield states
                 unsettled = unsettled[is_open]
             # With no tags there is one group, which any series settles.
-            if not len(unsettled) or (not aggregation.tags and len(unsettled) < at_start):
+            if not len(unsettled) or (not aggregation.group_tags and len(unsettled) < at_start):
                 return
 
 

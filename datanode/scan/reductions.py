@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from common.arrays import wrapped
-from common.calendar import Ticks
+from common.calendar import MIN_TICKS, Ticks
 from common.fragments import Function, PartialAggregate
 from datanode.scan.decoded import widened
 from datanode.scan.sums import exact_sums
@@ -41,6 +41,20 @@ def combine(
         return [pa.array(np.add.reduceat(states[0].to_numpy(), bounds[:-1]))]
     time = states[1].fill_null(0).to_numpy() if len(states) > 1 else None
     return _skipping_nulls(aggregate, states[0], time, bounds, in_order=False)
+
+
+def winners(
+    aggregate: PartialAggregate, states: Sequence[pa.Array], ranks: Positions, bounds: Positions
+) -> Positions:
+    """The position of each group's state that is FIRST or LAST, by time and then by rank."""
+    starts, lengths = bounds[:-1], np.diff(bounds)
+    time, is_best = states[1].fill_null(0).to_numpy(), np.asarray(states[0].is_valid())
+    for key in (time, ranks) if aggregate.function is Function.LAST else (~time, ~ranks):
+        scores = np.where(is_best, key, MIN_TICKS)
+        is_best = is_best & (scores == np.maximum.reduceat(scores, starts).repeat(lengths))
+    # In a group without a value, any state will do.
+    found = np.maximum.reduceat(np.where(is_best, np.arange(len(time)), 0), starts)
+    return np.maximum(found, starts)
 
 
 def _skipping_nulls(

@@ -407,7 +407,10 @@ def inputs(plan: Plan) -> dict[str, Plan]:
 
 
 def map_inputs(plan: Plan, rule: Callable[[Plan], Plan]) -> Plan:
-    changes: dict[str, Any] = {name: rule(input_) for name, input_ in inputs(plan).items()}
+    changes: dict[str, Any] = {}
+    for name, input_ in inputs(plan).items():
+        if (changed := rule(input_)) is not input_:
+            changes[name] = changed
     return replace(plan, **changes) if changes else plan
 
 

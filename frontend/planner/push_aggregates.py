@@ -69,13 +69,14 @@ def _into(aggregate: Aggregate, scan: Scan, path: list[Plan]) -> Plan | None:
     }
     between = [*keys.values(), *(each for op in path for each in plans.expressions(op))]
     between += [factor for term in terms.values() for factor in term.shared]
-    # A state for each series leaves no tie for a datanode to break.
-    between += [each for call in aggregate.calls.values() for each in call.ties]
     between += [op.time for op in path if isinstance(op, Bucket) and op.time != time]
     read = set(columns_of(*between))
     read.update(*(plans.outer_names(op.query) for op in path if isinstance(op, plans.Subquery)))
     tags = {ref: column.name for ref, column in stored.items() if ref.name in read}
-    if any(map(is_volatile, between)) or not all(
+    ties = [each for call in aggregate.calls.values() for each in call.ties]
+    tied = columns_of(*ties).keys() - read
+    tags |= {ref: column.name for ref, column in stored.items() if ref.name in tied}
+    if any(map(is_volatile, (*between, *ties))) or not all(
         scan.table.stored[t].is_tag for t in tags.values()
     ):
         return None
@@ -100,7 +101,8 @@ def _into(aggregate: Aggregate, scan: Scan, path: list[Plan]) -> Plan | None:
     if not states:
         state_of(PartialAggregate(Function.COUNT, None), f"{scan.outputs[0].name}_rows")
 
-    aggregation = Aggregation(tuple(tags.values()), None, tuple(states))
+    tie_tags = sum(ref.name in tied for ref in tags)
+    aggregation = Aggregation(tuple(tags.values()), None, tuple(states), tie_tags)
     summary = replace(
         scan,
         outputs=(

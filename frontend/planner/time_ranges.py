@@ -67,6 +67,9 @@ def intersection(*sets: Ranges) -> Ranges:
     bounded = [ranges for ranges in sets if ranges != ALL_TIME]
     if len(bounded) == 1:
         return bounded[0]
+    if bounded and all(len(ranges) == 1 for ranges in bounded):
+        first, last = max(r[0].first for r in bounded), min(r[0].last for r in bounded)
+        return (TimeRange(first, last),) if first <= last else ()
     return _complement(union(gap for ranges in bounded for gap in _complement(ranges)))
 
 

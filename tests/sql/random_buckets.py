@@ -22,6 +22,7 @@ def _pick(random):
 def _picks(random):
     keys = random.sample(["site", "phase", "date_trunc('week', time)"], random.randrange(3))
     items = [*keys, *(_pick(random) for _ in range(random.randint(1, 3)))]
+    items += [aggregate(random) for _ in range(random.randrange(3))]
     order = ", ".join(str(n + 1) for n in range(len(items)))
     grouped = f"GROUP BY {', '.join(keys)}" * bool(keys)
     return f"SELECT {', '.join(items)} FROM m WHERE {condition(random)} {grouped} ORDER BY {order}"
