@@ -260,12 +260,12 @@ class _Entrance(grpc.ServerInterceptor):
             return _held_to(proof, gate, handler) if proof else handler
         # Every call comes through this one thread, so refusals and slow hashes are left to another.
         with suppress(Exception):
-            if gate.check(details.method, metadata, may_block=False):
+            if gate.check(details.method, metadata, None):
                 return handler
 
         def checked(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
             try:
-                gate.check(details.method, metadata, may_block=True)
+                gate.check(details.method, metadata, context)
                 request = requests if handler.request_streaming else next(requests, None)
                 if request is None:
                     raise errors.SemanticError("The call has no request. Send one message.")

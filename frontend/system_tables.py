@@ -263,6 +263,7 @@ def _standard_columns(cluster: Cluster, context: Context) -> _Rows:
     dirty_windows=BIGINT,
     expired_late_rows=BIGINT,
     query=STRING,
+    owner=STRING,
 )
 def _continuous_queries(cluster: Cluster, context: Context) -> _Rows:
     statuses = stored.statuses(cluster.member, context.database)
@@ -285,4 +286,5 @@ def _continuous_queries(cluster: Cluster, context: Context) -> _Rows:
             *(query.next_index, next_run, last_success, status.last_error or None),
             *counts,
             upgraded(definition.sql or definition.body, definition.dialect, context.limits),
+            definition.username or None,
         )

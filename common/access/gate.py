@@ -3,10 +3,11 @@
 import enum
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+from urllib.parse import unquote
 
 import grpc
 
-from common.access.authenticator import Authenticator, Credentials
+from common.access.authenticator import Authenticator, Caller, Credentials
 from common.access.principal import SYSTEM, Principal
 from common.access.proofs import Proof, ProofChecker, ProofRefusedError
 from common.access.secret import PROOF_KEY, ClusterSecret
@@ -71,8 +72,13 @@ class Gate:
         assert self._secret is not None
         return proof.unseal(self._secret, sealed)
 
-    def check(self, method: str, metadata: Mapping[str, Any], *, may_block: bool) -> bool:
-        """For a call with no proof. Raises the refusal. False if it would have to block to tell."""
+    def check(
+        self, method: str, metadata: Mapping[str, Any], context: grpc.ServicerContext | None
+    ) -> bool:
+        """Raises the refusal of a call that has no proof.
+
+        Without the call's `context` it never blocks, and returns False if it cannot tell.
+        """
         audience = _audience(method)
         if self._secret is None:  # A cluster with no secret can have no users.
             if audience is not Audience.USERS and not self._authenticator.catalog().users:
@@ -80,8 +86,11 @@ class Gate:
         elif audience is Audience.NODES and "authorization" not in metadata:
             raise UnauthenticatedError(_NOT_A_NODE)
         given = _credentials(metadata)
-        identify = self._authenticator.authenticate if may_block else self._authenticator.recognise
-        if (principal := identify(given)) is None:
+        if context is not None:
+            principal = self._authenticator.authenticate(given, _caller(context))
+        elif recognised := self._authenticator.recognise(given):
+            principal = recognised
+        else:
             return False
         if audience is Audience.NODES:
             raise (ForbiddenError if principal.name else UnauthenticatedError)(_NOT_A_NODE)
@@ -94,7 +103,7 @@ class Gate:
         metadata = dict(context.invocation_metadata())
         if PROOF_KEY in metadata:
             return SYSTEM
-        return self._authenticator.authenticate(_credentials(metadata))
+        return self._authenticator.authenticate(_credentials(metadata), _caller(context))
 
 
 def _audience(method: str) -> Audience:
@@ -104,3 +113,9 @@ def _audience(method: str) -> Audience:
 
 def _credentials(metadata: Mapping[str, Any]) -> Credentials | None:
     return Credentials.from_header(metadata.get("authorization", ""))
+
+
+def _caller(context: grpc.ServicerContext) -> Caller:
+    """A peer is spelled as in `ipv4:10.0.0.1:5000` or `ipv6:%5B::1%5D:5000`."""
+    host = unquote(context.peer()).partition(":")[2].rpartition(":")[0]
+    return Caller(host.strip("[]"), "grpc")

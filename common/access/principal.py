@@ -1,9 +1,10 @@
 """On whose behalf a request runs. Rights are looked up each time, so a REVOKE reaches sessions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from common import names
+from common.access.scram import Verifier
 from common.access.users import ALL_RIGHTS, EVERY_DATABASE, NO_RIGHTS, Right, User
 from common.catalog import DEFAULT_DATABASE, Catalog, Database
 from kalends.errors import ForbiddenError, UnauthenticatedError
@@ -13,9 +14,11 @@ from kalends.errors import ForbiddenError, UnauthenticatedError
 class Principal:
     name: str = ""
     user_id: int | None = None
-    """None for whoever has the name now."""
+    """None for the owner of a stored query, who is known by name."""
     token_id: str | None = None
     is_system: bool = False
+    verifier: Verifier | None = field(default=None, compare=False)
+    """Of the password with which it signed in. A new password shuts it out."""
 
     @classmethod
     def creator(cls, name: str) -> Self:
@@ -31,13 +34,30 @@ class Principal:
                 "This cluster has users. Give a user's name and password, or a token."
             )
         user = catalog.users.get(self.name)
+        if user is None and self.user_id is None:
+            raise UnauthenticatedError(
+                f"The owner {names.quote(self.name)} was dropped, or never made. Give what it "
+                "owns to a user with ALTER CONTINUOUS QUERY or ALTER DYNAMIC TABLE ... OWNER TO."
+            )
         if user is None or self.user_id not in (None, user.id):
             raise UnauthenticatedError(
                 f"The user {names.quote(self.name)} was dropped, or never made. Use another."
             )
-        if self.token_id is not None and self.token_id not in user.tokens:
-            raise UnauthenticatedError("This token has been dropped. Use another.")
+        if self.token_id is not None:
+            if (token := user.tokens.get(self.token_id)) is None:
+                raise UnauthenticatedError("This token has been dropped. Use another.")
+            if token.has_expired():
+                raise token.expiry()
+        elif self.verifier is not None and self.verifier != user.verifier:
+            raise UnauthenticatedError(
+                f"The password of {names.quote(self.name)} has changed. Sign in with the new one."
+            )
         return user
+
+    def with_new_password(self, catalog: Catalog) -> Self:
+        """For the session that has just changed its own user's password."""
+        user = catalog.users.get(self.name)
+        return replace(self, verifier=user.verifier) if user and self.verifier else self
 
     def rights_on(self, catalog: Catalog, database: Database | None) -> Right:
         """Here and below, None stands for every database."""

@@ -4,15 +4,20 @@ import enum
 import hashlib
 import hmac
 import secrets
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
 from common.access.scram import Verifier
+from kalends.errors import UnauthenticatedError
 from kalends.v1 import access_pb2
 
 EVERY_DATABASE = 0
 """In place of a database's id: `ON *`."""
+
+DROPPED_PREFIX = "dropped:"
+"""It marks an owner whose name a new user has taken. No user's name has a colon."""
 
 _TOKEN_PREFIX = "kalends"
 
@@ -37,13 +42,14 @@ class Token:
     id: str
     digest: bytes = field(repr=False)
     created_ns: int
+    expires_ns: int | None = None
 
     @classmethod
-    def mint(cls, now_ns: int) -> tuple[Self, str]:
+    def mint(cls, now_ns: int, expires_ns: int | None = None) -> tuple[Self, str]:
         """The token as it is stored, and its text, which is too random to need a slow hash."""
         id_ = secrets.token_hex(6)
         text = f"{_TOKEN_PREFIX}_{id_}_{secrets.token_hex(24)}"
-        return cls(id_, _digest(text), now_ns), text
+        return cls(id_, _digest(text), now_ns, expires_ns), text
 
     @staticmethod
     def id_in(text: str) -> str | None:
@@ -53,12 +59,20 @@ class Token:
     def accepts(self, text: str) -> bool:
         return hmac.compare_digest(_digest(text), self.digest)
 
+    def has_expired(self) -> bool:
+        return self.expires_ns is not None and time.time_ns() >= self.expires_ns
+
+    def expiry(self) -> UnauthenticatedError:
+        return UnauthenticatedError(f"The token {self.id} has expired. Make one with CREATE TOKEN.")
+
     def to_proto(self) -> access_pb2.Token:
-        return access_pb2.Token(id=self.id, digest=self.digest, created_ns=self.created_ns)
+        return access_pb2.Token(
+            id=self.id, digest=self.digest, created_ns=self.created_ns, expires_ns=self.expires_ns
+        )
 
     @classmethod
     def from_proto(cls, message: access_pb2.Token) -> Self:
-        return cls(message.id, message.digest, message.created_ns)
+        return cls(message.id, message.digest, message.created_ns, message.expires_ns or None)
 
 
 @dataclass(frozen=True)
@@ -74,6 +88,10 @@ class User:
     @property
     def is_administrator(self) -> bool:
         return Right.ADMIN in self.rights_on(EVERY_DATABASE)
+
+    @property
+    def can_always_sign_in(self) -> bool:
+        return bool(self.verifier) or any(not token.expires_ns for token in self.tokens.values())
 
     def rights_on(self, database_id: int) -> Right:
         held = self.grants.get(database_id, NO_RIGHTS) | self.grants.get(EVERY_DATABASE, NO_RIGHTS)

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from common.access.authenticator import Credentials
+from common.access.authenticator import Caller, Credentials
 from common.access.hosts import check_host
 from common.access.principal import ANONYMOUS
 from common.member import VERSION, Member
@@ -101,7 +101,9 @@ class _Exchange(BaseHTTPRequestHandler):
             return _JSON, _encoded({"name": "kalends", "status": "pass", "version": VERSION})
         if path == "/metrics":
             given = Credentials.from_header(self.headers.get("Authorization", ""))
-            principal = member.authenticator.authenticate(given)
+            principal = member.authenticator.authenticate(
+                given, Caller(self.client_address[0], "http")
+            )
             if principal == ANONYMOUS:
                 host, is_insecure = self.headers.get("Host", ""), member.security.is_insecure
                 check_host(host, is_insecure=is_insecure, has_origin="Origin" in self.headers)

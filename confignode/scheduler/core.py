@@ -95,6 +95,7 @@ class Scheduler:
                 or task.phase is Phase.STOPPED
                 or (task.query.token, task.index) != (query.token, query.next_index)
                 or task.query.table_ids != query.table_ids
+                or task.query.definition.username != query.definition.username
             ):
                 self._hold(query, query.next_index)
         if len(self._due) > 2 * len(self.tasks):

@@ -5,6 +5,8 @@ from dataclasses import replace
 from common import names
 from common.access.scram import Verifier
 from common.access.users import EVERY_DATABASE, NO_RIGHTS, Right, Token, User
+from common.versions import ClusterVersion
+from confignode.state import owners
 from confignode.state.model import State
 from kalends.errors import AlreadyExistsError, LimitError, NotFoundError, SemanticError
 from kalends.v1.access_pb2 import ChangeUserRequest
@@ -14,21 +16,44 @@ MAX_USERS = 1_000
 MAX_TOKENS = 10_000
 
 
+def check_proposal(state: State, request: ChangeUserRequest) -> None:
+    """Refuses what a config node of the first release would misread, or would let through."""
+    catalog = state.catalog()
+    if request.add_token.expires_ns:
+        catalog.require(ClusterVersion.DECLARED_KEYS, "A token's ttl")
+    if request.HasField("take_over"):
+        catalog.require(ClusterVersion.DECLARED_KEYS, "OWNER TO")
+    if catalog.has_reached(ClusterVersion.DECLARED_KEYS) or not state.users:
+        return
+    if request.HasField("drop") and request.name in state.users:
+        owners.check_owns_nothing(state, request.name)
+    if request.HasField("create") and request.name not in state.users:
+        owners.check_inherits_nothing(state, request.name)
+
+
 def change(state: State, request: ChangeUserRequest) -> None:
+    guards_owners = state.cluster_version >= ClusterVersion.DECLARED_KEYS
     others = {name: user for name, user in state.users.items() if name != request.name}
     if request.HasField("create"):
         users = others | {request.name: _created(state, request.name, request.create)}
+        if guards_owners and state.users:  # The first user has every right in any case.
+            owners.disinherit(state, request.name)
     elif request.name not in state.users:
         raise NotFoundError(f"There is no user {names.quote(request.name)}. SHOW USERS lists them.")
+    elif request.HasField("take_over"):
+        owners.give(state, request.take_over, request.name)
+        return
     elif request.HasField("drop"):
         users = others
     else:
         users = others | {request.name: _changed(state, state.users[request.name], request)}
-    if not any(user.is_administrator and (user.verifier or user.tokens) for user in users.values()):
+    if not any(user.is_administrator and user.can_always_sign_in for user in users.values()):
         raise SemanticError(
             f"{names.quote(request.name)} is the only administrator who can sign in. "
-            "First give another user ADMIN ON *, and a password or a token."
+            "First give another user ADMIN ON *, and a password or a token without a ttl."
         )
+    if guards_owners and request.HasField("drop"):
+        owners.check_owns_nothing(state, request.name)
     state.users = users
     state.version += 1
 

@@ -1,4 +1,4 @@
-"""CREATE, ALTER and DROP USER, tokens, GRANT and REVOKE. Secrets are hashed before they go on."""
+"""CREATE, ALTER and DROP USER, tokens, grants and owners. Secrets are hashed first."""
 
 from contextlib import suppress
 
@@ -6,13 +6,19 @@ import pyarrow as pa
 
 from common import names
 from common.access import scram
+from common.access.principal import Principal
 from common.access.service import change_user
 from common.access.users import EVERY_DATABASE, Right, Token, User
+from common.calendar import Calendar, Precision, parse_duration
 from common.types import STRING
+from common.versions import ClusterVersion
+from frontend.derived import stored
+from frontend.dynamic import status
 from frontend.request import Request
 from frontend.result import Result, ResultColumn
 from frontend.sql import user_syntax
 from frontend.sql.binder import Context
+from frontend.statements.options import read_options
 from kalends.errors import AlreadyExistsError, NotFoundError, SemanticError
 from kalends.v1.access_pb2 import ChangeUserRequest, Grant
 
@@ -31,12 +37,14 @@ def run(request: Request, context: Context, statement: user_syntax.UserStatement
                 name, drop = _user(context, statement.name).name, ChangeUserRequest.Drop()
                 _change(request, context, ChangeUserRequest(name=name, drop=drop))
         case user_syntax.CreateToken():
-            return _create_token(request, context, _user(context, statement.user))
+            return _create_token(request, context, statement)
         case user_syntax.DropToken():
             with suppress(*[NotFoundError] * statement.if_exists):
                 _drop_token(request, context, Token.id_in(statement.id) or statement.id)
         case user_syntax.Grant():
             _grant(request, context, statement)
+        case user_syntax.SetOwner():
+            _set_owner(request, context, statement)
     return None
 
 
@@ -56,11 +64,35 @@ def _create(request: Request, context: Context, statement: user_syntax.CreateUse
         )
 
 
-def _create_token(request: Request, context: Context, user: User) -> Result:
-    token, text = Token.mint(request.now_ns)
+def _create_token(request: Request, context: Context, statement: user_syntax.CreateToken) -> Result:
+    user = _user(context, statement.user)
+    readers = {"ttl": lambda text: _expiry_ns(context, request.now_ns, text)}
+    expires_ns = read_options(context, statement.options, readers).get("ttl")
+    token, text = Token.mint(request.now_ns, expires_ns)
     _change(request, context, ChangeUserRequest(name=user.name, add_token=token.to_proto()))
     columns, row = (ResultColumn("token", STRING),), pa.record_batch({"token": [text]})
     return Result(context.calendar, columns, iter([row]), context.warnings)
+
+
+def _expiry_ns(context: Context, now_ns: int, text: str) -> int:
+    # Asked here too, since a leader of the first release would store the token without its ttl.
+    context.catalog.require(ClusterVersion.DECLARED_KEYS, "A token's ttl")
+    if not (ttl := parse_duration(text, Precision.NS)).is_positive:
+        raise SemanticError(f"A ttl must be positive, not {text}. For none, leave it out.")
+    return Calendar(context.calendar.zone, Precision.NS).apply(now_ns, ttl)
+
+
+def _set_owner(request: Request, context: Context, statement: user_syntax.SetOwner) -> None:
+    context.catalog.require(ClusterVersion.DECLARED_KEYS, "OWNER TO")
+    if statement.is_dynamic_table:
+        table = status.find(context, statement.name)
+    else:
+        query = stored.find(request.cluster.member, context.database, statement.name)
+        table = query.target(context.catalog)
+    user = _user(context, statement.user)
+    # Without these rights, its next run would fail.
+    Principal(user.name, user.id).check(context.catalog, Right.READ | Right.WRITE, context.database)
+    _change(request, context, ChangeUserRequest(name=user.name, take_over=table.id))
 
 
 def _drop_token(request: Request, context: Context, id_: str) -> None:

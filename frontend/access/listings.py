@@ -10,7 +10,7 @@ from frontend.sql.binder import Context
 
 USERS = {"name": STRING, "is_administrator": BOOLEAN, "has_password": BOOLEAN, "tokens": BIGINT}
 GRANTS = {"user": STRING, "database": STRING, "privilege": STRING}
-TOKENS = {"id": STRING, "user": STRING, "created": TIMESTAMP}
+TOKENS = {"id": STRING, "user": STRING, "created": TIMESTAMP, "expires": TIMESTAMP}
 
 
 def users(cluster: Cluster, context: Context) -> Iterator[tuple[Any, ...]]:
@@ -30,4 +30,5 @@ def grants(cluster: Cluster, context: Context) -> Iterator[tuple[Any, ...]]:
 def tokens(cluster: Cluster, context: Context) -> Iterator[tuple[Any, ...]]:
     for user in cluster.member.refresh().users.values():
         for token in user.tokens.values():
-            yield token.id, user.name, context.calendar.from_nanos(token.created_ns)
+            expires = token.expires_ns and context.calendar.from_nanos(token.expires_ns)
+            yield token.id, user.name, context.calendar.from_nanos(token.created_ns), expires

@@ -72,6 +72,11 @@ def _check(request: Request, context: Context, statement: syntax.Statement) -> N
             pass  # Telegraf sends it each time that it starts, and it changes nothing.
         case user_syntax.SetPassword(user=user) | user_syntax.CreateToken(user=user):
             _check_own(context, names.match(user, catalog.users))
+        case user_syntax.SetOwner():
+            need(Right.ADMIN)
+            # It runs with its owner's rights, which nobody else may put to work.
+            if names.match(statement.user, catalog.users) != principal.name:
+                principal.check(catalog, Right.ADMIN, None)
         case user_syntax.DropToken():
             owner = catalog.token_owners.get(Token.id_in(statement.id) or statement.id)
             _check_own(context, owner.name if owner else None)

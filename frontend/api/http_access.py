@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from common.access.authenticator import MAX_WAITING_HASHES, Authenticator, Credentials
+from common.access.authenticator import MAX_WAITING_HASHES, Authenticator, Caller, Credentials
 from common.access.hosts import check_host
 from common.access.principal import ANONYMOUS, Principal
 from common.access.users import Right
@@ -74,10 +74,13 @@ class Doorkeeper:
             )
         read = route.credentials if isinstance(route, UserRoute) else _from_header
         given = read(request)
-        principal = self._authenticator.recognise(given)
+        caller = Caller(request.client.host if request.client else "", "http")
+        principal = self._authenticator.recognise(given, caller)
         if principal is None:
-            loop, authenticate = asyncio.get_running_loop(), self._authenticator.authenticate
-            principal = await loop.run_in_executor(self._threads, authenticate, given)
+            assert given is not None
+            await asyncio.sleep(self._authenticator.pause_s(given.user, caller))
+            loop, verify = asyncio.get_running_loop(), self._authenticator.verify
+            principal = await loop.run_in_executor(self._threads, verify, given, caller)
         if principal == ANONYMOUS:
             host, has_origin = request.headers.get("host", ""), "origin" in request.headers
             check_host(host, is_insecure=self._is_insecure, has_origin=has_origin)

@@ -31,6 +31,7 @@ COLUMNS = {
     "last_refresh": TIMESTAMP,
     "last_error": STRING,
     "query": STRING,
+    "owner": STRING,
 }
 
 
@@ -85,6 +86,7 @@ def listing(cluster: Cluster, context: Context) -> Iterator[tuple[Any, ...]]:
             *(key_of(table), lag_ms, taken),
             errors.get(table.id),
             upgraded(definition.query, definition.dialect, context.limits),
+            definition.creator or None,
         )
 
 

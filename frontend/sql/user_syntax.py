@@ -1,9 +1,12 @@
 """The statements about users, as they are written."""
 
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from common.access.users import Right
+
+if TYPE_CHECKING:
+    from frontend.sql.syntax import Option
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class DropUser:
 @dataclass(frozen=True)
 class CreateToken:
     user: str
+    options: tuple["Option", ...]
 
 
 @dataclass(frozen=True)
@@ -53,4 +57,14 @@ class Grant:
     is_revoke: bool
 
 
-UserStatement: TypeAlias = CreateUser | SetPassword | DropUser | CreateToken | DropToken | Grant
+@dataclass(frozen=True)
+class SetOwner:
+    is_dynamic_table: bool
+    """Otherwise `name` is a continuous query's."""
+    name: str
+    user: str
+
+
+UserStatement: TypeAlias = (
+    CreateUser | SetPassword | DropUser | CreateToken | DropToken | Grant | SetOwner
+)

@@ -17,7 +17,7 @@ from frontend.sql import syntax
 from frontend.sql.binder import Context
 from frontend.sql.parser import parse
 from frontend.sql.syntax import Parameter, Statement
-from frontend.sql.user_syntax import UserStatement
+from frontend.sql.user_syntax import SetOwner, UserStatement
 from frontend.statements import administration, databases, inserts, selects, shows, tables
 from frontend.statements.deletes import delete
 from frontend.statements.explain import explain
@@ -54,9 +54,8 @@ class Statements:
             if timeout_ms := request.settings.query_timeout_ms:
                 request.cancellation.cancel_after(timeout_ms)
             return request.cluster.with_catalog(lambda c: self._on_rows(request, c, statement))
-        if isinstance(
-            statement, (_OF_THE_CLUSTER, UserStatement)
-        ):  # Their database need not exist.
+        is_of_users = isinstance(statement, UserStatement) and not isinstance(statement, SetOwner)
+        if is_of_users or isinstance(statement, _OF_THE_CLUSTER):  # Their database need not exist.
             request = replace(
                 request, settings=Settings(DEFAULT_DATABASE, principal=request.principal)
             )

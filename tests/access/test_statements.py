@@ -283,3 +283,58 @@ def test_no_secret_reaches_an_error_a_file_or_a_command_line(admin, guarded):
         with suppress(FileNotFoundError):
             held = path.read_bytes()
             assert not any(secret.encode() in held for secret in secrets), path
+
+
+OWNERS = "SELECT q.owner, d.owner FROM system.continuous_queries q, system.dynamic_tables d"
+
+
+def with_rollups(admin):
+    """A user who owns the continuous query `q` and the dynamic table `total`."""
+    user = account(admin, "READ, WRITE")
+    user.db.sql("CREATE CQ q BEGIN SELECT count(kwh) AS n INTO seconds FROM meter GROUP BY(1s) END")
+    user.db.sql("CREATE DYNAMIC TABLE total AS SELECT sum(kwh) AS kwh FROM meter")
+    return user
+
+
+def test_a_user_is_dropped_only_once_their_rollups_are_given_away_and_those_go_on(admin):
+    user, heir = with_rollups(admin), account(admin, "READ, WRITE")
+    named = f'continuous query "q" in "{admin.name}", dynamic table "total" in "{admin.name}"'
+    with pytest.raises(SemanticError, match=named):
+        admin.sql(f"DROP USER IF EXISTS {user.name}")
+    assert admin.sql(OWNERS) == [[user.name, user.name]]
+
+    def last_error():
+        return admin.sql("SELECT last_error FROM system.continuous_queries")[0][0]
+
+    admin.sql(f"REVOKE READ ON {admin.name} FROM {user.name}")
+    wait_for(last_error, "a run to be refused")
+    admin.sql(f"ALTER CONTINUOUS QUERY q OWNER TO {heir.name}")
+    with pytest.raises(SemanticError, match=r'user: dynamic table "total"'):
+        admin.sql(f"DROP USER {user.name}")
+    admin.sql(f"ALTER DYNAMIC TABLE total OWNER TO {heir.name}")
+    admin.sql(f"DROP USER {user.name}")
+
+    assert admin.sql(OWNERS) == [[heir.name, heir.name]]
+    wait_for(lambda: not last_error(), "a run to succeed")
+    admin.write("meter,site=b kwh=2")
+    admin.sql("REFRESH DYNAMIC TABLE total")
+    assert admin.sql("SELECT kwh FROM total") == [[3]]
+    heir.db.sql("DROP CQ q")
+    heir.db.sql("DROP DYNAMIC TABLE total")
+    admin.sql(f"DROP USER {heir.name}")
+
+
+def test_only_an_administrator_of_the_cluster_puts_anothers_rights_to_work(admin):
+    user, manager, reader = with_rollups(admin), account(admin, "ADMIN"), account(admin, "READ")
+    for what in ("CQ q", "DYNAMIC TABLE total"):
+        for db, to in ((user.db, "admin"), (user.db, user.name), (manager.db, "admin")):
+            with pytest.raises(ForbiddenError, match="lacks ADMIN"):
+                db.sql(f"ALTER {what} OWNER TO {to}")
+        with pytest.raises(ForbiddenError, match=f"{reader.name}. lacks WRITE"):
+            admin.sql(f"ALTER {what} OWNER TO {reader.name}")
+        with pytest.raises(NotFoundError, match="no user"):
+            admin.sql(f"ALTER {what} OWNER TO nobody")
+        with pytest.raises(ForbiddenError):
+            replace(manager.db, name="public").sql(f"ALTER {what} OWNER TO {manager.name}")
+        manager.db.sql(f"ALTER {what} OWNER TO {manager.name}")
+    assert admin.sql(OWNERS) == [[manager.name, manager.name]]

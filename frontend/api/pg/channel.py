@@ -28,6 +28,10 @@ class Channel:
     def is_encrypted(self) -> bool:
         return isinstance(self._socket, ssl.SSLSocket)
 
+    @property
+    def peer_address(self) -> str:
+        return str(self._socket.getpeername()[0])
+
     def read_opening(self) -> bytes:
         return self._read_small()
 

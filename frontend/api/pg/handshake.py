@@ -5,7 +5,7 @@ import re
 import secrets
 import ssl
 
-from common.access.authenticator import Authenticator, Credentials, wrong_credentials
+from common.access.authenticator import Authenticator, Caller, Credentials
 from common.access.principal import ANONYMOUS, Principal
 from frontend.api.pg import answers, messages
 from frontend.api.pg.answers import Authentication
@@ -49,13 +49,14 @@ def greet(
 
 
 def authenticate(channel: Channel, authenticator: Authenticator, user: str) -> Principal:
+    caller = Caller(channel.peer_address, "postgresql")
     if not authenticator.is_required:
         principal = ANONYMOUS
     elif user == TOKEN_USER:
         secret = messages.Body(_ask(channel, Authentication.PASSWORD)).text()
-        principal = authenticator.authenticate(Credentials(user, secret))
+        principal = authenticator.authenticate(Credentials(user, secret), caller)
     else:
-        principal = _scram(channel, authenticator, user)
+        principal = _scram(channel, authenticator, user, caller)
     channel.send(answers.authentication(Authentication.OK))
     return principal
 
@@ -70,12 +71,12 @@ def settings_of(startup: messages.Startup) -> dict[str, str]:
     return listed | {n: v for n, v in given.items() if n not in ("user", "database")}
 
 
-def _scram(channel: Channel, authenticator: Authenticator, user: str) -> Principal:
+def _scram(channel: Channel, authenticator: Authenticator, user: str, caller: Caller) -> Principal:
     body = messages.Body(_ask(channel, Authentication.SASL, _MECHANISM.encode() + b"\0\0"))
     first = _CLIENT_FIRST.fullmatch(body.value() or b"") if body.text() == _MECHANISM else None
     if first is None:
         raise messages.violation(f"The client did not begin {_MECHANISM} without channel binding")
-    verifier, principal = authenticator.verifier(user)
+    verifier, claimed = authenticator.verifier(user)
     nonce = first["nonce"] + base64.b64encode(secrets.token_bytes(18))
     challenge = b"r=%b,s=%b,i=%d" % (nonce, base64.b64encode(verifier.salt), verifier.iterations)
     final = _CLIENT_FINAL.fullmatch(_ask(channel, Authentication.SASL_CONTINUE, challenge))
@@ -84,8 +85,8 @@ def _scram(channel: Channel, authenticator: Authenticator, user: str) -> Princip
             f"The client's last message of {_MECHANISM} does not fit its first"
         )
     signed = b",".join((first["bare"], challenge, final["bare"]))
-    if not verifier.accepts_proof(signed, base64.b64decode(final["proof"])) or principal is None:
-        raise wrong_credentials()
+    is_proven = verifier.accepts_proof(signed, base64.b64decode(final["proof"]))
+    principal = authenticator.admit(user, claimed if is_proven else None, caller)
     signature = base64.b64encode(verifier.server_signature(signed))
     channel.send(answers.authentication(Authentication.SASL_FINAL, b"v=" + signature))
     return principal

@@ -112,7 +112,10 @@ class Session:
             answer = catalog.prepare(statement.text, statement.of_catalog, values, view, end)
             return Outcome(Result(NO_CALENDAR, *answer), statement.tag)
         run = self._write if statement.writes else self._execute
-        return Outcome(run(statement.text, values, end), statement.tag)
+        result = run(statement.text, values, end)
+        if statement.words == ("ALTER", "USER"):
+            self._principal = self._principal.with_new_password(self._cluster.member.catalog)
+        return Outcome(result, statement.tag)
 
     def parameter_types(self, statement: Statement, stated: Sequence[int]) -> Sequence[int]:
         is_ours = not (statement.command or statement.of_catalog or statement.is_empty)

@@ -35,7 +35,7 @@ class StatementReader(QueryReader):
     def statement(self) -> Statement:
         if self.sees_select():
             return self.select(may_store=True)
-        if about_users := user_statement(self):
+        if about_users := user_statement(self, self._options):
             return about_users
         if self.sees("UPDATE"):
             self.fail(_VERBS, "To correct a row, INSERT it again with the same key.")

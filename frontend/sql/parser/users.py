@@ -2,16 +2,20 @@
 
 import functools
 import operator
+from collections.abc import Callable
 
 from common.access.users import Right
 from frontend.sql import user_syntax
 from frontend.sql.parser.reader import Reader
 from frontend.sql.parser.tokens import Kind, unquote
+from frontend.sql.syntax import Option
 from frontend.sql.user_syntax import Password, UserStatement
 from kalends.errors import SqlSyntaxError
 
 
-def user_statement(reader: Reader) -> UserStatement | None:
+def user_statement(
+    reader: Reader, options: Callable[[], tuple[Option, ...]]
+) -> UserStatement | None:
     """None, with nothing read, for any other statement."""
     if reader.accept("CREATE", "USER"):
         if_not_exists, name = reader.accept("IF", "NOT", "EXISTS"), _user(reader)
@@ -25,7 +29,7 @@ def user_statement(reader: Reader) -> UserStatement | None:
         return user_syntax.DropUser(_user(reader), if_exists)
     if reader.accept("CREATE", "TOKEN"):
         reader.expect("FOR")
-        return user_syntax.CreateToken(_user(reader))
+        return user_syntax.CreateToken(_user(reader), options())
     if reader.accept("DROP", "TOKEN"):
         if_exists = reader.accept("IF", "EXISTS")
         if reader.token.kind is not Kind.STRING:
@@ -34,7 +38,18 @@ def user_statement(reader: Reader) -> UserStatement | None:
         return user_syntax.DropToken(unquote(reader.advance()), if_exists)
     if reader.token.key in ("GRANT", "REVOKE"):
         return _grant(reader, is_revoke=reader.advance().key == "REVOKE")
+    if reader.accept("ALTER", "CQ") or reader.accept("ALTER", "CONTINUOUS", "QUERY"):
+        return _owner(reader, is_dynamic_table=False)
+    if reader.accept("ALTER", "DYNAMIC", "TABLE"):
+        return _owner(reader, is_dynamic_table=True)
     return None
+
+
+def _owner(reader: Reader, *, is_dynamic_table: bool) -> user_syntax.SetOwner:
+    name = reader.name()
+    if not reader.accept("OWNER", "TO"):
+        reader.fail("OWNER TO", "To change anything else, drop it and create it again.")
+    return user_syntax.SetOwner(is_dynamic_table, name, _user(reader))
 
 
 def _grant(reader: Reader, *, is_revoke: bool) -> user_syntax.Grant:

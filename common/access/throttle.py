@@ -1,0 +1,104 @@
+"""Slows the guessing of passwords. Nobody is locked out: an attempt only waits for its turn."""
+
+import ipaddress
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kalends.errors import BusyError
+
+FREE_FAILURES_OF_A_NAME = 3
+FREE_FAILURES_OF_AN_ADDRESS = 10
+MAX_PAUSE_S = 1.0
+MAX_WAIT_S = 8.0
+MAX_RECORDS = 10_000
+FORGOTTEN_AFTER_S = 60.0
+
+_DOUBLINGS = 3
+"""So many failures take the pause from its least to its most."""
+_TURNS_PER_PAUSE = 4
+_MAX_NAME_CHARACTERS = 255
+
+_Key = tuple[str, str | None]
+"""An address, and a name that it gave, or None for all of them."""
+
+
+@dataclass
+class _Record:
+    failures: int = 0
+    failed_s: float = 0.0
+    last_turn_s: float = 0.0
+
+
+class Throttle:
+    """Counts the failures of each address, and of each name from that address."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._records: OrderedDict[_Key, _Record] = OrderedDict()
+        """The one that failed longest ago comes first."""
+        self._idle_from_s = float("-inf")
+
+    @property
+    def is_idle(self) -> bool:
+        """True while no address is slowed."""
+        return self._clock() >= self._idle_from_s
+
+    def slows(self, address: str, name: str) -> bool:
+        if self.is_idle:
+            return False
+        with self._lock:
+            return self._pause_s(address, name) > 0
+
+    def take_turn(self, address: str, name: str) -> float:
+        """Returns how many seconds this attempt must wait before it is checked.
+
+        Attempts at one name queue up, so making many at once gains little.
+        """
+        with self._lock:
+            if not (pause_s := self._pause_s(address, name)):
+                return 0.0
+            now_s, record = self._clock(), self._records.get(_keys(address, name)[0], _Record())
+            turn_s = max(now_s + pause_s, record.last_turn_s + pause_s / _TURNS_PER_PAUSE)
+            if turn_s > now_s + MAX_WAIT_S:
+                raise too_many_attempts()
+            record.last_turn_s = turn_s
+            return turn_s - now_s
+
+    def note_failure(self, address: str, name: str) -> None:
+        with self._lock:
+            now_s = self._clock()
+            for key in _keys(address, name):
+                record = self._records[key] = self._recent(key)
+                record.failures, record.failed_s = record.failures + 1, now_s
+                self._records.move_to_end(key)
+            while len(self._records) > MAX_RECORDS:
+                self._records.popitem(last=False)
+            if self._pause_s(address, name):
+                self._idle_from_s = now_s + FORGOTTEN_AFTER_S
+
+    def _pause_s(self, address: str, name: str) -> float:
+        of_name, of_address = (self._recent(key).failures for key in _keys(address, name))
+        excess = max(of_name - FREE_FAILURES_OF_A_NAME, of_address - FREE_FAILURES_OF_AN_ADDRESS)
+        return 0.0 if excess < 0 else MAX_PAUSE_S / (1 << max(0, _DOUBLINGS - excess))
+
+    def _recent(self, key: _Key) -> _Record:
+        record = self._records.get(key)
+        is_recent = record and self._clock() < record.failed_s + FORGOTTEN_AFTER_S
+        return record if record and is_recent else _Record()
+
+
+def too_many_attempts() -> BusyError:
+    return BusyError(
+        "Too many sign-ins are waiting after wrong passwords. Try again, or use a token."
+    )
+
+
+def _keys(address: str, name: str) -> tuple[_Key, _Key]:
+    if ":" in address:  # One machine may take any IPv6 address of its network.
+        parsed = ipaddress.IPv6Address(address)
+        address = str(parsed.ipv4_mapped or parsed.exploded[:19])
+    return (address, name[:_MAX_NAME_CHARACTERS]), (address, None)
