@@ -17,9 +17,10 @@ from frontend.planner.portability import (
     independent_scans,
     is_volatile,
     may_raise,
+    needs_guard,
     substitute,
 )
-from frontend.planner.push_limits import limited_scan
+from frontend.planner.push_limits import limited_scan, must_test_every_row
 
 
 def plant_filters(plan: Plan, sizes: Mapping[int, int], ids: Iterator[int]) -> Plan:
@@ -37,15 +38,18 @@ def _with_keys(join: Join, ids: Iterator[int], sizes: Mapping[int, int]) -> Join
     # The right input is then computed on its own, before the left.
     if plans.outer_names(join.right) or estimate(join.right, sizes) > estimate(join.left, sizes):
         return join
-    built = plans.names_of(join.right)
-    for probe, build, keeps_null in _equalities(join.condition):
+    built, equalities = plans.names_of(join.right), list(_equalities(join.condition))
+    # Dropping a row early could hide an error in computing one of its keys.
+    if any(needs_guard(key) and columns_of(key).keys() - built for key, _, _ in equalities):
+        return join
+    for probe, build, keeps_null in equalities:
         column = (
             probe.arguments[0] if isinstance(probe, Call) and probe.function == "cast" else probe
         )
         is_build = built.issuperset(columns_of(build)) and not is_volatile(build)
         if not (isinstance(column, Ref) and is_build) or may_raise(probe):
             continue
-        if (scan := _origin(join.left, column)) is not None:
+        if (scan := _origin(join.left, column)) is not None and not must_test_every_row(scan):
             key = BuildKey(next(ids), build, keeps_null)
             planted = _planted(scan, key.filter_id, probe, is_awaited=True)
             left = plans.swapped(join.left, scan, planted)

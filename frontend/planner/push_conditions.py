@@ -28,7 +28,8 @@ def _sink(conditions: _Conditions, plan: Plan, prune: bool) -> Plan:
     """The plan's rows that meet the conditions."""
     match plan:
         case Filter():
-            own = [part for each in conjuncts(plan.condition) for part in _factored(each)]
+            tests = conjuncts(_guards_first(plan.condition))
+            own = [part for each in tests for part in _factored(each)]
             return _sink([*own, *conditions], plan.input, prune)
         case Scan():
             is_local = _reads_only(names_of(plan))
@@ -194,10 +195,23 @@ def _part(
     """Those that move and those that stay. One that may raise follows all that could guard it."""
     moving: _Conditions = []
     staying: _Conditions = []
-    for condition in sorted(conditions, key=may_raise):
+    for condition in sorted(conditions, key=_risk):
         moves = can_move(condition) and not (staying and may_raise(condition))
         (moving if moves else staying).append(condition)
     return moving, staying
+
+
+def _guards_first(condition: Expression) -> Expression:
+    """Under AND and OR, a division comes after the tests by which pruning could spare it a row."""
+    match condition:
+        case Call("and" | "or" | "not", operands) if needs_guard(condition):
+            ordered = sorted(map(_guards_first, operands), key=_risk)
+            return replace(condition, arguments=tuple(ordered))
+    return condition
+
+
+def _risk(condition: Expression) -> tuple[bool, bool]:
+    return needs_guard(condition), may_raise(condition)
 
 
 def _absorb(conditions: list[Expression], scan: Scan, prune: bool) -> Scan:

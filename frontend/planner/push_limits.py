@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from common import fragments
 from common.calendar import MAX_TICKS
+from common.expressions import conjuncts
 from frontend.planner.plan import Compute, Order, Plan, Scan, bottom_up, swapped
+from frontend.planner.portability import needs_guard
 
 
 def push_limits(plan: Plan) -> Plan:
@@ -18,7 +20,14 @@ def limited_scan(plan: Plan) -> tuple[Scan, int] | None:
     below = plan.input
     while isinstance(below, Compute):
         below = below.input
-    return (below, min(plan.limit + plan.offset, MAX_TICKS)) if isinstance(below, Scan) else None
+    if not isinstance(below, Scan) or must_test_every_row(below):
+        return None
+    return below, min(plan.limit + plan.offset, MAX_TICKS)
+
+
+def must_test_every_row(scan: Scan) -> bool:
+    """Whether skipping a row could hide an error, such as a division by zero in its condition."""
+    return any(map(needs_guard, conjuncts(scan.fragment.row_condition)))
 
 
 def _with_head(plan: Plan) -> Plan:
