@@ -11,7 +11,7 @@ import kalends
 from kalends import pieces
 
 NOON = datetime(2024, 3, 1, 12, tzinfo=UTC)
-TWICE = [datetime(2024, 10, 27, 2, 30, fold=fold) for fold in (0, 1)]
+TWICE = [datetime.fromisoformat("2024-10-27 02:30").replace(fold=fold) for fold in (0, 1)]
 """In Berlin, these are 00:30 and 01:30 UTC."""
 
 
@@ -99,7 +99,7 @@ def test_a_datetime_keeps_its_fold(db, database):
 
 
 def test_a_local_datetime_stays_local_beside_one_with_a_zone(db, database):
-    db.write("t", {"time": [NOON, datetime(2024, 3, 2, 12)], "v": [1, 2]})
+    db.write("t", {"time": [NOON, datetime.fromisoformat("2024-03-02 12:00")], "v": [1, 2]})
     assert database.sql("SELECT time FROM t ORDER BY v") == [
         ["2024-03-01T12:00:00Z"],
         ["2024-03-02T11:00:00Z"],

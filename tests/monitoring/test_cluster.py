@@ -67,15 +67,15 @@ def test_writes_flushes_and_merges_are_counted(cluster):
 
     def overwrite():
         for value in (1, 2):
-            db.write(f"twice v={value} 1\ntwice v={value} 2")
+            db.write(f"twice v={value} 1\ntwice v=0 2\ntwice v={value} 2")
             db.sql("FLUSH")
         db.sql("COMPACT")
         with pytest.raises(kalends.DataError):
             db.write("twice v=3 3\nno fields\ntwice v=")
 
     _, added = rise(cluster, overwrite)
-    assert (added("written_rows_total"), added("writes_total", code="OK")) == (5, 3)
-    assert added("refused_lines_total") == 2
+    assert (added("written_rows_total"), added("writes_total", code="OK")) == (7, 3)
+    assert (added("refused_lines_total"), added("overwritten_lines_total")) == (2, 2)
     assert added("upkeep_duration_seconds_count", work="flush") >= 2
     assert added("upkeep_duration_seconds_count", work="merge") >= 1
     assert added("merged_bytes_total") > 0

@@ -247,6 +247,7 @@ FUNCTIONS = {
     "pg_my_temp_schema": _always(BIGINT, 0),
     "pg_is_other_temp_schema": _always(BOOLEAN, False),
     **_each("pg_encoding_to_char pg_client_encoding", _always(STRING, "UTF8")),
+    "pg_get_expr": _pure(STRING, lambda text, *_: text),
     "col_description": Function(STRING, _column_comment),
     # The catalog holds only what the user may read.
     **{
@@ -254,7 +255,7 @@ FUNCTIONS = {
         for what in ("database", "schema", "table", "column", "any_column")
     },
     # Kalends has no such thing, or does not know it here.
-    **_each("obj_description shobj_description pg_get_expr pg_size_pretty", _always(STRING, None)),
+    **_each("obj_description shobj_description pg_size_pretty", _always(STRING, None)),
     **_each("pg_tablespace_location pg_advisory_unlock_all", _always(STRING, None)),
     **_each("pg_get_serial_sequence pg_get_viewdef pg_get_partkeydef", _always(STRING, None)),
     **_each(

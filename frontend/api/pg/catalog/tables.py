@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from frontend.api.pg import wire_types
 from frontend.api.pg.catalog.view import CATALOG_OID, OWNER_OID, View, oid_of
+from frontend.ingest.constraints import spelled_default
 from frontend.sql.syntax import TableName
 
 SCHEMAS = ("pg_catalog", "information_schema")
@@ -17,7 +18,7 @@ _HEAP_OID, _TABLESPACE_OID, _UTF8 = 2, 1663, 6
 
 # What Kalends has none of. Each has any column that a query names.
 _EMPTY = """
-    pg_aggregate pg_attrdef pg_auth_members pg_available_extensions pg_cast pg_collation
+    pg_aggregate pg_auth_members pg_available_extensions pg_cast pg_collation
     pg_constraint pg_conversion pg_db_role_setting pg_default_acl pg_depend pg_enum
     pg_event_trigger pg_extension pg_foreign_data_wrapper pg_foreign_server pg_foreign_table
     pg_index pg_indexes pg_inherits pg_language pg_matviews pg_opclass pg_operator pg_opfamily
@@ -139,7 +140,16 @@ def _attributes(view: View) -> Iterator[Record]:
                 "atttypmod": wire_types.modifier_of(column.type),
                 "attlen": wire.size,
                 "attnotnull": not column.is_nullable,
+                "atthasdef": column.has_default,
             }
+
+
+@_table("pg_attrdef", "adbin", "oid adrelid adnum")
+def _defaults(view: View) -> Iterator[Record]:
+    for oid, table in view.relations.items():
+        for number, column in enumerate(table.visible.values(), 1):
+            if text := spelled_default(column, view.database.calendar):
+                yield {"adrelid": oid, "adnum": number, "adbin": text}
 
 
 @_table("pg_description", "description", "objoid objsubid", classoid=CLASS_OID)
@@ -253,6 +263,7 @@ def _standard_columns(view: View) -> Iterator[Record]:
                 "data_type": wire.sql_name,
                 "udt_name": wire.name,
                 "is_nullable": "YES" if column.is_nullable else "NO",
+                "column_default": spelled_default(column, view.database.calendar),
                 "numeric_precision": digits or None,
                 "numeric_scale": column.type.scale if digits else None,
             }

@@ -15,7 +15,7 @@ import sqlalchemy
 from influxdb_client.client.write_api import SYNCHRONOUS
 
 from tests.cluster.harness import PATIENCE_S
-from tests.frontend.api.pg.clients import psql
+from tests.frontend.api.pg.clients import conninfo, psql
 from tests.programs import installed_file, program
 
 MONTHLY = "SELECT sum(kwh) AS kwh FROM meter WHERE site = %(site)s GROUP BY(1mo)"
@@ -81,6 +81,33 @@ def test_pandas_reads_through_a_plain_connection_and_through_sqlalchemy(billing)
     assert sorted(inspector.get_table_names()) == ["Odd Name", "meter"]
     assert str(inspector.get_columns("meter")[2]["type"]) == "NUMERIC(12, 3)"
     engine.dispose()
+
+
+def test_pandas_stores_every_row_of_a_frame(standalone, database):
+    address = conninfo(standalone.pg, database.name)
+    engine = sqlalchemy.create_engine(
+        "postgresql+psycopg://", creator=lambda: psycopg.connect(address)
+    )
+    hours = pd.date_range("2024-03-01", periods=10, freq="h", tz="UTC")
+    frame = pd.DataFrame({"time": hours.repeat(3), "site": [*"abc"] * 10, "kwh": range(30)})
+    frame.to_sql("meter", engine, index=False)
+    frame.set_index("time").to_sql("meter", engine, if_exists="append", method="multi")
+    engine.dispose()
+    assert database.sql("SELECT count(*), sum(kwh) FROM meter") == [[60, 870]]
+
+
+def test_psql_describes_a_declared_key_and_constraints(standalone, database):
+    address = conninfo(standalone.pg, database.name)
+    database.sql(
+        "CREATE TABLE u (time TIMESTAMP DEFAULT now(), customer TEXT TAG, id BIGINT, "
+        "state TEXT NOT NULL DEFAULT 'new', PRIMARY KEY (customer, time, id))"
+    )
+    assert psql(address, r"\d+ u").splitlines()[2:6] == [
+        "time|timestamp with time zone||not null|now()|plain|||time",
+        "customer|text||not null||plain|||tag",
+        "id|bigint||not null||plain|||key",
+        "state|text||not null|'new'|plain|||field",
+    ]
 
 
 def test_pgjdbc_browses_queries_and_writes(cluster):
