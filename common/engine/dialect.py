@@ -74,6 +74,10 @@ def _call(call: Call, arguments: list[str]) -> str:
         case ("case", [*branches, otherwise]):
             pairs = zip(branches[::2], branches[1::2], strict=True)
             return f"CASE {' '.join(f'WHEN {c} THEN {v}' for c, v in pairs)} ELSE {otherwise} END"
+        case ("ranked", [value, rank]):  # Only to be compared with another: by value, then rank.
+            # Not a struct, by which DuckDB refuses an ASOF JOIN that has further conditions.
+            parts = f"cast({value} AS {type_}), 'ASC NULLS LAST', {rank}, 'ASC NULLS LAST'"
+            return f"CASE WHEN {value} IS NOT NULL THEN create_sort_key({parts}) END"
         case ("refuse", [message]):
             return f"cast(error({message}) AS {type_})"
         case ("cast" | "try_cast", [operand]):

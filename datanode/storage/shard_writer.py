@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from common.calendar import Precision
 from common.disk import Bytes
-from common.schema import TIME, Table
+from common.schema import TIME, Column, Table
 from common.types import DOUBLE, STRING, TIMESTAMP, Type
 from datanode.storage import summaries
 from datanode.storage.columns import is_narrow_decimal, to_stored
@@ -26,6 +26,9 @@ from datanode.storage.summaries import Summary
 from kalends.v1 import storage_pb2
 
 _DICTIONARY = "RLE_DICTIONARY"
+_IDS = "DELTA_BYTE_ARRAY"
+"""Ids seldom repeat, so a dictionary is wasted on them. Many begin as the one before did."""
+
 _DOUBLE_ENCODINGS = ("PLAIN", _DICTIONARY, "BYTE_STREAM_SPLIT")
 _SAMPLE_ROWS = 32_768
 _MIN_SAMPLE_ROWS = 1_024
@@ -42,7 +45,7 @@ def encode(
     )
     group = next(groups)
     encodings = {
-        name: _encoding(table.stored[name].type, values)
+        name: _encoding(table.stored[name], values)
         for name, values in zip(group.column_names, group.columns, strict=True)
     }
     sink = pa.BufferOutputStream()
@@ -114,11 +117,12 @@ def _typed(values: pa.Array, type_: Type, precision: Precision) -> pa.Array:
     return values
 
 
-def _encoding(type_: Type, values: pa.Array) -> str:
+def _encoding(column: Column, values: pa.Array) -> str:
+    type_ = column.type
     if type_.is_integer or type_ == TIMESTAMP or is_narrow_decimal(type_.arrow):
         return "DELTA_BINARY_PACKED"
     if type_ == STRING:
-        return _DICTIONARY
+        return _IDS if column.is_key else _DICTIONARY
     if type_ == DOUBLE and len(values) >= _MIN_SAMPLE_ROWS:
         # Rounded readings repeat and computed ones do not; the wrong choice can triple the size.
         sample = pa.table({"sample": values.slice(0, _SAMPLE_ROWS)})
@@ -136,10 +140,11 @@ def _options(encodings: Mapping[str, str]) -> dict[str, Any]:
     direct = {name: encoding for name, encoding in encodings.items() if encoding != _DICTIONARY}
     return {
         "compression": "zstd",
-        "compression_level": 3,
+        # Level 3 searches random ids for matches, which takes four times as long and saves nothing.
+        "compression_level": {name: 1 if each == _IDS else 3 for name, each in encodings.items()},
         "use_dictionary": [name for name in encodings if name not in direct],
         "column_encoding": direct,
-        "write_statistics": list(direct),
+        "write_statistics": [name for name, each in direct.items() if each != _IDS],
         "max_rows_per_page": 1 << 20,
         "store_decimal_as_integer": True,
         "write_page_index": False,

@@ -88,7 +88,8 @@ class Body:
             [(column.name, output.ref) for column, output in values],
             shape.stored_key or (),
             shape.clock,
-            has_copies=shape.stored_key is not None and not is_grouped,
+            key_columns=shape.key_columns,
+            has_copies=shape.stored_key is not None and not (is_grouped or shape.keeps_every_row),
         )
 
     @cached_property
@@ -129,6 +130,7 @@ class Body:
             duration,
             source_ids=tuple(source.id for source in self.sources),
             dynamic=definition,
+            keeps_every_row=shape.keeps_every_row,
         )
 
     def states_table(self, name: str) -> Table | None:

@@ -16,11 +16,6 @@ def of_kind(scan: Scan, *kinds: str) -> list[Ref]:
     return [ref for ref, column in scan.stored.items() if columns[column.name].kind in kinds]
 
 
-def stored_key(scan: Scan) -> list[Ref]:
-    """The tags and time of its table."""
-    return of_kind(scan, "tag", "time")
-
-
 def key_columns(plan: Plan) -> list[Ref]:
     """The key columns of its tables that reach its output, and that no outer join makes NULL."""
     match plan:

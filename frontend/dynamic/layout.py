@@ -1,4 +1,4 @@
-"""Columns of a plan as those of a table, whose tags and time are a key of the plan's rows."""
+"""Columns of a plan as those of a table, whose primary key is a key of the plan's rows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -31,9 +31,13 @@ class Layout:
         key: Sequence[Ref],
         clock: Ref | None,
         *,
+        key_columns: Sequence[Ref] = (),
         has_copies: bool = False,
     ) -> Self:
-        """`values` come with the names that they would like. The key need not be among them."""
+        """`values` come with the names that they would like. The key need not be among them.
+
+        Those of its parts that are neither the clock nor `key_columns` become tags.
+        """
         columns: dict[Column, Ref] = {}
         unplaced = list(key)
 
@@ -43,7 +47,10 @@ class Layout:
             if is_key:
                 unplaced.remove(ref)
                 name = TIME if ref == clock else name
-            columns[Column(name, ref.type, is_key and ref != clock)] = ref
+            if is_key and ref in key_columns:
+                columns[Column(name, ref.type, is_key=True)] = ref
+            else:
+                columns[Column(name, ref.type, is_tag=is_key and ref != clock)] = ref
             return name
 
         # Of several that show the clock, the one named so holds it.
@@ -79,7 +86,7 @@ class Layout:
             array = whole(values[ref.name])
             arrays[column.name] = array if column.type == ref.type else _bits(array)
         rows = Rows.from_columns(table, arrays)
-        if self.has_copies and (copies := _copies(rows)) is not None:
+        if self.has_copies and (copies := _copies(rows, table)) is not None:
             return Rows.from_columns(table, {**arrays, COPY: copies})
         return rows
 
@@ -89,9 +96,10 @@ def _bits(doubles: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_nan(doubles), np.nan, pc.add(doubles, 0.0)).view(pa.int64())
 
 
-def _copies(rows: Rows) -> pa.Array | None:
+def _copies(rows: Rows, table: Table) -> pa.Array | None:
     """Numbers all but the first of the rows that share a key, in the order of their values."""
-    keys, examples = number_distinct([pa.array(rows.series), pa.array(rows.time)], len(rows))
+    key = [pa.array(rows.series), pa.array(rows.time), *(rows.fields[c.name] for c in table.keys)]
+    keys, examples = number_distinct(key, len(rows))
     if len(examples) == len(rows):
         return None
     columns = [pa.array(keys), *rows.fields.values()]

@@ -7,7 +7,7 @@ from common.dynamic import Key
 from common.expressions import Expression, Ref, columns_of
 from common.types import DOUBLE
 from frontend.dynamic import states
-from frontend.dynamic.keys import periods_of, stored_key, unique_key, without_copies
+from frontend.dynamic.keys import key_columns, of_kind, periods_of, unique_key, without_copies
 from frontend.dynamic.periods import Binned, Instants, Listed, Periods
 from frontend.planner import plan as plans
 from frontend.planner.plan import Aggregate, Plan, Query, Scan
@@ -41,6 +41,10 @@ class Shape:
     """Those of `stored_key` that follow from the source's tags, as expressions over the scan."""
     aggregate: Aggregate | None = None
     """If set, it can be kept as partial states for slices of time."""
+    key_columns: Sequence[Ref] = ()
+    """Those of `stored_key` that are key columns of a source, and so must make no series."""
+    keeps_every_row: bool = False
+    """Its rows are stored by their `clock`, which does not tell them apart."""
     is_incremental: bool = False
     reason: str = ""
 
@@ -53,7 +57,8 @@ class Shape:
         pairs = zip(self.query.columns, query.columns, strict=True)
         refs = {own.ref: other.ref for own, other in pairs}
         key = self.stored_key and [refs[ref] for ref in self.stored_key]
-        return replace(self, query=query, stored_key=key, clock=self.clock and refs[self.clock])
+        clock, columns = self.clock and refs[self.clock], [refs[ref] for ref in self.key_columns]
+        return replace(self, query=query, stored_key=key, clock=clock, key_columns=columns)
 
 
 def shape_of(query: Query) -> Shape:
@@ -71,16 +76,17 @@ def shape_of(query: Query) -> Shape:
 
 
 def _projection(query: Query, scan: Scan) -> Shape:
-    if not scan.table.is_keyed:
+    if not (key := of_kind(scan, "tag", "time", "key")):
         return _recomputed(query, "its source has neither tags nor time to find a change by")
-    key, time = stored_key(scan), scan.time
     return Shape(
         query,
         key,
         Key.SOURCE if _shows(query, unique_key(scan)) else Key.NONE,
-        clock=time,
+        clock=scan.time,
         scan=scan,
-        series_keys={ref: ref for ref in key if ref != time},
+        series_keys={ref: ref for ref in of_kind(scan, "tag")},
+        key_columns=key_columns(scan),
+        keeps_every_row=scan.table.keeps_every_row,
         is_incremental=True,
         reason="each row comes from one row of its source",
     )
@@ -90,7 +96,7 @@ def _grouped(
     query: Query, aggregate: Aggregate, scan: Scan, computed: Mapping[Ref, Expression]
 ) -> Shape:
     time = scan.time
-    tags = {ref.name for ref in stored_key(scan) if ref != time}
+    tags = {ref.name for ref in of_kind(scan, "tag")}
     values = {ref: substitute(value, computed) for ref, value in aggregate.keys.items()}
     series_keys = {
         ref: value
@@ -126,7 +132,9 @@ def _recomputed(query: Query, reason: str) -> Shape:
     while isinstance(top, plans.Filter | plans.Compute | plans.Window | plans.Order):
         top = top.input
     kind = Key.GROUPS if isinstance(top, Aggregate | plans.Fill) else Key.SOURCE
-    return _with_clock(Shape(query, key, kind if key == unique else Key.NONE, reason=reason))
+    shape = Shape(query, key, kind if key == unique else Key.NONE, reason=reason)
+    columns = [ref for ref in key_columns(query.plan) if ref in (key or ())]
+    return _with_clock(replace(shape, key_columns=columns))
 
 
 def _with_clock(shape: Shape) -> Shape:

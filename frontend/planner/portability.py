@@ -14,7 +14,7 @@ _TOTAL = {
     *COMPARISONS,
     *("and", "or", "not", "in", "is null", "is distinct from", "case", "coalesce", "try_cast"),
     *("lower", "upper", "length", "contains", "starts_with", "ends_with", "||", "concat"),
-    *("trim", "ltrim", "rtrim", "reverse", "strpos", "nullif", "greatest", "least"),
+    *("trim", "ltrim", "rtrim", "reverse", "strpos", "nullif", "greatest", "least", "ranked"),
 }
 # These raise for a bad pattern or position, but for no row in particular.
 _GIVEN_CONSTANTS = {

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from common import names
-from common.expressions import UNTYPED, Call, Expression, Ref, columns_of, conjoin, conjuncts
+from common.expressions import UNTYPED, Call, Expression, Ref, conjoin
 from common.types import BOOLEAN
 from frontend.planner import plan as plans
 from frontend.planner.plan import Join, JoinKind, Output, Plan, Query
 from frontend.sql import syntax
 from frontend.sql.binder import sources
+from frontend.sql.binder.asof import bind_asof
 from frontend.sql.binder.changes import bind_changes
 from frontend.sql.binder.coercion import unify
 from frontend.sql.binder.context import Context
@@ -115,8 +116,6 @@ def _join(
         plan = subqueries.apply(Join(left, right, kind))
         return (plan if on is None else plans.Filter(plan, on)), scope
     left_names, right_names = plans.names_of(left), plans.names_of(right)
-    if kind in _ASOF:
-        _check_asof(on, left_names, right_names)
     if (read := subqueries.reads()).isdisjoint(right_names):
         left = subqueries.apply(left)
     elif read.isdisjoint(left_names):
@@ -129,6 +128,8 @@ def _join(
         if kind is JoinKind.RIGHT
         else Join(left, right, kind, on)
     )
+    if kind in _ASOF:
+        plan = bind_asof(context, plan)
     if kind in (JoinKind.SEMI, JoinKind.ANTI):
         return plan, left_scope
     return (plans.Compute(plan, merged) if merged else plan), scope
@@ -160,16 +161,3 @@ def _using(
             shown[a], merged[ref] = replace(a, ref=ref), Call("coalesce", pair, ref.type)
     columns = (shown.get(column, column) for column in (*left.all, *right.all))
     return conjoin(tests), Columns(tuple(filter(None, columns))), dict(merged)
-
-
-def _check_asof(on: Expression | None, left: set[str], right: set[str]) -> None:
-    def compares_sides(test: Expression) -> bool:
-        if not (isinstance(test, Call) and test.function in ("<", "<=", ">", ">=")):
-            return False
-        a, b = (set(columns_of(argument)) for argument in test.arguments)
-        return bool(a and b) and ((a <= left and b <= right) or (a <= right and b <= left))
-
-    if sum(map(compares_sides, conjuncts(on))) != 1:
-        raise SemanticError(
-            "ASOF JOIN needs exactly one inequality between its sides, such as m.time >= p.time."
-        )

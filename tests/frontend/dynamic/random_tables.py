@@ -14,10 +14,17 @@ from pathlib import Path
 from tests.cluster.harness import Standalone
 
 SCHEMA = """
-CREATE TABLE r (time TIMESTAMP, site STRING TAG, line BIGINT TAG, n BIGINT, x DOUBLE,
-                cost DECIMAL(9,2), kind STRING, seen TIMESTAMP);
+CREATE TABLE r (time TIMESTAMP, n BIGINT, x DOUBLE, cost DECIMAL(9,2), kind STRING, seen TIMESTAMP,
+                {});
 CREATE TABLE sites (site STRING TAG, zone STRING, size BIGINT)
 """
+FORMS = {
+    "tags": "site STRING TAG, line BIGINT TAG",
+    "key columns": "site STRING TAG, line BIGINT, PRIMARY KEY (site, time, line)",
+    "every row": "site STRING, line BIGINT",
+}
+"""The rest of the columns of r, by what tells its rows apart."""
+
 ZONES = ("UTC", "Asia/Kathmandu", "America/New_York")
 
 _START = datetime(2024, 3, 9, 22, tzinfo=UTC)
@@ -46,6 +53,8 @@ OTHERS = (
     "SELECT time, zone, sum(n) AS n FROM r JOIN sites USING (site) GROUP BY(1d), zone",
     "SELECT count(*) AS n FROM r WHERE site IN (SELECT site FROM sites)",
     "SELECT time, site, line, sum(n) OVER (PARTITION BY site ORDER BY time) AS s FROM r",
+    "SELECT r.time, r.site, r.line, p.n FROM r ASOF JOIN r p ON r.time > p.time",
+    "SELECT s.site, r.time, r.site AS own, line FROM sites s LEFT JOIN r ON n = size",
     "SELECT n FROM r ORDER BY n DESC LIMIT 5",
     "SELECT site FROM r UNION ALL SELECT zone FROM sites",
     "SELECT time, max(n) AS n FROM r GROUP BY(1y) FILL(PREVIOUS)",
@@ -93,14 +102,16 @@ def query_over(rng, name, columns):
     return rng.choice(choices)
 
 
-def random_change(rng):
+def random_change(rng, form):
     roll = rng.random()
     if roll < 0.5:
-        return insertion(rng, rng.choice((1, 1, 3, 25)))
+        return insertion(rng, form, rng.choice((1, 1, 3, 25)))
     if roll < 0.8:
         first, last = sorted(_time(rng) for _ in range(2))
         times = rng.choice((f"time = {first}", f"time >= {first} AND time <= {last}"))
-        series = rng.choice(("site = 'a'", "site IS NULL", "line = 2 AND site = 'b'"))
+        if form == "every row":
+            return f"DELETE FROM r WHERE {times}"
+        series = rng.choice(("site = 'a'", "line = 1", "site IS NULL", "line = 2 AND site = 'b'"))
         return f"DELETE FROM r WHERE {rng.choice((times, series, f'{times} AND {series}'))}"
     if roll < 0.9:
         zone = rng.choice(("'n'", "'s'", "NULL"))
@@ -108,26 +119,29 @@ def random_change(rng):
     return rng.choice(("FLUSH", "COMPACT", "DELETE FROM sites WHERE site = 'b'"))
 
 
-def insertion(rng, count):
+def insertion(rng, form, count):
     def row():
         n, cost = rng.choice((*range(9), "NULL")), rng.choice(("1.25", "0.10", "NULL"))
         kind, seen = rng.choice(("'p'", "'q'", "NULL")), rng.choice(("'2020-01-01'", "NULL"))
-        tags = rng.choice(_SITES), rng.choice((1, 2, "NULL"))
-        values = (_time(rng), *tags, n, rng.choice(_DOUBLES), cost, kind, seen)
-        return f"({', '.join(map(str, values))})"
+        known = slice(-1 if form == "key columns" else None)  # A primary key holds no NULL.
+        tags = rng.choice(_SITES[known]), rng.choice((1, 2, "NULL")[known])
+        return _time(rng), *tags, n, rng.choice(_DOUBLES), cost, kind, seen
 
+    rows = [row() for _ in range(count)]
+    rows = rows + rows[::7] if form == "every row" else {row[:3]: row for row in rows}.values()
+    values = (f"({', '.join(map(str, row))})" for row in rows)
     columns = "time, site, line, n, x, cost, kind, seen"
-    return f"INSERT INTO r ({columns}) VALUES {', '.join(row() for _ in range(count))}"
+    return f"INSERT INTO r ({columns}) VALUES {', '.join(values)}"
 
 
-def play(database, seed, *, tables=6, rounds=3, given=()):
+def play(database, seed, *, tables=6, rounds=3, given=(), form="tags"):
     """The queries are those `given`, and so many `tables` more."""
     rng = random.Random(seed)
     zone, queries = rng.choice(ZONES), {}
-    for statement in SCHEMA.split(";"):
+    for statement in SCHEMA.format(FORMS[form]).split(";"):
         database.sql(statement)
     if rng.random() < 0.7:
-        database.sql(insertion(rng, 90))
+        database.sql(insertion(rng, form, 90))
     for query in (*given, *(random_query(rng) for _ in range(tables))):
         name = f"d{len(queries)}"
         if queries and query not in given and rng.random() < 0.25:
@@ -137,15 +151,15 @@ def play(database, seed, *, tables=6, rounds=3, given=()):
         database.sql(f"CREATE DYNAMIC TABLE {name} AS {query}", time_zone=zone)
     for round_ in range(rounds):
         if round_ == 1:
-            database.sql(insertion(rng, 120))
-        if round_ == rounds // 2 and rng.random() < 0.3:
+            database.sql(insertion(rng, form, 120))
+        if round_ == rounds // 2 and rng.random() < 0.3 and form != "every row":
             database.sql("ALTER TABLE r ADD COLUMN phase STRING TAG")
             database.sql(
                 "INSERT INTO r (time, site, line, phase, n) SELECT time, site, line, 'x', n + 1 "
                 "FROM r WHERE n < 2"
             )
         for _ in range(rng.randint(1, 3)):
-            database.sql(random_change(rng))
+            database.sql(random_change(rng, form))
         for name, query in queries.items():
             database.sql(f"REFRESH DYNAMIC TABLE {name}")
             rows, expected = (_bag(database, sql, zone) for sql in (f"SELECT * FROM {name}", query))
@@ -197,7 +211,8 @@ def main():
     ):
         for seed in range(arguments.first, arguments.first + arguments.seeds):
             node.database().sql(f"CREATE DATABASE s{seed}")
-            play(node.database(f"s{seed}"), seed, tables=10, rounds=8)
+            form = list(FORMS)[seed % len(FORMS)]
+            play(node.database(f"s{seed}"), seed, tables=10, rounds=8, form=form)
             node.database().sql(f"DROP DATABASE s{seed}")
     print(f"{arguments.seeds:,} seeds passed.")
 
