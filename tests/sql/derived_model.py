@@ -28,6 +28,9 @@ TABLES = (
     "CREATE TABLE m (time TIMESTAMP, site STRING TAG, v BIGINT)",
     "CREATE TABLE price (time TIMESTAMP, cents BIGINT)",
     "CREATE TABLE events (time TIMESTAMP, site STRING TAG, v BIGINT)",
+    "CREATE TABLE usage (time TIMESTAMP, site STRING TAG, id BIGINT, v BIGINT, "
+    "PRIMARY KEY (site, time, id))",
+    "CREATE TABLE ledger (time TIMESTAMP, site STRING, v BIGINT)",
 )
 
 
@@ -92,6 +95,19 @@ DERIVED = (
     Derived("top", "v", "FROM months ORDER BY v DESC LIMIT 3", reads="months", key_width=0),
     Derived("large_months", SUMS, "FROM large GROUP BY(1mo), site", "", "large"),
     Derived("odd", "time, site, v", "FROM events WHERE v % 2 = 1", only_grows=True),
+    Derived("used", f"{SUMS}, last(v) AS latest", "FROM usage GROUP BY(1mo), site", ""),
+    Derived("heavy", "time, site, id, v", "FROM usage WHERE v > 50", key_width=3),
+    Derived(
+        "charged",
+        "time, u.site, sum(u.v * l.v) AS v",
+        "FROM usage u ASOF JOIN ledger l ON u.time >= l.time GROUP BY(1mo), u.site",
+        "",
+    ),
+    Derived(
+        "booked", "site, count(*) AS n, last(v) AS v", "FROM ledger GROUP BY site", key_width=1
+    ),
+    Derived("entries", "time, site, v", "FROM ledger WHERE v > 0", key_width=0),
+    Derived("entry_months", SUMS, "FROM entries GROUP BY(1mo), site", "", "entries"),
 )
 BY_NAME = {each.name: each for each in DERIVED}
 
@@ -158,6 +174,8 @@ class Model:
         random = self._random
         changes = [self._insert] * 3 + [self._overwrite, self._delete] * 2
         steps = random.choices([*changes, self._reprice, self._append, self._flush], k=12)
+        for step in (self._write_ties, self._write_ties, self._delete_ties):
+            steps.insert(random.randrange(len(steps)), step)
         steps[:0] = [self._insert, self._append] if self._rows else [self._insert, self._reprice]
         if crashes:
             steps.insert(random.randrange(1, len(steps)), self._crash)
@@ -236,6 +254,23 @@ class Model:
         gone = [(at_s, site) for at_s, site in self._rows if first <= at_s < end and site in sites]
         for key in gone:
             del self._rows[key]
+
+    def _tied_instant(self):
+        return START_S + self._random.randrange(8) * 13 * DAY_S
+
+    def _write_ties(self):
+        """There are few instants and ids, so rows share times and overwrite one another."""
+        random, lines = self._random, []
+        for _ in range(12):
+            site, id_, at_s = random.choice("ab"), random.randrange(4), self._tied_instant()
+            lines.append(f"usage,site={site} id={id_}i,v={random.randrange(100)}i {at_s}")
+            lines.append(f'ledger site="{site}",v={random.randrange(4)}i {at_s}')
+        self._database.write("\n".join(lines), precision="s")
+
+    def _delete_ties(self):
+        since = f"time >= to_timestamp({self._tied_instant()})"
+        self._database.sql(f"DELETE FROM usage WHERE id = {self._random.randrange(4)} AND {since}")
+        self._database.sql(f"DELETE FROM ledger WHERE time = to_timestamp({self._tied_instant()})")
 
     def _reprice(self):
         line = f"price cents={self._random.randrange(1, 9)}i {self._instant()}"
