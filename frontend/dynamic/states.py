@@ -31,7 +31,8 @@ def unmergeable(aggregate: Aggregate, time: Ref) -> AggregateCall | None:
 
     def merges(call: AggregateCall) -> bool:
         if call.function in PICKS and is_split:
-            return False
+            may_tie = any(each not in aggregate.keys.values() for each in call.ties)
+            return call.arguments[1] == time and not may_tie and not call.distinct
         if call.distinct:
             return all(isinstance(argument, Literal) for argument in call.arguments[1:])
         if call.function in ("first", "last"):
@@ -57,7 +58,7 @@ def split(aggregate: Aggregate) -> States:
         of_rows[state] = call
         if call.function in _MERGES:
             merge = AggregateCall(_MERGES[call.function], (state,), call.type)
-        elif call.function in ("first", "last"):
+        elif call.function in ("first", "last") and not distinct:
             # A group has one state in each slice, so the slices' order is that of the values.
             merge = replace(call, arguments=(state, NODE), ties=())
         else:

@@ -71,6 +71,17 @@ def test_rows_at_both_ends_of_time_are_kept(fine_database):
     assert_equals_query(fine_database, query)
 
 
+@pytest.mark.parametrize("beside", ["count(*)", "count(DISTINCT kind % 3)"])
+def test_a_tie_goes_to_one_row_however_the_states_were_merged(fine_database, beside):
+    picks = "last(n) AS a, last(kind) AS b, arg_min(kind, n) AS c, arg_min(site, n) AS e"
+    fill(fine_database, 4)
+    create(fine_database, f"SELECT {picks}, {beside} AS other FROM r")
+    latest = 15 * HOUR_NS // 4
+    fine_database.write(f"r,site=c n=0i,kind=99i {latest}\nr,site=A n=0i,kind=98i 0")
+    fine_database.sql("REFRESH DYNAMIC TABLE d")
+    assert fine_database.sql("SELECT a, b, c, e FROM d") == [[0, 99, 98, "A"]]
+
+
 def test_expiry_deletes_from_a_tree_of_states(fine_database):
     query = "SELECT count(*) AS c, max(n) AS m FROM r"
     fill(fine_database, 4)

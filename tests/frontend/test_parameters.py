@@ -1,0 +1,18 @@
+"""A plan is used again for other literals, unless a rule has looked at them."""
+
+from common.expressions import Call, Literal, Ref
+from common.types import BIGINT, BOOLEAN
+from frontend.planner import parameters
+from frontend.planner.portability import may_raise
+
+
+def test_only_a_parameter_whose_value_was_read_must_keep_it():
+    def condition(least, divisor):
+        rest = Call("%", (Ref("n", BIGINT), Literal(divisor, BIGINT)), BIGINT)
+        return Call(">", (rest, Literal(least, BIGINT)), BOOLEAN)
+
+    planned = parameters.parameterised(condition(1, 7))
+    assert parameters.arguments_for([planned], [condition(2, 0)]) is not None
+    assert not may_raise(planned)
+    assert parameters.arguments_for([planned], [condition(2, 7)]) is not None
+    assert parameters.arguments_for([planned], [condition(2, 0)]) is None
