@@ -1,6 +1,5 @@
 """About how many rows an operator gives. Only their order matters, and no result depends on it."""
 
-import functools
 from collections.abc import Mapping
 
 from common.expressions import columns_of, conjuncts
@@ -14,25 +13,21 @@ _ROWS_IN_A_GROUP = 10
 
 
 def estimate(plan: Plan, sizes: Mapping[int, int]) -> float:
-    @functools.cache  # A named query is weighed once, however often it is mentioned.
-    def rows_of(node: Plan) -> float:
-        match node:
-            case plans.Scan(table, _, fragment):
-                on_time = [{*columns_of(c)} <= {TIME} for c in conjuncts(fragment.row_condition)]
-                count = on_time.count(False) + (any(on_time) or fragment.time_ranges != ALL_TIME)
-                return sizes.get(table.id, 0) * _KEPT_BY_A_CONDITION ** min(count, 3)
-            case plans.Mention(named=named):
-                return rows_of(named.plan)
-            case plans.Values(_, rows):
-                return len(rows)
-            case plans.Join() | plans.Combine():
-                return max(rows_of(node.left), rows_of(node.right))
-            case plans.Filter():
-                return rows_of(node.input) * _KEPT_BY_A_CONDITION
-            case plans.Aggregate():
-                return rows_of(node.input) / _ROWS_IN_A_GROUP if node.keys else 1
-            case plans.Order(limit=int(limit)):
-                return min(limit, rows_of(node.input))
-        return rows_of(node.input)
-
-    return rows_of(plan)
+    match plan:
+        case plans.Scan(table, _, fragment):
+            on_time = [{*columns_of(each)} <= {TIME} for each in conjuncts(fragment.row_condition)]
+            count = on_time.count(False) + (any(on_time) or fragment.time_ranges != ALL_TIME)
+            return sizes.get(table.id, 0) * _KEPT_BY_A_CONDITION ** min(count, 3)
+        case plans.Mention(named=named):
+            return estimate(named.plan, sizes)
+        case plans.Values(_, rows):
+            return len(rows)
+        case plans.Join() | plans.Combine():
+            return max(estimate(plan.left, sizes), estimate(plan.right, sizes))
+        case plans.Filter():
+            return estimate(plan.input, sizes) * _KEPT_BY_A_CONDITION
+        case plans.Aggregate():
+            return estimate(plan.input, sizes) / _ROWS_IN_A_GROUP if plan.keys else 1
+        case plans.Order(limit=int(limit)):
+            return min(limit, estimate(plan.input, sizes))
+    return estimate(plan.input, sizes)

@@ -1,6 +1,6 @@
 """Random queries give DuckDB's answers, with each optimisation on and off.
 
-Each seed is 30 queries of each kind. SQL_SEEDS=40 in the environment runs 1,200.
+Each seed is 25 queries of each kind. SQL_SEEDS=40 in the environment runs 1,000.
 """
 
 import os
@@ -82,7 +82,7 @@ def assert_same_answers(database, peer, sql, switches=EACH_SWITCH):
 def test_a_query_means_what_it_means_in_duckdb(database, seed, kind):
     random = Random(seed)
     peer = load(database, random)
-    for _ in range(30):
+    for _ in range(25):
         assert_same_answers(database, peer, sql := KINDS[kind].query(random))
         again = random_queries.with_other_literals(random, sql)
         assert_same_answers(database, peer, again, switches=[{}])

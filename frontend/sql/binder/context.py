@@ -93,6 +93,11 @@ class Context:
                 "long. Compute the repeated parts once, in a subquery."
             )
 
+    def count_scans(self, *scans: Scan) -> None:
+        self.scans += scans
+        what = "The number of tables that the statement reads"
+        self.limits.check("max_scans", len(self.scans), what, "Split it with INTO")
+
     def check_not_on_window(self, condition: Expression) -> None:
         """A continuous query's source may be joined on its time, but not filtered on it."""
         source = next((scan for scan in self.scans if scan.is_windowed), None)

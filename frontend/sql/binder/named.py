@@ -23,12 +23,16 @@ class Definition:
         self.relation, self.surroundings = relation, surroundings
         self._query: Query | None = None
         self._mentions: list[Mention] = []
+        self._scans: list[plans.Scan] = []
+        self._nodes = 0
 
     def mention(self, bind: Callable[[], Query]) -> Query:
         """`bind` gives a plan of its own for the query, each time that it is called."""
         context = self.surroundings.context
         if self._query is None:
+            scans_before, nodes_before = len(context.scans), context.nodes
             query = bind()
+            self._scans, self._nodes = context.scans[scans_before:], context.nodes - nodes_before
             is_shared = self.surroundings.shares_named and self.relation.is_materialized
             if not is_shared or _is_only_a_view(query.plan):
                 return query
@@ -40,7 +44,9 @@ class Definition:
         else:
             named = self._mentions[0].named
             own = {ref: context.new_ref(ref.type) for ref in plans.outputs(named.plan)}
-            context.count_node(len(own))
+            # Mentions of mentions can double the rows without end, so each counts as a copy.
+            context.count_scans(*self._scans)
+            context.count_node(self._nodes + len(own))
         self._mentions.append(Mention.of(named, {mine: theirs for theirs, mine in own.items()}))
         columns = (replace(column, ref=own[column.ref]) for column in self._query.columns)
         return Query(self._mentions[-1], tuple(columns))

@@ -41,16 +41,15 @@ def bind_table(context: Context, name: syntax.TableName) -> Query:
     occurrences = None if context.scans else context.occurrences
     fragment = Fragment((occurrences.reach,) if occurrences else ALL_TIME, columns=tuple(refs))
     is_windowed = occurrences is not None
-    context.scans.append(Scan(table, tuple(refs.values()), fragment, is_windowed=is_windowed))
+    scan = Scan(table, tuple(refs.values()), fragment, is_windowed=is_windowed)
     with context.at(name.at):
         if table.dynamic is not None and not table.dynamic.is_filled:
             raise NotFoundError(
                 f"The dynamic table {names.quote(table.name)} is not filled yet. "
                 "REFRESH DYNAMIC TABLE waits for that."
             )
-        what = "The number of tables that the statement reads"
-        context.limits.check("max_scans", len(context.scans), what, "Split it with INTO")
-    return Query(context.scans[-1], columns)
+        context.count_scans(scan)
+    return Query(scan, columns)
 
 
 def bind_values(context: Context, values: syntax.Values) -> Query:
