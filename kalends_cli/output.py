@@ -18,12 +18,14 @@ import pyarrow.compute as pc
 from common import types
 from common.calendar import UTC, Calendar, Precision
 from common.limits import MIB
+from frontend.api import csv_text
 from frontend.api.cells import csv_cells, json_cells
 from kalends.errors import SemanticError
 from kalends_cli import terminal
 from kalends_cli.frontend_link import calendar_of, type_of
 
-_Spell = Callable[[pa.Array, types.Type, Calendar], pa.Array]
+_Spell = Callable[[pa.Array, types.Type, Calendar, str], pa.Array]
+"""From a column's values, type, calendar and name, to its cells."""
 
 _ROW_GROUP_BYTES = 32 * MIB
 _NO_TIMESTAMPS = Calendar(UTC, Precision.NS)
@@ -93,7 +95,7 @@ def as_table(result: pa.RecordBatchReader, measured_rows: int = terminal.MEASURE
     """Returns the number of rows."""
     count = 0
 
-    def spell(values: pa.Array, type_: types.Type, calendar: Calendar) -> pa.Array:
+    def spell(values: pa.Array, type_: types.Type, calendar: Calendar, _: str) -> pa.Array:
         return values if type_ == types.STRING else csv_cells(values, type_, calendar)
 
     def rows() -> Iterator[tuple[str, ...]]:
@@ -150,8 +152,7 @@ def _row_groups(result: pa.RecordBatchReader) -> Iterator[pa.Table]:
 
 def _as_csv(result: pa.RecordBatchReader, escape_formulas: bool) -> Iterator[str]:
     spell = partial(csv_cells, escape_formulas=escape_formulas)
-    names = spell(pa.array(result.schema.names), types.STRING, _NO_TIMESTAMPS)
-    yield ",".join(names.to_pylist()) + "\n"
+    yield csv_text.header(result.schema.names, escape_formulas=escape_formulas)
     for columns in _cells(result, spell, ""):
         yield "\n".join(_rows(columns)) + "\n"
 
@@ -159,26 +160,31 @@ def _as_csv(result: pa.RecordBatchReader, escape_formulas: bool) -> Iterator[str
 def _as_json(result: pa.RecordBatchReader) -> Iterator[str]:
     described = [{"name": f.name, "type": str(type_of(f.type))} for f in result.schema]
     yield f'{{"columns":{json.dumps(described, separators=(",", ":"))},"rows":['
-    for number, columns in enumerate(_cells(result, json_cells, "null")):
+    for number, columns in enumerate(_cells(result, _in_json, "null")):
         yield "," * bool(number) + "[" + "],[".join(_rows(columns)) + "]"
     yield "]}\n"
 
 
 def _as_objects(result: pa.RecordBatchReader) -> Iterator[str]:
     keys = [json.dumps(name) for name in result.schema.names]
-    for columns in _cells(result, json_cells, "null"):
+    for columns in _cells(result, _in_json, "null"):
         pairs = zip(keys, columns, strict=True)
         members = [pc.binary_join_element_wise(key, cells, ":") for key, cells in pairs]
         yield "{" + "}\n{".join(_rows(members)) + "}\n"
 
 
+def _in_json(values: pa.Array, type_: types.Type, calendar: Calendar, _: str) -> pa.Array:
+    return json_cells(values, type_, calendar)
+
+
 def _cells(result: pa.RecordBatchReader, spell: _Spell, null: str) -> Iterator[list[pa.Array]]:
-    def spelled(values: pa.Array) -> pa.Array:
+    def spelled(values: pa.Array, name: str) -> pa.Array:
         type_ = type_of(values.type)
         calendar = calendar_of(values.type) if type_ == types.TIMESTAMP else _NO_TIMESTAMPS
-        return spell(values.cast(type_.arrow), type_, calendar).fill_null(null)
+        return spell(values.cast(type_.arrow), type_, calendar, name).fill_null(null)
 
-    return (list(map(spelled, batch.columns)) for batch in result if batch.num_rows)
+    names = result.schema.names
+    return (list(map(spelled, batch.columns, names)) for batch in result if batch.num_rows)
 
 
 def _rows(columns: list[pa.Array]) -> list[str]:

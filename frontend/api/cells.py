@@ -15,6 +15,7 @@ from common.calendar import Calendar
 from common.calendar.ticks import divide
 from common.decimal_words import unscaled
 from common.types import MAX_DIGITS, Kind, Type
+from frontend.api import csv_text
 from frontend.api.weaving import ROWS_PER_SHARED_TEXT, Part, Strand
 
 _NOTHING, _QUOTE, _POINT, _MINUS, _NULL = map(pa.scalar, ("", '"', ".", "-", "null"))
@@ -24,12 +25,6 @@ _NOT_FINITE_JSON = pa.array(['"NaN"', '"Infinity"', '"-Infinity"'])
 _QUOTED_IN_JSON = (Kind.STRING, Kind.TIMESTAMP, Kind.DECIMAL)
 # Past this scale, Arrow writes a small decimal with an exponent.
 _MAX_PLAIN_SCALE = 6
-
-_FORMULA_SIGN = r"[-=+@\x{ff0d}\x{ff1d}\x{ff0b}\x{ff20}]"
-_FORMULA_FIRST = rf"^(?:[\t\r]|[\s\pZ]*{_FORMULA_SIGN})"
-# A spreadsheet that expects semicolons does not see our quotes, and starts a cell at these.
-_FORMULA_INSIDE = rf'([;\n])([ "]*{_FORMULA_SIGN})'
-_NUMBER = r"^[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$"
 
 
 def json_cells(values: pa.Array, kind: Type, calendar: Calendar) -> pa.StringArray:
@@ -68,26 +63,27 @@ def json_parts(values: pa.Array, kind: Type, calendar: Calendar) -> list[Part]:
 
 
 def csv_parts(
-    values: pa.Array, kind: Type, calendar: Calendar, *, escape_formulas: bool
+    values: pa.Array, kind: Type, calendar: Calendar, name: str, *, escape_formulas: bool
 ) -> list[Part]:
     """The text of `csv_cells`, with nothing for NULL."""
     if values.null_count or kind.kind is Kind.STRING:
-        texts = csv_cells(values, kind, calendar, escape_formulas=escape_formulas)
+        texts = csv_cells(values, kind, calendar, name, escape_formulas=escape_formulas)
         return [Strand(texts.fill_null(_NOTHING))]
     return [*_strands(values, kind, calendar)]
 
 
 def csv_cells(
-    values: pa.Array, kind: Type, calendar: Calendar, *, escape_formulas: bool = True
+    values: pa.Array,
+    kind: Type,
+    calendar: Calendar,
+    name: str = "",
+    *,
+    escape_formulas: bool = True,
 ) -> pa.StringArray:
     """NULL stays NULL. An empty string is quoted, so that the two can be told apart."""
-    texts = _plain(values, kind, calendar)
     if kind.kind is Kind.STRING:
-        texts = _without_formulas(texts) if escape_formulas else texts
-        special = pc.match_substring_regex(texts, r'^$|[",\t\r\n]')
-        if special.true_count:
-            return pc.if_else(special, _quoted(pc.replace_substring(texts, '"', '""')), texts)
-    return texts
+        return csv_text.spelled(values, name, escape_formulas=escape_formulas)
+    return _plain(values, kind, calendar)
 
 
 def _plain(values: pa.Array, kind: Type, calendar: Calendar) -> pa.StringArray:
@@ -132,17 +128,6 @@ def _fractions(numerators: NDArray[np.int64], unit: int) -> Strand:
     # The leading 1 preserves a fraction's leading zeros, then gives its place to the point.
     digits = pa.array(np.arange(unit, 2 * unit)).cast(pa.string())
     return Strand(pc.binary_replace_slice(digits, 0, 1, "."), numerators)
-
-
-def _without_formulas(texts: pa.StringArray) -> pa.StringArray:
-    """Puts an apostrophe before whatever a spreadsheet would run."""
-    if not pc.match_substring_regex(texts, f"{_FORMULA_FIRST}|{_FORMULA_INSIDE}").true_count:
-        return texts
-    runs = pc.and_not(
-        pc.match_substring_regex(texts, _FORMULA_FIRST), pc.match_substring_regex(texts, _NUMBER)
-    )
-    texts = pc.if_else(runs, pc.binary_join_element_wise("'", texts, _NOTHING), texts)
-    return pc.replace_substring_regex(texts, _FORMULA_INSIDE, r"\1'\2")
 
 
 def _doubles(values: pa.DoubleArray, not_finite: pa.StringArray) -> pa.StringArray:

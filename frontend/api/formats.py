@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import TypeVar
 
 import orjson
@@ -10,8 +9,9 @@ import pyarrow as pa
 
 from common.calendar import Calendar
 from common.limits import MIB, Limits
-from common.types import STRING, TIMESTAMP, Type
-from frontend.api.cells import csv_cells, csv_parts, json_parts, json_values
+from common.types import TIMESTAMP, Type
+from frontend.api import csv_text
+from frontend.api.cells import csv_parts, json_parts, json_values
 from frontend.api.weaving import Part, weave
 from frontend.result import Result
 
@@ -49,12 +49,13 @@ def as_json(result: Result, limits: Limits) -> bytes:
 
 def as_csv(result: Result, *, escape_formulas: bool = True) -> Iterator[bytes]:
     """The header comes with the first rows, so that an early failure comes before any output."""
-    names = pa.array([column.name for column in result.columns], pa.string())
-    spelled = csv_cells(names, STRING, result.calendar, escape_formulas=escape_formulas)
-    header = ",".join(spelled.to_pylist()).encode()
-    header += b"\n" * bool(result.columns)
+    names = [column.name for column in result.columns]
+    header = csv_text.header(names, escape_formulas=escape_formulas).encode() if names else b""
     for batch in _batches(result):
-        cells = _cells(batch, result, partial(csv_parts, escape_formulas=escape_formulas))
+        cells = [
+            csv_parts(values, kind, result.calendar, name, escape_formulas=escape_formulas)
+            for values, (name, kind) in zip(batch.columns, result.columns, strict=True)
+        ]
         yield b"".join([header, weave([*_between_commas(cells), "\n"], len(batch))])
         header = b""
     yield header

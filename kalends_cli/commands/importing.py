@@ -61,6 +61,9 @@ def import_(
     on_duplicate: Annotated[
         Literal["refuse", "last"], typer.Option(help="For rows with one key and different values.")
     ] = "refuse",
+    escape_formulas: Annotated[
+        bool, typer.Option(help="In CSV that Kalends wrote, take the ' off escaped formulas.")
+    ] = True,
     append: Annotated[
         bool, typer.Option("--append", help="Add to stored times, in a table that keeps every row.")
     ] = False,
@@ -90,6 +93,7 @@ def import_(
         ambiguous=ambiguous,
         decimal=decimal,
         null=tuple(flags.items(null)),
+        escape_formulas=escape_formulas,
         header_line=header_line,
         encoding=encoding and _encoding(encoding),
         on_duplicate=on_duplicate,

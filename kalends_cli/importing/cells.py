@@ -19,6 +19,8 @@ class Cells(NamedTuple):
     """For each row, that of its value."""
     lines: Lines
     """For each row, the line on which it begins."""
+    exact: pa.StringArray | None = None
+    """For each value, the text that it stands for in a STRING column; NULL if that is the value."""
 
     @classmethod
     def of(cls, column: pa.Array, lines: Lines) -> Self:
@@ -29,8 +31,13 @@ class Cells(NamedTuple):
     def encoded(self) -> pa.DictionaryArray:
         return pa.DictionaryArray.from_arrays(self.positions, self.values, safe=False)
 
+    def as_text(self) -> "Cells":
+        if self.exact is None:
+            return self
+        return Cells(pc.coalesce(self.exact, self.values), self.positions, self.lines)
+
     def keep(self, rows: Mask) -> "Cells":
-        return Cells(self.values, self.positions[rows], self.lines[rows])
+        return self._replace(positions=self.positions[rows], lines=self.lines[rows])
 
     def where(self, holds: pa.BooleanArray) -> Mask:
         """The rows of the values that something `holds` for."""
@@ -42,7 +49,7 @@ class Cells(NamedTuple):
     def joined(self, other: "Cells") -> "Cells":
         """Each row's two texts with a space between them; empty if either is."""
         pairs = self.positions.astype(np.int64) * len(other.values) + other.positions
-        distinct, positions, _ = Cells.of(pa.array(pairs), self.lines)
+        distinct, positions, *_ = Cells.of(pa.array(pairs), self.lines)
         own, others = np.divmod(distinct.to_numpy(), len(other.values))
         parts = (self.values.take(own), other.values.take(others))
         texts = pc.binary_join_element_wise(*(part.cast(pa.string()) for part in parts), " ")

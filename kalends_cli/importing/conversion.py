@@ -10,7 +10,7 @@ import pyarrow as pa
 from common.arrays import Mask, mask_of
 from common.calendar import Calendar
 from common.schema import TIME
-from common.types import TIMESTAMP
+from common.types import STRING, TIMESTAMP
 from frontend.ingest.conversion import rounding_warning
 from kalends_cli.importing.bad_rows import BadRows
 from kalends_cli.importing.cells import Cells
@@ -32,7 +32,8 @@ class _Column:
     first_skipped_line: int | None = None
 
     def cells_in(self, block: Mapping[str, Cells]) -> Cells:
-        return reduce(Cells.joined, (block[survey.name] for survey in self.target.sources))
+        cells = reduce(Cells.joined, (block[survey.name] for survey in self.target.sources))
+        return cells.as_text() if self.target.column.type == STRING else cells
 
     def cause(self, cells: Cells, row: int) -> str:
         survey, line = self.target.survey, int(cells.lines[row])

@@ -12,17 +12,19 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from common.arrays import bytes_of
+from frontend.api import csv_text
 from frontend.ingest.numbers import only
 from kalends_cli.importing.bad_rows import BadRows
 from kalends_cli.importing.cells import Cells, Lines
 from kalends_cli.importing.header import Header
-from kalends_cli.importing.records import Record, records
+from kalends_cli.importing.records import QUOTED_MARK, Record, records
 from kalends_cli.importing.source import MAX_LINE_CHARACTERS, Block
 from kalends_cli.terminal import counted
 
 _SPARE_COLUMNS = 16
 _CODE_FENCE = "```"
 """It closes a table copied from a chat, whose opening is taken for a title."""
+_QUOTED_CELL = r'"((?:[^"]|"")*")'
 _ENCODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -45,11 +47,16 @@ def cut_by_arrow(block: Block, header: Header) -> list[Cells] | None:
     delimiter, width = header.delimiter, len(header.names)
     if block.text.startswith("\ufeff"):  # Arrow would drop it.
         return None
-    if '"' in block.text:
+    if header.is_own and "\r" in block.text:  # Arrow would end a row there.
+        return None
+    text = block.text
+    if '"' in text:
         cell = rf'(?:"(?:[^"\n]|"")*"|[^"\n{delimiter}]*)'
         if not pc.match_substring_regex(block.text, rf"^(?:{cell}[\n{delimiter}])*$").as_py():
             return None
-    data = block.text.encode()
+        if header.is_own:
+            text = pc.replace_substring_regex(text, _QUOTED_CELL, f'"{QUOTED_MARK}\\1').as_py()
+    data = text.encode()
     most = width + _SPARE_COLUMNS
     try:
         table = pyarrow.csv.read_csv(
@@ -67,8 +74,8 @@ def cut_by_arrow(block: Block, header: Header) -> list[Cells] | None:
     if not width <= table.num_columns <= most:
         return None
     lines = block.first_line + np.arange(len(table))
-    columns = _tidied([column.combine_chunks() for column in table.columns], lines)
-    is_spare_empty = all(cells.values.null_count == len(cells.values) for cells in columns[width:])
+    columns = _tidied([column.combine_chunks() for column in table.columns], lines, header)
+    is_spare_empty = not any(_filled(cells).true_count for cells in columns[width:])
     return columns[:width] if is_spare_empty else None
 
 
@@ -81,7 +88,7 @@ def cut_plainly(
     lines: list[int] = []
     continued: list[int] = []
     bad: list[Record] = []
-    for record in records(block, header.delimiter):
+    for record in records(block, header.delimiter, marks_quoted=header.is_own):
         first_line, last_line, cells, start = record
         if start is not None and not is_last and len(block.text) - start < MAX_LINE_CHARACTERS:
             rest = Block(first_line, block.text[start:])
@@ -98,7 +105,7 @@ def cut_plainly(
     causes = ((record.first_line, _cause(record, header)) for record in bad)
     bad_rows.add(np.array([record.first_line for record in bad], np.int64), causes)
     columns = [pa.array([row[column] for row in rows], pa.string()) for column in range(width)]
-    return _tidied(columns, np.array(lines, np.int64)), rest
+    return _tidied(columns, np.array(lines, np.int64), header), rest
 
 
 def _cause(record: Record, header: Header) -> str:
@@ -114,13 +121,31 @@ def _cause(record: Record, header: Header) -> str:
     )
 
 
-def _tidied(arrays: Sequence[pa.Array], lines: Lines) -> list[Cells]:
-    columns = [Cells.of(array, lines) for array in arrays]
-    columns = [cells._replace(values=_tidy(cells.values)) for cells in columns]
+def _tidied(arrays: Sequence[pa.Array], lines: Lines, header: Header) -> list[Cells]:
+    columns = [_tidy_column(Cells.of(array, lines), header) for array in arrays]
     if not all(cells.values.null_count for cells in columns):
         return columns
-    filled = np.logical_or.reduce([cells.where(cells.values.is_valid()) for cells in columns])
+    filled = np.logical_or.reduce([cells.where(_filled(cells)) for cells in columns])
     return [cells.keep(filled) for cells in columns]
+
+
+def _filled(cells: Cells) -> pa.BooleanArray:
+    return cells.as_text().values.is_valid()
+
+
+def _tidy_column(cells: Cells, header: Header) -> Cells:
+    texts, data = cells.values, bytes_of(cells.values)
+    if not (header.is_own and ((data == ord(QUOTED_MARK)) | (data == ord("'"))).any()):
+        return cells._replace(values=_tidy(texts))
+    is_quoted = pc.starts_with(texts, QUOTED_MARK)
+    texts = pc.if_else(is_quoted, pc.utf8_slice_codeunits(texts, 1), texts)
+    values = _tidy(texts)
+    exact = pc.if_else(is_quoted, texts, values)
+    exact = csv_text.unescaped(exact) if header.is_escaped else exact
+    # A quoted number with a plus sign is text, such as a telephone number.
+    is_text = pc.and_(is_quoted, pc.match_substring_regex(texts, r"^\+[^,]*$"))
+    differs = pc.or_(pc.coalesce(pc.not_equal(exact, values), is_quoted), is_text)
+    return cells._replace(values=values, exact=only(exact, differs) if differs.true_count else None)
 
 
 def _tidy(texts: pa.StringArray) -> pa.StringArray:

@@ -15,7 +15,7 @@ from kalends_cli.importing.source import Block
 from kalends_cli.importing.survey import DATES, NUMBERS, Shape, sorted_into
 
 _DELIMITERS = "\t;,|"
-_SAMPLE_ROWS = 200
+SAMPLE_ROWS = 200
 _ANNOTATIONS = ("#group", "#datatype", "#default")
 """InfluxDB 2 writes rows that begin so above the header, and as wide."""
 _CLOCK_NAME = re.compile(r"time|date|start|from|zeit|datum", re.IGNORECASE)
@@ -29,6 +29,10 @@ class Header:
     last_line: int
     has_titles: bool
     """Whether any text stands above it."""
+    is_own: bool = False
+    """Whether Kalends wrote the file, so that a quoted cell means just what it holds."""
+    is_escaped: bool = False
+    """Whether it then put apostrophes before formulas."""
 
 
 class _Row(NamedTuple):
@@ -64,7 +68,7 @@ def _sample(block: Block, delimiter: str, from_line: int) -> list[_Row]:
     found = (record for record in records(block, delimiter) if record.first_line >= from_line)
     return [
         _Row(first_line, last_line, [cell.strip() for cell in cells])
-        for first_line, last_line, cells, _ in islice(found, _SAMPLE_ROWS)
+        for first_line, last_line, cells, _ in islice(found, SAMPLE_ROWS)
         if cells
     ]
 

@@ -34,7 +34,7 @@ class Notation:
         doubted = [mark for mark, form in DOUBTS.items() if form in survey.forms]
         if not doubted:
             return Mark.POINT
-        numeric = [other for other in self._surveys if other.mostly(*NUMBERS)]
+        numeric = [other for other in self._surveys if other.mostly(*NUMBERS) and not other.is_text]
         proven, usual = {m for other in numeric for m in _proofs(other)}, self._usual_mark()
         if proven == {Mark.POINT} and usual is not Mark.POINT and _has_few_points(numeric):
             usual = None

@@ -65,7 +65,8 @@ def plan(
         elif type_ := wanted.get(survey) or survey.declared or _infer(survey, notation, is_tag):
             by_default = wishes.tags is None and existing is None and type_ == types.STRING
             column = Column(name, type_, is_tag or by_default)
-            if type_ == types.STRING and not (is_tag or survey in wanted or survey.declared):
+            is_meant = is_tag or survey in wanted or survey.declared or survey.is_text
+            if type_ == types.STRING and not is_meant:
                 warning = hidden_numbers.check(survey, is_tag=by_default)
         else:
             continue
@@ -78,6 +79,8 @@ def plan(
 
 
 def _infer(survey: Survey, notation: Notation, is_tag: bool) -> Type | None:
+    if survey.is_text:
+        return types.STRING
     if not survey.counts:
         return None
     # A tag is never wrong as text, so only one that is all of another type gets that type.

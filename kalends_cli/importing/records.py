@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from kalends_cli.importing.source import Block
 
+QUOTED_MARK = "\0"
+"""It can stand before a cell to say that it was quoted, since no other cell may hold one."""
+
 _QUOTED = r'(?:[^"]++|"")*+'
 _LEFT_OPEN = re.compile(rf' *"{_QUOTED}\Z')
 
@@ -19,7 +22,7 @@ class Record(NamedTuple):
     """Where it starts in the block, if more text could still close that cell."""
 
 
-def records(block: Block, delimiter: str) -> Iterator[Record]:
+def records(block: Block, delimiter: str, *, marks_quoted: bool = False) -> Iterator[Record]:
     """Without those whose cells are all blank."""
     cell = re.compile(
         rf' *"(?P<quoted>{_QUOTED})" *[\n{delimiter}]|(?! *")(?P<bare>[^\n{delimiter}]*).',
@@ -31,18 +34,19 @@ def records(block: Block, delimiter: str) -> Iterator[Record]:
         if text.find('"', start, end) < 0:
             record = Record(line, line, text[start : end - 1].split(delimiter))
         else:
-            record, end = _with_quotes(text, start, line, cell)
+            record, end = _with_quotes(text, start, line, cell, QUOTED_MARK if marks_quoted else "")
         if record.cells is None or any(map(str.strip, record.cells)):
             yield record
         line, start = record.last_line + 1, end
 
 
-def _with_quotes(text: str, start: int, line: int, cell: re.Pattern[str]) -> tuple[Record, int]:
+def _with_quotes(
+    text: str, start: int, line: int, cell: re.Pattern[str], mark: str
+) -> tuple[Record, int]:
     cells, end = [], start
     while found := cell.match(text, end):
-        cells.append(
-            found["bare"] if found["quoted"] is None else found["quoted"].replace('""', '"')
-        )
+        quoted = found["quoted"]
+        cells.append(found["bare"] if quoted is None else mark + quoted.replace('""', '"'))
         end = found.end()
         if text[end - 1] == "\n":
             return Record(line, line + text.count("\n", start, end - 1), cells), end

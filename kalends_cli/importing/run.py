@@ -55,10 +55,9 @@ def _check(
         file = LineFile(source, wishes, bad_rows)
         checked = file.check(destination, table, scratch)
     elif table:
-        file = (
-            ParquetFile(source.path) if source.is_parquet else CsvFile(source, wishes.header_line)
-        )
-        checked = SheetCheck(file, wishes, bad_rows, scratch).check(destination, table)
+        existing = destination.find(table)
+        file = ParquetFile(source.path) if source.is_parquet else CsvFile(source, wishes, existing)
+        checked = SheetCheck(file, wishes, bad_rows, scratch).check(destination, table, existing)
         checked.summary.notes += file.notes
     else:
         raise typer.BadParameter("Name the table that the file goes into.", param_hint="--table")

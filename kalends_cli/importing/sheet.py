@@ -1,6 +1,6 @@
 """Checks a file of named columns, CSV or Parquet, and makes its rows ready to be stored."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol
@@ -36,6 +36,9 @@ from kalends_cli.importing.summary import Summary
 from kalends_cli.importing.survey import Survey
 from kalends_cli.importing.wishes import Wishes
 
+_EXACT = "\0exact "
+"""In the stash, it begins the name of the column that holds another's `Cells.exact`."""
+
 
 class Sheet(Protocol):
     noun: str
@@ -62,9 +65,12 @@ class SheetCheck:
         for name in sheet.columns:
             names.check(name, Limits())
 
-    def check(self, destination: Destination, name: str) -> Checked:
-        """For the table `name`."""
-        table, cells = destination.find(name), self._survey()
+    def check(self, destination: Destination, name: str, table: Table | None) -> Checked:
+        """For the table `name`, which is `table` if it exists."""
+        for survey in self._surveys:
+            if table and (found := names.match(survey.name, table.by_name)):
+                survey.is_text = table.by_name[found].type == types.STRING
+        cells = self._survey()
         if not cells.rows:
             if self._bad_rows.causes:
                 return Checked(iter(()), self._summary)
@@ -114,8 +120,7 @@ class SheetCheck:
                 block = [_without(nulls, cells) for cells in block]
                 for survey, cells in zip(self._surveys, block, strict=True):
                     survey.add(cells)
-                arrays = [block[0].lines, *(cells.encoded() for cells in block)]
-                stash.add(pa.table(arrays, [LINE, *self._sheet.columns]))
+                stash.add(_packed(dict(zip(self._sheet.columns, block, strict=True))))
         return stash
 
     def _converted(
@@ -126,17 +131,14 @@ class SheetCheck:
         done = 0
         with terminal.progress("Checking", cells.rows) as on_progress:
             for table in cells.drain():
-                lines = table[LINE].to_numpy()
-                block = {
-                    name: Cells.of(table[name].chunk(0), lines) for name in self._sheet.columns
-                }
+                block = _unpacked(table, self._sheet.columns)
                 rows, repeated = conversion.convert(block, self._bad_rows)
                 if not self._wishes.has_zone and (clock := conversion.local_clock):
                     check_zone(clock, self._surveys, calendar.zone)
                 series = keys.hashes(rows, tags)
                 held = hour.hold(rows, series, repeated)
                 yield (rows.filter(~held), series[~held]) if held.any() else (rows, series)
-                on_progress(done := done + len(lines))
+                on_progress(done := done + len(table))
             yield from ((rows, keys.hashes(rows, tags)) for rows in hour.release())
         for count, means in ((hour.by_order, "their order"), (hour.by_choice, "--ambiguous")):
             if count:
@@ -189,6 +191,24 @@ def _check_columns(targets: Sequence[Target], table: Table) -> None:
     for target in targets:
         if target.is_new and target.column.is_tag and (why := declared_keys.why_no_new_tag(table)):
             raise SemanticError(f"{names.quote(target.column.name)} {why}")
+
+
+def _packed(block: Mapping[str, Cells]) -> pa.Table:
+    arrays = {LINE: next(iter(block.values())).lines}
+    for name, cells in block.items():
+        arrays[name] = cells.encoded()
+        if cells.exact is not None:
+            arrays[_EXACT + name] = cells._replace(values=cells.exact).encoded()
+    return pa.table(arrays)
+
+
+def _unpacked(table: pa.Table, columns: Iterable[str]) -> dict[str, Cells]:
+    lines, packed = table[LINE].to_numpy(), set(table.column_names)
+    block = {name: Cells.of(table[name].chunk(0), lines) for name in columns}
+    for name, cells in block.items():
+        if _EXACT + name in packed:
+            block[name] = cells._replace(exact=table[_EXACT + name].chunk(0).dictionary)
+    return block
 
 
 def _without(nulls: pa.StringArray, cells: Cells) -> Cells:

@@ -75,7 +75,7 @@ class Source:
         newline = "\n" if keep_returns else None
         with self._open() as (file, stream):
             reader = io.TextIOWrapper(stream, self._encoding or "utf-8", "surrogateescape", newline)
-            line = 1
+            line, quotes = 1, 0
             while text := reader.read(BLOCK_CHARACTERS):
                 rest = reader.readline(MAX_LINE_CHARACTERS)
                 if len(rest) == MAX_LINE_CHARACTERS:
@@ -87,7 +87,8 @@ class Source:
                 text = self._decoded(text + rest)
                 text = text.removeprefix("\ufeff") if line == 1 else text
                 block = Block(line, text if text.endswith("\n") else text + "\n")
-                _check_decoded(block)
+                _check_decoded(block, begins_quoted=quotes % 2 == 1)
+                quotes += text.count('"')
                 yield block
                 line += block.text.count("\n")
                 on_progress(file.tell())
@@ -125,10 +126,16 @@ def _marked_encoding(start: bytes) -> str | None:
     return None
 
 
-def _check_decoded(block: Block) -> None:
-    plain = block.text.isascii() and "\0" not in block.text
-    if not plain and (found := _UNDECODED.search(block.text)):
-        line = block.first_line + block.text.count("\n", 0, found.start())
+def _check_decoded(block: Block, *, begins_quoted: bool) -> None:
+    """A string may hold a NUL, so one is taken for text if it stands between quotes."""
+    text = block.text
+    if "\0" in text:
+        parts = text.split('"')
+        inside = slice(int(not begins_quoted), None, 2)
+        parts[inside] = [part.replace("\0", " ") for part in parts[inside]]
+        text = '"'.join(parts)
+    if ("\0" in text or not text.isascii()) and (found := _UNDECODED.search(text)):
+        line = block.first_line + text.count("\n", 0, found.start())
         raise DataError(
             f"Line {line} holds bytes that are not text: a NUL, or another encoding than the rest. "
             "Save the file as UTF-8, or name its encoding in --encoding."

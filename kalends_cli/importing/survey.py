@@ -86,6 +86,8 @@ class Survey:
     """What a place in the file is called: `Line` or `Row`."""
     declared: Type | None = None
     """Its type, in a file that has types."""
+    is_text: bool = False
+    """Whether the table, or the way a cell is written, says that it is text whatever it holds."""
     counts: Counter[Shape] = field(default_factory=Counter)
     forms: Counter[Form] = field(default_factory=Counter)
     examples: dict[Shape | Form, Example] = field(default_factory=dict)
@@ -103,6 +105,9 @@ class Survey:
     def add(self, cells: Cells) -> None:
         weights = np.bincount(cells.positions, minlength=len(cells.values))
         cells = cells._replace(values=pc.if_else(weights > 0, cells.values, None))
+        if cells.exact is not None:
+            marked = cells.values.filter(cells.exact.is_valid())
+            self.is_text |= pc.match_substring_regex(marked, "^['+]").true_count > 0
         is_text = cells.values.type == pa.string()
         is_simple = not (is_text and matches(cells.values, numerals.SIMPLE_NUMBER).false_count)
         forms: Iterable[Form] = numerals.SIMPLE_FORMS if is_simple else Form

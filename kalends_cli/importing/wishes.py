@@ -22,6 +22,8 @@ class Wishes:
     ambiguous: Literal["earlier", "later"] | None = None
     decimal: Literal["point", "comma"] | None = None
     null: Sequence[str] = ()
+    escape_formulas: bool = True
+    """Whether a CSV file that Kalends wrote has apostrophes before its formulas."""
     header_line: int | None = None
     encoding: str | None = None
     on_duplicate: Literal["refuse", "last"] = "refuse"

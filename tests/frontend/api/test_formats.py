@@ -119,8 +119,8 @@ def test_csv_keeps_a_spreadsheet_from_running_text_and_leaves_numbers_alone():
         '=HYPERLINK("a,b")',
     ]
     spelled = {text: "'" + text for text in runs}
-    spelled |= {"a;=1": "a;'=1", "a\n-b": "a\n'-b"}
-    spelled |= {text: text for text in ("-5", "+1.5e3", "a=b", "a-b;c", "'=1")}
+    spelled |= {"a;=1": "a;'=1", "a\n-b": "a\n'-b", "'=1": "''=1", "+I": "'+I"}
+    spelled |= {text: text for text in ("-5", "+1.5e3", "a=b", "a-b;c", "'a")}
     batch = pa.record_batch({"s": list(spelled), "n": [-1] * len(spelled)})
     given = result([("=name", types.STRING), ("n", types.BIGINT)], [batch])
     rows = list(csv.reader(io.StringIO(b"".join(formats.as_csv(given)).decode(), newline="")))

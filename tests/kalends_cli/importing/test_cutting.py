@@ -28,15 +28,15 @@ PIECES = [
 
 def plainly(columns):
     return [
-        (column.values.take(column.positions).to_pylist(), column.lines.tolist())
+        (column.as_text().values.take(column.positions).to_pylist(), column.lines.tolist())
         for column in columns
     ]
 
 
-@pytest.mark.parametrize("delimiter", ",;\t|")
-def test_arrow_cuts_a_block_as_the_plain_reader_does_or_declines_it(delimiter):
+@pytest.mark.parametrize(("delimiter", "is_own"), [*((d, False) for d in ",;\t|"), (",", True)])
+def test_arrow_cuts_a_block_as_the_plain_reader_does_or_declines_it(delimiter, is_own):
     rng, taken = random.Random(delimiter), 0
-    header = Header(delimiter, ["a", "b", "c"], 1, 1, False)
+    header = Header(delimiter, ["a", "b", "c"], 1, 1, False, is_own)
     for _ in range(800):
         widths = rng.choices([0, 1, 2, 3, 4], [2, 1, 1, 20, 1], k=rng.randint(1, 4))
         text = "".join(delimiter.join(rng.choices(PIECES, k=width)) + "\n" for width in widths)
