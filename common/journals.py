@@ -43,8 +43,12 @@ class Journal:
     changes: tuple[Change, ...]
     series: Mapping[str, pa.Array] | None
     """None if any series may have changed. It has every tag of the table."""
+    hidden_before: int
     expired_before: int
+    """A window that begins earlier may lack rows, for a query."""
     purged_before: int
+    """The same, for a scan of held rows."""
+    reopened_offset: int
 
     @classmethod
     def from_proto(
@@ -58,6 +62,9 @@ class Journal:
             )
             for each in found.changes
         )
+        hidden_before = found.expired_before if found.HasField("expired_before") else MIN_TICKS
+        purged_before = found.purged_before if found.HasField("purged_before") else MIN_TICKS
+        lost_before = found.lost_before if found.HasField("lost_before") else MIN_TICKS
         return cls(
             part.table.id,
             part.region_id,
@@ -65,8 +72,10 @@ class Journal:
             found.changed_offset,
             tuple(changes),
             decode_columns(found.series) if found.HasField("series") else None,
-            found.expired_before if found.HasField("expired_before") else MIN_TICKS,
-            found.purged_before if found.HasField("purged_before") else MIN_TICKS,
+            hidden_before,
+            max(hidden_before, lost_before),
+            max(purged_before, lost_before),
+            found.reopened_offset,
         )
 
 

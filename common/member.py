@@ -53,6 +53,8 @@ class Member:
         """The datanodes that were dead as of the last heartbeat."""
         self.is_in_touch = True
         self.is_starting = False
+        self.failed_regions: Callable[[], list[int]] = list
+        """Gives the ids of the regions whose replicas on this node have failed."""
         self._identity_path = data_dir and data_dir / "identity"
         self._listeners: list[Callable[[Catalog], None]] = []
         if security.secret:
@@ -124,6 +126,14 @@ class Member:
                 self.config.learn([n.address for n in nodes if n.role is Role.CONFIGNODE])
             return self.catalog
 
+    def check_health(self) -> None:
+        """Anyone may be shown the refusal, so it names no file."""
+        if failed := self.failed_regions():
+            raise UnavailableError(
+                f"This node's replica of region {', '.join(map(str, sorted(failed)))} has failed. "
+                "Its log says why. Check the disk, and restart the node."
+            )
+
     def catalog_since(self, version: int) -> Catalog:
         """A catalog of at least this version, fetched only if the copy is older."""
         return self.catalog if self.catalog.version >= version else self.refresh()
@@ -147,6 +157,7 @@ class Member:
             name=self.node.name,
             is_starting=self.is_starting,
             max_cluster_version=self.max_cluster_version,
+            failed_region_ids=self.failed_regions(),
         )
         return self.config.read(lambda stub: stub.Heartbeat, request, 2 * HEARTBEAT_S)
 

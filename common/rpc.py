@@ -26,6 +26,8 @@ _Stub = TypeVar("_Stub")
 LEADER_KEY = "kalends-leader"
 REQUEST_ID_KEY = "kalends-request-id"
 _STALE_KEY = "kalends-stale"
+_PARTLY_STORED_KEY = "kalends-partly-stored"
+_OLDEST_KEPT_KEY = "kalends-oldest-kept"
 
 # Status details travel percent-encoded in a trailer, of which clients accept 8 KiB.
 _MAX_DETAILS_BYTES = 2_400
@@ -81,6 +83,18 @@ class NotLeaderError(errors.UnavailableError):
         self.leader_address = leader_address
 
 
+class PartlyStoredError(errors.OutcomeUnknownError):
+    """Some of a datanode's regions took their share of a request, and then one refused."""
+
+
+class ExpiredError(errors.DataError):
+    """By a datanode's clock, a row is older than its table's ttl. Nothing was done."""
+
+    def __init__(self, message: str, oldest_kept: int) -> None:
+        super().__init__(message)
+        self.oldest_kept = oldest_kept
+
+
 class NoAnswerError(errors.UnavailableError):
     """The peer did not answer. A caller that asked for a change cannot tell if it was made."""
 
@@ -118,7 +132,7 @@ class Server:
             ) from None
         self.address = f"{address.rpartition(':')[0]}:{port}"
         self._services = [health.SERVICE_NAME, reflection.SERVICE_NAME]
-        self._health = health.HealthServicer()
+        self._health = _Health()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
 
     def guard(self, gate: Gate) -> None:
@@ -140,9 +154,24 @@ class Server:
         for service in ("", *self._services):
             self._health.set(service, statuses.SERVING if serving else statuses.NOT_SERVING)
 
+    def serve_only_while(self, is_sound: Callable[[], bool]) -> None:
+        """The health service asks this at each check."""
+        self._health.is_sound = is_sound
+
     def stop(self, grace_s: float) -> None:
         self._server.stop(grace_s).wait()
         self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+class _Health(health.HealthServicer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_sound: Callable[[], bool] = lambda: True
+
+    def Check(self, request: Any, context: grpc.ServicerContext) -> Any:
+        if self.is_sound():
+            return super().Check(request, context)
+        return health_pb2.HealthCheckResponse(status=health_pb2.HealthCheckResponse.NOT_SERVING)
 
 
 class Channels:
@@ -207,6 +236,10 @@ def _received(error: grpc.RpcError, peer: str) -> errors.Error:
         return NotLeaderError(message, trailers[LEADER_KEY])
     if trailers.get(CHALLENGE_KEY):
         return NoAnswerError(f"{peer} restarted just as it was called. Try again.")
+    if _PARTLY_STORED_KEY in trailers:
+        return PartlyStoredError(message)
+    if _OLDEST_KEPT_KEY in trailers:
+        return ExpiredError(message, int(trailers[_OLDEST_KEPT_KEY]))
     if errors.BUSY_METADATA_KEY in trailers:
         return errors.BusyError(message)
     if kind := errors.BY_CODE.get(trailers.get(errors.CODE_METADATA_KEY, "")):
@@ -235,6 +268,10 @@ def abort(context: grpc.ServicerContext, raised: Exception) -> NoReturn:
             trailers.append((LEADER_KEY, error.leader_address))
         case ProofRefusedError():
             trailers.append((CHALLENGE_KEY, error.challenge))
+        case PartlyStoredError():
+            trailers.append((_PARTLY_STORED_KEY, "1"))
+        case ExpiredError():
+            trailers.append((_OLDEST_KEPT_KEY, str(error.oldest_kept)))
         case errors.BusyError():
             trailers.append((errors.BUSY_METADATA_KEY, "1"))
     context.set_trailing_metadata(tuple(trailers))

@@ -97,11 +97,11 @@ class Retention:
     expired_before: int = MIN_TICKS
 
     def oldest_kept(self, calendar: Calendar, now: int) -> int:
-        """Earlier rows have expired. The calendar is the database's, not a session's."""
+        """By the ttl alone. The calendar is the database's, not a session's."""
         with suppress(OutOfRangeError):
             if self.ttl:
-                return max(self.expired_before, calendar.apply(now, -self.ttl))
-        return self.expired_before
+                return calendar.apply(now, -self.ttl)
+        return MIN_TICKS
 
     def to_proto(self) -> catalog_pb2.Retention:
         return catalog_pb2.Retention(

@@ -19,6 +19,8 @@ class Liveness:
         self._term: int | None = None
         self._term_start_s = clock()
         self._heard_s: dict[str, float] = {}
+        self.failed_regions: dict[str, list[int]] = {}
+        """By node, those whose replica had failed as of its last heartbeat."""
 
     def hear(self, name: str) -> None:
         with self._lock:

@@ -88,6 +88,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
                 f"The node {names.quote(request.name)} is not registered. Restart it to join again."
             )
         self._liveness.hear(request.name)
+        self._liveness.failed_regions[request.name] = list(request.failed_region_ids)
         if not request.is_starting:
             self._placement.hear(request.name)
             self._versioning.hear(request.name, request.max_cluster_version or ClusterVersion.FIRST)
@@ -109,6 +110,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
                     is_up=name in up,
                     is_leader=name == self._name,
                     max_cluster_version=self._versioning.allowed_by(name),
+                    failed_region_ids=self._liveness.failed_regions.get(name),
                 )
                 for name, node in sorted(nodes.items())
             ],

@@ -7,6 +7,7 @@ from pathlib import Path
 from prometheus_client import Metric
 
 from common import rpc, shortcut
+from common.clock import Clock, SteadyClock
 from common.disk import Disk
 from common.limits import Limits
 from common.member import Member
@@ -23,8 +24,7 @@ from datanode.replication.driver import Replication
 from datanode.replication.service import ReplicationService
 from datanode.scan.cache import Cache
 from datanode.service import DatanodeService
-from datanode.storage.region import Clock
-from datanode.storage.store import Store, wall_clock_ms
+from datanode.storage.store import Store
 from datanode.storage.upkeep import Upkeep
 from datanode.storage.writing import Writer
 from kalends.v1.backup_pb2_grpc import add_CutServiceServicer_to_server
@@ -41,12 +41,12 @@ class Datanode:
         data_dir: Path,
         limits: Limits,
         disk: Disk | None = None,
-        clock: Clock = wall_clock_ms,
+        clock: Clock | None = None,
     ) -> None:
         cache = Cache(limits.memory_bytes // 4)
         self._member = member
         disk = disk or Disk()
-        self._store = Store(disk, data_dir, member.node.name, clock, cache.forget)
+        self._store = Store(disk, data_dir, member.node.name, clock or SteadyClock(), cache.forget)
         self._upkeep = Upkeep(self._store, limits)
         self._writer = Writer(self._store, self._upkeep, limits)
         self._filters = Filters(server, limits)
@@ -67,6 +67,8 @@ class Datanode:
             self._store, self.replication, committer.turnstile, self._service.catch_up
         )
         server.add("CutService", add_CutServiceServicer_to_server, cuts)
+        member.failed_regions = self.replication.failed_regions
+        server.serve_only_while(lambda: not member.failed_regions())
         member.on_catalog(self._store.follow)
         member.on_catalog(self.replication.follow)
         member.channels.shortcuts[DatanodeServiceStub, member.node.address] = partial(

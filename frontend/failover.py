@@ -40,6 +40,8 @@ def calling_datanode(name: str, region_ids: Collection[int]) -> Iterator[None]:
             yield
     except rpc.NoAnswerError:
         raise silence_of(name, region_ids) from None
+    except rpc.PartlyStoredError:
+        raise
     except OutcomeUnknownError as error:
         raise UncommittedError(error.message) from None
 

@@ -58,7 +58,7 @@ class Frontend:
             [
                 UserRoute("/sql", sql_route, methods=["POST"]),
                 *influx.routes(),
-                health_route(admission, member.node.address),
+                health_route(admission, member),
                 metrics_route(member),
                 *console.routes(),
             ],

@@ -21,13 +21,16 @@ COLUMNS = {
 def rows(cluster: Cluster) -> Iterator[tuple[int | str, ...]]:
     listing = cluster.member.config.read(lambda s: s.ListNodes, config_pb2.ListNodesRequest())
     up = {each.node.name for each in listing.nodes if each.is_up and not each.node.is_draining}
+    failed = {each.node.name: set(each.failed_region_ids) for each in listing.nodes}
+    failed[cluster.member.node.name] = set(cluster.member.failed_regions())  # With no delay.
     catalog = cluster.member.refresh()
     for database in catalog.databases.values():
         for region in database.regions:
+            sound = {name for name in up if region.id not in failed[name]}
             yield (
                 *(region.id, database.name, region.primary, region.epoch),
                 *(",".join(sorted(region.replicas)), ",".join(sorted(region.in_sync))),
-                _state(catalog, database, region, up),
+                _state(catalog, database, region, sound),
             )
 
 

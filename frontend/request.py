@@ -4,15 +4,18 @@ import itertools
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from common.access.principal import Principal
 from common.catalog import Catalog
+from common.fingerprint import Fingerprint
 from common.limits import Limits
 from frontend import clock
 from frontend.changelogs.reader import Reader
 from frontend.cluster import Cluster
 from frontend.execution import Cancellation, Execution, Scanner
 from frontend.filters import Publisher
+from frontend.ingest.submission import Submission
 from frontend.ingest.writer import Writer
 from frontend.planner.plan import Query
 from frontend.result import Stats
@@ -61,9 +64,10 @@ class Request:
     def principal(self) -> Principal:
         return self.settings.principal
 
-    @property
-    def write_id(self) -> str:
-        return self.settings.request_id or self.id
+    @cached_property
+    def submission(self) -> Submission:
+        fingerprint = Fingerprint.of(self.text.encode(), *self.parameters)
+        return Submission(self.settings.request_id or self.id, fingerprint)
 
     def context(self, catalog: Catalog) -> Context:
         database = self.principal.session_database(catalog, self.settings.database)

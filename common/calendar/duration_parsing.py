@@ -107,7 +107,7 @@ def _refuse_capital_m(count: str, unit: str, text: str) -> None:
     if unit == "M":
         raise SemanticError(
             f"The unit M in the duration {text} could mean minutes or months. "
-            f"Write {count}m for minutes, or {count}mo for months."
+            f"Use m for minutes or mo for months, as in {count}m or {count}mo."
         )
 
 

@@ -98,6 +98,7 @@ class _Exchange(BaseHTTPRequestHandler):
         if path == "/health":
             if member.is_starting:
                 raise UnavailableError("This node is starting. Try again.")
+            member.check_health()
             return _JSON, _encoded({"name": "kalends", "status": "pass", "version": VERSION})
         if path == "/metrics":
             given = Credentials.from_header(self.headers.get("Authorization", ""))

@@ -168,12 +168,14 @@ class Planner:
         for table in charge.sources:
             if charge.query is None or table.held_from is None:
                 continue
-            queries = (each for each in self._readers[table.id] if not each.table.dynamic)
+            queries = [each for each in self._readers[table.id] if not each.table.dynamic]
             needed = min(each.standing.needed_from.get(table.id, MIN_TICKS) for each in queries)
             second = charge.query.precision.ticks_per_second
             step = table.retention.ttl.least_ticks(charge.query.precision) // _HOLD_STEPS_PER_TTL
             step = min(max(step, _MIN_HOLD_STEP_S * second), _MAX_HOLD_STEP_S * second)
-            if needed >= table.held_from + step:
+            # It falls with the watermark, after a longer ttl or a clock that had been ahead.
+            is_known = all(table.id in each.standing.needed_from for each in queries)
+            if is_known and abs(needed - table.held_from) >= step:
                 self._instructions.append(RaiseHold(table, needed))
 
 

@@ -104,9 +104,10 @@ class _Commit:
         table = self._tables.get(message.table.id)
         if table is None or table.id == self._owner.changelog_id:
             raise SemanticError("A commit may change only its own table and its operator state.")
-        staging, snapshot = self._stagings[table.id], self._snapshots[table.id]
+        staging, snapshot = self._stagings[table.id], self._snapshots[table.id].with_rows_in_doubt()
         scope, new = self._received(message, table, parts)
-        new = new.take(np.flatnonzero(new.time >= snapshot.expired_before))
+        oldest_kept = min(snapshot.expired_before, snapshot.writable_from)
+        new = new.take(np.flatnonzero(new.time >= oldest_kept))
         stored = self._committer.reader.runs(snapshot, table, scope)
         is_changed, can_patch = np.zeros(len(new), np.bool_), True
         for difference in comparison.differences(stored, new, table):

@@ -77,8 +77,10 @@ def _journal(snapshot: Snapshot, entries: list[journal.Entry]) -> pb.ReadJournal
     found = pb.ReadJournalsResponse.Journal(
         offset=snapshot.offset,
         changed_offset=snapshot.journal.changed_offset,
-        expired_before=_watermark(snapshot.expired_before),
+        expired_before=_watermark(snapshot.hidden_before),
         purged_before=_watermark(snapshot.purged_before),
+        reopened_offset=snapshot.reopened_offset,
+        lost_before=_watermark(snapshot.lost_before),
     )
     for entry in entries:
         times, expired_before = entry.times.to_proto(), _watermark(entry.expired_before)

@@ -14,7 +14,7 @@ from datanode.replication.replica import Replica
 from datanode.replication.shared import Shared, now_ms
 from datanode.storage.store import Store
 from datanode.storage.upkeep import Upkeep
-from kalends.errors import Error
+from kalends.errors import BusyError, Error
 
 TICK_S = 0.25
 
@@ -91,6 +91,20 @@ class Replication:
                 for id_, each in self._core.primaries.items()
                 for name, follower in each.followers.items()
             ]
+
+    def failed_regions(self) -> list[int]:
+        """Those whose replica here is damaged, or cannot be opened or written.
+
+        A full disk is left out, since only the next write can find that it has room again.
+        """
+        failures = {id_: each.leading.failure for id_, each in self._replicas.copy().items()}
+        return [
+            id_
+            for id_, failure in failures.items()
+            if failure is not None
+            and not isinstance(failure, BusyError)
+            and (id_ in self._core.primaries or id_ in self._core.backups)
+        ]
 
     def _link(self, peers: list[str]) -> None:
         for peer in self._links.keys() - peers:

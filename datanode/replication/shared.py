@@ -1,10 +1,10 @@
 """What the threads of a datanode's replication share: the core, its lock and its clock."""
 
 import threading
-import time
 from collections import defaultdict
 
 from common import rpc
+from common.clock import monotonic_ms
 from common.member import Member
 from datanode.replication.core import Core
 from kalends.v1.replication_pb2_grpc import ReplicationServiceStub
@@ -12,12 +12,7 @@ from kalends.v1.replication_pb2_grpc import ReplicationServiceStub
 MAX_COPIES = 2
 """Regions that one node copies at once."""
 
-# Where there is one, the clock that runs on while the machine sleeps: a lease must end even then.
-_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
-
-
-def now_ms() -> int:
-    return time.clock_gettime_ns(_CLOCK) // 1_000_000
+now_ms = monotonic_ms
 
 
 class Shared:

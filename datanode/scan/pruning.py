@@ -20,7 +20,7 @@ from datanode.storage.snapshots import Snapshot
 class Pruner:
     def __init__(self, snapshot: Snapshot, table: Table, fragment: Fragment, cache: Cache) -> None:
         self.snapshot = snapshot
-        self.ranges = clip(fragment.time_ranges, TimeRange(snapshot.expired_before, MAX_TICKS))
+        self.ranges = clip(fragment.time_ranges, TimeRange(snapshot.hidden_before, MAX_TICKS))
         self.kept_series: SeriesIds | None = None
         """Ascending, or None for all."""
         self.sources: list[Source] = []

@@ -86,6 +86,12 @@ class Journal:
     def since(self, offset: int) -> list[Entry]:
         return [entry for entry in self.entries if entry.offset > offset]
 
+    def end_before(self, stop: int) -> int:
+        """A time after every row that was ever written before `stop`, and not after `stop`."""
+        times = (entry.times for entry in self.entries)
+        lasts = [int(last) for each in times for last in each.lasts[each.firsts < stop][-1:]]
+        return min(max(lasts) + 1, stop) if lasts else MIN_TICKS
+
     def after(self, entry: Entry) -> "Journal":
         entries, level, stop = [*self.entries, entry], 0, len(self.entries) + 1
         while True:

@@ -67,7 +67,7 @@ class Log:
             if each.start != self.offset + 1:
                 cause = f"the records from offset {self.offset + 1} should come before it"
                 raise records.damaged(each.path, cause)
-            payloads, file = FORMAT.recover(self._disk, each.path)
+            payloads, file = FORMAT.recover(self._disk, each.path, _unsynced_before)
             file.close()
             self.files += (each,)
             for payload in payloads:
@@ -83,6 +83,7 @@ class Log:
         with self._appending:
             self.check_usable()
             record.offset, record.epoch = self.offset + 1, self.quorum.epoch()
+            record.unsynced_before = self.offset - self.synced
             self._write(record, record.SerializeToString())
             self._effects.append((record.offset, effect))
             self.quorum.appended(record.offset)
@@ -249,3 +250,7 @@ class Log:
 
     def _unknown(self) -> OutcomeUnknownError:
         return OutcomeUnknownError(f"The write may or may not be stored. {self._refusal}")
+
+
+def _unsynced_before(payload: memoryview) -> int:
+    return LogRecord.FromString(bytes(payload)).unsynced_before

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from common import records
-from common.calendar import MIN_TICKS
 from common.disk import Disk
 from common.fragments import TimeRange
 from common.ledger import Ledger
@@ -14,8 +13,9 @@ from datanode.storage.contents import Contents, Files
 from datanode.storage.deletions import Deletion
 from datanode.storage.journal import Entry, Journal
 from datanode.storage.lineage import Lineage
+from datanode.storage.request_ids import Encoded
 from datanode.storage.table import TableStore
-from kalends.v1.storage_pb2 import Manifest
+from kalends.v1.storage_pb2 import Manifest, RegionClock
 
 FILE_NAME = "manifest"
 
@@ -28,11 +28,12 @@ class Checkpoint:
 
     catalog_version: int
     offset: int = 0
-    requests: bytes = b""
+    requests: Encoded = field(default_factory=Encoded)
     histories: Mapping[int, tuple[Journal, Ledger]] = field(default_factory=dict)
     """By table id, as is the next."""
     series_counts: Mapping[int, int] = field(default_factory=dict)
     lineage: Lineage = field(default_factory=Lineage)
+    clock: RegionClock | None = None
 
 
 def write(
@@ -41,7 +42,9 @@ def write(
     message = Manifest(
         catalog_version=checkpoint.catalog_version,
         offset=checkpoint.offset,
-        requests=checkpoint.requests,
+        requests=checkpoint.requests.requests,
+        fingerprints=checkpoint.requests.fingerprints,
+        clock=checkpoint.clock,
         lineage=checkpoint.lineage.numbers(),
     )
     for table, latest in tables.items():
@@ -56,8 +59,7 @@ def write(
         for times, offset in contents.tombstones:
             entry.tombstones.add(times=times.to_proto(), offset=offset)
         entry.deletions.extend(each.to_proto() for each in contents.deletions)
-        if table.logged_expiry > MIN_TICKS:
-            entry.expired_before, entry.purged_before = table.logged_expiry, table.droppable_before
+        table.watermarks.save(entry)
     store(disk, folder, message)
 
 
@@ -79,8 +81,6 @@ def restore(table: TableStore, entry: Manifest.TableEntry) -> None:
         RangeMap.of((TimeRange.from_proto(each.times), each.offset) for each in entry.tombstones),
         tuple(Deletion.from_proto(each, each.offset) for each in entry.deletions),
     )
-    if entry.HasField("expired_before"):
-        table.expired_before = table.logged_expiry = entry.expired_before
-        table.purged_before = entry.purged_before
+    table.watermarks.restore(entry)
     table.journal = Journal(tuple(map(Entry.from_proto, entry.journal)))
     table.ledger = Ledger.from_proto(entry.ledger)

@@ -15,10 +15,12 @@ from datanode.storage.lineage import Lineage
 from datanode.storage.log import Log
 from datanode.storage.manifest import Checkpoint
 from datanode.storage.quorum import Quorum
-from datanode.storage.request_ids import RequestIds
+from datanode.storage.region_clock import RegionClock
+from datanode.storage.request_ids import Encoded, RequestIds
 from datanode.storage.runs import Batch
 from datanode.storage.table import FIRST_STAGED_NUMBER, TableStore
 from kalends.errors import UnavailableError
+from kalends.v1 import storage_pb2
 from kalends.v1.datanode_pb2 import TableVersion
 from kalends.v1.storage_pb2 import LogRecord
 
@@ -42,6 +44,7 @@ def recover(
     catalog: Catalog,
     precision: Precision,
     quorum: Quorum,
+    clock: RegionClock,
     remove: Callable[[Path], None],
 ) -> Recovered:
     """Makes the folder first, if the region is new. `remove` is given what nothing names."""
@@ -69,12 +72,16 @@ def recover(
             manifest.restore(table, entry)
     histories = {id_: (table.journal, table.ledger) for id_, table in tables.items()}
     lineage = Lineage.of(stored.lineage)
+    encoded = Encoded(stored.requests, stored.fingerprints)
+    logged_clock = stored.clock if stored.HasField("clock") else None
     checkpoint = Checkpoint(
-        stored.catalog_version, stored.offset, stored.requests, histories, lineage=lineage
+        stored.catalog_version, stored.offset, encoded, histories, {}, lineage, logged_clock
     )
-    requests = RequestIds(stored.requests)
+    requests = RequestIds(encoded)
+    if stored.offset:
+        clock.learn(logged_clock or storage_pb2.RegionClock(vouched_ms=encoded.latest_ms))
     unapplied = [
-        (record.offset, changes_of(record, find, requests))
+        (record.offset, changes_of(record, find, requests, clock))
         for record in log.replay(stored.offset, lineage)
     ]
     for path in folder.iterdir():
@@ -98,15 +105,22 @@ def recover(
 
 
 def changes_of(
-    record: LogRecord, find: Callable[[TableVersion], TableStore | None], requests: RequestIds
+    record: LogRecord,
+    find: Callable[[TableVersion], TableStore | None],
+    requests: RequestIds,
+    clock: RegionClock,
 ) -> list[Change]:
-    """Learns a logged record's request id and series. Its dropped tables are left out."""
+    """Learns a logged record's clock, request id and series. Its dropped tables are left out."""
+    if record.HasField("clock"):
+        clock.learn(record.clock)
+    elif logged_ms := record.write.logged_ms:
+        clock.learn(storage_pb2.RegionClock(vouched_ms=logged_ms))  # The first release's record.
+    requests.learn(record, clock.running_ms())
     changes: list[Change] = []
     for part in logged_rows.parts_of(record):
         if (table := find(part.table)) is None:
             continue
-        for request in (part.write, part.delete):
-            requests.add(request.request_digest, request.logged_ms)
+        table.watermarks.note_logged(part)
         if part.new_series:
             table.series.learn(part.new_series)
         rows = map(logged_rows.unpack, logged_rows.rows_of(part))

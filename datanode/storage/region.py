@@ -6,21 +6,24 @@ only when a record is committed, so that a reader waits for the disk only to log
 """
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
 
-from common.calendar import MIN_TICKS, Precision
+from common.calendar import Precision
 from common.catalog import Catalog
+from common.clock import Clock
 from common.disk import Disk
-from common.ranges import Ranges
-from common.rpc import StaleCatalogError
-from common.schema import Table
-from datanode.storage import admission, expiry, logged_rows, request_ids
+from common.expired_rows import why_refused
+from common.fingerprint import Fingerprint
+from common.fragments import ALL_TIME
+from common.ranges import Ranges, clip
+from common.rpc import ExpiredError, StaleCatalogError
+from common.schema import Retention, Table
+from datanode.storage import admission, logged_rows, request_ids
 from datanode.storage.contents import Contents
 from datanode.storage.deletions import DeleteTarget, Deletion
 from datanode.storage.manifest import Checkpoint
@@ -29,15 +32,18 @@ from datanode.storage.memtable import SMALL_PART_ROWS, Memtable
 from datanode.storage.pins import Pins
 from datanode.storage.quorum import Quorum
 from datanode.storage.recovery import Change, changes_of, recover
+from datanode.storage.region_clock import RegionClock
+from datanode.storage.request_ids import Request
 from datanode.storage.runs import Batch
 from datanode.storage.snapshots import Snapshot
 from datanode.storage.table import TableStore
 from kalends.errors import Error
 from kalends.v1 import datanode_pb2
+from kalends.v1.datanode_pb2 import DeleteRequest, WriteRowsRequest
 from kalends.v1.storage_pb2 import LogRecord
 
-Clock: TypeAlias = Callable[[], int]
-"""Milliseconds since the epoch."""
+_LOG_CLAIM_MS = 60 * 60 * 1_000
+"""How often an idle region logs how long a gap has stood, so that a restart does not forget it."""
 
 
 class Region:
@@ -53,7 +59,9 @@ class Region:
     ) -> None:
         """`pins` are those of the folder's last `Region`, whose scans may still be under way."""
         remove = disk.remove if pins is None else lambda path: pins.retire([path])
-        recovered = recover(disk, folder, catalog, precision, quorum, remove)
+        self._region_clock = RegionClock(clock)
+        self._clock_logged_ms = 0
+        recovered = recover(disk, folder, catalog, precision, quorum, self._region_clock, remove)
         self.folder = folder
         self.log = recovered.log
         self.pins = pins or Pins()
@@ -91,23 +99,36 @@ class Region:
         table = self._tables.get(table_id)
         return table.series.count if table else 0
 
-    def write(
-        self,
-        named: datanode_pb2.TableVersion,
-        request_id: str,
-        rows: datanode_pb2.Rows,
-        batch: Batch,
-    ) -> int:
+    def check_request_id(self, request: Request) -> None:
+        """Refuses a request whose id this replica has seen on another, for whatever table."""
+        if request.request_id and request.HasField("fingerprint"):
+            key = request_ids.id_digest(request)
+            if first := self._requests.fingerprint(key, self._region_clock.running_ms()):
+                Fingerprint.from_proto(request.fingerprint).check_repeats(first, request.request_id)
+
+    def check_unexpired(self, request: WriteRowsRequest, schema: Table, batch: Batch) -> None:
+        """Refuses rows that no query would see, unless they are a repeat."""
+        if schema.retention == Retention():
+            return
+        table = self.table(schema)
+        with self._viewing:
+            self._advance(table)
+            oldest_kept = table.watermarks.writable_from
+        if batch.times.first < oldest_kept:
+            with self._logging:
+                if not self._is_repeat(request):
+                    calendar = self.catalog.databases[schema.database].calendar
+                    cause = why_refused(schema, calendar, batch.times.first, oldest_kept)
+                    raise ExpiredError(f"A row's time {cause}", oldest_kept)
+
+    def write(self, request: WriteRowsRequest, rows: datanode_pb2.Rows, batch: Batch) -> int:
         """Logs the rows unless they are a repeat. Either way, gives the offset to sync through."""
-        record = LogRecord(table=named)
-        record.write.request_digest = request = request_ids.digest(named.id, request_id)
+        record = request_ids.new_record(request, self._clock())
         logged_rows.pack(rows, record.write.rows)
         with self._logging:
-            table = self.table(admission.table_to_write(self.catalog, named))
-            record.write.logged_ms = now_ms = self._clock()
-            if not self._requests.is_repeat(request, now_ms):
+            table = self.table(admission.table_to_write(self.catalog, request.table))
+            if not self._is_repeat(request):
                 self._log(record, table, [batch])
-                self._requests.add(request, now_ms)
             return self.log.offset
 
     def commit(self, parts: Sequence[tuple[LogRecord, Sequence[Batch]]]) -> int:
@@ -120,28 +141,19 @@ class Region:
             self._append(None, changes)
             return self.log.offset
 
-    def delete(
-        self,
-        named: datanode_pb2.TableVersion,
-        request_id: str,
-        targets: Sequence[DeleteTarget],
-    ) -> int:
+    def delete(self, request: DeleteRequest, targets: Sequence[DeleteTarget]) -> int:
         """Logs which series the conditions meet now. Gives the offset to sync, as `write` does."""
-        record = LogRecord(table=named)
-        request = request_ids.digest(named.id, request_id, request_ids.DELETE)
+        record = request_ids.new_record(request, self._clock())
         with self._logging:
-            table = self.table(admission.table_to_write(self.catalog, named))
-            now_ms = self._clock()
-            if self._requests.is_repeat(request, now_ms):
+            table = self.table(admission.table_to_write(self.catalog, request.table))
+            if self._is_repeat(request):
                 return self.log.offset
-            record.delete.request_digest, record.delete.logged_ms = request, now_ms
             series = table.series.current()
             for ranges, condition, on_keys in targets:
                 ids = None if condition is None else matching(series, condition)
                 if ranges and (ids is None or len(ids)):
                     record.delete.rows.append(Deletion(ranges, ids, on_keys).to_proto())
             self._log(record, table, [])
-            self._requests.add(request, now_ms)
             return self.log.offset
 
     def accept(self, record: LogRecord, payload: bytes) -> None:
@@ -154,7 +166,7 @@ class Region:
         with self._logging:
             self.log.accept(record, payload)
             try:
-                changes = changes_of(record, find, self._requests)
+                changes = changes_of(record, find, self._requests, self._region_clock)
             except Exception as error:
                 self.log.abandon(error)
                 raise
@@ -173,7 +185,7 @@ class Region:
                 schemas = [admission.table_to_read(self.catalog, named) for named in tables]
                 stores = [self._tables.get(schema.id) for schema in schemas]
                 snapshots = [self._snapshot(table) for table in stores]
-                unlogged = [each for each in stores if each and expiry.is_unlogged(each, ranges)]
+                unlogged = [each for each in stores if each and _hides_unlogged(each, ranges)]
             with suppress(Error):  # A full or failed disk stops no read.
                 self.log.sync(self._log_expiry(unlogged))
             yield snapshots
@@ -183,27 +195,30 @@ class Region:
 
         Gives the offset to sync, for a caller that must see them in effect.
         """
+        if not self.log.quorum.is_primary:
+            return 0
         with self._viewing:
             for table in self._tables.values():
-                self._expire(table)
-            unlogged = [each for each in self._tables.values() if expiry.is_unlogged(each)]
+                self._advance(table)
+            unlogged = [each for each in self._tables.values() if self._has_news(each)]
         if offset := self._log_expiry(unlogged):
             self.log.settle()
         return offset
 
     def follow(self, catalog: Catalog) -> None:
         """Acts on this catalog from now on, having synced all that the one before allowed."""
+        self._expire_if_changed(self.catalog, catalog)  # What the old ttl has reached stays gone.
         with self._logging:
             with suppress(Error):  # The writers whose records these are will be told.
                 self.log.settle()
             with self._viewing:
                 for table_id, table in list(self._tables.items()):
                     if table_id in catalog.tables:
-                        self._expire(table)
                         table.schema = catalog.tables[table_id]
                     else:
                         self._dropped.append(self._tables.pop(table_id))
-                self.catalog = catalog
+                before, self.catalog = self.catalog, catalog
+        self._expire_if_changed(before, catalog)
 
     def take_dropped(self) -> list[TableStore]:
         with self._viewing:
@@ -225,12 +240,15 @@ class Region:
                 self.unflushed_since_ms, self.unflushed_deletes = None, 0
                 histories = {id_: (each.journal, each.ledger) for id_, each in self._tables.items()}
                 version = self.catalog.version
-            frozen.set_result(Checkpoint(version, offset, requests, histories, counts, lineage))
+            frozen.set_result(
+                Checkpoint(version, offset, requests, histories, counts, lineage, clock)
+            )
 
         with self._logging:
             self.log.rotate()
             offset, lineage = self.log.offset, self.log.lineage
-            requests = self._requests.encode(self._clock())
+            requests = self._requests.encode(self._region_clock.running_ms(), self._clock())
+            clock = self._region_clock.to_proto()
             counts = {table.schema.id: table.series.logged_count for table in self.contents()}
             self.log.defer(offset, effect)
         self.log.settle()
@@ -258,21 +276,49 @@ class Region:
     def _snapshot(self, table: TableStore | None) -> Snapshot:
         if table is None:
             return Snapshot(self._offset)
-        self._expire(table)
+        self._advance(table)
+        watermarks = table.watermarks
         return Snapshot(
             self._offset,
             table.contents,
             table.memtable.parts(),
             table.series.current(),
-            table.expired_before,
-            table.purged_before,
             table.journal,
             table.ledger,
+            watermarks.hidden_before,
+            watermarks.expired_before,
+            watermarks.purged_before,
+            watermarks.writable_from,
+            watermarks.lost_before,
+            watermarks.reopened_offset,
         )
 
-    def _expire(self, table: TableStore) -> None:
+    def _is_repeat(self, request: Request) -> bool:
+        self.check_request_id(request)
+        digest = request_ids.digest(request, request.table.id)
+        return self._requests.is_repeat(digest, self._region_clock.running_ms())
+
+    def _advance(self, table: TableStore) -> None:
         if self.log.quorum.is_primary:  # A backup goes by the log, never by its own clock.
-            expiry.advance(table, self.catalog, self._clock())
+            reading = self._region_clock.read()
+            table.watermarks.advance(table.schema, table.ledger, self.catalog, reading)
+
+    def _expire_if_changed(self, before: Catalog, after: Catalog) -> None:
+        pairs = ((before.tables.get(id_), after.tables.get(id_)) for id_ in list(self._tables))
+        has_new_ttl = any(old and new and old.retention != new.retention for old, new in pairs)
+        if has_new_ttl or before.cluster_version != after.cluster_version:
+            with suppress(Error):  # The check that is made each minute tries again.
+                self.expire()
+
+    def _has_news(self, table: TableStore) -> bool:
+        """Whether the log should be told of the table's expiry, though nothing else is logged."""
+        watermarks = table.watermarks
+        if watermarks.has_unlogged_retention or watermarks.is_due_to_reopen(table.may_have_rows):
+            return True
+        is_time = self._region_clock.running_ms() >= self._clock_logged_ms + _LOG_CLAIM_MS
+        return _hides_unlogged(table, ALL_TIME) or (
+            is_time and table.may_have_rows(watermarks.in_doubt)
+        )
 
     def _log_expiry(self, tables: Sequence[TableStore]) -> int:
         if not tables or not self.log.quorum.is_primary:
@@ -288,21 +334,32 @@ class Region:
 
     def _append(self, record: LogRecord | None, changes: Sequence[Change]) -> None:
         """With no `record`, the changes are the parts of a commit."""
-        counts = [self._stamp(part, table) for part, table, _ in changes]
+        counts = [self._stamp(*change) for change in changes]
         if record is None:
             record = LogRecord(commit=LogRecord.Commit(parts=[part for part, _, _ in changes]))
-        self.log.append(record, partial(self._apply, self.log.offset + 1, changes))
+        record.clock.CopyFrom(self._region_clock.to_proto())
+        # A reopening must be noted before another thread can put it into effect.
+        reopens = any(part.HasField("reopening") for part, _, _ in changes)
+        with self._viewing if reopens else nullcontext():
+            self.log.append(record, partial(self._apply, self.log.offset + 1, changes))
+            for part, table, _ in changes:
+                table.watermarks.note_logged(part)
+        self._clock_logged_ms = self._region_clock.running_ms()
+        self._requests.learn(record, self._clock_logged_ms)
         for (_, table, _), count in zip(changes, counts, strict=True):
             table.series.note_logged(count)
 
-    def _stamp(self, part: LogRecord, table: TableStore) -> int:
+    def _stamp(self, part: LogRecord, table: TableStore, batches: Sequence[Batch]) -> int:
         """Adds the table's watermarks and new series. Gives the count of series so far."""
         with self._viewing:
-            self._expire(table)
-            if table.expired_before > MIN_TICKS:
-                part.expired_before = table.expired_before
-            if table.purged_before < table.expired_before:
-                part.purged_before = table.purged_before
+            self._advance(table)
+            watermarks = table.watermarks
+            firsts = (each.times.first for each in (*batches, *part.replace.files))
+            if watermarks.is_due_to_reopen(table.may_have_rows, firsts):
+                now = self._clock() * self._precision.ticks_per_ms
+                watermarks.stamp_reopening(part, table.schema, table.journal, now)
+            else:
+                watermarks.stamp(part)
         part.new_series, count = table.series.unlogged()
         return count
 
@@ -317,3 +374,9 @@ class Region:
             self.changed_ms = self._clock()
             if self.unflushed_since_ms is None:
                 self.unflushed_since_ms = self.changed_ms
+
+
+def _hides_unlogged(table: TableStore, ranges: Ranges) -> bool:
+    """Whether it hides rows in these ranges that the log does not yet say have expired."""
+    unlogged = [hit for times in table.watermarks.unlogged for hit in clip(ranges, times)]
+    return table.may_have_rows(unlogged)

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from common.calendar import Precision
 from common.catalog import Catalog
+from common.clock import Clock
 from common.disk import Disk
 from datanode.storage import manifest
 from datanode.storage.flushing import Flusher
 from datanode.storage.lineage import Lineage
 from datanode.storage.quorum import Alone
-from datanode.storage.region import Clock, Region
+from datanode.storage.region import Region
 
 
 def adopt(

@@ -25,13 +25,22 @@ class Snapshot:
     contents: Contents = field(default_factory=Contents)
     memtable: tuple[Part, ...] = ()
     series: Series = field(default_factory=Series)
-    expired_before: int = MIN_TICKS
-    purged_before: int = MIN_TICKS
     journal: Journal = field(default_factory=Journal)
     ledger: Ledger = field(default_factory=Ledger)
+    # The rest are copied from the table's `Watermarks`.
+    hidden_before: int = MIN_TICKS
+    expired_before: int = MIN_TICKS
+    purged_before: int = MIN_TICKS
+    writable_from: int = MIN_TICKS
+    lost_before: int = MIN_TICKS
+    reopened_offset: int = 0
 
     def with_held_rows(self) -> "Snapshot":
-        return replace(self, expired_before=self.purged_before)
+        return replace(self, hidden_before=self.purged_before)
+
+    def with_rows_in_doubt(self) -> "Snapshot":
+        """Also those that only the clock says have expired."""
+        return replace(self, hidden_before=self.expired_before)
 
     @property
     def unflushed(self) -> list[tuple[Part, int]]:

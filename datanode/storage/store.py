@@ -4,7 +4,6 @@ Requests come through `find`, `open` and `snapshots`, which let in only a primar
 """
 
 import threading
-import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from common.catalog import Catalog, Database
+from common.clock import Clock
 from common.disk import Disk
 from common.ranges import Ranges
 from common.records import DamagedError, damaged
@@ -22,16 +22,12 @@ from datanode.storage.flushing import Flusher
 from datanode.storage.pins import Pins
 from datanode.storage.quorum import Alone, Quorum
 from datanode.storage.recovery import was_dropped
-from datanode.storage.region import Clock, Region
+from datanode.storage.region import Region
 from datanode.storage.roster import Roster
 from datanode.storage.snapshots import Snapshot
 from kalends.v1.datanode_pb2 import TableVersion
 
 _INCOMING, _OUTGOING = ".incoming", ".outgoing"
-
-
-def wall_clock_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 @dataclass(frozen=True, eq=False)

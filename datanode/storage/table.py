@@ -24,6 +24,7 @@ from datanode.storage.admission import MAX_NUMBERED_ROWS
 from datanode.storage.columns import from_stored
 from datanode.storage.contents import Contents
 from datanode.storage.deletions import Deletion
+from datanode.storage.expiry import Watermarks
 from datanode.storage.journal import MAX_RANGES, MAX_SERIES, Entry, Journal
 from datanode.storage.memtable import Memtable
 from datanode.storage.runs import Batch, Piece, Run
@@ -38,7 +39,7 @@ be counted, and have random numbers from here on."""
 
 
 class TableStore:
-    """The region's locks guard `schema`, `journal`, `ledger`, `memtable`, `contents`, expiry."""
+    """The region's locks guard its schema, journal, ledger, memtable, contents and watermarks."""
 
     def __init__(self, disk: Disk, region_folder: Path, schema: Table, precision: Precision):
         self.schema = schema
@@ -49,18 +50,14 @@ class TableStore:
         self.committing = threading.Lock()
         self.memtable = Memtable(precision)
         self.contents = Contents()
-        self.expired_before = self.logged_expiry = MIN_TICKS
-        """Earlier rows are invisible; and what a restart would know of that. Both only rise."""
-        self.purged_before = MIN_TICKS
-        """Earlier rows may be gone. Expired rows from here on are held for continuous queries."""
+        self.watermarks = Watermarks()
         self.file_numbers = itertools.count(1)
         self._disk = disk
         self._precision = precision
 
     @property
     def droppable_before(self) -> int:
-        """Rows leave the files only once the log has told every replica that they have expired."""
-        return min(self.purged_before, self.logged_expiry)
+        return self.watermarks.droppable_before
 
     def batch(self, rows: Rows) -> Batch:
         return Batch.of(rows, self.series.number(rows))
@@ -78,37 +75,31 @@ class TableStore:
 
     def apply(self, record: LogRecord, batches: Sequence[Batch]) -> None:
         """Puts a committed record into effect. `batches` are its rows."""
-        purged_before = MIN_TICKS
-        if record.HasField("expired_before"):
-            is_held = record.HasField("purged_before")
-            purged_before = record.purged_before if is_held else record.expired_before
-            self.logged_expiry = max(self.logged_expiry, record.expired_before)
-            self.expired_before = max(self.expired_before, record.expired_before)
-            self.purged_before = max(self.purged_before, purged_before)
+        self.watermarks.apply(record)
+        if record.HasField("reopening") and record.reopening.deleted_before > MIN_TICKS:
+            # The journal is not told, since expiry is not a change.
+            expired = [TimeRange(MIN_TICKS, record.reopening.deleted_before - 1)]
+            self._delete([Deletion(expired, offset=record.offset)])
         deleted = (*record.delete.rows, *record.replace.deleted)
         deletions = [Deletion.from_proto(each, record.offset) for each in deleted]
         if not self.schema.owner_id and (change := self._change(record, deletions, batches)):
-            entry = replace(
-                change, offset=record.offset, expired_before=self.logged_expiry, level=0
-            )
+            lost_before = max(self.watermarks.logged_before, self.watermarks.lost_before)
+            entry = replace(change, offset=record.offset, expired_before=lost_before, level=0)
             self.journal = self.journal.after(entry)
         if record.HasField("replace"):
             self.ledger = self._ledger_after(record.replace)
         if deletions:
-            self.memtable.delete(deletions, self.schema)
-            for deletion in deletions:
-                self.contents = self.contents.after(deletion)
+            self._delete(deletions)
         staged = [self.file(entry, record.offset) for entry in record.replace.files]
         self.contents = self.contents.with_files(staged)
         if self.schema.keeps_every_row and record.HasField("write"):
             batches = [_numbered(batch, record.offset) for batch in batches]
         for batch in batches:
-            if purged_before > MIN_TICKS and batch.times.first < purged_before:
-                self.memtable.append(batch.take(np.flatnonzero(batch.time >= purged_before)))
-            else:
-                self.memtable.append(batch)
+            self.memtable.append(batch)
 
     def may_have_rows(self, ranges: Ranges) -> bool:
+        if not ranges:
+            return False
         parts = (*self.contents.frozen, *self.memtable.parts())
         return bool(self.contents.files.touching(ranges)) or any(
             clip(ranges, part.times) for part in parts
@@ -151,6 +142,11 @@ class TableStore:
         for file in files:
             self._disk.remove(file.path)
 
+    def _delete(self, deletions: Sequence[Deletion]) -> None:
+        self.memtable.delete(deletions, self.schema)
+        for deletion in deletions:
+            self.contents = self.contents.after(deletion)
+
     def _change(
         self, record: LogRecord, deletions: Sequence[Deletion], batches: Sequence[Batch]
     ) -> Entry | None:
@@ -177,7 +173,7 @@ class TableStore:
             ledger = ledger.with_checkpoint(change.checkpoint)
         if change.HasField("mark"):
             mark = Mark(change.mark.position, change.mark.logged_ms)
-            ledger = ledger.with_mark(mark, trimmed_before=self.logged_expiry)
+            ledger = ledger.with_mark(mark, trimmed_before=self.watermarks.logged_before)
         return ledger
 
     def _write(

@@ -1,8 +1,9 @@
 """Takes a Write or a Delete from its request to a synced record in each region."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 
 from common import expressions, names
 from common.fragments import TimeRange
@@ -10,14 +11,18 @@ from common.limits import MIB, Limits
 from common.memo import Memory
 from common.ranges import joined
 from common.rows import Rows
+from common.rpc import PartlyStoredError, StaleCatalogError
 from common.schema import Table
+from common.telemetry import presentable
 from datanode.storage import admission
 from datanode.storage.deletions import DeleteTarget
 from datanode.storage.region import Region
+from datanode.storage.request_ids import Request
 from datanode.storage.runs import Batch, SeriesIds
 from datanode.storage.series import SeriesIndex
 from datanode.storage.store import Store
 from datanode.storage.upkeep import Upkeep
+from kalends.errors import OutcomeUnknownError
 from kalends.v1 import datanode_pb2
 
 _SYNC_THREADS = 32
@@ -35,6 +40,7 @@ class Writer:
 
     def write(self, request: datanode_pb2.WriteRowsRequest) -> None:
         table = admission.table_to_write(self._store.catalog, request.table)
+        self._check_request_id(request, table)
         self._upkeep.wait_for_room()
         decoded = [(part, Rows.from_proto(part.rows)) for part in request.regions]
         self._upkeep.check_fits(sum(rows.nbytes for _, rows in decoded))
@@ -42,13 +48,11 @@ class Writer:
         regions = [self._store.open(part.region_id).region for part in parts]
         sent = tuple(part.rows.series for part in parts)
         batches = self.batches(table, regions, [rows for _, rows in decoded if len(rows)], sent)
-        logged: list[tuple[Region, int]] = []
-        try:
+        for region, batch in zip(regions, batches, strict=True):
+            region.check_unexpired(request, table, batch)
+        with self._logging() as logged:
             for part, region, batch in zip(parts, regions, batches, strict=True):
-                offset = region.write(request.table, request.request_id, part.rows, batch)
-                logged.append((region, offset))
-        finally:
-            self._sync(logged)
+                logged.append((region, region.write(request, part.rows, batch)))
 
     def delete(self, request: datanode_pb2.DeleteRequest) -> None:
         table = admission.table_to_write(self._store.catalog, request.table)
@@ -61,16 +65,13 @@ class Writer:
             admission.check_condition(on_series, table, "tag")
             admission.check_condition(on_keys, table, "key")
             targets.append(DeleteTarget(joined(ranges), on_series, on_keys))
+        self._check_request_id(request, table)
         self._upkeep.wait_for_room()
         # Even a region with no rows logs it, or a repeat would remove what was written since.
         regions = [self._store.open(region_id).region for region_id in request.region_ids]
-        logged: list[tuple[Region, int]] = []
-        try:
+        with self._logging() as logged:
             for region in regions:
-                offset = region.delete(request.table, request.request_id, targets)
-                logged.append((region, offset))
-        finally:
-            self._sync(logged)
+                logged.append((region, region.delete(request, targets)))
 
     def close(self) -> None:
         self._syncers.shutdown(wait=False)
@@ -107,6 +108,29 @@ class Writer:
                 remedy = "Make a tag with many values a field"
                 self._limits.check("max_series", count + new, what, remedy)
             return [index.number(rows) for index, rows in parts]
+
+    def _check_request_id(self, request: Request, table: Table) -> None:
+        """Against every replica of the database here, since other rows may go to other regions."""
+        database = self._store.catalog.databases.get(table.database)
+        for placed in database.regions if database else ():
+            if found := self._store.opened(placed.id):
+                found.region.check_request_id(request)
+
+    @contextmanager
+    def _logging(self) -> Iterator[list[tuple[Region, int]]]:
+        """Syncs each region and offset that the block adds, even if it then fails."""
+        logged: list[tuple[Region, int]] = []
+        try:
+            yield logged
+        except Exception as error:
+            if not logged or isinstance(error, OutcomeUnknownError):
+                raise
+            # The frontend waits out the first kind, which a failover may cure.
+            is_passing = isinstance(error, StaleCatalogError)
+            kind = OutcomeUnknownError if is_passing else PartlyStoredError
+            raise kind(presentable(error).message) from None
+        finally:
+            self._sync(logged)
 
     def _sync(self, logged: Sequence[tuple[Region, int]]) -> None:
         """All the regions at once, one of them on this thread."""

@@ -17,7 +17,7 @@ from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from common.access.tls import Tls
-from common.member import VERSION
+from common.member import VERSION, Member
 from common.telemetry import log, presentable
 from frontend.api.admission import Admission
 from frontend.api.corking import CorkedProtocol
@@ -84,11 +84,12 @@ class HttpServer:
         self._socket.close()
 
 
-def health_route(admission: Admission, grpc_address: str) -> Route:
+def health_route(admission: Admission, member: Member) -> Route:
     async def health(_: Request) -> Response:
         admission.check_open()
+        member.check_health()
         return json_response(
-            {"name": "kalends", "status": "pass", "version": VERSION, "grpc": grpc_address}
+            {"name": "kalends", "status": "pass", "version": VERSION, "grpc": member.node.address}
         )
 
     return OpenRoute("/health", health)

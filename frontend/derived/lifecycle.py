@@ -6,7 +6,8 @@ from common import names
 from common.calendar import MIN_TICKS, Duration, Precision, Schedule, Zone
 from common.continuous import Definition, check_barrier
 from common.fragments import TimeRange
-from common.schema import Table
+from common.journals import read_journals
+from common.schema import Retention, Table
 from common.types import TIMESTAMP
 from frontend.derived import extents, runs, stored, upkeep
 from frontend.derived.body import Body
@@ -42,7 +43,7 @@ def drop(request: Request, context: Context, statement: syntax.DropContinuousQue
 
 def refresh(request: Request, context: Context, statement: syntax.RefreshContinuousQuery) -> None:
     query = stored.find(request.cluster.member, context.database, statement.name)
-    wanted = _occurrences(context, query, *statement.range) if statement.range else None
+    wanted = _occurrences(request, context, query, *statement.range) if statement.range else None
     upkeep.refresh_upstream(request, context.catalog, query.target(context.catalog))
     if wanted is not None:
         runs.run_in_order(upkeep.prepare(request, query), query, wanted)
@@ -74,7 +75,7 @@ def warn_of_joined_ttl(context: Context, definition: Definition, joined: Table) 
 
 
 def _occurrences(
-    context: Context, query: StoredQuery, from_: syntax.Node, to: syntax.Node
+    request: Request, context: Context, query: StoredQuery, from_: syntax.Node, to: syntax.Node
 ) -> range:
     """Those that are due, and have lost no row to expiry."""
     start = Scalars(context).integer(from_, "FROM", TIMESTAMP)
@@ -91,7 +92,7 @@ def _occurrences(
             "A dynamic table shows a bucket that is still open."
         )
     for table in (context.catalog.tables[id_] for id_ in query.target(context.catalog).source_ids):
-        oldest_kept = table.retention.oldest_kept(context.database.calendar, context.now)
+        oldest_kept = _oldest_whole(request, context, table)
         if first < stop and schedule.window(first)[0] < oldest_kept:
             first = first_whole(schedule, oldest_kept)
             context.warn(
@@ -102,6 +103,21 @@ def _occurrences(
     what = f"The number of occurrences, {stop - first:,},"
     context.limits.check("max_buckets", stop - first, what, "Refresh a shorter range")
     return range(first, stop)
+
+
+def _oldest_whole(request: Request, context: Context, table: Table) -> int:
+    """The time from which on the table has lost no row to expiry."""
+    if table.retention == Retention():
+        return MIN_TICKS
+    cluster, database = request.cluster, context.database
+    journals = cluster.with_catalog(
+        lambda catalog: read_journals(
+            cluster.member.channels, catalog, [catalog.tables.get(table.id, table)]
+        )
+    )
+    now = request.services.writer.clock() * database.precision.ticks_per_ms
+    by_ttl = table.retention.oldest_kept(database.calendar, now)
+    return max(by_ttl, *(journal.expired_before for journal in journals))
 
 
 def _most_ticks(duration: Duration, precision: Precision) -> int:

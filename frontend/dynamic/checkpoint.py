@@ -20,6 +20,7 @@ class Checkpoint:
     expired_before: int = MIN_TICKS
     leaf_width: int = 0
     surveyed_rows: int = 0
+    hidden_before: Mapping[int, int] = field(default_factory=dict)
 
     def covers(self, offsets: Offsets) -> bool:
         return all(self.offsets.get(region, 0) >= offset for region, offset in offsets.items())
@@ -33,6 +34,7 @@ class Checkpoint:
             expired_before=self.expired_before,
             leaf_width=self.leaf_width,
             surveyed_rows=self.surveyed_rows,
+            hidden_before=self.hidden_before,
         ).SerializeToString()
 
     @classmethod
@@ -46,4 +48,5 @@ class Checkpoint:
             message.expired_before,
             message.leaf_width,
             message.surveyed_rows,
+            dict(message.hidden_before),
         )

@@ -11,7 +11,7 @@ from dataclasses import replace
 from common import names
 from common.access.principal import Principal
 from common.access.users import Right
-from common.calendar import MAX_TICKS
+from common.calendar import MAX_TICKS, MIN_TICKS
 from common.catalog import Catalog
 from common.journals import Journal, read_journals
 from common.ledger import Offsets
@@ -73,9 +73,11 @@ class _Refresher:
             )
             offsets = {journal.region_id: journal.offset for journal in journals}
             was_seen, self._seen_sequence = self._seen_sequence == ledger.sequence, ledger.sequence
+            has_receded = bool(ledger.sequence) and _has_expiry_receded(last, journals)
+            has_expired = has_receded or _has_expired(last, journals)
             if self._goal is None:
                 self._goal = offsets
-            elif not was_seen and last.covers(self._goal) and not _has_expired(last, journals):
+            elif not was_seen and last.covers(self._goal) and not has_expired:
                 return True
             # Regions are not pinned at one instant, so the checkpoint may be newer than a snapshot.
             # If it was there before these were taken, a source has gone back, as in a restore.
@@ -83,8 +85,10 @@ class _Refresher:
             if is_ahead and not was_seen:
                 return False
             is_fill = is_ahead or not ledger.sequence or last.source_ids != table.source_ids
+            if has_receded:
+                is_fill, last = True, replace(last, expired_before=MIN_TICKS)
             is_written = any(journal.changes for journal in journals)
-            if not (is_fill or is_written or _has_expired(last, journals)):
+            if not (is_fill or is_written or has_expired):
                 return True
             context = self._request.context(catalog)
             context.principal.check(catalog, Right.WRITE, context.database)
@@ -94,7 +98,11 @@ class _Refresher:
                 return True
             checkpoint, replacements = planned
             checkpoint = replace(
-                checkpoint, offsets=offsets, source_ids=table.source_ids, taken_ns=taken_ns
+                checkpoint,
+                offsets=offsets,
+                source_ids=table.source_ids,
+                taken_ns=taken_ns,
+                hidden_before=_hidden_before(journals),
             )
             change = Commit(
                 table,
@@ -107,5 +115,23 @@ class _Refresher:
 
 def _has_expired(last: Checkpoint, journals: Sequence[Journal]) -> bool:
     return any(
-        each.expired_before > last.earliest.get(each.table_id, MAX_TICKS) for each in journals
+        each.hidden_before > last.earliest.get(each.table_id, MAX_TICKS) for each in journals
     )
+
+
+def _has_expiry_receded(last: Checkpoint, journals: Sequence[Journal]) -> bool:
+    """Whether a watermark has fallen, after a longer ttl or because a clock had been ahead."""
+    hidden_before = _hidden_before(journals)
+    return any(
+        each.reopened_offset > last.offsets.get(each.region_id, 0)
+        or hidden_before[each.table_id] < last.hidden_before.get(each.table_id, MIN_TICKS)
+        for each in journals
+    )
+
+
+def _hidden_before(journals: Sequence[Journal]) -> dict[int, int]:
+    """By table id."""
+    latest: dict[int, int] = {}
+    for each in journals:
+        latest[each.table_id] = max(each.hidden_before, latest.get(each.table_id, MIN_TICKS))
+    return latest

@@ -74,7 +74,7 @@ class Step:
             changed = (change.times for journal in own for change in journal.changes)
             written = (times.firsts[times.rows > 0].min(initial=MAX_TICKS) for times in changed)
             first = earliest[source.id] = min([earliest[source.id], *map(int, written)])
-            if any(journal.expired_before > first for journal in own):
+            if any(journal.hidden_before > first for journal in own):
                 earliest[source.id] = earliest_time(self._execution, source)
                 expired.append(TimeRange(first, max(first, earliest[source.id] - 1)))
         watermark = max(last.expired_before, self._watermark) if expired else last.expired_before

@@ -1,6 +1,5 @@
 """Stores a client's Arrow table. All of it is checked before a table changes or a row is stored."""
 
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from common.access.users import Right
 from common.arrays import mask_of, nulls_in
 from common.calendar import Calendar
 from common.catalog import Catalog
+from common.fingerprint import Fingerprint
 from common.limits import Limits
 from common.rows import Rows
 from common.schema import TIME, Column, Table
@@ -19,6 +19,7 @@ from frontend.clock import now_ns
 from frontend.cluster import Cluster
 from frontend.ingest import arrow_reading, constraints, declared_keys, duplicates, growth, policies
 from frontend.ingest.conversion import abbreviated, allowed_in, convert, misfit, rounding_warning
+from frontend.ingest.submission import Submission
 from frontend.ingest.writer import Writer, check_writable
 from frontend.settings import Settings
 from kalends.errors import DataError, SemanticError
@@ -77,7 +78,8 @@ class ArrowWrites:
         """See `WriteRequest` in database.proto."""
         arrival_ns = now_ns()
         columns = arrow_reading.read(stream, self._limits)
-        request_id = settings.request_id or uuid.uuid4().hex
+        fingerprint = Fingerprint.of(stream, table_name, policy, *tags)
+        submission = Submission(settings.request_id, fingerprint)
 
         if policy:
             names.check(policy, self._limits)
@@ -112,6 +114,7 @@ class ArrowWrites:
             except DataError:
                 growth.confirm(self._cluster, [table])
                 raise
+            self._writer.check_unexpired(catalog, table, rows, submission)
             if bound.added:
                 planned.check(self._limits)
             if not table.id:
@@ -121,10 +124,11 @@ class ArrowWrites:
                 return Written(0, key=bound.key if planned.is_keyed else ())
             in_force = policies.in_force(catalog, policy)
             catalog, table = growth.grow(self._cluster, catalog, table, bound.added, in_force)
-            warnings = bound.warnings + self._writer.write(catalog, table, rows, request_id)
-            return Written(len(rows), warnings)
+            self._writer.send(catalog, table, rows, submission)
+            return Written(len(rows), bound.warnings)
 
-        return self._cluster.with_catalog(attempt)
+        with submission.answering():
+            return self._cluster.with_catalog(attempt)
 
 
 def bind(

@@ -1,10 +1,11 @@
 """Takes a write or a delete to each region's primary, whichever datanode that comes to be.
 
-A failure is UNAVAILABLE only if no row can have been stored; otherwise it gives the request id
-under which sending everything again is safe.
+It notes in the submission whenever a region may have stored its share, so that a failure is never
+taken to mean that nothing was done.
 """
 
-from collections import deque
+import threading
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,18 +13,24 @@ import grpc
 
 from common import rpc
 from common.catalog import Catalog
+from common.clock import monotonic_ms
+from common.fingerprint import REMEMBER_MS, Fingerprint
 from common.schema import Table
+from common.versions import ClusterVersion
 from frontend import failover
 from frontend.cluster import Cluster, by_datanode
+from frontend.ingest.submission import Submission
 from kalends.delivery import never_sent
-from kalends.errors import Error, OutcomeUnknownError, UnavailableError
+from kalends.errors import BusyError, Error, OutcomeUnknownError, UnavailableError
 from kalends.v1.datanode_pb2 import DeleteRequest, WriteRowsRequest
 
 _TIMEOUT_S = 60.0
-_MAX_INTERRUPTED = 1_024
+_MAX_REMEMBERED_IDS = 16_384
 
 _Request = WriteRowsRequest | DeleteRequest
 _MakeRequest = Callable[[Sequence[int]], _Request]
+_Key = tuple[int, type[_Request], str]
+"""A database's id, a kind of request and a request id."""
 
 
 @dataclass
@@ -36,13 +43,34 @@ class _Delivery:
     maybe_stored: bool = False
 
 
+class _RecentIds:
+    """The requests that may have stored rows through this frontend.
+
+    A datanode knows only the ids of its own regions, and other rows may go to another datanode.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._requests: OrderedDict[_Key, tuple[Fingerprint, int]] = OrderedDict()
+
+    def get(self, key: _Key) -> Fingerprint | None:
+        found = self._requests.get(key)
+        return found[0] if found and found[1] >= monotonic_ms() - REMEMBER_MS else None
+
+    def add(self, key: _Key, fingerprint: Fingerprint) -> None:
+        with self._lock:
+            self._requests.pop(key, None)
+            self._requests[key] = fingerprint, monotonic_ms()
+            if len(self._requests) > _MAX_REMEMBERED_IDS:
+                self._requests.popitem(last=False)
+
+
 class Courier:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._doubtful: set[str] = set()
         """The datanodes that did not answer their last write."""
-        self._interrupted: deque[str] = deque(maxlen=_MAX_INTERRUPTED)
-        """The ids of failed writes that may have stored rows, and may be planned again."""
+        self._recent = _RecentIds()
 
     def deliver(
         self,
@@ -50,26 +78,28 @@ class Courier:
         table: Table,
         region_ids: Sequence[int],
         request_for: _MakeRequest,
-        request_id: str,
+        submission: Submission,
     ) -> None:
         """Raises `StaleCatalogError` only if the table has changed."""
-        patience, maybe_stored = failover.Patience(self._cluster.member), False
+        key = catalog.databases[table.database].id, type(request_for([])), submission.id
+        if first := self._recent.get(key):
+            submission.fingerprint.check_repeats(first, submission.id)
+            submission.maybe_stored = True
+        patience = failover.Patience(self._cluster.member)
         while region_ids:
             shares = by_datanode(catalog.regions[region_id] for region_id in region_ids)
             deliveries = [_Delivery(*share) for share in shares.items()]
             # Those that seem to be down go first, so that if they are, nothing is stored.
             deliveries = [d for d in deliveries if d.datanode in self._doubtful] or deliveries
             self._attempt(catalog, deliveries, request_for)
-            maybe_stored |= any(delivery.maybe_stored for delivery in deliveries)
+            if any(delivery.maybe_stored for delivery in deliveries):
+                submission.maybe_stored = True
+                if first is None:
+                    self._recent.add(key, submission.fingerprint)
             done = {id_ for each in deliveries if not each.error for id_ in each.region_ids}
             region_ids = [region_id for region_id in region_ids if region_id not in done]
             if errors := [delivery.error for delivery in deliveries if delivery.error]:
-                try:
-                    catalog = _outlast(min(errors, key=_hope), patience, catalog, table)
-                except Error as error:
-                    if maybe_stored:
-                        self._interrupted.append(request_id)
-                    raise verdict(error, request_id in self._interrupted, request_id) from None
+                catalog = _outlast(min(errors, key=_hope), patience, catalog, table)
 
     def _attempt(
         self, catalog: Catalog, deliveries: Sequence[_Delivery], request_for: _MakeRequest
@@ -90,13 +120,13 @@ class Courier:
             try:
                 method(request, timeout=_TIMEOUT_S)
             except grpc.RpcError as failure:
-                self._record(delivery, failure)
+                self._record(catalog, delivery, failure)
             else:
-                self._record(delivery, None)
+                self._record(catalog, delivery, None)
         for delivery, call in calls:
-            self._record(delivery, call.exception())
+            self._record(catalog, delivery, call.exception())
 
-    def _record(self, delivery: _Delivery, failure: grpc.RpcError | None) -> None:
+    def _record(self, catalog: Catalog, delivery: _Delivery, failure: grpc.RpcError | None) -> None:
         self._doubtful.discard(delivery.datanode)
         if failure is None:
             delivery.maybe_stored = True
@@ -110,19 +140,13 @@ class Courier:
             case rpc.NoAnswerError():
                 self._doubtful.add(delivery.datanode)
                 delivery.maybe_stored = not never_sent(failure)
-            case UnavailableError():  # One region refused, perhaps after others took theirs.
+            case UnavailableError() | BusyError() if not catalog.has_reached(
+                ClusterVersion.DECLARED_KEYS
+            ):
+                # The first release does not say whether other regions had taken their rows.
                 delivery.maybe_stored = len(delivery.region_ids) > 1
             case OutcomeUnknownError():
                 delivery.maybe_stored = True
-
-
-def verdict(error: Error, maybe_stored: bool, request_id: str) -> Error:
-    """The error for a write of which a part failed with `error`."""
-    advice = f"Some rows may have been stored: send the write again with request_id = {request_id}."
-    if not maybe_stored or isinstance(error, rpc.StaleCatalogError) or advice in error.message:
-        return error
-    kind = OutcomeUnknownError if isinstance(error, UnavailableError) else type(error)
-    return kind(f"{error.message} {advice}")
 
 
 def _hope(error: Error) -> tuple[bool, bool]:

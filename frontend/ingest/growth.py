@@ -91,7 +91,7 @@ def _change(
 
 
 def confirm(cluster: Cluster, tables: Sequence[Table]) -> None:
-    """Plans again if a table is gone, so that no value is refused for a column that is no more."""
+    """Plans again if a table is gone or has another ttl, so that nothing is refused in error."""
     existing = [table for table in tables if table.id]
     newest = cluster.member.catalog
     if existing:
@@ -99,3 +99,5 @@ def confirm(cluster: Cluster, tables: Sequence[Table]) -> None:
             newest = cluster.member.refresh()
     if any(table.id not in newest.tables for table in existing):
         raise rpc.StaleCatalogError("The table was dropped before the write.")
+    if any(table.retention != newest.tables[table.id].retention for table in existing):
+        raise rpc.StaleCatalogError("The table's ttl changed before the write.")

@@ -15,7 +15,8 @@ import pyarrow as pa
 
 from common import names
 from common.arrays import Mask, Positions, nulls_in, numbers_of, offsets_of
-from common.calendar import Calendar, Ticks
+from common.calendar import MIN_TICKS, Calendar, Ticks
+from common.expired_rows import why_refused
 from common.limits import Limits
 from common.rows import Rows, number_distinct
 from common.schema import TIME, Column, Table
@@ -78,7 +79,13 @@ class Binding:
     """`table` may be one that is not created yet. A *row* is a position in `points`."""
 
     def __init__(
-        self, points: Points, table: Table, clock: Clock, limits: Limits, refusals: Refusals
+        self,
+        points: Points,
+        table: Table,
+        clock: Clock,
+        limits: Limits,
+        refusals: Refusals,
+        oldest_kept: int = MIN_TICKS,
     ) -> None:
         self._points, self._table, self._limits, self._refusals = points, table, limits, refusals
         self._calendar = clock.calendar
@@ -90,6 +97,8 @@ class Binding:
         self.added: list[Column] = []
 
         self._time = self._read_times(clock)
+        if oldest_kept > MIN_TICKS:
+            self._refuse_expired(oldest_kept)
         if not table.id:
             self._check_new_name(table.name, lambda: np.flatnonzero(self._good))
         unknown: list[_Source] = []
@@ -159,6 +168,13 @@ class Binding:
         refuse(rows[too_far], "is out of range. Check the request's precision.")
         refuse(rows[too_fine], f"is finer than the database keeps. Round it to {precision.value}.")
         return time
+
+    def _refuse_expired(self, oldest_kept: int) -> None:
+        def cause(row: int) -> str:
+            time = int(self._time[row])
+            return f"the time {why_refused(self._table, self._calendar, time, oldest_kept)}"
+
+        self._refuse(np.flatnonzero(self._time < oldest_kept), cause)
 
     def _read_tags(self) -> Iterator[_Source]:
         for name, (series, texts) in self._points.keys.tags.items():

@@ -5,7 +5,6 @@ leaves no trace.
 """
 
 import copy
-import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,20 +12,23 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from common.access.users import Right
+from common.calendar import MIN_TICKS
 from common.catalog import Catalog, Database
+from common.fingerprint import Fingerprint
 from common.limits import Limits
 from common.rows import Rows
+from common.rpc import ExpiredError, StaleCatalogError
 from common.schema import TIME, Column, Table
 from common.types import TIMESTAMP
 from frontend.clock import now_ns
 from frontend.cluster import Cluster
 from frontend.ingest import duplicates, growth, key_tags, policies
-from frontend.ingest.courier import verdict
 from frontend.ingest.exact_lines import check_cells
 from frontend.ingest.line_binding import Binding, Clock
 from frontend.ingest.line_parsing import LineParser, Parts
 from frontend.ingest.points import Points, Refusals
 from frontend.ingest.policies import DEFAULT_POLICY
+from frontend.ingest.submission import Submission
 from frontend.ingest.writer import Writer, check_writable
 from frontend.monitoring.writes import OVERWRITTEN_LINES, REFUSED_LINES
 from frontend.settings import Settings
@@ -72,9 +74,8 @@ class LineWrites:
     ) -> Outcome:
         """`unit_ns` is the unit of the lines' times, or None to tell it from their size."""
         arrival_ns = now_ns()
-        request_id = settings.request_id or uuid.uuid4().hex
+        submission = Submission(settings.request_id, Fingerprint.of(body, unit_ns, policy))
         parse = cache(partial(self._parser.parse, body))
-        written: list[Table] = []
 
         def attempt(catalog: Catalog) -> Outcome:
             database = settings.principal.database(catalog, settings.database, Right.WRITE)
@@ -85,51 +86,44 @@ class LineWrites:
             parts, malformed = parse(key_tags.of(own))
             refusals = copy.copy(malformed)
             by_table = _by_table(parts, in_force, policies.owners_in(catalog, database))
-            plans = plan(by_table, catalog, database, clock, self._limits, refusals)
+            oldest_kept = partial(self._writer.oldest_kept, catalog, submission=submission)
+            plans = plan(by_table, catalog, database, clock, self._limits, refusals, oldest_kept)
             if refusals.count > malformed.count:
                 growth.confirm(self._cluster, [each.table for each in plans])
             if refusals.count and not accept_partial:
                 return Outcome(0, refusals)
             plans = [each for each in plans if len(each.rows)]
             warnings = [warning for each in plans for warning in each.warnings]
-            warnings += self._store(catalog, plans, in_force, request_id, written)
+            submission.fingerprint = submission.fingerprint._replace(bad_lines=refusals.count)
+            try:
+                self._store(catalog, plans, in_force, submission)
+            except ExpiredError as refusal:
+                if submission.maybe_stored and not accept_partial:
+                    raise
+                # A datanode's clock is ahead of this one. The next plan leaves those lines out.
+                raise StaleCatalogError(refusal.message) from None
             OVERWRITTEN_LINES.inc(sum(each.overwritten for each in plans))
             return Outcome(sum(len(each.rows) for each in plans), refusals, warnings)
 
-        try:
+        with submission.answering():
             outcome = self._cluster.with_catalog(attempt)
-        except Error as error:
-            raise verdict(error, bool(written), request_id) from None
         REFUSED_LINES.inc(outcome.refusals.count)
         return outcome
 
     def _store(
-        self,
-        catalog: Catalog,
-        plans: Sequence[Plan],
-        policy: str,
-        request_id: str,
-        written: list[Table],
-    ) -> list[str]:
-        """Adds to `written` each table that got its rows, even if another then fails.
-
-        Returns any warnings.
-        """
+        self, catalog: Catalog, plans: Sequence[Plan], policy: str, submission: Submission
+    ) -> None:
         tables = []
         for each in plans:
             catalog, table = growth.grow(self._cluster, catalog, each.table, each.added, policy)
             tables.append(table)
         errors: list[Error] = []
-        warnings: list[str] = []
 
         def write(position: int) -> None:
             table = tables[position]
             if not errors:
                 try:
-                    warnings.extend(
-                        self._writer.write(catalog, table, plans[position].rows, request_id)
-                    )
-                    written.append(table)
+                    self._writer.send(catalog, table, plans[position].rows, submission)
                 except Error as error:
                     errors.append(error)
 
@@ -139,7 +133,6 @@ class LineWrites:
             list(self._threads.map(write, range(len(plans))))
         if errors:
             raise next((e for e in errors if isinstance(e, OutcomeUnknownError)), errors[0])
-        return warnings
 
 
 def _by_table(parts: Parts, policy: str, owner_of: Callable[[str], str]) -> Parts:
@@ -156,6 +149,7 @@ def plan(
     clock: Clock,
     limits: Limits,
     refusals: Refusals,
+    oldest_kept: Callable[[Table], int] = lambda _: MIN_TICKS,
 ) -> list[Plan]:
     """What to do to each table that the lines name. Adds the bad lines to `refusals`.
 
@@ -171,7 +165,7 @@ def plan(
     check_cells(sum(points.cell_count for _, points in merged), limits)
     plans = []
     for table, points in merged:
-        binding = Binding(points, table, clock, limits, refusals)
+        binding = Binding(points, table, clock, limits, refusals, oldest_kept(table))
         grown, rows = table, binding.rows()
         if binding.added:
             grown = growth.extended(table, binding.added)

@@ -1,20 +1,27 @@
 """Sends rows to the regions that hold them."""
 
-import time
 from collections.abc import Sequence
 
-import numpy as np
-
 from common import names
-from common.catalog import Catalog, Database
+from common.calendar import MIN_TICKS
+from common.catalog import Catalog
+from common.clock import SteadyClock
+from common.expired_rows import why_refused
 from common.rows import Rows
+from common.rpc import ExpiredError
 from common.schema import Retention, Table
+from common.versions import ClusterVersion
 from frontend.cluster import Cluster, table_version
+from frontend.ingest import growth
 from frontend.ingest.courier import Courier
 from frontend.ingest.sharding import Sharding
+from frontend.ingest.submission import Submission
 from frontend.monitoring.writes import counting_write
-from kalends.errors import SemanticError
+from kalends.errors import DataError, SemanticError
 from kalends.v1 import datanode_pb2
+
+_RETRY_MARGIN_MS = 1_000
+"""Rows go on expiring between a datanode's refusal and the next try."""
 
 
 class Writer:
@@ -22,13 +29,37 @@ class Writer:
         self._cluster = cluster
         self._sharding = Sharding()
         self._courier = Courier(cluster)
+        self.clock = SteadyClock()
 
-    def write(self, catalog: Catalog, table: Table, rows: Rows, request_id: str) -> list[str]:
-        """Returns any warnings, once every row is durable.
+    def oldest_kept(self, catalog: Catalog, table: Table, submission: Submission) -> int:
+        """The earliest time that can be written."""
+        retention = table.retention
+        if retention == Retention():
+            return MIN_TICKS
+        database = catalog.databases[table.database]
+        now = self.clock() * database.precision.ticks_per_ms
+        oldest = retention.oldest_kept(database.calendar, now)
+        if not catalog.has_reached(ClusterVersion.DECLARED_KEYS):  # No watermark can fall yet.
+            oldest = max(oldest, retention.expired_before)
+        return max(oldest, submission.oldest_kept.get(table.id, MIN_TICKS))
 
-        A region ignores a repeat of `request_id` for this table, so a caller that makes several
-        writes to one table derives an id for each.
-        """
+    def write(self, catalog: Catalog, table: Table, rows: Rows, submission: Submission) -> None:
+        """Returns once every row is durable. If one is older than the ttl, none is sent."""
+        self.check_unexpired(catalog, table, rows, submission)
+        self.send(catalog, table, rows, submission)
+
+    def check_unexpired(
+        self, catalog: Catalog, table: Table, rows: Rows, submission: Submission
+    ) -> None:
+        oldest = self.oldest_kept(catalog, table, submission)
+        if oldest > MIN_TICKS and (is_expired := rows.time < oldest).any():
+            growth.confirm(self._cluster, [table])
+            row, calendar = int(is_expired.argmax()), catalog.databases[table.database].calendar
+            cause = why_refused(table, calendar, int(rows.time[row]), oldest)
+            raise DataError(f"In row {row + 1}, the time {cause}")
+
+    def send(self, catalog: Catalog, table: Table, rows: Rows, submission: Submission) -> None:
+        """As `write`, for rows from `oldest_kept` on. A submission may send to each table once."""
         check_writable(table)
         database = catalog.databases[table.database]
         split = self._sharding.split(table, database.regions_of(table), rows)
@@ -36,35 +67,42 @@ class Writer:
 
         def request(region_ids: Sequence[int]) -> datanode_pb2.WriteRowsRequest:
             message = datanode_pb2.WriteRowsRequest(
-                table=table_version(table), request_id=request_id
+                table=table_version(table),
+                request_id=submission.id,
+                fingerprint=submission.fingerprint.to_proto(),
             )
             for region_id in region_ids:
                 message.regions.add(region_id=region_id, rows=parts[region_id].to_proto())
             return message
 
-        with counting_write(len(rows)):
-            self._courier.deliver(catalog, table, list(parts), request, request_id)
-        return _expiry_warnings(database, table, rows)
+        try:
+            with counting_write(len(rows)):
+                self._courier.deliver(catalog, table, list(parts), request, submission)
+        except ExpiredError as refusal:
+            margin = _RETRY_MARGIN_MS * database.precision.ticks_per_ms
+            submission.oldest_kept[table.id] = refusal.oldest_kept + margin
+            raise
 
     def delete(
         self,
         catalog: Catalog,
         table: Table,
         deletions: Sequence[datanode_pb2.Deletion],
-        request_id: str,
+        submission: Submission,
     ) -> None:
         check_writable(table)
 
         def request(region_ids: Sequence[int]) -> datanode_pb2.DeleteRequest:
             return datanode_pb2.DeleteRequest(
                 table=table_version(table),
-                request_id=request_id,
+                request_id=submission.id,
+                fingerprint=submission.fingerprint.to_proto(),
                 region_ids=region_ids,
                 deletions=deletions,
             )
 
         regions = catalog.databases[table.database].regions_of(table)
-        self._courier.deliver(catalog, table, [each.id for each in regions], request, request_id)
+        self._courier.deliver(catalog, table, [each.id for each in regions], request, submission)
 
 
 def check_writable(table: Table) -> None:
@@ -78,16 +116,3 @@ def check_writable(table: Table) -> None:
             f"Only the continuous query {names.quote(table.writer)} writes "
             f"{names.quote(table.name)}. Write to its source, or drop the continuous query."
         )
-
-
-def _expiry_warnings(database: Database, table: Table, rows: Rows) -> list[str]:
-    if table.retention == Retention():
-        return []
-    calendar = database.calendar
-    oldest_kept = table.retention.oldest_kept(calendar, calendar.from_nanos(time.time_ns()))
-    if not (count := np.count_nonzero(rows.time < oldest_kept)):
-        return []
-    return [
-        f"{count:,} of the rows are from before {calendar.format(oldest_kept)}, so the ttl of "
-        f"{names.quote(table.name)} has already expired them."
-    ]

@@ -56,7 +56,7 @@ def delete(request: Request, context: Context, statement: syntax.Delete) -> Resu
         for ranges, conditions in deletions
         if ranges
     ]
-    request.services.writer.delete(context.catalog, table, messages, request.write_id)
+    request.services.writer.delete(context.catalog, table, messages, request.submission)
     return Result(context.calendar, warnings=context.warnings)
 
 

@@ -36,9 +36,7 @@ def insert(request: Request, context: Context, statement: syntax.Insert) -> Resu
         values = zip(columns, zip(*statement.source.rows, strict=True), strict=True)
         arrays = {column.name: column_of_values(context, column, nodes) for column, nodes in values}
     checked = storing.checked_rows(context, table, arrays, unique=False)
-    context.warnings += request.services.writer.write(
-        context.catalog, table, checked, request.write_id
-    )
+    request.services.writer.write(context.catalog, table, checked, request.submission)
     return Result(context.calendar, warnings=context.warnings, rows_written=len(checked))
 
 
@@ -65,7 +63,7 @@ def select_into(
             # Another statement made it first.
             return select_into(request, request.context(catalog), select, name)
         context.warnings += declared_keys.notice(table)
-    context.warnings += request.services.writer.write(catalog, table, checked, request.write_id)
+    request.services.writer.write(catalog, table, checked, request.submission)
     return Result(context.calendar, warnings=context.warnings, rows_written=len(checked))
 
 

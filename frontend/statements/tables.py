@@ -78,7 +78,8 @@ def set_options(request: Request, context: Context, statement: syntax.SetOptions
     calendar = context.catalog.databases[table.database].calendar
     readers = {"ttl": lambda text: _ttl(text, calendar.precision)}
     ttl = read_options(context, statement.options, readers)["ttl"]
-    retention = Retention(ttl, table.retention.oldest_kept(calendar, context.now))
+    now = request.services.writer.clock() * calendar.precision.ticks_per_ms
+    retention = Retention(ttl, table.retention.oldest_kept(calendar, now))
     table = replace(table, retention=retention)
     with context.at(statement.options[0].at):
         table.check(request.limits)

@@ -198,9 +198,8 @@ def test_expired_rows_are_held_for_rollups_for_up_to_ninety_days(rig):
     def held(table):
         return sorted(row[0] for row in rig.scan(table, reads_held=True))
 
-    rig.write([(1, "a", 1), (500, "a", 1)])
+    rig.write([(1, "a", 1), (500, "a", 1), (600, "a", 1)])
     table = rig.alter(METER, retention=Retention(Duration(ticks=1_000)), held_from=100)
-    rig.write([(2, "a", 1), (600, "a", 1)], table)
     rig.compact()
     rig.restart()
     assert (rig.rows(table), held(table)) == ([], [500, 600])

@@ -56,7 +56,7 @@ def test_a_bad_literal_says_what_is_wrong(text, error, words):
 @pytest.mark.parametrize("text", ["13M", "1h13M", "-13M30s"])
 @pytest.mark.parametrize("parse", [parse_duration, parse_interval])
 def test_a_lone_capital_m_is_refused_with_both_of_its_readings(parse, text):
-    with pytest.raises(SemanticError, match="13m for minutes, or 13mo for months"):
+    with pytest.raises(SemanticError, match="m for minutes or mo for months, as in 13m or 13mo"):
         parse(text, MS)
 
 

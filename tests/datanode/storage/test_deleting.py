@@ -92,8 +92,9 @@ def test_neither_an_earlier_clock_nor_a_longer_ttl_revives_a_row_after_a_restart
     rig.now_ms = 0
     rig.restart()
     table = with_ttl(rig, 10**6)
-    rig.write([(8, "a", 3)], table)
     assert rig.rows(table) == [(10, "a", 2)]
+    rig.write([(8, "a", 3)], table)
+    assert rig.rows(table) == [(8, "a", 3), (10, "a", 2)]
 
 
 def test_a_scan_that_meets_no_newly_expired_row_logs_nothing(rig):

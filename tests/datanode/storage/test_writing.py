@@ -9,7 +9,7 @@ from common.rows import Rows
 from common.schema import Column, Table
 from common.types import BIGINT, STRING
 from datanode.storage import compaction
-from datanode.storage.request_ids import REMEMBER_MS, RequestIds
+from datanode.storage.request_ids import REMEMBER_MS, Encoded, RequestIds
 from kalends.errors import (
     BusyError,
     DataError,
@@ -19,6 +19,7 @@ from kalends.errors import (
     UnavailableError,
 )
 from kalends.v1 import datanode_pb2 as pb
+from kalends.v1.storage_pb2 import LogRecord
 from tests.datanode.rig import (
     METER,
     REGION,
@@ -69,9 +70,9 @@ def test_series_that_come_again_have_the_numbers_of_the_table_that_they_come_to(
 
 
 def test_request_ids_at_their_limit_refuse_a_new_one_rather_than_forget_an_old():
-    requests = RequestIds(capacity=2)
-    requests.add(b"a", 0)
-    requests.add(b"b", 5)
+    requests = RequestIds(Encoded(), capacity=2)
+    requests.learn(LogRecord(write={"request_digest": b"a"}), 0)
+    requests.learn(LogRecord(write={"request_digest": b"b"}), 5)
     assert requests.is_repeat(b"a", 10)
     with pytest.raises(BusyError):
         requests.is_repeat(b"c", 10)

@@ -54,12 +54,11 @@ def test_a_dirty_window_keeps_its_expired_rows_until_it_is_repaired(database):
     wait_for(lambda: status(database, "last_error")[0], "the repair to fail")
     assert status(database, "dirty_windows, expired_late_rows") == [2, 0]
     expire_everything(database)
-    write(database, (day_s + 4 * DAY_S, 400))
 
     set_divisor(database, 1)
     database.sql("REFRESH CQ q")
     assert values(database) == [11, 22]
-    assert status(database, "dirty_windows, expired_late_rows") == [0, 1]
+    assert status(database, "dirty_windows, expired_late_rows") == [0, 0]
 
     def is_freed():
         database.sql("COMPACT")

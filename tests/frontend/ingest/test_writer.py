@@ -9,13 +9,19 @@ import pyarrow as pa
 import pytest
 
 from common import rpc, types
+from common.calendar import Duration
 from common.catalog import Catalog, Database, Node, Region, Role
+from common.fingerprint import Fingerprint
+from common.limits import Limits
 from common.member import Member
 from common.rows import Rows
-from common.schema import Column, Table
+from common.schema import Column, Retention, Table
 from frontend import failover
 from frontend.cluster import Cluster
+from frontend.ingest.line_writes import LineWrites
+from frontend.ingest.submission import Submission
 from frontend.ingest.writer import Writer
+from frontend.settings import Settings
 from kalends import errors
 from kalends.v1 import datanode_pb2, datanode_pb2_grpc
 
@@ -25,6 +31,7 @@ TABLE = Table(
 ROWS = Rows.from_columns(
     TABLE, {"time": pa.array(range(100)), "site": pa.array([f"s{n}" for n in range(100)])}
 )
+CENTURY = Retention(Duration(months=1_200))
 LOSE_THE_ANSWER = object()
 
 
@@ -78,8 +85,11 @@ class Setting:
         database = Database("d", regions=regions, replicas=len(replicas) or 1)
         return Catalog(version, "", nodes, {"d": database}, {table.id: table})
 
-    def write(self, *primaries, table=TABLE, request_id="the-id"):
-        self.writer.write(self.catalog(*primaries), table, ROWS, request_id)
+    def write(self, *primaries, table=TABLE, request_id="the-id", body=b"", **options):
+        submission = Submission(request_id, Fingerprint.of(body))
+        catalog = replace(self.catalog(*primaries), **options)
+        with submission.answering():
+            self.writer.write(catalog, table, ROWS, submission)
 
 
 @pytest.fixture
@@ -133,7 +143,7 @@ def test_only_the_rows_of_a_failed_primary_go_to_its_successor(setting):
     setting.member.catalog = setting.catalog("a", "b", version=2, replicas=replicas)
     a, b = setting.datanodes.values()
     b.script = [rpc.StaleCatalogError("Not yet."), errors.OutcomeUnknownError("Not committed.")]
-    setting.writer.write(setting.catalog("a", "down", replicas=replicas), TABLE, ROWS, "the-id")
+    setting.write("a", "down", databases=setting.catalog("a", "down", replicas=replicas).databases)
     assert [write.request_id for write in a.writes + b.writes] == ["the-id", "the-id"]
     assert sorted([*a.times(), *b.times()]) == list(range(100))
 
@@ -142,7 +152,7 @@ def test_a_changed_table_passes_up_at_once(setting):
     setting.member.catalog = setting.catalog("a", version=2, table=replace(TABLE, version=2))
     setting.datanodes["a"].script = [rpc.StaleCatalogError("Stale.")]
     with pytest.raises(rpc.StaleCatalogError):
-        setting.write("a", "b")
+        setting.write("a", "a")
     assert not setting.datanodes["a"].writes
 
 
@@ -150,24 +160,53 @@ def test_rows_stored_under_a_stale_catalog_count_when_the_next_plan_fails(settin
     setting.member.catalog = setting.catalog("a", version=2, table=replace(TABLE, version=2))
     setting.datanodes["a"].script = [rpc.StaleCatalogError("Stale.")]
     with pytest.raises(rpc.StaleCatalogError):
-        setting.write("a", "b")
+        setting.writer.write(
+            setting.catalog("a", "b"), TABLE, ROWS, Submission("the-id", Fingerprint.of(b""))
+        )
     setting.member.catalog = Catalog()
     with pytest.raises(errors.OutcomeUnknownError):
         setting.write("down", "down")
 
 
-def test_a_refusal_keeps_its_code_and_says_that_other_rows_were_stored(setting):
-    setting.datanodes["b"].script = [errors.BusyError("Full.")]
-    with pytest.raises(errors.BusyError, match=r"Full.*the-id"):
+@pytest.mark.parametrize("kind", [errors.BusyError, errors.DataError, errors.InternalError])
+def test_any_refusal_after_other_rows_were_stored_is_an_unknown_outcome(setting, kind):
+    setting.datanodes["b"].script = [kind("The cause.")]
+    with pytest.raises(errors.OutcomeUnknownError, match=r"The cause.*the-id"):
         setting.write("a", "b")
 
 
-def test_one_region_may_be_unavailable_after_another_of_its_datanode_took_its_rows(setting):
+def test_a_datanode_says_whether_some_of_its_regions_took_their_rows(setting):
+    setting.datanodes["a"].script = [errors.BusyError("Full."), rpc.PartlyStoredError("Full.")]
+    with pytest.raises(errors.BusyError):
+        setting.write("a", "a")
+    with pytest.raises(errors.OutcomeUnknownError, match=r"Full.*the-id"):
+        setting.write("a", "a")
+
+
+def test_a_datanode_of_the_first_release_may_refuse_after_one_region_took_its_rows(setting):
     setting.datanodes["a"].script = [errors.UnavailableError("The log failed.")] * 2
     with pytest.raises(errors.UnavailableError):
-        setting.write("a")
+        setting.write("a", cluster_version=1)
     with pytest.raises(errors.OutcomeUnknownError, match=r"The log failed.*the-id"):
-        setting.write("a", "a")
+        setting.write("a", "a", cluster_version=1)
+
+
+def test_an_id_that_comes_with_other_rows_for_another_datanode_is_refused(setting):
+    setting.write("a", body=b"first")
+    with pytest.raises(errors.DataError, match="the-id"):
+        setting.write("b", body=b"second")
+    assert not setting.datanodes["b"].writes
+
+
+def test_lines_that_have_expired_by_a_datanodes_clock_are_bad_and_the_rest_are_stored(setting):
+    table = replace(TABLE, columns=(*TABLE.columns, Column("v", types.DOUBLE)))
+    setting.member.catalog = setting.catalog("a", table=replace(table, retention=CENTURY))
+    setting.member.refresh = lambda *_: setting.member.catalog
+    setting.datanodes["a"].script = [rpc.ExpiredError("Too old.", 5)]
+    lines = LineWrites(Cluster(setting.member), setting.writer, Limits())
+    outcome = lines.write(b"m v=1 4\nm v=2 9000000000", Settings("d"), 1)
+    assert (outcome.stored, [line for line, _ in outcome.refusals.first]) == (1, [1])
+    assert setting.datanodes["a"].times() == {9_000_000_000}
 
 
 def test_the_target_of_a_continuous_query_is_not_written(setting):
