@@ -1,6 +1,7 @@
 """What may move where: to a datanode, below an operator, or ahead of a condition guarding it."""
 
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 
 from common.engine.dialect import COMPARISONS
 from common.engine.kernels import KERNELS
@@ -44,11 +45,22 @@ def may_raise(expression: Expression) -> bool:
 
 def needs_guard(expression: Expression) -> bool:
     """Whether it raises for ordinary values, such as a 0 or text that is no number."""
-    calls = (node for node in walk(expression) if isinstance(node, Call) and not _is_total(node))
-    return any(
-        call.function in _PARTIAL or (call.function == "cast" and call.arguments[0].type == STRING)
-        for call in calls
-    )
+    match expression:
+        case Call("cast", (Call("divide_digits", (dividend, divisor, _)),)) if _is_nonzero(divisor):
+            return needs_guard(dividend)
+        case Call(function, arguments):
+            reads_text = function == "cast" and arguments[0].type == STRING
+            is_partial = (function in _PARTIAL or reads_text) and not _is_total(expression)
+            return is_partial or any(map(needs_guard, arguments))
+    return False
+
+
+def _is_nonzero(digits: Expression) -> bool:
+    """Whether it is the text of a constant other than zero, folded or not."""
+    match digits:
+        case Call("cast", (Literal(value),)) | Literal(value):
+            return value is not None and Decimal(value) != 0
+    return False
 
 
 def independent_scans(plan: Plan) -> Iterator[tuple[Scan, list[Plan]]]:
