@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from common.engine.kernels import KERNELS, UDF_PREFIX
-from common.engine.signatures import SIGNATURES, Parameter
+from common.engine.signatures import SIGNATURES, VOLATILE, Parameter
 from common.expressions import Call, Expression, Literal, Ref
 from common.types import STRING, Kind, Type
 from kalends.errors import IncompatibleError
@@ -88,6 +88,8 @@ def _call(call: Call, arguments: list[str]) -> str:
             return f"cast({function}({', '.join(arguments)}) AS {type_})"
         case _ if function in KERNELS:
             return f"{UDF_PREFIX}{function}({', '.join(arguments)})"
+        case _ if function in VOLATILE:
+            return f"{function}()"
         case _ if function in SIGNATURES:
             return f"cast({function}({', '.join(_narrowed(function, arguments))}) AS {type_})"
     raise IncompatibleError(f"This node does not know the function {function!r}. Upgrade it.")

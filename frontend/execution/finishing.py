@@ -145,8 +145,8 @@ def _merged(
 
 def _states(call: AggregateCall, rows: _Rows) -> pa.Array:
     states = engine.evaluate(call.arguments[0], rows.columns, rows.count)
-    if call.function == "sum" and call.type == DOUBLE:
-        return pc.add(states, _ZERO)  # The engine's sum starts from 0.0, so it is never -0.0.
+    if call.function in ("sum", "first", "last") and call.type == DOUBLE:
+        return pc.add(states, _ZERO)  # From the engine, these never give -0.0.
     return states
 
 

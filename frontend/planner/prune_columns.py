@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 
-from common.expressions import columns_of
+from common.expressions import Ref, columns_of
 from common.schema import TIME
+from common.types import BIGINT
 from frontend.planner import plan as plans
-from frontend.planner.plan import Plan, Scan
+from frontend.planner.plan import AggregateCall, Plan, Scan
+
+_COUNT = AggregateCall("count", (), BIGINT)
 
 
 def prune_columns(plan: Plan, needed: set[str]) -> Plan:
@@ -37,7 +40,10 @@ def prune_columns(plan: Plan, needed: set[str]) -> Plan:
                 plan = replace(plan, columns=kept)
             needed = {ref.name for pair in plan.columns.values() for ref in pair}
         case plans.Aggregate():
-            needed = set()
+            calls = {ref: call for ref, call in plan.calls.items() if ref.name in needed}
+            if not calls and not plan.keys:  # Its one row needs a column.
+                calls = {Ref(next(iter(plan.calls)).name, BIGINT): _COUNT}
+            plan, needed = replace(plan, calls=calls), set()
         case plans.Bucket():
             needed = needed | {plan.time.name}
         case plans.Fill():

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from common.calendar import MAX_TICKS, MIN_TICKS, Calendar
 from common.engine.kernels import KERNELS
+from common.engine.signatures import VOLATILE
 from common.expressions import Call, Expression, Literal, Ref
 from common.fragments import ALL_TIME, DynamicFilter, TimeRange
 from common.types import DOUBLE, STRING, TIMESTAMP
@@ -178,6 +179,8 @@ class _Explainer:
                 return f"{test[:-1]} escape {self._text(escape)})"
             case Call("in", (operand, *choices)):
                 return f"{self._text(operand)} in ({_listed(map(self._text, choices))})"
+            case Call(function) if function in VOLATILE:
+                return f"{function}()"
             case Call(function, arguments):
                 shown = (
                     arguments[: len(KERNELS[function].columns)]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from common import names
-from common.engine.signatures import SIGNATURES, Parameter
+from common.engine.signatures import SIGNATURES, VOLATILE, Parameter
 from common.expressions import Call, Expression, Literal
 from common.types import BIGINT, DOUBLE, MAX_DIGITS, NULL, STRING, Kind, decimal
 from frontend.sql.binder import arithmetic, legacy, text_functions, time_functions
@@ -49,6 +49,9 @@ def bind(scalars: Scalars, call: FunctionCall) -> Expression:
         raise SemanticError(f"There is no function {names.quote(name)}. {remedy}")
     if call.distinct or call.filter or call.ignore_nulls:
         raise SemanticError(f"{name} is not an aggregate. Remove DISTINCT, FILTER or IGNORE NULLS.")
+    if name in VOLATILE:
+        # With its place as an argument, a call equals no other, and so shares its value with none.
+        return replace(_plain(scalars, name, call.arguments), arguments=(Literal(call.at, BIGINT),))
     if name in SIGNATURES:
         text_functions.check(call)
         value = _within_limit(scalars, call, _plain(scalars, name, call.arguments))

@@ -25,10 +25,13 @@ class Definition:
         self._mentions: list[Mention] = []
         self._scans: list[plans.Scan] = []
         self._nodes = 0
+        self._is_in_expression = False
+        """Whether a subquery mentions it that may be run for each row."""
 
-    def mention(self, bind: Callable[[], Query]) -> Query:
+    def mention(self, place: Surroundings, bind: Callable[[], Query]) -> Query:
         """`bind` gives a plan of its own for the query, each time that it is called."""
-        context = self.surroundings.context
+        context = place.context
+        self._is_in_expression |= place.outer is not self.surroundings.outer
         if self._query is None:
             scans_before, nodes_before = len(context.scans), context.nodes
             query = bind()
@@ -53,13 +56,18 @@ class Definition:
 
     def around(self, plan: Plan) -> Plan:
         """Gives the query to the plan that holds all its mentions."""
-        match self._mentions:
-            case []:
-                return plan
-            case [only]:  # In its place, it takes conditions and aggregates like any subquery.
-                return plans.swapped(plan, only, only.named.plan)
-        named = self._mentions[0].named
-        return plans.With(plan, named.plan, named)
+        if not self._mentions:
+            return plan
+        first, *others = self._mentions
+        named = first.named
+        if others or (self._is_in_expression and _is_volatile(named.plan)):
+            return plans.With(plan, named.plan, named)
+        # In its mention's place, it takes conditions and aggregates like any subquery.
+        return plans.swapped(plan, first, named.plan)
+
+
+def _is_volatile(plan: Plan) -> bool:
+    return any(is_volatile(each) for op in plans.operators(plan) for each in plans.expressions(op))
 
 
 def _is_only_a_view(plan: Plan) -> bool:
@@ -67,8 +75,7 @@ def _is_only_a_view(plan: Plan) -> bool:
 
     All scans read one snapshot, so each mention can have its own, and prune by its own conditions.
     """
-    while isinstance(plan, plans.Filter | plans.Compute):
-        if any(map(is_volatile, plans.expressions(plan))):
-            return False
-        plan = plan.input
-    return isinstance(plan, plans.Scan) and not plan.is_windowed
+    below = plan
+    while isinstance(below, plans.Filter | plans.Compute):
+        below = below.input
+    return isinstance(below, plans.Scan) and not below.is_windowed and not _is_volatile(plan)

@@ -52,7 +52,7 @@ def _relation(surroundings: Surroundings, relation: syntax.Relation) -> Query:
         case syntax.TableName(_, name, None) if found := names.match(name, surroundings.named):
             definition = surroundings.named[found]
             own = replace(definition.surroundings, depth=surroundings.depth)
-            query = definition.mention(lambda: _relation(own, definition.relation))
+            query = definition.mention(surroundings, lambda: _relation(own, definition.relation))
         case syntax.TableName():
             query = sources.bind_table(context, source)
     aliases = relation.column_aliases
