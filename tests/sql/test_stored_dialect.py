@@ -101,3 +101,14 @@ def test_a_new_stored_query_has_todays_meaning(database):
     assert database.sql("SELECT * FROM d") == database.sql("SELECT n FROM t") == [[1]]
     for listing in ("continuous_queries", "dynamic_tables"):
         assert "site ~ 'od'" in database.sql(f"SELECT query FROM system.{listing}")[0][0]
+
+
+def test_a_stored_continuous_query_reads_its_window_only_at_the_first_mention_of_a_with(database):
+    database.sql("CREATE TABLE m (time TIMESTAMP, n BIGINT)")
+    database.sql("INSERT INTO m VALUES ('2024-01-01', 1), ('2024-01-02', 10)")
+    body = "WITH s AS (SELECT sum(n) AS n FROM m) SELECT (SELECT n FROM s) AS n INTO {} FROM s"
+    for name, text in (("stored", rewritten(body.format("a"))), ("new", body.format("b"))):
+        database.sql(f"CREATE CQ {name} RESAMPLE EVERY 1d BEGIN {text} END")
+        database.sql(f"REFRESH CQ {name} FROM 2024-01-01 TO 2024-01-02")
+    first_day = "SELECT a.n, b.n FROM a JOIN b USING (time) WHERE time = '2024-01-01'"
+    assert database.sql(first_day) == [[11, 1]]
