@@ -155,9 +155,10 @@ class Table:
         """The columns as users see them, in order, each by the name of the one that holds it."""
         if self.dynamic is None:
             return self.by_name
+        shown = ((each, self.by_name[each.stored]) for each in self.dynamic.columns)
         return {
-            each.stored: Column(each.name, self.by_name[each.stored].type, each.is_tag)
-            for each in self.dynamic.columns
+            stored.name: Column(each.name, stored.type, each.is_tag, stored.is_key)
+            for each, stored in shown
         }
 
     @cached_property

@@ -26,8 +26,8 @@ from datanode.storage.summaries import Summary
 from kalends.v1 import storage_pb2
 
 _DICTIONARY = "RLE_DICTIONARY"
-_IDS = "DELTA_BYTE_ARRAY"
-"""Ids seldom repeat, so a dictionary is wasted on them. Many begin as the one before did."""
+_IDS = "DELTA_LENGTH_BYTE_ARRAY"
+"""Ids seldom repeat, so a dictionary is wasted on them."""
 
 _DOUBLE_ENCODINGS = ("PLAIN", _DICTIONARY, "BYTE_STREAM_SPLIT")
 _SAMPLE_ROWS = 32_768

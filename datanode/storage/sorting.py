@@ -111,10 +111,9 @@ def _sort(pieces: Sequence[Piece], table: Table, shard_duration: int | None) -> 
     time = np.concatenate([piece.time for piece in pieces])
     types = field_types(pieces)
     order, repeats = _time_order(series, time)
-    if table.keys and repeats.any():
-        columns = [concatenate_field(pieces, key.name, types[key.name]) for key in table.keys]
-        _order_ties(order, repeats, columns)
-        del columns
+    joined = {key.name: concatenate_field(pieces, key.name, types[key.name]) for key in table.keys}
+    if joined and repeats.any():
+        _order_ties(order, repeats, list(joined.values()))
     is_repeat = None
     if table.is_keyed and repeats.any():
         is_repeat = np.empty(len(order), np.bool_)
@@ -128,10 +127,10 @@ def _sort(pieces: Sequence[Piece], table: Table, shard_duration: int | None) -> 
         for each in orders
     ]
 
-    # One field at a time, so that only one is ever held three times over.
+    # One field at a time, so that only it and the key columns are ever held three times over.
     fields: list[dict[str, pa.Array]] = [{} for _ in orders]
     for name, type_ in types.items():
-        values = concatenate_field(pieces, name, type_)
+        values = joined.pop(name) if name in joined else concatenate_field(pieces, name, type_)
         valid = validity(values) if is_repeat is not None and values.null_count else None
         for found, each, bounds in zip(fields, orders, keys, strict=True):
             found[name] = values.take(pa.array(_winners(each, bounds, valid)))

@@ -351,7 +351,8 @@ class Run:
 
     def sendable(self, aggregates):
         """Where a series can have several rows at one time, frontends pick the first and last."""
-        picked = (Function.FIRST, Function.LAST) if self.table.tie_breakers else ()
+        has_ties = self.table.keys or not self.table.is_keyed
+        picked = (Function.FIRST, Function.LAST) if has_ties else ()
         kept = tuple(each for each in aggregates if each.function not in picked)
         return kept or (PartialAggregate(Function.COUNT, None),)
 
