@@ -12,6 +12,7 @@ from typing import Self
 from common import names
 from common.calendar import Calendar, Duration, Precision, Schedule, Zone
 from common.catalog import Node, Role
+from common.versions import DIALECT
 from kalends.errors import IncompatibleError
 from kalends.v1 import config_pb2
 
@@ -47,8 +48,8 @@ class Definition:
     body: str = ""
     sql: str = ""
     username: str = ""
-    dialect: int = 0
-    """That of `body` and `sql`, as `common.versions.DIALECT` counts."""
+    dialect: int = DIALECT
+    """The dialect of SQL in which `body` and `sql` are written."""
 
     @property
     def id(self) -> str:

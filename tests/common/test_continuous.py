@@ -39,7 +39,9 @@ def test_version_0_is_fixed_durations_from_its_own_boundary():
     stored = CreateContinuousQueryRequest(
         cq_id="db.a.b", every_interval=HOUR.ticks, start_time_offset=HOUR.ticks, boundary_time=5
     )
-    assert Definition.from_proto(stored) == query(HOUR, boundary=5, boundary_explicit=True)
+    assert Definition.from_proto(stored) == query(
+        HOUR, boundary=5, boundary_explicit=True, dialect=0
+    )
 
 
 def test_a_boundary_that_was_not_given_is_the_default_origin():

@@ -6,6 +6,7 @@ import pytest
 from common.calendar import MAX_TICKS, MIN_TICKS, Precision
 from common.catalog import Database
 from common.continuous import Definition
+from common.versions import DIALECT
 from confignode import wire
 from kalends.errors import SemanticError
 from kalends.v1 import config_pb2
@@ -151,6 +152,12 @@ def test_a_calendar_unit_counts_as_its_least_length_against_the_minimum(every, l
 def test_a_query_is_stored_in_the_lowest_version_that_carries_it(cluster):
     cluster.create(monthly(**{MARKER: 2}))
     assert cluster.status("q").query.definition.duration_encoding_version == 1
+    cluster.drop("q")
+
+
+def test_a_client_that_names_no_dialect_gets_todays(cluster):
+    cluster.create(monthly("dialect"))
+    assert cluster.status("q").query.definition.dialect == DIALECT
     cluster.drop("q")
 
 
