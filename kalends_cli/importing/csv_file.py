@@ -33,7 +33,7 @@ class CsvFile:
         self._blocks = partial(source.blocks, keep_returns=self._header.is_own)
         self.columns: Mapping[str, Type | None] = dict.fromkeys(self._header.names)
         self.delimiter: str | None = self._header.delimiter
-        self.size = source.size_bytes
+        self.size, self.is_own = source.size_bytes, self._header.is_own
 
     @property
     def notes(self) -> Iterator[str]:

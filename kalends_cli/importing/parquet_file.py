@@ -23,6 +23,7 @@ _BLOCK_CELLS = 1 << 19
 class ParquetFile:
     noun, suffix = "Row", ".parquet"
     delimiter: str | None = None
+    is_own = False
     notes = ()
 
     def __init__(self, path: Path) -> None:

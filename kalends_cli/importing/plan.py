@@ -87,6 +87,8 @@ def _infer(survey: Survey, notation: Notation, is_tag: bool) -> Type | None:
     if is_tag and survey.has(Shape.NUMBER):
         is_whole = survey.only(Shape.NUMBER) and survey.forms.keys() == {Form.DIGITS}
         return types.BIGINT if is_whole else types.STRING
+    if not is_tag and survey.long_decimals and (exact := survey.long_decimals.type):
+        return exact
     fits = survey.only if is_tag else survey.mostly
     if fits(*NUMBERS, Shape.AMOUNT):
         if _FRACTIONS & survey.forms.keys() or survey.has(Shape.AMOUNT):

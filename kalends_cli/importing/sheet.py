@@ -24,6 +24,7 @@ from kalends_cli.importing.cells import Cells
 from kalends_cli.importing.conversion import Conversion
 from kalends_cli.importing.destination import Destination
 from kalends_cli.importing.keys import LINE
+from kalends_cli.importing.long_decimals import LongDecimals
 from kalends_cli.importing.notation import Notation
 from kalends_cli.importing.overlap import Overlap
 from kalends_cli.importing.plan import Target, plan
@@ -46,6 +47,8 @@ class Sheet(Protocol):
     columns: Mapping[str, Type | None]
     """Their types, if the file has types."""
     delimiter: str | None
+    is_own: bool
+    """Whether it is CSV that Kalends wrote."""
     size: int
     """In the unit of its progress."""
 
@@ -57,7 +60,10 @@ class Sheet(Protocol):
 class SheetCheck:
     def __init__(self, sheet: Sheet, wishes: Wishes, bad_rows: BadRows, scratch: Path) -> None:
         self._sheet, self._wishes, self._bad_rows, self._scratch = sheet, wishes, bad_rows, scratch
-        self._surveys = [Survey(name, sheet.noun, type_) for name, type_ in sheet.columns.items()]
+        self._surveys = [
+            Survey(name, sheet.noun, type_, LongDecimals() if sheet.is_own else None)
+            for name, type_ in sheet.columns.items()
+        ]
         self._notation = Notation(self._surveys, wishes, sheet.delimiter, datetime.now(UTC).date())
         self._summary = Summary()
         what = "The number of columns in the file"

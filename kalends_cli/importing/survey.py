@@ -17,6 +17,7 @@ from frontend.ingest.conversion import abbreviated
 from kalends_cli.importing import dates, numerals
 from kalends_cli.importing.cells import Cells, matches
 from kalends_cli.importing.dates import Order
+from kalends_cli.importing.long_decimals import LongDecimals
 from kalends_cli.importing.numerals import Form
 from kalends_cli.importing.short_years import ShortYears
 
@@ -86,6 +87,8 @@ class Survey:
     """What a place in the file is called: `Line` or `Row`."""
     declared: Type | None = None
     """Its type, in a file that has types."""
+    long_decimals: LongDecimals | None = None
+    """Only for CSV that Kalends wrote."""
     is_text: bool = False
     """Whether the table, or the way a cell is written, says that it is text whatever it holds."""
     counts: Counter[Shape] = field(default_factory=Counter)
@@ -118,6 +121,8 @@ class Survey:
             if not is_text:
                 continue
             if shape is Shape.NUMBER:
+                if self.long_decimals:
+                    self.long_decimals.add(cells.values.take(positions))
                 for form, own in sorted_into(forms, cells.values.take(positions)):
                     self.forms[form] += int(weights[positions[own]].sum())
                     self._note(form, cells, positions[own])

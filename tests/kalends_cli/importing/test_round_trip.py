@@ -102,6 +102,8 @@ def test_the_command_writes_what_http_does_and_its_file_makes_a_new_table(
     phones = ["+49 30 123", "+49301234", "+49301235", "", None, "'+49 1", " 030\r\n123 "]
     times = pa.array(range(len(phones)), pa.timestamp("ns", "UTC"))
     rows = pa.table({"time": times, "phone": phones, "fax": ["+4930"] * len(phones)})
+    amounts = [Decimal("123456789012.123456") + n for n in range(len(phones))]
+    rows = rows.append_column("amount", pa.array(amounts, pa.decimal128(18, 6)))
     client.write("original", rows, ["phone"])
     query, path = "SELECT * FROM original ORDER BY time", tmp_path / "out.csv"
     flags = ["--url", database.http, "--db", database.name]
@@ -109,7 +111,7 @@ def test_the_command_writes_what_http_does_and_its_file_makes_a_new_table(
     path.write_bytes(capsysbinary.readouterr().out)
     assert path.read_bytes().decode() == over_http(database, query)
     assert run_kalends("import", path, "--table", "t", *flags).returncode == 0
-    assert listed(client.query("SELECT * FROM t")) == listed(rows)
+    assert listed(client.query("SELECT time, phone, fax, amount FROM t")) == listed(rows)
 
 
 def test_a_lookup_table_and_unescaped_csv_come_back_too(database, client, load):
