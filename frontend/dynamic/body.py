@@ -15,6 +15,7 @@ from frontend.dynamic.layout import Layout
 from frontend.dynamic.shapes import Shape, shape_of
 from frontend.planner import plan as plans
 from frontend.planner.portability import is_volatile
+from frontend.planner.row_order import PICKS
 from frontend.sql.binder import Context, bind_select
 from frontend.sql.parser import parse
 from frontend.sql.syntax import Select, TableName
@@ -78,6 +79,17 @@ class Body:
                 "differently. Drop it, and create it again."
             )
         return body
+
+    @property
+    def picks_rows(self) -> bool:
+        """Whether it has a function whose result depends on how ties are broken."""
+        calls: list[plans.AggregateCall] = []
+        for operator in plans.operators(self.shape.query.plan):
+            if isinstance(operator, plans.Aggregate):
+                calls += operator.calls.values()
+            elif isinstance(operator, plans.Window):
+                calls += (window.call for window in operator.calls.values())
+        return any(call.function in PICKS for call in calls)
 
     @cached_property
     def layout(self) -> Layout:

@@ -21,6 +21,7 @@ class Checkpoint:
     leaf_width: int = 0
     surveyed_rows: int = 0
     hidden_before: Mapping[int, int] = field(default_factory=dict)
+    orders_ties: bool = False
 
     def covers(self, offsets: Offsets) -> bool:
         return all(self.offsets.get(region, 0) >= offset for region, offset in offsets.items())
@@ -35,6 +36,7 @@ class Checkpoint:
             leaf_width=self.leaf_width,
             surveyed_rows=self.surveyed_rows,
             hidden_before=self.hidden_before,
+            orders_ties=self.orders_ties,
         ).SerializeToString()
 
     @classmethod
@@ -49,4 +51,5 @@ class Checkpoint:
             message.leaf_width,
             message.surveyed_rows,
             dict(message.hidden_before),
+            message.orders_ties,
         )

@@ -16,6 +16,7 @@ from common.catalog import Catalog
 from common.journals import Journal, read_journals
 from common.ledger import Offsets
 from common.schema import Table
+from common.versions import ClusterVersion
 from frontend import commits
 from frontend.commits import Commit
 from frontend.dynamic.body import Body
@@ -87,6 +88,9 @@ class _Refresher:
             is_fill = is_ahead or not ledger.sequence or last.source_ids != table.source_ids
             if has_receded:
                 is_fill, last = True, replace(last, expired_before=MIN_TICKS)
+            orders_ties = catalog.has_reached(ClusterVersion.DECLARED_KEYS)
+            if orders_ties and not (is_fill or last.orders_ties):
+                is_fill = Body.stored(self._request.context(catalog), table).picks_rows
             is_written = any(journal.changes for journal in journals)
             if not (is_fill or is_written or has_expired):
                 return True
@@ -102,6 +106,7 @@ class _Refresher:
                 offsets=offsets,
                 source_ids=table.source_ids,
                 taken_ns=taken_ns,
+                orders_ties=orders_ties,
                 hidden_before=_hidden_before(journals),
             )
             change = Commit(
