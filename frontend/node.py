@@ -77,7 +77,7 @@ class Frontend:
                 ArrowWrites(cluster, writer, limits),
                 admission,
                 member.gate,
-                Subscriptions(cluster, limits, admission.check_open),
+                Subscriptions(cluster, limits, memory, admission.check_open),
             ),
         )
         server.add(

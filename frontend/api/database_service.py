@@ -96,10 +96,14 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
             request.table, request.since, request.mode, settings, end
         )
         none = formats.arrow_schema(found).empty_table()
+        # It may be as slow as it likes, but for the memory that a snapshot's sort holds.
+        waiting = self._admission.stalls.wait(end, context.cancel, STREAM_BYTES, is_timed=False)
         for batch in found.batches:
             pieces = formats.arrow_batches(dataclasses.replace(found, batches=iter([batch])))
             for piece in pieces if len(batch) else [none]:
-                yield database_pb2.SubscribeResponse(arrow_ipc=ipc.encode(piece))
+                response = database_pb2.SubscribeResponse(arrow_ipc=ipc.encode(piece))
+                with waiting:
+                    yield response
 
 
 def _parameter(message: database_pb2.Parameter, number: int) -> Parameter:

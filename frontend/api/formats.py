@@ -17,6 +17,8 @@ from frontend.result import Result
 
 # Half of the largest message that a gRPC client accepts by default.
 _MAX_BATCH_BYTES = 2 * MIB
+# Spelling a batch takes many times its size, which the allocator then keeps for that thread.
+_MAX_CSV_BATCH_BYTES = MIB // 2
 _MAX_BATCH_ROWS = 1 << 16
 
 FEW_ROWS = 512
@@ -51,7 +53,7 @@ def as_csv(result: Result, *, escape_formulas: bool = True) -> Iterator[bytes]:
     """The header comes with the first rows, so that an early failure comes before any output."""
     names = [column.name for column in result.columns]
     header = csv_text.header(names, escape_formulas=escape_formulas).encode() if names else b""
-    for batch in _batches(result):
+    for batch in _batches(result, _MAX_CSV_BATCH_BYTES):
         cells = [
             csv_parts(values, kind, result.calendar, name, escape_formulas=escape_formulas)
             for values, (name, kind) in zip(batch.columns, result.columns, strict=True)
@@ -90,21 +92,21 @@ def arrow_batches(result: Result) -> Iterator[pa.RecordBatch]:
         yield pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
-def _batches(result: Result) -> Iterator[pa.RecordBatch]:
+def _batches(result: Result, max_bytes: int = _MAX_BATCH_BYTES) -> Iterator[pa.RecordBatch]:
     for batch in result.batches:
         if batch.num_rows and batch.num_columns:
-            yield from _halved(batch)
+            yield from _halved(batch, max_bytes)
 
 
-def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+def _halved(batch: pa.RecordBatch, max_bytes: int) -> Iterator[pa.RecordBatch]:
     rows = batch.num_rows
     # The size of its buffers is far quicker to learn than the size of the part that it uses.
-    is_small = batch.get_total_buffer_size() <= _MAX_BATCH_BYTES or batch.nbytes <= _MAX_BATCH_BYTES
+    is_small = batch.get_total_buffer_size() <= max_bytes or batch.nbytes <= max_bytes
     if rows == 1 or (rows <= _MAX_BATCH_ROWS and is_small):
         yield batch
     else:
-        yield from _halved(batch.slice(0, rows // 2))
-        yield from _halved(batch.slice(rows // 2))
+        yield from _halved(batch.slice(0, rows // 2), max_bytes)
+        yield from _halved(batch.slice(rows // 2), max_bytes)
 
 
 def _json_rows(batch: pa.RecordBatch, result: Result) -> bytes | memoryview:

@@ -13,6 +13,7 @@ from frontend.changelogs.reader import Reader
 from frontend.changelogs.view import View
 from frontend.cluster import Cluster
 from frontend.execution import Cancellation
+from frontend.memory import EngineMemory
 from frontend.result import Result, ResultColumn
 from frontend.settings import Settings
 
@@ -20,7 +21,10 @@ _POLL_S = 0.1
 
 
 class Subscriptions:
-    def __init__(self, cluster: Cluster, limits: Limits, check_open: Callable[[], None]) -> None:
+    def __init__(
+        self, cluster: Cluster, limits: Limits, memory: EngineMemory, check_open: Callable[[], None]
+    ) -> None:
+        self._memory = memory
         self._cluster, self._limits, self._check_open = cluster, limits, check_open
         self._room = threading.Semaphore(limits.max_subscribers)
 
@@ -39,7 +43,7 @@ class Subscriptions:
             view = View.of(catalog.table(database, table), mode)
             reader = Reader(self._cluster, view, Cursor.parse(since) if since else None, end)
             columns = tuple(ResultColumn(*each) for each in view.types.items())
-            batches = self._batches(reader, view, settings, end)
+            batches = self._memory.judged(end.owning(self._batches(reader, view, settings, end)))
             return Result(settings.calendar(database), columns, batches)
 
         return self._cluster.with_catalog(begin)

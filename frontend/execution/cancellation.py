@@ -1,12 +1,15 @@
 """Stops a statement's work from any thread."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import TracebackType
+from typing import TypeVar
 
 from frontend.execution.timeouts import Timeouts
 from kalends.errors import CancelledError
+
+_T = TypeVar("_T")
 
 _TIMEOUTS = Timeouts()
 
@@ -40,6 +43,22 @@ class Cancellation:
         self.on_cancel(stop)
         child.on_cancel(forget)
         return child
+
+    def owning(self, items: Iterator[_T]) -> Iterator[_T]:
+        """The same items. Cancelling frees their source at once, even if nobody reads on."""
+        source = [items]
+        self.on_cancel(source.clear)
+
+        def step() -> _T | None:
+            held = source.copy()
+            self.check()
+            return next(held[0], None)
+
+        def read() -> Iterator[_T]:
+            while (item := step()) is not None:
+                yield item
+
+        return read()
 
     @property
     def is_cancelled(self) -> bool:

@@ -2,8 +2,10 @@
 
 import functools
 import itertools
+import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 
 import pyarrow as pa
 
@@ -29,6 +31,9 @@ from frontend.settings import Switches
 _BATCH_ROWS = 65_536
 _MANY_SERIES = 1_000
 _FINISHING_SHARE = 64
+_SMALL_FINISH_SHARE = 8
+_LARGE_FINISHES = threading.BoundedSemaphore(4)
+"""The engine's limit does not cover rows held for Arrow, so only a few queries may hold many."""
 _SPOOL_SHARE = 64
 """A join's build side, or a query of WITH, goes to a file past this fraction of the memory."""
 
@@ -116,20 +121,34 @@ class Execution:
         self, plan: Plan, columns: Sequence[Ref], finish: Finish, rows: Iterator[pa.RecordBatch]
     ) -> Iterator[pa.RecordBatch]:
         held: deque[pa.RecordBatch] = deque()
-        room = self._limits.memory_bytes // _FINISHING_SHARE
-        for batch in rows:
-            held.append(batch)
-            if (room := room - batch.get_total_buffer_size()) < 0:
-                break
-        else:
-            table = pa.Table.from_batches(held, _schema(*plans.outputs(finish.input)))
-            if (found := finish.run(table, columns)) is not None:
-                yield from pa.table(found, schema=_schema(*columns)).to_batches(_BATCH_ROWS)
-                return
-            del table
+        found = None
+        with ExitStack() as turn:
+            if self._hold_all(rows, held, turn):
+                schema = _schema(*plans.outputs(finish.input))
+                found = finish.run(pa.Table.from_batches(held, schema), columns)
+        if found is not None:
+            held.clear()
+            yield from pa.table(found, schema=_schema(*columns)).to_batches(_BATCH_ROWS)
+            return
         # Each batch is let go as the engine takes it, since the result may be read for long.
         taken = (held.popleft() for _ in range(len(held)))
         yield from self._in_engine(plan, columns, lambda _: itertools.chain(taken, rows))
+
+    def _hold_all(
+        self, rows: Iterator[pa.RecordBatch], held: deque[pa.RecordBatch], turn: ExitStack
+    ) -> bool:
+        """Moves rows into `held`, and says whether all fitted. Many need a turn, kept in `turn`."""
+        size, room, has_turn = 0, self._limits.memory_bytes // _FINISHING_SHARE, False
+        for batch in rows:
+            held.append(batch)
+            size += batch.get_total_buffer_size()
+            if size > room:
+                return False
+            if size > room // _SMALL_FINISH_SHARE and not has_turn:
+                if not (has_turn := _LARGE_FINISHES.acquire(blocking=False)):
+                    return False
+                turn.callback(_LARGE_FINISHES.release)
+        return True
 
     def _in_engine(
         self, plan: Plan, columns: Sequence[Ref], read: Callable[[Plan], Iterable[pa.RecordBatch]]

@@ -13,4 +13,5 @@ def stream(execution: Execution, context: Context, query: Query) -> Result:
     batches = execution.stream(query)
     # Until a row has left, a datanode's failure can still be met by running the query again.
     first = list(islice(batches, 1))
-    return Result(context.calendar, columns, chain(first, batches), context.warnings)
+    rows = execution.scanner.cancellation.owning(chain(first, batches))
+    return Result(context.calendar, columns, rows, context.warnings)

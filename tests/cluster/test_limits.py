@@ -11,8 +11,7 @@ import selectors
 import signal
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from itertools import islice
+from contextlib import ExitStack, closing, suppress
 
 import numpy as np
 import pyarrow as pa
@@ -380,29 +379,26 @@ def test_writers_that_outrun_flushing_lose_no_row(node, way):
 
 
 def test_requests_at_once_are_limited(node, database, by_http, by_grpc):
-    most, sql = LIMITS.max_queries, b"SELECT count(DISTINCT v) FROM m"
+    most = LIMITS.max_queries
     by_grpc.write(by_grpc.write_request("m", rows_of(1_000)))
+    endless = b"SELECT sum(a.v + b.v + c.v + d.v) FROM m a, m b, m c, m d"
     with ExitStack() as stack, selectors.DefaultSelector() as answers:
-        waiting = set()
-        # A request holds its place from its headers on, so these wait for their bodies.
         for _ in range(3 * most):
             connection = http.client.HTTPConnection(node.http, timeout=PATIENCE_S)
             stack.callback(connection.close)
-            connection.putrequest("POST", f"/sql?format=csv&db={database.name}")
-            connection.putheader("Content-Length", len(sql))
-            connection.endheaders()
+            connection.request("POST", f"/sql?db={database.name}", endless)
             answers.register(connection.sock, selectors.EVENT_READ, connection)
-            waiting.add(connection)
         with node.serving("three times: two thirds refused"):
             wait_for(lambda: len(answers.select(0)) >= 2 * most, "the refusals")
-            for key, _ in islice(answers.select(0), 2 * most):
+            refused = answers.select(0)
+            assert len(refused) == 2 * most
+            for key, _ in refused:
                 assert b"max_queries" in key.data.getresponse().read()
-                waiting.remove(key.data)
-            with pytest.raises(errors.LimitError, match="max_queries"):
+            with pytest.raises(errors.BusyError, match="max_queries"):
                 by_grpc.query("SELECT 1")
-        with node.serving("the other third, all at once"):
-            for connection in waiting:
-                connection.send(sql)
-            results = [connection.getresponse().read().split()[-1] for connection in waiting]
-    assert results == [b"1000"] * most
-    assert count(by_http) == 1_000
+
+    def is_served():
+        with suppress(errors.LimitError):
+            return count(by_http) == 1_000
+
+    wait_for(is_served, "the places of the clients that have left")

@@ -65,6 +65,7 @@ class Portal:
         while count != 0 and not self.is_done:
             with self.end:
                 batch = self._unsent or next(self.outcome.result.batches, None)
+                self.end.check()  # Or rows that `_let_go` has just freed would be skipped.
             if batch is None:
                 self.is_done = True
                 self.end.cancel()
@@ -85,11 +86,9 @@ class Portal:
                 self._idle.finish()
 
     def _let_go(self) -> None:
-        """Frees its rows once `end` is cancelled, on any thread. A reader then gets the reason."""
-        assert self.outcome is not None
+        """Frees its unsent rows once `end` is cancelled, on any thread."""
         assert self._idle is not None
         self._idle.finish()
-        self.outcome.result.batches = iter(self.end.check, None)
         self._unsent = None
 
     def encode(self, batch: pa.RecordBatch) -> bytes:
