@@ -1,6 +1,7 @@
 """Clients that write, delete, read and flush through each frontend, and record their answers.
 
-They never retry, so each record is one answer of a frontend's.
+Each record is one answer of a frontend's. A retry is a record of its own: it sends an earlier write
+again under the same request id, and must add no row.
 """
 
 import http.client
@@ -14,24 +15,37 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from kalends import errors
-from tests.faults.history import SITES, Operation, Outcome, values
+from tests.faults.history import SITES_BY_TABLE, Operation, Outcome, values
 
 _PAUSE_S = 0.15
 _FLUSH_PAUSE_S = 4
 _READ_WIDTH = 40
 _DELETE_SHARE = 0.1
+_RETRY_PAUSE_S = 0.3
+_RETRIED_WRITES = 60
+"""A retry picks among so many of the latest, which reach back over a failover."""
+
+# In usage and ledger, all the rows of a batch have one time.
+_LINES = {
+    "readings": "readings,site={site} batch={batch}i,v={value}i {own_ns}",
+    "usage": 'usage,site={site} id="{batch}-{row}",batch={batch}i,v={value}i {start_ns}',
+    "ledger": 'ledger site="{site}",batch={batch}i,v={value}i {start_ns}',
+}
 
 
 class Clients:
-    def __init__(self, stage, seed):
+    def __init__(self, stage, seed, tables=("readings",)):
         self.history = []
+        self._tables = tables
+        self._sites = [site for table in tables for site in SITES_BY_TABLE[table]]
+        self._retriable = []
         self._stage, self._random = stage, random.Random(seed)
         self._batches = itertools.count()
         self._newest = 0
         self._stopped = threading.Event()
 
     def __enter__(self):
-        acts = (self._change, self._read, self._flush)
+        acts = (self._change, self._retry, self._read, self._flush)
         work = list(itertools.product(acts, self._stage.names("frontend")))
         self._threads = ThreadPoolExecutor(len(work))
         self._running = [
@@ -65,20 +79,47 @@ class Clients:
         while not self._stopped.wait(_PAUSE_S):
             if deletable and self._random.random() < _DELETE_SHARE:
                 number, start_ns = deletable.pop()
-                since, until = _instant(start_ns), _instant(start_ns + 10**6)
-                statement = f"DELETE FROM readings WHERE time >= '{since}' AND time < '{until}'"
-                self._record(Operation("delete", number), db.sql, statement)
+                self._record(Operation("delete", number), self._delete, db, number, start_ns)
                 continue
             # Each has a millisecond of its own. A write that is held up arrives late for rollups.
             number = self._newest = next(self._batches)
             start_ns = int(time.time()) * 10**9 + number % 1_000 * 10**6
             lines = "\n".join(
-                f"readings,site={site} batch={number}i,v={value}i {start_ns + row}"
-                for site in SITES
+                _LINES[table].format(
+                    site=site,
+                    batch=number,
+                    row=row,
+                    value=value,
+                    start_ns=start_ns,
+                    own_ns=start_ns + row,
+                )
+                for table in self._tables
+                for site in SITES_BY_TABLE[table]
                 for row, value in enumerate(values(site, number))
             )
-            if self._record(Operation("write", number), db.write, lines) is Outcome.OK:
+            write = Operation("write", number, sites=self._sites)
+            outcome = self._record(write, _write, db, number, lines)
+            if outcome is Outcome.OK:
                 deletable.append((number, start_ns))
+            if outcome is not Outcome.FAILED:
+                self._retriable.append((number, lines))
+
+    def _delete(self, db, number, start_ns):
+        times = f"time >= '{_instant(start_ns)}' AND time < '{_instant(start_ns + 10**6)}'"
+        for position, table in enumerate(self._tables):
+            condition = f"id LIKE '{number}-%'" if table == "usage" else times
+            try:
+                db.sql(f"DELETE FROM {table} WHERE {condition}")
+            except (errors.UnavailableError, urllib.error.URLError) as error:
+                if position:
+                    raise errors.OutcomeUnknownError("Other tables lost their rows.") from error
+                raise
+
+    def _retry(self, db):
+        while not self._stopped.wait(_RETRY_PAUSE_S):
+            if latest := self._retriable[-_RETRIED_WRITES:]:
+                number, lines = self._random.choice(latest)
+                self._record(Operation("retry", number), _write, db, number, lines)
 
     def _read(self, db):
         while not self._stopped.wait(_PAUSE_S):
@@ -92,8 +133,11 @@ class Clients:
     def _select(self, db, read):
         def ask():
             rows = db.sql(
-                "SELECT site, batch, count(*), sum(v) FROM readings WHERE batch >= "
-                f"{read.batch} AND batch < {read.batch + read.width} GROUP BY site, batch"
+                " UNION ALL ".join(
+                    f"SELECT site, batch, count(*), sum(v) FROM {table} WHERE batch >= "
+                    f"{read.batch} AND batch < {read.batch + read.width} GROUP BY site, batch"
+                    for table in self._tables
+                )
             )
             read.cells = {(site, batch): (count, total) for site, batch, count, total in rows}
 
@@ -114,6 +158,10 @@ class Clients:
             outcome = Outcome.UNKNOWN
         operation.ended_s, operation.outcome = time.monotonic(), outcome
         return outcome
+
+
+def _write(db, number, lines):
+    db.write(lines, request_id=f"batch-{number}")
 
 
 def _instant(time_ns):

@@ -1,4 +1,4 @@
-"""Tables derived from the readings, and a subscriber to each, which must all end up exact."""
+"""Tables derived from the clients' own, and a subscriber to each, which must all end up exact."""
 
 import threading
 import time
@@ -10,28 +10,37 @@ from kalends import errors
 from tests.cluster.harness import wait_for
 
 _FIGURES = "count(*) AS n, sum(v) AS total, max(v) AS most"
-_BY_SECOND = f"SELECT time, site, {_FIGURES} FROM readings GROUP BY(1s), site"
 _BY_SITE = f"SELECT site, {_FIGURES} FROM readings GROUP BY site"
-_QUERIES = {"by_second": _BY_SECOND, "by_site": _BY_SITE}
+_DYNAMIC = {
+    "readings": ("by_site", _BY_SITE),
+    "usage": ("large_usage", "SELECT time, site, id, v FROM usage WHERE v > 500"),
+    "ledger": ("large_entries", "SELECT time, site, v FROM ledger WHERE v > 500"),
+}
+"""The name and the query of each source's dynamic table."""
 _PASSING = (errors.UnavailableError, errors.OutcomeUnknownError)
 
 
 class Derived:
-    def __init__(self, stage):
-        self._stage = stage
+    def __init__(self, stage, sources=("readings",)):
+        self._stage, self._sources = stage, sources
+        self._queries = dict(_DYNAMIC[source] for source in sources) | {
+            f"{source}_by_second": f"SELECT time, site, {_FIGURES} FROM {source} GROUP BY(1s), site"
+            for source in sources
+        }
         self._stopped = threading.Event()
-        self._received = {table: [] for table in _QUERIES}
+        self._received = {table: [] for table in self._queries}
 
     def __enter__(self):
         db = self._stage.database()
-        db.sql(
-            f"CREATE CQ seconds BEGIN SELECT {_FIGURES} INTO by_second FROM readings "
-            "GROUP BY(1s), site END"
-        )
-        db.sql(f"CREATE DYNAMIC TABLE by_site FRESHNESS 1s AS {_BY_SITE}")
+        for source in self._sources:
+            db.sql(
+                f"CREATE CQ {source}_seconds BEGIN SELECT {_FIGURES} INTO {source}_by_second "
+                f"FROM {source} GROUP BY(1s), site END"
+            )
+            db.sql("CREATE DYNAMIC TABLE {} FRESHNESS 1s AS {}".format(*_DYNAMIC[source]))
         self._client = self._stage.connect()
-        self._threads = ThreadPoolExecutor(len(_QUERIES))
-        self._subscribers = [self._threads.submit(self._subscribe, table) for table in _QUERIES]
+        self._threads = ThreadPoolExecutor(len(self._queries))
+        self._subscribers = [self._threads.submit(self._subscribe, each) for each in self._queries]
         return self
 
     def __exit__(self, *_):
@@ -53,7 +62,7 @@ class Derived:
         for subscriber in self._subscribers:
             if subscriber.done():
                 subscriber.result()
-        for table, query in _QUERIES.items():
+        for table, query in self._queries.items():
             expected = self._client.query(query)
             columns = expected.column_names
             stored = self._client.query(f"SELECT {', '.join(columns)} FROM {table}")

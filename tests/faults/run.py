@@ -1,8 +1,10 @@
 """The fault run: `python -m tests.faults.run --faults 200`.
 
 Three config nodes, three datanodes and two frontends are killed, paused and cut off, under writes,
-deletes, reads, a continuous query, a dynamic table and their subscribers. Then the whole history is
-checked. A seed repeats the faults; the machine decides how they fall among the requests.
+retries, deletes, reads, continuous queries, dynamic tables and their subscribers. Then the whole
+history is checked.
+
+A seed repeats the faults; the machine decides how they fall among the requests.
 """
 
 import argparse
@@ -24,6 +26,11 @@ from tests.faults.stage import Stage
 RESUME_WITHIN_S = 10
 
 _SHOWN_VIOLATIONS = 20
+_TABLES = {
+    "readings": "site STRING TAG",
+    "usage": "site STRING TAG, id STRING, PRIMARY KEY (site, time, id)",
+    "ledger": "site STRING",
+}
 
 
 class Run:
@@ -33,12 +40,13 @@ class Run:
         """How long writes took to resume, by what befell a primary and whether it was alone."""
 
     def __enter__(self):
-        self._stage.database().sql(
-            "CREATE TABLE readings (time TIMESTAMP, site STRING TAG, batch BIGINT, v BIGINT)"
-        )
+        for name, columns in _TABLES.items():
+            self._stage.database().sql(
+                f"CREATE TABLE {name} (time TIMESTAMP, batch BIGINT, v BIGINT, {columns})"
+            )
         with ExitStack() as held:
-            self.derived = held.enter_context(Derived(self._stage))
-            self.clients = held.enter_context(Clients(self._stage, self._seed))
+            self.derived = held.enter_context(Derived(self._stage, list(_TABLES)))
+            self.clients = held.enter_context(Clients(self._stage, self._seed, list(_TABLES)))
             wait_for(lambda: self.clients.first_ok_since("write", 0), "the first write")
             self.nemesis = nemesis.Nemesis(self._stage, self.clients)
             self._held = held.pop_all()
@@ -92,7 +100,7 @@ def main():
 def _report(run, violations):
     counts = Counter((each.kind, each.outcome) for each in run.clients.history)
     print()
-    for kind in ("write", "delete", "read", "flush"):
+    for kind in ("write", "retry", "delete", "read", "flush"):
         print(f"{kind}:", ", ".join(f"{counts[kind, o]:,} {o.value}" for o in history.Outcome))
     print(f"changes received by subscribers: {run.derived.changes_received:,}")
     print(f"\nWrites resumed, against {RESUME_WITHIN_S} s for a primary struck alone:")
