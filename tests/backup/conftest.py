@@ -23,7 +23,14 @@ SETUP = [
     """CREATE DYNAMIC TABLE lanes FRESHNESS 1s AS
        SELECT lane, count(*) AS n FROM ticks GROUP BY lane""",
     "CREATE DYNAMIC TABLE total FRESHNESS 1s AS SELECT sum(n) AS n FROM lanes",
+    """CREATE TABLE usage (time TIMESTAMP, site STRING TAG, id BIGINT, n BIGINT,
+       PRIMARY KEY (site, time, id))""",
+    "CREATE TABLE prices (time TIMESTAMP, valid TIMESTAMP, cents BIGINT)",
+    "INSERT INTO usage VALUES ('2024-01-10', 'a', 1, 1), ('2024-01-10', 'a', 2, 2)",
+    "INSERT INTO prices VALUES ('2024-01-03', '2024-01-01', 9), ('2024-01-03', '2024-01-01', 9)",
     "COMPACT",
+    "DELETE FROM usage WHERE id = 1",
+    "INSERT INTO prices VALUES ('2024-01-02', '2024-01-01', 5)",
 ]
 
 

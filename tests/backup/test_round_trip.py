@@ -74,6 +74,16 @@ def test_every_write_from_before_the_backup_is_there_and_later_ones_leave_no_gap
         assert restored.admin.sql(rows) == source.admin.sql(rows)[:count]
 
 
+def test_key_columns_and_the_order_of_writes_outlast_a_restore(restored):
+    db = restored.admin
+    priced = "SELECT id, n, cents FROM usage u ASOF JOIN prices p ON u.time >= p.valid ORDER BY id"
+    assert db.sql(priced) == [[2, 2, 5]]
+    db.sql("INSERT INTO usage VALUES ('2024-01-10', 'a', 2, 20), ('2024-01-10', 'a', 3, 3)")
+    db.sql("INSERT INTO prices VALUES ('2024-01-01', '2024-01-01', 4)")
+    assert db.sql(priced) == [[2, 20, 4], [3, 3, 4]]
+    assert db.sql("SELECT count(*) FROM prices") == [[4]]
+
+
 def test_users_keep_their_tokens_and_grants(source, restored):
     reader = replace(source.reader.with_token, http=restored.admin.http)
     assert reader.sql("SELECT sum(kwh) FROM meter WHERE site = 'b'") == [[5]]
