@@ -54,6 +54,10 @@ class Server:
     def cpu_s(self) -> float:
         return sum(sum(process.cpu_times()[:2]) for process in self._processes)
 
+    def memory_bytes(self) -> int:
+        """The sum of what each process has resident."""
+        return sum(int(process.memory_info().rss) for process in self._processes)
+
     def peak_memory_bytes(self) -> int | None:
         """The sum of the most that each process ever had resident, which only Linux records."""
         statuses = (Path(f"/proc/{process.pid}/status") for process in self._processes)

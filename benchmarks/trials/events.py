@@ -7,18 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from benchmarks import BenchmarkError
 from benchmarks.engines.kalends import Kalends, create_table
 from benchmarks.trials import Findings, Say, at_least, at_most
 from benchmarks.trials.answers import Row
 from benchmarks.trials.asking import Ask, checked
-from benchmarks.trials.loading import load, readings
+from benchmarks.trials.loading import write_all
 from benchmarks.workloads.cpu import START_S
 from common.limits import MIB
 
 _ROWS_IN_A_WRITE = 100_000
-_STEP_S = 60
+_STEP_MS = 60_000
+_TIED_SHARE = 0.1
 _MAX_UNITS = 10_000
 _ID_DIGITS = 32
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
@@ -28,6 +30,8 @@ _EVENTS = (
     "CREATE TABLE usage (time TIMESTAMP, customer STRING TAG, units BIGINT, id STRING, "
     "PRIMARY KEY (customer, time, id))"
 )
+
+_Matrix = NDArray[np.int64]
 
 
 class _Load(NamedTuple):
@@ -42,31 +46,39 @@ class _Usage:
 
     def __init__(self, rows: int, customers: int, seed: int) -> None:
         self._random = np.random.default_rng(seed)
-        self._customers = pa.table({"customer": [f"customer_{n:05}" for n in range(customers)]})
+        self._customers = pa.array([f"customer_{n:05}" for n in range(customers)])
         self._units = self._random.integers(_MAX_UNITS, size=(max(1, rows // customers), customers))
         self.rows = self._units.size
         self.totals = Row(0, "", (self.rows, int(self._units.sum())))
 
     def readings(self) -> Iterator[pa.Table]:
-        """Each customer has one at every step."""
+        """Each customer has one in every step, at any millisecond of it."""
+        return (self._part(units, times_ms) for units, times_ms in self._writes())
+
+    def events(self) -> Iterator[pa.Table]:
+        """The same rows with random ids, but some have the instant of the one before them."""
+        for units, times_ms in self._writes():
+            is_tied = self._random.random(times_ms[1:].shape) < _TIED_SHARE
+            times_ms[1:][is_tied] = times_ms[:-1][is_tied]
+            digits = self._random.integers(16, size=(units.size, _ID_DIGITS), dtype=np.uint8)
+            ids = pa.array(_HEX_DIGITS[digits].view(f"S{_ID_DIGITS}").ravel()).cast(pa.string())
+            yield self._part(units, times_ms).append_column("id", ids)
+
+    def _writes(self) -> Iterator[tuple[_Matrix, _Matrix]]:
+        """The units and the times of each write, by step and then customer."""
         steps = max(1, _ROWS_IN_A_WRITE // len(self._customers))
         for first in range(0, len(self._units), steps):
             units = self._units[first : first + steps]
-            times_s = START_S + _STEP_S * np.arange(first, first + len(units), dtype=np.int64)
-            yield readings(self._customers, times_s, {"units": units.ravel()})
+            starts_ms = START_S * 1_000 + _STEP_MS * np.arange(first, first + len(units))
+            yield units, starts_ms[:, None] + self._random.integers(_STEP_MS, size=units.shape)
 
-    def events(self) -> Iterator[pa.Table]:
-        """The same rows, each at any second of its write's steps, so that some share an instant."""
-        for part in self.readings():
-            count, times = len(part), part["time"].to_numpy()
-            span_s = count // len(self._customers) * _STEP_S
-            seconds = self._random.integers(span_s, size=count).astype("timedelta64[s]")
-            shuffled = part.set_column(0, "time", pa.array(times[0] + seconds, part["time"].type))
-            digits = _HEX_DIGITS[
-                self._random.integers(16, size=(count, _ID_DIGITS), dtype=np.uint8)
-            ]
-            ids = pa.array(digits.view(f"S{_ID_DIGITS}").ravel()).cast(pa.string())
-            yield shuffled.append_column("id", ids).sort_by("time")
+    def _part(self, units: _Matrix, times_ms: _Matrix) -> pa.Table:
+        """In order of time, as rows arrive."""
+        customers = self._customers.take(np.tile(np.arange(len(self._customers)), len(units)))
+        time = pa.array(times_ms.ravel() * 10**6, pa.timestamp("ns", "UTC"))
+        return pa.table({"time": time, "customer": customers, "units": units.ravel()}).sort_by(
+            "time"
+        )
 
 
 def run(rows: int, customers: int, seed: int, folder: Path, say: Say) -> Findings:
@@ -98,7 +110,8 @@ def _load(home: Path, definition: str, parts: list[pa.Table], totals: Row) -> _L
         db.query(definition)
         server.wait_until_idle()
         cpu_before_s, started_s = server.cpu_s(), time.perf_counter()
-        load(db, "usage", parts)
+        write_all(db, "usage", parts)
+        db.query("FLUSH usage")
         elapsed_s, cpu_s = time.perf_counter() - started_s, server.cpu_s() - cpu_before_s
         server.wait_until_idle()
         peak_bytes, resting_bytes = server.peak_memory_bytes(), server.memory_bytes()

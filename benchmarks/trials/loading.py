@@ -24,7 +24,14 @@ def readings(
 
 
 def load(db: kalends.Connection, table: str, parts: Iterable[pa.Table]) -> None:
-    """Holds only the parts that are being written, and returns with the table compacted."""
+    """Returns with the table compacted."""
+    write_all(db, table, parts)
+    db.query(f"FLUSH {table}")
+    db.query(f"COMPACT {table}")
+
+
+def write_all(db: kalends.Connection, table: str, parts: Iterable[pa.Table]) -> None:
+    """Holds only the parts that are being written."""
     writes: deque[Future[int]] = deque()
     with ThreadPoolExecutor(_WRITERS) as pool:
         for part in parts:
@@ -33,5 +40,3 @@ def load(db: kalends.Connection, table: str, parts: Iterable[pa.Table]) -> None:
             writes.append(pool.submit(db.write, table, part))
         for write in writes:
             write.result()
-    db.query(f"FLUSH {table}")
-    db.query(f"COMPACT {table}")

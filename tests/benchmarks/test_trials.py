@@ -13,6 +13,7 @@ from benchmarks.trials import (
     Findings,
     at_least,
     at_most,
+    events,
     fanout,
     freshness,
     importing,
@@ -66,6 +67,13 @@ def test_pushdown_ships_a_row_for_each_month_of_decimals_and_of_integers(tmp_pat
 def test_series_reads_one_series_by_either_tag(tmp_path):
     found = series.run(count=50, runs=1, seed=1, folder=tmp_path, say=print)
     assert cells(found, "rows read") == [["4", "4"], ["4", "4"]]
+
+
+@pytest.mark.long
+def test_events_keeps_every_id_and_absorbs_a_retry(tmp_path):
+    found = events.run(rows=2_000, customers=50, seed=1, folder=tmp_path, say=print)
+    assert found.description.startswith("2,000 rows of 50 customers")
+    assert len(found.targets) == 3
 
 
 @pytest.mark.long
