@@ -22,7 +22,7 @@ from confignode.placement.driver import Placement
 from confignode.restore_checks import check_restore
 from confignode.roster import Roster
 from confignode.scheduler.driver import Driver
-from confignode.state import queries, restoring, tables
+from confignode.state import queries, restoring, tables, users
 from confignode.upkeep.driver import Upkeep
 from confignode.user_checks import check_user_change
 from confignode.versioning import Versioning
@@ -180,6 +180,8 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
     def ChangeUser(self, request: access_pb2.ChangeUserRequest, context: Context) -> Changed:
         def prepare() -> ConfigCommand:
             check_user_change(request, self._limits, self._security)
+            with self._leader.reading() as state:
+                users.check_proposal(state, request)
             return ConfigCommand(change_user=request)
 
         return self._change(context, prepare)
