@@ -163,7 +163,7 @@ class Server:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
 
-class _Health(health.HealthServicer):
+class _Health(health.HealthServicer):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.is_sound: Callable[[], bool] = lambda: True

@@ -7,7 +7,7 @@ taken to mean that nothing was done.
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import grpc
 
@@ -43,6 +43,13 @@ class _Delivery:
     maybe_stored: bool = False
 
 
+@dataclass
+class _Sent:
+    fingerprint: Fingerprint
+    sent_ms: int = field(default_factory=monotonic_ms)
+    finished_tables: set[int] = field(default_factory=set)
+
+
 class _RecentIds:
     """The requests that may have stored rows through this frontend.
 
@@ -51,18 +58,19 @@ class _RecentIds:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._requests: OrderedDict[_Key, tuple[Fingerprint, int]] = OrderedDict()
+        self._requests: OrderedDict[_Key, _Sent] = OrderedDict()
 
-    def get(self, key: _Key) -> Fingerprint | None:
+    def get(self, key: _Key) -> _Sent | None:
         found = self._requests.get(key)
-        return found[0] if found and found[1] >= monotonic_ms() - REMEMBER_MS else None
+        return found if found and found.sent_ms >= monotonic_ms() - REMEMBER_MS else None
 
-    def add(self, key: _Key, fingerprint: Fingerprint) -> None:
+    def add(self, key: _Key, fingerprint: Fingerprint) -> _Sent:
         with self._lock:
             self._requests.pop(key, None)
-            self._requests[key] = fingerprint, monotonic_ms()
+            sent = self._requests[key] = _Sent(fingerprint)
             if len(self._requests) > _MAX_REMEMBERED_IDS:
                 self._requests.popitem(last=False)
+            return sent
 
 
 class Courier:
@@ -83,8 +91,10 @@ class Courier:
         """Raises `StaleCatalogError` only if the table has changed."""
         key = catalog.databases[table.database].id, type(request_for([])), submission.id
         if first := self._recent.get(key):
-            submission.fingerprint.check_repeats(first, submission.id)
+            submission.fingerprint.check_repeats(first.fingerprint, submission.id)
             submission.maybe_stored = True
+            if table.id in first.finished_tables:
+                return  # Its SELECT may by now find rows for regions that never saw the id.
         patience = failover.Patience(self._cluster.member)
         while region_ids:
             shares = by_datanode(catalog.regions[region_id] for region_id in region_ids)
@@ -94,12 +104,13 @@ class Courier:
             self._attempt(catalog, deliveries, request_for)
             if any(delivery.maybe_stored for delivery in deliveries):
                 submission.maybe_stored = True
-                if first is None:
-                    self._recent.add(key, submission.fingerprint)
+                first = first or self._recent.add(key, submission.fingerprint)
             done = {id_ for each in deliveries if not each.error for id_ in each.region_ids}
             region_ids = [region_id for region_id in region_ids if region_id not in done]
             if errors := [delivery.error for delivery in deliveries if delivery.error]:
                 catalog = _outlast(min(errors, key=_hope), patience, catalog, table)
+        if first:
+            first.finished_tables.add(table.id)
 
     def _attempt(
         self, catalog: Catalog, deliveries: Sequence[_Delivery], request_for: _MakeRequest

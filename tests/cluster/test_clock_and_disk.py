@@ -120,7 +120,8 @@ def test_a_request_id_absorbs_a_retry_and_refuses_other_rows_wherever_they_go(no
     for _ in range(2):
         database.sql("INSERT INTO m VALUES (now(), 'a', 1)", request_id="sql")
         database.write("m,site=a v=2i", request_id="lines")
-        database.sql("INSERT INTO m SELECT now(), 'a', sum(v) FROM m", request_id="query")
+        query = "SELECT now(), CAST(sum(v) AS STRING), sum(v) FROM m"
+        database.sql(f"INSERT INTO m {query}", request_id="query")
     for other in (*(f"m,site=s{n} v=9i" for n in range(8)), "another v=9i"):
         with pytest.raises(errors.DataError, match="other rows"):
             database.write(other, request_id="sql")

@@ -241,3 +241,4 @@ def test_a_hold_rises_to_the_least_that_any_query_needs_and_only_in_steps(script
     visits = script.tick(60 * SECOND)
     assert set(visits) == {"a", "b", "d"}
     assert holds_after(visits["b"], 8 * DAY) == [8 * DAY]
+    assert holds_after(visits["a"], 2 * DAY) == [2 * DAY], "It falls if the watermark does."

@@ -10,7 +10,7 @@ from common.fragments import ALL_TIME
 from common.rpc import StaleCatalogError
 from common.schema import Retention
 from datanode.replication import leading, leases, primary
-from kalends.errors import OutcomeUnknownError
+from kalends.errors import DataError, OutcomeUnknownError
 from kalends.v1.datanode_pb2 import SyncCatalogRequest
 from kalends.v1.derived_pb2 import ReadJournalsRequest, ReadLedgerRequest
 from tests.cluster.harness import wait_for
@@ -23,6 +23,7 @@ from tests.datanode.rig import (
     named,
     replace_requests,
     site_is,
+    write_request,
 )
 
 
@@ -193,6 +194,28 @@ def test_only_a_primarys_clock_expires_rows_and_a_successor_revives_none(group):
     for name in "bc":
         group.promote(name)
         assert group.rows() == [(5, "a", 5)]
+
+
+def test_a_successor_whose_clock_is_ahead_destroys_no_row_and_forgets_no_request(tmp_path):
+    def write(rows, checksum):
+        request = write_request(table, {REGION: rows}, "the-id")
+        request.fingerprint.checksum = checksum
+        group.insist(lambda stubs: stubs.data.Write(request))
+
+    table = replace(METER, retention=Retention(Duration(ticks=10)))
+    group = Group(tmp_path)
+    group.now_ms |= {"a": 10, "b": 10**11, "c": 10}
+    with group:
+        group.change(tables={table.id: table})
+        write([(5, "a", 5)], 1)
+        group.promote("b")
+        assert group.rows() == []
+        write([(10**11, "a", 6)], 1)
+        with pytest.raises(DataError, match="other rows"):
+            write([(10**11, "a", 7)], 2)
+        group.write([(10**11, "b", 8)])
+        group.promote("c")
+        assert sorted(group.rows()) == [(5, "a", 5), (10**11, "b", 8)]
 
 
 def test_with_no_config_nodes_a_region_serves_until_an_in_sync_replica_is_lost(group):
