@@ -53,7 +53,8 @@ class Statements:
         if isinstance(statement, _OnRows):
             if timeout_ms := request.settings.query_timeout_ms:
                 request.cancellation.cancel_after(timeout_ms)
-            return request.cluster.with_catalog(lambda c: self._on_rows(request, c, statement))
+            with request.submission.answering():
+                return request.cluster.with_catalog(lambda c: self._on_rows(request, c, statement))
         is_of_users = isinstance(statement, UserStatement) and not isinstance(statement, SetOwner)
         if is_of_users or isinstance(statement, _OF_THE_CLUSTER):  # Their database need not exist.
             request = replace(

@@ -98,7 +98,8 @@ def test_writes_that_arrive_during_a_sync_share_the_next_and_are_unseen_until_th
 def test_a_repeat_waits_for_the_sync_of_the_original(rig):
     region, request = rig.store.open(REGION).region, write_request(METER, {REGION: [(0, "a", 0)]})
     rows = request.regions[0].rows
-    region.write(request.table, "same", rows, region.table(METER).batch(Rows.from_proto(rows)))
+    request.request_id = "same"
+    region.write(request, rows, region.table(METER).batch(Rows.from_proto(rows)))
     assert rig.rows() == []
     rig.write([(0, "a", 9)], request_id="same")
     assert rig.rows() == [(0, "a", 0)]

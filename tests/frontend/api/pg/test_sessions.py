@@ -115,8 +115,8 @@ def test_a_transaction_scopes_settings_and_can_be_read_only(db):
 
 def test_a_request_id_is_for_the_next_write_alone(db):
     write = "INSERT INTO t VALUES ('2024-01-01', 'a', {})".format
-    db.execute(f"SET request_id = 'r'; {write(1)}; SET request_id = 'r'; {write(2)}")
-    assert one(db, "SELECT n FROM t") == 1
+    db.execute(f"SET request_id = 'r'; {write(1)}; {write(2)}; SET request_id = 'r'; {write(1)}")
+    assert one(db, "SELECT n FROM t") == 2
     db.execute(write(3))
     assert one(db, "SELECT n FROM t") == 3
 
