@@ -67,7 +67,10 @@ class Token:
 
     def to_proto(self) -> access_pb2.Token:
         return access_pb2.Token(
-            id=self.id, digest=self.digest, created_ns=self.created_ns, expires_ns=self.expires_ns
+            id=self.id,
+            digest=self.digest,
+            created_ns=self.created_ns,
+            expires_ns=self.expires_ns or 0,
         )
 
     @classmethod
