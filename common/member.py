@@ -18,7 +18,7 @@ from common.config_client import PATIENCE_S, ConfigClient
 from common.disk import Disk
 from common.telemetry import log
 from common.versions import LATEST
-from kalends.errors import Error, OutcomeUnknownError, UnavailableError
+from kalends.errors import BusyError, Error, OutcomeUnknownError, UnavailableError
 from kalends.v1 import config_pb2
 
 VERSION = version("kalends")
@@ -72,7 +72,7 @@ class Member:
         self._listeners.append(listener)
 
     def join(self) -> None:
-        """Registers, waiting for as long as the config nodes have no leader, or until `leave`."""
+        """Registers, waiting while the config nodes have no leader or no room, or until `leave`."""
         store_id, cluster_id = self._load_identity()
         self.node = replace(self.node, store_id=store_id)
         request = config_pb2.RegisterNodeRequest(
@@ -82,7 +82,7 @@ class Member:
             try:
                 self.config.change(lambda stub: stub.RegisterNode, request)
                 catalog = self.refresh()
-            except (UnavailableError, OutcomeUnknownError) as error:
+            except (UnavailableError, OutcomeUnknownError, BusyError) as error:
                 log.warning("waiting for the config nodes", cause=error.message)
                 self._left.wait(HEARTBEAT_S)
                 continue
