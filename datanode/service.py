@@ -10,6 +10,8 @@ from common import engine
 from common.catalog import Catalog
 from common.fragments import ALL_TIME, Fragment
 from common.rpc import StaleCatalogError
+from datanode.clearing import Clearing
+from datanode.derived.scopes import ScopeReader
 from datanode.draining import UnderWay
 from datanode.filters import Filters
 from datanode.monitoring import scans
@@ -42,6 +44,7 @@ class DatanodeService(DatanodeServiceServicer):
         self._writer = writer
         self._cache = cache
         self._filters = filters
+        self._clearing = Clearing(ScopeReader(cache, filters), upkeep)
         self.held = HeldSnapshots()
         self._catalog_since = catalog_since
 
@@ -50,7 +53,10 @@ class DatanodeService(DatanodeServiceServicer):
     ) -> pb.WriteRowsResponse:
         with self.writes.counting():
             self.catch_up(request.table.version)
-            self._writer.write(request)
+            with self._store.reporting_damage():
+                self._writer.write(
+                    request, self._clearing.rewrite if request.nulls_replace else None
+                )
         return pb.WriteRowsResponse()
 
     def Delete(self, request: pb.DeleteRequest, context: grpc.ServicerContext) -> pb.DeleteResponse:

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from common.rows import Rows
 from kalends.v1 import datanode_pb2
-from kalends.v1.storage_pb2 import LoggedRows, LogRecord
+from kalends.v1.storage_pb2 import DeletedRows, LoggedRows, LogRecord
 
 _CODEC = "lz4_raw"
 _RECORD_OVERHEAD_BYTES = 2_048
@@ -34,9 +34,13 @@ def rows_of(part: LogRecord) -> Sequence[LoggedRows]:
     return [part.write.rows] if part.HasField("write") else part.replace.rows
 
 
+def deletions_of(part: LogRecord) -> Sequence[DeletedRows]:
+    return (*part.delete.rows, *part.replace.deleted, *part.write.deleted)
+
+
 def unflushed_bytes(part: LogRecord) -> int:
     """Roughly what it holds in memory or in the log until a flush. Even with no rows it counts."""
     size = sum(len(each.series) + each.values_bytes for each in rows_of(part))
-    size += _DELETION_GROWTH * sum(d.ByteSize() for d in (*part.delete.rows, *part.replace.deleted))
+    size += _DELETION_GROWTH * sum(d.ByteSize() for d in deletions_of(part))
     size += _WINDOW_BYTES * len(part.replace.windows) + len(part.replace.checkpoint)
     return size + len(part.new_series) + _RECORD_OVERHEAD_BYTES

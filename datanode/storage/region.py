@@ -121,10 +121,17 @@ class Region:
                     cause = why_refused(schema, calendar, batch.times.first, oldest_kept)
                     raise ExpiredError(f"A row's time {cause}", oldest_kept)
 
-    def write(self, request: WriteRowsRequest, rows: datanode_pb2.Rows, batch: Batch) -> int:
+    def write(
+        self,
+        request: WriteRowsRequest,
+        rows: datanode_pb2.Rows,
+        batch: Batch,
+        deleted: Sequence[Deletion] = (),
+    ) -> int:
         """Logs the rows unless they are a repeat. Either way, gives the offset to sync through."""
         record = request_ids.new_record(request, self._clock())
         logged_rows.pack(rows, record.write.rows)
+        record.write.deleted.extend(each.to_proto() for each in deleted)
         with self._logging:
             table = self.table(admission.table_to_write(self.catalog, request.table))
             if not self._is_repeat(request):
@@ -369,7 +376,7 @@ class Region:
                 part.offset = offset
                 table.apply(part, batches)
                 self.active_bytes += logged_rows.unflushed_bytes(part)
-                self.unflushed_deletes += part.HasField("delete")
+                self.unflushed_deletes += part.HasField("delete") or bool(part.write.deleted)
             self._offset = offset
             self.changed_ms = self._clock()
             if self.unflushed_since_ms is None:

@@ -19,7 +19,7 @@ from common.ledger import Ledger, Mark
 from common.ranges import Ranges, clip, joined
 from common.rows import Rows
 from common.schema import WRITE_ORDER, Table
-from datanode.storage import ordering, shard_writer
+from datanode.storage import logged_rows, ordering, shard_writer
 from datanode.storage.admission import MAX_NUMBERED_ROWS
 from datanode.storage.columns import from_stored
 from datanode.storage.contents import Contents
@@ -48,6 +48,7 @@ class TableStore:
         self.journal = Journal()
         self.ledger = Ledger()
         self.committing = threading.Lock()
+        """Held to log a change, and from the start by one that depends on the stored rows."""
         self.memtable = Memtable(precision)
         self.contents = Contents()
         self.watermarks = Watermarks()
@@ -80,7 +81,7 @@ class TableStore:
             # The journal is not told, since expiry is not a change.
             expired = [TimeRange(MIN_TICKS, record.reopening.deleted_before - 1)]
             self._delete([Deletion(expired, offset=record.offset)])
-        deleted = (*record.delete.rows, *record.replace.deleted)
+        deleted = logged_rows.deletions_of(record)
         deletions = [Deletion.from_proto(each, record.offset) for each in deleted]
         if not self.schema.owner_id and (change := self._change(record, deletions, batches)):
             lost_before = max(self.watermarks.logged_before, self.watermarks.lost_before)

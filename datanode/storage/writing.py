@@ -1,9 +1,10 @@
 """Takes a Write or a Delete from its request to a synced record in each region."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from typing import NamedTuple, TypeAlias
 
 from common import expressions, names
 from common.fragments import TimeRange
@@ -15,7 +16,7 @@ from common.rpc import PartlyStoredError, StaleCatalogError
 from common.schema import Table
 from common.telemetry import presentable
 from datanode.storage import admission
-from datanode.storage.deletions import DeleteTarget
+from datanode.storage.deletions import DeleteTarget, Deletion
 from datanode.storage.region import Region
 from datanode.storage.request_ids import Request
 from datanode.storage.runs import Batch, SeriesIds
@@ -29,6 +30,16 @@ _SYNC_THREADS = 32
 _MAX_REMEMBERED_BYTES = 16 * MIB
 
 
+class Rewrite(NamedTuple):
+    """Stored rows to delete, and the rows to write in the same record."""
+
+    deleted: Deletion
+    batch: Batch
+
+
+Rewriter: TypeAlias = Callable[[Region, Table, Batch], Rewrite | None]
+
+
 class Writer:
     def __init__(self, store: Store, upkeep: Upkeep, limits: Limits) -> None:
         self._store = store
@@ -38,7 +49,10 @@ class Writer:
         self._numbered: Memory[list[SeriesIds]] = Memory(_MAX_REMEMBERED_BYTES)
         self._syncers = ThreadPoolExecutor(_SYNC_THREADS, thread_name_prefix="sync")
 
-    def write(self, request: datanode_pb2.WriteRowsRequest) -> None:
+    def write(
+        self, request: datanode_pb2.WriteRowsRequest, rewriter: Rewriter | None = None
+    ) -> None:
+        """With a `rewriter`, each region logs what that makes of its rows."""
         table = admission.table_to_write(self._store.catalog, request.table)
         self._check_request_id(request, table)
         self._upkeep.wait_for_room()
@@ -52,7 +66,14 @@ class Writer:
             region.check_unexpired(request, table, batch)
         with self._logging() as logged:
             for part, region, batch in zip(parts, regions, batches, strict=True):
-                logged.append((region, region.write(request, part.rows, batch)))
+                store = region.table(table)
+                with store.committing:
+                    if rewrite := rewriter and rewriter(region, table, batch):
+                        rows = store.rows(rewrite.batch).to_proto()
+                        offset = region.write(request, rows, rewrite.batch, [rewrite.deleted])
+                    else:
+                        offset = region.write(request, part.rows, batch)
+                logged.append((region, offset))
 
     def delete(self, request: datanode_pb2.DeleteRequest) -> None:
         table = admission.table_to_write(self._store.catalog, request.table)
@@ -71,7 +92,8 @@ class Writer:
         regions = [self._store.open(region_id).region for region_id in request.region_ids]
         with self._logging() as logged:
             for region in regions:
-                logged.append((region, region.delete(request, targets)))
+                with region.table(table).committing:
+                    logged.append((region, region.delete(request, targets)))
 
     def close(self) -> None:
         self._syncers.shutdown(wait=False)

@@ -43,10 +43,21 @@ class Writer:
             oldest = max(oldest, retention.expired_before)
         return max(oldest, submission.oldest_kept.get(table.id, MIN_TICKS))
 
-    def write(self, catalog: Catalog, table: Table, rows: Rows, submission: Submission) -> None:
-        """Returns once every row is durable. If one is older than the ttl, none is sent."""
+    def write(
+        self,
+        catalog: Catalog,
+        table: Table,
+        rows: Rows,
+        submission: Submission,
+        *,
+        nulls_replace: bool = False,
+    ) -> None:
+        """Returns once every row is durable. If one is older than the ttl, none is sent.
+
+        A NULL keeps the stored value, unless `nulls_replace`.
+        """
         self.check_unexpired(catalog, table, rows, submission)
-        self.send(catalog, table, rows, submission)
+        self.send(catalog, table, rows, submission, nulls_replace=nulls_replace)
 
     def check_unexpired(
         self, catalog: Catalog, table: Table, rows: Rows, submission: Submission
@@ -58,7 +69,15 @@ class Writer:
             cause = why_refused(table, calendar, int(rows.time[row]), oldest)
             raise DataError(f"In row {row + 1}, the time {cause}")
 
-    def send(self, catalog: Catalog, table: Table, rows: Rows, submission: Submission) -> None:
+    def send(
+        self,
+        catalog: Catalog,
+        table: Table,
+        rows: Rows,
+        submission: Submission,
+        *,
+        nulls_replace: bool = False,
+    ) -> None:
         """As `write`, for rows from `oldest_kept` on. A submission may send to each table once."""
         check_writable(table)
         database = catalog.databases[table.database]
@@ -70,6 +89,7 @@ class Writer:
                 table=table_version(table),
                 request_id=submission.id,
                 fingerprint=submission.fingerprint.to_proto(),
+                nulls_replace=nulls_replace,
             )
             for region_id in region_ids:
                 message.regions.add(region_id=region_id, rows=parts[region_id].to_proto())

@@ -8,6 +8,7 @@ import pyarrow as pa
 from common import names
 from common.access.users import Right
 from common.schema import TIME, Column, Table
+from common.versions import ClusterVersion
 from frontend import storing
 from frontend.dynamic.keys import unique_key
 from frontend.ingest import declared_keys
@@ -53,6 +54,10 @@ def select_into(
     rows = _run(request, context, query)
     arrays = storing.convert(context, query.columns, rows, columns)
     checked = storing.checked_rows(context, table, arrays, unique=True)
+    has_nulls = any(values.null_count for values in checked.fields.values())
+    nulls_replace = has_nulls and bool(table.id) and table.is_keyed
+    if nulls_replace:
+        catalog.require(ClusterVersion.DECLARED_KEYS, "Replacing stored values with NULL")
     if not table.id:
         with suppress(AlreadyExistsError):
             change = config_pb2.CreateTableRequest(table=table.to_proto())
@@ -63,7 +68,9 @@ def select_into(
             # Another statement made it first.
             return select_into(request, request.context(catalog), select, name)
         context.warnings += declared_keys.notice(table)
-    request.services.writer.write(catalog, table, checked, request.submission)
+    request.services.writer.write(
+        catalog, table, checked, request.submission, nulls_replace=nulls_replace
+    )
     return Result(context.calendar, warnings=context.warnings, rows_written=len(checked))
 
 

@@ -56,6 +56,7 @@ def test_what_an_older_node_would_misread_waits_for_the_cluster_version(tmp_path
             "CREATE TABLE u (time TIMESTAMP, a BIGINT DEFAULT 1)",
             "ALTER TABLE t ADD COLUMN c DECIMAL",
             "SELECT time + 1h AS time, a, b INTO u FROM t",
+            "SELECT time, b AS a INTO t FROM t",
         ):
             with pytest.raises(kalends.IncompatibleError, match="cluster version"):
                 database.sql(statement)
