@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from common.calendar import Precision
@@ -361,7 +362,10 @@ class Region:
         with self._viewing:
             self._advance(table)
             watermarks = table.watermarks
-            firsts = (each.times.first for each in (*batches, *part.replace.files))
+            firsts = chain(
+                (batch.times.first for batch in batches),
+                (file.times.first for file in part.replace.files),
+            )
             if watermarks.is_due_to_reopen(table.may_have_rows, firsts):
                 now = self._clock() * self._precision.ticks_per_ms
                 watermarks.stamp_reopening(part, table.schema, table.journal, now)

@@ -143,7 +143,10 @@ class Writer:
         """Syncs each region and offset that the block adds, even if it then fails."""
         logged: list[tuple[Region, int]] = []
         try:
-            yield logged
+            try:
+                yield logged
+            finally:
+                self._sync(logged)
         except Exception as error:
             if not logged or isinstance(error, OutcomeUnknownError):
                 raise
@@ -151,8 +154,6 @@ class Writer:
             is_passing = isinstance(error, StaleCatalogError)
             kind = OutcomeUnknownError if is_passing else PartlyStoredError
             raise kind(presentable(error).message) from None
-        finally:
-            self._sync(logged)
 
     def _sync(self, logged: Sequence[tuple[Region, int]]) -> None:
         """All the regions at once, one of them on this thread."""
