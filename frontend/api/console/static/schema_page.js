@@ -10,7 +10,7 @@ import { badge, card, empty, facts, failure, link, stack } from "./widgets.js";
 import { bytes, counted } from "./wording.js";
 
 const MAX_LISTED = 500;
-const TONES = { time: "warning", tag: "accent", field: "plain" };
+const TONES = { time: "warning", tag: "accent", key: "accent", field: "plain" };
 const COLUMNS = ["Column", "Type", "Kind"].map((name) => ({ name, type: "STRING" }));
 
 let sought = "";
