@@ -11,9 +11,9 @@ from frontend.planner.plan import JoinKind, Plan, Scan
 
 
 def of_kind(scan: Scan, *kinds: str) -> list[Ref]:
-    """The columns of a scan that have one of these values of `Column.kind`."""
-    columns = scan.table.stored
-    return [ref for ref, column in scan.stored.items() if columns[column.name].kind in kinds]
+    """The named columns of a scan that have one of these values of `Column.kind`."""
+    named = ((ref, column.name) for ref, column in scan.stored.items() if ref not in scan.unnamed)
+    return [ref for ref, name in named if scan.table.by_name[name].kind in kinds]
 
 
 def key_columns(plan: Plan) -> list[Ref]:

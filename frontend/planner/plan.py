@@ -97,6 +97,8 @@ class Scan:
     threshold: Threshold | None = None
     is_windowed: bool = False
     """It reads the source of a continuous query."""
+    unnamed: frozenset[Ref] = frozenset()
+    """The outputs that no name in the query reaches. They are there only to break ties."""
 
     @cached_property
     def stored(self) -> Mapping[Ref, Ref]:

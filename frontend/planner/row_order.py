@@ -49,7 +49,7 @@ def _of_scan(scan: Scan) -> list[Ref]:
     table, refs = scan.table, {column.name: ref for ref, column in scan.stored.items()}
     clock = [scan.time] if scan.time else []
     key = [column.name for column in (*table.tags, *table.tie_breakers)]
-    # A dynamic table does not see a tag that its source gained later.
+    # The rows of a derived table have no order of writing.
     is_told_apart = (table.is_keyed or table.keeps_every_row) and refs.keys() >= set(key)
     names = key if is_told_apart else refs
     return list(dict.fromkeys([*clock, *(refs[name] for name in names)]))

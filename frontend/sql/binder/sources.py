@@ -30,18 +30,28 @@ def bind_table(context: Context, name: syntax.TableName) -> Query:
             return _values(context, virtual)
     table = context.table(name)
     seen = table.columns[: context.widths.get(table.id)]
-    if table.keeps_every_row and not table.writer:
-        seen += (WRITE_ORDER,)  # No name reaches it. It is read only to break a tie.
     refs = {column.name: context.new_ref(column.type) for column in seen}
     columns = tuple(
         Output(column.name, refs[stored], column.is_tag)
         for stored, column in table.visible.items()
         if stored in refs
     )
+    # A stored query cannot name a tag that its source gained later, but must break ties by it.
+    hidden = [column for column in table.columns[len(seen) :] if column.is_tag]
+    if table.keeps_every_row and not table.writer:
+        hidden.append(WRITE_ORDER)
+    unnamed = {column.name: context.new_ref(column.type) for column in hidden}
+    refs |= unnamed
     occurrences = None if context.scans else context.occurrences
     fragment = Fragment((occurrences.reach,) if occurrences else ALL_TIME, columns=tuple(refs))
     is_windowed = occurrences is not None
-    scan = Scan(table, tuple(refs.values()), fragment, is_windowed=is_windowed)
+    scan = Scan(
+        table,
+        tuple(refs.values()),
+        fragment,
+        is_windowed=is_windowed,
+        unnamed=frozenset(unnamed.values()),
+    )
     with context.at(name.at):
         if table.dynamic is not None and not table.dynamic.is_filled:
             raise NotFoundError(
