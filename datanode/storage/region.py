@@ -379,7 +379,7 @@ class Region:
             for part, table, batches in changes:
                 part.offset = offset
                 table.apply(part, batches)
-                self.active_bytes += logged_rows.unflushed_bytes(part)
+                self.active_bytes += logged_rows.unflushed_bytes(part) + table.extra_bytes(batches)
                 self.unflushed_deletes += part.HasField("delete") or bool(part.write.deleted)
             self._offset = offset
             self.changed_ms = self._clock()

@@ -98,6 +98,16 @@ class TableStore:
         for batch in batches:
             self.memtable.append(batch)
 
+    def extra_bytes(self, batches: Sequence[Batch]) -> int:
+        """What these rows need in memory until they are flushed, beyond their size in a record.
+
+        Sorting holds the key columns three times over, and an id is often most of its row.
+        """
+        if self.schema.keeps_every_row:
+            return int(WRITE_ORDER.type.arrow.byte_width) * sum(map(len, batches))
+        keys = (batch.fields[key.name] for batch in batches for key in self.schema.keys)
+        return 2 * sum(int(values.nbytes) for values in keys)
+
     def may_have_rows(self, ranges: Ranges) -> bool:
         if not ranges:
             return False
