@@ -57,16 +57,19 @@ class Column:
         return self == Column(self.name, self.type, self.is_tag)
 
     def to_proto(self) -> catalog_pb2.Column:
-        return catalog_pb2.Column(
+        message = catalog_pb2.Column(
             name=self.name,
             type=self.type.to_proto(),
             is_tag=self.is_tag,
             is_key=self.is_key,
             is_required=self.is_required,
             refuses_rounding=self.refuses_rounding,
-            default_value=self.default_value,
-            defaults_to_now=self.defaults_to_now or None,
         )
+        if self.defaults_to_now:
+            message.defaults_to_now = True
+        elif self.default_value is not None:
+            message.default_value = self.default_value
+        return message
 
     @classmethod
     def from_proto(cls, message: catalog_pb2.Column) -> Self:
