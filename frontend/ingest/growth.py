@@ -79,8 +79,8 @@ def _change(
         raise
     except OutcomeUnknownError:
         raise UnavailableError(
-            "The write needs a new table or column, which the config nodes did not confirm. "
-            "Check that a majority of them is running, and try again."
+            "The write needs a new table, column or retention policy, which the config nodes "
+            "did not confirm. Check that a majority of them is running, and try again."
         ) from None
     current = catalog.databases.get(database.name)
     grown = current and current.id == database.id and catalog.tables_in(current).get(table.name)

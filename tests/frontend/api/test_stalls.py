@@ -148,6 +148,23 @@ def test_a_query_that_is_too_large_by_itself_is_not_told_to_try_again(small, sen
     assert "its share" in reply.message
 
 
+def test_a_subscriber_that_is_cut_off_for_its_memory_resumes_with_every_row_once(small, send):
+    wait_until_idle(small)
+    small.database().sql(
+        "CREATE DYNAMIC TABLE wide FRESHNESS 1m AS SELECT v, repeat('x', 20000) AS text FROM m"
+    )
+    with ExitStack() as stack:
+        with until_cut_off(send, small):
+            # A quarter of the memory is for four stalled streams.
+            connections = [stack.enter_context(kalends.connect(small.grpc)) for _ in range(5)]
+            streams = [db.subscribe("wide") for db in connections]
+            seen = [next(stream)["v"].to_pylist() for stream in streams]
+        for stream, values in zip(streams, seen, strict=True):
+            while len(values) < 1_000:
+                values += next(stream)["v"].to_pylist()
+            assert sorted(values) == list(range(1_000))
+
+
 @pytest.mark.parametrize("route", ["/write", "/api/v2/write", "/api/v3/write_lp"])
 def test_a_full_disk_is_a_503_that_a_collector_repeats(small, send, route):
     assert send(small.http, route, "kept v=1 1").status == 204
