@@ -1,5 +1,6 @@
 """A tour of a real cluster. Every figure that it shows is read back from what the cluster wrote."""
 
+import os
 import shlex
 import shutil
 import tempfile
@@ -55,6 +56,7 @@ def run(keep: bool) -> None:
     with ExitStack() as cleanup:
         folder = Path(tempfile.mkdtemp(prefix="kalends-demo-"))
         cleanup.callback(interruption.postponed()(shutil.rmtree), folder)
+        os.environ["TMPDIR"] = str(folder)  # The nodes then leave nothing outside it.
         with LocalCluster(folder, _SIZES) as cluster:
             cleanup.callback(cluster.stop, cluster.nodes)
             _heading("1. A cluster: three config nodes, two datanodes and a frontend")

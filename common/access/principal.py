@@ -18,7 +18,8 @@ class Principal:
     token_id: str | None = None
     is_system: bool = False
     verifier: Verifier | None = field(default=None, compare=False)
-    """Of the password with which it signed in. A new password shuts it out."""
+    """Of the password with which it signed in. A new password shuts it out, but changes no right,
+    so two principals that differ only in this are equal, and neither may be kept for the other."""
 
     @classmethod
     def creator(cls, name: str) -> Self:

@@ -5,11 +5,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from common.catalog import Catalog
 from common.disk import Disk
 from common.versions import ClusterVersion
 from kalends.errors import LimitError, SemanticError, UnauthenticatedError
+
+if TYPE_CHECKING:  # `kalends --help` imports this module, and must not wait for Arrow.
+    from common.catalog import Catalog
 
 PROOF_KEY = "kalends-proof"
 
@@ -57,7 +60,7 @@ class ClusterSecret:
                 "The clocks of two nodes are over a day apart. Set them, and keep them set."
             )
 
-    def follower(self, data_dir: Path | None) -> Callable[[Catalog], None]:
+    def follower(self, data_dir: Path | None) -> Callable[["Catalog"], None]:
         """Returns a listener to the catalog, which retires dated proofs when the version rises.
 
         A file in `data_dir` keeps them retired after a restart, while there is no catalog yet.
@@ -66,7 +69,7 @@ class ClusterSecret:
         if mark and mark.exists():
             self.allows_dated_proofs = False
 
-        def follow(catalog: Catalog) -> None:
+        def follow(catalog: "Catalog") -> None:
             if catalog.has_reached(ClusterVersion.DECLARED_KEYS):
                 self.allows_dated_proofs = False
                 if mark and not mark.exists():

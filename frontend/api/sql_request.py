@@ -5,6 +5,7 @@ import functools
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from decimal import Decimal, InvalidOperation
 from typing import NamedTuple
 
@@ -25,8 +26,13 @@ class Options(NamedTuple):
     settings: Settings
 
 
-@functools.lru_cache(maxsize=128)
 def options_of(query_string: bytes, principal: Principal) -> Options:
+    format_, escapes_formulas, settings = _parsed(query_string)
+    return Options(format_, escapes_formulas, replace(settings, principal=principal))
+
+
+@functools.lru_cache(maxsize=128)
+def _parsed(query_string: bytes) -> Options:
     given = dict(QueryParams(query_string))
     format_ = given.pop("format", "json").lower()
     if format_ not in ("json", "csv", "arrow"):
@@ -34,15 +40,15 @@ def options_of(query_string: bytes, principal: Principal) -> Options:
     escape = given.pop("escape_formulas", "true").lower()
     if escape not in ("true", "false"):
         raise SemanticError(f"escape_formulas cannot be {escape[:40]!r}. Use true or false.")
-    return Options(format_, escape == "true", _settings(given, principal))
+    return Options(format_, escape == "true", _settings(given))
 
 
-def _settings(given: Mapping[str, str], principal: Principal) -> Settings:
+def _settings(given: Mapping[str, str]) -> Settings:
     settings = {"time_zone" if name == "tz" else name: value for name, value in given.items()}
     if "time_zone" in settings:
         # In a URL, the plus sign of an offset reads as a space.
         settings["time_zone"] = re.sub(r"^ (?=[0-9])", "+", settings["time_zone"])
-    return Settings.parse(settings.pop("db", ""), settings, principal)
+    return Settings.parse(settings.pop("db", ""), settings)
 
 
 def statement_of(body: bytes, content_type: str) -> tuple[str, list[Parameter]]:

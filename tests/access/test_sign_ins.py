@@ -199,8 +199,10 @@ def test_a_new_password_ends_the_other_sessions_that_gave_the_old_one(admin, gua
         over_pg(node, user.name, user.password) as other,
         over_pg(node, "token", user.token) as with_token,
     ):
+        assert user.db.sql("SELECT 1") == [[1]]
         own.execute(f"ALTER USER {user.name} PASSWORD 'another'")
         with pytest.raises(psycopg.errors.InvalidPassword, match="has changed"):
             other.execute("SELECT 1")
         for session in (own, with_token):
             assert session.execute("SELECT 1").fetchone() == (1,)
+    assert replace(user.db, authorization=basic(user.name, "another")).sql("SELECT 1") == [[1]]
