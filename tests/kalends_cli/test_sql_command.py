@@ -13,7 +13,7 @@ from kalends_cli.local import ports
 from tests.cluster.harness import run_kalends
 
 SCRIPT = """
-CREATE TABLE t (time TIMESTAMP, note STRING, kwh DECIMAL(12,9), v DOUBLE); -- not; split
+CREATE TABLE t (time TIMESTAMP PRIMARY KEY, note STRING, kwh DECIMAL(12,9), v DOUBLE); -- no; cut
 INSERT INTO t VALUES ('2024-03-31 12:00', 'a;"b"', 0.000000001, 1), ('2024-01-01', '', NULL, NULL);
 SELECT * FROM t ORDER BY time;
 """
