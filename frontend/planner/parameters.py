@@ -30,7 +30,7 @@ class ParameterLiteral(Literal):
         object.__setattr__(self, "is_inspected", False)
 
     @property
-    def value(self) -> Value:  # type: ignore[override]
+    def value(self) -> Value:
         object.__setattr__(self, "is_inspected", True)
         return self.written.value
 

@@ -69,7 +69,7 @@ class PlanCache:
         key = _key(context, filtered, switches)
         entry = self._find(key)
         wheres = _Wheres(context, filtered, switches)
-        arguments = entry and wheres.arguments_for(entry)
+        arguments = None if entry is None else wheres.arguments_for(entry)
         if entry is None or arguments is None:
             wheres = _Wheres(context, filtered, switches)
             entry, arguments = wheres.plan(execution, select)
