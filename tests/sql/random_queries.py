@@ -1,6 +1,7 @@
 """Seeded tables and queries that mean the same in Kalends and in DuckDB, in UTC."""
 
 import re
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
 START = datetime(2023, 12, 20, tzinfo=UTC)
@@ -118,12 +119,16 @@ def source(random):
 
 
 def with_other_literals(random, sql):
-    """The same shape, of other instants, sites and numbers."""
-    sites = SITES[:-1]
-    sql = re.sub(r"TIMESTAMP '[^']*'", lambda _: instant(random), sql)
-    sql = re.sub("|".join(sites), lambda _: random.choice(sites), sql)
+    """The same shape, of other instants, sites and numbers. Equal literals stay equal."""
     numbers = ["0", "2", "3", "-1", "1.5", "0.25", "10", "1e0"]
-    return re.sub(r"(?<=[<>=] )\d[\d.]*", lambda _: random.choice(numbers), sql)
+    for pattern, choose in (
+        (r"TIMESTAMP '[^']*'", lambda: instant(random)),
+        ("|".join(SITES[:-1]), lambda: random.choice(SITES[:-1])),
+        (r"(?<=[<>=] )\d[\d.]*", lambda: random.choice(numbers)),
+    ):
+        others = defaultdict(choose)
+        sql = re.sub(pattern, lambda found, others=others: others[found[0]], sql)
+    return sql
 
 
 def query(random):
