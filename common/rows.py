@@ -1,7 +1,7 @@
 """Rows on their way to storage, with each series' tags held once however many rows it has."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -29,6 +29,11 @@ class Rows:
     time: Ticks
     """For each row. All 0 in a lookup table."""
     fields: Mapping[str, pa.Array]
+    defaults: Mapping[str, pa.Array] = field(default_factory=dict)
+    """One value for each of some fields, which a row with a new key takes in place of NULL.
+
+    Only a region knows which keys are new, so they travel in the request, beside the rows.
+    """
 
     def __len__(self) -> int:
         return len(self.time)
@@ -55,6 +60,7 @@ class Rows:
             renumbered[series],
             self.time[positions],
             {name: values.take(indices) for name, values in self.fields.items()},
+            self.defaults,
         )
 
     @classmethod
@@ -67,7 +73,7 @@ class Rows:
             {name: values.take(examples) for name, values in tags.items()},
             series,
             columns[TIME].to_numpy() if table.has_time else np.zeros(count, dtype=np.int64),
-            {field.name: columns[field.name] for field in table.fields if field.name in columns},
+            {each.name: columns[each.name] for each in table.fields if each.name in columns},
         )
 
     def to_columns(self, table: Table) -> dict[str, pa.Array]:

@@ -10,7 +10,7 @@ from common import engine
 from common.catalog import Catalog
 from common.fragments import ALL_TIME, Fragment
 from common.rpc import StaleCatalogError
-from datanode.clearing import Clearing
+from datanode import rewriting
 from datanode.derived.scopes import ScopeReader
 from datanode.draining import UnderWay
 from datanode.filters import Filters
@@ -44,7 +44,7 @@ class DatanodeService(DatanodeServiceServicer):
         self._writer = writer
         self._cache = cache
         self._filters = filters
-        self._clearing = Clearing(ScopeReader(cache, filters), upkeep)
+        self._rewriting = rewriting.Rewriting(ScopeReader(cache, filters), upkeep)
         self.held = HeldSnapshots()
         self._catalog_since = catalog_since
 
@@ -54,9 +54,7 @@ class DatanodeService(DatanodeServiceServicer):
         with self.writes.counting():
             self.catch_up(request.table.version)
             with self._store.reporting_damage():
-                self._writer.write(
-                    request, self._clearing.rewrite if request.nulls_replace else None
-                )
+                self._writer.write(request, self._rewriting.of(request))
         return pb.WriteRowsResponse()
 
     def Delete(self, request: pb.DeleteRequest, context: grpc.ServicerContext) -> pb.DeleteResponse:

@@ -92,15 +92,14 @@ def checked_rows(
     context: Context, table: Table, arrays: Mapping[str, pa.Array], *, unique: bool
 ) -> Rows:
     """Rows that share a key must agree on their fields, and if `unique` there may be none."""
-    arrays = constraints.completed(table, arrays, context.now)
     for name, values in arrays.items():
         if values.type == pa.string():
             longest = pc.max(pc.binary_length(values)).as_py() or 0
             what = f"The length of a value for {names.quote(name)}"
             context.limits.check("max_string_bytes", longest, what, "Shorten it")
-    if table.has_time and arrays[TIME].null_count:
+    if TIME in arrays and arrays[TIME].null_count:
         raise DataError("A row's time cannot be NULL. Leave such rows out with WHERE.")
-    rows = Rows.from_columns(table, arrays)
+    rows = constraints.rows_of(table, arrays, context.now)
     if not unique:
         duplicates.check_agree(table, rows, context.calendar)
     elif found := duplicates.find(table, rows):

@@ -33,11 +33,11 @@ _MAX_REMEMBERED_BYTES = 16 * MIB
 class Rewrite(NamedTuple):
     """Stored rows to delete, and the rows to write in the same record."""
 
-    deleted: Deletion
+    deleted: Sequence[Deletion]
     batch: Batch
 
 
-Rewriter: TypeAlias = Callable[[Region, Table, Batch], Rewrite | None]
+Rewriter: TypeAlias = Callable[[Region, Table, Batch], Rewrite]
 
 
 class Writer:
@@ -68,9 +68,10 @@ class Writer:
             for part, region, batch in zip(parts, regions, batches, strict=True):
                 store = region.table(table)
                 with store.committing:
-                    if rewrite := rewriter and rewriter(region, table, batch):
+                    if rewriter:
+                        rewrite = rewriter(region, table, batch)
                         rows = store.rows(rewrite.batch).to_proto()
-                        offset = region.write(request, rows, rewrite.batch, [rewrite.deleted])
+                        offset = region.write(request, rows, rewrite.batch, rewrite.deleted)
                     else:
                         offset = region.write(request, part.rows, batch)
                 logged.append((region, offset))

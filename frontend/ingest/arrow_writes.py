@@ -13,7 +13,6 @@ from common.calendar import Calendar
 from common.catalog import Catalog
 from common.fingerprint import Fingerprint
 from common.limits import Limits
-from common.rows import Rows
 from common.schema import TIME, Column, Table
 from frontend.clock import now_ns
 from frontend.cluster import Cluster
@@ -105,10 +104,8 @@ class ArrowWrites:
                     is_ambiguous = declared_keys.is_ambiguous(bound.added, bound.left_out)
                     table = replace(table, keeps_every_row=is_ambiguous)
                 planned = growth.extended(table, bound.added)
-                values = constraints.completed(
-                    planned, bound.values, calendar.from_nanos(arrival_ns)
-                )
-                rows = Rows.from_columns(planned, values)
+                now = calendar.from_nanos(arrival_ns)
+                rows = constraints.rows_of(planned, bound.values, now, are_lines=bool(policy))
                 if not merge:
                     duplicates.check_agree(planned, rows, calendar)
             except DataError:

@@ -1,12 +1,14 @@
 """DEFAULT and NOT NULL, as every kind of write applies them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import pyarrow as pa
 
 from common import names
 from common.arrays import nulls_in
 from common.calendar import Calendar
+from common.rows import Rows
 from common.schema import Column, Table
 from common.types import BOOLEAN, TIMESTAMP
 from kalends.errors import DataError
@@ -19,19 +21,37 @@ def default_of(column: Column, now: int) -> pa.Scalar:
     return pa.scalar(column.default_value, pa.string()).cast(column.type.arrow)
 
 
-def completed(table: Table, given: Mapping[str, pa.Array], now: int) -> dict[str, pa.Array]:
-    """The given columns, and the defaults of those left out. A NULL that is given stays one."""
-    count, columns = len(next(iter(given.values()))), dict(given)
+def is_deferred(column: Column, table: Table) -> bool:
+    """Whether the region applies the column's default, so that a correction keeps its value.
+
+    A continuous query replaces whole rows, and so has none to keep.
+    """
+    return column.has_default and column.kind == "field" and table.is_keyed and not table.writer
+
+
+def rows_of(
+    table: Table, given: Mapping[str, pa.Array], now: int, *, are_lines: bool = False
+) -> Rows:
+    """The rows, with the defaults of the columns that they leave out.
+
+    A NULL that is given stays one, unless the rows `are_lines`, which cannot give any.
+    """
+    count, columns, defaults = len(next(iter(given.values()))), dict(given), {}
     for column in table.columns:
-        if column.name not in columns and column.has_default:
-            columns[column.name] = pa.repeat(default_of(column, now), count)
+        name = column.name
+        if column.has_default and (name not in given or (are_lines and given[name].null_count)):
+            default = default_of(column, now)
+            if is_deferred(column, table):
+                defaults[name] = pa.repeat(default, 1)
+                continue
+            columns[name] = given.get(name, pa.nulls(count, default.type)).fill_null(default)
         if not column.is_required or not count:
             continue
-        if column.name not in columns:
+        if name not in columns:
             raise DataError(f"The rows leave out {requirement(column, table)}")
-        if len(nulls := nulls_in(columns[column.name])):
+        if len(nulls := nulls_in(columns[name])):
             raise DataError(f"Row {nulls[0] + 1} gives NULL for {requirement(column, table)}")
-    return columns
+    return replace(Rows.from_columns(table, columns), defaults=defaults)
 
 
 def requirement(column: Column, table: Table) -> str:

@@ -124,15 +124,20 @@ class Binding:
         fields: dict[str, pa.Array] = {}
         for column, sources in self._sources.items():
             (tags if column.is_tag else fields)[column.name] = _spread(sources, self._size(column))
+        defaults: dict[str, pa.Array] = {}
         for column in self._table.columns:
             if column.has_default and column.name != TIME:
                 own = tags if column.is_tag else fields
+                default = constraints.default_of(column, self._now)
                 values = own.get(column.name, pa.nulls(self._size(column), column.type.arrow))
-                own[column.name] = values.fill_null(constraints.default_of(column, self._now))
+                if not constraints.is_deferred(column, self._table):
+                    own[column.name] = values.fill_null(default)
+                elif values.null_count:
+                    defaults[column.name] = pa.repeat(default, 1)
         series = self._points.series if tags else np.zeros(len(self._good), np.intp)
         if not self._points.keys.are_alike or any(v.type != pa.string() for v in tags.values()):
             tags, series = _distinct(tags, series)
-        rows = Rows(tags, series.astype(np.int32), self._time, fields)
+        rows = Rows(tags, series.astype(np.int32), self._time, fields, defaults)
         return rows if self._good.all() else rows.take(np.flatnonzero(self._good))
 
     def warnings(self) -> list[str]:

@@ -7,7 +7,7 @@ from common.calendar import MIN_TICKS
 from common.catalog import Catalog
 from common.clock import SteadyClock
 from common.expired_rows import why_refused
-from common.rows import Rows
+from common.rows import Rows, encode_columns
 from common.rpc import ExpiredError
 from common.schema import Retention, Table
 from common.versions import ClusterVersion
@@ -90,6 +90,7 @@ class Writer:
                 request_id=submission.id,
                 fingerprint=submission.fingerprint.to_proto(),
                 nulls_replace=nulls_replace,
+                defaults=encode_columns(rows.defaults) if rows.defaults else b"",
             )
             for region_id in region_ids:
                 message.regions.add(region_id=region_id, rows=parts[region_id].to_proto())

@@ -42,6 +42,13 @@ def test_a_key_column_tells_rows_apart(load, database):
     assert database.sql("SELECT count(*), sum(n) FROM t") == [[3, 13]]
 
 
+def test_lines_give_a_default_to_new_rows_only(load, database):
+    database.sql("CREATE TABLE t (time TIMESTAMP PRIMARY KEY, a INT, b INT NOT NULL DEFAULT 7)")
+    database.sql("INSERT INTO t VALUES ('2024-03-01', 1, 1)")
+    load("t a=2i 1709251200\nt a=3i 1709251201\nt b=4i 1709251202\n")
+    assert database.sql("SELECT a, b FROM t ORDER BY time") == [[2, 1], [3, 7], [None, 4]]
+
+
 def test_constraints_are_checked_before_anything_is_stored(load, database):
     database.sql("CREATE TABLE t (time TIMESTAMP, kwh DECIMAL NOT NULL, note STRING DEFAULT 'ok')")
     with pytest.raises(DataError, match='leaves out "kwh"'):

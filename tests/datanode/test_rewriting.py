@@ -1,4 +1,4 @@
-"""A write whose NULLs replace values changes those values, and nothing else."""
+"""A write that depends on the stored rows changes what it names, and nothing else."""
 
 import random
 import threading
@@ -8,7 +8,7 @@ import pytest
 
 from common.schema import Column
 from common.types import BIGINT
-from datanode import clearing
+from datanode import rewriting
 from tests.datanode.rig import METER, REGION, Call, Rig, write_request
 
 
@@ -27,7 +27,7 @@ def replace_with_nulls(rig, table, rows, request_id=""):
 def test_random_writes_equal_a_dict_through_flushes_and_restarts(
     rig, wide, monkeypatch, max_ranges
 ):
-    monkeypatch.setattr(clearing, "_MAX_RANGES", max_ranges)
+    monkeypatch.setattr(rewriting, "_MAX_DELETED_RANGES", max_ranges)
     rng, model = random.Random(max_ranges), {}
     keys = [(time, site) for time in (0, 1, 7, 999, 2_500) for site in "abc"]
     for step in range(40):
@@ -58,7 +58,7 @@ def test_a_repeat_leaves_what_was_written_since(rig):
 
 def test_a_write_that_arrives_while_the_stored_rows_are_read_is_kept(rig, monkeypatch):
     rig.write([(0, "a", 1), (1, "a", 1), (1, "b", 1)])
-    has_read, may_log, rewrite = threading.Event(), threading.Event(), clearing.Clearing.rewrite
+    has_read, may_log, rewrite = threading.Event(), threading.Event(), rewriting.Rewriting.rewrite
 
     def pausing(*arguments):
         found = rewrite(*arguments)
@@ -66,7 +66,7 @@ def test_a_write_that_arrives_while_the_stored_rows_are_read_is_kept(rig, monkey
         may_log.wait()
         return found
 
-    monkeypatch.setattr(clearing.Clearing, "rewrite", pausing)
+    monkeypatch.setattr(rewriting.Rewriting, "rewrite", pausing)
     with ThreadPoolExecutor() as threads:
         first = threads.submit(replace_with_nulls, rig, METER, [(0, "a", None), (1, "b", None)])
         assert has_read.wait(10)
