@@ -8,6 +8,7 @@ def test_a_dynamic_table_equals_its_query_and_its_folded_changelog(fine_database
     play(fine_database, seed)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("form", ["key columns", "every row"])
 def test_so_does_one_whose_source_has_several_rows_at_one_time(fine_database, form):
     projections = ("SELECT * FROM r WHERE n > 1", "SELECT time, site, n FROM r")
