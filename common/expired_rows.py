@@ -2,13 +2,12 @@
 
 from common import names
 from common.calendar import Calendar
-from common.schema import Table
 
 
-def why_refused(table: Table, calendar: Calendar, time: int, oldest_kept: int) -> str:
+def why_refused(table_name: str, calendar: Calendar, time: int, oldest_kept: int) -> str:
     """The rest of a sentence that begins by naming a time."""
     return (
-        f"is {calendar.format(time)}, and the ttl of {names.quote(table.name)} keeps nothing "
+        f"is {calendar.format(time)}, and the ttl of {names.quote(table_name)} keeps nothing "
         f"before {calendar.format(oldest_kept)}. Check the time and its unit, leave the row out, "
         "or lengthen the ttl."
     )

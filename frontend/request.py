@@ -66,7 +66,7 @@ class Request:
 
     @cached_property
     def submission(self) -> Submission:
-        fingerprint = Fingerprint.of(self.text.encode(), *self.parameters)
+        fingerprint = Fingerprint.of(self.text.encode(), self.settings.time_zone, *self.parameters)
         return Submission(self.settings.request_id or self.id, fingerprint)
 
     def context(self, catalog: Catalog) -> Context:

@@ -167,6 +167,18 @@ class Connection:
             raise _after(stored, error) from None
         return stored
 
+    def oldest_kept(self, table: str) -> int | None:
+        """The earliest time that the table's ttl lets a row have, or None if there is none.
+
+        It counts units of the database's precision since 1970. The table must have a time.
+        """
+        no_rows = ipc.encode(pa.table({"time": pa.array([], pa.timestamp("s", "UTC"))}))
+        request = WriteRequest(
+            database=self._database, table=table, arrow_ipc=no_rows, dry_run=True
+        )
+        response = self._frontends.call(partial(_write, request), uuid.uuid4().hex)
+        return response.oldest_kept if response.HasField("oldest_kept") else None
+
     def subscribe(
         self, table: str, since: str | None = None, mode: str = "retract"
     ) -> Iterator[pa.RecordBatch]:

@@ -119,7 +119,7 @@ class Region:
             with self._logging:
                 if not self._is_repeat(request):
                     calendar = self.catalog.databases[schema.database].calendar
-                    cause = why_refused(schema, calendar, batch.times.first, oldest_kept)
+                    cause = why_refused(schema.name, calendar, batch.times.first, oldest_kept)
                     raise ExpiredError(f"A row's time {cause}", oldest_kept)
 
     def write(

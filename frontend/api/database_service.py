@@ -73,7 +73,7 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
                 stream = request.arrow_ipc
                 hold(len(stream))
                 with self._admission.working_on(self._writes.measure(stream)):
-                    rows, warnings, key = self._writes.write(
+                    written = self._writes.write(
                         request.table,
                         stream,
                         request.tags,
@@ -83,7 +83,7 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
                         merge=request.merge,
                         dry_run=request.dry_run,
                     )
-            yield database_pb2.WriteResponse(rows=rows, warnings=warnings, key=key)
+            yield database_pb2.WriteResponse(**written._asdict())
 
     def Subscribe(
         self, request: database_pb2.SubscribeRequest, context: grpc.ServicerContext

@@ -9,7 +9,7 @@ import pyarrow as pa
 from common import names, types
 from common.access.users import Right
 from common.arrays import mask_of, nulls_in
-from common.calendar import Calendar
+from common.calendar import MIN_TICKS, Calendar
 from common.catalog import Catalog
 from common.fingerprint import Fingerprint
 from common.limits import Limits
@@ -47,9 +47,12 @@ class Bound:
 
 
 class Written(NamedTuple):
+    """See `WriteResponse` in database.proto."""
+
     rows: int
     warnings: Sequence[str] = ()
     key: Sequence[str] = ()
+    oldest_kept: int | None = None
 
 
 class ArrowWrites:
@@ -77,7 +80,7 @@ class ArrowWrites:
         """See `WriteRequest` in database.proto."""
         arrival_ns = now_ns()
         columns = arrow_reading.read(stream, self._limits)
-        fingerprint = Fingerprint.of(stream, table_name, policy, *tags)
+        fingerprint = Fingerprint.of(stream, settings.time_zone, table_name, policy, *tags)
         submission = Submission(settings.request_id, fingerprint)
 
         if policy:
@@ -118,7 +121,11 @@ class ArrowWrites:
                 declared_keys.check_version(catalog, planned)
                 bound.warnings += declared_keys.notice(planned)
             if dry_run:
-                return Written(0, key=bound.key if planned.is_keyed else ())
+                key = bound.key if planned.is_keyed else ()
+                if (oldest := self._writer.oldest_kept(catalog, table, submission)) == MIN_TICKS:
+                    return Written(0, key=key)
+                growth.confirm(self._cluster, [table])
+                return Written(0, key=key, oldest_kept=oldest)
             in_force = policies.in_force(catalog, policy)
             catalog, table = growth.grow(self._cluster, catalog, table, bound.added, in_force)
             self._writer.send(catalog, table, rows, submission)

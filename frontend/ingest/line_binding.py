@@ -177,7 +177,7 @@ class Binding:
     def _refuse_expired(self, oldest_kept: int) -> None:
         def cause(row: int) -> str:
             time = int(self._time[row])
-            return f"the time {why_refused(self._table, self._calendar, time, oldest_kept)}"
+            return f"the time {why_refused(self._table.name, self._calendar, time, oldest_kept)}"
 
         self._refuse(np.flatnonzero(self._time < oldest_kept), cause)
 

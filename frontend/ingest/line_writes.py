@@ -74,7 +74,8 @@ class LineWrites:
     ) -> Outcome:
         """`unit_ns` is the unit of the lines' times, or None to tell it from their size."""
         arrival_ns = now_ns()
-        submission = Submission(settings.request_id, Fingerprint.of(body, unit_ns, policy))
+        fingerprint = Fingerprint.of(body, settings.time_zone, unit_ns, policy)
+        submission = Submission(settings.request_id, fingerprint)
         parse = cache(partial(self._parser.parse, body))
 
         def attempt(catalog: Catalog) -> Outcome:

@@ -66,7 +66,7 @@ class Writer:
         if oldest > MIN_TICKS and (is_expired := rows.time < oldest).any():
             growth.confirm(self._cluster, [table])
             row, calendar = int(is_expired.argmax()), catalog.databases[table.database].calendar
-            cause = why_refused(table, calendar, int(rows.time[row]), oldest)
+            cause = why_refused(table.name, calendar, int(rows.time[row]), oldest)
             raise DataError(f"In row {row + 1}, the time {cause}")
 
     def send(

@@ -1,19 +1,21 @@
 """Turns a block of cells into rows of the table's types, without the rows that are bad."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from common.arrays import Mask, mask_of
-from common.calendar import Calendar
+from common.arrays import Mask, mask_of, numbers_of
+from common.calendar import Calendar, Ticks
+from common.expired_rows import why_refused
 from common.schema import TIME
 from common.types import STRING, TIMESTAMP
 from frontend.ingest.conversion import rounding_warning
 from kalends_cli.importing.bad_rows import BadRows
-from kalends_cli.importing.cells import Cells
+from kalends_cli.importing.cells import Cells, Lines
 from kalends_cli.importing.keys import LINE
 from kalends_cli.importing.notation import Notation
 from kalends_cli.importing.plan import Target
@@ -55,11 +57,24 @@ class _Column:
         return cause
 
 
+class _Fault(NamedTuple):
+    """Some bad rows of a block, and what to say of each by its position."""
+
+    rows: Mask
+    cause: Callable[[int], str]
+
+
 class Conversion:
     def __init__(
-        self, targets: Sequence[Target], notation: Notation, calendar: Calendar, unit: str | None
+        self,
+        table: str,
+        targets: Sequence[Target],
+        notation: Notation,
+        calendar: Calendar,
+        unit: str | None,
+        oldest_kept: int,
     ) -> None:
-        self._calendar = calendar
+        self._table, self._calendar, self._oldest_kept = table, calendar, oldest_kept
         self._columns = [
             _Column(
                 target,
@@ -77,7 +92,7 @@ class Conversion:
         lines = next(iter(block.values())).lines
         arrays = {LINE: pa.array(lines), IN_GAP: pa.repeat(False, len(lines))}
         repeated: dict[str, Mask] = {}
-        faults: list[tuple[_Column, Cells, Mask]] = []
+        faults: list[_Fault] = []
         for column in self._columns:
             name, cells = column.target.column.name, column.cells_in(block)
             if isinstance(column.reader, TimeReader):
@@ -94,11 +109,17 @@ class Conversion:
             is_required = not column.target.column.is_nullable
             failed = mask_of(values.is_null()) & (mask_of(cells.values.is_valid()) | is_required)
             if failed.any():
-                faults.append((column, cells, failed[cells.positions]))
+                faults.append(_Fault(failed[cells.positions], partial(column.cause, cells)))
+            if name == TIME:
+                times = numbers_of(arrays[TIME])
+                if (
+                    is_expired := (times < self._oldest_kept) & mask_of(arrays[TIME].is_valid())
+                ).any():
+                    faults.append(_Fault(is_expired, partial(self._expiry, column, cells, times)))
         if not faults:
             return pa.table(arrays), repeated
-        bad = np.logical_or.reduce([rows for *_, rows in faults])
-        bad_rows.add(lines[bad], _causes(faults, bad))
+        bad = np.logical_or.reduce([fault.rows for fault in faults])
+        bad_rows.add(lines[bad], _causes(faults, bad, lines))
         return pa.table(arrays).filter(~bad), {name: mask[~bad] for name, mask in repeated.items()}
 
     @property
@@ -109,7 +130,7 @@ class Conversion:
                 return column.target if column.reader.has_read_local else None
         return None
 
-    def describe(self, table: str, summary: Summary) -> None:
+    def describe(self, summary: Summary) -> None:
         for column in self._columns:
             target = column.target
             sources = [survey.name for survey in target.sources]
@@ -117,7 +138,7 @@ class Conversion:
                 sources != [target.column.name]
             )
             summary.add_column(
-                table, target.column, target.is_new, [*origin, *column.reader.remarks]
+                self._table, target.column, target.is_new, [*origin, *column.reader.remarks]
             )
             if column.rounded:
                 summary.warnings.append(rounding_warning(target.column, column.rounded))
@@ -128,8 +149,11 @@ class Conversion:
                     "length of the gap. If the file is in another zone, give that in --tz."
                 )
 
+    def _expiry(self, column: _Column, cells: Cells, times: Ticks, row: int) -> str:
+        cause = why_refused(self._table, self._calendar, int(times[row]), self._oldest_kept)
+        return f"{column.target.survey.noun} {cells.lines[row]}: the time {cause}"
 
-def _causes(faults: Sequence[tuple[_Column, Cells, Mask]], bad: Mask) -> Iterator[tuple[int, str]]:
+
+def _causes(faults: Sequence[_Fault], bad: Mask, lines: Lines) -> Iterator[tuple[int, str]]:
     for row in np.flatnonzero(bad).tolist():
-        column, cells, _ = next(fault for fault in faults if fault[2][row])
-        yield int(cells.lines[row]), column.cause(cells, row)
+        yield int(lines[row]), next(fault for fault in faults if fault.rows[row]).cause(row)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 import kalends
 from common import names
-from common.calendar import Ticks
+from common.calendar import MIN_TICKS, Ticks
 from common.catalog import Catalog, Database
 from common.limits import Limits
 from common.schema import Column, Table
@@ -25,6 +25,8 @@ class Destination:
         self._db = db
         self.calendar = frontend_link.calendar_of(db.query("SELECT now()").field(0).type)
         self._database = Database("", self.calendar.precision)
+        self._expiring: set[str] = set()
+        """The tables that were found to refuse old rows."""
 
     def find(self, name: str) -> Table | None:
         """Its columns and key, at least: the rest of the `Table` is not the server's."""
@@ -41,8 +43,15 @@ class Destination:
             )
         context = Context(text, Catalog(), self._database, self.calendar, 0, limits)
         table = self.draft(name, list(definitions.columns_of(context, statement)))
+        if table.has_time and self._db.oldest_kept(name) is not None:
+            self._expiring.add(name)
         has_no_key = statement.primary_key is None and not table.tags
         return replace(table, keeps_every_row=table.has_time and has_no_key)
+
+    def oldest_kept(self, name: str) -> int:
+        """The earliest time that can be written just now, to a new table or one that was found."""
+        oldest = self._db.oldest_kept(name) if name in self._expiring else None
+        return MIN_TICKS if oldest is None else oldest
 
     def first_stored(self, name: str, times: Ticks) -> int | None:
         """One of these times, which are ascending, at which the table has a row."""

@@ -84,7 +84,8 @@ class LineFile:
                         ": line protocol names its own tables. Leave out --table."
                     )
                 table = self._table(self._table_name(measurement, destination), destination)
-                binding = Binding(points, table, clock, _LIMITS, refusals)
+                oldest_kept = destination.oldest_kept(table.name)
+                binding = Binding(points, table, clock, _LIMITS, refusals, oldest_kept)
                 stored.append(binding.good_lines)
                 if len(binding.good_lines):
                     table = self._grow(table, binding.added)

@@ -39,7 +39,7 @@ def import_file(db: kalends.Connection, path: Path, table: str | None, wishes: W
             checked = _check(path, destination, table, wishes, folder)
         except kalends.Error as error:
             raise type(error)(f"{error.message}\nNothing was stored.") from None
-        storing.store(db, checked)
+        storing.store(db, destination, checked)
     checked.summary.show()
 
 

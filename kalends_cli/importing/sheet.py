@@ -89,7 +89,14 @@ class SheetCheck:
             _check_columns(targets, table)
         self._remark_on_columns(targets, tags, table)
         calendar = destination.calendar
-        conversion = Conversion(targets, self._notation, calendar, self._wishes.precision)
+        conversion = Conversion(
+            name,
+            targets,
+            self._notation,
+            calendar,
+            self._wishes.precision,
+            destination.oldest_kept(name),
+        )
         clock = [TIME] if table is None or table.has_time else []
         ids = [target.column.name for target in targets if target.column.is_key]
         self._summary.is_repeatable = table is None or table.is_keyed
@@ -112,7 +119,7 @@ class SheetCheck:
             overlap.check()
             if conflict := repeats.find(stash):
                 raise self._refusal(conflict, key, calendar)
-        conversion.describe(name, self._summary)
+        conversion.describe(self._summary)
         self._summary.rows, self._summary.repeats = stash.rows, len(repeats.replaced)
         kept = map(repeats.without_replaced, stash)
         pieces = (Piece(name, _as_stored(rows, targets, calendar), tags) for rows in kept)

@@ -16,6 +16,8 @@ class Summary:
     is_repeatable: bool = True
     """Whether every row has a key, so that storing it again changes nothing."""
     bad_rows: int = 0
+    expired: int = 0
+    """Good rows that reached their table's ttl before their turn to be stored."""
     columns: list[list[str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -34,7 +36,7 @@ class Summary:
 
     @property
     def stored(self) -> int:
-        return self.rows - (self.repeats or 0)
+        return self.rows - (self.repeats or 0) - self.expired
 
     def show(self) -> None:
         read = terminal.counted(
@@ -45,6 +47,8 @@ class Summary:
             [f"{self.repeats:,} repeated an earlier row's key"] if self.repeats is not None else []
         )
         clauses += [f"{self.bad_rows:,} could not be stored"] * bool(self.bad_rows)
+        if self.expired:
+            clauses.append(f"{self.expired:,} reached the ttl during the import")
         terminal.say("; ".join(clauses) + ".")
         if self.columns:
             terminal.say("")

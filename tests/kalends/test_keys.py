@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 
 import pandas as pd
 import pyarrow as pa
@@ -104,3 +105,14 @@ def test_a_local_datetime_stays_local_beside_one_with_a_zone(db, database):
         ["2024-03-01T12:00:00Z"],
         ["2024-03-02T11:00:00Z"],
     ]
+
+
+def test_local_times_of_another_zone_are_no_retry(db):
+    db.query("CREATE TABLE m (time TIMESTAMP, kwh BIGINT)")
+    insert = partial(db.query, "INSERT INTO m VALUES ('2024-03-01', 1)", request_id="sql")
+    write = partial(db.write, "m", {"time": ["2024-03-02"], "kwh": [1]}, request_id="arrow")
+    for send in (insert, write):
+        send()
+        send()
+        with pytest.raises(kalends.DataError, match="other rows"):
+            send(time_zone="Asia/Tokyo")

@@ -1,8 +1,11 @@
-"""An import goes by its table's key and constraints."""
+"""An import goes by its table's key, constraints and ttl."""
+
+import time
 
 import pytest
 
 from kalends.errors import DataError, SemanticError
+from kalends_cli.importing import storing
 
 CSV = "time,site,kwh\n2024-03-01,a,1\n2024-03-01,b,2\n2024-03-01,b,2\n2024-03-03,a,3\n"
 LINES = 't site="a",kwh=1i 1709251200\nt site="b",kwh=2i 1709251200\n'
@@ -57,3 +60,31 @@ def test_constraints_are_checked_before_anything_is_stored(load, database):
     assert "NOT NULL" in said
     assert "rounds nothing" in said
     assert database.sql("SELECT kwh, note FROM t") == [["1.000000", "ok"]]
+
+
+@pytest.mark.parametrize(
+    ("header", "row"), [("time,kwh\n", "{},1\n"), ("", "t kwh=1i {}\n")], ids=["csv", "lines"]
+)
+def test_a_row_older_than_the_ttl_is_a_bad_row(load, database, small_blocks, header, row):
+    database.sql("CREATE TABLE t (time TIMESTAMP, kwh BIGINT) WITH (ttl = 1d)")
+    now = int(time.time())
+    content = header + "".join(row.format(now - age) for age in [*range(20), 2 * 86_400])
+    with pytest.raises(DataError, match=r"(?s)Line 2[12]: the time .* ttl .*Nothing was stored"):
+        load(content)
+    assert database.sql("SELECT count(*) FROM t") == [[0]]
+    assert "stored 20" in load(content, skip_bad_rows=True)
+    assert database.sql("SELECT count(*) FROM t") == [[20]]
+
+
+def test_a_row_that_expires_after_the_check_stops_no_other(load, database, monkeypatch):
+    def shorten_and_store(*arguments):
+        database.sql("ALTER TABLE t SET (ttl = 1h)")
+        store(*arguments)
+
+    database.sql("CREATE TABLE t (time TIMESTAMP, kwh BIGINT) WITH (ttl = 1d)")
+    store, now = storing.store, int(time.time())
+    monkeypatch.setattr(storing, "store", shorten_and_store)
+    said = load(f"time,kwh\n{now - 7_200},1\n{now},2\n")
+    assert "stored 1;" in said
+    assert "1 reached the ttl" in said
+    assert database.sql("SELECT kwh FROM t") == [[2]]
