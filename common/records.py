@@ -80,30 +80,20 @@ class Format:
             raise damaged(path, f"it is cut short after byte {end}")
         return payloads
 
-    def recover(
-        self, disk: Disk, path: Path, unsynced_before: Callable[[memoryview], int] = lambda _: 0
-    ) -> tuple[list[memoryview], AppendFile]:
-        """A log's records, and the file to append `frame`s to, with any torn tail cut off.
+    def read_log(
+        self, path: Path, unsynced_before: Callable[[memoryview], int] = lambda _: 0
+    ) -> "LogContents":
+        """Reads a file that is appended to, and changes nothing.
 
         `unsynced_before` says how many of the records before a payload were still waiting for
         their sync when it was appended.
         """
         data = memoryview(path.read_bytes())
         payloads, end = self._parse(path, data)
-        if not _stops_short(data, end):
-            if not _has_unwritten_sector(data, end, unsynced_before):
-                raise _mismatch(path, end)
-            # A disk that zeroed a sector after the sync looks the same, so nothing is destroyed.
-            kept = path.with_name(f"{path.name}.{end}.torn")
-            disk.replace(kept, data[end:])
-            log.error("the end of a log has a hole, and is set aside", kept_in=str(kept))
-        elif end < len(data):
-            log.warning("a torn tail is cut off", path=str(path), size_bytes=len(data) - end)
-        file = disk.open(path)
-        file.truncate(end)
-        # What was just read may never have been synced, and is about to be acted on.
-        file.sync()
-        return payloads, file
+        has_hole = not _stops_short(data, end)
+        if has_hole and not _has_unwritten_sector(data, end, unsynced_before):
+            raise _mismatch(path, end)
+        return LogContents(path, payloads, end, data[end:], has_hole)
 
     def _parse(self, path: Path, data: memoryview) -> tuple[list[memoryview], int]:
         """The records up to the first that is not whole, and the byte at which they end."""
@@ -116,6 +106,37 @@ class Format:
                 f"{self.version}. Run a newer release."
             )
         return _whole_records(data, HEADER_BYTES)
+
+
+@dataclass(frozen=True)
+class LogContents:
+    """A log's whole records, which stop at the byte `end`, and the torn tail after them."""
+
+    path: Path
+    payloads: list[memoryview]
+    end: int
+    tail: memoryview
+    has_hole: bool
+    """The tail lacks a sector. A failing disk can do that to a record that was acknowledged."""
+
+    def reopen(self, disk: Disk, *, may_set_aside: bool) -> AppendFile:
+        """Cuts off the tail, and returns the file to append `frame`s to.
+
+        A tail with a hole is damage unless `may_set_aside`, which moves it to a file of its own.
+        """
+        if self.has_hole:
+            if not may_set_aside:
+                raise _mismatch(self.path, self.end)
+            kept = self.path.with_name(f"{self.path.name}.{self.end}.torn")
+            disk.replace(kept, self.tail)
+            log.error("the end of a log has a hole, and is set aside", kept_in=str(kept))
+        elif self.tail:
+            log.warning("a torn tail is cut off", path=str(self.path), size_bytes=len(self.tail))
+        file = disk.open(self.path)
+        file.truncate(self.end)
+        # What was just read may never have been synced, and is about to be acted on.
+        file.sync()
+        return file
 
 
 def _mismatch(path: Path, position: int) -> DamagedError:

@@ -49,10 +49,15 @@ class Journal:
         disk.sync_folder(folder)
         if not self._path.exists():
             self._create(founders)
-        payloads, self._file = JOURNAL.recover(disk, self._path)
+        contents = JOURNAL.read_log(self._path)
+        self._load_journal(contents.payloads)
+        self._load_snapshot()
+        # Other members may count on a vote or an entry that is in a tail with a hole.
+        self._file = contents.reopen(disk, may_set_aside=list(self.members) == [name])
         try:
-            self._load_journal(payloads)
-            self._load_snapshot()
+            if self.snapshot and not self.holds(self.snapshot.position, self.snapshot.term):
+                # A crash came between a leader's snapshot and the journal that follows it.
+                self.store(self.snapshot)
         except BaseException:
             self.close()
             raise
@@ -215,9 +220,6 @@ class Journal:
         if (snapshot.position if snapshot else 1) < self.entries[0].position:
             raise records.damaged(path, "it is missing, or older than the journal's first entry")
         self.snapshot = snapshot
-        if snapshot and not self.holds(snapshot.position, snapshot.term):
-            # A crash came between a leader's snapshot and the journal that follows it.
-            self.store(snapshot)
 
 
 @contextmanager

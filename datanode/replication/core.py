@@ -158,8 +158,13 @@ class Core:
         region_id = primary.region.id
         if primary.is_deposed or not (region_id in self.damaged or primary.is_unable):
             return None
-        unfit = [peer for peer, ids in self._damaged_at.items() if region_id in ids]
-        return primary.resignation(unfit, now_ms)
+        return primary.resignation(self._damaged_peers(region_id), now_ms)
+
+    def is_last_resort(self, region_id: int) -> bool:
+        """Whether this node is the primary, and every in-sync backup is known to be damaged."""
+        if (primary := self.primaries.get(region_id)) is None or primary.is_deposed:
+            return False
+        return primary.region.in_sync <= {self.name, *self._damaged_peers(region_id)}
 
     def has_wishes(self, now_ms: int) -> bool:
         return any(self._wish(primary, now_ms) for primary in self.primaries.values())
@@ -171,6 +176,9 @@ class Core:
                 primary.propose(proposal)
                 proposals.append(proposal)
         return proposals
+
+    def _damaged_peers(self, region_id: int) -> list[str]:
+        return [peer for peer, ids in self._damaged_at.items() if region_id in ids]
 
     def _step_down(self) -> None:
         for region_id, primary in self.primaries.items():

@@ -47,6 +47,11 @@ class Leading:
         return primary is not None and not primary.is_deposed
 
     @property
+    def is_last_resort(self) -> bool:
+        with self._shared.lock:
+            return self._core.is_last_resort(self._region_id)
+
+    @property
     def everywhere(self) -> int:
         primary = self.primary
         return self.told_everywhere if primary is None else primary.everywhere
@@ -136,7 +141,7 @@ class Leading:
             has_successor = self._core.resignation(role, now_ms()) is not None
             is_open, is_alone = self.primary is role, len(role.region.in_sync) == 1
             is_damaged = self._region_id in self._core.damaged
-        if not (has_successor or is_open) and (is_alone or not is_damaged):
+        if not (has_successor or is_open) and (self.is_last_resort or not is_damaged):
             self._retry_opening()
             is_open, failure = self.primary is not None, self.failure or failure
         if has_successor or not (is_open or is_alone):

@@ -67,13 +67,15 @@ class Log:
             if each.start != self.offset + 1:
                 cause = f"the records from offset {self.offset + 1} should come before it"
                 raise records.damaged(each.path, cause)
-            payloads, file = FORMAT.recover(self._disk, each.path, _unsynced_before)
-            file.close()
+            contents = FORMAT.read_log(each.path, _unsynced_before)
+            # A file was synced before the next began, and another replica may have the record.
+            may_set_aside = each is files[-1] and self.quorum.is_last_resort
+            contents.reopen(self._disk, may_set_aside=may_set_aside).close()
             self.files += (each,)
-            for payload in payloads:
+            for payload in contents.payloads:
                 record = LogRecord.FromString(payload)  # type: ignore[arg-type]
                 if record.offset != self.offset + 1:
-                    raise records.damaged(file.path, f"it lacks offset {self.offset + 1}")
+                    raise records.damaged(each.path, f"it lacks offset {self.offset + 1}")
                 self._note(record, len(payload))
                 yield record
         self._use(files[-1])

@@ -16,6 +16,10 @@ class Quorum(Protocol):
     def is_primary(self) -> bool: ...
 
     @property
+    def is_last_resort(self) -> bool:
+        """Whether this replica is to lead, and every other one in sync is known to be damaged."""
+
+    @property
     def everywhere(self) -> int:
         """No other replica needs the records through this offset."""
 
@@ -40,7 +44,7 @@ class Quorum(Protocol):
 class Alone:
     """A folder that nobody else has a copy of. What it has synced is committed."""
 
-    is_primary = True
+    is_primary = is_last_resort = True
     everywhere = sys.maxsize
 
     def admit(self, *, to_write: bool) -> None:

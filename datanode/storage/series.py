@@ -164,12 +164,13 @@ class SeriesIndex:
     def load(self) -> None:
         if not self._path.exists():
             return
-        payloads, file = _FORMAT.recover(self._disk, self._path)
-        file.close()
-        for payload in payloads:
+        contents = _FORMAT.read_log(self._path)
+        # Whatever the tail held is still in the log, or else `require_saved` misses it.
+        contents.reopen(self._disk, may_set_aside=True).close()
+        for payload in contents.payloads:
             self._add(ipc.decode(payload))
         self.logged_count = self.saved_count = self.count
-        self._saved_bytes = file.size
+        self._saved_bytes = contents.end
 
     def require_saved(self, count: int) -> None:
         if self.saved_count < count:

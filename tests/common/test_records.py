@@ -17,10 +17,10 @@ def path(tmp_path):
     return tmp_path / "file"
 
 
-def recovered(path):
-    payloads, file = FORMAT.recover(Disk(), path)
-    file.close()
-    return [bytes(payload) for payload in payloads]
+def recovered(path, *unsynced_before, may_set_aside=True):
+    contents = FORMAT.read_log(path, *unsynced_before)
+    contents.reopen(Disk(), may_set_aside=may_set_aside).close()
+    return [bytes(payload) for payload in contents.payloads]
 
 
 def test_the_bytes_are_those_that_the_manual_describes(tmp_path):
@@ -37,7 +37,7 @@ def test_a_log_torn_anywhere_in_its_last_record_loses_only_that_and_takes_more(p
     whole = path.read_bytes()
     for end in range(len(whole) - len(frame(PAYLOADS[-1])), len(whole)):
         path.write_bytes(whole[:end].ljust(len(whole) if zeros else 0, b"\0"))
-        _, file = FORMAT.recover(Disk(), path)
+        file = FORMAT.read_log(path).reopen(Disk(), may_set_aside=False)
         file.append(frame(b"more"))
         file.close()
         assert recovered(path) == [*PAYLOADS[:-1], b"more"]
@@ -71,6 +71,8 @@ def with_zeroed_page(path, page, *payloads):
 @pytest.mark.parametrize("page", [0, 1, 2])
 def test_a_last_record_that_lacks_a_page_is_set_aside_and_reported(path, page):
     data = with_zeroed_page(path, page, b"first", LARGE)
+    with pytest.raises(InternalError, match=str(path)):
+        recovered(path, may_set_aside=False)
     with capture_logs() as logs:
         assert recovered(path) == [b"first"]
     (kept,) = path.parent.glob("*.torn")
@@ -92,11 +94,9 @@ def test_records_that_shared_a_sync_with_a_torn_one_go_with_it(path):
 
     with_zeroed_page(path, 1, b"0", LARGE, b"1", b"1")
     with pytest.raises(InternalError, match=str(path)):
-        FORMAT.recover(Disk(), path, unsynced_before)
+        recovered(path, unsynced_before)
     with_zeroed_page(path, 1, b"0", LARGE, b"1", b"2")
-    payloads, file = FORMAT.recover(Disk(), path, unsynced_before)
-    file.close()
-    assert list(map(bytes, payloads)) == [b"0"]
+    assert recovered(path, unsynced_before) == [b"0"]
 
 
 def test_a_file_written_whole_may_not_have_a_torn_tail(path):

@@ -2,7 +2,7 @@ import pytest
 
 from common import records
 from common.disk import Disk
-from confignode.raft.journal import JOURNAL, Journal
+from confignode.raft.journal import Journal
 from confignode.raft.messages import Entry, Snapshot
 from kalends.errors import IncompatibleError, InternalError
 from tests.crashable_disk import CrashableDisk, CrashError
@@ -69,11 +69,33 @@ def test_a_missing_file_does_not_read_as_empty(folder, file):
 
 
 def test_a_record_that_is_not_a_journals_is_damage(folder):
-    _, file = JOURNAL.recover(Disk(), folder / "journal")
+    file = Disk().open(folder / "journal")
     file.append(records.frame(b"\xff" * 9))
     file.close()
     with pytest.raises(InternalError, match="journal is damaged"):
         reopen(folder)
+
+
+def with_a_hole_in_the_last_vote(folder, members):
+    journal = Journal(Disk(), folder, "a", members)
+    journal.vote(1, "a")
+    journal.add(Entry(b"\0" + b"x" * 2_048, 3, 1))
+    journal.sync()
+    journal.close()
+    data = (folder / "journal").read_bytes()
+    (folder / "journal").write_bytes(data[:512] + bytes(512) + data[1_024:])
+
+
+def test_a_sole_member_starts_without_a_last_record_that_lacks_a_sector(tmp_path):
+    with_a_hole_in_the_last_vote(tmp_path, MEMBERS)
+    assert reopen(tmp_path).last.position == 2
+
+
+def test_a_member_never_forgets_a_vote_that_others_may_have_counted(tmp_path):
+    with_a_hole_in_the_last_vote(tmp_path, {**MEMBERS, "b": "there"})
+    for _ in range(2):
+        with pytest.raises(InternalError, match="journal is damaged"):
+            reopen(tmp_path)
 
 
 def test_another_nodes_journal_is_refused(folder):

@@ -95,6 +95,38 @@ def test_a_damaged_replica_is_copied_again_and_nobody_sees_the_damage(group, nam
     assert rows_of(group, name) == ROWS
 
 
+def restart_with_holes(group, names):
+    """Writes a large record, and zeroes a sector of it on these replicas while all are down."""
+    rows = [(n, f"site-{n}", n * 7_919) for n in range(10, 400)]
+    group.write(rows)
+    for name in list(group.running):
+        group.stop(name)
+    for name in names:
+        path = group.files(name, "*.log")[-1]
+        data = path.read_bytes()
+        start = (len(data) // 512 - 2) * 512
+        path.write_bytes(data[:start] + bytes(512) + data[start + 512 :])
+    for name in group.disks:
+        group.start(name)
+    return rows
+
+
+def test_an_acknowledged_record_that_loses_a_sector_on_the_primary_is_kept_by_the_others(group):
+    group.write(ROWS)
+    later = restart_with_holes(group, "a")
+    assert group.rows() == ROWS + later
+
+
+@pytest.mark.parametrize("names", ["a", "abc"])
+def test_a_region_opens_though_its_last_record_lacks_a_sector_on_every_replica(tmp_path, names):
+    with Group(tmp_path, names, names) as group:
+        group.write(ROWS)
+        restart_with_holes(group, names)
+        assert group.rows() == ROWS
+        group.write([(3, "c", 3)])
+        assert group.rows() == [*ROWS, (3, "c", 3)]
+
+
 def test_a_damaged_backup_that_is_promoted_hands_over_rather_than_serve_nothing(group):
     group.write(ROWS)
     group.stop("b")
