@@ -18,6 +18,8 @@ from kalends.v1 import catalog_pb2
 TIME = "time"
 """The name of a table's clock. It is always stored in lower case."""
 
+_MIN_HOLD_STEP_S, _MAX_HOLD_STEP_S, _HOLD_STEPS_PER_TTL = 60, 86_400, 16
+
 
 def default_shard_duration(precision: Precision) -> int:
     return 7 * 86_400 * precision.ticks_per_second
@@ -105,6 +107,12 @@ class Retention:
             if self.ttl:
                 return calendar.apply(now, -self.ttl)
         return MIN_TICKS
+
+    def hold_step(self, precision: Precision) -> int:
+        """How far a table's `held_from` may trail what its continuous queries need, in ticks."""
+        second = precision.ticks_per_second
+        step = self.ttl.least_ticks(precision) // _HOLD_STEPS_PER_TTL
+        return min(max(step, _MIN_HOLD_STEP_S * second), _MAX_HOLD_STEP_S * second)
 
     def to_proto(self) -> catalog_pb2.Retention:
         return catalog_pb2.Retention(

@@ -18,8 +18,6 @@ from confignode.state.model import Query
 from confignode.upkeep.charge import FILL_PATIENCE_NS, Charge, News
 from kalends.v1.frontend_pb2 import Standing
 
-_MIN_HOLD_STEP_S, _MAX_HOLD_STEP_S, _HOLD_STEPS_PER_TTL = 60, 86_400, 16
-
 
 @dataclass(eq=False, slots=True)
 class Visit:
@@ -170,9 +168,7 @@ class Planner:
                 continue
             queries = [each for each in self._readers[table.id] if not each.table.dynamic]
             needed = min(each.standing.needed_from.get(table.id, MIN_TICKS) for each in queries)
-            second = charge.query.precision.ticks_per_second
-            step = table.retention.ttl.least_ticks(charge.query.precision) // _HOLD_STEPS_PER_TTL
-            step = min(max(step, _MIN_HOLD_STEP_S * second), _MAX_HOLD_STEP_S * second)
+            step = table.retention.hold_step(charge.query.precision)
             # It falls with the watermark, after a longer ttl or a clock that had been ahead.
             is_known = all(table.id in each.standing.needed_from for each in queries)
             if is_known and abs(needed - table.held_from) >= step:

@@ -7,7 +7,7 @@ the ttl is longer, and no row that had expired comes back.
 
 from collections.abc import Callable, Iterable
 
-from common.calendar import MIN_TICKS
+from common.calendar import MIN_TICKS, Precision
 from common.catalog import Catalog
 from common.fragments import TimeRange
 from common.ledger import Ledger
@@ -70,6 +70,13 @@ class Watermarks:
     @property
     def has_unlogged_retention(self) -> bool:
         return (self._retention or Retention()) != (self._logged_retention or Retention())
+
+    def needed_by_queries(self, table: Table, precision: Precision) -> Ranges:
+        """The held times, unless the hold only trails queries that have caught up."""
+        step = table.retention.hold_step(precision)
+        if table.held_from is None or self.expired_before - table.held_from < step:
+            return []
+        return _between(self.purged_before, self.expired_before)
 
     def advance(self, table: Table, ledger: Ledger, catalog: Catalog, clock: Reading) -> None:
         database = catalog.databases[table.database]

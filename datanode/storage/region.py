@@ -11,18 +11,15 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 from common.calendar import Precision
 from common.catalog import Catalog
 from common.clock import Clock
 from common.disk import Disk
-from common.expired_rows import why_refused
 from common.fingerprint import Fingerprint
-from common.fragments import ALL_TIME
-from common.ranges import Ranges, clip
-from common.rpc import ExpiredError, StaleCatalogError
+from common.ranges import Ranges
+from common.rpc import StaleCatalogError
 from common.schema import Retention, Table
 from datanode.storage import admission, logged_rows, request_ids
 from datanode.storage.contents import Contents
@@ -34,6 +31,7 @@ from datanode.storage.pins import Pins
 from datanode.storage.quorum import Quorum
 from datanode.storage.recovery import Change, changes_of, recover
 from datanode.storage.region_clock import RegionClock
+from datanode.storage.region_expiry import RegionExpiry, hides_unlogged
 from datanode.storage.request_ids import Request
 from datanode.storage.runs import Batch
 from datanode.storage.snapshots import Snapshot
@@ -42,9 +40,6 @@ from kalends.errors import Error
 from kalends.v1 import datanode_pb2
 from kalends.v1.datanode_pb2 import DeleteRequest, WriteRowsRequest
 from kalends.v1.storage_pb2 import LogRecord
-
-_LOG_CLAIM_MS = 60 * 60 * 1_000
-"""How often an idle region logs how long a gap has stood, so that a restart does not forget it."""
 
 
 class Region:
@@ -61,7 +56,7 @@ class Region:
         """`pins` are those of the folder's last `Region`, whose scans may still be under way."""
         remove = disk.remove if pins is None else lambda path: pins.retire([path])
         self._region_clock = RegionClock(clock)
-        self._clock_logged_ms = 0
+        self._expiry = RegionExpiry(clock, self._region_clock, precision, quorum)
         recovered = recover(disk, folder, catalog, precision, quorum, self._region_clock, remove)
         self.folder = folder
         self.log = recovered.log
@@ -108,19 +103,16 @@ class Region:
                 Fingerprint.from_proto(request.fingerprint).check_repeats(first, request.request_id)
 
     def check_unexpired(self, request: WriteRowsRequest, schema: Table, batch: Batch) -> None:
-        """Refuses rows that no query would see, unless they are a repeat."""
+        """Refuses rows of times that expiry has closed, unless they are a repeat."""
         if schema.retention == Retention():
             return
         table = self.table(schema)
         with self._viewing:
-            self._advance(table)
-            oldest_kept = table.watermarks.writable_from
-        if batch.times.first < oldest_kept:
+            refusal = self._expiry.refusal(table, self.catalog, batch.times.first)
+        if refusal:
             with self._logging:
                 if not self._is_repeat(request):
-                    calendar = self.catalog.databases[schema.database].calendar
-                    cause = why_refused(schema.name, calendar, batch.times.first, oldest_kept)
-                    raise ExpiredError(f"A row's time {cause}", oldest_kept)
+                    raise refusal
 
     def write(
         self,
@@ -193,7 +185,7 @@ class Region:
                 schemas = [admission.table_to_read(self.catalog, named) for named in tables]
                 stores = [self._tables.get(schema.id) for schema in schemas]
                 snapshots = [self._snapshot(table) for table in stores]
-                unlogged = [each for each in stores if each and _hides_unlogged(each, ranges)]
+                unlogged = [each for each in stores if each and hides_unlogged(each, ranges)]
             with suppress(Error):  # A full or failed disk stops no read.
                 self.log.sync(self._log_expiry(unlogged))
             yield snapshots
@@ -207,8 +199,8 @@ class Region:
             return 0
         with self._viewing:
             for table in self._tables.values():
-                self._advance(table)
-            unlogged = [each for each in self._tables.values() if self._has_news(each)]
+                self._expiry.advance(table, self.catalog)
+            unlogged = [each for each in self._tables.values() if self._expiry.has_news(each)]
         if offset := self._log_expiry(unlogged):
             self.log.settle()
         return offset
@@ -284,32 +276,13 @@ class Region:
     def _snapshot(self, table: TableStore | None) -> Snapshot:
         if table is None:
             return Snapshot(self._offset)
-        self._advance(table)
-        watermarks = table.watermarks
-        return Snapshot(
-            self._offset,
-            table.contents,
-            table.memtable.parts(),
-            table.series.current(),
-            table.journal,
-            table.ledger,
-            watermarks.hidden_before,
-            watermarks.expired_before,
-            watermarks.purged_before,
-            watermarks.writable_from,
-            watermarks.lost_before,
-            watermarks.reopened_offset,
-        )
+        self._expiry.advance(table, self.catalog)
+        return table.snapshot(self._offset)
 
     def _is_repeat(self, request: Request) -> bool:
         self.check_request_id(request)
         digest = request_ids.digest(request, request.table.id)
         return self._requests.is_repeat(digest, self._region_clock.running_ms())
-
-    def _advance(self, table: TableStore) -> None:
-        if self.log.quorum.is_primary:  # A backup goes by the log, never by its own clock.
-            reading = self._region_clock.read()
-            table.watermarks.advance(table.schema, table.ledger, self.catalog, reading)
 
     def _expire_if_changed(self, before: Catalog, after: Catalog) -> None:
         pairs = ((before.tables.get(id_), after.tables.get(id_)) for id_ in list(self._tables))
@@ -317,16 +290,6 @@ class Region:
         if has_new_ttl or before.cluster_version != after.cluster_version:
             with suppress(Error):  # The check that is made each minute tries again.
                 self.expire()
-
-    def _has_news(self, table: TableStore) -> bool:
-        """Whether the log should be told of the table's expiry, though nothing else is logged."""
-        watermarks = table.watermarks
-        if watermarks.has_unlogged_retention or watermarks.is_due_to_reopen(table.may_have_rows):
-            return True
-        is_time = self._region_clock.running_ms() >= self._clock_logged_ms + _LOG_CLAIM_MS
-        return _hides_unlogged(table, ALL_TIME) or (
-            is_time and table.may_have_rows(watermarks.in_doubt)
-        )
 
     def _log_expiry(self, tables: Sequence[TableStore]) -> int:
         if not tables or not self.log.quorum.is_primary:
@@ -352,25 +315,15 @@ class Region:
             self.log.append(record, partial(self._apply, self.log.offset + 1, changes))
             for part, table, _ in changes:
                 table.watermarks.note_logged(part)
-        self._clock_logged_ms = self._region_clock.running_ms()
-        self._requests.learn(record, self._clock_logged_ms)
+        self._expiry.clock_logged_ms = running_ms = self._region_clock.running_ms()
+        self._requests.learn(record, running_ms)
         for (_, table, _), count in zip(changes, counts, strict=True):
             table.series.note_logged(count)
 
     def _stamp(self, part: LogRecord, table: TableStore, batches: Sequence[Batch]) -> int:
         """Adds the table's watermarks and new series. Gives the count of series so far."""
         with self._viewing:
-            self._advance(table)
-            watermarks = table.watermarks
-            firsts = chain(
-                (batch.times.first for batch in batches),
-                (file.times.first for file in part.replace.files),
-            )
-            if watermarks.is_due_to_reopen(table.may_have_rows, firsts):
-                now = self._clock() * self._precision.ticks_per_ms
-                watermarks.stamp_reopening(part, table.schema, table.journal, now)
-            else:
-                watermarks.stamp(part)
+            self._expiry.stamp(part, table, batches, self.catalog)
         part.new_series, count = table.series.unlogged()
         return count
 
@@ -385,9 +338,3 @@ class Region:
             self.changed_ms = self._clock()
             if self.unflushed_since_ms is None:
                 self.unflushed_since_ms = self.changed_ms
-
-
-def _hides_unlogged(table: TableStore, ranges: Ranges) -> bool:
-    """Whether it hides rows in these ranges that the log does not yet say have expired."""
-    unlogged = [hit for times in table.watermarks.unlogged for hit in clip(ranges, times)]
-    return table.may_have_rows(unlogged)

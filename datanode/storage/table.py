@@ -30,6 +30,7 @@ from datanode.storage.memtable import Memtable
 from datanode.storage.runs import Batch, Piece, Run
 from datanode.storage.series import SeriesIndex
 from datanode.storage.shard_file import ShardFile
+from datanode.storage.snapshots import Snapshot
 from datanode.storage.sorting import arrange
 from kalends.v1.storage_pb2 import FileEntry, LogRecord
 
@@ -72,6 +73,24 @@ class TableStore:
             series.astype(np.int32),
             piece.time,
             {name: from_stored(v, columns[name].type.arrow) for name, v in piece.fields.items()},
+        )
+
+    def snapshot(self, offset: int) -> Snapshot:
+        """`offset` is that of the region's last record in effect."""
+        watermarks = self.watermarks
+        return Snapshot(
+            offset,
+            self.contents,
+            self.memtable.parts(),
+            self.series.current(),
+            self.journal,
+            self.ledger,
+            watermarks.hidden_before,
+            watermarks.expired_before,
+            watermarks.purged_before,
+            watermarks.writable_from,
+            watermarks.lost_before,
+            watermarks.reopened_offset,
         )
 
     def apply(self, record: LogRecord, batches: Sequence[Batch]) -> None:

@@ -6,6 +6,7 @@ import pytest
 
 from common.calendar import Duration
 from common.clock import SteadyClock
+from common.rpc import StaleCatalogError
 from common.schema import Retention
 from common.versions import ClusterVersion
 from kalends.errors import DataError
@@ -107,7 +108,7 @@ def test_rows_that_expired_while_the_node_was_down_stay_gone_under_a_longer_ttl(
     assert rig.rows(table) == [at(-20), at(0)]
 
 
-def test_a_longer_ttl_keeps_held_rows_until_a_write_needs_their_times(rig):
+def test_a_write_under_a_longer_ttl_waits_until_no_query_needs_the_held_rows(rig):
     rig.write([at(-20), at(0)])
     table = set_ttl(rig, set_ttl(rig, METER, 10, held_from=at(-30)[0]), 0)
     rig.compact()
@@ -115,6 +116,10 @@ def test_a_longer_ttl_keeps_held_rows_until_a_write_needs_their_times(rig):
         [at(0)],
         [at(-20), at(0)],
     )
+    with pytest.raises(StaleCatalogError, match="continuous query"):
+        rig.write([at(-15)], table)
+    assert sorted(rig.scan(table, reads_held=True)) == [at(-20), at(0)]
+    table = rig.alter(table, held_from=at(-10)[0] - 1)
     rig.write([at(-15)], table)
     assert sorted(rig.scan(table, reads_held=True)) == [at(-15), at(0)]
     assert journal(rig, table).purged_before == at(-20)[0] + 1

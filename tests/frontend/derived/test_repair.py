@@ -147,3 +147,15 @@ def test_the_leader_finishes_moving_a_target_that_no_statement_waits_for(standal
     write(database, (DAY_S, 4))
     wait_for(lambda: values(database) == [1, 2, 3, 4], "the repair")
     assert database.sql("SELECT sum(v) FROM changes('t')") == [[10]]
+
+
+def test_a_query_that_has_caught_up_stops_no_write_under_a_longer_ttl(database):
+    furnish(database)
+    day_s = (int(time.time()) // DAY_S - 10) * DAY_S
+    database.sql(f"CREATE CQ q BEGIN {BODY.format('1d')} END")
+    write(database, (day_s, 1))
+    wait_for(lambda: values(database) == [1], "the repair")
+    database.sql("ALTER TABLE m SET (ttl = 3d)")
+    database.sql("ALTER TABLE m SET (ttl = NULL)")
+    write(database, (day_s + DAY_S, 2))
+    wait_for(lambda: values(database) == [1, 2], "the second repair")
