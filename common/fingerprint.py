@@ -15,7 +15,7 @@ REMEMBER_MS = 10 * 60 * 1_000
 
 
 class Fingerprint(NamedTuple):
-    """See `Fingerprint` in datanode.proto."""
+    """A checksum of a request, and a count of its bad lines. See datanode.proto."""
 
     checksum: int
     bad_lines: int = 0

@@ -102,7 +102,7 @@ class Retention:
     expired_before: int = MIN_TICKS
 
     def oldest_kept(self, calendar: Calendar, now: int) -> int:
-        """By the ttl alone. The calendar is the database's, not a session's."""
+        """Returns the earliest time that the ttl alone keeps, in the database's calendar."""
         with suppress(OutOfRangeError):
             if self.ttl:
                 return calendar.apply(now, -self.ttl)

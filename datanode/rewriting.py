@@ -38,7 +38,7 @@ class Rewriting:
     upkeep: Upkeep
 
     def of(self, request: WriteRowsRequest) -> Rewriter | None:
-        """It is None for a plain write."""
+        """Returns what rewrites the request's rows, or None for a plain write."""
         if request.nulls_replace or request.defaults:
             return partial(self.rewrite, request)
         return None
@@ -57,7 +57,7 @@ class Rewriting:
         return rewrite
 
     def _cleared(self, region: Region, table: Table, batch: Batch) -> Rewrite | None:
-        """It is None if no NULL of the batch meets a value."""
+        """Rewrites the stored rows without the values that a NULL meets, if it meets any."""
         nulls = {n: mask_of(v.is_null()) for n, v in batch.fields.items() if v.null_count}
         if not nulls:
             return None
@@ -102,7 +102,7 @@ class Rewriting:
             yield from self.reader.runs(snapshot, table, scope)
 
     def _held(self, runs: Iterator[Run]) -> list[Piece]:
-        """All of them, if they take no more memory than one write may."""
+        """Reads the runs into memory, and refuses them if they take more than one write may."""
         held: list[Piece] = []
         size_bytes = 0
         for run in filter(len, runs):
@@ -113,7 +113,7 @@ class Rewriting:
 
 
 def _ranges_over(times: Ticks, max_count: int) -> list[TimeRange]:
-    """One for each instant. If that is too many, they are joined across their shortest gaps."""
+    """Covers each instant with a range, and joins the nearest if there are too many."""
     instants = np.unique(times)
     gaps = np.diff(instants.view(np.uint64))
     cuts = np.sort(np.argsort(gaps, kind="stable")[-(max_count - 1) :])

@@ -84,7 +84,7 @@ class Watermarks:
         can_reopen = catalog.has_reached(ClusterVersion.DECLARED_KEYS) and not table.owner_id
 
         def limits(of: Retention) -> tuple[int, int]:
-            """By the node's clock, and by the part of it that is vouched for."""
+            """Returns the ttl's limit by the node's clock, and by the time that is vouched for."""
             if not of.ttl:
                 return MIN_TICKS, MIN_TICKS
             found = [of.oldest_kept(database.calendar, ms * ticks_per_ms) for ms in set(clock)]

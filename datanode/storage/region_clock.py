@@ -32,7 +32,7 @@ class RegionClock:
         self._running_ms = self._claim_age_ms = 0
 
     def running_ms(self) -> int:
-        """For how long the region has been open."""
+        """Returns how long the region has been open."""
         with self._up_to_date():
             return self._running_ms
 

@@ -35,7 +35,7 @@ def digest(request: Request, table_id: int) -> bytes:
 
 
 def id_digest(request: Request) -> bytes:
-    """The same for every table, since no table has the id 0."""
+    """Names the request id alike for every table. No table has the id 0."""
     return digest(request, 0)
 
 
@@ -86,7 +86,7 @@ class RequestIds:
         return False
 
     def fingerprint(self, key: bytes, running_ms: int) -> Fingerprint | None:
-        """Of the request that first came with the id whose `id_digest` this is."""
+        """Returns the fingerprint of the request that came with this `id_digest`, if one did."""
         found = self._fingerprints.get(key)
         return found[0] if found and found[1] >= running_ms - REMEMBER_MS else None
 

@@ -238,6 +238,6 @@ class TableStore:
 
 
 def _numbered(batch: Batch, offset: int) -> Batch:
-    """With its write order. That follows from the log alone, so every replica has the same."""
+    """Adds the write order. It follows from the log alone, so every replica has the same."""
     numbers = offset * MAX_NUMBERED_ROWS + np.arange(len(batch), dtype=np.int64)
     return replace(batch, fields={**batch.fields, WRITE_ORDER.name: pa.array(numbers)})

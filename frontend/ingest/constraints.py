@@ -15,7 +15,7 @@ from kalends.errors import DataError
 
 
 def default_of(column: Column, now: int) -> pa.Scalar:
-    """It is NULL for a column without a DEFAULT. `now` is in ticks."""
+    """Returns the column's DEFAULT, or NULL if it has none. `now` is in ticks."""
     if column.defaults_to_now:
         return pa.scalar(now, column.type.arrow)
     return pa.scalar(column.default_value, pa.string()).cast(column.type.arrow)

@@ -27,7 +27,7 @@ class Duplicates(NamedTuple):
     """The rows that have the key of another."""
 
     positions: Positions
-    """Ascending."""
+    """Their positions in the write ascend."""
     keys: Positions
     """For each of them, a number that stands for its key."""
 
@@ -41,7 +41,7 @@ class _Overwritten(NamedTuple):
 
 
 def find(table: Table, rows: Rows) -> Duplicates | None:
-    """No two series of `rows` may be equal."""
+    """Returns the rows that share a key, if any do. No two series of `rows` may be equal."""
     if not table.is_keyed or len(rows) < 2:
         return None
     hashes = rows.series.astype(np.uint64) * _MIXER + rows.time.view(np.uint64)
