@@ -51,7 +51,11 @@ class _Usage:
         self.rows = self._units.size
         self.totals = Row(0, "", (self.rows, int(self._units.sum())))
 
-    def readings(self) -> Iterator[pa.Table]:
+    def regular_readings(self) -> Iterator[pa.Table]:
+        """Each customer has one at the start of every step, which is the cheapest to store."""
+        return (self._part(units, ms - ms % _STEP_MS) for units, ms in self._writes())
+
+    def irregular_readings(self) -> Iterator[pa.Table]:
         """Each customer has one in every step, at any millisecond of it."""
         return (self._part(units, times_ms) for units, times_ms in self._writes())
 
@@ -83,23 +87,29 @@ class _Usage:
 
 def run(rows: int, customers: int, seed: int, folder: Path, say: Say) -> Findings:
     usage = _Usage(rows, customers, seed)
-    say(f"loading {usage.rows:,} readings")
-    plain = _load(folder / "readings", _READINGS, list(usage.readings()), usage.totals)
-    say(f"loading {usage.rows:,} events")
-    keyed = _load(folder / "events", _EVENTS, list(usage.events()), usage.totals)
-    sides = plain, keyed
+    loads = {}
+    for name, definition, parts in (
+        ("regular readings", _READINGS, usage.regular_readings()),
+        ("irregular readings", _READINGS, usage.irregular_readings()),
+        ("events", _EVENTS, usage.events()),
+    ):
+        say(f"loading {usage.rows:,} {name}")
+        loads[name] = _load(folder / name, definition, list(parts), usage.totals)
+    sides = loads.values()
     figures = [
-        ["", "readings", "events"],
+        ["", *loads],
         ["rows/s", *(f"{usage.rows / side.elapsed_s:,.0f}" for side in sides)],
         ["server CPU, s", *(f"{side.server_cpu_s:.1f}" for side in sides)],
         ["peak memory, MiB", *(f"{side.peak_bytes / MIB:,.0f}" for side in sides)],
         ["memory at rest, MiB", *(f"{side.resting_bytes / MIB:,.0f}" for side in sides)],
     ]
-    targets = [
-        at_most("peak memory, of the readings'", keyed.peak_bytes / plain.peak_bytes, 1.2, ".2f"),
-        at_most("at rest, of the readings'", keyed.resting_bytes / plain.resting_bytes, 1.2, ".2f"),
-        at_least("speed, of the readings'", plain.elapsed_s / keyed.elapsed_s, 0.5, ".2f"),
-    ]
+    events, targets = loads.pop("events"), []
+    for name, plain in loads.items():
+        targets += [
+            at_most(f"peak memory, of {name}'", events.peak_bytes / plain.peak_bytes, 1.2, ".2f"),
+            at_most(f"at rest, of {name}'", events.resting_bytes / plain.resting_bytes, 1.2, ".2f"),
+            at_least(f"speed, of {name}'", plain.elapsed_s / events.elapsed_s, 0.5, ".2f"),
+        ]
     description = f"{usage.rows:,} rows of {customers:,} customers on each side"
     return Findings(description, figures, targets)
 

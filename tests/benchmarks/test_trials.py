@@ -73,7 +73,7 @@ def test_series_reads_one_series_by_either_tag(tmp_path):
 def test_events_keeps_every_id_and_absorbs_a_retry(tmp_path):
     found = events.run(rows=2_000, customers=50, seed=1, folder=tmp_path, say=print)
     assert found.description.startswith("2,000 rows of 50 customers")
-    assert len(found.targets) == 3
+    assert len(found.targets) == 6
 
 
 @pytest.mark.long
