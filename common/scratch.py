@@ -9,39 +9,49 @@ import os
 import shutil
 import subprocess
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 _SUFFIX = ".scratch"
+_ANY_FOLDER = f"kalends-*-{'[0-9a-f]' * 32}{_SUFFIX}"
+_SHELL = "/bin/sh"
+# The path is an argument, so the shell never reads it as a command.
 _REMOVER = """trap '' HUP INT TERM; read -r _; command -p rm -rf -- "$0" """
 
 
 @contextmanager
 def scratch_folder(purpose: str) -> Iterator[Path]:
     """Makes a folder in `TMPDIR`, and holds a lock on it for as long as it is in use."""
-    _remove_abandoned()
+    parent = Path(tempfile.gettempdir()).absolute()
+    _remove_abandoned(parent)
     with ExitStack() as held:
-        draft = Path(tempfile.mkdtemp(prefix=f"kalends-{purpose}-"))
+        draft = parent / f"kalends-{purpose}-{uuid.uuid4().hex}"
+        draft.mkdir(0o700)
         held.enter_context(_locked(draft))
         # Only now may it have the name by which abandoned folders are found.
         folder = draft.rename(f"{draft}{_SUFFIX}")
-        remover = subprocess.Popen(
-            ["/bin/sh", "-c", _REMOVER, folder],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            cwd="/",
-            env={},
-            start_new_session=True,
-        )
-        held.enter_context(remover)  # Leaving it closes the pipe, and waits.
+        with suppress(OSError):  # Where there is no shell, the next folder's maker removes it.
+            held.enter_context(_start_remover(folder))  # Leaving it closes the pipe, and waits.
         held.callback(shutil.rmtree, folder, ignore_errors=True)
         yield folder
 
 
-def _remove_abandoned() -> None:
-    for folder in Path(tempfile.gettempdir()).glob(f"kalends-*{_SUFFIX}"):
+def _start_remover(folder: Path) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [_SHELL, "-c", _REMOVER, folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        env={},
+        start_new_session=True,
+    )
+
+
+def _remove_abandoned(parent: Path) -> None:
+    for folder in parent.glob(_ANY_FOLDER):
         with suppress(OSError), _locked(folder):
             if folder.lstat().st_uid == os.getuid():
                 shutil.rmtree(folder)

@@ -22,10 +22,10 @@ sys.stdin.read()
 """
 
 
-def start(command, temporary):
+def start(command, temporary, cwd=None):
     environment = os.environ | {"TMPDIR": str(temporary)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    return subprocess.Popen(command, env=environment, umask=0o022, **pipes)
+    return subprocess.Popen(command, env=environment, cwd=cwd, umask=0o022, **pipes)
 
 
 def files_in(folder):
@@ -66,6 +66,30 @@ def test_a_folder_in_use_is_not_taken_for_abandoned(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with scratch_folder("a") as first, scratch_folder("b"):
         assert first.is_dir()
+
+
+def test_a_kill_removes_its_own_folder_and_no_other_whatever_the_path_holds(tmp_path):
+    here = tmp_path / "-a $(echo c) 'b\"\n"
+    kept = [here / "kalends-my-notes.scratch", tmp_path / "-a"]
+    for folder in kept:
+        folder.mkdir(parents=True)
+    holding = "from common.scratch import *\nwith scratch_folder('a'): input('made\\n')"
+    with start([sys.executable, "-c", holding], ".", cwd=here) as process:
+        assert process.stdout.readline()
+        assert len(list(here.iterdir())) == 2
+        process.kill()
+    wait_for(lambda: len(list(here.iterdir())) < 2, "the folder to go", 30)
+    assert set(tmp_path.rglob("*")) == {here, *kept}
+
+
+def test_a_machine_without_a_shell_still_has_scratch_folders(tmp_path, monkeypatch):
+    from common.scratch import scratch_folder
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr("common.scratch._SHELL", str(tmp_path / "missing"))
+    with scratch_folder("a") as folder:
+        assert is_private(folder)
+    assert not folder.exists()
 
 
 def test_the_shells_history_is_made_private_and_keeps_no_token(tmp_path):
