@@ -77,10 +77,10 @@ def _change(
         if table.id and cluster.member.refresh().tables.get(table.id) != table:
             raise rpc.StaleCatalogError(error.message) from None  # Another writer took the room.
         raise
-    except OutcomeUnknownError:
+    except OutcomeUnknownError as error:
         raise UnavailableError(
-            "The write needs a new table, column or retention policy, which the config nodes "
-            "did not confirm. Check that a majority of them is running, and try again."
+            "The write needs a new table, column or retention policy. "
+            f"{error.message} Then send the write again."
         ) from None
     current = catalog.databases.get(database.name)
     grown = current and current.id == database.id and catalog.tables_in(current).get(table.name)

@@ -11,10 +11,14 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from influxdb_client import InfluxDBClient
+from influxdb_client.client.write_api import SYNCHRONOUS
+from influxdb_client.rest import ApiException
+from urllib3 import Retry
 
 from kalends import connect, errors
 from kalends_cli.health import is_serving
-from tests.cluster.harness import Standalone, wait_for
+from tests.cluster.harness import PATIENCE_S, Standalone, wait_for
 
 DAY_S = 86_400
 METER = "CREATE TABLE m (time TIMESTAMP, site STRING TAG, v BIGINT)"
@@ -150,6 +154,22 @@ def test_a_full_disk_that_stops_only_some_regions_is_an_unknown_outcome(
     control(node, "full", "")
     database.sql(statement, request_id="mine")
     assert total(database) == after
+
+
+@pytest.mark.parametrize("full", ["/regions/", "/raft/"])
+def test_an_influxdb_client_is_told_to_keep_a_batch_that_met_a_full_disk(node, name, full):
+    lines = [f"m,site=s{n} v=1i,new=1 1" for n in range(20)]
+    with InfluxDBClient(f"http://{node.http}", token="any", org="any") as client:
+        control(node, "full", full)
+        with pytest.raises(ApiException, match="is full") as refusal:
+            client.write_api(SYNCHRONOUS).write(name, record=lines)
+        assert (refusal.value.status, refusal.value.retry_after) == (503, "1")
+        assert total(node.database(name)) is None
+        control(node, "full", "")
+        retries = Retry(PATIENCE_S, allowed_methods=None)
+        with InfluxDBClient(client.url, token="any", org="any", retries=retries) as patient:
+            patient.write_api(SYNCHRONOUS).write(name, record=lines)
+    assert total(node.database(name)) == 20
 
 
 def test_a_full_disk_under_the_catalog_stops_only_changes_to_it(node, name):

@@ -1,7 +1,11 @@
 import subprocess
 from contextlib import ExitStack
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
 
-from tests.cluster.harness import KALENDS, Cluster, wait_for
+import pytest
+
+from tests.cluster.harness import KALENDS, PATIENCE_S, Cluster, wait_for
 
 
 def test_a_config_node_that_replaces_another_counts_towards_the_majority(tmp_path):
@@ -20,3 +24,11 @@ def test_a_config_node_that_replaces_another_counts_towards_the_majority(tmp_pat
         db.sql("CREATE TABLE after (v BIGINT)")
         names = db.sql("SELECT name FROM system.nodes WHERE role = 'confignode' ORDER BY name")
         assert names == [["confignode-2"], ["confignode-3"], ["d"]]
+
+        # Without a majority, a collector is told to keep the batch that needs a new table.
+        db.write("known v=1 1")
+        cluster.kill("confignode-3")
+        with pytest.raises(HTTPError) as refusal:
+            build_opener(ProxyHandler({})).open(f"http://{db.http}/write", b"new v=1 1", PATIENCE_S)
+        with refusal.value as answer:
+            assert (answer.status, answer.headers["Retry-After"]) == (503, "1")
