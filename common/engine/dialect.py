@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from common.engine.kernels import KERNELS, UDF_PREFIX
 from common.engine.signatures import SIGNATURES, VOLATILE, Parameter
-from common.expressions import Call, Expression, Literal, Ref
+from common.expressions import Call, Expression, Literal, Ref, columns_of
 from common.types import STRING, Kind, Type
 from kalends.errors import IncompatibleError
 
@@ -42,9 +42,22 @@ def render(expression: Expression, column: Callable[[str], str] = str) -> str:
             return _literal(expression)
         case Call(function, arguments, type_):
             sql = _call(expression, [render(argument, column) for argument in arguments])
+            if function == "coalesce" and any(isinstance(each, Call) for each in arguments[1:]):
+                sql = _lazy(sql, [*map(column, columns_of(expression))])
             # DuckDB has its own idea of how wide the result of decimal arithmetic is.
             is_arithmetic = type_.kind is Kind.DECIMAL and function in ("+", "-", "*", "%")
             return f"cast({sql} AS {type_})" if is_arithmetic else sql
+
+
+def _lazy(sql: str, columns: Sequence[str]) -> str:
+    """The same value, inside a CASE whose test always holds but is not a constant.
+
+    DuckDB computes a repeated subexpression ahead, for every row, unless it stands in a CASE. A
+    division would then meet the zero from which `coalesce` guards it.
+    """
+    if not columns:
+        return sql
+    return f"CASE WHEN {columns[0]} IS NOT DISTINCT FROM {columns[0]} THEN {sql} END"
 
 
 def _literal(literal: Literal) -> str:

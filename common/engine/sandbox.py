@@ -29,11 +29,9 @@ _LOCKS = {
     # The parser has enforced `max_depth`, and one of its levels can become several here.
     "max_expression_depth": "100000",
     # An input is a stream of unknown length that can be read once. So the planner orders the
-    # joins, and no plan may count on few rows or on reading an input twice. And a common
-    # subexpression would be computed for every row, even where `coalesce` guards it from a zero.
+    # joins, and no plan may count on few rows or on reading an input twice.
     "disabled_optimizers": (
-        "'join_order, build_side_probe_side, window_self_join, self_join_aggregate, "
-        "common_subexpressions'"
+        "'join_order, build_side_probe_side, window_self_join, self_join_aggregate'"
     ),
     "asof_loop_join_threshold": "0",
     "nested_loop_join_threshold": "0",
