@@ -101,7 +101,7 @@ class Aggregator:
         keys = [numbered(each.dictionary_encode()) for each in starts]
         if self._aggregation.group_tags:
             tags, places = self._tags(owners, self._aggregation.group_tags)
-            numbers, examples = number_distinct(tags, len(tags[0]))
+            numbers, examples = number_distinct(tags.columns, len(tags))
             keys.append(Numbered(numbers.take(places), len(examples)))
         groups = packed(keys, len(owners))
         if are_distinct(groups):
@@ -147,11 +147,11 @@ class Aggregator:
         """Each state's place in the order of the tags that break ties, in which NULL comes last."""
         names = self._aggregation.tags[len(self._aggregation.group_tags) :]
         tags, places = self._tags(owners, names)
-        keys = [str(position) for position in range(len(tags))]
-        order = pc.sort_indices(pa.table(tags, names=keys), [(key, "ascending") for key in keys])
+        # A name that starts with a dot would be read as a path, so the columns go by position.
+        order = pc.sort_indices(tags, [(position, "ascending") for position in range(len(names))])
         return np.argsort(order.to_numpy()).take(places)
 
-    def _tags(self, owners: pa.Array, names: Sequence[str]) -> tuple[list[pa.Array], Positions]:
+    def _tags(self, owners: pa.Array, names: Sequence[str]) -> tuple[pa.RecordBatch, Positions]:
         """Those of the distinct owners, and each state's place among them."""
         encoded = owners.dictionary_encode()
         distinct, places = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
@@ -161,19 +161,16 @@ class Aggregator:
             [*self._regions],
         )
         shares = [
-            (evaluators[regions[low]], series[low:high]) for low, high in pairwise(changes(regions))
+            evaluators[regions[low]].tags(names, series[low:high])
+            for low, high in pairwise(changes(regions))
         ]
-        tags = [
-            pa.concat_arrays([evaluator.tag(name, share) for evaluator, share in shares])
-            for name in names
-        ]
-        return tags, places.take(encoded.indices.to_numpy())
+        return pa.concat_batches(shares), places.take(encoded.indices.to_numpy())
 
     def _batches(self, columns: list[pa.Array]) -> Iterator[pa.RecordBatch]:
         owners, *rest = columns
         starts, states = rest[: self._key_count - 1], rest[self._key_count - 1 :]
         row_bytes = sum(each.get_total_buffer_size() for each in columns) // len(owners)
-        tags: list[pa.Array] = []
+        tags = None
         if self._aggregation.tags:
             tags, places = self._tags(owners, self._aggregation.tags)
             row_bytes += max(evaluator.max_tag_bytes for evaluator in self._regions)
@@ -181,7 +178,7 @@ class Aggregator:
         for start in range(0, len(owners), batch_rows):
             rows = slice(start, start + batch_rows)
             found = [each[rows] for each in starts]
-            found += [each.take(pa.array(places[rows])) for each in tags]
+            found += [] if tags is None else tags.take(wrapped(places[rows])).columns
             found += [each[rows] for each in states]
             typed = [
                 column if column.type == type_ else from_stored(column, type_)

@@ -1,8 +1,11 @@
 """Evaluates expressions on the runs of one region."""
 
+from collections.abc import Sequence
+
 import pyarrow as pa
 
 from common import engine
+from common.arrays import wrapped
 from common.expressions import Expression, Ref, columns_of
 from common.ranges import Mask
 from common.schema import TIME, Table
@@ -20,6 +23,11 @@ class Evaluator:
 
     def tag(self, name: str, series: SeriesIds) -> pa.Array:
         return self._series.tag(name, self._table.by_name[name].type, series)
+
+    def tags(self, names: Sequence[str], series: SeriesIds) -> pa.RecordBatch:
+        """Takes several tags in one call, which costs little more than taking one."""
+        columns = [self._series.tag(name, self._table.by_name[name].type) for name in names]
+        return pa.RecordBatch.from_arrays(columns, list(names)).take(wrapped(series))
 
     def column(self, name: str, run: Run) -> pa.Array:
         """For each row, in the column's own type."""
