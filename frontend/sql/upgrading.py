@@ -96,8 +96,9 @@ class _Edits:
             text = self._before[at] + self._replacements.get(at, token.text) + self._after[at]
             if at in self._replacements and text[:1] in ("", ",", ")") and gap.isspace():
                 gap = ""
-            elif text != token.text or result[-1:] != self._text[end - 1 : end]:
-                gap = gap or " " * _would_join(result[-1:], text[:1])
+            elif not gap and _would_join(result[-1:], text[:1]):
+                is_edited = text != token.text or result[-1:] != self._text[end - 1 : end]
+                gap = " " if is_edited else ""
             result, end = result + gap + text, at + len(token.text)
         return result
 
@@ -182,8 +183,9 @@ class _FirstDialectReader(StatementReader):
         return FunctionCall(operator.at, "regexp_full_match", (left, pattern))
 
     def _keep_undone_divisions(self, factors: tuple[Node, ...]) -> None:
-        for quotient, factor in quotients.candidates(factors):
-            may_undo = _number(factor) in (None, _number(quotient.operands[1]))
+        for quotient, constants in quotients.candidates(factors):
+            values = list(map(_number, constants))
+            may_undo = None in values or quotients.undo(values, _number(quotient.operands[1]))
             if may_undo and (infix := self._plain_divisions.pop(quotient.at, None)):
                 self._as_call(infix, legacy.OPERATOR_NAMES["/"])
 

@@ -17,6 +17,7 @@ FIRST_ANSWERS = {
     "'ab' NOT SIMILAR TO 'a.'": False,
     r"'a\b' LIKE 'a\' || '_'": True,
     "7 / 2 * 2": 7.0,
+    "7 / 4 * 2 * 2": 7.0,
     "(1 + 1) * (7 / 2)::int": 8,
     "isinf(1 / (2 - 2) / 3)": True,
     "isnan(1e0 % 0) AND isnan(mod(1e0, 0))": True,

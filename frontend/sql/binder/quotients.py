@@ -6,7 +6,9 @@ back, and a query that meant to make buckets would make none.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from common.expressions import Literal
@@ -18,26 +20,36 @@ if TYPE_CHECKING:
     from frontend.sql.binder.scalars import Scalars
 
 
-def candidates(factors: Sequence[Node]) -> Iterator[tuple[Operation, Node]]:
-    """Each division by a constant among the factors, with each constant that may undo it."""
-    constants = [factor for factor in factors if _is_constant(factor)]
-    for factor in factors:
-        quotient = factor
+def candidates(factors: Sequence[Node]) -> Iterator[tuple[Operation, list[Node]]]:
+    """Each division by a constant among the factors, with the constants that may undo it.
+
+    Those that follow it come first.
+    """
+    for position, quotient in enumerate(factors):
         while isinstance(quotient, Cast) and quotient.type.is_integer:  # which rounds to nearest
             quotient = quotient.operand
         match quotient:
             case Operation(_, "/", (_, divisor)) if _is_constant(divisor):
-                yield from ((quotient, other) for other in constants if other is not factor)
+                others = (*factors[position + 1 :], *factors[:position])
+                if constants := list(filter(_is_constant, others)):
+                    yield quotient, constants
+
+
+def undo(values: Sequence[object], divisor: object) -> bool:
+    """Whether one of the values is the divisor, or the first few make it, as in `* 24 * 3600`."""
+    whole = (value for value in values if isinstance(value, int))
+    return divisor in values or divisor in accumulate(whole, operator.mul)
 
 
 def check(scalars: Scalars, factors: Sequence[Node]) -> None:
-    for quotient, factor in candidates(factors):
+    for quotient, constants in candidates(factors):
         dividend, divisor = quotient.operands
         size = fold(scalars.bind(divisor))
         if not (isinstance(size, Literal) and size.type.is_integer and isinstance(size.value, int)):
             continue
-        other = fold(scalars.bind(factor))
-        is_undone = isinstance(other, Literal) and other.value == size.value and abs(size.value) > 1
+        others = (fold(scalars.bind(each)) for each in constants)
+        values = [each.value for each in others if isinstance(each, Literal)]
+        is_undone = abs(size.value) > 1 and undo(values, size.value)
         if is_undone and scalars.bind(dividend).type.is_integer:
             raise SemanticError(
                 f"/ of integers gives a DOUBLE, so x / {size.value} * {size.value} does not round "
