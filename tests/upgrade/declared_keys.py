@@ -18,6 +18,22 @@ _TABLES = {
 _FILLERS = 32
 
 
+def store_a_tie(cluster):
+    """The older release gives a tie to the greatest value, and the newer to the last series."""
+    db = cluster.connect()
+    db.sql("CREATE TABLE tied (time TIMESTAMP, site STRING TAG, n BIGINT)")
+    db.sql("INSERT INTO tied VALUES ('2024-01-01', 'a', 9), ('2024-01-01', 'b', 1)")
+    db.sql("CREATE DYNAMIC TABLE latest AS SELECT last(n) AS n FROM tied")
+    assert db.sql("SELECT n FROM latest") == [[9]]
+
+
+def check_tie_is_broken_anew(cluster):
+    """Its source has not changed, so only the rise of the version can have it computed again."""
+    db = cluster.connect()
+    db.sql("REFRESH DYNAMIC TABLE latest")
+    assert db.sql("SELECT n FROM latest") == db.sql("SELECT last(n) FROM tied") == [[1]]
+
+
 def check_refused(cluster, newer):
     """By each frontend of the newer release. The older reads those statements its own way."""
     for frontend, address in cluster.addresses("frontend").items():

@@ -34,6 +34,8 @@ class Run:
         """A short one takes back one node of each role, and waits for no snapshot."""
         everyone = self._cluster.names(*ROLES)
         returning = [self._any(role) for role in ROLES] if is_short else everyone
+        if self._can_rise:
+            declared_keys.store_a_tie(self._cluster)
         self._roll(everyone, self._newer, holder=self._random.choice(returning))
         self._check_refused()
         self._roll(returning, self._older)
@@ -57,6 +59,7 @@ class Run:
 
     def _pass_the_rise(self, is_short):
         declared_keys.use(self._cluster)
+        declared_keys.check_tie_is_broken_anew(self._cluster)
         self._tell("the cluster version has risen, and declared keys work")
         for role in ROLES:
             self._keep_out(self._any(role))
