@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from frontend.sql.binder.subqueries import Surroundings
 
 
-class Definition:
+class WithQuery:
     """One query of a WITH clause, and the mentions that it has had so far."""
 
     def __init__(self, relation: syntax.Relation, surroundings: Surroundings) -> None:

@@ -11,7 +11,7 @@ from frontend.sql import syntax
 from frontend.sql.binder.coercion import unify
 from frontend.sql.binder.context import Context
 from frontend.sql.binder.grouping import Grouping
-from frontend.sql.binder.named import Definition
+from frontend.sql.binder.named import WithQuery
 from frontend.sql.binder.scalars import Scalars
 from frontend.sql.binder.scope import Scope
 from kalends.errors import SemanticError
@@ -23,7 +23,7 @@ class Surroundings:
     binder: Callable[["Surroundings", syntax.Select], Query]
     shares_named: bool = True
     """If False, each mention of a WITH query has a plan of its own."""
-    named: Mapping[str, Definition] = field(default_factory=dict)
+    named: Mapping[str, WithQuery] = field(default_factory=dict)
     """The queries of WITH clauses."""
     outer: Scope | None = None
     depth: int = 0
@@ -35,7 +35,7 @@ class Surroundings:
             self.context.limits.check("max_depth", self.depth, what, "Nest less deeply")
         inner, definitions = replace(self, depth=self.depth + 1), []
         for relation in select.named:
-            definitions.append(Definition(relation, inner))
+            definitions.append(WithQuery(relation, inner))
             inner = replace(inner, named={**inner.named, relation.alias or "": definitions[-1]})
         query = self.binder(inner, select)
         for definition in reversed(definitions):  # A later one may mention an earlier.
