@@ -81,20 +81,20 @@ class Client:
     def sql(self, text):
         return [list(row.values()) for row in self.query(text).to_pylist()]
 
-    def write(self, lines):
+    def write(self, lines, **settings):
         sites, *numbers = zip(*_LINE.findall(lines), strict=True)
         batch, v, time = (pa.array(column).cast(pa.int64()) for column in numbers)
         rows = {"time": time.cast(pa.timestamp("ns", "UTC")), "site": sites, "batch": batch, "v": v}
-        self._noting(self._db.write, "readings", pa.table(rows))
+        self._noting(self._db.write, "readings", pa.table(rows), **settings)
 
     def subscribe(self, table, since):
         batches = self._db.subscribe(table, since)
         while True:
             yield self._noting(next, batches)
 
-    def _noting(self, call, *arguments):
+    def _noting(self, call, *arguments, **settings):
         try:
-            return call(*arguments)
+            return call(*arguments, **settings)
         except Exception as error:  # The fault run's clients would excuse an OSError too.
             self._errors.append(f"a client saw {error!r}")
             raise
