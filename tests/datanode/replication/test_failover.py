@@ -65,7 +65,8 @@ def test_a_primary_that_is_cut_off_serves_nothing_once_its_successor_does(group)
     group.promote("b", in_sync="bc")
     group.write([(2, "a", 2)])
     for call in (reading(), writing([(3, "a", 3)])):
-        with pytest.raises(StaleCatalogError, match="does not answer"):
+        # A call that was on its way before the cut may have told it of its successor.
+        with pytest.raises(StaleCatalogError, match=r"does not answer|taken it over"):
             group.ask("a", call)
     group.cut = {frozenset(["a", "config"])}
     wait_for(lambda: not group.log("a").quorum.is_primary, "a backup to tell it")
