@@ -57,7 +57,10 @@ class CountedRanges:
         if len(self) <= count:
             return self
         gaps = (self.firsts[1:] - self.lasts[:-1]).view(np.uint64)
-        return self._cut_after(np.sort(gaps.argsort(kind="stable")[len(self) - count :]))
+        # Only the few that can be among the widest are sorted.
+        wide = np.flatnonzero(gaps >= np.partition(gaps, -count)[-count])
+        widest = wide[gaps[wide].argsort(kind="stable")[len(wide) - count + 1 :]]
+        return self._cut_after(np.sort(widest))
 
     def to_proto(self) -> derived_pb2.CountedRanges:
         steps = np.diff(np.stack([self.firsts, self.lasts], axis=1).ravel(), prepend=0)

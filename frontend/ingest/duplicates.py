@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from common import names
 from common.arrays import Mask, Positions, mask_of
@@ -21,6 +22,7 @@ from frontend.ingest.conversion import abbreviated
 from kalends.errors import DataError
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
+_SLOT_BITS = 18
 
 
 class Duplicates(NamedTuple):
@@ -48,13 +50,14 @@ def find(table: Table, rows: Rows) -> Duplicates | None:
     ordered = np.sort(hashes)
     if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
         return None
-    suspects = np.flatnonzero(mask_of(pc.is_in(pa.array(hashes), pa.array(repeated))))
-    columns = [
-        pa.array(rows.series),
-        pa.array(rows.time),
-        *(rows.fields[key.name] for key in table.keys),
-    ]
-    numbers, _ = number_distinct([values.take(suspects) for values in columns], len(suspects))
+    is_repeated = np.zeros(1 << _SLOT_BITS, np.bool_)
+    is_repeated[_slots(repeated)] = True
+    suspects = np.flatnonzero(is_repeated[_slots(hashes)])
+    keys = [rows.fields[key.name].take(suspects) for key in table.keys]
+    if any(len(pc.unique(values)) == len(suspects) for values in keys):
+        return None  # As with usage events, which share instants and no ids.
+    columns = [pa.array(rows.series[suspects]), pa.array(rows.time[suspects]), *keys]
+    numbers, _ = number_distinct(columns, len(suspects))
     is_shared = np.bincount(numbers)[numbers] > 1
     if not is_shared.any():
         return None
@@ -86,6 +89,11 @@ def key_of(table: Table, rows: Rows, row: int, calendar: Calendar) -> str:
     columns = rows.take(np.array([row])).to_columns(table)
     key = sorted(table.primary_key, key=lambda column: column.name != TIME)
     return ", ".join(f"{c.name} {_shown(c, columns[c.name][0], calendar)}" for c in key)
+
+
+def _slots(hashes: NDArray[np.uint64]) -> NDArray[np.int64]:
+    """Places in a table of flags. Rows that merely share a place are told apart afterwards."""
+    return ((hashes * _MIXER) >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
 
 
 def _overwritten(table: Table, rows: Rows) -> Iterator[_Overwritten]:
