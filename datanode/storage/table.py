@@ -120,12 +120,13 @@ class TableStore:
     def extra_bytes(self, batches: Sequence[Batch]) -> int:
         """What these rows need in memory until they are flushed, beyond their size in a record.
 
-        Sorting holds the key columns three times over, and an id is often most of its row.
+        A flush copies the key columns to join, sort and encode them. An id is often most of its
+        row, and hardly compresses.
         """
         if self.schema.keeps_every_row:
             return int(WRITE_ORDER.type.arrow.byte_width) * sum(map(len, batches))
         keys = (batch.fields[key.name] for batch in batches for key in self.schema.keys)
-        return 2 * sum(int(values.nbytes) for values in keys)
+        return 3 * sum(int(values.nbytes) for values in keys)
 
     def may_have_rows(self, ranges: Ranges) -> bool:
         if not ranges:

@@ -37,6 +37,7 @@ class Upkeep:
         self._retry_at_ms: dict[OpenRegion, int] = {}
         self._expired_at_ms = 0
         self._has_freed_memory = False
+        self._flushing = threading.Lock()
         self._flushed = threading.Condition()
         self._wake = threading.Event()
         self._stopping = False
@@ -76,7 +77,9 @@ class Upkeep:
             )
 
     def flush(self, each: OpenRegion) -> None:
-        each.flusher.flush()
+        """Flush one region at a time, since a flush holds its rows about three times over."""
+        with self._flushing:
+            each.flusher.flush()
         self._has_freed_memory = True
         with self._flushed:
             self._flushed.notify_all()
