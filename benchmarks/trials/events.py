@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from benchmarks.trials.loading import write_all
 from benchmarks.workloads.cpu import START_S
 from common.limits import MIB
 
+_ROUNDS = 3
 _ROWS_IN_A_WRITE = 100_000
 _STEP_MS = 60_000
 _TIED_SHARE = 0.1
@@ -87,14 +89,17 @@ class _Usage:
 
 def run(rows: int, customers: int, seed: int, folder: Path, say: Say) -> Findings:
     usage = _Usage(rows, customers, seed)
-    loads = {}
-    for name, definition, parts in (
-        ("regular readings", _READINGS, usage.regular_readings()),
-        ("irregular readings", _READINGS, usage.irregular_readings()),
-        ("events", _EVENTS, usage.events()),
-    ):
-        say(f"loading {usage.rows:,} {name}")
-        loads[name] = _load(folder / name, definition, list(parts), usage.totals)
+    kinds = {
+        "regular readings": (_READINGS, list(usage.regular_readings())),
+        "irregular readings": (_READINGS, list(usage.irregular_readings())),
+        "events": (_EVENTS, list(usage.events())),
+    }
+    rounds: dict[str, list[_Load]] = {name: [] for name in kinds}
+    for number in range(_ROUNDS):
+        for name, (definition, parts) in kinds.items():
+            say(f"loading {usage.rows:,} {name}")
+            rounds[name].append(_load(folder / f"{name} {number}", definition, parts, usage.totals))
+    loads = {name: _median(each) for name, each in rounds.items()}
     sides = loads.values()
     figures = [
         ["", *loads],
@@ -112,6 +117,10 @@ def run(rows: int, customers: int, seed: int, folder: Path, say: Say) -> Finding
         ]
     description = f"{usage.rows:,} rows of {customers:,} customers on each side"
     return Findings(description, figures, targets)
+
+
+def _median(loads: list[_Load]) -> _Load:
+    return _Load(*(median_low(figures) for figures in zip(*loads, strict=True)))
 
 
 def _load(home: Path, definition: str, parts: list[pa.Table], totals: Row) -> _Load:
