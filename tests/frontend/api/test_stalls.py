@@ -155,8 +155,9 @@ def test_a_subscriber_that_is_cut_off_for_its_memory_resumes_with_every_row_once
     )
     with ExitStack() as stack:
         with until_cut_off(send, small):
-            # A quarter of the memory is for four stalled streams.
-            connections = [stack.enter_context(kalends.connect(small.grpc)) for _ in range(5)]
+            # A quarter of the memory is for four stalled streams. A client's own buffers may grow
+            # to take a whole answer, so there are some to spare.
+            connections = [stack.enter_context(kalends.connect(small.grpc)) for _ in range(8)]
             streams = [db.subscribe("wide") for db in connections]
             seen = [next(stream)["v"].to_pylist() for stream in streams]
         for stream, values in zip(streams, seen, strict=True):
