@@ -18,8 +18,13 @@ _DIGITS = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _NUMBER = rf"^'*[+-]?{_DIGITS}$"
 _OPERATION = r"^(?:\+I|-U|\+U|-D)$"
 
+_FRACTION = r"(?:\d+\.\d*|\.\d+)(?:[eE][+-]?\d+)?|\d+[eE][+-]?\d+"
+
+NUMBER_LIKE = rf"^(?:\+\d+|[+-]?(?:{_FRACTION}))$"
+"""Text such as `+49301234` or `1.50`, whose spelling would be lost if it were read as a number."""
+
 # Beside what CSV requires, whatever an import would otherwise trim, compose or take for a number.
-_QUOTED_IN_ASCII = rf'^$|[",\t\r\n\x00]|^[\x00- ]|[\x00- ]$|^\+{_DIGITS}$'
+_QUOTED_IN_ASCII = rf'^$|[",\t\r\n\x00]|^[\x00- ]|[\x00- ]$|{NUMBER_LIKE}'
 _QUOTED = rf"{_QUOTED_IN_ASCII}|^[\pZ\x85]|[\pZ\x85]$|\pM"
 
 

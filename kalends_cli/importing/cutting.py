@@ -142,8 +142,8 @@ def _tidy_column(cells: Cells, header: Header) -> Cells:
     values = _tidy(texts)
     exact = pc.if_else(is_quoted, texts, values)
     exact = csv_text.unescaped(exact) if header.is_escaped else exact
-    # A quoted number with a plus sign is text, such as a telephone number.
-    is_text = pc.and_(is_quoted, pc.match_substring_regex(texts, r"^\+[^,]*$"))
+    # A quoted number is text, such as a telephone number or a version.
+    is_text = pc.and_(is_quoted, pc.match_substring_regex(texts, csv_text.NUMBER_LIKE))
     differs = pc.or_(pc.coalesce(pc.not_equal(exact, values), is_quoted), is_text)
     return cells._replace(values=values, exact=only(exact, differs) if differs.true_count else None)
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from itertools import islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from frontend.api import csv_text
 from kalends_cli.importing.header import SAMPLE_ROWS, Header
@@ -27,7 +28,10 @@ def own_header(block: Block, lookup_columns: Collection[str], *, is_escaped: boo
         return None
     cells = [cell for row in rows for cell in row if cell]
     texts = pa.array([cell.removeprefix(QUOTED_MARK) for cell in cells], pa.string())
-    if csv_text.needs_quotes(texts).to_pylist() != [cell[0] == QUOTED_MARK for cell in cells]:
+    is_quoted = pa.array([cell[0] == QUOTED_MARK for cell in cells], pa.bool_())
+    # A number is bare, and text that spells one is quoted.
+    may_be_either = pc.match_substring_regex(texts, csv_text.NUMBER_LIKE)
+    if pc.and_not(pc.xor(csv_text.needs_quotes(texts), is_quoted), may_be_either).true_count:
         return None
     names = [cell.removeprefix(QUOTED_MARK) for cell in rows[0]]
     if is_escaped:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from common.arrays import Mask, Positions, mask_of
 from common.types import TIMESTAMP, Type
+from frontend.api.csv_text import NUMBER_LIKE
 from frontend.ingest.conversion import abbreviated
 from kalends_cli.importing import dates, numerals
 from kalends_cli.importing.cells import Cells, matches
@@ -110,7 +111,7 @@ class Survey:
         cells = cells._replace(values=pc.if_else(weights > 0, cells.values, None))
         if cells.exact is not None:
             marked = cells.values.filter(cells.exact.is_valid())
-            self.is_text |= pc.match_substring_regex(marked, "^['+]").true_count > 0
+            self.is_text |= pc.match_substring_regex(marked, f"^['+]|{NUMBER_LIKE}").true_count > 0
         is_text = cells.values.type == pa.string()
         is_simple = not (is_text and matches(cells.values, numerals.SIMPLE_NUMBER).false_count)
         forms: Iterable[Form] = numerals.SIMPLE_FORMS if is_simple else Form

@@ -114,6 +114,21 @@ def test_the_command_writes_what_http_does_and_its_file_makes_a_new_table(
     assert listed(client.query("SELECT time, phone, fax, amount FROM t")) == listed(rows)
 
 
+def test_text_that_spells_numbers_keeps_its_spelling_in_a_new_table(database, client, load):
+    times = pa.array(range(4), pa.timestamp("ns", "UTC"))
+    rows = pa.table(
+        {
+            "time": times,
+            "code": ["007", "1.50", "12", "13"],
+            "version": ["1.10", "1.1", "2e3", "-.5"],
+            "kwh": [1.5, 2.25, 1e300, -0.5],
+        }
+    )
+    client.write("original", rows, ["code"])
+    load(over_http(database, "SELECT * FROM original"))
+    assert listed(client.query("SELECT time, code, version, kwh FROM t")) == listed(rows)
+
+
 def test_a_lookup_table_and_unescaped_csv_come_back_too(database, client, load):
     rows = pa.table({"code": ["a;b", "c;d", "", "'=1", "=1", "7", "8", "9"]})
     for name in ("original", "t", "raw"):
