@@ -1,5 +1,7 @@
 """What cluster version 2 brings: refused, then used, and then keeping the older release out."""
 
+import re
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -16,6 +18,8 @@ _TABLES = {
     "every_event": "(time TIMESTAMP, site STRING, id STRING)",
 }
 _FILLERS = 32
+# An old node meets the refusal of its call first, or the log or snapshot of its own directory.
+_WHY_KEPT_OUT = "older than this cluster version|from a later release|snapshot has format 2"
 
 
 def store_a_tie(cluster):
@@ -55,7 +59,8 @@ def use(cluster):
     versions = "SELECT DISTINCT cluster_version FROM system.nodes"
     wait_for(lambda: db.sql(versions) == [[VERSION]], "the cluster version to rise by itself")
     for name, columns in _TABLES.items():
-        db.sql(f"CREATE TABLE {name} {columns}")
+        with warnings.catch_warnings(action="ignore", category=kalends.KalendsWarning):
+            db.sql(f"CREATE TABLE {name} {columns}")
         db.sql(f"INSERT INTO {name} VALUES ('2024-01-01', 'a', 'e1'), ('2024-01-01', 'a', 'e2')")
     check_whole(cluster)
 
@@ -71,10 +76,10 @@ def check_kept_out(cluster, name, older):
     done = older.run("cluster", "upgrade", name, "--dir", cluster.folder)
     said = " ".join(done.stderr.split())
     assert done.returncode == 1, f"{name} went back under a version that it cannot read"
+    assert re.search(_WHY_KEPT_OUT, said), said
     assert f"cluster start {name}" in said, said
     assert cluster.interpreter(name) is None, f"{name} was refused, and still runs"
     cluster.command(cluster.releases[name], "start", name)
-    return said
 
 
 def move_into_snapshot(cluster, name):

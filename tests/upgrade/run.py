@@ -71,9 +71,9 @@ class Run:
         declared_keys.check_whole(self._cluster)
 
     def _keep_out(self, name):
-        said = declared_keys.check_kept_out(self._cluster, name, self._older)
+        declared_keys.check_kept_out(self._cluster, name, self._older)
         self._workload.go_on()
-        self._tell(f"{name} cannot go back: {said[-500:]}")
+        self._tell(f"{name} cannot go back, and says why")
 
     def _any(self, role):
         return self._random.choice(self._cluster.names(role))
