@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 
 from common.arrays import mask_of
 from common.calendar import Ticks
+from common.changes import CountedRanges
 from common.fragments import TimeRange
+from common.ranges import joined
 from common.rows import decode_columns, number_distinct
 from common.schema import Table
 from datanode.derived.scopes import Scope, ScopeReader
@@ -114,12 +116,7 @@ class Rewriting:
 
 def _ranges_over(times: Ticks, max_count: int) -> list[TimeRange]:
     """Covers each instant with a range, and joins the nearest if there are too many."""
-    instants = np.unique(times)
-    gaps = np.diff(instants.view(np.uint64))
-    cuts = np.sort(np.argsort(gaps, kind="stable")[-(max_count - 1) :])
-    cuts = cuts[gaps[cuts] > 1]
-    firsts, lasts = instants[np.append(0, cuts + 1)], instants[np.append(cuts, -1)]
-    return list(map(TimeRange, firsts.tolist(), lasts.tolist()))
+    return joined(CountedRanges.of_rows(times, max_count).ranges)
 
 
 def _key_numbers(table: Table, pieces: Sequence[Piece]) -> NDArray[np.int32]:
