@@ -182,6 +182,11 @@ class Catalog:
         return found
 
     @cached_property
+    def tables_with_key_columns(self) -> list[Table]:
+        """Those of every database, without the hidden parts of derived tables."""
+        return [table for table in self.tables.values() if table.keys and not table.owner_id]
+
+    @cached_property
     def _parts_by_owner(self) -> dict[int, list[Table]]:
         found: dict[int, list[Table]] = {}
         for table in self.tables.values():
