@@ -53,6 +53,8 @@ class Statements:
         if isinstance(statement, _OnRows):
             if timeout_ms := request.settings.query_timeout_ms:
                 request.cancellation.cancel_after(timeout_ms)
+            if isinstance(statement, syntax.Select) and statement.into is None:
+                return request.cluster.with_catalog(lambda c: self._query(request, c, statement))
             with request.submission.answering():
                 return request.cluster.with_catalog(lambda c: self._on_rows(request, c, statement))
         is_of_users = isinstance(statement, UserStatement) and not isinstance(statement, SetOwner)
@@ -66,15 +68,19 @@ class Statements:
             result = _on_catalog(request, context, statement)
         return result or Result(context.calendar, warnings=context.warnings)
 
+    def _query(self, request: Request, catalog: Catalog, statement: syntax.Select) -> Result:
+        """A SELECT that only reads, and so may be run again for want of memory."""
+        context = request.context(catalog)
+        requirements.check(request, context, statement)
+        result = self._memory.with_room(
+            request.cancellation, lambda: self._select(request, context, statement)
+        )
+        result.batches = self._memory.judged(result.batches)
+        return result
+
     def _on_rows(self, request: Request, catalog: Catalog, statement: _OnRows) -> Result:
         context = request.context(catalog)
         requirements.check(request, context, statement)
-        if isinstance(statement, syntax.Select) and statement.into is None:
-            result = self._memory.with_room(
-                request.cancellation, lambda: self._select(request, context, statement)
-            )
-            result.batches = self._memory.judged(result.batches)
-            return result
         with self._memory.judging():
             match statement:
                 case syntax.Insert():
