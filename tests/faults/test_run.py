@@ -21,5 +21,10 @@ def test_a_short_fault_run_loses_nothing_and_reads_nothing_stale(tmp_path):
 def test_the_fault_run_finds_stale_reads_once_fencing_is_removed(tmp_path):
     with Stage(tmp_path, confignodes=1, is_fenced=False) as stage, Run(stage, seed=1) as run:
         run.nemesis.strike(SPLIT.faults)
-        found = wait_for(lambda: list(history.violations([*run.clients.history])), "a violation")
-        assert any(each.startswith("lost or stale") for each in found)
+
+        def has_stale_read():
+            # Another kind, such as a deleted row that is still there, may be found first.
+            found = history.violations([*run.clients.history])
+            return any(each.startswith("lost or stale") for each in found)
+
+        assert wait_for(has_stale_read, "a stale read")
