@@ -40,5 +40,5 @@ $(PEERS): $(INSTALLED)
 
 $(STUBS): $(INSTALLED) $(wildcard proto/kalends/v1/*.proto)
 	$(BIN)/python proto/generate.py
-	$(BIN)/python -m compileall -q kalends kalends_cli common confignode datanode frontend
+	$(BIN)/python -m compileall -q client common confignode datanode frontend cli
 	touch $@

@@ -27,7 +27,7 @@ from benchmarks.trials import Say
 from benchmarks.workloads import Query, Workload
 from benchmarks.workloads.cpu import LARGE_SCAN, SMALL_QUERY
 from benchmarks.workloads.feed import Feed
-from common.limits import GIB
+from kalends_common.limits import GIB
 
 FAILURES = (BenchmarkError, kalends.Error, psutil.Error)
 

@@ -9,7 +9,7 @@ from benchmarks import targets
 from benchmarks.figures import PEERS, Comparison, Figures, Timing, beside, paused
 from benchmarks.trials import Findings
 from benchmarks.workloads.cpu import LARGE_SCAN, SMALL_QUERY
-from common.limits import MIB
+from kalends_common.limits import MIB
 
 _SMALL_BESIDE, _SCAN_BESIDE = beside(SMALL_QUERY, LARGE_SCAN), beside(LARGE_SCAN, SMALL_QUERY)
 _PAUSED = paused(_SMALL_BESIDE)

@@ -4,12 +4,12 @@ FROM python:3.11-slim AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY proto proto
-COPY kalends kalends
+COPY client client
 COPY common common
 COPY confignode confignode
 COPY datanode datanode
 COPY frontend frontend
-COPY kalends_cli kalends_cli
+COPY cli cli
 RUN python -m venv /opt/kalends && /opt/kalends/bin/pip install --quiet -c constraints.txt .
 
 FROM python:3.11-slim

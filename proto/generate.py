@@ -18,7 +18,10 @@ def generate() -> None:
         "protoc",
         f"--proto_path={PROTO}",
         f"--proto_path={resources.files('grpc_tools') / '_proto'}",
-        *(f"--{kind}_out={'quiet:' * ('mypy' in kind)}{PROTO.parent}" for kind in outputs),
+        *(
+            f"--{kind}_out={'quiet:' * ('mypy' in kind)}{PROTO.parent / 'client'}"
+            for kind in outputs
+        ),
         *sorted(str(path) for path in PROTO.rglob("*.proto")),
     ]
     if protoc.main(arguments) != 0:

@@ -18,7 +18,7 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
-from common.disk import AppendFile, Disk
+from kalends_common.files.disk import AppendFile, Disk
 
 
 class CrashError(OSError):

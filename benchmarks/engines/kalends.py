@@ -31,8 +31,8 @@ from benchmarks.questions import (
 from benchmarks.server import Server, serving
 from benchmarks.workloads import Workload
 from benchmarks.workloads.feed import Feed
-from common.member import VERSION
 from kalends_cli import cluster_file
+from kalends_common.cluster.member import VERSION
 
 COMMAND = (sys.executable, "-P", "-m", "kalends_cli")
 # The one setting that is not the default: the largest `high-cpu-all` has over a million rows.

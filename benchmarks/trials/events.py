@@ -17,7 +17,7 @@ from benchmarks.trials.answers import Row
 from benchmarks.trials.asking import Ask, checked
 from benchmarks.trials.loading import write_all
 from benchmarks.workloads.cpu import START_S
-from common.limits import MIB
+from kalends_common.limits import MIB
 
 _ROUNDS = 3
 _ROWS_IN_A_WRITE = 100_000

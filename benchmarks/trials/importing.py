@@ -26,7 +26,7 @@ from benchmarks.trials.answers import Row
 from benchmarks.trials.asking import Ask, checked
 from benchmarks.workloads import line_protocol
 from benchmarks.workloads.metering import STEP_S
-from common.arrays import bytes_of
+from kalends_common.columnar.arrays import bytes_of
 
 _ZONE = ZoneInfo("Europe/Berlin")
 # The day before the clocks go back, so that a file of any size has a repeated hour to place.

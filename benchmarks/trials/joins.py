@@ -21,7 +21,7 @@ from benchmarks.trials.answers import Row
 from benchmarks.trials.asking import Ask, Side, alternate
 from benchmarks.trials.loading import load, readings
 from benchmarks.workloads.metering import MONTHS
-from common.limits import Limits
+from kalends_common.limits import Limits
 
 _HOUR_S = 3_600
 _BANDS = 100

@@ -13,7 +13,7 @@ from benchmarks.trials.answers import Row
 from benchmarks.trials.asking import Ask, alternate
 from benchmarks.trials.fleet import HOUR_STEPS, Fleet
 from benchmarks.workloads.cpu import FIELDS, HOUR_S, SHORT_QUERY_RUNS_FACTOR, START_S, STEP_S
-from common.limits import GIB
+from kalends_common.limits import GIB
 
 _GROWTH = 10
 _MEMORY_BUDGET_BYTES = 2 * GIB

@@ -1,8 +1,8 @@
 """`import`, `shell` and `tail`, on a cluster that has users."""
 
 from tests.access.rig import account
+from tests.cli.pseudo_terminal import Terminal
 from tests.cluster.harness import run_kalends
-from tests.kalends_cli.pseudo_terminal import Terminal
 
 
 def test_an_import_takes_the_rights_of_whoever_signs_in(admin):

@@ -6,19 +6,19 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
-from common.access.authenticator import MAX_WAITING_HASHES, Authenticator, Credentials
-from common.access.principal import Principal
-from common.access.scram import Verifier
-from common.access.secret import ClusterSecret
-from common.access.security import UNGUARDED
-from common.access.users import EVERY_DATABASE, Right, Token, User
-from common.catalog import Catalog
-from common.limits import Limits
-from confignode.state.machine import Machine, encode
-from confignode.user_checks import check_user_change
 from kalends.errors import BusyError, SemanticError, UnauthenticatedError
 from kalends.v1.access_pb2 import ChangeUserRequest
 from kalends.v1.config_state_pb2 import ConfigCommand
+from kalends_common.access.authenticator import MAX_WAITING_HASHES, Authenticator, Credentials
+from kalends_common.access.principal import Principal
+from kalends_common.access.secret import ClusterSecret
+from kalends_common.access.security import UNGUARDED
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.catalog.scram import Verifier
+from kalends_common.catalog.users import EVERY_DATABASE, Right, Token, User
+from kalends_common.limits import Limits
+from kalends_confignode.state.machine import Machine, encode
+from kalends_confignode.user_checks import check_user_change
 from tests.cluster.harness import PATIENCE_S
 
 PENCIL = Verifier.of("pencil", base64.b64decode("W22ZaJ0SNY7soEsUEjb6gQ=="), 4_096)

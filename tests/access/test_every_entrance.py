@@ -15,14 +15,14 @@ import pytest
 from grpc_reflection.v1alpha import reflection_pb2
 
 import kalends.v1
-from common import rpc
-from common.access.proofs import Proof, digest_of
-from common.access.secret import ClusterSecret
-from common.access.security import Security
 from kalends import ipc
 from kalends.errors import UnauthenticatedError
 from kalends.v1 import config_pb2, database_pb2
 from kalends.v1.config_pb2_grpc import ConfigServiceStub
+from kalends_common import rpc
+from kalends_common.access.proofs import Proof, digest_of
+from kalends_common.access.secret import ClusterSecret
+from kalends_common.access.security import Security
 from tests.access.rig import ADMIN_PASSWORD, account, administrator, request
 from tests.cluster import harness
 from tests.cluster.harness import PATIENCE_S, Standalone, security_of

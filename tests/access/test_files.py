@@ -13,7 +13,7 @@ from tests.cluster.harness import KALENDS, run_kalends, wait_for
 # Sorts more than the engine may hold, and stops with the first rows of the answer in hand.
 SPILLING = """
 import sys, pyarrow as pa
-from common import engine
+from kalends_common import engine
 engine.limit_memory(100 << 20)
 sql = "SELECT repeat('x', 200) || range AS k FROM range(700000) ORDER BY hash(range)"
 batches = engine.Cursor().run(sql, {}, pa.schema({"k": pa.string()}))
@@ -61,7 +61,7 @@ def test_what_an_import_left_in_a_power_cut_goes_with_the_next_one(standalone, d
 
 
 def test_a_folder_in_use_is_not_taken_for_abandoned(tmp_path, monkeypatch):
-    from common.scratch import scratch_folder
+    from kalends_common.files.scratch import scratch_folder
 
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with scratch_folder("a") as first, scratch_folder("b"):
@@ -83,10 +83,10 @@ def test_a_kill_removes_its_own_folder_and_no_other_whatever_the_path_holds(tmp_
 
 
 def test_a_machine_without_a_shell_still_has_scratch_folders(tmp_path, monkeypatch):
-    from common.scratch import scratch_folder
+    from kalends_common.files.scratch import scratch_folder
 
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setattr("common.scratch._SHELL", str(tmp_path / "missing"))
+    monkeypatch.setattr("kalends_common.files.scratch._SHELL", str(tmp_path / "missing"))
     with scratch_folder("a") as folder:
         assert is_private(folder)
     assert not folder.exists()

@@ -8,11 +8,6 @@ from contextlib import ExitStack, closing
 import grpc
 import pytest
 
-from common import rpc
-from common.access.secret import PROOF_KEY, ClusterSecret
-from common.access.security import Security
-from common.catalog import Catalog, Role
-from common.member import Member
 from kalends.v1 import access_pb2, access_pb2_grpc, config_pb2, derived_pb2, derived_pb2_grpc
 from kalends.v1.access_pb2 import SyncUsersRequest
 from kalends.v1.access_pb2_grpc import AccessServiceStub
@@ -24,6 +19,11 @@ from kalends.v1.datanode_pb2_grpc import (
     add_DatanodeServiceServicer_to_server,
 )
 from kalends_cli import guard
+from kalends_common import rpc
+from kalends_common.access.secret import PROOF_KEY, ClusterSecret
+from kalends_common.access.security import Security
+from kalends_common.catalog.catalog import Catalog, Role
+from kalends_common.cluster.member import Member
 from tests.cluster.harness import PATIENCE_S, security_of
 
 SECRET = "0123456789abcdef" * 2
@@ -182,7 +182,7 @@ def test_a_stream_cannot_be_cut_short_reordered_or_padded(places, channels, keep
 def test_calls_of_every_shape_are_served_once_across_restarts_and_challenges(
     channels, keep, monkeypatch
 ):
-    monkeypatch.setattr("common.access.proofs.PROOFS_PER_CHALLENGE", 2)
+    monkeypatch.setattr("kalends_common.access.proofs.PROOFS_PER_CHALLENGE", 2)
     tap, request = keep(Tap("")), SyncUsersRequest(catalog_version=7)
     sync = channels.stub(AccessServiceStub, tap.address).SyncUsers
     pin = channels.stub(DatanodeServiceStub, tap.address).Pin

@@ -12,19 +12,19 @@ import pyarrow as pa
 import pytest
 
 import kalends
-from common import rpc
-from common.access.authenticator import Authenticator, Credentials
-from common.access.scram import Verifier
-from common.access.users import Token, User
-from common.catalog import Catalog
 from kalends.errors import BusyError, SemanticError, UnauthenticatedError
 from kalends.v1.access_pb2 import ChangeUserRequest, SyncUsersRequest
 from kalends.v1.access_pb2_grpc import AccessServiceStub
 from kalends.v1.config_pb2 import GetCatalogRequest
 from kalends.v1.config_pb2_grpc import ConfigServiceStub
+from kalends_common import rpc
+from kalends_common.access.authenticator import Authenticator, Credentials
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.catalog.scram import Verifier
+from kalends_common.catalog.users import Token, User
 from tests.access.rig import account, basic, request, unique
 from tests.cluster.harness import PATIENCE_S, security_of
-from tests.frontend.api.pg.clients import conninfo
+from tests.frontend.api.postgres.clients import conninfo
 
 TOKEN, TOKEN_TEXT = Token.mint(now_ns=0)
 USERS = {
@@ -43,7 +43,7 @@ class Door:
 
     def knock(self, user, secret, address="10.0.0.1"):
         """Whether it let the client in, and whether it made it wait."""
-        from common.access.authenticator import Caller
+        from kalends_common.access.authenticator import Caller
 
         self.pauses.clear()
         try:
@@ -74,7 +74,7 @@ def test_changing_the_name_or_the_ipv6_address_does_not_escape_the_pause(monkeyp
 
 
 def test_guesses_made_at_once_queue_up_and_are_forgotten_in_bounded_memory(monkeypatch):
-    from common.access import throttle
+    from kalends_common.access import throttle
 
     now_s = 0.0
     slowing = throttle.Throttle(lambda: now_s)
@@ -93,7 +93,7 @@ def test_guesses_made_at_once_queue_up_and_are_forgotten_in_bounded_memory(monke
 
 
 def test_paused_guesses_hold_only_so_many_threads(monkeypatch):
-    monkeypatch.setattr("common.access.authenticator.MAX_PAUSED_THREADS", 1)
+    monkeypatch.setattr("kalends_common.access.authenticator.MAX_PAUSED_THREADS", 1)
     door, paused, released = Door(monkeypatch), threading.Event(), threading.Event()
     for _ in range(3):
         door.knock("ana", "wrong")

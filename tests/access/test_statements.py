@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import pytest
 
-from common.access.scram import Verifier
 from kalends.errors import (
     AlreadyExistsError,
     CancelledError,
@@ -17,6 +16,7 @@ from kalends.errors import (
     SemanticError,
     UnauthenticatedError,
 )
+from kalends_common.catalog.scram import Verifier
 from tests.access.rig import ADMIN_PASSWORD, account, basic, unique
 from tests.cluster.harness import Database, wait_for
 

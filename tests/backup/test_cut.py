@@ -3,12 +3,12 @@ from contextlib import closing
 
 import pytest
 
-from common import rpc
-from datanode.derived.turnstile import MAX_HOLD_S, Turnstile
-from frontend.backup.cut import Share
 from kalends.errors import UnavailableError
 from kalends.v1.backup_pb2 import CutRequest
 from kalends.v1.backup_pb2_grpc import CutServiceStub
+from kalends_common import rpc
+from kalends_datanode.derived.turnstile import MAX_HOLD_S, Turnstile
+from kalends_frontend.cluster.backup_cut import Share
 from tests.cluster.harness import security_of
 
 

@@ -4,12 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from common.calendar import Duration
-from common.rpc import StaleCatalogError
-from common.schema import Retention
-from confignode.state import holds, restoring, tables
-from frontend.backup import cut
 from kalends.v1.backup_pb2 import BackupPart
+from kalends_common.calendar import Duration
+from kalends_common.catalog.schema import Retention
+from kalends_common.rpc import StaleCatalogError
+from kalends_confignode.state import holds, restoring, tables
+from kalends_frontend.cluster import backup_cut
 from tests.confignode.commands import DAY, Log, definition, table
 
 
@@ -54,9 +54,9 @@ def take(log, monkeypatch):
             config=SimpleNamespace(read=read), channels=SimpleNamespace(stub=lambda *_: None)
         )
         cluster = SimpleNamespace(member=member, with_catalog=lambda work: work(None))
-        return next(cut.stream(cluster, {})).contents, steps
+        return next(backup_cut.stream(cluster, {})).contents, steps
 
-    monkeypatch.setattr(cut, "Share", Share)
+    monkeypatch.setattr(backup_cut, "Share", Share)
     return take
 
 

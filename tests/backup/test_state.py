@@ -2,14 +2,14 @@
 
 import pytest
 
-from common.catalog import Node, Role
-from common.versions import LATEST
-from confignode.state import restoring, snapshot, tables
-from confignode.state.model import State
 from kalends.errors import AlreadyExistsError, IncompatibleError
 from kalends.v1.config_pb2 import RestoreRequest
 from kalends_cli.backup import shelf
 from kalends_cli.backup.layout import Backup
+from kalends_common.catalog.catalog import Node, Role
+from kalends_common.catalog.versions import LATEST
+from kalends_confignode.state import restoring, snapshot, tables
+from kalends_confignode.state.model import State
 
 NOBODY = frozenset()
 

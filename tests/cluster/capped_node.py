@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from common.arrays import bytes_of
-from common.limits import MIB
 from kalends import connect, errors, ipc
 from kalends.failover import Frontends
 from kalends.login import Login
 from kalends.v1.database_pb2 import WriteRequest
+from kalends_common.columnar.arrays import bytes_of
+from kalends_common.limits import MIB
 from tests.cluster.harness import Standalone
 
 _WATCH_EVERY_S = 0.005

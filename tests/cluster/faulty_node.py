@@ -14,7 +14,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from common.disk import AppendFile, room_for
+from kalends_common.files.disk import AppendFile, room_for
 
 
 def install(folder):

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import psutil
 
-from common.access.secret import ClusterSecret
-from common.access.security import Security
 from kalends import errors
 from kalends_cli import cluster_file, guard
 from kalends_cli.local.cluster import LocalCluster
+from kalends_common.access.secret import ClusterSecret
+from kalends_common.access.security import Security
 
 KALENDS = [sys.executable, "-P", "-m", "kalends_cli"]
 PATIENCE_S = 90

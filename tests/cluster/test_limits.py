@@ -18,8 +18,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from common.limits import GIB, KIB, MIB, Limits
 from kalends import errors
+from kalends_common.limits import GIB, KIB, MIB, Limits
 from tests.cluster.capped_node import CappedNode, Grpc, Http
 from tests.cluster.harness import PATIENCE_S, wait_for
 

@@ -1,16 +1,16 @@
 import pytest
 
-from common.calendar import Duration, Precision
-from common.catalog import Node, Role
-from common.continuous import Definition, Policy, check_barrier
 from kalends.errors import IncompatibleError
 from kalends.v1.config_pb2 import CreateContinuousQueryRequest
+from kalends_common.calendar import Duration, Precision
+from kalends_common.catalog.catalog import Node, Role
+from kalends_common.catalog.continuous import ContinuousQuery, Policy, check_barrier
 
 NONE, HOUR, MONTH, DAY = Duration(), Duration(ticks=3_600_000), Duration(months=1), Duration(days=1)
 
 
 def query(every, start_offset=None, end_offset=NONE, **rest):
-    return Definition("db", "a.b", every, start_offset or every, end_offset, **rest)
+    return ContinuousQuery("db", "a.b", every, start_offset or every, end_offset, **rest)
 
 
 def nodes(role, encoding):
@@ -32,14 +32,14 @@ def test_a_request_has_its_marker_and_never_approximates(definition, needs, mark
     assert (sent.every_interval, sent.start_time_offset, sent.end_time_offset) == legacy
     assert sent.HasField("end_offset_duration")
     assert sent.HasField("boundary_explicit")
-    assert Definition.from_proto(sent) == definition
+    assert ContinuousQuery.from_proto(sent) == definition
 
 
 def test_version_0_is_fixed_durations_from_its_own_boundary():
     stored = CreateContinuousQueryRequest(
         cq_id="db.a.b", every_interval=HOUR.ticks, start_time_offset=HOUR.ticks, boundary_time=5
     )
-    assert Definition.from_proto(stored) == query(
+    assert ContinuousQuery.from_proto(stored) == query(
         HOUR, boundary=5, boundary_explicit=True, dialect=0
     )
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from common.grouping import Numbered, are_distinct, ascending, packed
+from kalends_common.columnar.grouping import Numbered, are_distinct, ascending, packed
 
 
 @pytest.mark.parametrize("spans", [(), (3,), (40, 40), (2**31, 2**31), (2**31, 3, 2**31, 2**31)])

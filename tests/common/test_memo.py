@@ -1,4 +1,4 @@
-from common.memo import Memo, Memory
+from kalends_common.memo import Memo, Memory
 
 
 def test_a_memo_computes_each_key_once_and_stays_within_its_budget():

@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from common import precedence
-from common.precedence import MAX_PAUSE_S, Claim, Courtesy
+from kalends_common import precedence
+from kalends_common.precedence import MAX_PAUSE_S, Claim, Courtesy
 
 
 class Time:

@@ -3,9 +3,9 @@ import zlib
 import pytest
 from structlog.testing import capture_logs
 
-from common.disk import Disk
-from common.records import Format, frame
 from kalends.errors import IncompatibleError, InternalError
+from kalends_common.files.disk import Disk
+from kalends_common.files.records import Format, frame
 
 FORMAT = Format(b"KALTEST", 1)
 PAYLOADS = [b"first", b"", b"the third"]

@@ -4,7 +4,6 @@ from contextlib import ExitStack, closing
 import grpc
 import pytest
 
-from common import rpc
 from kalends.errors import InternalError, OutcomeUnknownError
 from kalends.v1 import config_pb2_grpc
 from kalends.v1.config_pb2 import GetCatalogRequest, ListNodesRequest
@@ -14,6 +13,7 @@ from kalends.v1.derived_pb2_grpc import (
     DerivedServiceStub,
     add_DerivedServiceServicer_to_server,
 )
+from kalends_common import rpc
 from tests.cluster.harness import PATIENCE_S
 from tests.cluster.relay import Relays
 

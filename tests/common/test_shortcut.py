@@ -3,8 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from common import rpc, shortcut
 from kalends import errors
+from kalends_common import rpc
+from kalends_common.rpc import shortcut
 
 
 class Service:

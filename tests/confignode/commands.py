@@ -2,17 +2,17 @@
 
 from datetime import UTC, datetime, timedelta
 
-from common.calendar import Precision, parse_duration
-from common.catalog import Database, Node, Role
-from common.continuous import Definition
-from common.member import MAX_DURATION_ENCODING
-from common.schema import TIME, Column, Table
-from common.types import DOUBLE, TIMESTAMP
-from common.versions import LATEST
-from confignode.state import machine
-from confignode.state.progress import Advance, Result
 from kalends.errors import BY_CODE
 from kalends.v1.config_state_pb2 import ConfigAnswer, ConfigCommand
+from kalends_common.calendar import Precision, parse_duration
+from kalends_common.catalog.catalog import Database, Node, Role
+from kalends_common.catalog.continuous import ContinuousQuery
+from kalends_common.catalog.schema import TIME, Column, Table
+from kalends_common.catalog.types import DOUBLE, TIMESTAMP
+from kalends_common.catalog.versions import LATEST
+from kalends_common.cluster.member import MAX_DURATION_ENCODING
+from kalends_confignode.state import machine
+from kalends_confignode.state.progress import Advance, Result
 
 SECOND = 10**9
 HOUR = 3_600 * SECOND
@@ -36,7 +36,7 @@ def table(name, database="public", columns=None):
 
 def definition(name, every="1mo", start=None, end="0s", precision=Precision.NS, **rest):
     durations = (parse_duration(text, precision) for text in (every, start or every, end))
-    return Definition(rest.pop("database", "public"), name, *durations, **rest)
+    return ContinuousQuery(rest.pop("database", "public"), name, *durations, **rest)
 
 
 class Log:

@@ -5,15 +5,15 @@ import threading
 import time
 from contextlib import ExitStack
 
-from common import rpc
-from common.catalog import Role
-from common.config_client import ConfigClient
-from common.limits import Limits
-from common.member import MAX_DURATION_ENCODING, Member
-from common.versions import LATEST
-from confignode.node import ConfigNode
 from kalends.v1 import config_pb2, frontend_pb2, frontend_pb2_grpc
 from kalends.v1.config_pb2_grpc import ConfigServiceStub
+from kalends_common import rpc
+from kalends_common.catalog.catalog import Role
+from kalends_common.catalog.versions import LATEST
+from kalends_common.cluster.config_client import ConfigClient
+from kalends_common.cluster.member import MAX_DURATION_ENCODING, Member
+from kalends_common.limits import Limits
+from kalends_confignode.node import ConfigNode
 from tests.confignode.commands import definition, node, table
 
 

@@ -17,11 +17,11 @@ import sys
 import time
 from dataclasses import dataclass, field, replace
 
-from common.calendar import Precision
-from common.continuous import Policy
-from confignode.scheduler.core import Cancel, Commit, Scheduler, Start
-from confignode.scheduler.task import Now, Phase
-from confignode.state.machine import Machine
+from kalends_common.calendar import Precision
+from kalends_common.catalog.continuous import Policy
+from kalends_confignode.scheduler.core import Cancel, Commit, Scheduler, Start
+from kalends_confignode.scheduler.task import Now, Phase
+from kalends_confignode.state.machine import Machine
 from tests.confignode.commands import DAY, HOUR, SECOND, Log, definition, instant
 
 FRONTENDS = ("frontend-1", "frontend-2")

@@ -2,9 +2,9 @@
 
 import pytest
 
-from common import rpc
 from kalends.errors import IncompatibleError
 from kalends.v1 import config_pb2
+from kalends_common import rpc
 from tests.confignode.nodes import Cluster, eventually, request
 
 

@@ -7,12 +7,6 @@ from dataclasses import replace
 import grpc
 import pytest
 
-from common import rpc
-from common.catalog import Role
-from common.limits import Limits
-from common.schema import Column
-from common.types import DOUBLE
-from confignode import liveness
 from kalends.errors import (
     DataError,
     IncompatibleError,
@@ -22,6 +16,12 @@ from kalends.errors import (
     UnavailableError,
 )
 from kalends.v1 import config_pb2
+from kalends_common import rpc
+from kalends_common.catalog.catalog import Role
+from kalends_common.catalog.schema import Column
+from kalends_common.catalog.types import DOUBLE
+from kalends_common.limits import Limits
+from kalends_confignode import liveness
 from tests.confignode.commands import SECOND, node, table
 from tests.confignode.nodes import Cluster, eventually, request
 

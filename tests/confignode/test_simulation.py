@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from confignode.scheduler.core import Scheduler
-from confignode.scheduler.task import Task
-from confignode.state import progress
+from kalends_confignode.scheduler.core import Scheduler
+from kalends_confignode.scheduler.task import Task
+from kalends_confignode.state import progress
 from tests.confignode.simulation import BrokenPromiseError, simulate
 
 SEEDS = range(200)

@@ -8,9 +8,9 @@ import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from grpc_tools import protoc
 
-from common.disk import Disk
-from confignode.raft.journal import Journal
 from kalends.v1.config_state_pb2 import ConfigSnapshot
+from kalends_common.files.disk import Disk
+from kalends_confignode.raft.journal import Journal
 from tests.confignode.commands import DAY, HOUR, instant
 from tests.confignode.nodes import Cluster, eventually, request
 

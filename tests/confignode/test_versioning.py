@@ -2,12 +2,12 @@
 
 import pytest
 
-from common.catalog import Catalog, Role
-from common.versions import LATEST, ClusterVersion
-from confignode.state.machine import Machine
 from kalends.errors import IncompatibleError
 from kalends.v1.config_pb2 import HeartbeatRequest, RegisterNodeRequest
 from kalends.v1.config_state_pb2 import ConfigCommand, ConfigSnapshot
+from kalends_common.catalog.catalog import Catalog, Role
+from kalends_common.catalog.versions import LATEST, ClusterVersion
+from kalends_confignode.state.machine import Machine
 from tests.confignode.commands import node
 from tests.confignode.nodes import Cluster
 

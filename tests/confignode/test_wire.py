@@ -3,13 +3,13 @@
 import grpc
 import pytest
 
-from common.calendar import MAX_TICKS, MIN_TICKS, Precision
-from common.catalog import Database
-from common.continuous import Definition
-from common.versions import DIALECT
-from confignode import wire
 from kalends.errors import SemanticError
 from kalends.v1 import config_pb2
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Precision
+from kalends_common.catalog.catalog import Database
+from kalends_common.catalog.continuous import ContinuousQuery
+from kalends_common.catalog.versions import DIALECT
+from kalends_confignode import wire
 from tests.confignode.commands import DAY, HOUR, SECOND, definition, instant
 from tests.confignode.nodes import Cluster, request
 
@@ -109,7 +109,7 @@ def test_a_good_request_needs_no_header_and_is_stored_as_it_was_sent(cluster, du
 
 def test_an_implicit_boundary_is_stored_as_the_default_origin_whatever_was_sent(cluster):
     cluster.create(request("q", boundary=7, zone="europe/berlin"))
-    stored = Definition.from_proto(cluster.status("q").query.definition)
+    stored = ContinuousQuery.from_proto(cluster.status("q").query.definition)
     assert (stored.zone, stored.boundary) == ("Europe/Berlin", -HOUR)
     assert not stored.boundary_explicit
     cluster.drop("q")

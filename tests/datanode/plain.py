@@ -5,9 +5,9 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from decimal import Decimal, localcontext
 
-from common.expressions import Literal, Ref
-from common.fragments import FixedSlices, Function, ListedSlices
-from common.types import DOUBLE
+from kalends_common.catalog.types import DOUBLE
+from kalends_common.plan.expressions import Literal, Ref
+from kalends_common.plan.fragments import FixedSlices, Function, ListedSlices
 
 COMPARISONS = {
     "=": operator.eq,

@@ -5,28 +5,28 @@ from types import SimpleNamespace
 
 import pyarrow as pa
 
-from common import expressions
-from common.calendar import Precision
-from common.catalog import Catalog, Database, Region
-from common.disk import Disk
-from common.fragments import ALL_TIME, Fragment, TimeRange
-from common.key_filters import Update
-from common.limits import Limits
-from common.rows import Rows, encode_columns
-from common.schema import Column, Table
-from common.types import BIGINT, BOOLEAN, STRING, TIMESTAMP
-from datanode.derived.committing import Committer
-from datanode.derived.scopes import ScopeReader
-from datanode.derived.service import DerivedService
-from datanode.filters import Filters
-from datanode.scan.cache import Cache
-from datanode.service import DatanodeService
-from datanode.storage.store import Store
-from datanode.storage.upkeep import Upkeep
-from datanode.storage.writing import Writer
 from kalends.v1 import datanode_pb2 as pb
 from kalends.v1 import filters_pb2
 from kalends.v1.derived_pb2 import CommitRequest
+from kalends_common.calendar import Precision
+from kalends_common.catalog.catalog import Catalog, Database, Region
+from kalends_common.catalog.schema import Column, Table
+from kalends_common.catalog.types import BIGINT, BOOLEAN, STRING, TIMESTAMP
+from kalends_common.files.disk import Disk
+from kalends_common.limits import Limits
+from kalends_common.plan import expressions
+from kalends_common.plan.fragments import ALL_TIME, Fragment, TimeRange
+from kalends_common.plan.key_filters import Update
+from kalends_common.writes.rows import Rows, encode_columns
+from kalends_datanode.derived.committing import Committer
+from kalends_datanode.derived.scopes import ScopeReader
+from kalends_datanode.derived.service import DerivedService
+from kalends_datanode.filters import Filters
+from kalends_datanode.scan.cache import Cache
+from kalends_datanode.service import DatanodeService
+from kalends_datanode.storage.store import Store
+from kalends_datanode.storage.upkeep import Upkeep
+from kalends_datanode.storage.writing import Writer
 
 NODE = "datanode-1"
 REGIONS = (101, 102)

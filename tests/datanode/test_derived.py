@@ -7,16 +7,16 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
-from common import changelog
-from common.calendar import Duration
-from common.changelog import Op
-from common.fragments import ALL_TIME
-from common.journals import Journal
-from common.ledger import MAX_MARKS, Ledger, Mark
-from common.schema import Column, Retention
-from common.types import BIGINT, DOUBLE, STRING
 from kalends.errors import SemanticError
 from kalends.v1 import derived_pb2 as pb
+from kalends_common.calendar import Duration
+from kalends_common.catalog import changelog
+from kalends_common.catalog.changelog import Op
+from kalends_common.catalog.schema import Column, Retention
+from kalends_common.catalog.types import BIGINT, DOUBLE, STRING
+from kalends_common.derived.journals import Journal
+from kalends_common.derived.ledger import MAX_MARKS, Ledger, Mark
+from kalends_common.plan.fragments import ALL_TIME
 from tests.datanode.rig import (
     METER,
     REGION,

@@ -11,9 +11,20 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from common.calendar import MAX_TICKS, MIN_TICKS, Duration
-from common.expressions import Call, Literal, Ref
-from common.fragments import (
+from kalends.errors import OutOfRangeError
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Duration
+from kalends_common.catalog.schema import WRITE_ORDER, Column, Retention, Table
+from kalends_common.catalog.types import (
+    BIGINT,
+    BOOLEAN,
+    DOUBLE,
+    STRING,
+    TIMESTAMP,
+    UBIGINT,
+    decimal,
+)
+from kalends_common.plan.expressions import Call, Literal, Ref
+from kalends_common.plan.fragments import (
     ALL_TIME,
     Aggregation,
     DynamicFilter,
@@ -26,14 +37,11 @@ from common.fragments import (
     PartialAggregate,
     TimeRange,
 )
-from common.key_filters import KeyFilter
-from common.key_filters.ordinals import ordinals_of
-from common.schema import WRITE_ORDER, Column, Retention, Table
-from common.types import BIGINT, BOOLEAN, DOUBLE, STRING, TIMESTAMP, UBIGINT, decimal
-from datanode.scan import aggregation, cadence, region_scan, slices
-from datanode.storage import compaction, matching, memtable, segments, sorting, summaries
-from datanode.storage.summaries import numpy_type
-from kalends.errors import OutOfRangeError
+from kalends_common.plan.key_filters import KeyFilter
+from kalends_common.plan.key_filters.ordinals import ordinals_of
+from kalends_datanode.scan import aggregation, cadence, region_scan, slices
+from kalends_datanode.storage import compaction, matching, memtable, segments, sorting, summaries
+from kalends_datanode.storage.summaries import numpy_type
 from tests.crashable_disk import CrashableDisk
 from tests.datanode.plain import COMPARISONS, comparable, evaluate, grouped, partial, rank
 from tests.datanode.rig import REGIONS, TOKEN, Rig, delete_request, rows_in, write_request

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from common.schema import Column
-from common.types import BIGINT
-from datanode import rewriting
+from kalends_common.catalog.schema import Column
+from kalends_common.catalog.types import BIGINT
+from kalends_datanode import rewriting
 from tests.datanode.rig import METER, REGION, Call, Rig, write_request
 
 

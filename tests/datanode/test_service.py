@@ -7,14 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from common import rpc
-from common.fragments import ALL_TIME
-from common.limits import Limits
-from datanode.node import Datanode
 from kalends.errors import SemanticError, UnavailableError
 from kalends.v1 import datanode_pb2 as pb
 from kalends.v1.datanode_pb2_grpc import DatanodeServiceStub
 from kalends.v1.derived_pb2_grpc import DerivedServiceStub
+from kalends_common import rpc
+from kalends_common.limits import Limits
+from kalends_common.plan.fragments import ALL_TIME
+from kalends_datanode.node import Datanode
 from tests.datanode.rig import (
     METER,
     NODE,

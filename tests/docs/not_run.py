@@ -3,10 +3,10 @@
 GRAMMAR = "It is grammar."
 DRAWING = "It is a drawing, or part of an output."
 FOREIGN = "It is for another product."
-NODES = "It starts nodes, as tests/kalends_cli does on free ports."
+NODES = "It starts nodes, as tests/cli does on free ports."
 CONTAINERS = "tests/deploy stands in for a container engine."
 LONG = "It builds, measures or soaks."
-ENDLESS = "It needs a terminal or never ends. tests/kalends_cli runs the command."
+ENDLESS = "It needs a terminal or never ends. tests/cli runs the command."
 
 NOT_RUN = {
     "README.md": {"kalends serve": NODES},
@@ -48,8 +48,8 @@ NOT_RUN = {
         "tests.faults.run": LONG,
     },
     "postgresql.md": {
-        "$__timeGroupAlias": "Grafana expands its macros, as does tests/frontend/api/pg.",
-        "date_bin(1mo": "Grafana expands its macros, as does tests/frontend/api/pg.",
+        "$__timeGroupAlias": "Grafana expands its macros, as does tests/frontend/api/postgres.",
+        "date_bin(1mo": "Grafana expands its macros, as does tests/frontend/api/postgres.",
     },
     "raft.md": {"KALRAFTJ": DRAWING, "KALENDS_RAFT_SEEDS": LONG},
     "replication.md": {"replication.simulation": LONG},

@@ -6,19 +6,22 @@ from typing import get_args
 
 import pytest
 
-from common.engine.signatures import SIGNATURES
-from common.limits import Limits
-from frontend import settings, system_tables
-from frontend.sql import syntax
-from frontend.sql.binder import aggregates, functions
-from frontend.sql.parser import parse
 from kalends import errors
+from kalends_common.engine.signatures import SIGNATURES
+from kalends_common.limits import Limits
+from kalends_frontend import settings
+from kalends_frontend.sql import syntax
+from kalends_frontend.sql.binder import aggregates, functions
+from kalends_frontend.sql.parser import parse
+from kalends_frontend.system import system_tables
 from tests.docs.pages import PAGES, ROOT
 
 _PATH = re.compile(
-    r"(benchmarks|common|confignode|datanode|deploy|docs|frontend|kalends|kalends_cli|proto|tests)"
+    r"(benchmarks|cli|client|common|confignode|datanode|deploy|docs|frontend|kalends\w*|proto|tests)"
     r"/[\w./-]*"
 )
+_FOLDERS = [ROOT, *(package.parent for package in ROOT.glob("*/kalends*"))]
+"""A path starts at the top of the tree, or at a package."""
 _MADE_BY_THE_READER = {"deploy/secrets/"}
 
 
@@ -40,7 +43,8 @@ def test_links_lead_somewhere(name):
 @pytest.mark.parametrize("name", PAGES)
 def test_files_that_a_page_names_exist(name):
     spans = set(PAGES[name].code_spans()) - _MADE_BY_THE_READER
-    assert [span for span in spans if _PATH.fullmatch(span) and not (ROOT / span).exists()] == []
+    paths = [span for span in spans if _PATH.fullmatch(span)]
+    assert [path for path in paths if not any((f / path).exists() for f in _FOLDERS)] == []
     modules = re.findall(r"python -m (tests[\w.]+)", PAGES[name].text)
     assert [m for m in modules if not (ROOT / f"{m.replace('.', '/')}.py").exists()] == []
 

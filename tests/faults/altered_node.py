@@ -10,8 +10,8 @@ import sys
 import time
 from pathlib import Path
 
-from common import disk
 from kalends_cli.main import main
+from kalends_common.files import disk
 
 
 def fill_the_disk_on(flag):
@@ -36,7 +36,7 @@ def step_the_clock_by(step):
 
 
 def remove_fencing():
-    from datanode.replication import backup, leases, primary
+    from kalends_datanode.replication import backup, leases, primary
 
     for owner, name, answer in (
         (leases.Leases, "holds", True),

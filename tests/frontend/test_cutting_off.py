@@ -4,10 +4,10 @@ import threading
 
 import pytest
 
-from common.limits import MIB, Limits
-from frontend.execution import Cancellation
-from frontend.stalls import Stalls
 from kalends.errors import CancelledError
+from kalends_common.limits import MIB, Limits
+from kalends_frontend.execution import Cancellation
+from kalends_frontend.execution.stalls import Stalls
 from tests.cluster.harness import PATIENCE_S
 
 

@@ -1,9 +1,9 @@
 """A plan is used again for other literals, unless a rule has looked at them."""
 
-from common.expressions import Call, Literal, Ref
-from common.types import BIGINT, BOOLEAN
-from frontend.planner import parameters
-from frontend.planner.portability import may_raise
+from kalends_common.catalog.types import BIGINT, BOOLEAN
+from kalends_common.plan.expressions import Call, Literal, Ref
+from kalends_frontend.planner import parameters
+from kalends_frontend.planner.portability import may_raise
 
 
 def test_only_a_parameter_whose_value_was_read_must_keep_it():

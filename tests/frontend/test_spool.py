@@ -1,6 +1,6 @@
 import pyarrow as pa
 
-from frontend.execution.spool import Spool
+from kalends_frontend.execution.spool import Spool
 
 
 def test_readers_of_a_spilled_spool_do_not_disturb_each_other():

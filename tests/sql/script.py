@@ -27,8 +27,8 @@ from datetime import datetime
 
 import pytest
 
-from frontend.settings import Switches
 from kalends import errors
+from kalends_frontend.settings import Switches
 from tests.cluster.harness import Database, run_kalends, wait_for
 
 EACH_SWITCH = [{}, *({switch.name: "false"} for switch in fields(Switches))]

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from common.limits import Limits
-from frontend.sql.parser import parse
 from kalends import errors
+from kalends_common.limits import Limits
+from kalends_frontend.sql.parser import parse
 from tests.sql.mutations import mutated
 from tests.sql.script import steps
 

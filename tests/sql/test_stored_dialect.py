@@ -2,10 +2,10 @@
 
 import pytest
 
-from common.limits import Limits
-from common.versions import DIALECT
-from frontend.sql.upgrading import upgraded
 from kalends import errors
+from kalends_common.catalog.versions import DIALECT
+from kalends_common.limits import Limits
+from kalends_frontend.sql.upgrading import upgraded
 from tests.cluster.harness import Standalone
 
 MARCH = "TIMESTAMP '2026-03-01 00:00+01', TIMESTAMP '2026-04-01 00:00+02'"

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import kalends
-from common import rpc
-from common.config_client import ConfigClient
 from kalends.v1 import config_pb2
+from kalends_common import rpc
+from kalends_common.cluster.config_client import ConfigClient
 from tests.cluster.harness import security_of, wait_for
 
 VERSION = 2

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +15,12 @@ FORMAT_1 = "92da4e6"
 _CHECKOUT = Path(__file__).parents[2]
 _PATIENCE_S = 900
 _PROBE = """
-import common
+import kalends_cli
 try:
-    from common.versions import LATEST
+    from kalends_common.catalog.versions import LATEST
 except ModuleNotFoundError:
     LATEST = 1
-print(int(LATEST), common.__file__)
+print(int(LATEST), kalends_cli.__file__)
 """
 
 
@@ -67,7 +68,10 @@ def _link(source, environment):
     """Python reads no `.pth` file in a folder that one names, so this checkout stays out."""
     shared = [path for path in sys.path if Path(path).name == "site-packages"]
     own = Path(sysconfig.get_path("purelib", "venv", {"base": environment}))
-    (own / "release.pth").write_text("\n".join([str(source), *shared]))
+    project = tomllib.loads((source / "pyproject.toml").read_text())
+    packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    folders = {str((source / package).parent) for package in packages}
+    (own / "release.pth").write_text("\n".join([*folders, *shared]))
     _run(sys.executable, source / "proto" / "generate.py")
     # As pip would. Where Python may write no bytecode, every start would compile it all again.
     _run(sys.executable, "-m", "compileall", "-q", "-x", "/source/(tests|benchmarks)/", source)

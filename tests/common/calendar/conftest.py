@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from common.calendar import Calendar, Precision, Zone
+from kalends_common.calendar import Calendar, Precision, Zone
 
 # Half-hour shifts, a skipped day, changes at midnight, negative summer time, and no rules at all.
 AWKWARD = [

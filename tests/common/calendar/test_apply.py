@@ -4,8 +4,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from common.calendar import MAX_TICKS, MIN_TICKS, UTC, Calendar, Duration, Grid, Precision, Zone
 from kalends.errors import OutOfRangeError
+from kalends_common.calendar import (
+    MAX_TICKS,
+    MIN_TICKS,
+    UTC,
+    Calendar,
+    Duration,
+    Grid,
+    Precision,
+    Zone,
+)
 
 VECTORS = list(
     csv.DictReader(Path(__file__).with_name("calendar-vectors.csv").read_text().splitlines())

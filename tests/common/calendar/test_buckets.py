@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from common.calendar import (
+from kalends.errors import LimitError, OutOfRangeError, SemanticError
+from kalends_common.calendar import (
     MAX_TICKS,
     MIN_TICKS,
     UTC,
@@ -13,7 +14,6 @@ from common.calendar import (
     Zone,
     parse_duration,
 )
-from kalends.errors import LimitError, OutOfRangeError, SemanticError
 
 NANOS = Calendar(UTC, Precision.NS)
 APIA = Calendar(Zone.named("Pacific/Apia"), Precision.NS)

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 from dateutil.relativedelta import relativedelta
 
-from common.calendar import MAX_TICKS, MIN_TICKS, Calendar, Precision, Zone, parse_pattern
-from common.engine.kernels import KERNELS
 from kalends.errors import DataError, SemanticError
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Calendar, Precision, Zone, parse_pattern
+from kalends_common.engine.kernels import KERNELS
 
 BERLIN = Calendar(Zone.named("Europe/Berlin"), Precision.NS)
 STEPS = {

@@ -1,7 +1,7 @@
 import pytest
 
-from common.calendar import Duration, Precision, parse_duration, parse_interval
 from kalends.errors import OutOfRangeError, SemanticError, SqlSyntaxError
+from kalends_common.calendar import Duration, Precision, parse_duration, parse_interval
 
 MS, NS = Precision.MS, Precision.NS
 HOUR = 3_600_000

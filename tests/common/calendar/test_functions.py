@@ -3,7 +3,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from common.calendar import (
+from kalends.errors import DataError, OutOfRangeError, SemanticError
+from kalends_common.calendar import (
     MAX_TICKS,
     MIN_TICKS,
     UTC,
@@ -19,7 +20,6 @@ from common.calendar import (
     truncate,
     truncation_width,
 )
-from kalends.errors import DataError, OutOfRangeError, SemanticError
 
 MICROS = Calendar(UTC, Precision.US)
 BERLIN = Calendar(Zone.named("Europe/Berlin"), Precision.NS)

@@ -3,8 +3,8 @@ from itertools import count
 import numpy as np
 import pytest
 
-from common.calendar import Buckets, Calendar, Precision, Schedule, Zone, parse_duration
 from kalends.errors import LimitError, OutOfRangeError, SemanticError
+from kalends_common.calendar import Buckets, Calendar, Precision, Schedule, Zone, parse_duration
 
 
 def in_zone(name):

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from common.calendar import MAX_TICKS, UTC, Calendar, Precision, Zone, has_offset
 from kalends.errors import DataError, Error, OutOfRangeError
+from kalends_common.calendar import MAX_TICKS, UTC, Calendar, Precision, Zone, has_offset
 
 BERLIN = Calendar(Zone.named("Europe/Berlin"), Precision.US)
 

@@ -5,9 +5,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from common.calendar import UTC, Calendar, Duration, Precision, Zone, tzdata_version
-from common.calendar.tzif import zone_names
 from kalends.errors import SemanticError
+from kalends_common.calendar import UTC, Calendar, Duration, Precision, Zone, tzdata_version
+from kalends_common.calendar.tzif import zone_names
 
 DAY = 86_400
 WALL_EPOCH = datetime.fromisoformat("1970-01-01")

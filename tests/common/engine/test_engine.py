@@ -6,13 +6,14 @@ from random import Random
 import pyarrow as pa
 import pytest
 
-from common import engine, expressions
-from common.engine.decimals import divide_digits
-from common.engine.dialect import COMPARISONS
-from common.engine.evaluation import in_duckdb
-from common.expressions import Call, Literal, Ref
-from common.types import BIGINT, BOOLEAN, DOUBLE, STRING, UBIGINT, decimal
 from kalends.errors import CancelledError, OutOfRangeError
+from kalends_common import engine
+from kalends_common.catalog.types import BIGINT, BOOLEAN, DOUBLE, STRING, UBIGINT, decimal
+from kalends_common.engine.decimals import divide_digits
+from kalends_common.engine.dialect import COMPARISONS
+from kalends_common.engine.evaluation import in_duckdb
+from kalends_common.plan import expressions
+from kalends_common.plan.expressions import Call, Literal, Ref
 
 VALUES = {
     BIGINT: [-(2**63), 0, 7],

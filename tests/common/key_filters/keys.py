@@ -6,9 +6,19 @@ from decimal import Decimal
 
 import pyarrow as pa
 
-from common.key_filters import KeyFilter
-from common.types import BIGINT, BOOLEAN, DOUBLE, NULL, STRING, TIMESTAMP, UBIGINT, Kind, decimal
 from kalends.v1 import filters_pb2
+from kalends_common.catalog.types import (
+    BIGINT,
+    BOOLEAN,
+    DOUBLE,
+    NULL,
+    STRING,
+    TIMESTAMP,
+    UBIGINT,
+    Kind,
+    decimal,
+)
+from kalends_common.plan.key_filters import KeyFilter
 
 TYPES = [
     *(NULL, BOOLEAN, BIGINT, UBIGINT, DOUBLE, STRING, TIMESTAMP),

@@ -6,10 +6,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from common.key_filters import FilterKind, KeyFilter, from_keys
-from common.limits import KIB, Limits
-from common.types import BIGINT, DOUBLE, STRING, TIMESTAMP
 from kalends import ipc
+from kalends_common.catalog.types import BIGINT, DOUBLE, STRING, TIMESTAMP
+from kalends_common.limits import KIB, Limits
+from kalends_common.plan.key_filters import FilterKind, KeyFilter, from_keys
 from tests.common.key_filters.keys import TYPES, array, draw, rank, sent
 
 BUDGETS = {

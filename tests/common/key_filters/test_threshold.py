@@ -3,8 +3,8 @@ from random import Random
 import pyarrow as pa
 import pytest
 
-from common.key_filters import Threshold
-from common.types import BIGINT, STRING
+from kalends_common.catalog.types import BIGINT, STRING
+from kalends_common.plan.key_filters import Threshold
 from tests.common.key_filters.keys import TYPES, array, draw, rank, sent
 
 

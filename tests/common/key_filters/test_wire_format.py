@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from common.key_filters import bloom
-from common.key_filters.ordinals import ordinals_of
-from common.types import Kind
+from kalends_common.catalog.types import Kind
+from kalends_common.plan.key_filters import bloom
+from kalends_common.plan.key_filters.ordinals import ordinals_of
 from tests.common.key_filters.keys import TYPES, array, draw, rank
 
 STEP = 0x9E3779B97F4A7C15

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import pytest
 
-from common.catalog import Role
-from confignode.placement.plan import MAX_MOVES, plan, reassignments
-from confignode.placement.vigil import Health
 from kalends.errors import AlreadyExistsError, SemanticError
+from kalends_common.catalog.catalog import Role
+from kalends_confignode.placement.plan import MAX_MOVES, plan, reassignments
+from kalends_confignode.placement.vigil import Health
 from tests.confignode.commands import Log, node, table
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from confignode.placement.vigil import Health, Vigil
+from kalends_confignode.placement.vigil import Health, Vigil
 
 NAMES = ["a", "b"]
 

@@ -4,11 +4,11 @@ import json
 import random
 from dataclasses import dataclass, field
 
-from confignode.raft import wire
-from confignode.raft.journal import Journal
-from confignode.raft.messages import Kind, Members, Snapshot, Vote
-from confignode.raft.replica import Replica
 from kalends.v1 import raft_pb2 as pb
+from kalends_confignode.raft import wire
+from kalends_confignode.raft.journal import Journal
+from kalends_confignode.raft.messages import Kind, Members, Snapshot, Vote
+from kalends_confignode.raft.replica import Replica
 from tests.crashable_disk import CrashableDisk
 
 STEP_S = 0.05

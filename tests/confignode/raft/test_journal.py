@@ -1,10 +1,10 @@
 import pytest
 
-from common import records
-from common.disk import Disk
-from confignode.raft.journal import Journal
-from confignode.raft.messages import Entry, Snapshot
 from kalends.errors import IncompatibleError, InternalError
+from kalends_common.files import records
+from kalends_common.files.disk import Disk
+from kalends_confignode.raft.journal import Journal
+from kalends_confignode.raft.messages import Entry, Snapshot
 from tests.crashable_disk import CrashableDisk, CrashError
 
 MEMBERS = {"a": "here"}

@@ -14,13 +14,13 @@ from contextlib import suppress
 import grpc
 import pytest
 
-from common import rpc
-from common.disk import AppendFile, room_for
-from common.limits import MIB
-from confignode.raft import MAX_COMMAND_BYTES, Raft, node
 from kalends import errors
 from kalends.v1 import raft_pb2 as pb
 from kalends.v1.raft_pb2_grpc import RaftServiceStub
+from kalends_common import rpc
+from kalends_common.files.disk import AppendFile, room_for
+from kalends_common.limits import MIB
+from kalends_confignode.raft import MAX_COMMAND_BYTES, Raft, node
 from tests.crashable_disk import CrashableDisk, CrashError
 
 
@@ -504,8 +504,8 @@ def test_a_snapshot_that_does_not_restore_stops_the_node(group, monkeypatch):
 
 FAILING_NODE = """
 import pathlib, sys, threading
-from common import rpc
-from confignode.raft import Raft
+from kalends_common import rpc
+from kalends_confignode.raft import Raft
 
 class Machine:
     def apply(self, command, members):

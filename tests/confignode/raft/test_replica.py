@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from confignode.raft import MAX_COMMAND_BYTES, wire
-from confignode.raft.messages import Append, Canvass, Entry, Reply, Request, Snapshot, Vote
 from kalends.errors import BusyError, DataError, IncompatibleError
+from kalends_confignode.raft import MAX_COMMAND_BYTES, wire
+from kalends_confignode.raft.messages import Append, Canvass, Entry, Reply, Request, Snapshot, Vote
 from tests.confignode.raft.simulation import addresses
 
 # A founder's log starts with two entries of term 0, so the first leader's starts at 3.

@@ -4,12 +4,12 @@ from collections import Counter
 
 import pytest
 
-from common.calendar import Precision
-from common.continuous import Policy
-from confignode.scheduler.core import RECOMMIT_NS, Cancel, Commit, Scheduler, Start
-from confignode.scheduler.task import Now, Phase
-from confignode.scheduler.workload import MAX_RUNS_PER_FRONTEND, SHUN_NS
-from confignode.state.progress import Result
+from kalends_common.calendar import Precision
+from kalends_common.catalog.continuous import Policy
+from kalends_confignode.scheduler.core import RECOMMIT_NS, Cancel, Commit, Scheduler, Start
+from kalends_confignode.scheduler.task import Now, Phase
+from kalends_confignode.scheduler.workload import MAX_RUNS_PER_FRONTEND, SHUN_NS
+from kalends_confignode.state.progress import Result
 from tests.confignode.commands import DAY, HOUR, SECOND, definition, instant, table
 from tests.confignode.dynamic_tables import add_dynamic_table
 

@@ -3,9 +3,6 @@ from dataclasses import replace
 
 import pytest
 
-from common.catalog import Role
-from common.schema import Column
-from common.types import DOUBLE, STRING
 from kalends.errors import (
     AlreadyExistsError,
     IncompatibleError,
@@ -13,6 +10,9 @@ from kalends.errors import (
     SemanticError,
     UnavailableError,
 )
+from kalends_common.catalog.catalog import Role
+from kalends_common.catalog.schema import Column
+from kalends_common.catalog.types import DOUBLE, STRING
 from tests.confignode.commands import Log, definition, node, table
 
 THREE = ("data-1", "data-2", "data-3")

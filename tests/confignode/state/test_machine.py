@@ -4,13 +4,13 @@ import sys
 
 import pytest
 
-from common.calendar import Precision, Zone
-from common.catalog import Database
-from common.continuous import Policy
-from confignode.state import machine
-from confignode.state.progress import Advance
 from kalends.errors import AlreadyExistsError, IncompatibleError
 from kalends.v1.config_state_pb2 import ConfigCommand, ConfigSnapshot
+from kalends_common.calendar import Precision, Zone
+from kalends_common.catalog.catalog import Database
+from kalends_common.catalog.continuous import Policy
+from kalends_confignode.state import machine
+from kalends_confignode.state.progress import Advance
 from tests.confignode.commands import Log, definition, table
 
 COMPOUND = definition(

@@ -2,10 +2,10 @@
 
 import pytest
 
-from common.access.scram import Verifier
-from confignode.state import users
 from kalends.errors import IncompatibleError, SemanticError
 from kalends.v1.access_pb2 import ChangeUserRequest
+from kalends_common.catalog.scram import Verifier
+from kalends_confignode.state import users
 from tests.confignode.commands import Log, definition
 
 

@@ -1,8 +1,5 @@
 import pytest
 
-from common.calendar import MIN_TICKS
-from common.catalog import Role
-from confignode.state.progress import Advance, Result
 from kalends.errors import (
     AlreadyExistsError,
     IncompatibleError,
@@ -10,6 +7,9 @@ from kalends.errors import (
     SemanticError,
     UnavailableError,
 )
+from kalends_common.calendar import MIN_TICKS
+from kalends_common.catalog.catalog import Role
+from kalends_confignode.state.progress import Advance, Result
 from tests.confignode.commands import definition, node, table
 
 

@@ -4,13 +4,13 @@ import itertools
 
 import pytest
 
-from common.calendar import MIN_TICKS
-from common.journals import EXACT_CHANGES
-from confignode.scheduler.task import Now
-from confignode.state.progress import Advance
-from confignode.upkeep.charge import POLL_NS, News
-from confignode.upkeep.core import Cancel, Planner, RaiseHold, Start
 from kalends.v1.frontend_pb2 import Standing
+from kalends_common.calendar import MIN_TICKS
+from kalends_common.derived.journals import EXACT_CHANGES
+from kalends_confignode.scheduler.task import Now
+from kalends_confignode.state.progress import Advance
+from kalends_confignode.upkeep.charge import POLL_NS, News
+from kalends_confignode.upkeep.core import Cancel, Planner, RaiseHold, Start
 from tests.confignode.commands import DAY, SECOND, definition
 from tests.confignode.dynamic_tables import add_dynamic_table
 

@@ -9,11 +9,11 @@ after the snapshot advances that to 2, and creates `weekly`. Both have only fiel
 import sys
 from pathlib import Path
 
-from common import rpc
-from confignode.raft import Raft
-from confignode.state.machine import Machine, advance_command
-from confignode.state.progress import Advance
 from kalends.v1.config_state_pb2 import ConfigSnapshot
+from kalends_common import rpc
+from kalends_confignode.raft import Raft
+from kalends_confignode.state.machine import Machine, advance_command
+from kalends_confignode.state.progress import Advance
 from tests.confignode.commands import Log, definition, instant
 from tests.confignode.nodes import eventually
 

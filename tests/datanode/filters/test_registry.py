@@ -4,10 +4,10 @@ from random import Random
 
 import pyarrow as pa
 
-from common.key_filters import Ack, KeyFilter, Outcome, Unregister, Update
-from common.limits import KIB, Limits
-from common.types import BIGINT
-from datanode.filters.registry import ENTRY_BYTES, MAX_TOMBSTONES, Registry
+from kalends_common.catalog.types import BIGINT
+from kalends_common.limits import KIB, Limits
+from kalends_common.plan.key_filters import Ack, KeyFilter, Outcome, Unregister, Update
+from kalends_datanode.filters.registry import ENTRY_BYTES, MAX_TOMBSTONES, Registry
 
 APPLIED, EARLY, STALE = Outcome.APPLIED, Outcome.EARLY, Outcome.STALE
 DROPPED, UNKNOWN = Outcome.DROPPED, Outcome.UNKNOWN

@@ -1,6 +1,6 @@
 import pytest
 
-from datanode.replication import driver, leases, links, primary
+from kalends_datanode.replication import driver, leases, links, primary
 from tests.datanode.replication.group import Group
 
 

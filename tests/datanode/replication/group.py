@@ -5,17 +5,17 @@ import threading
 from dataclasses import replace
 from types import SimpleNamespace
 
-from common import rpc
-from common.calendar import Precision
-from common.catalog import Catalog, Database, Node, Region, Role
-from common.disk import AppendFile, Disk, room_for
-from common.limits import Limits
-from datanode.node import Datanode
 from kalends.errors import UnavailableError
 from kalends.v1 import datanode_pb2 as pb
 from kalends.v1.datanode_pb2_grpc import DatanodeServiceStub
 from kalends.v1.derived_pb2_grpc import DerivedServiceStub
 from kalends.v1.replication_pb2_grpc import ReplicationServiceStub
+from kalends_common import rpc
+from kalends_common.calendar import Precision
+from kalends_common.catalog.catalog import Catalog, Database, Node, Region, Role
+from kalends_common.files.disk import AppendFile, Disk, room_for
+from kalends_common.limits import Limits
+from kalends_datanode.node import Datanode
 from tests.cluster.harness import wait_for
 from tests.datanode.rig import METER, REGION, ROLLUP, rows_in, scan_request, write_request
 

@@ -14,11 +14,11 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from common.catalog import Catalog, Database, Node, Region, Role
-from datanode.replication.backup import Copy, Cut, Protest, Take
-from datanode.replication.core import Core
-from datanode.replication.messages import Receipt, Standing
-from datanode.storage.lineage import Lineage, Position
+from kalends_common.catalog.catalog import Catalog, Database, Node, Region, Role
+from kalends_datanode.replication.backup import Copy, Cut, Protest, Take
+from kalends_datanode.replication.core import Core
+from kalends_datanode.replication.messages import Receipt, Standing
+from kalends_datanode.storage.lineage import Lineage, Position
 
 NAMES = "abcd"
 NODES = {name: Node(name, Role.DATANODE, name, "", "", 1) for name in NAMES}

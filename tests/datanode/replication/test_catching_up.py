@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from common.rpc import StaleCatalogError
-from datanode.storage import log
 from kalends.errors import LimitError, OutcomeUnknownError
+from kalends_common.rpc import StaleCatalogError
+from kalends_datanode.storage import log
 from tests.cluster.harness import wait_for
 from tests.datanode.replication.group import Group, writing
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from common.catalog import Catalog, Database, Node, Region, Role
-from datanode.replication.backup import Backup, Copy, Cut, Protest, Refuse, Take
-from datanode.replication.core import Core
-from datanode.replication.leases import LEASE_MS, SILENCE_MS
-from datanode.replication.messages import Beat, Grant, Receipt, Shipment, Standing
-from datanode.replication.primary import STALL_MS, Hindrance
-from datanode.storage.lineage import Lineage, Position
+from kalends_common.catalog.catalog import Catalog, Database, Node, Region, Role
+from kalends_datanode.replication.backup import Backup, Copy, Cut, Protest, Refuse, Take
+from kalends_datanode.replication.core import Core
+from kalends_datanode.replication.leases import LEASE_MS, SILENCE_MS
+from kalends_datanode.replication.messages import Beat, Grant, Receipt, Shipment, Standing
+from kalends_datanode.replication.primary import STALL_MS, Hindrance
+from kalends_datanode.storage.lineage import Lineage, Position
 
 REGION = Region(1, "a", 1, frozenset("abc"), frozenset("ab"), version=1)
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from common.calendar import Duration
-from common.fragments import ALL_TIME
-from common.rpc import StaleCatalogError
-from common.schema import Retention
-from datanode.replication import leading, leases, primary
 from kalends.errors import DataError, OutcomeUnknownError
 from kalends.v1.datanode_pb2 import SyncCatalogRequest
 from kalends.v1.derived_pb2 import ReadJournalsRequest, ReadLedgerRequest
+from kalends_common.calendar import Duration
+from kalends_common.catalog.schema import Retention
+from kalends_common.plan.fragments import ALL_TIME
+from kalends_common.rpc import StaleCatalogError
+from kalends_datanode.replication import leading, leases, primary
 from tests.cluster.harness import wait_for
 from tests.datanode.replication.group import Group, reading, writing
 from tests.datanode.rig import (

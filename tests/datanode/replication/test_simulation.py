@@ -2,10 +2,10 @@
 
 import pytest
 
-from datanode.replication import backup
-from datanode.replication.leases import Leases
-from datanode.replication.primary import Primary
-from datanode.storage.lineage import Lineage
+from kalends_datanode.replication import backup
+from kalends_datanode.replication.leases import Leases
+from kalends_datanode.replication.primary import Primary
+from kalends_datanode.storage.lineage import Lineage
 from tests.datanode.replication.simulation import BrokenPromiseError, simulate
 
 

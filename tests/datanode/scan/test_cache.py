@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from datanode.scan.cache import Cache
+from kalends_datanode.scan.cache import Cache
 
 ENTRY_BYTES = 1 << 20
 BUDGET_BYTES = 9 * ENTRY_BYTES + ENTRY_BYTES // 2

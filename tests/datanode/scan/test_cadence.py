@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from common.expressions import Call, Ref
-from common.fragments import (
+from kalends_common.catalog.schema import Column
+from kalends_common.catalog.types import BIGINT, STRING
+from kalends_common.plan.expressions import Call, Ref
+from kalends_common.plan.fragments import (
     Aggregation,
     FixedSlices,
     Fragment,
@@ -16,10 +18,8 @@ from common.fragments import (
     PartialAggregate,
     TimeRange,
 )
-from common.schema import Column
-from common.types import BIGINT, STRING
-from datanode.scan import cadence, reductions
-from datanode.storage import segments
+from kalends_datanode.scan import cadence, reductions
+from kalends_datanode.storage import segments
 from tests.datanode.rig import METER, Rig
 
 KWH = Ref("kwh", BIGINT)

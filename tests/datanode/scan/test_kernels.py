@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from common.calendar import MAX_TICKS, MIN_TICKS
-from common.fragments import FixedSlices, ListedSlices
-from datanode.scan import slices
-from datanode.scan.sums import exact_sums
-from datanode.storage import sorting
-from datanode.storage.runs import Batch
 from kalends.errors import OutOfRangeError
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS
+from kalends_common.plan.fragments import FixedSlices, ListedSlices
+from kalends_datanode.scan import slices
+from kalends_datanode.scan.sums import exact_sums
+from kalends_datanode.storage import sorting
+from kalends_datanode.storage.runs import Batch
 from tests.datanode.rig import METER
 
 WIDE = pa.decimal128(38, 0)

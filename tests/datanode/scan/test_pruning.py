@@ -5,8 +5,9 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
-from common.expressions import Call, Literal, Ref
-from common.fragments import (
+from kalends_common.catalog.types import BIGINT, BOOLEAN, STRING, TIMESTAMP
+from kalends_common.plan.expressions import Call, Literal, Ref
+from kalends_common.plan.fragments import (
     Aggregation,
     DynamicFilter,
     FixedSlices,
@@ -17,11 +18,10 @@ from common.fragments import (
     PartialAggregate,
     TimeRange,
 )
-from common.key_filters import KeyFilter
-from common.key_filters.ordinals import ordinals_of
-from common.types import BIGINT, BOOLEAN, STRING, TIMESTAMP
-from datanode.scan import region_scan
-from datanode.storage import matching, memtable, segments
+from kalends_common.plan.key_filters import KeyFilter
+from kalends_common.plan.key_filters.ordinals import ordinals_of
+from kalends_datanode.scan import region_scan
+from kalends_datanode.storage import matching, memtable, segments
 from tests.datanode.rig import METER, REGION, REGIONS, Rig, rows_in, site_is
 
 TIME, SITE, KWH = Ref("time", TIMESTAMP), Ref("site", STRING), Ref("kwh", BIGINT)

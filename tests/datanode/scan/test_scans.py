@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
-from common.expressions import Call, Literal, Ref
-from common.fragments import (
+from kalends.errors import CancelledError, OutOfRangeError
+from kalends_common.catalog.types import BIGINT, BOOLEAN
+from kalends_common.plan.expressions import Call, Literal, Ref
+from kalends_common.plan.fragments import (
     Aggregation,
     FixedSlices,
     Fragment,
@@ -11,9 +13,7 @@ from common.fragments import (
     PartialAggregate,
     TimeRange,
 )
-from common.types import BIGINT, BOOLEAN
-from datanode.storage import sorting
-from kalends.errors import CancelledError, OutOfRangeError
+from kalends_datanode.storage import sorting
 from tests.datanode import rig as rigs
 from tests.datanode.rig import METER, REGIONS, Rig, site_is
 

@@ -5,8 +5,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from common.expressions import Call, Ref
-from common.fragments import (
+from kalends_common.catalog.schema import Column
+from kalends_common.catalog.types import BIGINT, BOOLEAN, STRING
+from kalends_common.limits import KIB, MIB, Limits
+from kalends_common.plan.expressions import Call, Ref
+from kalends_common.plan.fragments import (
     Aggregation,
     FixedSlices,
     Fragment,
@@ -15,11 +18,8 @@ from common.fragments import (
     PartialAggregate,
     TimeRange,
 )
-from common.limits import KIB, MIB, Limits
-from common.schema import Column
-from common.types import BIGINT, BOOLEAN, STRING
-from datanode.scan import seeking
-from datanode.storage import segments
+from kalends_datanode.scan import seeking
+from kalends_datanode.storage import segments
 from tests.datanode.rig import METER, Rig, rows_in, site_is
 
 SPAN = 3_000

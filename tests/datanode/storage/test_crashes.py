@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import pytest
 
-from datanode.storage import compaction
 from kalends.errors import Error
+from kalends_datanode.storage import compaction
 from tests.crashable_disk import CrashableDisk, CrashError
 from tests.datanode.rig import METER, REGION, ROLLUP, Rig, site_is
 

@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
-from common.expressions import Ref
-from common.fragments import Aggregation, Fragment, Function, PartialAggregate
-from common.types import BIGINT
 from kalends.errors import IncompatibleError, InternalError, UnavailableError
+from kalends_common.catalog.types import BIGINT
+from kalends_common.plan.expressions import Ref
+from kalends_common.plan.fragments import Aggregation, Fragment, Function, PartialAggregate
 from tests.datanode.rig import METER, REGION, REGIONS, ROLLUP, Rig, catalog_of, site_is
 
 ROWS = [(1, "a", 10), (2, "b", 20)]
@@ -132,7 +132,7 @@ def test_a_damaged_region_does_not_stop_the_others(stored):
 def test_an_index_of_a_newer_version_is_incompatible(rig, monkeypatch):
     rig.write(ROWS)
     with monkeypatch.context() as newer:
-        newer.setattr("datanode.storage.shard_writer.INDEX_VERSION", 2)
+        newer.setattr("kalends_datanode.storage.shard_writer.INDEX_VERSION", 2)
         rig.flush()
     with pytest.raises(IncompatibleError, match=r"1\.parquet"):
         rig.rows()

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import pytest
 
-from common.calendar import Duration
-from common.expressions import Call, Literal, Ref
-from common.schema import Retention
-from common.types import BIGINT, BOOLEAN
-from datanode.storage import compaction, segments
-from datanode.storage.upkeep import EXPIRY_MS, MAX_UNFLUSHED_DELETES
 from kalends.errors import SemanticError
 from kalends.v1 import datanode_pb2 as pb
+from kalends_common.calendar import Duration
+from kalends_common.catalog.schema import Retention
+from kalends_common.catalog.types import BIGINT, BOOLEAN
+from kalends_common.plan.expressions import Call, Literal, Ref
+from kalends_datanode.storage import compaction, segments
+from kalends_datanode.storage.upkeep import EXPIRY_MS, MAX_UNFLUSHED_DELETES
 from tests.datanode import rig as rigs
 from tests.datanode.rig import METER, REGIONS, ROLLUP, Rig, site_is
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from common.calendar import Duration
-from common.clock import SteadyClock
-from common.rpc import StaleCatalogError
-from common.schema import Retention
-from common.versions import ClusterVersion
 from kalends.errors import DataError
 from kalends.v1.datanode_pb2 import Fingerprint
+from kalends_common.calendar import Duration
+from kalends_common.catalog.schema import Retention
+from kalends_common.catalog.versions import ClusterVersion
+from kalends_common.clock import SteadyClock
+from kalends_common.rpc import StaleCatalogError
 from tests.datanode.rig import METER, REGION, REGIONS, ROLLUP, Call, Rig, write_request
 from tests.datanode.test_derived import journal
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from common.limits import MIB
-from common.schema import Column
-from common.types import STRING
 from kalends.errors import DataError
+from kalends_common.catalog.schema import Column
+from kalends_common.catalog.types import STRING
+from kalends_common.limits import MIB
 from tests.datanode.rig import METER, Rig
 
 EVENTS = replace(METER, columns=(*METER.columns, Column("id", STRING, is_key=True)))

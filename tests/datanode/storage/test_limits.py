@@ -2,9 +2,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from common.rows import Rows
 from kalends.errors import BusyError, LimitError
 from kalends.v1 import datanode_pb2 as pb
+from kalends_common.writes.rows import Rows
 from tests.datanode.rig import METER, REGION, Call, Rig, named
 
 

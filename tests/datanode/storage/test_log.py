@@ -11,11 +11,11 @@ from unittest.mock import patch
 
 import pytest
 
-from common.calendar import Duration
-from common.disk import AppendFile, Disk
-from common.rows import Rows
-from common.schema import Retention
 from kalends.errors import LimitError, NotFoundError, OutcomeUnknownError, UnavailableError
+from kalends_common.calendar import Duration
+from kalends_common.catalog.schema import Retention
+from kalends_common.files.disk import AppendFile, Disk
+from kalends_common.writes.rows import Rows
 from tests.datanode.rig import (
     METER,
     REGION,
@@ -143,7 +143,7 @@ def room_for(count):
         count -= written
         return written
 
-    with patch("common.disk.os", SimpleNamespace(**vars(os) | {"write": write})):
+    with patch("kalends_common.files.disk.os", SimpleNamespace(**vars(os) | {"write": write})):
         yield
 
 

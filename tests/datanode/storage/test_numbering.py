@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from datanode.storage.numbering import Numbering
+from kalends_datanode.storage.numbering import Numbering
 
 
 @pytest.mark.parametrize("hashes", [1, 50, 2**32])

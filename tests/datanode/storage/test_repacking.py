@@ -4,8 +4,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from datanode.storage.parquet import delta_pages, thrift
-from datanode.storage.parquet.repacking import repacked
+from kalends_datanode.storage.parquet import delta_pages, thrift
+from kalends_datanode.storage.parquet.repacking import repacked
 
 INT64 = np.iinfo(np.int64)
 

@@ -6,11 +6,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from common.calendar import Precision
-from common.schema import Column, Table
-from common.types import BIGINT, DOUBLE, STRING, TIMESTAMP, decimal
-from datanode.storage import shard_writer, sorting
-from datanode.storage.runs import Batch
+from kalends_common.calendar import Precision
+from kalends_common.catalog.schema import Column, Table
+from kalends_common.catalog.types import BIGINT, DOUBLE, STRING, TIMESTAMP, decimal
+from kalends_datanode.storage import shard_writer, sorting
+from kalends_datanode.storage.runs import Batch
 from tests.datanode.rig import METER, Rig, catalog_of
 
 SECOND = 10**9

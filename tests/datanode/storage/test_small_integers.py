@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from datanode.storage.runs import Batch
-from datanode.storage.small_integers import MIN_ROWS, narrowed
+from kalends_datanode.storage.runs import Batch
+from kalends_datanode.storage.small_integers import MIN_ROWS, narrowed
 from tests.datanode.rig import METER
 
 SERIES, TIME = np.zeros(MIN_ROWS, np.int32), np.arange(MIN_ROWS)

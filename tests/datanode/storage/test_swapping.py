@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import pytest
 
-from datanode.storage import images
-from datanode.storage.quorum import Alone
 from kalends.errors import InternalError
+from kalends_datanode.storage import images
+from kalends_datanode.storage.quorum import Alone
 from tests.crashable_disk import CrashableDisk, CrashError
 from tests.datanode.rig import REGION, Rig
 

@@ -3,11 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from common.catalog import Catalog
-from common.rpc import StaleCatalogError
-from datanode.storage.upkeep import MAX_AGE_MS, Upkeep
-from datanode.storage.writing import Writer
 from kalends.errors import BusyError
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.rpc import StaleCatalogError
+from kalends_datanode.storage.upkeep import MAX_AGE_MS, Upkeep
+from kalends_datanode.storage.writing import Writer
 from tests.datanode.rig import METER, REGION, ROLLUP, Rig, catalog_of, rows_in, write_request
 
 SMALL_MEMORY = 400_000

@@ -4,12 +4,6 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from common import ledger
-from common.rows import Rows
-from common.schema import Column, Table
-from common.types import BIGINT, STRING
-from datanode.storage import compaction
-from datanode.storage.request_ids import REMEMBER_MS, Encoded, RequestIds
 from kalends.errors import (
     BusyError,
     DataError,
@@ -20,6 +14,12 @@ from kalends.errors import (
 )
 from kalends.v1 import datanode_pb2 as pb
 from kalends.v1.storage_pb2 import LogRecord
+from kalends_common.catalog.schema import Column, Table
+from kalends_common.catalog.types import BIGINT, STRING
+from kalends_common.derived import ledger
+from kalends_common.writes.rows import Rows
+from kalends_datanode.storage import compaction
+from kalends_datanode.storage.request_ids import REMEMBER_MS, Encoded, RequestIds
 from tests.datanode.rig import (
     METER,
     REGION,

@@ -8,13 +8,13 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from common import types
-from common.calendar import Calendar, Precision, Zone
-from common.limits import MIB, Limits
-from frontend.api import formats
-from frontend.result import Result, ResultColumn
 from kalends import ipc
 from kalends.errors import LimitError
+from kalends_common.calendar import Calendar, Precision, Zone
+from kalends_common.catalog import types
+from kalends_common.limits import MIB, Limits
+from kalends_frontend.api.formats import formats
+from kalends_frontend.result import Result, ResultColumn
 
 BERLIN = Calendar(Zone.named("Europe/Berlin"), Precision.MS)
 VALUES = {

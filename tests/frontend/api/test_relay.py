@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from frontend.api import workers as choosing
-from frontend.api.relay import Relay
-from frontend.api.workers import Workers
+from kalends_frontend.api import workers as choosing
+from kalends_frontend.api.relay import Relay
+from kalends_frontend.api.workers import Workers
 
 
 def play(scene):

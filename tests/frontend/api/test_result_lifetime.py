@@ -11,22 +11,23 @@ import pytest
 from starlette.routing import Route
 
 import kalends
-from common import rpc, types
-from common.access.authenticator import Authenticator
-from common.access.gate import Gate
-from common.calendar import UTC, Calendar, Precision
-from common.catalog import Catalog
-from common.limits import Limits
-from frontend.api.admission import Admission
-from frontend.api.database_service import DatabaseService
-from frontend.api.http_access import Doorkeeper
-from frontend.api.http_server import HttpServer
-from frontend.api.relay import Relay
-from frontend.api.sql_route import SqlRoute
-from frontend.api.workers import Workers
-from frontend.result import Result, ResultColumn
-from frontend.stalls import Stalls
 from kalends.v1 import database_pb2_grpc
+from kalends_common import rpc
+from kalends_common.access.authenticator import Authenticator
+from kalends_common.access.gate import Gate
+from kalends_common.calendar import UTC, Calendar, Precision
+from kalends_common.catalog import types
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.limits import Limits
+from kalends_frontend.api.admission import Admission
+from kalends_frontend.api.grpc.database_service import DatabaseService
+from kalends_frontend.api.http.http_access import Doorkeeper
+from kalends_frontend.api.http.http_server import HttpServer
+from kalends_frontend.api.http.sql_route import SqlRoute
+from kalends_frontend.api.relay import Relay
+from kalends_frontend.api.workers import Workers
+from kalends_frontend.execution.stalls import Stalls
+from kalends_frontend.result import Result, ResultColumn
 from tests.cluster.harness import PATIENCE_S, wait_for
 
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pytest
 
 import kalends
-from common.limits import MIB
+from kalends_common.limits import MIB
 from tests.cluster.harness import PATIENCE_S, Standalone, wait_for
-from tests.frontend.api.pg import clients
+from tests.frontend.api.postgres import clients
 
 PLACES = 3
 # Far more than sockets buffer.

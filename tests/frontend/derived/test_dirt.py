@@ -3,11 +3,11 @@ from random import Random
 import numpy as np
 import pytest
 
-from common.calendar import MAX_TICKS, MIN_TICKS, Precision
-from common.changes import CountedRanges
-from common.fragments import ALL_TIME, TimeRange
-from common.journals import Change, Journal
-from frontend.derived.dirt import LAST_INDEX, MAX_RANGES, Dirt
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Precision
+from kalends_common.derived.changes import CountedRanges
+from kalends_common.derived.journals import Change, Journal
+from kalends_common.plan.fragments import ALL_TIME, TimeRange
+from kalends_frontend.derived.dirt import LAST_INDEX, MAX_RANGES, Dirt
 from tests.confignode.commands import DAY, definition
 
 SOURCE, JOINED = 1, 2

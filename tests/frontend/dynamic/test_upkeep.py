@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from common import rpc
 from kalends import errors
 from kalends.v1.config_pb2 import GetCatalogRequest
 from kalends.v1.config_pb2_grpc import ConfigServiceStub
 from kalends.v1.dynamic_pb2 import CreateDynamicTableRequest
+from kalends_common import rpc
 from tests.cluster.harness import security_of, wait_for
 
 HOUR_NS = 3_600 * 10**9

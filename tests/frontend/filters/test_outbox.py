@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from common.key_filters import KeyFilter, Unregister, Update
-from common.types import BIGINT
-from frontend.filters.outbox import (
+from kalends_common.catalog.types import BIGINT
+from kalends_common.plan.key_filters import KeyFilter, Unregister, Update
+from kalends_frontend.filters.outbox import (
     LAST_RETRY_MS,
     MAX_PUSH_BYTES,
     THRESHOLD_DELAY_MS,

@@ -8,16 +8,16 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pytest
 
-from common import rpc
-from common.expressions import Ref
-from common.fragments import DynamicFilter
-from common.key_filters import FilterKind, KeyFilter, Threshold, Update
-from common.limits import Limits
-from common.types import BIGINT, DOUBLE
-from datanode.filters import Filters
-from frontend.filters import Publisher, Report
 from kalends.errors import SemanticError
 from kalends.v1 import filters_pb2 as pb
+from kalends_common import rpc
+from kalends_common.catalog.types import BIGINT, DOUBLE
+from kalends_common.limits import Limits
+from kalends_common.plan.expressions import Ref
+from kalends_common.plan.fragments import DynamicFilter
+from kalends_common.plan.key_filters import FilterKind, KeyFilter, Threshold, Update
+from kalends_datanode.filters import Filters
+from kalends_frontend.filters import Publisher, Report
 from tests.cluster.filter_relay import FilterRelay, Gate, updates_in
 from tests.cluster.harness import wait_for
 

@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from common import types
-from common.calendar import Calendar, Precision, Zone
-from common.limits import KIB, Limits
-from common.schema import Column, Table
-from frontend.ingest import arrow_reading
-from frontend.ingest.arrow_writes import bind
 from kalends import ipc
 from kalends.errors import DataError, LimitError, SemanticError
+from kalends_common.calendar import Calendar, Precision, Zone
+from kalends_common.catalog import types
+from kalends_common.catalog.schema import Column, Table
+from kalends_common.limits import KIB, Limits
+from kalends_frontend.ingest import arrow_reading
+from kalends_frontend.ingest.arrow_writes import bind
 
 BERLIN = Calendar(Zone.named("Europe/Berlin"), Precision.MS)
 NEW = Table("d", "m", (), 1)

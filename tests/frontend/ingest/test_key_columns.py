@@ -5,14 +5,14 @@ import re
 
 import pytest
 
-from common.calendar import UTC, Calendar, Precision
-from common.limits import Limits
-from common.schema import Column, Table
-from common.types import BIGINT, STRING, TIMESTAMP
-from frontend.ingest import duplicates, key_tags, line_parsing
-from frontend.ingest.line_binding import Binding, Clock
-from frontend.ingest.line_parsing import LineParser
-from frontend.ingest.points import Points
+from kalends_common.calendar import UTC, Calendar, Precision
+from kalends_common.catalog.schema import Column, Table
+from kalends_common.catalog.types import BIGINT, STRING, TIMESTAMP
+from kalends_common.limits import Limits
+from kalends_frontend.ingest import duplicates, key_tags, line_parsing
+from kalends_frontend.ingest.line_binding import Binding, Clock
+from kalends_frontend.ingest.line_parsing import LineParser
+from kalends_frontend.ingest.points import Points
 
 TIME, UNITS = Column("time", TIMESTAMP), Column("units", BIGINT)
 CUSTOMER = Column("customer", STRING, is_tag=True, is_required=True)

@@ -4,16 +4,16 @@ from decimal import Decimal
 
 import pytest
 
-from common import types
-from common.calendar import UTC, Calendar, Precision
-from common.catalog import Catalog, Database
-from common.limits import Limits
-from common.schema import Column, Table
-from frontend.ingest import growth
-from frontend.ingest.line_binding import Clock
-from frontend.ingest.line_parsing import LineParser
-from frontend.ingest.line_writes import plan
 from kalends.errors import LimitError, SemanticError
+from kalends_common.calendar import UTC, Calendar, Precision
+from kalends_common.catalog import types
+from kalends_common.catalog.catalog import Catalog, Database
+from kalends_common.catalog.schema import Column, Table
+from kalends_common.limits import Limits
+from kalends_frontend.ingest import growth
+from kalends_frontend.ingest.line_binding import Clock
+from kalends_frontend.ingest.line_parsing import LineParser
+from kalends_frontend.ingest.line_writes import plan
 
 TIME = Column("time", types.TIMESTAMP)
 ARRIVAL_NS = 1_700_000_000_123_456_789

@@ -3,15 +3,15 @@ import random
 import numpy as np
 import pytest
 
-from common.limits import Limits
-from common.memo import Memo
-from frontend.ingest import line_values
-from frontend.ingest.exact_lines import series_key
-from frontend.ingest.fast_lines import FastLines
-from frontend.ingest.line_parsing import LineParser
-from frontend.ingest.points import FIELD_TYPES, Points
-from frontend.ingest.uniform_lines import UniformLines
 from kalends.errors import DataError, LimitError
+from kalends_common.limits import Limits
+from kalends_common.memo import Memo
+from kalends_frontend.ingest import line_values
+from kalends_frontend.ingest.exact_lines import series_key
+from kalends_frontend.ingest.fast_lines import FastLines
+from kalends_frontend.ingest.line_parsing import LineParser
+from kalends_frontend.ingest.points import FIELD_TYPES, Points
+from kalends_frontend.ingest.uniform_lines import UniformLines
 
 PARSERS = {
     "exact": LineParser(Limits(), min_fast_bytes=1 << 40),

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from common import types
-from frontend.ingest import numbers, short_integers
+from kalends_common.catalog import types
+from kalends_frontend.ingest import numbers, short_integers
 
 TARGETS = [
     types.BIGINT,

@@ -6,11 +6,11 @@ from hashlib import blake2b
 import numpy as np
 import pyarrow as pa
 
-from common import types
-from common.catalog import Region
-from common.rows import Rows
-from common.schema import Column, Table
-from frontend.ingest.sharding import Sharding
+from kalends_common.catalog import types
+from kalends_common.catalog.catalog import Region
+from kalends_common.catalog.schema import Column, Table
+from kalends_common.writes.rows import Rows
+from kalends_frontend.cluster.sharding import Sharding
 
 REGIONS = [Region(number, "datanode") for number in range(251)]
 TAGS = {

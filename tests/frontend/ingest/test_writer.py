@@ -8,22 +8,23 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
-from common import rpc, types
-from common.calendar import Duration
-from common.catalog import Catalog, Database, Node, Region, Role
-from common.fingerprint import Fingerprint
-from common.limits import Limits
-from common.member import Member
-from common.rows import Rows
-from common.schema import Column, Retention, Table
-from frontend import failover
-from frontend.cluster import Cluster
-from frontend.ingest.line_writes import LineWrites
-from frontend.ingest.submission import Submission
-from frontend.ingest.writer import Writer
-from frontend.settings import Settings
 from kalends import errors
 from kalends.v1 import datanode_pb2, datanode_pb2_grpc
+from kalends_common import rpc
+from kalends_common.calendar import Duration
+from kalends_common.catalog import types
+from kalends_common.catalog.catalog import Catalog, Database, Node, Region, Role
+from kalends_common.catalog.schema import Column, Retention, Table
+from kalends_common.cluster.member import Member
+from kalends_common.limits import Limits
+from kalends_common.writes.fingerprint import Fingerprint
+from kalends_common.writes.rows import Rows
+from kalends_frontend.cluster import failover
+from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.ingest.line_writes import LineWrites
+from kalends_frontend.ingest.submission import Submission
+from kalends_frontend.ingest.writer import Writer
+from kalends_frontend.settings import Settings
 
 TABLE = Table(
     "d", "m", (Column("time", types.TIMESTAMP), Column("site", types.STRING, True)), 1, id=1

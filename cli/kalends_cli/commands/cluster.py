@@ -1,0 +1,181 @@
+"""`cluster`: a process for each node, on this machine, in the background."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import kalends
+from kalends_cli import interruption, terminal
+from kalends_cli.commands import flags
+from kalends_cli.commands.flags import InterruptibleCommand, User
+from kalends_common.catalog import names
+
+if TYPE_CHECKING:
+    from kalends_cli.local.cluster import LocalCluster
+
+app = typer.Typer(no_args_is_help=True, help="Run a cluster on this machine, a process per node.")
+
+_DEFAULT_SIZES = {"confignode": 3, "datanode": 3, "frontend": 2}
+_TIMEOUT_S = 3_600
+_WAITS = "is running, and will serve once a majority of the config nodes is."
+
+Folder = Annotated[Path, typer.Option("--dir", file_okay=False, help="The cluster's directory.")]
+Node = Annotated[str, typer.Argument(help="A node's name, such as datanode-2.")]
+Nodes = Annotated[list[str] | None, typer.Argument(help="Only these nodes, in this order.")]
+Timeout = Annotated[int, typer.Option(min=0, metavar="SECONDS", help="When to give up waiting.")]
+
+
+def _size_option(role: str) -> object:
+    default = str(_DEFAULT_SIZES[role])
+    return typer.Option(min=1, max=64, help="How many, for a new cluster.", show_default=default)
+
+
+@app.command(cls=InterruptibleCommand)
+def up(
+    folder: Folder,
+    confignodes: Annotated[int | None, _size_option("confignode")] = None,
+    datanodes: Annotated[int | None, _size_option("datanode")] = None,
+    frontends: Annotated[int | None, _size_option("frontend")] = None,
+) -> None:
+    """Start a new cluster, or whichever nodes of an existing one are not running."""
+    from kalends_cli.local.cluster import LocalCluster
+
+    asked = zip(_DEFAULT_SIZES, (confignodes, datanodes, frontends), strict=True)
+    sizes = {role: size for role, size in asked if size}
+    with LocalCluster(folder, sizes_if_new=_DEFAULT_SIZES | sizes) as cluster:
+        for role, size in sizes.items():
+            if (actual := len(cluster.of_role(role))) != size:
+                raise typer.BadParameter(
+                    f"The cluster in {folder} has {terminal.counted(actual, role)}. "
+                    "Leave the flag out, or use a new directory.",
+                    param_hint=f"--{role}s",
+                )
+        with terminal.waiting("Starting the cluster"):
+            cluster.start(cluster.nodes)
+        _show(cluster)
+        url = cluster.of_role("frontend")[0].http
+        terminal.say(f'\nTry: kalends sql --url http://{url} "SHOW NODES"')
+
+
+@app.command(cls=InterruptibleCommand)
+def status(folder: Folder) -> None:
+    """Show each node. Exits 1 unless all are serving."""
+    from kalends_cli.local.cluster import LocalCluster
+
+    if not _show(LocalCluster(folder)):
+        raise typer.Exit(1)
+
+
+@app.command(cls=InterruptibleCommand)
+def down(folder: Folder) -> None:
+    """Stop every node. The data stays, and `up` starts the same cluster again."""
+    from kalends_cli.local.cluster import LocalCluster
+
+    with LocalCluster(folder) as cluster, terminal.waiting("Stopping the cluster"):
+        cluster.stop(cluster.nodes)
+    terminal.say("Every node is stopped.")
+
+
+@app.command(cls=InterruptibleCommand)
+def stop(node: Node, folder: Folder) -> None:
+    """Stop one node."""
+    from kalends_cli.local.cluster import LocalCluster
+
+    with LocalCluster(folder) as cluster, terminal.waiting("Stopping the node"):
+        cluster.stop([cluster.node(node)])
+    terminal.say(f"{node} is stopped.")
+
+
+@app.command(cls=InterruptibleCommand)
+def start(node: Node, folder: Folder) -> None:
+    """Start one node again."""
+    from kalends_cli.local.cluster import LocalCluster
+
+    with LocalCluster(folder) as cluster, terminal.waiting("Starting the node"):
+        serving = cluster.start([cluster.node(node)])
+    terminal.say(f"{node} {'is serving.' if serving else _WAITS}")
+
+
+@app.command(cls=InterruptibleCommand)
+def add(folder: Folder) -> None:
+    """Start one more datanode. Regions then move to it by themselves."""
+    from kalends_cli.local.cluster import LocalCluster
+
+    with LocalCluster(folder) as cluster, terminal.waiting("Starting a datanode"):
+        node = cluster.add("datanode")
+        serving = cluster.start([node])
+    terminal.say(f"{node.name} {'is serving.' if serving else _WAITS}")
+
+
+@app.command(cls=InterruptibleCommand)
+def retire(node: Node, folder: Folder, timeout: Timeout = _TIMEOUT_S, user: User = None) -> None:
+    """Move a datanode's regions to the others, stop it, and take it out of the cluster."""
+    from kalends_cli.local import regions
+    from kalends_cli.local.cluster import LocalCluster
+
+    with LocalCluster(folder) as cluster, _connect(cluster, user) as db:
+        leaver = cluster.node(node)
+        if leaver.role != "datanode" or len(cluster.of_role("datanode")) == 1:
+            raise typer.BadParameter("Name a datanode, and not the last one.", param_hint="NODE")
+        with terminal.waiting("Moving its regions"):
+            db.query(f"RETIRE NODE {names.quote(node)}")
+            regions.wait_until_vacated(db, node, timeout)
+        with terminal.waiting("Stopping the node"):
+            cluster.stop([leaver])
+            regions.wait_until_down(db, node, timeout)
+            with interruption.postponed():
+                db.query(f"REMOVE NODE {names.quote(node)}")
+                cluster.forget(leaver)
+    terminal.say(f"{node} has left the cluster. You may delete {cluster.folder / node}.")
+
+
+@app.command(cls=InterruptibleCommand)
+def wait(folder: Folder, timeout: Timeout = _TIMEOUT_S, user: User = None) -> None:
+    """Wait until every replica of every region is in sync, and none is moving."""
+    from kalends_cli.local import regions
+    from kalends_cli.local.cluster import LocalCluster
+
+    with _connect(LocalCluster(folder), user) as db, terminal.waiting("Waiting for the regions"):
+        regions.wait_until_ready(db, timeout)
+    terminal.say("Every region is ready.")
+
+
+@app.command(cls=InterruptibleCommand)
+def upgrade(
+    folder: Folder, nodes: Nodes = None, timeout: Timeout = _TIMEOUT_S, user: User = None
+) -> None:
+    """Restart the nodes one at a time under this release, be it newer or older than theirs."""
+    from kalends_cli.local import rolling
+    from kalends_cli.local.cluster import LocalCluster
+
+    with LocalCluster(folder) as cluster, _connect(cluster, user) as db:
+        chosen = [cluster.node(name) for name in nodes or ()] or cluster.nodes
+        rolling.check(cluster, chosen)
+        for node in chosen:
+            with terminal.waiting(f"Restarting {node.name}"):
+                rolling.restart(cluster, node, db, timeout)
+            terminal.say(f"{node.name} runs this release.")
+
+
+def _connect(cluster: "LocalCluster", user: str | None) -> "kalends.Connection":
+    addresses = [node.grpc for node in cluster.of_role("frontend")]
+    # The nodes were given these, if any.
+    authority = os.environ.get("KALENDS_TLS_CA") or os.environ.get("KALENDS_TLS_CERT")
+    _, login = flags.frontend(addresses[0], user, Path(authority) if authority else None)
+    return kalends.connect(addresses, **asdict(login))
+
+
+def _show(cluster: "LocalCluster") -> bool:
+    """True if every node is serving."""
+    from kalends_cli.local.processes import State
+
+    states = [cluster.state(node) for node in cluster.nodes]
+    rows = [
+        [node.name, state.value, str(cluster.pid(node) or ""), node.grpc, node.http, node.pg or ""]
+        for node, state in zip(cluster.nodes, states, strict=True)
+    ]
+    terminal.table(["node", "state", "pid", "grpc", "http", "pg"], rows)
+    return all(state is State.SERVING for state in states)

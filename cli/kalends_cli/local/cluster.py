@@ -1,0 +1,159 @@
+"""Starts and stops the nodes of a local cluster. A start that fails leaves nothing of its own."""
+
+import itertools
+import signal
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from kalends.errors import NotFoundError, UnavailableError
+from kalends_cli import cluster_file, interruption
+from kalends_cli.local import layout, ports
+from kalends_cli.local.layout import Node
+from kalends_cli.local.processes import NodeProcess, State
+from kalends_common.files.disk import Disk, lock_folder
+
+_START_PATIENCE_S = 150
+_STOP_PATIENCE_S = 40
+_POLL_S = 0.05
+
+
+class LocalCluster:
+    """Enter it to start or stop nodes: that keeps other commands from doing so meanwhile."""
+
+    def __init__(self, folder: Path, sizes_if_new: Mapping[str, int] | None = None) -> None:
+        self.folder = folder.resolve()
+        self._sizes_if_new = sizes_if_new
+        self._held = ExitStack()
+        self._load()
+        if not (self.nodes or sizes_if_new):
+            raise NotFoundError(
+                f"There is no cluster in {folder}. Start one with kalends cluster up."
+            )
+
+    def __enter__(self) -> Self:
+        with ExitStack() as held:
+            Disk().make_folder(self.folder)
+            held.enter_context(lock_folder(self.folder))
+            if self._sizes_if_new and not layout.read(self.folder):
+                nodes = layout.plan(self._sizes_if_new, lambda: ports.claim(held))
+                layout.write(self.folder, nodes)
+            self._load()
+            self._held = held.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    def node(self, name: str) -> Node:
+        if name not in self._processes:
+            names = ", ".join(self._processes)
+            raise NotFoundError(f"The cluster has no node {name!r}. Use one of {names}.")
+        return self._processes[name].node
+
+    def of_role(self, role: str) -> list[Node]:
+        return [node for node in self.nodes if node.role == role]
+
+    def pid(self, node: Node) -> int | None:
+        return self._processes[node.name].pid
+
+    def exit_status(self, node: Node) -> int | None:
+        return self._processes[node.name].exit_status
+
+    def state(self, node: Node) -> State:
+        return self._processes[node.name].state()
+
+    def send(self, node: Node, number: signal.Signals) -> None:
+        self._processes[node.name].send(number)
+
+    def add(self, role: str) -> Node:
+        """A new datanode or frontend, not yet started. No name is used a second time."""
+        names = (f"{role}-{number}" for number in itertools.count(1))
+        taken = {path.stem for path in self.folder.iterdir()} | self._processes.keys()
+        name = next(name for name in names if name not in taken)
+        node = layout.sibling(self.of_role(role)[-1], name, lambda: ports.claim(self._held))
+        self._processes[name] = NodeProcess(self.folder, node)
+        self._lay_out(sorted([*self.nodes, node], key=lambda each: layout.ROLES.index(each.role)))
+        return node
+
+    def forget(self, node: Node) -> None:
+        """For one that is stopped. Its directory and its log stay."""
+        del self._processes[node.name]
+        self._lay_out([each for each in self.nodes if each != node])
+        self._publish()
+
+    def start(self, nodes: Sequence[Node]) -> bool:
+        """Starts those that are not running, and waits until all of `nodes` serve.
+
+        False if they cannot, for want of a majority of config nodes; they then wait to join.
+        """
+        group = self.of_role("confignode")
+        can_serve = 2 * sum(node in nodes or bool(self.pid(node)) for node in group) > len(group)
+        enough = {State.SERVING} if can_serve else {State.SERVING, State.JOINING}
+        if not any(map(self.pid, self.nodes)):
+            cluster_file.remove(self.folder)
+        started: list[Node] = []
+        try:
+            self._start_until(nodes, enough, started)
+        except BaseException:
+            self.stop(started)
+            raise
+        if can_serve:
+            self._publish()
+        return can_serve
+
+    @interruption.postponed()
+    def stop(self, nodes: Sequence[Node]) -> None:
+        """Frontends go first and config nodes last, so that each can finish what it has begun."""
+        for role in reversed(layout.ROLES):
+            processes = [self._processes[node.name] for node in nodes if node.role == role]
+            for process in processes:
+                process.send(signal.SIGTERM)
+                process.send(signal.SIGCONT)
+            deadline = time.monotonic() + _STOP_PATIENCE_S
+            for process in processes:
+                while process.pid:
+                    if time.monotonic() > deadline:
+                        process.send(signal.SIGKILL)
+                    time.sleep(_POLL_S)
+        if not any(map(self.pid, self.nodes)):
+            cluster_file.remove(self.folder)
+        elif cluster_file.read(self.folder):
+            self._publish()
+
+    def _start_until(self, nodes: Sequence[Node], enough: set[State], started: list[Node]) -> None:
+        deadline = time.monotonic() + _START_PATIENCE_S
+        waiting = list(nodes)
+        while waiting:
+            # Each time round, since a node that was just killed may look alive at first.
+            for node in nodes:
+                if not self.pid(node):
+                    if node in started:
+                        raise self._failure(node, "stopped as it was starting")
+                    started.append(node)
+                    self._processes[node.name].spawn()
+            if self.state(waiting[0]) in enough:
+                del waiting[0]
+            elif time.monotonic() > deadline:
+                raise self._failure(waiting[0], f"was not ready after {_START_PATIENCE_S} s")
+            else:
+                time.sleep(_POLL_S)
+
+    def _failure(self, node: Node, what: str) -> UnavailableError:
+        process = self._processes[node.name]
+        return UnavailableError(
+            f"{node.name} {what}. Its log, {process.log}, ends:\n{process.log_tail()}"
+        )
+
+    def _lay_out(self, nodes: list[Node]) -> None:
+        layout.write(self.folder, nodes)
+        self.nodes = nodes
+
+    def _load(self) -> None:
+        self.nodes = layout.read(self.folder)
+        self._processes = {node.name: NodeProcess(self.folder, node) for node in self.nodes}
+
+    def _publish(self) -> None:
+        cluster_file.write(self.folder, [process.entry() for process in self._processes.values()])

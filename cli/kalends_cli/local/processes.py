@@ -1,0 +1,119 @@
+"""One node's process. A pid is believed only while its command line names the node's directory."""
+
+import enum
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from kalends_cli import cluster_file, guard, health, interruption
+from kalends_cli.local.layout import Node
+from kalends_common.limits import KIB
+
+_TAIL_BYTES = 8 * KIB
+_TAIL_LINES = 15
+
+
+class State(enum.Enum):
+    STOPPED = "stopped"
+    SILENT = "not answering"
+    JOINING = "joining"
+    SERVING = "serving"
+
+
+class NodeProcess:
+    def __init__(self, cluster_folder: Path, node: Node) -> None:
+        self.node = node
+        self.folder = cluster_folder / node.name
+        self.log = cluster_folder / f"{node.name}.log"
+        self._pid_file = cluster_folder / f"{node.name}.pid"
+        self._child: subprocess.Popen[bytes] | None = None
+        self._log_start = 0
+        self._process = self._adopt()
+
+    @property
+    def argv(self) -> list[str]:
+        node = self.node
+        # -P, because `common` and `frontend` are everyday names for a folder to be standing in.
+        command = [*(node.program or [sys.executable, "-P", "-m", "kalends_cli"]), node.role]
+        own = ["--name", node.name, "--data-dir", str(self.folder), "--grpc", node.grpc]
+        own += ["--cluster-secret-file", str(self.folder.parent / guard.SECRET_FILE)]
+        own += ["--http", node.http, *(["--pg", node.pg] if node.pg else [])]
+        return [*command, *own, *node.flags]
+
+    @property
+    def pid(self) -> int | None:
+        """None once it is gone, which a zombie is when its last thread has let go of its files."""
+        if self._child:
+            return self._child.pid if self._child.poll() is None else None
+        with suppress(psutil.Error):
+            process = self._process
+            if process and process.is_running():
+                gone = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+                return None if gone else process.pid
+        return None
+
+    @property
+    def exit_status(self) -> int | None:
+        """Known only to the command that started it."""
+        return self._child.poll() if self._child else None
+
+    @interruption.postponed()
+    def spawn(self) -> None:
+        # One address cannot be right for every node. Other KALENDS_ variables, such as limits, can.
+        environment = {k: v for k, v in os.environ.items() if k != "KALENDS_ADVERTISE"}
+        guard.own_secret(self.folder.parent)
+        self.log.touch(0o600)  # Errors quote values and name users.
+        with self.log.open("ab") as log:
+            self._log_start = log.tell()
+            self._child = subprocess.Popen(
+                self.argv,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=environment,
+                start_new_session=True,
+            )
+        self._pid_file.write_text(f"{self._child.pid}\n")
+
+    def send(self, number: signal.Signals) -> None:
+        """Both kinds of handle refuse to signal a pid that has passed to another process."""
+        if process := self._child or self._process:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    def state(self) -> State:
+        if (pid := self.pid) is None:
+            return State.STOPPED
+        if (serving := health.is_serving(self.node.grpc)) is None:
+            return State.SILENT
+        # The node's own file shows that the answer was not from a stranger who holds its port.
+        ready = any(entry.pid == pid for entry in cluster_file.read(self.folder))
+        return State.SERVING if ready and serving else State.JOINING
+
+    def log_tail(self) -> str:
+        with self.log.open("rb") as log:
+            log.seek(max(self._log_start, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            return "\n".join(log.read().decode(errors="replace").splitlines()[-_TAIL_LINES:])
+
+    def entry(self) -> cluster_file.Entry:
+        node = self.node
+        return cluster_file.Entry(
+            node.name, node.role, node.grpc, self.argv, self.pid, node.http, str(self.log), node.pg
+        )
+
+    def _adopt(self) -> psutil.Process | None:
+        """The process that an earlier command started, or that someone started by its `argv`."""
+        pids = [entry.pid for entry in cluster_file.read(self.folder)]
+        with suppress(FileNotFoundError, ValueError):
+            pids.append(int(self._pid_file.read_text()))
+        for pid in filter(None, pids):
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if {"kalends_cli", str(self.folder)} <= set(process.cmdline()):
+                    return process
+        return None

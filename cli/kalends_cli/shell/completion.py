@@ -1,0 +1,99 @@
+"""Completes keywords, and the names of tables, columns, databases and settings."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+
+import kalends
+from kalends_cli import terminal
+from kalends_cli.session import Session
+from kalends_common.catalog import names
+from kalends_frontend.settings import NAMES as SETTINGS
+from kalends_frontend.sql.parser.reader import RESERVED
+
+_UNRESERVED = """
+    ADD ALTER ANALYZE BEGIN BIGINT BOOLEAN BY COLUMN COMPACT CONTINUOUS DATABASE DATABASES DECIMAL
+    DEFAULT DELAY DELETE DESCRIBE DOUBLE DROP DYNAMIC EVERY EXISTS EXPLAIN FILL FILTER FLUSH GRANT
+    IF INSERT KEY KILL NODES OVER PARTITION PASSWORD PRIMARY QUERIES QUERY RANGE REFRESH RESAMPLE
+    REVOKE SET SHOW STRING TABLE TABLES TAG TIMESTAMP UBIGINT USE USER VALUES
+"""
+_KEYWORDS = sorted(RESERVED.union(_UNRESERVED.split()))
+_BEFORE_TABLES = {"FROM", "JOIN", "INTO", "TABLE", "DESCRIBE", "FLUSH", "COMPACT"}
+_TOKEN = re.compile(r"""--[^\n]*|'[^']*'?|"(?:[^"]|"")*"?|\w+|\S""")
+_PLAIN_NAME = re.compile(r"[^\W\d]\w*")
+
+
+@dataclass(frozen=True)
+class Known:
+    databases: Sequence[str] = ()
+    tables: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The columns of each."""
+
+
+class SqlCompleter(Completer):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._known: Known | None = None
+
+    def forget(self) -> None:
+        """The names are fetched again when they are next needed."""
+        self._known = None
+
+    def get_completions(self, document: Document, _: CompleteEvent) -> Iterator[Completion]:
+        if self._known is None:
+            with suppress(kalends.Error):  # Keywords can be completed all the same.
+                self._known = self._fetch()
+        return completions(document, self._known or Known())
+
+    def _fetch(self) -> Known:
+        tables: dict[str, list[str]] = {}
+        sql = 'SELECT "table", name FROM system.columns WHERE database = $1 ORDER BY position'
+        for column in self._session.query(sql, self._session.database).to_pylist():
+            tables.setdefault(column["table"], []).append(column["name"])
+        return Known(self._session.query("SHOW DATABASES")["name"].to_pylist(), tables)
+
+
+def completions(document: Document, known: Known) -> Iterator[Completion]:
+    tokens = list(_TOKEN.finditer(document.text_before_cursor))
+    typed = tokens[-1][0] if tokens and tokens[-1].end() == document.cursor_position else ""
+    if typed.startswith(("'", "--")):
+        return
+    typed = typed if re.match(r'["\w]', typed) else ""
+    before = [";", ";", *(token[0].upper() for token in (tokens[:-1] if typed else tokens))]
+    start = typed.removeprefix('"').casefold()
+    for kind, words in _candidates(before, document.text, known):
+        for word in dict.fromkeys(words):
+            # A name that a terminal would act on is not put on the screen.
+            if word.casefold().startswith(start) and terminal.printable(word) == word:
+                if kind != "keyword":
+                    yield Completion(_spelled(word, typed), -len(typed), display_meta=kind)
+                elif not typed.startswith('"'):
+                    yield Completion(word.lower() if typed.islower() else word, -len(typed))
+
+
+def _candidates(before: list[str], text: str, known: Known) -> list[tuple[str, Iterable[str]]]:
+    mentioned = {token.strip('"').casefold() for token in _TOKEN.findall(text)}
+    tables = [name for name in known.tables if name.casefold() in mentioned] or list(known.tables)
+    match before[-2:]:
+        case [_, ";"]:
+            return [("keyword", _KEYWORDS)]
+        case [";", "SET"]:
+            return [("setting", SETTINGS)]
+        case [";", "USE"] | ["DROP", "DATABASE"]:
+            return [("database", known.databases)]
+        case [_, word] if word in _BEFORE_TABLES:
+            return [("table", known.tables)]
+        case [owner, "."]:
+            tables = [name for name in tables if name.upper() == owner.strip('"')] or tables
+            return [("column", (column for name in tables for column in known.tables[name]))]
+    columns = (column for name in tables for column in known.tables[name])
+    return [("column", columns), ("table", known.tables), ("keyword", _KEYWORDS)]
+
+
+def _spelled(name: str, typed: str) -> str:
+    is_plain = _PLAIN_NAME.fullmatch(name) and name.upper() not in RESERVED
+    return name if is_plain and not typed.startswith('"') else names.quote(name)

@@ -1,0 +1,223 @@
+"""From credentials to a principal, for every listener. A password's slow hash is run only once."""
+
+import base64
+import hmac
+import secrets
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from kalends.errors import BusyError, UnauthenticatedError, UnavailableError
+from kalends_common.access.principal import ANONYMOUS, Principal
+from kalends_common.access.throttle import Throttle, too_many_attempts
+from kalends_common.catalog import scram
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.catalog.scram import Verifier
+from kalends_common.catalog.users import Token, User
+from kalends_common.logs import log
+
+# Wrong passwords can keep one core busy, and hold up nobody who has already been let in.
+MAX_WAITING_HASHES = 32
+MAX_PAUSED_THREADS = 32
+
+_MAX_FAMILIAR = 10_000
+
+
+class Caller(NamedTuple):
+    address: str
+    """The IP address of the connection's other end."""
+    interface: str
+
+
+UNKNOWN = Caller("", "")
+
+
+@dataclass(frozen=True)
+class Credentials:
+    user: str
+    secret: str = field(repr=False)
+    """A password or a token. With a token, the user's name does not matter."""
+
+    @classmethod
+    def from_header(cls, authorization: str) -> Self | None:
+        """Basic, Bearer, or InfluxDB's Token, which also takes `user:password`."""
+        scheme, _, value = authorization.strip().partition(" ")
+        value = value.strip()
+        if scheme.lower() == "basic":
+            try:
+                value = _decoded(base64.b64decode(value))
+            except ValueError:
+                return None
+        elif scheme.lower() not in ("bearer", "token"):
+            return None
+        user, colon, password = value.partition(":")
+        return cls(user, password) if colon else cls("", value)
+
+
+class Authenticator:
+    def __init__(self, catalog: Callable[[], Catalog], *, needs_users: bool = False) -> None:
+        """A node that `needs_users` lets nobody in unnamed, even while there are no users."""
+        self.catalog = catalog
+        self._needs_users = needs_users
+        self._key = secrets.token_bytes(32)
+        self._accepted: dict[str, tuple[Verifier, bytes]] = {}
+        """For each user, a quick keyed hash of the password that their verifier accepted."""
+        self._hashing = threading.Lock()
+        self._waiting = threading.BoundedSemaphore(MAX_WAITING_HASHES)
+        self._throttle = Throttle()
+        self._pausing = threading.BoundedSemaphore(MAX_PAUSED_THREADS)
+        self._familiar: OrderedDict[tuple[Verifier | None, str], None] = OrderedDict()
+        """Each password's verifier, with an address from which that password has been given."""
+
+    @property
+    def is_required(self) -> bool:
+        """False while there are no users. Any credentials are then ignored."""
+        catalog = self.catalog()
+        if not catalog.version:
+            raise UnavailableError("This node has yet to join its cluster. Try again.")
+        return self._needs_users or bool(catalog.users)
+
+    def recognise(self, given: Credentials | None, caller: Caller = UNKNOWN) -> Principal | None:
+        """Never blocks. None if it takes `authenticate`, or `pause_s` and `verify`, to tell."""
+        if not self.is_required:
+            return ANONYMOUS
+        if given is None or not given.secret:
+            raise UnauthenticatedError(
+                "This cluster has users. Give a user's name and password, or a token."
+            )
+        if found := self._token(given):
+            owner, token = found
+            return None if token.has_expired() else Principal(owner.name, owner.id, token.id)
+        principal = self._remembered(given)
+        return principal if principal and self._need_not_wait(principal, caller) else None
+
+    def authenticate(self, given: Credentials | None, caller: Caller = UNKNOWN) -> Principal:
+        """May block for a pause and a slow hash, so keep it off an event loop."""
+        if principal := self.recognise(given, caller):
+            return principal
+        assert given is not None
+        self._pause(given.user, caller)
+        return self.verify(given, caller)
+
+    def pause_s(self, name: str, caller: Caller) -> float:
+        """Returns how long to wait before `verify`, whether the credentials are right or wrong."""
+        return self._throttle.take_turn(caller.address, name)
+
+    def verify(self, given: Credentials, caller: Caller) -> Principal:
+        """For credentials that were not recognised. It may block for a slow hash."""
+        if found := self._token(given):
+            owner, token = found
+            raise self._failure(given.user, caller, token.expiry(), owner)
+        if not given.user or len(given.secret) > scram.MAX_PASSWORD_BYTES:
+            raise self._failure(given.user, caller, wrong_credentials())
+        if not self._waiting.acquire(blocking=False):
+            raise BusyError(
+                f"Over {MAX_WAITING_HASHES} passwords are waiting to be checked. "
+                "Try again, or use a token."
+            )
+        try:
+            with self._hashing:
+                principal = self._remembered(given) or self._hash(given)
+        finally:
+            self._waiting.release()
+        return self._conclude(given.user, principal, caller)
+
+    def admit(self, name: str, proven: Principal | None, caller: Caller) -> Principal:
+        """Ends an exchange of SCRAM, in which the client has `proven` who it is, or has not."""
+        if not (proven and self._need_not_wait(proven, caller)):
+            self._pause(name, caller)
+        return self._conclude(name, proven, caller)
+
+    def verifier(self, name: str) -> tuple[Verifier, Principal | None]:
+        """What to run SCRAM against, and who the client is if it passes.
+
+        A name with no password gets a steady, made-up verifier, which does not give that away.
+        """
+        catalog = self.catalog()
+        user = catalog.users.get(name)
+        if user and user.verifier:
+            return user.verifier, _principal(user)
+        salt = hmac.digest(catalog.cluster_id.encode(), name.encode(errors="replace"), "sha256")
+        return Verifier(salt[: scram.SALT_BYTES], scram.ITERATIONS, self._key, self._key), None
+
+    def _token(self, given: Credentials) -> tuple[User, Token] | None:
+        token_id = Token.id_in(given.secret) or ""
+        owner = self.catalog().token_owners.get(token_id)
+        if owner and owner.tokens[token_id].accepts(given.secret):
+            return owner, owner.tokens[token_id]
+        return None
+
+    def _remembered(self, given: Credentials) -> Principal | None:
+        user = self.catalog().users.get(given.user)
+        verifier, digest = self._accepted.get(given.user, (None, b""))
+        is_same = hmac.compare_digest(digest, self._digest(given.secret))
+        return _principal(user) if user and is_same and user.verifier == verifier else None
+
+    def _hash(self, given: Credentials) -> Principal | None:
+        verifier, principal = self.verifier(given.user)
+        if not verifier.accepts(given.secret) or principal is None:
+            return None
+        self._accepted[given.user] = verifier, self._digest(given.secret)
+        return principal
+
+    def _need_not_wait(self, principal: Principal, caller: Caller) -> bool:
+        """From a slowed address that is new to the user, the right password waits as well.
+
+        Otherwise a guesser would take any delay for a refusal, and never wait at all.
+        """
+        if (principal.verifier, caller.address) in self._familiar:
+            return True
+        if caller is UNKNOWN:
+            return self._throttle.is_idle
+        if self._throttle.slows(caller.address, principal.name):
+            return False
+        self._conclude(principal.name, principal, caller)
+        return True
+
+    def _pause(self, name: str, caller: Caller) -> None:
+        if pause_s := self.pause_s(name, caller):
+            if not self._pausing.acquire(blocking=False):
+                raise too_many_attempts()
+            try:
+                time.sleep(pause_s)
+            finally:
+                self._pausing.release()
+
+    def _conclude(self, name: str, principal: Principal | None, caller: Caller) -> Principal:
+        if principal is None:
+            raise self._failure(name, caller, wrong_credentials())
+        self._familiar[principal.verifier, caller.address] = None
+        if len(self._familiar) > _MAX_FAMILIAR:
+            self._familiar.popitem(last=False)
+        return principal
+
+    def _failure(
+        self, name: str, caller: Caller, error: UnauthenticatedError, user: User | None = None
+    ) -> UnauthenticatedError:
+        """Counts and logs it. A name that is no user's is left out, since it may be a password."""
+        self._throttle.note_failure(caller.address, name)
+        user = user or self.catalog().users.get(name)
+        log.warning("sign-in failed", user=user and user.name, **caller._asdict(), cause=str(error))
+        return error
+
+    def _digest(self, password: str) -> bytes:
+        return hmac.digest(self._key, password.encode(errors="surrogatepass"), "sha256")
+
+
+def wrong_credentials() -> UnauthenticatedError:
+    """It does not say which was wrong, nor repeat either: people type one in place of the other."""
+    return UnauthenticatedError("The user, password or token is wrong. Check it, and try again.")
+
+
+def _principal(user: User) -> Principal:
+    return Principal(user.name, user.id, verifier=user.verifier)
+
+
+def _decoded(raw: bytes) -> str:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode("latin-1")  # As Python's requests sends it.

@@ -1,0 +1,134 @@
+"""Reads timestamp literals. One expression defines them, for a single text and for a column."""
+
+import re
+from fractions import Fraction
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kalends.errors import DataError
+from kalends_common.calendar.captures import Captures, first_failure, mask_of
+from kalends_common.calendar.gregorian import EPOCH_YEAR, SECONDS_PER_DAY, first_day
+from kalends_common.calendar.ticks import MAX_TICKS, MIN_TICKS, Precision, divide, out_of_range
+from kalends_common.calendar.zone import Zone
+
+# Written in what Python's `re` and Arrow's RE2 have in common.
+_LITERAL = re.compile(
+    r"[ \t\r\n]*(?P<year_sign>[+-]?)(?P<year>[0-9]{4,10})-(?P<month>[0-9]{2})-(?P<day>[0-9]{2})"
+    r"(?:[Tt ](?P<hour>[0-9]{2}):(?P<minute>[0-9]{2})"
+    r"(?::(?P<second>[0-9]{2})(?:\.(?P<fraction>[0-9]{1,40}))?)?"
+    r"(?: ?(?P<offset>[Zz]|UTC|utc|(?P<offset_sign>[+-])(?P<offset_hour>[01][0-9]|2[0-3])"
+    r"(?::?(?P<offset_minute>[0-5][0-9])(?::(?P<offset_second>[0-5][0-9]))?)?))?"
+    r")?[ \t\r\n]*"
+)
+_MAX_QUOTED_LENGTH = 80
+
+
+def has_offset(text: str) -> bool:
+    """Whether a literal names its instant without the help of a zone."""
+    match = _LITERAL.fullmatch(text)
+    return bool(match and match["offset"])
+
+
+def parse_exact(zone: Zone, precision: Precision, text: str) -> Fraction:
+    second, fraction = _read(zone, text)
+    scale = 10 ** len(fraction)
+    return Fraction((second * scale + int(fraction or 0)) * precision.ticks_per_second, scale)
+
+
+def parse(zone: Zone, precision: Precision, text: str) -> int:
+    second, fraction = _read(zone, text)
+    if len(fraction) > precision.fraction_digits:
+        raise too_fine(text, precision)
+    ticks = int(fraction.ljust(precision.fraction_digits, "0"))
+    instant = second * precision.ticks_per_second + ticks
+    if not MIN_TICKS <= instant <= MAX_TICKS:
+        raise out_of_range(quoted(text))
+    return instant
+
+
+def parse_column(
+    zone: Zone, precision: Precision, texts: pa.StringArray, *, lenient: bool
+) -> pa.Int64Array:
+    if isinstance(texts, pa.ChunkedArray):
+        texts = texts.combine_chunks()
+    texts = texts.cast(pa.string())
+    if (instants := _parse_usual_column(zone, precision, texts)) is not None:
+        return instants
+    captures = Captures(texts, f"^{_LITERAL.pattern}$")
+    year = captures.number("year") * np.where(captures.equals("year_sign", "-"), -1, 1)
+    reading = captures.read(
+        zone, precision, year, captures.number("month"), captures.number("hour")
+    )
+    failed = reading.failed
+    if not lenient and (row := first_failure(texts, failed)) is not None:
+        parse(zone, precision, texts[row].as_py())  # raises, and knows why
+    return pa.array(reading.instants, mask=failed)
+
+
+def quoted(text: str) -> str:
+    """A value as a message shows it."""
+    return repr(text if len(text) <= _MAX_QUOTED_LENGTH else text[:_MAX_QUOTED_LENGTH] + "...")
+
+
+def too_fine(text: str, precision: Precision) -> DataError:
+    return DataError(
+        f"The timestamp {quoted(text)} is finer than the database's precision, {precision.value}. "
+        f"Give at most {precision.fraction_digits} digits after the point."
+    )
+
+
+def _read(zone: Zone, text: str) -> tuple[int, str]:
+    """The instant's whole second, and the significant digits of its fraction."""
+    match = _LITERAL.fullmatch(text)
+    if not match:
+        raise DataError(
+            f"Cannot read {quoted(text)} as a timestamp. Write it like '2024-01-31', "
+            "'2024-01-31 23:30:00' or '2024-01-31T23:30:00.5+01:00'."
+        )
+    month, day, hour, minute, second = (
+        int(part or 0) for part in match.group("month", "day", "hour", "minute", "second")
+    )
+    months = 12 * (int(match["year_sign"] + match["year"]) - EPOCH_YEAR) + month - 1
+    days = first_day(months) + day - 1
+    if not (1 <= month <= 12 and day >= 1 and days < first_day(months + 1)):
+        raise DataError(f"The timestamp {quoted(text)} has no such date. Check its month and day.")
+    if hour > 23 or minute > 59 or second > 59:
+        raise DataError(
+            f"The timestamp {quoted(text)} has no such time of day. Use 00:00:00 to 23:59:59."
+        )
+    local = days * SECONDS_PER_DAY + 3_600 * hour + 60 * minute + second
+    fraction = (match["fraction"] or "").rstrip("0")
+    if not match["offset"]:
+        return zone.rules.resolve(local), fraction
+    offset = 3_600 * int(match["offset_hour"] or 0) + 60 * int(match["offset_minute"] or 0)
+    offset += int(match["offset_second"] or 0)
+    return local + offset if match["offset_sign"] == "-" else local - offset, fraction
+
+
+def _parse_usual_column(
+    zone: Zone, precision: Precision, texts: pa.StringArray
+) -> pa.Int64Array | None:
+    """Arrow's own parser, many times faster, for a column all in a shape that it reads as we do.
+
+    The years are those in which nothing can overflow.
+    """
+    date = r"^(?:1[7-9]|2[01])\d\d-\d\d-\d\d"
+    time = rf"[T ]\d\d:\d\d(?::[0-5]\d(?:\.\d{{1,{precision.fraction_digits}}})?)?"
+    offset = r"(?:Z|[+-][01]\d(?::?[0-5]\d)?)"
+    try:
+        if _all_match(texts, f"{date}{time}{offset}$"):
+            return texts.cast(pa.timestamp(precision.value, "UTC")).cast(pa.int64())
+        if not _all_match(texts, f"{date}(?:{time})?$"):
+            return None
+        local = texts.cast(pa.timestamp(precision.value)).cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    seconds, ticks = divide(local.fill_null(0).to_numpy(), precision.ticks_per_second)
+    instants = zone.rules.resolve_each(seconds) * precision.ticks_per_second + ticks
+    return pa.array(instants, mask=mask_of(local.is_null()))
+
+
+def _all_match(texts: pa.StringArray, expression: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(texts, expression), min_count=0).as_py())

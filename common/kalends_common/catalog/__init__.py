@@ -1,0 +1,1 @@
+"""The catalog's model: databases, relations, columns, users and stored queries."""

@@ -1,0 +1,163 @@
+"""What a continuous query is, how it is encoded, and which nodes must be able to read it.
+
+A calendar duration is never approximated: a reader that knows only the legacy fixed fields finds
+the exact values there, or zeros. The barrier keeps such a reader away from the zeros.
+"""
+
+import enum
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from kalends.errors import IncompatibleError
+from kalends.v1 import config_pb2
+from kalends_common.calendar import Calendar, Duration, Precision, Schedule, Zone
+from kalends_common.catalog import names
+from kalends_common.catalog.catalog import Node, Role
+from kalends_common.catalog.versions import DIALECT
+
+
+class Policy(enum.Enum):
+    """What becomes of the occurrences that fell due while an earlier one was unfinished."""
+
+    BLOCKED = config_pb2.BLOCKED
+    DISCARD = config_pb2.DISCARD
+
+
+def cq_id(database: str, name: str) -> str:
+    """A database's name has no dot, so the first one ends it."""
+    return f"{database}.{name}"
+
+
+@dataclass(frozen=True)
+class ContinuousQuery:
+    """All that CREATE says. Instants and `delay` are ticks of the database's precision."""
+
+    database: str
+    name: str
+    every: Duration
+    start_offset: Duration
+    end_offset: Duration
+    boundary: int = 0
+    boundary_explicit: bool = False
+    zone: str = "UTC"
+    """Only the name, so that a definition is read and stored without any zone's rules."""
+    policy: Policy = Policy.BLOCKED
+    delay: int = 0
+    ignore_late_data: bool = False
+    body: str = ""
+    sql: str = ""
+    username: str = ""
+    dialect: int = DIALECT
+    """The dialect of SQL in which `body` and `sql` are written."""
+
+    @property
+    def id(self) -> str:
+        return cq_id(self.database, self.name)
+
+    @property
+    def encoding_version(self) -> int:
+        """What a node must read to run this: 0 if all is fixed, 1 with months, 2 with days."""
+        durations = (self.every, self.start_offset, self.end_offset)
+        if any(duration.days for duration in durations):
+            return 2
+        return 1 if any(duration.months for duration in durations) else 0
+
+    def schedule(self, precision: Precision) -> Schedule:
+        calendar = Calendar(Zone.named(self.zone), precision)
+        boundary = self.boundary if self.boundary_explicit else calendar.default_origin(self.every)
+        return Schedule(calendar, boundary, self.every, self.start_offset, self.end_offset)
+
+    def to_proto(self) -> config_pb2.CreateContinuousQueryRequest:
+        version = self.encoding_version
+        is_fixed = version == 0
+        return config_pb2.CreateContinuousQueryRequest(
+            cq_id=self.id,
+            every_interval=self.every.ticks if is_fixed else 0,
+            boundary_time=self.boundary,
+            start_time_offset=self.start_offset.ticks if is_fixed else 0,
+            end_time_offset=self.end_offset.ticks if is_fixed else 0,
+            timeout_policy=self.policy.value,
+            query_body=self.body,
+            sql=self.sql,
+            zone_id=self.zone,
+            username=self.username,
+            dialect=self.dialect,
+            duration_encoding_version=max(1, version),
+            every_duration=_duration_to_proto(self.every),
+            start_offset_duration=_duration_to_proto(self.start_offset),
+            end_offset_duration=_duration_to_proto(self.end_offset),
+            boundary_explicit=self.boundary_explicit,
+            delay=self.delay,
+            ignore_late_data=self.ignore_late_data,
+        )
+
+    @classmethod
+    def from_proto(cls, message: config_pb2.CreateContinuousQueryRequest) -> Self:
+        """Reads a message that a config node has accepted. One of version 0 has no marker."""
+        is_structured = message.duration_encoding_version > 0
+        if is_structured:
+            every = _duration_from_proto(message.every_duration)
+            start_offset = _duration_from_proto(message.start_offset_duration)
+            end_offset = _duration_from_proto(message.end_offset_duration)
+        else:
+            every = Duration(ticks=message.every_interval)
+            start_offset = Duration(ticks=message.start_time_offset)
+            end_offset = Duration(ticks=message.end_time_offset)
+        database, _, name = message.cq_id.partition(".")
+        return cls(
+            database=database,
+            name=name,
+            every=every,
+            start_offset=start_offset,
+            end_offset=end_offset,
+            boundary=message.boundary_time,
+            boundary_explicit=message.boundary_explicit or not is_structured,
+            zone=message.zone_id or "UTC",
+            policy=Policy(message.timeout_policy),
+            delay=message.delay,
+            ignore_late_data=message.ignore_late_data,
+            body=message.query_body,
+            sql=message.sql,
+            username=message.username,
+            dialect=message.dialect,
+        )
+
+
+def reads_schedules(node: Node) -> bool:
+    """A datanode is only ever given instants."""
+    return node.role is not Role.DATANODE
+
+
+def check_barrier(
+    definition: ContinuousQuery, nodes: Mapping[str, Node], members: Iterable[str] = ()
+) -> None:
+    """Refuse a query that a registered node, alive or not, or a Raft member might misread."""
+    needed = definition.encoding_version
+    if not needed:
+        return
+    parts = "months" if needed == 1 else "calendar days (cd, cw)"
+    needs = f"The {parts} of {names.quote(definition.name)} need duration encoding {needed}"
+    for name, node in sorted(nodes.items()):
+        if reads_schedules(node) and node.max_duration_encoding < needed:
+            raise IncompatibleError(
+                f"{needs}, and the node {name} reads only {node.max_duration_encoding}. Upgrade it "
+                "or raise its --max-duration-encoding. If it is gone for good, run "
+                f"REMOVE NODE {name}."
+            )
+    for name in sorted(members):
+        if name not in nodes:
+            raise IncompatibleError(
+                f"{needs}, and the config node {name} has not registered what it reads. Start it. "
+                f"If it is gone for good, run REMOVE NODE {name}."
+            )
+
+
+def _duration_to_proto(duration: Duration) -> config_pb2.CqDuration:
+    return config_pb2.CqDuration(
+        month_part=duration.months, day_part=duration.days, non_month_duration=duration.ticks
+    )
+
+
+def _duration_from_proto(message: config_pb2.CqDuration) -> Duration:
+    return Duration(message.month_part, message.day_part, message.non_month_duration)

@@ -1,0 +1,39 @@
+"""How a name is matched: exactly if it can be, else in any letter case if that is unambiguous."""
+
+import difflib
+from collections.abc import Collection, Iterable
+
+from kalends.errors import SemanticError
+from kalends_common.limits import Limits
+
+
+def match(name: str, known: Collection[str]) -> str | None:
+    """The one of `known` that `name` means, as it was created."""
+    if name in known:
+        return name
+    folded = name.casefold()
+    found = sorted({other for other in known if other.casefold() == folded})
+    if len(found) > 1:
+        choices = " or ".join(map(quote, found))
+        raise SemanticError(f"{quote(name)} is ambiguous. Write it exactly: {choices}.")
+    return found[0] if found else None
+
+
+def suggest(name: str, known: Iterable[str], otherwise: str) -> str:
+    """A remedy for an unknown name: the nearest known one if any is near, else `otherwise`."""
+    by_folded = {other.casefold(): other for other in known}
+    near = difflib.get_close_matches(name[:100].casefold(), by_folded, n=1)
+    return f"Did you mean {quote(by_folded[near[0]])}?" if near else otherwise
+
+
+def quote(name: str) -> str:
+    """The name as SQL would need it written."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+def check(name: str, limits: Limits) -> None:
+    """Refuse a name that may not be created."""
+    if not name or "\0" in name:
+        raise SemanticError("A name cannot be empty or hold a NUL character. Choose another.")
+    what = f"The length of the name {quote(name[:40] + '...')}"
+    limits.check("max_name_bytes", len(name.encode()), what, "Shorten it")

@@ -1,0 +1,127 @@
+"""Users as the catalog holds them. It holds nothing that a password or token can be read from."""
+
+import enum
+import hashlib
+import hmac
+import secrets
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from kalends.errors import UnauthenticatedError
+from kalends.v1 import access_pb2
+from kalends_common.catalog.scram import Verifier
+
+EVERY_DATABASE = 0
+"""In place of a database's id: `ON *`."""
+
+DROPPED_PREFIX = "dropped:"
+"""It marks an owner whose name a new user has taken. No user's name has a colon."""
+
+_TOKEN_PREFIX = "kalends"
+
+
+class Right(enum.Flag):
+    """ADMIN includes the others. WRITE does not include READ, so a collector sees nothing."""
+
+    READ = 1
+    WRITE = 2
+    ADMIN = 4
+
+    def __str__(self) -> str:
+        return " and ".join(str(each.name) for each in self)
+
+
+NO_RIGHTS = Right(0)
+ALL_RIGHTS = ~NO_RIGHTS
+
+
+@dataclass(frozen=True)
+class Token:
+    id: str
+    digest: bytes = field(repr=False)
+    created_ns: int
+    expires_ns: int | None = None
+
+    @classmethod
+    def mint(cls, now_ns: int, expires_ns: int | None = None) -> tuple[Self, str]:
+        """The token as it is stored, and its text, which is too random to need a slow hash."""
+        id_ = secrets.token_hex(6)
+        text = f"{_TOKEN_PREFIX}_{id_}_{secrets.token_hex(24)}"
+        return cls(id_, _digest(text), now_ns, expires_ns), text
+
+    @staticmethod
+    def id_in(text: str) -> str | None:
+        parts = text.split("_")
+        return parts[1] if len(parts) == 3 and parts[0] == _TOKEN_PREFIX else None
+
+    def accepts(self, text: str) -> bool:
+        return hmac.compare_digest(_digest(text), self.digest)
+
+    def has_expired(self) -> bool:
+        return self.expires_ns is not None and time.time_ns() >= self.expires_ns
+
+    def expiry(self) -> UnauthenticatedError:
+        return UnauthenticatedError(f"The token {self.id} has expired. Make one with CREATE TOKEN.")
+
+    def to_proto(self) -> access_pb2.Token:
+        return access_pb2.Token(
+            id=self.id,
+            digest=self.digest,
+            created_ns=self.created_ns,
+            expires_ns=self.expires_ns or 0,
+        )
+
+    @classmethod
+    def from_proto(cls, message: access_pb2.Token) -> Self:
+        return cls(message.id, message.digest, message.created_ns, message.expires_ns or None)
+
+
+@dataclass(frozen=True)
+class User:
+    id: int
+    name: str
+    verifier: Verifier | None = None
+    """None for one who has only tokens."""
+    grants: Mapping[int, Right] = field(default_factory=dict)
+    """By the id of a database, so that one made again under its name inherits nothing."""
+    tokens: Mapping[str, Token] = field(default_factory=dict)
+
+    @property
+    def is_administrator(self) -> bool:
+        return Right.ADMIN in self.rights_on(EVERY_DATABASE)
+
+    @property
+    def can_always_sign_in(self) -> bool:
+        return bool(self.verifier) or any(not token.expires_ns for token in self.tokens.values())
+
+    def rights_on(self, database_id: int) -> Right:
+        held = self.grants.get(database_id, NO_RIGHTS) | self.grants.get(EVERY_DATABASE, NO_RIGHTS)
+        return ALL_RIGHTS if Right.ADMIN in held else held
+
+    def to_proto(self) -> access_pb2.User:
+        return access_pb2.User(
+            id=self.id,
+            name=self.name,
+            verifier=self.verifier.spelled() if self.verifier else "",
+            grants=[
+                access_pb2.Grant(database_id=database_id, rights=rights.value)
+                for database_id, rights in self.grants.items()
+            ],
+            tokens=[token.to_proto() for token in self.tokens.values()],
+        )
+
+    @classmethod
+    def from_proto(cls, message: access_pb2.User) -> Self:
+        return cls(
+            id=message.id,
+            name=message.name,
+            verifier=Verifier.parse(message.verifier) if message.verifier else None,
+            grants={grant.database_id: Right(grant.rights) for grant in message.grants},
+            tokens={token.id: Token.from_proto(token) for token in message.tokens},
+        )
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="replace")).digest()

@@ -1,0 +1,1 @@
+"""How a process joins its cluster and calls the config nodes."""

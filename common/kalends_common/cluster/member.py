@@ -1,0 +1,186 @@
+"""A process's place in its cluster: it registers, sends heartbeats and caches the catalog."""
+
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+from kalends.errors import BusyError, Error, OutcomeUnknownError, UnavailableError
+from kalends.v1 import config_pb2
+from kalends_common import rpc
+from kalends_common.access.authenticator import Authenticator
+from kalends_common.access.gate import Gate
+from kalends_common.access.security import UNGUARDED, Security
+from kalends_common.calendar import tzdata_version
+from kalends_common.catalog.catalog import Catalog, Node, Role
+from kalends_common.catalog.versions import LATEST
+from kalends_common.cluster.config_client import PATIENCE_S, ConfigClient
+from kalends_common.files import records
+from kalends_common.files.disk import Disk
+from kalends_common.logs import log
+
+VERSION = version("kalends")
+MAX_DURATION_ENCODING = 2
+HEARTBEAT_S = 0.5
+
+_IDENTITY = records.Format(b"KALIDENT", 1)
+
+
+class Member:
+    def __init__(
+        self,
+        name: str,
+        role: Role,
+        address: str,
+        config_addresses: Sequence[str],
+        data_dir: Path | None = None,
+        max_duration_encoding: int = MAX_DURATION_ENCODING,
+        security: Security = UNGUARDED,
+        max_cluster_version: int = LATEST,
+    ) -> None:
+        self.node = Node(name, role, address, VERSION, tzdata_version(), max_duration_encoding)
+        self.max_cluster_version = max_cluster_version
+        self.security = security
+        self.authenticator = Authenticator(lambda: self.catalog, needs_users=security.needs_users)
+        self.gate = Gate(self.authenticator, security.secret)
+        self.channels = rpc.Channels(security)
+        self.config = ConfigClient(config_addresses, self.channels)
+        self.catalog = Catalog()
+        """The newest copy. It may lag by a heartbeat; `refresh` gives one that does not."""
+        self.dead: frozenset[str] = frozenset()
+        """The datanodes that were dead as of the last heartbeat."""
+        self.is_in_touch = True
+        self.is_starting = False
+        self.failed_regions: Callable[[], list[int]] = list
+        """Gives the ids of the regions whose replicas on this node have failed."""
+        self._identity_path = data_dir and data_dir / "identity"
+        self._listeners: list[Callable[[Catalog], None]] = []
+        if security.secret:
+            self.on_catalog(security.secret.follower(data_dir))
+        self._updating = threading.Lock()
+        self._left = threading.Event()
+        self._is_behind = threading.Event()
+        self._threads = [
+            threading.Thread(target=self._beat, name="heartbeat", daemon=True),
+            threading.Thread(target=self._follow, name="catalog", daemon=True),
+        ]
+
+    def on_catalog(self, listener: Callable[[Catalog], None]) -> None:
+        """`listener` gets each newer catalog, one at a time, before `self.catalog` shows it."""
+        self._listeners.append(listener)
+
+    def join(self) -> None:
+        """Registers, waiting while the config nodes have no leader or no room, or until `leave`."""
+        store_id, cluster_id = self._load_identity()
+        self.node = replace(self.node, store_id=store_id)
+        request = config_pb2.RegisterNodeRequest(
+            node=self.node.to_proto(), cluster_id=cluster_id, readable_cluster_version=LATEST
+        )
+        while not self._left.is_set():
+            try:
+                self.config.change(lambda stub: stub.RegisterNode, request)
+                catalog = self.refresh()
+            except (UnavailableError, OutcomeUnknownError, BusyError) as error:
+                log.warning("waiting for the config nodes", cause=error.message)
+                self._left.wait(HEARTBEAT_S)
+                continue
+            if not cluster_id:
+                self._save_identity(store_id, catalog.cluster_id)
+            for thread in self._threads:
+                thread.start()
+            return
+
+    def begin_serving(self) -> None:
+        """Tell the leader at once, so that the last node to be upgraded opens at its version."""
+        self.is_starting = False
+        with suppress(Error):  # The heartbeats go on trying.
+            self.catalog_since(self._heartbeat().catalog_version)
+
+    def leave(self) -> None:
+        self._left.set()
+        self._is_behind.set()
+        self.config.close()
+        for thread in self._threads:
+            if thread.is_alive():
+                thread.join()
+        self.channels.close()
+
+    def refresh(self, patience_s: float = PATIENCE_S) -> Catalog:
+        """A catalog that holds every change acknowledged before this call."""
+        known = self.catalog
+        request = config_pb2.GetCatalogRequest(known_version=known.version)
+        message = self.config.read(lambda stub: stub.GetCatalog, request, patience_s)
+        with self._updating:
+            if known.cluster_id not in ("", message.cluster_id):
+                raise UnavailableError(
+                    "The config nodes now serve another cluster. Give them their data back."
+                )
+            if message.version > self.catalog.version:
+                catalog = known.updated(message)
+                for listener in self._listeners:
+                    listener(catalog)
+                self.catalog = catalog
+                nodes = catalog.nodes.values()
+                self.config.learn([n.address for n in nodes if n.role is Role.CONFIGNODE])
+            return self.catalog
+
+    def check_health(self) -> None:
+        """Anyone may be shown the refusal, so it names no file."""
+        if failed := self.failed_regions():
+            raise UnavailableError(
+                f"This node's replica of region {', '.join(map(str, sorted(failed)))} has failed. "
+                "Its log says why. Check the disk, and restart the node."
+            )
+
+    def catalog_since(self, version: int) -> Catalog:
+        """A catalog of at least this version, fetched only if the copy is older."""
+        return self.catalog if self.catalog.version >= version else self.refresh()
+
+    def _beat(self) -> None:
+        while not self._left.is_set():
+            try:
+                reply = self._heartbeat()
+            except Error as error:
+                if self.is_in_touch:
+                    log.warning("heartbeats are failing", cause=error.message)
+                self.is_in_touch = False
+            else:
+                self.is_in_touch, self.dead = True, frozenset(reply.dead_datanodes)
+                if reply.catalog_version > self.catalog.version:
+                    self._is_behind.set()
+            self._left.wait(HEARTBEAT_S)
+
+    def _heartbeat(self) -> config_pb2.HeartbeatResponse:
+        request = config_pb2.HeartbeatRequest(
+            name=self.node.name,
+            is_starting=self.is_starting,
+            max_cluster_version=self.max_cluster_version,
+            failed_region_ids=self.failed_regions(),
+        )
+        return self.config.read(lambda stub: stub.Heartbeat, request, 2 * HEARTBEAT_S)
+
+    def _follow(self) -> None:
+        """Apart from the heartbeats, so that a slow listener is not taken for a dead node."""
+        while self._is_behind.wait() and not self._left.is_set():
+            self._is_behind.clear()
+            try:
+                self.refresh()
+            except Error as error:
+                log.warning("the catalog was not fetched", cause=error.message)
+            if self._left.is_set():
+                return
+
+    def _load_identity(self) -> tuple[str, str]:
+        if self._identity_path is None:
+            return "", ""
+        if not self._identity_path.exists():
+            self._save_identity(uuid.uuid4().hex, "")
+        store_id, cluster_id = (str(part, "ascii") for part in _IDENTITY.read(self._identity_path))
+        return store_id, cluster_id
+
+    def _save_identity(self, store_id: str, cluster_id: str) -> None:
+        if self._identity_path is not None:
+            _IDENTITY.write(Disk(), self._identity_path, store_id.encode(), cluster_id.encode())

@@ -1,0 +1,1 @@
+"""What the roles exchange to keep derived tables up to date."""

@@ -1,0 +1,20 @@
+"""The engine that evaluates expressions and relational SQL: DuckDB, locked down.
+
+It sees only SQL that Kalends wrote from typed trees, and timestamps only as BIGINT ticks. Whatever
+depends on a zone or must be exact beyond DuckDB's rules runs in a kernel of our own.
+"""
+
+from kalends_common.engine.evaluation import evaluate, mask, suits_arrow
+from kalends_common.engine.memory import holds_more_than, is_out_of_memory
+from kalends_common.engine.sandbox import Cursor, interruptible, limit_memory
+
+__all__ = [
+    "Cursor",
+    "evaluate",
+    "holds_more_than",
+    "interruptible",
+    "is_out_of_memory",
+    "limit_memory",
+    "mask",
+    "suits_arrow",
+]

@@ -1,0 +1,141 @@
+"""The process's one DuckDB, which can reach no file, URL, extension or Python object."""
+
+import atexit
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from kalends_common.engine.dialect import render_type
+from kalends_common.engine.failures import inside_duckdb, translated
+from kalends_common.engine.kernels import KERNELS, UDF_PREFIX, Kernel
+from kalends_common.files.scratch import scratch_folder
+
+_BATCH_ROWS = 65_536
+
+_LOCKS = {
+    "enable_external_access": "false",
+    "python_enable_replacements": "false",
+    "autoinstall_known_extensions": "false",
+    "autoload_known_extensions": "false",
+    "allow_community_extensions": "false",
+    # The parser has enforced `max_depth`, and one of its levels can become several here.
+    "max_expression_depth": "100000",
+    # An input is a stream of unknown length that can be read once. So the planner orders the
+    # joins, and no plan may count on few rows or on reading an input twice.
+    "disabled_optimizers": (
+        "'join_order, build_side_probe_side, window_self_join, self_join_aggregate'"
+    ),
+    "asof_loop_join_threshold": "0",
+    "nested_loop_join_threshold": "0",
+    "merge_join_threshold": "0",
+    "allowed_configs": "['memory_limit']",
+    "lock_configuration": "true",
+}
+
+_opening = threading.Lock()
+
+
+@functools.cache
+def _open() -> duckdb.DuckDBPyConnection:
+    until_exit = ExitStack()
+    atexit.register(until_exit.close)
+    spill = until_exit.enter_context(scratch_folder("spill"))
+    # An internal error in one query must not take the engine from all the others.
+    database = duckdb.connect(
+        config={"temp_directory": str(spill), "disable_database_invalidation": True}
+    )
+    for name, kernel in KERNELS.items():
+        parameters: Any = [render_type(type_) for type_ in (*kernel.columns, *kernel.constants)]
+        options: Any = {"type": "arrow", "null_handling": "special"}
+        result: Any = render_type(kernel.result)
+        database.create_function(UDF_PREFIX + name, _udf(kernel), parameters, result, **options)
+    for name, value in _LOCKS.items():
+        database.execute(f"SET GLOBAL {name} = {value}")
+    return database
+
+
+def _udf(kernel: Kernel) -> Callable[..., pa.Array]:
+    def call(*arguments: pa.ChunkedArray) -> pa.Array:
+        with inside_duckdb():
+            return kernel(arguments)
+
+    # DuckDB counts the parameters.
+    count = len(kernel.columns) + len(kernel.constants)
+    parameters = [
+        inspect.Parameter(f"p{n}", inspect.Parameter.POSITIONAL_ONLY) for n in range(count)
+    ]
+    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return call
+
+
+def _connect() -> duckdb.DuckDBPyConnection:
+    with _opening:
+        return _open().cursor()
+
+
+def limit_memory(max_bytes: int) -> None:
+    """Past this, across all queries, DuckDB spills or fails."""
+    with _connect() as connection:
+        connection.execute(f"SET memory_limit = '{max_bytes}B'")
+
+
+@dataclass
+class _Watch:
+    cursor: "Cursor | None" = None
+
+
+_watch: ContextVar[_Watch | None] = ContextVar("watch", default=None)
+
+
+@contextmanager
+def interruptible() -> Iterator[Callable[[], None]]:
+    """Gives a function with which any thread can stop what this one is evaluating."""
+    token = _watch.set(watch := _Watch())
+    try:
+        yield lambda: watch.cursor.interrupt() if watch.cursor else None
+    finally:
+        _watch.reset(token)
+
+
+class Cursor:
+    """Runs one query."""
+
+    def __init__(self) -> None:
+        self._connection = _connect()
+        if (watch := _watch.get()) is not None:
+            watch.cursor = self
+
+    def run(
+        self,
+        sql: str,
+        inputs: Mapping[str, tuple[pa.Schema, Iterable[pa.RecordBatch]]],
+        schema: pa.Schema,
+    ) -> Iterator[pa.RecordBatch]:
+        """Streams the result as `schema`. Each input is read once, as the query needs it."""
+        with translated(), self._connection as connection:
+            for name, (input_schema, batches) in inputs.items():
+                reader = pa.RecordBatchReader.from_batches(input_schema, _guarded(batches))
+                # As a bare stream, so that DuckDB does its own filtering and not through Arrow.
+                connection.register(name, reader.__arrow_c_stream__())
+            for batch in connection.sql(sql).to_arrow_reader(_BATCH_ROWS):
+                yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
+
+    def interrupt(self) -> None:
+        """From any thread."""
+        try:
+            self._connection.interrupt()
+        except duckdb.ConnectionException:
+            return  # It has finished.
+
+
+def _guarded(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    with inside_duckdb():
+        yield from batches

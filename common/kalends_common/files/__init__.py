@@ -1,0 +1,1 @@
+"""Durable files: the disk, the frame around records, and temporary folders."""

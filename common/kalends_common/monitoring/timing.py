@@ -1,0 +1,67 @@
+"""A piece of a query's work on one node, which ends as one line of the log and one span."""
+
+import logging
+import time
+
+from kalends.errors import CancelledError, Error, InternalError
+from kalends_common.logs import log
+from kalends_common.monitoring import traces
+from kalends_common.rpc import StaleCatalogError
+
+OK = "OK"
+SLOW_S = 1.0
+"""Work that takes this long is logged at `info`, and quicker work at `debug`."""
+
+
+def code_of(error: BaseException | None) -> str:
+    match error:
+        case None:
+            return OK
+        case Error():
+            return error.code
+        case GeneratorExit():
+            return CancelledError.code
+    return InternalError.code
+
+
+class Step:
+    def __init__(self, query_id: str) -> None:
+        self.query_id = query_id
+        self._started_s = time.perf_counter()
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.perf_counter() - self._started_s
+
+    def level(self, error: BaseException | None) -> int:
+        """A user's mistake is no news to an operator. The cluster's own failure is."""
+        is_ours = not isinstance(error, Error) or error.http_status >= 500
+        if is_ours and isinstance(error, Exception) and not isinstance(error, StaleCatalogError):
+            return logging.WARNING
+        return logging.INFO if self.elapsed_s >= SLOW_S else logging.DEBUG
+
+    def is_reported(self, error: BaseException | None) -> bool:
+        """If not, the details need not be gathered."""
+        return log.is_enabled_for(self.level(error)) or traces.follows(self.query_id)
+
+    def report(
+        self,
+        name: str,
+        details: traces.Attributes,
+        error: BaseException | None = None,
+        *,
+        is_root: bool = False,
+    ) -> None:
+        level, code, elapsed_s = self.level(error), code_of(error), self.elapsed_s
+        line = {"query_id": self.query_id, "code": code, **details}
+        line["elapsed_ms"] = round(elapsed_s * 1000, 3)
+        if error is not None and level == logging.WARNING:
+            # Only these: the message of a user's mistake may quote their password.
+            line["cause"] = str(error)
+            error.add_note(f"In the query {self.query_id}.")
+        log.log(level, f"{name} ended", **line)
+        attributes = {f"kalends.{key}": value for key, value in details.items()}
+        failed = None if error is None else code
+        traces.record(
+            self.query_id, name, elapsed_s, attributes, error_code=failed, is_root=is_root
+        )

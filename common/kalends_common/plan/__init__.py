@@ -1,0 +1,1 @@
+"""The parts of a query plan that travel from a frontend to its datanodes."""

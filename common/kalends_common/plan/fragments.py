@@ -1,0 +1,238 @@
+"""The part of a query that runs on a datanode.
+
+A fragment holds no SQL text and no zone: calendar edges travel as instants, so nodes with other
+library versions or zone rules still agree on what it means.
+"""
+
+import enum
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from kalends.v1 import fragment_pb2
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Ticks
+from kalends_common.catalog.schema import Table
+from kalends_common.catalog.types import BIGINT, DOUBLE, MAX_DIGITS, TIMESTAMP, Type, decimal
+from kalends_common.plan import expressions
+from kalends_common.plan.expressions import Expression
+
+
+class TimeRange(NamedTuple):
+    """Both ends are included, so that a range can hold the last instant there is."""
+
+    first: int
+    last: int
+
+    def to_proto(self) -> fragment_pb2.TimeRange:
+        return fragment_pb2.TimeRange(first=self.first, last=self.last)
+
+    @classmethod
+    def from_proto(cls, message: fragment_pb2.TimeRange) -> Self:
+        return cls(message.first, message.last)
+
+
+ALL_TIME = (TimeRange(MIN_TICKS, MAX_TICKS),)
+
+
+@dataclass(frozen=True)
+class FixedSlices:
+    """Slice `k` starts at `origin + k * width`."""
+
+    origin: int
+    width: int
+
+
+@dataclass(frozen=True, eq=False)
+class ListedSlices:
+    """Each slice reaches from its start to the next, and the final one through `last`.
+
+    A datanode whose rows may lie outside them answers with the range that it needs covered.
+    """
+
+    starts: Ticks
+    last: int
+
+
+class Function(enum.Enum):
+    """All ignore NULL. NaN is greater than any number."""
+
+    COUNT = "count"
+    SUM = "sum"
+    MIN = "min"
+    MAX = "max"
+    FIRST = "first"
+    """The value at the least time; the least such value if a group has several."""
+    LAST = "last"
+    """The value at the greatest time; the greatest such value if a group has several."""
+
+
+@dataclass(frozen=True)
+class PartialAggregate:
+    function: Function
+    argument: Expression | None
+    """None for `count(*)`."""
+
+    @property
+    def state_types(self) -> tuple[Type, ...]:
+        """Its columns in the output. All but a count are NULL for a group with no value."""
+        if self.function is Function.COUNT or self.argument is None:
+            return (BIGINT,)
+        type_ = self.argument.type
+        if self.function is Function.SUM:
+            return (DOUBLE if type_ == DOUBLE else decimal(MAX_DIGITS, type_.scale),)
+        if self.function in (Function.FIRST, Function.LAST):
+            return (type_, TIMESTAMP)
+        return (type_,)
+
+
+@dataclass(frozen=True)
+class Aggregation:
+    """Partial states for each slice of time and each combination of `tags` that has rows.
+
+    A group may come in several output rows, which the frontend merges.
+    """
+
+    tags: tuple[str, ...]
+    slices: FixedSlices | ListedSlices | None
+    aggregates: tuple[PartialAggregate, ...]
+    tie_tags: int = 0
+    """So many of `tags`, at their end, only order the series that tie for FIRST or LAST.
+
+    Among series that differ in no other tag, a datanode may leave out the states that cannot win,
+    and give the states of other functions to any one of the series.
+    """
+
+    @property
+    def group_tags(self) -> tuple[str, ...]:
+        return self.tags[: len(self.tags) - self.tie_tags]
+
+    def to_proto(self) -> fragment_pb2.Aggregation:
+        message = fragment_pb2.Aggregation(tags=self.tags, tie_tags=self.tie_tags)
+        for aggregate in self.aggregates:
+            argument = expressions.to_proto(aggregate.argument)
+            message.aggregates.add(function=aggregate.function.value, argument=argument)
+        match self.slices:
+            case FixedSlices(origin, width):
+                message.fixed.origin, message.fixed.width = origin, width
+            case ListedSlices(starts, last):
+                message.listed.starts, message.listed.last = starts.astype("<i8").tobytes(), last
+        return message
+
+    @classmethod
+    def from_proto(cls, message: fragment_pb2.Aggregation) -> Self:
+        slices: FixedSlices | ListedSlices | None = None
+        if message.HasField("fixed"):
+            slices = FixedSlices(message.fixed.origin, message.fixed.width)
+        elif message.HasField("listed"):
+            slices = ListedSlices(np.frombuffer(message.listed.starts, "<i8"), message.listed.last)
+        aggregates = tuple(
+            PartialAggregate(Function(each.function), expressions.from_proto(each.argument))
+            for each in message.aggregates
+        )
+        return cls(tuple(message.tags), slices, aggregates, message.tie_tags)
+
+
+class Order(enum.Enum):
+    ANY = fragment_pb2.Head.ANY
+    EARLIEST = fragment_pb2.Head.EARLIEST
+    LATEST = fragment_pb2.Head.LATEST
+
+
+@dataclass(frozen=True)
+class Head:
+    """The query keeps only so many rows, so a scan may stop once it has sent them.
+
+    If they are the earliest or the latest, it must also send every row that ties with one in time.
+    """
+
+    rows: int
+    order: Order
+
+
+@dataclass(frozen=True)
+class DynamicFilter:
+    """A placeholder that keeps every row, until the frontend says which keys the query needs."""
+
+    id: int
+    """Unique in its query."""
+    key: Expression
+    """A column, or a cast of one that cannot raise: keys compare in their join's own type."""
+    is_awaited: bool
+    """A join's filter is worth a short wait. A top-k threshold comes only after rows do."""
+
+    def to_proto(self) -> fragment_pb2.DynamicFilter:
+        key = expressions.to_proto(self.key)
+        return fragment_pb2.DynamicFilter(id=self.id, key=key, is_awaited=self.is_awaited)
+
+    @classmethod
+    def from_proto(cls, message: fragment_pb2.DynamicFilter) -> Self:
+        key = expressions.from_proto(message.key) or expressions.TRUE
+        return cls(message.id, key, message.is_awaited)
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """The merged rows of one table that meet all three conditions, in no promised order."""
+
+    time_ranges: tuple[TimeRange, ...] = ALL_TIME
+    """Ascending and disjoint."""
+    series_condition: Expression | None = None
+    """Reads tags alone."""
+    row_condition: Expression | None = None
+    columns: tuple[str, ...] = ()
+    """The output, unless there is an aggregation. There is at least one."""
+    aggregation: Aggregation | None = None
+    head: Head | None = None
+    """With an aggregation it counts fixed slices that have rows, and a scan may ignore it."""
+    is_plain: bool = False
+    """Pruning is off: decode every row in the time ranges, whatever an index says of it."""
+    dynamic_filters: tuple[DynamicFilter, ...] = ()
+
+    def output_types(self, table: Table) -> list[Type]:
+        """With an aggregation: the slice's start if there are slices, the tags, the states."""
+        if self.aggregation is None:
+            return [table.stored[name].type for name in self.columns]
+        return [
+            *([] if self.aggregation.slices is None else [TIMESTAMP]),
+            *(table.by_name[name].type for name in self.aggregation.tags),
+            *(type_ for each in self.aggregation.aggregates for type_ in each.state_types),
+        ]
+
+    def output_schema(self, table: Table) -> pa.Schema:
+        """Names do not travel: the columns are told apart by position."""
+        return _schema_of(*self.output_types(table))
+
+    def to_proto(self) -> fragment_pb2.Fragment:
+        head = self.head
+        return fragment_pb2.Fragment(
+            time_ranges=[each.to_proto() for each in self.time_ranges],
+            series_condition=expressions.to_proto(self.series_condition),
+            row_condition=expressions.to_proto(self.row_condition),
+            columns=self.columns,
+            aggregation=self.aggregation.to_proto() if self.aggregation else None,
+            head=fragment_pb2.Head(rows=head.rows, order=head.order.value) if head else None,
+            is_plain=self.is_plain,
+            dynamic_filters=[each.to_proto() for each in self.dynamic_filters],
+        )
+
+    @classmethod
+    def from_proto(cls, message: fragment_pb2.Fragment) -> Self:
+        aggregated, head = message.HasField("aggregation"), message.head
+        return cls(
+            tuple(map(TimeRange.from_proto, message.time_ranges)),
+            expressions.from_proto(message.series_condition),
+            expressions.from_proto(message.row_condition),
+            tuple(message.columns),
+            Aggregation.from_proto(message.aggregation) if aggregated else None,
+            Head(head.rows, Order(head.order)) if message.HasField("head") else None,
+            message.is_plain,
+            tuple(map(DynamicFilter.from_proto, message.dynamic_filters)),
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def _schema_of(*types: Type) -> pa.Schema:
+    return pa.schema([(str(position), type_.arrow) for position, type_ in enumerate(types)])

@@ -1,0 +1,129 @@
+"""The payload of a dynamic filter, and the two questions that a scan asks of it."""
+
+import enum
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from kalends import ipc
+from kalends.v1 import filters_pb2
+from kalends_common.catalog.types import Type
+from kalends_common.plan.key_filters import bloom
+from kalends_common.plan.key_filters.ordinals import Ordinal, ordinal_type, ordinals_of
+
+Mask = NDArray[np.bool_]
+
+
+class FilterKind(enum.Enum):
+    IN_LIST = filters_pb2.KeyFilter.IN_LIST
+    MIN_MAX = filters_pb2.KeyFilter.MIN_MAX
+    BLOOM = filters_pb2.KeyFilter.BLOOM
+    """A MIN_MAX whose keys must also pass a bloom filter."""
+
+
+@dataclass(frozen=True, eq=False)
+class KeyFilter:
+    kind: FilterKind
+    type: Type
+    keeps_null: bool
+    ordinals: pa.Array
+    """An IN_LIST's keys, ascending. Otherwise two inclusive bounds, of which NULL is none."""
+    words: bloom.Words | None = None
+
+    @classmethod
+    def listing(cls, type_: Type, ordinals: pa.Array, *, keeps_null: bool) -> Self:
+        return cls(FilterKind.IN_LIST, type_, keeps_null, ordinals.drop_null().unique().sort())
+
+    @classmethod
+    def between(
+        cls,
+        type_: Type,
+        low: Ordinal | None,
+        high: Ordinal | None,
+        words: bloom.Words | None = None,
+        *,
+        keeps_null: bool,
+    ) -> Self:
+        kind = FilterKind.MIN_MAX if words is None else FilterKind.BLOOM
+        return cls(kind, type_, keeps_null, pa.array([low, high], ordinal_type(type_)), words)
+
+    @property
+    def size_bytes(self) -> int:
+        return int(self.ordinals.nbytes) + (0 if self.words is None else self.words.nbytes)
+
+    def mask(self, values: pa.Array) -> Mask:
+        """Which values to keep."""
+        ordinals = ordinals_of(values, self.type)
+        if self.kind is FilterKind.IN_LIST:
+            kept = _flags(pc.is_in(ordinals, self.ordinals))
+        else:
+            kept = self._meets_bounds(ordinals, ordinals)
+            self._probe(kept, kept, ordinals)
+        if self.keeps_null and ordinals.null_count:
+            kept |= _flags(ordinals.is_null())
+        return kept
+
+    def may_hold(self, mins: pa.Array, maxs: pa.Array, has_nulls: Mask) -> Mask:
+        """Which ranges may hold a value to keep. NULL bounds mean that a range has only NULLs.
+
+        The bounds are in SQL's order: a range that holds NaN has it as its maximum.
+        """
+        lows, highs = ordinals_of(mins, self.type), ordinals_of(maxs, self.type)
+        if self.kind is FilterKind.IN_LIST:
+            before = pc.search_sorted(self.ordinals, lows, side="left")
+            kept = _flags(pc.less(before, pc.search_sorted(self.ordinals, highs, side="right")))
+        else:
+            kept = self._meets_bounds(lows, highs)
+            self._probe(kept, kept & _flags(pc.equal(lows, highs)), lows)
+        return kept | has_nulls if self.keeps_null else kept
+
+    def _meets_bounds(self, lows: pa.Array, highs: pa.Array) -> Mask:
+        low, high = self.ordinals
+        meets = pc.greater_equal(highs, low) if low.is_valid else highs.is_valid()
+        return _flags(pc.and_(meets, pc.less_equal(lows, high)) if high.is_valid else meets)
+
+    def _probe(self, kept: Mask, where: Mask, ordinals: pa.Array) -> None:
+        if self.words is not None:
+            positions = np.flatnonzero(where)
+            probed = ordinals if len(positions) == len(ordinals) else ordinals.take(positions)
+            kept[positions] = bloom.may_contain(self.words, probed)
+
+    def to_proto(self) -> filters_pb2.KeyFilter:
+        return filters_pb2.KeyFilter(
+            kind=self.kind.value,
+            type=self.type.to_proto(),
+            keeps_null=self.keeps_null,
+            ordinals=ipc.encode(pa.record_batch([self.ordinals], names=["ordinal"])),
+            bloom=b"" if self.words is None else self.words.astype("<u8").tobytes(),
+        )
+
+    @classmethod
+    def from_proto(cls, message: filters_pb2.KeyFilter) -> Self | None:
+        """None for a kind or a type that this version does not know, or a malformed payload."""
+        try:
+            kind, type_ = FilterKind(message.kind), Type.from_proto(message.type)
+            (column,) = ipc.decode(message.ordinals).columns
+            column.validate(full=True)
+            words = np.frombuffer(message.bloom, "<u8") if kind is FilterKind.BLOOM else None
+        except (ValueError, OSError, pa.ArrowException):
+            return None
+        if column.type != ordinal_type(type_):
+            return None
+        ordinals = column.combine_chunks()
+        if kind is FilterKind.IN_LIST:
+            rises = _flags(pc.less(ordinals[:-1], ordinals[1:]))
+            is_whole = not ordinals.null_count and bool(rises.all())
+        else:
+            is_whole = len(ordinals) == 2 and (words is None or len(words) > 0)
+        return cls(kind, type_, message.keeps_null, ordinals, words) if is_whole else None
+
+
+def _flags(booleans: pa.Array) -> Mask:
+    """NULL is false."""
+    known = booleans.fill_null(False) if booleans.null_count else booleans
+    flags: Mask = known.to_numpy(zero_copy_only=False, writable=True)
+    return flags

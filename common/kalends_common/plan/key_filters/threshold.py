@@ -1,0 +1,75 @@
+"""The filter for `ORDER BY key ... LIMIT rows`, which tightens as rows arrive.
+
+It rules out a key only once `rows` rows have been seen that sort strictly before it. So ties are
+kept, for later sort keys to decide, and each filter is sound on its own.
+"""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kalends_common.catalog.types import Type
+from kalends_common.plan.key_filters.key_filter import KeyFilter
+from kalends_common.plan.key_filters.ordinals import (
+    MAX_BOUND_BYTES,
+    Ordinal,
+    bound_above,
+    bound_below,
+    ordinal_type,
+    ordinals_of,
+)
+
+
+class Threshold:
+    MAX_ROWS = 100_000
+    """It holds `rows` keys, so a longer LIMIT goes without."""
+
+    def __init__(self, type_: Type, rows: int, *, descending: bool, nulls_first: bool) -> None:
+        self._type, self._descending, self._nulls_first = type_, descending, nulls_first
+        self._wanted = rows
+        """How many of the first rows may still have a key that is not NULL."""
+        self._best = pa.array([], ordinal_type(type_))
+        self._bound: pa.Scalar | None = None
+        self._published: Ordinal | None = None
+
+    def tighten(self, values: pa.Array) -> KeyFilter | None:
+        """Takes in the keys of more rows. Gives a filter if it is tighter than the last."""
+        if self._wanted <= 0:
+            return None
+        ordinals = ordinals_of(values, self._type)
+        nulls_ahead = ordinals.null_count if self._nulls_first else 0
+        self._wanted -= nulls_ahead
+        if self._wanted <= 0:
+            return KeyFilter.listing(self._type, self._best[:0], keeps_null=True)
+        contenders = self._contenders(ordinals)
+        if not len(contenders) and not nulls_ahead:
+            return None
+        self._best = pa.concat_arrays([self._best, contenders])
+        if len(self._best) < self._wanted:
+            return None
+        self._select()
+        return self._filter()
+
+    def _contenders(self, ordinals: pa.Array) -> pa.Array:
+        if ordinals.type == pa.binary():
+            # Cutting keeps the order, and one byte more than a bound's shows that there was more.
+            ordinals = pc.binary_slice(ordinals, 0, MAX_BOUND_BYTES + 1)
+        if self._bound is None:
+            return ordinals.drop_null()
+        beats = pc.greater if self._descending else pc.less
+        return ordinals.filter(beats(ordinals, self._bound))
+
+    def _select(self) -> None:
+        count, wanted = len(self._best), self._wanted
+        pivot = count - wanted if self._descending else wanted - 1
+        order = pc.partition_nth_indices(self._best, pivot=pivot)
+        self._bound = self._best[order[pivot].as_py()]
+        self._best = self._best.take(order[pivot:] if self._descending else order[:wanted])
+
+    def _filter(self) -> KeyFilter | None:
+        assert self._bound is not None
+        bound = (bound_below if self._descending else bound_above)(self._bound.as_py())
+        if bound == self._published:
+            return None
+        self._published = bound
+        low, high = (bound, None) if self._descending else (None, bound)
+        return KeyFilter.between(self._type, low, high, keeps_null=self._nulls_first)

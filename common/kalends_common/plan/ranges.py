@@ -1,0 +1,140 @@
+"""Sets of instants, as ascending disjoint ranges, and values painted over such ranges."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Generic, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kalends_common.calendar import Ticks
+from kalends_common.plan.fragments import TimeRange
+
+Ranges: TypeAlias = Sequence[TimeRange]
+Mask: TypeAlias = NDArray[np.bool_]
+
+_Value = TypeVar("_Value")
+_FIRST, _LAST = itemgetter(0), itemgetter(1)
+
+
+def hull(ranges: Iterable[TimeRange]) -> TimeRange:
+    firsts, lasts = zip(*ranges, strict=True)
+    return TimeRange(min(firsts), max(lasts))
+
+
+def joined(ranges: Ranges) -> list[TimeRange]:
+    """The same instants, with ranges that touch made one."""
+    result: list[TimeRange] = []
+    for each in ranges:
+        if result and result[-1].last + 1 == each.first:
+            result[-1] = TimeRange(result[-1].first, each.last)
+        else:
+            result.append(each)
+    return result
+
+
+def union(ranges: Iterable[TimeRange]) -> list[TimeRange]:
+    """Of ranges in any order, which may overlap."""
+    result: list[TimeRange] = []
+    for each in sorted(ranges):
+        if result and each.first <= result[-1].last + 1:
+            result[-1] = TimeRange(result[-1].first, max(result[-1].last, each.last))
+        else:
+            result.append(each)
+    return result
+
+
+def clip(ranges: Ranges, bounds: TimeRange) -> list[TimeRange]:
+    if bounds.last < bounds.first:
+        return []
+    start, stop = _touching(ranges, bounds)
+    return [
+        TimeRange(max(first, bounds.first), min(last, bounds.last))
+        for first, last in ranges[start:stop]
+    ]
+
+
+def meets(ranges: Ranges, bounds: TimeRange) -> bool:
+    start, stop = _touching(ranges, bounds)
+    return start < stop
+
+
+def subtract(ranges: Ranges, holes: Ranges) -> list[TimeRange]:
+    result = []
+    for each in ranges:
+        first = each.first
+        for hole in clip(holes, each):
+            if first < hole.first:
+                result.append(TimeRange(first, hole.first - 1))
+            first = hole.last + 1
+        if first <= each.last:
+            result.append(TimeRange(first, each.last))
+    return result
+
+
+def touch(ranges: Ranges, firsts: Ticks, lasts: Ticks) -> Mask:
+    """For each range from `firsts` through `lasts`, whether it shares an instant with `ranges`."""
+    if len(ranges) == 1:
+        return (lasts >= ranges[0].first) & (firsts <= ranges[0].last)
+    edges = np.array(ranges, dtype=np.int64).reshape(-1, 2)
+    begun = np.searchsorted(edges[:, 0], lasts, side="right")
+    touching: Mask = begun > np.searchsorted(edges[:, 1], firsts)
+    return touching
+
+
+def enclose(ranges: Ranges, firsts: Ticks, lasts: Ticks) -> Mask:
+    """For each range from `firsts` through `lasts`, whether it lies within one of `ranges`."""
+    if len(ranges) == 1:
+        return (firsts >= ranges[0].first) & (lasts <= ranges[0].last)
+    edges = np.array(ranges, dtype=np.int64).reshape(-1, 2)
+    begun = np.searchsorted(edges[:, 0], firsts, side="right")
+    enclosed: Mask = begun > np.searchsorted(edges[:, 1], lasts)
+    return enclosed
+
+
+def contain(ranges: Ranges, times: Ticks) -> Mask:
+    return touch(ranges, times, times)
+
+
+@dataclass(frozen=True)
+class RangeMap(Generic[_Value]):
+    """A value for each of some ascending, disjoint ranges."""
+
+    ranges: tuple[TimeRange, ...] = ()
+    values: tuple[_Value, ...] = ()
+
+    @classmethod
+    def of(cls, entries: Iterable[tuple[TimeRange, _Value]]) -> "RangeMap[_Value]":
+        ordered = sorted(entries, key=_FIRST)
+        return cls(tuple(map(_FIRST, ordered)), tuple(map(_LAST, ordered)))
+
+    def __len__(self) -> int:
+        return len(self.ranges)
+
+    def __iter__(self) -> Iterator[tuple[TimeRange, _Value]]:
+        return zip(self.ranges, self.values, strict=True)
+
+    def over(self, bounds: TimeRange) -> Iterator[tuple[TimeRange, _Value]]:
+        """The entries that share an instant with `bounds`."""
+        start, stop = _touching(self.ranges, bounds)
+        return zip(self.ranges[start:stop], self.values[start:stop], strict=True)
+
+    def painted(self, ranges: Ranges, value: _Value) -> "RangeMap[_Value]":
+        """With `value` over `ranges`, in place of whatever was there."""
+        if not ranges:
+            return self
+        bounds = hull(ranges)
+        start, stop = _touching(self.ranges, bounds)
+        left = [(rest, old) for each, old in self.over(bounds) for rest in subtract([each], ranges)]
+        middle = RangeMap.of([*left, *((each, value) for each in ranges)])
+        return RangeMap(
+            self.ranges[:start] + middle.ranges + self.ranges[stop:],
+            self.values[:start] + middle.values + self.values[stop:],
+        )
+
+
+def _touching(ranges: Ranges, bounds: TimeRange) -> tuple[int, int]:
+    start = bisect_left(ranges, bounds.first, key=_LAST)
+    return start, bisect_right(ranges, bounds.last, key=_FIRST)

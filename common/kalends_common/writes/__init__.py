@@ -1,0 +1,1 @@
+"""Rows on their way from a frontend to storage."""

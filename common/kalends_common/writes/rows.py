@@ -1,0 +1,134 @@
+"""Rows on their way to storage, with each series' tags held once however many rows it has."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from kalends import ipc
+from kalends.v1 import datanode_pb2
+from kalends_common.calendar import Ticks
+from kalends_common.catalog.schema import TIME, Table
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows of one table, in the order written: of two with one key, the later wins.
+
+    Every array has its column's exact type. A column that is left out is NULL.
+    """
+
+    tags: Mapping[str, pa.Array]
+    """One value for each series. Two series may be equal; with no tags there is one series."""
+    series: NDArray[np.int32]
+    """For each row, its series' position in `tags`."""
+    time: Ticks
+    """For each row. All 0 in a lookup table."""
+    fields: Mapping[str, pa.Array]
+    defaults: Mapping[str, pa.Array] = field(default_factory=dict)
+    """One value for each of some fields, which a row with a new key takes in place of NULL.
+
+    Only a region knows which keys are new, so they travel in the request, beside the rows.
+    """
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    @property
+    def series_count(self) -> int:
+        return len(next(iter(self.tags.values()))) if self.tags else 1
+
+    @property
+    def nbytes(self) -> int:
+        """Without the tags."""
+        fields = sum(int(values.nbytes) for values in self.fields.values())
+        return self.series.nbytes + self.time.nbytes + fields
+
+    def take(self, positions: NDArray[np.intp]) -> "Rows":
+        """These rows alone, with only the series that they use."""
+        series = self.series[positions]
+        used = np.zeros(self.series_count, dtype=np.bool_)
+        used[series] = True
+        renumbered = np.cumsum(used, dtype=np.int32) - 1
+        kept, indices = pa.array(np.flatnonzero(used)), pa.array(positions)
+        return Rows(
+            {name: values.take(kept) for name, values in self.tags.items()},
+            renumbered[series],
+            self.time[positions],
+            {name: values.take(indices) for name, values in self.fields.items()},
+            self.defaults,
+        )
+
+    @classmethod
+    def from_columns(cls, table: Table, columns: Mapping[str, pa.Array]) -> Self:
+        """From equally long arrays of the columns' exact types, with no NULL in `time`."""
+        count = len(next(iter(columns.values())))
+        tags = {tag.name: columns[tag.name] for tag in table.tags if tag.name in columns}
+        series, examples = number_distinct(list(tags.values()), count)
+        return cls(
+            {name: values.take(examples) for name, values in tags.items()},
+            series,
+            columns[TIME].to_numpy() if table.has_time else np.zeros(count, dtype=np.int64),
+            {each.name: columns[each.name] for each in table.fields if each.name in columns},
+        )
+
+    def to_columns(self, table: Table) -> dict[str, pa.Array]:
+        """Every column of the table, with a value for each row."""
+        series = pa.array(self.series)
+        given = {name: values.take(series) for name, values in self.tags.items()}
+        given |= {TIME: pa.array(self.time), **self.fields}
+        return {
+            name: given[name] if name in given else pa.nulls(len(self), column.type.arrow)
+            for name, column in table.by_name.items()
+        }
+
+    def to_proto(self) -> datanode_pb2.Rows:
+        values = pa.record_batch(
+            [pa.array(self.series), pa.array(self.time), *self.fields.values()],
+            names=["", TIME, *self.fields],
+        )
+        return datanode_pb2.Rows(series=encode_columns(self.tags), values=ipc.encode(values))
+
+    @classmethod
+    def from_proto(cls, message: datanode_pb2.Rows) -> Self:
+        tags, fields = decode_columns(message.series), decode_columns(message.values)
+        return cls(tags, fields.pop("").to_numpy(), fields.pop(TIME).to_numpy(), fields)
+
+
+def number_distinct(
+    columns: Sequence[pa.Array], count: int
+) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
+    """Number the distinct tuples among `count` rows, NULL being a value like any other.
+
+    Returns each row's number, and for each number a row that has it.
+    """
+    numbers, distinct = np.zeros(count, dtype=np.int32), min(count, 1)
+    for position, column in enumerate(columns):
+        encoded = pc.dictionary_encode(column, null_encoding="encode")
+        if position:
+            pairs = numbers.astype(np.int64) * len(encoded.dictionary) + encoded.indices.to_numpy()
+            encoded = pc.dictionary_encode(pa.array(pairs))
+        numbers, distinct = encoded.indices.to_numpy(), len(encoded.dictionary)
+    examples = np.empty(distinct, dtype=np.intp)
+    examples[numbers] = np.arange(count)
+    return numbers, examples
+
+
+def whole(column: pa.ChunkedArray | pa.Array) -> pa.Array:
+    """The column as one array, without a copy if it is one already."""
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def encode_columns(columns: Mapping[str, pa.Array]) -> bytes:
+    return ipc.encode(pa.record_batch(list(columns.values()), names=list(columns)))
+
+
+def decode_columns(stream: bytes) -> dict[str, pa.Array]:
+    table = ipc.decode(stream)
+    return dict(zip(table.column_names, map(whole, table.columns), strict=True))

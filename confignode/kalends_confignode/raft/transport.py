@@ -1,0 +1,70 @@
+"""Raft over gRPC. Each request is sent once, and has one outcome: its own reply, or a failure."""
+
+from collections.abc import Callable
+from typing import Any
+
+import grpc
+
+from kalends.errors import Error
+from kalends.v1 import raft_pb2 as pb
+from kalends.v1 import raft_pb2_grpc as pb_grpc
+from kalends_common import rpc
+from kalends_common.limits import MIB
+from kalends_common.logs import log
+from kalends_confignode.raft import wire
+from kalends_confignode.raft.messages import Reply, Request
+
+_TIMEOUT_S = 2.0
+_SLOWEST_BYTES_PER_S = MIB
+
+
+class Service(pb_grpc.RaftServiceServicer):
+    def __init__(self, server: rpc.Server, receive: Callable[[Request], Reply]) -> None:
+        self._receive = receive
+        server.add("RaftService", pb_grpc.add_RaftServiceServicer_to_server, self)
+
+    def Exchange(self, request: pb.RaftRequest, context: grpc.ServicerContext) -> pb.RaftReply:
+        return wire.encode_reply(self._receive(wire.decode_request(request)))
+
+
+class Sender:
+    def __init__(
+        self, channels: rpc.Channels, on_outcome: Callable[[Request, Reply | None], None]
+    ) -> None:
+        self._channels = channels
+        self._on_outcome = on_outcome
+        self._calls: set[Any] = set()
+        self.failures: dict[str, str] = {}
+        """Why the last request failed, for each peer whose last request did."""
+
+    def send(self, request: Request, address: str) -> None:
+        """Returns at once."""
+        message = wire.encode_request(request)
+        call = self._channels.stub(pb_grpc.RaftServiceStub, address).Exchange.future(
+            message,
+            timeout=_TIMEOUT_S + message.ByteSize() / _SLOWEST_BYTES_PER_S,
+            wait_for_ready=True,
+        )
+        self._calls.add(call)
+        call.add_done_callback(lambda _: self._finish(request, address, call))
+
+    def stop(self) -> None:
+        for call in self._calls.copy():
+            call.cancel()
+
+    def _finish(self, request: Request, address: str, call: Any) -> None:
+        self._calls.discard(call)
+        if call.cancelled():
+            return
+        peer, reply = request.recipient, None
+        try:
+            with rpc.calling(f"The config node {peer!r} at {address}"):
+                reply = wire.decode_reply(call.result())
+        except Error as error:
+            if self.failures.get(peer) != error.message:
+                log.warning("raft peer failed", peer=peer, cause=error.message)
+            self.failures[peer] = error.message
+        else:
+            if self.failures.pop(peer, None):
+                log.info("raft peer answers again", peer=peer)
+        self._on_outcome(request, reply)

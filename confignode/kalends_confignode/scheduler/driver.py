@@ -1,0 +1,230 @@
+"""Gives the scheduler's core its clock, its frontends and Raft, while this node leads.
+
+One thread ticks the core and one commits for it. A run has a thread only while it is under way.
+"""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple, assert_never
+
+from kalends.errors import BusyError, Error
+from kalends.v1 import frontend_pb2
+from kalends.v1.frontend_pb2_grpc import FrontendServiceStub
+from kalends_common import rpc
+from kalends_common.logs import log, presentable
+from kalends_confignode.frontends import Frontends, calling_frontend
+from kalends_confignode.leader import Leader
+from kalends_confignode.replica import Replica
+from kalends_confignode.scheduler.core import Cancel, Commit, Instruction, Scheduler, Start
+from kalends_confignode.scheduler.runs import Run
+from kalends_confignode.scheduler.task import SECOND_NS, Now, Phase
+from kalends_confignode.state import machine
+from kalends_confignode.state.model import Query
+from kalends_confignode.state.progress import Advance, Result
+
+_TICK_S = 0.2
+"""The longest sleep: how soon a new query, a timeout or a step of the clock is noticed."""
+
+_MAX_ADVANCES_PER_COMMAND = 500
+_MAX_RUN_THREADS = 1_024
+
+
+class Standing(NamedTuple):
+    query: Query
+    phase: Phase
+    due_ns: int | None
+    """Of its next occurrence."""
+    failures: int
+    """Of its runs, since this node began to lead."""
+
+
+def system_now() -> Now:
+    return Now(time.time_ns(), time.monotonic_ns())
+
+
+class Driver:
+    def __init__(
+        self,
+        term: Callable[[], int | None],
+        replica: Replica,
+        leader: Leader,
+        frontends: Frontends,
+        clock: Callable[[], Now] = system_now,
+    ) -> None:
+        self._current_term, self._replica, self._leader = term, replica, leader
+        self._frontends, self._clock = frontends, clock
+        self._lock = threading.Lock()
+        self._term: int | None = None
+        self._core, self._seen_version = Scheduler(), 0
+        self._calls: dict[Run, Any] = {}
+        self._advances: queue.SimpleQueue[Advance | None] = queue.SimpleQueue()
+        self._inconsistent_count = 0
+        self._woken, self._stopped = threading.Event(), threading.Event()
+        self._ticker = threading.Thread(target=self._tick_forever, name="scheduler", daemon=True)
+        self._committer = threading.Thread(target=self._commit_forever, name="commit", daemon=True)
+        self._followers = ThreadPoolExecutor(_MAX_RUN_THREADS, thread_name_prefix="occurrence")
+
+    def start(self) -> None:
+        self._ticker.start()
+        self._committer.start()
+
+    def stop(self) -> None:
+        """A commit under way is left to end with Raft."""
+        self._stopped.set()
+        self.wake()
+        self._advances.put(None)
+        if self._ticker.is_alive():
+            self._ticker.join()
+        with self._lock:
+            self._enter(None)
+        self._followers.shutdown()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def status(self, query: Query) -> tuple[Phase, str]:
+        """What is being done about the query's next occurrence, and why its last try failed."""
+        with self._lock:
+            task = self._core.tasks.get(query.definition.id)
+            if task is None or (task.query.token, task.index) != (query.token, query.next_index):
+                return Phase.SCHEDULED, ""
+            return task.phase, task.last_error
+
+    def standings(self) -> list[Standing]:
+        """Empty on a node that does not lead."""
+        with self._lock:
+            return [
+                Standing(t.query, t.phase, t.due_ns if t.occurrence else None, t.failures)
+                for t in self._core.tasks.values()
+            ]
+
+    def _tick_forever(self) -> None:
+        while not self._stopped.is_set():
+            self._woken.clear()
+            try:
+                sleep_s = self._tick()
+            except Exception:
+                # Nothing is lost by starting afresh: every task is rebuilt from what is stored.
+                log.exception("the scheduler failed, and starts again")
+                with self._lock:
+                    self._enter(None)
+                sleep_s = _TICK_S
+            self._woken.wait(sleep_s)
+
+    def _tick(self) -> float:
+        term, frontends = self._current_term(), self._frontends.live()
+        with self._lock:
+            is_new = term != self._term
+            if is_new:
+                self._enter(term)
+            with self._replica.reading() as state:
+                changed, version = state.queries.take_changed(), state.version
+                if term is None:
+                    return _TICK_S
+                if is_new or version != self._seen_version:
+                    self._core.see(state.tables.values())
+                    self._seen_version = version
+                self._core.reconcile(state.queries, state.queries if is_new else changed)
+            now = self._clock()
+            for instruction in self._core.tick(now, list(frontends)):
+                self._carry_out(instruction, frontends, version)
+            due_ns = self._core.next_due_ns
+        return _TICK_S if due_ns is None else min(_TICK_S, (due_ns - now.wall_ns) / SECOND_NS)
+
+    def _enter(self, term: int | None) -> None:
+        """The new core knows none of the old one's runs, so it ignores their reports."""
+        for call in self._calls.values():
+            call.cancel()
+        self._term, self._core, self._calls = term, Scheduler(), {}
+
+    def _carry_out(
+        self, instruction: Instruction, frontends: Mapping[str, FrontendServiceStub], version: int
+    ) -> None:
+        match instruction:
+            case Start(run):
+                call = frontends[run.frontend].RunOccurrence(_request(run, version))
+                self._calls[run] = call
+                self._followers.submit(self._follow, run, call)
+            case Cancel(run):
+                if run in self._calls:
+                    self._calls.pop(run).cancel()
+            case Commit(advance):
+                self._advances.put(advance)
+            case _:
+                assert_never(instruction)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[Scheduler]:
+        with self._lock:
+            yield self._core
+        self.wake()
+
+    def _follow(self, run: Run, call: Iterator[frontend_pb2.RunProgress]) -> None:
+        failure: Error | None = None
+        try:
+            with calling_frontend(run.frontend):
+                for _ in call:
+                    with self._lock:
+                        self._core.run_heard(run, self._clock())
+        except Exception as error:
+            failure = presentable(error)
+        with self._reporting() as core:
+            if self._calls.pop(run, None) is None:
+                return  # It was cancelled.
+            if failure is None:
+                core.run_succeeded(run, self._clock())
+                return
+            if isinstance(failure, rpc.NoAnswerError | BusyError):
+                core.run_unanswered(run, failure.message, self._clock())
+            else:
+                core.run_failed(run, failure.message, self._clock())
+        task = run.task
+        log.warning(
+            "a run failed", cq=task.query.definition.id, n=task.index, cause=failure.message
+        )
+
+    def _commit_forever(self) -> None:
+        while (first := self._advances.get()) is not None:
+            batch = [first]
+            while len(batch) < _MAX_ADVANCES_PER_COMMAND and not self._advances.empty():
+                if (advance := self._advances.get()) is None:
+                    return
+                batch.append(advance)
+            results = self._propose(batch)
+            with self._reporting() as core:
+                for advance, result in zip(batch, results, strict=True):
+                    core.committed(advance, result, self._clock())
+                    if result is Result.INCONSISTENT:
+                        self._inconsistent_count += 1
+                        log.error(
+                            "stored progress is behind an occurrence that ran",
+                            cq=advance.cq_id,
+                            n=advance.expected,
+                            count=self._inconsistent_count,
+                        )
+
+    def _propose(self, batch: list[Advance]) -> list[Result | None]:
+        try:
+            answer = self._leader.propose(machine.advance_command(batch))
+        except Exception as error:
+            log.warning("progress is not confirmed yet", cause=presentable(error).message)
+            return [None] * len(batch)
+        return [Result(result) for result in answer.advance_results]
+
+
+def _request(run: Run, catalog_version: int) -> frontend_pb2.RunOccurrenceRequest:
+    task = run.task
+    request = frontend_pb2.RunOccurrenceRequest(
+        query=task.query.to_proto(),
+        index=task.index,
+        start_time=task.planned.start_time,
+        end_time=task.planned.end_time,
+        timeout_ms=task.planned.timeout_ms,
+        catalog_version=catalog_version,
+    )
+    request.query.next_index = task.index
+    return request

@@ -1,0 +1,166 @@
+"""Applies encoded commands to the state. A refusal is an answer like any other, and a command
+that is repeated under its request id gets its first answer and changes nothing.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+
+from kalends.errors import Error, IncompatibleError
+from kalends.v1.config_state_pb2 import ConfigAnswer, ConfigCommand
+from kalends_common.catalog.catalog import Database, Node
+from kalends_common.catalog.continuous import ContinuousQuery
+from kalends_common.catalog.schema import Column, Retention, Table
+from kalends_common.catalog.versions import LATEST, ClusterVersion
+from kalends_confignode.state import (
+    adoption,
+    dynamic_tables,
+    holds,
+    nodes,
+    progress,
+    queries,
+    regions,
+    restoring,
+    snapshot,
+    tables,
+    users,
+)
+from kalends_confignode.state.model import State
+
+MAX_REMEMBERED_ANSWERS = 10_000
+"""More changes than a cluster can make in the ten seconds for which a caller retries one."""
+
+_MAX_REMEMBERED_MESSAGE_CHARS = 2_400
+
+
+def encode(command: ConfigCommand) -> bytes:
+    command.format = command.format or ClusterVersion.FIRST
+    return command.SerializeToString()
+
+
+def advance_command(advances: Iterable[progress.Advance]) -> ConfigCommand:
+    batch = ConfigCommand.Advances(advances=[advance.to_proto() for advance in advances])
+    return ConfigCommand(advances=batch)
+
+
+class Machine:
+    def __init__(self) -> None:
+        self.state = State()
+        self.answers: OrderedDict[str, ConfigAnswer] = OrderedDict()
+        """By request id, oldest first."""
+
+    def apply(self, command: bytes, members: frozenset[str]) -> bytes:
+        """`members` are Raft's at this position of the log."""
+        message = ConfigCommand.FromString(command)
+        if (
+            not ClusterVersion.FIRST <= message.format <= LATEST
+            or message.WhichOneof("change") is None
+        ):
+            raise IncompatibleError(
+                "The Raft log holds a command from a later release. Upgrade this config node."
+            )
+        answer = self.answers.get(message.request_id)
+        if answer is None:
+            answer = self._answer(message, members)
+            if message.request_id:
+                self.answers[message.request_id] = answer
+                if len(self.answers) > MAX_REMEMBERED_ANSWERS:
+                    self.answers.popitem(last=False)
+        return answer.SerializeToString()
+
+    def snapshot(self) -> bytes:
+        return snapshot.encode(self.state, self.answers)
+
+    def restore(self, data: bytes) -> None:
+        self.state, answers = snapshot.decode(data)
+        self.answers = OrderedDict(answers)
+
+    def _answer(self, command: ConfigCommand, members: frozenset[str]) -> ConfigAnswer:
+        if command.HasField("advances"):
+            advances = map(progress.Advance.from_proto, command.advances.advances)
+            results = [progress.advance(self.state.queries, advance) for advance in advances]
+            return ConfigAnswer(advance_results=[result.value for result in results])
+        try:
+            _change(self.state, command, members)
+        except Error as refusal:
+            message = refusal.message[:_MAX_REMEMBERED_MESSAGE_CHARS]
+            return ConfigAnswer(error_code=refusal.code, error_message=message)
+        return ConfigAnswer(catalog_version=self.state.version)
+
+
+def _change(state: State, command: ConfigCommand, members: frozenset[str]) -> None:
+    live = frozenset(command.live_datanodes)
+    restoring.check_allowed(state, command.WhichOneof("change"))
+    match command.WhichOneof("change"):
+        case "found_cluster":
+            tables.found_cluster(state, command.found_cluster.cluster_id, command.format)
+        case "raise_cluster_version":
+            rise = command.raise_cluster_version
+            nodes.raise_cluster_version(state, command.format, rise.catalog_version)
+        case "register_node":
+            node = Node.from_proto(command.register_node.node)
+            readable = command.register_node.readable_cluster_version or ClusterVersion.FIRST
+            nodes.check_reads_the_cluster(state, node, readable)
+            nodes.register(state, node, command.register_node.cluster_id, members)
+        case "remove_node":
+            removal = command.remove_node
+            nodes.remove(state, removal.name, was_member=removal.was_member)
+        case "drain_node":
+            nodes.drain(state, command.drain_node.name)
+        case "retire_node":
+            nodes.retire(state, command.retire_node.name)
+        case "change_in_sync":
+            regions.change_in_sync(state, command.change_in_sync.changes)
+        case "reassignments":
+            regions.reassign(state, command.reassignments.reassignments)
+        case "create_database":
+            tables.create_database(state, Database.from_proto(command.create_database.database))
+        case "drop_database":
+            tables.drop_database(state, command.drop_database.name)
+        case "create_table":
+            table = Table.from_proto(command.create_table.table)
+            tables.create_table(state, table, live, in_one_region=not table.has_time)
+        case "add_columns":
+            columns = [Column.from_proto(column) for column in command.add_columns.columns]
+            policy = command.add_columns.retention_policy
+            tables.add_columns(state, command.add_columns.table_id, columns, policy)
+            if any(column.is_tag for column in columns):
+                dynamic_tables.forget_keys(state, command.add_columns.table_id)
+        case "create_dynamic_table":
+            creation = command.create_dynamic_table
+            states = Table.from_proto(creation.states) if creation.HasField("states") else None
+            dynamic_tables.create(state, Table.from_proto(creation.table), states, live)
+        case "publish_dynamic_table":
+            dynamic_tables.publish(state, command.publish_dynamic_table.table_id)
+        case "drop_dynamic_table":
+            dynamic_tables.drop(state, command.drop_dynamic_table.table_id)
+        case "set_retention":
+            retention = Retention.from_proto(command.set_retention.retention)
+            tables.set_retention(state, command.set_retention.table_id, retention)
+        case "drop_table":
+            tables.drop_table(state, command.drop_table.table_id)
+        case "change_user":
+            users.change(state, command.change_user)
+        case "create_query":
+            queries.create(state, _creation(command.create_query), members, live)
+        case "drop_query":
+            queries.drop(state, command.drop_query.cq_id)
+        case "adopt_target":
+            adoption.finish(state, command.adopt_target.copy_id)
+        case "begin_restore":
+            restoring.begin(state, command.begin_restore, members, live)
+        case "finish_restore":
+            restoring.finish(state, command.finish_restore, members)
+        case "raise_hold":
+            hold = command.raise_hold
+            holds.raise_to(state, hold.table_id, hold.table_version, hold.held_from)
+
+
+def _creation(message: ConfigCommand.CreateQuery) -> queries.Creation:
+    return queries.Creation(
+        definition=ContinuousQuery.from_proto(message.definition),
+        database_id=message.database_id,
+        first_index=message.first_index,
+        target=Table.from_proto(message.target),
+        source_ids=tuple(message.source_ids),
+        source_offsets=dict(message.source_offsets),
+    )

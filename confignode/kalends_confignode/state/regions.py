@@ -1,0 +1,109 @@
+"""Who leads a region and who is in sync. The primary is always in sync, another primary always has
+a greater epoch, and a datanode is in sync only because the region's primary said so.
+
+Each change names the version of the region that it was meant for, so one that comes late is void.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from kalends.v1 import placement_pb2
+from kalends_common.catalog.catalog import Database, Region
+from kalends_confignode.state.load import Load
+from kalends_confignode.state.model import State
+
+
+def change_in_sync(
+    state: State, changes: Iterable[placement_pb2.ChangeInSyncRequest.Change]
+) -> None:
+    by_region = {change.region_id: change for change in changes}
+
+    def changed(database: Database, region: Region) -> Region | None:
+        change = by_region.get(region.id)
+        if change is None or (change.epoch, change.version) != (region.epoch, region.version):
+            return None
+        wanted = replace(region, in_sync=frozenset(change.in_sync))
+        trusted = wanted.in_sync - region.in_sync
+        if change.successor:
+            if trusted:
+                return None
+            wanted = replace(wanted, primary=change.successor, epoch=region.epoch + 1)
+            trusted = frozenset([change.successor])
+        if not _is_sound(database, region, wanted):
+            return None
+        return None if any(state.nodes[name].is_draining for name in trusted) else wanted
+
+    _change_each(state, changed)
+
+
+def reassign(state: State, decisions: Iterable[placement_pb2.Reassignment]) -> None:
+    by_region = {decision.region_id: decision for decision in decisions}
+
+    def changed(database: Database, region: Region) -> Region | None:
+        decision = by_region.get(region.id)
+        if decision is None or decision.version != region.version:
+            return None
+        wanted = replace(
+            region,
+            primary=decision.primary,
+            epoch=region.epoch + (decision.primary != region.primary),
+            replicas=frozenset(decision.replicas),
+            in_sync=frozenset(decision.in_sync),
+        )
+        is_possible = wanted.in_sync <= region.in_sync and wanted.replicas <= state.nodes.keys()
+        return wanted if is_possible and _is_sound(database, region, wanted) else None
+
+    _change_each(state, changed)
+
+
+def restart(state: State, name: str) -> None:
+    """A process that starts has forgotten what the last one sent, so it leads in a new epoch."""
+    _change_each(
+        state, lambda _, old: replace(old, epoch=old.epoch + 1) if old.primary == name else None
+    )
+
+
+def held_only_by(state: State, name: str) -> list[Region]:
+    """The regions whose acknowledged writes no other datanode is known to have."""
+    regions = (region for database in state.databases.values() for region in database.regions)
+    return [region for region in regions if region.in_sync == {name}]
+
+
+def lose_copies(state: State, name: str, *, stays: bool) -> None:
+    """For a datanode whose data is gone, and that held nothing alone. If it stays, it catches up.
+
+    The new epoch makes each primary forget how far that node had come.
+    """
+    led = Load.led(state.databases.values())
+
+    def changed(database: Database, region: Region) -> Region | None:
+        if name not in region.replicas:
+            return None
+        in_sync = region.in_sync - {name}
+        primary = led.idlest(database, in_sync) if region.primary == name else region.primary
+        led.shift(database, [region.primary], [primary])
+        replicas = region.replicas if stays else region.replicas - {name}
+        return Region(region.id, primary, region.epoch + 1, replicas, in_sync)
+
+    _change_each(state, changed)
+
+
+def _is_sound(database: Database, old: Region, new: Region) -> bool:
+    return (
+        new.primary in new.in_sync
+        and new.in_sync <= new.replicas
+        and (len(new.in_sync) >= database.majority or new.in_sync >= old.in_sync)
+    )
+
+
+def _change_each(state: State, changed: Callable[[Database, Region], Region | None]) -> None:
+    """`changed` gives None for a region that stays as it is."""
+    version = state.version + 1
+    for database in list(state.databases.values()):
+        regions = tuple(
+            replace(new, version=version) if (new := changed(database, old)) else old
+            for old in database.regions
+        )
+        if regions != database.regions:
+            state.databases[database.name] = replace(database, regions=regions)
+            state.version = version

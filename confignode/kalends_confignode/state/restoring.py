@@ -1,0 +1,103 @@
+"""The catalog that a backup keeps, and the two steps that give it to an empty cluster.
+
+Between them the tables exist, so that regions can be filled, and nothing derives from anything.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from kalends.errors import AlreadyExistsError, SemanticError, UnavailableError
+from kalends.v1.config_pb2 import RestoreRequest, SavedCatalog
+from kalends_common.catalog.catalog import Catalog, Database
+from kalends_common.catalog.continuous import ContinuousQuery, check_barrier
+from kalends_confignode.state import placement, snapshot
+from kalends_confignode.state.model import State
+
+_ALLOWED_MEANWHILE = frozenset(
+    (
+        *("found_cluster", "register_node", "remove_node", "drain_node", "retire_node"),
+        *("change_in_sync", "reassignments", "change_user", "begin_restore", "finish_restore"),
+    )
+)
+
+
+def save(state: State) -> SavedCatalog:
+    state.catalog().check_is_whole()
+    saved = SavedCatalog(catalog=state.catalog().to_proto(), last_id=state.last_id)
+    for query in state.queries.values():
+        saved.queries.add(query=query.to_proto(), last_success_ns=query.last_success_ns)
+    return saved
+
+
+def check_allowed(state: State, change: str | None) -> None:
+    if change not in _ALLOWED_MEANWHILE:
+        state.catalog().check_is_whole()
+
+
+def begin(
+    state: State, request: RestoreRequest, members: frozenset[str], live: Collection[str]
+) -> None:
+    if state.restoring == request.backup_id:
+        return
+    _check_is_empty(state)
+    _check_barriers(state, request.saved, members)
+    if not placement.lasting_datanodes(state):
+        raise UnavailableError("No datanode has joined the cluster. Start them all, and try again.")
+    catalog = Catalog().updated(request.saved.catalog)
+    # Log records and writers' tokens name versions of the old catalog.
+    state.version = max(state.version, catalog.version) + 1
+    state.restoring = request.backup_id
+    for database in catalog.databases.values():
+        state.databases[database.name] = _placed(state, database, live)
+        state.table_ids[database.name] = {}
+    state.last_id = max(state.last_id, request.saved.last_id)
+    for table in catalog.tables.values():
+        state.put_table(replace(table, source_ids=()))
+
+
+def finish(state: State, request: RestoreRequest, members: frozenset[str]) -> None:
+    catalog = Catalog().updated(request.saved.catalog)
+    had = (state.restoring, state.databases.keys(), state.tables.keys())
+    if had != (request.backup_id, catalog.databases.keys(), catalog.tables.keys()):
+        raise SemanticError("The cluster is not being restored from this backup. Begin first.")
+    _check_barriers(state, request.saved, members)
+    state.restoring = ""
+    state.version += 1
+    for table in catalog.tables.values():
+        state.put_table(replace(state.tables[table.id], source_ids=table.source_ids))
+    for stored in request.saved.queries:
+        state.queries.add(snapshot.query_of(state, stored))
+    for name, user in catalog.users.items():
+        own = state.users.get(name)
+        state.users[name] = replace(user, verifier=own.verifier) if own and own.verifier else user
+
+
+def _check_is_empty(state: State) -> None:
+    if state.restoring:
+        raise AlreadyExistsError(
+            "The cluster is half restored from another backup. "
+            f"Restore again with --backup {state.restoring}, or start a new cluster on empty "
+            "directories."
+        )
+    # A datanode may still have files under any other id that was given out.
+    if state.last_id > len(state.databases) + len(state.users) or len(state.databases) > 1:
+        raise AlreadyExistsError(
+            "The cluster is not empty: it has or has had tables or databases, or has dropped a "
+            "user. Restore into a new one, on empty directories."
+        )
+
+
+def _check_barriers(state: State, saved: SavedCatalog, members: frozenset[str]) -> None:
+    for stored in saved.queries:
+        check_barrier(ContinuousQuery.from_proto(stored.query.definition), state.nodes, members)
+
+
+def _placed(state: State, database: Database, live: Collection[str]) -> Database:
+    datanodes = len(placement.lasting_datanodes(state))
+    if not database.regions:
+        return replace(database, replicas=min(database.replicas, datanodes))
+    replicas = min(max(database.replicas, placement.DEFAULT_REPLICAS), datanodes)
+    wanted = replace(database, regions=(), region_count=len(database.regions), replicas=replicas)
+    pairs = zip(placement.place_regions(state, wanted, live).regions, database.regions, strict=True)
+    regions = tuple(replace(new, id=old.id) for new, old in pairs)
+    return replace(database, regions=regions, replicas=replicas)

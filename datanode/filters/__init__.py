@@ -1,6 +1,0 @@
-"""Dynamic filters on a datanode: held as frontends push them, and handed to the scans under way."""
-
-from datanode.filters.scan_filters import ScanFilters
-from datanode.filters.service import Filters
-
-__all__ = ["Filters", "ScanFilters"]

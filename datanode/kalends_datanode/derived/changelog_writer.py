@@ -1,0 +1,55 @@
+"""Turns the differences of one commit into the next rows of a changelog."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from kalends_common.catalog import changelog
+from kalends_common.catalog.changelog import Op
+from kalends_common.writes.rows import Rows
+from kalends_datanode.derived.comparison import Difference, Inserted, Removed, Updated
+from kalends_datanode.storage.runs import Piece, Run
+from kalends_datanode.storage.staging import Staging
+from kalends_datanode.storage.table import TableStore
+
+
+class ChangelogWriter:
+    def __init__(self, table: TableStore, staging: Staging, committed_ns: int) -> None:
+        self.first_position = self.next_position = staging.table.ledger.position + 1
+        self.staging = staging
+        self._table = table
+        self._committed_ns = committed_ns
+
+    def write(self, difference: Difference, new: Run) -> None:
+        """Within a difference, earlier times come first."""
+        match difference:
+            case Removed(old):
+                order = old.time.argsort(kind="stable")
+                self._append(self._columns(old), order, [Op.DELETE])
+            case Inserted(positions):
+                rows = new.take(positions)
+                self._append(self._columns(rows), rows.time.argsort(kind="stable"), [Op.INSERT])
+            case Updated(old, positions):
+                before, after = self._columns(old), self._columns(new.pick(positions))
+                both = {name: pa.concat_arrays([before[name], after[name]]) for name in before}
+                order = old.time.argsort(kind="stable")
+                pairs = np.stack([order, order + len(old)], axis=1).ravel()
+                self._append(both, pairs, [Op.UPDATE_OLD, Op.UPDATE_NEW])
+
+    def _columns(self, piece: Piece) -> dict[str, pa.Array]:
+        kept = self.staging.table.schema.by_name
+        columns = self._table.rows(piece).to_columns(self._table.schema)
+        named = {changelog.column_for(name): values for name, values in columns.items()}
+        return {name: values for name, values in named.items() if name in kept}
+
+    def _append(self, columns: Mapping[str, pa.Array], order: np.ndarray, ops: list[Op]) -> None:
+        count, indices = len(order), pa.array(order)
+        fields = {
+            changelog.OP: pa.array(np.tile(np.array(ops, np.int64), count // len(ops))),
+            changelog.COMMITTED_NS: pa.array(np.full(count, self._committed_ns, np.int64)),
+            **{name: values.take(indices) for name, values in columns.items()},
+        }
+        positions = np.arange(self.next_position, self.next_position + count, dtype=np.int64)
+        self.staging.add(Rows({}, np.zeros(count, np.int32), positions, fields))
+        self.next_position += count

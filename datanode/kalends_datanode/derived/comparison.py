@@ -1,0 +1,133 @@
+"""How the new rows of a scope differ from the stored ones. NULL equals NULL, and NaN equals NaN."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kalends_common.catalog.schema import Table
+from kalends_common.plan.ranges import Mask
+from kalends_common.writes.rows import number_distinct
+from kalends_datanode.storage.columns import validity
+from kalends_datanode.storage.runs import (
+    Positions,
+    Run,
+    concatenate,
+    concatenate_field,
+    field_types,
+    spread,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Removed:
+    rows: Run
+
+
+@dataclass(frozen=True, eq=False)
+class Updated:
+    old: Run
+    positions: Positions
+    """Of each old row's successor, among the new rows."""
+    loses_a_value: bool
+    """A write could not do this, since a NULL keeps the value before it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Inserted:
+    positions: Positions
+
+
+Difference = Removed | Updated | Inserted
+
+
+def differences(stored: Iterable[Run], new: Run, table: Table) -> Iterator[Difference]:
+    """`new` is sorted, with one row for each key if the table has a key."""
+    if table.is_keyed:
+        return _by_key(stored, new, [key.name for key in table.keys])
+    return _as_multisets(stored, new)
+
+
+def _by_key(stored: Iterable[Run], new: Run, key_columns: Sequence[str]) -> Iterator[Difference]:
+    """Only one run of `stored` is held at a time."""
+    times = np.sort(np.unique(new.time))
+    keys = _keys(new, times)
+    is_stored = np.zeros(len(new), np.bool_)
+    for old in stored:
+        old_keys = _keys(old, times)
+        positions = keys.searchsorted(old_keys)
+        stays = positions < len(keys)
+        stays[stays] = keys[positions[stays]] == old_keys[stays]
+        if key_columns and stays.any():
+            firsts = np.unique(positions[stays])
+            tied = spread(firsts, keys.searchsorted(keys[firsts], side="right") - firsts)
+            pairs = [(pa.array(old_keys), pa.array(keys[tied]))]
+            pairs += [(old.fields[n], new.fields[n].take(pa.array(tied))) for n in key_columns]
+            found = _find(pairs)
+            positions, stays = tied[found], found >= 0
+        if not stays.all():
+            yield Removed(old.take(np.flatnonzero(~stays)))
+        old, positions = old.take(np.flatnonzero(stays)), positions[stays]
+        is_stored[positions] = True
+        differs, loses = _compared(old, new, positions)
+        if differs.any():
+            yield Updated(old.take(np.flatnonzero(differs)), positions[differs], loses)
+    if not is_stored.all():
+        yield Inserted(np.flatnonzero(~is_stored))
+
+
+def _as_multisets(stored: Iterable[Run], new: Run) -> Iterator[Difference]:
+    """For a table with no key: the `n`th copy of a row stays if both sides have that many."""
+    old = concatenate([new.slice(0, 0), *stored])
+    both = [old, new]
+    columns = [pa.array(np.concatenate([old.time, new.time]))]
+    columns += [concatenate_field(both, *field) for field in field_types(both).items()]
+    numbers, examples = number_distinct(columns, len(old) + len(new))
+    before, after = numbers[: len(old)], numbers[len(old) :]
+    gone = _copy_numbers(before) >= np.bincount(after, minlength=len(examples))[before]
+    added = _copy_numbers(after) >= np.bincount(before, minlength=len(examples))[after]
+    if gone.any():
+        yield Removed(old.take(np.flatnonzero(gone)))
+    if added.any():
+        yield Inserted(np.flatnonzero(added))
+
+
+def _keys(run: Run, times: np.ndarray) -> np.ndarray:
+    """A number for each row's series and time, in their order; -1 for a time not in `times`."""
+    ranks = times.searchsorted(run.time)
+    known = ranks < len(times)
+    known[known] = times[ranks[known]] == run.time[known]
+    return np.where(known, run.row_series.astype(np.int64) * len(times) + ranks, -1)
+
+
+def _find(columns: Sequence[tuple[pa.Array, pa.Array]]) -> Positions:
+    """For each row of the first arrays, where it is among the rows of the second; or else -1."""
+    sought, held = map(len, columns[0])
+    numbers, examples = number_distinct(list(map(pa.concat_arrays, columns)), sought + held)
+    places = np.full(len(examples), -1, np.intp)
+    places[numbers[sought:]] = np.arange(held)
+    return places[numbers[:sought]]
+
+
+def _compared(old: Run, new: Run, positions: Positions) -> tuple[Mask, bool]:
+    differs, loses, indices = np.zeros(len(old), np.bool_), False, pa.array(positions)
+    for name, type_ in field_types([old, new]).items():
+        before = concatenate_field([old], name, type_)
+        after = concatenate_field([new], name, type_).take(indices)
+        same = pc.equal(before, after)
+        if pa.types.is_floating(type_):
+            same = pc.or_(same, pc.and_(pc.is_nan(before), pc.is_nan(after)))
+        had, has = validity(before), validity(after)
+        differs |= (had != has) | ~same.fill_null(True).to_numpy(zero_copy_only=False)
+        loses |= bool((had & ~has).any())
+    return differs, loses
+
+
+def _copy_numbers(numbers: np.ndarray) -> Positions:
+    """For each number, how many equal ones come before it."""
+    order = numbers.argsort(kind="stable")
+    copies = np.empty(len(numbers), np.intp)
+    copies[order] = np.arange(len(numbers)) - numbers[order].searchsorted(numbers[order])
+    return copies

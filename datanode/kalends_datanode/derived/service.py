@@ -1,0 +1,99 @@
+"""DerivedService: the messages of derived.proto, turned into calls on storage."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+import grpc
+
+from kalends.errors import SemanticError
+from kalends.v1 import derived_pb2 as pb
+from kalends.v1.datanode_pb2 import TableVersion
+from kalends.v1.derived_pb2_grpc import DerivedServiceServicer
+from kalends_common.calendar import MIN_TICKS
+from kalends_common.catalog.schema import Table
+from kalends_common.plan.fragments import ALL_TIME
+from kalends_common.writes.rows import encode_columns
+from kalends_datanode.derived.committing import Committer
+from kalends_datanode.storage import admission, journal
+from kalends_datanode.storage.snapshots import HeldSnapshots, Snapshot
+from kalends_datanode.storage.store import Store
+
+_MAX_LISTED_SERIES = 4 * journal.MAX_SERIES
+
+
+class DerivedService(DerivedServiceServicer):
+    def __init__(
+        self,
+        store: Store,
+        committer: Committer,
+        held: HeldSnapshots,
+        catch_up: Callable[[int], None],
+    ) -> None:
+        self._store = store
+        self._committer = committer
+        self._held = held
+        self._catch_up = catch_up
+
+    def ReadJournals(
+        self, request: pb.ReadJournalsRequest, context: grpc.ServicerContext
+    ) -> pb.ReadJournalsResponse:
+        self._catch_up(max((part.table.version for part in request.parts), default=0))
+        response = pb.ReadJournalsResponse()
+        for part in request.parts:
+            table = admission.table_to_read(self._store.catalog, part.table)
+            with self._snapshot(part.table, part.region_id, request.pin_id) as (snapshot,):
+                entries = snapshot.journal.since(part.since) if part.HasField("since") else []
+                found = _journal(snapshot, entries)
+                if request.with_series and (series := _series(snapshot, table, entries)):
+                    found.series = series
+                response.journals.append(found)
+        return response
+
+    def Commit(
+        self, requests: Iterator[pb.CommitRequest], context: grpc.ServicerContext
+    ) -> pb.CommitResponse:
+        first = next(requests, None)
+        if first is None or not first.HasField("header"):
+            raise SemanticError("A commit must start with its header.")
+        self._catch_up(first.header.table.version)
+        with self._store.reporting_damage():
+            return pb.CommitResponse(superseded=self._committer.commit(first.header, requests))
+
+    def ReadLedger(self, request: pb.ReadLedgerRequest, context: grpc.ServicerContext) -> pb.Ledger:
+        self._catch_up(request.table.version)
+        admission.table_to_read(self._store.catalog, request.table)
+        with self._snapshot(request.table, request.region_id, request.pin_id) as (snapshot,):
+            return snapshot.ledger.to_proto()
+
+    def _snapshot(
+        self, table: TableVersion, region_id: int, pin_id: str
+    ) -> AbstractContextManager[list[Snapshot]]:
+        if pin_id:
+            return self._held.borrowed(pin_id, [(table.id, region_id)])
+        return self._store.snapshots(region_id, [table], ALL_TIME)
+
+
+def _journal(snapshot: Snapshot, entries: list[journal.Entry]) -> pb.ReadJournalsResponse.Journal:
+    found = pb.ReadJournalsResponse.Journal(
+        offset=snapshot.offset,
+        changed_offset=snapshot.journal.changed_offset,
+        expired_before=_watermark(snapshot.hidden_before),
+        purged_before=_watermark(snapshot.purged_before),
+        reopened_offset=snapshot.reopened_offset,
+        lost_before=_watermark(snapshot.lost_before),
+    )
+    for entry in entries:
+        times, expired_before = entry.times.to_proto(), _watermark(entry.expired_before)
+        found.changes.add(offset=entry.offset, times=times, expired_before=expired_before)
+    return found
+
+
+def _series(snapshot: Snapshot, table: Table, entries: list[journal.Entry]) -> bytes | None:
+    ids = journal.series_of(entries, _MAX_LISTED_SERIES)
+    if ids is None or not table.tags:
+        return None
+    return encode_columns({t.name: snapshot.series.tag(t.name, t.type, ids) for t in table.tags})
+
+
+def _watermark(ticks: int) -> int | None:
+    return ticks if ticks > MIN_TICKS else None

@@ -1,0 +1,70 @@
+"""Before a datanode stops, its regions go to their other replicas, and its requests end."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kalends.errors import Error
+from kalends.v1 import placement_pb2
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.cluster.member import Member
+from kalends_common.logs import log
+
+_PATIENCE_S = 8.0
+# The config nodes may be stopping too.
+_CONFIG_PATIENCE_S = 3.0
+READS_PATIENCE_S = 20.0
+WRITES_PATIENCE_S = 5.0
+_POLL_S = 0.02
+
+
+class UnderWay:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._count = 0
+
+    @contextmanager
+    def counting(self) -> Iterator[None]:
+        with self._changed:
+            self._count += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._count -= 1
+                self._changed.notify_all()
+
+    def outwait(self, patience_s: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._count, patience_s)
+
+
+def hand_over(member: Member) -> None:
+    """Returns once no region that could do without this node needs it, or patience runs out."""
+    name = member.node.name
+    if not _awaited(member.catalog, name, member.dead):
+        return
+    deadline = time.monotonic() + _PATIENCE_S
+    request = placement_pb2.DrainNodeRequest(name=name)
+    try:
+        # To ask twice does no harm, so it may be asked as a read is.
+        member.config.read(lambda stub: stub.DrainNode, request, _CONFIG_PATIENCE_S)
+    except Error as error:
+        log.warning("stopping without handing over", cause=error.message)
+        return
+    while regions := _awaited(member.catalog, name, member.dead):
+        if time.monotonic() > deadline or not member.is_in_touch:
+            log.warning("stopping without handing over", regions=regions)
+            return
+        time.sleep(_POLL_S)
+
+
+def _awaited(catalog: Catalog, name: str, dead: frozenset[str]) -> list[int]:
+    gone = {name, *dead, *(node.name for node in catalog.nodes.values() if node.is_draining)}
+    return [
+        region.id
+        for database in catalog.databases.values()
+        for region in database.regions
+        if name in region.in_sync and len(region.replicas - gone) >= database.majority
+    ]

@@ -1,0 +1,55 @@
+"""Gives the registry a lock, a clock, and a thread that ends the filters of silent frontends."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kalends_datanode.filters.registry import Registry
+
+
+def now_ms() -> int:
+    return time.monotonic_ns() // 1_000_000
+
+
+class Driver:
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        """Read it under `changed`, and alter it under `changing()`."""
+        lock = threading.RLock()
+        self.changed = threading.Condition(lock)
+        self.version = 0
+        """Rises with each change. A scan reads it without the lock, to learn that there is none."""
+        self._alarm = threading.Condition(lock)
+        self._is_alarm_set = False
+        self._is_stopped = False
+        self._thread = threading.Thread(target=self._expire, name="filter-expiry", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        with self._alarm:
+            self._is_stopped = True
+            self._alarm.notify()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    @contextmanager
+    def changing(self) -> Iterator[Registry]:
+        with self.changed:
+            yield self.registry
+            self.version += 1
+            self.changed.notify_all()
+            # Every lease is equally long, so none can end before an alarm that is already set.
+            if not self._is_alarm_set:
+                self._alarm.notify()
+
+    def _expire(self) -> None:
+        with self._alarm:
+            while not self._is_stopped:
+                with self.changing() as registry:
+                    registry.expire(now_ms())
+                due_ms = registry.next_expiry_ms
+                self._is_alarm_set = due_ms is not None
+                self._alarm.wait(None if due_ms is None else (due_ms - now_ms()) / 1_000)

@@ -1,0 +1,84 @@
+"""One scan's view of its dynamic filters, from its start to its end."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Self
+
+from kalends.v1.datanode_pb2 import FilterStats
+from kalends_common.plan.fragments import DynamicFilter
+from kalends_common.plan.key_filters import KeyFilter
+from kalends_datanode.filters.driver import Driver, now_ms
+
+_POLL_MS = 50
+
+
+class ScanFilters:
+    """A context manager: updates reach the scan between entering and leaving. Any thread."""
+
+    def __init__(
+        self, driver: Driver, query_id: str, placeholders: Sequence[DynamicFilter]
+    ) -> None:
+        self._driver, self._query_id, self._placeholders = driver, query_id, placeholders
+        self._attached: list[DynamicFilter] = []
+        self._version = -1
+        self._current: tuple[tuple[DynamicFilter, KeyFilter], ...] = ()
+        self._epochs: Counter[int] = Counter()
+        self._rows_saved: Counter[int] = Counter()
+
+    def __enter__(self) -> Self:
+        if self._placeholders:
+            with self._driver.changed:
+                attach = self._driver.registry.attach
+                self._attached = [p for p in self._placeholders if attach(self._query_id, p.id)]
+                self._version = -1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._attached:
+            with self._driver.changed:
+                for placeholder in self._attached:
+                    self._driver.registry.detach(self._query_id, placeholder.id)
+                self._attached = []
+
+    def wait(self, timeout_ms: int, is_wanted: Callable[[], bool]) -> None:
+        """Until each awaited filter has had an update or ended, or the caller has gone away."""
+        deadline_ms = now_ms() + timeout_ms
+        while self._attached and (left_ms := deadline_ms - now_ms()) > 0 and is_wanted():
+            with self._driver.changed:
+                if self._driver.changed.wait_for(self._is_ready, min(left_ms, _POLL_MS) / 1_000):
+                    return
+
+    def current(self) -> Sequence[tuple[DynamicFilter, KeyFilter]]:
+        """The filters in force: the very same object until one of them changes or ends."""
+        if self._attached and self._version != self._driver.version:
+            with self._driver.changed:
+                self._refresh()
+        return self._current
+
+    def note_saved(self, filter_id: int, rows: int) -> None:
+        with self._driver.changed:
+            self._rows_saved[filter_id] += int(rows)
+
+    def stats(self) -> Mapping[int, FilterStats]:
+        """An epoch counts as applied once `current` has returned it."""
+        return {
+            id_: FilterStats(epochs_applied=self._epochs[id_], rows_saved=self._rows_saved[id_])
+            for id_ in (placeholder.id for placeholder in self._placeholders)
+        }
+
+    def _is_ready(self) -> bool:
+        find = self._driver.registry.find
+        entries = (find(self._query_id, each.id) for each in self._attached if each.is_awaited)
+        return all(entry is None or entry.is_heard for entry in entries)
+
+    def _refresh(self) -> None:
+        in_force = []
+        for placeholder in self._attached:
+            entry = self._driver.registry.find(self._query_id, placeholder.id)
+            # Ordinals of one type say nothing of another's.
+            if entry and entry.payload and entry.payload.type == placeholder.key.type:
+                in_force.append((placeholder, entry.payload))
+        if tuple(in_force) != self._current:
+            self._epochs.update({pair[0].id for pair in in_force if pair not in self._current})
+            self._current = tuple(in_force)
+        self._version = self._driver.version

@@ -1,0 +1,109 @@
+"""The datanode role: its store, its background work and its service, started and stopped as one."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from prometheus_client import Metric
+
+from kalends.v1.backup_pb2_grpc import add_CutServiceServicer_to_server
+from kalends.v1.datanode_pb2_grpc import DatanodeServiceStub, add_DatanodeServiceServicer_to_server
+from kalends.v1.derived_pb2_grpc import add_DerivedServiceServicer_to_server
+from kalends.v1.replication_pb2_grpc import add_ReplicationServiceServicer_to_server
+from kalends_common import rpc
+from kalends_common.clock import Clock, SteadyClock
+from kalends_common.cluster.member import Member
+from kalends_common.files.disk import Disk
+from kalends_common.limits import Limits
+from kalends_common.rpc import shortcut
+from kalends_datanode import draining
+from kalends_datanode.cutting import CutService
+from kalends_datanode.derived.committing import Committer
+from kalends_datanode.derived.scopes import ScopeReader
+from kalends_datanode.derived.service import DerivedService
+from kalends_datanode.filters import Filters
+from kalends_datanode.monitoring import scans
+from kalends_datanode.monitoring.backups import backup_lags
+from kalends_datanode.monitoring.holdings import holdings
+from kalends_datanode.replication.driver import Replication
+from kalends_datanode.replication.service import ReplicationService
+from kalends_datanode.scan.cache import Cache
+from kalends_datanode.service import DatanodeService
+from kalends_datanode.storage.store import Store
+from kalends_datanode.storage.upkeep import Upkeep
+from kalends_datanode.storage.writing import Writer
+
+
+class Datanode:
+    def __init__(
+        self,
+        server: rpc.Server,
+        member: Member,
+        data_dir: Path,
+        limits: Limits,
+        disk: Disk | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        cache = Cache(limits.memory_bytes // 4)
+        self._member = member
+        disk = disk or Disk()
+        self._store = Store(disk, data_dir, member.node.name, clock or SteadyClock(), cache.forget)
+        self._upkeep = Upkeep(self._store, limits)
+        self._writer = Writer(self._store, self._upkeep, limits)
+        self._filters = Filters(server, limits)
+        self._service = DatanodeService(
+            self._store, self._upkeep, self._writer, cache, self._filters, member.catalog_since
+        )
+        reader = ScopeReader(cache, self._filters)
+        committer = Committer(self._store, self._upkeep, self._writer, reader, limits)
+        derived = DerivedService(self._store, committer, self._service.held, self._service.catch_up)
+        server.add("DerivedService", add_DerivedServiceServicer_to_server, derived)
+        self._holdings = partial(holdings, self._store, cache, data_dir, limits)
+        self.replication = Replication(member, disk, self._store, self._upkeep)
+        self._peers = ReplicationService(
+            self.replication, disk, self._store, self._service.catch_up
+        )
+        server.add("ReplicationService", add_ReplicationServiceServicer_to_server, self._peers)
+        cuts = CutService(
+            self._store, self.replication, committer.turnstile, self._service.catch_up
+        )
+        server.add("CutService", add_CutServiceServicer_to_server, cuts)
+        member.failed_regions = self.replication.failed_regions
+        server.serve_only_while(lambda: not member.failed_regions())
+        member.on_catalog(self._store.follow)
+        member.on_catalog(self.replication.follow)
+        member.channels.shortcuts[DatanodeServiceStub, member.node.address] = partial(
+            shortcut.Stub, self._service, ["Write"], ["Scan"]
+        )
+        server.add("DatanodeService", add_DatanodeServiceServicer_to_server, self._service)
+
+    def start(self) -> None:
+        """Replays every region's log, and then serves. The member must have joined."""
+        self._store.follow(self._member.catalog)
+        self.replication.start()
+        self._upkeep.start()
+        self._filters.start()
+        self._service.serving = True
+
+    def metrics(self) -> Iterator[Metric]:
+        yield from scans.totals()
+        yield backup_lags(self.replication.lags())
+        yield from self._holdings()
+
+    def drain(self) -> None:
+        """Hands over its regions, and lets the scans and writes under way end."""
+        if self._service.serving:
+            draining.hand_over(self._member)
+            self._service.reads.outwait(draining.READS_PATIENCE_S)
+            self._service.serving = False
+            self._service.writes.outwait(draining.WRITES_PATIENCE_S)
+
+    def stop(self) -> None:
+        """Flushes nothing: whatever was acknowledged is in a log."""
+        self._service.serving = False
+        self._filters.stop()
+        self.replication.stop()
+        self._upkeep.stop()
+        self._store.close()
+        self._writer.close()
+        self._peers.close()

@@ -1,0 +1,146 @@
+"""Runs the core: gives it the catalog and the time, and takes its proposals to the config nodes."""
+
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+
+from kalends.errors import BusyError, Error
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.cluster.member import Member
+from kalends_common.files.disk import Disk
+from kalends_common.logs import log
+from kalends_datanode.replication import wire
+from kalends_datanode.replication.links import Link
+from kalends_datanode.replication.replica import Replica
+from kalends_datanode.replication.shared import Shared, now_ms
+from kalends_datanode.storage.store import Store
+from kalends_datanode.storage.upkeep import Upkeep
+
+TICK_S = 0.25
+
+
+@dataclass(frozen=True)
+class Lag:
+    region_id: int
+    backup: str
+    records: int
+    is_in_sync: bool
+
+
+class Replication:
+    def __init__(self, member: Member, disk: Disk, store: Store, upkeep: Upkeep) -> None:
+        self.shared = Shared(member)
+        self.is_started = False
+        """Whether every region has been read from disk."""
+        self._member, self._disk, self._store, self._upkeep = member, disk, store, upkeep
+        self._core = self.shared.core
+        self._replicas: dict[int, Replica] = {}
+        self._links: dict[str, Link] = {}
+        self._following = threading.Lock()
+        self._has_joined = False
+        self._has_wishes = threading.Event()
+        store.quorum_of = lambda region_id: self.replica(region_id).leading
+
+    def start(self) -> None:
+        """Recovers the store. Leases are granted meanwhile, so that no primary's reads wait."""
+        self._has_joined = True
+        self.follow(self._store.catalog)
+        self._store.recover()
+        with self._following:
+            self.is_started = True
+            for region_id in list(self._core.primaries):
+                self.replica(region_id).take_role()
+        for work in (self._tick, self._propose):
+            threading.Thread(target=work, name="replication", daemon=True).start()
+
+    def stop(self) -> None:
+        with self._following, self.shared.lock:
+            self.shared.stopping.set()
+            self.is_started = False
+            for primary in self._core.primaries.values():
+                primary.depose()
+            for link in self._links.values():
+                link.close()
+        self._has_wishes.set()
+
+    def follow(self, catalog: Catalog) -> None:
+        """A catalog from before this process joined may hold the epochs of the one before it."""
+        with self._following:
+            if not self._has_joined or self.shared.stopping.is_set():
+                return
+            with self.shared.lock:
+                changed = self._core.follow(catalog, now_ms())
+                self._link(self._core.peers)
+                self.shared.wake_links()
+            for region_id in changed if self.is_started else ():
+                self.replica(region_id).take_role()
+            for region_id in self._replicas.keys() - catalog.regions.keys():
+                del self._replicas[region_id]
+
+    def replica(self, region_id: int) -> Replica:
+        if (found := self._replicas.get(region_id)) is None:
+            new = Replica(region_id, self.shared, self._disk, self._store, self._upkeep)
+            found = self._replicas.setdefault(region_id, new)
+        return found
+
+    def lags(self) -> list[Lag]:
+        """Of each backup of each region that this node leads."""
+        with self.shared.lock:
+            return [
+                Lag(id_, name, max(0, each.end - follower.synced), name in each.region.in_sync)
+                for id_, each in self._core.primaries.items()
+                for name, follower in each.followers.items()
+            ]
+
+    def failed_regions(self) -> list[int]:
+        """Those whose replica here is damaged, or cannot be opened or written.
+
+        A full disk is left out, since only the next write can find that it has room again.
+        """
+        failures = {id_: each.leading.failure for id_, each in self._replicas.copy().items()}
+        return [
+            id_
+            for id_, failure in failures.items()
+            if failure is not None
+            and not isinstance(failure, BusyError)
+            and (id_ in self._core.primaries or id_ in self._core.backups)
+        ]
+
+    def _link(self, peers: list[str]) -> None:
+        for peer in self._links.keys() - peers:
+            self._links.pop(peer).close()
+        for peer in peers:
+            if peer not in self._links:
+                self._links[peer] = Link(peer, self.shared, self.replica)
+            self._links[peer].beat_now()
+
+    def _tick(self) -> None:
+        while not self.shared.stopping.wait(TICK_S):
+            if not self._core.peers:
+                continue
+            with self.shared.lock:
+                self._core.dead = self._member.dead
+                self._core.tick(now_ms())
+                self.shared.wake_links()
+                if self._core.has_wishes(now_ms()):
+                    self._has_wishes.set()
+                led = list(self._core.primaries)
+            for region_id in led:
+                with suppress(Error):  # It has been reported.
+                    self.replica(region_id).leading.apply()
+
+    def _propose(self) -> None:
+        while self._has_wishes.wait() and not self.shared.stopping.is_set():
+            try:
+                # A proposed backup is waited for, so none is proposed while nobody would answer.
+                self._member.refresh()
+                with self.shared.lock:
+                    proposals = self._core.propose(now_ms())
+                if proposals:
+                    request = wire.proposals_to_proto(proposals)
+                    changed = self._member.config.change(lambda stub: stub.ChangeInSync, request)
+                    self._member.catalog_since(changed.catalog_version)
+            except Error as error:
+                log.warning("an in-sync set could not be changed", cause=error.message)
+            if not self.shared.stopping.is_set():
+                self._has_wishes.clear()

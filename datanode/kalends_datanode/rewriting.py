@@ -1,0 +1,127 @@
+"""The two kinds of write whose effect depends on the stored rows, made into plain ones.
+
+Storage takes a NULL to keep the value before it. For a NULL of SELECT ... INTO to replace a value,
+the stored rows around it are deleted and written again without that value, in the write's own
+record. And a DEFAULT must not replace a value, so it goes only into rows whose key is new.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from kalends.v1.datanode_pb2 import TableVersion, WriteRowsRequest
+from kalends_common.calendar import Ticks
+from kalends_common.catalog.schema import Table
+from kalends_common.columnar.arrays import mask_of
+from kalends_common.derived.changes import CountedRanges
+from kalends_common.plan.fragments import TimeRange
+from kalends_common.plan.ranges import joined
+from kalends_common.writes.rows import decode_columns, number_distinct
+from kalends_datanode.derived.scopes import Scope, ScopeReader
+from kalends_datanode.storage.columns import to_stored
+from kalends_datanode.storage.deletions import Deletion
+from kalends_datanode.storage.region import Region
+from kalends_datanode.storage.runs import Batch, Piece, Run, concatenate_field, field_types
+from kalends_datanode.storage.upkeep import Upkeep
+from kalends_datanode.storage.writing import Rewrite, Rewriter
+
+_MAX_DELETED_RANGES = 16_384
+_MAX_SEARCHED_RANGES = 64
+
+
+@dataclass(frozen=True)
+class Rewriting:
+    reader: ScopeReader
+    upkeep: Upkeep
+
+    def of(self, request: WriteRowsRequest) -> Rewriter | None:
+        """Returns what rewrites the request's rows, or None for a plain write."""
+        if request.nulls_replace or request.defaults:
+            return partial(self.rewrite, request)
+        return None
+
+    def rewrite(
+        self, request: WriteRowsRequest, region: Region, table: Table, batch: Batch
+    ) -> Rewrite:
+        """The caller keeps other changes away from the table until it has logged the result."""
+        region.log.sync(region.log.offset)  # So that all that is logged is in the snapshots.
+        rewrite = Rewrite((), batch)
+        if request.nulls_replace:
+            rewrite = self._cleared(region, table, batch) or rewrite
+        if request.defaults:
+            defaults = decode_columns(request.defaults)
+            rewrite = rewrite._replace(batch=self._filled(region, table, rewrite.batch, defaults))
+        return rewrite
+
+    def _cleared(self, region: Region, table: Table, batch: Batch) -> Rewrite | None:
+        """Rewrites the stored rows without the values that a NULL meets, if it meets any."""
+        nulls = {n: mask_of(v.is_null()) for n, v in batch.fields.items() if v.null_count}
+        if not nulls:
+            return None
+        has_null = np.logical_or.reduce(list(nulls.values()))
+        times = _ranges_over(batch.time[has_null], _MAX_DELETED_RANGES)
+        scope = Scope(times, np.unique(batch.row_series[has_null]))
+        pieces = [*self._held(self._runs(region, table, scope)), batch]
+        fields = {n: concatenate_field(pieces, n, kind) for n, kind in field_types(pieces).items()}
+        keys, loses_a_value = _key_numbers(table, pieces), False
+        for name, is_null in nulls.items():
+            is_cleared = np.isin(keys, keys[-len(batch) :][is_null])
+            if (is_cleared & mask_of(fields[name].is_valid())).any():
+                null = pa.scalar(None, fields[name].type)
+                fields[name], loses_a_value = pc.if_else(is_cleared, null, fields[name]), True
+        if not loses_a_value:
+            return None
+        series = np.concatenate([piece.row_series for piece in pieces])
+        time = np.concatenate([piece.time for piece in pieces])
+        return Rewrite([Deletion(scope.times, scope.series)], Batch(series, time, fields))
+
+    def _filled(
+        self, region: Region, table: Table, batch: Batch, defaults: Mapping[str, pa.Array]
+    ) -> Batch:
+        scope = Scope(_ranges_over(batch.time, _MAX_SEARCHED_RANGES), np.unique(batch.row_series))
+        stored = self._held(
+            run.take(np.flatnonzero(np.isin(run.time, batch.time)))
+            for run in self._runs(region, table, scope)
+        )
+        keys = _key_numbers(table, [*stored, batch])
+        is_first = np.zeros(len(keys), np.bool_)
+        is_first[np.unique(keys, return_index=True)[1]] = True
+        fields = dict(batch.fields)
+        for name, one in defaults.items():
+            default = to_stored(one)[0]
+            values = concatenate_field([batch], name, default.type)
+            fields[name] = pc.if_else(is_first[-len(batch) :], values.fill_null(default), values)
+        return Batch(batch.row_series, batch.time, fields)
+
+    def _runs(self, region: Region, table: Table, scope: Scope) -> Iterator[Run]:
+        named = TableVersion(id=table.id, version=table.version)
+        with region.snapshots([named], scope.times) as (snapshot,):
+            yield from self.reader.runs(snapshot, table, scope)
+
+    def _held(self, runs: Iterator[Run]) -> list[Piece]:
+        """Reads the runs into memory, and refuses them if they take more than one write may."""
+        held: list[Piece] = []
+        size_bytes = 0
+        for run in filter(len, runs):
+            size_bytes += run.nbytes
+            self.upkeep.check_fits(size_bytes)
+            held.append(run)
+        return held
+
+
+def _ranges_over(times: Ticks, max_count: int) -> list[TimeRange]:
+    """Covers each instant with a range, and joins the nearest if there are too many."""
+    return joined(CountedRanges.of_rows(times, max_count).ranges)
+
+
+def _key_numbers(table: Table, pieces: Sequence[Piece]) -> NDArray[np.int32]:
+    """For each row of the pieces, a number that stands for its key."""
+    series = np.concatenate([piece.row_series for piece in pieces])
+    columns = [pa.array(series), pa.array(np.concatenate([piece.time for piece in pieces]))]
+    columns += [pa.concat_arrays([piece.fields[c.name] for piece in pieces]) for c in table.keys]
+    return number_distinct(columns, len(series))[0]

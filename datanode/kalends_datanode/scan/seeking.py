@@ -1,0 +1,135 @@
+"""Finds a few stretches of a few series by bisection, and reads them as one run.
+
+For so few rows, the arrays in which `region_scan` weighs segments cost more than the reading. That
+is the plain twin, and takes any scan in which there is something to merge, hide, skip or summarise.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from kalends_common.calendar import Ticks
+from kalends_common.catalog.schema import TIME, Table
+from kalends_common.plan.fragments import Fragment, TimeRange
+from kalends_datanode.scan.decoded import Decoded, stored
+from kalends_datanode.scan.pruning import Pruner
+from kalends_datanode.scan.slices import Slices, share_a_slice
+from kalends_datanode.scan.sources import Source
+from kalends_datanode.storage.runs import Run
+
+MAX_SERIES = 16
+MAX_SOURCES = 8
+MAX_ROWS = 16_384
+
+
+class Stretch(NamedTuple):
+    """Consecutive segments of one chunk."""
+
+    source: Source
+    series: int
+    segments: range
+    rows: range
+    times: TimeRange
+
+
+class _Part(NamedTuple):
+    """The wanted rows of a stretch in one band."""
+
+    series: int
+    time: Ticks
+    fields: Mapping[str, Decoded]
+
+
+def suits(fragment: Fragment, table: Table) -> bool:
+    has_more_to_skip = fragment.row_condition or fragment.dynamic_filters or fragment.head
+    is_one_range = table.has_time and len(fragment.time_ranges) == 1
+    return is_one_range and not (has_more_to_skip or fragment.is_plain)
+
+
+def find(pruner: Pruner) -> list[Stretch] | None:
+    """Ascending by series, then time. None if they are too many, overlap, or hold deleted rows."""
+    kept, sources = pruner.kept_series, pruner.sources
+    if kept is None or len(kept) > MAX_SERIES or len(sources) > MAX_SOURCES:
+        return None
+    if any(source.hidden or source.deletions for source in sources):
+        return None
+    (wanted,), series = pruner.ranges, kept.tolist()
+    found = [stretch for source in sources for stretch in _stretches(source, series, wanted)]
+    if sum(len(stretch.rows) for stretch in found) > MAX_ROWS:
+        return None
+    found.sort(key=lambda stretch: (stretch.series, stretch.times))
+    overlap = any(
+        a.series == b.series and a.times.last >= b.times.first for a, b in pairwise(found)
+    )
+    return None if overlap else found
+
+
+def could_be_summarised(stretch: Stretch, wanted: TimeRange, slices: Slices | None) -> bool:
+    """Whether one of its segments lies wholly inside the range and one slice."""
+    segments, part = stretch.source.segments(), slice(stretch.segments.start, stretch.segments.stop)
+    return any(
+        wanted.first <= first and last <= wanted.last and share_a_slice(slices, first, last)
+        for first, last in zip(segments.first.data[part], segments.last.data[part], strict=True)
+    )
+
+
+def read(
+    stretches: Sequence[Stretch], wanted: TimeRange, fields: Sequence[str], max_rows: int
+) -> Run | Iterator[Run]:
+    """One run if that is only a few rows of numbers to copy, and otherwise one for each band."""
+    parts = _parts(stretches, wanted, fields)
+    if sum(len(stretch.rows) for stretch in stretches) > max_rows:
+        return (_as_run([part]) for part in parts)
+    found: list[_Part] = []
+    for part in parts:
+        found.append(part)
+        if sum(isinstance(each, np.ndarray) for each in part.fields.values()) < len(fields):
+            return (_as_run([each]) for each in chain(found, parts))
+    return _as_run(found) if found else iter(())
+
+
+def _parts(
+    stretches: Sequence[Stretch], wanted: TimeRange, fields: Sequence[str]
+) -> Iterator[_Part]:
+    for source, series, _, rows, _ in stretches:
+        edges = range(rows.start - rows.start % source.band_rows, rows.stop, source.band_rows)
+        for start, stop in pairwise([rows.start, *edges[1:], rows.stop]):
+            found = source.decoded(start, stop, [TIME, *fields])
+            time = found.pop(TIME)
+            low, high = bisect_left(time.data, wanted.first), bisect_right(time.data, wanted.last)
+            if low < high:
+                columns = {name: values[low:high] for name, values in found.items()}
+                yield _Part(series, time[low:high], columns)
+
+
+def _as_run(parts: Sequence[_Part]) -> Run:
+    """With one chunk for each series, so that a bucket that spans two files has one state."""
+    ends, end = {}, 0
+    for part in parts:
+        ends[part.series] = end = end + len(part.time)
+    _, time, fields = parts[0]
+    if len(parts) > 1:
+        time = np.concatenate([part.time for part in parts])
+        fields = {name: np.concatenate([part.fields[name] for part in parts]) for name in fields}
+    columns = {name: stored(values) for name, values in fields.items()}
+    return Run(np.array([*ends], np.int32), np.array([0, *ends.values()]), time, columns)
+
+
+def _stretches(source: Source, kept: Sequence[int], wanted: TimeRange) -> Iterator[Stretch]:
+    if not (held := [series for series in kept if series in source.series]):
+        return
+    # Through a memoryview an item is a plain int, and bisecting does not let go of the GIL.
+    segments = source.segments()
+    numbers, bounds = segments.series.data, segments.bounds.data
+    firsts, lasts = segments.first.data, segments.last.data
+    for series in held:
+        low = bisect_left(numbers, series)
+        high = bisect_right(numbers, series, low)
+        low = bisect_left(lasts, wanted.first, low, high)
+        high = bisect_right(firsts, wanted.last, low, high)
+        if low < high:
+            rows, times = range(bounds[low], bounds[high]), TimeRange(firsts[low], lasts[high - 1])
+            yield Stretch(source, series, range(low, high), rows, times)

@@ -1,0 +1,185 @@
+"""DatanodeService: the messages of datanode.proto, turned into calls on storage and scans."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+
+import grpc
+
+from kalends.errors import Error
+from kalends.v1 import datanode_pb2 as pb
+from kalends.v1.datanode_pb2_grpc import DatanodeServiceServicer
+from kalends_common import engine
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.plan.fragments import ALL_TIME, Fragment
+from kalends_common.rpc import StaleCatalogError
+from kalends_datanode import rewriting
+from kalends_datanode.derived.scopes import ScopeReader
+from kalends_datanode.draining import UnderWay
+from kalends_datanode.filters import Filters
+from kalends_datanode.monitoring import scans
+from kalends_datanode.scan.cache import Cache
+from kalends_datanode.scan.fragment_scan import FragmentScan
+from kalends_datanode.storage import admission
+from kalends_datanode.storage.snapshots import HeldSnapshots, Snapshot
+from kalends_datanode.storage.store import Store
+from kalends_datanode.storage.upkeep import Upkeep
+from kalends_datanode.storage.writing import Writer
+
+
+class DatanodeService(DatanodeServiceServicer):
+    def __init__(
+        self,
+        store: Store,
+        upkeep: Upkeep,
+        writer: Writer,
+        cache: Cache,
+        filters: Filters,
+        catalog_since: Callable[[int], Catalog],
+    ) -> None:
+        self.serving = False
+        self.reads, self.writes = UnderWay(), UnderWay()
+        self._store = store
+        self._upkeep = upkeep
+        self._writer = writer
+        self._cache = cache
+        self._filters = filters
+        self._rewriting = rewriting.Rewriting(ScopeReader(cache, filters), upkeep)
+        self.held = HeldSnapshots()
+        self._catalog_since = catalog_since
+
+    def Write(
+        self, request: pb.WriteRowsRequest, context: grpc.ServicerContext
+    ) -> pb.WriteRowsResponse:
+        with self.writes.counting():
+            self.catch_up(request.table.version)
+            with self._store.reporting_damage():
+                self._writer.write(request, self._rewriting.of(request))
+        return pb.WriteRowsResponse()
+
+    def Delete(self, request: pb.DeleteRequest, context: grpc.ServicerContext) -> pb.DeleteResponse:
+        with self.writes.counting():
+            self.catch_up(request.table.version)
+            self._writer.delete(request)
+        return pb.DeleteResponse()
+
+    def Pin(
+        self, request: pb.PinRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.PinResponse]:
+        self.catch_up(max((part.table.version for part in request.parts), default=0))
+        by_region: dict[int, dict[int, pb.TableVersion]] = {}
+        for part in request.parts:
+            admission.table_to_read(self._store.catalog, part.table)
+            for region_id in part.region_ids:
+                by_region.setdefault(region_id, {})[part.table.id] = part.table
+        snapshots: dict[tuple[int, int], Snapshot] = {}
+        response = pb.PinResponse(rows={part.table.id: 0 for part in request.parts})
+        with self.reads.counting(), ExitStack() as pins:
+            for region_id, tables in by_region.items():
+                taken = self._store.snapshots(region_id, [*tables.values()], ALL_TIME)
+                for table_id, snapshot in zip(tables, pins.enter_context(taken), strict=True):
+                    snapshots[table_id, region_id] = snapshot
+                    response.rows[table_id] += snapshot.rows
+                    response.series[table_id] += snapshot.series.count
+            with self.held.holding(request.pin_id, snapshots, pins):
+                ended = threading.Event()
+                context.add_callback(ended.set)
+                yield response
+                if context.is_active():
+                    ended.wait()
+
+    @scans.watched
+    def Scan(
+        self, request: pb.ScanRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.ScanResponse]:
+        self.catch_up(request.table.version)
+        table = admission.table_to_read(self._store.catalog, request.table)
+        fragment = Fragment.from_proto(request.fragment)
+        with self.reads.counting(), self._store.reporting_damage(), ExitStack() as pins:
+            filters = self._filters.register(request.query_id, fragment.dynamic_filters)
+            pins.enter_context(filters)
+            context.add_callback(pins.enter_context(engine.interruptible()))
+            snapshots = self._snapshots(request, fragment, pins)
+            if request.reads_held:
+                snapshots = [snapshot.with_held_rows() for snapshot in snapshots]
+            scan = FragmentScan(table, fragment, snapshots, self._cache, filters, context.is_active)
+            if (uncovered := scan.uncovered()) is not None:
+                yield pb.ScanResponse(uncovered=uncovered.to_proto())
+                return
+            if scan.has_sources:
+                filters.wait(request.dynamic_filter_wait_ms, context.is_active)
+            for batch in scan.batches():
+                yield pb.ScanResponse(batch=batch.serialize().to_pybytes())
+        offsets = dict(zip(request.region_ids, (each.offset for each in snapshots), strict=True))
+        stats = scan.stats(self._skipped(request))
+        yield pb.ScanResponse(stats=stats, offsets=offsets, filters=filters.stats())
+
+    def Flush(self, request: pb.FlushRequest, context: grpc.ServicerContext) -> pb.FlushResponse:
+        self.catch_up(request.catalog_version)
+        for region_id in request.region_ids:
+            if found := self._store.find(region_id):
+                self._upkeep.flush(found)
+        return pb.FlushResponse()
+
+    def Compact(
+        self, request: pb.CompactRequest, context: grpc.ServicerContext
+    ) -> pb.CompactResponse:
+        self.catch_up(request.catalog_version)
+        for region_id in request.region_ids:
+            if found := self._store.find(region_id):
+                with self._store.reporting_damage():
+                    self._upkeep.compact(found, request.table_ids, context.is_active)
+        return pb.CompactResponse()
+
+    def ListFiles(
+        self, request: pb.ListFilesRequest, context: grpc.ServicerContext
+    ) -> pb.ListFilesResponse:
+        self.catch_up(request.catalog_version)
+        response = pb.ListFilesResponse()
+        for region_id in request.region_ids:
+            found = self._store.find(region_id)
+            for table, contents in found.region.contents().items() if found else ():
+                for file in contents.files.all:
+                    response.files.add(
+                        region_id=region_id,
+                        table_id=table.schema.id,
+                        path=self._store.relative(file.path),
+                        times=file.entry.times,
+                        rows=file.entry.rows,
+                        size_bytes=file.entry.size_bytes,
+                        is_ordered=file.entry.is_ordered,
+                    )
+        return response
+
+    def SyncCatalog(
+        self, request: pb.SyncCatalogRequest, context: grpc.ServicerContext
+    ) -> pb.SyncCatalogResponse:
+        self.catch_up(request.version)
+        for region_id in request.region_ids:
+            if found := self._store.find(region_id):
+                found.region.log.sync(found.region.log.offset)
+        return pb.SyncCatalogResponse()
+
+    def _snapshots(
+        self, request: pb.ScanRequest, fragment: Fragment, pins: ExitStack
+    ) -> list[Snapshot]:
+        if request.pin_id:
+            keys = [(request.table.id, region_id) for region_id in request.region_ids]
+            return pins.enter_context(self.held.borrowed(request.pin_id, keys))
+        return [
+            pins.enter_context(self._store.snapshots(id_, [request.table], fragment.time_ranges))[0]
+            for id_ in request.region_ids
+        ]
+
+    def _skipped(self, request: pb.ScanRequest) -> list[Snapshot]:
+        """Only to be counted, so a region that cannot be read fails nothing."""
+        skipped = []
+        for region_id in request.skipped_region_ids:
+            with suppress(Error), self._store.snapshots(region_id, [request.table], ()) as found:
+                skipped += found
+        return skipped
+
+    def catch_up(self, version: int) -> None:
+        if not self.serving:
+            raise StaleCatalogError("The datanode is starting or stopping. Try again.")
+        self._catalog_since(version)

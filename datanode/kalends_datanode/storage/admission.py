@@ -1,0 +1,103 @@
+"""What a request must meet before any of it is logged, since the log is replayed without checks."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from kalends.errors import DataError, LimitError, NotFoundError, SemanticError
+from kalends.v1.datanode_pb2 import TableVersion
+from kalends_common.catalog import names
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.catalog.schema import Table
+from kalends_common.plan.expressions import Expression, columns_of
+from kalends_common.plan.ranges import Ranges, contain
+from kalends_common.rpc import StaleCatalogError
+from kalends_common.writes.rows import Rows
+
+MAX_NUMBERED_ROWS = 1 << 24
+"""Each log offset has so many values of `WRITE_ORDER`. Stored rows depend on it."""
+
+
+def table_to_read(catalog: Catalog, named: TableVersion) -> Table:
+    table = catalog.tables.get(named.id)
+    if table is None or table.version != named.version:
+        raise StaleCatalogError("The table has changed since the request was planned. Try again.")
+    catalog.check_is_whole()
+    return table
+
+
+def table_to_write(catalog: Catalog, named: TableVersion) -> Table:
+    table = table_to_read(catalog, named)
+    if table.writer:
+        raise SemanticError(
+            f"{names.quote(table.name)} is derived, and only {names.quote(table.writer)} writes "
+            "to it. Write to its source instead."
+        )
+    return table
+
+
+def table_to_replace(catalog: Catalog, named: TableVersion, token: int) -> Table:
+    table = catalog.tables.get(named.id)
+    if table is not None and (not table.writer or table.writer_token != token):
+        raise NotFoundError(f"The query that wrote to {names.quote(table.name)} has been dropped.")
+    return table_to_read(catalog, named)
+
+
+def check_rows(rows: Rows, table: Table) -> None:
+    check_tags(rows.tags, table)
+    _check_columns(rows.fields, table, is_tag=False)
+    if len(rows) and not 0 <= rows.series.min() <= rows.series.max() < rows.series_count:
+        raise DataError(f"A row for {names.quote(table.name)} names a series that was not sent.")
+    if not table.has_time and rows.time.any():
+        raise DataError(f"A row for {names.quote(table.name)} has a time, and the table has none.")
+    for key in table.keys if len(rows) else ():
+        if key.name not in rows.fields or rows.fields[key.name].null_count:
+            raise DataError(
+                f"A row for {names.quote(table.name)} has no {names.quote(key.name)}, which is in "
+                "the primary key. Give every row one."
+            )
+    if table.keeps_every_row and len(rows) > MAX_NUMBERED_ROWS:
+        raise LimitError(
+            f"One write to {names.quote(table.name)} can have {MAX_NUMBERED_ROWS:,} rows. Split it."
+        )
+
+
+def check_tags(tags: Mapping[str, pa.Array], table: Table) -> None:
+    _check_columns(tags, table, is_tag=True)
+
+
+def check_ranges(windows: Ranges) -> None:
+    last = None
+    for window in windows:
+        if window.last < window.first or (last is not None and window.first <= last):
+            raise SemanticError("The times to replace or delete must be ascending and disjoint.")
+        last = window.last
+
+
+def check_condition(condition: Expression | None, table: Table, kind: str) -> None:
+    """Refuses a condition of a delete that reads a column of any other `Column.kind`."""
+    for name, type_ in columns_of(condition).items():
+        column = table.by_name.get(name)
+        if column is None or column.kind != kind or column.type != type_:
+            raise SemanticError(
+                f"{names.quote(table.name)} has no {kind} {names.quote(name)} that holds {type_}. "
+                "Delete by time, key columns and tags alone."
+            )
+
+
+def check_inside(rows: Rows, windows: Ranges, table: Table) -> None:
+    if not contain(windows, rows.time).all():
+        raise DataError(
+            f"A row for {names.quote(table.name)} lies outside the windows being replaced. "
+            "Keep the query's time inside its window."
+        )
+
+
+def _check_columns(arrays: Mapping[str, pa.Array], table: Table, *, is_tag: bool) -> None:
+    for name, values in arrays.items():
+        column = table.by_name.get(name)
+        if column is None or column.is_tag != is_tag or column.type.arrow != values.type:
+            raise DataError(
+                f"{names.quote(table.name)} has no {'tag' if is_tag else 'field'} "
+                f"{names.quote(name)} that holds {values.type}."
+            )

@@ -1,0 +1,205 @@
+"""An image: the files of a region's folder as they were at one log offset, read while it runs.
+
+Each file has a digest, so that damage is found at both ends.
+"""
+
+import hashlib
+import itertools
+import os
+import re
+import struct
+import zlib
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from kalends.errors import DataError
+from kalends.v1.replication_pb2 import Image, ImagePart
+from kalends.v1.storage_pb2 import FileEntry, LogRecord
+from kalends_common.files import records
+from kalends_common.files.disk import TEMPORARY_SUFFIX, Bytes, Disk
+from kalends_common.limits import MIB
+from kalends_datanode.storage import log_files, logged_rows, manifest, series, shard_file
+from kalends_datanode.storage.store import OpenRegion
+
+CHUNK_BYTES = MIB
+
+_NAME = re.compile(r"manifest|[0-9]{1,20}(\.log|/series|/[0-9]{1,20}\.parquet)")
+
+
+class Digest:
+    """See `Image.File` in replication.proto. A shard file's is known without reading it."""
+
+    def __init__(self) -> None:
+        self.size_bytes = 0
+        self._checksums: list[int] = []
+
+    def add(self, data: Bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            used = self.size_bytes % shard_file.BLOCK_BYTES
+            part, rest = (
+                rest[: shard_file.BLOCK_BYTES - used],
+                rest[shard_file.BLOCK_BYTES - used :],
+            )
+            self._checksums.append(zlib.crc32(part, self._checksums.pop() if used else 0))
+            self.size_bytes += len(part)
+
+    def file(self, name: str) -> Image.File:
+        return _file(name, self.size_bytes, self._checksums)
+
+
+@dataclass(frozen=True)
+class Source:
+    file: Image.File
+    read: Callable[[], Iterable[bytes]]
+
+    def parts(self) -> Iterator[ImagePart]:
+        for data in self.read():
+            yield ImagePart(chunk=ImagePart.Chunk(name=self.file.name, data=data))
+
+
+def read(each: OpenRegion, *, whole: bool) -> Iterator[ImagePart]:
+    """With `whole`, the log's uncommitted records too."""
+    with sources(each, whole=whole) as (offset, found):
+        files, version = [source.file for source in found], each.region.catalog.version
+        yield ImagePart(image=Image(offset=offset, files=files, catalog_version=version))
+        for source in found:
+            yield from source.parts()
+
+
+def receive(disk: Disk, folder: Path, parts: Iterator[ImagePart]) -> Image:
+    """Durably stores a whole image in an empty folder."""
+    first = next(parts, None)
+    if first is None or not first.HasField("image"):
+        raise DataError("An image must start with the list of its files.")
+    missing = {file.name: file for file in first.image.files}
+    for name, chunks in itertools.groupby(parts, lambda part: part.chunk.name):
+        if name not in missing:
+            raise DataError(f"The image does not list {name[:100]!r}, or holds it twice.")
+        receive_file(disk, path_of(folder, name), missing.pop(name), chunks)
+    if missing:
+        raise DataError(f"The image lacks {min(missing)[:100]!r}. Send all of it again.")
+    return first.image
+
+
+def receive_file(disk: Disk, path: Path, listed: Image.File, parts: Iterable[ImagePart]) -> None:
+    """The file appears only when it is whole and synced."""
+    disk.make_folder(path.parent)
+    temporary, digest = path.with_name(path.name + TEMPORARY_SUFFIX), Digest()
+    disk.remove(temporary)
+    try:
+        with closing(disk.open(temporary)) as file:
+            for part in parts:
+                digest.add(data := part.chunk.data)
+                if digest.size_bytes > listed.size_bytes:
+                    break
+                file.append(data)
+            file.sync()
+        if digest.file(listed.name) != listed:
+            raise DataError(f"The image's {listed.name} does not match its digest. Send it again.")
+        disk.rename(temporary, path)
+    finally:
+        disk.remove(temporary)
+    disk.sync_folder(path.parent)
+
+
+def path_of(folder: Path, name: str) -> Path:
+    if not _NAME.fullmatch(name):
+        raise DataError(f"{name[:100]!r} is not the name of any file that a region has.")
+    return folder / name
+
+
+def staged_files(record: LogRecord, table_ids: Container[int]) -> list[Image.File]:
+    """Those that the record names, but for a dropped table's."""
+    return [
+        _shard_file(part.table.id, entry)
+        for part in logged_rows.parts_of(record)
+        for entry in part.replace.files
+        if part.table.id in table_ids
+    ]
+
+
+def stored(folder: Path, listed: Image.File) -> Source:
+    """A file that never changes. It must be pinned while it is read."""
+
+    def chunks() -> Iterator[bytes]:
+        path, digest = path_of(folder, listed.name), Digest()
+        if not path.exists():
+            raise records.damaged(path, "it is missing")
+        with path.open("rb") as file:
+            while data := file.read(CHUNK_BYTES):
+                digest.add(data)
+                yield data
+        if digest.file(listed.name) != listed:
+            raise records.damaged(path, "it fails its checksums")
+
+    return Source(listed, chunks)
+
+
+@contextmanager
+def sources(each: OpenRegion, *, whole: bool) -> Iterator[tuple[int, list[Source]]]:
+    """The image's offset and files, which can be read until the block ends."""
+    region, folder = each.region, each.region.folder
+    with region.pins.pinned(), ExitStack() as held:
+        with each.flusher.paused():
+            offset = region.log.offset if whole else region.log.committed
+            flushed = manifest.read(folder)
+            tables = {table.schema.id: table for table in region.contents()}
+            small = {manifest.FILE_NAME: (folder / manifest.FILE_NAME).read_bytes()}
+            for id_, table in tables.items():
+                small[f"{id_}/{series.FILE_NAME}"] = table.series.read_saved()
+            # Once it is open, a flush may trim a log file.
+            logs = [
+                (file, held.enter_context(_opened(file.path)))
+                for file in region.log.files
+                if flushed.offset < file.start <= offset + 1
+            ]
+        sources = [_in_memory(name, data) for name, data in small.items() if data]
+        shards = [
+            _shard_file(table.table.id, entry)
+            for table in flushed.tables
+            for entry in table.files
+            if table.table.id in tables
+        ]
+        for file, descriptor in logs:
+            bounds, digest = file.bounds_through(offset), Digest()
+            for payload in log_files.payloads(file.path, descriptor, bounds):
+                shards += staged_files(LogRecord.FromString(bytes(payload)), tables)
+            read = partial(_prefix, descriptor, bounds[-1])
+            for data in read():
+                digest.add(data)
+            sources.append(Source(digest.file(file.path.name), read))
+        yield offset, [*sources, *(stored(folder, file) for file in shards)]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    if not path.exists():
+        raise records.damaged(path, "it is missing")
+    with path.open("rb", buffering=0) as file:
+        yield file.fileno()
+
+
+def _prefix(descriptor: int, size_bytes: int) -> Iterator[bytes]:
+    for start in range(0, size_bytes, CHUNK_BYTES):
+        yield os.pread(descriptor, min(CHUNK_BYTES, size_bytes - start), start)
+
+
+def _in_memory(name: str, data: bytes) -> Source:
+    digest = Digest()
+    digest.add(data)
+    starts = range(0, len(data), CHUNK_BYTES)
+    return Source(digest.file(name), lambda: (data[at : at + CHUNK_BYTES] for at in starts))
+
+
+def _shard_file(table_id: int, entry: FileEntry) -> Image.File:
+    return _file(f"{table_id}/{entry.number}{shard_file.SUFFIX}", entry.size_bytes, entry.checksums)
+
+
+def _file(name: str, size_bytes: int, checksums: Sequence[int]) -> Image.File:
+    packed = struct.pack(f"<{len(checksums)}I", *checksums)
+    digest = hashlib.blake2b(packed, digest_size=16).digest()
+    return Image.File(name=name, size_bytes=size_bytes, digest=digest)

@@ -1,0 +1,260 @@
+"""A datanode's replicas of regions, kept in step with the catalog.
+
+Requests come through `find`, `open` and `snapshots`, which let in only a primary that may serve.
+"""
+
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from kalends.v1.datanode_pb2 import TableVersion
+from kalends_common.catalog.catalog import Catalog, Database
+from kalends_common.clock import Clock
+from kalends_common.files.disk import Disk
+from kalends_common.files.records import DamagedError, damaged
+from kalends_common.logs import log
+from kalends_common.plan.ranges import Ranges
+from kalends_common.rpc import StaleCatalogError
+from kalends_datanode.storage import manifest
+from kalends_datanode.storage.flushing import Flusher
+from kalends_datanode.storage.pins import Pins
+from kalends_datanode.storage.quorum import Alone, Quorum
+from kalends_datanode.storage.recovery import was_dropped
+from kalends_datanode.storage.region import Region
+from kalends_datanode.storage.roster import Roster
+from kalends_datanode.storage.snapshots import Snapshot
+
+_INCOMING, _OUTGOING = ".incoming", ".outgoing"
+
+
+@dataclass(frozen=True, eq=False)
+class OpenRegion:
+    region: Region
+    flusher: Flusher
+
+
+class Store:
+    def __init__(
+        self,
+        disk: Disk,
+        data_dir: Path,
+        node_name: str,
+        clock: Clock,
+        on_removed: Callable[[Path], None],
+    ) -> None:
+        self.catalog = Catalog()
+        self.clock = clock
+        self.quorum_of: Callable[[int], Quorum] = lambda _: Alone()
+        self._disk = disk
+        self._folder = data_dir / "regions"
+        self._roster = Roster(disk, data_dir / "roster")
+        self._node_name = node_name
+        self._on_removed = on_removed
+        self._databases: dict[int, Database] = {}
+        """Of the regions that this node holds, by region id."""
+        self._open: dict[int, OpenRegion] = {}
+        self._found_at_start: set[int] = set()
+        self._leaving: dict[int, OpenRegion | None] = {}
+        self._closed = False
+        self._following = threading.Lock()
+        # Apart from `_following`, so that a long recovery holds up no heartbeat.
+        self._opening = threading.Lock()
+
+    def follow(self, catalog: Catalog) -> None:
+        """Acts on this catalog from now on, having synced all that an older one allowed."""
+        with self._following:
+            if catalog.version <= self.catalog.version:
+                return
+            before = self._databases
+            self._databases = {
+                region.id: database
+                for database in catalog.databases.values()
+                for region in database.regions
+                if self._node_name in region.replicas
+            }
+            for each in self.regions():
+                each.region.follow(catalog)
+            for region_id in before.keys() - self._databases.keys():
+                self._leaving.setdefault(region_id, self._open.pop(region_id, None))
+            self.catalog = catalog
+
+    def recover(self) -> None:
+        """Opens every region on disk. One that is damaged fails its own requests, and no others."""
+        self._disk.make_folder(self._folder)
+        self._roster.load()
+        catalog = self.catalog
+        for folder in list(self._folder.iterdir()):
+            try:
+                if folder.suffix in (_INCOMING, _OUTGOING):
+                    self._disk.remove(folder)
+                elif not folder.name.isdigit():
+                    continue
+                elif (region_id := int(folder.name)) in self._databases:
+                    self._found_at_start.add(region_id)
+                    self.replica(region_id)
+                elif was_dropped(folder, catalog):
+                    self._remove(region_id)
+            except Exception as error:
+                log.error("a region cannot be opened", folder=str(folder), exc_info=error)
+
+    def find(self, region_id: int, *, to_write: bool = False) -> OpenRegion | None:
+        """For its primary. None if it was never written to, so that a read needs no disk space."""
+        quorum = self.quorum_of(region_id)
+        while True:
+            found, was_unused = self._open.get(region_id), self._is_unused(region_id)
+            quorum.admit(to_write=to_write)
+            # One that was opened before or after that moment may be a backup's.
+            if found is not None and found is self._open.get(region_id):
+                return found
+            if was_unused and not to_write and self._is_unused(region_id):
+                return None
+            if to_write or not self._is_unused(region_id):
+                self.replica(region_id)
+
+    def open(self, region_id: int) -> OpenRegion:
+        """For its primary to write to. Creates the region if it is new."""
+        found = self.find(region_id, to_write=True)
+        assert found is not None
+        return found
+
+    def snapshots(
+        self, region_id: int, tables: Sequence[TableVersion], ranges: Ranges
+    ) -> AbstractContextManager[list[Snapshot]]:
+        if found := self.find(region_id):
+            return found.region.snapshots(tables, ranges)
+        return nullcontext([Snapshot() for _ in tables])
+
+    def replica(self, region_id: int) -> OpenRegion:
+        """In whatever role. Creates the region if it is new."""
+        if found := self._open.get(region_id):
+            return found
+        with self._opening:
+            return self._open.get(region_id) or self._load(region_id)
+
+    def used_replica(self, region_id: int) -> OpenRegion | None:
+        return None if self._is_unused(region_id) else self.replica(region_id)
+
+    def opened(self, region_id: int) -> OpenRegion | None:
+        return self._open.get(region_id)
+
+    def reopen(self, region_id: int, last_offset: int | None = None) -> None:
+        """Forgets all that is not in the region's log, and any records after `last_offset`."""
+        old = self.replica(region_id)
+        old.flusher.close_and_wait()
+        with self._opening:
+            self._withdraw(region_id)
+            if last_offset is not None:
+                old.region.log.cut(last_offset)
+            self._load(region_id, old.region.pins)
+
+    @contextmanager
+    def incoming(self, region_id: int) -> Iterator[Path]:
+        """An empty folder to fill and `install`."""
+        folder = self._folder / f"{region_id}-{uuid.uuid4().hex}{_INCOMING}"
+        try:
+            self._disk.make_folder(folder)
+            yield folder
+        finally:
+            self._disk.remove(folder)
+
+    def install(self, region_id: int, incoming: Path) -> None:
+        """Swaps it for the region's folder. A crash may leave neither, which is damage."""
+        if old := self._open.get(region_id):
+            old.flusher.close_and_wait()
+            old.region.pins.wait_until_idle()  # The new files reuse the names that scans read.
+        folder = self._folder / str(region_id)
+        outgoing = folder.with_suffix(_OUTGOING)
+        with self._opening:
+            self._withdraw(region_id)
+            self._disk.remove(outgoing)
+            if folder.exists():
+                self._disk.rename(folder, outgoing)
+            self._disk.rename(incoming, folder)
+            self._disk.sync_folder(self._folder)
+            self._on_removed(folder)
+            self._load(region_id)
+        self._disk.remove(outgoing)
+
+    @contextmanager
+    def reporting_damage(self) -> Iterator[None]:
+        """If another replica can take over, the caller is told to try again instead."""
+        try:
+            yield
+        except DamagedError as error:
+            quorum = self.quorum_of(int(error.path.relative_to(self._folder).parts[0]))
+            quorum.report(error)
+            quorum.admit(to_write=False)
+            raise
+
+    def database_of(self, region_id: int) -> Database:
+        if self._closed:
+            raise StaleCatalogError("The datanode is stopping. Try again.")
+        if region_id not in self._databases or region_id in self._leaving:
+            raise StaleCatalogError(f"{self._node_name} has no region {region_id}. Try again.")
+        return self._databases[region_id]
+
+    def relative(self, path: Path) -> str:
+        """Its place within the node's data directory."""
+        return path.relative_to(self._folder.parent).as_posix()
+
+    def regions(self) -> list[OpenRegion]:
+        return list(self._open.values())
+
+    def remove_dropped(self) -> None:
+        """Removes the folders of regions that are dropped or moved, once no scan reads them."""
+        for region_id, each in list(self._leaving.items()):
+            if each is not None:
+                each.flusher.close()
+            if each is None or each.region.pins.is_idle:
+                with self._opening:
+                    self._remove(region_id)
+                    del self._leaving[region_id]
+
+    def close(self) -> None:
+        with self._opening:
+            self._closed = True
+            for each in filter(None, [*self.regions(), *self._leaving.values()]):
+                each.flusher.close()
+
+    def _is_unused(self, region_id: int) -> bool:
+        is_known = region_id in self._roster or region_id in self._found_at_start
+        return not is_known and region_id in self._databases
+
+    def _withdraw(self, region_id: int) -> None:
+        with self._following:
+            self.database_of(region_id)
+            self._open.pop(region_id, None)
+
+    def _load(self, region_id: int, pins: Pins | None = None) -> OpenRegion:
+        with self._following:
+            catalog, database = self.catalog, self.database_of(region_id)
+        folder = self._folder / str(region_id)
+        if region_id in self._roster and not (folder / manifest.FILE_NAME).exists():
+            raise damaged(folder / manifest.FILE_NAME, "it is missing")
+        quorum = self.quorum_of(region_id)
+        region = Region(self._disk, folder, catalog, database.precision, self.clock, quorum, pins)
+        found = OpenRegion(region, Flusher(self._disk, region, self._on_removed))
+        try:
+            self._roster.add(region_id, catalog.regions)
+            region.log.settle()
+            with self._following:
+                self.database_of(region_id)
+                region.follow(self.catalog)
+                self._open[region_id] = found
+        except Exception:
+            region.log.close()
+            raise
+        return found
+
+    def _remove(self, region_id: int) -> None:
+        folder = self._folder / str(region_id)
+        if folder.exists():
+            self._on_removed(folder)
+            self._disk.remove(folder)
+        self._found_at_start.discard(region_id)
+        if region_id in self.catalog.regions:  # It may come back, and would be taken for lost.
+            self._disk.sync_folder(self._folder)
+            self._roster.remove(region_id)

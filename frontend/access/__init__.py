@@ -1,1 +1,0 @@
-"""Users in SQL: the statements that change them, and the rights that all others need."""

@@ -1,0 +1,128 @@
+"""`kalends.v1.DatabaseService`. A statement ends when its call does, however that happens."""
+
+import dataclasses
+from collections.abc import Iterator
+from decimal import Decimal, InvalidOperation
+
+import grpc
+
+from kalends import ipc
+from kalends.errors import DataError
+from kalends.v1 import database_pb2, database_pb2_grpc
+from kalends_common.access.gate import Gate
+from kalends_common.precedence import Claim
+from kalends_frontend.api.admission import Admission
+from kalends_frontend.api.formats import formats
+from kalends_frontend.changelogs.subscription import Subscriptions
+from kalends_frontend.execution import Cancellation
+from kalends_frontend.execution.stalls import STREAM_BYTES
+from kalends_frontend.ingest.arrow_writes import ArrowWrites
+from kalends_frontend.settings import Settings
+from kalends_frontend.sql.syntax import Parameter, TimestampText
+from kalends_frontend.statements import Statements
+
+
+class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
+    def __init__(
+        self,
+        statements: Statements,
+        writes: ArrowWrites,
+        admission: Admission,
+        gate: Gate,
+        subscriptions: Subscriptions,
+    ) -> None:
+        self._gate = gate
+        self._subscriptions = subscriptions
+        self._statements = statements
+        self._writes = writes
+        self._admission = admission
+
+    def Query(
+        self, request: database_pb2.QueryRequest, context: grpc.ServicerContext
+    ) -> Iterator[database_pb2.QueryResponse]:
+        settings = Settings.parse(request.database, request.settings, self._gate.principal(context))
+        parameters = [_parameter(p, n) for n, p in enumerate(request.parameters, 1)]
+        end = Cancellation()
+        waiting = self._admission.stalls.wait(end, context.cancel, STREAM_BYTES)
+        with self._admission.admit(end):
+            if not context.add_callback(end.cancel):
+                return
+            with Claim():
+                result = self._statements.execute(request.sql, parameters, settings, end)
+            is_first = True
+            for batch in formats.arrow_batches(result):
+                is_first = False
+                response = database_pb2.QueryResponse(arrow_ipc=ipc.encode(batch))
+                with waiting:
+                    yield response
+            end.cancel()
+        last = database_pb2.QueryResponse(
+            warnings=result.warnings, stats=dataclasses.asdict(result.stats)
+        )
+        if is_first:
+            last.arrow_ipc = ipc.encode(formats.arrow_schema(result).empty_table())
+        yield last
+
+    def Write(
+        self, requests: Iterator[database_pb2.WriteRequest], context: grpc.ServicerContext
+    ) -> Iterator[database_pb2.WriteResponse]:
+        principal = self._gate.principal(context)
+        for request in requests:
+            settings = Settings.parse(request.database, request.settings, principal)
+            with self._admission.admit(), self._admission.holding() as hold:
+                stream = request.arrow_ipc
+                hold(len(stream))
+                with self._admission.working_on(self._writes.measure(stream)):
+                    written = self._writes.write(
+                        request.table,
+                        stream,
+                        request.tags,
+                        settings,
+                        exact_names=request.exact_names,
+                        policy=request.retention_policy,
+                        merge=request.merge,
+                        dry_run=request.dry_run,
+                    )
+            yield database_pb2.WriteResponse(**written._asdict())
+
+    def Subscribe(
+        self, request: database_pb2.SubscribeRequest, context: grpc.ServicerContext
+    ) -> Iterator[database_pb2.SubscribeResponse]:
+        settings = Settings.parse(request.database, request.settings, self._gate.principal(context))
+        end = Cancellation()
+        if not context.add_callback(end.cancel):
+            return
+        found = self._subscriptions.follow(
+            request.table, request.since, request.mode, settings, end
+        )
+        none = formats.arrow_schema(found).empty_table()
+        # It may be as slow as it likes, but for the memory that a snapshot's sort holds.
+        waiting = self._admission.stalls.wait(end, context.cancel, STREAM_BYTES, is_timed=False)
+        for batch in found.batches:
+            pieces = formats.arrow_batches(dataclasses.replace(found, batches=iter([batch])))
+            for piece in pieces if len(batch) else [none]:
+                response = database_pb2.SubscribeResponse(arrow_ipc=ipc.encode(piece))
+                with waiting:
+                    yield response
+
+
+def _parameter(message: database_pb2.Parameter, number: int) -> Parameter:
+    match message.WhichOneof("value"):
+        case None:
+            return None
+        case "timestamp":
+            return TimestampText(message.timestamp)
+        case "decimal":
+            return _decimal(message.decimal, number)
+        case plain:
+            value: Parameter = getattr(message, plain)
+            return value
+
+
+def _decimal(text: str, number: int) -> Decimal:
+    try:
+        if (value := Decimal(text)).is_finite():
+            return value
+    except InvalidOperation:
+        pass
+    raise DataError(f"${number}, {text[:60]!r}, is not a decimal. Give digits, as in 12.500.")

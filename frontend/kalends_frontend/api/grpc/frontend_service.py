@@ -1,0 +1,118 @@
+"""What other nodes ask of a frontend: to read a body, keep a derived table, or stop a query."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import grpc
+
+from kalends.errors import NotFoundError
+from kalends.v1 import config_pb2, frontend_pb2, frontend_pb2_grpc
+from kalends.v1.frontend_pb2 import RunProgress
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.catalog.continuous import ContinuousQuery
+from kalends_common.derived.journals import offsets_of, read_journals
+from kalends_common.plan.fragments import TimeRange
+from kalends_frontend.derived import runs, upkeep
+from kalends_frontend.derived.body import Body
+from kalends_frontend.derived.stored import StoredQuery
+from kalends_frontend.derived.survey import Survey
+from kalends_frontend.dynamic.refresh import refresh
+from kalends_frontend.execution.memory import EngineMemory
+from kalends_frontend.monitoring.queries import Watch
+from kalends_frontend.request import Request, Services
+from kalends_frontend.settings import Settings
+
+_PROGRESS_S = 1.0
+
+
+class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
+    def __init__(self, services: Services, memory: EngineMemory) -> None:
+        self._memory = memory
+        self._services, self._cluster = services, services.cluster
+        self._threads = ThreadPoolExecutor(services.limits.max_queries, "occurrence")
+
+    def DescribeContinuousQuery(
+        self, request: config_pb2.CreateContinuousQueryRequest, context: grpc.ServicerContext
+    ) -> frontend_pb2.ContinuousQueryDescription:
+        definition, member = ContinuousQuery.from_proto(request), self._cluster.member
+        work = upkeep.as_creator(self._request(definition.database), definition)
+
+        def describe(catalog: Catalog) -> frontend_pb2.ContinuousQueryDescription:
+            sources, target = Body.stored(work.context(catalog), definition).sources_and_target()
+            return frontend_pb2.ContinuousQueryDescription(
+                target=target.to_proto(),
+                source_ids=[source.id for source in sources],
+                source_offsets=offsets_of(read_journals(member.channels, catalog, sources)),
+            )
+
+        member.refresh()
+        return self._cluster.with_catalog(describe)
+
+    def RunOccurrence(
+        self, request: frontend_pb2.RunOccurrenceRequest, context: grpc.ServicerContext
+    ) -> Iterator[RunProgress]:
+        query = StoredQuery.from_proto(request.query)
+        catalog = self._cluster.member.catalog_since(request.catalog_version)
+        window = TimeRange(request.start_time, request.end_time - 1)
+
+        def run(work: Request) -> None:
+            upkeep.refresh_upstream(work, catalog, query.target(catalog))
+            runs.run_scheduled(upkeep.prepare(work, query), query, request.index, window)
+
+        yield from self._working(run, query.definition.database, context)
+
+    def KeepUp(
+        self, request: frontend_pb2.KeepUpRequest, context: grpc.ServicerContext
+    ) -> Iterator[RunProgress]:
+        catalog = self._cluster.member.catalog_since(request.catalog_version)
+        if (table := catalog.tables.get(request.table_id)) is None:
+            raise NotFoundError("The derived table has been dropped.")
+        latest = RunProgress()
+
+        def report(survey: Survey) -> None:
+            nonlocal latest
+            latest = RunProgress(standing=survey.standing())
+
+        def run(work: Request) -> None:
+            if request.HasField("query"):
+                report(upkeep.repair(work, StoredQuery.from_proto(request.query), report))
+            else:
+                refresh(work, table)
+
+        yield from self._working(run, table.database, context, lambda: latest)
+
+    def ListQueries(
+        self, request: frontend_pb2.ListQueriesRequest, context: grpc.ServicerContext
+    ) -> frontend_pb2.ListQueriesResponse:
+        return self._services.running.list()
+
+    def KillQuery(
+        self, request: frontend_pb2.KillQueryRequest, context: grpc.ServicerContext
+    ) -> frontend_pb2.KillQueryResponse:
+        was_running = self._services.running.kill(request.id, request.only_of_user)
+        return frontend_pb2.KillQueryResponse(was_running=was_running)
+
+    def _request(self, database: str) -> Request:
+        return Request(self._services, "", Settings(database))
+
+    def _working(
+        self,
+        run: Callable[[Request], None],
+        database: str,
+        context: grpc.ServicerContext,
+        progress: Callable[[], RunProgress] = RunProgress,
+    ) -> Iterator[RunProgress]:
+        """Sends the progress every second while `run` works, and when it has ended in any way."""
+        work = self._request(database)
+        if not context.add_callback(work.cancellation.cancel):
+            return
+
+        def watched() -> None:
+            with Watch(work, "rollup"), self._memory.judging():
+                run(work)
+
+        running = self._threads.submit(watched)
+        while wait([running], _PROGRESS_S).not_done:
+            yield progress()
+        yield progress()
+        running.result()

@@ -1,0 +1,101 @@
+"""Reads and inflates an HTTP request's body, and stops as soon as it is past its limit."""
+
+import asyncio
+import zlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from starlette.requests import ClientDisconnect, Request
+
+from kalends.errors import DataError
+from kalends_common.limits import KIB, MIB, Limits
+from kalends_frontend.api.admission import Admission, Hold
+from kalends_frontend.execution import Cancellation
+from kalends_frontend.execution.stalls import Stalls
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_INFLATE_INPUT_BYTES = 64 * KIB
+
+
+@dataclass(frozen=True)
+class Body:
+    """As it was sent."""
+
+    data: bytes
+    is_gzip: bool
+    budget: "Budget"
+
+    def inflated(self) -> bytes:
+        """This can take a while, so it is not for the event loop."""
+        if not self.is_gzip:
+            return self.data
+        pieces, size = [], 0
+        member = zlib.decompressobj(zlib.MAX_WBITS | 16)
+        try:
+            for start in range(0, len(self.data), _INFLATE_INPUT_BYTES):
+                rest = self.data[start : start + _INFLATE_INPUT_BYTES]
+                while rest:
+                    if member.eof:
+                        member = zlib.decompressobj(zlib.MAX_WBITS | 16)
+                    pieces.append(member.decompress(rest, 4 * MIB))
+                    size += len(pieces[-1])
+                    self.budget.spend(len(pieces[-1]), size)
+                    rest = member.unused_data if member.eof else member.unconsumed_tail
+        except zlib.error:
+            raise DataError(
+                "The body is not valid gzip. Compress it, or leave out Content-Encoding."
+            ) from None
+        if not member.eof:
+            raise DataError("The gzip body is cut short. Send all of it.")
+        return b"".join(pieces)
+
+
+@dataclass(frozen=True)
+class Budget:
+    limits: Limits
+    name: str
+    """Of the limit on the body's size."""
+    hold: Hold
+
+    def spend(self, more: int, total: int) -> None:
+        self.limits.check(self.name, total, "The size of the request", "Send less at a time")
+        self.hold(more)
+
+
+@asynccontextmanager
+async def admitted(
+    request: Request, admission: Admission, limits: Limits, limit: str, end: Cancellation
+) -> AsyncIterator[Body]:
+    """Receives a body within the limit of that name, and then takes a place for the request."""
+    with admission.holding(end) as hold:
+        body = await _receive(request, Budget(limits, limit, hold), admission.stalls, end)
+        with admission.admit(end):
+            yield body
+
+
+async def _receive(request: Request, budget: Budget, stalls: Stalls, end: Cancellation) -> Body:
+    encoding = request.headers.get("content-encoding", "").strip().lower()
+    if encoding not in ("", "identity", "gzip", "x-gzip"):
+        raise DataError(f"The Content-Encoding {encoding[:40]!r} is not read. Use gzip, or none.")
+    budget.spend(0, int(request.headers.get("content-length", 0)))
+    pieces, size, has_more = [], 0, True
+    loop = asyncio.get_running_loop()
+
+    def give_up() -> None:
+        with suppress(RuntimeError):  # The body has come, or failed, in the meantime.
+            patience.reschedule(loop.time())
+
+    while has_more:
+        with stalls.wait(end, lambda: loop.call_soon_threadsafe(give_up)):
+            async with asyncio.timeout(None) as patience:
+                message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        piece, has_more = message.get("body", b""), message.get("more_body", False)
+        size += len(piece)
+        budget.spend(len(piece), size)
+        pieces.append(piece)
+    data = b"".join(pieces)
+    # No text begins with these bytes, so a compressed file needs no header.
+    return Body(data, bool(data) and ("gzip" in encoding or data.startswith(_GZIP_MAGIC)), budget)

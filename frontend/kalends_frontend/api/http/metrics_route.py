@@ -1,0 +1,17 @@
+"""`GET /metrics` on a frontend."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from kalends_common.cluster.member import Member
+from kalends_common.monitoring.metrics import MEDIA_TYPE
+from kalends_common.monitoring.scraping import scrape
+from kalends_frontend.api.http.http_access import UserRoute, principal_of
+
+
+def metrics_route(member: Member) -> UserRoute:
+    # Not async, so that Starlette runs it off the event loop.
+    def metrics(request: Request) -> Response:
+        return Response(scrape(principal_of(request), member.catalog), media_type=MEDIA_TYPE)
+
+    return UserRoute("/metrics", metrics)

@@ -1,0 +1,184 @@
+"""A connection's prepared statements and portals, and the running of a portal."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from kalends.errors import SemanticError
+from kalends_common.catalog import names
+from kalends_common.limits import Limits
+from kalends_frontend.api.postgres import answers, commands, statement
+from kalends_frontend.api.postgres.channel import Channel
+from kalends_frontend.api.postgres.failures import PgError, State
+from kalends_frontend.api.postgres.portal import Portal, Prepared
+from kalends_frontend.api.postgres.session import NO_CALENDAR, Outcome, Session
+from kalends_frontend.execution.stalls import STREAM_BYTES, Stalls, pieces
+from kalends_frontend.result import Result, ResultColumn
+
+# Of a node's memory, for one connection's prepared statements, and again for its portals.
+_MEMORY_SHARE = 256
+
+
+class Runner:
+    """The statement and the portal whose name is empty are replaced by the next."""
+
+    def __init__(self, session: Session, channel: Channel, limits: Limits, stalls: Stalls) -> None:
+        self._session, self._channel, self._limits = session, channel, limits
+        self._stalls = stalls
+        self._statements: dict[str, Prepared] = {}
+        self._portals: dict[str, Portal] = {}
+        self._running: Portal | None = None
+
+    def cancel(self, reason: str) -> None:
+        """From any thread."""
+        if running := self._running:
+            running.end.cancel(reason)
+
+    def prepare(self, name: str, prepared: Prepared) -> None:
+        if name:
+            if name in self._statements:
+                problem = f"The statement {_quoted(name)} exists. DEALLOCATE it first."
+                raise PgError(State.DUPLICATE_STATEMENT, problem)
+            sizes = [each.size for other, each in self._statements.items() if other]
+            self._check("max_pg_statements", "prepared statements", [*sizes, prepared.size])
+        self._statements[name] = prepared
+
+    def prepared(self, name: str) -> Prepared:
+        if name not in self._statements:
+            raise PgError(State.NO_STATEMENT, f"There is no statement {_quoted(name)}. Prepare it.")
+        return self._statements[name]
+
+    def deallocate(self, name: str) -> None:
+        self._statements.pop(name, None)
+
+    def open(self, name: str, portal: Portal) -> None:
+        if name and name in self._portals:
+            raise PgError(State.DUPLICATE_PORTAL, f"The cursor {_quoted(name)} exists. CLOSE it.")
+        self.close(name)
+        if name:
+            kept = [portal, *(each for other, each in self._portals.items() if other)]
+            sizes = [each.prepared.size + each.value_bytes for each in kept]
+            self._check("max_pg_portals", "cursors", sizes)
+        self._portals[name] = portal
+
+    def portal(self, name: str) -> Portal:
+        if name not in self._portals:
+            problem = f"There is no cursor {_quoted(name)}. One lasts until its transaction ends."
+            raise PgError(State.NO_PORTAL, problem)
+        return self._portals[name]
+
+    def close(self, name: str) -> None:
+        if portal := self._portals.pop(name, None):
+            portal.end.cancel()
+
+    def close_all(self, *, even_held: bool = False) -> None:
+        for name, portal in list(self._portals.items()):
+            if even_held or not portal.is_held:
+                self.close(name)
+
+    def columns(self, prepared: Prepared) -> tuple[ResultColumn, ...]:
+        """Without running it."""
+        self._session.check_usable(prepared.statement)
+        if isinstance(command := prepared.statement.command, commands.Fetch):
+            return self.start(self.portal(command.name)).result.columns
+        return self._session.columns(prepared.statement, prepared.oids)
+
+    def start(self, portal: Portal) -> Outcome:
+        """Runs it, but for computing its rows. Once is enough."""
+        own = portal.prepared.statement
+        self._session.check_usable(own)
+        if portal.outcome is None:
+            with self._working_on(portal):
+                portal.end.check()
+                if isinstance(own.command, commands.OfConnection):
+                    portal.outcome = self._command(own.command, portal)
+                else:
+                    portal.outcome = self._session.run(own, portal.values, portal.end)
+                    portal.watch(self._stalls)
+        return portal.outcome
+
+    def execute(self, portal: Portal, max_rows: int | None = None) -> None:
+        if portal.prepared.statement.is_empty:
+            return self._channel.send(answers.EMPTY_QUERY)
+        (result, tag), count = self.start(portal), 0
+        waiting = self._stalls.wait(portal.end, self._channel.interrupt, STREAM_BYTES)
+        with self._working_on(portal):
+            for batch in portal.take(max_rows):
+                for piece in pieces(portal.encode(batch)):
+                    with waiting:
+                        self._channel.send(piece)
+                count += len(batch)
+        if self._session.wants_warnings:
+            self._channel.send(*map(answers.warning, result.warnings))
+        result.warnings.clear()
+        if isinstance(portal.prepared.statement.command, commands.End):
+            self.close_all()
+        done = answers.complete(tag(result.rows_written or count))
+        return self._channel.send(done if portal.is_done else answers.PORTAL_SUSPENDED)
+
+    @contextmanager
+    def _working_on(self, portal: Portal) -> Iterator[None]:
+        outer, self._running = self._running, portal
+        try:
+            yield
+        except BaseException:
+            portal.end.cancel("This portal has failed. Bind it again.")
+            raise
+        finally:
+            self._running = outer
+
+    def _check(self, limit: str, things: str, sizes: list[int]) -> None:
+        what, remedy = f"of this connection's {things}", "Close some"
+        self._limits.check(limit, len(sizes), f"The number {what}", remedy)
+        size = _MEMORY_SHARE * sum(sizes)
+        self._limits.check("memory_bytes", size, f"{_MEMORY_SHARE} times the size {what}", remedy)
+
+    def _command(self, command: commands.OfConnection, portal: Portal) -> Outcome:
+        match command:
+            case commands.Fetch(name, count):
+                cursor = self.portal(name)
+                result = self.start(cursor).result
+                portal.end.on_cancel(lambda: None if portal.is_done else cursor.end.cancel())
+                return Outcome(replace(result, batches=cursor.take(count)), "FETCH {}".format)
+            case commands.Declare():
+                self._declare(command, portal)
+                tag = "DECLARE CURSOR"
+            case commands.CloseCursor(name):
+                for each in [name] if name and self.portal(name) else {*self._portals} - {""}:
+                    self.close(each)
+                tag = "CLOSE CURSOR"
+            case commands.Deallocate(name):
+                for each in [name] if name and self.prepared(name) else [*self._statements]:
+                    self.deallocate(each)
+                tag = "DEALLOCATE" if name else "DEALLOCATE ALL"
+            case commands.Discard():
+                self._statements.clear()
+                for each in {*self._portals} - {""}:
+                    self.close(each)
+                self._session.reset()
+                tag = "DISCARD ALL"
+        return Outcome(Result(NO_CALENDAR), lambda _: tag)
+
+    def _declare(self, command: commands.Declare, portal: Portal) -> None:
+        text, at = portal.prepared.statement.text, command.query_at
+        # Blanked and not cut, so that an error in the query is placed in the whole statement.
+        blanked = "".join("\n" if each == "\n" else " " for each in text[:at]) + text[at:]
+        query = statement.read(blanked, self._limits)
+        if not query.is_query:
+            raise SemanticError("A cursor is for a SELECT without INTO. Give it one.")
+        if not (command.is_held or self._session.transaction):
+            problem = "A cursor lasts until its transaction ends. BEGIN one, or add WITH HOLD."
+            raise PgError(State.NO_TRANSACTION, problem)
+        cursor = Portal(
+            Prepared(query), portal.values, (), portal.value_bytes, is_held=command.is_held
+        )
+        self.open(command.name, cursor)
+        try:
+            self.start(cursor)
+        except BaseException:
+            self.close(command.name)
+            raise
+
+
+def _quoted(name: str) -> str:
+    return names.quote(name[:60])

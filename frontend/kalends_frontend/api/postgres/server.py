@@ -1,0 +1,154 @@
+"""The listener. Each connection has a thread, on which its statements run."""
+
+import hmac
+import itertools
+import secrets
+import select
+import socket
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from kalends_common.catalog.catalog import DEFAULT_DATABASE
+from kalends_common.logs import presentable
+from kalends_frontend.api.listening import listen
+from kalends_frontend.api.postgres import answers, handshake, messages
+from kalends_frontend.api.postgres.channel import Channel
+from kalends_frontend.api.postgres.connection import Connection
+from kalends_frontend.api.postgres.failures import PgError, State
+from kalends_frontend.api.postgres.session import Backend, Session
+
+_LOGIN_S = 30
+_WATCH_S = 0.25
+# Beyond the limit, so that a cancel request gets through, and a client can be told why it cannot.
+_SPARE_CONNECTIONS = 64
+_MAX_ID = 2**31 - 1
+
+
+@dataclass(eq=False)
+class _Client:
+    channel: Channel
+    id: int
+    key: bytes
+    connection: Connection | None = None
+
+    def cancel(self, reason: str) -> None:
+        if self.connection:
+            self.connection.runner.cancel(reason)
+
+
+class PgServer:
+    """Binds when made, and accepts from `start`."""
+
+    def __init__(self, address: str, backend: Backend) -> None:
+        self._backend, self._limits = backend, backend.services.limits
+        self._member = backend.services.cluster.member
+        self._tls = tls.server_context() if (tls := self._member.security.tls) else None
+        self._socket, self.address = listen(address)
+        self._socket.setblocking(False)
+        self._lock = threading.Lock()
+        self._clients: set[_Client] = set()
+        self._ids = itertools.count()
+        self._is_stopping = False
+        self._thread = threading.Thread(target=self._listen, name="pg", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        if self._thread.is_alive():
+            self._thread.join()
+        self._socket.close()
+        for client in self._present():
+            client.channel.interrupt()
+            client.cancel("This frontend is stopping.")
+
+    def _present(self) -> list[_Client]:
+        with self._lock:
+            return list(self._clients)
+
+    def _listen(self) -> None:
+        """Also stops the statements of clients that have gone, whose threads are not reading."""
+        arrivals, watched_at = select.poll(), time.monotonic()
+        arrivals.register(self._socket, select.POLLIN)
+        while not self._is_stopping:
+            if arrivals.poll(_WATCH_S * 1_000) and not self._is_stopping:
+                try:
+                    self._accept()
+                except (OSError, RuntimeError):  # No file or thread is to be had for now.
+                    time.sleep(_WATCH_S)
+            if time.monotonic() >= watched_at + _WATCH_S:
+                watched_at = time.monotonic()
+                for client in self._present():
+                    if client.channel.has_hung_up():
+                        client.cancel("The client has gone.")
+
+    def _accept(self) -> None:
+        connected, _ = self._socket.accept()
+        if len(self._clients) >= self._limits.max_pg_connections + _SPARE_CONNECTIONS:
+            with connected:
+                return connected.sendall(answers.fatal(self._too_many()))
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        id_ = next(self._ids) % _MAX_ID + 1
+        key = id_.to_bytes(4) + secrets.token_bytes(4)
+        client = _Client(Channel(connected, self._limits), id_, key)
+        with self._lock:
+            threading.Thread(target=self._serve, args=(client,), name="pg", daemon=True).start()
+            self._clients.add(client)
+        return None
+
+    def _serve(self, client: _Client) -> None:
+        try:
+            if connection := self._admit(client):
+                connection.serve()
+        except OSError:
+            pass
+        except Exception as raised:
+            client.channel.send(answers.fatal(presentable(raised)))
+        finally:
+            client.connection = None
+            client.channel.close()
+            with self._lock:
+                self._clients.remove(client)
+
+    def _admit(self, client: _Client) -> Connection | None:
+        channel = client.channel
+        channel.deadline = time.monotonic() + _LOGIN_S
+        first = handshake.greet(channel, self._tls)
+        if isinstance(first, messages.CancelRequest):
+            for other in self._present():
+                if hmac.compare_digest(other.key, first.key):
+                    other.cancel("The query was cancelled by its client.")
+            return None
+        self._backend.admission.check_open()
+        user = first.parameters.get("user", "")
+        principal = handshake.authenticate(channel, self._member.authenticator, user)
+        session = Session(self._backend, client.id, user, principal, self._database(first))
+        session.begin_with(handshake.settings_of(first))
+        with self._lock:
+            if sum(bool(c.connection) for c in self._clients) >= self._limits.max_pg_connections:
+                raise self._too_many()
+            stalls = self._backend.admission.stalls
+            client.connection = Connection(channel, session, self._limits, stalls)
+        channel.deadline = None
+        channel.send(answers.backend_key(client.key))
+        return client.connection
+
+    def _database(self, startup: messages.Startup) -> str:
+        """A client that was given none asks for its user's name, or for PostgreSQL's default."""
+        name = startup.parameters.get("database", "")
+        is_a_guess = name in ("", "postgres", startup.parameters.get("user"))
+        is_known = name in self._member.catalog.databases
+        if is_a_guess and not (is_known or (name and name in self._member.refresh().databases)):
+            return DEFAULT_DATABASE
+        return name
+
+    def _too_many(self) -> PgError:
+        what = "The number of PostgreSQL connections to this frontend"
+        refusal = self._limits.refusal("max_pg_connections", what, "Close some")
+        return PgError(State.TOO_MANY_CONNECTIONS, refusal.message)

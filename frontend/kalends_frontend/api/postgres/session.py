@@ -1,0 +1,264 @@
+"""What a connection remembers between statements, and how each statement runs in that light."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from kalends.errors import CancelledError, Error, InternalError, OutcomeUnknownError
+from kalends_common.access.principal import Principal
+from kalends_common.calendar import UTC, Calendar, Precision
+from kalends_common.catalog.types import STRING
+from kalends_common.catalog.users import Right
+from kalends_common.precedence import Claim
+from kalends_frontend.api.admission import Admission
+from kalends_frontend.api.postgres import catalog, commands, describing, wire_types
+from kalends_frontend.api.postgres.catalog.functions import quote_ident
+from kalends_frontend.api.postgres.failures import PgError, State
+from kalends_frontend.api.postgres.statement import Statement
+from kalends_frontend.api.postgres.transaction import Transaction, refuse_to_undo
+from kalends_frontend.api.postgres.variables import Variables
+from kalends_frontend.execution import Cancellation
+from kalends_frontend.request import Request, Services
+from kalends_frontend.result import Result, ResultColumn
+from kalends_frontend.settings import Settings
+from kalends_frontend.sql import syntax
+from kalends_frontend.sql.binder import bind_select
+from kalends_frontend.sql.syntax import Parameter
+from kalends_frontend.statements import Statements
+
+NO_CALENDAR = Calendar(UTC, Precision.NS)
+"""For a result without timestamps."""
+
+_PERHAPS_DONE = (OutcomeUnknownError, CancelledError, InternalError)
+_COLUMNS_OF_WRITES = {("CREATE", "TOKEN"): (ResultColumn("token", STRING),)}
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What all the connections of a frontend share."""
+
+    services: Services
+    statements: Statements
+    admission: Admission
+
+
+class Outcome(NamedTuple):
+    result: Result
+    tag: Callable[[int], str]
+    """Of the number of rows."""
+
+
+class Session:
+    def __init__(
+        self, backend: Backend, id_: int, user: str, principal: Principal, database: str
+    ) -> None:
+        self._backend, self._id, self._principal = backend, id_, principal
+        self._cluster, self._user = backend.services.cluster, principal.name or user
+        self._database = self._cluster.with_catalog(
+            lambda known: principal.session_database(known, database)
+        )
+        self._initial = self._variables = Variables()
+        self.transaction: Transaction | None = None
+        self.writes = 0
+        """Statements that changed something, or may have."""
+
+    def begin_with(self, given: dict[str, str]) -> None:
+        """The settings that came with the connection, to which RESET returns."""
+        for name, value in given.items():
+            self._set(commands.Set(name, value))
+        self._initial = self._variables.without_request_id()
+
+    @property
+    def status(self) -> bytes:
+        return b"I" if self.transaction is None else b"E" if self.transaction.has_failed else b"T"
+
+    @property
+    def wants_warnings(self) -> bool:
+        return self._variables.wants_warnings
+
+    def shown(self) -> dict[str, str]:
+        """Every variable, by its name in lower case."""
+        return self._variables.shown(self._database.time_zone) | {
+            "search_path": quote_ident(self._database.name),
+            "session_authorization": self._user,
+            "transaction_read_only": "on" if self._is_read_only else "off",
+        }
+
+    def check_usable(self, statement: Statement) -> None:
+        """A transaction that has failed takes nothing but its end."""
+        match statement.command:
+            case commands.End() | commands.Savepoint(commands.SavepointAction.ROLLBACK):
+                return
+        if self.transaction and self.transaction.has_failed and not statement.is_empty:
+            message = (
+                "A statement of this transaction failed, so the rest are skipped. ROLLBACK it."
+            )
+            raise PgError(State.FAILED_TRANSACTION, message)
+
+    def run(self, statement: Statement, values: Sequence[Parameter], end: Cancellation) -> Outcome:
+        """The caller cancels `end` when it is done with the result."""
+        if isinstance(statement.command, commands.OfSession):
+            return self._command(statement.command)
+        held = ExitStack()
+        held.enter_context(self._backend.admission.admit(end))
+        end.on_cancel(held.close)
+        if statement.of_catalog:
+            view = self._view()
+            if timeout_ms := self._settings().query_timeout_ms:
+                end.cancel_after(timeout_ms)
+            answer = catalog.prepare(statement.text, statement.of_catalog, values, view, end)
+            return Outcome(Result(NO_CALENDAR, *answer), statement.tag)
+        run = self._write if statement.writes else self._execute
+        result = run(statement.text, values, end)
+        if statement.words == ("ALTER", "USER"):
+            self._principal = self._principal.with_new_password(self._cluster.member.catalog)
+        return Outcome(result, statement.tag)
+
+    def parameter_types(self, statement: Statement, stated: Sequence[int]) -> Sequence[int]:
+        is_ours = not (statement.command or statement.of_catalog or statement.is_empty)
+        if not is_ours or {*stated}.isdisjoint(wire_types.UNSTATED):
+            return [wire_types.TEXT.oid if oid in wire_types.UNSTATED else oid for oid in stated]
+        request = self._request(statement, ())
+        return self._cluster.with_catalog(
+            lambda known: describing.parameter_types(request.context(known), statement.tree, stated)
+        )
+
+    def columns(self, statement: Statement, oids: Sequence[int]) -> tuple[ResultColumn, ...]:
+        """Without reading or changing any table."""
+        if not statement.only_reads:
+            return _COLUMNS_OF_WRITES.get(statement.words, ())
+        tree = None if statement.command else statement.tree
+        values = describing.samples(tree, oids) if tree else []
+        end = Cancellation()
+        try:
+            if isinstance(tree, syntax.Explain):
+                return self._execute("EXPLAIN SELECT 1", (), end).columns
+            if statement.of_catalog or not isinstance(tree, syntax.Select):
+                return self.run(statement, values, end).result.columns
+            request = self._request(statement, values)
+            with self._backend.admission.admit():
+                query = self._cluster.with_catalog(lambda c: bind_select(request.context(c), tree))
+            return tuple(ResultColumn(column.name, column.ref.type) for column in query.columns)
+        finally:
+            end.cancel()
+
+    def reset(self) -> None:
+        self._set(commands.Set(None, None))
+
+    @property
+    def _is_read_only(self) -> bool:
+        return (self.transaction or self._variables).is_read_only
+
+    def _settings(self) -> Settings:
+        return replace(self._variables.settings(self._database.name), principal=self._principal)
+
+    def _request(self, statement: Statement, values: Sequence[Parameter]) -> Request:
+        return Request(self._backend.services, statement.text, self._settings(), values)
+
+    def _execute(self, text: str, values: Sequence[Parameter], end: Cancellation) -> Result:
+        with Claim():
+            return self._backend.statements.execute(text, values, self._settings(), end)
+
+    def _write(self, text: str, values: Sequence[Parameter], end: Cancellation) -> Result:
+        if self._is_read_only:
+            message = "This transaction or session is READ ONLY. Write in one that is not."
+            raise PgError(State.READ_ONLY, message)
+        try:
+            result = self._execute(text, values, end)
+        except Exception as error:
+            self.writes += isinstance(error, _PERHAPS_DONE) or not isinstance(error, Error)
+            raise
+        finally:  # It would make every later write a repeat of this one.
+            self._variables = self._variables.without_request_id()
+        self.writes += 1
+        return result
+
+    def _view(self) -> catalog.View:
+        known = self._cluster.member.refresh()
+        database = self._principal.session_database(known, self._database.name)
+        readable = self._principal.databases(known, Right.READ).values()
+        tables = [t for each in readable for t in known.tables_in(each).values()]
+        return catalog.View(database, list(readable), tables, self._user, self._id, self.shown())
+
+    def _command(self, command: commands.OfSession) -> Outcome:
+        result, tag, block = Result(NO_CALENDAR), "SET", self.transaction
+        match command:
+            case commands.Show(name):
+                value = pa.array([self.shown()[name.lower()]])
+                result.columns, tag = (ResultColumn(name, STRING),), "SHOW"
+                result.batches = iter([pa.record_batch([value], names=[name])])
+            case commands.Set():
+                self._set(command)
+            case commands.Begin(modes):
+                self.transaction, tag = block or Transaction(self._variables, self.writes), "BEGIN"
+                result.warnings += self._set_modes(modes, is_default=False)
+            case commands.SetModes(modes, is_default):
+                result.warnings += self._set_modes(modes, is_default=is_default)
+            case commands.End(commits):
+                tag = self._end(block, commits) if block else "COMMIT" if commits else "ROLLBACK"
+                if block is None and not commits:
+                    result.warnings.append("There is no transaction, and nothing was rolled back.")
+            case commands.Savepoint(action):
+                self._savepoint(command)
+                tag = action.name
+            case commands.Unlisten():
+                tag = "UNLISTEN"
+        return Outcome(result, lambda _: tag)
+
+    def _set(self, command: commands.Set) -> None:
+        def changed(variables: Variables) -> Variables:
+            if command.name is None:
+                return self._initial
+            if command.value is None:
+                return variables.resetting(command.name, self._initial)
+            return variables.setting(command.name, command.value)
+
+        if (command.name or "").lower() == "search_path":
+            return self._check_search_path(command.value)
+        variables = changed(self._variables)
+        if self.transaction and not command.is_local:
+            self.transaction.lasting = changed(self.transaction.lasting)
+        if self.transaction or not command.is_local:
+            self._variables = variables
+        return None
+
+    def _check_search_path(self, path: str | None) -> None:
+        schemas = (each.strip(' "') for each in (path or self._database.name).split(","))
+        if (
+            next((s for s in schemas if s not in ("$user", "pg_catalog")), "")
+            != self._database.name
+        ):
+            message = "search_path is always the session's database. Connect to another, or write "
+            raise PgError(State.BAD_SETTING, message + "other.table.")
+
+    def _set_modes(self, modes: commands.Modes, *, is_default: bool) -> list[str]:
+        if modes.is_read_only is not None:
+            if is_default:
+                self._set(commands.Set("default_transaction_read_only", str(modes.is_read_only)))
+            elif self.transaction:
+                self.transaction.is_read_only = modes.is_read_only
+        warning = "Each statement has its own snapshot, as with READ COMMITTED."
+        return [warning] * modes.wants_snapshot
+
+    def _end(self, block: Transaction, commits: bool) -> str:
+        self.transaction = None
+        if commits and not block.has_failed:
+            self._variables = block.lasting.without_request_id()
+            return "COMMIT"
+        self._variables = block.start.variables.without_request_id()
+        refuse_to_undo(self.writes - block.start.writes, "BEGIN")
+        return "ROLLBACK"
+
+    def _savepoint(self, command: commands.Savepoint) -> None:
+        if (block := self.transaction) is None:
+            raise PgError(State.NO_TRANSACTION, "Savepoints are in transactions. BEGIN one.")
+        match command.action:
+            case commands.SavepointAction.SAVEPOINT:
+                block.save(command.name, self._variables, self.writes)
+            case commands.SavepointAction.RELEASE:
+                block.release(command.name)
+            case commands.SavepointAction.ROLLBACK:
+                self._variables = block.return_to(command.name, self.writes).without_request_id()

@@ -1,0 +1,71 @@
+"""Ends the calls to a datanode that is paused or cut off, which would otherwise just wait.
+
+It takes two witnesses, so that a busy datanode is left to finish: the config nodes must hold it
+dead, and it must have lost a region or left a call of this frontend's unanswered.
+"""
+
+import threading
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.cluster.member import Member
+
+_TICK_S = 0.2
+_PROBE_TIMEOUT_S = 1.0
+
+
+class CallMonitor:
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._probes: dict[str, Any] = {}
+        self._silent: set[str] = set()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="lookout", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def is_silent(self, name: str) -> bool:
+        return name in self._silent and name in self._member.dead
+
+    def _watch(self) -> None:
+        before = self._member.catalog
+        while not self._stopped.wait(_TICK_S):
+            catalog = self._member.catalog
+            suspects = self._member.dead & catalog.nodes.keys() - {self._member.node.name}
+            self._silent &= suspects
+            self._probes = {name: call for name, call in self._probes.items() if name in suspects}
+            for name in suspects:
+                address = catalog.nodes[name].address
+                if self._let_a_probe_lapse(name) or _lost_a_region(name, before, catalog):
+                    self._member.channels.sever(address)
+                    self._probes.pop(name, None)
+                if name not in self._probes:
+                    check = self._member.channels.stub(health_pb2_grpc.HealthStub, address).Check
+                    request = health_pb2.HealthCheckRequest()
+                    self._probes[name] = check.future(request, timeout=_PROBE_TIMEOUT_S)
+            before = catalog
+
+    def _let_a_probe_lapse(self, name: str) -> bool:
+        if name not in self._probes or not self._probes[name].done():
+            return False
+        if self._probes.pop(name).code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+            self._silent.add(name)
+        else:
+            self._silent.discard(name)
+        return name in self._silent
+
+
+def _lost_a_region(name: str, before: Catalog, after: Catalog) -> bool:
+    return before is not after and any(
+        old.primary == name != after.regions.get(old.id, old).primary
+        for old in before.regions.values()
+    )

@@ -1,0 +1,149 @@
+"""The cluster as a frontend sees it, through a cached catalog that it corrects when refused."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, TypeVar
+
+import grpc
+
+from kalends.errors import NotFoundError, OutcomeUnknownError, SemanticError, UnavailableError
+from kalends.v1 import config_pb2, datanode_pb2
+from kalends.v1.config_pb2_grpc import ConfigServiceStub
+from kalends.v1.datanode_pb2_grpc import DatanodeServiceStub
+from kalends_common.catalog import names
+from kalends_common.catalog.catalog import Catalog, Region, Role
+from kalends_common.catalog.schema import Table
+from kalends_common.cluster.member import Member
+from kalends_frontend.cluster import failover
+from kalends_frontend.cluster.call_monitor import CallMonitor
+from kalends_frontend.cluster.failover import Patience, calling_datanode
+
+_T = TypeVar("_T")
+
+_MAX_REPLANS = 20
+_SYNC_TIMEOUT_S = 3.0
+_FENCE_TIMEOUT_S = 10.0
+
+
+class Cluster:
+    def __init__(self, member: Member) -> None:
+        self.member = member
+        self.lookout = CallMonitor(member)
+
+    def with_catalog(self, work: Callable[[Catalog], _T]) -> _T:
+        """Runs `work` on the cached catalog, and again on a newer one if that may be the trouble.
+
+        It waits out a failover too. So `work` must be safe to repeat, as a write under its id is.
+        """
+        catalog, patience, replans = self.member.catalog, Patience(self.member), 0
+        while True:
+            try:
+                return work(catalog)
+            except failover.PASSING as error:
+                if (newer := patience.wait(catalog, error)) is None:
+                    raise failover.final(error) from None
+            except (NotFoundError, SemanticError):
+                replans += 1
+                if replans > _MAX_REPLANS or (newer := self._newer_than(catalog)) is None:
+                    raise
+            catalog = newer
+
+    def change(
+        self,
+        method: Callable[
+            [ConfigServiceStub], "grpc.UnaryUnaryMultiCallable[_T, config_pb2.Changed]"
+        ],
+        request: _T,
+    ) -> Catalog:
+        """Changes the catalog, and returns one that holds the change.
+
+        The datanodes are told too, so that they refuse other frontends' plans for the old tables.
+        One that cannot be told learns from its next request or heartbeat, or when it starts.
+        """
+        version = self.member.config.change(method, request).catalog_version
+        catalog = self.member.catalog_since(version)
+        sync = datanode_pb2.SyncCatalogRequest(version=version)
+        calls = [
+            self.datanode(catalog, node.name).SyncCatalog.future(sync, timeout=_SYNC_TIMEOUT_S)
+            for node in catalog.nodes.values()
+            if node.role.plays(Role.DATANODE) and not self.lookout.is_silent(node.name)
+        ]
+        for call in calls:
+            call.exception()
+        return catalog
+
+    def fence(self, catalog: Catalog, table: Table) -> None:
+        """Returns once the table's primaries have finished all that an older catalog allowed."""
+        regions = catalog.databases[table.database].regions_of(table)
+
+        def tell(newest: Catalog) -> None:
+            for name, region_ids in by_datanode(_as_in(newest, regions)).items():
+                sync = datanode_pb2.SyncCatalogRequest(
+                    version=newest.version, region_ids=region_ids
+                )
+                with calling_datanode(name, region_ids):
+                    try:
+                        self.datanode(newest, name).SyncCatalog(sync, timeout=_FENCE_TIMEOUT_S)
+                    except grpc.RpcError as failure:
+                        if not _is_not_listening(failure):  # If so, it reads one as it starts.
+                            raise
+
+        try:
+            self.with_catalog(tell)
+        except (UnavailableError, OutcomeUnknownError) as error:
+            raise OutcomeUnknownError(
+                f"The change is made, but a write to {names.quote(table.name)} that was under way "
+                f"may still land, so check that table later. {error.message}"
+            ) from None
+
+    def datanode(self, catalog: Catalog, name: str) -> DatanodeServiceStub:
+        return self.member.channels.stub(DatanodeServiceStub, catalog.nodes[name].address)
+
+    def ask_datanodes(
+        self,
+        regions: Collection[Region],
+        method: Callable[[DatanodeServiceStub], Any],
+        request: Any,
+    ) -> dict[str, Any]:
+        """Sends each primary the request, with its own `region_ids`, and gives their answers."""
+
+        def ask(catalog: Catalog) -> dict[str, Any]:
+            shares, calls = by_datanode(_as_in(catalog, regions)), {}
+            for name, region_ids in shares.items():
+                own = type(request)(region_ids=region_ids)
+                own.MergeFrom(request)
+                calls[name] = method(self.datanode(catalog, name)).future(own)
+            answers = {}
+            for name, call in calls.items():
+                with calling_datanode(name, shares[name]):
+                    answers[name] = call.result()
+            return answers
+
+        return self.with_catalog(ask)
+
+    def _newer_than(self, catalog: Catalog) -> Catalog | None:
+        try:
+            current = self.member.refresh()
+        except UnavailableError:
+            return None
+        return current if current.version > catalog.version else None
+
+
+def by_datanode(regions: Iterable[Region]) -> dict[str, list[int]]:
+    """The regions' ids, by the name of the datanode that serves them."""
+    found: dict[str, list[int]] = {}
+    for region in regions:
+        found.setdefault(region.primary, []).append(region.id)
+    return found
+
+
+def _as_in(catalog: Catalog, regions: Iterable[Region]) -> list[Region]:
+    """Without those that have been dropped."""
+    return [catalog.regions[region.id] for region in regions if region.id in catalog.regions]
+
+
+def _is_not_listening(failure: grpc.RpcError) -> bool:
+    return "connection refused" in (failure.details() or "").lower()
+
+
+def table_version(table: Table) -> datanode_pb2.TableVersion:
+    return datanode_pb2.TableVersion(id=table.id, version=table.version)

@@ -1,0 +1,106 @@
+"""Which region holds a series. Stored data depends on this, so it may never change.
+
+A series' shard key is its non-NULL tags among the table's `shard_key` (by default all of them),
+sorted by name. Each is spelled `name NUL value NUL` in UTF-8, where a boolean is `true` or `false`,
+a timestamp is its ticks and a decimal is its digits as a whole number. The hash is the 8-byte
+BLAKE2b digest of that text, little-endian, and the region is the hash modulo the number of regions.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from hashlib import blake2b
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from kalends_common.catalog.catalog import Region
+from kalends_common.catalog.schema import Table
+from kalends_common.catalog.types import MAX_DIGITS
+from kalends_common.columnar.arrays import grouped
+from kalends_common.limits import MIB
+from kalends_common.memo import Memo, Memory
+from kalends_common.writes.rows import Rows, encode_columns
+
+_NOTHING = pa.scalar("")
+_NUL = pa.scalar("\0")
+_ARRAY_BYTES = 1_024
+"""What an Arrow array takes besides its values, at most."""
+
+
+class _Homes(NamedTuple):
+    """How some series are spread over regions."""
+
+    regions: NDArray[np.uint16]
+    """For each series."""
+    places: NDArray[np.int32]
+    """For each series, its position among those of its region."""
+    tags: Mapping[int, Mapping[str, pa.Array]]
+    """Of each region that has series."""
+
+
+class Sharding:
+    """A collector sends the same series each time, so it remembers how whole sets were spread."""
+
+    def __init__(self) -> None:
+        self._hashes = Memo(_hash, max_key_bytes=32 * MIB)
+        self._homes: Memory[_Homes] = Memory(max_bytes=32 * MIB)
+
+    def split(
+        self, table: Table, regions: Sequence[Region], rows: Rows
+    ) -> Iterator[tuple[Region, Rows]]:
+        """Each region that gets rows, and those rows in their order."""
+        if not len(rows):
+            return
+        if len(regions) == 1:
+            yield regions[0], rows
+            return
+        if not np.bincount(rows.series, minlength=rows.series_count).all():
+            rows = rows.take(np.arange(len(rows)))
+        homes = self._homes_of(table, len(regions), rows)
+        if len(homes.tags) == 1:
+            yield regions[homes.regions[0]], rows
+            return
+        for number, positions in grouped(homes.regions.take(rows.series)):
+            series, indices = homes.places.take(rows.series.take(positions)), pa.array(positions)
+            fields = {name: values.take(indices) for name, values in rows.fields.items()}
+            part = Rows(homes.tags[number], series, rows.time.take(positions), fields)
+            yield regions[number], part
+
+    def _homes_of(self, table: Table, region_count: int, rows: Rows) -> _Homes:
+        encoded = encode_columns(rows.tags)
+        key = (table.shard_key, region_count, encoded)
+        if known := self._homes.get(key):
+            return known
+        hashes = np.array(self._hashes.each(_shard_keys(table, rows)), dtype=np.uint64)
+        regions = (hashes % np.uint64(region_count)).astype(np.uint16)
+        places, tags = np.empty(len(regions), np.int32), {}
+        for number, series in grouped(regions):
+            places[series], indices = np.arange(len(series)), pa.array(series)
+            tags[number] = {name: values.take(indices) for name, values in rows.tags.items()}
+        size_bytes = 3 * len(encoded) + _ARRAY_BYTES * len(tags) * (len(rows.tags) + 1)
+        return self._homes.keep(key, _Homes(regions, places, tags), size_bytes)
+
+
+def _hash(shard_key: bytes) -> int:
+    return int.from_bytes(blake2b(shard_key, digest_size=8).digest(), "little")
+
+
+def _shard_keys(table: Table, rows: Rows) -> list[bytes]:
+    pieces = []
+    for name in sorted(rows.tags.keys() & (table.shard_key or rows.tags.keys())):
+        pair = [pa.scalar(f"{name}\0", pa.string()), _spelled(rows.tags[name]), _NUL]
+        if rows.tags[name].null_count:
+            pair = [pc.binary_join_element_wise(*pair, _NOTHING).fill_null(_NOTHING)]
+        pieces += pair
+    if not pieces:
+        return [b""] * rows.series_count
+    keys: list[bytes] = pc.binary_join_element_wise(*pieces, _NOTHING).view(pa.binary()).to_pylist()
+    return keys
+
+
+def _spelled(values: pa.Array) -> pa.StringArray:
+    if pa.types.is_decimal(values.type):
+        values = values.view(pa.decimal128(MAX_DIGITS, 0))
+    return values if values.type == pa.string() else values.cast(pa.string())

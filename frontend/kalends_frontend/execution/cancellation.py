@@ -1,0 +1,94 @@
+"""Stops a statement's work from any thread."""
+
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import TracebackType
+from typing import TypeVar
+
+from kalends.errors import CancelledError
+from kalends_frontend.execution.timeouts import Timeouts
+
+_T = TypeVar("_T")
+
+_TIMEOUTS = Timeouts()
+
+
+class Cancellation:
+    """As a context, it turns whatever the stopped work raises into the reason for stopping."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._reason: str | None = None
+        self._actions: dict[Callable[[], object], None] = {}
+
+    def on_cancel(self, action: Callable[[], object]) -> None:
+        with self._lock:
+            if self._reason is None:
+                self._actions[action] = None
+                return
+        action()
+
+    def child(self) -> "Cancellation":
+        """One for a part of the work, which may also end on its own."""
+        child = Cancellation()
+
+        def forget() -> None:
+            with self._lock:
+                self._actions.pop(stop, None)
+
+        def stop() -> None:
+            child.cancel(self._reason or "")
+
+        self.on_cancel(stop)
+        child.on_cancel(forget)
+        return child
+
+    def owning(self, items: Iterator[_T]) -> Iterator[_T]:
+        """The same items. Cancelling frees their source at once, even if nobody reads on."""
+        source = [items]
+        self.on_cancel(source.clear)
+
+        def step() -> _T | None:
+            held = source.copy()
+            self.check()
+            return next(held[0], None)
+
+        def read() -> Iterator[_T]:
+            while (item := step()) is not None:
+                yield item
+
+        return read()
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self._reason is not None
+
+    def cancel(self, reason: str = "The query was cancelled.") -> None:
+        with self._lock:
+            self._reason = self._reason or reason
+            actions, self._actions = self._actions, {}
+        for action in actions:
+            action()
+
+    def close(self) -> None:
+        self.cancel()
+
+    def cancel_after(self, timeout_ms: int) -> None:
+        reason = f"The query ran past query_timeout, {timeout_ms:,} ms. Narrow it, or raise that."
+        action = partial(self.cancel, reason)
+        _TIMEOUTS.add(action, timeout_ms / 1000)
+        self.on_cancel(lambda: _TIMEOUTS.remove(action))
+
+    def check(self) -> None:
+        if self._reason is not None:
+            raise CancelledError(self._reason)
+
+    def __enter__(self) -> None:
+        self.check()
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if isinstance(error, Exception):
+            self.check()

@@ -1,0 +1,83 @@
+"""FILL: gives each group every bucket, as a matrix with a row for each group."""
+
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from kalends_common.calendar import Buckets, Ticks
+from kalends_common.limits import Limits
+from kalends_common.writes.rows import number_distinct, whole
+from kalends_frontend.planner.plan import Fill, outputs
+from kalends_frontend.sql.syntax import FillMode
+
+_Cells: TypeAlias = NDArray[np.intp]
+"""For each group and bucket, the position of an input row, or -1."""
+
+
+def fill(node: Fill, rows: pa.Table, limits: Limits) -> pa.RecordBatch:
+    if rows[node.time.name].null_count:
+        rows = rows.filter(rows[node.time.name].is_valid())
+    columns = dict(zip(rows.column_names, map(whole, rows.columns), strict=True))
+    times = columns[node.time.name].to_numpy()
+    keys = [columns[key.name] for key in node.keys]
+    groups, examples = number_distinct(keys, len(times))
+    group_count = len(examples) if keys else 1
+    starts = _bucket_starts(node, times, group_count, limits)
+
+    cells = np.full((group_count, len(starts)), -1, dtype=np.intp)
+    cells[groups, np.searchsorted(starts, times)] = np.arange(len(times))
+    arrays = [
+        pa.array(np.tile(starts, group_count)),
+        *(key.take(np.repeat(examples, len(starts))) for key in keys),
+        *(_filled(node.mode, columns[ref.name], cells, starts) for ref in node.filled),
+        *(_take(columns[ref.name], cells) for ref in node.counts),
+    ]
+    return pa.record_batch(arrays, names=[ref.name for ref in outputs(node)])
+
+
+def _bucket_starts(node: Fill, times: Ticks, group_count: int, limits: Limits) -> Ticks:
+    def check(count: int) -> None:
+        total = count * max(group_count, 1)
+        remedy = "Use wider buckets or a shorter range"
+        limits.check("max_buckets", total, f"FILL's {total:,} buckets", remedy)
+
+    if isinstance(node.buckets, Buckets):
+        check(len(node.buckets))
+        return node.buckets.starts
+    grid, first, last = node.buckets.grid, node.buckets.first, node.buckets.last
+    if len(times):
+        first = int(times.min()) if first is None else first
+        last = int(times.max()) if last is None else last
+    if first is None or last is None:
+        return times
+    # The first bucket may start before a lower bound that is the only one.
+    last = max(first, last)
+    check(grid.count_between(first, last))
+    return grid.starts_between(first, last)
+
+
+def _filled(mode: FillMode, values: pa.Array, cells: _Cells, starts: Ticks) -> pa.Array:
+    if mode is FillMode.NULL or not len(values):
+        return _take(values, cells)
+    known = (cells >= 0) & np.asarray(values.is_valid())[cells]
+    buckets = np.arange(len(starts))
+    before = np.maximum.accumulate(np.where(known, buckets, -1), axis=1)
+    previous = np.where(before >= 0, np.take_along_axis(cells, before, axis=1), -1)
+    if mode is FillMode.PREVIOUS:
+        return _take(values, previous)
+
+    after = np.minimum.accumulate(np.where(known, buckets, len(starts))[:, ::-1], axis=1)[:, ::-1]
+    between = (before >= 0) & (after < len(starts))
+    after = np.where(between, after, 0)
+    numbers = values.to_numpy(zero_copy_only=False)
+    low, high = numbers[previous], numbers[np.take_along_axis(cells, after, axis=1)]
+    ticks = starts.view(np.uint64)  # Differences past 63 bits do not wrap here.
+    with np.errstate(all="ignore"):
+        slope = (high - low) * ((ticks - ticks[before]) / (ticks[after] - ticks[before]))
+        return pa.array(np.where(known, low, low + slope).ravel(), mask=~between.ravel())
+
+
+def _take(values: pa.Array, cells: _Cells) -> pa.Array:
+    return values.take(pa.array(cells.ravel(), mask=cells.ravel() < 0))

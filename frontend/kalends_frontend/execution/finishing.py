@@ -1,0 +1,179 @@
+"""The last operators of a plan, in Arrow and NumPy, for rows that are few enough to hold.
+
+Once datanodes have aggregated, little is left but to merge, divide and sort, and starting the
+engine would cost more than that. The engine is the plain twin, and takes whatever this declines.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kalends.errors import Error
+from kalends_common import engine
+from kalends_common.catalog.types import DOUBLE
+from kalends_common.columnar.grouping import (
+    Numbered,
+    are_distinct,
+    ascending,
+    numbered,
+    packed,
+    rises,
+)
+from kalends_common.plan.expressions import Expression, Ref
+from kalends_common.writes.rows import whole
+from kalends_frontend.planner import plan as plans
+from kalends_frontend.planner.changes import Changes
+from kalends_frontend.planner.plan import AggregateCall, Plan, SortKey
+
+_Step: TypeAlias = plans.Filter | plans.Compute | plans.Aggregate | plans.Order
+
+_ZERO = pa.scalar(0.0)
+_MERGES = {"total": "sum", "sum": "sum", "min": "min", "max": "max", "first": "", "last": ""}
+"""Each gives a lone state back as it is. Those with a name, Arrow can merge."""
+
+
+@dataclass(frozen=True)
+class _Rows:
+    columns: Mapping[str, pa.Array]
+    count: int
+    encoded: Mapping[str, pa.DictionaryArray] = field(default_factory=dict)
+    """Of the columns that were grouped by, which are mostly sorted by next."""
+
+    def take(self, positions: np.ndarray) -> "_Rows":
+        indices = pa.array(positions)
+        return _Rows({n: each.take(indices) for n, each in self.columns.items()}, len(positions))
+
+    def encode(self, expression: Expression) -> pa.DictionaryArray:
+        if isinstance(expression, Ref) and expression.name in self.encoded:
+            return self.encoded[expression.name]
+        values = engine.evaluate(expression, self.columns, self.count)
+        if expression.type == DOUBLE:  # Arrow tells -0.0 from 0.0, and adding makes them one.
+            values = pc.add(values, 0.0)
+        return pc.dictionary_encode(values, null_encoding="encode")
+
+
+@dataclass(frozen=True)
+class Finish:
+    input: Plan
+    steps: Sequence[_Step]
+    """From the input up."""
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Finish | None":
+        """None unless the engine too would read all the input before it gave a row."""
+        steps: list[_Step] = []
+        while isinstance(plan, _Step):
+            if not all(map(engine.suits_arrow, plans.expressions(plan))):
+                return None
+            steps.insert(0, plan)
+            plan = plan.input
+        if any(isinstance(step, plans.Aggregate) and not _merges_states(step) for step in steps):
+            return None
+        is_held = isinstance(plan, plans.Values | plans.Fill) and not isinstance(plan, Changes)
+        is_scanned = isinstance(plan, plans.Scan) and any(
+            isinstance(step, plans.Order) and step.keys for step in steps
+        )
+        return cls(plan, steps) if is_held or is_scanned or _gives_states(plan) else None
+
+    def run(self, table: pa.Table, columns: Sequence[Ref]) -> list[pa.Array] | None:
+        """None if these rows need the engine after all, if only to say what is wrong with them."""
+        given = dict(zip(table.column_names, map(whole, table.columns), strict=True))
+        rows: _Rows | None = _Rows(given, len(table))
+        try:
+            for step in self.steps:
+                rows = rows and _after(step, rows)
+        except Error:
+            return None
+        return [rows.columns[ref.name] for ref in columns] if rows else None
+
+
+def _gives_states(plan: Plan) -> bool:
+    plan = plan.input if isinstance(plan, plans.Bucket) else plan
+    return isinstance(plan, plans.Scan) and plan.fragment.aggregation is not None
+
+
+def _merges_states(aggregate: plans.Aggregate) -> bool:
+    """No sum of partial sums can overflow unnoticed, as one of a table's own values could."""
+    below = aggregate.input
+    while isinstance(below, plans.Filter | plans.Compute):
+        below = below.input
+    return (
+        _gives_states(below)
+        and all(key.type != DOUBLE for key in aggregate.keys)
+        and all(call.function in _MERGES and not call.distinct for call in aggregate.calls.values())
+    )
+
+
+def _after(step: _Step, rows: _Rows) -> _Rows | None:
+    columns, count = rows.columns, rows.count
+    match step:
+        case plans.Filter(_, condition):
+            return rows.take(np.flatnonzero(engine.mask(condition, columns, count)))
+        case plans.Compute(_, values):
+            added = {ref.name: engine.evaluate(v, columns, count) for ref, v in values.items()}
+            return _Rows({**columns, **added}, count, rows.encoded)
+        case plans.Aggregate(_, keys, calls):
+            named = {ref.name: engine.evaluate(key, columns, count) for ref, key in keys.items()}
+            return _merged(named, calls, rows)
+        case plans.Order(_, (SortKey(Ref(name), False), *_), None, 0) if rises(columns[name]):
+            return rows
+        case plans.Order(_, sort_keys, limit, offset):
+            order = _order(sort_keys, rows)
+            return None if order is None else rows.take(order[min(offset, count) :][:limit])
+
+
+def _merged(
+    keys: Mapping[str, pa.Array], calls: Mapping[Ref, AggregateCall], rows: _Rows
+) -> _Rows | None:
+    states = {ref.name: _states(call, rows) for ref, call in calls.items()}
+    if not keys and not rows.count:
+        return None
+    if any(map(rises, keys.values())):
+        return _Rows({**keys, **states}, rows.count)
+    encoded = {
+        name: pc.dictionary_encode(key, null_encoding="encode") for name, key in keys.items()
+    }
+    groups = packed(map(numbered, encoded.values()), rows.count)
+    if are_distinct(groups):
+        return _Rows({**keys, **states}, rows.count, encoded)
+    merges = [(ref.name, _MERGES[call.function]) for ref, call in calls.items()]
+    if not all(merge and not _has_nan(states[name]) for name, merge in merges):
+        return None
+    table = pa.table({"group": groups.numbers, "row": np.arange(rows.count), **states})
+    table = table.group_by("group", use_threads=False).aggregate([("row", "min"), *merges])
+    merged = {name: whole(table[f"{name}_{merge}"]) for name, merge in merges}
+    firsts = _Rows(keys, rows.count).take(table["row_min"].to_numpy())
+    return _Rows({**firsts.columns, **merged}, len(table))
+
+
+def _states(call: AggregateCall, rows: _Rows) -> pa.Array:
+    states = engine.evaluate(call.arguments[0], rows.columns, rows.count)
+    if call.function in ("sum", "first", "last") and call.type == DOUBLE:
+        return pc.add(states, _ZERO)  # From the engine, these never give -0.0.
+    return states
+
+
+def _order(keys: Sequence[SortKey], rows: _Rows) -> np.ndarray | None:
+    """Each key is replaced by its rank among its few distinct values, which sorts far faster."""
+    ranked = []
+    for key in keys:
+        encoded = rows.encode(key.value)
+        if _has_nan(encoded.dictionary):
+            return None
+        order = pc.array_sort_indices(
+            encoded.dictionary,
+            order="descending" if key.descending else "ascending",
+            null_placement="at_start" if key.nulls_first else "at_end",
+        ).to_numpy()
+        ranks = np.empty(len(order), np.int32)
+        ranks[order] = np.arange(len(order))
+        ranked.append(Numbered(ranks.take(encoded.indices.to_numpy()), len(order)))
+    return ascending(packed(ranked, rows.count))
+
+
+def _has_nan(values: pa.Array) -> bool:
+    return bool(values.type == pa.float64() and pc.is_nan(values).true_count)

@@ -1,0 +1,188 @@
+"""A scan as calls to datanodes: one to each, all at once. If any fails, the scan fails."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import grpc
+import numpy as np
+import pyarrow as pa
+
+from kalends.errors import OutOfRangeError
+from kalends.v1 import datanode_pb2
+from kalends_common.calendar import MIN_TICKS, Grid
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.plan.fragments import FixedSlices, Fragment, ListedSlices, TimeRange
+from kalends_frontend.cluster.cluster import Cluster, by_datanode, table_version
+from kalends_frontend.cluster.failover import calling_datanode
+from kalends_frontend.execution.cancellation import Cancellation
+from kalends_frontend.planner.plan import Scan
+from kalends_frontend.planner.push_aggregates import MAX_LISTED_SLICES
+from kalends_frontend.result import Stats
+
+# Up to this many edges cost less to list in vain than to ask where the rows are.
+_MAX_GUESSED_SLICES = 2_000
+_MAX_RELISTINGS = 3
+_SHORT_HEAD_ROWS = 10_000
+
+_EACH_INSTANT = FixedSlices(0, 1)
+_NO_SLICES = ListedSlices(np.empty(0, dtype=np.int64), MIN_TICKS)
+
+
+@dataclass
+class CallReport:
+    """What one datanode did for one scan."""
+
+    datanode: str
+    rows: int = 0
+    size_bytes: int = 0
+    last: datanode_pb2.ScanResponse = field(default_factory=datanode_pb2.ScanResponse)
+    """Its closing message; empty if the query stopped reading before that."""
+
+
+@dataclass
+class Scanner:
+    """Runs the scans of one try at a statement, and adds up what they report."""
+
+    cluster: Cluster
+    catalog: Catalog
+    query_id: str
+    cancellation: Cancellation
+    dynamic_filter_wait_ms: int
+    stats: Stats
+    pin_id: str = ""
+    reads_held: bool = False
+    """Whether scans see the expired rows that are held for continuous queries."""
+    counts_everywhere: bool = False
+    """Whether datanodes that the shard key rules out are asked all the same, for their totals."""
+    reports: dict[Scan, list[CallReport]] = field(default_factory=dict)
+    withheld_filters: set[int] = field(default_factory=set)
+    """Those that will never be sent, and that no scan should wait for."""
+    applied_filters: set[int] = field(default_factory=set)
+    offsets: dict[int, int] = field(default_factory=dict)
+    """The log offset at which each region was first read."""
+
+    def datanodes(self, scan: Scan) -> dict[str, list[int]]:
+        """Those to ask, each with all its regions of the table."""
+        shares = by_datanode(self.catalog.databases[scan.table.database].regions_of(scan.table))
+        if scan.region_ids is None or self.counts_everywhere:
+            return shares
+        return {name: ids for name, ids in shares.items() if scan.region_ids.intersection(ids)}
+
+    def open(self, scan: Scan) -> Iterator[pa.RecordBatch]:
+        """Returns once every datanode has begun to answer, so that a refusal precedes any row."""
+        calls = [_Call(self, scan, *share) for share in self.datanodes(scan).items()]
+        self.reports[scan] = [call.report for call in calls]
+        # In rounds, so that no datanode waits for its slices until another has finished its scan.
+        waiting = calls
+        while waiting:
+            for call in waiting:
+                call.negotiate()
+            waiting = [call for call in waiting if not call.is_accepted]
+        batches = itertools.chain.from_iterable(call.batches() for call in calls)
+        # A LIMIT would stop reading before the statistics, which come last.
+        head = None if scan.fragment.aggregation else scan.fragment.head
+        is_short = head is not None and head.rows <= _SHORT_HEAD_ROWS
+        return iter(list(batches)) if is_short else batches
+
+
+class _Call:
+    def __init__(self, scanner: Scanner, scan: Scan, datanode: str, region_ids: list[int]) -> None:
+        self._scanner, self._scan = scanner, scan
+        self.report = CallReport(datanode)
+        kept = set(region_ids) if scan.region_ids is None else scan.region_ids
+        self._region_ids = [id_ for id_ in region_ids if id_ in kept]
+        self._skipped_ids = [id_ for id_ in region_ids if id_ not in kept]
+        ranges = scan.fragment.time_ranges
+        reach = TimeRange(ranges[0].first, ranges[-1].last) if ranges else TimeRange(0, 0)
+        guess = _slices(scan.grid, reach, _MAX_GUESSED_SLICES) or _NO_SLICES if scan.grid else None
+        # Rows may arrive in new buckets between two tries, but cannot outrun the last resort.
+        self._listings = itertools.repeat(MAX_LISTED_SLICES, _MAX_RELISTINGS)
+        self._first: datanode_pb2.ScanResponse | None = None
+        self.is_accepted = False
+        self._send(guess)
+
+    def negotiate(self) -> None:
+        """Waits for the first answer. If that asks for other slices, sends them."""
+        response = self._first = self._receive()
+        if response is None or not response.HasField("uncovered"):
+            self.is_accepted = True
+            return
+        assert self._scan.grid is not None
+        reach = TimeRange.from_proto(response.uncovered)
+        self._send(_slices(self._scan.grid, reach, next(self._listings, 0)) or _EACH_INSTANT)
+
+    def _send(self, slices: FixedSlices | ListedSlices | None) -> None:
+        scanner, fragment = self._scanner, self._scan.fragment
+        if slices is not None and fragment.aggregation is not None:
+            fragment = replace(fragment, aggregation=replace(fragment.aggregation, slices=slices))
+        if scanner.withheld_filters:
+            filters = (f for f in fragment.dynamic_filters if f.id not in scanner.withheld_filters)
+            fragment = replace(fragment, dynamic_filters=tuple(filters))
+        request = datanode_pb2.ScanRequest(
+            table=table_version(self._scan.table),
+            region_ids=self._region_ids,
+            fragment=fragment.to_proto(),
+            query_id=scanner.query_id,
+            skipped_region_ids=self._skipped_ids,
+            pin_id=scanner.pin_id,
+            reads_held=scanner.reads_held,
+            dynamic_filter_wait_ms=min(scanner.dynamic_filter_wait_ms, 2**32 - 1),
+        )
+        self._fragment: Fragment = fragment
+        self._stream: Any = scanner.cluster.datanode(scanner.catalog, self.report.datanode).Scan(
+            request
+        )
+        scanner.cancellation.on_cancel(self._stream.cancel)
+
+    def _receive(self) -> datanode_pb2.ScanResponse | None:
+        with self._scanner.cancellation:
+            try:
+                return next(self._stream, None)
+            except grpc.RpcError:
+                with calling_datanode(self.report.datanode, self._region_ids):
+                    raise
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        response, self._first = self._first, None
+        scan, report = self._scan, self.report
+        schema = self._fragment.output_schema(scan.table)
+        aggregation = self._fragment.aggregation
+        unbinned = scan.grid if aggregation and aggregation.slices is _EACH_INSTANT else None
+        while response is not None:
+            if data := response.batch:
+                columns = pa.ipc.read_record_batch(pa.py_buffer(data), schema).columns
+                if unbinned is not None:
+                    columns[0] = pa.array(unbinned.floor(columns[0].to_numpy()))
+                report.rows += len(columns[0])
+                report.size_bytes += len(data)
+                self._scanner.stats.rows_shipped += len(columns[0])
+                yield pa.record_batch(columns, names=[ref.name for ref in scan.outputs])
+            if response.HasField("stats"):
+                self._account(response)
+            response = self._receive()
+
+    def _account(self, last: datanode_pb2.ScanResponse) -> None:
+        self.report.last, stats = last, self._scanner.stats
+        for counter, count in last.stats.ListFields():
+            if hasattr(stats, counter.name):
+                setattr(stats, counter.name, getattr(stats, counter.name) + count)
+        for region_id in last.offsets:
+            self._scanner.offsets.setdefault(region_id, last.offsets[region_id])
+        applied = (id_ for id_ in last.filters if last.filters[id_].epochs_applied)
+        self._scanner.applied_filters.update(applied)
+        stats.dynamic_filters_applied = len(self._scanner.applied_filters)
+
+
+def _slices(grid: Grid, reach: TimeRange, max_listed: int) -> FixedSlices | ListedSlices | None:
+    """The buckets over `reach`, unless they are too many to list or have an edge out of range."""
+    if grid.width.is_fixed:
+        return FixedSlices(grid.origin, grid.width.ticks)
+    try:
+        if grid.count_between(*reach) > max_listed:
+            return None
+        end = grid.edge(grid.index_of(reach.last) + 1)
+        return ListedSlices(grid.starts_between(*reach), end - 1)
+    except OutOfRangeError:
+        return None

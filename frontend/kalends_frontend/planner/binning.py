@@ -1,0 +1,33 @@
+"""A grid of buckets as a `date_bin` call, and back."""
+
+from typing import Any
+
+from kalends_common.calendar import Calendar, Duration, Grid, Precision, Zone
+from kalends_common.catalog.types import BIGINT, STRING, TIMESTAMP, Type
+from kalends_common.plan.expressions import Call, Expression, Literal
+
+
+def time_call(function: str, calendar: Calendar, type_: Type, *arguments: Expression) -> Call:
+    """A call of one of the engine's time kernels, which take their calendar last."""
+    zone, precision = calendar.zone.name, calendar.precision.value
+    return Call(function, (*arguments, Literal(zone, STRING), Literal(precision, STRING)), type_)
+
+
+def parts_of(duration: Duration) -> tuple[Literal, ...]:
+    return tuple(Literal(part, BIGINT) for part in (duration.months, duration.days, duration.ticks))
+
+
+def date_bin(grid: Grid, instant: Expression) -> Call:
+    origin = Literal(grid.origin, TIMESTAMP)
+    return time_call("date_bin", grid.calendar, TIMESTAMP, instant, origin, *parts_of(grid.width))
+
+
+def grid_of(expression: Expression, instant: Expression | None) -> Grid | None:
+    """The grid, if the expression bins that instant."""
+    match expression:
+        case Call("date_bin", (binned, *constants)) if binned == instant:
+            values: list[Any] = [each.value for each in constants if isinstance(each, Literal)]
+            origin, months, days, ticks, zone, precision = values
+            calendar = Calendar(Zone.named(zone), Precision(precision))
+            return Grid(calendar, origin, Duration(months, days, ticks))
+    return None

@@ -1,0 +1,99 @@
+"""Literals that one plan may run with other values of.
+
+A parameter is a `Literal` to every rule, and remembers if its value was looked at. A plan can
+depend on a value in no other way. So it is right for any values that keep each parameter's type,
+and the values of those that were looked at.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from kalends_common.plan.expressions import Call, Expression, Literal, Value, rewrite, walk
+from kalends_frontend.planner import plan as plans
+from kalends_frontend.planner.plan import Plan, Scan
+
+Arguments: TypeAlias = dict[int, Literal]
+"""The literal that each parameter stands for in one run, by the parameter's `id`."""
+
+
+class ParameterLiteral(Literal):
+    __slots__ = ("is_inspected", "written")
+
+    is_inspected: bool
+    written: Literal
+    """The literal that the plan was made with."""
+
+    def __init__(self, written: Literal) -> None:
+        object.__setattr__(self, "type", written.type)  # A literal is frozen.
+        object.__setattr__(self, "written", written)
+        object.__setattr__(self, "is_inspected", False)
+
+    @property
+    def value(self) -> Value:
+        object.__setattr__(self, "is_inspected", True)
+        return self.written.value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Literal) and self.type == other.type and self.value == other.value
+
+    def __hash__(self) -> int:
+        return hash(Literal(self.value, self.type))
+
+
+def parameterised(expression: Expression) -> Expression:
+    """The expression with a parameter in place of each literal."""
+    return rewrite(expression, lambda e: ParameterLiteral(e) if isinstance(e, Literal) else None)
+
+
+def arguments_for(planned: Sequence[Expression], given: Sequence[Expression]) -> Arguments | None:
+    """What turns the `planned` expressions into the `given` ones, if their plan can take that."""
+    arguments: Arguments = {}
+    pending = list(zip(planned, given, strict=True))
+    while pending:
+        old, new = pending.pop()
+        if isinstance(old, ParameterLiteral) and isinstance(new, Literal):
+            # As text, since 0.0 equals -0.0 in Python, and NaN does not equal itself.
+            if old.type != new.type or (old.is_inspected and repr(old.written) != repr(new)):
+                return None
+            arguments[id(old)] = new
+        elif isinstance(old, Call) and isinstance(new, Call):
+            is_same_call = old.function == new.function and old.type == new.type
+            if not is_same_call or len(old.arguments) != len(new.arguments):
+                return None
+            pending += zip(old.arguments, new.arguments, strict=True)
+        elif old != new:
+            return None
+    return arguments
+
+
+class GenericPlan:
+    """A plan with parameters in it."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self._holders = {operator for operator in plans.operators(plan) if _holds_any(operator)}
+
+    def filled(self, arguments: Arguments) -> Plan:
+        def fill(expression: Expression) -> Expression:
+            return rewrite(expression, lambda node: arguments.get(id(node)))
+
+        def visit(operator: Plan) -> Plan:
+            is_holder = operator in self._holders
+            if is_holder and isinstance(operator, Scan):
+                assert operator.fragment.row_condition is not None
+                condition = fill(operator.fragment.row_condition)
+                fragment = replace(operator.fragment, row_condition=condition)
+                return replace(operator, fragment=fragment)
+            operator = plans.map_inputs(operator, visit)
+            return plans.map_expressions(operator, fill) if is_holder else operator
+
+        return visit(self.plan) if self._holders else self.plan
+
+
+def _holds_any(operator: Plan) -> bool:
+    """Parameters are in conditions, and a scan has only its row condition until it is narrowed."""
+    held = plans.expressions(operator)
+    if isinstance(operator, Scan) and operator.fragment.row_condition is not None:
+        held = [operator.fragment.row_condition]
+    return any(isinstance(node, ParameterLiteral) for each in held for node in walk(each))

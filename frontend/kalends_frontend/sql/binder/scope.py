@@ -1,0 +1,128 @@
+"""The columns that a query's FROM makes visible."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from kalends.errors import SemanticError
+from kalends_common.catalog import names
+from kalends_common.catalog.schema import TIME
+from kalends_common.catalog.types import TIMESTAMP
+from kalends_common.plan.expressions import Expression, Ref, columns_of
+from kalends_frontend.planner.plan import Output
+from kalends_frontend.sql.syntax import Name
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A list of columns, searchable by name."""
+
+    all: tuple[Output, ...] = ()
+
+    @cached_property
+    def by_name(self) -> dict[str, list[Output]]:
+        found: dict[str, list[Output]] = {}
+        for column in self.all:
+            found.setdefault(column.name, []).append(column)
+        return found
+
+    def find(self, name: str) -> Output | None:
+        if (found := names.match(name, self.by_name)) is None:
+            return None
+        first, *others = self.by_name[found]
+        if any(other.ref != first.ref for other in others):
+            raise SemanticError(
+                f"Two columns are named {names.quote(name)}. Put its table's name before it, or "
+                "give one an alias."
+            )
+        return first
+
+
+@dataclass(frozen=True)
+class Scope:
+    bare: Columns = Columns()
+    """What `*` and a name without a table mean. USING makes one of two."""
+    tables: tuple[tuple[str | None, Columns], ...] = ()
+    outer: "Scope | None" = None
+    clock: Output | None = None
+    """If set, what a bare `time` means however many tables have one."""
+
+    @classmethod
+    def of(cls, columns: Sequence[Output], name: str | None, outer: "Scope | None") -> "Scope":
+        listed = Columns(tuple(columns))
+        return cls(listed, ((name, listed),), outer)
+
+    @property
+    def every(self) -> tuple[Output, ...]:
+        return (*self.bare.all, *(column for _, table in self.tables for column in table.all))
+
+    def find(self, name: Name) -> Output | None:
+        """In this query's own FROM."""
+        if name.qualifier is not None:
+            table = self._table(name.qualifier)
+            return table.find(name.name) if table else None
+        if self.clock is not None and name.name.casefold() == TIME:
+            return self.clock
+        return self.bare.find(name.name)
+
+    def find_outside(self, name: Name) -> Output:
+        """In the queries around this one, the nearest first."""
+        scope = self.outer
+        while scope is not None:
+            if (column := scope.find(name)) is not None:
+                return column
+            scope = scope.outer
+        known = self.bare if name.qualifier is None else self._known_table(name.qualifier)
+        remedy = "DESCRIBE lists a table's columns; text goes in 'single quotes'."
+        remedy = names.suggest(name.name, known.by_name, remedy)
+        raise SemanticError(f"There is no column {names.quote(name.name)}. {remedy}")
+
+    def outer_names(self) -> set[str]:
+        outer = self.outer
+        return {c.ref.name for c in outer.every} | outer.outer_names() if outer else set()
+
+    def is_outer(self, column: Ref) -> bool:
+        """Whether it is of a query around this one, and so of no operator in this one's plan."""
+        return column.name in self.outer_names()
+
+    def star(self, qualifier: str | None) -> tuple[Output, ...]:
+        if not self.bare.all:
+            raise SemanticError("* stands for the columns of a table. Add FROM.")
+        return (self.bare if qualifier is None else self._known_table(qualifier)).all
+
+    def with_one_clock(self) -> "Scope":
+        return replace(self, clock=next(iter(self._clocks(self.bare)), None))
+
+    def time(self, wanted_by: str, beside: Expression | None = None) -> Ref:
+        """The time of the table that `beside` reads if that has one, else of the first that has."""
+        read = columns_of(beside)
+        near = (t for _, t in self.tables if any(column.ref.name in read for column in t.all))
+        for columns in (*near, self.bare):
+            if clocks := self._clocks(columns):
+                return clocks[0].ref
+        raise SemanticError(
+            f"{wanted_by} needs a TIMESTAMP column named time, and FROM gives none. "
+            "Select one as time in a subquery."
+        )
+
+    def _clocks(self, columns: Columns) -> list[Output]:
+        return [c for c in columns.all if c.name.casefold() == TIME and c.ref.type == TIMESTAMP]
+
+    def _table(self, qualifier: str) -> Columns | None:
+        found = names.match(qualifier, [name for name, _ in self.tables if name is not None])
+        tables = [columns for name, columns in self.tables if name is not None and name == found]
+        if len(tables) > 1:
+            raise SemanticError(
+                f"Two tables are named {names.quote(qualifier)}. Give one an alias."
+            )
+        return tables[0] if tables else None
+
+    def _known_table(self, qualifier: str) -> Columns:
+        scope: Scope | None = self
+        while scope is not None:
+            if (table := scope._table(qualifier)) is not None:
+                return table
+            scope = scope.outer
+        known = [name for name, _ in self.tables if name is not None]
+        remedy = names.suggest(qualifier, known, "Name a table that is in FROM.")
+        raise SemanticError(f"There is no table or alias {names.quote(qualifier)}. {remedy}")

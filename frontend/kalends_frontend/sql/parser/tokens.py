@@ -1,0 +1,97 @@
+"""Cuts SQL text into tokens."""
+
+import enum
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kalends.errors import SqlSyntaxError
+from kalends_frontend.sql.places import placed
+
+
+class Kind(enum.Enum):
+    WORD = enum.auto()
+    SYMBOL = enum.auto()
+    QUOTED = enum.auto()
+    STRING = enum.auto()
+    NUMBER = enum.auto()
+    DURATION = enum.auto()
+    TIMESTAMP = enum.auto()
+    PLACEHOLDER = enum.auto()
+    END = enum.auto()
+
+
+class Token(NamedTuple):
+    kind: Kind
+    text: str
+    at: int
+    key: str
+    """What the grammar matches: a word in upper case, a symbol itself, else nothing."""
+
+
+_CLOCK = r"\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:[Zz]|[+-]\d\d(?::?\d\d)?)?"
+
+BARE_TIMESTAMP = re.compile(rf"\d{{4}}-\d\d-\d\d(?:[Tt ]{_CLOCK})?(?!\w)")
+"""Where a timestamp is expected. Elsewhere it needs its T, since 2024-01-31 is also a sum."""
+
+_TOKEN = re.compile(
+    rf"""(?:\s+|--[^\n]*|/\*.*?\*/)*+(?:
+      (?P<STRING>'(?:[^']++|'')*+'|[Ee]'(?:[^'\\]++|''|\\.)*+')
+    | (?P<WORD>[^\W\d][\w$]*)
+    | (?P<TIMESTAMP>[0-9]{{4}}-\d\d-\d\d[Tt]{_CLOCK})
+    | (?P<NUMBER>(?>(?:[0-9]+(?:_[0-9]+)*(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)(?!\w))
+    | (?P<DURATION>\.?[0-9][\w.]*)
+    | (?P<SYMBOL><=|>=|<>|!=|==|!?~\*?|\|\||::|//|\*\*|(?!/\*)[-+*/%^=<>&(),.;:\[\]])
+    | (?P<QUOTED>"(?:[^"]++|"")*+"|`(?:[^`]++|``)*+`)
+    | (?P<PLACEHOLDER>\$[0-9]{{1,6}})
+    | (?P<END>\Z)
+    | (?P<OTHER>.)
+    )""",
+    re.VERBOSE | re.DOTALL,
+)
+
+_SYNONYMS = {"<>": "!=", "==": "=", "**": "^"}
+_UNCLOSED = {"'": "string", '"': "name", "`": "name", "/": "comment"}
+_ESCAPE = re.compile(
+    r"""''|\\(?:(?P<octal>[0-7]{1,3})|(?P<hex>x[0-9A-Fa-f]{1,2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})|.)""",
+    re.DOTALL,
+)
+_CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
+
+
+def tokenize(text: str) -> Iterator[Token]:
+    """The last token is always END."""
+    for match in _TOKEN.finditer(text, text.startswith("\ufeff")):
+        group = match.lastgroup or ""
+        spelled, at = match[group], match.start(group)
+        if group == "OTHER":
+            problem = (
+                f"This {_UNCLOSED[spelled]} is never closed. Close it."
+                if spelled in _UNCLOSED
+                else f"{spelled!r} means nothing here. Put text in 'single quotes'."
+            )
+            raise placed(SqlSyntaxError(problem), text, at)
+        key = spelled.upper() if group == "WORD" else spelled if group == "SYMBOL" else ""
+        yield Token(Kind[group], spelled, at, _SYNONYMS.get(key, key))
+        if group == "END":
+            return
+
+
+def unquote(token: Token) -> str:
+    if token.kind not in (Kind.STRING, Kind.QUOTED):
+        return token.text
+    mark = token.text[0]
+    if mark in "Ee":
+        return _ESCAPE.sub(_unescaped, token.text[2:-1])
+    return token.text[1:-1].replace(mark * 2, mark)
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    """Of E'...', which is how PostgreSQL's drivers write a string that holds a backslash."""
+    if not (escape["octal"] or escape["hex"]):
+        return _CONTROLS.get(escape[0][1], escape[0][1])
+    code = int(escape["octal"], 8) if escape["octal"] else int(escape["hex"][1:], 16)
+    highest = 0x10FFFF if escape[0][1] in "uU" else 0x7F
+    if not 0 < code <= highest or 0xD800 <= code <= 0xDFFF:
+        raise SqlSyntaxError(f"The escape {escape[0]} is no character. Write the character itself.")
+    return chr(code)

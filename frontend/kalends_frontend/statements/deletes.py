@@ -1,0 +1,117 @@
+"""DELETE, whose condition must come apart into times, series and keys."""
+
+import itertools
+import math
+from typing import TypeAlias
+
+from kalends.errors import LimitError, SemanticError
+from kalends.v1 import datanode_pb2
+from kalends_common.catalog import names
+from kalends_common.catalog.schema import TIME, Table
+from kalends_common.catalog.types import BOOLEAN, TIMESTAMP
+from kalends_common.plan import expressions
+from kalends_common.plan.expressions import Call, Expression, Ref, columns_of, conjoin
+from kalends_common.plan.fragments import ALL_TIME
+from kalends_frontend.planner.fold_constants import fold
+from kalends_frontend.planner.plan import Output
+from kalends_frontend.planner.portability import may_raise, suits_datanode
+from kalends_frontend.planner.time_ranges import Ranges, intersection, time_ranges
+from kalends_frontend.request import Request
+from kalends_frontend.result import Result
+from kalends_frontend.sql import syntax
+from kalends_frontend.sql.binder import Context, Scalars
+from kalends_frontend.sql.binder.scope import Scope
+
+_Deletion: TypeAlias = tuple[Ranges, tuple[Expression, ...]]
+"""Times, and conditions that must all hold, each on tags alone or on key columns alone."""
+
+_MAX_DELETIONS = 10_000
+
+
+def delete(request: Request, context: Context, statement: syntax.Delete) -> Result:
+    table = context.table(statement.table)
+    deletions: list[_Deletion] = [(ALL_TIME, ())]
+    if statement.where is not None:
+        columns = [Output(column.name, Ref(column.name, column.type)) for column in table.columns]
+        context.changes_rows = True
+        scalars = Scalars(context, Scope.of(columns, table.name, None))
+        with context.at(statement.where.at):
+            condition = fold(scalars.cast(statement.where, BOOLEAN))
+            _check_columns(table, condition)
+            deletions = _apart(condition, table, negated=False)
+            if any(may_raise(each) for _, conditions in deletions for each in conditions):
+                raise SemanticError(
+                    "The condition could fail for some series after others were deleted. Use "
+                    "TRY_CAST in place of CAST, and compare tags without arithmetic."
+                )
+    messages = [
+        datanode_pb2.Deletion(
+            time_ranges=[range_.to_proto() for range_ in ranges],
+            series_condition=expressions.to_proto(
+                conjoin(each for each in conditions if "key" not in _kinds(each, table))
+            ),
+            key_condition=expressions.to_proto(
+                conjoin(each for each in conditions if "key" in _kinds(each, table))
+            ),
+        )
+        for ranges, conditions in deletions
+        if ranges
+    ]
+    request.services.writer.delete(context.catalog, table, messages, request.submission)
+    return Result(context.calendar, warnings=context.warnings)
+
+
+def _check_columns(table: Table, condition: Expression) -> None:
+    for name in columns_of(condition):
+        if table.by_name[name].kind != "field":
+            continue
+        if not table.is_keyed:
+            raise SemanticError(
+                f"DELETE takes conditions on time and tags, and {names.quote(name)} is a field. "
+                f"{names.quote(table.name)} has no key to name a row by, so SELECT the rows to "
+                "keep INTO a new table."
+            )
+        key = "tags, times and key columns" if table.keys else "tags and times"
+        raise SemanticError(
+            f"DELETE takes conditions on time{', key columns' if table.keys else ''} and tags, and "
+            f"{names.quote(name)} is a field. SELECT the rows' {key}, and delete by those."
+        )
+
+
+def _kinds(condition: Expression, table: Table) -> set[str]:
+    return {table.by_name[name].kind for name in columns_of(condition)}
+
+
+def _apart(condition: Expression, table: Table, *, negated: bool) -> list[_Deletion]:
+    ranges, is_exact = time_ranges(condition, Ref(TIME, TIMESTAMP), negated=negated)
+    if is_exact:
+        return [(ranges, ())]
+    kinds = _kinds(condition, table)
+    if kinds in (set(), {"tag"}, {"key"}) and suits_datanode(condition):
+        return [(ALL_TIME, (Call("not", (condition,), BOOLEAN) if negated else condition,))]
+    match condition:
+        case Call("not", (operand,)):
+            return _apart(operand, table, negated=not negated)
+        case Call("and" | "or" as function, operands):
+            parts = [_apart(operand, table, negated=negated) for operand in operands]
+            is_union = (function == "or") != negated
+            if (sum if is_union else math.prod)(map(len, parts)) > _MAX_DELETIONS:
+                raise LimitError(
+                    f"The condition has over {_MAX_DELETIONS:,} combinations of series and times. "
+                    "Split it among several statements."
+                )
+            if is_union:
+                return list(itertools.chain(*parts))
+            return [
+                (intersection(*(r for r, _ in chosen)), tuple(c for _, cs in chosen for c in cs))
+                for chosen in itertools.product(*parts)
+            ]
+    if kinds == {"tag", "key"}:
+        raise SemanticError(
+            "DELETE cannot compare a tag with a key column. Test each against constants, and join "
+            "the tests with AND and OR."
+        )
+    raise SemanticError(
+        "DELETE can compare time only with constants, and calls no time function on a column. "
+        "Write a range, such as time >= '2024-01-01' AND time < '2024-02-01'."
+    )

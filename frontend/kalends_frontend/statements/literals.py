@@ -1,0 +1,76 @@
+"""The VALUES of an INSERT as columns. A number is stored by its digits, never through a float."""
+
+import math
+from collections.abc import Sequence
+from decimal import ROUND_HALF_UP, Decimal
+from decimal import Context as Arithmetic
+
+import pyarrow as pa
+
+from kalends.errors import DataError, OutOfRangeError
+from kalends_common.catalog import names
+from kalends_common.catalog.schema import TIME, Column
+from kalends_common.catalog.types import DOUBLE, MAX_DIGITS, NULL, STRING, TIMESTAMP, Kind
+from kalends_common.plan.expressions import Literal, Value
+from kalends_frontend.ingest.constraints import default_of
+from kalends_frontend.ingest.conversion import misfit
+from kalends_frontend.sql.binder import Context, Scalars
+from kalends_frontend.sql.binder.coercion import INTEGER_RANGES, cast, numeric
+from kalends_frontend.sql.places import placed, unplaced
+from kalends_frontend.sql.syntax import Name, Node
+
+_EXACT = Arithmetic(prec=2 * MAX_DIGITS + 2, rounding=ROUND_HALF_UP)
+
+
+def column_of_values(context: Context, column: Column, nodes: Sequence[Node]) -> pa.Array:
+    scalars, values = Scalars(context), []
+    for node in nodes:
+        try:
+            values.append(_value(scalars, column, node))
+        except (DataError, OutOfRangeError) as error:
+            named = type(error)(f"In the column {names.quote(column.name)}: {unplaced(error)}")
+            raise placed(named, context.text, node.at) from None
+    return pa.array(values, column.type.arrow)
+
+
+def _value(scalars: Scalars, column: Column, node: Node) -> Value:
+    type_ = column.type
+    if isinstance(node, Name) and node.qualifier is None and node.name.upper() == "DEFAULT":
+        default: Value = default_of(column, scalars.context.now).as_py()
+        return default
+    if type_ == TIMESTAMP and (text := scalars.timestamp_text(node)) is not None:
+        return scalars.calendar.parse(text)
+    bound = scalars.bind(node)
+    types = {bound.type, type_} - {NULL, STRING}
+    if TIMESTAMP in types and len(types) > 1:
+        raise DataError(
+            f"A {bound.type} is not a {type_}. Write a time as '2024-01-31 08:00', or convert it "
+            "with to_timestamp or epoch_ms."
+        )
+    wanted = bound.type if type_.is_numeric else type_
+    value = scalars.value_of(cast(bound, wanted, scalars.calendar), "A value")
+    if value is None and column.name == TIME:
+        raise DataError("A row's time cannot be NULL. Give it one, such as now().")
+    return _number(scalars.context, column, value) if type_.is_numeric else value
+
+
+def _number(context: Context, column: Column, value: Value) -> Value:
+    type_ = column.type
+    if isinstance(value, str):
+        parsed = numeric(Literal(value, STRING), f"A {type_}")
+        value = parsed.value if isinstance(parsed, Literal) else None
+    if value is None or type_ == DOUBLE:
+        return None if value is None else float(value)
+    exact = Decimal(repr(value) if isinstance(value, float) else value)
+    if math.isfinite(exact) and abs(float(exact)) <= 10.0 ** (MAX_DIGITS + 1):
+        rounded = exact.quantize(Decimal(1).scaleb(-type_.scale), context=_EXACT)
+        if rounded != exact:
+            if column.refuses_rounding:
+                raise DataError(f"{value} {misfit(column, context.calendar)}")
+            context.warn(f"Values for {names.quote(column.name)} were rounded to fit {type_}.")
+        if type_.kind is not Kind.DECIMAL:
+            if int(rounded) in INTEGER_RANGES[type_]:
+                return int(rounded)
+        elif not rounded or rounded.adjusted() < type_.digits - type_.scale:
+            return rounded
+    raise DataError(f"{value} does not fit {type_}. Correct it, or use a column of a wider type.")

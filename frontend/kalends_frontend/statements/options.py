@@ -1,0 +1,25 @@
+"""The options in a WITH clause."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from kalends.errors import SemanticError
+from kalends_common.catalog import names
+from kalends_frontend.sql.binder import Context
+from kalends_frontend.sql.syntax import Option
+
+
+def read_options(
+    context: Context, options: Sequence[Option], readers: Mapping[str, Callable[[str], Any]]
+) -> dict[str, Any]:
+    """The value of each option that is given, as its reader makes it from its text."""
+    values: dict[str, Any] = {}
+    for option in options:
+        with context.at(option.at):
+            if option.name not in readers:
+                remedy = names.suggest(option.name, readers, f"Use {', '.join(readers)}.")
+                raise SemanticError(f"There is no option {names.quote(option.name)}. {remedy}")
+            if option.name in values:
+                raise SemanticError(f"The option {option.name} is given twice. Remove one.")
+            values[option.name] = readers[option.name](option.text)
+    return values

@@ -1,0 +1,180 @@
+"""Remembers parsed statements by their text, and plans whose literals are parameters.
+
+A dashboard asks one question again and again, of other times and series. So the literals of WHERE
+are parameters, and all the other text is the plan's key. Each WHERE is bound anew every time, so no
+check of the binder is skipped, and a plan is used again only if the result differs in nothing that
+a rule looked at. A new plan and a cached one then take the same last steps.
+"""
+
+import functools
+import re
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from kalends.errors import Error
+from kalends_common.catalog.types import BOOLEAN
+from kalends_common.plan.expressions import Expression
+from kalends_frontend.execution import Execution
+from kalends_frontend.planner.fold_constants import fold
+from kalends_frontend.planner.parameters import Arguments, GenericPlan, arguments_for, parameterised
+from kalends_frontend.planner.plan import Bucket, Output, Query, operators
+from kalends_frontend.settings import Switches
+from kalends_frontend.sql.binder import Context, Scalars, Scope, bind_select
+from kalends_frontend.sql.syntax import Node, Relation, Select, Statement
+
+_MAX_ENTRIES = 512
+_MAX_CHARACTERS = 8_192
+_MAX_BUCKETS = 4_096
+
+_PLACEHOLDER = re.compile(r"\$([0-9]{1,9})")
+_LITERAL = re.compile(r"'[^']*'|\b[0-9][0-9.]*")
+
+
+class _Names(NamedTuple):
+    """What the names in one WHERE can mean."""
+
+    scope: Scope
+    aliases: Mapping[str, Node]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    plan: GenericPlan
+    columns: tuple[Output, ...]
+    names: Sequence[_Names]
+    conditions: Sequence[Expression]
+    """Each WHERE as it was planned, with its parameters."""
+    warnings: Sequence[str]
+    """Those that binding the rest of the statement gave."""
+    nodes: int
+    """How many the rest of the statement counts against the limit on its expansion."""
+
+
+class PlanCache:
+    def __init__(self, parse: Callable[[str], Statement]) -> None:
+        self._parse = parse
+        self._parse_short = functools.lru_cache(_MAX_ENTRIES)(parse)
+        self._lock = threading.Lock()
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+
+    def statement(self, text: str) -> Statement:
+        """A statement with parameters is parsed once, whatever their values."""
+        return self._parse_short(text) if len(text) <= _MAX_CHARACTERS else self._parse(text)
+
+    def plan(self, execution: Execution, context: Context, select: Select) -> Query:
+        filtered, switches = _filtered_selects(select), execution.switches
+        key = _key(context, filtered, switches)
+        entry = self._find(key)
+        wheres = _Wheres(context, filtered, switches)
+        arguments = None if entry is None else wheres.arguments_for(entry)
+        if entry is None or arguments is None:
+            wheres = _Wheres(context, filtered, switches)
+            entry, arguments = wheres.plan(execution, select)
+            if key is not None and wheres.are_apart and _can_be_kept(context, entry):
+                self._keep(key, entry)
+        for warning in (*wheres.warnings, *entry.warnings):
+            context.warn(warning)
+        return execution.narrowed(Query(entry.plan.filled(arguments), entry.columns))
+
+    def _find(self, key: Hashable) -> _Entry | None:
+        with self._lock:
+            if (entry := self._entries.get(key)) is not None:
+                self._entries.move_to_end(key)
+            return entry
+
+    def _keep(self, key: Hashable, entry: _Entry) -> None:
+        with self._lock:
+            self._entries[key] = entry
+            if len(self._entries) > _MAX_ENTRIES:
+                self._entries.popitem(last=False)
+
+
+class _Wheres:
+    """Binds a statement's WHERE clauses apart from the rest of it."""
+
+    def __init__(self, context: Context, selects: Sequence[Select], switches: Switches) -> None:
+        self._context, self._folds = context, switches.enable_expr_rewrites
+        self._nodes = [select.where for select in selects if select.where is not None]
+        self.warnings: list[str] = []
+        self._own = replace(context, warnings=self.warnings)
+        """Whatever binding them finds out, such as that they use `now()`, stays in this one."""
+        self.are_apart = True
+        """False once one has turned out to need the rest, as one with a subquery does."""
+
+    def arguments_for(self, entry: _Entry) -> Arguments | None:
+        """None if the entry is no plan for them."""
+        try:
+            self._own.count_node(entry.nodes)
+            return arguments_for(entry.conditions, list(map(self._bind, entry.names, self._nodes)))
+        except Error:  # Binding the whole says which mistake comes first.
+            return None
+
+    def plan(self, execution: Execution, select: Select) -> tuple[_Entry, Arguments]:
+        context = self._context
+        names: list[_Names] = []
+        written: list[Expression] = []
+        conditions: list[Expression] = []
+
+        def bind_where(scalars: Scalars, node: Node) -> Expression:
+            if not any(node is each for each in self._nodes):
+                return scalars.cast(node, BOOLEAN)
+            own_names = _Names(scalars.scope, scalars.aliases)
+            try:
+                written.append(self._bind(own_names, node))
+            except Error:
+                self.are_apart = False
+                return scalars.cast(node, BOOLEAN)
+            names.append(own_names)
+            conditions.append(parameterised(written[-1]))
+            return conditions[-1]
+
+        bound = bind_select(context, select, bind_where)
+        if self.are_apart:
+            self._own.count_node(context.nodes)
+        query = execution.optimised(bound)
+        arguments = arguments_for(conditions, written)
+        assert arguments is not None
+        plan, warnings = GenericPlan(query.plan), tuple(context.warnings)
+        return _Entry(plan, query.columns, names, conditions, warnings, context.nodes), arguments
+
+    def _bind(self, names: _Names, node: Node) -> Expression:
+        condition = Scalars(self._own, *names).cast(node, BOOLEAN)
+        return fold(condition) if self._folds else condition
+
+
+def _filtered_selects(select: Select) -> list[Select]:
+    """Those with a WHERE among this one, the subquery that is its FROM, and so on.
+
+    The innermost comes first, as it does in the text and for the binder.
+    """
+    inner = select.source.source if isinstance(select.source, Relation) else None
+    found = _filtered_selects(inner) if isinstance(inner, Select) else []
+    return found if select.where is None else [*found, select]
+
+
+def _key(context: Context, filtered: Sequence[Select], switches: Switches) -> Hashable | None:
+    """All that a plan is made from, beside the WHERE of these. None if that is too long to keep."""
+    text, rest, outlines, position = context.text, [], [], 0
+    if len(text) + len(repr(context.parameters)) > _MAX_CHARACTERS:
+        return None
+    for start, stop in (select.where_span for select in filtered):
+        rest.append(text[position:start])
+        # This only keeps plans that could never serve each other from displacing each other.
+        outlines.append(_LITERAL.sub("?", text[start:stop]))
+        position = stop
+    rest.append(text[position:])
+    numbers = map(int, _PLACEHOLDER.findall(" ".join(rest)))
+    # As text, since 1, 1.0 and True are equal in Python and give different plans.
+    values = repr([context.parameters[number - 1 : number] for number in numbers])
+    # With the principal, since binding is what checks its rights.
+    session = (context.principal, context.database.id, context.calendar, context.catalog.version)
+    return (*rest, *outlines, values, session, switches)
+
+
+def _can_be_kept(context: Context, entry: _Entry) -> bool:
+    """With several scans, a plan depends on how large their tables are now."""
+    buckets = sum(len(op.buckets) for op in operators(entry.plan.plan) if isinstance(op, Bucket))
+    return context.is_repeatable and len(context.scans) <= 1 and buckets <= _MAX_BUCKETS

@@ -1,0 +1,92 @@
+"""The right that each statement needs. One that is not listed needs ADMIN ON *.
+
+This is beside READ on each table that it reads, which the binder checks as it finds them.
+"""
+
+from contextlib import suppress
+
+from kalends.errors import ForbiddenError, NotFoundError
+from kalends_common.catalog import names
+from kalends_common.catalog.users import Right, Token
+from kalends_frontend.derived import stored
+from kalends_frontend.dynamic import status
+from kalends_frontend.request import Request
+from kalends_frontend.sql import syntax, user_syntax
+from kalends_frontend.sql.binder import Context
+
+_READ_AND_WRITE = Right.READ | Right.WRITE
+
+
+def check(request: Request, context: Context, statement: syntax.Statement) -> None:
+    if not context.principal.is_administrator(context.catalog):
+        # What is not there cannot be touched, and the statement knows best what to say of it.
+        with suppress(NotFoundError):
+            _check(request, context, statement)
+
+
+def _check(request: Request, context: Context, statement: syntax.Statement) -> None:
+    principal, catalog = context.principal, context.catalog
+
+    def need(right: Right, table: syntax.TableName | None = None) -> None:
+        if table is None:
+            principal.check(catalog, right, context.database)
+        else:
+            context.database_of(table, right)
+
+    match statement:
+        case syntax.Select(into=syntax.TableName() as target):
+            need(Right.WRITE, target)
+        case syntax.Select() | syntax.Explain() | syntax.Set():
+            pass
+        case syntax.Show(what="TABLES") | syntax.ExplainDynamicTable():
+            need(Right.READ)
+        case syntax.Show() | syntax.Kill():
+            pass  # Each reaches only what is the principal's own.
+        case syntax.Describe() | syntax.ShowCreateTable():
+            need(Right.READ, statement.table)
+        case syntax.Insert() | syntax.CreateTable() | syntax.AddColumn():
+            need(Right.WRITE, statement.table)
+        case syntax.Delete():
+            need(_READ_AND_WRITE, statement.table)
+        case syntax.CreateContinuousQuery() | syntax.RefreshContinuousQuery():
+            need(_READ_AND_WRITE)
+        case syntax.DropContinuousQuery():
+            need(_READ_AND_WRITE)
+            query = stored.find(request.cluster.member, context.database, statement.name)
+            if query.definition.username != principal.name:
+                need(Right.ADMIN)
+        case syntax.CreateDynamicTable() | syntax.RefreshDynamicTable():
+            need(_READ_AND_WRITE)
+        case syntax.DropDynamicTable():
+            need(_READ_AND_WRITE)
+            dynamic = status.find(context, statement.name).dynamic
+            if dynamic and dynamic.creator != principal.name:
+                need(Right.ADMIN)
+        case syntax.DropTable() | syntax.SetOptions() | syntax.Flush() | syntax.Compact():
+            need(Right.ADMIN, statement.table)
+        case syntax.DropDatabase(name=name) | user_syntax.Grant(database=str(name)):
+            principal.database(catalog, name, Right.ADMIN)
+        case syntax.CreateDatabase(name=name, if_not_exists=True) if names.match(
+            name, principal.databases(catalog)
+        ):
+            pass  # Telegraf sends it each time that it starts, and it changes nothing.
+        case user_syntax.SetPassword(user=user) | user_syntax.CreateToken(user=user):
+            _check_own(context, names.match(user, catalog.users))
+        case user_syntax.SetOwner():
+            need(Right.ADMIN)
+            # It runs with its owner's rights, which nobody else may put to work.
+            if names.match(statement.user, catalog.users) != principal.name:
+                principal.check(catalog, Right.ADMIN, None)
+        case user_syntax.DropToken():
+            owner = catalog.token_owners.get(Token.id_in(statement.id) or statement.id)
+            _check_own(context, owner.name if owner else None)
+        case _:
+            principal.check(catalog, Right.ADMIN, None)
+
+
+def _check_own(context: Context, user: str | None) -> None:
+    principal = context.principal
+    if user != principal.name:
+        principal.check(context.catalog, Right.ADMIN, None)
+    if principal.token_id is not None:  # Or dropping a leaked token would not shut its holder out.
+        raise ForbiddenError("A token cannot change its user's credentials. Use the password.")

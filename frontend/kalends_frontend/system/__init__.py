@@ -1,0 +1,1 @@
+"""The read-only system tables, which describe a cluster in SQL."""

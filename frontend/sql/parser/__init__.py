@@ -1,5 +1,0 @@
-"""A recursive-descent parser. It accepts only what the binder understands, and keeps places."""
-
-from frontend.sql.parser.statements import parse
-
-__all__ = ["parse"]
