@@ -12,11 +12,10 @@ from typing import Any, Self
 import grpc
 import pyarrow as pa
 
-from kalends import duplicates, ipc, local_times
+from kalends import conflicts, ipc, values
 from kalends.errors import Error, OutcomeUnknownError, SemanticError, UnavailableError
-from kalends.failover import Frontends
+from kalends.failover import FrontendPool
 from kalends.login import Login
-from kalends.parameters import parameter, spelled
 from kalends.pieces import by_column, pieces
 from kalends.v1.database_pb2 import (
     QueryRequest,
@@ -46,12 +45,14 @@ def connect(
     retry_s: float = 5.0,
     **settings: object,
 ) -> "Connection":
-    """`address` is a frontend's gRPC `host:port`, or several, in a list or joined by commas.
+    """Returns a connection to a cluster.
+
+    `address` is a frontend's gRPC `host:port`, or several, in a list or joined by commas. A request
+    that may yet succeed is repeated on each in turn, for `retry_s` seconds.
 
     Sign in with `user` and `password`, or with `token`. `tls` trusts the public authorities, and
     `tls_ca` only the one in that PEM file.
 
-    A request that may yet succeed is repeated on each in turn, for `retry_s` seconds.
     Other keywords are settings for every request, such as `query_timeout="30s"`.
     """
     given = address.split(",") if isinstance(address, str) else address
@@ -60,17 +61,19 @@ def connect(
         raise SemanticError("There is no address to connect to. Give one such as 127.0.0.1:8087.")
     if "request_id" in settings:
         raise SemanticError("A request_id names one request. Give it to query or write.")
-    frontends = Frontends(addresses, retry_s, Login(user, password, token, tls, tls_ca))
+    frontends = FrontendPool(addresses, retry_s, Login(user, password, token, tls, tls_ca))
     return Connection(frontends, database, {"time_zone": time_zone, **settings})
 
 
 class Connection:
-    """Made by `connect`. Threads may share it."""
+    """A connection to one database of a cluster, which `connect` makes. Threads may share it."""
 
-    def __init__(self, frontends: Frontends, database: str, settings: Mapping[str, object]) -> None:
+    def __init__(
+        self, frontends: FrontendPool, database: str, settings: Mapping[str, object]
+    ) -> None:
         self._frontends = frontends
         self._database = database
-        self._settings = spelled(settings)
+        self._settings = values.settings_as_text(settings)
 
     @property
     def database(self) -> str:
@@ -98,9 +101,10 @@ class Connection:
     def stream(
         self, sql: str, parameters: Sequence[object] = (), **settings: object
     ) -> pa.RecordBatchReader:
-        """As `query`, but batch by batch. Dropping the reader cancels the query.
+        """Runs one statement, and returns its rows batch by batch.
 
-        A failure after the first batch is raised by the reader, and not retried.
+        Dropping the reader cancels the query. A failure after the first batch is raised by the
+        reader, and is not retried.
         """
         request = self._query_request(sql, parameters, settings)
 
@@ -154,9 +158,9 @@ class Connection:
         def find_key(schema: pa.Schema) -> Sequence[str]:
             return send(schema.empty_table(), "/key", dry_run=True).key
 
-        cut = pieces(local_times.in_columns(by_column(data), self._zone_finder(settings)))
+        cut = pieces(values.localize_columns(by_column(data), self._zone_finder(settings)))
         if not merge:
-            cut = duplicates.checked(cut, find_key, is_in_memory=isinstance(data, Sized))
+            cut = conflicts.checked(cut, find_key, is_in_memory=isinstance(data, Sized))
         stored = 0
         try:
             for number, piece in enumerate(cut):
@@ -164,13 +168,13 @@ class Connection:
                 _warn(response.warnings)
                 stored += response.rows
         except Error as error:
-            raise _after(stored, error) from None
+            raise _partly_stored(stored, error) from None
         return stored
 
     def oldest_kept(self, table: str) -> int | None:
-        """The earliest time that the table's ttl lets a row have, or None if there is none.
+        """Returns the earliest time that the table's ttl lets a row have, or None without a ttl.
 
-        It counts units of the database's precision since 1970. The table must have a time.
+        The time counts units of the database's precision since 1970. The table must have a `time`.
         """
         no_rows = ipc.encode(pa.table({"time": pa.array([], pa.timestamp("s", "UTC"))}))
         request = WriteRequest(
@@ -219,14 +223,18 @@ class Connection:
                 rest.cancel()
 
     def _request_settings(self, settings: Mapping[str, object]) -> dict[str, str]:
-        return {"request_id": uuid.uuid4().hex, **self._settings, **spelled(settings)}
+        return {
+            "request_id": uuid.uuid4().hex,
+            **self._settings,
+            **values.settings_as_text(settings),
+        }
 
     def _zone_finder(self, settings: Mapping[str, object]) -> Callable[[], tzinfo]:
-        """What it returns asks for the zone of a request with these settings."""
+        """Returns a function that asks a frontend for the time zone that these settings give."""
 
         def find() -> tzinfo:
             answer = self.query("SELECT now()", time_zone=settings.get("time_zone"))
-            return local_times.zone_of(answer.field(0).type)
+            return values.zone_of(answer.field(0).type)
 
         return find
 
@@ -236,7 +244,7 @@ class Connection:
         zone = self._zone_finder(settings)
         return QueryRequest(
             sql=sql,
-            parameters=map(parameter, local_times.in_parameters(parameters, zone)),
+            parameters=map(values.parameter, values.localize_parameters(parameters, zone)),
             database=self._database,
             settings=self._request_settings(settings),
         )
@@ -259,7 +267,8 @@ def _write(request: WriteRequest, stub: DatabaseServiceStub) -> WriteResponse:
     return response
 
 
-def _after(stored: int, error: Error) -> Error:
+def _partly_stored(stored: int, error: Error) -> Error:
+    """Returns the error of a write that failed after earlier pieces had stored `stored` rows."""
     if not stored:
         return error
     kind = OutcomeUnknownError if isinstance(error, UnavailableError) else type(error)

@@ -1,13 +1,13 @@
-"""What a failed gRPC call says about whether its peer may have acted on it."""
+"""Tells from a failed gRPC call whether its peer may have acted on the request."""
 
 import grpc
 
 
 def never_sent(error: grpc.RpcError) -> bool:
-    """True only if there was no connection to send it on.
+    """Returns True only if there was no connection on which to send the request.
 
-    gRPC tells this from a broken connection by its text alone. A text that is not known here
-    counts as "may have been sent", which is the safe answer.
+    gRPC tells this from a broken connection by its text alone. A text that is not known here counts
+    as "may have been sent", which is the safe answer.
     """
     return error.code() is grpc.StatusCode.UNAVAILABLE and (error.details() or "").startswith(
         ("failed to connect to all addresses", "errors resolving", "DNS resolution failed")
@@ -15,6 +15,6 @@ def never_sent(error: grpc.RpcError) -> bool:
 
 
 def was_too_large(failure: grpc.RpcError) -> bool:
-    """Whether gRPC itself refused a message for its size, so that no service saw it."""
+    """Returns whether gRPC itself refused a message for its size, so that no service saw it."""
     is_exhausted = failure.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
     return is_exhausted and "larger than max" in (failure.details() or "")

@@ -18,13 +18,13 @@ class Error(Exception):
 
 
 class SqlSyntaxError(Error):
-    """The text does not parse."""
+    """The text of a statement does not parse."""
 
     code, http_status, grpc_status = "SYNTAX", 400, StatusCode.INVALID_ARGUMENT
 
 
 class SemanticError(Error):
-    """The request parses and makes no sense."""
+    """The request parses, but asks for something that makes no sense or is not allowed."""
 
     code, http_status, grpc_status = "SEMANTIC", 400, StatusCode.INVALID_ARGUMENT
 
@@ -48,13 +48,13 @@ class NotFoundError(Error):
 
 
 class AlreadyExistsError(Error):
-    """The name is taken."""
+    """A database, table, query or user of that name exists already."""
 
     code, http_status, grpc_status = "ALREADY_EXISTS", 409, StatusCode.ALREADY_EXISTS
 
 
 class IncompatibleError(Error):
-    """A node or a file is of a version that cannot do this."""
+    """A node or a file is of a version that cannot do what was asked."""
 
     code, http_status, grpc_status = "INCOMPATIBLE", 409, StatusCode.FAILED_PRECONDITION
 
@@ -72,13 +72,13 @@ class BusyError(LimitError):
 
 
 class UnavailableError(Error):
-    """Nothing was done; try again."""
+    """A node that the request needs cannot be reached. Nothing was done, so try again."""
 
     code, http_status, grpc_status = "UNAVAILABLE", 503, StatusCode.UNAVAILABLE
 
 
 class OutcomeUnknownError(Error):
-    """It may have been done; send it again with the request id that the message gives."""
+    """The request may have taken effect. Send it again with the request id in the message."""
 
     code, http_status, grpc_status = "OUTCOME_UNKNOWN", 503, StatusCode.UNKNOWN
 
@@ -90,7 +90,7 @@ class UnauthenticatedError(Error):
 
 
 class ForbiddenError(Error):
-    """The caller may not do this."""
+    """The caller lacks a right that the request needs."""
 
     code, http_status, grpc_status = "FORBIDDEN", 403, StatusCode.PERMISSION_DENIED
 
@@ -102,7 +102,7 @@ class CancelledError(Error):
 
 
 class InternalError(Error):
-    """A bug or damaged data. The message has an id that is in the node's log."""
+    """The node met a bug or damaged data. The message has an id that is in the node's log."""
 
 
 BY_CODE: dict[str, type[Error]] = {kind.code: kind for kind in Error.__subclasses__()}

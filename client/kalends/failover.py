@@ -31,7 +31,9 @@ _CHANNEL_OPTIONS = [
 ]
 
 
-class Frontends:
+class FrontendPool:
+    """The channels to a connection's frontends. Calls go first to the one that last answered."""
+
     def __init__(self, addresses: Sequence[str], retry_s: float, login: Login) -> None:
         self._addresses = list(addresses)
         self._retry_s = retry_s
@@ -42,7 +44,10 @@ class Frontends:
         self._was_reached = False
 
     def call(self, work: Callable[[DatabaseServiceStub], _T], request_id: str) -> _T:
-        """`work` must be safe to repeat, as a request is under `request_id`."""
+        """Runs `work` on each frontend in turn, until it succeeds or the time for retries is over.
+
+        `work` must be safe to repeat, as a request is that carries `request_id`.
+        """
         first, deadline = self._current, None
         pause_s, maybe_done = _FIRST_PAUSE_S, False
         for attempt in itertools.count(1):
@@ -74,6 +79,7 @@ class Frontends:
         )
 
     def error_of(self, failure: grpc.RpcError) -> errors.Error:
+        """Returns the Kalends error that a failed gRPC call stands for."""
         trailers: dict[str, Any] = dict(failure.trailing_metadata() or ())  # type: ignore[arg-type]
         message = failure.details() or ""
         if errors.BUSY_METADATA_KEY in trailers:

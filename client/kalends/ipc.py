@@ -1,4 +1,4 @@
-"""Arrow tables as the bytes of an IPC stream."""
+"""Converts between Arrow tables and the bytes of an IPC stream."""
 
 import pyarrow as pa
 
@@ -11,5 +11,5 @@ def encode(data: pa.Table | pa.RecordBatch) -> bytes:
 
 
 def decode(data: bytes | memoryview) -> pa.Table:
-    """The table shares memory with `data`."""
+    """Returns the table in an IPC stream. The table shares its memory with `data`."""
     return pa.ipc.open_stream(pa.py_buffer(data)).read_all()

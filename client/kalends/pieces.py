@@ -14,7 +14,10 @@ _BATCH_ROWS = 1 << 16
 
 
 def pieces(data: Any) -> Iterator[pa.Table]:
-    """At least one, in order. The same data always gives the same pieces."""
+    """Yields the rows in order as at least one table, each within `MAX_BYTES` and `MAX_CELLS`.
+
+    The same data always gives the same pieces, so a retry sends each under the same request id.
+    """
     reader = _reader(data)
     schema = pa.schema(field.with_type(_sliceable(field.type)) for field in reader.schema)
     held: list[pa.RecordBatch] = []
@@ -30,7 +33,7 @@ def pieces(data: Any) -> Iterator[pa.Table]:
 
 
 def by_column(data: Any) -> Any:
-    """A list of dicts as a dict of columns, and anything else as it is."""
+    """Returns a list of dicts as a dict of columns, and any other data as it is."""
     if isinstance(data, list) and all(isinstance(row, dict) for row in data):
         names = dict.fromkeys(name for row in data for name in row)
         return {name: [row.get(name) for row in data] for name in names}
@@ -50,7 +53,10 @@ def _reader(data: Any) -> pa.RecordBatchReader:
 
 
 def _sliceable(kind: pa.DataType) -> pa.DataType:
-    """A slice of a dictionary or a view would be sent with all the bytes of the whole."""
+    """Returns a type for the same values whose slices hold only their own bytes.
+
+    A slice of a dictionary or of a string view would be sent with all the bytes of the whole.
+    """
     if pa.types.is_dictionary(kind):
         return _sliceable(kind.value_type)
     return pa.large_string() if pa.types.is_string_view(kind) else kind

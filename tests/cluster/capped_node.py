@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pytest
 
 from kalends import connect, errors, ipc
-from kalends.failover import Frontends
+from kalends.failover import FrontendPool
 from kalends.login import Login
 from kalends.v1.database_pb2 import WriteRequest
 from kalends_common.columnar.arrays import bytes_of
@@ -112,7 +112,7 @@ class Grpc:
     def __init__(self, node, database):
         self._database = database
         self._connection = connect(node.grpc, database=database, retry_s=0)
-        self._frontends = Frontends([node.grpc], 0, Login())
+        self._frontends = FrontendPool([node.grpc], 0, Login())
 
     def query(self, sql):
         return self._connection.query(sql)
