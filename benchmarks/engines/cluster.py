@@ -9,7 +9,7 @@ from benchmarks.engines.kalends import COMMAND, FLAGS, Kalends
 from benchmarks.server import Server
 from kalends_cli.local import layout
 from kalends_cli.local.cluster import LocalCluster
-from kalends_cli.local.layout import Node
+from kalends_cli.local.layout import LocalNode
 
 
 class Cluster(Kalends):
@@ -39,7 +39,7 @@ class Cluster(Kalends):
             finally:
                 cluster.stop(cluster.nodes)
 
-    def _adjusted(self, node: Node) -> Node:
+    def _adjusted(self, node: LocalNode) -> LocalNode:
         if node.name in self._cores:
             node = replace(node, program=["taskset", "-c", str(self._cores[node.name]), *COMMAND])
         return replace(node, flags=[*node.flags, *FLAGS]) if node.role == "frontend" else node

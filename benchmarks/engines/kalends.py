@@ -31,7 +31,7 @@ from benchmarks.questions import (
 from benchmarks.server import Server, serving
 from benchmarks.workloads import Workload
 from benchmarks.workloads.feed import Feed
-from kalends_cli import cluster_file
+from kalends_cli.node import cluster_file
 from kalends_common.cluster.member import VERSION
 
 COMMAND = (sys.executable, "-P", "-m", "kalends_cli")

@@ -11,7 +11,7 @@ from benchmarks.server import Server
 from benchmarks.trials import Findings, Say
 from benchmarks.workloads import cpu
 from benchmarks.workloads.feed import Feed
-from kalends_cli import cluster_file
+from kalends_cli.node import cluster_file
 
 _SMALL, _LARGE, _IMAGINED = 4, 12, 100
 _IDLE_S = 10

@@ -15,9 +15,10 @@ import numpy as np
 import pyarrow as pa
 
 import kalends
-from kalends_cli import frontend_link, interruption, output, terminal
 from kalends_cli.addresses import Address
+from kalends_cli.client import connections
 from kalends_cli.local.cluster import LocalCluster
+from kalends_cli.terminal import display, interruption, results
 from kalends_common.calendar import Calendar, Precision, Zone
 
 _SIZES = {"confignode": 3, "datanode": 2, "frontend": 1}
@@ -60,7 +61,7 @@ def run(keep: bool) -> None:
         with LocalCluster(folder, _SIZES) as cluster:
             cleanup.callback(cluster.stop, cluster.nodes)
             _heading("1. A cluster: three config nodes, two datanodes and a frontend")
-            with terminal.waiting("Starting six processes"):
+            with display.waiting("Starting six processes"):
                 cluster.start(cluster.nodes)
         (frontend,) = cluster.of_role("frontend")
         _tour(Address.parse(frontend.grpc))
@@ -71,19 +72,19 @@ def run(keep: bool) -> None:
         else:
             _suggest_without_cluster()
     if not keep:
-        terminal.say("\nThe cluster is stopped, and its files are removed.", "dim")
+        display.say("\nThe cluster is stopped, and its files are removed.", "dim")
 
 
 def _tour(address: Address) -> None:
-    with frontend_link.connect(address, "public", None) as db:
+    with connections.connect(address, "public", None) as db:
         _show(db, "SELECT name, role, state, is_leader FROM system.nodes ORDER BY name")
         _heading("2. A year of hourly meter readings, as exact decimals")
         _execute(db, _DATABASE)
-    with frontend_link.connect(address, "demo", None) as db:
+    with connections.connect(address, "demo", None) as db:
         _execute(db, _TABLE)
         year = np.arange(_BERLIN.parse("2024-01-01"), _BERLIN.parse("2025-01-01"), _HOUR_NS)
         stored = db.write("meter", _readings(year, _HOUR_NS))
-        terminal.say(f"Stored {stored:,} readings from {len(_MEAN_WATTS)} sites.")
+        display.say(f"Stored {stored:,} readings from {len(_MEAN_WATTS)} sites.")
         _live_rollup(db)
         _monthly_rollup(db)
         _late_reading(db)
@@ -95,7 +96,7 @@ def _live_rollup(db: kalends.Connection) -> None:
         _execute(db, _LIVE)
     deadline = time.monotonic() + _PATIENCE_S
     next_ns = (time.time_ns() // _SECOND_NS + 1) * _SECOND_NS
-    with terminal.waiting("Writing live readings, and waiting for their rollup"):
+    with display.waiting("Writing live readings, and waiting for their rollup"):
         while len(db.query("SELECT time FROM per_second")) < _LIVE_SECONDS:
             _pause(deadline, "wrote too little")
             due = np.arange(next_ns, time.time_ns(), _LIVE_STEP_NS)
@@ -111,7 +112,7 @@ def _monthly_rollup(db: kalends.Connection) -> None:
         _execute(db, _MONTHLY)
     _execute(db, _BACKFILL)
     hours = _show(db, _BILLS).column("hours").to_pylist()
-    terminal.say(
+    display.say(
         f"\nMarch has {hours[2]} hours and October {hours[9]}, not 744: the clocks changed.\n"
         "Every month starts at local midnight, whatever the offset.",
         "bold green",
@@ -122,11 +123,11 @@ def _late_reading(db: kalends.Connection) -> None:
     _heading("5. A reading arrives late, and nobody asks for a refresh")
     _execute(db, _LATE)
     deadline = time.monotonic() + _PATIENCE_S
-    with terminal.waiting("Waiting for the repair"):
+    with display.waiting("Waiting for the repair"):
         while "+U" not in db.query(_CORRECTION).column("op").to_pylist():
             _pause(deadline, "repaired nothing")
     *_, before, after = _show(db, _CORRECTION).column("kwh").to_pylist()
-    terminal.say(
+    display.say(
         f"\nMarch was corrected by {after - before} kWh, by itself.\n"
         "The changelog tells whoever billed from it what the figure was, and what it is now.",
         "bold green",
@@ -159,12 +160,12 @@ def _readings(instants: np.ndarray, span_ns: int) -> pa.Table:
 
 
 def _suggest(url: str, folder: Path) -> None:
-    terminal.say("The cluster is still running. Query it, and stop it when you are done:\n")
+    display.say("The cluster is still running. Query it, and stop it when you are done:\n")
     for statement in _TO_TRY:
-        terminal.say(f'  kalends sql --url {url} --db demo "{statement}"', "cyan")
+        display.say(f'  kalends sql --url {url} --db demo "{statement}"', "cyan")
     place = shlex.quote(str(folder))
-    terminal.say(f"  kalends cluster status --dir {place}", "cyan")
-    terminal.say(f"  kalends cluster down --dir {place} && rm -r {place}", "cyan")
+    display.say(f"  kalends cluster status --dir {place}", "cyan")
+    display.say(f"  kalends cluster down --dir {place} && rm -r {place}", "cyan")
 
 
 def _suggest_without_cluster() -> None:
@@ -174,8 +175,8 @@ def _suggest_without_cluster() -> None:
         "kalends import readings.csv --table meter": "load a file into it",
         'kalends sql "SHOW TABLES"': "query it",
     }.items():
-        terminal.console().print(f"  {command:<44}", style="cyan", end="")
-        terminal.say(f"# {purpose}", "dim")
+        display.console().print(f"  {command:<44}", style="cyan", end="")
+        display.say(f"# {purpose}", "dim")
 
 
 @contextmanager
@@ -186,15 +187,15 @@ def _without_advice_to_backfill() -> Iterator[None]:
 
 
 def _heading(text: str) -> None:
-    terminal.say(f"\n{text}\n", "bold")
+    display.say(f"\n{text}\n", "bold")
 
 
 def _execute(db: kalends.Connection, statement: str) -> pa.Table:
-    terminal.say(textwrap.indent(statement, "  ") + ";\n", "cyan")
+    display.say(textwrap.indent(statement, "  ") + ";\n", "cyan")
     return db.query(statement)
 
 
 def _show(db: kalends.Connection, statement: str) -> pa.Table:
     result = _execute(db, statement)
-    output.as_table(result.to_reader())
+    results.as_table(result.to_reader())
     return result

@@ -3,7 +3,7 @@
 import io
 import sys
 
-from kalends_cli import interruption, terminal
+from kalends_cli.terminal import display, interruption
 
 
 class _NoPandas:
@@ -25,12 +25,12 @@ def main() -> None:
     try:
         app(prog_name="kalends")
     except Error as error:
-        terminal.complain(error.code, error.message)
+        display.complain(error.code, error.message)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        terminal.complain("Error", f"{place}{error.strerror or error}.")
+        display.complain("Error", f"{place}{error.strerror or error}.")
     except UnicodeEncodeError as error:
-        terminal.complain("Error", f"{error.object} is not UTF-8. Check the terminal's encoding.")
+        display.complain("Error", f"{error.object} is not UTF-8. Check the terminal's encoding.")
     except interruption.Interrupted:
-        terminal.complain("Stopped", "The command was interrupted.")
+        display.complain("Stopped", "The command was interrupted.")
     sys.exit(1)

@@ -10,8 +10,8 @@ import pytest
 
 import kalends
 from kalends.errors import SemanticError, UnauthenticatedError
-from kalends_cli import cluster_file
 from kalends_cli.addresses import Address
+from kalends_cli.node import cluster_file
 from tests.access.rig import ADMIN_PASSWORD, administrator, basic, request
 from tests.cluster.harness import Standalone, run_kalends
 from tests.programs import program

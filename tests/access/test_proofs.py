@@ -18,7 +18,7 @@ from kalends.v1.datanode_pb2_grpc import (
     DatanodeServiceStub,
     add_DatanodeServiceServicer_to_server,
 )
-from kalends_cli import guard
+from kalends_cli.node import security
 from kalends_common import rpc
 from kalends_common.access.secret import PROOF_KEY, ClusterSecret
 from kalends_common.access.security import Security
@@ -128,7 +128,7 @@ def test_a_recorded_proof_does_not_fetch_the_catalog_and_nor_does_a_dated_one(st
     assert stub.GetCatalog(config_pb2.GetCatalogRequest()).cluster_id
     assert {send(standalone.grpc, *call) for call in tap.calls} == {"UNAUTHENTICATED"}
     # A node that has yet to read the catalog refuses a dated proof too, if it has run before.
-    secret, method = guard.own_secret(standalone.folder), tap.calls[0][0]
+    secret, method = security.own_secret(standalone.folder), tap.calls[0][0]
     assert send(standalone.grpc, method, [dated_proof(secret, method)], [b""]) == "UNAUTHENTICATED"
     restarted, new = keep(Node(folder=standalone.folder)), keep(Node())
     answers = [send(n.address, SYNC, [dated_proof(SECRET, SYNC)], [b""]) for n in (restarted, new)]

@@ -4,8 +4,8 @@ import pytest
 
 from kalends.errors import DataError, NotFoundError, SemanticError
 from kalends.v1.backup_pb2 import BackupContents
-from kalends_cli.backup import layout, shelf
-from kalends_cli.backup.layout import Backup
+from kalends_cli.backup import layout, stores
+from kalends_cli.backup.layout import StoredBackup
 
 
 @pytest.fixture
@@ -14,34 +14,34 @@ def folder(taken, tmp_path):
 
 
 def test_a_backup_that_is_cut_short_anywhere_leaves_the_previous_one_the_newest(folder):
-    place = shelf.at(str(folder), None)
-    whole = Backup.find(place, None)
-    new = Backup.new(place, whole.contents)
+    place = stores.open_store(str(folder), None)
+    whole = StoredBackup.find(place, None)
+    new = StoredBackup.new(place, whole.contents)
     for region_id, file in whole.files():
         with pytest.raises(DataError, match="arrived damaged"):
             new.put(region_id, file, [b"".join(whole.get(region_id, file))[:-1]])
-        assert Backup.find(place, None).name == whole.name
+        assert StoredBackup.find(place, None).name == whole.name
         whole.check_is_complete()
         new.put(region_id, file, whole.get(region_id, file))
     new.seal()
     assert layout.names(place) == [whole.name, new.name]
-    assert [Backup.find(place, n).name for n in (None, "1", whole.name)] == [
+    assert [StoredBackup.find(place, n).name for n in (None, "1", whole.name)] == [
         new.name,
         whole.name,
         whole.name,
     ]
     with pytest.raises(NotFoundError, match=f"no backup 3 .* {new.name}"):
-        Backup.find(place, "3")
+        StoredBackup.find(place, "3")
 
 
 def test_an_older_backup_is_found_by_the_id_that_a_half_restored_cluster_names(tmp_path):
-    place = shelf.at(str(tmp_path), None)
+    place = stores.open_store(str(tmp_path), None)
     for letter in "abc":
-        Backup.new(place, BackupContents(id=32 * letter)).seal()
+        StoredBackup.new(place, BackupContents(id=32 * letter)).seal()
     max(tmp_path.glob("backups/*.index")).write_bytes(b"damaged")
-    assert Backup.find(place, 32 * "a").name == "000001-19700101T000000Z"
+    assert StoredBackup.find(place, 32 * "a").name == "000001-19700101T000000Z"
     with pytest.raises(NotFoundError, match="no backup d"):
-        Backup.find(place, 32 * "d")
+        StoredBackup.find(place, 32 * "d")
 
 
 @pytest.mark.parametrize("harm", ["flip", "cut", "remove"])
@@ -59,7 +59,7 @@ def test_a_damaged_or_missing_object_is_named(folder, kind, harm):
 
 
 def read_all(folder):
-    backup = Backup.find(shelf.at(folder.as_uri(), None), None)
+    backup = StoredBackup.find(stores.open_store(folder.as_uri(), None), None)
     backup.check_is_complete()
     return [list(backup.get(region_id, file)) for region_id, file in backup.files()]
 
@@ -69,10 +69,10 @@ def read_all(folder):
 )
 def test_a_uri_that_names_no_place_or_holds_credentials_is_refused(uri):
     with pytest.raises(ValueError, match="s3://BUCKET/FOLDER"):
-        shelf.at(uri, "http://127.0.0.1:1")
+        stores.open_store(uri, "http://127.0.0.1:1")
 
 
 def test_s3_without_credentials_is_refused_before_anything_is_asked(monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID", raising=False)
     with pytest.raises(SemanticError, match="AWS_ACCESS_KEY_ID"):
-        shelf.at("s3://vault", "http://127.0.0.1:1")
+        stores.open_store("s3://vault", "http://127.0.0.1:1")

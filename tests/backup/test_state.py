@@ -4,8 +4,8 @@ import pytest
 
 from kalends.errors import AlreadyExistsError, IncompatibleError
 from kalends.v1.config_pb2 import RestoreRequest
-from kalends_cli.backup import shelf
-from kalends_cli.backup.layout import Backup
+from kalends_cli.backup import stores
+from kalends_cli.backup.layout import StoredBackup
 from kalends_common.catalog.catalog import Node, Role
 from kalends_common.catalog.versions import LATEST
 from kalends_confignode.state import restoring, snapshot, tables
@@ -16,7 +16,7 @@ NOBODY = frozenset()
 
 @pytest.fixture
 def step(taken):
-    contents = Backup.find(shelf.at(str(taken.folder), None), None).contents
+    contents = StoredBackup.find(stores.open_store(str(taken.folder), None), None).contents
     return RestoreRequest(backup_id=contents.id, saved=contents.saved)
 
 

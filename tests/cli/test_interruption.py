@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from kalends_cli import interruption
+from kalends_cli.terminal import interruption
 
 
 @pytest.fixture(autouse=True)

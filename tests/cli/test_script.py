@@ -1,6 +1,6 @@
 import pytest
 
-from kalends_cli.script import Statement, is_complete, split
+from kalends_cli.client.script import ScriptStatement, is_complete, split
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def test_a_statement_is_cut_only_at_its_own_semicolon(statement):
 
 def test_comments_and_empty_statements_are_dropped_and_lines_are_kept():
     script = "-- first\n;;\nSELECT 1;\n\n/* a\nb */ SELECT\n2; -- last"
-    assert list(split(script)) == [Statement(3, "SELECT 1"), Statement(6, "SELECT\n2")]
+    assert list(split(script)) == [ScriptStatement(3, "SELECT 1"), ScriptStatement(6, "SELECT\n2")]
 
 
 def test_an_open_string_goes_to_the_server_whole():

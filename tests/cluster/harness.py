@@ -15,8 +15,8 @@ from pathlib import Path
 import psutil
 
 from kalends import errors
-from kalends_cli import cluster_file, guard
 from kalends_cli.local.cluster import LocalCluster
+from kalends_cli.node import cluster_file, security
 from kalends_common.access.secret import ClusterSecret
 from kalends_common.access.security import Security
 
@@ -96,7 +96,7 @@ class Database:
 
 def security_of(folder):
     """For `rpc.Channels`, to call the nodes of the cluster or `serve` in that folder as a peer."""
-    return Security(ClusterSecret(guard.own_secret(folder)))
+    return Security(ClusterSecret(security.own_secret(folder)))
 
 
 class Standalone:
@@ -143,7 +143,7 @@ class Cluster:
     def __init__(self, folder: Path, confignodes=1, datanodes=1, frontends=1):
         sizes = {"confignode": confignodes, "datanode": datanodes, "frontend": frontends}
         self.folder, self._local = folder, LocalCluster(folder, sizes)
-        self.secret_flags = ["--cluster-secret-file", folder / guard.SECRET_FILE]
+        self.secret_flags = ["--cluster-secret-file", folder / security.SECRET_FILE]
 
     def __enter__(self):
         self._local.__enter__()

@@ -17,7 +17,7 @@ from influxdb_client.rest import ApiException
 from urllib3 import Retry
 
 from kalends import connect, errors
-from kalends_cli.health import is_serving
+from kalends_cli.client.health import is_serving
 from tests.cluster.harness import PATIENCE_S, Standalone, wait_for
 
 DAY_S = 86_400

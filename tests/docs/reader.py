@@ -10,10 +10,10 @@ from pathlib import Path
 
 import kalends
 from kalends.login import Login
-from kalends_cli import frontend_link, script
 from kalends_cli.addresses import Address
-from kalends_cli.output import Printer
-from kalends_cli.session import Session
+from kalends_cli.client import connections, script
+from kalends_cli.client.session import ClientSession
+from kalends_cli.terminal.results import ResultPrinter
 from tests.cluster.harness import PATIENCE_S
 from tests.docs.pages import ROOT, Example
 from tests.programs import program
@@ -40,7 +40,9 @@ class Reader:
             "KALENDS_URL": node.http,
         } | ({"KALENDS_USER": user, "KALENDS_PASSWORD": password} if user else {})
         address, login = Address.parse(node.http), Login(user, password)
-        self._shell = Session(lambda db: frontend_link.connect(address, db, None, login), "public")
+        self._shell = ClientSession(
+            lambda db: connections.connect(address, db, None, login), "public"
+        )
 
     def follow(self, example: Example):
         """Fails unless the example succeeds, and prints any output that the page shows."""
@@ -82,7 +84,7 @@ class Reader:
         with io.StringIO() as screen, redirect_stdout(screen), redirect_stderr(screen):
             try:
                 for statement in script.split(text):
-                    Printer("table").show(self._shell.run(statement))
+                    ResultPrinter("table").show(self._shell.run(statement))
             except kalends.Error as error:
                 return False, f"{screen.getvalue()}{error.code}: {error.message}"
             return True, screen.getvalue()

@@ -2,7 +2,7 @@ import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from kalends_cli import cluster_file
+from kalends_cli.node import cluster_file
 from tests.cluster.harness import Database, is_alive, run_kalends, wait_for
 
 SITES = 24

@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from kalends_cli import cluster_file
 from kalends_cli.addresses import Address
+from kalends_cli.node import cluster_file
 from kalends_common.monitoring.listener import MAX_CONNECTIONS
 from tests.access.rig import ADMIN_PASSWORD, account, administrator, basic
 from tests.access.test_listening import certificate

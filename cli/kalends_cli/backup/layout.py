@@ -11,7 +11,7 @@ from typing import Self
 from kalends.errors import DataError, Error, NotFoundError
 from kalends.v1.backup_pb2 import BackupContents
 from kalends.v1.replication_pb2 import Image
-from kalends_cli.backup.shelf import Shelf
+from kalends_cli.backup.stores import BackupStore
 from kalends_common.catalog.versions import LATEST, ClusterVersion
 from kalends_common.files import backups, records
 from kalends_datanode.storage import images
@@ -23,20 +23,20 @@ _SHOWN_NAMES = 5
 
 
 @dataclass(frozen=True)
-class Backup:
-    shelf: Shelf
+class StoredBackup:
+    shelf: BackupStore
     name: str
     contents: BackupContents
 
     @classmethod
-    def new(cls, shelf: Shelf, contents: BackupContents) -> Self:
+    def new(cls, shelf: BackupStore, contents: BackupContents) -> Self:
         """Numbered, so that the newest is known whatever clocks have done."""
         number = 1 + max(map(_number, names(shelf)), default=0)
         taken = datetime.fromtimestamp(contents.taken_ns // 10**9, UTC)
         return cls(shelf, f"{number:06}-{taken:%Y%m%dT%H%M%SZ}", contents)
 
     @classmethod
-    def find(cls, shelf: Shelf, wanted: str | None) -> Self:
+    def find(cls, shelf: BackupStore, wanted: str | None) -> Self:
         """By its name, its number or the id that a cluster knows it by, or else the newest."""
         if not (known := names(shelf)):
             raise NotFoundError(f"There is no whole backup at {shelf.uri}. Check the URI.")
@@ -54,7 +54,7 @@ class Backup:
         return cls._read(shelf, found[-1])
 
     @classmethod
-    def _read(cls, shelf: Shelf, name: str) -> Self:
+    def _read(cls, shelf: BackupStore, name: str) -> Self:
         index = _index(name)
         try:
             payloads = _FORMAT.decode(Path(index), b"".join(shelf.get(index)))
@@ -101,7 +101,7 @@ class Backup:
         return backups.shared_name(region_id, file) or own.as_posix()
 
 
-def names(shelf: Shelf) -> list[str]:
+def names(shelf: BackupStore) -> list[str]:
     """Of the whole backups, oldest first."""
     found = filter(None, map(_INDEX.fullmatch, shelf.sizes("backups", deep=False)))
     return sorted((each[1] for each in found), key=lambda name: (_number(name), name))

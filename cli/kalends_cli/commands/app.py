@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from kalends_cli.commands import backup, client, cluster, health, importing, nodes
+from kalends_cli.commands import backup, client, cluster, importing, nodes
 from kalends_cli.commands.flags import Command, InterruptibleCommand
 
 # Plain help, since Rich's tables cut long flags short.
@@ -19,7 +19,7 @@ for _command in (client.demo, client.sql, client.shell, importing.import_, clien
     app.command(_command.__name__.rstrip("_"), cls=InterruptibleCommand)(_command)
 for _node in (nodes.serve, nodes.confignode, nodes.datanode, nodes.frontend):
     app.command(cls=Command)(_node)
-for _tool in (backup.backup, backup.restore, health.health):
+for _tool in (backup.backup, backup.restore, nodes.health):
     app.command(cls=InterruptibleCommand)(_tool)
 app.add_typer(cluster.app, name="cluster")
 

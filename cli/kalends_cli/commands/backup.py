@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kalends_cli import terminal
 from kalends_cli.commands import flags
-from kalends_cli.commands.connecting import DEFAULT_URL, Url
+from kalends_cli.commands.connection_flags import DEFAULT_URL, Url
+from kalends_cli.terminal import display
 
 if TYPE_CHECKING:
-    from kalends_cli.backup.shelf import Shelf
+    from kalends_cli.backup.stores import BackupStore
 
 Uri = Annotated[str, typer.Argument(metavar="URI", help="A directory, or s3://BUCKET/FOLDER.")]
 Endpoint = Annotated[
@@ -29,10 +29,10 @@ def backup(
     tls_ca: flags.TlsCa = None,
 ) -> None:
     """Copy the whole cluster while it runs, reusing the files of earlier backups."""
-    from kalends_cli.backup import link, saving
+    from kalends_cli.backup import transfer
 
-    work = partial(saving.save, _shelf(uri, endpoint))
-    terminal.say(link.attempt(*flags.frontend(url, user, tls_ca), work))
+    work = partial(transfer.save, _shelf(uri, endpoint))
+    display.say(transfer.attempt(*flags.frontend(url, user, tls_ca), work))
 
 
 def restore(
@@ -49,18 +49,18 @@ def restore(
     tls_ca: flags.TlsCa = None,
 ) -> None:
     """Fill an empty cluster of any size from a backup. If it stops, run it again."""
-    from kalends_cli.backup import layout, link, restoring
+    from kalends_cli.backup import layout, transfer
 
-    found = layout.Backup.find(_shelf(uri, endpoint), name)
+    found = layout.StoredBackup.find(_shelf(uri, endpoint), name)
     found.check_is_complete()
-    work = partial(restoring.restore, found)
-    terminal.say(link.attempt(*flags.frontend(url, user, tls_ca), work))
+    work = partial(transfer.restore, found)
+    display.say(transfer.attempt(*flags.frontend(url, user, tls_ca), work))
 
 
-def _shelf(uri: str, endpoint: str | None) -> "Shelf":
-    from kalends_cli.backup import shelf
+def _shelf(uri: str, endpoint: str | None) -> "BackupStore":
+    from kalends_cli.backup import stores
 
     try:
-        return shelf.at(uri, endpoint)
+        return stores.open_store(uri, endpoint)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="URI") from None

@@ -11,8 +11,8 @@ import typer
 
 import kalends
 from kalends_cli.commands import flags
-from kalends_cli.commands.connecting import DEFAULT_URL, Database, TimeZone, Url, connector
-from kalends_cli.interruption import Interrupted
+from kalends_cli.commands.connection_flags import DEFAULT_URL, Database, TimeZone, Url, connector
+from kalends_cli.terminal.interruption import Interrupted
 
 _FILE_FORMATS = ("csv", "json", "parquet")
 
@@ -44,16 +44,18 @@ def sql(
     tls_ca: flags.TlsCa = None,
 ) -> None:
     """Run statements in order, and stop at the first that fails."""
-    from kalends_cli import script
-    from kalends_cli.output import Printer, into_file
-    from kalends_cli.session import Session
+    from kalends_cli.client import script
+    from kalends_cli.client.session import ClientSession
+    from kalends_cli.terminal.results import ResultPrinter, into_file
 
     suffix = output.suffix.lower().removeprefix(".") if output else ""
-    printer = Printer(style or (suffix if suffix in _FILE_FORMATS else "table"), escape_formulas)
+    printer = ResultPrinter(
+        style or (suffix if suffix in _FILE_FORMATS else "table"), escape_formulas
+    )
     if printer.style == "parquet" and not output and sys.stdout.isatty():
         raise typer.BadParameter("Parquet is not text. Name a file for it.", param_hint="--output")
     found = list(script.split(_script(statements, file)))
-    session = Session(connector(url, tz, user, tls_ca), db)
+    session = ClientSession(connector(url, tz, user, tls_ca), db)
     with closing(session), into_file(output) if output else nullcontext():
         for statement in found:
             try:
@@ -77,14 +79,14 @@ def shell(
     tls_ca: flags.TlsCa = None,
 ) -> None:
     """Type statements, with history and completion."""
-    from kalends_cli.output import Printer
-    from kalends_cli.session import Session
+    from kalends_cli.client.session import ClientSession
     from kalends_cli.shell.loop import Shell
+    from kalends_cli.terminal.results import ResultPrinter
 
     if not sys.stdin.isatty():
         raise typer.BadParameter("The shell needs a terminal. Give a script to kalends sql.")
-    with closing(Session(connector(url, tz, user, tls_ca), db)) as session:
-        Shell(session, Printer("table"), history).run()
+    with closing(ClientSession(connector(url, tz, user, tls_ca), db)) as session:
+        Shell(session, ResultPrinter("table"), history).run()
 
 
 def tail(
@@ -107,11 +109,11 @@ def tail(
     tls_ca: flags.TlsCa = None,
 ) -> None:
     """Print each change to a derived table as it happens, until interrupted."""
-    from kalends_cli.output import Printer
+    from kalends_cli.terminal.results import ResultPrinter
 
     with connector(url, tz, user, tls_ca)(db) as connection, suppress(Interrupted):
         try:
-            Printer(style, escape_formulas).follow(connection.subscribe(table, since, mode))
+            ResultPrinter(style, escape_formulas).follow(connection.subscribe(table, since, mode))
         except BrokenPipeError:  # The reader has had enough, and Python would flush again at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import kalends
-from kalends_cli import interruption, terminal
 from kalends_cli.commands import flags
 from kalends_cli.commands.flags import InterruptibleCommand, User
+from kalends_cli.terminal import display, interruption
 from kalends_common.catalog import names
 
 if TYPE_CHECKING:
@@ -49,15 +49,15 @@ def up(
         for role, size in sizes.items():
             if (actual := len(cluster.of_role(role))) != size:
                 raise typer.BadParameter(
-                    f"The cluster in {folder} has {terminal.counted(actual, role)}. "
+                    f"The cluster in {folder} has {display.counted(actual, role)}. "
                     "Leave the flag out, or use a new directory.",
                     param_hint=f"--{role}s",
                 )
-        with terminal.waiting("Starting the cluster"):
+        with display.waiting("Starting the cluster"):
             cluster.start(cluster.nodes)
         _show(cluster)
         url = cluster.of_role("frontend")[0].http
-        terminal.say(f'\nTry: kalends sql --url http://{url} "SHOW NODES"')
+        display.say(f'\nTry: kalends sql --url http://{url} "SHOW NODES"')
 
 
 @app.command(cls=InterruptibleCommand)
@@ -74,9 +74,9 @@ def down(folder: Folder) -> None:
     """Stop every node. The data stays, and `up` starts the same cluster again."""
     from kalends_cli.local.cluster import LocalCluster
 
-    with LocalCluster(folder) as cluster, terminal.waiting("Stopping the cluster"):
+    with LocalCluster(folder) as cluster, display.waiting("Stopping the cluster"):
         cluster.stop(cluster.nodes)
-    terminal.say("Every node is stopped.")
+    display.say("Every node is stopped.")
 
 
 @app.command(cls=InterruptibleCommand)
@@ -84,9 +84,9 @@ def stop(node: Node, folder: Folder) -> None:
     """Stop one node."""
     from kalends_cli.local.cluster import LocalCluster
 
-    with LocalCluster(folder) as cluster, terminal.waiting("Stopping the node"):
+    with LocalCluster(folder) as cluster, display.waiting("Stopping the node"):
         cluster.stop([cluster.node(node)])
-    terminal.say(f"{node} is stopped.")
+    display.say(f"{node} is stopped.")
 
 
 @app.command(cls=InterruptibleCommand)
@@ -94,9 +94,9 @@ def start(node: Node, folder: Folder) -> None:
     """Start one node again."""
     from kalends_cli.local.cluster import LocalCluster
 
-    with LocalCluster(folder) as cluster, terminal.waiting("Starting the node"):
+    with LocalCluster(folder) as cluster, display.waiting("Starting the node"):
         serving = cluster.start([cluster.node(node)])
-    terminal.say(f"{node} {'is serving.' if serving else _WAITS}")
+    display.say(f"{node} {'is serving.' if serving else _WAITS}")
 
 
 @app.command(cls=InterruptibleCommand)
@@ -104,43 +104,43 @@ def add(folder: Folder) -> None:
     """Start one more datanode. Regions then move to it by themselves."""
     from kalends_cli.local.cluster import LocalCluster
 
-    with LocalCluster(folder) as cluster, terminal.waiting("Starting a datanode"):
+    with LocalCluster(folder) as cluster, display.waiting("Starting a datanode"):
         node = cluster.add("datanode")
         serving = cluster.start([node])
-    terminal.say(f"{node.name} {'is serving.' if serving else _WAITS}")
+    display.say(f"{node.name} {'is serving.' if serving else _WAITS}")
 
 
 @app.command(cls=InterruptibleCommand)
 def retire(node: Node, folder: Folder, timeout: Timeout = _TIMEOUT_S, user: User = None) -> None:
     """Move a datanode's regions to the others, stop it, and take it out of the cluster."""
-    from kalends_cli.local import regions
+    from kalends_cli.local import maintenance
     from kalends_cli.local.cluster import LocalCluster
 
     with LocalCluster(folder) as cluster, _connect(cluster, user) as db:
         leaver = cluster.node(node)
         if leaver.role != "datanode" or len(cluster.of_role("datanode")) == 1:
             raise typer.BadParameter("Name a datanode, and not the last one.", param_hint="NODE")
-        with terminal.waiting("Moving its regions"):
+        with display.waiting("Moving its regions"):
             db.query(f"RETIRE NODE {names.quote(node)}")
-            regions.wait_until_vacated(db, node, timeout)
-        with terminal.waiting("Stopping the node"):
+            maintenance.wait_until_vacated(db, node, timeout)
+        with display.waiting("Stopping the node"):
             cluster.stop([leaver])
-            regions.wait_until_down(db, node, timeout)
+            maintenance.wait_until_down(db, node, timeout)
             with interruption.postponed():
                 db.query(f"REMOVE NODE {names.quote(node)}")
                 cluster.forget(leaver)
-    terminal.say(f"{node} has left the cluster. You may delete {cluster.folder / node}.")
+    display.say(f"{node} has left the cluster. You may delete {cluster.folder / node}.")
 
 
 @app.command(cls=InterruptibleCommand)
 def wait(folder: Folder, timeout: Timeout = _TIMEOUT_S, user: User = None) -> None:
     """Wait until every replica of every region is in sync, and none is moving."""
-    from kalends_cli.local import regions
+    from kalends_cli.local import maintenance
     from kalends_cli.local.cluster import LocalCluster
 
-    with _connect(LocalCluster(folder), user) as db, terminal.waiting("Waiting for the regions"):
-        regions.wait_until_ready(db, timeout)
-    terminal.say("Every region is ready.")
+    with _connect(LocalCluster(folder), user) as db, display.waiting("Waiting for the regions"):
+        maintenance.wait_until_ready(db, timeout)
+    display.say("Every region is ready.")
 
 
 @app.command(cls=InterruptibleCommand)
@@ -148,16 +148,16 @@ def upgrade(
     folder: Folder, nodes: Nodes = None, timeout: Timeout = _TIMEOUT_S, user: User = None
 ) -> None:
     """Restart the nodes one at a time under this release, be it newer or older than theirs."""
-    from kalends_cli.local import rolling
+    from kalends_cli.local import maintenance
     from kalends_cli.local.cluster import LocalCluster
 
     with LocalCluster(folder) as cluster, _connect(cluster, user) as db:
         chosen = [cluster.node(name) for name in nodes or ()] or cluster.nodes
-        rolling.check(cluster, chosen)
+        maintenance.check(cluster, chosen)
         for node in chosen:
-            with terminal.waiting(f"Restarting {node.name}"):
-                rolling.restart(cluster, node, db, timeout)
-            terminal.say(f"{node.name} runs this release.")
+            with display.waiting(f"Restarting {node.name}"):
+                maintenance.restart(cluster, node, db, timeout)
+            display.say(f"{node.name} runs this release.")
 
 
 def _connect(cluster: "LocalCluster", user: str | None) -> "kalends.Connection":
@@ -170,12 +170,12 @@ def _connect(cluster: "LocalCluster", user: str | None) -> "kalends.Connection":
 
 def _show(cluster: "LocalCluster") -> bool:
     """True if every node is serving."""
-    from kalends_cli.local.processes import State
+    from kalends_cli.local.processes import ProcessState
 
     states = [cluster.state(node) for node in cluster.nodes]
     rows = [
         [node.name, state.value, str(cluster.pid(node) or ""), node.grpc, node.http, node.pg or ""]
         for node, state in zip(cluster.nodes, states, strict=True)
     ]
-    terminal.table(["node", "state", "pid", "grpc", "http", "pg"], rows)
-    return all(state is State.SERVING for state in states)
+    display.table(["node", "state", "pid", "grpc", "http", "pg"], rows)
+    return all(state is ProcessState.SERVING for state in states)

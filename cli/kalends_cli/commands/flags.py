@@ -14,8 +14,8 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from kalends.login import Login
-from kalends_cli import interruption
 from kalends_cli.addresses import Address
+from kalends_cli.terminal import interruption
 from kalends_common.limits import Limits
 
 _Function = TypeVar("_Function", bound=Callable[..., None])

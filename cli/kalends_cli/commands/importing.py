@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from kalends_cli.commands import flags
-from kalends_cli.commands.connecting import DEFAULT_URL, Database, TimeZone, Url, connector
+from kalends_cli.commands.connection_flags import DEFAULT_URL, Database, TimeZone, Url, connector
 
 if TYPE_CHECKING:
     from kalends_common.catalog.types import Type
@@ -80,10 +80,10 @@ def import_(
     tls_ca: flags.TlsCa = None,
 ) -> None:
     """Load a file. It is checked whole before any of it is stored."""
+    from kalends_cli.importing.options import ImportOptions
     from kalends_cli.importing.run import import_file
-    from kalends_cli.importing.wishes import Wishes
 
-    wishes = Wishes(
+    wishes = ImportOptions(
         time=time,
         tags=None if tags is None else flags.items(tags),
         types=_types(types),

@@ -7,10 +7,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from kalends_cli import node
+from kalends.errors import UnavailableError
 from kalends_cli.addresses import Address
-from kalends_cli.commands import flags, guard_flags, trace_flags
-from kalends_cli.guard import Guard
+from kalends_cli.commands import flags, node_flags
+from kalends_cli.node import process
+from kalends_cli.node.security import SecurityOptions
 from kalends_common.limits import Limits
 
 _HTTP, _GRPC, _PG = "127.0.0.1:8086", "127.0.0.1:8087", "127.0.0.1:5433"
@@ -70,10 +71,10 @@ LogLevel = Annotated[
 ]
 
 
-@guard_flags.with_guard
+@node_flags.with_guard
 @flags.with_limits
 def serve(
-    guard: Guard,
+    guard: SecurityOptions,
     data_dir: DataDir,
     http: Http = _HTTP,
     grpc: Grpc = _GRPC,
@@ -84,18 +85,18 @@ def serve(
     max_duration_encoding: Encoding = None,
     max_cluster_version: MaxClusterVersion = None,
     log_level: LogLevel = "info",
-    otlp_endpoint: trace_flags.Endpoint = None,
-    trace_share: trace_flags.Share = 1.0,
+    otlp_endpoint: node_flags.Endpoint = None,
+    trace_share: node_flags.Share = 1.0,
     **limits: int,
 ) -> None:
     """Run a whole database, all three roles, in one process."""
-    guard_flags.recall_secret(guard, data_dir)
-    options = node.Options(
+    node_flags.recall_secret(guard, data_dir)
+    options = process.NodeOptions(
         role="standalone",
         name=_name(name, "standalone"),
-        grpc=guard_flags.listener(grpc, "--grpc", guard),
-        http=guard_flags.listener(http, "--http", guard),
-        pg=guard_flags.listener(pg, "--pg", guard),
+        grpc=node_flags.listener(grpc, "--grpc", guard),
+        http=node_flags.listener(http, "--http", guard),
+        pg=node_flags.listener(pg, "--pg", guard),
         advertise=flags.address(advertise, "--advertise") if advertise else None,
         data_dir=data_dir,
         minimum_every=continuous_query_minimum_every_interval,
@@ -107,13 +108,13 @@ def serve(
         limits=Limits(**limits),
         guard=guard,
     )
-    node.run(options)
+    process.run(options)
 
 
-@guard_flags.with_guard
+@node_flags.with_guard
 @flags.with_limits
 def confignode(
-    guard: Guard,
+    guard: SecurityOptions,
     data_dir: DataDir,
     name: Name = None,
     grpc: Annotated[
@@ -131,18 +132,18 @@ def confignode(
     max_duration_encoding: Encoding = None,
     max_cluster_version: MaxClusterVersion = None,
     log_level: LogLevel = "info",
-    otlp_endpoint: trace_flags.Endpoint = None,
-    trace_share: trace_flags.Share = 1.0,
+    otlp_endpoint: node_flags.Endpoint = None,
+    trace_share: node_flags.Share = 1.0,
     **limits: int,
 ) -> None:
     """Run a config node, which keeps the catalog and schedules continuous queries."""
     name, group = _name(name, "confignode"), _peers(peers)
-    listener = guard_flags.listener(grpc or group.get(name, _CONFIGNODE_GRPC), "--grpc", guard)
-    options = node.Options(
+    listener = node_flags.listener(grpc or group.get(name, _CONFIGNODE_GRPC), "--grpc", guard)
+    options = process.NodeOptions(
         role="confignode",
         name=name,
         grpc=listener,
-        http=guard_flags.listener(http, "--http", guard),
+        http=node_flags.listener(http, "--http", guard),
         advertise=_advertised(advertise or group.get(name), listener),
         peers=group,
         data_dir=data_dir,
@@ -155,13 +156,13 @@ def confignode(
         limits=Limits(**limits),
         guard=guard,
     )
-    node.run(options)
+    process.run(options)
 
 
-@guard_flags.with_guard
+@node_flags.with_guard
 @flags.with_limits
 def datanode(
-    guard: Guard,
+    guard: SecurityOptions,
     data_dir: DataDir,
     config: Config = _CONFIGNODE_GRPC,
     name: Name = None,
@@ -171,17 +172,17 @@ def datanode(
     max_duration_encoding: Encoding = None,
     max_cluster_version: MaxClusterVersion = None,
     log_level: LogLevel = "info",
-    otlp_endpoint: trace_flags.Endpoint = None,
-    trace_share: trace_flags.Share = 1.0,
+    otlp_endpoint: node_flags.Endpoint = None,
+    trace_share: node_flags.Share = 1.0,
     **limits: int,
 ) -> None:
     """Run a datanode, which stores and scans regions."""
-    listener = guard_flags.listener(grpc, "--grpc", guard)
-    options = node.Options(
+    listener = node_flags.listener(grpc, "--grpc", guard)
+    options = process.NodeOptions(
         role="datanode",
         name=_name(name, "datanode"),
         grpc=listener,
-        http=guard_flags.listener(http, "--http", guard),
+        http=node_flags.listener(http, "--http", guard),
         advertise=_advertised(advertise, listener),
         config=_config(config),
         data_dir=data_dir,
@@ -193,13 +194,13 @@ def datanode(
         limits=Limits(**limits),
         guard=guard,
     )
-    node.run(options)
+    process.run(options)
 
 
-@guard_flags.with_guard
+@node_flags.with_guard
 @flags.with_limits
 def frontend(
-    guard: Guard,
+    guard: SecurityOptions,
     config: Config = _CONFIGNODE_GRPC,
     name: Name = None,
     http: Http = _HTTP,
@@ -213,18 +214,18 @@ def frontend(
     max_duration_encoding: Encoding = None,
     max_cluster_version: MaxClusterVersion = None,
     log_level: LogLevel = "info",
-    otlp_endpoint: trace_flags.Endpoint = None,
-    trace_share: trace_flags.Share = 1.0,
+    otlp_endpoint: node_flags.Endpoint = None,
+    trace_share: node_flags.Share = 1.0,
     **limits: int,
 ) -> None:
     """Run a frontend, which takes writes and queries."""
-    listener = guard_flags.listener(grpc, "--grpc", guard)
-    options = node.Options(
+    listener = node_flags.listener(grpc, "--grpc", guard)
+    options = process.NodeOptions(
         role="frontend",
         name=_name(name, "frontend"),
         grpc=listener,
-        http=guard_flags.listener(http, "--http", guard),
-        pg=guard_flags.listener(pg, "--pg", guard),
+        http=node_flags.listener(http, "--http", guard),
+        pg=node_flags.listener(pg, "--pg", guard),
         advertise=_advertised(advertise, listener),
         config=_config(config),
         data_dir=data_dir,
@@ -236,7 +237,7 @@ def frontend(
         limits=Limits(**limits),
         guard=guard,
     )
-    node.run(options)
+    process.run(options)
 
 
 def _name(given: str | None, role: str) -> str:
@@ -275,3 +276,22 @@ def _peers(text: str) -> dict[str, str]:
             raise typer.BadParameter(problem, param_hint="--peers")
         peers[name] = address
     return peers
+
+
+def health(
+    grpc: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where the node serves gRPC.")
+    ] = "127.0.0.1:8087",
+    advertise: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Ask here instead, as other nodes do.")
+    ] = None,
+) -> None:
+    """Exit 0 if a node serves. In the node's own environment it needs no flags."""
+    from kalends_cli.client.health import is_serving
+
+    given = flags.address(advertise, "--advertise") if advertise else flags.address(grpc, "--grpc")
+    address = str(given.on_this_machine())
+    if not (answer := is_serving(address)):
+        state = "does not answer" if answer is None else "is starting or stopping"
+        raise UnavailableError(f"The node at {address} {state}. Check its log.")
+    print("serving")

@@ -8,16 +8,16 @@ from typing import BinaryIO
 import typer
 
 import kalends
-from kalends_cli.importing import storing
-from kalends_cli.importing.bad_rows import BadRows
-from kalends_cli.importing.csv_file import CsvFile
-from kalends_cli.importing.destination import Destination
-from kalends_cli.importing.line_file import LineFile, is_line_protocol
-from kalends_cli.importing.parquet_file import ParquetFile
-from kalends_cli.importing.sheet import SheetCheck
-from kalends_cli.importing.source import Source
-from kalends_cli.importing.storing import Checked
-from kalends_cli.importing.wishes import Wishes
+from kalends_cli.importing.checking.line_protocol import LineProtocolCheck, is_line_protocol
+from kalends_cli.importing.checking.tabular import TabularCheck
+from kalends_cli.importing.options import ImportOptions
+from kalends_cli.importing.reading.bad_rows import BadRows
+from kalends_cli.importing.reading.csv_file import CsvFile
+from kalends_cli.importing.reading.input_file import InputFile
+from kalends_cli.importing.reading.parquet_file import ParquetFile
+from kalends_cli.importing.storing import writer
+from kalends_cli.importing.storing.destination import Destination
+from kalends_cli.importing.storing.writer import CheckedFile
 from kalends_common.files.scratch import scratch_folder
 
 _FOR_SHEETS = (
@@ -32,32 +32,34 @@ _FOR_SHEETS = (
 )
 
 
-def import_file(db: kalends.Connection, path: Path, table: str | None, wishes: Wishes) -> None:
+def import_file(
+    db: kalends.Connection, path: Path, table: str | None, wishes: ImportOptions
+) -> None:
     with scratch_folder("import") as folder:
         destination = Destination(db)
         try:
             checked = _check(path, destination, table, wishes, folder)
         except kalends.Error as error:
             raise type(error)(f"{error.message}\nNothing was stored.") from None
-        storing.store(db, destination, checked)
+        writer.store(db, destination, checked)
     checked.summary.show()
 
 
 def _check(
-    path: Path, destination: Destination, table: str | None, wishes: Wishes, scratch: Path
-) -> Checked:
-    source, bad_rows = Source(path, scratch, wishes.encoding), BadRows(skip=wishes.skip_bad_rows)
-    file: LineFile | CsvFile | ParquetFile
+    path: Path, destination: Destination, table: str | None, wishes: ImportOptions, scratch: Path
+) -> CheckedFile:
+    source, bad_rows = InputFile(path, scratch, wishes.encoding), BadRows(skip=wishes.skip_bad_rows)
+    file: LineProtocolCheck | CsvFile | ParquetFile
     if not source.is_parquet and is_line_protocol(source):
         for name in _FOR_SHEETS:
-            if getattr(wishes, name) != getattr(Wishes(), name):
+            if getattr(wishes, name) != getattr(ImportOptions(), name):
                 raise typer.BadParameter(f"Line protocol takes no --{name.replace('_', '-')}.")
-        file = LineFile(source, wishes, bad_rows)
+        file = LineProtocolCheck(source, wishes, bad_rows)
         checked = file.check(destination, table, scratch)
     elif table:
         existing = destination.find(table)
         file = ParquetFile(source.path) if source.is_parquet else CsvFile(source, wishes, existing)
-        checked = SheetCheck(file, wishes, bad_rows, scratch).check(destination, table, existing)
+        checked = TabularCheck(file, wishes, bad_rows, scratch).check(destination, table, existing)
         checked.summary.notes += file.notes
     else:
         raise typer.BadParameter("Name the table that the file goes into.", param_hint="--table")

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Self
 
 from kalends.errors import NotFoundError, UnavailableError
-from kalends_cli import cluster_file, interruption
 from kalends_cli.local import layout, ports
-from kalends_cli.local.layout import Node
-from kalends_cli.local.processes import NodeProcess, State
+from kalends_cli.local.layout import LocalNode
+from kalends_cli.local.processes import NodeProcess, ProcessState
+from kalends_cli.node import cluster_file
+from kalends_cli.terminal import interruption
 from kalends_common.files.disk import Disk, lock_folder
 
 _START_PATIENCE_S = 150
@@ -47,28 +48,28 @@ class LocalCluster:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
-    def node(self, name: str) -> Node:
+    def node(self, name: str) -> LocalNode:
         if name not in self._processes:
             names = ", ".join(self._processes)
             raise NotFoundError(f"The cluster has no node {name!r}. Use one of {names}.")
         return self._processes[name].node
 
-    def of_role(self, role: str) -> list[Node]:
+    def of_role(self, role: str) -> list[LocalNode]:
         return [node for node in self.nodes if node.role == role]
 
-    def pid(self, node: Node) -> int | None:
+    def pid(self, node: LocalNode) -> int | None:
         return self._processes[node.name].pid
 
-    def exit_status(self, node: Node) -> int | None:
+    def exit_status(self, node: LocalNode) -> int | None:
         return self._processes[node.name].exit_status
 
-    def state(self, node: Node) -> State:
+    def state(self, node: LocalNode) -> ProcessState:
         return self._processes[node.name].state()
 
-    def send(self, node: Node, number: signal.Signals) -> None:
+    def send(self, node: LocalNode, number: signal.Signals) -> None:
         self._processes[node.name].send(number)
 
-    def add(self, role: str) -> Node:
+    def add(self, role: str) -> LocalNode:
         """A new datanode or frontend, not yet started. No name is used a second time."""
         names = (f"{role}-{number}" for number in itertools.count(1))
         taken = {path.stem for path in self.folder.iterdir()} | self._processes.keys()
@@ -78,23 +79,25 @@ class LocalCluster:
         self._lay_out(sorted([*self.nodes, node], key=lambda each: layout.ROLES.index(each.role)))
         return node
 
-    def forget(self, node: Node) -> None:
+    def forget(self, node: LocalNode) -> None:
         """For one that is stopped. Its directory and its log stay."""
         del self._processes[node.name]
         self._lay_out([each for each in self.nodes if each != node])
         self._publish()
 
-    def start(self, nodes: Sequence[Node]) -> bool:
+    def start(self, nodes: Sequence[LocalNode]) -> bool:
         """Starts those that are not running, and waits until all of `nodes` serve.
 
         False if they cannot, for want of a majority of config nodes; they then wait to join.
         """
         group = self.of_role("confignode")
         can_serve = 2 * sum(node in nodes or bool(self.pid(node)) for node in group) > len(group)
-        enough = {State.SERVING} if can_serve else {State.SERVING, State.JOINING}
+        enough = (
+            {ProcessState.SERVING} if can_serve else {ProcessState.SERVING, ProcessState.JOINING}
+        )
         if not any(map(self.pid, self.nodes)):
             cluster_file.remove(self.folder)
-        started: list[Node] = []
+        started: list[LocalNode] = []
         try:
             self._start_until(nodes, enough, started)
         except BaseException:
@@ -105,7 +108,7 @@ class LocalCluster:
         return can_serve
 
     @interruption.postponed()
-    def stop(self, nodes: Sequence[Node]) -> None:
+    def stop(self, nodes: Sequence[LocalNode]) -> None:
         """Frontends go first and config nodes last, so that each can finish what it has begun."""
         for role in reversed(layout.ROLES):
             processes = [self._processes[node.name] for node in nodes if node.role == role]
@@ -123,7 +126,9 @@ class LocalCluster:
         elif cluster_file.read(self.folder):
             self._publish()
 
-    def _start_until(self, nodes: Sequence[Node], enough: set[State], started: list[Node]) -> None:
+    def _start_until(
+        self, nodes: Sequence[LocalNode], enough: set[ProcessState], started: list[LocalNode]
+    ) -> None:
         deadline = time.monotonic() + _START_PATIENCE_S
         waiting = list(nodes)
         while waiting:
@@ -141,13 +146,13 @@ class LocalCluster:
             else:
                 time.sleep(_POLL_S)
 
-    def _failure(self, node: Node, what: str) -> UnavailableError:
+    def _failure(self, node: LocalNode, what: str) -> UnavailableError:
         process = self._processes[node.name]
         return UnavailableError(
             f"{node.name} {what}. Its log, {process.log}, ends:\n{process.log_tail()}"
         )
 
-    def _lay_out(self, nodes: list[Node]) -> None:
+    def _lay_out(self, nodes: list[LocalNode]) -> None:
         layout.write(self.folder, nodes)
         self.nodes = nodes
 

@@ -14,7 +14,7 @@ _NAME = "layout.json"
 
 
 @dataclass(frozen=True)
-class Node:
+class LocalNode:
     name: str
     role: str
     grpc: str
@@ -26,7 +26,7 @@ class Node:
     """What stands for `kalends` in its command line, if not the installation that starts it."""
 
 
-def plan(sizes: Mapping[str, int], free_address: Callable[[], str]) -> list[Node]:
+def plan(sizes: Mapping[str, int], free_address: Callable[[], str]) -> list[LocalNode]:
     addresses = {
         role: {f"{role}-{number + 1}": free_address() for number in range(sizes[role])}
         for role in ROLES
@@ -35,7 +35,7 @@ def plan(sizes: Mapping[str, int], free_address: Callable[[], str]) -> list[Node
     peers = ["--peers", ",".join(f"{name}={address}" for name, address in group.items())]
     config = ["--config", ",".join(group.values())]
     return [
-        Node(
+        LocalNode(
             name,
             role,
             grpc,
@@ -48,22 +48,22 @@ def plan(sizes: Mapping[str, int], free_address: Callable[[], str]) -> list[Node
     ]
 
 
-def sibling(node: Node, name: str, free_address: Callable[[], str]) -> Node:
+def sibling(node: LocalNode, name: str, free_address: Callable[[], str]) -> LocalNode:
     """A node like this one, with addresses of its own."""
     pg = node.pg and free_address()
     return replace(node, name=name, grpc=free_address(), http=free_address(), pg=pg)
 
 
-def write(folder: Path, nodes: Sequence[Node]) -> None:
+def write(folder: Path, nodes: Sequence[LocalNode]) -> None:
     text = json.dumps({"nodes": [asdict(node) for node in nodes]}, indent=2)
     Disk().replace(folder / _NAME, text.encode(), b"\n")
 
 
-def read(folder: Path) -> list[Node]:
+def read(folder: Path) -> list[LocalNode]:
     """No nodes, if there is no cluster there."""
     path = folder / _NAME
     try:
-        return [Node(**node) for node in json.loads(path.read_bytes())["nodes"]]
+        return [LocalNode(**node) for node in json.loads(path.read_bytes())["nodes"]]
     except FileNotFoundError:
         return []
     except (ValueError, TypeError, KeyError) as error:

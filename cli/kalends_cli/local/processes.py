@@ -10,15 +10,17 @@ from pathlib import Path
 
 import psutil
 
-from kalends_cli import cluster_file, guard, health, interruption
-from kalends_cli.local.layout import Node
+from kalends_cli.client import health
+from kalends_cli.local.layout import LocalNode
+from kalends_cli.node import cluster_file, security
+from kalends_cli.terminal import interruption
 from kalends_common.limits import KIB
 
 _TAIL_BYTES = 8 * KIB
 _TAIL_LINES = 15
 
 
-class State(enum.Enum):
+class ProcessState(enum.Enum):
     STOPPED = "stopped"
     SILENT = "not answering"
     JOINING = "joining"
@@ -26,7 +28,7 @@ class State(enum.Enum):
 
 
 class NodeProcess:
-    def __init__(self, cluster_folder: Path, node: Node) -> None:
+    def __init__(self, cluster_folder: Path, node: LocalNode) -> None:
         self.node = node
         self.folder = cluster_folder / node.name
         self.log = cluster_folder / f"{node.name}.log"
@@ -41,7 +43,7 @@ class NodeProcess:
         # -P, because `common` and `frontend` are everyday names for a folder to be standing in.
         command = [*(node.program or [sys.executable, "-P", "-m", "kalends_cli"]), node.role]
         own = ["--name", node.name, "--data-dir", str(self.folder), "--grpc", node.grpc]
-        own += ["--cluster-secret-file", str(self.folder.parent / guard.SECRET_FILE)]
+        own += ["--cluster-secret-file", str(self.folder.parent / security.SECRET_FILE)]
         own += ["--http", node.http, *(["--pg", node.pg] if node.pg else [])]
         return [*command, *own, *node.flags]
 
@@ -66,7 +68,7 @@ class NodeProcess:
     def spawn(self) -> None:
         # One address cannot be right for every node. Other KALENDS_ variables, such as limits, can.
         environment = {k: v for k, v in os.environ.items() if k != "KALENDS_ADVERTISE"}
-        guard.own_secret(self.folder.parent)
+        security.own_secret(self.folder.parent)
         self.log.touch(0o600)  # Errors quote values and name users.
         with self.log.open("ab") as log:
             self._log_start = log.tell()
@@ -86,23 +88,23 @@ class NodeProcess:
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
 
-    def state(self) -> State:
+    def state(self) -> ProcessState:
         if (pid := self.pid) is None:
-            return State.STOPPED
+            return ProcessState.STOPPED
         if (serving := health.is_serving(self.node.grpc)) is None:
-            return State.SILENT
+            return ProcessState.SILENT
         # The node's own file shows that the answer was not from a stranger who holds its port.
         ready = any(entry.pid == pid for entry in cluster_file.read(self.folder))
-        return State.SERVING if ready and serving else State.JOINING
+        return ProcessState.SERVING if ready and serving else ProcessState.JOINING
 
     def log_tail(self) -> str:
         with self.log.open("rb") as log:
             log.seek(max(self._log_start, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
             return "\n".join(log.read().decode(errors="replace").splitlines()[-_TAIL_LINES:])
 
-    def entry(self) -> cluster_file.Entry:
+    def entry(self) -> cluster_file.NodeEntry:
         node = self.node
-        return cluster_file.Entry(
+        return cluster_file.NodeEntry(
             node.name, node.role, node.grpc, self.argv, self.pid, node.http, str(self.log), node.pg
         )
 

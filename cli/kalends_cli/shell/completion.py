@@ -9,8 +9,8 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 import kalends
-from kalends_cli import terminal
-from kalends_cli.session import Session
+from kalends_cli.client.session import ClientSession
+from kalends_cli.terminal import display
 from kalends_common.catalog import names
 from kalends_frontend.settings import NAMES as SETTINGS
 from kalends_frontend.sql.parser.reader import RESERVED
@@ -28,16 +28,16 @@ _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
 
 
 @dataclass(frozen=True)
-class Known:
+class CatalogNames:
     databases: Sequence[str] = ()
     tables: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The columns of each."""
 
 
 class SqlCompleter(Completer):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ClientSession) -> None:
         self._session = session
-        self._known: Known | None = None
+        self._known: CatalogNames | None = None
 
     def forget(self) -> None:
         """The names are fetched again when they are next needed."""
@@ -47,17 +47,17 @@ class SqlCompleter(Completer):
         if self._known is None:
             with suppress(kalends.Error):  # Keywords can be completed all the same.
                 self._known = self._fetch()
-        return completions(document, self._known or Known())
+        return completions(document, self._known or CatalogNames())
 
-    def _fetch(self) -> Known:
+    def _fetch(self) -> CatalogNames:
         tables: dict[str, list[str]] = {}
         sql = 'SELECT "table", name FROM system.columns WHERE database = $1 ORDER BY position'
         for column in self._session.query(sql, self._session.database).to_pylist():
             tables.setdefault(column["table"], []).append(column["name"])
-        return Known(self._session.query("SHOW DATABASES")["name"].to_pylist(), tables)
+        return CatalogNames(self._session.query("SHOW DATABASES")["name"].to_pylist(), tables)
 
 
-def completions(document: Document, known: Known) -> Iterator[Completion]:
+def completions(document: Document, known: CatalogNames) -> Iterator[Completion]:
     tokens = list(_TOKEN.finditer(document.text_before_cursor))
     typed = tokens[-1][0] if tokens and tokens[-1].end() == document.cursor_position else ""
     if typed.startswith(("'", "--")):
@@ -68,14 +68,16 @@ def completions(document: Document, known: Known) -> Iterator[Completion]:
     for kind, words in _candidates(before, document.text, known):
         for word in dict.fromkeys(words):
             # A name that a terminal would act on is not put on the screen.
-            if word.casefold().startswith(start) and terminal.printable(word) == word:
+            if word.casefold().startswith(start) and display.printable(word) == word:
                 if kind != "keyword":
                     yield Completion(_spelled(word, typed), -len(typed), display_meta=kind)
                 elif not typed.startswith('"'):
                     yield Completion(word.lower() if typed.islower() else word, -len(typed))
 
 
-def _candidates(before: list[str], text: str, known: Known) -> list[tuple[str, Iterable[str]]]:
+def _candidates(
+    before: list[str], text: str, known: CatalogNames
+) -> list[tuple[str, Iterable[str]]]:
     mentioned = {token.strip('"').casefold() for token in _TOKEN.findall(text)}
     tables = [name for name in known.tables if name.casefold() in mentioned] or list(known.tables)
     match before[-2:]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 
-from kalends_cli import terminal
+from kalends_cli.terminal import display
 
 _MAX_RECALLED = 10_000
 # USER too, since a statement with PASSWORD mistyped holds the secret all the same.
@@ -36,6 +36,6 @@ def open_history(path: Path | None) -> History:
         if path.is_file():
             path.chmod(0o600)  # It may have been made by hand.
     except OSError as error:
-        terminal.warn(f"{path}: {error.strerror}. Give another place for history in --history.")
+        display.warn(f"{path}: {error.strerror}. Give another place for history in --history.")
         return InMemoryHistory()
     return _DiscreetHistory(path)

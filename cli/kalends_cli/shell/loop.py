@@ -11,11 +11,12 @@ from prompt_toolkit.filters import is_searching
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 import kalends
-from kalends_cli import script, terminal
-from kalends_cli.output import Printer
-from kalends_cli.session import Session
+from kalends_cli.client import script
+from kalends_cli.client.session import ClientSession
 from kalends_cli.shell.completion import SqlCompleter
 from kalends_cli.shell.history import open_history
+from kalends_cli.terminal import display
+from kalends_cli.terminal.results import ResultPrinter
 
 _HELP = """\
 End a statement with ; and Enter. Tab completes, Up and Ctrl-R recall, and Ctrl-C cancels.
@@ -29,7 +30,9 @@ _WORDS = {"help": "\\?", "exit": "\\q", "quit": "\\q"}
 
 
 class Shell:
-    def __init__(self, session: Session, printer: Printer, history: Path | None) -> None:
+    def __init__(
+        self, session: ClientSession, printer: ResultPrinter, history: Path | None
+    ) -> None:
         self._session, self._printer, self._is_timed = session, printer, True
         self._completer = SqlCompleter(session)
         keys = KeyBindings()
@@ -45,7 +48,7 @@ class Shell:
 
     def run(self) -> None:
         self._session.query("SHOW TABLES")  # A wrong address or database is reported at once.
-        terminal.say("End a statement with a semicolon. Type help for more, or exit.", "dim")
+        display.say("End a statement with a semicolon. Type help for more, or exit.", "dim")
         signal.signal(signal.SIGINT, signal.default_int_handler)
         with suppress(EOFError):
             while True:
@@ -53,23 +56,23 @@ class Shell:
                     self._step()
 
     def _step(self) -> None:
-        text = self._prompt.prompt(f"{terminal.printable(self._session.database)}> ")
+        text = self._prompt.prompt(f"{display.printable(self._session.database)}> ")
         self._completer.forget()
         try:
             command = _as_command(text)
             for statement in script.split(self._obey(command) if command else text):
                 self._execute(statement)
         except kalends.Error as error:
-            terminal.complain(error.code, error.message)
+            display.complain(error.code, error.message)
         except KeyboardInterrupt:
             self._session.close()
-            terminal.complain("\nCancelled", "A change that had begun may still take effect.")
+            display.complain("\nCancelled", "A change that had begun may still take effect.")
 
-    def _execute(self, statement: script.Statement) -> None:
+    def _execute(self, statement: script.ScriptStatement) -> None:
         started_s = time.perf_counter()
         self._printer.show(self._session.run(statement))
         if self._is_timed:
-            terminal.say(f"Time: {1_000 * (time.perf_counter() - started_s):,.1f} ms", "dim")
+            display.say(f"Time: {1_000 * (time.perf_counter() - started_s):,.1f} ms", "dim")
 
     def _obey(self, command: list[str]) -> str:
         """Returns the SQL that the command stands for, if any."""
@@ -84,11 +87,11 @@ class Shell:
                 self._printer.style = style
             case ["\\timing"]:
                 self._is_timed = not self._is_timed
-                terminal.say(f"Timing is {'on' if self._is_timed else 'off'}.")
+                display.say(f"Timing is {'on' if self._is_timed else 'off'}.")
             case ["\\q"]:
                 raise EOFError
             case _:
-                terminal.say(_HELP)
+                display.say(_HELP)
         return ""
 
 

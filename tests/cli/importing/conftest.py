@@ -2,11 +2,11 @@ import pyarrow as pa
 import pytest
 
 from kalends.errors import NotFoundError
-from kalends_cli import frontend_link
 from kalends_cli.addresses import Address
-from kalends_cli.importing import source
+from kalends_cli.client import connections
+from kalends_cli.importing.options import ImportOptions
+from kalends_cli.importing.reading import input_file
 from kalends_cli.importing.run import import_file
-from kalends_cli.importing.wishes import Wishes
 from kalends_common.calendar import Calendar, Precision, Zone
 
 
@@ -18,8 +18,8 @@ def load(standalone, database, tmp_path, capsys, monkeypatch):
     def load(content, table="t", tz=None, **wishes):
         path = tmp_path / "input"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        with frontend_link.connect(Address.parse(standalone.grpc), database.name, tz) as db:
-            import_file(db, path, table, Wishes(**wishes))
+        with connections.connect(Address.parse(standalone.grpc), database.name, tz) as db:
+            import_file(db, path, table, ImportOptions(**wishes))
         return "".join(capsys.readouterr())
 
     return load
@@ -27,7 +27,7 @@ def load(standalone, database, tmp_path, capsys, monkeypatch):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(source, "BLOCK_CHARACTERS", 64)
+    monkeypatch.setattr(input_file, "BLOCK_CHARACTERS", 64)
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def read(tmp_path, monkeypatch):
         path = tmp_path / "input"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         db = _EmptyDatabase(Calendar(Zone.named(tz), Precision.NS))
-        import_file(db, path, table, Wishes(**wishes))
+        import_file(db, path, table, ImportOptions(**wishes))
         rows = sorted(db.rows, key=lambda row: row["time"])
         return [row | {"time": db.calendar.format(row["time"])} for row in rows]
 

@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 import pytest
 
 from kalends.errors import DataError
-from kalends_cli.importing import sheet
+from kalends_cli.importing.checking import tabular
 from kalends_common.catalog.types import STRING
 
 
@@ -16,7 +16,7 @@ def _in_june_2025(monkeypatch):
         def now(cls, tz):
             return datetime(2025, 6, 1, tzinfo=tz)
 
-    monkeypatch.setattr(sheet, "datetime", Fixed)
+    monkeypatch.setattr(tabular, "datetime", Fixed)
 
 
 def hours(rows):

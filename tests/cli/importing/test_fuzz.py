@@ -11,8 +11,9 @@ import pytest
 import typer
 
 from kalends import errors
-from kalends_cli.importing import dates, source
-from kalends_cli.importing.time_format import TimeFormat
+from kalends_cli.importing.literals import dates
+from kalends_cli.importing.literals.time_format import TimeFormat
+from kalends_cli.importing.reading import input_file
 from kalends_common.calendar import Precision
 from kalends_common.catalog import types
 
@@ -79,7 +80,7 @@ def test_a_damaged_file_is_imported_or_refused(kind, read, monkeypatch):
         content = damaged(rng.choice(SAMPLES[kind]), rng)
         choices = WISHES[:4] if kind == "line protocol" else WISHES
         wishes = {k: v for each in rng.sample(choices, rng.randint(0, 2)) for k, v in each.items()}
-        monkeypatch.setattr(source, "BLOCK_CHARACTERS", rng.choice([40, 4_000]))
+        monkeypatch.setattr(input_file, "BLOCK_CHARACTERS", rng.choice([40, 4_000]))
         try:
             read(content, "Europe/Berlin", None if kind == "line protocol" else "t", **wishes)
             outcomes.add("imported")

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from kalends.errors import DataError, SemanticError
-from kalends_cli.importing import storing
+from kalends_cli.importing.storing import writer
 
 CSV = "time,site,kwh\n2024-03-01,a,1\n2024-03-01,b,2\n2024-03-01,b,2\n2024-03-03,a,3\n"
 LINES = 't site="a",kwh=1i 1709251200\nt site="b",kwh=2i 1709251200\n'
@@ -82,8 +82,8 @@ def test_a_row_that_expires_after_the_check_stops_no_other(load, database, monke
         store(*arguments)
 
     database.sql("CREATE TABLE t (time TIMESTAMP, kwh BIGINT) WITH (ttl = 1d)")
-    store, now = storing.store, int(time.time())
-    monkeypatch.setattr(storing, "store", shorten_and_store)
+    store, now = writer.store, int(time.time())
+    monkeypatch.setattr(writer, "store", shorten_and_store)
     said = load(f"time,kwh\n{now - 7_200},1\n{now},2\n")
     assert "stored 1;" in said
     assert "1 reached the ttl" in said

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from kalends.errors import DataError, SemanticError
-from kalends_cli.importing import source
+from kalends_cli.importing.reading import input_file
 
 GOOD = "".join(f"m,site=a v={n}i {n}\n" for n in range(20))
 
@@ -120,7 +120,7 @@ def export_of(**points_by_policy):
 def test_each_policy_of_an_export_keeps_its_own_points(
     load, database, monkeypatch, block_characters
 ):
-    monkeypatch.setattr(source, "BLOCK_CHARACTERS", block_characters)
+    monkeypatch.setattr(input_file, "BLOCK_CHARACTERS", block_characters)
     decoy = 'n s="\n# CONTEXT-RETENTION-POLICY:other\n" 1\n'
     said = load(export_of(year=f"{decoy}m v=1 1", autogen="m v=2i 1"), table=None, precision="ns")
     assert '"autogen.m"' in said

@@ -5,7 +5,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from kalends.errors import DataError
-from kalends_cli.importing import keys, source
+from kalends_cli.importing.keys import grouping
+from kalends_cli.importing.reading import input_file
 
 BERLIN = "Europe/Berlin"
 AUTUMNS = {
@@ -25,8 +26,8 @@ def local(instant, zone):
 def test_each_series_passes_twice_in_the_files_order(
     read, zone, by_series, newest_first, monkeypatch
 ):
-    monkeypatch.setattr(source, "BLOCK_CHARACTERS", 500)
-    monkeypatch.setattr(keys, "PART_BYTES", 300)
+    monkeypatch.setattr(input_file, "BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr(grouping, "PART_BYTES", 300)
     rows = [
         (datetime.fromisoformat(change) + timedelta(minutes=minutes), site)
         for change in AUTUMNS[zone]

@@ -4,16 +4,16 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from kalends_cli.importing import keys
-from kalends_cli.importing.repeats import IN_GAP, Repeats
-from kalends_cli.importing.stash import Stash
+from kalends_cli.importing.buffers import SpillFile
+from kalends_cli.importing.keys import grouping
+from kalends_cli.importing.keys.duplicates import IN_GAP, DuplicateFinder
 
 SCHEMA = pa.schema(
     {
         "time": pa.int64(),
         "tag": pa.string(),
         "v": pa.float64(),
-        keys.LINE: pa.int64(),
+        grouping.LINE: pa.int64(),
         IN_GAP: pa.bool_(),
     }
 )
@@ -25,7 +25,7 @@ KEY = ["time", "tag"]
 def test_repeats_and_conflicts_are_those_that_a_dictionary_finds(
     part_bytes, last_wins, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(keys, "PART_BYTES", part_bytes)
+    monkeypatch.setattr(grouping, "PART_BYTES", part_bytes)
     for seed in range(20):
         rng = random.Random(seed)
         values = rng.sample([1.0, 2.0, None, float("nan")], rng.randint(1, 2))
@@ -39,11 +39,14 @@ def test_repeats_and_conflicts_are_those_that_a_dictionary_finds(
             )
             for line in range(rng.randint(1, 90))
         ]
-        repeats, stash = Repeats(tmp_path, KEY, len(rows), last_wins=last_wins), Stash(tmp_path)
+        repeats, stash = (
+            DuplicateFinder(tmp_path, KEY, len(rows), last_wins=last_wins),
+            SpillFile(tmp_path),
+        )
         for first in range(0, len(rows), 25):
             block = pa.table(list(zip(*rows[first : first + 25], strict=True)), schema=SCHEMA)
             stash.add(block)
-            repeats.add(keys.hashes(block, KEY))
+            repeats.add(grouping.hashes(block, KEY))
         last = {row[:2]: row[3] for row in rows}
         if conflict := repeats.find(stash):
             earlier, later = rows[conflict.earlier_line], rows[conflict.later_line]

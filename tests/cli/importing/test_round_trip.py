@@ -11,8 +11,8 @@ import pyarrow as pa
 import pytest
 
 import kalends
-from kalends_cli.importing import source
-from kalends_cli.output import Printer
+from kalends_cli.importing.reading import input_file
+from kalends_cli.terminal.results import ResultPrinter
 from tests.access.rig import request
 from tests.cluster.harness import run_kalends
 
@@ -84,7 +84,7 @@ def over_http(database, query, options=""):
 @pytest.mark.parametrize("seed", range(2))
 def test_random_rows_come_back_from_csv_as_they_were(seed, database, client, load, monkeypatch):
     if seed == 0:  # Quoted cells then run from one block into the next.
-        monkeypatch.setattr(source, "BLOCK_CHARACTERS", 1_000)
+        monkeypatch.setattr(input_file, "BLOCK_CHARACTERS", 1_000)
     rows = random_rows(random.Random(seed), 60 if seed == 0 else 300)
     for name in ("original", "t"):
         database.sql(f"CREATE TABLE {name} ({COLUMNS})")
@@ -107,7 +107,7 @@ def test_the_command_writes_what_http_does_and_its_file_makes_a_new_table(
     client.write("original", rows, ["phone"])
     query, path = "SELECT * FROM original ORDER BY time", tmp_path / "out.csv"
     flags = ["--url", database.http, "--db", database.name]
-    Printer("csv").show(client.query(query).to_reader())
+    ResultPrinter("csv").show(client.query(query).to_reader())
     path.write_bytes(capsysbinary.readouterr().out)
     assert path.read_bytes().decode() == over_http(database, query)
     assert run_kalends("import", path, "--table", "t", *flags).returncode == 0
@@ -146,7 +146,7 @@ def test_a_changelogs_op_is_not_escaped_and_other_text_is(database, client, caps
     database.sql("INSERT INTO grades VALUES ('2024-01-01', '-D')")
     database.sql("CREATE DYNAMIC TABLE counts AS SELECT grade, count(*) n FROM grades GROUP BY 1")
     assert over_http(database, "SELECT op, grade FROM changes('counts')") == "op,grade\n+I,'-D\n"
-    Printer("csv").follow(iter([next(client.subscribe("counts"))]))
+    ResultPrinter("csv").follow(iter([next(client.subscribe("counts"))]))
     assert capsys.readouterr().out.splitlines()[1].startswith("+I,'-D,1,")
     assert over_http(database, "SELECT '=1' AS op") == "op\n'=1\n"
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 from kalends.errors import DataError, SemanticError
-from kalends_cli.importing.numerals import SIMPLE_FORMS, Form
-from kalends_cli.importing.survey import sorted_into
+from kalends_cli.importing.inference.profile import classify
+from kalends_cli.importing.literals.numerals import SIMPLE_FORMS, NumberForm
 
 TIMES = [datetime.fromisoformat(t) for t in ("2024-01-13", "2024-02-01 10:15", "2024-02-02 23:30")]
 SITES = ["Müller", "north", "south"]
@@ -215,7 +215,7 @@ def test_simple_numbers_have_the_same_forms_by_the_quick_expressions():
     )
     texts = pa.array(map("".join, itertools.product(("", "-"), wholes, fractions)))
     quick, full = (
-        {form: list(positions) for form, positions in sorted_into(forms, texts)}
-        for forms in (SIMPLE_FORMS, Form)
+        {form: list(positions) for form, positions in classify(forms, texts)}
+        for forms in (SIMPLE_FORMS, NumberForm)
     )
     assert quick == full

@@ -1,9 +1,9 @@
 import pytest
 from prompt_toolkit.document import Document
 
-from kalends_cli.shell.completion import Known, completions
+from kalends_cli.shell.completion import CatalogNames, completions
 
-KNOWN = Known(
+KNOWN = CatalogNames(
     ["public", "billing"],
     {"meter": ["time", "site", "kWh total", "from"], "sites": ["site", "size", "s\x1b[2J"]},
 )

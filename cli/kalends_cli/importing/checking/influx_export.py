@@ -1,0 +1,59 @@
+"""What `influx_inspect export` writes: line protocol, below statements that define its database.
+
+A comment above each retention policy's points names that policy.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from kalends.errors import DataError
+from kalends_frontend.ingest.policies import DEFAULT_POLICY
+
+FIRST_WORDS = "# INFLUXDB EXPORT"
+_END_OF_DEFINITIONS = "# DML"
+_DEFINITION = re.compile(r"^(?=CREATE (?:DATABASE|RETENTION POLICY) )", re.MULTILINE)
+_DATABASE = re.compile(r'^CREATE DATABASE ("(?:[^"\\]|\\.)*"|\S+)', re.MULTILINE)
+_HEADING = "# CONTEXT-RETENTION-POLICY:"
+_POLICY = re.compile(f"{_HEADING}(.*)".encode())
+
+
+class PolicyHeading(NamedTuple):
+    """A comment that names the policy of the points below it."""
+
+    line: int
+    offset: int
+    policy: str
+
+
+def as_line_protocol(blocks: Iterable[str]) -> Iterator[str]:
+    """An export's definition becomes a comment, so lines keep their numbers. Other text is kept."""
+    is_above_points, definitions, has_headings = False, 0, False
+    databases: set[str] = set()
+    for number, text in enumerate(blocks):
+        if is_above_points or (number == 0 and text.startswith(FIRST_WORDS)):
+            above, end, points = text.partition(_END_OF_DEFINITIONS)
+            databases.update(_DATABASE.findall(above))
+            above, count = _DEFINITION.subn("# ", above)
+            text, is_above_points, definitions = above + end + points, not end, definitions + count
+            if len(databases) > 1:
+                raise DataError(
+                    "This export has several databases, whose points would be mixed. "
+                    "Export each by itself, with -database."
+                )
+        has_headings = has_headings or _HEADING in text
+        yield text
+    if definitions > 1 and not has_headings:
+        raise DataError(
+            "This export has several retention policies, and does not say which points are whose. "
+            "Export each by itself, with -retention."
+        )
+
+
+def headings(body: bytes) -> Iterator[PolicyHeading]:
+    """The lines that look like one, counted from 1. Some may lie within a point's string."""
+    line, counted_to = 1, 0
+    for found in _POLICY.finditer(body):
+        if (offset := found.start()) == 0 or body[offset - 1] == ord("\n"):
+            line, counted_to = line + body.count(b"\n", counted_to, offset), offset
+            yield PolicyHeading(line, offset, found[1].decode().strip() or DEFAULT_POLICY)

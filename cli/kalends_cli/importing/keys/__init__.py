@@ -1,0 +1,1 @@
+"""The checks that compare rows of one key or one series, in bounded memory."""

@@ -1,0 +1,1 @@
+"""Reads CSV and Parquet files as blocks of cells, and keeps track of the rows that are bad."""

@@ -1,0 +1,204 @@
+"""A CSV file as a sheet."""
+
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from kalends.errors import LimitError
+from kalends_cli.importing.cells import ColumnCells, Lines
+from kalends_cli.importing.options import ImportOptions
+from kalends_cli.importing.reading.bad_rows import BadRows
+from kalends_cli.importing.reading.csv_header import CsvHeader, find_header, own_header
+from kalends_cli.importing.reading.csv_records import QUOTED_MARK, CsvRecord, records
+from kalends_cli.importing.reading.input_file import MAX_LINE_CHARACTERS, InputFile, TextBlock
+from kalends_cli.terminal.display import counted
+from kalends_common.catalog.schema import Table
+from kalends_common.catalog.types import Type
+from kalends_common.columnar.arrays import bytes_of
+from kalends_frontend.api.formats import csv_text
+from kalends_frontend.ingest.numbers import only
+
+
+class CsvFile:
+    noun, suffix = "Line", ".csv"
+
+    def __init__(self, source: InputFile, wishes: ImportOptions, table: Table | None) -> None:
+        """`table` is the one that the rows go into, if it exists."""
+        first, own = source.first_block(), None
+        if wishes.header_line in (None, 1):
+            lookup_columns = table.by_name if table and not table.has_time else ()
+            # With its carriage returns kept, a file that ends lines with them is one long line.
+            with suppress(LimitError):
+                kept = next(source.blocks(keep_returns=True), first)
+                own = own_header(kept, lookup_columns, is_escaped=wishes.escape_formulas)
+        self._header = own or find_header(first, wishes.header_line)
+        self._blocks = partial(source.blocks, keep_returns=self._header.is_own)
+        self.columns: Mapping[str, Type | None] = dict.fromkeys(self._header.names)
+        self.delimiter: str | None = self._header.delimiter
+        self.size, self.is_own = source.size_bytes, self._header.is_own
+
+    @property
+    def notes(self) -> Iterator[str]:
+        if self._header.has_titles:
+            yield f"The header is line {self._header.first_line}; what is above it was left out."
+
+    def blocks(
+        self, bad_rows: BadRows, on_progress: Callable[[int], None]
+    ) -> Iterator[list[ColumnCells]]:
+        return read_blocks(self._blocks(on_progress), self._header, bad_rows)
+
+    def copy(self, bad_rows: BadRows, file: BinaryIO) -> None:
+        """With the header and in UTF-8, so that the copy can be corrected and imported."""
+        first, last = self._header.first_line, self._header.last_line
+        header = next(self._blocks()).text.split("\n", last)[first - 1 : last]
+        file.write("\n".join([*header, ""]).encode())
+        file.writelines(map(str.encode, bad_rows.text_in(self._blocks())))
+
+
+_SPARE_COLUMNS = 16
+_CODE_FENCE = "```"
+"""It closes a table copied from a chat, whose opening is taken for a title."""
+_QUOTED_CELL = r'"((?:[^"]|"")*")'
+_ENCODED_TEXT = pa.dictionary(pa.int32(), pa.string())
+
+
+def read_blocks(
+    blocks: Iterator[TextBlock], header: CsvHeader, bad_rows: BadRows
+) -> Iterator[list[ColumnCells]]:
+    """The rows below the header, without the empty ones, a block at a time."""
+    block: TextBlock | None
+    block = TextBlock(header.last_line + 1, next(blocks).text.split("\n", header.last_line)[-1])
+    while block:
+        following, rest = next(blocks, None), None
+        if (columns := read_with_arrow(block, header)) is None:
+            columns, rest = read_by_record(block, header, bad_rows, is_last=following is None)
+        if len(columns[0].lines):
+            yield columns
+        block = (
+            TextBlock(rest.first_line, rest.text + following.text)
+            if rest and following
+            else following
+        )
+
+
+def read_with_arrow(block: TextBlock, header: CsvHeader) -> list[ColumnCells] | None:
+    delimiter, width = header.delimiter, len(header.names)
+    if block.text.startswith("\ufeff"):  # Arrow would drop it.
+        return None
+    if header.is_own and "\r" in block.text:  # Arrow would end a row there.
+        return None
+    text = block.text
+    if '"' in text:
+        cell = rf'(?:"(?:[^"\n]|"")*"|[^"\n{delimiter}]*)'
+        if not pc.match_substring_regex(block.text, rf"^(?:{cell}[\n{delimiter}])*$").as_py():
+            return None
+        if header.is_own:
+            text = pc.replace_substring_regex(text, _QUOTED_CELL, f'"{QUOTED_MARK}\\1').as_py()
+    data = text.encode()
+    most = width + _SPARE_COLUMNS
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, autogenerate_column_names=True
+            ),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False, column_types={f"f{n}": _ENCODED_TEXT for n in range(most)}
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if not width <= table.num_columns <= most:
+        return None
+    lines = block.first_line + np.arange(len(table))
+    columns = _tidied([column.combine_chunks() for column in table.columns], lines, header)
+    is_spare_empty = not any(_filled(cells).true_count for cells in columns[width:])
+    return columns[:width] if is_spare_empty else None
+
+
+def read_by_record(
+    block: TextBlock, header: CsvHeader, bad_rows: BadRows, *, is_last: bool
+) -> tuple[list[ColumnCells], TextBlock | None]:
+    """The rows, and the start of one whose quoted cell may run on into the next block."""
+    width, rest = len(header.names), None
+    rows: list[list[str]] = []
+    lines: list[int] = []
+    continued: list[int] = []
+    bad: list[CsvRecord] = []
+    for record in records(block, header.delimiter, marks_quoted=header.is_own):
+        first_line, last_line, cells, start = record
+        if start is not None and not is_last and len(block.text) - start < MAX_LINE_CHARACTERS:
+            rest = TextBlock(first_line, block.text[start:])
+            break
+        if header.has_titles and cells == [_CODE_FENCE]:
+            continue
+        continued += range(first_line + 1, last_line + 1)
+        if cells is None or len(cells) < width or any(map(str.strip, cells[width:])):
+            bad.append(record)
+        else:
+            rows.append(cells[:width])
+            lines.append(first_line)
+    bad_rows.continued.add(np.array(continued, np.int64))
+    causes = ((record.first_line, _cause(record, header)) for record in bad)
+    bad_rows.add(np.array([record.first_line for record in bad], np.int64), causes)
+    columns = [pa.array([row[column] for row in rows], pa.string()) for column in range(width)]
+    return _tidied(columns, np.array(lines, np.int64), header), rest
+
+
+def _cause(record: CsvRecord, header: CsvHeader) -> str:
+    if record.cells is None:
+        return (
+            f"Line {record.first_line} has a quoted cell that does not end where it should. "
+            'Close it with ", and write a quote inside it as "".'
+        )
+    return (
+        f"Line {record.first_line} has {counted(len(record.cells), 'cell')}, but the header on "
+        f"line {header.first_line} has {len(header.names)}. Give it a cell for each column, and "
+        f"put any cell that holds {header.delimiter!r} in double quotes."
+    )
+
+
+def _tidied(arrays: Sequence[pa.Array], lines: Lines, header: CsvHeader) -> list[ColumnCells]:
+    columns = [_tidy_column(ColumnCells.of(array, lines), header) for array in arrays]
+    if not all(cells.values.null_count for cells in columns):
+        return columns
+    filled = np.logical_or.reduce([cells.where(_filled(cells)) for cells in columns])
+    return [cells.keep(filled) for cells in columns]
+
+
+def _filled(cells: ColumnCells) -> pa.BooleanArray:
+    return cells.as_text().values.is_valid()
+
+
+def _tidy_column(cells: ColumnCells, header: CsvHeader) -> ColumnCells:
+    texts, data = cells.values, bytes_of(cells.values)
+    if not (header.is_own and ((data == ord(QUOTED_MARK)) | (data == ord("'"))).any()):
+        return cells._replace(values=_tidy(texts))
+    is_quoted = pc.starts_with(texts, QUOTED_MARK)
+    texts = pc.if_else(is_quoted, pc.utf8_slice_codeunits(texts, 1), texts)
+    values = _tidy(texts)
+    exact = pc.if_else(is_quoted, texts, values)
+    exact = csv_text.unescaped(exact) if header.is_escaped else exact
+    # A quoted number is text, such as a telephone number or a version.
+    is_text = pc.and_(is_quoted, pc.match_substring_regex(texts, csv_text.NUMBER_LIKE))
+    differs = pc.or_(pc.coalesce(pc.not_equal(exact, values), is_quoted), is_text)
+    return cells._replace(values=values, exact=only(exact, differs) if differs.true_count else None)
+
+
+def _tidy(texts: pa.StringArray) -> pa.StringArray:
+    texts = pc.utf8_trim_whitespace(texts)
+    # macOS may write an accent apart from its letter, which would make a second series.
+    if bytes_of(texts).max(initial=0) > 127:
+        has_marks = pc.match_substring_regex(texts, r"\pM")
+        composed = [unicodedata.normalize("NFC", t) for t in texts.filter(has_marks).to_pylist()]
+        texts = pc.replace_with_mask(texts, has_marks, pa.array(composed, pa.string()))
+    filled = pc.greater(pc.binary_length(texts), 0)
+    return only(texts, filled) if filled.false_count else texts

@@ -1,0 +1,1 @@
+"""The user's terminal: messages and progress (`display`), query `results`, and `interruption`."""

@@ -1,0 +1,192 @@
+"""Prints a result as a table, CSV, JSON or Parquet. Cells are spelled as HTTP spells them."""
+
+import json
+import os
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kalends.errors import SemanticError
+from kalends_cli.client.connections import calendar_of, type_of
+from kalends_cli.terminal import display
+from kalends_common.calendar import UTC, Calendar, Precision
+from kalends_common.catalog import types
+from kalends_common.limits import MIB
+from kalends_frontend.api.formats import csv_text
+from kalends_frontend.api.formats.cells import csv_cells, json_cells
+
+_Spell = Callable[[pa.Array, types.Type, Calendar, str], pa.Array]
+"""From a column's values, type, calendar and name, to its cells."""
+
+_ROW_GROUP_BYTES = 32 * MIB
+_NO_TIMESTAMPS = Calendar(UTC, Precision.NS)
+
+
+@dataclass
+class ResultPrinter:
+    style: str
+    """`table`, `csv`, `json` or `parquet`."""
+    escape_formulas: bool = True
+    _has_written: bool = field(default=False, init=False)
+
+    def show(self, result: pa.RecordBatchReader) -> None:
+        """To standard output. A statement without columns prints nothing."""
+        if not result.schema:
+            result.read_all()
+        elif self.style == "table":
+            display.say(f"({display.counted(as_table(result), 'row')})", "dim")
+        elif self.style == "parquet":
+            if self._has_written:
+                raise SemanticError("A Parquet file holds one result. Run each query by itself.")
+            self._has_written = True
+            _as_parquet(result)
+        else:
+            is_csv = self.style == "csv"
+            _write(_as_csv(result, self.escape_formulas) if is_csv else _as_json(result))
+        sys.stdout.flush()
+
+    def follow(self, batches: Iterator[pa.RecordBatch]) -> None:
+        """For rows without an end: each batch is out before the next is waited for."""
+        first = next(batches)
+
+        def flushed() -> Iterator[pa.RecordBatch]:
+            for batch in chain([first], batches):
+                yield batch
+                sys.stdout.flush()
+
+        rows = pa.RecordBatchReader.from_batches(first.schema, flushed())
+        if self.style == "table":
+            as_table(rows, measured_rows=len(first))
+        else:
+            _write(
+                _as_csv(rows, self.escape_formulas) if self.style == "csv" else _as_objects(rows)
+            )
+
+
+@contextmanager
+def into_file(path: Path) -> Iterator[None]:
+    """Standard output becomes the file, which appears only if all goes well."""
+    if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
+        with path.open("w", encoding="utf-8") as file, redirect_stdout(file):
+            yield
+        return
+    path = path.resolve()
+    draft = path.with_name(f"{path.name}.{os.getpid()}.part")
+    try:
+        with draft.open("x", encoding="utf-8") as file, redirect_stdout(file):
+            if path.exists():
+                shutil.copymode(path, draft)
+            yield
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def as_table(result: pa.RecordBatchReader, measured_rows: int = display.MEASURED_ROWS) -> int:
+    """Returns the number of rows."""
+    count = 0
+
+    def spell(values: pa.Array, type_: types.Type, calendar: Calendar, _: str) -> pa.Array:
+        return values if type_ == types.STRING else csv_cells(values, type_, calendar)
+
+    def rows() -> Iterator[tuple[str, ...]]:
+        nonlocal count
+        for columns in _cells(result, spell, "NULL"):
+            count += len(columns[0])
+            yield from zip(*(column.to_pylist() for column in columns), strict=True)
+
+    numeric = [n for n, f in enumerate(result.schema) if type_of(f.type).is_numeric]
+    display.table(result.schema.names, rows(), numeric, measured_rows)
+    return count
+
+
+def _write(texts: Iterator[str]) -> None:
+    for text in texts:
+        if sys.stdout.isatty():
+            sys.stdout.write(display.printable_lines(text))
+        else:
+            sys.stdout.buffer.write(text.encode())
+
+
+def _as_parquet(result: pa.RecordBatchReader) -> None:
+    """The footer is written only after the last row, so a result cut short cannot be read."""
+    import pyarrow.parquet
+
+    name, count = Counter(result.schema.names).most_common(1)[0]
+    if count > 1:
+        raise SemanticError(f'Parquet cannot hold two columns "{name}". Rename one with AS.')
+    with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as sink:
+        writer = pyarrow.parquet.ParquetWriter(sink, result.schema, compression="zstd")
+        try:
+            for group in _row_groups(result):
+                writer.write(group)
+        except BaseException:
+            sink.close()
+            with suppress(ValueError, OSError):
+                writer.close()
+            raise
+        writer.close()
+
+
+def _row_groups(result: pa.RecordBatchReader) -> Iterator[pa.Table]:
+    held: list[pa.RecordBatch] = []
+    held_bytes = 0
+    for batch in result:
+        held.append(batch)
+        held_bytes += batch.nbytes
+        if held_bytes >= _ROW_GROUP_BYTES:
+            yield pa.Table.from_batches(held)
+            held, held_bytes = [], 0
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+def _as_csv(result: pa.RecordBatchReader, escape_formulas: bool) -> Iterator[str]:
+    spell = partial(csv_cells, escape_formulas=escape_formulas)
+    yield csv_text.header(result.schema.names, escape_formulas=escape_formulas)
+    for columns in _cells(result, spell, ""):
+        yield "\n".join(_rows(columns)) + "\n"
+
+
+def _as_json(result: pa.RecordBatchReader) -> Iterator[str]:
+    described = [{"name": f.name, "type": str(type_of(f.type))} for f in result.schema]
+    yield f'{{"columns":{json.dumps(described, separators=(",", ":"))},"rows":['
+    for number, columns in enumerate(_cells(result, _in_json, "null")):
+        yield "," * bool(number) + "[" + "],[".join(_rows(columns)) + "]"
+    yield "]}\n"
+
+
+def _as_objects(result: pa.RecordBatchReader) -> Iterator[str]:
+    keys = [json.dumps(name) for name in result.schema.names]
+    for columns in _cells(result, _in_json, "null"):
+        pairs = zip(keys, columns, strict=True)
+        members = [pc.binary_join_element_wise(key, cells, ":") for key, cells in pairs]
+        yield "{" + "}\n{".join(_rows(members)) + "}\n"
+
+
+def _in_json(values: pa.Array, type_: types.Type, calendar: Calendar, _: str) -> pa.Array:
+    return json_cells(values, type_, calendar)
+
+
+def _cells(result: pa.RecordBatchReader, spell: _Spell, null: str) -> Iterator[list[pa.Array]]:
+    def spelled(values: pa.Array, name: str) -> pa.Array:
+        type_ = type_of(values.type)
+        calendar = calendar_of(values.type) if type_ == types.TIMESTAMP else _NO_TIMESTAMPS
+        return spell(values.cast(type_.arrow), type_, calendar, name).fill_null(null)
+
+    names = result.schema.names
+    return (list(map(spelled, batch.columns, names)) for batch in result if batch.num_rows)
+
+
+def _rows(columns: list[pa.Array]) -> list[str]:
+    rows: list[str] = pc.binary_join_element_wise(*columns, ",").to_pylist()
+    return rows
