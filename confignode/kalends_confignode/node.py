@@ -1,4 +1,4 @@
-"""A config node: Raft, the state that it replicates, the scheduler and the service."""
+"""Puts a config node together: Raft, the replicated state, the leader's duties and the service."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -10,24 +10,25 @@ from kalends.v1.config_pb2_grpc import add_ConfigServiceServicer_to_server
 from kalends_common import rpc
 from kalends_common.cluster.member import Member
 from kalends_common.limits import Limits
-from kalends_confignode import wire
-from kalends_confignode.frontends import Frontends
-from kalends_confignode.leader import Leader
-from kalends_confignode.liveness import Liveness
-from kalends_confignode.monitoring.cluster import cluster_state, raft_state
-from kalends_confignode.monitoring.rollups import rollups
-from kalends_confignode.placement.driver import Placement
+from kalends_confignode.cluster.frontends import FrontendDirectory
+from kalends_confignode.cluster.leader import Leader, ReplicatedState
+from kalends_confignode.cluster.liveness import Liveness
+from kalends_confignode.cluster.membership import Membership
+from kalends_confignode.cluster.versioning import VersionNegotiator
+from kalends_confignode.metrics import cluster_state, raft_state, rollups
+from kalends_confignode.placement.driver import PlacementDriver
 from kalends_confignode.raft import Raft
-from kalends_confignode.replica import Replica
-from kalends_confignode.roster import Roster
-from kalends_confignode.scheduler.driver import Driver
-from kalends_confignode.service import ConfigService
+from kalends_confignode.scheduler.driver import SchedulerDriver
+from kalends_confignode.service import query_checks
+from kalends_confignode.service.config_service import ConfigService
 from kalends_confignode.upkeep.driver import Upkeep
-from kalends_confignode.versioning import Versioning
 
 
 class ConfigNode:
-    """`peers` are the founding config nodes. Any other joins by registering."""
+    """The config node role of a process.
+
+    `peers` gives the founding config nodes' addresses by name. Any other joins by registering.
+    """
 
     def __init__(
         self,
@@ -38,28 +39,30 @@ class ConfigNode:
         limits: Limits,
         minimum_every: str = "1s",
     ) -> None:
-        minimum_every_ns = wire.parse_minimum_every(minimum_every)
-        name, replica = member.node.name, Replica()
+        minimum_every_ns = query_checks.parse_minimum_every(minimum_every)
+        name, replicated = member.node.name, ReplicatedState()
         # Not the member's channels: it leaves, and closes those, before this node stops.
         self._channels = rpc.Channels(member.security)
         self._raft = raft = Raft(
-            name, peers, data_dir / "raft", replica, server, self._channels, self._on_change
+            name, peers, data_dir / "raft", replicated, server, self._channels, self._on_change
         )
-        leader = Leader(raft, replica, member.max_cluster_version)
+        leader = Leader(raft, replicated, member.max_cluster_version)
         liveness = Liveness(lambda: raft.leader_term)
-        roster = Roster(raft, set(peers), leader, liveness)
-        frontends = Frontends(replica, liveness, self._channels)
-        self._scheduler = Driver(lambda: raft.leader_term, replica, leader, frontends)
+        membership = Membership(raft, set(peers), leader, liveness)
+        frontends = FrontendDirectory(replicated, liveness, self._channels)
+        self._scheduler = SchedulerDriver(lambda: raft.leader_term, replicated, leader, frontends)
         self._upkeep = Upkeep(
-            lambda: raft.leader_term, replica, leader, liveness, frontends, self._channels
+            lambda: raft.leader_term, replicated, leader, liveness, frontends, self._channels
         )
-        self._placement = Placement(lambda: raft.leader_term, replica, leader, self._channels)
+        self._placement = PlacementDriver(
+            lambda: raft.leader_term, replicated, leader, self._channels
+        )
         service = ConfigService(
             name,
             leader,
-            roster,
+            membership,
             liveness,
-            Versioning(raft, leader, liveness),
+            VersionNegotiator(raft, leader, liveness),
             self._placement,
             frontends,
             self._scheduler,
@@ -68,8 +71,8 @@ class ConfigNode:
             minimum_every_ns,
             member.security,
         )
-        self._cluster_state = partial(cluster_state, name, replica, liveness)
-        self._rollups = partial(rollups, replica, self._scheduler, self._upkeep)
+        self._cluster_state = partial(cluster_state, name, replicated, liveness)
+        self._rollups = partial(rollups, replicated, self._scheduler, self._upkeep)
         server.add("ConfigService", add_ConfigServiceServicer_to_server, service)
 
     def start(self) -> None:
@@ -87,6 +90,7 @@ class ConfigNode:
         self._channels.close()
 
     def metrics(self) -> Iterator[Metric]:
+        """Yields this node's Raft metrics and, while it leads, those of the whole cluster."""
         yield from raft_state(self._raft)
         if self._raft.leader_term is not None:
             yield from self._cluster_state()

@@ -17,8 +17,8 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.scram import Verifier
 from kalends_common.catalog.users import EVERY_DATABASE, Right, Token, User
 from kalends_common.limits import Limits
+from kalends_confignode.service import checks
 from kalends_confignode.state.machine import Machine, encode
-from kalends_confignode.user_checks import check_user_change
 from tests.cluster.harness import PATIENCE_S
 
 PENCIL = Verifier.of("pencil", base64.b64decode("W22ZaJ0SNY7soEsUEjb6gQ=="), 4_096)
@@ -84,7 +84,7 @@ def test_with_no_users_a_stored_query_runs_whoever_it_names_as_its_creator():
 def test_a_cluster_without_a_secret_can_have_no_users():
     create = ChangeUserRequest(name="a", create={"verifier": PENCIL.spelled()})
     with pytest.raises(SemanticError, match="--cluster-secret-file"):
-        check_user_change(create, Limits(), UNGUARDED)
+        checks.user_change(create, Limits(), UNGUARDED)
 
 
 def test_a_dated_proof_hides_the_secret_and_bears_a_stepped_clock_but_not_for_ever():

@@ -19,7 +19,7 @@ from dataclasses import dataclass, field, replace
 
 from kalends_common.calendar import Precision
 from kalends_common.catalog.continuous import Policy
-from kalends_confignode.scheduler.core import Cancel, Commit, Scheduler, Start
+from kalends_confignode.scheduler.core import CancelRun, CommitProgress, Scheduler, StartRun
 from kalends_confignode.scheduler.task import Now, Phase
 from kalends_confignode.state.machine import Machine
 from tests.confignode.commands import DAY, HOUR, SECOND, Log, definition, instant
@@ -161,13 +161,13 @@ class Simulation:
     def carry_out(self, leader):
         for instruction in leader.core.tick(self.now, FRONTENDS):
             match instruction:
-                case Start(run):
+                case StartRun(run):
                     self.check_start(leader, run)
                     leader.running[run] = run.task.query.definition.id
                     self.start(leader, run)
-                case Cancel(run):
+                case CancelRun(run):
                     leader.running.pop(run, None)
-                case Commit(advance):
+                case CommitProgress(advance):
                     self.send(leader, advance)
             if self.goes_wrong():
                 faults = (self.crash, self.depose, self.step_clock, self.create_again)

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kalends_confignode.liveness import Liveness
+from kalends_confignode.cluster.liveness import Liveness
 
 NAMES = ["a", "b"]
 

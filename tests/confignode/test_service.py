@@ -21,7 +21,7 @@ from kalends_common.catalog.catalog import Role
 from kalends_common.catalog.schema import Column
 from kalends_common.catalog.types import DOUBLE
 from kalends_common.limits import Limits
-from kalends_confignode import liveness
+from kalends_confignode.cluster import liveness
 from tests.confignode.commands import SECOND, node, table
 from tests.confignode.nodes import Cluster, eventually, request
 

@@ -10,7 +10,7 @@ from grpc_tools import protoc
 
 from kalends.v1.config_state_pb2 import ConfigSnapshot
 from kalends_common.files.disk import Disk
-from kalends_confignode.raft.journal import Journal
+from kalends_confignode.raft.journal import RaftJournal
 from tests.confignode.commands import DAY, HOUR, instant
 from tests.confignode.nodes import Cluster, eventually, request
 
@@ -56,7 +56,9 @@ def test_an_old_reader_finds_a_fixed_query_exactly_and_a_calendar_one_as_zeros(l
 
 
 def test_the_frozen_snapshot_holds_a_query_without_a_marker(tmp_path):
-    journal = Journal(Disk(), shutil.copytree(FROZEN / "raft", tmp_path / "raft"), "config-1", {})
+    journal = RaftJournal(
+        Disk(), shutil.copytree(FROZEN / "raft", tmp_path / "raft"), "config-1", {}
+    )
     journal.close()
     (stored,) = ConfigSnapshot.FromString(journal.snapshot.state).queries
     assert max(field.number for field, _ in stored.query.definition.ListFields()) <= 10

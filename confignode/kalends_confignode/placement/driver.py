@@ -1,4 +1,4 @@
-"""Gives the vigil its clock, and replicates what the plan decides, while this node leads."""
+"""Gives the failure detector its clock, and replicates what the plan decides, on the leader."""
 
 import threading
 import time
@@ -12,57 +12,62 @@ from kalends.v1.datanode_pb2_grpc import DatanodeServiceStub
 from kalends_common import rpc
 from kalends_common.catalog.catalog import Region, Role
 from kalends_common.logs import log, presentable
-from kalends_confignode.leader import Leader
+from kalends_confignode.cluster.leader import Leader, ReplicatedState
+from kalends_confignode.placement.failure_detector import FailureDetector, Health
 from kalends_confignode.placement.plan import plan, reassignments
-from kalends_confignode.placement.vigil import Health, Vigil
-from kalends_confignode.replica import Replica
 
 _TICK_S = 0.1
 _MAX_REGIONS_PER_COMMAND = 200
-_TELL_TIMEOUT_S = 2.0
+_NOTIFY_TIMEOUT_S = 2.0
 
 
-class Placement:
+class PlacementDriver:
+    """The thread that checks the datanodes' health ten times a second, and reassigns regions."""
+
     def __init__(
         self,
         term: Callable[[], int | None],
-        replica: Replica,
+        replicated: ReplicatedState,
         leader: Leader,
         channels: rpc.Channels,
     ) -> None:
-        self._current_term, self._replica, self._leader = term, replica, leader
+        self._current_term, self._replicated, self._leader = term, replicated, leader
         self._channels = channels
         self._lock = threading.Lock()
         self._term: int | None = None
-        self._vigil, self._health = Vigil(), Health()
+        self._detector, self._health = FailureDetector(), Health()
         self._settled: tuple[int, Health] | None = None
-        """The catalog version and the health for which there was last nothing to do."""
-        self._telling: list[Any] = []
+        """This is the catalog version and the health for which the plan last had nothing to do."""
+        self._notifications: list[Any] = []
         self._stopped = threading.Event()
         self._ticker = threading.Thread(target=self._tick_forever, name="placement", daemon=True)
 
     @property
     def dead(self) -> frozenset[str]:
+        """The names of the datanodes that the failure detector takes for dead."""
         return self._health.dead
 
     def start(self) -> None:
         self._ticker.start()
 
     def stop(self) -> None:
-        """A proposal under way is left to end with Raft."""
+        """Ends the thread without waiting for it. A proposal under way ends when Raft stops."""
         self._stopped.set()
 
     def hear(self, name: str) -> None:
+        """Records a heartbeat from a datanode that is serving."""
         with self._lock:
-            self._vigil.hear(name)
+            self._detector.hear(name)
 
-    def overhear(self, request: placement_pb2.ChangeInSyncRequest) -> None:
-        """So that a primary that steps down is not handed its regions straight back."""
+    def note_step_down(self, request: placement_pb2.ChangeInSyncRequest) -> None:
+        """Marks a primary that gives up a region as suspect, so that it does not get it straight
+        back.
+        """
         if region_ids := [change.region_id for change in request.changes if change.successor]:
-            with self._replica.reading() as state, self._lock:
+            with self._replicated.reading() as state, self._lock:
                 regions = state.catalog().regions
                 for name in {regions[id_].primary for id_ in region_ids if id_ in regions}:
-                    self._vigil.doubt(name)
+                    self._detector.suspect(name)
 
     def _tick_forever(self) -> None:
         before_s = time.monotonic()
@@ -78,13 +83,13 @@ class Placement:
 
     def _decide(self, elapsed_s: float) -> list[Region]:
         term = self._current_term()
-        with self._replica.reading() as state:
+        with self._replicated.reading() as state:
             datanodes = [n.name for n in state.nodes.values() if n.role.plays(Role.DATANODE)]
             with self._lock:
                 if term is None or term != self._term:
-                    self._term, self._vigil = term, Vigil()
-                self._vigil.pass_time(elapsed_s)
-                self._health = self._vigil.health(datanodes)
+                    self._term, self._detector = term, FailureDetector()
+                self._detector.pass_time(elapsed_s)
+                self._health = self._detector.health(datanodes)
             if term is None or self._settled == (state.version, self._health):
                 return []
             decisions = list(islice(plan(state.catalog(), self._health), _MAX_REGIONS_PER_COMMAND))
@@ -101,17 +106,17 @@ class Placement:
                 in_sync=sorted(region.in_sync),
             )
         command = ConfigCommand(reassignments=reassignments(decisions))
-        self._tell(self._leader.propose(command).catalog_version)
+        self._notify_datanodes(self._leader.propose(command).catalog_version)
 
-    def _tell(self, version: int) -> None:
-        """Only to spare the datanodes the wait for their next heartbeat."""
-        with self._replica.reading() as state:
+    def _notify_datanodes(self, version: int) -> None:
+        """Tells the datanodes of a new catalog, which only spares them the wait for a heartbeat."""
+        with self._replicated.reading() as state:
             addresses = [n.address for n in state.nodes.values() if n.name in self._health.live]
         request = datanode_pb2.SyncCatalogRequest(version=version)
         # A call lasts only while it is referred to.
-        self._telling = [
+        self._notifications = [
             self._channels.stub(DatanodeServiceStub, address).SyncCatalog.future(
-                request, timeout=_TELL_TIMEOUT_S
+                request, timeout=_NOTIFY_TIMEOUT_S
             )
             for address in addresses
         ]

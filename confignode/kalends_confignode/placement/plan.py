@@ -1,5 +1,7 @@
-"""What should next change about each region. The catalog holds no plans: a region with a replica
-too many is moving, and which one leaves is decided once the new one is in sync.
+"""Decides what should next change about each region's primary and replicas.
+
+The catalog holds no plans. A region with one replica too many is moving, and which replica leaves
+is decided once the new one is in sync.
 """
 
 from collections.abc import Iterable, Iterator
@@ -7,23 +9,24 @@ from dataclasses import replace
 
 from kalends.v1 import placement_pb2
 from kalends_common.catalog.catalog import Catalog, Database, Region, Role
-from kalends_confignode.placement.vigil import Health
+from kalends_confignode.placement.failure_detector import Health
 from kalends_confignode.state.load import Load
 
 MAX_MOVES = 4
-"""At once, since each copies a whole region between datanodes that are also serving."""
+"""At most this many regions move at once, since each is copied between datanodes that also serve.
+"""
 
 
 def plan(catalog: Catalog, health: Health) -> Iterator[Region]:
-    """The regions that should change, as they should become. Each takes its most urgent step."""
+    """Yields each region that should change, as it should become after its most urgent step."""
     planner = _Planner(catalog, health)
     waiting = [(db, region) for db in catalog.databases.values() for region in db.regions]
     steps = (
-        planner.rescue,
+        planner.fail_over,
         planner.end_move,
-        planner.replenish,
-        planner.spread,
-        planner.hand_back,
+        planner.replace_replica,
+        planner.balance_replicas,
+        planner.balance_primaries,
     )
     for step in steps:
         unchanged = []
@@ -37,6 +40,7 @@ def plan(catalog: Catalog, health: Health) -> Iterator[Region]:
 
 
 def reassignments(wanted: Iterable[Region]) -> placement_pb2.Reassignments:
+    """Returns the message that gives these regions their new primaries and replicas."""
     return placement_pb2.Reassignments(
         reassignments=[
             placement_pb2.Reassignment(
@@ -52,6 +56,11 @@ def reassignments(wanted: Iterable[Region]) -> placement_pb2.Reassignments:
 
 
 class _Planner:
+    """The steps of a plan.
+
+    Each returns a region as it should be, or unchanged if it does not apply.
+    """
+
     def __init__(self, catalog: Catalog, health: Health) -> None:
         nodes = [node for node in catalog.nodes.values() if node.role.plays(Role.DATANODE)]
         draining = {node.name for node in nodes if node.is_draining}
@@ -68,44 +77,49 @@ class _Planner:
             for database in catalog.databases.values()
             for region in database.regions
         )
-        self._was_still = not self._moves
+        self._had_no_moves = not self._moves
 
     def note(self, database: Database, old: Region, new: Region) -> None:
+        """Counts a decided change in the datanodes' loads, so that later decisions allow for it."""
         self._held.shift(database, old.replicas - new.replicas, new.replicas - old.replicas)
         self._led.shift(database, [old.primary], [new.primary])
-        self._moves += new.replicas > old.replicas
+        if new.replicas > old.replicas:
+            self._moves += 1
 
-    def rescue(self, database: Database, region: Region) -> Region:
-        """Takes the lead from a datanode that is dead or stopping, if the rest could serve."""
+    def fail_over(self, database: Database, region: Region) -> Region:
+        """Replaces a primary that is dead or stopping, if the other replicas could serve the
+        region.
+        """
         gone = self._stopping
         if region.primary in self._dead | gone:
-            heirs = region.in_sync & self._live
-            if not heirs or len(region.replicas & self._live) < database.majority:
+            candidates = region.in_sync & self._live
+            if not candidates or len(region.replicas & self._live) < database.majority:
                 return region
-            region = replace(region, primary=self._heir(database, heirs))
+            region = replace(region, primary=self._new_primary(database, candidates))
             # At other times a dead backup is left to the primary, which may still reach it.
             gone = gone | self._dead
         kept = region.in_sync - gone
         return replace(region, in_sync=kept) if len(kept) >= database.majority else region
 
     def end_move(self, database: Database, region: Region) -> Region:
+        """Drops a moving region's extra replica, once all are in sync or one never can be."""
         if not _is_moving(database, region):
             return region
         behind = region.replicas - region.in_sync
-        if hopeless := behind & (self._dead | self._retiring):
-            leaver = min(hopeless, key=lambda name: (name not in self._retiring, name))
+        if never_in_sync := behind & (self._dead | self._retiring):
+            leaving = min(never_in_sync, key=lambda name: (name not in self._retiring, name))
         elif behind or not region.replicas <= self._live:
             return region
         else:
-            leaver = self._held.busiest(
+            leaving = self._held.busiest(
                 database, region.replicas & self._retiring or region.replicas
             )
-        kept = region.in_sync - {leaver}
-        primary = self._heir(database, kept) if leaver == region.primary else region.primary
-        return replace(region, primary=primary, replicas=region.replicas - {leaver}, in_sync=kept)
+        kept = region.in_sync - {leaving}
+        primary = self._new_primary(database, kept) if leaving == region.primary else region.primary
+        return replace(region, primary=primary, replicas=region.replicas - {leaving}, in_sync=kept)
 
-    def replenish(self, database: Database, region: Region) -> Region:
-        """Finds a replica in place of one that is retiring or was removed."""
+    def replace_replica(self, database: Database, region: Region) -> Region:
+        """Adds a replica in place of one whose datanode is retiring or was removed."""
         is_short = len(region.replicas - self._retiring) < database.replicas
         spare = self._steady - region.replicas
         can_copy = region.in_sync & self._live and self._moves < MAX_MOVES
@@ -113,11 +127,11 @@ class _Planner:
             return region
         return replace(region, replicas=region.replicas | {self._held.idlest(database, spare)})
 
-    def spread(self, database: Database, region: Region) -> Region:
-        """Starts to move a sound region from a busier datanode to an idler one."""
+    def balance_replicas(self, database: Database, region: Region) -> Region:
+        """Starts to move a healthy region from a busier datanode to an idler one."""
         spare = self._steady - region.replicas
         is_sound = region.replicas == region.in_sync <= self._steady
-        if not (spare and is_sound and self._was_still and self._moves < MAX_MOVES):
+        if not (spare and is_sound and self._had_no_moves and self._moves < MAX_MOVES):
             return region
         source = self._held.busiest(database, region.replicas)
         target = self._held.idlest(database, spare)
@@ -126,19 +140,19 @@ class _Planner:
         self._held.shift(database, [source], [])
         return replace(region, replicas=region.replicas | {target})
 
-    def hand_back(self, database: Database, region: Region) -> Region:
-        """Gives the lead to an idler backup, such as one that has come back."""
-        heirs = region.in_sync & self._steady
+    def balance_primaries(self, database: Database, region: Region) -> Region:
+        """Makes an idler replica the primary, such as one whose datanode has come back."""
+        candidates = region.in_sync & self._steady
         # Another primary would start a copy again from the beginning.
         is_copying = (region.replicas - region.in_sync) & self._live
-        if not heirs or is_copying or not region.in_sync <= self._live:
+        if not candidates or is_copying or not region.in_sync <= self._live:
             return region
-        heir = self._led.idlest(database, heirs)
-        is_better = self._led.is_evened_by(database, region.primary, heir)
-        return replace(region, primary=heir) if is_better else region
+        candidate = self._led.idlest(database, candidates)
+        is_better = self._led.is_evened_by(database, region.primary, candidate)
+        return replace(region, primary=candidate) if is_better else region
 
-    def _heir(self, database: Database, heirs: frozenset[str]) -> str:
-        return self._led.idlest(database, heirs - self._retiring or heirs)
+    def _new_primary(self, database: Database, candidates: frozenset[str]) -> str:
+        return self._led.idlest(database, candidates - self._retiring or candidates)
 
 
 def _is_moving(database: Database, region: Region) -> bool:

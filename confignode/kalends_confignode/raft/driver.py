@@ -1,8 +1,8 @@
-"""The thread that owns a replica, and gives it a clock, a network and a state machine.
+"""The thread that owns a Raft core, and gives it a clock, a network and a state machine.
 
-Other threads hand it tasks. It runs all that are waiting and then advances the replica once, so
-that they share one sync and one round of requests. With nothing to do, it sleeps. While its disk is
-full it refuses commands and requests, and tries the sync again.
+Other threads hand it tasks. It runs all that are waiting and then advances the core once, so that
+they share one sync and one round of requests. With nothing to do, it sleeps. While its disk is full
+it refuses commands and requests, and tries the sync again.
 """
 
 import random
@@ -17,13 +17,18 @@ from typing import Any, TypeVar
 from kalends.errors import BusyError, Error, OutcomeUnknownError
 from kalends_common import rpc
 from kalends_common.logs import log
-from kalends_confignode.raft.addresses import Addresses
 from kalends_confignode.raft.applier import Applier, StateMachine
-from kalends_confignode.raft.journal import Journal
-from kalends_confignode.raft.leadership import Leadership
-from kalends_confignode.raft.messages import Entry, Members, Reply, Request, Snapshot
-from kalends_confignode.raft.replica import Replica
-from kalends_confignode.raft.transport import Sender
+from kalends_confignode.raft.core import RaftCore
+from kalends_confignode.raft.journal import RaftJournal
+from kalends_confignode.raft.messages import (
+    Members,
+    RaftEntry,
+    RaftReply,
+    RaftRequest,
+    RaftSnapshot,
+)
+from kalends_confignode.raft.progress import Leadership
+from kalends_confignode.raft.transport import AddressBook, RaftSender
 
 _Result = TypeVar("_Result")
 
@@ -33,22 +38,29 @@ _FULL_DISK_RETRY_S = 0.1
 
 
 @dataclass(frozen=True)
-class Status:
+class RaftStatus:
+    """What other threads may read of a member without a lock. It is replaced whole."""
+
     leader_term: int | None
+    """This is the term while the member leads and is ready to serve, and otherwise None."""
     leader_address: str
     members: Members
 
 
 def not_leader(leader_address: str = "") -> rpc.NotLeaderError:
+    """Returns the error for a request that only the leader can serve, naming it if it is known."""
     remedy = f"Ask the one at {leader_address}." if leader_address else "Try again shortly."
     return rpc.NotLeaderError(f"This config node does not lead. {remedy}", leader_address)
 
 
 def outcome_unknown(cause: str) -> OutcomeUnknownError:
+    """Returns the error for a proposal that was logged, and so may yet be committed."""
     return OutcomeUnknownError(f"{cause} It may still take effect. Check, or send it again.")
 
 
-class Driver:
+class RaftDriver:
+    """Runs one member's `RaftCore` on a thread, to which other threads submit tasks."""
+
     def __init__(
         self,
         peers: Members,
@@ -57,14 +69,14 @@ class Driver:
         snapshot_every: int,
         on_change: Callable[[], None],
         on_fatal: Callable[[], None],
-        journal: Journal,
+        journal: RaftJournal,
     ) -> None:
-        self.replica = Replica(journal, random.Random(), time.monotonic())
-        self.sender = Sender(channels, self._note_outcome)
-        self._addresses = Addresses(peers, journal.members)
-        self.status = Status(None, "", self._addresses.members())
+        self.core = RaftCore(journal, random.Random(), time.monotonic())
+        self.sender = RaftSender(channels, self._note_outcome)
+        self._addresses = AddressBook(peers, journal.members)
+        self.status = RaftStatus(None, "", self._addresses.members())
         self.full_disk = ""
-        """Why the journal cannot be synced, while that lasts."""
+        """While the journal cannot be synced, this says why. Otherwise it is empty."""
         self._applier = Applier(machine, snapshot_every, self)
         self._kept_entries = snapshot_every // 10
         self._on_change = on_change
@@ -83,7 +95,7 @@ class Driver:
     # From any thread
 
     def start(self) -> None:
-        self._applier.start(self.replica.journal.snapshot)
+        self._applier.start(self.core.journal.snapshot)
         self._thread.start()
 
     def stop(self) -> None:
@@ -104,12 +116,14 @@ class Driver:
         self._tasks.put(lambda: self._attempt(task, future))
         return future
 
-    def receive(self, request: Request) -> Reply:
-        def answer(reply: Future[Reply]) -> None:
+    def receive(self, request: RaftRequest) -> RaftReply:
+        """Hands another member's request to the core, and waits for the reply."""
+
+        def answer(reply: Future[RaftReply]) -> None:
             self._check_room()
-            self.replica.check(request)
+            self.core.check(request)
             try:
-                reply.set_result(self.replica.receive(request, time.monotonic()))
+                reply.set_result(self.core.receive(request, time.monotonic()))
             except BusyError:
                 raise  # To its sender this is a lost reply, and `_advance` syncs what is left.
             except Error as error:
@@ -121,10 +135,10 @@ class Driver:
         self._opened_term = term
         self._tasks.put(lambda: None)
 
-    def snapshot_taken(self, snapshot: Snapshot) -> None:
+    def snapshot_taken(self, snapshot: RaftSnapshot) -> None:
         def store() -> None:
             try:
-                self.replica.compact(snapshot, self._kept_entries)
+                self.core.compact(snapshot, self._kept_entries)
             except BusyError as error:  # The journal holds it all until the next one.
                 log.warning("a raft snapshot was not stored", cause=error.message)
 
@@ -139,8 +153,8 @@ class Driver:
         self._failed = True
         self._ask_to_stop()
 
-    def _note_outcome(self, request: Request, reply: Reply | None) -> None:
-        self._tasks.put(lambda: self.replica.note_reply(request, reply, time.monotonic()))
+    def _note_outcome(self, request: RaftRequest, reply: RaftReply | None) -> None:
+        self._tasks.put(lambda: self.core.note_reply(request, reply, time.monotonic()))
 
     def _ask_to_stop(self) -> None:
         with self._lock:
@@ -150,14 +164,18 @@ class Driver:
     # From tasks
 
     def leadership(self) -> Leadership:
+        """Returns this member's leadership, or raises `NotLeaderError`."""
         if self._leadership is None:
             raise not_leader(self._leader_address())
         return self._leadership
 
-    def propose(self, append: Callable[[], Entry], result: Future[bytes]) -> None:
-        """Gives `result` what applying the entry returns."""
-        if successor := self.leadership().successor:
-            raise not_leader(self.status.members[successor])
+    def propose(self, append: Callable[[], RaftEntry], result: Future[bytes]) -> None:
+        """Logs the entry that `append` makes.
+
+        Once it is applied, `result` gets the machine's answer.
+        """
+        if transferee := self.leadership().transferee:
+            raise not_leader(self.status.members[transferee])
         self._check_room()
         if len(self._proposals) >= MAX_WAITING_PROPOSALS:
             raise BusyError(
@@ -167,7 +185,10 @@ class Driver:
         self._proposals[append().position] = result
 
     def watch(self, condition: Callable[[], bool], deadline_s: float, met: Future[bool]) -> None:
-        """Tells `met` whether the condition held in time, or that this leadership has ended."""
+        """Sets `met` to True once the condition holds, or to False at the deadline.
+
+        If the leadership ends first, `met` gets `NotLeaderError`.
+        """
         self._watches[met] = condition, deadline_s
 
     # The thread
@@ -182,11 +203,11 @@ class Driver:
                 self._run_tasks()
         except Exception as error:
             self.fail(error)
-        self._wind_up()
+        self._shut_down()
 
     def _run_tasks(self) -> None:
         now_s = time.monotonic()
-        wait_s = _FULL_DISK_RETRY_S if self.full_disk else self.replica.wake_at_s(now_s) - now_s
+        wait_s = _FULL_DISK_RETRY_S if self.full_disk else self.core.wake_at_s(now_s) - now_s
         try:
             tasks = [self._tasks.get(timeout=max(0, wait_s))]
         except Empty:
@@ -214,33 +235,33 @@ class Driver:
         for result in self._proposals.values():
             result.set_exception(outcome_unknown(f"{cause} The change is waiting for room."))
         self._proposals.clear()
-        self.replica.stall(time.monotonic())
+        self.core.stall(time.monotonic())
         self._notice_leadership()
         self._settle_watches(time.monotonic())
 
     def _advance(self) -> None:
         if self.full_disk:
-            self.replica.journal.sync()
+            self.core.journal.sync()
             self.full_disk = ""
             log.info("raft has room on its disk again")
         now_s = time.monotonic()
-        output = self.replica.advance(now_s)
+        output = self.core.advance(now_s)
         self._notice_leadership()
-        self._addresses.note(self.replica.journal.members)
+        self._addresses.note(self.core.journal.members)
         members = self._addresses.members()
         leadership = self._leadership
         ready = leadership is not None and leadership.term == self._opened_term
         term = leadership.term if leadership and ready else None
-        self._publish(Status(term, self._leader_address(), members))
+        self._publish(RaftStatus(term, self._leader_address(), members))
         addresses = dict(members)
-        if leadership and leadership.newcomer:
-            addresses.update([leadership.newcomer])
+        if leadership and leadership.learner:
+            addresses.update([leadership.learner])
         for request in output.requests:
             # A later task of the same batch may have changed the members.
             if request.recipient in addresses:
                 self.sender.send(request, addresses[request.recipient])
         for item in output.committed:
-            if isinstance(item, Snapshot):
+            if isinstance(item, RaftSnapshot):
                 self._applier.restore(item)
             else:
                 self._applier.apply(item, self._proposals.pop(item.position, None))
@@ -253,10 +274,10 @@ class Driver:
                 met.set_result(holds)
 
     def _notice_leadership(self) -> None:
-        """Whatever waits on a leadership ends with it, before another's entries can arrive."""
-        if self._leadership is not self.replica.leadership:
-            self._leadership = self.replica.leadership
-            self._publish(Status(None, self._leader_address(), self.status.members))
+        """Fails whatever waits on an ended leadership, before another's entries can arrive."""
+        if self._leadership is not self.core.leadership:
+            self._leadership = self.core.leadership
+            self._publish(RaftStatus(None, self._leader_address(), self.status.members))
             for result in self._proposals.values():
                 result.set_exception(outcome_unknown("The leader changed during this change."))
             for met in self._watches:
@@ -265,21 +286,21 @@ class Driver:
             self._watches.clear()
 
     def _leader_address(self) -> str:
-        return self._addresses.of(self.replica.leader)
+        return self._addresses.of(self.core.leader)
 
-    def _publish(self, status: Status) -> None:
+    def _publish(self, status: RaftStatus) -> None:
         before, self.status = self.status, status
         if status.leader_term != before.leader_term:
             event = "raft leadership lost" if status.leader_term is None else "raft leadership won"
             log.info(event, term=status.leader_term or before.leader_term)
             self._on_change()
 
-    def _wind_up(self) -> None:
+    def _shut_down(self) -> None:
         try:
-            self._publish(Status(None, "", self.status.members))
+            self._publish(RaftStatus(None, "", self.status.members))
             self.sender.stop()
             self._applier.stop()
-            self.replica.journal.close()
+            self.core.journal.close()
             for met in self._watches:
                 met.set_exception(not_leader())
             for future in self._unfinished.copy():

@@ -17,7 +17,7 @@ from kalends_common.files import records
 from kalends_common.files.disk import Disk, room_for
 from kalends_common.limits import MIB
 from kalends_confignode.raft import wire
-from kalends_confignode.raft.messages import Entry, Kind, Members, Snapshot
+from kalends_confignode.raft.messages import EntryKind, Members, RaftEntry, RaftSnapshot
 
 JOURNAL = records.Format(b"KALRAFTJ", 1)
 SNAPSHOT = records.Format(b"KALRAFTS", 1)
@@ -25,16 +25,21 @@ SNAPSHOT = records.Format(b"KALRAFTS", 1)
 _MAX_KEPT_BYTES = 16 * MIB
 
 
-class Journal:
+class RaftJournal:
+    """A member's log, term, vote and snapshot, held in memory and stored in two files."""
+
     def __init__(self, disk: Disk, folder: Path, name: str, founders: Members) -> None:
         """Opens the journal of `name`. A new one founds a group if `name` is among `founders`."""
         self.name = name
         self.group = ""
         self.term = 0
         self.voted_for = ""
-        self.snapshot: Snapshot | None = None
-        self.entries: list[Entry] = []
-        """Never empty. The first is committed, and serves only to be matched against."""
+        self.snapshot: RaftSnapshot | None = None
+        self.entries: list[RaftEntry] = []
+        """The log is never empty.
+
+        Its first entry is committed, and serves only to be matched against.
+        """
 
         self._disk = disk
         self._path = folder / "journal"
@@ -42,7 +47,7 @@ class Journal:
         self._member_changes: list[tuple[int, Members]] = []
         self._unsynced_from: int | None = None
         self._needs_rewrite = False
-        """The file cannot be appended to until it has been written whole."""
+        """While this is True, the file must be written whole before anything is appended to it."""
 
         disk.make_folder(folder)
         # The last process may have died between a rename and its sync.
@@ -63,34 +68,39 @@ class Journal:
             raise
 
     @property
-    def last(self) -> Entry:
+    def last(self) -> RaftEntry:
         return self.entries[-1]
 
     @property
     def members(self) -> Members:
-        """The latest in the log, committed or not."""
+        """The latest set of members in the log, whether or not its entry is committed."""
         if self._member_changes:
             return self._member_changes[-1][1]
         return self.snapshot.members if self.snapshot else {}
 
     @property
     def members_position(self) -> int:
+        """The position of the latest change of members, or 0 if the snapshot covers them all."""
         return self._member_changes[-1][0] if self._member_changes else 0
 
-    def entry(self, position: int) -> Entry:
+    def entry(self, position: int) -> RaftEntry:
         return self.entries[self._offset(position)]
 
-    def between(self, after: int, through: int) -> list[Entry]:
+    def between(self, after: int, through: int) -> list[RaftEntry]:
         return self.entries[self._offset(after) + 1 : self._offset(through) + 1]
 
     def holds(self, position: int, term: int) -> bool:
-        """Whether a leader's entry is here. One that was trimmed was committed, so it matches."""
+        """Returns whether the log has an entry of that term at that position.
+
+        A position that was trimmed counts as held, since it was committed and so matches any
+        leader's.
+        """
         offset = self._offset(position)
         return offset < 0 or (offset < len(self.entries) and self.entries[offset].term == term)
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: RaftEntry) -> None:
         self.entries.append(entry)
-        if entry.kind is Kind.MEMBERS:
+        if entry.kind is EntryKind.MEMBERS:
             self._member_changes.append((entry.position, wire.decode_members(entry)))
         self._mark_unsynced(entry.position)
 
@@ -109,7 +119,10 @@ class Journal:
         self._mark_unsynced(self.last.position + 1)
 
     def sync(self) -> None:
-        """A full disk raises `BusyError`, and leaves the changes for a later call."""
+        """Makes every change durable.
+
+        A full disk raises `BusyError`, and a later call tries again.
+        """
         if self._needs_rewrite:
             self._rewrite()
         if self._unsynced_from is not None:
@@ -119,7 +132,7 @@ class Journal:
                 self._file.sync()
             self._needs_rewrite, self._unsynced_from = False, None
 
-    def store(self, snapshot: Snapshot, keep: int = 0) -> None:
+    def store(self, snapshot: RaftSnapshot, keep: int = 0) -> None:
         """Trims the log to `snapshot`, but for `keep` entries that a slow follower may yet need.
 
         If a full disk raises `BusyError`, nothing has changed.
@@ -141,10 +154,10 @@ class Journal:
     def _mark_unsynced(self, position: int) -> None:
         self._unsynced_from = min(position, self._unsynced_from or position)
 
-    def _trim(self, snapshot: Snapshot, keep: int) -> None:
+    def _trim(self, snapshot: RaftSnapshot, keep: int) -> None:
         self.snapshot = snapshot
         if not self.holds(snapshot.position, snapshot.term):
-            self.entries = [Entry(Kind.NOTHING.value, snapshot.position, snapshot.term)]
+            self.entries = [RaftEntry(EntryKind.NOOP.value, snapshot.position, snapshot.term)]
         first = self._offset(snapshot.position)
         room_bytes = _MAX_KEPT_BYTES
         for _ in range(min(keep, first)):
@@ -152,7 +165,7 @@ class Journal:
             if room_bytes < 0:
                 break
             first -= 1
-        self.entries[: first + 1] = [self.entries[first]._replace(data=Kind.NOTHING.value)]
+        self.entries[: first + 1] = [self.entries[first]._replace(data=EntryKind.NOOP.value)]
         self._member_changes = [
             change
             for change in self._member_changes
@@ -182,10 +195,10 @@ class Journal:
     def _create(self, founders: Members) -> None:
         if self._snapshot_path.exists():
             raise records.damaged(self._path, "it is missing, though there is a snapshot")
-        self.entries = [Entry(Kind.NOTHING.value, 1, 0)]
+        self.entries = [RaftEntry(EntryKind.NOOP.value, 1, 0)]
         if self.name in founders:
             self.group = hashlib.sha256("\0".join(sorted(founders)).encode()).hexdigest()[:16]
-            self.entries.append(Entry(wire.encode_members(founders), 2, 0))
+            self.entries.append(RaftEntry(wire.encode_members(founders), 2, 0))
         self._write_whole()
         self.entries = []
 

@@ -1,8 +1,8 @@
 """pysyncobj 0.3.17, confined to what it does well: terms, votes, appending and the commit rule.
 
-It gets no socket, file, thread or timer, and every path of it that would unpickle is cut off.
-That takes its private names, which is why the version is pinned and why no other module
-imports it. It trusts whatever it is told, so `Replica` decides what it is told.
+It gets no socket, file, thread or timer, and every path of it that would unpickle is cut off. That
+takes its private names, which is why the version is pinned and why no other module imports it. It
+trusts whatever it is told, so `RaftCore` decides what it is told.
 """
 
 import _socket
@@ -15,8 +15,14 @@ from pysyncobj.journal import Journal as JournalInterface
 from pysyncobj.node import Node
 from pysyncobj.transport import Transport
 
-from kalends_confignode.raft.journal import Journal
-from kalends_confignode.raft.messages import MAX_COMMAND_BYTES, Append, Entry, Snapshot, Vote
+from kalends_confignode.raft.journal import RaftJournal
+from kalends_confignode.raft.messages import (
+    MAX_COMMAND_BYTES,
+    AppendEntries,
+    RaftEntry,
+    RaftSnapshot,
+    Vote,
+)
 
 # Importing the library puts its Windows version of this in place, on every system.
 socket.inet_ntop = _socket.inet_ntop
@@ -25,8 +31,10 @@ _NEVER_S = 1e9
 _FOLLOWER = 0
 
 
-class Library:
-    def __init__(self, journal: Journal) -> None:
+class PySyncObjAdapter:
+    """Drives pysyncobj one step at a time, over this package's journal and messages."""
+
+    def __init__(self, journal: RaftJournal) -> None:
         settings = SyncObjConf(
             autoTick=False,
             useFork=False,
@@ -52,7 +60,7 @@ class Library:
 
     @property
     def leader(self) -> str:
-        """The name of this term's leader, or "" if it is not known."""
+        """The name of this term's leader, or an empty string if it is not known."""
         node = self._raft._getLeader()
         return "" if node is None else str(node.id)
 
@@ -64,7 +72,7 @@ class Library:
         self._raft._SyncObj__raftCommitIndex = max(position, self.committed)
 
     def set_voters(self, others: Iterable[str]) -> None:
-        """Those besides this member whose votes and logs count."""
+        """Sets the members besides this one whose votes and logs count."""
         self._raft._SyncObj__otherNodes = {Node(name) for name in others}
 
     def step_down(self, term: int) -> None:
@@ -75,7 +83,7 @@ class Library:
         self._raft._SyncObj__raftLeader = None
 
     def campaign(self) -> None:
-        """Starts the next term, with a vote for itself."""
+        """Starts the next term, in which this member votes for itself."""
         self._raft._SyncObj__raftElectionDeadline = 0
         self._raft._SyncObj__connectedNodes = self._raft.otherNodes
         self._raft.doTick()
@@ -83,6 +91,7 @@ class Library:
         self._transport.take()
 
     def grants(self, candidate: str, term: int, vote: Vote) -> bool:
+        """Returns whether this member votes for the candidate, and records the vote if so."""
         answers = self._tell(
             candidate,
             type="request_vote",
@@ -98,8 +107,12 @@ class Library:
     def follow(self, leader: str, term: int) -> None:
         self._tell(leader, type="append_entries", term=term, commit_index=0)
 
-    def replace_after(self, leader: str, term: int, previous: Entry, new: Iterable[Entry]) -> None:
-        """Drops whatever follows `previous`, even if it is the same as `new`."""
+    def replace_after(
+        self, leader: str, term: int, previous: RaftEntry, new: Iterable[RaftEntry]
+    ) -> None:
+        """Puts `new` after `previous` in the log, and drops whatever was there, even if it is
+        equal.
+        """
         self._tell(
             leader,
             type="append_entries",
@@ -111,12 +124,12 @@ class Library:
         )
 
     def append(self, data: bytes) -> None:
-        """Leader only: a follower would forward it."""
+        """Appends an entry. Only the leader may call this, since a follower would forward it."""
         self._raft._applyCommand(data, None)
         self._raft._checkCommandsToApply()
 
-    def request_from(self, position: int) -> Append | Snapshot:
-        """Leader only: what to send a follower that needs the log from `position` on."""
+    def request_from(self, position: int) -> AppendEntries | RaftSnapshot:
+        """Returns what the leader should send a follower that needs the log from `position` on."""
         # It sends to each connected node until that one is up to date or disconnected. The
         # outbox disconnects after one message, which gives the flow control that it lacks.
         self._transport._onReadonlyNodeConnected(_READER)
@@ -124,8 +137,8 @@ class Library:
         self._raft._SyncObj__sendAppendEntries()
         self._transport._onReadonlyNodeDisconnected(_READER)
         (message,) = self._transport.take()
-        snapshot: Snapshot | None = message.get("serialized")
-        return snapshot or Append(
+        snapshot: RaftSnapshot | None = message.get("serialized")
+        return snapshot or AppendEntries(
             message["prevLogIdx"],
             message["prevLogTerm"],
             tuple(message["entries"]),
@@ -133,7 +146,7 @@ class Library:
         )
 
     def advance_commit(self, matched: dict[str, int]) -> None:
-        """Leader only: commits what a majority holds, given how far each follower's log matches."""
+        """Commits what a majority holds, given how far each follower's log matches the leader's."""
         positions = {Node(name): position for name, position in matched.items()}
         self._raft._SyncObj__raftMatchIndex = positions
         self._raft._SyncObj__lastResponseTime = dict.fromkeys(positions, 0.0)
@@ -150,14 +163,18 @@ _READER = Node("")
 
 class _SyncObj(SyncObj):  # type: ignore[misc]
     def _SyncObj__applyLogEntries(self) -> bool:
-        """It would unpickle each command, and retry a failing one for ever."""
+        """Applies nothing, where the library would unpickle each command and retry a failure for
+        ever.
+        """
         return False
 
     def _SyncObj__tryLogCompaction(self) -> None:
-        """It would pickle the state, with the latest members in place of that position's."""
+        """Does nothing. The library would pickle the state, with the wrong set of members."""
 
 
 class _Outbox(Transport):  # type: ignore[misc]
+    """A transport that only collects the library's messages, for the adapter to read."""
+
     def __init__(self) -> None:
         super().__init__(None, None, [])
         self._messages: list[dict[str, Any]] = []
@@ -173,17 +190,19 @@ class _Outbox(Transport):  # type: ignore[misc]
 
 
 class _Log(JournalInterface):  # type: ignore[misc]
-    def __init__(self, journal: Journal) -> None:
+    """Presents a `RaftJournal` as the log that the library expects."""
+
+    def __init__(self, journal: RaftJournal) -> None:
         self._journal = journal
 
     def __len__(self) -> int:
         return len(self._journal.entries)
 
-    def __getitem__(self, offsets: int | slice) -> Entry | list[Entry]:
+    def __getitem__(self, offsets: int | slice) -> RaftEntry | list[RaftEntry]:
         return self._journal.entries[offsets]
 
     def add(self, data: bytes, position: int, term: int) -> None:
-        self._journal.add(Entry(data, position, term))
+        self._journal.add(RaftEntry(data, position, term))
 
     def deleteEntriesFrom(self, offset: int) -> None:
         self._journal.cut(self._journal.entries[offset].position)
@@ -192,17 +211,20 @@ class _Log(JournalInterface):  # type: ignore[misc]
         self._journal.vote(term, voted_for or "")
 
     def setRaftCommitIndex(self, position: int) -> None:
-        """Not stored: after a restart, the leader says what is committed."""
+        """Stores nothing, since after a restart the leader says what is committed."""
 
 
 class _Snapshots:
-    """In place of its serializer. A snapshot travels whole, so none is ever half installed."""
+    """Replaces the library's serializer.
 
-    def __init__(self, journal: Journal) -> None:
+    A snapshot travels whole, so none is ever half installed.
+    """
+
+    def __init__(self, journal: RaftJournal) -> None:
         self._journal = journal
 
-    def getTransmissionData(self, node: Node) -> Snapshot | None:
+    def getTransmissionData(self, node: Node) -> RaftSnapshot | None:
         return self._journal.snapshot
 
     def cancelTransmisstion(self, node: Node) -> None:
-        """There is nothing to cancel."""
+        """Does nothing, since a snapshot is never partly sent."""

@@ -1,4 +1,4 @@
-"""What members send and store. Positions in the log count from 1."""
+"""The messages that Raft's members send and store. Positions in the log count from 1."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,27 +10,27 @@ from kalends_common.limits import MIB
 MAX_COMMAND_BYTES = 16 * MIB
 
 Members = Mapping[str, str]
-"""Addresses by name."""
+"""The members of a group, as a map from each one's name to its address."""
 
 
-class Kind(Enum):
-    """The first byte of an entry's data, numbered as pysyncobj numbers it."""
+class EntryKind(Enum):
+    """What an entry holds. This is the first byte of its data, numbered as pysyncobj numbers it."""
 
     COMMAND = b"\0"
-    NOTHING = b"\1"
+    NOOP = b"\1"
     MEMBERS = b"\2"
 
 
-class Entry(NamedTuple):
-    """A tuple, since pysyncobj reads these fields by their order."""
+class RaftEntry(NamedTuple):
+    """One entry of the log. It is a tuple, since pysyncobj reads these fields by their order."""
 
     data: bytes
     position: int
     term: int
 
     @property
-    def kind(self) -> Kind:
-        return Kind(self.data[:1])
+    def kind(self) -> EntryKind:
+        return EntryKind(self.data[:1])
 
     @property
     def payload(self) -> bytes:
@@ -38,7 +38,12 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class RaftSnapshot:
+    """The state machine and the members as they were at one position.
+
+    It replaces the log so far.
+    """
+
     position: int
     term: int
     members: Members
@@ -46,8 +51,8 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class Canvass:
-    """Asks whether a vote would be granted, and changes nothing."""
+class PreVote:
+    """Asks whether the recipient would vote for the sender in the next term. It changes nothing."""
 
     last_position: int
     last_term: int
@@ -55,37 +60,51 @@ class Canvass:
 
 @dataclass(frozen=True)
 class Vote:
+    """Asks for the recipient's vote, for a candidate whose log ends at this position and term."""
+
     last_position: int
     last_term: int
 
 
 @dataclass(frozen=True)
-class Append:
+class AppendEntries:
+    """Asks a follower to add entries after a given one. With no entries, it is a heartbeat."""
+
     previous_position: int
     previous_term: int
-    entries: tuple[Entry, ...]
+    entries: tuple[RaftEntry, ...]
     committed: int
 
 
 @dataclass(frozen=True)
-class TakeOver:
-    """Asks a follower to call an election now."""
+class TimeoutNow:
+    """Asks a follower to call an election now, which is how a leader hands over."""
 
 
-Body = Canvass | Vote | Append | Snapshot | TakeOver
+RequestBody = PreVote | Vote | AppendEntries | RaftSnapshot | TimeoutNow
 
 
 @dataclass(frozen=True)
-class Request:
+class RaftRequest:
+    """A message from one member to another.
+
+    `group` keeps apart clusters that were founded apart.
+    """
+
     group: str
     sender: str
     recipient: str
     term: int
-    body: Body
+    body: RequestBody
 
 
 @dataclass(frozen=True)
-class Reply:
+class RaftReply:
+    """A member's answer to a request.
+
+    After an append, `next_position` is the entry that it needs.
+    """
+
     term: int
     accepted: bool
     next_position: int = 0

@@ -1,4 +1,4 @@
-"""A member of a Raft group, as the rest of a config node sees it. Safe to call from any thread."""
+"""A member of a Raft group, as the rest of a config node sees it."""
 
 import os
 import threading
@@ -13,14 +13,20 @@ from kalends.errors import BusyError, LimitError, SemanticError, UnavailableErro
 from kalends_common import rpc
 from kalends_common.files.disk import Disk
 from kalends_confignode.raft.applier import StateMachine
-from kalends_confignode.raft.driver import Driver, Status, not_leader, outcome_unknown
-from kalends_confignode.raft.journal import Journal
-from kalends_confignode.raft.leadership import STEP_DOWN_S, Leadership, is_majority
-from kalends_confignode.raft.messages import MAX_COMMAND_BYTES, Entry, Members, Reply, Request
-from kalends_confignode.raft.transport import Service
+from kalends_confignode.raft.driver import RaftDriver, RaftStatus, not_leader, outcome_unknown
+from kalends_confignode.raft.journal import RaftJournal
+from kalends_confignode.raft.messages import (
+    MAX_COMMAND_BYTES,
+    Members,
+    RaftEntry,
+    RaftReply,
+    RaftRequest,
+)
+from kalends_confignode.raft.progress import STEP_DOWN_S, Leadership, is_majority
+from kalends_confignode.raft.transport import RaftService
 
 CATCH_UP_S = 10.0
-"""How long a new member has to answer and fetch the log."""
+"""A new member has this long to answer and fetch the log."""
 
 _TIMEOUT_S = 5.0
 _RESIGN_S = 1.0
@@ -34,11 +40,14 @@ def _exit() -> None:
 
 
 class Raft:
-    """`peers` gives addresses by name, and founds the group on the first start.
+    """One member of a Raft group. Its methods may be called from any thread.
 
-    If `name` is not among them, this node waits for a leader to add it. `on_change` must not
-    block; it is called after `leader_term` changes and after a leader's snapshot is installed.
-    `on_fatal` is called once the node has stopped because the machine or the disk failed.
+    `peers` gives addresses by name, and founds the group on the first start. If `name` is not among
+    them, this node waits for a leader to add it.
+
+    `on_change` must not block; it is called after `leader_term` changes and after a leader's
+    snapshot is installed. `on_fatal` is called once the node has stopped because the machine or the
+    disk failed.
     """
 
     def __init__(
@@ -56,17 +65,18 @@ class Raft:
     ) -> None:
         self._name = name
         self._peers = dict(peers)
-        self._open_journal = partial(Journal, disk, folder, name, self._peers)
+        self._open_journal = partial(RaftJournal, disk, folder, name, self._peers)
         self._make_driver = partial(
-            Driver, self._peers, machine, channels, snapshot_every, on_change, on_fatal
+            RaftDriver, self._peers, machine, channels, snapshot_every, on_change, on_fatal
         )
-        self._started: Driver | None = None
+        self._started: RaftDriver | None = None
         self._changing_members = threading.Lock()
-        Service(server, self._receive)
+        RaftService(server, self._receive)
 
     def start(self) -> None:
-        """Raises if the files or the snapshot are bad. A sole member leads when this returns,
-        unless its disk is full.
+        """Opens the journal and starts the threads, or raises if the stored files are damaged.
+
+        A sole member leads when this returns, unless its disk is full.
         """
         journal = self._open_journal()
         driver = self._make_driver(journal)
@@ -79,13 +89,14 @@ class Raft:
             journal.close()
             raise
         if list(self.members) == [self._name]:
-            self._await(
-                lambda _: lambda: self.leader_term is not None or bool(driver.full_disk),
-                threading.TIMEOUT_MAX,
-            )
+
+            def leads_or_stalls() -> bool:
+                return self.leader_term is not None or bool(driver.full_disk)
+
+            self._await(lambda _: leads_or_stalls, threading.TIMEOUT_MAX)
 
     def resign(self) -> None:
-        """If it leads others, has one take over, which spares them an election's timeout."""
+        """Hands the leadership to another member, which spares the group an election's timeout."""
         if self.leader_term is not None and len(self.members) > 1:
             self._hand_over(_RESIGN_S)
 
@@ -95,27 +106,28 @@ class Raft:
 
     @property
     def leader_term(self) -> int | None:
-        """The term, while this node leads and has applied everything from earlier terms."""
+        """The term while this node leads and has applied all earlier terms, or else None."""
         return self._status.leader_term
 
     @property
     def leader_address(self) -> str:
-        """Empty if no leader is known."""
+        """The leader's address, or an empty string if no leader is known."""
         return self._status.leader_address
 
     @property
     def members(self) -> Mapping[str, str]:
-        """Addresses by name, as of the end of this node's log."""
+        """The members' addresses by name, as of the end of this node's log."""
         return self._status.members
 
     @property
     def position(self) -> tuple[int, int]:
-        """This node's term, and how much of the log it knows to be committed. For metrics only."""
-        replica = self._started.replica if self._started else None
+        """This node's term and the last position known to be committed, for metrics only."""
+        replica = self._started.core if self._started else None
         return (replica.journal.term, replica.committed) if replica else (0, 0)
 
     def propose(self, command: bytes, timeout_s: float = _TIMEOUT_S) -> bytes:
-        """What the machine returned for `command`, which a majority has synced.
+        """Replicates a command, and returns the state machine's answer once a majority has synced
+        it.
 
         `NotLeaderError` means that it was not done, and `OutcomeUnknownError` that it may be.
         """
@@ -124,10 +136,13 @@ class Raft:
                 f"This change takes {len(command):,} bytes, and config nodes accept up to "
                 f"{MAX_COMMAND_BYTES:,}. Split it into smaller changes."
             )
-        return self._commit(lambda: self._driver.replica.propose(command), timeout_s)
+        return self._commit(lambda: self._driver.core.propose(command), timeout_s)
 
     def confirm_leadership(self, timeout_s: float = _TIMEOUT_S) -> None:
-        """Afterwards the machine holds every command that was acknowledged before the call."""
+        """Waits until a majority confirms that this node leads, or raises `NotLeaderError`.
+
+        Afterwards the state machine holds every command that was acknowledged before the call.
+        """
         status = self._status
         if status.leader_term is not None and len(status.members) == 1:
             return
@@ -151,8 +166,8 @@ class Raft:
             raise SemanticError("A config node needs a name and an address.")
 
         def caught_up(leadership: Leadership) -> _Condition:
-            leadership.invite(name, address)
-            committed = self._driver.replica.committed
+            leadership.add_learner(name, address)
+            committed = self._driver.core.committed
             return lambda: leadership.holds(name, committed)
 
         with self._member_change():
@@ -167,7 +182,10 @@ class Raft:
             self._commit_members(lambda members: {**members, name: address})
 
     def remove_member(self, name: str) -> None:
-        """A leader asked to remove itself hands over, and raises `NotLeaderError`."""
+        """Removes a member, if the rest can form a majority.
+
+        A leader that is asked to remove itself hands over, and raises `NotLeaderError`.
+        """
 
         def without(members: Members) -> Members:
             return {other: address for other, address in members.items() if other != name}
@@ -191,19 +209,19 @@ class Raft:
             self._commit_members(without)
 
     @property
-    def _status(self) -> Status:
-        return self._started.status if self._started else Status(None, "", self._peers)
+    def _status(self) -> RaftStatus:
+        return self._started.status if self._started else RaftStatus(None, "", self._peers)
 
     @property
-    def _driver(self) -> Driver:
+    def _driver(self) -> RaftDriver:
         if self._started is None:
             raise not_leader()
         return self._started
 
-    def _receive(self, request: Request) -> Reply:
+    def _receive(self, request: RaftRequest) -> RaftReply:
         return self._driver.receive(request)
 
-    def _commit(self, append: Callable[[], Entry], timeout_s: float) -> bytes:
+    def _commit(self, append: Callable[[], RaftEntry], timeout_s: float) -> bytes:
         driver = self._driver
         result: Future[bytes] = driver.submit(lambda result: driver.propose(append, result))
         try:
@@ -216,7 +234,10 @@ class Raft:
             ) from None
 
     def _await(self, begin: Callable[[Leadership], _Condition], timeout_s: float) -> bool:
-        """Whether the condition comes to hold in time. Both run on the driver's thread."""
+        """Returns whether the condition that `begin` returns comes to hold in time.
+
+        Both `begin` and the condition run on the driver's thread.
+        """
         driver = self._driver
         deadline_s = time.monotonic() + timeout_s
 
@@ -235,14 +256,14 @@ class Raft:
         """Holds off other changes, and yields once `members` is current and committed."""
 
         def tidy(leadership: Leadership) -> _Condition:
-            leadership.newcomer, leadership.successor = None, ""
+            leadership.learner, leadership.transferee = None, ""
             return lambda: True
 
         if not self._changing_members.acquire(timeout=_TIMEOUT_S):
             raise BusyError("Another change of config nodes is under way. Try again shortly.")
         try:
             self.confirm_leadership()
-            if not self._await(lambda _: self._driver.replica.members_are_settled, _TIMEOUT_S):
+            if not self._await(lambda _: self._driver.core.members_are_settled, _TIMEOUT_S):
                 raise not_leader()
             yield
         finally:
@@ -251,19 +272,20 @@ class Raft:
             self._changing_members.release()
 
     def _commit_members(self, change: Callable[[Members], Members]) -> None:
-        self._commit(lambda: self._driver.replica.propose_members(change(self.members)), _TIMEOUT_S)
+        self._commit(lambda: self._driver.core.propose_members(change(self.members)), _TIMEOUT_S)
 
     def _hand_over(self, timeout_s: float) -> rpc.NotLeaderError:
-        successor = ""
+        """Asks the follower that answered last to take over, and returns an error that names it."""
+        transferee = ""
 
-        def name_successor(leadership: Leadership) -> _Condition:
-            nonlocal successor
+        def name_transferee(leadership: Leadership) -> _Condition:
+            nonlocal transferee
             followers = leadership.followers
-            successor = max(followers, key=lambda name: followers[name].answered_round)
-            leadership.successor = successor
+            transferee = max(followers, key=lambda name: followers[name].answered_round)
+            leadership.transferee = transferee
             leadership.start_round()
             return lambda: False
 
         with suppress(rpc.NotLeaderError):
-            self._await(name_successor, timeout_s)
-        return not_leader(self.members.get(successor, ""))
+            self._await(name_transferee, timeout_s)
+        return not_leader(self.members.get(transferee, ""))

@@ -12,14 +12,16 @@ from kalends_common import rpc
 from kalends_common.limits import MIB
 from kalends_common.logs import log
 from kalends_confignode.raft import wire
-from kalends_confignode.raft.messages import Reply, Request
+from kalends_confignode.raft.messages import Members, RaftReply, RaftRequest
 
 _TIMEOUT_S = 2.0
 _SLOWEST_BYTES_PER_S = MIB
 
 
-class Service(pb_grpc.RaftServiceServicer):
-    def __init__(self, server: rpc.Server, receive: Callable[[Request], Reply]) -> None:
+class RaftService(pb_grpc.RaftServiceServicer):
+    """The gRPC service at which a member receives the others' requests."""
+
+    def __init__(self, server: rpc.Server, receive: Callable[[RaftRequest], RaftReply]) -> None:
         self._receive = receive
         server.add("RaftService", pb_grpc.add_RaftServiceServicer_to_server, self)
 
@@ -27,18 +29,20 @@ class Service(pb_grpc.RaftServiceServicer):
         return wire.encode_reply(self._receive(wire.decode_request(request)))
 
 
-class Sender:
+class RaftSender:
+    """Sends requests to other members, and passes each outcome to `on_outcome`."""
+
     def __init__(
-        self, channels: rpc.Channels, on_outcome: Callable[[Request, Reply | None], None]
+        self, channels: rpc.Channels, on_outcome: Callable[[RaftRequest, RaftReply | None], None]
     ) -> None:
         self._channels = channels
         self._on_outcome = on_outcome
         self._calls: set[Any] = set()
         self.failures: dict[str, str] = {}
-        """Why the last request failed, for each peer whose last request did."""
+        """Each peer whose last request failed maps to the reason."""
 
-    def send(self, request: Request, address: str) -> None:
-        """Returns at once."""
+    def send(self, request: RaftRequest, address: str) -> None:
+        """Starts to send a request, and returns without waiting for its reply."""
         message = wire.encode_request(request)
         call = self._channels.stub(pb_grpc.RaftServiceStub, address).Exchange.future(
             message,
@@ -52,7 +56,7 @@ class Sender:
         for call in self._calls.copy():
             call.cancel()
 
-    def _finish(self, request: Request, address: str, call: Any) -> None:
+    def _finish(self, request: RaftRequest, address: str, call: Any) -> None:
         self._calls.discard(call)
         if call.cancelled():
             return
@@ -68,3 +72,32 @@ class Sender:
             if self.failures.pop(peer, None):
                 log.info("raft peer answers again", peer=peer)
         self._on_outcome(request, reply)
+
+
+class AddressBook:
+    """Where the members are.
+
+    The log says who they are and where they were. The peers given at start say where they have
+    moved.
+    """
+
+    def __init__(self, peers: Members, stored: Members) -> None:
+        self._peers = dict(peers)
+        self._stored = stored
+
+    def note(self, stored: Members) -> None:
+        """Takes the log's present members.
+
+        An address that changed there overrides the given peers.
+        """
+        if self._stored:
+            for name, _ in stored.items() - self._stored.items():
+                self._peers.pop(name, None)
+        self._stored = stored
+
+    def of(self, name: str) -> str:
+        """Returns a member's address, or an empty string if it is not known."""
+        return self._peers.get(name) or self._stored.get(name, "")
+
+    def members(self) -> Members:
+        return {name: self.of(name) for name in self._stored}

@@ -1,6 +1,5 @@
-"""Runs continuous queries, on the leader only.
+"""Decides when each continuous query runs, and on which frontend. Only the leader does this.
 
-`core` decides, with no clock, socket or thread inside: it holds one `task` for each stored query,
-and starts their `runs` on frontends, by `workload`. `driver` gives it the time and carries out what
-it says.
+`core` decides, with no clock, socket or thread inside. It holds one `task` for each stored query,
+and starts their `runs` on frontends. `driver` gives it the time and carries out what it says.
 """

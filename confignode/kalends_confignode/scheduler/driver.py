@@ -7,7 +7,6 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple, assert_never
 
@@ -16,90 +15,103 @@ from kalends.v1 import frontend_pb2
 from kalends.v1.frontend_pb2_grpc import FrontendServiceStub
 from kalends_common import rpc
 from kalends_common.logs import log, presentable
-from kalends_confignode.frontends import Frontends, calling_frontend
-from kalends_confignode.leader import Leader
-from kalends_confignode.replica import Replica
-from kalends_confignode.scheduler.core import Cancel, Commit, Instruction, Scheduler, Start
-from kalends_confignode.scheduler.runs import Run
+from kalends_confignode.cluster.frontends import FrontendDirectory, calling_frontend
+from kalends_confignode.cluster.leader import Leader, ReplicatedState
+from kalends_confignode.scheduler.core import (
+    CancelRun,
+    CommitProgress,
+    Instruction,
+    Scheduler,
+    StartRun,
+)
+from kalends_confignode.scheduler.runs import QueryRun
 from kalends_confignode.scheduler.task import SECOND_NS, Now, Phase
 from kalends_confignode.state import machine
 from kalends_confignode.state.model import Query
 from kalends_confignode.state.progress import Advance, Result
 
 _TICK_S = 0.2
-"""The longest sleep: how soon a new query, a timeout or a step of the clock is noticed."""
+"""The thread sleeps at most this long, so it notices a new query or a step of the clock that soon.
+"""
 
 _MAX_ADVANCES_PER_COMMAND = 500
-_MAX_RUN_THREADS = 1_024
 
 
-class Standing(NamedTuple):
+class QueryStatus(NamedTuple):
+    """What the scheduler is doing about one continuous query, for metrics."""
+
     query: Query
     phase: Phase
     due_ns: int | None
-    """Of its next occurrence."""
+    """The query's next occurrence falls due at this wall time. It is None if there can be none."""
     failures: int
-    """Of its runs, since this node began to lead."""
+    """This many runs of the query have failed since this node began to lead."""
 
 
 def system_now() -> Now:
     return Now(time.time_ns(), time.monotonic_ns())
 
 
-class Driver:
+class SchedulerDriver:
+    """The threads that run a `Scheduler`. Each term of leadership gets a new one."""
+
     def __init__(
         self,
         term: Callable[[], int | None],
-        replica: Replica,
+        replicated: ReplicatedState,
         leader: Leader,
-        frontends: Frontends,
+        frontends: FrontendDirectory,
         clock: Callable[[], Now] = system_now,
     ) -> None:
-        self._current_term, self._replica, self._leader = term, replica, leader
+        self._current_term, self._replicated, self._leader = term, replicated, leader
         self._frontends, self._clock = frontends, clock
         self._lock = threading.Lock()
         self._term: int | None = None
         self._core, self._seen_version = Scheduler(), 0
-        self._calls: dict[Run, Any] = {}
+        self._calls: dict[QueryRun, Any] = {}
         self._advances: queue.SimpleQueue[Advance | None] = queue.SimpleQueue()
         self._inconsistent_count = 0
         self._woken, self._stopped = threading.Event(), threading.Event()
         self._ticker = threading.Thread(target=self._tick_forever, name="scheduler", daemon=True)
         self._committer = threading.Thread(target=self._commit_forever, name="commit", daemon=True)
-        self._followers = ThreadPoolExecutor(_MAX_RUN_THREADS, thread_name_prefix="occurrence")
 
     def start(self) -> None:
         self._ticker.start()
         self._committer.start()
 
     def stop(self) -> None:
-        """A commit under way is left to end with Raft."""
+        """Cancels the runs under way. A commit under way ends when Raft stops.
+
+        It does not wait for a run's thread, since gRPC sometimes never ends the read of a call
+        whose peer has just stopped, even when the call is cancelled.
+        """
         self._stopped.set()
         self.wake()
         self._advances.put(None)
         if self._ticker.is_alive():
             self._ticker.join()
         with self._lock:
-            self._enter(None)
-        self._followers.shutdown()
+            self._start_term(None)
 
     def wake(self) -> None:
         self._woken.set()
 
     def status(self, query: Query) -> tuple[Phase, str]:
-        """What is being done about the query's next occurrence, and why its last try failed."""
+        """Returns the phase of the query's next occurrence, and why its last try failed."""
         with self._lock:
             task = self._core.tasks.get(query.definition.id)
             if task is None or (task.query.token, task.index) != (query.token, query.next_index):
                 return Phase.SCHEDULED, ""
             return task.phase, task.last_error
 
-    def standings(self) -> list[Standing]:
-        """Empty on a node that does not lead."""
+    def statuses(self) -> list[QueryStatus]:
+        """Returns the status of every query, or of none if this node does not lead."""
         with self._lock:
             return [
-                Standing(t.query, t.phase, t.due_ns if t.occurrence else None, t.failures)
-                for t in self._core.tasks.values()
+                QueryStatus(
+                    task.query, task.phase, task.due_ns if task.occurrence else None, task.failures
+                )
+                for task in self._core.tasks.values()
             ]
 
     def _tick_forever(self) -> None:
@@ -111,7 +123,7 @@ class Driver:
                 # Nothing is lost by starting afresh: every task is rebuilt from what is stored.
                 log.exception("the scheduler failed, and starts again")
                 with self._lock:
-                    self._enter(None)
+                    self._start_term(None)
                 sleep_s = _TICK_S
             self._woken.wait(sleep_s)
 
@@ -120,13 +132,13 @@ class Driver:
         with self._lock:
             is_new = term != self._term
             if is_new:
-                self._enter(term)
-            with self._replica.reading() as state:
+                self._start_term(term)
+            with self._replicated.reading() as state:
                 changed, version = state.queries.take_changed(), state.version
                 if term is None:
                     return _TICK_S
                 if is_new or version != self._seen_version:
-                    self._core.see(state.tables.values())
+                    self._core.note_tables(state.tables.values())
                     self._seen_version = version
                 self._core.reconcile(state.queries, state.queries if is_new else changed)
             now = self._clock()
@@ -135,8 +147,11 @@ class Driver:
             due_ns = self._core.next_due_ns
         return _TICK_S if due_ns is None else min(_TICK_S, (due_ns - now.wall_ns) / SECOND_NS)
 
-    def _enter(self, term: int | None) -> None:
-        """The new core knows none of the old one's runs, so it ignores their reports."""
+    def _start_term(self, term: int | None) -> None:
+        """Replaces the core.
+
+        The new one knows none of the old one's runs, and ignores their reports.
+        """
         for call in self._calls.values():
             call.cancel()
         self._term, self._core, self._calls = term, Scheduler(), {}
@@ -145,14 +160,14 @@ class Driver:
         self, instruction: Instruction, frontends: Mapping[str, FrontendServiceStub], version: int
     ) -> None:
         match instruction:
-            case Start(run):
+            case StartRun(run):
                 call = frontends[run.frontend].RunOccurrence(_request(run, version))
                 self._calls[run] = call
-                self._followers.submit(self._follow, run, call)
-            case Cancel(run):
+                threading.Thread(target=self._follow, args=(run, call), daemon=True).start()
+            case CancelRun(run):
                 if run in self._calls:
                     self._calls.pop(run).cancel()
-            case Commit(advance):
+            case CommitProgress(advance):
                 self._advances.put(advance)
             case _:
                 assert_never(instruction)
@@ -163,7 +178,8 @@ class Driver:
             yield self._core
         self.wake()
 
-    def _follow(self, run: Run, call: Iterator[frontend_pb2.RunProgress]) -> None:
+    def _follow(self, run: QueryRun, call: Iterator[frontend_pb2.RunProgress]) -> None:
+        """Reads a run's progress until its call ends, and reports the outcome to the core."""
         failure: Error | None = None
         try:
             with calling_frontend(run.frontend):
@@ -216,7 +232,7 @@ class Driver:
         return [Result(result) for result in answer.advance_results]
 
 
-def _request(run: Run, catalog_version: int) -> frontend_pb2.RunOccurrenceRequest:
+def _request(run: QueryRun, catalog_version: int) -> frontend_pb2.RunOccurrenceRequest:
     task = run.task
     request = frontend_pb2.RunOccurrenceRequest(
         query=task.query.to_proto(),

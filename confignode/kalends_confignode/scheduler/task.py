@@ -25,14 +25,16 @@ MAX_RETRY_NS = 20 * SECOND_NS
 
 
 class Now(NamedTuple):
+    """One instant, as each of the scheduler's two clocks reads it."""
+
     wall_ns: int
-    """Since 1970. It says what is due, and may step either way."""
+    """The wall clock counts from 1970. It says what is due, and may step either way."""
     steady_ns: int
-    """Never steps. It times retries and silences."""
+    """The steady clock never steps. It times retries and silences."""
 
 
 class Phase(enum.Enum):
-    """Shown as the `state` of `system.continuous_queries`."""
+    """How far a task has come. `system.continuous_queries` shows it as `state`."""
 
     SCHEDULED = "scheduled"
     QUEUED = "queued"
@@ -48,6 +50,8 @@ class Phase(enum.Enum):
 
 @dataclass(frozen=True, slots=True)
 class Occurrence:
+    """One scheduled execution of a continuous query: its time, and the window that it computes."""
+
     schedule: Schedule
     start_time: int
     end_time: int
@@ -62,19 +66,26 @@ class Occurrence:
 
 @dataclass(eq=False, slots=True)
 class Task:
+    """The scheduler's record of one continuous query's next occurrence."""
+
     query: Query
     index: int
     occurrence: Occurrence | None
     phase: Phase = Phase.SCHEDULED
     last_error: str = ""
     failures: int = 0
-    """Of all its query's runs in this term."""
+    """This many runs of the task's query have failed in this term of leadership."""
     advance: Advance | None = None
-    """While COMMITTING: the command, which is only ever sent again unchanged."""
+    """While the task is COMMITTING, this is its command, which is only ever sent again unchanged.
+    """
     waiters: list["Task"] = field(default_factory=list)
+    """These tasks read this one's target, and wait until it has run."""
 
     @classmethod
     def of(cls, query: Query, index: int, schedule: Schedule | None = None) -> Self:
+        """Returns the task for a query's occurrence, which is UNSCHEDULABLE if it has no valid
+        window.
+        """
         try:
             schedule = schedule or query.definition.schedule(query.precision)
             return cls(query, index, Occurrence.of(schedule, index))
@@ -88,19 +99,22 @@ class Task:
 
     @property
     def due_ns(self) -> int:
+        """The wall time at which the occurrence may run, which is its execution time plus `DELAY`."""
         return self.planned.execution_ns + self._delay_ns
 
     @property
     def retry_ns(self) -> int:
+        """The wait after a failed run: the query's `EVERY`, but at most `MAX_RETRY_NS`."""
         precision = self.query.precision
         every_ns = self.query.definition.every.least_ticks(precision) * precision.nanos_per_tick
         return min(MAX_RETRY_NS, every_ns)
 
     def must_wait_for(self, upstream: "Task", wall_ns: int) -> bool:
-        """Whether the next occurrence of a query whose target this one reads has to come first.
+        """Returns whether the task of a query whose target this one reads has to run first.
 
-        One that executes no later does, however long its own DELAY. So does any that is due and
-        writes before this window's end. Both kinds are finite, so a lagging source starves nobody.
+        It has to if it executes no later, however long its own DELAY. It also has to if it is due
+        and writes before this window's end. Both kinds are finite, so a lagging source starves
+        nobody.
         """
         if upstream.occurrence is None:
             return False
@@ -110,7 +124,11 @@ class Task:
         )
 
     def advance_at(self, wall_ns: int) -> Advance:
-        """The command that records this occurrence's success."""
+        """Returns the command that records this occurrence's success.
+
+        Under the policy DISCARD, the command also skips the occurrences that have fallen due
+        meanwhile.
+        """
         definition, target = self.query.definition, self.index + 1
         if definition.policy is Policy.DISCARD:
             now = (wall_ns - self._delay_ns) // self.query.precision.nanos_per_tick

@@ -13,8 +13,8 @@ from kalends_common.calendar import MIN_TICKS
 from kalends_common.catalog.continuous import cq_id
 from kalends_common.catalog.lineage import Tables
 from kalends_common.catalog.schema import Table
+from kalends_confignode.scheduler.runs import SILENCE_NS, Workload
 from kalends_confignode.scheduler.task import Now
-from kalends_confignode.scheduler.workload import SILENCE_NS, Workload
 from kalends_confignode.state.model import Query
 from kalends_confignode.upkeep.charge import FILL_PATIENCE_NS, Charge, News
 
@@ -139,7 +139,7 @@ class Planner:
     def visit_unanswered(self, visit: Visit, error: str, now: Now) -> None:
         """The fault is the frontend's, so the table stays ready for another."""
         if self._end(visit):
-            self._workload.shun(visit.frontend, now.steady_ns)
+            self._workload.back_off(visit.frontend, now.steady_ns)
             visit.charge.last_error = error
 
     def _waits_for_upstream(self, charge: Charge, ready_ns: int) -> bool:

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, assert_never
@@ -14,31 +13,28 @@ from kalends.v1.frontend_pb2_grpc import FrontendServiceStub
 from kalends_common import rpc
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.logs import log, presentable
-from kalends_confignode.frontends import Frontends, calling_frontend
-from kalends_confignode.leader import Leader
-from kalends_confignode.liveness import Liveness
-from kalends_confignode.replica import Replica
+from kalends_confignode.cluster.frontends import FrontendDirectory, calling_frontend
+from kalends_confignode.cluster.leader import Leader, ReplicatedState
+from kalends_confignode.cluster.liveness import Liveness
 from kalends_confignode.scheduler.driver import system_now
 from kalends_confignode.scheduler.task import SECOND_NS, Now
 from kalends_confignode.upkeep.charge import POLL_NS
 from kalends_confignode.upkeep.core import Cancel, Instruction, Planner, RaiseHold, Start, Visit
 from kalends_confignode.upkeep.watcher import Watcher
 
-_MAX_THREADS = 1_024
-
 
 class Upkeep:
     def __init__(
         self,
         term: Callable[[], int | None],
-        replica: Replica,
+        replicated: ReplicatedState,
         leader: Leader,
         liveness: Liveness,
-        frontends: Frontends,
+        frontends: FrontendDirectory,
         channels: rpc.Channels,
         clock: Callable[[], Now] = system_now,
     ) -> None:
-        self._current_term, self._replica, self._leader = term, replica, leader
+        self._current_term, self._replicated, self._leader = term, replicated, leader
         self._liveness, self._frontends = liveness, frontends
         self._channels, self._clock = channels, clock
         self._lock = threading.Lock()
@@ -48,7 +44,6 @@ class Upkeep:
         self._catalog, self._polled_ns = Catalog(), 0
         self._woken, self._stopped = threading.Event(), threading.Event()
         self._ticker = threading.Thread(target=self._tick_forever, name="derived", daemon=True)
-        self._threads = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="visit")
 
     def start(self) -> None:
         self._ticker.start()
@@ -59,7 +54,6 @@ class Upkeep:
             self._stopped.set()
             self._enter(None)
         self._woken.set()
-        self._threads.shutdown(wait=False)
 
     def status(self, table_id: int) -> tuple[Standing, str]:
         """What its last repair reported, and why its last visit failed."""
@@ -115,7 +109,7 @@ class Upkeep:
             if term is None or self._stopped.is_set():
                 return
             now = self._clock()
-            with self._replica.reading() as state:
+            with self._replicated.reading() as state:
                 if state.version != self._catalog.version:
                     self._catalog = _copy(state.catalog())
                     self._core.reconcile(self._catalog.tables, now)
@@ -141,7 +135,7 @@ class Upkeep:
                     catalog_version=self._catalog.version,
                 )
                 call = self._calls[visit] = frontends[visit.frontend].KeepUp(request)
-                self._threads.submit(self._follow, visit, call)
+                threading.Thread(target=self._follow, args=(visit, call), daemon=True).start()
             case Cancel(visit):
                 if visit in self._calls:
                     self._calls.pop(visit).cancel()
@@ -149,7 +143,8 @@ class Upkeep:
                 hold = ConfigCommand.RaiseHold(
                     table_id=table.id, table_version=table.version, held_from=held_from
                 )
-                self._threads.submit(self._propose, ConfigCommand(raise_hold=hold))
+                command = ConfigCommand(raise_hold=hold)
+                threading.Thread(target=self._propose, args=(command,), daemon=True).start()
             case _:
                 assert_never(instruction)
 

@@ -8,8 +8,8 @@ import pytest
 
 from kalends.errors import AlreadyExistsError, SemanticError
 from kalends_common.catalog.catalog import Role
+from kalends_confignode.placement.failure_detector import Health
 from kalends_confignode.placement.plan import MAX_MOVES, plan, reassignments
-from kalends_confignode.placement.vigil import Health
 from tests.confignode.commands import Log, node, table
 
 

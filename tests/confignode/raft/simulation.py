@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from kalends.v1 import raft_pb2 as pb
 from kalends_confignode.raft import wire
-from kalends_confignode.raft.journal import Journal
-from kalends_confignode.raft.messages import Kind, Members, Snapshot, Vote
-from kalends_confignode.raft.replica import Replica
+from kalends_confignode.raft.core import RaftCore
+from kalends_confignode.raft.journal import RaftJournal
+from kalends_confignode.raft.messages import EntryKind, Members, RaftSnapshot, Vote
 from tests.crashable_disk import CrashableDisk
 
 STEP_S = 0.05
@@ -20,7 +20,7 @@ def addresses(names):
 
 @dataclass
 class Member:
-    replica: Replica
+    core: RaftCore
     commands: list[str] = field(default_factory=list)
     members: Members = field(default_factory=dict)
     installs: int = 0
@@ -32,7 +32,7 @@ class Member:
 class Group:
     def __init__(self, folder, founders="abc", joiners="", seed=0, snapshot_every=10**9):
         self.founders = addresses(founders)
-        self.chance = random.Random(seed)
+        self.rng = random.Random(seed)
         self.snapshot_every = snapshot_every
         self.now_s = 0.0
         self.disks = {name: CrashableDisk(folder / name) for name in founders + joiners}
@@ -47,13 +47,13 @@ class Group:
         self._committed = {}
 
     def __getitem__(self, name):
-        return self.running[name].replica
+        return self.running[name].core
 
     def start(self, names=None):
         for name in names or self.disks:
             disk = self.disks[name]
-            journal = Journal(disk, disk.root / "raft", name, self.founders)
-            self.running[name] = Member(Replica(journal, self.chance, self.now_s))
+            journal = RaftJournal(disk, disk.root / "raft", name, self.founders)
+            self.running[name] = Member(RaftCore(journal, self.rng, self.now_s))
             if journal.snapshot:
                 self.running[name].restore(journal.snapshot)
         return self
@@ -61,12 +61,12 @@ class Group:
     def cut_power(self, names=None, seed=None):
         for name in names or list(self.disks):
             if name in self.running:
-                self.running.pop(name).replica.journal.close()
+                self.running.pop(name).core.journal.close()
             self.disks[name] = self.disks[name].power_cycle(seed)
 
     def close(self):
         while self.running:
-            self.running.popitem()[1].replica.journal.close()
+            self.running.popitem()[1].core.journal.close()
 
     def leaders(self):
         return [n for n in self.running if self[n].leadership and n not in self.cut_off]
@@ -96,30 +96,30 @@ class Group:
             self._delayed.remove(item)
             item[1]()
         for name, member in list(self.running.items()):
-            output = member.replica.advance(self.now_s)
-            if leadership := member.replica.leadership:
+            output = member.core.advance(self.now_s)
+            if leadership := member.core.leadership:
                 assert self._leaders.setdefault(leadership.term, name) == name, "two leaders"
             for item in output.committed:
                 self._apply(member, item)
             for request in output.requests:
-                self._send(member.replica, request)
+                self._send(member.core, request)
 
     def _apply(self, member, item):
-        if isinstance(item, Snapshot):
+        if isinstance(item, RaftSnapshot):
             member.restore(item)
             member.installs += 1
             return
         assert self._committed.setdefault(item.position, item) == item, "two histories"
-        if item.kind is Kind.MEMBERS:
+        if item.kind is EntryKind.MEMBERS:
             member.members = wire.decode_members(item)
-        elif item.kind is Kind.COMMAND:
+        elif item.kind is EntryKind.COMMAND:
             member.commands.append(item.payload.decode())
             if len(member.commands) > len(self.acknowledged):
                 self.acknowledged.append(member.commands[-1])
             assert member.commands == self.acknowledged[: len(member.commands)], "a lost command"
         if item.position % self.snapshot_every == 0:
             state = json.dumps(member.commands).encode()
-            member.replica.compact(Snapshot(item.position, item.term, member.members, state), 1)
+            member.core.compact(RaftSnapshot(item.position, item.term, member.members, state), 1)
 
     def _send(self, sender, request):
         def fail():
@@ -147,9 +147,9 @@ class Group:
         assert self.votes.setdefault((voter, request.term), request.sender) == request.sender
 
     def _carry(self, arrive, fail):
-        if self.chance.random() < self.fault_rate:
-            self._delayed.append((self.now_s + self.chance.uniform(0, 3), arrive))
-        if self.chance.random() < self.fault_rate:
+        if self.rng.random() < self.fault_rate:
+            self._delayed.append((self.now_s + self.rng.uniform(0, 3), arrive))
+        if self.rng.random() < self.fault_rate:
             fail()
         else:
             arrive()

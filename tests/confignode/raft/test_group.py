@@ -37,7 +37,7 @@ def test_a_removed_member_that_keeps_running_disturbs_nobody(simulate):
     assert group[leader].leadership is leadership
     group.cut_power(leader)
     group.run(20)
-    assert {member.replica.journal.term for member in group.running.values()} == {leadership.term}
+    assert {member.core.journal.term for member in group.running.values()} == {leadership.term}
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -109,7 +109,7 @@ def test_no_crash_point_loses_an_acknowledged_command_or_a_vote(tmp_path, victim
 
 
 def stores(member, command):
-    logged = [entry.payload for entry in member.replica.journal.entries]
+    logged = [entry.payload for entry in member.core.journal.entries]
     return command in member.commands or command.encode() in logged
 
 

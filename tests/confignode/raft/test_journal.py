@@ -3,12 +3,12 @@ import pytest
 from kalends.errors import IncompatibleError, InternalError
 from kalends_common.files import records
 from kalends_common.files.disk import Disk
-from kalends_confignode.raft.journal import Journal
-from kalends_confignode.raft.messages import Entry, Snapshot
+from kalends_confignode.raft.journal import RaftJournal
+from kalends_confignode.raft.messages import RaftEntry, RaftSnapshot
 from tests.crashable_disk import CrashableDisk, CrashError
 
 MEMBERS = {"a": "here"}
-SNAPSHOT = Snapshot(4, 1, MEMBERS, b"state")
+SNAPSHOT = RaftSnapshot(4, 1, MEMBERS, b"state")
 
 FROZEN_JOURNAL = (
     "4b414c524146544a010000003c72cc0a3300000000000000f78b606e0a016112"
@@ -22,16 +22,16 @@ FROZEN_SNAPSHOT = (
 
 
 def filled(disk, folder):
-    journal = Journal(disk, folder, "a", MEMBERS)
+    journal = RaftJournal(disk, folder, "a", MEMBERS)
     journal.vote(1, "a")
     for position in range(3, 7):
-        journal.add(Entry(b"\0%d" % position, position, 1))
+        journal.add(RaftEntry(b"\0%d" % position, position, 1))
     journal.sync()
     return journal
 
 
 def reopen(folder, name="a"):
-    journal = Journal(Disk(), folder, name, {})
+    journal = RaftJournal(Disk(), folder, name, {})
     journal.close()
     return journal
 
@@ -49,7 +49,7 @@ def test_version_1_files_load(tmp_path):
     (tmp_path / "snapshot").write_bytes(bytes.fromhex(FROZEN_SNAPSHOT))
     journal = reopen(tmp_path)
     assert (journal.term, journal.voted_for, journal.snapshot) == (1, "a", SNAPSHOT)
-    assert journal.between(4, 6) == [Entry(b"\x005", 5, 1), Entry(b"\x006", 6, 1)]
+    assert journal.between(4, 6) == [RaftEntry(b"\x005", 5, 1), RaftEntry(b"\x006", 6, 1)]
 
 
 @pytest.mark.parametrize("file", ["journal", "snapshot"])
@@ -77,9 +77,9 @@ def test_a_record_that_is_not_a_journals_is_damage(folder):
 
 
 def with_a_hole_in_the_last_vote(folder, members):
-    journal = Journal(Disk(), folder, "a", members)
+    journal = RaftJournal(Disk(), folder, "a", members)
     journal.vote(1, "a")
-    journal.add(Entry(b"\0" + b"x" * 2_048, 3, 1))
+    journal.add(RaftEntry(b"\0" + b"x" * 2_048, 3, 1))
     journal.sync()
     journal.close()
     data = (folder / "journal").read_bytes()
@@ -123,7 +123,7 @@ def test_a_restart_between_a_snapshot_and_its_trim_keeps_later_entries(tmp_path)
 
 
 def test_an_interrupted_install_is_finished_on_opening(tmp_path):
-    leaders = Snapshot(5, 2, MEMBERS, b"state")
+    leaders = RaftSnapshot(5, 2, MEMBERS, b"state")
     die_storing(tmp_path, leaders, 7).power_cycle()
     assert [(entry.position, entry.term) for entry in reopen(tmp_path).entries] == [(5, 2)]
 
@@ -131,7 +131,7 @@ def test_an_interrupted_install_is_finished_on_opening(tmp_path):
 @pytest.mark.parametrize("point", range(1, 17))
 def test_a_leaders_snapshot_is_never_durable_without_its_term_and_group(tmp_path, point):
     disk = CrashableDisk(tmp_path)
-    journal = Journal(disk, tmp_path, "a", {})
+    journal = RaftJournal(disk, tmp_path, "a", {})
     journal.join("group")
     journal.vote(1, "")
     disk.crash_at = disk.operations + point
@@ -145,7 +145,7 @@ def test_a_leaders_snapshot_is_never_durable_without_its_term_and_group(tmp_path
 
 def test_a_rename_that_the_last_process_did_not_sync_is_synced_before_use(tmp_path):
     disk = die_storing(tmp_path, SNAPSHOT, 13)
-    journal = Journal(disk, tmp_path, "a", MEMBERS)
+    journal = RaftJournal(disk, tmp_path, "a", MEMBERS)
     assert journal.entries[0].position == 4
     journal.vote(2, "b")
     journal.sync()

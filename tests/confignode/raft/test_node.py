@@ -340,7 +340,7 @@ def unpickled(monkeypatch):
 def test_garbage_is_refused_changes_nothing_and_is_never_unpickled(group, unpickled):
     a = group.start("a")
     bait = pickle.dumps({"type": "append_entries", "term": 9})
-    known = a.raft._driver.replica.journal.group
+    known = a.raft._driver.core.journal.group
 
     def request(**fields):
         defaults = {"group": known, "sender": "b", "recipient": "a", "term": 9}

@@ -6,9 +6,15 @@ import pytest
 
 from kalends_common.calendar import Precision
 from kalends_common.catalog.continuous import Policy
-from kalends_confignode.scheduler.core import RECOMMIT_NS, Cancel, Commit, Scheduler, Start
+from kalends_confignode.scheduler.core import (
+    RECOMMIT_NS,
+    CancelRun,
+    CommitProgress,
+    Scheduler,
+    StartRun,
+)
+from kalends_confignode.scheduler.runs import BACKOFF_NS, MAX_RUNS_PER_FRONTEND
 from kalends_confignode.scheduler.task import Now, Phase
-from kalends_confignode.scheduler.workload import MAX_RUNS_PER_FRONTEND, SHUN_NS
 from kalends_confignode.state.progress import Result
 from tests.confignode.commands import DAY, HOUR, SECOND, definition, instant, table
 from tests.confignode.dynamic_tables import add_dynamic_table
@@ -35,7 +41,7 @@ class Script:
 
     def started(self, **when):
         (start,) = self.tick(**when)
-        assert isinstance(start, Start)
+        assert isinstance(start, StartRun)
         return start.run
 
     def succeed(self, run):
@@ -54,10 +60,10 @@ class Script:
         while instructions:
             for instruction in instructions:
                 match instruction:
-                    case Start(run):
+                    case StartRun(run):
                         done.append((run.task.query.definition.name, run.task.index))
                         self.core.run_succeeded(run, self.now)
-                    case Commit(advance):
+                    case CommitProgress(advance):
                         self.commit(advance)
             instructions = self.tick()
         return done
@@ -165,7 +171,7 @@ def test_a_frontend_that_does_not_answer_is_replaced_at_once(script):
     second = script.started()
     assert second.frontend != first.frontend
     script.core.run_unanswered(second, "gone", script.now)
-    assert script.tick(after=SHUN_NS - 1) == []
+    assert script.tick(after=BACKOFF_NS - 1) == []
     assert script.started(after=1).task.index == 1
 
 
@@ -183,7 +189,7 @@ def test_ten_silent_seconds_move_a_run_elsewhere_and_its_late_report_is_ignored(
     run = script.started(at=FEBRUARY)
     assert script.tick(after=10 * SECOND - 1) == []
     cancel, start = script.tick(after=1)
-    assert cancel == Cancel(run)
+    assert cancel == CancelRun(run)
     assert start.run.frontend != run.frontend
     script.core.run_succeeded(run, script.now)
     assert script.tick() == []
@@ -200,7 +206,7 @@ def test_a_slow_run_is_late_after_its_timeout_and_cancelled_after_five_minutes_a
     if patience_s > every_s:
         assert script.keep_alive(run, patience_s - every_s) == []
         assert script.task("q").phase is Phase.LATE
-    assert script.keep_alive(run, 1) == [Cancel(run)]
+    assert script.keep_alive(run, 1) == [CancelRun(run)]
     assert script.started(after=20 * SECOND).task.index == 1
 
 
@@ -223,7 +229,7 @@ def test_a_commit_of_unknown_outcome_is_sent_again_unchanged(script):
     script.create("q", policy=Policy.DISCARD)
     advance = script.succeed(script.started(at=FEBRUARY))
     script.core.committed(advance, None, script.now)
-    assert script.tick(at=MAY, after=RECOMMIT_NS) == [Commit(advance)]
+    assert script.tick(at=MAY, after=RECOMMIT_NS) == [CommitProgress(advance)]
 
 
 def test_after_a_lost_reply_the_retry_hears_stale_and_the_reconciler_goes_on(script):
@@ -252,7 +258,7 @@ def test_a_new_leader_runs_the_open_window_again_and_yields_if_the_old_commit_la
     assert again.task.index == 1
     script.log.advance(advance)
     cancel, start = script.tick()
-    assert (cancel, start.run.task.index) == (Cancel(again), 2)
+    assert (cancel, start.run.task.index) == (CancelRun(again), 2)
 
 
 def test_drop_then_create_under_one_name_cancels_the_old_run_and_ignores_its_report(script):
@@ -261,7 +267,7 @@ def test_drop_then_create_under_one_name_cancels_the_old_run_and_ignores_its_rep
     script.log.drop_query("q")
     new = script.create("q")
     cancel, start = script.tick()
-    assert (cancel, start.run.task.query.token) == (Cancel(old), new.token)
+    assert (cancel, start.run.task.query.token) == (CancelRun(old), new.token)
     script.core.run_succeeded(old, script.now)
     assert script.tick() == []
     assert script.next_index("q") == 1
@@ -288,7 +294,7 @@ def test_a_year_waits_for_its_december_through_a_dynamic_table(script):
     script.create("month", delay=DAY)
     add_dynamic_table(script.log, "between", "month_out")
     script.create("a year", "1y", sources=["between"])
-    script.core.see(script.log.state.tables.values())
+    script.core.note_tables(script.log.state.tables.values())
     new_year = instant("2025-01-01T00:00:00Z")
     assert ("a year", 1) not in script.work_off(at=new_year)
     assert script.work_off(at=new_year + DAY) == [("month", 12), ("a year", 1)]

@@ -9,13 +9,15 @@ from collections.abc import Collection
 from kalends.errors import SemanticError
 from kalends.v1.config_state_pb2 import ConfigCommand
 from kalends_common.catalog.catalog import Node, Role
-from kalends_confignode.leader import Leader
-from kalends_confignode.liveness import Liveness
+from kalends_confignode.cluster.leader import Leader
+from kalends_confignode.cluster.liveness import Liveness
 from kalends_confignode.raft import Raft
 from kalends_confignode.state import nodes
 
 
-class Roster:
+class Membership:
+    """Adds config nodes to the Raft group as they register, and takes out those that leave."""
+
     def __init__(
         self, raft: Raft, founders: Collection[str], leader: Leader, liveness: Liveness
     ) -> None:
@@ -23,10 +25,11 @@ class Roster:
 
     @property
     def members(self) -> Collection[str]:
+        """The names of the config nodes that are in the Raft group."""
         return self._raft.members
 
-    def welcome(self, node: Node) -> None:
-        """For a node that has just registered."""
+    def add(self, node: Node) -> None:
+        """Counts a node that has just registered as up, and adds a config node to Raft."""
         self._liveness.hear(node.name)
         if node.role is not Role.CONFIGNODE:
             return
@@ -35,7 +38,7 @@ class Roster:
         if address is None or (address != node.address and node.name not in self._founders):
             self._raft.add_member(node.name, node.address)
 
-    def dismiss(self, name: str) -> ConfigCommand.RemoveNode:
+    def remove(self, name: str) -> ConfigCommand.RemoveNode:
         """Takes the node out of Raft, if it is in, and returns the command that unregisters it."""
         is_member = name in self._raft.members
         with self._leader.reading() as state:

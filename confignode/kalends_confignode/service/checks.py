@@ -1,23 +1,33 @@
-"""Checks what a catalog change describes, before it is replicated.
+"""Checks each change to the catalog before it is replicated.
 
-Limits and zone rules may differ between members, so a command cannot consult them. And a command
-that could not even be decoded would stop every member, so none gets past here.
+Limits and zone rules may differ between members, so a command cannot consult them when it is
+applied. And a command that could not even be decoded would stop every member, so none gets past
+here.
 """
 
 from collections.abc import Iterable
 
-from kalends.errors import SemanticError
+from kalends.errors import DataError, SemanticError
 from kalends.v1 import catalog_pb2, dynamic_pb2
+from kalends.v1.access_pb2 import ChangeUserRequest
+from kalends.v1.config_pb2 import RestoreRequest
+from kalends_common.access.security import Security
 from kalends_common.calendar import Precision, Zone
 from kalends_common.catalog import names, types
-from kalends_common.catalog.catalog import Database, Node
+from kalends_common.catalog.catalog import DEFAULT_DATABASE, Catalog, Database, Node
+from kalends_common.catalog.continuous import ContinuousQuery
 from kalends_common.catalog.schema import Column, Table
+from kalends_common.catalog.scram import Verifier
+from kalends_common.catalog.users import ALL_RIGHTS
 from kalends_common.limits import Limits
 
 _ROLES = set(catalog_pb2.Node.Role.values()) - {catalog_pb2.Node.ROLE_UNKNOWN}
+_MAX_BACKUP_ID_CHARS = 128
+_MAX_USER_CHANGE_BYTES = 4_096
 
 
 def node(message: catalog_pb2.Node, limits: Limits) -> Node:
+    """Returns the node that asks to register, if its name, role and address are valid."""
     names.check(message.name, limits)
     if message.role not in _ROLES or not message.address:
         raise SemanticError(
@@ -30,7 +40,7 @@ def node(message: catalog_pb2.Node, limits: Limits) -> Node:
 
 
 def database(message: catalog_pb2.Database, limits: Limits) -> Database:
-    """A precision or a zone that is left out gets its default."""
+    """Returns the database to create, with defaults for a precision or a zone that is left out."""
     names.check(message.name, limits)
     if "." in message.name:
         raise SemanticError(
@@ -58,12 +68,14 @@ def database(message: catalog_pb2.Database, limits: Limits) -> Database:
 
 
 def table(message: catalog_pb2.Table, limits: Limits) -> Table:
+    """Returns the table to create, if it is an ordinary one and within the limits."""
     if message.HasField("dynamic") or message.freshness_ms:
         raise SemanticError("This describes a dynamic table. Use CreateDynamicTable.")
     return _table(message, limits)
 
 
 def dynamic_table(request: dynamic_pb2.CreateDynamicTableRequest, limits: Limits) -> None:
+    """Refuses a request for a dynamic table whose parts do not fit together."""
     message, definition = request.table, request.table.dynamic
     stored = {column.name for column in message.columns}
     if not (
@@ -83,6 +95,7 @@ def dynamic_table(request: dynamic_pb2.CreateDynamicTableRequest, limits: Limits
 
 
 def columns(messages: Iterable[catalog_pb2.Column]) -> list[Column]:
+    """Returns the columns to add, if this release knows their types."""
     _check_types(messages)
     return [Column.from_proto(message) for message in messages]
 
@@ -104,3 +117,53 @@ def _check_types(messages: Iterable[catalog_pb2.Column]) -> None:
                 f"The column {names.quote(column.name[:100])} has a type that this release does "
                 "not know. Use another; only a DECIMAL has digits and a scale."
             )
+
+
+def _check_can_have_users(security: Security) -> None:
+    if security.secret is None:
+        raise SemanticError(
+            "Without a cluster secret, anyone could pass for a node and get round the users. "
+            "Restart every node with --cluster-secret-file."
+        )
+
+
+def user_change(request: ChangeUserRequest, limits: Limits, security: Security) -> None:
+    """Refuses a change to a user that is malformed, or that the cluster could not enforce."""
+    _check_can_have_users(security)
+    names.check(request.name, limits)
+    if ":" in request.name or not request.name.isprintable():
+        raise SemanticError(
+            "HTTP cannot carry a user's name with a colon or a control character. Choose another."
+        )
+    rights = request.grant.rights | request.revoke.rights
+    is_known = request.WhichOneof("change") is not None and rights <= ALL_RIGHTS.value
+    if not is_known or request.ByteSize() > _MAX_USER_CHANGE_BYTES:
+        raise SemanticError("This is no change to a user. See ChangeUserRequest in access.proto.")
+    if verifier := request.create.verifier or request.set_password:
+        Verifier.parse(verifier)
+
+
+def restore(request: RestoreRequest, security: Security) -> None:
+    """Refuses a backup's catalog that cannot be decoded, or that refers to what it lacks."""
+    try:
+        is_sound = _is_sound(request)
+    except (ValueError, LookupError):
+        is_sound = False
+    if not is_sound:
+        raise DataError("This is not the catalog of a backup. Use `kalends restore`.")
+    if request.saved.catalog.users:
+        _check_can_have_users(security)
+
+
+def _is_sound(request: RestoreRequest) -> bool:
+    catalog = Catalog().updated(request.saved.catalog)
+    queries = [stored.query for stored in request.saved.queries]
+    databases = {DEFAULT_DATABASE, *(table.database for table in catalog.tables.values())}
+    databases |= {ContinuousQuery.from_proto(query.definition).database for query in queries}
+    table_ids = {id_ for query in queries for id_ in (query.target_id, *query.source_ids)}
+    table_ids |= {id_ for table in catalog.tables.values() for id_ in table.source_ids}
+    return (
+        0 < len(request.backup_id) <= _MAX_BACKUP_ID_CHARS
+        and databases <= catalog.databases.keys()
+        and table_ids <= catalog.tables.keys()
+    )

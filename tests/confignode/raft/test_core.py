@@ -1,4 +1,4 @@
-"""Scripts of messages for one replica: a test for each guard around the library."""
+"""Scripts of messages for one core: a test for each guard around the library."""
 
 import pickle
 from dataclasses import replace
@@ -7,42 +7,50 @@ import pytest
 
 from kalends.errors import BusyError, DataError, IncompatibleError
 from kalends_confignode.raft import MAX_COMMAND_BYTES, wire
-from kalends_confignode.raft.messages import Append, Canvass, Entry, Reply, Request, Snapshot, Vote
+from kalends_confignode.raft.messages import (
+    AppendEntries,
+    PreVote,
+    RaftEntry,
+    RaftReply,
+    RaftRequest,
+    RaftSnapshot,
+    Vote,
+)
 from tests.confignode.raft.simulation import addresses
 
 # A founder's log starts with two entries of term 0, so the first leader's starts at 3.
 
 
 def entries(first, *terms):
-    return tuple(Entry(b"\0x", position, term) for position, term in enumerate(terms, first))
+    return tuple(RaftEntry(b"\0x", position, term) for position, term in enumerate(terms, first))
 
 
-def tell(replica, sender, term, body, now_s=0):
-    request = Request(replica.journal.group, sender, replica.journal.name, term, body)
-    replica.check(request)
-    return replica.receive(request, now_s)
+def tell(core, sender, term, body, now_s=0):
+    request = RaftRequest(core.journal.group, sender, core.journal.name, term, body)
+    core.check(request)
+    return core.receive(request, now_s)
 
 
-def terms(replica):
-    return [entry.term for entry in replica.journal.entries[2:]]
+def terms(core):
+    return [entry.term for entry in core.journal.entries[2:]]
 
 
-def answer(replica, requests, names, now_s):
+def answer(core, requests, names, now_s):
     for request in requests:
         if request.recipient in names:
-            replica.note_reply(request, Reply(request.term, True), now_s)
+            core.note_reply(request, RaftReply(request.term, True), now_s)
 
 
-def campaign(replica, now_s):
-    answer(replica, replica.advance(now_s).requests, "bcde", now_s)
-    return replica.advance(now_s).requests
+def campaign(core, now_s):
+    answer(core, core.advance(now_s).requests, "bcde", now_s)
+    return core.advance(now_s).requests
 
 
-def win(replica, now_s):
+def win(core, now_s):
     """Returns the new leader's first appends."""
-    answer(replica, campaign(replica, now_s), "bcde", now_s)
-    assert replica.leadership
-    return replica.advance(now_s).requests
+    answer(core, campaign(core, now_s), "bcde", now_s)
+    assert core.leadership
+    return core.advance(now_s).requests
 
 
 @pytest.fixture
@@ -52,64 +60,64 @@ def a(simulate):
 
 @pytest.mark.parametrize("repeat", [entries(3, 1), ()])
 def test_a_repeated_or_rewound_append_erases_nothing(a, repeat):
-    tell(a, "b", 1, Append(2, 0, entries(3, 1, 1, 1), 2))
-    assert tell(a, "b", 1, Append(2, 0, repeat, 2)) == Reply(1, True, 3 + len(repeat))
+    tell(a, "b", 1, AppendEntries(2, 0, entries(3, 1, 1, 1), 2))
+    assert tell(a, "b", 1, AppendEntries(2, 0, repeat, 2)) == RaftReply(1, True, 3 + len(repeat))
     assert terms(a) == [1, 1, 1]
 
 
 def test_a_conflict_cuts_the_log_where_it_begins(a):
-    tell(a, "b", 1, Append(2, 0, entries(3, 1, 1, 1), 2))
-    tell(a, "c", 2, Append(2, 0, entries(3, 1, 2), 2))
+    tell(a, "b", 1, AppendEntries(2, 0, entries(3, 1, 1, 1), 2))
+    tell(a, "c", 2, AppendEntries(2, 0, entries(3, 1, 2), 2))
     assert terms(a) == [1, 2]
 
 
 def test_a_follower_commits_only_what_the_leader_has_matched(a):
-    tell(a, "b", 1, Append(2, 0, entries(3, 1, 1, 1), 2))
-    tell(a, "c", 2, Append(3, 1, (), committed=5))
+    tell(a, "b", 1, AppendEntries(2, 0, entries(3, 1, 1, 1), 2))
+    tell(a, "c", 2, AppendEntries(3, 1, (), committed=5))
     assert a.committed == 3
 
 
 def test_a_mismatch_sends_the_leader_back_in_one_step(a):
-    tell(a, "b", 1, Append(2, 0, entries(3, *[1] * 100), 3))
-    assert tell(a, "c", 2, Append(90, 2, (), 90)) == Reply(2, False, 4)
-    assert tell(a, "c", 2, Append(200, 2, (), 90)) == Reply(2, False, 103)
+    tell(a, "b", 1, AppendEntries(2, 0, entries(3, *[1] * 100), 3))
+    assert tell(a, "c", 2, AppendEntries(90, 2, (), 90)) == RaftReply(2, False, 4)
+    assert tell(a, "c", 2, AppendEntries(200, 2, (), 90)) == RaftReply(2, False, 103)
     assert a.committed == 3
 
 
 def test_an_append_that_starts_in_the_trimmed_log_is_taken(a):
-    tell(a, "b", 1, Snapshot(5, 1, addresses("abc"), b"state"))
-    assert tell(a, "b", 1, Append(3, 1, entries(4, 1, 1, 1), 6)) == Reply(1, True, 7)
+    tell(a, "b", 1, RaftSnapshot(5, 1, addresses("abc"), b"state"))
+    assert tell(a, "b", 1, AppendEntries(3, 1, entries(4, 1, 1, 1), 6)) == RaftReply(1, True, 7)
     assert a.committed == 6
 
 
 def test_a_late_snapshot_neither_erases_entries_nor_rewinds_the_machine(a):
-    tell(a, "b", 1, Append(2, 0, entries(3, 1, 1, 1), 4))
+    tell(a, "b", 1, AppendEntries(2, 0, entries(3, 1, 1, 1), 4))
     a.advance(0)
-    assert tell(a, "b", 1, Snapshot(3, 1, addresses("abc"), b"state")).accepted
+    assert tell(a, "b", 1, RaftSnapshot(3, 1, addresses("abc"), b"state")).accepted
     assert terms(a) == [1, 1, 1]
     assert a.advance(0).committed == []
 
 
 def test_a_snapshot_replaces_a_conflicting_log_and_commits_none_of_it(a):
-    tell(a, "b", 1, Append(2, 0, entries(3, 1, 1, 1), 2))
+    tell(a, "b", 1, AppendEntries(2, 0, entries(3, 1, 1, 1), 2))
     a.advance(0)
-    snapshot = Snapshot(4, 2, addresses("acd"), b"state")
+    snapshot = RaftSnapshot(4, 2, addresses("acd"), b"state")
     tell(a, "c", 2, snapshot)
     assert a.advance(0).committed == [snapshot]
     assert (a.journal.last.position, a.journal.members) == (4, addresses("acd"))
 
 
 def test_a_members_own_snapshot_never_replaces_a_later_one(a):
-    later = Snapshot(9, 1, addresses("abc"), b"later")
+    later = RaftSnapshot(9, 1, addresses("abc"), b"later")
     tell(a, "b", 1, later)
-    a.compact(Snapshot(2, 0, addresses("abc"), b"earlier"), 0)
+    a.compact(RaftSnapshot(2, 0, addresses("abc"), b"earlier"), 0)
     assert a.journal.snapshot == later
 
 
 def test_no_message_replaces_a_committed_entry(a):
-    tell(a, "b", 1, Append(2, 0, entries(3, 1), 3))
+    tell(a, "b", 1, AppendEntries(2, 0, entries(3, 1), 3))
     with pytest.raises(DataError, match="contradicts"):
-        tell(a, "c", 2, Append(2, 0, entries(3, 2), 3))
+        tell(a, "c", 2, AppendEntries(2, 0, entries(3, 2), 3))
     assert (a.journal.term, terms(a)) == (1, [1])
 
 
@@ -166,11 +174,11 @@ def test_a_leader_that_hears_from_no_majority_steps_down(a):
     assert (a.leadership, a.leader) == (None, "")
 
 
-def test_a_canvass_is_backed_only_without_a_leader_and_for_a_full_log(a):
-    tell(a, "b", 1, Append(2, 0, entries(3, 1), 2), now_s=10)
-    assert not tell(a, "c", 1, Canvass(3, 1), now_s=10.5).accepted
-    assert not tell(a, "c", 1, Canvass(2, 0), now_s=11).accepted
-    assert tell(a, "c", 5, Canvass(3, 1), now_s=11).accepted
+def test_a_pre_vote_is_backed_only_without_a_leader_and_for_a_full_log(a):
+    tell(a, "b", 1, AppendEntries(2, 0, entries(3, 1), 2), now_s=10)
+    assert not tell(a, "c", 1, PreVote(3, 1), now_s=10.5).accepted
+    assert not tell(a, "c", 1, PreVote(2, 0), now_s=11).accepted
+    assert tell(a, "c", 5, PreVote(3, 1), now_s=11).accepted
     assert (a.journal.term, a.journal.voted_for) == (1, "")
 
 
@@ -217,27 +225,29 @@ def test_members_change_one_at_a_time_and_only_after_the_terms_first_commit(a):
 
 def test_a_change_of_members_holds_from_when_it_is_logged_until_it_is_cut(simulate):
     group = simulate("abc")
-    change = Entry(wire.encode_members(addresses("abcd")), 3, 1)
-    tell(group["a"], "b", 1, Append(2, 0, (change,), 2))
+    change = RaftEntry(wire.encode_members(addresses("abcd")), 3, 1)
+    tell(group["a"], "b", 1, AppendEntries(2, 0, (change,), 2))
     group.cut_power()
     a = group.start()["a"]
     assert a.journal.members == addresses("abcd")
-    tell(a, "c", 2, Append(2, 0, entries(3, 2), 2))
+    tell(a, "c", 2, AppendEntries(2, 0, entries(3, 2), 2))
     assert a.journal.members == addresses("abc")
 
 
 def test_a_joining_node_neither_campaigns_nor_votes(simulate):
     d = simulate("abc", "d")["d"]
     assert d.advance(100).requests == []
-    for body in (Canvass(9, 1), Vote(9, 1)):
-        assert d.receive(Request("group", "a", "d", 1, body), 100) == Reply(0, False)
-    founding = Entry(wire.encode_members(addresses("abc")), 2, 0)
-    assert d.receive(Request("group", "a", "d", 1, Append(1, 0, (founding,), 2)), 100).accepted
+    for body in (PreVote(9, 1), Vote(9, 1)):
+        assert d.receive(RaftRequest("group", "a", "d", 1, body), 100) == RaftReply(0, False)
+    founding = RaftEntry(wire.encode_members(addresses("abc")), 2, 0)
+    assert d.receive(
+        RaftRequest("group", "a", "d", 1, AppendEntries(1, 0, (founding,), 2)), 100
+    ).accepted
     assert d.advance(200).requests == []
 
 
 def test_a_request_for_another_node_or_group_is_refused(simulate, a):
-    request = Request(a.journal.group, "b", "a", 1, Vote(2, 0))
+    request = RaftRequest(a.journal.group, "b", "a", 1, Vote(2, 0))
     with pytest.raises(IncompatibleError, match="not 'c'"):
         a.check(replace(request, recipient="c"))
     with pytest.raises(IncompatibleError, match="founded with different peers"):

@@ -1,4 +1,4 @@
-"""One member's rules: events go in, and requests and committed entries come out.
+"""One Raft member's rules: events go in, and requests and committed entries come out.
 
 It has no clock, socket or thread. Nothing comes out until the journal that it reflects is synced.
 """
@@ -9,65 +9,69 @@ from dataclasses import dataclass, field
 
 from kalends.errors import BusyError, DataError, IncompatibleError
 from kalends_confignode.raft import wire
-from kalends_confignode.raft.journal import Journal
-from kalends_confignode.raft.leadership import HEARTBEAT_S, Leadership, is_majority
-from kalends_confignode.raft.library import Library
+from kalends_confignode.raft.journal import RaftJournal
+from kalends_confignode.raft.library import PySyncObjAdapter
 from kalends_confignode.raft.messages import (
-    Append,
-    Body,
-    Canvass,
-    Entry,
-    Kind,
+    AppendEntries,
+    EntryKind,
     Members,
-    Reply,
-    Request,
-    Snapshot,
-    TakeOver,
+    PreVote,
+    RaftEntry,
+    RaftReply,
+    RaftRequest,
+    RaftSnapshot,
+    RequestBody,
+    TimeoutNow,
     Vote,
 )
+from kalends_confignode.raft.progress import HEARTBEAT_S, Leadership, is_majority
 
-# How long a member waits before it canvasses: a random time in one of these ranges.
+# A member waits for a random time in one of these ranges before it asks for pre-votes.
 _AFTER_LEADER_S = (1.0, 1.8)
 _AFTER_VOTE_S = (0.5, 1.5)
-_AFTER_CANVASS_S = (0.1, 0.4)
+_AFTER_PRE_VOTE_S = (0.1, 0.4)
 
-# A member that heard from its leader this recently backs nobody else.
-_LOYALTY_S = _AFTER_LEADER_S[0] - HEARTBEAT_S
-
-
-@dataclass
-class Output:
-    requests: list[Request] = field(default_factory=list)
-    committed: list[Entry | Snapshot] = field(default_factory=list)
-    """To be applied or restored, in this order."""
+# A member that heard from its leader this recently grants no pre-vote.
+_LEADER_LEASE_S = _AFTER_LEADER_S[0] - HEARTBEAT_S
 
 
 @dataclass
-class _Poll:
-    """A canvass or an election that this member has called."""
+class Ready:
+    """What a core asks of its driver after a step: requests to send, and entries to apply."""
 
-    body: Canvass | Vote
+    requests: list[RaftRequest] = field(default_factory=list)
+    committed: list[RaftEntry | RaftSnapshot] = field(default_factory=list)
+    """These entries are to be applied, and these snapshots restored, in this order."""
+
+
+@dataclass
+class _Election:
+    """A pre-vote or a vote that this member has called, and the members that have said yes."""
+
+    body: PreVote | Vote
     term: int
-    backers: set[str]
+    supporters: set[str]
 
-    def asked(self, request: Request) -> bool:
+    def asked(self, request: RaftRequest) -> bool:
         return (request.term, request.body) == (self.term, self.body)
 
 
-class Replica:
-    def __init__(self, journal: Journal, chance: random.Random, now_s: float) -> None:
+class RaftCore:
+    """One member's part in elections and replication, as a follower, a candidate or the leader."""
+
+    def __init__(self, journal: RaftJournal, rng: random.Random, now_s: float) -> None:
         self.journal = journal
         self.leadership: Leadership | None = None
         self._name = journal.name
-        self._library = Library(journal)
-        self._chance = chance
-        self._output = Output()
+        self._library = PySyncObjAdapter(journal)
+        self._rng = rng
+        self._output = Ready()
         self._released = self._library.committed
-        self._poll: _Poll | None = None
+        self._election: _Election | None = None
         self._heard_leader_at_s = -math.inf
-        self._canvass_at_s = now_s
+        self._pre_vote_at_s = now_s
         if len(journal.members) > 1:
-            self._wait(_AFTER_CANVASS_S, now_s)
+            self._wait(_AFTER_PRE_VOTE_S, now_s)
 
     @property
     def leader(self) -> str:
@@ -78,52 +82,61 @@ class Replica:
         return self._library.committed
 
     def wake_at_s(self, now_s: float) -> float:
-        """When to call `advance` if nothing else happens."""
-        return self.leadership.next_heartbeat_s(now_s) if self.leadership else self._canvass_at_s
+        """Returns the time at which to call `advance` if nothing else happens."""
+        return self.leadership.next_heartbeat_s(now_s) if self.leadership else self._pre_vote_at_s
 
-    def advance(self, now_s: float) -> Output:
-        """Acts on the time, and on all that has happened since the last call."""
-        if self.leadership is None and now_s >= self._canvass_at_s:
-            self._canvass(now_s)
+    def advance(self, now_s: float) -> Ready:
+        """Acts on the time and on every event since the last call, and syncs the journal."""
+        if self.leadership is None and now_s >= self._pre_vote_at_s:
+            self._start_pre_vote(now_s)
         if self.leadership is not None:
             self._lead(self.leadership, now_s)
         self.journal.sync()
         self._output.committed += self.journal.between(self._released, self.committed)
         self._released = self.committed
-        output, self._output = self._output, Output()
+        output, self._output = self._output, Ready()
         return output
 
     def stall(self, now_s: float) -> None:
-        """Its journal cannot be synced, so it leaves the lead to any member that can take it."""
+        """Steps down because the journal cannot be synced, unless it is the only member."""
         if self._others():
             self._step_down(self.journal.term)
             self._wait(_AFTER_LEADER_S, now_s)
 
-    def propose(self, command: bytes) -> Entry:
-        """Leader only."""
-        self._library.append(Kind.COMMAND.value + command)
+    def propose(self, command: bytes) -> RaftEntry:
+        """Appends a command to the log, and returns its entry. Only the leader may call this."""
+        self._library.append(EntryKind.COMMAND.value + command)
         return self.journal.last
 
-    def propose_members(self, members: Members) -> Entry:
-        """Leader only. They differ from the present ones by one member, who is not the leader."""
+    def propose_members(self, members: Members) -> RaftEntry:
+        """Appends a new set of members to the log. Only the leader may call this.
+
+        The set must differ from the present one by one member, who is not the leader.
+        """
         if not self.members_are_settled():
             raise BusyError("Another change of config nodes is under way. Try again shortly.")
         self._library.append(wire.encode_members(members))
         return self.journal.last
 
     def members_are_settled(self) -> bool:
-        """Two changes at once, even from two terms, could leave majorities that share nobody."""
+        """Returns whether this leader has committed an entry, and every change of members.
+
+        Two changes at once, even from two terms, could leave majorities that share nobody.
+        """
         return self.leadership is not None and self.committed >= max(
             self.leadership.first_position, self.journal.members_position
         )
 
-    def compact(self, snapshot: Snapshot, keep: int) -> None:
+    def compact(self, snapshot: RaftSnapshot, keep: int) -> None:
         """Stores a snapshot of this member's own machine, unless a leader's has overtaken it."""
         if self.journal.snapshot is None or self.journal.snapshot.position < snapshot.position:
             self.journal.store(snapshot, keep)
 
-    def check(self, request: Request) -> None:
-        """Refuses a request that `receive` must not be given."""
+    def check(self, request: RaftRequest) -> None:
+        """Refuses a request for another member or group, or one that contradicts a committed entry.
+
+        Call it before `receive`.
+        """
         if request.recipient != self._name:
             raise IncompatibleError(
                 f"This is the config node {self._name!r}, not {request.recipient!r}. "
@@ -138,58 +151,65 @@ class Replica:
         if request.term >= self.journal.term and self._contradicts(request):
             raise DataError(f"The Raft message contradicts what {self._name!r} knows for certain.")
 
-    def receive(self, request: Request, now_s: float) -> Reply:
+    def receive(self, request: RaftRequest, now_s: float) -> RaftReply:
+        """Handles another member's request, and returns the reply once the journal is synced."""
         accepted, next_position = False, 0
         if request.term >= self.journal.term:
             match request.body:
-                case Canvass() as canvass:
-                    accepted = self._would_vote(canvass, now_s)
+                case PreVote() as pre_vote:
+                    accepted = self._would_vote(pre_vote, now_s)
                 case Vote() as vote:
                     accepted = self._vote(request, vote, now_s)
-                case Append() as append:
+                case AppendEntries() as append:
                     self._follow(request, now_s)
                     accepted, next_position = self._append(request, append)
-                case Snapshot() as snapshot:
+                case RaftSnapshot() as snapshot:
                     self._follow(request, now_s)
                     self._install(snapshot)
                     accepted, next_position = True, snapshot.position + 1
-                case TakeOver():
+                case TimeoutNow():
                     self._follow(request, now_s)
-                    if accepted := self._name in self.journal.members:
+                    accepted = self._name in self.journal.members
+                    if accepted:
                         self._campaign(now_s)
         self.journal.sync()
-        return Reply(self.journal.term, accepted, next_position)
+        return RaftReply(self.journal.term, accepted, next_position)
 
-    def note_reply(self, request: Request, reply: Reply | None, now_s: float) -> None:
-        """`reply` is None if the request failed, in which case it may still have arrived."""
-        poll = self._poll
+    def note_reply(self, request: RaftRequest, reply: RaftReply | None, now_s: float) -> None:
+        """Handles the reply to a request.
+
+        It is None if the call failed, though it may have arrived.
+        """
+        election = self._election
         if reply is not None and reply.term > self.journal.term:
             self._step_down(reply.term)
             self._wait(_AFTER_VOTE_S, now_s)
         elif self.leadership is not None:
             self.leadership.note_reply(request, reply, now_s)
-        elif reply and reply.accepted and poll and poll.asked(request):
-            self._count(poll, request.recipient, now_s)
+        elif reply and reply.accepted and election and election.asked(request):
+            self._count(election, request.recipient, now_s)
 
     # Following
 
-    def _contradicts(self, request: Request) -> bool:
-        """Whether it claims this member's own term, or would replace a committed entry."""
+    def _contradicts(self, request: RaftRequest) -> bool:
+        """Returns whether a request claims this leader's own term, or would replace a committed
+        entry.
+        """
         match request.body:
-            case Append(position, term, entries):
+            case AppendEntries(position, term, entries):
                 claims = [(position, term), *((entry.position, entry.term) for entry in entries)]
-            case Snapshot(position, term):
+            case RaftSnapshot(position, term):
                 claims = [(position, term)]
-            case TakeOver():
+            case TimeoutNow():
                 claims = []
-            case Canvass() | Vote():
+            case PreVote() | Vote():
                 return False
         return (self.leadership is not None and request.term == self.journal.term) or any(
             position <= self.committed and not self.journal.holds(position, term)
             for position, term in claims
         )
 
-    def _follow(self, request: Request, now_s: float) -> None:
+    def _follow(self, request: RaftRequest, now_s: float) -> None:
         if not self.journal.group:
             self.journal.join(request.group)
         self._step_down(request.term)
@@ -197,7 +217,10 @@ class Replica:
         self._heard_leader_at_s = now_s
         self._wait(_AFTER_LEADER_S, now_s)
 
-    def _append(self, request: Request, append: Append) -> tuple[bool, int]:
+    def _append(self, request: RaftRequest, append: AppendEntries) -> tuple[bool, int]:
+        """Returns whether the entries were accepted, and the position that the leader should send
+        next.
+        """
         journal = self.journal
         if append.previous_position > journal.last.position:
             return False, journal.last.position + 1
@@ -212,7 +235,7 @@ class Replica:
         self._library.commit(min(append.committed, matched))
         return True, matched + 1
 
-    def _install(self, snapshot: Snapshot) -> None:
+    def _install(self, snapshot: RaftSnapshot) -> None:
         # If the log reaches that far, it may hold acknowledged entries past the snapshot.
         if not self.journal.holds(snapshot.position, snapshot.term):
             self.journal.store(snapshot)
@@ -222,20 +245,20 @@ class Replica:
 
     def _step_down(self, term: int) -> None:
         self._library.step_down(term)
-        self.leadership = self._poll = None
+        self.leadership = self._election = None
 
     # Electing
 
-    def _would_vote(self, canvass: Canvass, now_s: float) -> bool:
+    def _would_vote(self, pre_vote: PreVote, now_s: float) -> bool:
         last = self.journal.last
         return (
             self.leadership is None
-            and now_s - self._heard_leader_at_s >= _LOYALTY_S
-            and (canvass.last_term, canvass.last_position) >= (last.term, last.position)
+            and now_s - self._heard_leader_at_s >= _LEADER_LEASE_S
+            and (pre_vote.last_term, pre_vote.last_position) >= (last.term, last.position)
             and bool(self.journal.group)
         )
 
-    def _vote(self, request: Request, vote: Vote, now_s: float) -> bool:
+    def _vote(self, request: RaftRequest, vote: Vote, now_s: float) -> bool:
         # A node that no leader has reached may be a member that lost its disk, and its vote.
         if not self.journal.group:
             return False
@@ -244,12 +267,15 @@ class Replica:
             self._wait(_AFTER_VOTE_S, now_s)
         return self._library.grants(request.sender, request.term, vote)
 
-    def _canvass(self, now_s: float) -> None:
-        """Only a member that could win raises the term, so one that cannot disturbs nobody."""
+    def _start_pre_vote(self, now_s: float) -> None:
+        """Asks the others whether they would vote for this member, before it raises the term.
+
+        So a member that cannot win disturbs nobody.
+        """
         self._step_down(self.journal.term)
-        self._wait(_AFTER_CANVASS_S, now_s)
+        self._wait(_AFTER_PRE_VOTE_S, now_s)
         if self._name in self.journal.members:
-            self._call(Canvass(self.journal.last.position, self.journal.last.term), now_s)
+            self._call(PreVote(self.journal.last.position, self.journal.last.term), now_s)
 
     def _campaign(self, now_s: float) -> None:
         vote = Vote(self.journal.last.position, self.journal.last.term)
@@ -258,46 +284,48 @@ class Replica:
         self._library.campaign()
         self._call(vote, now_s)
 
-    def _call(self, body: Canvass | Vote, now_s: float) -> None:
-        self._poll = _Poll(body, self.journal.term, {self._name})
+    def _call(self, body: PreVote | Vote, now_s: float) -> None:
+        self._election = _Election(body, self.journal.term, {self._name})
         for name in self._others():
             self._send(name, body)
-        self._conclude(self._poll, now_s)
+        self._conclude(self._election, now_s)
 
-    def _count(self, poll: _Poll, backer: str, now_s: float) -> None:
+    def _count(self, election: _Election, voter: str, now_s: float) -> None:
         # The library counts votes without asking whose they are.
-        if backer not in poll.backers:
-            poll.backers.add(backer)
-            if isinstance(poll.body, Vote):
-                self._library.count_vote(backer, poll.term)
-            self._conclude(poll, now_s)
+        if voter not in election.supporters:
+            election.supporters.add(voter)
+            if isinstance(election.body, Vote):
+                self._library.count_vote(voter, election.term)
+            self._conclude(election, now_s)
 
-    def _conclude(self, poll: _Poll, now_s: float) -> None:
+    def _conclude(self, election: _Election, now_s: float) -> None:
         if self._library.leads:
-            self._poll = None
-            self.leadership = Leadership(self._name, poll.term, self.journal.last.position)
+            self._election = None
+            self.leadership = Leadership(self._name, election.term, self.journal.last.position)
             self.leadership.track(self.journal.members, self.journal.last.position - 1, now_s)
-        elif isinstance(poll.body, Canvass) and is_majority(poll.backers, self.journal.members):
+        elif isinstance(election.body, PreVote) and is_majority(
+            election.supporters, self.journal.members
+        ):
             self._campaign(now_s)
 
     def _wait(self, range_s: tuple[float, float], now_s: float) -> None:
-        self._canvass_at_s = now_s + self._chance.uniform(*range_s)
+        self._pre_vote_at_s = now_s + self._rng.uniform(*range_s)
 
     # Leading
 
     def _lead(self, leadership: Leadership, now_s: float) -> None:
         members, last = self.journal.members, self.journal.last.position
         leadership.track(members, last, now_s)
-        if leadership.has_lapsed(members, now_s):
+        if leadership.has_lost_majority(members, now_s):
             self._step_down(leadership.term)
-            self._wait(_AFTER_CANVASS_S, now_s)
+            self._wait(_AFTER_PRE_VOTE_S, now_s)
             return
         self._library.set_voters(self._others())
         self._library.advance_commit({n: f.matched for n, f in leadership.followers.items()})
         for name, follower in leadership.due(last, now_s):
-            body: Body
-            if name == leadership.successor and follower.matched == last and follower.reachable:
-                body = TakeOver()
+            body: RequestBody
+            if name == leadership.transferee and follower.matched == last and follower.reachable:
+                body = TimeoutNow()
             else:
                 # A follower that may be down is only probed.
                 position = follower.next_position if follower.reachable else last + 1
@@ -307,7 +335,7 @@ class Replica:
     def _others(self) -> list[str]:
         return [name for name in self.journal.members if name != self._name]
 
-    def _send(self, recipient: str, body: Body) -> Request:
-        request = Request(self.journal.group, self._name, recipient, self.journal.term, body)
+    def _send(self, recipient: str, body: RequestBody) -> RaftRequest:
+        request = RaftRequest(self.journal.group, self._name, recipient, self.journal.term, body)
         self._output.requests.append(request)
         return request

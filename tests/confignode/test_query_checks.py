@@ -9,7 +9,7 @@ from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Precision
 from kalends_common.catalog.catalog import Database
 from kalends_common.catalog.continuous import ContinuousQuery
 from kalends_common.catalog.versions import DIALECT
-from kalends_confignode import wire
+from kalends_confignode.service import query_checks
 from tests.confignode.commands import DAY, HOUR, SECOND, definition, instant
 from tests.confignode.nodes import Cluster, request
 
@@ -116,23 +116,27 @@ def test_an_implicit_boundary_is_stored_as_the_default_origin_whatever_was_sent(
 
 
 def test_a_request_without_a_zone_gets_its_databases():
-    read = wire.read(monthly("zone_id"), wire.Limits())
-    settled, _ = wire.settle(read, Database("public", time_zone="Asia/Tokyo"), SECOND, 0)
+    read = query_checks.read(monthly("zone_id"), query_checks.Limits())
+    settled, _ = query_checks.resolve(read, Database("public", time_zone="Asia/Tokyo"), SECOND, 0)
     assert settled.zone == "Asia/Tokyo"
 
 
 @pytest.mark.parametrize(("late_ns", "first"), [(-1, 649), (0, 649), (1, 650)])
 def test_the_first_occurrence_is_the_first_at_or_after_the_creation_time(late_ns, first):
     now_ns = instant("2024-02-01T00:00:00Z") + late_ns
-    assert wire.settle(definition("q", delay=DAY), Database("d"), SECOND, now_ns)[1] == first
+    assert (
+        query_checks.resolve(definition("q", delay=DAY), Database("d"), SECOND, now_ns)[1] == first
+    )
 
 
 @pytest.mark.parametrize("precision", Precision)
 def test_the_minimum_every_is_the_same_length_of_time_in_every_precision(precision):
-    database, minimum_ns = Database("d", precision), wire.parse_minimum_every("2s")
-    wire.settle(definition("q", "2s", precision=precision), database, minimum_ns, 0)
+    database, minimum_ns = Database("d", precision), query_checks.parse_minimum_every("2s")
+    query_checks.resolve(definition("q", "2s", precision=precision), database, minimum_ns, 0)
     with pytest.raises(SemanticError, match="is 2s"):
-        wire.settle(definition("q", "1999ms", precision=precision), database, minimum_ns, 0)
+        query_checks.resolve(
+            definition("q", "1999ms", precision=precision), database, minimum_ns, 0
+        )
 
 
 @pytest.mark.parametrize(
@@ -144,9 +148,9 @@ def test_the_minimum_every_is_the_same_length_of_time_in_every_precision(precisi
     ],
 )
 def test_a_calendar_unit_counts_as_its_least_length_against_the_minimum(every, least_ns, shown):
-    wire.settle(definition("q", every), Database("d"), least_ns, 0)
+    query_checks.resolve(definition("q", every), Database("d"), least_ns, 0)
     with pytest.raises(SemanticError, match=f"as little as {shown}"):
-        wire.settle(definition("q", every), Database("d"), least_ns + 1, 0)
+        query_checks.resolve(definition("q", every), Database("d"), least_ns + 1, 0)
 
 
 def test_a_query_is_stored_in_the_lowest_version_that_carries_it(cluster):
@@ -164,10 +168,10 @@ def test_a_client_that_names_no_dialect_gets_todays(cluster):
 def test_an_index_that_would_not_fit_is_refused():
     ancient = definition("q", "1ns", boundary=MIN_TICKS, boundary_explicit=True)
     with pytest.raises(SemanticError, match="nearer BOUNDARY"):
-        wire.settle(ancient, Database("d"), 1, instant("2024-01-01T00:00:00Z"))
+        query_checks.resolve(ancient, Database("d"), 1, instant("2024-01-01T00:00:00Z"))
 
 
 @pytest.mark.parametrize("text", ["0s", "1mo"])
 def test_the_minimum_itself_must_be_positive_and_fixed(text):
     with pytest.raises(SemanticError, match=text):
-        wire.parse_minimum_every(text)
+        query_checks.parse_minimum_every(text)

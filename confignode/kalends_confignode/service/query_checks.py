@@ -4,7 +4,9 @@ A request is accepted only if it has one possible meaning. What an old sender or
 one would produce is refused, never guessed at.
 """
 
+import math
 from dataclasses import replace
+from fractions import Fraction
 
 from kalends.errors import SemanticError
 from kalends.v1.config_pb2 import CreateContinuousQueryRequest, TimeoutPolicy
@@ -20,13 +22,13 @@ _DURATIONS = {
     "start_offset_duration": "start_time_offset",
     "end_offset_duration": "end_time_offset",
 }
-"""Each structured field, and the legacy field that it supersedes."""
+"""This maps each structured duration field to the legacy field that it supersedes."""
 
 _STRUCTURED = (*_DURATIONS, "boundary_explicit")
 
 
 def parse_minimum_every(text: str) -> int:
-    """`continuous_query_minimum_every_interval`, in nanoseconds."""
+    """Returns the setting `continuous_query_minimum_every_interval` in nanoseconds."""
     minimum = parse_duration(text, Precision.NS)
     if not (minimum.is_fixed and minimum.is_positive):
         raise SemanticError(
@@ -37,7 +39,7 @@ def parse_minimum_every(text: str) -> int:
 
 
 def read(request: CreateContinuousQueryRequest, limits: Limits) -> ContinuousQuery:
-    """The checks that need nothing but the request."""
+    """Returns the continuous query in a request, after the checks that need no catalog."""
     _check_marker(request)
     _check_durations(request)
     if request.timeout_policy not in TimeoutPolicy.values():
@@ -61,15 +63,19 @@ def read(request: CreateContinuousQueryRequest, limits: Limits) -> ContinuousQue
     return replace(definition, zone=request.zone_id)
 
 
-def settle(
+def resolve(
     definition: ContinuousQuery, database: Database, minimum_every_ns: int, now_ns: int
 ) -> tuple[ContinuousQuery, int]:
-    """The definition with its zone and boundary spelt out, and its first index."""
+    """Checks a query's schedule, and fills in the defaults for its zone and its boundary.
+
+    Returns the completed definition, and the index of its first occurrence.
+    """
     precision = database.precision
     definition = replace(definition, zone=definition.zone or database.time_zone)
     schedule = definition.schedule(precision)
     now = schedule.calendar.from_nanos(now_ns)
-    schedule.check(-(-minimum_every_ns // precision.nanos_per_tick), now)
+    minimum_every = math.ceil(Fraction(minimum_every_ns, precision.nanos_per_tick))
+    schedule.check(minimum_every, now)
     first_index = schedule.lower_bound(now)
     if first_index > MAX_TICKS // 2:
         raise SemanticError(
@@ -81,8 +87,8 @@ def settle(
             f"DELAY {Duration(ticks=definition.delay).format(precision)} puts the first run where "
             "a TIMESTAMP overflows. Use a shorter DELAY."
         )
-    settled = replace(definition, zone=schedule.calendar.zone.name, boundary=schedule.boundary)
-    return settled, first_index
+    resolved = replace(definition, zone=schedule.calendar.zone.name, boundary=schedule.boundary)
+    return resolved, first_index
 
 
 def _check_marker(request: CreateContinuousQueryRequest) -> None:

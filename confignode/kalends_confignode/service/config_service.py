@@ -26,18 +26,16 @@ from kalends_common.catalog.continuous import check_barrier
 from kalends_common.catalog.schema import Retention
 from kalends_common.catalog.versions import DIALECT, ClusterVersion
 from kalends_common.limits import Limits
-from kalends_confignode import checks, wire
-from kalends_confignode.frontends import Frontends
-from kalends_confignode.leader import Leader
-from kalends_confignode.liveness import Liveness
-from kalends_confignode.placement.driver import Placement
-from kalends_confignode.restore_checks import check_restore
-from kalends_confignode.roster import Roster
-from kalends_confignode.scheduler.driver import Driver
+from kalends_confignode.cluster.frontends import FrontendDirectory
+from kalends_confignode.cluster.leader import Leader
+from kalends_confignode.cluster.liveness import Liveness
+from kalends_confignode.cluster.membership import Membership
+from kalends_confignode.cluster.versioning import VersionNegotiator
+from kalends_confignode.placement.driver import PlacementDriver
+from kalends_confignode.scheduler.driver import SchedulerDriver
+from kalends_confignode.service import checks, query_checks
 from kalends_confignode.state import queries, restoring, tables, users
 from kalends_confignode.upkeep.driver import Upkeep
-from kalends_confignode.user_checks import check_user_change
-from kalends_confignode.versioning import Versioning
 
 MAX_REQUEST_ID_CHARS = 128
 
@@ -45,22 +43,24 @@ Context = grpc.ServicerContext
 
 
 class ConfigService(config_pb2_grpc.ConfigServiceServicer):
+    """Serves the calls of `config.proto`. A member that does not lead names the one that does."""
+
     def __init__(
         self,
         name: str,
         leader: Leader,
-        roster: Roster,
+        membership: Membership,
         liveness: Liveness,
-        versioning: Versioning,
-        placement: Placement,
-        frontends: Frontends,
-        scheduler: Driver,
+        versioning: VersionNegotiator,
+        placement: PlacementDriver,
+        frontends: FrontendDirectory,
+        scheduler: SchedulerDriver,
         upkeep: Upkeep,
         limits: Limits,
         minimum_every_ns: int,
         security: Security,
     ) -> None:
-        self._name, self._leader, self._roster = name, leader, roster
+        self._name, self._leader, self._membership = name, leader, membership
         self._liveness, self._frontends, self._scheduler = liveness, frontends, scheduler
         self._limits, self._minimum_every_ns = limits, minimum_every_ns
         self._security, self._versioning = security, versioning
@@ -71,18 +71,18 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         node = checks.node(request.node, self._limits)
         self._versioning.forget(node.name)
         changed = self._change(context, lambda: ConfigCommand(register_node=request))
-        self._roster.welcome(node)
+        self._membership.add(node)
         return changed
 
     def RemoveNode(self, request: config_pb2.RemoveNodeRequest, context: Context) -> Changed:
         return self._change(
-            context, lambda: ConfigCommand(remove_node=self._roster.dismiss(request.name))
+            context, lambda: ConfigCommand(remove_node=self._membership.remove(request.name))
         )
 
     def Heartbeat(
         self, request: config_pb2.HeartbeatRequest, context: Context
     ) -> config_pb2.HeartbeatResponse:
-        with self._leader.glancing() as state:
+        with self._leader.reading_locally() as state:
             is_registered = request.name in state.nodes
         if not is_registered:
             raise NotFoundError(
@@ -93,7 +93,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         if not request.is_starting:
             self._placement.hear(request.name)
             self._versioning.hear(request.name, request.max_cluster_version or ClusterVersion.FIRST)
-        with self._leader.glancing() as state:
+        with self._leader.reading_locally() as state:
             version = state.version
         dead = sorted(self._placement.dead)
         return config_pb2.HeartbeatResponse(catalog_version=version, dead_datanodes=dead)
@@ -119,7 +119,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         )
 
     def ChangeInSync(self, request: placement_pb2.ChangeInSyncRequest, context: Context) -> Changed:
-        self._placement.overhear(request)
+        self._placement.note_step_down(request)
         return self._change(context, lambda: ConfigCommand(change_in_sync=request))
 
     def DrainNode(self, request: placement_pb2.DrainNodeRequest, context: Context) -> Changed:
@@ -157,7 +157,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
 
     def AddColumns(self, request: config_pb2.AddColumnsRequest, context: Context) -> Changed:
         def prepare() -> ConfigCommand:
-            with self._leader.glancing() as state:
+            with self._leader.reading_locally() as state:
                 table = state.table(request.table_id)
             tables.with_columns(table, checks.columns(request.columns)).check(self._limits)
             return ConfigCommand(add_columns=request)
@@ -168,7 +168,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
 
     def SetRetention(self, request: config_pb2.SetRetentionRequest, context: Context) -> Changed:
         def prepare() -> ConfigCommand:
-            with self._leader.glancing() as state:
+            with self._leader.reading_locally() as state:
                 table = state.table(request.table_id)
             replace(table, retention=Retention.from_proto(request.retention)).check(self._limits)
             return ConfigCommand(set_retention=request)
@@ -180,7 +180,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
 
     def ChangeUser(self, request: access_pb2.ChangeUserRequest, context: Context) -> Changed:
         def prepare() -> ConfigCommand:
-            check_user_change(request, self._limits, self._security)
+            checks.user_change(request, self._limits, self._security)
             with self._leader.reading() as state:
                 users.check_proposal(state, request)
             return ConfigCommand(change_user=request)
@@ -211,29 +211,29 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         self, request: config_pb2.CreateContinuousQueryRequest, context: Context
     ) -> Changed:
         def prepare() -> ConfigCommand:
-            definition = wire.read(request, self._limits)
-            with self._leader.glancing() as state:
+            definition = query_checks.read(request, self._limits)
+            with self._leader.reading_locally() as state:
                 database = state.database(definition.database)
                 # Until then, the sender may be a frontend of the first release.
                 is_current = state.cluster_version >= ClusterVersion.DECLARED_KEYS
             definition = replace(definition, dialect=DIALECT if is_current else 0)
-            definition, first_index = wire.settle(
+            definition, first_index = query_checks.resolve(
                 definition, database, self._minimum_every_ns, time.time_ns()
             )
             # A frontend would refuse the same statement sent twice for its target, not its name.
             with self._leader.reading() as state:
                 queries.check_name_is_free(state, definition)
                 # The command checks again. This keeps it from the log of a member that is too old.
-                check_barrier(definition, state.nodes, self._roster.members)
-            settled = definition.to_proto()
-            description = self._frontends.describe(settled)
+                check_barrier(definition, state.nodes, self._membership.members)
+            resolved = definition.to_proto()
+            description = self._frontends.describe(resolved)
             if not context.is_active():
                 # Its retry may since have been told that nothing was done.
                 raise CancelledError("The caller went away.")
             if not description.target.id:
                 checks.table(description.target, self._limits)
             creation = ConfigCommand.CreateQuery(
-                definition=settled,
+                definition=resolved,
                 database_id=database.id,
                 first_index=first_index,
                 target=description.target,
@@ -275,7 +275,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
     def ListUpkeep(
         self, request: config_pb2.ListUpkeepRequest, context: Context
     ) -> config_pb2.ListUpkeepResponse:
-        with self._leader.glancing():  # Only the leader knows.
+        with self._leader.reading_locally():  # Only the leader knows.
             pass
         return config_pb2.ListUpkeepResponse(last_errors=self._upkeep.last_errors())
 
@@ -287,19 +287,22 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
 
     def BeginRestore(self, request: config_pb2.RestoreRequest, context: Context) -> Changed:
         def prepare() -> ConfigCommand:
-            check_restore(request, self._security)
+            checks.restore(request, self._security)
             return ConfigCommand(begin_restore=request, live_datanodes=self._live_datanodes())
 
         return self._change(context, prepare)
 
     def FinishRestore(self, request: config_pb2.RestoreRequest, context: Context) -> Changed:
         def prepare() -> ConfigCommand:
-            check_restore(request, self._security)
+            checks.restore(request, self._security)
             return ConfigCommand(finish_restore=request)
 
         return self._change(context, prepare)
 
     def _change(self, context: Context, prepare: Callable[[], ConfigCommand]) -> Changed:
+        """Replicates the command that `prepare` returns, once for the request id in the call's
+        header.
+        """
         request_id = str(dict(context.invocation_metadata()).get(rpc.REQUEST_ID_KEY, ""))
         if len(request_id) > MAX_REQUEST_ID_CHARS:
             raise SemanticError(
@@ -310,6 +313,6 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         return Changed(catalog_version=self._leader.change(request_id, prepare))
 
     def _live_datanodes(self) -> list[str]:
-        with self._leader.glancing() as state:
+        with self._leader.reading_locally() as state:
             datanodes = [n.name for n in state.nodes.values() if n.role.plays(Role.DATANODE)]
         return self._liveness.up(datanodes)

@@ -12,20 +12,22 @@ from kalends.errors import Error
 from kalends.v1.config_state_pb2 import ConfigCommand
 from kalends_common.catalog.versions import LATEST
 from kalends_common.logs import log
-from kalends_confignode.leader import Leader
-from kalends_confignode.liveness import Liveness
+from kalends_confignode.cluster.leader import Leader
+from kalends_confignode.cluster.liveness import Liveness
 from kalends_confignode.raft import Raft
 
 
-class Versioning:
+class VersionNegotiator:
+    """Collects the cluster version that each node allows, and proposes the next when all do."""
+
     def __init__(self, raft: Raft, leader: Leader, liveness: Liveness) -> None:
         self._raft, self._leader, self._liveness = raft, leader, liveness
         self._allowed: dict[tuple[int | None, str], int] = {}
-        """By term and node: under another leader, a node may have gone back unseen."""
+        """The key is a term and a node, since a node may go back unseen under another leader."""
         self._deciding = threading.Lock()
 
     def hear(self, name: str, max_cluster_version: int) -> None:
-        """Take note of a serving node's heartbeat, and raise the version if it was the last."""
+        """Records what a serving node allows, and raises the cluster version if all now allow it."""
         self._allowed[self._raft.leader_term, name] = max_cluster_version
         if self._deciding.acquire(blocking=False):
             try:
@@ -35,17 +37,17 @@ class Versioning:
                 self._deciding.release()
 
     def forget(self, name: str) -> None:
-        """Call this before a node registers, since it may come back as an earlier release."""
+        """Drops what a node allowed before it registers again, perhaps as an earlier release."""
         with self._deciding:
             self._allowed.pop((self._raft.leader_term, name), None)
 
     def allowed_by(self, name: str) -> int | None:
-        """The highest version that a node allows, or None unless it is known to be serving."""
+        """Returns the highest version that a node allows, or None unless it is serving."""
         is_up = self._liveness.up([name])
         return self._allowed.get((self._raft.leader_term, name)) if is_up else None
 
     def _raise_if_allowed(self) -> None:
-        with self._leader.glancing() as state:
+        with self._leader.reading_locally() as state:
             current, catalog_version = state.cluster_version, state.version
             if current == LATEST or state.restoring:
                 return
