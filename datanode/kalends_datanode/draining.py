@@ -14,12 +14,12 @@ from kalends_common.logs import log
 _PATIENCE_S = 8.0
 # The config nodes may be stopping too.
 _CONFIG_PATIENCE_S = 3.0
-READS_PATIENCE_S = 20.0
-WRITES_PATIENCE_S = 5.0
+READS_TIMEOUT_S = 20.0
+WRITES_TIMEOUT_S = 5.0
 _POLL_S = 0.02
 
 
-class UnderWay:
+class InFlight:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._count = 0

@@ -17,21 +17,19 @@ from kalends_common.files.disk import Disk
 from kalends_common.limits import Limits
 from kalends_common.rpc import shortcut
 from kalends_datanode import draining
-from kalends_datanode.cutting import CutService
+from kalends_datanode.backup_cut import CutService
 from kalends_datanode.derived.committing import Committer
-from kalends_datanode.derived.scopes import ScopeReader
 from kalends_datanode.derived.service import DerivedService
-from kalends_datanode.filters import Filters
-from kalends_datanode.monitoring import scans
-from kalends_datanode.monitoring.backups import backup_lags
-from kalends_datanode.monitoring.holdings import holdings
-from kalends_datanode.replication.driver import Replication
+from kalends_datanode.filters import FilterService
+from kalends_datanode.metrics import follower_lags, scan_totals, storage_gauges
+from kalends_datanode.replication.driver import ReplicationDriver
 from kalends_datanode.replication.service import ReplicationService
-from kalends_datanode.scan.cache import Cache
+from kalends_datanode.scan.reading.cache import ScanCache
+from kalends_datanode.scan.scopes import ScopeReader
 from kalends_datanode.service import DatanodeService
+from kalends_datanode.storage.maintenance import Maintenance
 from kalends_datanode.storage.store import Store
-from kalends_datanode.storage.upkeep import Upkeep
-from kalends_datanode.storage.writing import Writer
+from kalends_datanode.storage.writes import RegionWriter
 
 
 class Datanode:
@@ -44,13 +42,13 @@ class Datanode:
         disk: Disk | None = None,
         clock: Clock | None = None,
     ) -> None:
-        cache = Cache(limits.memory_bytes // 4)
+        cache = ScanCache(limits.memory_bytes // 4)
         self._member = member
         disk = disk or Disk()
         self._store = Store(disk, data_dir, member.node.name, clock or SteadyClock(), cache.forget)
-        self._upkeep = Upkeep(self._store, limits)
-        self._writer = Writer(self._store, self._upkeep, limits)
-        self._filters = Filters(server, limits)
+        self._upkeep = Maintenance(self._store, limits)
+        self._writer = RegionWriter(self._store, self._upkeep, limits)
+        self._filters = FilterService(server, limits)
         self._service = DatanodeService(
             self._store, self._upkeep, self._writer, cache, self._filters, member.catalog_since
         )
@@ -58,8 +56,8 @@ class Datanode:
         committer = Committer(self._store, self._upkeep, self._writer, reader, limits)
         derived = DerivedService(self._store, committer, self._service.held, self._service.catch_up)
         server.add("DerivedService", add_DerivedServiceServicer_to_server, derived)
-        self._holdings = partial(holdings, self._store, cache, data_dir, limits)
-        self.replication = Replication(member, disk, self._store, self._upkeep)
+        self._holdings = partial(storage_gauges, self._store, cache, data_dir, limits)
+        self.replication = ReplicationDriver(member, disk, self._store, self._upkeep)
         self._peers = ReplicationService(
             self.replication, disk, self._store, self._service.catch_up
         )
@@ -86,17 +84,17 @@ class Datanode:
         self._service.serving = True
 
     def metrics(self) -> Iterator[Metric]:
-        yield from scans.totals()
-        yield backup_lags(self.replication.lags())
+        yield from scan_totals()
+        yield follower_lags(self.replication.lags())
         yield from self._holdings()
 
     def drain(self) -> None:
         """Hands over its regions, and lets the scans and writes under way end."""
         if self._service.serving:
             draining.hand_over(self._member)
-            self._service.reads.outwait(draining.READS_PATIENCE_S)
+            self._service.reads.outwait(draining.READS_TIMEOUT_S)
             self._service.serving = False
-            self._service.writes.outwait(draining.WRITES_PATIENCE_S)
+            self._service.writes.outwait(draining.WRITES_TIMEOUT_S)
 
     def stop(self) -> None:
         """Flushes nothing: whatever was acknowledged is in a log."""

@@ -22,13 +22,19 @@ from kalends_common.derived.changes import CountedRanges
 from kalends_common.plan.fragments import TimeRange
 from kalends_common.plan.ranges import joined
 from kalends_common.writes.rows import decode_columns, number_distinct
-from kalends_datanode.derived.scopes import Scope, ScopeReader
-from kalends_datanode.storage.columns import to_stored
-from kalends_datanode.storage.deletions import Deletion
-from kalends_datanode.storage.region import Region
-from kalends_datanode.storage.runs import Batch, Piece, Run, concatenate_field, field_types
-from kalends_datanode.storage.upkeep import Upkeep
-from kalends_datanode.storage.writing import Rewrite, Rewriter
+from kalends_datanode.scan.scopes import RowScope, ScopeReader
+from kalends_datanode.storage.maintenance import Maintenance
+from kalends_datanode.storage.region.store import RegionStore
+from kalends_datanode.storage.rows.deletions import Deletion
+from kalends_datanode.storage.rows.runs import (
+    Piece,
+    SortedRun,
+    WriteBatch,
+    concatenate_field,
+    field_types,
+    to_stored,
+)
+from kalends_datanode.storage.writes import Rewrite, Rewriter
 
 _MAX_DELETED_RANGES = 16_384
 _MAX_SEARCHED_RANGES = 64
@@ -37,7 +43,7 @@ _MAX_SEARCHED_RANGES = 64
 @dataclass(frozen=True)
 class Rewriting:
     reader: ScopeReader
-    upkeep: Upkeep
+    upkeep: Maintenance
 
     def of(self, request: WriteRowsRequest) -> Rewriter | None:
         """Returns what rewrites the request's rows, or None for a plain write."""
@@ -46,7 +52,7 @@ class Rewriting:
         return None
 
     def rewrite(
-        self, request: WriteRowsRequest, region: Region, table: Table, batch: Batch
+        self, request: WriteRowsRequest, region: RegionStore, table: Table, batch: WriteBatch
     ) -> Rewrite:
         """The caller keeps other changes away from the table until it has logged the result."""
         region.log.sync(region.log.offset)  # So that all that is logged is in the snapshots.
@@ -58,14 +64,14 @@ class Rewriting:
             rewrite = rewrite._replace(batch=self._filled(region, table, rewrite.batch, defaults))
         return rewrite
 
-    def _cleared(self, region: Region, table: Table, batch: Batch) -> Rewrite | None:
+    def _cleared(self, region: RegionStore, table: Table, batch: WriteBatch) -> Rewrite | None:
         """Rewrites the stored rows without the values that a NULL meets, if it meets any."""
         nulls = {n: mask_of(v.is_null()) for n, v in batch.fields.items() if v.null_count}
         if not nulls:
             return None
         has_null = np.logical_or.reduce(list(nulls.values()))
         times = _ranges_over(batch.time[has_null], _MAX_DELETED_RANGES)
-        scope = Scope(times, np.unique(batch.row_series[has_null]))
+        scope = RowScope(times, np.unique(batch.row_series[has_null]))
         pieces = [*self._held(self._runs(region, table, scope)), batch]
         fields = {n: concatenate_field(pieces, n, kind) for n, kind in field_types(pieces).items()}
         keys, loses_a_value = _key_numbers(table, pieces), False
@@ -78,12 +84,14 @@ class Rewriting:
             return None
         series = np.concatenate([piece.row_series for piece in pieces])
         time = np.concatenate([piece.time for piece in pieces])
-        return Rewrite([Deletion(scope.times, scope.series)], Batch(series, time, fields))
+        return Rewrite([Deletion(scope.times, scope.series)], WriteBatch(series, time, fields))
 
     def _filled(
-        self, region: Region, table: Table, batch: Batch, defaults: Mapping[str, pa.Array]
-    ) -> Batch:
-        scope = Scope(_ranges_over(batch.time, _MAX_SEARCHED_RANGES), np.unique(batch.row_series))
+        self, region: RegionStore, table: Table, batch: WriteBatch, defaults: Mapping[str, pa.Array]
+    ) -> WriteBatch:
+        scope = RowScope(
+            _ranges_over(batch.time, _MAX_SEARCHED_RANGES), np.unique(batch.row_series)
+        )
         stored = self._held(
             run.take(np.flatnonzero(np.isin(run.time, batch.time)))
             for run in self._runs(region, table, scope)
@@ -96,14 +104,14 @@ class Rewriting:
             default = to_stored(one)[0]
             values = concatenate_field([batch], name, default.type)
             fields[name] = pc.if_else(is_first[-len(batch) :], values.fill_null(default), values)
-        return Batch(batch.row_series, batch.time, fields)
+        return WriteBatch(batch.row_series, batch.time, fields)
 
-    def _runs(self, region: Region, table: Table, scope: Scope) -> Iterator[Run]:
+    def _runs(self, region: RegionStore, table: Table, scope: RowScope) -> Iterator[SortedRun]:
         named = TableVersion(id=table.id, version=table.version)
         with region.snapshots([named], scope.times) as (snapshot,):
             yield from self.reader.runs(snapshot, table, scope)
 
-    def _held(self, runs: Iterator[Run]) -> list[Piece]:
+    def _held(self, runs: Iterator[SortedRun]) -> list[Piece]:
         """Reads the runs into memory, and refuses them if they take more than one write may."""
         held: list[Piece] = []
         size_bytes = 0

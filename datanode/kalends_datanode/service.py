@@ -14,31 +14,31 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.plan.fragments import ALL_TIME, Fragment
 from kalends_common.rpc import StaleCatalogError
 from kalends_datanode import rewriting
-from kalends_datanode.derived.scopes import ScopeReader
-from kalends_datanode.draining import UnderWay
-from kalends_datanode.filters import Filters
-from kalends_datanode.monitoring import scans
-from kalends_datanode.scan.cache import Cache
-from kalends_datanode.scan.fragment_scan import FragmentScan
-from kalends_datanode.storage import admission
-from kalends_datanode.storage.snapshots import HeldSnapshots, Snapshot
+from kalends_datanode.draining import InFlight
+from kalends_datanode.filters import FilterService
+from kalends_datanode.metrics import observed_scan
+from kalends_datanode.scan.executor import FragmentScan
+from kalends_datanode.scan.reading.cache import ScanCache
+from kalends_datanode.scan.scopes import ScopeReader
+from kalends_datanode.storage.maintenance import Maintenance
+from kalends_datanode.storage.region import admission
 from kalends_datanode.storage.store import Store
-from kalends_datanode.storage.upkeep import Upkeep
-from kalends_datanode.storage.writing import Writer
+from kalends_datanode.storage.table.snapshots import HeldSnapshots, TableSnapshot
+from kalends_datanode.storage.writes import RegionWriter
 
 
 class DatanodeService(DatanodeServiceServicer):
     def __init__(
         self,
         store: Store,
-        upkeep: Upkeep,
-        writer: Writer,
-        cache: Cache,
-        filters: Filters,
+        upkeep: Maintenance,
+        writer: RegionWriter,
+        cache: ScanCache,
+        filters: FilterService,
         catalog_since: Callable[[int], Catalog],
     ) -> None:
         self.serving = False
-        self.reads, self.writes = UnderWay(), UnderWay()
+        self.reads, self.writes = InFlight(), InFlight()
         self._store = store
         self._upkeep = upkeep
         self._writer = writer
@@ -72,7 +72,7 @@ class DatanodeService(DatanodeServiceServicer):
             admission.table_to_read(self._store.catalog, part.table)
             for region_id in part.region_ids:
                 by_region.setdefault(region_id, {})[part.table.id] = part.table
-        snapshots: dict[tuple[int, int], Snapshot] = {}
+        snapshots: dict[tuple[int, int], TableSnapshot] = {}
         response = pb.PinResponse(rows={part.table.id: 0 for part in request.parts})
         with self.reads.counting(), ExitStack() as pins:
             for region_id, tables in by_region.items():
@@ -88,7 +88,7 @@ class DatanodeService(DatanodeServiceServicer):
                 if context.is_active():
                     ended.wait()
 
-    @scans.watched
+    @observed_scan
     def Scan(
         self, request: pb.ScanRequest, context: grpc.ServicerContext
     ) -> Iterator[pb.ScanResponse]:
@@ -162,7 +162,7 @@ class DatanodeService(DatanodeServiceServicer):
 
     def _snapshots(
         self, request: pb.ScanRequest, fragment: Fragment, pins: ExitStack
-    ) -> list[Snapshot]:
+    ) -> list[TableSnapshot]:
         if request.pin_id:
             keys = [(request.table.id, region_id) for region_id in request.region_ids]
             return pins.enter_context(self.held.borrowed(request.pin_id, keys))
@@ -171,7 +171,7 @@ class DatanodeService(DatanodeServiceServicer):
             for id_ in request.region_ids
         ]
 
-    def _skipped(self, request: pb.ScanRequest) -> list[Snapshot]:
+    def _skipped(self, request: pb.ScanRequest) -> list[TableSnapshot]:
         """Only to be counted, so a region that cannot be read fails nothing."""
         skipped = []
         for region_id in request.skipped_region_ids:

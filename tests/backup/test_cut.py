@@ -7,7 +7,7 @@ from kalends.errors import UnavailableError
 from kalends.v1.backup_pb2 import CutRequest
 from kalends.v1.backup_pb2_grpc import CutServiceStub
 from kalends_common import rpc
-from kalends_datanode.derived.turnstile import MAX_HOLD_S, Turnstile
+from kalends_datanode.derived.commit_lock import MAX_HOLD_S, CommitLock
 from kalends_frontend.cluster.backup_cut import Share
 from tests.cluster.harness import security_of
 
@@ -35,7 +35,7 @@ def test_a_hold_keeps_back_commits_and_no_write_until_the_cut_or_the_callers_end
 
 def test_a_hold_that_has_lapsed_lets_commits_pass_and_fails_its_cut():
     now_s = [0.0]
-    turnstile = Turnstile(lambda: now_s[0])
+    turnstile = CommitLock(lambda: now_s[0])
 
     def dawdle():
         with turnstile.held():

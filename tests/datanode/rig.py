@@ -19,14 +19,14 @@ from kalends_common.plan.fragments import ALL_TIME, Fragment, TimeRange
 from kalends_common.plan.key_filters import Update
 from kalends_common.writes.rows import Rows, encode_columns
 from kalends_datanode.derived.committing import Committer
-from kalends_datanode.derived.scopes import ScopeReader
 from kalends_datanode.derived.service import DerivedService
-from kalends_datanode.filters import Filters
-from kalends_datanode.scan.cache import Cache
+from kalends_datanode.filters import FilterService
+from kalends_datanode.scan.reading.cache import ScanCache
+from kalends_datanode.scan.scopes import ScopeReader
 from kalends_datanode.service import DatanodeService
+from kalends_datanode.storage.maintenance import Maintenance
 from kalends_datanode.storage.store import Store
-from kalends_datanode.storage.upkeep import Upkeep
-from kalends_datanode.storage.writing import Writer
+from kalends_datanode.storage.writes import RegionWriter
 
 NODE = "datanode-1"
 REGIONS = (101, 102)
@@ -171,11 +171,11 @@ class Rig:
         self.stop()
 
     def start(self):
-        self.cache = Cache(self.limits.memory_bytes // 4)
+        self.cache = ScanCache(self.limits.memory_bytes // 4)
         self.store = Store(self.disk, self.folder, NODE, lambda: self.now_ms, self.cache.forget)
-        self.upkeep = Upkeep(self.store, self.limits, patience_s=0.01)
-        self.writer = Writer(self.store, self.upkeep, self.limits)
-        self.filters = Filters(SimpleNamespace(add=lambda *_: None), self.limits)
+        self.upkeep = Maintenance(self.store, self.limits, patience_s=0.01)
+        self.writer = RegionWriter(self.store, self.upkeep, self.limits)
+        self.filters = FilterService(SimpleNamespace(add=lambda *_: None), self.limits)
         self.filters.start()
         self.service = DatanodeService(
             self.store, self.upkeep, self.writer, self.cache, self.filters, lambda _: self.catalog

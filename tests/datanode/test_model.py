@@ -39,9 +39,13 @@ from kalends_common.plan.fragments import (
 )
 from kalends_common.plan.key_filters import KeyFilter
 from kalends_common.plan.key_filters.ordinals import ordinals_of
-from kalends_datanode.scan import aggregation, cadence, region_scan, slices
-from kalends_datanode.storage import compaction, matching, memtable, segments, sorting, summaries
-from kalends_datanode.storage.summaries import numpy_type
+from kalends_datanode.scan import evenly_spaced, pipeline
+from kalends_datanode.scan.aggregation import aggregator, slices
+from kalends_datanode.storage import memtable
+from kalends_datanode.storage.index import matching
+from kalends_datanode.storage.rows import segments, sorting, summaries
+from kalends_datanode.storage.rows.summaries import numpy_type
+from kalends_datanode.storage.table import compaction
 from tests.crashable_disk import CrashableDisk
 from tests.datanode.plain import COMPARISONS, comparable, evaluate, grouped, partial, rank
 from tests.datanode.rig import REGIONS, TOKEN, Rig, delete_request, rows_in, write_request
@@ -460,9 +464,9 @@ def test_every_fragment_sees_the_rows_that_a_plain_model_holds(kind, seed, tmp_p
         (sorting, "_FREE_CELLS", 0),
         (memtable, "SMALL_PART_ROWS", 0),
         (compaction, "MANY_FILES", 2),
-        (region_scan, "SMALL_RUN_ROWS", 20),
-        (aggregation, "MAX_WAITING_BYTES", 2_000),
-        (cadence, "MIN_ROWS", 0),
+        (pipeline, "SMALL_RUN_ROWS", 20),
+        (aggregator, "MAX_WAITING_BYTES", 2_000),
+        (evenly_spaced, "MIN_ROWS", 0),
         (slices, "_FEW_ROWS", 0),
         (slices, "_ROWS_PER_SEARCH", 0.5),
     ]:

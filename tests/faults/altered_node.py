@@ -36,12 +36,12 @@ def step_the_clock_by(step):
 
 
 def remove_fencing():
-    from kalends_datanode.replication import backup, leases, primary
+    from kalends_datanode.replication.protocol import follower, leases, primary
 
     for owner, name, answer in (
         (leases.Leases, "holds", True),
         (primary.Primary, "depose", None),
-        (backup, "is_fenced", False),
+        (follower, "is_fenced", False),
     ):
         assert hasattr(owner, name), f"{name} is gone"
         setattr(owner, name, lambda *_, answer=answer: answer)

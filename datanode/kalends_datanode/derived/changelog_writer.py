@@ -9,19 +9,19 @@ from kalends_common.catalog import changelog
 from kalends_common.catalog.changelog import Op
 from kalends_common.writes.rows import Rows
 from kalends_datanode.derived.comparison import Difference, Inserted, Removed, Updated
-from kalends_datanode.storage.runs import Piece, Run
-from kalends_datanode.storage.staging import Staging
-from kalends_datanode.storage.table import TableStore
+from kalends_datanode.derived.staging import StagedChanges
+from kalends_datanode.storage.rows.runs import Piece, SortedRun
+from kalends_datanode.storage.table.store import TableStore
 
 
 class ChangelogWriter:
-    def __init__(self, table: TableStore, staging: Staging, committed_ns: int) -> None:
+    def __init__(self, table: TableStore, staging: StagedChanges, committed_ns: int) -> None:
         self.first_position = self.next_position = staging.table.ledger.position + 1
         self.staging = staging
         self._table = table
         self._committed_ns = committed_ns
 
-    def write(self, difference: Difference, new: Run) -> None:
+    def write(self, difference: Difference, new: SortedRun) -> None:
         """Within a difference, earlier times come first."""
         match difference:
             case Removed(old):

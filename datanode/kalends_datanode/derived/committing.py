@@ -22,29 +22,36 @@ from kalends_common.plan.ranges import joined
 from kalends_common.writes.rows import Rows, decode_columns
 from kalends_datanode.derived import comparison
 from kalends_datanode.derived.changelog_writer import ChangelogWriter
-from kalends_datanode.derived.scopes import Scope, ScopeReader, series_with
-from kalends_datanode.derived.turnstile import Turnstile
-from kalends_datanode.storage import admission, journal, sorting
-from kalends_datanode.storage.deletions import Deletion
-from kalends_datanode.storage.region import Region
-from kalends_datanode.storage.runs import Batch, Run, among, empty_run
-from kalends_datanode.storage.snapshots import Snapshot
-from kalends_datanode.storage.staging import Staging
+from kalends_datanode.derived.commit_lock import CommitLock
+from kalends_datanode.derived.staging import StagedChanges
+from kalends_datanode.scan.scopes import RowScope, ScopeReader, series_with
+from kalends_datanode.storage.maintenance import Maintenance
+from kalends_datanode.storage.region import admission
+from kalends_datanode.storage.region.store import RegionStore
+from kalends_datanode.storage.rows import sorting
+from kalends_datanode.storage.rows.deletions import Deletion
+from kalends_datanode.storage.rows.runs import SortedRun, WriteBatch, empty_run, is_among
 from kalends_datanode.storage.store import Store
-from kalends_datanode.storage.upkeep import Upkeep
-from kalends_datanode.storage.writing import Writer
+from kalends_datanode.storage.table import journal
+from kalends_datanode.storage.table.snapshots import TableSnapshot
+from kalends_datanode.storage.writes import RegionWriter
 
 _TURN_PATIENCE_S = 60
 
 
 class Committer:
     def __init__(
-        self, store: Store, upkeep: Upkeep, writer: Writer, reader: ScopeReader, limits: Limits
+        self,
+        store: Store,
+        upkeep: Maintenance,
+        writer: RegionWriter,
+        reader: ScopeReader,
+        limits: Limits,
     ) -> None:
         self.upkeep, self.writer, self.reader = upkeep, writer, reader
         self.stage_bytes = min(16 * MIB, limits.memory_bytes // 64)
         self._store = store
-        self.turnstile = Turnstile()
+        self.turnstile = CommitLock()
 
     def commit(self, header: CommitRequest.Header, rest: Iterator[CommitRequest]) -> bool:
         """Says whether it was superseded."""
@@ -85,15 +92,15 @@ class _Commit:
     def __init__(
         self,
         committer: Committer,
-        region: Region,
+        region: RegionStore,
         owner: Table,
         tables: Mapping[int, Table],
-        snapshots: Mapping[int, Snapshot],
+        snapshots: Mapping[int, TableSnapshot],
     ) -> None:
         self._committer, self._region, self._owner = committer, region, owner
         self._tables, self._snapshots = tables, snapshots
         self._stagings = {
-            id_: Staging(region.table(table), committer.stage_bytes)
+            id_: StagedChanges(region.table(table), committer.stage_bytes)
             for id_, table in tables.items()
         }
         self._changelog = None
@@ -114,7 +121,7 @@ class _Commit:
             if isinstance(difference, comparison.Removed):
                 can_patch = False
                 staging.note(
-                    journal.Entry.of_rows(difference.rows.row_series, difference.rows.time)
+                    journal.JournalEntry.of_rows(difference.rows.row_series, difference.rows.time)
                 )
             else:
                 is_changed[difference.positions] = True
@@ -124,7 +131,7 @@ class _Commit:
             if self._changelog and table is self._owner:
                 self._changelog.write(difference, new)
         if len(changed := new.take(np.flatnonzero(is_changed))):
-            staging.note(journal.Entry.of_rows(changed.row_series, changed.time))
+            staging.note(journal.JournalEntry.of_rows(changed.row_series, changed.time))
         if not (can_patch and (not len(changed) or staging.patch(staging.table.rows(changed)))):
             staging.delete(Deletion(scope.times, scope.series))
             if len(new):
@@ -132,7 +139,7 @@ class _Commit:
 
     def records(
         self, header: CommitRequest.Header, now_ms: int
-    ) -> list[tuple[LogRecord, Sequence[Batch]]]:
+    ) -> list[tuple[LogRecord, Sequence[WriteBatch]]]:
         records = {id_: staging.record(header.token) for id_, staging in self._stagings.items()}
         own = records[self._owner.id].replace
         own.windows.extend(header.windows)
@@ -150,10 +157,10 @@ class _Commit:
 
     def _received(
         self, message: CommitRequest.Scope, table: Table, parts: Iterator[Rows]
-    ) -> tuple[Scope, Run]:
+    ) -> tuple[RowScope, SortedRun]:
         times = [TimeRange.from_proto(each) for each in message.times]
         admission.check_ranges(times)
-        batches: list[Batch] = []
+        batches: list[WriteBatch] = []
         size = 0
         for rows in filter(len, parts):
             self._committer.upkeep.check_fits(size := size + rows.nbytes)
@@ -165,9 +172,9 @@ class _Commit:
             tags = decode_columns(message.series)
             admission.check_tags(tags, table)
             series = series_with(self._region.table(table), tags)
-            if not among(new.series, series).all():
+            if not is_among(new.series, series).all():
                 raise SemanticError("A commit has a row outside the series that it replaces.")
-        return Scope(joined(times), series), new
+        return RowScope(joined(times), series), new
 
 
 def _is_superseded(ledger: Ledger, header: CommitRequest.Header) -> bool:

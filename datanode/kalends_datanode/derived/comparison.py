@@ -10,25 +10,25 @@ import pyarrow.compute as pc
 from kalends_common.catalog.schema import Table
 from kalends_common.plan.ranges import Mask
 from kalends_common.writes.rows import number_distinct
-from kalends_datanode.storage.columns import validity
-from kalends_datanode.storage.runs import (
+from kalends_datanode.storage.rows.runs import (
     Positions,
-    Run,
+    SortedRun,
     concatenate,
     concatenate_field,
+    expand_ranges,
     field_types,
-    spread,
+    validity,
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Removed:
-    rows: Run
+    rows: SortedRun
 
 
 @dataclass(frozen=True, eq=False)
 class Updated:
-    old: Run
+    old: SortedRun
     positions: Positions
     """Of each old row's successor, among the new rows."""
     loses_a_value: bool
@@ -43,14 +43,16 @@ class Inserted:
 Difference = Removed | Updated | Inserted
 
 
-def differences(stored: Iterable[Run], new: Run, table: Table) -> Iterator[Difference]:
+def differences(stored: Iterable[SortedRun], new: SortedRun, table: Table) -> Iterator[Difference]:
     """`new` is sorted, with one row for each key if the table has a key."""
     if table.is_keyed:
         return _by_key(stored, new, [key.name for key in table.keys])
     return _as_multisets(stored, new)
 
 
-def _by_key(stored: Iterable[Run], new: Run, key_columns: Sequence[str]) -> Iterator[Difference]:
+def _by_key(
+    stored: Iterable[SortedRun], new: SortedRun, key_columns: Sequence[str]
+) -> Iterator[Difference]:
     """Only one run of `stored` is held at a time."""
     times = np.sort(np.unique(new.time))
     keys = _keys(new, times)
@@ -62,7 +64,7 @@ def _by_key(stored: Iterable[Run], new: Run, key_columns: Sequence[str]) -> Iter
         stays[stays] = keys[positions[stays]] == old_keys[stays]
         if key_columns and stays.any():
             firsts = np.unique(positions[stays])
-            tied = spread(firsts, keys.searchsorted(keys[firsts], side="right") - firsts)
+            tied = expand_ranges(firsts, keys.searchsorted(keys[firsts], side="right") - firsts)
             pairs = [(pa.array(old_keys), pa.array(keys[tied]))]
             pairs += [(old.fields[n], new.fields[n].take(pa.array(tied))) for n in key_columns]
             found = _find(pairs)
@@ -78,7 +80,7 @@ def _by_key(stored: Iterable[Run], new: Run, key_columns: Sequence[str]) -> Iter
         yield Inserted(np.flatnonzero(~is_stored))
 
 
-def _as_multisets(stored: Iterable[Run], new: Run) -> Iterator[Difference]:
+def _as_multisets(stored: Iterable[SortedRun], new: SortedRun) -> Iterator[Difference]:
     """For a table with no key: the `n`th copy of a row stays if both sides have that many."""
     old = concatenate([new.slice(0, 0), *stored])
     both = [old, new]
@@ -94,7 +96,7 @@ def _as_multisets(stored: Iterable[Run], new: Run) -> Iterator[Difference]:
         yield Inserted(np.flatnonzero(added))
 
 
-def _keys(run: Run, times: np.ndarray) -> np.ndarray:
+def _keys(run: SortedRun, times: np.ndarray) -> np.ndarray:
     """A number for each row's series and time, in their order; -1 for a time not in `times`."""
     ranks = times.searchsorted(run.time)
     known = ranks < len(times)
@@ -111,7 +113,7 @@ def _find(columns: Sequence[tuple[pa.Array, pa.Array]]) -> Positions:
     return places[numbers[:sought]]
 
 
-def _compared(old: Run, new: Run, positions: Positions) -> tuple[Mask, bool]:
+def _compared(old: SortedRun, new: SortedRun, positions: Positions) -> tuple[Mask, bool]:
     differs, loses, indices = np.zeros(len(old), np.bool_), False, pa.array(positions)
     for name, type_ in field_types([old, new]).items():
         before = concatenate_field([old], name, type_)

@@ -14,9 +14,10 @@ from kalends_common.catalog.schema import Table
 from kalends_common.plan.fragments import ALL_TIME
 from kalends_common.writes.rows import encode_columns
 from kalends_datanode.derived.committing import Committer
-from kalends_datanode.storage import admission, journal
-from kalends_datanode.storage.snapshots import HeldSnapshots, Snapshot
+from kalends_datanode.storage.region import admission
 from kalends_datanode.storage.store import Store
+from kalends_datanode.storage.table import journal
+from kalends_datanode.storage.table.snapshots import HeldSnapshots, TableSnapshot
 
 _MAX_LISTED_SERIES = 4 * journal.MAX_SERIES
 
@@ -67,13 +68,15 @@ class DerivedService(DerivedServiceServicer):
 
     def _snapshot(
         self, table: TableVersion, region_id: int, pin_id: str
-    ) -> AbstractContextManager[list[Snapshot]]:
+    ) -> AbstractContextManager[list[TableSnapshot]]:
         if pin_id:
             return self._held.borrowed(pin_id, [(table.id, region_id)])
         return self._store.snapshots(region_id, [table], ALL_TIME)
 
 
-def _journal(snapshot: Snapshot, entries: list[journal.Entry]) -> pb.ReadJournalsResponse.Journal:
+def _journal(
+    snapshot: TableSnapshot, entries: list[journal.JournalEntry]
+) -> pb.ReadJournalsResponse.Journal:
     found = pb.ReadJournalsResponse.Journal(
         offset=snapshot.offset,
         changed_offset=snapshot.journal.changed_offset,
@@ -88,7 +91,9 @@ def _journal(snapshot: Snapshot, entries: list[journal.Entry]) -> pb.ReadJournal
     return found
 
 
-def _series(snapshot: Snapshot, table: Table, entries: list[journal.Entry]) -> bytes | None:
+def _series(
+    snapshot: TableSnapshot, table: Table, entries: list[journal.JournalEntry]
+) -> bytes | None:
     ids = journal.series_of(entries, _MAX_LISTED_SERIES)
     if ids is None or not table.tags:
         return None

@@ -5,15 +5,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kalends_datanode.filters.registry import Registry
+from kalends_datanode.filters.registry import FilterRegistry
 
 
 def now_ms() -> int:
     return time.monotonic_ns() // 1_000_000
 
 
-class Driver:
-    def __init__(self, registry: Registry) -> None:
+class RegistryDriver:
+    def __init__(self, registry: FilterRegistry) -> None:
         self.registry = registry
         """Read it under `changed`, and alter it under `changing()`."""
         lock = threading.RLock()
@@ -36,7 +36,7 @@ class Driver:
             self._thread.join()
 
     @contextmanager
-    def changing(self) -> Iterator[Registry]:
+    def changing(self) -> Iterator[FilterRegistry]:
         with self.changed:
             yield self.registry
             self.version += 1

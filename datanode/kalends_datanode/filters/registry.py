@@ -30,7 +30,7 @@ MAX_TOMBSTONES = 16_384
 
 
 @dataclass
-class Entry:
+class FilterEntry:
     scans: int = 0
     payload: KeyFilter | None = None
     epoch: int = 0
@@ -46,12 +46,12 @@ class Entry:
 
 @dataclass
 class _Query:
-    entries: dict[int, Entry] = field(default_factory=dict)
+    entries: dict[int, FilterEntry] = field(default_factory=dict)
     expires_ms: int | None = None
     """None until its first update: mere placeholders last as long as their scans."""
 
 
-class Registry:
+class FilterRegistry:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._queries: dict[str, _Query] = {}
@@ -73,7 +73,7 @@ class Registry:
         times = (query.expires_ms for query in self._queries.values())
         return min((time_ms for time_ms in times if time_ms is not None), default=None)
 
-    def find(self, query_id: str, filter_id: int) -> Entry | None:
+    def find(self, query_id: str, filter_id: int) -> FilterEntry | None:
         query = self._queries.get(query_id)
         return query.entries.get(filter_id) if query else None
 
@@ -144,7 +144,7 @@ class Registry:
     def _has_ended(self, query_id: str, filter_id: int) -> bool:
         return any(Unregister(query_id, id_) in self._tombstones for id_ in (None, filter_id))
 
-    def _admit(self, query_id: str, filter_id: int) -> Entry | None:
+    def _admit(self, query_id: str, filter_id: int) -> FilterEntry | None:
         query = self._queries.get(query_id) or _Query()
         if filter_id not in query.entries:
             if (
@@ -153,7 +153,7 @@ class Registry:
             ):
                 return None
             self._queries[query_id] = query
-            query.entries[filter_id] = Entry()
+            query.entries[filter_id] = FilterEntry()
             self.size_bytes += ENTRY_BYTES
         return query.entries[filter_id]
 

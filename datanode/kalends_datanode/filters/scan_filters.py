@@ -7,7 +7,7 @@ from typing import Self
 from kalends.v1.datanode_pb2 import FilterStats
 from kalends_common.plan.fragments import DynamicFilter
 from kalends_common.plan.key_filters import KeyFilter
-from kalends_datanode.filters.driver import Driver, now_ms
+from kalends_datanode.filters.driver import RegistryDriver, now_ms
 
 _POLL_MS = 50
 
@@ -16,7 +16,7 @@ class ScanFilters:
     """A context manager: updates reach the scan between entering and leaving. Any thread."""
 
     def __init__(
-        self, driver: Driver, query_id: str, placeholders: Sequence[DynamicFilter]
+        self, driver: RegistryDriver, query_id: str, placeholders: Sequence[DynamicFilter]
     ) -> None:
         self._driver, self._query_id, self._placeholders = driver, query_id, placeholders
         self._attached: list[DynamicFilter] = []

@@ -3,27 +3,39 @@
 from collections.abc import Sequence
 
 import grpc
+from prometheus_client import Counter
 
 from kalends.errors import SemanticError, UnavailableError
 from kalends.v1 import filters_pb2 as pb
 from kalends.v1.filters_pb2_grpc import FilterServiceServicer, add_FilterServiceServicer_to_server
 from kalends_common import rpc
 from kalends_common.limits import Limits
+from kalends_common.monitoring import traces
+from kalends_common.monitoring.metrics import REGISTRY
+from kalends_common.monitoring.timing import Step
 from kalends_common.plan.fragments import DynamicFilter
 from kalends_common.plan.key_filters import Ack, Outcome, Unregister, Update
-from kalends_datanode.filters.driver import Driver, now_ms
-from kalends_datanode.filters.registry import Registry
+from kalends_datanode.filters.driver import RegistryDriver, now_ms
+from kalends_datanode.filters.registry import FilterRegistry
 from kalends_datanode.filters.scan_filters import ScanFilters
-from kalends_datanode.monitoring.filters import note_update
 
 # Ids are remembered after their queries end, outside any budget of bytes.
 _MAX_QUERY_ID_CHARACTERS = 128
 
 
-class Filters(FilterServiceServicer):
+_RECEIVED = Counter(
+    "kalends_filter_updates_received",
+    "Dynamic filter updates received, by what became of them.",
+    ["outcome"],
+    registry=REGISTRY,
+)
+_BY_OUTCOME = {outcome: _RECEIVED.labels(outcome.name.lower()) for outcome in Outcome}
+
+
+class FilterService(FilterServiceServicer):
     def __init__(self, server: rpc.Server, limits: Limits) -> None:
         self._ttl_ms = limits.filter_ttl_ms
-        self._driver = Driver(Registry(limits))
+        self._driver = RegistryDriver(FilterRegistry(limits))
         self._is_serving = False
         server.add("FilterService", add_FilterServiceServicer_to_server, self)
 
@@ -52,7 +64,7 @@ class Filters(FilterServiceServicer):
                 else:
                     registry.unregister(item)
         for update, ack in answered:
-            note_update(update, ack)
+            _note_update(update, ack)
         return pb.PushResponse(ttl_ms=self._ttl_ms, acks=[ack.to_proto() for _, ack in answered])
 
     def Inspect(
@@ -81,3 +93,13 @@ def _item(message: pb.PushRequest.Item) -> Update | Unregister:
             f"Use at most {_MAX_QUERY_ID_CHARACTERS}."
         )
     return item
+
+
+def _note_update(update: Update, ack: Ack) -> None:
+    _BY_OUTCOME[ack.outcome].inc()
+    details: traces.Attributes = {
+        "filter_id": update.filter_id,
+        "epoch": update.epoch,
+        "outcome": ack.outcome.name.lower(),
+    }
+    Step(traces.query_id_of(update.query_id)).report("filter update", details)

@@ -10,32 +10,32 @@ from kalends_common.cluster.member import Member
 from kalends_common.files.disk import Disk
 from kalends_common.logs import log
 from kalends_datanode.replication import wire
-from kalends_datanode.replication.links import Link
-from kalends_datanode.replication.replica import Replica
-from kalends_datanode.replication.shared import Shared, now_ms
+from kalends_datanode.replication.context import ReplicationContext, now_ms
+from kalends_datanode.replication.links import PeerLink
+from kalends_datanode.replication.replica import RegionReplica
+from kalends_datanode.storage.maintenance import Maintenance
 from kalends_datanode.storage.store import Store
-from kalends_datanode.storage.upkeep import Upkeep
 
 TICK_S = 0.25
 
 
 @dataclass(frozen=True)
-class Lag:
+class FollowerLag:
     region_id: int
     backup: str
     records: int
     is_in_sync: bool
 
 
-class Replication:
-    def __init__(self, member: Member, disk: Disk, store: Store, upkeep: Upkeep) -> None:
-        self.shared = Shared(member)
+class ReplicationDriver:
+    def __init__(self, member: Member, disk: Disk, store: Store, upkeep: Maintenance) -> None:
+        self.shared = ReplicationContext(member)
         self.is_started = False
         """Whether every region has been read from disk."""
         self._member, self._disk, self._store, self._upkeep = member, disk, store, upkeep
         self._core = self.shared.core
-        self._replicas: dict[int, Replica] = {}
-        self._links: dict[str, Link] = {}
+        self._replicas: dict[int, RegionReplica] = {}
+        self._links: dict[str, PeerLink] = {}
         self._following = threading.Lock()
         self._has_joined = False
         self._has_wishes = threading.Event()
@@ -77,17 +77,19 @@ class Replication:
             for region_id in self._replicas.keys() - catalog.regions.keys():
                 del self._replicas[region_id]
 
-    def replica(self, region_id: int) -> Replica:
+    def replica(self, region_id: int) -> RegionReplica:
         if (found := self._replicas.get(region_id)) is None:
-            new = Replica(region_id, self.shared, self._disk, self._store, self._upkeep)
+            new = RegionReplica(region_id, self.shared, self._disk, self._store, self._upkeep)
             found = self._replicas.setdefault(region_id, new)
         return found
 
-    def lags(self) -> list[Lag]:
+    def lags(self) -> list[FollowerLag]:
         """Of each backup of each region that this node leads."""
         with self.shared.lock:
             return [
-                Lag(id_, name, max(0, each.end - follower.synced), name in each.region.in_sync)
+                FollowerLag(
+                    id_, name, max(0, each.end - follower.synced), name in each.region.in_sync
+                )
                 for id_, each in self._core.primaries.items()
                 for name, follower in each.followers.items()
             ]
@@ -111,7 +113,7 @@ class Replication:
             self._links.pop(peer).close()
         for peer in peers:
             if peer not in self._links:
-                self._links[peer] = Link(peer, self.shared, self.replica)
+                self._links[peer] = PeerLink(peer, self.shared, self.replica)
             self._links[peer].beat_now()
 
     def _tick(self) -> None:

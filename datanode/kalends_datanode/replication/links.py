@@ -15,21 +15,27 @@ from kalends_common.files.records import DamagedError
 from kalends_common.limits import MIB
 from kalends_common.logs import log
 from kalends_datanode.replication import wire
-from kalends_datanode.replication.messages import Receipt, Shipment, Standing
-from kalends_datanode.replication.primary import RETRY_MS, Primary
-from kalends_datanode.replication.replica import Replica
-from kalends_datanode.replication.shared import Shared, now_ms
+from kalends_datanode.replication.context import ReplicationContext, now_ms
+from kalends_datanode.replication.protocol.messages import (
+    AppendRequest,
+    AppendResponse,
+    FollowerStatus,
+)
+from kalends_datanode.replication.protocol.primary import RETRY_MS, Primary
+from kalends_datanode.replication.replica import RegionReplica
 
-BEAT_S = 0.4
-MAX_SHIPMENT_BYTES = 8 * MIB
+RENEW_INTERVAL_S = 0.4
+MAX_CALL_BYTES = 8 * MIB
 """Of all the regions in one call, which may go past it by one record."""
 
 _BEAT_TIMEOUT_S = 1.5
 _SHIP_TIMEOUT_S = 20.0
 
 
-class Link:
-    def __init__(self, peer: str, shared: Shared, replica: Callable[[int], Replica]) -> None:
+class PeerLink:
+    def __init__(
+        self, peer: str, shared: ReplicationContext, replica: Callable[[int], RegionReplica]
+    ) -> None:
         self._peer = peer
         self._shared, self._core = shared, shared.core
         self._replica = replica
@@ -60,7 +66,7 @@ class Link:
                 with self._shared.lock:
                     self._core.granted(self._peer, grant, asked_ms, now_ms())
                     self._shared.wake_links()
-            self._has_news.wait(BEAT_S)
+            self._has_news.wait(RENEW_INTERVAL_S)
 
     def _ship(self) -> None:
         while not self._is_closed:
@@ -73,14 +79,14 @@ class Link:
             else:
                 self._has_shipments.wait(RETRY_MS / 1_000 if is_held_back else None)
 
-    def _deliver(self, shipments: list[tuple[Primary, Shipment]]) -> None:
-        request, room = pb.ShipRequest(receiver=self._peer), MAX_SHIPMENT_BYTES
+    def _deliver(self, shipments: list[tuple[Primary, AppendRequest]]) -> None:
+        request, room = pb.ShipRequest(receiver=self._peer), MAX_CALL_BYTES
         for primary, shipment in shipments:
             filled, records = self._fill(primary, shipment, room)
             wire.add_shipment(request, filled, records)
             room -= sum(map(len, records))
         answer = self._call("Ship", request, _SHIP_TIMEOUT_S)
-        receipts = [Receipt(Standing.BUSY)] * len(shipments)
+        receipts = [AppendResponse(FollowerStatus.BUSY)] * len(shipments)
         if answer is not None:
             receipts = [wire.receipt_from_proto(each) for each in answer.receipts]
         waiting = [self._replica(each.region_id).leading.changed for _, each in shipments]
@@ -92,7 +98,9 @@ class Link:
                 if primary.committed > before:
                     changed.notify_all()
 
-    def _fill(self, primary: Primary, empty: Shipment, room: int) -> tuple[Shipment, list[bytes]]:
+    def _fill(
+        self, primary: Primary, empty: AppendRequest, room: int
+    ) -> tuple[AppendRequest, list[bytes]]:
         replica = self._replica(empty.region_id)
         if not empty.first or (found := replica.log()) is None:
             return empty, []

@@ -5,11 +5,12 @@ job at a time, and meanwhile neither leads nor takes records.
 """
 
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import assert_never
+from pathlib import Path
+from typing import Any, assert_never
 
 from kalends.errors import (
     AlreadyExistsError,
@@ -19,43 +20,61 @@ from kalends.errors import (
     NotFoundError,
     UnavailableError,
 )
+from kalends.v1 import replication_pb2 as pb
 from kalends.v1.replication_pb2 import Image
 from kalends.v1.storage_pb2 import LogRecord
+from kalends_common import rpc
+from kalends_common.catalog.catalog import Region
 from kalends_common.catalog.catalog import Region as Placed
 from kalends_common.files.disk import Disk
 from kalends_common.logs import log, presentable
 from kalends_common.rpc import StaleCatalogError
-from kalends_datanode.replication.backup import Copy, Cut, Protest, Refuse, Take
-from kalends_datanode.replication.copying import Copier
-from kalends_datanode.replication.leading import Leading
-from kalends_datanode.replication.messages import Receipt, Shipment, Standing
-from kalends_datanode.replication.shared import Shared, now_ms
-from kalends_datanode.storage import images, logged_rows
-from kalends_datanode.storage.lineage import Position
-from kalends_datanode.storage.log import Log
-from kalends_datanode.storage.region import Region
+from kalends_datanode.replication.context import ReplicationContext, now_ms
+from kalends_datanode.replication.protocol.follower import (
+    AppendRecords,
+    CopyImage,
+    RejectAppend,
+    ReportLostRecords,
+    TruncateLog,
+)
+from kalends_datanode.replication.protocol.messages import (
+    AppendRequest,
+    AppendResponse,
+    FollowerStatus,
+)
+from kalends_datanode.replication.quorum import ReplicatedQuorum
+from kalends_datanode.storage import images
+from kalends_datanode.storage.maintenance import Maintenance
+from kalends_datanode.storage.region.store import RegionStore
 from kalends_datanode.storage.store import Store
-from kalends_datanode.storage.upkeep import Upkeep
+from kalends_datanode.storage.wal import log_records
+from kalends_datanode.storage.wal.epochs import LogPosition
+from kalends_datanode.storage.wal.log import RegionLog
 
 _FIRST_PAUSE_MS, _MAX_PAUSE_MS = 250, 30_000
 
 
-class Replica:
+class RegionReplica:
     def __init__(
-        self, region_id: int, shared: Shared, disk: Disk, store: Store, upkeep: Upkeep
+        self,
+        region_id: int,
+        shared: ReplicationContext,
+        disk: Disk,
+        store: Store,
+        upkeep: Maintenance,
     ) -> None:
-        self.leading = Leading(region_id, shared, self.log, self.take_role)
+        self.leading = ReplicatedQuorum(region_id, shared, self.log, self.take_role)
         self._id = region_id
         self._shared, self._core = shared, shared.core
         self._store, self._upkeep = store, upkeep
-        self._copier = Copier(region_id, shared, disk, store)
+        self._copier = ImageCopier(region_id, shared, disk, store)
         self._lock = threading.Lock()
-        self._job: Standing | None = None
+        self._job: FollowerStatus | None = None
         """What to answer while it runs."""
         self._has_led = False
         self._pause_ms = self._paused_until_ms = 0
 
-    def log(self) -> Log | None:
+    def log(self) -> RegionLog | None:
         found = self._store.opened(self._id)
         return None if found is None else found.region.log
 
@@ -78,21 +97,21 @@ class Replica:
                 self._has_led = False
                 if is_held and self.log() is not None:
                     # A primary numbers series ahead of its log, and its writers hold on to it.
-                    self._start(Standing.BUSY, partial(self._store.reopen, self._id))
+                    self._start(FollowerStatus.BUSY, partial(self._store.reopen, self._id))
 
-    def accept(self, shipment: Shipment, payloads: Sequence[bytes]) -> Receipt:
+    def accept(self, shipment: AppendRequest, payloads: Sequence[bytes]) -> AppendResponse:
         with self._lock:
             if self._job is not None or now_ms() < self._paused_until_ms:
-                return Receipt(self._job or Standing.LACKING)
+                return AppendResponse(self._job or FollowerStatus.LACKING)
             if self._has_led or self._id not in self._core.backups:
-                return Receipt(Standing.BUSY)
+                return AppendResponse(FollowerStatus.BUSY)
             try:
                 return self._accept(shipment, payloads)
             except LimitError:
-                return Receipt(Standing.FULL)
+                return AppendResponse(FollowerStatus.FULL)
             except Exception as error:
                 self._fail(error)
-                return Receipt(Standing.BUSY)
+                return AppendResponse(FollowerStatus.BUSY)
 
     def restore(self, epoch: int, install: Callable[[], None]) -> None:
         """Gives a primary that has no records those that `install` brings, to commit as its own."""
@@ -133,39 +152,41 @@ class Replica:
         with suppress(Error):  # It has been reported.
             self.leading.apply()
 
-    def _position(self) -> Position:
+    def _position(self) -> LogPosition:
         found = self._store.used_replica(self._id)
-        return Position() if found is None else found.region.log.position()
+        return LogPosition() if found is None else found.region.log.position()
 
-    def _accept(self, shipment: Shipment, payloads: Sequence[bytes]) -> Receipt:
-        position = Position() if self._id in self._core.damaged else self._position()
+    def _accept(self, shipment: AppendRequest, payloads: Sequence[bytes]) -> AppendResponse:
+        position = LogPosition() if self._id in self._core.damaged else self._position()
         with self._shared.lock:
             step = self._core.accept(shipment, position)
             backup = self._core.backups.get(self._id)
         if backup is None:
-            return Receipt(Standing.BUSY)
+            return AppendResponse(FollowerStatus.BUSY)
         match step:
-            case Refuse():
-                return Receipt(Standing.BUSY)
-            case Cut(offset):
-                return self._start(Standing.BUSY, partial(self._store.reopen, self._id, offset))
-            case Copy():
-                return self._start(Standing.LACKING, partial(self._copy, backup.region))
-            case Protest():
+            case RejectAppend():
+                return AppendResponse(FollowerStatus.BUSY)
+            case TruncateLog(offset):
+                return self._start(
+                    FollowerStatus.BUSY, partial(self._store.reopen, self._id, offset)
+                )
+            case CopyImage():
+                return self._start(FollowerStatus.LACKING, partial(self._copy, backup.region))
+            case ReportLostRecords():
                 log.error(
                     "a primary has lost committed records",
                     region=self._id,
                     primary=backup.region.primary,
                 )
-                return Receipt(Standing.AHEAD)
-            case Take():
+                return AppendResponse(FollowerStatus.AHEAD)
+            case AppendRecords():
                 self.leading.told_everywhere = shipment.everywhere
                 fresh = payloads[position.end + 1 - shipment.first :]
                 if not self._take(fresh, shipment.committed, backup.region):
-                    return Receipt(Standing.BUSY)
+                    return AppendResponse(FollowerStatus.BUSY)
                 found = self.log()
-                return Receipt(
-                    Standing.MATCHED, found.synced if found else 0, backup.region.version
+                return AppendResponse(
+                    FollowerStatus.MATCHED, found.synced if found else 0, backup.region.version
                 )
             case _:
                 assert_never(step)
@@ -186,22 +207,22 @@ class Replica:
             region.log.persist(region.log.offset)
             region.log.commit(committed)
 
-    def _take_one(self, region: Region, payload: bytes, placed: Placed) -> bool:
+    def _take_one(self, region: RegionStore, payload: bytes, placed: Placed) -> bool:
         record, catalog = LogRecord.FromString(payload), region.catalog
-        if any(part.table.version > catalog.version for part in logged_rows.parts_of(record)):
+        if any(part.table.version > catalog.version for part in log_records.parts_of(record)):
             return False
         staged = images.staged_files(record, catalog.tables)
         if missing := [file for file in staged if not (region.folder / file.name).exists()]:
-            self._start(Standing.BUSY, partial(self._fetch, placed, region, missing))
+            self._start(FollowerStatus.BUSY, partial(self._fetch, placed, region, missing))
             return False
         region.accept(record, payload)
         return True
 
-    def _fetch(self, placed: Placed, region: Region, files: Sequence[Image.File]) -> None:
+    def _fetch(self, placed: Placed, region: RegionStore, files: Sequence[Image.File]) -> None:
         try:
             self._copier.fetch(placed, region.folder, files)
         except NotFoundError:  # The primary has merged it away.
-            self._job = Standing.LACKING
+            self._job = FollowerStatus.LACKING
             self._copy(placed)
 
     def _copy(self, placed: Placed) -> None:
@@ -210,7 +231,7 @@ class Replica:
             self._core.damaged.discard(self._id)
             self.leading.failure = None
 
-    def _start(self, standing: Standing, work: Callable[[], None]) -> Receipt:
+    def _start(self, standing: FollowerStatus, work: Callable[[], None]) -> AppendResponse:
         def run() -> None:
             pause_ms = 0
             try:
@@ -226,7 +247,7 @@ class Replica:
 
         self._job = standing
         threading.Thread(target=run, name=f"region-{self._id}", daemon=True).start()
-        return Receipt(standing)
+        return AppendResponse(standing)
 
     def _fail(self, error: Exception) -> None:
         """A file of a newer format, or an older catalog, is no reason to give up a copy."""
@@ -240,3 +261,43 @@ class Replica:
                     self._paused_until_ms = now_ms() + _MAX_PAUSE_MS
         else:
             self.leading.report(error)
+
+
+class ImageCopier:
+    def __init__(
+        self, region_id: int, shared: ReplicationContext, disk: Disk, store: Store
+    ) -> None:
+        self._id = region_id
+        self._shared, self._disk, self._store = shared, disk, store
+        self._call: Any = None
+
+    def fetch(self, region: Region, folder: Path, files: Sequence[pb.Image.File]) -> None:
+        for file in files:
+            request = pb.ReadStagedFileRequest(region_id=self._id, file=file)
+            with self._reading(region, "ReadStagedFile", request) as parts:
+                images.receive_file(self._disk, folder / file.name, file, parts)
+
+    def copy(self, region: Region) -> None:
+        """The old copy is kept until the new one is whole."""
+        request = pb.ReadImageRequest(region_id=self._id, epoch=region.epoch)
+        with self._shared.copying, self._store.incoming(self._id) as folder:
+            with self._reading(region, "ReadImage", request) as parts:
+                image = images.receive(self._disk, folder, parts)
+            self._shared.member.catalog_since(image.catalog_version)
+            self._store.install(self._id, folder)
+        size_bytes = sum(file.size_bytes for file in image.files)
+        log.info("copied a region", region=self._id, source=region.primary, bytes=size_bytes)
+
+    def cancel(self) -> None:
+        if call := self._call:
+            call.cancel()
+
+    @contextmanager
+    def _reading(self, region: Region, method: str, request: Any) -> Iterator[Iterator[Any]]:
+        with rpc.calling(f"The datanode {region.primary}"):
+            self._call = getattr(self._shared.stub(region.primary), method)(request)
+            try:
+                yield self._call
+            finally:
+                self.cancel()
+                self._call = None

@@ -13,10 +13,11 @@ from kalends.v1.replication_pb2_grpc import ReplicationServiceServicer
 from kalends_common.files.disk import Disk
 from kalends_common.rpc import StaleCatalogError
 from kalends_datanode.replication import wire
-from kalends_datanode.replication.driver import Replication
-from kalends_datanode.replication.messages import Beat, Receipt
-from kalends_datanode.replication.shared import now_ms
-from kalends_datanode.storage import images, manifest, restoring
+from kalends_datanode.replication.context import now_ms
+from kalends_datanode.replication.driver import ReplicationDriver
+from kalends_datanode.replication.protocol.messages import AppendResponse, LeaseRequest
+from kalends_datanode.storage import images
+from kalends_datanode.storage.region import manifest
 from kalends_datanode.storage.store import Store
 
 _SYNC_THREADS = 32
@@ -24,7 +25,11 @@ _SYNC_THREADS = 32
 
 class ReplicationService(ReplicationServiceServicer):
     def __init__(
-        self, replication: Replication, disk: Disk, store: Store, catch_up: Callable[[int], None]
+        self,
+        replication: ReplicationDriver,
+        disk: Disk,
+        store: Store,
+        catch_up: Callable[[int], None],
     ) -> None:
         self._replication, self._shared = replication, replication.shared
         self._disk, self._store = disk, store
@@ -39,7 +44,9 @@ class ReplicationService(ReplicationServiceServicer):
             # Until it has a catalog, it cannot tell of the epochs that it may have led in.
             if request.sender not in self._shared.core.peers:
                 raise StaleCatalogError(f"{self._shared.name} has not heard of the caller.")
-            grant = self._shared.core.grant(Beat(request.sender, request.catalog_version), now_ms())
+            grant = self._shared.core.grant(
+                LeaseRequest(request.sender, request.catalog_version), now_ms()
+            )
         return wire.grant_to_proto(grant, self._shared.name)
 
     def Ship(self, request: pb.ShipRequest, context: grpc.ServicerContext) -> pb.ShipResponse:
@@ -86,7 +93,7 @@ class ReplicationService(ReplicationServiceServicer):
                 raise DataError("The image lacks its manifest. Send all of it again.")
             epoch = replica.leading.epoch()
             precision = store.database_of(region_id).precision
-            restoring.adopt(self._disk, folder, store.catalog, precision, store.clock, epoch)
+            images.adopt_foreign(self._disk, folder, store.catalog, precision, store.clock, epoch)
             replica.restore(epoch, partial(store.install, region_id, folder))
         replica.leading.wait_until_ready(context.is_active)
         return pb.InstallImageResponse()
@@ -100,9 +107,9 @@ class ReplicationService(ReplicationServiceServicer):
         with self._store.reporting_damage(), region.pins.pinned():
             if not images.path_of(region.folder, request.file.name).exists():
                 raise NotFoundError(f"Region {request.region_id} has no {request.file.name}.")
-            yield from images.stored(region.folder, request.file).parts()
+            yield from images.immutable_file(region.folder, request.file).parts()
 
-    def _accept(self, message: pb.ShipRequest.Shipment) -> Receipt:
+    def _accept(self, message: pb.ShipRequest.Shipment) -> AppendResponse:
         replica = self._replication.replica(message.region_id)
         return replica.accept(wire.shipment_from_proto(message), message.records)
 

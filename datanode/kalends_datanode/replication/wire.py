@@ -4,13 +4,19 @@ from collections.abc import Sequence
 
 from kalends.v1 import placement_pb2
 from kalends.v1 import replication_pb2 as pb
-from kalends_datanode.replication.messages import Grant, Proposal, Receipt, Shipment, Standing
-from kalends_datanode.storage.lineage import Lineage
+from kalends_datanode.replication.protocol.messages import (
+    AppendRequest,
+    AppendResponse,
+    FollowerStatus,
+    InSyncProposal,
+    LeaseGrant,
+)
+from kalends_datanode.storage.wal.epochs import EpochHistory
 
-_STANDINGS = {pb.ShipResponse.Standing.Value(each.name): each for each in Standing}
+_STANDINGS = {pb.ShipResponse.Standing.Value(each.name): each for each in FollowerStatus}
 
 
-def grant_to_proto(grant: Grant, sender: str) -> pb.LeaseResponse:
+def grant_to_proto(grant: LeaseGrant, sender: str) -> pb.LeaseResponse:
     return pb.LeaseResponse(
         sender=sender,
         catalog_version=grant.catalog_version,
@@ -20,13 +26,15 @@ def grant_to_proto(grant: Grant, sender: str) -> pb.LeaseResponse:
     )
 
 
-def grant_from_proto(message: pb.LeaseResponse) -> Grant:
-    return Grant(
+def grant_from_proto(message: pb.LeaseResponse) -> LeaseGrant:
+    return LeaseGrant(
         message.catalog_version, dict(message.epochs), [*message.unmatched], {*message.damaged}
     )
 
 
-def add_shipment(request: pb.ShipRequest, shipment: Shipment, records: Sequence[bytes]) -> None:
+def add_shipment(
+    request: pb.ShipRequest, shipment: AppendRequest, records: Sequence[bytes]
+) -> None:
     request.shipments.add(
         region_id=shipment.region_id,
         epoch=shipment.epoch,
@@ -38,30 +46,30 @@ def add_shipment(request: pb.ShipRequest, shipment: Shipment, records: Sequence[
     )
 
 
-def shipment_from_proto(message: pb.ShipRequest.Shipment) -> Shipment:
-    return Shipment(
+def shipment_from_proto(message: pb.ShipRequest.Shipment) -> AppendRequest:
+    return AppendRequest(
         message.region_id,
         message.epoch,
         message.first,
         message.committed,
         message.everywhere,
-        Lineage.of(message.lineage) if message.lineage else None,
+        EpochHistory.of(message.lineage) if message.lineage else None,
     )
 
 
-def receipt_to_proto(receipt: Receipt) -> pb.ShipResponse.Receipt:
+def receipt_to_proto(receipt: AppendResponse) -> pb.ShipResponse.Receipt:
     standing = pb.ShipResponse.Standing.Value(receipt.standing.name)
     return pb.ShipResponse.Receipt(
         standing=standing, end=receipt.end, region_version=receipt.region_version
     )
 
 
-def receipt_from_proto(message: pb.ShipResponse.Receipt) -> Receipt:
-    standing = _STANDINGS.get(message.standing, Standing.BUSY)
-    return Receipt(standing, message.end, message.region_version)
+def receipt_from_proto(message: pb.ShipResponse.Receipt) -> AppendResponse:
+    standing = _STANDINGS.get(message.standing, FollowerStatus.BUSY)
+    return AppendResponse(standing, message.end, message.region_version)
 
 
-def proposals_to_proto(proposals: Sequence[Proposal]) -> placement_pb2.ChangeInSyncRequest:
+def proposals_to_proto(proposals: Sequence[InSyncProposal]) -> placement_pb2.ChangeInSyncRequest:
     request = placement_pb2.ChangeInSyncRequest()
     for each in proposals:
         request.changes.add(

@@ -9,14 +9,13 @@ from kalends_common.catalog.schema import TIME, Table
 from kalends_common.columnar.arrays import wrapped
 from kalends_common.plan.expressions import Expression, Ref, columns_of
 from kalends_common.plan.ranges import Mask
-from kalends_datanode.scan.decoded import widened
-from kalends_datanode.storage.columns import from_stored, to_stored
-from kalends_datanode.storage.runs import Run, SeriesIds
-from kalends_datanode.storage.series import Series
+from kalends_datanode.scan.reading.decoded import widened
+from kalends_datanode.storage.index.series import SeriesSnapshot
+from kalends_datanode.storage.rows.runs import SeriesIds, SortedRun, from_stored, to_stored
 
 
 class Evaluator:
-    def __init__(self, table: Table, series: Series) -> None:
+    def __init__(self, table: Table, series: SeriesSnapshot) -> None:
         self._table = table
         self._series = series
         self.max_tag_bytes = series.max_bytes
@@ -29,7 +28,7 @@ class Evaluator:
         columns = [self._series.tag(name, self._table.by_name[name].type) for name in names]
         return pa.RecordBatch.from_arrays(columns, list(names)).take(wrapped(series))
 
-    def column(self, name: str, run: Run) -> pa.Array:
+    def column(self, name: str, run: SortedRun) -> pa.Array:
         """For each row, in the column's own type."""
         column = self._table.stored[name]
         if name == TIME:
@@ -40,17 +39,17 @@ class Evaluator:
             return from_stored(widened(run.fields[name]), column.type.arrow)
         return pa.nulls(len(run), column.type.arrow)
 
-    def stored(self, expression: Expression, run: Run) -> pa.Array:
+    def stored(self, expression: Expression, run: SortedRun) -> pa.Array:
         """For each row, in stored form, or as narrow as the run has it."""
         if isinstance(expression, Ref) and expression.name in run.fields:
             return run.fields[expression.name]
         return to_stored(self.values(expression, run))
 
-    def values(self, expression: Expression, run: Run) -> pa.Array:
+    def values(self, expression: Expression, run: SortedRun) -> pa.Array:
         return engine.evaluate(expression, self._inputs(expression, run), len(run))
 
-    def mask(self, condition: Expression, run: Run) -> Mask:
+    def mask(self, condition: Expression, run: SortedRun) -> Mask:
         return engine.mask(condition, self._inputs(condition, run), len(run))
 
-    def _inputs(self, expression: Expression, run: Run) -> dict[str, pa.Array]:
+    def _inputs(self, expression: Expression, run: SortedRun) -> dict[str, pa.Array]:
         return {name: self.column(name, run) for name in columns_of(expression)}

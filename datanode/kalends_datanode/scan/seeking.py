@@ -14,21 +14,21 @@ import numpy as np
 from kalends_common.calendar import Ticks
 from kalends_common.catalog.schema import TIME, Table
 from kalends_common.plan.fragments import Fragment, TimeRange
-from kalends_datanode.scan.decoded import Decoded, stored
-from kalends_datanode.scan.pruning import Pruner
-from kalends_datanode.scan.slices import Slices, share_a_slice
-from kalends_datanode.scan.sources import Source
-from kalends_datanode.storage.runs import Run
+from kalends_datanode.scan.aggregation.slices import Slices, share_a_slice
+from kalends_datanode.scan.pruning.pruner import Pruner
+from kalends_datanode.scan.reading.decoded import Decoded, stored
+from kalends_datanode.scan.reading.sources import ScanSource
+from kalends_datanode.storage.rows.runs import SortedRun
 
 MAX_SERIES = 16
 MAX_SOURCES = 8
 MAX_ROWS = 16_384
 
 
-class Stretch(NamedTuple):
+class SegmentRange(NamedTuple):
     """Consecutive segments of one chunk."""
 
-    source: Source
+    source: ScanSource
     series: int
     segments: range
     rows: range
@@ -49,7 +49,7 @@ def suits(fragment: Fragment, table: Table) -> bool:
     return is_one_range and not (has_more_to_skip or fragment.is_plain)
 
 
-def find(pruner: Pruner) -> list[Stretch] | None:
+def find(pruner: Pruner) -> list[SegmentRange] | None:
     """Ascending by series, then time. None if they are too many, overlap, or hold deleted rows."""
     kept, sources = pruner.kept_series, pruner.sources
     if kept is None or len(kept) > MAX_SERIES or len(sources) > MAX_SOURCES:
@@ -67,7 +67,7 @@ def find(pruner: Pruner) -> list[Stretch] | None:
     return None if overlap else found
 
 
-def could_be_summarised(stretch: Stretch, wanted: TimeRange, slices: Slices | None) -> bool:
+def could_be_summarised(stretch: SegmentRange, wanted: TimeRange, slices: Slices | None) -> bool:
     """Whether one of its segments lies wholly inside the range and one slice."""
     segments, part = stretch.source.segments(), slice(stretch.segments.start, stretch.segments.stop)
     return any(
@@ -77,8 +77,8 @@ def could_be_summarised(stretch: Stretch, wanted: TimeRange, slices: Slices | No
 
 
 def read(
-    stretches: Sequence[Stretch], wanted: TimeRange, fields: Sequence[str], max_rows: int
-) -> Run | Iterator[Run]:
+    stretches: Sequence[SegmentRange], wanted: TimeRange, fields: Sequence[str], max_rows: int
+) -> SortedRun | Iterator[SortedRun]:
     """One run if that is only a few rows of numbers to copy, and otherwise one for each band."""
     parts = _parts(stretches, wanted, fields)
     if sum(len(stretch.rows) for stretch in stretches) > max_rows:
@@ -92,7 +92,7 @@ def read(
 
 
 def _parts(
-    stretches: Sequence[Stretch], wanted: TimeRange, fields: Sequence[str]
+    stretches: Sequence[SegmentRange], wanted: TimeRange, fields: Sequence[str]
 ) -> Iterator[_Part]:
     for source, series, _, rows, _ in stretches:
         edges = range(rows.start - rows.start % source.band_rows, rows.stop, source.band_rows)
@@ -105,7 +105,7 @@ def _parts(
                 yield _Part(series, time[low:high], columns)
 
 
-def _as_run(parts: Sequence[_Part]) -> Run:
+def _as_run(parts: Sequence[_Part]) -> SortedRun:
     """With one chunk for each series, so that a bucket that spans two files has one state."""
     ends, end = {}, 0
     for part in parts:
@@ -115,10 +115,12 @@ def _as_run(parts: Sequence[_Part]) -> Run:
         time = np.concatenate([part.time for part in parts])
         fields = {name: np.concatenate([part.fields[name] for part in parts]) for name in fields}
     columns = {name: stored(values) for name, values in fields.items()}
-    return Run(np.array([*ends], np.int32), np.array([0, *ends.values()]), time, columns)
+    return SortedRun(np.array([*ends], np.int32), np.array([0, *ends.values()]), time, columns)
 
 
-def _stretches(source: Source, kept: Sequence[int], wanted: TimeRange) -> Iterator[Stretch]:
+def _stretches(
+    source: ScanSource, kept: Sequence[int], wanted: TimeRange
+) -> Iterator[SegmentRange]:
     if not (held := [series for series in kept if series in source.series]):
         return
     # Through a memoryview an item is a plain int, and bisecting does not let go of the GIL.
@@ -132,4 +134,4 @@ def _stretches(source: Source, kept: Sequence[int], wanted: TimeRange) -> Iterat
         high = bisect_right(firsts, wanted.last, low, high)
         if low < high:
             rows, times = range(bounds[low], bounds[high]), TimeRange(firsts[low], lasts[high - 1])
-            yield Stretch(source, series, range(low, high), rows, times)
+            yield SegmentRange(source, series, range(low, high), rows, times)

@@ -18,11 +18,22 @@ from pathlib import Path
 from kalends.errors import DataError
 from kalends.v1.replication_pb2 import Image, ImagePart
 from kalends.v1.storage_pb2 import FileEntry, LogRecord
+from kalends_common.calendar import Precision
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.clock import Clock
 from kalends_common.files import records
 from kalends_common.files.disk import TEMPORARY_SUFFIX, Bytes, Disk
 from kalends_common.limits import MIB
-from kalends_datanode.storage import log_files, logged_rows, manifest, series, shard_file
+from kalends_datanode.storage.index import series
+from kalends_datanode.storage.region import manifest
+from kalends_datanode.storage.region.flusher import Flusher
+from kalends_datanode.storage.region.store import RegionStore
+from kalends_datanode.storage.shard.reader import BLOCK_BYTES, SUFFIX
 from kalends_datanode.storage.store import OpenRegion
+from kalends_datanode.storage.wal import log_records
+from kalends_datanode.storage.wal.epochs import EpochHistory
+from kalends_datanode.storage.wal.log import read_payloads
+from kalends_datanode.storage.wal.quorum import LocalQuorum
 
 CHUNK_BYTES = MIB
 
@@ -39,10 +50,10 @@ class Digest:
     def add(self, data: Bytes) -> None:
         rest = memoryview(data)
         while rest:
-            used = self.size_bytes % shard_file.BLOCK_BYTES
+            used = self.size_bytes % BLOCK_BYTES
             part, rest = (
-                rest[: shard_file.BLOCK_BYTES - used],
-                rest[shard_file.BLOCK_BYTES - used :],
+                rest[: BLOCK_BYTES - used],
+                rest[BLOCK_BYTES - used :],
             )
             self._checksums.append(zlib.crc32(part, self._checksums.pop() if used else 0))
             self.size_bytes += len(part)
@@ -52,7 +63,7 @@ class Digest:
 
 
 @dataclass(frozen=True)
-class Source:
+class ImageFile:
     file: Image.File
     read: Callable[[], Iterable[bytes]]
 
@@ -63,7 +74,7 @@ class Source:
 
 def read(each: OpenRegion, *, whole: bool) -> Iterator[ImagePart]:
     """With `whole`, the log's uncommitted records too."""
-    with sources(each, whole=whole) as (offset, found):
+    with open_image(each, whole=whole) as (offset, found):
         files, version = [source.file for source in found], each.region.catalog.version
         yield ImagePart(image=Image(offset=offset, files=files, catalog_version=version))
         for source in found:
@@ -116,13 +127,13 @@ def staged_files(record: LogRecord, table_ids: Container[int]) -> list[Image.Fil
     """Those that the record names, but for a dropped table's."""
     return [
         _shard_file(part.table.id, entry)
-        for part in logged_rows.parts_of(record)
+        for part in log_records.parts_of(record)
         for entry in part.replace.files
         if part.table.id in table_ids
     ]
 
 
-def stored(folder: Path, listed: Image.File) -> Source:
+def immutable_file(folder: Path, listed: Image.File) -> ImageFile:
     """A file that never changes. It must be pinned while it is read."""
 
     def chunks() -> Iterator[bytes]:
@@ -136,11 +147,11 @@ def stored(folder: Path, listed: Image.File) -> Source:
         if digest.file(listed.name) != listed:
             raise records.damaged(path, "it fails its checksums")
 
-    return Source(listed, chunks)
+    return ImageFile(listed, chunks)
 
 
 @contextmanager
-def sources(each: OpenRegion, *, whole: bool) -> Iterator[tuple[int, list[Source]]]:
+def open_image(each: OpenRegion, *, whole: bool) -> Iterator[tuple[int, list[ImageFile]]]:
     """The image's offset and files, which can be read until the block ends."""
     region, folder = each.region, each.region.folder
     with region.pins.pinned(), ExitStack() as held:
@@ -157,7 +168,7 @@ def sources(each: OpenRegion, *, whole: bool) -> Iterator[tuple[int, list[Source
                 for file in region.log.files
                 if flushed.offset < file.start <= offset + 1
             ]
-        sources = [_in_memory(name, data) for name, data in small.items() if data]
+        files = [_in_memory(name, data) for name, data in small.items() if data]
         shards = [
             _shard_file(table.table.id, entry)
             for table in flushed.tables
@@ -166,13 +177,13 @@ def sources(each: OpenRegion, *, whole: bool) -> Iterator[tuple[int, list[Source
         ]
         for file, descriptor in logs:
             bounds, digest = file.bounds_through(offset), Digest()
-            for payload in log_files.payloads(file.path, descriptor, bounds):
+            for payload in read_payloads(file.path, descriptor, bounds):
                 shards += staged_files(LogRecord.FromString(bytes(payload)), tables)
             read = partial(_prefix, descriptor, bounds[-1])
             for data in read():
                 digest.add(data)
-            sources.append(Source(digest.file(file.path.name), read))
-        yield offset, [*sources, *(stored(folder, file) for file in shards)]
+            files.append(ImageFile(digest.file(file.path.name), read))
+        yield offset, [*files, *(immutable_file(folder, file) for file in shards)]
 
 
 @contextmanager
@@ -188,18 +199,34 @@ def _prefix(descriptor: int, size_bytes: int) -> Iterator[bytes]:
         yield os.pread(descriptor, min(CHUNK_BYTES, size_bytes - start), start)
 
 
-def _in_memory(name: str, data: bytes) -> Source:
+def _in_memory(name: str, data: bytes) -> ImageFile:
     digest = Digest()
     digest.add(data)
     starts = range(0, len(data), CHUNK_BYTES)
-    return Source(digest.file(name), lambda: (data[at : at + CHUNK_BYTES] for at in starts))
+    return ImageFile(digest.file(name), lambda: (data[at : at + CHUNK_BYTES] for at in starts))
 
 
 def _shard_file(table_id: int, entry: FileEntry) -> Image.File:
-    return _file(f"{table_id}/{entry.number}{shard_file.SUFFIX}", entry.size_bytes, entry.checksums)
+    return _file(f"{table_id}/{entry.number}{SUFFIX}", entry.size_bytes, entry.checksums)
 
 
 def _file(name: str, size_bytes: int, checksums: Sequence[int]) -> Image.File:
     packed = struct.pack(f"<{len(checksums)}I", *checksums)
     digest = hashlib.blake2b(packed, digest_size=16).digest()
     return Image.File(name=name, size_bytes=size_bytes, digest=digest)
+
+
+def adopt_foreign(
+    disk: Disk, folder: Path, catalog: Catalog, precision: Precision, clock: Clock, epoch: int
+) -> None:
+    """Flushes its log, and credits every offset to `epoch`: the old epochs mean nothing here."""
+    region = RegionStore(disk, folder, catalog, precision, clock, LocalQuorum())
+    flusher = Flusher(disk, region, lambda _: None)
+    try:
+        flusher.flush()
+    finally:
+        flusher.close()
+    stored = manifest.read(folder)
+    stored.catalog_version = catalog.version
+    stored.lineage[:] = EpochHistory().then(epoch, 1).through(stored.offset).numbers()
+    manifest.store(disk, folder, stored)

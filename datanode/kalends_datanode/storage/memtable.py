@@ -6,20 +6,28 @@ the writes. It is done outside the region's locks, and is kept for the next scan
 
 import operator
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from kalends_common.calendar import Precision
 from kalends_common.catalog.schema import Column, Table
 from kalends_common.plan.fragments import TimeRange
 from kalends_common.plan.ranges import clip, hull
-from kalends_datanode.storage import summaries
-from kalends_datanode.storage.deletions import Deletion, without
-from kalends_datanode.storage.runs import Batch, Piece, Run
-from kalends_datanode.storage.segments import GROUPS_PER_BAND, SPARE_CUTS, Segments, rows_per_group
-from kalends_datanode.storage.small_integers import narrowed
-from kalends_datanode.storage.sorting import arrange, shards_of
-from kalends_datanode.storage.summaries import Summary
+from kalends_datanode.storage.rows import summaries
+from kalends_datanode.storage.rows.deletions import Deletion, without
+from kalends_datanode.storage.rows.runs import Piece, SortedRun, WriteBatch, shrunk
+from kalends_datanode.storage.rows.segments import (
+    GROUPS_PER_STRIPE,
+    SPARE_CUTS,
+    Segments,
+    rows_per_group,
+)
+from kalends_datanode.storage.rows.sorting import shards_of, sort_by_shard
+from kalends_datanode.storage.rows.summaries import FieldSummary
 
 SMALL_PART_ROWS = 4_096
 """Sorting so few rows again costs less than reading them as a part of their own."""
@@ -31,29 +39,33 @@ _MANY_PIECES = 4
 """More than this are sorted together before a delete, so that the next has few to go through."""
 
 
+MIN_NARROWED_ROWS = 1_024
+_Narrow = NDArray[np.signedinteger]
+
+
 class IndexedRun:
     """A run with the index that it would have as a file."""
 
-    def __init__(self, run: Run, table: Table, precision: Precision) -> None:
+    def __init__(self, run: SortedRun, table: Table, precision: Precision) -> None:
         self.run = run
         self.shards = shards_of(run, table.shard_duration)
-        self.band_rows = rows_per_group(run) * GROUPS_PER_BAND
+        self.band_rows = rows_per_group(run) * GROUPS_PER_STRIPE
         self.segments = Segments.of(run, self.band_rows, precision, SPARE_CUTS)
-        self._summaries: dict[str, Summary] = {}
+        self._summaries: dict[str, FieldSummary] = {}
 
-    def summary(self, field: Column) -> Summary | None:
+    def summary(self, field: Column) -> FieldSummary | None:
         type_ = summaries.numpy_type(field.type)
         if type_ is None or not summaries.are_worthwhile(self.segments):
             return None
         if field.name not in self.run.fields:
-            return Summary.of_nulls(self.segments, type_)
+            return FieldSummary.of_nulls(self.segments, type_)
         if field.name not in self._summaries:
             values = self.run.fields[field.name]
-            self._summaries[field.name] = Summary.of(values, self.run.time, self.segments)
+            self._summaries[field.name] = FieldSummary.of(values, self.run.time, self.segments)
         return self._summaries[field.name]
 
 
-class Part:
+class MemtablePart:
     """Consecutive writes. Its rows never change, though their form does once they are sorted."""
 
     def __init__(self, pieces: Sequence[Piece], precision: Precision) -> None:
@@ -77,7 +89,7 @@ class Part:
     def runs(self, table: Table) -> list[IndexedRun]:
         with self._sorting:
             if self.sorted_runs is None:
-                self.pieces = runs = arrange(self.pieces, table)
+                self.pieces = runs = sort_by_shard(self.pieces, table)
                 self.sorted_runs = [IndexedRun(run, table, self.precision) for run in runs]
             return self.sorted_runs
 
@@ -87,18 +99,18 @@ class Memtable:
 
     def __init__(self, precision: Precision) -> None:
         self._precision = precision
-        self._parts: list[Part] = []
-        self._recent: list[Batch] = []
+        self._parts: list[MemtablePart] = []
+        self._recent: list[WriteBatch] = []
         self._recent_rows = 0
 
-    def append(self, batch: Batch) -> None:
+    def append(self, batch: WriteBatch) -> None:
         if self._recent_rows + len(batch) > MAX_PART_ROWS:
             self.parts()
         if len(batch):
             self._recent.append(narrowed(batch))
             self._recent_rows += len(batch)
 
-    def parts(self) -> tuple[Part, ...]:
+    def parts(self) -> tuple[MemtablePart, ...]:
         """All rows so far, oldest first. Small parts shrink geometrically, so there are few."""
         if self._recent:
             pieces: list[Piece] = [*self._recent]
@@ -106,7 +118,7 @@ class Memtable:
             while self._parts and _should_join(self._parts[-1].rows, rows):
                 older = self._parts.pop()
                 pieces, rows = [*older.pieces, *pieces], rows + older.rows
-            self._parts.append(Part(pieces, self._precision))
+            self._parts.append(MemtablePart(pieces, self._precision))
         return tuple(self._parts)
 
     def delete(self, deletions: Sequence[Deletion], table: Table) -> None:
@@ -119,14 +131,54 @@ def _should_join(older_rows: int, newer_rows: int) -> bool:
     return alike and older_rows + newer_rows <= MAX_PART_ROWS
 
 
-def _without(part: Part, deletions: Sequence[Deletion], table: Table) -> Part:
+def _without(part: MemtablePart, deletions: Sequence[Deletion], table: Table) -> MemtablePart:
     near = [each for each in deletions if clip(each.ranges, part.times)]
     if not near:
         return part
     before = part.pieces
     if len(before) > _MANY_PIECES:
-        before = arrange(before, table)
+        before = sort_by_shard(before, table)
     after = [without(piece, near) for piece in before]
     if before is part.pieces and all(map(operator.is_, before, after)):
         return part
-    return Part([piece for piece in after if len(piece)], part.precision)
+    return MemtablePart([piece for piece in after if len(piece)], part.precision)
+
+
+def narrowed(batch: WriteBatch) -> WriteBatch:
+    """The same rows. They are copied only if at least half of the fields shrink."""
+    if len(batch) < MIN_NARROWED_ROWS:
+        return batch
+    narrow = {name: _narrow(values) for name, values in batch.fields.items()}
+    if 2 * sum(values is not None for values in narrow.values()) < max(len(narrow), 1):
+        return batch
+    # The rest is copied too, or it would keep alive the one buffer in which it all arrived.
+    held = {
+        name: pa.concat_arrays([batch.fields[name]]) if values is None else values
+        for name, values in narrow.items()
+    }
+    return WriteBatch(batch.row_series, batch.time.copy(), _Widening(held))
+
+
+def _narrow(field: pa.Array) -> _Narrow | None:
+    if field.type != pa.int64() or field.null_count:
+        return None
+    values = shrunk(field.to_numpy())
+    return values if values.itemsize < 8 else None
+
+
+class _Widening(Mapping[str, pa.Array]):
+    def __init__(self, held: Mapping[str, pa.Array | _Narrow]) -> None:
+        self._held = held
+
+    def __getitem__(self, name: str) -> pa.Array:
+        values = self._held[name]
+        return pa.array(values.astype(np.int64)) if isinstance(values, np.ndarray) else values
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._held
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._held)
+
+    def __len__(self) -> int:
+        return len(self._held)

@@ -5,35 +5,75 @@ Requests come through `find`, `open` and `snapshots`, which let in only a primar
 
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from kalends.v1 import storage_pb2
 from kalends.v1.datanode_pb2 import TableVersion
 from kalends_common.catalog.catalog import Catalog, Database
 from kalends_common.clock import Clock
+from kalends_common.files import records
 from kalends_common.files.disk import Disk
 from kalends_common.files.records import DamagedError, damaged
 from kalends_common.logs import log
 from kalends_common.plan.ranges import Ranges
 from kalends_common.rpc import StaleCatalogError
-from kalends_datanode.storage import manifest
-from kalends_datanode.storage.flushing import Flusher
-from kalends_datanode.storage.pins import Pins
-from kalends_datanode.storage.quorum import Alone, Quorum
-from kalends_datanode.storage.recovery import was_dropped
-from kalends_datanode.storage.region import Region
-from kalends_datanode.storage.roster import Roster
-from kalends_datanode.storage.snapshots import Snapshot
+from kalends_datanode.storage.region import manifest
+from kalends_datanode.storage.region.flusher import Flusher
+from kalends_datanode.storage.region.pins import FilePins
+from kalends_datanode.storage.region.recovery import was_dropped
+from kalends_datanode.storage.region.store import RegionStore
+from kalends_datanode.storage.table.snapshots import TableSnapshot
+from kalends_datanode.storage.wal.quorum import LocalQuorum, Quorum
 
 _INCOMING, _OUTGOING = ".incoming", ".outgoing"
 
 
+_ROSTER_FORMAT = records.Format(b"KALROSTR", 1)
+
+
 @dataclass(frozen=True, eq=False)
 class OpenRegion:
-    region: Region
+    region: RegionStore
     flusher: Flusher
+
+
+class CreatedRegions:
+    def __init__(self, disk: Disk, path: Path) -> None:
+        self._disk = disk
+        self._path = path
+        self._ids: frozenset[int] = frozenset()
+        self._lock = threading.Lock()
+
+    def __contains__(self, region_id: int) -> bool:
+        return region_id in self._ids
+
+    def load(self) -> None:
+        if self._path.exists():
+            payloads = _ROSTER_FORMAT.read(self._path)
+            if len(payloads) != 1:
+                raise records.damaged(self._path, "it should hold one record")
+            # It may never have been synced, and is about to be acted on.
+            self._disk.sync_folder(self._path.parent)
+            self._ids = frozenset(storage_pb2.Roster.FromString(bytes(payloads[0])).region_ids)
+
+    def add(self, region_id: int, live: Collection[int]) -> None:
+        """Call this between making its folder and using it. Those not `live` are forgotten."""
+        with self._lock:
+            if region_id not in self._ids:
+                self._store(self._ids.intersection(live) | {region_id})
+
+    def remove(self, region_id: int) -> None:
+        with self._lock:
+            if region_id in self._ids:
+                self._store(self._ids - {region_id})
+
+    def _store(self, ids: frozenset[int]) -> None:
+        message = storage_pb2.Roster(region_ids=sorted(ids))
+        _ROSTER_FORMAT.write(self._disk, self._path, message.SerializeToString())
+        self._ids = ids
 
 
 class Store:
@@ -47,10 +87,10 @@ class Store:
     ) -> None:
         self.catalog = Catalog()
         self.clock = clock
-        self.quorum_of: Callable[[int], Quorum] = lambda _: Alone()
+        self.quorum_of: Callable[[int], Quorum] = lambda _: LocalQuorum()
         self._disk = disk
         self._folder = data_dir / "regions"
-        self._roster = Roster(disk, data_dir / "roster")
+        self._roster = CreatedRegions(disk, data_dir / "roster")
         self._node_name = node_name
         self._on_removed = on_removed
         self._databases: dict[int, Database] = {}
@@ -122,10 +162,10 @@ class Store:
 
     def snapshots(
         self, region_id: int, tables: Sequence[TableVersion], ranges: Ranges
-    ) -> AbstractContextManager[list[Snapshot]]:
+    ) -> AbstractContextManager[list[TableSnapshot]]:
         if found := self.find(region_id):
             return found.region.snapshots(tables, ranges)
-        return nullcontext([Snapshot() for _ in tables])
+        return nullcontext([TableSnapshot() for _ in tables])
 
     def replica(self, region_id: int) -> OpenRegion:
         """In whatever role. Creates the region if it is new."""
@@ -228,14 +268,16 @@ class Store:
             self.database_of(region_id)
             self._open.pop(region_id, None)
 
-    def _load(self, region_id: int, pins: Pins | None = None) -> OpenRegion:
+    def _load(self, region_id: int, pins: FilePins | None = None) -> OpenRegion:
         with self._following:
             catalog, database = self.catalog, self.database_of(region_id)
         folder = self._folder / str(region_id)
         if region_id in self._roster and not (folder / manifest.FILE_NAME).exists():
             raise damaged(folder / manifest.FILE_NAME, "it is missing")
         quorum = self.quorum_of(region_id)
-        region = Region(self._disk, folder, catalog, database.precision, self.clock, quorum, pins)
+        region = RegionStore(
+            self._disk, folder, catalog, database.precision, self.clock, quorum, pins
+        )
         found = OpenRegion(region, Flusher(self._disk, region, self._on_removed))
         try:
             self._roster.add(region_id, catalog.regions)

@@ -7,7 +7,7 @@ import pyarrow as pa
 from kalends_common.catalog.types import BIGINT
 from kalends_common.limits import KIB, Limits
 from kalends_common.plan.key_filters import Ack, KeyFilter, Outcome, Unregister, Update
-from kalends_datanode.filters.registry import ENTRY_BYTES, MAX_TOMBSTONES, Registry
+from kalends_datanode.filters.registry import ENTRY_BYTES, MAX_TOMBSTONES, FilterRegistry
 
 APPLIED, EARLY, STALE = Outcome.APPLIED, Outcome.EARLY, Outcome.STALE
 DROPPED, UNKNOWN = Outcome.DROPPED, Outcome.UNKNOWN
@@ -19,7 +19,7 @@ def update(epoch, query="q", filter_=1, size_bytes=8, is_final=False):
 
 
 def scanning(**limits):
-    registry = Registry(Limits(**limits))
+    registry = FilterRegistry(Limits(**limits))
     assert registry.attach("q", 1)
     return registry
 
@@ -54,7 +54,7 @@ def test_a_filter_is_known_by_its_query_and_its_id():
 
 
 def test_an_early_update_is_held_for_its_scan_and_for_that_scan_sent_again():
-    registry, early = Registry(Limits()), update(1, is_final=True)
+    registry, early = FilterRegistry(Limits()), update(1, is_final=True)
     assert registry.update(early, 0) == Ack(EARLY, 1)
     for _ in range(2):
         assert registry.attach("q", 1)
@@ -91,7 +91,7 @@ def test_nothing_revives_an_unregistered_filter():
 
 
 def test_the_end_of_a_query_may_overtake_all_its_updates():
-    registry = Registry(Limits())
+    registry = FilterRegistry(Limits())
     registry.unregister(Unregister("q"))
     assert registry.update(update(1), 0).outcome is STALE
     registry.heartbeat(["q"], 0)
@@ -120,7 +120,7 @@ def test_a_scan_may_wait_longer_than_the_ttl_for_its_first_update():
 
 
 def test_tombstones_are_bounded_and_what_outlasts_them_expires():
-    registry = Registry(Limits(filter_ttl_ms=100))
+    registry = FilterRegistry(Limits(filter_ttl_ms=100))
     for number in range(MAX_TOMBSTONES + 1):
         registry.unregister(Unregister(str(number)))
     assert registry.update(update(1, query="1"), 0).outcome is STALE
@@ -160,7 +160,7 @@ def test_any_order_of_events_keeps_the_budget_and_ends_empty():
     limits = Limits(max_node_filter_bytes=12 * KIB, max_query_filters=3, filter_ttl_ms=40)
     keys = [(query, filter_) for query in "abcdefgh" for filter_ in range(4)]
     for seed in range(30):
-        random, registry, scans, ended = Random(seed), Registry(limits), [], set()
+        random, registry, scans, ended = Random(seed), FilterRegistry(limits), [], set()
         for now_ms in range(150):
             query, filter_ = key = random.choice(keys)
             match random.choices(["attach", "detach", "update", "end"], [4, 3, 8, 1])[0]:

@@ -1,6 +1,7 @@
 import pytest
 
-from kalends_datanode.replication import driver, leases, links, primary
+from kalends_datanode.replication import driver, links
+from kalends_datanode.replication.protocol import leases, primary
 from tests.datanode.replication.group import Group
 
 
@@ -8,7 +9,7 @@ from tests.datanode.replication.group import Group
 def hurried(monkeypatch):
     """Short waits, and no backup dropped merely because the machine is slow."""
     monkeypatch.setattr(leases, "LEASE_MS", 600)
-    monkeypatch.setattr(links, "BEAT_S", 0.05)
+    monkeypatch.setattr(links, "RENEW_INTERVAL_S", 0.05)
     monkeypatch.setattr(driver, "TICK_S", 0.05)
     monkeypatch.setattr(primary, "REJOIN_MS", 0)
     monkeypatch.setattr(primary, "STALL_MS", 600_000)

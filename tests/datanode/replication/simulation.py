@@ -15,10 +15,15 @@ from dataclasses import replace
 from functools import partial
 
 from kalends_common.catalog.catalog import Catalog, Database, Node, Region, Role
-from kalends_datanode.replication.backup import Copy, Cut, Protest, Take
-from kalends_datanode.replication.core import Core
-from kalends_datanode.replication.messages import Receipt, Standing
-from kalends_datanode.storage.lineage import Lineage, Position
+from kalends_datanode.replication.protocol.core import ReplicationCore
+from kalends_datanode.replication.protocol.follower import (
+    AppendRecords,
+    CopyImage,
+    ReportLostRecords,
+    TruncateLog,
+)
+from kalends_datanode.replication.protocol.messages import AppendResponse, FollowerStatus
+from kalends_datanode.storage.wal.epochs import EpochHistory, LogPosition
 
 NAMES = "abcd"
 NODES = {name: Node(name, Role.DATANODE, name, "", "", 1) for name in NAMES}
@@ -45,7 +50,7 @@ class Process:
         """Each record is an epoch and a value."""
         self.synced = len(self.log)
         self.committed = 0
-        self.core = Core(name)
+        self.core = ReplicationCore(name)
         self.paused_until_ms = 0
         self.waiting = []
         self.calling = set()
@@ -98,10 +103,10 @@ class Process:
         self.later(700, partial(answer, None))
 
     def position(self):
-        lineage = Lineage()
+        lineage = EpochHistory()
         for offset, (epoch, _) in enumerate(self.log, 1):
             lineage = lineage.then(epoch, offset)
-        return Position(len(self.log), self.committed, lineage)
+        return LogPosition(len(self.log), self.committed, lineage)
 
     def fetch(self):
         for delay_ms in self.world.deliveries("config", self.name):
@@ -192,28 +197,30 @@ class Process:
 
         def answered(receipt):
             self.calling.remove(peer)
-            self.core.receive(peer, primary, shipment, receipt or Receipt(Standing.BUSY), self.now)
+            self.core.receive(
+                peer, primary, shipment, receipt or AppendResponse(FollowerStatus.BUSY), self.now
+            )
 
         self.calling.add(peer)
         self.call(peer, lambda other: other.accept(self, shipment, records), answered)
 
     def accept(self, sender, shipment, records):
         match self.core.accept(shipment, self.position()):
-            case Take():
+            case AppendRecords():
                 self.log += records[len(self.log) + 1 - shipment.first :]
                 self.synced = len(self.log)
                 self.commit(min(shipment.committed, self.synced))
                 version = self.core.backups[REGION].region.version
-                return Receipt(Standing.MATCHED, self.synced, version)
-            case Cut(offset):
+                return AppendResponse(FollowerStatus.MATCHED, self.synced, version)
+            case TruncateLog(offset):
                 del self.log[offset:]
                 self.synced = offset
-            case Copy():
+            case CopyImage():
                 self.copy(sender, shipment.epoch)
-                return Receipt(Standing.LACKING)
-            case Protest():
-                return Receipt(Standing.AHEAD)
-        return Receipt(Standing.BUSY)
+                return AppendResponse(FollowerStatus.LACKING)
+            case ReportLostRecords():
+                return AppendResponse(FollowerStatus.AHEAD)
+        return AppendResponse(FollowerStatus.BUSY)
 
     def copy(self, sender, epoch):
         source = sender.primary

@@ -7,7 +7,7 @@ import pytest
 
 from kalends.errors import LimitError, OutcomeUnknownError
 from kalends_common.rpc import StaleCatalogError
-from kalends_datanode.storage import log
+from kalends_datanode.storage.wal import log
 from tests.cluster.harness import wait_for
 from tests.datanode.replication.group import Group, writing
 

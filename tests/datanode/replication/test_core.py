@@ -5,12 +5,25 @@ from dataclasses import replace
 import pytest
 
 from kalends_common.catalog.catalog import Catalog, Database, Node, Region, Role
-from kalends_datanode.replication.backup import Backup, Copy, Cut, Protest, Refuse, Take
-from kalends_datanode.replication.core import Core
-from kalends_datanode.replication.leases import LEASE_MS, SILENCE_MS
-from kalends_datanode.replication.messages import Beat, Grant, Receipt, Shipment, Standing
-from kalends_datanode.replication.primary import STALL_MS, Hindrance
-from kalends_datanode.storage.lineage import Lineage, Position
+from kalends_datanode.replication.protocol.core import ReplicationCore
+from kalends_datanode.replication.protocol.follower import (
+    AppendRecords,
+    CopyImage,
+    Follower,
+    RejectAppend,
+    ReportLostRecords,
+    TruncateLog,
+)
+from kalends_datanode.replication.protocol.leases import LEASE_MS, SILENCE_MS
+from kalends_datanode.replication.protocol.messages import (
+    AppendRequest,
+    AppendResponse,
+    FollowerStatus,
+    LeaseGrant,
+    LeaseRequest,
+)
+from kalends_datanode.replication.protocol.primary import STALL_MS, RefusalReason
+from kalends_datanode.storage.wal.epochs import EpochHistory, LogPosition
 
 REGION = Region(1, "a", 1, frozenset("abc"), frozenset("ab"), version=1)
 
@@ -24,7 +37,7 @@ class Script:
     """The datanode `a`."""
 
     def __init__(self, region=REGION):
-        self.core, self.now_ms = Core("a"), 0
+        self.core, self.now_ms = ReplicationCore("a"), 0
         self.follow(region)
         self.hear("bc", version=1)
 
@@ -34,21 +47,21 @@ class Script:
 
     def follow(self, region):
         if self.core.follow(catalog(region), self.now_ms) and region.primary == "a":
-            self.core.open(self.primary, Position(), self.now_ms)
+            self.core.open(self.primary, LogPosition(), self.now_ms)
 
     def hear(self, peers, version=1, **epochs):
         for peer in peers:
-            self.core.granted(peer, Grant(version, **epochs), self.now_ms, self.now_ms)
+            self.core.granted(peer, LeaseGrant(version, **epochs), self.now_ms, self.now_ms)
 
     def write(self):
         self.core.appended(self.primary, self.primary.end + 1)
         self.core.synced(self.primary, self.primary.end, self.now_ms)
 
-    def deliver(self, peers, version=1, standing=Standing.MATCHED):
+    def deliver(self, peers, version=1, standing=FollowerStatus.MATCHED):
         self.core.tick(self.now_ms)
         for peer in peers:
             for primary, shipment in self.core.shipments(peer, self.now_ms):
-                receipt = Receipt(standing, primary.end, version)
+                receipt = AppendResponse(standing, primary.end, version)
                 self.core.receive(peer, primary, shipment, receipt, self.now_ms)
 
     def proposed(self):
@@ -65,7 +78,7 @@ def test_a_proposed_backup_is_waited_for_until_the_proposal_can_no_longer_land()
     a.write()
     a.deliver("b")
     assert a.primary.committed == 0
-    assert a.primary.hindrance(a.now_ms, to_write=False) is Hindrance.NO_LEASE
+    assert a.primary.hindrance(a.now_ms, to_write=False) is RefusalReason.NO_LEASE
     assert a.proposed() == ["ab"]
     a.follow(replace(REGION, version=2))
     assert a.primary.committed == 1
@@ -84,7 +97,7 @@ def test_a_backup_that_answers_and_takes_nothing_is_dropped_only_if_a_majority_r
     a = Script(replace(REGION, in_sync=frozenset("abc")))
     a.deliver("bc")
     a.write()
-    a.deliver("bc", standing=Standing.BUSY)
+    a.deliver("bc", standing=FollowerStatus.BUSY)
     a.now_ms += STALL_MS + 1
     a.hear("bc")
     assert a.proposed() == []
@@ -98,7 +111,7 @@ def test_a_new_primary_waits_out_its_grant_unless_the_holder_has_seen_the_new_ep
 ):
     a = Script(replace(REGION, primary="b"))
     a.now_ms = 10_000
-    a.core.grant(Beat("b", 1), a.now_ms)
+    a.core.grant(LeaseRequest("b", 1), a.now_ms)
     a.follow(replace(REGION, epoch=2, version=2))
     a.now_ms += LEASE_MS - 1
     a.hear("b", version=1 + has_stepped_down)
@@ -110,24 +123,27 @@ def test_an_epoch_that_a_peer_has_told_of_deposes_the_primary_of_a_catalog_that_
     a = Script(replace(REGION, primary="b"))
     a.hear("b", version=3, epochs={1: 3})
     a.follow(replace(REGION, epoch=2, version=2))
-    assert a.primary.hindrance(a.now_ms, to_write=False) is Hindrance.DEPOSED
+    assert a.primary.hindrance(a.now_ms, to_write=False) is RefusalReason.DEPOSED
 
 
 @pytest.mark.parametrize(
     ("own", "end", "committed", "step"),
     [
-        ([], 0, 0, Take()),
-        ([1, 1], 4, 0, Take()),
-        ([1, 1], 7, 5, Cut(5)),
-        ([1, 1], 7, 6, Protest()),
-        ([1, 1, 2, 4], 7, 0, Cut(3)),
-        ([1, 1, 3, 6], 12, 0, Cut(8)),
-        ([1, 1, 3, 6, 5, 9], 99, 0, Take()),
-        ([4, 7], 9, 6, Copy()),
+        ([], 0, 0, AppendRecords()),
+        ([1, 1], 4, 0, AppendRecords()),
+        ([1, 1], 7, 5, TruncateLog(5)),
+        ([1, 1], 7, 6, ReportLostRecords()),
+        ([1, 1, 2, 4], 7, 0, TruncateLog(3)),
+        ([1, 1, 3, 6], 12, 0, TruncateLog(8)),
+        ([1, 1, 3, 6, 5, 9], 99, 0, AppendRecords()),
+        ([4, 7], 9, 6, CopyImage()),
     ],
 )
 def test_a_probe_cuts_a_log_where_its_lineage_leaves_the_primarys(own, end, committed, step):
-    backup = Backup("b", replace(REGION, epoch=5))
-    log = Position(end, committed, Lineage.of(own))
-    assert backup.receive(Shipment(1, 5, first=end + 1), log) == Refuse()
-    assert backup.receive(Shipment(1, 5, lineage=Lineage.of([1, 1, 3, 6, 5, 9])), log) == step
+    backup = Follower("b", replace(REGION, epoch=5))
+    log = LogPosition(end, committed, EpochHistory.of(own))
+    assert backup.receive(AppendRequest(1, 5, first=end + 1), log) == RejectAppend()
+    assert (
+        backup.receive(AppendRequest(1, 5, lineage=EpochHistory.of([1, 1, 3, 6, 5, 9])), log)
+        == step
+    )

@@ -12,7 +12,8 @@ from kalends_common.calendar import Duration
 from kalends_common.catalog.schema import Retention
 from kalends_common.plan.fragments import ALL_TIME
 from kalends_common.rpc import StaleCatalogError
-from kalends_datanode.replication import leading, leases, primary
+from kalends_datanode.replication import quorum
+from kalends_datanode.replication.protocol import leases, primary
 from tests.cluster.harness import wait_for
 from tests.datanode.replication.group import Group, reading, writing
 from tests.datanode.rig import (
@@ -124,7 +125,7 @@ def test_a_fence_fails_for_as_long_as_a_commit_in_its_region_may_yet_land(group,
     backup = group.running["b"].node.replication
     backup.is_started = False
     with monkeypatch.context() as patch:
-        patch.setattr(leading, "COMMIT_PATIENCE_MS", 0)
+        patch.setattr(quorum, "COMMIT_TIMEOUT_MS", 0)
         requests = replace_requests(ROLLUP, [(0, 9)], [(2, "a", 2)])
         with pytest.raises(OutcomeUnknownError):
             group.insist(lambda stubs: stubs.derived.Commit(requests))
@@ -234,7 +235,7 @@ def test_with_no_config_nodes_a_region_serves_until_an_in_sync_replica_is_lost(g
 
 def test_a_primary_that_reaches_neither_backup_hands_over(group, monkeypatch):
     monkeypatch.setattr(leases, "SILENCE_MS", 700)
-    monkeypatch.setattr(primary, "STRANDED_MS", 0)
+    monkeypatch.setattr(primary, "ISOLATED_MS", 0)
     group.write([(1, "a", 1)])
     group.cut |= {frozenset("ab"), frozenset("ac")}
     group.wait_until_in_sync("bc")

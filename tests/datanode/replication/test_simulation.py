@@ -2,10 +2,10 @@
 
 import pytest
 
-from kalends_datanode.replication import backup
-from kalends_datanode.replication.leases import Leases
-from kalends_datanode.replication.primary import Primary
-from kalends_datanode.storage.lineage import Lineage
+from kalends_datanode.replication.protocol import follower
+from kalends_datanode.replication.protocol.leases import Leases
+from kalends_datanode.replication.protocol.primary import Primary
+from kalends_datanode.storage.wal.epochs import EpochHistory
 from tests.datanode.replication.simulation import BrokenPromiseError, simulate
 
 
@@ -16,11 +16,13 @@ def test_no_acknowledged_write_is_lost_no_read_is_stale_and_every_replica_catche
 @pytest.mark.parametrize(
     ("owner", "name", "stand_in", "broken"),
     [
-        pytest.param(backup, "is_fenced", lambda *_: False, "lost", id="fencing"),
+        pytest.param(follower, "is_fenced", lambda *_: False, "lost", id="fencing"),
         pytest.param(Leases, "holds", lambda *_: True, "stale", id="the lease"),
         pytest.param(Leases, "is_over", lambda *_: True, "stale", id="waiting the lease out"),
         pytest.param(Primary, "depose", lambda *_: None, "stale", id="stepping down"),
-        pytest.param(Lineage, "shared_with", lambda _, __, end: end, "lost", id="cutting tails"),
+        pytest.param(
+            EpochHistory, "shared_with", lambda _, __, end: end, "lost", id="cutting tails"
+        ),
     ],
 )
 def test_it_fails_without(monkeypatch, owner, name, stand_in, broken):

@@ -18,8 +18,9 @@ from kalends_common.plan.fragments import (
     PartialAggregate,
     TimeRange,
 )
-from kalends_datanode.scan import cadence, reductions
-from kalends_datanode.storage import segments
+from kalends_datanode.scan import evenly_spaced
+from kalends_datanode.scan.aggregation import reductions
+from kalends_datanode.storage.rows import segments
 from tests.datanode.rig import METER, Rig
 
 KWH = Ref("kwh", BIGINT)
@@ -44,11 +45,11 @@ def readings(pick, site):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_aggregates_are_those_of_a_scan_that_reads_every_time(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(cadence, "MIN_ROWS", 0)
+    monkeypatch.setattr(evenly_spaced, "MIN_ROWS", 0)
     monkeypatch.setattr(segments, "MAX_GROUP_ROWS", 50)
     monkeypatch.setattr(segments, "MAX_SEGMENT_ROWS", 20)
-    pick, lots, read = random.Random(seed), [], cadence.read
-    monkeypatch.setattr(cadence, "read", lambda *given: lots.append(given) or read(*given))
+    pick, lots, read = random.Random(seed), [], evenly_spaced.read
+    monkeypatch.setattr(evenly_spaced, "read", lambda *given: lots.append(given) or read(*given))
     with Rig(tmp_path, TABLE) as rig:
         rig.write([row for site in "abcd" for row in readings(pick, site)])
         rig.flush()

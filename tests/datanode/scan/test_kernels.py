@@ -11,10 +11,10 @@ import pytest
 from kalends.errors import OutOfRangeError
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS
 from kalends_common.plan.fragments import FixedSlices, ListedSlices
-from kalends_datanode.scan import slices
-from kalends_datanode.scan.sums import exact_sums
-from kalends_datanode.storage import sorting
-from kalends_datanode.storage.runs import Batch
+from kalends_datanode.scan.aggregation import slices
+from kalends_datanode.scan.aggregation.reductions import exact_sums
+from kalends_datanode.storage.rows import sorting
+from kalends_datanode.storage.rows.runs import WriteBatch
 from tests.datanode.rig import METER
 
 WIDE = pa.decimal128(38, 0)
@@ -69,7 +69,7 @@ def test_searching_for_edges_finds_those_that_numbering_every_row_does(base):
         series = pick.integers(0, 5, 4_000, dtype=np.int32)
         offsets = pick.integers(0, 10**4, 4_000, endpoint=True)
         offsets[(offsets > 3_000) & (offsets < 6_000)] = 0
-        run = sorting.merge([Batch(series, base + offsets, {})], METER)
+        run = sorting.merge([WriteBatch(series, base + offsets, {})], METER)
         starts = np.unique(np.append(base + pick.integers(0, 10**4, 9), MIN_TICKS))
         fixed = FixedSlices(
             int(pick.integers(MIN_TICKS, MAX_TICKS)), int(pick.integers(700, 10**4))
@@ -82,6 +82,6 @@ def test_searching_for_edges_finds_those_that_numbering_every_row_does(base):
 
 def test_a_chunk_may_reach_from_the_first_instant_to_the_last():
     time = np.array([MIN_TICKS, 0, MAX_TICKS])
-    run = sorting.merge([Batch(np.zeros(3, np.int32), time, {})], METER)
+    run = sorting.merge([WriteBatch(np.zeros(3, np.int32), time, {})], METER)
     assert slices.cut_by_search(run, FixedSlices(0, 1)) is None
     assert slices.cut(run, FixedSlices(MAX_TICKS, 1))[1].tolist() == time.tolist()

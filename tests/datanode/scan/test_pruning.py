@@ -20,8 +20,10 @@ from kalends_common.plan.fragments import (
 )
 from kalends_common.plan.key_filters import KeyFilter
 from kalends_common.plan.key_filters.ordinals import ordinals_of
-from kalends_datanode.scan import region_scan
-from kalends_datanode.storage import matching, memtable, segments
+from kalends_datanode.scan import pipeline
+from kalends_datanode.storage import memtable
+from kalends_datanode.storage.index import matching
+from kalends_datanode.storage.rows import segments
 from tests.datanode.rig import METER, REGION, REGIONS, Rig, rows_in, site_is
 
 TIME, SITE, KWH = Ref("time", TIMESTAMP), Ref("site", STRING), Ref("kwh", BIGINT)
@@ -160,7 +162,7 @@ def test_a_dynamic_filter_skips_files_and_segments(rig, key, value, files, segme
 
 def test_an_update_reaches_a_scan_that_is_inside_a_file(tmp_path, monkeypatch):
     monkeypatch.setattr(segments, "MAX_GROUP_ROWS", 250)
-    monkeypatch.setattr(region_scan, "SMALL_RUN_ROWS", 1)
+    monkeypatch.setattr(pipeline, "SMALL_RUN_ROWS", 1)
     with Rig(tmp_path, TABLE) as rig:
         rig.write([(time, site, 1) for site in "abcd" for time in range(1_000)], region=REGION)
         rig.flush()

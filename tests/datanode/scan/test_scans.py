@@ -13,7 +13,7 @@ from kalends_common.plan.fragments import (
     PartialAggregate,
     TimeRange,
 )
-from kalends_datanode.storage import sorting
+from kalends_datanode.storage.rows import sorting
 from tests.datanode import rig as rigs
 from tests.datanode.rig import METER, REGIONS, Rig, site_is
 

@@ -19,7 +19,7 @@ from kalends_common.plan.fragments import (
     TimeRange,
 )
 from kalends_datanode.scan import seeking
-from kalends_datanode.storage import segments
+from kalends_datanode.storage.rows import segments
 from tests.datanode.rig import METER, Rig, rows_in, site_is
 
 SPAN = 3_000

@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 
 from kalends.errors import Error
-from kalends_datanode.storage import compaction
+from kalends_datanode.storage.table import compaction
 from tests.crashable_disk import CrashableDisk, CrashError
 from tests.datanode.rig import METER, REGION, ROLLUP, Rig, site_is
 

@@ -132,7 +132,7 @@ def test_a_damaged_region_does_not_stop_the_others(stored):
 def test_an_index_of_a_newer_version_is_incompatible(rig, monkeypatch):
     rig.write(ROWS)
     with monkeypatch.context() as newer:
-        newer.setattr("kalends_datanode.storage.shard_writer.INDEX_VERSION", 2)
+        newer.setattr("kalends_datanode.storage.shard.writer.INDEX_VERSION", 2)
         rig.flush()
     with pytest.raises(IncompatibleError, match=r"1\.parquet"):
         rig.rows()

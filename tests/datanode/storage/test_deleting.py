@@ -12,8 +12,9 @@ from kalends_common.calendar import Duration
 from kalends_common.catalog.schema import Retention
 from kalends_common.catalog.types import BIGINT, BOOLEAN
 from kalends_common.plan.expressions import Call, Literal, Ref
-from kalends_datanode.storage import compaction, segments
-from kalends_datanode.storage.upkeep import EXPIRY_MS, MAX_UNFLUSHED_DELETES
+from kalends_datanode.storage.maintenance import EXPIRY_MS, MAX_UNFLUSHED_DELETES
+from kalends_datanode.storage.rows import segments
+from kalends_datanode.storage.table import compaction
 from tests.datanode import rig as rigs
 from tests.datanode.rig import METER, REGIONS, ROLLUP, Rig, site_is
 

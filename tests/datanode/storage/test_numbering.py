@@ -3,13 +3,13 @@ from random import Random
 
 import pytest
 
-from kalends_datanode.storage.numbering import Numbering
+from kalends_datanode.storage.index.numbering import KeyNumbering
 
 
 @pytest.mark.parametrize("hashes", [1, 50, 2**32])
 def test_keys_are_numbered_as_a_dict_would_however_their_hashes_collide(hashes):
     random, plain = Random(hashes), {}
-    numbering = Numbering(lambda key: zlib.crc32(key) % hashes, min_recent=7)
+    numbering = KeyNumbering(lambda key: zlib.crc32(key) % hashes, min_recent=7)
     for _ in range(200):
         keys = [b"k" * random.randrange(2) + b"%d" % random.randrange(400) for _ in range(12)]
         assert numbering.find(keys).tolist() == [plain.get(key, -1) for key in keys]

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from kalends_datanode.storage.parquet import delta_pages, thrift
-from kalends_datanode.storage.parquet.repacking import repacked
+from kalends_datanode.storage.shard.parquet import delta_pages, thrift
+from kalends_datanode.storage.shard.parquet.repacking import repacked
 
 INT64 = np.iinfo(np.int64)
 
@@ -82,5 +82,8 @@ def test_a_footer_is_written_back_byte_for_byte():
     plain = written_by_arrow(table, 5)
     footer = plain[-8 - int.from_bytes(plain[-8:-4], "little") : -8]
     assert thrift.encode(thrift.decode(footer)) == footer
-    far_apart = {1: thrift.Field(thrift.Kind.TRUE, None), 40: thrift.Field(thrift.Kind.I64, -1)}
+    far_apart = {
+        1: thrift.ThriftField(thrift.WireType.TRUE, None),
+        40: thrift.ThriftField(thrift.WireType.I64, -1),
+    }
     assert thrift.decode(thrift.encode(far_apart)) == far_apart

@@ -9,8 +9,9 @@ import pytest
 from kalends_common.calendar import Precision
 from kalends_common.catalog.schema import Column, Table
 from kalends_common.catalog.types import BIGINT, DOUBLE, STRING, TIMESTAMP, decimal
-from kalends_datanode.storage import shard_writer, sorting
-from kalends_datanode.storage.runs import Batch
+from kalends_datanode.storage.rows import sorting
+from kalends_datanode.storage.rows.runs import WriteBatch
+from kalends_datanode.storage.shard.writer import encode_shard_file
 from tests.datanode.rig import METER, Rig, catalog_of
 
 SECOND = 10**9
@@ -49,8 +50,10 @@ def test_a_random_walk_is_stored_in_few_bytes_a_value(type_, shape, max_bytes):
     series = np.tile(np.arange(sites, dtype=np.int32), times)
     time = np.arange(times).repeat(sites) * 10 * SECOND
     table, tags = table_of(type_), {"site": pa.array([f"site {n}" for n in range(sites)])}
-    (run,) = sorting.arrange([Batch(series, time, {"value": pa.array(shape(walk))})], table)
-    data, _ = shard_writer.encode(run, tags, table, Precision.NS, is_ordered=True)
+    (run,) = sorting.sort_by_shard(
+        [WriteBatch(series, time, {"value": pa.array(shape(walk))})], table
+    )
+    data, _ = encode_shard_file(run, tags, table, Precision.NS, is_ordered=True)
     assert len(data) / len(walk) < max_bytes
 
 

@@ -7,14 +7,14 @@ import pytest
 
 from kalends.errors import InternalError
 from kalends_datanode.storage import images
-from kalends_datanode.storage.quorum import Alone
+from kalends_datanode.storage.wal.quorum import LocalQuorum
 from tests.crashable_disk import CrashableDisk, CrashError
 from tests.datanode.rig import REGION, Rig
 
 ROWS = [(time, f"site {time}", time) for time in range(4)]
 
 
-class Uncommitted(Alone):
+class Uncommitted(LocalQuorum):
     def committed(self, log, awaited):
         return 1
 

@@ -6,8 +6,8 @@ import pytest
 from kalends.errors import BusyError
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.rpc import StaleCatalogError
-from kalends_datanode.storage.upkeep import MAX_AGE_MS, Upkeep
-from kalends_datanode.storage.writing import Writer
+from kalends_datanode.storage.maintenance import MAX_AGE_MS, Maintenance
+from kalends_datanode.storage.writes import RegionWriter
 from tests.datanode.rig import METER, REGION, ROLLUP, Rig, catalog_of, rows_in, write_request
 
 SMALL_MEMORY = 400_000
@@ -41,8 +41,8 @@ def test_writers_are_refused_while_flushing_lags_and_resume_after_it(tmp_path):
 
 def test_scans_see_a_growing_prefix_while_writers_are_slowed_by_background_flushes(tmp_path):
     with Rig(tmp_path, memory_bytes=SMALL_MEMORY) as rig, ThreadPoolExecutor(4) as threads:
-        upkeep, done = Upkeep(rig.store, rig.limits, patience_s=120), threading.Event()
-        writer = Writer(rig.store, upkeep, rig.limits)
+        upkeep, done = Maintenance(rig.store, rig.limits, patience_s=120), threading.Event()
+        writer = RegionWriter(rig.store, upkeep, rig.limits)
 
         def write(site):
             for start in range(0, 2_000, 100):

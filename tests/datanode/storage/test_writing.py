@@ -18,8 +18,8 @@ from kalends_common.catalog.schema import Column, Table
 from kalends_common.catalog.types import BIGINT, STRING
 from kalends_common.derived import ledger
 from kalends_common.writes.rows import Rows
-from kalends_datanode.storage import compaction
-from kalends_datanode.storage.request_ids import REMEMBER_MS, Encoded, RequestIds
+from kalends_datanode.storage.region.request_ids import REMEMBER_MS, EncodedRequestIds, RequestIds
+from kalends_datanode.storage.table import compaction
 from tests.datanode.rig import (
     METER,
     REGION,
@@ -70,7 +70,7 @@ def test_series_that_come_again_have_the_numbers_of_the_table_that_they_come_to(
 
 
 def test_request_ids_at_their_limit_refuse_a_new_one_rather_than_forget_an_old():
-    requests = RequestIds(Encoded(), capacity=2)
+    requests = RequestIds(EncodedRequestIds(), capacity=2)
     requests.learn(LogRecord(write={"request_digest": b"a"}), 0)
     requests.learn(LogRecord(write={"request_digest": b"b"}), 5)
     assert requests.is_repeat(b"a", 10)

@@ -16,7 +16,7 @@ from kalends_common.limits import Limits
 from kalends_common.plan.expressions import Ref
 from kalends_common.plan.fragments import DynamicFilter
 from kalends_common.plan.key_filters import FilterKind, KeyFilter, Threshold, Update
-from kalends_datanode.filters import Filters
+from kalends_datanode.filters import FilterService
 from kalends_frontend.filters import Publisher, Report
 from tests.cluster.filter_relay import FilterRelay, Gate, updates_in
 from tests.cluster.harness import wait_for
@@ -32,7 +32,7 @@ def start():
 
         def datanode(limits):
             server = rpc.Server("127.0.0.1:0")
-            filters = Filters(server, limits)
+            filters = FilterService(server, limits)
             server.start()
             filters.start()
             stack.callback(server.stop, 0)

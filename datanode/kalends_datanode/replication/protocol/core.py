@@ -1,0 +1,213 @@
+"""One datanode's part in every region. A pure core: no clock, lock, socket or disk is inside.
+
+`docs/replication.md` says why the protocol is safe.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from kalends_common.catalog.catalog import Catalog, Role
+from kalends_datanode.replication.protocol.follower import Follower, FollowerAction, RejectAppend
+from kalends_datanode.replication.protocol.leases import Leases
+from kalends_datanode.replication.protocol.messages import (
+    AppendRequest,
+    AppendResponse,
+    FollowerStatus,
+    InSyncProposal,
+    LeaseGrant,
+    LeaseRequest,
+)
+from kalends_datanode.replication.protocol.primary import Primary
+from kalends_datanode.storage.wal.epochs import LogPosition
+
+FIRST_EPOCH = 1
+RESIGNATION_INTERVAL_MS = 30_000
+"""A primary that cannot write resigns no more often: its successor's disk may be full too."""
+
+
+class ReplicationCore:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.peers: list[str] = []
+        self.primaries: dict[int, Primary] = {}
+        self.backups: dict[int, Follower] = {}
+        self.damaged: set[int] = set()
+        self.dead: Collection[str] = ()
+        """The datanodes that the config nodes do not hear either."""
+        self.catalog = Catalog()
+        self._leases = Leases()
+        self._rumour = LeaseGrant(0)
+        """The newest epochs that a peer has told of. The next catalog may be older still."""
+        self._due: defaultdict[str, set[int]] = defaultdict(set)
+        self._damaged_at: dict[str, Collection[int]] = {}
+        self._next_resignation_ms: dict[int, int] = {}
+
+    def follow(self, catalog: Catalog, now_ms: int) -> list[int]:
+        """Gives the regions in which this node's role or epoch has changed."""
+        if catalog.version <= self.catalog.version:
+            return []
+        self.catalog = catalog
+        nodes = [node for node in catalog.nodes.values() if node.role.plays(Role.DATANODE)]
+        self.peers = [node.name for node in nodes if node.name != self.name]
+        holders = {name for region in catalog.regions.values() for name in region.replicas}
+        self._leases.meet(sorted({*self.peers, *holders} - {self.name}), now_ms)
+        draining = {node.name for node in nodes if node.is_draining}
+        wait = self._leases.wait(catalog.version)
+        before, primaries, backups = self._roles(), self.primaries, self.backups
+        self.primaries, self.backups = {}, {}
+        for database in catalog.databases.values():
+            for region in database.regions:
+                if region.primary == self.name:
+                    primary = primaries.get(region.id)
+                    if primary is None or primary.region.epoch != region.epoch:
+                        owed = None if region.epoch == FIRST_EPOCH else wait
+                        primary = Primary(region, database.majority, self._leases, owed)
+                    primary.follow(region, draining, now_ms)
+                    self.primaries[region.id] = primary
+                    self._schedule(primary, with_news=True)
+                elif self.name in region.replicas:
+                    backup = backups.get(region.id)
+                    if backup is None or backup.region.epoch != region.epoch:
+                        backup = Follower(self.name, region)
+                    backup.region = region
+                    self.backups[region.id] = backup
+        for region_id, primary in primaries.items():
+            if self.primaries.get(region_id) is not primary:
+                primary.depose()
+        self._step_down()
+        after = self._roles()
+        self.damaged &= after.keys()
+        for region_id in self._next_resignation_ms.keys() - after.keys():
+            del self._next_resignation_ms[region_id]
+        return sorted(id_ for id_ in before | after if before.get(id_) != after.get(id_))
+
+    def beat(self) -> LeaseRequest:
+        return LeaseRequest(self.name, self.catalog.version)
+
+    def grant(self, beat: LeaseRequest, now_ms: int) -> LeaseGrant:
+        self._leases.grant(beat.sender, beat.catalog_version, now_ms)
+        epochs = {}
+        if beat.catalog_version < self.catalog.version:
+            epochs = {id_: region.epoch for id_, region in self.catalog.regions.items()}
+        unmatched = [
+            id_
+            for id_, backup in self.backups.items()
+            if (not backup.is_matched or id_ in self.damaged)
+            and backup.region.primary == beat.sender
+        ]
+        return LeaseGrant(self.catalog.version, epochs, unmatched, sorted(self.damaged))
+
+    def granted(self, peer: str, grant: LeaseGrant, asked_ms: int, now_ms: int) -> None:
+        if grant.epochs and grant.catalog_version > self._rumour.catalog_version:
+            self._rumour = grant
+            self._step_down()
+        for region_id in grant.unmatched:
+            if led := self.primaries.get(region_id):
+                led.probe(peer)
+                self._schedule(led)
+        self._damaged_at[peer] = grant.damaged
+        self._leases.granted(peer, grant.catalog_version, asked_ms, now_ms)
+
+    def open(self, primary: Primary, log: LogPosition, now_ms: int) -> None:
+        primary.open(log, now_ms)
+        self._schedule(primary)
+
+    def appended(self, primary: Primary, offset: int) -> None:
+        primary.end, primary.is_unable = max(primary.end, offset), False
+        self._schedule(primary)
+
+    def synced(self, primary: Primary, offset: int, now_ms: int) -> None:
+        primary.synced = max(primary.synced, offset)
+        primary.advance(now_ms)
+
+    def cannot_write(self, region_id: int, now_ms: int) -> None:
+        primary = self.primaries.get(region_id)
+        if primary is not None and now_ms >= self._next_resignation_ms.get(region_id, now_ms):
+            self._next_resignation_ms[region_id] = now_ms + RESIGNATION_INTERVAL_MS
+            primary.is_unable = True
+
+    def has_due(self, peer: str) -> bool:
+        return bool(self._due[peer])
+
+    def shipments(self, peer: str, now_ms: int) -> list[tuple[Primary, AppendRequest]]:
+        """The most urgent come first. Each must be followed by `receive`."""
+        if not self._leases.holds(peer, now_ms):
+            return []
+        shipments = []
+        for region_id in sorted(self._due[peer]):
+            primary = self.primaries.get(region_id)
+            if primary is None or not primary.owes(peer, with_news=True):
+                self._due[peer].remove(region_id)
+            elif shipment := primary.ship(peer, now_ms):
+                self._due[peer].remove(region_id)
+                shipments.append((primary, shipment))
+        return sorted(shipments, key=lambda each: each[0].urgency(peer))
+
+    def receive(
+        self,
+        peer: str,
+        primary: Primary,
+        shipment: AppendRequest,
+        receipt: AppendResponse,
+        now_ms: int,
+    ) -> None:
+        if receipt.standing is FollowerStatus.AHEAD and not primary.is_deposed:
+            self.damaged.add(shipment.region_id)
+        primary.receive(peer, shipment, receipt, now_ms)
+        self._schedule(primary)
+
+    def accept(self, shipment: AppendRequest, log: LogPosition) -> FollowerAction:
+        if (backup := self.backups.get(shipment.region_id)) is None:
+            return RejectAppend()
+        return backup.receive(shipment, None if shipment.region_id in self.damaged else log)
+
+    def tick(self, now_ms: int) -> None:
+        for primary in self.primaries.values():
+            primary.tick(now_ms)
+            self._schedule(primary, with_news=True)
+
+    def resignation(self, primary: Primary, now_ms: int) -> InSyncProposal | None:
+        region_id = primary.region.id
+        if primary.is_deposed or not (region_id in self.damaged or primary.is_unable):
+            return None
+        return primary.resignation(self._damaged_peers(region_id), now_ms)
+
+    def is_last_resort(self, region_id: int) -> bool:
+        """Whether this node is the primary, and every in-sync backup is known to be damaged."""
+        if (primary := self.primaries.get(region_id)) is None or primary.is_deposed:
+            return False
+        return primary.region.in_sync <= {self.name, *self._damaged_peers(region_id)}
+
+    def has_wishes(self, now_ms: int) -> bool:
+        return any(self._wish(primary, now_ms) for primary in self.primaries.values())
+
+    def propose(self, now_ms: int) -> list[InSyncProposal]:
+        proposals = []
+        for primary in self.primaries.values():
+            if proposal := self._wish(primary, now_ms):
+                primary.propose(proposal)
+                proposals.append(proposal)
+        return proposals
+
+    def _damaged_peers(self, region_id: int) -> list[str]:
+        return [peer for peer, ids in self._damaged_at.items() if region_id in ids]
+
+    def _step_down(self) -> None:
+        for region_id, primary in self.primaries.items():
+            if self._rumour.epochs.get(region_id, 0) > primary.region.epoch:
+                primary.depose()
+
+    def _wish(self, primary: Primary, now_ms: int) -> InSyncProposal | None:
+        if primary.is_deposed:
+            return None
+        resignation = self.resignation(primary, now_ms) or primary.escape(self.dead, now_ms)
+        return resignation or primary.wish(now_ms)
+
+    def _schedule(self, primary: Primary, *, with_news: bool = False) -> None:
+        for peer in primary.followers:
+            if primary.owes(peer, with_news=with_news):
+                self._due[peer].add(primary.region.id)
+
+    def _roles(self) -> dict[int, int]:
+        roles: dict[int, Primary | Follower] = {**self.primaries, **self.backups}
+        return {region_id: role.region.epoch for region_id, role in roles.items()}

@@ -1,0 +1,70 @@
+"""Leases between datanodes. One lease covers all the regions that two nodes share.
+
+A grant says: "You have now heard of every epoch that I have. If I am made a primary later, I will
+not act as one until this lease is over." Its holder counts from when it asked and its granter from
+when it answered, each on its own monotonic clock.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+LEASE_MS = 2_000
+DRIFT_MS = 100
+"""A holder gives its lease up this early, in case its clock is the slower."""
+SILENCE_MS = 3_000
+
+
+@dataclass(frozen=True)
+class LeaseWait:
+    """What a new primary had granted when it learned of its epoch, from this catalog version."""
+
+    catalog_version: int
+    until_ms: Mapping[str, int]
+
+
+@dataclass
+class _Peer:
+    granted_until_ms: int
+    heard_ms: int
+    held_until_ms: int = 0
+    catalog_version: int = 0
+
+
+class Leases:
+    def __init__(self) -> None:
+        self._peers: dict[str, _Peer] = {}
+
+    def meet(self, peers: Collection[str], now_ms: int) -> None:
+        """Grants are not stored, so a process before this one may just have made one to each."""
+        for name in peers:
+            self._peers.setdefault(name, _Peer(now_ms + LEASE_MS, now_ms))
+
+    def grant(self, name: str, catalog_version: int, now_ms: int) -> None:
+        self.meet([name], now_ms)
+        peer = self._peers[name]
+        peer.granted_until_ms = now_ms + LEASE_MS
+        peer.catalog_version = max(peer.catalog_version, catalog_version)
+
+    def granted(self, name: str, catalog_version: int, asked_ms: int, now_ms: int) -> None:
+        peer = self._peers[name]
+        peer.held_until_ms = max(peer.held_until_ms, asked_ms + LEASE_MS - DRIFT_MS)
+        peer.heard_ms = now_ms
+        peer.catalog_version = max(peer.catalog_version, catalog_version)
+
+    def holds(self, name: str, now_ms: int) -> bool:
+        return now_ms < self._peers[name].held_until_ms
+
+    def is_silent(self, name: str, now_ms: int) -> bool:
+        return now_ms - self._peers[name].heard_ms > SILENCE_MS
+
+    def wait(self, catalog_version: int) -> LeaseWait:
+        return LeaseWait(
+            catalog_version, {n: peer.granted_until_ms for n, peer in self._peers.items()}
+        )
+
+    def is_over(self, wait: LeaseWait, now_ms: int) -> bool:
+        """A node that has seen the new epoch has stepped down, and need not be waited for."""
+        return all(
+            now_ms >= until_ms or self._peers[name].catalog_version >= wait.catalog_version
+            for name, until_ms in wait.until_ms.items()
+        )

@@ -1,0 +1,171 @@
+"""A region's `Quorum`: it lets requests in, and holds each write until it is committed."""
+
+import threading
+from collections.abc import Callable
+
+from kalends.errors import BusyError, Error, LimitError, OutcomeUnknownError
+from kalends_common.logs import log, presentable
+from kalends_common.rpc import StaleCatalogError
+from kalends_datanode.replication.context import ReplicationContext, now_ms
+from kalends_datanode.replication.protocol.leases import LEASE_MS
+from kalends_datanode.replication.protocol.primary import Primary, RefusalReason
+from kalends_datanode.storage.wal.log import RegionLog
+from kalends_datanode.storage.wal.quorum import LogProgress
+
+ADMISSION_TIMEOUTS_MS = {RefusalReason.NO_LEASE: 1_000, RefusalReason.STARTING: LEASE_MS + 500}
+"""A request waits for these to pass, and is refused at once for any other."""
+BLOCKED_TIMEOUT_MS = 4_000
+"""Long enough, after a lease has ended, to take a silent backup out of the in-sync set."""
+COMMIT_TIMEOUT_MS = 45_000
+
+_POLL_S = 0.02
+
+
+class ReplicatedQuorum:
+    def __init__(
+        self,
+        region_id: int,
+        shared: ReplicationContext,
+        find_log: Callable[[], RegionLog | None],
+        retry_opening: Callable[[], None],
+    ) -> None:
+        self.primary: Primary | None = None
+        """Set while this node's log is the region's."""
+        self.told_everywhere = 0
+        self.failure: Error | None = None
+        """Why the replica is damaged or cannot be opened."""
+        self.changed = threading.Condition(shared.lock)
+        self._region_id = region_id
+        self._shared = shared
+        self._core = shared.core
+        self._find_log = find_log
+        self._retry_opening = retry_opening
+
+    @property
+    def is_primary(self) -> bool:
+        primary = self.primary
+        return primary is not None and not primary.is_deposed
+
+    @property
+    def is_last_resort(self) -> bool:
+        with self._shared.lock:
+            return self._core.is_last_resort(self._region_id)
+
+    @property
+    def everywhere(self) -> int:
+        primary = self.primary
+        return self.told_everywhere if primary is None else primary.everywhere
+
+    def admit(self, *, to_write: bool) -> None:
+        if self.failure is not None:
+            self._check_failure()
+        started_ms = now_ms()
+        with self._shared.lock:
+            while (hindrance := self._hindrance(to_write=to_write)) is not None:
+                if now_ms() - started_ms >= ADMISSION_TIMEOUTS_MS.get(hindrance, 0):
+                    raise self._refusal(hindrance)
+                self.changed.wait(_POLL_S)
+                if self.primary is not None:
+                    self.primary.advance(now_ms())
+        self.apply()
+
+    def wait_until_ready(self, is_wanted: Callable[[], bool]) -> None:
+        """For as long as the backups take to copy what this primary began with."""
+        with self._shared.lock:
+            primary = self.primary
+            while primary is None or primary.hindrance(now_ms(), to_write=False):
+                if primary is None or primary.is_deposed or not is_wanted():
+                    raise self._unknown(RefusalReason.DEPOSED.value)
+                self.changed.wait(5 * _POLL_S)
+
+    def apply(self) -> None:
+        """Puts into effect the committed records that no writer waits for."""
+        primary, found = self.primary, self._find_log()
+        if primary and found and primary is self.primary and found.committed < primary.committed:
+            found.commit(primary.committed)
+
+    def epoch(self) -> int:
+        with self._shared.lock:
+            if hindrance := self._hindrance(to_write=True):
+                raise self._refusal(hindrance)
+            assert self.primary is not None
+            return self.primary.region.epoch
+
+    def appended(self, offset: int) -> None:
+        with self._shared.lock:
+            if self.primary is not None:
+                self._core.appended(self.primary, offset)
+
+    def ship(self) -> None:
+        if self._core.peers:
+            with self._shared.lock:
+                self._shared.wake_links()
+
+    def committed(self, log: LogProgress, awaited: int) -> int:
+        started_ms = unhindered_ms = now_ms()
+        with self._shared.lock:
+            primary = self.primary
+            if primary is None or log.is_closed:
+                if awaited:
+                    raise self._unknown(RefusalReason.DEPOSED.value)
+                return 0
+            self._core.synced(primary, log.synced, started_ms)
+            while primary.committed < awaited:
+                hindrance = primary.hindrance(at_ms := now_ms(), to_write=True)
+                if hindrance is None:
+                    unhindered_ms = at_ms
+                elif hindrance in (RefusalReason.DEPOSED, RefusalReason.FULL) or (
+                    at_ms - unhindered_ms > BLOCKED_TIMEOUT_MS
+                ):
+                    raise self._unknown(hindrance.value)
+                if at_ms - started_ms > COMMIT_TIMEOUT_MS:
+                    raise self._unknown("one of its in-sync replicas is too slow")
+                self.changed.wait(5 * _POLL_S)
+            return primary.committed
+
+    def report(self, error: Exception) -> None:
+        with self._shared.lock:
+            if isinstance(error, LimitError):
+                self._core.cannot_write(self._region_id, now_ms())
+                return
+            self._core.damaged.add(self._region_id)
+        self.failure = presentable(error)
+        log.error("a replica is damaged", region=self._region_id, cause=self.failure.message)
+
+    def _check_failure(self) -> None:
+        """A damaged primary serves what it can only if no other replica could do better."""
+        with self._shared.lock:
+            failure, role = self.failure, self._core.primaries.get(self._region_id)
+            if failure is None or role is None:
+                return
+            has_successor = self._core.resignation(role, now_ms()) is not None
+            is_open, is_alone = self.primary is role, len(role.region.in_sync) == 1
+            is_damaged = self._region_id in self._core.damaged
+        if not (has_successor or is_open) and (self.is_last_resort or not is_damaged):
+            self._retry_opening()
+            is_open, failure = self.primary is not None, self.failure or failure
+        if has_successor or not (is_open or is_alone):
+            raise StaleCatalogError(
+                f"Region {self._region_id} is waiting for another replica. {failure.message}"
+            )
+        if not is_open:
+            raise failure
+
+    def _hindrance(self, *, to_write: bool) -> RefusalReason | None:
+        role = self._core.primaries.get(self._region_id)
+        if role is None:
+            return RefusalReason.DEPOSED
+        if role is not self.primary:
+            return RefusalReason.STARTING
+        return role.hindrance(now_ms(), to_write=to_write)
+
+    def _refusal(self, hindrance: RefusalReason) -> Error:
+        cause = f"{self._shared.name} cannot serve region {self._region_id}: {hindrance.value}."
+        if hindrance is RefusalReason.FULL:
+            return BusyError(f"{cause} Free some space.")
+        return StaleCatalogError(f"{cause} Try again.")
+
+    def _unknown(self, cause: str) -> OutcomeUnknownError:
+        return OutcomeUnknownError(
+            f"The write to region {self._region_id} may or may not be stored: {cause}."
+        )

@@ -1,0 +1,207 @@
+"""Partial states for a fragment's groups, combined across runs and regions before they ship.
+
+States wait in memory up to a budget. They are shipped early only if combining them frees too
+little, and then a group may come more than once.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kalends_common.calendar import Ticks
+from kalends_common.columnar.arrays import wrapped
+from kalends_common.columnar.grouping import (
+    Numbered,
+    are_distinct,
+    ascending,
+    numbered,
+    packed,
+    rises,
+)
+from kalends_common.plan.expressions import Expression
+from kalends_common.plan.fragments import Aggregation, Function, PartialAggregate
+from kalends_common.writes.rows import number_distinct
+from kalends_datanode.scan.aggregation import reductions
+from kalends_datanode.scan.aggregation.slices import SlicedRun, cut
+from kalends_datanode.scan.evaluation import Evaluator
+from kalends_datanode.storage.rows.runs import (
+    Positions,
+    SeriesIds,
+    SortedRun,
+    from_stored,
+    group_bounds,
+)
+
+MAX_WAITING_BYTES = 32 << 20
+
+_BATCH_BYTES = 4 << 20
+_REGION_SHIFT = 32
+
+
+@dataclass(frozen=True, eq=False)
+class PartialStates:
+    """Partial states, each for some rows of one series in one slice."""
+
+    series: SeriesIds
+    starts: Ticks | None
+    """Of the slices, if there are any."""
+    columns: list[pa.Array]
+
+
+def reduce(aggregation: Aggregation, run: SortedRun, evaluator: Evaluator) -> PartialStates:
+    return reduce_sliced(aggregation, cut(run, aggregation.slices), evaluator)
+
+
+def reduce_sliced(
+    aggregation: Aggregation, sliced: SlicedRun, evaluator: Evaluator
+) -> PartialStates:
+    run = sliced.run
+    # Each argument is evaluated once, however many functions take it.
+    by_argument: dict[Expression | None, list[int]] = {}
+    for position, aggregate in enumerate(aggregation.aggregates):
+        by_argument.setdefault(aggregate.argument, []).append(position)
+    states: list[list[pa.Array]] = [[] for _ in aggregation.aggregates]
+    for argument, positions in by_argument.items():
+        values = None if argument is None else evaluator.stored(argument, run)
+        for at in positions:
+            states[at] = reductions.reduce(aggregation.aggregates[at], values, run.time, run.bounds)
+    return PartialStates(
+        run.series, sliced.starts, [column for state in states for column in state]
+    )
+
+
+class Aggregator:
+    """A waiting state has an owner, which is a series of some region, in place of its tags."""
+
+    def __init__(self, aggregation: Aggregation, schema: pa.Schema) -> None:
+        self._aggregation = aggregation
+        self._schema = schema
+        self._key_count = 1 + (aggregation.slices is not None)
+        self._regions: dict[Evaluator, int] = {}
+        self._waiting: list[list[pa.Array]] = []
+        """The owners, the slices' starts if there are slices, and the states."""
+        self._waiting_bytes = 0
+
+    def add(self, states: PartialStates, evaluator: Evaluator) -> Iterator[pa.RecordBatch]:
+        region = self._regions.setdefault(evaluator, len(self._regions))
+        keys = [wrapped(states.series + np.int64(region << _REGION_SHIFT))]
+        keys += [] if states.starts is None else [wrapped(states.starts)]
+        self._wait([*keys, *states.columns])
+        if self._waiting_bytes > MAX_WAITING_BYTES:
+            self._wait(self._combined(self._take()))
+            if self._waiting_bytes > MAX_WAITING_BYTES // 2:
+                yield from self._batches(self._take())
+
+    def finish(self) -> Iterator[pa.RecordBatch]:
+        if self._waiting and self._schema:
+            yield from self._batches(self._combined(self._take()))
+
+    def _wait(self, columns: list[pa.Array]) -> None:
+        self._waiting.append(columns)
+        self._waiting_bytes += sum(column.get_total_buffer_size() for column in columns)
+
+    def _take(self) -> list[pa.Array]:
+        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        if len(waiting) == 1:
+            return waiting[0]
+        return [pa.concat_arrays(parts) for parts in zip(*waiting, strict=True)]
+
+    def _combined(self, columns: list[pa.Array]) -> list[pa.Array]:
+        owners, *starts = columns[: self._key_count]
+        if starts and rises(starts[0]):
+            return columns
+        keys = [numbered(each.dictionary_encode()) for each in starts]
+        if self._aggregation.group_tags:
+            tags, places = self._tags(owners, self._aggregation.group_tags)
+            numbers, examples = number_distinct(tags.columns, len(tags))
+            keys.append(Numbered(numbers.take(places), len(examples)))
+        groups = packed(keys, len(owners))
+        if are_distinct(groups):
+            return columns
+        order = ascending(groups)
+        bounds = group_bounds(groups.numbers.take(order))
+        if self._aggregation.tie_tags:
+            ordered = pa.array(order)
+            return self._contenders([each.take(ordered) for each in columns], bounds)
+        firsts, ordered = pa.array(order.take(bounds[:-1])), pa.array(order)
+        combined = [key.take(firsts) for key in (owners, *starts)]
+        for aggregate in self._aggregation.aggregates:
+            states = columns[len(combined) : len(combined) + len(aggregate.state_types)]
+            combined += reductions.combine(
+                aggregate, [each.take(ordered) for each in states], bounds
+            )
+        return combined
+
+    def _contenders(self, columns: list[pa.Array], bounds: Positions) -> list[pa.Array]:
+        """Of each group, the states that are FIRST or LAST in something, each with its owner.
+
+        One of them carries the group's combined states of the other functions.
+        """
+        aggregation, rest = self._aggregation, iter(columns[self._key_count :])
+        states = {each: [next(rest) for _ in each.state_types] for each in aggregation.aggregates}
+        ranks = self._ranks(columns[0])
+        found = [
+            reductions.winners(a, own, ranks, bounds) for a, own in states.items() if _picks(a)
+        ]
+        kept = np.unique(np.concatenate(found))
+        rows, groups = pa.array(kept), found[0].searchsorted(kept).clip(max=len(found[0]) - 1)
+        carried = pa.array(groups, mask=found[0][groups] != kept)
+        result = [key.take(rows) for key in columns[: self._key_count]]
+        for aggregate, own in states.items():
+            if _picks(aggregate):
+                result += [each.take(rows) for each in own]
+            else:
+                state = reductions.combine(aggregate, own, bounds)[0].take(carried)
+                result.append(state.fill_null(0) if aggregate.function is Function.COUNT else state)
+        return result
+
+    def _ranks(self, owners: pa.Array) -> Positions:
+        """Each state's place in the order of the tags that break ties, in which NULL comes last."""
+        names = self._aggregation.tags[len(self._aggregation.group_tags) :]
+        tags, places = self._tags(owners, names)
+        # A name that starts with a dot would be read as a path, so the columns go by position.
+        order = pc.sort_indices(tags, [(position, "ascending") for position in range(len(names))])
+        return np.argsort(order.to_numpy()).take(places)
+
+    def _tags(self, owners: pa.Array, names: Sequence[str]) -> tuple[pa.RecordBatch, Positions]:
+        """Those of the distinct owners, and each state's place among them."""
+        encoded = owners.dictionary_encode()
+        distinct, places = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
+        series, regions, evaluators = (
+            distinct.astype(np.int32),
+            distinct >> _REGION_SHIFT,
+            [*self._regions],
+        )
+        shares = [
+            evaluators[regions[low]].tags(names, series[low:high])
+            for low, high in pairwise(group_bounds(regions))
+        ]
+        return pa.concat_batches(shares), places.take(encoded.indices.to_numpy())
+
+    def _batches(self, columns: list[pa.Array]) -> Iterator[pa.RecordBatch]:
+        owners, *rest = columns
+        starts, states = rest[: self._key_count - 1], rest[self._key_count - 1 :]
+        row_bytes = sum(each.get_total_buffer_size() for each in columns) // len(owners)
+        tags = None
+        if self._aggregation.tags:
+            tags, places = self._tags(owners, self._aggregation.tags)
+            row_bytes += max(evaluator.max_tag_bytes for evaluator in self._regions)
+        batch_rows = max(1, _BATCH_BYTES // row_bytes)
+        for start in range(0, len(owners), batch_rows):
+            rows = slice(start, start + batch_rows)
+            found = [each[rows] for each in starts]
+            found += [] if tags is None else tags.take(wrapped(places[rows])).columns
+            found += [each[rows] for each in states]
+            typed = [
+                column if column.type == type_ else from_stored(column, type_)
+                for column, type_ in zip(found, self._schema.types, strict=True)
+            ]
+            yield pa.RecordBatch.from_arrays(typed, schema=self._schema)
+
+
+def _picks(aggregate: PartialAggregate) -> bool:
+    return aggregate.function in (Function.FIRST, Function.LAST)

@@ -1,0 +1,176 @@
+"""The aggregate functions, over groups of consecutive rows.
+
+`reduce` makes partial states from rows, and `combine` makes fewer states from states. In both,
+group `i` is the rows from `bounds[i]` up to `bounds[i + 1]`, and values are in their stored form,
+though `reduce` also takes narrower integers.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from kalends.errors import OutOfRangeError
+from kalends_common.calendar import MIN_TICKS, Ticks
+from kalends_common.catalog.types import MAX_DIGITS
+from kalends_common.columnar.arrays import wrapped
+from kalends_common.columnar.decimal_words import decimal_words, decimals, unscaled
+from kalends_common.plan.fragments import Function, PartialAggregate
+from kalends_datanode.scan.reading.decoded import widened
+from kalends_datanode.storage.rows.runs import Positions, validity
+
+_LIMB_BITS = 32
+_LIMB = (1 << _LIMB_BITS) - 1
+_LIMIT_HIGH, _LIMIT_LOW = divmod(10**MAX_DIGITS, 1 << 64)
+
+
+def reduce(
+    aggregate: PartialAggregate, values: pa.Array | None, time: Ticks, bounds: Positions
+) -> list[pa.Array]:
+    """Time ascends within each group. `values` is None for `count(*)`."""
+    if values is None or aggregate.function is Function.COUNT:
+        if values is not None and values.null_count:
+            bounds = np.flatnonzero(validity(values)).searchsorted(bounds)
+        return [wrapped(bounds[1:] - bounds[:-1])]
+    if aggregate.function is not Function.SUM:
+        values = widened(values)
+    timed = aggregate.function in (Function.FIRST, Function.LAST)
+    return _skipping_nulls(aggregate, values, time if timed else None, bounds, in_order=True)
+
+
+def combine(
+    aggregate: PartialAggregate, states: Sequence[pa.Array], bounds: Positions
+) -> list[pa.Array]:
+    if aggregate.function is Function.COUNT:
+        return [pa.array(np.add.reduceat(states[0].to_numpy(), bounds[:-1]))]
+    time = states[1].fill_null(0).to_numpy() if len(states) > 1 else None
+    return _skipping_nulls(aggregate, states[0], time, bounds, in_order=False)
+
+
+def winners(
+    aggregate: PartialAggregate, states: Sequence[pa.Array], ranks: Positions, bounds: Positions
+) -> Positions:
+    """The position of each group's state that is FIRST or LAST, by time and then by rank."""
+    starts, lengths = bounds[:-1], np.diff(bounds)
+    time, is_best = states[1].fill_null(0).to_numpy(), np.asarray(states[0].is_valid())
+    for key in (time, ranks) if aggregate.function is Function.LAST else (~time, ~ranks):
+        scores = np.where(is_best, key, MIN_TICKS)
+        is_best = is_best & (scores == np.maximum.reduceat(scores, starts).repeat(lengths))
+    # In a group without a value, any state will do.
+    found = np.maximum.reduceat(np.where(is_best, np.arange(len(time)), 0), starts)
+    return np.maximum(found, starts)
+
+
+def _skipping_nulls(
+    aggregate: PartialAggregate,
+    values: pa.Array,
+    time: Ticks | None,
+    bounds: Positions,
+    *,
+    in_order: bool,
+) -> list[pa.Array]:
+    if not values.null_count:
+        return _states(aggregate, values, time, bounds, in_order)
+    groups = len(bounds) - 1
+    if values.null_count == len(values):
+        types = [type_.arrow for type_ in aggregate.state_types]
+        types[0] = types[0] if aggregate.function is Function.SUM else values.type
+        return [pa.nulls(groups, type_) for type_ in types]
+    valid = np.flatnonzero(validity(values))
+    bounds = valid.searchsorted(bounds)
+    filled = bounds[1:] > bounds[:-1]
+    bounds = np.append(bounds[:-1][filled], len(valid))
+    time = None if time is None else time[valid]
+    states = _states(aggregate, values.drop_null(), time, bounds, in_order)
+    places = pa.array(filled.cumsum() - 1, mask=~filled)
+    return [state.take(places) for state in states]
+
+
+def _states(
+    aggregate: PartialAggregate,
+    values: pa.Array,
+    time: Ticks | None,
+    bounds: Positions,
+    in_order: bool,
+) -> list[pa.Array]:
+    """No value is NULL, and no group is empty."""
+    starts = bounds[:-1]
+    match function := aggregate.function:
+        case Function.SUM if pa.types.is_floating(values.type):
+            with np.errstate(all="ignore"):
+                return [wrapped(np.add.reduceat(values.to_numpy(), starts))]
+        case Function.SUM:
+            return [exact_sums(values, bounds, aggregate.state_types[0].arrow)]
+        case Function.MIN | Function.MAX:
+            return [_extremes(values, starts, greatest=function is Function.MAX)]
+        case _:
+            assert time is not None
+            latest = function is Function.LAST
+            if in_order:
+                rows = bounds[1:] - 1 if latest else starts
+                return [values.take(pa.array(rows)), pa.array(time[rows])]
+            best = (np.maximum if latest else np.minimum).reduceat(time, starts)
+            tied = np.flatnonzero(time == best.repeat(bounds[1:] - starts))
+            winners = _extremes(values.take(pa.array(tied)), tied.searchsorted(starts), latest)
+            return [winners, pa.array(best)]
+
+
+def _extremes(values: pa.Array, starts: Positions, greatest: bool) -> pa.Array:
+    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+        # `maximum` prefers NaN and `fmin` avoids it, which makes NaN the greatest number.
+        return wrapped((np.maximum if greatest else np.fmin).reduceat(values.to_numpy(), starts))
+    encoded = pc.dictionary_encode(values)
+    order = pc.array_sort_indices(encoded.dictionary).to_numpy()
+    ranks = np.empty(len(order), np.intp)
+    ranks[order] = np.arange(len(order))
+    best = (np.maximum if greatest else np.minimum).reduceat(
+        ranks[encoded.indices.to_numpy()], starts
+    )
+    return encoded.dictionary.take(pa.array(order[best]))
+
+
+def exact_sums(values: pa.Array, bounds: Positions, type_: pa.DataType) -> pa.Array:
+    """From each bound to the next. `values` has no NULL, and has the scale of the decimal type."""
+    starts = bounds[:-1]
+    low = unscaled(values) if pa.types.is_decimal(values.type) else values.to_numpy()
+    if low is None:
+        low, high = decimal_words(values).T
+        return _limb_sums(low, high, starts, type_)
+    if low.itemsize < 8:
+        # The narrower the sums, the less memory NumPy moves to make them.
+        reach = int((bounds[1:] - starts).max()) << 8 * low.itemsize
+        sums = np.add.reduceat(low, starts, dtype=np.int32 if reach <= 1 << 32 else np.int64)
+        return decimals(sums, sums >> 8 * sums.itemsize - 1, type_)
+    if max(int(low.max()), -int(low.min())) * len(low) >= 1 << 63:
+        high = low >> 63 if low.dtype == np.int64 else np.zeros(len(low), np.int64)
+        return _limb_sums(low.view(np.int64), high, starts, type_)
+    sums = np.add.reduceat(low.view(np.int64), starts)
+    return decimals(sums, sums >> 63, type_)
+
+
+def _limb_sums(
+    low: NDArray[np.int64], high: NDArray[np.int64], starts: Positions, type_: pa.DataType
+) -> pa.Array:
+    limbs: list[NDArray[Any]] = []
+    carry: Any = 0
+    for limb in (low & _LIMB, (low >> _LIMB_BITS) & _LIMB, high & _LIMB):
+        total = np.add.reduceat(limb, starts) + carry
+        limbs.append(total & _LIMB)
+        carry = total >> _LIMB_BITS
+    top = np.add.reduceat(high >> _LIMB_BITS, starts) + carry
+    low, high = limbs[0] | limbs[1] << _LIMB_BITS, limbs[2] | top << _LIMB_BITS
+    if (high >> _LIMB_BITS != top).any() or not _fits(low.view(np.uint64), high):
+        raise OutOfRangeError(
+            f"A sum has more than {MAX_DIGITS} digits. CAST its argument to DOUBLE."
+        )
+    return decimals(low, high, type_)
+
+
+def _fits(low: NDArray[np.uint64], high: NDArray[np.int64]) -> bool:
+    """Whether every 128-bit number is strictly between minus and plus 10**38."""
+    below = (high < _LIMIT_HIGH) | ((high == _LIMIT_HIGH) & (low < _LIMIT_LOW))
+    above = (high > ~_LIMIT_HIGH) | ((high == ~_LIMIT_HIGH) & (low > (1 << 64) - _LIMIT_LOW))
+    return bool((below & above).all())

@@ -1,0 +1,213 @@
+"""Scans that start from the latest rows, or from the earliest, and stop as soon as they may.
+
+They go window by window. A window is read as any other range of time is, so its choice can only
+cost time. Inside, an instant is a rank, which is greater nearer the end that the scan starts from.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Ticks
+from kalends_common.catalog.schema import TIME
+from kalends_common.plan.expressions import Ref
+from kalends_common.plan.fragments import (
+    ALL_TIME,
+    Aggregation,
+    FixedSlices,
+    Function,
+    Head,
+    Order,
+    TimeRange,
+)
+from kalends_common.plan.ranges import Mask, clip, hull
+from kalends_datanode.scan import pipeline
+from kalends_datanode.scan.aggregation.aggregator import PartialStates
+from kalends_datanode.scan.pipeline import RegionScan
+from kalends_datanode.scan.reading.selections import Selection
+from kalends_datanode.storage.rows.runs import SeriesIds, SortedRun, is_among, validity
+
+_GROWTH = 8
+_ORDERS = {
+    Function.LAST: Order.LATEST,
+    Function.MAX: Order.LATEST,
+    Function.FIRST: Order.EARLIEST,
+    Function.MIN: Order.EARLIEST,
+}
+
+_Times = TypeVar("_Times", int, Ticks)
+
+
+def head_rows(regions: Sequence[RegionScan], head: Head) -> Iterator[tuple[RegionScan, SortedRun]]:
+    """The head's rows with all that tie with one, and perhaps others."""
+    left, expected, near = head.rows, head.rows, MAX_TICKS
+    min_rows = min(head.rows, pipeline.SMALL_RUN_ROWS)
+    while left > 0 and near >= MIN_TICKS:
+        far = MIN_TICKS if head.order is Order.ANY else _reach(regions, head.order, near, expected)
+        for region in regions:
+            for run in region.runs(
+                region.selection_groups(_window(head.order, far, near)), min_rows
+            ):
+                if head.order is Order.ANY and len(run) >= left:
+                    yield region, run.slice(0, left)
+                    return
+                left -= len(run)
+                yield region, _best(run, head)
+        near, expected = far - 1, expected * _GROWTH
+
+
+def head_states(
+    regions: Sequence[RegionScan], aggregation: Aggregation, slices: FixedSlices, head: Head
+) -> Iterator[tuple[RegionScan, PartialStates]]:
+    """All the states of the head's slices, and perhaps all of some further ones."""
+    order, width = head.order, slices.width
+    # In ranks, a slice begins at its far end.
+    origin, _ = _ranks(order, slices.origin, slices.origin - 1)
+    starts: set[int] = set()
+    expected, near = head.rows, MAX_TICKS
+    while len(starts) < head.rows and near >= MIN_TICKS:
+        rest = _window(order, MIN_TICKS, near)
+        held = [times for region in regions for _, times in region.pruner.outer_times(rest)]
+        if not held:
+            return
+        _, near = _ranks(order, *hull(held))
+        far = max(near - (near - origin) % width - (expected - 1) * width, MIN_TICKS)
+        for region in regions:
+            for states in region.states(
+                aggregation, region.selection_groups(_window(order, far, near))
+            ):
+                if states.starts is not None and len(starts) < head.rows:
+                    starts.update(np.unique(states.starts)[: head.rows].tolist())
+                yield region, states
+        near, expected = far - 1, expected * _GROWTH
+
+
+def order_of(aggregation: Aggregation) -> Order:
+    """The end at which each series settles the aggregation, or ANY if there is none."""
+    orders = {
+        _ORDERS[each.function]
+        if each.function in (Function.FIRST, Function.LAST)
+        or (
+            each.function in _ORDERS
+            and isinstance(each.argument, Ref)
+            and each.argument.name == TIME
+        )
+        else Order.ANY
+        for each in aggregation.aggregates
+    }
+    return orders.pop() if len(orders) == 1 and aggregation.slices is None else Order.ANY
+
+
+def end_states(
+    region: RegionScan, aggregation: Aggregation, order: Order
+) -> Iterator[PartialStates]:
+    """A series is settled once every aggregate has a value from it and no unread row is nearer."""
+    pruner = region.pruner
+    unsettled = pruner.kept_series
+    if unsettled is None:
+        unsettled = np.arange(pruner.snapshot.series.count, dtype=np.int32)
+    at_start = len(unsettled)
+    for window in _widening([times for _, times in pruner.outer_times()], order):
+        for group in region.selection_groups(window, descending=order is Order.LATEST):
+            for selections in _tips_first(_only(group, unsettled), unsettled, order):
+                if not len(unsettled):
+                    return
+                wanted = _only(selections, unsettled)
+                is_open = np.ones(len(unsettled), np.bool_)
+                for states in region.states(aggregation, [wanted] if wanted else []):
+                    whole = np.ones(len(states.series), np.bool_)
+                    for column in states.columns:
+                        if column.null_count:
+                            whole &= validity(column)
+                    is_open[unsettled.searchsorted(states.series[whole])] = False
+                    yield states
+                unsettled = unsettled[is_open]
+            # With no tags there is one group, which any series settles.
+            if not len(unsettled) or (not aggregation.group_tags and len(unsettled) < at_start):
+                return
+
+
+def _ranks(order: Order, first: _Times, last: _Times) -> tuple[_Times, _Times]:
+    """The far end and the near one. Unlike a minus, `~` cannot overflow; it is its own inverse."""
+    return (~last, ~first) if order is Order.EARLIEST else (first, last)
+
+
+def _window(order: Order, far: int, near: int) -> TimeRange:
+    return TimeRange(*_ranks(order, far, near))
+
+
+def _reach(regions: Sequence[RegionScan], order: Order, near: int, rows: int) -> int:
+    """A rank between which and `near` the indexes promise so many rows, opening few of them."""
+    rest = _window(order, MIN_TICKS, near)
+    sources = [
+        (_ranks(order, *times), region.pruner, source)
+        for region in regions
+        for source, times in region.pruner.outer_times(rest)
+    ]
+    reach, held, farthest = MIN_TICKS, 0, near
+    for (far, nearest), pruner, source in sorted(sources, key=lambda each: -each[0][1]):
+        if nearest <= reach:
+            break
+        if selection := pruner.select(source, clip(pruner.ranges, rest)):
+            held, farthest = held + int(selection.lengths.sum()), min(farthest, far)
+            reach = max(reach, _reach_in(selection, order, nearest, rows))
+            reach = max(reach, farthest) if held >= rows else reach
+    return reach
+
+
+def _reach_in(selection: Selection, order: Order, near: int, rows: int) -> int:
+    fars, nears = _ranks(order, selection.first, selection.last)
+    inside, reach = nears <= near, MIN_TICKS
+    # A segment has a row at each of its ends, and all its rows between them.
+    if rows <= len(selection):
+        reach = int(np.partition(np.where(inside, nears, fars), -rows)[-rows])
+    ranked = fars.argsort()[::-1]
+    totals = np.where(inside, selection.lengths, 1)[ranked].cumsum()
+    if rows <= int(totals[-1]):
+        reach = max(reach, int(fars[ranked[totals.searchsorted(rows)]]))
+    return reach
+
+
+def _best(run: SortedRun, head: Head) -> SortedRun:
+    if head.order is Order.ANY or len(run) <= head.rows:
+        return run
+    ranks, _ = _ranks(head.order, run.time, run.time)
+    return run.take(np.flatnonzero(ranks >= np.partition(ranks, -head.rows)[-head.rows]))
+
+
+def _widening(times: Sequence[TimeRange], order: Order) -> Iterator[TimeRange]:
+    """Windows over all of time, each of which takes in twice as many of the ranges."""
+    fars = sorted({_ranks(order, *each)[0] for each in times}, reverse=True)
+    near, count = ALL_TIME[0].last, 1
+    while count < len(fars):
+        yield _window(order, fars[count - 1], near)
+        near, count = fars[count - 1] - 1, 2 * count
+    yield _window(order, MIN_TICKS, near)
+
+
+def _only(selections: Sequence[Selection], series: SeriesIds) -> list[Selection]:
+    return [kept for each in selections if (kept := each.where(is_among(each.series, series)))]
+
+
+def _tips_first(
+    selections: Sequence[Selection], series: SeriesIds, order: Order
+) -> list[list[Selection]]:
+    """Each series' nearest segments, and then its others, which lie wholly beyond those."""
+    if not selections:
+        return []
+    at = series.searchsorted(np.concatenate([each.series for each in selections]))
+    fars, nears = _ranks(
+        order,
+        np.concatenate([each.first for each in selections]),
+        np.concatenate([each.last for each in selections]),
+    )
+    nearest, reach = np.full(len(series), MIN_TICKS), np.full(len(series), MAX_TICKS)
+    np.maximum.at(nearest, at, nears)
+    is_tip: Mask = nears == nearest[at]
+    np.minimum.at(reach, at[is_tip], fars[is_tip])
+    is_tangled = np.zeros(len(series), np.bool_)
+    is_tangled[at[~is_tip & (nears >= reach[at])]] = True
+    masks = np.split(is_tip | is_tangled[at], np.cumsum([len(each) for each in selections])[:-1])
+    pairs = list(zip(selections, masks, strict=True))
+    return [[each.where(mask) for each, mask in pairs], [each.where(~mask) for each, mask in pairs]]

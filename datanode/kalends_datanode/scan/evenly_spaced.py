@@ -1,0 +1,137 @@
+"""Reads segments whose rows are evenly spaced, as most sensors' are, without reading their times.
+
+Where a range or a slice begins in such a segment is a division. So an aggregation that does not
+itself ask for times needs only its fields, and of those only the rows that it counts.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from kalends_common.calendar import MAX_TICKS, Ticks
+from kalends_common.catalog.schema import TIME
+from kalends_common.catalog.types import STRING
+from kalends_common.plan.expressions import columns_of
+from kalends_common.plan.fragments import Aggregation, Function
+from kalends_datanode.scan.aggregation.slices import (
+    SlicedRun,
+    Slices,
+    least_width,
+    numbers_of,
+    reaching,
+    starts_of,
+)
+from kalends_datanode.scan.reading import decoded
+from kalends_datanode.scan.reading.selections import Selection
+from kalends_datanode.scan.reading.sources import ScanSource
+from kalends_datanode.storage.rows.runs import (
+    Positions,
+    SeriesIds,
+    SortedRun,
+    expand_ranges,
+    group_bounds,
+)
+
+MIN_ROWS = 8_192
+"""Fewer rows are read sooner with their times than the arithmetic is set up."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Stretches:
+    """An element for each stretch of evenly spaced rows, which are of one series and one band."""
+
+    series: SeriesIds
+    start: Positions
+    stop: Positions
+    first: Ticks
+    step: Ticks
+
+
+def suits(aggregation: Aggregation) -> bool:
+    """Not if it reads texts: many bands are read at once, and only their rows are counted."""
+    aggregates = aggregation.aggregates
+    is_timed = any(each.function in (Function.FIRST, Function.LAST) for each in aggregates)
+    columns = columns_of(*(each.argument for each in aggregates))
+    return not is_timed and TIME not in columns and STRING not in columns.values()
+
+
+def split(selection: Selection, slices: Slices | None) -> tuple[Selection | None, Selection]:
+    """The segments that `read` takes, and the rest."""
+    source = selection.source
+    if len(selection.ranges) > 1 or source.deletions or selection.lengths.sum() < MIN_ROWS:
+        return None, selection
+    steps = source.steps(selection.kept)
+    # Slices narrower than a step are mostly empty, and could be far more than the rows.
+    longest = MAX_TICKS if slices is None else least_width(reaching(slices, selection.ranges[0]))
+    is_even = (steps > 0) & (steps <= longest)
+    return selection.where(is_even), selection.where(~is_even)
+
+
+def read(selection: Selection, fields: Sequence[str], slices: Slices | None) -> SlicedRun | None:
+    """None if it has no row. The run's times are all 0, and its integers may be narrow."""
+    stretches = _stretches(selection)
+    if not len(stretches.series):
+        return None
+    series, start, stop, starts = stretches.series, stretches.start, stretches.stop, None
+    if slices is not None:
+        series, start, stop, starts = _cut(stretches, reaching(slices, selection.ranges[0]))
+    bounds = np.append(0, (stop - start).cumsum())
+    found = _gather(selection.source, stretches, fields) if fields else {}
+    no_times = np.broadcast_to(np.int64(0), int(bounds[-1]))
+    columns = {name: decoded.joined(parts) for name, parts in found.items()}
+    return SlicedRun(SortedRun(series, bounds, no_times, columns), starts)
+
+
+def _stretches(selection: Selection) -> _Stretches:
+    """Joins the segments that continue one another, and trims them to the selection's range."""
+    segments, kept = selection.segments, selection.kept
+    series, first, last = selection.series, selection.first, selection.last
+    start, step = segments.bounds[kept], selection.source.steps(kept)
+    is_head = np.ones(len(kept) + 1, np.bool_)
+    is_head[1:-1] = first[1:] - last[:-1] != step[1:]
+    is_head[
+        group_bounds(series, step, kept - np.arange(len(kept)), start // selection.source.band_rows)
+    ] = True
+    edges = is_head.nonzero()[0]
+    heads, tails = edges[:-1], edges[1:] - 1
+    series, start, first, step = series[heads], start[heads], first[heads], step[heads]
+    (wanted,) = selection.ranges
+    skipped = -((first - np.maximum(first, wanted.first)) // step)
+    reached = (np.minimum(last[tails], wanted.last) - first) // step + 1
+    columns = series, start + skipped, start + reached, first + skipped * step, step
+    filled = reached > skipped
+    return _Stretches(*(columns if filled.all() else (each[filled] for each in columns)))
+
+
+def _cut(stretches: _Stretches, slices: Slices) -> tuple[SeriesIds, Positions, Positions, Ticks]:
+    """Each stretch's part of each slice: its series, its first row, its end and the slice's start.
+
+    No slice is narrower than a step, so no part is empty.
+    """
+    first, step, rows = stretches.first, stretches.step, stretches.stop - stretches.start
+    earliest = numbers_of(slices, first)
+    latest = numbers_of(slices, np.add(first, (rows - 1) * step))
+    counts = latest - earliest + 1
+    starts, ends = starts_of(slices, expand_ranges(earliest, counts)), counts.cumsum()
+    start = stretches.start.repeat(counts) - (first.repeat(counts) - starts) // step.repeat(counts)
+    start[ends - counts] = stretches.start
+    stop = np.empty_like(start)
+    stop[:-1] = start[1:]
+    stop[ends - 1] = stretches.stop
+    return stretches.series.repeat(counts), start, stop, starts
+
+
+def _gather(
+    source: ScanSource, stretches: _Stretches, fields: Sequence[str]
+) -> dict[str, list[decoded.Decoded]]:
+    """Each field's values in the stretches, band by band."""
+    found: dict[str, list[decoded.Decoded]] = {}
+    for low, high in pairwise(group_bounds(stretches.start // source.band_rows).tolist()):
+        start, stop = stretches.start[low:high], stretches.stop[low:high]
+        base, end, lengths = int(start[0]), int(stop[-1]), stop - start
+        rows = None if lengths.sum() == end - base else expand_ranges(start - base, lengths)
+        for name, values in source.decoded(base, end, fields).items():
+            found.setdefault(name, []).append(values if rows is None else values.take(rows))
+    return found

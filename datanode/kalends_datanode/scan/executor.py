@@ -1,0 +1,125 @@
+"""One fragment over the snapshots of some regions, as a stream of batches in bounded memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import pyarrow as pa
+
+from kalends.errors import CancelledError
+from kalends.v1.datanode_pb2 import ScanStats
+from kalends_common.catalog.schema import Table
+from kalends_common.plan.fragments import (
+    Aggregation,
+    FixedSlices,
+    Fragment,
+    ListedSlices,
+    Order,
+    TimeRange,
+)
+from kalends_common.plan.ranges import hull
+from kalends_common.precedence import Courtesy
+from kalends_datanode.filters import ScanFilters
+from kalends_datanode.scan import early_stop, pipeline
+from kalends_datanode.scan.aggregation.aggregator import Aggregator, PartialStates, reduce
+from kalends_datanode.scan.pipeline import RegionScan
+from kalends_datanode.scan.pruning.pruner import Pruner
+from kalends_datanode.scan.reading.cache import ScanCache
+from kalends_datanode.scan.statistics import StatsCollector
+from kalends_datanode.storage.rows.runs import SortedRun
+from kalends_datanode.storage.table.snapshots import TableSnapshot
+
+
+class FragmentScan:
+    def __init__(
+        self,
+        table: Table,
+        fragment: Fragment,
+        snapshots: Sequence[TableSnapshot],
+        cache: ScanCache,
+        filters: ScanFilters,
+        is_wanted: Callable[[], bool],
+    ) -> None:
+        self._fragment = fragment
+        self._schema = fragment.output_schema(table)
+        self._snapshots = snapshots
+        self._tally = StatsCollector(table)
+        courtesy = Courtesy()
+
+        def before_step() -> None:
+            courtesy.give_way()
+            if not is_wanted():
+                raise CancelledError("The scan was cancelled.")
+
+        pruners = [Pruner(snapshot, table, fragment, cache) for snapshot in snapshots]
+        self._regions = [
+            RegionScan(pruner, table, fragment, filters, self._tally, before_step)
+            for pruner in pruners
+            if pruner.sources
+        ]
+
+    @property
+    def has_sources(self) -> bool:
+        return bool(self._regions)
+
+    def uncovered(self) -> TimeRange | None:
+        """The range of the rows to be read, if listed slices do not reach over it."""
+        aggregation = self._fragment.aggregation
+        if aggregation is None or not isinstance(slices := aggregation.slices, ListedSlices):
+            return None
+
+        def beyond(times: Sequence[TimeRange]) -> TimeRange | None:
+            if not times:
+                return None
+            found = hull(times)
+            listed = len(slices.starts) and slices.starts[0] <= found.first
+            return None if listed and found.last <= slices.last else found
+
+        pruners = [region.pruner for region in self._regions]
+        if beyond([times for pruner in pruners for _, times in pruner.outer_times()]) is None:
+            return None
+        return beyond(
+            [each.times for p in pruners for group in p.selection_groups() for each in group]
+        )
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        if self._fragment.aggregation is not None:
+            yield from self._aggregated(self._fragment.aggregation)
+            return
+        for region, run in self._rows():
+            columns = [region.evaluator.column(name, run) for name in self._fragment.columns]
+            yield pa.RecordBatch.from_arrays(columns, schema=self._schema)
+
+    def stats(self, skipped: Sequence[TableSnapshot]) -> ScanStats:
+        """Call this once the batches have been read. `skipped` count only in the totals."""
+        series_read = sum(region.narrowing.series_count for region in self._regions)
+        return self._tally.finish([*self._snapshots, *skipped], series_read)
+
+    def _rows(self) -> Iterator[tuple[RegionScan, SortedRun]]:
+        head = self._fragment.head
+        if head is not None and not self._fragment.is_plain:
+            yield from early_stop.head_rows(self._regions, head)
+            return
+        for region in self._regions:
+            if (runs := region.sought()) is None:
+                runs = region.runs(region.selection_groups(), pipeline.SMALL_RUN_ROWS)
+            yield from ((region, run) for run in runs)
+
+    def _aggregated(self, aggregation: Aggregation) -> Iterator[pa.RecordBatch]:
+        aggregator = Aggregator(aggregation, self._schema)
+        for region, states in self._states(aggregation):
+            yield from aggregator.add(states, region.evaluator)
+        yield from aggregator.finish()
+
+    def _states(self, aggregation: Aggregation) -> Iterator[tuple[RegionScan, PartialStates]]:
+        head, slices = self._fragment.head, aggregation.slices
+        if head and isinstance(slices, FixedSlices) and not self._fragment.is_plain:
+            yield from early_stop.head_states(self._regions, aggregation, slices, head)
+            return
+        order = Order.ANY if self._fragment.is_plain else early_stop.order_of(aggregation)
+        for region in self._regions:
+            if order is not Order.ANY:
+                found = early_stop.end_states(region, aggregation, order)
+            elif (runs := region.sought()) is not None:
+                found = (reduce(aggregation, run, region.evaluator) for run in runs)
+            else:
+                found = region.states(aggregation, region.selection_groups())
+            yield from ((region, states) for states in found)

@@ -1,0 +1,225 @@
+"""Takes one region's selections the rest of the way: to rows that meet every condition, or states.
+
+Segments that overlap are merged first. Only the others can be judged by their fields' bounds, or
+stood in for by their pre-aggregates.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from kalends_common.catalog.schema import Table
+from kalends_common.plan.expressions import columns_of
+from kalends_common.plan.fragments import ALL_TIME, Aggregation, Fragment, TimeRange
+from kalends_datanode.filters import ScanFilters
+from kalends_datanode.scan import evenly_spaced, seeking
+from kalends_datanode.scan.aggregation.aggregator import PartialStates, reduce, reduce_sliced
+from kalends_datanode.scan.aggregation.slices import SlicedRun
+from kalends_datanode.scan.aggregation.summariser import Summariser
+from kalends_datanode.scan.evaluation import Evaluator
+from kalends_datanode.scan.pruning.bounds import may_meet
+from kalends_datanode.scan.pruning.dynamic import DynamicPruner
+from kalends_datanode.scan.pruning.pruner import Pruner
+from kalends_datanode.scan.reading.selections import Selection, read_run, split_overlapping
+from kalends_datanode.scan.statistics import StatsCollector
+from kalends_datanode.storage.rows import sorting
+from kalends_datanode.storage.rows.runs import SortedRun, concatenate, is_among
+
+SMALL_RUN_ROWS = 32_768
+"""Smaller runs are joined, since each costs some fixed time in NumPy and in the engine."""
+
+_SMALL_RUN_BYTES = 4 << 20
+_AGGREGATED_RUN_BYTES = 32 << 20
+_SHIPPED_RUN_BYTES = 4 << 20
+_VALUE_BYTES = 8
+
+SelectionGroups = Iterable[Sequence[Selection]]
+_Piece = SortedRun | SlicedRun | Selection
+
+
+class RegionScan:
+    def __init__(
+        self,
+        pruner: Pruner,
+        table: Table,
+        fragment: Fragment,
+        filters: ScanFilters,
+        tally: StatsCollector,
+        before_step: Callable[[], None],
+    ) -> None:
+        """`before_step` may pause the scan, or end it by raising."""
+        self.pruner = pruner
+        self.evaluator = Evaluator(table, pruner.snapshot.series)
+        self.narrowing = DynamicPruner(filters, table, pruner)
+        self._table = table
+        self._fragment = fragment
+        self._tally = tally
+        self._before_step = before_step
+        aggregation = fragment.aggregation
+        arguments = [each.argument for each in aggregation.aggregates] if aggregation else []
+        keys = [each.key for each in fragment.dynamic_filters]
+        names = {*columns_of(fragment.row_condition, *arguments, *keys)}
+        names.update(() if aggregation else fragment.columns)
+        self._fields = [field.name for field in table.stored_fields if field.name in names]
+        # A tag, or a field that a source lacks, takes room only once it is made for each row.
+        row_bytes = pruner.snapshot.series.max_bytes + _VALUE_BYTES * (len(names) + 1)
+        run_bytes = _AGGREGATED_RUN_BYTES if aggregation else _SHIPPED_RUN_BYTES
+        self._max_rows = max(1, run_bytes // row_bytes)
+        is_unconditional = fragment.row_condition is None and not fragment.is_plain
+        self._whole = aggregation if is_unconditional else None
+        """The aggregation, if it takes every row of a segment."""
+        self._slices = aggregation.slices if aggregation else None
+
+    @cached_property
+    def _summariser(self) -> Summariser | None:
+        if self._whole is None or not Summariser.suits(self._whole, self._table):
+            return None
+        return Summariser(self._whole, self._table)
+
+    @cached_property
+    def _is_timeless(self) -> bool:
+        return self._whole is not None and evenly_spaced.suits(self._whole)
+
+    def selection_groups(
+        self, window: TimeRange = ALL_TIME[0], *, descending: bool = False
+    ) -> SelectionGroups:
+        if self._fragment.is_plain:
+            return self.pruner.selection_groups(window)
+        return self.pruner.selection_groups(window, self.narrowing.admits, descending=descending)
+
+    def sought(self) -> Iterator[SortedRun] | None:
+        """All its rows, if they are few and bisection alone finds them. No run is empty."""
+        is_suited = seeking.suits(self._fragment, self._table)
+        if not is_suited or (stretches := seeking.find(self.pruner)) is None:
+            return None
+        (wanted,) = self.pruner.ranges
+        has_whole = (seeking.could_be_summarised(each, wanted, self._slices) for each in stretches)
+        if self._whole and any(has_whole) and self._summariser:
+            return None
+        self._before_step()
+        for stretch in stretches:
+            self._tally.use_stretch(self.pruner.snapshot, stretch, wanted)
+        found = seeking.read(stretches, wanted, self._fields, self._max_rows)
+        if isinstance(found, SortedRun):
+            return self._filtered(found)
+        return self._finished(_joined(found, self._max_rows))
+
+    def runs(self, groups: SelectionGroups, min_rows: int) -> Iterator[SortedRun]:
+        """None is empty. Rows are held back only until there are `min_rows` to filter."""
+        return self._finished(_joined(self._pieces(groups), min(min_rows, self._max_rows)))
+
+    def states(self, aggregation: Aggregation, groups: SelectionGroups) -> Iterator[PartialStates]:
+        for piece in _joined(self._pieces(groups), min(SMALL_RUN_ROWS, self._max_rows)):
+            if isinstance(piece, SortedRun):
+                for run in self._filtered(piece):
+                    yield reduce(aggregation, run, self.evaluator)
+            elif isinstance(piece, SlicedRun):
+                yield reduce_sliced(aggregation, piece, self.evaluator)
+            elif self._summariser:
+                yield self._summariser.states(piece)
+
+    def _pieces(self, groups: SelectionGroups) -> Iterator[_Piece]:
+        """Rows, sliced or not, and segments that are to be summarised."""
+        for selections in groups:
+            alone, merged = (
+                split_overlapping(selections) if self._table.is_keyed else (selections, [])
+            )
+            for selection in alone:
+                yield from self._read_alone(selection)
+            if merged:
+                narrowed = [self._narrowed(each, by_fields=False) for each in merged]
+                fields = [*self._fields, *(key.name for key in self._table.keys)]
+                streams = [self._read(each, fields) for each in narrowed]
+                yield from sorting.merge_streams(streams, self._table)
+
+    def _read_alone(self, selection: Selection) -> Iterator[_Piece]:
+        condition = self._fragment.row_condition
+        if condition is not None and not self._fragment.is_plain:
+            selection = selection.where(may_meet(condition, selection, self._table))
+        applied = self.narrowing.current()
+        selection = self._narrowed(selection, by_fields=True)
+        if self._summariser and selection:
+            self._before_step()
+            summarised, selection = self._summariser.split(selection)
+            if summarised:
+                self._tally.use(self.pruner.snapshot, summarised, is_read=False)
+                yield summarised
+        if self._is_timeless and selection and self.narrowing.is_by_series():
+            even, selection = evenly_spaced.split(selection, self._slices)
+            yield from self._read_evenly(even) if even else ()
+        for band in selection.by_band():
+            is_fresh = self.narrowing.current() is applied
+            wanted = band if is_fresh else self._narrowed(band, by_fields=True)
+            yield from self._read(wanted, self._fields)
+
+    def _narrowed(self, selection: Selection, *, by_fields: bool) -> Selection:
+        if self._fragment.is_plain:
+            return selection
+        return self.narrowing.segments(selection, by_fields=by_fields)
+
+    def _read(self, selection: Selection, fields: Sequence[str]) -> Iterator[SortedRun]:
+        for band in selection.by_band():
+            self._before_step()
+            self._tally.use(self.pruner.snapshot, band, is_read=True)
+            if len(run := read_run(band, fields)):
+                yield run
+
+    def _finished(
+        self, pieces: Iterable[SortedRun | SlicedRun | list[Selection]]
+    ) -> Iterator[SortedRun]:
+        for piece in pieces:
+            assert isinstance(piece, SortedRun)
+            yield from self._filtered(piece)
+
+    def _read_evenly(self, selection: Selection) -> Iterator[SlicedRun]:
+        for lot in selection.in_lots(self._max_rows):
+            self._before_step()
+            self._tally.use(self.pruner.snapshot, lot, is_read=True)
+            if sliced := evenly_spaced.read(lot, self._fields, self._slices):
+                self._tally.rows_matched += len(sliced.run)
+                yield sliced
+
+    def _filtered(self, whole: SortedRun) -> Iterator[SortedRun]:
+        condition, series = self._fragment.row_condition, self.pruner.kept_series
+        if self._fragment.is_plain and series is not None:
+            whole = whole.take(np.flatnonzero(is_among(whole.series, series).repeat(whole.lengths)))
+        for start in range(0, len(whole), self._max_rows):
+            run = whole.slice(start, min(start + self._max_rows, len(whole)))
+            run = self.narrowing.rows(run, self.evaluator)
+            if condition is not None:
+                run = run.take(np.flatnonzero(self.evaluator.mask(condition, run)))
+            if len(run):
+                self._tally.rows_matched += len(run)
+                yield run
+
+
+def _joined(
+    pieces: Iterable[_Piece], min_rows: int
+) -> Iterator[SortedRun | SlicedRun | list[Selection]]:
+    """The same rows in the same order, with small neighbours made one; and selections in lots."""
+    small: list[SortedRun] = []
+    lot: list[Selection] = []
+    rows = nbytes = segments = 0
+    for piece in pieces:
+        if isinstance(piece, SlicedRun):
+            yield piece
+            continue
+        if isinstance(piece, Selection):
+            lot.append(piece)
+            if (segments := segments + len(piece)) >= min_rows:
+                yield lot
+                lot, segments = [], 0
+            continue
+        if small and len(piece) >= min_rows:
+            yield concatenate(small)
+            small, rows, nbytes = [], 0, 0
+        small.append(piece)
+        rows += len(piece)
+        if rows >= min_rows or (nbytes := nbytes + piece.nbytes) >= _SMALL_RUN_BYTES:
+            yield concatenate(small)
+            small, rows, nbytes = [], 0, 0
+    if small:
+        yield concatenate(small)
+    if lot:
+        yield lot

@@ -1,0 +1,96 @@
+"""Narrows a snapshot by time and tags: to files, then series, then chunks, then segments."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from kalends_common.calendar import MAX_TICKS
+from kalends_common.catalog.schema import Table
+from kalends_common.plan.fragments import ALL_TIME, Fragment, TimeRange
+from kalends_common.plan.ranges import Ranges, clip, hull, subtract, touch
+from kalends_datanode.scan.reading.cache import ScanCache
+from kalends_datanode.scan.reading.selections import Selection
+from kalends_datanode.scan.reading.sources import FileSource, MemorySource, ScanSource
+from kalends_datanode.storage.index.matching import matching, matching_plainly
+from kalends_datanode.storage.rows.runs import SeriesIds
+from kalends_datanode.storage.rows.sorting import shard_ranges
+from kalends_datanode.storage.table.snapshots import TableSnapshot
+
+
+class Pruner:
+    def __init__(
+        self, snapshot: TableSnapshot, table: Table, fragment: Fragment, cache: ScanCache
+    ) -> None:
+        self.snapshot = snapshot
+        self.ranges = clip(fragment.time_ranges, TimeRange(snapshot.hidden_before, MAX_TICKS))
+        self.kept_series: SeriesIds | None = None
+        """Ascending, or None for all."""
+        self.sources: list[ScanSource] = []
+        """Oldest first. No file has been opened."""
+        self._table = table
+        self._is_plain = fragment.is_plain
+
+        contents = snapshot.contents
+        files = contents.files.touching(self.ranges) if self.ranges else []
+        parts = [each for each in snapshot.unflushed if clip(self.ranges, each[0].times)]
+        if not files and not parts:
+            self.kept_series = np.empty(0, np.int32)
+            return
+        if (condition := fragment.series_condition) is not None:
+            match = matching_plainly if self._is_plain else matching
+            self.kept_series = match(snapshot.series, condition)
+            if not len(self.kept_series) and not self._is_plain:
+                return
+        self.sources += [FileSource(file, contents, cache) for file in files]
+        for part, offset in parts:
+            self.sources += [MemorySource(each, contents, offset) for each in part.runs(table)]
+
+    def outer_times(self, window: TimeRange = ALL_TIME[0]) -> list[tuple[ScanSource, TimeRange]]:
+        """For each source, a range that holds every row to be read of it."""
+        ranges = clip(self.ranges, window)
+        return [(each, hull(found)) for each in self.sources if (found := clip(ranges, each.times))]
+
+    def selection_groups(
+        self,
+        window: TimeRange = ALL_TIME[0],
+        admits: Callable[[ScanSource], bool] = lambda _: True,
+        *,
+        descending: bool = False,
+    ) -> Iterator[list[Selection]]:
+        """In order of time. Only selections in one list can share a key; they come oldest first."""
+        sources = [each for each in self.sources if clip([window], each.times)]
+        in_window = clip(self.ranges, window)
+        found = list(shard_ranges([source.times for source in sources], self._table.shard_duration))
+        for shards, positions in reversed(found) if descending else found:
+            if ranges := clip(in_window, shards):
+                wanted = (sources[at] for at in positions if admits(sources[at]))
+                if selections := [
+                    each for source in wanted if (each := self.select(source, ranges))
+                ]:
+                    yield selections
+
+    def select(self, source: ScanSource, wanted: Ranges) -> Selection | None:
+        ranges = clip(wanted, source.times)
+        if source.hidden:
+            ranges = subtract(ranges, source.hidden)
+        series = None if self._is_plain else self.kept_series
+        if series is not None:
+            series = within(series, source.series)
+        if not ranges or (series is not None and not len(series)):
+            return None
+        segments = source.segments()
+        kept = np.arange(len(segments)) if series is None else segments.of_series(series)
+        found = Selection(source, segments, kept, ranges)
+        if self._is_plain:
+            return found
+        if ranges != [source.times]:
+            found = found.where(touch(ranges, found.first, found.last))
+        for deletion in source.deletions:
+            found = found.where(~deletion.covers(found.series, found.first, found.last))
+        return found or None
+
+
+def within(series: SeriesIds, bounds: range) -> SeriesIds:
+    # Of the array's own type, or NumPy would convert the whole array.
+    start, stop = series.searchsorted(np.array([bounds.start, bounds.stop], np.int32))
+    return series[start:stop]

@@ -1,0 +1,172 @@
+"""What is left of one source as each level of pruning narrows it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kalends_common.calendar import Ticks
+from kalends_common.catalog.schema import TIME
+from kalends_common.plan.expressions import columns_of
+from kalends_common.plan.fragments import TimeRange
+from kalends_common.plan.ranges import Mask, Ranges, clip, contain, enclose, hull, touch
+from kalends_datanode.scan.reading.decoded import stored
+from kalends_datanode.scan.reading.sources import ScanSource
+from kalends_datanode.storage.rows.deletions import without
+from kalends_datanode.storage.rows.runs import (
+    Positions,
+    SeriesIds,
+    SortedRun,
+    expand_ranges,
+    group_bounds,
+)
+from kalends_datanode.storage.rows.segments import Segments
+
+_Element = TypeVar("_Element", bound=np.generic)
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The rows of some of a source's segments that lie in `ranges` and have not been deleted."""
+
+    source: ScanSource
+    segments: Segments
+    kept: Positions
+    """Ascending."""
+    ranges: Ranges
+
+    def __len__(self) -> int:
+        return len(self.kept)
+
+    @property
+    def series(self) -> SeriesIds:
+        return self.pick(self.segments.series)
+
+    @property
+    def first(self) -> Ticks:
+        return self.pick(self.segments.first)
+
+    @property
+    def last(self) -> Ticks:
+        return self.pick(self.segments.last)
+
+    @property
+    def lengths(self) -> Positions:
+        return self.pick(self.segments.bounds[1:]) - self.pick(self.segments.bounds[:-1])
+
+    @property
+    def times(self) -> TimeRange:
+        return hull(clip(self.ranges, TimeRange(int(self.first.min()), int(self.last.max()))))
+
+    def pick(self, values: NDArray[_Element]) -> NDArray[_Element]:
+        """Of values for all the source's segments, those for its own. It may not be a copy."""
+        return values if len(self.kept) == len(values) else values.take(self.kept)
+
+    def where(self, mask: Mask) -> "Selection":
+        return Selection(self.source, self.segments, self.kept[mask], self.ranges)
+
+    def in_ranges(self) -> Mask:
+        """Which segments lie wholly inside them."""
+        if self.ranges == [self.source.times]:
+            return np.ones(len(self), np.bool_)
+        return enclose(self.ranges, self.first, self.last)
+
+    def intact(self) -> Mask:
+        """Which segments have all their rows selected."""
+        intact = self.in_ranges()
+        for deletion in self.source.deletions:
+            intact &= ~deletion.touches(self.series, self.first, self.last)
+        return intact
+
+    def by_band(self) -> Iterator["Selection"]:
+        if not len(self) or self.source.rows <= self.source.band_rows:
+            return filter(None, [self])
+        return self._split(self.segments.bounds[self.kept] // self.source.band_rows)
+
+    def in_lots(self, rows: int) -> Iterator["Selection"]:
+        """Each has so many rows, give or take a segment."""
+        lengths = self.lengths
+        return iter([self]) if lengths.sum() <= rows else self._split(lengths.cumsum() // rows)
+
+    def _split(self, numbers: Positions) -> Iterator["Selection"]:
+        if numbers[0] == numbers[-1]:
+            yield self
+            return
+        for start, stop in pairwise(group_bounds(numbers).tolist()):
+            yield Selection(self.source, self.segments, self.kept[start:stop], self.ranges)
+
+
+def read_run(selection: Selection, fields: Sequence[str]) -> SortedRun:
+    """Ascending by series, then time."""
+    source, segments, kept = selection.source, selection.segments, selection.kept
+    low, high = int(kept[0]), int(kept[-1]) + 1
+    base, stop = int(segments.bounds[low]), int(segments.bounds[high])
+    series, count = segments.series[low:high], stop - base
+    keys = columns_of(*(deletion.key_condition for deletion in source.deletions))
+    columns = source.decoded(base, stop, list(dict.fromkeys([TIME, *fields, *keys])))
+    time = columns.pop(TIME) if TIME in columns else np.zeros(count, np.int64)
+    chunks = group_bounds(series)
+    run = SortedRun(series[chunks[:-1]], segments.bounds[low + chunks] - base, time, {})
+
+    rows = None
+    all_inside = selection.ranges == [source.times] or selection.in_ranges().all()
+    if len(kept) < high - low:
+        rows = expand_ranges(segments.bounds[kept] - base, selection.lengths)
+        rows = rows if all_inside else rows[contain(selection.ranges, time[rows])]
+    elif not all_inside:
+        rows = np.flatnonzero(contain(selection.ranges, time))
+    if rows is not None:
+        run, columns = run.take(rows), {name: each.take(rows) for name, each in columns.items()}
+    found = {name: stored(values) for name, values in columns.items()}
+    return without(SortedRun(run.series, run.bounds, run.time, found), source.deletions)
+
+
+def split_overlapping(selections: Sequence[Selection]) -> tuple[list[Selection], list[Selection]]:
+    """The segments that stand alone, and those that overlap. Both keep their order."""
+    shared = _shared([hull(each.ranges) for each in selections])
+    if not shared:
+        return list(selections), []
+    masks = [touch(shared, each.first, each.last) for each in selections]
+    near = [each.where(mask) for each, mask in zip(selections, masks, strict=True)]
+    overlapping = _overlapping(
+        np.concatenate([each.series for each in near]),
+        np.concatenate([each.first for each in near]),
+        np.concatenate([each.last for each in near]),
+    )
+    if not overlapping.any():
+        return list(selections), []
+    parts = np.split(overlapping, np.cumsum([len(each) for each in near])[:-1])
+    alone, merged = [], []
+    for selection, mask, part in zip(selections, masks, parts, strict=True):
+        mask[mask.copy()] = part
+        alone.append(selection.where(~mask))
+        merged.append(selection.where(mask))
+    return list(filter(None, alone)), list(filter(None, merged))
+
+
+def _shared(times: Sequence[TimeRange]) -> Ranges:
+    """The instants that two or more of these ranges hold."""
+    shared: list[TimeRange] = []
+    (_, reached), *rest = sorted(times)
+    for first, last in rest:
+        if first <= reached:
+            both = TimeRange(first, min(last, reached))
+            if shared and first <= shared[-1].last:
+                both = hull([shared.pop(), both])
+            shared.append(both)
+        reached = max(reached, last)
+    return shared
+
+
+def _overlapping(series: SeriesIds, first: Ticks, last: Ticks) -> Mask:
+    # With starts and ends sorted apart, two segments are open wherever a start precedes the end
+    # that is one place before it.
+    order, ends = np.lexsort((first, series)), last[np.lexsort((last, series))]
+    series, first = series[order], first[order]
+    joins = (series[1:] == series[:-1]) & (first[1:] <= ends[:-1])
+    overlapping = np.zeros(len(order), np.bool_)
+    overlapping[order[1:][joins]] = overlapping[order[:-1][joins]] = True
+    return overlapping

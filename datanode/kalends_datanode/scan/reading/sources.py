@@ -1,0 +1,163 @@
+"""A shard file and a sorted run of a memtable, made to look alike to one scan."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from kalends_common.calendar import MAX_TICKS, Ticks
+from kalends_common.catalog.schema import TIME, Column
+from kalends_common.plan.fragments import TimeRange
+from kalends_datanode.scan.reading.cache import ScanCache
+from kalends_datanode.scan.reading.decoded import (
+    Decoded,
+    narrowly,
+    plainly,
+    size_of,
+    stored_size_of,
+)
+from kalends_datanode.storage.memtable import IndexedRun
+from kalends_datanode.storage.rows.runs import Positions
+from kalends_datanode.storage.rows.segments import GROUPS_PER_STRIPE, Segments
+from kalends_datanode.storage.rows.summaries import FieldSummary
+from kalends_datanode.storage.shard.reader import Footer, ShardFile
+from kalends_datanode.storage.table.contents import TableContents
+
+_UNKNOWN = -1
+
+
+class ScanSource(ABC):
+    is_file: bool
+    rows: int
+    chunks: int
+    band_rows: int
+    series: range
+    """Holds the number of each series that it has."""
+    shards: Sequence[int]
+
+    def __init__(self, times: TimeRange, contents: TableContents, offset: int) -> None:
+        self.times = times
+        self.hidden = contents.hidden(times, offset)
+        self.deletions = contents.deleted(times, offset)
+        self.decoded_bytes = 0
+
+    @abstractmethod
+    def segments(self) -> Segments: ...
+
+    @abstractmethod
+    def summary(self, field: Column) -> FieldSummary | None: ...
+
+    @abstractmethod
+    def decoded(self, start: int, stop: int, names: Sequence[str]) -> dict[str, Decoded]:
+        """Those of these columns that it has, for some rows of one band."""
+
+    def steps(self, kept: Positions) -> Ticks:
+        """For each of these segments, the time from each row to the next; 0 if it is not known.
+
+        No difference between two times of the source wraps, unless all steps are 0.
+        """
+        return np.zeros(len(kept), np.int64)
+
+
+class MemorySource(ScanSource):
+    is_file = False
+
+    def __init__(self, indexed: IndexedRun, contents: TableContents, offset: int) -> None:
+        run = indexed.run
+        super().__init__(run.times, contents, offset)
+        self.rows, self.chunks, self.band_rows = len(run), len(run.series), indexed.band_rows
+        self.series, self.shards = range(run.series[0], run.series[-1] + 1), indexed.shards
+        self._indexed = indexed
+
+    def segments(self) -> Segments:
+        return self._indexed.segments
+
+    def summary(self, field: Column) -> FieldSummary | None:
+        return self._indexed.summary(field)
+
+    def decoded(self, start: int, stop: int, names: Sequence[str]) -> dict[str, Decoded]:
+        run = self._indexed.run
+        return {
+            name: run.time[start:stop] if name == TIME else plainly(run.fields[name][start:stop])
+            for name in names
+            if name == TIME or name in run.fields
+        }
+
+
+class FileSource(ScanSource):
+    is_file = True
+
+    def __init__(self, file: ShardFile, contents: TableContents, cache: ScanCache) -> None:
+        entry = file.entry
+        super().__init__(file.times, contents, entry.offset)
+        self.rows, self.chunks = entry.rows, entry.chunks
+        self.band_rows = entry.group_rows * GROUPS_PER_STRIPE
+        self.series, self.shards = file.series, entry.shards
+        self._file = file
+        self._cache = cache
+        self._groups_read: set[tuple[range, str]] = set()
+
+    def segments(self) -> Segments:
+        return self._footer().segments
+
+    def summary(self, field: Column) -> FieldSummary | None:
+        key = FieldSummary, field.name
+        summary: FieldSummary | None = self._cache.get(self._file.path, key)
+        if summary is None and (summary := self._file.read_summary(self._footer(), field)):
+            self._cache.put(self._file.path, key, summary, summary.nbytes)
+        return summary
+
+    def decoded(self, start: int, stop: int, names: Sequence[str]) -> dict[str, Decoded]:
+        footer, path, groups = self._footer(), self._file.path, self._groups(start, stop)
+        found = {
+            name: self._cache.get(path, (groups, name))
+            for name in names
+            if name in footer.positions
+        }
+        if missing := [name for name, values in found.items() if values is None]:
+            decoded = self._file.read_groups(footer, groups, missing)
+            for name, values in zip(missing, decoded, strict=True):
+                found[name] = plainly(values) if name == TIME else narrowly(values)
+                self._cache.put(path, (groups, name), found[name], size_of(found[name]))
+        for name, values in found.items():
+            if (groups, name) not in self._groups_read:
+                # Cached or not, so that the figure depends on the query and not on those before it.
+                self.decoded_bytes += stored_size_of(values)
+                self._groups_read.add((groups, name))
+        base = groups.start * self._file.entry.group_rows
+        return {name: values[start - base : stop - base] for name, values in found.items()}
+
+    def steps(self, kept: Positions) -> Ticks:
+        """A band's are learnt from its times when first wanted. Those need not then be kept."""
+        footer = self._footer()
+        if TIME not in footer.positions or self.times.last - self.times.first > MAX_TICKS:
+            return super().steps(kept)
+        segments = footer.segments
+        steps: Ticks | None = self._cache.get(self._file.path, Segments.steps)
+        if steps is None:
+            steps = np.full(len(segments), _UNKNOWN, np.int64)
+            self._cache.put(self._file.path, Segments.steps, steps, steps.nbytes)
+        if (found := steps.take(kept)).min() != _UNKNOWN:
+            return found
+        for band in np.unique(segments.bounds[kept[found == _UNKNOWN]] // self.band_rows).tolist():
+            start, stop = band * self.band_rows, min((band + 1) * self.band_rows, self.rows)
+            (time,) = self._file.read_groups(footer, self._groups(start, stop), [TIME])
+            low, high = segments.bounds.searchsorted([start, stop]).tolist()
+            steps[low:high] = segments.steps(low, high, time.to_numpy())
+        return steps.take(kept)
+
+    def _groups(self, start: int, stop: int) -> range:
+        """The one row group that holds these rows, or else their band."""
+        group_rows = self._file.entry.group_rows
+        groups = range(start // group_rows, (stop - 1) // group_rows + 1)
+        if len(groups) == 1:
+            return groups
+        first = groups.start - groups.start % GROUPS_PER_STRIPE
+        return range(first, min(first + GROUPS_PER_STRIPE, -(-self.rows // group_rows)))
+
+    def _footer(self) -> Footer:
+        footer: Footer | None = self._cache.get(self._file.path, Footer)
+        if footer is None:
+            footer = self._file.read_footer()
+            self._cache.put(self._file.path, Footer, footer, footer.nbytes)
+        return footer

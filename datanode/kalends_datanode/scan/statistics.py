@@ -1,0 +1,112 @@
+"""Counts, for each level of pruning, how many there were and how many a scan used."""
+
+import functools
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from kalends.v1.datanode_pb2 import ScanStats
+from kalends_common.catalog.schema import Table
+from kalends_common.plan.fragments import TimeRange
+from kalends_common.plan.ranges import Mask, Ranges, clip, touch
+from kalends_datanode.scan.reading.selections import Selection
+from kalends_datanode.scan.reading.sources import ScanSource
+from kalends_datanode.scan.seeking import SegmentRange
+from kalends_datanode.storage.rows.runs import group_bounds
+from kalends_datanode.storage.table.contents import ShardFiles
+from kalends_datanode.storage.table.snapshots import TableSnapshot
+
+
+class StatsCollector:
+    """A segment that is used twice, as when windows or shards cut it, counts once."""
+
+    def __init__(self, table: Table) -> None:
+        self.rows_matched = 0
+        self._table = table
+        self._started_ns = time.perf_counter_ns()
+        self._stats = ScanStats()
+        self._shards: dict[TableSnapshot, set[int]] = {}
+        self._used: dict[ScanSource, tuple[Mask, Mask] | None] = {}
+        """Which segments of each source, and which series in its range; or None for all."""
+
+    def use(self, snapshot: TableSnapshot, selection: Selection, *, is_read: bool) -> None:
+        stats = self._stats
+        self._use_shards(snapshot, selection.source, selection.ranges)
+        chunks, segments, rows = self._first_uses(selection)
+        stats.chunks_read += chunks
+        if is_read:
+            stats.segments_read += segments
+            stats.rows_read += rows
+        else:
+            stats.segments_summarised += segments
+
+    def use_stretch(
+        self, snapshot: TableSnapshot, stretch: SegmentRange, wanted: TimeRange
+    ) -> None:
+        """No other use may take part of its chunk."""
+        self._use_shards(snapshot, stretch.source, clip([wanted], stretch.times))
+        self._used[stretch.source] = None
+        self._stats.chunks_read += 1
+        self._stats.segments_read += len(stretch.segments)
+        self._stats.rows_read += len(stretch.rows)
+
+    def finish(self, snapshots: Sequence[TableSnapshot], series_read: int) -> ScanStats:
+        """`snapshots` are of all the table's regions here, whether or not they were scanned."""
+        stats = self._stats
+        stats.series_read, stats.rows_matched = series_read, self.rows_matched
+        stats.shards_read = sum(map(len, self._shards.values()))
+        stats.shard_groups_read = len(set[int]().union(*self._shards.values()))
+        stats.files_read = sum(source.is_file for source in self._used)
+        stats.bytes_decoded = sum(source.decoded_bytes for source in self._used)
+        groups = _shard_groups(tuple(each.contents.files for each in snapshots))
+        unflushed_groups: set[int] = set()
+        for snapshot in snapshots:
+            files, parts = snapshot.contents.files, [part for part, _ in snapshot.unflushed]
+            unflushed = {shard for part in parts for shard in part.shards(self._table)}
+            unflushed_groups |= unflushed
+            stats.shards_total += len(files.shards) + len(unflushed - files.shards)
+            stats.series_total += snapshot.series.count
+            stats.files_total += len(files.all)
+            stats.chunks_total += files.chunk_count
+            stats.segments_total += files.segment_count
+            stats.rows_total += snapshot.rows
+            for indexed in (each for part in parts for each in part.sorted_runs or ()):
+                stats.chunks_total += len(indexed.run.series)
+                stats.segments_total += len(indexed.segments)
+        stats.shard_groups_total = len(groups) + len(unflushed_groups - groups)
+        stats.elapsed_us = (time.perf_counter_ns() - self._started_ns) // 1_000
+        return stats
+
+    def _use_shards(self, snapshot: TableSnapshot, source: ScanSource, ranges: Ranges) -> None:
+        shards = self._shards.setdefault(snapshot, set())
+        if len(source.shards) == 1:
+            shards.add(source.shards[0])
+        else:
+            duration, numbers = self._table.shard_duration, np.array(source.shards)
+            wanted = [TimeRange(a // duration, b // duration) for a, b in ranges]
+            shards.update(numbers[touch(wanted, numbers, numbers)].tolist())
+
+    def _first_uses(self, selection: Selection) -> tuple[int, int, int]:
+        """How many of its chunks, segments and rows have not been used before."""
+        source = selection.source
+        if source not in self._used:
+            if len(selection) == len(selection.segments):
+                self._used[source] = None
+                return source.chunks, len(selection), source.rows
+            sizes = len(selection.segments), len(source.series)
+            self._used[source] = np.zeros(sizes[0], np.bool_), np.zeros(sizes[1], np.bool_)
+        if (used := self._used[source]) is None:
+            return 0, 0, 0
+        segments, chunks = used
+        new, series = selection.kept[~segments[selection.kept]], selection.series
+        series = series[group_bounds(series)[:-1]] - source.series.start
+        new_chunks = len(series) - int(np.count_nonzero(chunks[series]))
+        segments[new] = chunks[series] = True
+        return new_chunks, len(new), int(selection.segments.lengths(new).sum())
+
+
+@functools.lru_cache(maxsize=32)
+def _shard_groups(files: tuple[ShardFiles, ...]) -> frozenset[int]:
+    """Remembered, so that a scan of one shard does not pay for all of them."""
+    return frozenset[int]().union(*(each.shards for each in files))

@@ -1,0 +1,92 @@
+"""Finds the series that meet a condition on tags.
+
+One part of the condition is answered from the inverted index: by bisection if it lists values, and
+otherwise by evaluating it on its tag's distinct values. The rest sees only the series that it kept.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from kalends_common import engine
+from kalends_common.catalog.types import Type
+from kalends_common.plan.expressions import (
+    Call,
+    Expression,
+    Literal,
+    Ref,
+    Value,
+    columns_of,
+    conjoin,
+    conjuncts,
+)
+from kalends_common.writes.rows import number_distinct
+from kalends_datanode.storage.index.series import SeriesSnapshot
+from kalends_datanode.storage.rows.runs import SeriesIds
+
+_VALUES_PER_SEARCH = 512
+"""Bisecting for one value costs about as much as comparing this many."""
+
+_FEW_SEARCHES = 16
+"""So many cost less than starting to compare."""
+
+
+def matching(series: SeriesSnapshot, condition: Expression) -> SeriesIds:
+    """Ascending."""
+    parts = conjuncts(condition)
+    if len(parts) > 1:
+        # Listing values cannot raise. Any other part stays behind those that may be guarding it.
+        parts.sort(key=lambda part: _listed(part) is None)
+    if not series.count or not parts or len(tags := columns_of(parts[0])) != 1:
+        return matching_plainly(series, condition)
+    found = _from_index(series, parts[0], *tags.popitem())
+    rest = conjoin(parts[1:])
+    return found if rest is None else _meeting(series, rest, found)
+
+
+def matching_plainly(series: SeriesSnapshot, condition: Expression) -> SeriesIds:
+    tags = {name: series.tag(name, type_) for name, type_ in columns_of(condition).items()}
+    return np.flatnonzero(engine.mask(condition, tags, series.count)).astype(np.int32)
+
+
+def _from_index(series: SeriesSnapshot, condition: Expression, name: str, type_: Type) -> SeriesIds:
+    postings, listed = series.postings(name, type_), _listed(condition)
+    if listed is not None and (len(listed) - _FEW_SEARCHES) * _VALUES_PER_SEARCH < len(
+        postings.values
+    ):
+        found = postings.having(postings.find(listed))
+    else:
+        met = engine.mask(condition, {name: postings.values}, len(postings.values))
+        found = postings.having(np.flatnonzero(met))
+    indexed = len(postings.series)
+    if indexed >= series.count:
+        return found if indexed == series.count else found[found < series.count]
+    recent = np.arange(indexed, series.count, dtype=np.int32)
+    return np.concatenate([found, _meeting(series, condition, recent)])
+
+
+def _meeting(series: SeriesSnapshot, condition: Expression, ids: SeriesIds) -> SeriesIds:
+    types = columns_of(condition)
+    tags = [series.tag(name, type_, ids) for name, type_ in types.items()]
+    numbers, examples = number_distinct(tags, len(ids))
+    distinct = {name: tag.take(pa.array(examples)) for name, tag in zip(types, tags, strict=True)}
+    return ids[engine.mask(condition, distinct, len(examples))[numbers]]
+
+
+def _listed(condition: Expression) -> Sequence[Value] | None:
+    """The values that it asks one tag to have, if that is all it does."""
+    match condition:
+        case Call("=", (Literal() as choice, Ref() as tag)):
+            choices: Sequence[Expression] = [choice]
+        case Call("=" | "in", (Ref() as tag, *choices)):
+            pass
+        case Call("or", arms) if len(columns_of(condition)) == 1:
+            lists = [found for arm in arms if (found := _listed(arm)) is not None]
+            return [value for each in lists for value in each] if len(lists) == len(arms) else None
+        case _:
+            return None
+    literals = [each for each in choices if isinstance(each, Literal) and each.type == tag.type]
+    if len(literals) < len(choices):
+        return None
+    return [each.value for each in literals if each.value is not None]

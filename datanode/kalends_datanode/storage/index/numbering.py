@@ -1,0 +1,71 @@
+"""Numbers distinct keys from 0, in the order in which they are added.
+
+A dict takes some 140 bytes a key, so it holds only the newest. The rest take 20 bytes and their own
+length, in arrays sorted by hash. A match there is confirmed against the key itself.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import compress, repeat
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+MIN_RECENT_KEYS = 65_536
+
+
+class KeyNumbering:
+    def __init__(
+        self, hash_: Callable[[bytes], int] = hash, min_recent: int = MIN_RECENT_KEYS
+    ) -> None:
+        self._hash, self._min_recent = hash_, min_recent
+        self._recent: dict[bytes, int] = {}
+        self._colliding: dict[bytes, int] = {}
+        """Packed keys whose hash another has."""
+        self._packed = pa.array([], pa.large_binary())
+        """By number."""
+        self._hashes = np.empty(0, np.int64)
+        self._numbers = np.empty(0, np.int32)
+
+    def find(self, keys: Sequence[bytes]) -> NDArray[np.int32]:
+        """Each key's number, or -1."""
+        numbers = _look_up(self._recent, keys)
+        if len(self._packed) and (missing := numbers < 0).any():
+            numbers[missing] = self._find_packed(list(compress(keys, missing.tolist())))
+        return numbers
+
+    def add(self, keys: Sequence[bytes]) -> None:
+        """They must be distinct, and new."""
+        first = len(self._packed) + len(self._recent)
+        self._recent.update(zip(keys, range(first, first + len(keys)), strict=True))
+        # Packing copies all that is packed, so it waits for a share of that.
+        if len(self._recent) > max(self._min_recent, len(self._packed) // 16):
+            self._pack()
+
+    def _find_packed(self, keys: Sequence[bytes]) -> NDArray[np.int32]:
+        places = np.searchsorted(self._hashes, self._hashes_of(keys))
+        candidates = self._numbers[np.minimum(places, len(self._numbers) - 1)]
+        same = pc.equal(self._packed.take(candidates), pa.array(keys, pa.large_binary()))
+        others = _look_up(self._colliding, keys) if self._colliding else np.int32(-1)
+        return np.where(same, candidates, others)
+
+    def _pack(self) -> None:
+        keys, first = list(self._recent), len(self._packed)
+        hashes, positions = np.unique(self._hashes_of(keys), return_index=True)
+        places = np.searchsorted(self._hashes, hashes)
+        is_new = places == np.searchsorted(self._hashes, hashes, side="right")
+        collides = np.ones(len(keys), np.bool_)
+        collides[positions[is_new]] = False
+        self._colliding |= {keys[at]: first + at for at in np.flatnonzero(collides).tolist()}
+        self._hashes = np.insert(self._hashes, places[is_new], hashes[is_new])
+        self._numbers = np.insert(self._numbers, places[is_new], first + positions[is_new])
+        self._packed = pa.concat_arrays([self._packed, pa.array(keys, pa.large_binary())])
+        self._recent = {}
+
+    def _hashes_of(self, keys: Sequence[bytes]) -> NDArray[np.int64]:
+        return np.fromiter(map(self._hash, keys), np.int64, len(keys))
+
+
+def _look_up(numbers: dict[bytes, int], keys: Sequence[bytes]) -> NDArray[np.int32]:
+    return np.fromiter(map(numbers.get, keys, repeat(-1)), np.int32, len(keys))

@@ -1,0 +1,69 @@
+"""The inverted index of one tag: its distinct values in order, and the series that have each."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kalends_datanode.storage.rows.runs import Positions, SeriesIds, expand_ranges
+from kalends_datanode.storage.rows.sorting import stable_order
+
+_SMALL_BYTES = 64 << 10
+"""Texts that take no more are also kept in a dict, which is quicker than bisecting them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Postings:
+    values: pa.Array
+    """Ascending, and then NULL if a series lacks the tag."""
+    series: SeriesIds
+    """Grouped by value. It holds every number below its length."""
+    bounds: Positions
+    """Where each value's series start, and then how many series there are."""
+
+    @classmethod
+    def of(cls, tag: pa.Array) -> Self:
+        """From the tag's value for each of one or more series."""
+        encoded = pc.dictionary_encode(tag, null_encoding="encode")
+        order = pc.array_sort_indices(encoded.dictionary)
+        ranks = np.empty(len(order), np.int32)
+        ranks[order.to_numpy()] = np.arange(len(order))
+        codes = ranks[encoded.indices.to_numpy()]
+        bounds = np.append(0, np.bincount(codes).cumsum())
+        return cls(encoded.dictionary.take(order), stable_order(codes).astype(np.int32), bounds)
+
+    def find(self, wanted: Sequence[Any]) -> Sequence[int]:
+        """The positions in `values` of those of these, none of them NULL, that are there."""
+        values, count = self.values, len(self.values) - self.values.null_count
+        if values.type == pa.string() and values.get_total_buffer_size() <= _SMALL_BYTES:
+            return [*{self._positions[value] for value in wanted if value in self._positions}]
+        found = set()
+        for value in wanted:
+            at = bisect_left(values, value, hi=count, key=_unwrap)
+            if at < count and values[at].as_py() == value:
+                found.add(at)
+        return [*found]
+
+    def having(self, positions: Sequence[int] | Positions) -> SeriesIds:
+        """The series with the values at these distinct positions, ascending."""
+        if not len(positions):
+            return self.series[:0]
+        if len(positions) == 1:
+            return self.series[self.bounds[positions[0]] : self.bounds[positions[0] + 1]]
+        at = np.asarray(positions)
+        return np.sort(
+            self.series[expand_ranges(self.bounds[at], self.bounds[at + 1] - self.bounds[at])]
+        )
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {value: position for position, value in enumerate(self.values.to_pylist())}
+
+
+def _unwrap(scalar: pa.Scalar) -> Any:
+    return scalar.as_py()

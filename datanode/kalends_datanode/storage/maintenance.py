@@ -1,0 +1,162 @@
+"""Decides when to flush, merge and remove, and holds writers back when flushing falls behind."""
+
+import ctypes
+import threading
+from collections.abc import Callable, Collection
+from functools import partial
+
+import pyarrow as pa
+
+from kalends.errors import BusyError, LimitError
+from kalends_common.limits import GIB, Limits
+from kalends_common.logs import log
+from kalends_common.rpc import StaleCatalogError
+from kalends_datanode.storage.store import OpenRegion, Store
+
+MAX_AGE_MS = 5 * 60 * 1_000
+MAX_UNFLUSHED_DELETES = 64
+"""Each slows scans until a merge applies it, and a merge sees only what has been flushed."""
+EXPIRY_MS = 60 * 1_000
+PAUSE_MS = 250
+"""A flush sorts its rows again, so they are sorted for scans only when writes pause."""
+RETRY_MS = 1_000
+STALL_TIMEOUT_S = 5.0
+
+_TICK_S = 0.25
+
+
+class Maintenance:
+    def __init__(self, store: Store, limits: Limits, patience_s: float = STALL_TIMEOUT_S) -> None:
+        self._store = store
+        self._limits = limits
+        self._patience_s = patience_s
+        self._max_bytes = limits.memory_bytes // 4
+        # An Arrow array holds at most 2 GiB of text, however much memory there is.
+        self._flush_bytes = min(self._max_bytes // 2, GIB // 2)
+        self._merge_bytes = self._flush_bytes // 2
+        self._retry_at_ms: dict[OpenRegion, int] = {}
+        self._expired_at_ms = 0
+        self._has_freed_memory = False
+        self._flushing = threading.Lock()
+        self._flushed = threading.Condition()
+        self._wake = threading.Event()
+        self._stopping = False
+        self._thread = threading.Thread(target=self._run, name="upkeep", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def has_room(self) -> bool:
+        unflushed = self._unflushed_bytes()
+        if unflushed >= self._flush_bytes:
+            self._wake.set()
+        return unflushed < self._max_bytes
+
+    def wait_for_room(self) -> None:
+        """Returns at once unless unflushed rows fill a quarter of the node's memory."""
+        if self.has_room():
+            return
+        with self._flushed:
+            if not self._flushed.wait_for(self.has_room, self._patience_s):
+                raise BusyError(
+                    "Unflushed rows fill a quarter of the limit memory_bytes = "
+                    f"{self._limits.memory_bytes:,}. Try again soon, or raise --memory-bytes."
+                )
+
+    def check_fits(self, write_bytes: int) -> None:
+        if write_bytes > self._max_bytes:
+            raise LimitError(
+                "The rows of one write would fill more than a quarter of the limit memory_bytes = "
+                f"{self._limits.memory_bytes:,}. Send fewer at a time, or raise --memory-bytes."
+            )
+
+    def flush(self, each: OpenRegion) -> None:
+        """Flush one region at a time, since a flush holds its rows about three times over."""
+        with self._flushing:
+            each.flusher.flush()
+        self._has_freed_memory = True
+        with self._flushed:
+            self._flushed.notify_all()
+
+    def compact(
+        self, each: OpenRegion, table_ids: Collection[int], is_wanted: Callable[[], bool]
+    ) -> None:
+        each.region.log.sync(each.region.expire())
+        self.flush(each)
+        each.flusher.compact(table_ids, self._merge_bytes, is_wanted)
+        each.flusher.remove_unpinned()
+
+    def step(self) -> bool:
+        """Does what is due, with at most one merge or sort, and says whether more may be."""
+        self._store.remove_dropped()
+        now_ms = self._store.clock()
+        self._retry_at_ms = {each: at for each, at in self._retry_at_ms.items() if at > now_ms}
+        if expiring := abs(now_ms - self._expired_at_ms) >= EXPIRY_MS:
+            self._expired_at_ms = now_ms
+        worked = False
+        for each in sorted(self._store.regions(), key=lambda each: -each.region.active_bytes):
+            if self._stopping:
+                break
+            if expiring:
+                self._attempt(each, each.region.expire)
+            # A flush is what frees the log of a dropped table's rows.
+            if each.flusher.retire_dropped_tables() or self._is_due(each, now_ms):
+                self._attempt(each, partial(self.flush, each))
+            worked = worked or self._attempt(each, partial(each.flusher.merge, self._merge_bytes))
+            each.flusher.remove_unpinned()
+            is_scanned = each.region.active_bytes and each.region.log.quorum.is_primary
+            if is_scanned and now_ms - each.region.changed_ms >= PAUSE_MS:
+                worked = worked or self._attempt(each, each.region.sort_a_part)
+        changes_ms = (each.region.changed_ms for each in self._store.regions())
+        if self._has_freed_memory and all(now_ms - at_ms >= PAUSE_MS for at_ms in changes_ms):
+            self._has_freed_memory = False
+            _return_freed_memory()
+        return worked
+
+    def _is_due(self, each: OpenRegion, now_ms: int) -> bool:
+        since_ms = each.region.unflushed_since_ms
+        if each.region.frozen_bytes or each.region.unflushed_deletes >= MAX_UNFLUSHED_DELETES:
+            return True
+        return since_ms is not None and (
+            now_ms - since_ms >= MAX_AGE_MS or self._unflushed_bytes() >= self._flush_bytes
+        )
+
+    def _attempt(self, each: OpenRegion, work: Callable[[], object]) -> bool:
+        if each in self._retry_at_ms:
+            return False
+        try:
+            with self._store.reporting_damage():
+                return bool(work())
+        except Exception as error:
+            if not isinstance(error, StaleCatalogError):
+                log.error("a flush or merge failed", folder=str(each.region.folder), exc_info=error)
+            self._retry_at_ms[each] = self._store.clock() + RETRY_MS
+            return False
+
+    def _unflushed_bytes(self) -> int:
+        regions = [each.region for each in self._store.regions()]
+        return sum(region.active_bytes + region.frozen_bytes for region in regions)
+
+    def _run(self) -> None:
+        while not self._stopping:
+            self._wake.clear()
+            try:
+                busy = self.step()
+            except Exception as error:
+                log.error("removing files failed", exc_info=error)
+                busy = False
+            if not busy and not self._stopping:
+                self._wake.wait(_TICK_S)
+
+
+def _return_freed_memory() -> None:
+    """Or the allocators keep what flushed rows took, on top of what scans then take."""
+    pa.default_memory_pool().release_unused()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
+        trim(0)

@@ -1,0 +1,74 @@
+"""How much of the present time a region has reason to believe.
+
+Time that passes while the region is open is *vouched* for by a monotonic clock. A restart or a
+failover leaves a gap between that and the node's clock, for which only the node's clock speaks.
+The gap is *claimed*, and is vouched for once the claim has stood for a day of running.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from kalends.v1 import storage_pb2
+from kalends_common.clock import Clock
+
+PROBATION_MS = 24 * 60 * 60 * 1_000
+
+
+class ClockReading(NamedTuple):
+    now_ms: int
+    vouched_ms: int
+    """It is never later than `now_ms`. Only what has expired by this time may be destroyed."""
+
+
+class RegionClock:
+    """Any thread may call it. At first it vouches for the present, as suits a new region."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._now_ms = self._vouched_ms = self._claimed_ms = clock()
+        self._running_ms = self._claim_age_ms = 0
+
+    def running_ms(self) -> int:
+        """Returns how long the region has been open."""
+        with self._up_to_date():
+            return self._running_ms
+
+    def read(self) -> ClockReading:
+        """Only a primary calls this, so a claim's day starts when its clock is first acted on."""
+        with self._up_to_date():
+            self._claimed_ms = min(self._claimed_ms, self._now_ms)
+            self._vouched_ms = min(self._vouched_ms, self._now_ms)
+            if self._claim_age_ms >= PROBATION_MS:
+                self._vouched_ms = self._claimed_ms
+            # A smaller gap waits its turn, so that daily restarts cannot put off a claim for ever.
+            if self._now_ms - self._claimed_ms > self._claimed_ms - self._vouched_ms:
+                self._claimed_ms, self._claim_age_ms = self._now_ms, 0
+            return ClockReading(self._now_ms, self._vouched_ms)
+
+    def learn(self, logged: storage_pb2.RegionClock) -> None:
+        """Goes on from what an earlier process, or the primary, has logged."""
+        with self._up_to_date():
+            self._vouched_ms, self._claim_age_ms = logged.vouched_ms, logged.claim_age_ms
+            self._claimed_ms = logged.vouched_ms + logged.claim_ms
+
+    def to_proto(self) -> storage_pb2.RegionClock:
+        with self._up_to_date():
+            claim_ms = self._claimed_ms - self._vouched_ms
+            age_ms = self._claim_age_ms if claim_ms else 0
+            return storage_pb2.RegionClock(
+                vouched_ms=self._vouched_ms, claim_ms=claim_ms, claim_age_ms=age_ms
+            )
+
+    @contextmanager
+    def _up_to_date(self) -> Iterator[None]:
+        with self._lock:
+            before_ms, self._now_ms = self._now_ms, self._clock()
+            elapsed_ms = max(0, self._now_ms - before_ms)
+            self._running_ms += elapsed_ms
+            self._vouched_ms += elapsed_ms
+            self._claimed_ms += elapsed_ms
+            self._claim_age_ms += elapsed_ms
+            yield

@@ -1,0 +1,268 @@
+"""Flushes and merges a region's files while its reads and writes go on.
+
+Every change has one order: new files are synced, the manifest names them, readers are shown them,
+and only then is anything removed.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from prometheus_client import Counter, Histogram
+
+from kalends.errors import CancelledError, LimitError
+from kalends_common.files.disk import Disk
+from kalends_common.monitoring.metrics import REGISTRY, SECONDS
+from kalends_common.rpc import StaleCatalogError
+from kalends_datanode.storage.region import manifest
+from kalends_datanode.storage.region.manifest import RegionCheckpoint
+from kalends_datanode.storage.region.store import RegionStore
+from kalends_datanode.storage.shard import ordering
+from kalends_datanode.storage.shard.reader import ShardFile
+from kalends_datanode.storage.table import compaction
+from kalends_datanode.storage.table.contents import TableContents
+from kalends_datanode.storage.table.store import TableStore
+
+_NewFiles: TypeAlias = dict[TableStore, list[ShardFile]]
+
+_COMMIT_PATIENCE_S = 0.5
+
+
+_DURATIONS = Histogram(
+    "kalends_upkeep_duration_seconds",
+    "Flushes and merges that succeeded, and how long they took.",
+    ["work"],
+    buckets=SECONDS,
+    registry=REGISTRY,
+)
+_FAILURES = Counter(
+    "kalends_upkeep_failures", "Flushes and merges that failed.", ["work"], registry=REGISTRY
+)
+_MERGED_BYTES = Counter(
+    "kalends_merged_bytes", "The size of the files that merges replaced.", registry=REGISTRY
+)
+_BY_WORK = {work: (_DURATIONS.labels(work), _FAILURES.labels(work)) for work in ("flush", "merge")}
+
+
+@contextmanager
+def _counted(work: str) -> Iterator[None]:
+    (durations, failures), started_s = _BY_WORK[work], time.perf_counter()
+    with failures.count_exceptions():
+        yield
+    durations.observe(time.perf_counter() - started_s)
+
+
+class Flusher:
+    def __init__(self, disk: Disk, region: RegionStore, on_removed: Callable[[Path], None]) -> None:
+        self._disk = disk
+        self._region = region
+        self._on_removed = on_removed
+        self._lock = threading.Lock()
+        self._merging = threading.Lock()
+        """Taken before `_lock`, which a merge holds only to commit."""
+        self._removing = threading.Lock()
+        self._closed = False
+        self._frozen: Future[RegionCheckpoint] | None = None
+        self._untried = self._all_files()
+        """A merge needs one of these, which it uses up, so merging ends until the next flush."""
+
+    def flush(self) -> None:
+        """Returns once all that was acknowledged before the call is in files."""
+        with self._lock:
+            self._region.log.check_usable()
+            if self._frozen is not None:
+                self._write_frozen(self._committed(self._frozen))
+            if self._region.log.offset > self._region.checkpoint.offset:
+                self._frozen = self._region.freeze()
+                self._write_frozen(self._committed(self._frozen))
+
+    def merge(self, max_bytes: int) -> bool:
+        """Drops expired files or merges one set, if any is worth it and no merge is under way."""
+        if not (self._untried or self._has_expired_files()):
+            return False
+        if not self._merging.acquire(blocking=False):
+            return False
+        try:
+            untried = self._untried
+            for table, contents, offset in self._settled():
+                if expired := contents.files.before(table.droppable_before):
+                    self._swap(table, expired, [])
+                    return True
+                if untried and (
+                    old := compaction.choose(contents, table.schema, untried, max_bytes)
+                ):
+                    untried.difference_update(old)
+                    self._rewrite(table, contents, offset, old, max_bytes)
+                    return True
+            untried.clear()
+            return False
+        finally:
+            self._merging.release()
+
+    def compact(
+        self, table_ids: Collection[int], max_bytes: int, is_wanted: Callable[[], bool]
+    ) -> None:
+        """Does every merge that the flushed rows of these tables, or of all, can use."""
+        with self._merging:
+            for table, contents, offset in self._settled():
+                if table_ids and table.schema.id not in table_ids:
+                    continue
+                for old in compaction.plan(
+                    contents, table.schema, table.droppable_before, max_bytes
+                ):
+                    if not is_wanted():
+                        raise CancelledError("The compaction was cancelled.")
+                    self._rewrite(table, contents, offset, old, max_bytes)
+
+    def retire_dropped_tables(self) -> bool:
+        """Says whether there were any. Recovery skips them, so no manifest need be written."""
+        with self._lock:
+            dropped = self._region.take_dropped()
+            if dropped:
+                self._region.pins.retire(table.folder for table in dropped)
+            return bool(dropped)
+
+    def remove_unpinned(self) -> None:
+        """And the flushed log files that every replica has by now."""
+        with self._removing:
+            if self._closed:
+                return
+            self._region.log.trim(self._region.checkpoint.offset)
+            for path in self._region.pins.take_unpinned():
+                self._on_removed(path)
+                self._disk.remove(path)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """The manifest and the series files stay as they are, and so does the log after them."""
+        with self._lock:
+            self._check_open()
+            yield
+
+    def close(self) -> None:
+        with self._lock, self._removing:
+            if not self._closed:
+                self._closed = True
+                self._region.log.close()
+
+    def close_and_wait(self) -> None:
+        """Returns once no merge can touch the folder again."""
+        self.close()
+        with self._merging:
+            pass
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise StaleCatalogError("The region is closed. Try again.")
+
+    def _committed(self, frozen: Future[RegionCheckpoint]) -> RegionCheckpoint:
+        try:
+            return frozen.result(_COMMIT_PATIENCE_S)
+        except TimeoutError:
+            raise StaleCatalogError(
+                f"The last writes to region {self._region.folder.name} have not reached all its "
+                "in-sync replicas. Try again."
+            ) from None
+
+    @_counted("flush")
+    def _write_frozen(self, checkpoint: RegionCheckpoint) -> None:
+        written: _NewFiles = {}
+        try:
+            for table, contents in self._region.contents().items():
+                table.series.save(checkpoint.series_counts.get(table.schema.id, 0))
+                if pieces := [piece for part in contents.frozen for piece in part.pieces]:
+                    written[table] = table.write_flushed(pieces, checkpoint.offset)
+        except Exception:
+            _discard(written)
+            raise
+        self._commit(checkpoint, written, TableContents.flushed)
+        self._frozen, self._region.frozen_bytes = None, 0
+        self._untried = self._all_files()
+        with self._removing:
+            self._region.log.trim(checkpoint.offset)
+
+    def _settled(self) -> list[tuple[TableStore, TableContents, int]]:
+        """What the manifest holds, and its offset.
+
+        Replay needs later files and tombstones to be just as their records left them.
+        """
+        with self._lock:
+            offset = self._region.checkpoint.offset
+            tables = {} if self._closed else self._region.contents()
+        return [(table, latest.through(offset), offset) for table, latest in tables.items()]
+
+    @_counted("merge")
+    def _rewrite(
+        self,
+        table: TableStore,
+        contents: TableContents,
+        offset: int,
+        old: list[ShardFile],
+        max_bytes: int,
+    ) -> None:
+        """Flushes go on meanwhile: they only add later files, and tombstones after `offset`."""
+        new: list[ShardFile] = []
+        # Pinned, so that dropping the table cannot remove its folder while files are going in.
+        with self._region.pins.pinned():
+            if table not in self._region.contents():
+                return
+            lots = compaction.merged_rows(
+                old, contents, table.schema, table.droppable_before, max_bytes
+            )
+            try:
+                for runs in lots:
+                    self._check_open()
+                    new += table.write_merged(runs, offset)
+                    runs.clear()  # Or it would be held while the next lot is read.
+            except Exception:
+                table.discard(new)
+                raise
+            self._swap(table, old, new)
+        _MERGED_BYTES.inc(sum(file.entry.size_bytes for file in old))
+
+    def _swap(self, table: TableStore, old: list[ShardFile], new: list[ShardFile]) -> None:
+        with self._lock:
+            self._check_open()
+            if table.schema.is_keyed:
+                ordering.mark(new, *table.contents.files.around(old), table.schema.shard_duration)
+            checkpoint = self._region.checkpoint
+            self._commit(checkpoint, {table: new}, lambda latest, new: latest.merged(old, new))
+            self._region.pins.retire(file.path for file in old)
+
+    def _commit(
+        self,
+        checkpoint: RegionCheckpoint,
+        written: _NewFiles,
+        edit: Callable[[TableContents, list[ShardFile]], TableContents],
+    ) -> None:
+        tables = {
+            table: edit(contents, written[table]) if table in written else contents
+            for table, contents in self._region.contents().items()
+        }
+        try:
+            manifest.write(self._disk, self._region.folder, checkpoint, tables)
+        except LimitError:
+            # After any other failure the manifest may name the files, so they wait for recovery.
+            _discard(written)
+            raise
+        self._region.checkpoint = checkpoint
+        # Edited afresh, since records have taken effect in the meantime.
+        with self._region.editing():
+            for table, files in written.items():
+                table.contents = edit(table.contents, files)
+
+    def _has_expired_files(self) -> bool:
+        tables = self._region.contents().items()
+        return any(each.files.before(table.droppable_before) for table, each in tables)
+
+    def _all_files(self) -> set[ShardFile]:
+        return {file for each in self._region.contents().values() for file in each.files.all}
+
+
+def _discard(written: _NewFiles) -> None:
+    for table, files in written.items():
+        table.discard(files)

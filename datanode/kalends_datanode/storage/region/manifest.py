@@ -1,0 +1,89 @@
+"""The manifest: a region as it was at one log offset. The log holds all that came after."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kalends.v1.storage_pb2 import Manifest, RegionClock
+from kalends_common.derived.ledger import Ledger
+from kalends_common.files import records
+from kalends_common.files.disk import Disk
+from kalends_common.plan.fragments import TimeRange
+from kalends_common.plan.ranges import RangeMap
+from kalends_datanode.storage.region.request_ids import EncodedRequestIds
+from kalends_datanode.storage.rows.deletions import Deletion
+from kalends_datanode.storage.table.contents import ShardFiles, TableContents
+from kalends_datanode.storage.table.journal import JournalEntry, TableJournal
+from kalends_datanode.storage.table.store import TableStore
+from kalends_datanode.storage.wal.epochs import EpochHistory
+
+FILE_NAME = "manifest"
+
+_FORMAT = records.Format(b"KALMANIF", 1)
+
+
+@dataclass(frozen=True)
+class RegionCheckpoint:
+    """What a manifest holds besides files and tombstones, taken with the log at `offset`."""
+
+    catalog_version: int
+    offset: int = 0
+    requests: EncodedRequestIds = field(default_factory=EncodedRequestIds)
+    histories: Mapping[int, tuple[TableJournal, Ledger]] = field(default_factory=dict)
+    """By table id, as is the next."""
+    series_counts: Mapping[int, int] = field(default_factory=dict)
+    lineage: EpochHistory = field(default_factory=EpochHistory)
+    clock: RegionClock | None = None
+
+
+def write(
+    disk: Disk,
+    folder: Path,
+    checkpoint: RegionCheckpoint,
+    tables: Mapping[TableStore, TableContents],
+) -> None:
+    message = Manifest(
+        catalog_version=checkpoint.catalog_version,
+        offset=checkpoint.offset,
+        requests=checkpoint.requests.requests,
+        fingerprints=checkpoint.requests.fingerprints,
+        clock=checkpoint.clock,
+        lineage=checkpoint.lineage.numbers(),
+    )
+    for table, latest in tables.items():
+        if table.schema.id not in checkpoint.histories:
+            continue
+        contents = latest.through(checkpoint.offset)
+        journal, ledger = checkpoint.histories[table.schema.id]
+        entry = message.tables.add(series_count=table.series.saved_count, ledger=ledger.to_proto())
+        entry.journal.extend(each.to_proto() for each in journal.entries)
+        entry.table.id, entry.table.version = table.schema.id, table.schema.version
+        entry.files.extend(file.entry for file in contents.files.all)
+        for times, offset in contents.tombstones:
+            entry.tombstones.add(times=times.to_proto(), offset=offset)
+        entry.deletions.extend(each.to_proto() for each in contents.deletions)
+        table.watermarks.save(entry)
+    store(disk, folder, message)
+
+
+def store(disk: Disk, folder: Path, message: Manifest) -> None:
+    _FORMAT.write(disk, folder / FILE_NAME, message.SerializeToString())
+
+
+def read(folder: Path) -> Manifest:
+    payloads = _FORMAT.read(folder / FILE_NAME)
+    if len(payloads) != 1:
+        raise records.damaged(folder / FILE_NAME, "it should hold one record")
+    return Manifest.FromString(bytes(payloads[0]))
+
+
+def restore(table: TableStore, entry: Manifest.TableEntry) -> None:
+    table.series.require_saved(entry.series_count)
+    table.contents = TableContents(
+        ShardFiles(tuple(table.file(file, file.offset) for file in entry.files)),
+        RangeMap.of((TimeRange.from_proto(each.times), each.offset) for each in entry.tombstones),
+        tuple(Deletion.from_proto(each, each.offset) for each in entry.deletions),
+    )
+    table.watermarks.restore(entry)
+    table.journal = TableJournal(tuple(map(JournalEntry.from_proto, entry.journal)))
+    table.ledger = Ledger.from_proto(entry.ledger)

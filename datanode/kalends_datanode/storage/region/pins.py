@@ -1,0 +1,52 @@
+"""Keeps a removed file on disk until every snapshot that could read it has been released."""
+
+import threading
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class FilePins:
+    def __init__(self) -> None:
+        self._lock = threading.Condition(threading.Lock())
+        self._generation = 0
+        self._pinned: Counter[int] = Counter()
+        self._retired: deque[tuple[int, Path]] = deque()
+
+    @contextmanager
+    def pinned(self) -> Iterator[None]:
+        """Enter this before looking at which files there are."""
+        with self._lock:
+            generation = self._generation
+            self._pinned[generation] += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._pinned[generation] -= 1
+                if not self._pinned[generation]:
+                    del self._pinned[generation]
+                    self._lock.notify_all()
+
+    def retire(self, paths: Iterable[Path]) -> None:
+        """Call this once no new snapshot can see these files or folders."""
+        with self._lock:
+            self._retired.extend((self._generation, path) for path in paths)
+            self._generation += 1
+
+    def take_unpinned(self) -> list[Path]:
+        with self._lock:
+            oldest = min(self._pinned, default=self._generation)
+            paths = []
+            while self._retired and self._retired[0][0] < oldest:
+                paths.append(self._retired.popleft()[1])
+            return paths
+
+    def wait_until_idle(self) -> None:
+        with self._lock:
+            self._lock.wait_for(lambda: self.is_idle)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._pinned

@@ -1,0 +1,170 @@
+"""Rebuilds a region from its manifest and then its log, and removes what neither names."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from kalends.errors import UnavailableError
+from kalends.v1 import storage_pb2
+from kalends.v1.datanode_pb2 import TableVersion
+from kalends.v1.storage_pb2 import LogRecord
+from kalends_common.calendar import Precision
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.files import records
+from kalends_common.files.disk import TEMPORARY_SUFFIX, Disk
+from kalends_datanode.storage.index import series
+from kalends_datanode.storage.region import manifest
+from kalends_datanode.storage.region.clock import RegionClock
+from kalends_datanode.storage.region.manifest import RegionCheckpoint
+from kalends_datanode.storage.region.request_ids import EncodedRequestIds, RequestIds
+from kalends_datanode.storage.rows.runs import WriteBatch
+from kalends_datanode.storage.table.store import FIRST_STAGED_NUMBER, TableStore
+from kalends_datanode.storage.wal import log_records
+from kalends_datanode.storage.wal.epochs import EpochHistory
+from kalends_datanode.storage.wal.log import RegionLog, list_log_files
+from kalends_datanode.storage.wal.quorum import Quorum
+
+TableChange: TypeAlias = tuple[LogRecord, TableStore, Sequence[WriteBatch]]
+"""What a record does to one table, with its rows decoded."""
+
+
+@dataclass
+class Recovered:
+    log: RegionLog
+    checkpoint: RegionCheckpoint
+    tables: dict[int, TableStore]
+    requests: RequestIds
+    unapplied: list[tuple[int, list[TableChange]]]
+    """By offset. Only the region's primary can say which of the log's records are committed."""
+
+
+def recover(
+    disk: Disk,
+    folder: Path,
+    catalog: Catalog,
+    precision: Precision,
+    quorum: Quorum,
+    clock: RegionClock,
+    remove: Callable[[Path], None],
+) -> Recovered:
+    """Makes the folder first, if the region is new. `remove` is given what nothing names."""
+    log = RegionLog(disk, folder, quorum)
+    if not (folder / manifest.FILE_NAME).exists():
+        _create(disk, folder, log, catalog)
+    # What is read here may never have been synced, and is about to be acted on.
+    disk.sync_folder(folder)
+    stored = manifest.read(folder)
+    tables: dict[int, TableStore] = {}
+
+    def find(named: TableVersion) -> TableStore | None:
+        if named.version > catalog.version:
+            raise UnavailableError(
+                f"{folder} was written under a newer catalog than the config nodes have. "
+                "Give them their data back."
+            )
+        if named.id not in tables and named.id in catalog.tables:
+            tables[named.id] = TableStore(disk, folder, catalog.tables[named.id], precision)
+            tables[named.id].series.load()
+        return tables.get(named.id)
+
+    for entry in stored.tables:
+        if table := find(entry.table):
+            manifest.restore(table, entry)
+    histories = {id_: (table.journal, table.ledger) for id_, table in tables.items()}
+    lineage = EpochHistory.of(stored.lineage)
+    encoded = EncodedRequestIds(stored.requests, stored.fingerprints)
+    logged_clock = stored.clock if stored.HasField("clock") else None
+    checkpoint = RegionCheckpoint(
+        stored.catalog_version, stored.offset, encoded, histories, {}, lineage, logged_clock
+    )
+    requests = RequestIds(encoded)
+    if stored.offset:
+        clock.learn(logged_clock or storage_pb2.RegionClock(vouched_ms=encoded.latest_ms))
+    unapplied = [
+        (record.offset, changes_of(record, find, requests, clock))
+        for record in log.replay(stored.offset, lineage)
+    ]
+    for path in folder.iterdir():
+        if path.name.isdigit():  # So that only a dropped table's folder is an orphan.
+            find(TableVersion(id=int(path.name)))
+    staged = {
+        table.file(entry, offset).path
+        for offset, changes in unapplied
+        for part, table, _ in changes
+        for entry in part.replace.files
+    }
+    try:
+        for file in list_log_files(folder):
+            if file.start <= stored.offset:
+                disk.remove(file.path)
+        _remove_orphans(disk, folder, tables, staged, remove)
+    except Exception:
+        log.close()
+        raise
+    return Recovered(log, checkpoint, tables, requests, unapplied)
+
+
+def changes_of(
+    record: LogRecord,
+    find: Callable[[TableVersion], TableStore | None],
+    requests: RequestIds,
+    clock: RegionClock,
+) -> list[TableChange]:
+    """Learns a logged record's clock, request id and series. Its dropped tables are left out."""
+    if record.HasField("clock"):
+        clock.learn(record.clock)
+    elif logged_ms := record.write.logged_ms:
+        clock.learn(storage_pb2.RegionClock(vouched_ms=logged_ms))  # The first release's record.
+    requests.learn(record, clock.running_ms())
+    changes: list[TableChange] = []
+    for part in log_records.parts_of(record):
+        if (table := find(part.table)) is None:
+            continue
+        table.watermarks.note_logged(part)
+        if part.new_series:
+            table.series.learn(part.new_series)
+        rows = map(log_records.unpack, log_records.rows_of(part))
+        changes.append((part, table, [table.batch(each) for each in rows]))
+    return changes
+
+
+def was_dropped(folder: Path, catalog: Catalog) -> bool:
+    """Whether a catalog that lacks this folder's region is new enough to prove it dropped."""
+    if not (folder / manifest.FILE_NAME).exists():
+        return True  # A crash cut short its creation or its removal.
+    return manifest.read(folder).catalog_version < catalog.version
+
+
+def _create(disk: Disk, folder: Path, log: RegionLog, catalog: Catalog) -> None:
+    disk.make_folder(folder)
+    if not log.is_blank() or any(path.is_dir() for path in folder.iterdir()):
+        raise records.damaged(folder / manifest.FILE_NAME, "it is missing")
+    log.create()
+    manifest.write(disk, folder, RegionCheckpoint(catalog.version), {})
+
+
+def _remove_orphans(
+    disk: Disk,
+    folder: Path,
+    tables: dict[int, TableStore],
+    staged: set[Path],
+    remove: Callable[[Path], None],
+) -> None:
+    folders = {table.folder for table in tables.values()}
+    for path in list(folder.iterdir()):
+        if path.suffix == TEMPORARY_SUFFIX:
+            disk.remove(path)
+        elif path.name.isdigit() and path not in folders:
+            remove(path)
+    for table in tables.values():
+        named = {file.path for file in table.contents.files.all} | staged
+        found = set(table.folder.iterdir()) if table.folder.is_dir() else set()
+        numbers = [int(path.stem) for path in named | found if path.stem.isdigit()]
+        counted = [number for number in numbers if number < FIRST_STAGED_NUMBER]
+        table.file_numbers = itertools.count(1 + max(counted, default=0))
+        for path in found - named - {table.folder / series.FILE_NAME}:
+            (disk.remove if path.suffix == TEMPORARY_SUFFIX else remove)(path)
+        if found:
+            disk.sync_folder(table.folder)

@@ -1,0 +1,115 @@
+"""The requests that a region has logged lately, so that it can ignore a repeat.
+
+An id is remembered for ten minutes of running, whatever the wall clock does. One that is read from
+disk starts its ten minutes again, since only the clock could say how long the node was down.
+"""
+
+import hashlib
+import struct
+from collections import OrderedDict
+from typing import NamedTuple, TypeAlias
+
+from kalends.errors import BusyError
+from kalends.v1.datanode_pb2 import DeleteRequest, WriteRowsRequest
+from kalends.v1.storage_pb2 import LogRecord
+from kalends_common.writes.fingerprint import REMEMBER_MS, Fingerprint
+
+MAX_REQUESTS = 1_000_000
+
+Request: TypeAlias = WriteRowsRequest | DeleteRequest
+
+_REQUEST = struct.Struct("<16sq")
+_FINGERPRINT = struct.Struct("<16sII")
+
+
+def digest(request: Request, table_id: int) -> bytes:
+    """Of one size however long the id is. A request with no id has none, and is never a repeat.
+
+    A delete is no repeat of a write that had its id.
+    """
+    if not request.request_id:
+        return b""
+    named = table_id.to_bytes(8, "little") + request.request_id.encode()
+    kind = b"delete" if isinstance(request, DeleteRequest) else b""
+    return hashlib.blake2b(named, digest_size=16, person=kind).digest()
+
+
+def id_digest(request: Request) -> bytes:
+    """Names the request id alike for every table. No table has the id 0."""
+    return digest(request, 0)
+
+
+def new_record(request: Request, now_ms: int) -> LogRecord:
+    """A record that names the request, and has no rows yet."""
+    record = LogRecord(table=request.table)
+    change = record.delete if isinstance(request, DeleteRequest) else record.write
+    change.request_digest, change.logged_ms = digest(request, request.table.id), now_ms
+    if request.HasField("fingerprint"):
+        record.id_digest = id_digest(request)
+        record.fingerprint.CopyFrom(request.fingerprint)
+    return record
+
+
+class EncodedRequestIds(NamedTuple):
+    """See the fields of the same names in `Manifest`."""
+
+    requests: bytes = b""
+    fingerprints: bytes = b""
+
+    @property
+    def latest_ms(self) -> int:
+        """When the last of them was logged; 0 if there is none."""
+        return _REQUEST.unpack(self.requests[-_REQUEST.size :])[1] if self.requests else 0
+
+
+class RequestIds:
+    """Its times count from when the region was opened. Only `fingerprint` needs no lock."""
+
+    def __init__(self, encoded: EncodedRequestIds, capacity: int = MAX_REQUESTS) -> None:
+        self._added_ms = OrderedDict((key, 0) for key, _ in _REQUEST.iter_unpack(encoded.requests))
+        self._fingerprints = OrderedDict(
+            (key, (Fingerprint(*values), 0))
+            for key, *values in _FINGERPRINT.iter_unpack(encoded.fingerprints)
+        )
+        self._capacity = capacity
+
+    def is_repeat(self, request: bytes, running_ms: int) -> bool:
+        """If it is not, there is room to add it: forgetting early could apply a request twice."""
+        self._expire(running_ms)
+        if request in self._added_ms:
+            return True
+        if len(self._added_ms) >= self._capacity:
+            raise BusyError(
+                f"A region has taken {self._capacity:,} writes in ten minutes, which is its limit. "
+                "Send more rows in each write."
+            )
+        return False
+
+    def fingerprint(self, key: bytes, running_ms: int) -> Fingerprint | None:
+        """Returns the fingerprint of the request that came with this `id_digest`, if one did."""
+        found = self._fingerprints.get(key)
+        return found[0] if found and found[1] >= running_ms - REMEMBER_MS else None
+
+    def learn(self, record: LogRecord, running_ms: int) -> None:
+        self._expire(running_ms)
+        if request := record.write.request_digest or record.delete.request_digest:
+            self._added_ms[request] = running_ms
+            self._added_ms.move_to_end(request)
+        if key := record.id_digest:
+            self._fingerprints[key] = Fingerprint.from_proto(record.fingerprint), running_ms
+            self._fingerprints.move_to_end(key)
+
+    def encode(self, running_ms: int, now_ms: int) -> EncodedRequestIds:
+        self._expire(running_ms)
+        opened_ms = now_ms - running_ms
+        return EncodedRequestIds(
+            b"".join(_REQUEST.pack(key, opened_ms + ms) for key, ms in self._added_ms.items()),
+            b"".join(_FINGERPRINT.pack(key, *of) for key, (of, _) in self._fingerprints.items()),
+        )
+
+    def _expire(self, running_ms: int) -> None:
+        oldest_ms = running_ms - REMEMBER_MS
+        while self._added_ms and next(iter(self._added_ms.values())) < oldest_ms:
+            self._added_ms.popitem(last=False)
+        while self._fingerprints and next(iter(self._fingerprints.values()))[1] < oldest_ms:
+            self._fingerprints.popitem(last=False)

@@ -1,0 +1,341 @@
+"""A region: one log, and the tables that it changes.
+
+Two locks, taken in this order. `_logging` makes a check against the catalog or the request ids
+atomic with the append that it allows. `_viewing` guards what readers see, which changes
+only when a record is committed, so that a reader waits for the disk only to log an expiry.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from kalends.errors import Error
+from kalends.v1 import datanode_pb2
+from kalends.v1.datanode_pb2 import DeleteRequest, WriteRowsRequest
+from kalends.v1.storage_pb2 import LogRecord
+from kalends_common.calendar import Precision
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.catalog.schema import Retention, Table
+from kalends_common.clock import Clock
+from kalends_common.files.disk import Disk
+from kalends_common.plan.ranges import Ranges
+from kalends_common.rpc import StaleCatalogError
+from kalends_common.writes.fingerprint import Fingerprint
+from kalends_datanode.storage.index.matching import matching
+from kalends_datanode.storage.memtable import SMALL_PART_ROWS, Memtable
+from kalends_datanode.storage.region import admission, request_ids
+from kalends_datanode.storage.region.clock import RegionClock
+from kalends_datanode.storage.region.expiry import RegionExpiry, hides_unlogged
+from kalends_datanode.storage.region.manifest import RegionCheckpoint
+from kalends_datanode.storage.region.pins import FilePins
+from kalends_datanode.storage.region.recovery import TableChange, changes_of, recover
+from kalends_datanode.storage.region.request_ids import Request
+from kalends_datanode.storage.rows.deletions import DeleteTarget, Deletion
+from kalends_datanode.storage.rows.runs import WriteBatch
+from kalends_datanode.storage.table.contents import TableContents
+from kalends_datanode.storage.table.snapshots import TableSnapshot
+from kalends_datanode.storage.table.store import TableStore
+from kalends_datanode.storage.wal import log_records
+from kalends_datanode.storage.wal.quorum import Quorum
+
+
+class RegionStore:
+    def __init__(
+        self,
+        disk: Disk,
+        folder: Path,
+        catalog: Catalog,
+        precision: Precision,
+        clock: Clock,
+        quorum: Quorum,
+        pins: FilePins | None = None,
+    ) -> None:
+        """`pins` are those of the folder's last store, whose scans may still be under way."""
+        remove = disk.remove if pins is None else lambda path: pins.retire([path])
+        self._region_clock = RegionClock(clock)
+        self._expiry = RegionExpiry(clock, self._region_clock, precision, quorum)
+        recovered = recover(disk, folder, catalog, precision, quorum, self._region_clock, remove)
+        self.folder = folder
+        self.log = recovered.log
+        self.pins = pins or FilePins()
+        self.checkpoint = recovered.checkpoint
+        """That of the manifest."""
+        self.active_bytes = self.frozen_bytes = 0
+        self.unflushed_since_ms: int | None = None
+        self.unflushed_deletes = 0
+        self.changed_ms = clock()
+        self._disk = disk
+        self._precision = precision
+        self._clock = clock
+        self.catalog = catalog
+        self._tables = recovered.tables
+        self._dropped: list[TableStore] = []
+        self._requests = recovered.requests
+        self._offset = self.checkpoint.offset
+        self._logging = threading.Lock()
+        self._viewing = threading.Lock()
+        for offset, changes in recovered.unapplied:
+            self.log.defer(offset, partial(self._apply, offset, changes))
+
+    def table(self, schema: Table) -> TableStore:
+        """Its store here, which is empty at first."""
+        with self._viewing:
+            if schema.id not in self._tables:
+                current = self.catalog.tables.get(schema.id)
+                if current is None:
+                    raise StaleCatalogError("The table has just been dropped. Try again.")
+                store = TableStore(self._disk, self.folder, current, self._precision)
+                self._tables[schema.id] = store
+            return self._tables[schema.id]
+
+    def series_count(self, table_id: int) -> int:
+        table = self._tables.get(table_id)
+        return table.series.count if table else 0
+
+    def check_request_id(self, request: Request) -> None:
+        """Refuses a request whose id this replica has seen on another, for whatever table."""
+        if request.request_id and request.HasField("fingerprint"):
+            key = request_ids.id_digest(request)
+            if first := self._requests.fingerprint(key, self._region_clock.running_ms()):
+                Fingerprint.from_proto(request.fingerprint).check_repeats(first, request.request_id)
+
+    def check_unexpired(self, request: WriteRowsRequest, schema: Table, batch: WriteBatch) -> None:
+        """Refuses rows of times that expiry has closed, unless they are a repeat."""
+        if schema.retention == Retention():
+            return
+        table = self.table(schema)
+        with self._viewing:
+            refusal = self._expiry.refusal(table, self.catalog, batch.times.first)
+        if refusal:
+            with self._logging:
+                if not self._is_repeat(request):
+                    raise refusal
+
+    def write(
+        self,
+        request: WriteRowsRequest,
+        rows: datanode_pb2.Rows,
+        batch: WriteBatch,
+        deleted: Sequence[Deletion] = (),
+    ) -> int:
+        """Logs the rows unless they are a repeat. Either way, gives the offset to sync through."""
+        record = request_ids.new_record(request, self._clock())
+        log_records.pack(rows, record.write.rows)
+        record.write.deleted.extend(each.to_proto() for each in deleted)
+        with self._logging:
+            table = self.table(admission.table_to_write(self.catalog, request.table))
+            if not self._is_repeat(request):
+                self._log(record, table, [batch])
+            return self.log.offset
+
+    def commit(self, parts: Sequence[tuple[LogRecord, Sequence[WriteBatch]]]) -> int:
+        """Logs a `replace` for each of some tables as one record. Gives the offset to sync."""
+        with self._logging:
+            changes: list[TableChange] = []
+            for part, batches in parts:
+                schema = admission.table_to_replace(self.catalog, part.table, part.replace.token)
+                changes.append((part, self.table(schema), batches))
+            self._append(None, changes)
+            return self.log.offset
+
+    def delete(self, request: DeleteRequest, targets: Sequence[DeleteTarget]) -> int:
+        """Logs which series the conditions meet now. Gives the offset to sync, as `write` does."""
+        record = request_ids.new_record(request, self._clock())
+        with self._logging:
+            table = self.table(admission.table_to_write(self.catalog, request.table))
+            if self._is_repeat(request):
+                return self.log.offset
+            series = table.series.current()
+            for ranges, condition, on_keys in targets:
+                ids = None if condition is None else matching(series, condition)
+                if ranges and (ids is None or len(ids)):
+                    record.delete.rows.append(Deletion(ranges, ids, on_keys).to_proto())
+            self._log(record, table, [])
+            return self.log.offset
+
+    def accept(self, record: LogRecord, payload: bytes) -> None:
+        """Logs the primary's next record, whose tables this catalog is new enough to know."""
+
+        def find(named: datanode_pb2.TableVersion) -> TableStore | None:
+            schema = self.catalog.tables.get(named.id)
+            return None if schema is None else self.table(schema)
+
+        with self._logging:
+            self.log.accept(record, payload)
+            try:
+                changes = changes_of(record, find, self._requests, self._region_clock)
+            except Exception as error:
+                self.log.abandon(error)
+                raise
+            self.log.defer(record.offset, partial(self._apply, record.offset, changes))
+
+    @contextmanager
+    def snapshots(
+        self, tables: Sequence[datanode_pb2.TableVersion], ranges: Ranges
+    ) -> Iterator[list[TableSnapshot]]:
+        """All at one offset. Their files stay on disk until the block ends.
+
+        If rows within `ranges` have newly expired, that is logged first.
+        """
+        with self.pins.pinned():
+            with self._viewing:
+                schemas = [admission.table_to_read(self.catalog, named) for named in tables]
+                stores = [self._tables.get(schema.id) for schema in schemas]
+                snapshots = [self._snapshot(table) for table in stores]
+                unlogged = [each for each in stores if each and hides_unlogged(each, ranges)]
+            with suppress(Error):  # A full or failed disk stops no read.
+                self.log.sync(self._log_expiry(unlogged))
+            yield snapshots
+
+    def expire(self) -> int:
+        """Brings each watermark up to the clock, and logs those that have passed rows.
+
+        Gives the offset to sync, for a caller that must see them in effect.
+        """
+        if not self.log.quorum.is_primary:
+            return 0
+        with self._viewing:
+            for table in self._tables.values():
+                self._expiry.advance(table, self.catalog)
+            unlogged = [each for each in self._tables.values() if self._expiry.has_news(each)]
+        if offset := self._log_expiry(unlogged):
+            self.log.settle()
+        return offset
+
+    def follow(self, catalog: Catalog) -> None:
+        """Acts on this catalog from now on, having synced all that the one before allowed."""
+        self._expire_if_changed(self.catalog, catalog)  # What the old ttl has reached stays gone.
+        with self._logging:
+            with suppress(Error):  # The writers whose records these are will be told.
+                self.log.settle()
+            with self._viewing:
+                for table_id, table in list(self._tables.items()):
+                    if table_id in catalog.tables:
+                        table.schema = catalog.tables[table_id]
+                    else:
+                        self._dropped.append(self._tables.pop(table_id))
+                before, self.catalog = self.catalog, catalog
+        self._expire_if_changed(before, catalog)
+
+    def take_dropped(self) -> list[TableStore]:
+        with self._viewing:
+            dropped, self._dropped = self._dropped, []
+            return dropped
+
+    def freeze(self) -> Future[RegionCheckpoint]:
+        """Starts a new log file. Once all before it is committed, sets every memtable aside."""
+        frozen: Future[RegionCheckpoint] = Future()
+
+        def effect() -> None:
+            with self._viewing:
+                for table in self._tables.values():
+                    parts, table.memtable = table.memtable.parts(), Memtable(self._precision)
+                    table.contents = replace(
+                        table.contents, frozen=parts, frozen_offset=self._offset
+                    )
+                self.frozen_bytes, self.active_bytes = self.active_bytes, 0
+                self.unflushed_since_ms, self.unflushed_deletes = None, 0
+                histories = {id_: (each.journal, each.ledger) for id_, each in self._tables.items()}
+                version = self.catalog.version
+            frozen.set_result(
+                RegionCheckpoint(version, offset, requests, histories, counts, lineage, clock)
+            )
+
+        with self._logging:
+            self.log.rotate()
+            offset, lineage = self.log.offset, self.log.lineage
+            requests = self._requests.encode(self._region_clock.running_ms(), self._clock())
+            clock = self._region_clock.to_proto()
+            counts = {table.schema.id: table.series.logged_count for table in self.contents()}
+            self.log.defer(offset, effect)
+        self.log.settle()
+        return frozen
+
+    def contents(self) -> dict[TableStore, TableContents]:
+        with self._viewing:
+            return {table: table.contents for table in self._tables.values()}
+
+    def sort_a_part(self) -> bool:
+        """Does ahead of time some of the sorting that a scan would. Says whether there was any."""
+        with self._viewing:
+            tables = self._tables.values()
+            parts = [(part, table.schema) for table in tables for part in table.memtable.parts()]
+        for part, schema in reversed(parts):
+            if part.sorted_runs is None and part.rows > SMALL_PART_ROWS:
+                part.runs(schema)
+                return True
+        return False
+
+    def editing(self) -> AbstractContextManager[object]:
+        """Held while tables are given the same rows in other files."""
+        return self._viewing
+
+    def _snapshot(self, table: TableStore | None) -> TableSnapshot:
+        if table is None:
+            return TableSnapshot(self._offset)
+        self._expiry.advance(table, self.catalog)
+        return table.snapshot(self._offset)
+
+    def _is_repeat(self, request: Request) -> bool:
+        self.check_request_id(request)
+        digest = request_ids.digest(request, request.table.id)
+        return self._requests.is_repeat(digest, self._region_clock.running_ms())
+
+    def _expire_if_changed(self, before: Catalog, after: Catalog) -> None:
+        pairs = ((before.tables.get(id_), after.tables.get(id_)) for id_ in list(self._tables))
+        has_new_ttl = any(old and new and old.retention != new.retention for old, new in pairs)
+        if has_new_ttl or before.cluster_version != after.cluster_version:
+            with suppress(Error):  # The check that is made each minute tries again.
+                self.expire()
+
+    def _log_expiry(self, tables: Sequence[TableStore]) -> int:
+        if not tables or not self.log.quorum.is_primary:
+            return 0
+        with self._logging:
+            for table in tables:
+                named = datanode_pb2.TableVersion(id=table.schema.id, version=table.schema.version)
+                self._log(LogRecord(table=named), table, [])
+            return self.log.offset
+
+    def _log(self, record: LogRecord, table: TableStore, batches: Sequence[WriteBatch]) -> None:
+        self._append(record, [(record, table, batches)])
+
+    def _append(self, record: LogRecord | None, changes: Sequence[TableChange]) -> None:
+        """With no `record`, the changes are the parts of a commit."""
+        counts = [self._stamp(*change) for change in changes]
+        if record is None:
+            record = LogRecord(commit=LogRecord.Commit(parts=[part for part, _, _ in changes]))
+        record.clock.CopyFrom(self._region_clock.to_proto())
+        # A reopening must be noted before another thread can put it into effect.
+        reopens = any(part.HasField("reopening") for part, _, _ in changes)
+        with self._viewing if reopens else nullcontext():
+            self.log.append(record, partial(self._apply, self.log.offset + 1, changes))
+            for part, table, _ in changes:
+                table.watermarks.note_logged(part)
+        self._expiry.clock_logged_ms = running_ms = self._region_clock.running_ms()
+        self._requests.learn(record, running_ms)
+        for (_, table, _), count in zip(changes, counts, strict=True):
+            table.series.note_logged(count)
+
+    def _stamp(self, part: LogRecord, table: TableStore, batches: Sequence[WriteBatch]) -> int:
+        """Adds the table's watermarks and new series. Gives the count of series so far."""
+        with self._viewing:
+            self._expiry.stamp(part, table, batches, self.catalog)
+        part.new_series, count = table.series.unlogged()
+        return count
+
+    def _apply(self, offset: int, changes: Sequence[TableChange]) -> None:
+        with self._viewing:
+            for part, table, batches in changes:
+                part.offset = offset
+                table.apply(part, batches)
+                self.active_bytes += log_records.unflushed_bytes(part) + table.extra_bytes(batches)
+                self.unflushed_deletes += part.HasField("delete") or bool(part.write.deleted)
+            self._offset = offset
+            self.changed_ms = self._clock()
+            if self.unflushed_since_ms is None:
+                self.unflushed_since_ms = self.changed_ms

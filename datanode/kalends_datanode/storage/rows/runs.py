@@ -1,0 +1,212 @@
+"""Rows in memory: a batch as it was written, and a run once it is sorted.
+
+In both, a series is its number in the table's index, fields are in their stored form, and a field
+that is left out is NULL.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from kalends_common.calendar import Ticks
+from kalends_common.columnar.decimal_words import decimal_words
+from kalends_common.plan.fragments import TimeRange
+from kalends_common.plan.ranges import Mask
+from kalends_common.writes.rows import Rows
+
+SeriesIds: TypeAlias = NDArray[np.int32]
+Positions: TypeAlias = NDArray[np.intp]
+
+
+_INT64_DIGITS = 18
+_SMALL_TYPES = [np.iinfo(type_) for type_ in (np.int8, np.int16, np.int32)]
+
+
+@dataclass(frozen=True, eq=False)
+class WriteBatch:
+    """Rows in the order written."""
+
+    row_series: SeriesIds
+    time: Ticks
+    fields: Mapping[str, pa.Array]
+
+    @classmethod
+    def of(cls, rows: Rows, ids: SeriesIds) -> "WriteBatch":
+        """`ids` numbers each series of `rows`."""
+        fields = {name: to_stored(values) for name, values in rows.fields.items()}
+        return cls(ids.take(rows.series), rows.time, fields)
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    @cached_property
+    def times(self) -> TimeRange:
+        return TimeRange(int(self.time.min()), int(self.time.max()))
+
+    def take(self, positions: Positions) -> "WriteBatch":
+        indices = pa.array(positions)
+        fields = {name: values.take(indices) for name, values in self.fields.items()}
+        return WriteBatch(self.row_series[positions], self.time[positions], fields)
+
+
+@dataclass(frozen=True, eq=False)
+class SortedRun:
+    """Chunks laid end to end. A chunk is one or more rows of one series, in order of time.
+
+    Rows of one time are in the order of their table's `tie_breakers`.
+    """
+
+    series: SeriesIds
+    """For each chunk."""
+    bounds: Positions
+    """The first row of each chunk, and then the number of rows."""
+    time: Ticks
+    fields: Mapping[str, pa.Array]
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    @property
+    def lengths(self) -> Positions:
+        return self.bounds[1:] - self.bounds[:-1]
+
+    @property
+    def row_series(self) -> SeriesIds:
+        return self.series.repeat(self.lengths)
+
+    @cached_property
+    def times(self) -> TimeRange:
+        firsts, lasts = self.time[self.bounds[:-1]], self.time[self.bounds[1:] - 1]
+        return TimeRange(int(firsts.min()), int(lasts.max()))
+
+    @property
+    def nbytes(self) -> int:
+        return self.time.nbytes + sum(int(values.nbytes) for values in self.fields.values())
+
+    def slice(self, start: int, stop: int) -> "SortedRun":
+        if stop - start == len(self):
+            return self
+        fields = {name: values.slice(start, stop - start) for name, values in self.fields.items()}
+        bounds = np.minimum(np.maximum(self.bounds, start), stop) - start
+        return self._narrowed(bounds, self.time[start:stop], fields)
+
+    def take(self, positions: Positions) -> "SortedRun":
+        """The rows at these ascending positions."""
+        if not len(positions):
+            return self.slice(0, 0)
+        if positions[-1] - positions[0] + 1 == len(positions):
+            return self.slice(int(positions[0]), int(positions[-1]) + 1)
+        indices = pa.array(positions)
+        fields = {name: values.take(indices) for name, values in self.fields.items()}
+        return self._narrowed(positions.searchsorted(self.bounds), self.time[positions], fields)
+
+    def pick(self, positions: Positions) -> WriteBatch:
+        """The rows at these positions, in any order."""
+        return WriteBatch(self.row_series, self.time, self.fields).take(positions)
+
+    def _narrowed(
+        self, bounds: Positions, time: Ticks, fields: Mapping[str, pa.Array]
+    ) -> "SortedRun":
+        filled = bounds[1:] > bounds[:-1]
+        return SortedRun(
+            self.series[filled], np.append(bounds[:-1][filled], len(time)), time, fields
+        )
+
+
+Piece: TypeAlias = WriteBatch | SortedRun
+
+
+def empty_run() -> SortedRun:
+    return SortedRun(np.empty(0, np.int32), np.zeros(1, np.intp), np.empty(0, np.int64), {})
+
+
+def concatenate(runs: Sequence[SortedRun]) -> SortedRun:
+    if len(runs) == 1:
+        return runs[0]
+    return SortedRun(
+        np.concatenate([run.series for run in runs]),
+        np.concatenate([[0], *(run.lengths for run in runs)]).cumsum(),
+        np.concatenate([run.time for run in runs]),
+        {name: concatenate_field(runs, name, type_) for name, type_ in field_types(runs).items()},
+    )
+
+
+def field_types(pieces: Sequence[Piece]) -> dict[str, pa.DataType]:
+    holders = {name: piece for piece in pieces for name in piece.fields}
+    return {name: piece.fields[name].type for name, piece in holders.items()}
+
+
+def concatenate_field(pieces: Sequence[Piece], name: str, type_: pa.DataType) -> pa.Array:
+    arrays = [
+        piece.fields[name] if name in piece.fields else pa.nulls(len(piece), type_)
+        for piece in pieces
+    ]
+    return arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
+
+
+def group_bounds(*keys: NDArray[np.int32] | NDArray[np.int64]) -> Positions:
+    """The first position, each one whose keys differ from those before it, and the length."""
+    changed = np.empty(len(keys[0]) + 1, dtype=np.bool_)
+    changed[0] = changed[-1] = True
+    np.not_equal(keys[0][1:], keys[0][:-1], out=changed[1:-1])
+    for key in keys[1:]:
+        changed[1:-1] |= key[1:] != key[:-1]
+    return changed.nonzero()[0]
+
+
+def expand_ranges(starts: Positions, lengths: Positions) -> Positions:
+    """`lengths[i]` consecutive numbers from each `starts[i]`, end to end."""
+    ends = lengths.cumsum()
+    numbers: Positions = (starts - (ends - lengths)).repeat(lengths)
+    numbers += np.arange(len(numbers))
+    return numbers
+
+
+def encode_series_ids(series: SeriesIds | None) -> list[int]:
+    """Ascending series as they are stored: each less the one before. None is every series."""
+    return [] if series is None else np.diff(series, prepend=0).tolist()
+
+
+def decode_series_ids(steps: Sequence[int]) -> SeriesIds | None:
+    return np.array(steps, np.int32).cumsum(dtype=np.int32) if steps else None
+
+
+def is_among(series: SeriesIds, ascending: SeriesIds) -> Mask:
+    if not len(ascending):
+        return np.zeros(len(series), np.bool_)
+    found: Mask = ascending.take(ascending.searchsorted(series), mode="clip") == series
+    return found
+
+
+def is_narrow_decimal(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_decimal128(type_) and type_.precision <= _INT64_DIGITS)
+
+
+def to_stored(values: pa.Array) -> pa.Array:
+    if not is_narrow_decimal(values.type):
+        return values
+    nulls = ~validity(values) if values.null_count else None
+    return pa.array(np.ascontiguousarray(decimal_words(values)[:, 0]), mask=nulls)
+
+
+def from_stored(values: pa.Array, type_: pa.DataType) -> pa.Array:
+    if not is_narrow_decimal(type_):
+        return values
+    return values.view(pa.decimal64(type_.precision, type_.scale)).cast(type_)
+
+
+def shrunk(values: NDArray[np.int64]) -> NDArray[np.signedinteger]:
+    """In the smallest type that holds them all."""
+    least, greatest = int(values.min()), int(values.max())
+    fitting = (each.dtype for each in _SMALL_TYPES if each.min <= least and greatest <= each.max)
+    return values.astype(next(fitting, values.dtype), copy=False)
+
+
+def validity(values: pa.Array) -> Mask:
+    valid: Mask = values.is_valid().to_numpy(zero_copy_only=False)
+    return valid

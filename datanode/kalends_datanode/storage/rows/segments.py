@@ -1,0 +1,153 @@
+"""The index of a run: its chunks, cut into segments, each with its rows and its time range.
+
+Segments are cut at round times, such as the hour, because that is where queries cut their buckets,
+and a segment that lies inside a bucket need not be read.
+"""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from kalends_common.calendar import Precision, Ticks
+from kalends_common.files.disk import Bytes
+from kalends_datanode.storage.rows.runs import (
+    Positions,
+    SeriesIds,
+    SortedRun,
+    expand_ranges,
+    group_bounds,
+    is_among,
+)
+
+MAX_GROUP_ROWS = 32_768
+MAX_GROUP_BYTES = 4 << 20
+GROUPS_PER_STRIPE = 4
+"""A scan of many rows takes a band of row groups at a time. One of few decodes only its own."""
+
+MAX_SEGMENT_ROWS = 1_024
+ROWS_PER_CUT = 128
+"""With more cuts than one in so many rows, the index would be a large part of the file."""
+
+SPARE_CUTS = 256
+"""More for a run that may hold late rows, so that no segment spans the gaps between them."""
+
+_WIDTHS_S = (1, 10, 60, 600, 3_600, 6 * 3_600, 86_400, 7 * 86_400)
+_SAMPLE_ROWS = 8_192
+
+
+_VALUE_BYTES = 8
+
+
+def rows_per_group(run: SortedRun) -> int:
+    return max(1, min(MAX_GROUP_ROWS, MAX_GROUP_BYTES * len(run) // run.nbytes))
+
+
+@dataclass(frozen=True, eq=False)
+class Segments:
+    """Ascending by series, then time. None crosses the edge of a row group."""
+
+    series: SeriesIds
+    bounds: Positions
+    """The first row of each segment, and then the number of rows."""
+    first: Ticks
+    last: Ticks
+
+    @classmethod
+    def of(cls, run: SortedRun, group_rows: int, precision: Precision, spare_cuts: int) -> Self:
+        is_start = np.zeros(len(run) + 1, np.bool_)
+        if width := _width(run, precision, len(run) // ROWS_PER_CUT + spare_cuts):
+            is_start[group_bounds(run.time // width)] = True
+        is_start[run.bounds] = is_start[::group_rows] = True
+        bounds = np.flatnonzero(is_start)
+        if (extra := (np.diff(bounds) - 1) // MAX_SEGMENT_ROWS).any():
+            steps = expand_ranges(np.ones(len(extra), np.intp), extra) * MAX_SEGMENT_ROWS
+            bounds = np.sort(np.append(bounds, bounds[:-1].repeat(extra) + steps))
+        series = run.series[run.bounds.searchsorted(bounds[:-1], side="right") - 1]
+        return cls(series, bounds, run.time[bounds[:-1]], run.time[bounds[1:] - 1])
+
+    def __len__(self) -> int:
+        return len(self.series)
+
+    @property
+    def nbytes(self) -> int:
+        return self.series.nbytes + self.bounds.nbytes + self.first.nbytes + self.last.nbytes
+
+    def lengths(self, positions: Positions) -> Positions:
+        return self.bounds[positions + 1] - self.bounds[positions]
+
+    def of_series(self, series: SeriesIds) -> Positions:
+        """The segments in the chunks of these ascending series. It costs what the fewer do."""
+        if len(series) > len(self):
+            return np.flatnonzero(is_among(self.series, series))
+        starts = self.series.searchsorted(series)
+        return expand_ranges(starts, self.series.searchsorted(series, side="right") - starts)
+
+    def steps(self, low: int, high: int, time: Ticks) -> Ticks:
+        """From their rows' times, each segment's time from row to row, or 0 if that varies."""
+        bounds = self.bounds[low : high + 1] - self.bounds[low]
+        first, last = self.first[low:high], self.last[low:high]
+        steps: Ticks = np.maximum((last - first) // np.maximum(np.diff(bounds) - 1, 1), 1)
+        is_off = np.append(False, np.diff(time) != steps.repeat(np.diff(bounds))[1:])
+        is_off[bounds[:-1]] = False
+        steps[np.logical_or.reduceat(is_off, bounds[:-1])] = 0
+        return steps
+
+    def encode(self) -> bytes:
+        # A difference may wrap, and wraps back when it is summed.
+        steps = np.diff(np.stack([self.series, self.bounds[1:], self.first]), prepend=0)
+        return encode_matrix(np.vstack([steps, self.last - self.first]))
+
+    @classmethod
+    def decode(cls, data: Bytes, count: int) -> Self:
+        series, lengths, steps, spans = decode_matrix(data, 4, count)
+        bounds, first = np.append(0, lengths.cumsum()), steps.cumsum()
+        return cls(series.cumsum(dtype=np.int32), bounds, first, first + spans)
+
+
+def _width(run: SortedRun, precision: Precision, max_cuts: int) -> int | None:
+    """The narrowest round width that would cut the run's chunks about so often at most."""
+    rows = np.arange(len(run))[1:] if len(run) <= _SAMPLE_ROWS else _sample(len(run))
+    share = len(rows) / len(run)
+    rows = rows[run.bounds[run.bounds.searchsorted(rows)] != rows]
+    before, after = run.time[rows - 1], run.time[rows]
+
+    def is_wide_enough(width: int) -> bool:
+        return bool(np.count_nonzero(before // width != after // width) <= max_cuts * share)
+
+    widths = _widths(precision)
+    found = bisect_left(widths, True, key=is_wide_enough)
+    return widths[found] if found < len(widths) else None
+
+
+def _sample(count: int) -> Positions:
+    """At random, since a stride could fall in step with the readings."""
+    return np.sort(np.random.default_rng(0).integers(1, count, _SAMPLE_ROWS))
+
+
+@cache
+def _widths(precision: Precision) -> list[int]:
+    """Each divides the next."""
+    fractions = [10**digits for digits in range(precision.fraction_digits)]
+    return [*fractions, *(width_s * precision.ticks_per_second for width_s in _WIDTHS_S)]
+
+
+def encode_matrix(matrix: NDArray[np.int64]) -> bytes:
+    """Each row is split by byte, so that the high bytes lie together and cost almost nothing."""
+    planes = (
+        matrix.astype("<i8").view(np.uint8).reshape(len(matrix), -1, _VALUE_BYTES).swapaxes(1, 2)
+    )
+    data: bytes = pa.compress(planes.tobytes(), "zstd", asbytes=True)
+    return data
+
+
+def decode_matrix(data: Bytes, rows: int, columns: int) -> NDArray[np.int64]:
+    planes = np.frombuffer(pa.decompress(data, rows * columns * _VALUE_BYTES, "zstd"), np.uint8)
+    values = np.empty((rows, columns, _VALUE_BYTES), np.uint8)
+    for byte, plane in enumerate(planes.reshape(rows, _VALUE_BYTES, columns).swapaxes(0, 1)):
+        values[:, :, byte] = plane
+    return values.view("<i8").reshape(rows, columns)

@@ -1,0 +1,210 @@
+"""Turns rows as written into runs: sorted by series, time and key columns, one for each key.
+
+This is the one place where rows with one key are merged. Pieces come oldest first; each field
+takes the last value that is not NULL. In a table with no key nothing merges, and the rows of one
+time stay in the order written.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from kalends_common.calendar import Ticks
+from kalends_common.catalog.schema import Table
+from kalends_common.plan.fragments import TimeRange
+from kalends_common.plan.ranges import Mask, hull
+from kalends_datanode.storage.rows.runs import (
+    Piece,
+    Positions,
+    SeriesIds,
+    SortedRun,
+    concatenate_field,
+    field_types,
+    group_bounds,
+    validity,
+)
+
+SPARSE_SHARD_ROWS = 2_048
+"""Neighbouring shards with fewer rows than this share a run, and so a file."""
+
+_MAX_PADDING = 4
+_FREE_CELLS = 1 << 20
+
+
+def sort_by_shard(pieces: Sequence[Piece], table: Table) -> list[SortedRun]:
+    """Runs that each hold one shard or a few sparse ones. Of two with one key, the later wins."""
+    return [run for alike in _alike(pieces) for run in _sort(alike, table, table.shard_duration)]
+
+
+def merge(pieces: Sequence[Piece], table: Table) -> SortedRun:
+    """All the rows as one run, whatever their shards."""
+    (run,) = _sort(pieces, table, None)
+    return run
+
+
+def merge_streams(streams: Sequence[Iterator[SortedRun]], table: Table) -> Iterator[SortedRun]:
+    """Each stream ascends by key, and so does the result. Only one run of each is held."""
+    heads = {stream: run for stream in streams if (run := next(stream, None)) is not None}
+    while heads:
+        # No stream has a key up to this one that is still to come.
+        key = min((run.series[-1], *_key_at(run, table, len(run) - 1)) for run in heads.values())
+        pieces = []
+        for stream, run in list(heads.items()):
+            if count := _count_through(run, table, key):
+                pieces.append(run.slice(0, count))
+            rest = run.slice(count, len(run)) if count < len(run) else next(stream, None)
+            if rest is None:
+                del heads[stream]
+            else:
+                heads[stream] = rest
+        yield pieces[0] if len(pieces) == 1 else merge(pieces, table)
+
+
+def shards_of(piece: Piece, shard_duration: int) -> list[int]:
+    first, last = (time // shard_duration for time in piece.times)
+    return [first] if first == last else np.unique(piece.time // shard_duration).tolist()
+
+
+def stable_order(numbers: NDArray[np.int32] | Positions) -> Positions:
+    """A stable argsort of numbers below 2**32, in linear time: NumPy radix-sorts 16-bit keys."""
+    order = numbers.astype(np.uint16).argsort(kind="stable")
+    if numbers.max() >> 16:
+        order = order[(numbers[order] >> 16).astype(np.uint16).argsort(kind="stable")]
+    return order
+
+
+def _key_at(run: SortedRun, table: Table, row: int) -> tuple[Any, ...]:
+    """A row's time and key columns. Python orders their values as Arrow does."""
+    return (run.time[row], *(run.fields[key.name][row].as_py() for key in table.keys))
+
+
+def _count_through(run: SortedRun, table: Table, key: tuple[Any, ...]) -> int:
+    """How many rows have this series, time and key columns, or lesser ones."""
+    start = int(run.bounds[run.series.searchsorted(key[0])])
+    stop = int(run.bounds[run.series.searchsorted(key[0], side="right")])
+    return bisect_right(range(stop), key[1:], start, key=partial(_key_at, run, table))
+
+
+def _alike(pieces: Sequence[Piece]) -> Iterator[Sequence[Piece]]:
+    """Splits where pieces have such different fields that one run would be mostly padding."""
+    start = rows = cells = 0
+    names: set[str] = set()
+    for position, piece in enumerate(pieces):
+        own_cells = len(piece) * (len(piece.fields) + 1)
+        rows, cells = rows + len(piece), cells + own_cells
+        names.update(piece.fields)
+        if rows * (len(names) + 1) > _MAX_PADDING * cells + _FREE_CELLS:
+            yield pieces[start:position]
+            start, rows, cells, names = position, len(piece), own_cells, set(piece.fields)
+    if pieces:
+        yield pieces[start:]
+
+
+def _sort(pieces: Sequence[Piece], table: Table, shard_duration: int | None) -> list[SortedRun]:
+    series = np.concatenate([piece.row_series for piece in pieces])
+    time = np.concatenate([piece.time for piece in pieces])
+    types = field_types(pieces)
+    order, repeats = _time_order(series, time)
+    joined = {key.name: concatenate_field(pieces, key.name, types[key.name]) for key in table.keys}
+    if joined and repeats.any():
+        _order_ties(order, repeats, list(joined.values()))
+    is_repeat = None
+    if table.is_keyed and repeats.any():
+        is_repeat = np.empty(len(order), np.bool_)
+        is_repeat[order] = repeats
+    first, last = hull(piece.times for piece in pieces)
+    orders = [order]
+    if shard_duration is not None and first // shard_duration != last // shard_duration:
+        orders = _by_shard(order, time[order] // shard_duration)
+    keys = [
+        None if is_repeat is None else np.append(np.flatnonzero(~is_repeat[each]), len(each))
+        for each in orders
+    ]
+
+    # One field at a time, so that only it and the key columns are ever held three times over.
+    fields: list[dict[str, pa.Array]] = [{} for _ in orders]
+    for name, type_ in types.items():
+        values = joined.pop(name) if name in joined else concatenate_field(pieces, name, type_)
+        valid = validity(values) if is_repeat is not None and values.null_count else None
+        for found, each, bounds in zip(fields, orders, keys, strict=True):
+            found[name] = values.take(pa.array(_winners(each, bounds, valid)))
+
+    runs = []
+    for found, each, bounds in zip(fields, orders, keys, strict=True):
+        rows = _winners(each, bounds, None)
+        chunks = group_bounds(series[rows])
+        runs.append(SortedRun(series[rows[chunks[:-1]]], chunks, time[rows], found))
+    return runs
+
+
+def _time_order(series: SeriesIds, time: Ticks) -> tuple[Positions, Mask]:
+    """The stable order by series then time, and which rows in it have both of the row before."""
+    order = stable_order(series)
+    sorted_series, sorted_time = series[order], time[order]
+    same_series = sorted_series[1:] == sorted_series[:-1]
+    if (same_series & (sorted_time[1:] < sorted_time[:-1])).any():
+        by_time = time.argsort(kind="stable")
+        order = by_time[stable_order(series[by_time])]
+        sorted_time = time[order]
+    return order, np.append(False, same_series & (sorted_time[1:] == sorted_time[:-1]))
+
+
+def _order_ties(order: Positions, repeats: Mask, keys: Sequence[pa.Array]) -> None:
+    """Refines both results of `_time_order` by key columns, in place. Only ties are compared."""
+    tied = np.flatnonzero(repeats | np.append(repeats[1:], False))
+    rows = pa.array(order[tied])
+    columns = [pa.array((~repeats[tied]).cumsum()), *(values.take(rows) for values in keys)]
+    names = [str(position) for position in range(len(columns))]
+    ranked = pc.sort_indices(pa.record_batch(columns, names), [(n, "ascending") for n in names])
+    order[tied] = rows.take(ranked).to_numpy()
+    for column in columns[1:]:
+        values = column.take(ranked)
+        repeats[tied[1:]] &= np.asarray(pc.equal(values[1:], values[:-1]))
+
+
+def _by_shard(order: Positions, shards: Ticks) -> list[Positions]:
+    """Splits `order` by shard, but keeps sparse neighbours together."""
+    numbers, counts = np.unique(shards, return_counts=True)
+    dense = counts >= SPARSE_SHARD_ROWS
+    ends = counts.cumsum()
+    filled = (ends - counts) // SPARSE_SHARD_ROWS
+    opens = np.append(True, dense[1:] | dense[:-1] | (filled[1:] != filled[:-1]))
+    order = order[stable_order(numbers[opens].searchsorted(shards, side="right"))]
+    edges = [*(ends - counts)[opens], len(order)]
+    return [order[start:stop] for start, stop in pairwise(edges)]
+
+
+def _winners(
+    order: Positions, keys: Positions | None, valid: NDArray[np.bool_] | None
+) -> Positions:
+    """For each key, its last row that is valid, or else any of its rows."""
+    if keys is None:
+        return order
+    if valid is None:
+        return order[keys[1:] - 1]
+    # The sort is stable, so among the rows of one key a later row has a greater position.
+    latest = np.maximum.reduceat(np.where(valid[order], order, -1), keys[:-1])
+    return np.where(latest < 0, order[keys[:-1]], latest)
+
+
+def shard_ranges(
+    times: Sequence[TimeRange], shard_duration: int
+) -> Iterator[tuple[TimeRange, list[int]]]:
+    """Ascending ranges of whole shards, each with the positions in `times` that reach into it."""
+    toggles: defaultdict[int, set[int]] = defaultdict(set)
+    for position, (first, last) in enumerate(times):
+        toggles[first // shard_duration].add(position)
+        toggles[last // shard_duration + 1].add(position)
+    inside: set[int] = set()
+    for start, stop in pairwise(sorted(toggles)):
+        inside ^= toggles[start]
+        if inside:
+            yield TimeRange(start * shard_duration, stop * shard_duration - 1), sorted(inside)

@@ -1,0 +1,84 @@
+"""Keeps late rows apart from the rest.
+
+Within a shard, an ordered file has only rows that are later, series by series, than those of the
+ordered files before it. So ordered files never need merging on read, and late rows lie in small
+files that a query on other times passes over.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from kalends.errors import InternalError
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Ticks
+from kalends_common.plan.fragments import TimeRange
+from kalends_common.plan.ranges import Mask, clip
+from kalends_datanode.storage.rows.runs import SeriesIds, SortedRun
+from kalends_datanode.storage.rows.segments import Segments
+from kalends_datanode.storage.shard.reader import ShardFile
+
+
+def split(
+    run: SortedRun, earlier: Iterable[ShardFile], shard_duration: int
+) -> tuple[SortedRun, SortedRun]:
+    """The rows that would make an ordered file after these files, and the late ones."""
+    is_late = np.zeros(len(run), np.bool_)
+    for file in _ordered_in(earlier, _onward(run.times, shard_duration)):
+        try:
+            held, last = _last_times(file.read_footer().segments, run.series)
+        except InternalError:
+            # A damaged file stops no flush, since any row may go in an out-of-order file.
+            return run.slice(0, 0), run
+        is_late |= held.repeat(run.lengths) & (run.time <= last.repeat(run.lengths))
+    if not is_late.any():
+        return run, run.slice(0, 0)
+    return run.take(np.flatnonzero(~is_late)), run.take(np.flatnonzero(is_late))
+
+
+def mark(
+    new: Sequence[ShardFile],
+    earlier: Sequence[ShardFile],
+    later: Sequence[ShardFile],
+    shard_duration: int,
+) -> None:
+    """Says, of each file that nothing names yet, whether it will be ordered between the others."""
+    for position, file in enumerate(new):
+        file.entry.is_ordered = _fits(file, [*earlier, *new[:position]], later, shard_duration)
+
+
+def _fits(
+    file: ShardFile, earlier: Iterable[ShardFile], later: Iterable[ShardFile], shard_duration: int
+) -> bool:
+    start = max(MIN_TICKS, file.times.first // shard_duration * shard_duration)
+    pairs = [
+        *((each, file) for each in _ordered_in(earlier, _onward(file.times, shard_duration))),
+        *((file, each) for each in _ordered_in(later, TimeRange(start, file.times.last))),
+    ]
+    try:
+        return all(_precedes(before, after) for before, after in pairs)
+    except InternalError:
+        return False
+
+
+def _precedes(before: ShardFile, after: ShardFile) -> bool:
+    if before.series.stop <= after.series.start or after.series.stop <= before.series.start:
+        return True
+    segments = after.read_footer().segments
+    held, last = _last_times(before.read_footer().segments, segments.series)
+    return not (held & (segments.first <= last)).any()
+
+
+def _onward(times: TimeRange, shard_duration: int) -> TimeRange:
+    """From their start to the end of their last shard."""
+    end = (times.last // shard_duration + 1) * shard_duration - 1
+    return TimeRange(times.first, min(MAX_TICKS, end))
+
+
+def _ordered_in(files: Iterable[ShardFile], times: TimeRange) -> Sequence[ShardFile]:
+    return [file for file in files if file.entry.is_ordered and clip([times], file.times)]
+
+
+def _last_times(segments: Segments, series: SeriesIds) -> tuple[Mask, Ticks]:
+    """Whether the segments hold each series, and if so its last time."""
+    at = segments.series.searchsorted(series, side="right") - 1
+    return segments.series[at] == series, segments.last[at]

@@ -1,0 +1,200 @@
+"""Chooses files to merge, and reads what tombstones have left of them.
+
+Merged files take the place of the newest of them, so a choice always includes any file that an
+older one would otherwise pass on its way there.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, groupby
+
+import numpy as np
+
+from kalends_common.calendar import MAX_TICKS
+from kalends_common.catalog.schema import TIME, Table
+from kalends_common.plan.fragments import TimeRange
+from kalends_common.plan.ranges import clip, hull, subtract
+from kalends_datanode.storage.rows.deletions import Deletion, without
+from kalends_datanode.storage.rows.runs import SortedRun
+from kalends_datanode.storage.rows.sorting import SPARSE_SHARD_ROWS, merge_streams, shard_ranges
+from kalends_datanode.storage.shard.reader import ShardFile, present_columns
+from kalends_datanode.storage.table.contents import TableContents
+
+MANY_FILES = 5
+MANY_TOMBSTONES = 16
+LATE_SHARE = 16
+"""Late rows are merged into the files that they overlap if they are one in so many."""
+
+
+def choose(
+    contents: TableContents, table: Table, untried: Collection[ShardFile], max_bytes: int
+) -> list[ShardFile]:
+    """Files worth merging, oldest first, of which at least one is `untried`; or none."""
+    files = contents.files.all
+    for file in files if contents.tombstones or contents.deletions else ():
+        if file in untried and _is_riddled(file, contents):
+            return [file]
+    for neighbours in _neighbourhoods(files, table):
+        for streak in _streaks(neighbours, max_bytes):
+            if len(streak) >= MANY_FILES and any(file in untried for file in streak):
+                chosen = _with_those_between(streak, files)
+                if _merged_bytes(chosen) <= max_bytes:
+                    return chosen
+    for file in files:
+        if file in untried and not file.entry.is_ordered:
+            overlapped = [
+                each for each in contents.files.touching([file.times]) if each.entry.is_ordered
+            ]
+            if LATE_SHARE * file.entry.rows >= sum(each.entry.rows for each in overlapped) > 0:
+                chosen = _with_those_between(
+                    [f for f in files if f is file or f in overlapped], files
+                )
+                if file.entry.rows >= SPARSE_SHARD_ROWS and _merged_bytes(chosen) <= max_bytes:
+                    return chosen
+    return []
+
+
+def plan(
+    contents: TableContents, table: Table, expired_before: int, max_bytes: int
+) -> Iterator[list[ShardFile]]:
+    """The merges, each of some neighbours, that leave no row hidden and each shard in few files.
+
+    Files in order are merged only as far as they fit in memory. The others are read a row group at
+    a time, which lets many more be merged at once.
+    """
+    for group in _sharing_shards(contents.files.all, table.shard_duration):
+        streamed = table.is_keyed and not all(file.entry.is_ordered for file in group)
+        for files in _packs(group, max_bytes, streamed=streamed):
+            first = files[0]
+            if (
+                len(files) > 1
+                or first.times.first < expired_before
+                or contents.hidden(first.times, first.entry.offset)
+                or contents.deleted(first.times, first.entry.offset)
+            ):
+                yield files
+
+
+def merged_rows(
+    files: Sequence[ShardFile],
+    contents: TableContents,
+    table: Table,
+    expired_before: int,
+    max_bytes: int,
+) -> Iterator[list[SortedRun]]:
+    """Their live rows, in lots of about `max_bytes`, of which no two share a key."""
+    streams = [_live_rows(file, contents, table, expired_before) for file in files]
+    if _merged_bytes(files) <= max_bytes or not table.is_keyed:
+        yield list(chain.from_iterable(streams))
+        return
+    lot: list[SortedRun] = []
+    nbytes = 0
+    for run in merge_streams(streams, table):
+        lot.append(run)
+        if (nbytes := nbytes + run.nbytes) >= max_bytes:
+            yield lot
+            lot, nbytes = [], 0
+    yield lot
+
+
+def _live_rows(
+    file: ShardFile, contents: TableContents, table: Table, expired_before: int
+) -> Iterator[SortedRun]:
+    hidden = contents.hidden(file.times, file.entry.offset)
+    live = subtract(clip([file.times], TimeRange(expired_before, MAX_TICKS)), hidden)
+    if not live:
+        return
+    deletions = contents.deleted(file.times, file.entry.offset)
+    if gone := subtract([file.times], live):
+        deletions.append(Deletion(gone))
+    footer, group_rows = file.read_footer(), file.entry.group_rows
+    segments = footer.segments
+    names = present_columns(footer, (column.name for column in table.stored_fields))
+    for group, start in enumerate(range(0, file.entry.rows, group_rows)):
+        stop = min(start + group_rows, file.entry.rows)
+        low, high = segments.bounds.searchsorted([start, stop])
+        fields = dict(
+            zip(names, file.read_groups(footer, range(group, group + 1), names), strict=True)
+        )
+        time = fields.pop(TIME).to_numpy() if TIME in fields else np.zeros(stop - start, np.int64)
+        run = SortedRun(
+            segments.series[low:high], segments.bounds[low : high + 1] - start, time, fields
+        )
+        if len(run := without(run, deletions)):
+            yield run
+
+
+def _sharing_shards(files: Sequence[ShardFile], shard_duration: int) -> list[list[ShardFile]]:
+    """Groups, each oldest first, of which no two reach into one shard."""
+    groups: list[list[int]] = []
+    reached = 0
+    for position in sorted(range(len(files)), key=lambda at: files[at].times):
+        first, last = (time // shard_duration for time in files[position].times)
+        if not groups or first > reached:
+            groups.append([])
+            reached = last
+        groups[-1].append(position)
+        reached = max(reached, last)
+    return [[files[position] for position in sorted(group)] for group in groups]
+
+
+def _packs(files: Sequence[ShardFile], max_bytes: int, *, streamed: bool) -> list[list[ShardFile]]:
+    packs: list[list[ShardFile]] = []
+    nbytes = 0
+    for file in files:
+        entry, cost = file.entry, file.entry.decoded_bytes
+        if streamed:
+            cost = cost * min(entry.group_rows, entry.rows) // entry.rows
+        if not packs or nbytes + cost > max_bytes:
+            packs.append([])
+            nbytes = 0
+        packs[-1].append(file)
+        nbytes += cost
+    return packs
+
+
+def _is_riddled(file: ShardFile, contents: TableContents) -> bool:
+    hidden = clip(contents.hidden(file.times, file.entry.offset), file.times)
+    ticks = sum(last - first + 1 for first, last in hidden)
+    deletions = contents.deleted(file.times, file.entry.offset)
+    if len(hidden) + len(deletions) >= MANY_TOMBSTONES:
+        return True
+    if deletions:
+        index = file.read_footer().segments
+        touched = [each.touches(index.series, index.first, index.last) for each in deletions]
+        if 4 * np.diff(index.bounds)[np.logical_or.reduce(touched)].sum() > file.entry.rows:
+            return True
+    return 2 * ticks > file.times.last - file.times.first + 1
+
+
+def _neighbourhoods(files: Sequence[ShardFile], table: Table) -> Iterator[list[ShardFile]]:
+    """The files of each shard, and then tiny files that came one after another in any shards."""
+    for _, positions in shard_ranges([file.times for file in files], table.shard_duration):
+        yield [files[position] for position in positions]
+    for tiny, group in groupby(files, lambda file: 2 * file.entry.rows < SPARSE_SHARD_ROWS):
+        if tiny:
+            yield list(group)
+
+
+def _streaks(files: Sequence[ShardFile], max_bytes: int) -> Iterator[list[ShardFile]]:
+    """Neighbours of which none dwarfs those after it, so that a row is rewritten few times."""
+    streak: list[ShardFile] = []
+    for file in reversed(files):
+        rows = max(SPARSE_SHARD_ROWS, sum(each.entry.rows for each in streak))
+        if streak and (file.entry.rows > 2 * rows or _merged_bytes([file, *streak]) > max_bytes):
+            yield streak
+            streak = []
+        streak.insert(0, file)
+    yield streak
+
+
+def _with_those_between(streak: list[ShardFile], files: Sequence[ShardFile]) -> list[ShardFile]:
+    chosen, times = [streak[0]], streak[0].times
+    for file in files[files.index(streak[0]) + 1 : files.index(streak[-1]) + 1]:
+        if file in streak or clip([times], file.times):
+            chosen.append(file)
+            times = hull([times, file.times])
+    return chosen
+
+
+def _merged_bytes(files: Sequence[ShardFile]) -> int:
+    return sum(file.entry.decoded_bytes for file in files)

@@ -1,0 +1,127 @@
+"""A table's files and tombstones in one region, as an immutable value.
+
+A tombstone hides, within its range, the rows of every file with a lesser log offset. It is kept
+only while there is such a file. The active memtable needs none: its rows are deleted outright.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kalends_common.calendar import MIN_TICKS
+from kalends_common.plan.fragments import TimeRange
+from kalends_common.plan.ranges import RangeMap, Ranges, clip, meets, touch
+from kalends_datanode.storage.memtable import MemtablePart
+from kalends_datanode.storage.rows.deletions import Deletion
+from kalends_datanode.storage.shard.reader import ShardFile
+
+_FEW_FILES = 16
+"""A loop over so few costs less than one step of NumPy's."""
+
+
+@dataclass(frozen=True, eq=False)
+class ShardFiles:
+    """Oldest first: of two rows with one key, the one in the later file wins."""
+
+    all: tuple[ShardFile, ...] = ()
+
+    @cached_property
+    def shards(self) -> frozenset[int]:
+        return frozenset(shard for file in self.all for shard in file.entry.shards)
+
+    @cached_property
+    def rows(self) -> int:
+        return sum(file.entry.rows for file in self.all)
+
+    @cached_property
+    def chunk_count(self) -> int:
+        return sum(file.entry.chunks for file in self.all)
+
+    @cached_property
+    def segment_count(self) -> int:
+        return sum(file.entry.segments for file in self.all)
+
+    @cached_property
+    def _times(self) -> NDArray[np.int64]:
+        return np.array([file.times for file in self.all], dtype=np.int64).reshape(-1, 2).T
+
+    def around(self, old: Collection[ShardFile]) -> tuple[list[ShardFile], list[ShardFile]]:
+        """The others that come before the last of these, and those that come after it."""
+        gone = set(old)
+        place = max(position for position, file in enumerate(self.all) if file in gone)
+        return [file for file in self.all[:place] if file not in gone], [*self.all[place + 1 :]]
+
+    def before(self, time: int) -> list[ShardFile]:
+        """Those whose every row is earlier."""
+        if time == MIN_TICKS:
+            return []
+        return [self.all[position] for position in np.flatnonzero(self._times[1] < time).tolist()]
+
+    def touching(self, ranges: Ranges) -> list[ShardFile]:
+        if len(self.all) <= _FEW_FILES:
+            return [file for file in self.all if meets(ranges, file.times)]
+        kept = touch(ranges, self._times[0], self._times[1])
+        return [self.all[position] for position in np.flatnonzero(kept).tolist()]
+
+
+@dataclass(frozen=True, eq=False)
+class TableContents:
+    files: ShardFiles = field(default_factory=ShardFiles)
+    tombstones: RangeMap[int] = field(default_factory=RangeMap)
+    """Those for every series and key."""
+    deletions: tuple[Deletion, ...] = ()
+    """Those for only some."""
+    frozen: tuple[MemtablePart, ...] = ()
+    """The memtable that is being flushed. Tombstones treat it as the files that it will be."""
+    frozen_offset: int = 0
+
+    def hidden(self, times: TimeRange, offset: int) -> list[TimeRange]:
+        """What tombstones hide of a file with these times and this offset."""
+        return [each for each, at in self.tombstones.over(times) if at > offset]
+
+    def deleted(self, times: TimeRange, offset: int) -> list[Deletion]:
+        """The tombstones for only some series or keys that bear on such a file."""
+        return [
+            each for each in self.deletions if each.offset > offset and clip(each.ranges, times)
+        ]
+
+    def after(self, deletion: Deletion) -> "TableContents":
+        offset = deletion.offset
+        if deletion.series is None and deletion.key_condition is None:
+            covering = [each for each in deletion.ranges if self._covers([each], offset)]
+            return replace(self, tombstones=self.tombstones.painted(covering, offset))
+        if self._covers(deletion.ranges, offset):
+            return replace(self, deletions=(*self.deletions, deletion))
+        return self
+
+    def with_files(self, files: Sequence[ShardFile]) -> "TableContents":
+        return replace(self, files=ShardFiles((*self.files.all, *files))) if files else self
+
+    def flushed(self, files: Sequence[ShardFile]) -> "TableContents":
+        return replace(self.with_files(files), frozen=())._tidied()
+
+    def merged(self, old: Collection[ShardFile], new: Sequence[ShardFile]) -> "TableContents":
+        """With `new` in the place of the last of `old`."""
+        before, after = self.files.around(old)
+        return replace(self, files=ShardFiles((*before, *new, *after)))._tidied()
+
+    def through(self, offset: int) -> "TableContents":
+        """The files and tombstones that a manifest at this offset holds. The log has the rest."""
+        return TableContents(
+            ShardFiles(tuple(file for file in self.files.all if file.entry.offset <= offset)),
+            RangeMap.of((each, at) for each, at in self.tombstones if at <= offset),
+            tuple(each for each in self.deletions if each.offset <= offset),
+        )
+
+    def _tidied(self) -> "TableContents":
+        covering = ((each, at) for each, at in self.tombstones if self._covers([each], at))
+        deletions = (each for each in self.deletions if self._covers(each.ranges, each.offset))
+        return replace(self, tombstones=RangeMap.of(covering), deletions=tuple(deletions))
+
+    def _covers(self, ranges: Ranges, offset: int) -> bool:
+        return any(file.entry.offset < offset for file in self.files.touching(ranges)) or any(
+            clip(ranges, part.times) for part in self.frozen
+        )

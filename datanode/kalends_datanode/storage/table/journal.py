@@ -1,0 +1,121 @@
+"""Which series and times each log offset touched, in one table of one region.
+
+It is a function of the log, and is kept in the manifest, so dirt is as durable as the write that
+caused it. It knows nothing of its readers, and so none of them can hold back the log. Instead old
+entries are merged, more the older they are: a reader that lags by `n` records is told of about a
+third as many more, and of coarser ranges. It is never told of too little.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from kalends.v1 import storage_pb2
+from kalends_common.calendar import MIN_TICKS
+from kalends_common.derived.changes import CountedRanges
+from kalends_common.derived.journals import EXACT_CHANGES
+from kalends_datanode.storage.rows.runs import (
+    SeriesIds,
+    decode_series_ids,
+    encode_series_ids,
+    group_bounds,
+)
+
+MAX_RANGES = 256
+MAX_SERIES = 1_024
+"""An entry with more stands for every series."""
+
+_ENTRIES_PER_LEVEL = 16
+_MERGED_AT_ONCE = 4
+_MERGED_RANGES = 32
+_MERGED_SERIES = 128
+
+
+@dataclass(frozen=True, eq=False)
+class JournalEntry:
+    """See `JournalEntry` in storage.proto."""
+
+    times: CountedRanges
+    series: SeriesIds | None
+    """Ascending, or None for every series."""
+    offset: int = 0
+    expired_before: int = MIN_TICKS
+    level: int = 0
+
+    @classmethod
+    def of_rows(cls, series: SeriesIds, time: np.ndarray) -> Self:
+        return cls(CountedRanges.of_rows(time, MAX_RANGES), _few(series, MAX_SERIES))
+
+    @classmethod
+    def union(cls, entries: Sequence["JournalEntry"], max_ranges: int, max_series: int) -> Self:
+        times = CountedRanges.union([each.times for each in entries]).at_most(max_ranges)
+        return cls(
+            times,
+            series_of(entries, max_series),
+            entries[-1].offset,
+            entries[0].expired_before,
+            entries[0].level + 1,
+        )
+
+    def to_proto(self) -> storage_pb2.JournalEntry:
+        return storage_pb2.JournalEntry(
+            offset=self.offset,
+            times=self.times.to_proto(),
+            series_steps=encode_series_ids(self.series),
+            expired_before=self.expired_before if self.expired_before > MIN_TICKS else None,
+            level=self.level,
+        )
+
+    @classmethod
+    def from_proto(cls, message: storage_pb2.JournalEntry) -> Self:
+        return cls(
+            CountedRanges.from_proto(message.times),
+            decode_series_ids(message.series_steps),
+            message.offset,
+            message.expired_before if message.HasField("expired_before") else MIN_TICKS,
+            message.level,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class TableJournal:
+    entries: tuple[JournalEntry, ...] = ()
+    """Oldest first, and so by falling level."""
+
+    @property
+    def changed_offset(self) -> int:
+        return self.entries[-1].offset if self.entries else 0
+
+    def since(self, offset: int) -> list[JournalEntry]:
+        return [entry for entry in self.entries if entry.offset > offset]
+
+    def end_before(self, stop: int) -> int:
+        """A time after every row that was ever written before `stop`, and not after `stop`."""
+        times = (entry.times for entry in self.entries)
+        lasts = [int(last) for each in times for last in each.lasts[each.firsts < stop][-1:]]
+        return min(max(lasts) + 1, stop) if lasts else MIN_TICKS
+
+    def after(self, entry: JournalEntry) -> "TableJournal":
+        entries, level, stop = [*self.entries, entry], 0, len(self.entries) + 1
+        while True:
+            start = stop - 1 - (_ENTRIES_PER_LEVEL if level else EXACT_CHANGES)
+            if start < 0 or entries[start].level != level:
+                return TableJournal(tuple(entries))
+            oldest = slice(start, start + _MERGED_AT_ONCE)
+            entries[oldest] = [JournalEntry.union(entries[oldest], _MERGED_RANGES, _MERGED_SERIES)]
+            level, stop = level + 1, start + 1
+
+
+def series_of(entries: Sequence[JournalEntry], at_most: int) -> SeriesIds | None:
+    listed = [entry.series for entry in entries if entry.series is not None]
+    if len(listed) < len(entries):
+        return None
+    return _few(np.concatenate([np.empty(0, np.int32), *listed]), at_most)
+
+
+def _few(series: SeriesIds, at_most: int) -> SeriesIds | None:
+    ascending = np.sort(series)  # Several times as fast as `np.unique`, which hashes.
+    firsts = group_bounds(ascending)[:-1]
+    return ascending[firsts] if len(firsts) <= at_most else None

@@ -1,0 +1,110 @@
+"""What a scan reads, and the snapshots that a query holds for all its scans to share."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from kalends.errors import BusyError, SemanticError, UnavailableError
+from kalends_common.calendar import MIN_TICKS
+from kalends_common.derived.ledger import Ledger
+from kalends_datanode.storage.index.series import SeriesSnapshot
+from kalends_datanode.storage.memtable import MemtablePart
+from kalends_datanode.storage.table.contents import TableContents
+from kalends_datanode.storage.table.journal import TableJournal
+
+MAX_HELD = 1_024
+
+
+@dataclass(frozen=True, eq=False)
+class TableSnapshot:
+    """One table as it was after the record at `offset`."""
+
+    offset: int = 0
+    contents: TableContents = field(default_factory=TableContents)
+    memtable: tuple[MemtablePart, ...] = ()
+    series: SeriesSnapshot = field(default_factory=SeriesSnapshot)
+    journal: TableJournal = field(default_factory=TableJournal)
+    ledger: Ledger = field(default_factory=Ledger)
+    # The rest are copied from the table's `Watermarks`.
+    hidden_before: int = MIN_TICKS
+    expired_before: int = MIN_TICKS
+    purged_before: int = MIN_TICKS
+    writable_from: int = MIN_TICKS
+    lost_before: int = MIN_TICKS
+    reopened_offset: int = 0
+
+    def with_held_rows(self) -> "TableSnapshot":
+        return replace(self, hidden_before=self.purged_before)
+
+    def with_rows_in_doubt(self) -> "TableSnapshot":
+        """Also those that only the clock says have expired."""
+        return replace(self, hidden_before=self.expired_before)
+
+    @property
+    def unflushed(self) -> list[tuple[MemtablePart, int]]:
+        """Oldest first, each with the offset that says which tombstones hide its rows."""
+        frozen = [(part, self.contents.frozen_offset) for part in self.contents.frozen]
+        return [*frozen, *((part, self.offset) for part in self.memtable)]
+
+    @property
+    def rows(self) -> int:
+        """A row counts once for each place that holds it, even if it is hidden."""
+        return self.contents.files.rows + sum(part.rows for part, _ in self.unflushed)
+
+
+Snapshots: TypeAlias = Mapping[tuple[int, int], TableSnapshot]
+"""By table id and region id."""
+
+
+@dataclass
+class _Held:
+    snapshots: Snapshots
+    pins: ExitStack
+    users: int = 1
+
+
+class HeldSnapshots:
+    """Their files stay on disk until the holder and the last borrower have both finished."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._held: dict[str, _Held] = {}
+
+    @contextmanager
+    def holding(self, pin_id: str, snapshots: Snapshots, pins: ExitStack) -> Iterator[None]:
+        """Takes over what `pins` holds."""
+        with self._lock:
+            if not pin_id or pin_id in self._held:
+                raise SemanticError("A Pin needs an id that is not in use.")
+            if len(self._held) >= MAX_HELD:
+                raise BusyError(
+                    f"{MAX_HELD:,} queries hold snapshots on a datanode, which is its limit. "
+                    "Try again soon."
+                )
+            held = self._held[pin_id] = _Held(snapshots, pins.pop_all())
+        try:
+            yield
+        finally:
+            with self._lock:
+                del self._held[pin_id]
+            self._leave(held)
+
+    @contextmanager
+    def borrowed(self, pin_id: str, keys: list[tuple[int, int]]) -> Iterator[list[TableSnapshot]]:
+        with self._lock:
+            held = self._held.get(pin_id)
+            if held is None or not all(key in held.snapshots for key in keys):
+                raise UnavailableError("The query's snapshot is no longer held. Run it again.")
+            held.users += 1
+        try:
+            yield [held.snapshots[key] for key in keys]
+        finally:
+            self._leave(held)
+
+    def _leave(self, held: _Held) -> None:
+        with self._lock:
+            held.users -= 1
+            if not held.users:
+                held.pins.close()

@@ -1,0 +1,250 @@
+"""One table in one region: its series, its memtable and its folder of shard files."""
+
+import itertools
+import secrets
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from kalends.v1.storage_pb2 import FileEntry, LogRecord
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Precision
+from kalends_common.catalog.schema import WRITE_ORDER, Table
+from kalends_common.derived.changes import CountedRanges
+from kalends_common.derived.ledger import Ledger, Mark
+from kalends_common.files.disk import Disk
+from kalends_common.plan.fragments import TimeRange
+from kalends_common.plan.ranges import Ranges, clip, joined
+from kalends_common.writes.rows import Rows
+from kalends_datanode.storage.index.series import SeriesIndex
+from kalends_datanode.storage.memtable import Memtable
+from kalends_datanode.storage.region.admission import MAX_NUMBERED_ROWS
+from kalends_datanode.storage.rows.deletions import Deletion
+from kalends_datanode.storage.rows.runs import Piece, SortedRun, WriteBatch, from_stored
+from kalends_datanode.storage.rows.sorting import sort_by_shard
+from kalends_datanode.storage.shard import ordering
+from kalends_datanode.storage.shard.reader import ShardFile
+from kalends_datanode.storage.shard.writer import encode_shard_file
+from kalends_datanode.storage.table.contents import TableContents
+from kalends_datanode.storage.table.journal import (
+    MAX_RANGES,
+    MAX_SERIES,
+    JournalEntry,
+    TableJournal,
+)
+from kalends_datanode.storage.table.snapshots import TableSnapshot
+from kalends_datanode.storage.table.watermarks import Watermarks
+from kalends_datanode.storage.wal import log_records
+
+FIRST_STAGED_NUMBER = 1 << 62
+"""Each replica counts the files that it flushes and merges. Staged files, which all share, cannot
+be counted, and have random numbers from here on."""
+
+
+class TableStore:
+    """The region's locks guard its schema, journal, ledger, memtable, contents and watermarks."""
+
+    def __init__(self, disk: Disk, region_folder: Path, schema: Table, precision: Precision):
+        self.schema = schema
+        self.folder = region_folder / str(schema.id)
+        self.series = SeriesIndex(disk, self.folder)
+        self.journal = TableJournal()
+        self.ledger = Ledger()
+        self.committing = threading.Lock()
+        """Held to log a change, and from the start by one that depends on the stored rows."""
+        self.memtable = Memtable(precision)
+        self.contents = TableContents()
+        self.watermarks = Watermarks()
+        self.file_numbers = itertools.count(1)
+        self._disk = disk
+        self._precision = precision
+
+    @property
+    def droppable_before(self) -> int:
+        return self.watermarks.droppable_before
+
+    def batch(self, rows: Rows) -> WriteBatch:
+        return WriteBatch.of(rows, self.series.number(rows))
+
+    def rows(self, piece: Piece) -> Rows:
+        """The inverse of `batch`."""
+        ids, series = np.unique(piece.row_series, return_inverse=True)
+        known, columns = self.series.current(), self.schema.by_name
+        return Rows(
+            {tag.name: known.tag(tag.name, tag.type, ids) for tag in self.schema.tags},
+            series.astype(np.int32),
+            piece.time,
+            {name: from_stored(v, columns[name].type.arrow) for name, v in piece.fields.items()},
+        )
+
+    def snapshot(self, offset: int) -> TableSnapshot:
+        """`offset` is that of the region's last record in effect."""
+        watermarks = self.watermarks
+        return TableSnapshot(
+            offset,
+            self.contents,
+            self.memtable.parts(),
+            self.series.current(),
+            self.journal,
+            self.ledger,
+            watermarks.hidden_before,
+            watermarks.expired_before,
+            watermarks.purged_before,
+            watermarks.writable_from,
+            watermarks.lost_before,
+            watermarks.reopened_offset,
+        )
+
+    def apply(self, record: LogRecord, batches: Sequence[WriteBatch]) -> None:
+        """Puts a committed record into effect. `batches` are its rows."""
+        self.watermarks.apply(record)
+        if record.HasField("reopening") and record.reopening.deleted_before > MIN_TICKS:
+            # The journal is not told, since expiry is not a change.
+            expired = [TimeRange(MIN_TICKS, record.reopening.deleted_before - 1)]
+            self._delete([Deletion(expired, offset=record.offset)])
+        deleted = log_records.deletions_of(record)
+        deletions = [Deletion.from_proto(each, record.offset) for each in deleted]
+        if not self.schema.owner_id and (change := self._change(record, deletions, batches)):
+            lost_before = max(self.watermarks.logged_before, self.watermarks.lost_before)
+            entry = replace(change, offset=record.offset, expired_before=lost_before, level=0)
+            self.journal = self.journal.after(entry)
+        if record.HasField("replace"):
+            self.ledger = self._ledger_after(record.replace)
+        if deletions:
+            self._delete(deletions)
+        staged = [self.file(entry, record.offset) for entry in record.replace.files]
+        self.contents = self.contents.with_files(staged)
+        if self.schema.keeps_every_row and record.HasField("write"):
+            batches = [_numbered(batch, record.offset) for batch in batches]
+        for batch in batches:
+            self.memtable.append(batch)
+
+    def extra_bytes(self, batches: Sequence[WriteBatch]) -> int:
+        """What these rows need in memory until they are flushed, beyond their size in a record.
+
+        A flush copies the key columns to join, sort and encode them. An id is often most of its
+        row, and hardly compresses.
+        """
+        if self.schema.keeps_every_row:
+            return int(WRITE_ORDER.type.arrow.byte_width) * sum(map(len, batches))
+        keys = (batch.fields[key.name] for batch in batches for key in self.schema.keys)
+        return 3 * sum(int(values.nbytes) for values in keys)
+
+    def may_have_rows(self, ranges: Ranges) -> bool:
+        if not ranges:
+            return False
+        parts = (*self.contents.frozen, *self.memtable.parts())
+        return bool(self.contents.files.touching(ranges)) or any(
+            clip(ranges, part.times) for part in parts
+        )
+
+    def file(self, entry: FileEntry, offset: int) -> ShardFile:
+        # A copy, since a part of a message keeps the whole of it in memory.
+        own = FileEntry()
+        own.CopyFrom(entry)
+        own.offset = offset
+        return ShardFile(self.folder, own)
+
+    def write_merged(self, pieces: Sequence[Piece], offset: int) -> list[ShardFile]:
+        """Durably stores the rows in files that nothing names yet."""
+        return self._write(pieces, offset, lambda run, _: [(run, True)], self.file_numbers)
+
+    def write_staged(self, pieces: Sequence[Piece]) -> list[ShardFile]:
+        """The same, for files that a log record will name."""
+        self._disk.make_folder(self.folder)
+        numbers = (FIRST_STAGED_NUMBER + secrets.randbits(62) for _ in itertools.count())
+        return self._write(pieces, 0, lambda run, _: [(run, False)], numbers)
+
+    def write_flushed(self, pieces: Sequence[Piece], offset: int) -> list[ShardFile]:
+        """The same, for files that will follow all the others. Late rows get their own."""
+
+        def parts(run: SortedRun, written: Sequence[ShardFile]) -> list[tuple[SortedRun, bool]]:
+            if not self.schema.is_keyed:
+                return [(run, True)]
+            earlier = [
+                *self.contents.files.touching([TimeRange(run.times.first, MAX_TICKS)]),
+                *written,
+            ]
+            fresh, late = ordering.split(run, earlier, self.schema.shard_duration)
+            return [(late, False), (fresh, True)]
+
+        return self._write(pieces, offset, parts, self.file_numbers)
+
+    def discard(self, files: Iterable[ShardFile]) -> None:
+        """Removes files that nothing has ever named."""
+        for file in files:
+            self._disk.remove(file.path)
+
+    def _delete(self, deletions: Sequence[Deletion]) -> None:
+        self.memtable.delete(deletions, self.schema)
+        for deletion in deletions:
+            self.contents = self.contents.after(deletion)
+
+    def _change(
+        self, record: LogRecord, deletions: Sequence[Deletion], batches: Sequence[WriteBatch]
+    ) -> JournalEntry | None:
+        if record.HasField("replace"):
+            has_changed = record.replace.HasField("change")
+            return JournalEntry.from_proto(record.replace.change) if has_changed else None
+        if record.HasField("write"):
+            return JournalEntry.of_rows(batches[0].row_series, batches[0].time)
+        # A delete may name all of time, so it is narrowed to where there are rows.
+        stored = [file.times for file in self.contents.files.all]
+        stored += [part.times for part in (*self.contents.frozen, *self.memtable.parts())]
+        entries = [
+            JournalEntry(CountedRanges.of_ranges(ranges), deletion.series)
+            for deletion in deletions
+            if (ranges := [hit for each in stored for hit in clip(deletion.ranges, each)])
+        ]
+        return JournalEntry.union(entries, MAX_RANGES, MAX_SERIES) if entries else None
+
+    def _ledger_after(self, change: LogRecord.Replace) -> Ledger:
+        windows = joined([TimeRange.from_proto(window) for window in change.windows])
+        ledger = self.ledger.of_writer(change.token)
+        ledger = ledger.with_windows(windows, dict(change.source_offsets))
+        if change.HasField("checkpoint"):
+            ledger = ledger.with_checkpoint(change.checkpoint)
+        if change.HasField("mark"):
+            mark = Mark(change.mark.position, change.mark.logged_ms)
+            ledger = ledger.with_mark(mark, trimmed_before=self.watermarks.logged_before)
+        return ledger
+
+    def _write(
+        self,
+        pieces: Sequence[Piece],
+        offset: int,
+        parts: Callable[[SortedRun, Sequence[ShardFile]], list[tuple[SortedRun, bool]]],
+        numbers: Iterator[int],
+    ) -> list[ShardFile]:
+        if not pieces:
+            return []
+        tags, schema = self.series.current().tags, self.schema
+        files: list[ShardFile] = []
+        try:
+            for whole in sort_by_shard(pieces, schema):
+                for run, is_ordered in parts(whole, files):
+                    if not len(run):
+                        continue
+                    data, entry = encode_shard_file(
+                        run, tags, schema, self._precision, is_ordered=is_ordered
+                    )
+                    entry.number = next(numbers)
+                    files.append(self.file(entry, offset))
+                    with closing(self._disk.open(files[-1].path)) as file:
+                        file.append(data)
+                        file.sync()
+            self._disk.sync_folder(self.folder)
+        except Exception:
+            self.discard(files)
+            raise
+        return files
+
+
+def _numbered(batch: WriteBatch, offset: int) -> WriteBatch:
+    """Adds the write order. It follows from the log alone, so every replica has the same."""
+    numbers = offset * MAX_NUMBERED_ROWS + np.arange(len(batch), dtype=np.int64)
+    return replace(batch, fields={**batch.fields, WRITE_ORDER.name: pa.array(numbers)})

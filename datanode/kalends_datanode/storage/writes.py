@@ -1,0 +1,169 @@
+"""Takes a Write or a Delete from its request to a synced record in each region."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from typing import NamedTuple, TypeAlias
+
+from kalends.errors import OutcomeUnknownError
+from kalends.v1 import datanode_pb2
+from kalends_common.catalog import names
+from kalends_common.catalog.schema import Table
+from kalends_common.limits import MIB, Limits
+from kalends_common.logs import presentable
+from kalends_common.memo import Memory
+from kalends_common.plan import expressions
+from kalends_common.plan.fragments import TimeRange
+from kalends_common.plan.ranges import joined
+from kalends_common.rpc import PartlyStoredError, StaleCatalogError
+from kalends_common.writes.rows import Rows
+from kalends_datanode.storage.index.series import SeriesIndex
+from kalends_datanode.storage.maintenance import Maintenance
+from kalends_datanode.storage.region import admission
+from kalends_datanode.storage.region.request_ids import Request
+from kalends_datanode.storage.region.store import RegionStore
+from kalends_datanode.storage.rows.deletions import DeleteTarget, Deletion
+from kalends_datanode.storage.rows.runs import SeriesIds, WriteBatch
+from kalends_datanode.storage.store import Store
+
+_SYNC_THREADS = 32
+_MAX_REMEMBERED_BYTES = 16 * MIB
+
+
+class Rewrite(NamedTuple):
+    """Stored rows to delete, and the rows to write in the same record."""
+
+    deleted: Sequence[Deletion]
+    batch: WriteBatch
+
+
+Rewriter: TypeAlias = Callable[[RegionStore, Table, WriteBatch], Rewrite]
+
+
+class RegionWriter:
+    def __init__(self, store: Store, upkeep: Maintenance, limits: Limits) -> None:
+        self._store = store
+        self._upkeep = upkeep
+        self._limits = limits
+        self._numbering = threading.Lock()
+        self._numbered: Memory[list[SeriesIds]] = Memory(_MAX_REMEMBERED_BYTES)
+        self._syncers = ThreadPoolExecutor(_SYNC_THREADS, thread_name_prefix="sync")
+
+    def write(
+        self, request: datanode_pb2.WriteRowsRequest, rewriter: Rewriter | None = None
+    ) -> None:
+        """With a `rewriter`, each region logs what that makes of its rows."""
+        table = admission.table_to_write(self._store.catalog, request.table)
+        self._check_request_id(request, table)
+        self._upkeep.wait_for_room()
+        decoded = [(part, Rows.from_proto(part.rows)) for part in request.regions]
+        self._upkeep.check_fits(sum(rows.nbytes for _, rows in decoded))
+        parts = [part for part, rows in decoded if len(rows)]
+        regions = [self._store.open(part.region_id).region for part in parts]
+        sent = tuple(part.rows.series for part in parts)
+        batches = self.batches(table, regions, [rows for _, rows in decoded if len(rows)], sent)
+        for region, batch in zip(regions, batches, strict=True):
+            region.check_unexpired(request, table, batch)
+        with self._logging() as logged:
+            for part, region, batch in zip(parts, regions, batches, strict=True):
+                store = region.table(table)
+                with store.committing:
+                    if rewriter:
+                        rewrite = rewriter(region, table, batch)
+                        rows = store.rows(rewrite.batch).to_proto()
+                        offset = region.write(request, rows, rewrite.batch, rewrite.deleted)
+                    else:
+                        offset = region.write(request, part.rows, batch)
+                logged.append((region, offset))
+
+    def delete(self, request: datanode_pb2.DeleteRequest) -> None:
+        table = admission.table_to_write(self._store.catalog, request.table)
+        targets: list[DeleteTarget] = []
+        for each in request.deletions:
+            ranges = [TimeRange.from_proto(times) for times in each.time_ranges]
+            on_series = expressions.from_proto(each.series_condition)
+            on_keys = expressions.from_proto(each.key_condition)
+            admission.check_ranges(ranges)
+            admission.check_condition(on_series, table, "tag")
+            admission.check_condition(on_keys, table, "key")
+            targets.append(DeleteTarget(joined(ranges), on_series, on_keys))
+        self._check_request_id(request, table)
+        self._upkeep.wait_for_room()
+        # Even a region with no rows logs it, or a repeat would remove what was written since.
+        regions = [self._store.open(region_id).region for region_id in request.region_ids]
+        with self._logging() as logged:
+            for region in regions:
+                with region.table(table).committing:
+                    logged.append((region, region.delete(request, targets)))
+
+    def close(self) -> None:
+        self._syncers.shutdown(wait=False)
+
+    def batches(
+        self,
+        table: Table,
+        regions: Sequence[RegionStore],
+        parts: Sequence[Rows],
+        sent: tuple[bytes, ...] = (),
+    ) -> list[WriteBatch]:
+        """Checks the rows of every region, and only then adds their new series.
+
+        `sent` is the series of each part as they were encoded. A collector sends the same each
+        time, so their numbers are remembered by it.
+        """
+        for rows in parts:
+            admission.check_rows(rows, table)
+        indexes = [region.table(table).series for region in regions]
+        key = (sent, *(index.identity for index in indexes))
+        if (ids := self._numbered.get(key)) is None:
+            ids = self._number(table, list(zip(indexes, parts, strict=True)))
+            if sent:
+                self._numbered.keep(key, ids, 2 * sum(map(len, sent)))
+        return list(map(WriteBatch.of, parts, ids))
+
+    def _number(self, table: Table, parts: Sequence[tuple[SeriesIndex, Rows]]) -> list[SeriesIds]:
+        with self._numbering:
+            count = sum(each.region.series_count(table.id) for each in self._store.regions())
+            if count + sum(rows.series_count for _, rows in parts) > self._limits.max_series and (
+                new := sum(index.count_new(rows) for index, rows in parts)
+            ):
+                what = f"The number of series in {names.quote(table.name)}"
+                remedy = "Make a tag with many values a field"
+                self._limits.check("max_series", count + new, what, remedy)
+            return [index.number(rows) for index, rows in parts]
+
+    def _check_request_id(self, request: Request, table: Table) -> None:
+        """Against every replica of the database here, since other rows may go to other regions."""
+        database = self._store.catalog.databases.get(table.database)
+        for placed in database.regions if database else ():
+            if found := self._store.opened(placed.id):
+                found.region.check_request_id(request)
+
+    @contextmanager
+    def _logging(self) -> Iterator[list[tuple[RegionStore, int]]]:
+        """Syncs each region and offset that the block adds, even if it then fails."""
+        logged: list[tuple[RegionStore, int]] = []
+        try:
+            try:
+                yield logged
+            finally:
+                self._sync(logged)
+        except Exception as error:
+            if not logged or isinstance(error, OutcomeUnknownError):
+                raise
+            # The frontend waits out the first kind, which a failover may cure.
+            is_passing = isinstance(error, StaleCatalogError)
+            kind = OutcomeUnknownError if is_passing else PartlyStoredError
+            raise kind(presentable(error).message) from None
+
+    def _sync(self, logged: Sequence[tuple[RegionStore, int]]) -> None:
+        """All the regions at once, one of them on this thread."""
+        others = [self._syncers.submit(region.log.sync, offset) for region, offset in logged[1:]]
+        try:
+            for region, offset in logged[:1]:
+                region.log.sync(offset)
+        finally:
+            wait(others)
+        for other in others:
+            other.result()
