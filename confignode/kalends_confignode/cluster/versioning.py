@@ -27,7 +27,7 @@ class VersionNegotiator:
         self._deciding = threading.Lock()
 
     def hear(self, name: str, max_cluster_version: int) -> None:
-        """Records what a serving node allows, and raises the cluster version if all now allow it."""
+        """Records what a serving node allows, and raises the cluster version if all allow it."""
         self._allowed[self._raft.leader_term, name] = max_cluster_version
         if self._deciding.acquire(blocking=False):
             try:

@@ -99,7 +99,7 @@ class Task:
 
     @property
     def due_ns(self) -> int:
-        """The wall time at which the occurrence may run, which is its execution time plus `DELAY`."""
+        """The wall time at which the occurrence may run: its execution time plus `DELAY`."""
         return self.planned.execution_ns + self._delay_ns
 
     @property
