@@ -1,6 +1,7 @@
 """Logs: readable on a terminal, JSON otherwise."""
 
 import logging
+import re
 import sys
 import uuid
 from contextlib import suppress
@@ -58,3 +59,14 @@ def presentable(error: BaseException) -> Error:
     log.error("internal error", error_id=error_id, exc_info=error)
     cause = error.message if isinstance(error, Error) else "Kalends hit a bug. Please report it."
     return InternalError(f"{cause} The node's log has the details under the id {error_id}.")
+
+
+_USER = re.compile(r"\b(?:user|role)\b", re.IGNORECASE)
+_PASSWORD = re.compile(r"\bpassword\b", re.IGNORECASE)
+_TOKEN = re.compile(r"(kalends_[0-9a-f]{12}_)[0-9a-f]+")
+
+
+def redacted(statement: str) -> str:
+    if (user := _USER.search(statement)) and (found := _PASSWORD.search(statement, user.end())):
+        statement = f"{statement[: found.end()]} ..."
+    return _TOKEN.sub(r"\1...", statement)

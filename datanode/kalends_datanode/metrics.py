@@ -15,7 +15,7 @@ from kalends.v1.datanode_pb2 import ScanRequest, ScanResponse
 from kalends_common.limits import Limits
 from kalends_common.monitoring import metrics, traces
 from kalends_common.monitoring.metrics import Labelled, gauge, gauges
-from kalends_common.monitoring.timing import Step
+from kalends_common.monitoring.timing import StepTimer
 from kalends_datanode.replication.driver import FollowerLag
 from kalends_datanode.scan.reading.cache import ScanCache
 from kalends_datanode.storage.store import Store
@@ -41,7 +41,7 @@ def observed_scan(scan: _Scan[_Service]) -> _Scan[_Service]:
     def watching(
         service: _Service, request: ScanRequest, context: grpc.ServicerContext
     ) -> Iterator[ScanResponse]:
-        step, has_ended = Step(traces.query_id_of(request.query_id)), False
+        step, has_ended = StepTimer(traces.query_id_of(request.query_id)), False
         try:
             for response in scan(service, request, context):
                 # Before it is sent, so that whoever has the answer finds the scan counted.
@@ -81,7 +81,7 @@ def _counts(last: ScanResponse) -> dict[str, int]:
 
 
 def _end(
-    step: Step, request: ScanRequest, counts: dict[str, int], error: BaseException | None
+    step: StepTimer, request: ScanRequest, counts: dict[str, int], error: BaseException | None
 ) -> None:
     _DURATIONS.observe(step.elapsed_s)
     with _lock:

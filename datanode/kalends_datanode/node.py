@@ -15,7 +15,7 @@ from kalends_common.clock import Clock, SteadyClock
 from kalends_common.cluster.member import Member
 from kalends_common.files.disk import Disk
 from kalends_common.limits import Limits
-from kalends_common.rpc import shortcut
+from kalends_common.rpc import in_process
 from kalends_datanode import draining
 from kalends_datanode.backup_cut import CutService
 from kalends_datanode.derived.committing import Committer
@@ -71,7 +71,7 @@ class Datanode:
         member.on_catalog(self._store.follow)
         member.on_catalog(self.replication.follow)
         member.channels.shortcuts[DatanodeServiceStub, member.node.address] = partial(
-            shortcut.Stub, self._service, ["Write"], ["Scan"]
+            in_process.InProcessStub, self._service, ["Write"], ["Scan"]
         )
         server.add("DatanodeService", add_DatanodeServiceServicer_to_server, self._service)
 

@@ -16,12 +16,11 @@ from numpy.typing import NDArray
 
 from kalends.v1.datanode_pb2 import TableVersion, WriteRowsRequest
 from kalends_common.calendar import Ticks
+from kalends_common.calendar.ranges import TimeRange, joined
 from kalends_common.catalog.schema import Table
-from kalends_common.columnar.arrays import mask_of
-from kalends_common.derived.changes import CountedRanges
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import joined
-from kalends_common.writes.rows import decode_columns, number_distinct
+from kalends_common.columnar.arrays import decode_columns, mask_of
+from kalends_common.columnar.grouping import number_distinct
+from kalends_common.derived.journals import CountedRanges
 from kalends_datanode.scan.scopes import RowScope, ScopeReader
 from kalends_datanode.storage.maintenance import Maintenance
 from kalends_datanode.storage.region.store import RegionStore

@@ -10,8 +10,9 @@ from kalends.errors import Error
 from kalends.v1 import datanode_pb2 as pb
 from kalends.v1.datanode_pb2_grpc import DatanodeServiceServicer
 from kalends_common import engine
+from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.catalog.catalog import Catalog
-from kalends_common.plan.fragments import ALL_TIME, Fragment
+from kalends_common.plan.fragments import Fragment
 from kalends_common.rpc import StaleCatalogError
 from kalends_datanode import rewriting
 from kalends_datanode.draining import InFlight

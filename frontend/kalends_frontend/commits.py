@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from kalends.v1.derived_pb2 import CommitRequest, ReadLedgerRequest
 from kalends.v1.derived_pb2_grpc import DerivedServiceStub
+from kalends_common.calendar.ranges import ALL_TIME, Ranges
 from kalends_common.catalog.catalog import Catalog, Region
 from kalends_common.catalog.schema import Table
+from kalends_common.columnar.arrays import encode_columns
 from kalends_common.derived.ledger import Ledger, Offsets
-from kalends_common.plan.fragments import ALL_TIME
-from kalends_common.plan.ranges import Ranges
-from kalends_common.writes.rows import Rows, encode_columns
+from kalends_common.writes.rows import Rows
 from kalends_frontend.cluster.cluster import Cluster, table_version
 from kalends_frontend.cluster.failover import calling_datanode
 from kalends_frontend.execution import Cancellation

@@ -11,8 +11,9 @@ from kalends_common.calendar import Calendar
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME, Column, Table, default_shard_duration
 from kalends_common.catalog.types import STRING, TIMESTAMP
+from kalends_common.columnar.arrays import as_array
 from kalends_common.plan.expressions import Ref
-from kalends_common.writes.rows import Rows, whole
+from kalends_common.writes.rows import Rows
 from kalends_frontend.ingest import constraints, conversion, duplicates
 from kalends_frontend.planner.plan import Output
 from kalends_frontend.sql.binder import Context
@@ -81,9 +82,11 @@ def convert(
     for output, values, column in zip(outputs, rows.columns, columns, strict=True):
         try:
             converted = cast(Ref("value", output.ref.type), column.type, context.calendar)
-            arrays[column.name] = engine.evaluate(converted, {"value": whole(values)}, len(values))
+            arrays[column.name] = engine.evaluate(
+                converted, {"value": as_array(values)}, len(values)
+            )
             if column.refuses_rounding and values.null_count < len(values):
-                _check_unrounded(whole(values), column, context.calendar)
+                _check_unrounded(as_array(values), column, context.calendar)
         except (DataError, OutOfRangeError, SemanticError) as error:
             raise type(error)(f"In the column {names.quote(column.name)}: {error}") from None
     return arrays

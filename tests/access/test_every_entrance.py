@@ -20,8 +20,7 @@ from kalends.errors import UnauthenticatedError
 from kalends.v1 import config_pb2, database_pb2
 from kalends.v1.config_pb2_grpc import ConfigServiceStub
 from kalends_common import rpc
-from kalends_common.access.proofs import Proof, digest_of
-from kalends_common.access.secret import ClusterSecret
+from kalends_common.access.secret import ClusterSecret, Proof, digest_of
 from kalends_common.access.security import Security
 from tests.access.rig import ADMIN_PASSWORD, account, administrator, request
 from tests.cluster import harness

@@ -182,7 +182,7 @@ def test_a_stream_cannot_be_cut_short_reordered_or_padded(places, channels, keep
 def test_calls_of_every_shape_are_served_once_across_restarts_and_challenges(
     channels, keep, monkeypatch
 ):
-    monkeypatch.setattr("kalends_common.access.proofs.PROOFS_PER_CHALLENGE", 2)
+    monkeypatch.setattr("kalends_common.access.secret.PROOFS_PER_CHALLENGE", 2)
     tap, request = keep(Tap("")), SyncUsersRequest(catalog_version=7)
     sync = channels.stub(AccessServiceStub, tap.address).SyncUsers
     pin = channels.stub(DatanodeServiceStub, tap.address).Pin

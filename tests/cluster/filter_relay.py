@@ -8,7 +8,7 @@ import grpc
 from kalends.v1 import filters_pb2 as pb
 from kalends.v1.datanode_pb2 import ScanRequest
 from kalends.v1.filters_pb2_grpc import FilterServiceStub
-from kalends_common.access.proving import proving
+from kalends_common.rpc.proving import proving
 
 PATIENCE_S = 60
 

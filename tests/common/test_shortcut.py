@@ -5,7 +5,7 @@ import pytest
 
 from kalends import errors
 from kalends_common import rpc
-from kalends_common.rpc import shortcut
+from kalends_common.rpc import in_process
 
 
 class Service:
@@ -37,7 +37,7 @@ def service():
 @pytest.fixture
 def stub(service):
     remote = SimpleNamespace(Refuse=SimpleNamespace(future=None), Other="remote")
-    return shortcut.Stub(service, ["Refuse"], ["Count"], remote)
+    return in_process.InProcessStub(service, ["Refuse"], ["Count"], remote)
 
 
 @pytest.mark.parametrize("kind", [rpc.StaleCatalogError, errors.BusyError, errors.DataError])

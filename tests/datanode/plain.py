@@ -7,7 +7,7 @@ from decimal import Decimal, localcontext
 
 from kalends_common.catalog.types import DOUBLE
 from kalends_common.plan.expressions import Literal, Ref
-from kalends_common.plan.fragments import FixedSlices, Function, ListedSlices
+from kalends_common.plan.fragments import AggregateFunction, FixedSlices, ListedSlices
 
 COMPARISONS = {
     "=": operator.eq,
@@ -60,15 +60,15 @@ def evaluate(expression, row):
 
 def fold(function, states):
     """One state from several. That of a first or last is a value and a time."""
-    if function is Function.COUNT:
+    if function is AggregateFunction.COUNT:
         return (sum(state[0] for state in states),)
     given = [state for state in states if state[0] is not None]
     if not given:
         return (None,) * len(states[0])
-    if function is Function.SUM:
+    if function is AggregateFunction.SUM:
         with localcontext(prec=60):
             return (sum(state[0] for state in given),)
-    choose = min if function in (Function.MIN, Function.FIRST) else max
+    choose = min if function in (AggregateFunction.MIN, AggregateFunction.FIRST) else max
     return choose(given, key=lambda state: (*state[1:], rank(state[0])))
 
 
@@ -96,7 +96,7 @@ def partial(row, aggregation):
     result += tuple(row.get(name) for name in aggregation.tags)
     for each in aggregation.aggregates:
         value = evaluate(each.argument, row)
-        if each.function is Function.COUNT:
+        if each.function is AggregateFunction.COUNT:
             result += (int(value is not None),)
         else:
             result += (value, None if value is None else time)[: len(each.state_types)]

@@ -9,15 +9,17 @@ from kalends.v1 import datanode_pb2 as pb
 from kalends.v1 import filters_pb2
 from kalends.v1.derived_pb2 import CommitRequest
 from kalends_common.calendar import Precision
+from kalends_common.calendar.ranges import ALL_TIME, TimeRange
 from kalends_common.catalog.catalog import Catalog, Database, Region
 from kalends_common.catalog.schema import Column, Table
 from kalends_common.catalog.types import BIGINT, BOOLEAN, STRING, TIMESTAMP
+from kalends_common.columnar.arrays import encode_columns
 from kalends_common.files.disk import Disk
 from kalends_common.limits import Limits
 from kalends_common.plan import expressions
-from kalends_common.plan.fragments import ALL_TIME, Fragment, TimeRange
+from kalends_common.plan.fragments import Fragment
 from kalends_common.plan.key_filters import Update
-from kalends_common.writes.rows import Rows, encode_columns
+from kalends_common.writes.rows import Rows
 from kalends_datanode.derived.committing import Committer
 from kalends_datanode.derived.service import DerivedService
 from kalends_datanode.filters import FilterService

@@ -10,13 +10,13 @@ import pytest
 from kalends.errors import SemanticError
 from kalends.v1 import derived_pb2 as pb
 from kalends_common.calendar import Duration
+from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.catalog import changelog
 from kalends_common.catalog.changelog import Op
 from kalends_common.catalog.schema import Column, Retention
 from kalends_common.catalog.types import BIGINT, DOUBLE, STRING
-from kalends_common.derived.journals import Journal
-from kalends_common.derived.ledger import MAX_MARKS, Ledger, Mark
-from kalends_common.plan.fragments import ALL_TIME
+from kalends_common.derived.journals import JournalExcerpt
+from kalends_common.derived.ledger import MAX_MARKS, ChangelogMark, Ledger
 from tests.datanode.rig import (
     METER,
     REGION,
@@ -56,7 +56,7 @@ def ledger(rig, table):
 def journal(rig, table=METER, since=0):
     part = pb.ReadJournalsRequest.Part(table=named(table), region_id=REGION, since=since)
     request = pb.ReadJournalsRequest(parts=[part], with_series=True)
-    return Journal.from_proto(part, *rig.derived.ReadJournals(request, Call()).journals)
+    return JournalExcerpt.from_proto(part, *rig.derived.ReadJournals(request, Call()).journals)
 
 
 def dirt(found):
@@ -159,7 +159,7 @@ def test_a_changelog_is_trimmed_once_it_is_older_than_its_retention(tmp_path):
 def test_thinned_marks_stay_spread_over_time():
     found = Ledger()
     for step in range(1, 5_000):
-        found = found.with_mark(Mark(step, step), trimmed_before=0)
+        found = found.with_mark(ChangelogMark(step, step), trimmed_before=0)
     assert len(found.marks) == MAX_MARKS
     assert all(0 <= at - found.position_at(at) < 100 for at in range(1, 5_000, 7))
 

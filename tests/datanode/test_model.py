@@ -13,6 +13,7 @@ import pytest
 
 from kalends.errors import OutOfRangeError
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Duration
+from kalends_common.calendar.ranges import ALL_TIME, TimeRange
 from kalends_common.catalog.schema import WRITE_ORDER, Column, Retention, Table
 from kalends_common.catalog.types import (
     BIGINT,
@@ -25,17 +26,15 @@ from kalends_common.catalog.types import (
 )
 from kalends_common.plan.expressions import Call, Literal, Ref
 from kalends_common.plan.fragments import (
-    ALL_TIME,
+    AggregateFunction,
     Aggregation,
     DynamicFilter,
     FixedSlices,
     Fragment,
-    Function,
     Head,
+    HeadOrder,
     ListedSlices,
-    Order,
     PartialAggregate,
-    TimeRange,
 )
 from kalends_common.plan.key_filters import KeyFilter
 from kalends_common.plan.key_filters.ordinals import ordinals_of
@@ -330,7 +329,12 @@ class Run:
 
     def end_aggregation(self):
         pick = self.random
-        value, time = pick.choice([(Function.FIRST, Function.MIN), (Function.LAST, Function.MAX)])
+        value, time = pick.choice(
+            [
+                (AggregateFunction.FIRST, AggregateFunction.MIN),
+                (AggregateFunction.LAST, AggregateFunction.MAX),
+            ]
+        )
         aggregates = [
             PartialAggregate(value, self.operand(self.table.fields)[0])
             for _ in range(pick.randint(1, 2))
@@ -341,17 +345,17 @@ class Run:
         return Aggregation(tags, None, self.sendable(aggregates))
 
     def aggregation(self):
-        pick, aggregates = self.random, [PartialAggregate(Function.COUNT, None)]
+        pick, aggregates = self.random, [PartialAggregate(AggregateFunction.COUNT, None)]
         columns = self.table.columns
         if pick.random() < 0.6:
             columns = [each for each in columns if not each.is_tag and numpy_type(each.type)]
         for column in pick.sample(columns, pick.choice([1, 2, 5])):
-            function, argument = pick.choice(list(Function)), Ref(column.name, column.type)
+            function, argument = pick.choice(list(AggregateFunction)), Ref(column.name, column.type)
             if column.name == "small" and pick.random() < 0.3:
                 argument = Call("+", (argument, Literal(1, BIGINT)), BIGINT)
             if column.type.is_numeric and pick.random() < 0.4:
-                function = Function.SUM
-            if function is not Function.SUM or column.type.is_numeric:
+                function = AggregateFunction.SUM
+            if function is not AggregateFunction.SUM or column.type.is_numeric:
                 aggregates.append(PartialAggregate(function, argument))
         starts = np.array(sorted({self.time() for _ in range(5)} | {MIN_TICKS}))
         origin = pick.choice([0, 3, MIN_TICKS, MAX_TICKS])
@@ -364,9 +368,9 @@ class Run:
     def sendable(self, aggregates):
         """Where a series can have several rows at one time, frontends pick the first and last."""
         has_ties = self.table.keys or not self.table.is_keyed
-        picked = (Function.FIRST, Function.LAST) if has_ties else ()
+        picked = (AggregateFunction.FIRST, AggregateFunction.LAST) if has_ties else ()
         kept = tuple(each for each in aggregates if each.function not in picked)
-        return kept or (PartialAggregate(Function.COUNT, None),)
+        return kept or (PartialAggregate(AggregateFunction.COUNT, None),)
 
     def query(self):
         pick, table = self.random, self.table
@@ -421,25 +425,26 @@ class Run:
 
     def check_head_of_slices(self, fragment, expected):
         head = Head(
-            self.random.choice([1, 2, 5]), self.random.choice([Order.EARLIEST, Order.LATEST])
+            self.random.choice([1, 2, 5]),
+            self.random.choice([HeadOrder.EARLIEST, HeadOrder.LATEST]),
         )
         found = list(grouped(self.scan(replace(fragment, head=head)), fragment.aggregation))
-        starts = sorted({row[0] for row in expected}, reverse=head.order is Order.LATEST)
+        starts = sorted({row[0] for row in expected}, reverse=head.order is HeadOrder.LATEST)
         needed = [row for row in expected if row[0] in starts[: head.rows]]
         assert comparable(needed) <= comparable(found) <= comparable(expected)
 
     def check_head(self, fragment, rows):
-        head = Head(self.random.choice([0, 1, 2, 5, 30]), self.random.choice(list(Order)))
+        head = Head(self.random.choice([0, 1, 2, 5, 30]), self.random.choice(list(HeadOrder)))
         fragment = replace(fragment, columns=("time", *fragment.columns), head=head)
         every = sorted(
             (tuple(map(row.get, fragment.columns)) for row in rows),
             key=lambda row: row[0],
-            reverse=head.order is Order.LATEST,
+            reverse=head.order is HeadOrder.LATEST,
         )
         found = self.scan(fragment)
         assert comparable(found) <= comparable(every)
         assert len(found) >= len(every[: head.rows])
-        if head.order is not Order.ANY:
+        if head.order is not HeadOrder.ANY:
             times = {row[0] for row in every[: head.rows]}
             assert comparable(row for row in every if row[0] in times) <= comparable(found)
 

@@ -12,8 +12,8 @@ from kalends.v1 import datanode_pb2 as pb
 from kalends.v1.datanode_pb2_grpc import DatanodeServiceStub
 from kalends.v1.derived_pb2_grpc import DerivedServiceStub
 from kalends_common import rpc
+from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.limits import Limits
-from kalends_common.plan.fragments import ALL_TIME
 from kalends_datanode.node import Datanode
 from tests.datanode.rig import (
     METER,

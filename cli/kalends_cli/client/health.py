@@ -6,7 +6,7 @@ from pathlib import Path
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from kalends_common.access.tls import trusted
+from kalends_common.access.security import trusted
 
 _TIMEOUT_S = 2.0
 _OPTIONS = [("grpc.enable_http_proxy", 0)]

@@ -12,7 +12,7 @@ import typer
 from kalends_cli.addresses import Address
 from kalends_cli.commands import flags
 from kalends_cli.node.security import SECRET_FILE, Administrator, SecurityOptions, read_secret
-from kalends_common.access.tls import Tls
+from kalends_common.access.security import Tls
 
 
 def _file(meaning: str) -> object:

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from kalends.errors import DataError, SemanticError
 from kalends_common.access.secret import ClusterSecret
-from kalends_common.access.security import Security
-from kalends_common.access.tls import Tls
+from kalends_common.access.security import Security, Tls
 from kalends_common.files.disk import Disk
 
 SECRET_FILE = "cluster.secret"

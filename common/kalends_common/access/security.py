@@ -1,9 +1,66 @@
-"""What an operator has given one node to guard itself with."""
+"""A node's certificate, which all its listeners show, and the authority that it trusts in peers."""
 
+import functools
+import ipaddress
+import ssl
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
+import grpc
+
+from kalends.errors import DataError, ForbiddenError
 from kalends_common.access.secret import ClusterSecret
-from kalends_common.access.tls import Tls
+
+
+@dataclass(frozen=True)
+class Tls:
+    certificate: Path
+    key: Path
+    authority: Path | None = None
+    """None to trust the system's authorities, and the certificate itself."""
+
+    def server_context(self) -> ssl.SSLContext:
+        """For a listener on Python's sockets. It takes TLS 1.2 and later."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        try:
+            context.load_cert_chain(self.certificate, self.key, password="")
+        except OSError as error:
+            raise DataError(
+                f"Cannot use {self.certificate} with {self.key} ({error.strerror}). "
+                "Give a certificate and its own key, both in PEM, without a passphrase."
+            ) from None
+        return context
+
+    def server_credentials(self) -> grpc.ServerCredentials:
+        return grpc.ssl_server_credentials([(self.key.read_bytes(), self.certificate.read_bytes())])
+
+    def channel_credentials(self) -> grpc.ChannelCredentials:
+        return grpc.ssl_channel_credentials(trusted(self.certificate, self.authority).encode())
+
+    def check_names(self, host: str) -> None:
+        """Shakes hands with itself as a peer would, since gRPC says only that it cannot connect."""
+        up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
+        server = self.server_context().wrap_bio(up, down, server_side=True)
+        try:
+            trusting = ssl.create_default_context(cadata=trusted(self.certificate, self.authority))
+            client = trusting.wrap_bio(down, up, server_hostname=host)
+            for side in (client, server, client):
+                with suppress(ssl.SSLWantReadError):
+                    side.do_handshake()
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "verify_message", str(error)).rstrip(".")
+            raise DataError(
+                f"Nodes that dial {host} would refuse {self.certificate}: {cause}. It must name "
+                "the host of --advertise, and be signed by the authority in --tls-ca."
+            ) from None
+
+
+def trusted(certificate: Path, authority: Path | None) -> str:
+    """The certificates that a node with these accepts a chain to, in PEM."""
+    paths: list[Path | str | None]
+    paths = [authority] if authority else [certificate, ssl.get_default_verify_paths().cafile]
+    return "\n".join(Path(path).read_text("ascii", errors="ignore") for path in paths if path)
 
 
 @dataclass(frozen=True)
@@ -17,3 +74,24 @@ class Security:
 
 
 UNGUARDED = Security()
+
+
+def check_host(host: str, *, is_insecure: bool, has_origin: bool) -> None:
+    """For the Host header of a request that is let in without credentials."""
+    host = host.lower()
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    if name in ("", "localhost") or _is_ip_address(name) or (is_insecure and not has_origin):
+        return
+    raise ForbiddenError(
+        f"With no users, this server does not answer to the name {name[:100]!r}. "
+        "Use localhost or its IP address, or create a user."
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def _is_ip_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True

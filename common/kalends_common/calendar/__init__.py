@@ -8,21 +8,22 @@ From the bottom up: `ticks` and `gregorian` count; `tzif`, `zone_rules` and `zon
 `schedule` are three views of that. The other modules turn instants into text and fields, and back.
 """
 
-from kalends_common.calendar.buckets import Buckets
+from kalends_common.calendar.buckets import Buckets, Grid
 from kalends_common.calendar.calendar import Calendar
-from kalends_common.calendar.duration import Duration
-from kalends_common.calendar.duration_parsing import parse_duration, parse_interval
-from kalends_common.calendar.fields import extract
-from kalends_common.calendar.grid import Grid
+from kalends_common.calendar.duration import Duration, parse_duration, parse_interval, unit_name
+from kalends_common.calendar.functions import (
+    count_units,
+    elapsed_units,
+    extract,
+    truncate,
+    truncation_width,
+)
+from kalends_common.calendar.literals import has_offset
 from kalends_common.calendar.patterns import is_java_pattern, parse_pattern
 from kalends_common.calendar.percent_pattern import strftime, to_date
 from kalends_common.calendar.schedule import Schedule
 from kalends_common.calendar.ticks import MAX_TICKS, MIN_TICKS, Precision, Ticks
-from kalends_common.calendar.timestamp_parsing import has_offset
-from kalends_common.calendar.tzif import tzdata_version
-from kalends_common.calendar.unit_names import unit_name
-from kalends_common.calendar.units import count_units, elapsed_units, truncate, truncation_width
-from kalends_common.calendar.zone import UTC, Zone
+from kalends_common.calendar.zone import UTC, Zone, tzdata_version
 
 __all__ = [
     "MAX_TICKS",

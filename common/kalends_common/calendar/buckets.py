@@ -1,18 +1,140 @@
-"""An explicit list of buckets, which may overlap or leave holes.
+"""The instants `apply(origin, offset + k·step)`: every bucket's edge and every schedule's time.
 
-Each is half-open and not empty. Starts ascend strictly and ends never descend, so the buckets that
-hold an instant are always consecutive.
+Each comes from the origin, never from the one before, so a clamped day does not stick. With a
+positive step they never decrease; two are equal where a zone skipped a whole day.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from kalends.errors import LimitError
-from kalends_common.calendar.calendar import Calendar
+from kalends_common.calendar.calendar import MAX_DAYS, MAX_MONTHS, Calendar
 from kalends_common.calendar.duration import Duration, require_positive
-from kalends_common.calendar.progression import Progression, terms_of
-from kalends_common.calendar.ticks import Mask, Ticks, distinct, saturated_sum
+from kalends_common.calendar.gregorian import MEAN_MONTH_SECONDS, SECONDS_PER_DAY
+from kalends_common.calendar.ticks import Term, Ticks, checked, checked_sum, distinct, saturated_sum
+from kalends_common.columnar.arrays import Mask
+
+
+class Progression:
+    """The caller has checked that `step` is positive."""
+
+    def __init__(self, calendar: Calendar, origin: int, offset: Duration, step: Duration) -> None:
+        self._calendar, self._origin, self._offset, self._step = calendar, int(origin), offset, step
+        self._first = calendar.reach(self._origin, offset.months, offset.days) + offset.ticks
+        # The mean only says where to start looking; no result depends on it.
+        seconds = step.months * MEAN_MONTH_SECONDS + step.days * SECONDS_PER_DAY
+        self.mean_step_ticks = seconds * calendar.precision.ticks_per_second + step.ticks
+
+    def at(self, k: int) -> int:
+        """Instant `k`, whether or not it is in range."""
+        k, offset, step = int(k), self._offset, self._step
+        if step.is_fixed:
+            return self._first + k * step.ticks
+        months, days = offset.months + k * step.months, offset.days + k * step.days
+        return self._calendar.reach(self._origin, months, days) + offset.ticks + k * step.ticks
+
+    def at_each(self, ks: Ticks) -> Ticks:
+        return checked_sum(*terms_of(self._calendar, self._origin, self._offset, (ks, self._step)))
+
+    def last_up_to(self, instant: int) -> int:
+        """The greatest `k` whose instant is at or before this one."""
+        k = (int(instant) - self._first) // self.mean_step_ticks
+        if not self._step.is_fixed:
+            while self.at(k) > instant:
+                k -= 1
+            while self.at(k + 1) <= instant:
+                k += 1
+        return k
+
+
+def terms_of(
+    calendar: Calendar, origin: int, offset: Duration, *multiples: tuple[Ticks, Duration]
+) -> list[Term]:
+    """Terms that sum to `apply(origin, offset + Σ ks·step)`, row by row."""
+    ticks: list[Term] = [(offset.ticks, 1), *((ks, step.ticks) for ks, step in multiples)]
+    if all(step.is_fixed for _, step in multiples):
+        return [(calendar.reach(int(origin), offset.months, offset.days), 1), *ticks]
+    months = saturated_sum((offset.months, 1), *((ks, step.months) for ks, step in multiples))
+    days = saturated_sum((offset.days, 1), *((ks, step.days) for ks, step in multiples))
+    # A part that is held at its bound still leads out of range, and on the same side.
+    reached = calendar.reach_column(
+        np.array([origin], np.int64),
+        np.clip(months, -MAX_MONTHS, MAX_MONTHS),
+        np.clip(days, -MAX_DAYS, MAX_DAYS),
+    )
+    return [*reached, *ticks]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Bucket `k` is `[edge(k), edge(k + 1))`."""
+
+    calendar: Calendar
+    origin: int
+    width: Duration
+
+    def __post_init__(self) -> None:
+        require_positive(self.width, "A bucket's width", self.calendar.precision)
+
+    @cached_property
+    def _edges(self) -> Progression:
+        return Progression(self.calendar, self.origin, Duration(), self.width)
+
+    def edge(self, k: int) -> int:
+        return checked(self._edges.at(k))
+
+    def edges(self, ks: Ticks) -> Ticks:
+        return self._edges.at_each(ks)
+
+    def index_of(self, instant: int) -> int:
+        """The bucket that holds the instant, which is never the empty one of a skipped day."""
+        return self._edges.last_up_to(instant)
+
+    def floor(self, instants: Ticks) -> Ticks:
+        """The start of the bucket that holds each instant: `date_bin`."""
+        if not instants.size:
+            return instants
+        earliest, latest = int(instants.min()), int(instants.max())
+        low, high = self.index_of(earliest), self.index_of(latest)
+        base = self.edge(low)
+        if low == high:
+            return np.full(instants.shape, base, np.int64)
+        if self.width.is_fixed:
+            # Unsigned, because the distance between two instants can exceed int64.
+            width = np.uint64(self.width.ticks)
+            return ((instants - base).view(np.uint64) // width * width).view(np.int64) + base
+        if high - low <= instants.size:
+            starts = self.edges(np.arange(low, high + 1, dtype=np.int64))
+            return starts[np.searchsorted(starts[1:], instants, side="right")]
+        return self._floor_sparse(instants, low, high)
+
+    def starts_between(self, first: int, last: int) -> Ticks:
+        """The starts from the bucket that holds `first` to the one that holds `last`."""
+        if first > last:
+            return np.empty(0, np.int64)
+        # Counted from the first bucket, since with a tiny width `k` itself may not fit in int64.
+        low = self.index_of(first)
+        steps = np.arange(self.index_of(last) - low + 1, dtype=np.int64)
+        starts = Progression(self.calendar, self.origin, self.width * low, self.width).at_each(
+            steps
+        )
+        return distinct(starts)
+
+    def count_between(self, first: int, last: int) -> int:
+        """The length of `starts_between`, except that a skipped day counts too."""
+        return self.index_of(last) - self.index_of(first) + 1 if first <= last else 0
+
+    def _floor_sparse(self, instants: Ticks, low: int, high: int) -> Ticks:
+        """For fewer rows than buckets: guess each row's bucket, then walk the step or two to it."""
+        guesses = (instants - float(self.origin)) // float(self._edges.mean_step_ticks)
+        ks = np.clip(guesses.astype(np.int64), low, high)
+        while (early := (ks < high) & (self.edges(np.minimum(ks + 1, high)) <= instants)).any():
+            ks += early
+        while (late := (starts := self.edges(ks)) > instants).any():
+            ks -= late
+        return starts
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,11 +10,10 @@ from fractions import Fraction
 import numpy as np
 import pyarrow as pa
 
-from kalends_common.calendar import timestamp_parsing, timestamp_rendering
+from kalends_common.calendar import literals
 from kalends_common.calendar.duration import Duration
 from kalends_common.calendar.gregorian import SECONDS_PER_DAY, move_day, move_days
 from kalends_common.calendar.ticks import (
-    Mask,
     Precision,
     Term,
     Ticks,
@@ -25,6 +24,7 @@ from kalends_common.calendar.ticks import (
     out_of_range,
 )
 from kalends_common.calendar.zone import Zone
+from kalends_common.columnar.arrays import Mask
 
 # Each is about ten times the widest range of instants, yet leaves a count of seconds within int64.
 MAX_MONTHS = 2**36
@@ -108,20 +108,20 @@ class Calendar:
 
     def parse_exact(self, text: str) -> Fraction:
         """A literal in ticks, however fine or distant, so that comparing with it is exact."""
-        return timestamp_parsing.parse_exact(self.zone, self.precision, text)
+        return literals.parse_exact(self.zone, self.precision, text)
 
     def parse(self, text: str) -> int:
-        return timestamp_parsing.parse(self.zone, self.precision, text)
+        return literals.parse(self.zone, self.precision, text)
 
     def parse_column(self, texts: pa.StringArray, *, lenient: bool = False) -> pa.Int64Array:
         """NULL stays NULL. A bad value raises as in `parse`, or becomes NULL if `lenient`."""
-        return timestamp_parsing.parse_column(self.zone, self.precision, texts, lenient=lenient)
+        return literals.parse_column(self.zone, self.precision, texts, lenient=lenient)
 
     def format(self, instant: int) -> str:
-        return timestamp_rendering.render(self.zone, self.precision, int(instant))
+        return literals.render(self.zone, self.precision, int(instant))
 
     def format_list(self, instants: list[int]) -> list[str]:
-        return timestamp_rendering.render_list(self.zone, self.precision, instants)
+        return literals.render_list(self.zone, self.precision, instants)
 
     def format_column(self, instants: Ticks) -> pa.StringArray:
-        return timestamp_rendering.render_column(self.zone, self.precision, instants)
+        return literals.render_column(self.zone, self.precision, instants)

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kalends_common.calendar.gregorian import EPOCH_YEAR, MONTH_NAMES, SECONDS_PER_DAY, first_days
-from kalends_common.calendar.ticks import Mask, Precision, Ticks, wide_sum
+from kalends_common.calendar.ticks import Precision, Ticks, wide_sum
 from kalends_common.calendar.zone import Zone
+from kalends_common.columnar.arrays import Mask
 
 SHORT_MONTHS = [name[:3].lower() for name in MONTH_NAMES]
 MONTH_NAME = f"(?P<month_name>(?i:{'|'.join(MONTH_NAMES)}))"
@@ -19,7 +20,7 @@ SHORT_MONTH_NAME = f"(?P<month_name>(?i:{'|'.join(SHORT_MONTHS)}))"
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class ParsedTimes:
     """Instants, and the rows where they mean nothing. A NULL text counts as unreadable."""
 
     instants: Ticks
@@ -61,7 +62,7 @@ class Captures:
 
     def read(
         self, zone: Zone, precision: Precision, year: Ticks, month: Ticks, hour: Ticks
-    ) -> Reading:
+    ) -> ParsedTimes:
         """Join a year, month and hour, which have many spellings, with the remaining groups.
 
         Those are `day`, `minute`, `second`, `fraction`, and `offset` around `offset_sign`,
@@ -83,7 +84,7 @@ class Captures:
         ticks = _integers(pc.ascii_rpad(pc.utf8_slice_codeunits(fraction, 0, digits), digits, "0"))
         instants, excess = wide_sum((seconds, precision.ticks_per_second), (ticks, 1))
         out_of_range = np.zeros(len(instants), np.bool_) if excess is None else excess != 0
-        return Reading(instants, ~(self._matched & exists), too_fine, out_of_range)
+        return ParsedTimes(instants, ~(self._matched & exists), too_fine, out_of_range)
 
     def _offsets(self) -> Ticks:
         size = 3_600 * self.number("offset_hour") + 60 * self.number("offset_minute")

@@ -16,9 +16,9 @@ from kalends_common.calendar.calendar import Calendar
 from kalends_common.calendar.captures import SHORT_MONTHS, Captures, first_failure
 from kalends_common.calendar.gregorian import EPOCH_YEAR
 from kalends_common.calendar.java_pattern import java_expression
+from kalends_common.calendar.literals import quoted, too_fine
 from kalends_common.calendar.postgres_pattern import postgres_expression
 from kalends_common.calendar.ticks import Ticks, out_of_range
-from kalends_common.calendar.timestamp_parsing import quoted, too_fine
 
 _MAX_PATTERN_LENGTH = 1_000
 _JAVA_QUOTATION = re.compile(r"'[^']*'")

@@ -8,16 +8,16 @@ import pyarrow.compute as pc
 
 from kalends.errors import SemanticError
 from kalends_common.calendar.calendar import Calendar
-from kalends_common.calendar.fields import Fields
+from kalends_common.calendar.functions import Fields
 from kalends_common.calendar.gregorian import MONTH_NAMES, WEEKDAY_NAMES
-from kalends_common.calendar.ticks import Ticks
-from kalends_common.calendar.timestamp_rendering import (
+from kalends_common.calendar.literals import (
     render_clocks,
     render_dates,
     render_each_distinct,
     render_numbers,
     render_offset,
 )
+from kalends_common.calendar.ticks import Ticks
 
 _SPECIFIER = re.compile(r"(%-?.?)", re.DOTALL)
 

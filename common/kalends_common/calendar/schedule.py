@@ -11,11 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalends.errors import OutOfRangeError, SemanticError
-from kalends_common.calendar.buckets import enumerate_runs, shown, step_of, too_many_buckets
+from kalends_common.calendar.buckets import (
+    Progression,
+    enumerate_runs,
+    shown,
+    step_of,
+    terms_of,
+    too_many_buckets,
+)
 from kalends_common.calendar.calendar import Calendar
 from kalends_common.calendar.duration import Duration, require_positive
 from kalends_common.calendar.gregorian import SECONDS_PER_DAY
-from kalends_common.calendar.progression import Progression, terms_of
 from kalends_common.calendar.ticks import MAX_TICKS, Ticks, checked, checked_sum, saturated_sum
 
 

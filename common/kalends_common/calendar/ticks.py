@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from kalends.errors import OutOfRangeError
 
 Ticks = NDArray[np.int64]
-Mask = NDArray[np.bool_]
 Term = tuple[int | Ticks, int]
 """A value or a column, and the factor that it is multiplied by."""
 

@@ -12,7 +12,6 @@ from kalends.errors import BusyError, Error, OutcomeUnknownError, UnavailableErr
 from kalends.v1 import config_pb2
 from kalends_common import rpc
 from kalends_common.access.authenticator import Authenticator
-from kalends_common.access.gate import Gate
 from kalends_common.access.security import UNGUARDED, Security
 from kalends_common.calendar import tzdata_version
 from kalends_common.catalog.catalog import Catalog, Node, Role
@@ -21,6 +20,7 @@ from kalends_common.cluster.config_client import PATIENCE_S, ConfigClient
 from kalends_common.files import records
 from kalends_common.files.disk import Disk
 from kalends_common.logs import log
+from kalends_common.rpc.authorization import Authorizer
 
 VERSION = version("kalends")
 MAX_DURATION_ENCODING = 2
@@ -45,7 +45,7 @@ class Member:
         self.max_cluster_version = max_cluster_version
         self.security = security
         self.authenticator = Authenticator(lambda: self.catalog, needs_users=security.needs_users)
-        self.gate = Gate(self.authenticator, security.secret)
+        self.gate = Authorizer(self.authenticator, security.secret)
         self.channels = rpc.Channels(security)
         self.config = ConfigClient(config_addresses, self.channels)
         self.catalog = Catalog()

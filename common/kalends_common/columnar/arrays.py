@@ -1,12 +1,14 @@
 """Moves between Arrow arrays and NumPy's view of their buffers, with no copy where it can."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+from kalends import ipc
 
 Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
@@ -85,3 +87,19 @@ def runs(values: NDArray[np.integer]) -> list[tuple[int, int]]:
     """Where each run of equal values starts and ends."""
     edges = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
     return list(pairwise(edges)) if len(values) else []
+
+
+def as_array(column: pa.ChunkedArray | pa.Array) -> pa.Array:
+    """The column as one array, without a copy if it is one already."""
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def encode_columns(columns: Mapping[str, pa.Array]) -> bytes:
+    return ipc.encode(pa.record_batch(list(columns.values()), names=list(columns)))
+
+
+def decode_columns(stream: bytes) -> dict[str, pa.Array]:
+    table = ipc.decode(stream)
+    return dict(zip(table.column_names, map(as_array, table.columns), strict=True))

@@ -1,10 +1,11 @@
 """Orders rows by keys that have been numbered, with one sort of plain integers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 _MAX_SPAN = 1 << 63
@@ -67,3 +68,22 @@ def are_distinct(key: Numbered) -> bool:
         return int(np.count_nonzero(seen)) == len(key.numbers)
     ordered = np.sort(key.numbers)
     return bool((ordered[1:] != ordered[:-1]).all())
+
+
+def number_distinct(
+    columns: Sequence[pa.Array], count: int
+) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
+    """Number the distinct tuples among `count` rows, NULL being a value like any other.
+
+    Returns each row's number, and for each number a row that has it.
+    """
+    numbers, distinct = np.zeros(count, dtype=np.int32), min(count, 1)
+    for position, column in enumerate(columns):
+        encoded = pc.dictionary_encode(column, null_encoding="encode")
+        if position:
+            pairs = numbers.astype(np.int64) * len(encoded.dictionary) + encoded.indices.to_numpy()
+            encoded = pc.dictionary_encode(pa.array(pairs))
+        numbers, distinct = encoded.indices.to_numpy(), len(encoded.dictionary)
+    examples = np.empty(distinct, dtype=np.intp)
+    examples[numbers] = np.arange(count)
+    return numbers, examples

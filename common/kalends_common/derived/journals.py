@@ -1,21 +1,89 @@
-"""Asks datanodes what has changed in some tables: the dirt that derived tables are kept from."""
+"""The times that writes and deletes have touched, as a few ranges that cover them all."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from kalends.v1 import derived_pb2
 from kalends.v1.datanode_pb2 import TableVersion
 from kalends.v1.derived_pb2 import ReadJournalsRequest, ReadJournalsResponse
 from kalends.v1.derived_pb2_grpc import DerivedServiceStub
 from kalends_common import rpc
-from kalends_common.calendar import MIN_TICKS
+from kalends_common.calendar import MIN_TICKS, Ticks
+from kalends_common.calendar.ranges import Ranges, TimeRange
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Table
-from kalends_common.derived.changes import CountedRanges
+from kalends_common.columnar.arrays import decode_columns
 from kalends_common.derived.ledger import Offsets
-from kalends_common.writes.rows import decode_columns
+
+
+@dataclass(frozen=True, eq=False)
+class CountedRanges:
+    """Ascending and disjoint, each with the number of rows that were written in it."""
+
+    firsts: Ticks
+    lasts: Ticks
+    rows: NDArray[np.int64]
+
+    @classmethod
+    def of_rows(cls, time: Ticks, max_ranges: int) -> "CountedRanges":
+        """There must be a row."""
+        if (time[1:] < time[:-1]).any():
+            time = np.sort(time)
+        starts = np.flatnonzero(np.append(True, time[1:] != time[:-1]))
+        return cls(time[starts], time[starts], np.diff(starts, append=len(time))).at_most(
+            max_ranges
+        )
+
+    @classmethod
+    def of_ranges(cls, ranges: Ranges) -> Self:
+        edges = np.array(ranges, dtype=np.int64).reshape(-1, 2)
+        return cls(edges[:, 0], edges[:, 1], np.zeros(len(edges), np.int64))
+
+    @classmethod
+    def union(cls, parts: Sequence["CountedRanges"]) -> "CountedRanges":
+        """There must be a range."""
+        firsts = np.concatenate([part.firsts for part in parts])
+        order = firsts.argsort(kind="stable")
+        lasts = np.maximum.accumulate(np.concatenate([part.lasts for part in parts])[order])
+        sorted_ = cls(firsts[order], lasts, np.concatenate([part.rows for part in parts])[order])
+        return sorted_._cut_after(np.flatnonzero(sorted_.firsts[1:] > lasts[:-1]))
+
+    def __len__(self) -> int:
+        return len(self.firsts)
+
+    @property
+    def ranges(self) -> list[TimeRange]:
+        return list(map(TimeRange, self.firsts.tolist(), self.lasts.tolist()))
+
+    def at_most(self, count: int) -> "CountedRanges":
+        """Only the widest gaps stay open, so a row far from the others keeps a range of its own."""
+        if len(self) <= count:
+            return self
+        gaps = (self.firsts[1:] - self.lasts[:-1]).view(np.uint64)
+        # Only the few that can be among the widest are sorted.
+        wide = np.flatnonzero(gaps >= np.partition(gaps, -count)[-count])
+        widest = wide[gaps[wide].argsort(kind="stable")[len(wide) - count + 1 :]]
+        return self._cut_after(np.sort(widest))
+
+    def to_proto(self) -> derived_pb2.CountedRanges:
+        steps = np.diff(np.stack([self.firsts, self.lasts], axis=1).ravel(), prepend=0)
+        return derived_pb2.CountedRanges(steps=steps.tolist(), rows=self.rows.tolist())
+
+    @classmethod
+    def from_proto(cls, message: derived_pb2.CountedRanges) -> Self:
+        edges = np.array(message.steps, np.int64).cumsum()
+        return cls(edges[0::2], edges[1::2], np.array(message.rows, np.int64))
+
+    def _cut_after(self, positions: NDArray[np.intp]) -> "CountedRanges":
+        starts, ends = np.append(0, positions + 1), np.append(positions, len(self) - 1)
+        rows = np.add.reduceat(self.rows, starts)
+        return CountedRanges(self.firsts[starts], self.lasts[ends], rows)
+
 
 EXACT_CHANGES = 64
 """A reader that lags by more changes than this, in one journal, may be told of older ones again."""
@@ -33,7 +101,7 @@ class Change:
 
 
 @dataclass(frozen=True, eq=False)
-class Journal:
+class JournalExcerpt:
     """Of one table in one region. See `ReadJournalsResponse.Journal` in derived.proto."""
 
     table_id: int
@@ -79,7 +147,7 @@ class Journal:
         )
 
 
-def offsets_of(journals: Iterable[Journal]) -> dict[int, int]:
+def offsets_of(journals: Iterable[JournalExcerpt]) -> dict[int, int]:
     """For each region, an offset up to which all these journals are complete."""
     offsets: dict[int, int] = {}
     for each in journals:
@@ -95,7 +163,7 @@ def read_journals(
     *,
     pin_id: str = "",
     with_series: bool = False,
-) -> list[Journal]:
+) -> list[JournalExcerpt]:
     """One for each table in each of its regions, with one call to each datanode.
 
     A region that `since` leaves out is read from its start. Without `since` no change is listed,
@@ -113,10 +181,10 @@ def read_journals(
                 region_id=region.id,
                 since=None if since is None else since.get(region.id, 0),
             )
-    journals: list[Journal] = []
+    journals: list[JournalExcerpt] = []
     for name, request in requests.items():
         with rpc.calling(f"The datanode {name}"):
             stub = channels.stub(DerivedServiceStub, catalog.nodes[name].address)
             response = stub.ReadJournals(request, timeout=_TIMEOUT_S)
-        journals += map(Journal.from_proto, request.parts, response.journals)
+        journals += map(JournalExcerpt.from_proto, request.parts, response.journals)
     return journals

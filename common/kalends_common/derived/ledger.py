@@ -11,8 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self, TypeAlias
 
 from kalends.v1 import derived_pb2
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import RangeMap, Ranges, hull
+from kalends_common.calendar.ranges import RangeMap, Ranges, TimeRange, hull
 
 MAX_WINDOWS = 1_024
 MAX_MARKS = 128
@@ -21,7 +20,7 @@ Offsets: TypeAlias = Mapping[int, int]
 """By region id."""
 
 
-class Mark(NamedTuple):
+class ChangelogMark(NamedTuple):
     position: int
     logged_ms: int
 
@@ -34,7 +33,7 @@ class Ledger:
     windows: RangeMap[Offsets] = field(default_factory=RangeMap)
     checkpoint: bytes = b""
     sequence: int = 0
-    marks: tuple[Mark, ...] = ()
+    marks: tuple[ChangelogMark, ...] = ()
 
     def of_writer(self, token: int) -> "Ledger":
         """What an earlier writer read says nothing about its successor's source."""
@@ -70,7 +69,7 @@ class Ledger:
         """A position that a changelog had reached by then."""
         return max((mark.position for mark in self.marks if mark.logged_ms <= logged_ms), default=0)
 
-    def with_mark(self, mark: Mark, trimmed_before: int) -> Self:
+    def with_mark(self, mark: ChangelogMark, trimmed_before: int) -> Self:
         """Past a budget, the mark whose neighbours are closest in time is forgotten."""
         marks = [*(each for each in self.marks if each.position >= trimmed_before), mark]
         if len(marks) > MAX_MARKS:
@@ -91,5 +90,5 @@ class Ledger:
     @classmethod
     def from_proto(cls, message: derived_pb2.Ledger) -> Self:
         windows = ((TimeRange.from_proto(w.times), dict(w.source_offsets)) for w in message.windows)
-        marks = tuple(Mark(mark.position, mark.logged_ms) for mark in message.marks)
+        marks = tuple(ChangelogMark(mark.position, mark.logged_ms) for mark in message.marks)
         return cls(message.token, RangeMap.of(windows), message.checkpoint, message.sequence, marks)

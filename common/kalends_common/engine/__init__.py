@@ -5,11 +5,16 @@ depends on a zone or must be exact beyond DuckDB's rules runs in a kernel of our
 """
 
 from kalends_common.engine.evaluation import evaluate, mask, suits_arrow
-from kalends_common.engine.memory import holds_more_than, is_out_of_memory
-from kalends_common.engine.sandbox import Cursor, interruptible, limit_memory
+from kalends_common.engine.sandbox import (
+    EngineCursor,
+    holds_more_than,
+    interruptible,
+    is_out_of_memory,
+    limit_memory,
+)
 
 __all__ = [
-    "Cursor",
+    "EngineCursor",
     "evaluate",
     "holds_more_than",
     "interruptible",

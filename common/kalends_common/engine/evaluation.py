@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from kalends_common.catalog.types import BIGINT, BOOLEAN, DOUBLE
-from kalends_common.engine import conversions
+from kalends_common.catalog.types import BIGINT, BOOLEAN, DOUBLE, Kind, Type
+from kalends_common.columnar.arrays import as_array
+from kalends_common.columnar.decimals import unscaled
 from kalends_common.engine.dialect import render
-from kalends_common.engine.failures import translated
+from kalends_common.engine.errors import translated
 from kalends_common.engine.kernels import KERNELS
-from kalends_common.engine.sandbox import Cursor
+from kalends_common.engine.sandbox import EngineCursor
 from kalends_common.plan.expressions import TRUE, Call, Expression, Literal, Ref, columns_of
-from kalends_common.writes.rows import whole
 
 _ZERO = pa.scalar(0.0)
 _ARITHMETIC = {"+": pc.add_checked, "-": pc.subtract_checked, "*": pc.multiply_checked}
@@ -56,7 +56,9 @@ def in_duckdb(expression: Expression, columns: Mapping[str, pa.Array], length: i
         source, inputs = "input", {"input": (table.schema, table.to_batches())}
     sql = f"SELECT {render(expression, used.__getitem__)} FROM {source}"
     schema = pa.schema([("value", expression.type.arrow)])
-    return whole(pa.Table.from_batches(list(Cursor().run(sql, inputs, schema)), schema).column(0))
+    return as_array(
+        pa.Table.from_batches(list(EngineCursor().run(sql, inputs, schema)), schema).column(0)
+    )
 
 
 def suits_arrow(expression: Expression, *, guarded: bool = False) -> bool:
@@ -78,7 +80,7 @@ def suits_arrow(expression: Expression, *, guarded: bool = False) -> bool:
             return is_suited and all(
                 each.type == type_ and suits_arrow(each, guarded=guarded) for each in operands
             )
-        case Call("cast", (operand,), type_) if conversions.may_convert(operand.type, type_):
+        case Call("cast", (operand,), type_) if may_convert(operand.type, type_):
             return (type_ == DOUBLE or not guarded) and suits_arrow(operand, guarded=guarded)
         case Call(function, arguments):
             return function in KERNELS and not guarded and all(map(suits_arrow, arguments))
@@ -93,7 +95,7 @@ def _equals_itself(expression: Expression) -> bool:
 def _in_arrow(expression: Expression, columns: Mapping[str, pa.Array], length: int) -> pa.Array:
     match expression:
         case Ref(name):
-            return whole(columns[name])
+            return as_array(columns[name])
         case Literal(value, type_):
             return pa.repeat(pa.scalar(value, type_.arrow), length)
         case Call("in", (operand, *choices)):
@@ -104,7 +106,7 @@ def _in_arrow(expression: Expression, columns: Mapping[str, pa.Array], length: i
             return pc.if_else(column.is_valid(), pc.is_in(column, values), None)
         case Call(function, (Ref(name), Literal(value, type_))) if function in _COMPARISONS:
             return _compare(
-                _COMPARISONS[function], whole(columns[name]), pa.scalar(value, type_.arrow)
+                _COMPARISONS[function], as_array(columns[name]), pa.scalar(value, type_.arrow)
             )
         case Call("/" | "//", (dividend, divisor)):
             sides = [_in_arrow(side, columns, length) for side in (dividend, divisor)]
@@ -118,7 +120,7 @@ def _in_arrow(expression: Expression, columns: Mapping[str, pa.Array], length: i
             except pa.ArrowInvalid:  # An overflow, which the engine puts into words.
                 return in_duckdb(expression, columns, length)
         case Call("cast", (operand,), type_):
-            found = conversions.converted(_in_arrow(operand, columns, length), operand.type, type_)
+            found = converted(_in_arrow(operand, columns, length), operand.type, type_)
             return in_duckdb(expression, columns, length) if found is None else found
         case Call(function, arguments):
             operands = (_in_arrow(argument, columns, length) for argument in arguments)
@@ -141,3 +143,29 @@ def _compare(function: str, left: pa.Array | pa.Scalar, right: pa.Array | pa.Sca
     # In SQL, NaN equals itself and is greater than any number.
     nans = [pc.is_nan(left), pc.is_nan(right)]
     return pc.if_else(pc.or_(*nans), pc.call_function(function, nans), compared)
+
+
+_EXACT_IN_A_DOUBLE = 1 << 53
+_MAX_EXACT_POWER_OF_TEN = 22
+
+
+def may_convert(source: Type, target: Type) -> bool:
+    if source.kind is not Kind.DECIMAL:
+        return (source, target) == (BIGINT, DOUBLE)
+    return (target == DOUBLE and source.scale <= _MAX_EXACT_POWER_OF_TEN) or (
+        target == BIGINT and not source.scale
+    )
+
+
+def converted(values: pa.Array, source: Type, target: Type) -> pa.Array | None:
+    """None if a value is so large that the engine must round it, or refuse it."""
+    if source == BIGINT:
+        return values.cast(pa.float64(), safe=False)
+    if (counts := unscaled(values)) is None:
+        return None
+    nulls = values.is_null().to_numpy(zero_copy_only=False) if values.null_count else None
+    if target != DOUBLE:
+        return pa.array(counts, mask=nulls)
+    if max(int(counts.max()), -int(counts.min())) >= _EXACT_IN_A_DOUBLE:
+        return None
+    return pa.array(counts / 10.0**source.scale, mask=nulls)

@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 from kalends_common import calendar as time
 from kalends_common.calendar import Calendar, Duration, Grid, Precision, Ticks, Zone
 from kalends_common.catalog.types import BIGINT, BOOLEAN, DOUBLE, STRING, TIMESTAMP, Type
+from kalends_common.columnar.arrays import as_array
+from kalends_common.columnar.grouping import number_distinct
 from kalends_common.engine.decimals import divide_digits, division_by_zero
 from kalends_common.engine.patterns import similar_to_regex
-from kalends_common.writes.rows import number_distinct, whole
 
 UDF_PREFIX = "kalends_"
 
@@ -32,7 +33,7 @@ class Kernel:
         """Constants come as columns too, which is how DuckDB passes them."""
         if not len(arguments[0]):
             return pa.array([], self.result.arrow)
-        columns = [whole(column) for column in arguments[: len(self.columns)]]
+        columns = [as_array(column) for column in arguments[: len(self.columns)]]
         constants = [column[0].as_py() for column in arguments[len(self.columns) :]]
         if not any(column.null_count for column in columns):
             return pa.array(self.compute(*columns, *constants), self.result.arrow)

@@ -13,8 +13,9 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from kalends.errors import Error, LimitError
 from kalends_common.engine.dialect import render_type
-from kalends_common.engine.failures import inside_duckdb, translated
+from kalends_common.engine.errors import OUT_OF_MEMORY, inside_duckdb, translated
 from kalends_common.engine.kernels import KERNELS, UDF_PREFIX, Kernel
 from kalends_common.files.scratch import scratch_folder
 
@@ -89,7 +90,7 @@ def limit_memory(max_bytes: int) -> None:
 
 @dataclass
 class _Watch:
-    cursor: "Cursor | None" = None
+    cursor: "EngineCursor | None" = None
 
 
 _watch: ContextVar[_Watch | None] = ContextVar("watch", default=None)
@@ -105,7 +106,7 @@ def interruptible() -> Iterator[Callable[[], None]]:
         _watch.reset(token)
 
 
-class Cursor:
+class EngineCursor:
     """Runs one query."""
 
     def __init__(self) -> None:
@@ -139,3 +140,19 @@ class Cursor:
 def _guarded(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     with inside_duckdb():
         yield from batches
+
+
+_IN_USE = "SELECT CAST(sum(memory_usage_bytes) AS BIGINT) FROM duckdb_memory()"
+
+
+def is_out_of_memory(error: Error) -> bool:
+    """Whether the engine ran out, here or in a scan whose error has come through a call."""
+    return error.message == OUT_OF_MEMORY
+
+
+def holds_more_than(max_bytes: int) -> bool:
+    try:
+        (batch,) = EngineCursor().run(_IN_USE, {}, pa.schema([("bytes", pa.int64())]))
+    except LimitError:
+        return True
+    return bool(batch["bytes"][0].as_py() > max_bytes)

@@ -9,12 +9,11 @@ from typing import Any
 
 from kalends.errors import NotFoundError, UnauthenticatedError, UnavailableError
 from kalends_common.access.authenticator import Caller, Credentials
-from kalends_common.access.hosts import check_host
 from kalends_common.access.principal import ANONYMOUS
+from kalends_common.access.security import check_host
 from kalends_common.cluster.member import VERSION, Member
 from kalends_common.logs import presentable
-from kalends_common.monitoring.metrics import MEDIA_TYPE
-from kalends_common.monitoring.scraping import scrape
+from kalends_common.monitoring.metrics import MEDIA_TYPE, scrape
 
 MAX_CONNECTIONS = 64
 _SILENCE_S = 5

@@ -24,7 +24,7 @@ def code_of(error: BaseException | None) -> str:
     return InternalError.code
 
 
-class Step:
+class StepTimer:
     def __init__(self, query_id: str) -> None:
         self.query_id = query_id
         self._started_s = time.perf_counter()

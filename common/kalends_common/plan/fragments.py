@@ -7,34 +7,18 @@ library versions or zone rules still agree on what it means.
 import enum
 import functools
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from kalends.v1 import fragment_pb2
-from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Ticks
+from kalends_common.calendar import Ticks
+from kalends_common.calendar.ranges import ALL_TIME, TimeRange
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.types import BIGINT, DOUBLE, MAX_DIGITS, TIMESTAMP, Type, decimal
 from kalends_common.plan import expressions
 from kalends_common.plan.expressions import Expression
-
-
-class TimeRange(NamedTuple):
-    """Both ends are included, so that a range can hold the last instant there is."""
-
-    first: int
-    last: int
-
-    def to_proto(self) -> fragment_pb2.TimeRange:
-        return fragment_pb2.TimeRange(first=self.first, last=self.last)
-
-    @classmethod
-    def from_proto(cls, message: fragment_pb2.TimeRange) -> Self:
-        return cls(message.first, message.last)
-
-
-ALL_TIME = (TimeRange(MIN_TICKS, MAX_TICKS),)
 
 
 @dataclass(frozen=True)
@@ -56,7 +40,7 @@ class ListedSlices:
     last: int
 
 
-class Function(enum.Enum):
+class AggregateFunction(enum.Enum):
     """All ignore NULL. NaN is greater than any number."""
 
     COUNT = "count"
@@ -71,19 +55,19 @@ class Function(enum.Enum):
 
 @dataclass(frozen=True)
 class PartialAggregate:
-    function: Function
+    function: AggregateFunction
     argument: Expression | None
     """None for `count(*)`."""
 
     @property
     def state_types(self) -> tuple[Type, ...]:
         """Its columns in the output. All but a count are NULL for a group with no value."""
-        if self.function is Function.COUNT or self.argument is None:
+        if self.function is AggregateFunction.COUNT or self.argument is None:
             return (BIGINT,)
         type_ = self.argument.type
-        if self.function is Function.SUM:
+        if self.function is AggregateFunction.SUM:
             return (DOUBLE if type_ == DOUBLE else decimal(MAX_DIGITS, type_.scale),)
-        if self.function in (Function.FIRST, Function.LAST):
+        if self.function in (AggregateFunction.FIRST, AggregateFunction.LAST):
             return (type_, TIMESTAMP)
         return (type_,)
 
@@ -129,13 +113,15 @@ class Aggregation:
         elif message.HasField("listed"):
             slices = ListedSlices(np.frombuffer(message.listed.starts, "<i8"), message.listed.last)
         aggregates = tuple(
-            PartialAggregate(Function(each.function), expressions.from_proto(each.argument))
+            PartialAggregate(
+                AggregateFunction(each.function), expressions.from_proto(each.argument)
+            )
             for each in message.aggregates
         )
         return cls(tuple(message.tags), slices, aggregates, message.tie_tags)
 
 
-class Order(enum.Enum):
+class HeadOrder(enum.Enum):
     ANY = fragment_pb2.Head.ANY
     EARLIEST = fragment_pb2.Head.EARLIEST
     LATEST = fragment_pb2.Head.LATEST
@@ -149,7 +135,7 @@ class Head:
     """
 
     rows: int
-    order: Order
+    order: HeadOrder
 
 
 @dataclass(frozen=True)
@@ -227,7 +213,7 @@ class Fragment:
             expressions.from_proto(message.row_condition),
             tuple(message.columns),
             Aggregation.from_proto(message.aggregation) if aggregated else None,
-            Head(head.rows, Order(head.order)) if message.HasField("head") else None,
+            Head(head.rows, HeadOrder(head.order)) if message.HasField("head") else None,
             message.is_plain,
             tuple(map(DynamicFilter.from_proto, message.dynamic_filters)),
         )

@@ -1,18 +1,20 @@
 """Rows on their way to storage, with each series' tags held once however many rows it has."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kalends import ipc
 from kalends.v1 import datanode_pb2
-from kalends_common.calendar import Ticks
+from kalends_common.calendar import Calendar, Ticks
+from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME, Table
+from kalends_common.columnar.arrays import decode_columns, encode_columns
+from kalends_common.columnar.grouping import number_distinct
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,36 +101,10 @@ class Rows:
         return cls(tags, fields.pop("").to_numpy(), fields.pop(TIME).to_numpy(), fields)
 
 
-def number_distinct(
-    columns: Sequence[pa.Array], count: int
-) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
-    """Number the distinct tuples among `count` rows, NULL being a value like any other.
-
-    Returns each row's number, and for each number a row that has it.
-    """
-    numbers, distinct = np.zeros(count, dtype=np.int32), min(count, 1)
-    for position, column in enumerate(columns):
-        encoded = pc.dictionary_encode(column, null_encoding="encode")
-        if position:
-            pairs = numbers.astype(np.int64) * len(encoded.dictionary) + encoded.indices.to_numpy()
-            encoded = pc.dictionary_encode(pa.array(pairs))
-        numbers, distinct = encoded.indices.to_numpy(), len(encoded.dictionary)
-    examples = np.empty(distinct, dtype=np.intp)
-    examples[numbers] = np.arange(count)
-    return numbers, examples
-
-
-def whole(column: pa.ChunkedArray | pa.Array) -> pa.Array:
-    """The column as one array, without a copy if it is one already."""
-    if isinstance(column, pa.Array):
-        return column
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
-def encode_columns(columns: Mapping[str, pa.Array]) -> bytes:
-    return ipc.encode(pa.record_batch(list(columns.values()), names=list(columns)))
-
-
-def decode_columns(stream: bytes) -> dict[str, pa.Array]:
-    table = ipc.decode(stream)
-    return dict(zip(table.column_names, map(whole, table.columns), strict=True))
+def describe_expired_row(table_name: str, calendar: Calendar, time: int, oldest_kept: int) -> str:
+    """The rest of a sentence that begins by naming a time."""
+    return (
+        f"is {calendar.format(time)}, and the ttl of {names.quote(table_name)} keeps nothing "
+        f"before {calendar.format(oldest_kept)}. Check the time and its unit, leave the row out, "
+        "or lengthen the ttl."
+    )

@@ -9,7 +9,7 @@ from kalends_common import rpc
 from kalends_common.calendar import MIN_TICKS
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Table
-from kalends_common.derived.journals import Journal, read_journals
+from kalends_common.derived.journals import JournalExcerpt, read_journals
 from kalends_confignode.upkeep.charge import News
 
 
@@ -44,7 +44,7 @@ class Watcher:
                 since[region_id] = min(offset, since.get(region_id, offset))
         return since
 
-    def _news(self, journals: Sequence[Journal]) -> Iterator[News]:
+    def _news(self, journals: Sequence[JournalExcerpt]) -> Iterator[News]:
         for journal in journals:
             offsets = self._offsets.setdefault(journal.table_id, {})
             known, offsets[journal.region_id] = offsets.get(journal.region_id), journal.offset

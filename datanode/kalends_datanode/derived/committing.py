@@ -14,12 +14,12 @@ from kalends.errors import BusyError, OutcomeUnknownError, SemanticError, Unavai
 from kalends.v1.datanode_pb2 import TableVersion
 from kalends.v1.derived_pb2 import CommitRequest
 from kalends.v1.storage_pb2 import LogRecord
+from kalends_common.calendar.ranges import ALL_TIME, TimeRange, joined
 from kalends_common.catalog.schema import Table
+from kalends_common.columnar.arrays import decode_columns
 from kalends_common.derived.ledger import Ledger
 from kalends_common.limits import MIB, Limits
-from kalends_common.plan.fragments import ALL_TIME, TimeRange
-from kalends_common.plan.ranges import joined
-from kalends_common.writes.rows import Rows, decode_columns
+from kalends_common.writes.rows import Rows
 from kalends_datanode.derived import comparison
 from kalends_datanode.derived.changelog_writer import ChangelogWriter
 from kalends_datanode.derived.commit_lock import CommitLock

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kalends_common.catalog.schema import Table
-from kalends_common.plan.ranges import Mask
-from kalends_common.writes.rows import number_distinct
+from kalends_common.columnar.arrays import Mask
+from kalends_common.columnar.grouping import number_distinct
 from kalends_datanode.storage.rows.runs import (
     Positions,
     SortedRun,

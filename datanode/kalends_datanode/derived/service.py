@@ -10,9 +10,9 @@ from kalends.v1 import derived_pb2 as pb
 from kalends.v1.datanode_pb2 import TableVersion
 from kalends.v1.derived_pb2_grpc import DerivedServiceServicer
 from kalends_common.calendar import MIN_TICKS
+from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.catalog.schema import Table
-from kalends_common.plan.fragments import ALL_TIME
-from kalends_common.writes.rows import encode_columns
+from kalends_common.columnar.arrays import encode_columns
 from kalends_datanode.derived.committing import Committer
 from kalends_datanode.storage.region import admission
 from kalends_datanode.storage.store import Store

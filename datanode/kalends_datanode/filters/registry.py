@@ -20,7 +20,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kalends_common.limits import KIB, Limits
-from kalends_common.plan.key_filters import Ack, KeyFilter, Outcome, Unregister, Update
+from kalends_common.plan.key_filters import Ack, AckOutcome, KeyFilter, Unregister, Update
 
 ENTRY_BYTES = KIB
 """Charged for each filter besides its payload, so that the node's budget bounds their number."""
@@ -57,7 +57,7 @@ class FilterRegistry:
         self._queries: dict[str, _Query] = {}
         self._tombstones: OrderedDict[Unregister, None] = OrderedDict()
         self.size_bytes = 0
-        self.outcomes: Counter[Outcome] = Counter()
+        self.outcomes: Counter[AckOutcome] = Counter()
         self.expired = 0
 
     @property
@@ -120,26 +120,26 @@ class FilterRegistry:
                 self.unregister(Unregister(query_id))
                 self.expired += 1
 
-    def _apply(self, update: Update) -> Outcome:
+    def _apply(self, update: Update) -> AckOutcome:
         if self._has_ended(update.query_id, update.filter_id):
-            return Outcome.STALE
+            return AckOutcome.STALE
         node_bytes = self._limits.max_node_filter_bytes
         entry = self._admit(update.query_id, update.filter_id)
         if entry is None:
-            return Outcome.DROPPED
+            return AckOutcome.DROPPED
         entry.is_heard = True
         if entry.is_final or update.epoch <= entry.epoch:
-            return Outcome.STALE
+            return AckOutcome.STALE
         if update.payload is None:
-            return Outcome.UNKNOWN
+            return AckOutcome.UNKNOWN
         size_bytes = self.size_bytes - entry.payload_bytes + update.size_bytes
         # Updates whose scans may never come leave half the budget to those under way.
         room_bytes = node_bytes if entry.scans else node_bytes // 2
         if update.size_bytes > self._limits.max_filter_bytes or size_bytes > room_bytes:
-            return Outcome.DROPPED
+            return AckOutcome.DROPPED
         entry.payload, entry.epoch, entry.is_final = update.payload, update.epoch, update.is_final
         self.size_bytes = size_bytes
-        return Outcome.APPLIED if entry.scans else Outcome.EARLY
+        return AckOutcome.APPLIED if entry.scans else AckOutcome.EARLY
 
     def _has_ended(self, query_id: str, filter_id: int) -> bool:
         return any(Unregister(query_id, id_) in self._tombstones for id_ in (None, filter_id))

@@ -12,9 +12,9 @@ from kalends_common import rpc
 from kalends_common.limits import Limits
 from kalends_common.monitoring import traces
 from kalends_common.monitoring.metrics import REGISTRY
-from kalends_common.monitoring.timing import Step
+from kalends_common.monitoring.timing import StepTimer
 from kalends_common.plan.fragments import DynamicFilter
-from kalends_common.plan.key_filters import Ack, Outcome, Unregister, Update
+from kalends_common.plan.key_filters import Ack, AckOutcome, Unregister, Update
 from kalends_datanode.filters.driver import RegistryDriver, now_ms
 from kalends_datanode.filters.registry import FilterRegistry
 from kalends_datanode.filters.scan_filters import ScanFilters
@@ -29,7 +29,7 @@ _RECEIVED = Counter(
     ["outcome"],
     registry=REGISTRY,
 )
-_BY_OUTCOME = {outcome: _RECEIVED.labels(outcome.name.lower()) for outcome in Outcome}
+_BY_OUTCOME = {outcome: _RECEIVED.labels(outcome.name.lower()) for outcome in AckOutcome}
 
 
 class FilterService(FilterServiceServicer):
@@ -77,7 +77,7 @@ class FilterService(FilterServiceServicer):
                 filters=registry.filter_count,
                 size_bytes=registry.size_bytes,
                 expired=registry.expired,
-                **{outcome.name.lower(): registry.outcomes[outcome] for outcome in Outcome},
+                **{outcome.name.lower(): registry.outcomes[outcome] for outcome in AckOutcome},
             )
 
 
@@ -102,4 +102,4 @@ def _note_update(update: Update, ack: Ack) -> None:
         "epoch": update.epoch,
         "outcome": ack.outcome.name.lower(),
     }
-    Step(traces.query_id_of(update.query_id)).report("filter update", details)
+    StepTimer(traces.query_id_of(update.query_id)).report("filter update", details)

@@ -10,18 +10,17 @@ from typing import TypeVar
 import numpy as np
 
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Ticks
+from kalends_common.calendar.ranges import ALL_TIME, TimeRange, clip, hull
 from kalends_common.catalog.schema import TIME
+from kalends_common.columnar.arrays import Mask
 from kalends_common.plan.expressions import Ref
 from kalends_common.plan.fragments import (
-    ALL_TIME,
+    AggregateFunction,
     Aggregation,
     FixedSlices,
-    Function,
     Head,
-    Order,
-    TimeRange,
+    HeadOrder,
 )
-from kalends_common.plan.ranges import Mask, clip, hull
 from kalends_datanode.scan import pipeline
 from kalends_datanode.scan.aggregation.aggregator import PartialStates
 from kalends_datanode.scan.pipeline import RegionScan
@@ -30,10 +29,10 @@ from kalends_datanode.storage.rows.runs import SeriesIds, SortedRun, is_among, v
 
 _GROWTH = 8
 _ORDERS = {
-    Function.LAST: Order.LATEST,
-    Function.MAX: Order.LATEST,
-    Function.FIRST: Order.EARLIEST,
-    Function.MIN: Order.EARLIEST,
+    AggregateFunction.LAST: HeadOrder.LATEST,
+    AggregateFunction.MAX: HeadOrder.LATEST,
+    AggregateFunction.FIRST: HeadOrder.EARLIEST,
+    AggregateFunction.MIN: HeadOrder.EARLIEST,
 }
 
 _Times = TypeVar("_Times", int, Ticks)
@@ -44,12 +43,16 @@ def head_rows(regions: Sequence[RegionScan], head: Head) -> Iterator[tuple[Regio
     left, expected, near = head.rows, head.rows, MAX_TICKS
     min_rows = min(head.rows, pipeline.SMALL_RUN_ROWS)
     while left > 0 and near >= MIN_TICKS:
-        far = MIN_TICKS if head.order is Order.ANY else _reach(regions, head.order, near, expected)
+        far = (
+            MIN_TICKS
+            if head.order is HeadOrder.ANY
+            else _reach(regions, head.order, near, expected)
+        )
         for region in regions:
             for run in region.runs(
                 region.selection_groups(_window(head.order, far, near)), min_rows
             ):
-                if head.order is Order.ANY and len(run) >= left:
+                if head.order is HeadOrder.ANY and len(run) >= left:
                     yield region, run.slice(0, left)
                     return
                 left -= len(run)
@@ -83,24 +86,24 @@ def head_states(
         near, expected = far - 1, expected * _GROWTH
 
 
-def order_of(aggregation: Aggregation) -> Order:
+def order_of(aggregation: Aggregation) -> HeadOrder:
     """The end at which each series settles the aggregation, or ANY if there is none."""
     orders = {
         _ORDERS[each.function]
-        if each.function in (Function.FIRST, Function.LAST)
+        if each.function in (AggregateFunction.FIRST, AggregateFunction.LAST)
         or (
             each.function in _ORDERS
             and isinstance(each.argument, Ref)
             and each.argument.name == TIME
         )
-        else Order.ANY
+        else HeadOrder.ANY
         for each in aggregation.aggregates
     }
-    return orders.pop() if len(orders) == 1 and aggregation.slices is None else Order.ANY
+    return orders.pop() if len(orders) == 1 and aggregation.slices is None else HeadOrder.ANY
 
 
 def end_states(
-    region: RegionScan, aggregation: Aggregation, order: Order
+    region: RegionScan, aggregation: Aggregation, order: HeadOrder
 ) -> Iterator[PartialStates]:
     """A series is settled once every aggregate has a value from it and no unread row is nearer."""
     pruner = region.pruner
@@ -109,7 +112,7 @@ def end_states(
         unsettled = np.arange(pruner.snapshot.series.count, dtype=np.int32)
     at_start = len(unsettled)
     for window in _widening([times for _, times in pruner.outer_times()], order):
-        for group in region.selection_groups(window, descending=order is Order.LATEST):
+        for group in region.selection_groups(window, descending=order is HeadOrder.LATEST):
             for selections in _tips_first(_only(group, unsettled), unsettled, order):
                 if not len(unsettled):
                     return
@@ -128,16 +131,16 @@ def end_states(
                 return
 
 
-def _ranks(order: Order, first: _Times, last: _Times) -> tuple[_Times, _Times]:
+def _ranks(order: HeadOrder, first: _Times, last: _Times) -> tuple[_Times, _Times]:
     """The far end and the near one. Unlike a minus, `~` cannot overflow; it is its own inverse."""
-    return (~last, ~first) if order is Order.EARLIEST else (first, last)
+    return (~last, ~first) if order is HeadOrder.EARLIEST else (first, last)
 
 
-def _window(order: Order, far: int, near: int) -> TimeRange:
+def _window(order: HeadOrder, far: int, near: int) -> TimeRange:
     return TimeRange(*_ranks(order, far, near))
 
 
-def _reach(regions: Sequence[RegionScan], order: Order, near: int, rows: int) -> int:
+def _reach(regions: Sequence[RegionScan], order: HeadOrder, near: int, rows: int) -> int:
     """A rank between which and `near` the indexes promise so many rows, opening few of them."""
     rest = _window(order, MIN_TICKS, near)
     sources = [
@@ -156,7 +159,7 @@ def _reach(regions: Sequence[RegionScan], order: Order, near: int, rows: int) ->
     return reach
 
 
-def _reach_in(selection: Selection, order: Order, near: int, rows: int) -> int:
+def _reach_in(selection: Selection, order: HeadOrder, near: int, rows: int) -> int:
     fars, nears = _ranks(order, selection.first, selection.last)
     inside, reach = nears <= near, MIN_TICKS
     # A segment has a row at each of its ends, and all its rows between them.
@@ -170,13 +173,13 @@ def _reach_in(selection: Selection, order: Order, near: int, rows: int) -> int:
 
 
 def _best(run: SortedRun, head: Head) -> SortedRun:
-    if head.order is Order.ANY or len(run) <= head.rows:
+    if head.order is HeadOrder.ANY or len(run) <= head.rows:
         return run
     ranks, _ = _ranks(head.order, run.time, run.time)
     return run.take(np.flatnonzero(ranks >= np.partition(ranks, -head.rows)[-head.rows]))
 
 
-def _widening(times: Sequence[TimeRange], order: Order) -> Iterator[TimeRange]:
+def _widening(times: Sequence[TimeRange], order: HeadOrder) -> Iterator[TimeRange]:
     """Windows over all of time, each of which takes in twice as many of the ranges."""
     fars = sorted({_ranks(order, *each)[0] for each in times}, reverse=True)
     near, count = ALL_TIME[0].last, 1
@@ -191,7 +194,7 @@ def _only(selections: Sequence[Selection], series: SeriesIds) -> list[Selection]
 
 
 def _tips_first(
-    selections: Sequence[Selection], series: SeriesIds, order: Order
+    selections: Sequence[Selection], series: SeriesIds, order: HeadOrder
 ) -> list[list[Selection]]:
     """Each series' nearest segments, and then its others, which lie wholly beyond those."""
     if not selections:

@@ -6,9 +6,8 @@ import pyarrow as pa
 
 from kalends_common import engine
 from kalends_common.catalog.schema import TIME, Table
-from kalends_common.columnar.arrays import wrapped
+from kalends_common.columnar.arrays import Mask, wrapped
 from kalends_common.plan.expressions import Expression, Ref, columns_of
-from kalends_common.plan.ranges import Mask
 from kalends_datanode.scan.reading.decoded import widened
 from kalends_datanode.storage.index.series import SeriesSnapshot
 from kalends_datanode.storage.rows.runs import SeriesIds, SortedRun, from_stored, to_stored

@@ -14,7 +14,7 @@ from kalends_common.calendar import MAX_TICKS, Ticks
 from kalends_common.catalog.schema import TIME
 from kalends_common.catalog.types import STRING
 from kalends_common.plan.expressions import columns_of
-from kalends_common.plan.fragments import Aggregation, Function
+from kalends_common.plan.fragments import AggregateFunction, Aggregation
 from kalends_datanode.scan.aggregation.slices import (
     SlicedRun,
     Slices,
@@ -52,7 +52,9 @@ class _Stretches:
 def suits(aggregation: Aggregation) -> bool:
     """Not if it reads texts: many bands are read at once, and only their rows are counted."""
     aggregates = aggregation.aggregates
-    is_timed = any(each.function in (Function.FIRST, Function.LAST) for each in aggregates)
+    is_timed = any(
+        each.function in (AggregateFunction.FIRST, AggregateFunction.LAST) for each in aggregates
+    )
     columns = columns_of(*(each.argument for each in aggregates))
     return not is_timed and TIME not in columns and STRING not in columns.values()
 

@@ -6,17 +6,16 @@ import pyarrow as pa
 
 from kalends.errors import CancelledError
 from kalends.v1.datanode_pb2 import ScanStats
+from kalends_common.calendar.ranges import TimeRange, hull
 from kalends_common.catalog.schema import Table
+from kalends_common.pacing import ScanPacer
 from kalends_common.plan.fragments import (
     Aggregation,
     FixedSlices,
     Fragment,
+    HeadOrder,
     ListedSlices,
-    Order,
-    TimeRange,
 )
-from kalends_common.plan.ranges import hull
-from kalends_common.precedence import Courtesy
 from kalends_datanode.filters import ScanFilters
 from kalends_datanode.scan import early_stop, pipeline
 from kalends_datanode.scan.aggregation.aggregator import Aggregator, PartialStates, reduce
@@ -42,10 +41,10 @@ class FragmentScan:
         self._schema = fragment.output_schema(table)
         self._snapshots = snapshots
         self._tally = StatsCollector(table)
-        courtesy = Courtesy()
+        pacer = ScanPacer()
 
         def before_step() -> None:
-            courtesy.give_way()
+            pacer.maybe_pause()
             if not is_wanted():
                 raise CancelledError("The scan was cancelled.")
 
@@ -114,9 +113,9 @@ class FragmentScan:
         if head and isinstance(slices, FixedSlices) and not self._fragment.is_plain:
             yield from early_stop.head_states(self._regions, aggregation, slices, head)
             return
-        order = Order.ANY if self._fragment.is_plain else early_stop.order_of(aggregation)
+        order = HeadOrder.ANY if self._fragment.is_plain else early_stop.order_of(aggregation)
         for region in self._regions:
-            if order is not Order.ANY:
+            if order is not HeadOrder.ANY:
                 found = early_stop.end_states(region, aggregation, order)
             elif (runs := region.sought()) is not None:
                 found = (reduce(aggregation, run, region.evaluator) for run in runs)

@@ -9,9 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
+from kalends_common.calendar.ranges import ALL_TIME, TimeRange
 from kalends_common.catalog.schema import Table
 from kalends_common.plan.expressions import columns_of
-from kalends_common.plan.fragments import ALL_TIME, Aggregation, Fragment, TimeRange
+from kalends_common.plan.fragments import Aggregation, Fragment
 from kalends_datanode.filters import ScanFilters
 from kalends_datanode.scan import evenly_spaced, seeking
 from kalends_datanode.scan.aggregation.aggregator import PartialStates, reduce, reduce_sliced

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from kalends_common.calendar.ranges import Ranges
 from kalends_common.catalog.schema import Table
+from kalends_common.columnar.grouping import number_distinct
 from kalends_common.plan.fragments import Fragment
-from kalends_common.plan.ranges import Ranges
-from kalends_common.writes.rows import number_distinct
 from kalends_datanode.filters import FilterService
 from kalends_datanode.scan.pipeline import SMALL_RUN_ROWS, RegionScan
 from kalends_datanode.scan.pruning.pruner import Pruner, within

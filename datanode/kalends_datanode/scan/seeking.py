@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kalends_common.calendar import Ticks
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.schema import TIME, Table
-from kalends_common.plan.fragments import Fragment, TimeRange
+from kalends_common.plan.fragments import Fragment
 from kalends_datanode.scan.aggregation.slices import Slices, share_a_slice
 from kalends_datanode.scan.pruning.pruner import Pruner
 from kalends_datanode.scan.reading.decoded import Decoded, stored

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from kalends.v1.datanode_pb2 import ScanStats
+from kalends_common.calendar.ranges import Ranges, TimeRange, clip, touch
 from kalends_common.catalog.schema import Table
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import Mask, Ranges, clip, touch
+from kalends_common.columnar.arrays import Mask
 from kalends_datanode.scan.reading.selections import Selection
 from kalends_datanode.scan.reading.sources import ScanSource
 from kalends_datanode.scan.seeking import SegmentRange

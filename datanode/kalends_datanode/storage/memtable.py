@@ -14,9 +14,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kalends_common.calendar import Precision
+from kalends_common.calendar.ranges import TimeRange, clip, hull
 from kalends_common.catalog.schema import Column, Table
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import clip, hull
 from kalends_datanode.storage.rows import summaries
 from kalends_datanode.storage.rows.deletions import Deletion, without
 from kalends_datanode.storage.rows.runs import Piece, SortedRun, WriteBatch, shrunk

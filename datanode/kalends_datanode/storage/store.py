@@ -12,13 +12,13 @@ from pathlib import Path
 
 from kalends.v1 import storage_pb2
 from kalends.v1.datanode_pb2 import TableVersion
+from kalends_common.calendar.ranges import Ranges
 from kalends_common.catalog.catalog import Catalog, Database
 from kalends_common.clock import Clock
 from kalends_common.files import records
 from kalends_common.files.disk import Disk
 from kalends_common.files.records import DamagedError, damaged
 from kalends_common.logs import log
-from kalends_common.plan.ranges import Ranges
 from kalends_common.rpc import StaleCatalogError
 from kalends_datanode.storage.region import manifest
 from kalends_datanode.storage.region.flusher import Flusher

@@ -8,14 +8,13 @@ from typing import NamedTuple, TypeAlias
 
 from kalends.errors import OutcomeUnknownError
 from kalends.v1 import datanode_pb2
+from kalends_common.calendar.ranges import TimeRange, joined
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import Table
 from kalends_common.limits import MIB, Limits
 from kalends_common.logs import presentable
 from kalends_common.memo import Memory
 from kalends_common.plan import expressions
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import joined
 from kalends_common.rpc import PartlyStoredError, StaleCatalogError
 from kalends_common.writes.rows import Rows
 from kalends_datanode.storage.index.series import SeriesIndex

@@ -36,6 +36,6 @@ def rows_at(stored: Stored, position: int, last: int, skipped: int) -> Iterator[
         inputs["removed"] = (schema, batches(changed(added=False)))
         inputs["added"] = (schema, batches(changed(added=True)))
         rows = "FROM ((FROM present UNION ALL FROM removed) EXCEPT ALL FROM added)"
-    cursor = engine.Cursor()
+    cursor = engine.EngineCursor()
     stored.until.on_cancel(cursor.interrupt)
     return cursor.run(f"SELECT * {rows} ORDER BY ALL OFFSET {skipped}", inputs, schema)

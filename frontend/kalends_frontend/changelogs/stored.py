@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from kalends.errors import NotFoundError
+from kalends_common.calendar.ranges import ALL_TIME, TimeRange
 from kalends_common.catalog import changelog, names
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Table
+from kalends_common.columnar.arrays import as_array
 from kalends_common.plan.expressions import Ref
-from kalends_common.plan.fragments import ALL_TIME, Fragment, TimeRange
-from kalends_common.writes.rows import whole
+from kalends_common.plan.fragments import Fragment
 from kalends_frontend import commits
 from kalends_frontend.changelogs.view import View
 from kalends_frontend.cluster.cluster import Cluster
@@ -80,7 +81,7 @@ class Stored:
             return None
         rows = pa.Table.from_batches(batches)
         rows = rows.sort_by(rows.column_names[0])
-        positions, ops, committed_ns, *values = map(whole, rows.columns)
+        positions, ops, committed_ns, *values = map(as_array, rows.columns)
         found = dict(zip(kept, values, strict=True))
         # A column that was added to the table later has never been written.
         columns = [

@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 from kalends_common.catalog.catalog import Region
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.types import MAX_DIGITS
-from kalends_common.columnar.arrays import grouped
+from kalends_common.columnar.arrays import encode_columns, grouped
 from kalends_common.limits import MIB
 from kalends_common.memo import Memo, Memory
-from kalends_common.writes.rows import Rows, encode_columns
+from kalends_common.writes.rows import Rows
 
 _NOTHING = pa.scalar("")
 _NUL = pa.scalar("\0")

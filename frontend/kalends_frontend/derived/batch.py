@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import Ranges, subtract
+from kalends_common.calendar.ranges import Ranges, TimeRange, subtract
 from kalends_common.writes.rows import Rows
 from kalends_frontend import commits
 from kalends_frontend.derived.survey import Survey

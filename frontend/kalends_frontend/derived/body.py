@@ -6,12 +6,12 @@ from typing import Self
 
 from kalends.errors import SemanticError
 from kalends_common.calendar import Buckets, Calendar, Duration, Zone
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog import names
 from kalends_common.catalog.continuous import ContinuousQuery
 from kalends_common.catalog.schema import TIME, Table
 from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.plan.expressions import Literal
-from kalends_common.plan.fragments import TimeRange
 from kalends_frontend import storing
 from kalends_frontend.planner import plan as plans
 from kalends_frontend.planner.plan import Output, Query

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from kalends.errors import DataError
 from kalends_common.calendar import Buckets
+from kalends_common.calendar.ranges import hull, union
 from kalends_common.catalog.schema import TIME, Table
-from kalends_common.plan.ranges import hull, union
 from kalends_common.writes.rows import Rows
 from kalends_frontend import storing
 from kalends_frontend.derived.body import Body

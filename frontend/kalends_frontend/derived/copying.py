@@ -5,10 +5,11 @@ The target is frozen, so copying can be repeated, by any number of frontends at 
 
 from contextlib import closing
 
+from kalends_common.calendar.ranges import ALL_TIME, TimeRange
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Table
-from kalends_common.plan.fragments import ALL_TIME, TimeRange
-from kalends_common.writes.rows import Rows, whole
+from kalends_common.columnar.arrays import as_array
+from kalends_common.writes.rows import Rows
 from kalends_frontend import commits
 from kalends_frontend.derived.extents import select_within
 from kalends_frontend.request import Request
@@ -30,7 +31,7 @@ def fill(request: Request, catalog: Catalog, target: Table, copy: Table) -> None
             elif count:
                 times = TimeRange(first, last)
                 found = select_within(execution, context, "*", target, times)
-                columns = dict(zip(target.by_name, map(whole, found.columns), strict=True))
+                columns = dict(zip(target.by_name, map(as_array, found.columns), strict=True))
                 part = commits.Replacement(copy, Rows.from_columns(copy, columns), [times])
                 change = commits.Commit(copy, [part])
                 commits.commit(request.cluster, catalog, change, execution.scanner.cancellation)

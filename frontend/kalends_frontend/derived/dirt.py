@@ -12,11 +12,9 @@ import numpy as np
 
 from kalends.v1.frontend_pb2 import ContinuousQueryCheckpoint
 from kalends_common.calendar import MAX_TICKS, Schedule
-from kalends_common.derived.changes import CountedRanges
-from kalends_common.derived.journals import Change, Journal, offsets_of
+from kalends_common.calendar.ranges import Ranges, TimeRange, clip, subtract, union
+from kalends_common.derived.journals import Change, CountedRanges, JournalExcerpt, offsets_of
 from kalends_common.derived.ledger import Offsets
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import Ranges, clip, subtract, union
 
 MAX_RANGES = 1_024
 """Past this the narrowest gaps are closed, so some clean windows are computed again."""
@@ -35,7 +33,7 @@ class Dirt:
 
     def after(
         self,
-        journals: Sequence[Journal],
+        journals: Sequence[JournalExcerpt],
         schedule: Schedule,
         source_id: int,
         joined_ids: Collection[int],

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pyarrow as pa
 
 from kalends_common.calendar import Calendar, Zone
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import Table
-from kalends_common.plan.fragments import TimeRange
 from kalends_frontend.execution import Execution
 from kalends_frontend.request import bind_own_query
 from kalends_frontend.sql.binder import Context

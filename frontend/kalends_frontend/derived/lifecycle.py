@@ -5,12 +5,12 @@ from contextlib import suppress
 from kalends.errors import AlreadyExistsError, Error, NotFoundError, SemanticError
 from kalends.v1 import config_pb2
 from kalends_common.calendar import MIN_TICKS, Duration, Precision, Schedule, Zone
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog import names
 from kalends_common.catalog.continuous import ContinuousQuery, check_barrier
 from kalends_common.catalog.schema import Retention, Table
 from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.derived.journals import read_journals
-from kalends_common.plan.fragments import TimeRange
 from kalends_frontend.derived import extents, runs, stored, upkeep
 from kalends_frontend.derived.body import Body
 from kalends_frontend.derived.dirt import first_whole

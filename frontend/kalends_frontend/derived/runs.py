@@ -10,11 +10,10 @@ from functools import partial
 from typing import TypeAlias
 
 from kalends.errors import LimitError, UnavailableError
+from kalends_common.calendar.ranges import TimeRange, clip
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.users import Right
 from kalends_common.derived.journals import EXACT_CHANGES
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import clip
 from kalends_frontend.derived import extents
 from kalends_frontend.derived.batch import Batch
 from kalends_frontend.derived.computing import Computation

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.schema import TIME
 from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.limits import Limits
 from kalends_common.plan.expressions import Ref
-from kalends_common.plan.fragments import ListedSlices, TimeRange
+from kalends_common.plan.fragments import ListedSlices
 from kalends_frontend.derived.windows import Windows
 from kalends_frontend.execution import Execution
 from kalends_frontend.planner.plan import Scan, Values

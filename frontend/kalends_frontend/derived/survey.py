@@ -14,11 +14,11 @@ from kalends.errors import Error
 from kalends.v1.config_pb2 import ContinuousQueryStatus
 from kalends.v1.frontend_pb2 import Standing
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Schedule
+from kalends_common.calendar.ranges import Ranges
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Retention, Table
-from kalends_common.derived.journals import Journal, offsets_of, read_journals
+from kalends_common.derived.journals import JournalExcerpt, offsets_of, read_journals
 from kalends_common.derived.ledger import Ledger, Offsets
-from kalends_common.plan.ranges import Ranges
 from kalends_frontend import commits
 from kalends_frontend.cluster.cluster import Cluster
 from kalends_frontend.derived.body import Body
@@ -38,7 +38,7 @@ class Survey:
     schedule: Schedule
     target: Table
     ledger: Ledger
-    journals: Sequence[Journal]
+    journals: Sequence[JournalExcerpt]
     dirt: Dirt
 
     @classmethod
@@ -123,7 +123,7 @@ def late_counts(
 
 def _journals(
     cluster: Cluster, catalog: Catalog, query: StoredQuery, since: Offsets
-) -> list[Journal]:
+) -> list[JournalExcerpt]:
     """A change to a lookup table dirties nothing, so those are left out."""
     tables = (catalog.tables[id_] for id_ in query.target(catalog).source_ids)
     return read_journals(

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from kalends_common.calendar import Buckets, Duration, Schedule, Ticks
-from kalends_common.plan.fragments import TimeRange
+from kalends_common.calendar.ranges import TimeRange
 
 
 @dataclass(frozen=True, eq=False)

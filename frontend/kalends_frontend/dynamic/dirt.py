@@ -9,12 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kalends_common import engine
+from kalends_common.calendar.ranges import ALL_TIME, Ranges
 from kalends_common.catalog.types import BOOLEAN
-from kalends_common.derived.changes import CountedRanges
-from kalends_common.derived.journals import Journal
+from kalends_common.derived.journals import CountedRanges, JournalExcerpt
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref, conjoin
-from kalends_common.plan.fragments import ALL_TIME
-from kalends_common.plan.ranges import Ranges
 from kalends_frontend.dynamic.shapes import Shape
 
 MAX_RANGES = 256
@@ -55,7 +53,9 @@ class Dirt:
     keys: Keys = field(default_factory=Keys)
 
 
-def dirt_in(shape: Shape, journals: Sequence[Journal], expired: Ranges, series_count: int) -> Dirt:
+def dirt_in(
+    shape: Shape, journals: Sequence[JournalExcerpt], expired: Ranges, series_count: int
+) -> Dirt:
     """A row must have changed or expired. `series_count` is about how many the source has."""
     if shape.scan is None:
         return Dirt()

@@ -11,8 +11,10 @@ import pyarrow.compute as pc
 from kalends_common.catalog.dynamic import COPY
 from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.types import BIGINT, DOUBLE
+from kalends_common.columnar.arrays import as_array
+from kalends_common.columnar.grouping import number_distinct
 from kalends_common.plan.expressions import Ref
-from kalends_common.writes.rows import Rows, number_distinct, whole
+from kalends_common.writes.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class Layout:
             return None
         arrays = {}
         for column, ref in self.columns.items():
-            array = whole(values[ref.name])
+            array = as_array(values[ref.name])
             arrays[column.name] = array if column.type == ref.type else _bits(array)
         rows = Rows.from_columns(table, arrays)
         if self.has_copies and (copies := _copies(rows, table)) is not None:

@@ -8,8 +8,7 @@ import numpy as np
 
 from kalends.errors import OutOfRangeError
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Buckets, Grid
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import Ranges
+from kalends_common.calendar.ranges import Ranges, TimeRange
 from kalends_frontend.planner.time_ranges import union
 
 

@@ -17,7 +17,7 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.users import Right
 from kalends_common.catalog.versions import ClusterVersion
-from kalends_common.derived.journals import Journal, read_journals
+from kalends_common.derived.journals import JournalExcerpt, read_journals
 from kalends_common.derived.ledger import Offsets
 from kalends_frontend import commits
 from kalends_frontend.commits import Commit
@@ -118,13 +118,13 @@ class _Refresher:
             return commits.commit(cluster, catalog, change, execution.scanner.cancellation)
 
 
-def _has_expired(last: Checkpoint, journals: Sequence[Journal]) -> bool:
+def _has_expired(last: Checkpoint, journals: Sequence[JournalExcerpt]) -> bool:
     return any(
         each.hidden_before > last.earliest.get(each.table_id, MAX_TICKS) for each in journals
     )
 
 
-def _has_expiry_receded(last: Checkpoint, journals: Sequence[Journal]) -> bool:
+def _has_expiry_receded(last: Checkpoint, journals: Sequence[JournalExcerpt]) -> bool:
     """Whether a watermark has fallen, after a longer ttl or because a clock had been ahead."""
     hidden_before = _hidden_before(journals)
     return any(
@@ -134,7 +134,7 @@ def _has_expiry_receded(last: Checkpoint, journals: Sequence[Journal]) -> bool:
     )
 
 
-def _hidden_before(journals: Sequence[Journal]) -> dict[int, int]:
+def _hidden_before(journals: Sequence[JournalExcerpt]) -> dict[int, int]:
     """By table id."""
     latest: dict[int, int] = {}
     for each in journals:

@@ -5,9 +5,9 @@ as rows. So they are sized by the densest part of the source, again each time th
 """
 
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Precision
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.types import BIGINT
 from kalends_common.plan.expressions import Ref
-from kalends_common.plan.fragments import TimeRange
 from kalends_frontend.dynamic.dirt import Keys
 from kalends_frontend.dynamic.periods import Binned
 from kalends_frontend.dynamic.shapes import Shape

@@ -9,20 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS
+from kalends_common.calendar.ranges import Ranges, TimeRange, clip, hull
 from kalends_common.catalog.schema import TIME, Table
 from kalends_common.catalog.types import BIGINT, TIMESTAMP
 from kalends_common.plan.expressions import Ref
 from kalends_common.plan.fragments import (
+    AggregateFunction,
     Aggregation,
     FixedSlices,
     Fragment,
-    Function,
     Head,
-    Order,
+    HeadOrder,
     PartialAggregate,
-    TimeRange,
 )
-from kalends_common.plan.ranges import Ranges, clip, hull
 from kalends_frontend.dynamic.dirt import Keys
 from kalends_frontend.dynamic.periods import Binned, Periods
 from kalends_frontend.dynamic.shapes import Shape
@@ -32,9 +31,9 @@ from kalends_frontend.planner.plan import Output, Plan, Query, Scan
 
 _TIME = Ref(TIME, TIMESTAMP)
 _EXTENT = {
-    Ref("rows", BIGINT): PartialAggregate(Function.COUNT, None),
-    Ref("first", TIMESTAMP): PartialAggregate(Function.MIN, _TIME),
-    Ref("last", TIMESTAMP): PartialAggregate(Function.MAX, _TIME),
+    Ref("rows", BIGINT): PartialAggregate(AggregateFunction.COUNT, None),
+    Ref("first", TIMESTAMP): PartialAggregate(AggregateFunction.MIN, _TIME),
+    Ref("last", TIMESTAMP): PartialAggregate(AggregateFunction.MAX, _TIME),
 }
 _MAX_UNCOUNTED_PERIODS = 16
 _MAX_CUTS = 64
@@ -112,6 +111,6 @@ def read(execution: Execution, table: Table, fragment: Fragment, refs: Sequence[
 
 def earliest_time(execution: Execution, table: Table) -> int:
     """The last instant there is, if it has no row."""
-    fragment = Fragment(columns=(TIME,), head=Head(1, Order.EARLIEST))
+    fragment = Fragment(columns=(TIME,), head=Head(1, HeadOrder.EARLIEST))
     times = read(execution, table, fragment, [_TIME])[TIME]
     return int(pc.min(times).as_py()) if len(times) else MAX_TICKS

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS
+from kalends_common.calendar.ranges import ALL_TIME, Ranges, TimeRange, clip, contain
 from kalends_common.catalog.schema import Table
-from kalends_common.derived.journals import Journal
-from kalends_common.plan.fragments import ALL_TIME, TimeRange
-from kalends_common.plan.ranges import Ranges, clip, contain
+from kalends_common.derived.journals import JournalExcerpt
 from kalends_frontend.commits import Replacement
 from kalends_frontend.dynamic import slices
 from kalends_frontend.dynamic.body import Body
@@ -25,7 +24,7 @@ _MEMORY_PER_CELL_BYTES = 128
 
 class Step:
     def __init__(
-        self, execution: Execution, body: Body, table: Table, journals: Sequence[Journal]
+        self, execution: Execution, body: Body, table: Table, journals: Sequence[JournalExcerpt]
     ) -> None:
         """The journals list the changes since the last checkpoint, as the execution is pinned."""
         assert table.dynamic is not None

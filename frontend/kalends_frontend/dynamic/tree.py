@@ -14,12 +14,12 @@ import pyarrow as pa
 
 from kalends_common import engine
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Duration, Grid
+from kalends_common.calendar.ranges import ALL_TIME, Ranges, TimeRange, clip, contain, subtract
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.types import TIMESTAMP
+from kalends_common.columnar.arrays import as_array
 from kalends_common.plan.expressions import Expression, Literal, Ref
-from kalends_common.plan.fragments import ALL_TIME, Fragment, TimeRange
-from kalends_common.plan.ranges import Ranges, clip, contain, subtract
-from kalends_common.writes.rows import whole
+from kalends_common.plan.fragments import Fragment
 from kalends_frontend.commits import Replacement
 from kalends_frontend.dynamic.body import Body
 from kalends_frontend.dynamic.dirt import Dirt, Keys
@@ -85,7 +85,7 @@ class Tree:
     def plan(self, states: pa.Table, keys: Keys) -> Plan:
         """The whole query, for those keys, over states of the top level."""
         if condition := keys.condition({ref: ref for ref in keys.values}):
-            columns = {name: whole(states[name]) for name in states.column_names}
+            columns = {name: as_array(states[name]) for name in states.column_names}
             states = states.filter(engine.mask(condition, columns, len(states)))
         groups = {ref: ref for ref in self._aggregate.keys}
         merged = Aggregate(Values((*self._refs,), states), groups, self._states.results)
@@ -136,7 +136,7 @@ class Tree:
         if shape.series_keys.keys() >= set(others):
             return keys
         both = pa.concat_tables([self._read([leaves], keys)[0], states])
-        return keys.narrowed({ref: whole(both[ref.name]) for ref in others})
+        return keys.narrowed({ref: as_array(both[ref.name]) for ref in others})
 
     def _merge(self, level: int, children: pa.Table, nodes: Ranges) -> tuple[pa.Table, pa.Table]:
         """The children of other nodes than these, and the states of these."""

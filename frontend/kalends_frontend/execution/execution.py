@@ -167,7 +167,7 @@ class Execution:
             input_of=lambda node: named(node, read(node)),
             build_of=lambda join: named(join.right, self._build(join)),
         )
-        cursor = engine.Cursor()
+        cursor = engine.EngineCursor()
         self.scanner.cancellation.on_cancel(cursor.interrupt)
         return self._cancellable(cursor.run(sql, inputs, _schema(*columns)))
 

@@ -7,8 +7,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kalends_common.calendar import Buckets, Ticks
+from kalends_common.columnar.arrays import as_array
+from kalends_common.columnar.grouping import number_distinct
 from kalends_common.limits import Limits
-from kalends_common.writes.rows import number_distinct, whole
 from kalends_frontend.planner.plan import Fill, outputs
 from kalends_frontend.sql.syntax import FillMode
 
@@ -19,7 +20,7 @@ _Cells: TypeAlias = NDArray[np.intp]
 def fill(node: Fill, rows: pa.Table, limits: Limits) -> pa.RecordBatch:
     if rows[node.time.name].null_count:
         rows = rows.filter(rows[node.time.name].is_valid())
-    columns = dict(zip(rows.column_names, map(whole, rows.columns), strict=True))
+    columns = dict(zip(rows.column_names, map(as_array, rows.columns), strict=True))
     times = columns[node.time.name].to_numpy()
     keys = [columns[key.name] for key in node.keys]
     groups, examples = number_distinct(keys, len(times))

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from kalends.errors import Error
 from kalends_common import engine
 from kalends_common.catalog.types import DOUBLE
+from kalends_common.columnar.arrays import as_array
 from kalends_common.columnar.grouping import (
     Numbered,
     are_distinct,
@@ -24,7 +25,6 @@ from kalends_common.columnar.grouping import (
     rises,
 )
 from kalends_common.plan.expressions import Expression, Ref
-from kalends_common.writes.rows import whole
 from kalends_frontend.planner import plan as plans
 from kalends_frontend.planner.changes import Changes
 from kalends_frontend.planner.plan import AggregateCall, Plan, SortKey
@@ -81,7 +81,7 @@ class Finish:
 
     def run(self, table: pa.Table, columns: Sequence[Ref]) -> list[pa.Array] | None:
         """None if these rows need the engine after all, if only to say what is wrong with them."""
-        given = dict(zip(table.column_names, map(whole, table.columns), strict=True))
+        given = dict(zip(table.column_names, map(as_array, table.columns), strict=True))
         rows: _Rows | None = _Rows(given, len(table))
         try:
             for step in self.steps:
@@ -145,7 +145,7 @@ def _merged(
         return None
     table = pa.table({"group": groups.numbers, "row": np.arange(rows.count), **states})
     table = table.group_by("group", use_threads=False).aggregate([("row", "min"), *merges])
-    merged = {name: whole(table[f"{name}_{merge}"]) for name, merge in merges}
+    merged = {name: as_array(table[f"{name}_{merge}"]) for name, merge in merges}
     firsts = _Rows(keys, rows.count).take(table["row_min"].to_numpy())
     return _Rows({**firsts.columns, **merged}, len(table))
 

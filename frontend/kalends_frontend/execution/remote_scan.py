@@ -12,8 +12,9 @@ import pyarrow as pa
 from kalends.errors import OutOfRangeError
 from kalends.v1 import datanode_pb2
 from kalends_common.calendar import MIN_TICKS, Grid
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.catalog import Catalog
-from kalends_common.plan.fragments import FixedSlices, Fragment, ListedSlices, TimeRange
+from kalends_common.plan.fragments import FixedSlices, Fragment, ListedSlices
 from kalends_frontend.cluster.cluster import Cluster, by_datanode, table_version
 from kalends_frontend.cluster.failover import calling_datanode
 from kalends_frontend.execution.cancellation import Cancellation

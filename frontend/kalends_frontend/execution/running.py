@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from kalends.v1 import frontend_pb2
 from kalends.v1.frontend_pb2_grpc import FrontendServiceStub
 from kalends_common import rpc
-from kalends_common.access.redaction import redacted
 from kalends_common.catalog.catalog import Role
+from kalends_common.logs import redacted
 from kalends_frontend.cluster.cluster import Cluster
 from kalends_frontend.execution import Cancellation
 from kalends_frontend.settings import Settings

@@ -12,10 +12,10 @@ from kalends_common.catalog.types import Type
 from kalends_common.limits import Limits
 from kalends_common.plan.key_filters import (
     Ack,
+    AckOutcome,
     FilterKind,
     KeyFilter,
-    Outcome,
-    Threshold,
+    TopKThreshold,
     Unregister,
     Update,
     from_keys,
@@ -53,7 +53,7 @@ class _Filter:
     keys: int = 0
     epoch: int = 0
     answered_epochs: set[int] = field(default_factory=set)
-    outcomes: Counter[Outcome] = field(default_factory=Counter)
+    outcomes: Counter[AckOutcome] = field(default_factory=Counter)
     has_ended: bool = False
 
 
@@ -95,10 +95,10 @@ class Session:
 
         Every row given must count toward `rows`, which is the LIMIT plus the OFFSET.
         """
-        if not 0 < rows <= Threshold.MAX_ROWS:
+        if not 0 < rows <= TopKThreshold.MAX_ROWS:
             yield from batches
             return
-        threshold = Threshold(type_, rows, descending=descending, nulls_first=nulls_first)
+        threshold = TopKThreshold(type_, rows, descending=descending, nulls_first=nulls_first)
         for batch in batches:
             if payload := threshold.tighten(batch.column(column)):
                 self._publish(filter_id, datanodes, payload, keys=0, is_final=False)
@@ -134,10 +134,10 @@ class Session:
                 filter_.size_bytes,
                 filter_.keys,
                 epochs_sent=len(filter_.answered_epochs),
-                applied=outcomes[Outcome.APPLIED],
-                early=outcomes[Outcome.EARLY],
-                stale=outcomes[Outcome.STALE],
-                dropped=outcomes[Outcome.DROPPED] + outcomes[Outcome.UNKNOWN],
+                applied=outcomes[AckOutcome.APPLIED],
+                early=outcomes[AckOutcome.EARLY],
+                stale=outcomes[AckOutcome.STALE],
+                dropped=outcomes[AckOutcome.DROPPED] + outcomes[AckOutcome.UNKNOWN],
             )
 
     def acknowledge(self, update: Update, ack: Ack) -> None:

@@ -14,9 +14,8 @@ import pyarrow.compute as pc
 
 from kalends.errors import DataError
 from kalends_common.catalog import names
-from kalends_common.columnar.arrays import mask_of
+from kalends_common.columnar.arrays import as_array, mask_of
 from kalends_common.limits import Limits
-from kalends_common.writes.rows import whole
 
 _SMALLER = "Send fewer rows at a time"
 
@@ -91,9 +90,9 @@ def _plain_type(name: str, kind: pa.DataType) -> pa.DataType:
 def _plain(name: str, column: pa.ChunkedArray) -> pa.Array:
     kind = _plain_type(name, column.type)
     if not pa.types.is_dictionary(column.type):
-        return whole(column.cast(kind))
+        return as_array(column.cast(kind))
     chunks = [_decoded(chunk, kind) for chunk in column.chunks]
-    return whole(pa.chunked_array(chunks, kind))
+    return as_array(pa.chunked_array(chunks, kind))
 
 
 def _decoded(chunk: pa.DictionaryArray, kind: pa.DataType) -> pa.Array:
@@ -112,7 +111,7 @@ def _text_bytes(name: str, column: pa.ChunkedArray, limits: Limits) -> int:
         return 0
     lengths = pa.chunked_array(map(_lengths, column.chunks), pa.int64())
     if (pc.max(lengths).as_py() or 0) > limits.max_string_bytes:
-        row = mask_of(whole(pc.greater(lengths, limits.max_string_bytes))).argmax() + 1
+        row = mask_of(as_array(pc.greater(lengths, limits.max_string_bytes))).argmax() + 1
         what = f"The value of {names.quote(name)} in row {row}"
         raise limits.refusal("max_string_bytes", what, "Shorten it")
     return int(pc.sum(lengths).as_py() or 0)

@@ -18,7 +18,8 @@ from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.types import STRING, TIMESTAMP
 from kalends_common.columnar.arrays import Mask, Positions, mask_of
-from kalends_common.writes.rows import Rows, number_distinct
+from kalends_common.columnar.grouping import number_distinct
+from kalends_common.writes.rows import Rows
 from kalends_frontend.ingest.conversion import abbreviated
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)

@@ -18,9 +18,9 @@ from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.types import BIGINT, STRING, Type
 from kalends_common.columnar.arrays import Mask, Positions, nulls_in, numbers_of, offsets_of
+from kalends_common.columnar.grouping import number_distinct
 from kalends_common.limits import Limits
-from kalends_common.writes.expired_rows import why_refused
-from kalends_common.writes.rows import Rows, number_distinct
+from kalends_common.writes.rows import Rows, describe_expired_row
 from kalends_frontend.ingest import constraints, declared_keys, line_values
 from kalends_frontend.ingest.conversion import (
     abbreviated,
@@ -177,7 +177,8 @@ class Binding:
     def _refuse_expired(self, oldest_kept: int) -> None:
         def cause(row: int) -> str:
             time = int(self._time[row])
-            return f"the time {why_refused(self._table.name, self._calendar, time, oldest_kept)}"
+            reason = describe_expired_row(self._table.name, self._calendar, time, oldest_kept)
+            return f"the time {reason}"
 
         self._refuse(np.flatnonzero(self._time < oldest_kept), cause)
 

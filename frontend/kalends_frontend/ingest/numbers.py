@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from kalends_common.catalog.types import MAX_DIGITS, Kind, Type
 from kalends_common.columnar.arrays import Mask, bytes_of, mask_of, offsets_of
-from kalends_common.columnar.decimal_words import decimals
+from kalends_common.columnar.decimals import decimals
 
 _INTEGER = r"^-?0*[0-9]{1,20}$"
 _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"

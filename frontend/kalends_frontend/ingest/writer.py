@@ -10,9 +10,9 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Retention, Table
 from kalends_common.catalog.versions import ClusterVersion
 from kalends_common.clock import SteadyClock
+from kalends_common.columnar.arrays import encode_columns
 from kalends_common.rpc import ExpiredError
-from kalends_common.writes.expired_rows import why_refused
-from kalends_common.writes.rows import Rows, encode_columns
+from kalends_common.writes.rows import Rows, describe_expired_row
 from kalends_frontend.cluster.cluster import Cluster, table_version
 from kalends_frontend.cluster.sharding import Sharding
 from kalends_frontend.ingest import growth
@@ -66,7 +66,7 @@ class Writer:
         if oldest > MIN_TICKS and (is_expired := rows.time < oldest).any():
             growth.confirm(self._cluster, [table])
             row, calendar = int(is_expired.argmax()), catalog.databases[table.database].calendar
-            cause = why_refused(table.name, calendar, int(rows.time[row]), oldest)
+            cause = describe_expired_row(table.name, calendar, int(rows.time[row]), oldest)
             raise DataError(f"In row {row + 1}, the time {cause}")
 
     def send(

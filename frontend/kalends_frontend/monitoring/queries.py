@@ -10,9 +10,9 @@ import pyarrow as pa
 from prometheus_client import Counter, Histogram
 
 from kalends.errors import BY_CODE, CancelledError
-from kalends_common.access.redaction import redacted
+from kalends_common.logs import redacted
 from kalends_common.monitoring.metrics import REGISTRY, SECONDS
-from kalends_common.monitoring.timing import OK, Step, code_of
+from kalends_common.monitoring.timing import OK, StepTimer, code_of
 from kalends_frontend.request import Request
 from kalends_frontend.result import Result
 from kalends_frontend.sql import syntax
@@ -47,7 +47,7 @@ class Watch:
 
     def __init__(self, request: Request, kind: str = "other") -> None:
         self._request, self._kind = request, kind
-        self._step = Step(request.id)
+        self._step = StepTimer(request.id)
         self._once = threading.Lock()
         self._has_rows_to_come = False
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.catalog.schema import TIME
 from kalends_common.plan.expressions import columns_of, conjuncts
-from kalends_common.plan.fragments import ALL_TIME
 from kalends_frontend.planner import plan as plans
 from kalends_frontend.planner.plan import Plan
 

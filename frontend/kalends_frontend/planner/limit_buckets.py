@@ -31,7 +31,9 @@ def _with_head(plan: Plan) -> Plan:
         case Aggregate(Scan(grid=grid) as scan, keys) if grid and grid.width.is_fixed:
             is_by_bucket = (key.value, scan.outputs[0]) in keys.items()
             if rows <= _MAX_BUCKETS and is_by_bucket and not _may_raise(scan.fragment):
-                order = fragments.Order.LATEST if key.descending else fragments.Order.EARLIEST
+                order = (
+                    fragments.HeadOrder.LATEST if key.descending else fragments.HeadOrder.EARLIEST
+                )
                 fragment = replace(scan.fragment, head=fragments.Head(rows, order))
                 return swapped(plan, scan, replace(scan, fragment=fragment))
     return plan

@@ -11,10 +11,11 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from kalends_common.calendar import Buckets, Grid
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.schema import TIME, Table
 from kalends_common.catalog.types import Type
 from kalends_common.plan.expressions import UNTYPED, Expression, Literal, Ref, columns_of
-from kalends_common.plan.fragments import Fragment, TimeRange
+from kalends_common.plan.fragments import Fragment
 from kalends_frontend.sql.syntax import FillMode
 
 Rewrite: TypeAlias = Callable[[Expression], Expression]

@@ -82,7 +82,7 @@ def _origin(plan: Plan, column: Ref) -> Scan | None:
 def _with_threshold(order: Order, ids: Iterator[int]) -> Plan:
     if not order.keys or (found := limited_scan(order)) is None:
         return order
-    (scan, rows), key, most = found, order.keys[0], key_filters.Threshold.MAX_ROWS
+    (scan, rows), key, most = found, order.keys[0], key_filters.TopKThreshold.MAX_ROWS
     if key.value not in scan.outputs or scan.fragment.head or not 0 < rows <= most:
         return order
     threshold = Threshold(next(ids), key, rows)

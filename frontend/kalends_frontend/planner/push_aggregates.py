@@ -9,14 +9,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from kalends_common.calendar import Grid
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.types import MAX_DIGITS
 from kalends_common.plan.expressions import Expression, Ref, columns_of, rewrite, walk
 from kalends_common.plan.fragments import (
+    AggregateFunction,
     Aggregation,
-    Function,
     ListedSlices,
     PartialAggregate,
-    TimeRange,
 )
 from kalends_frontend.planner import plan as plans
 from kalends_frontend.planner.binning import grid_of
@@ -36,7 +36,7 @@ MAX_LISTED_SLICES = 1_000_000
 # A partial sum has 38 digits like the whole. With ten to spare, no part overflows on its own.
 _MAX_SUMMED_DIGITS = MAX_DIGITS - 10
 
-_FUNCTIONS = {function.value: function for function in Function}
+_FUNCTIONS = {function.value: function for function in AggregateFunction}
 
 
 def push_aggregates(plan: Plan) -> Plan:
@@ -100,12 +100,12 @@ def _into(aggregate: Aggregate, scan: Scan, path: list[Plan]) -> Plan | None:
         partial = _partial(replace(call, arguments=(term.varying,)) if term else call, stored, time)
         if partial is None or (drops_rows and any(map(may_raise, call.arguments))):
             return None
-        merge = "total" if partial.function is Function.COUNT else call.function
+        merge = "total" if partial.function is AggregateFunction.COUNT else call.function
         state = state_of(partial, ref.name)
         arguments = (term.product(*state),) if term else state
         calls[ref] = AggregateCall(merge, arguments, call.type, ties=call.ties)
     if not states:
-        state_of(PartialAggregate(Function.COUNT, None), f"{scan.outputs[0].name}_rows")
+        state_of(PartialAggregate(AggregateFunction.COUNT, None), f"{scan.outputs[0].name}_rows")
 
     tie_tags = sum(ref.name in tied for ref in tags)
     aggregation = Aggregation(tuple(tags.values()), None, tuple(states), tie_tags)
@@ -147,7 +147,7 @@ def _partial(
     if not call.arguments:
         return PartialAggregate(function, None)
     argument, *order = call.arguments
-    too_wide = function is Function.SUM and argument.type.digits > _MAX_SUMMED_DIGITS
+    too_wide = function is AggregateFunction.SUM and argument.type.digits > _MAX_SUMMED_DIGITS
     if too_wide or order not in ([], [time]) or not suits_datanode(argument):
         return None
     if not all(Ref(*column) in stored for column in columns_of(argument).items()):

@@ -35,9 +35,11 @@ def _with_head(plan: Plan) -> Plan:
         return plan
     scan, rows = found
     if not plan.keys:
-        order = fragments.Order.ANY
+        order = fragments.HeadOrder.ANY
     elif plan.keys[0].value == scan.time:
-        order = fragments.Order.LATEST if plan.keys[0].descending else fragments.Order.EARLIEST
+        order = (
+            fragments.HeadOrder.LATEST if plan.keys[0].descending else fragments.HeadOrder.EARLIEST
+        )
     else:
         return plan
     fragment = replace(scan.fragment, head=fragments.Head(rows, order))

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Precision
+from kalends_common.calendar.ranges import ALL_TIME, TimeRange
 from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.engine.dialect import COMPARISONS, MIRRORED, NEGATED
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref, columns_of
-from kalends_common.plan.fragments import ALL_TIME, TimeRange
 from kalends_frontend.planner.portability import substitute
 
 Ranges: TypeAlias = tuple[TimeRange, ...]

@@ -6,12 +6,12 @@ from typing import TypeAlias
 
 from kalends.errors import LimitError, SemanticError
 from kalends.v1 import datanode_pb2
+from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME, Table
 from kalends_common.catalog.types import BOOLEAN, TIMESTAMP
 from kalends_common.plan import expressions
 from kalends_common.plan.expressions import Call, Expression, Ref, columns_of, conjoin
-from kalends_common.plan.fragments import ALL_TIME
 from kalends_frontend.planner.fold_constants import fold
 from kalends_frontend.planner.plan import Output
 from kalends_frontend.planner.portability import may_raise, suits_datanode

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Calendar
+from kalends_common.calendar.ranges import ALL_TIME, TimeRange
 from kalends_common.catalog.types import DOUBLE, STRING, TIMESTAMP
 from kalends_common.engine.kernels import KERNELS
 from kalends_common.engine.signatures import VOLATILE
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref
-from kalends_common.plan.fragments import ALL_TIME, DynamicFilter, TimeRange
+from kalends_common.plan.fragments import DynamicFilter
 from kalends_frontend.dynamic.status import upkeep_of
 from kalends_frontend.execution import Execution
 from kalends_frontend.execution.remote_scan import CallReport

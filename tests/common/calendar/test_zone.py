@@ -7,7 +7,7 @@ import pytest
 
 from kalends.errors import SemanticError
 from kalends_common.calendar import UTC, Calendar, Duration, Precision, Zone, tzdata_version
-from kalends_common.calendar.tzif import zone_names
+from kalends_common.calendar.zone import zone_names
 
 DAY = 86_400
 WALL_EPOCH = datetime.fromisoformat("1970-01-01")

@@ -114,7 +114,7 @@ def test_even_raw_sql_reaches_nothing_outside_the_engine(tmp_path, sql):
     file.write_text("kept")
     a_python_object = pa.table({"text": ["x"]})
     with pytest.raises(Exception, match=r".") as raised:
-        list(engine.Cursor().run(sql.format(file=file), {}, a_python_object.schema))
+        list(engine.EngineCursor().run(sql.format(file=file), {}, a_python_object.schema))
     assert any(word in str(raised.value.__cause__) for word in ("disabled", "locked", "not exist"))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["kept"]
 
@@ -127,7 +127,7 @@ def test_an_error_in_an_input_comes_out_as_it_went_in():
         raise error
 
     with pytest.raises(KeyError) as raised:
-        list(engine.Cursor().run("SELECT max(n) FROM t", {"t": (schema, batches())}, schema))
+        list(engine.EngineCursor().run("SELECT max(n) FROM t", {"t": (schema, batches())}, schema))
     assert raised.value is error
 
 

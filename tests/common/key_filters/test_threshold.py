@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from kalends_common.catalog.types import BIGINT, STRING
-from kalends_common.plan.key_filters import Threshold
+from kalends_common.plan.key_filters import TopKThreshold
 from tests.common.key_filters.keys import TYPES, array, draw, rank, sent
 
 
@@ -21,7 +21,7 @@ def test_a_key_is_ruled_out_just_when_enough_rows_sort_before_it(type_, descendi
     for seed in range(15):
         random = Random(seed)
         rows, nulls = random.choice([1, 2, 7, 20]), random.choice([0, 0.1, 0.6])
-        threshold = Threshold(type_, rows, descending=descending, nulls_first=nulls_first)
+        threshold = TopKThreshold(type_, rows, descending=descending, nulls_first=nulls_first)
         seen, payload = [], None
         for _ in range(6):
             batch = draw(random, type_, random.choice([0, 1, 4, 15]), nulls)
@@ -37,7 +37,7 @@ def test_a_key_is_ruled_out_just_when_enough_rows_sort_before_it(type_, descendi
 
 
 def test_a_threshold_speaks_only_when_it_tightens():
-    threshold = Threshold(BIGINT, 2, descending=True, nulls_first=False)
+    threshold = TopKThreshold(BIGINT, 2, descending=True, nulls_first=False)
     batches = [[5], [7], [5, 1, None], [7], [9], [9]]
     filters = [threshold.tighten(pa.array(batch, pa.int64())) for batch in batches]
     bounds = [each and each.ordinals.to_pylist() for each in filters]

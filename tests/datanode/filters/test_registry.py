@@ -6,11 +6,11 @@ import pyarrow as pa
 
 from kalends_common.catalog.types import BIGINT
 from kalends_common.limits import KIB, Limits
-from kalends_common.plan.key_filters import Ack, KeyFilter, Outcome, Unregister, Update
+from kalends_common.plan.key_filters import Ack, AckOutcome, KeyFilter, Unregister, Update
 from kalends_datanode.filters.registry import ENTRY_BYTES, MAX_TOMBSTONES, FilterRegistry
 
-APPLIED, EARLY, STALE = Outcome.APPLIED, Outcome.EARLY, Outcome.STALE
-DROPPED, UNKNOWN = Outcome.DROPPED, Outcome.UNKNOWN
+APPLIED, EARLY, STALE = AckOutcome.APPLIED, AckOutcome.EARLY, AckOutcome.STALE
+DROPPED, UNKNOWN = AckOutcome.DROPPED, AckOutcome.UNKNOWN
 
 
 def update(epoch, query="q", filter_=1, size_bytes=8, is_final=False):

@@ -9,8 +9,8 @@ from kalends.errors import DataError, OutcomeUnknownError
 from kalends.v1.datanode_pb2 import SyncCatalogRequest
 from kalends.v1.derived_pb2 import ReadJournalsRequest, ReadLedgerRequest
 from kalends_common.calendar import Duration
+from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.catalog.schema import Retention
-from kalends_common.plan.fragments import ALL_TIME
 from kalends_common.rpc import StaleCatalogError
 from kalends_datanode.replication import quorum
 from kalends_datanode.replication.protocol import leases, primary

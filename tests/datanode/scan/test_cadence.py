@@ -6,17 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.schema import Column
 from kalends_common.catalog.types import BIGINT, STRING
 from kalends_common.plan.expressions import Call, Ref
 from kalends_common.plan.fragments import (
+    AggregateFunction,
     Aggregation,
     FixedSlices,
     Fragment,
-    Function,
     ListedSlices,
     PartialAggregate,
-    TimeRange,
 )
 from kalends_datanode.scan import evenly_spaced
 from kalends_datanode.scan.aggregation import reductions
@@ -26,9 +26,12 @@ from tests.datanode.rig import METER, Rig
 KWH = Ref("kwh", BIGINT)
 TABLE = replace(METER, shard_duration=10_000)
 AGGREGATES = [
-    PartialAggregate(Function.COUNT, None),
-    PartialAggregate(Function.SUM, Call("*", (KWH, KWH), BIGINT)),
-    *(PartialAggregate(each, KWH) for each in (Function.COUNT, Function.SUM, Function.MIN)),
+    PartialAggregate(AggregateFunction.COUNT, None),
+    PartialAggregate(AggregateFunction.SUM, Call("*", (KWH, KWH), BIGINT)),
+    *(
+        PartialAggregate(each, KWH)
+        for each in (AggregateFunction.COUNT, AggregateFunction.SUM, AggregateFunction.MIN)
+    ),
 ]
 
 
@@ -73,7 +76,7 @@ def test_the_cache_keeps_a_byte_for_each_small_reading_and_none_for_its_time(tmp
     with Rig(tmp_path, TABLE) as rig:
         rig.write([(time, site, time % 100) for site in "abcdefgh" for time in range(10_000)])
         rig.flush()
-        total = Aggregation((), FixedSlices(0, 70), (PartialAggregate(Function.SUM, KWH),))
+        total = Aggregation((), FixedSlices(0, 70), (PartialAggregate(AggregateFunction.SUM, KWH),))
         sums = rig.scan(TABLE, Fragment(aggregation=total))
         assert sum(each for _, each in sums) == 8 * 100 * sum(range(100))
         assert 80_000 < rig.cache.used_bytes < 2 * 80_000
@@ -82,7 +85,9 @@ def test_the_cache_keeps_a_byte_for_each_small_reading_and_none_for_its_time(tmp
 def test_long_texts_are_held_a_band_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(segments, "MAX_GROUP_ROWS", 100)
     table = replace(TABLE, columns=(*TABLE.columns, Column("note", STRING)))
-    greatest = Aggregation((), None, (PartialAggregate(Function.MAX, Ref("note", STRING)),))
+    greatest = Aggregation(
+        (), None, (PartialAggregate(AggregateFunction.MAX, Ref("note", STRING)),)
+    )
     sizes, reduce = [], reductions.reduce
 
     def noted(aggregate, values, *rest):

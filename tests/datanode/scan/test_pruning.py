@@ -5,18 +5,18 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.types import BIGINT, BOOLEAN, STRING, TIMESTAMP
 from kalends_common.plan.expressions import Call, Literal, Ref
 from kalends_common.plan.fragments import (
+    AggregateFunction,
     Aggregation,
     DynamicFilter,
     FixedSlices,
     Fragment,
-    Function,
     Head,
-    Order,
+    HeadOrder,
     PartialAggregate,
-    TimeRange,
 )
 from kalends_common.plan.key_filters import KeyFilter
 from kalends_common.plan.key_filters.ordinals import ordinals_of
@@ -32,7 +32,7 @@ ALL = Fragment(columns=tuple(TABLE.by_name))
 ROWS = 6 * 12_000
 
 
-def total(*, slices=None, function=Function.SUM, tags=()):
+def total(*, slices=None, function=AggregateFunction.SUM, tags=()):
     return Fragment(aggregation=Aggregation(tags, slices, (PartialAggregate(function, KWH),)))
 
 
@@ -85,7 +85,7 @@ def test_late_rows_cost_only_the_queries_on_their_own_times(rig, is_flushed):
     assert rig.stats(total()).rows_read == 2 * 1_001 + 1
 
 
-@pytest.mark.parametrize(("order", "time"), [(Order.LATEST, 11_999), (Order.EARLIEST, 0)])
+@pytest.mark.parametrize(("order", "time"), [(HeadOrder.LATEST, 11_999), (HeadOrder.EARLIEST, 0)])
 def test_a_head_reads_one_segment_of_each_series_and_opens_no_other_shard(rig, order, time):
     for file in rig.contents().files.all:
         if not file.times.first <= time <= file.times.last:
@@ -100,18 +100,18 @@ def test_a_head_goes_on_until_enough_rows_meet_its_condition(rig):
         "=", (Call("%", (KWH, Literal(5_000, BIGINT)), BIGINT), Literal(1, BIGINT)), BOOLEAN
     )
     fragment = Fragment(series_condition=site_is("a"), row_condition=rare, columns=("time",))
-    found = rig.scan(TABLE, replace(fragment, head=Head(2, Order.LATEST)))
+    found = rig.scan(TABLE, replace(fragment, head=Head(2, HeadOrder.LATEST)))
     assert sorted(found)[-2:] == [(5_001,), (10_001,)]
 
 
 def test_a_head_in_any_order_stops_in_the_first_file(rig):
-    fragment = replace(ALL, head=Head(3, Order.ANY))
+    fragment = replace(ALL, head=Head(3, HeadOrder.ANY))
     assert (len(rig.scan(TABLE, fragment)), rig.stats(fragment).files_read) == (3, 1)
 
 
 def test_the_last_row_of_each_series_comes_from_its_last_segment(rig):
     rig.write([(5, "silent since", 5)])
-    last = total(function=Function.LAST, tags=("site",))
+    last = total(function=AggregateFunction.LAST, tags=("site",))
     expected = [*((site, 11_999, 11_999) for site in "abcdef"), ("silent since", 5, 5)]
     assert sorted(rig.scan(TABLE, last)) == expected
     stats = rig.stats(last)
@@ -124,7 +124,7 @@ def test_a_last_segment_is_merged_with_one_that_ends_where_it_starts(tmp_path, m
         rig.write([(0, "a", 60), (5, "a", 100)])
         rig.flush()
         rig.write([(5, "a", 1), (9, "a", 1)])
-        last = replace(total(function=Function.LAST), row_condition=above(50))
+        last = replace(total(function=AggregateFunction.LAST), row_condition=above(50))
         assert rig.scan(TABLE, last) == [(60, 0)]
 
 

@@ -2,23 +2,23 @@ import numpy as np
 import pytest
 
 from kalends.errors import CancelledError, OutOfRangeError
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.types import BIGINT, BOOLEAN
 from kalends_common.plan.expressions import Call, Literal, Ref
 from kalends_common.plan.fragments import (
+    AggregateFunction,
     Aggregation,
     FixedSlices,
     Fragment,
-    Function,
     ListedSlices,
     PartialAggregate,
-    TimeRange,
 )
 from kalends_datanode.storage.rows import sorting
 from tests.datanode import rig as rigs
 from tests.datanode.rig import METER, REGIONS, Rig, site_is
 
 KWH = Ref("kwh", BIGINT)
-SUM = (PartialAggregate(Function.SUM, KWH),)
+SUM = (PartialAggregate(AggregateFunction.SUM, KWH),)
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def test_an_expression_never_sees_a_row_that_an_earlier_condition_leaves_out(rig
     positive = Call(">", (doubled, Literal(0, BIGINT)), BOOLEAN)
     ranges = (TimeRange(1, 1), TimeRange(3, 3))
     assert rig.scan(METER, Fragment(ranges, site_is("a"), positive, ("kwh",))) == [(1,), (2,)]
-    total = Aggregation((), None, (PartialAggregate(Function.SUM, doubled),))
+    total = Aggregation((), None, (PartialAggregate(AggregateFunction.SUM, doubled),))
     small = Call("<", (KWH, Literal(9, BIGINT)), BOOLEAN)
     assert rig.scan(METER, Fragment(row_condition=small, aggregation=total)) == [(6,)]
     with pytest.raises(OutOfRangeError):

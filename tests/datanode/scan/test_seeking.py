@@ -5,18 +5,18 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.schema import Column
 from kalends_common.catalog.types import BIGINT, BOOLEAN, STRING
 from kalends_common.limits import KIB, MIB, Limits
 from kalends_common.plan.expressions import Call, Ref
 from kalends_common.plan.fragments import (
+    AggregateFunction,
     Aggregation,
     FixedSlices,
     Fragment,
-    Function,
     ListedSlices,
     PartialAggregate,
-    TimeRange,
 )
 from kalends_datanode.scan import seeking
 from kalends_datanode.storage.rows import segments
@@ -24,7 +24,7 @@ from tests.datanode.rig import METER, Rig, rows_in, site_is
 
 SPAN = 3_000
 KWH = Ref("kwh", BIGINT)
-AGGREGATES = tuple(PartialAggregate(function, KWH) for function in Function)
+AGGREGATES = tuple(PartialAggregate(function, KWH) for function in AggregateFunction)
 
 
 def change(rig, pick, values, *, deletes):
@@ -78,7 +78,9 @@ def test_a_slice_that_spans_two_files_has_the_rows_of_both(rig, later):
     for rows in ([(1, "a", 2), (1, "b", 3)], [(2, "a", later), (2, "b", 4), (11, "b", 5)]):
         rig.write(rows)
         rig.flush()
-    sums = Aggregation(("site",), FixedSlices(0, 10), (PartialAggregate(Function.SUM, KWH),))
+    sums = Aggregation(
+        ("site",), FixedSlices(0, 10), (PartialAggregate(AggregateFunction.SUM, KWH),)
+    )
     both = Call("or", (site_is("a"), site_is("b")), BOOLEAN)
     rows, stats = outcome(rig, Fragment((TimeRange(0, 20),), both, aggregation=sums))
     assert rows == [(0, "a", 2 + (later or 0)), (0, "b", 7), (10, "b", 5)]

@@ -6,7 +6,7 @@ import pytest
 from kalends.errors import IncompatibleError, InternalError, UnavailableError
 from kalends_common.catalog.types import BIGINT
 from kalends_common.plan.expressions import Ref
-from kalends_common.plan.fragments import Aggregation, Fragment, Function, PartialAggregate
+from kalends_common.plan.fragments import AggregateFunction, Aggregation, Fragment, PartialAggregate
 from tests.datanode.rig import METER, REGION, REGIONS, ROLLUP, Rig, catalog_of, site_is
 
 ROWS = [(1, "a", 10), (2, "b", 20)]
@@ -83,7 +83,7 @@ def test_a_flipped_byte_anywhere_in_a_large_file_gives_an_error_or_the_right_ans
     rows = [(time, str(site), noise.getrandbits(40)) for site in range(999) for time in range(40)]
     rig.write(rows)
     rig.flush()
-    total = Aggregation((), None, (PartialAggregate(Function.SUM, Ref("kwh", BIGINT)),))
+    total = Aggregation((), None, (PartialAggregate(AggregateFunction.SUM, Ref("kwh", BIGINT)),))
     path = one(rig, "*.parquet")
     sound, errors = path.read_bytes(), []
     for position in range(0, len(sound), 4_001):

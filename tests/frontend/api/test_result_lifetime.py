@@ -14,11 +14,11 @@ import kalends
 from kalends.v1 import database_pb2_grpc
 from kalends_common import rpc
 from kalends_common.access.authenticator import Authenticator
-from kalends_common.access.gate import Gate
 from kalends_common.calendar import UTC, Calendar, Precision
 from kalends_common.catalog import types
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.limits import Limits
+from kalends_common.rpc.authorization import Authorizer
 from kalends_frontend.api.admission import Admission
 from kalends_frontend.api.grpc.database_service import DatabaseService
 from kalends_frontend.api.http.http_access import Doorkeeper
@@ -50,7 +50,7 @@ class Frontend:
         stack.callback(listener.stop)
         server = rpc.Server("127.0.0.1:0")
         register = database_pb2_grpc.add_DatabaseServiceServicer_to_server
-        service = DatabaseService(self, None, self.admission, Gate(no_users, None), None)
+        service = DatabaseService(self, None, self.admission, Authorizer(no_users, None), None)
         server.add("DatabaseService", register, service)
         server.start()
         stack.callback(server.stop, 0)

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Precision
-from kalends_common.derived.changes import CountedRanges
-from kalends_common.derived.journals import Change, Journal
-from kalends_common.plan.fragments import ALL_TIME, TimeRange
+from kalends_common.calendar.ranges import ALL_TIME, TimeRange
+from kalends_common.derived.journals import Change, CountedRanges, JournalExcerpt
 from kalends_frontend.derived.dirt import LAST_INDEX, MAX_RANGES, Dirt
 from tests.confignode.commands import DAY, definition
 
@@ -20,7 +19,7 @@ def change(offset, *days, expired_before=MIN_TICKS):
 
 
 def journal(*changes, table_id=SOURCE, offset=99, purged_before=MIN_TICKS):
-    return Journal(table_id, 7, offset, offset, changes, None, *[purged_before] * 3, 0)
+    return JournalExcerpt(table_id, 7, offset, offset, changes, None, *[purged_before] * 3, 0)
 
 
 def indexes(ranges):

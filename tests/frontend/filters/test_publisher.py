@@ -15,7 +15,7 @@ from kalends_common.catalog.types import BIGINT, DOUBLE
 from kalends_common.limits import Limits
 from kalends_common.plan.expressions import Ref
 from kalends_common.plan.fragments import DynamicFilter
-from kalends_common.plan.key_filters import FilterKind, KeyFilter, Threshold, Update
+from kalends_common.plan.key_filters import FilterKind, KeyFilter, TopKThreshold, Update
 from kalends_datanode.filters import FilterService
 from kalends_frontend.filters import Publisher, Report
 from tests.cluster.filter_relay import FilterRelay, Gate, updates_in
@@ -244,5 +244,5 @@ def test_a_running_query_sends_heartbeats_and_a_silent_ones_filters_expire(start
 
 def test_a_limit_too_long_to_hold_has_no_threshold(start):
     _, session, _, _ = start()
-    assert len(list(follow(session, [1, 2], rows=Threshold.MAX_ROWS + 1))) == 2
+    assert len(list(follow(session, [1, 2], rows=TopKThreshold.MAX_ROWS + 1))) == 2
     assert session.report(TOP.id).kind is None

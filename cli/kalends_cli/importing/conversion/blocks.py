@@ -22,7 +22,7 @@ from kalends_common.calendar import Calendar, Ticks
 from kalends_common.catalog.schema import TIME
 from kalends_common.catalog.types import STRING, TIMESTAMP
 from kalends_common.columnar.arrays import Mask, mask_of, numbers_of
-from kalends_common.writes.expired_rows import why_refused
+from kalends_common.writes.rows import describe_expired_row
 from kalends_frontend.ingest.conversion import rounding_warning
 
 
@@ -150,7 +150,9 @@ class BlockConverter:
                 )
 
     def _expiry(self, column: _Column, cells: ColumnCells, times: Ticks, row: int) -> str:
-        cause = why_refused(self._table, self._calendar, int(times[row]), self._oldest_kept)
+        cause = describe_expired_row(
+            self._table, self._calendar, int(times[row]), self._oldest_kept
+        )
         return f"{column.target.survey.noun} {cells.lines[row]}: the time {cause}"
 
 

@@ -5,15 +5,15 @@ A filter may keep a key in vain. It never rules out one that it was built to kee
 
 from kalends_common.plan.key_filters.building import from_keys
 from kalends_common.plan.key_filters.key_filter import FilterKind, KeyFilter
-from kalends_common.plan.key_filters.threshold import Threshold
-from kalends_common.plan.key_filters.updates import Ack, Outcome, Unregister, Update
+from kalends_common.plan.key_filters.threshold import TopKThreshold
+from kalends_common.plan.key_filters.updates import Ack, AckOutcome, Unregister, Update
 
 __all__ = [
     "Ack",
+    "AckOutcome",
     "FilterKind",
     "KeyFilter",
-    "Outcome",
-    "Threshold",
+    "TopKThreshold",
     "Unregister",
     "Update",
     "from_keys",

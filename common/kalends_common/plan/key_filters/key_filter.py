@@ -7,15 +7,13 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from kalends import ipc
 from kalends.v1 import filters_pb2
 from kalends_common.catalog.types import Type
+from kalends_common.columnar.arrays import Mask
 from kalends_common.plan.key_filters import bloom
 from kalends_common.plan.key_filters.ordinals import Ordinal, ordinal_type, ordinals_of
-
-Mask = NDArray[np.bool_]
 
 
 class FilterKind(enum.Enum):

@@ -19,7 +19,7 @@ from kalends_common.plan.key_filters.ordinals import (
 )
 
 
-class Threshold:
+class TopKThreshold:
     MAX_ROWS = 100_000
     """It holds `rows` keys, so a longer LIMIT goes without."""
 

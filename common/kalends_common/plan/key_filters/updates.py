@@ -52,7 +52,7 @@ class Unregister:
         return cls(message.query_id, message.filter_id if message.HasField("filter_id") else None)
 
 
-class Outcome(enum.Enum):
+class AckOutcome(enum.Enum):
     """See filters.proto."""
 
     UNKNOWN = pb.FilterAck.UNKNOWN
@@ -62,13 +62,13 @@ class Outcome(enum.Enum):
     DROPPED = pb.FilterAck.DROPPED
 
     @classmethod
-    def _missing_(cls, value: object) -> "Outcome":
+    def _missing_(cls, value: object) -> "AckOutcome":
         return cls.UNKNOWN
 
 
 @dataclass(frozen=True)
 class Ack:
-    outcome: Outcome
+    outcome: AckOutcome
     epoch: int
     """The highest in force or held for the filter; 0 if none is."""
 
@@ -77,4 +77,4 @@ class Ack:
 
     @classmethod
     def from_proto(cls, message: pb.FilterAck) -> Self:
-        return cls(Outcome(message.outcome), message.epoch)
+        return cls(AckOutcome(message.outcome), message.epoch)

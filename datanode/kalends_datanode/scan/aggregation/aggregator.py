@@ -18,13 +18,13 @@ from kalends_common.columnar.grouping import (
     Numbered,
     are_distinct,
     ascending,
+    number_distinct,
     numbered,
     packed,
     rises,
 )
 from kalends_common.plan.expressions import Expression
-from kalends_common.plan.fragments import Aggregation, Function, PartialAggregate
-from kalends_common.writes.rows import number_distinct
+from kalends_common.plan.fragments import AggregateFunction, Aggregation, PartialAggregate
 from kalends_datanode.scan.aggregation import reductions
 from kalends_datanode.scan.aggregation.slices import SlicedRun, cut
 from kalends_datanode.scan.evaluation import Evaluator
@@ -156,7 +156,9 @@ class Aggregator:
                 result += [each.take(rows) for each in own]
             else:
                 state = reductions.combine(aggregate, own, bounds)[0].take(carried)
-                result.append(state.fill_null(0) if aggregate.function is Function.COUNT else state)
+                result.append(
+                    state.fill_null(0) if aggregate.function is AggregateFunction.COUNT else state
+                )
         return result
 
     def _ranks(self, owners: pa.Array) -> Positions:
@@ -204,4 +206,4 @@ class Aggregator:
 
 
 def _picks(aggregate: PartialAggregate) -> bool:
-    return aggregate.function in (Function.FIRST, Function.LAST)
+    return aggregate.function in (AggregateFunction.FIRST, AggregateFunction.LAST)

@@ -17,8 +17,8 @@ from kalends.errors import OutOfRangeError
 from kalends_common.calendar import MIN_TICKS, Ticks
 from kalends_common.catalog.types import MAX_DIGITS
 from kalends_common.columnar.arrays import wrapped
-from kalends_common.columnar.decimal_words import decimal_words, decimals, unscaled
-from kalends_common.plan.fragments import Function, PartialAggregate
+from kalends_common.columnar.decimals import decimal_words, decimals, unscaled
+from kalends_common.plan.fragments import AggregateFunction, PartialAggregate
 from kalends_datanode.scan.reading.decoded import widened
 from kalends_datanode.storage.rows.runs import Positions, validity
 
@@ -31,20 +31,20 @@ def reduce(
     aggregate: PartialAggregate, values: pa.Array | None, time: Ticks, bounds: Positions
 ) -> list[pa.Array]:
     """Time ascends within each group. `values` is None for `count(*)`."""
-    if values is None or aggregate.function is Function.COUNT:
+    if values is None or aggregate.function is AggregateFunction.COUNT:
         if values is not None and values.null_count:
             bounds = np.flatnonzero(validity(values)).searchsorted(bounds)
         return [wrapped(bounds[1:] - bounds[:-1])]
-    if aggregate.function is not Function.SUM:
+    if aggregate.function is not AggregateFunction.SUM:
         values = widened(values)
-    timed = aggregate.function in (Function.FIRST, Function.LAST)
+    timed = aggregate.function in (AggregateFunction.FIRST, AggregateFunction.LAST)
     return _skipping_nulls(aggregate, values, time if timed else None, bounds, in_order=True)
 
 
 def combine(
     aggregate: PartialAggregate, states: Sequence[pa.Array], bounds: Positions
 ) -> list[pa.Array]:
-    if aggregate.function is Function.COUNT:
+    if aggregate.function is AggregateFunction.COUNT:
         return [pa.array(np.add.reduceat(states[0].to_numpy(), bounds[:-1]))]
     time = states[1].fill_null(0).to_numpy() if len(states) > 1 else None
     return _skipping_nulls(aggregate, states[0], time, bounds, in_order=False)
@@ -56,7 +56,7 @@ def winners(
     """The position of each group's state that is FIRST or LAST, by time and then by rank."""
     starts, lengths = bounds[:-1], np.diff(bounds)
     time, is_best = states[1].fill_null(0).to_numpy(), np.asarray(states[0].is_valid())
-    for key in (time, ranks) if aggregate.function is Function.LAST else (~time, ~ranks):
+    for key in (time, ranks) if aggregate.function is AggregateFunction.LAST else (~time, ~ranks):
         scores = np.where(is_best, key, MIN_TICKS)
         is_best = is_best & (scores == np.maximum.reduceat(scores, starts).repeat(lengths))
     # In a group without a value, any state will do.
@@ -77,7 +77,7 @@ def _skipping_nulls(
     groups = len(bounds) - 1
     if values.null_count == len(values):
         types = [type_.arrow for type_ in aggregate.state_types]
-        types[0] = types[0] if aggregate.function is Function.SUM else values.type
+        types[0] = types[0] if aggregate.function is AggregateFunction.SUM else values.type
         return [pa.nulls(groups, type_) for type_ in types]
     valid = np.flatnonzero(validity(values))
     bounds = valid.searchsorted(bounds)
@@ -99,16 +99,16 @@ def _states(
     """No value is NULL, and no group is empty."""
     starts = bounds[:-1]
     match function := aggregate.function:
-        case Function.SUM if pa.types.is_floating(values.type):
+        case AggregateFunction.SUM if pa.types.is_floating(values.type):
             with np.errstate(all="ignore"):
                 return [wrapped(np.add.reduceat(values.to_numpy(), starts))]
-        case Function.SUM:
+        case AggregateFunction.SUM:
             return [exact_sums(values, bounds, aggregate.state_types[0].arrow)]
-        case Function.MIN | Function.MAX:
-            return [_extremes(values, starts, greatest=function is Function.MAX)]
+        case AggregateFunction.MIN | AggregateFunction.MAX:
+            return [_extremes(values, starts, greatest=function is AggregateFunction.MAX)]
         case _:
             assert time is not None
-            latest = function is Function.LAST
+            latest = function is AggregateFunction.LAST
             if in_order:
                 rows = bounds[1:] - 1 if latest else starts
                 return [values.take(pa.array(rows)), pa.array(time[rows])]

@@ -7,7 +7,8 @@ import numpy as np
 
 from kalends.errors import OutOfRangeError
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Ticks
-from kalends_common.plan.fragments import FixedSlices, ListedSlices, TimeRange
+from kalends_common.calendar.ranges import TimeRange
+from kalends_common.plan.fragments import FixedSlices, ListedSlices
 from kalends_datanode.storage.rows.runs import Positions, SortedRun, expand_ranges, group_bounds
 
 _ROWS_PER_SEARCH = 24

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from kalends_common.calendar import Ticks
+from kalends_common.calendar.ranges import hull
 from kalends_common.catalog.schema import TIME, Table
 from kalends_common.catalog.types import DOUBLE
 from kalends_common.columnar.arrays import wrapped
-from kalends_common.columnar.decimal_words import decimals
+from kalends_common.columnar.decimals import decimals
 from kalends_common.plan.expressions import Ref
-from kalends_common.plan.fragments import Aggregation, Function, PartialAggregate
-from kalends_common.plan.ranges import hull
+from kalends_common.plan.fragments import AggregateFunction, Aggregation, PartialAggregate
 from kalends_datanode.scan.aggregation import reductions
 from kalends_datanode.scan.aggregation.aggregator import PartialStates
 from kalends_datanode.scan.aggregation.slices import Slices, numbers_of, reaching, starts_of
@@ -22,11 +22,11 @@ from kalends_datanode.storage.rows.runs import group_bounds
 from kalends_datanode.storage.rows.summaries import FieldSummary, Values
 
 _VALUE = {
-    Function.SUM: "total",
-    Function.MIN: "least",
-    Function.MAX: "greatest",
-    Function.FIRST: "first",
-    Function.LAST: "last",
+    AggregateFunction.SUM: "total",
+    AggregateFunction.MIN: "least",
+    AggregateFunction.MAX: "greatest",
+    AggregateFunction.FIRST: "first",
+    AggregateFunction.LAST: "last",
 }
 
 
@@ -37,7 +37,9 @@ class Summariser:
         self._names = [_column_of(each) for each in aggregation.aggregates]
         self._fields = [table.by_name[name] for name in {*self._names} - {TIME}]
         self._summed = {
-            _column_of(each) for each in aggregation.aggregates if each.function is Function.SUM
+            _column_of(each)
+            for each in aggregation.aggregates
+            if each.function is AggregateFunction.SUM
         }
 
     @staticmethod
@@ -47,7 +49,7 @@ class Summariser:
             or (isinstance(each.argument, Ref) and not table.by_name[each.argument.name].is_tag)
             for each in aggregation.aggregates
         ) and not any(
-            each.function is Function.SUM and _column_of(each) == TIME
+            each.function is AggregateFunction.SUM and _column_of(each) == TIME
             for each in aggregation.aggregates
         )
 
@@ -94,7 +96,7 @@ class Summariser:
         states = []
         for aggregate, name in zip(aggregation.aggregates, self._names, strict=True):
             count = gather(name, "count")
-            if aggregate.function is Function.COUNT:
+            if aggregate.function is AggregateFunction.COUNT:
                 states.append([wrapped(count)])
                 continue
             part = _VALUE[aggregate.function]
@@ -142,6 +144,6 @@ def _of_field(summary: FieldSummary | None, selection: Selection, part: str) -> 
 
 def _typed(aggregate: PartialAggregate, values: Values) -> pa.Array:
     type_ = aggregate.state_types[0]
-    if aggregate.function is not Function.SUM or type_ == DOUBLE:
+    if aggregate.function is not AggregateFunction.SUM or type_ == DOUBLE:
         return wrapped(values)
     return decimals(values.view(np.int64), values.view(np.int64) >> 63, type_.arrow)

@@ -12,8 +12,8 @@ import pyarrow as pa
 from kalends_common import engine
 from kalends_common.catalog.schema import TIME, Table
 from kalends_common.catalog.types import BOOLEAN, DOUBLE, Kind, Type
+from kalends_common.columnar.arrays import Mask
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref
-from kalends_common.plan.ranges import Mask
 from kalends_datanode.scan.reading.selections import Selection
 from kalends_datanode.storage.rows.runs import from_stored
 

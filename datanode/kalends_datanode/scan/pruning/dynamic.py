@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from kalends_common import engine
 from kalends_common.catalog.schema import TIME, Table
+from kalends_common.columnar.arrays import Mask
 from kalends_common.plan.expressions import Ref, columns_of
 from kalends_common.plan.fragments import DynamicFilter
 from kalends_common.plan.key_filters import KeyFilter
-from kalends_common.plan.ranges import Mask
 from kalends_datanode.filters import ScanFilters
 from kalends_datanode.scan.evaluation import Evaluator
 from kalends_datanode.scan.pruning.bounds import bounds_of

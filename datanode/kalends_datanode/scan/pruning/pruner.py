@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from kalends_common.calendar import MAX_TICKS
+from kalends_common.calendar.ranges import ALL_TIME, Ranges, TimeRange, clip, hull, subtract, touch
 from kalends_common.catalog.schema import Table
-from kalends_common.plan.fragments import ALL_TIME, Fragment, TimeRange
-from kalends_common.plan.ranges import Ranges, clip, hull, subtract, touch
+from kalends_common.plan.fragments import Fragment
 from kalends_datanode.scan.reading.cache import ScanCache
 from kalends_datanode.scan.reading.selections import Selection
 from kalends_datanode.scan.reading.sources import FileSource, MemorySource, ScanSource

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalends_common.calendar import Ticks
+from kalends_common.calendar.ranges import Ranges, TimeRange, clip, contain, enclose, hull, touch
 from kalends_common.catalog.schema import TIME
+from kalends_common.columnar.arrays import Mask
 from kalends_common.plan.expressions import columns_of
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import Mask, Ranges, clip, contain, enclose, hull, touch
 from kalends_datanode.scan.reading.decoded import stored
 from kalends_datanode.scan.reading.sources import ScanSource
 from kalends_datanode.storage.rows.deletions import without

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from kalends_common.calendar import MAX_TICKS, Ticks
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.schema import TIME, Column
-from kalends_common.plan.fragments import TimeRange
 from kalends_datanode.scan.reading.cache import ScanCache
 from kalends_datanode.scan.reading.decoded import (
     Decoded,

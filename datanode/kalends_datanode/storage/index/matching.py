@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from kalends_common import engine
 from kalends_common.catalog.types import Type
+from kalends_common.columnar.grouping import number_distinct
 from kalends_common.plan.expressions import (
     Call,
     Expression,
@@ -21,7 +22,6 @@ from kalends_common.plan.expressions import (
     conjoin,
     conjuncts,
 )
-from kalends_common.writes.rows import number_distinct
 from kalends_datanode.storage.index.series import SeriesSnapshot
 from kalends_datanode.storage.rows.runs import SeriesIds
 

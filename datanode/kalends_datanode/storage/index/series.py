@@ -17,9 +17,10 @@ import pyarrow.compute as pc
 
 from kalends import ipc
 from kalends_common.catalog.types import Type
+from kalends_common.columnar.arrays import as_array
 from kalends_common.files import records
 from kalends_common.files.disk import Disk
-from kalends_common.writes.rows import Rows, whole
+from kalends_common.writes.rows import Rows
 from kalends_datanode.storage.index.numbering import MIN_RECENT_KEYS, KeyNumbering
 from kalends_datanode.storage.index.postings import Postings
 from kalends_datanode.storage.rows.runs import SeriesIds
@@ -128,7 +129,7 @@ class SeriesIndex:
             if self._unlogged or first > self.count:
                 raise records.damaged(self._path, f"the log numbers new series from {first}")
             if len(series := series.slice(self.count - first)):
-                tags = {name: whole(series[name]) for name in series.column_names if name != _ID}
+                tags = {name: as_array(series[name]) for name in series.column_names if name != _ID}
                 keys = self._keys_of(tags, len(series))
                 self._ids_by_key().add(keys)
                 self._add(series)
@@ -188,7 +189,7 @@ class SeriesIndex:
             added = pa.concat_tables(self._added, promote_options="default")
             before = pa.table({_ID: np.arange(old.count), **old.tags})
             both = pa.concat_tables([before, added], promote_options="default").drop_columns(_ID)
-            tags = dict(zip(both.column_names, map(whole, both.columns), strict=True))
+            tags = dict(zip(both.column_names, map(as_array, both.columns), strict=True))
             texts = [values for values in added.columns if pa.types.is_string(values.type)]
             max_bytes = sum(pc.max(pc.binary_length(values)).as_py() or 0 for values in texts)
             self._whole = SeriesSnapshot(

@@ -6,11 +6,11 @@ import pyarrow as pa
 
 from kalends.errors import DataError, LimitError, NotFoundError, SemanticError
 from kalends.v1.datanode_pb2 import TableVersion
+from kalends_common.calendar.ranges import Ranges, contain
 from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Table
 from kalends_common.plan.expressions import Expression, columns_of
-from kalends_common.plan.ranges import Ranges, contain
 from kalends_common.rpc import StaleCatalogError
 from kalends_common.writes.rows import Rows
 

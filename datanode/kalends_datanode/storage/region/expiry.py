@@ -9,13 +9,12 @@ from itertools import chain
 from kalends.errors import Error
 from kalends.v1.storage_pb2 import LogRecord
 from kalends_common.calendar import Precision
+from kalends_common.calendar.ranges import ALL_TIME, Ranges, clip
 from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.clock import Clock
-from kalends_common.plan.fragments import ALL_TIME
-from kalends_common.plan.ranges import Ranges, clip
 from kalends_common.rpc import ExpiredError, StaleCatalogError
-from kalends_common.writes.expired_rows import why_refused
+from kalends_common.writes.rows import describe_expired_row
 from kalends_datanode.storage.region.clock import RegionClock
 from kalends_datanode.storage.rows.runs import WriteBatch
 from kalends_datanode.storage.table.store import TableStore
@@ -44,7 +43,7 @@ class RegionExpiry:
         schema, watermarks = table.schema, table.watermarks
         calendar = catalog.databases[schema.database].calendar
         if time < watermarks.writable_from:
-            cause = why_refused(schema.name, calendar, time, watermarks.writable_from)
+            cause = describe_expired_row(schema.name, calendar, time, watermarks.writable_from)
             return ExpiredError(f"A row's time {cause}", watermarks.writable_from)
         # Times that only a wrong clock had closed are reopened regardless.
         is_backfill = time < min(watermarks.hidden_before, schema.retention.expired_before)

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kalends.v1.storage_pb2 import Manifest, RegionClock
+from kalends_common.calendar.ranges import RangeMap, TimeRange
 from kalends_common.derived.ledger import Ledger
 from kalends_common.files import records
 from kalends_common.files.disk import Disk
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import RangeMap
 from kalends_datanode.storage.region.request_ids import EncodedRequestIds
 from kalends_datanode.storage.rows.deletions import Deletion
 from kalends_datanode.storage.table.contents import ShardFiles, TableContents

@@ -18,11 +18,11 @@ from kalends.v1 import datanode_pb2
 from kalends.v1.datanode_pb2 import DeleteRequest, WriteRowsRequest
 from kalends.v1.storage_pb2 import LogRecord
 from kalends_common.calendar import Precision
+from kalends_common.calendar.ranges import Ranges
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Retention, Table
 from kalends_common.clock import Clock
 from kalends_common.files.disk import Disk
-from kalends_common.plan.ranges import Ranges
 from kalends_common.rpc import StaleCatalogError
 from kalends_common.writes.fingerprint import Fingerprint
 from kalends_datanode.storage.index.matching import matching

@@ -11,10 +11,10 @@ import pyarrow as pa
 from kalends.v1 import storage_pb2
 from kalends_common import engine
 from kalends_common.calendar import Ticks
+from kalends_common.calendar.ranges import Ranges, TimeRange, contain, enclose, hull, touch
+from kalends_common.columnar.arrays import Mask
 from kalends_common.plan import expressions
 from kalends_common.plan.expressions import Expression, columns_of
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import Mask, Ranges, contain, enclose, hull, touch
 from kalends_datanode.storage.rows.runs import (
     Piece,
     SeriesIds,

@@ -14,9 +14,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kalends_common.calendar import Ticks
-from kalends_common.columnar.decimal_words import decimal_words
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import Mask
+from kalends_common.calendar.ranges import TimeRange
+from kalends_common.columnar.arrays import Mask
+from kalends_common.columnar.decimals import decimal_words
 from kalends_common.writes.rows import Rows
 
 SeriesIds: TypeAlias = NDArray[np.int32]

@@ -18,9 +18,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kalends_common.calendar import Ticks
+from kalends_common.calendar.ranges import TimeRange, hull
 from kalends_common.catalog.schema import Table
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import Mask, hull
+from kalends_common.columnar.arrays import Mask
 from kalends_datanode.storage.rows.runs import (
     Piece,
     Positions,

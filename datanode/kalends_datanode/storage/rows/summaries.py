@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from kalends_common.calendar import Ticks
 from kalends_common.catalog.types import Type
+from kalends_common.columnar.arrays import Mask
 from kalends_common.files.disk import Bytes
-from kalends_common.plan.ranges import Mask
 from kalends_datanode.storage.rows.runs import Positions, is_narrow_decimal, validity
 from kalends_datanode.storage.rows.segments import (
     MAX_SEGMENT_ROWS,

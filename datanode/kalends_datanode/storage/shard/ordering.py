@@ -11,8 +11,8 @@ import numpy as np
 
 from kalends.errors import InternalError
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Ticks
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import Mask, clip
+from kalends_common.calendar.ranges import TimeRange, clip
+from kalends_common.columnar.arrays import Mask
 from kalends_datanode.storage.rows.runs import SeriesIds, SortedRun
 from kalends_datanode.storage.rows.segments import Segments
 from kalends_datanode.storage.shard.reader import ShardFile

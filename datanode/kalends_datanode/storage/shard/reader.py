@@ -17,11 +17,11 @@ import pyarrow.parquet as pq
 
 from kalends.errors import IncompatibleError
 from kalends.v1 import storage_pb2
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.schema import TIME, Column
+from kalends_common.columnar.arrays import as_array
 from kalends_common.files.disk import Bytes
 from kalends_common.files.records import damaged
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.writes.rows import whole
 from kalends_datanode.storage.rows import summaries
 from kalends_datanode.storage.rows.runs import to_stored
 from kalends_datanode.storage.rows.segments import Segments
@@ -115,7 +115,7 @@ class ShardFile:
             # By position, since a name with a dot in it would be taken for a path.
             reader = pq.ParquetFile(file, metadata=footer.metadata, pre_buffer=False).reader
             table = reader.read_row_groups(groups, column_indices=positions, use_threads=False)
-        return [_stored(whole(table.column(name))) for name in names]
+        return [_stored(as_array(table.column(name))) for name in names]
 
     @contextmanager
     def _open(self) -> Iterator[pa.NativeFile]:

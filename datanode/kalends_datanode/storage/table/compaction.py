@@ -10,9 +10,8 @@ from itertools import chain, groupby
 import numpy as np
 
 from kalends_common.calendar import MAX_TICKS
+from kalends_common.calendar.ranges import TimeRange, clip, hull, subtract
 from kalends_common.catalog.schema import TIME, Table
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import clip, hull, subtract
 from kalends_datanode.storage.rows.deletions import Deletion, without
 from kalends_datanode.storage.rows.runs import SortedRun
 from kalends_datanode.storage.rows.sorting import SPARSE_SHARD_ROWS, merge_streams, shard_ranges

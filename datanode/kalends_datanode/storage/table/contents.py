@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalends_common.calendar import MIN_TICKS
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import RangeMap, Ranges, clip, meets, touch
+from kalends_common.calendar.ranges import RangeMap, Ranges, TimeRange, clip, meets, touch
 from kalends_datanode.storage.memtable import MemtablePart
 from kalends_datanode.storage.rows.deletions import Deletion
 from kalends_datanode.storage.shard.reader import ShardFile

@@ -14,8 +14,7 @@ import numpy as np
 
 from kalends.v1 import storage_pb2
 from kalends_common.calendar import MIN_TICKS
-from kalends_common.derived.changes import CountedRanges
-from kalends_common.derived.journals import EXACT_CHANGES
+from kalends_common.derived.journals import EXACT_CHANGES, CountedRanges
 from kalends_datanode.storage.rows.runs import (
     SeriesIds,
     decode_series_ids,

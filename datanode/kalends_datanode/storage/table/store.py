@@ -13,12 +13,11 @@ import pyarrow as pa
 
 from kalends.v1.storage_pb2 import FileEntry, LogRecord
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Precision
+from kalends_common.calendar.ranges import Ranges, TimeRange, clip, joined
 from kalends_common.catalog.schema import WRITE_ORDER, Table
-from kalends_common.derived.changes import CountedRanges
-from kalends_common.derived.ledger import Ledger, Mark
+from kalends_common.derived.journals import CountedRanges
+from kalends_common.derived.ledger import ChangelogMark, Ledger
 from kalends_common.files.disk import Disk
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import Ranges, clip, joined
 from kalends_common.writes.rows import Rows
 from kalends_datanode.storage.index.series import SeriesIndex
 from kalends_datanode.storage.memtable import Memtable
@@ -209,7 +208,7 @@ class TableStore:
         if change.HasField("checkpoint"):
             ledger = ledger.with_checkpoint(change.checkpoint)
         if change.HasField("mark"):
-            mark = Mark(change.mark.position, change.mark.logged_ms)
+            mark = ChangelogMark(change.mark.position, change.mark.logged_ms)
             ledger = ledger.with_mark(mark, trimmed_before=self.watermarks.logged_before)
         return ledger
 

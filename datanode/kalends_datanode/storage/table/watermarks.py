@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterable
 
 from kalends.v1.storage_pb2 import LogRecord, Manifest
 from kalends_common.calendar import MIN_TICKS, Precision
+from kalends_common.calendar.ranges import Ranges, TimeRange
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Retention, Table
 from kalends_common.catalog.versions import ClusterVersion
 from kalends_common.derived.ledger import Ledger
-from kalends_common.plan.fragments import TimeRange
-from kalends_common.plan.ranges import Ranges
 from kalends_datanode.storage.region.clock import ClockReading
 from kalends_datanode.storage.table.journal import TableJournal
 

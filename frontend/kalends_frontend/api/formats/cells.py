@@ -14,7 +14,7 @@ from kalends_common.calendar import Calendar
 from kalends_common.calendar.ticks import divide
 from kalends_common.catalog.types import MAX_DIGITS, Kind, Type
 from kalends_common.columnar.arrays import bytes_of, numbers_of, spans
-from kalends_common.columnar.decimal_words import unscaled
+from kalends_common.columnar.decimals import unscaled
 from kalends_frontend.api.formats import csv_text
 from kalends_frontend.api.formats.weaving import ROWS_PER_SHARED_TEXT, Part, Strand
 

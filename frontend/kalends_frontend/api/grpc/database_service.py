@@ -9,8 +9,8 @@ import grpc
 from kalends import ipc
 from kalends.errors import DataError
 from kalends.v1 import database_pb2, database_pb2_grpc
-from kalends_common.access.gate import Gate
-from kalends_common.precedence import Claim
+from kalends_common.pacing import ForegroundStatement
+from kalends_common.rpc.authorization import Authorizer
 from kalends_frontend.api.admission import Admission
 from kalends_frontend.api.formats import formats
 from kalends_frontend.changelogs.subscription import Subscriptions
@@ -28,7 +28,7 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
         statements: Statements,
         writes: ArrowWrites,
         admission: Admission,
-        gate: Gate,
+        gate: Authorizer,
         subscriptions: Subscriptions,
     ) -> None:
         self._gate = gate
@@ -47,7 +47,7 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
         with self._admission.admit(end):
             if not context.add_callback(end.cancel):
                 return
-            with Claim():
+            with ForegroundStatement():
                 result = self._statements.execute(request.sql, parameters, settings, end)
             is_first = True
             for batch in formats.arrow_batches(result):

@@ -8,10 +8,10 @@ import grpc
 from kalends.errors import NotFoundError
 from kalends.v1 import config_pb2, frontend_pb2, frontend_pb2_grpc
 from kalends.v1.frontend_pb2 import RunProgress
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.continuous import ContinuousQuery
 from kalends_common.derived.journals import offsets_of, read_journals
-from kalends_common.plan.fragments import TimeRange
 from kalends_frontend.derived import runs, upkeep
 from kalends_frontend.derived.body import Body
 from kalends_frontend.derived.stored import StoredQuery

@@ -16,8 +16,8 @@ from kalends_common.access.authenticator import (
     Caller,
     Credentials,
 )
-from kalends_common.access.hosts import check_host
 from kalends_common.access.principal import ANONYMOUS, Principal
+from kalends_common.access.security import check_host
 from kalends_common.catalog.users import Right
 from kalends_frontend.api.http.http_answers import error_response
 

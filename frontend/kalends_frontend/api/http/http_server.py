@@ -17,7 +17,7 @@ from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kalends.errors import Error, ForbiddenError, NotFoundError, SemanticError
-from kalends_common.access.tls import Tls
+from kalends_common.access.security import Tls
 from kalends_common.cluster.member import VERSION, Member
 from kalends_common.logs import log, presentable
 from kalends_frontend.api.admission import Admission

@@ -4,8 +4,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from kalends_common.cluster.member import Member
-from kalends_common.monitoring.metrics import MEDIA_TYPE
-from kalends_common.monitoring.scraping import scrape
+from kalends_common.monitoring.metrics import MEDIA_TYPE, scrape
 from kalends_frontend.api.http.http_access import UserRoute, principal_of
 
 

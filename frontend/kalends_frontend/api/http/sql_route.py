@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from kalends_common.limits import Limits
-from kalends_common.precedence import Claim
+from kalends_common.pacing import ForegroundStatement
 from kalends_frontend.api.admission import Admission
 from kalends_frontend.api.formats import formats
 from kalends_frontend.api.http import bodies, sql_request
@@ -47,7 +47,7 @@ class SqlRoute:
         )
         loop, end = asyncio.get_running_loop(), Cancellation()
 
-        @Claim()
+        @ForegroundStatement()
         def begin(body: bodies.Body) -> _Answer:
             content_type = request.headers.get("content-type", "")
             sql, parameters = sql_request.statement_of(body.inflated(), content_type)

@@ -12,7 +12,7 @@ from kalends_common.access.principal import Principal
 from kalends_common.calendar import UTC, Calendar, Precision
 from kalends_common.catalog.types import STRING
 from kalends_common.catalog.users import Right
-from kalends_common.precedence import Claim
+from kalends_common.pacing import ForegroundStatement
 from kalends_frontend.api.admission import Admission
 from kalends_frontend.api.postgres import catalog, commands, describing, wire_types
 from kalends_frontend.api.postgres.catalog.functions import quote_ident
@@ -159,7 +159,7 @@ class Session:
         return Request(self._backend.services, statement.text, self._settings(), values)
 
     def _execute(self, text: str, values: Sequence[Parameter], end: Cancellation) -> Result:
-        with Claim():
+        with ForegroundStatement():
             return self._backend.statements.execute(text, values, self._settings(), end)
 
     def _write(self, text: str, values: Sequence[Parameter], end: Cancellation) -> Result:

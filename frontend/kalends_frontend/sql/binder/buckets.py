@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 from kalends.errors import SemanticError
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Buckets, Grid
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.types import BOOLEAN, TIMESTAMP
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref
-from kalends_common.plan.fragments import TimeRange
 from kalends_frontend.planner.binning import date_bin
 from kalends_frontend.planner.fold_constants import fold
 from kalends_frontend.planner.plan import Bucket, Filter, Plan, Span

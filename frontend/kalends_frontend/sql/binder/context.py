@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from kalends.errors import LimitError, SemanticError
 from kalends_common.access.principal import ANONYMOUS, Principal
 from kalends_common.calendar import Buckets, Calendar
+from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Catalog, Database
 from kalends_common.catalog.schema import Table
@@ -15,7 +16,6 @@ from kalends_common.catalog.types import Type
 from kalends_common.catalog.users import NO_RIGHTS, Right
 from kalends_common.limits import Limits
 from kalends_common.plan.expressions import Expression, Ref, columns_of, conjuncts
-from kalends_common.plan.fragments import TimeRange
 from kalends_frontend.planner.plan import Scan
 from kalends_frontend.sql.places import Place
 from kalends_frontend.sql.syntax import Parameter, TableName

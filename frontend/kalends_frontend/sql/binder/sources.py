@@ -5,11 +5,12 @@ from dataclasses import replace
 import pyarrow as pa
 
 from kalends.errors import NotFoundError, SemanticError
+from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import WRITE_ORDER
 from kalends_common.catalog.types import BOOLEAN, NULL
 from kalends_common.plan.expressions import UNTYPED
-from kalends_common.plan.fragments import ALL_TIME, Fragment
+from kalends_common.plan.fragments import Fragment
 from kalends_frontend.planner.plan import Output, Query, Scan, Values
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder.aggregates import check_count

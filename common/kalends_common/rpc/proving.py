@@ -13,8 +13,14 @@ from typing import Any, cast
 
 import grpc
 
-from kalends_common.access.proofs import CHALLENGE_KEY, Proof, digest_of
-from kalends_common.access.secret import PROOF_KEY, ClusterSecret, another_secret
+from kalends_common.access.secret import (
+    CHALLENGE_KEY,
+    PROOF_KEY,
+    ClusterSecret,
+    Proof,
+    another_secret,
+    digest_of,
+)
 
 # A peer of the other release, or one that has just restarted, costs one attempt each.
 _MAX_ATTEMPTS = 3

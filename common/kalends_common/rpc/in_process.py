@@ -12,10 +12,10 @@ from typing import Any, NoReturn, cast
 
 import grpc
 
-from kalends_common import rpc
+from kalends_common.rpc.errors import abort
 
 
-class Stub:
+class InProcessStub:
     """Stands for `remote`, which still makes all the calls that are not named."""
 
     def __init__(self, servicer: object, unary: list[str], streaming: list[str], remote: object):
@@ -67,7 +67,7 @@ class _Context:
         raise _Failure(code, details, self._trailers)
 
     def fail(self, error: Exception) -> NoReturn:
-        rpc.abort(cast(grpc.ServicerContext, self), error)
+        abort(cast(grpc.ServicerContext, self), error)
 
     def end(self) -> None:
         with self._lock:

@@ -10,8 +10,13 @@ import grpc
 from kalends.errors import ForbiddenError, UnauthenticatedError, UnavailableError
 from kalends_common.access.authenticator import Authenticator, Caller, Credentials
 from kalends_common.access.principal import SYSTEM, Principal
-from kalends_common.access.proofs import Proof, ProofChecker, ProofRefusedError
-from kalends_common.access.secret import PROOF_KEY, ClusterSecret
+from kalends_common.access.secret import (
+    PROOF_KEY,
+    ClusterSecret,
+    Proof,
+    ProofChecker,
+    ProofRefusedError,
+)
 from kalends_common.catalog.users import Right
 
 
@@ -38,7 +43,7 @@ _OF_FRONTENDS = tuple(f"/kalends.v1.{name}Service/" for name in ("Frontend", "Ba
 _NOT_A_NODE = "Only the cluster's nodes may call this. If this is one, give it the cluster secret."
 
 
-class Gate:
+class Authorizer:
     def __init__(self, authenticator: Authenticator, secret: ClusterSecret | None) -> None:
         self._authenticator, self._secret = authenticator, secret
         self._proofs = secret and ProofChecker(secret)

@@ -4,16 +4,32 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from kalends_common.calendar import Ticks
-from kalends_common.plan.fragments import TimeRange
+from kalends.v1 import fragment_pb2
+from kalends_common.calendar.ticks import MAX_TICKS, MIN_TICKS, Ticks
+from kalends_common.columnar.arrays import Mask
+
+
+class TimeRange(NamedTuple):
+    """Both ends are included, so that a range can hold the last instant there is."""
+
+    first: int
+    last: int
+
+    def to_proto(self) -> fragment_pb2.TimeRange:
+        return fragment_pb2.TimeRange(first=self.first, last=self.last)
+
+    @classmethod
+    def from_proto(cls, message: fragment_pb2.TimeRange) -> Self:
+        return cls(message.first, message.last)
+
+
+ALL_TIME = (TimeRange(MIN_TICKS, MAX_TICKS),)
 
 Ranges: TypeAlias = Sequence[TimeRange]
-Mask: TypeAlias = NDArray[np.bool_]
 
 _Value = TypeVar("_Value")
 _FIRST, _LAST = itemgetter(0), itemgetter(1)

@@ -12,29 +12,29 @@ MAX_PAUSE_S = 0.02
 _PAUSED_PER_RUNNING = 3
 
 
-class Claim(ContextDecorator):
+class ForegroundStatement(ContextDecorator):
     """Around the work on one statement. Only the latest counts."""
 
-    latest: "Claim | None" = None
+    latest: "ForegroundStatement | None" = None
 
     def __enter__(self) -> None:
         self.started_s, self.running = monotonic(), threading.Lock()
         self.running.acquire()
-        Claim.latest = self
+        ForegroundStatement.latest = self
 
     def __exit__(self, *_: object) -> None:
         self.running.release()
 
 
-class Courtesy:
+class ScanPacer:
     """Of one scan, from its start."""
 
     def __init__(self) -> None:
         self._started_s = self._unyielding_until_s = monotonic()
 
-    def give_way(self) -> None:
+    def maybe_pause(self) -> None:
         """Until the latest statement ends, or is as old as the scan was. Hold no lock meanwhile."""
-        if (claim := Claim.latest) is None or not claim.running.locked():
+        if (claim := ForegroundStatement.latest) is None or not claim.running.locked():
             return
         now_s, lead_s = monotonic(), claim.started_s - self._started_s
         left_s = claim.started_s + min(lead_s, MAX_PAUSE_S) - now_s
