@@ -118,23 +118,23 @@ def test_one_history_survives_lost_late_and_repeated_messages_crashes_and_new_me
     simulate, seed
 ):
     group = simulate("abc", "de", seed=seed, snapshot_every=7)
-    chance = group.chance
+    rng = group.rng
     group.fault_rate = 0.15
     for step in range(1_200):
-        name = chance.choice("abcde")
+        name = rng.choice("abcde")
         for leader in [other for other in group.running if group[other].leadership]:
             members = set(group[leader].journal.members)
-            if chance.random() < 0.2:
+            if rng.random() < 0.2:
                 group[leader].propose(b"%d" % step)
-            elif chance.random() < 0.05 and name != leader and group[leader].members_are_settled():
+            elif rng.random() < 0.05 and name != leader and group[leader].members_are_settled():
                 if name in members or group[leader].leadership.holds(name, 2):
                     group[leader].propose_members(addresses(sorted(members ^ {name})))
                 else:
                     group[leader].leadership.invite(name, "address")
-        if chance.random() < 0.02:
-            group.cut_off = set(chance.sample("abcde", chance.randint(0, 2)))
-        if chance.random() < 0.03:
-            group.disks[name].crash_at = group.disks[name].operations + chance.randint(1, 9)
+        if rng.random() < 0.02:
+            group.cut_off = set(rng.sample("abcde", rng.randint(0, 2)))
+        if rng.random() < 0.03:
+            group.disks[name].crash_at = group.disks[name].operations + rng.randint(1, 9)
         try:
             group.step()
         except CrashError:
