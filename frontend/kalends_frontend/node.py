@@ -1,7 +1,6 @@
 """A frontend, put together: its listeners, its statements and its ways of writing."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 from kalends.v1 import backup_pb2_grpc, database_pb2_grpc, frontend_pb2_grpc
 from kalends_common import rpc
@@ -22,16 +21,16 @@ from kalends_frontend.api.relay import Relay
 from kalends_frontend.api.workers import Workers
 from kalends_frontend.changelogs.subscription import Subscriptions
 from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.execution.filters import FilterPublisher
 from kalends_frontend.execution.memory import EngineMemory
-from kalends_frontend.execution.running import Running
-from kalends_frontend.execution.stalls import Stalls
-from kalends_frontend.filters import Publisher
+from kalends_frontend.execution.stalls import StallMonitor
 from kalends_frontend.ingest.arrow_writes import ArrowWrites
 from kalends_frontend.ingest.line_writes import LineWrites
 from kalends_frontend.ingest.writer import Writer
-from kalends_frontend.monitoring.load import load
-from kalends_frontend.request import Services
+from kalends_frontend.runtime.request import Services
+from kalends_frontend.runtime.running import RunningQueries
 from kalends_frontend.statements import Statements
+from kalends_frontend.system.system_tables import SystemTables
 
 
 class Frontend:
@@ -39,11 +38,13 @@ class Frontend:
         self, server: rpc.Server, member: Member, http_address: str, pg_address: str, limits: Limits
     ) -> None:
         cluster = Cluster(member)
-        self._lookout = cluster.lookout
+        self._call_monitor = cluster.call_monitor
         writer = Writer(cluster)
-        self._publisher = Publisher(cluster, limits)
-        services = Services(cluster, writer, self._publisher, Running(), limits)
-        stalls = Stalls(limits)
+        self._publisher = FilterPublisher(cluster, limits)
+        services = Services(
+            cluster, writer, self._publisher, RunningQueries(), SystemTables(cluster), limits
+        )
+        stalls = StallMonitor(limits)
         memory = EngineMemory(limits, stalls)
         statements = Statements(services, memory)
         self._admission = admission = Admission(limits, stalls)
@@ -66,7 +67,7 @@ class Frontend:
             relay,
             member.security.tls,
         )
-        self.metrics = partial(load, services.running)
+        self.metrics = services.running.metrics
         self._pg = PgServer(pg_address, Backend(services, statements, admission))
         self.http_address, self.pg_address = self._http.address, self._pg.address
         server.add(
@@ -92,7 +93,7 @@ class Frontend:
         )
 
     def start(self) -> None:
-        self._lookout.start()
+        self._call_monitor.start()
         self._admission.is_open = True
         self._http.start()
         self._pg.start()
@@ -102,4 +103,4 @@ class Frontend:
         self._pg.stop()
         self._http.stop()
         self._publisher.stop()
-        self._lookout.stop()
+        self._call_monitor.stop()

@@ -56,7 +56,7 @@ def take(log, monkeypatch):
         cluster = SimpleNamespace(member=member, with_catalog=lambda work: work(None))
         return next(backup_cut.stream(cluster, {})).contents, steps
 
-    monkeypatch.setattr(backup_cut, "Share", Share)
+    monkeypatch.setattr(backup_cut, "_DatanodeCut", Share)
     return take
 
 

@@ -7,14 +7,14 @@ import pytest
 from kalends.errors import CancelledError
 from kalends_common.limits import MIB, Limits
 from kalends_frontend.execution import Cancellation
-from kalends_frontend.execution.stalls import Stalls
+from kalends_frontend.execution.stalls import StallMonitor
 from tests.cluster.harness import PATIENCE_S
 
 
 class Scene:
     def __init__(self):
         self.now_s = 0.0
-        self.stalls = Stalls(
+        self.stalls = StallMonitor(
             Limits(max_stall_ms=30_000, memory_bytes=400 * MIB), lambda: self.now_s
         )
 

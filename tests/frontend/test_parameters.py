@@ -2,8 +2,8 @@
 
 from kalends_common.catalog.types import BIGINT, BOOLEAN
 from kalends_common.plan.expressions import Call, Literal, Ref
+from kalends_frontend.plan.portability import may_raise
 from kalends_frontend.planner import parameters
-from kalends_frontend.planner.portability import may_raise
 
 
 def test_only_a_parameter_whose_value_was_read_must_keep_it():

@@ -9,11 +9,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from prometheus_client import Counter
+
 from kalends.errors import BusyError, UnavailableError
 from kalends_common.limits import Limits
+from kalends_common.monitoring.metrics import REGISTRY
 from kalends_frontend.execution import Cancellation
-from kalends_frontend.execution.stalls import Stalls
-from kalends_frontend.monitoring.load import BUSY_REFUSALS
+from kalends_frontend.execution.stalls import StallMonitor
 
 Hold = Callable[[int], None]
 """Accounts for this many more bytes until the request ends, or refuses it."""
@@ -22,9 +24,13 @@ Hold = Callable[[int], None]
 _WORKING_SHARE = 8 * 4
 _CLOSING_PATIENCE_S = 20.0
 
+_BUSY_REFUSALS = Counter(
+    "kalends_busy_refusals", "Requests refused for want of room.", registry=REGISTRY
+)
+
 
 class Admission:
-    def __init__(self, limits: Limits, stalls: Stalls) -> None:
+    def __init__(self, limits: Limits, stalls: StallMonitor) -> None:
         self.is_open = False
         self.stalls = stalls
         self._limits = limits
@@ -110,5 +116,5 @@ class Admission:
                 self._turns.notify_all()
 
     def _busy(self, limit: str, what: str) -> BusyError:
-        BUSY_REFUSALS.inc()
+        _BUSY_REFUSALS.inc()
         return BusyError(self._limits.refusal(limit, what, "Try again shortly").message)

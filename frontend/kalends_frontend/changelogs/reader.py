@@ -12,22 +12,29 @@ from kalends.errors import NotFoundError
 from kalends_common.catalog import changelog, names
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.changelog import Op
-from kalends_frontend.changelogs import cursor as cursors
 from kalends_frontend.changelogs import snapshot
-from kalends_frontend.changelogs.cursor import Cursor
-from kalends_frontend.changelogs.stored import Page, Stored
-from kalends_frontend.changelogs.view import Mode, View
+from kalends_frontend.changelogs.stored import ChangelogPage, StoredChangelog
 from kalends_frontend.cluster.cluster import Cluster
 from kalends_frontend.execution import Cancellation
+from kalends_frontend.plan.changelog import (
+    ChangelogCursor,
+    ChangelogMode,
+    ChangelogView,
+    cursors_of_rows,
+)
 
 
-class Reader:
+class ChangelogReader:
     def __init__(
-        self, cluster: Cluster, view: View, since: Cursor | None, until: Cancellation
+        self,
+        cluster: Cluster,
+        view: ChangelogView,
+        since: ChangelogCursor | None,
+        until: Cancellation,
     ) -> None:
         self._cluster, self._view, self._until = cluster, view, until
         self._since = since
-        self._at: Cursor | None = None
+        self._at: ChangelogCursor | None = None
         """Just after the last row given; None until the start has been checked."""
 
     def catch_up(self) -> Iterator[pa.RecordBatch]:
@@ -46,7 +53,7 @@ class Reader:
                 yield batch
 
     def _read(self, catalog: Catalog) -> Iterator[pa.RecordBatch]:
-        with closing(Stored(self._cluster, catalog, self._view, self._until)) as stored:
+        with closing(StoredChangelog(self._cluster, catalog, self._view, self._until)) as stored:
             if self._at is None or self._at.snapshot_ns:
                 stored.pin()
             last = stored.last_position()
@@ -59,38 +66,40 @@ class Reader:
                 yield from self._page(stored, page)
 
     def _snapshot(
-        self, stored: Stored, at: Cursor, last: int
-    ) -> Generator[pa.RecordBatch, None, Cursor]:
+        self, stored: StoredChangelog, at: ChangelogCursor, last: int
+    ) -> Generator[pa.RecordBatch, None, ChangelogCursor]:
         for rows in snapshot.rows_at(stored, at.position, last, at.snapshot_rows):
             ops = pa.array(np.full(len(rows), Op.INSERT))
             batch = self._view.batch(ops, rows.columns, at.in_snapshot(len(rows)))
             self._at = at = replace(at, snapshot_rows=at.snapshot_rows + len(rows))
             yield batch
-        return Cursor(at.log_id, at.position, at.committed_ns)
+        return ChangelogCursor(at.log_id, at.position, at.committed_ns)
 
-    def _page(self, stored: Stored, page: Page) -> Iterator[pa.RecordBatch]:
-        spelled = cursors.of_rows(stored.log.id, page.positions, page.committed_ns)
+    def _page(self, stored: StoredChangelog, page: ChangelogPage) -> Iterator[pa.RecordBatch]:
+        spelled = cursors_of_rows(stored.log.id, page.positions, page.committed_ns)
         batch, ops = self._view.batch(page.ops, page.columns, spelled), page.ops.to_numpy()
-        if self._view.mode is Mode.UPSERT:
+        if self._view.mode is ChangelogMode.UPSERT:
             batch = batch.filter(ops != Op.UPDATE_OLD)
-        elif self._view.mode is Mode.APPEND and len(others := np.flatnonzero(ops != Op.INSERT)):
+        elif self._view.mode is ChangelogMode.APPEND and len(
+            others := np.flatnonzero(ops != Op.INSERT)
+        ):
             if appended := int(others[0]):
-                self._at = Cursor.parse(spelled[appended - 1].as_py())
+                self._at = ChangelogCursor.parse(spelled[appended - 1].as_py())
                 yield batch.slice(0, appended)
             raise self._view.not_appendable()
-        self._at = Cursor.parse(spelled[-1].as_py())
+        self._at = ChangelogCursor.parse(spelled[-1].as_py())
         yield batch
 
 
-def _start(stored: Stored, last: int) -> Cursor:
+def _start(stored: StoredChangelog, last: int) -> ChangelogCursor:
     now_ns, log_id = time.time_ns(), stored.log.id
     is_whole = not last or _committed_ns(stored, 1) > now_ns - stored.retention_ns
     if is_whole and changelog.starts_empty(stored.log):
-        return Cursor(log_id, 0, 0)
-    return Cursor(log_id, last, _committed_ns(stored, last), snapshot_ns=now_ns)
+        return ChangelogCursor(log_id, 0, 0)
+    return ChangelogCursor(log_id, last, _committed_ns(stored, last), snapshot_ns=now_ns)
 
 
-def _checked(stored: Stored, since: Cursor, last: int) -> Cursor:
+def _checked(stored: StoredChangelog, since: ChangelogCursor, last: int) -> ChangelogCursor:
     is_here = since.log_id == stored.log.id and since.position <= last
     if is_here and since.age_from_ns <= time.time_ns() - stored.retention_ns:
         raise stored.too_old()
@@ -105,7 +114,7 @@ def _checked(stored: Stored, since: Cursor, last: int) -> Cursor:
     )
 
 
-def _committed_ns(stored: Stored, position: int) -> int:
+def _committed_ns(stored: StoredChangelog, position: int) -> int:
     """0 if there is no such row any more."""
     page = stored.page(position, position)
     return int(page.committed_ns[0].as_py()) if page else 0

@@ -11,12 +11,14 @@ import pyarrow.compute as pc
 
 from kalends_common import engine
 from kalends_common.catalog.changelog import Op
-from kalends_frontend.changelogs.stored import Stored
+from kalends_frontend.changelogs.stored import StoredChangelog
 
 _ADDED = pa.array([Op.INSERT, Op.UPDATE_NEW])
 
 
-def rows_at(stored: Stored, position: int, last: int, skipped: int) -> Iterator[pa.RecordBatch]:
+def rows_at(
+    stored: StoredChangelog, position: int, last: int, skipped: int
+) -> Iterator[pa.RecordBatch]:
     """`stored` is pinned, with its changelog at `last`."""
     schema = pa.schema([(f"c{n}", each.type.arrow) for n, each in enumerate(stored.shown.values())])
 

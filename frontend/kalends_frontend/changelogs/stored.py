@@ -14,19 +14,18 @@ from kalends_common.catalog.schema import Table
 from kalends_common.columnar.arrays import as_array
 from kalends_common.plan.expressions import Ref
 from kalends_common.plan.fragments import Fragment
-from kalends_frontend import commits
-from kalends_frontend.changelogs.view import View
 from kalends_frontend.cluster.cluster import Cluster
 from kalends_frontend.execution import Cancellation, Scanner
 from kalends_frontend.execution.pins import pin
-from kalends_frontend.planner.plan import Scan
-from kalends_frontend.result import Stats
+from kalends_frontend.execution.result import QueryStats
+from kalends_frontend.plan.changelog import ChangelogView
+from kalends_frontend.plan.nodes import Scan
 
 PAGE_ROWS = 16_384
 
 
 @dataclass(frozen=True)
-class Page:
+class ChangelogPage:
     """Rows in the order of their positions."""
 
     positions: pa.Array
@@ -38,10 +37,12 @@ class Page:
         return len(self.positions)
 
 
-class Stored:
+class StoredChangelog:
     """One try, on one catalog. Closing it ends its scans."""
 
-    def __init__(self, cluster: Cluster, catalog: Catalog, view: View, until: Cancellation) -> None:
+    def __init__(
+        self, cluster: Cluster, catalog: Catalog, view: ChangelogView, until: Cancellation
+    ) -> None:
         table = catalog.tables.get(view.table.id)
         if table is None or table.changelog_id != view.table.changelog_id:
             raise NotFoundError(
@@ -52,7 +53,7 @@ class Stored:
         self.retention_ns = catalog.databases[table.database].changelog_retention_ms * 1_000_000
         self.shown = view.table.visible
         self.until = until.child()
-        self._scanner = Scanner(cluster, catalog, uuid.uuid4().hex, self.until, 0, Stats())
+        self._scanner = Scanner(cluster, catalog, uuid.uuid4().hex, self.until, 0, QueryStats())
 
     def close(self) -> None:
         self.until.cancel()
@@ -65,13 +66,13 @@ class Stored:
 
     def last_position(self) -> int:
         scanner = self._scanner
-        ledger = commits.read_ledger(scanner.cluster, scanner.catalog, self.log, scanner.pin_id)
+        ledger = scanner.cluster.read_ledger(scanner.catalog, self.log, scanner.pin_id)
         return ledger.position
 
     def table_rows(self) -> Iterator[list[pa.Array]]:
         return (batch.columns for batch in self._scan(self.table, [*self.shown], ALL_TIME[0]))
 
-    def page(self, first: int, last: int) -> Page | None:
+    def page(self, first: int, last: int) -> ChangelogPage | None:
         """None if any of these rows has been trimmed, or is yet to come."""
         copies = [changelog.column_for(name) for name in self.shown]
         kept = [name for name in copies if name in self.log.by_name]
@@ -88,9 +89,9 @@ class Stored:
             found[name] if name in found else pa.nulls(len(rows), column.type.arrow)
             for name, column in zip(copies, self.shown.values(), strict=True)
         ]
-        return Page(positions, ops, committed_ns, columns)
+        return ChangelogPage(positions, ops, committed_ns, columns)
 
-    def pages(self, after: int, last: int) -> Iterator[Page]:
+    def pages(self, after: int, last: int) -> Iterator[ChangelogPage]:
         for first in range(after + 1, last + 1, PAGE_ROWS):
             if (page := self.page(first, min(first + PAGE_ROWS - 1, last))) is None:
                 raise self.too_old()

@@ -8,13 +8,12 @@ import pyarrow as pa
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.users import Right
 from kalends_common.limits import Limits
-from kalends_frontend.changelogs.cursor import Cursor
-from kalends_frontend.changelogs.reader import Reader
-from kalends_frontend.changelogs.view import View
+from kalends_frontend.changelogs.reader import ChangelogReader
 from kalends_frontend.cluster.cluster import Cluster
 from kalends_frontend.execution import Cancellation
 from kalends_frontend.execution.memory import EngineMemory
-from kalends_frontend.result import Result, ResultColumn
+from kalends_frontend.execution.result import Result, ResultColumn
+from kalends_frontend.plan.changelog import ChangelogCursor, ChangelogView
 from kalends_frontend.settings import Settings
 
 _POLL_S = 0.1
@@ -40,8 +39,10 @@ class Subscriptions:
 
         def begin(catalog: Catalog) -> Result:
             database = settings.principal.database(catalog, settings.database, Right.READ)
-            view = View.of(catalog.table(database, table), mode)
-            reader = Reader(self._cluster, view, Cursor.parse(since) if since else None, end)
+            view = ChangelogView.of(catalog.table(database, table), mode)
+            reader = ChangelogReader(
+                self._cluster, view, ChangelogCursor.parse(since) if since else None, end
+            )
             columns = tuple(ResultColumn(*each) for each in view.types.items())
             batches = self._memory.judged(end.owning(self._batches(reader, view, settings, end)))
             return Result(settings.calendar(database), columns, batches)
@@ -49,7 +50,7 @@ class Subscriptions:
         return self._cluster.with_catalog(begin)
 
     def _batches(
-        self, reader: Reader, view: View, settings: Settings, end: Cancellation
+        self, reader: ChangelogReader, view: ChangelogView, settings: Settings, end: Cancellation
     ) -> Iterator[pa.RecordBatch]:
         ended = threading.Event()
         end.on_cancel(ended.set)
@@ -65,6 +66,6 @@ class Subscriptions:
         while not ended.wait(_POLL_S):
             yield from caught_up()
 
-    def _check_may_go_on(self, view: View, settings: Settings) -> None:
+    def _check_may_go_on(self, view: ChangelogView, settings: Settings) -> None:
         self._check_open()
         settings.principal.database(self._cluster.member.catalog, view.table.database, Right.READ)

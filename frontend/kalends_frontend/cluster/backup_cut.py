@@ -18,7 +18,7 @@ from kalends_frontend.cluster.cluster import Cluster, by_datanode
 from kalends_frontend.cluster.failover import calling_datanode
 
 
-class Share:
+class _DatanodeCut:
     """One datanode's part in a cut. Making it holds back that node's commits."""
 
     def __init__(self, stub: CutServiceStub, name: str, request: CutRequest) -> None:
@@ -54,7 +54,7 @@ def stream(cluster: Cluster, stored: Mapping[str, int]) -> Iterator[BackupPart]:
 
 def _cut(
     cluster: Cluster, stored: Mapping[str, int], held: ExitStack
-) -> tuple[BackupContents, list[Share]]:
+) -> tuple[BackupContents, list[_DatanodeCut]]:
     contents = BackupContents(id=uuid.uuid4().hex, taken_ns=time.time_ns())
     before = _save(cluster)
     catalog, shares = Catalog().updated(before.catalog), []
@@ -64,7 +64,7 @@ def _cut(
             request = CutRequest(
                 region_ids=region_ids, catalog_version=catalog.version, stored=stored
             )
-            shares.append(Share(stub, name, request))
+            shares.append(_DatanodeCut(stub, name, request))
             attempt.callback(shares[-1].close)
         for share in shares:
             share.answer()

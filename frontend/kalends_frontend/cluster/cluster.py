@@ -9,38 +9,42 @@ from kalends.errors import NotFoundError, OutcomeUnknownError, SemanticError, Un
 from kalends.v1 import config_pb2, datanode_pb2
 from kalends.v1.config_pb2_grpc import ConfigServiceStub
 from kalends.v1.datanode_pb2_grpc import DatanodeServiceStub
+from kalends.v1.derived_pb2 import ReadLedgerRequest
+from kalends.v1.derived_pb2_grpc import DerivedServiceStub
 from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Catalog, Region, Role
 from kalends_common.catalog.schema import Table
 from kalends_common.cluster.member import Member
+from kalends_common.derived.ledger import Ledger
 from kalends_frontend.cluster import failover
 from kalends_frontend.cluster.call_monitor import CallMonitor
-from kalends_frontend.cluster.failover import Patience, calling_datanode
+from kalends_frontend.cluster.failover import FailoverBackoff, calling_datanode
 
 _T = TypeVar("_T")
 
 _MAX_REPLANS = 20
 _SYNC_TIMEOUT_S = 3.0
 _FENCE_TIMEOUT_S = 10.0
+_LEDGER_TIMEOUT_S = 10.0
 
 
 class Cluster:
     def __init__(self, member: Member) -> None:
         self.member = member
-        self.lookout = CallMonitor(member)
+        self.call_monitor = CallMonitor(member)
 
     def with_catalog(self, work: Callable[[Catalog], _T]) -> _T:
         """Runs `work` on the cached catalog, and again on a newer one if that may be the trouble.
 
         It waits out a failover too. So `work` must be safe to repeat, as a write under its id is.
         """
-        catalog, patience, replans = self.member.catalog, Patience(self.member), 0
+        catalog, patience, replans = self.member.catalog, FailoverBackoff(self.member), 0
         while True:
             try:
                 return work(catalog)
-            except failover.PASSING as error:
+            except failover.TRANSIENT_ERRORS as error:
                 if (newer := patience.wait(catalog, error)) is None:
-                    raise failover.final(error) from None
+                    raise failover.as_permanent(error) from None
             except (NotFoundError, SemanticError):
                 replans += 1
                 if replans > _MAX_REPLANS or (newer := self._newer_than(catalog)) is None:
@@ -65,7 +69,7 @@ class Cluster:
         calls = [
             self.datanode(catalog, node.name).SyncCatalog.future(sync, timeout=_SYNC_TIMEOUT_S)
             for node in catalog.nodes.values()
-            if node.role.plays(Role.DATANODE) and not self.lookout.is_silent(node.name)
+            if node.role.plays(Role.DATANODE) and not self.call_monitor.is_silent(node.name)
         ]
         for call in calls:
             call.exception()
@@ -97,6 +101,18 @@ class Cluster:
 
     def datanode(self, catalog: Catalog, name: str) -> DatanodeServiceStub:
         return self.member.channels.stub(DatanodeServiceStub, catalog.nodes[name].address)
+
+    def derived_service(self, catalog: Catalog, region: Region) -> DerivedServiceStub:
+        return self.member.channels.stub(DerivedServiceStub, catalog.nodes[region.primary].address)
+
+    def read_ledger(self, catalog: Catalog, table: Table, pin_id: str = "") -> Ledger:
+        """Returns a derived table's ledger: the latest, or the one in a pinned snapshot."""
+        region = home_region(catalog, table)
+        request = ReadLedgerRequest(table=table_version(table), region_id=region.id, pin_id=pin_id)
+        with calling_datanode(region.primary, [region.id]):
+            service = self.derived_service(catalog, region)
+            message = service.ReadLedger(request, timeout=_LEDGER_TIMEOUT_S)
+        return Ledger.from_proto(message).of_writer(table.writer_token)
 
     def ask_datanodes(
         self,
@@ -134,6 +150,12 @@ def by_datanode(regions: Iterable[Region]) -> dict[str, list[int]]:
     for region in regions:
         found.setdefault(region.primary, []).append(region.id)
     return found
+
+
+def home_region(catalog: Catalog, table: Table) -> Region:
+    """Returns the one region that holds a derived table, or a part of one."""
+    (region,) = catalog.databases[table.database].regions_of(table)
+    return region
 
 
 def _as_in(catalog: Catalog, regions: Iterable[Region]) -> list[Region]:

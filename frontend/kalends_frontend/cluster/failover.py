@@ -29,7 +29,7 @@ class UncommittedError(OutcomeUnknownError):
     """A primary took a change, and could not see it through to its backups."""
 
 
-PASSING = (rpc.StaleCatalogError, SilentPrimaryError, UncommittedError)
+TRANSIENT_ERRORS = (rpc.StaleCatalogError, SilentPrimaryError, UncommittedError)
 """The errors that a failover, or the end of one, may cure."""
 
 
@@ -39,14 +39,14 @@ def calling_datanode(name: str, region_ids: Collection[int]) -> Iterator[None]:
         with rpc.calling(f"The datanode {name}"):
             yield
     except rpc.NoAnswerError:
-        raise silence_of(name, region_ids) from None
+        raise silent_primary_error(name, region_ids) from None
     except rpc.PartlyStoredError:
         raise
     except OutcomeUnknownError as error:
         raise UncommittedError(error.message) from None
 
 
-def silence_of(name: str, region_ids: Collection[int]) -> SilentPrimaryError:
+def silent_primary_error(name: str, region_ids: Collection[int]) -> SilentPrimaryError:
     regions = ", ".join(f"region {region_id}" for region_id in region_ids)
     return SilentPrimaryError(
         f"The datanode {name}, which serves {regions}, did not answer. "
@@ -55,15 +55,15 @@ def silence_of(name: str, region_ids: Collection[int]) -> SilentPrimaryError:
     )
 
 
-def final(error: Error) -> Error:
+def as_permanent(error: Error) -> Error:
     """The same error, for a caller that is not to wait for it all over again."""
-    if not isinstance(error, PASSING):
+    if not isinstance(error, TRANSIENT_ERRORS):
         return error
     kind = OutcomeUnknownError if isinstance(error, UncommittedError) else UnavailableError
     return kind(error.message)
 
 
-class Patience:
+class FailoverBackoff:
     """One request's. It counts from the first failure."""
 
     def __init__(self, member: Member) -> None:

@@ -9,11 +9,11 @@ from kalends_common.catalog import lineage
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.continuous import ContinuousQuery
 from kalends_common.catalog.schema import Table
-from kalends_frontend.derived import copying, runs, stored
-from kalends_frontend.derived.stored import StoredQuery
-from kalends_frontend.derived.survey import Survey
-from kalends_frontend.dynamic.refresh import refresh as refresh_dynamic
-from kalends_frontend.request import Request
+from kalends_frontend.derived.continuous import copying, runs, stored
+from kalends_frontend.derived.continuous.stored import StoredQuery
+from kalends_frontend.derived.continuous.survey import Survey
+from kalends_frontend.derived.dynamic.refresh import refresh as refresh_dynamic
+from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql.binder import Context
 
 

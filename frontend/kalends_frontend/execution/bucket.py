@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from kalends.errors import DataError
-from kalends_frontend.planner.plan import Bucket
+from kalends_frontend.plan.nodes import Bucket
 
 _BATCH_ROWS = 1 << 18
 

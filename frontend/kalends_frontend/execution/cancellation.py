@@ -7,11 +7,11 @@ from types import TracebackType
 from typing import TypeVar
 
 from kalends.errors import CancelledError
-from kalends_frontend.execution.timeouts import Timeouts
+from kalends_frontend.execution.clock import Timer
 
 _T = TypeVar("_T")
 
-_TIMEOUTS = Timeouts()
+_TIMEOUTS = Timer()
 
 
 class Cancellation:

@@ -10,8 +10,7 @@ from kalends_common.calendar import Buckets, Ticks
 from kalends_common.columnar.arrays import as_array
 from kalends_common.columnar.grouping import number_distinct
 from kalends_common.limits import Limits
-from kalends_frontend.planner.plan import Fill, outputs
-from kalends_frontend.sql.syntax import FillMode
+from kalends_frontend.plan.nodes import Fill, FillMode, outputs
 
 _Cells: TypeAlias = NDArray[np.intp]
 """For each group and bucket, the position of an input row, or -1."""

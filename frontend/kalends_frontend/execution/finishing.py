@@ -25,9 +25,8 @@ from kalends_common.columnar.grouping import (
     rises,
 )
 from kalends_common.plan.expressions import Expression, Ref
-from kalends_frontend.planner import plan as plans
-from kalends_frontend.planner.changes import Changes
-from kalends_frontend.planner.plan import AggregateCall, Plan, SortKey
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.nodes import AggregateCall, Changes, Plan, SortKey
 
 _Step: TypeAlias = plans.Filter | plans.Compute | plans.Aggregate | plans.Order
 
@@ -57,13 +56,13 @@ class _Rows:
 
 
 @dataclass(frozen=True)
-class Finish:
+class FinishingStage:
     input: Plan
     steps: Sequence[_Step]
     """From the input up."""
 
     @classmethod
-    def of(cls, plan: Plan) -> "Finish | None":
+    def of(cls, plan: Plan) -> "FinishingStage | None":
         """None unless the engine too would read all the input before it gave a row."""
         steps: list[_Step] = []
         while isinstance(plan, _Step):

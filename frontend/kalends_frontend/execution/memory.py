@@ -17,7 +17,7 @@ from kalends.errors import BusyError, LimitError
 from kalends_common import engine
 from kalends_common.limits import Limits
 from kalends_frontend.execution import Cancellation
-from kalends_frontend.execution.stalls import Stalls
+from kalends_frontend.execution.stalls import StallMonitor
 
 _T = TypeVar("_T")
 
@@ -28,7 +28,9 @@ _SLACK_SHARE = 16
 
 
 class EngineMemory:
-    def __init__(self, limits: Limits, stalls: Stalls, patience_s: float = _PATIENCE_S) -> None:
+    def __init__(
+        self, limits: Limits, stalls: StallMonitor, patience_s: float = _PATIENCE_S
+    ) -> None:
         self._limits, self._stalls, self._patience_s = limits, stalls, patience_s
         self._share_bytes = limits.memory_bytes // 4
         self._turn = threading.Lock()

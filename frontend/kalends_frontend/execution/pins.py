@@ -14,7 +14,7 @@ from kalends_frontend.execution.cancellation import Cancellation
 
 
 @dataclass(frozen=True)
-class Sizes:
+class TableSizes:
     """About how large each table is, by its id."""
 
     rows: Counter[int] = field(default_factory=Counter)
@@ -23,7 +23,7 @@ class Sizes:
 
 def pin(
     cluster: Cluster, catalog: Catalog, tables: Collection[Table], pin_id: str, until: Cancellation
-) -> Sizes:
+) -> TableSizes:
     requests: dict[str, datanode_pb2.PinRequest] = {}
     for table in tables:
         for name, ids in by_datanode(catalog.databases[table.database].regions_of(table)).items():
@@ -33,7 +33,7 @@ def pin(
     for name, request in requests.items():
         calls[name] = cluster.datanode(catalog, name).Pin(request)
         until.on_cancel(calls[name].cancel)
-    sizes = Sizes()
+    sizes = TableSizes()
     for name, call in calls.items():
         region_ids = sorted({id_ for part in requests[name].parts for id_ in part.region_ids})
         with until, calling_datanode(name, region_ids):

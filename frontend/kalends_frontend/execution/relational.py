@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 
 from kalends_common.engine.dialect import render, render_type
 from kalends_common.plan.expressions import Ref
-from kalends_frontend.planner import plan as plans
-from kalends_frontend.planner.plan import AggregateCall, Bound, Plan, SortKey, WindowCall
-from kalends_frontend.planner.row_order import PICKS
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.nodes import AggregateCall, Bound, Plan, SortKey, WindowCall
+from kalends_frontend.plan.row_order import PICKS
 
 _MAX_ROWS = 2**62 - 1  # DuckDB takes no LIMIT or OFFSET past this.
 

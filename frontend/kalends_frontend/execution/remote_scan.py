@@ -18,9 +18,9 @@ from kalends_common.plan.fragments import FixedSlices, Fragment, ListedSlices
 from kalends_frontend.cluster.cluster import Cluster, by_datanode, table_version
 from kalends_frontend.cluster.failover import calling_datanode
 from kalends_frontend.execution.cancellation import Cancellation
-from kalends_frontend.planner.plan import Scan
+from kalends_frontend.execution.result import QueryStats
+from kalends_frontend.plan.nodes import Scan
 from kalends_frontend.planner.push_aggregates import MAX_LISTED_SLICES
-from kalends_frontend.result import Stats
 
 # Up to this many edges cost less to list in vain than to ask where the rows are.
 _MAX_GUESSED_SLICES = 2_000
@@ -51,7 +51,7 @@ class Scanner:
     query_id: str
     cancellation: Cancellation
     dynamic_filter_wait_ms: int
-    stats: Stats
+    stats: QueryStats
     pin_id: str = ""
     reads_held: bool = False
     """Whether scans see the expired rows that are held for continuous queries."""

@@ -10,12 +10,14 @@ from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from types import TracebackType
 
+from prometheus_client import Counter
+
 from kalends.errors import CancelledError
 from kalends_common.limits import MIB, Limits
 from kalends_common.logs import log
+from kalends_common.monitoring.metrics import REGISTRY
 from kalends_frontend.execution import Cancellation
-from kalends_frontend.execution.timeouts import Timeouts
-from kalends_frontend.monitoring.load import CUT_OFFS
+from kalends_frontend.execution.clock import Timer
 
 GRACE_S = 1.0
 """A client that has been silent for less than this is not stalled, and is never cut off."""
@@ -28,12 +30,16 @@ STREAM_BYTES = 16 * MIB
 
 _SWEEP_EVERY_S = 0.25
 
+_CUT_OFFS = Counter(
+    "kalends_cut_off_clients", "Requests ended because their client stalled.", registry=REGISTRY
+)
+
 
 @dataclass(eq=False)
-class Wait:
+class ClientWait:
     """Each use as a context is one wait for a client. If cut off, it ends in `CancelledError`."""
 
-    stalls: "Stalls"
+    stalls: "StallMonitor"
     end: Cancellation
     hang_up: Callable[[], object]
     answer_bytes: int
@@ -59,13 +65,13 @@ class Wait:
             raise CancelledError(self.reason)
 
 
-class Stalls:
+class StallMonitor:
     def __init__(self, limits: Limits, clock: Callable[[], float] = time.monotonic) -> None:
         self._limits, self._clock = limits, clock
         self._lock = threading.Lock()
-        self._waits: dict[Wait, None] = {}
+        self._waits: dict[ClientWait, None] = {}
         """In the order in which they began."""
-        self._timer = Timeouts()
+        self._timer = Timer()
         self._is_sweep_due = False
 
     def wait(
@@ -75,20 +81,20 @@ class Stalls:
         answer_bytes: int = 0,
         *,
         is_timed: bool = True,
-    ) -> Wait:
+    ) -> ClientWait:
         """To cut it off, another thread calls `hang_up`, which must end it, and cancels `end`.
 
         `answer_bytes` is the memory that its answer holds, and is 0 for an upload.
         """
-        return Wait(self, end, hang_up, answer_bytes, is_timed)
+        return ClientWait(self, end, hang_up, answer_bytes, is_timed)
 
-    def add(self, wait: Wait) -> None:
+    def add(self, wait: ClientWait) -> None:
         with self._lock:
             wait.since_s = self._clock()
             self._waits[wait] = None
             self._plan_sweep()
 
-    def remove(self, wait: Wait) -> None:
+    def remove(self, wait: ClientWait) -> None:
         with self._lock:
             self._waits.pop(wait, None)
 
@@ -128,14 +134,14 @@ class Stalls:
             self._is_sweep_due = True
             self._timer.add(self.sweep, _SWEEP_EVERY_S)
 
-    def _stalled(self) -> list[Wait]:
+    def _stalled(self) -> list[ClientWait]:
         latest_s = self._clock() - min(GRACE_S, self._limits.max_stall_ms / 1000)
         return [wait for wait in self._waits if wait.since_s <= latest_s]
 
-    def _cut_off(self, wait: Wait, reason: str) -> None:
+    def _cut_off(self, wait: ClientWait, reason: str) -> None:
         del self._waits[wait]
         wait.reason = reason
-        CUT_OFFS.inc()
+        _CUT_OFFS.inc()
 
         def end() -> None:
             log.warning("a stalled client was cut off", cause=reason)

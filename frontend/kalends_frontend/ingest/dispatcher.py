@@ -95,7 +95,7 @@ class WriteDispatcher:
             submission.maybe_stored = True
             if table.id in first.finished_tables:
                 return  # Its SELECT may by now find rows for regions that never saw the id.
-        patience = failover.Patience(self._cluster.member)
+        patience = failover.FailoverBackoff(self._cluster.member)
         while region_ids:
             shares = by_datanode(catalog.regions[region_id] for region_id in region_ids)
             deliveries = [_Delivery(*share) for share in shares.items()]
@@ -117,8 +117,10 @@ class WriteDispatcher:
     ) -> None:
         calls = []
         for delivery in deliveries:
-            if self._cluster.lookout.is_silent(delivery.datanode):
-                delivery.error = failover.silence_of(delivery.datanode, delivery.region_ids)
+            if self._cluster.call_monitor.is_silent(delivery.datanode):
+                delivery.error = failover.silent_primary_error(
+                    delivery.datanode, delivery.region_ids
+                )
                 self._doubtful.add(delivery.datanode)
                 continue
             request = request_for(delivery.region_ids)
@@ -162,14 +164,16 @@ class WriteDispatcher:
 
 def _hope(error: Error) -> tuple[bool, bool]:
     """Least for a refusal that will stand, and then for a datanode that may be gone."""
-    return isinstance(error, failover.PASSING), not isinstance(error, rpc.NoAnswerError)
+    return isinstance(error, failover.TRANSIENT_ERRORS), not isinstance(error, rpc.NoAnswerError)
 
 
-def _outlast(error: Error, patience: failover.Patience, catalog: Catalog, table: Table) -> Catalog:
+def _outlast(
+    error: Error, patience: failover.FailoverBackoff, catalog: Catalog, table: Table
+) -> Catalog:
     """The catalog to route by next, if the same rows are worth sending again."""
-    newer = patience.wait(catalog, error) if isinstance(error, failover.PASSING) else None
+    newer = patience.wait(catalog, error) if isinstance(error, failover.TRANSIENT_ERRORS) else None
     if newer is None:
-        raise failover.final(error)
+        raise failover.as_permanent(error)
     if table.id not in newer.tables or newer.tables[table.id].version != table.version:
         raise rpc.StaleCatalogError("The table keeps changing under this write. Try again.")
     return newer

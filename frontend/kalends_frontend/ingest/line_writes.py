@@ -21,17 +21,17 @@ from kalends_common.limits import Limits
 from kalends_common.rpc import ExpiredError, StaleCatalogError
 from kalends_common.writes.fingerprint import Fingerprint
 from kalends_common.writes.rows import Rows
-from kalends_frontend.clock import now_ns
 from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.execution.clock import now_ns
 from kalends_frontend.ingest import duplicates, growth, key_tags, policies
 from kalends_frontend.ingest.exact_lines import check_cells
 from kalends_frontend.ingest.line_binding import Binding, Clock
 from kalends_frontend.ingest.line_parsing import LineParser, Parts
+from kalends_frontend.ingest.metrics import OVERWRITTEN_LINES, REFUSED_LINES
 from kalends_frontend.ingest.points import Points, Refusals
 from kalends_frontend.ingest.policies import DEFAULT_POLICY
 from kalends_frontend.ingest.submission import Submission
 from kalends_frontend.ingest.writer import Writer, check_writable
-from kalends_frontend.monitoring.writes import OVERWRITTEN_LINES, REFUSED_LINES
 from kalends_frontend.settings import Settings
 
 # Tables that are written at the same time share their regions' syncs.

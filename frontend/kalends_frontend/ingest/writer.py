@@ -17,8 +17,8 @@ from kalends_frontend.cluster.cluster import Cluster, table_version
 from kalends_frontend.cluster.sharding import Sharding
 from kalends_frontend.ingest import growth
 from kalends_frontend.ingest.dispatcher import WriteDispatcher
+from kalends_frontend.ingest.metrics import counting_write
 from kalends_frontend.ingest.submission import Submission
-from kalends_frontend.monitoring.writes import counting_write
 
 _RETRY_MARGIN_MS = 1_000
 """Rows go on expiring between a datanode's refusal and the next try."""

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from kalends_frontend.plan.folding import fold_constants
+from kalends_frontend.plan.nodes import Query
 from kalends_frontend.planner.drop_unread import drop_unread
-from kalends_frontend.planner.fold_constants import fold_constants
 from kalends_frontend.planner.limit_buckets import limit_buckets
 from kalends_frontend.planner.order_joins import order_joins
-from kalends_frontend.planner.plan import Query
 from kalends_frontend.planner.plant_filters import plant_filters
 from kalends_frontend.planner.prune_columns import prune_columns
 from kalends_frontend.planner.push_aggregates import push_aggregates

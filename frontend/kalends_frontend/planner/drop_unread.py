@@ -7,8 +7,8 @@ error that the plain plan does not, so this rule has no switch.
 import pyarrow as pa
 
 from kalends_common.plan.expressions import Literal, columns_of, conjuncts
-from kalends_frontend.planner.fold_constants import fold
-from kalends_frontend.planner.plan import Filter, Order, Plan, Values, map_inputs, outputs
+from kalends_frontend.plan.folding import fold
+from kalends_frontend.plan.nodes import Filter, Order, Plan, Values, map_inputs, outputs
 
 
 def drop_unread(plan: Plan) -> Plan:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.catalog.schema import TIME
 from kalends_common.plan.expressions import columns_of, conjuncts
-from kalends_frontend.planner import plan as plans
-from kalends_frontend.planner.plan import Plan
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.nodes import Plan
 
 _KEPT_BY_A_CONDITION = 0.3
 _ROWS_IN_A_GROUP = 10

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kalends_common.catalog.types import MAX_DIGITS, Kind, decimal
 from kalends_common.plan.expressions import Call, Expression, Ref, columns_of
-from kalends_frontend.planner.portability import may_raise
+from kalends_frontend.plan.portability import may_raise
 
 
 class Factored(NamedTuple):

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from kalends_common.plan import fragments
 from kalends_common.plan.expressions import conjuncts
+from kalends_frontend.plan.nodes import Aggregate, Compute, Order, Plan, Scan, bottom_up, swapped
+from kalends_frontend.plan.portability import may_raise
+from kalends_frontend.plan.time_ranges import time_ranges
 from kalends_frontend.planner.narrow_scans import STORED_TIME
-from kalends_frontend.planner.plan import Aggregate, Compute, Order, Plan, Scan, bottom_up, swapped
-from kalends_frontend.planner.portability import may_raise
-from kalends_frontend.planner.time_ranges import time_ranges
 
 _MAX_BUCKETS = 100_000
 

@@ -10,10 +10,10 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import TIME
 from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.plan.expressions import Expression, Ref, columns_of, conjoin, conjuncts
-from kalends_frontend.planner.plan import Plan, Scan, bottom_up
-from kalends_frontend.planner.portability import may_raise
+from kalends_frontend.plan.nodes import Plan, Scan, bottom_up
+from kalends_frontend.plan.portability import may_raise
+from kalends_frontend.plan.time_ranges import intersection, time_ranges
 from kalends_frontend.planner.prune_regions import regions_for
-from kalends_frontend.planner.time_ranges import intersection, time_ranges
 
 STORED_TIME = Ref(TIME, TIMESTAMP)
 

@@ -7,8 +7,8 @@ before those of its dimensions, and a cross product comes last.
 from collections.abc import Iterator, Mapping
 
 from kalends_common.plan.expressions import Call, Expression, columns_of, conjoin, conjuncts
+from kalends_frontend.plan.nodes import Join, JoinKind, Plan, map_inputs, names_of
 from kalends_frontend.planner.estimates import estimate
-from kalends_frontend.planner.plan import Join, JoinKind, Plan, map_inputs, names_of
 
 
 def order_joins(plan: Plan, sizes: Mapping[int, int]) -> Plan:

@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from kalends_common.plan.expressions import Call, Expression, Literal, Value, rewrite, walk
-from kalends_frontend.planner import plan as plans
-from kalends_frontend.planner.plan import Plan, Scan
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.nodes import Plan, Scan
 
 Arguments: TypeAlias = dict[int, Literal]
 """The literal that each parameter stands for in one run, by the parameter's `id`."""

@@ -10,16 +10,16 @@ from dataclasses import replace
 from kalends_common.plan import key_filters
 from kalends_common.plan.expressions import Call, Expression, Ref, columns_of, conjuncts
 from kalends_common.plan.fragments import DynamicFilter
-from kalends_frontend.planner import plan as plans
-from kalends_frontend.planner.estimates import estimate
-from kalends_frontend.planner.plan import BuildKey, Join, Order, Plan, Scan, Threshold
-from kalends_frontend.planner.portability import (
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.nodes import BuildKey, Join, Order, Plan, Scan, Threshold
+from kalends_frontend.plan.portability import (
     independent_scans,
     is_volatile,
     may_raise,
     needs_guard,
     substitute,
 )
+from kalends_frontend.planner.estimates import estimate
 from kalends_frontend.planner.push_limits import limited_scan, must_test_every_row
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from kalends_common.catalog.schema import TIME
 from kalends_common.catalog.types import BIGINT
 from kalends_common.plan.expressions import Ref, columns_of
-from kalends_frontend.planner import plan as plans
-from kalends_frontend.planner.plan import AggregateCall, Plan, Scan
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.nodes import AggregateCall, Plan, Scan
 
 _COUNT = AggregateCall("count", (), BIGINT)
 

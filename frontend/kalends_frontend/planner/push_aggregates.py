@@ -18,18 +18,18 @@ from kalends_common.plan.fragments import (
     ListedSlices,
     PartialAggregate,
 )
-from kalends_frontend.planner import plan as plans
-from kalends_frontend.planner.binning import grid_of
-from kalends_frontend.planner.factoring import factored
-from kalends_frontend.planner.plan import Aggregate, AggregateCall, Bucket, Compute, Plan, Scan
-from kalends_frontend.planner.portability import (
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.binning import grid_of
+from kalends_frontend.plan.nodes import Aggregate, AggregateCall, Bucket, Compute, Plan, Scan
+from kalends_frontend.plan.portability import (
     independent_scans,
     is_volatile,
     may_raise,
     substitute,
     suits_datanode,
 )
-from kalends_frontend.planner.time_ranges import intersection
+from kalends_frontend.plan.time_ranges import intersection
+from kalends_frontend.planner.factoring import factored
 
 MAX_LISTED_SLICES = 1_000_000
 

@@ -14,16 +14,16 @@ from kalends_common.plan.expressions import (
     conjoin,
     conjuncts,
 )
-from kalends_frontend.planner import plan as plans
-from kalends_frontend.planner.plan import Filter, Join, JoinKind, Plan, Scan, names_of
-from kalends_frontend.planner.portability import (
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.nodes import Filter, Join, JoinKind, Plan, Scan, names_of
+from kalends_frontend.plan.portability import (
     is_volatile,
     may_raise,
     needs_guard,
     substitute,
     suits_datanode,
 )
-from kalends_frontend.planner.time_ranges import inlined_if_ranges, time_ranges
+from kalends_frontend.plan.time_ranges import inlined_if_ranges, time_ranges
 
 _Conditions = list[Expression]
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from kalends_common.calendar import MAX_TICKS
 from kalends_common.plan import fragments
 from kalends_common.plan.expressions import conjuncts
-from kalends_frontend.planner.plan import Compute, Order, Plan, Scan, bottom_up, swapped
-from kalends_frontend.planner.portability import needs_guard
+from kalends_frontend.plan.nodes import Compute, Order, Plan, Scan, bottom_up, swapped
+from kalends_frontend.plan.portability import needs_guard
 
 
 def push_limits(plan: Plan) -> Plan:

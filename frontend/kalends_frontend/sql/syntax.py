@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -10,6 +9,7 @@ from typing import TypeAlias
 
 from kalends_common.catalog.continuous import Policy
 from kalends_common.catalog.types import Type
+from kalends_frontend.plan.nodes import FillMode
 from kalends_frontend.sql.user_syntax import UserStatement
 
 
@@ -222,12 +222,6 @@ class Bucketing:
     width: Node
     step: Node | None = None
     range: tuple[Node, Node] | None = None
-
-
-class FillMode(enum.Enum):
-    NULL = enum.auto()
-    PREVIOUS = enum.auto()
-    LINEAR = enum.auto()
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from kalends.errors import NotFoundError, SemanticError
 from kalends.v1 import config_pb2, datanode_pb2, frontend_pb2, placement_pb2
 from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Region
-from kalends_frontend.execution.running import ask_frontends
-from kalends_frontend.request import Request
+from kalends_frontend.runtime.request import Request
+from kalends_frontend.runtime.running import ask_frontends
 from kalends_frontend.settings import Settings
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context

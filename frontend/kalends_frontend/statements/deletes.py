@@ -12,12 +12,12 @@ from kalends_common.catalog.schema import TIME, Table
 from kalends_common.catalog.types import BOOLEAN, TIMESTAMP
 from kalends_common.plan import expressions
 from kalends_common.plan.expressions import Call, Expression, Ref, columns_of, conjoin
-from kalends_frontend.planner.fold_constants import fold
-from kalends_frontend.planner.plan import Output
-from kalends_frontend.planner.portability import may_raise, suits_datanode
-from kalends_frontend.planner.time_ranges import Ranges, intersection, time_ranges
-from kalends_frontend.request import Request
-from kalends_frontend.result import Result
+from kalends_frontend.execution.result import Result
+from kalends_frontend.plan.folding import fold
+from kalends_frontend.plan.nodes import Output
+from kalends_frontend.plan.portability import may_raise, suits_datanode
+from kalends_frontend.plan.time_ranges import Ranges, intersection, time_ranges
+from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context, Scalars
 from kalends_frontend.sql.binder.scope import Scope

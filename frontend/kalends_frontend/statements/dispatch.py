@@ -5,26 +5,22 @@ from dataclasses import replace
 
 from kalends.errors import DataError, LimitError
 from kalends_common.catalog.catalog import DEFAULT_DATABASE, Catalog
-from kalends_frontend.derived import lifecycle
-from kalends_frontend.dynamic import lifecycle as dynamic_tables
 from kalends_frontend.execution import Cancellation
 from kalends_frontend.execution.memory import EngineMemory
-from kalends_frontend.monitoring.queries import Watch
-from kalends_frontend.request import Request, Services
-from kalends_frontend.result import Result
+from kalends_frontend.execution.result import Result
+from kalends_frontend.runtime.monitoring import StatementMonitor
+from kalends_frontend.runtime.request import Request, Services
 from kalends_frontend.settings import Settings
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.sql.parser import parse
 from kalends_frontend.sql.syntax import Parameter, Statement
 from kalends_frontend.sql.user_syntax import SetOwner, UserStatement
-from kalends_frontend.statements import (
-    administration,
+from kalends_frontend.statements import administration, inserts, requirements, selects, shows
+from kalends_frontend.statements.ddl import (
+    continuous_queries,
     databases,
-    inserts,
-    requirements,
-    selects,
-    shows,
+    dynamic_tables,
     tables,
     users,
 )
@@ -50,7 +46,7 @@ class Statements:
         _check_texts(sql, *parameters)
         request = Request(self._services, sql, settings, parameters, end)
         self._services.running.add(request.id, settings, sql, request.now_ns, end)
-        with Watch(request) as watch:
+        with StatementMonitor(request) as watch:
             try:
                 return watch.follow(self._run(request, watch.parsed(self._cache.statement(sql))))
             except RecursionError:  # Aliases and long chains nest without brackets.
@@ -142,11 +138,11 @@ def _on_catalog(request: Request, context: Context, statement: Statement) -> Res
         case syntax.DropTable():
             tables.drop(request, context, statement)
         case syntax.CreateContinuousQuery():
-            lifecycle.create(request, context, statement)
+            continuous_queries.create(request, context, statement)
         case syntax.DropContinuousQuery():
-            lifecycle.drop(request, context, statement)
+            continuous_queries.drop(request, context, statement)
         case syntax.RefreshContinuousQuery():
-            lifecycle.refresh(request, context, statement)
+            continuous_queries.refresh(request, context, statement)
         case syntax.Flush():
             administration.flush(request, context, statement)
         case syntax.Compact():

@@ -12,14 +12,13 @@ from kalends_common.engine.kernels import KERNELS
 from kalends_common.engine.signatures import VOLATILE
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref
 from kalends_common.plan.fragments import DynamicFilter
-from kalends_frontend.dynamic.status import upkeep_of
+from kalends_frontend.derived.dynamic.status import upkeep_of
 from kalends_frontend.execution import Execution
 from kalends_frontend.execution.remote_scan import CallReport
-from kalends_frontend.planner import plan as plans
-from kalends_frontend.planner.changes import Changes
-from kalends_frontend.planner.plan import AggregateCall, Plan, Scan, SortKey
-from kalends_frontend.request import Request
-from kalends_frontend.result import Result, ResultColumn
+from kalends_frontend.execution.result import Result, ResultColumn
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.nodes import AggregateCall, Changes, Plan, Scan, SortKey
+from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context, bind_select
 

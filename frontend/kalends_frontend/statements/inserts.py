@@ -11,13 +11,12 @@ from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.users import Right
 from kalends_common.catalog.versions import ClusterVersion
-from kalends_frontend import storing
-from kalends_frontend.dynamic.keys import unique_key
-from kalends_frontend.ingest import declared_keys
+from kalends_frontend.derived.dynamic.keys import unique_key
+from kalends_frontend.execution.result import Result
+from kalends_frontend.ingest import declared_keys, query_output
 from kalends_frontend.ingest.writer import check_writable
-from kalends_frontend.planner.plan import Query, scans
-from kalends_frontend.request import Request
-from kalends_frontend.result import Result
+from kalends_frontend.plan.nodes import Query, scans
+from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context, bind_select
 from kalends_frontend.statements.literals import column_of_values
@@ -30,13 +29,13 @@ def insert(request: Request, context: Context, statement: syntax.Insert) -> Resu
         query = bind_select(context, statement.source)
         _check_width(context, statement.source.at, len(query.columns), columns)
         rows = _run(request, context, query)
-        arrays = storing.convert(context, query.columns, rows, columns)
+        arrays = query_output.convert(context, query.columns, rows, columns)
     else:
         for row in statement.source.rows:
             _check_width(context, row[0].at, len(row), columns)
         values = zip(columns, zip(*statement.source.rows, strict=True), strict=True)
         arrays = {column.name: column_of_values(context, column, nodes) for column, nodes in values}
-    checked = storing.checked_rows(context, table, arrays, unique=False)
+    checked = query_output.checked_rows(context, table, arrays, unique=False)
     request.services.writer.write(context.catalog, table, checked, request.submission)
     return Result(context.calendar, warnings=context.warnings, rows_written=len(checked))
 
@@ -45,15 +44,15 @@ def select_into(
     request: Request, context: Context, select: syntax.Select, name: syntax.TableName
 ) -> Result:
     query, catalog = bind_select(context, select), context.catalog
-    table = storing.target_of(context, name, query.columns)
+    table = query_output.target_of(context, name, query.columns)
     if not table.id:
         table = _with_key_of(query, table)
         declared_keys.check_version(catalog, table)
     check_writable(table)
-    columns = storing.target_columns(table, query.columns)
+    columns = query_output.target_columns(table, query.columns)
     rows = _run(request, context, query)
-    arrays = storing.convert(context, query.columns, rows, columns)
-    checked = storing.checked_rows(context, table, arrays, unique=True)
+    arrays = query_output.convert(context, query.columns, rows, columns)
+    checked = query_output.checked_rows(context, table, arrays, unique=True)
     has_nulls = any(values.null_count for values in checked.fields.values())
     nulls_replace = has_nulls and bool(table.id) and table.is_keyed
     if nulls_replace:
@@ -114,13 +113,13 @@ def _columns(context: Context, table: Table, statement: syntax.Insert) -> list[C
     columns: dict[str, Column] = {}
     for name in statement.columns:
         with context.at(name.at):
-            column = storing.column_named(table, name.name)
+            column = query_output.column_named(table, name.name)
             if column.name in columns:
                 raise SemanticError(f"{names.quote(column.name)} is listed twice. Remove one.")
             columns[column.name] = column
     if columns:
         with context.at(statement.columns[0].at):
-            storing.check_time_is_given(table, columns.values())
+            query_output.check_time_is_given(table, columns.values())
     return list(columns.values() or table.columns)
 
 

@@ -18,9 +18,9 @@ from kalends.errors import Error
 from kalends_common.catalog.types import BOOLEAN
 from kalends_common.plan.expressions import Expression
 from kalends_frontend.execution import Execution
-from kalends_frontend.planner.fold_constants import fold
+from kalends_frontend.plan.folding import fold
+from kalends_frontend.plan.nodes import Bucket, Output, Query, operators
 from kalends_frontend.planner.parameters import Arguments, GenericPlan, arguments_for, parameterised
-from kalends_frontend.planner.plan import Bucket, Output, Query, operators
 from kalends_frontend.settings import Switches
 from kalends_frontend.sql.binder import Context, Scalars, Scope, bind_select
 from kalends_frontend.sql.syntax import Node, Relation, Select, Statement

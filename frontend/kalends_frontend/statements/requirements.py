@@ -8,9 +8,9 @@ from contextlib import suppress
 from kalends.errors import ForbiddenError, NotFoundError
 from kalends_common.catalog import names
 from kalends_common.catalog.users import Right, Token
-from kalends_frontend.derived import stored
-from kalends_frontend.dynamic import status
-from kalends_frontend.request import Request
+from kalends_frontend.derived.continuous import stored
+from kalends_frontend.derived.dynamic import status
+from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax, user_syntax
 from kalends_frontend.sql.binder import Context
 

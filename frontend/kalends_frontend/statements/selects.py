@@ -3,8 +3,8 @@
 from itertools import chain, islice
 
 from kalends_frontend.execution import Execution
-from kalends_frontend.planner.plan import Query
-from kalends_frontend.result import Result, ResultColumn
+from kalends_frontend.execution.result import Result, ResultColumn
+from kalends_frontend.plan.nodes import Query
 from kalends_frontend.sql.binder import Context
 
 

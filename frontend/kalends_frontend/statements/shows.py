@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from kalends_frontend.dynamic.status import statement_for
-from kalends_frontend.request import Request, bind_own_query
-from kalends_frontend.result import Result
+from kalends_frontend.derived.dynamic.status import statement_for
+from kalends_frontend.execution.result import Result
+from kalends_frontend.runtime.request import Request, bind_own_query
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
-from kalends_frontend.statements import definitions, selects
+from kalends_frontend.statements import selects
+from kalends_frontend.statements.ddl import definitions
 
 _VIEWS = {
     "DATABASES": "SELECT name FROM system.databases ORDER BY name",

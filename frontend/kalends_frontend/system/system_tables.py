@@ -16,10 +16,10 @@ from kalends_common.catalog.types import BIGINT, BOOLEAN, STRING, TIMESTAMP, Typ
 from kalends_common.catalog.users import Right
 from kalends_common.catalog.versions import ClusterVersion
 from kalends_frontend.cluster.cluster import Cluster
-from kalends_frontend.derived import stored
-from kalends_frontend.derived.survey import late_counts
-from kalends_frontend.dynamic import status as dynamic_tables
-from kalends_frontend.execution.running import ask_frontends
+from kalends_frontend.derived.continuous import stored
+from kalends_frontend.derived.continuous.survey import late_counts
+from kalends_frontend.derived.dynamic import status as dynamic_tables
+from kalends_frontend.runtime.running import ask_frontends
 from kalends_frontend.sql.binder import Context, VirtualTable
 from kalends_frontend.sql.binder.context import SYSTEM_SCHEMAS
 from kalends_frontend.sql.syntax import TableName

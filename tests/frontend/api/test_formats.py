@@ -14,7 +14,7 @@ from kalends_common.calendar import Calendar, Precision, Zone
 from kalends_common.catalog import types
 from kalends_common.limits import MIB, Limits
 from kalends_frontend.api.formats import formats
-from kalends_frontend.result import Result, ResultColumn
+from kalends_frontend.execution.result import Result, ResultColumn
 
 BERLIN = Calendar(Zone.named("Europe/Berlin"), Precision.MS)
 VALUES = {

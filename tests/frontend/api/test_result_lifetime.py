@@ -26,8 +26,8 @@ from kalends_frontend.api.http.http_server import HttpServer
 from kalends_frontend.api.http.sql_route import SqlRoute
 from kalends_frontend.api.relay import Relay
 from kalends_frontend.api.workers import Workers
-from kalends_frontend.execution.stalls import Stalls
-from kalends_frontend.result import Result, ResultColumn
+from kalends_frontend.execution.result import Result, ResultColumn
+from kalends_frontend.execution.stalls import StallMonitor
 from tests.cluster.harness import PATIENCE_S, wait_for
 
 
@@ -37,7 +37,7 @@ class Frontend:
     def __init__(self, stack):
         self.stalled, self.closed = threading.Event(), threading.Event()
         limits = Limits(max_queries=1)
-        self.admission = Admission(limits, Stalls(limits, lambda: 0))
+        self.admission = Admission(limits, StallMonitor(limits, lambda: 0))
         self.admission.is_open = True
         threads = stack.enter_context(ThreadPoolExecutor(2))
         stack.callback(self.closed.set)
@@ -140,7 +140,7 @@ def test_a_frontend_that_has_not_started_is_unavailable(frontend, send):
 
 
 def test_bodies_share_a_budget_that_one_alone_may_pass():
-    admission = Admission(Limits(memory_bytes=400), Stalls(Limits()))
+    admission = Admission(Limits(memory_bytes=400), StallMonitor(Limits()))
     admission.is_open = True
     with admission.holding() as hold:
         hold(150)
@@ -152,7 +152,7 @@ def test_bodies_share_a_budget_that_one_alone_may_pass():
 
 
 def test_writes_that_do_not_fit_together_take_turns():
-    admission = Admission(Limits(memory_bytes=32 * 100), Stalls(Limits()))
+    admission = Admission(Limits(memory_bytes=32 * 100), StallMonitor(Limits()))
     under_way, seen = [], []
 
     def write(size):

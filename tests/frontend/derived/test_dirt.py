@@ -6,7 +6,7 @@ import pytest
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Precision
 from kalends_common.calendar.ranges import ALL_TIME, TimeRange
 from kalends_common.derived.journals import Change, CountedRanges, JournalExcerpt
-from kalends_frontend.derived.dirt import LAST_INDEX, MAX_RANGES, Dirt
+from kalends_frontend.derived.continuous.dirt import LAST_INDEX, MAX_RANGES, Dirt
 from tests.confignode.commands import DAY, definition
 
 SOURCE, JOINED = 1, 2

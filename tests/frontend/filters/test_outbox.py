@@ -4,7 +4,7 @@ import numpy as np
 
 from kalends_common.catalog.types import BIGINT
 from kalends_common.plan.key_filters import KeyFilter, Unregister, Update
-from kalends_frontend.filters.outbox import (
+from kalends_frontend.execution.filters.outbox import (
     LAST_RETRY_MS,
     MAX_PUSH_BYTES,
     THRESHOLD_DELAY_MS,

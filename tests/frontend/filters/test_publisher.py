@@ -17,7 +17,7 @@ from kalends_common.plan.expressions import Ref
 from kalends_common.plan.fragments import DynamicFilter
 from kalends_common.plan.key_filters import FilterKind, KeyFilter, TopKThreshold, Update
 from kalends_datanode.filters import FilterService
-from kalends_frontend.filters import Publisher, Report
+from kalends_frontend.execution.filters import FilterPublisher, FilterReport
 from tests.cluster.filter_relay import FilterRelay, Gate, updates_in
 from tests.cluster.harness import wait_for
 
@@ -45,7 +45,7 @@ def start():
             nodes = {name: datanode(limits) for name in "ab"}
             channels = stack.enter_context(closing(rpc.Channels()))
             cluster = SimpleNamespace(member=SimpleNamespace(channels=channels))
-            publisher = Publisher(cluster, Limits())
+            publisher = FilterPublisher(cluster, Limits())
             stack.callback(publisher.stop)
             session = publisher.session("q", SimpleNamespace(nodes=nodes))
             return publisher, session, *nodes.values()
@@ -80,7 +80,7 @@ def test_keys_reach_a_waiting_scan_and_one_that_comes_later(start):
         scan.note_saved(JOIN.id, 3)
     stats = {id_: (each.epochs_applied, each.rows_saved) for id_, each in scan.stats().items()}
     assert stats == {JOIN.id: (1, 3), TOP.id: (0, 0)}
-    expected = Report(FilterKind.IN_LIST, 16, 2, 1, applied=1, early=1, stale=0, dropped=0)
+    expected = FilterReport(FilterKind.IN_LIST, 16, 2, 1, applied=1, early=1, stale=0, dropped=0)
     wait_for(lambda: session.report(JOIN.id) == expected, "both answers")
     with b.register("q", [JOIN]) as scan:
         assert kept(scan) == [1, 3]

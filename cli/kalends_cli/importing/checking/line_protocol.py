@@ -29,7 +29,7 @@ from kalends_common.catalog import names, types
 from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.limits import Limits
 from kalends_common.writes.rows import Rows
-from kalends_frontend.clock import now_ns
+from kalends_frontend.execution.clock import now_ns
 from kalends_frontend.ingest import growth, policies
 from kalends_frontend.ingest.line_binding import Binding, Clock
 from kalends_frontend.ingest.line_parsing import LineParser, Parts

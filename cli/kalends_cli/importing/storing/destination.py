@@ -19,7 +19,7 @@ from kalends_frontend.ingest import growth
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.sql.parser import parse
-from kalends_frontend.statements import definitions
+from kalends_frontend.statements.ddl import definitions
 
 
 class Destination:

@@ -13,7 +13,7 @@ from kalends_common.limits import MIB, Limits
 from kalends_frontend.api.formats import csv_text
 from kalends_frontend.api.formats.cells import csv_parts, json_parts, json_values
 from kalends_frontend.api.formats.weaving import Part, weave
-from kalends_frontend.result import Result
+from kalends_frontend.execution.result import Result
 
 # Half of the largest message that a gRPC client accepts by default.
 _MAX_BATCH_BYTES = 2 * MIB

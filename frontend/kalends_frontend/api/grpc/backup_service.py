@@ -32,7 +32,7 @@ class BackupService(BackupServiceServicer):
             try:
                 yield from backup_cut.stream(self._cluster, request.stored)
             except Error as error:
-                raise failover.final(error) from None
+                raise failover.as_permanent(error) from None
 
     def BeginRestore(
         self, request: pb.BackupContents, context: grpc.ServicerContext

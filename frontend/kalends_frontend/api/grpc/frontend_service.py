@@ -12,14 +12,15 @@ from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.continuous import ContinuousQuery
 from kalends_common.derived.journals import offsets_of, read_journals
-from kalends_frontend.derived import runs, upkeep
-from kalends_frontend.derived.body import Body
-from kalends_frontend.derived.stored import StoredQuery
-from kalends_frontend.derived.survey import Survey
-from kalends_frontend.dynamic.refresh import refresh
+from kalends_frontend.derived import upkeep
+from kalends_frontend.derived.continuous import runs
+from kalends_frontend.derived.continuous.body import Body
+from kalends_frontend.derived.continuous.stored import StoredQuery
+from kalends_frontend.derived.continuous.survey import Survey
+from kalends_frontend.derived.dynamic.refresh import refresh
 from kalends_frontend.execution.memory import EngineMemory
-from kalends_frontend.monitoring.queries import Watch
-from kalends_frontend.request import Request, Services
+from kalends_frontend.runtime.monitoring import StatementMonitor
+from kalends_frontend.runtime.request import Request, Services
 from kalends_frontend.settings import Settings
 
 _PROGRESS_S = 1.0
@@ -108,7 +109,7 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
             return
 
         def watched() -> None:
-            with Watch(work, "rollup"), self._memory.judging():
+            with StatementMonitor(work, "rollup"), self._memory.judging():
                 run(work)
 
         running = self._threads.submit(watched)

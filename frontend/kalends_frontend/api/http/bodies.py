@@ -12,7 +12,7 @@ from kalends.errors import DataError
 from kalends_common.limits import KIB, MIB, Limits
 from kalends_frontend.api.admission import Admission, Hold
 from kalends_frontend.execution import Cancellation
-from kalends_frontend.execution.stalls import Stalls
+from kalends_frontend.execution.stalls import StallMonitor
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _INFLATE_INPUT_BYTES = 64 * KIB
@@ -74,7 +74,9 @@ async def admitted(
             yield body
 
 
-async def _receive(request: Request, budget: Budget, stalls: Stalls, end: Cancellation) -> Body:
+async def _receive(
+    request: Request, budget: Budget, stalls: StallMonitor, end: Cancellation
+) -> Body:
     encoding = request.headers.get("content-encoding", "").strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
         raise DataError(f"The Content-Encoding {encoding[:40]!r} is not read. Use gzip, or none.")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from kalends.errors import Error
 from kalends_frontend.api.postgres import failures, wire_types
-from kalends_frontend.result import ResultColumn
+from kalends_frontend.execution.result import ResultColumn
 
 
 class Authentication(enum.IntEnum):

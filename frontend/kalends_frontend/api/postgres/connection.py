@@ -18,8 +18,8 @@ from kalends_frontend.api.postgres.portal import Portal, Prepared
 from kalends_frontend.api.postgres.runner import Runner
 from kalends_frontend.api.postgres.session import Session
 from kalends_frontend.api.postgres.transaction import count_of
-from kalends_frontend.execution.stalls import Stalls
-from kalends_frontend.result import ResultColumn
+from kalends_frontend.execution.result import ResultColumn
+from kalends_frontend.execution.stalls import StallMonitor
 
 _MAX_PARAMETERS = 65_535
 _MAX_NAME_CHARACTERS = 255
@@ -28,7 +28,9 @@ _ENDS_IN_READY = (b"Q", b"S", b"F")
 
 
 class Connection:
-    def __init__(self, channel: Channel, session: Session, limits: Limits, stalls: Stalls) -> None:
+    def __init__(
+        self, channel: Channel, session: Session, limits: Limits, stalls: StallMonitor
+    ) -> None:
         self._channel, self._session, self._limits = channel, session, limits
         self.runner = Runner(session, channel, limits, stalls)
         self._reported: dict[str, str] = {}

@@ -12,8 +12,8 @@ from kalends_frontend.api.postgres.messages import each_format
 from kalends_frontend.api.postgres.session import Outcome
 from kalends_frontend.api.postgres.statement import Statement
 from kalends_frontend.execution import Cancellation
-from kalends_frontend.execution.stalls import STREAM_BYTES, Stalls, Wait
-from kalends_frontend.result import ResultColumn
+from kalends_frontend.execution.result import ResultColumn
+from kalends_frontend.execution.stalls import STREAM_BYTES, ClientWait, StallMonitor
 from kalends_frontend.sql.syntax import Parameter
 
 _PIECE_BYTES = MIB
@@ -48,10 +48,10 @@ class Portal:
     described: tuple[ResultColumn, ...] | None = None
     is_done: bool = False
     _unsent: pa.RecordBatch | None = None
-    _idle: Wait | None = None
+    _idle: ClientWait | None = None
     """The wait until the client asks for more rows."""
 
-    def watch(self, stalls: Stalls) -> None:
+    def watch(self, stalls: StallMonitor) -> None:
         """Lets it stay idle while nobody needs what it holds. Call this once it has run."""
         self._idle = stalls.wait(self.end, lambda: None, is_timed=False)
         self._rest()

@@ -12,8 +12,8 @@ from kalends_frontend.api.postgres.channel import Channel
 from kalends_frontend.api.postgres.failures import PgError, State
 from kalends_frontend.api.postgres.portal import Portal, Prepared
 from kalends_frontend.api.postgres.session import NO_CALENDAR, Outcome, Session
-from kalends_frontend.execution.stalls import STREAM_BYTES, Stalls, pieces
-from kalends_frontend.result import Result, ResultColumn
+from kalends_frontend.execution.result import Result, ResultColumn
+from kalends_frontend.execution.stalls import STREAM_BYTES, StallMonitor, pieces
 
 # Of a node's memory, for one connection's prepared statements, and again for its portals.
 _MEMORY_SHARE = 256
@@ -22,7 +22,9 @@ _MEMORY_SHARE = 256
 class Runner:
     """The statement and the portal whose name is empty are replaced by the next."""
 
-    def __init__(self, session: Session, channel: Channel, limits: Limits, stalls: Stalls) -> None:
+    def __init__(
+        self, session: Session, channel: Channel, limits: Limits, stalls: StallMonitor
+    ) -> None:
         self._session, self._channel, self._limits = session, channel, limits
         self._stalls = stalls
         self._statements: dict[str, Prepared] = {}

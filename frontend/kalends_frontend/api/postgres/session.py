@@ -21,8 +21,8 @@ from kalends_frontend.api.postgres.statement import Statement
 from kalends_frontend.api.postgres.transaction import Transaction, refuse_to_undo
 from kalends_frontend.api.postgres.variables import Variables
 from kalends_frontend.execution import Cancellation
-from kalends_frontend.request import Request, Services
-from kalends_frontend.result import Result, ResultColumn
+from kalends_frontend.execution.result import Result, ResultColumn
+from kalends_frontend.runtime.request import Request, Services
 from kalends_frontend.settings import Settings
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import bind_select

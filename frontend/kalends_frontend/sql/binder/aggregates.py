@@ -22,7 +22,7 @@ from kalends_common.catalog.types import (
     decimal,
 )
 from kalends_common.plan.expressions import TRUE, Call, Expression, Literal, Ref
-from kalends_frontend.planner.plan import AggregateCall
+from kalends_frontend.plan.nodes import AggregateCall
 from kalends_frontend.sql.binder import arithmetic
 from kalends_frontend.sql.binder.coercion import cast, numeric
 from kalends_frontend.sql.syntax import FunctionCall, Node, Star

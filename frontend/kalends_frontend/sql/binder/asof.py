@@ -22,9 +22,9 @@ from kalends_common.plan.expressions import (
     conjoin,
     conjuncts,
 )
-from kalends_frontend.planner import plan as plans
-from kalends_frontend.planner.plan import AggregateCall, Join, Plan, SortKey, WindowCall
-from kalends_frontend.planner.row_order import row_order
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.nodes import AggregateCall, Join, Plan, SortKey, WindowCall
+from kalends_frontend.plan.row_order import row_order
 from kalends_frontend.sql.binder.context import Context
 
 

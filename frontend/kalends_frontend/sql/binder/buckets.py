@@ -7,10 +7,10 @@ from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Buckets, Grid
 from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.types import BOOLEAN, TIMESTAMP
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref
-from kalends_frontend.planner.binning import date_bin
-from kalends_frontend.planner.fold_constants import fold
-from kalends_frontend.planner.plan import Bucket, Filter, Plan, Span
-from kalends_frontend.planner.time_ranges import time_ranges
+from kalends_frontend.plan.binning import date_bin
+from kalends_frontend.plan.folding import fold
+from kalends_frontend.plan.nodes import Bucket, Filter, Plan, Span
+from kalends_frontend.plan.time_ranges import time_ranges
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder.context import Occurrences
 from kalends_frontend.sql.binder.scalars import Scalars

@@ -16,7 +16,7 @@ from kalends_common.catalog.types import Type
 from kalends_common.catalog.users import NO_RIGHTS, Right
 from kalends_common.limits import Limits
 from kalends_common.plan.expressions import Expression, Ref, columns_of, conjuncts
-from kalends_frontend.planner.plan import Scan
+from kalends_frontend.plan.nodes import Scan
 from kalends_frontend.sql.places import Place
 from kalends_frontend.sql.syntax import Parameter, TableName
 

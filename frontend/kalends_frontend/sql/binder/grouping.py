@@ -7,9 +7,17 @@ from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME
 from kalends_common.catalog.types import BIGINT, DOUBLE
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref, columns_of, rewrite
-from kalends_frontend.planner.fold_constants import fold
-from kalends_frontend.planner.plan import Aggregate, AggregateCall, Compute, Fill, Output, Plan
-from kalends_frontend.planner.row_order import with_ties_broken
+from kalends_frontend.plan.folding import fold
+from kalends_frontend.plan.nodes import (
+    Aggregate,
+    AggregateCall,
+    Compute,
+    Fill,
+    FillMode,
+    Output,
+    Plan,
+)
+from kalends_frontend.plan.row_order import with_ties_broken
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import aggregates
 from kalends_frontend.sql.binder.buckets import TimeBuckets
@@ -61,7 +69,7 @@ class Grouping:
             return value
         if call.name == "count":
             return Call("coalesce", (self._carry(self._counts, value), Literal(0, BIGINT)), BIGINT)
-        if self._fill.mode is syntax.FillMode.LINEAR:
+        if self._fill.mode is FillMode.LINEAR:
             if not value.type.is_numeric:
                 raise SemanticError(f"FILL(LINEAR) cannot fill a {value.type}. Use PREVIOUS.")
             value = cast(value, DOUBLE, scalars.calendar)

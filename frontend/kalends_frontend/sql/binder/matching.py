@@ -12,7 +12,7 @@ from kalends_common.catalog.types import BOOLEAN, STRING
 from kalends_common.engine import patterns
 from kalends_common.engine.patterns import BACKSLASH
 from kalends_common.plan.expressions import Call, Expression, Literal
-from kalends_frontend.planner.fold_constants import fold
+from kalends_frontend.plan.folding import fold
 from kalends_frontend.sql.binder.functions import text_argument
 from kalends_frontend.sql.syntax import Node
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from kalends_frontend.planner import plan as plans
-from kalends_frontend.planner.plan import Mention, NamedQuery, Plan, Query
-from kalends_frontend.planner.portability import is_volatile
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.nodes import Mention, NamedQuery, Plan, Query
+from kalends_frontend.plan.portability import is_volatile
 from kalends_frontend.sql import syntax
 
 if TYPE_CHECKING:

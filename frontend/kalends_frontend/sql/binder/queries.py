@@ -9,10 +9,10 @@ from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME
 from kalends_common.catalog.types import BIGINT, BOOLEAN, NULL, STRING
 from kalends_common.plan.expressions import Expression, Literal, Ref
-from kalends_frontend.planner import plan as plans
-from kalends_frontend.planner.plan import Output, Plan, Query, SortKey
-from kalends_frontend.planner.portability import may_raise
-from kalends_frontend.planner.row_order import with_ties_broken
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.nodes import Output, Plan, Query, SortKey
+from kalends_frontend.plan.portability import may_raise
+from kalends_frontend.plan.row_order import with_ties_broken
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder.buckets import bind_buckets
 from kalends_frontend.sql.binder.context import Context

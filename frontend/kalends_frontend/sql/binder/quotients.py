@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from kalends.errors import SemanticError
 from kalends_common.plan.expressions import Literal
-from kalends_frontend.planner.fold_constants import fold
+from kalends_frontend.plan.folding import fold
 from kalends_frontend.sql.syntax import Cast, Constant, Node, Operation, Placeholder
 
 if TYPE_CHECKING:

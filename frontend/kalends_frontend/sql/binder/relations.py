@@ -6,8 +6,8 @@ from kalends.errors import SemanticError
 from kalends_common.catalog import names
 from kalends_common.catalog.types import BOOLEAN
 from kalends_common.plan.expressions import UNTYPED, Call, Expression, Ref, conjoin
-from kalends_frontend.planner import plan as plans
-from kalends_frontend.planner.plan import Join, JoinKind, Output, Plan, Query
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.nodes import Join, JoinKind, Output, Plan, Query
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import sources
 from kalends_frontend.sql.binder.asof import bind_asof

@@ -19,7 +19,7 @@ from kalends_common.catalog import names
 from kalends_common.catalog.types import BIGINT, BOOLEAN, STRING, TIMESTAMP, Type
 from kalends_common.engine.dialect import COMPARISONS
 from kalends_common.plan.expressions import UNTYPED, Call, Expression, Literal, Value, columns_of
-from kalends_frontend.planner.binning import parts_of, time_call
+from kalends_frontend.plan.binning import parts_of, time_call
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import (
     arithmetic,

@@ -9,7 +9,7 @@ from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME
 from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.plan.expressions import Expression, Ref, columns_of
-from kalends_frontend.planner.plan import Output
+from kalends_frontend.plan.nodes import Output
 from kalends_frontend.sql.syntax import Name
 
 

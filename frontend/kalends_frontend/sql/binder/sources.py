@@ -11,7 +11,7 @@ from kalends_common.catalog.schema import WRITE_ORDER
 from kalends_common.catalog.types import BOOLEAN, NULL
 from kalends_common.plan.expressions import UNTYPED
 from kalends_common.plan.fragments import Fragment
-from kalends_frontend.planner.plan import Output, Query, Scan, Values
+from kalends_frontend.plan.nodes import Output, Query, Scan, Values
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder.aggregates import check_count
 from kalends_frontend.sql.binder.coercion import unify

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from kalends.errors import SemanticError
 from kalends_common.catalog.types import BOOLEAN
 from kalends_common.plan.expressions import UNTYPED, Expression, Ref, columns_of
-from kalends_frontend.planner import plan as plans
-from kalends_frontend.planner.plan import Plan, Query
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.nodes import Plan, Query
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder.coercion import unify
 from kalends_frontend.sql.binder.context import Context

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from kalends.errors import SemanticError
 from kalends_common.catalog.types import BIGINT, BOOLEAN, STRING
 from kalends_common.plan.expressions import Call, Expression, Literal, walk
-from kalends_frontend.planner.fold_constants import fold
+from kalends_frontend.plan.folding import fold
 from kalends_frontend.sql.syntax import Constant, FunctionCall
 
 if TYPE_CHECKING:

@@ -23,9 +23,9 @@ from kalends_common.catalog.types import (
     decimal,
 )
 from kalends_common.plan.expressions import Call, Expression, Literal
-from kalends_frontend.planner import binning
-from kalends_frontend.planner.binning import time_call
-from kalends_frontend.planner.fold_constants import fold
+from kalends_frontend.plan import binning
+from kalends_frontend.plan.binning import time_call
+from kalends_frontend.plan.folding import fold
 from kalends_frontend.sql.binder import arithmetic
 from kalends_frontend.sql.binder.coercion import cast, numeric
 from kalends_frontend.sql.syntax import DurationLiteral, Node

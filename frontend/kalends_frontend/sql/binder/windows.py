@@ -7,7 +7,7 @@ from kalends.errors import SemanticError
 from kalends_common.catalog import names
 from kalends_common.catalog.types import BIGINT, DOUBLE, TIMESTAMP
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref
-from kalends_frontend.planner.plan import AggregateCall, Bound, SortKey, WindowCall
+from kalends_frontend.plan.nodes import AggregateCall, Bound, SortKey, WindowCall
 from kalends_frontend.sql.binder import aggregates
 from kalends_frontend.sql.binder.coercion import numeric, unify
 from kalends_frontend.sql.binder.scalars import Scalars

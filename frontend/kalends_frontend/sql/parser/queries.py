@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from kalends.errors import SemanticError
+from kalends_frontend.plan.nodes import FillMode
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.parser.expressions import ExpressionReader
 from kalends_frontend.sql.parser.tokens import Kind
@@ -281,12 +282,12 @@ class QueryReader(ExpressionReader):
         at = self.token.at
         if not self.accept("FILL", "("):
             return None
-        if self.token.key in syntax.FillMode.__members__:
-            fill = syntax.Fill(at, syntax.FillMode[self.advance().key])
+        if self.token.key in FillMode.__members__:
+            fill = syntax.Fill(at, FillMode[self.advance().key])
         elif self.sees_name() and self.peek().key == ")":
             self.fail("NULL, PREVIOUS, LINEAR or a constant")
         else:
-            fill = syntax.Fill(at, syntax.FillMode.NULL, self.expression())
+            fill = syntax.Fill(at, FillMode.NULL, self.expression())
         self.expect(")")
         return fill
 

@@ -29,7 +29,7 @@ from kalends_frontend.api.postgres.catalog.groups import Groups, SortKey, in_ord
 from kalends_frontend.api.postgres.catalog.joins import Condition, Join, Source
 from kalends_frontend.api.postgres.catalog.view import View
 from kalends_frontend.execution import Cancellation
-from kalends_frontend.result import ResultColumn
+from kalends_frontend.execution.result import ResultColumn
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.parser.reader import RESERVED
 from kalends_frontend.sql.places import placed

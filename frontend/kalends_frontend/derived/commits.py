@@ -1,0 +1,93 @@
+"""Commits new rows to a derived table. Its datanode works out the changelog."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from kalends.v1.derived_pb2 import CommitRequest
+from kalends_common.calendar.ranges import ALL_TIME, Ranges
+from kalends_common.catalog.catalog import Catalog, Region
+from kalends_common.catalog.schema import Table
+from kalends_common.columnar.arrays import encode_columns
+from kalends_common.derived.ledger import Offsets
+from kalends_common.writes.rows import Rows
+from kalends_frontend.cluster.cluster import Cluster, home_region, table_version
+from kalends_frontend.cluster.failover import calling_datanode
+from kalends_frontend.execution import Cancellation
+
+_MESSAGE_ROWS = 1 << 17
+
+
+@dataclass(frozen=True, eq=False)
+class Replacement:
+    """All that a scope is to hold, one row for each key. It must fit in a datanode's memory."""
+
+    table: Table
+    """The derived table, or a part of it."""
+    rows: Rows | None
+    times: Ranges = ALL_TIME
+    series: Mapping[str, pa.Array] | None = None
+    """Some or all of the table's tags: only series with one of these rows' values are in scope."""
+
+
+@dataclass(frozen=True, eq=False)
+class DerivedCommit:
+    table: Table
+    replacements: Iterable[Replacement] = ()
+    """Read as they are sent, on another thread. No two may share a key."""
+    windows: Ranges = ()
+    source_offsets: Offsets | None = None
+    """At which `windows` were read."""
+    checkpoint: bytes | None = None
+    expected_sequence: int = 0
+    """Of the checkpoint that `checkpoint` follows."""
+
+
+def commit(cluster: Cluster, catalog: Catalog, change: DerivedCommit, until: Cancellation) -> bool:
+    """False if it was superseded, and so changed nothing.
+
+    After an error it may or may not have taken effect: read the ledger again.
+    """
+    region = home_region(catalog, change.table)
+    failures: list[Exception] = []
+
+    def messages() -> Iterator[CommitRequest]:
+        try:
+            yield from _messages(change, region)
+        except Exception as error:  # gRPC would only log it. The stream ends without its `end`.
+            failures.append(error)
+
+    call = cluster.derived_service(catalog, region).Commit.future(messages())
+    until.on_cancel(call.cancel)
+    with until, calling_datanode(region.primary, [region.id]):
+        if call.exception() and failures:
+            raise failures[0]
+        return not call.result().superseded
+
+
+def _messages(change: DerivedCommit, region: Region) -> Iterator[CommitRequest]:
+    yield CommitRequest(
+        header=CommitRequest.Header(
+            table=table_version(change.table),
+            region_id=region.id,
+            token=change.table.writer_token,
+            windows=[window.to_proto() for window in change.windows],
+            source_offsets=change.source_offsets,
+            checkpoint=change.checkpoint,
+            expected_sequence=change.expected_sequence,
+        )
+    )
+    for each in change.replacements:
+        scope = CommitRequest.Scope(
+            table=table_version(each.table),
+            times=[times.to_proto() for times in each.times],
+            series=encode_columns(each.series) if each.series else None,
+        )
+        yield CommitRequest(scope=scope)
+        if (rows := each.rows) is not None:
+            for first in range(0, len(rows), _MESSAGE_ROWS):
+                part = rows.take(np.arange(first, min(first + _MESSAGE_ROWS, len(rows))))
+                yield CommitRequest(rows=part.to_proto())
+    yield CommitRequest(end=CommitRequest.End())

@@ -1,0 +1,1 @@
+"""Continuous queries on a frontend: their bodies, and running their occurrences."""

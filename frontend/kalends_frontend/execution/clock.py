@@ -1,0 +1,44 @@
+"""One thread for every statement's timeout, since starting one for each costs more than a query."""
+
+import threading
+import time
+from collections.abc import Callable
+
+_Action = Callable[[], object]
+
+
+class Timer:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._due_s: dict[_Action, float] = {}
+        self._waking_s = float("inf")
+        self._thread: threading.Thread | None = None
+
+    def add(self, action: _Action, after_s: float) -> None:
+        with self._changed:
+            due_s = self._due_s[action] = time.monotonic() + after_s
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._run, name="timeouts", daemon=True)
+                self._thread.start()
+            if due_s < self._waking_s:
+                self._changed.notify()
+
+    def remove(self, action: _Action) -> None:
+        with self._changed:
+            self._due_s.pop(action, None)
+
+    def _run(self) -> None:
+        with self._changed:
+            while True:
+                now_s = time.monotonic()
+                for action in [each for each, due_s in self._due_s.items() if due_s <= now_s]:
+                    del self._due_s[action]
+                    threading.Thread(target=action, daemon=True).start()
+                # With nothing due it wakes now and then, so that a long timeout need not wake it.
+                self._waking_s = min([now_s + 1, *self._due_s.values()])
+                self._changed.wait(self._waking_s - now_s)
+
+
+def now_ns() -> int:
+    """Whole microseconds, since a PostgreSQL client could not name a row at a finer time."""
+    return time.time_ns() // 1_000 * 1_000

@@ -1,0 +1,48 @@
+"""What a statement gives back, before an interface encodes it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from kalends_common.calendar import Calendar
+from kalends_common.catalog.types import Type
+
+
+class ResultColumn(NamedTuple):
+    name: str
+    type: Type
+
+
+@dataclass
+class QueryStats:
+    shards_total: int = 0
+    shards_read: int = 0
+    files_total: int = 0
+    files_read: int = 0
+    segments_total: int = 0
+    segments_read: int = 0
+    rows_read: int = 0
+    rows_shipped: int = 0
+    bytes_decoded: int = 0
+    dynamic_filters_applied: int = 0
+    elapsed_ms: float = 0.0
+
+
+@dataclass
+class Result:
+    """Rows that are computed as they are read, so reading them can raise.
+
+    `warnings` and `stats` are final once `batches` is exhausted.
+    """
+
+    calendar: Calendar
+    """The session's zone and the database's precision, for showing timestamps."""
+    columns: tuple[ResultColumn, ...] = ()
+    batches: Iterator[pa.RecordBatch] = field(default_factory=lambda: iter(()))
+    """Columns by position, each of its `Type.arrow`."""
+    warnings: list[str] = field(default_factory=list)
+    stats: QueryStats = field(default_factory=QueryStats)
+    rows_written: int | None = None
+    """Of an INSERT or a SELECT ... INTO."""

@@ -1,0 +1,122 @@
+"""A query's output as rows of a table, for INSERT, INTO and continuous queries."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kalends.errors import DataError, OutOfRangeError, SemanticError
+from kalends_common import engine
+from kalends_common.calendar import Calendar
+from kalends_common.catalog import names
+from kalends_common.catalog.schema import TIME, Column, Table, default_shard_duration
+from kalends_common.catalog.types import STRING, TIMESTAMP
+from kalends_common.columnar.arrays import as_array
+from kalends_common.plan.expressions import Ref
+from kalends_common.writes.rows import Rows
+from kalends_frontend.ingest import constraints, conversion, duplicates
+from kalends_frontend.plan.nodes import Output
+from kalends_frontend.sql.binder import Context
+from kalends_frontend.sql.binder.coercion import cast
+from kalends_frontend.sql.syntax import TableName
+
+
+def target_of(context: Context, name: TableName, outputs: Sequence[Output]) -> Table:
+    """The table of that name, or else, with id 0, the one to create: keys become its tags."""
+    if table := context.find_table(name):
+        return table
+    columns = tuple(
+        Column(TIME, output.ref.type)
+        if output.name.casefold() == TIME
+        else Column(output.name, output.ref.type, output.is_key)
+        for output in outputs
+    )
+    with context.at(name.at):
+        database = context.database_of(name)
+        table = Table(database.name, name.name, columns, default_shard_duration(database.precision))
+        table.check(context.limits)
+    return table
+
+
+def target_columns(table: Table, outputs: Sequence[Output]) -> list[Column]:
+    """For each output, the column of its name."""
+    columns = [column_named(table, output.name) for output in outputs]
+    if len(set(columns)) < len(columns):
+        twice = next(column.name for column in columns if columns.count(column) > 1)
+        raise SemanticError(f"The query has two columns {names.quote(twice)}. Rename one.")
+    check_time_is_given(table, columns)
+    for output, column in zip(outputs, columns, strict=True):
+        types = {output.ref.type, column.type} - {STRING}
+        if TIMESTAMP in types and len(types) > 1:
+            raise SemanticError(
+                f"The query's {names.quote(output.name)} is a {output.ref.type}, and the table's "
+                f"is a {column.type}. Convert it, or store it in another column."
+            )
+    return columns
+
+
+def column_named(table: Table, name: str) -> Column:
+    column = table.find_column(name)
+    if column is None:
+        guess = names.suggest(name, table.by_name, "")
+        raise SemanticError(
+            f"{names.quote(table.name)} has no column {names.quote(name)}. Add it with ALTER "
+            f"TABLE, or use an alias. {guess}".rstrip()
+        )
+    return column
+
+
+def check_time_is_given(table: Table, columns: Collection[Column]) -> None:
+    clock = table.by_name.get(TIME)
+    if clock and clock not in columns and not clock.has_default:
+        raise SemanticError(
+            f"Each row of {names.quote(table.name)} needs a time. Give a column time, such as "
+            "now()."
+        )
+
+
+def convert(
+    context: Context, outputs: Sequence[Output], rows: pa.Table, columns: Sequence[Column]
+) -> dict[str, pa.Array]:
+    arrays = {}
+    for output, values, column in zip(outputs, rows.columns, columns, strict=True):
+        try:
+            converted = cast(Ref("value", output.ref.type), column.type, context.calendar)
+            arrays[column.name] = engine.evaluate(
+                converted, {"value": as_array(values)}, len(values)
+            )
+            if column.refuses_rounding and values.null_count < len(values):
+                _check_unrounded(as_array(values), column, context.calendar)
+        except (DataError, OutOfRangeError, SemanticError) as error:
+            raise type(error)(f"In the column {names.quote(column.name)}: {error}") from None
+    return arrays
+
+
+def checked_rows(
+    context: Context, table: Table, arrays: Mapping[str, pa.Array], *, unique: bool
+) -> Rows:
+    """Rows that share a key must agree on their fields, and if `unique` there may be none."""
+    for name, values in arrays.items():
+        if values.type == pa.string():
+            longest = pc.max(pc.binary_length(values)).as_py() or 0
+            what = f"The length of a value for {names.quote(name)}"
+            context.limits.check("max_string_bytes", longest, what, "Shorten it")
+    if TIME in arrays and arrays[TIME].null_count:
+        raise DataError("A row's time cannot be NULL. Leave such rows out with WHERE.")
+    rows = constraints.rows_of(table, arrays, context.now)
+    if not unique:
+        duplicates.check_agree(table, rows, context.calendar)
+    elif found := duplicates.find(table, rows):
+        key = duplicates.key_of(table, rows, int(found.positions[0]), context.calendar)
+        raise DataError(
+            f"Two rows of the query have one key in {names.quote(table.name)}: {key}. "
+            "Select the tags that tell them apart, or aggregate them."
+        )
+    return rows
+
+
+def _check_unrounded(values: pa.Array, column: Column, calendar: Calendar) -> None:
+    texts = pc.utf8_trim_whitespace(values) if values.type == pa.string() else values
+    rounded = conversion.convert(texts, column.type, calendar).rounded
+    if rounded is not None and rounded.any():
+        raise DataError(f"{values[int(rounded.argmax())]} {conversion.misfit(column, calendar)}")

@@ -1,0 +1,6 @@
+"""The query plan, and what both the binder and the planner need to know of one.
+
+`nodes` defines the operators: the binder makes a tree of them, the planner rewrites it, and
+execution runs it. `changelog` describes what a `Changes` leaf reads. The other modules analyse
+plans and expressions. Nothing here knows SQL's syntax or calls another node.
+"""

@@ -1,0 +1,110 @@
+"""What may move where: to a datanode, below an operator, or ahead of a condition guarding it."""
+
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+
+from kalends_common.catalog.types import BIGINT, DOUBLE, MAX_DIGITS, STRING, UBIGINT
+from kalends_common.engine.dialect import COMPARISONS
+from kalends_common.engine.kernels import KERNELS
+from kalends_common.engine.signatures import VOLATILE
+from kalends_common.plan.expressions import Call, Expression, Literal, Ref, rewrite, walk
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.nodes import JoinKind, Plan, Scan
+
+_TOTAL = {
+    *COMPARISONS,
+    *("and", "or", "not", "in", "is null", "is distinct from", "case", "coalesce", "try_cast"),
+    *("lower", "upper", "length", "contains", "starts_with", "ends_with", "||", "concat"),
+    *("trim", "ltrim", "rtrim", "reverse", "strpos", "nullif", "greatest", "least", "ranked"),
+}
+# These raise for a bad pattern or position, but for no row in particular.
+_GIVEN_CONSTANTS = {
+    *("like", "ilike", "regexp_matches", "regexp_full_match", "regexp_extract"),
+    *("left", "right", "substring", "substr", "split_part"),
+}
+_PARTIAL = {
+    *("//", "%", "remainder", "divide_digits"),
+    *("parse_timestamp", "parse_pattern", "similar_to_regex"),
+}
+_INTEGER_DIGITS = {BIGINT: 19, UBIGINT: 20}
+
+
+def is_volatile(expression: Expression) -> bool:
+    return any(isinstance(node, Call) and node.function in VOLATILE for node in walk(expression))
+
+
+def suits_datanode(expression: Expression) -> bool:
+    """Zone rules stay on the frontend, so that nodes with different `tzdata` cannot disagree."""
+    functions = {node.function for node in walk(expression) if isinstance(node, Call)}
+    return not functions & (VOLATILE | KERNELS.keys() - {"divide_digits"})
+
+
+def may_raise(expression: Expression) -> bool:
+    return not all(_is_total(node) for node in walk(expression) if isinstance(node, Call))
+
+
+def needs_guard(expression: Expression) -> bool:
+    """Whether it raises for ordinary values, such as a 0 or text that is no number."""
+    match expression:
+        case Call("cast", (Call("divide_digits", (dividend, divisor, _)),)) if _is_nonzero(divisor):
+            return needs_guard(dividend)
+        case Call(function, arguments):
+            reads_text = function == "cast" and arguments[0].type == STRING
+            is_partial = (function in _PARTIAL or reads_text) and not _is_total(expression)
+            return is_partial or any(map(needs_guard, arguments))
+    return False
+
+
+def _is_nonzero(digits: Expression) -> bool:
+    """Whether it is the text of a constant other than zero, folded or not."""
+    match digits:
+        case Call("cast", (Literal(value),)) | Literal(value):
+            return value is not None and Decimal(value) != 0
+    return False
+
+
+def independent_scans(plan: Plan) -> Iterator[tuple[Scan, list[Plan]]]:
+    """Scans of rows, each of which gives the plan's output its own rows whatever others there are.
+
+    With each come the operators between it and the top, from the bottom up.
+    """
+    match plan:
+        case Scan():
+            if plan.fragment.aggregation is None:
+                yield plan, []
+            return
+        case plans.Filter() | plans.Compute() | plans.Subquery() | plans.Bucket():
+            below = [plan.input]
+        case plans.Join(left, right, kind):
+            below = [left] * kind.follows_left + [right] * (
+                kind in (JoinKind.INNER, JoinKind.RIGHT)
+            )
+        case _:
+            return
+    for input_ in below:
+        for scan, path in independent_scans(input_):
+            yield scan, [*path, plan]
+
+
+def substitute(expression: Expression, values: Mapping[Ref, Expression]) -> Expression:
+    return rewrite(expression, lambda node: values.get(node) if isinstance(node, Ref) else None)
+
+
+def _is_total(call: Call) -> bool:
+    if call.function == "cast":
+        source, target = call.arguments[0].type, call.type
+        if source == STRING or target in (STRING, DOUBLE):
+            return source != STRING
+        whole_digits = (
+            source.digits - source.scale if source.digits else _INTEGER_DIGITS.get(source)
+        )
+        widens = whole_digits is not None and target.digits - target.scale >= whole_digits
+        return widens and target.scale >= source.scale
+    if call.function in ("+", "-", "*", "/"):  # A decimal's type has room, unless it was capped.
+        return call.type == DOUBLE or 0 < call.type.digits < MAX_DIGITS
+    if call.function in ("//", "%"):
+        divisor = call.arguments[1]
+        return isinstance(divisor, Literal) and divisor.value not in (0, -1)
+    if call.function in _GIVEN_CONSTANTS:
+        return all(isinstance(argument, Literal) for argument in call.arguments[1:])
+    return call.function in _TOTAL

@@ -1,0 +1,118 @@
+"""The times at which a condition can hold, through AND, OR, NOT and IN."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeAlias
+
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Precision
+from kalends_common.calendar.ranges import ALL_TIME, TimeRange
+from kalends_common.catalog.types import TIMESTAMP
+from kalends_common.engine.dialect import COMPARISONS, MIRRORED, NEGATED
+from kalends_common.plan.expressions import Call, Expression, Literal, Ref, columns_of
+from kalends_frontend.plan.portability import substitute
+
+Ranges: TypeAlias = tuple[TimeRange, ...]
+"""Ascending and disjoint."""
+
+
+def time_ranges(condition: Expression, time: Ref, *, negated: bool = False) -> tuple[Ranges, bool]:
+    """Ranges outside which the condition is never true, and whether inside them it always is."""
+    match condition:
+        case Literal(value):
+            return (ALL_TIME if value is (not negated) else ()), True
+        case Call("not", (operand,)):
+            return time_ranges(operand, time, negated=not negated)
+        case Call("and" | "or" as function, operands):
+            parts = [time_ranges(operand, time, negated=negated) for operand in operands]
+            ranges, is_exact = [part[0] for part in parts], all(part[1] for part in parts)
+            if (function == "or") != negated:
+                return union(range_ for each in ranges for range_ in each), is_exact
+            return intersection(*ranges), is_exact
+        case Call("in", (operand, *choices)) if operand == time:
+            equalities = tuple(Call("=", (time, choice), condition.type) for choice in choices)
+            return time_ranges(Call("or", equalities, condition.type), time, negated=negated)
+        case Call(operator, (Literal() as left, Ref() | Call() as right)) if (
+            operator in COMPARISONS
+        ):
+            mirrored = Call(MIRRORED[operator], (right, left), condition.type)
+            return time_ranges(mirrored, time, negated=negated)
+        case Call(operator, (operand, Literal(value))) if operator in COMPARISONS:
+            operator = NEGATED[operator] if negated else operator
+            if operand == time:
+                return (_compared(operator, value) if isinstance(value, int) else ()), True
+            count = _count_since_epoch(operand, time)
+            if count and isinstance(value, int | float) and not math.isnan(value):
+                return _counted(operator, count, value), True
+    return ALL_TIME, False
+
+
+def inlined_if_ranges(condition: Expression, values: Mapping[Ref, Expression]) -> Expression:
+    """With computed columns written out, if it is then just ranges of some timestamp."""
+    inlined = substitute(condition, values)
+    times = [Ref(name, type_) for name, type_ in columns_of(inlined).items() if type_ == TIMESTAMP]
+    return inlined if len(times) == 1 and time_ranges(inlined, times[0])[1] else condition
+
+
+def union(ranges: Iterable[TimeRange]) -> Ranges:
+    merged: list[TimeRange] = []
+    for range_ in sorted(ranges):
+        if merged and range_.first <= merged[-1].last + 1:
+            merged[-1] = TimeRange(merged[-1].first, max(merged[-1].last, range_.last))
+        else:
+            merged.append(range_)
+    return tuple(merged)
+
+
+def intersection(*sets: Ranges) -> Ranges:
+    bounded = [ranges for ranges in sets if ranges != ALL_TIME]
+    if len(bounded) == 1:
+        return bounded[0]
+    if bounded and all(len(ranges) == 1 for ranges in bounded):
+        first, last = max(r[0].first for r in bounded), min(r[0].last for r in bounded)
+        return (TimeRange(first, last),) if first <= last else ()
+    return _complement(union(gap for ranges in bounded for gap in _complement(ranges)))
+
+
+def _complement(ranges: Ranges) -> Ranges:
+    firsts = [MIN_TICKS, *(range_.last + 1 for range_ in ranges)]
+    lasts = [*(range_.first - 1 for range_ in ranges), MAX_TICKS]
+    return tuple(TimeRange(*gap) for gap in zip(firsts, lasts, strict=True) if gap[0] <= gap[1])
+
+
+def _compared(operator: str, instant: int) -> Ranges:
+    return _around(operator, instant, instant)
+
+
+def _around(operator: str, first: int, last: int) -> Ranges:
+    """Where a comparison holds whose sides are equal from `first` to `last`, which may be never."""
+    holding = {"=": (first, last), "<=": (MIN_TICKS, last), ">=": (first, MAX_TICKS)}
+    if operator not in holding:
+        return _complement(_around(NEGATED[operator], first, last))
+    low, high = holding[operator]
+    return (TimeRange(low, high),) if low <= high else ()
+
+
+def _count_since_epoch(value: Expression, time: Ref) -> Callable[[int], float] | None:
+    """The plain twin of `epoch(time)` or `epoch_ms(time)` and its kin. It never decreases."""
+    match value:
+        case Call("epoch", (instant, _, Literal(str(precision)))) if instant == time:
+            per_second = Precision(precision).ticks_per_second
+            return lambda ticks: float(ticks // per_second) + ticks % per_second / per_second
+        case Call("epoch_units", (instant, Literal(int(units)), _, Literal(str(precision)))):
+            per_second = Precision(precision).ticks_per_second
+            if instant == time and units <= per_second:  # Finer units can overflow.
+                return lambda ticks: ticks // (per_second // units)
+    return None
+
+
+def _counted(operator: str, count: Callable[[int], float], value: float) -> Ranges:
+    def first_where(holds: Callable[[float], bool]) -> int:
+        low, high = MIN_TICKS, MAX_TICKS + 1
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (low, middle) if holds(count(middle)) else (middle + 1, high)
+        return low
+
+    return _around(
+        operator, first_where(lambda n: n >= value), first_where(lambda n: n > value) - 1
+    )

@@ -1,0 +1,110 @@
+"""One statement on its way: what stays the same however often it is planned."""
+
+import itertools
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from kalends_common.access.principal import Principal
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.limits import Limits
+from kalends_common.writes.fingerprint import Fingerprint
+from kalends_frontend.changelogs.reader import ChangelogReader
+from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.execution import Cancellation, Execution, Scanner, clock
+from kalends_frontend.execution.filters import FilterPublisher
+from kalends_frontend.execution.result import QueryStats
+from kalends_frontend.ingest.submission import Submission
+from kalends_frontend.ingest.writer import Writer
+from kalends_frontend.plan.nodes import Query
+from kalends_frontend.runtime.running import RunningQueries
+from kalends_frontend.settings import Settings
+from kalends_frontend.sql.binder import Context, bind_select
+from kalends_frontend.sql.binder.context import VirtualTables
+from kalends_frontend.sql.parser import parse
+from kalends_frontend.sql.syntax import Parameter, Select
+
+_ATTEMPTS = itertools.count()
+
+
+@dataclass(frozen=True)
+class Services:
+    """What all the statements on a frontend share."""
+
+    cluster: Cluster
+    writer: Writer
+    publisher: FilterPublisher
+    running: RunningQueries
+    system_tables: VirtualTables
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class Request:
+    services: Services
+    text: str
+    settings: Settings
+    parameters: Sequence[Parameter] = ()
+    cancellation: Cancellation = field(default_factory=Cancellation)
+    """Whoever made the request cancels it when done with it, which frees all that it holds."""
+    stats: QueryStats = field(default_factory=QueryStats)
+    now_ns: int = field(default_factory=clock.now_ns)
+    id: str = field(default_factory=lambda: secrets.token_hex(16))
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.services.cluster
+
+    @property
+    def limits(self) -> Limits:
+        return self.services.limits
+
+    @property
+    def principal(self) -> Principal:
+        return self.settings.principal
+
+    @cached_property
+    def submission(self) -> Submission:
+        fingerprint = Fingerprint.of(self.text.encode(), self.settings.time_zone, *self.parameters)
+        return Submission(self.settings.request_id or self.id, fingerprint)
+
+    def context(self, catalog: Catalog) -> Context:
+        database = self.principal.session_database(catalog, self.settings.database)
+        calendar = self.settings.calendar(database)
+        return Context(
+            self.text,
+            catalog,
+            database,
+            calendar,
+            calendar.from_nanos(self.now_ns),
+            self.limits,
+            self.services.system_tables,
+            self.parameters,
+            principal=self.principal,
+        )
+
+    def execution(self, catalog: Catalog) -> Execution:
+        """Each has an id of its own, so that nothing of an earlier try can reach it."""
+        query_id = f"{self.id}-{next(_ATTEMPTS)}"
+        cancellation = self.cancellation.child()
+        filters = self.services.publisher.session(query_id, catalog)
+        cancellation.on_cancel(filters.close)
+        wait_ms = self.settings.dynamic_filter_wait_ms
+        scanner = Scanner(self.cluster, catalog, query_id, cancellation, wait_ms, self.stats)
+        return Execution(
+            scanner,
+            filters,
+            self.settings.switches,
+            self.limits,
+            lambda leaf: ChangelogReader(
+                self.cluster, leaf.view, leaf.since, cancellation
+            ).catch_up(),
+        )
+
+
+def bind_own_query(context: Context) -> Query:
+    """For a context whose text is a SELECT that Kalends wrote itself."""
+    select = parse(context.text, Limits())
+    assert isinstance(select, Select)
+    return bind_select(context, select)

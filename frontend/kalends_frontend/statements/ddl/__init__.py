@@ -1,0 +1,1 @@
+"""The statements that change the catalog, with one module for each kind of object."""

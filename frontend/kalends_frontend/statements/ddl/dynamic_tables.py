@@ -1,0 +1,114 @@
+"""CREATE, REFRESH, DROP and EXPLAIN of a dynamic table."""
+
+import itertools
+from contextlib import suppress
+from dataclasses import replace
+
+import pyarrow as pa
+
+from kalends.errors import AlreadyExistsError, Error, NotFoundError, SemanticError
+from kalends.v1 import dynamic_pb2
+from kalends_common.calendar import Duration
+from kalends_common.catalog import names
+from kalends_common.catalog.schema import Table
+from kalends_frontend.derived import upkeep
+from kalends_frontend.derived.dynamic import status
+from kalends_frontend.derived.dynamic.body import Body
+from kalends_frontend.derived.dynamic.periods import Binned
+from kalends_frontend.execution.result import Result
+from kalends_frontend.runtime.request import Request
+from kalends_frontend.sql import syntax
+from kalends_frontend.sql.binder import Context, Scalars
+from kalends_frontend.sql.upgrading import dialect_to_store
+from kalends_frontend.statements.explain import explain as explain_select
+
+DEFAULT_FRESHNESS_MS = 5_000
+
+
+def create(request: Request, context: Context, statement: syntax.CreateDynamicTable) -> None:
+    """Nobody can read it before it is filled. If this frontend dies first, another fills it."""
+    with suppress(*[AlreadyExistsError] * statement.if_not_exists):
+        if found := context.catalog.find_table(context.database, statement.name):
+            raise AlreadyExistsError(
+                f"The table {names.quote(found.name)} exists. Choose another name, or drop it."
+            )
+        body, table = checked(context, statement)
+        assert table.dynamic is not None
+        dialect = dialect_to_store(statement.query_text, context.catalog, context.limits)
+        table = replace(table, dynamic=replace(table.dynamic, dialect=dialect))
+        states = body.states_table(table.name)
+        change = dynamic_pb2.CreateDynamicTableRequest(
+            table=table.to_proto(), states=states.to_proto() if states else None
+        )
+        catalog = request.cluster.change(lambda stub: stub.CreateDynamicTable, change)
+        table = catalog.table(context.database, table.name)
+        try:
+            upkeep.refresh(request, replace(context, catalog=catalog), table)
+        except Exception:
+            with suppress(Error):
+                _drop(request, table)
+            raise
+        _warn_of_short_ttl(body)
+
+
+def refresh(request: Request, context: Context, statement: syntax.RefreshDynamicTable) -> None:
+    upkeep.refresh(request, context, status.find(context, statement.name))
+
+
+def drop(request: Request, context: Context, statement: syntax.DropDynamicTable) -> None:
+    with suppress(*[NotFoundError] * statement.if_exists):
+        _drop(request, status.find(context, statement.name))
+
+
+def explain(request: Request, context: Context, statement: syntax.ExplainDynamicTable) -> Result:
+    """How it is kept, and then the plan of its query."""
+    if isinstance(statement.table, str):
+        table = status.find(context, statement.table)
+        body = Body.stored(context, table)
+    else:
+        body, table = checked(context, statement.table)
+    lines = [
+        f"Dynamic table {table.name}: {status.upkeep_of(table)}",
+        f"  key: {status.key_of(table) or 'none'}",
+    ]
+    plan = explain_select(request, replace(body.context), syntax.Explain(body.select, False))
+    heading = pa.record_batch([pa.array(lines)], names=["plan"])
+    return replace(plan, batches=itertools.chain([heading], plan.batches))
+
+
+def checked(context: Context, statement: syntax.CreateDynamicTable) -> tuple[Body, Table]:
+    body = Body.of(context, statement.query)
+    with context.at(statement.query.at):
+        table = body.table(statement.name, statement.query_text)
+    return body, replace(table, freshness_ms=_freshness_ms(context, statement.freshness))
+
+
+def _freshness_ms(context: Context, node: syntax.Node | None) -> int:
+    if node is None:
+        return DEFAULT_FRESHNESS_MS
+    freshness, precision = Scalars(context).duration(node, "FRESHNESS"), context.database.precision
+    if not freshness.is_fixed or freshness.ticks < precision.ticks_per_ms:
+        with context.at(node.at):
+            raise SemanticError(
+                f"FRESHNESS {freshness.format(precision)} must be fixed and at least 1ms. "
+                "Use one such as 5s."
+            )
+    return freshness.ticks // precision.ticks_per_ms
+
+
+def _drop(request: Request, table: Table) -> None:
+    change = dynamic_pb2.DynamicTableRequest(table_id=table.id)
+    request.cluster.change(lambda stub: stub.DropDynamicTable, change)
+
+
+def _warn_of_short_ttl(body: Body) -> None:
+    periods, precision = body.shape.periods, body.context.database.precision
+    width = periods.grid.width if isinstance(periods, Binned) else Duration()
+    for source in body.sources:
+        ttl = source.retention.ttl
+        if ttl and not ttl > width and ttl.least_ticks(precision) <= width.least_ticks(precision):
+            body.context.warn(
+                f"The ttl of {names.quote(source.name)}, {ttl.format(precision)}, is no longer "
+                f"than a bucket, {width.format(precision)}, and a bucket stops changing once "
+                "it has lost a row. Make the ttl longer."
+            )

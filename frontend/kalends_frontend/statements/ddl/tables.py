@@ -1,0 +1,123 @@
+"""CREATE TABLE, ALTER TABLE and DROP TABLE."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from kalends.errors import AlreadyExistsError, NotFoundError, SemanticError
+from kalends.v1 import config_pb2
+from kalends_common.calendar import Duration, Precision, parse_duration
+from kalends_common.catalog import lineage, names
+from kalends_common.catalog.schema import Retention, Table, default_shard_duration
+from kalends_common.catalog.users import Right
+from kalends_frontend.derived.continuous import stored
+from kalends_frontend.ingest import declared_keys, growth
+from kalends_frontend.ingest.writer import check_writable
+from kalends_frontend.runtime.request import Request
+from kalends_frontend.sql import syntax
+from kalends_frontend.sql.binder import Context
+from kalends_frontend.statements.ddl import definitions
+from kalends_frontend.statements.ddl.continuous_queries import warn_of_joined_ttl, warn_of_short_ttl
+from kalends_frontend.statements.ddl.options import read_options
+
+
+def create(request: Request, context: Context, statement: syntax.CreateTable) -> None:
+    with context.at(statement.table.at):
+        database = context.database_of(statement.table)
+    precision, columns = database.precision, definitions.columns_of(context, statement)
+    known = [column.name for column in columns]
+    readers = {
+        "shard_duration": lambda text: _shard_duration(text, precision),
+        "shard_key": lambda text: _shard_key(text, known),
+        "ttl": lambda text: _ttl(text, precision),
+    }
+    table = Table(database.name, statement.table.name, columns, default_shard_duration(precision))
+    options = read_options(context, statement.options, readers)
+    table = replace(table, retention=Retention(options.pop("ttl", Duration())), **options)
+    if statement.primary_key is None:
+        table = replace(table, keeps_every_row=declared_keys.is_ambiguous(columns))
+    with context.at(statement.table.at):
+        table.check(request.limits)
+    with suppress(*[AlreadyExistsError] * statement.if_not_exists):
+        if found := context.find_table(statement.table):
+            raise AlreadyExistsError(
+                f"The table {names.quote(found.name)} exists. Choose another name, or drop it."
+            )
+        declared_keys.check_version(context.catalog, table)
+        change = config_pb2.CreateTableRequest(table=table.to_proto())
+        request.cluster.change(lambda stub: stub.CreateTable, change)
+        context.warnings += declared_keys.notice(table)
+
+
+def add_column(request: Request, context: Context, statement: syntax.AddColumn) -> None:
+    table = context.table(statement.table, Right.WRITE)
+    column = definitions.column_of(context, statement.column)
+    check_writable(table)
+    with context.at(statement.column.at):
+        if found := table.find_column(column.name):
+            raise AlreadyExistsError(
+                f"{names.quote(table.name)} has a column {names.quote(found.name)}. "
+                "Choose another name."
+            )
+        if column.is_required or column.has_default or statement.column.is_primary_key:
+            raise SemanticError(
+                "An added column is NULL in the rows that are stored, so it takes no NOT NULL, "
+                "DEFAULT or PRIMARY KEY. Leave that out, or copy the rows to a new table."
+            )
+        table.check_growth([column])
+        grown = growth.extended(table, [column])
+        grown.check(request.limits)
+    declared_keys.check_version(context.catalog, grown)
+    change = config_pb2.AddColumnsRequest(table_id=table.id, columns=[column.to_proto()])
+    request.cluster.change(lambda stub: stub.AddColumns, change)
+
+
+def set_options(request: Request, context: Context, statement: syntax.SetOptions) -> None:
+    table = context.table(statement.table)
+    if table.dynamic:
+        check_writable(table)
+    calendar = context.catalog.databases[table.database].calendar
+    readers = {"ttl": lambda text: _ttl(text, calendar.precision)}
+    ttl = read_options(context, statement.options, readers)["ttl"]
+    now = request.services.writer.clock() * calendar.precision.ticks_per_ms
+    retention = Retention(ttl, table.retention.oldest_kept(calendar, now))
+    table = replace(table, retention=retention)
+    with context.at(statement.options[0].at):
+        table.check(request.limits)
+    change = config_pb2.SetRetentionRequest(table_id=table.id, retention=retention.to_proto())
+    request.cluster.change(lambda stub: stub.SetRetention, change)
+    for status in stored.statuses(request.cluster.member, context.database) if ttl else ():
+        source_id, *joined_ids = status.query.source_ids
+        definition = stored.StoredQuery.from_proto(status.query).definition
+        if table.id == source_id:
+            warn_of_short_ttl(context, definition, table)
+        elif table.id in joined_ids:
+            warn_of_joined_ttl(context, definition, table)
+
+
+def drop(request: Request, context: Context, statement: syntax.DropTable) -> None:
+    with suppress(*[NotFoundError] * statement.if_exists):
+        table = context.table(statement.table)
+        if table.dynamic and not lineage.readers(context.catalog.tables, table.id):
+            raise SemanticError(f"{names.quote(table.name)} is dynamic. Use DROP DYNAMIC TABLE.")
+        change = config_pb2.DropTableRequest(table_id=table.id)
+        request.cluster.change(lambda stub: stub.DropTable, change)
+
+
+def _ttl(text: str, precision: Precision) -> Duration:
+    if text.upper() == "NULL":
+        return Duration()
+    if not (ttl := parse_duration(text, precision)).is_positive:
+        raise SemanticError(f"A ttl must be positive, not {text}. For none, use NULL.")
+    return ttl
+
+
+def _shard_duration(text: str, precision: Precision) -> int:
+    duration = parse_duration(text, precision)
+    if not (duration.is_fixed and duration.is_positive):
+        raise SemanticError(f"shard_duration must be fixed and positive, not {text}. Try 30d.")
+    return duration.ticks
+
+
+def _shard_key(text: str, columns: list[str]) -> tuple[str, ...]:
+    parts = [text] if text in columns else [part.strip() for part in text.split(",")]
+    return tuple(dict.fromkeys(names.match(part, columns) or part for part in parts))
