@@ -130,7 +130,7 @@ def test_one_history_survives_lost_late_and_repeated_messages_crashes_and_new_me
                 if name in members or group[leader].leadership.holds(name, 2):
                     group[leader].propose_members(addresses(sorted(members ^ {name})))
                 else:
-                    group[leader].leadership.invite(name, "address")
+                    group[leader].leadership.add_learner(name, "address")
         if rng.random() < 0.02:
             group.cut_off = set(rng.sample("abcde", rng.randint(0, 2)))
         if rng.random() < 0.03:
