@@ -87,6 +87,7 @@ def test_guesses_made_at_once_queue_up_and_are_forgotten_in_bounded_memory(monke
     now_s = 60.0
     assert slowing.take_turn("a", "ana") == 0
     monkeypatch.setattr(throttle, "MAX_RECORDS", 2)
+    slowing = throttle.Throttle(lambda: now_s)
     for address in "aaab":
         slowing.note_failure(address, "ana")
     assert slowing.take_turn("a", "ana") == 0

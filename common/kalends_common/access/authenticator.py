@@ -5,10 +5,11 @@ import hmac
 import secrets
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
+
+from cachetools import FIFOCache
 
 from kalends.errors import BusyError, UnauthenticatedError, UnavailableError
 from kalends_common.access.principal import ANONYMOUS, Principal
@@ -69,8 +70,9 @@ class Authenticator:
         self._waiting = threading.BoundedSemaphore(MAX_WAITING_HASHES)
         self._throttle = Throttle()
         self._pausing = threading.BoundedSemaphore(MAX_PAUSED_THREADS)
-        self._familiar: OrderedDict[tuple[Verifier | None, str], None] = OrderedDict()
+        self._familiar: FIFOCache[tuple[Verifier | None, str], None] = FIFOCache(_MAX_FAMILIAR)
         """Each password's verifier, with an address from which that password has been given."""
+        self._familiar_lock = threading.Lock()
 
     @property
     def is_required(self) -> bool:
@@ -168,8 +170,9 @@ class Authenticator:
 
         Otherwise a guesser would take any delay for a refusal, and never wait at all.
         """
-        if (principal.verifier, caller.address) in self._familiar:
-            return True
+        with self._familiar_lock:
+            if (principal.verifier, caller.address) in self._familiar:
+                return True
         if caller is UNKNOWN:
             return self._throttle.is_idle
         if self._throttle.slows(caller.address, principal.name):
@@ -189,9 +192,8 @@ class Authenticator:
     def _conclude(self, name: str, principal: Principal | None, caller: Caller) -> Principal:
         if principal is None:
             raise self._failure(name, caller, wrong_credentials())
-        self._familiar[principal.verifier, caller.address] = None
-        if len(self._familiar) > _MAX_FAMILIAR:
-            self._familiar.popitem(last=False)
+        with self._familiar_lock:
+            self._familiar[principal.verifier, caller.address] = None
         return principal
 
     def _failure(

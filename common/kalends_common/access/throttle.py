@@ -3,9 +3,10 @@
 import ipaddress
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
+
+from cachetools import FIFOCache
 
 from kalends.errors import BusyError
 
@@ -38,7 +39,7 @@ class Throttle:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._lock = threading.Lock()
-        self._records: OrderedDict[_Key, _Record] = OrderedDict()
+        self._records: FIFOCache[_Key, _Record] = FIFOCache(MAX_RECORDS)
         """The one that failed longest ago comes first."""
         self._idle_from_s = float("-inf")
 
@@ -74,9 +75,6 @@ class Throttle:
             for key in _keys(address, name):
                 record = self._records[key] = self._recent(key)
                 record.failures, record.failed_s = record.failures + 1, now_s
-                self._records.move_to_end(key)
-            while len(self._records) > MAX_RECORDS:
-                self._records.popitem(last=False)
             if self._pause_s(address, name):
                 self._idle_from_s = now_s + FORGOTTEN_AFTER_S
 

@@ -21,6 +21,11 @@ _LONGEST_CHAIN = 64
 _GENERIC = ("abs", "ceil", "floor", "round", "trunc", "coalesce", "nullif", "greatest", "least")
 
 
+def quote_string(text: str) -> str:
+    """Returns the text as a SQL string literal."""
+    return "'" + text.replace("'", "''") + "'"
+
+
 def render_type(type_: Type) -> str:
     match type_.kind:
         case Kind.TIMESTAMP:
@@ -65,7 +70,7 @@ def _literal(literal: Literal) -> str:
     if value is None:
         return f"NULL::{type_}"
     text = format(value, "f") if literal.type.kind is Kind.DECIMAL else str(value)
-    quoted = "'" + text.replace("'", "''") + "'"
+    quoted = quote_string(text)
     return quoted if literal.type == STRING else f"{quoted}::{type_}"
 
 

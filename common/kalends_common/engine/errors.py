@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import duckdb
 import pyarrow as pa
+from cachetools import FIFOCache
 
 from kalends import errors
 
@@ -30,7 +31,8 @@ _TYPE_NAMES = {"INT64": "BIGINT", "UINT64": "UBIGINT", "INT128": "DECIMAL(38)", 
 
 _lock = threading.Lock()
 _tickets = itertools.count()
-_carried: dict[int, Exception] = {}
+_carried: FIFOCache[int, Exception] = FIFOCache(_MAX_CARRIED)
+"""Errors by ticket. DuckDB drops those that it meets while folding, so some are never collected."""
 
 
 @contextmanager
@@ -40,9 +42,8 @@ def inside_duckdb() -> Iterator[None]:
         yield
     except Exception as error:
         with _lock:
-            _carried[ticket := next(_tickets)] = error
-            # DuckDB drops errors that it meets while folding, so some are never collected.
-            _carried.pop(ticket - _MAX_CARRIED, None)
+            ticket = next(_tickets)
+            _carried[ticket] = error
         raise RuntimeError(f"{_TICKET}{ticket}") from None
 
 

@@ -65,7 +65,7 @@ class Channels:
             stub: _Stub = self._stubs[kind, address]
             return stub
 
-    def sever(self, address: str) -> None:
+    def disconnect(self, address: str) -> None:
         """Fails the calls that are under way to this peer. So no stub may be kept for later."""
         with self._lock:
             channel = self._channels.pop(address, None)

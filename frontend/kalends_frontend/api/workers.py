@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Executor
 from typing import TypeVar
 
+from cachetools import FIFOCache
+
 from kalends_frontend.api.relay import QUICK_S, Relay
 
 _T = TypeVar("_T")
@@ -19,13 +21,13 @@ class Workers:
     def __init__(self, relay: Relay, threads: Executor) -> None:
         self.threads = threads
         self._relay = relay
-        self._quick_clients: set[Hashable] = set()
+        self._quick_clients: FIFOCache[Hashable, None] = FIFOCache(_MAX_CLIENTS)
         """Those whose last statement was quick, and so whose next one is likely to be."""
         self._quick_in_threads = 0
 
     async def run(self, client: Hashable, work: Callable[[], _T]) -> _T:
         is_quick, started_s = client in self._quick_clients, time.monotonic()
-        self._quick_clients.discard(client)
+        self._quick_clients.pop(client, None)
         # Quick statements that come together are better side by side, since each may wait.
         if is_quick and self._relay.is_free and not self._quick_in_threads:
             result = await self._relay.run(work)
@@ -36,7 +38,5 @@ class Workers:
             finally:
                 self._quick_in_threads -= is_quick
         if time.monotonic() - started_s < QUICK_S:
-            if len(self._quick_clients) >= _MAX_CLIENTS:
-                self._quick_clients.clear()
-            self._quick_clients.add(client)
+            self._quick_clients[client] = None
         return result

@@ -46,7 +46,7 @@ class CallMonitor:
             for name in suspects:
                 address = catalog.nodes[name].address
                 if self._let_a_probe_lapse(name) or _lost_a_region(name, before, catalog):
-                    self._member.channels.sever(address)
+                    self._member.channels.disconnect(address)
                     self._probes.pop(name, None)
                 if name not in self._probes:
                     check = self._member.channels.stub(health_pb2_grpc.HealthStub, address).Check

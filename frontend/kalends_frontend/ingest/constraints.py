@@ -11,6 +11,7 @@ from kalends_common.catalog import names
 from kalends_common.catalog.schema import Column, Table
 from kalends_common.catalog.types import BOOLEAN, TIMESTAMP
 from kalends_common.columnar.arrays import nulls_in
+from kalends_common.engine.dialect import quote_string
 from kalends_common.writes.rows import Rows
 
 
@@ -69,10 +70,6 @@ def spelled_default(column: Column, calendar: Calendar) -> str | None:
     if value is None:
         return "now()" if column.defaults_to_now else None
     if column.type == TIMESTAMP:
-        return quoted(calendar.format(int(value)))
+        return quote_string(calendar.format(int(value)))
     is_number = column.type.is_numeric and value[-1].isdigit()  # Unlike nan and inf.
-    return value if is_number or column.type == BOOLEAN else quoted(value)
-
-
-def quoted(text: str) -> str:
-    return "'{}'".format(text.replace("'", "''"))
+    return value if is_number or column.type == BOOLEAN else quote_string(value)

@@ -5,11 +5,11 @@ taken to mean that nothing was done.
 """
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import grpc
+from cachetools import TTLCache
 
 from kalends.delivery import never_sent
 from kalends.errors import BusyError, Error, OutcomeUnknownError, UnavailableError
@@ -46,7 +46,6 @@ class _Delivery:
 @dataclass
 class _Sent:
     fingerprint: Fingerprint
-    sent_ms: int = field(default_factory=monotonic_ms)
     finished_tables: set[int] = field(default_factory=set)
 
 
@@ -58,18 +57,17 @@ class _RecentIds:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._requests: OrderedDict[_Key, _Sent] = OrderedDict()
+        self._requests: TTLCache[_Key, _Sent] = TTLCache(
+            _MAX_REMEMBERED_IDS, REMEMBER_MS, monotonic_ms
+        )
 
     def get(self, key: _Key) -> _Sent | None:
-        found = self._requests.get(key)
-        return found if found and found.sent_ms >= monotonic_ms() - REMEMBER_MS else None
+        with self._lock:
+            return self._requests.get(key)
 
     def add(self, key: _Key, fingerprint: Fingerprint) -> _Sent:
         with self._lock:
-            self._requests.pop(key, None)
             sent = self._requests[key] = _Sent(fingerprint)
-            if len(self._requests) > _MAX_REMEMBERED_IDS:
-                self._requests.popitem(last=False)
             return sent
 
 

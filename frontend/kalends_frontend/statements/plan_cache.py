@@ -9,10 +9,11 @@ a rule looked at. A new plan and a cached one then take the same last steps.
 import functools
 import re
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from kalends.errors import Error
 from kalends_common.catalog.types import BOOLEAN
@@ -58,7 +59,7 @@ class PlanCache:
         self._parse = parse
         self._parse_short = functools.lru_cache(_MAX_ENTRIES)(parse)
         self._lock = threading.Lock()
-        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._entries: LRUCache[Hashable, _Entry] = LRUCache(_MAX_ENTRIES)
 
     def statement(self, text: str) -> Statement:
         """A statement with parameters is parsed once, whatever their values."""
@@ -81,15 +82,11 @@ class PlanCache:
 
     def _find(self, key: Hashable) -> _Entry | None:
         with self._lock:
-            if (entry := self._entries.get(key)) is not None:
-                self._entries.move_to_end(key)
-            return entry
+            return self._entries.get(key)
 
     def _keep(self, key: Hashable, entry: _Entry) -> None:
         with self._lock:
             self._entries[key] = entry
-            if len(self._entries) > _MAX_ENTRIES:
-                self._entries.popitem(last=False)
 
 
 class _Wheres:

@@ -9,6 +9,7 @@ from kalends_common.calendar import Calendar, Duration
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.types import TIMESTAMP
+from kalends_common.engine.dialect import quote_string
 from kalends_frontend.ingest import constraints
 from kalends_frontend.plan.portability import is_volatile
 from kalends_frontend.sql import syntax
@@ -66,7 +67,7 @@ def statement_for(table: Table, calendar: Calendar) -> str:
     if table.retention.ttl:
         options.append(f"ttl = {table.retention.ttl.format(calendar.precision)}")
     if table.shard_key:
-        options.append(f"shard_key = {constraints.quoted(','.join(table.shard_key))}")
+        options.append(f"shard_key = {quote_string(','.join(table.shard_key))}")
     text = "CREATE TABLE {} (\n  {}\n)".format(names.quote(table.name), ",\n  ".join(elements))
     return f"{text} WITH ({', '.join(options)})" if options else text
 
