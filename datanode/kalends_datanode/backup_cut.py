@@ -5,6 +5,7 @@ In that moment the caller hears that every other datanode holds its commits too.
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from typing import NamedTuple
 
 import grpc
 
@@ -18,16 +19,24 @@ from kalends_datanode.storage import images
 from kalends_datanode.storage.store import Store
 
 
+class _PinnedImage(NamedTuple):
+    """The files of one region's image, which stay readable until `pins` is closed."""
+
+    region_id: int
+    files: list[images.ImageFile]
+    pins: ExitStack
+
+
 class CutService(CutServiceServicer):
     def __init__(
         self,
         store: Store,
         replication: ReplicationDriver,
-        turnstile: CommitLock,
+        commit_lock: CommitLock,
         catch_up: Callable[[int], None],
     ) -> None:
         self._store, self._replication = store, replication
-        self._turnstile, self._catch_up = turnstile, catch_up
+        self._commit_lock, self._catch_up = commit_lock, catch_up
 
     def Cut(
         self, requests: Iterator[pb.CutRequest], context: grpc.ServicerContext
@@ -37,39 +46,37 @@ class CutService(CutServiceServicer):
         self._catch_up(request.catalog_version)
         contents, taken = pb.BackupContents(), []
         with self._store.reporting_damage(), ExitStack() as held:
-            with self._turnstile.held():
-                terms = [self._term(region_id) for region_id in request.region_ids]
+            with self._commit_lock.exclusive():
+                roles = [self._primary_role(region_id) for region_id in request.region_ids]
                 yield pb.BackupPart()
                 if next(requests, None) is None:
                     return
                 for region_id in request.region_ids:
                     if found := self._store.find(region_id):
                         pinned = held.enter_context(ExitStack())
-                        offset, sources = pinned.enter_context(
-                            images.open_image(found, whole=False)
-                        )
+                        offset, files = pinned.enter_context(images.open_image(found, whole=False))
                         image = contents.images[region_id]
                         image.offset, image.catalog_version = offset, found.region.catalog.version
-                        image.files.extend(source.file for source in sources)
-                        taken.append((region_id, sources, pinned))
+                        image.files.extend(image_file.file for image_file in files)
+                        taken.append(_PinnedImage(region_id, files, pinned))
                 # Another primary would have held no commit back.
-                if terms != [self._term(region_id) for region_id in request.region_ids]:
+                if roles != [self._primary_role(region_id) for region_id in request.region_ids]:
                     raise StaleCatalogError("A region failed over during the cut. Try again.")
             yield pb.BackupPart(contents=contents)
-            for region_id, sources, pinned in taken:
+            for region_id, files, pinned in taken:
                 with pinned:
-                    for source in sources:
-                        if not backups.is_stored(region_id, source.file, request.stored):
-                            yield from _parts(region_id, source)
+                    for image_file in files:
+                        if not backups.is_stored(region_id, image_file.file, request.stored):
+                            yield from _parts(region_id, image_file)
 
-    def _term(self, region_id: int) -> object:
+    def _primary_role(self, region_id: int) -> object:
         """What stays the same for as long as this node leads the region."""
-        leading = self._replication.replica(region_id).leading
-        leading.admit(to_write=False)
-        return leading.primary
+        quorum = self._replication.replica(region_id).quorum
+        quorum.admit(to_write=False)
+        return quorum.primary
 
 
-def _parts(region_id: int, source: images.ImageFile) -> Iterator[pb.BackupPart]:
-    for data in source.read():
-        chunk = pb.BackupPart.Chunk(region_id=region_id, name=source.file.name, data=data)
+def _parts(region_id: int, image_file: images.ImageFile) -> Iterator[pb.BackupPart]:
+    for data in image_file.read():
+        chunk = pb.BackupPart.Chunk(region_id=region_id, name=image_file.file.name, data=data)
         yield pb.BackupPart(chunk=chunk)

@@ -11,9 +11,9 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.cluster.member import Member
 from kalends_common.logs import log
 
-_PATIENCE_S = 8.0
+_HANDOVER_TIMEOUT_S = 8.0
 # The config nodes may be stopping too.
-_CONFIG_PATIENCE_S = 3.0
+_CONFIG_TIMEOUT_S = 3.0
 READS_TIMEOUT_S = 20.0
 WRITES_TIMEOUT_S = 5.0
 _POLL_S = 0.02
@@ -35,32 +35,32 @@ class InFlight:
                 self._count -= 1
                 self._changed.notify_all()
 
-    def outwait(self, patience_s: float) -> None:
+    def wait_until_idle(self, timeout_s: float) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._count, patience_s)
+            self._changed.wait_for(lambda: not self._count, timeout_s)
 
 
 def hand_over(member: Member) -> None:
     """Returns once no region that could do without this node needs it, or patience runs out."""
     name = member.node.name
-    if not _awaited(member.catalog, name, member.dead):
+    if not _regions_to_hand_over(member.catalog, name, member.dead):
         return
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _HANDOVER_TIMEOUT_S
     request = placement_pb2.DrainNodeRequest(name=name)
     try:
         # To ask twice does no harm, so it may be asked as a read is.
-        member.config.read(lambda stub: stub.DrainNode, request, _CONFIG_PATIENCE_S)
+        member.config.read(lambda stub: stub.DrainNode, request, _CONFIG_TIMEOUT_S)
     except Error as error:
         log.warning("stopping without handing over", cause=error.message)
         return
-    while regions := _awaited(member.catalog, name, member.dead):
+    while regions := _regions_to_hand_over(member.catalog, name, member.dead):
         if time.monotonic() > deadline or not member.is_in_touch:
             log.warning("stopping without handing over", regions=regions)
             return
         time.sleep(_POLL_S)
 
 
-def _awaited(catalog: Catalog, name: str, dead: frozenset[str]) -> list[int]:
+def _regions_to_hand_over(catalog: Catalog, name: str, dead: frozenset[str]) -> list[int]:
     gone = {name, *dead, *(node.name for node in catalog.nodes.values() if node.is_draining)}
     return [
         region.id

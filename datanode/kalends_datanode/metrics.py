@@ -92,7 +92,7 @@ def _end(
 
 
 def follower_lags(lags: Iterable[FollowerLag]) -> Metric:
-    records: Labelled = {(str(lag.region_id), lag.backup): lag.records for lag in lags}
+    records: Labelled = {(str(lag.region_id), lag.follower): lag.records for lag in lags}
     meaning = "Log records that a backup has yet to acknowledge."
     return gauges("kalends_replication_lag_records", meaning, ("region", "backup"), records)
 

@@ -46,24 +46,24 @@ class Datanode:
         self._member = member
         disk = disk or Disk()
         self._store = Store(disk, data_dir, member.node.name, clock or SteadyClock(), cache.forget)
-        self._upkeep = Maintenance(self._store, limits)
-        self._writer = RegionWriter(self._store, self._upkeep, limits)
+        self._maintenance = Maintenance(self._store, limits)
+        self._writer = RegionWriter(self._store, self._maintenance, limits)
         self._filters = FilterService(server, limits)
         self._service = DatanodeService(
-            self._store, self._upkeep, self._writer, cache, self._filters, member.catalog_since
+            self._store, self._maintenance, self._writer, cache, self._filters, member.catalog_since
         )
         reader = ScopeReader(cache, self._filters)
-        committer = Committer(self._store, self._upkeep, self._writer, reader, limits)
+        committer = Committer(self._store, self._maintenance, self._writer, reader, limits)
         derived = DerivedService(self._store, committer, self._service.held, self._service.catch_up)
         server.add("DerivedService", add_DerivedServiceServicer_to_server, derived)
-        self._holdings = partial(storage_gauges, self._store, cache, data_dir, limits)
-        self.replication = ReplicationDriver(member, disk, self._store, self._upkeep)
+        self._storage_gauges = partial(storage_gauges, self._store, cache, data_dir, limits)
+        self.replication = ReplicationDriver(member, disk, self._store, self._maintenance)
         self._peers = ReplicationService(
             self.replication, disk, self._store, self._service.catch_up
         )
         server.add("ReplicationService", add_ReplicationServiceServicer_to_server, self._peers)
         cuts = CutService(
-            self._store, self.replication, committer.turnstile, self._service.catch_up
+            self._store, self.replication, committer.commit_lock, self._service.catch_up
         )
         server.add("CutService", add_CutServiceServicer_to_server, cuts)
         member.failed_regions = self.replication.failed_regions
@@ -79,29 +79,29 @@ class Datanode:
         """Replays every region's log, and then serves. The member must have joined."""
         self._store.follow(self._member.catalog)
         self.replication.start()
-        self._upkeep.start()
+        self._maintenance.start()
         self._filters.start()
         self._service.serving = True
 
     def metrics(self) -> Iterator[Metric]:
         yield from scan_totals()
         yield follower_lags(self.replication.lags())
-        yield from self._holdings()
+        yield from self._storage_gauges()
 
     def drain(self) -> None:
         """Hands over its regions, and lets the scans and writes under way end."""
         if self._service.serving:
             draining.hand_over(self._member)
-            self._service.reads.outwait(draining.READS_TIMEOUT_S)
+            self._service.reads.wait_until_idle(draining.READS_TIMEOUT_S)
             self._service.serving = False
-            self._service.writes.outwait(draining.WRITES_TIMEOUT_S)
+            self._service.writes.wait_until_idle(draining.WRITES_TIMEOUT_S)
 
     def stop(self) -> None:
         """Flushes nothing: whatever was acknowledged is in a log."""
         self._service.serving = False
         self._filters.stop()
         self.replication.stop()
-        self._upkeep.stop()
+        self._maintenance.stop()
         self._store.close()
         self._writer.close()
         self._peers.close()

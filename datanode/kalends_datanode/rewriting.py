@@ -42,7 +42,7 @@ _MAX_SEARCHED_RANGES = 64
 @dataclass(frozen=True)
 class Rewriting:
     reader: ScopeReader
-    upkeep: Maintenance
+    maintenance: Maintenance
 
     def of(self, request: WriteRowsRequest) -> Rewriter | None:
         """Returns what rewrites the request's rows, or None for a plain write."""
@@ -116,7 +116,7 @@ class Rewriting:
         size_bytes = 0
         for run in filter(len, runs):
             size_bytes += run.nbytes
-            self.upkeep.check_fits(size_bytes)
+            self.maintenance.check_fits(size_bytes)
             held.append(run)
         return held
 

@@ -32,7 +32,7 @@ class DatanodeService(DatanodeServiceServicer):
     def __init__(
         self,
         store: Store,
-        upkeep: Maintenance,
+        maintenance: Maintenance,
         writer: RegionWriter,
         cache: ScanCache,
         filters: FilterService,
@@ -41,11 +41,11 @@ class DatanodeService(DatanodeServiceServicer):
         self.serving = False
         self.reads, self.writes = InFlight(), InFlight()
         self._store = store
-        self._upkeep = upkeep
+        self._maintenance = maintenance
         self._writer = writer
         self._cache = cache
         self._filters = filters
-        self._rewriting = rewriting.Rewriting(ScopeReader(cache, filters), upkeep)
+        self._rewriting = rewriting.Rewriting(ScopeReader(cache, filters), maintenance)
         self.held = HeldSnapshots()
         self._catalog_since = catalog_since
 
@@ -119,7 +119,7 @@ class DatanodeService(DatanodeServiceServicer):
         self.catch_up(request.catalog_version)
         for region_id in request.region_ids:
             if found := self._store.find(region_id):
-                self._upkeep.flush(found)
+                self._maintenance.flush(found)
         return pb.FlushResponse()
 
     def Compact(
@@ -129,7 +129,7 @@ class DatanodeService(DatanodeServiceServicer):
         for region_id in request.region_ids:
             if found := self._store.find(region_id):
                 with self._store.reporting_damage():
-                    self._upkeep.compact(found, request.table_ids, context.is_active)
+                    self._maintenance.compact(found, request.table_ids, context.is_active)
         return pb.CompactResponse()
 
     def ListFiles(
@@ -139,7 +139,9 @@ class DatanodeService(DatanodeServiceServicer):
         response = pb.ListFilesResponse()
         for region_id in request.region_ids:
             found = self._store.find(region_id)
-            for table, contents in found.region.contents().items() if found else ():
+            if found is None:
+                continue
+            for table, contents in found.region.contents().items():
                 for file in contents.files.all:
                     response.files.add(
                         region_id=region_id,

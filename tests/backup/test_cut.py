@@ -35,12 +35,12 @@ def test_a_hold_keeps_back_commits_and_no_write_until_the_cut_or_the_callers_end
 
 def test_a_hold_that_has_lapsed_lets_commits_pass_and_fails_its_cut():
     now_s = [0.0]
-    turnstile = CommitLock(lambda: now_s[0])
+    commit_lock = CommitLock(lambda: now_s[0])
 
     def dawdle():
-        with turnstile.held():
+        with commit_lock.exclusive():
             now_s[0] += MAX_HOLD_S
-            with turnstile.passing():
+            with commit_lock.shared():
                 pass
 
     with pytest.raises(UnavailableError, match="agree on a cut"):

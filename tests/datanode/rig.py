@@ -175,15 +175,20 @@ class Rig:
     def start(self):
         self.cache = ScanCache(self.limits.memory_bytes // 4)
         self.store = Store(self.disk, self.folder, NODE, lambda: self.now_ms, self.cache.forget)
-        self.upkeep = Maintenance(self.store, self.limits, patience_s=0.01)
-        self.writer = RegionWriter(self.store, self.upkeep, self.limits)
+        self.maintenance = Maintenance(self.store, self.limits, stall_timeout_s=0.01)
+        self.writer = RegionWriter(self.store, self.maintenance, self.limits)
         self.filters = FilterService(SimpleNamespace(add=lambda *_: None), self.limits)
         self.filters.start()
         self.service = DatanodeService(
-            self.store, self.upkeep, self.writer, self.cache, self.filters, lambda _: self.catalog
+            self.store,
+            self.maintenance,
+            self.writer,
+            self.cache,
+            self.filters,
+            lambda _: self.catalog,
         )
         reader = ScopeReader(self.cache, self.filters)
-        self.committer = Committer(self.store, self.upkeep, self.writer, reader, self.limits)
+        self.committer = Committer(self.store, self.maintenance, self.writer, reader, self.limits)
         self.derived = DerivedService(
             self.store, self.committer, self.service.held, self.service.catch_up
         )
@@ -232,7 +237,7 @@ class Rig:
         self.service.Flush(pb.FlushRequest(region_ids=REGIONS), Call())
 
     def settle(self):
-        while self.upkeep.step():
+        while self.maintenance.step():
             pass
 
     def stream(self, table=METER, fragment=None, call=None, **options):

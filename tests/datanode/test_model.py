@@ -221,7 +221,7 @@ class Run:
         }
 
     def compact(self):
-        self.rig.upkeep._merge_bytes = self.random.choice([300, 3_000, 10**9])
+        self.rig.maintenance._merge_bytes = self.random.choice([300, 3_000, 10**9])
         self.rig.compact()
         contents = self.rig.contents(self.table)
         assert not contents.tombstones
@@ -470,7 +470,7 @@ def test_every_fragment_sees_the_rows_that_a_plain_model_holds(kind, seed, tmp_p
         (memtable, "SMALL_PART_ROWS", 0),
         (compaction, "MANY_FILES", 2),
         (pipeline, "SMALL_RUN_ROWS", 20),
-        (aggregator, "MAX_WAITING_BYTES", 2_000),
+        (aggregator, "MAX_BUFFERED_BYTES", 2_000),
         (evenly_spaced, "MIN_ROWS", 0),
         (slices, "_FEW_ROWS", 0),
         (slices, "_ROWS_PER_SEARCH", 0.5),

@@ -15,30 +15,30 @@ class CommitLock:
         self._clock = clock
         self._changed = threading.Condition()
         self._deadlines: list[float] = []
-        self._passing = 0
+        self._sharers = 0
 
     @contextmanager
-    def passing(self) -> Iterator[None]:
+    def shared(self) -> Iterator[None]:
         """A commit is logged inside this."""
         with self._changed:
             while self._deadlines and (left_s := max(self._deadlines) - self._clock()) > 0:
                 self._changed.wait(left_s)
-            self._passing += 1
+            self._sharers += 1
         try:
             yield
         finally:
             with self._changed:
-                self._passing -= 1
+                self._sharers -= 1
                 self._changed.notify_all()
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def exclusive(self) -> Iterator[None]:
         """No commit is logged during the block, or else it fails: a hold lapses by itself."""
         deadline = self._clock() + MAX_HOLD_S
         try:
             with self._changed:
                 self._deadlines.append(deadline)
-                self._changed.wait_for(lambda: not self._passing)
+                self._changed.wait_for(lambda: not self._sharers)
             yield
             if self._clock() >= deadline:
                 raise UnavailableError(

@@ -36,22 +36,22 @@ from kalends_datanode.storage.table import journal
 from kalends_datanode.storage.table.snapshots import TableSnapshot
 from kalends_datanode.storage.writes import RegionWriter
 
-_TURN_PATIENCE_S = 60
+_LOCK_TIMEOUT_S = 60
 
 
 class Committer:
     def __init__(
         self,
         store: Store,
-        upkeep: Maintenance,
+        maintenance: Maintenance,
         writer: RegionWriter,
         reader: ScopeReader,
         limits: Limits,
     ) -> None:
-        self.upkeep, self.writer, self.reader = upkeep, writer, reader
+        self.maintenance, self.writer, self.reader = maintenance, writer, reader
         self.stage_bytes = min(16 * MIB, limits.memory_bytes // 64)
         self._store = store
-        self.turnstile = CommitLock()
+        self.commit_lock = CommitLock()
 
     def commit(self, header: CommitRequest.Header, rest: Iterator[CommitRequest]) -> bool:
         """Says whether it was superseded."""
@@ -59,13 +59,13 @@ class Committer:
         schema = admission.table_to_replace(catalog, header.table, header.token)
         admission.check_ranges([TimeRange.from_proto(window) for window in header.windows])
         tables = {schema.id: schema} | {part.id: part for part in catalog.parts_of(schema)}
-        self.upkeep.wait_for_room()
+        self.maintenance.wait_for_room()
         region = self._store.open(header.region_id).region
         table = region.table(schema)
         with ExitStack() as held:
-            if not table.committing.acquire(timeout=_TURN_PATIENCE_S):
+            if not table.write_lock.acquire(timeout=_LOCK_TIMEOUT_S):
                 raise BusyError("A long commit to this table is under way. Try again soon.")
-            held.callback(table.committing.release)
+            held.callback(table.write_lock.release)
             # An earlier commit whose outcome was unknown must be in the snapshot, if it is logged.
             region.log.sync(region.log.offset)
             if _is_superseded(table.ledger.of_writer(header.token), header):
@@ -77,7 +77,7 @@ class Committer:
                 for scope, parts in _scopes(rest):
                     work.replace(scope, parts)
                 records = work.records(header, self._store.clock())
-                with self.turnstile.passing():
+                with self.commit_lock.shared():
                     offset = region.commit(records)
             except OutcomeUnknownError:
                 raise  # The log may name the files.
@@ -163,7 +163,8 @@ class _Commit:
         batches: list[WriteBatch] = []
         size = 0
         for rows in filter(len, parts):
-            self._committer.upkeep.check_fits(size := size + rows.nbytes)
+            size += rows.nbytes
+            self._committer.maintenance.check_fits(size)
             admission.check_inside(rows, times, table)
             batches += self._committer.writer.batches(table, [self._region], [rows])
         new = sorting.merge(batches, table) if batches else empty_run()

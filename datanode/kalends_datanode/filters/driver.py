@@ -1,15 +1,11 @@
 """Gives the registry a lock, a clock, and a thread that ends the filters of silent frontends."""
 
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from kalends_common.clock import monotonic_ms
 from kalends_datanode.filters.registry import FilterRegistry
-
-
-def now_ms() -> int:
-    return time.monotonic_ns() // 1_000_000
 
 
 class RegistryDriver:
@@ -49,7 +45,7 @@ class RegistryDriver:
         with self._alarm:
             while not self._is_stopped:
                 with self.changing() as registry:
-                    registry.expire(now_ms())
+                    registry.expire(monotonic_ms())
                 due_ms = registry.next_expiry_ms
                 self._is_alarm_set = due_ms is not None
-                self._alarm.wait(None if due_ms is None else (due_ms - now_ms()) / 1_000)
+                self._alarm.wait(None if due_ms is None else (due_ms - monotonic_ms()) / 1_000)

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 from kalends.v1.datanode_pb2 import FilterStats
+from kalends_common.clock import monotonic_ms
 from kalends_common.plan.fragments import DynamicFilter
 from kalends_common.plan.key_filters import KeyFilter
-from kalends_datanode.filters.driver import RegistryDriver, now_ms
+from kalends_datanode.filters.driver import RegistryDriver
 
 _POLL_MS = 50
 
@@ -42,8 +43,8 @@ class ScanFilters:
 
     def wait(self, timeout_ms: int, is_wanted: Callable[[], bool]) -> None:
         """Until each awaited filter has had an update or ended, or the caller has gone away."""
-        deadline_ms = now_ms() + timeout_ms
-        while self._attached and (left_ms := deadline_ms - now_ms()) > 0 and is_wanted():
+        deadline_ms = monotonic_ms() + timeout_ms
+        while self._attached and (left_ms := deadline_ms - monotonic_ms()) > 0 and is_wanted():
             with self._driver.changed:
                 if self._driver.changed.wait_for(self._is_ready, min(left_ms, _POLL_MS) / 1_000):
                     return

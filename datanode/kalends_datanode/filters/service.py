@@ -9,13 +9,14 @@ from kalends.errors import SemanticError, UnavailableError
 from kalends.v1 import filters_pb2 as pb
 from kalends.v1.filters_pb2_grpc import FilterServiceServicer, add_FilterServiceServicer_to_server
 from kalends_common import rpc
+from kalends_common.clock import monotonic_ms
 from kalends_common.limits import Limits
 from kalends_common.monitoring import traces
 from kalends_common.monitoring.metrics import REGISTRY
 from kalends_common.monitoring.timing import StepTimer
 from kalends_common.plan.fragments import DynamicFilter
 from kalends_common.plan.key_filters import Ack, AckOutcome, Unregister, Update
-from kalends_datanode.filters.driver import RegistryDriver, now_ms
+from kalends_datanode.filters.driver import RegistryDriver
 from kalends_datanode.filters.registry import FilterRegistry
 from kalends_datanode.filters.scan_filters import ScanFilters
 
@@ -57,10 +58,10 @@ class FilterService(FilterServiceServicer):
         items = [_item(each) for each in request.items if each.WhichOneof("action")]
         answered: list[tuple[Update, Ack]] = []
         with self._driver.changing() as registry:
-            registry.heartbeat(request.live_query_ids, now_ms())
+            registry.heartbeat(request.live_query_ids, monotonic_ms())
             for item in items:
                 if isinstance(item, Update):
-                    answered.append((item, registry.update(item, now_ms())))
+                    answered.append((item, registry.update(item, monotonic_ms())))
                 else:
                     registry.unregister(item)
         for update, ack in answered:

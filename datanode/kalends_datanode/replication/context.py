@@ -5,14 +5,11 @@ from collections import defaultdict
 
 from kalends.v1.replication_pb2_grpc import ReplicationServiceStub
 from kalends_common import rpc
-from kalends_common.clock import monotonic_ms
 from kalends_common.cluster.member import Member
 from kalends_datanode.replication.protocol.core import ReplicationCore
 
 MAX_COPIES = 2
 """Regions that one node copies at once."""
-
-now_ms = monotonic_ms
 
 
 class ReplicationContext:
@@ -24,13 +21,13 @@ class ReplicationContext:
         """Guards the core. No other lock is taken, and no file touched, while it is held."""
         self.copying = threading.Semaphore(MAX_COPIES)
         self.stopping = threading.Event()
-        self.has_shipments: defaultdict[str, threading.Event] = defaultdict(threading.Event)
+        self.wakeups: defaultdict[str, threading.Event] = defaultdict(threading.Event)
 
     def wake_links(self) -> None:
         """Its caller holds the lock."""
         for peer in self.core.peers:
             if self.core.has_due(peer):
-                self.has_shipments[peer].set()
+                self.wakeups[peer].set()
 
     def stub(self, peer: str) -> ReplicationServiceStub:
         if (node := self.core.catalog.nodes.get(peer)) is None:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from kalends.errors import BusyError, Error
 from kalends_common.catalog.catalog import Catalog
+from kalends_common.clock import monotonic_ms
 from kalends_common.cluster.member import Member
 from kalends_common.files.disk import Disk
 from kalends_common.logs import log
 from kalends_datanode.replication import wire
-from kalends_datanode.replication.context import ReplicationContext, now_ms
+from kalends_datanode.replication.context import ReplicationContext
 from kalends_datanode.replication.links import PeerLink
 from kalends_datanode.replication.replica import RegionReplica
 from kalends_datanode.storage.maintenance import Maintenance
@@ -22,31 +23,31 @@ TICK_S = 0.25
 @dataclass(frozen=True)
 class FollowerLag:
     region_id: int
-    backup: str
+    follower: str
     records: int
     is_in_sync: bool
 
 
 class ReplicationDriver:
-    def __init__(self, member: Member, disk: Disk, store: Store, upkeep: Maintenance) -> None:
-        self.shared = ReplicationContext(member)
+    def __init__(self, member: Member, disk: Disk, store: Store, maintenance: Maintenance) -> None:
+        self.context = ReplicationContext(member)
         self.is_started = False
         """Whether every region has been read from disk."""
-        self._member, self._disk, self._store, self._upkeep = member, disk, store, upkeep
-        self._core = self.shared.core
+        self._member, self._disk, self._store, self._maintenance = member, disk, store, maintenance
+        self._core = self.context.core
         self._replicas: dict[int, RegionReplica] = {}
         self._links: dict[str, PeerLink] = {}
-        self._following = threading.Lock()
+        self._catalog_lock = threading.Lock()
         self._has_joined = False
-        self._has_wishes = threading.Event()
-        store.quorum_of = lambda region_id: self.replica(region_id).leading
+        self._has_proposals = threading.Event()
+        store.quorum_of = lambda region_id: self.replica(region_id).quorum
 
     def start(self) -> None:
         """Recovers the store. Leases are granted meanwhile, so that no primary's reads wait."""
         self._has_joined = True
         self.follow(self._store.catalog)
         self._store.recover()
-        with self._following:
+        with self._catalog_lock:
             self.is_started = True
             for region_id in list(self._core.primaries):
                 self.replica(region_id).take_role()
@@ -54,44 +55,45 @@ class ReplicationDriver:
             threading.Thread(target=work, name="replication", daemon=True).start()
 
     def stop(self) -> None:
-        with self._following, self.shared.lock:
-            self.shared.stopping.set()
+        with self._catalog_lock, self.context.lock:
+            self.context.stopping.set()
             self.is_started = False
             for primary in self._core.primaries.values():
                 primary.depose()
             for link in self._links.values():
                 link.close()
-        self._has_wishes.set()
+        self._has_proposals.set()
 
     def follow(self, catalog: Catalog) -> None:
         """A catalog from before this process joined may hold the epochs of the one before it."""
-        with self._following:
-            if not self._has_joined or self.shared.stopping.is_set():
+        with self._catalog_lock:
+            if not self._has_joined or self.context.stopping.is_set():
                 return
-            with self.shared.lock:
-                changed = self._core.follow(catalog, now_ms())
+            with self.context.lock:
+                changed = self._core.follow(catalog, monotonic_ms())
                 self._link(self._core.peers)
-                self.shared.wake_links()
-            for region_id in changed if self.is_started else ():
-                self.replica(region_id).take_role()
+                self.context.wake_links()
+            if self.is_started:
+                for region_id in changed:
+                    self.replica(region_id).take_role()
             for region_id in self._replicas.keys() - catalog.regions.keys():
                 del self._replicas[region_id]
 
     def replica(self, region_id: int) -> RegionReplica:
         if (found := self._replicas.get(region_id)) is None:
-            new = RegionReplica(region_id, self.shared, self._disk, self._store, self._upkeep)
+            new = RegionReplica(region_id, self.context, self._disk, self._store, self._maintenance)
             found = self._replicas.setdefault(region_id, new)
         return found
 
     def lags(self) -> list[FollowerLag]:
         """Of each backup of each region that this node leads."""
-        with self.shared.lock:
+        with self.context.lock:
             return [
                 FollowerLag(
                     id_, name, max(0, each.end - follower.synced), name in each.region.in_sync
                 )
                 for id_, each in self._core.primaries.items()
-                for name, follower in each.followers.items()
+                for name, follower in each.progress.items()
             ]
 
     def failed_regions(self) -> list[int]:
@@ -99,13 +101,13 @@ class ReplicationDriver:
 
         A full disk is left out, since only the next write can find that it has room again.
         """
-        failures = {id_: each.leading.failure for id_, each in self._replicas.copy().items()}
+        failures = {id_: each.quorum.failure for id_, each in self._replicas.copy().items()}
         return [
             id_
             for id_, failure in failures.items()
             if failure is not None
             and not isinstance(failure, BusyError)
-            and (id_ in self._core.primaries or id_ in self._core.backups)
+            and (id_ in self._core.primaries or id_ in self._core.followers)
         ]
 
     def _link(self, peers: list[str]) -> None:
@@ -113,36 +115,36 @@ class ReplicationDriver:
             self._links.pop(peer).close()
         for peer in peers:
             if peer not in self._links:
-                self._links[peer] = PeerLink(peer, self.shared, self.replica)
-            self._links[peer].beat_now()
+                self._links[peer] = PeerLink(peer, self.context, self.replica)
+            self._links[peer].renew_now()
 
     def _tick(self) -> None:
-        while not self.shared.stopping.wait(TICK_S):
+        while not self.context.stopping.wait(TICK_S):
             if not self._core.peers:
                 continue
-            with self.shared.lock:
+            with self.context.lock:
                 self._core.dead = self._member.dead
-                self._core.tick(now_ms())
-                self.shared.wake_links()
-                if self._core.has_wishes(now_ms()):
-                    self._has_wishes.set()
+                self._core.tick(monotonic_ms())
+                self.context.wake_links()
+                if self._core.has_proposals(monotonic_ms()):
+                    self._has_proposals.set()
                 led = list(self._core.primaries)
             for region_id in led:
                 with suppress(Error):  # It has been reported.
-                    self.replica(region_id).leading.apply()
+                    self.replica(region_id).quorum.apply()
 
     def _propose(self) -> None:
-        while self._has_wishes.wait() and not self.shared.stopping.is_set():
+        while self._has_proposals.wait() and not self.context.stopping.is_set():
             try:
                 # A proposed backup is waited for, so none is proposed while nobody would answer.
                 self._member.refresh()
-                with self.shared.lock:
-                    proposals = self._core.propose(now_ms())
+                with self.context.lock:
+                    proposals = self._core.propose(monotonic_ms())
                 if proposals:
                     request = wire.proposals_to_proto(proposals)
                     changed = self._member.config.change(lambda stub: stub.ChangeInSync, request)
                     self._member.catalog_since(changed.catalog_version)
             except Error as error:
                 log.warning("an in-sync set could not be changed", cause=error.message)
-            if not self.shared.stopping.is_set():
-                self._has_wishes.clear()
+            if not self.context.stopping.is_set():
+                self._has_proposals.clear()

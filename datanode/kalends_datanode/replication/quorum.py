@@ -4,9 +4,10 @@ import threading
 from collections.abc import Callable
 
 from kalends.errors import BusyError, Error, LimitError, OutcomeUnknownError
+from kalends_common.clock import monotonic_ms
 from kalends_common.logs import log, presentable
 from kalends_common.rpc import StaleCatalogError
-from kalends_datanode.replication.context import ReplicationContext, now_ms
+from kalends_datanode.replication.context import ReplicationContext
 from kalends_datanode.replication.protocol.leases import LEASE_MS
 from kalends_datanode.replication.protocol.primary import Primary, RefusalReason
 from kalends_datanode.storage.wal.log import RegionLog
@@ -19,25 +20,26 @@ BLOCKED_TIMEOUT_MS = 4_000
 COMMIT_TIMEOUT_MS = 45_000
 
 _POLL_S = 0.02
+_SLOW_POLL_S = 0.1
 
 
 class ReplicatedQuorum:
     def __init__(
         self,
         region_id: int,
-        shared: ReplicationContext,
+        context: ReplicationContext,
         find_log: Callable[[], RegionLog | None],
         retry_opening: Callable[[], None],
     ) -> None:
         self.primary: Primary | None = None
         """Set while this node's log is the region's."""
-        self.told_everywhere = 0
+        self.primary_min_synced = 0
         self.failure: Error | None = None
         """Why the replica is damaged or cannot be opened."""
-        self.changed = threading.Condition(shared.lock)
+        self.changed = threading.Condition(context.lock)
         self._region_id = region_id
-        self._shared = shared
-        self._core = shared.core
+        self._context = context
+        self._core = context.core
         self._find_log = find_log
         self._retry_opening = retry_opening
 
@@ -48,35 +50,35 @@ class ReplicatedQuorum:
 
     @property
     def is_last_resort(self) -> bool:
-        with self._shared.lock:
+        with self._context.lock:
             return self._core.is_last_resort(self._region_id)
 
     @property
-    def everywhere(self) -> int:
+    def min_synced(self) -> int:
         primary = self.primary
-        return self.told_everywhere if primary is None else primary.everywhere
+        return self.primary_min_synced if primary is None else primary.min_synced
 
     def admit(self, *, to_write: bool) -> None:
         if self.failure is not None:
             self._check_failure()
-        started_ms = now_ms()
-        with self._shared.lock:
-            while (hindrance := self._hindrance(to_write=to_write)) is not None:
-                if now_ms() - started_ms >= ADMISSION_TIMEOUTS_MS.get(hindrance, 0):
-                    raise self._refusal(hindrance)
+        started_ms = monotonic_ms()
+        with self._context.lock:
+            while (reason := self._refusal_reason(to_write=to_write)) is not None:
+                if monotonic_ms() - started_ms >= ADMISSION_TIMEOUTS_MS.get(reason, 0):
+                    raise self._refusal(reason)
                 self.changed.wait(_POLL_S)
                 if self.primary is not None:
-                    self.primary.advance(now_ms())
+                    self.primary.advance(monotonic_ms())
         self.apply()
 
     def wait_until_ready(self, is_wanted: Callable[[], bool]) -> None:
         """For as long as the backups take to copy what this primary began with."""
-        with self._shared.lock:
+        with self._context.lock:
             primary = self.primary
-            while primary is None or primary.hindrance(now_ms(), to_write=False):
+            while primary is None or primary.refusal_reason(monotonic_ms(), to_write=False):
                 if primary is None or primary.is_deposed or not is_wanted():
                     raise self._unknown(RefusalReason.DEPOSED.value)
-                self.changed.wait(5 * _POLL_S)
+                self.changed.wait(_SLOW_POLL_S)
 
     def apply(self) -> None:
         """Puts into effect the committed records that no writer waits for."""
@@ -85,25 +87,25 @@ class ReplicatedQuorum:
             found.commit(primary.committed)
 
     def epoch(self) -> int:
-        with self._shared.lock:
-            if hindrance := self._hindrance(to_write=True):
-                raise self._refusal(hindrance)
+        with self._context.lock:
+            if reason := self._refusal_reason(to_write=True):
+                raise self._refusal(reason)
             assert self.primary is not None
             return self.primary.region.epoch
 
     def appended(self, offset: int) -> None:
-        with self._shared.lock:
+        with self._context.lock:
             if self.primary is not None:
                 self._core.appended(self.primary, offset)
 
     def ship(self) -> None:
         if self._core.peers:
-            with self._shared.lock:
-                self._shared.wake_links()
+            with self._context.lock:
+                self._context.wake_links()
 
     def committed(self, log: LogProgress, awaited: int) -> int:
-        started_ms = unhindered_ms = now_ms()
-        with self._shared.lock:
+        started_ms = unblocked_ms = monotonic_ms()
+        with self._context.lock:
             primary = self.primary
             if primary is None or log.is_closed:
                 if awaited:
@@ -111,22 +113,23 @@ class ReplicatedQuorum:
                 return 0
             self._core.synced(primary, log.synced, started_ms)
             while primary.committed < awaited:
-                hindrance = primary.hindrance(at_ms := now_ms(), to_write=True)
-                if hindrance is None:
-                    unhindered_ms = at_ms
-                elif hindrance in (RefusalReason.DEPOSED, RefusalReason.FULL) or (
-                    at_ms - unhindered_ms > BLOCKED_TIMEOUT_MS
+                at_ms = monotonic_ms()
+                reason = primary.refusal_reason(at_ms, to_write=True)
+                if reason is None:
+                    unblocked_ms = at_ms
+                elif reason in (RefusalReason.DEPOSED, RefusalReason.FULL) or (
+                    at_ms - unblocked_ms > BLOCKED_TIMEOUT_MS
                 ):
-                    raise self._unknown(hindrance.value)
+                    raise self._unknown(reason.value)
                 if at_ms - started_ms > COMMIT_TIMEOUT_MS:
                     raise self._unknown("one of its in-sync replicas is too slow")
-                self.changed.wait(5 * _POLL_S)
+                self.changed.wait(_SLOW_POLL_S)
             return primary.committed
 
     def report(self, error: Exception) -> None:
-        with self._shared.lock:
+        with self._context.lock:
             if isinstance(error, LimitError):
-                self._core.cannot_write(self._region_id, now_ms())
+                self._core.cannot_write(self._region_id, monotonic_ms())
                 return
             self._core.damaged.add(self._region_id)
         self.failure = presentable(error)
@@ -134,11 +137,11 @@ class ReplicatedQuorum:
 
     def _check_failure(self) -> None:
         """A damaged primary serves what it can only if no other replica could do better."""
-        with self._shared.lock:
+        with self._context.lock:
             failure, role = self.failure, self._core.primaries.get(self._region_id)
             if failure is None or role is None:
                 return
-            has_successor = self._core.resignation(role, now_ms()) is not None
+            has_successor = self._core.resignation(role, monotonic_ms()) is not None
             is_open, is_alone = self.primary is role, len(role.region.in_sync) == 1
             is_damaged = self._region_id in self._core.damaged
         if not (has_successor or is_open) and (self.is_last_resort or not is_damaged):
@@ -151,17 +154,17 @@ class ReplicatedQuorum:
         if not is_open:
             raise failure
 
-    def _hindrance(self, *, to_write: bool) -> RefusalReason | None:
+    def _refusal_reason(self, *, to_write: bool) -> RefusalReason | None:
         role = self._core.primaries.get(self._region_id)
         if role is None:
             return RefusalReason.DEPOSED
         if role is not self.primary:
             return RefusalReason.STARTING
-        return role.hindrance(now_ms(), to_write=to_write)
+        return role.refusal_reason(monotonic_ms(), to_write=to_write)
 
-    def _refusal(self, hindrance: RefusalReason) -> Error:
-        cause = f"{self._shared.name} cannot serve region {self._region_id}: {hindrance.value}."
-        if hindrance is RefusalReason.FULL:
+    def _refusal(self, reason: RefusalReason) -> Error:
+        cause = f"{self._context.name} cannot serve region {self._region_id}: {reason.value}."
+        if reason is RefusalReason.FULL:
             return BusyError(f"{cause} Free some space.")
         return StaleCatalogError(f"{cause} Try again.")
 

@@ -26,10 +26,11 @@ from kalends.v1.storage_pb2 import LogRecord
 from kalends_common import rpc
 from kalends_common.catalog.catalog import Region
 from kalends_common.catalog.catalog import Region as Placed
+from kalends_common.clock import monotonic_ms
 from kalends_common.files.disk import Disk
 from kalends_common.logs import log, presentable
 from kalends_common.rpc import StaleCatalogError
-from kalends_datanode.replication.context import ReplicationContext, now_ms
+from kalends_datanode.replication.context import ReplicationContext
 from kalends_datanode.replication.protocol.follower import (
     AppendRecords,
     CopyImage,
@@ -58,16 +59,16 @@ class RegionReplica:
     def __init__(
         self,
         region_id: int,
-        shared: ReplicationContext,
+        context: ReplicationContext,
         disk: Disk,
         store: Store,
-        upkeep: Maintenance,
+        maintenance: Maintenance,
     ) -> None:
-        self.leading = ReplicatedQuorum(region_id, shared, self.log, self.take_role)
+        self.quorum = ReplicatedQuorum(region_id, context, self.log, self.take_role)
         self._id = region_id
-        self._shared, self._core = shared, shared.core
-        self._store, self._upkeep = store, upkeep
-        self._copier = ImageCopier(region_id, shared, disk, store)
+        self._context, self._core = context, context.core
+        self._store, self._maintenance = store, maintenance
+        self._copier = ImageCopier(region_id, context, disk, store)
         self._lock = threading.Lock()
         self._job: FollowerStatus | None = None
         """What to answer while it runs."""
@@ -81,13 +82,13 @@ class RegionReplica:
     def take_role(self) -> None:
         """Call this when the core's role for the region has changed."""
         with self._lock:
-            with self._shared.lock:
+            with self._context.lock:
                 role = self._core.primaries.get(self._id)
-                is_held = role is not None or self._id in self._core.backups
-                if role is not None and role is self.leading.primary:
+                is_held = role is not None or self._id in self._core.followers
+                if role is not None and role is self.quorum.primary:
                     return
-                self.leading.primary = None
-                self.leading.changed.notify_all()
+                self.quorum.primary = None
+                self.quorum.changed.notify_all()
             self._pause_ms = self._paused_until_ms = 0
             if self._job is not None:
                 self._copier.cancel()
@@ -99,14 +100,14 @@ class RegionReplica:
                     # A primary numbers series ahead of its log, and its writers hold on to it.
                     self._start(FollowerStatus.BUSY, partial(self._store.reopen, self._id))
 
-    def accept(self, shipment: AppendRequest, payloads: Sequence[bytes]) -> AppendResponse:
+    def accept(self, append_request: AppendRequest, payloads: Sequence[bytes]) -> AppendResponse:
         with self._lock:
-            if self._job is not None or now_ms() < self._paused_until_ms:
+            if self._job is not None or monotonic_ms() < self._paused_until_ms:
                 return AppendResponse(self._job or FollowerStatus.LACKING)
-            if self._has_led or self._id not in self._core.backups:
+            if self._has_led or self._id not in self._core.followers:
                 return AppendResponse(FollowerStatus.BUSY)
             try:
-                return self._accept(shipment, payloads)
+                return self._accept(append_request, payloads)
             except LimitError:
                 return AppendResponse(FollowerStatus.FULL)
             except Exception as error:
@@ -116,8 +117,8 @@ class RegionReplica:
     def restore(self, epoch: int, install: Callable[[], None]) -> None:
         """Gives a primary that has no records those that `install` brings, to commit as its own."""
         with self._lock:
-            with self._shared.lock:
-                role, self.leading.primary = self.leading.primary, None
+            with self._context.lock:
+                role, self.quorum.primary = self.quorum.primary, None
             try:
                 if role is None or role.is_deposed or role.region.epoch != epoch:
                     raise StaleCatalogError(f"Region {self._id} has a new primary. Try again.")
@@ -142,28 +143,28 @@ class RegionReplica:
         if is_restored or self._store.catalog.restoring:
             # An image says that it is committed, though this cluster's backups may yet lack it.
             position = replace(position, committed=0)
-        with self._shared.lock:
+        with self._context.lock:
             if self._id not in self._core.damaged:
-                self.leading.failure = None
+                self.quorum.failure = None
             if role := self._core.primaries.get(self._id):
-                self._core.open(role, position, now_ms())
-                self.leading.primary = role
-                self._shared.wake_links()
+                self._core.open(role, position, monotonic_ms())
+                self.quorum.primary = role
+                self._context.wake_links()
         with suppress(Error):  # It has been reported.
-            self.leading.apply()
+            self.quorum.apply()
 
     def _position(self) -> LogPosition:
         found = self._store.used_replica(self._id)
         return LogPosition() if found is None else found.region.log.position()
 
-    def _accept(self, shipment: AppendRequest, payloads: Sequence[bytes]) -> AppendResponse:
+    def _accept(self, append_request: AppendRequest, payloads: Sequence[bytes]) -> AppendResponse:
         position = LogPosition() if self._id in self._core.damaged else self._position()
-        with self._shared.lock:
-            step = self._core.accept(shipment, position)
-            backup = self._core.backups.get(self._id)
-        if backup is None:
+        with self._context.lock:
+            action = self._core.accept(append_request, position)
+            follower = self._core.followers.get(self._id)
+        if follower is None:
             return AppendResponse(FollowerStatus.BUSY)
-        match step:
+        match action:
             case RejectAppend():
                 return AppendResponse(FollowerStatus.BUSY)
             case TruncateLog(offset):
@@ -171,25 +172,25 @@ class RegionReplica:
                     FollowerStatus.BUSY, partial(self._store.reopen, self._id, offset)
                 )
             case CopyImage():
-                return self._start(FollowerStatus.LACKING, partial(self._copy, backup.region))
+                return self._start(FollowerStatus.LACKING, partial(self._copy, follower.region))
             case ReportLostRecords():
                 log.error(
                     "a primary has lost committed records",
                     region=self._id,
-                    primary=backup.region.primary,
+                    primary=follower.region.primary,
                 )
                 return AppendResponse(FollowerStatus.AHEAD)
             case AppendRecords():
-                self.leading.told_everywhere = shipment.everywhere
-                fresh = payloads[position.end + 1 - shipment.first :]
-                if not self._take(fresh, shipment.committed, backup.region):
+                self.quorum.primary_min_synced = append_request.min_synced
+                fresh = payloads[position.end + 1 - append_request.first :]
+                if not self._take(fresh, append_request.committed, follower.region):
                     return AppendResponse(FollowerStatus.BUSY)
                 found = self.log()
                 return AppendResponse(
-                    FollowerStatus.MATCHED, found.synced if found else 0, backup.region.version
+                    FollowerStatus.MATCHED, found.synced if found else 0, follower.region.version
                 )
             case _:
-                assert_never(step)
+                assert_never(action)
 
     def _take(self, payloads: Sequence[bytes], committed: int, placed: Placed) -> bool:
         """Says whether it took them all."""
@@ -200,7 +201,7 @@ class RegionReplica:
         region.log.check_usable()
         region.log.commit(committed)
         try:
-            if payloads and not self._upkeep.has_room():
+            if payloads and not self._maintenance.has_room():
                 return False
             return all(self._take_one(region, payload, placed) for payload in payloads)
         finally:
@@ -227,11 +228,11 @@ class RegionReplica:
 
     def _copy(self, placed: Placed) -> None:
         self._copier.copy(placed)
-        with self._shared.lock:
+        with self._context.lock:
             self._core.damaged.discard(self._id)
-            self.leading.failure = None
+            self.quorum.failure = None
 
-    def _start(self, standing: FollowerStatus, work: Callable[[], None]) -> AppendResponse:
+    def _start(self, status: FollowerStatus, work: Callable[[], None]) -> AppendResponse:
         def run() -> None:
             pause_ms = 0
             try:
@@ -243,32 +244,32 @@ class RegionReplica:
             with self._lock:
                 self._job = None
             self.take_role()
-            self._pause_ms, self._paused_until_ms = pause_ms, now_ms() + pause_ms
+            self._pause_ms, self._paused_until_ms = pause_ms, monotonic_ms() + pause_ms
 
-        self._job = standing
+        self._job = status
         threading.Thread(target=run, name=f"region-{self._id}", daemon=True).start()
-        return AppendResponse(standing)
+        return AppendResponse(status)
 
     def _fail(self, error: Exception) -> None:
         """A file of a newer format, or an older catalog, is no reason to give up a copy."""
         if isinstance(error, StaleCatalogError):
             return
         if isinstance(error, IncompatibleError | UnavailableError | LimitError):
-            self.leading.failure = error
-            with self._shared.lock:
-                self._core.cannot_write(self._id, now_ms())
+            self.quorum.failure = error
+            with self._context.lock:
+                self._core.cannot_write(self._id, monotonic_ms())
                 if self._id not in self._core.damaged:
-                    self._paused_until_ms = now_ms() + _MAX_PAUSE_MS
+                    self._paused_until_ms = monotonic_ms() + _MAX_PAUSE_MS
         else:
-            self.leading.report(error)
+            self.quorum.report(error)
 
 
 class ImageCopier:
     def __init__(
-        self, region_id: int, shared: ReplicationContext, disk: Disk, store: Store
+        self, region_id: int, context: ReplicationContext, disk: Disk, store: Store
     ) -> None:
         self._id = region_id
-        self._shared, self._disk, self._store = shared, disk, store
+        self._context, self._disk, self._store = context, disk, store
         self._call: Any = None
 
     def fetch(self, region: Region, folder: Path, files: Sequence[pb.Image.File]) -> None:
@@ -280,10 +281,10 @@ class ImageCopier:
     def copy(self, region: Region) -> None:
         """The old copy is kept until the new one is whole."""
         request = pb.ReadImageRequest(region_id=self._id, epoch=region.epoch)
-        with self._shared.copying, self._store.incoming(self._id) as folder:
+        with self._context.copying, self._store.incoming(self._id) as folder:
             with self._reading(region, "ReadImage", request) as parts:
                 image = images.receive(self._disk, folder, parts)
-            self._shared.member.catalog_since(image.catalog_version)
+            self._context.member.catalog_since(image.catalog_version)
             self._store.install(self._id, folder)
         size_bytes = sum(file.size_bytes for file in image.files)
         log.info("copied a region", region=self._id, source=region.primary, bytes=size_bytes)
@@ -295,7 +296,7 @@ class ImageCopier:
     @contextmanager
     def _reading(self, region: Region, method: str, request: Any) -> Iterator[Iterator[Any]]:
         with rpc.calling(f"The datanode {region.primary}"):
-            self._call = getattr(self._shared.stub(region.primary), method)(request)
+            self._call = getattr(self._context.stub(region.primary), method)(request)
             try:
                 yield self._call
             finally:

@@ -10,10 +10,10 @@ import grpc
 from kalends.errors import DataError, NotFoundError
 from kalends.v1 import replication_pb2 as pb
 from kalends.v1.replication_pb2_grpc import ReplicationServiceServicer
+from kalends_common.clock import monotonic_ms
 from kalends_common.files.disk import Disk
 from kalends_common.rpc import StaleCatalogError
 from kalends_datanode.replication import wire
-from kalends_datanode.replication.context import now_ms
 from kalends_datanode.replication.driver import ReplicationDriver
 from kalends_datanode.replication.protocol.messages import AppendResponse, LeaseRequest
 from kalends_datanode.storage import images
@@ -31,37 +31,39 @@ class ReplicationService(ReplicationServiceServicer):
         store: Store,
         catch_up: Callable[[int], None],
     ) -> None:
-        self._replication, self._shared = replication, replication.shared
+        self._replication, self._context = replication, replication.context
         self._disk, self._store = disk, store
         self._catch_up = catch_up
-        self._syncers = ThreadPoolExecutor(_SYNC_THREADS, thread_name_prefix="backup")
+        self._syncers = ThreadPoolExecutor(_SYNC_THREADS, thread_name_prefix="follower")
 
     def close(self) -> None:
         self._syncers.shutdown(wait=False)
 
     def Lease(self, request: pb.LeaseRequest, context: grpc.ServicerContext) -> pb.LeaseResponse:
-        with self._shared.lock:
+        with self._context.lock:
             # Until it has a catalog, it cannot tell of the epochs that it may have led in.
-            if request.sender not in self._shared.core.peers:
-                raise StaleCatalogError(f"{self._shared.name} has not heard of the caller.")
-            grant = self._shared.core.grant(
-                LeaseRequest(request.sender, request.catalog_version), now_ms()
+            if request.sender not in self._context.core.peers:
+                raise StaleCatalogError(f"{self._context.name} has not heard of the caller.")
+            grant = self._context.core.grant(
+                LeaseRequest(request.sender, request.catalog_version), monotonic_ms()
             )
-        return wire.grant_to_proto(grant, self._shared.name)
+        return wire.grant_to_proto(grant, self._context.name)
 
     def Ship(self, request: pb.ShipRequest, context: grpc.ServicerContext) -> pb.ShipResponse:
-        if not self._replication.is_started or request.receiver != self._shared.name:
+        if not self._replication.is_started or request.receiver != self._context.name:
             raise StaleCatalogError(f"{request.receiver} is not serving at this address.")
-        shipments = request.shipments
+        append_requests = request.shipments
         # The regions that have records sync at the same time, one of them on this thread.
-        others = [at for at, each in enumerate(shipments) if each.records][1:]
-        started = {at: self._syncers.submit(self._accept, shipments[at]) for at in others}
-        receipts = {
-            at: self._accept(each) for at, each in enumerate(shipments) if at not in started
+        others = [at for at, each in enumerate(append_requests) if each.records][1:]
+        started = {at: self._syncers.submit(self._accept, append_requests[at]) for at in others}
+        responses = {
+            at: self._accept(each) for at, each in enumerate(append_requests) if at not in started
         }
-        receipts |= {at: future.result() for at, future in started.items()}
+        responses |= {at: future.result() for at, future in started.items()}
         return pb.ShipResponse(
-            receipts=[wire.receipt_to_proto(receipts[at]) for at in range(len(shipments))]
+            receipts=[
+                wire.append_response_to_proto(responses[at]) for at in range(len(append_requests))
+            ]
         )
 
     def ReadImage(
@@ -84,25 +86,25 @@ class ReplicationService(ReplicationServiceServicer):
         self._catch_up(first.catalog_version)
         store, region_id = self._store, first.region_id
         replica = self._replication.replica(region_id)
-        replica.leading.admit(to_write=True)
+        replica.quorum.admit(to_write=True)
         parts = (each.part for each in itertools.chain([first], requests))
         with store.incoming(region_id) as folder:
             if not images.receive(self._disk, folder, parts).files:
                 return pb.InstallImageResponse()
             if not (folder / manifest.FILE_NAME).exists():
                 raise DataError("The image lacks its manifest. Send all of it again.")
-            epoch = replica.leading.epoch()
+            epoch = replica.quorum.epoch()
             precision = store.database_of(region_id).precision
             images.adopt_foreign(self._disk, folder, store.catalog, precision, store.clock, epoch)
             replica.restore(epoch, partial(store.install, region_id, folder))
-        replica.leading.wait_until_ready(context.is_active)
+        replica.quorum.wait_until_ready(context.is_active)
         return pb.InstallImageResponse()
 
     def ReadStagedFile(
         self, request: pb.ReadStagedFileRequest, context: grpc.ServicerContext
     ) -> Iterator[pb.ImagePart]:
         if (found := self._store.opened(request.region_id)) is None:
-            raise StaleCatalogError(f"{self._shared.name} has no region {request.region_id}.")
+            raise StaleCatalogError(f"{self._context.name} has no region {request.region_id}.")
         region = found.region
         with self._store.reporting_damage(), region.pins.pinned():
             if not images.path_of(region.folder, request.file.name).exists():
@@ -111,12 +113,12 @@ class ReplicationService(ReplicationServiceServicer):
 
     def _accept(self, message: pb.ShipRequest.Shipment) -> AppendResponse:
         replica = self._replication.replica(message.region_id)
-        return replica.accept(wire.shipment_from_proto(message), message.records)
+        return replica.accept(wire.append_request_from_proto(message), message.records)
 
     def _whole_image(self, request: pb.ReadImageRequest) -> Iterator[pb.ImagePart]:
         """It needs no lease, and the primary may be unable to serve until this replica has it."""
-        leading = self._replication.replica(request.region_id).leading
-        primary = leading.primary
+        quorum = self._replication.replica(request.region_id).quorum
+        primary = quorum.primary
         refusal = StaleCatalogError(f"Region {request.region_id} has another epoch.")
         if primary is None or primary.region.epoch != request.epoch:
             raise refusal

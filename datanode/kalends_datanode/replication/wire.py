@@ -13,7 +13,7 @@ from kalends_datanode.replication.protocol.messages import (
 )
 from kalends_datanode.storage.wal.epochs import EpochHistory
 
-_STANDINGS = {pb.ShipResponse.Standing.Value(each.name): each for each in FollowerStatus}
+_STATUSES = {pb.ShipResponse.Standing.Value(each.name): each for each in FollowerStatus}
 
 
 def grant_to_proto(grant: LeaseGrant, sender: str) -> pb.LeaseResponse:
@@ -32,21 +32,21 @@ def grant_from_proto(message: pb.LeaseResponse) -> LeaseGrant:
     )
 
 
-def add_shipment(
-    request: pb.ShipRequest, shipment: AppendRequest, records: Sequence[bytes]
+def add_append_request(
+    request: pb.ShipRequest, append_request: AppendRequest, records: Sequence[bytes]
 ) -> None:
     request.shipments.add(
-        region_id=shipment.region_id,
-        epoch=shipment.epoch,
-        first=shipment.first,
+        region_id=append_request.region_id,
+        epoch=append_request.epoch,
+        first=append_request.first,
         records=records,
-        committed=shipment.committed,
-        everywhere=shipment.everywhere,
-        lineage=shipment.lineage.numbers() if shipment.lineage else (),
+        committed=append_request.committed,
+        everywhere=append_request.min_synced,
+        lineage=append_request.epoch_history.numbers() if append_request.epoch_history else (),
     )
 
 
-def shipment_from_proto(message: pb.ShipRequest.Shipment) -> AppendRequest:
+def append_request_from_proto(message: pb.ShipRequest.Shipment) -> AppendRequest:
     return AppendRequest(
         message.region_id,
         message.epoch,
@@ -57,16 +57,16 @@ def shipment_from_proto(message: pb.ShipRequest.Shipment) -> AppendRequest:
     )
 
 
-def receipt_to_proto(receipt: AppendResponse) -> pb.ShipResponse.Receipt:
-    standing = pb.ShipResponse.Standing.Value(receipt.standing.name)
+def append_response_to_proto(response: AppendResponse) -> pb.ShipResponse.Receipt:
+    status = pb.ShipResponse.Standing.Value(response.status.name)
     return pb.ShipResponse.Receipt(
-        standing=standing, end=receipt.end, region_version=receipt.region_version
+        standing=status, end=response.end, region_version=response.region_version
     )
 
 
-def receipt_from_proto(message: pb.ShipResponse.Receipt) -> AppendResponse:
-    standing = _STANDINGS.get(message.standing, FollowerStatus.BUSY)
-    return AppendResponse(standing, message.end, message.region_version)
+def append_response_from_proto(message: pb.ShipResponse.Receipt) -> AppendResponse:
+    status = _STATUSES.get(message.standing, FollowerStatus.BUSY)
+    return AppendResponse(status, message.end, message.region_version)
 
 
 def proposals_to_proto(proposals: Sequence[InSyncProposal]) -> placement_pb2.ChangeInSyncRequest:

@@ -20,6 +20,7 @@ from kalends_common.plan.fragments import (
     FixedSlices,
     Head,
     HeadOrder,
+    PartialAggregate,
 )
 from kalends_datanode.scan import pipeline
 from kalends_datanode.scan.aggregation.aggregator import PartialStates
@@ -87,18 +88,8 @@ def head_states(
 
 
 def order_of(aggregation: Aggregation) -> HeadOrder:
-    """The end at which each series settles the aggregation, or ANY if there is none."""
-    orders = {
-        _ORDERS[each.function]
-        if each.function in (AggregateFunction.FIRST, AggregateFunction.LAST)
-        or (
-            each.function in _ORDERS
-            and isinstance(each.argument, Ref)
-            and each.argument.name == TIME
-        )
-        else HeadOrder.ANY
-        for each in aggregation.aggregates
-    }
+    """Returns the end of time whose rows decide every aggregate, or ANY if there is no such end."""
+    orders = {_deciding_end(aggregate) for aggregate in aggregation.aggregates}
     return orders.pop() if len(orders) == 1 and aggregation.slices is None else HeadOrder.ANY
 
 
@@ -111,9 +102,9 @@ def end_states(
     if unsettled is None:
         unsettled = np.arange(pruner.snapshot.series.count, dtype=np.int32)
     at_start = len(unsettled)
-    for window in _widening([times for _, times in pruner.outer_times()], order):
+    for window in _growing_windows([times for _, times in pruner.outer_times()], order):
         for group in region.selection_groups(window, descending=order is HeadOrder.LATEST):
-            for selections in _tips_first(_only(group, unsettled), unsettled, order):
+            for selections in _nearest_first(_only(group, unsettled), unsettled, order):
                 if not len(unsettled):
                     return
                 wanted = _only(selections, unsettled)
@@ -129,6 +120,14 @@ def end_states(
             # With no tags there is one group, which any series settles.
             if not len(unsettled) or (not aggregation.group_tags and len(unsettled) < at_start):
                 return
+
+
+def _deciding_end(aggregate: PartialAggregate) -> HeadOrder:
+    """Returns LATEST for `last` and `max(time)`, EARLIEST for `first` and `min(time)`, else ANY."""
+    is_of_time = isinstance(aggregate.argument, Ref) and aggregate.argument.name == TIME
+    if is_of_time or aggregate.function in (AggregateFunction.FIRST, AggregateFunction.LAST):
+        return _ORDERS.get(aggregate.function, HeadOrder.ANY)
+    return HeadOrder.ANY
 
 
 def _ranks(order: HeadOrder, first: _Times, last: _Times) -> tuple[_Times, _Times]:
@@ -155,7 +154,8 @@ def _reach(regions: Sequence[RegionScan], order: HeadOrder, near: int, rows: int
         if selection := pruner.select(source, clip(pruner.ranges, rest)):
             held, farthest = held + int(selection.lengths.sum()), min(farthest, far)
             reach = max(reach, _reach_in(selection, order, nearest, rows))
-            reach = max(reach, farthest) if held >= rows else reach
+            if held >= rows:
+                reach = max(reach, farthest)
     return reach
 
 
@@ -179,7 +179,7 @@ def _best(run: SortedRun, head: Head) -> SortedRun:
     return run.take(np.flatnonzero(ranks >= np.partition(ranks, -head.rows)[-head.rows]))
 
 
-def _widening(times: Sequence[TimeRange], order: HeadOrder) -> Iterator[TimeRange]:
+def _growing_windows(times: Sequence[TimeRange], order: HeadOrder) -> Iterator[TimeRange]:
     """Windows over all of time, each of which takes in twice as many of the ranges."""
     fars = sorted({_ranks(order, *each)[0] for each in times}, reverse=True)
     near, count = ALL_TIME[0].last, 1
@@ -193,7 +193,7 @@ def _only(selections: Sequence[Selection], series: SeriesIds) -> list[Selection]
     return [kept for each in selections if (kept := each.where(is_among(each.series, series)))]
 
 
-def _tips_first(
+def _nearest_first(
     selections: Sequence[Selection], series: SeriesIds, order: HeadOrder
 ) -> list[list[Selection]]:
     """Each series' nearest segments, and then its others, which lie wholly beyond those."""
@@ -207,10 +207,12 @@ def _tips_first(
     )
     nearest, reach = np.full(len(series), MIN_TICKS), np.full(len(series), MAX_TICKS)
     np.maximum.at(nearest, at, nears)
-    is_tip: Mask = nears == nearest[at]
-    np.minimum.at(reach, at[is_tip], fars[is_tip])
-    is_tangled = np.zeros(len(series), np.bool_)
-    is_tangled[at[~is_tip & (nears >= reach[at])]] = True
-    masks = np.split(is_tip | is_tangled[at], np.cumsum([len(each) for each in selections])[:-1])
+    is_nearest: Mask = nears == nearest[at]
+    np.minimum.at(reach, at[is_nearest], fars[is_nearest])
+    has_overlap = np.zeros(len(series), np.bool_)
+    has_overlap[at[~is_nearest & (nears >= reach[at])]] = True
+    masks = np.split(
+        is_nearest | has_overlap[at], np.cumsum([len(each) for each in selections])[:-1]
+    )
     pairs = list(zip(selections, masks, strict=True))
     return [[each.where(mask) for each, mask in pairs], [each.where(~mask) for each, mask in pairs]]

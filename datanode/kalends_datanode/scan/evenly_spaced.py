@@ -7,6 +7,7 @@ itself ask for times needs only its fields, and of those only the rows that it c
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,7 +40,7 @@ MIN_ROWS = 8_192
 
 
 @dataclass(frozen=True, eq=False)
-class _Stretches:
+class _RowRanges:
     """An element for each stretch of evenly spaced rows, which are of one series and one band."""
 
     series: SeriesIds
@@ -47,6 +48,15 @@ class _Stretches:
     stop: Positions
     first: Ticks
     step: Ticks
+
+
+class _SliceParts(NamedTuple):
+    """Row ranges cut at the edges of slices, as arrays with an element for each part."""
+
+    series: SeriesIds
+    start: Positions
+    stop: Positions
+    slice_start: Ticks
 
 
 def suits(aggregation: Aggregation) -> bool:
@@ -73,29 +83,28 @@ def split(selection: Selection, slices: Slices | None) -> tuple[Selection | None
 
 def read(selection: Selection, fields: Sequence[str], slices: Slices | None) -> SlicedRun | None:
     """None if it has no row. The run's times are all 0, and its integers may be narrow."""
-    stretches = _stretches(selection)
-    if not len(stretches.series):
+    row_ranges = _row_ranges(selection)
+    if not len(row_ranges.series):
         return None
-    series, start, stop, starts = stretches.series, stretches.start, stretches.stop, None
+    series, start, stop, starts = row_ranges.series, row_ranges.start, row_ranges.stop, None
     if slices is not None:
-        series, start, stop, starts = _cut(stretches, reaching(slices, selection.ranges[0]))
+        series, start, stop, starts = _cut(row_ranges, reaching(slices, selection.ranges[0]))
     bounds = np.append(0, (stop - start).cumsum())
-    found = _gather(selection.source, stretches, fields) if fields else {}
+    found = _gather(selection.source, row_ranges, fields) if fields else {}
     no_times = np.broadcast_to(np.int64(0), int(bounds[-1]))
     columns = {name: decoded.joined(parts) for name, parts in found.items()}
     return SlicedRun(SortedRun(series, bounds, no_times, columns), starts)
 
 
-def _stretches(selection: Selection) -> _Stretches:
+def _row_ranges(selection: Selection) -> _RowRanges:
     """Joins the segments that continue one another, and trims them to the selection's range."""
     segments, kept = selection.segments, selection.kept
     series, first, last = selection.series, selection.first, selection.last
     start, step = segments.bounds[kept], selection.source.steps(kept)
     is_head = np.ones(len(kept) + 1, np.bool_)
     is_head[1:-1] = first[1:] - last[:-1] != step[1:]
-    is_head[
-        group_bounds(series, step, kept - np.arange(len(kept)), start // selection.source.band_rows)
-    ] = True
+    gaps_before, stripes = kept - np.arange(len(kept)), start // selection.source.stripe_rows
+    is_head[group_bounds(series, step, gaps_before, stripes)] = True
     edges = is_head.nonzero()[0]
     heads, tails = edges[:-1], edges[1:] - 1
     series, start, first, step = series[heads], start[heads], first[heads], step[heads]
@@ -104,34 +113,34 @@ def _stretches(selection: Selection) -> _Stretches:
     reached = (np.minimum(last[tails], wanted.last) - first) // step + 1
     columns = series, start + skipped, start + reached, first + skipped * step, step
     filled = reached > skipped
-    return _Stretches(*(columns if filled.all() else (each[filled] for each in columns)))
+    return _RowRanges(*(columns if filled.all() else (each[filled] for each in columns)))
 
 
-def _cut(stretches: _Stretches, slices: Slices) -> tuple[SeriesIds, Positions, Positions, Ticks]:
+def _cut(row_ranges: _RowRanges, slices: Slices) -> _SliceParts:
     """Each stretch's part of each slice: its series, its first row, its end and the slice's start.
 
     No slice is narrower than a step, so no part is empty.
     """
-    first, step, rows = stretches.first, stretches.step, stretches.stop - stretches.start
+    first, step, rows = row_ranges.first, row_ranges.step, row_ranges.stop - row_ranges.start
     earliest = numbers_of(slices, first)
     latest = numbers_of(slices, np.add(first, (rows - 1) * step))
     counts = latest - earliest + 1
     starts, ends = starts_of(slices, expand_ranges(earliest, counts)), counts.cumsum()
-    start = stretches.start.repeat(counts) - (first.repeat(counts) - starts) // step.repeat(counts)
-    start[ends - counts] = stretches.start
+    start = row_ranges.start.repeat(counts) - (first.repeat(counts) - starts) // step.repeat(counts)
+    start[ends - counts] = row_ranges.start
     stop = np.empty_like(start)
     stop[:-1] = start[1:]
-    stop[ends - 1] = stretches.stop
-    return stretches.series.repeat(counts), start, stop, starts
+    stop[ends - 1] = row_ranges.stop
+    return _SliceParts(row_ranges.series.repeat(counts), start, stop, starts)
 
 
 def _gather(
-    source: ScanSource, stretches: _Stretches, fields: Sequence[str]
+    source: ScanSource, row_ranges: _RowRanges, fields: Sequence[str]
 ) -> dict[str, list[decoded.Decoded]]:
     """Each field's values in the stretches, band by band."""
     found: dict[str, list[decoded.Decoded]] = {}
-    for low, high in pairwise(group_bounds(stretches.start // source.band_rows).tolist()):
-        start, stop = stretches.start[low:high], stretches.stop[low:high]
+    for low, high in pairwise(group_bounds(row_ranges.start // source.stripe_rows).tolist()):
+        start, stop = row_ranges.start[low:high], row_ranges.stop[low:high]
         base, end, lengths = int(start[0]), int(stop[-1]), stop - start
         rows = None if lengths.sum() == end - base else expand_ranges(start - base, lengths)
         for name, values in source.decoded(base, end, fields).items():

@@ -40,7 +40,7 @@ class FragmentScan:
         self._fragment = fragment
         self._schema = fragment.output_schema(table)
         self._snapshots = snapshots
-        self._tally = StatsCollector(table)
+        self._collector = StatsCollector(table)
         pacer = ScanPacer()
 
         def before_step() -> None:
@@ -50,7 +50,7 @@ class FragmentScan:
 
         pruners = [Pruner(snapshot, table, fragment, cache) for snapshot in snapshots]
         self._regions = [
-            RegionScan(pruner, table, fragment, filters, self._tally, before_step)
+            RegionScan(pruner, table, fragment, filters, self._collector, before_step)
             for pruner in pruners
             if pruner.sources
         ]
@@ -89,8 +89,8 @@ class FragmentScan:
 
     def stats(self, skipped: Sequence[TableSnapshot]) -> ScanStats:
         """Call this once the batches have been read. `skipped` count only in the totals."""
-        series_read = sum(region.narrowing.series_count for region in self._regions)
-        return self._tally.finish([*self._snapshots, *skipped], series_read)
+        series_read = sum(region.dynamic_pruner.series_count for region in self._regions)
+        return self._collector.finish([*self._snapshots, *skipped], series_read)
 
     def _rows(self) -> Iterator[tuple[RegionScan, SortedRun]]:
         head = self._fragment.head
@@ -98,7 +98,7 @@ class FragmentScan:
             yield from early_stop.head_rows(self._regions, head)
             return
         for region in self._regions:
-            if (runs := region.sought()) is None:
+            if (runs := region.seek_runs()) is None:
                 runs = region.runs(region.selection_groups(), pipeline.SMALL_RUN_ROWS)
             yield from ((region, run) for run in runs)
 
@@ -117,7 +117,7 @@ class FragmentScan:
         for region in self._regions:
             if order is not HeadOrder.ANY:
                 found = early_stop.end_states(region, aggregation, order)
-            elif (runs := region.sought()) is not None:
+            elif (runs := region.seek_runs()) is not None:
                 found = (reduce(aggregation, run, region.evaluator) for run in runs)
             else:
                 found = region.states(aggregation, region.selection_groups())

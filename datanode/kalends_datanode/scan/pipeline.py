@@ -46,16 +46,16 @@ class RegionScan:
         table: Table,
         fragment: Fragment,
         filters: ScanFilters,
-        tally: StatsCollector,
+        collector: StatsCollector,
         before_step: Callable[[], None],
     ) -> None:
         """`before_step` may pause the scan, or end it by raising."""
         self.pruner = pruner
         self.evaluator = Evaluator(table, pruner.snapshot.series)
-        self.narrowing = DynamicPruner(filters, table, pruner)
+        self.dynamic_pruner = DynamicPruner(filters, table, pruner)
         self._table = table
         self._fragment = fragment
-        self._tally = tally
+        self._collector = collector
         self._before_step = before_step
         aggregation = fragment.aggregation
         arguments = [each.argument for each in aggregation.aggregates] if aggregation else []
@@ -68,40 +68,50 @@ class RegionScan:
         run_bytes = _AGGREGATED_RUN_BYTES if aggregation else _SHIPPED_RUN_BYTES
         self._max_rows = max(1, run_bytes // row_bytes)
         is_unconditional = fragment.row_condition is None and not fragment.is_plain
-        self._whole = aggregation if is_unconditional else None
+        self._unfiltered_aggregation = aggregation if is_unconditional else None
         """The aggregation, if it takes every row of a segment."""
         self._slices = aggregation.slices if aggregation else None
 
     @cached_property
     def _summariser(self) -> Summariser | None:
-        if self._whole is None or not Summariser.suits(self._whole, self._table):
+        if self._unfiltered_aggregation is None or not Summariser.suits(
+            self._unfiltered_aggregation, self._table
+        ):
             return None
-        return Summariser(self._whole, self._table)
+        return Summariser(self._unfiltered_aggregation, self._table)
 
     @cached_property
-    def _is_timeless(self) -> bool:
-        return self._whole is not None and evenly_spaced.suits(self._whole)
+    def _can_skip_times(self) -> bool:
+        return self._unfiltered_aggregation is not None and evenly_spaced.suits(
+            self._unfiltered_aggregation
+        )
 
     def selection_groups(
         self, window: TimeRange = ALL_TIME[0], *, descending: bool = False
     ) -> SelectionGroups:
         if self._fragment.is_plain:
             return self.pruner.selection_groups(window)
-        return self.pruner.selection_groups(window, self.narrowing.admits, descending=descending)
+        return self.pruner.selection_groups(
+            window, self.dynamic_pruner.admits, descending=descending
+        )
 
-    def sought(self) -> Iterator[SortedRun] | None:
+    def seek_runs(self) -> Iterator[SortedRun] | None:
         """All its rows, if they are few and bisection alone finds them. No run is empty."""
         is_suited = seeking.suits(self._fragment, self._table)
-        if not is_suited or (stretches := seeking.find(self.pruner)) is None:
+        if not is_suited:
+            return None
+        if (segment_ranges := seeking.find(self.pruner)) is None:
             return None
         (wanted,) = self.pruner.ranges
-        has_whole = (seeking.could_be_summarised(each, wanted, self._slices) for each in stretches)
-        if self._whole and any(has_whole) and self._summariser:
+        has_whole = (
+            seeking.could_be_summarised(each, wanted, self._slices) for each in segment_ranges
+        )
+        if self._unfiltered_aggregation and any(has_whole) and self._summariser:
             return None
         self._before_step()
-        for stretch in stretches:
-            self._tally.use_stretch(self.pruner.snapshot, stretch, wanted)
-        found = seeking.read(stretches, wanted, self._fields, self._max_rows)
+        for segment_range in segment_ranges:
+            self._collector.use_segment_range(self.pruner.snapshot, segment_range, wanted)
+        found = seeking.read(segment_ranges, wanted, self._fields, self._max_rows)
         if isinstance(found, SortedRun):
             return self._filtered(found)
         return self._finished(_joined(found, self._max_rows))
@@ -129,41 +139,42 @@ class RegionScan:
             for selection in alone:
                 yield from self._read_alone(selection)
             if merged:
-                narrowed = [self._narrowed(each, by_fields=False) for each in merged]
+                pruned = [self._pruned_by_filters(each, by_fields=False) for each in merged]
                 fields = [*self._fields, *(key.name for key in self._table.keys)]
-                streams = [self._read(each, fields) for each in narrowed]
+                streams = [self._read(each, fields) for each in pruned]
                 yield from sorting.merge_streams(streams, self._table)
 
     def _read_alone(self, selection: Selection) -> Iterator[_Piece]:
         condition = self._fragment.row_condition
         if condition is not None and not self._fragment.is_plain:
             selection = selection.where(may_meet(condition, selection, self._table))
-        applied = self.narrowing.current()
-        selection = self._narrowed(selection, by_fields=True)
+        applied = self.dynamic_pruner.current()
+        selection = self._pruned_by_filters(selection, by_fields=True)
         if self._summariser and selection:
             self._before_step()
             summarised, selection = self._summariser.split(selection)
             if summarised:
-                self._tally.use(self.pruner.snapshot, summarised, is_read=False)
+                self._collector.use(self.pruner.snapshot, summarised, is_read=False)
                 yield summarised
-        if self._is_timeless and selection and self.narrowing.is_by_series():
+        if self._can_skip_times and selection and self.dynamic_pruner.is_by_series():
             even, selection = evenly_spaced.split(selection, self._slices)
-            yield from self._read_evenly(even) if even else ()
-        for band in selection.by_band():
-            is_fresh = self.narrowing.current() is applied
-            wanted = band if is_fresh else self._narrowed(band, by_fields=True)
+            if even:
+                yield from self._read_evenly(even)
+        for stripe in selection.by_stripe():
+            is_fresh = self.dynamic_pruner.current() is applied
+            wanted = stripe if is_fresh else self._pruned_by_filters(stripe, by_fields=True)
             yield from self._read(wanted, self._fields)
 
-    def _narrowed(self, selection: Selection, *, by_fields: bool) -> Selection:
+    def _pruned_by_filters(self, selection: Selection, *, by_fields: bool) -> Selection:
         if self._fragment.is_plain:
             return selection
-        return self.narrowing.segments(selection, by_fields=by_fields)
+        return self.dynamic_pruner.segments(selection, by_fields=by_fields)
 
     def _read(self, selection: Selection, fields: Sequence[str]) -> Iterator[SortedRun]:
-        for band in selection.by_band():
+        for stripe in selection.by_stripe():
             self._before_step()
-            self._tally.use(self.pruner.snapshot, band, is_read=True)
-            if len(run := read_run(band, fields)):
+            self._collector.use(self.pruner.snapshot, stripe, is_read=True)
+            if len(run := read_run(stripe, fields)):
                 yield run
 
     def _finished(
@@ -174,11 +185,11 @@ class RegionScan:
             yield from self._filtered(piece)
 
     def _read_evenly(self, selection: Selection) -> Iterator[SlicedRun]:
-        for lot in selection.in_lots(self._max_rows):
+        for piece in selection.split_by_rows(self._max_rows):
             self._before_step()
-            self._tally.use(self.pruner.snapshot, lot, is_read=True)
-            if sliced := evenly_spaced.read(lot, self._fields, self._slices):
-                self._tally.rows_matched += len(sliced.run)
+            self._collector.use(self.pruner.snapshot, piece, is_read=True)
+            if sliced := evenly_spaced.read(piece, self._fields, self._slices):
+                self._collector.rows_matched += len(sliced.run)
                 yield sliced
 
     def _filtered(self, whole: SortedRun) -> Iterator[SortedRun]:
@@ -187,11 +198,11 @@ class RegionScan:
             whole = whole.take(np.flatnonzero(is_among(whole.series, series).repeat(whole.lengths)))
         for start in range(0, len(whole), self._max_rows):
             run = whole.slice(start, min(start + self._max_rows, len(whole)))
-            run = self.narrowing.rows(run, self.evaluator)
+            run = self.dynamic_pruner.rows(run, self.evaluator)
             if condition is not None:
                 run = run.take(np.flatnonzero(self.evaluator.mask(condition, run)))
             if len(run):
-                self._tally.rows_matched += len(run)
+                self._collector.rows_matched += len(run)
                 yield run
 
 
@@ -200,27 +211,30 @@ def _joined(
 ) -> Iterator[SortedRun | SlicedRun | list[Selection]]:
     """The same rows in the same order, with small neighbours made one; and selections in lots."""
     small: list[SortedRun] = []
-    lot: list[Selection] = []
+    selections: list[Selection] = []
     rows = nbytes = segments = 0
     for piece in pieces:
         if isinstance(piece, SlicedRun):
             yield piece
             continue
         if isinstance(piece, Selection):
-            lot.append(piece)
-            if (segments := segments + len(piece)) >= min_rows:
-                yield lot
-                lot, segments = [], 0
+            selections.append(piece)
+            segments += len(piece)
+            if segments >= min_rows:
+                yield selections
+                selections, segments = [], 0
             continue
         if small and len(piece) >= min_rows:
             yield concatenate(small)
             small, rows, nbytes = [], 0, 0
         small.append(piece)
         rows += len(piece)
-        if rows >= min_rows or (nbytes := nbytes + piece.nbytes) >= _SMALL_RUN_BYTES:
+        if rows < min_rows:  # Measuring a run costs a call for each field.
+            nbytes += piece.nbytes
+        if rows >= min_rows or nbytes >= _SMALL_RUN_BYTES:
             yield concatenate(small)
             small, rows, nbytes = [], 0, 0
     if small:
         yield concatenate(small)
-    if lot:
-        yield lot
+    if selections:
+        yield selections

@@ -36,7 +36,7 @@ class SegmentRange(NamedTuple):
     times: TimeRange
 
 
-class _Part(NamedTuple):
+class _StripeRows(NamedTuple):
     """The wanted rows of a stretch in one band."""
 
     series: int
@@ -58,19 +58,28 @@ def find(pruner: Pruner) -> list[SegmentRange] | None:
     if any(source.hidden or source.deletions for source in sources):
         return None
     (wanted,), series = pruner.ranges, kept.tolist()
-    found = [stretch for source in sources for stretch in _stretches(source, series, wanted)]
-    if sum(len(stretch.rows) for stretch in found) > MAX_ROWS:
+    found = [
+        segment_range
+        for source in sources
+        for segment_range in _segment_ranges(source, series, wanted)
+    ]
+    if sum(len(segment_range.rows) for segment_range in found) > MAX_ROWS:
         return None
-    found.sort(key=lambda stretch: (stretch.series, stretch.times))
+    found.sort(key=lambda segment_range: (segment_range.series, segment_range.times))
     overlap = any(
         a.series == b.series and a.times.last >= b.times.first for a, b in pairwise(found)
     )
     return None if overlap else found
 
 
-def could_be_summarised(stretch: SegmentRange, wanted: TimeRange, slices: Slices | None) -> bool:
+def could_be_summarised(
+    segment_range: SegmentRange, wanted: TimeRange, slices: Slices | None
+) -> bool:
     """Whether one of its segments lies wholly inside the range and one slice."""
-    segments, part = stretch.source.segments(), slice(stretch.segments.start, stretch.segments.stop)
+    segments, part = (
+        segment_range.source.segments(),
+        slice(segment_range.segments.start, segment_range.segments.stop),
+    )
     return any(
         wanted.first <= first and last <= wanted.last and share_a_slice(slices, first, last)
         for first, last in zip(segments.first.data[part], segments.last.data[part], strict=True)
@@ -78,13 +87,13 @@ def could_be_summarised(stretch: SegmentRange, wanted: TimeRange, slices: Slices
 
 
 def read(
-    stretches: Sequence[SegmentRange], wanted: TimeRange, fields: Sequence[str], max_rows: int
+    segment_ranges: Sequence[SegmentRange], wanted: TimeRange, fields: Sequence[str], max_rows: int
 ) -> SortedRun | Iterator[SortedRun]:
     """One run if that is only a few rows of numbers to copy, and otherwise one for each band."""
-    parts = _parts(stretches, wanted, fields)
-    if sum(len(stretch.rows) for stretch in stretches) > max_rows:
+    parts = _parts(segment_ranges, wanted, fields)
+    if sum(len(segment_range.rows) for segment_range in segment_ranges) > max_rows:
         return (_as_run([part]) for part in parts)
-    found: list[_Part] = []
+    found: list[_StripeRows] = []
     for part in parts:
         found.append(part)
         if sum(isinstance(each, np.ndarray) for each in part.fields.values()) < len(fields):
@@ -93,20 +102,20 @@ def read(
 
 
 def _parts(
-    stretches: Sequence[SegmentRange], wanted: TimeRange, fields: Sequence[str]
-) -> Iterator[_Part]:
-    for source, series, _, rows, _ in stretches:
-        edges = range(rows.start - rows.start % source.band_rows, rows.stop, source.band_rows)
+    segment_ranges: Sequence[SegmentRange], wanted: TimeRange, fields: Sequence[str]
+) -> Iterator[_StripeRows]:
+    for source, series, _, rows, _ in segment_ranges:
+        edges = range(rows.start - rows.start % source.stripe_rows, rows.stop, source.stripe_rows)
         for start, stop in pairwise([rows.start, *edges[1:], rows.stop]):
             found = source.decoded(start, stop, [TIME, *fields])
             time = found.pop(TIME)
             low, high = bisect_left(time.data, wanted.first), bisect_right(time.data, wanted.last)
             if low < high:
                 columns = {name: values[low:high] for name, values in found.items()}
-                yield _Part(series, time[low:high], columns)
+                yield _StripeRows(series, time[low:high], columns)
 
 
-def _as_run(parts: Sequence[_Part]) -> SortedRun:
+def _as_run(parts: Sequence[_StripeRows]) -> SortedRun:
     """With one chunk for each series, so that a bucket that spans two files has one state."""
     ends, end = {}, 0
     for part in parts:
@@ -119,7 +128,7 @@ def _as_run(parts: Sequence[_Part]) -> SortedRun:
     return SortedRun(np.array([*ends], np.int32), np.array([0, *ends.values()]), time, columns)
 
 
-def _stretches(
+def _segment_ranges(
     source: ScanSource, kept: Sequence[int], wanted: TimeRange
 ) -> Iterator[SegmentRange]:
     if not (held := [series for series in kept if series in source.series]):

@@ -3,6 +3,7 @@
 import functools
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,12 @@ from kalends_datanode.scan.seeking import SegmentRange
 from kalends_datanode.storage.rows.runs import group_bounds
 from kalends_datanode.storage.table.contents import ShardFiles
 from kalends_datanode.storage.table.snapshots import TableSnapshot
+
+
+class _Counts(NamedTuple):
+    chunks: int
+    segments: int
+    rows: int
 
 
 class StatsCollector:
@@ -41,15 +48,15 @@ class StatsCollector:
         else:
             stats.segments_summarised += segments
 
-    def use_stretch(
-        self, snapshot: TableSnapshot, stretch: SegmentRange, wanted: TimeRange
+    def use_segment_range(
+        self, snapshot: TableSnapshot, segment_range: SegmentRange, wanted: TimeRange
     ) -> None:
         """No other use may take part of its chunk."""
-        self._use_shards(snapshot, stretch.source, clip([wanted], stretch.times))
-        self._used[stretch.source] = None
+        self._use_shards(snapshot, segment_range.source, clip([wanted], segment_range.times))
+        self._used[segment_range.source] = None
         self._stats.chunks_read += 1
-        self._stats.segments_read += len(stretch.segments)
-        self._stats.rows_read += len(stretch.rows)
+        self._stats.segments_read += len(segment_range.segments)
+        self._stats.rows_read += len(segment_range.rows)
 
     def finish(self, snapshots: Sequence[TableSnapshot], series_read: int) -> ScanStats:
         """`snapshots` are of all the table's regions here, whether or not they were scanned."""
@@ -87,23 +94,23 @@ class StatsCollector:
             wanted = [TimeRange(a // duration, b // duration) for a, b in ranges]
             shards.update(numbers[touch(wanted, numbers, numbers)].tolist())
 
-    def _first_uses(self, selection: Selection) -> tuple[int, int, int]:
+    def _first_uses(self, selection: Selection) -> _Counts:
         """How many of its chunks, segments and rows have not been used before."""
         source = selection.source
         if source not in self._used:
             if len(selection) == len(selection.segments):
                 self._used[source] = None
-                return source.chunks, len(selection), source.rows
+                return _Counts(source.chunks, len(selection), source.rows)
             sizes = len(selection.segments), len(source.series)
             self._used[source] = np.zeros(sizes[0], np.bool_), np.zeros(sizes[1], np.bool_)
         if (used := self._used[source]) is None:
-            return 0, 0, 0
+            return _Counts(0, 0, 0)
         segments, chunks = used
         new, series = selection.kept[~segments[selection.kept]], selection.series
         series = series[group_bounds(series)[:-1]] - source.series.start
         new_chunks = len(series) - int(np.count_nonzero(chunks[series]))
         segments[new] = chunks[series] = True
-        return new_chunks, len(new), int(selection.segments.lengths(new).sum())
+        return _Counts(new_chunks, len(new), int(selection.segments.lengths(new).sum()))
 
 
 @functools.lru_cache(maxsize=32)

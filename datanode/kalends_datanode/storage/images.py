@@ -51,10 +51,7 @@ class Digest:
         rest = memoryview(data)
         while rest:
             used = self.size_bytes % BLOCK_BYTES
-            part, rest = (
-                rest[: BLOCK_BYTES - used],
-                rest[BLOCK_BYTES - used :],
-            )
+            part, rest = rest[: BLOCK_BYTES - used], rest[BLOCK_BYTES - used :]
             self._checksums.append(zlib.crc32(part, self._checksums.pop() if used else 0))
             self.size_bytes += len(part)
 
@@ -104,7 +101,8 @@ def receive_file(disk: Disk, path: Path, listed: Image.File, parts: Iterable[Ima
     try:
         with closing(disk.open(temporary)) as file:
             for part in parts:
-                digest.add(data := part.chunk.data)
+                data = part.chunk.data
+                digest.add(data)
                 if digest.size_bytes > listed.size_bytes:
                     break
                 file.append(data)

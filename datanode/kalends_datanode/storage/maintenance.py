@@ -26,10 +26,12 @@ _TICK_S = 0.25
 
 
 class Maintenance:
-    def __init__(self, store: Store, limits: Limits, patience_s: float = STALL_TIMEOUT_S) -> None:
+    def __init__(
+        self, store: Store, limits: Limits, stall_timeout_s: float = STALL_TIMEOUT_S
+    ) -> None:
         self._store = store
         self._limits = limits
-        self._patience_s = patience_s
+        self._stall_timeout_s = stall_timeout_s
         self._max_bytes = limits.memory_bytes // 4
         # An Arrow array holds at most 2 GiB of text, however much memory there is.
         self._flush_bytes = min(self._max_bytes // 2, GIB // 2)
@@ -37,11 +39,11 @@ class Maintenance:
         self._retry_at_ms: dict[OpenRegion, int] = {}
         self._expired_at_ms = 0
         self._has_freed_memory = False
-        self._flushing = threading.Lock()
+        self._flush_lock = threading.Lock()
         self._flushed = threading.Condition()
         self._wake = threading.Event()
         self._stopping = False
-        self._thread = threading.Thread(target=self._run, name="upkeep", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="maintenance", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -63,7 +65,7 @@ class Maintenance:
         if self.has_room():
             return
         with self._flushed:
-            if not self._flushed.wait_for(self.has_room, self._patience_s):
+            if not self._flushed.wait_for(self.has_room, self._stall_timeout_s):
                 raise BusyError(
                     "Unflushed rows fill a quarter of the limit memory_bytes = "
                     f"{self._limits.memory_bytes:,}. Try again soon, or raise --memory-bytes."
@@ -78,7 +80,7 @@ class Maintenance:
 
     def flush(self, each: OpenRegion) -> None:
         """Flush one region at a time, since a flush holds its rows about three times over."""
-        with self._flushing:
+        with self._flush_lock:
             each.flusher.flush()
         self._has_freed_memory = True
         with self._flushed:
@@ -97,7 +99,8 @@ class Maintenance:
         self._store.remove_dropped()
         now_ms = self._store.clock()
         self._retry_at_ms = {each: at for each, at in self._retry_at_ms.items() if at > now_ms}
-        if expiring := abs(now_ms - self._expired_at_ms) >= EXPIRY_MS:
+        expiring = abs(now_ms - self._expired_at_ms) >= EXPIRY_MS
+        if expiring:
             self._expired_at_ms = now_ms
         worked = False
         for each in sorted(self._store.regions(), key=lambda each: -each.region.active_bytes):

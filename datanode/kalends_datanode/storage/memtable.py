@@ -48,8 +48,8 @@ class IndexedRun:
     def __init__(self, run: SortedRun, table: Table, precision: Precision) -> None:
         self.run = run
         self.shards = shards_of(run, table.shard_duration)
-        self.band_rows = rows_per_group(run) * GROUPS_PER_STRIPE
-        self.segments = Segments.of(run, self.band_rows, precision, SPARE_CUTS)
+        self.stripe_rows = rows_per_group(run) * GROUPS_PER_STRIPE
+        self.segments = Segments.of(run, self.stripe_rows, precision, SPARE_CUTS)
         self._summaries: dict[str, FieldSummary] = {}
 
     def summary(self, field: Column) -> FieldSummary | None:
@@ -72,7 +72,7 @@ class MemtablePart:
         self.precision = precision
         self.rows = sum(map(len, pieces))
         self.sorted_runs: list[IndexedRun] | None = None
-        self._sorting = threading.Lock()
+        self._sort_lock = threading.Lock()
         self._shards: set[int] | None = None
 
     @cached_property
@@ -86,7 +86,7 @@ class MemtablePart:
         return self._shards
 
     def runs(self, table: Table) -> list[IndexedRun]:
-        with self._sorting:
+        with self._sort_lock:
             if self.sorted_runs is None:
                 self.pieces = runs = sort_by_shard(self.pieces, table)
                 self.sorted_runs = [IndexedRun(run, table, self.precision) for run in runs]

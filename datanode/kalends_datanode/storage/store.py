@@ -90,7 +90,7 @@ class Store:
         self.quorum_of: Callable[[int], Quorum] = lambda _: LocalQuorum()
         self._disk = disk
         self._folder = data_dir / "regions"
-        self._roster = CreatedRegions(disk, data_dir / "roster")
+        self._created = CreatedRegions(disk, data_dir / "roster")
         self._node_name = node_name
         self._on_removed = on_removed
         self._databases: dict[int, Database] = {}
@@ -99,13 +99,13 @@ class Store:
         self._found_at_start: set[int] = set()
         self._leaving: dict[int, OpenRegion | None] = {}
         self._closed = False
-        self._following = threading.Lock()
-        # Apart from `_following`, so that a long recovery holds up no heartbeat.
-        self._opening = threading.Lock()
+        self._catalog_lock = threading.Lock()
+        # Apart from `_catalog_lock`, so that a long recovery holds up no heartbeat.
+        self._open_lock = threading.Lock()
 
     def follow(self, catalog: Catalog) -> None:
         """Acts on this catalog from now on, having synced all that an older one allowed."""
-        with self._following:
+        with self._catalog_lock:
             if catalog.version <= self.catalog.version:
                 return
             before = self._databases
@@ -124,7 +124,7 @@ class Store:
     def recover(self) -> None:
         """Opens every region on disk. One that is damaged fails its own requests, and no others."""
         self._disk.make_folder(self._folder)
-        self._roster.load()
+        self._created.load()
         catalog = self.catalog
         for folder in list(self._folder.iterdir()):
             try:
@@ -171,7 +171,7 @@ class Store:
         """In whatever role. Creates the region if it is new."""
         if found := self._open.get(region_id):
             return found
-        with self._opening:
+        with self._open_lock:
             return self._open.get(region_id) or self._load(region_id)
 
     def used_replica(self, region_id: int) -> OpenRegion | None:
@@ -184,7 +184,7 @@ class Store:
         """Forgets all that is not in the region's log, and any records after `last_offset`."""
         old = self.replica(region_id)
         old.flusher.close_and_wait()
-        with self._opening:
+        with self._open_lock:
             self._withdraw(region_id)
             if last_offset is not None:
                 old.region.log.cut(last_offset)
@@ -207,7 +207,7 @@ class Store:
             old.region.pins.wait_until_idle()  # The new files reuse the names that scans read.
         folder = self._folder / str(region_id)
         outgoing = folder.with_suffix(_OUTGOING)
-        with self._opening:
+        with self._open_lock:
             self._withdraw(region_id)
             self._disk.remove(outgoing)
             if folder.exists():
@@ -249,30 +249,30 @@ class Store:
             if each is not None:
                 each.flusher.close()
             if each is None or each.region.pins.is_idle:
-                with self._opening:
+                with self._open_lock:
                     self._remove(region_id)
                     del self._leaving[region_id]
 
     def close(self) -> None:
-        with self._opening:
+        with self._open_lock:
             self._closed = True
             for each in filter(None, [*self.regions(), *self._leaving.values()]):
                 each.flusher.close()
 
     def _is_unused(self, region_id: int) -> bool:
-        is_known = region_id in self._roster or region_id in self._found_at_start
+        is_known = region_id in self._created or region_id in self._found_at_start
         return not is_known and region_id in self._databases
 
     def _withdraw(self, region_id: int) -> None:
-        with self._following:
+        with self._catalog_lock:
             self.database_of(region_id)
             self._open.pop(region_id, None)
 
     def _load(self, region_id: int, pins: FilePins | None = None) -> OpenRegion:
-        with self._following:
+        with self._catalog_lock:
             catalog, database = self.catalog, self.database_of(region_id)
         folder = self._folder / str(region_id)
-        if region_id in self._roster and not (folder / manifest.FILE_NAME).exists():
+        if region_id in self._created and not (folder / manifest.FILE_NAME).exists():
             raise damaged(folder / manifest.FILE_NAME, "it is missing")
         quorum = self.quorum_of(region_id)
         region = RegionStore(
@@ -280,9 +280,9 @@ class Store:
         )
         found = OpenRegion(region, Flusher(self._disk, region, self._on_removed))
         try:
-            self._roster.add(region_id, catalog.regions)
+            self._created.add(region_id, catalog.regions)
             region.log.settle()
-            with self._following:
+            with self._catalog_lock:
                 self.database_of(region_id)
                 region.follow(self.catalog)
                 self._open[region_id] = found
@@ -299,4 +299,4 @@ class Store:
         self._found_at_start.discard(region_id)
         if region_id in self.catalog.regions:  # It may come back, and would be taken for lost.
             self._disk.sync_folder(self._folder)
-            self._roster.remove(region_id)
+            self._created.remove(region_id)

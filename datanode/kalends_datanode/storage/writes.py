@@ -41,11 +41,11 @@ Rewriter: TypeAlias = Callable[[RegionStore, Table, WriteBatch], Rewrite]
 
 
 class RegionWriter:
-    def __init__(self, store: Store, upkeep: Maintenance, limits: Limits) -> None:
+    def __init__(self, store: Store, maintenance: Maintenance, limits: Limits) -> None:
         self._store = store
-        self._upkeep = upkeep
+        self._maintenance = maintenance
         self._limits = limits
-        self._numbering = threading.Lock()
+        self._numbering_lock = threading.Lock()
         self._numbered: Memory[list[SeriesIds]] = Memory(_MAX_REMEMBERED_BYTES)
         self._syncers = ThreadPoolExecutor(_SYNC_THREADS, thread_name_prefix="sync")
 
@@ -55,19 +55,19 @@ class RegionWriter:
         """With a `rewriter`, each region logs what that makes of its rows."""
         table = admission.table_to_write(self._store.catalog, request.table)
         self._check_request_id(request, table)
-        self._upkeep.wait_for_room()
+        self._maintenance.wait_for_room()
         decoded = [(part, Rows.from_proto(part.rows)) for part in request.regions]
-        self._upkeep.check_fits(sum(rows.nbytes for _, rows in decoded))
+        self._maintenance.check_fits(sum(rows.nbytes for _, rows in decoded))
         parts = [part for part, rows in decoded if len(rows)]
         regions = [self._store.open(part.region_id).region for part in parts]
         sent = tuple(part.rows.series for part in parts)
         batches = self.batches(table, regions, [rows for _, rows in decoded if len(rows)], sent)
         for region, batch in zip(regions, batches, strict=True):
             region.check_unexpired(request, table, batch)
-        with self._logging() as logged:
+        with self._syncing_afterwards() as logged:
             for part, region, batch in zip(parts, regions, batches, strict=True):
                 store = region.table(table)
-                with store.committing:
+                with store.write_lock:
                     if rewriter:
                         rewrite = rewriter(region, table, batch)
                         rows = store.rows(rewrite.batch).to_proto()
@@ -88,12 +88,12 @@ class RegionWriter:
             admission.check_condition(on_keys, table, "key")
             targets.append(DeleteTarget(joined(ranges), on_series, on_keys))
         self._check_request_id(request, table)
-        self._upkeep.wait_for_room()
+        self._maintenance.wait_for_room()
         # Even a region with no rows logs it, or a repeat would remove what was written since.
         regions = [self._store.open(region_id).region for region_id in request.region_ids]
-        with self._logging() as logged:
+        with self._syncing_afterwards() as logged:
             for region in regions:
-                with region.table(table).committing:
+                with region.table(table).write_lock:
                     logged.append((region, region.delete(request, targets)))
 
     def close(self) -> None:
@@ -122,11 +122,13 @@ class RegionWriter:
         return list(map(WriteBatch.of, parts, ids))
 
     def _number(self, table: Table, parts: Sequence[tuple[SeriesIndex, Rows]]) -> list[SeriesIds]:
-        with self._numbering:
+        with self._numbering_lock:
             count = sum(each.region.series_count(table.id) for each in self._store.regions())
-            if count + sum(rows.series_count for _, rows in parts) > self._limits.max_series and (
-                new := sum(index.count_new(rows) for index, rows in parts)
-            ):
+            sent = sum(rows.series_count for _, rows in parts)
+            new = 0
+            if count + sent > self._limits.max_series:  # Only then is it worth counting exactly.
+                new = sum(index.count_new(rows) for index, rows in parts)
+            if new:
                 what = f"The number of series in {names.quote(table.name)}"
                 remedy = "Make a tag with many values a field"
                 self._limits.check("max_series", count + new, what, remedy)
@@ -135,12 +137,14 @@ class RegionWriter:
     def _check_request_id(self, request: Request, table: Table) -> None:
         """Against every replica of the database here, since other rows may go to other regions."""
         database = self._store.catalog.databases.get(table.database)
-        for placed in database.regions if database else ():
+        if database is None:
+            return
+        for placed in database.regions:
             if found := self._store.opened(placed.id):
                 found.region.check_request_id(request)
 
     @contextmanager
-    def _logging(self) -> Iterator[list[tuple[RegionStore, int]]]:
+    def _syncing_afterwards(self) -> Iterator[list[tuple[RegionStore, int]]]:
         """Syncs each region and offset that the block adds, even if it then fails."""
         logged: list[tuple[RegionStore, int]] = []
         try:
@@ -152,8 +156,8 @@ class RegionWriter:
             if not logged or isinstance(error, OutcomeUnknownError):
                 raise
             # The frontend waits out the first kind, which a failover may cure.
-            is_passing = isinstance(error, StaleCatalogError)
-            kind = OutcomeUnknownError if is_passing else PartlyStoredError
+            is_transient = isinstance(error, StaleCatalogError)
+            kind = OutcomeUnknownError if is_transient else PartlyStoredError
             raise kind(presentable(error).message) from None
 
     def _sync(self, logged: Sequence[tuple[RegionStore, int]]) -> None:

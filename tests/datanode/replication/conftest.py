@@ -7,7 +7,7 @@ from tests.datanode.replication.group import Group
 
 @pytest.fixture
 def hurried(monkeypatch):
-    """Short waits, and no backup dropped merely because the machine is slow."""
+    """Short waits, and no follower dropped merely because the machine is slow."""
     monkeypatch.setattr(leases, "LEASE_MS", 600)
     monkeypatch.setattr(links, "RENEW_INTERVAL_S", 0.05)
     monkeypatch.setattr(driver, "TICK_S", 0.05)

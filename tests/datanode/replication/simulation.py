@@ -56,7 +56,7 @@ class Process:
         self.calling = set()
         self.rate, self.origin = world.random.uniform(0.98, 1.02), world.random.randrange(10**6)
         self.follow(world.catalog)
-        for period_ms, work in ((400, self.beat), (250, self.tick), (500, self.fetch)):
+        for period_ms, work in ((400, self.renew_leases), (250, self.tick), (500, self.fetch)):
             self.repeat(period_ms, work)
 
     @property
@@ -103,10 +103,10 @@ class Process:
         self.later(700, partial(answer, None))
 
     def position(self):
-        lineage = EpochHistory()
+        epoch_history = EpochHistory()
         for offset, (epoch, _) in enumerate(self.log, 1):
-            lineage = lineage.then(epoch, offset)
-        return LogPosition(len(self.log), self.committed, lineage)
+            epoch_history = epoch_history.then(epoch, offset)
+        return LogPosition(len(self.log), self.committed, epoch_history)
 
     def fetch(self):
         for delay_ms in self.world.deliveries("config", self.name):
@@ -114,7 +114,7 @@ class Process:
 
     def follow(self, catalog):
         changed = self.core.follow(catalog, self.now)
-        if not (self.primary or self.core.backups):
+        if not (self.primary or self.core.followers):
             self.log.clear()
             self.synced = self.committed = 0
             self.world.damaged.discard(self.name)
@@ -125,15 +125,17 @@ class Process:
             if self.primary:
                 self.core.open(self.primary, self.position(), self.now)
 
-    def beat(self):
-        beat, asked_ms = self.core.beat(), self.now
+    def renew_leases(self):
+        request, asked_ms = self.core.lease_request(), self.now
 
         def granted(peer, grant):
             if grant:
                 self.core.granted(peer, grant, asked_ms, self.now)
 
         for peer in self.core.peers:
-            self.call(peer, lambda other: other.core.grant(beat, other.now), partial(granted, peer))
+            self.call(
+                peer, lambda other: other.core.grant(request, other.now), partial(granted, peer)
+            )
 
     def tick(self):
         self.core.dead = NODES.keys() - self.world.processes.keys()
@@ -146,7 +148,7 @@ class Process:
         return (
             self.primary
             and self.name not in self.world.damaged
-            and not self.primary.hindrance(self.now, to_write=to_write)
+            and not self.primary.refusal_reason(self.now, to_write=to_write)
         )
 
     def write(self):
@@ -181,42 +183,52 @@ class Process:
                 self.waiting.append((owner, offset, record))
         for peer in self.core.peers:
             if peer not in self.calling:
-                for each, shipment in self.core.shipments(peer, self.now):
-                    self.ship(peer, each, shipment)
+                for each, append_request in self.core.append_requests(peer, self.now):
+                    self.ship(peer, each, append_request)
 
     def commit(self, offset):
         if offset > self.committed:
             self.committed = offset
             self.world.check_committed(self.log[:offset])
 
-    def ship(self, peer, primary, shipment):
+    def ship(self, peer, primary, append_request):
         random_ = self.world.random
-        if shipment.first and random_.random() < 0.02:  # The log has been trimmed.
-            shipment = replace(shipment, first=max(shipment.first, self.committed + 1))
-        records = self.log[shipment.first - 1 :][: random_.randint(1, 20)] if shipment.first else []
+        if append_request.first and random_.random() < 0.02:  # The log has been trimmed.
+            append_request = replace(
+                append_request, first=max(append_request.first, self.committed + 1)
+            )
+        records = (
+            self.log[append_request.first - 1 :][: random_.randint(1, 20)]
+            if append_request.first
+            else []
+        )
 
-        def answered(receipt):
+        def answered(response):
             self.calling.remove(peer)
             self.core.receive(
-                peer, primary, shipment, receipt or AppendResponse(FollowerStatus.BUSY), self.now
+                peer,
+                primary,
+                append_request,
+                response or AppendResponse(FollowerStatus.BUSY),
+                self.now,
             )
 
         self.calling.add(peer)
-        self.call(peer, lambda other: other.accept(self, shipment, records), answered)
+        self.call(peer, lambda other: other.accept(self, append_request, records), answered)
 
-    def accept(self, sender, shipment, records):
-        match self.core.accept(shipment, self.position()):
+    def accept(self, sender, append_request, records):
+        match self.core.accept(append_request, self.position()):
             case AppendRecords():
-                self.log += records[len(self.log) + 1 - shipment.first :]
+                self.log += records[len(self.log) + 1 - append_request.first :]
                 self.synced = len(self.log)
-                self.commit(min(shipment.committed, self.synced))
-                version = self.core.backups[REGION].region.version
+                self.commit(min(append_request.committed, self.synced))
+                version = self.core.followers[REGION].region.version
                 return AppendResponse(FollowerStatus.MATCHED, self.synced, version)
             case TruncateLog(offset):
                 del self.log[offset:]
                 self.synced = offset
             case CopyImage():
-                self.copy(sender, shipment.epoch)
+                self.copy(sender, append_request.epoch)
                 return AppendResponse(FollowerStatus.LACKING)
             case ReportLostRecords():
                 return AppendResponse(FollowerStatus.AHEAD)
@@ -228,7 +240,7 @@ class Process:
         if is_up and source and source.region.epoch == epoch and not sender.core.damaged:
             self.log[:] = sender.log
             self.synced, self.committed = len(self.log), 0
-            self.core.backups[REGION].is_matched = False
+            self.core.followers[REGION].is_matched = False
             self.core.damaged.clear()
             self.world.damaged.discard(self.name)
 
@@ -319,7 +331,7 @@ class World:
     def damage(self, name):
         """One replica at a time, and while another in sync is whole."""
         process = self.processes.get(name)
-        if process and not self.damaged and (process.primary or process.core.backups):
+        if process and not self.damaged and (process.primary or process.core.followers):
             self.damaged.add(name)
             process.core.damaged.add(REGION)
             process.log.clear()

@@ -75,7 +75,7 @@ def test_a_lone_region_moves_under_writes_and_can_come_back(tmp_path, hurried):
 @pytest.mark.parametrize(
     ("name", "pattern"),
     [("a", "*.parquet"), ("a", "manifest"), ("b", "*.log"), ("b", "101")],
-    ids=["a primary's file", "a primary's manifest", "a backup's log", "a backup's folder"],
+    ids=["a primary's file", "a primary's manifest", "a follower's log", "a follower's folder"],
 )
 def test_a_damaged_replica_is_copied_again_and_nobody_sees_the_damage(group, name, pattern):
     group.write(ROWS[:1])
@@ -90,7 +90,7 @@ def test_a_damaged_replica_is_copied_again_and_nobody_sees_the_damage(group, nam
         path.write_bytes(data[:40] + bytes([data[40] ^ 1]) + data[41:])
     group.start(name)
     assert group.rows() == ROWS
-    wait_for(lambda: not group.running[name].node.replication.shared.core.damaged, "the copy")
+    wait_for(lambda: not group.running[name].node.replication.context.core.damaged, "the copy")
     group.write(ROWS)
     assert rows_of(group, name) == ROWS
 
@@ -127,7 +127,7 @@ def test_a_region_opens_though_its_last_record_lacks_a_sector_on_every_replica(t
         assert group.rows() == [*ROWS, (3, "c", 3)]
 
 
-def test_a_damaged_backup_that_is_promoted_hands_over_rather_than_serve_nothing(group):
+def test_a_damaged_follower_that_is_promoted_hands_over_rather_than_serve_nothing(group):
     group.write(ROWS)
     group.stop("b")
     shutil.rmtree(group.folder / "b" / "regions")
@@ -193,7 +193,7 @@ def test_a_primary_whose_disk_went_back_in_time_is_copied_and_not_copied_from(gr
     (path,) = group.files("a", "*.log")
     older = path.read_bytes()
     group.write(ROWS[1:])
-    wait_for(lambda: group.log("c").committed == 2, "a backup to hear of the commit")
+    wait_for(lambda: group.log("c").committed == 2, "a follower to hear of the commit")
     group.stop("a")
     path.write_bytes(older)
     group.start("a")

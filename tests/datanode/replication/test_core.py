@@ -57,19 +57,19 @@ class Script:
         self.core.appended(self.primary, self.primary.end + 1)
         self.core.synced(self.primary, self.primary.end, self.now_ms)
 
-    def deliver(self, peers, version=1, standing=FollowerStatus.MATCHED):
+    def deliver(self, peers, version=1, status=FollowerStatus.MATCHED):
         self.core.tick(self.now_ms)
         for peer in peers:
-            for primary, shipment in self.core.shipments(peer, self.now_ms):
-                receipt = AppendResponse(standing, primary.end, version)
-                self.core.receive(peer, primary, shipment, receipt, self.now_ms)
+            for primary, append_request in self.core.append_requests(peer, self.now_ms):
+                response = AppendResponse(status, primary.end, version)
+                self.core.receive(peer, primary, append_request, response, self.now_ms)
 
     def proposed(self):
         self.core.tick(self.now_ms)
         return ["".join(sorted(each.in_sync)) for each in self.core.propose(self.now_ms)]
 
 
-def test_a_proposed_backup_is_waited_for_until_the_proposal_can_no_longer_land():
+def test_a_proposed_follower_is_waited_for_until_the_proposal_can_no_longer_land():
     a = Script()
     a.deliver("bc")
     assert a.proposed() == ["abc"]
@@ -78,14 +78,14 @@ def test_a_proposed_backup_is_waited_for_until_the_proposal_can_no_longer_land()
     a.write()
     a.deliver("b")
     assert a.primary.committed == 0
-    assert a.primary.hindrance(a.now_ms, to_write=False) is RefusalReason.NO_LEASE
+    assert a.primary.refusal_reason(a.now_ms, to_write=False) is RefusalReason.NO_LEASE
     assert a.proposed() == ["ab"]
     a.follow(replace(REGION, version=2))
     assert a.primary.committed == 1
     assert a.proposed() == []
 
 
-def test_a_backup_is_not_proposed_while_it_may_yet_act_on_an_older_placement():
+def test_a_follower_is_not_proposed_while_it_may_yet_act_on_an_older_placement():
     a = Script(replace(REGION, version=3))
     a.deliver("bc", version=1)
     assert a.proposed() == []
@@ -93,11 +93,11 @@ def test_a_backup_is_not_proposed_while_it_may_yet_act_on_an_older_placement():
     assert a.proposed() == ["abc"]
 
 
-def test_a_backup_that_answers_and_takes_nothing_is_dropped_only_if_a_majority_remains():
+def test_a_follower_that_answers_and_takes_nothing_is_dropped_only_if_a_majority_remains():
     a = Script(replace(REGION, in_sync=frozenset("abc")))
     a.deliver("bc")
     a.write()
-    a.deliver("bc", standing=FollowerStatus.BUSY)
+    a.deliver("bc", status=FollowerStatus.BUSY)
     a.now_ms += STALL_MS + 1
     a.hear("bc")
     assert a.proposed() == []
@@ -115,15 +115,15 @@ def test_a_new_primary_waits_out_its_grant_unless_the_holder_has_seen_the_new_ep
     a.follow(replace(REGION, epoch=2, version=2))
     a.now_ms += LEASE_MS - 1
     a.hear("b", version=1 + has_stepped_down)
-    assert (a.primary.hindrance(a.now_ms, to_write=False) is None) == has_stepped_down
-    assert a.primary.hindrance(a.now_ms + 1, to_write=False) is None
+    assert (a.primary.refusal_reason(a.now_ms, to_write=False) is None) == has_stepped_down
+    assert a.primary.refusal_reason(a.now_ms + 1, to_write=False) is None
 
 
 def test_an_epoch_that_a_peer_has_told_of_deposes_the_primary_of_a_catalog_that_comes_later():
     a = Script(replace(REGION, primary="b"))
     a.hear("b", version=3, epochs={1: 3})
     a.follow(replace(REGION, epoch=2, version=2))
-    assert a.primary.hindrance(a.now_ms, to_write=False) is RefusalReason.DEPOSED
+    assert a.primary.refusal_reason(a.now_ms, to_write=False) is RefusalReason.DEPOSED
 
 
 @pytest.mark.parametrize(
@@ -139,11 +139,13 @@ def test_an_epoch_that_a_peer_has_told_of_deposes_the_primary_of_a_catalog_that_
         ([4, 7], 9, 6, CopyImage()),
     ],
 )
-def test_a_probe_cuts_a_log_where_its_lineage_leaves_the_primarys(own, end, committed, step):
-    backup = Follower("b", replace(REGION, epoch=5))
+def test_a_probe_cuts_a_log_where_its_epoch_history_leaves_the_primarys(own, end, committed, step):
+    follower = Follower("b", replace(REGION, epoch=5))
     log = LogPosition(end, committed, EpochHistory.of(own))
-    assert backup.receive(AppendRequest(1, 5, first=end + 1), log) == RejectAppend()
+    assert follower.receive(AppendRequest(1, 5, first=end + 1), log) == RejectAppend()
     assert (
-        backup.receive(AppendRequest(1, 5, lineage=EpochHistory.of([1, 1, 3, 6, 5, 9])), log)
+        follower.receive(
+            AppendRequest(1, 5, epoch_history=EpochHistory.of([1, 1, 3, 6, 5, 9])), log
+        )
         == step
     )

@@ -70,7 +70,7 @@ def test_a_primary_that_is_cut_off_serves_nothing_once_its_successor_does(group)
         with pytest.raises(StaleCatalogError, match=r"does not answer|taken it over"):
             group.ask("a", call)
     group.cut = {frozenset(["a", "config"])}
-    wait_for(lambda: not group.log("a").quorum.is_primary, "a backup to tell it")
+    wait_for(lambda: not group.log("a").quorum.is_primary, "a follower to tell it")
     assert group.rows() == [(1, "a", 1), (2, "a", 2)]
 
 
@@ -122,8 +122,8 @@ def test_a_fence_fails_for_as_long_as_a_commit_in_its_region_may_yet_land(group,
         return lambda stubs: stubs.data.SyncCatalog(request)
 
     group.write([(1, "a", 1)])
-    backup = group.running["b"].node.replication
-    backup.is_started = False
+    follower = group.running["b"].node.replication
+    follower.is_started = False
     with monkeypatch.context() as patch:
         patch.setattr(quorum, "COMMIT_TIMEOUT_MS", 0)
         requests = replace_requests(ROLLUP, [(0, 9)], [(2, "a", 2)])
@@ -132,7 +132,7 @@ def test_a_fence_fails_for_as_long_as_a_commit_in_its_region_may_yet_land(group,
         group.insist(fencing())
         with pytest.raises(OutcomeUnknownError):
             group.insist(fencing(REGION))
-    backup.is_started = True
+    follower.is_started = True
     group.insist(fencing(REGION))
     assert group.log("a").committed == 2
 
@@ -141,7 +141,7 @@ def test_a_datanode_that_drains_finishes_its_writes_and_takes_no_more(tmp_path):
     with Group(tmp_path, "a", "a") as group, ThreadPoolExecutor(2) as pool:
         group.write([(1, "a", 1)])
         node, log = group.running["a"].node, group.log("a")
-        with log._syncing:
+        with log._sync_lock:
             write = pool.submit(group.ask, "a", writing([(2, "a", 2)]))
             wait_for(lambda: log.offset == 2, "the record")
             drained = pool.submit(lambda: node.drain() or log.committed)
@@ -233,7 +233,7 @@ def test_with_no_config_nodes_a_region_serves_until_an_in_sync_replica_is_lost(g
     assert group.region.in_sync == {"a", "b"}
 
 
-def test_a_primary_that_reaches_neither_backup_hands_over(group, monkeypatch):
+def test_a_primary_that_reaches_neither_follower_hands_over(group, monkeypatch):
     monkeypatch.setattr(leases, "SILENCE_MS", 700)
     monkeypatch.setattr(primary, "ISOLATED_MS", 0)
     group.write([(1, "a", 1)])

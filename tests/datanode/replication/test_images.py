@@ -51,7 +51,7 @@ def test_an_installed_image_keeps_its_rows_offsets_and_requests_on_every_replica
     assert len(group.rows()) == 4
 
 
-def test_a_primary_that_restarts_in_a_restore_answers_only_once_its_backups_have_the_image(
+def test_a_primary_that_restarts_in_a_restore_answers_only_once_its_followers_have_the_image(
     image, group
 ):
     group.publish(group.region, restoring="a backup")

@@ -51,8 +51,8 @@ def test_aggregates_are_those_of_a_scan_that_reads_every_time(seed, tmp_path, mo
     monkeypatch.setattr(evenly_spaced, "MIN_ROWS", 0)
     monkeypatch.setattr(segments, "MAX_GROUP_ROWS", 50)
     monkeypatch.setattr(segments, "MAX_SEGMENT_ROWS", 20)
-    pick, lots, read = random.Random(seed), [], evenly_spaced.read
-    monkeypatch.setattr(evenly_spaced, "read", lambda *given: lots.append(given) or read(*given))
+    pick, calls, read = random.Random(seed), [], evenly_spaced.read
+    monkeypatch.setattr(evenly_spaced, "read", lambda *given: calls.append(given) or read(*given))
     with Rig(tmp_path, TABLE) as rig:
         rig.write([row for site in "abcd" for row in readings(pick, site)])
         rig.flush()
@@ -69,7 +69,7 @@ def test_aggregates_are_those_of_a_scan_that_reads_every_time(seed, tmp_path, mo
             )
             plain = rig.scan(TABLE, replace(fragment, is_plain=True))
             assert sorted(rig.scan(TABLE, fragment)) == sorted(plain)
-    assert len(lots) > 20
+    assert len(calls) > 20
 
 
 def test_the_cache_keeps_a_byte_for_each_small_reading_and_none_for_its_time(tmp_path):
@@ -82,7 +82,7 @@ def test_the_cache_keeps_a_byte_for_each_small_reading_and_none_for_its_time(tmp
         assert 80_000 < rig.cache.used_bytes < 2 * 80_000
 
 
-def test_long_texts_are_held_a_band_at_a_time(tmp_path, monkeypatch):
+def test_long_texts_are_held_a_stripe_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(segments, "MAX_GROUP_ROWS", 100)
     table = replace(TABLE, columns=(*TABLE.columns, Column("note", STRING)))
     greatest = Aggregation(

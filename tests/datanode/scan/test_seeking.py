@@ -61,8 +61,8 @@ def outcome(rig, fragment):
 )
 def test_seeking_gives_the_rows_and_counts_of_a_full_scan(rig, monkeypatch, seed, values):
     monkeypatch.setattr(segments, "MAX_GROUP_ROWS", 16)
-    pick, sought, read = random.Random(seed), [], seeking.read
-    monkeypatch.setattr(seeking, "read", lambda *given: sought.extend(given[0]) or read(*given))
+    pick, found, read = random.Random(seed), [], seeking.read
+    monkeypatch.setattr(seeking, "read", lambda *given: found.extend(given[0]) or read(*given))
     for step in range(15):
         change(rig, pick, values, deletes=step >= 12)
         for fragment in (random_fragment(pick) for _ in range(12)):
@@ -70,7 +70,7 @@ def test_seeking_gives_the_rows_and_counts_of_a_full_scan(rig, monkeypatch, seed
             with monkeypatch.context() as plainly:
                 plainly.setattr(seeking, "suits", lambda *_: False)
                 assert quick == outcome(rig, fragment), fragment
-    assert len(sought) > 20
+    assert len(found) > 20
 
 
 @pytest.mark.parametrize("later", [300, 2**40, None])

@@ -124,7 +124,7 @@ def test_compacting_more_than_fits_in_memory_leaves_ordered_files_of_bounded_siz
     for kwh in range(3):
         rig.write([(time, site, kwh) for site in "abcd" for time in range(kwh, 1_000, 2)])
         rig.flush()
-    before, rig.upkeep._merge_bytes = rig.rows(), 16_000
+    before, rig.maintenance._merge_bytes = rig.rows(), 16_000
     rig.compact()
     listed = rig.service.ListFiles(pb.ListFilesRequest(region_ids=REGIONS), rigs.Call()).files
     assert sorted(rig.folder / file.path for file in listed) == rig.files()

@@ -217,7 +217,7 @@ def test_a_new_catalog_waits_for_what_the_old_one_allowed(rig, threads):
 
     fencing = threads.submit(fence_and_read)
     region = rig.store.open(REGION).region
-    while not (region._logging.locked() or fencing.done()):
+    while not (region._append_lock.locked() or fencing.done()):
         os.sched_yield()
     gate.opened.set()
     assert fencing.result() == [(1, "a", 1)]

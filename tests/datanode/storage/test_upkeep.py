@@ -41,8 +41,11 @@ def test_writers_are_refused_while_flushing_lags_and_resume_after_it(tmp_path):
 
 def test_scans_see_a_growing_prefix_while_writers_are_slowed_by_background_flushes(tmp_path):
     with Rig(tmp_path, memory_bytes=SMALL_MEMORY) as rig, ThreadPoolExecutor(4) as threads:
-        upkeep, done = Maintenance(rig.store, rig.limits, patience_s=120), threading.Event()
-        writer = RegionWriter(rig.store, upkeep, rig.limits)
+        maintenance, done = (
+            Maintenance(rig.store, rig.limits, stall_timeout_s=120),
+            threading.Event(),
+        )
+        writer = RegionWriter(rig.store, maintenance, rig.limits)
 
         def write(site):
             for start in range(0, 2_000, 100):
@@ -55,13 +58,13 @@ def test_scans_see_a_growing_prefix_while_writers_are_slowed_by_background_flush
                 rows = rows_in(responses, METER)
                 assert len(rows) == len(set(rows)) == 100 * responses[-1].offsets[REGION]
 
-        upkeep.start()
+        maintenance.start()
         scanning = threads.submit(scan)
         try:
             list(threads.map(write, "abc"))
         finally:
             done.set()
-            upkeep.stop()
+            maintenance.stop()
             writer.close()
         scanning.result()
         assert rig.files()

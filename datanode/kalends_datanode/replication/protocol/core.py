@@ -30,13 +30,13 @@ class ReplicationCore:
         self.name = name
         self.peers: list[str] = []
         self.primaries: dict[int, Primary] = {}
-        self.backups: dict[int, Follower] = {}
+        self.followers: dict[int, Follower] = {}
         self.damaged: set[int] = set()
         self.dead: Collection[str] = ()
         """The datanodes that the config nodes do not hear either."""
         self.catalog = Catalog()
         self._leases = Leases()
-        self._rumour = LeaseGrant(0)
+        self._newest_grant = LeaseGrant(0)
         """The newest epochs that a peer has told of. The next catalog may be older still."""
         self._due: defaultdict[str, set[int]] = defaultdict(set)
         self._damaged_at: dict[str, Collection[int]] = {}
@@ -50,27 +50,27 @@ class ReplicationCore:
         nodes = [node for node in catalog.nodes.values() if node.role.plays(Role.DATANODE)]
         self.peers = [node.name for node in nodes if node.name != self.name]
         holders = {name for region in catalog.regions.values() for name in region.replicas}
-        self._leases.meet(sorted({*self.peers, *holders} - {self.name}), now_ms)
+        self._leases.add_peers(sorted({*self.peers, *holders} - {self.name}), now_ms)
         draining = {node.name for node in nodes if node.is_draining}
         wait = self._leases.wait(catalog.version)
-        before, primaries, backups = self._roles(), self.primaries, self.backups
-        self.primaries, self.backups = {}, {}
+        before, primaries, followers = self._roles(), self.primaries, self.followers
+        self.primaries, self.followers = {}, {}
         for database in catalog.databases.values():
             for region in database.regions:
                 if region.primary == self.name:
                     primary = primaries.get(region.id)
                     if primary is None or primary.region.epoch != region.epoch:
-                        owed = None if region.epoch == FIRST_EPOCH else wait
-                        primary = Primary(region, database.majority, self._leases, owed)
+                        lease_wait = None if region.epoch == FIRST_EPOCH else wait
+                        primary = Primary(region, database.majority, self._leases, lease_wait)
                     primary.follow(region, draining, now_ms)
                     self.primaries[region.id] = primary
-                    self._schedule(primary, with_news=True)
+                    self._schedule(primary, include_empty=True)
                 elif self.name in region.replicas:
-                    backup = backups.get(region.id)
-                    if backup is None or backup.region.epoch != region.epoch:
-                        backup = Follower(self.name, region)
-                    backup.region = region
-                    self.backups[region.id] = backup
+                    follower = followers.get(region.id)
+                    if follower is None or follower.region.epoch != region.epoch:
+                        follower = Follower(self.name, region)
+                    follower.region = region
+                    self.followers[region.id] = follower
         for region_id, primary in primaries.items():
             if self.primaries.get(region_id) is not primary:
                 primary.depose()
@@ -81,25 +81,25 @@ class ReplicationCore:
             del self._next_resignation_ms[region_id]
         return sorted(id_ for id_ in before | after if before.get(id_) != after.get(id_))
 
-    def beat(self) -> LeaseRequest:
+    def lease_request(self) -> LeaseRequest:
         return LeaseRequest(self.name, self.catalog.version)
 
-    def grant(self, beat: LeaseRequest, now_ms: int) -> LeaseGrant:
-        self._leases.grant(beat.sender, beat.catalog_version, now_ms)
+    def grant(self, request: LeaseRequest, now_ms: int) -> LeaseGrant:
+        self._leases.grant(request.sender, request.catalog_version, now_ms)
         epochs = {}
-        if beat.catalog_version < self.catalog.version:
+        if request.catalog_version < self.catalog.version:
             epochs = {id_: region.epoch for id_, region in self.catalog.regions.items()}
         unmatched = [
             id_
-            for id_, backup in self.backups.items()
-            if (not backup.is_matched or id_ in self.damaged)
-            and backup.region.primary == beat.sender
+            for id_, follower in self.followers.items()
+            if (not follower.is_matched or id_ in self.damaged)
+            and follower.region.primary == request.sender
         ]
         return LeaseGrant(self.catalog.version, epochs, unmatched, sorted(self.damaged))
 
     def granted(self, peer: str, grant: LeaseGrant, asked_ms: int, now_ms: int) -> None:
-        if grant.epochs and grant.catalog_version > self._rumour.catalog_version:
-            self._rumour = grant
+        if grant.epochs and grant.catalog_version > self._newest_grant.catalog_version:
+            self._newest_grant = grant
             self._step_down()
         for region_id in grant.unmatched:
             if led := self.primaries.get(region_id):
@@ -113,7 +113,7 @@ class ReplicationCore:
         self._schedule(primary)
 
     def appended(self, primary: Primary, offset: int) -> None:
-        primary.end, primary.is_unable = max(primary.end, offset), False
+        primary.end, primary.is_unwritable = max(primary.end, offset), False
         self._schedule(primary)
 
     def synced(self, primary: Primary, offset: int, now_ms: int) -> None:
@@ -124,51 +124,53 @@ class ReplicationCore:
         primary = self.primaries.get(region_id)
         if primary is not None and now_ms >= self._next_resignation_ms.get(region_id, now_ms):
             self._next_resignation_ms[region_id] = now_ms + RESIGNATION_INTERVAL_MS
-            primary.is_unable = True
+            primary.is_unwritable = True
 
     def has_due(self, peer: str) -> bool:
         return bool(self._due[peer])
 
-    def shipments(self, peer: str, now_ms: int) -> list[tuple[Primary, AppendRequest]]:
+    def append_requests(self, peer: str, now_ms: int) -> list[tuple[Primary, AppendRequest]]:
         """The most urgent come first. Each must be followed by `receive`."""
         if not self._leases.holds(peer, now_ms):
             return []
-        shipments = []
+        append_requests = []
         for region_id in sorted(self._due[peer]):
             primary = self.primaries.get(region_id)
-            if primary is None or not primary.owes(peer, with_news=True):
+            if primary is None or not primary.has_unsent(peer, include_empty=True):
                 self._due[peer].remove(region_id)
-            elif shipment := primary.ship(peer, now_ms):
+            elif append_request := primary.ship(peer, now_ms):
                 self._due[peer].remove(region_id)
-                shipments.append((primary, shipment))
-        return sorted(shipments, key=lambda each: each[0].urgency(peer))
+                append_requests.append((primary, append_request))
+        return sorted(append_requests, key=lambda each: each[0].urgency(peer))
 
     def receive(
         self,
         peer: str,
         primary: Primary,
-        shipment: AppendRequest,
-        receipt: AppendResponse,
+        append_request: AppendRequest,
+        response: AppendResponse,
         now_ms: int,
     ) -> None:
-        if receipt.standing is FollowerStatus.AHEAD and not primary.is_deposed:
-            self.damaged.add(shipment.region_id)
-        primary.receive(peer, shipment, receipt, now_ms)
+        if response.status is FollowerStatus.AHEAD and not primary.is_deposed:
+            self.damaged.add(append_request.region_id)
+        primary.receive(peer, append_request, response, now_ms)
         self._schedule(primary)
 
-    def accept(self, shipment: AppendRequest, log: LogPosition) -> FollowerAction:
-        if (backup := self.backups.get(shipment.region_id)) is None:
+    def accept(self, append_request: AppendRequest, log: LogPosition) -> FollowerAction:
+        if (follower := self.followers.get(append_request.region_id)) is None:
             return RejectAppend()
-        return backup.receive(shipment, None if shipment.region_id in self.damaged else log)
+        return follower.receive(
+            append_request, None if append_request.region_id in self.damaged else log
+        )
 
     def tick(self, now_ms: int) -> None:
         for primary in self.primaries.values():
             primary.tick(now_ms)
-            self._schedule(primary, with_news=True)
+            self._schedule(primary, include_empty=True)
 
     def resignation(self, primary: Primary, now_ms: int) -> InSyncProposal | None:
         region_id = primary.region.id
-        if primary.is_deposed or not (region_id in self.damaged or primary.is_unable):
+        if primary.is_deposed or not (region_id in self.damaged or primary.is_unwritable):
             return None
         return primary.resignation(self._damaged_peers(region_id), now_ms)
 
@@ -178,13 +180,13 @@ class ReplicationCore:
             return False
         return primary.region.in_sync <= {self.name, *self._damaged_peers(region_id)}
 
-    def has_wishes(self, now_ms: int) -> bool:
-        return any(self._wish(primary, now_ms) for primary in self.primaries.values())
+    def has_proposals(self, now_ms: int) -> bool:
+        return any(self._desired_change(primary, now_ms) for primary in self.primaries.values())
 
     def propose(self, now_ms: int) -> list[InSyncProposal]:
         proposals = []
         for primary in self.primaries.values():
-            if proposal := self._wish(primary, now_ms):
+            if proposal := self._desired_change(primary, now_ms):
                 primary.propose(proposal)
                 proposals.append(proposal)
         return proposals
@@ -194,20 +196,22 @@ class ReplicationCore:
 
     def _step_down(self) -> None:
         for region_id, primary in self.primaries.items():
-            if self._rumour.epochs.get(region_id, 0) > primary.region.epoch:
+            if self._newest_grant.epochs.get(region_id, 0) > primary.region.epoch:
                 primary.depose()
 
-    def _wish(self, primary: Primary, now_ms: int) -> InSyncProposal | None:
+    def _desired_change(self, primary: Primary, now_ms: int) -> InSyncProposal | None:
         if primary.is_deposed:
             return None
-        resignation = self.resignation(primary, now_ms) or primary.escape(self.dead, now_ms)
-        return resignation or primary.wish(now_ms)
+        resignation = self.resignation(primary, now_ms) or primary.handover_if_isolated(
+            self.dead, now_ms
+        )
+        return resignation or primary.desired_change(now_ms)
 
-    def _schedule(self, primary: Primary, *, with_news: bool = False) -> None:
-        for peer in primary.followers:
-            if primary.owes(peer, with_news=with_news):
+    def _schedule(self, primary: Primary, *, include_empty: bool = False) -> None:
+        for peer in primary.progress:
+            if primary.has_unsent(peer, include_empty=include_empty):
                 self._due[peer].add(primary.region.id)
 
     def _roles(self) -> dict[int, int]:
-        roles: dict[int, Primary | Follower] = {**self.primaries, **self.backups}
+        roles: dict[int, Primary | Follower] = {**self.primaries, **self.followers}
         return {region_id: role.region.epoch for region_id, role in roles.items()}

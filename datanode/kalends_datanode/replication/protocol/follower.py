@@ -48,26 +48,26 @@ class Follower:
         self.region = region
         self.is_matched = False
 
-    def receive(self, shipment: AppendRequest, log: LogPosition | None) -> FollowerAction:
+    def receive(self, append_request: AppendRequest, log: LogPosition | None) -> FollowerAction:
         """`log` is None if the replica is damaged. A late or repeated shipment does no harm."""
-        if is_fenced(shipment, self.region):
+        if is_fenced(append_request, self.region):
             return RejectAppend()
         if log is None:
             self.is_matched = False
             return CopyImage()
         if not self.is_matched:
-            if shipment.lineage is None:
+            if append_request.epoch_history is None:
                 return RejectAppend()
-            shared = log.lineage.shared_with(shipment.lineage, log.end)
+            common = log.epoch_history.common_prefix_end(append_request.epoch_history, log.end)
             # At 0, the logs may merely have parted longer ago than a lineage reaches.
-            if 0 < shared < log.committed and self.name in self.region.in_sync:
+            if 0 < common < log.committed and self.name in self.region.in_sync:
                 return ReportLostRecords()
-            if shared < log.end:
-                return TruncateLog(shared) if shared >= log.committed else CopyImage()
+            if common < log.end:
+                return TruncateLog(common) if common >= log.committed else CopyImage()
             self.is_matched = True
-        return AppendRecords() if shipment.first <= log.end + 1 else CopyImage()
+        return AppendRecords() if append_request.first <= log.end + 1 else CopyImage()
 
 
-def is_fenced(shipment: AppendRequest, region: Region) -> bool:
+def is_fenced(append_request: AppendRequest, region: Region) -> bool:
     """A later epoch is refused too, until the catalog that holds it arrives."""
-    return shipment.epoch != region.epoch
+    return append_request.epoch != region.epoch

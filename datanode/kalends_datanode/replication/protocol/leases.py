@@ -34,13 +34,13 @@ class Leases:
     def __init__(self) -> None:
         self._peers: dict[str, _Peer] = {}
 
-    def meet(self, peers: Collection[str], now_ms: int) -> None:
+    def add_peers(self, peers: Collection[str], now_ms: int) -> None:
         """Grants are not stored, so a process before this one may just have made one to each."""
         for name in peers:
             self._peers.setdefault(name, _Peer(now_ms + LEASE_MS, now_ms))
 
     def grant(self, name: str, catalog_version: int, now_ms: int) -> None:
-        self.meet([name], now_ms)
+        self.add_peers([name], now_ms)
         peer = self._peers[name]
         peer.granted_until_ms = now_ms + LEASE_MS
         peer.catalog_version = max(peer.catalog_version, catalog_version)

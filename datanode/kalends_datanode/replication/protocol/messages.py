@@ -33,9 +33,9 @@ class AppendRequest:
     epoch: int
     first: int = 0
     committed: int = 0
-    everywhere: int = 0
+    min_synced: int = 0
     """No replica needs the records through this offset any longer."""
-    lineage: EpochHistory | None = None
+    epoch_history: EpochHistory | None = None
     """Makes it a probe, which has no records: the backup cuts off what the primary lacks."""
 
 
@@ -53,7 +53,7 @@ class FollowerStatus(enum.Enum):
 
 @dataclass(frozen=True, slots=True)
 class AppendResponse:
-    standing: FollowerStatus
+    status: FollowerStatus
     end: int = 0
     region_version: int = 0
 

@@ -36,7 +36,7 @@ from kalends_datanode.storage.rows.runs import (
     group_bounds,
 )
 
-MAX_WAITING_BYTES = 32 << 20
+MAX_BUFFERED_BYTES = 32 << 20
 
 _BATCH_BYTES = 4 << 20
 _REGION_SHIFT = 32
@@ -80,35 +80,36 @@ class Aggregator:
     def __init__(self, aggregation: Aggregation, schema: pa.Schema) -> None:
         self._aggregation = aggregation
         self._schema = schema
-        self._key_count = 1 + (aggregation.slices is not None)
+        self._key_count = 1 if aggregation.slices is None else 2
         self._regions: dict[Evaluator, int] = {}
-        self._waiting: list[list[pa.Array]] = []
+        self._buffered: list[list[pa.Array]] = []
         """The owners, the slices' starts if there are slices, and the states."""
-        self._waiting_bytes = 0
+        self._buffered_bytes = 0
 
     def add(self, states: PartialStates, evaluator: Evaluator) -> Iterator[pa.RecordBatch]:
         region = self._regions.setdefault(evaluator, len(self._regions))
         keys = [wrapped(states.series + np.int64(region << _REGION_SHIFT))]
-        keys += [] if states.starts is None else [wrapped(states.starts)]
-        self._wait([*keys, *states.columns])
-        if self._waiting_bytes > MAX_WAITING_BYTES:
-            self._wait(self._combined(self._take()))
-            if self._waiting_bytes > MAX_WAITING_BYTES // 2:
+        if states.starts is not None:
+            keys.append(wrapped(states.starts))
+        self._buffer([*keys, *states.columns])
+        if self._buffered_bytes > MAX_BUFFERED_BYTES:
+            self._buffer(self._combined(self._take()))
+            if self._buffered_bytes > MAX_BUFFERED_BYTES // 2:
                 yield from self._batches(self._take())
 
     def finish(self) -> Iterator[pa.RecordBatch]:
-        if self._waiting and self._schema:
+        if self._buffered and self._schema:
             yield from self._batches(self._combined(self._take()))
 
-    def _wait(self, columns: list[pa.Array]) -> None:
-        self._waiting.append(columns)
-        self._waiting_bytes += sum(column.get_total_buffer_size() for column in columns)
+    def _buffer(self, columns: list[pa.Array]) -> None:
+        self._buffered.append(columns)
+        self._buffered_bytes += sum(column.get_total_buffer_size() for column in columns)
 
     def _take(self) -> list[pa.Array]:
-        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        if len(waiting) == 1:
-            return waiting[0]
-        return [pa.concat_arrays(parts) for parts in zip(*waiting, strict=True)]
+        buffered, self._buffered, self._buffered_bytes = self._buffered, [], 0
+        if len(buffered) == 1:
+            return buffered[0]
+        return [pa.concat_arrays(parts) for parts in zip(*buffered, strict=True)]
 
     def _combined(self, columns: list[pa.Array]) -> list[pa.Array]:
         owners, *starts = columns[: self._key_count]
@@ -126,7 +127,7 @@ class Aggregator:
         bounds = group_bounds(groups.numbers.take(order))
         if self._aggregation.tie_tags:
             ordered = pa.array(order)
-            return self._contenders([each.take(ordered) for each in columns], bounds)
+            return self._tie_candidates([each.take(ordered) for each in columns], bounds)
         firsts, ordered = pa.array(order.take(bounds[:-1])), pa.array(order)
         combined = [key.take(firsts) for key in (owners, *starts)]
         for aggregate in self._aggregation.aggregates:
@@ -136,7 +137,7 @@ class Aggregator:
             )
         return combined
 
-    def _contenders(self, columns: list[pa.Array], bounds: Positions) -> list[pa.Array]:
+    def _tie_candidates(self, columns: list[pa.Array], bounds: Positions) -> list[pa.Array]:
         """Of each group, the states that are FIRST or LAST in something, each with its owner.
 
         One of them carries the group's combined states of the other functions.
@@ -145,14 +146,16 @@ class Aggregator:
         states = {each: [next(rest) for _ in each.state_types] for each in aggregation.aggregates}
         ranks = self._ranks(columns[0])
         found = [
-            reductions.winners(a, own, ranks, bounds) for a, own in states.items() if _picks(a)
+            reductions.winners(a, own, ranks, bounds)
+            for a, own in states.items()
+            if _is_first_or_last(a)
         ]
         kept = np.unique(np.concatenate(found))
         rows, groups = pa.array(kept), found[0].searchsorted(kept).clip(max=len(found[0]) - 1)
         carried = pa.array(groups, mask=found[0][groups] != kept)
         result = [key.take(rows) for key in columns[: self._key_count]]
         for aggregate, own in states.items():
-            if _picks(aggregate):
+            if _is_first_or_last(aggregate):
                 result += [each.take(rows) for each in own]
             else:
                 state = reductions.combine(aggregate, own, bounds)[0].take(carried)
@@ -173,11 +176,8 @@ class Aggregator:
         """Those of the distinct owners, and each state's place among them."""
         encoded = owners.dictionary_encode()
         distinct, places = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
-        series, regions, evaluators = (
-            distinct.astype(np.int32),
-            distinct >> _REGION_SHIFT,
-            [*self._regions],
-        )
+        series, regions = distinct.astype(np.int32), distinct >> _REGION_SHIFT
+        evaluators = list(self._regions)
         shares = [
             evaluators[regions[low]].tags(names, series[low:high])
             for low, high in pairwise(group_bounds(regions))
@@ -196,7 +196,8 @@ class Aggregator:
         for start in range(0, len(owners), batch_rows):
             rows = slice(start, start + batch_rows)
             found = [each[rows] for each in starts]
-            found += [] if tags is None else tags.take(wrapped(places[rows])).columns
+            if tags is not None:
+                found += tags.take(wrapped(places[rows])).columns
             found += [each[rows] for each in states]
             typed = [
                 column if column.type == type_ else from_stored(column, type_)
@@ -205,5 +206,5 @@ class Aggregator:
             yield pa.RecordBatch.from_arrays(typed, schema=self._schema)
 
 
-def _picks(aggregate: PartialAggregate) -> bool:
+def _is_first_or_last(aggregate: PartialAggregate) -> bool:
     return aggregate.function in (AggregateFunction.FIRST, AggregateFunction.LAST)

@@ -21,6 +21,9 @@ from kalends_datanode.scan.reading.selections import Selection
 from kalends_datanode.storage.rows.runs import group_bounds
 from kalends_datanode.storage.rows.summaries import FieldSummary, Values
 
+_MAX_DENSE_SPAN = 1.25
+"""A selection is dense if it spans fewer rows of its source than this many times its own."""
+
 _VALUE = {
     AggregateFunction.SUM: "total",
     AggregateFunction.MIN: "least",
@@ -61,9 +64,12 @@ class Summariser:
             whole &= numbers_of(near, selection.first) == numbers_of(near, selection.last)
         lengths = selection.lengths
         # Picking the other rows out of their row groups costs more than a few segments save.
-        if 2 * lengths[whole].sum() < lengths.sum() and 4 * _span(selection) < 5 * lengths.sum():
+        rows = lengths.sum()
+        if lengths[whole].sum() < rows / 2 and _span(selection) < _MAX_DENSE_SPAN * rows:
             return None, selection
-        for field in self._fields if whole.any() else ():
+        if not whole.any():
+            return None, selection
+        for field in self._fields:
             if (summary := selection.source.summary(field)) is None:
                 return None, selection
             if field.name in self._summed:
@@ -113,7 +119,9 @@ class Summariser:
         if is_combined:
             pairs = zip(aggregation.aggregates, states, strict=True)
             states = [reductions.combine(aggregate, each, bounds) for aggregate, each in pairs]
-            series, starts = series[bounds[:-1]], None if starts is None else starts[bounds[:-1]]
+            series = series[bounds[:-1]]
+            if starts is not None:
+                starts = starts[bounds[:-1]]
         return PartialStates(series, starts, [column for each in states for column in each])
 
 

@@ -5,6 +5,7 @@ a field is sound only after it.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,15 @@ from kalends_datanode.scan.pruning.pruner import Pruner, within
 from kalends_datanode.scan.reading.selections import Selection
 from kalends_datanode.scan.reading.sources import ScanSource
 from kalends_datanode.storage.rows.runs import SeriesIds, SortedRun, is_among
+
+
+class _ActiveFilter(NamedTuple):
+    """A dynamic filter whose keys have arrived."""
+
+    placeholder: DynamicFilter
+    payload: KeyFilter
+    allowed: SeriesIds | None
+    """The series that pass the filter, or None unless its key is made of tags alone."""
 
 
 class DynamicPruner:
@@ -88,11 +98,12 @@ class DynamicPruner:
                 run = run.take(np.flatnonzero(kept))
         return run
 
-    def _in_force(self) -> Iterator[tuple[DynamicFilter, KeyFilter, SeriesIds | None]]:
+    def _in_force(self) -> Iterator[_ActiveFilter]:
         """Each filter, with the series that it allows if its key is a tag."""
         for placeholder, payload in self.current():
             on_tags = all(self._table.by_name[name].is_tag for name in columns_of(placeholder.key))
-            yield placeholder, payload, self._allow(placeholder, payload) if on_tags else None
+            allowed = self._allow(placeholder, payload) if on_tags else None
+            yield _ActiveFilter(placeholder, payload, allowed)
 
     def _allow(self, placeholder: DynamicFilter, payload: KeyFilter) -> SeriesIds:
         # Each epoch is sound on its own, so what an earlier one ruled out stays out.

@@ -81,12 +81,12 @@ class Selection:
             intact &= ~deletion.touches(self.series, self.first, self.last)
         return intact
 
-    def by_band(self) -> Iterator["Selection"]:
-        if not len(self) or self.source.rows <= self.source.band_rows:
+    def by_stripe(self) -> Iterator["Selection"]:
+        if not len(self) or self.source.rows <= self.source.stripe_rows:
             return filter(None, [self])
-        return self._split(self.segments.bounds[self.kept] // self.source.band_rows)
+        return self._split(self.segments.bounds[self.kept] // self.source.stripe_rows)
 
-    def in_lots(self, rows: int) -> Iterator["Selection"]:
+    def split_by_rows(self, rows: int) -> Iterator["Selection"]:
         """Each has so many rows, give or take a segment."""
         lengths = self.lengths
         return iter([self]) if lengths.sum() <= rows else self._split(lengths.cumsum() // rows)
@@ -126,7 +126,7 @@ def read_run(selection: Selection, fields: Sequence[str]) -> SortedRun:
 
 def split_overlapping(selections: Sequence[Selection]) -> tuple[list[Selection], list[Selection]]:
     """The segments that stand alone, and those that overlap. Both keep their order."""
-    shared = _shared([hull(each.ranges) for each in selections])
+    shared = _shared_times([hull(each.ranges) for each in selections])
     if not shared:
         return list(selections), []
     masks = [touch(shared, each.first, each.last) for each in selections]
@@ -147,7 +147,7 @@ def split_overlapping(selections: Sequence[Selection]) -> tuple[list[Selection],
     return list(filter(None, alone)), list(filter(None, merged))
 
 
-def _shared(times: Sequence[TimeRange]) -> Ranges:
+def _shared_times(times: Sequence[TimeRange]) -> Ranges:
     """The instants that two or more of these ranges hold."""
     shared: list[TimeRange] = []
     (_, reached), *rest = sorted(times)

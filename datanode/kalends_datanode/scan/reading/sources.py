@@ -30,7 +30,7 @@ class ScanSource(ABC):
     is_file: bool
     rows: int
     chunks: int
-    band_rows: int
+    stripe_rows: int
     series: range
     """Holds the number of each series that it has."""
     shards: Sequence[int]
@@ -65,7 +65,7 @@ class MemorySource(ScanSource):
     def __init__(self, indexed: IndexedRun, contents: TableContents, offset: int) -> None:
         run = indexed.run
         super().__init__(run.times, contents, offset)
-        self.rows, self.chunks, self.band_rows = len(run), len(run.series), indexed.band_rows
+        self.rows, self.chunks, self.stripe_rows = len(run), len(run.series), indexed.stripe_rows
         self.series, self.shards = range(run.series[0], run.series[-1] + 1), indexed.shards
         self._indexed = indexed
 
@@ -91,7 +91,7 @@ class FileSource(ScanSource):
         entry = file.entry
         super().__init__(file.times, contents, entry.offset)
         self.rows, self.chunks = entry.rows, entry.chunks
-        self.band_rows = entry.group_rows * GROUPS_PER_STRIPE
+        self.stripe_rows = entry.group_rows * GROUPS_PER_STRIPE
         self.series, self.shards = file.series, entry.shards
         self._file = file
         self._cache = cache
@@ -139,8 +139,10 @@ class FileSource(ScanSource):
             self._cache.put(self._file.path, Segments.steps, steps, steps.nbytes)
         if (found := steps.take(kept)).min() != _UNKNOWN:
             return found
-        for band in np.unique(segments.bounds[kept[found == _UNKNOWN]] // self.band_rows).tolist():
-            start, stop = band * self.band_rows, min((band + 1) * self.band_rows, self.rows)
+        for stripe in np.unique(
+            segments.bounds[kept[found == _UNKNOWN]] // self.stripe_rows
+        ).tolist():
+            start, stop = stripe * self.stripe_rows, min((stripe + 1) * self.stripe_rows, self.rows)
             (time,) = self._file.read_groups(footer, self._groups(start, stop), [TIME])
             low, high = segments.bounds.searchsorted([start, stop]).tolist()
             steps[low:high] = segments.steps(low, high, time.to_numpy())

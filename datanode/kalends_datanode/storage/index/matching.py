@@ -52,9 +52,8 @@ def matching_plainly(series: SeriesSnapshot, condition: Expression) -> SeriesIds
 
 def _from_index(series: SeriesSnapshot, condition: Expression, name: str, type_: Type) -> SeriesIds:
     postings, listed = series.postings(name, type_), _listed(condition)
-    if listed is not None and (len(listed) - _FEW_SEARCHES) * _VALUES_PER_SEARCH < len(
-        postings.values
-    ):
+    comparisons = len(postings.values)
+    if listed is not None and (len(listed) - _FEW_SEARCHES) * _VALUES_PER_SEARCH < comparisons:
         found = postings.having(postings.find(listed))
     else:
         met = engine.mask(condition, {name: postings.values}, len(postings.values))

@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 
 MIN_RECENT_KEYS = 65_536
 
+_PACK_SHARE = 16
+"""The recent keys are packed once there is one for this many that are packed already."""
+
 
 class KeyNumbering:
     def __init__(
@@ -40,7 +43,7 @@ class KeyNumbering:
         first = len(self._packed) + len(self._recent)
         self._recent.update(zip(keys, range(first, first + len(keys)), strict=True))
         # Packing copies all that is packed, so it waits for a share of that.
-        if len(self._recent) > max(self._min_recent, len(self._packed) // 16):
+        if len(self._recent) > max(self._min_recent, len(self._packed) // _PACK_SHARE):
             self._pack()
 
     def _find_packed(self, keys: Sequence[bytes]) -> NDArray[np.int32]:

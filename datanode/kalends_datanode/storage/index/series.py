@@ -28,6 +28,8 @@ from kalends_datanode.storage.rows.runs import SeriesIds
 FILE_NAME = "series"
 
 _FORMAT = records.Format(b"KALSERIE", 1)
+_REINDEX_SHARE = 16
+"""A tag's postings are built again once they lack one series in this many."""
 _ID = ""
 """The column that numbers the series, under a name that no tag can have."""
 
@@ -57,7 +59,7 @@ class SeriesSnapshot:
     def postings(self, name: str, type_: Type) -> Postings:
         """They may lack the newest series, up to a sixteenth of all, or have later ones."""
         found = self.inverted.get(name)
-        if found is None or 16 * (self.count - len(found.series)) > self.count:
+        if found is None or _REINDEX_SHARE * (self.count - len(found.series)) > self.count:
             found = self.inverted[name] = Postings.of(self.tag(name, type_))
         return found
 

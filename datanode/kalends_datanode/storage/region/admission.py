@@ -13,9 +13,7 @@ from kalends_common.catalog.schema import Table
 from kalends_common.plan.expressions import Expression, columns_of
 from kalends_common.rpc import StaleCatalogError
 from kalends_common.writes.rows import Rows
-
-MAX_NUMBERED_ROWS = 1 << 24
-"""Each log offset has so many values of `WRITE_ORDER`. Stored rows depend on it."""
+from kalends_datanode.storage.table.store import MAX_NUMBERED_ROWS
 
 
 def table_to_read(catalog: Catalog, named: TableVersion) -> Table:
@@ -50,8 +48,8 @@ def check_rows(rows: Rows, table: Table) -> None:
         raise DataError(f"A row for {names.quote(table.name)} names a series that was not sent.")
     if not table.has_time and rows.time.any():
         raise DataError(f"A row for {names.quote(table.name)} has a time, and the table has none.")
-    for key in table.keys if len(rows) else ():
-        if key.name not in rows.fields or rows.fields[key.name].null_count:
+    for key in table.keys:
+        if len(rows) and (key.name not in rows.fields or rows.fields[key.name].null_count):
             raise DataError(
                 f"A row for {names.quote(table.name)} has no {names.quote(key.name)}, which is in "
                 "the primary key. Give every row one."

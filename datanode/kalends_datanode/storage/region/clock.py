@@ -8,18 +8,12 @@ The gap is *claimed*, and is vouched for once the claim has stood for a day of r
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from kalends.v1 import storage_pb2
 from kalends_common.clock import Clock
+from kalends_datanode.storage.table.watermarks import ClockReading
 
 PROBATION_MS = 24 * 60 * 60 * 1_000
-
-
-class ClockReading(NamedTuple):
-    now_ms: int
-    vouched_ms: int
-    """It is never later than `now_ms`. Only what has expired by this time may be destroyed."""
 
 
 class RegionClock:

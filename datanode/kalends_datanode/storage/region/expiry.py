@@ -59,7 +59,7 @@ class RegionExpiry:
             )
         return None
 
-    def has_news(self, table: TableStore) -> bool:
+    def needs_record(self, table: TableStore) -> bool:
         """Whether the log should be told of the table's expiry, though nothing else is logged."""
         watermarks = table.watermarks
         if watermarks.has_unlogged_retention or watermarks.is_due_to_reopen(table.may_have_rows):

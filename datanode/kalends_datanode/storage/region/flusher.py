@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from prometheus_client import Counter, Histogram
 
@@ -29,7 +29,7 @@ from kalends_datanode.storage.table.store import TableStore
 
 _NewFiles: TypeAlias = dict[TableStore, list[ShardFile]]
 
-_COMMIT_PATIENCE_S = 0.5
+_COMMIT_TIMEOUT_S = 0.5
 
 
 _DURATIONS = Histogram(
@@ -56,18 +56,26 @@ def _counted(work: str) -> Iterator[None]:
     durations.observe(time.perf_counter() - started_s)
 
 
+class _FlushedTable(NamedTuple):
+    """A table's files and tombstones as the manifest has them, and the manifest's log offset."""
+
+    table: TableStore
+    contents: TableContents
+    offset: int
+
+
 class Flusher:
     def __init__(self, disk: Disk, region: RegionStore, on_removed: Callable[[Path], None]) -> None:
         self._disk = disk
         self._region = region
         self._on_removed = on_removed
         self._lock = threading.Lock()
-        self._merging = threading.Lock()
+        self._merge_lock = threading.Lock()
         """Taken before `_lock`, which a merge holds only to commit."""
-        self._removing = threading.Lock()
+        self._remove_lock = threading.Lock()
         self._closed = False
         self._frozen: Future[RegionCheckpoint] | None = None
-        self._untried = self._all_files()
+        self._merge_candidates = self._all_files()
         """A merge needs one of these, which it uses up, so merging ends until the next flush."""
 
     def flush(self) -> None:
@@ -75,40 +83,40 @@ class Flusher:
         with self._lock:
             self._region.log.check_usable()
             if self._frozen is not None:
-                self._write_frozen(self._committed(self._frozen))
+                self._write_frozen(self._wait_for_commit(self._frozen))
             if self._region.log.offset > self._region.checkpoint.offset:
                 self._frozen = self._region.freeze()
-                self._write_frozen(self._committed(self._frozen))
+                self._write_frozen(self._wait_for_commit(self._frozen))
 
     def merge(self, max_bytes: int) -> bool:
         """Drops expired files or merges one set, if any is worth it and no merge is under way."""
-        if not (self._untried or self._has_expired_files()):
+        if not (self._merge_candidates or self._has_expired_files()):
             return False
-        if not self._merging.acquire(blocking=False):
+        if not self._merge_lock.acquire(blocking=False):
             return False
         try:
-            untried = self._untried
-            for table, contents, offset in self._settled():
+            candidates = self._merge_candidates
+            for table, contents, offset in self._flushed_tables():
                 if expired := contents.files.before(table.droppable_before):
                     self._swap(table, expired, [])
                     return True
-                if untried and (
-                    old := compaction.choose(contents, table.schema, untried, max_bytes)
-                ):
-                    untried.difference_update(old)
+                if not candidates:
+                    continue
+                if old := compaction.choose(contents, table.schema, candidates, max_bytes):
+                    candidates.difference_update(old)
                     self._rewrite(table, contents, offset, old, max_bytes)
                     return True
-            untried.clear()
+            candidates.clear()
             return False
         finally:
-            self._merging.release()
+            self._merge_lock.release()
 
     def compact(
         self, table_ids: Collection[int], max_bytes: int, is_wanted: Callable[[], bool]
     ) -> None:
         """Does every merge that the flushed rows of these tables, or of all, can use."""
-        with self._merging:
-            for table, contents, offset in self._settled():
+        with self._merge_lock:
+            for table, contents, offset in self._flushed_tables():
                 if table_ids and table.schema.id not in table_ids:
                     continue
                 for old in compaction.plan(
@@ -128,7 +136,7 @@ class Flusher:
 
     def remove_unpinned(self) -> None:
         """And the flushed log files that every replica has by now."""
-        with self._removing:
+        with self._remove_lock:
             if self._closed:
                 return
             self._region.log.trim(self._region.checkpoint.offset)
@@ -144,7 +152,7 @@ class Flusher:
             yield
 
     def close(self) -> None:
-        with self._lock, self._removing:
+        with self._lock, self._remove_lock:
             if not self._closed:
                 self._closed = True
                 self._region.log.close()
@@ -152,16 +160,16 @@ class Flusher:
     def close_and_wait(self) -> None:
         """Returns once no merge can touch the folder again."""
         self.close()
-        with self._merging:
+        with self._merge_lock:
             pass
 
     def _check_open(self) -> None:
         if self._closed:
             raise StaleCatalogError("The region is closed. Try again.")
 
-    def _committed(self, frozen: Future[RegionCheckpoint]) -> RegionCheckpoint:
+    def _wait_for_commit(self, frozen: Future[RegionCheckpoint]) -> RegionCheckpoint:
         try:
-            return frozen.result(_COMMIT_PATIENCE_S)
+            return frozen.result(_COMMIT_TIMEOUT_S)
         except TimeoutError:
             raise StaleCatalogError(
                 f"The last writes to region {self._region.folder.name} have not reached all its "
@@ -181,11 +189,11 @@ class Flusher:
             raise
         self._commit(checkpoint, written, TableContents.flushed)
         self._frozen, self._region.frozen_bytes = None, 0
-        self._untried = self._all_files()
-        with self._removing:
+        self._merge_candidates = self._all_files()
+        with self._remove_lock:
             self._region.log.trim(checkpoint.offset)
 
-    def _settled(self) -> list[tuple[TableStore, TableContents, int]]:
+    def _flushed_tables(self) -> list[_FlushedTable]:
         """What the manifest holds, and its offset.
 
         Replay needs later files and tombstones to be just as their records left them.
@@ -193,7 +201,9 @@ class Flusher:
         with self._lock:
             offset = self._region.checkpoint.offset
             tables = {} if self._closed else self._region.contents()
-        return [(table, latest.through(offset), offset) for table, latest in tables.items()]
+        return [
+            _FlushedTable(table, latest.through(offset), offset) for table, latest in tables.items()
+        ]
 
     @_counted("merge")
     def _rewrite(
@@ -210,14 +220,14 @@ class Flusher:
         with self._region.pins.pinned():
             if table not in self._region.contents():
                 return
-            lots = compaction.merged_rows(
+            merged = compaction.merged_rows(
                 old, contents, table.schema, table.droppable_before, max_bytes
             )
             try:
-                for runs in lots:
+                for runs in merged:
                     self._check_open()
                     new += table.write_merged(runs, offset)
-                    runs.clear()  # Or it would be held while the next lot is read.
+                    runs.clear()  # Or it would be held while the next runs are read.
             except Exception:
                 table.discard(new)
                 raise

@@ -31,7 +31,7 @@ class RegionCheckpoint:
     histories: Mapping[int, tuple[TableJournal, Ledger]] = field(default_factory=dict)
     """By table id, as is the next."""
     series_counts: Mapping[int, int] = field(default_factory=dict)
-    lineage: EpochHistory = field(default_factory=EpochHistory)
+    epoch_history: EpochHistory = field(default_factory=EpochHistory)
     clock: RegionClock | None = None
 
 
@@ -47,7 +47,7 @@ def write(
         requests=checkpoint.requests.requests,
         fingerprints=checkpoint.requests.fingerprints,
         clock=checkpoint.clock,
-        lineage=checkpoint.lineage.numbers(),
+        lineage=checkpoint.epoch_history.numbers(),
     )
     for table, latest in tables.items():
         if table.schema.id not in checkpoint.histories:

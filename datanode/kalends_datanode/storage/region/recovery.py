@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple
 
 from kalends.errors import UnavailableError
 from kalends.v1 import storage_pb2
@@ -26,12 +26,19 @@ from kalends_datanode.storage.wal.epochs import EpochHistory
 from kalends_datanode.storage.wal.log import RegionLog, list_log_files
 from kalends_datanode.storage.wal.quorum import Quorum
 
-TableChange: TypeAlias = tuple[LogRecord, TableStore, Sequence[WriteBatch]]
-"""What a record does to one table, with its rows decoded."""
+
+class TableChange(NamedTuple):
+    """What one log record does to one table."""
+
+    part: LogRecord
+    """The record itself, or in a commit to several tables, its part for this one."""
+    table: TableStore
+    batches: Sequence[WriteBatch]
+    """The rows of `part`, decoded."""
 
 
 @dataclass
-class Recovered:
+class RecoveredRegion:
     log: RegionLog
     checkpoint: RegionCheckpoint
     tables: dict[int, TableStore]
@@ -48,7 +55,7 @@ def recover(
     quorum: Quorum,
     clock: RegionClock,
     remove: Callable[[Path], None],
-) -> Recovered:
+) -> RecoveredRegion:
     """Makes the folder first, if the region is new. `remove` is given what nothing names."""
     log = RegionLog(disk, folder, quorum)
     if not (folder / manifest.FILE_NAME).exists():
@@ -73,18 +80,18 @@ def recover(
         if table := find(entry.table):
             manifest.restore(table, entry)
     histories = {id_: (table.journal, table.ledger) for id_, table in tables.items()}
-    lineage = EpochHistory.of(stored.lineage)
+    epoch_history = EpochHistory.of(stored.lineage)
     encoded = EncodedRequestIds(stored.requests, stored.fingerprints)
     logged_clock = stored.clock if stored.HasField("clock") else None
     checkpoint = RegionCheckpoint(
-        stored.catalog_version, stored.offset, encoded, histories, {}, lineage, logged_clock
+        stored.catalog_version, stored.offset, encoded, histories, {}, epoch_history, logged_clock
     )
     requests = RequestIds(encoded)
     if stored.offset:
         clock.learn(logged_clock or storage_pb2.RegionClock(vouched_ms=encoded.latest_ms))
     unapplied = [
         (record.offset, changes_of(record, find, requests, clock))
-        for record in log.replay(stored.offset, lineage)
+        for record in log.replay(stored.offset, epoch_history)
     ]
     for path in folder.iterdir():
         if path.name.isdigit():  # So that only a dropped table's folder is an orphan.
@@ -103,7 +110,7 @@ def recover(
     except Exception:
         log.close()
         raise
-    return Recovered(log, checkpoint, tables, requests, unapplied)
+    return RecoveredRegion(log, checkpoint, tables, requests, unapplied)
 
 
 def changes_of(
@@ -126,7 +133,7 @@ def changes_of(
         if part.new_series:
             table.series.learn(part.new_series)
         rows = map(log_records.unpack, log_records.rows_of(part))
-        changes.append((part, table, [table.batch(each) for each in rows]))
+        changes.append(TableChange(part, table, [table.batch(each) for each in rows]))
     return changes
 
 
@@ -165,6 +172,9 @@ def _remove_orphans(
         counted = [number for number in numbers if number < FIRST_STAGED_NUMBER]
         table.file_numbers = itertools.count(1 + max(counted, default=0))
         for path in found - named - {table.folder / series.FILE_NAME}:
-            (disk.remove if path.suffix == TEMPORARY_SUFFIX else remove)(path)
+            if path.suffix == TEMPORARY_SUFFIX:
+                disk.remove(path)
+            else:
+                remove(path)
         if found:
             disk.sync_folder(table.folder)

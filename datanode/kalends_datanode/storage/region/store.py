@@ -76,14 +76,14 @@ class RegionStore:
         self._dropped: list[TableStore] = []
         self._requests = recovered.requests
         self._offset = self.checkpoint.offset
-        self._logging = threading.Lock()
-        self._viewing = threading.Lock()
+        self._append_lock = threading.Lock()
+        self._view_lock = threading.Lock()
         for offset, changes in recovered.unapplied:
             self.log.defer(offset, partial(self._apply, offset, changes))
 
     def table(self, schema: Table) -> TableStore:
         """Its store here, which is empty at first."""
-        with self._viewing:
+        with self._view_lock:
             if schema.id not in self._tables:
                 current = self.catalog.tables.get(schema.id)
                 if current is None:
@@ -108,10 +108,10 @@ class RegionStore:
         if schema.retention == Retention():
             return
         table = self.table(schema)
-        with self._viewing:
+        with self._view_lock:
             refusal = self._expiry.refusal(table, self.catalog, batch.times.first)
         if refusal:
-            with self._logging:
+            with self._append_lock:
                 if not self._is_repeat(request):
                     raise refusal
 
@@ -126,7 +126,7 @@ class RegionStore:
         record = request_ids.new_record(request, self._clock())
         log_records.pack(rows, record.write.rows)
         record.write.deleted.extend(each.to_proto() for each in deleted)
-        with self._logging:
+        with self._append_lock:
             table = self.table(admission.table_to_write(self.catalog, request.table))
             if not self._is_repeat(request):
                 self._log(record, table, [batch])
@@ -134,18 +134,18 @@ class RegionStore:
 
     def commit(self, parts: Sequence[tuple[LogRecord, Sequence[WriteBatch]]]) -> int:
         """Logs a `replace` for each of some tables as one record. Gives the offset to sync."""
-        with self._logging:
+        with self._append_lock:
             changes: list[TableChange] = []
             for part, batches in parts:
                 schema = admission.table_to_replace(self.catalog, part.table, part.replace.token)
-                changes.append((part, self.table(schema), batches))
+                changes.append(TableChange(part, self.table(schema), batches))
             self._append(None, changes)
             return self.log.offset
 
     def delete(self, request: DeleteRequest, targets: Sequence[DeleteTarget]) -> int:
         """Logs which series the conditions meet now. Gives the offset to sync, as `write` does."""
         record = request_ids.new_record(request, self._clock())
-        with self._logging:
+        with self._append_lock:
             table = self.table(admission.table_to_write(self.catalog, request.table))
             if self._is_repeat(request):
                 return self.log.offset
@@ -164,7 +164,7 @@ class RegionStore:
             schema = self.catalog.tables.get(named.id)
             return None if schema is None else self.table(schema)
 
-        with self._logging:
+        with self._append_lock:
             self.log.accept(record, payload)
             try:
                 changes = changes_of(record, find, self._requests, self._region_clock)
@@ -182,7 +182,7 @@ class RegionStore:
         If rows within `ranges` have newly expired, that is logged first.
         """
         with self.pins.pinned():
-            with self._viewing:
+            with self._view_lock:
                 schemas = [admission.table_to_read(self.catalog, named) for named in tables]
                 stores = [self._tables.get(schema.id) for schema in schemas]
                 snapshots = [self._snapshot(table) for table in stores]
@@ -198,10 +198,10 @@ class RegionStore:
         """
         if not self.log.quorum.is_primary:
             return 0
-        with self._viewing:
+        with self._view_lock:
             for table in self._tables.values():
                 self._expiry.advance(table, self.catalog)
-            unlogged = [each for each in self._tables.values() if self._expiry.has_news(each)]
+            unlogged = [each for each in self._tables.values() if self._expiry.needs_record(each)]
         if offset := self._log_expiry(unlogged):
             self.log.settle()
         return offset
@@ -209,10 +209,10 @@ class RegionStore:
     def follow(self, catalog: Catalog) -> None:
         """Acts on this catalog from now on, having synced all that the one before allowed."""
         self._expire_if_changed(self.catalog, catalog)  # What the old ttl has reached stays gone.
-        with self._logging:
+        with self._append_lock:
             with suppress(Error):  # The writers whose records these are will be told.
                 self.log.settle()
-            with self._viewing:
+            with self._view_lock:
                 for table_id, table in list(self._tables.items()):
                     if table_id in catalog.tables:
                         table.schema = catalog.tables[table_id]
@@ -222,7 +222,7 @@ class RegionStore:
         self._expire_if_changed(before, catalog)
 
     def take_dropped(self) -> list[TableStore]:
-        with self._viewing:
+        with self._view_lock:
             dropped, self._dropped = self._dropped, []
             return dropped
 
@@ -231,7 +231,7 @@ class RegionStore:
         frozen: Future[RegionCheckpoint] = Future()
 
         def effect() -> None:
-            with self._viewing:
+            with self._view_lock:
                 for table in self._tables.values():
                     parts, table.memtable = table.memtable.parts(), Memtable(self._precision)
                     table.contents = replace(
@@ -242,12 +242,12 @@ class RegionStore:
                 histories = {id_: (each.journal, each.ledger) for id_, each in self._tables.items()}
                 version = self.catalog.version
             frozen.set_result(
-                RegionCheckpoint(version, offset, requests, histories, counts, lineage, clock)
+                RegionCheckpoint(version, offset, requests, histories, counts, epoch_history, clock)
             )
 
-        with self._logging:
+        with self._append_lock:
             self.log.rotate()
-            offset, lineage = self.log.offset, self.log.lineage
+            offset, epoch_history = self.log.offset, self.log.epoch_history
             requests = self._requests.encode(self._region_clock.running_ms(), self._clock())
             clock = self._region_clock.to_proto()
             counts = {table.schema.id: table.series.logged_count for table in self.contents()}
@@ -256,12 +256,12 @@ class RegionStore:
         return frozen
 
     def contents(self) -> dict[TableStore, TableContents]:
-        with self._viewing:
+        with self._view_lock:
             return {table: table.contents for table in self._tables.values()}
 
     def sort_a_part(self) -> bool:
         """Does ahead of time some of the sorting that a scan would. Says whether there was any."""
-        with self._viewing:
+        with self._view_lock:
             tables = self._tables.values()
             parts = [(part, table.schema) for table in tables for part in table.memtable.parts()]
         for part, schema in reversed(parts):
@@ -272,7 +272,7 @@ class RegionStore:
 
     def editing(self) -> AbstractContextManager[object]:
         """Held while tables are given the same rows in other files."""
-        return self._viewing
+        return self._view_lock
 
     def _snapshot(self, table: TableStore | None) -> TableSnapshot:
         if table is None:
@@ -295,14 +295,14 @@ class RegionStore:
     def _log_expiry(self, tables: Sequence[TableStore]) -> int:
         if not tables or not self.log.quorum.is_primary:
             return 0
-        with self._logging:
+        with self._append_lock:
             for table in tables:
                 named = datanode_pb2.TableVersion(id=table.schema.id, version=table.schema.version)
                 self._log(LogRecord(table=named), table, [])
             return self.log.offset
 
     def _log(self, record: LogRecord, table: TableStore, batches: Sequence[WriteBatch]) -> None:
-        self._append(record, [(record, table, batches)])
+        self._append(record, [TableChange(record, table, batches)])
 
     def _append(self, record: LogRecord | None, changes: Sequence[TableChange]) -> None:
         """With no `record`, the changes are the parts of a commit."""
@@ -312,7 +312,7 @@ class RegionStore:
         record.clock.CopyFrom(self._region_clock.to_proto())
         # A reopening must be noted before another thread can put it into effect.
         reopens = any(part.HasField("reopening") for part, _, _ in changes)
-        with self._viewing if reopens else nullcontext():
+        with self._view_lock if reopens else nullcontext():
             self.log.append(record, partial(self._apply, self.log.offset + 1, changes))
             for part, table, _ in changes:
                 table.watermarks.note_logged(part)
@@ -323,18 +323,19 @@ class RegionStore:
 
     def _stamp(self, part: LogRecord, table: TableStore, batches: Sequence[WriteBatch]) -> int:
         """Adds the table's watermarks and new series. Gives the count of series so far."""
-        with self._viewing:
+        with self._view_lock:
             self._expiry.stamp(part, table, batches, self.catalog)
         part.new_series, count = table.series.unlogged()
         return count
 
     def _apply(self, offset: int, changes: Sequence[TableChange]) -> None:
-        with self._viewing:
+        with self._view_lock:
             for part, table, batches in changes:
                 part.offset = offset
                 table.apply(part, batches)
                 self.active_bytes += log_records.unflushed_bytes(part) + table.extra_bytes(batches)
-                self.unflushed_deletes += part.HasField("delete") or bool(part.write.deleted)
+                if part.HasField("delete") or part.write.deleted:
+                    self.unflushed_deletes += 1
             self._offset = offset
             self.changed_ms = self._clock()
             if self.unflushed_since_ms is None:

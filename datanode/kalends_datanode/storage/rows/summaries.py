@@ -23,6 +23,7 @@ from kalends_datanode.storage.rows.segments import (
 MIN_MEAN_ROWS = 16
 """Shorter segments are cheaper to read than to describe."""
 
+_MATRIX_ROWS = 8
 _MAX_SAFE_TERM = 2**62 // MAX_SEGMENT_ROWS
 _NUMPY_TYPES = {pa.int64(): np.int64, pa.uint64(): np.uint64, pa.float64(): np.float64}
 
@@ -62,14 +63,14 @@ class FieldSummary:
         values, count = field.to_numpy(), np.diff(bounds)
         filled = count > 0
         starts, ends = bounds[:-1][filled], bounds[1:][filled] - 1
-        found = np.zeros((5, len(segments)), values.dtype)
+        least, greatest, total, first, last = np.zeros((5, len(segments)), values.dtype)
         with np.errstate(all="ignore"):
-            for row, function in zip(found, (np.fmin, np.maximum, np.add), strict=False):
-                row[filled] = function.reduceat(values, starts)
-        found[3, filled], found[4, filled] = values[starts], values[ends]
+            least[filled] = np.fmin.reduceat(values, starts)
+            greatest[filled] = np.maximum.reduceat(values, starts)
+            total[filled] = np.add.reduceat(values, starts)
+        first[filled], last[filled] = values[starts], values[ends]
         first_time, last_time = segments.first.copy(), segments.last.copy()
         first_time[filled], last_time[filled] = time[starts], time[ends]
-        least, greatest, total, first, last = found
         return cls(count, least, greatest, total, first, last, first_time, last_time)
 
     @classmethod
@@ -80,7 +81,7 @@ class FieldSummary:
 
     @property
     def nbytes(self) -> int:
-        return 8 * self.count.nbytes
+        return _MATRIX_ROWS * self.count.nbytes
 
     @cached_property
     def has_total(self) -> Mask:
@@ -97,7 +98,7 @@ class FieldSummary:
 
     @classmethod
     def decode(cls, data: Bytes, segments: Segments, type_: type) -> Self:
-        matrix = decode_matrix(data, 8, len(segments))
+        matrix = decode_matrix(data, _MATRIX_ROWS, len(segments))
         count, first_time, last_time = matrix[0], matrix[6], matrix[7]
         np.subtract(np.diff(segments.bounds), count, out=count)
         np.add(segments.first, first_time, out=first_time)

@@ -67,8 +67,9 @@ def encode_shard_file(
     segments = Segments.of(run, group_rows, precision, 0 if is_ordered else SPARE_CUTS)
     parts: list[Bytes] = [body]
     index, position = storage_pb2.FileIndex(segments=segments.encode()), len(parts[0])
-    for name, values in run.fields.items() if summaries.are_worthwhile(segments) else ():
-        if summaries.numpy_type(table.stored[name].type) is not None:
+    has_summaries = summaries.are_worthwhile(segments)
+    for name, values in run.fields.items():
+        if has_summaries and summaries.numpy_type(table.stored[name].type) is not None:
             parts.append(FieldSummary.of(values, run.time, segments).encode(segments))
             index.summaries[name].start, position = position, position + len(parts[-1])
             index.summaries[name].stop = position

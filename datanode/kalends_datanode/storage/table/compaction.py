@@ -25,21 +25,22 @@ LATE_SHARE = 16
 
 
 def choose(
-    contents: TableContents, table: Table, untried: Collection[ShardFile], max_bytes: int
+    contents: TableContents, table: Table, candidates: Collection[ShardFile], max_bytes: int
 ) -> list[ShardFile]:
     """Files worth merging, oldest first, of which at least one is `untried`; or none."""
     files = contents.files.all
-    for file in files if contents.tombstones or contents.deletions else ():
-        if file in untried and _is_riddled(file, contents):
-            return [file]
-    for neighbours in _neighbourhoods(files, table):
-        for streak in _streaks(neighbours, max_bytes):
-            if len(streak) >= MANY_FILES and any(file in untried for file in streak):
-                chosen = _with_those_between(streak, files)
+    if contents.tombstones or contents.deletions:
+        for file in files:
+            if file in candidates and _is_worth_rewriting(file, contents):
+                return [file]
+    for neighbours in _neighbouring_files(files, table):
+        for similar in _similar_in_size(neighbours, max_bytes):
+            if len(similar) >= MANY_FILES and any(file in candidates for file in similar):
+                chosen = _with_those_between(similar, files)
                 if _merged_bytes(chosen) <= max_bytes:
                     return chosen
     for file in files:
-        if file in untried and not file.entry.is_ordered:
+        if file in candidates and not file.entry.is_ordered:
             overlapped = [
                 each for each in contents.files.touching([file.times]) if each.entry.is_ordered
             ]
@@ -62,7 +63,7 @@ def plan(
     """
     for group in _sharing_shards(contents.files.all, table.shard_duration):
         streamed = table.is_keyed and not all(file.entry.is_ordered for file in group)
-        for files in _packs(group, max_bytes, streamed=streamed):
+        for files in _split_to_fit(group, max_bytes, streamed=streamed):
             first = files[0]
             if (
                 len(files) > 1
@@ -85,14 +86,15 @@ def merged_rows(
     if _merged_bytes(files) <= max_bytes or not table.is_keyed:
         yield list(chain.from_iterable(streams))
         return
-    lot: list[SortedRun] = []
+    runs: list[SortedRun] = []
     nbytes = 0
     for run in merge_streams(streams, table):
-        lot.append(run)
-        if (nbytes := nbytes + run.nbytes) >= max_bytes:
-            yield lot
-            lot, nbytes = [], 0
-    yield lot
+        runs.append(run)
+        nbytes += run.nbytes
+        if nbytes >= max_bytes:
+            yield runs
+            runs, nbytes = [], 0
+    yield runs
 
 
 def _live_rows(
@@ -136,36 +138,39 @@ def _sharing_shards(files: Sequence[ShardFile], shard_duration: int) -> list[lis
     return [[files[position] for position in sorted(group)] for group in groups]
 
 
-def _packs(files: Sequence[ShardFile], max_bytes: int, *, streamed: bool) -> list[list[ShardFile]]:
-    packs: list[list[ShardFile]] = []
+def _split_to_fit(
+    files: Sequence[ShardFile], max_bytes: int, *, streamed: bool
+) -> list[list[ShardFile]]:
+    groups: list[list[ShardFile]] = []
     nbytes = 0
     for file in files:
         entry, cost = file.entry, file.entry.decoded_bytes
         if streamed:
             cost = cost * min(entry.group_rows, entry.rows) // entry.rows
-        if not packs or nbytes + cost > max_bytes:
-            packs.append([])
+        if not groups or nbytes + cost > max_bytes:
+            groups.append([])
             nbytes = 0
-        packs[-1].append(file)
+        groups[-1].append(file)
         nbytes += cost
-    return packs
+    return groups
 
 
-def _is_riddled(file: ShardFile, contents: TableContents) -> bool:
+def _is_worth_rewriting(file: ShardFile, contents: TableContents) -> bool:
     hidden = clip(contents.hidden(file.times, file.entry.offset), file.times)
-    ticks = sum(last - first + 1 for first, last in hidden)
+    hidden_ticks = sum(last - first + 1 for first, last in hidden)
     deletions = contents.deleted(file.times, file.entry.offset)
     if len(hidden) + len(deletions) >= MANY_TOMBSTONES:
         return True
     if deletions:
         index = file.read_footer().segments
         touched = [each.touches(index.series, index.first, index.last) for each in deletions]
-        if 4 * np.diff(index.bounds)[np.logical_or.reduce(touched)].sum() > file.entry.rows:
+        touched_rows = np.diff(index.bounds)[np.logical_or.reduce(touched)].sum()
+        if touched_rows > file.entry.rows // 4:
             return True
-    return 2 * ticks > file.times.last - file.times.first + 1
+    return hidden_ticks > (file.times.last - file.times.first + 1) // 2
 
 
-def _neighbourhoods(files: Sequence[ShardFile], table: Table) -> Iterator[list[ShardFile]]:
+def _neighbouring_files(files: Sequence[ShardFile], table: Table) -> Iterator[list[ShardFile]]:
     """The files of each shard, and then tiny files that came one after another in any shards."""
     for _, positions in shard_ranges([file.times for file in files], table.shard_duration):
         yield [files[position] for position in positions]
@@ -174,22 +179,22 @@ def _neighbourhoods(files: Sequence[ShardFile], table: Table) -> Iterator[list[S
             yield list(group)
 
 
-def _streaks(files: Sequence[ShardFile], max_bytes: int) -> Iterator[list[ShardFile]]:
+def _similar_in_size(files: Sequence[ShardFile], max_bytes: int) -> Iterator[list[ShardFile]]:
     """Neighbours of which none dwarfs those after it, so that a row is rewritten few times."""
-    streak: list[ShardFile] = []
+    similar: list[ShardFile] = []
     for file in reversed(files):
-        rows = max(SPARSE_SHARD_ROWS, sum(each.entry.rows for each in streak))
-        if streak and (file.entry.rows > 2 * rows or _merged_bytes([file, *streak]) > max_bytes):
-            yield streak
-            streak = []
-        streak.insert(0, file)
-    yield streak
+        rows = max(SPARSE_SHARD_ROWS, sum(each.entry.rows for each in similar))
+        if similar and (file.entry.rows > 2 * rows or _merged_bytes([file, *similar]) > max_bytes):
+            yield similar
+            similar = []
+        similar.insert(0, file)
+    yield similar
 
 
-def _with_those_between(streak: list[ShardFile], files: Sequence[ShardFile]) -> list[ShardFile]:
-    chosen, times = [streak[0]], streak[0].times
-    for file in files[files.index(streak[0]) + 1 : files.index(streak[-1]) + 1]:
-        if file in streak or clip([times], file.times):
+def _with_those_between(similar: list[ShardFile], files: Sequence[ShardFile]) -> list[ShardFile]:
+    chosen, times = [similar[0]], similar[0].times
+    for file in files[files.index(similar[0]) + 1 : files.index(similar[-1]) + 1]:
+        if file in similar or clip([times], file.times):
             chosen.append(file)
             times = hull([times, file.times])
     return chosen

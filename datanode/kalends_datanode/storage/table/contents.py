@@ -100,12 +100,12 @@ class TableContents:
         return replace(self, files=ShardFiles((*self.files.all, *files))) if files else self
 
     def flushed(self, files: Sequence[ShardFile]) -> "TableContents":
-        return replace(self.with_files(files), frozen=())._tidied()
+        return replace(self.with_files(files), frozen=())._without_unused_tombstones()
 
     def merged(self, old: Collection[ShardFile], new: Sequence[ShardFile]) -> "TableContents":
         """With `new` in the place of the last of `old`."""
         before, after = self.files.around(old)
-        return replace(self, files=ShardFiles((*before, *new, *after)))._tidied()
+        return replace(self, files=ShardFiles((*before, *new, *after)))._without_unused_tombstones()
 
     def through(self, offset: int) -> "TableContents":
         """The files and tombstones that a manifest at this offset holds. The log has the rest."""
@@ -115,7 +115,7 @@ class TableContents:
             tuple(each for each in self.deletions if each.offset <= offset),
         )
 
-    def _tidied(self) -> "TableContents":
+    def _without_unused_tombstones(self) -> "TableContents":
         covering = ((each, at) for each, at in self.tombstones if self._covers([each], at))
         deletions = (each for each in self.deletions if self._covers(each.ranges, each.offset))
         return replace(self, tombstones=RangeMap.of(covering), deletions=tuple(deletions))

@@ -21,7 +21,6 @@ from kalends_common.files.disk import Disk
 from kalends_common.writes.rows import Rows
 from kalends_datanode.storage.index.series import SeriesIndex
 from kalends_datanode.storage.memtable import Memtable
-from kalends_datanode.storage.region.admission import MAX_NUMBERED_ROWS
 from kalends_datanode.storage.rows.deletions import Deletion
 from kalends_datanode.storage.rows.runs import Piece, SortedRun, WriteBatch, from_stored
 from kalends_datanode.storage.rows.sorting import sort_by_shard
@@ -39,9 +38,15 @@ from kalends_datanode.storage.table.snapshots import TableSnapshot
 from kalends_datanode.storage.table.watermarks import Watermarks
 from kalends_datanode.storage.wal import log_records
 
+MAX_NUMBERED_ROWS = 1 << 24
+"""Each log offset has so many values of `WRITE_ORDER`. Stored rows depend on it."""
+
 FIRST_STAGED_NUMBER = 1 << 62
 """Each replica counts the files that it flushes and merges. Staged files, which all share, cannot
 be counted, and have random numbers from here on."""
+
+
+_KEY_COPIES_IN_A_FLUSH = 3
 
 
 class TableStore:
@@ -53,7 +58,7 @@ class TableStore:
         self.series = SeriesIndex(disk, self.folder)
         self.journal = TableJournal()
         self.ledger = Ledger()
-        self.committing = threading.Lock()
+        self.write_lock = threading.Lock()
         """Held to log a change, and from the start by one that depends on the stored rows."""
         self.memtable = Memtable(precision)
         self.contents = TableContents()
@@ -131,7 +136,7 @@ class TableStore:
         if self.schema.keeps_every_row:
             return int(WRITE_ORDER.type.arrow.byte_width) * sum(map(len, batches))
         keys = (batch.fields[key.name] for batch in batches for key in self.schema.keys)
-        return 3 * sum(int(values.nbytes) for values in keys)
+        return _KEY_COPIES_IN_A_FLUSH * sum(int(values.nbytes) for values in keys)
 
     def may_have_rows(self, ranges: Ranges) -> bool:
         if not ranges:
@@ -155,7 +160,9 @@ class TableStore:
     def write_staged(self, pieces: Sequence[Piece]) -> list[ShardFile]:
         """The same, for files that a log record will name."""
         self._disk.make_folder(self.folder)
-        numbers = (FIRST_STAGED_NUMBER + secrets.randbits(62) for _ in itertools.count())
+        numbers = (
+            FIRST_STAGED_NUMBER + secrets.randbelow(FIRST_STAGED_NUMBER) for _ in itertools.count()
+        )
         return self._write(pieces, 0, lambda run, _: [(run, False)], numbers)
 
     def write_flushed(self, pieces: Sequence[Piece], offset: int) -> list[ShardFile]:

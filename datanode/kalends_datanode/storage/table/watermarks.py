@@ -6,22 +6,47 @@ the ttl is longer, and no row that had expired comes back.
 """
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from kalends.v1.storage_pb2 import LogRecord, Manifest
 from kalends_common.calendar import MIN_TICKS, Precision
 from kalends_common.calendar.ranges import Ranges, TimeRange
-from kalends_common.catalog.catalog import Catalog
+from kalends_common.catalog.catalog import Catalog, Database
 from kalends_common.catalog.schema import Retention, Table
 from kalends_common.catalog.versions import ClusterVersion
 from kalends_common.derived.ledger import Ledger
-from kalends_datanode.storage.region.clock import ClockReading
 from kalends_datanode.storage.table.journal import TableJournal
 
 _DAY_MS = 86_400_000
 _MAX_HOLD_MS = 90 * _DAY_MS
 _MAX_SKEW_MS = 60_000
-_WOBBLE_MS = 2 * _DAY_MS
+_MAX_CALENDAR_STEP_BACK_MS = 2 * _DAY_MS
 """A calendar ttl's limit goes back at the end of a month, by less than this."""
+
+
+class ClockReading(NamedTuple):
+    """The present time as a region's primary sees it, in milliseconds since the epoch."""
+
+    now_ms: int
+    """The time by the node's clock, which may be wrong after a restart or a failover."""
+    vouched_ms: int
+    """The time that the region trusts, at most `now_ms`. Only this time may destroy rows."""
+
+
+class _Cutoff(NamedTuple):
+    """How far a ttl reaches: by the node's clock, and by the time that is vouched for."""
+
+    hidden_before: int
+    expired_before: int
+
+    def at_least(self, other: "_Cutoff") -> "_Cutoff":
+        return _Cutoff(
+            max(self.hidden_before, other.hidden_before),
+            max(self.expired_before, other.expired_before),
+        )
+
+
+_NO_CUTOFF = _Cutoff(MIN_TICKS, MIN_TICKS)
 
 
 class Watermarks:
@@ -44,12 +69,12 @@ class Watermarks:
         self._retention: Retention | None = None
         """What the table expired by, until a change is settled. The first release logged none."""
         self._logged_retention: Retention | None = None
-        self._lowest = MIN_TICKS
+        self._reopen_at = MIN_TICKS
         """Where a reopening would put the watermark."""
-        self._healed: int | None = None
+        self._corrected_watermark: int | None = None
         """Where the watermark belongs, if the first release left it too high."""
         self._is_far_too_high = False
-        self._reopenings: list[int] = []
+        self._pending_reopenings: list[int] = []
         """The new watermark of each that is logged and not yet in effect."""
 
     @property
@@ -78,67 +103,51 @@ class Watermarks:
         return _between(self.purged_before, self.expired_before)
 
     def advance(self, table: Table, ledger: Ledger, catalog: Catalog, clock: ClockReading) -> None:
+        """Raises the watermarks to where the table's ttl and the primary's clock put them."""
         database = catalog.databases[table.database]
-        ticks_per_ms, retention = database.precision.ticks_per_ms, table.retention
         can_reopen = catalog.has_reached(ClusterVersion.DECLARED_KEYS) and not table.owner_id
-
-        def limits(of: Retention) -> tuple[int, int]:
-            """Returns the ttl's limit by the node's clock, and by the time that is vouched for."""
-            if not of.ttl:
-                return MIN_TICKS, MIN_TICKS
-            found = [of.oldest_kept(database.calendar, ms * ticks_per_ms) for ms in set(clock)]
-            return max(found), min(found)
-
-        hidden, expired = self.writable_from, self._lowest = limits(retention)
-        if ledger.marks:
-            trimmed_ms = clock.vouched_ms - database.changelog_retention_ms
-            hidden = expired = ledger.position_at(trimmed_ms) + 1
-        if (earlier := self._retention) != retention:
-            # The catalog says what earlier ttls had reached, but by some frontend's clock.
-            reached, is_believed = retention.expired_before, True
-            if earlier is not None and earlier.ttl:
-                by_clock, vouched = limits(earlier)
-                is_believed = reached <= by_clock + _MAX_SKEW_MS * ticks_per_ms
-                once_hidden, once_expired = min(reached, by_clock), min(reached, vouched)
-            else:
-                is_new = earlier is None or reached != earlier.expired_before
-                is_past = reached <= clock.now_ms * ticks_per_ms
-                once_hidden = once_expired = reached if is_new and is_past else MIN_TICKS
-            expired = max(expired, once_expired)
-            hidden = max(hidden, once_hidden if is_believed else once_expired)
-            if can_reopen and earlier is None and self.logged_before > hidden:
-                self._healed = expired
-            if can_reopen and (once_hidden <= max(expired, self.expired_before) or not is_believed):
-                self._retention = retention
-        if self._reopenings:
+        cutoff = _ttl_cutoff(table.retention, database, clock)
+        self.writable_from, self._reopen_at = cutoff.hidden_before, cutoff.expired_before
+        if ledger.marks:  # Only a changelog has marks. Its times are positions.
+            last_trimmed = ledger.position_at(clock.vouched_ms - database.changelog_retention_ms)
+            cutoff = _Cutoff(last_trimmed + 1, last_trimmed + 1)
+        if self._retention != table.retention:
+            earlier = _earlier_cutoff(self._retention, table.retention, database, clock)
+            cutoff = cutoff.at_least(earlier)
+            if can_reopen:
+                self._adopt_retention(table.retention, cutoff, earlier)
+        if self._pending_reopenings:  # They are about to replace every watermark.
             return
-        self.expired_before = purged = max(self.expired_before, expired)
-        self.hidden_before = max(self.expired_before, hidden)
-        if table.held_from is not None:
-            purged = max(min(purged, table.held_from), purged - _MAX_HOLD_MS * ticks_per_ms)
-        self.purged_before = max(self.purged_before, purged)
+        ticks_per_ms = database.precision.ticks_per_ms
+        self._raise_to(cutoff, table.held_from, _MAX_HOLD_MS * ticks_per_ms)
         if not can_reopen:
             self.writable_from = self.hidden_before
-        too_high = self.writable_from + _WOBBLE_MS * ticks_per_ms
-        self._is_far_too_high = self.expired_before > too_high and self._retention == retention
+        too_high = self.writable_from + _MAX_CALENDAR_STEP_BACK_MS * ticks_per_ms
+        has_adopted = self._retention == table.retention
+        self._is_far_too_high = has_adopted and self.expired_before > too_high
 
     def is_due_to_reopen(
         self, may_have_rows: Callable[[Ranges], bool], new_times: Iterable[int] = ()
     ) -> bool:
-        """`new_times` has the earliest time of each part of the rows that are being logged."""
-        floor = self._reopenings[-1] if self._reopenings else self.hidden_before
+        """Says whether the table's next log record must lower the watermark.
+
+        `new_times` has the earliest time of each batch or file that the record brings.
+        """
+        floor = self._pending_reopenings[-1] if self._pending_reopenings else self.hidden_before
         if self.writable_from < floor and any(time < floor for time in new_times):
             return True
-        if self._reopenings:
+        if self._pending_reopenings:
             return False
-        # A reopening deletes held rows, so they put it off until a write needs it.
+        if self._corrected_watermark is not None:
+            return True
+        # A reopening deletes held rows, so while there are any it waits for a write that needs it.
         held = _between(self.purged_before, self.expired_before)
-        return self._healed is not None or (self._is_far_too_high and not may_have_rows(held))
+        return self._is_far_too_high and not may_have_rows(held)
 
     def stamp(self, record: LogRecord) -> None:
         if self._retention is not None and self._retention != self._logged_retention:
             record.retention.CopyFrom(self._retention.to_proto())
-        if self._reopenings:  # The watermarks here are about to be out of date.
+        if self._pending_reopenings:  # The watermarks here are about to be out of date.
             return
         if self.expired_before > MIN_TICKS:
             record.expired_before = self.expired_before
@@ -148,28 +157,33 @@ class Watermarks:
     def stamp_reopening(
         self, record: LogRecord, table: Table, journal: TableJournal, now_ticks: int
     ) -> None:
-        watermark = self._reopenings[-1] if self._reopenings else self.expired_before
+        watermark = (
+            self._pending_reopenings[-1] if self._pending_reopenings else self.expired_before
+        )
         # The journal lacks the rows that a derived table left out.
         lost_before = watermark if table.writer else journal.end_before(watermark)
         record.reopening.lost_before = min(lost_before, now_ticks)
-        record.reopening.deleted_before = watermark if self._healed is None else self._healed
-        record.expired_before = self._lowest
+        if self._corrected_watermark is None:
+            record.reopening.deleted_before = watermark
+        else:
+            record.reopening.deleted_before = self._corrected_watermark
+        record.expired_before = self._reopen_at
         record.retention.CopyFrom(table.retention.to_proto())
 
     def note_logged(self, record: LogRecord) -> None:
         if record.HasField("reopening"):
-            self._reopenings.append(record.expired_before)
-            self._healed = None
+            self._pending_reopenings.append(record.expired_before)
+            self._corrected_watermark = None
             self._retention = Retention.from_proto(record.retention)
 
     def apply(self, record: LogRecord) -> None:
         if record.HasField("retention"):
             logged = Retention.from_proto(record.retention)
-            if self._retention == self._logged_retention:  # Or a primary is ahead of its log.
+            if self._retention == self._logged_retention:  # A primary may be ahead of its log.
                 self._retention = logged
             self._logged_retention = logged
         if record.HasField("reopening"):
-            self.hidden_before = self.expired_before = self._reopenings.pop(0)
+            self.hidden_before = self.expired_before = self._pending_reopenings.pop(0)
             self.logged_before = self.purged_before = self.expired_before
             self.lost_before = max(self.lost_before, record.reopening.lost_before)
             self.reopened_offset, self._is_far_too_high = record.offset, False
@@ -197,6 +211,56 @@ class Watermarks:
             self._retention = self._logged_retention = Retention.from_proto(entry.retention)
         if entry.reopened_offset:
             self.reopened_offset, self.lost_before = entry.reopened_offset, entry.lost_before
+
+    def _adopt_retention(self, retention: Retention, cutoff: _Cutoff, earlier: _Cutoff) -> None:
+        """Goes by a changed ttl alone, once all that `earlier` ones hid has expired for good."""
+        if self._retention is None and self.logged_before > cutoff.hidden_before:
+            # No ttl explains the logged watermark, so the first release ran under a wrong clock.
+            self._corrected_watermark = cutoff.expired_before
+        if earlier.hidden_before <= max(cutoff.expired_before, self.expired_before):
+            self._retention = retention
+
+    def _raise_to(self, cutoff: _Cutoff, held_from: int | None, max_hold_ticks: int) -> None:
+        """Moves the watermarks up. Only `hidden_before` may also come back down."""
+        self.expired_before = max(self.expired_before, cutoff.expired_before)
+        self.hidden_before = max(self.expired_before, cutoff.hidden_before)
+        purgeable_before = self.expired_before
+        if held_from is not None:
+            earliest_held = max(held_from, self.expired_before - max_hold_ticks)
+            purgeable_before = min(self.expired_before, earliest_held)
+        self.purged_before = max(self.purged_before, purgeable_before)
+
+
+def _ttl_cutoff(retention: Retention, database: Database, clock: ClockReading) -> _Cutoff:
+    """Returns how far one ttl reaches now."""
+    if not retention.ttl:
+        return _NO_CUTOFF
+    ticks_per_ms = database.precision.ticks_per_ms
+    # The two times are nearly always equal. A calendar ttl can put their results in either order.
+    times_ms = {clock.now_ms, clock.vouched_ms}
+    oldest = [retention.oldest_kept(database.calendar, ms * ticks_per_ms) for ms in times_ms]
+    return _Cutoff(hidden_before=max(oldest), expired_before=min(oldest))
+
+
+def _earlier_cutoff(
+    known: Retention | None, current: Retention, database: Database, clock: ClockReading
+) -> _Cutoff:
+    """Returns how far a table's earlier ttls had reached when they were changed to `current`.
+
+    The catalog records that, but by the clock of the frontend that ran the ALTER. So it is checked
+    against this region's clock, and against `known`, the last retention that the region went by.
+    """
+    ticks_per_ms, claimed = database.precision.ticks_per_ms, current.expired_before
+    if known is not None and known.ttl:
+        own = _ttl_cutoff(known, database, clock)
+        expired_before = min(claimed, own.expired_before)
+        if claimed > own.hidden_before + _MAX_SKEW_MS * ticks_per_ms:
+            return _Cutoff(expired_before, expired_before)  # One of the two clocks is wrong.
+        return _Cutoff(min(claimed, own.hidden_before), expired_before)
+    is_known_already = known is not None and claimed == known.expired_before
+    if is_known_already or claimed > clock.now_ms * ticks_per_ms:
+        return _NO_CUTOFF
+    return _Cutoff(claimed, claimed)
 
 
 def _between(first: int, stop: int) -> Ranges:

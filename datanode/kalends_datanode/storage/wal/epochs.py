@@ -35,11 +35,11 @@ class EpochHistory:
     def through(self, offset: int) -> "EpochHistory":
         return EpochHistory(tuple(start for start in self.starts if start[1] <= offset))
 
-    def shared_with(self, primary: "EpochHistory", end: int) -> int:
+    def common_prefix_end(self, primary: "EpochHistory", end: int) -> int:
         """The offset through which this log, which stops at `end`, equals a primary's."""
         theirs = primary._last_offsets(end)
-        shared = (min(at, theirs.get(epoch, 0)) for epoch, at in self._last_offsets(end).items())
-        return max(shared, default=0)
+        common = (min(at, theirs.get(epoch, 0)) for epoch, at in self._last_offsets(end).items())
+        return max(common, default=0)
 
     def _last_offsets(self, end: int) -> dict[int, int]:
         lasts = [*(first - 1 for _, first in self.starts[1:]), end]
@@ -53,4 +53,4 @@ class LogPosition:
     end: int = 0
     committed: int = 0
     """As far as this replica knows."""
-    lineage: EpochHistory = field(default_factory=EpochHistory)
+    epoch_history: EpochHistory = field(default_factory=EpochHistory)

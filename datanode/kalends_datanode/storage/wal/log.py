@@ -81,15 +81,15 @@ class RegionLog:
         self.quorum = quorum
         self.offset = self.synced = self.committed = 0
         """Of the last record that is appended, that is durable here, and that is in effect."""
-        self.lineage = EpochHistory()
+        self.epoch_history = EpochHistory()
         self.files: tuple[LogFile, ...] = ()
         self.is_closed = False
         self._disk = disk
         self._folder = folder
         self._file: AppendFile
-        self._syncing = threading.Lock()
-        self._appending = threading.Lock()
-        self._committing = threading.Lock()
+        self._sync_lock = threading.Lock()
+        self._append_lock = threading.Lock()
+        self._commit_lock = threading.Lock()
         self._effects: deque[tuple[int, Callable[[], None]]] = deque()
         self._synced_bytes = 0
         self._is_abandoned = False
@@ -103,10 +103,10 @@ class RegionLog:
     def create(self) -> None:
         FORMAT.write(self._disk, LogFile(self._folder, 1).path)
 
-    def replay(self, flushed_offset: int, lineage: EpochHistory) -> Iterator[LogRecord]:
+    def replay(self, flushed_offset: int, epoch_history: EpochHistory) -> Iterator[LogRecord]:
         """The records after an offset. The log can be used once all are read."""
         self.offset = self.committed = flushed_offset
-        self.lineage = lineage
+        self.epoch_history = epoch_history
         files = [each for each in list_log_files(self._folder) if each.start > flushed_offset]
         if not files:
             raise records.damaged(LogFile(self._folder, flushed_offset + 1).path, "it is missing")
@@ -129,7 +129,7 @@ class RegionLog:
 
     def append(self, record: LogRecord, effect: Callable[[], None]) -> None:
         """Gives the record the next offset. `effect` is called once it is committed."""
-        with self._appending:
+        with self._append_lock:
             self.check_usable()
             record.offset, record.epoch = self.offset + 1, self.quorum.epoch()
             record.unsynced_before = self.offset - self.synced
@@ -139,7 +139,7 @@ class RegionLog:
 
     def accept(self, record: LogRecord, payload: bytes) -> None:
         """Appends the primary's next record as it is. Its effect must be given to `defer`."""
-        with self._appending:
+        with self._append_lock:
             self.check_usable()
             if record.offset != self.offset + 1:
                 raise StaleCatalogError(
@@ -167,17 +167,17 @@ class RegionLog:
 
     def persist(self, offset: int) -> None:
         """Returns once the records through `offset` are durable here."""
-        with self._syncing:
+        with self._sync_lock:
             if offset <= self.synced:
                 return
-            with self._appending:
+            with self._append_lock:
                 target, size = self.offset, self._file.size
                 if self._refusal:
                     raise self._unknown()
             try:
                 self._file.sync()
             except Exception as error:
-                with self._appending, suppress(OSError):
+                with self._append_lock, suppress(OSError):
                     self._fail(error)
                     # Or a restart could read from memory what never reached the disk.
                     self._file.truncate(self._synced_bytes)
@@ -186,7 +186,7 @@ class RegionLog:
 
     def commit(self, offset: int) -> None:
         """Puts the synced records through `offset` into effect."""
-        with self._committing:
+        with self._commit_lock:
             offset = max(self.committed, min(offset, self.synced))
             while self._effects and self._effects[0][0] <= offset and not self._is_abandoned:
                 try:
@@ -203,8 +203,8 @@ class RegionLog:
         self._fail(error)
 
     def position(self) -> LogPosition:
-        with self._appending:
-            return LogPosition(self.offset, self.committed, self.lineage)
+        with self._append_lock:
+            return LogPosition(self.offset, self.committed, self.epoch_history)
 
     def read(self, first: int, max_bytes: int) -> tuple[int, list[bytes]]:
         """Some records from an offset on. If those are trimmed: a later offset, and none."""
@@ -222,7 +222,7 @@ class RegionLog:
         self.check_usable()
         self.persist(self.offset)
         old, new = self._file, LogFile(self._folder, self.offset + 1)
-        with self._syncing, self._appending:
+        with self._sync_lock, self._append_lock:
             if old.path == new.path:
                 return
             try:
@@ -241,9 +241,9 @@ class RegionLog:
         """Removes flushed files, but for some that another replica still needs."""
         while (oldest := self.files[0]).start <= flushed_offset:
             retained = sum(each.bounds[-1] for each in self.files if each.start <= flushed_offset)
-            if oldest.last > self.quorum.everywhere and retained <= MAX_RETAINED_BYTES:
+            if oldest.last > self.quorum.min_synced and retained <= MAX_RETAINED_BYTES:
                 return
-            with self._appending:
+            with self._append_lock:
                 self.files = self.files[1:]
             self._disk.remove(oldest.path)
 
@@ -261,13 +261,15 @@ class RegionLog:
             self._disk.sync_folder(self._folder)
 
     def close(self) -> None:
-        with self._syncing, self._appending:
+        with self._sync_lock, self._append_lock:
             self.is_closed, self._refusal = True, "The region is closed. Try again."
             self._file.close()
 
     def check_usable(self) -> None:
         if self._refusal:
-            raise (StaleCatalogError if self.is_closed else UnavailableError)(self._refusal)
+            if self.is_closed:
+                raise StaleCatalogError(self._refusal)
+            raise UnavailableError(self._refusal)
 
     def _write(self, record: LogRecord, payload: bytes) -> None:
         try:
@@ -282,7 +284,7 @@ class RegionLog:
 
     def _note(self, record: LogRecord, payload_bytes: int) -> None:
         self.files[-1].note(payload_bytes)
-        self.lineage = self.lineage.then(record.epoch, record.offset)
+        self.epoch_history = self.epoch_history.then(record.epoch, record.offset)
         self.offset = record.offset
 
     def _use(self, file: LogFile) -> None:

@@ -20,7 +20,7 @@ class Quorum(Protocol):
         """Whether this replica is to lead, and every other one in sync is known to be damaged."""
 
     @property
-    def everywhere(self) -> int:
+    def min_synced(self) -> int:
         """No other replica needs the records through this offset."""
 
     def admit(self, *, to_write: bool) -> None:
@@ -45,7 +45,7 @@ class LocalQuorum:
     """A folder that nobody else has a copy of. What it has synced is committed."""
 
     is_primary = is_last_resort = True
-    everywhere = sys.maxsize
+    min_synced = sys.maxsize
 
     def admit(self, *, to_write: bool) -> None:
         pass

@@ -110,9 +110,10 @@ def _write(out: bytearray, kind: int, value: Any) -> None:
         case WireType.STRUCT:
             last = 0
             for id_, field in value.items():
-                is_near = 0 < id_ - last <= _LONG
-                out.append((id_ - last) * is_near << 4 | field.kind)
-                if not is_near:
+                if 0 < id_ - last <= _LONG:
+                    out.append((id_ - last) << 4 | field.kind)
+                else:
+                    out.append(field.kind)
                     out += zigzag(id_)
                 if field.kind > WireType.FALSE:
                     _write(out, *field)
