@@ -11,7 +11,7 @@ from kalends_common.engine.signatures import SIGNATURES
 from kalends_common.limits import Limits
 from kalends_frontend import settings
 from kalends_frontend.sql import syntax
-from kalends_frontend.sql.binder import aggregates, functions
+from kalends_frontend.sql.binder.functions import aggregates, scalar
 from kalends_frontend.sql.parser import parse
 from kalends_frontend.system import system_tables
 from tests.docs.pages import PAGES, ROOT
@@ -55,7 +55,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_reference_names_every_function_setting_and_error():
-    callable_ = {*SIGNATURES, *functions._SPECIAL, *functions._SYNONYMS}
+    callable_ = {*SIGNATURES, *scalar._SPECIAL, *scalar._SYNONYMS}
     callable_ |= {*aggregates.AGGREGATES, *aggregates.RANKINGS}
     assert {*callable_, *settings.NAMES, *errors.BY_CODE} - words_in_code("sql.md") == set()
 

@@ -2,7 +2,7 @@
 
 from kalends_common.catalog.types import BIGINT, BOOLEAN
 from kalends_common.plan.expressions import Call, Literal, Ref
-from kalends_frontend.plan.portability import may_raise
+from kalends_frontend.plan.safety import may_raise
 from kalends_frontend.planner import parameters
 
 

@@ -13,7 +13,7 @@ from kalends_cli.client.session import ClientSession
 from kalends_cli.terminal import display
 from kalends_common.catalog import names
 from kalends_frontend.settings import NAMES as SETTINGS
-from kalends_frontend.sql.parser.reader import RESERVED
+from kalends_frontend.sql.parser.base import RESERVED
 
 _UNRESERVED = """
     ADD ALTER ANALYZE BEGIN BIGINT BOOLEAN BY COLUMN COMPACT CONTINUOUS DATABASE DATABASES DECIMAL

@@ -24,7 +24,7 @@ from kalends_frontend.execution.spool import Spool
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import Changes, NamedQuery, Plan, Query
 from kalends_frontend.planner import optimise
-from kalends_frontend.planner.narrow_scans import narrow_scans
+from kalends_frontend.planner.rules.narrow_scans import narrow_scans
 from kalends_frontend.settings import Switches
 
 _BATCH_ROWS = 65_536

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from kalends_common.engine.dialect import render, render_type
 from kalends_common.plan.expressions import Ref
 from kalends_frontend.plan import nodes as plans
-from kalends_frontend.plan.nodes import AggregateCall, Bound, Plan, SortKey, WindowCall
+from kalends_frontend.plan.nodes import AggregateCall, FrameBound, Plan, SortKey, WindowCall
 from kalends_frontend.plan.row_order import PICKS
 
 _MAX_ROWS = 2**62 - 1  # DuckDB takes no LIMIT or OFFSET past this.
@@ -118,7 +118,7 @@ def _window(window: WindowCall) -> str:
     return _aggregate(window.call, f" OVER ({' '.join(clauses)})", ignore_nulls=window.ignore_nulls)
 
 
-def _bound(bound: Bound) -> str:
+def _bound(bound: FrameBound) -> str:
     if bound.side == "CURRENT ROW":
         return bound.side
     return f"{'UNBOUNDED' if bound.distance is None else render(bound.distance)} {bound.side}"

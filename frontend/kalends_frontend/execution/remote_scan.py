@@ -20,7 +20,7 @@ from kalends_frontend.cluster.failover import calling_datanode
 from kalends_frontend.execution.cancellation import Cancellation
 from kalends_frontend.execution.result import QueryStats
 from kalends_frontend.plan.nodes import Scan
-from kalends_frontend.planner.push_aggregates import MAX_LISTED_SLICES
+from kalends_frontend.planner.rules.push_aggregates import MAX_LISTED_SLICES
 
 # Up to this many edges cost less to list in vain than to ask where the rows are.
 _MAX_GUESSED_SLICES = 2_000

@@ -15,13 +15,13 @@ from kalends_common.columnar.arrays import as_array
 from kalends_common.plan.expressions import Ref
 from kalends_common.writes.rows import Rows
 from kalends_frontend.ingest import constraints, conversion, duplicates
-from kalends_frontend.plan.nodes import Output
+from kalends_frontend.plan.nodes import OutputColumn
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.sql.binder.coercion import cast
 from kalends_frontend.sql.syntax import TableName
 
 
-def target_of(context: Context, name: TableName, outputs: Sequence[Output]) -> Table:
+def target_of(context: Context, name: TableName, outputs: Sequence[OutputColumn]) -> Table:
     """The table of that name, or else, with id 0, the one to create: keys become its tags."""
     if table := context.find_table(name):
         return table
@@ -38,7 +38,7 @@ def target_of(context: Context, name: TableName, outputs: Sequence[Output]) -> T
     return table
 
 
-def target_columns(table: Table, outputs: Sequence[Output]) -> list[Column]:
+def target_columns(table: Table, outputs: Sequence[OutputColumn]) -> list[Column]:
     """For each output, the column of its name."""
     columns = [column_named(table, output.name) for output in outputs]
     if len(set(columns)) < len(columns):
@@ -76,7 +76,7 @@ def check_time_is_given(table: Table, columns: Collection[Column]) -> None:
 
 
 def convert(
-    context: Context, outputs: Sequence[Output], rows: pa.Table, columns: Sequence[Column]
+    context: Context, outputs: Sequence[OutputColumn], rows: pa.Table, columns: Sequence[Column]
 ) -> dict[str, pa.Array]:
     arrays = {}
     for output, values, column in zip(outputs, rows.columns, columns, strict=True):

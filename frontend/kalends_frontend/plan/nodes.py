@@ -48,12 +48,12 @@ class SortKey:
 
 
 @dataclass(frozen=True)
-class Bound:
+class FrameBound:
     side: str
     distance: Expression | None
 
-    def map(self, rewrite: Rewrite) -> Bound:
-        return Bound(self.side, self.distance and rewrite(self.distance))
+    def map(self, rewrite: Rewrite) -> FrameBound:
+        return FrameBound(self.side, self.distance and rewrite(self.distance))
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class WindowCall:
     partition: tuple[Expression, ...]
     order: tuple[SortKey, ...]
     frame_unit: str | None
-    frame: tuple[Bound, ...]
+    frame: tuple[FrameBound, ...]
     ignore_nulls: bool
 
     def map(self, rewrite: Rewrite) -> WindowCall:
@@ -76,7 +76,7 @@ class WindowCall:
 
 
 @dataclass(frozen=True)
-class Threshold:
+class TopN:
     """Only the first `rows` in this order are kept, so the dynamic filter can rule out the rest."""
 
     filter_id: int
@@ -95,7 +95,7 @@ class Scan:
     """If set, the aggregation is sliced by these buckets, listed when the scan runs."""
     region_ids: frozenset[int] | None = None
     """If set, no other region can hold a row that it wants."""
-    threshold: Threshold | None = None
+    threshold: TopN | None = None
     is_windowed: bool = False
     """It reads the source of a continuous query."""
     unnamed: frozenset[Ref] = frozenset()
@@ -323,7 +323,7 @@ Plan: TypeAlias = (
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputColumn:
     """A column as the user sees it."""
 
     name: str
@@ -341,7 +341,7 @@ class Output:
 @dataclass(frozen=True, eq=False)
 class Query:
     plan: Plan
-    columns: tuple[Output, ...]
+    columns: tuple[OutputColumn, ...]
 
 
 def outputs(plan: Plan) -> tuple[Ref, ...]:

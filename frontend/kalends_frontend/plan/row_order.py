@@ -8,7 +8,7 @@ from dataclasses import replace
 from kalends_common.plan.expressions import Ref
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import AggregateCall, JoinKind, Plan, Scan
-from kalends_frontend.plan.portability import is_volatile
+from kalends_frontend.plan.safety import is_volatile
 
 PICKS = {"first": "min", "arg_min": "min", "last": "max", "arg_max": "max"}
 """The aggregates that give one row's value, each with the end of the order that it takes."""

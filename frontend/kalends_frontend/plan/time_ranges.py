@@ -9,7 +9,7 @@ from kalends_common.calendar.ranges import ALL_TIME, TimeRange
 from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.engine.dialect import COMPARISONS, MIRRORED, NEGATED
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref, columns_of
-from kalends_frontend.plan.portability import substitute
+from kalends_frontend.plan.safety import substitute
 
 Ranges: TypeAlias = tuple[TimeRange, ...]
 """Ascending and disjoint."""

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from kalends_frontend.plan.folding import fold_constants
 from kalends_frontend.plan.nodes import Query
-from kalends_frontend.planner.drop_unread import drop_unread
-from kalends_frontend.planner.limit_buckets import limit_buckets
-from kalends_frontend.planner.order_joins import order_joins
-from kalends_frontend.planner.plant_filters import plant_filters
-from kalends_frontend.planner.prune_columns import prune_columns
-from kalends_frontend.planner.push_aggregates import push_aggregates
-from kalends_frontend.planner.push_conditions import push_conditions
-from kalends_frontend.planner.push_limits import push_limits
+from kalends_frontend.planner.rules.add_dynamic_filters import add_dynamic_filters
+from kalends_frontend.planner.rules.drop_unread import drop_unread
+from kalends_frontend.planner.rules.limit_buckets import limit_buckets
+from kalends_frontend.planner.rules.order_joins import order_joins
+from kalends_frontend.planner.rules.prune_columns import prune_columns
+from kalends_frontend.planner.rules.push_aggregates import push_aggregates
+from kalends_frontend.planner.rules.push_conditions import push_conditions
+from kalends_frontend.planner.rules.push_limits import push_limits
 from kalends_frontend.settings import Switches
 
 
@@ -34,7 +34,7 @@ def optimise(
     if switches.enable_pruning:
         plan = push_limits(plan)
     if switches.enable_dynamic_filters:
-        plan = plant_filters(plan, sizes, filter_ids)
+        plan = add_dynamic_filters(plan, sizes, filter_ids)
     if switches.enable_aggregate_pushdown:
         plan = push_aggregates(plan)
         plan = limit_buckets(plan) if switches.enable_pruning else plan

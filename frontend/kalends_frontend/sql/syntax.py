@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 from kalends_common.catalog.continuous import Policy
 from kalends_common.catalog.types import Type
+from kalends_common.catalog.users import Right
 from kalends_frontend.plan.nodes import FillMode
-from kalends_frontend.sql.user_syntax import UserStatement
 
 
 @dataclass(frozen=True, slots=True)
@@ -441,6 +441,70 @@ class DropDynamicTable:
 @dataclass(frozen=True)
 class ExplainDynamicTable:
     table: str | CreateDynamicTable
+
+
+# Users, tokens and grants
+
+
+@dataclass(frozen=True)
+class Password:
+    at: int
+    given: str | int = field(repr=False)
+    """Its text, or the number of the parameter that holds it."""
+
+
+@dataclass(frozen=True)
+class CreateUser:
+    name: str
+    if_not_exists: bool
+    password: Password | None
+
+
+@dataclass(frozen=True)
+class SetPassword:
+    user: str
+    password: Password
+
+
+@dataclass(frozen=True)
+class DropUser:
+    name: str
+    if_exists: bool
+
+
+@dataclass(frozen=True)
+class CreateToken:
+    user: str
+    options: tuple[Option, ...]
+
+
+@dataclass(frozen=True)
+class DropToken:
+    id: str = field(repr=False)
+    """Or the whole token."""
+    if_exists: bool
+
+
+@dataclass(frozen=True)
+class Grant:
+    rights: Right
+    database: str | None
+    """None for `*`."""
+    user: str
+    is_revoke: bool
+
+
+@dataclass(frozen=True)
+class SetOwner:
+    is_dynamic_table: bool
+    """Otherwise `name` is a continuous query's."""
+    name: str
+    user: str
+
+
+UserStatement: TypeAlias = (
+    CreateUser | SetPassword | DropUser | CreateToken | DropToken | Grant | SetOwner
+)
 
 
 Statement: TypeAlias = (

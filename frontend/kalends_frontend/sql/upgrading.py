@@ -22,10 +22,11 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.versions import DIALECT, ClusterVersion
 from kalends_common.limits import Limits
 from kalends_frontend.sql import syntax
-from kalends_frontend.sql.binder import legacy, quotients
-from kalends_frontend.sql.binder.time_functions import FRACTIONAL_FIELDS
-from kalends_frontend.sql.parser.statements import StatementReader
-from kalends_frontend.sql.parser.tokens import Kind, Token, tokenize, unquote
+from kalends_frontend.sql.binder.expressions import quotients
+from kalends_frontend.sql.binder.functions import legacy
+from kalends_frontend.sql.binder.functions.temporal import FRACTIONAL_FIELDS
+from kalends_frontend.sql.parser.statements import StatementParser
+from kalends_frontend.sql.parser.tokens import Token, TokenKind, tokenize, unquote
 from kalends_frontend.sql.syntax import Constant, FunctionCall, Node, Operation, SelectItem
 
 _REMEMBERED_TEXTS = 1_024
@@ -54,10 +55,10 @@ def dialect_to_store(text: str, catalog: Catalog, limits: Limits) -> int:
 def _rewritten(text: str, limits: Limits) -> str | None:
     """None if the first dialect has no such statement."""
     with suppress(Error):
-        reader = _FirstDialectReader(text, limits)
+        reader = _FirstDialectParser(text, limits)
         reader.statement()
         reader.accept(";")
-        if reader.token.kind is Kind.END:
+        if reader.token.kind is TokenKind.END:
             return reader.edits.applied()
     return None
 
@@ -116,9 +117,9 @@ class _Infix(NamedTuple):
     last: int
 
 
-class _FirstDialectReader(StatementReader):
+class _FirstDialectParser(StatementParser):
     precedences: ClassVar[Mapping[str, int]] = {
-        key: level for key, level in StatementReader.precedences.items() if key not in ("~*", "!~*")
+        key: level for key, level in StatementParser.precedences.items() if key not in ("~*", "!~*")
     }
 
     def __init__(self, text: str, limits: Limits) -> None:
@@ -213,7 +214,7 @@ class _FirstDialectReader(StatementReader):
         if function == "extract" and self.peek().key == "FROM":
             field, separator = self.token, self.peek()
             arguments, separators = super()._arguments(function), [separator]
-            if field.kind is not Kind.STRING and not _is_whole_field(arguments[0]):
+            if field.kind is not TokenKind.STRING and not _is_whole_field(arguments[0]):
                 self.edits.replace(field.at, "'" + field.text.strip('"`') + "'")
         elif function == "substring":  # FROM and FOR were just commas, wherever they stood.
             arguments, separators = (self.expression(),), []
@@ -261,7 +262,7 @@ class _FirstDialectReader(StatementReader):
     def _operand(self) -> Node:
         literal = self.peek() if self.sees("INTERVAL") else self.token
         node = super()._operand()
-        if isinstance(node, syntax.DurationLiteral) and literal.kind is not Kind.SYMBOL:
+        if isinstance(node, syntax.DurationLiteral) and literal.kind is not TokenKind.SYMBOL:
             self.edits.substitute(literal.at, _CAPITAL_M, "m")
         return node
 

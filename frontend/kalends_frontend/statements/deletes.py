@@ -14,12 +14,12 @@ from kalends_common.plan import expressions
 from kalends_common.plan.expressions import Call, Expression, Ref, columns_of, conjoin
 from kalends_frontend.execution.result import Result
 from kalends_frontend.plan.folding import fold
-from kalends_frontend.plan.nodes import Output
-from kalends_frontend.plan.portability import may_raise, suits_datanode
+from kalends_frontend.plan.nodes import OutputColumn
+from kalends_frontend.plan.safety import may_raise, suits_datanode
 from kalends_frontend.plan.time_ranges import Ranges, intersection, time_ranges
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
-from kalends_frontend.sql.binder import Context, Scalars
+from kalends_frontend.sql.binder import Context, ExpressionBinder
 from kalends_frontend.sql.binder.scope import Scope
 
 _Deletion: TypeAlias = tuple[Ranges, tuple[Expression, ...]]
@@ -32,9 +32,11 @@ def delete(request: Request, context: Context, statement: syntax.Delete) -> Resu
     table = context.table(statement.table)
     deletions: list[_Deletion] = [(ALL_TIME, ())]
     if statement.where is not None:
-        columns = [Output(column.name, Ref(column.name, column.type)) for column in table.columns]
+        columns = [
+            OutputColumn(column.name, Ref(column.name, column.type)) for column in table.columns
+        ]
         context.changes_rows = True
-        scalars = Scalars(context, Scope.of(columns, table.name, None))
+        scalars = ExpressionBinder(context, Scope.of(columns, table.name, None))
         with context.at(statement.where.at):
             condition = fold(scalars.cast(statement.where, BOOLEAN))
             _check_columns(table, condition)

@@ -14,8 +14,7 @@ from kalends_frontend.settings import Settings
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.sql.parser import parse
-from kalends_frontend.sql.syntax import Parameter, Statement
-from kalends_frontend.sql.user_syntax import SetOwner, UserStatement
+from kalends_frontend.sql.syntax import Parameter, SetOwner, Statement, UserStatement
 from kalends_frontend.statements import administration, inserts, requirements, selects, shows
 from kalends_frontend.statements.ddl import (
     continuous_queries,

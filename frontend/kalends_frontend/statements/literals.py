@@ -14,26 +14,28 @@ from kalends_common.catalog.types import DOUBLE, MAX_DIGITS, NULL, STRING, TIMES
 from kalends_common.plan.expressions import Literal, Value
 from kalends_frontend.ingest.constraints import default_of
 from kalends_frontend.ingest.conversion import misfit
-from kalends_frontend.sql.binder import Context, Scalars
+from kalends_frontend.sql.binder import Context, ExpressionBinder
 from kalends_frontend.sql.binder.coercion import INTEGER_RANGES, cast, numeric
-from kalends_frontend.sql.places import placed, unplaced
+from kalends_frontend.sql.locations import with_location, without_location
 from kalends_frontend.sql.syntax import Name, Node
 
 _EXACT = Arithmetic(prec=2 * MAX_DIGITS + 2, rounding=ROUND_HALF_UP)
 
 
 def column_of_values(context: Context, column: Column, nodes: Sequence[Node]) -> pa.Array:
-    scalars, values = Scalars(context), []
+    scalars, values = ExpressionBinder(context), []
     for node in nodes:
         try:
             values.append(_value(scalars, column, node))
         except (DataError, OutOfRangeError) as error:
-            named = type(error)(f"In the column {names.quote(column.name)}: {unplaced(error)}")
-            raise placed(named, context.text, node.at) from None
+            named = type(error)(
+                f"In the column {names.quote(column.name)}: {without_location(error)}"
+            )
+            raise with_location(named, context.text, node.at) from None
     return pa.array(values, column.type.arrow)
 
 
-def _value(scalars: Scalars, column: Column, node: Node) -> Value:
+def _value(scalars: ExpressionBinder, column: Column, node: Node) -> Value:
     type_ = column.type
     if isinstance(node, Name) and node.qualifier is None and node.name.upper() == "DEFAULT":
         default: Value = default_of(column, scalars.context.now).as_py()

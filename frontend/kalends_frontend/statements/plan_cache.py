@@ -20,10 +20,10 @@ from kalends_common.catalog.types import BOOLEAN
 from kalends_common.plan.expressions import Expression
 from kalends_frontend.execution import Execution
 from kalends_frontend.plan.folding import fold
-from kalends_frontend.plan.nodes import Bucket, Output, Query, operators
+from kalends_frontend.plan.nodes import Bucket, OutputColumn, Query, operators
 from kalends_frontend.planner.parameters import Arguments, GenericPlan, arguments_for, parameterised
 from kalends_frontend.settings import Switches
-from kalends_frontend.sql.binder import Context, Scalars, Scope, bind_select
+from kalends_frontend.sql.binder import Context, ExpressionBinder, Scope, bind_select
 from kalends_frontend.sql.syntax import Node, Relation, Select, Statement
 
 _MAX_ENTRIES = 512
@@ -44,7 +44,7 @@ class _Names(NamedTuple):
 @dataclass(frozen=True)
 class _Entry:
     plan: GenericPlan
-    columns: tuple[Output, ...]
+    columns: tuple[OutputColumn, ...]
     names: Sequence[_Names]
     conditions: Sequence[Expression]
     """Each WHERE as it was planned, with its parameters."""
@@ -115,7 +115,7 @@ class _Wheres:
         written: list[Expression] = []
         conditions: list[Expression] = []
 
-        def bind_where(scalars: Scalars, node: Node) -> Expression:
+        def bind_where(scalars: ExpressionBinder, node: Node) -> Expression:
             if not any(node is each for each in self._nodes):
                 return scalars.cast(node, BOOLEAN)
             own_names = _Names(scalars.scope, scalars.aliases)
@@ -138,7 +138,7 @@ class _Wheres:
         return _Entry(plan, query.columns, names, conditions, warnings, context.nodes), arguments
 
     def _bind(self, names: _Names, node: Node) -> Expression:
-        condition = Scalars(self._own, *names).cast(node, BOOLEAN)
+        condition = ExpressionBinder(self._own, *names).cast(node, BOOLEAN)
         return fold(condition) if self._folds else condition
 
 

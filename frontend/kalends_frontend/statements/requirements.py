@@ -11,7 +11,7 @@ from kalends_common.catalog.users import Right, Token
 from kalends_frontend.derived.continuous import stored
 from kalends_frontend.derived.dynamic import status
 from kalends_frontend.runtime.request import Request
-from kalends_frontend.sql import syntax, user_syntax
+from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
 
 _READ_AND_WRITE = Right.READ | Right.WRITE
@@ -64,20 +64,20 @@ def _check(request: Request, context: Context, statement: syntax.Statement) -> N
                 need(Right.ADMIN)
         case syntax.DropTable() | syntax.SetOptions() | syntax.Flush() | syntax.Compact():
             need(Right.ADMIN, statement.table)
-        case syntax.DropDatabase(name=name) | user_syntax.Grant(database=str(name)):
+        case syntax.DropDatabase(name=name) | syntax.Grant(database=str(name)):
             principal.database(catalog, name, Right.ADMIN)
         case syntax.CreateDatabase(name=name, if_not_exists=True) if names.match(
             name, principal.databases(catalog)
         ):
             pass  # Telegraf sends it each time that it starts, and it changes nothing.
-        case user_syntax.SetPassword(user=user) | user_syntax.CreateToken(user=user):
+        case syntax.SetPassword(user=user) | syntax.CreateToken(user=user):
             _check_own(context, names.match(user, catalog.users))
-        case user_syntax.SetOwner():
+        case syntax.SetOwner():
             need(Right.ADMIN)
             # It runs with its owner's rights, which nobody else may put to work.
             if names.match(statement.user, catalog.users) != principal.name:
                 principal.check(catalog, Right.ADMIN, None)
-        case user_syntax.DropToken():
+        case syntax.DropToken():
             owner = catalog.token_owners.get(Token.id_in(statement.id) or statement.id)
             _check_own(context, owner.name if owner else None)
         case _:

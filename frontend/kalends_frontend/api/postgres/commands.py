@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from kalends_frontend.api.postgres import variables
-from kalends_frontend.sql.parser.reader import Reader
-from kalends_frontend.sql.parser.tokens import Kind, tokenize, unquote
+from kalends_frontend.sql.parser.base import Parser
+from kalends_frontend.sql.parser.tokens import TokenKind, tokenize, unquote
 
 _MAX_NAME_CHARACTERS = 255
 
@@ -125,7 +125,7 @@ def split(text: str) -> Iterator[tuple[int, str]]:
                 yield start, text[start:ended_at]
             first_keys = []
         ended_at = token.at if token.key == ";" else None
-        if token.kind is Kind.END and first_keys:
+        if token.kind is TokenKind.END and first_keys:
             yield start, text[start:]
         elif ended_at is None and len(first_keys) < 2:
             start = start if first_keys else token.at
@@ -136,13 +136,15 @@ def _opens_body(first_keys: list[str]) -> bool:
     return first_keys in (["CREATE", "CQ"], ["CREATE", "CONTINUOUS"])
 
 
-class CommandReader(Reader):
+class CommandReader(Parser):
     def command(self) -> OfSession | OfConnection | None:
         """None for any other statement."""
         if self.token.key in _REMEDIES:
             self.unsupported(self.token.key, _REMEDIES[self.token.key])
         command = self._command()
-        if not (command is None or isinstance(command, Declare) or self.token.kind is Kind.END):
+        if not (
+            command is None or isinstance(command, Declare) or self.token.kind is TokenKind.END
+        ):
             self.fail("the end of the statement")
         return command
 
@@ -162,7 +164,7 @@ class CommandReader(Reader):
                 return self._set()
             case "RESET":
                 return Set(None if self.accept("ALL") else self._variable(), None)
-            case "SHOW" if self.token.kind in (Kind.WORD, Kind.QUOTED):
+            case "SHOW" if self.token.kind in (TokenKind.WORD, TokenKind.QUOTED):
                 name = self._variable()
                 return Show(name) if name.lower() in variables.KNOWN else None
             case "UNLISTEN":
@@ -184,7 +186,7 @@ class CommandReader(Reader):
 
     def _modes(self) -> Modes:
         is_read_only, wants_snapshot = None, False
-        while self.token.kind is not Kind.END:
+        while self.token.kind is not TokenKind.END:
             if self.accept("ISOLATION", "LEVEL"):
                 level = self.one_of("READ", "REPEATABLE", "SERIALIZABLE")
                 wants_snapshot = level != "READ"
@@ -220,7 +222,7 @@ class CommandReader(Reader):
 
     def _value(self) -> str:
         sign = self.advance().text if self.token.key in ("+", "-") else ""
-        if self.token.kind in (Kind.SYMBOL, Kind.END, Kind.PLACEHOLDER):
+        if self.token.kind in (TokenKind.SYMBOL, TokenKind.END, TokenKind.PLACEHOLDER):
             self.fail("a string, a duration, a word or a number")
         return sign + unquote(self.advance())
 
@@ -239,14 +241,14 @@ class CommandReader(Reader):
         count: int | None = 1
         if self.accept("ALL"):
             count = None
-        elif self.token.kind is Kind.NUMBER and self.token.text.isdigit():
+        elif self.token.kind is TokenKind.NUMBER and self.token.text.isdigit():
             count = int(self.advance().text[:18])
         self._skip("FROM", "IN")
         return Fetch(self._identifier(), count)
 
     def _identifier(self) -> str:
         """In lower case unless quoted, as it must be to match a name in a message."""
-        is_quoted, name = self.token.kind is Kind.QUOTED, self.name()[:_MAX_NAME_CHARACTERS]
+        is_quoted, name = self.token.kind is TokenKind.QUOTED, self.name()[:_MAX_NAME_CHARACTERS]
         return name if is_quoted else name.lower()
 
     def _skip(self, *keys: str) -> None:

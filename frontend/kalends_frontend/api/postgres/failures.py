@@ -4,7 +4,7 @@ import enum
 import re
 
 from kalends.errors import BusyError, Error
-from kalends_frontend.sql.places import unplaced
+from kalends_frontend.sql.locations import without_location
 
 
 class State(enum.StrEnum):
@@ -61,7 +61,7 @@ def sqlstate(error: Error) -> str:
         return error.state
     if isinstance(error, BusyError):
         return _BUSY
-    if (missing := _THERE_IS_NO.match(unplaced(error))) and missing[1] in _MISSING:
+    if (missing := _THERE_IS_NO.match(without_location(error))) and missing[1] in _MISSING:
         return _MISSING[missing[1]]
     return _STATES.get(error.code, _INTERNAL)
 

@@ -8,7 +8,7 @@ from kalends_common.limits import Limits
 from kalends_frontend.api.postgres import catalog, commands
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.parser import parse
-from kalends_frontend.sql.parser.tokens import Kind, tokenize
+from kalends_frontend.sql.parser.tokens import TokenKind, tokenize
 
 _MAX_CACHED, _MAX_CACHED_CHARACTERS = 512, 8_192
 _QUERIES = ("SELECT", "WITH", "(")
@@ -33,7 +33,7 @@ class Statement:
     @functools.cached_property
     def parameter_count(self) -> int:
         tokens = tokenize(self.text) if "$" in self.text else ()
-        return max((int(t.text[1:]) for t in tokens if t.kind is Kind.PLACEHOLDER), default=0)
+        return max((int(t.text[1:]) for t in tokens if t.kind is TokenKind.PLACEHOLDER), default=0)
 
     @property
     def is_empty(self) -> bool:

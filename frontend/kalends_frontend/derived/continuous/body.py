@@ -14,9 +14,9 @@ from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.plan.expressions import Literal
 from kalends_frontend.ingest import query_output
 from kalends_frontend.plan import nodes as plans
-from kalends_frontend.plan.nodes import Output, Query
-from kalends_frontend.plan.portability import independent_scans
-from kalends_frontend.sql.binder import Context, Occurrences, Scalars, bind_select
+from kalends_frontend.plan.nodes import OutputColumn, Query
+from kalends_frontend.plan.safety import independent_scans
+from kalends_frontend.sql.binder import Context, ExpressionBinder, Occurrences, bind_select
 from kalends_frontend.sql.parser import parse
 from kalends_frontend.sql.syntax import Select
 from kalends_frontend.sql.upgrading import upgraded
@@ -42,8 +42,12 @@ class Body:
         context = replace(context, calendar=calendar, parameters=(), virtual_tables=None)
         interval = step = None
         if bucketing := select.bucketing:
-            interval = Scalars(context).duration(bucketing.width, "A bucket's width")
-            step = Scalars(context).duration(bucketing.step, "A step") if bucketing.step else None
+            interval = ExpressionBinder(context).duration(bucketing.width, "A bucket's width")
+            step = (
+                ExpressionBinder(context).duration(bucketing.step, "A step")
+                if bucketing.step
+                else None
+            )
         return cls(context, select, interval, step)
 
     @classmethod
@@ -62,7 +66,7 @@ class Body:
             return query
         start = context.new_ref(TIMESTAMP)
         plan = plans.Compute(query.plan, {start: Literal(window.first, TIMESTAMP)})
-        return Query(plan, (Output(TIME, start), *query.columns))
+        return Query(plan, (OutputColumn(TIME, start), *query.columns))
 
     def sample(self) -> Query:
         """The plan for some window, to learn what all have in common."""

@@ -15,7 +15,7 @@ from kalends_common.plan.fragments import ListedSlices
 from kalends_frontend.derived.continuous.windows import Windows
 from kalends_frontend.execution import Execution
 from kalends_frontend.plan.nodes import Scan, Values
-from kalends_frontend.planner.push_aggregates import MAX_LISTED_SLICES, sliced
+from kalends_frontend.planner.rules.push_aggregates import MAX_LISTED_SLICES, sliced
 
 _WHEN = Ref("when", TIMESTAMP)
 

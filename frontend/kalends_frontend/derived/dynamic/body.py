@@ -15,8 +15,8 @@ from kalends_frontend.derived.dynamic import states
 from kalends_frontend.derived.dynamic.layout import Layout
 from kalends_frontend.derived.dynamic.shapes import Shape, shape_of
 from kalends_frontend.plan import nodes as plans
-from kalends_frontend.plan.portability import is_volatile
 from kalends_frontend.plan.row_order import PICKS
+from kalends_frontend.plan.safety import is_volatile
 from kalends_frontend.sql.binder import Context, bind_select
 from kalends_frontend.sql.parser import parse
 from kalends_frontend.sql.syntax import Select, TableName

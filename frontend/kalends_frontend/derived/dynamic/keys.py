@@ -6,8 +6,8 @@ from kalends_common.catalog.dynamic import COPY
 from kalends_common.plan.expressions import Call, Expression, Ref, columns_of, conjuncts
 from kalends_frontend.derived.dynamic.periods import Binned, Instants, Listed, Periods
 from kalends_frontend.plan import nodes as plans
-from kalends_frontend.plan.binning import grid_of
 from kalends_frontend.plan.nodes import JoinKind, Plan, Scan
+from kalends_frontend.plan.time_calls import grid_of
 
 
 def of_kind(scan: Scan, *kinds: str) -> list[Ref]:

@@ -17,8 +17,8 @@ from kalends_frontend.derived.dynamic.keys import (
 from kalends_frontend.derived.dynamic.periods import Binned, Instants, Listed, Periods
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import Aggregate, Plan, Query, Scan
-from kalends_frontend.plan.portability import may_raise, substitute
-from kalends_frontend.planner.push_conditions import push_conditions
+from kalends_frontend.plan.safety import may_raise, substitute
+from kalends_frontend.planner.rules.push_conditions import push_conditions
 
 _OBSTACLES: dict[type, str] = {
     plans.Join: "it joins tables",

@@ -27,7 +27,7 @@ from kalends_frontend.derived.dynamic.periods import Binned, Periods
 from kalends_frontend.derived.dynamic.shapes import Shape
 from kalends_frontend.execution import Execution
 from kalends_frontend.plan import nodes as plans
-from kalends_frontend.plan.nodes import Output, Plan, Query, Scan
+from kalends_frontend.plan.nodes import OutputColumn, Plan, Query, Scan
 
 _TIME = Ref(TIME, TIMESTAMP)
 _EXTENT = {
@@ -102,7 +102,7 @@ class Source:
 
 
 def compute(execution: Execution, plan: Plan, columns: Sequence[Ref]) -> pa.Table:
-    return execution.table(execution.plan(Query(plan, tuple(Output("", r) for r in columns))))
+    return execution.table(execution.plan(Query(plan, tuple(OutputColumn("", r) for r in columns))))
 
 
 def read(execution: Execution, table: Table, fragment: Fragment, refs: Sequence[Ref]) -> pa.Table:

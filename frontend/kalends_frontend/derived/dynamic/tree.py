@@ -27,8 +27,8 @@ from kalends_frontend.derived.dynamic.periods import Binned
 from kalends_frontend.derived.dynamic.source import Piece, Source, compute, read
 from kalends_frontend.derived.dynamic.states import NODE
 from kalends_frontend.plan import nodes as plans
-from kalends_frontend.plan.binning import date_bin
 from kalends_frontend.plan.nodes import Aggregate, Plan, Values
+from kalends_frontend.plan.time_calls import date_bin
 from kalends_frontend.plan.time_ranges import union
 
 _BAND = 1 << 56

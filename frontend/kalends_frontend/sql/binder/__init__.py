@@ -6,14 +6,14 @@ and `windows`. `scalars` binds one expression, with `comparisons`, `matching`, `
 """
 
 from kalends_frontend.sql.binder.context import Context, Occurrences, VirtualTable
-from kalends_frontend.sql.binder.queries import bind_select
-from kalends_frontend.sql.binder.scalars import Scalars
+from kalends_frontend.sql.binder.expressions.binder import ExpressionBinder
+from kalends_frontend.sql.binder.queries.select import bind_select
 from kalends_frontend.sql.binder.scope import Scope
 
 __all__ = [
     "Context",
+    "ExpressionBinder",
     "Occurrences",
-    "Scalars",
     "Scope",
     "VirtualTable",
     "bind_select",

@@ -20,7 +20,7 @@ from kalends_common.catalog.types import (
     decimal,
 )
 from kalends_common.plan.expressions import Call, Expression, Literal
-from kalends_frontend.plan.binning import time_call
+from kalends_frontend.plan.time_calls import time_call
 
 INTEGER_RANGES = {BIGINT: range(-(2**63), 2**63), UBIGINT: range(2**64)}
 

@@ -17,7 +17,7 @@ from kalends_common.catalog.users import NO_RIGHTS, Right
 from kalends_common.limits import Limits
 from kalends_common.plan.expressions import Expression, Ref, columns_of, conjuncts
 from kalends_frontend.plan.nodes import Scan
-from kalends_frontend.sql.places import Place
+from kalends_frontend.sql.locations import ErrorLocation
 from kalends_frontend.sql.syntax import Parameter, TableName
 
 SYSTEM_SCHEMAS = ("system", "information_schema")
@@ -75,8 +75,8 @@ class Context:
     nodes: int = field(default=0, init=False)
     """How many expressions have been bound, with each copy of one."""
 
-    def at(self, offset: int) -> Place:
-        return Place(self.text, offset)
+    def at(self, offset: int) -> ErrorLocation:
+        return ErrorLocation(self.text, offset)
 
     def new_ref(self, type_: Type) -> Ref:
         return Ref(f"c{next(self._serials)}", type_)

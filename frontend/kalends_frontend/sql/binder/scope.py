@@ -9,7 +9,7 @@ from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME
 from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.plan.expressions import Expression, Ref, columns_of
-from kalends_frontend.plan.nodes import Output
+from kalends_frontend.plan.nodes import OutputColumn
 from kalends_frontend.sql.syntax import Name
 
 
@@ -17,16 +17,16 @@ from kalends_frontend.sql.syntax import Name
 class Columns:
     """A list of columns, searchable by name."""
 
-    all: tuple[Output, ...] = ()
+    all: tuple[OutputColumn, ...] = ()
 
     @cached_property
-    def by_name(self) -> dict[str, list[Output]]:
-        found: dict[str, list[Output]] = {}
+    def by_name(self) -> dict[str, list[OutputColumn]]:
+        found: dict[str, list[OutputColumn]] = {}
         for column in self.all:
             found.setdefault(column.name, []).append(column)
         return found
 
-    def find(self, name: str) -> Output | None:
+    def find(self, name: str) -> OutputColumn | None:
         if (found := names.match(name, self.by_name)) is None:
             return None
         first, *others = self.by_name[found]
@@ -44,19 +44,21 @@ class Scope:
     """What `*` and a name without a table mean. USING makes one of two."""
     tables: tuple[tuple[str | None, Columns], ...] = ()
     outer: "Scope | None" = None
-    clock: Output | None = None
+    clock: OutputColumn | None = None
     """If set, what a bare `time` means however many tables have one."""
 
     @classmethod
-    def of(cls, columns: Sequence[Output], name: str | None, outer: "Scope | None") -> "Scope":
+    def of(
+        cls, columns: Sequence[OutputColumn], name: str | None, outer: "Scope | None"
+    ) -> "Scope":
         listed = Columns(tuple(columns))
         return cls(listed, ((name, listed),), outer)
 
     @property
-    def every(self) -> tuple[Output, ...]:
+    def every(self) -> tuple[OutputColumn, ...]:
         return (*self.bare.all, *(column for _, table in self.tables for column in table.all))
 
-    def find(self, name: Name) -> Output | None:
+    def find(self, name: Name) -> OutputColumn | None:
         """In this query's own FROM."""
         if name.qualifier is not None:
             table = self._table(name.qualifier)
@@ -65,7 +67,7 @@ class Scope:
             return self.clock
         return self.bare.find(name.name)
 
-    def find_outside(self, name: Name) -> Output:
+    def find_outside(self, name: Name) -> OutputColumn:
         """In the queries around this one, the nearest first."""
         scope = self.outer
         while scope is not None:
@@ -85,7 +87,7 @@ class Scope:
         """Whether it is of a query around this one, and so of no operator in this one's plan."""
         return column.name in self.outer_names()
 
-    def star(self, qualifier: str | None) -> tuple[Output, ...]:
+    def star(self, qualifier: str | None) -> tuple[OutputColumn, ...]:
         if not self.bare.all:
             raise SemanticError("* stands for the columns of a table. Add FROM.")
         return (self.bare if qualifier is None else self._known_table(qualifier)).all
@@ -105,7 +107,7 @@ class Scope:
             "Select one as time in a subquery."
         )
 
-    def _clocks(self, columns: Columns) -> list[Output]:
+    def _clocks(self, columns: Columns) -> list[OutputColumn]:
         return [c for c in columns.all if c.name.casefold() == TIME and c.ref.type == TIMESTAMP]
 
     def _table(self, qualifier: str) -> Columns | None:

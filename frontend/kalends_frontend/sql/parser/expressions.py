@@ -11,9 +11,9 @@ from kalends_common.calendar import Precision, parse_duration
 from kalends_common.catalog import names, types
 from kalends_common.engine.dialect import ASSOCIATIVE, NEGATED
 from kalends_frontend.sql import syntax
-from kalends_frontend.sql.parser.reader import Reader
-from kalends_frontend.sql.parser.tokens import BARE_TIMESTAMP, Kind, unquote
-from kalends_frontend.sql.places import Place
+from kalends_frontend.sql.locations import ErrorLocation
+from kalends_frontend.sql.parser.base import Parser
+from kalends_frontend.sql.parser.tokens import BARE_TIMESTAMP, TokenKind, unquote
 from kalends_frontend.sql.syntax import Constant, FunctionCall, Node, Operation, TimestampText
 
 _OR, _AND, _NOT, _IS, _COMPARE, _MATCH, _OTHER, _SUM, _PRODUCT, _POWER, _SIGN, _CAST = range(12)
@@ -50,7 +50,7 @@ _KEYWORD_CONSTANTS = {"NULL": None, "TRUE": True, "FALSE": False}
 _INTERVAL_UNITS = "YEAR QUARTER MONTH WEEK DAY HOUR MINUTE SECOND MILLISECOND MICROSECOND"
 
 
-class ExpressionReader(Reader, ABC):
+class ExpressionParser(Parser, ABC):
     precedences: ClassVar[Mapping[str, int]] = _PRECEDENCE
 
     @abstractmethod
@@ -74,14 +74,14 @@ class ExpressionReader(Reader, ABC):
     def timestamp(self) -> Node:
         """An expression, or a timestamp without quotes."""
         bare = BARE_TIMESTAMP.match(self.text, self.token.at)
-        if bare is None or self.token.kind is Kind.TIMESTAMP:
+        if bare is None or self.token.kind is TokenKind.TIMESTAMP:
             return self.expression()
         while self.token.at < bare.end():
             self.advance()
         return Constant(bare.start(), TimestampText(bare[0]))
 
     def type(self) -> types.Type:
-        if self.token.kind is not Kind.WORD:
+        if self.token.kind is not TokenKind.WORD:
             self.fail("a type")
         if self.token.key not in _TYPES:
             known = "BOOLEAN, BIGINT, UBIGINT, DOUBLE, DECIMAL(p, s), STRING or TIMESTAMP"
@@ -91,7 +91,7 @@ class ExpressionReader(Reader, ABC):
         if type_.kind is types.Kind.DECIMAL and self.accept("("):
             digits, scale = self._count(), self._count() if self.accept(",") else 0
             self.expect(")")
-            with Place(self.text, at):
+            with ErrorLocation(self.text, at):
                 return types.decimal(digits, scale)
         if type_ in (types.STRING, types.DOUBLE):
             self.accept("VARYING" if type_ == types.STRING else "PRECISION")
@@ -213,17 +213,17 @@ class ExpressionReader(Reader, ABC):
     def _operand(self) -> Node:
         token = self.token
         match token.kind:
-            case Kind.NUMBER:
+            case TokenKind.NUMBER:
                 return Constant(token.at, _number(self.advance().text))
-            case Kind.STRING:
+            case TokenKind.STRING:
                 return Constant(token.at, unquote(self.advance()))
-            case Kind.TIMESTAMP:
+            case TokenKind.TIMESTAMP:
                 return Constant(token.at, TimestampText(self.advance().text))
-            case Kind.PLACEHOLDER:
+            case TokenKind.PLACEHOLDER:
                 return syntax.Placeholder(token.at, int(self.advance().text[1:]))
-            case Kind.DURATION:
+            case TokenKind.DURATION:
                 # Whether it fits depends on the database, but its spelling does not.
-                with Place(self.text, token.at), suppress(SemanticError, OutOfRangeError):
+                with ErrorLocation(self.text, token.at), suppress(SemanticError, OutOfRangeError):
                     parse_duration(token.text, Precision.NS)
                 return syntax.DurationLiteral(token.at, self.advance().text)
         return self._keyword_operand() or self._named_operand()
@@ -258,9 +258,9 @@ class ExpressionReader(Reader, ABC):
                 cast = self._cast_to(at, operand, or_null=key == "TRY_CAST")
                 self.expect(")")
                 return cast
-            case "INTERVAL" if following.kind in (Kind.STRING, Kind.NUMBER):
+            case "INTERVAL" if following.kind in (TokenKind.STRING, TokenKind.NUMBER):
                 return self._interval()
-            case "TIMESTAMP" | "TIMESTAMPTZ" | "DATE" if following.kind is Kind.STRING:
+            case "TIMESTAMP" | "TIMESTAMPTZ" | "DATE" if following.kind is TokenKind.STRING:
                 self.advance()
                 literal = Constant(at, TimestampText(unquote(self.advance())))
                 return _day_of(literal) if key == "DATE" else literal
@@ -379,7 +379,7 @@ class ExpressionReader(Reader, ABC):
         return syntax.FrameBound(self.one_of("PRECEDING", "FOLLOWING"), distance)
 
     def _count(self) -> int:
-        if not (self.token.kind is Kind.NUMBER and self.token.text.isdigit()):
+        if not (self.token.kind is TokenKind.NUMBER and self.token.text.isdigit()):
             self.fail("a whole number")
         return int(self.advance().text[:9])
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from kalends.errors import SemanticError
 from kalends_frontend.plan.nodes import FillMode
 from kalends_frontend.sql import syntax
-from kalends_frontend.sql.parser.expressions import ExpressionReader
-from kalends_frontend.sql.parser.tokens import Kind
+from kalends_frontend.sql.parser.expressions import ExpressionParser
+from kalends_frontend.sql.parser.tokens import TokenKind
 from kalends_frontend.sql.syntax import Join, Relation, Select, SelectItem
 
 _JOIN_KINDS: dict[tuple[str, ...], str] = {
@@ -36,7 +36,7 @@ _NOT_ALIASES = (
 _CHANGES_OPTIONS = ("SINCE", "MODE")
 
 
-class QueryReader(ExpressionReader):
+class QueryParser(ExpressionParser):
     _may_store = False
 
     def sees_select(self) -> bool:
@@ -207,7 +207,7 @@ class QueryReader(ExpressionReader):
             source = self.in_brackets(lambda: self._changes(at))
         elif self.sees_name() and self.peek().key == "(":
             source = self.call()
-        elif self.token.kind is Kind.STRING:
+        elif self.token.kind is TokenKind.STRING:
             self.refuse(SemanticError("SQL reads tables, not files. Load one with kalends import."))
         else:
             source = self.table_name()
@@ -258,9 +258,12 @@ class QueryReader(ExpressionReader):
     def _sees_bucketing(self) -> bool:
         first, second = self.peek(), self.peek(2)
         if self.sees("(", "-"):
-            return second.kind is Kind.DURATION
-        is_interval = first.key == "INTERVAL" and second.kind in (Kind.STRING, Kind.NUMBER)
-        opens = first.key == "[" or first.kind is Kind.DURATION or is_interval
+            return second.kind is TokenKind.DURATION
+        is_interval = first.key == "INTERVAL" and second.kind in (
+            TokenKind.STRING,
+            TokenKind.NUMBER,
+        )
+        opens = first.key == "[" or first.kind is TokenKind.DURATION or is_interval
         return self.sees("TIME", "(") or (self.sees("(") and opens)
 
     def _bucketing(self) -> syntax.Bucketing:

@@ -6,14 +6,13 @@ from typing import Any
 from kalends_common.catalog.continuous import Policy
 from kalends_common.limits import Limits
 from kalends_frontend.sql import syntax
-from kalends_frontend.sql.parser.dynamic_tables import dynamic_statement
-from kalends_frontend.sql.parser.queries import QueryReader
+from kalends_frontend.sql.parser.queries import QueryParser
 from kalends_frontend.sql.parser.tables import (
     column_definition,
     sees_table_constraint,
     table_elements,
 )
-from kalends_frontend.sql.parser.tokens import Kind, unquote
+from kalends_frontend.sql.parser.tokens import TokenKind, unquote
 from kalends_frontend.sql.parser.users import user_statement
 from kalends_frontend.sql.syntax import Statement
 
@@ -27,15 +26,15 @@ def parse(text: str, limits: Limits) -> Statement:
         "The length of the statement",
         "Split it, or send rows as line protocol or Arrow",
     )
-    reader = StatementReader(text, limits)
+    reader = StatementParser(text, limits)
     statement = reader.statement()
     ended = reader.accept(";")
-    if reader.token.kind is not Kind.END:
+    if reader.token.kind is not TokenKind.END:
         reader.fail("the end of the statement", "Send one statement at a time." if ended else "")
     return statement
 
 
-class StatementReader(QueryReader):
+class StatementParser(QueryParser):
     def statement(self) -> Statement:
         if self.sees_select():
             return self.select(may_store=True)
@@ -86,7 +85,7 @@ class StatementReader(QueryReader):
 
     def _kill(self) -> Statement:
         self.expect("QUERY")
-        if self.token.kind is not Kind.STRING:
+        if self.token.kind is not TokenKind.STRING:
             self.fail("a query's id in single quotes", "SHOW QUERIES lists them.")
         return syntax.Kill(unquote(self.advance()))
 
@@ -118,7 +117,7 @@ class StatementReader(QueryReader):
         return syntax.Option(at, name, self._value())
 
     def _value(self) -> str:
-        if self.token.kind in (Kind.SYMBOL, Kind.END, Kind.PLACEHOLDER):
+        if self.token.kind in (TokenKind.SYMBOL, TokenKind.END, TokenKind.PLACEHOLDER):
             self.fail("a string, a duration, a word or a number without a sign")
         return unquote(self.advance())
 
@@ -207,7 +206,7 @@ class StatementReader(QueryReader):
         if not self.accept("CQ"):
             self.expect("CONTINUOUS", "QUERY")
         name = self.name()
-        if self.token.kind is Kind.END or self.sees(";"):
+        if self.token.kind is TokenKind.END or self.sees(";"):
             return syntax.RefreshContinuousQuery(name, None)
         self.expect("FROM")
         start = self.timestamp()
@@ -220,12 +219,12 @@ class StatementReader(QueryReader):
     def _node(self) -> str:
         """A node's name, such as frontend-1, needs no quotes."""
         self.expect("NODE")
-        if self.token.kind in (Kind.STRING, Kind.QUOTED):
+        if self.token.kind in (TokenKind.STRING, TokenKind.QUOTED):
             return unquote(self.advance())
         at = self.token.at
         self.name("a node's name", even_reserved=True)
         while self.token.key in ("-", ".") or self.token.text.startswith("."):
-            if self.advance().kind is Kind.SYMBOL:
+            if self.advance().kind is TokenKind.SYMBOL:
                 self._value()
         return self.text_since(at)
 
@@ -236,3 +235,35 @@ class StatementReader(QueryReader):
         name = self.name("a setting")
         self.one_of("=", "TO")
         return syntax.Set(syntax.Option(at, name, self._value()))
+
+
+def dynamic_statement(reader: QueryParser) -> syntax.Statement | None:
+    """None, with nothing read, for any other statement."""
+    if reader.accept("SHOW", "DYNAMIC"):
+        reader.expect("TABLES")
+        return syntax.Show("DYNAMIC TABLES")
+    if reader.accept("EXPLAIN", "CREATE", "DYNAMIC"):
+        return syntax.ExplainDynamicTable(_creation(reader))
+    if reader.accept("EXPLAIN", "DYNAMIC") or reader.accept("EXPLAIN", "REFRESH", "DYNAMIC"):
+        reader.expect("TABLE")
+        return syntax.ExplainDynamicTable(reader.name())
+    if reader.accept("CREATE", "DYNAMIC"):
+        return _creation(reader)
+    if reader.accept("REFRESH", "DYNAMIC"):
+        reader.expect("TABLE")
+        return syntax.RefreshDynamicTable(reader.name())
+    if reader.accept("DROP", "DYNAMIC"):
+        reader.expect("TABLE")
+        if_exists = reader.accept("IF", "EXISTS")
+        return syntax.DropDynamicTable(reader.name(), if_exists)
+    return None
+
+
+def _creation(reader: QueryParser) -> syntax.CreateDynamicTable:
+    reader.expect("TABLE")
+    if_not_exists, name, freshness = reader.accept("IF", "NOT", "EXISTS"), reader.name(), None
+    if reader.one_of("FRESHNESS", "AS") == "FRESHNESS":
+        freshness = reader.expression()
+        reader.expect("AS")
+    at, query = reader.token.at, reader.select()
+    return syntax.CreateDynamicTable(name, if_not_exists, freshness, query, reader.text_since(at))

@@ -5,9 +5,9 @@ from dataclasses import replace
 from kalends.errors import SemanticError
 from kalends_common.catalog import types
 from kalends_frontend.sql import syntax
+from kalends_frontend.sql.locations import with_location
 from kalends_frontend.sql.parser.expressions import TIGHTER_THAN_NOT
-from kalends_frontend.sql.parser.queries import QueryReader
-from kalends_frontend.sql.places import placed
+from kalends_frontend.sql.parser.queries import QueryParser
 
 _BARE_DECIMAL = types.decimal(18, 6)
 
@@ -20,7 +20,7 @@ _UNSUPPORTED = {
 
 
 def table_elements(
-    reader: QueryReader,
+    reader: QueryParser,
 ) -> tuple[tuple[syntax.ColumnDefinition, ...], syntax.PrimaryKey | None]:
     """What stands between the brackets of CREATE TABLE."""
     columns: list[syntax.ColumnDefinition] = []
@@ -36,19 +36,19 @@ def table_elements(
                 keys.append(syntax.PrimaryKey(column.at, (syntax.Name(column.at, column.name),)))
         if len(keys) > 1:
             error = SemanticError("A table has one primary key. Write PRIMARY KEY (a, b) once.")
-            raise placed(error, reader.text, keys[1].at)
+            raise with_location(error, reader.text, keys[1].at)
         if not reader.accept(","):
             return tuple(columns), keys[0] if keys else None
 
 
-def sees_table_constraint(reader: QueryReader) -> bool:
+def sees_table_constraint(reader: QueryParser) -> bool:
     """None of its words is reserved, so a column may be named `primary` or `constraint`."""
     ahead = 2 if reader.sees("CONSTRAINT") else 0
     start = (reader.peek(ahead).key, reader.peek(ahead + 1).key)
     return start in (("PRIMARY", "KEY"), ("FOREIGN", "KEY"), ("UNIQUE", "("), ("CHECK", "("))
 
 
-def column_definition(reader: QueryReader) -> syntax.ColumnDefinition:
+def column_definition(reader: QueryParser) -> syntax.ColumnDefinition:
     name = reader.column()
     is_bare = reader.token.key in ("DECIMAL", "NUMERIC") and reader.peek().key != "("
     type_ = reader.type()
@@ -71,14 +71,14 @@ def column_definition(reader: QueryReader) -> syntax.ColumnDefinition:
             return column
 
 
-def _primary_key(reader: QueryReader) -> syntax.PrimaryKey:
+def _primary_key(reader: QueryParser) -> syntax.PrimaryKey:
     at = reader.token.at
     _constraint_name(reader)
     reader.expect("PRIMARY", "KEY")
     return syntax.PrimaryKey(at, reader.in_brackets(lambda: reader.several(reader.column)))
 
 
-def _constraint_name(reader: QueryReader) -> None:
+def _constraint_name(reader: QueryParser) -> None:
     """Passes over a constraint's name, and refuses a kind of constraint that is not enforced."""
     if reader.accept("CONSTRAINT"):
         reader.name("a constraint's name")

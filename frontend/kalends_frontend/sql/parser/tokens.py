@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kalends.errors import SqlSyntaxError
-from kalends_frontend.sql.places import placed
+from kalends_frontend.sql.locations import with_location
 
 
-class Kind(enum.Enum):
+class TokenKind(enum.Enum):
     WORD = enum.auto()
     SYMBOL = enum.auto()
     QUOTED = enum.auto()
@@ -22,7 +22,7 @@ class Kind(enum.Enum):
 
 
 class Token(NamedTuple):
-    kind: Kind
+    kind: TokenKind
     text: str
     at: int
     key: str
@@ -70,15 +70,15 @@ def tokenize(text: str) -> Iterator[Token]:
                 if spelled in _UNCLOSED
                 else f"{spelled!r} means nothing here. Put text in 'single quotes'."
             )
-            raise placed(SqlSyntaxError(problem), text, at)
+            raise with_location(SqlSyntaxError(problem), text, at)
         key = spelled.upper() if group == "WORD" else spelled if group == "SYMBOL" else ""
-        yield Token(Kind[group], spelled, at, _SYNONYMS.get(key, key))
+        yield Token(TokenKind[group], spelled, at, _SYNONYMS.get(key, key))
         if group == "END":
             return
 
 
 def unquote(token: Token) -> str:
-    if token.kind not in (Kind.STRING, Kind.QUOTED):
+    if token.kind not in (TokenKind.STRING, TokenKind.QUOTED):
         return token.text
     mark = token.text[0]
     if mark in "Ee":

@@ -6,36 +6,35 @@ from collections.abc import Callable
 
 from kalends.errors import SqlSyntaxError
 from kalends_common.catalog.users import Right
-from kalends_frontend.sql import user_syntax
-from kalends_frontend.sql.parser.reader import Reader
-from kalends_frontend.sql.parser.tokens import Kind, unquote
-from kalends_frontend.sql.syntax import Option
-from kalends_frontend.sql.user_syntax import Password, UserStatement
+from kalends_frontend.sql import syntax
+from kalends_frontend.sql.parser.base import Parser
+from kalends_frontend.sql.parser.tokens import TokenKind, unquote
+from kalends_frontend.sql.syntax import Option, Password, UserStatement
 
 
 def user_statement(
-    reader: Reader, options: Callable[[], tuple[Option, ...]]
+    reader: Parser, options: Callable[[], tuple[Option, ...]]
 ) -> UserStatement | None:
     """None, with nothing read, for any other statement."""
     if reader.accept("CREATE", "USER"):
         if_not_exists, name = reader.accept("IF", "NOT", "EXISTS"), _user(reader)
-        return user_syntax.CreateUser(
+        return syntax.CreateUser(
             name, if_not_exists, None if _is_at_end(reader) else _password(reader)
         )
     if reader.accept("ALTER", "USER"):
-        return user_syntax.SetPassword(_user(reader), _password(reader))
+        return syntax.SetPassword(_user(reader), _password(reader))
     if reader.accept("DROP", "USER"):
         if_exists = reader.accept("IF", "EXISTS")
-        return user_syntax.DropUser(_user(reader), if_exists)
+        return syntax.DropUser(_user(reader), if_exists)
     if reader.accept("CREATE", "TOKEN"):
         reader.expect("FOR")
-        return user_syntax.CreateToken(_user(reader), options())
+        return syntax.CreateToken(_user(reader), options())
     if reader.accept("DROP", "TOKEN"):
         if_exists = reader.accept("IF", "EXISTS")
-        if reader.token.kind is not Kind.STRING:
+        if reader.token.kind is not TokenKind.STRING:
             problem = "Expected a token's id in single quotes. SHOW TOKENS lists them."
             reader.refuse(SqlSyntaxError(problem))
-        return user_syntax.DropToken(unquote(reader.advance()), if_exists)
+        return syntax.DropToken(unquote(reader.advance()), if_exists)
     if reader.token.key in ("GRANT", "REVOKE"):
         return _grant(reader, is_revoke=reader.advance().key == "REVOKE")
     if reader.accept("ALTER", "CQ") or reader.accept("ALTER", "CONTINUOUS", "QUERY"):
@@ -45,14 +44,14 @@ def user_statement(
     return None
 
 
-def _owner(reader: Reader, *, is_dynamic_table: bool) -> user_syntax.SetOwner:
+def _owner(reader: Parser, *, is_dynamic_table: bool) -> syntax.SetOwner:
     name = reader.name()
     if not reader.accept("OWNER", "TO"):
         reader.fail("OWNER TO", "To change anything else, drop it and create it again.")
-    return user_syntax.SetOwner(is_dynamic_table, name, _user(reader))
+    return syntax.SetOwner(is_dynamic_table, name, _user(reader))
 
 
-def _grant(reader: Reader, *, is_revoke: bool) -> user_syntax.Grant:
+def _grant(reader: Parser, *, is_revoke: bool) -> syntax.Grant:
     rights = reader.several(lambda: Right[reader.one_of(*Right.__members__)])
     reader.expect("ON")
     preposition = "FROM" if is_revoke else "TO"
@@ -60,21 +59,22 @@ def _grant(reader: Reader, *, is_revoke: bool) -> user_syntax.Grant:
         reader.accept("DATABASE")
     database = None if reader.accept("*") else reader.name("a database's name or *")
     reader.expect(preposition)
-    return user_syntax.Grant(
-        functools.reduce(operator.or_, rights), database, _user(reader), is_revoke
-    )
+    return syntax.Grant(functools.reduce(operator.or_, rights), database, _user(reader), is_revoke)
 
 
-def _user(reader: Reader) -> str:
+def _user(reader: Parser) -> str:
     if not reader.sees_name():
         problem = "Expected a user's name. If it is not a plain word, put it in double quotes."
         reader.refuse(SqlSyntaxError(problem))
     return reader.name()
 
 
-def _password(reader: Reader) -> Password:
+def _password(reader: Parser) -> Password:
     reader.accept("WITH")
-    is_given = reader.accept("PASSWORD") and reader.token.kind in (Kind.STRING, Kind.PLACEHOLDER)
+    is_given = reader.accept("PASSWORD") and reader.token.kind in (
+        TokenKind.STRING,
+        TokenKind.PLACEHOLDER,
+    )
     token = reader.advance() if is_given else reader.token
     if not (is_given and _is_at_end(reader)):
         reader.refuse(
@@ -83,8 +83,10 @@ def _password(reader: Reader) -> Password:
                 "Write a quote inside a password twice."
             )
         )
-    return Password(token.at, unquote(token) if token.kind is Kind.STRING else int(token.text[1:]))
+    return Password(
+        token.at, unquote(token) if token.kind is TokenKind.STRING else int(token.text[1:])
+    )
 
 
-def _is_at_end(reader: Reader) -> bool:
-    return reader.peek(int(reader.sees(";"))).kind is Kind.END
+def _is_at_end(reader: Parser) -> bool:
+    return reader.peek(int(reader.sees(";"))).kind is TokenKind.END

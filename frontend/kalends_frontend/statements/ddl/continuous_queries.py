@@ -18,7 +18,7 @@ from kalends_frontend.derived.continuous.dirt import first_whole
 from kalends_frontend.derived.continuous.stored import StoredQuery
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
-from kalends_frontend.sql.binder import Context, Scalars
+from kalends_frontend.sql.binder import Context, ExpressionBinder
 from kalends_frontend.sql.upgrading import dialect_to_store
 
 
@@ -79,8 +79,8 @@ def _occurrences(
     request: Request, context: Context, query: StoredQuery, from_: syntax.Node, to: syntax.Node
 ) -> range:
     """Those that are due, and have lost no row to expiry."""
-    start = Scalars(context).integer(from_, "FROM", TIMESTAMP)
-    end = Scalars(context).integer(to, "TO", TIMESTAMP)
+    start = ExpressionBinder(context).integer(from_, "FROM", TIMESTAMP)
+    end = ExpressionBinder(context).integer(to, "TO", TIMESTAMP)
     if start > end:
         with context.at(from_.at):
             raise SemanticError("FROM is after TO. Swap them.")
@@ -170,7 +170,7 @@ def _create(request: Request, context: Context, statement: syntax.CreateContinuo
 
 
 def _definition(body: Body, statement: syntax.CreateContinuousQuery) -> ContinuousQuery:
-    context, scalars = body.context, Scalars(body.context)
+    context, scalars = body.context, ExpressionBinder(body.context)
 
     def duration(node: syntax.Node | None, clause: str, default: Duration) -> Duration:
         return default if node is None else scalars.duration(node, clause)

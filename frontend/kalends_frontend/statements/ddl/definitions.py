@@ -11,9 +11,9 @@ from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.engine.dialect import quote_string
 from kalends_frontend.ingest import constraints
-from kalends_frontend.plan.portability import is_volatile
+from kalends_frontend.plan.safety import is_volatile
 from kalends_frontend.sql import syntax
-from kalends_frontend.sql.binder import Context, Scalars
+from kalends_frontend.sql.binder import Context, ExpressionBinder
 from kalends_frontend.statements.literals import column_of_values
 
 
@@ -101,7 +101,9 @@ def _with_default(context: Context, column: Column, node: syntax.Node) -> Column
             raise SemanticError(f"now() is not a {column.type}. Make the column a TIMESTAMP.")
         return replace(column, defaults_to_now=True)
     value = column_of_values(context, column, [node])
-    is_random = not isinstance(node, syntax.Constant) and is_volatile(Scalars(context).bind(node))
+    is_random = not isinstance(node, syntax.Constant) and is_volatile(
+        ExpressionBinder(context).bind(node)
+    )
     if is_random or not context.is_repeatable:
         raise SemanticError(
             "A DEFAULT is a constant or now(). Compute any other value in the INSERT."

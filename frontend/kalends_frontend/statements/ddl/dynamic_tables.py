@@ -18,7 +18,7 @@ from kalends_frontend.derived.dynamic.periods import Binned
 from kalends_frontend.execution.result import Result
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
-from kalends_frontend.sql.binder import Context, Scalars
+from kalends_frontend.sql.binder import Context, ExpressionBinder
 from kalends_frontend.sql.upgrading import dialect_to_store
 from kalends_frontend.statements.explain import explain as explain_select
 
@@ -86,7 +86,10 @@ def checked(context: Context, statement: syntax.CreateDynamicTable) -> tuple[Bod
 def _freshness_ms(context: Context, node: syntax.Node | None) -> int:
     if node is None:
         return DEFAULT_FRESHNESS_MS
-    freshness, precision = Scalars(context).duration(node, "FRESHNESS"), context.database.precision
+    freshness, precision = (
+        ExpressionBinder(context).duration(node, "FRESHNESS"),
+        context.database.precision,
+    )
     if not freshness.is_fixed or freshness.ticks < precision.ticks_per_ms:
         with context.at(node.at):
             raise SemanticError(

@@ -17,37 +17,37 @@ from kalends_frontend.derived.continuous import stored
 from kalends_frontend.derived.dynamic import status
 from kalends_frontend.execution.result import Result, ResultColumn
 from kalends_frontend.runtime.request import Request
-from kalends_frontend.sql import user_syntax
+from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.statements.ddl.options import read_options
 
 
-def run(request: Request, context: Context, statement: user_syntax.UserStatement) -> Result | None:
+def run(request: Request, context: Context, statement: syntax.UserStatement) -> Result | None:
     match statement:
-        case user_syntax.CreateUser():
+        case syntax.CreateUser():
             with suppress(*[AlreadyExistsError] * statement.if_not_exists):
                 _create(request, context, statement)
-        case user_syntax.SetPassword():
+        case syntax.SetPassword():
             name = _user(context, statement.user).name
             verifier = _verifier(context, statement.password)
             _change(request, context, ChangeUserRequest(name=name, set_password=verifier))
-        case user_syntax.DropUser():
+        case syntax.DropUser():
             with suppress(*[NotFoundError] * statement.if_exists):
                 name, drop = _user(context, statement.name).name, ChangeUserRequest.Drop()
                 _change(request, context, ChangeUserRequest(name=name, drop=drop))
-        case user_syntax.CreateToken():
+        case syntax.CreateToken():
             return _create_token(request, context, statement)
-        case user_syntax.DropToken():
+        case syntax.DropToken():
             with suppress(*[NotFoundError] * statement.if_exists):
                 _drop_token(request, context, Token.id_in(statement.id) or statement.id)
-        case user_syntax.Grant():
+        case syntax.Grant():
             _grant(request, context, statement)
-        case user_syntax.SetOwner():
+        case syntax.SetOwner():
             _set_owner(request, context, statement)
     return None
 
 
-def _create(request: Request, context: Context, statement: user_syntax.CreateUser) -> None:
+def _create(request: Request, context: Context, statement: syntax.CreateUser) -> None:
     name, is_first = statement.name, not context.catalog.users
     if found := names.match(name, context.catalog.users):
         raise AlreadyExistsError(
@@ -63,7 +63,7 @@ def _create(request: Request, context: Context, statement: user_syntax.CreateUse
         )
 
 
-def _create_token(request: Request, context: Context, statement: user_syntax.CreateToken) -> Result:
+def _create_token(request: Request, context: Context, statement: syntax.CreateToken) -> Result:
     user = _user(context, statement.user)
     readers = {"ttl": lambda text: _expiry_ns(context, request.now_ns, text)}
     expires_ns = read_options(context, statement.options, readers).get("ttl")
@@ -81,7 +81,7 @@ def _expiry_ns(context: Context, now_ns: int, text: str) -> int:
     return Calendar(context.calendar.zone, Precision.NS).apply(now_ns, ttl)
 
 
-def _set_owner(request: Request, context: Context, statement: user_syntax.SetOwner) -> None:
+def _set_owner(request: Request, context: Context, statement: syntax.SetOwner) -> None:
     context.catalog.require(ClusterVersion.DECLARED_KEYS, "OWNER TO")
     if statement.is_dynamic_table:
         table = status.find(context, statement.name)
@@ -100,7 +100,7 @@ def _drop_token(request: Request, context: Context, id_: str) -> None:
     _change(request, context, ChangeUserRequest(name=owner.name, drop_token=id_))
 
 
-def _grant(request: Request, context: Context, statement: user_syntax.Grant) -> None:
+def _grant(request: Request, context: Context, statement: syntax.Grant) -> None:
     user = _user(context, statement.user)
     name = statement.database
     id_ = EVERY_DATABASE if name is None else context.catalog.database(name).id
@@ -132,7 +132,7 @@ def _user(context: Context, name: str) -> User:
     return context.catalog.users[found]
 
 
-def _verifier(context: Context, password: user_syntax.Password) -> str:
+def _verifier(context: Context, password: syntax.Password) -> str:
     given, parameters = password.given, context.parameters
     text = given if isinstance(given, str) else dict(enumerate(parameters, 1)).get(given)
     with context.at(password.at):

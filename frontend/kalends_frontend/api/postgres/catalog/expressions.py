@@ -21,7 +21,7 @@ from kalends_frontend.api.postgres.catalog.functions import CASTS, FUNCTIONS, Fu
 from kalends_frontend.api.postgres.catalog.view import View
 from kalends_frontend.execution import Cancellation
 from kalends_frontend.sql import syntax
-from kalends_frontend.sql.places import placed
+from kalends_frontend.sql.locations import with_location
 from kalends_frontend.sql.syntax import Constant, FunctionCall, Node, Operation, Parameter
 
 MAX_STEPS = 10_000_000
@@ -73,7 +73,7 @@ class Run:
             raise LimitError(f"A catalog query may take {MAX_STEPS:,} steps. Narrow this one.")
 
     def refusal(self, at: int, problem: str) -> Error:
-        return placed(SemanticError(problem), self.text, at)
+        return with_location(SemanticError(problem), self.text, at)
 
 
 @dataclass

@@ -24,7 +24,7 @@ from kalends_frontend.api.postgres.catalog.values import (
 )
 from kalends_frontend.api.postgres.catalog.view import View
 from kalends_frontend.api.postgres.variables import SERVER_VERSION
-from kalends_frontend.sql.parser.reader import RESERVED
+from kalends_frontend.sql.parser.base import RESERVED
 
 _PLAIN_NAME = re.compile(r"[a-z_][a-z0-9_]*")
 _NAME_PART = re.compile(r'"((?:[^"]|"")*+)"|([^."\s]+)')

@@ -8,8 +8,8 @@ from kalends_common.limits import Limits
 from kalends_frontend.api.postgres.catalog.functions import OF_THE_SESSION, WITHOUT_BRACKETS
 from kalends_frontend.api.postgres.catalog.tables import SCHEMAS, is_catalog_table
 from kalends_frontend.sql import syntax
-from kalends_frontend.sql.parser.queries import QueryReader
-from kalends_frontend.sql.parser.tokens import Kind
+from kalends_frontend.sql.parser.queries import QueryParser
+from kalends_frontend.sql.parser.tokens import TokenKind
 from kalends_frontend.sql.syntax import Constant, FunctionCall, Node, Operation
 
 _MAX_CHARACTERS = 100_000
@@ -28,7 +28,7 @@ def parse(text: str, limits: Limits) -> syntax.Select | None:
         return None
     try:
         select = reader.select()
-        if reader.token.kind is not Kind.END:
+        if reader.token.kind is not TokenKind.END:
             reader.fail("the end of the statement")
     except (SqlSyntaxError, SemanticError):
         if reader.reads_catalog and not reader.other_tables:
@@ -37,10 +37,10 @@ def parse(text: str, limits: Limits) -> syntax.Select | None:
     return select if reader.reads_catalog and not reader.other_tables else None
 
 
-class _CatalogReader(QueryReader):
+class _CatalogReader(QueryParser):
     precedences: ClassVar = {
-        **QueryReader.precedences,
-        **dict.fromkeys(("&", "OPERATOR"), QueryReader.precedences["||"]),
+        **QueryParser.precedences,
+        **dict.fromkeys(("&", "OPERATOR"), QueryParser.precedences["||"]),
     }
 
     def __init__(self, text: str, limits: Limits) -> None:
@@ -50,7 +50,7 @@ class _CatalogReader(QueryReader):
         self._named: set[str | None] = set()
 
     def name(self, what: str = "a name", *, even_reserved: bool = False) -> str:
-        is_quoted = self.token.kind is Kind.QUOTED
+        is_quoted = self.token.kind is TokenKind.QUOTED
         name = super().name(what, even_reserved=even_reserved)
         return name if is_quoted else name.lower()
 

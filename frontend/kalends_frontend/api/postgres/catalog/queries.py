@@ -31,8 +31,8 @@ from kalends_frontend.api.postgres.catalog.view import View
 from kalends_frontend.execution import Cancellation
 from kalends_frontend.execution.result import ResultColumn
 from kalends_frontend.sql import syntax
-from kalends_frontend.sql.parser.reader import RESERVED
-from kalends_frontend.sql.places import placed
+from kalends_frontend.sql.locations import with_location
+from kalends_frontend.sql.parser.base import RESERVED
 from kalends_frontend.sql.syntax import (
     Constant,
     FunctionCall,
@@ -161,7 +161,7 @@ class _Compiler:
                 problem = (
                     f"There is no table {tables.qualified(node)[:80]}. Use pg_class or its kin."
                 )
-                raise placed(NotFoundError(problem), run.text, node.at)
+                raise with_location(NotFoundError(problem), run.text, node.at)
             for name, default in table.defaults.items() or [(ANY_NAME, None)]:
                 type_, default = (BIGINT, None) if default is int else (type_of(default), default)
                 value = _field(id_, name, STRING if type_ == NULL else type_, default)

@@ -1,0 +1,234 @@
+"""Moves conditions down: into joins, and into scans."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from kalends_common.catalog.types import BOOLEAN
+from kalends_common.engine.dialect import COMPARISONS
+from kalends_common.plan.expressions import (
+    Call,
+    Expression,
+    Literal,
+    Ref,
+    columns_of,
+    conjoin,
+    conjuncts,
+)
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.nodes import Filter, Join, JoinKind, Plan, Scan, names_of
+from kalends_frontend.plan.safety import (
+    is_volatile,
+    may_raise,
+    needs_guard,
+    substitute,
+    suits_datanode,
+)
+from kalends_frontend.plan.time_ranges import inlined_if_ranges, time_ranges
+
+_Conditions = list[Expression]
+
+
+def push_conditions(plan: Plan, *, prune: bool) -> Plan:
+    return _sink([], plan, prune)
+
+
+def _sink(conditions: _Conditions, plan: Plan, prune: bool) -> Plan:
+    """The plan's rows that meet the conditions."""
+    match plan:
+        case Filter():
+            tests = conjuncts(_guards_first(plan.condition))
+            own = [part for each in tests for part in _factored(each)]
+            return _sink([*own, *conditions], plan.input, prune)
+        case Scan():
+            is_local = _reads_only(names_of(plan))
+            time = plan.time if prune and not plan.is_windowed else None
+
+            def can_move(condition: Expression) -> bool:
+                """One that becomes ranges of time is not sent, so it may call any function."""
+                return suits_datanode(condition) or bool(time and time_ranges(condition, time)[1])
+
+            moving, staying = _part(conditions, lambda c: is_local(c) and can_move(c))
+            return _filtered(_absorb(moving, plan, prune), staying)
+        case plans.Compute(_, values) if prune:
+            conditions = [inlined_if_ranges(each, values) for each in conditions]
+        case Join():
+            return _into_join(conditions, plan, prune)
+        case plans.Subquery() if found := _as_join(conditions, plan):
+            return _sink(*found, prune)
+        case plans.Combine(left, right, _, columns):
+            moving, staying = _part(conditions, _reads_only(names_of(plan)))
+            sides = [{ref: pair[side] for ref, pair in columns.items()} for side in (0, 1)]
+            left = _sink([substitute(each, sides[0]) for each in moving], left, prune)
+            right = _sink([substitute(each, sides[1]) for each in moving], right, prune)
+            return _filtered(replace(plan, left=left, right=right), staying)
+    moving, staying = _part(conditions, _reads_only(_passed_on(plan))) if conditions else ([], [])
+    inside = plan.query if isinstance(plan, plans.Subquery | plans.With) else None
+    plan = plans.map_inputs(plan, lambda p: _sink([] if p is inside else moving, p, prune))
+    return _filtered(plan, staying)
+
+
+def _passed_on(plan: Plan) -> set[str] | None:
+    """The columns on which a condition means the same above and below the operator, if any."""
+    match plan:
+        case plans.Compute() | plans.Subquery() | plans.With() | plans.Order(limit=None, offset=0):
+            return names_of(plan.input)
+        case plans.Aggregate(keys=keys) if keys:
+            return {ref.name for ref, key in keys.items() if key == ref}
+    return None
+
+
+def _into_join(conditions: _Conditions, join: Join, prune: bool) -> Plan:
+    join = _without_useless_padding(conditions, join)
+    left_names, right_names = names_of(join.left), names_of(join.right)
+    on = [part for each in conjuncts(join.condition) for part in _factored(each)]
+    guarded, conditions = _split(conditions, lambda c: needs_guard(c) and _is_one_sided(c, join))
+    to_left: _Conditions = []
+    to_right: _Conditions = []
+    if join.kind is JoinKind.INNER:
+        on, conditions = _split([*on, *conditions], _reads_only(left_names | right_names))
+        to_left, on = _split(on, _reads_only(left_names))
+    elif join.kind.follows_left:
+        to_left, conditions = _split(conditions, _reads_only(left_names))
+    if join.kind in (JoinKind.INNER, JoinKind.LEFT, JoinKind.SEMI, JoinKind.ANTI):
+        to_right, on = _split(on, _reads_only(right_names))
+    left, right = _sink(to_left, join.left, prune), _sink(to_right, join.right, prune)
+    joined = _computing_last(Join(left, right, join.kind, conjoin(on)))
+    return _filtered(joined, [*conditions, *guarded])
+
+
+def _is_one_sided(condition: Expression, join: Join) -> bool:
+    return any(_reads_only(names_of(side))(condition) for side in (join.left, join.right))
+
+
+def _computing_last(join: Join) -> Plan:
+    """What may raise is computed only for the rows that the join keeps, however they are found."""
+    late: dict[Ref, Expression] = {}
+    read = columns_of(join.condition)
+
+    def without_late(side: Plan) -> Plan:
+        if not isinstance(side, plans.Compute):
+            return side
+        late.update({r: v for r, v in side.values.items() if r.name not in read and needs_guard(v)})
+        early = {ref: value for ref, value in side.values.items() if ref not in late}
+        return plans.Compute(side.input, early) if early else side.input
+
+    left = without_late(join.left) if join.kind.follows_left else join.left
+    right = without_late(join.right) if join.kind is JoinKind.INNER else join.right
+    join = replace(join, left=left, right=right)
+    return plans.Compute(join, late) if late else join
+
+
+def _without_useless_padding(conditions: _Conditions, join: Join) -> Join:
+    """An outer join need not make rows of NULLs that a condition would only drop."""
+    left, right = (
+        any(_fails_for_nulls(each, names) for each in conditions)
+        for names in (names_of(join.left), names_of(join.right))
+    )
+    match join.kind, left, right:
+        case (JoinKind.LEFT, _, True) | (JoinKind.FULL, True, True):
+            return replace(join, kind=JoinKind.INNER)
+        case JoinKind.ASOF_LEFT, _, True:
+            return replace(join, kind=JoinKind.ASOF)
+        case JoinKind.FULL, True, False:
+            return replace(join, kind=JoinKind.LEFT)
+        case JoinKind.FULL, False, True:
+            return Join(join.right, join.left, JoinKind.LEFT, join.condition)
+    return join
+
+
+def _fails_for_nulls(condition: Expression, names: set[str]) -> bool:
+    """Whether it cannot hold when all these columns are NULL."""
+
+    def is_null(value: Expression) -> bool:
+        if isinstance(value, Call) and value.function in (*COMPARISONS, "cast", "like", "not"):
+            return any(map(is_null, value.arguments))
+        if isinstance(value, Call) and value.function == "in":
+            return is_null(value.arguments[0])
+        return isinstance(value, Ref) and value.name in names
+
+    match condition:
+        case Call("and" | "or" as function, operands):
+            return (any if function == "and" else all)(_fails_for_nulls(o, names) for o in operands)
+        case Call("not", (Call("is null", (operand,)),)):
+            return is_null(operand)
+    return is_null(condition)
+
+
+def _as_join(conditions: _Conditions, subquery: plans.Subquery) -> tuple[_Conditions, Plan] | None:
+    """IN, EXISTS or NOT EXISTS as a whole condition is a join, which can have a dynamic filter."""
+    result, is_exists = subquery.result, subquery.column is None
+    others = [c for c in conditions if c not in (result, Call("not", (result,), BOOLEAN))]
+    is_wanted = result in conditions
+    if len(others) != len(conditions) - 1 or not (is_exists or (subquery.comparison and is_wanted)):
+        return None
+    query, on = subquery.query, []
+    if is_exists and isinstance(query, plans.Compute):
+        query = query.input
+    if isinstance(query, Filter):
+        on, query = conjuncts(query.condition), query.input
+    if subquery.comparison is not None and subquery.column is not None:
+        operand, operator = subquery.comparison
+        on.append(Call(operator, (operand, subquery.column), BOOLEAN))
+    is_local = _reads_only(names_of(subquery.input) | names_of(query))
+    if plans.outer_names(query) or not all(map(is_local, on)):
+        return None
+    join = Join(subquery.input, query, JoinKind.SEMI if is_wanted else JoinKind.ANTI, conjoin(on))
+    return others, plans.Compute(join, {result: Literal(is_wanted, BOOLEAN)})
+
+
+def _factored(condition: Expression) -> _Conditions:
+    """What all the branches of an OR require, such as a join's keys, and then the OR itself."""
+    if not (isinstance(condition, Call) and condition.function == "or"):
+        return [condition]
+    first, *others = map(conjuncts, condition.arguments)
+    shared = set(first).intersection(*others)
+    return [
+        *(c for c in first if c in shared and not is_volatile(c) and not may_raise(c)),
+        condition,
+    ]
+
+
+def _reads_only(names: set[str] | None) -> Callable[[Expression], bool]:
+    return lambda c: names is not None and names.issuperset(columns_of(c)) and not is_volatile(c)
+
+
+def _split(conditions: _Conditions, test: Callable[[Expression], bool]) -> tuple[_Conditions, ...]:
+    results = list(zip(conditions, map(test, conditions), strict=True))
+    return tuple([c for c, result in results if result is wanted] for wanted in (True, False))
+
+
+def _part(
+    conditions: _Conditions, can_move: Callable[[Expression], bool]
+) -> tuple[_Conditions, _Conditions]:
+    """Those that move and those that stay. One that may raise follows all that could guard it."""
+    moving: _Conditions = []
+    staying: _Conditions = []
+    for condition in sorted(conditions, key=_risk):
+        moves = can_move(condition) and not (staying and may_raise(condition))
+        (moving if moves else staying).append(condition)
+    return moving, staying
+
+
+def _guards_first(condition: Expression) -> Expression:
+    """Under AND and OR, a division comes after the tests by which pruning could spare it a row."""
+    match condition:
+        case Call("and" | "or" | "not", operands) if needs_guard(condition):
+            ordered = sorted(map(_guards_first, operands), key=_risk)
+            return replace(condition, arguments=tuple(ordered))
+    return condition
+
+
+def _risk(condition: Expression) -> tuple[bool, bool]:
+    return needs_guard(condition), may_raise(condition)
+
+
+def _absorb(conditions: list[Expression], scan: Scan, prune: bool) -> Scan:
+    moved = [substitute(each, scan.stored) for each in conditions]
+    condition = conjoin([*conjuncts(scan.fragment.row_condition), *moved])
+    fragment = replace(scan.fragment, row_condition=condition, is_plain=not prune)
+    return replace(scan, fragment=fragment)
+
+
+def _filtered(plan: Plan, conditions: list[Expression]) -> Plan:
+    condition = conjoin(conditions)
+    return plan if condition is None else Filter(plan, condition)

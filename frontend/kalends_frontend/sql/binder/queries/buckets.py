@@ -1,0 +1,90 @@
+"""The time buckets of a GROUP BY."""
+
+from dataclasses import dataclass, replace
+
+from kalends.errors import SemanticError
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Buckets, Grid
+from kalends_common.calendar.ranges import TimeRange
+from kalends_common.catalog.types import BOOLEAN, TIMESTAMP
+from kalends_common.plan.expressions import Call, Expression, Literal, Ref
+from kalends_frontend.plan.folding import fold
+from kalends_frontend.plan.nodes import Bucket, Filter, Plan, Span
+from kalends_frontend.plan.time_calls import date_bin
+from kalends_frontend.plan.time_ranges import time_ranges
+from kalends_frontend.sql import syntax
+from kalends_frontend.sql.binder.context import Occurrences
+from kalends_frontend.sql.binder.expressions.binder import ExpressionBinder
+from kalends_frontend.sql.binder.functions.temporal import bucket_width
+
+
+@dataclass(frozen=True)
+class TimeBuckets:
+    time: Ref
+    """The rows' own."""
+    start: Ref
+    """The bucket's."""
+    extent: Buckets | Span
+    """Listed one by one if they may overlap, leave holes, or come from a schedule."""
+    range: tuple[int, int] | None = None
+    window: TimeRange | None = None
+
+    @property
+    def key(self) -> Expression:
+        """A row's bucket, over the plan that `apply` gives."""
+        return (
+            date_bin(self.extent.grid, self.time) if isinstance(self.extent, Span) else self.start
+        )
+
+    def apply(self, plan: Plan) -> Plan:
+        if self.range is not None:
+            start, end = (Literal(instant, TIMESTAMP) for instant in self.range)
+            bounds = (Call(">=", (self.time, start), BOOLEAN), Call("<", (self.time, end), BOOLEAN))
+            plan = Filter(plan, Call("and", bounds, BOOLEAN))
+        if isinstance(self.extent, Buckets):
+            plan = Bucket(plan, self.time, self.start, self.extent, self.window)
+        return plan
+
+    def to_fill(self, where: Expression | None) -> Buckets | Span:
+        """The range is `[s, e)`, else the WHERE bounds on time, else that of the rows."""
+        if where is None or self.range is not None or isinstance(self.extent, Buckets):
+            return self.extent
+        ranges, _ = time_ranges(fold(where), self.time)
+        first = ranges[0].first if ranges and ranges[0].first > MIN_TICKS else None
+        last = ranges[-1].last if ranges and ranges[-1].last < MAX_TICKS else None
+        return replace(self.extent, first=first, last=last)
+
+
+def bind_buckets(
+    scalars: ExpressionBinder, bucketing: syntax.Bucketing, scheduled: Occurrences | None
+) -> TimeBuckets:
+    context, calendar = scalars.context, scalars.calendar
+    time, start = scalars.scope.time("GROUP BY a duration"), context.new_ref(TIMESTAMP)
+    width = bucket_width(scalars, bucketing.width, calendar)
+    if bucketing.range is not None and context.occurrences is not None:
+        raise SemanticError(
+            "GROUP BY cannot have a range [start, end) in a continuous query, whose schedule sets "
+            "the window. Write GROUP BY(width), and use RANGE."
+        )
+    if scheduled is not None:
+        reach = scheduled.reach
+        if scheduled.buckets is None:
+            return TimeBuckets(time, start, Span(Grid(calendar, reach.first, width), *reach))
+        is_own_time = any(scan.is_windowed and scan.time == time for scan in context.scans)
+        return TimeBuckets(time, start, scheduled.buckets, window=None if is_own_time else reach)
+    if bucketing.range is None:
+        if bucketing.step is not None:
+            raise SemanticError("A step needs a range. Write GROUP BY([start, end), width, step).")
+        grid = Grid(calendar, calendar.default_origin(width), width)
+        return TimeBuckets(time, start, Span(grid, None, None))
+    first, end = (scalars.integer(node, "The range", TIMESTAMP) for node in bucketing.range)
+    if first > end:
+        raise SemanticError(
+            f"The range starts at {calendar.format(first)}, after its end {calendar.format(end)}. "
+            "Swap them."
+        )
+    step = bucket_width(scalars, bucketing.step, calendar) if bucketing.step else None
+    if step is None and first < end:
+        extent: Buckets | Span = Span(Grid(calendar, first, width), first, end - 1)
+    else:
+        extent = Buckets.over(calendar, first, end, width, step, limit=context.limits.max_buckets)
+    return TimeBuckets(time, start, extent, (first, end))
