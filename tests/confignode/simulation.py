@@ -9,12 +9,9 @@ replies, or land windows late; leaders crash, or carry on after they are deposed
 both ways; and a query is dropped and created again under its name, with clashing indexes.
 """
 
-import argparse
 import heapq
 import itertools
 import random
-import sys
-import time
 from dataclasses import dataclass, field, replace
 
 from kalends_common.calendar import Precision
@@ -23,6 +20,7 @@ from kalends_confignode.scheduler.core import CancelRun, CommitProgress, Schedul
 from kalends_confignode.scheduler.task import Now, Phase
 from kalends_confignode.state.machine import Machine
 from tests.confignode.commands import DAY, HOUR, SECOND, Log, definition, instant
+from tests.simulating import BrokenPromiseError, run_seeds
 
 FRONTENDS = ("frontend-1", "frontend-2")
 ZONES = ("UTC", "Europe/Berlin", "America/New_York", "Australia/Lord_Howe")
@@ -52,10 +50,6 @@ PACES = (
     Pace("1cd", "1cw", "3cd", instant("2024-03-08T12:00:00Z"), DAY // 30),
     Pace("1cd", "1cw", "3cd", instant("2024-10-04T12:00:00Z"), DAY // 30),
 )
-
-
-class BrokenPromiseError(Exception):
-    pass
 
 
 def require(condition, promise):
@@ -325,19 +319,5 @@ def simulate(seed):
         raise BrokenPromiseError(f"seed {seed}: {error}") from error
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seeds", type=int, default=200, help="how many to run")
-    parser.add_argument("--first", type=int, default=0, help="the first of them")
-    options = parser.parse_args()
-    started = time.process_time()
-    try:
-        advances = sum(map(simulate, range(options.first, options.first + options.seeds)))
-    except BrokenPromiseError as error:
-        sys.exit(str(error))
-    spent = time.process_time() - started
-    print(f"{options.seeds:,} seeds and {advances:,} occurrences passed in {spent:.1f} s of CPU")
-
-
 if __name__ == "__main__":
-    main()
+    run_seeds(simulate, __doc__, "occurrences")

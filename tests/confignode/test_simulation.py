@@ -7,7 +7,8 @@ import pytest
 from kalends_confignode.scheduler.core import Scheduler
 from kalends_confignode.scheduler.task import Task
 from kalends_confignode.state import progress
-from tests.confignode.simulation import BrokenPromiseError, simulate
+from tests.confignode.simulation import simulate
+from tests.simulating import BrokenPromiseError
 
 SEEDS = range(200)
 

@@ -172,7 +172,7 @@ class Run:
             [row for row in self.random_rows(windows) if self.region_of(row) == region]
             for _ in range(self.random.randrange(4))
         ]
-        self.rig.writer._stage_bytes = self.random.choice([1, 5_000, 10**9])
+        self.rig.committer.stage_bytes = self.random.choice([1, 5_000, 10**9])
         assert self.rig.replace(windows, *parts, table=self.table, region=region)
         self.model = {
             key: row

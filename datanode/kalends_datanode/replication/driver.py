@@ -25,7 +25,6 @@ class FollowerLag:
     region_id: int
     follower: str
     records: int
-    is_in_sync: bool
 
 
 class ReplicationDriver:
@@ -89,9 +88,7 @@ class ReplicationDriver:
         """Of each backup of each region that this node leads."""
         with self.context.lock:
             return [
-                FollowerLag(
-                    id_, name, max(0, each.end - follower.synced), name in each.region.in_sync
-                )
+                FollowerLag(id_, name, max(0, each.end - follower.synced))
                 for id_, each in self._core.primaries.items()
                 for name, follower in each.progress.items()
             ]
@@ -136,7 +133,7 @@ class ReplicationDriver:
     def _propose(self) -> None:
         while self._has_proposals.wait() and not self.context.stopping.is_set():
             try:
-                # A proposed backup is waited for, so none is proposed while nobody would answer.
+                # A proposed follower is waited for, so none is proposed while nobody would answer.
                 self._member.refresh()
                 with self.context.lock:
                     proposals = self._core.propose(monotonic_ms())

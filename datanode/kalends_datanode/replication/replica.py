@@ -25,7 +25,6 @@ from kalends.v1.replication_pb2 import Image
 from kalends.v1.storage_pb2 import LogRecord
 from kalends_common import rpc
 from kalends_common.catalog.catalog import Region
-from kalends_common.catalog.catalog import Region as Placed
 from kalends_common.clock import monotonic_ms
 from kalends_common.files.disk import Disk
 from kalends_common.logs import log, presentable
@@ -53,6 +52,46 @@ from kalends_datanode.storage.wal.epochs import LogPosition
 from kalends_datanode.storage.wal.log import RegionLog
 
 _FIRST_PAUSE_MS, _MAX_PAUSE_MS = 250, 30_000
+
+
+class ImageCopier:
+    def __init__(
+        self, region_id: int, context: ReplicationContext, disk: Disk, store: Store
+    ) -> None:
+        self._id = region_id
+        self._context, self._disk, self._store = context, disk, store
+        self._call: Any = None
+
+    def fetch(self, region: Region, folder: Path, files: Sequence[pb.Image.File]) -> None:
+        for file in files:
+            request = pb.ReadStagedFileRequest(region_id=self._id, file=file)
+            with self._reading(region, "ReadStagedFile", request) as parts:
+                images.receive_file(self._disk, folder / file.name, file, parts)
+
+    def copy(self, region: Region) -> None:
+        """The old copy is kept until the new one is whole."""
+        request = pb.ReadImageRequest(region_id=self._id, epoch=region.epoch)
+        with self._context.copying, self._store.incoming(self._id) as folder:
+            with self._reading(region, "ReadImage", request) as parts:
+                image = images.receive(self._disk, folder, parts)
+            self._context.member.catalog_since(image.catalog_version)
+            self._store.install(self._id, folder)
+        size_bytes = sum(file.size_bytes for file in image.files)
+        log.info("copied a region", region=self._id, source=region.primary, bytes=size_bytes)
+
+    def cancel(self) -> None:
+        if call := self._call:
+            call.cancel()
+
+    @contextmanager
+    def _reading(self, region: Region, method: str, request: Any) -> Iterator[Iterator[Any]]:
+        with rpc.calling(f"The datanode {region.primary}"):
+            self._call = getattr(self._context.stub(region.primary), method)(request)
+            try:
+                yield self._call
+            finally:
+                self.cancel()
+                self._call = None
 
 
 class RegionReplica:
@@ -141,7 +180,7 @@ class RegionReplica:
             self._fail(error)
             return
         if is_restored or self._store.catalog.restoring:
-            # An image says that it is committed, though this cluster's backups may yet lack it.
+            # An image says that it is committed, though this cluster's followers may yet lack it.
             position = replace(position, committed=0)
         with self._context.lock:
             if self._id not in self._core.damaged:
@@ -192,7 +231,7 @@ class RegionReplica:
             case _:
                 assert_never(action)
 
-    def _take(self, payloads: Sequence[bytes], committed: int, placed: Placed) -> bool:
+    def _take(self, payloads: Sequence[bytes], committed: int, placed: Region) -> bool:
         """Says whether it took them all."""
         found = self._store.replica(self._id) if payloads else self._store.opened(self._id)
         if found is None:
@@ -208,7 +247,7 @@ class RegionReplica:
             region.log.persist(region.log.offset)
             region.log.commit(committed)
 
-    def _take_one(self, region: RegionStore, payload: bytes, placed: Placed) -> bool:
+    def _take_one(self, region: RegionStore, payload: bytes, placed: Region) -> bool:
         record, catalog = LogRecord.FromString(payload), region.catalog
         if any(part.table.version > catalog.version for part in log_records.parts_of(record)):
             return False
@@ -219,14 +258,14 @@ class RegionReplica:
         region.accept(record, payload)
         return True
 
-    def _fetch(self, placed: Placed, region: RegionStore, files: Sequence[Image.File]) -> None:
+    def _fetch(self, placed: Region, region: RegionStore, files: Sequence[Image.File]) -> None:
         try:
             self._copier.fetch(placed, region.folder, files)
         except NotFoundError:  # The primary has merged it away.
             self._job = FollowerStatus.LACKING
             self._copy(placed)
 
-    def _copy(self, placed: Placed) -> None:
+    def _copy(self, placed: Region) -> None:
         self._copier.copy(placed)
         with self._context.lock:
             self._core.damaged.discard(self._id)
@@ -262,43 +301,3 @@ class RegionReplica:
                     self._paused_until_ms = monotonic_ms() + _MAX_PAUSE_MS
         else:
             self.quorum.report(error)
-
-
-class ImageCopier:
-    def __init__(
-        self, region_id: int, context: ReplicationContext, disk: Disk, store: Store
-    ) -> None:
-        self._id = region_id
-        self._context, self._disk, self._store = context, disk, store
-        self._call: Any = None
-
-    def fetch(self, region: Region, folder: Path, files: Sequence[pb.Image.File]) -> None:
-        for file in files:
-            request = pb.ReadStagedFileRequest(region_id=self._id, file=file)
-            with self._reading(region, "ReadStagedFile", request) as parts:
-                images.receive_file(self._disk, folder / file.name, file, parts)
-
-    def copy(self, region: Region) -> None:
-        """The old copy is kept until the new one is whole."""
-        request = pb.ReadImageRequest(region_id=self._id, epoch=region.epoch)
-        with self._context.copying, self._store.incoming(self._id) as folder:
-            with self._reading(region, "ReadImage", request) as parts:
-                image = images.receive(self._disk, folder, parts)
-            self._context.member.catalog_since(image.catalog_version)
-            self._store.install(self._id, folder)
-        size_bytes = sum(file.size_bytes for file in image.files)
-        log.info("copied a region", region=self._id, source=region.primary, bytes=size_bytes)
-
-    def cancel(self) -> None:
-        if call := self._call:
-            call.cancel()
-
-    @contextmanager
-    def _reading(self, region: Region, method: str, request: Any) -> Iterator[Iterator[Any]]:
-        with rpc.calling(f"The datanode {region.primary}"):
-            self._call = getattr(self._context.stub(region.primary), method)(request)
-            try:
-                yield self._call
-            finally:
-                self.cancel()
-                self._call = None

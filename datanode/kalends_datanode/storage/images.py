@@ -226,5 +226,5 @@ def adopt_foreign(
         flusher.close()
     stored = manifest.read(folder)
     stored.catalog_version = catalog.version
-    stored.lineage[:] = EpochHistory().then(epoch, 1).through(stored.offset).numbers()
+    stored.lineage[:] = EpochHistory().with_record(epoch, 1).through(stored.offset).numbers()
     manifest.store(disk, folder, stored)

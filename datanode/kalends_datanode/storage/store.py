@@ -146,7 +146,7 @@ class Store:
         while True:
             found, was_unused = self._open.get(region_id), self._is_unused(region_id)
             quorum.admit(to_write=to_write)
-            # One that was opened before or after that moment may be a backup's.
+            # One that was opened before or after that moment may be a follower's.
             if found is not None and found is self._open.get(region_id):
                 return found
             if was_unused and not to_write and self._is_unused(region_id):

@@ -5,12 +5,9 @@ synced, and damaged. Their clocks drift. The config nodes promote, shrink and mo
 like, and each datanode hears of it late.
 """
 
-import argparse
 import heapq
 import itertools
 import random
-import sys
-import time
 from dataclasses import replace
 from functools import partial
 
@@ -24,16 +21,13 @@ from kalends_datanode.replication.protocol.follower import (
 )
 from kalends_datanode.replication.protocol.messages import AppendResponse, FollowerStatus
 from kalends_datanode.storage.wal.epochs import EpochHistory, LogPosition
+from tests.simulating import BrokenPromiseError, run_seeds
 
 NAMES = "abcd"
 NODES = {name: Node(name, Role.DATANODE, name, "", "", 1) for name in NAMES}
 REGION = 1
 MAJORITY = 2
 FAULTY_MS, CALM_MS = 20_000, 15_000
-
-
-class BrokenPromiseError(AssertionError):
-    pass
 
 
 def require(condition, promise):
@@ -105,7 +99,7 @@ class Process:
     def position(self):
         epoch_history = EpochHistory()
         for offset, (epoch, _) in enumerate(self.log, 1):
-            epoch_history = epoch_history.then(epoch, offset)
+            epoch_history = epoch_history.with_record(epoch, offset)
         return LogPosition(len(self.log), self.committed, epoch_history)
 
     def fetch(self):
@@ -411,19 +405,5 @@ def simulate(seed):
         raise BrokenPromiseError(f"seed {seed}: {error}") from error
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seeds", type=int, default=200, help="how many to run")
-    parser.add_argument("--first", type=int, default=0, help="the first of them")
-    options = parser.parse_args()
-    started = time.process_time()
-    try:
-        writes = sum(map(simulate, range(options.first, options.first + options.seeds)))
-    except BrokenPromiseError as error:
-        sys.exit(str(error))
-    spent = time.process_time() - started
-    print(f"{options.seeds:,} seeds and {writes:,} writes passed in {spent:.1f} s of CPU")
-
-
 if __name__ == "__main__":
-    main()
+    run_seeds(simulate, __doc__, "writes")

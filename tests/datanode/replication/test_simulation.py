@@ -6,7 +6,8 @@ from kalends_datanode.replication.protocol import follower
 from kalends_datanode.replication.protocol.leases import Leases
 from kalends_datanode.replication.protocol.primary import Primary
 from kalends_datanode.storage.wal.epochs import EpochHistory
-from tests.datanode.replication.simulation import BrokenPromiseError, simulate
+from tests.datanode.replication.simulation import simulate
+from tests.simulating import BrokenPromiseError
 
 
 def test_no_acknowledged_write_is_lost_no_read_is_stale_and_every_replica_catches_up():
@@ -21,7 +22,7 @@ def test_no_acknowledged_write_is_lost_no_read_is_stale_and_every_replica_catche
         pytest.param(Leases, "is_over", lambda *_: True, "stale", id="waiting the lease out"),
         pytest.param(Primary, "depose", lambda *_: None, "stale", id="stepping down"),
         pytest.param(
-            EpochHistory, "shared_with", lambda _, __, end: end, "lost", id="cutting tails"
+            EpochHistory, "common_prefix_end", lambda _, __, end: end, "lost", id="cutting tails"
         ),
     ],
 )

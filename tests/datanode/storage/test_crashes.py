@@ -11,9 +11,9 @@ from tests.datanode.rig import METER, REGION, ROLLUP, Rig, site_is
 
 
 def staged(rig, windows, *parts):
-    rig.writer._stage_bytes = 1
+    rig.committer.stage_bytes = 1
     rig.replace(windows, *parts)
-    rig.writer._stage_bytes = 10**9
+    rig.committer.stage_bytes = 10**9
 
 
 def delete(rig, ranges, site):

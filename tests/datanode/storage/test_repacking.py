@@ -83,7 +83,7 @@ def test_a_footer_is_written_back_byte_for_byte():
     footer = plain[-8 - int.from_bytes(plain[-8:-4], "little") : -8]
     assert thrift.encode(thrift.decode(footer)) == footer
     far_apart = {
-        1: thrift.ThriftField(thrift.WireType.TRUE, None),
-        40: thrift.ThriftField(thrift.WireType.I64, -1),
+        1: thrift.ThriftField(thrift.ThriftType.TRUE, None),
+        40: thrift.ThriftField(thrift.ThriftType.I64, -1),
     }
     assert thrift.decode(thrift.encode(far_apart)) == far_apart

@@ -59,7 +59,7 @@ class Follower:
             if append_request.epoch_history is None:
                 return RejectAppend()
             common = log.epoch_history.common_prefix_end(append_request.epoch_history, log.end)
-            # At 0, the logs may merely have parted longer ago than a lineage reaches.
+            # At 0, the logs may merely have parted longer ago than an epoch history reaches.
             if 0 < common < log.committed and self.name in self.region.in_sync:
                 return ReportLostRecords()
             if common < log.end:

@@ -93,7 +93,7 @@ class Primary:
 
     def open(self, log: LogPosition, now_ms: int) -> None:
         """Starts from this log, which is synced and takes no more from an earlier primary."""
-        epoch_history = log.epoch_history.then(self.region.epoch, log.end + 1)
+        epoch_history = log.epoch_history.with_record(self.region.epoch, log.end + 1)
         self._initial_log = LogPosition(log.end, log.committed, epoch_history)
         self.end = self.synced = log.end
         self.committed = log.committed

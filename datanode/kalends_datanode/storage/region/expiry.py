@@ -34,7 +34,7 @@ class RegionExpiry:
         """The region's running time when its clock last went into a record."""
 
     def advance(self, table: TableStore, catalog: Catalog) -> None:
-        if self._quorum.is_primary:  # A backup goes by the log, never by its own clock.
+        if self._quorum.is_primary:  # A follower goes by the log, never by its own clock.
             table.watermarks.advance(table.schema, table.ledger, catalog, self._region_clock.read())
 
     def refusal(self, table: TableStore, catalog: Catalog, time: int) -> Error | None:

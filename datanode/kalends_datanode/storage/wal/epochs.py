@@ -26,7 +26,7 @@ class EpochHistory:
     def numbers(self) -> list[int]:
         return [number for start in self.starts for number in start]
 
-    def then(self, epoch: int, offset: int) -> "EpochHistory":
+    def with_record(self, epoch: int, offset: int) -> "EpochHistory":
         """With a record added at the end."""
         if self.starts and self.starts[-1][0] == epoch:
             return self

@@ -284,7 +284,7 @@ class RegionLog:
 
     def _note(self, record: LogRecord, payload_bytes: int) -> None:
         self.files[-1].note(payload_bytes)
-        self.epoch_history = self.epoch_history.then(record.epoch, record.offset)
+        self.epoch_history = self.epoch_history.with_record(record.epoch, record.offset)
         self.offset = record.offset
 
     def _use(self, file: LogFile) -> None:

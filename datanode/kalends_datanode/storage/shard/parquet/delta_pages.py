@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kalends_datanode.storage.shard.parquet import thrift
-from kalends_datanode.storage.shard.parquet.thrift import ThriftField, WireType, varint, zigzag
+from kalends_datanode.storage.shard.parquet.thrift import ThriftField, ThriftType, varint, zigzag
 
 # The least that is allowed, since the jump from one series to the next widens its whole block.
 _BLOCK_VALUES = 128
@@ -44,7 +44,7 @@ def encode(values: NDArray[np.int64]) -> EncodedPage | None:
     details = _numbers(len(values), _DELTA_BINARY_PACKED, _RLE, _RLE)
     header = thrift.encode(
         _numbers(_DATA_PAGE, len(body), len(compressed))
-        | {5: ThriftField(WireType.STRUCT, details)}
+        | {5: ThriftField(ThriftType.STRUCT, details)}
     )
     return EncodedPage(header + compressed, len(header) + len(body))
 
@@ -74,4 +74,4 @@ def _blocks(deltas: NDArray[np.int64]) -> list[bytes] | None:
 
 
 def _numbers(*values: int) -> thrift.Struct:
-    return {id_: ThriftField(WireType.I32, value) for id_, value in enumerate(values, 1)}
+    return {id_: ThriftField(ThriftType.I32, value) for id_, value in enumerate(values, 1)}

@@ -86,4 +86,4 @@ def _smaller_pages(
 
 
 def _set(struct: thrift.Struct, id_: int, value: int) -> None:
-    struct[id_] = thrift.ThriftField(thrift.WireType.I64, value)
+    struct[id_] = thrift.ThriftField(thrift.ThriftType.I64, value)

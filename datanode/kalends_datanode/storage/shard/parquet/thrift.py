@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 
-class WireType(IntEnum):
+class ThriftType(IntEnum):
     TRUE = 1
     FALSE = 2
     I8 = 3
@@ -45,7 +45,7 @@ def decode(data: bytes) -> Struct:
 
 def encode(struct: Struct) -> bytes:
     out = bytearray()
-    _write(out, WireType.STRUCT, struct)
+    _write(out, ThriftType.STRUCT, struct)
     return bytes(out)
 
 
@@ -72,22 +72,22 @@ class _Reader:
         while (head := next(self._bytes)) != _STOP:
             step, kind = divmod(head, 16)
             id_ = id_ + step if step else self._zigzag()
-            struct[id_] = ThriftField(kind, self._value(kind) if kind > WireType.FALSE else None)
+            struct[id_] = ThriftField(kind, self._value(kind) if kind > ThriftType.FALSE else None)
         return struct
 
     def _value(self, kind: int) -> Any:
         match kind:
-            case WireType.I64 | WireType.I32 | WireType.I16:
+            case ThriftType.I64 | ThriftType.I32 | ThriftType.I16:
                 return self._zigzag()
-            case WireType.STRUCT:
+            case ThriftType.STRUCT:
                 return self.struct()
-            case WireType.BINARY:
+            case ThriftType.BINARY:
                 return bytes(islice(self._bytes, self._varint()))
-            case WireType.LIST:
+            case ThriftType.LIST:
                 count, kind = divmod(next(self._bytes), 16)
                 count = self._varint() if count == _LONG else count
                 return ThriftList(kind, [self._value(kind) for _ in range(count)])
-            case WireType.I8 | WireType.TRUE | WireType.FALSE:
+            case ThriftType.I8 | ThriftType.TRUE | ThriftType.FALSE:
                 return next(self._bytes)
         raise ValueError(f"Thrift's type {kind} is not read.")
 
@@ -105,9 +105,9 @@ class _Reader:
 
 def _write(out: bytearray, kind: int, value: Any) -> None:
     match kind:
-        case WireType.I64 | WireType.I32 | WireType.I16:
+        case ThriftType.I64 | ThriftType.I32 | ThriftType.I16:
             out += zigzag(value)
-        case WireType.STRUCT:
+        case ThriftType.STRUCT:
             last = 0
             for id_, field in value.items():
                 if 0 < id_ - last <= _LONG:
@@ -115,13 +115,13 @@ def _write(out: bytearray, kind: int, value: Any) -> None:
                 else:
                     out.append(field.kind)
                     out += zigzag(id_)
-                if field.kind > WireType.FALSE:
+                if field.kind > ThriftType.FALSE:
                     _write(out, *field)
                 last = id_
             out.append(_STOP)
-        case WireType.BINARY:
+        case ThriftType.BINARY:
             out += varint(len(value)) + value
-        case WireType.LIST:
+        case ThriftType.LIST:
             out.append(min(len(value.values), _LONG) << 4 | value.kind)
             if len(value.values) >= _LONG:
                 out += varint(len(value.values))
