@@ -5,28 +5,27 @@ from concurrent.futures import ThreadPoolExecutor
 from kalends.v1 import backup_pb2_grpc, database_pb2_grpc, frontend_pb2_grpc
 from kalends_common import rpc
 from kalends_common.cluster.member import Member
+from kalends_common.http.access import RouteGuard, UserRoute
+from kalends_common.http.event_loop import SharedLoop
+from kalends_common.http.monitoring import metrics_route
+from kalends_common.http.server import HttpServer, health_route
 from kalends_common.limits import Limits
-from kalends_frontend.api import console
 from kalends_frontend.api.admission import Admission
 from kalends_frontend.api.grpc.backup_service import BackupService
 from kalends_frontend.api.grpc.database_service import DatabaseService
 from kalends_frontend.api.grpc.frontend_service import FrontendService
-from kalends_frontend.api.http.http_access import Doorkeeper, UserRoute
-from kalends_frontend.api.http.http_server import HttpServer, health_route
-from kalends_frontend.api.http.influx_routes import InfluxRoutes
-from kalends_frontend.api.http.metrics_route import metrics_route
-from kalends_frontend.api.http.sql_route import SqlRoute
-from kalends_frontend.api.postgres import Backend, PgServer
-from kalends_frontend.api.relay import Relay
-from kalends_frontend.api.workers import Workers
+from kalends_frontend.api.http import console
+from kalends_frontend.api.http.influx import InfluxRoutes
+from kalends_frontend.api.http.sql import SqlRoute, StatementThreads
+from kalends_frontend.api.postgres import PgServer, PgServices
 from kalends_frontend.changelogs.subscription import Subscriptions
 from kalends_frontend.cluster.cluster import Cluster
 from kalends_frontend.execution.filters import FilterPublisher
 from kalends_frontend.execution.memory import EngineMemory
 from kalends_frontend.execution.stalls import StallMonitor
-from kalends_frontend.ingest.arrow_writes import ArrowWrites
-from kalends_frontend.ingest.line_writes import LineWrites
-from kalends_frontend.ingest.writer import Writer
+from kalends_frontend.ingest.arrow.writer import ArrowWriter
+from kalends_frontend.ingest.delivery.writer import RowWriter
+from kalends_frontend.ingest.lines.writer import LineWriter
 from kalends_frontend.runtime.request import Services
 from kalends_frontend.runtime.running import RunningQueries
 from kalends_frontend.statements import Statements
@@ -39,7 +38,7 @@ class Frontend:
     ) -> None:
         cluster = Cluster(member)
         self._call_monitor = cluster.call_monitor
-        writer = Writer(cluster)
+        writer = RowWriter(cluster)
         self._publisher = FilterPublisher(cluster, limits)
         services = Services(
             cluster, writer, self._publisher, RunningQueries(), SystemTables(cluster), limits
@@ -50,10 +49,10 @@ class Frontend:
         self._admission = admission = Admission(limits, stalls)
         # Each admitted request may need one thread to work and another to be cancelled.
         threads = ThreadPoolExecutor(2 * limits.max_queries, thread_name_prefix="request")
-        line_writes = LineWrites(cluster, writer, limits)
+        line_writes = LineWriter(cluster, writer, limits)
         influx = InfluxRoutes(cluster, line_writes, statements, admission, threads, limits)
-        relay = Relay("http")
-        sql_route = SqlRoute(statements, admission, Workers(relay, threads), limits)
+        relay = SharedLoop("http")
+        sql_route = SqlRoute(statements, admission, StatementThreads(relay, threads), limits)
         self._http = HttpServer(
             http_address,
             [
@@ -63,19 +62,19 @@ class Frontend:
                 metrics_route(member),
                 *console.routes(),
             ],
-            Doorkeeper(member.authenticator, is_insecure=member.security.is_insecure),
+            RouteGuard(member.authenticator, is_insecure=member.security.is_insecure),
             relay,
             member.security.tls,
         )
         self.metrics = services.running.metrics
-        self._pg = PgServer(pg_address, Backend(services, statements, admission))
+        self._pg = PgServer(pg_address, PgServices(services, statements, admission))
         self.http_address, self.pg_address = self._http.address, self._pg.address
         server.add(
             "DatabaseService",
             database_pb2_grpc.add_DatabaseServiceServicer_to_server,
             DatabaseService(
                 statements,
-                ArrowWrites(cluster, writer, limits),
+                ArrowWriter(cluster, writer, limits),
                 admission,
                 member.gate,
                 Subscriptions(cluster, limits, memory, admission.check_open),

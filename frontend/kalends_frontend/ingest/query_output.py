@@ -14,7 +14,8 @@ from kalends_common.catalog.types import STRING, TIMESTAMP
 from kalends_common.columnar.arrays import as_array
 from kalends_common.plan.expressions import Ref
 from kalends_common.writes.rows import Rows
-from kalends_frontend.ingest import constraints, conversion, duplicates
+from kalends_frontend.ingest.schema import constraints, duplicates
+from kalends_frontend.ingest.values import conversion
 from kalends_frontend.plan.nodes import OutputColumn
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.sql.binder.coercion import cast
@@ -119,4 +120,6 @@ def _check_unrounded(values: pa.Array, column: Column, calendar: Calendar) -> No
     texts = pc.utf8_trim_whitespace(values) if values.type == pa.string() else values
     rounded = conversion.convert(texts, column.type, calendar).rounded
     if rounded is not None and rounded.any():
-        raise DataError(f"{values[int(rounded.argmax())]} {conversion.misfit(column, calendar)}")
+        raise DataError(
+            f"{values[int(rounded.argmax())]} {conversion.misfit_message(column, calendar)}"
+        )

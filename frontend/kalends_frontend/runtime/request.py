@@ -15,8 +15,8 @@ from kalends_frontend.cluster.cluster import Cluster
 from kalends_frontend.execution import Cancellation, Execution, Scanner, clock
 from kalends_frontend.execution.filters import FilterPublisher
 from kalends_frontend.execution.result import QueryStats
-from kalends_frontend.ingest.submission import Submission
-from kalends_frontend.ingest.writer import Writer
+from kalends_frontend.ingest.delivery.dispatcher import WriteContext
+from kalends_frontend.ingest.delivery.writer import RowWriter
 from kalends_frontend.plan.nodes import Query
 from kalends_frontend.runtime.running import RunningQueries
 from kalends_frontend.settings import Settings
@@ -33,7 +33,7 @@ class Services:
     """What all the statements on a frontend share."""
 
     cluster: Cluster
-    writer: Writer
+    writer: RowWriter
     publisher: FilterPublisher
     running: RunningQueries
     system_tables: VirtualTables
@@ -65,9 +65,9 @@ class Request:
         return self.settings.principal
 
     @cached_property
-    def submission(self) -> Submission:
+    def submission(self) -> WriteContext:
         fingerprint = Fingerprint.of(self.text.encode(), self.settings.time_zone, *self.parameters)
-        return Submission(self.settings.request_id or self.id, fingerprint)
+        return WriteContext(self.settings.request_id or self.id, fingerprint)
 
     def context(self, catalog: Catalog) -> Context:
         database = self.principal.session_database(catalog, self.settings.database)

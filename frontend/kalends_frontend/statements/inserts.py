@@ -13,8 +13,9 @@ from kalends_common.catalog.users import Right
 from kalends_common.catalog.versions import ClusterVersion
 from kalends_frontend.derived.dynamic.keys import unique_key
 from kalends_frontend.execution.result import Result
-from kalends_frontend.ingest import declared_keys, query_output
-from kalends_frontend.ingest.writer import check_writable
+from kalends_frontend.ingest import query_output
+from kalends_frontend.ingest.delivery.writer import check_writable
+from kalends_frontend.ingest.schema import declared_keys
 from kalends_frontend.plan.nodes import Query, scans
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
@@ -66,7 +67,7 @@ def select_into(
         if table.columns != planned.columns or table.is_keyed != planned.is_keyed:
             # Another statement made it first.
             return select_into(request, request.context(catalog), select, name)
-        context.warnings += declared_keys.notice(table)
+        context.warnings += declared_keys.creation_warnings(table)
     request.services.writer.write(
         catalog, table, checked, request.submission, nulls_replace=nulls_replace
     )

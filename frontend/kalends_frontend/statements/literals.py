@@ -12,8 +12,8 @@ from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME, Column
 from kalends_common.catalog.types import DOUBLE, MAX_DIGITS, NULL, STRING, TIMESTAMP, Kind
 from kalends_common.plan.expressions import Literal, Value
-from kalends_frontend.ingest.constraints import default_of
-from kalends_frontend.ingest.conversion import misfit
+from kalends_frontend.ingest.schema.constraints import default_of
+from kalends_frontend.ingest.values.conversion import misfit_message
 from kalends_frontend.sql.binder import Context, ExpressionBinder
 from kalends_frontend.sql.binder.coercion import INTEGER_RANGES, cast, numeric
 from kalends_frontend.sql.locations import with_location, without_location
@@ -68,7 +68,7 @@ def _number(context: Context, column: Column, value: Value) -> Value:
         rounded = exact.quantize(Decimal(1).scaleb(-type_.scale), context=_EXACT)
         if rounded != exact:
             if column.refuses_rounding:
-                raise DataError(f"{value} {misfit(column, context.calendar)}")
+                raise DataError(f"{value} {misfit_message(column, context.calendar)}")
             context.warn(f"Values for {names.quote(column.name)} were rounded to fit {type_}.")
         if type_.kind is not Kind.DECIMAL:
             if int(rounded) in INTEGER_RANGES[type_]:

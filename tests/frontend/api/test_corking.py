@@ -1,6 +1,6 @@
 import asyncio
 
-from kalends_frontend.api.http.corking import _Corked
+from kalends_common.http.protocol import _Corked
 
 HEAD = b"HTTP/1.1 200 OK\r\n\r\n"
 

@@ -13,7 +13,7 @@ from kalends.errors import LimitError
 from kalends_common.calendar import Calendar, Precision, Zone
 from kalends_common.catalog import types
 from kalends_common.limits import MIB, Limits
-from kalends_frontend.api.formats import formats
+from kalends_frontend.api.formats import results
 from kalends_frontend.execution.result import Result, ResultColumn
 
 BERLIN = Calendar(Zone.named("Europe/Berlin"), Precision.MS)
@@ -55,10 +55,10 @@ def in_json(value, kind):
 
 @pytest.mark.parametrize("few_rows", [0, 100])
 def test_json_holds_each_value_as_the_manual_spells_it(few_rows, monkeypatch):
-    monkeypatch.setattr(formats, "FEW_ROWS", few_rows)
+    monkeypatch.setattr(results, "FEW_ROWS", few_rows)
     for seed in range(150):
         given, kinds, rows = random_result(seed)
-        document = json.loads(formats.as_json(given, Limits()))
+        document = json.loads(results.as_json(given, Limits()))
         assert document["columns"] == [{"name": 'a,"b"', "type": str(kind)} for kind in kinds]
         assert repr(document["rows"]) == repr([list(map(in_json, row, kinds)) for row in rows])
 
@@ -86,10 +86,10 @@ def test_rows_that_share_their_texts_are_written_as_each_would_be_alone(monkeypa
         batch = pa.record_batch([column(rng, kind) for _, kind in columns], ["c"] * 3)[1:]
         texts = []
         for few_rows in (0, len(batch)):
-            monkeypatch.setattr(formats, "FEW_ROWS", few_rows)
-            texts.append(formats.as_json(result(columns, [batch]), Limits()))
+            monkeypatch.setattr(results, "FEW_ROWS", few_rows)
+            texts.append(results.as_json(result(columns, [batch]), Limits()))
         assert texts[0] == texts[1]
-        lines = b"".join(formats.as_csv(result(columns, [batch]))).decode().splitlines()
+        lines = b"".join(results.as_csv(result(columns, [batch]))).decode().splitlines()
         assert lines[1:] == [",".join(map(str, row)) for row in json.loads(texts[0])["rows"]]
 
 
@@ -100,7 +100,7 @@ def test_csv_reads_back_as_the_same_cells():
 
     for seed in range(150):
         given, kinds, rows = random_result(seed)
-        text = b"".join(formats.as_csv(given, escape_formulas=False)).decode()
+        text = b"".join(results.as_csv(given, escape_formulas=False)).decode()
         header, *cells = csv.reader(io.StringIO(text, newline=""))
         assert header == ['a,"b"'] * len(kinds)
         assert cells == [list(map(in_csv, row, kinds)) for row in rows]
@@ -123,24 +123,24 @@ def test_csv_keeps_a_spreadsheet_from_running_text_and_leaves_numbers_alone():
     spelled |= {text: text for text in ("-5", "+1.5e3", "a=b", "a-b;c", "'a")}
     batch = pa.record_batch({"s": list(spelled), "n": [-1] * len(spelled)})
     given = result([("=name", types.STRING), ("n", types.BIGINT)], [batch])
-    rows = list(csv.reader(io.StringIO(b"".join(formats.as_csv(given)).decode(), newline="")))
+    rows = list(csv.reader(io.StringIO(b"".join(results.as_csv(given)).decode(), newline="")))
     assert rows == [["'=name", "n"], *([text, "-1"] for text in spelled.values())]
 
 
 def test_csv_tells_an_empty_string_from_null():
     given = result([("s", types.STRING)], [pa.record_batch({"s": ["", None]})])
-    assert b"".join(formats.as_csv(given)) == b's\n""\n\n'
+    assert b"".join(results.as_csv(given)) == b's\n""\n\n'
 
 
 def test_arrow_timestamps_carry_the_precision_and_the_session_zone():
     given = result([("t", types.TIMESTAMP)], [pa.record_batch({"t": [5, None, 6]})[1:]])
-    table = ipc.decode(b"".join(formats.as_arrow_stream(given)))
+    table = ipc.decode(b"".join(results.as_arrow_stream(given)))
     assert table == pa.table({"t": pa.array([None, 6], pa.timestamp("ms", "Europe/Berlin"))})
 
 
 def test_a_large_batch_is_sent_in_pieces_that_any_grpc_client_accepts():
     given = result([("s", types.STRING)], [pa.record_batch({"s": ["x" * MIB] * 9})])
-    batches = list(formats.arrow_batches(given))
+    batches = list(results.arrow_batches(given))
     assert sum(map(len, batches)) == 9
     assert max(len(ipc.encode(batch)) for batch in batches) < 4 * MIB
 
@@ -149,8 +149,8 @@ def test_json_stops_reading_once_it_is_past_its_limit():
     def ones(count):
         return result([("v", types.BIGINT)], [pa.record_batch({"v": [1]})] * count)
 
-    assert json.loads(formats.as_json(ones(3), Limits(max_json_rows=3)))["rows"] == [[1]] * 3
+    assert json.loads(results.as_json(ones(3), Limits(max_json_rows=3)))["rows"] == [[1]] * 3
     given = ones(10)
     with pytest.raises(LimitError, match="max_json_rows"):
-        formats.as_json(given, Limits(max_json_rows=3))
+        results.as_json(given, Limits(max_json_rows=3))
     assert len(list(given.batches)) == 6

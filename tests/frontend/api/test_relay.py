@@ -4,13 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kalends_frontend.api import workers as choosing
-from kalends_frontend.api.relay import Relay
-from kalends_frontend.api.workers import Workers
+from kalends_common.http.event_loop import SharedLoop
+from kalends_frontend.api.http import sql as choosing
+from kalends_frontend.api.http.sql import StatementThreads
 
 
 def play(scene):
-    relay, returned = Relay("relay"), []
+    relay, returned = SharedLoop("relay"), []
 
     async def main():
         returned.append(await scene(relay))
@@ -74,7 +74,7 @@ def test_only_a_client_whose_last_statement_was_quick_stays_on_the_loop(monkeypa
 
     async def scene(relay):
         with ThreadPoolExecutor(thread_name_prefix="pool") as threads:
-            workers = Workers(relay, threads)
+            workers = StatementThreads(relay, threads)
             names = [await workers.run(client, thread_name) for client in "aab"]
             names += await asyncio.gather(*(workers.run(client, thread_name) for client in "ab"))
         return [name.partition("_")[0] for name in names]

@@ -17,15 +17,14 @@ from kalends_common.access.authenticator import Authenticator
 from kalends_common.calendar import UTC, Calendar, Precision
 from kalends_common.catalog import types
 from kalends_common.catalog.catalog import Catalog
+from kalends_common.http.access import RouteGuard
+from kalends_common.http.event_loop import SharedLoop
+from kalends_common.http.server import HttpServer
 from kalends_common.limits import Limits
 from kalends_common.rpc.authorization import Authorizer
 from kalends_frontend.api.admission import Admission
 from kalends_frontend.api.grpc.database_service import DatabaseService
-from kalends_frontend.api.http.http_access import Doorkeeper
-from kalends_frontend.api.http.http_server import HttpServer
-from kalends_frontend.api.http.sql_route import SqlRoute
-from kalends_frontend.api.relay import Relay
-from kalends_frontend.api.workers import Workers
+from kalends_frontend.api.http.sql import SqlRoute, StatementThreads
 from kalends_frontend.execution.result import Result, ResultColumn
 from kalends_frontend.execution.stalls import StallMonitor
 from tests.cluster.harness import PATIENCE_S, wait_for
@@ -41,11 +40,11 @@ class Frontend:
         self.admission.is_open = True
         threads = stack.enter_context(ThreadPoolExecutor(2))
         stack.callback(self.closed.set)
-        relay = Relay("http")
-        workers = Workers(relay, threads)
+        relay = SharedLoop("http")
+        workers = StatementThreads(relay, threads)
         route = Route("/sql", SqlRoute(self, self.admission, workers, limits), methods=["POST"])
         no_users = Authenticator(lambda: Catalog(version=1))
-        listener = HttpServer("127.0.0.1:0", [route], Doorkeeper(no_users), relay)
+        listener = HttpServer("127.0.0.1:0", [route], RouteGuard(no_users), relay)
         listener.start()
         stack.callback(listener.stop)
         server = rpc.Server("127.0.0.1:0")

@@ -12,8 +12,8 @@ from kalends_common.calendar import Calendar, Precision, Zone
 from kalends_common.catalog import types
 from kalends_common.catalog.schema import Column, Table
 from kalends_common.limits import KIB, Limits
-from kalends_frontend.ingest import arrow_reading
-from kalends_frontend.ingest.arrow_writes import bind
+from kalends_frontend.ingest.arrow import reading
+from kalends_frontend.ingest.arrow.writer import bind
 
 BERLIN = Calendar(Zone.named("Europe/Berlin"), Precision.MS)
 NEW = Table("d", "m", (), 1)
@@ -26,7 +26,7 @@ def existing(*columns):
 
 
 def bound(data, table=NEW, tags=()):
-    return bind(arrow_reading.read(ipc.encode(pa.table(data)), Limits()), tags, table, BERLIN)
+    return bind(reading.read(ipc.encode(pa.table(data)), Limits()), tags, table, BERLIN)
 
 
 def encoded(indices, dictionary):
@@ -143,13 +143,13 @@ def compressed(table):
 
 def test_a_compressed_stream_is_read():
     table = pa.table({"v": [1, 2], "s": pa.array(["a", "a"]).dictionary_encode()})
-    columns = arrow_reading.read(compressed(table), Limits())
+    columns = reading.read(compressed(table), Limits())
     assert [values.to_pylist() for _, values in columns] == [[1, 2], ["a", "a"]]
 
 
 def test_a_second_stream_in_a_request_is_refused_and_not_dropped():
     with pytest.raises(DataError, match="follow the end"):
-        arrow_reading.read(ipc.encode(pa.table({"v": [1]})) * 2, Limits())
+        reading.read(ipc.encode(pa.table({"v": [1]})) * 2, Limits())
 
 
 def repeated_views(text, count):
@@ -173,7 +173,7 @@ def repeated_views(text, count):
 def test_a_small_stream_that_would_grow_past_a_limit_is_refused(encode, values, limit):
     limits = Limits(max_write_bytes=64 * KIB, max_write_cells=10_000, max_string_bytes=KIB)
     with pytest.raises(LimitError, match=limit):
-        arrow_reading.read(encode(pa.table({"v": values})), limits)
+        reading.read(encode(pa.table({"v": values})), limits)
 
 
 @pytest.mark.parametrize("encode", [ipc.encode, compressed])
@@ -194,7 +194,7 @@ def test_a_damaged_stream_is_read_or_refused_and_never_trusted(encode):
             damaged[rng.randrange(len(damaged))] = rng.choice([0, 1, 255, rng.randrange(256)])
         cut = bytes(damaged[: rng.choice([None, None, rng.randrange(len(damaged))])])
         try:
-            found = bind(arrow_reading.read(cut, Limits()), (), NEW, BERLIN)
+            found = bind(reading.read(cut, Limits()), (), NEW, BERLIN)
         except (DataError, LimitError, SemanticError):
             refused += 1
         else:

@@ -9,10 +9,11 @@ from kalends_common.calendar import UTC, Calendar, Precision
 from kalends_common.catalog.schema import Column, Table
 from kalends_common.catalog.types import BIGINT, STRING, TIMESTAMP
 from kalends_common.limits import Limits
-from kalends_frontend.ingest import duplicates, key_tags, line_parsing
-from kalends_frontend.ingest.line_binding import Binding, Clock
-from kalends_frontend.ingest.line_parsing import LineParser
-from kalends_frontend.ingest.points import Points
+from kalends_frontend.ingest.lines import key_tags, parsing
+from kalends_frontend.ingest.lines.binding import LineBinding, TimeContext
+from kalends_frontend.ingest.lines.parsing import LineParser
+from kalends_frontend.ingest.lines.points import Points
+from kalends_frontend.ingest.schema import duplicates
 
 TIME, UNITS = Column("time", TIMESTAMP), Column("units", BIGINT)
 CUSTOMER = Column("customer", STRING, is_tag=True, is_required=True)
@@ -23,7 +24,7 @@ TABLES = {
     "other": Table("d", "other", (TIME, UNITS), 1, id=2),
 }
 KEY_TAGS = key_tags.of(TABLES.values())
-CLOCK = Clock(Calendar(UTC, Precision.NS), 1, 0)
+CLOCK = TimeContext(Calendar(UTC, Precision.NS), 1, 0)
 PARSERS = {
     "exact": {"min_fast_bytes": 1 << 30},
     "fast": {"min_fast_bytes": 0, "min_uniform_lines": 1 << 30},
@@ -37,7 +38,7 @@ def bound(lines, parser):
     parts, refusals = parser.parse("\n".join(lines).encode(), KEY_TAGS)
     rows, good = {}, []
     for name, own in parts.items():
-        binding = Binding(Points.merged(own), TABLES[name], CLOCK, Limits(), refusals)
+        binding = LineBinding(Points.merged(own), TABLES[name], CLOCK, Limits(), refusals)
         rows[name] = binding.rows()
         good += binding.good_lines.tolist()
     return rows, sorted(good)
@@ -82,9 +83,9 @@ def test_every_parser_gives_the_rows_that_the_lines_stand_for(options):
 
 @pytest.mark.parametrize("name", ["fast", "uniform"])
 def test_ids_given_as_tags_are_not_parsed_as_series(name, monkeypatch):
-    parsed, series_key = [], line_parsing.series_key
+    parsed, series_key = [], parsing.series_key
     monkeypatch.setattr(
-        line_parsing,
+        parsing,
         "series_key",
         lambda key, limits: parsed.append(key) or series_key(key, limits),
     )

@@ -10,10 +10,10 @@ from kalends_common.catalog import types
 from kalends_common.catalog.catalog import Catalog, Database
 from kalends_common.catalog.schema import Column, Table
 from kalends_common.limits import Limits
-from kalends_frontend.ingest import growth
-from kalends_frontend.ingest.line_binding import Clock
-from kalends_frontend.ingest.line_parsing import LineParser
-from kalends_frontend.ingest.line_writes import plan
+from kalends_frontend.ingest.lines.binding import TimeContext
+from kalends_frontend.ingest.lines.parsing import LineParser
+from kalends_frontend.ingest.lines.writer import plan
+from kalends_frontend.ingest.schema import evolution
 
 TIME = Column("time", types.TIMESTAMP)
 ARRIVAL_NS = 1_700_000_000_123_456_789
@@ -29,11 +29,11 @@ def bind(text, *tables, unit_ns=1, precision=Precision.NS, limits=None):
     catalog = Catalog(databases={"d": database}, tables=dict(enumerate(tables)))
     body = text if isinstance(text, bytes) else text.encode()
     parts, refusals = LineParser(limits, min_fast_bytes=0).parse(body)
-    clock = Clock(Calendar(UTC, precision), unit_ns, ARRIVAL_NS)
+    clock = TimeContext(Calendar(UTC, precision), unit_ns, ARRIVAL_NS)
     grown, stored, warnings = {}, {}, []
     for each in plan(parts, catalog, database, clock, limits, refusals):
         if len(rows := each.rows):
-            grown[each.table.name] = growth.extended(each.table, each.added)
+            grown[each.table.name] = evolution.with_columns(each.table, each.added)
             columns = {name: values.take(rows.series) for name, values in rows.tags.items()}
             columns |= rows.fields
             for name, values in columns.items():

@@ -6,12 +6,12 @@ import pytest
 from kalends.errors import DataError, LimitError
 from kalends_common.limits import Limits
 from kalends_common.memo import Memo
-from kalends_frontend.ingest import line_values
-from kalends_frontend.ingest.exact_lines import series_key
-from kalends_frontend.ingest.fast_lines import FastLines
-from kalends_frontend.ingest.line_parsing import LineParser
-from kalends_frontend.ingest.points import FIELD_TYPES, Points
-from kalends_frontend.ingest.uniform_lines import UniformLines
+from kalends_frontend.ingest.lines import field_types
+from kalends_frontend.ingest.lines.exact_lines import series_key
+from kalends_frontend.ingest.lines.fast_lines import FastLines
+from kalends_frontend.ingest.lines.parsing import LineParser
+from kalends_frontend.ingest.lines.points import FIELD_TYPES, Points
+from kalends_frontend.ingest.lines.uniform_lines import UniformLines
 
 PARSERS = {
     "exact": LineParser(Limits(), min_fast_bytes=1 << 40),
@@ -87,7 +87,7 @@ def cut(parser, body):
             found[line] = (key.measurement, dict(zip(names, values, strict=True)), [], time)
         for (name, kind), cells in sorted(points.fields.items()):
             if cells.values is not None:
-                assert cells.values == line_values.read(cells.texts, FIELD_TYPES[kind])
+                assert cells.values == field_types.read(cells.texts, FIELD_TYPES[kind])
             for line, text in zip(cells.lines.tolist(), cells.texts.to_pylist(), strict=True):
                 found[line][2].append((name, str(FIELD_TYPES[kind]), text))
     return found, refusals

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pytest
 
 from kalends_common.catalog import types
-from kalends_frontend.ingest import numbers, short_integers
+from kalends_frontend.ingest.lines import short_integers
+from kalends_frontend.ingest.values import numbers
 
 TARGETS = [
     types.BIGINT,

@@ -21,9 +21,9 @@ from kalends_common.writes.fingerprint import Fingerprint
 from kalends_common.writes.rows import Rows
 from kalends_frontend.cluster import failover
 from kalends_frontend.cluster.cluster import Cluster
-from kalends_frontend.ingest.line_writes import LineWrites
-from kalends_frontend.ingest.submission import Submission
-from kalends_frontend.ingest.writer import Writer
+from kalends_frontend.ingest.delivery.dispatcher import WriteContext
+from kalends_frontend.ingest.delivery.writer import RowWriter
+from kalends_frontend.ingest.lines.writer import LineWriter
 from kalends_frontend.settings import Settings
 
 TABLE = Table(
@@ -76,7 +76,7 @@ class Setting:
         member.is_in_touch = False
         stack.callback(member.leave)
         self.member = member
-        self.writer = Writer(Cluster(member))
+        self.writer = RowWriter(Cluster(member))
 
     def catalog(self, *primaries, version=1, table=TABLE, replicas=frozenset()):
         regions = tuple(
@@ -87,7 +87,7 @@ class Setting:
         return Catalog(version, "", nodes, {"d": database}, {table.id: table})
 
     def write(self, *primaries, table=TABLE, request_id="the-id", body=b"", **options):
-        submission = Submission(request_id, Fingerprint.of(body))
+        submission = WriteContext(request_id, Fingerprint.of(body))
         catalog = replace(self.catalog(*primaries), **options)
         with submission.answering():
             self.writer.write(catalog, table, ROWS, submission)
@@ -162,7 +162,7 @@ def test_rows_stored_under_a_stale_catalog_count_when_the_next_plan_fails(settin
     setting.datanodes["a"].script = [rpc.StaleCatalogError("Stale.")]
     with pytest.raises(rpc.StaleCatalogError):
         setting.writer.write(
-            setting.catalog("a", "b"), TABLE, ROWS, Submission("the-id", Fingerprint.of(b""))
+            setting.catalog("a", "b"), TABLE, ROWS, WriteContext("the-id", Fingerprint.of(b""))
         )
     setting.member.catalog = Catalog()
     with pytest.raises(errors.OutcomeUnknownError):
@@ -204,7 +204,7 @@ def test_lines_that_have_expired_by_a_datanodes_clock_are_bad_and_the_rest_are_s
     setting.member.catalog = setting.catalog("a", table=replace(table, retention=CENTURY))
     setting.member.refresh = lambda *_: setting.member.catalog
     setting.datanodes["a"].script = [rpc.ExpiredError("Too old.", 5)]
-    lines = LineWrites(Cluster(setting.member), setting.writer, Limits())
+    lines = LineWriter(Cluster(setting.member), setting.writer, Limits())
     outcome = lines.write(b"m v=1 4\nm v=2 9000000000", Settings("d"), 1)
     assert (outcome.stored, [line for line, _ in outcome.refusals.first]) == (1, [1])
     assert setting.datanodes["a"].times() == {9_000_000_000}

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from kalends.errors import DataError
-from kalends_frontend.ingest.policies import DEFAULT_POLICY
+from kalends_frontend.ingest.schema.policies import DEFAULT_POLICY
 
 FIRST_WORDS = "# INFLUXDB EXPORT"
 _END_OF_DEFINITIONS = "# DML"

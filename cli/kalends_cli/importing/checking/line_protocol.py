@@ -30,10 +30,10 @@ from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.limits import Limits
 from kalends_common.writes.rows import Rows
 from kalends_frontend.execution.clock import now_ns
-from kalends_frontend.ingest import growth, policies
-from kalends_frontend.ingest.line_binding import Binding, Clock
-from kalends_frontend.ingest.line_parsing import LineParser, Parts
-from kalends_frontend.ingest.points import QUOTED, Points, Refusals
+from kalends_frontend.ingest.lines.binding import LineBinding, TimeContext
+from kalends_frontend.ingest.lines.parsing import LineParser, PointsByMeasurement
+from kalends_frontend.ingest.lines.points import QUOTED, Points, RefusedLines
+from kalends_frontend.ingest.schema import evolution, policies
 
 _LIMITS = Limits(max_malformed_lines=sys.maxsize)
 _MAX_CARRIED_BYTES = 2 * _LIMITS.max_string_bytes
@@ -73,7 +73,9 @@ class LineProtocolCheck:
         places: list[tuple[str, list[str], str]] = []
         for first_line, body, parts, refusals in self._by_policy():
             self._unit = self._unit or self._guess_unit(parts)
-            clock = Clock(destination.calendar, FIXED_UNIT_NANOS[self._unit or "ns"], arrival_ns)
+            clock = TimeContext(
+                destination.calendar, FIXED_UNIT_NANOS[self._unit or "ns"], arrival_ns
+            )
             stored = [np.empty(0, np.int64)]
             for measurement, pieces in parts.items():
                 points = Points.merged(pieces)
@@ -84,7 +86,7 @@ class LineProtocolCheck:
                     )
                 table = self._table(self._table_name(measurement, destination), destination)
                 oldest_kept = destination.oldest_kept(table.name)
-                binding = Binding(points, table, clock, _LIMITS, refusals, oldest_kept)
+                binding = LineBinding(points, table, clock, _LIMITS, refusals, oldest_kept)
                 stored.append(binding.good_lines)
                 if len(binding.good_lines):
                     table = self._grow(table, binding.added)
@@ -110,7 +112,7 @@ class LineProtocolCheck:
     def copy(self, bad_rows: BadRows, file: BinaryIO) -> None:
         file.writelines(map(str.encode, bad_rows.text_in(self._source.blocks(keep_returns=True))))
 
-    def _by_policy(self) -> Iterator[tuple[int, bytes, Parts, Refusals]]:
+    def _by_policy(self) -> Iterator[tuple[int, bytes, PointsByMeasurement, RefusedLines]]:
         """As `_parsed`, cut where an export turns to another policy, which becomes `_policy`."""
         for first_line, body, parts, refusals in self._parsed():
             start, line = 0, first_line
@@ -126,7 +128,7 @@ class LineProtocolCheck:
                 parts, refusals = self._parser.parse(body)
             yield line, body, parts, refusals
 
-    def _parsed(self) -> Iterator[tuple[int, bytes, Parts, Refusals]]:
+    def _parsed(self) -> Iterator[tuple[int, bytes, PointsByMeasurement, RefusedLines]]:
         """Each block's first line, text and points.
 
         A string may run past a block's end, and then looks unclosed. So from a bad line near the
@@ -148,7 +150,12 @@ class LineProtocolCheck:
         yield first_line, carried, *parser.parse(carried)
 
     def _refuse(
-        self, before: int, body: bytes, parts: Parts, stored: Lines, refusals: Refusals
+        self,
+        before: int,
+        body: bytes,
+        parts: PointsByMeasurement,
+        stored: Lines,
+        refusals: RefusedLines,
     ) -> None:
         """`before` is the number of lines ahead of `body`."""
         parsed, continued = _extents(parts)
@@ -157,7 +164,7 @@ class LineProtocolCheck:
         self._bad_rows.continued.add(before + continued)
         self._bad_rows.add(before + np.union1d(bad, [n for n, _ in refusals.first]), causes)
 
-    def _guess_unit(self, parts: Parts) -> str | None:
+    def _guess_unit(self, parts: PointsByMeasurement) -> str | None:
         """The protocol's nanoseconds, unless a first time is likely in another unit."""
         texts = (text.as_py() for own in parts.values() for points in own for text in points.times)
         if (first := next(filter(None, texts), None)) is None:
@@ -189,7 +196,7 @@ class LineProtocolCheck:
     def _grow(self, table: Table, added: list[Column]) -> Table:
         for column in added:
             self._summary.add_column(table.name, column, is_new=True)
-        self._tables[table.name] = grown = growth.extended(table, added)
+        self._tables[table.name] = grown = evolution.with_columns(table, added)
         if added:
             grown.check(_LIMITS)
         return grown
@@ -199,7 +206,7 @@ def _line_starts(body: bytes) -> Lines:
     return np.append(0, np.flatnonzero(np.frombuffer(body, np.uint8) == ord("\n")) + 1)
 
 
-def _extents(parts: Parts) -> tuple[Lines, Lines]:
+def _extents(parts: PointsByMeasurement) -> tuple[Lines, Lines]:
     """The lines on which points begin, and the further lines that their strings run into."""
     firsts = [np.empty(0, np.int64)]
     breaks: Counter[int] = Counter()
@@ -213,14 +220,14 @@ def _extents(parts: Parts) -> tuple[Lines, Lines]:
     return np.concatenate(firsts), np.array(further, np.int64)
 
 
-def _unparsed(body: bytes, parts: Parts) -> Lines:
+def _unparsed(body: bytes, parts: PointsByMeasurement) -> Lines:
     """The lines that are neither part of a point, nor blank, nor comments."""
     texts = body.split(b"\n")
     others = np.setdiff1d(np.arange(1, len(texts)), np.concatenate(_extents(parts))).tolist()
     return np.array([n for n in others if texts[n - 1].strip()[:1] not in (b"", b"#")], np.int64)
 
 
-def _as_arrow(rows: Rows, table: Table, clock: Clock) -> pa.Table:
+def _as_arrow(rows: Rows, table: Table, clock: TimeContext) -> pa.Table:
     instants = pa.timestamp(clock.calendar.precision.value, "UTC")
     tags = {name: values.take(rows.series) for name, values in rows.tags.items()}
     arrays = {TIME: pa.array(rows.time), **tags, **rows.fields}

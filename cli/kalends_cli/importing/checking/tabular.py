@@ -31,8 +31,8 @@ from kalends_common.catalog import names, types
 from kalends_common.catalog.schema import TIME, Table
 from kalends_common.catalog.types import Type
 from kalends_common.limits import Limits
-from kalends_frontend.ingest import constraints, declared_keys
-from kalends_frontend.ingest.numbers import only
+from kalends_frontend.ingest.schema import constraints, declared_keys
+from kalends_frontend.ingest.values.numbers import null_unless
 
 _EXACT = "\0exact "
 """In the stash, it begins the name of the column that holds another's `ColumnCells.exact`."""
@@ -228,7 +228,9 @@ def _unpacked(table: pa.Table, columns: Iterable[str]) -> dict[str, ColumnCells]
 def _without(nulls: pa.StringArray, cells: ColumnCells) -> ColumnCells:
     if not len(nulls) or cells.values.type != pa.string():
         return cells
-    return cells._replace(values=only(cells.values, pc.invert(pc.is_in(cells.values, nulls))))
+    return cells._replace(
+        values=null_unless(cells.values, pc.invert(pc.is_in(cells.values, nulls)))
+    )
 
 
 def _as_stored(rows: pa.Table, targets: Sequence[ColumnMapping], calendar: Calendar) -> pa.Table:

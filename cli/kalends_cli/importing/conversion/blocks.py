@@ -23,7 +23,7 @@ from kalends_common.catalog.schema import TIME
 from kalends_common.catalog.types import STRING, TIMESTAMP
 from kalends_common.columnar.arrays import Mask, mask_of, numbers_of
 from kalends_common.writes.rows import describe_expired_row
-from kalends_frontend.ingest.conversion import rounding_warning
+from kalends_frontend.ingest.values.conversion import rounding_warning
 
 
 @dataclass

@@ -17,7 +17,7 @@ from kalends_common.calendar import MAX_TICKS, MIN_TICKS, UTC, Calendar
 from kalends_common.calendar.gregorian import SECONDS_PER_DAY
 from kalends_common.catalog import types
 from kalends_common.columnar.arrays import Mask, mask_of, numbers_of
-from kalends_frontend.ingest import conversion, numbers
+from kalends_frontend.ingest.values import conversion, numbers
 
 UNIT_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 """For each unit of an epoch number, the power of ten of it that makes a second."""
@@ -145,7 +145,7 @@ class TimeReader:
         if self._unit:
             if self._unit_is_guessed:
                 is_shortened = pc.match_substring_regex(texts, f"^{_SHORTENED}$")
-                texts = numbers.only(texts, pc.invert(is_shortened))
+                texts = numbers.null_unless(texts, pc.invert(is_shortened))
             ticks = self._from_counts(numerals.plain(texts, self._mark), self._unit)
             return _as_clock(ticks, is_local=False)
         return dates.read(texts, precision, self._order, self._format.pattern)
@@ -155,12 +155,12 @@ class TimeReader:
         places = precision.fraction_digits - UNIT_DIGITS[unit]
         # The digits of an exact decimal, with the point moved, are the ticks.
         counts, rounded = numbers.from_text(texts, types.decimal(28, max(places, 0)))
-        exact = counts if rounded is None else numbers.only(counts, ~rounded)
+        exact = counts if rounded is None else numbers.null_unless(counts, ~rounded)
         moved = exact.view(pa.decimal128(28, max(-places, 0)))
         ticks = numbers.from_number(moved, types.BIGINT).values
         likely = [seconds * precision.ticks_per_second for seconds in _LIKELY_SECONDS]
         low, high = likely if self._unit_is_guessed else (MIN_TICKS, MAX_TICKS)
-        return numbers.only(ticks, (low <= numbers_of(ticks)) & (numbers_of(ticks) <= high))
+        return numbers.null_unless(ticks, (low <= numbers_of(ticks)) & (numbers_of(ticks) <= high))
 
     def _from_serials(self, texts: pa.StringArray) -> pa.Int64Array:
         """To the millisecond if there are digits enough for that, and else to the second."""

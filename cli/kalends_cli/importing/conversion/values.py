@@ -13,8 +13,8 @@ from kalends_common.calendar import Calendar
 from kalends_common.catalog.schema import Column
 from kalends_common.catalog.types import STRING
 from kalends_common.limits import Limits
-from kalends_frontend.ingest import conversion, numbers
-from kalends_frontend.ingest.numbers import Converted
+from kalends_frontend.ingest.values import conversion, numbers
+from kalends_frontend.ingest.values.numbers import Converted
 
 _MAX_BYTES = Limits().max_string_bytes
 _RETYPE = "or give the column another type (a new one takes it from --types)."
@@ -39,12 +39,12 @@ class ValueReader:
         if self._type == STRING:
             texts = values.cast(pa.string())
             return Converted(
-                numbers.only(texts, pc.less_equal(pc.binary_length(texts), _MAX_BYTES))
+                numbers.null_unless(texts, pc.less_equal(pc.binary_length(texts), _MAX_BYTES))
             )
         if self._type.is_numeric and values.type == pa.string():
             values = numerals.plain(values, self._mark)
         converted = conversion.convert(values, self._type, self._calendar)
-        return conversion.allowed_in(self._column, converted)
+        return conversion.refuse_rounded(self._column, converted)
 
     def problem(self, text: str) -> str:
         """Follows a value that could not be read."""
@@ -59,7 +59,7 @@ class ValueReader:
                     "Correct it, or choose with --decimal."
                 )
             if self._column.refuses_rounding:
-                return conversion.misfit(self._column, self._calendar)
+                return conversion.misfit_message(self._column, self._calendar)
             return f"does not fit a {self._type}. Correct it, {_RETYPE}"
         if self._type.is_numeric and (CellShape.AMOUNT.fits(text) or CellShape.MEASURE.fits(text)):
             return f"has a symbol or a unit beside its number. Remove that, {_RETYPE}"

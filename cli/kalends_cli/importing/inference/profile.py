@@ -22,7 +22,7 @@ from kalends_common.catalog import types
 from kalends_common.catalog.types import TIMESTAMP, Type
 from kalends_common.columnar.arrays import Mask, Positions, mask_of
 from kalends_frontend.api.formats.csv_text import NUMBER_LIKE
-from kalends_frontend.ingest.conversion import abbreviated
+from kalends_frontend.ingest.values.conversion import abbreviated
 
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1?\d?\d)"
 _SYMBOLS = r"[-+\p{Sc}\pZ%]*"

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kalends_cli.importing.cells import matches
-from kalends_frontend.ingest.numbers import only
+from kalends_frontend.ingest.values.numbers import null_unless
 
 _SPACER = r"['\x{2019}\pZ]"
 _SPACED = rf"\d+|[1-9]\d{{0,2}}(?:{_SPACER}\d{{3}})+"
@@ -72,7 +72,7 @@ def plain(texts: pa.StringArray, mark: DecimalMark) -> pa.StringArray:
     if mark is DecimalMark.COMMA and not matches(texts, r"-?\d+(?:,\d+)?").false_count:
         return pc.replace_substring(texts, ",", ".")
     forms = (NumberForm.WHOLE, NumberForm.FLOAT, *DOUBTS.values(), *PROOFS[mark])
-    texts = only(texts, matches(texts, "|".join(form.value for form in forms)))
+    texts = null_unless(texts, matches(texts, "|".join(form.value for form in forms)))
     separator = "," if mark is DecimalMark.POINT else "."
     texts = _replaced(texts, rf"{_SPACER}|[{separator})]", "")
     texts = _replaced(texts, r"^[(\x{2212}]", "-")

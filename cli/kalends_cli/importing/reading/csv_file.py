@@ -23,7 +23,7 @@ from kalends_common.catalog.schema import Table
 from kalends_common.catalog.types import Type
 from kalends_common.columnar.arrays import bytes_of
 from kalends_frontend.api.formats import csv_text
-from kalends_frontend.ingest.numbers import only
+from kalends_frontend.ingest.values.numbers import null_unless
 
 
 class CsvFile:
@@ -190,7 +190,9 @@ def _tidy_column(cells: ColumnCells, header: CsvHeader) -> ColumnCells:
     # A quoted number is text, such as a telephone number or a version.
     is_text = pc.and_(is_quoted, pc.match_substring_regex(texts, csv_text.NUMBER_LIKE))
     differs = pc.or_(pc.coalesce(pc.not_equal(exact, values), is_quoted), is_text)
-    return cells._replace(values=values, exact=only(exact, differs) if differs.true_count else None)
+    return cells._replace(
+        values=values, exact=null_unless(exact, differs) if differs.true_count else None
+    )
 
 
 def _tidy(texts: pa.StringArray) -> pa.StringArray:
@@ -201,4 +203,4 @@ def _tidy(texts: pa.StringArray) -> pa.StringArray:
         composed = [unicodedata.normalize("NFC", t) for t in texts.filter(has_marks).to_pylist()]
         texts = pc.replace_with_mask(texts, has_marks, pa.array(composed, pa.string()))
     filled = pc.greater(pc.binary_length(texts), 0)
-    return only(texts, filled) if filled.false_count else texts
+    return null_unless(texts, filled) if filled.false_count else texts

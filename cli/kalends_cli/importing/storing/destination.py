@@ -15,7 +15,7 @@ from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Catalog, Database
 from kalends_common.catalog.schema import Column, Table
 from kalends_common.limits import Limits
-from kalends_frontend.ingest import growth
+from kalends_frontend.ingest.schema import evolution
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.sql.parser import parse
@@ -81,7 +81,7 @@ class Destination:
         return policies.get(names.match(self._db.database, policies), "")
 
     def draft(self, name: str, columns: list[Column]) -> Table:
-        return growth.draft(self._database, name, columns)
+        return evolution.draft(self._database, name, columns)
 
     @cached_property
     def _table_names(self) -> set[str]:

@@ -16,7 +16,7 @@ from kalends_common.catalog.types import MAX_DIGITS, Kind, Type
 from kalends_common.columnar.arrays import bytes_of, numbers_of, spans
 from kalends_common.columnar.decimals import unscaled
 from kalends_frontend.api.formats import csv_text
-from kalends_frontend.api.formats.weaving import ROWS_PER_SHARED_TEXT, Part, Strand
+from kalends_frontend.api.formats.row_text import ROWS_PER_SHARED_TEXT, RowPart, TextColumn
 
 _NOTHING, _QUOTE, _POINT, _MINUS, _NULL = map(pa.scalar, ("", '"', ".", "-", "null"))
 _NO_TEXT = pa.scalar(None, pa.string())
@@ -53,22 +53,22 @@ def json_values(values: pa.Array, kind: Type, calendar: Calendar) -> list[Any]:
     return listed
 
 
-def json_parts(values: pa.Array, kind: Type, calendar: Calendar) -> list[Part]:
+def json_parts(values: pa.Array, kind: Type, calendar: Calendar) -> list[RowPart]:
     """The text of `json_cells`, with `null` for NULL."""
     is_escaped = kind.kind is Kind.STRING and _needs_json_escapes(values)
     if values.null_count or is_escaped or kind.kind is Kind.DOUBLE:
-        return [Strand(_or_null(json_cells(values, kind, calendar)))]
+        return [TextColumn(_or_null(json_cells(values, kind, calendar)))]
     strands = _strands(values, kind, calendar)
     return ['"', *strands, '"'] if kind.kind in _QUOTED_IN_JSON else [*strands]
 
 
 def csv_parts(
     values: pa.Array, kind: Type, calendar: Calendar, name: str, *, escape_formulas: bool
-) -> list[Part]:
+) -> list[RowPart]:
     """The text of `csv_cells`, with nothing for NULL."""
     if values.null_count or kind.kind is Kind.STRING:
         texts = csv_cells(values, kind, calendar, name, escape_formulas=escape_formulas)
-        return [Strand(texts.fill_null(_NOTHING))]
+        return [TextColumn(texts.fill_null(_NOTHING))]
     return [*_strands(values, kind, calendar)]
 
 
@@ -100,13 +100,13 @@ def _plain(values: pa.Array, kind: Type, calendar: Calendar) -> pa.StringArray:
             return values.cast(pa.string())
 
 
-def _strands(values: pa.Array, kind: Type, calendar: Calendar) -> list[Strand]:
+def _strands(values: pa.Array, kind: Type, calendar: Calendar) -> list[TextColumn]:
     """The text of `_plain`, with what many rows share spelled once. No value is NULL."""
     match kind.kind:
         case Kind.TIMESTAMP:
             distinct = pc.dictionary_encode(values)
             return [
-                Strand(_plain(distinct.dictionary, kind, calendar), distinct.indices.to_numpy())
+                TextColumn(_plain(distinct.dictionary, kind, calendar), distinct.indices.to_numpy())
             ]
         case Kind.BIGINT:
             return [_integers(values.to_numpy())]
@@ -114,20 +114,20 @@ def _strands(values: pa.Array, kind: Type, calendar: Calendar) -> list[Strand]:
             if (counts := unscaled(values)) is not None and counts.min() >= 0:
                 whole, fractions = divide(counts, unit)
                 return [_integers(whole), *([_fractions(fractions, unit)] if kind.scale else [])]
-    return [Strand(_plain(values, kind, calendar))]
+    return [TextColumn(_plain(values, kind, calendar))]
 
 
-def _integers(numbers: NDArray[np.int64]) -> Strand:
+def _integers(numbers: NDArray[np.int64]) -> TextColumn:
     least = int(numbers.min())
     if (count := int(numbers.max()) - least + 1) * ROWS_PER_SHARED_TEXT > len(numbers):
-        return Strand(pa.array(numbers).cast(pa.string()))
-    return Strand(pa.array(np.arange(count) + least).cast(pa.string()), numbers - least)
+        return TextColumn(pa.array(numbers).cast(pa.string()))
+    return TextColumn(pa.array(np.arange(count) + least).cast(pa.string()), numbers - least)
 
 
-def _fractions(numerators: NDArray[np.int64], unit: int) -> Strand:
+def _fractions(numerators: NDArray[np.int64], unit: int) -> TextColumn:
     # The leading 1 preserves a fraction's leading zeros, then gives its place to the point.
     digits = pa.array(np.arange(unit, 2 * unit)).cast(pa.string())
-    return Strand(pc.binary_replace_slice(digits, 0, 1, "."), numerators)
+    return TextColumn(pc.binary_replace_slice(digits, 0, 1, "."), numerators)
 
 
 def _doubles(values: pa.DoubleArray, not_finite: pa.StringArray) -> pa.StringArray:

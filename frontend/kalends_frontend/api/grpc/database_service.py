@@ -12,11 +12,11 @@ from kalends.v1 import database_pb2, database_pb2_grpc
 from kalends_common.pacing import ForegroundStatement
 from kalends_common.rpc.authorization import Authorizer
 from kalends_frontend.api.admission import Admission
-from kalends_frontend.api.formats import formats
+from kalends_frontend.api.formats import results
 from kalends_frontend.changelogs.subscription import Subscriptions
 from kalends_frontend.execution import Cancellation
 from kalends_frontend.execution.stalls import STREAM_BYTES
-from kalends_frontend.ingest.arrow_writes import ArrowWrites
+from kalends_frontend.ingest.arrow.writer import ArrowWriter
 from kalends_frontend.settings import Settings
 from kalends_frontend.sql.syntax import Parameter, TimestampText
 from kalends_frontend.statements import Statements
@@ -26,7 +26,7 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
     def __init__(
         self,
         statements: Statements,
-        writes: ArrowWrites,
+        writes: ArrowWriter,
         admission: Admission,
         gate: Authorizer,
         subscriptions: Subscriptions,
@@ -50,7 +50,7 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
             with ForegroundStatement():
                 result = self._statements.execute(request.sql, parameters, settings, end)
             is_first = True
-            for batch in formats.arrow_batches(result):
+            for batch in results.arrow_batches(result):
                 is_first = False
                 response = database_pb2.QueryResponse(arrow_ipc=ipc.encode(batch))
                 with waiting:
@@ -60,7 +60,7 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
             warnings=result.warnings, stats=dataclasses.asdict(result.stats)
         )
         if is_first:
-            last.arrow_ipc = ipc.encode(formats.arrow_schema(result).empty_table())
+            last.arrow_ipc = ipc.encode(results.arrow_schema(result).empty_table())
         yield last
 
     def Write(
@@ -95,11 +95,11 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
         found = self._subscriptions.follow(
             request.table, request.since, request.mode, settings, end
         )
-        none = formats.arrow_schema(found).empty_table()
+        none = results.arrow_schema(found).empty_table()
         # It may be as slow as it likes, but for the memory that a snapshot's sort holds.
         waiting = self._admission.stalls.wait(end, context.cancel, STREAM_BYTES, is_timed=False)
         for batch in found.batches:
-            pieces = formats.arrow_batches(dataclasses.replace(found, batches=iter([batch])))
+            pieces = results.arrow_batches(dataclasses.replace(found, batches=iter([batch])))
             for piece in pieces if len(batch) else [none]:
                 response = database_pb2.SubscribeResponse(arrow_ipc=ipc.encode(piece))
                 with waiting:

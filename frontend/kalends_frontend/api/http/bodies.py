@@ -19,12 +19,12 @@ _INFLATE_INPUT_BYTES = 64 * KIB
 
 
 @dataclass(frozen=True)
-class Body:
+class RequestBody:
     """As it was sent."""
 
     data: bytes
     is_gzip: bool
-    budget: "Budget"
+    budget: "BodyBudget"
 
     def inflated(self) -> bytes:
         """This can take a while, so it is not for the event loop."""
@@ -52,7 +52,7 @@ class Body:
 
 
 @dataclass(frozen=True)
-class Budget:
+class BodyBudget:
     limits: Limits
     name: str
     """Of the limit on the body's size."""
@@ -66,17 +66,17 @@ class Budget:
 @asynccontextmanager
 async def admitted(
     request: Request, admission: Admission, limits: Limits, limit: str, end: Cancellation
-) -> AsyncIterator[Body]:
+) -> AsyncIterator[RequestBody]:
     """Receives a body within the limit of that name, and then takes a place for the request."""
     with admission.holding(end) as hold:
-        body = await _receive(request, Budget(limits, limit, hold), admission.stalls, end)
+        body = await _receive(request, BodyBudget(limits, limit, hold), admission.stalls, end)
         with admission.admit(end):
             yield body
 
 
 async def _receive(
-    request: Request, budget: Budget, stalls: StallMonitor, end: Cancellation
-) -> Body:
+    request: Request, budget: BodyBudget, stalls: StallMonitor, end: Cancellation
+) -> RequestBody:
     encoding = request.headers.get("content-encoding", "").strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
         raise DataError(f"The Content-Encoding {encoding[:40]!r} is not read. Use gzip, or none.")
@@ -100,4 +100,6 @@ async def _receive(
         pieces.append(piece)
     data = b"".join(pieces)
     # No text begins with these bytes, so a compressed file needs no header.
-    return Body(data, bool(data) and ("gzip" in encoding or data.startswith(_GZIP_MAGIC)), budget)
+    return RequestBody(
+        data, bool(data) and ("gzip" in encoding or data.startswith(_GZIP_MAGIC)), budget
+    )

@@ -7,6 +7,6 @@ and `rows` convert the values.
 """
 
 from kalends_frontend.api.postgres.server import PgServer
-from kalends_frontend.api.postgres.session import Backend
+from kalends_frontend.api.postgres.session import PgServices
 
-__all__ = ["Backend", "PgServer"]
+__all__ = ["PgServer", "PgServices"]

@@ -13,7 +13,7 @@ _MAX_NAME_CHARACTERS = 255
 
 
 @dataclass(frozen=True)
-class Modes:
+class TransactionModes:
     is_read_only: bool | None = None
     wants_snapshot: bool = False
     """REPEATABLE READ or SERIALIZABLE."""
@@ -21,12 +21,12 @@ class Modes:
 
 @dataclass(frozen=True)
 class Begin:
-    modes: Modes
+    modes: TransactionModes
 
 
 @dataclass(frozen=True)
 class SetModes:
-    modes: Modes
+    modes: TransactionModes
     is_default: bool
 
 
@@ -94,8 +94,8 @@ class CloseCursor:
     name: str | None
 
 
-OfSession: TypeAlias = Begin | SetModes | End | Savepoint | Set | Show | Unlisten
-OfConnection: TypeAlias = Discard | Deallocate | Declare | Fetch | CloseCursor
+SessionCommand: TypeAlias = Begin | SetModes | End | Savepoint | Set | Show | Unlisten
+PortalCommand: TypeAlias = Discard | Deallocate | Declare | Fetch | CloseCursor
 """These are about prepared statements and portals."""
 
 _SPELLED_OUT = {
@@ -137,7 +137,7 @@ def _opens_body(first_keys: list[str]) -> bool:
 
 
 class CommandReader(Parser):
-    def command(self) -> OfSession | OfConnection | None:
+    def command(self) -> SessionCommand | PortalCommand | None:
         """None for any other statement."""
         if self.token.key in _REMEDIES:
             self.unsupported(self.token.key, _REMEDIES[self.token.key])
@@ -148,7 +148,7 @@ class CommandReader(Parser):
             self.fail("the end of the statement")
         return command
 
-    def _command(self) -> OfSession | OfConnection | None:
+    def _command(self) -> SessionCommand | PortalCommand | None:
         match verb := self.advance().key:
             case "BEGIN" | "START":
                 self._skip("WORK", "TRANSACTION")
@@ -184,7 +184,7 @@ class CommandReader(Parser):
                 return CloseCursor(None if self.accept("ALL") else self._identifier())
         return None
 
-    def _modes(self) -> Modes:
+    def _modes(self) -> TransactionModes:
         is_read_only, wants_snapshot = None, False
         while self.token.kind is not TokenKind.END:
             if self.accept("ISOLATION", "LEVEL"):
@@ -196,7 +196,7 @@ class CommandReader(Parser):
                 self.expect("READ")
                 is_read_only = self.one_of("ONLY", "WRITE") == "ONLY"
             self.accept(",")
-        return Modes(is_read_only, wants_snapshot)
+        return TransactionModes(is_read_only, wants_snapshot)
 
     def _savepoint(self, verb: str) -> Savepoint:
         self.accept("SAVEPOINT")

@@ -3,20 +3,12 @@
 from kalends.errors import Error, LimitError, SqlSyntaxError
 from kalends_common.limits import Limits
 from kalends_common.logs import presentable
-from kalends_frontend.api.postgres import (
-    answers,
-    commands,
-    failures,
-    messages,
-    parameters,
-    statement,
-    variables,
-)
-from kalends_frontend.api.postgres.channel import Channel
-from kalends_frontend.api.postgres.messages import each_format
-from kalends_frontend.api.postgres.portal import Portal, Prepared
-from kalends_frontend.api.postgres.runner import Runner
-from kalends_frontend.api.postgres.session import Session
+from kalends_frontend.api.postgres import commands, statement, variables
+from kalends_frontend.api.postgres.portals import Portal, PortalRunner, PreparedStatement
+from kalends_frontend.api.postgres.protocol import errors, messages, parameters, replies
+from kalends_frontend.api.postgres.protocol.channel import PgChannel
+from kalends_frontend.api.postgres.protocol.messages import each_format
+from kalends_frontend.api.postgres.session import PgSession
 from kalends_frontend.api.postgres.transaction import count_of
 from kalends_frontend.execution.result import ResultColumn
 from kalends_frontend.execution.stalls import StallMonitor
@@ -27,12 +19,12 @@ _KINDS = b"QPBDECHSF"
 _ENDS_IN_READY = (b"Q", b"S", b"F")
 
 
-class Connection:
+class PgConnection:
     def __init__(
-        self, channel: Channel, session: Session, limits: Limits, stalls: StallMonitor
+        self, channel: PgChannel, session: PgSession, limits: Limits, stalls: StallMonitor
     ) -> None:
         self._channel, self._session, self._limits = channel, session, limits
-        self.runner = Runner(session, channel, limits, stalls)
+        self.runner = PortalRunner(session, channel, limits, stalls)
         self._reported: dict[str, str] = {}
         self._writes_when_ready = 0
         self._place = (0, "")
@@ -76,13 +68,13 @@ class Connection:
 
     def _fail(self, error: Error) -> None:
         (start, text), session = self._place, self._session
-        offset, detail = failures.offset_in(text, error) if text else None, ""
+        offset, detail = errors.offset_in(text, error) if text else None, ""
         if session.transaction:
             session.transaction.has_failed = True
         elif writes := session.writes - self._writes_when_ready:
             detail = f"Not rolled back: {count_of(writes)} sent along with this statement."
         self._channel.send(
-            answers.error(error, offset if offset is None else start + offset, detail)
+            replies.error(error, offset if offset is None else start + offset, detail)
         )
         self._channel.flush()
 
@@ -94,9 +86,9 @@ class Connection:
         for name in variables.REPORTED:
             if self._reported.get(name) != (value := shown[name.lower()]):
                 self._reported[name] = value
-                self._channel.send(answers.parameter_status(name, value))
+                self._channel.send(replies.parameter_status(name, value))
         self._writes_when_ready = session.writes
-        self._channel.send(answers.ready(session.status))
+        self._channel.send(replies.ready(session.status))
         self._channel.flush()
 
     def _handle(self, message: messages.Message) -> None:
@@ -106,10 +98,10 @@ class Connection:
                 self._query(text)
             case messages.Parse():
                 runner.prepare(_checked(message.name), self._parse(message))
-                send(answers.PARSE_COMPLETE)
+                send(replies.PARSE_COMPLETE)
             case messages.Bind():
                 runner.open(_checked(message.portal), self._bind(message))
-                send(answers.BIND_COMPLETE)
+                send(replies.BIND_COMPLETE)
             case messages.Describe(is_portal=True):
                 self._describe_portal(runner.portal(message.name))
             case messages.Describe():
@@ -119,20 +111,20 @@ class Connection:
                 runner.execute(portal, max_rows)
             case messages.Close(is_portal, name):
                 (runner.close if is_portal else runner.deallocate)(name)
-                send(answers.CLOSE_COMPLETE)
+                send(replies.CLOSE_COMPLETE)
             case messages.Flush():
                 self._channel.flush()
 
     def _query(self, text: str) -> None:
         self._place = (0, text)
         for self._place in list(commands.split(text)) or [(0, "")]:
-            portal = Portal(Prepared(statement.read(self._place[1], self._limits)))
+            portal = Portal(PreparedStatement(statement.read(self._place[1], self._limits)))
             self.runner.open("", portal)
             if self._place[1] and (columns := self.runner.start(portal).result.columns):
                 self._send_description(columns, ())
             self.runner.execute(portal)
 
-    def _parse(self, message: messages.Parse) -> Prepared:
+    def _parse(self, message: messages.Parse) -> PreparedStatement:
         self._place = (0, message.text)
         self._place, *others = list(commands.split(message.text)) or [(0, "")]
         if others:
@@ -143,7 +135,7 @@ class Connection:
         if read.parameter_count > _MAX_PARAMETERS:
             raise LimitError(f"A statement has at most {_MAX_PARAMETERS:,} parameters. Split it.")
         unstated = [0] * (read.parameter_count - len(message.type_oids))
-        return Prepared(read, [*message.type_oids, *unstated], offset)
+        return PreparedStatement(read, [*message.type_oids, *unstated], offset)
 
     def _bind(self, message: messages.Bind) -> Portal:
         prepared = self.runner.prepared(message.statement)
@@ -151,18 +143,18 @@ class Connection:
         if len(message.values) != len(prepared.oids):
             counts = f"{len(message.values)} values for {len(prepared.oids)} parameters"
             problem = f"Bind gives {counts}. Give one for each."
-            raise failures.PgError(failures.State.PROTOCOL_VIOLATION, problem)
+            raise errors.PgError(errors.SqlState.PROTOCOL_VIOLATION, problem)
         formats = each_format(message.binary_parameters, len(prepared.oids))
         given = enumerate(zip(prepared.oids, message.values, formats, strict=True), 1)
         values = [parameters.decode(number, *each) for number, each in given]
         size = sum(len(value or b"") + 4 for value in message.values)
         return Portal(prepared, values, message.binary_results, size, described=prepared.described)
 
-    def _describe_statement(self, prepared: Prepared) -> None:
+    def _describe_statement(self, prepared: PreparedStatement) -> None:
         self._attend_to(prepared)
         prepared.oids = self._session.parameter_types(prepared.statement, prepared.oids)
         prepared.described = self.runner.columns(prepared)
-        self._channel.send(answers.parameter_description(prepared.oids))
+        self._channel.send(replies.parameter_description(prepared.oids))
         self._send_description(prepared.described, ())
 
     def _describe_portal(self, portal: Portal) -> None:
@@ -179,11 +171,11 @@ class Connection:
         self, columns: tuple[ResultColumn, ...], formats: tuple[bool, ...]
     ) -> None:
         if columns:
-            self._channel.send(answers.row_description(columns, each_format(formats, len(columns))))
+            self._channel.send(replies.row_description(columns, each_format(formats, len(columns))))
         else:
-            self._channel.send(answers.NO_DATA)
+            self._channel.send(replies.NO_DATA)
 
-    def _attend_to(self, prepared: Prepared) -> None:
+    def _attend_to(self, prepared: PreparedStatement) -> None:
         self._place = (prepared.offset, prepared.statement.text)
 
 

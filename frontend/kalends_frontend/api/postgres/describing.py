@@ -8,7 +8,7 @@ from decimal import Decimal
 from kalends.errors import SemanticError
 from kalends_common.catalog.types import BIGINT, TIMESTAMP, Type
 from kalends_common.catalog.users import Right
-from kalends_frontend.api.postgres import wire_types
+from kalends_frontend.api.postgres.protocol import wire_types
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.sql.syntax import FunctionCall, Node, Operation, Parameter, Placeholder

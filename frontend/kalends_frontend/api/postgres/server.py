@@ -11,13 +11,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from kalends_common.catalog.catalog import DEFAULT_DATABASE
+from kalends_common.listening import listen
 from kalends_common.logs import presentable
-from kalends_frontend.api.listening import listen
-from kalends_frontend.api.postgres import answers, handshake, messages
-from kalends_frontend.api.postgres.channel import Channel
-from kalends_frontend.api.postgres.connection import Connection
-from kalends_frontend.api.postgres.failures import PgError, State
-from kalends_frontend.api.postgres.session import Backend, Session
+from kalends_frontend.api.postgres.connection import PgConnection
+from kalends_frontend.api.postgres.protocol import handshake, messages, replies
+from kalends_frontend.api.postgres.protocol.channel import PgChannel
+from kalends_frontend.api.postgres.protocol.errors import PgError, SqlState
+from kalends_frontend.api.postgres.session import PgServices, PgSession
 
 _LOGIN_S = 30
 _WATCH_S = 0.25
@@ -28,10 +28,10 @@ _MAX_ID = 2**31 - 1
 
 @dataclass(eq=False)
 class _Client:
-    channel: Channel
+    channel: PgChannel
     id: int
     key: bytes
-    connection: Connection | None = None
+    connection: PgConnection | None = None
 
     def cancel(self, reason: str) -> None:
         if self.connection:
@@ -41,7 +41,7 @@ class _Client:
 class PgServer:
     """Binds when made, and accepts from `start`."""
 
-    def __init__(self, address: str, backend: Backend) -> None:
+    def __init__(self, address: str, backend: PgServices) -> None:
         self._backend, self._limits = backend, backend.services.limits
         self._member = backend.services.cluster.member
         self._tls = tls.server_context() if (tls := self._member.security.tls) else None
@@ -91,12 +91,12 @@ class PgServer:
         connected, _ = self._socket.accept()
         if len(self._clients) >= self._limits.max_pg_connections + _SPARE_CONNECTIONS:
             with connected:
-                return connected.sendall(answers.fatal(self._too_many()))
+                return connected.sendall(replies.fatal(self._too_many()))
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         id_ = next(self._ids) % _MAX_ID + 1
         key = id_.to_bytes(4) + secrets.token_bytes(4)
-        client = _Client(Channel(connected, self._limits), id_, key)
+        client = _Client(PgChannel(connected, self._limits), id_, key)
         with self._lock:
             threading.Thread(target=self._serve, args=(client,), name="pg", daemon=True).start()
             self._clients.add(client)
@@ -109,14 +109,14 @@ class PgServer:
         except OSError:
             pass
         except Exception as raised:
-            client.channel.send(answers.fatal(presentable(raised)))
+            client.channel.send(replies.fatal(presentable(raised)))
         finally:
             client.connection = None
             client.channel.close()
             with self._lock:
                 self._clients.remove(client)
 
-    def _admit(self, client: _Client) -> Connection | None:
+    def _admit(self, client: _Client) -> PgConnection | None:
         channel = client.channel
         channel.deadline = time.monotonic() + _LOGIN_S
         first = handshake.greet(channel, self._tls)
@@ -128,15 +128,15 @@ class PgServer:
         self._backend.admission.check_open()
         user = first.parameters.get("user", "")
         principal = handshake.authenticate(channel, self._member.authenticator, user)
-        session = Session(self._backend, client.id, user, principal, self._database(first))
+        session = PgSession(self._backend, client.id, user, principal, self._database(first))
         session.begin_with(handshake.settings_of(first))
         with self._lock:
             if sum(bool(c.connection) for c in self._clients) >= self._limits.max_pg_connections:
                 raise self._too_many()
             stalls = self._backend.admission.stalls
-            client.connection = Connection(channel, session, self._limits, stalls)
+            client.connection = PgConnection(channel, session, self._limits, stalls)
         channel.deadline = None
-        channel.send(answers.backend_key(client.key))
+        channel.send(replies.backend_key(client.key))
         return client.connection
 
     def _database(self, startup: messages.Startup) -> str:
@@ -151,4 +151,4 @@ class PgServer:
     def _too_many(self) -> PgError:
         what = "The number of PostgreSQL connections to this frontend"
         refusal = self._limits.refusal("max_pg_connections", what, "Close some")
-        return PgError(State.TOO_MANY_CONNECTIONS, refusal.message)
+        return PgError(SqlState.TOO_MANY_CONNECTIONS, refusal.message)

@@ -14,12 +14,13 @@ from kalends_common.catalog.types import STRING
 from kalends_common.catalog.users import Right
 from kalends_common.pacing import ForegroundStatement
 from kalends_frontend.api.admission import Admission
-from kalends_frontend.api.postgres import catalog, commands, describing, wire_types
+from kalends_frontend.api.postgres import catalog, commands, describing
 from kalends_frontend.api.postgres.catalog.functions import quote_ident
-from kalends_frontend.api.postgres.failures import PgError, State
-from kalends_frontend.api.postgres.statement import Statement
-from kalends_frontend.api.postgres.transaction import Transaction, refuse_to_undo
-from kalends_frontend.api.postgres.variables import Variables
+from kalends_frontend.api.postgres.protocol import wire_types
+from kalends_frontend.api.postgres.protocol.errors import PgError, SqlState
+from kalends_frontend.api.postgres.statement import PgStatement
+from kalends_frontend.api.postgres.transaction import TransactionBlock, refuse_to_undo
+from kalends_frontend.api.postgres.variables import SessionVariables
 from kalends_frontend.execution import Cancellation
 from kalends_frontend.execution.result import Result, ResultColumn
 from kalends_frontend.runtime.request import Request, Services
@@ -37,7 +38,7 @@ _COLUMNS_OF_WRITES = {("CREATE", "TOKEN"): (ResultColumn("token", STRING),)}
 
 
 @dataclass(frozen=True)
-class Backend:
+class PgServices:
     """What all the connections of a frontend share."""
 
     services: Services
@@ -45,23 +46,23 @@ class Backend:
     admission: Admission
 
 
-class Outcome(NamedTuple):
+class TaggedResult(NamedTuple):
     result: Result
     tag: Callable[[int], str]
     """Of the number of rows."""
 
 
-class Session:
+class PgSession:
     def __init__(
-        self, backend: Backend, id_: int, user: str, principal: Principal, database: str
+        self, backend: PgServices, id_: int, user: str, principal: Principal, database: str
     ) -> None:
         self._backend, self._id, self._principal = backend, id_, principal
         self._cluster, self._user = backend.services.cluster, principal.name or user
         self._database = self._cluster.with_catalog(
             lambda known: principal.session_database(known, database)
         )
-        self._initial = self._variables = Variables()
-        self.transaction: Transaction | None = None
+        self._initial = self._variables = SessionVariables()
+        self.transaction: TransactionBlock | None = None
         self.writes = 0
         """Statements that changed something, or may have."""
 
@@ -87,7 +88,7 @@ class Session:
             "transaction_read_only": "on" if self._is_read_only else "off",
         }
 
-    def check_usable(self, statement: Statement) -> None:
+    def check_usable(self, statement: PgStatement) -> None:
         """A transaction that has failed takes nothing but its end."""
         match statement.command:
             case commands.End() | commands.Savepoint(commands.SavepointAction.ROLLBACK):
@@ -96,11 +97,13 @@ class Session:
             message = (
                 "A statement of this transaction failed, so the rest are skipped. ROLLBACK it."
             )
-            raise PgError(State.FAILED_TRANSACTION, message)
+            raise PgError(SqlState.FAILED_TRANSACTION, message)
 
-    def run(self, statement: Statement, values: Sequence[Parameter], end: Cancellation) -> Outcome:
+    def run(
+        self, statement: PgStatement, values: Sequence[Parameter], end: Cancellation
+    ) -> TaggedResult:
         """The caller cancels `end` when it is done with the result."""
-        if isinstance(statement.command, commands.OfSession):
+        if isinstance(statement.command, commands.SessionCommand):
             return self._command(statement.command)
         held = ExitStack()
         held.enter_context(self._backend.admission.admit(end))
@@ -110,14 +113,14 @@ class Session:
             if timeout_ms := self._settings().query_timeout_ms:
                 end.cancel_after(timeout_ms)
             answer = catalog.prepare(statement.text, statement.of_catalog, values, view, end)
-            return Outcome(Result(NO_CALENDAR, *answer), statement.tag)
+            return TaggedResult(Result(NO_CALENDAR, *answer), statement.tag)
         run = self._write if statement.writes else self._execute
         result = run(statement.text, values, end)
         if statement.words == ("ALTER", "USER"):
             self._principal = self._principal.with_new_password(self._cluster.member.catalog)
-        return Outcome(result, statement.tag)
+        return TaggedResult(result, statement.tag)
 
-    def parameter_types(self, statement: Statement, stated: Sequence[int]) -> Sequence[int]:
+    def parameter_types(self, statement: PgStatement, stated: Sequence[int]) -> Sequence[int]:
         is_ours = not (statement.command or statement.of_catalog or statement.is_empty)
         if not is_ours or {*stated}.isdisjoint(wire_types.UNSTATED):
             return [wire_types.TEXT.oid if oid in wire_types.UNSTATED else oid for oid in stated]
@@ -126,7 +129,7 @@ class Session:
             lambda known: describing.parameter_types(request.context(known), statement.tree, stated)
         )
 
-    def columns(self, statement: Statement, oids: Sequence[int]) -> tuple[ResultColumn, ...]:
+    def columns(self, statement: PgStatement, oids: Sequence[int]) -> tuple[ResultColumn, ...]:
         """Without reading or changing any table."""
         if not statement.only_reads:
             return _COLUMNS_OF_WRITES.get(statement.words, ())
@@ -155,7 +158,7 @@ class Session:
     def _settings(self) -> Settings:
         return replace(self._variables.settings(self._database.name), principal=self._principal)
 
-    def _request(self, statement: Statement, values: Sequence[Parameter]) -> Request:
+    def _request(self, statement: PgStatement, values: Sequence[Parameter]) -> Request:
         return Request(self._backend.services, statement.text, self._settings(), values)
 
     def _execute(self, text: str, values: Sequence[Parameter], end: Cancellation) -> Result:
@@ -165,7 +168,7 @@ class Session:
     def _write(self, text: str, values: Sequence[Parameter], end: Cancellation) -> Result:
         if self._is_read_only:
             message = "This transaction or session is READ ONLY. Write in one that is not."
-            raise PgError(State.READ_ONLY, message)
+            raise PgError(SqlState.READ_ONLY, message)
         try:
             result = self._execute(text, values, end)
         except Exception as error:
@@ -183,7 +186,7 @@ class Session:
         tables = [t for each in readable for t in known.tables_in(each).values()]
         return catalog.View(database, list(readable), tables, self._user, self._id, self.shown())
 
-    def _command(self, command: commands.OfSession) -> Outcome:
+    def _command(self, command: commands.SessionCommand) -> TaggedResult:
         result, tag, block = Result(NO_CALENDAR), "SET", self.transaction
         match command:
             case commands.Show(name):
@@ -193,7 +196,10 @@ class Session:
             case commands.Set():
                 self._set(command)
             case commands.Begin(modes):
-                self.transaction, tag = block or Transaction(self._variables, self.writes), "BEGIN"
+                self.transaction, tag = (
+                    block or TransactionBlock(self._variables, self.writes),
+                    "BEGIN",
+                )
                 result.warnings += self._set_modes(modes, is_default=False)
             case commands.SetModes(modes, is_default):
                 result.warnings += self._set_modes(modes, is_default=is_default)
@@ -206,10 +212,10 @@ class Session:
                 tag = action.name
             case commands.Unlisten():
                 tag = "UNLISTEN"
-        return Outcome(result, lambda _: tag)
+        return TaggedResult(result, lambda _: tag)
 
     def _set(self, command: commands.Set) -> None:
-        def changed(variables: Variables) -> Variables:
+        def changed(variables: SessionVariables) -> SessionVariables:
             if command.name is None:
                 return self._initial
             if command.value is None:
@@ -232,9 +238,9 @@ class Session:
             != self._database.name
         ):
             message = "search_path is always the session's database. Connect to another, or write "
-            raise PgError(State.BAD_SETTING, message + "other.table.")
+            raise PgError(SqlState.BAD_SETTING, message + "other.table.")
 
-    def _set_modes(self, modes: commands.Modes, *, is_default: bool) -> list[str]:
+    def _set_modes(self, modes: commands.TransactionModes, *, is_default: bool) -> list[str]:
         if modes.is_read_only is not None:
             if is_default:
                 self._set(commands.Set("default_transaction_read_only", str(modes.is_read_only)))
@@ -243,7 +249,7 @@ class Session:
         warning = "Each statement has its own snapshot, as with READ COMMITTED."
         return [warning] * modes.wants_snapshot
 
-    def _end(self, block: Transaction, commits: bool) -> str:
+    def _end(self, block: TransactionBlock, commits: bool) -> str:
         self.transaction = None
         if commits and not block.has_failed:
             self._variables = block.lasting.without_request_id()
@@ -254,7 +260,7 @@ class Session:
 
     def _savepoint(self, command: commands.Savepoint) -> None:
         if (block := self.transaction) is None:
-            raise PgError(State.NO_TRANSACTION, "Savepoints are in transactions. BEGIN one.")
+            raise PgError(SqlState.NO_TRANSACTION, "Savepoints are in transactions. BEGIN one.")
         match command.action:
             case commands.SavepointAction.SAVEPOINT:
                 block.save(command.name, self._variables, self.writes)

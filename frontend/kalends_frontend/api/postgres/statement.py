@@ -18,12 +18,12 @@ _INTO = re.compile(r"\binto\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Statement:
+class PgStatement:
     text: str
     limits: Limits
     words: tuple[str, str]
     """The first two."""
-    command: commands.OfSession | commands.OfConnection | None
+    command: commands.SessionCommand | commands.PortalCommand | None
     of_catalog: syntax.Select | None
 
     @functools.cached_property
@@ -64,15 +64,15 @@ class Statement:
         return " ".join(self.words) if verb in ("CREATE", "DROP", "ALTER") else verb
 
 
-def read(text: str, limits: Limits) -> Statement:
+def read(text: str, limits: Limits) -> PgStatement:
     return (_read_short if len(text) <= _MAX_CACHED_CHARACTERS else _read)(text, limits)
 
 
-def _read(text: str, limits: Limits) -> Statement:
+def _read(text: str, limits: Limits) -> PgStatement:
     reader = commands.CommandReader(text, limits)
     words, command = (reader.token.key, reader.peek().key), reader.command()
     is_query = command is None and words[0] in _QUERIES
-    return Statement(
+    return PgStatement(
         text, limits, words, command, catalog.parse(text, limits) if is_query else None
     )
 

@@ -8,42 +8,42 @@ from typing import NamedTuple
 
 from kalends.errors import LimitError
 from kalends_common.catalog import names
-from kalends_frontend.api.postgres.failures import PgError, State
-from kalends_frontend.api.postgres.variables import Variables
+from kalends_frontend.api.postgres.protocol.errors import PgError, SqlState
+from kalends_frontend.api.postgres.variables import SessionVariables
 
 _MAX_SAVEPOINTS = 1_000
 
 
-class Mark(NamedTuple):
+class RollbackPoint(NamedTuple):
     """A point that the block can be asked to go back to."""
 
     name: str
     writes: int
-    variables: Variables
-    lasting: Variables
+    variables: SessionVariables
+    lasting: SessionVariables
 
 
-class Transaction:
-    def __init__(self, variables: Variables, writes: int) -> None:
+class TransactionBlock:
+    def __init__(self, variables: SessionVariables, writes: int) -> None:
         """Here and below, `writes` is how many the session has made so far."""
-        self.start = Mark("", writes, variables, variables)
+        self.start = RollbackPoint("", writes, variables, variables)
         self.lasting = variables
         """What holds after COMMIT: all that was SET, but not with LOCAL."""
         self.is_read_only = variables.is_read_only
         self.has_failed = False
-        self._marks: list[Mark] = []
+        self._marks: list[RollbackPoint] = []
 
-    def save(self, name: str, variables: Variables, writes: int) -> None:
+    def save(self, name: str, variables: SessionVariables, writes: int) -> None:
         if len(self._marks) >= _MAX_SAVEPOINTS:
             raise LimitError(
                 f"A transaction has at most {_MAX_SAVEPOINTS:,} savepoints. COMMIT it."
             )
-        self._marks.append(Mark(name, writes, variables, self.lasting))
+        self._marks.append(RollbackPoint(name, writes, variables, self.lasting))
 
     def release(self, name: str) -> None:
         del self._marks[self._position(name) :]
 
-    def return_to(self, name: str, writes: int) -> Variables:
+    def return_to(self, name: str, writes: int) -> SessionVariables:
         position = self._position(name)
         mark = self._marks[position]
         refuse_to_undo(writes - mark.writes, f"the savepoint {names.quote(name)}")
@@ -56,13 +56,13 @@ class Transaction:
             if self._marks[position].name == name:
                 return position
         problem = f"There is no savepoint {names.quote(name)}. Make it with SAVEPOINT."
-        raise PgError(State.NO_SAVEPOINT, problem)
+        raise PgError(SqlState.NO_SAVEPOINT, problem)
 
 
 def refuse_to_undo(writes: int, since: str) -> None:
     if writes:
         raise PgError(
-            State.NOT_SUPPORTED,
+            SqlState.NOT_SUPPORTED,
             f"Nothing was rolled back: {count_of(writes)} since {since} took effect at once, as "
             "every write to Kalends does. To take rows back, DELETE them or write them again.",
         )

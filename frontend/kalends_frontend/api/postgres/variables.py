@@ -7,8 +7,8 @@ from typing import Self
 
 from kalends_common.calendar import Zone
 from kalends_common.cluster.member import VERSION
-from kalends_frontend.api.postgres.failures import PgError, State
-from kalends_frontend.api.postgres.parameters import TRUTHS
+from kalends_frontend.api.postgres.protocol.errors import PgError, SqlState
+from kalends_frontend.api.postgres.protocol.parameters import TRUTHS
 from kalends_frontend.settings import NAMES, Settings
 
 SERVER_VERSION = "15.0"
@@ -62,7 +62,7 @@ _POSIX_OFFSET = re.compile(r"(?:GMT|UTC|<[^>]*>)([+-])([\d:]+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Variables:
+class SessionVariables:
     """Those that were given a value. The rest have their defaults."""
 
     given: Mapping[str, str] = field(default_factory=dict)
@@ -85,7 +85,7 @@ class Variables:
             Settings.parse("", {name: value})
         return replace(self, given={**self.given, name: value})
 
-    def resetting(self, spelled: str, initial: "Variables") -> Self:
+    def resetting(self, spelled: str, initial: "SessionVariables") -> Self:
         name = _ALIASES.get(spelled.lower(), spelled.lower())
         if name not in KNOWN:
             Settings.parse("", {name: ""})  # refuses it, and suggests another
@@ -139,4 +139,4 @@ def _other_sign(sign: str) -> str:
 
 
 def _refusal(name: str, value: str, remedy: str) -> PgError:
-    return PgError(State.BAD_SETTING, f"{name} cannot be {value[:40]!r}. {remedy}.")
+    return PgError(SqlState.BAD_SETTING, f"{name} cannot be {value[:40]!r}. {remedy}.")

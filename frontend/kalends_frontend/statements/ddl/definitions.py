@@ -10,7 +10,7 @@ from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.engine.dialect import quote_string
-from kalends_frontend.ingest import constraints
+from kalends_frontend.ingest.schema import constraints
 from kalends_frontend.plan.safety import is_volatile
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context, ExpressionBinder

@@ -10,8 +10,8 @@ from kalends_common.catalog import lineage, names
 from kalends_common.catalog.schema import Retention, Table, default_shard_duration
 from kalends_common.catalog.users import Right
 from kalends_frontend.derived.continuous import stored
-from kalends_frontend.ingest import declared_keys, growth
-from kalends_frontend.ingest.writer import check_writable
+from kalends_frontend.ingest.delivery.writer import check_writable
+from kalends_frontend.ingest.schema import declared_keys, evolution
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
@@ -45,7 +45,7 @@ def create(request: Request, context: Context, statement: syntax.CreateTable) ->
         declared_keys.check_version(context.catalog, table)
         change = config_pb2.CreateTableRequest(table=table.to_proto())
         request.cluster.change(lambda stub: stub.CreateTable, change)
-        context.warnings += declared_keys.notice(table)
+        context.warnings += declared_keys.creation_warnings(table)
 
 
 def add_column(request: Request, context: Context, statement: syntax.AddColumn) -> None:
@@ -64,7 +64,7 @@ def add_column(request: Request, context: Context, statement: syntax.AddColumn) 
                 "DEFAULT or PRIMARY KEY. Leave that out, or copy the rows to a new table."
             )
         table.check_growth([column])
-        grown = growth.extended(table, [column])
+        grown = evolution.with_columns(table, [column])
         grown.check(request.limits)
     declared_keys.check_version(context.catalog, grown)
     change = config_pb2.AddColumnsRequest(table_id=table.id, columns=[column.to_proto()])

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from kalends import errors
-from kalends_frontend.api.postgres import messages, parameters, wire_types
+from kalends_frontend.api.postgres.protocol import messages, parameters, wire_types
 from tests.frontend.api.postgres.clients import (
     SYNC,
     Wire,

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 from psycopg.types.numeric import DecimalBinaryDumper, NumericBinaryLoader
 
-from kalends_frontend.api.postgres import numerics
+from kalends_frontend.api.postgres.protocol import wire_types
 from kalends_frontend.sql import array_literals
 
 INSTANT = datetime(2024, 10, 27, 1, 30, 0, 123_456, UTC)
@@ -86,9 +86,11 @@ def test_binary_numerics_agree_with_psycopgs():
         digits = "".join(chance.choices("0000123456789", k=chance.randint(1, 38)))
         value = Decimal(f"{chance.choice('+-')}{digits}e-{chance.randint(0, 38)}")
         text = format(value, "f")
-        assert format(loader.load(numerics.pack(text)), "f").lstrip("-") == text.lstrip("-")
-        assert loader.load(numerics.pack(text)) == value
-        assert numerics.unpack(bytes(dumper.dump(value))) == value
+        assert format(loader.load(wire_types.pack_numeric(text)), "f").lstrip("-") == text.lstrip(
+            "-"
+        )
+        assert loader.load(wire_types.pack_numeric(text)) == value
+        assert wire_types.unpack_numeric(bytes(dumper.dump(value))) == value
 
 
 def test_a_list_reads_back_as_it_was_written():

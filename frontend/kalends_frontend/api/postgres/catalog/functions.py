@@ -13,7 +13,6 @@ from kalends_common.catalog import names
 from kalends_common.catalog.types import BIGINT, BOOLEAN, DOUBLE, STRING, Type
 from kalends_common.cluster.member import VERSION
 from kalends_common.engine.patterns import BACKSLASH, similar_to_regex, with_backslashes
-from kalends_frontend.api.postgres import wire_types
 from kalends_frontend.api.postgres.catalog.tables import CLASS_OID, TABLES
 from kalends_frontend.api.postgres.catalog.values import (
     NamedOid,
@@ -23,6 +22,7 @@ from kalends_frontend.api.postgres.catalog.values import (
     check_size,
 )
 from kalends_frontend.api.postgres.catalog.view import View
+from kalends_frontend.api.postgres.protocol import wire_types
 from kalends_frontend.api.postgres.variables import SERVER_VERSION
 from kalends_frontend.sql.parser.base import RESERVED
 

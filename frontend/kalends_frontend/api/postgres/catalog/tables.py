@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from kalends_frontend.api.postgres import wire_types
 from kalends_frontend.api.postgres.catalog.view import CATALOG_OID, OWNER_OID, View, oid_of
-from kalends_frontend.ingest.constraints import spelled_default
+from kalends_frontend.api.postgres.protocol import wire_types
+from kalends_frontend.ingest.schema.constraints import spelled_default
 from kalends_frontend.sql.syntax import TableName
 
 SCHEMAS = ("pg_catalog", "information_schema")

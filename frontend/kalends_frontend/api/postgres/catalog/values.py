@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from kalends.errors import LimitError
-from kalends_frontend.api.postgres.parameters import TRUTHS
+from kalends_frontend.api.postgres.protocol.parameters import TRUTHS
 from kalends_frontend.sql import array_literals
 
 MAX_CHARACTERS = 1_000_000

@@ -1,0 +1,131 @@
+"""A result as JSON, CSV or Arrow. Each is made a column at a time, in pieces of a bounded size."""
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import orjson
+import pyarrow as pa
+
+from kalends_common.calendar import Calendar
+from kalends_common.catalog.types import TIMESTAMP, Type
+from kalends_common.limits import MIB, Limits
+from kalends_frontend.api.formats import csv_text
+from kalends_frontend.api.formats.cells import csv_parts, json_parts, json_values
+from kalends_frontend.api.formats.row_text import RowPart, join_rows
+from kalends_frontend.execution.result import Result
+
+# Half of the largest message that a gRPC client accepts by default.
+_MAX_BATCH_BYTES = 2 * MIB
+# Spelling a batch takes many times its size, which the allocator then keeps for that thread.
+_MAX_CSV_BATCH_BYTES = MIB // 2
+_MAX_BATCH_ROWS = 1 << 16
+
+FEW_ROWS = 512
+"""Up to so many are written as JSON through Python's own values."""
+
+_OTHER_FORMAT = "Add a LIMIT, ask for format=csv or format=arrow"
+
+_Spelled = TypeVar("_Spelled")
+
+
+def as_json(result: Result, limits: Limits) -> bytes:
+    pieces: list[bytes | memoryview] = []
+    rows = size = 0
+    for batch in _batches(result):
+        rows += batch.num_rows
+        limits.check("max_json_rows", rows, "The number of rows in the result", _OTHER_FORMAT)
+        pieces.append(_json_rows(batch, result))
+        size += len(pieces[-1])
+        limits.check("memory_bytes", 4 * size, "Four times the size of the result", _OTHER_FORMAT)
+    if pieces:
+        pieces[-1] = pieces[-1][:-1]
+    columns = [{"name": name, "type": str(kind)} for name, kind in result.columns]
+    head = b'{"columns":%b,"rows":[' % orjson.dumps(columns)
+    tail = b'],"warnings":%b,"stats":%b}\n' % (
+        orjson.dumps(result.warnings),
+        orjson.dumps(result.stats),
+    )
+    return b"".join([head, *pieces, tail])
+
+
+def as_csv(result: Result, *, escape_formulas: bool = True) -> Iterator[bytes]:
+    """The header comes with the first rows, so that an early failure comes before any output."""
+    names = [column.name for column in result.columns]
+    header = csv_text.header(names, escape_formulas=escape_formulas).encode() if names else b""
+    for batch in _batches(result, _MAX_CSV_BATCH_BYTES):
+        cells = [
+            csv_parts(values, kind, result.calendar, name, escape_formulas=escape_formulas)
+            for values, (name, kind) in zip(batch.columns, result.columns, strict=True)
+        ]
+        yield b"".join([header, join_rows([*_between_commas(cells), "\n"], len(batch))])
+        header = b""
+    yield header
+
+
+def as_arrow_stream(result: Result) -> Iterator[bytes]:
+    sink = io.BytesIO()
+    with pa.ipc.new_stream(sink, arrow_schema(result)) as writer:
+        for batch in arrow_batches(result):
+            writer.write(batch)
+            yield sink.getvalue()
+            sink.seek(0)
+            sink.truncate()
+    yield sink.getvalue()
+
+
+def arrow_schema(result: Result) -> pa.Schema:
+    calendar = result.calendar
+    timestamp = pa.timestamp(calendar.precision.value, calendar.zone.name)
+    return pa.schema(
+        [(name, timestamp if kind == TIMESTAMP else kind.arrow) for name, kind in result.columns]
+    )
+
+
+def arrow_batches(result: Result) -> Iterator[pa.RecordBatch]:
+    schema = arrow_schema(result)
+    for batch in _batches(result):
+        columns = [
+            values.view(field.type) if column.type == TIMESTAMP else values
+            for values, column, field in zip(batch.columns, result.columns, schema, strict=True)
+        ]
+        yield pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _batches(result: Result, max_bytes: int = _MAX_BATCH_BYTES) -> Iterator[pa.RecordBatch]:
+    for batch in result.batches:
+        if batch.num_rows and batch.num_columns:
+            yield from _halved(batch, max_bytes)
+
+
+def _halved(batch: pa.RecordBatch, max_bytes: int) -> Iterator[pa.RecordBatch]:
+    rows = batch.num_rows
+    # The size of its buffers is far quicker to learn than the size of the part that it uses.
+    is_small = batch.get_total_buffer_size() <= max_bytes or batch.nbytes <= max_bytes
+    if rows == 1 or (rows <= _MAX_BATCH_ROWS and is_small):
+        yield batch
+    else:
+        yield from _halved(batch.slice(0, rows // 2), max_bytes)
+        yield from _halved(batch.slice(rows // 2), max_bytes)
+
+
+def _json_rows(batch: pa.RecordBatch, result: Result) -> bytes | memoryview:
+    """Each is followed by a comma."""
+    if len(batch) <= FEW_ROWS:
+        return (
+            orjson.dumps(list(zip(*_cells(batch, result, json_values), strict=True)))[1:-1] + b","
+        )
+    return join_rows(["[", *_between_commas(_cells(batch, result, json_parts)), "],"], len(batch))
+
+
+def _cells(
+    batch: pa.RecordBatch, result: Result, spell: Callable[[pa.Array, Type, Calendar], _Spelled]
+) -> list[_Spelled]:
+    return [
+        spell(values, column.type, result.calendar)
+        for values, column in zip(batch.columns, result.columns, strict=True)
+    ]
+
+
+def _between_commas(cells: Sequence[Sequence[RowPart]]) -> list[RowPart]:
+    return [part for column in cells for part in (",", *column)][1:]

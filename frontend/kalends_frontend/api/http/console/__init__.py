@@ -1,0 +1,61 @@
+"""The console: a page of static files that asks `POST /sql` for all that it shows."""
+
+import hashlib
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from kalends_common.http.access import OpenRoute
+
+__all__ = ["routes"]
+
+
+_MEDIA_TYPES = {
+    "html": "text/html",
+    "css": "text/css",
+    "js": "text/javascript",
+    "svg": "image/svg+xml",
+}
+
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self'",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    # The browser then refuses to turn any string into markup, whatever a script asks.
+    "require-trusted-types-for 'script'",
+    "trusted-types 'none'",
+)
+_HEADERS = {
+    "Content-Security-Policy": "; ".join(_POLICY),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    # Checked on each load, so that an upgrade cannot leave a browser with a mix of releases.
+    "Cache-Control": "no-cache",
+}
+
+
+def routes() -> list[OpenRoute]:
+    return [
+        _route(file, _MEDIA_TYPES[ending])
+        for file in (files(__package__) / "static").iterdir()
+        if (ending := file.name.rpartition(".")[2]) in _MEDIA_TYPES
+    ]
+
+
+def _route(file: Traversable, media_type: str) -> OpenRoute:
+    content = file.read_bytes()
+    headers = {**_HEADERS, "ETag": f'"{hashlib.sha256(content).hexdigest()[:16]}"'}
+
+    async def serve(request: Request) -> Response:
+        if request.headers.get("if-none-match") == headers["ETag"]:
+            return Response(status_code=304, headers=headers)
+        return Response(content, headers=headers, media_type=media_type)
+
+    return OpenRoute("/" if file.name == "index.html" else f"/console/{file.name}", serve)

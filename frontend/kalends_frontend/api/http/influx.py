@@ -1,0 +1,263 @@
+"""The routes of InfluxDB that its writers use, so that they need only a new address."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from http import HTTPStatus
+from typing import NamedTuple, TypeVar
+from urllib.parse import parse_qsl
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from kalends.errors import (
+    BusyError,
+    CancelledError,
+    DataError,
+    Error,
+    NotFoundError,
+    OutcomeUnknownError,
+    SemanticError,
+    UnavailableError,
+)
+from kalends_common.access.authenticator import Credentials
+from kalends_common.access.principal import Principal
+from kalends_common.calendar.ticks import FIXED_UNIT_NANOS
+from kalends_common.catalog import names
+from kalends_common.catalog.catalog import DEFAULT_DATABASE, Catalog
+from kalends_common.catalog.users import Right
+from kalends_common.cluster.member import VERSION
+from kalends_common.http.access import OpenRoute, UserRoute, principal_of
+from kalends_common.http.responses import (
+    RETRY_AFTER,
+    error_response,
+    header_text,
+    json_response,
+    warning_headers,
+)
+from kalends_common.limits import Limits
+from kalends_frontend.api.admission import Admission
+from kalends_frontend.api.http import bodies
+from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.execution import Cancellation
+from kalends_frontend.ingest.lines.writer import LineWriter, LineWriteResult
+from kalends_frontend.ingest.schema.policies import DEFAULT_POLICY
+from kalends_frontend.settings import Settings
+from kalends_frontend.statements import Statements
+
+_T = TypeVar("_T")
+
+_UNITS_NS: dict[str, int | None] = {
+    **{unit: FIXED_UNIT_NANOS[unit] for unit in ("ns", "us", "ms", "s", "m", "h")},
+    "n": 1,
+    "u": 1_000,
+    "µ": 1_000,
+    "auto": None,
+    "nanosecond": 1,
+    "microsecond": 1_000,
+    "millisecond": 10**6,
+    "second": 10**9,
+}
+_IDENTITY = {"X-Influxdb-Version": f"kalends-{VERSION}", "X-Influxdb-Build": "Kalends"}
+_PASSING = (BusyError, CancelledError, OutcomeUnknownError, UnavailableError)
+"""The errors after which the same request can succeed."""
+_CREATE_DATABASE = re.compile(
+    r'\s*+CREATE\s++DATABASE\s++(?:"((?:[^"\\]++|\\.)++)"|(\w++))\s*+;?\s*+', re.IGNORECASE
+)
+
+
+class _Api(NamedTuple):
+    path: str
+    database_parameter: str
+    default_precision: str
+    creates_database: bool = False
+
+
+_APIS = (
+    _Api("/write", "db", "ns"),
+    _Api("/api/v2/write", "bucket", "ns"),
+    _Api("/api/v3/write_lp", "db", "auto", creates_database=True),
+)
+
+
+class _InfluxRoute(UserRoute):
+    def credentials(self, request: Request) -> Credentials | None:
+        """InfluxDB 1 also takes them in the URL."""
+        given = request.query_params
+        if given.get("p"):
+            return Credentials(given.get("u", ""), given["p"])
+        return super().credentials(request)
+
+    def refusal(self, request: Request, error: Error) -> Response:
+        return _write_refusal(request, error)
+
+
+class _QueryRoute(_InfluxRoute):
+    def refusal(self, request: Request, error: Error) -> Response:
+        return _refusal(error, error=error.message)
+
+
+class InfluxRoutes:
+    def __init__(
+        self,
+        cluster: Cluster,
+        writes: LineWriter,
+        statements: Statements,
+        admission: Admission,
+        threads: Executor,
+        limits: Limits,
+    ) -> None:
+        self._cluster = cluster
+        self._writes = writes
+        self._statements = statements
+        self._admission = admission
+        self._threads = threads
+        self._limits = limits
+
+    def routes(self) -> list[Route]:
+        return [
+            *(_InfluxRoute(api.path, self._writing(api), methods=["POST"]) for api in _APIS),
+            _QueryRoute("/query", self._query, methods=["GET", "POST"]),
+            OpenRoute("/ping", self._ping),
+        ]
+
+    async def _ping(self, request: Request) -> Response:
+        self._admission.check_open()
+        return Response(status_code=204, headers=_IDENTITY)
+
+    def _writing(self, api: _Api) -> Callable[[Request], Awaitable[Response]]:
+        async def write(request: Request) -> Response:
+            outcome = await self._write(api, request)
+            if not outcome.refusals.count:
+                headers = _IDENTITY | warning_headers(outcome.warnings)
+                return Response(status_code=204, headers=headers)
+            refusals = outcome.refusals
+            response = _write_refusal(
+                request,
+                _partial_write(outcome),
+                stored=outcome.stored,
+                refused=refusals.count,
+                data=[{"line_number": n, "error_message": cause} for n, cause in refusals.first],
+            )
+            response.headers.update(warning_headers(outcome.warnings))
+            return response
+
+        return write
+
+    async def _write(self, api: _Api, request: Request) -> LineWriteResult:
+        given = request.query_params
+        request_id = {"request_id": given["request_id"]} if "request_id" in given else {}
+        named = Settings.parse(
+            given.get(api.database_parameter, ""), request_id, principal_of(request)
+        )
+        unit_ns = _unit_ns(given.get("precision") or api.default_precision)
+        accept_partial = _accepts_partial(given)
+
+        def store(body: bodies.RequestBody) -> LineWriteResult:
+            lines = body.inflated()
+            settings, policy = named, given.get("rp", "")
+            if api.database_parameter == "bucket" and "/" in named.database:
+                settings, policy = self._cluster.with_catalog(partial(_in_bucket, named))
+            names.check(policy := policy or DEFAULT_POLICY, self._limits)
+            write = partial(
+                self._writes.write, lines, settings, unit_ns, policy, accept_partial=accept_partial
+            )
+            with self._admission.working_on(len(lines)):
+                try:
+                    return write()
+                except NotFoundError:
+                    may_create = settings.principal.is_administrator(self._cluster.member.catalog)
+                    if not (api.creates_database and may_create):
+                        raise
+                self._create_database(settings.database, settings.principal)
+                return write()
+
+        return await self._with_body(request, "max_write_bytes", store)
+
+    async def _query(self, request: Request) -> Response:
+        def create(body: bodies.RequestBody) -> None:
+            form = dict(parse_qsl(body.inflated().decode(errors="replace")))
+            match = _CREATE_DATABASE.fullmatch(form.get("q", request.query_params.get("q", "")))
+            if match is None or request.method != "POST":
+                raise SemanticError(
+                    "/query takes only a POST of q=CREATE DATABASE name. Send SQL to POST /sql."
+                )
+            name = match[2] or re.sub(r"\\(.)", lambda m: "\n" if m[1] == "n" else m[1], match[1])
+            self._create_database(name, principal_of(request))
+
+        await self._with_body(request, "max_sql_bytes", create)
+        response = json_response({"results": [{"statement_id": 0}]})
+        response.headers.update(_IDENTITY)
+        return response
+
+    async def _with_body(
+        self, request: Request, limit: str, work: Callable[[bodies.RequestBody], _T]
+    ) -> _T:
+        admitted = bodies.admitted(request, self._admission, self._limits, limit, Cancellation())
+        async with admitted as body:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, work, body)
+
+    def _create_database(self, name: str, principal: Principal) -> None:
+        sql = f"CREATE DATABASE IF NOT EXISTS {names.quote(name)}"
+        with closing(Cancellation()) as end:
+            self._statements.execute(sql, (), Settings(principal=principal), end)
+
+
+def _in_bucket(settings: Settings, catalog: Catalog) -> tuple[Settings, str]:
+    """Reads a bucket as `database/policy`, unless all of it is the name of a database."""
+    bucket, principal = settings.database, settings.principal
+    database, _, policy = bucket.rpartition("/")
+    if policy not in ("", DEFAULT_POLICY) and names.match(bucket, principal.databases(catalog)):
+        return settings, ""
+    found = principal.database(catalog, database or DEFAULT_DATABASE, Right.WRITE)
+    return replace(settings, database=found.name), policy
+
+
+def _unit_ns(precision: str) -> int | None:
+    if precision not in _UNITS_NS:
+        raise SemanticError(
+            f"There is no precision {precision[:40]!r}. Use ns, us, ms, s, m, h or auto."
+        )
+    return _UNITS_NS[precision]
+
+
+def _accepts_partial(given: Mapping[str, str]) -> bool:
+    text = given.get("accept_partial", "true").lower()
+    if text not in ("true", "false"):
+        raise SemanticError(f"accept_partial cannot be {text[:40]!r}. Use true or false.")
+    return text == "true"
+
+
+def _partial_write(outcome: LineWriteResult) -> DataError:
+    count, first = outcome.refusals.count, outcome.refusals.first
+    # InfluxDB's clients look for these very words, and then do not send the lines again.
+    heading = "partial write" if outcome.stored else "unable to parse"
+    return DataError(
+        f"{heading}: {outcome.stored:,} line{'s' * (outcome.stored != 1)} stored, "
+        f"{count:,} refused. "
+        + " ".join(f"Line {line}: {cause}" for line, cause in first)
+        + (f" And {count - len(first):,} more." if count > len(first) else "")
+    )
+
+
+def _write_refusal(request: Request, error: Error, **more: object) -> Response:
+    if request.headers.get("user-agent", "").lower().startswith("telegraf"):
+        # It reads `error` only as a string, and on these words it creates the database again.
+        more["error"] = "database not found: " * isinstance(error, NotFoundError) + error.message
+    return _refusal(error, **more)
+
+
+def _refusal(error: Error, /, **more: object) -> Response:
+    """Our error, with its message also where InfluxDB's clients look for one."""
+    response = error_response(error, code=error.code, message=error.message, **more)
+    response.headers.update(_IDENTITY | {"X-Influxdb-Error": header_text(error.message)})
+    if isinstance(error, _PASSING):
+        # Telegraf's output for InfluxDB 1 drops its batch on any 4xx, even on 408 and 429.
+        response.status_code = HTTPStatus.SERVICE_UNAVAILABLE
+        response.headers.update(RETRY_AFTER)
+    return response

@@ -1,0 +1,256 @@
+"""`POST /sql`. A statement ends when it is answered or fails, or when its client goes away."""
+
+import asyncio
+import codecs
+import functools
+import json
+import re
+import time
+from collections.abc import Callable, Coroutine, Hashable, Iterator, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from decimal import Decimal, InvalidOperation
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from cachetools import FIFOCache
+from starlette.datastructures import Headers, QueryParams
+from starlette.requests import Request
+from starlette.types import Receive, Scope, Send
+
+from kalends.errors import DataError, SemanticError
+from kalends_common.access.principal import Principal
+from kalends_common.http.access import principal_of
+from kalends_common.http.event_loop import QUICK_S, SharedLoop
+from kalends_common.http.protocol import ABORT
+from kalends_common.http.responses import warning_headers
+from kalends_common.limits import Limits
+from kalends_common.pacing import ForegroundStatement
+from kalends_frontend.api.admission import Admission
+from kalends_frontend.api.formats import results
+from kalends_frontend.api.http import bodies
+from kalends_frontend.execution import Cancellation
+from kalends_frontend.execution.stalls import PIECE_BYTES, STREAM_BYTES, pieces
+from kalends_frontend.settings import Settings
+from kalends_frontend.sql.syntax import Parameter
+from kalends_frontend.statements import Statements
+
+_MEDIA_TYPES = {
+    "json": b"application/json",
+    "csv": b"text/csv; charset=utf-8",
+    "arrow": b"application/vnd.apache.arrow.stream",
+}
+_UNWATCHED_S = 0.05
+
+
+class SqlRoute:
+    def __init__(
+        self,
+        statements: Statements,
+        admission: Admission,
+        workers: "StatementThreads",
+        limits: Limits,
+    ) -> None:
+        self._statements = statements
+        self._admission = admission
+        self._workers, self._threads = workers, workers.threads
+        self._limits = limits
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        format_, escapes, settings = options_of(scope["query_string"], principal_of(request))
+        loop, end = asyncio.get_running_loop(), Cancellation()
+
+        @ForegroundStatement()
+        def begin(body: bodies.RequestBody) -> _Answer:
+            content_type = request.headers.get("content-type", "")
+            sql, parameters = statement_of(body.inflated(), content_type)
+            result = self._statements.execute(sql, parameters, settings, end)
+            if format_ == "json":
+                whole = results.as_json(result, self._limits)
+                end.cancel()
+                return _Answer(whole, None, {"Content-Length": str(len(whole))})
+            if format_ == "csv":
+                rest = results.as_csv(result, escape_formulas=escapes)
+            else:
+                rest = results.as_arrow_stream(result)
+            return _Answer(next(rest), rest, warning_headers(result.warnings))
+
+        async def close_on_disconnect() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            await loop.run_in_executor(self._threads, end.cancel)
+
+        async with bodies.admitted(
+            request, self._admission, self._limits, "max_sql_bytes", end
+        ) as body:
+            watch = _Later(close_on_disconnect)
+            try:
+                answer = await self._workers.run(scope["client"], partial(begin, body))
+                headers = [(b"content-type", _MEDIA_TYPES[format_])]
+                headers += Headers(answer.headers).raw
+                await self._send(answer, headers, end, scope, send)
+            finally:
+                watch.cancel()
+                if not end.is_cancelled:
+                    self._threads.submit(end.cancel)
+
+    async def _send(
+        self,
+        answer: "_Answer",
+        headers: list[tuple[bytes, bytes]],
+        end: Cancellation,
+        scope: Scope,
+        send: Send,
+    ) -> None:
+        """If this raises, the answer lacks its end, and so the client sees an error."""
+        loop = asyncio.get_running_loop()
+        hang_up = partial(loop.call_soon_threadsafe, scope[ABORT])
+        held_bytes = STREAM_BYTES if answer.rest else len(answer.text)
+        waiting = self._admission.stalls.wait(end, hang_up, held_bytes)
+        with waiting:
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            if answer.rest is None and len(answer.text) <= PIECE_BYTES:
+                return await send({"type": "http.response.body", "body": answer.text})
+        while True:
+            for piece in pieces(answer.text):
+                with waiting:
+                    await send({"type": "http.response.body", "body": piece, "more_body": True})
+            if answer.rest is None:
+                break
+            end.check()
+            if (text := await loop.run_in_executor(self._threads, next, answer.rest, None)) is None:
+                break
+            answer.text = text
+        with waiting:
+            return await send({"type": "http.response.body"})
+
+
+@dataclass
+class _Answer:
+    text: bytes
+    """The part that is to be sent next."""
+    rest: Iterator[bytes] | None
+    """The later parts, or None if `text` is the whole."""
+    headers: dict[str, str]
+
+
+class _Later:
+    """A task that starts in a moment, if it is still wanted. Most statements are shorter."""
+
+    def __init__(self, run: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self._pending: asyncio.Handle | asyncio.Task[None]
+        self._pending = asyncio.get_running_loop().call_later(_UNWATCHED_S, self._start, run)
+
+    def _start(self, run: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self._pending = asyncio.create_task(run())
+
+    def cancel(self) -> None:
+        self._pending.cancel()
+
+
+_SHAPE = 'Send {"sql": "... $1 ...", "params": [...]}'
+_DECODER = json.JSONDecoder(parse_float=Decimal)
+
+
+class Options(NamedTuple):
+    format: str
+    escapes_formulas: bool
+    settings: Settings
+
+
+def options_of(query_string: bytes, principal: Principal) -> Options:
+    format_, escapes_formulas, settings = _parsed(query_string)
+    return Options(format_, escapes_formulas, replace(settings, principal=principal))
+
+
+@functools.lru_cache(maxsize=128)
+def _parsed(query_string: bytes) -> Options:
+    given = dict(QueryParams(query_string))
+    format_ = given.pop("format", "json").lower()
+    if format_ not in ("json", "csv", "arrow"):
+        raise SemanticError(f"There is no format {format_[:40]!r}. Use json, csv or arrow.")
+    escape = given.pop("escape_formulas", "true").lower()
+    if escape not in ("true", "false"):
+        raise SemanticError(f"escape_formulas cannot be {escape[:40]!r}. Use true or false.")
+    return Options(format_, escape == "true", _settings(given))
+
+
+def _settings(given: Mapping[str, str]) -> Settings:
+    settings = {"time_zone" if name == "tz" else name: value for name, value in given.items()}
+    if "time_zone" in settings:
+        # In a URL, the plus sign of an offset reads as a space.
+        settings["time_zone"] = re.sub(r"^ (?=[0-9])", "+", settings["time_zone"])
+    return Settings.parse(settings.pop("db", ""), settings)
+
+
+def statement_of(body: bytes, content_type: str) -> tuple[str, list[Parameter]]:
+    try:
+        text = body.removeprefix(codecs.BOM_UTF8).decode()
+    except UnicodeDecodeError as error:
+        raise DataError(f"Byte {error.start + 1} of the body is not UTF-8. Send UTF-8.") from None
+    if content_type.partition(";")[0].strip().lower() != "application/json":
+        return text, []
+    try:
+        document = _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        raise DataError(
+            f"The body is not JSON at line {error.lineno}, column {error.colno}. "
+            f"{_SHAPE}, or bare SQL as text/plain."
+        ) from None
+    except (ValueError, InvalidOperation, RecursionError):
+        raise DataError(f"The JSON has too long a number or too deep a list. {_SHAPE}.") from None
+    match document:
+        case {"sql": str(sql), **rest} if rest.keys() <= {"params"}:
+            parameters = [] if rest.get("params") is None else rest["params"]
+            if isinstance(parameters, list):
+                return _text(sql), [_parameter(p, n) for n, p in enumerate(parameters, 1)]
+    raise SemanticError(f"The JSON body is not a statement. {_SHAPE}, and settings in the URL.")
+
+
+def _parameter(value: object, number: int) -> Parameter:
+    if isinstance(value, str):
+        return _text(value)
+    if value is None or isinstance(value, bool | int | float | Decimal):
+        return value
+    raise DataError(f"${number} is a list or an object. Give a number, string, boolean or null.")
+
+
+def _text(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise DataError("A JSON string has half of a surrogate pair. Send whole ones.") from None
+    return text
+
+
+_T = TypeVar("_T")
+
+_MAX_CLIENTS = 4_096
+
+
+class StatementThreads:
+    """For use on the relay's loop."""
+
+    def __init__(self, relay: SharedLoop, threads: Executor) -> None:
+        self.threads = threads
+        self._relay = relay
+        self._quick_clients: FIFOCache[Hashable, None] = FIFOCache(_MAX_CLIENTS)
+        """Those whose last statement was quick, and so whose next one is likely to be."""
+        self._quick_in_threads = 0
+
+    async def run(self, client: Hashable, work: Callable[[], _T]) -> _T:
+        is_quick, started_s = client in self._quick_clients, time.monotonic()
+        self._quick_clients.pop(client, None)
+        # Quick statements that come together are better side by side, since each may wait.
+        if is_quick and self._relay.is_free and not self._quick_in_threads:
+            result = await self._relay.run(work)
+        else:
+            self._quick_in_threads += is_quick
+            try:
+                result = await asyncio.get_running_loop().run_in_executor(self.threads, work)
+            finally:
+                self._quick_in_threads -= is_quick
+        if time.monotonic() - started_s < QUICK_S:
+            self._quick_clients[client] = None
+        return result

@@ -1,0 +1,292 @@
+"""A statement with its values, whose rows are computed only as the client asks for them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from kalends.errors import SemanticError
+from kalends_common.catalog import names
+from kalends_common.limits import MIB, Limits
+from kalends_frontend.api.postgres import commands, statement
+from kalends_frontend.api.postgres.protocol import replies, rows, wire_types
+from kalends_frontend.api.postgres.protocol.channel import PgChannel
+from kalends_frontend.api.postgres.protocol.errors import PgError, SqlState
+from kalends_frontend.api.postgres.protocol.messages import each_format
+from kalends_frontend.api.postgres.session import NO_CALENDAR, PgSession, TaggedResult
+from kalends_frontend.api.postgres.statement import PgStatement
+from kalends_frontend.execution import Cancellation
+from kalends_frontend.execution.result import Result, ResultColumn
+from kalends_frontend.execution.stalls import STREAM_BYTES, ClientWait, StallMonitor, pieces
+from kalends_frontend.sql.syntax import Parameter
+
+_PIECE_BYTES = MIB
+_ROW_BYTES = 256
+"""A generous guess, by which a small cursor is told from a large one."""
+
+
+@dataclass
+class PreparedStatement:
+    statement: PgStatement
+    oids: Sequence[int] = ()
+    offset: int = 0
+    """Of the statement in the text that the client sent."""
+    described: tuple[ResultColumn, ...] | None = None
+    """What the client was last told, and so will read its rows as."""
+
+    @property
+    def size(self) -> int:
+        return len(self.statement.text) + 4 * len(self.oids)
+
+
+@dataclass
+class Portal:
+    prepared: PreparedStatement
+    values: Sequence[Parameter] = ()
+    formats: tuple[bool, ...] = ()
+    value_bytes: int = 0
+    is_held: bool = False
+    """Whether it outlives its transaction."""
+    end: Cancellation = field(default_factory=Cancellation)
+    outcome: TaggedResult | None = None
+    described: tuple[ResultColumn, ...] | None = None
+    is_done: bool = False
+    _unsent: pa.RecordBatch | None = None
+    _idle: ClientWait | None = None
+    """The wait until the client asks for more rows."""
+
+    def watch(self, stalls: StallMonitor) -> None:
+        """Lets it stay idle while nobody needs what it holds. Call this once it has run."""
+        self._idle = stalls.wait(self.end, lambda: None, is_timed=False)
+        self._rest()
+        self.end.on_cancel(self._let_go)
+
+    def take(self, count: int | None) -> Iterator[pa.RecordBatch]:
+        """The next rows, up to so many, in pieces of a size to send."""
+        assert self.outcome is not None
+        if self._idle:
+            self._idle.finish()
+        while count != 0 and not self.is_done:
+            with self.end:
+                batch = self._unsent or next(self.outcome.result.batches, None)
+                self.end.check()  # Or rows that `_let_go` has just freed would be skipped.
+            if batch is None:
+                self.is_done = True
+                self.end.cancel()
+            elif batch.num_rows:
+                size = max(1, len(batch) * _PIECE_BYTES // (batch.nbytes + 1))
+                piece = batch.slice(0, min(size, count or size))
+                self._unsent = batch.slice(len(piece))
+                count = count and count - len(piece)
+                yield piece
+        self._rest()
+
+    def _rest(self) -> None:
+        if self._idle and self.outcome:
+            shipped_bytes = _ROW_BYTES * self.outcome.result.stats.rows_shipped
+            self._idle.answer_bytes = min(max(shipped_bytes, _ROW_BYTES), STREAM_BYTES)
+            self._idle.begin()
+            if self.end.is_cancelled:
+                self._idle.finish()
+
+    def _let_go(self) -> None:
+        """Frees its unsent rows once `end` is cancelled, on any thread."""
+        assert self._idle is not None
+        self._idle.finish()
+        self._unsent = None
+
+    def encode(self, batch: pa.RecordBatch) -> bytes:
+        assert self.outcome is not None
+        result = self.outcome.result
+        types = [column.type for column in result.columns]
+        if self.described is not None and not _suits(batch, result.columns, self.described):
+            message = (
+                "The statement's columns have changed since it was prepared. Prepare it again."
+            )
+            raise PgError(SqlState.NOT_SUPPORTED, message)
+        return rows.data_rows(batch, types, each_format(self.formats, len(types)), result.calendar)
+
+
+def _suits(
+    batch: pa.RecordBatch, columns: Sequence[ResultColumn], described: Sequence[ResultColumn]
+) -> bool:
+    return len(columns) == len(described) and all(
+        wire_types.of(column.type) is wire_types.of(told.type) or values.null_count == len(values)
+        for values, column, told in zip(batch.columns, columns, described, strict=True)
+    )
+
+
+# Of a node's memory, for one connection's prepared statements, and again for its portals.
+_MEMORY_SHARE = 256
+
+
+class PortalRunner:
+    """The statement and the portal whose name is empty are replaced by the next."""
+
+    def __init__(
+        self, session: PgSession, channel: PgChannel, limits: Limits, stalls: StallMonitor
+    ) -> None:
+        self._session, self._channel, self._limits = session, channel, limits
+        self._stalls = stalls
+        self._statements: dict[str, PreparedStatement] = {}
+        self._portals: dict[str, Portal] = {}
+        self._running: Portal | None = None
+
+    def cancel(self, reason: str) -> None:
+        """From any thread."""
+        if running := self._running:
+            running.end.cancel(reason)
+
+    def prepare(self, name: str, prepared: PreparedStatement) -> None:
+        if name:
+            if name in self._statements:
+                problem = f"The statement {_quoted(name)} exists. DEALLOCATE it first."
+                raise PgError(SqlState.DUPLICATE_STATEMENT, problem)
+            sizes = [each.size for other, each in self._statements.items() if other]
+            self._check("max_pg_statements", "prepared statements", [*sizes, prepared.size])
+        self._statements[name] = prepared
+
+    def prepared(self, name: str) -> PreparedStatement:
+        if name not in self._statements:
+            raise PgError(
+                SqlState.NO_STATEMENT, f"There is no statement {_quoted(name)}. Prepare it."
+            )
+        return self._statements[name]
+
+    def deallocate(self, name: str) -> None:
+        self._statements.pop(name, None)
+
+    def open(self, name: str, portal: Portal) -> None:
+        if name and name in self._portals:
+            raise PgError(
+                SqlState.DUPLICATE_PORTAL, f"The cursor {_quoted(name)} exists. CLOSE it."
+            )
+        self.close(name)
+        if name:
+            kept = [portal, *(each for other, each in self._portals.items() if other)]
+            sizes = [each.prepared.size + each.value_bytes for each in kept]
+            self._check("max_pg_portals", "cursors", sizes)
+        self._portals[name] = portal
+
+    def portal(self, name: str) -> Portal:
+        if name not in self._portals:
+            problem = f"There is no cursor {_quoted(name)}. One lasts until its transaction ends."
+            raise PgError(SqlState.NO_PORTAL, problem)
+        return self._portals[name]
+
+    def close(self, name: str) -> None:
+        if portal := self._portals.pop(name, None):
+            portal.end.cancel()
+
+    def close_all(self, *, even_held: bool = False) -> None:
+        for name, portal in list(self._portals.items()):
+            if even_held or not portal.is_held:
+                self.close(name)
+
+    def columns(self, prepared: PreparedStatement) -> tuple[ResultColumn, ...]:
+        """Without running it."""
+        self._session.check_usable(prepared.statement)
+        if isinstance(command := prepared.statement.command, commands.Fetch):
+            return self.start(self.portal(command.name)).result.columns
+        return self._session.columns(prepared.statement, prepared.oids)
+
+    def start(self, portal: Portal) -> TaggedResult:
+        """Runs it, but for computing its rows. Once is enough."""
+        own = portal.prepared.statement
+        self._session.check_usable(own)
+        if portal.outcome is None:
+            with self._working_on(portal):
+                portal.end.check()
+                if isinstance(own.command, commands.PortalCommand):
+                    portal.outcome = self._command(own.command, portal)
+                else:
+                    portal.outcome = self._session.run(own, portal.values, portal.end)
+                    portal.watch(self._stalls)
+        return portal.outcome
+
+    def execute(self, portal: Portal, max_rows: int | None = None) -> None:
+        if portal.prepared.statement.is_empty:
+            return self._channel.send(replies.EMPTY_QUERY)
+        (result, tag), count = self.start(portal), 0
+        waiting = self._stalls.wait(portal.end, self._channel.interrupt, STREAM_BYTES)
+        with self._working_on(portal):
+            for batch in portal.take(max_rows):
+                for piece in pieces(portal.encode(batch)):
+                    with waiting:
+                        self._channel.send(piece)
+                count += len(batch)
+        if self._session.wants_warnings:
+            self._channel.send(*map(replies.warning, result.warnings))
+        result.warnings.clear()
+        if isinstance(portal.prepared.statement.command, commands.End):
+            self.close_all()
+        done = replies.complete(tag(result.rows_written or count))
+        return self._channel.send(done if portal.is_done else replies.PORTAL_SUSPENDED)
+
+    @contextmanager
+    def _working_on(self, portal: Portal) -> Iterator[None]:
+        outer, self._running = self._running, portal
+        try:
+            yield
+        except BaseException:
+            portal.end.cancel("This portal has failed. Bind it again.")
+            raise
+        finally:
+            self._running = outer
+
+    def _check(self, limit: str, things: str, sizes: list[int]) -> None:
+        what, remedy = f"of this connection's {things}", "Close some"
+        self._limits.check(limit, len(sizes), f"The number {what}", remedy)
+        size = _MEMORY_SHARE * sum(sizes)
+        self._limits.check("memory_bytes", size, f"{_MEMORY_SHARE} times the size {what}", remedy)
+
+    def _command(self, command: commands.PortalCommand, portal: Portal) -> TaggedResult:
+        match command:
+            case commands.Fetch(name, count):
+                cursor = self.portal(name)
+                result = self.start(cursor).result
+                portal.end.on_cancel(lambda: None if portal.is_done else cursor.end.cancel())
+                return TaggedResult(replace(result, batches=cursor.take(count)), "FETCH {}".format)
+            case commands.Declare():
+                self._declare(command, portal)
+                tag = "DECLARE CURSOR"
+            case commands.CloseCursor(name):
+                for each in [name] if name and self.portal(name) else {*self._portals} - {""}:
+                    self.close(each)
+                tag = "CLOSE CURSOR"
+            case commands.Deallocate(name):
+                for each in [name] if name and self.prepared(name) else [*self._statements]:
+                    self.deallocate(each)
+                tag = "DEALLOCATE" if name else "DEALLOCATE ALL"
+            case commands.Discard():
+                self._statements.clear()
+                for each in {*self._portals} - {""}:
+                    self.close(each)
+                self._session.reset()
+                tag = "DISCARD ALL"
+        return TaggedResult(Result(NO_CALENDAR), lambda _: tag)
+
+    def _declare(self, command: commands.Declare, portal: Portal) -> None:
+        text, at = portal.prepared.statement.text, command.query_at
+        # Blanked and not cut, so that an error in the query is placed in the whole statement.
+        blanked = "".join("\n" if each == "\n" else " " for each in text[:at]) + text[at:]
+        query = statement.read(blanked, self._limits)
+        if not query.is_query:
+            raise SemanticError("A cursor is for a SELECT without INTO. Give it one.")
+        if not (command.is_held or self._session.transaction):
+            problem = "A cursor lasts until its transaction ends. BEGIN one, or add WITH HOLD."
+            raise PgError(SqlState.NO_TRANSACTION, problem)
+        cursor = Portal(
+            PreparedStatement(query), portal.values, (), portal.value_bytes, is_held=command.is_held
+        )
+        self.open(command.name, cursor)
+        try:
+            self.start(cursor)
+        except BaseException:
+            self.close(command.name)
+            raise
+
+
+def _quoted(name: str) -> str:
+    return names.quote(name[:60])

@@ -1,0 +1,109 @@
+"""PostgreSQL's types, by the numbers that its clients know, and which stands for each of ours."""
+
+import struct
+from decimal import Decimal
+from typing import NamedTuple
+
+from kalends_common.catalog.types import Kind, Type
+
+
+class WireType(NamedTuple):
+    oid: int
+    array_oid: int
+    name: str
+    sql_name: str
+    size: int
+    """-1 if it varies."""
+    category: str
+
+
+ALL = (
+    BOOL := WireType(16, 1000, "bool", "boolean", 1, "B"),
+    NAME := WireType(19, 1003, "name", "name", 64, "S"),
+    INT8 := WireType(20, 1016, "int8", "bigint", 8, "N"),
+    INT2 := WireType(21, 1005, "int2", "smallint", 2, "N"),
+    INT4 := WireType(23, 1007, "int4", "integer", 4, "N"),
+    TEXT := WireType(25, 1009, "text", "text", -1, "S"),
+    OID := WireType(26, 1028, "oid", "oid", 4, "N"),
+    FLOAT4 := WireType(700, 1021, "float4", "real", 4, "N"),
+    FLOAT8 := WireType(701, 1022, "float8", "double precision", 8, "N"),
+    BPCHAR := WireType(1042, 1014, "bpchar", "character", -1, "S"),
+    VARCHAR := WireType(1043, 1015, "varchar", "character varying", -1, "S"),
+    DATE := WireType(1082, 1182, "date", "date", 4, "D"),
+    TIMESTAMP := WireType(1114, 1115, "timestamp", "timestamp without time zone", 8, "D"),
+    TIMESTAMPTZ := WireType(1184, 1185, "timestamptz", "timestamp with time zone", 8, "D"),
+    INTERVAL := WireType(1186, 1187, "interval", "interval", 16, "T"),
+    NUMERIC := WireType(1700, 1231, "numeric", "numeric", -1, "N"),
+    UUID := WireType(2950, 2951, "uuid", "uuid", 16, "U"),
+)
+BY_OID = {each.oid: each for each in ALL}
+BY_ARRAY_OID = {each.array_oid: each for each in ALL}
+
+UNSTATED = (0, 705)
+"""What a client gives as a parameter's type to leave it to the server."""
+
+EPOCH_S = 946_684_800
+"""Binary dates and timestamps count from the start of 2000."""
+
+_OF_KIND = {
+    Kind.NULL: TEXT,
+    Kind.BOOLEAN: BOOL,
+    Kind.BIGINT: INT8,
+    Kind.UBIGINT: NUMERIC,
+    Kind.DOUBLE: FLOAT8,
+    Kind.DECIMAL: NUMERIC,
+    Kind.STRING: TEXT,
+    Kind.TIMESTAMP: TIMESTAMPTZ,
+}
+_UBIGINT_DIGITS = 20
+_HEADER_BYTES = 4
+
+
+def of(type_: Type) -> WireType:
+    return _OF_KIND[type_.kind]
+
+
+def modifier_of(type_: Type) -> int:
+    """A numeric's digits and scale, as PostgreSQL packs them; -1 for other types."""
+    if of(type_) is not NUMERIC:
+        return -1
+    return ((type_.digits or _UBIGINT_DIGITS) << 16 | type_.scale) + _HEADER_BYTES
+
+
+def spelled(wire: WireType, modifier: int) -> str:
+    if wire is not NUMERIC or modifier < _HEADER_BYTES:
+        return wire.sql_name
+    return "numeric({},{})".format(*divmod(modifier - _HEADER_BYTES, 1 << 16))
+
+
+_HEADER = struct.Struct("!HhHH")
+_POSITIVE, _NEGATIVE = 0, 0x4000
+_NOT_FINITE = {0xC000: "NaN", 0xD000: "Infinity", 0xF000: "-Infinity"}
+_WIDTH = 4
+
+
+def pack_numeric(text: str) -> bytes:
+    """Of plain digits, with perhaps a sign and a point."""
+    whole, _, fraction = text.lstrip("-").partition(".")
+    digits = "0" * (-len(whole) % _WIDTH) + whole + fraction + "0" * (-len(fraction) % _WIDTH)
+    groups = [int(digits[at : at + _WIDTH]) for at in range(0, len(digits), _WIDTH)]
+    used = [position for position, group in enumerate(groups) if group]
+    weight = (len(whole) - 1) // _WIDTH - used[0] if used else 0
+    groups = groups[used[0] : used[-1] + 1] if used else []
+    sign = _NEGATIVE if text.startswith("-") else _POSITIVE
+    header = _HEADER.pack(len(groups), weight, sign, len(fraction))
+    return header + struct.pack(f"!{len(groups)}H", *groups)
+
+
+def unpack_numeric(data: bytes) -> Decimal:
+    """Raises `struct.error` or `ValueError` for bytes that are not a number."""
+    count, weight, sign, scale = _HEADER.unpack_from(data)
+    if sign in _NOT_FINITE:
+        return Decimal(_NOT_FINITE[sign])
+    groups = struct.unpack(f"!{count}H", data[_HEADER.size :])
+    if sign not in (_POSITIVE, _NEGATIVE) or max(groups, default=0) >= 10**_WIDTH:
+        raise ValueError
+    digits = "".join(f"{group:04}" for group in groups)
+    length = max(0, _WIDTH * (weight + 1) + scale)
+    minus = "-" if sign == _NEGATIVE else ""
+    return Decimal(f"{minus}0{digits.ljust(length, '0')[:length]}e-{scale}")

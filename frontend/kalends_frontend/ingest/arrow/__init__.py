@@ -1,0 +1,1 @@
+"""Writes of Arrow tables: `reading` decodes a client's stream, and `writer` stores it."""

@@ -1,0 +1,1 @@
+"""Delivery of checked rows to datanodes: `writer` shards them, and `dispatcher` sends them."""

@@ -1,0 +1,201 @@
+"""Takes a write or a delete to each region's primary, whichever datanode that comes to be.
+
+It notes in the submission whenever a region may have stored its share, so that a failure is never
+taken to mean that nothing was done.
+"""
+
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import grpc
+from cachetools import TTLCache
+
+from kalends.delivery import never_sent
+from kalends.errors import BusyError, Error, OutcomeUnknownError, UnavailableError
+from kalends.v1.datanode_pb2 import DeleteRequest, WriteRowsRequest
+from kalends_common import rpc
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.catalog.schema import Table
+from kalends_common.catalog.versions import ClusterVersion
+from kalends_common.clock import monotonic_ms
+from kalends_common.writes.fingerprint import REMEMBER_MS, Fingerprint
+from kalends_frontend.cluster import failover
+from kalends_frontend.cluster.cluster import Cluster, by_datanode
+
+_TIMEOUT_S = 60.0
+_MAX_REMEMBERED_IDS = 16_384
+
+_Request = WriteRowsRequest | DeleteRequest
+_MakeRequest = Callable[[Sequence[int]], _Request]
+_Key = tuple[int, type[_Request], str]
+"""A database's id, a kind of request and a request id."""
+
+
+@dataclass
+class _Delivery:
+    """One datanode's share of one try, and what became of it."""
+
+    datanode: str
+    region_ids: list[int]
+    error: Error | None = None
+    maybe_stored: bool = False
+
+
+@dataclass
+class _Sent:
+    fingerprint: Fingerprint
+    finished_tables: set[int] = field(default_factory=set)
+
+
+class _RecentIds:
+    """The requests that may have stored rows through this frontend.
+
+    A datanode knows only the ids of its own regions, and other rows may go to another datanode.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._requests: TTLCache[_Key, _Sent] = TTLCache(
+            _MAX_REMEMBERED_IDS, REMEMBER_MS, monotonic_ms
+        )
+
+    def get(self, key: _Key) -> _Sent | None:
+        with self._lock:
+            return self._requests.get(key)
+
+    def add(self, key: _Key, fingerprint: Fingerprint) -> _Sent:
+        with self._lock:
+            sent = self._requests[key] = _Sent(fingerprint)
+            return sent
+
+
+class WriteDispatcher:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._doubtful: set[str] = set()
+        """The datanodes that did not answer their last write."""
+        self._recent = _RecentIds()
+
+    def deliver(
+        self,
+        catalog: Catalog,
+        table: Table,
+        region_ids: Sequence[int],
+        request_for: _MakeRequest,
+        submission: "WriteContext",
+    ) -> None:
+        """Raises `StaleCatalogError` only if the table has changed."""
+        key = catalog.databases[table.database].id, type(request_for([])), submission.id
+        if first := self._recent.get(key):
+            submission.fingerprint.check_repeats(first.fingerprint, submission.id)
+            submission.maybe_stored = True
+            if table.id in first.finished_tables:
+                return  # Its SELECT may by now find rows for regions that never saw the id.
+        patience = failover.FailoverBackoff(self._cluster.member)
+        while region_ids:
+            shares = by_datanode(catalog.regions[region_id] for region_id in region_ids)
+            deliveries = [_Delivery(*share) for share in shares.items()]
+            # Those that seem to be down go first, so that if they are, nothing is stored.
+            deliveries = [d for d in deliveries if d.datanode in self._doubtful] or deliveries
+            self._attempt(catalog, deliveries, request_for)
+            if any(delivery.maybe_stored for delivery in deliveries):
+                submission.maybe_stored = True
+                first = first or self._recent.add(key, submission.fingerprint)
+            done = {id_ for each in deliveries if not each.error for id_ in each.region_ids}
+            region_ids = [region_id for region_id in region_ids if region_id not in done]
+            if errors := [delivery.error for delivery in deliveries if delivery.error]:
+                catalog = _outlast(min(errors, key=_hope), patience, catalog, table)
+        if first:
+            first.finished_tables.add(table.id)
+
+    def _attempt(
+        self, catalog: Catalog, deliveries: Sequence[_Delivery], request_for: _MakeRequest
+    ) -> None:
+        calls = []
+        for delivery in deliveries:
+            if self._cluster.call_monitor.is_silent(delivery.datanode):
+                delivery.error = failover.silent_primary_error(
+                    delivery.datanode, delivery.region_ids
+                )
+                self._doubtful.add(delivery.datanode)
+                continue
+            request = request_for(delivery.region_ids)
+            stub = self._cluster.datanode(catalog, delivery.datanode)
+            method = getattr(stub, "Delete" if isinstance(request, DeleteRequest) else "Write")
+            if delivery is not deliveries[-1]:
+                calls.append((delivery, method.future(request, timeout=_TIMEOUT_S)))
+                continue
+            # A future costs a thread, which one call can do without.
+            try:
+                method(request, timeout=_TIMEOUT_S)
+            except grpc.RpcError as failure:
+                self._record(catalog, delivery, failure)
+            else:
+                self._record(catalog, delivery, None)
+        for delivery, call in calls:
+            self._record(catalog, delivery, call.exception())
+
+    def _record(self, catalog: Catalog, delivery: _Delivery, failure: grpc.RpcError | None) -> None:
+        self._doubtful.discard(delivery.datanode)
+        if failure is None:
+            delivery.maybe_stored = True
+            return
+        try:
+            with failover.calling_datanode(delivery.datanode, delivery.region_ids):
+                raise failure
+        except Error as error:
+            delivery.error = error
+        match delivery.error:
+            case rpc.NoAnswerError():
+                self._doubtful.add(delivery.datanode)
+                delivery.maybe_stored = not never_sent(failure)
+            case UnavailableError() | BusyError() if not catalog.has_reached(
+                ClusterVersion.DECLARED_KEYS
+            ):
+                # The first release does not say whether other regions had taken their rows.
+                delivery.maybe_stored = len(delivery.region_ids) > 1
+            case OutcomeUnknownError():
+                delivery.maybe_stored = True
+
+
+def _hope(error: Error) -> tuple[bool, bool]:
+    """Least for a refusal that will stand, and then for a datanode that may be gone."""
+    return isinstance(error, failover.TRANSIENT_ERRORS), not isinstance(error, rpc.NoAnswerError)
+
+
+def _outlast(
+    error: Error, patience: failover.FailoverBackoff, catalog: Catalog, table: Table
+) -> Catalog:
+    """The catalog to route by next, if the same rows are worth sending again."""
+    newer = patience.wait(catalog, error) if isinstance(error, failover.TRANSIENT_ERRORS) else None
+    if newer is None:
+        raise failover.as_permanent(error)
+    if table.id not in newer.tables or newer.tables[table.id].version != table.version:
+        raise rpc.StaleCatalogError("The table keeps changing under this write. Try again.")
+    return newer
+
+
+class WriteContext:
+    def __init__(self, request_id: str | None, fingerprint: Fingerprint) -> None:
+        self.id = request_id or uuid.uuid4().hex
+        self.fingerprint = fingerprint
+        self.maybe_stored = False
+        """Some region may have taken its share."""
+        self.oldest_kept: dict[int, int] = {}
+        """By table id, what a datanode that refused expired rows would take."""
+
+    @contextmanager
+    def answering(self) -> Iterator[None]:
+        """Once any row may be stored, a failure of any kind gives the id to retry under."""
+        try:
+            yield
+        except Error as error:
+            if not self.maybe_stored:
+                raise
+            raise OutcomeUnknownError(
+                f"{error.message} Some regions may have taken their rows: send it again with "
+                f"request_id = {self.id}."
+            ) from None

@@ -1,0 +1,138 @@
+"""Sends rows to the regions that hold them."""
+
+from collections.abc import Sequence
+
+from kalends.errors import DataError, SemanticError
+from kalends.v1 import datanode_pb2
+from kalends_common.calendar import MIN_TICKS
+from kalends_common.catalog import names
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.catalog.schema import Retention, Table
+from kalends_common.catalog.versions import ClusterVersion
+from kalends_common.clock import SteadyClock
+from kalends_common.columnar.arrays import encode_columns
+from kalends_common.rpc import ExpiredError
+from kalends_common.writes.rows import Rows, describe_expired_row
+from kalends_frontend.cluster.cluster import Cluster, table_version
+from kalends_frontend.cluster.sharding import Sharding
+from kalends_frontend.ingest.delivery.dispatcher import WriteContext, WriteDispatcher
+from kalends_frontend.ingest.metrics import counting_write
+from kalends_frontend.ingest.schema import evolution
+
+_RETRY_MARGIN_MS = 1_000
+"""Rows go on expiring between a datanode's refusal and the next try."""
+
+
+class RowWriter:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._sharding = Sharding()
+        self._courier = WriteDispatcher(cluster)
+        self.clock = SteadyClock()
+
+    def oldest_kept(self, catalog: Catalog, table: Table, submission: WriteContext) -> int:
+        """The earliest time that can be written."""
+        retention = table.retention
+        if retention == Retention():
+            return MIN_TICKS
+        database = catalog.databases[table.database]
+        now = self.clock() * database.precision.ticks_per_ms
+        oldest = retention.oldest_kept(database.calendar, now)
+        if not catalog.has_reached(ClusterVersion.DECLARED_KEYS):  # No watermark can fall yet.
+            oldest = max(oldest, retention.expired_before)
+        return max(oldest, submission.oldest_kept.get(table.id, MIN_TICKS))
+
+    def write(
+        self,
+        catalog: Catalog,
+        table: Table,
+        rows: Rows,
+        submission: WriteContext,
+        *,
+        nulls_replace: bool = False,
+    ) -> None:
+        """Returns once every row is durable. If one is older than the ttl, none is sent.
+
+        A NULL keeps the stored value, unless `nulls_replace`.
+        """
+        self.check_unexpired(catalog, table, rows, submission)
+        self.send(catalog, table, rows, submission, nulls_replace=nulls_replace)
+
+    def check_unexpired(
+        self, catalog: Catalog, table: Table, rows: Rows, submission: WriteContext
+    ) -> None:
+        oldest = self.oldest_kept(catalog, table, submission)
+        if oldest > MIN_TICKS and (is_expired := rows.time < oldest).any():
+            evolution.check_current(self._cluster, [table])
+            row, calendar = int(is_expired.argmax()), catalog.databases[table.database].calendar
+            cause = describe_expired_row(table.name, calendar, int(rows.time[row]), oldest)
+            raise DataError(f"In row {row + 1}, the time {cause}")
+
+    def send(
+        self,
+        catalog: Catalog,
+        table: Table,
+        rows: Rows,
+        submission: WriteContext,
+        *,
+        nulls_replace: bool = False,
+    ) -> None:
+        """As `write`, for rows from `oldest_kept` on. A submission may send to each table once."""
+        check_writable(table)
+        database = catalog.databases[table.database]
+        split = self._sharding.split(table, database.regions_of(table), rows)
+        parts = {region.id: part for region, part in split}
+
+        def request(region_ids: Sequence[int]) -> datanode_pb2.WriteRowsRequest:
+            message = datanode_pb2.WriteRowsRequest(
+                table=table_version(table),
+                request_id=submission.id,
+                fingerprint=submission.fingerprint.to_proto(),
+                nulls_replace=nulls_replace,
+                defaults=encode_columns(rows.defaults) if rows.defaults else b"",
+            )
+            for region_id in region_ids:
+                message.regions.add(region_id=region_id, rows=parts[region_id].to_proto())
+            return message
+
+        try:
+            with counting_write(len(rows)):
+                self._courier.deliver(catalog, table, list(parts), request, submission)
+        except ExpiredError as refusal:
+            margin = _RETRY_MARGIN_MS * database.precision.ticks_per_ms
+            submission.oldest_kept[table.id] = refusal.oldest_kept + margin
+            raise
+
+    def delete(
+        self,
+        catalog: Catalog,
+        table: Table,
+        deletions: Sequence[datanode_pb2.Deletion],
+        submission: WriteContext,
+    ) -> None:
+        check_writable(table)
+
+        def request(region_ids: Sequence[int]) -> datanode_pb2.DeleteRequest:
+            return datanode_pb2.DeleteRequest(
+                table=table_version(table),
+                request_id=submission.id,
+                fingerprint=submission.fingerprint.to_proto(),
+                region_ids=region_ids,
+                deletions=deletions,
+            )
+
+        regions = catalog.databases[table.database].regions_of(table)
+        self._courier.deliver(catalog, table, [each.id for each in regions], request, submission)
+
+
+def check_writable(table: Table) -> None:
+    if table.dynamic:
+        raise SemanticError(
+            f"The dynamic table {names.quote(table.name)} always equals its query, so nothing "
+            "else can change it. Change its source instead."
+        )
+    if table.writer:
+        raise SemanticError(
+            f"Only the continuous query {names.quote(table.writer)} writes "
+            f"{names.quote(table.name)}. Write to its source, or drop the continuous query."
+        )

@@ -1,0 +1,374 @@
+"""Checks one table's lines against its columns, and finds the columns that they add.
+
+The outcome is that of taking the lines one at a time: a column gets its spelling and type from the
+first good line that has it, and a bad line leaves no trace. The work is done by column.
+"""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from kalends_common.calendar import MIN_TICKS, Calendar, Ticks
+from kalends_common.catalog import names
+from kalends_common.catalog.schema import TIME, Column, Table
+from kalends_common.catalog.types import BIGINT, STRING, Type
+from kalends_common.columnar.arrays import Mask, Positions, nulls_in, numbers_of, offsets_of
+from kalends_common.columnar.grouping import number_distinct
+from kalends_common.limits import Limits
+from kalends_common.writes.rows import Rows, describe_expired_row
+from kalends_frontend.ingest.lines import field_types
+from kalends_frontend.ingest.lines.points import (
+    FIELD_TYPES,
+    MAX_REPORTED_LINES,
+    TAGGED,
+    FieldValues,
+    Points,
+    RefusedLines,
+)
+from kalends_frontend.ingest.schema import constraints, declared_keys
+from kalends_frontend.ingest.values.conversion import (
+    abbreviated,
+    convert,
+    misfit_message,
+    refuse_rounded,
+    rounding_warning,
+    to_ticks,
+)
+
+_TWICE = "names a column that the line gives twice. Give it once."
+
+
+@dataclass(frozen=True)
+class TimeContext:
+    """How a request's times are read."""
+
+    calendar: Calendar
+    unit_ns: int | None
+    """None to tell each time's unit from its size."""
+    arrival_ns: int
+
+
+@dataclass(eq=False)
+class _GivenValues:
+    """The values that lines give under one name and of one type."""
+
+    name: str
+    kind: int
+    is_tag: bool
+    positions: Positions
+    """Of a tag, the series that have it; of a field, the rows. Ascending."""
+    values: pa.Array
+    cells: FieldValues
+    """For the texts of the values."""
+    rounded: Mask | None = None
+    has_repeats: bool = False
+
+    @property
+    def type(self) -> Type:
+        return FIELD_TYPES[self.kind]
+
+    def is_whole(self, size: int) -> bool:
+        return len(self.positions) == size and not self.has_repeats
+
+
+class LineBinding:
+    """`table` may be one that is not created yet. A *row* is a position in `points`."""
+
+    def __init__(
+        self,
+        points: Points,
+        table: Table,
+        clock: TimeContext,
+        limits: Limits,
+        refusals: RefusedLines,
+        oldest_kept: int = MIN_TICKS,
+    ) -> None:
+        self._points, self._table, self._limits, self._refusals = points, table, limits, refusals
+        self._calendar = clock.calendar
+        self._now = clock.calendar.from_nanos(clock.arrival_ns)
+        self._good = np.ones(len(points.lines), np.bool_)
+        self._sources: dict[Column, list[_GivenValues]] = defaultdict(list)
+        self._taken: dict[Column, Mask] = {}
+        """For a column with several sources, the positions that the earlier ones fill."""
+        self.added: list[Column] = []
+
+        self._time = self._read_times(clock)
+        if oldest_kept > MIN_TICKS:
+            self._refuse_expired(oldest_kept)
+        if not table.id:
+            self._check_new_name(table.name, lambda: np.flatnonzero(self._good))
+        unknown: list[_GivenValues] = []
+        for source in (*self._read_tags(), *self._read_fields()):
+            self._check(source)
+            if (column := table.by_name.get(source.name)) is None:
+                self._check_new_name(source.name, partial(self._rows_at, source, slice(None)))
+                if source.is_tag and (cause := declared_keys.why_no_new_tag(table)):
+                    self._refuse_all(source, cause)
+                unknown.append(source)
+            else:
+                self._attach(source, column)
+        self._check_required()
+        self._add_columns(unknown)
+
+    @property
+    def good_lines(self) -> Positions:
+        return self._points.lines[self._good]
+
+    def rows(self) -> Rows:
+        """Of the good lines. No two of their series are equal."""
+        tags: dict[str, pa.Array] = {}
+        fields: dict[str, pa.Array] = {}
+        for column, sources in self._sources.items():
+            (tags if column.is_tag else fields)[column.name] = _spread(sources, self._size(column))
+        defaults: dict[str, pa.Array] = {}
+        for column in self._table.columns:
+            if column.has_default and column.name != TIME:
+                own = tags if column.is_tag else fields
+                default = constraints.default_of(column, self._now)
+                values = own.get(column.name, pa.nulls(self._size(column), column.type.arrow))
+                if not constraints.is_deferred(column, self._table):
+                    own[column.name] = values.fill_null(default)
+                elif values.null_count:
+                    defaults[column.name] = pa.repeat(default, 1)
+        series = self._points.series if tags else np.zeros(len(self._good), np.intp)
+        if not self._points.keys.are_alike or any(v.type != pa.string() for v in tags.values()):
+            tags, series = _distinct(tags, series)
+        rows = Rows(tags, series.astype(np.int32), self._time, fields, defaults)
+        return rows if self._good.all() else rows.take(np.flatnonzero(self._good))
+
+    def warnings(self) -> list[str]:
+        counts = {
+            column: sum(
+                int(self._good[self._rows_at(source, source.rounded)].sum())
+                for source in sources
+                if source.rounded is not None
+            )
+            for column, sources in self._sources.items()
+        }
+        return [rounding_warning(column, count) for column, count in counts.items() if count]
+
+    def _read_times(self, clock: TimeContext) -> Ticks:
+        texts, precision = self._points.times, self._calendar.precision
+        rows = np.flatnonzero(np.diff(offsets_of(texts)) > 0)
+        if not self._table.has_time:
+            cause = f"{names.quote(self._table.name)} has no time. Leave the line's time out."
+            self._refuse(rows, lambda _: cause)
+            return np.zeros(len(texts), np.int64)
+        counts = field_types.read(texts if len(rows) == len(texts) else texts.take(rows), BIGINT)
+        unit_ns = clock.unit_ns or field_types.guess_units_ns(numbers_of(counts))
+        time, too_fine, too_far = to_ticks(numbers_of(counts), unit_ns, precision)
+        if len(rows) < len(texts):
+            default = constraints.default_of(self._table.by_name[TIME], self._now).as_py()
+            given, time = time, np.full(len(texts), self._now if default is None else default)
+            time[rows] = given
+
+        def refuse(bad: Positions, cause: str) -> None:
+            self._refuse(bad, lambda row: f"the time {abbreviated(texts[row].as_py())} {cause}")
+
+        refuse(rows[nulls_in(counts)], "is not a 64-bit whole number. Count units since 1970.")
+        refuse(rows[too_far], "is out of range. Check the request's precision.")
+        refuse(rows[too_fine], f"is finer than the database keeps. Round it to {precision.value}.")
+        return time
+
+    def _refuse_expired(self, oldest_kept: int) -> None:
+        def cause(row: int) -> str:
+            time = int(self._time[row])
+            reason = describe_expired_row(self._table.name, self._calendar, time, oldest_kept)
+            return f"the time {reason}"
+
+        self._refuse(np.flatnonzero(self._time < oldest_kept), cause)
+
+    def _read_tags(self) -> Iterator[_GivenValues]:
+        for name, (series, texts) in self._points.keys.tags.items():
+            yield _GivenValues(
+                name, TAGGED, True, series, texts.view(pa.string()), FieldValues(series, texts)
+            )
+
+    def _read_fields(self) -> Iterator[_GivenValues]:
+        lines = self._points.lines
+        every_row = np.arange(len(lines))
+        for (name, kind), cells in sorted(self._points.fields.items()):
+            is_everywhere = cells.lines is lines or np.array_equal(cells.lines, lines)
+            rows = every_row if is_everywhere else np.searchsorted(lines, cells.lines)
+            if (values := cells.values) is None:
+                values = field_types.read(cells.texts, FIELD_TYPES[kind])
+            yield _GivenValues(name, kind, False, rows, values, cells)
+
+    def _check(self, source: _GivenValues) -> None:
+        """Refuses what would be bad in any table."""
+        unreadable = partial(field_types.why_unreadable, kind=source.kind)
+        self._refuse_values(source, nulls_in(source.values), unreadable)
+        if source.name.casefold() == TIME:
+            self._refuse_all(source, "has the name of the table's clock. Rename it.")
+        repeats = (source.positions[1:] == source.positions[:-1]).nonzero()[0]
+        source.has_repeats = bool(len(repeats))
+        self._refuse_values(source, repeats, lambda _: _TWICE)
+        if source.type == STRING and source.cells.texts.nbytes > self._limits.max_string_bytes:
+            too_long = np.diff(offsets_of(source.cells.texts)) > self._limits.max_string_bytes
+            cause = self._limits.refusal("max_string_bytes", "has a length that", "Shorten it")
+            self._refuse_values(source, np.flatnonzero(too_long), lambda _: cause.message)
+
+    def _check_new_name(self, name: str, rows: Callable[[], Positions]) -> None:
+        """Refuses the lines that would create a table or a column whose name is too long."""
+        if len(name.encode()) > self._limits.max_name_bytes:
+            what = f"the length of the name {abbreviated(name)}"
+            cause = self._limits.refusal("max_name_bytes", what, "Shorten it")
+            self._refuse(rows(), lambda _: cause.message)
+
+    def _attach(self, source: _GivenValues, column: Column) -> None:
+        name = names.quote(column.name)
+        if source.is_tag and column.is_key:
+            source = self._by_row(source)
+        if source.is_tag != column.is_tag:
+            role, place = ("tag", "before") if column.is_tag else ("field", "after")
+            self._refuse_all(source, f"names the {role} {name}. Give it {place} the first space.")
+            return
+        if source.kind == TAGGED:
+            converted = convert(source.values, column.type, self._calendar)
+        else:
+            converted = field_types.for_column(
+                source.values, source.cells, source.type, column.type, self._calendar
+            )
+        source.values, source.rounded = refuse_rounded(column, converted)
+        self._refuse_values(
+            source, nulls_in(source.values), lambda _: misfit_message(column, self._calendar)
+        )
+        if earlier := self._sources[column]:
+            if column not in self._taken:
+                self._taken[column] = np.zeros(self._size(column), np.bool_)
+            self._taken[column][earlier[-1].positions] = True
+            repeats = np.flatnonzero(self._taken[column][source.positions])
+            self._refuse_values(source, repeats, lambda _: _TWICE)
+        earlier.append(source)
+
+    def _by_row(self, tag: _GivenValues) -> _GivenValues:
+        """A tag's values as a field's, for a column that makes no series."""
+        places = np.full(len(self._points.keys), -1)
+        places[tag.positions] = np.arange(len(tag.positions))
+        places = places[self._points.series]
+        rows = np.flatnonzero(places >= 0)
+        cells = FieldValues(self._points.lines[rows], tag.cells.texts.take(places[rows]))
+        return _GivenValues(tag.name, tag.kind, False, rows, tag.values.take(places[rows]), cells)
+
+    def _check_required(self) -> None:
+        for column in self._table.columns:
+            if column.is_required and not column.has_default:
+                is_given = np.zeros(self._size(column), np.bool_)
+                for source in self._sources.get(column, ()):
+                    is_given[source.positions] = True
+                if not is_given.all():
+                    is_given = is_given[self._points.series] if column.is_tag else is_given
+                    self._refuse_without(column, np.flatnonzero(~is_given))
+
+    def _refuse_without(self, column: Column, rows: Positions) -> None:
+        self._refuse(
+            rows, lambda _: f"it leaves out {constraints.requirement(column, self._table)}"
+        )
+
+    def _add_columns(self, unknown: Sequence[_GivenValues]) -> None:
+        """Visits the lines that name an unknown column, in order, except those known to be bad."""
+        by_name: dict[str, list[_GivenValues]] = defaultdict(list)
+        for source in unknown:
+            by_name[source.name].append(source)
+        rows = [self._rows_at(source, slice(None)) for source in unknown]
+        rows = [own[self._good[own]] for own in rows]
+        ahead = [(int(own[0]), number, 0) for number, own in enumerate(rows) if len(own)]
+        heapq.heapify(ahead)
+        while ahead and self._room() > 0:
+            row, on_line = ahead[0][0], []
+            while ahead and ahead[0][0] == row:
+                _, number, index = heapq.heappop(ahead)
+                if unknown[number].name in by_name:
+                    on_line.append(unknown[number])
+                    if index + 1 < len(rows[number]):
+                        heapq.heappush(ahead, (int(rows[number][index + 1]), number, index + 1))
+            if not (self._good[row] and self._are_distinct(on_line, row)):
+                continue
+            if len(on_line) > self._room():
+                self._refuse_as_too_wide(np.array([row]))
+                continue
+            for source in on_line:
+                self.added.append(Column(source.name, source.type, source.is_tag))
+                for alike in by_name.pop(source.name):
+                    self._attach(alike, self.added[-1])
+        for source, own in zip(unknown, rows, strict=True):
+            if source.name in by_name:
+                self._refuse_as_too_wide(own)
+
+    def _room(self) -> int:
+        """How many more columns the table can take."""
+        return self._limits.max_columns - len(self._table.columns) - len(self.added)
+
+    def _refuse_as_too_wide(self, rows: Positions) -> None:
+        what = f"with it, the number of columns in {abbreviated(self._table.name)}"
+        cause = self._limits.refusal("max_columns", what, "Split the table")
+        self._refuse(rows, lambda _: cause.message)
+
+    def _are_distinct(self, sources: Sequence[_GivenValues], row: int) -> bool:
+        counts = Counter(source.name for source in sources)
+        if repeated := [name for name, count in counts.items() if count > 1]:
+            self._refuse(np.array([row]), lambda _: f"{abbreviated(repeated[0])} {_TWICE}")
+        return not repeated
+
+    def _size(self, column: Column) -> int:
+        return len(self._points.keys) if column.is_tag else len(self._good)
+
+    def _rows_at(self, source: _GivenValues, which: Positions | Mask | slice) -> Positions:
+        positions = source.positions[which]
+        if source.is_tag:
+            return np.flatnonzero(np.isin(self._points.series, positions, kind="table"))
+        return positions[np.diff(positions, prepend=-1) > 0]
+
+    def _refuse_all(self, source: _GivenValues, cause: str) -> None:
+        self._refuse_values(source, np.arange(len(source.positions)), lambda _: cause)
+
+    def _refuse_values(
+        self, source: _GivenValues, which: Positions, cause: Callable[[bytes], str]
+    ) -> None:
+        if not len(which):
+            return
+        positions = source.positions[which]
+
+        def cause_on(row: int) -> str:
+            position = self._points.series[row] if source.is_tag else row
+            text = source.cells.texts[which[np.searchsorted(positions, position)]].as_py()
+            value = field_types.as_written(text, source.kind)
+            return f"{abbreviated(source.name, quoted=False)}={value} {cause(text)}"
+
+        self._refuse(self._rows_at(source, which), cause_on)
+
+    def _refuse(self, rows: Positions, cause: Callable[[int], str]) -> None:
+        if len(rows := rows[self._good[rows]]):
+            self._good[rows] = False
+            lines, first = self._points.lines, rows[:MAX_REPORTED_LINES].tolist()
+            self._refusals.add(len(rows), [(int(lines[row]), cause(row)) for row in first])
+
+
+def _distinct(
+    tags: dict[str, pa.Array], series: Positions
+) -> tuple[dict[str, pa.Array], Positions]:
+    """Joins series that were only spelled differently, as with their tags in another order."""
+    if not tags:
+        return tags, series
+    columns = list(tags.values())
+    numbers, examples = number_distinct(columns, len(columns[0]))
+    if len(examples) == len(numbers):
+        return tags, series
+    joined = {name: values.take(examples) for name, values in tags.items()}
+    return joined, numbers[series].astype(np.intp)
+
+
+def _spread(sources: Sequence[_GivenValues], size: int) -> pa.Array:
+    """One value for each of `size` positions, NULL where no source has one."""
+    if len(sources) == 1 and sources[0].is_whole(size):
+        return sources[0].values
+    positions = np.concatenate([source.positions for source in sources])
+    indices = np.full(size, -1)
+    indices[positions] = np.arange(len(positions))
+    values = pa.concat_arrays([source.values for source in sources])
+    return values.take(pa.array(indices, mask=indices < 0))

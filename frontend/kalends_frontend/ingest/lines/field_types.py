@@ -1,0 +1,72 @@
+"""Reads the text of line protocol's values and times. One that is bad becomes NULL."""
+
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from kalends_common.calendar import Calendar, Ticks
+from kalends_common.catalog.types import BOOLEAN, DOUBLE, STRING, TIMESTAMP, Type
+from kalends_frontend.ingest.lines.points import FIELD_TYPES, QUOTED, SIGNED, UNSIGNED, FieldValues
+from kalends_frontend.ingest.values import numbers
+from kalends_frontend.ingest.values.conversion import abbreviated, convert
+from kalends_frontend.ingest.values.numbers import Converted
+
+_TRUE = [b"t", b"T", b"true", b"True", b"TRUE"]
+_FALSE = [b"f", b"F", b"false", b"False", b"FALSE"]
+_TRUTH_TEXTS = pa.array(_TRUE + _FALSE)
+_TRUTHS = pa.array([True] * len(_TRUE) + [False] * len(_FALSE))
+
+
+def read(texts: pa.BinaryArray, kind: Type) -> pa.Array:
+    if kind.is_integer:
+        return numbers.parse_integers(texts, kind)
+    if kind == DOUBLE:
+        return numbers.parse_doubles(texts)
+    if kind == BOOLEAN:
+        return _TRUTHS.take(pc.index_in(texts, _TRUTH_TEXTS))
+    with suppress(pa.ArrowInvalid):
+        return texts.cast(pa.string())
+    return pa.array(map(_decoded, texts.to_pylist()), pa.string())
+
+
+def for_column(
+    values: pa.Array, cells: FieldValues, given: Type, wanted: Type, calendar: Calendar
+) -> Converted:
+    """A field as the column's type. Line protocol says what is text, so text is never a number."""
+    if given == wanted:
+        return Converted(values)
+    if given == DOUBLE and wanted.is_numeric:
+        return numbers.from_text_of_doubles(cells.texts, values, wanted)
+    if (given.is_numeric and wanted.is_numeric) or (given, wanted) == (STRING, TIMESTAMP):
+        return convert(values, wanted, calendar)
+    return Converted(pa.nulls(len(values), wanted.arrow))
+
+
+def guess_units_ns(counts: Ticks) -> NDArray[np.int64]:
+    """For each time, the coarsest unit in which it lies within about 158 years of 1970."""
+    magnitudes = np.abs(counts.astype(np.float64))
+    steps = np.searchsorted([5e9, 5e12, 5e15], magnitudes, side="right")
+    return np.array([10**9, 10**6, 10**3, 1])[steps]
+
+
+def as_written(text: bytes, kind: int) -> str:
+    shown = abbreviated(text, quoted=False)
+    return {SIGNED: f"{shown}i", UNSIGNED: f"{shown}u", QUOTED: f'"{shown}"'}.get(kind, shown)
+
+
+def why_unreadable(text: bytes, kind: int) -> str:
+    if FIELD_TYPES[kind] == STRING:
+        return "is not UTF-8. Save the text as UTF-8."
+    if FIELD_TYPES[kind].is_integer and text.removeprefix(b"-").isdigit():
+        return f"is out of range for a {FIELD_TYPES[kind]}. Write it without its last letter."
+    return 'is not a value. Write a finite number such as 1.5, 1i or 1u, true, false or "text".'
+
+
+def _decoded(text: bytes) -> str | None:
+    try:
+        return text.decode()
+    except UnicodeDecodeError:
+        return None

@@ -1,0 +1,123 @@
+"""Takes the tags that name `key` columns out of series keys, before those are parsed.
+
+Such a tag differs on every line, so each line would else be parsed and remembered as a series of
+its own. One that is left in, as the exact parser leaves all, gives the same rows more slowly.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kalends_common.catalog.schema import Table
+from kalends_common.columnar.arrays import Positions, bytes_of, mask_of, offsets_of, spans
+from kalends_frontend.ingest.lines.points import TAGGED, FieldKey, FieldValues, Points
+
+_COMMA, _EQUALS, _BACKSLASH = b",=\\"
+_NOTHING = pa.scalar(b"")
+
+
+class ExtractedTag(NamedTuple):
+    """The values of one tag that were taken out of some lines."""
+
+    name: str
+    lines: Positions
+    texts: pa.BinaryArray
+
+
+class KeyTags:
+    def __init__(self, keys: Mapping[str, Collection[str]]) -> None:
+        """`keys` has the names of the key columns of each measurement's table."""
+        measurements: dict[str, list[bytes]] = defaultdict(list)
+        for measurement, names in keys.items():
+            for name in names:
+                measurements[name].append(_escaped(measurement, " ,"))
+        self.keys = keys
+        self._labels = {name: b",%b=" % _escaped(name, " ,=") for name in measurements}
+        self._measurements = {name: pa.array(own) for name, own in measurements.items()}
+
+    def lift(self, spelled: pa.BinaryArray) -> tuple[pa.BinaryArray, list[ExtractedTag]]:
+        """The series keys without those tags, and the tags. Lines are positions in `spelled`."""
+        lifted = []
+        for name in self._labels:
+            rows, starts, ends = self._find(spelled, name)
+            if not len(rows):
+                continue
+            text, edges = bytes_of(spelled), _edges(spelled)
+            texts = spans(text, starts + len(self._labels[name]), ends)
+            if _BACKSLASH in bytes_of(texts):
+                texts = pc.replace_substring_regex(texts, r"\\([ ,=])", r"\1")
+            lifted.append(ExtractedTag(name, rows, texts))
+            cuts, rests = edges[1:].copy(), edges[1:].copy()
+            cuts[rows], rests[rows] = starts, ends
+            before, after = spans(text, edges[:-1], cuts), spans(text, rests, edges[1:])
+            spelled = pc.binary_join_element_wise(before, after, _NOTHING)
+        return spelled, lifted
+
+    def _find(self, spelled: pa.BinaryArray, name: str) -> tuple[Positions, Positions, Positions]:
+        """The keys that have the tag well formed, and its first span in each, comma included."""
+        text, edges, label = bytes_of(spelled), _edges(spelled), self._labels[name]
+        commas = np.flatnonzero(text == _COMMA)
+        commas = commas[text[commas - 1] != _BACKSLASH]
+        found = np.flatnonzero(commas + len(label) < len(text))
+        for offset, byte in enumerate(label[1:], 1):
+            found = found[text[commas[found] + offset] == byte]
+        rows = np.searchsorted(edges, commas[found], side="right") - 1
+        is_first = np.diff(rows, prepend=-1) > 0
+        rows, found = rows[is_first], found[is_first]
+        starts = commas[found]
+        ends = np.minimum(np.append(commas, len(text))[found + 1], edges[rows + 1])
+        if not len(rows):
+            return rows, starts, ends
+
+        measurements = spans(text, edges[rows], commas[np.searchsorted(commas, edges[rows])])
+        fits = mask_of(pc.is_in(measurements, self._measurements[name]))
+        fits &= starts + len(label) < ends
+        rows, starts, ends = rows[fits], starts[fits], ends[fits]
+        values = spans(text, starts + len(label), ends)
+        if _EQUALS in bytes_of(values):
+            fits = ~mask_of(pc.match_substring_regex(values, r"(?:^|[^\\])="))
+            return rows[fits], starts[fits], ends[fits]
+        return rows, starts, ends
+
+
+NO_KEY_TAGS = KeyTags({})
+
+
+def of(tables: Iterable[Table]) -> KeyTags:
+    """For lines whose measurements name these tables. The same key columns give the same one."""
+    keys = ((table.name, tuple(c.name for c in table.keys)) for table in tables if table.keys)
+    return _remembered(tuple(keys))
+
+
+@lru_cache(maxsize=64)
+def _remembered(keys: tuple[tuple[str, tuple[str, ...]], ...]) -> KeyTags:
+    return KeyTags(dict(keys))
+
+
+def attach(lifted: Sequence[ExtractedTag], lines: Positions, points: Mapping[str, Points]) -> None:
+    """Gives each point its lifted tags, as fields. `lines` numbers the keys that were lifted."""
+    for name, rows, texts in lifted:
+        numbers = lines[rows]
+        for own in points.values():
+            if np.array_equal(numbers, own.lines):
+                own.fields[FieldKey(name, TAGGED)] = FieldValues(own.lines, texts)
+            elif (is_own := np.isin(numbers, own.lines)).any():
+                own.fields[FieldKey(name, TAGGED)] = FieldValues(
+                    numbers[is_own], texts.filter(is_own)
+                )
+
+
+def _edges(spelled: pa.BinaryArray) -> Positions:
+    offsets = offsets_of(spelled).astype(np.intp)
+    edges: Positions = offsets - offsets[0]
+    return edges
+
+
+def _escaped(name: str, delimiters: str) -> bytes:
+    return re.sub(f"[{delimiters}]", r"\\\g<0>", name).encode()

@@ -1,0 +1,117 @@
+"""Lines of line protocol, cut into their parts and held by column. Values are still text."""
+
+import heapq
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from kalends_common.catalog.types import BIGINT, BOOLEAN, DOUBLE, STRING, UBIGINT
+from kalends_common.columnar.arrays import Positions
+from kalends_frontend.ingest.lines.series_keys import SeriesKey, SeriesKeys
+
+MAX_REPORTED_LINES = 20
+
+FIELD_TYPES = (DOUBLE, BOOLEAN, BIGINT, UBIGINT, STRING, STRING)
+FLOAT, TRUTH, SIGNED, UNSIGNED, QUOTED, TAGGED = range(len(FIELD_TYPES))
+"""How a value is written. `TAGGED` is as a tag's, whether or not it names a series."""
+_SUFFIXES = {ord("i"): SIGNED, ord("u"): UNSIGNED} | dict.fromkeys(b"tTfFeE", TRUTH)
+KINDS_BY_LAST_BYTE = bytes(_SUFFIXES.get(byte, FLOAT) for byte in range(256))
+"""Of a value without quotes."""
+
+
+class FieldKey(NamedTuple):
+    name: str
+    kind: int
+    """A position in `FIELD_TYPES`."""
+
+
+class FieldValues:
+    """The values of one field."""
+
+    def __init__(
+        self,
+        lines: Positions,
+        texts: pa.BinaryArray | Callable[[], pa.BinaryArray],
+        values: pa.Array | None = None,
+    ) -> None:
+        """A parser that has read the values as it went may put off cutting their texts."""
+        self.lines = lines
+        """In ascending order. A line that repeats the field is here twice."""
+        self.values = values
+        self._texts = texts
+
+    @cached_property
+    def texts(self) -> pa.BinaryArray:
+        """Without quotes, escapes, `i` or `u`."""
+        return self._texts() if callable(self._texts) else self._texts
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """The lines of one measurement, in the order written."""
+
+    lines: Positions
+    keys: SeriesKeys
+    series: Positions
+    """For each line, its position in `keys`."""
+    times: pa.BinaryArray
+    """For each line; empty where it has none."""
+    fields: dict[FieldKey, FieldValues]
+
+    @property
+    def cell_count(self) -> int:
+        """The size of a table that has a column for the time, and for every tag and field."""
+        return len(self.lines) * (1 + self.keys.tag_count + len(self.fields))
+
+    @staticmethod
+    def merged(parts: Sequence["Points"]) -> "Points":
+        if len(parts) == 1:
+            return parts[0]
+        numbers: dict[SeriesKey, int] = {}
+        series = [
+            np.array([numbers.setdefault(key, len(numbers)) for key in part.keys])[part.series]
+            for part in parts
+        ]
+        fields: dict[FieldKey, list[FieldValues]] = {}
+        for part in parts:
+            for key, cells in part.fields.items():
+                fields.setdefault(key, []).append(cells)
+        times, order = _in_order([FieldValues(part.lines, part.times) for part in parts])
+        return Points(
+            times.lines,
+            SeriesKeys(numbers),
+            np.concatenate(series)[order],
+            times.texts,
+            {key: _in_order(cells)[0] for key, cells in fields.items()},
+        )
+
+
+def _in_order(parts: Sequence[FieldValues]) -> tuple[FieldValues, Positions | slice]:
+    lines = np.concatenate([part.lines for part in parts])
+    is_ordered = (lines[1:] >= lines[:-1]).all()
+    order = slice(None) if is_ordered else np.argsort(lines, kind="stable")
+
+    def joined(arrays: Sequence[pa.Array]) -> pa.Array:
+        return pa.concat_arrays(arrays) if is_ordered else pa.concat_arrays(arrays).take(order)
+
+    values = [part.values for part in parts if part.values is not None]
+    whole = joined(values) if len(values) == len(parts) else None
+    return FieldValues(lines[order], lambda: joined([part.texts for part in parts]), whole), order
+
+
+@dataclass
+class RefusedLines:
+    """How many lines are bad, and the number and cause of the first few."""
+
+    count: int = 0
+    first: list[tuple[int, str]] = field(default_factory=list)
+
+    def add(self, count: int, examples: Sequence[tuple[int, str]]) -> None:
+        """`examples` are the first of `count` more lines, in order."""
+        self.count += count
+        if examples and (len(self.first) < MAX_REPORTED_LINES or examples[0] < self.first[-1]):
+            self.first = list(heapq.merge(self.first, examples))[:MAX_REPORTED_LINES]

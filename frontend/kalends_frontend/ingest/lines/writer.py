@@ -1,0 +1,181 @@
+"""Stores a request of line protocol: the good lines, and nothing at all of the bad ones.
+
+Every table's lines are checked before any table is changed, so a request that is past a limit
+leaves no trace.
+"""
+
+import copy
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple
+
+from kalends.errors import Error, OutcomeUnknownError
+from kalends_common.calendar import MIN_TICKS
+from kalends_common.catalog.catalog import Catalog, Database
+from kalends_common.catalog.schema import TIME, Column, Table
+from kalends_common.catalog.types import TIMESTAMP
+from kalends_common.catalog.users import Right
+from kalends_common.limits import Limits
+from kalends_common.rpc import ExpiredError, StaleCatalogError
+from kalends_common.writes.fingerprint import Fingerprint
+from kalends_common.writes.rows import Rows
+from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.execution.clock import now_ns
+from kalends_frontend.ingest.delivery.dispatcher import WriteContext
+from kalends_frontend.ingest.delivery.writer import RowWriter, check_writable
+from kalends_frontend.ingest.lines import key_tags
+from kalends_frontend.ingest.lines.binding import LineBinding, TimeContext
+from kalends_frontend.ingest.lines.exact_lines import check_cells
+from kalends_frontend.ingest.lines.parsing import LineParser, PointsByMeasurement
+from kalends_frontend.ingest.lines.points import Points, RefusedLines
+from kalends_frontend.ingest.metrics import OVERWRITTEN_LINES, REFUSED_LINES
+from kalends_frontend.ingest.schema import duplicates, evolution, policies
+from kalends_frontend.ingest.schema.policies import DEFAULT_POLICY
+from kalends_frontend.settings import Settings
+
+# Tables that are written at the same time share their regions' syncs.
+_CONCURRENT_TABLES = 16
+
+
+@dataclass(frozen=True)
+class LineWriteResult:
+    stored: int
+    refusals: RefusedLines
+    warnings: Sequence[str] = ()
+
+
+class TableWrite(NamedTuple):
+    table: Table
+    """As it exists, or a draft."""
+    added: Sequence[Column]
+    rows: Rows
+    warnings: Sequence[str]
+    overwritten: int
+    """How many lines lose a value to a later line."""
+
+
+class LineWriter:
+    def __init__(self, cluster: Cluster, writer: RowWriter, limits: Limits) -> None:
+        self._cluster = cluster
+        self._writer = writer
+        self._limits = limits
+        self._parser = LineParser(limits)
+        self._threads = ThreadPoolExecutor(_CONCURRENT_TABLES, thread_name_prefix="write")
+
+    def write(
+        self,
+        body: bytes,
+        settings: Settings,
+        unit_ns: int | None,
+        policy: str = DEFAULT_POLICY,
+        *,
+        accept_partial: bool = True,
+    ) -> LineWriteResult:
+        """`unit_ns` is the unit of the lines' times, or None to tell it from their size."""
+        arrival_ns = now_ns()
+        fingerprint = Fingerprint.of(body, settings.time_zone, unit_ns, policy)
+        submission = WriteContext(settings.request_id, fingerprint)
+        parse = cache(partial(self._parser.parse, body))
+
+        def attempt(catalog: Catalog) -> LineWriteResult:
+            database = settings.principal.database(catalog, settings.database, Right.WRITE)
+            clock = TimeContext(settings.calendar(database), unit_ns, arrival_ns)
+            in_force = policies.in_force(catalog, policy)
+            tables = (t for t in catalog.tables_with_key_columns if t.database == database.name)
+            own = (table for table in tables if table.retention_policy in ("", in_force))
+            parts, malformed = parse(key_tags.of(own))
+            refusals = copy.copy(malformed)
+            by_table = _by_table(parts, in_force, policies.owners_in(catalog, database))
+            oldest_kept = partial(self._writer.oldest_kept, catalog, submission=submission)
+            plans = plan(by_table, catalog, database, clock, self._limits, refusals, oldest_kept)
+            if refusals.count > malformed.count:
+                evolution.check_current(self._cluster, [each.table for each in plans])
+            if refusals.count and not accept_partial:
+                return LineWriteResult(0, refusals)
+            plans = [each for each in plans if len(each.rows)]
+            warnings = [warning for each in plans for warning in each.warnings]
+            submission.fingerprint = submission.fingerprint._replace(bad_lines=refusals.count)
+            try:
+                self._store(catalog, plans, in_force, submission)
+            except ExpiredError as refusal:
+                if submission.maybe_stored and not accept_partial:
+                    raise
+                # A datanode's clock is ahead of this one. The next plan leaves those lines out.
+                raise StaleCatalogError(refusal.message) from None
+            OVERWRITTEN_LINES.inc(sum(each.overwritten for each in plans))
+            return LineWriteResult(sum(len(each.rows) for each in plans), refusals, warnings)
+
+        with submission.answering():
+            outcome = self._cluster.with_catalog(attempt)
+        REFUSED_LINES.inc(outcome.refusals.count)
+        return outcome
+
+    def _store(
+        self, catalog: Catalog, plans: Sequence[TableWrite], policy: str, submission: WriteContext
+    ) -> None:
+        tables = []
+        for each in plans:
+            catalog, table = evolution.create_or_extend(
+                self._cluster, catalog, each.table, each.added, policy
+            )
+            tables.append(table)
+        errors: list[Error] = []
+
+        def write(position: int) -> None:
+            table = tables[position]
+            if not errors:
+                try:
+                    self._writer.send(catalog, table, plans[position].rows, submission)
+                except Error as error:
+                    errors.append(error)
+
+        if len(plans) == 1:
+            write(0)
+        else:
+            list(self._threads.map(write, range(len(plans))))
+        if errors:
+            raise next((e for e in errors if isinstance(e, OutcomeUnknownError)), errors[0])
+
+
+def _by_table(
+    parts: PointsByMeasurement, policy: str, owner_of: Callable[[str], str]
+) -> PointsByMeasurement:
+    found: PointsByMeasurement = {}
+    for measurement, own in parts.items():
+        found.setdefault(policies.table_name(measurement, policy, owner_of), []).extend(own)
+    return found
+
+
+def plan(
+    parts: PointsByMeasurement,
+    catalog: Catalog,
+    database: Database,
+    clock: TimeContext,
+    limits: Limits,
+    refusals: RefusedLines,
+    oldest_kept: Callable[[Table], int] = lambda _: MIN_TICKS,
+) -> list[TableWrite]:
+    """What to do to each table that the lines name. Adds the bad lines to `refusals`.
+
+    Names match exactly, as in InfluxDB: the fields mW and MW must not overwrite each other.
+    """
+    tables, merged = catalog.tables_in(database), []
+    for measurement, own in parts.items():
+        table = tables.get(measurement) or evolution.draft(
+            database, measurement, [Column(TIME, TIMESTAMP)]
+        )
+        check_writable(table)
+        merged.append((table, Points.merged(own)))
+    check_cells(sum(points.cell_count for _, points in merged), limits)
+    plans = []
+    for table, points in merged:
+        binding = LineBinding(points, table, clock, limits, refusals, oldest_kept(table))
+        grown, rows = table, binding.rows()
+        if binding.added:
+            grown = evolution.with_columns(table, binding.added)
+            grown.check(limits)
+        overwritten = duplicates.count_overwritten(grown, rows)
+        plans.append(TableWrite(table, binding.added, rows, binding.warnings(), overwritten))
+    return plans

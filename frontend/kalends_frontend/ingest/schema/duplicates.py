@@ -1,0 +1,125 @@
+"""Finds the rows of one write that share a key.
+
+Most writes have none, and one sort of a hash of series and time proves that. Only rows whose hash
+comes twice are compared.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from kalends.errors import DataError
+from kalends_common.calendar import Calendar
+from kalends_common.catalog import names
+from kalends_common.catalog.schema import TIME, Column, Table
+from kalends_common.catalog.types import STRING, TIMESTAMP
+from kalends_common.columnar.arrays import Mask, Positions, mask_of
+from kalends_common.columnar.grouping import number_distinct
+from kalends_common.writes.rows import Rows
+from kalends_frontend.ingest.values.conversion import abbreviated
+
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_SLOT_BITS = 18
+
+
+class Duplicates(NamedTuple):
+    """The rows that have the key of another."""
+
+    positions: Positions
+    """Their positions in the write ascend."""
+    keys: Positions
+    """For each of them, a number that stands for its key."""
+
+
+class _Overwritten(NamedTuple):
+    """The rows whose value for a field gives way to a different one, and the rows that win."""
+
+    field: Column
+    losers: Positions
+    winners: Positions
+
+
+def find(table: Table, rows: Rows) -> Duplicates | None:
+    """Returns the rows that share a key, if any do. No two series of `rows` may be equal."""
+    if not table.is_keyed or len(rows) < 2:
+        return None
+    hashes = rows.series.astype(np.uint64) * _MIXER + rows.time.view(np.uint64)
+    ordered = np.sort(hashes)
+    if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
+        return None
+    is_repeated = np.zeros(1 << _SLOT_BITS, np.bool_)
+    is_repeated[_slots(repeated)] = True
+    suspects = np.flatnonzero(is_repeated[_slots(hashes)])
+    keys = [rows.fields[key.name].take(suspects) for key in table.keys]
+    if any(len(pc.unique(values)) == len(suspects) for values in keys):
+        return None  # As with usage events, which share instants and no ids.
+    columns = [pa.array(rows.series[suspects]), pa.array(rows.time[suspects]), *keys]
+    numbers, _ = number_distinct(columns, len(suspects))
+    is_shared = np.bincount(numbers)[numbers] > 1
+    if not is_shared.any():
+        return None
+    return Duplicates(suspects[is_shared], numbers[is_shared].astype(np.intp))
+
+
+def count_overwritten(table: Table, rows: Rows) -> int:
+    """How many rows lose a value to a later row of their key."""
+    losers = [each.losers for each in _overwritten(table, rows)]
+    return len(np.unique(np.concatenate(losers))) if losers else 0
+
+
+def check_agree(table: Table, rows: Rows, calendar: Calendar) -> None:
+    """Refuses two rows that share a key and give a field different values. NULL gives none."""
+    for field, losers, winners in _overwritten(table, rows):
+        pair = int(losers[0]), int(winners[0])
+        first, second = (_shown(field, rows.fields[field.name][row], calendar) for row in pair)
+        raise DataError(
+            f"Rows {pair[0] + 1} and {pair[1] + 1} have one key in {names.quote(table.name)} "
+            f"({key_of(table, rows, pair[0], calendar)}), and give {names.quote(field.name)} the "
+            f"values {first} and {second}, so one would be lost. To keep both, put what tells "
+            "them apart in the key, as a TAG or in a PRIMARY KEY. Otherwise aggregate them, or "
+            "send the correction in a later write."
+        )
+
+
+def key_of(table: Table, rows: Rows, row: int, calendar: Calendar) -> str:
+    """A row's key as a message shows it."""
+    columns = rows.take(np.array([row])).to_columns(table)
+    key = sorted(table.primary_key, key=lambda column: column.name != TIME)
+    return ", ".join(f"{c.name} {_shown(c, columns[c.name][0], calendar)}" for c in key)
+
+
+def _slots(hashes: NDArray[np.uint64]) -> NDArray[np.int64]:
+    """Places in a table of flags. Rows that merely share a place are told apart afterwards."""
+    return ((hashes * _MIXER) >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
+
+
+def _overwritten(table: Table, rows: Rows) -> Iterator[_Overwritten]:
+    if (found := find(table, rows)) is None:
+        return
+    for name, values in rows.fields.items():
+        is_given = mask_of(values.take(found.positions).is_valid())
+        positions, keys = found.positions[is_given], found.keys[is_given]
+        lasts = np.zeros(found.keys.max() + 1, np.intp)
+        np.maximum.at(lasts, keys, positions)
+        winners = lasts[keys]
+        if (differs := _differ(values.take(positions), values.take(winners))).any():
+            yield _Overwritten(table.by_name[name], positions[differs], winners[differs])
+
+
+def _differ(left: pa.Array, right: pa.Array) -> Mask:
+    differs = mask_of(pc.not_equal(left, right))
+    if pa.types.is_floating(left.type):
+        return differs & ~mask_of(pc.and_(pc.is_nan(left), pc.is_nan(right)))
+    return differs
+
+
+def _shown(column: Column, value: pa.Scalar, calendar: Calendar) -> str:
+    if not value.is_valid:
+        return "NULL"
+    if column.type == TIMESTAMP:
+        return calendar.format(value.as_py())
+    return abbreviated(value.cast(pa.string()).as_py(), quoted=column.type == STRING)

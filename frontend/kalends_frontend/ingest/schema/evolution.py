@@ -1,0 +1,103 @@
+"""Creates the tables and columns that a write names for the first time.
+
+The config nodes settle a race between writers. The loser plans again, with the winner's columns.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from kalends.errors import (
+    AlreadyExistsError,
+    BusyError,
+    LimitError,
+    OutcomeUnknownError,
+    UnavailableError,
+)
+from kalends.v1 import config_pb2
+from kalends_common import rpc
+from kalends_common.catalog.catalog import Catalog, Database
+from kalends_common.catalog.schema import Column, Table, default_shard_duration
+from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.ingest.schema.policies import DEFAULT_POLICY
+
+
+def draft(database: Database, name: str, columns: Sequence[Column] = ()) -> Table:
+    """A table that is not created yet."""
+    return Table(database.name, name, tuple(columns), default_shard_duration(database.precision))
+
+
+def with_columns(table: Table, columns: Sequence[Column]) -> Table:
+    return replace(table, columns=(*table.columns, *columns))
+
+
+def create_or_extend(
+    cluster: Cluster, catalog: Catalog, table: Table, columns: Sequence[Column], policy: str = ""
+) -> tuple[Catalog, Table]:
+    """The table, created if it is a draft, with these columns added; and a catalog that has it.
+
+    If it belongs to no retention policy yet, it becomes that of `policy`.
+    """
+    if not table.id or columns:
+        return _change(cluster, catalog, table, columns, policy)
+    if table.retention_policy or not policy:
+        return catalog, table
+    if policy != DEFAULT_POLICY:
+        return _change(cluster, catalog, table, (), policy)
+    # Plain writes to an existing table go on without the config nodes. A later one claims it.
+    try:
+        if cluster.member.is_in_touch:
+            return _change(cluster, catalog, table, (), policy)
+    except rpc.StaleCatalogError:
+        raise
+    except (UnavailableError, BusyError):
+        pass
+    return catalog, table
+
+
+def _change(
+    cluster: Cluster, catalog: Catalog, table: Table, columns: Sequence[Column], policy: str
+) -> tuple[Catalog, Table]:
+    wanted, database = with_columns(table, columns), catalog.databases[table.database]
+    try:
+        if table.id:
+            request = config_pb2.AddColumnsRequest(
+                table_id=table.id,
+                columns=[column.to_proto() for column in columns],
+                retention_policy=policy,
+            )
+            catalog = cluster.change(lambda stub: stub.AddColumns, request)
+        else:
+            owned = replace(wanted, retention_policy=policy)
+            creation = config_pb2.CreateTableRequest(table=owned.to_proto())
+            catalog = cluster.change(lambda stub: stub.CreateTable, creation)
+    except AlreadyExistsError as error:
+        raise rpc.StaleCatalogError(error.message) from None
+    except LimitError as error:
+        if table.id and cluster.member.refresh().tables.get(table.id) != table:
+            raise rpc.StaleCatalogError(error.message) from None  # Another writer took the room.
+        raise
+    except OutcomeUnknownError as error:
+        raise UnavailableError(
+            "The write needs a new table, column or retention policy. "
+            f"{error.message} Then send the write again."
+        ) from None
+    current = catalog.databases.get(database.name)
+    grown = current and current.id == database.id and catalog.tables_in(current).get(table.name)
+    is_replaced = grown and policy and grown.retention_policy not in ("", policy)
+    if not grown or is_replaced or not set(wanted.columns) <= set(grown.columns):
+        raise rpc.StaleCatalogError("The table was dropped during the write.")
+    return catalog, grown
+
+
+def check_current(cluster: Cluster, tables: Sequence[Table]) -> None:
+    """Plans again if a table is gone or has another ttl, so that nothing is refused in error."""
+    existing = [table for table in tables if table.id]
+    newest = cluster.member.catalog
+    if existing:
+        with suppress(UnavailableError):
+            newest = cluster.member.refresh()
+    if any(table.id not in newest.tables for table in existing):
+        raise rpc.StaleCatalogError("The table was dropped before the write.")
+    if any(table.retention != newest.tables[table.id].retention for table in existing):
+        raise rpc.StaleCatalogError("The table's ttl changed before the write.")

@@ -1,0 +1,1 @@
+"""Conversion of written values to their columns' types. A value that does not fit becomes NULL."""

@@ -1,0 +1,100 @@
+"""Gives values the type of the column that will store them. One that does not fit becomes NULL."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Calendar, Precision, Ticks
+from kalends_common.calendar.ticks import FIXED_UNIT_NANOS
+from kalends_common.catalog import names
+from kalends_common.catalog.schema import Column
+from kalends_common.catalog.types import Kind, Type
+from kalends_common.columnar.arrays import Mask, mask_of, numbers_of
+from kalends_frontend.ingest.values import numbers
+from kalends_frontend.ingest.values.numbers import Converted
+
+_TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_TRUTH_TEXTS, _TRUTH_VALUES = pa.array(_TRUTHS), pa.array(_TRUTHS.values())
+_MAX_SHOWN_LENGTH = 60
+
+
+def convert(values: pa.Array, kind: Type, calendar: Calendar) -> Converted:
+    """`values` are booleans, 64-bit integers, floats, decimals, strings or timestamps."""
+    given = values.type
+    if kind.kind is Kind.TIMESTAMP:
+        if given == pa.string():
+            return Converted(calendar.parse_column(values, lenient=True))
+        if pa.types.is_timestamp(given):
+            return Converted(_instants(values, calendar))
+    elif given == kind.arrow:
+        return Converted(values)
+    elif given == pa.string():
+        if kind.is_numeric:
+            return numbers.from_text(values, kind)
+        return Converted(_TRUTH_VALUES.take(pc.index_in(pc.ascii_lower(values), _TRUTH_TEXTS)))
+    elif pa.types.is_integer(given) and kind.kind is Kind.STRING:
+        return Converted(values.cast(pa.string()))
+    elif kind.is_numeric and not (pa.types.is_boolean(given) or pa.types.is_timestamp(given)):
+        return numbers.from_number(values, kind)
+    return Converted(pa.nulls(len(values), kind.arrow))
+
+
+def to_ticks(
+    counts: Ticks, unit_ns: int | NDArray[np.int64], precision: Precision
+) -> tuple[Ticks, Mask, Mask]:
+    """Counts of a unit as ticks; which of them are finer than a tick, and which out of range."""
+    factor = np.maximum(unit_ns // precision.nanos_per_tick, 1)
+    divisor = np.maximum(precision.nanos_per_tick // unit_ns, 1)
+    ticks = counts // divisor
+    too_far = (ticks > MAX_TICKS // factor) | (ticks < (MIN_TICKS + factor - 1) // factor)
+    return ticks * factor, ticks * divisor != counts, too_far
+
+
+def refuse_rounded(column: Column, converted: Converted) -> Converted:
+    """In a column that refuses rounding, a value that lost digits does not fit."""
+    return Converted(numbers.unrounded(converted)) if column.refuses_rounding else converted
+
+
+def misfit_message(column: Column, calendar: Calendar) -> str:
+    """Follows a value that was not converted, and says what to do."""
+    remedy = "Correct the value, or write it to a column of another type"
+    if column.refuses_rounding:
+        remedy = (
+            "A bare DECIMAL rounds nothing, so round the value yourself, or declare a column with "
+            "the digits and scale that you want"
+        )
+    if column.type.kind is Kind.TIMESTAMP:
+        remedy = (
+            "Give a time such as '2024-01-31 23:30:00', in range for the database's precision, "
+            f"{calendar.precision.value}, and no finer"
+        )
+    return f"does not fit {names.quote(column.name)}, a {column.type}. {remedy}."
+
+
+def rounding_warning(column: Column, count: int) -> str:
+    return (
+        f"{count:,} value{'s' * (count > 1)} of {names.quote(column.name)} had more digits than "
+        f"{column.type} keeps, and {'were' if count > 1 else 'was'} rounded."
+    )
+
+
+def abbreviated(text: str | bytes, *, quoted: bool = True) -> str:
+    """A user's value as a message shows it."""
+    start = text[:_MAX_SHOWN_LENGTH]
+    shown = start.decode(errors="replace") if isinstance(start, bytes) else start
+    shown += "..." * (len(text) > len(start))
+    return repr(shown) if quoted else shown
+
+
+def _instants(values: pa.TimestampArray, calendar: Calendar) -> pa.Int64Array:
+    precision = calendar.precision
+    counts = numbers_of(values.view(pa.int64()))
+    ticks, too_fine, too_far = to_ticks(counts, FIXED_UNIT_NANOS[values.type.unit], precision)
+    refused = too_fine | too_far | mask_of(values.is_null())
+    if not values.type.tz and not calendar.zone.is_utc:
+        # An offset could carry these out of range.
+        day = 86_400 * precision.ticks_per_second
+        refused |= (ticks > MAX_TICKS - day) | (ticks < MIN_TICKS + day)
+        ticks = calendar.resolve(np.where(refused, 0, ticks))
+    return pa.array(ticks, mask=refused if refused.any() else None)
