@@ -23,8 +23,7 @@ from kalends_frontend.execution.remote_scan import Scanner
 from kalends_frontend.execution.spool import Spool
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import Changes, NamedQuery, Plan, Query
-from kalends_frontend.planner import optimise
-from kalends_frontend.planner.rules.narrow_scans import narrow_scans
+from kalends_frontend.planner import narrow, optimise
 from kalends_frontend.settings import Switches
 
 _BATCH_ROWS = 65_536
@@ -69,9 +68,7 @@ class Execution:
 
     def narrowed(self, optimised: Query) -> Query:
         """The last step of planning."""
-        if not self.switches.enable_pruning:
-            return optimised
-        return Query(narrow_scans(optimised.plan, self.scanner.catalog), optimised.columns)
+        return narrow(optimised, self.switches, self.scanner.catalog)
 
     def pin(self, tables: Collection[Table]) -> str:
         """Takes the snapshots that every later scan reads, and gives their id."""

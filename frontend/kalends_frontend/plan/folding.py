@@ -1,30 +1,30 @@
-"""Replaces constant expressions by their values, so that they prune like literals.
+"""Computes the constant parts of an expression ahead, with the engine itself.
 
-The engine itself computes them. One that raises is left alone: it may lie in a branch that never
-runs.
+A part that raises is left alone, since it may lie in a branch that never runs.
 """
 
 from kalends.errors import Error
 from kalends_common import engine
 from kalends_common.engine.signatures import VOLATILE
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref
-from kalends_frontend.plan.nodes import Plan, bottom_up, map_expressions
 
 # Past this, a value costs more to carry as SQL text than to compute again.
 _MAX_FOLDED_CHARACTERS = 4_096
 
 
-def fold_constants(plan: Plan) -> Plan:
-    return bottom_up(plan, lambda node: map_expressions(node, fold))
-
-
 def fold(expression: Expression) -> Expression:
+    """Returns the expression with each constant part replaced by its value, unless computing that
+    raises.
+    """
     folded, is_constant = _fold_inside(expression)
     return _evaluate(folded) if is_constant else folded
 
 
 def _fold_inside(expression: Expression) -> tuple[Expression, bool]:
-    """Says if the whole is constant, and then leaves it: one evaluation will do for all of it."""
+    """Folds the parts of an expression, and says whether the whole is constant.
+
+    A constant whole is left as it is, since one evaluation will do for all of it.
+    """
     if not isinstance(expression, Call):
         return expression, not isinstance(expression, Ref)
     parts = [_fold_inside(argument) for argument in expression.arguments]

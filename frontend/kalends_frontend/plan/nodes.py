@@ -1,4 +1,8 @@
-"""A query as a tree of operators. Every column is a `Ref` whose name is unique in its plan."""
+"""A query as a tree of operators, and the functions that walk and rebuild such a tree.
+
+Every column is a `Ref` whose name is unique in its plan. Operators are immutable, and compare by
+identity.
+"""
 
 from __future__ import annotations
 
@@ -19,18 +23,24 @@ from kalends_common.plan.fragments import Fragment
 from kalends_frontend.plan.changelog import ChangelogCursor, ChangelogView
 
 Rewrite: TypeAlias = Callable[[Expression], Expression]
+"""A function that gives an expression to put in another's place."""
 
 
 @dataclass(frozen=True)
 class AggregateCall:
-    """`kalends_frontend/execution/relational.py` defines each function."""
+    """A call of an aggregate or a window function, such as `sum(kwh)` or `lag(kwh)`.
+
+    `function` is DuckDB's name for it, but for the few that
+    `kalends_frontend/execution/relational.py` spells out.
+    """
 
     function: str
     arguments: tuple[Expression, ...]
     type: Type
     distinct: bool = False
     ties: tuple[Expression, ...] = ()
-    """For a function that picks one row, these order the rows whose last arguments are equal."""
+    """For a function that picks one row, the values that order rows whose last arguments are equal.
+    """
 
     def map(self, rewrite: Rewrite) -> AggregateCall:
         arguments, ties = tuple(map(rewrite, self.arguments)), tuple(map(rewrite, self.ties))
@@ -39,6 +49,8 @@ class AggregateCall:
 
 @dataclass(frozen=True)
 class SortKey:
+    """One key of an ORDER BY, such as `kwh DESC NULLS FIRST`."""
+
     value: Expression
     descending: bool = False
     nulls_first: bool = False
@@ -49,8 +61,13 @@ class SortKey:
 
 @dataclass(frozen=True)
 class FrameBound:
+    """One end of a window's frame, such as `3 PRECEDING`."""
+
     side: str
+    """The word PRECEDING, FOLLOWING or CURRENT ROW."""
     distance: Expression | None
+    """The distance in rows, groups or the sort key's units, or None for UNBOUNDED and CURRENT ROW.
+    """
 
     def map(self, rewrite: Rewrite) -> FrameBound:
         return FrameBound(self.side, self.distance and rewrite(self.distance))
@@ -58,11 +75,15 @@ class FrameBound:
 
 @dataclass(frozen=True)
 class WindowCall:
+    """A call with its window: `sum(kwh) OVER (PARTITION BY site ORDER BY time)`."""
+
     call: AggregateCall
     partition: tuple[Expression, ...]
     order: tuple[SortKey, ...]
     frame_unit: str | None
+    """The word ROWS, RANGE or GROUPS, or None for the default frame."""
     frame: tuple[FrameBound, ...]
+    """The frame's start and end, or nothing for the default frame."""
     ignore_nulls: bool
 
     def map(self, rewrite: Rewrite) -> WindowCall:
@@ -77,7 +98,10 @@ class WindowCall:
 
 @dataclass(frozen=True)
 class TopN:
-    """Only the first `rows` in this order are kept, so the dynamic filter can rule out the rest."""
+    """The `ORDER BY key LIMIT rows` above a scan.
+
+    Its best rows so far set a dynamic filter's threshold.
+    """
 
     filter_id: int
     key: SortKey
@@ -86,41 +110,51 @@ class TopN:
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """What the datanodes return for `fragment`, column for column."""
+    """Reads a table, as `FROM meter` does.
+
+    Its outputs are what the datanodes return for `fragment`, column for column.
+    """
 
     table: Table
     outputs: tuple[Ref, ...]
     fragment: Fragment
     grid: Grid | None = None
-    """If set, the aggregation is sliced by these buckets, listed when the scan runs."""
+    """The buckets by which the scan aggregates, if any. They are listed as slices when it runs."""
     region_ids: frozenset[int] | None = None
-    """If set, no other region can hold a row that it wants."""
+    """The only regions that can hold a wanted row, or None if any can."""
     threshold: TopN | None = None
+    """The top N above the scan, if it has a dynamic filter for one."""
     is_windowed: bool = False
-    """It reads the source of a continuous query."""
+    """The scan reads the source of a continuous query, so the window sets its time range."""
     unnamed: frozenset[Ref] = frozenset()
     """The outputs that no name in the query reaches. They are there only to break ties."""
 
     @cached_property
     def stored(self) -> Mapping[Ref, Ref]:
-        """For each column of a scan of rows, the table's column that it is."""
+        """Maps each output of a scan of rows to the column as the table names it."""
         names = self.fragment.columns
         return {ref: Ref(name, ref.type) for ref, name in zip(self.outputs, names, strict=True)}
 
     @cached_property
     def time(self) -> Ref | None:
+        """The output that is the table's time column, or None if the scan does not read one."""
         return next((ref for ref, column in self.stored.items() if column.name == TIME), None)
 
 
 @dataclass(frozen=True, eq=False)
 class Values:
+    """Gives rows that the frontend already has: `VALUES (1), (2)`, or a system table."""
+
     outputs: tuple[Ref, ...]
     rows: pa.Table
 
 
 @dataclass(frozen=True, eq=False)
 class Changes(Values):
-    """To every rule it is values, into which nothing can be pushed. Its own `rows` are empty."""
+    """Reads a derived table's changelog: `FROM changes('bills', since => ...)`.
+
+    To every rule it is `Values`, into which nothing can be pushed. Its own `rows` are empty.
+    """
 
     view: ChangelogView
     since: ChangelogCursor | None
@@ -128,22 +162,26 @@ class Changes(Values):
 
 @dataclass(frozen=True, eq=False)
 class NamedQuery:
-    """A query of WITH. A `With` and its mentions hold the same one."""
+    """A query of WITH, as in `WITH name AS (...)`.
+
+    A `With` and its mentions hold the same object.
+    """
 
     name: str
     plan: Plan
-    """As it was bound. The one to run is in the `With`."""
+    """The query's plan as it was bound. The one to run is in the `With`."""
     outer_names: frozenset[str]
-    """The columns that it reads from a query around it, for each of whose rows it is computed."""
+    """The columns that the query reads from one around it, for each of whose rows it is computed.
+    """
 
 
 @dataclass(frozen=True, eq=False)
 class Mention(Values):
-    """Reads the rows of a `With` above it. Its own `rows` are empty."""
+    """Reads the rows of a `With` above it, as `FROM name` does. Its own `rows` are empty."""
 
     named: NamedQuery
     columns: Mapping[Ref, Ref]
-    """For each of its outputs, the named query's column that it is."""
+    """Maps each of the mention's outputs to the named query's column."""
 
     @classmethod
     def of(cls, named: NamedQuery, columns: Mapping[Ref, Ref]) -> Mention:
@@ -152,7 +190,7 @@ class Mention(Values):
 
 @dataclass(frozen=True, eq=False)
 class With:
-    """Gives the rows of `input`, in which every mention reads one result of `query`."""
+    """Computes `query` once for all its mentions in `input`: `WITH name AS (query) input`."""
 
     input: Plan
     query: Plan
@@ -161,13 +199,15 @@ class With:
 
 @dataclass(frozen=True, eq=False)
 class Filter:
+    """Keeps the rows for which the condition is true: WHERE, HAVING or QUALIFY."""
+
     input: Plan
     condition: Expression
 
 
 @dataclass(frozen=True, eq=False)
 class Compute:
-    """Adds columns."""
+    """Adds a column to each row for each of `values`, as `SELECT *, kwh * 2 AS cost` does."""
 
     input: Plan
     values: Mapping[Ref, Expression]
@@ -175,18 +215,31 @@ class Compute:
 
 @dataclass(frozen=True, eq=False)
 class Bucket:
-    """Gives each row once for each bucket that holds its `time`, adding that bucket's `start`."""
+    """Gives each row once for each listed bucket that holds its `time`, adding the bucket's
+    `start`.
+
+    It serves `GROUP BY([start, end), width, step)`, whose buckets may overlap or leave holes, and a
+    continuous query's. Buckets on a plain grid are just a `date_bin` key.
+    """
 
     input: Plan
     time: Ref
     start: Ref
     buckets: Buckets
     window: TimeRange | None = None
-    """If set, a row outside it is an error, since no other run would see that row."""
+    """A continuous query's window, if a row outside it is an error because no other run would see
+    it.
+    """
 
 
 @dataclass(frozen=True, eq=False)
 class Aggregate:
+    """Gives one row for each group, or one in all without keys: `SELECT keys, calls ... GROUP BY
+    keys`.
+
+    With no calls it is SELECT DISTINCT.
+    """
+
     input: Plan
     keys: Mapping[Ref, Expression]
     calls: Mapping[Ref, AggregateCall]
@@ -194,7 +247,7 @@ class Aggregate:
 
 @dataclass(frozen=True)
 class Span:
-    """The buckets from the one that holds `first` to the one that holds `last`.
+    """The buckets of a grid from the one that holds `first` to the one that holds `last`.
 
     An end that is None is taken from the rows.
     """
@@ -205,6 +258,10 @@ class Span:
 
 
 class FillMode(enum.Enum):
+    """What `FILL` puts in an empty bucket: NULL, the group's previous value, or a linear
+    interpolation.
+    """
+
     NULL = enum.auto()
     PREVIOUS = enum.auto()
     LINEAR = enum.auto()
@@ -212,20 +269,23 @@ class FillMode(enum.Enum):
 
 @dataclass(frozen=True, eq=False)
 class Fill:
-    """Gives each group every bucket. `mode` replaces NULLs in `filled`; `counts` keep theirs."""
+    """Gives each group a row for every bucket, as in `GROUP BY(1h), site FILL(PREVIOUS)`."""
 
     input: Plan
     time: Ref
+    """The column that holds each bucket's start."""
     keys: tuple[Ref, ...]
     filled: tuple[Ref, ...]
+    """The columns whose NULLs `mode` replaces."""
     counts: tuple[Ref, ...]
+    """The columns of `count`, which stay NULL in an added row for the select list to read as 0."""
     mode: FillMode
     buckets: Buckets | Span
 
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """Adds columns."""
+    """Adds a column to each row for each window function: `SELECT *, rank() OVER (...)`."""
 
     input: Plan
     calls: Mapping[Ref, WindowCall]
@@ -233,7 +293,9 @@ class Window:
 
 @dataclass(frozen=True, eq=False)
 class Order:
-    """Sorts, if there are keys, and then cuts."""
+    """Sorts the rows if there are keys, and then cuts them: `ORDER BY keys LIMIT limit OFFSET
+    offset`.
+    """
 
     input: Plan
     keys: tuple[SortKey, ...]
@@ -242,6 +304,8 @@ class Order:
 
 
 class JoinKind(enum.Enum):
+    """The kind of a join. Each value is the SQL that stands before JOIN."""
+
     INNER = "INNER"
     LEFT = "LEFT"
     RIGHT = "RIGHT"
@@ -253,26 +317,33 @@ class JoinKind(enum.Enum):
 
     @property
     def follows_left(self) -> bool:
-        """Whether each output row comes from one left row, whatever other left rows there are."""
+        """Says whether each output row comes from one left row, whatever the other left rows."""
         return self not in (JoinKind.RIGHT, JoinKind.FULL)
 
     @property
     def drops_unmatched_left(self) -> bool:
+        """Says whether a left row that matches no right row is left out."""
         return self in (JoinKind.INNER, JoinKind.RIGHT, JoinKind.SEMI, JoinKind.ASOF)
 
 
 @dataclass(frozen=True)
 class BuildKey:
-    """Its values over a join's right input are the dynamic filter of a scan in the left."""
+    """A key of a join, whose values over the right input are the dynamic filter of a scan in the
+    left.
+    """
 
     filter_id: int
     value: Expression
     keeps_null: bool
+    """The join's test is IS NOT DISTINCT FROM, so a NULL key matches too."""
 
 
 @dataclass(frozen=True, eq=False)
 class Join:
-    """The right input is built into a table, and the left streams past it."""
+    """Joins two inputs: `left JOIN right ON condition`, or a cross product with no condition.
+
+    The right input is built into a hash table, and the left streams past it.
+    """
 
     left: Plan
     right: Plan
@@ -283,26 +354,31 @@ class Join:
 
 @dataclass(frozen=True, eq=False)
 class Subquery:
-    """Adds a column with what `query`, which may read the row's columns, gives for each row."""
+    """Adds a column `result` for a subquery in an expression: `(query)`, `EXISTS (query)` or `x =
+    ANY (query)`.
+
+    The query may read the columns of each row.
+    """
 
     input: Plan
     query: Plan
     result: Ref
     column: Ref | None
-    """The query's one column. None for EXISTS."""
+    """The query's one column, or None for EXISTS."""
     comparison: tuple[Expression, str] | None = None
-    """An operand and an operator, to ask if that holds for ANY of the column's values."""
+    """The operand and the operator of `x = ANY (query)`, or None for the other two forms."""
 
 
 @dataclass(frozen=True, eq=False)
 class Combine:
-    """A set operation, of columns that have the same types."""
+    """A set operation, such as `left UNION ALL right`, over columns of the same types."""
 
     left: Plan
     right: Plan
     operation: str
-    """UNION, INTERSECT or EXCEPT, and perhaps ALL."""
+    """The word UNION, INTERSECT or EXCEPT, perhaps followed by ALL."""
     columns: Mapping[Ref, tuple[Ref, Ref]]
+    """Maps each output to the column that it comes from on the left, and on the right."""
 
 
 Plan: TypeAlias = (
@@ -320,31 +396,37 @@ Plan: TypeAlias = (
     | Combine
     | With
 )
+"""Any operator, with the tree of its inputs."""
 
 
 @dataclass(frozen=True)
 class OutputColumn:
-    """A column as the user sees it."""
+    """A column of a query's result, with the name that the user sees."""
 
     name: str
     ref: Ref
     is_key: bool = False
-    """A tag or a group key: it is a tag in a table made from the query."""
+    """The column is a tag or a group key, so it is a tag in a table made from the query."""
     literal: Literal | None = None
-    """Its value if that was written as a literal, which in a set operation takes any type."""
+    """The column's value if that was written as a literal, which in a set operation takes any type.
+    """
 
     @property
     def value(self) -> Expression:
+        """The expression by which an outer query reads the column. A bare NULL stays untyped."""
         return UNTYPED if self.literal == UNTYPED else self.ref
 
 
 @dataclass(frozen=True, eq=False)
 class Query:
+    """A plan, and which of its columns are the result."""
+
     plan: Plan
     columns: tuple[OutputColumn, ...]
 
 
 def outputs(plan: Plan) -> tuple[Ref, ...]:
+    """Returns the columns that an operator gives."""
     match plan:
         case Scan() | Values():
             return plan.outputs
@@ -371,7 +453,7 @@ def outputs(plan: Plan) -> tuple[Ref, ...]:
 
 
 def map_expressions(plan: Plan, rewrite: Rewrite) -> Plan:
-    """The operator with each of its own expressions rewritten."""
+    """Returns the operator with each of its own expressions rewritten, but not its inputs'."""
     match plan:
         case Filter():
             return replace(plan, condition=rewrite(plan.condition))
@@ -394,7 +476,7 @@ def map_expressions(plan: Plan, rewrite: Rewrite) -> Plan:
 
 
 def expressions(plan: Plan) -> list[Expression]:
-    """The operator's own."""
+    """Returns the operator's own expressions, but not those in its inputs or its fragment."""
     match plan:  # The commonest need not be rebuilt to be read.
         case Aggregate(_, keys, calls):
             read = (each for call in calls.values() for each in (*call.arguments, *call.ties))
@@ -412,7 +494,7 @@ def expressions(plan: Plan) -> list[Expression]:
 
 
 def inputs(plan: Plan) -> dict[str, Plan]:
-    """By the name of the field that holds each."""
+    """Returns the operator's inputs, by the name of the field that holds each."""
     match plan:
         case Scan() | Values():
             return {}
@@ -424,6 +506,7 @@ def inputs(plan: Plan) -> dict[str, Plan]:
 
 
 def map_inputs(plan: Plan, rule: Callable[[Plan], Plan]) -> Plan:
+    """Returns the operator with the rule applied to each input, or itself if none changes."""
     changes: dict[str, Any] = {}
     for name, input_ in inputs(plan).items():
         if (changed := rule(input_)) is not input_:
@@ -432,16 +515,17 @@ def map_inputs(plan: Plan, rule: Callable[[Plan], Plan]) -> Plan:
 
 
 def bottom_up(plan: Plan, rule: Callable[[Plan], Plan]) -> Plan:
+    """Applies the rule to every operator, each after its inputs."""
     return rule(map_inputs(plan, lambda input_: bottom_up(input_, rule)))
 
 
 def swapped(plan: Plan, old: Plan, new: Plan) -> Plan:
-    """The plan with one of its operators replaced."""
+    """Returns the plan with the operator `old` replaced by `new`."""
     return new if plan is old else map_inputs(plan, lambda input_: swapped(input_, old, new))
 
 
 def operators(plan: Plan) -> Iterator[Plan]:
-    """From the top down, and from left to right."""
+    """Yields every operator of the plan, from the top down and from left to right."""
     pending = [plan]
     while pending:
         yield (node := pending.pop())
@@ -453,11 +537,12 @@ def scans(plan: Plan) -> list[Scan]:
 
 
 def names_of(plan: Plan) -> set[str]:
+    """Returns the names of the columns that an operator gives."""
     return {ref.name for ref in outputs(plan)}
 
 
 def outer_names(plan: Plan) -> set[str]:
-    """The columns that it reads from a query around it."""
+    """Returns the names of the columns that a plan reads from a query around it."""
     if isinstance(plan, Mention):
         return set(plan.named.outer_names)
     read = set(columns_of(*expressions(plan)))

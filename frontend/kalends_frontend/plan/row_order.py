@@ -15,13 +15,19 @@ PICKS = {"first": "min", "arg_min": "min", "last": "max", "arg_max": "max"}
 
 
 def with_ties_broken(call: AggregateCall, rows: Plan) -> AggregateCall:
+    """Gives a call that picks one of `rows` the columns that order tied rows.
+
+    Other calls stay as they are.
+    """
     if call.function not in PICKS:
         return call
     return replace(call, ties=tuple(ref for ref in row_order(rows) if ref != call.arguments[1]))
 
 
 def row_order(plan: Plan) -> list[Ref]:
-    """Columns such that two rows which agree in all of them agree in everything."""
+    """Returns columns to sort by, such that two rows which agree in all of them agree in
+    everything.
+    """
     match plan:
         case Scan():
             return _of_scan(plan)
@@ -47,9 +53,9 @@ def row_order(plan: Plan) -> list[Ref]:
 
 def _of_scan(scan: Scan) -> list[Ref]:
     table, refs = scan.table, {column.name: ref for ref, column in scan.stored.items()}
-    clock = [scan.time] if scan.time else []
+    time = [scan.time] if scan.time else []
     key = [column.name for column in (*table.tags, *table.tie_breakers)]
     # The rows of a derived table have no order of writing.
-    is_told_apart = (table.is_keyed or table.keeps_every_row) and refs.keys() >= set(key)
-    names = key if is_told_apart else refs
-    return list(dict.fromkeys([*clock, *(refs[name] for name in names)]))
+    key_is_unique = (table.is_keyed or table.keeps_every_row) and refs.keys() >= set(key)
+    names = key if key_is_unique else refs
+    return list(dict.fromkeys([*time, *(refs[name] for name in names)]))

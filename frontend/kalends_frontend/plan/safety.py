@@ -1,4 +1,4 @@
-"""What may move where: to a datanode, below an operator, or ahead of a condition guarding it."""
+"""Says what may safely move: to a datanode, below an operator, or ahead of a guarding test."""
 
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
@@ -11,18 +11,20 @@ from kalends_common.plan.expressions import Call, Expression, Literal, Ref, rewr
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import JoinKind, Plan, Scan
 
-_TOTAL = {
+# Any function that is not listed here, or in `_never_raises`, is taken to raise for some row.
+_NEVER_RAISING = {
     *COMPARISONS,
     *("and", "or", "not", "in", "is null", "is distinct from", "case", "coalesce", "try_cast"),
     *("lower", "upper", "length", "contains", "starts_with", "ends_with", "||", "concat"),
     *("trim", "ltrim", "rtrim", "reverse", "strpos", "nullif", "greatest", "least", "ranked"),
 }
 # These raise for a bad pattern or position, but for no row in particular.
-_GIVEN_CONSTANTS = {
+_SAFE_WITH_CONSTANTS = {
     *("like", "ilike", "regexp_matches", "regexp_full_match", "regexp_extract"),
     *("left", "right", "substring", "substr", "split_part"),
 }
-_PARTIAL = {
+# These raise for ordinary values, so a query may well guard them with a condition.
+_OFTEN_RAISING = {
     *("//", "%", "remainder", "divide_digits"),
     *("parse_timestamp", "parse_pattern", "similar_to_regex"),
 }
@@ -30,33 +32,43 @@ _INTEGER_DIGITS = {BIGINT: 19, UBIGINT: 20}
 
 
 def is_volatile(expression: Expression) -> bool:
+    """Says whether the expression gives another value each time, as `random()` does."""
     return any(isinstance(node, Call) and node.function in VOLATILE for node in walk(expression))
 
 
 def suits_datanode(expression: Expression) -> bool:
-    """Zone rules stay on the frontend, so that nodes with different `tzdata` cannot disagree."""
+    """Says whether a datanode may evaluate the expression.
+
+    Volatile functions and kernels, but for decimal division, stay on the frontend. So do zone
+    rules, and nodes with different `tzdata` cannot disagree.
+    """
     functions = {node.function for node in walk(expression) if isinstance(node, Call)}
     return not functions & (VOLATILE | KERNELS.keys() - {"divide_digits"})
 
 
 def may_raise(expression: Expression) -> bool:
-    return not all(_is_total(node) for node in walk(expression) if isinstance(node, Call))
+    """Says whether the expression could raise for some row, even if only by an overflow."""
+    return not all(_never_raises(node) for node in walk(expression) if isinstance(node, Call))
 
 
 def needs_guard(expression: Expression) -> bool:
-    """Whether it raises for ordinary values, such as a 0 or text that is no number."""
+    """Says whether the expression raises for ordinary values, such as a 0 or text that is no
+    number.
+    """
     match expression:
         case Call("cast", (Call("divide_digits", (dividend, divisor, _)),)) if _is_nonzero(divisor):
             return needs_guard(dividend)
         case Call(function, arguments):
             reads_text = function == "cast" and arguments[0].type == STRING
-            is_partial = (function in _PARTIAL or reads_text) and not _is_total(expression)
-            return is_partial or any(map(needs_guard, arguments))
+            often_raises = (function in _OFTEN_RAISING or reads_text) and not _never_raises(
+                expression
+            )
+            return often_raises or any(map(needs_guard, arguments))
     return False
 
 
 def _is_nonzero(digits: Expression) -> bool:
-    """Whether it is the text of a constant other than zero, folded or not."""
+    """Says whether a divisor's digits are those of a constant other than zero, folded or not."""
     match digits:
         case Call("cast", (Literal(value),)) | Literal(value):
             return value is not None and Decimal(value) != 0
@@ -64,9 +76,10 @@ def _is_nonzero(digits: Expression) -> bool:
 
 
 def independent_scans(plan: Plan) -> Iterator[tuple[Scan, list[Plan]]]:
-    """Scans of rows, each of which gives the plan's output its own rows whatever others there are.
+    """Yields the scans in which each row adds to the plan's output whatever other rows there are.
 
-    With each come the operators between it and the top, from the bottom up.
+    Such a scan can be filtered, split or aggregated early. With each come the operators between it
+    and the top, from the bottom up. Scans that already aggregate are left out.
     """
     match plan:
         case Scan():
@@ -76,9 +89,9 @@ def independent_scans(plan: Plan) -> Iterator[tuple[Scan, list[Plan]]]:
         case plans.Filter() | plans.Compute() | plans.Subquery() | plans.Bucket():
             below = [plan.input]
         case plans.Join(left, right, kind):
-            below = [left] * kind.follows_left + [right] * (
-                kind in (JoinKind.INNER, JoinKind.RIGHT)
-            )
+            below = [left] if kind.follows_left else []
+            if kind in (JoinKind.INNER, JoinKind.RIGHT):
+                below.append(right)
         case _:
             return
     for input_ in below:
@@ -87,10 +100,12 @@ def independent_scans(plan: Plan) -> Iterator[tuple[Scan, list[Plan]]]:
 
 
 def substitute(expression: Expression, values: Mapping[Ref, Expression]) -> Expression:
+    """Returns the expression with each column that is in `values` replaced by its value there."""
     return rewrite(expression, lambda node: values.get(node) if isinstance(node, Ref) else None)
 
 
-def _is_total(call: Call) -> bool:
+def _never_raises(call: Call) -> bool:
+    """Says whether the call itself succeeds for all values of its arguments."""
     if call.function == "cast":
         source, target = call.arguments[0].type, call.type
         if source == STRING or target in (STRING, DOUBLE):
@@ -105,6 +120,6 @@ def _is_total(call: Call) -> bool:
     if call.function in ("//", "%"):
         divisor = call.arguments[1]
         return isinstance(divisor, Literal) and divisor.value not in (0, -1)
-    if call.function in _GIVEN_CONSTANTS:
+    if call.function in _SAFE_WITH_CONSTANTS:
         return all(isinstance(argument, Literal) for argument in call.arguments[1:])
-    return call.function in _TOTAL
+    return call.function in _NEVER_RAISING

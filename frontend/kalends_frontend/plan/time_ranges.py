@@ -1,4 +1,9 @@
-"""The times at which a condition can hold, through AND, OR, NOT and IN."""
+"""Finds the times at which a condition can hold, through AND, OR, NOT and IN.
+
+time >= 10 AND time < 20                ->  [10, 19], exactly
+time >= 10 AND kwh > 0                  ->  [10, the end of time], but not for every row
+time = 5 OR kwh > 0                     ->  all time, but not for every row
+"""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -12,19 +17,25 @@ from kalends_common.plan.expressions import Call, Expression, Literal, Ref, colu
 from kalends_frontend.plan.safety import substitute
 
 Ranges: TypeAlias = tuple[TimeRange, ...]
-"""Ascending and disjoint."""
+"""Ranges of time that are ascending and disjoint."""
 
 
 def time_ranges(condition: Expression, time: Ref, *, negated: bool = False) -> tuple[Ranges, bool]:
-    """Ranges outside which the condition is never true, and whether inside them it always is."""
+    """Returns ranges outside which the condition is never true, and whether inside them it always
+    is.
+
+    With `negated`, the answer is for NOT the condition.
+    """
     match condition:
         case Literal(value):
-            return (ALL_TIME if value is (not negated) else ()), True
+            holds = value is False if negated else value is True
+            return (ALL_TIME if holds else ()), True
         case Call("not", (operand,)):
             return time_ranges(operand, time, negated=not negated)
         case Call("and" | "or" as function, operands):
             parts = [time_ranges(operand, time, negated=negated) for operand in operands]
-            ranges, is_exact = [part[0] for part in parts], all(part[1] for part in parts)
+            ranges = [each for each, _ in parts]
+            is_exact = all(exact for _, exact in parts)
             if (function == "or") != negated:
                 return union(range_ for each in ranges for range_ in each), is_exact
             return intersection(*ranges), is_exact
@@ -39,21 +50,33 @@ def time_ranges(condition: Expression, time: Ref, *, negated: bool = False) -> t
         case Call(operator, (operand, Literal(value))) if operator in COMPARISONS:
             operator = NEGATED[operator] if negated else operator
             if operand == time:
-                return (_compared(operator, value) if isinstance(value, int) else ()), True
+                if not isinstance(value, int):  # A comparison with NULL never holds.
+                    return (), True
+                return _around(operator, value, value), True
             count = _count_since_epoch(operand, time)
             if count and isinstance(value, int | float) and not math.isnan(value):
                 return _counted(operator, count, value), True
     return ALL_TIME, False
 
 
+def equals_time_ranges(condition: Expression, time: Ref) -> bool:
+    """Says whether ranges of `time` can take the condition's place, so that it is never run."""
+    _, is_exact = time_ranges(condition, time)
+    return is_exact
+
+
 def inlined_if_ranges(condition: Expression, values: Mapping[Ref, Expression]) -> Expression:
-    """With computed columns written out, if it is then just ranges of some timestamp."""
+    """Writes computed columns out in a condition, if that makes it just ranges of one timestamp.
+
+    Any other condition is returned as it is.
+    """
     inlined = substitute(condition, values)
     times = [Ref(name, type_) for name, type_ in columns_of(inlined).items() if type_ == TIMESTAMP]
-    return inlined if len(times) == 1 and time_ranges(inlined, times[0])[1] else condition
+    return inlined if len(times) == 1 and equals_time_ranges(inlined, times[0]) else condition
 
 
 def union(ranges: Iterable[TimeRange]) -> Ranges:
+    """Returns the times in any of the ranges, with those that overlap or touch merged."""
     merged: list[TimeRange] = []
     for range_ in sorted(ranges):
         if merged and range_.first <= merged[-1].last + 1:
@@ -64,6 +87,7 @@ def union(ranges: Iterable[TimeRange]) -> Ranges:
 
 
 def intersection(*sets: Ranges) -> Ranges:
+    """Returns the times that lie in every one of the sets of ranges."""
     bounded = [ranges for ranges in sets if ranges != ALL_TIME]
     if len(bounded) == 1:
         return bounded[0]
@@ -79,12 +103,12 @@ def _complement(ranges: Ranges) -> Ranges:
     return tuple(TimeRange(*gap) for gap in zip(firsts, lasts, strict=True) if gap[0] <= gap[1])
 
 
-def _compared(operator: str, instant: int) -> Ranges:
-    return _around(operator, instant, instant)
-
-
 def _around(operator: str, first: int, last: int) -> Ranges:
-    """Where a comparison holds whose sides are equal from `first` to `last`, which may be never."""
+    """Returns the times at which a comparison holds, given that its sides are equal from `first` to
+    `last`.
+
+    If they are never equal, `last` is just before `first`.
+    """
     holding = {"=": (first, last), "<=": (MIN_TICKS, last), ">=": (first, MAX_TICKS)}
     if operator not in holding:
         return _complement(_around(NEGATED[operator], first, last))
@@ -93,7 +117,11 @@ def _around(operator: str, first: int, last: int) -> Ranges:
 
 
 def _count_since_epoch(value: Expression, time: Ref) -> Callable[[int], float] | None:
-    """The plain twin of `epoch(time)` or `epoch_ms(time)` and its kin. It never decreases."""
+    """Returns a Python twin of `epoch(time)`, `epoch_ms(time)` or the like, or None for any other
+    value.
+
+    The twin never decreases as time goes on.
+    """
     match value:
         case Call("epoch", (instant, _, Literal(str(precision)))) if instant == time:
             per_second = Precision(precision).ticks_per_second
@@ -106,13 +134,18 @@ def _count_since_epoch(value: Expression, time: Ref) -> Callable[[int], float] |
 
 
 def _counted(operator: str, count: Callable[[int], float], value: float) -> Ranges:
+    """Returns the times at which `count(time) <operator> value` holds, by binary search."""
+
     def first_where(holds: Callable[[float], bool]) -> int:
         low, high = MIN_TICKS, MAX_TICKS + 1
         while low < high:
             middle = (low + high) // 2
-            low, high = (low, middle) if holds(count(middle)) else (middle + 1, high)
+            if holds(count(middle)):
+                high = middle
+            else:
+                low = middle + 1
         return low
 
-    return _around(
-        operator, first_where(lambda n: n >= value), first_where(lambda n: n > value) - 1
-    )
+    first = first_where(lambda n: n >= value)
+    last = first_where(lambda n: n > value) - 1
+    return _around(operator, first, last)

@@ -1,8 +1,8 @@
-"""Literals that one plan may run with other values of.
+"""Literals that a cached plan may run with other values of.
 
 A parameter is a `Literal` to every rule, and remembers if its value was looked at. A plan can
-depend on a value in no other way. So it is right for any values that keep each parameter's type,
-and the values of those that were looked at.
+depend on a value in no other way. So the plan is right for any values that keep each parameter's
+type, and the values of the parameters that were looked at.
 """
 
 from collections.abc import Sequence
@@ -18,9 +18,12 @@ Arguments: TypeAlias = dict[int, Literal]
 
 
 class ParameterLiteral(Literal):
+    """A literal that notes whether anything has read its value."""
+
     __slots__ = ("is_inspected", "written")
 
     is_inspected: bool
+    """The value has been read, so the plan may be right for this value alone."""
     written: Literal
     """The literal that the plan was made with."""
 
@@ -42,12 +45,15 @@ class ParameterLiteral(Literal):
 
 
 def parameterised(expression: Expression) -> Expression:
-    """The expression with a parameter in place of each literal."""
+    """Returns the expression with a parameter in place of each literal."""
     return rewrite(expression, lambda e: ParameterLiteral(e) if isinstance(e, Literal) else None)
 
 
 def arguments_for(planned: Sequence[Expression], given: Sequence[Expression]) -> Arguments | None:
-    """What turns the `planned` expressions into the `given` ones, if their plan can take that."""
+    """Returns the arguments that turn the `planned` expressions into the `given` ones.
+
+    Returns None if they differ in shape or type, or in a value that planning has read.
+    """
     arguments: Arguments = {}
     pending = list(zip(planned, given, strict=True))
     while pending:
@@ -68,13 +74,15 @@ def arguments_for(planned: Sequence[Expression], given: Sequence[Expression]) ->
 
 
 class GenericPlan:
-    """A plan with parameters in it."""
+    """A plan with parameters in it, which can run many times with other arguments."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self._holders = {operator for operator in plans.operators(plan) if _holds_any(operator)}
 
     def filled(self, arguments: Arguments) -> Plan:
+        """Returns the plan with each parameter replaced by its argument."""
+
         def fill(expression: Expression) -> Expression:
             return rewrite(expression, lambda node: arguments.get(id(node)))
 
@@ -92,7 +100,10 @@ class GenericPlan:
 
 
 def _holds_any(operator: Plan) -> bool:
-    """Parameters are in conditions, and a scan has only its row condition until it is narrowed."""
+    """Says whether an operator's own expressions hold a parameter.
+
+    Parameters are in conditions, and a scan has only its row condition until it is narrowed.
+    """
     held = plans.expressions(operator)
     if isinstance(operator, Scan) and operator.fragment.row_condition is not None:
         held = [operator.fragment.row_condition]

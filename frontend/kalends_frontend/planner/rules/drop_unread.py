@@ -1,4 +1,7 @@
-"""Computes nothing below a LIMIT 0, or below a condition that is false for any row.
+"""Computes nothing below a LIMIT 0, or below a condition that is false for every row.
+
+    Order: limit 0               ->    Values: no rows
+      Scan: meter
 
 The engine would never read those rows. If a datanode began on them all the same, it could raise an
 error that the plain plan does not, so this rule has no switch.

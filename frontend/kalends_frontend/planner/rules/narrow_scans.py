@@ -1,5 +1,11 @@
 """Splits each scan's condition by what its parts can prune: times, series and regions.
 
+    Scan: meter                                  Scan: meter
+      rows: time >= '2024-01-01'                   times: from 2024-01-01
+            AND site = 'a'                ->       series: site = 'a'
+            AND kwh > 0                            regions: the one that 'a' hashes to
+                                                   rows: kwh > 0
+
 This is the one rule that needs the value of every literal, so it runs last, and again each time
 that a cached plan is used.
 """
@@ -12,7 +18,6 @@ import pyarrow as pa
 
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import TIME, Table
-from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.plan.expressions import (
     Call,
     Expression,
@@ -28,8 +33,12 @@ from kalends_frontend.cluster.sharding import Sharding
 from kalends_frontend.plan.nodes import Plan, Scan, bottom_up
 from kalends_frontend.plan.safety import may_raise
 from kalends_frontend.plan.time_ranges import intersection, time_ranges
+from kalends_frontend.planner.analysis import STORED_TIME
 
-STORED_TIME = Ref(TIME, TIMESTAMP)
+# More shard keys than this reach every region anyway.
+_MAX_KEYS = 1_024
+
+_SHARDING = Sharding()
 
 
 def narrow_scans(plan: Plan, catalog: Catalog) -> Plan:
@@ -45,52 +54,55 @@ def _narrowed(scan: Scan, catalog: Catalog) -> Scan:
     on_series = conjuncts(fragment.series_condition)
     on_rows: list[Expression] = []
     for condition in conjuncts(fragment.row_condition):
-        if not scan.is_windowed:  # Its ranges are the window's, and nothing else.
+        if not scan.is_windowed:  # A windowed scan's ranges are the window's alone.
             allowed, is_exact = time_ranges(condition, STORED_TIME)
             ranges.append(allowed)
             if is_exact:
                 continue
         # The series index also holds series that have no row which the query would see.
         prunes = tags.issuperset(columns_of(condition)) and not may_raise(condition)
-        (on_series if prunes else on_rows).append(condition)
+        if prunes:
+            on_series.append(condition)
+        else:
+            on_rows.append(condition)
     fragment = replace(
         fragment,
         time_ranges=intersection(*ranges),
         series_condition=conjoin(on_series),
         row_condition=conjoin(on_rows),
     )
-    region_ids = regions_for(scan.table, fragment.series_condition, catalog)
+    region_ids = _regions_for(scan.table, fragment.series_condition, catalog)
     return replace(scan, fragment=fragment, region_ids=region_ids)
 
 
-# More keys than this reach every region anyway.
-_MAX_KEYS = 1_024
-
-_SHARDING = Sharding()
-
-
-def regions_for(
+def _regions_for(
     table: Table, condition: Expression | None, catalog: Catalog
 ) -> frozenset[int] | None:
-    """Those that can hold a series which meets the condition. None if any can."""
+    """Returns the ids of the regions that can hold a series which meets the condition, or None if
+    any can.
+    """
     regions = catalog.databases[table.database].regions_of(table)
     if condition is None or len(regions) == 1:
         return None
     key = [table.by_name[name] for name in table.shard_key] or table.tags
     if len(key) > len(columns_of(condition)):
         return None
-    choices = [values for tag in key if (values := _values(condition, tag.name)) is not None]
+    choices = [
+        values for tag in key if (values := _allowed_values(condition, tag.name)) is not None
+    ]
     if not key or len(choices) < len(key) or not 0 < math.prod(map(len, choices)) <= _MAX_KEYS:
         return None
     tags = zip(key, zip(*itertools.product(*choices), strict=True), strict=True)
     columns = {tag.name: pa.array(values, tag.type.arrow) for tag, values in tags}
     columns[TIME] = pa.repeat(0, len(columns[key[0].name]))
-    homes = _SHARDING.split(table, regions, Rows.from_columns(table, columns))
-    return frozenset(region.id for region, _ in homes)
+    by_region = _SHARDING.split(table, regions, Rows.from_columns(table, columns))
+    return frozenset(region.id for region, _ in by_region)
 
 
-def _values(condition: Expression, tag: str) -> set[Value] | None:
-    """The only values of the tag for which the condition can hold, if it names them."""
+def _allowed_values(condition: Expression, tag: str) -> set[Value] | None:
+    """Returns the only values of the tag for which the condition can hold, or None if it does not
+    list them.
+    """
     match condition:
         case Call("is null", (Ref(name),)) if name == tag:
             return {None}
@@ -100,7 +112,9 @@ def _values(condition: Expression, tag: str) -> set[Value] | None:
             literals = [choice for choice in choices if isinstance(choice, Literal)]
             return {each.value for each in literals} if len(literals) == len(choices) else None
         case Call("and" | "or" as function, operands):
-            known = [values for each in operands if (values := _values(each, tag)) is not None]
+            known = [
+                values for each in operands if (values := _allowed_values(each, tag)) is not None
+            ]
             if function == "and":
                 return set.intersection(*known) if known else None
             return set.union(*known) if len(known) == len(operands) else None

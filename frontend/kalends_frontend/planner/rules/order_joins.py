@@ -1,7 +1,13 @@
-"""Lets the largest input of a join stream, and builds tables of the others.
+"""Puts the largest input of a join on the left, where it streams past hash tables of the others.
 
-Inner joins go outwards from it along their equalities, so that a fact meets its own dimensions
-before those of its dimensions, and a cross product comes last.
+    Join                                    Join
+      Join                                    Join
+        Scan: tariffs                ->         Scan: meter
+        Scan: sites                             Scan: sites
+      Scan: meter                             Scan: tariffs
+
+Inner joins go outwards from the largest input along their equalities, so that a fact table meets
+its own dimensions before those of its dimensions, and a cross product comes last.
 """
 
 from collections.abc import Iterator, Mapping
@@ -21,13 +27,13 @@ def order_joins(plan: Plan, sizes: Mapping[int, int]) -> Plan:
     match plan:
         case Join(left, right, JoinKind.LEFT | JoinKind.FULL as kind, condition):
             if estimate_rows(left, sizes) < estimate_rows(right, sizes):
-                return Join(
-                    right, left, JoinKind.RIGHT if kind is JoinKind.LEFT else kind, condition
-                )
+                turned = JoinKind.RIGHT if kind is JoinKind.LEFT else kind
+                return Join(right, left, turned, condition)
     return plan
 
 
 def _flattened(plan: Plan, conditions: list[Expression]) -> Iterator[Plan]:
+    """Yields the inputs of a tree of inner joins, and adds their tests to `conditions`."""
     if isinstance(plan, Join) and plan.kind is JoinKind.INNER:
         yield from _flattened(plan.left, conditions)
         yield from _flattened(plan.right, conditions)
@@ -37,6 +43,7 @@ def _flattened(plan: Plan, conditions: list[Expression]) -> Iterator[Plan]:
 
 
 def _joined(smallest_first: list[Plan], conditions: list[Expression]) -> Plan:
+    """Joins the relations from the largest outwards, with each test as early as it can be."""
     waiting = {relation: names_of(relation) for relation in smallest_first}
     reads = {condition: set(columns_of(condition)) for condition in conditions}
     equalities = [r for c, r in reads.items() if isinstance(c, Call) and c.function == "="]

@@ -1,4 +1,8 @@
-"""Reads and computes only the columns that something above needs."""
+"""Reads and computes only the columns that something above needs. For a query that selects `cost`:
+
+Compute: cost = kwh * 2, kw = kwh * 4     ->     Compute: cost = kwh * 2
+  Scan: time, site, kwh, volts                     Scan: kwh
+"""
 
 from dataclasses import replace
 
@@ -12,14 +16,15 @@ _COUNT = AggregateCall("count", (), BIGINT)
 
 
 def prune_columns(plan: Plan, needed: set[str]) -> Plan:
+    """Returns the plan without the columns that neither it nor the names in `needed` require."""
     match plan:
         case Scan():
-            return _narrowed(plan, needed)
+            return _pruned_scan(plan, needed)
         case plans.Mention(named=named, columns=columns):
             read_here = [ref for ref in columns if ref.name in needed] or plan.outputs[:1]
             return plans.Mention.of(named, {ref: columns[ref] for ref in read_here})
         case plans.With():
-            return _shared(plan, needed)
+            return _pruned_with(plan, needed)
         case plans.Compute():
             plan = replace(plan, values={r: v for r, v in plan.values.items() if r.name in needed})
             if not plan.values:
@@ -52,14 +57,15 @@ def prune_columns(plan: Plan, needed: set[str]) -> Plan:
     return plans.map_inputs(plan, lambda input_: prune_columns(input_, below))
 
 
-def _shared(plan: plans.With, needed: set[str]) -> Plan:
+def _pruned_with(plan: plans.With, needed: set[str]) -> Plan:
+    """Prunes a WITH query to the columns that its mentions read, and drops it if it has none."""
     input_ = prune_columns(plan.input, needed)
     mentions = (op for op in plans.operators(input_) if isinstance(op, plans.Mention))
     read = {ref.name for op in mentions if op.named is plan.named for ref in op.columns.values()}
     return plans.With(input_, prune_columns(plan.query, read), plan.named) if read else input_
 
 
-def _narrowed(scan: Scan, needed: set[str]) -> Scan:
+def _pruned_scan(scan: Scan, needed: set[str]) -> Scan:
     columns = dict(zip(scan.fragment.columns, scan.outputs, strict=True))
     kept = {name: ref for name, ref in columns.items() if ref.name in needed}
     if not kept:  # Rows cannot be counted without a column.

@@ -1,8 +1,18 @@
-"""Aggregates where the data is, so that only partial states travel.
+"""Aggregates on the datanodes, so that partial states travel in place of rows.
+
+    Aggregate: by month, count(*)           Aggregate: by month, total(n)
+      Scan: time                     ->       Scan: n = count(*), by month
 
 The scan then returns a state for each slice of time and combination of tags, and the `Aggregate`
 above merges those. Whatever lies between, joins too, may read only tags: it then keeps, drops or
 repeats a state just as it would each of the rows that the state stands for.
+
+An exact sum is first rid of the factors that all the rows of a series share, such as a price:
+
+    Aggregate: sum(m.kwh * t.price)         Aggregate: sum(partial * t.price)
+      Join: m.site = t.site          ->       Join: m.site = t.site
+        Scan: meter m                           Scan: partial = sum(kwh), by site
+        Scan: tariffs t                         Scan: tariffs t
 """
 
 from collections.abc import Collection, Mapping
@@ -32,6 +42,7 @@ from kalends_frontend.plan.time_calls import grid_of
 from kalends_frontend.plan.time_ranges import intersection
 
 MAX_LISTED_SLICES = 1_000_000
+"""The most slices of time that one fragment may list."""
 
 # A partial sum has 38 digits like the whole. With ten to spare, no part overflows on its own.
 _MAX_SUMMED_DIGITS = MAX_DIGITS - 10
@@ -39,37 +50,71 @@ _MAX_SUMMED_DIGITS = MAX_DIGITS - 10
 _FUNCTIONS = {function.value: function for function in AggregateFunction}
 
 
+class _Factored(NamedTuple):
+    """The argument of a sum, as one factor that varies within a series times others that do not."""
+
+    varying: Expression
+    shared: tuple[Expression, ...]
+
+    def product(self, partial_sum: Ref) -> Expression:
+        """Returns a partial sum of `varying` multiplied by the shared factors."""
+        if not self.shared:
+            return partial_sum
+        widened = [
+            Call("cast", (each,), decimal(MAX_DIGITS, each.type.scale)) for each in self.shared
+        ]
+        scale = sum(each.type.scale for each in (partial_sum, *self.shared))
+        return Call("*", (partial_sum, *widened), decimal(MAX_DIGITS, scale))
+
+
 def push_aggregates(plan: Plan) -> Plan:
-    return plans.bottom_up(plan, lambda op: (isinstance(op, Aggregate) and _pushed(op)) or op)
+    return plans.bottom_up(plan, _pushed)
 
 
-def _pushed(aggregate: Aggregate) -> Plan | None:
+def _pushed(plan: Plan) -> Plan:
+    """Splits an `Aggregate` at the first scan below it that can make its partial states."""
+    if not isinstance(plan, Aggregate):
+        return plan
+    aggregate = plan
     match aggregate.input:
         case Compute(input_, values) if not any(map(is_volatile, values.values())):
             inlined = plans.map_expressions(aggregate, lambda each: substitute(each, values))
             assert isinstance(inlined, Aggregate)
             aggregate = replace(inlined, input=input_)
-    attempts = (_into(aggregate, *found) for found in independent_scans(aggregate.input))
-    return next(filter(None, attempts), None)
+    for scan, path in independent_scans(aggregate.input):
+        if (pushed := _into_scan(aggregate, scan, path)) is not None:
+            return pushed
+    return plan
 
 
-def _into(aggregate: Aggregate, scan: Scan, path: list[Plan]) -> Plan | None:
+def _into_scan(aggregate: Aggregate, scan: Scan, path: list[Plan]) -> Plan | None:
+    """Returns the aggregate over the scan's partial states, or None if it needs the rows.
+
+    `path` holds the operators between the two.
+    """
     stored, time = scan.stored, scan.time
+
+    # Time is sliced by one `date_bin` among the keys, or by the listed buckets of one `Bucket`.
     nodes = (node for key in aggregate.keys.values() for node in walk(key))
     grids: dict[Expression, Grid] = {node: grid for node in nodes if (grid := grid_of(node, time))}
     listed = [op.buckets for op in path if isinstance(op, Bucket) and op.time == time]
     if len(grids) + len(listed) > 1 or not all(0 < len(b) <= MAX_LISTED_SLICES for b in listed):
         return None
     # A slice's start stands for the times of its rows, since they all fall in the same buckets.
-    start = Ref(f"{time.name}_slice", time.type) if time and grids else time if listed else None
+    start = None
+    if time and grids:
+        start = Ref(f"{time.name}_slice", time.type)
+    elif listed:
+        start = time
     keys = {
         ref: rewrite(key, lambda node: start if node in grids else None)
         for ref, key in aggregate.keys.items()
     }
 
+    # Every other column that is read above the scan must be a tag, by which it then groups.
     varying = {ref.name for ref, each in stored.items() if not scan.table.stored[each.name].is_tag}
     terms = {
-        ref: factored(call.arguments[0], varying)
+        ref: _factored(call.arguments[0], varying)
         for ref, call in aggregate.calls.items()
         if call.function == "sum" and call.arguments[0].type.digits <= _MAX_SUMMED_DIGITS
     }
@@ -82,11 +127,10 @@ def _into(aggregate: Aggregate, scan: Scan, path: list[Plan]) -> Plan | None:
     ties = [each for call in aggregate.calls.values() for each in call.ties]
     tied = columns_of(*ties).keys() - read
     tags |= {ref: column.name for ref, column in stored.items() if ref.name in tied}
-    if any(map(is_volatile, (*between, *ties))) or not all(
-        scan.table.stored[t].is_tag for t in tags.values()
-    ):
+    if any(map(is_volatile, (*between, *ties))) or any(ref.name in varying for ref in tags):
         return None
 
+    # Each call becomes a partial aggregate in the scan, and a call that merges its states.
     states: dict[PartialAggregate, tuple[Ref, ...]] = {}
 
     def state_of(partial: PartialAggregate, name: str) -> tuple[Ref, ...]:
@@ -104,29 +148,30 @@ def _into(aggregate: Aggregate, scan: Scan, path: list[Plan]) -> Plan | None:
         state = state_of(partial, ref.name)
         arguments = (term.product(*state),) if term else state
         calls[ref] = AggregateCall(merge, arguments, call.type, ties=call.ties)
-    if not states:
+    if not states:  # Only the groups are wanted, but a scan must compute something for each.
         state_of(PartialAggregate(AggregateFunction.COUNT, None), f"{scan.outputs[0].name}_rows")
 
-    tie_tags = sum(ref.name in tied for ref in tags)
-    aggregation = Aggregation(tuple(tags.values()), None, tuple(states), tie_tags)
-    summary = replace(
+    outputs = [start] if start else []
+    outputs += tags
+    outputs += [ref for refs in states.values() for ref in refs]
+    tie_tags = [ref for ref in tags if ref.name in tied]
+    aggregation = Aggregation(tuple(tags.values()), None, tuple(states), len(tie_tags))
+    aggregating = replace(
         scan,
-        outputs=(
-            *([start] if start else []),
-            *tags,
-            *(r for refs in states.values() for r in refs),
-        ),
+        outputs=tuple(outputs),
         fragment=replace(scan.fragment, columns=(), aggregation=aggregation),
         grid=next(iter(grids.values()), None),
     )
     if listed:
         cuts = listed[0].cuts()
-        summary = sliced(summary, ListedSlices(cuts[:-1], int(cuts[-1]) - 1))
-    return Aggregate(plans.swapped(aggregate.input, scan, summary), keys, calls)
+        aggregating = sliced(aggregating, ListedSlices(cuts[:-1], int(cuts[-1]) - 1))
+    return Aggregate(plans.swapped(aggregate.input, scan, aggregating), keys, calls)
 
 
 def sliced(scan: Scan, slices: ListedSlices) -> Scan:
-    """An aggregating scan, sliced so, of only the rows that the slices reach."""
+    """Returns an aggregating scan that is cut into these slices, and reads only the times that they
+    cover.
+    """
     fragment = scan.fragment
     assert fragment.aggregation is not None
     reach = (TimeRange(int(slices.starts[0]), slices.last),)
@@ -141,6 +186,9 @@ def sliced(scan: Scan, slices: ListedSlices) -> Scan:
 def _partial(
     call: AggregateCall, stored: Mapping[Ref, Ref], time: Ref | None
 ) -> PartialAggregate | None:
+    """Returns the call as a datanode computes it, over stored columns, or None if a datanode
+    cannot.
+    """
     function = _FUNCTIONS.get(call.function)
     if function is None or call.distinct:
         return None
@@ -155,34 +203,23 @@ def _partial(
     return PartialAggregate(function, substitute(argument, stored))
 
 
-class Factored(NamedTuple):
-    varying: Expression
-    shared: tuple[Expression, ...]
+def _factored(term: Expression, varying: Collection[str]) -> _Factored:
+    """Splits a product of decimals, if exactly one factor reads a column that differs within a
+    series.
 
-    def product(self, partial_sum: Ref) -> Expression:
-        """Of a partial sum of `varying`, and the shared factors."""
-        if not self.shared:
-            return partial_sum
-        widened = [
-            Call("cast", (each,), decimal(MAX_DIGITS, each.type.scale)) for each in self.shared
-        ]
-        scale = sum(each.type.scale for each in (partial_sum, *self.shared))
-        return Call("*", (partial_sum, *widened), decimal(MAX_DIGITS, scale))
-
-
-def factored(term: Expression, varying: Collection[str]) -> Factored:
-    """`varying` names the columns that differ within a series. One factor alone may read them."""
+    `varying` names those columns. Any other term is returned whole.
+    """
     match term:
         case Call("*", factors, type_) if type_.kind is Kind.DECIMAL and not may_raise(term):
             own = [each for each in factors if any(name in varying for name in columns_of(each))]
             if len(own) == 1:
                 shared = tuple(each for each in factors if each is not own[0])
-                return Factored(_unwidened(own[0]), shared)
-    return Factored(term, ())
+                return _Factored(_unwidened(own[0]), shared)
+    return _Factored(term, ())
 
 
 def _unwidened(factor: Expression) -> Expression:
-    """A bare column has pre-aggregates."""
+    """Removes a cast that only widens a factor, since a bare column has pre-aggregates."""
     match factor:
         case Call("cast", (operand,), type_) if operand.type.scale == type_.scale:
             if operand.type.is_integer or operand.type.kind is Kind.DECIMAL:

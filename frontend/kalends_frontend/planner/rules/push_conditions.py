@@ -1,4 +1,14 @@
-"""Moves conditions down: into joins, and into scans."""
+"""Moves conditions down, into joins and into scans, so that rows are dropped early.
+
+    Filter: m.site = s.site AND m.kwh > 0          Join: m.site = s.site
+      Join                                   ->      Scan: meter m, rows: kwh > 0
+        Scan: meter m                                Scan: sites s
+        Scan: sites s
+
+On the way, an outer join becomes an inner one if a condition drops its padded rows, and IN and
+EXISTS become semi joins. A condition that may raise never moves ahead of one that could guard it,
+as `n != 0` guards `1 / n > 2`.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,52 +33,66 @@ from kalends_frontend.plan.safety import (
     substitute,
     suits_datanode,
 )
-from kalends_frontend.plan.time_ranges import inlined_if_ranges, time_ranges
+from kalends_frontend.plan.time_ranges import equals_time_ranges, inlined_if_ranges
 
 _Conditions = list[Expression]
 
 
 def push_conditions(plan: Plan, *, prune: bool) -> Plan:
+    """Moves every condition as far down as it may go.
+
+    Without `prune`, scans only test rows with theirs.
+    """
     return _sink([], plan, prune)
 
 
 def _sink(conditions: _Conditions, plan: Plan, prune: bool) -> Plan:
-    """The plan's rows that meet the conditions."""
+    """Returns a plan for those of `plan`'s rows that meet the conditions, which it tests as low as
+    it can.
+    """
     match plan:
         case Filter():
             tests = conjuncts(_guards_first(plan.condition))
-            own = [part for each in tests for part in _factored(each)]
+            own = [part for each in tests for part in _with_shared_parts(each)]
             return _sink([*own, *conditions], plan.input, prune)
         case Scan():
             is_local = _reads_only(names_of(plan))
             time = plan.time if prune and not plan.is_windowed else None
 
             def can_move(condition: Expression) -> bool:
-                """One that becomes ranges of time is not sent, so it may call any function."""
-                return suits_datanode(condition) or bool(time and time_ranges(condition, time)[1])
+                # A condition that becomes ranges of time is not sent, so it may call any function.
+                return suits_datanode(condition) or bool(
+                    time and equals_time_ranges(condition, time)
+                )
 
-            moving, staying = _part(conditions, lambda c: is_local(c) and can_move(c))
-            return _filtered(_absorb(moving, plan, prune), staying)
+            moving, staying = _movable(conditions, lambda c: is_local(c) and can_move(c))
+            return _filtered(_into_scan(moving, plan, prune), staying)
         case plans.Compute(_, values) if prune:
             conditions = [inlined_if_ranges(each, values) for each in conditions]
         case Join():
             return _into_join(conditions, plan, prune)
         case plans.Subquery() if found := _as_join(conditions, plan):
-            return _sink(*found, prune)
+            other_conditions, join = found
+            return _sink(other_conditions, join, prune)
         case plans.Combine(left, right, _, columns):
-            moving, staying = _part(conditions, _reads_only(names_of(plan)))
+            moving, staying = _movable(conditions, _reads_only(names_of(plan)))
             sides = [{ref: pair[side] for ref, pair in columns.items()} for side in (0, 1)]
             left = _sink([substitute(each, sides[0]) for each in moving], left, prune)
             right = _sink([substitute(each, sides[1]) for each in moving], right, prune)
             return _filtered(replace(plan, left=left, right=right), staying)
-    moving, staying = _part(conditions, _reads_only(_passed_on(plan))) if conditions else ([], [])
+    moving, staying = (
+        _movable(conditions, _reads_only(_passed_on(plan))) if conditions else ([], [])
+    )
     inside = plan.query if isinstance(plan, plans.Subquery | plans.With) else None
     plan = plans.map_inputs(plan, lambda p: _sink([] if p is inside else moving, p, prune))
     return _filtered(plan, staying)
 
 
 def _passed_on(plan: Plan) -> set[str] | None:
-    """The columns on which a condition means the same above and below the operator, if any."""
+    """Returns the columns on which a condition means the same above and below the operator.
+
+    Returns None if no condition may pass it.
+    """
     match plan:
         case plans.Compute() | plans.Subquery() | plans.With() | plans.Order(limit=None, offset=0):
             return names_of(plan.input)
@@ -78,9 +102,12 @@ def _passed_on(plan: Plan) -> set[str] | None:
 
 
 def _into_join(conditions: _Conditions, join: Join, prune: bool) -> Plan:
+    """Shares the conditions above a join, and its own, among its two sides, its ON and a filter
+    above.
+    """
     join = _without_useless_padding(conditions, join)
     left_names, right_names = names_of(join.left), names_of(join.right)
-    on = [part for each in conjuncts(join.condition) for part in _factored(each)]
+    on = [part for each in conjuncts(join.condition) for part in _with_shared_parts(each)]
     guarded, conditions = _split(conditions, lambda c: needs_guard(c) and _is_one_sided(c, join))
     to_left: _Conditions = []
     to_right: _Conditions = []
@@ -101,7 +128,11 @@ def _is_one_sided(condition: Expression, join: Join) -> bool:
 
 
 def _computing_last(join: Join) -> Plan:
-    """What may raise is computed only for the rows that the join keeps, however they are found."""
+    """Lifts columns that may raise above the join, so that they are computed only for rows that it
+    keeps.
+
+    An error then does not depend on whether a dynamic filter dropped the other rows.
+    """
     late: dict[Ref, Expression] = {}
     read = columns_of(join.condition)
 
@@ -119,7 +150,9 @@ def _computing_last(join: Join) -> Plan:
 
 
 def _without_useless_padding(conditions: _Conditions, join: Join) -> Join:
-    """An outer join need not make rows of NULLs that a condition would only drop."""
+    """Changes an outer join's kind so that it makes no rows of NULLs that a condition would only
+    drop.
+    """
     left, right = (
         any(_fails_for_nulls(each, names) for each in conditions)
         for names in (names_of(join.left), names_of(join.right))
@@ -137,7 +170,7 @@ def _without_useless_padding(conditions: _Conditions, join: Join) -> Join:
 
 
 def _fails_for_nulls(condition: Expression, names: set[str]) -> bool:
-    """Whether it cannot hold when all these columns are NULL."""
+    """Says whether the condition cannot hold when all the named columns are NULL."""
 
     def is_null(value: Expression) -> bool:
         if isinstance(value, Call) and value.function in (*COMPARISONS, "cast", "like", "not"):
@@ -148,14 +181,19 @@ def _fails_for_nulls(condition: Expression, names: set[str]) -> bool:
 
     match condition:
         case Call("and" | "or" as function, operands):
-            return (any if function == "and" else all)(_fails_for_nulls(o, names) for o in operands)
+            fails = (_fails_for_nulls(operand, names) for operand in operands)
+            return any(fails) if function == "and" else all(fails)
         case Call("not", (Call("is null", (operand,)),)):
             return is_null(operand)
     return is_null(condition)
 
 
 def _as_join(conditions: _Conditions, subquery: plans.Subquery) -> tuple[_Conditions, Plan] | None:
-    """IN, EXISTS or NOT EXISTS as a whole condition is a join, which can have a dynamic filter."""
+    """Turns IN, EXISTS or NOT EXISTS, as a whole condition, into a join, which can have a dynamic
+    filter.
+
+    Returns the other conditions and the join, or None if the subquery must stay one.
+    """
     result, is_exists = subquery.result, subquery.column is None
     others = [c for c in conditions if c not in (result, Call("not", (result,), BOOLEAN))]
     is_wanted = result in conditions
@@ -176,8 +214,10 @@ def _as_join(conditions: _Conditions, subquery: plans.Subquery) -> tuple[_Condit
     return others, plans.Compute(join, {result: Literal(is_wanted, BOOLEAN)})
 
 
-def _factored(condition: Expression) -> _Conditions:
-    """What all the branches of an OR require, such as a join's keys, and then the OR itself."""
+def _with_shared_parts(condition: Expression) -> _Conditions:
+    """Returns what all the branches of an OR require, such as a join's keys, and then the OR
+    itself.
+    """
     if not (isinstance(condition, Call) and condition.function == "or"):
         return [condition]
     first, *others = map(conjuncts, condition.arguments)
@@ -189,28 +229,48 @@ def _factored(condition: Expression) -> _Conditions:
 
 
 def _reads_only(names: set[str] | None) -> Callable[[Expression], bool]:
+    """Returns a test of whether a condition reads only these columns and is not volatile.
+
+    For None, nothing passes.
+    """
     return lambda c: names is not None and names.issuperset(columns_of(c)) and not is_volatile(c)
 
 
-def _split(conditions: _Conditions, test: Callable[[Expression], bool]) -> tuple[_Conditions, ...]:
-    results = list(zip(conditions, map(test, conditions), strict=True))
-    return tuple([c for c, result in results if result is wanted] for wanted in (True, False))
+def _split(
+    conditions: _Conditions, test: Callable[[Expression], bool]
+) -> tuple[_Conditions, _Conditions]:
+    """Returns the conditions that pass the test, and the others."""
+    passing: _Conditions = []
+    others: _Conditions = []
+    for condition in conditions:
+        if test(condition):
+            passing.append(condition)
+        else:
+            others.append(condition)
+    return passing, others
 
 
-def _part(
+def _movable(
     conditions: _Conditions, can_move: Callable[[Expression], bool]
 ) -> tuple[_Conditions, _Conditions]:
-    """Those that move and those that stay. One that may raise follows all that could guard it."""
+    """Returns the conditions that move and those that stay.
+
+    One that may raise stays behind all that could guard it.
+    """
     moving: _Conditions = []
     staying: _Conditions = []
     for condition in sorted(conditions, key=_risk):
-        moves = can_move(condition) and not (staying and may_raise(condition))
-        (moving if moves else staying).append(condition)
+        if can_move(condition) and not (staying and may_raise(condition)):
+            moving.append(condition)
+        else:
+            staying.append(condition)
     return moving, staying
 
 
 def _guards_first(condition: Expression) -> Expression:
-    """Under AND and OR, a division comes after the tests by which pruning could spare it a row."""
+    """Reorders AND and OR so that a division comes after the tests by which pruning could spare it
+    a row.
+    """
     match condition:
         case Call("and" | "or" | "not", operands) if needs_guard(condition):
             ordered = sorted(map(_guards_first, operands), key=_risk)
@@ -219,10 +279,13 @@ def _guards_first(condition: Expression) -> Expression:
 
 
 def _risk(condition: Expression) -> tuple[bool, bool]:
+    """Returns a sort key that puts the conditions that cannot raise first, and those that need a
+    guard last.
+    """
     return needs_guard(condition), may_raise(condition)
 
 
-def _absorb(conditions: list[Expression], scan: Scan, prune: bool) -> Scan:
+def _into_scan(conditions: list[Expression], scan: Scan, prune: bool) -> Scan:
     moved = [substitute(each, scan.stored) for each in conditions]
     condition = conjoin([*conjuncts(scan.fragment.row_condition), *moved])
     fragment = replace(scan.fragment, row_condition=condition, is_plain=not prune)

@@ -1,0 +1,54 @@
+"""The planner's rules in the order in which they run, each with the switch that turns it off.
+
+`optimise` gives a plan that the plan cache can keep. `narrow` finishes it for one run.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from kalends_common.catalog.catalog import Catalog
+from kalends_frontend.plan.nodes import Query
+from kalends_frontend.planner.rules.add_dynamic_filters import add_dynamic_filters
+from kalends_frontend.planner.rules.drop_unread import drop_unread
+from kalends_frontend.planner.rules.fold_constants import fold_constants
+from kalends_frontend.planner.rules.limit_buckets import limit_buckets
+from kalends_frontend.planner.rules.narrow_scans import narrow_scans
+from kalends_frontend.planner.rules.order_joins import order_joins
+from kalends_frontend.planner.rules.prune_columns import prune_columns
+from kalends_frontend.planner.rules.push_aggregates import push_aggregates
+from kalends_frontend.planner.rules.push_conditions import push_conditions
+from kalends_frontend.planner.rules.push_limits import push_limits
+from kalends_frontend.settings import Switches
+
+
+def optimise(
+    query: Query, switches: Switches, sizes: Mapping[int, int], filter_ids: Iterator[int]
+) -> Query:
+    """Applies every rule but the last to a bound query.
+
+    `sizes` gives about how many rows each table holds, by its id, if the query has several scans.
+    `filter_ids` numbers the dynamic filters.
+    """
+    plan = query.plan
+    if switches.enable_expr_rewrites:
+        plan = fold_constants(plan)
+    plan = push_conditions(plan, prune=switches.enable_pruning)
+    plan = order_joins(plan, sizes)
+    plan = prune_columns(plan, needed={column.ref.name for column in query.columns})
+    plan = drop_unread(plan)
+    if switches.enable_pruning:
+        plan = push_limits(plan)
+    if switches.enable_dynamic_filters:
+        plan = add_dynamic_filters(plan, sizes, filter_ids)
+    if switches.enable_aggregate_pushdown:
+        plan = push_aggregates(plan)
+    if switches.enable_aggregate_pushdown and switches.enable_pruning:
+        plan = limit_buckets(plan)
+    return replace(query, plan=plan)
+
+
+def narrow(query: Query, switches: Switches, catalog: Catalog) -> Query:
+    """Applies the last rule, which needs the value of every literal, to an optimised query."""
+    if switches.enable_pruning:
+        return Query(narrow_scans(query.plan, catalog), query.columns)
+    return query
