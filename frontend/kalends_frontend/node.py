@@ -19,7 +19,7 @@ from kalends_frontend.api.http.influx import InfluxRoutes
 from kalends_frontend.api.http.sql import SqlRoute, StatementThreads
 from kalends_frontend.api.postgres import PgServer, PgServices
 from kalends_frontend.changelogs.subscription import Subscriptions
-from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.execution.filters import FilterPublisher
 from kalends_frontend.execution.memory import EngineMemory
 from kalends_frontend.execution.stalls import StallMonitor
@@ -29,7 +29,7 @@ from kalends_frontend.ingest.lines.writer import LineWriter
 from kalends_frontend.runtime.request import Services
 from kalends_frontend.runtime.running import RunningQueries
 from kalends_frontend.statements import Statements
-from kalends_frontend.system.system_tables import SystemTables
+from kalends_frontend.system.provider import SystemTables
 
 
 class Frontend:

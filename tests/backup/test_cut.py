@@ -8,11 +8,11 @@ from kalends.v1.backup_pb2 import CutRequest
 from kalends.v1.backup_pb2_grpc import CutServiceStub
 from kalends_common import rpc
 from kalends_datanode.derived.commit_lock import MAX_HOLD_S, CommitLock
-from kalends_frontend.cluster.backup_cut import _DatanodeCut
+from kalends_frontend.cluster.backup_cut import DatanodeCut
 from tests.cluster.harness import security_of
 
 
-@pytest.mark.parametrize("ending", [_DatanodeCut.take, _DatanodeCut.close])
+@pytest.mark.parametrize("ending", [DatanodeCut.take, DatanodeCut.close])
 def test_a_hold_keeps_back_commits_and_no_write_until_the_cut_or_the_callers_end(source, ending):
     admin = source.admin
     region_ids = [id_ for (id_,) in admin.sql("SELECT id FROM system.regions")]
@@ -23,7 +23,7 @@ def test_a_hold_keeps_back_commits_and_no_write_until_the_cut_or_the_callers_end
         ThreadPoolExecutor() as pool,
     ):
         stub = channels.stub(CutServiceStub, source.grpc)
-        with closing(_DatanodeCut(stub, "serve", CutRequest(region_ids=region_ids))) as share:
+        with closing(DatanodeCut(stub, "serve", CutRequest(region_ids=region_ids))) as share:
             share.answer()
             admin.write("ticks,lane=held n=0i")
             refresh = pool.submit(admin.sql, "REFRESH DYNAMIC TABLE lanes")

@@ -28,7 +28,7 @@ def take(log, monkeypatch):
     """Takes a cut, and calls `meanwhile` once the images are taken. Gives the steps too."""
     steps = []
 
-    class Share:
+    class FakeCut:
         def __init__(self, *_):
             self._step = "held"
 
@@ -56,7 +56,7 @@ def take(log, monkeypatch):
         cluster = SimpleNamespace(member=member, with_catalog=lambda work: work(None))
         return next(backup_cut.stream(cluster, {})).contents, steps
 
-    monkeypatch.setattr(backup_cut, "_DatanodeCut", Share)
+    monkeypatch.setattr(backup_cut, "DatanodeCut", FakeCut)
     return take
 
 

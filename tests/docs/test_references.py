@@ -13,7 +13,7 @@ from kalends_frontend import settings
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder.functions import aggregates, scalar
 from kalends_frontend.sql.parser import parse
-from kalends_frontend.system import system_tables
+from kalends_frontend.system import tables
 from tests.docs.pages import PAGES, ROOT
 
 _PATH = re.compile(
@@ -70,7 +70,7 @@ def test_the_reference_shows_a_statement_of_every_kind():
 def test_the_reference_gives_each_system_table_its_columns():
     rows = re.findall(r"^\| \[?`([a-z_]+\.\w+)`.*? \| (.*?) \|", PAGES["sql.md"].text, re.MULTILINE)
     listed = {table: re.findall(r"`(\w+)`", columns) for table, columns in rows}
-    assert listed == {table: list(types) for table, (types, _) in system_tables._TABLES.items()}
+    assert listed == {table: list(types) for table, (types, _) in tables.TABLES.items()}
 
 
 def test_every_limit_is_listed_with_the_command():

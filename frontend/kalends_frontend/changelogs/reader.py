@@ -12,9 +12,8 @@ from kalends.errors import NotFoundError
 from kalends_common.catalog import changelog, names
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.changelog import Op
-from kalends_frontend.changelogs import snapshot
-from kalends_frontend.changelogs.stored import ChangelogPage, StoredChangelog
-from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.changelogs.stored import ChangelogPage, StoredChangelog, snapshot_rows
+from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.execution import Cancellation
 from kalends_frontend.plan.changelog import (
     ChangelogCursor,
@@ -68,7 +67,7 @@ class ChangelogReader:
     def _snapshot(
         self, stored: StoredChangelog, at: ChangelogCursor, last: int
     ) -> Generator[pa.RecordBatch, None, ChangelogCursor]:
-        for rows in snapshot.rows_at(stored, at.position, last, at.snapshot_rows):
+        for rows in snapshot_rows(stored, at.position, last, at.snapshot_rows):
             ops = pa.array(np.full(len(rows), Op.INSERT))
             batch = self._view.batch(ops, rows.columns, at.in_snapshot(len(rows)))
             self._at = at = replace(at, snapshot_rows=at.snapshot_rows + len(rows))

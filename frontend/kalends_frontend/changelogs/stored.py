@@ -1,23 +1,26 @@
 """Reads a derived table and its changelog as they are stored."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from kalends.errors import NotFoundError
+from kalends_common import engine
 from kalends_common.calendar.ranges import ALL_TIME, TimeRange
 from kalends_common.catalog import changelog, names
 from kalends_common.catalog.catalog import Catalog
+from kalends_common.catalog.changelog import Op
 from kalends_common.catalog.schema import Table
 from kalends_common.columnar.arrays import as_array
 from kalends_common.plan.expressions import Ref
 from kalends_common.plan.fragments import Fragment
-from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.execution import Cancellation, Scanner
-from kalends_frontend.execution.pins import pin
 from kalends_frontend.execution.result import QueryStats
+from kalends_frontend.execution.scanner import pin
 from kalends_frontend.plan.changelog import ChangelogView
 from kalends_frontend.plan.nodes import Scan
 
@@ -108,3 +111,33 @@ class StoredChangelog:
     ) -> Iterator[pa.RecordBatch]:
         refs = tuple(Ref(f"c{n}", table.by_name[name].type) for n, name in enumerate(columns))
         return self._scanner.open(Scan(table, refs, Fragment((times,), columns=tuple(columns))))
+
+
+_ADDED = pa.array([Op.INSERT, Op.UPDATE_NEW])
+
+
+def snapshot_rows(
+    stored: StoredChangelog, position: int, last: int, skipped: int
+) -> Iterator[pa.RecordBatch]:
+    """`stored` is pinned, with its changelog at `last`."""
+    schema = pa.schema([(f"c{n}", each.type.arrow) for n, each in enumerate(stored.shown.values())])
+
+    def batches(rows: Iterable[list[pa.Array]]) -> Iterator[pa.RecordBatch]:
+        for columns in rows:
+            stored.until.check()
+            yield pa.record_batch(columns, schema=schema)
+
+    def changed(*, added: bool) -> Iterator[list[pa.Array]]:
+        for page in stored.pages(position, last):
+            wanted = pc.equal(pc.is_in(page.ops, _ADDED), added)
+            yield [values.filter(wanted) for values in page.columns]
+
+    inputs = {"present": (schema, batches(stored.table_rows()))}
+    rows = "FROM present"
+    if position < last:
+        inputs["removed"] = (schema, batches(changed(added=False)))
+        inputs["added"] = (schema, batches(changed(added=True)))
+        rows = "FROM ((FROM present UNION ALL FROM removed) EXCEPT ALL FROM added)"
+    cursor = engine.EngineCursor()
+    stored.until.on_cancel(cursor.interrupt)
+    return cursor.run(f"SELECT * {rows} ORDER BY ALL OFFSET {skipped}", inputs, schema)

@@ -9,7 +9,7 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.users import Right
 from kalends_common.limits import Limits
 from kalends_frontend.changelogs.reader import ChangelogReader
-from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.execution import Cancellation
 from kalends_frontend.execution.memory import EngineMemory
 from kalends_frontend.execution.result import Result, ResultColumn

@@ -14,11 +14,11 @@ from kalends.v1.backup_pb2_grpc import CutServiceStub
 from kalends.v1.config_pb2 import SaveCatalogRequest, SavedCatalog
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.rpc import StaleCatalogError
-from kalends_frontend.cluster.cluster import Cluster, by_datanode
+from kalends_frontend.cluster.client import Cluster, by_datanode
 from kalends_frontend.cluster.failover import calling_datanode
 
 
-class _DatanodeCut:
+class DatanodeCut:
     """One datanode's part in a cut. Making it holds back that node's commits."""
 
     def __init__(self, stub: CutServiceStub, name: str, request: CutRequest) -> None:
@@ -54,7 +54,7 @@ def stream(cluster: Cluster, stored: Mapping[str, int]) -> Iterator[BackupPart]:
 
 def _cut(
     cluster: Cluster, stored: Mapping[str, int], held: ExitStack
-) -> tuple[BackupContents, list[_DatanodeCut]]:
+) -> tuple[BackupContents, list[DatanodeCut]]:
     contents = BackupContents(id=uuid.uuid4().hex, taken_ns=time.time_ns())
     before = _save(cluster)
     catalog, shares = Catalog().updated(before.catalog), []
@@ -64,7 +64,7 @@ def _cut(
             request = CutRequest(
                 region_ids=region_ids, catalog_version=catalog.version, stored=stored
             )
-            shares.append(_DatanodeCut(stub, name, request))
+            shares.append(DatanodeCut(stub, name, request))
             attempt.callback(shares[-1].close)
         for share in shares:
             share.answer()

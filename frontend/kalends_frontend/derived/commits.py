@@ -13,7 +13,7 @@ from kalends_common.catalog.schema import Table
 from kalends_common.columnar.arrays import encode_columns
 from kalends_common.derived.ledger import Offsets
 from kalends_common.writes.rows import Rows
-from kalends_frontend.cluster.cluster import Cluster, home_region, table_version
+from kalends_frontend.cluster.client import Cluster, home_region, table_version
 from kalends_frontend.cluster.failover import calling_datanode
 from kalends_frontend.execution import Cancellation
 

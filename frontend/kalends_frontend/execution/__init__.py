@@ -2,6 +2,6 @@
 
 from kalends_frontend.execution.cancellation import Cancellation
 from kalends_frontend.execution.executor import Execution
-from kalends_frontend.execution.remote_scan import Scanner
+from kalends_frontend.execution.scanner import Scanner
 
 __all__ = ["Cancellation", "Execution", "Scanner"]

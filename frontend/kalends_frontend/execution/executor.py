@@ -13,13 +13,11 @@ from kalends_common import engine
 from kalends_common.catalog.schema import Table
 from kalends_common.limits import Limits
 from kalends_common.plan.expressions import Ref
-from kalends_frontend.execution.bucket import assign_buckets
-from kalends_frontend.execution.fill import fill
+from kalends_frontend.execution.buckets import assign_buckets, fill
+from kalends_frontend.execution.engine_sql import to_sql
 from kalends_frontend.execution.filters import QueryFilters
 from kalends_frontend.execution.finishing import FinishingStage
-from kalends_frontend.execution.pins import TableSizes, pin
-from kalends_frontend.execution.relational import to_sql
-from kalends_frontend.execution.remote_scan import Scanner
+from kalends_frontend.execution.scanner import Scanner, TableSizes, pin
 from kalends_frontend.execution.spool import Spool
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import Changes, NamedQuery, Plan, Query

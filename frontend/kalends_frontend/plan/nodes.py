@@ -31,7 +31,7 @@ class AggregateCall:
     """A call of an aggregate or a window function, such as `sum(kwh)` or `lag(kwh)`.
 
     `function` is DuckDB's name for it, but for the few that
-    `kalends_frontend/execution/relational.py` spells out.
+    `kalends_frontend/execution/engine_sql.py` spells out.
     """
 
     function: str

@@ -11,7 +11,7 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.limits import Limits
 from kalends_common.writes.fingerprint import Fingerprint
 from kalends_frontend.changelogs.reader import ChangelogReader
-from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.execution import Cancellation, Execution, Scanner, clock
 from kalends_frontend.execution.filters import FilterPublisher
 from kalends_frontend.execution.result import QueryStats

@@ -12,7 +12,7 @@ from kalends_common import rpc
 from kalends_common.catalog.catalog import Role
 from kalends_common.logs import redacted
 from kalends_common.monitoring.metrics import gauge
-from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.execution import Cancellation
 from kalends_frontend.settings import Settings
 

@@ -15,7 +15,7 @@ from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.sql.parser import parse
 from kalends_frontend.sql.syntax import Parameter, SetOwner, Statement, UserStatement
-from kalends_frontend.statements import administration, inserts, requirements, selects, shows
+from kalends_frontend.statements import administration, inserts, privileges, selects
 from kalends_frontend.statements.ddl import (
     continuous_queries,
     databases,
@@ -66,7 +66,7 @@ class Statements:
                 request, settings=Settings(DEFAULT_DATABASE, principal=request.principal)
             )
         context = request.context(request.cluster.member.refresh())
-        requirements.check(request, context, statement)
+        privileges.check(request, context, statement)
         with self._memory.judging():
             result = _on_catalog(request, context, statement)
         return result or Result(context.calendar, warnings=context.warnings)
@@ -74,7 +74,7 @@ class Statements:
     def _query(self, request: Request, catalog: Catalog, statement: syntax.Select) -> Result:
         """A SELECT that only reads, and so may be run again for want of memory."""
         context = request.context(catalog)
-        requirements.check(request, context, statement)
+        privileges.check(request, context, statement)
         result = self._memory.with_room(
             request.cancellation, lambda: self._select(request, context, statement)
         )
@@ -83,7 +83,7 @@ class Statements:
 
     def _on_rows(self, request: Request, catalog: Catalog, statement: _OnRows) -> Result:
         context = request.context(catalog)
-        requirements.check(request, context, statement)
+        privileges.check(request, context, statement)
         with self._memory.judging():
             match statement:
                 case syntax.Insert():
@@ -111,11 +111,11 @@ def _on_catalog(request: Request, context: Context, statement: Statement) -> Res
         return users.run(request, context, statement)
     match statement:
         case syntax.Show():
-            return shows.show(request, context, statement)
+            return selects.show(request, context, statement)
         case syntax.Describe():
-            return shows.describe(request, context, statement)
+            return selects.describe(request, context, statement)
         case syntax.ShowCreateTable():
-            return shows.show_create_table(request, context, statement)
+            return selects.show_create_table(request, context, statement)
         case syntax.ExplainDynamicTable():
             return dynamic_tables.explain(request, context, statement)
         case syntax.CreateDynamicTable():

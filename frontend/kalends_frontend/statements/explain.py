@@ -14,8 +14,8 @@ from kalends_common.plan.expressions import Call, Expression, Literal, Ref
 from kalends_common.plan.fragments import DynamicFilter
 from kalends_frontend.derived.dynamic.status import upkeep_of
 from kalends_frontend.execution import Execution
-from kalends_frontend.execution.remote_scan import CallReport
 from kalends_frontend.execution.result import Result, ResultColumn
+from kalends_frontend.execution.scanner import CallReport
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import AggregateCall, Changes, Plan, Scan, SortKey
 from kalends_frontend.runtime.request import Request

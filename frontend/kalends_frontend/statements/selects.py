@@ -1,11 +1,16 @@
 """A planned query as a result."""
 
+from dataclasses import replace
 from itertools import chain, islice
 
+from kalends_frontend.derived.dynamic.status import statement_for
 from kalends_frontend.execution import Execution
 from kalends_frontend.execution.result import Result, ResultColumn
 from kalends_frontend.plan.nodes import Query
+from kalends_frontend.runtime.request import Request, bind_own_query
+from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
+from kalends_frontend.statements.ddl import definitions
 
 
 def stream(execution: Execution, context: Context, query: Query) -> Result:
@@ -15,3 +20,46 @@ def stream(execution: Execution, context: Context, query: Query) -> Result:
     first = list(islice(batches, 1))
     rows = execution.scanner.cancellation.owning(chain(first, batches))
     return Result(context.calendar, columns, rows, context.warnings)
+
+
+_VIEWS = {
+    "DATABASES": "SELECT name FROM system.databases ORDER BY name",
+    "TABLES": "SELECT name FROM system.tables WHERE database = $1 ORDER BY name",
+    "NODES": "SELECT * FROM system.nodes ORDER BY name",
+    "QUERIES": "SELECT * FROM system.queries ORDER BY started",
+    "USERS": "SELECT * FROM system.users ORDER BY name",
+    "GRANTS": "SELECT * FROM system.grants ORDER BY 1, 2, 3",
+    "TOKENS": "SELECT * FROM system.tokens ORDER BY created",
+    "DYNAMIC TABLES": "SELECT * FROM system.dynamic_tables ORDER BY name",
+    "CQS": "SELECT * FROM system.continuous_queries ORDER BY name",
+}
+
+
+def show(request: Request, context: Context, statement: syntax.Show) -> Result:
+    return _view(request, context, _VIEWS[statement.what], context.database.name)
+
+
+def describe(request: Request, context: Context, statement: syntax.Describe) -> Result:
+    table = context.table(statement.table)
+    sql = """
+        SELECT name, type, kind FROM system.columns
+        WHERE database = $1 AND "table" = $2 ORDER BY position
+    """
+    return _view(request, context, sql, table.database, table.name)
+
+
+def show_create_table(
+    request: Request, context: Context, statement: syntax.ShowCreateTable
+) -> Result:
+    table = context.table(statement.table)
+    if table.dynamic:
+        text = statement_for(table, context)
+    else:
+        text = definitions.statement_for(table, context.calendar)
+    return _view(request, context, "SELECT $1 AS statement", text)
+
+
+def _view(request: Request, context: Context, sql: str, *parameters: str) -> Result:
+    context = replace(context, text=sql, parameters=parameters)
+    execution = request.execution(context.catalog)
+    return stream(execution, context, execution.plan(bind_own_query(context)))

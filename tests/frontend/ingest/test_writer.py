@@ -20,7 +20,7 @@ from kalends_common.limits import Limits
 from kalends_common.writes.fingerprint import Fingerprint
 from kalends_common.writes.rows import Rows
 from kalends_frontend.cluster import failover
-from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.ingest.delivery.dispatcher import WriteContext
 from kalends_frontend.ingest.delivery.writer import RowWriter
 from kalends_frontend.ingest.lines.writer import LineWriter

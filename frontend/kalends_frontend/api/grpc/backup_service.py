@@ -17,7 +17,7 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.cluster.access_service import unconfirmed
 from kalends_frontend.api.admission import Admission
 from kalends_frontend.cluster import backup_cut, failover
-from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.cluster.failover import calling_datanode
 
 

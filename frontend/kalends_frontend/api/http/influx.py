@@ -43,7 +43,7 @@ from kalends_common.http.responses import (
 from kalends_common.limits import Limits
 from kalends_frontend.api.admission import Admission
 from kalends_frontend.api.http import bodies
-from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.execution import Cancellation
 from kalends_frontend.ingest.lines.writer import LineWriter, LineWriteResult
 from kalends_frontend.ingest.schema.policies import DEFAULT_POLICY

@@ -19,7 +19,7 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Retention, Table
 from kalends_common.derived.journals import JournalExcerpt, offsets_of, read_journals
 from kalends_common.derived.ledger import Ledger, Offsets
-from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.derived.continuous.body import Body
 from kalends_frontend.derived.continuous.dirt import Dirt, first_whole
 from kalends_frontend.derived.continuous.stored import StoredQuery

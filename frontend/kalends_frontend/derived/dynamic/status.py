@@ -12,7 +12,7 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.types import BIGINT, STRING, TIMESTAMP
 from kalends_common.derived.journals import read_journals
-from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.derived.dynamic.checkpoint import Checkpoint
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.sql.upgrading import upgraded

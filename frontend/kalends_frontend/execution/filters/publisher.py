@@ -24,7 +24,7 @@ from kalends_common.plan.key_filters import (
     Update,
     from_keys,
 )
-from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.execution.filters.sender import FilterSender
 
 _REPORT_WAIT_S = 0.25

@@ -15,7 +15,7 @@ from kalends_common.catalog.users import Right
 from kalends_common.columnar.arrays import mask_of, nulls_in
 from kalends_common.limits import Limits
 from kalends_common.writes.fingerprint import Fingerprint
-from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.execution.clock import now_ns
 from kalends_frontend.ingest.arrow import reading
 from kalends_frontend.ingest.delivery.dispatcher import WriteContext

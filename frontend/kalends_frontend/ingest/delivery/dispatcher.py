@@ -23,7 +23,7 @@ from kalends_common.catalog.versions import ClusterVersion
 from kalends_common.clock import monotonic_ms
 from kalends_common.writes.fingerprint import REMEMBER_MS, Fingerprint
 from kalends_frontend.cluster import failover
-from kalends_frontend.cluster.cluster import Cluster, by_datanode
+from kalends_frontend.cluster.client import Cluster, by_datanode
 
 _TIMEOUT_S = 60.0
 _MAX_REMEMBERED_IDS = 16_384

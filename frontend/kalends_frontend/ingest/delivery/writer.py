@@ -13,7 +13,7 @@ from kalends_common.clock import SteadyClock
 from kalends_common.columnar.arrays import encode_columns
 from kalends_common.rpc import ExpiredError
 from kalends_common.writes.rows import Rows, describe_expired_row
-from kalends_frontend.cluster.cluster import Cluster, table_version
+from kalends_frontend.cluster.client import Cluster, table_version
 from kalends_frontend.cluster.sharding import Sharding
 from kalends_frontend.ingest.delivery.dispatcher import WriteContext, WriteDispatcher
 from kalends_frontend.ingest.metrics import counting_write

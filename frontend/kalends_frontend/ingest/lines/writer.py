@@ -21,7 +21,7 @@ from kalends_common.limits import Limits
 from kalends_common.rpc import ExpiredError, StaleCatalogError
 from kalends_common.writes.fingerprint import Fingerprint
 from kalends_common.writes.rows import Rows
-from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.execution.clock import now_ns
 from kalends_frontend.ingest.delivery.dispatcher import WriteContext
 from kalends_frontend.ingest.delivery.writer import RowWriter, check_writable

@@ -18,7 +18,7 @@ from kalends.v1 import config_pb2
 from kalends_common import rpc
 from kalends_common.catalog.catalog import Catalog, Database
 from kalends_common.catalog.schema import Column, Table, default_shard_duration
-from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.ingest.schema.policies import DEFAULT_POLICY
 
 

@@ -11,7 +11,7 @@ from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.sql.binder.context import SYSTEM_SCHEMAS
-from kalends_frontend.statements.ddl.options import read_options
+from kalends_frontend.statements.ddl.clauses import read_options
 
 
 def create(request: Request, context: Context, statement: syntax.CreateDatabase) -> None:

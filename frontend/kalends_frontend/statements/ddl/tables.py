@@ -16,8 +16,8 @@ from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.statements.ddl import definitions
+from kalends_frontend.statements.ddl.clauses import read_options
 from kalends_frontend.statements.ddl.continuous_queries import warn_of_joined_ttl, warn_of_short_ttl
-from kalends_frontend.statements.ddl.options import read_options
 
 
 def create(request: Request, context: Context, statement: syntax.CreateTable) -> None:

@@ -19,7 +19,7 @@ from kalends_frontend.execution.result import Result, ResultColumn
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
-from kalends_frontend.statements.ddl.options import read_options
+from kalends_frontend.statements.ddl.clauses import read_options
 
 
 def run(request: Request, context: Context, statement: syntax.UserStatement) -> Result | None:

@@ -2,84 +2,70 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-import pyarrow as pa
-
-from kalends.errors import NotFoundError, OutOfRangeError, SemanticError
+from kalends.errors import OutOfRangeError
 from kalends.v1 import config_pb2, datanode_pb2, frontend_pb2
 from kalends_common.calendar import MAX_TICKS, Duration, Precision
-from kalends_common.catalog.catalog import Node
+from kalends_common.catalog.catalog import Catalog, Database, Node, Region
 from kalends_common.catalog.schema import Column
 from kalends_common.catalog.types import BIGINT, BOOLEAN, STRING, TIMESTAMP, Type
-from kalends_common.catalog.users import Right
+from kalends_common.catalog.users import EVERY_DATABASE
 from kalends_common.catalog.versions import ClusterVersion
-from kalends_frontend.cluster.cluster import Cluster
+from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.derived.continuous import stored
 from kalends_frontend.derived.continuous.survey import late_counts
 from kalends_frontend.derived.dynamic import status as dynamic_tables
 from kalends_frontend.runtime.running import ask_frontends
-from kalends_frontend.sql.binder import Context, VirtualTable
-from kalends_frontend.sql.binder.context import SYSTEM_SCHEMAS
-from kalends_frontend.sql.syntax import TableName
+from kalends_frontend.sql.binder import Context
 from kalends_frontend.sql.upgrading import upgraded
-from kalends_frontend.system import listings, region_states, visibility
 
 _Rows: TypeAlias = Iterator[tuple[Any, ...]]
 _Lister: TypeAlias = Callable[[Cluster, Context], _Rows]
 
-_TABLES: dict[str, tuple[dict[str, Type], _Lister]] = {}
+
+class SystemTable(NamedTuple):
+    """A system table's columns, and the function that lists all its rows in their order."""
+
+    columns: dict[str, Type]
+    list_rows: _Lister
 
 
-class SystemTables:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-
-    def find(self, context: Context, name: TableName) -> VirtualTable | None:
-        if (name.database or "").casefold() not in SYSTEM_SCHEMAS:
-            return None
-        qualified = f"{name.database}.{name.name}".casefold()
-        if qualified not in _TABLES:
-            raise NotFoundError(f"There is no table {qualified}. Use {', '.join(_TABLES)}.")
-        types, list_rows = _TABLES[qualified]
-        is_visible = visibility.row_filter(context, qualified, list(types))
-        rows = list(filter(is_visible, list_rows(self._cluster, context)))
-        columns = enumerate(types.values())
-        return VirtualTable(types, [pa.array([r[n] for r in rows], t.arrow) for n, t in columns])
-
-    def schedule(self, context: Context, query: str, first: int, count: int) -> VirtualTable:
-        context.principal.check(context.catalog, Right.READ, context.database)
-        if count < 0:
-            raise SemanticError("The count of cq_schedule cannot be negative. Use 0 or more.")
-        context.limits.check("max_buckets", count, "The count of cq_schedule", "Ask for fewer")
-        if first + count > MAX_TICKS:
-            raise OutOfRangeError("These occurrences are past the last instant. Ask for earlier.")
-        definition = stored.find(self._cluster.member, context.database, query).definition
-        schedule = definition.schedule(context.database.precision)
-        ns = np.arange(first, first + count, dtype=np.int64)
-        columns = (
-            ns,
-            schedule.execution_times(ns),
-            *schedule.windows(ns),
-            schedule.timeouts_ms(ns),
-        )
-        times = dict.fromkeys(("execution_time", "start_time", "end_time"), TIMESTAMP)
-        types = {"n": BIGINT, **times, "timeout_ms": BIGINT}
-        return VirtualTable(types, [pa.array(column) for column in columns])
+TABLES = {"system.dynamic_tables": SystemTable(dynamic_tables.COLUMNS, dynamic_tables.listing)}
+"""Every system table, by its qualified name. `_table` adds to it."""
 
 
-def _table(qualified_name: str, /, **types: Type) -> Callable[[_Lister], None]:
+def _table(qualified_name: str, /, **columns: Type) -> Callable[[_Lister], None]:
+    """Returns a decorator that registers a function as the rows of a system table."""
+
     def register(list_rows: _Lister) -> None:
-        _TABLES[qualified_name] = (types, list_rows)
+        TABLES[qualified_name] = SystemTable(columns, list_rows)
 
     return register
 
 
-_table("system.dynamic_tables", **dynamic_tables.COLUMNS)(dynamic_tables.listing)
-_table("system.users", **listings.USERS)(listings.users)
-_table("system.grants", **listings.GRANTS)(listings.grants)
-_table("system.tokens", **listings.TOKENS)(listings.tokens)
+@_table("system.users", name=STRING, is_administrator=BOOLEAN, has_password=BOOLEAN, tokens=BIGINT)
+def _users(cluster: Cluster, context: Context) -> _Rows:
+    for user in cluster.member.refresh().users.values():
+        yield user.name, user.is_administrator, user.verifier is not None, len(user.tokens)
+
+
+@_table("system.grants", user=STRING, database=STRING, privilege=STRING)
+def _grants(cluster: Cluster, context: Context) -> _Rows:
+    catalog = cluster.member.refresh()
+    names = {EVERY_DATABASE: "*"} | {each.id: each.name for each in catalog.databases.values()}
+    for user in catalog.users.values():
+        for database_id in user.grants.keys() & names.keys():
+            for right in user.grants[database_id]:
+                yield user.name, names[database_id], right.name
+
+
+@_table("system.tokens", id=STRING, user=STRING, created=TIMESTAMP, expires=TIMESTAMP)
+def _tokens(cluster: Cluster, context: Context) -> _Rows:
+    for user in cluster.member.refresh().users.values():
+        for token in user.tokens.values():
+            expires = token.expires_ns and context.calendar.from_nanos(token.expires_ns)
+            yield token.id, user.name, context.calendar.from_nanos(token.created_ns), expires
 
 
 @_table(
@@ -100,8 +86,14 @@ def _nodes(cluster: Cluster, context: Context) -> _Rows:
     for status in listing.nodes:
         node = Node.from_proto(status.node)
         yield (
-            *(node.name, node.role.value, "up" if status.is_up else "down", status.is_leader),
-            *(node.version, node.max_duration_encoding, node.address, node.tzdata_version),
+            node.name,
+            node.role.value,
+            "up" if status.is_up else "down",
+            status.is_leader,
+            node.version,
+            node.max_duration_encoding,
+            node.address,
+            node.tzdata_version,
             listing.cluster_version or ClusterVersion.FIRST,
             status.max_cluster_version or None,
         )
@@ -120,12 +112,57 @@ def _databases(cluster: Cluster, context: Context) -> _Rows:
     for each in cluster.member.refresh().databases.values():
         retention = Duration(ticks=each.changelog_retention_ms).format(Precision.MS)
         yield (
-            *(each.name, each.precision.value, each.time_zone),
-            *(len(each.regions), each.replicas or None, retention),
+            each.name,
+            each.precision.value,
+            each.time_zone,
+            len(each.regions),
+            each.replicas or None,
+            retention,
         )
 
 
-_table("system.regions", **region_states.COLUMNS)(lambda cluster, _: region_states.rows(cluster))
+@_table(
+    "system.regions",
+    id=BIGINT,
+    database=STRING,
+    primary=STRING,
+    epoch=BIGINT,
+    replicas=STRING,
+    in_sync=STRING,
+    state=STRING,
+)
+def _regions(cluster: Cluster, context: Context) -> _Rows:
+    listing = cluster.member.config.read(lambda s: s.ListNodes, config_pb2.ListNodesRequest())
+    up = {each.node.name for each in listing.nodes if each.is_up and not each.node.is_draining}
+    failed = {each.node.name: set(each.failed_region_ids) for each in listing.nodes}
+    failed[cluster.member.node.name] = set(
+        cluster.member.failed_regions()
+    )  # Fresher than the listing.
+    catalog = cluster.member.refresh()
+    for database in catalog.databases.values():
+        for region in database.regions:
+            healthy = {name for name in up if region.id not in failed[name]}
+            yield (
+                region.id,
+                database.name,
+                region.primary,
+                region.epoch,
+                ",".join(sorted(region.replicas)),
+                ",".join(sorted(region.in_sync)),
+                _region_state(catalog, database, region, healthy),
+            )
+
+
+def _region_state(catalog: Catalog, database: Database, region: Region, up: set[str]) -> str:
+    """Returns a region's `state`, given the datanodes that are up and have not failed it."""
+    if region.primary not in up or len(region.in_sync & up) < database.majority:
+        return "unavailable"
+    if len(region.replicas & up) < database.replicas:
+        return "degraded"
+    is_leaving = any(catalog.nodes[name].is_retiring for name in region.replicas)
+    if is_leaving or len(region.replicas) > database.replicas:
+        return "moving"
+    return "ready" if region.in_sync == region.replicas else "catching_up"
 
 
 @_table(
@@ -194,14 +231,16 @@ def _files(cluster: Cluster, context: Context) -> _Rows:
         for file in answer.files:
             if table := catalog.tables.get(file.table_id):
                 yield (
-                    *(table.database, table.name, node, file.region_id, file.path),
-                    *(
-                        file.times.first,
-                        file.times.last,
-                        file.rows,
-                        file.size_bytes,
-                        file.is_ordered,
-                    ),
+                    table.database,
+                    table.name,
+                    node,
+                    file.region_id,
+                    file.path,
+                    file.times.first,
+                    file.times.last,
+                    file.rows,
+                    file.size_bytes,
+                    file.is_ordered,
                 )
 
 
@@ -268,6 +307,7 @@ def _continuous_queries(cluster: Cluster, context: Context) -> _Rows:
     statuses = stored.statuses(cluster.member, context.database)
     tables, precision = cluster.member.refresh().tables, context.database.precision
     for status, counts in zip(statuses, late_counts(cluster, context, statuses), strict=True):
+        dirty_windows, expired_late_rows = counts
         query = stored.StoredQuery.from_proto(status.query)
         definition, next_run, last_success = query.definition, None, None
         if query.target_id not in tables:
@@ -277,13 +317,22 @@ def _continuous_queries(cluster: Cluster, context: Context) -> _Rows:
             next_run = min(schedule.execution_time(query.next_index) + definition.delay, MAX_TICKS)
         if status.HasField("last_success_ns"):
             last_success = context.calendar.from_nanos(status.last_success_ns)
-        durations = (definition.every, definition.start_offset, definition.end_offset)
         yield (
-            *(definition.name, status.state, tables[query.target_id].name),
-            *(duration.format(precision) for duration in durations),
-            *(schedule.boundary, definition.zone, definition.policy.name),
-            *(query.next_index, next_run, last_success, status.last_error or None),
-            *counts,
+            definition.name,
+            status.state,
+            tables[query.target_id].name,
+            definition.every.format(precision),
+            definition.start_offset.format(precision),
+            definition.end_offset.format(precision),
+            schedule.boundary,
+            definition.zone,
+            definition.policy.name,
+            query.next_index,
+            next_run,
+            last_success,
+            status.last_error or None,
+            dirty_windows,
+            expired_late_rows,
             upgraded(definition.sql or definition.body, definition.dialect, context.limits),
             definition.username or None,
         )
