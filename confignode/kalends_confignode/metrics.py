@@ -69,7 +69,7 @@ def rollups(
 
     errors = upkeep.last_errors()
     with replicated.reading() as state:
-        derived = [table for table in state.tables.values() if table.source_ids]
+        derived = [table for table in state.tables.derived() if table.source_ids]
     failing: Labelled = {(table.database, table.name): table.id in errors for table in derived}
     meaning = "1 if its last repair or refresh failed."
     yield gauges("kalends_derived_table_failing", meaning, _TABLE, failing)
@@ -79,5 +79,7 @@ def rollups(
     lags = {key: lags_ns[table.id] / SECOND_NS for key, table in dynamic.items()}
     meaning = "How long a change to its sources has waited to show in it."
     yield gauges("kalends_dynamic_table_lag_seconds", meaning, _TABLE, lags)
-    allowed: Labelled = {key: table.freshness_ms / 1_000 for key, table in dynamic.items()}
+    allowed: Labelled = {
+        key: table.dynamic.freshness_ms / 1_000 for key, table in dynamic.items() if table.dynamic
+    }
     yield gauges("kalends_dynamic_table_freshness_seconds", "The lag it may have.", _TABLE, allowed)

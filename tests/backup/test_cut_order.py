@@ -8,7 +8,7 @@ from kalends.v1.backup_pb2 import BackupPart
 from kalends_common.calendar import Duration
 from kalends_common.catalog.schema import Retention
 from kalends_common.rpc import StaleCatalogError
-from kalends_confignode.state import holds, restoring, tables
+from kalends_confignode.state import restoring, tables
 from kalends_frontend.cluster import backup_cut
 from tests.confignode.commands import DAY, Log, definition, table
 
@@ -67,7 +67,7 @@ def test_no_image_is_taken_until_all_hold_and_the_catalog_is_the_later_one(take)
 
 
 def let_go(log):
-    holds.raise_to(log.state, log.table("raw").id, log.table("raw").version, DAY)
+    tables.raise_hold(log.state, log.table("raw").id, log.table("raw").version, DAY)
 
 
 @pytest.mark.parametrize(

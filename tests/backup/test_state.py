@@ -24,7 +24,7 @@ def empty(datanodes, encoding=2):
     state = State()
     tables.found_cluster(state, "new", LATEST)
     for name in map(str, range(datanodes)):
-        state.nodes[name] = Node(name, Role.STANDALONE, "", "", "", encoding)
+        state.nodes = {**state.nodes, name: Node(name, Role.STANDALONE, "", "", "", encoding)}
     return state
 
 

@@ -80,7 +80,7 @@ class Log:
         return self.table(table.name, table.database)
 
     def table(self, name, database="public"):
-        return self.state.tables.get(self.state.table_ids[database].get(name))
+        return self.state.tables.in_database(database).get(name)
 
     def creation(self, definition, into=None, sources=("raw",), first_index=0):
         """As a leader would stamp it, with what a frontend would say of the tables now."""

@@ -41,7 +41,7 @@ def test_it_rises_when_the_last_node_is_upgraded_and_serving_and_then_keeps_old_
     assert version_after_heartbeat(held, "last") == FIRST
     assert {n: s.max_cluster_version for n, s in held.nodes().items()} == {"config-1": 2, "last": 1}
     with pytest.raises(IncompatibleError, match=r"A key needs cluster version 2.*SHOW NODES"):
-        Catalog().updated(held.catalog()).require(LATEST, "A key")
+        Catalog.from_proto(held.catalog()).require(LATEST, "A key")
 
     held.register(node("last", Role.FRONTEND))
     upgraded = {"max_cluster_version": LATEST}

@@ -11,7 +11,9 @@ from kalends.v1.derived_pb2 import CommitRequest
 from kalends_common.calendar import Precision
 from kalends_common.calendar.ranges import ALL_TIME, TimeRange
 from kalends_common.catalog.catalog import Catalog, Database, Region
+from kalends_common.catalog.kinds import QueryTarget
 from kalends_common.catalog.schema import Column, Table
+from kalends_common.catalog.tables import Tables
 from kalends_common.catalog.types import BIGINT, BOOLEAN, STRING, TIMESTAMP
 from kalends_common.columnar.arrays import encode_columns
 from kalends_common.files.disk import Disk
@@ -43,7 +45,7 @@ METER = Table(
     id=1,
     version=1,
 )
-ROLLUP = replace(METER, name="rollup", id=2, writer="hourly", writer_token=TOKEN)
+ROLLUP = replace(METER, name="rollup", id=2, kind=QueryTarget("hourly", token=TOKEN))
 
 
 def catalog_of(*tables, version=1, precision=Precision.MS):
@@ -51,7 +53,7 @@ def catalog_of(*tables, version=1, precision=Precision.MS):
     database = Database(
         "public", precision, id=1, regions=tuple(Region(id_, NODE) for id_ in REGIONS)
     )
-    return Catalog(version, "cluster", {}, {"public": database}, {t.id: t for t in tables})
+    return Catalog(version, "cluster", {}, {"public": database}, Tables(tables))
 
 
 def named(table):

@@ -13,6 +13,7 @@ from kalends_common.calendar import Duration
 from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.catalog import changelog
 from kalends_common.catalog.changelog import Op
+from kalends_common.catalog.kinds import HiddenPart
 from kalends_common.catalog.schema import Column, Retention
 from kalends_common.catalog.types import BIGINT, DOUBLE, STRING
 from kalends_common.derived.journals import JournalExcerpt
@@ -33,15 +34,15 @@ DAY_MS = 86_400_000
 KEYED = replace(
     ROLLUP,
     columns=(*ROLLUP.columns, Column("kind", STRING, is_tag=True), Column("ratio", DOUBLE)),
-    changelog_id=3,
+    kind=replace(ROLLUP.kind, changelog_id=3),
 )
 KEYLESS = replace(KEYED, columns=(Column("kwh", BIGINT), Column("ratio", DOUBLE)))
 
 
 def log_of(table):
     log = changelog.table_for(table, is_new=True)
-    writer = {"writer": table.writer, "writer_token": table.writer_token}
-    return replace(log, id=3, version=1, owner_id=table.id, **writer)
+    kind = HiddenPart(table.id, table.writer, table.writer_token)
+    return replace(log, id=3, version=1, kind=kind)
 
 
 def commit(rig, table, *scopes, **header):

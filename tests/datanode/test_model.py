@@ -14,6 +14,7 @@ import pytest
 from kalends.errors import OutOfRangeError
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Duration
 from kalends_common.calendar.ranges import ALL_TIME, TimeRange
+from kalends_common.catalog.kinds import BaseTable, QueryTarget
 from kalends_common.catalog.schema import WRITE_ORDER, Column, Retention, Table
 from kalends_common.catalog.types import (
     BIGINT,
@@ -151,7 +152,7 @@ class Run:
 
     def write(self):
         if self.table.writer:
-            self.table = self.rig.alter(self.table, writer="", writer_token=0)
+            self.table = self.rig.alter(self.table, kind=BaseTable())
         rows = self.random_rows(self.ranges())
         parts = {id_: [row for row in rows if self.region_of(row) == id_] for id_ in REGIONS}
         self.requests.append((parts, f"request {len(self.requests)}"))
@@ -166,7 +167,7 @@ class Run:
 
     def replace(self):
         if not self.table.writer:
-            self.table = self.rig.alter(self.table, writer="q", writer_token=TOKEN)
+            self.table = self.rig.alter(self.table, kind=QueryTarget("q", token=TOKEN))
         windows, region = self.ranges(), self.random.choice(REGIONS)
         parts = [
             [row for row in self.random_rows(windows) if self.region_of(row) == region]
@@ -200,7 +201,7 @@ class Run:
 
     def delete(self):
         if self.table.writer:
-            self.table = self.rig.alter(self.table, writer="", writer_token=0)
+            self.table = self.rig.alter(self.table, kind=BaseTable())
         pick = self.random
         targets = [
             (

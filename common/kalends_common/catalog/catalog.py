@@ -1,7 +1,11 @@
-"""One immutable version of the catalog: nodes, databases, regions, tables and users."""
+"""One immutable version of the catalog: its nodes, databases, regions, tables and users.
+
+Config nodes keep the catalog, and every other node caches a copy. A reader names the version that
+it holds, and is sent only what has changed since.
+"""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -11,6 +15,7 @@ from kalends.v1 import catalog_pb2
 from kalends_common.calendar import Calendar, Precision, Zone
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import Table
+from kalends_common.catalog.tables import Namespace, Tables
 from kalends_common.catalog.users import User
 from kalends_common.catalog.versions import LATEST, ClusterVersion
 
@@ -19,26 +24,37 @@ DEFAULT_CHANGELOG_RETENTION_MS = 7 * 86_400_000
 
 
 class Role(enum.Enum):
+    """The job of a node in its cluster. A standalone node does all three."""
+
     CONFIGNODE = "confignode"
     DATANODE = "datanode"
     FRONTEND = "frontend"
     STANDALONE = "standalone"
 
     def plays(self, role: "Role") -> bool:
+        """Whether a node with this role does the work of `role`."""
         return self in (role, Role.STANDALONE)
 
 
 @dataclass(frozen=True)
 class Node:
+    """A process that has registered with the cluster. It stays listed until REMOVE NODE."""
+
     name: str
     role: Role
     address: str
+    """The host and port of the node's gRPC listener."""
     version: str
+    """The release of Kalends that the node runs."""
     tzdata_version: str
     max_duration_encoding: int
+    """The highest encoding of a continuous query's durations that the node reads."""
     store_id: str = ""
+    """A random id of the data directory, so that an emptied one cannot pass for the old one."""
     is_draining: bool = False
+    """Whether the datanode is about to stop. It is given nothing until it registers again."""
     is_retiring: bool = False
+    """Whether the datanode's regions are moving to other datanodes for good."""
 
     def to_proto(self) -> catalog_pb2.Node:
         return catalog_pb2.Node(
@@ -70,17 +86,22 @@ class Node:
 
 @dataclass(frozen=True)
 class Region:
-    """See `Region` in catalog.proto."""
+    """A share of a database's series, and the datanodes that hold it."""
 
     id: int
     primary: str
+    """The name of the datanode that serves the region."""
     epoch: int = 1
+    """A number that rises when the primary changes or restarts, or a replica loses its data."""
     replicas: frozenset[str] = frozenset()
+    """The datanodes that should hold the region. During a move there is one more than usual."""
     in_sync: frozenset[str] = frozenset()
+    """The replicas that hold every acknowledged write. The primary is always one of them."""
     version: int = 0
+    """The version of the catalog that last changed the region."""
 
     def __post_init__(self) -> None:
-        if not self.replicas:  # The primary is alone.
+        if not self.replicas:  # A region that lists no replicas is held by its primary alone.
             object.__setattr__(self, "replicas", frozenset([self.primary]))
             object.__setattr__(self, "in_sync", self.replicas)
 
@@ -108,18 +129,23 @@ class Region:
 
 @dataclass(frozen=True)
 class Database:
+    """A set of tables that share a precision, a time zone and regions."""
+
     name: str
     precision: Precision = Precision.NS
     time_zone: str = "UTC"
     region_count: int = 0
+    """The number of regions that was asked for, or 0 for twice the number of datanodes."""
     id: int = 0
     regions: tuple[Region, ...] = ()
+    """The regions, in hash order. They are made with the first table, and their ids then stay."""
     changelog_retention_ms: int = DEFAULT_CHANGELOG_RETENTION_MS
     replicas: int = 0
+    """The number of datanodes that hold each region. Until there are regions, 0 is the default."""
 
     @property
     def majority(self) -> int:
-        """How many datanodes a write needs in sync. A move adds a replica without raising it."""
+        """The number of in-sync replicas that a write needs. A move does not raise it."""
         return self.replicas // 2 + 1
 
     @property
@@ -127,7 +153,7 @@ class Database:
         return Calendar(Zone.named(self.time_zone), self.precision)
 
     def regions_of(self, table: Table) -> tuple[Region, ...]:
-        """The regions that may hold rows of the table, in hash order."""
+        """Returns the regions that may hold rows of the table, in hash order."""
         if table.home_region is None:
             return self.regions
         return tuple(region for region in self.regions if region.id == table.home_region)
@@ -158,47 +184,46 @@ class Database:
         )
 
 
+@dataclass(frozen=True)
+class CatalogChanges:
+    """What may differ between one version of the catalog and a later one."""
+
+    since_version: int
+    table_ids: Collection[int]
+    """The ids of the tables that were created, changed or dropped after `since_version`."""
+    is_only_tables: bool
+    """Whether the nodes, databases and users are all as they were."""
+
+
 @dataclass(frozen=True, eq=False)
 class Catalog:
+    """All that a node knows of its cluster at one version. A change makes a new `Catalog`."""
+
     version: int = 0
+    """A number that rises with every change. It is 0 before a node has fetched a catalog."""
     cluster_id: str = ""
     nodes: Mapping[str, Node] = field(default_factory=dict)
     databases: Mapping[str, Database] = field(default_factory=dict)
-    tables: Mapping[int, Table] = field(default_factory=dict)
+    tables: Tables = field(default_factory=Tables)
     users: Mapping[str, User] = field(default_factory=dict)
     restoring: str = ""
+    """The id of the backup that is being restored, or "". No table can be used meanwhile."""
     cluster_version: int = LATEST
+    changes: CatalogChanges | None = None
+    """How this catalog differs from the one that it was made from, or None if that is unknown."""
 
     @cached_property
     def token_owners(self) -> Mapping[str, User]:
+        """The user to whom each token belongs, by the token's id."""
         return {id_: user for user in self.users.values() for id_ in user.tokens}
 
     @cached_property
-    def _tables_by_database(self) -> dict[str, dict[str, Table]]:
-        found: dict[str, dict[str, Table]] = {name: {} for name in self.databases}
-        for table in self.tables.values():
-            if not table.owner_id:
-                found[table.database][table.name] = table
-        return found
-
-    @cached_property
-    def tables_with_key_columns(self) -> list[Table]:
-        """Those of every database, without the hidden parts of derived tables."""
-        return [table for table in self.tables.values() if table.keys and not table.owner_id]
-
-    @cached_property
-    def _parts_by_owner(self) -> dict[int, list[Table]]:
-        found: dict[int, list[Table]] = {}
-        for table in self.tables.values():
-            if table.owner_id:
-                found.setdefault(table.owner_id, []).append(table)
-        return found
-
-    @cached_property
     def regions(self) -> Mapping[int, Region]:
+        """The regions of every database, by id."""
         return {region.id: region for db in self.databases.values() for region in db.regions}
 
     def check_is_whole(self) -> None:
+        """Raises while the cluster is being restored from a backup."""
         if self.restoring:
             raise UnavailableError(
                 "The cluster is being restored from a backup. Wait for `kalends restore`, or run "
@@ -210,7 +235,7 @@ class Catalog:
         return self.cluster_version >= version
 
     def require(self, version: int, what: str) -> None:
-        """Refuse `what`, such as "A PRIMARY KEY", while an older node could misread it."""
+        """Refuses `what`, such as "A PRIMARY KEY", while an older node could misread it."""
         if not self.has_reached(version):
             raise IncompatibleError(
                 f"{what} needs cluster version {version}, and the cluster is at "
@@ -218,14 +243,16 @@ class Catalog:
                 "back: see max_cluster_version in SHOW NODES."
             )
 
-    def tables_in(self, database: Database) -> Mapping[str, Table]:
-        """Without the hidden parts of derived tables."""
-        return self._tables_by_database[database.name]
+    def tables_in(self, database: Database) -> Namespace:
+        """Returns the database's tables by name, without the hidden parts of derived tables."""
+        return self.tables.in_database(database.name)
 
     def parts_of(self, owner: Table) -> list[Table]:
-        return self._parts_by_owner.get(owner.id, [])
+        """Returns the hidden parts of a derived table."""
+        return self.tables.parts_of(owner.id)
 
     def database(self, name: str) -> Database:
+        """Returns the database that a statement means by this name, or raises `NotFoundError`."""
         found = names.match(name, self.databases)
         if found is None:
             remedy = names.suggest(name, self.databases, "Make it with CREATE DATABASE.")
@@ -233,11 +260,11 @@ class Catalog:
         return self.databases[found]
 
     def find_table(self, database: Database, name: str) -> Table | None:
-        tables = self.tables_in(database)
-        found = names.match(name, tables)
-        return None if found is None else tables[found]
+        """Returns the table that a statement means by this name, or None if there is none."""
+        return self.tables_in(database).find(name)
 
     def table(self, database: Database, name: str) -> Table:
+        """Returns the table that a statement means by this name, or raises `NotFoundError`."""
         table = self.find_table(database, name)
         if table is None:
             remedy = names.suggest(name, self.tables_in(database), "SHOW TABLES lists them.")
@@ -249,32 +276,87 @@ class Catalog:
             )
         return table
 
+    def table_ids_changed_since(self, older: "Catalog") -> Collection[int]:
+        """Returns the ids of the tables that may be new, different or gone since an older catalog.
+
+        If the changes are not known that far back, that is every table of either catalog.
+        """
+        if self.changes and self.changes.since_version <= older.version <= self.version:
+            return self.changes.table_ids
+        return {*older.tables, *self.tables}
+
     def to_proto(self, known_version: int = 0) -> catalog_pb2.Catalog:
-        """For a reader that holds `known_version`, and so needs only the tables changed since."""
-        tables = self.tables.values()
-        return catalog_pb2.Catalog(
-            version=self.version,
-            cluster_id=self.cluster_id,
-            nodes=[node.to_proto() for node in self.nodes.values()],
-            databases=[database.to_proto() for database in self.databases.values()],
-            tables=[table.to_proto() for table in tables if table.version > known_version],
-            unchanged_table_ids=[table.id for table in tables if table.version <= known_version],
-            users=[user.to_proto() for user in self.users.values()],
-            restoring=self.restoring,
-            cluster_version=self.cluster_version,
-        )
+        """Encodes the catalog in the form that every release reads, which lists every table.
+
+        A table that has not changed since the reader's `known_version` is listed only by its id.
+        """
+        message = self._to_proto_without_tables(is_complete=True)
+        for table in self.tables.values():
+            if table.version > known_version:
+                message.tables.append(table.to_proto())
+            else:
+                message.unchanged_table_ids.append(table.id)
+        return message
+
+    def changes_to_proto(self, changes: CatalogChanges) -> catalog_pb2.Catalog:
+        """Encodes only what has changed, for a reader that holds `changes.since_version`."""
+        message = self._to_proto_without_tables(is_complete=not changes.is_only_tables)
+        message.changes.since_version = changes.since_version
+        message.changes.is_only_tables = changes.is_only_tables
+        for table_id in sorted(changes.table_ids):
+            if table_id in self.tables:
+                message.tables.append(self.tables[table_id].to_proto())
+            else:
+                message.changes.dropped_table_ids.append(table_id)
+        return message
+
+    @classmethod
+    def from_proto(cls, message: catalog_pb2.Catalog) -> "Catalog":
+        """Decodes a whole catalog, such as a snapshot or a backup holds."""
+        return cls().updated(message)
 
     def updated(self, message: catalog_pb2.Catalog) -> "Catalog":
-        """The catalog that `message` describes, given that it was made for a reader of this one."""
-        tables = {id_: self.tables[id_] for id_ in message.unchanged_table_ids}
-        tables |= {table.id: Table.from_proto(table) for table in message.tables}
+        """Returns the catalog that `message` describes to a reader who holds this one."""
+        sent = [Table.from_proto(table) for table in message.tables]
+        sent_ids = {table.id for table in sent}
+        is_only_tables = message.changes.is_only_tables
+        if message.HasField("changes"):
+            dropped_ids = set(message.changes.dropped_table_ids)
+            changes = CatalogChanges(self.version, sent_ids | dropped_ids, is_only_tables)
+        else:
+            unchanged_ids = set(message.unchanged_table_ids)
+            if unknown := unchanged_ids - self.tables.keys():
+                raise LookupError(f"The message leaves out the unknown table {min(unknown)}")
+            dropped_ids = set(self.tables) - unchanged_ids - sent_ids
+            changes = None
+        if is_only_tables:
+            nodes, databases, users = self.nodes, self.databases, self.users
+        else:
+            nodes = {node.name: Node.from_proto(node) for node in message.nodes}
+            databases = {db.name: Database.from_proto(db) for db in message.databases}
+            users = {user.name: User.from_proto(user) for user in message.users}
         return Catalog(
             version=message.version,
             cluster_id=message.cluster_id,
-            nodes={node.name: Node.from_proto(node) for node in message.nodes},
-            databases={db.name: Database.from_proto(db) for db in message.databases},
-            tables=tables,
-            users={user.name: User.from_proto(user) for user in message.users},
+            nodes=nodes,
+            databases=databases,
+            tables=self.tables.changed(sent, dropped_ids),
+            users=users,
             restoring=message.restoring,
             cluster_version=message.cluster_version or ClusterVersion.FIRST,
+            changes=changes,
         )
+
+    def _to_proto_without_tables(self, *, is_complete: bool) -> catalog_pb2.Catalog:
+        """Encodes the scalar fields, and the nodes, databases and users too if `is_complete`."""
+        message = catalog_pb2.Catalog(
+            version=self.version,
+            cluster_id=self.cluster_id,
+            restoring=self.restoring,
+            cluster_version=self.cluster_version,
+        )
+        if is_complete:
+            message.nodes.extend(node.to_proto() for node in self.nodes.values())
+            message.databases.extend(database.to_proto() for database in self.databases.values())
+            message.users.extend(user.to_proto() for user in self.users.values())
+        return message

@@ -1,7 +1,8 @@
 """The hidden table that holds a derived table's changelog, in the same region.
 
-Its `time` is a row's position, which counts from 1 with no gap. So it is stored, pruned, copied and
-trimmed like any other table, and a reader can tell at once whether it has missed a row.
+The changelog's column `time` holds a row's position, which counts from 1 with no gap. So a
+changelog is stored, pruned, copied and trimmed like any other table, and a reader can tell at once
+whether it has missed a row.
 """
 
 import enum
@@ -11,14 +12,21 @@ from kalends_common.catalog.schema import TIME, Column, Retention, Table
 from kalends_common.catalog.types import BIGINT, TIMESTAMP
 
 POSITION = TIME
+"""The name of the column that holds a changelog row's position."""
 OP = "op"
+"""The name of the column that holds a changelog row's `Op`."""
 COMMITTED_NS = "committed_ns"
-"""It gives a row's age, and tells it from one that had its position before a restore."""
+"""The name of the column that holds when a changelog row was committed.
+
+It gives the row's age, and tells the row from one that had its position before a restore.
+"""
 
 _SHARD_POSITIONS = 1 << 22
 
 
 class Op(enum.IntEnum):
+    """What happened to a row of a derived table. An update is logged as its old and new rows."""
+
     INSERT = 0
     UPDATE_OLD = 1
     UPDATE_NEW = 2
@@ -26,18 +34,23 @@ class Op(enum.IntEnum):
 
 
 def column_for(name: str) -> str:
-    """Where the changelog keeps a column of its table."""
+    """Returns the name under which a changelog keeps this column of its table."""
     return f".{name}"
 
 
 def table_for(table: Table, *, is_new: bool) -> Table:
-    """For a table that may have rows already, the log begins as if those had been trimmed."""
+    """Returns a draft of a derived table's changelog.
+
+    Unless the table `is_new`, it may have rows already, so the changelog begins as if the changes
+    that made them had been trimmed.
+    """
     own = (Column(POSITION, TIMESTAMP), Column(OP, BIGINT), Column(COMMITTED_NS, BIGINT))
     copies = (Column(column_for(column.name), column.type) for column in table.columns)
     retention = Retention(expired_before=MIN_TICKS if is_new else 1)
-    return Table(table.database, table.name, (*own, *copies), _SHARD_POSITIONS, retention=retention)
+    log = Table(table.database, table.name, (), _SHARD_POSITIONS, retention=retention)
+    return log.with_new_columns((*own, *copies))
 
 
 def starts_empty(log: Table) -> bool:
-    """Whether its table had no rows before position 1."""
+    """Returns whether the changelog's table had no rows before position 1."""
     return log.retention.expired_before == MIN_TICKS

@@ -1,7 +1,8 @@
-"""What a continuous query is, how it is encoded, and which nodes must be able to read it.
+"""The definition of a continuous query, its encoding, and which nodes must be able to read it.
 
-A calendar duration is never approximated: a reader that knows only the legacy fixed fields finds
-the exact values there, or zeros. The barrier keeps such a reader away from the zeros.
+A calendar duration is never approximated. A reader that knows only the legacy fields for fixed
+durations finds the exact values there, or zeros. The barrier (`check_barrier`) refuses a query
+while any node might read those zeros.
 """
 
 import enum
@@ -18,36 +19,44 @@ from kalends_common.catalog.versions import DIALECT
 
 
 class Policy(enum.Enum):
-    """What becomes of the occurrences that fell due while an earlier one was unfinished."""
+    """What a query does with occurrences that fell due while an earlier one was unfinished."""
 
     BLOCKED = config_pb2.BLOCKED
     DISCARD = config_pb2.DISCARD
 
 
 def cq_id(database: str, name: str) -> str:
-    """A database's name has no dot, so the first one ends it."""
+    """Returns a continuous query's id. A database's name has no dot, so the first dot ends it."""
     return f"{database}.{name}"
 
 
 @dataclass(frozen=True)
 class ContinuousQuery:
-    """All that CREATE says. Instants and `delay` are ticks of the database's precision."""
+    """All that CREATE CONTINUOUS QUERY says. Instants and `delay` are in the database's ticks."""
 
     database: str
     name: str
     every: Duration
+    """The time from one occurrence to the next."""
     start_offset: Duration
+    """How long before its occurrence a window starts."""
     end_offset: Duration
+    """How long before its occurrence a window ends."""
     boundary: int = 0
+    """The instant from which occurrences are counted, if `boundary_explicit` is set."""
     boundary_explicit: bool = False
     zone: str = "UTC"
-    """Only the name, so that a definition is read and stored without any zone's rules."""
+    """The name of the time zone. A definition is read and stored without any zone's rules."""
     policy: Policy = Policy.BLOCKED
     delay: int = 0
+    """How long after an occurrence its run waits for late rows."""
     ignore_late_data: bool = False
     body: str = ""
+    """The SELECT ... INTO between BEGIN and END."""
     sql: str = ""
+    """The whole statement, as the user wrote it."""
     username: str = ""
+    """The owner, with whose rights the query runs, or "" if the cluster had no users."""
     dialect: int = DIALECT
     """The dialect of SQL in which `body` and `sql` are written."""
 
@@ -57,13 +66,14 @@ class ContinuousQuery:
 
     @property
     def encoding_version(self) -> int:
-        """What a node must read to run this: 0 if all is fixed, 1 with months, 2 with days."""
+        """The duration encoding that the query needs: 0 if fixed, 1 for months, 2 for days."""
         durations = (self.every, self.start_offset, self.end_offset)
         if any(duration.days for duration in durations):
             return 2
         return 1 if any(duration.months for duration in durations) else 0
 
     def schedule(self, precision: Precision) -> Schedule:
+        """Returns the query's occurrences and windows, in a database of this precision."""
         calendar = Calendar(Zone.named(self.zone), precision)
         boundary = self.boundary if self.boundary_explicit else calendar.default_origin(self.every)
         return Schedule(calendar, boundary, self.every, self.start_offset, self.end_offset)
@@ -94,7 +104,10 @@ class ContinuousQuery:
 
     @classmethod
     def from_proto(cls, message: config_pb2.CreateContinuousQueryRequest) -> Self:
-        """Reads a message that a config node has accepted. One of version 0 has no marker."""
+        """Decodes a message that a config node has accepted.
+
+        A message of encoding 0 names no version, and has only the legacy fields.
+        """
         is_structured = message.duration_encoding_version > 0
         if is_structured:
             every = _duration_from_proto(message.every_duration)
@@ -125,14 +138,14 @@ class ContinuousQuery:
 
 
 def reads_schedules(node: Node) -> bool:
-    """A datanode is only ever given instants."""
+    """Returns whether the node decodes durations. A datanode is only ever given instants."""
     return node.role is not Role.DATANODE
 
 
 def check_barrier(
     definition: ContinuousQuery, nodes: Mapping[str, Node], members: Iterable[str] = ()
 ) -> None:
-    """Refuse a query that a registered node, alive or not, or a Raft member might misread."""
+    """Refuses a query that a registered node, alive or not, or a Raft member might misread."""
     needed = definition.encoding_version
     if not needed:
         return

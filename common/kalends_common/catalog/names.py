@@ -1,4 +1,7 @@
-"""How a name is matched: exactly if it can be, else in any letter case if that is unambiguous."""
+"""How the names of databases, tables and columns are matched, quoted and checked.
+
+A name matches exactly if it can, and otherwise in any letter case if that is unambiguous.
+"""
 
 import difflib
 from collections.abc import Collection, Iterable
@@ -8,7 +11,7 @@ from kalends_common.limits import Limits
 
 
 def match(name: str, known: Collection[str]) -> str | None:
-    """The one of `known` that `name` means, as it was created."""
+    """Returns the one of `known` that `name` means, as it was created, or None if none matches."""
     if name in known:
         return name
     folded = name.casefold()
@@ -20,19 +23,19 @@ def match(name: str, known: Collection[str]) -> str | None:
 
 
 def suggest(name: str, known: Iterable[str], otherwise: str) -> str:
-    """A remedy for an unknown name: the nearest known one if any is near, else `otherwise`."""
+    """Returns advice for an unknown name: the nearest known one, or else `otherwise`."""
     by_folded = {other.casefold(): other for other in known}
     near = difflib.get_close_matches(name[:100].casefold(), by_folded, n=1)
     return f"Did you mean {quote(by_folded[near[0]])}?" if near else otherwise
 
 
 def quote(name: str) -> str:
-    """The name as SQL would need it written."""
+    """Returns the name in double quotes, as SQL would need it written."""
     return '"' + name.replace('"', '""') + '"'
 
 
 def check(name: str, limits: Limits) -> None:
-    """Refuse a name that may not be created."""
+    """Raises if the name is empty, holds a NUL or is too long to be created."""
     if not name or "\0" in name:
         raise SemanticError("A name cannot be empty or hold a NUL character. Choose another.")
     what = f"The length of the name {quote(name[:40] + '...')}"

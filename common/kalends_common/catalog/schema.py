@@ -1,49 +1,87 @@
-"""Tables and their columns. A row's key, if it has one, is its tags, time and key columns."""
+"""One table: its columns, what identifies its rows, and how the rows are stored.
+
+A row's key, if it has one, is its tags, its time and its key columns.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, assert_never
 
 from kalends.errors import OutOfRangeError, SemanticError
 from kalends.v1 import catalog_pb2
 from kalends_common.calendar import MIN_TICKS, Calendar, Duration, Precision
 from kalends_common.catalog import names
-from kalends_common.catalog.dynamic import DynamicTable, Key
+from kalends_common.catalog.kinds import (
+    FIRST_COLUMN_ID,
+    BaseTable,
+    DynamicTable,
+    HiddenPart,
+    Key,
+    QueryTarget,
+    SourceBinding,
+    TableKind,
+    read_kind,
+    write_kind,
+)
 from kalends_common.catalog.types import BIGINT, DOUBLE, NULL, TIMESTAMP, Type
 from kalends_common.limits import Limits
 
 TIME = "time"
-"""The name of a table's clock. It is always stored in lower case."""
+"""The name of the column that holds each row's time. It is always stored in lower case."""
 
-_MIN_HOLD_STEP_S, _MAX_HOLD_STEP_S, _HOLD_STEPS_PER_TTL = 60, 86_400, 16
+_DAY_S = 86_400
+_DEFAULT_SHARD_S = 7 * _DAY_S
+_MIN_HOLD_STEP_S = 60
+_MAX_HOLD_STEP_S = _DAY_S
+_HOLD_STEPS_PER_TTL = 16
 
 
 def default_shard_duration(precision: Precision) -> int:
-    return 7 * 86_400 * precision.ticks_per_second
+    """Returns the span of time, in ticks, that one shard covers unless a table sets its own."""
+    return _DEFAULT_SHARD_S * precision.ticks_per_second
 
 
 @dataclass(frozen=True)
 class Column:
-    """See `Column` in catalog.proto."""
+    """A column of a relation. Columns that are declared alike are equal, whatever their ids."""
 
     name: str
     type: Type
     is_tag: bool = False
+    """Whether the column is a tag. The rows that agree in all their tags form a series."""
     is_key: bool = False
+    """Whether the column is in the primary key beside the tags and time. It makes no series."""
     is_required: bool = False
+    """Whether the column is declared NOT NULL. This is never set for time, which always is."""
     refuses_rounding: bool = False
+    """Whether the column is a bare DECIMAL. Nobody chose its scale, so no value is cut to fit."""
     default_value: str | None = None
+    """The value for a write that omits the column, as Arrow spells it. A TIMESTAMP is in ticks."""
     defaults_to_now: bool = False
+    id: int = field(default=0, compare=False)
+    """The number that identifies the column for its table's life, or 0 until it has been created.
+
+    Ids count from 1 in each table, and are never reused.
+    """
+    first_name: str = field(default="", compare=False)
+    """The name that the column was created with, or "" if that is still its name."""
+
+    @property
+    def stored_name(self) -> str:
+        """The name by which shard files and log records know the column. It never changes."""
+        return self.first_name or self.name
 
     @property
     def kind(self) -> str:
-        """Its role as users are shown it: time, tag, key or field."""
+        """The column's role as users are shown it: "time", "tag", "key" or "field"."""
         if self.name == TIME:
             return "time"
-        return "tag" if self.is_tag else "key" if self.is_key else "field"
+        if self.is_tag:
+            return "tag"
+        return "key" if self.is_key else "field"
 
     @property
     def is_nullable(self) -> bool:
@@ -55,7 +93,7 @@ class Column:
 
     @property
     def is_plain(self) -> bool:
-        """Whether a name, a type and TAG say all about it, as they did in the first release."""
+        """Whether a name, a type and TAG say all about the column, as in the first release."""
         return self == Column(self.name, self.type, self.is_tag)
 
     def to_proto(self) -> catalog_pb2.Column:
@@ -66,6 +104,8 @@ class Column:
             is_key=self.is_key,
             is_required=self.is_required,
             refuses_rounding=self.refuses_rounding,
+            id=self.id,
+            first_name=self.first_name,
         )
         if self.defaults_to_now:
             message.defaults_to_now = True
@@ -74,7 +114,8 @@ class Column:
         return message
 
     @classmethod
-    def from_proto(cls, message: catalog_pb2.Column) -> Self:
+    def from_proto(cls, message: catalog_pb2.Column, default_id: int = 0) -> Self:
+        """Decodes a column, which gets `default_id` if its message has no id."""
         return cls(
             name=message.name,
             type=Type.from_proto(message.type),
@@ -84,6 +125,8 @@ class Column:
             refuses_rounding=message.refuses_rounding,
             default_value=message.default_value if message.HasField("default_value") else None,
             defaults_to_now=message.defaults_to_now,
+            id=message.id or default_id,
+            first_name=message.first_name,
         )
 
 
@@ -96,10 +139,12 @@ It is NULL in the rows of a derived table, which have no such order.
 
 @dataclass(frozen=True)
 class Retention:
-    """See `Retention` in catalog.proto."""
+    """When a table's rows expire: once they are older than `ttl`, or than `expired_before`."""
 
     ttl: Duration = field(default_factory=Duration)
+    """The age at which a row expires, counted back in the database's zone. Zero means never."""
     expired_before: int = MIN_TICKS
+    """The time that earlier ttls had reached. It only rises, so a longer ttl revives no row."""
 
     def oldest_kept(self, calendar: Calendar, now: int) -> int:
         """Returns the earliest time that the ttl alone keeps, in the database's calendar."""
@@ -109,7 +154,7 @@ class Retention:
         return MIN_TICKS
 
     def hold_step(self, precision: Precision) -> int:
-        """How far a table's `held_from` may trail what its continuous queries need, in ticks."""
+        """Returns how many ticks a table's `held_from` may trail what its queries still need."""
         second = precision.ticks_per_second
         step = self.ttl.least_ticks(precision) // _HOLD_STEPS_PER_TTL
         return min(max(step, _MIN_HOLD_STEP_S * second), _MAX_HOLD_STEP_S * second)
@@ -129,48 +174,134 @@ class Retention:
 
 
 @dataclass(frozen=True)
-class Table:
-    """See `Table` in catalog.proto. Columns are only ever added, so a name identifies one."""
+class Relation:
+    """Anything in a database that has a name and columns, whether or not it stores rows."""
 
     database: str
     name: str
     columns: tuple[Column, ...]
-    shard_duration: int
-    shard_key: tuple[str, ...] = ()
+    _: KW_ONLY
     id: int = 0
+    """The id that config nodes gave the relation, which is never reused. It is 0 for a draft."""
     version: int = 0
-    home_region: int | None = None
-    writer: str = ""
-    writer_token: int = 0
-    retention: Retention = Retention()
-    dynamic: DynamicTable | None = None
-    owner_id: int = 0
-    changelog_id: int = 0
-    held_from: int | None = None
-    source_ids: tuple[int, ...] = ()
-    freshness_ms: int = 0
-    keeps_every_row: bool = False
-    retention_policy: str = ""
+    """The version of the catalog that last changed the relation."""
+    last_column_id: int = field(default=0, compare=False)
+    """The greatest id that any column of the relation has had."""
 
     @cached_property
     def by_name(self) -> dict[str, Column]:
+        """The columns by their exact names."""
         return {column.name: column for column in self.columns}
+
+    def find_column(self, name: str) -> Column | None:
+        """Returns the column that a statement means by this name, by the rule of `names.match`."""
+        found = names.match(name, self.by_name)
+        return None if found is None else self.by_name[found]
+
+    def binding(self) -> SourceBinding:
+        """Returns what a stored query that is created now, and reads this relation, is bound to."""
+        return SourceBinding(self.id, tuple(column.id for column in self.columns))
+
+    def columns_seen_by(self, binding: SourceBinding | None) -> tuple[Column, ...]:
+        """Returns the columns that a stored query sees. A query with no binding sees them all."""
+        if binding is None or not binding.column_ids:
+            return self.columns
+        seen_ids = set(binding.column_ids)
+        return tuple(column for column in self.columns if column.id in seen_ids)
+
+    def with_new_columns(self, columns: Iterable[Column]) -> Self:
+        """Returns the relation with these columns appended, each under the next unused id."""
+        added = tuple(
+            replace(column, id=column_id, first_name="")
+            for column_id, column in enumerate(columns, self.last_column_id + 1)
+        )
+        last_column_id = self.last_column_id + len(added)
+        return replace(self, columns=self.columns + added, last_column_id=last_column_id)
+
+    def with_fresh_column_ids(self) -> Self:
+        """Returns the relation as it is to be created, with its columns numbered from 1."""
+        return replace(self, columns=(), last_column_id=0).with_new_columns(self.columns)
+
+
+@dataclass(frozen=True)
+class Table(Relation):
+    """A relation that stores rows. Its own fields say how, and `kind` says who writes them."""
+
+    shard_duration: int
+    """The span of time that one shard covers, in ticks."""
+    shard_key: tuple[str, ...] = ()
+    """The tags that are hashed to pick a row's region. If empty, all that are not NULL are."""
+    _: KW_ONLY
+    kind: TableKind = field(default_factory=BaseTable)
+    home_region: int | None = None
+    """The id of the one region that holds every row, or None if rows are spread by their tags."""
+    keeps_every_row: bool = False
+    """Whether the table has a column time and yet no key, so that no row replaces another."""
+    retention: Retention = Retention()
+    held_from: int | None = None
+    """The time from which expired rows are kept for continuous queries, or None if none are."""
+    retention_policy: str = ""
+    """The InfluxDB retention policy that wrote to the table first, or "" if none has."""
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether the table is a hidden part, which no statement can name."""
+        return isinstance(self.kind, HiddenPart)
+
+    @property
+    def dynamic(self) -> DynamicTable | None:
+        """The table's `kind` if it is a dynamic table, and otherwise None."""
+        return self.kind if isinstance(self.kind, DynamicTable) else None
+
+    @property
+    def writer(self) -> str:
+        """The name of the continuous query or dynamic table that alone writes the table, or ""."""
+        match self.kind:
+            case BaseTable():
+                return ""
+            case QueryTarget(query_name=name) | HiddenPart(writer=name):
+                return name
+            case DynamicTable():
+                return self.name
+            case _:
+                assert_never(self.kind)
+
+    @property
+    def writer_token(self) -> int:
+        """The token that a commit by `writer` must carry, or 0 for a base table."""
+        return 0 if isinstance(self.kind, BaseTable) else self.kind.token
+
+    @property
+    def source_ids(self) -> tuple[int, ...]:
+        """The ids of the tables that a derived table's query reads. Other kinds have none."""
+        return () if isinstance(self.kind, BaseTable | HiddenPart) else self.kind.source_ids
+
+    @property
+    def changelog_id(self) -> int:
+        """The id of the hidden part that logs a derived table's changes, or 0 if there is none."""
+        return 0 if isinstance(self.kind, BaseTable | HiddenPart) else self.kind.changelog_id
 
     @cached_property
     def stored(self) -> dict[str, Column]:
-        """The columns that a file holds and a fragment may name, with the hidden one."""
-        return self.by_name | {column.name: column for column in self.tie_breakers}
+        """The columns that a file may hold, by `stored_name`, with `WRITE_ORDER` if it is kept.
+
+        This is the one mapping from the names in stored files to columns, and so to their ids.
+        """
+        return {column.stored_name: column for column in (*self.columns, *self.tie_breakers)}
 
     @cached_property
     def visible(self) -> dict[str, Column]:
-        """The columns as users see them, in order, each by the name of the one that holds it."""
+        """The columns as users see them, in order, each under the name of the one that holds it.
+
+        They differ from `columns` only in a dynamic table.
+        """
         if self.dynamic is None:
             return self.by_name
-        shown = ((each, self.by_name[each.stored]) for each in self.dynamic.columns)
-        return {
-            stored.name: Column(each.name, stored.type, each.is_tag, stored.is_key)
-            for each, stored in shown
-        }
+        visible = {}
+        for shown in self.dynamic.columns:
+            stored = self.by_name[shown.stored]
+            visible[stored.name] = Column(shown.name, stored.type, shown.is_tag, stored.is_key)
+        return visible
 
     @cached_property
     def tags(self) -> tuple[Column, ...]:
@@ -178,19 +309,19 @@ class Table:
 
     @cached_property
     def keys(self) -> tuple[Column, ...]:
-        """The columns that tell apart rows of one series and time. They are never NULL."""
+        """The key columns, which tell apart rows of one series and time. They are never NULL."""
         return tuple(column for column in self.columns if column.is_key)
 
     @property
     def tie_breakers(self) -> tuple[Column, ...]:
-        """The columns that order the rows of one series and time, if it can have several."""
+        """The columns that order the rows of one series and time, if there can be several."""
         return (WRITE_ORDER,) if self.keeps_every_row else self.keys
 
     @cached_property
     def primary_key(self) -> tuple[Column, ...]:
-        """All that identifies a row: the tags, time and `keys`. It is empty if nothing does."""
-        clock = (self.by_name[TIME],) if self.has_time else ()
-        return (*self.tags, *clock, *self.keys) if self.is_keyed else ()
+        """The columns that identify a row: the tags, time and `keys`. It is empty if none do."""
+        time = (self.by_name[TIME],) if self.has_time else ()
+        return (*self.tags, *time, *self.keys) if self.is_keyed else ()
 
     @cached_property
     def fields(self) -> tuple[Column, ...]:
@@ -199,22 +330,22 @@ class Table:
 
     @cached_property
     def stored_fields(self) -> tuple[Column, ...]:
-        """The `fields`, with the hidden one."""
+        """The `fields`, followed by `WRITE_ORDER` if the table keeps every row."""
         return (*self.fields, WRITE_ORDER) if self.keeps_every_row else self.fields
 
     @property
     def has_time(self) -> bool:
-        """False for a lookup table."""
+        """Whether the table has a column time. One that has none is a lookup table."""
         return TIME in self.by_name
 
     @property
     def is_keyed(self) -> bool:
-        """False for a table that keeps every row written to it."""
+        """Whether rows have a key, so that a write replaces the stored row with the same key."""
         return not self.keeps_every_row and (self.has_time or bool(self.tags))
 
     @property
     def shows_time(self) -> bool:
-        """Whether users see a column `time` that is the clock by which its rows are stored."""
+        """Whether the column `time` that users see is the one by which rows are stored."""
         return TIME in self.visible and self.visible[TIME].name == TIME
 
     @property
@@ -222,12 +353,8 @@ class Table:
         """Whether the columns that users see include a key."""
         return self.is_keyed if self.dynamic is None else self.dynamic.key is not Key.NONE
 
-    def find_column(self, name: str) -> Column | None:
-        found = names.match(name, self.by_name)
-        return None if found is None else self.by_name[found]
-
     def check(self, limits: Limits) -> None:
-        """Refuse a table that may not be created, or grown to this."""
+        """Raises if the table may not be created as it is, or grown to what it is."""
         names.check(self.name, limits)
         what = f"The number of columns in {names.quote(self.name)}"
         limits.check("max_columns", len(self.columns), what, "Split the table")
@@ -249,7 +376,7 @@ class Table:
             raise SemanticError("shard_duration must be positive. Use a duration such as 7d.")
 
     def check_growth(self, added: Iterable[Column]) -> None:
-        """Refuse columns that would give one key to rows which are now distinct."""
+        """Raises if adding the columns would give one key to rows that are distinct."""
         for column in added:
             if (column.name == TIME and not self.has_time) or (column.is_tag and not self.is_keyed):
                 raise SemanticError(
@@ -258,50 +385,45 @@ class Table:
                 )
 
     def to_proto(self) -> catalog_pb2.Table:
-        return catalog_pb2.Table(
+        message = catalog_pb2.Table(
             id=self.id,
             version=self.version,
             database=self.database,
             name=self.name,
             columns=[column.to_proto() for column in self.columns],
+            last_column_id=self.last_column_id,
             shard_duration=self.shard_duration,
             shard_key=self.shard_key,
             home_region=self.home_region,
-            writer=self.writer,
-            writer_token=self.writer_token,
             retention=None if self.retention == Retention() else self.retention.to_proto(),
-            dynamic=self.dynamic.to_proto() if self.dynamic else None,
-            owner_id=self.owner_id,
-            changelog_id=self.changelog_id,
             held_from=self.held_from,
-            source_ids=self.source_ids,
-            freshness_ms=self.freshness_ms,
             keeps_every_row=self.keeps_every_row,
             retention_policy=self.retention_policy,
         )
+        write_kind(self.kind, message)
+        return message
 
     @classmethod
     def from_proto(cls, message: catalog_pb2.Table) -> Self:
+        """Decodes a table of any release.
+
+        The first release stored no column ids, and its nodes drop them. It could only append
+        columns, so there a column's id is its position, which is the id that this release gives.
+        """
+        positions = enumerate(message.columns, FIRST_COLUMN_ID)
         return cls(
             id=message.id,
             version=message.version,
             database=message.database,
             name=message.name,
-            columns=tuple(map(Column.from_proto, message.columns)),
+            columns=tuple(Column.from_proto(column, position) for position, column in positions),
+            last_column_id=message.last_column_id or len(message.columns),
+            kind=read_kind(message),
             shard_duration=message.shard_duration,
             shard_key=tuple(message.shard_key),
             home_region=message.home_region if message.HasField("home_region") else None,
-            writer=message.writer,
-            writer_token=message.writer_token,
             retention=Retention.from_proto(message.retention),
-            dynamic=DynamicTable.from_proto(message.dynamic)
-            if message.HasField("dynamic")
-            else None,
-            owner_id=message.owner_id,
-            changelog_id=message.changelog_id,
             held_from=message.held_from if message.HasField("held_from") else None,
-            source_ids=tuple(message.source_ids),
-            freshness_ms=message.freshness_ms,
             keeps_every_row=message.keeps_every_row,
             retention_policy=message.retention_policy,
         )
@@ -310,8 +432,8 @@ class Table:
 def _check_column(column: Column, limits: Limits) -> None:
     names.check(column.name, limits)
     name = names.quote(column.name)
-    is_clock = column.name == TIME and column.type == TIMESTAMP and not column.is_tag
-    if column.name.casefold() == TIME and not is_clock:
+    is_time = column.name == TIME and column.type == TIMESTAMP and not column.is_tag
+    if column.name.casefold() == TIME and not is_time:
         raise SemanticError(
             f"The column {name} is the table's clock. Declare it as time TIMESTAMP, or rename it."
         )

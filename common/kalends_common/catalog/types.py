@@ -10,9 +10,12 @@ from kalends.errors import SemanticError
 from kalends.v1 import catalog_pb2
 
 MAX_DIGITS = 38
+"""The most digits that a DECIMAL can have, which is what 128 bits hold."""
 
 
 class Kind(enum.Enum):
+    """A SQL type without its parameters. NULL is the type of a bare NULL, and of no column."""
+
     NULL = enum.auto()
     BOOLEAN = enum.auto()
     BIGINT = enum.auto()
@@ -42,6 +45,8 @@ _KINDS = {number: kind for kind, number in _NUMBERS.items()}
 
 @dataclass(frozen=True, slots=True)
 class Type:
+    """A SQL type. Only a DECIMAL has `digits` and a `scale`."""
+
     kind: Kind
     digits: int = 0
     scale: int = 0
@@ -53,6 +58,7 @@ class Type:
 
     @property
     def arrow(self) -> pa.DataType:
+        """The Arrow type that carries the values inside a cluster."""
         if self.kind is Kind.DECIMAL:
             return pa.decimal128(self.digits, self.scale)
         return _ARROW[self.kind]
@@ -85,6 +91,7 @@ TIMESTAMP = Type(Kind.TIMESTAMP)
 
 
 def decimal(digits: int, scale: int) -> Type:
+    """Returns the type DECIMAL(digits, scale), or raises `SemanticError` if there is none."""
     if not (1 <= digits <= MAX_DIGITS and 0 <= scale <= digits):
         raise SemanticError(
             f"DECIMAL({digits},{scale}) is not a type. "

@@ -1,4 +1,4 @@
-"""Users as the catalog holds them. It holds nothing that a password or token can be read from."""
+"""Users, their rights and their tokens. No password or token can be read from what is stored."""
 
 import enum
 import hashlib
@@ -14,16 +14,22 @@ from kalends.v1 import access_pb2
 from kalends_common.catalog.scram import Verifier
 
 EVERY_DATABASE = 0
-"""In place of a database's id: `ON *`."""
+"""The database id under which a grant `ON *` is stored."""
 
 DROPPED_PREFIX = "dropped:"
-"""It marks an owner whose name a new user has taken. No user's name has a colon."""
+"""The prefix of a stored query's owner who was dropped, and whose name a new user has taken.
+
+No user's name has a colon, so such an owner matches nobody.
+"""
 
 _TOKEN_PREFIX = "kalends"
 
 
 class Right(enum.Flag):
-    """ADMIN includes the others. WRITE does not include READ, so a collector sees nothing."""
+    """What a user may do in a database.
+
+    ADMIN includes the others. WRITE does not include READ, so a collector sees nothing.
+    """
 
     READ = 1
     WRITE = 2
@@ -39,30 +45,36 @@ ALL_RIGHTS = ~NO_RIGHTS
 
 @dataclass(frozen=True)
 class Token:
+    """A bearer token as the catalog holds it, with only a digest of its secret text."""
+
     id: str
     digest: bytes = field(repr=False)
     created_ns: int
     expires_ns: int | None = None
+    """When the token expires, in nanoseconds since 1970, or None if it never does."""
 
     @classmethod
     def mint(cls, now_ns: int, expires_ns: int | None = None) -> tuple[Self, str]:
-        """The token as it is stored, and its text, which is too random to need a slow hash."""
+        """Returns a new token and its secret text, which is too random to need a slow hash."""
         id_ = secrets.token_hex(6)
         text = f"{_TOKEN_PREFIX}_{id_}_{secrets.token_hex(24)}"
         return cls(id_, _digest(text), now_ns, expires_ns), text
 
     @staticmethod
     def id_in(text: str) -> str | None:
+        """Returns the id within a token's text, or None if the text is not shaped like a token."""
         parts = text.split("_")
         return parts[1] if len(parts) == 3 and parts[0] == _TOKEN_PREFIX else None
 
     def accepts(self, text: str) -> bool:
+        """Returns whether this is the token's secret text. It does not check the expiry."""
         return hmac.compare_digest(_digest(text), self.digest)
 
     def has_expired(self) -> bool:
         return self.expires_ns is not None and time.time_ns() >= self.expires_ns
 
     def expiry(self) -> UnauthenticatedError:
+        """Returns the error with which to refuse the token once it has expired."""
         return UnauthenticatedError(f"The token {self.id} has expired. Make one with CREATE TOKEN.")
 
     def to_proto(self) -> access_pb2.Token:
@@ -80,13 +92,16 @@ class Token:
 
 @dataclass(frozen=True)
 class User:
+    """Someone who can sign in, with their password, grants and tokens."""
+
     id: int
     name: str
     verifier: Verifier | None = None
-    """None for one who has only tokens."""
+    """What is stored of the user's password, or None if the user has only tokens."""
     grants: Mapping[int, Right] = field(default_factory=dict)
-    """By the id of a database, so that one made again under its name inherits nothing."""
+    """The user's rights by database id, so that a new database of an old name inherits none."""
     tokens: Mapping[str, Token] = field(default_factory=dict)
+    """The user's tokens by id."""
 
     @property
     def is_administrator(self) -> bool:
@@ -94,9 +109,11 @@ class User:
 
     @property
     def can_always_sign_in(self) -> bool:
+        """Whether the user has a password, or a token that never expires."""
         return bool(self.verifier) or any(not token.expires_ns for token in self.tokens.values())
 
     def rights_on(self, database_id: int) -> Right:
+        """Returns all that the user may do in a database, counting grants `ON *`."""
         held = self.grants.get(database_id, NO_RIGHTS) | self.grants.get(EVERY_DATABASE, NO_RIGHTS)
         return ALL_RIGHTS if Right.ADMIN in held else held
 

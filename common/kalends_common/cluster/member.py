@@ -111,7 +111,7 @@ class Member:
     def refresh(self, patience_s: float = PATIENCE_S) -> Catalog:
         """A catalog that holds every change acknowledged before this call."""
         known = self.catalog
-        request = config_pb2.GetCatalogRequest(known_version=known.version)
+        request = config_pb2.GetCatalogRequest(known_version=known.version, reads_changes=True)
         message = self.config.read(lambda stub: stub.GetCatalog, request, patience_s)
         with self._updating:
             if known.cluster_id not in ("", message.cluster_id):

@@ -10,7 +10,7 @@ from dataclasses import replace
 from kalends.v1 import placement_pb2
 from kalends_common.catalog.catalog import Catalog, Database, Region, Role
 from kalends_confignode.placement.failure_detector import Health
-from kalends_confignode.state.load import Load
+from kalends_confignode.state.placement import Load
 
 MAX_MOVES = 4
 """At most this many regions move at once, since each is copied between datanodes that also serve.

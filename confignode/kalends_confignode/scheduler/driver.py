@@ -138,7 +138,7 @@ class SchedulerDriver:
                 if term is None:
                     return _TICK_S
                 if is_new or version != self._seen_version:
-                    self._core.note_tables(state.tables.values())
+                    self._core.note_tables(state.tables.derived())
                     self._seen_version = version
                 self._core.reconcile(state.queries, state.queries if is_new else changed)
             now = self._clock()

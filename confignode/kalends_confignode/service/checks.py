@@ -71,6 +71,8 @@ def table(message: catalog_pb2.Table, limits: Limits) -> Table:
     """Returns the table to create, if it is an ordinary one and within the limits."""
     if message.HasField("dynamic") or message.freshness_ms:
         raise SemanticError("This describes a dynamic table. Use CreateDynamicTable.")
+    if message.owner_id or message.changelog_id:
+        raise SemanticError("Only config nodes make a derived table's parts. Leave their ids out.")
     return _table(message, limits)
 
 
@@ -84,6 +86,8 @@ def dynamic_table(request: dynamic_pb2.CreateDynamicTableRequest, limits: Limits
         and all(column.stored in stored for column in definition.columns)
         and definition.key in catalog_pb2.DynamicTable.Key.values()
         and len(definition.source_widths) == len(message.source_ids)
+        and len(definition.bound_columns) in (0, len(message.source_ids))
+        and not message.owner_id
         and (not request.HasField("states") or request.states.database == message.database)
     ):
         raise SemanticError("This does not describe a dynamic table. Use CREATE DYNAMIC TABLE.")
@@ -156,7 +160,7 @@ def restore(request: RestoreRequest, security: Security) -> None:
 
 
 def _is_sound(request: RestoreRequest) -> bool:
-    catalog = Catalog().updated(request.saved.catalog)
+    catalog = Catalog.from_proto(request.saved.catalog)
     queries = [stored.query for stored in request.saved.queries]
     databases = {DEFAULT_DATABASE, *(table.database for table in catalog.tables.values())}
     databases |= {ContinuousQuery.from_proto(query.definition).database for query in queries}

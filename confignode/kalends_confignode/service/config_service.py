@@ -132,7 +132,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         self, request: config_pb2.GetCatalogRequest, context: Context
     ) -> catalog_pb2.Catalog:
         with self._leader.reading() as state:
-            return state.catalog().to_proto(request.known_version)
+            return state.catalog_for(request)
 
     def CreateDatabase(
         self, request: config_pb2.CreateDatabaseRequest, context: Context
@@ -152,6 +152,16 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         def prepare() -> ConfigCommand:
             checks.table(request.table, self._limits)
             return ConfigCommand(create_table=request, live_datanodes=self._live_datanodes())
+
+        return self._change(context, prepare)
+
+    def CreateTables(self, request: config_pb2.CreateTablesRequest, context: Context) -> Changed:
+        def prepare() -> ConfigCommand:
+            with self._leader.reading_locally() as state:
+                state.catalog().require(ClusterVersion.DECLARED_KEYS, "CreateTables")
+            for table in request.tables:
+                checks.table(table, self._limits)
+            return ConfigCommand(create_tables=request, live_datanodes=self._live_datanodes())
 
         return self._change(context, prepare)
 

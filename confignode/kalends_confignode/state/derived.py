@@ -1,42 +1,111 @@
-"""What every derived table has: a writer with a token, a changelog, and perhaps other parts.
+"""What every derived table has, and the rules for dynamic tables.
 
-A part is a hidden table in its owner's region. It has no name of its own, and goes with its owner.
+A derived table has a writer with a token, a changelog, and perhaps other hidden parts. Its parts
+live in its region, have no names of their own, and go when it does.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
-from kalends_common.catalog import changelog
+from kalends.errors import NotFoundError, SemanticError, UnavailableError
+from kalends_common.catalog import changelog, names
+from kalends_common.catalog.kinds import BaseTable, DerivedKind, DynamicTable, HiddenPart, Key
 from kalends_common.catalog.schema import Table
+from kalends_common.catalog.tables import quote_writers
+from kalends_confignode.state import tables
 from kalends_confignode.state.model import State
 
 
-def attach(
-    state: State, table: Table, writer: str, source_ids: tuple[int, ...], *, is_new: bool
-) -> Table:
-    """Makes the table change only through commits that carry a new token."""
+def attach(state: State, table: Table, kind: DerivedKind, *, is_new: bool) -> Table:
+    """Makes a base table a derived one, which changes only by commits that carry a new token.
+
+    The table gets its changelog now if it lives in one region. `is_new` says that it has no rows.
+    """
     # The catalog version only rises, so the one that this change makes will do as a token.
-    table = replace(table, writer=writer, writer_token=state.version + 1, source_ids=source_ids)
+    table = replace(table, kind=replace(kind, token=state.version + 1))
     if table.home_region is not None:
-        log = add_part(state, table, changelog.table_for(table, is_new=is_new))
-        table = replace(table, changelog_id=log.id)
+        table = add_changelog(state, table, is_new=is_new)
     return state.put_table(table)
 
 
-def add_part(state: State, owner: Table, part: Table) -> Table:
-    return state.put_table(
-        replace(
-            part,
-            id=state.new_id(),
-            owner_id=owner.id,
-            home_region=owner.home_region,
-            writer=owner.writer,
-            writer_token=owner.writer_token,
-        )
-    )
-
-
 def detach(state: State, table: Table) -> Table:
-    """Makes it an ordinary table, without its parts."""
-    for part in [each for each in state.tables.values() if each.owner_id == table.id]:
-        del state.tables[part.id]
-    return state.put_table(replace(table, writer="", writer_token=0, changelog_id=0, source_ids=()))
+    """Makes a derived table a base table again, and drops its hidden parts."""
+    for part in state.tables.parts_of(table.id):
+        state.remove_table(part.id)
+    return state.put_table(replace(table, kind=BaseTable()))
+
+
+def add_changelog(state: State, table: Table, *, is_new: bool) -> Table:
+    """Creates a derived table's changelog. Returns the table that names it, still to be stored."""
+    assert isinstance(table.kind, DerivedKind)
+    log = add_part(state, table, changelog.table_for(table, is_new=is_new))
+    return replace(table, kind=replace(table.kind, changelog_id=log.id))
+
+
+def add_part(state: State, owner: Table, part: Table) -> Table:
+    """Creates `part` as a hidden part of `owner`, in the owner's region and under its token."""
+    kind = HiddenPart(owner.id, owner.writer, owner.writer_token)
+    part = replace(part, id=state.new_id(), home_region=owner.home_region, kind=kind)
+    return state.put_table(part)
+
+
+def create_dynamic_table(
+    state: State, table: Table, states: Table | None, live: Collection[str]
+) -> None:
+    """Creates a dynamic table, unfilled, with `states` as the part for its partial aggregates.
+
+    The table is new and reads only tables that exist, so it cannot come to derive from itself.
+    """
+    assert table.dynamic is not None
+    sources = [state.tables.get(source.table_id) for source in table.dynamic.sources]
+    if not all(source and source.database == table.database for source in sources):
+        raise UnavailableError(
+            f"The sources of {names.quote(table.name)} changed while it was being checked. "
+            "Try again."
+        )
+    created = tables.create_table(state, table, live, in_one_region=True)
+    created = attach(state, created, table.dynamic, is_new=True)
+    states_id = add_part(state, created, states.with_fresh_column_ids()).id if states else 0
+    kind = replace(_dynamic_kind(created), states_id=states_id, is_filled=False)
+    state.put_table(replace(created, kind=kind))
+
+
+def publish_dynamic_table(state: State, table_id: int) -> None:
+    """Lets queries read a dynamic table, now that a frontend has filled it."""
+    table = state.table(table_id)
+    kind = _dynamic_kind(table)
+    if not kind.is_filled:
+        state.put_table(replace(table, kind=replace(kind, is_filled=True)))
+
+
+def drop_dynamic_table(state: State, table_id: int) -> None:
+    """Drops a dynamic table and its parts, unless another derived table reads it."""
+    table = state.table(table_id)
+    _dynamic_kind(table)
+    if readers := state.tables.readers_of(table_id):
+        raise SemanticError(
+            f"The dynamic table {names.quote(table.name)} is read by continuous queries or "
+            f"dynamic tables. Drop them first: {quote_writers(readers)}."
+        )
+    detach(state, table)
+    tables.drop_table(state, table_id)
+
+
+def forget_source_keys(state: State, source_id: int) -> None:
+    """Takes the key from each dynamic table that inherited it from a source which gained a tag.
+
+    Such a table does not select the new tag, so several of its rows may now share that key.
+    """
+    for reader in state.tables.readers_of(source_id):
+        if reader.dynamic and reader.dynamic.key is Key.SOURCE:
+            state.put_table(replace(reader, kind=replace(reader.dynamic, key=Key.NONE)))
+            forget_source_keys(state, reader.id)
+
+
+def _dynamic_kind(table: Table) -> DynamicTable:
+    """Returns the kind of a dynamic table, and raises `NotFoundError` for any other table."""
+    if table.dynamic is None:
+        raise NotFoundError(
+            f"{names.quote(table.name)} is not a dynamic table. SHOW DYNAMIC TABLES lists them."
+        )
+    return table.dynamic

@@ -1,5 +1,7 @@
-"""Applies encoded commands to the state. A refusal is an answer like any other, and a command
-that is repeated under its request id gets its first answer and changes nothing.
+"""The state machine that Raft drives: it applies encoded commands to the state.
+
+A refusal is an answer like any other. A command that is repeated under its request id gets its
+first answer, and changes nothing.
 """
 
 from collections import OrderedDict
@@ -8,13 +10,10 @@ from collections.abc import Iterable
 from kalends.errors import Error, IncompatibleError
 from kalends.v1.config_state_pb2 import ConfigAnswer, ConfigCommand
 from kalends_common.catalog.catalog import Database, Node
-from kalends_common.catalog.continuous import ContinuousQuery
 from kalends_common.catalog.schema import Column, Retention, Table
 from kalends_common.catalog.versions import LATEST, ClusterVersion
 from kalends_confignode.state import (
-    adoption,
-    dynamic_tables,
-    holds,
+    derived,
     nodes,
     progress,
     queries,
@@ -27,29 +26,39 @@ from kalends_confignode.state import (
 from kalends_confignode.state.model import State
 
 MAX_REMEMBERED_ANSWERS = 10_000
-"""More changes than a cluster can make in the ten seconds for which a caller retries one."""
+"""How many answers are kept for repeats.
+
+That is more changes than a cluster can make in the ten seconds for which a caller retries one.
+"""
 
 _MAX_REMEMBERED_MESSAGE_CHARS = 2_400
 
 
 def encode(command: ConfigCommand) -> bytes:
+    """Returns a command as a Raft entry holds it, in the first format unless it names another."""
     command.format = command.format or ClusterVersion.FIRST
     return command.SerializeToString()
 
 
 def advance_command(advances: Iterable[progress.Advance]) -> ConfigCommand:
+    """Returns one command that carries all the advances, so that they share a sync."""
     batch = ConfigCommand.Advances(advances=[advance.to_proto() for advance in advances])
     return ConfigCommand(advances=batch)
 
 
 class Machine:
+    """The config state, and the answers that it gave to the most recent requests."""
+
     def __init__(self) -> None:
         self.state = State()
         self.answers: OrderedDict[str, ConfigAnswer] = OrderedDict()
-        """By request id, oldest first."""
+        """The remembered answers by request id, oldest first."""
 
     def apply(self, command: bytes, members: frozenset[str]) -> bytes:
-        """`members` are Raft's at this position of the log."""
+        """Applies an encoded `ConfigCommand`, and returns its encoded `ConfigAnswer`.
+
+        `members` are the names of Raft's members at this position of the log.
+        """
         message = ConfigCommand.FromString(command)
         if (
             not ClusterVersion.FIRST <= message.format <= LATEST
@@ -79,15 +88,18 @@ class Machine:
             advances = map(progress.Advance.from_proto, command.advances.advances)
             results = [progress.advance(self.state.queries, advance) for advance in advances]
             return ConfigAnswer(advance_results=[result.value for result in results])
+        before = self.state.catalog()
         try:
             _change(self.state, command, members)
         except Error as refusal:
             message = refusal.message[:_MAX_REMEMBERED_MESSAGE_CHARS]
             return ConfigAnswer(error_code=refusal.code, error_message=message)
+        self.state.history.note_others(before, self.state.catalog())
         return ConfigAnswer(catalog_version=self.state.version)
 
 
 def _change(state: State, command: ConfigCommand, members: frozenset[str]) -> None:
+    """Decodes a command that changes the catalog, and calls its rule."""
     live = frozenset(command.live_datanodes)
     restoring.check_allowed(state, command.WhichOneof("change"))
     match command.WhichOneof("change"):
@@ -119,20 +131,23 @@ def _change(state: State, command: ConfigCommand, members: frozenset[str]) -> No
         case "create_table":
             table = Table.from_proto(command.create_table.table)
             tables.create_table(state, table, live, in_one_region=not table.has_time)
+        case "create_tables":
+            drafts = [Table.from_proto(table) for table in command.create_tables.tables]
+            tables.create_missing_tables(state, drafts, live)
         case "add_columns":
             columns = [Column.from_proto(column) for column in command.add_columns.columns]
             policy = command.add_columns.retention_policy
             tables.add_columns(state, command.add_columns.table_id, columns, policy)
             if any(column.is_tag for column in columns):
-                dynamic_tables.forget_keys(state, command.add_columns.table_id)
+                derived.forget_source_keys(state, command.add_columns.table_id)
         case "create_dynamic_table":
             creation = command.create_dynamic_table
             states = Table.from_proto(creation.states) if creation.HasField("states") else None
-            dynamic_tables.create(state, Table.from_proto(creation.table), states, live)
+            derived.create_dynamic_table(state, Table.from_proto(creation.table), states, live)
         case "publish_dynamic_table":
-            dynamic_tables.publish(state, command.publish_dynamic_table.table_id)
+            derived.publish_dynamic_table(state, command.publish_dynamic_table.table_id)
         case "drop_dynamic_table":
-            dynamic_tables.drop(state, command.drop_dynamic_table.table_id)
+            derived.drop_dynamic_table(state, command.drop_dynamic_table.table_id)
         case "set_retention":
             retention = Retention.from_proto(command.set_retention.retention)
             tables.set_retention(state, command.set_retention.table_id, retention)
@@ -141,26 +156,15 @@ def _change(state: State, command: ConfigCommand, members: frozenset[str]) -> No
         case "change_user":
             users.change(state, command.change_user)
         case "create_query":
-            queries.create(state, _creation(command.create_query), members, live)
+            queries.create(state, queries.Creation.from_proto(command.create_query), members, live)
         case "drop_query":
             queries.drop(state, command.drop_query.cq_id)
         case "adopt_target":
-            adoption.finish(state, command.adopt_target.copy_id)
+            queries.finish_adoption(state, command.adopt_target.copy_id)
         case "begin_restore":
             restoring.begin(state, command.begin_restore, members, live)
         case "finish_restore":
             restoring.finish(state, command.finish_restore, members)
         case "raise_hold":
             hold = command.raise_hold
-            holds.raise_to(state, hold.table_id, hold.table_version, hold.held_from)
-
-
-def _creation(message: ConfigCommand.CreateQuery) -> queries.Creation:
-    return queries.Creation(
-        definition=ContinuousQuery.from_proto(message.definition),
-        database_id=message.database_id,
-        first_index=message.first_index,
-        target=Table.from_proto(message.target),
-        source_ids=tuple(message.source_ids),
-        source_offsets=dict(message.source_offsets),
-    )
+            tables.raise_hold(state, hold.table_id, hold.table_version, hold.held_from)

@@ -1,38 +1,58 @@
-"""The replicated data, with the indexes that keep a change from scanning it."""
+"""The data that config nodes replicate: the catalog, and continuous queries with their progress.
 
+Everything is indexed, so that a change to one table or query never scans the others.
+"""
+
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from kalends.errors import NotFoundError
-from kalends.v1 import config_pb2
+from kalends.v1 import catalog_pb2, config_pb2
+from kalends.v1.config_state_pb2 import ConfigSnapshot
 from kalends_common.calendar import Precision
 from kalends_common.catalog import names
-from kalends_common.catalog.catalog import Catalog, Database, Node
+from kalends_common.catalog.catalog import Catalog, CatalogChanges, Database, Node
 from kalends_common.catalog.continuous import ContinuousQuery, cq_id
+from kalends_common.catalog.kinds import SourceBinding, read_bindings, widths_of
 from kalends_common.catalog.schema import Table
+from kalends_common.catalog.tables import Tables
 from kalends_common.catalog.users import User
 from kalends_common.catalog.versions import ClusterVersion
+
+MAX_REMEMBERED_TABLE_CHANGES = 100_000
+"""How many changes to tables a `CatalogHistory` keeps. A reader further behind gets every id."""
 
 _Key = TypeVar("_Key")
 
 
 @dataclass(frozen=True)
 class Query:
-    """See `ContinuousQuery` in config.proto."""
+    """A continuous query as config nodes keep it: its definition, its tables and its progress."""
 
     definition: ContinuousQuery
     precision: Precision
+    """The precision of the query's database, in whose ticks the definition is written."""
     token: int
+    """The number that fences the query's commits and progress. A later CREATE has a greater one."""
     next_index: int
+    """The index of the first occurrence that is not yet durably completed or discarded."""
     target_id: int
-    source_ids: tuple[int, ...]
-    source_widths: tuple[int, ...]
+    sources: tuple[SourceBinding, ...]
+    """The tables that the query reads. The first is the one that its windows cut."""
     source_offsets: Mapping[int, int] = field(default_factory=dict)
+    """The log offset of each source region at CREATE. Only a later change dirties a window."""
     last_success_ns: int | None = None
+    """When a run last succeeded, in nanoseconds since 1970, or None if none has."""
+
+    @property
+    def source_ids(self) -> tuple[int, ...]:
+        return tuple(source.table_id for source in self.sources)
 
     @property
     def table_ids(self) -> set[int]:
+        """The ids of the tables that the query reads or writes."""
         return {self.target_id, *self.source_ids}
 
     def to_proto(self) -> config_pb2.ContinuousQuery:
@@ -42,13 +62,34 @@ class Query:
             next_index=self.next_index,
             target_id=self.target_id,
             source_ids=self.source_ids,
-            source_widths=self.source_widths,
+            bound_columns=[source.to_proto() for source in self.sources],
+            source_widths=widths_of(self.sources),
             source_offsets=self.source_offsets,
+        )
+
+    @classmethod
+    def from_proto(
+        cls,
+        stored: ConfigSnapshot.Query | config_pb2.SavedCatalog.Query,
+        databases: Mapping[str, Database],
+    ) -> Self:
+        """Decodes a query from a snapshot or a backup. `databases` must hold its database."""
+        message = stored.query
+        definition = ContinuousQuery.from_proto(message.definition)
+        return cls(
+            definition=definition,
+            precision=databases[definition.database].precision,
+            token=message.token,
+            next_index=message.next_index,
+            target_id=message.target_id,
+            sources=read_bindings(message.source_ids, message.bound_columns, message.source_widths),
+            source_offsets=dict(message.source_offsets),
+            last_success_ns=stored.last_success_ns if stored.HasField("last_success_ns") else None,
         )
 
 
 class Queries(Mapping[str, Query]):
-    """The live continuous queries, by id."""
+    """The continuous queries by id, indexed by their tables and by their ids in any letter case."""
 
     def __init__(self) -> None:
         self._by_id: dict[str, Query] = {}
@@ -66,11 +107,14 @@ class Queries(Mapping[str, Query]):
         return len(self._by_id)
 
     def using(self, table_id: int) -> list[Query]:
-        """Those that read or write the table, in order of id."""
+        """Returns the queries that read or write the table, in order of id."""
         return [self._by_id[id_] for id_ in sorted(self._by_table.get(table_id, ()))]
 
     def of_database(self, database: str, name: str = "") -> list[Query]:
-        """In order of name. If a name is given, only those that have it in some letter case."""
+        """Returns a database's queries in order of name.
+
+        If `name` is given, only the queries that have that name in some letter case are returned.
+        """
         folded_id = cq_id(database, name).casefold()
         ids = self._by_folded_id.get(folded_id, ()) if name else self._by_id
         found = (self._by_id[id_] for id_ in sorted(ids))
@@ -84,7 +128,7 @@ class Queries(Mapping[str, Query]):
         self.update(query)
 
     def update(self, query: Query) -> None:
-        """For a query whose tables are as they were."""
+        """Replaces a query with one that reads and writes the same tables."""
         self._by_id[query.definition.id] = query
         self._changed.add(query.definition.id)
 
@@ -95,7 +139,10 @@ class Queries(Mapping[str, Query]):
         self._changed.add(id_)
 
     def take_changed(self) -> Collection[str]:
-        """The ids touched since the last call: this node's hint to its own reconciler."""
+        """Returns the ids of the queries that were touched since the last call.
+
+        This is not replicated. It spares this node's scheduler from looking at every query.
+        """
         changed, self._changed = self._changed, set()
         return changed
 
@@ -106,24 +153,74 @@ def _unindex(index: dict[_Key, set[str]], key: _Key, id_: str) -> None:
         del index[key]
 
 
+class _TableChange(NamedTuple):
+    version: int
+    table_id: int
+
+
+class CatalogHistory:
+    """Remembers what the recent versions of the catalog changed, so that only that need be sent.
+
+    The history is not replicated. A node that has just loaded a snapshot starts an empty one.
+    """
+
+    def __init__(self, first_version: int = 0) -> None:
+        self._first_version = first_version
+        """The oldest version since which every change is remembered."""
+        self._table_changes: deque[_TableChange] = deque()
+        self._other_change_version = 0
+
+    def note_table(self, version: int, table_id: int) -> None:
+        """Records that this version of the catalog created, changed or dropped the table."""
+        self._table_changes.append(_TableChange(version, table_id))
+        if len(self._table_changes) > MAX_REMEMBERED_TABLE_CHANGES:
+            self._first_version = self._table_changes.popleft().version
+
+    def note_others(self, before: Catalog, after: Catalog) -> None:
+        """Records whether a command changed the nodes, databases or users."""
+        if (
+            after.nodes is not before.nodes
+            or after.databases is not before.databases
+            or after.users is not before.users
+        ):
+            self._other_change_version = after.version
+
+    def since(self, version: int) -> CatalogChanges | None:
+        """Returns what has changed after this version, or None if that has been forgotten."""
+        if version < self._first_version:
+            return None
+        table_ids = set()
+        for change in reversed(self._table_changes):
+            if change.version <= version:
+                break
+            table_ids.add(change.table_id)
+        return CatalogChanges(version, table_ids, self._other_change_version <= version)
+
+
 @dataclass
 class State:
+    """All that config nodes replicate. The fields that `Catalog` also has mean the same here.
+
+    A rule replaces `nodes`, `databases` or `users` with a new mapping, and never changes one in
+    place. It changes `tables` only through `put_table` and `remove_table`.
+    """
+
     cluster_id: str = ""
     version: int = 0
-    """Of the catalog. Progress is not part of the catalog, and does not move it."""
+    """The version of the catalog. The progress of a query is no part of it, and leaves it alone."""
     last_id: int = 0
-    nodes: dict[str, Node] = field(default_factory=dict)
-    databases: dict[str, Database] = field(default_factory=dict)
-    tables: dict[int, Table] = field(default_factory=dict)
-    table_ids: dict[str, dict[str, int]] = field(default_factory=dict)
-    """By database, then by name."""
-    users: dict[str, User] = field(default_factory=dict)
+    """The greatest id that a database, region, table or user has been given."""
+    nodes: Mapping[str, Node] = field(default_factory=dict)
+    databases: Mapping[str, Database] = field(default_factory=dict)
+    tables: Tables = field(default_factory=Tables)
+    users: Mapping[str, User] = field(default_factory=dict)
     queries: Queries = field(default_factory=Queries)
     restoring: str = ""
     cluster_version: int = ClusterVersion.FIRST
+    history: CatalogHistory = field(default_factory=CatalogHistory, compare=False)
 
     def catalog(self) -> Catalog:
-        """A view, valid only until the next change."""
+        """Returns the current catalog, which later changes leave as it is. Nothing is copied."""
         return Catalog(
             self.version,
             self.cluster_id,
@@ -135,11 +232,22 @@ class State:
             self.cluster_version,
         )
 
+    def catalog_for(self, request: config_pb2.GetCatalogRequest) -> catalog_pb2.Catalog:
+        """Encodes the catalog for a reader, as briefly as that reader can understand."""
+        known_version = request.known_version
+        if known_version and request.reads_changes:
+            changes = self.history.since(known_version)
+            if changes is not None:
+                return self.catalog().changes_to_proto(changes)
+        return self.catalog().to_proto(known_version)
+
     def new_id(self) -> int:
+        """Returns an id that nothing in the cluster has had."""
         self.last_id += 1
         return self.last_id
 
     def database(self, name: str) -> Database:
+        """Returns the database with exactly this name, or raises `NotFoundError`."""
         if name not in self.databases:
             raise NotFoundError(
                 f"There is no database {names.quote(name)}. SHOW DATABASES lists them."
@@ -147,6 +255,7 @@ class State:
         return self.databases[name]
 
     def table(self, table_id: int) -> Table:
+        """Returns the table with this id, or raises `NotFoundError`."""
         if table_id not in self.tables:
             raise NotFoundError(
                 f"There is no table with the id {table_id}. It may just have been dropped; "
@@ -154,10 +263,19 @@ class State:
             )
         return self.tables[table_id]
 
+    def put_database(self, database: Database) -> None:
+        """Stores a new or changed database. The caller raises the catalog's version."""
+        self.databases = {**self.databases, database.name: database}
+
     def put_table(self, table: Table) -> Table:
-        """Stores a new or changed table, as a new version of the catalog."""
+        """Stores a new or changed table as a new version of the catalog, and returns it so."""
         self.version += 1
-        table = self.tables[table.id] = replace(table, version=self.version)
-        if not table.owner_id:
-            self.table_ids[table.database][table.name] = table.id
+        table = replace(table, version=self.version)
+        self.tables = self.tables.changed(put=[table])
+        self.history.note_table(self.version, table.id)
         return table
+
+    def remove_table(self, table_id: int) -> None:
+        """Removes a table from the next version of the catalog, which the caller must then make."""
+        self.tables = self.tables.changed(dropped_ids=[table_id])
+        self.history.note_table(self.version + 1, table_id)

@@ -1,5 +1,7 @@
-"""Who may join and leave. No registered node is too old for what is stored, and no region is
-left without a store that holds its rows.
+"""The rules for nodes that join and leave.
+
+No registered node is too old for what is stored, and no region is left without a datanode that
+holds its rows.
 """
 
 from dataclasses import replace
@@ -14,6 +16,10 @@ from kalends_confignode.state.placement import lasting_datanodes
 
 
 def register(state: State, node: Node, cluster_id: str, members: frozenset[str]) -> None:
+    """Records a node that has started. `cluster_id` is that of its data directory, or "" if new.
+
+    A datanode that comes back with another data directory has lost its replicas.
+    """
     if cluster_id not in ("", state.cluster_id):
         raise IncompatibleError(
             f"The data directory of {node.name} belongs to the cluster {cluster_id}, and these "
@@ -30,6 +36,7 @@ def register(state: State, node: Node, cluster_id: str, members: frozenset[str])
 
 
 def check_reads_the_cluster(state: State, node: Node, readable_version: int) -> None:
+    """Refuses a node whose release is too old for the cluster version."""
     if readable_version < state.cluster_version:
         raise IncompatibleError(
             f"The node {node.name} reads cluster version {readable_version}, and the cluster has "
@@ -38,16 +45,19 @@ def check_reads_the_cluster(state: State, node: Node, readable_version: int) -> 
 
 
 def raise_cluster_version(state: State, cluster_version: int, catalog_version: int) -> None:
+    """Raises the cluster version, unless the catalog has changed since the leader decided to."""
     if catalog_version == state.version and cluster_version > state.cluster_version:
         state.cluster_version = cluster_version
         state.version += 1
 
 
 def drain(state: State, name: str) -> None:
+    """Marks a datanode as about to stop, so that its regions get other primaries."""
     _put(state, replace(_datanode(state, name), is_draining=True))
 
 
 def retire(state: State, name: str) -> None:
+    """Marks a datanode as leaving for good, unless too few would be left to hold the replicas."""
     node = _datanode(state, name)
     others = len(lasting_datanodes(state) - {name})
     for database in state.databases.values():
@@ -60,25 +70,32 @@ def retire(state: State, name: str) -> None:
 
 
 def check_removal(state: State, name: str, *, is_member: bool) -> None:
+    """Refuses to remove a node that is unknown, or that holds the only copy of a region."""
     if name not in state.nodes and not is_member:
         raise _not_found(state, name)
-    if count := len(regions.held_only_by(state, name)):
+    if only_copies := regions.held_only_by(state, name):
         raise SemanticError(
-            f"The datanode {name} alone holds {count} regions, whose rows would be lost. Start it "
-            f"and run RETIRE NODE {name}, or drop their databases; system.regions lists them."
+            f"The datanode {name} alone holds {len(only_copies)} regions, whose rows would be "
+            f"lost. Start it and run RETIRE NODE {name}, or drop their databases; system.regions "
+            "lists them."
         )
 
 
 def remove(state: State, name: str, *, was_member: bool) -> None:
+    """Forgets a node and its replicas.
+
+    `was_member` says that it has just been taken out of Raft.
+    """
     check_removal(state, name, is_member=was_member)
     regions.lose_copies(state, name, stays=False)
-    if state.nodes.pop(name, None):
+    if name in state.nodes:
+        state.nodes = {other: node for other, node in state.nodes.items() if other != name}
         state.version += 1
 
 
 def _put(state: State, node: Node) -> None:
     if state.nodes.get(node.name) != node:
-        state.nodes[node.name] = node
+        state.nodes = {**state.nodes, node.name: node}
         state.version += 1
 
 
@@ -100,6 +117,7 @@ def _not_found(state: State, name: str) -> NotFoundError:
 
 
 def _check_name(state: State, node: Node, members: frozenset[str]) -> None:
+    """Refuses a name that another role has, or whose old data directory alone holds a region."""
     holder = state.nodes.get(node.name)
     if holder is None:
         if node.name in members and not node.role.plays(Role.CONFIGNODE):
@@ -121,6 +139,7 @@ def _name_taken(node: Node, holder: Role) -> AlreadyExistsError:
 
 
 def _check_encoding(state: State, node: Node) -> None:
+    """Refuses a node that could not read the durations of a stored continuous query."""
     if not reads_schedules(node):
         return
     for query in state.queries.values():

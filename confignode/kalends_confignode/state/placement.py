@@ -1,27 +1,82 @@
-"""Where a database's regions start out, and which holds a table that lives in only one."""
+"""Where a database's regions start out, and which region holds a table that lives in only one."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+from typing import Self
 
 from kalends.errors import UnavailableError
 from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Database, Region, Role
-from kalends_confignode.state.load import Load
 from kalends_confignode.state.model import State
 
 REGIONS_PER_DATANODE = 2
 DEFAULT_REPLICAS = 3
 
 
+class Load:
+    """How many regions each datanode holds or leads, in each database and in all.
+
+    Datanodes are compared first within the database, so that its queries use every datanode, and
+    then by their totals.
+    """
+
+    def __init__(self) -> None:
+        self.total: Counter[str] = Counter()
+        self._by_database: Counter[tuple[int, str]] = Counter()
+
+    @classmethod
+    def held(cls, databases: Iterable[Database]) -> Self:
+        """Counts the replicas that each datanode holds."""
+        load = cls()
+        for database in databases:
+            load.shift(database, [], (name for r in database.regions for name in r.replicas))
+        return load
+
+    @classmethod
+    def led(cls, databases: Iterable[Database]) -> Self:
+        """Counts the regions that each datanode is the primary of."""
+        load = cls()
+        for database in databases:
+            load.shift(database, [], (region.primary for region in database.regions))
+        return load
+
+    def shift(self, database: Database, sources: Iterable[str], targets: Iterable[str]) -> None:
+        """Counts one region of the database less for each source, and one more for each target."""
+        for datanodes, step in ((sources, -1), (targets, 1)):
+            for name in datanodes:
+                self.total[name] += step
+                self._by_database[database.id, name] += step
+
+    def idlest(self, database: Database, datanodes: Iterable[str]) -> str:
+        return min(datanodes, key=lambda name: (self._of(database, name), name))
+
+    def busiest(self, database: Database, datanodes: Iterable[str]) -> str:
+        return max(datanodes, key=lambda name: (self._of(database, name), name))
+
+    def is_evened_by(self, database: Database, source: str, target: str) -> bool:
+        """Returns whether one more region would leave the target idler than the source is now."""
+        own, total = self._of(database, target)
+        return (own + 1, total + 1) < self._of(database, source)
+
+    def _of(self, database: Database, name: str) -> tuple[int, int]:
+        return self._by_database[database.id, name], self.total[name]
+
+
 def lasting_datanodes(state: State) -> set[str]:
+    """Returns the names of the registered datanodes that are not retiring."""
     nodes = state.nodes.values()
     return {node.name for node in nodes if node.role.plays(Role.DATANODE) and not node.is_retiring}
 
 
 def place_regions(state: State, database: Database, live: Collection[str]) -> Database:
-    """Each goes to the idlest datanodes, and to one that is down only for want of others."""
+    """Returns the database with new regions, each on the datanodes that hold the fewest.
+
+    A datanode that is not among `live` is chosen only for want of others.
+    """
     datanodes = lasting_datanodes(state)
-    replicas = database.replicas or (DEFAULT_REPLICAS if len(datanodes) >= DEFAULT_REPLICAS else 1)
+    default_replicas = DEFAULT_REPLICAS if len(datanodes) >= DEFAULT_REPLICAS else 1
+    replicas = database.replicas or default_replicas
     if len(datanodes) < replicas:
         raise UnavailableError(
             f"{names.quote(database.name)} keeps each row on {replicas} of the datanodes, and "
@@ -45,6 +100,9 @@ def place_regions(state: State, database: Database, live: Collection[str]) -> Da
 
 
 def home_region(database: Database, table_count: int, live: Collection[str]) -> int:
-    """Successive tables get successive regions."""
+    """Returns the id of the region for a table that lives in only one.
+
+    `table_count` is the number of tables in the database, so successive tables take turns.
+    """
     regions = [region for region in database.regions if region.primary in live] or database.regions
     return regions[table_count % len(regions)].id

@@ -1,4 +1,4 @@
-"""The only way that a query's progress moves: a compare-and-set, fenced by the query's token."""
+"""The only way that a continuous query's progress moves: a compare-and-set, fenced by its token."""
 
 import enum
 from dataclasses import dataclass, replace
@@ -10,11 +10,14 @@ from kalends_confignode.state.model import Queries
 
 @dataclass(frozen=True, slots=True)
 class Advance:
+    """A request to move a query's next occurrence from the index `expected` to `target`."""
+
     cq_id: str
     token: int
     expected: int
     target: int
     succeeded_ns: int
+    """When the occurrence `expected` succeeded, in nanoseconds since 1970."""
 
     def to_proto(self) -> ConfigCommand.Advance:
         return ConfigCommand.Advance(
@@ -33,14 +36,21 @@ class Advance:
 
 
 class Result(enum.Enum):
+    """What became of an `Advance`. Every result but ADVANCED leaves the query as it was."""
+
     ADVANCED = ConfigAnswer.ADVANCED
     MISSING = ConfigAnswer.MISSING
+    """The query has been dropped."""
     FENCED = ConfigAnswer.FENCED
+    """The query has been dropped, and another has been created under its name."""
     STALE = ConfigAnswer.STALE
+    """The query is past the expected occurrence already."""
     INCONSISTENT = ConfigAnswer.INCONSISTENT
+    """The query has not reached the expected occurrence."""
 
 
 def advance(queries: Queries, command: Advance) -> Result:
+    """Moves a query on, if it still has the command's token and is at the expected occurrence."""
     query = queries.get(command.cq_id)
     if query is None:
         return Result.MISSING

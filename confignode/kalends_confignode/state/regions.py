@@ -1,7 +1,8 @@
-"""Who leads a region and who is in sync. The primary is always in sync, another primary always has
-a greater epoch, and a datanode is in sync only because the region's primary said so.
+"""The rules for which datanode leads a region, and which are in sync.
 
-Each change names the version of the region that it was meant for, so one that comes late is void.
+The primary is always in sync, a new primary always has a greater epoch, and a datanode is in sync
+only because the region's primary said so. Each change names the version of the region that it was
+meant for, so one that comes late is void.
 """
 
 from collections.abc import Callable, Iterable
@@ -9,13 +10,14 @@ from dataclasses import replace
 
 from kalends.v1 import placement_pb2
 from kalends_common.catalog.catalog import Database, Region
-from kalends_confignode.state.load import Load
 from kalends_confignode.state.model import State
+from kalends_confignode.state.placement import Load
 
 
 def change_in_sync(
     state: State, changes: Iterable[placement_pb2.ChangeInSyncRequest.Change]
 ) -> None:
+    """Applies what primaries ask for: a new set of in-sync replicas, or a successor."""
     by_region = {change.region_id: change for change in changes}
 
     def changed(database: Database, region: Region) -> Region | None:
@@ -37,6 +39,7 @@ def change_in_sync(
 
 
 def reassign(state: State, decisions: Iterable[placement_pb2.Reassignment]) -> None:
+    """Applies the leader's decisions to promote, add or remove replicas. None enters sync so."""
     by_region = {decision.region_id: decision for decision in decisions}
 
     def changed(database: Database, region: Region) -> Region | None:
@@ -46,7 +49,7 @@ def reassign(state: State, decisions: Iterable[placement_pb2.Reassignment]) -> N
         wanted = replace(
             region,
             primary=decision.primary,
-            epoch=region.epoch + (decision.primary != region.primary),
+            epoch=region.epoch if decision.primary == region.primary else region.epoch + 1,
             replicas=frozenset(decision.replicas),
             in_sync=frozenset(decision.in_sync),
         )
@@ -57,22 +60,28 @@ def reassign(state: State, decisions: Iterable[placement_pb2.Reassignment]) -> N
 
 
 def restart(state: State, name: str) -> None:
-    """A process that starts has forgotten what the last one sent, so it leads in a new epoch."""
-    _change_each(
-        state, lambda _, old: replace(old, epoch=old.epoch + 1) if old.primary == name else None
-    )
+    """Starts a new epoch in each region that a restarted datanode leads.
+
+    The new process has forgotten what the last one sent.
+    """
+
+    def changed(database: Database, region: Region) -> Region | None:
+        return replace(region, epoch=region.epoch + 1) if region.primary == name else None
+
+    _change_each(state, changed)
 
 
 def held_only_by(state: State, name: str) -> list[Region]:
-    """The regions whose acknowledged writes no other datanode is known to have."""
+    """Returns the regions whose acknowledged writes no other datanode is known to have."""
     regions = (region for database in state.databases.values() for region in database.regions)
     return [region for region in regions if region.in_sync == {name}]
 
 
 def lose_copies(state: State, name: str, *, stays: bool) -> None:
-    """For a datanode whose data is gone, and that held nothing alone. If it stays, it catches up.
+    """Takes a datanode whose data is gone out of sync in every region. It must hold none alone.
 
-    The new epoch makes each primary forget how far that node had come.
+    If it `stays`, it remains a replica and catches up. The new epoch makes each primary forget how
+    far that node had come.
     """
     led = Load.led(state.databases.values())
 
@@ -89,6 +98,7 @@ def lose_copies(state: State, name: str, *, stays: bool) -> None:
 
 
 def _is_sound(database: Database, old: Region, new: Region) -> bool:
+    """Returns whether a changed region keeps its primary in sync, and loses no majority."""
     return (
         new.primary in new.in_sync
         and new.in_sync <= new.replicas
@@ -97,13 +107,13 @@ def _is_sound(database: Database, old: Region, new: Region) -> bool:
 
 
 def _change_each(state: State, changed: Callable[[Database, Region], Region | None]) -> None:
-    """`changed` gives None for a region that stays as it is."""
+    """Replaces each region with what `changed` returns, unless that is None, in one version."""
     version = state.version + 1
-    for database in list(state.databases.values()):
-        regions = tuple(
-            replace(new, version=version) if (new := changed(database, old)) else old
-            for old in database.regions
-        )
-        if regions != database.regions:
-            state.databases[database.name] = replace(database, regions=regions)
+    for database in state.databases.values():
+        regions = []
+        for old in database.regions:
+            new = changed(database, old)
+            regions.append(old if new is None else replace(new, version=version))
+        if tuple(regions) != database.regions:
+            state.put_database(replace(database, regions=tuple(regions)))
             state.version = version

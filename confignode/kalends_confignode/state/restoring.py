@@ -1,6 +1,7 @@
 """The catalog that a backup keeps, and the two steps that give it to an empty cluster.
 
-Between them the tables exist, so that regions can be filled, and nothing derives from anything.
+Between the steps the tables exist, so that regions can be filled. None of them is linked to its
+sources yet, so nothing is computed from a table that is half restored.
 """
 
 from collections.abc import Collection
@@ -10,18 +11,28 @@ from kalends.errors import AlreadyExistsError, SemanticError, UnavailableError
 from kalends.v1.config_pb2 import RestoreRequest, SavedCatalog
 from kalends_common.catalog.catalog import Catalog, Database
 from kalends_common.catalog.continuous import ContinuousQuery, check_barrier
-from kalends_confignode.state import placement, snapshot
-from kalends_confignode.state.model import State
+from kalends_common.catalog.kinds import with_source_ids
+from kalends_confignode.state import placement
+from kalends_confignode.state.model import Query, State
 
 _ALLOWED_MEANWHILE = frozenset(
-    (
-        *("found_cluster", "register_node", "remove_node", "drain_node", "retire_node"),
-        *("change_in_sync", "reassignments", "change_user", "begin_restore", "finish_restore"),
-    )
+    {
+        "found_cluster",
+        "register_node",
+        "remove_node",
+        "drain_node",
+        "retire_node",
+        "change_in_sync",
+        "reassignments",
+        "change_user",
+        "begin_restore",
+        "finish_restore",
+    }
 )
 
 
 def save(state: State) -> SavedCatalog:
+    """Returns what a backup keeps of the state."""
     state.catalog().check_is_whole()
     saved = SavedCatalog(catalog=state.catalog().to_proto(), last_id=state.last_id)
     for query in state.queries.values():
@@ -30,6 +41,7 @@ def save(state: State) -> SavedCatalog:
 
 
 def check_allowed(state: State, change: str | None) -> None:
+    """Refuses a command, named by its field in `ConfigCommand`, that must wait for a restore."""
     if change not in _ALLOWED_MEANWHILE:
         state.catalog().check_is_whole()
 
@@ -37,39 +49,49 @@ def check_allowed(state: State, change: str | None) -> None:
 def begin(
     state: State, request: RestoreRequest, members: frozenset[str], live: Collection[str]
 ) -> None:
+    """Gives an empty cluster a backup's databases and tables. A repeat does nothing."""
     if state.restoring == request.backup_id:
         return
     _check_is_empty(state)
     _check_barriers(state, request.saved, members)
     if not placement.lasting_datanodes(state):
         raise UnavailableError("No datanode has joined the cluster. Start them all, and try again.")
-    catalog = Catalog().updated(request.saved.catalog)
+    catalog = Catalog.from_proto(request.saved.catalog)
     # Log records and writers' tokens name versions of the old catalog.
     state.version = max(state.version, catalog.version) + 1
     state.restoring = request.backup_id
     for database in catalog.databases.values():
-        state.databases[database.name] = _placed(state, database, live)
-        state.table_ids[database.name] = {}
+        state.put_database(_placed(state, database, live))
     state.last_id = max(state.last_id, request.saved.last_id)
     for table in catalog.tables.values():
-        state.put_table(replace(table, source_ids=()))
+        state.put_table(replace(table, kind=with_source_ids(table.kind, ())))
 
 
 def finish(state: State, request: RestoreRequest, members: frozenset[str]) -> None:
-    catalog = Catalog().updated(request.saved.catalog)
-    had = (state.restoring, state.databases.keys(), state.tables.keys())
-    if had != (request.backup_id, catalog.databases.keys(), catalog.tables.keys()):
+    """Links derived tables to their sources, adds the queries and users, and lets requests in.
+
+    A user who exists already keeps their password.
+    """
+    catalog = Catalog.from_proto(request.saved.catalog)
+    if (
+        state.restoring != request.backup_id
+        or state.databases.keys() != catalog.databases.keys()
+        or state.tables.keys() != catalog.tables.keys()
+    ):
         raise SemanticError("The cluster is not being restored from this backup. Begin first.")
     _check_barriers(state, request.saved, members)
     state.restoring = ""
     state.version += 1
-    for table in catalog.tables.values():
-        state.put_table(replace(state.tables[table.id], source_ids=table.source_ids))
+    for saved in catalog.tables.values():
+        table = state.tables[saved.id]
+        state.put_table(replace(table, kind=with_source_ids(table.kind, saved.source_ids)))
     for stored in request.saved.queries:
-        state.queries.add(snapshot.query_of(state, stored))
+        state.queries.add(Query.from_proto(stored, state.databases))
+    users = dict(state.users)
     for name, user in catalog.users.items():
-        own = state.users.get(name)
-        state.users[name] = replace(user, verifier=own.verifier) if own and own.verifier else user
+        own = users.get(name)
+        users[name] = replace(user, verifier=own.verifier) if own and own.verifier else user
+    state.users = users
 
 
 def _check_is_empty(state: State) -> None:
@@ -93,6 +115,7 @@ def _check_barriers(state: State, saved: SavedCatalog, members: frozenset[str]) 
 
 
 def _placed(state: State, database: Database, live: Collection[str]) -> Database:
+    """Returns a backup's database with its regions, under their old ids, on these datanodes."""
     datanodes = len(placement.lasting_datanodes(state))
     if not database.regions:
         return replace(database, replicas=min(database.replicas, datanodes))

@@ -1,71 +1,91 @@
-"""Databases and tables. No derived table ever loses a table that it reads."""
+"""The rules for databases and tables. No derived table ever loses a table that it reads.
 
-from collections.abc import Collection
+A table's **hold** keeps its expired rows for the continuous queries that may still need them. It
+begins at the first instant, in the very command that gives the table both a ttl and a query, so it
+covers changes that nobody has read yet. The leader raises it as it learns what is needed.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from kalends.errors import AlreadyExistsError, SemanticError
-from kalends_common.catalog import lineage, names
+from kalends_common.calendar import MIN_TICKS
+from kalends_common.catalog import names
 from kalends_common.catalog.catalog import DEFAULT_DATABASE, Database
+from kalends_common.catalog.kinds import BaseTable
 from kalends_common.catalog.schema import Column, Retention, Table
-from kalends_confignode.state import holds, placement
+from kalends_common.catalog.tables import quote_writers
+from kalends_confignode.state import placement
 from kalends_confignode.state.model import State
 
 
 def found_cluster(state: State, cluster_id: str, cluster_version: int) -> None:
+    """Gives a new cluster its id, its version and the default database. A repeat does nothing."""
     if not state.cluster_id:
         state.cluster_id, state.cluster_version = cluster_id, cluster_version
         create_database(state, Database(DEFAULT_DATABASE))
 
 
 def create_database(state: State, database: Database) -> None:
+    """Creates a database. It gets its regions with its first table."""
     if database.name in state.databases:
         raise AlreadyExistsError(
             f"The database {names.quote(database.name)} exists already. "
             "Choose another name, or add IF NOT EXISTS."
         )
-    state.databases[database.name] = replace(database, id=state.new_id(), regions=())
-    state.table_ids[database.name] = {}
+    state.put_database(replace(database, id=state.new_id(), regions=()))
     state.version += 1
 
 
 def drop_database(state: State, name: str) -> None:
-    """Its continuous queries go with it: all their tables are in it."""
+    """Drops a database with its tables, and with its continuous queries, which use no others."""
     state.database(name)
     if name == DEFAULT_DATABASE:
         raise SemanticError(
             f"The database {names.quote(name)} is the default, and cannot be dropped. "
             "Drop its tables instead."
         )
-    for table_id in state.table_ids.pop(name).values():
-        for query in state.queries.using(table_id):
+    for table in state.tables.in_database(name).values():
+        for query in state.queries.using(table.id):
             state.queries.remove(query.definition.id)
-    for table in [each for each in state.tables.values() if each.database == name]:
-        del state.tables[table.id]
-    del state.databases[name]
+        for part in state.tables.parts_of(table.id):
+            state.remove_table(part.id)
+        state.remove_table(table.id)
+    state.databases = {other: each for other, each in state.databases.items() if other != name}
     state.version += 1
 
 
 def create_table(
     state: State, table: Table, live: Collection[str], *, in_one_region: bool
 ) -> Table:
+    """Creates a base table, and returns it. Its ids, kind and home region are never the draft's."""
     database = state.database(table.database)
-    siblings = state.table_ids[database.name]
+    siblings = state.tables.in_database(database.name)
     if table.name in siblings:
         raise AlreadyExistsError(
             f"The table {names.quote(table.name)} exists already in {names.quote(database.name)}. "
             "Choose another name, or add IF NOT EXISTS."
         )
     if not database.regions:
-        database = state.databases[database.name] = placement.place_regions(state, database, live)
+        database = placement.place_regions(state, database, live)
+        state.put_database(database)
     home = placement.home_region(database, len(siblings), live) if in_one_region else None
-    return state.put_table(
-        replace(
-            table, id=state.new_id(), home_region=home, writer="", writer_token=0, source_ids=()
-        )
-    )
+    table = replace(table, id=state.new_id(), home_region=home, kind=BaseTable())
+    return state.put_table(table.with_fresh_column_ids())
+
+
+def create_missing_tables(state: State, tables: Sequence[Table], live: Collection[str]) -> None:
+    """Creates each of these base tables whose name is free. All must be in one database."""
+    # With one database only the first creation can be refused, so a refusal changes nothing.
+    if len({table.database for table in tables}) > 1:
+        raise SemanticError("The tables are in several databases. Send a request for each.")
+    for table in tables:
+        if table.name not in state.tables.in_database(table.database):
+            create_table(state, table, live, in_one_region=not table.has_time)
 
 
 def with_columns(table: Table, columns: Collection[Column]) -> Table:
+    """Returns the table with these columns added, or raises if it cannot take them."""
     for column in columns:
         if column.name in table.by_name:
             raise AlreadyExistsError(
@@ -73,11 +93,11 @@ def with_columns(table: Table, columns: Collection[Column]) -> Table:
                 "already. Choose another name."
             )
     table.check_growth(columns)
-    return replace(table, columns=(*table.columns, *columns))
+    return table.with_new_columns(columns)
 
 
 def add_columns(state: State, table_id: int, columns: Collection[Column], policy: str) -> None:
-    """Also gives the table to a retention policy, if one is named."""
+    """Adds columns to a table, and gives the table to the retention policy if one is named."""
     table = state.table(table_id)
     owner = table.retention_policy or policy
     if policy and policy != owner:
@@ -90,20 +110,54 @@ def add_columns(state: State, table_id: int, columns: Collection[Column], policy
 
 
 def set_retention(state: State, table_id: int, retention: Retention) -> None:
+    """Changes a table's ttl. Its `expired_before` never falls, so no expired row comes back."""
     table = state.table(table_id)
     watermark = max(table.retention.expired_before, retention.expired_before)
     table = replace(table, retention=replace(retention, expired_before=watermark))
-    state.put_table(holds.as_needed(state, table))
+    state.put_table(_with_needed_hold(state, table))
 
 
 def drop_table(state: State, table_id: int) -> None:
+    """Drops a base table, unless a derived table reads it."""
     table = state.table(table_id)
     own = [table] if table.writer else []
-    if dependants := [*own, *lineage.readers(state.tables, table_id)]:
+    if dependants := [*own, *state.tables.readers_of(table_id)]:
         raise SemanticError(
             f"The table {names.quote(table.name)} is read or written by continuous queries or "
-            f"dynamic tables. Drop them first: {lineage.writers(dependants)}."
+            f"dynamic tables. Drop them first: {quote_writers(dependants)}."
         )
-    del state.tables[table_id]
-    del state.table_ids[table.database][table.name]
+    state.remove_table(table_id)
     state.version += 1
+
+
+def widen_holds(state: State, table_ids: Iterable[int]) -> None:
+    """Holds every expired row of the tables, for a new continuous query that reads them.
+
+    Each table gets a new version, which voids a `raise_hold` that was decided without the query.
+    """
+    for table in [state.tables[id_] for id_ in table_ids]:
+        if table.retention != Retention():
+            state.put_table(replace(table, held_from=MIN_TICKS))
+
+
+def release_holds(state: State, table_ids: Iterable[int]) -> None:
+    """Ends the hold on each of the tables that no continuous query reads any longer."""
+    for table in [state.tables[id_] for id_ in table_ids]:
+        released = _with_needed_hold(state, table)
+        if released != table:
+            state.put_table(released)
+
+
+def raise_hold(state: State, table_id: int, version: int, held_from: int) -> None:
+    """Lets go of the expired rows before `held_from`, unless the table has another version."""
+    table = state.tables.get(table_id)
+    if table and table.version == version:
+        state.put_table(replace(table, held_from=held_from))
+
+
+def _with_needed_hold(state: State, table: Table) -> Table:
+    """Returns the table with a hold if its rows expire and a continuous query reads it."""
+    is_read = any(table.id in query.source_ids for query in state.queries.using(table.id))
+    if not is_read or table.retention == Retention():
+        return replace(table, held_from=None)
+    return replace(table, held_from=MIN_TICKS) if table.held_from is None else table

@@ -94,9 +94,9 @@ class Charge:
         assert self.ready_ns is not None
         spent_ns = now.steady_ns - self.ready_ns
         self._cost_ns = max(spent_ns, self._cost_ns * 3 // 4)
-        if self.query is None:
+        if self.table.dynamic:
             # A change just after one visit's snapshot shows at the end of the next visit.
-            pace_ns = self.table.freshness_ms * 800_000 - POLL_NS - 2 * self._cost_ns
+            pace_ns = self.table.dynamic.freshness_ms * 800_000 - POLL_NS - 2 * self._cost_ns
         else:
             pace_ns = max(REPAIR_PACE_NS, spent_ns + min(spent_ns, MAX_REPAIR_REST_NS))
         self.not_before_ns = self._visited_ns + pace_ns

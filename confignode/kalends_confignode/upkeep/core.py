@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from kalends.v1.frontend_pb2 import Standing
 from kalends_common.calendar import MIN_TICKS
 from kalends_common.catalog.continuous import cq_id
-from kalends_common.catalog.lineage import Tables
 from kalends_common.catalog.schema import Table
+from kalends_common.catalog.tables import Tables
 from kalends_confignode.scheduler.runs import SILENCE_NS, Workload
 from kalends_confignode.scheduler.task import Now
 from kalends_confignode.state.model import Query
@@ -66,7 +66,7 @@ class Planner:
         """For each new version of the catalog."""
         before, self.charges = self.charges, {}
         readers: dict[int, list[Charge]] = defaultdict(list)
-        for table in (each for each in tables.values() if each.source_ids):
+        for table in (each for each in tables.derived() if each.source_ids):
             sources = [tables[id_] for id_ in table.source_ids]
             charge = before.get(table.id)
             if charge is None or charge.table.writer_token != table.writer_token:
@@ -80,7 +80,7 @@ class Planner:
             for source in sources:
                 readers[source.id].append(charge)
         self._readers = dict(readers)
-        self._watched &= tables.keys()
+        self._watched = {id_ for id_ in self._watched if id_ in tables}
         for charge, visit in list(self._visits.items()):
             if self.charges.get(charge.table.id) is not charge:
                 self._end(visit)

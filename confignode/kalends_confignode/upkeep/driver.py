@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, assert_never
 
 from kalends.errors import BusyError, Error
@@ -111,7 +110,7 @@ class Upkeep:
             now = self._clock()
             with self._replicated.reading() as state:
                 if state.version != self._catalog.version:
-                    self._catalog = _copy(state.catalog())
+                    self._catalog = state.catalog()
                     self._core.reconcile(self._catalog.tables, now)
                 self._core.follow(state.queries)
             for instruction in self._core.tick(now, list(frontends)):
@@ -175,9 +174,3 @@ class Upkeep:
     def _propose(self, command: ConfigCommand) -> None:
         with suppress(Error):  # The next visit proposes it again.
             self._leader.propose(command)
-
-
-def _copy(view: Catalog) -> Catalog:
-    """Of all that a poll reads, since it takes too long to hold up Raft for."""
-    nodes, databases, tables = dict(view.nodes), dict(view.databases), dict(view.tables)
-    return replace(view, nodes=nodes, databases=databases, tables=tables)

@@ -57,7 +57,7 @@ def _cut(
 ) -> tuple[BackupContents, list[DatanodeCut]]:
     contents = BackupContents(id=uuid.uuid4().hex, taken_ns=time.time_ns())
     before = _save(cluster)
-    catalog, shares = Catalog().updated(before.catalog), []
+    catalog, shares = Catalog.from_proto(before.catalog), []
     with ExitStack() as attempt:
         for name, region_ids in by_datanode(catalog.regions.values()).items():
             stub = cluster.member.channels.stub(CutServiceStub, catalog.nodes[name].address)

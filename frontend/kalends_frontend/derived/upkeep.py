@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from kalends.v1 import config_pb2
 from kalends_common.access.principal import Principal
-from kalends_common.catalog import lineage
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.continuous import ContinuousQuery
 from kalends_common.catalog.schema import Table
@@ -19,12 +18,12 @@ from kalends_frontend.sql.binder import Context
 
 def refresh(request: Request, context: Context, table: Table) -> None:
     """Returns once the table reflects every change acknowledged before, upstream too."""
-    for each in lineage.upstream_first(context.catalog.tables, [table]):
+    for each in context.catalog.tables.upstream_first([table]):
         _refresh_one(request, context.catalog, each)
 
 
 def refresh_upstream(request: Request, catalog: Catalog, table: Table) -> None:
-    for each in lineage.upstream_first(catalog.tables, [table])[:-1]:
+    for each in catalog.tables.upstream_first([table])[:-1]:
         _refresh_one(request, catalog, each)
 
 
@@ -60,7 +59,7 @@ def _adopt(request: Request, catalog: Catalog, target: Table) -> None:
     (copy,) = catalog.parts_of(target)
     copying.fill(request, catalog, target, copy)
     # The old table's journals go with it, so its readers take what they need of them first.
-    for reader in lineage.readers(catalog.tables, target.id):
+    for reader in catalog.tables.readers_of(target.id):
         if reader.dynamic:
             refresh_dynamic(request, reader)
         else:

@@ -177,7 +177,7 @@ def _region_state(catalog: Catalog, database: Database, region: Region, up: set[
 )
 def _tables(cluster: Cluster, context: Context) -> _Rows:
     catalog = cluster.member.refresh()
-    for table in (each for each in catalog.tables.values() if not each.owner_id):
+    for table in (each for each in catalog.tables.values() if not each.is_hidden):
         precision = catalog.databases[table.database].precision
         duration = (
             Duration(ticks=table.shard_duration).format(precision) if table.has_time else None
@@ -204,7 +204,7 @@ def _columns(cluster: Cluster, context: Context) -> _Rows:
 
 def _described_columns(cluster: Cluster) -> Iterator[tuple[tuple[str, str, str, int, str], Column]]:
     """Each column's database, table, name, position and type; and the column."""
-    for table in (each for each in cluster.member.refresh().tables.values() if not each.owner_id):
+    for table in (each for each in cluster.member.refresh().tables.values() if not each.is_hidden):
         for position, column in enumerate(table.visible.values(), 1):
             yield (table.database, table.name, column.name, position, str(column.type)), column
 
@@ -265,7 +265,7 @@ def _queries(cluster: Cluster, context: Context) -> _Rows:
 
 @_table("information_schema.tables", table_schema=STRING, table_name=STRING, table_type=STRING)
 def _standard_tables(cluster: Cluster, context: Context) -> _Rows:
-    for table in (each for each in cluster.member.refresh().tables.values() if not each.owner_id):
+    for table in (each for each in cluster.member.refresh().tables.values() if not each.is_hidden):
         yield table.database, table.name, "BASE TABLE"
 
 

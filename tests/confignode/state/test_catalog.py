@@ -11,6 +11,7 @@ from kalends.errors import (
     UnavailableError,
 )
 from kalends_common.catalog.catalog import Role
+from kalends_common.catalog.kinds import QueryTarget
 from kalends_common.catalog.schema import Column
 from kalends_common.catalog.types import DOUBLE, STRING
 from tests.confignode.commands import Log, definition, node, table
@@ -70,7 +71,9 @@ def test_lookup_tables_have_home_regions_and_take_turns(log):
 
 
 def test_a_request_cannot_choose_a_tables_id_home_or_writer(log):
-    made = log.create_table(replace(table("t"), id=1, home_region=2, writer="q", writer_token=3))
+    made = log.create_table(
+        replace(table("t"), id=1, home_region=2, kind=QueryTarget("q", token=3))
+    )
     assert (made.id, made.home_region, made.writer_token) == (log.state.last_id, None, 0)
     assert not made.writer
 

@@ -13,6 +13,7 @@ from kalends.v1.replication_pb2_grpc import ReplicationServiceStub
 from kalends_common import rpc
 from kalends_common.calendar import Precision
 from kalends_common.catalog.catalog import Catalog, Database, Node, Region, Role
+from kalends_common.catalog.tables import Tables
 from kalends_common.files.disk import AppendFile, Disk, room_for
 from kalends_common.limits import Limits
 from kalends_datanode.node import Datanode
@@ -90,7 +91,7 @@ class Group:
         self.channels, self.running, self.cut = rpc.Channels(), {}, set()
         self.disks = {name: FaultyDisk() for name in names}
         self.now_ms = dict.fromkeys(names, 1_000_000)
-        self.catalog = Catalog(tables={METER.id: METER, ROLLUP.id: ROLLUP})
+        self.catalog = Catalog(tables=Tables([METER, ROLLUP]))
         self._replicas = len(replicas)
         self._lock = threading.Lock()
         nodes = {name: Node(name, Role.DATANODE, "127.0.0.1:0", "", "", 1) for name in names}

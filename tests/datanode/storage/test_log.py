@@ -13,6 +13,7 @@ import pytest
 
 from kalends.errors import LimitError, NotFoundError, OutcomeUnknownError, UnavailableError
 from kalends_common.calendar import Duration
+from kalends_common.catalog.kinds import BaseTable
 from kalends_common.catalog.schema import Retention
 from kalends_common.files.disk import AppendFile, Disk
 from kalends_common.writes.rows import Rows
@@ -209,7 +210,7 @@ def test_a_new_catalog_waits_for_what_the_old_one_allowed(rig, threads):
     gate = Gate(rig.disk, ".log")
     replacing = threads.submit(rig.replace, [(0, 9)], [(1, "a", 1)])
     gate.reached.wait()
-    freed = replace(ROLLUP, writer="", writer_token=0, version=2)
+    freed = replace(ROLLUP, kind=BaseTable(), version=2)
 
     def fence_and_read():
         rig.follow(catalog_of(METER, freed, version=2))

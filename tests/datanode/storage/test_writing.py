@@ -14,6 +14,7 @@ from kalends.errors import (
 )
 from kalends.v1 import datanode_pb2 as pb
 from kalends.v1.storage_pb2 import LogRecord
+from kalends_common.catalog.kinds import QueryTarget
 from kalends_common.catalog.schema import Column, Table
 from kalends_common.catalog.types import BIGINT, STRING
 from kalends_common.derived import ledger
@@ -150,7 +151,7 @@ def test_a_replace_fenced_while_its_rows_arrive_leaves_no_row_and_no_file(tmp_pa
             )
             yield from messages
             assert rig.files(), "so many rows should be staged"
-            rig.alter(ROLLUP, writer="successor", writer_token=78)
+            rig.alter(ROLLUP, kind=QueryTarget("successor", token=78))
             yield end
 
         with pytest.raises(NotFoundError):
@@ -197,7 +198,7 @@ def test_a_replace_whose_stream_ends_early_changes_nothing(rig):
 
 def test_a_new_writer_is_not_held_to_the_offsets_of_the_one_before(rig):
     rig.replace([(0, 9)], [(1, "a", 1)], offsets={7: 20})
-    table = rig.alter(ROLLUP, writer_token=78)
+    table = rig.alter(ROLLUP, kind=QueryTarget("hourly", token=78))
     assert rig.replace([(0, 9)], table=table, token=78, offsets={7: 3})
 
 

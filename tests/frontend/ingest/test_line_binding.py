@@ -8,7 +8,9 @@ from kalends.errors import LimitError, SemanticError
 from kalends_common.calendar import UTC, Calendar, Precision
 from kalends_common.catalog import types
 from kalends_common.catalog.catalog import Catalog, Database
+from kalends_common.catalog.kinds import QueryTarget
 from kalends_common.catalog.schema import Column, Table
+from kalends_common.catalog.tables import Tables
 from kalends_common.limits import Limits
 from kalends_frontend.ingest.lines.binding import TimeContext
 from kalends_frontend.ingest.lines.parsing import LineParser
@@ -26,7 +28,9 @@ def table(*columns, name="m", **options):
 def bind(text, *tables, unit_ns=1, precision=Precision.NS, limits=None):
     """The grown tables by name, each one's rows, the refusals and the warnings."""
     database, limits = Database("d", precision), limits or Limits()
-    catalog = Catalog(databases={"d": database}, tables=dict(enumerate(tables)))
+    catalog = Catalog(
+        databases={"d": database}, tables=Tables(replace(t, id=n) for n, t in enumerate(tables, 1))
+    )
     body = text if isinstance(text, bytes) else text.encode()
     parts, refusals = LineParser(limits, min_fast_bytes=0).parse(body)
     clock = TimeContext(Calendar(UTC, precision), unit_ns, ARRIVAL_NS)
@@ -184,7 +188,7 @@ def test_a_lookup_table_takes_only_lines_without_a_time():
 
 def test_the_target_of_a_continuous_query_takes_no_lines():
     with pytest.raises(SemanticError, match="monthly"):
-        bind("m v=1", table(TIME, writer="monthly"))
+        bind("m v=1", table(TIME, kind=QueryTarget("monthly")))
 
 
 @pytest.mark.parametrize(

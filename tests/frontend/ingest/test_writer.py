@@ -14,7 +14,9 @@ from kalends_common import rpc
 from kalends_common.calendar import Duration
 from kalends_common.catalog import types
 from kalends_common.catalog.catalog import Catalog, Database, Node, Region, Role
+from kalends_common.catalog.kinds import QueryTarget
 from kalends_common.catalog.schema import Column, Retention, Table
+from kalends_common.catalog.tables import Tables
 from kalends_common.cluster.member import Member
 from kalends_common.limits import Limits
 from kalends_common.writes.fingerprint import Fingerprint
@@ -84,7 +86,7 @@ class Setting:
         )
         nodes = {n: Node(n, Role.DATANODE, at, "", "", 1) for n, at in self._nodes.items()}
         database = Database("d", regions=regions, replicas=len(replicas) or 1)
-        return Catalog(version, "", nodes, {"d": database}, {table.id: table})
+        return Catalog(version, "", nodes, {"d": database}, Tables([table]))
 
     def write(self, *primaries, table=TABLE, request_id="the-id", body=b"", **options):
         submission = WriteContext(request_id, Fingerprint.of(body))
@@ -212,4 +214,4 @@ def test_lines_that_have_expired_by_a_datanodes_clock_are_bad_and_the_rest_are_s
 
 def test_the_target_of_a_continuous_query_is_not_written(setting):
     with pytest.raises(errors.SemanticError, match="monthly"):
-        setting.write("a", table=replace(TABLE, writer="monthly"))
+        setting.write("a", table=replace(TABLE, kind=QueryTarget("monthly")))

@@ -213,9 +213,9 @@ class RegionStore:
             with suppress(Error):  # The writers whose records these are will be told.
                 self.log.settle()
             with self._view_lock:
-                for table_id, table in list(self._tables.items()):
+                for table_id in self._changed_tables(self.catalog, catalog):
                     if table_id in catalog.tables:
-                        table.schema = catalog.tables[table_id]
+                        self._tables[table_id].schema = catalog.tables[table_id]
                     else:
                         self._dropped.append(self._tables.pop(table_id))
                 before, self.catalog = self.catalog, catalog
@@ -285,8 +285,13 @@ class RegionStore:
         digest = request_ids.digest(request, request.table.id)
         return self._requests.is_repeat(digest, self._region_clock.running_ms())
 
+    def _changed_tables(self, before: Catalog, after: Catalog) -> list[int]:
+        """Returns the ids of this region's tables that may differ between two catalogs."""
+        return [id_ for id_ in after.table_ids_changed_since(before) if id_ in self._tables]
+
     def _expire_if_changed(self, before: Catalog, after: Catalog) -> None:
-        pairs = ((before.tables.get(id_), after.tables.get(id_)) for id_ in list(self._tables))
+        changed_ids = self._changed_tables(before, after)
+        pairs = ((before.tables.get(id_), after.tables.get(id_)) for id_ in changed_ids)
         has_new_ttl = any(old and new and old.retention != new.retention for old, new in pairs)
         if has_new_ttl or before.cluster_version != after.cluster_version:
             with suppress(Error):  # The check that is made each minute tries again.

@@ -112,7 +112,7 @@ class TableStore:
             self._delete([Deletion(expired, offset=record.offset)])
         deleted = log_records.deletions_of(record)
         deletions = [Deletion.from_proto(each, record.offset) for each in deleted]
-        if not self.schema.owner_id and (change := self._change(record, deletions, batches)):
+        if not self.schema.is_hidden and (change := self._change(record, deletions, batches)):
             lost_before = max(self.watermarks.logged_before, self.watermarks.lost_before)
             entry = replace(change, offset=record.offset, expired_before=lost_before, level=0)
             self.journal = self.journal.after(entry)

@@ -105,7 +105,7 @@ class Watermarks:
     def advance(self, table: Table, ledger: Ledger, catalog: Catalog, clock: ClockReading) -> None:
         """Raises the watermarks to where the table's ttl and the primary's clock put them."""
         database = catalog.databases[table.database]
-        can_reopen = catalog.has_reached(ClusterVersion.DECLARED_KEYS) and not table.owner_id
+        can_reopen = catalog.has_reached(ClusterVersion.DECLARED_KEYS) and not table.is_hidden
         cutoff = _ttl_cutoff(table.retention, database, clock)
         self.writable_from, self._reopen_at = cutoff.hidden_before, cutoff.expired_before
         if ledger.marks:  # Only a changelog has marks. Its times are positions.

@@ -9,6 +9,7 @@ from kalends.v1 import config_pb2
 from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Catalog, Database
 from kalends_common.catalog.continuous import ContinuousQuery
+from kalends_common.catalog.kinds import QueryTarget, SourceBinding, read_bindings, with_table_ids
 from kalends_common.catalog.schema import Table
 from kalends_common.cluster.member import Member
 from kalends_common.derived.ledger import Offsets
@@ -24,7 +25,7 @@ class StoredQuery:
     token: int
     next_index: int
     target_id: int
-    source_widths: tuple[int, ...]
+    sources: tuple[SourceBinding, ...]
     source_offsets: Offsets
 
     @classmethod
@@ -34,23 +35,25 @@ class StoredQuery:
             message.token,
             message.next_index,
             message.target_id,
-            tuple(message.source_widths),
+            read_bindings(message.source_ids, message.bound_columns, message.source_widths),
             dict(message.source_offsets),
         )
 
     def target(self, catalog: Catalog) -> Table:
         """It has another id once it has moved to one region."""
         tables = catalog.tables
-        for table in [tables[self.target_id]] if self.target_id in tables else tables.values():
-            if table.writer_token == self.token and not table.owner_id:
+        for table in [tables[self.target_id]] if self.target_id in tables else tables.derived():
+            if isinstance(table.kind, QueryTarget) and table.kind.token == self.token:
                 return table
         name = names.quote(self.definition.name)
         raise NotFoundError(f"The continuous query {name} has been dropped.")
 
     def body(self, context: Context) -> Body:
         """It sees only the columns that its tables had at CREATE."""
-        widths = zip(self.target(context.catalog).source_ids, self.source_widths, strict=True)
-        return Body.stored(replace(context, widths=dict(widths)), self.definition)
+        # A source has another id too once it has moved, and the catalog's is the one to use.
+        sources = with_table_ids(self.sources, self.target(context.catalog).source_ids)
+        bindings = {source.table_id: source for source in sources}
+        return Body.stored(replace(context, bindings=bindings), self.definition)
 
 
 def statuses(

@@ -7,7 +7,7 @@ from typing import Self
 from kalends.errors import IncompatibleError, SemanticError
 from kalends_common.calendar import Calendar, Zone
 from kalends_common.catalog import names
-from kalends_common.catalog.dynamic import DynamicTable, Key, Shown
+from kalends_common.catalog.kinds import DynamicTable, Key, VisibleColumn
 from kalends_common.catalog.schema import TIME, Column, Table, default_shard_duration
 from kalends_common.catalog.types import DOUBLE
 from kalends_common.plan.expressions import Ref
@@ -67,7 +67,7 @@ class Body:
             context,
             text=text,
             calendar=Calendar(Zone.named(definition.zone), context.database.precision),
-            widths=dict(zip(table.source_ids, definition.source_widths, strict=True)),
+            bindings={source.table_id: source for source in definition.sources},
         )
         body, part = cls.of(context, select), context.catalog.tables.get(definition.states_id)
         # A table of states that the query has no use for does no harm. It is emptied.
@@ -129,8 +129,10 @@ class Body:
             query=query,
             zone=context.calendar.zone.name,
             creator=context.principal.name,
-            source_widths=tuple(len(source.columns) for source in self.sources),
-            columns=tuple(Shown(c.name, stored, c.is_tag, stored in key) for c, stored in shown),
+            sources=tuple(source.binding() for source in self.sources),
+            columns=tuple(
+                VisibleColumn(c.name, stored, c.is_tag, stored in key) for c, stored in shown
+            ),
             key=shape.key,
             is_incremental=shape.is_incremental,
             reason=shape.reason,
@@ -140,8 +142,7 @@ class Body:
             name,
             self.layout.stored,
             duration,
-            source_ids=tuple(source.id for source in self.sources),
-            dynamic=definition,
+            kind=definition,
             keeps_every_row=shape.keeps_every_row,
         )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kalends_common.catalog.dynamic import COPY
+from kalends_common.catalog.kinds import COPY
 from kalends_common.plan.expressions import Call, Expression, Ref, columns_of, conjuncts
 from kalends_frontend.derived.dynamic.periods import Binned, Instants, Listed, Periods
 from kalends_frontend.plan import nodes as plans

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kalends_common.catalog.dynamic import COPY
+from kalends_common.catalog.kinds import COPY
 from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.types import BIGINT, DOUBLE
 from kalends_common.columnar.arrays import as_array

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from kalends_common.catalog.dynamic import Key
+from kalends_common.catalog.kinds import Key
 from kalends_common.catalog.types import DOUBLE
 from kalends_common.plan.expressions import Expression, Ref, columns_of
 from kalends_frontend.derived.dynamic import states

@@ -103,4 +103,5 @@ def _mode(table: Table) -> str:
 
 
 def _freshness(table: Table, precision: Precision) -> str:
-    return Duration(ticks=table.freshness_ms * precision.ticks_per_ms).format(precision)
+    assert table.dynamic is not None
+    return Duration(ticks=table.dynamic.freshness_ms * precision.ticks_per_ms).format(precision)

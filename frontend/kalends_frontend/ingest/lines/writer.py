@@ -83,7 +83,7 @@ class LineWriter:
             database = settings.principal.database(catalog, settings.database, Right.WRITE)
             clock = TimeContext(settings.calendar(database), unit_ns, arrival_ns)
             in_force = policies.in_force(catalog, policy)
-            tables = (t for t in catalog.tables_with_key_columns if t.database == database.name)
+            tables = catalog.tables.with_key_columns(database.name)
             own = (table for table in tables if table.retention_policy in ("", in_force))
             parts, malformed = parse(key_tags.of(own))
             refusals = copy.copy(malformed)

@@ -11,6 +11,7 @@ from kalends_common.calendar import Buckets, Calendar
 from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Catalog, Database
+from kalends_common.catalog.kinds import SourceBinding
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.types import Type
 from kalends_common.catalog.users import NO_RIGHTS, Right
@@ -60,8 +61,8 @@ class Context:
     virtual_tables: VirtualTables | None = None
     parameters: Sequence[Parameter] = ()
     occurrences: Occurrences | None = None
-    widths: Mapping[int, int] = field(default_factory=dict)
-    """For these tables, by id, only so many of the first columns can be seen."""
+    bindings: Mapping[int, SourceBinding] = field(default_factory=dict)
+    """What a stored query was bound to, by table id. It sees no other column of those tables."""
     principal: Principal = ANONYMOUS
     changes_rows: bool = False
     """The statement removes or changes the stored rows that its conditions pick."""

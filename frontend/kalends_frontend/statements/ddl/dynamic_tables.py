@@ -35,7 +35,7 @@ def create(request: Request, context: Context, statement: syntax.CreateDynamicTa
         body, table = checked(context, statement)
         assert table.dynamic is not None
         dialect = dialect_to_store(statement.query_text, context.catalog, context.limits)
-        table = replace(table, dynamic=replace(table.dynamic, dialect=dialect))
+        table = replace(table, kind=replace(table.dynamic, dialect=dialect))
         states = body.states_table(table.name)
         change = dynamic_pb2.CreateDynamicTableRequest(
             table=table.to_proto(), states=states.to_proto() if states else None
@@ -80,7 +80,9 @@ def checked(context: Context, statement: syntax.CreateDynamicTable) -> tuple[Bod
     body = Body.of(context, statement.query)
     with context.at(statement.query.at):
         table = body.table(statement.name, statement.query_text)
-    return body, replace(table, freshness_ms=_freshness_ms(context, statement.freshness))
+    assert table.dynamic is not None
+    freshness_ms = _freshness_ms(context, statement.freshness)
+    return body, replace(table, kind=replace(table.dynamic, freshness_ms=freshness_ms))
 
 
 def _freshness_ms(context: Context, node: syntax.Node | None) -> int:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from kalends.errors import AlreadyExistsError, NotFoundError, SemanticError
 from kalends.v1 import config_pb2
 from kalends_common.calendar import Duration, Precision, parse_duration
-from kalends_common.catalog import lineage, names
+from kalends_common.catalog import names
 from kalends_common.catalog.schema import Retention, Table, default_shard_duration
 from kalends_common.catalog.users import Right
 from kalends_frontend.derived.continuous import stored
@@ -97,7 +97,7 @@ def set_options(request: Request, context: Context, statement: syntax.SetOptions
 def drop(request: Request, context: Context, statement: syntax.DropTable) -> None:
     with suppress(*[NotFoundError] * statement.if_exists):
         table = context.table(statement.table)
-        if table.dynamic and not lineage.readers(context.catalog.tables, table.id):
+        if table.dynamic and not context.catalog.tables.readers_of(table.id):
             raise SemanticError(f"{names.quote(table.name)} is dynamic. Use DROP DYNAMIC TABLE.")
         change = config_pb2.DropTableRequest(table_id=table.id)
         request.cluster.change(lambda stub: stub.DropTable, change)

@@ -31,7 +31,7 @@ def bind_table(context: Context, name: syntax.TableName) -> Query:
             context.is_repeatable = False
             return _values(context, virtual)
     table = context.table(name)
-    seen = table.columns[: context.widths.get(table.id)]
+    seen = table.columns_seen_by(context.bindings.get(table.id))
     refs = {column.name: context.new_ref(column.type) for column in seen}
     columns = tuple(
         OutputColumn(column.name, refs[stored], column.is_tag)
@@ -39,7 +39,7 @@ def bind_table(context: Context, name: syntax.TableName) -> Query:
         if stored in refs
     )
     # A stored query cannot name a tag that its source gained later, but must break ties by it.
-    hidden = [column for column in table.columns[len(seen) :] if column.is_tag]
+    hidden = [column for column in table.tags if column.name not in refs]
     if table.keeps_every_row and not table.writer:
         hidden.append(WRITE_ORDER)
     unnamed = {column.name: context.new_ref(column.type) for column in hidden}

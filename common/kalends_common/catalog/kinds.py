@@ -1,0 +1,252 @@
+"""The kinds of table, each with the facts that only a table of that kind has.
+
+Clients write a `BaseTable`. A derived table is written only by its own query: it is a `QueryTarget`
+or a `DynamicTable`. A `HiddenPart` holds a derived table's bookkeeping.
+
+A derived table has a **token**, which fences its writer: a datanode takes a commit only if it
+carries the table's current token, so a query that was dropped can write nothing more.
+"""
+
+import enum
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import chain, repeat
+from typing import Self, TypeAlias, assert_never
+
+from kalends.v1 import catalog_pb2
+
+FIRST_COLUMN_ID = 1
+
+COPY = ".copy"
+"""The hidden tag of a dynamic table that tells apart rows which share its key.
+
+Rows come to share that key when a source gains a tag that the query does not select.
+"""
+
+
+@dataclass(frozen=True)
+class SourceBinding:
+    """A table that a stored query reads, with the columns that it had when the query was created.
+
+    The query sees no other column, so adding one never changes what `SELECT *` or a name means.
+    """
+
+    table_id: int
+    """The id of the source. It is 0 while a restore has yet to link tables to their sources."""
+    column_ids: tuple[int, ...]
+    """The ids of the columns that the query sees, or () if it was stored without, and sees all."""
+
+    def to_proto(self) -> catalog_pb2.BoundColumns:
+        return catalog_pb2.BoundColumns(column_ids=self.column_ids)
+
+
+def read_bindings(
+    table_ids: Sequence[int], bound: Sequence[catalog_pb2.BoundColumns], widths: Sequence[int]
+) -> tuple[SourceBinding, ...]:
+    """Decodes a stored query's bindings from the parallel lists of its message.
+
+    The first release stored only `widths`, the number of columns that each source had. It could
+    only append columns, so a width of 3 stands for the ids 1, 2 and 3.
+    """
+    if bound:
+        column_ids = [tuple(source.column_ids) for source in bound]
+    else:
+        column_ids = [tuple(range(FIRST_COLUMN_ID, FIRST_COLUMN_ID + width)) for width in widths]
+    column_ids += [()] * (len(table_ids) - len(column_ids))
+    return with_table_ids([SourceBinding(0, ids) for ids in column_ids], table_ids)
+
+
+def with_table_ids(
+    bindings: Sequence[SourceBinding], table_ids: Sequence[int]
+) -> tuple[SourceBinding, ...]:
+    """Returns the bindings, pointed at these tables in order. Any that are left over get id 0."""
+    pairs = zip(bindings, chain(table_ids, repeat(0)), strict=False)
+    return tuple(SourceBinding(table_id, binding.column_ids) for binding, table_id in pairs)
+
+
+def widths_of(bindings: Iterable[SourceBinding]) -> list[int]:
+    """Returns the number of columns in each binding, which is all that the first release reads."""
+    return [len(binding.column_ids) for binding in bindings]
+
+
+@dataclass(frozen=True)
+class BaseTable:
+    """The kind of an ordinary table, whose rows clients write."""
+
+
+@dataclass(frozen=True)
+class QueryTarget:
+    """The kind of a table that a continuous query writes. It is a base table again after DROP."""
+
+    query_name: str
+    source_ids: tuple[int, ...] = ()
+    """The ids of the tables that the query reads. The first is the one that its windows cut."""
+    token: int = 0
+    changelog_id: int = 0
+    """The id of the part that logs its changes, or 0 until the table has moved to one region."""
+
+
+class Key(enum.Enum):
+    """Which of the columns that users see tell a dynamic table's rows apart."""
+
+    NONE = catalog_pb2.DynamicTable.NONE
+    GROUPS = catalog_pb2.DynamicTable.GROUPS
+    """The keys of the query's GROUP BY tell rows apart."""
+    SOURCE = catalog_pb2.DynamicTable.SOURCE
+    """The source's tags and time tell rows apart, until a source gains a tag."""
+
+
+@dataclass(frozen=True)
+class VisibleColumn:
+    """A column of a dynamic table as users see it."""
+
+    name: str
+    stored: str
+    """The name of the table's column that holds the values."""
+    is_tag: bool
+    is_key: bool
+
+
+@dataclass(frozen=True)
+class DynamicTable:
+    """The kind of a table that is kept equal to a SELECT.
+
+    Its rows are stored under a key that suits their upkeep, so the columns that users see are
+    listed apart from the table's own.
+    """
+
+    query: str
+    """The text of the SELECT."""
+    zone: str
+    creator: str
+    """The user with whose rights the query runs, or "" if the cluster had no users."""
+    sources: tuple[SourceBinding, ...]
+    columns: tuple[VisibleColumn, ...]
+    key: Key
+    is_incremental: bool
+    reason: str
+    """The explanation, for users, of why the table is or is not kept incrementally."""
+    freshness_ms: int = 0
+    """The longest that a change to a source should take to show in the table."""
+    token: int = 0
+    changelog_id: int = 0
+    states_id: int = 0
+    """The id of the part that holds partial aggregates, or 0 if the query keeps none."""
+    is_filled: bool = False
+    """Whether the first refresh has committed. Queries refuse to read the table until then."""
+    dialect: int = 0
+    """The dialect of SQL in which `query` is written."""
+
+    @property
+    def source_ids(self) -> tuple[int, ...]:
+        return tuple(source.table_id for source in self.sources if source.table_id)
+
+    def to_proto(self) -> catalog_pb2.DynamicTable:
+        """Encodes the definition. `write_kind` puts the other fields in the table's message."""
+        message = catalog_pb2.DynamicTable(
+            query=self.query,
+            zone=self.zone,
+            creator=self.creator,
+            bound_columns=[source.to_proto() for source in self.sources],
+            source_widths=widths_of(self.sources),
+            key=self.key.value,
+            is_incremental=self.is_incremental,
+            reason=self.reason,
+            states_id=self.states_id,
+            is_filled=self.is_filled,
+            dialect=self.dialect,
+        )
+        for column in self.columns:
+            message.columns.add(**asdict(column))
+        return message
+
+    @classmethod
+    def from_proto(cls, table: catalog_pb2.Table) -> Self:
+        message = table.dynamic
+        return cls(
+            query=message.query,
+            zone=message.zone,
+            creator=message.creator,
+            sources=read_bindings(table.source_ids, message.bound_columns, message.source_widths),
+            columns=tuple(
+                VisibleColumn(column.name, column.stored, column.is_tag, column.is_key)
+                for column in message.columns
+            ),
+            key=Key(message.key),
+            is_incremental=message.is_incremental,
+            reason=message.reason,
+            freshness_ms=table.freshness_ms,
+            token=table.writer_token,
+            changelog_id=table.changelog_id,
+            states_id=message.states_id,
+            is_filled=message.is_filled,
+            dialect=message.dialect,
+        )
+
+
+@dataclass(frozen=True)
+class HiddenPart:
+    """The kind of a table that serves a derived one, lives in its region and is dropped with it.
+
+    A part is a changelog, a dynamic table's partial aggregates, or the copy of a target that is
+    moving to one region. No statement can name it.
+    """
+
+    owner_id: int
+    writer: str
+    """The name of the owner's writer, which alone writes the part too."""
+    token: int
+
+
+DerivedKind: TypeAlias = QueryTarget | DynamicTable
+TableKind: TypeAlias = BaseTable | DerivedKind | HiddenPart
+
+
+def with_source_ids(kind: TableKind, source_ids: Sequence[int]) -> TableKind:
+    """Returns the kind with these ids for its sources, in order, if it is one that has sources."""
+    match kind:
+        case QueryTarget():
+            return replace(kind, source_ids=tuple(source_ids))
+        case DynamicTable():
+            return replace(kind, sources=with_table_ids(kind.sources, source_ids))
+        case BaseTable() | HiddenPart():
+            return kind
+        case _:
+            assert_never(kind)
+
+
+def read_kind(message: catalog_pb2.Table) -> TableKind:
+    """Decodes a table's kind, which its message shows by the fields that are set."""
+    if message.owner_id:
+        return HiddenPart(message.owner_id, message.writer, message.writer_token)
+    if message.HasField("dynamic"):
+        return DynamicTable.from_proto(message)
+    if message.writer:
+        source_ids = tuple(message.source_ids)
+        return QueryTarget(message.writer, source_ids, message.writer_token, message.changelog_id)
+    return BaseTable()
+
+
+def write_kind(kind: TableKind, message: catalog_pb2.Table) -> None:
+    """Sets the fields of a table's message that `read_kind` reads. The name must be set already."""
+    match kind:
+        case BaseTable():
+            pass
+        case QueryTarget():
+            message.writer = kind.query_name
+            message.writer_token = kind.token
+            message.changelog_id = kind.changelog_id
+            message.source_ids.extend(kind.source_ids)
+        case DynamicTable():
+            message.writer = message.name
+            message.writer_token = kind.token
+            message.changelog_id = kind.changelog_id
+            message.source_ids.extend(kind.source_ids)
+            message.freshness_ms = kind.freshness_ms
+            message.dynamic.CopyFrom(kind.to_proto())
+        case HiddenPart():
+            message.owner_id = kind.owner_id
+            message.writer = kind.writer
+            message.writer_token = kind.token
+        case _:
+            assert_never(kind)
