@@ -24,7 +24,7 @@ _IndexKey: TypeAlias = (
 )
 """A question that the index answers with table ids, such as `("reads", 7)`."""
 
-_NO_IDS: HashTrieSet[int] = HashTrieSet()
+_NO_IDS: "HashTrieSet[int]" = HashTrieSet()
 
 
 def _index_keys(table: Table) -> set[_IndexKey]:
@@ -129,7 +129,7 @@ class Tables(Mapping[int, Table]):
     def _sorted_ids(self) -> list[int]:
         return sorted(self._by_id)
 
-    def _ids(self, key: _IndexKey) -> HashTrieSet[int]:
+    def _ids(self, key: _IndexKey) -> "HashTrieSet[int]":
         return self._index.get(key, _NO_IDS)
 
     def _listed(self, key: _IndexKey) -> list[Table]:
