@@ -10,6 +10,7 @@ _NEEDS_QUOTES = re.compile(r'[\s{}",\\]|\A(?:null)?\Z', re.IGNORECASE)
 
 
 def parse(text: str) -> list[str | None]:
+    """Returns the elements of an array's text, with None for each NULL."""
     text = text.strip()
     inside, at, elements = text[1:-1].strip(), 0, []
     while found := _ELEMENT.match(inside, at):
@@ -23,6 +24,7 @@ def parse(text: str) -> list[str | None]:
 
 
 def render(elements: Iterable[object]) -> str:
+    """Returns the text of an array of these elements, quoting those that need it."""
     return "{" + ",".join("NULL" if each is None else _quoted(str(each)) for each in elements) + "}"
 
 

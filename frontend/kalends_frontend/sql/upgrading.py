@@ -29,37 +29,45 @@ from kalends_frontend.sql.parser.statements import StatementParser
 from kalends_frontend.sql.parser.tokens import Token, TokenKind, tokenize, unquote
 from kalends_frontend.sql.syntax import Constant, FunctionCall, Node, Operation, SelectItem
 
+_FIRST_DIALECT = 0
 _REMEMBERED_TEXTS = 1_024
 _CAPITAL_M = re.compile(r"(?<![A-Za-z])M(?![A-Za-z])")
 _SUBSTRING_FORMS = ([","], [",", ","], ["FROM"], ["FROM", "FOR"])
 
 
 def upgraded(text: str, dialect: int, limits: Limits) -> str:
-    """The text in today's dialect. One that is no statement is left for the parser to refuse."""
+    """Returns a stored query's text in today's dialect.
+
+    Text that is no statement is returned as it is, for the parser to refuse.
+    """
     if dialect >= DIALECT:
         return text
     return _rewritten(text, limits) or text
 
 
 def dialect_to_store(text: str, catalog: Catalog, limits: Limits) -> int:
-    """While a node of the first release may run a stored query, both must read it alike."""
+    """Returns the number of the dialect under which to store a new query.
+
+    While a node of the first release may still run the query, it is stored under the first dialect,
+    and is refused unless both releases read it alike.
+    """
     if catalog.has_reached(ClusterVersion.DECLARED_KEYS):
         return DIALECT
     if _rewritten(text, limits) != text:
         what = "A stored query that the previous release would read differently"
         catalog.require(ClusterVersion.DECLARED_KEYS, what)
-    return 0
+    return _FIRST_DIALECT
 
 
 @functools.lru_cache(_REMEMBERED_TEXTS)
 def _rewritten(text: str, limits: Limits) -> str | None:
-    """None if the first dialect has no such statement."""
+    """Returns the text in today's dialect, or None if the first dialect has no such statement."""
     with suppress(Error):
-        reader = _FirstDialectParser(text, limits)
-        reader.statement()
-        reader.accept(";")
-        if reader.token.kind is TokenKind.END:
-            return reader.edits.applied()
+        parser = _FirstDialectParser(text, limits)
+        parser.statement()
+        parser.accept(";")
+        if parser.token.kind is TokenKind.END:
+            return parser.edits.applied()
     return None
 
 
@@ -75,22 +83,25 @@ class _Edits:
         self._after: defaultdict[int, str] = defaultdict(str)
 
     def replace(self, first: int, text: str, *, last: int | None = None) -> None:
+        """Replaces the token at `first`, or all the tokens from there to `last`, by the text."""
         self.count += 1
         if last is not None:
             self._replacements |= {at: "" for at in self._tokens if first < at <= last}
         self._replacements[first] = text
 
     def substitute(self, at: int, pattern: re.Pattern[str], replacement: str) -> None:
+        """Replaces each match of the pattern inside one token."""
         if pattern.search(text := self._tokens[at].text):
             self.replace(at, pattern.sub(replacement, text))
 
     def surround(self, first: int, last: int, before: str, after: str) -> None:
-        """Outside whatever already surrounds these tokens."""
+        """Puts text before and after a run of tokens, outside whatever already surrounds them."""
         self.count += 1
         self._before[first] = before + self._before[first]
         self._after[last] += after
 
     def applied(self) -> str:
+        """Returns the edited text, with the spaces and comments between its tokens kept."""
         result, end = "", 0
         for at, token in self._tokens.items():
             gap = self._text[end:at]
@@ -105,6 +116,7 @@ class _Edits:
 
 
 def _would_join(last: str, first: str) -> bool:
+    """Says whether two characters would run together into one token without a space between."""
     return re.fullmatch(r"""[\w$'"]{2}""", last + first) is not None
 
 
@@ -118,6 +130,8 @@ class _Infix(NamedTuple):
 
 
 class _FirstDialectParser(StatementParser):
+    """Parses the first dialect, and notes in `edits` what today's must say differently."""
+
     precedences: ClassVar[Mapping[str, int]] = {
         key: level for key, level in StatementParser.precedences.items() if key not in ("~*", "!~*")
     }
@@ -127,14 +141,16 @@ class _FirstDialectParser(StatementParser):
         self.edits = _Edits(text)
         self._previous = self.token
         self._starts: list[int] = []
-        """Of the expressions that are being read, from the outermost."""
+        """The offsets of the expressions that are being read, from the outermost."""
         self._selected: list[set[str]] = []
         """The texts in the select list of each query that is being read."""
         self._plain_divisions: dict[int, _Infix] = {}
+        """The divisions by a constant other than zero that have been left as they are, by offset.
+        """
         self._separators: list[Token] = []
-        """Those of the call whose arguments were read last."""
+        """The commas, FROM or FOR between the arguments of the call that was read last."""
         self._named: list[tuple[str, int]] = []
-        """Each query of WITH, by its name and the offset of its bracket."""
+        """The name of each query of WITH, and the offset of its bracket."""
         self._mentions = Counter[str]()
         self._stores = False
 
@@ -171,7 +187,7 @@ class _FirstDialectParser(StatementParser):
         return node
 
     def _full_match(self, left: Node) -> Node:
-        """`~` and SIMILAR TO both matched a whole text to a regular expression."""
+        """Rewrites `~` and SIMILAR TO, which both matched a whole text to a regular expression."""
         operator = self.token
         is_negated = self.accept("NOT") or operator.key == "!~"
         if self.advance().key == "SIMILAR":
@@ -184,6 +200,7 @@ class _FirstDialectParser(StatementParser):
         return FunctionCall(operator.at, "regexp_full_match", (left, pattern))
 
     def _keep_undone_divisions(self, factors: tuple[Node, ...]) -> None:
+        """Rewrites the division in `a / c * c`, which today's binder would refuse."""
         for quotient, constants in quotients.candidates(factors):
             values = list(map(_number, constants))
             may_undo = None in values or quotients.undo(values, _number(quotient.operands[1]))
@@ -191,6 +208,7 @@ class _FirstDialectParser(StatementParser):
                 self._as_call(infix, legacy.OPERATOR_NAMES["/"])
 
     def _as_call(self, infix: _Infix, function: str) -> None:
+        """Rewrites `a <operator> b` as `function(a, b)`."""
         self.edits.replace(infix.operator_first, ",", last=infix.operator_last)
         self.edits.surround(infix.first, infix.last, f"{function}(", ")")
 
@@ -227,6 +245,7 @@ class _FirstDialectParser(StatementParser):
         return arguments
 
     def _means_the_same(self, call: FunctionCall) -> bool:
+        """Says whether the call gives the same in both dialects, whatever its arguments' values."""
         match call.name, call.arguments:
             case "mod", (_, divisor):
                 return bool(_number(divisor))
@@ -246,7 +265,7 @@ class _FirstDialectParser(StatementParser):
         return True
 
     def _cast_to(self, at: int, operand: Node, *, or_null: bool = False) -> Node:
-        """A bare DECIMAL had three places, and a length cut no text."""
+        """Rewrites a cast, in which a bare DECIMAL had three places and a length cut no text."""
         type_, has_length = self.token, self._stated_length() is not None
         node = super()._cast_to(at, operand, or_null=or_null)
         if type_.key == "INTERVAL":
@@ -283,7 +302,7 @@ class _FirstDialectParser(StatementParser):
         return clause
 
     def _in_minutes(self, *durations: object) -> None:
-        """For places where a string is read as a duration."""
+        """Turns a capital M into m in each of these nodes that is a string read as a duration."""
         for node in durations:
             if isinstance(node, Constant) and isinstance(node.value, str):
                 self.edits.substitute(node.at, _CAPITAL_M, "m")
@@ -310,9 +329,9 @@ class _FirstDialectParser(StatementParser):
 
     # Columns, which are named by their text unless they have an alias
 
-    def _core(self) -> syntax.Select:
+    def _select_core(self) -> syntax.Select:
         self._selected.append(set())
-        select = super()._core()
+        select = super()._select_core()
         self._selected.pop()
         self._stores |= select.into is not None
         return select
@@ -325,12 +344,13 @@ class _FirstDialectParser(StatementParser):
         return item
 
     def _group_key(self) -> SelectItem:
-        count, key = self.edits.count, self._key()
+        count, key = self.edits.count, self._item_without_alias()
         if self.edits.count > count and key.text not in self._selected[-1]:
             self._keep_name(key)
         return key
 
     def _keep_name(self, item: SelectItem) -> None:
+        """Gives an edited item its old text as an alias, so that its column keeps its name."""
         last = self._previous.at
         self.edits.surround(last, last, "", f" AS {names.quote(item.text)}")
 
@@ -341,7 +361,7 @@ def _number(node: Node) -> int | float | Decimal | None:
 
 
 def _is_text(node: Node, test: Callable[[str], bool]) -> bool:
-    """Whether it is a string literal that passes the test."""
+    """Says whether the node is a string literal that passes the test."""
     return isinstance(node, Constant) and isinstance(node.value, str) and test(node.value)
 
 

@@ -1,4 +1,4 @@
-"""A position in the tokens, and the small moves that every part of the grammar makes."""
+"""A position in the tokens, and the small steps that every part of the grammar takes."""
 
 import itertools
 from collections.abc import Callable
@@ -20,9 +20,36 @@ _RESERVED = """
     ON OR ORDER OUTER QUALIFY RIGHT SELECT THEN TRUE UNION USING WHEN WHERE WINDOW WITH
 """
 RESERVED = frozenset(_RESERVED.split())
+"""The keywords that can be a name only in quotes."""
+
+
+_OTHER_DIALECTS: dict[tuple[str, ...], str] = {
+    ("NONE", ")"): "To leave out empty buckets, leave out FILL.",
+    ("TZ", "("): "Give the zone with --tz or SET TIME ZONE, and write a local day as 1cd.",
+    ("~", "/"): "To match a regular expression, write regexp_matches(column, 'pattern').",
+    ("FOR",): "A continuous query needs no FOR, since late rows are repaired.",
+    ("MEASUREMENTS",): "SHOW TABLES lists them.",
+    ("TIMESERIES",): "Series are in tables: see SHOW TABLES, DESCRIBE and CREATE TABLE.",
+    ("BY", "DEVICE"): "Rows are already by device. Select the tags that name it.",
+    ("AT", "TIME", "ZONE"): (
+        "Times are read and shown in the zone of SET TIME ZONE. For another zone's days, write "
+        "date_bin(1cd, time, NULL, 'Europe/Berlin')."
+    ),
+    ("WITHIN", "GROUP", "("): (
+        "For a percentile, write quantile_cont(x, 0.95) or quantile_disc(x, 0.95); for the mode, "
+        "GROUP BY x ORDER BY count(*) DESC LIMIT 1."
+    ),
+    ("WITH", "TIES"): "To keep ties, write QUALIFY rank() OVER (ORDER BY x) <= n.",
+}
+"""What to write in place of other databases' words, where the grammar stops at them."""
 
 
 class Parser:
+    """Steps through the tokens of one statement. Its subclasses add the grammar.
+
+    A `key` is a `Token.key`, such as "SELECT" or "(".
+    """
+
     def __init__(self, text: str, limits: Limits) -> None:
         self.text = text
         self.depth = 0
@@ -31,14 +58,17 @@ class Parser:
         self._tokens: list[Token] = []
         self._position = 0
         self.token = self.peek(0)
+        """The current token, which is the first that has not been consumed."""
 
     def peek(self, ahead: int = 1) -> Token:
+        """Returns the token so many after the current one, or END, and consumes nothing."""
         position, tokens = self._position + ahead, self._tokens
         if position >= len(tokens):  # A part at a time, so that a refusal need not wait for all.
             tokens.extend(itertools.islice(self._unread, ahead + _TOKENS_AT_ONCE))
         return tokens[position] if position < len(tokens) else tokens[-1]
 
     def advance(self) -> Token:
+        """Consumes the current token and returns it."""
         token = self.token
         if token.kind is not TokenKind.END:
             self.token = self.peek()
@@ -46,12 +76,13 @@ class Parser:
         return token
 
     def sees(self, *keys: str) -> bool:
-        """Whether these come next, in this order."""
+        """Says whether these keys come next, in this order, and consumes nothing."""
         return self.token.key == keys[0] and all(
             self.peek(ahead).key == key for ahead, key in enumerate(keys[1:], 1)
         )
 
     def accept(self, *keys: str) -> bool:
+        """Consumes these keys if they all come next, and says whether they did."""
         if self.token.key != keys[0] or not self.sees(*keys):
             return False
         for _ in keys:
@@ -59,11 +90,13 @@ class Parser:
         return True
 
     def expect(self, *keys: str) -> None:
+        """Consumes these keys, or raises a syntax error at the first that is missing."""
         for key in keys:
             if not self.accept(key):
                 self.fail(key if key.isalpha() else f"'{key}'")
 
     def one_of(self, *choices: str) -> str:
+        """Consumes whichever of these keys comes next and returns it, or raises a syntax error."""
         if self.token.key not in choices:
             self.fail(f"{', '.join(choices[:-1])} or {choices[-1]}")
         return self.advance().key
@@ -75,6 +108,7 @@ class Parser:
         )
 
     def name(self, what: str = "a name", *, even_reserved: bool = False) -> str:
+        """Consumes a name and returns it unquoted. `what` says in an error what was expected."""
         if self.token.kind is TokenKind.WORD and not self.sees_name() and not even_reserved:
             self.fail(what, "If it is meant as a name, put it in double quotes.")
         if self.token.kind not in (TokenKind.WORD, TokenKind.QUOTED):
@@ -94,7 +128,7 @@ class Parser:
         return TableName(at, name)
 
     def several(self, one: Callable[[], _T]) -> tuple[_T, ...]:
-        """One or more, with commas between."""
+        """Parses one or more of something, with commas between."""
         found = [one()]
         while self.accept(","):
             found.append(one())
@@ -107,7 +141,10 @@ class Parser:
         return found
 
     def distance_to_closing(self, ahead: int) -> int:
-        """How far ahead is the bracket that closes the one so far ahead, unless it gives up."""
+        """Returns how far ahead the bracket is that closes the one `ahead` tokens ahead.
+
+        It gives up at the end of the text, or where brackets nest too deeply.
+        """
         unclosed = 0
         while (token := self.peek(ahead)).kind is not TokenKind.END:
             unclosed += {"(": 1, "[": 1, ")": -1}.get(token.key, 0)
@@ -117,6 +154,7 @@ class Parser:
         return ahead
 
     def text_since(self, at: int) -> str:
+        """Returns the text from the offset `at` to the end of the last token consumed."""
         last = self._tokens[self._position - 1]
         return self.text[at : last.at + len(last.text)]
 
@@ -128,34 +166,21 @@ class Parser:
         self.depth += 1
 
     def fail(self, expected: str, remedy: str = "") -> NoReturn:
+        """Raises a syntax error that says what was expected in place of the current token."""
         token = self.token
-        found = "the end of the statement" if token.kind is TokenKind.END else token.text[:40]
-        found = f"'{found}'" if token.kind is TokenKind.SYMBOL else found
-        remedy = remedy or next((text for keys, text in REMEDIES.items() if self.sees(*keys)), "")
+        found = token.text[:40]
+        if token.kind is TokenKind.END:
+            found = "the end of the statement"
+        elif token.kind is TokenKind.SYMBOL:
+            found = f"'{found}'"
+        remedies = (text for keys, text in _OTHER_DIALECTS.items() if self.sees(*keys))
+        remedy = remedy or next(remedies, "")
         self.refuse(SqlSyntaxError(f"Expected {expected}, but found {found}. {remedy}".rstrip()))
 
     def unsupported(self, what: str, remedy: str = "") -> NoReturn:
+        """Raises an error for valid SQL that this release cannot run."""
         self.refuse(SemanticError(f"This release does not support {what}. {remedy}".rstrip()))
 
     def refuse(self, error: Error) -> NoReturn:
+        """Raises the error, located at the current token."""
         raise with_location(error, self.text, self.token.at)
-
-
-REMEDIES: dict[tuple[str, ...], str] = {
-    ("NONE", ")"): "To leave out empty buckets, leave out FILL.",
-    ("TZ", "("): "Give the zone with --tz or SET TIME ZONE, and write a local day as 1cd.",
-    ("~", "/"): "To match a regular expression, write regexp_matches(column, 'pattern').",
-    ("FOR",): "A continuous query needs no FOR, since late rows are repaired.",
-    ("MEASUREMENTS",): "SHOW TABLES lists them.",
-    ("TIMESERIES",): "Series are in tables: see SHOW TABLES, DESCRIBE and CREATE TABLE.",
-    ("BY", "DEVICE"): "Rows are already by device. Select the tags that name it.",
-    ("AT", "TIME", "ZONE"): (
-        "Times are read and shown in the zone of SET TIME ZONE. For another zone's days, write "
-        "date_bin(1cd, time, NULL, 'Europe/Berlin')."
-    ),
-    ("WITHIN", "GROUP", "("): (
-        "For a percentile, write quantile_cont(x, 0.95) or quantile_disc(x, 0.95); for the mode, "
-        "GROUP BY x ORDER BY count(*) DESC LIMIT 1."
-    ),
-    ("WITH", "TIES"): "To keep ties, write QUALIFY rank() OVER (ORDER BY x) <= n.",
-}

@@ -16,6 +16,7 @@ from kalends_frontend.sql.parser.base import Parser
 from kalends_frontend.sql.parser.tokens import BARE_TIMESTAMP, TokenKind, unquote
 from kalends_frontend.sql.syntax import Constant, FunctionCall, Node, Operation, TimestampText
 
+# The levels of precedence, from the loosest to the tightest.
 _OR, _AND, _NOT, _IS, _COMPARE, _MATCH, _OTHER, _SUM, _PRODUCT, _POWER, _SIGN, _CAST = range(12)
 
 TIGHTER_THAN_NOT = _OTHER
@@ -46,21 +47,32 @@ _TYPES = {
 }
 _BARE_NUMERIC = types.decimal(types.MAX_DIGITS, 9)
 
+# Longer counts are out of every range already, so the rest of their digits are not read.
+_MOST_COUNT_DIGITS = 9
+
 _KEYWORD_CONSTANTS = {"NULL": None, "TRUE": True, "FALSE": False}
 _INTERVAL_UNITS = "YEAR QUARTER MONTH WEEK DAY HOUR MINUTE SECOND MILLISECOND MICROSECOND"
 
 
 class ExpressionParser(Parser, ABC):
+    """Parses expressions, and the types, sort keys and windows inside them.
+
+    Some forms become others: `x BETWEEN 1 AND 2` is parsed as `x >= 1 AND x <= 2`, `x ^ 2` as
+    `pow(x, 2)`, and `x NOT IN (1)` as `NOT (x IN (1))`.
+    """
+
     precedences: ClassVar[Mapping[str, int]] = _PRECEDENCE
+    """The precedence of each operator that follows an operand, by its key."""
 
     @abstractmethod
     def subquery(self) -> syntax.Select:
-        """A query in brackets."""
+        """Parses a query in brackets."""
 
     def sees_subquery(self) -> bool:
         return self.sees("(") and self.peek().key in ("SELECT", "WITH", "VALUES")
 
     def expression(self, loosest: int = _OR) -> Node:
+        """Parses an expression, up to the first operator that binds more loosely than `loosest`."""
         depth = self.depth
         self.descend()
         node = self._operand()
@@ -72,7 +84,7 @@ class ExpressionParser(Parser, ABC):
         return node
 
     def timestamp(self) -> Node:
-        """An expression, or a timestamp without quotes."""
+        """Parses an expression, or a timestamp without quotes such as `2024-01-31 08:00`."""
         bare = BARE_TIMESTAMP.match(self.text, self.token.at)
         if bare is None or self.token.kind is TokenKind.TIMESTAMP:
             return self.expression()
@@ -89,7 +101,8 @@ class ExpressionParser(Parser, ABC):
             self.refuse(SemanticError(f"There is no type {self.token.text[:40]}. {remedy}"))
         at, type_ = self.token.at, _TYPES[self.advance().key]
         if type_.kind is types.Kind.DECIMAL and self.accept("("):
-            digits, scale = self._count(), self._count() if self.accept(",") else 0
+            digits = self._count()
+            scale = self._count() if self.accept(",") else 0
             self.expect(")")
             with ErrorLocation(self.text, at):
                 return types.decimal(digits, scale)
@@ -139,6 +152,7 @@ class ExpressionParser(Parser, ABC):
         return FunctionCall(at, name, arguments, distinct, ignore_nulls, condition, over)
 
     def _operation(self, left: Node, precedence: int) -> Node:
+        """Parses the operator at the current token, and whatever it takes after `left`."""
         token = self.advance()
         at, operator = token.at, token.key.lower()
         match operator:
@@ -187,7 +201,7 @@ class ExpressionParser(Parser, ABC):
         return Operation(at, operator, tuple(operands))
 
     def _any(self, at: int, left: Node, operator: str) -> Node:
-        """Against a query's values or, for `=`, those of a list."""
+        """Parses what follows ANY: a subquery or, after `=`, a list."""
         if self.sees_subquery() or self.sees("(", "(", "SELECT") or operator != "=":
             return syntax.Subquery(at, self.subquery(), comparison=(left, operator))
         self.expect("(")
@@ -229,6 +243,7 @@ class ExpressionParser(Parser, ABC):
         return self._keyword_operand() or self._named_operand()
 
     def _keyword_operand(self) -> Node | None:
+        """Parses an operand that starts with a keyword or a symbol, or returns None."""
         at, following = self.token.at, self.peek()
         match key := self.token.key:
             case "(" if self.sees_subquery():
@@ -282,7 +297,7 @@ class ExpressionParser(Parser, ABC):
         return syntax.Name(at, name, qualifier)
 
     def _arguments(self, function: str) -> tuple[Node, ...]:
-        """With the keywords that standard SQL has in place of some commas."""
+        """Parses a call's arguments, with the keywords that standard SQL has for some commas."""
         if function == "extract" and self.peek().key == "FROM":
             field = Constant(self.token.at, unquote(self.advance()))
             self.expect("FROM")
@@ -297,7 +312,7 @@ class ExpressionParser(Parser, ABC):
         return (first, *(self.several(self.expression) if self.accept(",") else ()))
 
     def _start_and_length(self) -> tuple[Node, ...]:
-        """`FROM start` and `FOR length`, in either order. Either may be left out."""
+        """Parses `FROM start` and `FOR length`, in either order. Either may be left out."""
         at = self.token.at
         start = self.expression() if self.accept("FROM") else None
         length = (self.expression(),) if self.accept("FOR") else ()
@@ -320,31 +335,35 @@ class ExpressionParser(Parser, ABC):
         return syntax.Case(at, tuple(branches), otherwise)
 
     def _cast_to(self, at: int, operand: Node, *, or_null: bool = False) -> Node:
+        """Parses the type after `::` or AS, and returns the cast of the operand to it."""
         if self.accept("DATE"):
             return _day_of(syntax.Cast(at, operand, types.TIMESTAMP, or_null))
         if self.accept("INTERVAL"):
             if isinstance(operand, Constant) and isinstance(operand.value, str):
                 return syntax.DurationLiteral(operand.at, operand.value, is_interval=True)
-            self._only_written(operand, "an INTERVAL", "Multiply a duration, as in 3 * 1h")
+            self._require_literal_text(operand, "an INTERVAL", "Multiply a duration, as in 3 * 1h")
             return operand  # A parameter is read as an interval wherever one can stand.
         is_bare = self.token.key in ("NUMERIC", "DECIMAL") and self.peek().key != "("
         length, type_ = self._stated_length(), self.type()
         if self.accept("[", "]"):
-            self._only_written(operand, "a list", "Use IN")
+            self._require_literal_text(operand, "a list", "Use IN")
             return operand  # A list's values take the type of what they are compared with.
         cast = syntax.Cast(at, operand, _BARE_NUMERIC if is_bare else type_, or_null, is_bare)
         return cast if length is None else FunctionCall(at, "left", (cast, Constant(at, length)))
 
     def _stated_length(self) -> int | None:
-        """The length to which the type ahead cuts a text. A bare CHARACTER holds one."""
+        """Returns the length to which the type ahead cuts a text, as in VARCHAR(5), or None.
+
+        A bare CHARACTER holds one character.
+        """
         if _TYPES.get(self.token.key) != types.STRING:
             return None
         ahead = 2 if self.peek().key == "VARYING" else 1
         if self.peek(ahead).key == "(" and (digits := self.peek(ahead + 1).text).isdecimal():
-            return int(digits[:9])
+            return int(digits[:_MOST_COUNT_DIGITS])
         return 1 if self.token.key == "CHARACTER" and ahead == 1 else None
 
-    def _only_written(self, operand: Node, what: str, remedy: str) -> None:
+    def _require_literal_text(self, operand: Node, what: str, remedy: str) -> None:
         is_text = isinstance(operand, Constant) and isinstance(operand.value, str)
         if not (is_text or isinstance(operand, syntax.Placeholder)):
             self.refuse(SemanticError(f"Only a string or a parameter can be {what}. {remedy}."))
@@ -381,17 +400,20 @@ class ExpressionParser(Parser, ABC):
     def _count(self) -> int:
         if not (self.token.kind is TokenKind.NUMBER and self.token.text.isdigit()):
             self.fail("a whole number")
-        return int(self.advance().text[:9])
+        return int(self.advance().text[:_MOST_COUNT_DIGITS])
 
 
 def _number(text: str) -> int | float | Decimal:
-    """As in DuckDB, a literal is exact unless it has an exponent or too many digits."""
-    if "e" in text or "E" in text or len(text) - ("." in text) > types.MAX_DIGITS + 1:
+    """Returns a numeric literal's value, which is exact unless it has an exponent or too many
+    digits.
+    """
+    if "e" in text or "E" in text or len(text.replace(".", "")) > types.MAX_DIGITS + 1:
         return float(text)
     return Decimal(text) if "." in text else int(text)
 
 
 def _signed(at: int, sign: str, operand: Node) -> Node:
+    """Applies a sign to an operand. A minus before a number becomes part of the constant."""
     match sign, operand:
         case "+", _:
             return operand
@@ -403,5 +425,5 @@ def _signed(at: int, sign: str, operand: Node) -> Node:
 
 
 def _day_of(instant: Node) -> Node:
-    """There is no DATE type: a date is its local midnight."""
+    """Returns the local midnight of the instant's day, which stands in for a DATE type."""
     return FunctionCall(instant.at, "date_trunc", (Constant(instant.at, "day"), instant))

@@ -37,13 +37,19 @@ _CHANGES_OPTIONS = ("SINCE", "MODE")
 
 
 class QueryParser(ExpressionParser):
+    """Parses SELECT and all its clauses."""
+
     _may_store = False
+    """The next SELECT begins its statement, so it may have INTO."""
 
     def sees_select(self) -> bool:
         return self.token.key in ("SELECT", "WITH") or self.sees_subquery()
 
     def select(self, *, may_store: bool = False) -> Select:
-        """With its WITH, set operations, ORDER BY and LIMIT."""
+        """Parses a query with its WITH, set operations, ORDER BY and LIMIT.
+
+        `may_store` allows INTO.
+        """
         depth = self.depth
         if self.sees("WITH", "RECURSIVE"):
             self.refuse(SemanticError("WITH cannot be RECURSIVE. Write each level out."))
@@ -52,7 +58,8 @@ class QueryParser(ExpressionParser):
         select = self._set_operations(("UNION", "EXCEPT"))
         self.depth = depth
         order_by = self.order_items()
-        offset, limit = self._offset(), self._limit()
+        offset = self._offset()  # It may stand before LIMIT or after it.
+        limit = self._limit()
         offset = offset or self._offset()
         return replace(select, named=named, order_by=order_by, limit=limit, offset=offset)
 
@@ -88,12 +95,12 @@ class QueryParser(ExpressionParser):
         return count
 
     def _set_operations(self, operations: tuple[str, ...]) -> Select:
-        """INTERSECT binds more tightly than the others."""
+        """Parses a chain of these set operations. INTERSECT binds more tightly than the others."""
 
         def operand() -> Select:
-            return (
-                self._core() if "INTERSECT" in operations else self._set_operations(("INTERSECT",))
-            )
+            if "INTERSECT" in operations:
+                return self._select_core()
+            return self._set_operations(("INTERSECT",))
 
         select = operand()
         while self.token.key in operations:
@@ -101,18 +108,19 @@ class QueryParser(ExpressionParser):
             token = self.advance()
             keeps_all = not self.accept("DISTINCT") and self.accept("ALL")
             left = replace(select, into=None)
-            combined = syntax.SetOperation(
-                token.at, token.key + " ALL" * keeps_all, left, operand()
-            )
-            select = replace(_all_of(select.at, combined), into=select.into)
+            operation = f"{token.key} ALL" if keeps_all else token.key
+            combined = syntax.SetOperation(token.at, operation, left, operand())
+            select = replace(_select_star(select.at, combined), into=select.into)
         return select
 
-    def _core(self) -> Select:
-        at, may_store, self._may_store = self.token.at, self._may_store, False
+    def _select_core(self) -> Select:
+        """Parses one side of a set operation: SELECT up to QUALIFY, VALUES, or a subquery."""
+        at, may_store = self.token.at, self._may_store
+        self._may_store = False
         if self.sees("("):
-            return _all_of(at, self.subquery())
+            return _select_star(at, self.subquery())
         if self.sees("VALUES"):
-            return _all_of(at, self.values())
+            return _select_star(at, self.values())
         self.expect("SELECT")
         distinct = not self.accept("ALL") and self.accept("DISTINCT")
         if distinct and self.sees("ON"):
@@ -130,14 +138,24 @@ class QueryParser(ExpressionParser):
         where = self.expression() if self.accept("WHERE") else None
         where_span = where_at, self.token.at
         bucketing, group_by = self._group_by() if self.accept("GROUP") else (None, ())
-        fill = self._fill()
+        fill = self._fill()  # It may stand before HAVING or after it.
         having = self.expression() if self.accept("HAVING") else None
         fill = fill or self._fill()
         windows = dict(self.several(self._named_window)) if self.accept("WINDOW") else {}
         qualify = self.expression() if self.accept("QUALIFY") else None
         return Select(
-            *(at, items, (), distinct, into, source, where, bucketing, group_by, having, fill),
-            *(windows, qualify),
+            at=at,
+            items=items,
+            distinct=distinct,
+            into=into,
+            source=source,
+            where=where,
+            bucketing=bucketing,
+            group_by=group_by,
+            having=having,
+            fill=fill,
+            windows=windows,
+            qualify=qualify,
             where_span=where_span,
         )
 
@@ -156,10 +174,10 @@ class QueryParser(ExpressionParser):
         return name, self.window_spec()
 
     def _select_item(self) -> SelectItem:
-        item = self._key()
+        item = self._item_without_alias()
         return SelectItem(item.value, item.text, self._alias())
 
-    def _key(self) -> SelectItem:
+    def _item_without_alias(self) -> SelectItem:
         at = self.token.at
         return SelectItem(self.expression(), " ".join(self.text_since(at).split()))
 
@@ -224,7 +242,7 @@ class QueryParser(ExpressionParser):
         return syntax.Changes(at, table, named.get("SINCE"), named.get("MODE"))
 
     def _sees_bracketed_query(self) -> bool:
-        """`((SELECT ...) UNION ...)` is one, and `((SELECT ...) a JOIN ...)` is not."""
+        """Tells a query, `((SELECT ...) UNION ...)`, from a join, `((SELECT ...) a JOIN ...)`."""
         if not self.sees("(", "("):
             return self.sees_subquery()
         after = self.peek(self.distance_to_closing(1) + 1).key
@@ -245,14 +263,14 @@ class QueryParser(ExpressionParser):
                 return bucketing, tuple(keys)
 
     def _keys(self) -> tuple[SelectItem, ...]:
-        """One key, or a list of them in brackets."""
+        """Parses one group key, or a list of them in brackets."""
         if self.sees("(") and self.peek(2).key == ",":
             return self.in_brackets(lambda: self.several(self._group_key))
         return (self._group_key(),)
 
     def _group_key(self) -> SelectItem:
-        """Its alias names the column in which INTO stores a key that is not selected."""
-        key = self._key()
+        """Parses a group key. Its alias names the column in which INTO stores it unselected."""
+        key = self._item_without_alias()
         return replace(key, alias=self.name(even_reserved=True)) if self.accept("AS") else key
 
     def _sees_bucketing(self) -> bool:
@@ -295,5 +313,6 @@ class QueryParser(ExpressionParser):
         return fill
 
 
-def _all_of(at: int, source: Select | syntax.Values | syntax.SetOperation) -> Select:
+def _select_star(at: int, source: Select | syntax.Values | syntax.SetOperation) -> Select:
+    """Returns `SELECT * FROM source`."""
     return Select(at, (SelectItem(syntax.Star(at), "*"),), source=Relation(source))

@@ -20,21 +20,24 @@ _VERBS = "a statement, such as SELECT, INSERT, CREATE or SHOW"
 
 
 def parse(text: str, limits: Limits) -> Statement:
+    """Returns the syntax tree of one statement, which may end in a semicolon."""
     limits.check(
         "max_sql_bytes",
         len(text.encode(errors="replace")),
         "The length of the statement",
         "Split it, or send rows as line protocol or Arrow",
     )
-    reader = StatementParser(text, limits)
-    statement = reader.statement()
-    ended = reader.accept(";")
-    if reader.token.kind is not TokenKind.END:
-        reader.fail("the end of the statement", "Send one statement at a time." if ended else "")
+    parser = StatementParser(text, limits)
+    statement = parser.statement()
+    ended = parser.accept(";")
+    if parser.token.kind is not TokenKind.END:
+        parser.fail("the end of the statement", "Send one statement at a time." if ended else "")
     return statement
 
 
 class StatementParser(QueryParser):
+    """Parses every kind of statement. Each private method starts after the statement's verb."""
+
     def statement(self) -> Statement:
         if self.sees_select():
             return self.select(may_store=True)
@@ -42,7 +45,7 @@ class StatementParser(QueryParser):
             return about_users
         if self.sees("UPDATE"):
             self.fail(_VERBS, "To correct a row, INSERT it again with the same key.")
-        if about_dynamic_tables := dynamic_statement(self):
+        if about_dynamic_tables := _dynamic_table_statement(self):
             return about_dynamic_tables
         grammar: dict[str, Callable[[], Statement]] = {
             "INSERT": self._insert,
@@ -90,7 +93,7 @@ class StatementParser(QueryParser):
         return syntax.Kill(unquote(self.advance()))
 
     def _kind_of_object(self) -> str:
-        # The last three have been read by now, and are here to be named in the error.
+        # Statements about the last three were tried first. They are listed for the error message.
         kind = self.one_of("DATABASE", "TABLE", "CONTINUOUS", "CQ", "DYNAMIC", "USER", "TOKEN")
         if kind == "CONTINUOUS":
             self.expect("QUERY")
@@ -125,8 +128,8 @@ class StatementParser(QueryParser):
         name = self.name()
         clauses: dict[str, Any] = {}
         resamples = self.accept("RESAMPLE")
-        allowed = [*(("EVERY", "BOUNDARY", "RANGE") if resamples else ()), "TIME", "TIMEOUT"]
-        allowed += ["DELAY", "LATE", "BEGIN"]
+        allowed = ["EVERY", "BOUNDARY", "RANGE"] if resamples else []
+        allowed += ["TIME", "TIMEOUT", "DELAY", "LATE", "BEGIN"]
         if not resamples and self.token.key not in allowed:
             remedy = "Leave out ON: it is in the session's database." if self.sees("ON") else ""
             self.fail(f"RESAMPLE, {', '.join(allowed[:-1])} or BEGIN", remedy)
@@ -154,6 +157,7 @@ class StatementParser(QueryParser):
         )
 
     def _schedule_clause(self, keyword: str) -> object:
+        """Parses what follows one keyword of a continuous query's schedule."""
         match keyword:
             case "BOUNDARY":
                 return self.timestamp()
@@ -217,7 +221,7 @@ class StatementParser(QueryParser):
         return self.table_name() if self.sees_name() else None
 
     def _node(self) -> str:
-        """A node's name, such as frontend-1, needs no quotes."""
+        """Parses NODE and a node's name. A name such as frontend-1 needs no quotes."""
         self.expect("NODE")
         if self.token.kind in (TokenKind.STRING, TokenKind.QUOTED):
             return unquote(self.advance())
@@ -237,33 +241,35 @@ class StatementParser(QueryParser):
         return syntax.Set(syntax.Option(at, name, self._value()))
 
 
-def dynamic_statement(reader: QueryParser) -> syntax.Statement | None:
-    """None, with nothing read, for any other statement."""
-    if reader.accept("SHOW", "DYNAMIC"):
-        reader.expect("TABLES")
+def _dynamic_table_statement(parser: QueryParser) -> syntax.Statement | None:
+    """Parses a statement about dynamic tables. For any other, consumes nothing and returns None."""
+    if parser.accept("SHOW", "DYNAMIC"):
+        parser.expect("TABLES")
         return syntax.Show("DYNAMIC TABLES")
-    if reader.accept("EXPLAIN", "CREATE", "DYNAMIC"):
-        return syntax.ExplainDynamicTable(_creation(reader))
-    if reader.accept("EXPLAIN", "DYNAMIC") or reader.accept("EXPLAIN", "REFRESH", "DYNAMIC"):
-        reader.expect("TABLE")
-        return syntax.ExplainDynamicTable(reader.name())
-    if reader.accept("CREATE", "DYNAMIC"):
-        return _creation(reader)
-    if reader.accept("REFRESH", "DYNAMIC"):
-        reader.expect("TABLE")
-        return syntax.RefreshDynamicTable(reader.name())
-    if reader.accept("DROP", "DYNAMIC"):
-        reader.expect("TABLE")
-        if_exists = reader.accept("IF", "EXISTS")
-        return syntax.DropDynamicTable(reader.name(), if_exists)
+    if parser.accept("EXPLAIN", "CREATE", "DYNAMIC"):
+        return syntax.ExplainDynamicTable(_create_dynamic_table(parser))
+    if parser.accept("EXPLAIN", "DYNAMIC") or parser.accept("EXPLAIN", "REFRESH", "DYNAMIC"):
+        parser.expect("TABLE")
+        return syntax.ExplainDynamicTable(parser.name())
+    if parser.accept("CREATE", "DYNAMIC"):
+        return _create_dynamic_table(parser)
+    if parser.accept("REFRESH", "DYNAMIC"):
+        parser.expect("TABLE")
+        return syntax.RefreshDynamicTable(parser.name())
+    if parser.accept("DROP", "DYNAMIC"):
+        parser.expect("TABLE")
+        if_exists = parser.accept("IF", "EXISTS")
+        return syntax.DropDynamicTable(parser.name(), if_exists)
     return None
 
 
-def _creation(reader: QueryParser) -> syntax.CreateDynamicTable:
-    reader.expect("TABLE")
-    if_not_exists, name, freshness = reader.accept("IF", "NOT", "EXISTS"), reader.name(), None
-    if reader.one_of("FRESHNESS", "AS") == "FRESHNESS":
-        freshness = reader.expression()
-        reader.expect("AS")
-    at, query = reader.token.at, reader.select()
-    return syntax.CreateDynamicTable(name, if_not_exists, freshness, query, reader.text_since(at))
+def _create_dynamic_table(parser: QueryParser) -> syntax.CreateDynamicTable:
+    parser.expect("TABLE")
+    if_not_exists = parser.accept("IF", "NOT", "EXISTS")
+    name = parser.name()
+    freshness = None
+    if parser.one_of("FRESHNESS", "AS") == "FRESHNESS":
+        freshness = parser.expression()
+        parser.expect("AS")
+    at, query = parser.token.at, parser.select()
+    return syntax.CreateDynamicTable(name, if_not_exists, freshness, query, parser.text_since(at))

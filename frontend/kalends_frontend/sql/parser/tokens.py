@@ -10,9 +10,12 @@ from kalends_frontend.sql.locations import with_location
 
 
 class TokenKind(enum.Enum):
+    """What a token is. Keywords and bare names are both `WORD`s."""
+
     WORD = enum.auto()
     SYMBOL = enum.auto()
     QUOTED = enum.auto()
+    """A name in double quotes or backticks."""
     STRING = enum.auto()
     NUMBER = enum.auto()
     DURATION = enum.auto()
@@ -22,17 +25,22 @@ class TokenKind(enum.Enum):
 
 
 class Token(NamedTuple):
+    """One token of SQL text, with its spelling and its offset in the text."""
+
     kind: TokenKind
     text: str
     at: int
     key: str
-    """What the grammar matches: a word in upper case, a symbol itself, else nothing."""
+    """What the grammar matches: a word in upper case, a symbol itself, and otherwise ""."""
 
 
 _CLOCK = r"\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:[Zz]|[+-]\d\d(?::?\d\d)?)?"
 
 BARE_TIMESTAMP = re.compile(rf"\d{{4}}-\d\d-\d\d(?:[Tt ]{_CLOCK})?(?!\w)")
-"""Where a timestamp is expected. Elsewhere it needs its T, since 2024-01-31 is also a sum."""
+"""Matches a timestamp without quotes, where the grammar expects one.
+
+Elsewhere such a timestamp needs its T, since 2024-01-31 is also a subtraction.
+"""
 
 _TOKEN = re.compile(
     rf"""(?:\s+|--[^\n]*|/\*.*?\*/)*+(?:
@@ -50,6 +58,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 
+_BYTE_ORDER_MARK = "\ufeff"
 _SYNONYMS = {"<>": "!=", "==": "=", "**": "^"}
 _UNCLOSED = {"'": "string", '"': "name", "`": "name", "/": "comment"}
 _ESCAPE = re.compile(
@@ -60,8 +69,9 @@ _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 
 
 def tokenize(text: str) -> Iterator[Token]:
-    """The last token is always END."""
-    for match in _TOKEN.finditer(text, text.startswith("\ufeff")):
+    """Yields the text's tokens, without spaces and comments. The last is always END."""
+    start = 1 if text.startswith(_BYTE_ORDER_MARK) else 0
+    for match in _TOKEN.finditer(text, start):
         group = match.lastgroup or ""
         spelled, at = match[group], match.start(group)
         if group == "OTHER":
@@ -71,13 +81,19 @@ def tokenize(text: str) -> Iterator[Token]:
                 else f"{spelled!r} means nothing here. Put text in 'single quotes'."
             )
             raise with_location(SqlSyntaxError(problem), text, at)
-        key = spelled.upper() if group == "WORD" else spelled if group == "SYMBOL" else ""
+        if group == "WORD":
+            key = spelled.upper()
+        elif group == "SYMBOL":
+            key = spelled
+        else:
+            key = ""
         yield Token(TokenKind[group], spelled, at, _SYNONYMS.get(key, key))
         if group == "END":
             return
 
 
 def unquote(token: Token) -> str:
+    """Returns what a string or a quoted name stands for, or any other token's own text."""
     if token.kind not in (TokenKind.STRING, TokenKind.QUOTED):
         return token.text
     mark = token.text[0]
@@ -87,7 +103,7 @@ def unquote(token: Token) -> str:
 
 
 def _unescaped(escape: re.Match[str]) -> str:
-    """Of E'...', which is how PostgreSQL's drivers write a string that holds a backslash."""
+    """Returns the character for one escape of E'...', as PostgreSQL's drivers write them."""
     if not (escape["octal"] or escape["hex"]):
         return _CONTROLS.get(escape[0][1], escape[0][1])
     code = int(escape["octal"], 8) if escape["octal"] else int(escape["hex"][1:], 16)

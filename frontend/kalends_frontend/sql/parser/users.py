@@ -13,71 +13,74 @@ from kalends_frontend.sql.syntax import Option, Password, UserStatement
 
 
 def user_statement(
-    reader: Parser, options: Callable[[], tuple[Option, ...]]
+    parser: Parser, options: Callable[[], tuple[Option, ...]]
 ) -> UserStatement | None:
-    """None, with nothing read, for any other statement."""
-    if reader.accept("CREATE", "USER"):
-        if_not_exists, name = reader.accept("IF", "NOT", "EXISTS"), _user(reader)
+    """Parses a statement about users. For any other, consumes nothing and returns None.
+
+    `options` parses a `WITH (name = value)` clause.
+    """
+    if parser.accept("CREATE", "USER"):
+        if_not_exists, name = parser.accept("IF", "NOT", "EXISTS"), _user(parser)
         return syntax.CreateUser(
-            name, if_not_exists, None if _is_at_end(reader) else _password(reader)
+            name, if_not_exists, None if _is_at_end(parser) else _password(parser)
         )
-    if reader.accept("ALTER", "USER"):
-        return syntax.SetPassword(_user(reader), _password(reader))
-    if reader.accept("DROP", "USER"):
-        if_exists = reader.accept("IF", "EXISTS")
-        return syntax.DropUser(_user(reader), if_exists)
-    if reader.accept("CREATE", "TOKEN"):
-        reader.expect("FOR")
-        return syntax.CreateToken(_user(reader), options())
-    if reader.accept("DROP", "TOKEN"):
-        if_exists = reader.accept("IF", "EXISTS")
-        if reader.token.kind is not TokenKind.STRING:
+    if parser.accept("ALTER", "USER"):
+        return syntax.SetPassword(_user(parser), _password(parser))
+    if parser.accept("DROP", "USER"):
+        if_exists = parser.accept("IF", "EXISTS")
+        return syntax.DropUser(_user(parser), if_exists)
+    if parser.accept("CREATE", "TOKEN"):
+        parser.expect("FOR")
+        return syntax.CreateToken(_user(parser), options())
+    if parser.accept("DROP", "TOKEN"):
+        if_exists = parser.accept("IF", "EXISTS")
+        if parser.token.kind is not TokenKind.STRING:
             problem = "Expected a token's id in single quotes. SHOW TOKENS lists them."
-            reader.refuse(SqlSyntaxError(problem))
-        return syntax.DropToken(unquote(reader.advance()), if_exists)
-    if reader.token.key in ("GRANT", "REVOKE"):
-        return _grant(reader, is_revoke=reader.advance().key == "REVOKE")
-    if reader.accept("ALTER", "CQ") or reader.accept("ALTER", "CONTINUOUS", "QUERY"):
-        return _owner(reader, is_dynamic_table=False)
-    if reader.accept("ALTER", "DYNAMIC", "TABLE"):
-        return _owner(reader, is_dynamic_table=True)
+            parser.refuse(SqlSyntaxError(problem))
+        return syntax.DropToken(unquote(parser.advance()), if_exists)
+    if parser.token.key in ("GRANT", "REVOKE"):
+        return _grant(parser, is_revoke=parser.advance().key == "REVOKE")
+    if parser.accept("ALTER", "CQ") or parser.accept("ALTER", "CONTINUOUS", "QUERY"):
+        return _owner(parser, is_dynamic_table=False)
+    if parser.accept("ALTER", "DYNAMIC", "TABLE"):
+        return _owner(parser, is_dynamic_table=True)
     return None
 
 
-def _owner(reader: Parser, *, is_dynamic_table: bool) -> syntax.SetOwner:
-    name = reader.name()
-    if not reader.accept("OWNER", "TO"):
-        reader.fail("OWNER TO", "To change anything else, drop it and create it again.")
-    return syntax.SetOwner(is_dynamic_table, name, _user(reader))
+def _owner(parser: Parser, *, is_dynamic_table: bool) -> syntax.SetOwner:
+    name = parser.name()
+    if not parser.accept("OWNER", "TO"):
+        parser.fail("OWNER TO", "To change anything else, drop it and create it again.")
+    return syntax.SetOwner(is_dynamic_table, name, _user(parser))
 
 
-def _grant(reader: Parser, *, is_revoke: bool) -> syntax.Grant:
-    rights = reader.several(lambda: Right[reader.one_of(*Right.__members__)])
-    reader.expect("ON")
+def _grant(parser: Parser, *, is_revoke: bool) -> syntax.Grant:
+    rights = parser.several(lambda: Right[parser.one_of(*Right.__members__)])
+    parser.expect("ON")
     preposition = "FROM" if is_revoke else "TO"
-    if reader.peek(2).key == preposition:
-        reader.accept("DATABASE")
-    database = None if reader.accept("*") else reader.name("a database's name or *")
-    reader.expect(preposition)
-    return syntax.Grant(functools.reduce(operator.or_, rights), database, _user(reader), is_revoke)
+    if parser.peek(2).key == preposition:
+        parser.accept("DATABASE")
+    database = None if parser.accept("*") else parser.name("a database's name or *")
+    parser.expect(preposition)
+    return syntax.Grant(functools.reduce(operator.or_, rights), database, _user(parser), is_revoke)
 
 
-def _user(reader: Parser) -> str:
-    if not reader.sees_name():
+def _user(parser: Parser) -> str:
+    if not parser.sees_name():
         problem = "Expected a user's name. If it is not a plain word, put it in double quotes."
-        reader.refuse(SqlSyntaxError(problem))
-    return reader.name()
+        parser.refuse(SqlSyntaxError(problem))
+    return parser.name()
 
 
-def _password(reader: Parser) -> Password:
-    reader.accept("WITH")
-    is_given = reader.accept("PASSWORD") and reader.token.kind in (
+def _password(parser: Parser) -> Password:
+    parser.accept("WITH")
+    is_given = parser.accept("PASSWORD") and parser.token.kind in (
         TokenKind.STRING,
         TokenKind.PLACEHOLDER,
     )
-    token = reader.advance() if is_given else reader.token
-    if not (is_given and _is_at_end(reader)):
-        reader.refuse(
+    token = parser.advance() if is_given else parser.token
+    if not (is_given and _is_at_end(parser)):
+        parser.refuse(
             SqlSyntaxError(
                 "Expected PASSWORD '...' or PASSWORD $1 to end the statement. "
                 "Write a quote inside a password twice."
@@ -88,5 +91,6 @@ def _password(reader: Parser) -> Password:
     )
 
 
-def _is_at_end(reader: Parser) -> bool:
-    return reader.peek(int(reader.sees(";"))).kind is TokenKind.END
+def _is_at_end(parser: Parser) -> bool:
+    token = parser.peek() if parser.sees(";") else parser.token
+    return token.kind is TokenKind.END
