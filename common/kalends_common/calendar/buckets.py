@@ -1,7 +1,8 @@
-"""The instants `apply(origin, offset + k·step)`: every bucket's edge and every schedule's time.
+"""The time buckets of `GROUP BY` and `date_bin`.
 
-Each comes from the origin, never from the one before, so a clamped day does not stick. With a
-positive step they never decrease; two are equal where a zone skipped a whole day.
+A `Progression` is the instants `apply(origin, offset + k·step)`, which give every bucket's edge and
+every schedule's time. A `Grid` is the endless buckets between the instants of one progression.
+`Buckets` is a finite list, whose buckets may overlap or leave holes.
 """
 
 from dataclasses import dataclass
@@ -18,28 +19,34 @@ from kalends_common.columnar.arrays import Mask
 
 
 class Progression:
-    """The caller has checked that `step` is positive."""
+    """The instants `apply(origin, offset + k·step)`, for every integer `k`.
+
+    Each comes from the origin, never from the one before, so a day that a short month clamped does
+    not stick. The caller has checked that `step` is positive, so the instants never decrease; two
+    are equal where a zone skipped a whole day.
+    """
 
     def __init__(self, calendar: Calendar, origin: int, offset: Duration, step: Duration) -> None:
         self._calendar, self._origin, self._offset, self._step = calendar, int(origin), offset, step
-        self._first = calendar.reach(self._origin, offset.months, offset.days) + offset.ticks
+        self._first = calendar.move(self._origin, offset.months, offset.days) + offset.ticks
         # The mean only says where to start looking; no result depends on it.
         seconds = step.months * MEAN_MONTH_SECONDS + step.days * SECONDS_PER_DAY
         self.mean_step_ticks = seconds * calendar.precision.ticks_per_second + step.ticks
 
     def at(self, k: int) -> int:
-        """Instant `k`, whether or not it is in range."""
+        """Returns instant number `k`, which may be outside int64."""
         k, offset, step = int(k), self._offset, self._step
         if step.is_fixed:
             return self._first + k * step.ticks
         months, days = offset.months + k * step.months, offset.days + k * step.days
-        return self._calendar.reach(self._origin, months, days) + offset.ticks + k * step.ticks
+        return self._calendar.move(self._origin, months, days) + offset.ticks + k * step.ticks
 
     def at_each(self, ks: Ticks) -> Ticks:
+        """Returns the instant for each `k`, and raises if one is outside int64."""
         return checked_sum(*terms_of(self._calendar, self._origin, self._offset, (ks, self._step)))
 
     def last_up_to(self, instant: int) -> int:
-        """The greatest `k` whose instant is at or before this one."""
+        """Returns the greatest `k` whose instant is at or before `instant`."""
         k = (int(instant) - self._first) // self.mean_step_ticks
         if not self._step.is_fixed:
             while self.at(k) > instant:
@@ -52,24 +59,27 @@ class Progression:
 def terms_of(
     calendar: Calendar, origin: int, offset: Duration, *multiples: tuple[Ticks, Duration]
 ) -> list[Term]:
-    """Terms that sum to `apply(origin, offset + Σ ks·step)`, row by row."""
+    """Returns terms that sum to `apply(origin, offset + Σ ks·step)`, row by row."""
     ticks: list[Term] = [(offset.ticks, 1), *((ks, step.ticks) for ks, step in multiples)]
     if all(step.is_fixed for _, step in multiples):
-        return [(calendar.reach(int(origin), offset.months, offset.days), 1), *ticks]
+        return [(calendar.move(int(origin), offset.months, offset.days), 1), *ticks]
     months = saturated_sum((offset.months, 1), *((ks, step.months) for ks, step in multiples))
     days = saturated_sum((offset.days, 1), *((ks, step.days) for ks, step in multiples))
     # A part that is held at its bound still leads out of range, and on the same side.
-    reached = calendar.reach_column(
+    moved = calendar.move_column(
         np.array([origin], np.int64),
         np.clip(months, -MAX_MONTHS, MAX_MONTHS),
         np.clip(days, -MAX_DAYS, MAX_DAYS),
     )
-    return [*reached, *ticks]
+    return [*moved, *ticks]
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Bucket `k` is `[edge(k), edge(k + 1))`."""
+    """The endless buckets of one origin and one width, which never overlap and leave no hole.
+
+    Bucket `k` is `[edge(k), edge(k + 1))`.
+    """
 
     calendar: Calendar
     origin: int
@@ -89,11 +99,11 @@ class Grid:
         return self._edges.at_each(ks)
 
     def index_of(self, instant: int) -> int:
-        """The bucket that holds the instant, which is never the empty one of a skipped day."""
+        """Returns the bucket that holds the instant. It is never the empty one of a skipped day."""
         return self._edges.last_up_to(instant)
 
     def floor(self, instants: Ticks) -> Ticks:
-        """The start of the bucket that holds each instant: `date_bin`."""
+        """Returns the start of the bucket that holds each instant, as `date_bin` does."""
         if not instants.size:
             return instants
         earliest, latest = int(instants.min()), int(instants.max())
@@ -111,34 +121,42 @@ class Grid:
         return self._floor_sparse(instants, low, high)
 
     def starts_between(self, first: int, last: int) -> Ticks:
-        """The starts from the bucket that holds `first` to the one that holds `last`."""
+        """Returns the buckets' starts, from the one that holds `first` to the one that holds
+        `last`.
+        """
         if first > last:
             return np.empty(0, np.int64)
         # Counted from the first bucket, since with a tiny width `k` itself may not fit in int64.
         low = self.index_of(first)
         steps = np.arange(self.index_of(last) - low + 1, dtype=np.int64)
-        starts = Progression(self.calendar, self.origin, self.width * low, self.width).at_each(
-            steps
-        )
-        return distinct(starts)
+        edges = Progression(self.calendar, self.origin, self.width * low, self.width)
+        return distinct(edges.at_each(steps))
 
     def count_between(self, first: int, last: int) -> int:
-        """The length of `starts_between`, except that a skipped day counts too."""
+        """Returns the length of `starts_between`, except that a skipped day counts too."""
         return self.index_of(last) - self.index_of(first) + 1 if first <= last else 0
 
     def _floor_sparse(self, instants: Ticks, low: int, high: int) -> Ticks:
-        """For fewer rows than buckets: guess each row's bucket, then walk the step or two to it."""
+        """Does `floor` for fewer rows than buckets: guesses each row's bucket, and corrects it."""
         guesses = (instants - float(self.origin)) // float(self._edges.mean_step_ticks)
         ks = np.clip(guesses.astype(np.int64), low, high)
         while (early := (ks < high) & (self.edges(np.minimum(ks + 1, high)) <= instants)).any():
-            ks += early
-        while (late := (starts := self.edges(ks)) > instants).any():
-            ks -= late
+            ks[early] += 1
+        starts = self.edges(ks)
+        while (late := starts > instants).any():
+            ks[late] -= 1
+            starts = self.edges(ks)
         return starts
 
 
 @dataclass(frozen=True, eq=False)
 class Buckets:
+    """A list of time buckets, which may overlap or leave holes.
+
+    Each is half-open and not empty. Starts ascend strictly and ends never descend, so the buckets
+    that hold an instant are always consecutive.
+    """
+
     starts: Ticks
     ends: Ticks
 
@@ -152,7 +170,7 @@ class Buckets:
         *,
         limit: int,
     ) -> "Buckets":
-        """The buckets of `GROUP BY([start, end), width, step)`, each cut at `end`."""
+        """Returns the buckets of `GROUP BY([start, end), width, step)`, each cut at `end`."""
         step = step_of(calendar, width, step)
         progression = Progression(calendar, start, Duration(), step)
         count = progression.last_up_to(end - 1) + 1 if start < end else 0
@@ -161,33 +179,40 @@ class Buckets:
         ks = np.arange(count, dtype=np.int64)
         starts = progression.at_each(ks)
         ends = np.minimum(saturated_sum(*terms_of(calendar, start, width, (ks, step))), end)
-        keep = shown(starts, ends, ks)
+        keep = real_buckets(starts, ends, ks)
         return Buckets(starts[keep], ends[keep])
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def cuts(self) -> Ticks:
-        """Every start and end, in order. Between two of them, all instants share their buckets."""
+        """Returns every start and end, in order.
+
+        Instants between two of them share their buckets.
+        """
         return distinct(np.sort(np.concatenate([self.starts, self.ends]), kind="stable"))
 
     def assign(self, instants: Ticks) -> tuple[Ticks, Ticks]:
-        """Pairs of indexes, by row and then by bucket: each row with each bucket that holds it."""
+        """Pairs each row with each bucket that holds it, as two columns of indexes.
+
+        The pairs are in order of row, and then of bucket.
+        """
         first, counts = self._holders(instants)
         rows, ranks = enumerate_runs(counts)
         return rows, first[rows] + ranks
 
     def count_assignments(self, instants: Ticks) -> Ticks:
-        """How many buckets hold each row, to size `assign` before calling it."""
+        """Returns how many buckets hold each row, to size `assign` before calling it."""
         return self._holders(instants)[1]
 
     def _holders(self, instants: Ticks) -> tuple[Ticks, Ticks]:
+        """Returns, for each instant, the first bucket that may hold it and how many do."""
         ended = np.searchsorted(self.ends, instants, side="right")
         return ended, np.searchsorted(self.starts, instants, side="right") - ended
 
 
 def step_of(calendar: Calendar, width: Duration, step: Duration | None) -> Duration:
-    """The step, which defaults to the width. Both must be positive."""
+    """Returns the step between buckets, which defaults to the width. Both must be positive."""
     require_positive(width, "A bucket's width", calendar.precision)
     if step is None:
         return width
@@ -195,15 +220,18 @@ def step_of(calendar: Calendar, width: Duration, step: Duration | None) -> Durat
     return step
 
 
-def shown(starts: Ticks, ends: Ticks, ks: Ticks) -> Mask:
-    """Leave out empty buckets, and that of a skipped day, which starts with its successor."""
+def real_buckets(starts: Ticks, ends: Ticks, ks: Ticks) -> Mask:
+    """Returns which buckets to keep, given each one's number `k` within its range or window.
+
+    Empty buckets go, and so does that of a skipped day, which starts together with its successor.
+    """
     keep = starts < ends
     keep[:-1] &= (starts[:-1] != starts[1:]) | (ks[1:] == 0)
     return keep
 
 
 def enumerate_runs(counts: Ticks) -> tuple[Ticks, Ticks]:
-    """Every pair `(i, k)` with `0 <= k < counts[i]`, in order."""
+    """Returns every pair `(i, k)` with `0 <= k < counts[i]`, in order, as two columns."""
     owners = np.repeat(np.arange(len(counts), dtype=np.int64), counts)
     firsts = np.cumsum(counts) - counts
     return owners, np.arange(len(owners), dtype=np.int64) - firsts[owners]

@@ -1,7 +1,7 @@
-"""A zone and a precision: all that is needed to apply a duration, or to read or write a time.
+"""`Calendar`, with which the rest of Kalends applies a duration, and reads or writes a time.
 
-`reach` is the one definition of applying a duration, in unbounded ints. `reach_column` is its
-vectorised twin.
+`Calendar.move` is the one definition of adding months and days, in unbounded ints.
+`Calendar.move_column` is its vectorised twin.
 """
 
 from dataclasses import dataclass
@@ -35,37 +35,44 @@ _MONDAY_BEFORE_EPOCH = -3 * SECONDS_PER_DAY
 
 @dataclass(frozen=True, slots=True)
 class Calendar:
+    """A time zone and a precision: all that it takes to give ticks a date and a time of day."""
+
     zone: Zone
     precision: Precision
 
     def from_nanos(self, ns: int) -> int:
-        """The tick that holds a reading of a nanosecond clock."""
+        """Returns the tick that holds a reading of a nanosecond clock."""
         return checked(ns // self.precision.nanos_per_tick)
 
     def default_origin(self, width: Duration) -> int:
-        """The epoch for a fixed width; else local midnight, on a Monday for whole weeks."""
+        """Returns the instant from which buckets of this width count, unless a query gives one.
+
+        That is the epoch for a fixed width. Otherwise it is local midnight, on a Monday for whole
+        weeks.
+        """
         if width.is_fixed:
             return 0
         local = _MONDAY_BEFORE_EPOCH if not width.months and width.days % 7 == 0 else 0
         return self.zone.rules.resolve(local) * self.precision.ticks_per_second
 
     def apply(self, instant: int, duration: Duration) -> int:
-        """Add months, then days, on the wall clock; resolve that; then add the fixed ticks."""
+        """Adds a duration: months and then days on the wall clock, and then the fixed ticks."""
         if abs(duration.months) > MAX_MONTHS or abs(duration.days) > MAX_DAYS:
             raise out_of_range()
-        return checked(self.reach(int(instant), duration.months, duration.days) + duration.ticks)
+        return checked(self.move(int(instant), duration.months, duration.days) + duration.ticks)
 
     def apply_column(
         self, instants: Ticks, months: int | Ticks, days: int | Ticks, ticks: int | Ticks
     ) -> Ticks:
+        """Adds a duration to each instant. Each part is one number, or a column of them."""
         if not instants.size:
             return instants
         if magnitude(months) > MAX_MONTHS or magnitude(days) > MAX_DAYS:
             raise out_of_range()
-        return checked_sum(*self.reach_column(instants, months, days), (ticks, 1))
+        return checked_sum(*self.move_column(instants, months, days), (ticks, 1))
 
-    def reach(self, instant: int, months: int, days: int) -> int:
-        """Where the calendar parts of a duration lead, whether or not that is in range."""
+    def move(self, instant: int, months: int, days: int) -> int:
+        """Adds months and days on the wall clock. The result may be outside int64."""
         if not (months or days):
             return instant
         rules, per_second = self.zone.rules, self.precision.ticks_per_second
@@ -75,8 +82,11 @@ class Calendar:
             day = move_day(day, months)
         return rules.resolve((day + days) * SECONDS_PER_DAY + time) * per_second + fraction
 
-    def reach_column(self, instants: Ticks, months: int | Ticks, days: int | Ticks) -> list[Term]:
-        """`reach`, as terms still to be summed, for parts within `MAX_MONTHS` and `MAX_DAYS`."""
+    def move_column(self, instants: Ticks, months: int | Ticks, days: int | Ticks) -> list[Term]:
+        """Does `move` for a column, and returns terms that are still to be summed.
+
+        The parts must be within `MAX_MONTHS` and `MAX_DAYS`.
+        """
         moves = np.asarray((months != 0) | (days != 0))
         if not moves.any():
             return [(instants, 1), (months, 0), (days, 0)]
@@ -90,34 +100,40 @@ class Calendar:
         return [(np.where(moves, moved, seconds), per_second), (fractions, 1)]
 
     def to_local(self, instants: Ticks) -> Ticks:
-        """What the wall clock shows, as ticks since it showed 1970-01-01 00:00."""
+        """Returns what the wall clock shows at each instant, in ticks since 1970-01-01 00:00."""
         per_second = self.precision.ticks_per_second
         offsets = self.zone.rules.offsets_at(instants // per_second)
         return checked_sum((instants, 1), (offsets, per_second))
 
     def resolve(self, local: Ticks, *, later: bool = False) -> Ticks:
-        """The instants of wall-clock times: past a gap, and the first pass unless `later`."""
+        """Returns the instants of wall-clock times.
+
+        A time in a gap moves later by the gap's length. A time that happened twice is the first of
+        the two, unless `later`.
+        """
         per_second = self.precision.ticks_per_second
         seconds, fractions = divide(local, per_second)
         resolved = self.zone.rules.resolve_each(seconds, later=later)
         return checked_sum((resolved, per_second), (fractions, 1))
 
     def classify_local(self, local: Ticks) -> tuple[Mask, Mask]:
-        """Which wall-clock times are in a gap, and which in an overlap."""
+        """Returns two masks: the wall-clock times in a gap, and those in an overlap."""
         return self.zone.rules.classify(local // self.precision.ticks_per_second)
 
     def parse_exact(self, text: str) -> Fraction:
-        """A literal in ticks, however fine or distant, so that comparing with it is exact."""
+        """Reads a literal as ticks, however fine or distant, so that comparing with it is exact."""
         return literals.parse_exact(self.zone, self.precision, text)
 
     def parse(self, text: str) -> int:
+        """Reads a timestamp literal as an instant. One without an offset is local to the zone."""
         return literals.parse(self.zone, self.precision, text)
 
     def parse_column(self, texts: pa.StringArray, *, lenient: bool = False) -> pa.Int64Array:
-        """NULL stays NULL. A bad value raises as in `parse`, or becomes NULL if `lenient`."""
+        """Reads literals. NULL stays NULL, and a bad one raises, or becomes NULL if `lenient`."""
         return literals.parse_column(self.zone, self.precision, texts, lenient=lenient)
 
     def format(self, instant: int) -> str:
+        """Writes an instant as RFC 3339, with the zone's offset."""
         return literals.render(self.zone, self.precision, int(instant))
 
     def format_list(self, instants: list[int]) -> list[str]:

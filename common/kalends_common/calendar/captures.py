@@ -1,6 +1,7 @@
 """Turns what a regular expression captured from a column of texts into instants.
 
-Literals and patterns both end here, so they agree on which dates and times exist.
+Literals, date patterns and imported files all end here, so they agree on which dates and times
+exist.
 """
 
 from dataclasses import dataclass
@@ -12,16 +13,17 @@ import pyarrow.compute as pc
 from kalends_common.calendar.gregorian import EPOCH_YEAR, MONTH_NAMES, SECONDS_PER_DAY, first_days
 from kalends_common.calendar.ticks import Precision, Ticks, wide_sum
 from kalends_common.calendar.zone import Zone
-from kalends_common.columnar.arrays import Mask
+from kalends_common.columnar.arrays import Mask, mask_of
 
 SHORT_MONTHS = [name[:3].lower() for name in MONTH_NAMES]
-MONTH_NAME = f"(?P<month_name>(?i:{'|'.join(MONTH_NAMES)}))"
-SHORT_MONTH_NAME = f"(?P<month_name>(?i:{'|'.join(SHORT_MONTHS)}))"
 
 
 @dataclass(frozen=True, eq=False)
 class ParsedTimes:
-    """Instants, and the rows where they mean nothing. A NULL text counts as unreadable."""
+    """The instants that some texts name, and masks of the rows that failed, by cause.
+
+    A failed row's instant means nothing. A NULL text counts as unreadable.
+    """
 
     instants: Ticks
     unreadable: Mask
@@ -34,7 +36,10 @@ class ParsedTimes:
 
 
 class Captures:
-    """The named groups of an RE2 expression. A group that took no part in a match is empty."""
+    """The named groups that an RE2 expression captured from each of some texts.
+
+    A group that took no part in a match is empty.
+    """
 
     def __init__(self, texts: pa.StringArray, expression: str) -> None:
         if isinstance(texts, pa.ChunkedArray):
@@ -53,6 +58,7 @@ class Captures:
         return self._groups[name] if name in self else pa.repeat("", len(self._matched))
 
     def number(self, name: str, default: int = 0) -> Ticks:
+        """Returns a group's digits as numbers: 0 if empty, and `default` if the group is absent."""
         if name not in self:
             return np.full(len(self._matched), default, np.int64)
         return _integers(pc.ascii_lpad(self._groups[name], 1, "0"))
@@ -60,15 +66,15 @@ class Captures:
     def equals(self, name: str, text: str) -> Mask:
         return mask_of(pc.equal(self.text(name), text))
 
-    def read(
-        self, zone: Zone, precision: Precision, year: Ticks, month: Ticks, hour: Ticks
-    ) -> ParsedTimes:
-        """Join a year, month and hour, which have many spellings, with the remaining groups.
+    def read(self, zone: Zone, precision: Precision, year: Ticks, hour: Ticks) -> ParsedTimes:
+        """Combines the groups into instants. A time without an offset is local to `zone`.
 
-        Those are `day`, `minute`, `second`, `fraction`, and `offset` around `offset_sign`,
-        `offset_hour`, `offset_minute` and `offset_second`. Any of them may be missing.
+        The caller works out the year and the hour, whose rules differ between notations. The groups
+        read here are `month` or `month_name`, `day`, `minute`, `second`, `fraction`, and `offset`
+        around `offset_sign`, `offset_hour`, `offset_minute` and `offset_second`. Any may be absent.
         """
-        day, minute, second = self.number("day", 1), self.number("minute"), self.number("second")
+        month, day = self._months(), self.number("day", 1)
+        minute, second = self.number("minute"), self.number("second")
         months = 12 * (year - EPOCH_YEAR) + month - 1
         days = first_days(months) + day - 1
         exists = (month >= 1) & (month <= 12) & (day >= 1) & (days < first_days(months + 1))
@@ -86,23 +92,21 @@ class Captures:
         out_of_range = np.zeros(len(instants), np.bool_) if excess is None else excess != 0
         return ParsedTimes(instants, ~(self._matched & exists), too_fine, out_of_range)
 
+    def _months(self) -> Ticks:
+        if "month_name" not in self:
+            return self.number("month", 1)
+        names = pc.ascii_lower(pc.utf8_slice_codeunits(self.text("month_name"), 0, 3))
+        indexes = pc.index_in(names, pa.array(SHORT_MONTHS)).fill_null(-1)
+        return np.asarray(indexes.to_numpy(), np.int64) + 1
+
     def _offsets(self) -> Ticks:
         size = 3_600 * self.number("offset_hour") + 60 * self.number("offset_minute")
         size += self.number("offset_second")
         return np.where(self.equals("offset_sign", "-"), -size, size)
 
 
-def exactly(text: str) -> str:
-    """The RE2 expression that matches just this text."""
-    return "".join(rf"\x{{{ord(character):x}}}" for character in text)
-
-
-def mask_of(booleans: pa.BooleanArray) -> Mask:
-    return np.asarray(booleans.to_numpy(zero_copy_only=False), np.bool_)
-
-
 def first_failure(texts: pa.StringArray, failed: Mask) -> int | None:
-    """The first row that failed although it has a text."""
+    """Returns the first row that failed although it is not NULL, or None if there is none."""
     rows = np.flatnonzero(failed & mask_of(texts.is_valid()))
     return int(rows[0]) if rows.size else None
 

@@ -1,7 +1,10 @@
-"""A duration: a vector of calendar months, calendar days and fixed ticks.
+"""Durations, the names of their units, and the two ways to write them.
 
-The parts never convert into one another, so durations are only partly ordered. They are unbounded
-ints: the range is checked on the instant that a duration leads to.
+A duration is a vector of calendar months, calendar days and fixed ticks. The parts never convert
+into one another, so durations are only partly ordered. They are unbounded ints: the range is
+checked on the instant that a duration leads to.
+
+Literals (`1mo3d`) and standard SQL intervals (`'1 day 02:30:00'`) are both read exactly.
 """
 
 import re
@@ -11,9 +14,68 @@ from fractions import Fraction
 from kalends.errors import OutOfRangeError, SemanticError, SqlSyntaxError
 from kalends_common.calendar.ticks import FIXED_UNIT_NANOS, MAX_TICKS, MIN_TICKS, Precision
 
+_SPELLINGS = {
+    "century": "centuries",
+    "decade": "decades",
+    "year": "years yr yrs y",
+    "quarter": "quarters",
+    "month": "months mon mons mo",
+    "week": "weeks w cw",
+    "day": "days d cd",
+    "hour": "hours hr hrs h",
+    "minute": "minutes min mins m",
+    "second": "seconds sec secs s",
+    "millisecond": "milliseconds msec msecs ms",
+    "microsecond": "microseconds usec usecs us",
+    "nanosecond": "nanoseconds nsec nsecs ns",
+}
+_UNITS = {word: unit for unit, words in _SPELLINGS.items() for word in (unit, *words.split())}
+
+UNIT_MONTHS = {"century": 1_200, "decade": 120, "year": 12, "quarter": 3, "month": 1}
+UNIT_DAYS = {"week": 7, "day": 1}
+UNIT_NANOS = {
+    "hour": 3_600 * 10**9,
+    "minute": 60 * 10**9,
+    "second": 10**9,
+    "millisecond": 10**6,
+    "microsecond": 10**3,
+    "nanosecond": 1,
+}
+
+_MONTH_UNITS = {"mo": 1, "y": 12}
+_DAY_UNITS = {"cd": 1, "cw": 7}
+_UNIT_FOR_WORD = {
+    "year": "y",
+    "month": "mo",
+    "week": "cw (calendar weeks) or w (168 hours)",
+    "day": "cd (calendar days) or d (24 hours)",
+    "hour": "h",
+    "minute": "m",
+    "second": "s",
+    "millisecond": "ms",
+    "microsecond": "us",
+    "nanosecond": "ns",
+}
+_MAX_NUMBER_LENGTH = 64
+
+_LITERAL_TERM = re.compile(r"([+-]?)([0-9]+)([A-Za-z]+)")
+_LITERAL = re.compile(rf"(?:{_LITERAL_TERM.pattern})+")
+_NUMBER = r"[0-9]+(?:\.[0-9]*)?|\.[0-9]+"
+_INTERVAL_TERM = re.compile(
+    r"(?P<blank>\s*)(?:(?P<sign>[+-])\s*)?(?:"
+    r"(?P<hours>[0-9]+):(?P<minutes>[0-5][0-9])(?::(?P<seconds>[0-5][0-9](?:\.[0-9]+)?))?(?!\S)"
+    rf"|(?P<count>{_NUMBER})\s*(?P<unit>[A-Za-z]+))"
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Duration:
+    """A length of time in calendar months, calendar days and fixed ticks.
+
+    One duration is at least another only if each of its parts is, so `1mo` and `30d` are
+    incomparable.
+    """
+
     months: int = 0
     days: int = 0
     ticks: int = 0
@@ -49,22 +111,27 @@ class Duration:
 
     @property
     def is_fixed(self) -> bool:
+        """True if the duration has no calendar part, and so always lasts equally long."""
         return not (self.months or self.days)
 
     @property
     def is_positive(self) -> bool:
-        """No part is negative, and some part is not zero."""
+        """True if no part is negative, and some part is not zero."""
         return min(self.months, self.days, self.ticks) >= 0 and bool(self)
 
     def least_ticks(self, precision: Precision) -> int:
-        """The least time that this can last, allowing for short months and clock changes."""
+        """Returns the least that the duration can last, given short months and clock changes."""
         if self.is_fixed:
             return self.ticks
+        # A month has at least 28 days, and the margin covers any change of the clocks.
         hours = 24 * (28 * self.months + self.days) - (36 if self.months else 12)
         return hours * 3_600 * precision.ticks_per_second + self.ticks
 
     def format(self, precision: Precision) -> str:
-        """The literal, largest unit first. A sign holds until the next: `-1mo3d`, `1mo-3d`."""
+        """Returns the literal, largest unit first.
+
+        A sign holds until the next: `-1mo3d`, `1mo-3d`.
+        """
         counts = [(self.months, "mo"), (self.days, "cd")]
         nanos = abs(self.ticks) * precision.nanos_per_tick
         for unit, length in FIXED_UNIT_NANOS.items():
@@ -82,6 +149,7 @@ class Duration:
 
 
 def require_positive(duration: Duration, role: str, precision: Precision) -> None:
+    """Refuses a duration that is not positive. `role` names it in the message."""
     if not duration.is_positive:
         raise SemanticError(
             f"{role} must be positive, and {duration.format(precision)} is not. "
@@ -89,69 +157,17 @@ def require_positive(duration: Duration, role: str, precision: Precision) -> Non
         )
 
 
-_SPELLINGS = {
-    "century": "centuries",
-    "decade": "decades",
-    "year": "years yr yrs y",
-    "quarter": "quarters",
-    "month": "months mon mons mo",
-    "week": "weeks w cw",
-    "day": "days d cd",
-    "hour": "hours hr hrs h",
-    "minute": "minutes min mins m",
-    "second": "seconds sec secs s",
-    "millisecond": "milliseconds msec msecs ms",
-    "microsecond": "microseconds usec usecs us",
-    "nanosecond": "nanoseconds nsec nsecs ns",
-}
-_UNITS = {word: unit for unit, words in _SPELLINGS.items() for word in (unit, *words.split())}
-
-UNIT_MONTHS = {"century": 1_200, "decade": 120, "year": 12, "quarter": 3, "month": 1}
-UNIT_DAYS = {"week": 7, "day": 1}
-UNIT_NANOS = {
-    "hour": 3_600 * 10**9,
-    "minute": 60 * 10**9,
-    "second": 10**9,
-    "millisecond": 10**6,
-    "microsecond": 10**3,
-    "nanosecond": 1,
-}
-
-
 def unit_name(word: str) -> str:
-    """The singular, lower-case name of a unit. Any other word is only put in lower case."""
+    """Returns a unit's singular name, as `hour` for `HRS`. Any other word is put in lower case.
+
+    INTERVAL, `date_trunc` and `extract` all read their units with this, so they spell them alike.
+    """
     word = word.strip().lower()
     return _UNITS.get(word, word)
 
 
-_MONTH_UNITS = {"mo": 1, "y": 12}
-_DAY_UNITS = {"cd": 1, "cw": 7}
-_UNIT_FOR_WORD = {
-    "year": "y",
-    "month": "mo",
-    "week": "cw (calendar weeks) or w (168 hours)",
-    "day": "cd (calendar days) or d (24 hours)",
-    "hour": "h",
-    "minute": "m",
-    "second": "s",
-    "millisecond": "ms",
-    "microsecond": "us",
-    "nanosecond": "ns",
-}
-_MAX_NUMBER_LENGTH = 64
-
-_LITERAL_TERM = re.compile(r"([+-]?)([0-9]+)([A-Za-z]+)")
-_LITERAL = re.compile(rf"(?:{_LITERAL_TERM.pattern})+")
-_NUMBER = r"[0-9]+(?:\.[0-9]*)?|\.[0-9]+"
-_INTERVAL_TERM = re.compile(
-    r"(?P<blank>\s*)(?:(?P<sign>[+-])\s*)?(?:"
-    r"(?P<hours>[0-9]+):(?P<minutes>[0-5][0-9])(?::(?P<seconds>[0-5][0-9](?:\.[0-9]+)?))?(?!\S)"
-    rf"|(?P<count>{_NUMBER})\s*(?P<unit>[A-Za-z]+))"
-)
-
-
 def parse_duration(text: str, precision: Precision) -> Duration:
-    """A duration literal. A sign holds until the next one, as `Duration.format` writes it."""
+    """Reads a literal such as `1mo3d`. A sign holds until the next, as in `Duration.format`."""
     if not _LITERAL.fullmatch(text.strip()):
         raise SqlSyntaxError(
             f"{text!r} is not a duration. Write whole numbers and units without spaces, "
@@ -178,7 +194,7 @@ def parse_duration(text: str, precision: Precision) -> Duration:
 
 
 def parse_interval(text: str, precision: Precision) -> Duration:
-    """The text of an INTERVAL. As in PostgreSQL, days and weeks are calendar days."""
+    """Reads the text of an INTERVAL. As in PostgreSQL, its days and weeks are calendar days."""
     months = days = nanos = Fraction(0)
     terms, at, sign = text.strip(), 0, 1
     while at == 0 or at < len(terms):
@@ -219,7 +235,10 @@ def parse_interval(text: str, precision: Precision) -> Duration:
 
 
 def _refuse_capital_m(count: str, unit: str, text: str) -> None:
-    """Some systems read `M` as a month and others as a minute, so either guess could lose rows."""
+    """Refuses `M`, which some systems read as a month and others as a minute.
+
+    Either guess could lose rows.
+    """
     if unit == "M":
         raise SemanticError(
             f"The unit M in the duration {text} could mean minutes or months. "

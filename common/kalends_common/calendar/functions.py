@@ -1,10 +1,14 @@
-"""The fields of instants on a zone's wall clock, with DuckDB's names and meanings: `extract`."""
+"""SQL's functions of dates: `extract`, `to_date`, `date_trunc` and `date_diff`.
+
+Fields are those of a zone's wall clock, with DuckDB's names and meanings.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from kalends.errors import OutOfRangeError, SemanticError
@@ -18,12 +22,35 @@ from kalends_common.calendar.gregorian import (
     first_days,
     months_of,
 )
-from kalends_common.calendar.ticks import MAX_TICKS, Precision, Ticks, checked_sum, divide, wide_sum
+from kalends_common.calendar.literals import render_dates
+from kalends_common.calendar.ticks import (
+    MAX_TICKS,
+    MIN_TICKS,
+    Precision,
+    Ticks,
+    checked_sum,
+    divide,
+    wide_sum,
+)
 from kalends_common.columnar.arrays import Mask
+
+_ALIASES = {
+    "dayofmonth": "day",
+    "dayofweek": "dow",
+    "weekday": "dow",
+    "dayofyear": "doy",
+    "weekofyear": "week",
+}
+
+_WIDTHS = {unit: Duration(months=UNIT_MONTHS[unit]) for unit in ("year", "quarter", "month")}
+_WIDTHS |= {unit: Duration(days=days) for unit, days in UNIT_DAYS.items()}
 
 
 class Fields:
-    """One column's fields. What several of them share is computed once."""
+    """The calendar fields of a column of instants, by name, as in `fields["year"]`.
+
+    What several fields share is computed once.
+    """
 
     def __init__(self, calendar: Calendar, instants: Ticks) -> None:
         self.calendar = calendar
@@ -32,16 +59,20 @@ class Fields:
         self.offsets = calendar.zone.rules.offsets_at(seconds)
         self.days, self.times = divide(seconds + self.offsets, SECONDS_PER_DAY)
 
+    def __len__(self) -> int:
+        return len(self.days)
+
     def __getitem__(self, name: str) -> Ticks:
         return _FIELDS[name](self)
 
     @cached_property
     def months(self) -> Ticks:
+        """Each instant's month, counted from January 1970."""
         return months_of(self.days)
 
     @cached_property
     def thursdays(self) -> Ticks:
-        """An ISO week belongs to the year that its Thursday is in."""
+        """The Thursday of each instant's week. An ISO week belongs to that Thursday's year."""
         return self.days + 4 - self["isodow"]
 
 
@@ -50,7 +81,7 @@ def _days_into_year(days: Ticks) -> Ticks:
 
 
 def _centuries(years: Ticks) -> Ticks:
-    """There is no century 0: the first begins with year 1, and year 0 ends century -1."""
+    """Returns each year's century. There is no century 0: year 1 begins 1, and year 0 ends -1."""
     return np.where(years > 0, (years + 99) // 100, -(-years // 100) - 1)
 
 
@@ -74,17 +105,10 @@ _FIELDS: dict[str, Callable[[Fields], Ticks]] = {
     "nanosecond": lambda f: f["second"] * 10**9 + f.nanos,
     "timezone": lambda f: f.offsets,
 }
-_ALIASES = {
-    "dayofmonth": "day",
-    "dayofweek": "dow",
-    "weekday": "dow",
-    "dayofyear": "doy",
-    "weekofyear": "week",
-}
 
 
 def extract(calendar: Calendar, field: str, instants: Ticks) -> NDArray[Any]:
-    """A field as int64, or `epoch` as float64 seconds."""
+    """Returns a field of each instant as int64, or the field `epoch` as float64 seconds."""
     name = unit_name(field)
     name = _ALIASES.get(name, name)
     if name == "epoch":
@@ -98,17 +122,18 @@ def extract(calendar: Calendar, field: str, instants: Ticks) -> NDArray[Any]:
     return Fields(calendar, instants)[name]
 
 
-_WIDTHS = {unit: Duration(months=UNIT_MONTHS[unit]) for unit in ("year", "quarter", "month")}
-_WIDTHS |= {unit: Duration(days=days) for unit, days in UNIT_DAYS.items()}
+def to_date(calendar: Calendar, instants: Ticks) -> pa.StringArray:
+    """Returns each instant's local date, as `yyyy-MM-dd`."""
+    return render_dates(Fields(calendar, instants).days)
 
 
 def truncation_width(unit: str) -> Duration | None:
-    """The width for which `date_bin` is `date_trunc`; only a day and coarser units have one."""
+    """Returns the width for which `date_bin` is `date_trunc`, or None for a unit under a day."""
     return _WIDTHS.get(unit_name(unit))
 
 
 def truncate(calendar: Calendar, unit: str, instants: Ticks) -> Ticks:
-    """`date_trunc`. Below a day it keeps the instant's offset, so a repeated hour stays two."""
+    """Computes `date_trunc`. Below a day it keeps the offset, so a repeated hour stays two."""
     if width := truncation_width(unit):
         return Grid(calendar, calendar.default_origin(width), width).floor(instants)
     nanos = UNIT_NANOS.get(unit_name(unit))
@@ -124,7 +149,7 @@ def truncate(calendar: Calendar, unit: str, instants: Ticks) -> Ticks:
 
 
 def count_units(calendar: Calendar, unit: str, starts: Ticks, ends: Ticks) -> Ticks:
-    """`date_diff`: the most units that lead from each start toward its end without passing it."""
+    """Computes `date_diff`: the most units that lead from each start without passing its end."""
     width = truncation_width(unit)
     if width is None:
         return elapsed_units(calendar.precision, unit, starts, ends)
@@ -132,7 +157,7 @@ def count_units(calendar: Calendar, unit: str, starts: Ticks, ends: Ticks) -> Ti
 
     def passes(counts: Ticks) -> Mask:
         steps = signs * counts
-        terms = calendar.reach_column(starts, steps * width.months, steps * width.days)
+        terms = calendar.move_column(starts, steps * width.months, steps * width.days)
         reached, excess = wide_sum(*terms)
         is_beyond = np.where(signs < 0, reached < ends, reached > ends)
         return is_beyond if excess is None else is_beyond | (excess != 0)
@@ -142,14 +167,14 @@ def count_units(calendar: Calendar, unit: str, starts: Ticks, ends: Ticks) -> Ti
     apart = last.months - first.months if width.months else last.days - first.days
     counts: Ticks = np.abs(apart) // (width.months or width.days)
     while (too_many := passes(counts)).any():
-        counts -= too_many
+        counts[too_many] -= 1
     while (too_few := ~passes(counts + 1)).any():
-        counts += too_few
+        counts[too_few] += 1
     return signs * counts
 
 
 def elapsed_units(precision: Precision, unit: str, start: int | Ticks, end: int | Ticks) -> Ticks:
-    """The whole fixed units from `start` to `end`, rounded toward zero."""
+    """Returns the whole fixed units from `start` to `end`, rounded toward zero."""
     name = unit_name(unit)
     if name not in UNIT_NANOS:
         raise SemanticError(
@@ -162,7 +187,8 @@ def elapsed_units(precision: Precision, unit: str, start: int | Ticks, end: int 
     units_per_tick = max(1, precision.nanos_per_tick // UNIT_NANOS[name])
     counts = distances // np.uint64(ticks_per_unit)
     backward = ends < starts
-    if (counts > (np.uint64(MAX_TICKS) + backward) // np.uint64(units_per_tick)).any():
+    most = np.where(backward, np.uint64(-MIN_TICKS), np.uint64(MAX_TICKS))
+    if (counts > most // np.uint64(units_per_tick)).any():
         raise OutOfRangeError(
             f"The number of {name}s between the two times does not fit in 64 bits. "
             "Use a coarser unit."

@@ -22,8 +22,18 @@ CYCLE_SECONDS = CYCLE_DAYS * SECONDS_PER_DAY
 MEAN_MONTH_SECONDS = CYCLE_SECONDS // CYCLE_MONTHS
 
 MONTH_NAMES = (
-    *("January", "February", "March", "April", "May", "June"),
-    *("July", "August", "September", "October", "November", "December"),
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
+    "December",
 )
 WEEKDAY_NAMES = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 
@@ -33,6 +43,7 @@ _MONTH_OF_DAY = np.repeat(np.arange(CYCLE_MONTHS, dtype=np.int16), np.diff(_FIRS
 
 
 def first_day(month: int) -> int:
+    """Returns the first day of a month."""
     cycles, within = divmod(month, CYCLE_MONTHS)
     return cycles * CYCLE_DAYS + _FIRST_DAY_LIST[within]
 
@@ -43,6 +54,7 @@ def first_days(months: Ticks) -> Ticks:
 
 
 def month_of(day: int) -> int:
+    """Returns the month that holds a day."""
     cycles, within = divmod(day, CYCLE_DAYS)
     return cycles * CYCLE_MONTHS + bisect_right(_FIRST_DAY_LIST, within) - 1
 
@@ -53,7 +65,7 @@ def months_of(days: Ticks) -> Ticks:
 
 
 def move_day(day: int, months: int) -> int:
-    """The same day of the month, `months` later, clamped to that month's last."""
+    """Returns the same day of the month `months` later, or that month's last if it is shorter."""
     month = month_of(day)
     target = month + months
     return min(first_day(target) + day - first_day(month), first_day(target + 1) - 1)

@@ -1,4 +1,9 @@
-"""Reads timestamp literals. One expression defines them, for a single text and for a column."""
+"""Reads timestamp literals such as `2024-01-31 23:30:00`, and writes instants as RFC 3339.
+
+One regular expression defines the literals, for a single text and for a column. Whatever is written
+here reads back as the same instant. Two cases go beyond the RFC: a year outside 0 to 9999 takes a
+sign, as in ISO 8601, and the offset of an old local mean time keeps its seconds.
+"""
 
 import re
 from collections.abc import Callable
@@ -10,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kalends.errors import DataError
-from kalends_common.calendar.captures import Captures, first_failure, mask_of
+from kalends_common.calendar.captures import Captures, first_failure
 from kalends_common.calendar.gregorian import (
     CYCLE_DAYS,
     EPOCH_YEAR,
@@ -28,6 +33,7 @@ from kalends_common.calendar.ticks import (
     out_of_range,
 )
 from kalends_common.calendar.zone import Zone
+from kalends_common.columnar.arrays import mask_of
 
 # Written in what Python's `re` and Arrow's RE2 have in common.
 _LITERAL = re.compile(
@@ -40,20 +46,29 @@ _LITERAL = re.compile(
 )
 _MAX_QUOTED_LENGTH = 80
 
+_FOUR_DIGIT_DAYS = range(first_day(12 * -EPOCH_YEAR), first_day(12 * (10_000 - EPOCH_YEAR)))
+_ORJSON_SECONDS = range(
+    first_day(12 * (1_001 - EPOCH_YEAR)) * SECONDS_PER_DAY,
+    first_day(12 * (9_999 - EPOCH_YEAR)) * SECONDS_PER_DAY,
+)
+"""The instants that orjson writes just as RFC 3339 does, at any offset."""
+
 
 def has_offset(text: str) -> bool:
-    """Whether a literal names its instant without the help of a zone."""
+    """Returns whether a literal names its instant without the help of a zone."""
     match = _LITERAL.fullmatch(text)
     return bool(match and match["offset"])
 
 
 def parse_exact(zone: Zone, precision: Precision, text: str) -> Fraction:
+    """Reads a literal as a fraction of ticks, however fine or distant it is."""
     second, fraction = _read(zone, text)
     scale = 10 ** len(fraction)
     return Fraction((second * scale + int(fraction or 0)) * precision.ticks_per_second, scale)
 
 
 def parse(zone: Zone, precision: Precision, text: str) -> int:
+    """Reads a literal as an instant, and refuses one that the precision cannot hold."""
     second, fraction = _read(zone, text)
     if len(fraction) > precision.fraction_digits:
         raise too_fine(text, precision)
@@ -67,6 +82,7 @@ def parse(zone: Zone, precision: Precision, text: str) -> int:
 def parse_column(
     zone: Zone, precision: Precision, texts: pa.StringArray, *, lenient: bool
 ) -> pa.Int64Array:
+    """Reads a column of literals. A bad one raises as in `parse`, or is NULL if `lenient`."""
     if isinstance(texts, pa.ChunkedArray):
         texts = texts.combine_chunks()
     texts = texts.cast(pa.string())
@@ -74,21 +90,20 @@ def parse_column(
         return instants
     captures = Captures(texts, f"^{_LITERAL.pattern}$")
     year = captures.number("year") * np.where(captures.equals("year_sign", "-"), -1, 1)
-    reading = captures.read(
-        zone, precision, year, captures.number("month"), captures.number("hour")
-    )
-    failed = reading.failed
+    parsed = captures.read(zone, precision, year, captures.number("hour"))
+    failed = parsed.failed
     if not lenient and (row := first_failure(texts, failed)) is not None:
         parse(zone, precision, texts[row].as_py())  # raises, and knows why
-    return pa.array(reading.instants, mask=failed)
+    return pa.array(parsed.instants, mask=failed)
 
 
 def quoted(text: str) -> str:
-    """A value as a message shows it."""
+    """Returns a value as an error message shows it: in quotes, and cut short if it is long."""
     return repr(text if len(text) <= _MAX_QUOTED_LENGTH else text[:_MAX_QUOTED_LENGTH] + "...")
 
 
 def too_fine(text: str, precision: Precision) -> DataError:
+    """Returns the error for a timestamp with more digits than the precision keeps."""
     return DataError(
         f"The timestamp {quoted(text)} is finer than the database's precision, {precision.value}. "
         f"Give at most {precision.fraction_digits} digits after the point."
@@ -96,7 +111,7 @@ def too_fine(text: str, precision: Precision) -> DataError:
 
 
 def _read(zone: Zone, text: str) -> tuple[int, str]:
-    """The instant's whole second, and the significant digits of its fraction."""
+    """Returns a literal's whole second since the epoch, and its fraction's significant digits."""
     match = _LITERAL.fullmatch(text)
     if not match:
         raise DataError(
@@ -120,15 +135,18 @@ def _read(zone: Zone, text: str) -> tuple[int, str]:
         return zone.rules.resolve(local), fraction
     offset = 3_600 * int(match["offset_hour"] or 0) + 60 * int(match["offset_minute"] or 0)
     offset += int(match["offset_second"] or 0)
-    return local + offset if match["offset_sign"] == "-" else local - offset, fraction
+    if match["offset_sign"] == "-":
+        offset = -offset
+    return local - offset, fraction
 
 
 def _parse_usual_column(
     zone: Zone, precision: Precision, texts: pa.StringArray
 ) -> pa.Int64Array | None:
-    """Arrow's own parser, many times faster, for a column all in a shape that it reads as we do.
+    """Reads a column with Arrow's own parser, which is many times faster.
 
-    The years are those in which nothing can overflow.
+    Returns None unless every text has a shape that Arrow reads as we do, and a year in which
+    nothing can overflow.
     """
     date = r"^(?:1[7-9]|2[01])\d\d-\d\d-\d\d"
     time = rf"[T ]\d\d:\d\d(?::[0-5]\d(?:\.\d{{1,{precision.fraction_digits}}})?)?"
@@ -150,14 +168,8 @@ def _all_match(texts: pa.StringArray, expression: str) -> bool:
     return bool(pc.all(pc.match_substring_regex(texts, expression), min_count=0).as_py())
 
 
-_FOUR_DIGIT_DAYS = range(first_day(12 * -EPOCH_YEAR), first_day(12 * (10_000 - EPOCH_YEAR)))
-_ORJSON_SECONDS = range(
-    *(first_day(12 * (year - EPOCH_YEAR)) * SECONDS_PER_DAY for year in (1_001, 9_999))
-)
-"""At any offset, orjson writes these as RFC 3339 does."""
-
-
 def render(zone: Zone, precision: Precision, instant: int) -> str:
+    """Writes one instant, as in `2024-01-31T23:30:00.5+01:00`."""
     second, fraction = divmod(instant, precision.ticks_per_second)
     offset = zone.rules.offset_at(second)
     day, time = divmod(second + offset, SECONDS_PER_DAY)
@@ -172,7 +184,7 @@ def render(zone: Zone, precision: Precision, instant: int) -> str:
 
 
 def render_list(zone: Zone, precision: Precision, instants: list[int]) -> list[str]:
-    """For a few instants, which cost less to write than Arrow's kernels do to start."""
+    """Writes a few instants, for which starting Arrow's kernels would cost more than the work."""
     per_second = precision.ticks_per_second
     seconds = [instant // per_second for instant in instants]
     offset = zone.rules.steady_offset(min(seconds), max(seconds)) if seconds else None
@@ -184,15 +196,15 @@ def render_list(zone: Zone, precision: Precision, instants: list[int]) -> list[s
     local = (np.array(seconds) + offset).view("datetime64[s]")
     clocks = orjson.dumps(local, option=orjson.OPT_SERIALIZE_NUMPY).decode()[2:-2].split('","')
     suffix = "Z" if zone.is_utc else render_offset(offset)
+    fractions = [instant % per_second for instant in instants]
     return [
-        clock + _fraction(ticks, precision) + suffix
-        if (ticks := instant % per_second)
-        else clock + suffix
-        for clock, instant in zip(clocks, instants, strict=True)
+        clock + _fraction(ticks, precision) + suffix if ticks else clock + suffix
+        for clock, ticks in zip(clocks, fractions, strict=True)
     ]
 
 
 def render_column(zone: Zone, precision: Precision, instants: Ticks) -> pa.StringArray:
+    """Writes many instants, each just as `render` would."""
     seconds, fractions = divide(instants, precision.ticks_per_second)
     offsets = zone.rules.offsets_at(seconds)
     days, times = divide(seconds + offsets, SECONDS_PER_DAY)
@@ -206,33 +218,35 @@ def render_column(zone: Zone, precision: Precision, instants: Ticks) -> pa.Strin
 
 
 def render_dates(days: Ticks) -> pa.StringArray:
+    """Writes days since the epoch as `YYYY-MM-DD`."""
     if (
         int(days.min(initial=0)) in _FOUR_DIGIT_DAYS
         and int(days.max(initial=0)) in _FOUR_DIGIT_DAYS
     ):
         return _four_digit_dates(days)
     years = EPOCH_YEAR + months_of(days) // 12
-    signs = pa.array(["", "+", "-"]).take((years > 9_999) + 2 * (years < 0))
+    signs = pa.array(np.select([years < 0, years > 9_999], ["-", "+"], ""), pa.string())
     month_and_day = pc.utf8_slice_codeunits(_four_digit_dates(days % CYCLE_DAYS), 4)
     return pc.binary_join_element_wise(signs, render_numbers(np.abs(years), 4), month_and_day, "")
 
 
 def render_clocks(times: Ticks) -> pa.StringArray:
-    """Seconds of the day as `HH:MM:SS`."""
+    """Writes seconds of the day as `HH:MM:SS`."""
     return pa.array(times.astype(np.int32), pa.time32("s")).cast(pa.string())
 
 
 def render_numbers(values: Ticks, width: int) -> pa.StringArray:
-    """Numbers that are not negative, padded with zeros."""
+    """Writes numbers that are not negative, padded with zeros to `width`."""
     return pc.ascii_lpad(pa.array(values).cast(pa.string()), width, "0")
 
 
 def render_offset(offset: int) -> str:
+    """Writes an offset in seconds as `+HH:MM`, and adds `:SS` only if it has seconds."""
     return ("-" if offset < 0 else "+") + _clock(abs(offset)).removesuffix(":00")
 
 
 def render_each_distinct(values: Ticks, text_of: Callable[[int], str]) -> pa.StringArray:
-    """For a column with few distinct values, such as offsets."""
+    """Writes a column that has few distinct values, and calls `text_of` once for each."""
     encoded = pa.array(values).dictionary_encode()
     texts = [text_of(value) for value in encoded.dictionary.to_pylist()]
     return pa.array(texts, pa.string()).take(encoded.indices)

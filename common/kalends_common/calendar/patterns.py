@@ -1,103 +1,167 @@
-"""Reads texts by a Java or PostgreSQL date pattern: `to_timestamp`.
+r"""The one translator of date patterns, whichever dialect they are written in.
 
-The pattern becomes one regular expression. A field that it lacks is that of 1970-01-01 00:00, and
-a time without an offset is local.
+A `Dialect` is a table that cuts a pattern into `Element`s. The elements then make a regular
+expression that reads times (see `captures`), or write times themselves. In Java's dialect:
+
+    pattern      yyyy               -       MM
+    elements     year               text    month
+    expression   (?P<year>\d{4})    \x{2d}  (?P<month>\d\d)
+
+SQL's dialects are in `sql_patterns`. `kalends import` has its own, for `--time-format`.
 """
 
+import enum
 import re
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kalends.errors import DataError, SemanticError
-from kalends_common.calendar.calendar import Calendar
-from kalends_common.calendar.captures import SHORT_MONTHS, Captures, first_failure
-from kalends_common.calendar.gregorian import EPOCH_YEAR
-from kalends_common.calendar.java_pattern import java_expression
-from kalends_common.calendar.literals import quoted, too_fine
-from kalends_common.calendar.postgres_pattern import postgres_expression
-from kalends_common.calendar.ticks import Ticks, out_of_range
+from kalends.errors import SemanticError
+from kalends_common.calendar.functions import Fields
 
-_MAX_PATTERN_LENGTH = 1_000
-_JAVA_QUOTATION = re.compile(r"'[^']*'")
-_ONLY_IN_POSTGRES = re.compile(r"YY|DD|(?i:HH24|HH12|MI)")
+Writer = Callable[[Fields], pa.StringArray | str]
+"""Writes one element for each of some instants, or as one text that serves for them all."""
 
 
-def parse_pattern(
-    calendar: Calendar, texts: pa.StringArray, pattern: str, *, java_only: bool = False
-) -> pa.Int64Array:
-    """NULL stays NULL. The first text that does not match is an error."""
-    if len(pattern) > _MAX_PATTERN_LENGTH:
-        raise SemanticError(
-            f"The pattern {quoted(pattern)} is too long. "
-            f"Use at most {_MAX_PATTERN_LENGTH:,} characters."
-        )
-    captures = Captures(texts, java_expression(pattern) if java_only else _expression(pattern))
-    reading = captures.read(
-        calendar.zone, calendar.precision, _years(captures), _months(captures), _hours(captures)
-    )
-    failed = reading.failed
-    row = first_failure(texts, failed)
-    if row is None:
-        return pa.array(reading.instants, mask=failed)
-    text = texts[row].as_py()
-    if reading.unreadable[row]:
-        raise DataError(
-            f"Cannot read {quoted(text)} as a time of the pattern {pattern!r}. "
-            "Correct the value or the pattern."
-        )
-    if reading.too_fine[row]:
-        raise too_fine(text, calendar.precision)
-    raise out_of_range(quoted(text))
+class Part(enum.Enum):
+    """A part of a time that an element reads. Each value is the part's name in error messages."""
+
+    YEAR = "year"
+    MONTH = "month"
+    DAY = "day"
+    WEEKDAY = "weekday"
+    HOUR = "hour"
+    MERIDIEM = "half of the day"
+    MINUTE = "minute"
+    SECOND = "second"
+    FRACTION = "fraction"
+    OFFSET = "offset"
+    OFFSET_MINUTES = "offset's minutes"
 
 
-def is_java_pattern(pattern: str) -> bool:
-    """Whether it is read as Java's."""
-    with suppress(SemanticError):
-        return java_expression(pattern) == _expression(pattern)
-    return False
+DATE_PARTS = frozenset({Part.YEAR, Part.MONTH, Part.DAY})
 
 
-def _looks_like_java(pattern: str) -> bool:
-    """Whether it has none of PostgreSQL's marks, and no `mm` that can only mean the month."""
-    letters = _JAVA_QUOTATION.sub("", pattern)
-    has_hour = "h" in letters.lower()
-    lacks_only_month = "y" in letters and "d" in letters and "M" not in letters
-    means_month = len(re.findall("m+", letters)) == 1 and (lacks_only_month or not has_hour)
-    return not (means_month or _ONLY_IN_POSTGRES.search(letters))
+@dataclass(frozen=True)
+class Element:
+    """One piece of a pattern: a field such as `yyyy`, or the text between two fields."""
+
+    part: Part | None = None
+    """The part that the element reads, which no other element of its pattern may read as well."""
+    expression: str = ""
+    """The RE2 expression that reads the element, into the groups that `Captures` knows."""
+    twelve_hour_expression: str | None = None
+    """If set, this takes the place of `expression` in a pattern that has AM or PM."""
+    write: Writer | None = None
+
+    @staticmethod
+    def of_text(text: str) -> "Element":
+        """Returns the element that reads and writes exactly this text."""
+        escaped = "".join(rf"\x{{{ord(character):x}}}" for character in text)
+        return Element(expression=escaped, write=lambda _: text)
 
 
-def _expression(pattern: str) -> str:
-    """Java's reading comes first. If neither holds, the error is that of the likelier one."""
-    if not _looks_like_java(pattern):
-        return postgres_expression(pattern)
-    try:
-        return java_expression(pattern)
-    except SemanticError:
-        with suppress(SemanticError):
-            return postgres_expression(pattern)
-        raise
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    """One way to spell date patterns.
+
+    Its error messages are templates, in which `{pattern}`, `{token}` and `{part}` are filled in.
+    """
+
+    token: re.Pattern[str]
+    """Matches each token in turn. The group `text` or `quoted` is plain text; else it's a field."""
+    elements: Mapping[str, Element]
+    """The element for each spelling of a field."""
+    spelling: Callable[[re.Match[str], Collection[Part]], str] = lambda token, _: token[0]
+    """Gives a field's key in `elements`, from its token and the parts that came before it."""
+    shorthands: Mapping[str, str] = field(default_factory=dict)
+    """The tokens that stand for several others, as `%T` does for `%H:%M:%S`."""
+    unescape: Callable[[str], str] = str
+    """Gives the characters that plain text stands for."""
+    required: frozenset[Part] = frozenset()
+    may_end_after_date: bool = False
+    """A text may stop anywhere once it has given the year, the month and the day."""
+
+    unknown_message: str
+    token_messages: Mapping[str, str] = field(default_factory=dict)
+    """Better messages than `unknown_message`, for particular tokens."""
+    repeated_message: str = ""
+    incomplete_message: str | None = None
+    """Refuses a pattern that reads no part, or lacks a required one. None accepts it."""
 
 
-def _years(captures: Captures) -> Ticks:
-    if "short_year" in captures:
-        return 2000 + captures.number("short_year")
-    if "year_near_2020" in captures:
-        return 1970 + (captures.number("year_near_2020") - 70) % 100
-    return captures.number("year", EPOCH_YEAR)
+@dataclass(frozen=True)
+class DatePattern:
+    """A pattern that has been cut into its elements, and checked."""
+
+    dialect: Dialect
+    elements: tuple[Element, ...]
+
+    @staticmethod
+    def parse(pattern: str, dialect: Dialect) -> "DatePattern":
+        """Cuts a pattern into elements, or raises `SemanticError` for its first mistake."""
+        elements: list[Element] = []
+        parts: set[Part] = set()
+        for token in _tokens(pattern, dialect):
+            element = _element(token, parts, dialect)
+            if element is None:
+                message = dialect.token_messages.get(token[0], dialect.unknown_message)
+                raise SemanticError(message.format(pattern=pattern, token=token[0]))
+            if element.part is not None:
+                if element.part in parts:
+                    message = dialect.repeated_message
+                    raise SemanticError(message.format(pattern=pattern, part=element.part.value))
+                parts.add(element.part)
+            elements.append(element)
+        if dialect.incomplete_message and not (parts and parts >= dialect.required):
+            raise SemanticError(dialect.incomplete_message.format(pattern=pattern))
+        return DatePattern(dialect, tuple(elements))
+
+    @property
+    def parts(self) -> list[Part]:
+        """The parts that the pattern reads, in its own order."""
+        return [element.part for element in self.elements if element.part is not None]
+
+    def expression(self) -> str:
+        """Returns the RE2 expression that reads a time of this pattern. It has no anchors."""
+        has_meridiem = Part.MERIDIEM in self.parts
+        expression, closing = "", ""
+        seen: set[Part | None] = set()
+        for element in self.elements:
+            if self.dialect.may_end_after_date and seen >= DATE_PARTS:
+                expression += "(?:$|"
+                closing += ")"
+            if has_meridiem and element.twelve_hour_expression:
+                expression += element.twelve_hour_expression
+            else:
+                expression += element.expression
+            seen.add(element.part)
+        return expression + closing
+
+    def write(self, fields: Fields) -> pa.StringArray:
+        """Writes each instant by this pattern, whose dialect must be one that writes."""
+        # The empty column gives the result its length when every piece is a constant.
+        pieces = [pa.repeat("", len(fields))]
+        for element in self.elements:
+            assert element.write is not None
+            pieces.append(element.write(fields))
+        return pc.binary_join_element_wise(*pieces, "")
 
 
-def _months(captures: Captures) -> Ticks:
-    if "month_name" not in captures:
-        return captures.number("month", 1)
-    names = pc.ascii_lower(pc.utf8_slice_codeunits(captures.text("month_name"), 0, 3))
-    indexes = pc.index_in(names, pa.array(SHORT_MONTHS)).fill_null(-1)
-    return np.asarray(indexes.to_numpy(), np.int64) + 1
+def _tokens(pattern: str, dialect: Dialect) -> Iterator[re.Match[str]]:
+    for token in dialect.token.finditer(pattern):
+        if token[0] in dialect.shorthands:
+            yield from dialect.token.finditer(dialect.shorthands[token[0]])
+        else:
+            yield token
 
 
-def _hours(captures: Captures) -> Ticks:
-    if "hour" in captures:
-        return captures.number("hour")
-    return captures.number("clock_hour") % 12 + np.where(captures.equals("afternoon", ""), 0, 12)
+def _element(token: re.Match[str], earlier: Collection[Part], dialect: Dialect) -> Element | None:
+    """Returns the element that a token stands for, or None if the dialect has no such field."""
+    groups = token.groupdict()
+    for text in (groups.get("text"), groups.get("quoted")):
+        if text is not None:
+            return Element.of_text(dialect.unescape(text))
+    return dialect.elements.get(dialect.spelling(token, earlier))

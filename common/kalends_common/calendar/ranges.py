@@ -1,4 +1,4 @@
-"""Sets of instants, as ascending disjoint ranges, and values painted over such ranges."""
+"""Sets of instants, held as ascending disjoint ranges, and maps from such ranges to values."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ from kalends_common.columnar.arrays import Mask
 
 
 class TimeRange(NamedTuple):
-    """Both ends are included, so that a range can hold the last instant there is."""
+    """A range of instants. Both ends are included, so it can hold the last instant there is."""
 
     first: int
     last: int
@@ -30,18 +30,20 @@ class TimeRange(NamedTuple):
 ALL_TIME = (TimeRange(MIN_TICKS, MAX_TICKS),)
 
 Ranges: TypeAlias = Sequence[TimeRange]
+"""A set of instants, as ranges that ascend and do not overlap."""
 
 _Value = TypeVar("_Value")
 _FIRST, _LAST = itemgetter(0), itemgetter(1)
 
 
 def hull(ranges: Iterable[TimeRange]) -> TimeRange:
+    """Returns the smallest range that covers all the ranges. There must be at least one."""
     firsts, lasts = zip(*ranges, strict=True)
     return TimeRange(min(firsts), max(lasts))
 
 
 def joined(ranges: Ranges) -> list[TimeRange]:
-    """The same instants, with ranges that touch made one."""
+    """Returns the same instants, with adjacent ranges merged."""
     result: list[TimeRange] = []
     for each in ranges:
         if result and result[-1].last + 1 == each.first:
@@ -52,7 +54,7 @@ def joined(ranges: Ranges) -> list[TimeRange]:
 
 
 def union(ranges: Iterable[TimeRange]) -> list[TimeRange]:
-    """Of ranges in any order, which may overlap."""
+    """Returns the instants of ranges that come in any order and may overlap, as `Ranges`."""
     result: list[TimeRange] = []
     for each in sorted(ranges):
         if result and each.first <= result[-1].last + 1:
@@ -63,6 +65,7 @@ def union(ranges: Iterable[TimeRange]) -> list[TimeRange]:
 
 
 def clip(ranges: Ranges, bounds: TimeRange) -> list[TimeRange]:
+    """Returns the parts of the ranges that lie within `bounds`."""
     if bounds.last < bounds.first:
         return []
     start, stop = _touching(ranges, bounds)
@@ -73,11 +76,13 @@ def clip(ranges: Ranges, bounds: TimeRange) -> list[TimeRange]:
 
 
 def meets(ranges: Ranges, bounds: TimeRange) -> bool:
+    """Returns whether any of the ranges shares an instant with `bounds`."""
     start, stop = _touching(ranges, bounds)
     return start < stop
 
 
 def subtract(ranges: Ranges, holes: Ranges) -> list[TimeRange]:
+    """Returns the parts of the ranges that lie in none of the holes."""
     result = []
     for each in ranges:
         first = each.first
@@ -91,7 +96,7 @@ def subtract(ranges: Ranges, holes: Ranges) -> list[TimeRange]:
 
 
 def touch(ranges: Ranges, firsts: Ticks, lasts: Ticks) -> Mask:
-    """For each range from `firsts` through `lasts`, whether it shares an instant with `ranges`."""
+    """Returns, for each range from `firsts` through `lasts`, whether it overlaps `ranges`."""
     if len(ranges) == 1:
         return (lasts >= ranges[0].first) & (firsts <= ranges[0].last)
     edges = np.array(ranges, dtype=np.int64).reshape(-1, 2)
@@ -101,7 +106,7 @@ def touch(ranges: Ranges, firsts: Ticks, lasts: Ticks) -> Mask:
 
 
 def enclose(ranges: Ranges, firsts: Ticks, lasts: Ticks) -> Mask:
-    """For each range from `firsts` through `lasts`, whether it lies within one of `ranges`."""
+    """Returns, for each range from `firsts` through `lasts`, whether one of `ranges` covers it."""
     if len(ranges) == 1:
         return (firsts >= ranges[0].first) & (lasts <= ranges[0].last)
     edges = np.array(ranges, dtype=np.int64).reshape(-1, 2)
@@ -111,18 +116,20 @@ def enclose(ranges: Ranges, firsts: Ticks, lasts: Ticks) -> Mask:
 
 
 def contain(ranges: Ranges, times: Ticks) -> Mask:
+    """Returns, for each time, whether it is in one of the ranges."""
     return touch(ranges, times, times)
 
 
 @dataclass(frozen=True)
 class RangeMap(Generic[_Value]):
-    """A value for each of some ascending, disjoint ranges."""
+    """An immutable map from some ascending, disjoint time ranges to a value for each."""
 
     ranges: tuple[TimeRange, ...] = ()
     values: tuple[_Value, ...] = ()
 
     @classmethod
     def of(cls, entries: Iterable[tuple[TimeRange, _Value]]) -> "RangeMap[_Value]":
+        """Makes a map from disjoint entries in any order."""
         ordered = sorted(entries, key=_FIRST)
         return cls(tuple(map(_FIRST, ordered)), tuple(map(_LAST, ordered)))
 
@@ -133,12 +140,12 @@ class RangeMap(Generic[_Value]):
         return zip(self.ranges, self.values, strict=True)
 
     def over(self, bounds: TimeRange) -> Iterator[tuple[TimeRange, _Value]]:
-        """The entries that share an instant with `bounds`."""
+        """Returns the entries that share an instant with `bounds`."""
         start, stop = _touching(self.ranges, bounds)
         return zip(self.ranges[start:stop], self.values[start:stop], strict=True)
 
     def painted(self, ranges: Ranges, value: _Value) -> "RangeMap[_Value]":
-        """With `value` over `ranges`, in place of whatever was there."""
+        """Returns a copy in which `ranges` map to `value`, in place of whatever was there."""
         if not ranges:
             return self
         bounds = hull(ranges)
@@ -152,5 +159,6 @@ class RangeMap(Generic[_Value]):
 
 
 def _touching(ranges: Ranges, bounds: TimeRange) -> tuple[int, int]:
+    """Returns the start and stop of the slice of `ranges` that overlaps `bounds`."""
     start = bisect_left(ranges, bounds.first, key=_LAST)
     return start, bisect_right(ranges, bounds.last, key=_FIRST)

@@ -6,6 +6,7 @@ a later window's start, whatever months and clock changes lie between.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from kalends.errors import OutOfRangeError, SemanticError
 from kalends_common.calendar.buckets import (
     Progression,
     enumerate_runs,
-    shown,
+    real_buckets,
     step_of,
     terms_of,
     too_many_buckets,
@@ -25,9 +26,22 @@ from kalends_common.calendar.gregorian import SECONDS_PER_DAY
 from kalends_common.calendar.ticks import MAX_TICKS, Ticks, checked, checked_sum, saturated_sum
 
 
+class ScheduledBuckets(NamedTuple):
+    """The buckets of some occurrences, as three columns in order of occurrence and then of time."""
+
+    occurrences: Ticks
+    starts: Ticks
+    ends: Ticks
+
+
 @dataclass(frozen=True)
 class Schedule:
-    """Any values make a schedule; `check` says whether CREATE accepts it."""
+    """The times at which a continuous query runs, and the window of each run.
+
+    Occurrence `n` executes at `boundary + n·every`. Its window runs from `start_offset` before that
+    time to `end_offset` before it. Any values make a schedule; `check` says whether CREATE accepts
+    them.
+    """
 
     calendar: Calendar
     boundary: int
@@ -42,13 +56,14 @@ class Schedule:
         return self._executions.at_each(ns)
 
     def window(self, n: int) -> tuple[int, int]:
+        """Returns the start and the exclusive end of occurrence `n`'s window."""
         return checked(self.starts.at(n)), checked(self.ends.at(n))
 
     def windows(self, ns: Ticks) -> tuple[Ticks, Ticks]:
         return self.starts.at_each(ns), self.ends.at_each(ns)
 
     def timeout_ms(self, n: int) -> int:
-        """The time until the next occurrence, rounded up."""
+        """Returns the time from occurrence `n` until the next, rounded up."""
         ticks = self.execution_time(int(n) + 1) - self.execution_time(n)
         return checked(-(-ticks // self.calendar.precision.ticks_per_ms))
 
@@ -58,19 +73,23 @@ class Schedule:
         return -(-ticks // self.calendar.precision.ticks_per_ms)
 
     def lower_bound(self, t: int) -> int:
-        """The least `n >= 0` that executes at or after `t`."""
+        """Returns the least `n >= 0` that executes at or after `t`."""
         return max(0, self._executions.last_up_to(int(t) - 1) + 1)
 
     def last_due(self, now: int) -> int:
-        """The greatest `n`, perhaps negative, that executes at or before `now`."""
+        """Returns the greatest `n`, perhaps negative, that executes at or before `now`."""
         return self._executions.last_up_to(now)
 
     def frontier(self, next_index: int, now_ns: int) -> int:
-        """Every earlier occurrence has run, was discarded, or was due with nobody to run it."""
+        """Returns the first occurrence that is still the scheduler's to run.
+
+        Every earlier one has run, was discarded, or was due with nobody to run it. `next_index` is
+        the query's stored progress.
+        """
         return next_index or min(0, self.last_due(self.calendar.from_nanos(now_ns)) + 1)
 
     def overlapping(self, a: int, b: int) -> range:
-        """The occurrences, negative ones too, whose window overlaps `[a, b)`."""
+        """Returns the occurrences, negative ones too, whose window overlaps `[a, b)`."""
         if a >= b:
             return range(0)
         return range(self.ends.last_up_to(a) + 1, self.starts.last_up_to(int(b) - 1) + 1)
@@ -83,8 +102,8 @@ class Schedule:
         step: Duration | None = None,
         *,
         limit: int,
-    ) -> tuple[Ticks, Ticks, Ticks]:
-        """The occurrence, start and end of each bucket of `first_n` to `last_n`, in that order."""
+    ) -> ScheduledBuckets:
+        """Returns the buckets into which `interval` cuts the windows of `first_n` to `last_n`."""
         step = step_of(self.calendar, interval, step)
         if last_n - first_n >= limit:
             raise too_many_buckets(f"at least {last_n - first_n + 1:,}", limit)
@@ -97,18 +116,18 @@ class Schedule:
         ns = ns[owners]
         starts = self._bucket_edges(ns, ks, step, Duration())
         ends = np.minimum(self._bucket_edges(ns, ks, step, interval), window_ends[owners])
-        keep = shown(starts, ends, ks)
-        return ns[keep], starts[keep], ends[keep]
+        keep = real_buckets(starts, ends, ks)
+        return ScheduledBuckets(ns[keep], starts[keep], ends[keep])
 
     def divides_window(self, interval: Duration, step: Duration | None = None) -> bool:
-        """Whether the interval, and the step, fit every window a whole number of times.
+        """Returns whether the interval, and the step, fit every window a whole number of times.
 
         A zone's clock changes count as its present rule has them: `2h` fits `1cd` in UTC only.
         """
         return self._fits(step_of(self.calendar, interval, step)) and self._fits(interval)
 
     def check(self, minimum_every_ticks: int, now: int) -> None:
-        """Raise a SemanticError unless the durations obey every rule of CREATE."""
+        """Raises `SemanticError` unless the durations obey every rule of CREATE."""
         self._check_order()
         precision = self.calendar.precision
         every, least = self.every.format(precision), self.every.least_ticks(precision)
@@ -171,11 +190,12 @@ class Schedule:
 
     @cached_property
     def starts(self) -> Progression:
-        """Of the windows, as are `ends`."""
+        """The start of each occurrence's window."""
         return self._earlier_by(self.start_offset)
 
     @cached_property
     def ends(self) -> Progression:
+        """The exclusive end of each occurrence's window."""
         return self._earlier_by(self.end_offset)
 
     def _earlier_by(self, offset: Duration) -> Progression:
@@ -183,6 +203,7 @@ class Schedule:
         return Progression(self.calendar, self.boundary, -offset, self.every)
 
     def _bucket_edges(self, ns: Ticks, ks: Ticks, step: Duration, beyond: Duration) -> Ticks:
+        """Returns the instant that lies `beyond` the start of bucket `k` in the window of `n`."""
         offset = beyond - self.start_offset
         return saturated_sum(
             *terms_of(self.calendar, self.boundary, offset, (ns, self.every), (ks, step))
@@ -191,23 +212,26 @@ class Schedule:
     def _bucket_counts(
         self, ns: Ticks, starts: Ticks, ends: Ticks, step: Duration
     ) -> NDArray[np.uint64]:
-        """How many buckets start within each window. Unsigned, as a window's length must be."""
+        """Returns how many buckets start within each window: unsigned, as its length must be."""
         lengths = (np.maximum(starts, ends) - starts).view(np.uint64)
         mean = Progression(self.calendar, self.boundary, Duration(), step).mean_step_ticks
         whole, rest = np.divmod(lengths, np.uint64(min(mean, 2**64 - 1)))
         if step.is_fixed:
-            return whole + (rest > 0)
+            whole[rest > 0] += 1
+            return whole
         # The mean length of a calendar step gives a guess that is out by one or two at most.
         counts = whole.astype(np.int64)
         while (short := self._bucket_edges(ns, counts, step, Duration()) < ends).any():
-            counts += short
-        while (
-            long := (counts > 0) & (self._bucket_edges(ns, counts - 1, step, Duration()) >= ends)
-        ).any():
-            counts -= long
-        return counts.view(np.uint64)
+            counts[short] += 1
+        while True:
+            last_starts = self._bucket_edges(ns, counts - 1, step, Duration())
+            too_many = (counts > 0) & (last_starts >= ends)
+            if not too_many.any():
+                return counts.view(np.uint64)
+            counts[too_many] -= 1
 
     def _fits(self, part: Duration) -> bool:
+        """Returns whether every window is a whole number of `part`s long."""
         window = self.start_offset - self.end_offset
         per_second = self.calendar.precision.ticks_per_second
         day = SECONDS_PER_DAY * per_second

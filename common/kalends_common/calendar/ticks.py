@@ -1,4 +1,4 @@
-"""Ticks, their precision, and sums of them that notice when they leave int64."""
+"""Ticks, the integer unit of time, and arithmetic on them that notices an overflow of int64."""
 
 from enum import Enum
 from functools import cached_property
@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from kalends.errors import OutOfRangeError
 
 Ticks = NDArray[np.int64]
+"""A column of int64: instants, unless its name says that it counts something else."""
 Term = tuple[int | Ticks, int]
-"""A value or a column, and the factor that it is multiplied by."""
+"""One term of a sum: a value or a column, and the factor that it is multiplied by."""
 
 MIN_TICKS = -(2**63)
 MAX_TICKS = 2**63 - 1
@@ -29,7 +30,7 @@ FIXED_UNIT_NANOS = {
 
 
 class Precision(Enum):
-    """The length of a database's tick."""
+    """The length of a database's tick, in which its timestamps count from the Unix epoch."""
 
     MS = "ms"
     US = "us"
@@ -53,6 +54,7 @@ class Precision(Enum):
 
 
 def out_of_range(what: str = "The resulting time") -> OutOfRangeError:
+    """Returns the error for a time that does not fit a TIMESTAMP. `what` names that time."""
     return OutOfRangeError(
         f"{what} is outside the range of a TIMESTAMP, a 64-bit count of ticks (the years 1677 to "
         "2262 at precision ns). Use a nearer time, or a database with a coarser precision."
@@ -60,33 +62,37 @@ def out_of_range(what: str = "The resulting time") -> OutOfRangeError:
 
 
 def checked(ticks: int) -> int:
+    """Returns the ticks if they fit in int64, and raises `OutOfRangeError` if not."""
     if MIN_TICKS <= ticks <= MAX_TICKS:
         return ticks
     raise out_of_range()
 
 
 def divide(values: Ticks, divisor: int) -> tuple[Ticks, Ticks]:
-    """`divmod`, several times faster: NumPy vectorises `//` by a constant, but not `%`."""
+    """Returns the quotients and remainders, several times as fast as `np.divmod`.
+
+    NumPy vectorises `//` by a constant, but not `%`.
+    """
     quotients = values // divisor
     return quotients, values - quotients * divisor
 
 
 def distinct(ordered: Ticks) -> Ticks:
-    """`np.unique` for a column that is already sorted."""
+    """Returns a sorted column without its repeats."""
     keep = np.ones(len(ordered), np.bool_)
     keep[1:] = ordered[1:] != ordered[:-1]
     return ordered[keep]
 
 
 def magnitude(values: int | Ticks) -> int:
-    """The greatest absolute value, exact even for `MIN_TICKS`."""
+    """Returns the greatest absolute value, which is exact even for `MIN_TICKS`."""
     if isinstance(values, np.ndarray):
         return max(int(values.max(initial=0)), -int(values.min(initial=0)))
     return abs(int(values))
 
 
 def wide_sum(*terms: Term) -> tuple[Ticks, NDArray[np.int8] | None]:
-    """Sum the terms modulo 2**64, and say which rows are above (1) or below (-1) int64.
+    """Sums the terms modulo 2**64, and says which rows are above (1) or below (-1) int64.
 
     The second result is None when every row fits. Only the total has to: a product may overflow on
     the way, as it does for a distant multiple of a width counted from an early origin.
@@ -109,6 +115,7 @@ def wide_sum(*terms: Term) -> tuple[Ticks, NDArray[np.int8] | None]:
 
 
 def checked_sum(*terms: Term) -> Ticks:
+    """Sums the terms, and raises `OutOfRangeError` if any row's total leaves int64."""
     total, excess = wide_sum(*terms)
     if excess is not None:
         raise out_of_range()
@@ -116,7 +123,7 @@ def checked_sum(*terms: Term) -> Ticks:
 
 
 def saturated_sum(*terms: Term) -> Ticks:
-    """The sum, held at the ends of int64: for an edge that is only compared, or cut short."""
+    """Sums the terms, and clamps each total to int64: for an edge that is only compared or cut."""
     total, excess = wide_sum(*terms)
     if excess is not None:
         total[excess > 0] = MAX_TICKS

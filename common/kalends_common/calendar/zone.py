@@ -1,9 +1,14 @@
-"""A zone's offset from UTC at any second, and the way back from a wall clock to an instant.
+"""Time zones: finding one by name, and converting between its wall clock and UTC.
+
+The rules come from the pinned `tzdata` package's TZif files (RFC 8536), and never from the host's.
+A user's text only selects from the list of zones; it is never a path. A file lists past transitions
+and ends in a POSIX rule for the future. That rule is unrolled over one whole 400-year cycle, after
+which it repeats exactly.
 
 Everything is in whole seconds, which leaves int64 a thousandfold headroom at every precision.
-Resolving follows `java.time`'s `atZone`. Both of its cases, the earlier instant in an overlap and
-later by the length of a gap, come to one rule: keep the old offset until the wall clock has passed
-both of its readings at the transition.
+Resolving a wall-clock time follows `java.time`'s `atZone`. Both of its cases, the earlier instant
+in an overlap and later by the length of a gap, come to one rule: keep the old offset until the wall
+clock has passed both of its readings at the transition.
 """
 
 import re
@@ -29,6 +34,20 @@ from kalends_common.calendar.gregorian import (
 from kalends_common.calendar.ticks import Ticks
 from kalends_common.columnar.arrays import Mask
 
+_HEADER = struct.Struct(">4s16x6L")
+_TIME_TYPE = struct.Struct(">l2x")
+
+_ABBREVIATION = r"(?:<[^>]+>|[A-Za-z]+)"
+_CLOCK = r"[+-]?[0-9:]+"
+_CHANGE = rf"M[0-9.]+(?:/{_CLOCK})?"
+_FOOTER = re.compile(
+    rf"{_ABBREVIATION}({_CLOCK})(?:{_ABBREVIATION}({_CLOCK})?,({_CHANGE}),({_CHANGE}))?"
+)
+
+_OFFSET = re.compile(r"([+-])([0-9]{1,2})(?::?([0-5][0-9]))?")
+_MAX_OFFSET_MINUTES = 18 * 60
+_MAX_NAME_LENGTH = 64
+
 
 class _Steps:
     """A step function: `values[i]` holds up to `bounds[i]`, and the last cycle repeats for ever."""
@@ -45,6 +64,7 @@ class _Steps:
         return self._values[bisect_right(self._bounds, second)]
 
     def throughout(self, first: int, last: int) -> int | None:
+        """Returns the value from `first` through `last`, or None if it may change between them."""
         if self._cycle_start is not None and last >= self._cycle_start + CYCLE_SECONDS:
             return None
         step = bisect_right(self._bounds, first)
@@ -67,8 +87,9 @@ class _Steps:
 
 
 class ZoneRules:
-    """`offsets[i]` holds until `transitions[i]`; the 400 years from `cycle_start` repeat.
+    """A zone's offset from UTC at every second, and the way back from its wall clock.
 
+    `offsets[i]` holds until `transitions[i]`, and the 400 years from `cycle_start` repeat.
     `seasonal_shift` is how far the clocks move each year under the rule now in force.
     """
 
@@ -90,49 +111,41 @@ class ZoneRules:
         self._new_by_local = _Steps([min(pair) for pair in readings], offsets, cycle_start)
 
     def offset_at(self, second: int) -> int:
+        """Returns the seconds by which the wall clock is ahead of UTC at an instant."""
         return self._by_instant.at(second)
 
     def steady_offset(self, first: int, last: int) -> int | None:
-        """The offset from one second through another. None if it may change between them."""
+        """Returns the offset from one second through another, or None if it may change."""
         return self._by_instant.throughout(first, last)
 
     def offsets_at(self, seconds: Ticks) -> Ticks:
         return self._by_instant.at_each(seconds)
 
     def resolve(self, local: int) -> int:
+        """Returns the second since the epoch at which the wall clock shows `local`."""
         return local - self._old_by_local.at(local)
 
     def resolve_each(self, local: Ticks, *, later: bool = False) -> Ticks:
+        """Resolves a column. With `later`, a time that happened twice is the second of the two."""
         offsets = self._old_by_local.at_each(local)
         if later:
             offsets = np.minimum(offsets, self._new_by_local.at_each(local))
         return local - offsets
 
     def classify(self, local: Ticks) -> tuple[Mask, Mask]:
-        """Which wall-clock seconds never happened, and which happened twice."""
+        """Returns masks of the wall-clock seconds that never happened, and that happened twice."""
         old, new = self._old_by_local.at_each(local), self._new_by_local.at_each(local)
         return new > old, new < old
 
 
-_HEADER = struct.Struct(">4s16x6L")
-_TIME_TYPE = struct.Struct(">l2x")
-
-_ABBREVIATION = r"(?:<[^>]+>|[A-Za-z]+)"
-_CLOCK = r"[+-]?[0-9:]+"
-_CHANGE = rf"M[0-9.]+(?:/{_CLOCK})?"
-_FOOTER = re.compile(
-    rf"{_ABBREVIATION}({_CLOCK})(?:{_ABBREVIATION}({_CLOCK})?,({_CHANGE}),({_CHANGE}))?"
-)
-
-
 def tzdata_version() -> str:
-    """The IANA release that the rules come from, such as `2026f`."""
+    """Returns the IANA release that the rules come from, such as `2026f`."""
     return str(import_module("tzdata").IANA_VERSION)
 
 
 @cache
 def zone_names() -> dict[str, str]:
-    """Every zone's name, by its lower-case spelling."""
+    """Returns every zone's name, by its lower-case spelling."""
     names = files("tzdata").joinpath("zones").read_text("ascii").split()
     # Factory is the database's placeholder for a machine whose zone was never set.
     return {name.lower(): name for name in names if name != "Factory"}
@@ -140,7 +153,7 @@ def zone_names() -> dict[str, str]:
 
 @cache
 def load_rules(name: str) -> ZoneRules:
-    """The rules of a zone that `zone_names` lists."""
+    """Reads the TZif file of a zone that `zone_names` lists."""
     data = files("tzdata").joinpath(f"zoneinfo/{name}").read_bytes()
     # The first block has 32-bit times, for old readers. The second says it all again in 64 bits.
     _, ut_flags, std_flags, leaps, count, types, letters = _HEADER.unpack_from(data)
@@ -157,6 +170,7 @@ def load_rules(name: str) -> ZoneRules:
 
 
 def _with_footer(name: str, transitions: list[int], offsets: list[int], footer: str) -> ZoneRules:
+    """Returns the rules of the listed transitions, followed by those of the POSIX rule."""
     match = _FOOTER.fullmatch(footer)
     if not match:
         raise InternalError(
@@ -185,7 +199,10 @@ def _with_footer(name: str, transitions: list[int], offsets: list[int], footer: 
 
 
 def _local_times(change: str, years: range) -> list[int]:
-    """When `Mmonth.week.weekday[/time]` falls in each year since 1970. Week 5 is the last."""
+    """Returns the wall-clock second at which `Mmonth.week.weekday[/time]` falls in each year.
+
+    Years count from 1970, and week 5 is the last of its month.
+    """
     date, _, clock = change[1:].partition("/")
     month, week, weekday = map(int, date.split("."))
     time = _clock_seconds(clock or "2")
@@ -204,26 +221,21 @@ def _clock_seconds(clock: str) -> int:
     return -seconds if clock.startswith("-") else seconds
 
 
-_OFFSET = re.compile(r"([+-])([0-9]{1,2})(?::?([0-5][0-9]))?")
-_MAX_OFFSET_MINUTES = 18 * 60
-_MAX_NAME_LENGTH = 64
-
-
 @dataclass(frozen=True)
 class Zone:
-    """A zone under its canonical name, which Arrow accepts as a timestamp's `tz`."""
+    """A time zone under its canonical name, which Arrow accepts as a timestamp's `tz`."""
 
     name: str
     rules: ZoneRules = field(compare=False, repr=False)
 
     @staticmethod
     def named(text: str) -> "Zone":
-        """An IANA name in any letter case, `UTC`, `Z`, or an offset such as `+05:30`."""
+        """Finds a zone by its IANA name in any case, `UTC`, `Z`, or an offset like `+05:30`."""
         return _lookup(text.strip())
 
     @property
     def is_utc(self) -> bool:
-        """Whether the offset is zero at all times, as for `Etc/UTC` and unlike for London."""
+        """True if the offset is zero at all times, as for `Etc/UTC` and unlike for London."""
         return self.rules.is_utc
 
 
@@ -258,6 +270,7 @@ def _at_offset(sign: str, hours: int, minutes: int) -> Zone:
 
 
 def _nearest(key: str) -> str | None:
+    """Returns the zone's name that an unknown one was most likely meant to be, if any."""
     # People often give the city alone.
     spellings = {full.rpartition("/")[2]: name for full, name in zone_names().items()}
     spellings |= zone_names()

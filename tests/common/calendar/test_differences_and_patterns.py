@@ -102,3 +102,8 @@ def test_a_postgresql_pattern_reads_as_it_does_there(pattern, text, literal):
 def test_what_a_postgresql_pattern_cannot_read_is_refused(pattern, text, error, words):
     with pytest.raises(error, match=words):
         parse_pattern(BERLIN, pa.array([text]), pattern)
+
+
+def test_month_is_one_keyword_and_not_mon_with_an_ordinal():
+    found = parse_pattern(BERLIN, pa.array(["21st March 2024"]), "DDth Month YYYY")
+    assert found.to_pylist() == [BERLIN.parse("2024-03-21")]

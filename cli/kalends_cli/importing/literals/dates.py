@@ -66,7 +66,6 @@ ANY_DATE = "|".join([*_CERTAIN, DateOrder.DAY_FIRST.value])
 NUMERIC_CHARACTERS = len("31.12.2024")
 
 _ISO_OFFSET = r":\d\d(?:\.\d+)? ?(?i:z|utc|[+-][\d:]+)\s*$"
-_SHORT_MONTHS = pa.array([name[:3].lower() for name in MONTH_NAMES])
 _LAST_SHORT_YEAR = 2068  # as in POSIX
 
 
@@ -132,18 +131,15 @@ def _by_iso(texts: pa.StringArray, precision: Precision) -> WallClock:
 
 def _by_expression(texts: pa.StringArray, precision: Precision, expression: str) -> WallClock:
     found = Captures(texts, f"(?i)^{expression}$")
-    year, month, hour = found.number("year"), found.number("month", 1), found.number("hour")
+    year, hour = found.number("year"), found.number("hour")
     year = np.where(pc.binary_length(found.text("year")).to_numpy() == 2, _full_year(year), year)
-    if "month_name" in found:
-        names = pc.ascii_lower(pc.utf8_slice_codeunits(found.text("month_name"), 0, 3))
-        month = pc.index_in(names, _SHORT_MONTHS).fill_null(-1).to_numpy().astype(np.int64) + 1
     has_half = ~found.equals("half", "")
     failed = has_half & (hour > 12)
     is_afternoon = found.equals("half", "p") | found.equals("half", "P")
     hour = np.where(has_half, hour % 12 + 12 * is_afternoon, hour)
     # Meters close a day at 24:00, which is the next one's midnight.
     closes = (hour == 24) & (found.number("minute") + found.number("second") == 0)
-    reading = found.read(UTC, precision, year, month, np.where(closes, 0, hour))
+    reading = found.read(UTC, precision, year, np.where(closes, 0, hour))
     day = SECONDS_PER_DAY * precision.ticks_per_second
     failed |= reading.failed | (closes & (reading.instants > MAX_TICKS - day))
     return WallClock(reading.instants + day * closes, found.equals("offset", ""), failed)

@@ -1,83 +1,100 @@
-"""Reads `--time-format`: a word, or a pattern in the manner of `strftime` or of Java."""
+"""Reads `--time-format`: a word, or a pattern such as `%d/%m/%Y` or `dd/MM/yyyy`.
+
+Both kinds of pattern are dialects for `kalends_common.calendar.patterns`. They are more forgiving
+than SQL's, since they read with the same expressions as a file that comes with no pattern.
+"""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Self
 
 from kalends.errors import SemanticError
 from kalends_cli.importing.literals import dates
 from kalends_cli.importing.literals.dates import DateOrder
+from kalends_common.calendar.patterns import DATE_PARTS, DatePattern, Dialect, Element, Part
 
 _MAX_LENGTH = 200
-_PERCENT_TOKEN = re.compile(r"%[-:]?.|.", re.DOTALL)
-_LETTER_TOKEN = re.compile(r"'[^']*'|([A-Za-z])\1*|.", re.DOTALL)
-_SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M", "%D": "%m/%d/%y"}
-
-# The part that each field gives, the expression that reads it, and its spellings.
-_FIELDS = [
-    ("year", r"(?P<year>\d{4})", "%Y yyyy YYYY"),
-    ("year", r"(?P<year>\d\d)", "%y yy YY"),
-    ("month", dates.MONTH, "%m %-m MM M"),
-    ("month", dates.MONTH_NAME, "%b %B MMM MMMM"),
-    ("day", dates.DAY, "%d %-d %e dd d DD D"),
-    ("weekday", dates.WEEKDAY, "%a %A E EEE EEEE"),
-    ("hour", dates.HOUR, "%H %-H %I %-I HH H hh h"),
-    ("minute", dates.MINUTE, "%M mm"),
-    ("second", dates.SECOND, "%S ss"),
-    ("fraction", dates.FRACTION, "%f " + " ".join("S" * n for n in range(1, 10))),
-    ("half of the day", dates.HALF, "%p a A"),
-    ("offset", dates.OFFSET, "%z %:z X XX XXX Z"),
-]
-_BY_SPELLING = {each: (part, read) for part, read, all_ in _FIELDS for each in all_.split()}
-_ORDERS = {"day": DateOrder.DAY_FIRST, "month": DateOrder.MONTH_FIRST, "year": DateOrder.YEAR_FIRST}
 _REMEDY = (
     "Give a pattern such as '%d/%m/%Y %H:%M' or 'dd/MM/yyyy HH:mm', or one of day-first, "
     "month-first, year-first and excel."
 )
 
+_FIELDS = {
+    "%Y yyyy YYYY": Element(Part.YEAR, r"(?P<year>\d{4})"),
+    "%y yy YY": Element(Part.YEAR, r"(?P<year>\d\d)"),
+    "%m %-m MM M": Element(Part.MONTH, dates.MONTH),
+    "%b %B MMM MMMM": Element(Part.MONTH, dates.MONTH_NAME),
+    "%d %-d %e dd d DD D": Element(Part.DAY, dates.DAY),
+    "%a %A E EEE EEEE": Element(Part.WEEKDAY, dates.WEEKDAY),
+    "%H %-H %I %-I HH H hh h": Element(Part.HOUR, dates.HOUR),
+    "%M mm": Element(Part.MINUTE, dates.MINUTE),
+    "%S ss": Element(Part.SECOND, dates.SECOND),
+    "%f " + " ".join("S" * n for n in range(1, 10)): Element(Part.FRACTION, dates.FRACTION),
+    "%p a A": Element(Part.MERIDIEM, dates.HALF),
+    "%z %:z X XX XXX Z": Element(Part.OFFSET, dates.OFFSET),
+}
+"""Each element, by all its spellings in the two dialects."""
+
+_ORDER_BY_FIRST_PART = {
+    Part.DAY: DateOrder.DAY_FIRST,
+    Part.MONTH: DateOrder.MONTH_FIRST,
+    Part.YEAR: DateOrder.YEAR_FIRST,
+}
+
+
+def _letter_spelling(token: re.Match[str], earlier: Collection[Part]) -> str:
+    """Before the hour, `mm` is the month, as it is in a spreadsheet's `dd/mm/yyyy`."""
+    if token[0] in ("m", "mm") and Part.HOUR not in earlier:
+        return "MM"
+    return token[0]
+
+
+_PERCENT = Dialect(
+    token=re.compile(r"(?P<text>[^%])|%[-:]?.?", re.DOTALL),
+    elements={each: field for spellings, field in _FIELDS.items() for each in spellings.split()},
+    shorthands={"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M", "%D": "%m/%d/%y"},
+    required=frozenset({Part.YEAR, Part.MONTH}),
+    unknown_message="--time-format has the unknown field {token!r}. " + _REMEDY,
+    repeated_message="--time-format {pattern!r} gives the {part} twice. " + _REMEDY,
+    incomplete_message="--time-format {pattern!r} lacks the year or the month. " + _REMEDY,
+)
+_LETTERS = replace(
+    _PERCENT,
+    # The T of ISO 8601 needs no quotes.
+    token=re.compile(
+        r"'(?P<quoted>[^']*)'|(?P<text>T(?!T)|[^A-Za-z])|(?P<letter>[A-Za-z])(?P=letter)*"
+    ),
+    spelling=_letter_spelling,
+)
+
 
 @dataclass(frozen=True)
 class TimeFormat:
+    """What `--time-format` says about the times in a file. By default it says nothing."""
+
     order: DateOrder | None = None
+    """The order of the numbers in a date such as 01/02/03."""
     pattern: str | None = None
-    """An expression with the groups of `dates`."""
+    """The regular expression that reads a time, with the named groups of `dates`."""
     is_serial: bool = False
-    """Whether numbers count days, as in a spreadsheet."""
+    """Numbers count days, as in a spreadsheet."""
 
     @classmethod
     def parse(cls, text: str | None) -> Self:
-        if text is None or text.lower() == "excel":
-            return cls(is_serial=text is not None)
-        if order := next((order for order in DateOrder if order.word == text.lower()), None):
-            return cls(order)
-        parts, pattern = _translated(text)
-        if not {"year", "month"} <= set(parts):
-            raise SemanticError(f"--time-format {text!r} lacks the year or the month. {_REMEDY}")
-        first = next(part for part in parts if part in _ORDERS)
-        has_clock = {"hour", "minute", "second", "fraction", "half of the day", "offset"} & {*parts}
-        return cls(_ORDERS[first], pattern if has_clock else pattern + dates.AND_CLOCK)
-
-
-def _translated(text: str) -> tuple[list[str], str]:
-    if len(text) > _MAX_LENGTH:
-        raise SemanticError(f"--time-format is longer than {_MAX_LENGTH} characters. {_REMEDY}")
-    has_percent = "%" in text
-    spelled = re.sub(r"%.", lambda found: _SHORTHANDS.get(found[0], found[0]), text)
-    parts: list[str] = []
-    pattern = ""
-    for match in (_PERCENT_TOKEN if has_percent else _LETTER_TOKEN).finditer(spelled):
-        token = match[0]
-        if not (token.startswith("%") if has_percent else match[1] and token != "T"):
-            literal = token[1:-1] if len(token) > 1 else token
-            pattern += "".join(rf"\x{{{ord(character):x}}}" for character in literal)
-            continue
-        if token in ("m", "mm") and "hour" not in parts:
-            token = "MM"  # as a spreadsheet takes dd/mm/yyyy
-        if token not in _BY_SPELLING:
-            raise SemanticError(f"--time-format has the unknown field {token!r}. {_REMEDY}")
-        part, expression = _BY_SPELLING[token]
-        if part in parts:
-            raise SemanticError(f"--time-format {text!r} gives the {part} twice. {_REMEDY}")
-        parts.append(part)
-        pattern += expression
-    return parts, pattern
+        """Reads the flag's value, which is None if the flag was not given."""
+        if text is None:
+            return cls()
+        if text.lower() == "excel":
+            return cls(is_serial=True)
+        for order in DateOrder:
+            if order.word == text.lower():
+                return cls(order)
+        if len(text) > _MAX_LENGTH:
+            raise SemanticError(f"--time-format is longer than {_MAX_LENGTH} characters. {_REMEDY}")
+        pattern = DatePattern.parse(text, _PERCENT if "%" in text else _LETTERS)
+        first = next(part for part in pattern.parts if part in DATE_PARTS)
+        expression = pattern.expression()
+        if set(pattern.parts) <= {*DATE_PARTS, Part.WEEKDAY}:
+            expression += dates.AND_CLOCK  # A time of day may follow, in any usual spelling.
+        return cls(_ORDER_BY_FIRST_PART[first], expression)
