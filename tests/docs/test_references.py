@@ -11,7 +11,7 @@ from kalends_common.engine.signatures import SIGNATURES
 from kalends_common.limits import Limits
 from kalends_frontend import settings
 from kalends_frontend.sql import syntax
-from kalends_frontend.sql.binder.functions import aggregates, scalar
+from kalends_frontend.sql.binder.functions import aggregates, scalar, windows
 from kalends_frontend.sql.parser import parse
 from kalends_frontend.system import tables
 from tests.docs.pages import PAGES, ROOT
@@ -55,8 +55,8 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_reference_names_every_function_setting_and_error():
-    callable_ = {*SIGNATURES, *scalar._SPECIAL, *scalar._SYNONYMS}
-    callable_ |= {*aggregates.AGGREGATES, *aggregates.RANKINGS}
+    callable_ = {*SIGNATURES, *scalar.FUNCTIONS, *scalar.SYNONYMS}
+    callable_ |= {*aggregates.AGGREGATES, *windows.WINDOW_FUNCTIONS}
     assert {*callable_, *settings.NAMES, *errors.BY_CODE} - words_in_code("sql.md") == set()
 
 

@@ -28,7 +28,7 @@ _OFTEN_RAISING = {
     *("//", "%", "remainder", "divide_digits"),
     *("parse_timestamp", "parse_pattern", "similar_to_regex"),
 }
-_INTEGER_DIGITS = {BIGINT: 19, UBIGINT: 20}
+INTEGER_DIGITS = {BIGINT: 19, UBIGINT: 20}
 
 
 def is_volatile(expression: Expression) -> bool:
@@ -110,9 +110,7 @@ def _never_raises(call: Call) -> bool:
         source, target = call.arguments[0].type, call.type
         if source == STRING or target in (STRING, DOUBLE):
             return source != STRING
-        whole_digits = (
-            source.digits - source.scale if source.digits else _INTEGER_DIGITS.get(source)
-        )
+        whole_digits = source.digits - source.scale if source.digits else INTEGER_DIGITS.get(source)
         widens = whole_digits is not None and target.digits - target.scale >= whole_digits
         return widens and target.scale >= source.scale
     if call.function in ("+", "-", "*", "/"):  # A decimal's type has room, unless it was capped.

@@ -1,8 +1,8 @@
 """Gives syntax its meaning: names become columns, and every expression gets a type.
 
-`queries` builds a plan from the clauses of a SELECT, with `relations`, `subqueries`, `grouping`
-and `windows`. `scalars` binds one expression, with `comparisons`, `matching`, `arithmetic`,
-`functions` and its kin, and `aggregates`. `coercion` says how types meet.
+From the top down, `queries` builds a plan from a SELECT, `expressions` binds one expression, and
+`functions` one call. They take their operands through `operands`. `arithmetic` and `coercion` work
+on what is bound already, `scope` holds the visible columns, and `context` the rest.
 """
 
 from kalends_frontend.sql.binder.context import Context, Occurrences, VirtualTable

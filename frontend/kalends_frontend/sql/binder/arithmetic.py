@@ -10,6 +10,7 @@ from kalends_common.plan.expressions import Call, Expression, Literal
 from kalends_frontend.sql.binder.coercion import as_decimal, cast, common_number, numeric
 
 DIVISION_PLACES = 6
+"""How many more decimal places an exact quotient has than its dividend."""
 
 # The engine's functions for DOUBLEs. Its `//` of them is a plain division that refuses a zero.
 _UNCHECKED = {"/": "/", "//": "/", "%": "%"}
@@ -24,7 +25,10 @@ def negate(value: Expression, calendar: Calendar) -> Expression:
 
 
 def calculate(operator: str, operands: Sequence[Expression], calendar: Calendar) -> Expression:
-    """`+` and `*` take any number of operands, the others two. Division by zero raises."""
+    """Returns the operator applied to the operands, in a type that holds the result.
+
+    `+` and `*` take any number of operands, and the others two. Division by zero raises.
+    """
     result = unchecked(operator, operands, calendar)
     if not (isinstance(result, Call) and result.type == DOUBLE and operator in _CHECKED):
         return result
@@ -35,7 +39,7 @@ def calculate(operator: str, operands: Sequence[Expression], calendar: Calendar)
 
 
 def unchecked(operator: str, operands: Sequence[Expression], calendar: Calendar) -> Expression:
-    """As `calculate`, except that a DOUBLE divided by zero is infinite or NaN."""
+    """Does what `calculate` does, except that a DOUBLE divided by zero is infinite or NaN."""
     values = [numeric(operand, operator) for operand in operands]
     type_ = common_number(values)
     if operator == "/" and all(value.type.is_integer for value in values):
@@ -55,7 +59,7 @@ def unchecked(operator: str, operands: Sequence[Expression], calendar: Calendar)
 
 
 def divide(dividend: Expression, divisor: Expression, calendar: Calendar) -> Expression:
-    """Of exact numbers, to six more places than the dividend has."""
+    """Returns the quotient of two exact numbers, to six more places than the dividend has."""
     above, below = as_decimal(dividend), as_decimal(divisor)
     scale = min(MAX_DIGITS, above.scale + DIVISION_PLACES)
     type_ = decimal(min(MAX_DIGITS, above.digits - above.scale + below.scale + scale), scale)
@@ -63,7 +67,10 @@ def divide(dividend: Expression, divisor: Expression, calendar: Calendar) -> Exp
 
 
 def _whole_quotient(dividend: Expression, divisor: Expression, calendar: Calendar) -> Expression:
-    """Of decimals, or of a signed and an unsigned integer, which have no integer type in common."""
+    """Returns `//` of decimals, or of a signed and an unsigned integer.
+
+    Those two have no integer type in common.
+    """
     above, below = as_decimal(dividend), as_decimal(divisor)
     type_ = decimal(min(MAX_DIGITS, max(1, above.digits - above.scale + below.scale)), 0)
     if dividend.type.is_integer and divisor.type.is_integer:
@@ -77,6 +84,7 @@ def _whole_quotient(dividend: Expression, divisor: Expression, calendar: Calenda
 def _quotient_digits(
     dividend: Expression, divisor: Expression, scale: int, calendar: Calendar
 ) -> Expression:
+    """Returns the exact quotient as text. A kernel computes it, since DuckDB would use a float."""
     digits = (cast(dividend, STRING, calendar), cast(divisor, STRING, calendar))
     return Call("divide_digits", (*digits, Literal(scale, BIGINT)), STRING)
 

@@ -20,6 +20,7 @@ from kalends_common.catalog.types import (
     decimal,
 )
 from kalends_common.plan.expressions import Call, Expression, Literal
+from kalends_frontend.plan.safety import INTEGER_DIGITS
 from kalends_frontend.plan.time_calls import time_call
 
 INTEGER_RANGES = {BIGINT: range(-(2**63), 2**63), UBIGINT: range(2**64)}
@@ -28,7 +29,7 @@ _NUMBER = re.compile(r"\s*[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,4
 
 
 def number(value: int | float | Decimal) -> Literal:
-    """The literal of the narrowest type that holds the value."""
+    """Returns a literal of the narrowest type that holds the value."""
     if isinstance(value, int):
         for type_, values in INTEGER_RANGES.items():
             if value in values:
@@ -38,12 +39,14 @@ def number(value: int | float | Decimal) -> Literal:
         return Literal(float(value), DOUBLE)
     scale = max(0, -int(exact.as_tuple().exponent))
     digits = max(1, exact.adjusted() + 1) + scale
-    if digits - (exact.adjusted() < 0) > MAX_DIGITS:
+    needed = scale if exact.adjusted() < 0 else digits  # The 0 of 0.5 need not be kept.
+    if needed > MAX_DIGITS:
         return Literal(float(exact), DOUBLE)
     return Literal(exact, decimal(min(digits, MAX_DIGITS), scale))
 
 
 def parse_number(text: str) -> int | Decimal | None:
+    """Returns the exact number that a text spells, or None if it spells none."""
     if not _NUMBER.fullmatch(text):
         return None
     value = Decimal(text)
@@ -51,6 +54,10 @@ def parse_number(text: str) -> int | Decimal | None:
 
 
 def numeric(value: Expression, wanted_by: str) -> Expression:
+    """Returns the value as a number, reading a string literal as one, or refuses it.
+
+    `wanted_by` names the function or operator in the error.
+    """
     match value:
         case _ if value.type.is_numeric:
             return value
@@ -67,21 +74,22 @@ def numeric(value: Expression, wanted_by: str) -> Expression:
 
 
 def as_decimal(value: Expression) -> Type:
-    """The narrowest DECIMAL that holds an exact number."""
+    """Returns the narrowest DECIMAL type that holds an exact number."""
     if value.type.kind is Kind.DECIMAL:
         return value.type
     if isinstance(value, Literal):
         return decimal(len(str(value.value or 0).lstrip("-")), 0)
-    return decimal(19 if value.type == BIGINT else 20, 0)
+    return decimal(INTEGER_DIGITS[BIGINT if value.type == BIGINT else UBIGINT], 0)
 
 
 def common_number(values: Sequence[Expression]) -> Type:
+    """Returns the type in which these numbers meet, which is exact unless one is a DOUBLE."""
     types = {value.type for value in values}
     if DOUBLE in types:
         return DOUBLE
     if len(types) == 1:
         return values[0].type
-    if types == {BIGINT, UBIGINT} and all(v.type == UBIGINT or _is_natural(v) for v in values):
+    if types == {BIGINT, UBIGINT} and all(v.type == UBIGINT or is_natural(v) for v in values):
         return UBIGINT
     decimals = [as_decimal(value) for value in values]
     scale = max(type_.scale for type_ in decimals)
@@ -89,18 +97,21 @@ def common_number(values: Sequence[Expression]) -> Type:
 
 
 def unify(values: Sequence[Expression], calendar: Calendar, wanted_by: str) -> list[Expression]:
-    """The values in one type. A string literal takes the others'; any string meets a timestamp."""
-    firm = {v.type for v in values if not (isinstance(v, Literal) and v.type in (NULL, STRING))}
-    if firm and all(type_.is_numeric for type_ in firm):
+    """Converts the values to one type.
+
+    A string literal takes the others' type, and any string can become a timestamp.
+    """
+    fixed = {v.type for v in values if not (isinstance(v, Literal) and v.type in (NULL, STRING))}
+    if fixed and all(type_.is_numeric for type_ in fixed):
         values = [numeric(value, wanted_by) if value.type != NULL else value for value in values]
         type_ = common_number([value for value in values if value.type != NULL])
-    elif firm == {TIMESTAMP, STRING}:
+    elif fixed == {TIMESTAMP, STRING}:
         type_ = TIMESTAMP
-    elif len(firm) <= 1:
-        type_ = next(iter(firm), STRING)
+    elif len(fixed) <= 1:
+        type_ = next(iter(fixed), STRING)
     else:
-        mixed = " and ".join(sorted(map(str, firm)))
-        remedy = "Write a time as '2024-01-31 08:00'" if TIMESTAMP in firm else "CAST one of them"
+        mixed = " and ".join(sorted(map(str, fixed)))
+        remedy = "Write a time as '2024-01-31 08:00'" if TIMESTAMP in fixed else "CAST one of them"
         raise SemanticError(f"{wanted_by} cannot mix {mixed}. {remedy}.")
     return [cast(value, type_, calendar) for value in values]
 
@@ -108,12 +119,14 @@ def unify(values: Sequence[Expression], calendar: Calendar, wanted_by: str) -> l
 def cast(
     value: Expression, type_: Type, calendar: Calendar, *, or_null: bool = False
 ) -> Expression:
+    """Converts the value to the type. With `or_null`, a value that does not convert gives NULL."""
     if value.type == type_:
         return value
     if isinstance(value, Literal) and (converted := _converted(value, type_, calendar)):
         return converted
     if (value.type, type_) == (STRING, TIMESTAMP):
-        return time_call("try_" * or_null + "parse_timestamp", calendar, TIMESTAMP, value)
+        kernel = "try_parse_timestamp" if or_null else "parse_timestamp"
+        return time_call(kernel, calendar, TIMESTAMP, value)
     if (value.type, type_) == (TIMESTAMP, STRING):
         return time_call("format_timestamp", calendar, STRING, value)
     if TIMESTAMP in (value.type, type_):
@@ -123,14 +136,14 @@ def cast(
 
 
 def exact_type(value: Expression, otherwise: Type) -> Type:
-    """The DECIMAL that holds all of the value's digits, if it is an exact number."""
+    """Returns a DECIMAL type that keeps all of an exact number's digits, or else `otherwise`."""
     if value.type.is_integer:
         return decimal(otherwise.digits, 0)
     return value.type if value.type.kind is Kind.DECIMAL else otherwise
 
 
 def _converted(literal: Literal, type_: Type, calendar: Calendar) -> Literal | None:
-    """Conversions that lose nothing, or no more than the engine's would, need not wait for it."""
+    """Converts a literal at once if that gives what the engine would, or else returns None."""
     match literal.value:
         case None:
             return Literal(None, type_)
@@ -149,5 +162,6 @@ def _converted(literal: Literal, type_: Type, calendar: Calendar) -> Literal | N
     return None
 
 
-def _is_natural(value: Expression) -> bool:
+def is_natural(value: Expression) -> bool:
+    """Says whether the value is a literal, and not a negative integer."""
     return isinstance(value, Literal) and not (isinstance(value.value, int) and value.value < 0)

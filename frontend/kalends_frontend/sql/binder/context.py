@@ -1,4 +1,4 @@
-"""All that one statement is bound in, and what binding it has found out."""
+"""The context in which one statement is bound, and what binding it has found out."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,30 +35,38 @@ class VirtualTable(NamedTuple):
 
 
 class VirtualTables(Protocol):
-    def find(self, context: "Context", name: TableName) -> VirtualTable | None: ...
+    """Supplies the tables that the frontend makes up, which the binder cannot import."""
 
-    def schedule(self, context: "Context", query: str, first: int, count: int) -> VirtualTable: ...
+    def find(self, context: "Context", name: TableName) -> VirtualTable | None:
+        """Returns the system table of this name, or None if the name is no system table's."""
+
+    def schedule(self, context: "Context", query: str, first: int, count: int) -> VirtualTable:
+        """Returns the rows of `cq_schedule`: `count` occurrences of a continuous query."""
 
 
 @dataclass(frozen=True)
 class Occurrences:
-    """What a schedule imposes on the body of a continuous query."""
+    """The window and buckets that a schedule imposes on one run of a continuous query's body."""
 
     reach: TimeRange
-    """The source is read only here."""
+    """The range of time in which the source is read."""
     buckets: Buckets | None
-    """In place of those of the body's own GROUP BY. None for even ones from the window's start."""
+    """The buckets that replace the body's own, or None for even ones from the window's start."""
 
 
 @dataclass
 class Context:
+    """Everything that binding one statement needs, and what it has found out so far."""
+
     text: str
     catalog: Catalog
     database: Database
     calendar: Calendar
     now: int
+    """The value of `now()`, in ticks of the database's precision."""
     limits: Limits
     virtual_tables: VirtualTables | None = None
+    """The system tables, or None where a statement may read none, as in a derived table."""
     parameters: Sequence[Parameter] = ()
     occurrences: Occurrences | None = None
     bindings: Mapping[int, SourceBinding] = field(default_factory=dict)
@@ -71,15 +79,17 @@ class Context:
     is_repeatable: bool = True
     """False once the plan holds something that will not be so next time, such as `now()`."""
     scans: list[Scan] = field(default_factory=list, init=False)
-    """In the order bound. The first reads the source of a continuous query."""
+    """The scans in the order bound. The first reads the source of a continuous query."""
     _serials: Iterator[int] = field(default_factory=itertools.count, init=False)
     nodes: int = field(default=0, init=False)
-    """How many expressions have been bound, with each copy of one."""
+    """How many expressions have been bound, counting each copy of one."""
 
     def at(self, offset: int) -> ErrorLocation:
+        """Returns a context manager that locates errors at this offset in the statement."""
         return ErrorLocation(self.text, offset)
 
     def new_ref(self, type_: Type) -> Ref:
+        """Returns a column whose name is unique in the statement's plan."""
         return Ref(f"c{next(self._serials)}", type_)
 
     def warn(self, warning: str | None) -> None:
@@ -87,6 +97,9 @@ class Context:
             self.warnings.append(warning)
 
     def count_node(self, count: int = 1) -> None:
+        """Counts bound expressions, and refuses a statement that expands too far beyond
+        its text.
+        """
         self.nodes += count
         if self.nodes > _MAX_EXPANSION * len(self.text) + self.limits.max_columns:
             raise LimitError(
@@ -95,12 +108,16 @@ class Context:
             )
 
     def count_scans(self, *scans: Scan) -> None:
+        """Records scans, and refuses a statement that has too many."""
         self.scans += scans
         what = "The number of tables that the statement reads"
         self.limits.check("max_scans", len(self.scans), what, "Split it with INTO")
 
     def check_not_on_window(self, condition: Expression) -> None:
-        """A continuous query's source may be joined on its time, but not filtered on it."""
+        """Refuses a condition that filters a continuous query's source on its time.
+
+        The source may still be joined on its time.
+        """
         source = next((scan for scan in self.scans if scan.is_windowed), None)
         if source is None or (time := source.time) is None:
             return
@@ -113,7 +130,10 @@ class Context:
                 )
 
     def database_of(self, name: TableName, right: Right = NO_RIGHTS) -> Database:
-        """Refuses a principal without this right on it, or by default without any."""
+        """Returns the database of a table's name, if the principal has the right on it.
+
+        By default any right will do.
+        """
         if name.database is None:
             return self.principal.database(self.catalog, self.database.name, right)
         if name.database.casefold() in SYSTEM_SCHEMAS:

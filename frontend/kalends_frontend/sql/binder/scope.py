@@ -40,35 +40,41 @@ class Columns:
 
 @dataclass(frozen=True)
 class Scope:
+    """The columns that the names in one query can mean."""
+
     bare: Columns = Columns()
-    """What `*` and a name without a table mean. USING makes one of two."""
+    """The columns that `*` and a name without a table mean. USING makes one column of two."""
     tables: tuple[tuple[str | None, Columns], ...] = ()
+    """The name and the columns of each entry of FROM. A subquery without an alias has no name."""
     outer: "Scope | None" = None
-    clock: OutputColumn | None = None
-    """If set, what a bare `time` means however many tables have one."""
+    """The scope of the query in whose expression this one stands, if any."""
+    default_time: OutputColumn | None = None
+    """The column that a bare `time` means however many tables have one, if it is set."""
 
     @classmethod
     def of(
         cls, columns: Sequence[OutputColumn], name: str | None, outer: "Scope | None"
     ) -> "Scope":
+        """Returns the scope of a FROM with one entry."""
         listed = Columns(tuple(columns))
         return cls(listed, ((name, listed),), outer)
 
     @property
     def every(self) -> tuple[OutputColumn, ...]:
+        """All the columns that can be named, with or without a table. Most are in it twice."""
         return (*self.bare.all, *(column for _, table in self.tables for column in table.all))
 
     def find(self, name: Name) -> OutputColumn | None:
-        """In this query's own FROM."""
+        """Looks a name up in this query's own FROM."""
         if name.qualifier is not None:
             table = self._table(name.qualifier)
             return table.find(name.name) if table else None
-        if self.clock is not None and name.name.casefold() == TIME:
-            return self.clock
+        if self.default_time is not None and name.name.casefold() == TIME:
+            return self.default_time
         return self.bare.find(name.name)
 
     def find_outside(self, name: Name) -> OutputColumn:
-        """In the queries around this one, the nearest first."""
+        """Looks a name up in the queries around this one, the nearest first, or refuses it."""
         scope = self.outer
         while scope is not None:
             if (column := scope.find(name)) is not None:
@@ -80,34 +86,37 @@ class Scope:
         raise SemanticError(f"There is no column {names.quote(name.name)}. {remedy}")
 
     def outer_names(self) -> set[str]:
+        """Returns the plan's names for the columns of all the queries around this one."""
         outer = self.outer
         return {c.ref.name for c in outer.every} | outer.outer_names() if outer else set()
 
     def is_outer(self, column: Ref) -> bool:
-        """Whether it is of a query around this one, and so of no operator in this one's plan."""
+        """Says whether the column belongs to a query around this one, and so not to this plan."""
         return column.name in self.outer_names()
 
     def star(self, qualifier: str | None) -> tuple[OutputColumn, ...]:
+        """Returns the columns that `*` or `qualifier.*` stands for."""
         if not self.bare.all:
             raise SemanticError("* stands for the columns of a table. Add FROM.")
         return (self.bare if qualifier is None else self._known_table(qualifier)).all
 
-    def with_one_clock(self) -> "Scope":
-        return replace(self, clock=next(iter(self._clocks(self.bare)), None))
+    def with_default_time(self) -> "Scope":
+        """Returns the scope in which a bare `time` is that of the first table which has one."""
+        return replace(self, default_time=next(iter(self._time_columns(self.bare)), None))
 
     def time(self, wanted_by: str, beside: Expression | None = None) -> Ref:
-        """The time of the table that `beside` reads if that has one, else of the first that has."""
+        """Returns the time column of the table that `beside` reads, or else the first in FROM."""
         read = columns_of(beside)
         near = (t for _, t in self.tables if any(column.ref.name in read for column in t.all))
         for columns in (*near, self.bare):
-            if clocks := self._clocks(columns):
-                return clocks[0].ref
+            if times := self._time_columns(columns):
+                return times[0].ref
         raise SemanticError(
             f"{wanted_by} needs a TIMESTAMP column named time, and FROM gives none. "
             "Select one as time in a subquery."
         )
 
-    def _clocks(self, columns: Columns) -> list[OutputColumn]:
+    def _time_columns(self, columns: Columns) -> list[OutputColumn]:
         return [c for c in columns.all if c.name.casefold() == TIME and c.ref.type == TIMESTAMP]
 
     def _table(self, qualifier: str) -> Columns | None:

@@ -1,1 +1,1 @@
-"""TODO: say what this package holds."""
+"""Binds one expression: `binder` takes each kind of node, with the help of the other modules."""

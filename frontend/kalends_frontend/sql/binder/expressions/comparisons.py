@@ -1,12 +1,9 @@
-"""Comparisons. A timestamp literal compares exactly, even one that no tick can hold."""
-
-from __future__ import annotations
+"""Binds comparisons and IN. A timestamp literal compares exactly, even one between two ticks."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS
 from kalends_common.catalog.types import BOOLEAN, STRING, TIMESTAMP
@@ -14,19 +11,18 @@ from kalends_common.engine.dialect import MIRRORED
 from kalends_common.plan.expressions import TRUE, Call, Expression, Literal
 from kalends_frontend.sql import array_literals
 from kalends_frontend.sql.binder.coercion import unify
+from kalends_frontend.sql.binder.operands import OperandBinder
 from kalends_frontend.sql.syntax import Constant, Node
 
-if TYPE_CHECKING:
-    from kalends_frontend.sql.binder.expressions.binder import ExpressionBinder
 
-
-def compare(scalars: ExpressionBinder, operator: str, left: Node, right: Node) -> Expression:
-    if scalars.timestamp_text(left) is not None and scalars.timestamp_text(right) is None:
+def compare(binder: OperandBinder, operator: str, left: Node, right: Node) -> Expression:
+    """Binds `left <operator> right`, for a comparison or IS DISTINCT FROM."""
+    if binder.timestamp_text(left) is not None and binder.timestamp_text(right) is None:
         operator, left, right = MIRRORED.get(operator, operator), right, left
-    value = scalars.bind(left)
-    instant = _exact_instant(scalars, value, right)
+    value = binder.bind(left)
+    instant = _exact_instant(binder, value, right)
     if instant is None:
-        operands = unify([value, scalars.bind(right)], scalars.calendar, operator.upper())
+        operands = unify([value, binder.bind(right)], binder.calendar, operator.upper())
         return Call(operator, tuple(operands), BOOLEAN)
     if _is_tick(instant):
         return _against(value, operator, int(instant))
@@ -41,43 +37,45 @@ def compare(scalars: ExpressionBinder, operator: str, left: Node, right: Node) -
     return {"=": never, "!=": always, "is distinct from": TRUE}[operator]
 
 
-def membership(scalars: ExpressionBinder, operand: Node, *choices: Node) -> Expression:
-    return _among(scalars, scalars.bind(operand), choices)
+def membership(binder: OperandBinder, operand: Node, *choices: Node) -> Expression:
+    """Binds `operand IN (choices)`."""
+    return _among(binder, binder.bind(operand), choices)
 
 
-def _among(scalars: ExpressionBinder, value: Expression, choices: Sequence[Node]) -> Expression:
+def _among(binder: OperandBinder, value: Expression, choices: Sequence[Node]) -> Expression:
     possible: list[Expression] = []
     for choice in choices:
-        instant = _exact_instant(scalars, value, choice)
+        instant = _exact_instant(binder, value, choice)
         if instant is None:
-            possible.append(scalars.bind(choice))
+            possible.append(binder.bind(choice))
         elif _is_tick(instant):
             possible.append(Literal(int(instant), TIMESTAMP))
     if not possible:
         return _against(value, "<", MIN_TICKS)
-    return Call("in", tuple(unify([value, *possible], scalars.calendar, "IN")), BOOLEAN)
+    return Call("in", tuple(unify([value, *possible], binder.calendar, "IN")), BOOLEAN)
 
 
-def listed(scalars: ExpressionBinder, operand: Node, list_node: Node) -> Expression:
-    """`operand = ANY('{a,b}')`, where the list may be a parameter."""
-    text = scalars.constant(list_node, STRING, "The list after ANY")
+def listed(binder: OperandBinder, operand: Node, list_node: Node) -> Expression:
+    """Binds `operand = ANY('{a,b}')`, where the list may be a parameter."""
+    text = binder.constant(list_node, STRING, "The list after ANY")
     if not isinstance(text, str):
         return Literal(None, BOOLEAN)
     choices = [Constant(list_node.at, each) for each in array_literals.parse(text)]
     if not choices:
-        scalars.bind(operand)
+        binder.bind(operand)
         return Literal(False, BOOLEAN)
     # A parameter's values are not in the statement's text, against which nodes are counted.
-    roomy = replace(scalars.context, text=scalars.context.text + text)
-    return _among(replace(scalars, context=roomy), scalars.bind(operand), choices)
+    longer = replace(binder.context, text=binder.context.text + text)
+    return _among(replace(binder, context=longer), binder.bind(operand), choices)
 
 
-def _exact_instant(scalars: ExpressionBinder, other: Expression, node: Node) -> Fraction | None:
-    text = scalars.timestamp_text(node) if other.type == TIMESTAMP else None
+def _exact_instant(binder: OperandBinder, other: Expression, node: Node) -> Fraction | None:
+    """Returns a timestamp literal's exact ticks if it is compared with a timestamp, or None."""
+    text = binder.timestamp_text(node) if other.type == TIMESTAMP else None
     if text is None:
         return None
-    with scalars.context.at(node.at):
-        return scalars.calendar.parse_exact(text)
+    with binder.context.at(node.at):
+        return binder.calendar.parse_exact(text)
 
 
 def _is_tick(instant: Fraction) -> bool:

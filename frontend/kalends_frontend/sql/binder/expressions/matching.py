@@ -1,9 +1,5 @@
 """LIKE, ILIKE, SIMILAR TO and `~`, as calls that give PostgreSQL's answers in the engine."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,11 +9,9 @@ from kalends_common.engine import patterns
 from kalends_common.engine.patterns import BACKSLASH
 from kalends_common.plan.expressions import Call, Expression, Literal
 from kalends_frontend.plan.folding import fold
-from kalends_frontend.sql.binder.functions.scalar import text_argument
+from kalends_frontend.sql.binder.functions.builtin import text_argument
+from kalends_frontend.sql.binder.operands import OperandBinder
 from kalends_frontend.sql.syntax import Node
-
-if TYPE_CHECKING:
-    from kalends_frontend.sql.binder.expressions.binder import ExpressionBinder
 
 OPERATORS = ("like", "ilike", "similar to", "~", "~*")
 
@@ -26,24 +20,29 @@ _DEFAULT_ESCAPE = Literal(BACKSLASH, STRING)
 _REGEX_OPTIONS = {"similar to": "s", "~": "s", "~*": "is"}
 
 
-def bind(scalars: ExpressionBinder, operator: str, operands: tuple[Node, ...]) -> Expression:
-    text, *others = (text_argument(scalars, each, operator.upper()) for each in operands)
-    pattern, escape, *_ = *map(fold, others), _DEFAULT_ESCAPE
-    with scalars.context.at(operands[1].at):
+def bind(binder: OperandBinder, operator: str, operands: tuple[Node, ...]) -> Expression:
+    """Binds one of `OPERATORS`, whose operands are a text, a pattern and perhaps an escape."""
+    text, *others = (text_argument(binder, each, operator.upper()) for each in operands)
+    pattern = fold(others[0])
+    escape = fold(others[1]) if len(others) > 1 else _DEFAULT_ESCAPE
+    with binder.context.at(operands[1].at):
         if operator in ("like", "ilike"):
             return Call(operator, (text, *_like_pattern(pattern, escape)), BOOLEAN)
         if operator == "similar to":
             function, regex = "regexp_full_match", _similar_regex(pattern, escape)
         else:
             function, regex = "regexp_matches", pattern
-            if scalars.context.changes_rows:
+            if binder.context.changes_rows:
                 _check_anchored(pattern)
         _check_syntax(regex)
     return Call(function, (text, regex, Literal(_REGEX_OPTIONS[operator], STRING)), BOOLEAN)
 
 
 def _like_pattern(pattern: Expression, escape: Expression) -> tuple[Expression, ...]:
-    """Without an escape if it needs none, since only then can the engine look for a prefix."""
+    """Returns LIKE's pattern, and an escape only if it needs one.
+
+    Only without an escape can the engine look for a prefix.
+    """
     match pattern, escape:
         case Literal(str(text)), Literal(str(character)):
             plain = Literal(patterns.with_backslashes(text, character), STRING)
@@ -76,7 +75,7 @@ def _check_anchored(pattern: Expression) -> None:
 
 
 def _check_syntax(regex: Expression) -> None:
-    """A bad constant is refused here, whether or not any row would have met it."""
+    """Refuses a constant pattern that is no regular expression, even if no row would meet it."""
     if isinstance(regex, Literal) and isinstance(regex.value, str):
         try:
             pc.match_substring_regex(pa.scalar(""), regex.value)

@@ -4,26 +4,21 @@ In PostgreSQL it rounds `a` down to a multiple of `c`. Here `/` gives a DOUBLE, 
 back, and a query that meant to make buckets would make none.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING
 
 from kalends.errors import SemanticError
 from kalends_common.plan.expressions import Literal
 from kalends_frontend.plan.folding import fold
+from kalends_frontend.sql.binder.operands import OperandBinder
 from kalends_frontend.sql.syntax import Cast, Constant, Node, Operation, Placeholder
-
-if TYPE_CHECKING:
-    from kalends_frontend.sql.binder.expressions.binder import ExpressionBinder
 
 
 def candidates(factors: Sequence[Node]) -> Iterator[tuple[Operation, list[Node]]]:
-    """Each division by a constant among the factors, with the constants that may undo it.
+    """Yields each division by a constant among the factors, with the constants that may undo it.
 
-    Those that follow it come first.
+    The constants that follow the division come first.
     """
     for position, quotient in enumerate(factors):
         while isinstance(quotient, Cast) and quotient.type.is_integer:  # which rounds to nearest
@@ -36,21 +31,22 @@ def candidates(factors: Sequence[Node]) -> Iterator[tuple[Operation, list[Node]]
 
 
 def undo(values: Sequence[object], divisor: object) -> bool:
-    """Whether one of the values is the divisor, or the first few make it, as in `* 24 * 3600`."""
+    """Says whether one of the values is the divisor, or the first few make it: `* 24 * 3600`."""
     whole = (value for value in values if isinstance(value, int))
     return divisor in values or divisor in accumulate(whole, operator.mul)
 
 
-def check(scalars: ExpressionBinder, factors: Sequence[Node]) -> None:
+def check(binder: OperandBinder, factors: Sequence[Node]) -> None:
+    """Refuses a product in which a constant undoes a division of integers."""
     for quotient, constants in candidates(factors):
         dividend, divisor = quotient.operands
-        size = fold(scalars.bind(divisor))
+        size = fold(binder.bind(divisor))
         if not (isinstance(size, Literal) and size.type.is_integer and isinstance(size.value, int)):
             continue
-        others = (fold(scalars.bind(each)) for each in constants)
+        others = (fold(binder.bind(each)) for each in constants)
         values = [each.value for each in others if isinstance(each, Literal)]
         is_undone = abs(size.value) > 1 and undo(values, size.value)
-        if is_undone and scalars.bind(dividend).type.is_integer:
+        if is_undone and binder.bind(dividend).type.is_integer:
             raise SemanticError(
                 f"/ of integers gives a DOUBLE, so x / {size.value} * {size.value} does not round "
                 "x down. Use // for the whole quotient, or date_bin for buckets of time."

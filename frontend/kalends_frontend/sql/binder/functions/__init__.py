@@ -1,1 +1,6 @@
-"""TODO: say what this package holds."""
+"""The functions that SQL can call, each with the rule that binds a call of it.
+
+`scalar` looks a scalar function up. It is in `builtin` if DuckDB computes it from arguments of
+fixed types, and otherwise in `generic`, `temporal` or `legacy`. `aggregates` and `windows` hold the
+other two kinds. docs/architecture.md says how to add one.
+"""

@@ -4,10 +4,9 @@
 rows were divided.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from kalends.errors import SemanticError
 from kalends_common.catalog.types import (
@@ -25,10 +24,11 @@ from kalends_common.plan.expressions import TRUE, Call, Expression, Literal, Ref
 from kalends_frontend.plan.nodes import AggregateCall
 from kalends_frontend.sql.binder import arithmetic
 from kalends_frontend.sql.binder.coercion import cast, numeric
+from kalends_frontend.sql.binder.functions.definitions import (
+    check_count,
+)
+from kalends_frontend.sql.binder.operands import OperandBinder
 from kalends_frontend.sql.syntax import FunctionCall, Node, Star
-
-if TYPE_CHECKING:
-    from kalends_frontend.sql.binder.expressions.binder import ExpressionBinder
 
 _SYNONYMS = {
     "max_value": "max",
@@ -39,88 +39,163 @@ _SYNONYMS = {
     "min_by": "arg_min",
     "max_by": "arg_max",
 }
-_SPREADS = ("stddev", "stddev_samp", "stddev_pop", "variance", "var_samp", "var_pop")
-_OF_ONE = ("count", "sum", "avg", "min", "max", "first", "last", "median", "bool_and", "bool_or")
-_OF_TWO = ("quantile_cont", "quantile_disc", "arg_min", "arg_max", "corr")
-
-AGGREGATES = frozenset((*_OF_ONE, *_SPREADS, *_OF_TWO, *_SYNONYMS))
-
-RANKINGS = {
-    **dict.fromkeys(("row_number", "rank", "dense_rank", "percent_rank", "cume_dist"), (0, 0)),
-    **dict.fromkeys(("ntile", "first_value", "last_value"), (1, 1)),
-    **dict.fromkeys(("lag", "lead"), (1, 3)),
-    "nth_value": (2, 2),
-}
-"""The functions that only a window has, with the least and most arguments of each."""
 
 
-def is_aggregate(name: str) -> bool:
-    return name in AGGREGATES
+@dataclass(frozen=True)
+class _Call:
+    """One call of an aggregate, as its rule is given it."""
+
+    binder: OperandBinder
+    name: str
+    value: Expression
+    """The first argument, converted, and NULL for the rows that FILTER leaves out."""
+    others: tuple[Node, ...]
+    distinct: bool
+    emit: Callable[[AggregateCall], Ref]
+
+    def compute(self, function: str, type_: Type, *arguments: Expression) -> Ref:
+        """Has the engine compute an aggregate, and returns the column of its result."""
+        return self.emit(AggregateCall(function, arguments, type_, self.distinct))
+
+    def cast(self, value: Expression, type_: Type) -> Expression:
+        return cast(value, type_, self.binder.calendar)
 
 
-def check_count(call: FunctionCall, least: int, most: int) -> None:
-    if not least <= (given := len(call.arguments)) <= most:
-        bound = (
-            least if least == most else f"at least {least}" if given < least else f"up to {most}"
-        )
-        raise SemanticError(f"{call.name} takes {bound} arguments, not {given}. Check the call.")
+class _Definition(NamedTuple):
+    rule: Callable[[_Call], Expression]
+    takes: Callable[[OperandBinder, str, Expression], Expression]
+    """Checks and converts the first argument."""
+    argument_count: int = 1
 
 
 def bind(
-    scalars: ExpressionBinder, call: FunctionCall, emit: Callable[[AggregateCall], Ref]
+    binder: OperandBinder, call: FunctionCall, emit: Callable[[AggregateCall], Ref]
 ) -> Expression:
-    """`emit` has a call computed, over a group or a window, and gives the column of its result."""
-    name, calendar = _SYNONYMS.get(call.name, call.name), scalars.calendar
-    counts_rows = name == "count" and all(isinstance(each, Star) for each in call.arguments)
-    if counts_rows and call.filter is None and not call.distinct:
-        return emit(AggregateCall("count", (), BIGINT))
-    if not counts_rows or call.distinct:
-        check_count(call, *((2, 2) if name in _OF_TWO else (1, 1)))
-    value = TRUE if counts_rows and not call.distinct else scalars.bind(call.arguments[0])
-    if name in ("sum", "avg", "median", "quantile_cont", "corr", *_SPREADS):
-        value = cast(value, BIGINT, calendar) if value.type == BOOLEAN else numeric(value, name)
-    elif name.startswith("bool_") or value.type == NULL:
-        value = cast(value, BOOLEAN if name.startswith("bool_") else STRING, calendar)
+    """Binds a call of an aggregate.
+
+    `emit` has a call computed, over a group or a window, and gives the column of its result.
+    """
+    name = _SYNONYMS.get(call.name, call.name)
+    definition = _DEFINITIONS[name]
+    has_only_stars = all(isinstance(each, Star) for each in call.arguments)
+    if name == "count" and has_only_stars and not call.distinct:
+        if call.filter is None:
+            return emit(AggregateCall("count", (), BIGINT))
+        value: Expression = TRUE
+    else:
+        check_count(call, definition.argument_count, definition.argument_count)
+        value = definition.takes(binder, name, binder.bind(call.arguments[0]))
     if call.filter is not None:  # Every aggregate ignores a row whose first argument is NULL.
-        kept = scalars.cast(call.filter, BOOLEAN)
+        kept = binder.cast(call.filter, BOOLEAN)
         value = Call("case", (kept, value, Literal(None, value.type)), value.type)
-
-    def computed(function: str, type_: Type, *arguments: Expression) -> Ref:
-        return emit(AggregateCall(function, arguments, type_, call.distinct))
-
-    type_ = value.type
-    match name:
-        case "count":
-            return computed(name, BIGINT, value)
-        case "sum" | "avg":
-            wide = DOUBLE if type_ == DOUBLE else decimal(MAX_DIGITS, type_.scale)
-            total = computed("sum", wide, value)
-            if name == "sum":
-                return cast(total, type_, calendar) if type_.is_integer else total
-            dividend = cast(total, DOUBLE, calendar) if type_.is_integer else total
-            return arithmetic.unchecked("/", (dividend, computed("count", BIGINT, value)), calendar)
-        case "first" | "last":
-            return computed(name, type_, value, scalars.scope.time(name, beside=value))
-        case "arg_min" | "arg_max":
-            return computed(name, type_, value, scalars.bind(call.arguments[1]))
-        case "median" | "quantile_cont" | "quantile_disc":
-            fractions = (_fraction(scalars, name, node) for node in call.arguments[1:])
-            if name == "quantile_disc" or type_.kind is not Kind.DECIMAL:
-                return computed(
-                    name, type_ if name == "quantile_disc" else DOUBLE, value, *fractions
-                )
-            # DuckDB truncates what lies between two values, so it is given places to spare.
-            spare = min(arithmetic.DIVISION_PLACES, MAX_DIGITS - type_.digits)
-            finer = cast(value, decimal(type_.digits + spare, type_.scale + spare), calendar)
-            return cast(computed(name, finer.type, finer, *fractions), type_, calendar)
-        case "min" | "max" | "bool_and" | "bool_or":
-            return computed(name, type_, value)
-    values = (value, *(numeric(scalars.bind(node), name) for node in call.arguments[1:]))
-    return computed(name, DOUBLE, *(cast(each, DOUBLE, calendar) for each in values))
+    return definition.rule(_Call(binder, name, value, call.arguments[1:], call.distinct, emit))
 
 
-def _fraction(scalars: ExpressionBinder, name: str, node: Node) -> Literal:
-    fraction = scalars.constant(node, DOUBLE, f"The fraction of {name}")
+# What an aggregate takes
+
+
+def _anything(binder: OperandBinder, name: str, value: Expression) -> Expression:
+    return cast(value, STRING, binder.calendar) if value.type == NULL else value
+
+
+def _number(binder: OperandBinder, name: str, value: Expression) -> Expression:
+    return cast(value, BIGINT, binder.calendar) if value.type == BOOLEAN else numeric(value, name)
+
+
+def _boolean(binder: OperandBinder, name: str, value: Expression) -> Expression:
+    return cast(value, BOOLEAN, binder.calendar)
+
+
+# How it is computed
+
+
+def _of_same_type(call: _Call) -> Expression:
+    """Calls DuckDB's aggregate of the same name, whose result has its argument's type."""
+    return call.compute(call.name, call.value.type, call.value)
+
+
+def _of_doubles(call: _Call) -> Expression:
+    """Calls DuckDB's aggregate of the same name, which takes and gives DOUBLEs."""
+    values = (call.value, *(numeric(call.binder.bind(node), call.name) for node in call.others))
+    return call.compute(call.name, DOUBLE, *(call.cast(each, DOUBLE) for each in values))
+
+
+def _count(call: _Call) -> Expression:
+    return call.compute("count", BIGINT, call.value)
+
+
+def _wide_sum(call: _Call) -> Expression:
+    type_ = call.value.type
+    wide = DOUBLE if type_ == DOUBLE else decimal(MAX_DIGITS, type_.scale)
+    return call.compute("sum", wide, call.value)
+
+
+def _sum(call: _Call) -> Expression:
+    total = _wide_sum(call)
+    return call.cast(total, call.value.type) if call.value.type.is_integer else total
+
+
+def _avg(call: _Call) -> Expression:
+    total = _wide_sum(call)
+    dividend = call.cast(total, DOUBLE) if call.value.type.is_integer else total
+    return arithmetic.unchecked("/", (dividend, _count(call)), call.binder.calendar)
+
+
+def _by_time(call: _Call) -> Expression:
+    time = call.binder.scope.time(call.name, beside=call.value)
+    return call.compute(call.name, call.value.type, call.value, time)
+
+
+def _by_key(call: _Call) -> Expression:
+    return call.compute(call.name, call.value.type, call.value, call.binder.bind(call.others[0]))
+
+
+def _discrete_quantile(call: _Call) -> Expression:
+    fraction = _fraction(call.binder, call.name, call.others[0])
+    return call.compute(call.name, call.value.type, call.value, fraction)
+
+
+def _continuous_quantile(call: _Call) -> Expression:
+    type_ = call.value.type
+    fractions = [_fraction(call.binder, call.name, node) for node in call.others]
+    if type_.kind is not Kind.DECIMAL:
+        return call.compute(call.name, DOUBLE, call.value, *fractions)
+    # DuckDB truncates what lies between two values, so it is given places to spare.
+    spare = min(arithmetic.DIVISION_PLACES, MAX_DIGITS - type_.digits)
+    finer = call.cast(call.value, decimal(type_.digits + spare, type_.scale + spare))
+    return call.cast(call.compute(call.name, finer.type, finer, *fractions), type_)
+
+
+def _fraction(binder: OperandBinder, name: str, node: Node) -> Literal:
+    fraction = binder.constant(node, DOUBLE, f"The fraction of {name}")
     if not (isinstance(fraction, float) and 0 <= fraction <= 1):
         raise SemanticError(f"The fraction of {name} is {fraction}. Give one from 0 to 1.")
     return Literal(fraction, DOUBLE)
+
+
+_DEFINITIONS = {
+    "count": _Definition(_count, _anything),
+    "sum": _Definition(_sum, _number),
+    "avg": _Definition(_avg, _number),
+    "min": _Definition(_of_same_type, _anything),
+    "max": _Definition(_of_same_type, _anything),
+    "bool_and": _Definition(_of_same_type, _boolean),
+    "bool_or": _Definition(_of_same_type, _boolean),
+    "first": _Definition(_by_time, _anything),
+    "last": _Definition(_by_time, _anything),
+    "arg_min": _Definition(_by_key, _anything, 2),
+    "arg_max": _Definition(_by_key, _anything, 2),
+    "median": _Definition(_continuous_quantile, _number),
+    "quantile_cont": _Definition(_continuous_quantile, _number, 2),
+    "quantile_disc": _Definition(_discrete_quantile, _anything, 2),
+    "stddev": _Definition(_of_doubles, _number),
+    "stddev_samp": _Definition(_of_doubles, _number),
+    "stddev_pop": _Definition(_of_doubles, _number),
+    "variance": _Definition(_of_doubles, _number),
+    "var_samp": _Definition(_of_doubles, _number),
+    "var_pop": _Definition(_of_doubles, _number),
+    "corr": _Definition(_of_doubles, _number, 2),
+}
+
+AGGREGATES = frozenset((*_DEFINITIONS, *_SYNONYMS))
+"""Every name by which an aggregate can be called."""

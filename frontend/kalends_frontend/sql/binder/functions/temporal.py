@@ -1,11 +1,7 @@
-"""The functions of time. Each becomes a kernel that carries the session's zone."""
-
-from __future__ import annotations
+"""The functions of time. Each becomes a call of a kernel that carries the session's zone."""
 
 import re
-from collections.abc import Callable
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -28,10 +24,11 @@ from kalends_frontend.plan.folding import fold
 from kalends_frontend.plan.time_calls import time_call
 from kalends_frontend.sql.binder import arithmetic
 from kalends_frontend.sql.binder.coercion import cast, numeric
+from kalends_frontend.sql.binder.functions.definitions import (
+    ScalarFunction,
+)
+from kalends_frontend.sql.binder.operands import OperandBinder
 from kalends_frontend.sql.syntax import DurationLiteral, Node
-
-if TYPE_CHECKING:
-    from kalends_frontend.sql.binder.expressions.binder import ExpressionBinder
 
 # A function is tried on this when it is bound, so that a bad unit or pattern has a place.
 _SAMPLE = np.zeros(1, dtype=np.int64)
@@ -40,18 +37,20 @@ _ZERO = Literal(0, BIGINT)
 _EPOCH_UNITS = {"epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
 _FIELDS = "year quarter month week day dayofweek dayofyear isodow isoyear hour minute second epoch"
 FRACTIONAL_FIELDS = {"second": 10**9, "millisecond": 10**6}
+"""The fields of `extract` that keep their fractions, with the nanoseconds in each."""
 _FIXED_UNITS = {"hour": 3_600, "minute": 60, "second": 1}
 # Between these, a DOUBLE tells one bucket's start from the next, and a width fits in 64 bits.
 _LEAST_BUCKET_S, _MOST_BUCKET_S = 1e-3, 1e9
 
 
-def bucket_width(scalars: ExpressionBinder, node: Node, calendar: Calendar) -> Duration:
-    width = scalars.duration(node, "A bucket's width")
-    with scalars.context.at(node.at):
+def bucket_width(binder: OperandBinder, node: Node, calendar: Calendar) -> Duration:
+    """Returns a bucket's width, which must be positive. Warns if `1d` will not be a local day."""
+    width = binder.duration(node, "A bucket's width")
+    with binder.context.at(node.at):
         Grid(calendar, 0, width)  # refuses one that is not positive
     in_days = isinstance(node, DurationLiteral) and re.fullmatch(r"(?i)(\d+[dw])+", node.text)
     if in_days and width.is_fixed and not calendar.zone.is_utc:
-        scalars.context.warn(
+        binder.context.warn(
             f"d is always 24 hours and w 168, so these buckets do not follow local days in "
             f"{calendar.zone.name}. For those use cd or cw."
         )
@@ -59,10 +58,10 @@ def bucket_width(scalars: ExpressionBinder, node: Node, calendar: Calendar) -> D
 
 
 def bucket_number(quotient: Expression, calendar: Calendar) -> Expression | None:
-    """`floor(epoch(t) / seconds)`, which is how Grafana groups, as a function of a `date_bin`.
+    """Rewrites `floor(epoch(t) / seconds)`, by which Grafana groups, in terms of `date_bin`.
 
-    So it is exact, where a DOUBLE would round a bucket's last nanoseconds into the next, and its
-    aggregates can run on the datanodes.
+    It is then exact, where a DOUBLE would round a bucket's last nanoseconds into the next, and its
+    aggregates can run on the datanodes. Returns None for any other argument of `floor`.
     """
     match quotient:
         case Call("/", (Call("epoch", (instant, *_)), Literal(float(seconds)) as divisor)):
@@ -76,34 +75,34 @@ def bucket_number(quotient: Expression, calendar: Calendar) -> Expression | None
     return None
 
 
-def _now(scalars: ExpressionBinder, name: str) -> Expression:
-    scalars.context.is_repeatable = False
-    return Literal(scalars.context.now, TIMESTAMP)
+def _now(binder: OperandBinder, name: str) -> Expression:
+    binder.context.is_repeatable = False
+    return Literal(binder.context.now, TIMESTAMP)
 
 
 def _date_bin(
-    scalars: ExpressionBinder,
+    binder: OperandBinder,
     name: str,
     width_node: Node,
     instant_node: Node,
     origin_node: Node | None = None,
     zone_node: Node | None = None,
 ) -> Expression:
-    session = scalars.calendar
-    instant = scalars.cast(instant_node, TIMESTAMP)
-    zone = Literal(session.zone.name, STRING) if zone_node is None else _folded(scalars, zone_node)
+    session = binder.calendar
+    instant = binder.cast(instant_node, TIMESTAMP)
+    zone = Literal(session.zone.name, STRING) if zone_node is None else _folded(binder, zone_node)
     calendar = session
     if isinstance(zone, Literal) and isinstance(zone.value, str):
         calendar = Calendar(Zone.named(zone.value), session.precision)
-    width = bucket_width(scalars, width_node, calendar)
+    width = bucket_width(binder, width_node, calendar)
 
     # As text, an origin without an offset can be local to a zone that is not yet known.
     origin: Expression = Literal("", STRING)
-    if origin_node is not None and (text := scalars.timestamp_text(origin_node)) is not None:
+    if origin_node is not None and (text := binder.timestamp_text(origin_node)) is not None:
         calendar.parse(text)
         origin = Literal(text, STRING)
     elif origin_node is not None:
-        value = scalars.bind(origin_node)
+        value = binder.bind(origin_node)
         value = value if value.type == STRING else cast(value, TIMESTAMP, session)
         origin = fold(Call("coalesce", (cast(value, STRING, session), origin), STRING))
 
@@ -115,15 +114,15 @@ def _date_bin(
     return time_call("date_bin_by_row", session, TIMESTAMP, *arguments)
 
 
-def _folded(scalars: ExpressionBinder, node: Node) -> Expression:
-    return fold(scalars.cast(node, STRING))
+def _folded(binder: OperandBinder, node: Node) -> Expression:
+    return fold(binder.cast(node, STRING))
 
 
 def _date_trunc(
-    scalars: ExpressionBinder, name: str, unit_node: Node, instant_node: Node
+    binder: OperandBinder, name: str, unit_node: Node, instant_node: Node
 ) -> Expression:
-    calendar, unit = scalars.calendar, scalars.text(unit_node, "The unit of date_trunc")
-    instant = scalars.cast(instant_node, TIMESTAMP)
+    calendar, unit = binder.calendar, binder.text(unit_node, "The unit of date_trunc")
+    instant = binder.cast(instant_node, TIMESTAMP)
     time.truncate(calendar, unit, _SAMPLE)
     width = time.truncation_width(unit)
     if calendar.zone.is_utc and (seconds := _FIXED_UNITS.get(unit.lower())):
@@ -133,26 +132,27 @@ def _date_trunc(
     return time_calls.date_bin(Grid(calendar, calendar.default_origin(width), width), instant)
 
 
-def _extract(scalars: ExpressionBinder, name: str, field: Node, instant: Node) -> Expression:
-    """As in PostgreSQL, seconds and milliseconds keep their fractions."""
-    word = scalars.text(field, f"The field of {name}")
+def _extract(binder: OperandBinder, name: str, field: Node, instant: Node) -> Expression:
+    """Binds `extract`. As in PostgreSQL, seconds and milliseconds keep their fractions."""
+    word = binder.text(field, f"The field of {name}")
     if (nanos := FRACTIONAL_FIELDS.get(time.unit_name(word))) is None:
-        return whole_field(scalars, word.lower(), instant)
-    operands = (whole_field(scalars, "nanosecond", instant), Literal(nanos, BIGINT))
-    return arithmetic.calculate("/", operands, scalars.calendar)
+        return whole_field(binder, word.lower(), instant)
+    operands = (whole_field(binder, "nanosecond", instant), Literal(nanos, BIGINT))
+    return arithmetic.calculate("/", operands, binder.calendar)
 
 
-def whole_field(scalars: ExpressionBinder, field: str, instant_node: Node) -> Expression:
-    instant = scalars.cast(instant_node, TIMESTAMP)
+def whole_field(binder: OperandBinder, field: str, instant_node: Node) -> Expression:
+    """Binds one field of an instant, such as its hour. All but `epoch` are whole numbers."""
+    instant = binder.cast(instant_node, TIMESTAMP)
     if field == "epoch":
-        return time_call("epoch", scalars.calendar, DOUBLE, instant)
-    time.extract(scalars.calendar, field, _SAMPLE)
-    return time_call("extract", scalars.calendar, BIGINT, instant, Literal(field, STRING))
+        return time_call("epoch", binder.calendar, DOUBLE, instant)
+    time.extract(binder.calendar, field, _SAMPLE)
+    return time_call("extract", binder.calendar, BIGINT, instant, Literal(field, STRING))
 
 
-def _epoch_units(scalars: ExpressionBinder, name: str, argument: Node) -> Expression:
-    """As in DuckDB, `epoch_ms` goes both ways."""
-    calendar, value = scalars.calendar, scalars.bind(argument)
+def _epoch_units(binder: OperandBinder, name: str, argument: Node) -> Expression:
+    """Binds `epoch_ms` or its kin. As in DuckDB, `epoch_ms` of a number gives a timestamp."""
+    calendar, value = binder.calendar, binder.bind(argument)
     if name == "epoch_ms" and value.type.is_numeric:
         return _from_count(value, calendar.precision.ticks_per_ms, calendar)
     units = Literal(_EPOCH_UNITS[name], BIGINT)
@@ -160,80 +160,83 @@ def _epoch_units(scalars: ExpressionBinder, name: str, argument: Node) -> Expres
 
 
 def _to_timestamp(
-    scalars: ExpressionBinder, name: str, argument: Node, pattern_node: Node | None = None
+    binder: OperandBinder, name: str, argument: Node, pattern_node: Node | None = None
 ) -> Expression:
-    calendar = scalars.calendar
+    calendar = binder.calendar
     if pattern_node is None:
-        value = scalars.bind(argument)
+        value = binder.bind(argument)
         if not value.type.is_numeric:
             return cast(value, TIMESTAMP, calendar)
         return _from_count(value, calendar.precision.ticks_per_second, calendar)
-    return by_pattern(scalars, argument, pattern_node, java_only=False)
+    return by_pattern(binder, argument, pattern_node, java_only=False)
 
 
 def by_pattern(
-    scalars: ExpressionBinder, text: Node, pattern_node: Node, *, java_only: bool
+    binder: OperandBinder, text: Node, pattern_node: Node, *, java_only: bool
 ) -> Expression:
-    calendar, pattern = scalars.calendar, scalars.text(pattern_node, "The pattern of to_timestamp")
+    """Binds the parsing of a text as a timestamp, by a constant pattern."""
+    calendar, pattern = binder.calendar, binder.text(pattern_node, "The pattern of to_timestamp")
     time.parse_pattern(calendar, pa.nulls(1, pa.string()), pattern, java_only=java_only)
     constants = (Literal(pattern, STRING), Literal(java_only, BOOLEAN))
-    return time_call("parse_pattern", calendar, TIMESTAMP, scalars.cast(text, STRING), *constants)
+    return time_call("parse_pattern", calendar, TIMESTAMP, binder.cast(text, STRING), *constants)
 
 
 def _from_count(count: Expression, ticks_each: int, calendar: Calendar) -> Expression:
+    """Returns the timestamp that lies `count` units after the epoch, at `ticks_each` to a unit."""
     if count.type == DOUBLE:  # Its digits past the microsecond are noise.
         count = cast(count, decimal(MAX_DIGITS, 6), calendar)
     ticks = arithmetic.calculate("*", (count, Literal(ticks_each, BIGINT)), calendar)
     return Call("cast", (ticks,), TIMESTAMP)
 
 
-def _strftime(
-    scalars: ExpressionBinder, name: str, instant: Node, pattern_node: Node
-) -> Expression:
-    if isinstance(first := scalars.written(instant), str) and "%" in first:
+def _strftime(binder: OperandBinder, name: str, instant: Node, pattern_node: Node) -> Expression:
+    if isinstance(first := binder.literal_value(instant), str) and "%" in first:
         instant, pattern_node = pattern_node, instant
-    pattern = scalars.text(pattern_node, "The pattern of strftime")
-    time.strftime(scalars.calendar, _SAMPLE, pattern)
-    arguments = (scalars.cast(instant, TIMESTAMP), Literal(pattern, STRING))
-    return time_call(name, scalars.calendar, STRING, *arguments)
+    pattern = binder.text(pattern_node, "The pattern of strftime")
+    time.strftime(binder.calendar, _SAMPLE, pattern)
+    arguments = (binder.cast(instant, TIMESTAMP), Literal(pattern, STRING))
+    return time_call(name, binder.calendar, STRING, *arguments)
 
 
-def _to_date(scalars: ExpressionBinder, name: str, instant: Node) -> Expression:
-    return time_call(name, scalars.calendar, STRING, scalars.cast(instant, TIMESTAMP))
+def _to_date(binder: OperandBinder, name: str, instant: Node) -> Expression:
+    return time_call(name, binder.calendar, STRING, binder.cast(instant, TIMESTAMP))
 
 
-def _move(scalars: ExpressionBinder, name: str, instant: Node, count_node: Node) -> Expression:
-    count = numeric(scalars.bind(count_node), name)
+def _move(binder: OperandBinder, name: str, instant: Node, count_node: Node) -> Expression:
+    """Binds `days_add`, `days_sub`, `months_add` or `months_sub`."""
+    count = numeric(binder.bind(count_node), name)
     if not count.type.is_integer:
         raise SemanticError(f"{name} needs a whole number, not a {count.type}. CAST it to BIGINT.")
-    count = cast(count, BIGINT, scalars.calendar)
+    count = cast(count, BIGINT, binder.calendar)
     if name.endswith("_sub"):
-        count = arithmetic.negate(count, scalars.calendar)
+        count = arithmetic.negate(count, binder.calendar)
     parts = (count, _ZERO, _ZERO) if name.startswith("months") else (_ZERO, count, _ZERO)
-    return time_call("apply", scalars.calendar, TIMESTAMP, scalars.cast(instant, TIMESTAMP), *parts)
+    return time_call("apply", binder.calendar, TIMESTAMP, binder.cast(instant, TIMESTAMP), *parts)
 
 
-def _date_diff(scalars: ExpressionBinder, name: str, unit_node: Node, *ends: Node) -> Expression:
-    return difference(scalars, scalars.text(unit_node, "The unit of date_diff"), *ends)
+def _date_diff(binder: OperandBinder, name: str, unit_node: Node, *ends: Node) -> Expression:
+    return difference(binder, binder.text(unit_node, "The unit of date_diff"), *ends)
 
 
-def difference(scalars: ExpressionBinder, unit: str, *ends: Node) -> Expression:
-    time.count_units(scalars.calendar, unit, _SAMPLE, _SAMPLE)
-    instants = (scalars.cast(end, TIMESTAMP) for end in ends)
-    return time_call("date_diff", scalars.calendar, BIGINT, *instants, Literal(unit, STRING))
+def difference(binder: OperandBinder, unit: str, *ends: Node) -> Expression:
+    """Binds the number of units between two instants, as `date_diff` counts them."""
+    time.count_units(binder.calendar, unit, _SAMPLE, _SAMPLE)
+    instants = (binder.cast(end, TIMESTAMP) for end in ends)
+    return time_call("date_diff", binder.calendar, BIGINT, *instants, Literal(unit, STRING))
 
 
-RULES: dict[str, tuple[Callable[..., Expression], int, int]] = {
-    "now": (_now, 0, 0),
-    "date_bin": (_date_bin, 2, 4),
-    "date_trunc": (_date_trunc, 2, 2),
-    "date_diff": (_date_diff, 3, 3),
-    "to_timestamp": (_to_timestamp, 1, 2),
-    "to_date": (_to_date, 1, 1),
-    "strftime": (_strftime, 2, 2),
-    **dict.fromkeys(("extract", "date_part"), (_extract, 2, 2)),
-    **dict.fromkeys(_FIELDS.split(), (whole_field, 1, 1)),
-    **dict.fromkeys(_EPOCH_UNITS, (_epoch_units, 1, 1)),
-    **dict.fromkeys(("days_add", "days_sub", "months_add", "months_sub"), (_move, 2, 2)),
+FUNCTIONS: dict[str, ScalarFunction] = {
+    "now": ScalarFunction(_now, 0, 0),
+    "date_bin": ScalarFunction(_date_bin, 2, 4),
+    "date_trunc": ScalarFunction(_date_trunc, 2, 2),
+    "date_diff": ScalarFunction(_date_diff, 3, 3),
+    "to_timestamp": ScalarFunction(_to_timestamp, 1, 2),
+    "to_date": ScalarFunction(_to_date, 1, 1),
+    "strftime": ScalarFunction(_strftime, 2, 2),
+    **dict.fromkeys(("extract", "date_part"), ScalarFunction(_extract, 2, 2)),
+    **dict.fromkeys(_FIELDS.split(), ScalarFunction(whole_field, 1, 1)),
+    **dict.fromkeys(_EPOCH_UNITS, ScalarFunction(_epoch_units, 1, 1)),
+    **dict.fromkeys(
+        ("days_add", "days_sub", "months_add", "months_sub"), ScalarFunction(_move, 2, 2)
+    ),
 }
-"""Each function's rule, and the least and most arguments that it takes."""

@@ -37,6 +37,7 @@ class _Comparison(NamedTuple):
 
 
 def bind_asof(context: Context, join: Join) -> Join:
+    """Checks an ASOF JOIN's condition, and adds a rank to it if two right rows could tie."""
     tests = conjuncts(join.condition)
     comparisons = {test: found for test in tests if (found := _between_sides(test, join))}
     inequalities = [test for test, each in comparisons.items() if each.function not in ("=", "!=")]
@@ -72,7 +73,10 @@ def _between_sides(test: Expression, join: Join) -> _Comparison | None:
 
 
 def _ranked(inequality: _Comparison, rank: Ref) -> Expression:
-    """It holds for the same rows, and of right rows with one value the highest rank is nearest."""
+    """Returns an inequality that holds for the same rows, but compares ranks too.
+
+    Among right rows with one value, the highest rank is then the nearest.
+    """
     function, left, right = inequality
     looks_back = function in (">", ">=")
     left_rank = 0
@@ -86,7 +90,9 @@ def _ranked(inequality: _Comparison, rank: Ref) -> Expression:
 
 
 def _with_write_orders(context: Context, plan: Plan) -> tuple[Plan, list[Ref]]:
-    """Also gives its columns that number rows in the order written."""
+    """Returns the plan, and its columns that number rows in the order in which they
+    were written.
+    """
     written = list(_stored_write_orders(plan))
     shown = plans.outputs(plan)
     for scan in plans.scans(plan):

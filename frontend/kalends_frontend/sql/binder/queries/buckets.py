@@ -13,29 +13,34 @@ from kalends_frontend.plan.time_calls import date_bin
 from kalends_frontend.plan.time_ranges import time_ranges
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder.context import Occurrences
-from kalends_frontend.sql.binder.expressions.binder import ExpressionBinder
 from kalends_frontend.sql.binder.functions.temporal import bucket_width
+from kalends_frontend.sql.binder.operands import OperandBinder
 
 
 @dataclass(frozen=True)
 class TimeBuckets:
+    """The bound time buckets of one GROUP BY."""
+
     time: Ref
-    """The rows' own."""
+    """The column with each row's own time."""
     start: Ref
-    """The bucket's."""
+    """The column with the start of each row's bucket."""
     extent: Buckets | Span
-    """Listed one by one if they may overlap, leave holes, or come from a schedule."""
+    """The buckets. They are listed if they may overlap, leave holes or come from a schedule."""
     range: tuple[int, int] | None = None
+    """The `[start, end)` that the GROUP BY gives, if any."""
     window: TimeRange | None = None
+    """A continuous query's window, if the rows' times must be checked against it."""
 
     @property
     def key(self) -> Expression:
-        """A row's bucket, over the plan that `apply` gives."""
+        """The group key that gives a row's bucket, over the plan that `apply` returns."""
         return (
             date_bin(self.extent.grid, self.time) if isinstance(self.extent, Span) else self.start
         )
 
     def apply(self, plan: Plan) -> Plan:
+        """Adds the operators that drop rows outside the range, and put rows in listed buckets."""
         if self.range is not None:
             start, end = (Literal(instant, TIMESTAMP) for instant in self.range)
             bounds = (Call(">=", (self.time, start), BOOLEAN), Call("<", (self.time, end), BOOLEAN))
@@ -45,7 +50,7 @@ class TimeBuckets:
         return plan
 
     def to_fill(self, where: Expression | None) -> Buckets | Span:
-        """The range is `[s, e)`, else the WHERE bounds on time, else that of the rows."""
+        """Returns the buckets for FILL: those of `[start, end)`, or of WHERE, or of the rows."""
         if where is None or self.range is not None or isinstance(self.extent, Buckets):
             return self.extent
         ranges, _ = time_ranges(fold(where), self.time)
@@ -55,11 +60,12 @@ class TimeBuckets:
 
 
 def bind_buckets(
-    scalars: ExpressionBinder, bucketing: syntax.Bucketing, scheduled: Occurrences | None
+    binder: OperandBinder, bucketing: syntax.Bucketing, scheduled: Occurrences | None
 ) -> TimeBuckets:
-    context, calendar = scalars.context, scalars.calendar
-    time, start = scalars.scope.time("GROUP BY a duration"), context.new_ref(TIMESTAMP)
-    width = bucket_width(scalars, bucketing.width, calendar)
+    """Binds `GROUP BY(width)` in any of its forms. `scheduled` is a continuous query's run."""
+    context, calendar = binder.context, binder.calendar
+    time, start = binder.scope.time("GROUP BY a duration"), context.new_ref(TIMESTAMP)
+    width = bucket_width(binder, bucketing.width, calendar)
     if bucketing.range is not None and context.occurrences is not None:
         raise SemanticError(
             "GROUP BY cannot have a range [start, end) in a continuous query, whose schedule sets "
@@ -76,13 +82,13 @@ def bind_buckets(
             raise SemanticError("A step needs a range. Write GROUP BY([start, end), width, step).")
         grid = Grid(calendar, calendar.default_origin(width), width)
         return TimeBuckets(time, start, Span(grid, None, None))
-    first, end = (scalars.integer(node, "The range", TIMESTAMP) for node in bucketing.range)
+    first, end = (binder.integer(node, "The range", TIMESTAMP) for node in bucketing.range)
     if first > end:
         raise SemanticError(
             f"The range starts at {calendar.format(first)}, after its end {calendar.format(end)}. "
             "Swap them."
         )
-    step = bucket_width(scalars, bucketing.step, calendar) if bucketing.step else None
+    step = bucket_width(binder, bucketing.step, calendar) if bucketing.step else None
     if step is None and first < end:
         extent: Buckets | Span = Span(Grid(calendar, first, width), first, end - 1)
     else:

@@ -1,42 +1,73 @@
-"""The queries of WITH. Each is bound once and computed once, however often it is mentioned."""
+"""What a nested query inherits from those around it: their columns, and their WITH queries.
+
+A query of WITH is bound once and computed once, however often it is mentioned.
+"""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import Mention, NamedQuery, Plan, Query
 from kalends_frontend.plan.safety import is_volatile
 from kalends_frontend.sql import syntax
+from kalends_frontend.sql.binder.context import Context
+from kalends_frontend.sql.binder.scope import Scope
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
-    from kalends_frontend.sql.binder.queries.subqueries import QueryEnvironment
+@dataclass(frozen=True)
+class QueryEnvironment:
+    """What one query can see of the queries around it."""
+
+    context: Context
+    bind_clauses: Callable[[QueryEnvironment, syntax.Select], Query]
+    """Binds a SELECT apart from its WITH. It is passed in, since it calls back to here."""
+    shares_named: bool = True
+    """The mentions of a WITH query share one plan. If False, each has its own."""
+    named: Mapping[str, WithQuery] = field(default_factory=dict)
+    """The queries of the WITH clauses around this one, by name."""
+    outer: Scope | None = None
+    """The columns of the query in whose expression this one stands, if any."""
+    depth: int = 0
+
+    def bind(self, select: syntax.Select) -> Query:
+        """Binds a query that stands in this environment, with its own WITH clause."""
+        # A chain of WITH queries nests, though its text does not.
+        with self.context.at(select.at):
+            what = "The depth of subqueries and WITH queries"
+            self.context.limits.check("max_depth", self.depth, what, "Nest less deeply")
+        inner, definitions = replace(self, depth=self.depth + 1), []
+        for relation in select.named:
+            definitions.append(WithQuery(relation, inner))
+            inner = replace(inner, named={**inner.named, relation.alias or "": definitions[-1]})
+        query = self.bind_clauses(inner, select)
+        for definition in reversed(definitions):  # A later one may mention an earlier.
+            query = replace(query, plan=definition.around(query.plan))
+        return query
 
 
 class WithQuery:
     """One query of a WITH clause, and the mentions that it has had so far."""
 
-    def __init__(self, relation: syntax.Relation, surroundings: QueryEnvironment) -> None:
-        self.relation, self.surroundings = relation, surroundings
+    def __init__(self, relation: syntax.Relation, environment: QueryEnvironment) -> None:
+        self.relation, self.environment = relation, environment
         self._query: Query | None = None
         self._mentions: list[Mention] = []
         self._scans: list[plans.Scan] = []
         self._nodes = 0
         self._is_in_expression = False
-        """Whether a subquery mentions it that may be run for each row."""
+        """A subquery that may be run for each row mentions this query."""
 
-    def mention(self, place: QueryEnvironment, bind: Callable[[], Query]) -> Query:
-        """`bind` gives a plan of its own for the query, each time that it is called."""
-        context = place.context
-        self._is_in_expression |= place.outer is not self.surroundings.outer
+    def mention(self, mentioned_in: QueryEnvironment, bind: Callable[[], Query]) -> Query:
+        """Returns a plan for one more mention. Each call of `bind` binds the query anew."""
+        context = mentioned_in.context
+        self._is_in_expression |= mentioned_in.outer is not self.environment.outer
         if self._query is None:
             scans_before, nodes_before = len(context.scans), context.nodes
             query = bind()
             self._scans, self._nodes = context.scans[scans_before:], context.nodes - nodes_before
-            is_shared = self.surroundings.shares_named and self.relation.is_materialized
+            is_shared = self.environment.shares_named and self.relation.is_materialized
             if not is_shared or _is_only_a_view(query.plan):
                 return query
             self._query = query
@@ -55,7 +86,7 @@ class WithQuery:
         return Query(self._mentions[-1], tuple(columns))
 
     def around(self, plan: Plan) -> Plan:
-        """Gives the query to the plan that holds all its mentions."""
+        """Adds this query to the plan that holds all its mentions."""
         if not self._mentions:
             return plan
         first, *others = self._mentions
@@ -71,9 +102,10 @@ def _is_volatile(plan: Plan) -> bool:
 
 
 def _is_only_a_view(plan: Plan) -> bool:
-    """Whether it just picks rows of a table and computes columns for them, the same each time.
+    """Says whether the plan just filters a table and computes columns, the same each time.
 
-    All scans read one snapshot, so each mention can have its own, and prune by its own conditions.
+    All scans read one snapshot, so each mention of such a query can have its own scan, and prune by
+    its own conditions.
     """
     below = plan
     while isinstance(below, plans.Filter | plans.Compute):

@@ -28,12 +28,16 @@ from kalends_frontend.sql.binder.scope import Scope
 
 
 class Grouping:
+    """Collects the group keys and aggregates of one SELECT, and makes its `Aggregate`
+    and `Fill`.
+    """
+
     def __init__(
         self, context: Context, scope: Scope, buckets: TimeBuckets | None, fill: syntax.Fill | None
     ) -> None:
         self._context, self._scope, self._buckets, self._fill = context, scope, buckets, fill
         self.keys: list[OutputColumn] = []
-        """The bucket first, if there is one."""
+        """The group keys, with the time bucket first if there is one."""
         self._key_refs: dict[Expression, Ref] = {}
         self._calls: dict[AggregateCall, Ref] = {}
         self._filled: dict[Expression, Ref] = {}
@@ -44,6 +48,7 @@ class Grouping:
 
     @property
     def is_needed(self) -> bool:
+        """Says whether the query has a group key or an aggregate so far."""
         return bool(self.keys or self._calls)
 
     def add_key(self, name: str, value: Expression) -> None:
@@ -59,12 +64,13 @@ class Grouping:
     def ungrouped_names(self) -> frozenset[str]:
         return frozenset(c.name for c in self._scope.every if self._key_for(c.ref) is None)
 
-    def collect(self, call: syntax.FunctionCall, scalars: ExpressionBinder) -> Expression:
-        """An aggregate as HAVING sees it, before FILL."""
-        return aggregates.bind(scalars, call, self._emit)
+    def collect(self, call: syntax.FunctionCall, binder: ExpressionBinder) -> Expression:
+        """Binds an aggregate as HAVING sees it, before FILL."""
+        return aggregates.bind(binder, call, self._emit)
 
-    def collect_filled(self, call: syntax.FunctionCall, scalars: ExpressionBinder) -> Expression:
-        value = self.collect(call, scalars)
+    def collect_filled(self, call: syntax.FunctionCall, binder: ExpressionBinder) -> Expression:
+        """Binds an aggregate as the select list sees it, after FILL."""
+        value = self.collect(call, binder)
         if self._fill is None:
             return value
         if call.name == "count":
@@ -72,24 +78,25 @@ class Grouping:
         if self._fill.mode is FillMode.LINEAR:
             if not value.type.is_numeric:
                 raise SemanticError(f"FILL(LINEAR) cannot fill a {value.type}. Use PREVIOUS.")
-            value = cast(value, DOUBLE, scalars.calendar)
+            value = cast(value, DOUBLE, binder.calendar)
         filled = self._carry(self._filled, value)
         if self._fill.constant is None:
             return filled
         constant = ExpressionBinder(self._context).bind(self._fill.constant)
-        both = unify([filled, constant], scalars.calendar, "FILL")
+        both = unify([filled, constant], binder.calendar, "FILL")
         return Call("coalesce", tuple(both), both[0].type)
 
     def over_groups(self, value: Expression) -> Expression:
-        """An expression that was bound over rows, with each group key in it as that key's column.
+        """Turns an expression over rows into one over groups, with each key as its column.
 
-        Both sides are folded first, so that constants match by value.
+        Both the keys and the expression are folded first, so that constants match by value.
         """
         value = rewrite(fold(value), self._key_for)
         self.check_grouped(columns_of(value))
         return value
 
     def check_grouped(self, used: Container[str]) -> None:
+        """Refuses any of these columns that is the query's own and is no group key."""
         for column in self._scope.every:
             if column.ref.name in used and column.ref not in self._key_refs:
                 raise SemanticError(
@@ -98,6 +105,7 @@ class Grouping:
                 )
 
     def aggregate(self, plan: Plan) -> Plan:
+        """Returns the operator that turns the plan's rows into groups."""
         if not self.is_needed:
             self._emit(AggregateCall("count", (), BIGINT))
         keys = {ref: value for value, ref in self._key_refs.items()}
@@ -105,6 +113,7 @@ class Grouping:
         return Aggregate(self._buckets.apply(plan) if self._buckets else plan, keys, calls)
 
     def fill(self, plan: Plan, where: Expression | None) -> Plan:
+        """Adds the empty buckets to a plan of groups, if the query has FILL."""
         buckets = self._buckets
         if self._fill is None or buckets is None:
             return plan
@@ -126,6 +135,7 @@ class Grouping:
         return None if isinstance(value, Literal) else self._key_refs.get(value)
 
     def _emit(self, call: AggregateCall) -> Ref:
+        """Returns the column for an aggregate's result. Equal calls share one."""
         read = set(columns_of(*call.arguments))
         if read and self._scope.outer and read <= self._scope.outer_names():
             raise SemanticError(
@@ -137,6 +147,7 @@ class Grouping:
         return self._calls[call]
 
     def _carry(self, carried: dict[Expression, Ref], value: Expression) -> Ref:
+        """Returns the column in which a value passes through the `Fill`."""
         if value not in carried:
             carried[value] = self._context.new_ref(value.type)
         return carried[value]

@@ -1,6 +1,7 @@
 """Binds FROM: its relations, their joins, and set operations."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from kalends.errors import SemanticError
 from kalends_common.catalog import names
@@ -14,45 +15,57 @@ from kalends_frontend.sql.binder.context import Context
 from kalends_frontend.sql.binder.expressions.binder import ExpressionBinder
 from kalends_frontend.sql.binder.queries import sources
 from kalends_frontend.sql.binder.queries.asof import bind_asof
-from kalends_frontend.sql.binder.queries.sources import bind_changes
-from kalends_frontend.sql.binder.queries.subqueries import QueryEnvironment, SubqueryCollector
+from kalends_frontend.sql.binder.queries.environment import QueryEnvironment
+from kalends_frontend.sql.binder.queries.subqueries import SubqueryCollector
 from kalends_frontend.sql.binder.scope import Columns, Scope
 
 _ASOF = (JoinKind.ASOF, JoinKind.ASOF_LEFT)
 
 
+class _Using(NamedTuple):
+    """What USING or NATURAL makes of a join."""
+
+    condition: Expression | None
+    columns: Columns
+    """The columns of both sides, with each pair that is compared shown as one."""
+    merged: dict[Ref, Expression]
+    """For a FULL join, the value of each such pair, which is that of whichever side has a row."""
+
+
 def bind_from(
-    surroundings: QueryEnvironment, source: syntax.Relation | syntax.Join | None
+    environment: QueryEnvironment, source: syntax.Relation | syntax.Join | None
 ) -> tuple[Plan, Scope]:
+    """Returns the plan of a FROM clause, and the columns that it makes visible."""
     if isinstance(source, syntax.Join):
-        left, right = bind_from(surroundings, source.left), bind_from(surroundings, source.right)
-        with surroundings.context.at(source.at):
-            return _join(surroundings, source, *left, *right)
+        left, left_scope = bind_from(environment, source.left)
+        right, right_scope = bind_from(environment, source.right)
+        with environment.context.at(source.at):
+            return _join(environment, source, left, left_scope, right, right_scope)
     if source is None:
-        return sources.one_row(surroundings.context), Scope(outer=surroundings.outer)
-    query, name = _relation(surroundings, source), source.alias
+        return sources.one_row(environment.context), Scope(outer=environment.outer)
+    query, name = _relation(environment, source), source.alias
     if isinstance(source.source, syntax.TableName | syntax.FunctionCall):
         name = name or source.source.name
-    return query.plan, Scope.of(query.columns, name, surroundings.outer)
+    return query.plan, Scope.of(query.columns, name, environment.outer)
 
 
-def _relation(surroundings: QueryEnvironment, relation: syntax.Relation) -> Query:
-    context = surroundings.context
+def _relation(environment: QueryEnvironment, relation: syntax.Relation) -> Query:
+    context = environment.context
     match source := relation.source:
         case syntax.Select():
-            query = surroundings.bind(source)
+            query = environment.bind(source)
         case syntax.SetOperation():
-            query = _set_operation(surroundings, source)
+            query = _set_operation(environment, source)
         case syntax.Values():
             query = sources.bind_values(context, source)
         case syntax.Changes():
-            query = bind_changes(context, source)
+            query = sources.bind_changes(context, source)
         case syntax.FunctionCall():
             query = sources.bind_table_function(context, source)
-        case syntax.TableName(_, name, None) if found := names.match(name, surroundings.named):
-            definition = surroundings.named[found]
-            own = replace(definition.surroundings, depth=surroundings.depth)
-            query = definition.mention(surroundings, lambda: _relation(own, definition.relation))
+        case syntax.TableName(_, name, None) if found := names.match(name, environment.named):
+            definition = environment.named[found]
+            own = replace(definition.environment, depth=environment.depth)
+            query = definition.mention(environment, lambda: _relation(own, definition.relation))
         case syntax.TableName():
             query = sources.bind_table(context, source)
     aliases = relation.column_aliases
@@ -63,9 +76,9 @@ def _relation(surroundings: QueryEnvironment, relation: syntax.Relation) -> Quer
     return Query(query.plan, (*renamed, *query.columns[len(aliases) :]))
 
 
-def _set_operation(surroundings: QueryEnvironment, node: syntax.SetOperation) -> Query:
-    context = surroundings.context
-    left, right = surroundings.bind(node.left), surroundings.bind(node.right)
+def _set_operation(environment: QueryEnvironment, node: syntax.SetOperation) -> Query:
+    context = environment.context
+    left, right = environment.bind(node.left), environment.bind(node.right)
     with context.at(node.at):
         if len(left.columns) != len(right.columns):
             raise SemanticError(
@@ -81,7 +94,8 @@ def _set_operation(surroundings: QueryEnvironment, node: syntax.SetOperation) ->
                 value if isinstance(value, Ref) else context.new_ref(value.type) for value in values
             ]
             for side, ref, value in zip(casts, refs, values, strict=True):
-                side.update({} if ref == value else {ref: value})
+                if ref != value:
+                    side[ref] = value
             literal = UNTYPED if a.literal == b.literal == UNTYPED else None
             outputs.append(
                 OutputColumn(a.name, context.new_ref(refs[0].type), a.is_key or b.is_key, literal)
@@ -92,25 +106,26 @@ def _set_operation(surroundings: QueryEnvironment, node: syntax.SetOperation) ->
 
 
 def _join(
-    surroundings: QueryEnvironment,
+    environment: QueryEnvironment,
     node: syntax.Join,
     left: Plan,
     left_scope: Scope,
     right: Plan,
     right_scope: Scope,
 ) -> tuple[Plan, Scope]:
-    context, subqueries = surroundings.context, SubqueryCollector(surroundings)
+    context, subqueries = environment.context, SubqueryCollector(environment)
     kind = JoinKind(node.kind)
     both = Columns((*left_scope.bare.all, *right_scope.bare.all))
-    scope = Scope(both, (*left_scope.tables, *right_scope.tables), surroundings.outer)
+    scope = Scope(both, (*left_scope.tables, *right_scope.tables), environment.outer)
     merged: dict[Ref, Expression] = {}
     if node.on is not None:
         on: Expression | None
         on = ExpressionBinder(context, scope, subquery=subqueries.collect).cast(node.on, BOOLEAN)
         context.check_not_on_window(on)
     else:
-        on, bare, merged = _using(context, node, left_scope.bare, right_scope.bare)
-        scope = replace(scope, bare=bare)
+        using = _using(context, node, left_scope.bare, right_scope.bare)
+        on, merged = using.condition, using.merged
+        scope = replace(scope, bare=using.columns)
 
     if kind is JoinKind.INNER:
         plan = subqueries.apply(Join(left, right, kind))
@@ -123,11 +138,10 @@ def _join(
     else:
         raise SemanticError("A subquery in this ON can read only one side. Move it to WHERE.")
     # Only the planner turns a join round, so that its rules need know of just one direction.
-    plan = (
-        Join(right, left, JoinKind.LEFT, on)
-        if kind is JoinKind.RIGHT
-        else Join(left, right, kind, on)
-    )
+    if kind is JoinKind.RIGHT:
+        plan = Join(right, left, JoinKind.LEFT, on)
+    else:
+        plan = Join(left, right, kind, on)
     if kind in _ASOF:
         plan = bind_asof(context, plan)
     if kind in (JoinKind.SEMI, JoinKind.ANTI):
@@ -135,10 +149,8 @@ def _join(
     return (plans.Compute(plan, merged) if merged else plan), scope
 
 
-def _using(
-    context: Context, node: syntax.Join, left: Columns, right: Columns
-) -> tuple[Expression | None, Columns, dict[Ref, Expression]]:
-    """The condition, the columns with each pair as one, and what must be computed for that."""
+def _using(context: Context, node: syntax.Join, left: Columns, right: Columns) -> _Using:
+    """Binds USING or NATURAL. In an ASOF JOIN, the last pair of columns is the inequality."""
     kind, shared = JoinKind(node.kind), [name.name for name in node.using]
     if node.is_natural:
         shared = [name for name in left.by_name if right.find(name)]
@@ -160,4 +172,4 @@ def _using(
             ref = context.new_ref(pair[0].type)
             shown[a], merged[ref] = replace(a, ref=ref), Call("coalesce", pair, ref.type)
     columns = (shown.get(column, column) for column in (*left.all, *right.all))
-    return conjoin(tests), Columns(tuple(filter(None, columns))), dict(merged)
+    return _Using(conjoin(tests), Columns(tuple(filter(None, columns))), dict(merged))

@@ -17,17 +17,19 @@ from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder.context import Context
 from kalends_frontend.sql.binder.expressions.binder import ExpressionBinder
 from kalends_frontend.sql.binder.queries.buckets import bind_buckets
+from kalends_frontend.sql.binder.queries.environment import QueryEnvironment
 from kalends_frontend.sql.binder.queries.grouping import Grouping
 from kalends_frontend.sql.binder.queries.relations import bind_from
-from kalends_frontend.sql.binder.queries.subqueries import QueryEnvironment, SubqueryCollector
+from kalends_frontend.sql.binder.queries.subqueries import SubqueryCollector
 from kalends_frontend.sql.binder.queries.windows import WindowCollector
 from kalends_frontend.sql.syntax import Node, Select
 
 BindWhere: TypeAlias = Callable[[ExpressionBinder, Node], Expression]
+"""Binds a WHERE clause. The plan cache gives its own, to turn literals into parameters."""
 
 
-def _as_written(scalars: ExpressionBinder, where: Node) -> Expression:
-    return scalars.cast(where, BOOLEAN)
+def _as_written(binder: ExpressionBinder, where: Node) -> Expression:
+    return binder.cast(where, BOOLEAN)
 
 
 def bind_select(
@@ -37,10 +39,13 @@ def bind_select(
     *,
     shares_named: bool = True,
 ) -> Query:
-    """With INTO, the columns include every group key, selected or not."""
+    """Returns the plan of a query. With INTO, its columns include every group key, selected or not.
 
-    def bind(surroundings: QueryEnvironment, each: Select) -> Query:
-        return _SelectBinder(surroundings, each).bind(bind_where)
+    Without `shares_named`, each mention of a WITH query has a plan of its own.
+    """
+
+    def bind(environment: QueryEnvironment, each: Select) -> Query:
+        return _SelectBinder(environment, each).bind(bind_where)
 
     return QueryEnvironment(context, bind, shares_named).bind(select)
 
@@ -52,20 +57,22 @@ class _Item:
     name: str
     node: Node
     column: Expression | None = None
-    """For one that `*` stands for, whose name may not be unique."""
+    """The column, for an entry that `*` stands for, whose name may not be unique."""
 
-    def bind(self, scalars: ExpressionBinder) -> Expression:
-        return self.column or scalars.bind(self.node)
+    def bind(self, binder: ExpressionBinder) -> Expression:
+        return self.column or binder.bind(self.node)
 
 
 class _SelectBinder:
-    def __init__(self, surroundings: QueryEnvironment, select: Select) -> None:
-        self._context, self._select = surroundings.context, select
-        self._plan, self._scope = bind_from(surroundings, select.source)
+    """Binds the clauses of one SELECT, apart from its WITH."""
+
+    def __init__(self, environment: QueryEnvironment, select: Select) -> None:
+        self._context, self._select = environment.context, select
+        self._plan, self._scope = bind_from(environment, select.source)
         if select.bucketing is not None:
-            self._scope = self._scope.with_one_clock()
+            self._scope = self._scope.with_default_time()
         self._items = list(self._select_list())
-        self._row_subqueries = SubqueryCollector(surroundings)
+        self._row_subqueries = SubqueryCollector(environment)
         self._group_subqueries = self._row_subqueries.above()
         aliases = {item.alias: item.value for item in select.items if item.alias is not None}
         self._rows = ExpressionBinder(
@@ -76,28 +83,36 @@ class _SelectBinder:
 
     def bind(self, bind_where: BindWhere) -> Query:
         select, context = self._select, self._context
+
+        # WHERE
         where = self._where(bind_where)
         plan = self._row_subqueries.apply(self._plan)
         plan = plan if where is None else plans.Filter(plan, where)
 
+        # GROUP BY and the select list. Binding collects the aggregates, windows and subqueries.
         grouping = self._grouping()
         self._row_subqueries.note_keys()
-        groups = replace(self._rows, subquery=self._group_subqueries.collect, of_rows=self._rows)
+        groups = replace(self._rows, subquery=self._group_subqueries.collect, row_binder=self._rows)
         selected = replace(groups, aggregate=grouping.collect_filled, window=self._windows.collect)
         values = [item.bind(selected) for item in self._items]
 
+        # QUALIFY, ORDER BY and HAVING, which may collect more of each.
         is_grouped = grouping.is_needed or select.having is not None
-        hidden = grouping.ungrouped_names() if is_grouped else frozenset()
-        selected = replace(selected, hidden=hidden)
+        ungrouped = grouping.ungrouped_names() if is_grouped else frozenset()
+        selected = replace(selected, ungrouped=ungrouped)
         qualify = selected.cast(select.qualify, BOOLEAN) if select.qualify else None
         order = [self._sort_key(item, selected, values) for item in select.order_by]
         windows = {ref: call for call, ref in self._windows.refs.items()}
-        tests = self._row_subqueries.above()
+        having_subqueries = self._row_subqueries.above()
         before_fill = replace(
-            groups, hidden=hidden, aggregate=grouping.collect, subquery=tests.collect
+            groups,
+            ungrouped=ungrouped,
+            aggregate=grouping.collect,
+            subquery=having_subqueries.collect,
         )
         having = before_fill.cast(select.having, BOOLEAN) if select.having else None
 
+        # All is bound, so the operators can be stacked in the order in which they take effect.
         plan = self._row_subqueries.apply(plan)
         if is_grouped or grouping.is_needed:
             for position, item in enumerate(self._items):
@@ -107,7 +122,7 @@ class _SelectBinder:
                 qualify = qualify and grouping.over_groups(qualify)
                 order = [key.map(grouping.over_groups) for key in order]
                 windows = {ref: call.map(grouping.over_groups) for ref, call in windows.items()}
-                plan = tests.apply(grouping.aggregate(plan), grouping)
+                plan = having_subqueries.apply(grouping.aggregate(plan), grouping)
                 plan = plans.Filter(plan, grouping.over_groups(having)) if having else plan
                 plan = self._group_subqueries.apply(grouping.fill(plan, where), grouping)
         plan = self._group_subqueries.apply(plan)
@@ -163,7 +178,7 @@ class _SelectBinder:
         return grouping
 
     def _position(self, node: Node) -> int | None:
-        """Which entry of the select list a bare number stands for."""
+        """Returns the index in the select list that a bare number stands for, or else None."""
         if not (isinstance(node, syntax.Constant) and type(node.value) is int):
             return None
         if not 1 <= node.value <= len(self._items):
@@ -173,7 +188,7 @@ class _SelectBinder:
         return node.value - 1
 
     def _sort_key(
-        self, item: syntax.OrderItem, scalars: ExpressionBinder, values: list[Expression]
+        self, item: syntax.OrderItem, binder: ExpressionBinder, values: list[Expression]
     ) -> SortKey:
         with self._context.at(item.key.at):
             position = self._position(item.key)
@@ -181,10 +196,11 @@ class _SelectBinder:
                 known = [each.name for each in self._items]
                 found = names.match(item.key.name, known)
                 position = None if found is None else known.index(found)
-        value = scalars.bind(item.key) if position is None else values[position]
+        value = binder.bind(item.key) if position is None else values[position]
         return SortKey(value, item.descending, item.nulls_first)
 
     def _outputs(self, values: list[Expression], grouping: Grouping) -> list[OutputColumn]:
+        """Returns the result's columns, with the bucket's time and the keys that INTO needs."""
         keys = {column.ref for column in (*self._scope.every, *grouping.keys) if column.is_key}
         refs = [self._column_for(value) for value in values]
         outputs = [
@@ -193,9 +209,10 @@ class _SelectBinder:
         ]
         unselected = [key for key in grouping.keys if key.ref not in refs]
         if self._select.bucketing is not None:
-            bucket, is_selected = grouping.keys[0], grouping.keys[0].ref in refs
+            bucket = grouping.keys[0]
+            is_selected = bucket.ref in refs
             unselected = [key for key in unselected if key != bucket]
-            # Under another name it cannot be a table's clock.
+            # Under another name it cannot be a table's time column.
             is_missing = not is_selected or self._select.into is not None
             if is_missing and all(output.name.casefold() != TIME for output in outputs):
                 outputs = [
@@ -205,6 +222,7 @@ class _SelectBinder:
         return outputs + unselected if self._select.into else outputs
 
     def _column_for(self, value: Expression) -> Ref:
+        """Returns the column that holds a value, which `_finish` computes if it must."""
         value = Literal(None, STRING) if value.type == NULL else value
         if isinstance(value, Ref) and not self._scope.is_outer(value):
             return value
@@ -215,6 +233,7 @@ class _SelectBinder:
     def _finish(
         self, plan: Plan, outputs: list[OutputColumn], order: list[SortKey], grouping: Grouping
     ) -> Query:
+        """Adds the select list's computed columns, DISTINCT, ORDER BY and LIMIT to the plan."""
         select, shown = self._select, {output.ref: output.ref for output in outputs}
         order = [key.map(self._column_for) for key in order]
         limit, offset = self._count(select.limit, "LIMIT"), self._count(select.offset, "OFFSET")
@@ -241,6 +260,7 @@ class _SelectBinder:
         return Query(plan, tuple(outputs))
 
     def _count(self, node: Node | None, clause: str) -> int | None:
+        """Returns the number after LIMIT or OFFSET, or None if there is none or it is NULL."""
         if node is None:
             return None
         count = ExpressionBinder(self._context).constant(node, BIGINT, clause)

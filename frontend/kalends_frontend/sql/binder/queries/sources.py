@@ -1,4 +1,4 @@
-"""The leaves of FROM: a table, a system table, VALUES or `cq_schedule`."""
+"""The leaves of FROM: a table, a system table, VALUES, `cq_schedule` or `changes`."""
 
 from dataclasses import replace
 
@@ -17,15 +17,16 @@ from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder.coercion import unify
 from kalends_frontend.sql.binder.context import Context, VirtualTable
 from kalends_frontend.sql.binder.expressions.binder import ExpressionBinder
-from kalends_frontend.sql.binder.functions.aggregates import check_count
+from kalends_frontend.sql.binder.functions.definitions import check_count
 
 
 def one_row(context: Context) -> Values:
-    """What a SELECT without FROM reads."""
+    """Returns the single row that a SELECT without FROM reads."""
     return Values((context.new_ref(BOOLEAN),), pa.table({"": [True]}))
 
 
 def bind_table(context: Context, name: syntax.TableName) -> Query:
+    """Binds a table's name, to a scan of all its columns or to a system table's rows."""
     with context.at(name.at):
         if context.virtual_tables and (virtual := context.virtual_tables.find(context, name)):
             context.is_repeatable = False
@@ -65,19 +66,21 @@ def bind_table(context: Context, name: syntax.TableName) -> Query:
 
 
 def bind_values(context: Context, values: syntax.Values) -> Query:
-    scalars, width = ExpressionBinder(context), len(values.rows[0])
+    """Binds VALUES, and computes its rows at once."""
+    binder, width = ExpressionBinder(context), len(values.rows[0])
     with context.at(next((row[0].at for row in values.rows if len(row) != width), values.at)):
         if any(len(row) != width for row in values.rows):
             raise SemanticError(f"The first row of VALUES has {width} values. Give each as many.")
         table = VirtualTable({}, [])
         untyped = set()
         for position, nodes in enumerate(zip(*values.rows, strict=True)):
-            written = [scalars.bind(node) for node in nodes]
-            untyped |= {position} if all(value.type == NULL for value in written) else set()
+            written = [binder.bind(node) for node in nodes]
+            if all(value.type == NULL for value in written):
+                untyped.add(position)
             column = unify(written, context.calendar, "VALUES")
             type_ = table.types[f"col{position}"] = column[0].type
             table.arrays.append(
-                pa.array([scalars.value_of(v, "VALUES") for v in column], type_.arrow)
+                pa.array([binder.value_of(v, "VALUES") for v in column], type_.arrow)
             )
     query = _values(context, table)
     columns = (
@@ -87,6 +90,7 @@ def bind_values(context: Context, values: syntax.Values) -> Query:
 
 
 def bind_table_function(context: Context, call: syntax.FunctionCall) -> Query:
+    """Binds a call in FROM, which can only be of `cq_schedule`."""
     with context.at(call.at):
         if call.name != "cq_schedule" or context.virtual_tables is None:
             raise SemanticError(
@@ -94,15 +98,35 @@ def bind_table_function(context: Context, call: syntax.FunctionCall) -> Query:
                 "nothing else; load a file with kalends import."
             )
         check_count(call, 3, 3)
-        scalars, (query, first, count) = ExpressionBinder(context), call.arguments
+        binder = ExpressionBinder(context)
+        query, first, count = call.arguments
         schedule = context.virtual_tables.schedule(
             context,
-            scalars.text(query, "The query's name"),
-            scalars.integer(first, "The first occurrence"),
-            scalars.integer(count, "The count"),
+            binder.text(query, "The query's name"),
+            binder.integer(first, "The first occurrence"),
+            binder.integer(count, "The count"),
         )
     context.is_repeatable = False
     return _values(context, schedule)
+
+
+def bind_changes(context: Context, call: syntax.Changes) -> Query:
+    """Binds `changes(...)`, which reads a derived table's changelog."""
+    binder = ExpressionBinder(context)
+    with context.at(call.at):
+        if context.virtual_tables is None:
+            raise SemanticError("A derived table cannot read a changelog. Read its table instead.")
+        name = binder.text(call.table, "The table's name")
+        mode = binder.text(call.mode, "The mode") if call.mode else ""
+        since = binder.constant(call.since, STRING, "since") if call.since else None
+        view = ChangelogView.of(context.table(syntax.TableName(call.at, name)), mode)
+        cursor = ChangelogCursor.parse(str(since)) if since else None
+    context.is_repeatable = False
+    columns = tuple(
+        OutputColumn(name, context.new_ref(type_)) for name, type_ in view.types.items()
+    )
+    no_rows = pa.table({name: pa.nulls(0, type_.arrow) for name, type_ in view.types.items()})
+    return Query(Changes(tuple(column.ref for column in columns), no_rows, view, cursor), columns)
 
 
 def _values(context: Context, table: VirtualTable) -> Query:
@@ -111,21 +135,3 @@ def _values(context: Context, table: VirtualTable) -> Query:
     )
     rows = pa.table(table.arrays, names=list(table.types))
     return Query(Values(tuple(column.ref for column in columns), rows), columns)
-
-
-def bind_changes(context: Context, call: syntax.Changes) -> Query:
-    scalars = ExpressionBinder(context)
-    with context.at(call.at):
-        if context.virtual_tables is None:
-            raise SemanticError("A derived table cannot read a changelog. Read its table instead.")
-        name = scalars.text(call.table, "The table's name")
-        mode = scalars.text(call.mode, "The mode") if call.mode else ""
-        since = scalars.constant(call.since, STRING, "since") if call.since else None
-        view = ChangelogView.of(context.table(syntax.TableName(call.at, name)), mode)
-        cursor = ChangelogCursor.parse(str(since)) if since else None
-    context.is_repeatable = False
-    columns = tuple(
-        OutputColumn(name, context.new_ref(type_)) for name, type_ in view.types.items()
-    )
-    none = pa.table({name: pa.nulls(0, type_.arrow) for name, type_ in view.types.items()})
-    return Query(Changes(tuple(column.ref for column in columns), none, view, cursor), columns)

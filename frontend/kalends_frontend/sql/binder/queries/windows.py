@@ -5,52 +5,57 @@ from dataclasses import replace
 
 from kalends.errors import SemanticError
 from kalends_common.catalog import names
-from kalends_common.catalog.types import BIGINT, DOUBLE, TIMESTAMP
+from kalends_common.catalog.types import BIGINT, TIMESTAMP
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref
 from kalends_frontend.plan.nodes import AggregateCall, FrameBound, SortKey, WindowCall
 from kalends_frontend.sql import syntax
-from kalends_frontend.sql.binder.coercion import numeric, unify
+from kalends_frontend.sql.binder.coercion import numeric
 from kalends_frontend.sql.binder.expressions.binder import ExpressionBinder
-from kalends_frontend.sql.binder.functions import aggregates
+from kalends_frontend.sql.binder.functions import aggregates, windows
 from kalends_frontend.sql.syntax import FunctionCall, WindowSpec
 
 _SIDES = ("PRECEDING", "CURRENT ROW", "FOLLOWING")
 
 
 class WindowCollector:
+    """Binds the calls with OVER in one SELECT, and keeps them for its `Window` operator."""
+
     def __init__(self, named: Mapping[str, WindowSpec]) -> None:
         self._named = named
         self.refs: dict[WindowCall, Ref] = {}
+        """The column for each distinct call's result."""
 
-    def collect(self, call: FunctionCall, scalars: ExpressionBinder) -> Expression:
+    def collect(self, call: FunctionCall, binder: ExpressionBinder) -> Expression:
+        """Binds a call with OVER, and returns what stands for it in its expression."""
         assert call.over is not None
         spec = self._resolved(call.over, self._named)
-        partition = tuple(scalars.bind(key) for key in spec.partition)
-        order = tuple(SortKey(scalars.bind(o.key), o.descending, o.nulls_first) for o in spec.order)
+        partition = tuple(binder.bind(key) for key in spec.partition)
+        order = tuple(SortKey(binder.bind(o.key), o.descending, o.nulls_first) for o in spec.order)
         unit = None
         frame: tuple[FrameBound, ...] = ()
         if spec.frame is not None:
             unit, ends = spec.frame.unit, (spec.frame.start, spec.frame.end)
             if _SIDES.index(ends[0].side) > _SIDES.index(ends[1].side):
                 raise SemanticError("The frame starts after it ends. Swap its bounds.")
-            frame = tuple(_bound(scalars, unit, order, end) for end in ends)
-        ignore_nulls = call.ignore_nulls and call.name in aggregates.RANKINGS
+            frame = tuple(_bound(binder, unit, order, end) for end in ends)
+        ignore_nulls = call.ignore_nulls and call.name in windows.WINDOW_FUNCTIONS
 
         def emit(function: AggregateCall) -> Ref:
             window = WindowCall(function, partition, order, unit, frame, ignore_nulls)
             if window not in self.refs:
-                self.refs[window] = scalars.context.new_ref(function.type)
+                self.refs[window] = binder.context.new_ref(function.type)
             return self.refs[window]
 
-        if call.name in aggregates.RANKINGS:
-            return emit(_ranking(scalars, call))
-        if not aggregates.is_aggregate(call.name):
-            known = [*aggregates.RANKINGS, *aggregates.AGGREGATES]
+        if call.name in windows.WINDOW_FUNCTIONS:
+            return emit(windows.bind(binder, call))
+        if call.name not in aggregates.AGGREGATES:
+            known = [*windows.WINDOW_FUNCTIONS, *aggregates.AGGREGATES]
             remedy = names.suggest(call.name, known, "Remove OVER.")
             raise SemanticError(f"There is no window function {names.quote(call.name)}. {remedy}")
-        return aggregates.bind(scalars, call, emit)
+        return aggregates.bind(binder, call, emit)
 
     def _resolved(self, spec: WindowSpec, named: Mapping[str, WindowSpec]) -> WindowSpec:
+        """Returns the window with the parts that it takes from a named one written out."""
         if spec.base is None:
             return spec
         name = names.match(spec.base, named)
@@ -67,39 +72,25 @@ class WindowCollector:
         )
 
 
-def _ranking(scalars: ExpressionBinder, call: FunctionCall) -> AggregateCall:
-    aggregates.check_count(call, *aggregates.RANKINGS[call.name])
-    if call.distinct or call.filter:
-        raise SemanticError(f"{call.name} is not an aggregate. Remove DISTINCT or FILTER.")
-    if call.name == "ntile":
-        return AggregateCall(call.name, (scalars.cast(call.arguments[0], BIGINT),), BIGINT)
-    if not call.arguments:
-        is_share = call.name in ("percent_rank", "cume_dist")
-        return AggregateCall(call.name, (), DOUBLE if is_share else BIGINT)
-    results = [scalars.bind(node) for node in call.arguments[::2]]
-    value, *default = unify(results, scalars.calendar, call.name)
-    distance = [scalars.cast(node, BIGINT) for node in call.arguments[1:2]]
-    return AggregateCall(call.name, (value, *distance, *default), value.type)
-
-
 def _bound(
-    scalars: ExpressionBinder, unit: str, order: tuple[SortKey, ...], end: syntax.FrameBound
+    binder: ExpressionBinder, unit: str, order: tuple[SortKey, ...], end: syntax.FrameBound
 ) -> FrameBound:
+    """Binds one end of a frame. A RANGE over time becomes a distance in ticks."""
     if end.distance is None:
         return FrameBound(end.side, None)
     if unit != "RANGE":
-        return FrameBound(end.side, scalars.cast(end.distance, BIGINT))
+        return FrameBound(end.side, binder.cast(end.distance, BIGINT))
     if len(order) != 1 or not ((key := order[0].value).type.is_numeric or key.type == TIMESTAMP):
         raise SemanticError("RANGE with a distance needs ORDER BY one number or timestamp.")
     if key.type != TIMESTAMP:
-        return FrameBound(end.side, numeric(scalars.bind(end.distance), "RANGE"))
-    duration = scalars.duration(end.distance, "A RANGE over time")
+        return FrameBound(end.side, numeric(binder.bind(end.distance), "RANGE"))
+    duration = binder.duration(end.distance, "A RANGE over time")
     if not duration.is_positive and duration:
         raise SemanticError("A RANGE over time cannot be negative. Swap PRECEDING and FOLLOWING.")
     if duration.is_fixed:
         return FrameBound(end.side, Literal(duration.ticks, BIGINT))
     # A calendar duration is as long as it happens to be from each row.
     backwards = (end.side == "PRECEDING") != order[0].descending
-    reached = scalars.shift(key, -duration if backwards else duration)
+    reached = binder.shift(key, -duration if backwards else duration)
     ticks = Call("-", (key, reached) if backwards else (reached, key), BIGINT)
     return FrameBound(end.side, Call("greatest", (ticks, Literal(0, BIGINT)), BIGINT))
