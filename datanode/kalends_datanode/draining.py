@@ -54,7 +54,7 @@ def hand_over(member: Member) -> None:
         log.warning("stopping without handing over", cause=error.message)
         return
     while regions := _regions_to_hand_over(member.catalog, name, member.dead):
-        if time.monotonic() > deadline or not member.is_in_touch:
+        if time.monotonic() > deadline or not member.is_connected:
             log.warning("stopping without handing over", regions=regions)
             return
         time.sleep(_POLL_S)

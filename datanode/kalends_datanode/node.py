@@ -67,10 +67,10 @@ class Datanode:
         )
         server.add("CutService", add_CutServiceServicer_to_server, cuts)
         member.failed_regions = self.replication.failed_regions
-        server.serve_only_while(lambda: not member.failed_regions())
+        server.set_health_check(lambda: not member.failed_regions())
         member.on_catalog(self._store.follow)
         member.on_catalog(self.replication.follow)
-        member.channels.shortcuts[DatanodeServiceStub, member.node.address] = partial(
+        member.channels.in_process_stubs[DatanodeServiceStub, member.node.address] = partial(
             in_process.InProcessStub, self._service, ["Write"], ["Scan"]
         )
         server.add("DatanodeService", add_DatanodeServiceServicer_to_server, self._service)

@@ -52,7 +52,7 @@ class Member:
         """The newest copy. It may lag by a heartbeat; `refresh` gives one that does not."""
         self.dead: frozenset[str] = frozenset()
         """The datanodes that were dead as of the last heartbeat."""
-        self.is_in_touch = True
+        self.is_connected = True
         self.is_starting = False
         self.failed_regions: Callable[[], list[int]] = list
         """Gives the ids of the regions whose replicas on this node have failed."""
@@ -144,11 +144,11 @@ class Member:
             try:
                 reply = self._heartbeat()
             except Error as error:
-                if self.is_in_touch:
+                if self.is_connected:
                     log.warning("heartbeats are failing", cause=error.message)
-                self.is_in_touch = False
+                self.is_connected = False
             else:
-                self.is_in_touch, self.dead = True, frozenset(reply.dead_datanodes)
+                self.is_connected, self.dead = True, frozenset(reply.dead_datanodes)
                 if reply.catalog_version > self.catalog.version:
                     self._is_behind.set()
             self._left.wait(HEARTBEAT_S)

@@ -52,7 +52,7 @@ class Channels:
         self._lock = threading.Lock()
         self._channels: dict[str, grpc.Channel] = {}
         self._stubs: dict[tuple[object, str], Any] = {}
-        self.shortcuts: dict[tuple[object, str], Callable[[Any], Any]] = {}
+        self.in_process_stubs: dict[tuple[object, str], Callable[[Any], Any]] = {}
         """By kind of stub and address: what stands for a service of this very process."""
 
     def stub(self, kind: Callable[[grpc.Channel], _Stub], address: str) -> _Stub:
@@ -60,7 +60,7 @@ class Channels:
             if address not in self._channels:
                 self._channels[address] = self._open(address)
             if (kind, address) not in self._stubs:
-                wrap = self.shortcuts.get((kind, address), lambda remote: remote)
+                wrap = self.in_process_stubs.get((kind, address), lambda remote: remote)
                 self._stubs[kind, address] = wrap(kind(self._channels[address]))
             stub: _Stub = self._stubs[kind, address]
             return stub

@@ -82,7 +82,7 @@ class Server:
         for service in ("", *self._services):
             self._health.set(service, statuses.SERVING if serving else statuses.NOT_SERVING)
 
-    def serve_only_while(self, is_sound: Callable[[], bool]) -> None:
+    def set_health_check(self, is_sound: Callable[[], bool]) -> None:
         """The health service asks this at each check."""
         self._health.is_sound = is_sound
 

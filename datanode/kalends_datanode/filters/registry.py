@@ -15,9 +15,11 @@ A filter's life:
 Holding less is always sound, so past a budget the registry refuses and the scan reads more.
 """
 
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+
+from cachetools import FIFOCache
 
 from kalends_common.limits import KIB, Limits
 from kalends_common.plan.key_filters import Ack, AckOutcome, KeyFilter, Unregister, Update
@@ -55,7 +57,7 @@ class FilterRegistry:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._queries: dict[str, _Query] = {}
-        self._tombstones: OrderedDict[Unregister, None] = OrderedDict()
+        self._tombstones: FIFOCache[Unregister, None] = FIFOCache(MAX_TOMBSTONES)
         self.size_bytes = 0
         self.outcomes: Counter[AckOutcome] = Counter()
         self.expired = 0
@@ -103,8 +105,6 @@ class FilterRegistry:
 
     def unregister(self, end: Unregister) -> None:
         self._tombstones[end] = None
-        if len(self._tombstones) > MAX_TOMBSTONES:
-            self._tombstones.popitem(last=False)
         if query := self._queries.get(end.query_id):
             for filter_id in [id_ for id_ in query.entries if end.filter_id in (None, id_)]:
                 self._remove(end.query_id, filter_id)

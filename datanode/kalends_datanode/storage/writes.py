@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeAlias
 
 from kalends.errors import OutcomeUnknownError
 from kalends.v1 import datanode_pb2
+from kalends_common.caches import SizedCache
 from kalends_common.calendar.ranges import TimeRange, joined
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import Table
 from kalends_common.limits import MIB, Limits
 from kalends_common.logs import presentable
-from kalends_common.memo import Memory
 from kalends_common.plan import expressions
 from kalends_common.rpc import PartlyStoredError, StaleCatalogError
 from kalends_common.writes.rows import Rows
@@ -46,7 +46,7 @@ class RegionWriter:
         self._maintenance = maintenance
         self._limits = limits
         self._numbering_lock = threading.Lock()
-        self._numbered: Memory[list[SeriesIds]] = Memory(_MAX_REMEMBERED_BYTES)
+        self._numbered: SizedCache[list[SeriesIds]] = SizedCache(_MAX_REMEMBERED_BYTES)
         self._syncers = ThreadPoolExecutor(_SYNC_THREADS, thread_name_prefix="sync")
 
     def write(

@@ -80,7 +80,7 @@ class FailoverBackoff:
             return None
         time.sleep(self._pause_s)
         self._pause_s = min(max(2 * self._pause_s, _FIRST_PAUSE_S), _MAX_PAUSE_S)
-        if self._member.is_in_touch:
+        if self._member.is_connected:
             with suppress(UnavailableError):
                 self._member.refresh(_REFRESH_PATIENCE_S)
         return max(catalog, self._member.catalog, key=lambda each: each.version)

@@ -15,12 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from kalends_common.caches import Memo, SizedCache
 from kalends_common.catalog.catalog import Region
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.types import MAX_DIGITS
 from kalends_common.columnar.arrays import encode_columns, grouped
 from kalends_common.limits import MIB
-from kalends_common.memo import Memo, Memory
 from kalends_common.writes.rows import Rows
 
 _NOTHING = pa.scalar("")
@@ -45,7 +45,7 @@ class Sharding:
 
     def __init__(self) -> None:
         self._hashes = Memo(_hash, max_key_bytes=32 * MIB)
-        self._homes: Memory[_Homes] = Memory(max_bytes=32 * MIB)
+        self._homes: SizedCache[_Homes] = SizedCache(max_bytes=32 * MIB)
 
     def split(
         self, table: Table, regions: Sequence[Region], rows: Rows

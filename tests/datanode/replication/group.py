@@ -50,7 +50,7 @@ class Member:
 
     def __init__(self, group, name):
         self.node, self.catalog = SimpleNamespace(name=name, address=""), Catalog()
-        self.shortcuts = {}
+        self.in_process_stubs = {}
         self.config = self.channels = self
         self._group, self._listeners, self._lock = group, [], threading.Lock()
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from kalends.errors import DataError, LimitError
+from kalends_common.caches import Memo
 from kalends_common.limits import Limits
-from kalends_common.memo import Memo
 from kalends_frontend.ingest.lines import field_types
 from kalends_frontend.ingest.lines.exact_lines import series_key
 from kalends_frontend.ingest.lines.fast_lines import FastLines

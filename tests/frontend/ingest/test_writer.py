@@ -75,7 +75,7 @@ class Setting:
         closed.bind(("127.0.0.1", 0))
         self._nodes["down"] = f"127.0.0.1:{closed.getsockname()[1]}"
         member = Member("frontend", Role.FRONTEND, "", [self._nodes["down"]])
-        member.is_in_touch = False
+        member.is_connected = False
         stack.callback(member.leave)
         self.member = member
         self.writer = RowWriter(Cluster(member))

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cachetools import FIFOCache
+
 _ENTRY_OVERHEAD_BYTES = 512
 _MAX_TURNED_AWAY = 32_768
 
@@ -29,7 +31,8 @@ class ScanCache:
         self._max_bytes = max_bytes
         self._lock = threading.Lock()
         self._entries: OrderedDict[tuple[Path, Hashable], _Entry] = OrderedDict()
-        self._turned_away: OrderedDict[tuple[Path, Hashable], int] = OrderedDict()
+        """Least recently used first. An `LRUCache` cannot show its next victim, as `put` needs."""
+        self._turned_away: FIFOCache[tuple[Path, Hashable], int] = FIFOCache(_MAX_TURNED_AWAY)
         """When each was last wanted."""
         self._clock = itertools.count(1)
         self._keys: dict[Path, set[Hashable]] = {}
@@ -54,8 +57,6 @@ class ScanCache:
                 oldest = next(iter(self._entries))
                 if self._entries[oldest].last_used > last_wanted:
                     self._turned_away[path, key] = now
-                    if len(self._turned_away) > _MAX_TURNED_AWAY:
-                        self._turned_away.popitem(last=False)
                     return
                 self._evict(*oldest)
             self._entries[path, key] = _Entry(value, nbytes, now)

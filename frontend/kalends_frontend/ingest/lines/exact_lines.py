@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from kalends_common.caches import Memo
 from kalends_common.limits import Limits
-from kalends_common.memo import Memo
 from kalends_frontend.ingest.lines.points import (
     KINDS_BY_LAST_BYTE,
     QUOTED,

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from kalends_common.caches import Memo
 from kalends_common.columnar.arrays import Bytes, Mask, Positions, bytes_of, offsets_of, runs, spans
 from kalends_common.limits import Limits
-from kalends_common.memo import Memo
 from kalends_frontend.ingest.lines.exact_lines import Fault, check_tables, field_name
 from kalends_frontend.ingest.lines.key_tags import NO_KEY_TAGS, KeyTags, attach
 from kalends_frontend.ingest.lines.points import (

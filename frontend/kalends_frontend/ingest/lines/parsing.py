@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 from kalends.errors import DataError
+from kalends_common.caches import Memo
 from kalends_common.limits import KIB, MIB, Limits
-from kalends_common.memo import Memo
 from kalends_frontend.ingest.lines.exact_lines import (
     ExactLines,
     Fault,

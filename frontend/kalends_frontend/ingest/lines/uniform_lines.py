@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kalends_common.caches import Memo, SizedCache
 from kalends_common.columnar.arrays import Bytes, Positions, bytes_of, grouped, offsets_of, spans
 from kalends_common.limits import KIB, MIB, Limits
-from kalends_common.memo import Memo, Memory
 from kalends_frontend.ingest.lines import short_integers
 from kalends_frontend.ingest.lines.exact_lines import Fault, field_name
 from kalends_frontend.ingest.lines.key_tags import NO_KEY_TAGS, KeyTags, attach
@@ -61,7 +61,9 @@ class UniformLines:
         self._keys = keys
         self._limits = limits
         self._min_lines = min_lines
-        self._sets: Memory[tuple[pa.BinaryArray, SeriesKeys]] = Memory(_MAX_REMEMBERED_BYTES)
+        self._sets: SizedCache[tuple[pa.BinaryArray, SeriesKeys]] = SizedCache(
+            _MAX_REMEMBERED_BYTES
+        )
 
     def cut(
         self, data: Bytes, first_line: int, key_tags: KeyTags = NO_KEY_TAGS

@@ -46,7 +46,7 @@ def create_or_extend(
         return _change(cluster, catalog, table, (), policy)
     # Plain writes to an existing table go on without the config nodes. A later one claims it.
     try:
-        if cluster.member.is_in_touch:
+        if cluster.member.is_connected:
             return _change(cluster, catalog, table, (), policy)
     except rpc.StaleCatalogError:
         raise

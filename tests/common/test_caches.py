@@ -1,4 +1,4 @@
-from kalends_common.memo import Memo, Memory
+from kalends_common.caches import Memo, SizedCache
 
 
 def test_a_memo_computes_each_key_once_and_stays_within_its_budget():
@@ -11,7 +11,7 @@ def test_a_memo_computes_each_key_once_and_stays_within_its_budget():
 
 
 def test_a_value_larger_than_the_budget_displaces_nothing():
-    memory = Memory(max_bytes=1_000)
+    memory = SizedCache(max_bytes=1_000)
     memory.keep("small", 1, size_bytes=10)
     assert memory.keep("large", 2, size_bytes=5_000) == 2
     assert (memory.get("small"), memory.get("large")) == (1, None)
