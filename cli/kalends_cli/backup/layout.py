@@ -14,7 +14,7 @@ from kalends.v1.replication_pb2 import Image
 from kalends_cli.backup.stores import BackupStore
 from kalends_common.catalog.versions import LATEST, ClusterVersion
 from kalends_common.files import backups, records
-from kalends_datanode.storage import images
+from kalends_datanode.public import Digest, path_of
 
 _FORMAT = records.Format(b"KALBACKP", LATEST)
 _INDEX = re.compile(r"backups/([0-9]{6,}-[0-9]{8}T[0-9]{6}Z)\.index")
@@ -97,7 +97,7 @@ class StoredBackup:
         )
 
     def _object(self, region_id: int, file: Image.File) -> str:
-        own = images.path_of(Path("backups", self.name, str(region_id)), file.name)
+        own = path_of(Path("backups", self.name, str(region_id)), file.name)
         return backups.shared_name(region_id, file) or own.as_posix()
 
 
@@ -111,7 +111,7 @@ def _checked(
     file: Image.File, chunks: Iterable[bytes], refusal: Callable[[], Error]
 ) -> Iterator[bytes]:
     """The last chunk comes only if the file is sound, so a damaged one is never passed on whole."""
-    digest = images.Digest()
+    digest = Digest()
     for data in chunks:
         digest.add(data)
         if digest.size_bytes >= file.size_bytes and digest.file(file.name) != file:

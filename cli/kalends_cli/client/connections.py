@@ -8,14 +8,10 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 
-import pyarrow as pa
-
 import kalends
 from kalends.login import Login
 from kalends_cli.addresses import Address
 from kalends_cli.terminal import display
-from kalends_common.calendar import Calendar, Precision, Zone
-from kalends_common.catalog import types
 
 _HEALTH_TIMEOUT_S = 10
 _MAX_HEALTH_BYTES = 4_096
@@ -36,21 +32,6 @@ def connect(
             grpc, database=database, time_zone=time_zone, retry_s=_RETRY_S, **asdict(login)
         ) as connection:
             yield connection
-
-
-def calendar_of(timestamp: pa.DataType) -> Calendar:
-    """A result's timestamps carry the session's zone and the database's precision."""
-    return Calendar(Zone.named(timestamp.tz), Precision(timestamp.unit))
-
-
-def type_of(arrow: pa.DataType) -> types.Type:
-    """The SQL type of a result's column."""
-    if pa.types.is_timestamp(arrow):
-        return types.TIMESTAMP
-    if pa.types.is_decimal(arrow):
-        return types.decimal(arrow.precision, arrow.scale)
-    plain = (types.BIGINT, types.UBIGINT, types.DOUBLE, types.BOOLEAN, types.STRING, types.NULL)
-    return next(type_ for type_ in plain if type_.arrow == arrow)
 
 
 def grpc_address(address: Address, login: Login) -> Address:

@@ -1,12 +1,13 @@
-"""`kalends import`. A file is checked whole before any of it is stored, in bounded memory.
+"""`kalends import`, which checks a whole file before it stores any of it, in bounded memory.
 
-`run` has the file checked into a `stash` on disk, and then does the `storing`. Line protocol is
-checked by `line_file`. A `csv_file` or a `parquet_file` is a `sheet` of `cells`, which takes these
-steps:
+`run` is the place to start. It has the file checked by a module of `checking`, which leaves the
+good rows on disk, and `storing` then writes them to the database. Line protocol is checked by the
+frontend's own parser. A CSV or Parquet file takes these steps:
 
-1. `survey` sees what each column's cells look like, all the way down.
-2. `clock` and `plan` choose the columns, and `notation` how their numbers and dates are written.
-3. `conversion` has `values` and `times` read them, and hands what fails to `bad_rows`.
-4. `repeated_hour` places the local times that happened twice.
-5. `repeats` compares the rows of one key.
+1. `reading` turns it into blocks of `cells`.
+2. `inference` profiles every cell of each column, and chooses the column's type, role and notation.
+3. `conversion` reads the cells as those types, and sets the bad rows aside.
+4. `keys` places the local times that happened twice, and compares the rows that share a key.
+
+`literals` knows how dates and numbers are written, for steps 1 to 3.
 """

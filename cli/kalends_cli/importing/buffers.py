@@ -1,4 +1,4 @@
-"""Tables kept on disk between the steps of an import, so that memory holds only one at a time."""
+"""What carries data from one step of an import to the next: a file on disk, or a second thread."""
 
 import os
 import tempfile
@@ -9,11 +9,18 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+_T = TypeVar("_T")
+
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 class SpillFile:
+    """A sequence of Arrow tables kept on disk, so that memory holds only one at a time.
+
+    The tables need not share a schema. Iterating reads them back in order, any number of times.
+    """
+
     def __init__(self, scratch: Path) -> None:
         descriptor, name = tempfile.mkstemp(dir=scratch)
         os.close(descriptor)
@@ -21,9 +28,10 @@ class SpillFile:
         self._sizes: list[int] = []
         self.rows = 0
         self.memory_bytes = 0
-        """What its tables would take if they were all read."""
+        """The memory that the tables would take if they were all read back at once."""
 
     def add(self, table: pa.Table) -> None:
+        """Appends a table to the file, unless the table has no rows."""
         if not len(table):
             return
         with self._path.open("ab") as file:
@@ -40,16 +48,16 @@ class SpillFile:
                 yield pa.ipc.open_stream(file.read(size), options=_ONE_THREAD).read_all()
 
     def drain(self) -> Iterator[pa.Table]:
-        """The last reading, which gives the disk space back."""
+        """Yields the tables for the last time, and then deletes the file."""
         yield from self
         self._path.unlink()
 
 
-_T = TypeVar("_T")
-
-
 def prefetched(items: Iterator[_T]) -> Iterator[_T]:
-    """The same items, each made by another thread while the one before it is in use."""
+    """Yields the items, while a second thread computes the next one. No item may be None.
+
+    Arrow and NumPy release the GIL, so the producer and the consumer do work at the same time.
+    """
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, items, None)
         while (item := coming.result()) is not None:

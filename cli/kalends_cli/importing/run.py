@@ -1,6 +1,5 @@
 """One import from start to end: check the whole file, store it, and say what was done."""
 
-import itertools
 import os
 from pathlib import Path
 from typing import BinaryIO
@@ -20,7 +19,7 @@ from kalends_cli.importing.storing.destination import Destination
 from kalends_cli.importing.storing.writer import CheckedFile
 from kalends_common.files.scratch import scratch_folder
 
-_FOR_SHEETS = (
+_TABULAR_OPTIONS = (
     "time",
     "tags",
     "types",
@@ -30,15 +29,17 @@ _FOR_SHEETS = (
     "null",
     "header_line",
 )
+"""The fields of `ImportOptions` that mean nothing for line protocol."""
 
 
 def import_file(
-    db: kalends.Connection, path: Path, table: str | None, wishes: ImportOptions
+    db: kalends.Connection, path: Path, table: str | None, options: ImportOptions
 ) -> None:
-    with scratch_folder("import") as folder:
+    """Imports a file and prints a summary. Only line protocol can do without a `table`."""
+    with scratch_folder("import") as scratch:
         destination = Destination(db)
         try:
-            checked = _check(path, destination, table, wishes, folder)
+            checked = _check(path, destination, table, options, scratch)
         except kalends.Error as error:
             raise type(error)(f"{error.message}\nNothing was stored.") from None
         writer.store(db, destination, checked)
@@ -46,46 +47,50 @@ def import_file(
 
 
 def _check(
-    path: Path, destination: Destination, table: str | None, wishes: ImportOptions, scratch: Path
+    path: Path, destination: Destination, table: str | None, options: ImportOptions, scratch: Path
 ) -> CheckedFile:
-    source, bad_rows = InputFile(path, scratch, wishes.encoding), BadRows(skip=wishes.skip_bad_rows)
+    """Checks the file in the way that its format needs, and copies out any rows that it skips."""
+    source = InputFile(path, scratch, options.encoding)
+    bad_rows = BadRows(skip=options.skip_bad_rows)
     file: LineProtocolCheck | CsvFile | ParquetFile
     if not source.is_parquet and is_line_protocol(source):
-        for name in _FOR_SHEETS:
-            if getattr(wishes, name) != getattr(ImportOptions(), name):
+        for name in _TABULAR_OPTIONS:
+            if getattr(options, name) != getattr(ImportOptions(), name):
                 raise typer.BadParameter(f"Line protocol takes no --{name.replace('_', '-')}.")
-        file = LineProtocolCheck(source, wishes, bad_rows)
-        checked = file.check(destination, table, scratch)
+        file = LineProtocolCheck(source, options, bad_rows, destination)
+        checked = file.check(table, scratch)
     elif table:
         existing = destination.find(table)
-        file = ParquetFile(source.path) if source.is_parquet else CsvFile(source, wishes, existing)
-        checked = TabularCheck(file, wishes, bad_rows, scratch).check(destination, table, existing)
+        file = ParquetFile(source.path) if source.is_parquet else CsvFile(source, options, existing)
+        checked = TabularCheck(file, options, bad_rows, scratch).check(destination, table, existing)
         checked.summary.notes += file.notes
     else:
         raise typer.BadParameter("Name the table that the file goes into.", param_hint="--table")
     summary = checked.summary
     summary.notes += source.notes
     if bad_rows.causes:
+        messages = [message for _, message in bad_rows.causes]
         if not summary.rows:
-            raise kalends.DataError(f"Every row is bad. The first: {bad_rows.causes[0][1]}")
-        with _file_for_bad_rows(path, wishes.bad_rows, file.suffix) as copy:
-            file.copy(bad_rows, copy)
-        summary.add_bad_rows(
-            len(bad_rows.lines), [cause for _, cause in bad_rows.causes], copy.name
-        )
+            raise kalends.DataError(f"Every row is bad. The first: {messages[0]}")
+        with _open_for_bad_rows(path, options.bad_rows, file.suffix) as copy:
+            file.copy_bad_rows(bad_rows, copy)
+        summary.add_bad_rows(len(bad_rows.lines), messages, copy.name)
     return checked
 
 
-def _file_for_bad_rows(given: Path, wish: Path | None, suffix: str) -> BinaryIO:
-    """Unless a flag names it, a new one in the working directory."""
-    if wish:
-        if wish.exists() and given.exists() and wish.samefile(given):
+def _open_for_bad_rows(imported: Path, chosen: Path | None, suffix: str) -> BinaryIO:
+    """Opens the file that `--bad-rows` chose, or else a new one in the working directory."""
+    if chosen:
+        if chosen.exists() and imported.exists() and chosen.samefile(imported):
             raise typer.BadParameter("That is the file being imported.", param_hint="--bad-rows")
-        return open(wish, "wb", opener=_private)
-    stem = "stdin" if str(given) == "-" else Path(given.name.removesuffix(".gz")).stem
-    names = (f"{stem}.bad{f'-{number}' * (number > 1)}{suffix}" for number in itertools.count(1))
-    return open(next(name for name in names if not os.path.lexists(name)), "xb", opener=_private)
+        return open(chosen, "wb", opener=_owner_only)
+    stem = "stdin" if str(imported) == "-" else Path(imported.name.removesuffix(".gz")).stem
+    name, number = f"{stem}.bad{suffix}", 1
+    while os.path.lexists(name):
+        number += 1
+        name = f"{stem}.bad-{number}{suffix}"
+    return open(name, "xb", opener=_owner_only)
 
 
-def _private(path: str, flags: int) -> int:
+def _owner_only(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)

@@ -12,8 +12,7 @@ import kalends
 from kalends_cli.client.session import ClientSession
 from kalends_cli.terminal import display
 from kalends_common.catalog import names
-from kalends_frontend.settings import NAMES as SETTINGS
-from kalends_frontend.sql.parser.base import RESERVED
+from kalends_frontend.public.words import RESERVED, SETTING_NAMES
 
 _UNRESERVED = """
     ADD ALTER ANALYZE BEGIN BIGINT BOOLEAN BY COLUMN COMPACT CONTINUOUS DATABASE DATABASES DECIMAL
@@ -84,7 +83,7 @@ def _candidates(
         case [_, ";"]:
             return [("keyword", _KEYWORDS)]
         case [";", "SET"]:
-            return [("setting", SETTINGS)]
+            return [("setting", SETTING_NAMES)]
         case [";", "USE"] | ["DROP", "DATABASE"]:
             return [("database", known.databases)]
         case [_, word] if word in _BEFORE_TABLES:

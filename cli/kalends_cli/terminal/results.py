@@ -16,13 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kalends.errors import SemanticError
-from kalends_cli.client.connections import calendar_of, type_of
 from kalends_cli.terminal import display
-from kalends_common.calendar import UTC, Calendar, Precision
+from kalends_common.calendar import UTC, Calendar, Precision, Zone
 from kalends_common.catalog import types
 from kalends_common.limits import MIB
-from kalends_frontend.api.formats import csv_text
-from kalends_frontend.api.formats.cells import csv_cells, json_cells
+from kalends_frontend.public.formats import csv_cells, csv_header, json_cells
 
 _Spell = Callable[[pa.Array, types.Type, Calendar, str], pa.Array]
 """From a column's values, type, calendar and name, to its cells."""
@@ -104,7 +102,7 @@ def as_table(result: pa.RecordBatchReader, measured_rows: int = display.MEASURED
             count += len(columns[0])
             yield from zip(*(column.to_pylist() for column in columns), strict=True)
 
-    numeric = [n for n, f in enumerate(result.schema) if type_of(f.type).is_numeric]
+    numeric = [n for n, f in enumerate(result.schema) if _type_of(f.type).is_numeric]
     display.table(result.schema.names, rows(), numeric, measured_rows)
     return count
 
@@ -152,13 +150,13 @@ def _row_groups(result: pa.RecordBatchReader) -> Iterator[pa.Table]:
 
 def _as_csv(result: pa.RecordBatchReader, escape_formulas: bool) -> Iterator[str]:
     spell = partial(csv_cells, escape_formulas=escape_formulas)
-    yield csv_text.header(result.schema.names, escape_formulas=escape_formulas)
+    yield csv_header(result.schema.names, escape_formulas=escape_formulas)
     for columns in _cells(result, spell, ""):
         yield "\n".join(_rows(columns)) + "\n"
 
 
 def _as_json(result: pa.RecordBatchReader) -> Iterator[str]:
-    described = [{"name": f.name, "type": str(type_of(f.type))} for f in result.schema]
+    described = [{"name": f.name, "type": str(_type_of(f.type))} for f in result.schema]
     yield f'{{"columns":{json.dumps(described, separators=(",", ":"))},"rows":['
     for number, columns in enumerate(_cells(result, _in_json, "null")):
         yield "," * bool(number) + "[" + "],[".join(_rows(columns)) + "]"
@@ -179,8 +177,8 @@ def _in_json(values: pa.Array, type_: types.Type, calendar: Calendar, _: str) ->
 
 def _cells(result: pa.RecordBatchReader, spell: _Spell, null: str) -> Iterator[list[pa.Array]]:
     def spelled(values: pa.Array, name: str) -> pa.Array:
-        type_ = type_of(values.type)
-        calendar = calendar_of(values.type) if type_ == types.TIMESTAMP else _NO_TIMESTAMPS
+        type_ = _type_of(values.type)
+        calendar = _calendar_of(values.type) if type_ == types.TIMESTAMP else _NO_TIMESTAMPS
         return spell(values.cast(type_.arrow), type_, calendar, name).fill_null(null)
 
     names = result.schema.names
@@ -190,3 +188,18 @@ def _cells(result: pa.RecordBatchReader, spell: _Spell, null: str) -> Iterator[l
 def _rows(columns: list[pa.Array]) -> list[str]:
     rows: list[str] = pc.binary_join_element_wise(*columns, ",").to_pylist()
     return rows
+
+
+def _calendar_of(timestamp: pa.DataType) -> Calendar:
+    """A result's timestamps carry the session's zone and the database's precision."""
+    return Calendar(Zone.named(timestamp.tz), Precision(timestamp.unit))
+
+
+def _type_of(arrow: pa.DataType) -> types.Type:
+    """The SQL type of a result's column."""
+    if pa.types.is_timestamp(arrow):
+        return types.TIMESTAMP
+    if pa.types.is_decimal(arrow):
+        return types.decimal(arrow.precision, arrow.scale)
+    plain = (types.BIGINT, types.UBIGINT, types.DOUBLE, types.BOOLEAN, types.STRING, types.NULL)
+    return next(type_ for type_ in plain if type_.arrow == arrow)

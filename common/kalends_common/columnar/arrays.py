@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kalends import ipc
@@ -65,6 +66,11 @@ def nulls_in(values: pa.Array) -> Positions:
     if not values.null_count:
         return np.empty(0, np.intp)
     return np.flatnonzero(mask_of(values.is_null()))
+
+
+def null_unless(values: pa.Array, wanted: pa.BooleanArray | Mask) -> pa.Array:
+    """Returns the values, with NULL in place of each one that is not wanted."""
+    return pc.if_else(wanted, values, pa.scalar(None, values.type))
 
 
 def numbers_of(values: pa.Array) -> NDArray[np.int64]:

@@ -15,11 +15,11 @@ def load(standalone, database, tmp_path, capsys, monkeypatch):
     """Imports text or bytes into `database`, and returns what was said."""
     monkeypatch.chdir(tmp_path)
 
-    def load(content, table="t", tz=None, **wishes):
+    def load(content, table="t", tz=None, **options):
         path = tmp_path / "input"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         with connections.connect(Address.parse(standalone.grpc), database.name, tz) as db:
-            import_file(db, path, table, ImportOptions(**wishes))
+            import_file(db, path, table, ImportOptions(**options))
         return "".join(capsys.readouterr())
 
     return load
@@ -35,11 +35,11 @@ def read(tmp_path, monkeypatch):
     """The rows that an import would store in a new table, by time, and without a server."""
     monkeypatch.chdir(tmp_path)
 
-    def read(content, tz="UTC", table="t", **wishes):
+    def read(content, tz="UTC", table="t", **options):
         path = tmp_path / "input"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         db = _EmptyDatabase(Calendar(Zone.named(tz), Precision.NS))
-        import_file(db, path, table, ImportOptions(**wishes))
+        import_file(db, path, table, ImportOptions(**options))
         rows = sorted(db.rows, key=lambda row: row["time"])
         return [row | {"time": db.calendar.format(row["time"])} for row in rows]
 

@@ -28,7 +28,7 @@ def daily(header, cells):
 
 
 @pytest.mark.parametrize(
-    ("header", "day", "wishes"),
+    ("header", "day", "options"),
     [
         ("Date,Time,AM/PM,v", "2024-01-31,", {}),
         ("at,half,v", "1/31/2024 ", {}),
@@ -36,9 +36,9 @@ def daily(header, cells):
         ("at,half,v", "1/31/2024 ", {"time_format": "%m/%d/%Y %I:%M %p"}),
     ],
 )
-def test_a_column_of_am_and_pm_completes_the_time(read, header, day, wishes):
+def test_a_column_of_am_and_pm_completes_the_time(read, header, day, options):
     cells = ["12:15,AM,1", "1:00,am,2", "12:15,PM,3", "1:00,p.m.,4"]
-    rows = read("\n".join([header, *(day + cell for cell in cells)]), **wishes)
+    rows = read("\n".join([header, *(day + cell for cell in cells)]), **options)
     assert hours(rows) == ["00:15", "01:00", "12:15", "13:00"]
     assert rows[3] == {"time": "2024-01-31T13:00:00Z", "v": 4}
 
@@ -120,7 +120,7 @@ def test_numbers_with_units_do_not_become_a_key(read, cell):
 
 
 @pytest.mark.parametrize(
-    ("cells", "wishes", "warning"),
+    ("cells", "options", "warning"),
     [
         (["off", "off", "7"], {}, "--null"),
         (["missing"], {}, "--null"),
@@ -132,8 +132,8 @@ def test_numbers_with_units_do_not_become_a_key(read, cell):
     ],
 )
 def test_text_that_is_less_surely_numbers_is_stored_with_a_warning(
-    read, capsys, cells, wishes, warning
+    read, capsys, cells, options, warning
 ):
-    assert [row["v"] for row in read(daily("time;v", cells), **wishes)] == cells
+    assert [row["v"] for row in read(daily("time;v", cells), **options)] == cells
     said = capsys.readouterr().err
     assert warning in said if warning else "--" not in said

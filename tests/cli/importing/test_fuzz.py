@@ -79,15 +79,15 @@ def test_a_damaged_file_is_imported_or_refused(kind, read, monkeypatch):
         rng = random.Random(seed)
         content = damaged(rng.choice(SAMPLES[kind]), rng)
         choices = WISHES[:4] if kind == "line protocol" else WISHES
-        wishes = {k: v for each in rng.sample(choices, rng.randint(0, 2)) for k, v in each.items()}
+        options = {k: v for each in rng.sample(choices, rng.randint(0, 2)) for k, v in each.items()}
         monkeypatch.setattr(input_file, "BLOCK_CHARACTERS", rng.choice([40, 4_000]))
         try:
-            read(content, "Europe/Berlin", None if kind == "line protocol" else "t", **wishes)
+            read(content, "Europe/Berlin", None if kind == "line protocol" else "t", **options)
             outcomes.add("imported")
         except (errors.DataError, errors.SemanticError, errors.LimitError, typer.BadParameter):
             outcomes.add("refused")
         except Exception as error:
-            error.add_note(f"Seed {seed}: {content!r}, {wishes}")
+            error.add_note(f"Seed {seed}: {content!r}, {options}")
             raise
     assert outcomes == {"imported", "refused"}
 

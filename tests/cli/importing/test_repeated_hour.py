@@ -27,7 +27,7 @@ def test_each_series_passes_twice_in_the_files_order(
     read, zone, by_series, newest_first, monkeypatch
 ):
     monkeypatch.setattr(input_file, "BLOCK_CHARACTERS", 500)
-    monkeypatch.setattr(grouping, "PART_BYTES", 300)
+    monkeypatch.setattr(grouping, "PARTITION_BYTES", 300)
     rows = [
         (datetime.fromisoformat(change) + timedelta(minutes=minutes), site)
         for change in AUTUMNS[zone]

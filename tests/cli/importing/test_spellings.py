@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 from kalends.errors import DataError, SemanticError
-from kalends_cli.importing.inference.profile import classify
 from kalends_cli.importing.literals.numerals import SIMPLE_FORMS, NumberForm
+from kalends_cli.importing.literals.shapes import classify
 
 TIMES = [datetime.fromisoformat(t) for t in ("2024-01-13", "2024-02-01 10:15", "2024-02-02 23:30")]
 SITES = ["Müller", "north", "south"]
@@ -186,7 +186,7 @@ def test_a_reading_that_the_file_itself_puts_in_doubt_is_refused(read, content, 
 
 
 @pytest.mark.parametrize(
-    ("content", "tz", "wishes", "expected"),
+    ("content", "tz", "options", "expected"),
     [
         ("when,site,uptime\n1704067200,a,5", "UTC", {}, "2024-01-01T00:00:00Z"),
         ("MPAN,day\n1200023305967,2024-01-01", "UTC", {}, "2024-01-01T00:00:00Z"),
@@ -199,8 +199,8 @@ def test_a_reading_that_the_file_itself_puts_in_doubt_is_refused(read, content, 
         ("time,zone\n2024-01-01,north", "Asia/Tokyo", {}, "2024-01-01T00:00:00+09:00"),
     ],
 )
-def test_where_nothing_is_in_doubt_the_clock_is_read(read, content, tz, wishes, expected):
-    assert read(content, tz, **wishes)[0]["time"] == expected
+def test_where_nothing_is_in_doubt_the_clock_is_read(read, content, tz, options, expected):
+    assert read(content, tz, **options)[0]["time"] == expected
 
 
 @pytest.mark.parametrize("id_", ["+4912", "12-", "(7)", "1 234", "89490200001234567890"])

@@ -1,4 +1,5 @@
-"""What `influx_inspect export` writes: line protocol, below statements that define its database.
+"""Reads what `influx_inspect export` writes: line protocol, below statements that define its
+database.
 
 A comment above each retention policy's points names that policy.
 """
@@ -8,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from kalends.errors import DataError
-from kalends_frontend.ingest.schema.policies import DEFAULT_POLICY
+from kalends_frontend.public.line_protocol import DEFAULT_POLICY
 
 FIRST_WORDS = "# INFLUXDB EXPORT"
 _END_OF_DEFINITIONS = "# DML"
@@ -19,23 +20,29 @@ _POLICY = re.compile(f"{_HEADING}(.*)".encode())
 
 
 class PolicyHeading(NamedTuple):
-    """A comment that names the policy of the points below it."""
+    """A comment that names the retention policy of the points below it."""
 
     line: int
     offset: int
+    """The position in the text, in bytes, at which the comment begins."""
     policy: str
 
 
 def as_line_protocol(blocks: Iterable[str]) -> Iterator[str]:
-    """An export's definition becomes a comment, so lines keep their numbers. Other text is kept."""
-    is_above_points, definitions, has_headings = False, 0, False
+    """Yields the blocks of a file, with an export's definitions turned into comments.
+
+    Lines so keep their numbers. A file that is no export passes through as it is.
+    """
+    is_in_definitions, definitions, has_headings = False, 0, False
     databases: set[str] = set()
     for number, text in enumerate(blocks):
-        if is_above_points or (number == 0 and text.startswith(FIRST_WORDS)):
+        if is_in_definitions or (number == 0 and text.startswith(FIRST_WORDS)):
             above, end, points = text.partition(_END_OF_DEFINITIONS)
             databases.update(_DATABASE.findall(above))
             above, count = _DEFINITION.subn("# ", above)
-            text, is_above_points, definitions = above + end + points, not end, definitions + count
+            text = above + end + points
+            is_in_definitions = not end
+            definitions += count
             if len(databases) > 1:
                 raise DataError(
                     "This export has several databases, whose points would be mixed. "
@@ -51,9 +58,14 @@ def as_line_protocol(blocks: Iterable[str]) -> Iterator[str]:
 
 
 def headings(body: bytes) -> Iterator[PolicyHeading]:
-    """The lines that look like one, counted from 1. Some may lie within a point's string."""
+    """Yields the lines that look like a heading, counted from 1.
+
+    Some may lie in a point's string.
+    """
     line, counted_to = 1, 0
     for found in _POLICY.finditer(body):
-        if (offset := found.start()) == 0 or body[offset - 1] == ord("\n"):
-            line, counted_to = line + body.count(b"\n", counted_to, offset), offset
+        offset = found.start()
+        if offset == 0 or body[offset - 1] == ord("\n"):
+            line += body.count(b"\n", counted_to, offset)
+            counted_to = offset
             yield PolicyHeading(line, offset, found[1].decode().strip() or DEFAULT_POLICY)

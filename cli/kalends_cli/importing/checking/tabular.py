@@ -1,4 +1,8 @@
-"""Checks a file of named columns, CSV or Parquet, and makes its rows ready to be stored."""
+"""Checks a file of named columns, CSV or Parquet, and makes its rows ready to be stored.
+
+The file is read once, to profile its columns, and its cells are spilled to disk meanwhile. A second
+pass, over the spilled cells, converts them and spills the rows.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -8,7 +12,7 @@ from typing import Protocol
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kalends.errors import DataError, SemanticError
+from kalends.errors import DataError
 from kalends_cli.importing.buffers import SpillFile, prefetched
 from kalends_cli.importing.cells import ColumnCells
 from kalends_cli.importing.conversion.blocks import BlockConverter
@@ -24,144 +28,152 @@ from kalends_cli.importing.options import ImportOptions
 from kalends_cli.importing.reading.bad_rows import BadRows
 from kalends_cli.importing.storing.destination import Destination, OverlapCheck
 from kalends_cli.importing.storing.summary import ImportSummary
-from kalends_cli.importing.storing.writer import CheckedFile, TableRows
+from kalends_cli.importing.storing.writer import CheckedFile, PendingWrite, for_writing
 from kalends_cli.terminal import display
 from kalends_common.calendar import Calendar
 from kalends_common.catalog import names, types
 from kalends_common.catalog.schema import TIME, Table
 from kalends_common.catalog.types import Type
+from kalends_common.columnar.arrays import null_unless
 from kalends_common.limits import Limits
-from kalends_frontend.ingest.schema import constraints, declared_keys
-from kalends_frontend.ingest.values.numbers import null_unless
+from kalends_frontend.public import tables
 
 _EXACT = "\0exact "
-"""In the stash, it begins the name of the column that holds another's `ColumnCells.exact`."""
+"""The prefix that names a spilled column which holds another column's `ColumnCells.exact`."""
 
 
 class TabularFile(Protocol):
+    """A file of named columns that can be read as blocks of cells."""
+
     noun: str
-    """What a place in the file is called: `Line` or `Row`."""
+    """What a message calls a place in the file: `Line` or `Row`."""
     columns: Mapping[str, Type | None]
-    """Their types, if the file has types."""
+    """Each column's type by its name, or None where the file does not say."""
     delimiter: str | None
-    is_own: bool
-    """Whether it is CSV that Kalends wrote."""
+    is_kalends_csv: bool
+    """Whether the file is CSV that Kalends wrote."""
     size: int
-    """In the unit of its progress."""
+    """The size of the file, in the unit in which `blocks` reports its progress."""
 
     def blocks(
         self, bad_rows: BadRows, on_progress: Callable[[int], None]
-    ) -> Iterator[list[ColumnCells]]: ...
+    ) -> Iterator[list[ColumnCells]]:
+        """Yields the cells of each block of rows, in the order of `columns`."""
 
 
 class TabularCheck:
+    """The check of one CSV or Parquet file, from its header to rows that are ready to store."""
+
     def __init__(
-        self, sheet: TabularFile, wishes: ImportOptions, bad_rows: BadRows, scratch: Path
+        self, file: TabularFile, options: ImportOptions, bad_rows: BadRows, scratch: Path
     ) -> None:
-        self._sheet, self._wishes, self._bad_rows, self._scratch = sheet, wishes, bad_rows, scratch
-        self._surveys = [
-            ColumnProfile(name, sheet.noun, type_, LongDecimals() if sheet.is_own else None)
-            for name, type_ in sheet.columns.items()
+        self._file, self._options, self._bad_rows, self._scratch = file, options, bad_rows, scratch
+        self._profiles = [
+            ColumnProfile(name, file.noun, type_, LongDecimals() if file.is_kalends_csv else None)
+            for name, type_ in file.columns.items()
         ]
-        self._notation = Notation(self._surveys, wishes, sheet.delimiter, datetime.now(UTC).date())
+        self._notation = Notation(self._profiles, options, file.delimiter, datetime.now(UTC).date())
         self._summary = ImportSummary()
         what = "The number of columns in the file"
-        Limits().check("max_columns", len(sheet.columns), what, "Split the file")
-        for name in sheet.columns:
+        Limits().check("max_columns", len(file.columns), what, "Split the file")
+        for name in file.columns:
             names.check(name, Limits())
 
     def check(self, destination: Destination, name: str, table: Table | None) -> CheckedFile:
-        """For the table `name`, which is `table` if it exists."""
-        for survey in self._surveys:
-            if table and (found := names.match(survey.name, table.by_name)):
-                survey.is_text = table.by_name[found].type == types.STRING
-        cells = self._survey()
+        """Checks the file for the table `name`. `table` is its definition, or None if it is new."""
+        cells = self._profile_columns(table)
         if not cells.rows:
             if self._bad_rows.causes:
                 return CheckedFile(iter(()), self._summary)
             raise DataError("The file has no row below its header. Give it some.")
-        targets = map_columns(
-            self._surveys, self._wishes, self._notation, table.by_name if table else None
-        )
-        tags = [target.column.name for target in targets if target.column.is_tag]
+        existing = table.by_name if table else None
+        mappings = map_columns(self._profiles, self._options, self._notation, existing)
+        columns = [mapping.column for mapping in mappings]
+        tags = [column.name for column in columns if column.is_tag]
         if table:
-            _check_columns(targets, table)
-        self._remark_on_columns(targets, tags, table)
-        calendar = destination.calendar
-        conversion = BlockConverter(
-            name,
-            targets,
-            self._notation,
-            calendar,
-            self._wishes.precision,
-            destination.oldest_kept(name),
-        )
-        clock = [TIME] if table is None or table.has_time else []
-        ids = [target.column.name for target in targets if target.column.is_key]
+            tables.check_file_columns(table, columns)
+        self._remark_on_columns(mappings, tags, table)
+
+        calendar, unit = destination.calendar, self._options.precision
+        oldest_kept = destination.oldest_kept(name)
+        converter = BlockConverter(name, mappings, self._notation, calendar, unit, oldest_kept)
+        rest_of_key = [column.name for column in columns if column.is_key]
+        if table is None or table.has_time:
+            rest_of_key.insert(0, TIME)
         self._summary.is_repeatable = table is None or table.is_keyed
-        key = [*tags, *clock, *ids] if self._summary.is_repeatable else []
-        overlap = OverlapCheck(destination, append=self._wishes.append)
-        repeats = DuplicateFinder(
-            self._scratch,
-            key,
-            cells.rows,
-            last_wins=self._wishes.on_duplicate == "last",
-        )
-        stash = SpillFile(self._scratch)
-        for rows, series in prefetched(self._converted(cells, conversion, tags, calendar)):
-            stash.add(rows)
+        key = [*tags, *rest_of_key] if self._summary.is_repeatable else []
+        last_wins = self._options.on_duplicate == "last"
+        duplicates = DuplicateFinder(self._scratch, key, cells.rows, last_wins=last_wins)
+        overlap = OverlapCheck(destination, append=self._options.append)
+
+        converted = SpillFile(self._scratch)
+        for rows, series in prefetched(self._convert(cells, converter, tags, calendar)):
+            converted.add(rows)
             if key:
-                repeats.add(grouping.hashes(rows, key[len(tags) :], series))
-            elif table and clock:
+                duplicates.add(grouping.hashes(rows, rest_of_key, series))
+            elif table and table.has_time:
                 overlap.add(table, rows[TIME].to_numpy())
         with display.waiting("Comparing keys"):
             overlap.check()
-            if conflict := repeats.find(stash):
-                raise self._refusal(conflict, key, calendar)
-        conversion.describe(self._summary)
-        self._summary.rows, self._summary.repeats = stash.rows, len(repeats.replaced)
-        kept = map(repeats.without_replaced, stash)
-        pieces = (TableRows(name, _as_stored(rows, targets, calendar), tags) for rows in kept)
-        return CheckedFile(pieces, self._summary)
+            if conflict := duplicates.find(converted):
+                raise self._conflict_error(conflict, key, calendar)
 
-    def _survey(self) -> SpillFile:
-        """The one reading of the file. Its cells are kept for when the survey is complete."""
-        stash, nulls = SpillFile(self._scratch), pa.array(self._wishes.null, pa.string())
-        with display.progress("Reading", self._sheet.size) as on_progress:
-            for block in prefetched(self._sheet.blocks(self._bad_rows, on_progress)):
-                block = [_without(nulls, cells) for cells in block]
-                for survey, cells in zip(self._surveys, block, strict=True):
-                    survey.add(cells)
-                stash.add(_packed(dict(zip(self._sheet.columns, block, strict=True))))
-        return stash
+        converter.describe(self._summary)
+        self._summary.rows, self._summary.duplicates = converted.rows, len(duplicates.replaced)
+        kept = map(duplicates.without_replaced, converted)
+        writes = (PendingWrite(name, for_writing(rows, columns, calendar), tags) for rows in kept)
+        return CheckedFile(writes, self._summary)
 
-    def _converted(
-        self, cells: SpillFile, conversion: BlockConverter, tags: Sequence[str], calendar: Calendar
+    def _profile_columns(self, table: Table | None) -> SpillFile:
+        """Reads the whole file into the profiles, and returns its cells for the second pass."""
+        for profile in self._profiles:
+            if table and (found := names.match(profile.name, table.by_name)):
+                profile.is_text = table.by_name[found].type == types.STRING
+        spilled, nulls = SpillFile(self._scratch), pa.array(self._options.null, pa.string())
+        with display.progress("Reading", self._file.size) as on_progress:
+            for block in prefetched(self._file.blocks(self._bad_rows, on_progress)):
+                block = [_with_nulls(cells, nulls) for cells in block]
+                for profile, cells in zip(self._profiles, block, strict=True):
+                    profile.add(cells)
+                spilled.add(_packed(dict(zip(self._file.columns, block, strict=True))))
+        return spilled
+
+    def _convert(
+        self, cells: SpillFile, converter: BlockConverter, tags: Sequence[str], calendar: Calendar
     ) -> Iterator[tuple[pa.Table, grouping.Hashes]]:
-        """Blocks of rows, and the hashes of their tags."""
-        hour = RepeatedHourResolver(
-            self._scratch, calendar, tags, self._wishes.ambiguous, self._sheet.noun
-        )
+        """Yields blocks of good rows, and the hashes of their tags. Repeated hours come last."""
+        choice = self._options.ambiguous
+        resolver = RepeatedHourResolver(self._scratch, calendar, tags, choice, self._file.noun)
         done = 0
         with display.progress("Checking", cells.rows) as on_progress:
-            for table in cells.drain():
-                block = _unpacked(table, self._sheet.columns)
-                rows, repeated = conversion.convert(block, self._bad_rows)
-                if not self._wishes.has_zone and (clock := conversion.local_clock):
-                    check_zone(clock.sources, self._surveys, calendar.zone)
+            for packed in cells.drain():
+                block = _unpacked(packed, self._file.columns)
+                rows, repeated = converter.convert(block, self._bad_rows)
+                local_time = converter.local_time_mapping
+                if local_time and not self._options.has_zone:
+                    check_zone(local_time.sources, self._profiles, calendar.zone)
                 series = grouping.hashes(rows, tags)
-                held = hour.hold(rows, series, repeated)
-                yield (rows.filter(~held), series[~held]) if held.any() else (rows, series)
-                on_progress(done := done + len(table))
-            yield from ((rows, grouping.hashes(rows, tags)) for rows in hour.release())
-        for count, means in ((hour.by_order, "their order"), (hour.by_choice, "--ambiguous")):
+                held = resolver.hold(rows, series, repeated)
+                if held.any():
+                    rows, series = rows.filter(~held), series[~held]
+                yield rows, series
+                done += len(packed)
+                on_progress(done)
+            for rows in resolver.release():
+                yield rows, grouping.hashes(rows, tags)
+        for means, count in (
+            ("their order", resolver.placed_by_order),
+            ("--ambiguous", resolver.placed_by_choice),
+        ):
             if count:
                 self._summary.notes.append(
                     f"Times in a repeated hour placed by {means}: {count:,}."
                 )
 
-    def _refusal(self, conflict: KeyConflict, key: Sequence[str], calendar: Calendar) -> DataError:
-        noun = self._sheet.noun
+    def _conflict_error(
+        self, conflict: KeyConflict, key: Sequence[str], calendar: Calendar
+    ) -> DataError:
+        noun = self._file.noun
         both = f"{noun} {conflict.earlier_line} and {noun.lower()} {conflict.later_line}"
         if conflict.is_by_gap:
             return DataError(
@@ -176,16 +188,17 @@ class TabularCheck:
         )
 
     def _remark_on_columns(
-        self, targets: Sequence[ColumnMapping], tags: Sequence[str], table: Table | None
+        self, mappings: Sequence[ColumnMapping], tags: Sequence[str], table: Table | None
     ) -> None:
-        used = {survey for target in targets for survey in target.sources}
+        """Tells the summary of columns that were left out, and of tags that may be unintended."""
+        used = {profile for mapping in mappings for profile in mapping.sources}
         self._summary.notes += [
-            f'The column "{survey.name}" is empty, and was left out.'
-            for survey in self._surveys
-            if survey not in used
+            f'The column "{profile.name}" is empty, and was left out.'
+            for profile in self._profiles
+            if profile not in used
         ]
-        self._summary.warnings += [target.warning for target in targets if target.warning]
-        if table is None and self._wishes.tags is None and len(tags) > 1:
+        self._summary.warnings += [mapping.warning for mapping in mappings if mapping.warning]
+        if table is None and self._options.tags is None and len(tags) > 1:
             self._summary.warnings.append(
                 f"The tags are {', '.join(tags)}. A correction replaces a row only if it repeats "
                 "them all; to choose fewer, drop the table and import with --tags."
@@ -197,17 +210,8 @@ class TabularCheck:
             )
 
 
-def _check_columns(targets: Sequence[ColumnMapping], table: Table) -> None:
-    given = {target.column.name for target in targets}
-    for column in table.columns:
-        if column.is_required and not column.has_default and column.name not in given:
-            raise DataError(f"The file leaves out {constraints.requirement(column, table)}")
-    for target in targets:
-        if target.is_new and target.column.is_tag and (why := declared_keys.why_no_new_tag(table)):
-            raise SemanticError(f"{names.quote(target.column.name)} {why}")
-
-
 def _packed(block: Mapping[str, ColumnCells]) -> pa.Table:
+    """Returns a block of cells as one table that can be spilled. `_unpacked` is the inverse."""
     arrays = {LINE: next(iter(block.values())).lines}
     for name, cells in block.items():
         arrays[name] = cells.encoded()
@@ -225,21 +229,10 @@ def _unpacked(table: pa.Table, columns: Iterable[str]) -> dict[str, ColumnCells]
     return block
 
 
-def _without(nulls: pa.StringArray, cells: ColumnCells) -> ColumnCells:
+def _with_nulls(cells: ColumnCells, nulls: pa.StringArray) -> ColumnCells:
+    """Empties the cells whose text is one of `nulls`."""
     if not len(nulls) or cells.values.type != pa.string():
         return cells
     return cells._replace(
         values=null_unless(cells.values, pc.invert(pc.is_in(cells.values, nulls)))
-    )
-
-
-def _as_stored(rows: pa.Table, targets: Sequence[ColumnMapping], calendar: Calendar) -> pa.Table:
-    instants = pa.timestamp(calendar.precision.value, "UTC")
-    return pa.table(
-        {
-            column.name: rows[column.name].cast(instants)
-            if column.type == types.TIMESTAMP
-            else rows[column.name]
-            for column in (target.column for target in targets)
-        }
     )

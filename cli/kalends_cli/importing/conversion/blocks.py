@@ -1,4 +1,4 @@
-"""Turns a block of cells into rows of the table's types, without the rows that are bad."""
+"""Converts a block of cells to rows of the table's types, and sets the bad rows aside."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,99 +23,111 @@ from kalends_common.catalog.schema import TIME
 from kalends_common.catalog.types import STRING, TIMESTAMP
 from kalends_common.columnar.arrays import Mask, mask_of, numbers_of
 from kalends_common.writes.rows import describe_expired_row
-from kalends_frontend.ingest.values.conversion import rounding_warning
+from kalends_frontend.public.values import rounding_warning
 
 
 @dataclass
-class _Column:
-    target: ColumnMapping
+class _ColumnState:
+    """One column's reader, and what the summary must say about the blocks read so far."""
+
+    mapping: ColumnMapping
     reader: TimeReader | ValueReader
     rounded: int = 0
+    """The number of values that lost digits."""
     first_skipped_line: int | None = None
+    """The first line whose local time the clocks skipped, if any."""
 
     def cells_in(self, block: Mapping[str, ColumnCells]) -> ColumnCells:
-        cells = reduce(ColumnCells.joined, (block[survey.name] for survey in self.target.sources))
-        return cells.as_text() if self.target.column.type == STRING else cells
+        cells = reduce(ColumnCells.joined, (block[source.name] for source in self.mapping.sources))
+        return cells.as_text() if self.mapping.column.type == STRING else cells
 
     def cause(self, cells: ColumnCells, row: int) -> str:
-        survey, line = self.target.survey, int(cells.lines[row])
-        column = self.target.column
+        """Returns the message for a row whose cell is missing or could not be read."""
+        profile, column, line = self.mapping.profile, self.mapping.column, int(cells.lines[row])
         if not cells.values[cells.positions[row]].is_valid:
+            place = f'{profile.noun} {line}, column "{profile.name}"'
             if column.is_required:
                 return (
-                    f'{survey.noun} {line}, column "{survey.name}": the value is missing, and the '
-                    "table's column is NOT NULL. Fill it in."
+                    f"{place}: the value is missing, and the table's column is NOT NULL. "
+                    "Fill it in."
                 )
             return (
-                f'{survey.noun} {line}, column "{survey.name}": the time is missing. Fill it in; '
+                f"{place}: the time is missing. Fill it in; "
                 "if the row holds units or totals, remove it."
             )
         text = cells.text(row)
-        cause = f"{survey.cite(ExampleCell(line, text))} {self.reader.problem(text)}"
-        if self.target.is_new and column.type == TIMESTAMP and column.name != TIME:
+        cause = f"{profile.cite(ExampleCell(line, text))} {self.reader.problem(text)}"
+        if self.mapping.is_new and column.type == TIMESTAMP and column.name != TIME:
             cause += f" To keep the column as text, pass --types '{column.name}=STRING'."
         return cause
 
 
 class _Fault(NamedTuple):
-    """Some bad rows of a block, and what to say of each by its position."""
+    """The rows of a block that are bad for one reason."""
 
     rows: Mask
     cause: Callable[[int], str]
+    """Returns the message for one of the rows, given its position in the block."""
 
 
 class BlockConverter:
+    """Converts the blocks of one file in turn, and remembers what the summary should mention."""
+
     def __init__(
         self,
         table: str,
-        targets: Sequence[ColumnMapping],
+        mappings: Sequence[ColumnMapping],
         notation: Notation,
         calendar: Calendar,
         unit: str | None,
         oldest_kept: int,
     ) -> None:
+        """`unit` is the value of `--precision`. A row earlier than `oldest_kept` ticks is bad."""
         self._table, self._calendar, self._oldest_kept = table, calendar, oldest_kept
-        self._columns = [
-            _Column(
-                target,
-                TimeReader(calendar, target.survey, notation, unit)
-                if target.column.type == TIMESTAMP
-                else ValueReader(calendar, target.survey, notation, target.column),
-            )
-            for target in targets
-        ]
+        self._columns: list[_ColumnState] = []
+        for mapping in mappings:
+            reader: TimeReader | ValueReader
+            if mapping.column.type == TIMESTAMP:
+                reader = TimeReader(calendar, mapping.profile, notation, unit)
+            else:
+                reader = ValueReader(calendar, mapping.profile, notation, mapping.column)
+            self._columns.append(_ColumnState(mapping, reader))
 
     def convert(
         self, block: Mapping[str, ColumnCells], bad_rows: BadRows
     ) -> tuple[pa.Table, dict[str, Mask]]:
-        """The good rows, and for each column of times, which of them the clocks showed twice."""
+        """Returns the good rows, and for each TIMESTAMP column, which times are in a repeated hour.
+
+        The rows have the columns `LINE` and `IN_GAP` beside the table's. Times are ticks.
+        """
         lines = next(iter(block.values())).lines
         arrays = {LINE: pa.array(lines), IN_GAP: pa.repeat(False, len(lines))}
         repeated: dict[str, Mask] = {}
         faults: list[_Fault] = []
         for column in self._columns:
-            name, cells = column.target.column.name, column.cells_in(block)
+            name, cells = column.mapping.column.name, column.cells_in(block)
             if isinstance(column.reader, TimeReader):
-                values, skipped, twice = column.reader.read(cells.values)
-                repeated[name], skipped = twice[cells.positions], skipped[cells.positions]
+                parsed = column.reader.read(cells.values)
+                values, skipped = parsed.ticks, parsed.skipped[cells.positions]
+                repeated[name] = parsed.repeated[cells.positions]
                 if column.first_skipped_line is None and skipped.any():
                     column.first_skipped_line = int(lines[skipped.argmax()])
                 if name == TIME:
                     arrays[IN_GAP] = pa.array(skipped)
             else:
                 values, rounded = column.reader.read(cells.values)
-                column.rounded += 0 if rounded is None else int(rounded[cells.positions].sum())
+                if rounded is not None:
+                    column.rounded += int(rounded[cells.positions].sum())
             arrays[name] = values.take(cells.positions)
-            is_required = not column.target.column.is_nullable
+            is_required = not column.mapping.column.is_nullable
             failed = mask_of(values.is_null()) & (mask_of(cells.values.is_valid()) | is_required)
             if failed.any():
                 faults.append(_Fault(failed[cells.positions], partial(column.cause, cells)))
             if name == TIME:
                 times = numbers_of(arrays[TIME])
-                if (
-                    is_expired := (times < self._oldest_kept) & mask_of(arrays[TIME].is_valid())
-                ).any():
-                    faults.append(_Fault(is_expired, partial(self._expiry, column, cells, times)))
+                expired = (times < self._oldest_kept) & mask_of(arrays[TIME].is_valid())
+                if expired.any():
+                    faults.append(_Fault(expired, partial(self._why_expired, column, cells, times)))
         if not faults:
             return pa.table(arrays), repeated
         bad = np.logical_or.reduce([fault.rows for fault in faults])
@@ -123,39 +135,40 @@ class BlockConverter:
         return pa.table(arrays).filter(~bad), {name: mask[~bad] for name, mask in repeated.items()}
 
     @property
-    def local_clock(self) -> ColumnMapping | None:
-        """The clock, once it has had a time without an offset."""
+    def local_time_mapping(self) -> ColumnMapping | None:
+        """The mapping of `time` once that column has had a time without an offset, else None."""
         for column in self._columns:
-            if isinstance(column.reader, TimeReader) and column.target.column.name == TIME:
-                return column.target if column.reader.has_read_local else None
+            if isinstance(column.reader, TimeReader) and column.mapping.column.name == TIME:
+                return column.mapping if column.reader.has_read_local else None
         return None
 
     def describe(self, summary: ImportSummary) -> None:
+        """Adds each column to the summary, with warnings of rounded values and skipped times."""
         for column in self._columns:
-            target = column.target
-            sources = [survey.name for survey in target.sources]
-            origin = ['from "{}"'.format('" and "'.join(sources))] * (
-                sources != [target.column.name]
-            )
-            summary.add_column(
-                self._table, target.column, target.is_new, [*origin, *column.reader.remarks]
-            )
+            mapping = column.mapping
+            remarks = list(column.reader.remarks)
+            sources = [source.name for source in mapping.sources]
+            if sources != [mapping.column.name]:
+                remarks.insert(0, "from " + " and ".join(f'"{name}"' for name in sources))
+            summary.add_column(self._table, mapping.column, mapping.is_new, remarks)
             if column.rounded:
-                summary.warnings.append(rounding_warning(target.column, column.rounded))
+                summary.warnings.append(rounding_warning(mapping.column, column.rounded))
             if column.first_skipped_line:
                 summary.warnings.append(
-                    f"{target.survey.noun} {column.first_skipped_line} has a time that the clocks "
-                    f"of {self._calendar.zone.name} skipped, and such times move later by the "
-                    "length of the gap. If the file is in another zone, give that in --tz."
+                    f"{mapping.profile.noun} {column.first_skipped_line} has a time that the "
+                    f"clocks of {self._calendar.zone.name} skipped, and such times move later by "
+                    "the length of the gap. If the file is in another zone, give that in --tz."
                 )
 
-    def _expiry(self, column: _Column, cells: ColumnCells, times: Ticks, row: int) -> str:
+    def _why_expired(self, column: _ColumnState, cells: ColumnCells, times: Ticks, row: int) -> str:
         cause = describe_expired_row(
             self._table, self._calendar, int(times[row]), self._oldest_kept
         )
-        return f"{column.target.survey.noun} {cells.lines[row]}: the time {cause}"
+        return f"{column.mapping.profile.noun} {cells.lines[row]}: the time {cause}"
 
 
 def _causes(faults: Sequence[_Fault], bad: Mask, lines: Lines) -> Iterator[tuple[int, str]]:
+    """Yields each bad row's line, and the message of the first fault that the row has."""
     for row in np.flatnonzero(bad).tolist():
-        yield int(lines[row]), next(fault for fault in faults if fault.rows[row]).cause(row)
+        fault = next(fault for fault in faults if fault.rows[row])
+        yield int(lines[row]), fault.cause(row)

@@ -1,4 +1,7 @@
-"""Chooses what each column of a file becomes: by the table, else the flags, else its cells."""
+"""Chooses the table's column for each column of a file.
+
+An existing table decides first, then the flags, and then what the cells look like.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,56 +10,71 @@ from dataclasses import dataclass
 from kalends.errors import DataError, SemanticError
 from kalends_cli.importing.inference import time_column
 from kalends_cli.importing.inference.notation import Notation
-from kalends_cli.importing.inference.profile import DATES, NUMBERS, CellShape, ColumnProfile
-from kalends_cli.importing.literals.numerals import DOUBTS, NumberForm
+from kalends_cli.importing.inference.profile import ColumnProfile
+from kalends_cli.importing.inference.time_column import TimeColumns, column_named
+from kalends_cli.importing.literals.numerals import AMBIGUOUS_FORMS, NumberForm
+from kalends_cli.importing.literals.shapes import DATES, NUMBERS, CellShape
 from kalends_cli.importing.options import ImportOptions
 from kalends_common.catalog import names, types
 from kalends_common.catalog.schema import TIME, Column
 from kalends_common.catalog.types import Type
 
-_FRACTIONS = {NumberForm.POINT, NumberForm.COMMA, NumberForm.FLOAT}
+_FRACTIONAL_FORMS = {NumberForm.POINT, NumberForm.COMMA, NumberForm.FLOAT}
+_FRACTION = re.compile(r"\d[.,]\d")
+_MAX_WORDS_FOR_NULL = 2
+"""Among numbers, more different words than this are names, and not ways to say "no value"."""
 
 
 @dataclass(frozen=True)
 class ColumnMapping:
-    """Where one column of the file goes."""
+    """One column of the file, and the column of the table that its values go into."""
 
-    survey: ColumnProfile
+    profile: ColumnProfile
     column: Column
     is_new: bool
+    """Whether the import adds the column to the table."""
     joined: Sequence[ColumnProfile] = ()
-    """The columns that complete a date."""
+    """The file's further columns that complete a date: its time of day, and AM or PM."""
     warning: str | None = None
 
     @property
     def sources(self) -> tuple[ColumnProfile, ...]:
-        return (self.survey, *self.joined)
+        """All of the file's columns that go into the table's column, in the order of joining."""
+        return (self.profile, *self.joined)
 
 
 def map_columns(
-    surveys: Sequence[ColumnProfile],
-    wishes: ImportOptions,
+    profiles: Sequence[ColumnProfile],
+    options: ImportOptions,
     notation: Notation,
     existing: Mapping[str, Column] | None,
 ) -> list[ColumnMapping]:
-    """`existing` is None for a new table. A new column with neither value nor type is left out."""
-    tags = {time_column.named(name, surveys, "--tags") for name in wishes.tags or ()}
-    wanted = {
-        time_column.named(name, surveys, "--types"): type_ for name, type_ in wishes.types.items()
+    """Returns a mapping for each column of the file that is to be stored, in the file's order.
+
+    `existing` holds the table's columns by name, and is None for a new table. A new column that has
+    neither a value nor a type is left out.
+    """
+    tags = {column_named(name, profiles, "--tags") for name in options.tags or ()}
+    chosen_types = {
+        column_named(name, profiles, "--types"): type_ for name, type_ in options.types.items()
     }
-    parts: time_column.Clock = ()
+    time_columns: TimeColumns = ()
     if existing is None or TIME in existing:
-        parts = time_column.find(surveys, wishes.time, notation.time_format)
-        parts = time_column.with_half(parts, surveys, {*tags, *wanted}, existing or ())
-    elif wishes.time:
+        time_columns = time_column.find(profiles, options.time, notation.time_format)
+        flagged = {*tags, *chosen_types}
+        time_columns = time_column.with_am_pm(time_columns, profiles, flagged, existing or ())
+    elif options.time:
         raise SemanticError("The table is a lookup table, without time. Leave out --time.")
-    targets = []
-    for survey in surveys:
-        name, is_tag, is_date = survey.name, survey in tags, survey in parts[:1]
+    text_becomes_tags = options.tags is None and existing is None
+
+    mappings = []
+    for profile in profiles:
+        name, is_tag, chosen_type = profile.name, profile in tags, chosen_types.get(profile)
+        joined: TimeColumns = ()
         warning = None
-        if is_date:
-            column = Column(TIME, types.TIMESTAMP)
-        elif survey in parts:
+        if time_columns and profile is time_columns[0]:
+            column, joined = Column(TIME, types.TIMESTAMP), time_columns[1:]
+        elif profile in time_columns:
             continue
         elif name.casefold() == TIME:
             raise SemanticError(
@@ -65,84 +83,90 @@ def map_columns(
             )
         elif existing and (found := names.match(name, existing)):
             column = existing[found]
-        elif type_ := wanted.get(survey) or survey.declared or _infer(survey, notation, is_tag):
-            by_default = wishes.tags is None and existing is None and type_ == types.STRING
-            column = Column(name, type_, is_tag or by_default)
-            is_meant = is_tag or survey in wanted or survey.declared or survey.is_text
-            if type_ == types.STRING and not is_meant:
-                warning = check(survey, is_tag=by_default)
         else:
-            continue
-        _check_wishes(name, column, wanted.get(survey), is_tag)
+            type_ = chosen_type or profile.declared or _infer_type(profile, notation, is_tag)
+            if type_ is None:
+                continue
+            is_tag_by_default = text_becomes_tags and type_ == types.STRING
+            column = Column(name, type_, is_tag or is_tag_by_default)
+            is_meant = is_tag or chosen_type or profile.declared or profile.is_text
+            if type_ == types.STRING and not is_meant:
+                warning = _check_unmeant_text(profile, is_tag=is_tag_by_default)
+        _check_flags(name, column, chosen_type, is_tag)
         is_new = column.name not in (existing or {})
-        targets.append(ColumnMapping(survey, column, is_new, parts[1:] if is_date else (), warning))
-    if not targets:
+        mappings.append(ColumnMapping(profile, column, is_new, joined, warning))
+    if not mappings:
         raise SemanticError("No column of the file has a value to store. Check the file.")
-    return targets
+    return mappings
 
 
-def _infer(survey: ColumnProfile, notation: Notation, is_tag: bool) -> Type | None:
-    if survey.is_text:
+def _infer_type(profile: ColumnProfile, notation: Notation, is_tag: bool) -> Type | None:
+    """Returns the type that a column's cells suggest, or None if all of them are empty."""
+    if profile.is_text:
         return types.STRING
-    if not survey.counts:
+    if not profile.counts:
         return None
     # A tag is never wrong as text, so only one that is all of another type gets that type.
-    if is_tag and survey.has(CellShape.NUMBER):
-        is_whole = survey.only(CellShape.NUMBER) and survey.forms.keys() == {NumberForm.DIGITS}
+    if is_tag and profile.has(CellShape.NUMBER):
+        is_whole = profile.only(CellShape.NUMBER) and profile.forms.keys() == {NumberForm.DIGITS}
         return types.BIGINT if is_whole else types.STRING
-    if not is_tag and survey.long_decimals and (exact := survey.long_decimals.type):
-        return exact
-    fits = survey.only if is_tag else survey.mostly
+    if not is_tag and profile.long_decimals and profile.long_decimals.type:
+        return profile.long_decimals.type
+    fits = profile.only if is_tag else profile.mostly
     if fits(*NUMBERS, CellShape.AMOUNT):
-        if _FRACTIONS & survey.forms.keys() or survey.has(CellShape.AMOUNT):
+        if _FRACTIONAL_FORMS & profile.forms.keys() or profile.has(CellShape.AMOUNT):
             return types.STRING if is_tag else types.DOUBLE
-        if DOUBTS[notation.mark(survey)] in survey.forms:
+        if AMBIGUOUS_FORMS[notation.mark(profile)] in profile.forms:
             return types.DOUBLE
-        return types.STRING if survey.has(CellShape.CODE) else types.BIGINT
-    if fits(CellShape.TRUTH):
+        return types.STRING if profile.has(CellShape.CODE) else types.BIGINT
+    if fits(CellShape.BOOLEAN):
         return types.BOOLEAN
     return types.TIMESTAMP if fits(*DATES) else types.STRING
 
 
-def _check_wishes(name: str, column: Column, wanted: Type | None, wanted_as_tag: bool) -> None:
-    if wanted not in (None, column.type):
+def _check_flags(name: str, column: Column, chosen_type: Type | None, chosen_as_tag: bool) -> None:
+    """Refuses a `--types` or `--tags` that contradicts the table's column."""
+    if chosen_type not in (None, column.type):
         raise SemanticError(f'"{name}" is a {column.type} in the table. Take it out of --types.')
-    if wanted_as_tag and not (column.is_tag or column.is_key):
+    if chosen_as_tag and not (column.is_tag or column.is_key):
         raise SemanticError(f'"{name}" is not a tag in the table. Take it out of --tags.')
 
 
-_MAX_WORDS = 2
-"""More different words than this are names, and not ways to say that a value is missing."""
-_FRACTION = re.compile(r"\d[.,]\d")
+def _check_unmeant_text(profile: ColumnProfile, *, is_tag: bool) -> str | None:
+    """Returns a warning if a column that its cells make text looks meant to hold numbers.
 
-
-def check(survey: ColumnProfile, *, is_tag: bool) -> str | None:
-    """A warning, if any. Names seldom have fractions, so a key that would hold one is refused."""
-    if not (cause := _cause(survey)):
+    Names seldom have fractions, so a tag that would hold one is refused with `DataError` instead.
+    """
+    cause = _why_not_numbers(profile)
+    if cause is None:
         return None
-    name, (finding, remedy) = survey.name, cause
+    finding, remedy = cause
+    advice = f"{remedy} If text is meant, say so with --types '{profile.name}=STRING'"
+    if not is_tag:
+        return (
+            f"{finding}, which makes the column text. {advice}. "
+            "To change its type now, drop the column first."
+        )
     message = (
-        f"{finding}, which makes the column text{', and part of the key' * is_tag}. {remedy} "
-        f"If text is meant, say so with --types '{name}=STRING'"
-        f"{', and choose the key with --tags' * is_tag}."
+        f"{finding}, which makes the column text, and part of the key. {advice}, "
+        "and choose the key with --tags."
     )
-    numbers = survey.samples[CellShape.NUMBER] | survey.samples[CellShape.MEASURE]
-    if is_tag and any(map(_FRACTION.search, numbers)):
+    numbers = profile.samples[CellShape.NUMBER] | profile.samples[CellShape.MEASURE]
+    if any(map(_FRACTION.search, numbers)):
         raise DataError(message)
-    return f"{message} To change its type now, drop the {'table' if is_tag else 'column'} first."
+    return f"{message} To change its type now, drop the table first."
 
 
-def _cause(survey: ColumnProfile) -> tuple[str, str] | None:
-    if survey.mostly(CellShape.MEASURE, CellShape.NUMBER) and (
-        example := survey.first(CellShape.MEASURE)
-    ):
-        return f"{survey.cite(example)} has a unit", "Move the unit to the header."
-    if not (example := survey.first(CellShape.TEXT) or survey.first(CellShape.NEUTRAL)):
+def _why_not_numbers(profile: ColumnProfile) -> tuple[str, str] | None:
+    """Returns a finding and its remedy, if only units or words for NULL make the column text."""
+    with_unit = profile.first(CellShape.MEASURE)
+    if with_unit and profile.mostly(CellShape.MEASURE, CellShape.NUMBER):
+        return f"{profile.cite(with_unit)} has a unit", "Move the unit to the header."
+    word = profile.first(CellShape.TEXT) or profile.first(CellShape.NEUTRAL)
+    if word is None:
         return None
-    is_blank = survey.only(CellShape.NEUTRAL) and not example.text[0].isdigit()  # not an address
-    has_gaps = (
-        survey.has(CellShape.NUMBER) and 0 < len(survey.samples[CellShape.TEXT]) <= _MAX_WORDS
-    )
-    if is_blank or has_gaps:
-        return f"{survey.cite(example)} is no number", "If it means no value, give it in --null."
+    is_blank = profile.only(CellShape.NEUTRAL) and not word.text[0].isdigit()  # not an address
+    has_few_words = 0 < len(profile.samples[CellShape.TEXT]) <= _MAX_WORDS_FOR_NULL
+    if is_blank or (profile.has(CellShape.NUMBER) and has_few_words):
+        return f"{profile.cite(word)} is no number", "If it means no value, give it in --null."
     return None

@@ -1,6 +1,7 @@
-"""Decides how a column writes numbers and dates: by the flags, its own cells, or the whole file.
+"""Decides how a column writes numbers and dates: is `1,234` a fraction, and is `01/02` in January?
 
-What none of these settles is refused, naming the flag that would.
+A flag decides first, then the column's own cells, and then the rest of the file. What none of these
+settles is refused, with the name of the flag that would settle it.
 """
 
 import re
@@ -9,113 +10,124 @@ from collections.abc import Sequence
 from datetime import date
 
 from kalends.errors import DataError
-from kalends_cli.importing.inference.profile import (
-    DATES,
-    NUMBERS,
-    SAMPLES,
-    ColumnProfile,
-    ExampleCell,
-)
+from kalends_cli.importing.inference.profile import MAX_SAMPLES, ColumnProfile, ExampleCell
 from kalends_cli.importing.literals.dates import DateOrder
-from kalends_cli.importing.literals.numerals import DOUBTS, PROOFS, DecimalMark
+from kalends_cli.importing.literals.numerals import AMBIGUOUS_FORMS, DECISIVE_FORMS, DecimalMark
+from kalends_cli.importing.literals.shapes import DATES, NUMBERS
 from kalends_cli.importing.literals.time_format import TimeFormat
 from kalends_cli.importing.options import ImportOptions
 
-_WITH_POINTS = re.compile(r"\d+\.\d+\.")
+_DATE_WITH_POINTS = re.compile(r"\d+\.\d+\.")
 
 
 class Notation:
+    """Answers, for any column of one file, which decimal mark and which order of dates it uses.
+
+    Ask only once the profiles have seen the whole file.
+    """
+
     def __init__(
         self,
-        surveys: Sequence[ColumnProfile],
-        wishes: ImportOptions,
+        profiles: Sequence[ColumnProfile],
+        options: ImportOptions,
         delimiter: str | None,
         today: date,
     ) -> None:
-        self._surveys, self._wishes = surveys, wishes
-        self.time_format = TimeFormat.parse(wishes.time_format)
+        self._profiles, self._options = profiles, options
+        self.time_format = TimeFormat.parse(options.time_format)
         self._delimiter, self._today = delimiter, today
 
-    def mark(self, survey: ColumnProfile) -> DecimalMark:
-        if self._wishes.decimal:
-            return DecimalMark(self._wishes.decimal)
-        if proofs := _proofs(survey):
-            return proofs.most_common(1)[0][0]
-        doubted = [mark for mark, form in DOUBTS.items() if form in survey.forms]
-        if not doubted:
+    def mark(self, profile: ColumnProfile) -> DecimalMark:
+        """Returns the column's decimal mark, or raises `DataError` if the file leaves it open."""
+        if self._options.decimal:
+            return DecimalMark(self._options.decimal)
+        if evidence := _mark_evidence(profile):
+            return evidence.most_common(1)[0][0]
+        possible = [mark for mark, form in AMBIGUOUS_FORMS.items() if form in profile.forms]
+        if not possible:
             return DecimalMark.POINT
-        numeric = [other for other in self._surveys if other.mostly(*NUMBERS) and not other.is_text]
-        proven, usual = {m for other in numeric for m in _proofs(other)}, self._usual_mark()
-        if (
-            proven == {DecimalMark.POINT}
-            and usual is not DecimalMark.POINT
-            and _has_few_points(numeric)
-        ):
+        numeric = [each for each in self._profiles if each.mostly(*NUMBERS) and not each.is_text]
+        proven = {mark for each in numeric for mark in _mark_evidence(each)}
+        usual = self._usual_mark()
+        has_only_points = proven == {DecimalMark.POINT}
+        if has_only_points and usual is not DecimalMark.POINT and _has_few_points(numeric):
             usual = None
         elif len(proven) == 1:
             return proven.pop()
-        if not (unusual := next((mark for mark in doubted if mark is not usual), None)):
-            return doubted[0]
-        example = survey.examples[DOUBTS[unusual]]
-        whole, fraction = (re.sub("[.,]", mark, example.text) for mark in ("", "."))
+        unusual = [mark for mark in possible if mark is not usual]
+        if not unusual:
+            return possible[0]
+        example = profile.examples[AMBIGUOUS_FORMS[unusual[0]]]
+        whole, fraction = re.sub("[.,]", "", example.text), re.sub("[.,]", ".", example.text)
         raise DataError(
-            f"{survey.cite(example)} may mean {whole} or {fraction}, and the file's other numbers "
+            f"{profile.cite(example)} may mean {whole} or {fraction}, and the file's other numbers "
             "do not tell which. Say what stands before a fraction: --decimal point or "
             "--decimal comma."
         )
 
-    def _usual_mark(self) -> DecimalMark | None:
-        """Semicolons make room for decimal commas, and most who put points in dates use those."""
-        if self._delimiter == ";":
-            return DecimalMark.COMMA
-        firsts = (survey.first(*DATES) for survey in self._surveys if survey.mostly(*DATES))
-        has_points = any(first and _WITH_POINTS.match(first.text) for first in firsts)
-        return None if has_points and self._delimiter not in (",", None) else DecimalMark.POINT
+    def order(self, profile: ColumnProfile) -> DateOrder | None:
+        """Returns the order of day, month and year, or None if no date of the column needs one.
 
-    def order(self, survey: ColumnProfile) -> DateOrder | None:
-        """None if the column has no date that depends on one."""
-        if self.time_format.order or not (survey.against or survey.between):
+        Raises `DataError` if the dates contradict each other, or leave the order open.
+        """
+        if self.time_format.order or not (profile.impossible_orders or profile.disputed_orders):
             return self.time_format.order
-        possible = set(DateOrder) - survey.against.keys()
+        possible = set(DateOrder) - profile.impossible_orders.keys()
         if not possible:
-            day_first, month_first = (
-                survey.against[order] for order in (DateOrder.MONTH_FIRST, DateOrder.DAY_FIRST)
-            )
+            day_first = profile.impossible_orders[DateOrder.MONTH_FIRST]
+            month_first = profile.impossible_orders[DateOrder.DAY_FIRST]
             raise DataError(
-                f"{survey.cite(day_first)} has the day first, but {survey.noun.lower()} "
+                f"{profile.cite(day_first)} has the day first, but {profile.noun.lower()} "
                 f"{month_first.line} has {month_first.text!r}. Write all dates alike, or say "
                 "which are right: --time-format day-first or --time-format month-first."
             )
-        possible = possible.difference(*(other.against for other in self._surveys)) or possible
+        impossible_anywhere = {order for each in self._profiles for order in each.impossible_orders}
+        possible = (possible - impossible_anywhere) or possible
         orders = [order for order in DateOrder if order in possible]
-        disputed = min((e for pair, e in survey.between.items() if pair <= possible), default=None)
-        if not disputed:
+        disputes = [cell for pair, cell in profile.disputed_orders.items() if pair <= possible]
+        if not disputes:
             return orders[0]
+        disputed = min(disputes)
         # No country puts the month first between points.
-        if orders[0] is DateOrder.DAY_FIRST and _WITH_POINTS.match(disputed.text):
+        if orders[0] is DateOrder.DAY_FIRST and _DATE_WITH_POINTS.match(disputed.text):
             if DateOrder.YEAR_FIRST in possible:
-                self._check_years(survey, disputed)
+                self._check_years(profile, disputed)
             return DateOrder.DAY_FIRST
         choices = " or ".join(f"--time-format {order.word}" for order in orders)
         raise DataError(
-            f"{survey.cite(disputed)} is ambiguous, and no date in the file tells which number is "
+            f"{profile.cite(disputed)} is ambiguous, and no date in the file tells which number is "
             f"the day. Say so with {choices}, or give a pattern such as '%d/%m/%Y'."
         )
 
-    def _check_years(self, survey: ColumnProfile, example: ExampleCell) -> None:
-        if doubt := survey.short_years.doubt(self._today):
+    def _usual_mark(self) -> DecimalMark | None:
+        """Returns the mark that such a file usually has, or None if either is likely.
+
+        Semicolons make room for decimal commas, and most who put points in dates use those commas.
+        """
+        if self._delimiter == ";":
+            return DecimalMark.COMMA
+        firsts = (profile.first(*DATES) for profile in self._profiles if profile.mostly(*DATES))
+        has_points = any(first and _DATE_WITH_POINTS.match(first.text) for first in firsts)
+        return None if has_points and self._delimiter not in (",", None) else DecimalMark.POINT
+
+    def _check_years(self, profile: ColumnProfile, example: ExampleCell) -> None:
+        if reason := profile.two_digit_years.why_not_day_first(self._today):
             raise DataError(
-                f"{survey.cite(example)} may have the year first: with the day first, {doubt}. "
+                f"{profile.cite(example)} may have the year first: with the day first, {reason}. "
                 "Say which with --time-format year-first or --time-format day-first."
             )
 
 
-def _has_few_points(surveys: Sequence[ColumnProfile]) -> bool:
-    """So few that they may be versions or sections, like 2.1, in a file of decimal commas."""
-    return (
-        sum(len(s.samples[form]) for s in surveys for form in PROOFS[DecimalMark.POINT]) < SAMPLES
-    )
+def _has_few_points(profiles: Sequence[ColumnProfile]) -> bool:
+    """Returns whether numbers with a point are so few that they may be versions, like 2.1."""
+    forms = DECISIVE_FORMS[DecimalMark.POINT]
+    return sum(len(profile.samples[form]) for profile in profiles for form in forms) < MAX_SAMPLES
 
 
-def _proofs(survey: ColumnProfile) -> Counter[DecimalMark]:
-    return +Counter({mark: sum(survey.forms[f] for f in forms) for mark, forms in PROOFS.items()})
+def _mark_evidence(profile: ColumnProfile) -> Counter[DecimalMark]:
+    """Counts the cells that only one mark can read, for each mark that has such cells."""
+    evidence: Counter[DecimalMark] = Counter()
+    for mark, forms in DECISIVE_FORMS.items():
+        if count := sum(profile.forms[form] for form in forms):
+            evidence[mark] = count
+    return evidence

@@ -1,13 +1,12 @@
-"""What a column's cells look like, counted over the whole file, so no guess rests on a part."""
+"""Statistics of a column's cells, gathered over the whole file so that no guess rests on a part."""
 
-import enum
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
 from itertools import combinations
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,76 +17,35 @@ from kalends_cli.importing.cells import ColumnCells, matches
 from kalends_cli.importing.literals import dates, numerals
 from kalends_cli.importing.literals.dates import DateOrder
 from kalends_cli.importing.literals.numerals import NumberForm
+from kalends_cli.importing.literals.shapes import DATES, CellShape, classify
 from kalends_common.catalog import types
-from kalends_common.catalog.types import TIMESTAMP, Type
 from kalends_common.columnar.arrays import Mask, Positions, mask_of
-from kalends_frontend.api.formats.csv_text import NUMBER_LIKE
-from kalends_frontend.ingest.values.conversion import abbreviated
+from kalends_frontend.public.formats import NUMBER_LIKE
+from kalends_frontend.public.values import abbreviated
 
-_OCTET = r"(?:25[0-5]|2[0-4]\d|1?\d?\d)"
-_SYMBOLS = r"[-+\p{Sc}\pZ%]*"
-_ANY_CLOCK = r"\d\d?:\d\d[^a-z]*(?:[a-z.]{1,5}[^a-z]*){0,2}"
-"""Wider than what can be read, so that a zone such as CET is reported and not taken for text."""
-_NO_VALUE = r"n/?a|n\.a\.|null|none|missing|no data|\\N|-+|\?|#[a-z/0]+[!?]?"
-_BY_TWELVE = r"(?:.*[^-+:\d])?(?:0?\d|1[0-2]):\d\d(?::\d\d(?:[.,]\d+)?)?"
-"""Ends in a time of day that could be before noon or after."""
-SAMPLES = 10
+MAX_SAMPLES = 10
+"""How many different cells of each shape and number form a profile keeps."""
 
-
-class CellShape(enum.Enum):
-    """A cell has the first shape whose expression it matches."""
-
-    CODE = r"0\d+"
-    DATE_TIME = rf"(?:{dates.ANY_DATE})[t,_\pZ][-at\pZ]*{_ANY_CLOCK}|\d{{8}}t\d{{4}}[-+\dz]*"
-    NEUTRAL = rf"{_NO_VALUE}|{_OCTET}(?:\.{_OCTET}){{3}}"
-    """What says nothing of a column's type: a word for no value, or an address like a number."""
-    NUMBER = numerals.NUMBER
-    DATE = dates.ANY_DATE
-    CLOCK = dates.CLOCK
-    HALF = dates.HALF
-    TRUTH = r"true|false"
-    AMOUNT = rf"{_SYMBOLS}(?:{numerals.NUMBER}){_SYMBOLS}"
-    """A number with a currency or a per cent sign."""
-    MEASURE = r"[-+]?\d[\d.,]*\pZ?[a-z°µ][a-z/²³]{0,6}3?"
-    """A number with a unit."""
-    TEXT = r"(?s:.*)"
-
-    def fits(self, text: str) -> bool:
-        return bool(matches(pa.array([text]), self.value)[0].as_py())
-
-
-NUMBERS = (CellShape.CODE, CellShape.NUMBER)
-DATES = (CellShape.DATE, CellShape.DATE_TIME)
-
-_Kind = TypeVar("_Kind", CellShape, NumberForm)
+_TWELVE_HOUR_TIME = r"(?:.*[^-+:\d])?(?:0?\d|1[0-2]):\d\d(?::\d\d(?:[.,]\d+)?)?"
+"""Matches a text that ends in a time of day which could be before noon or after."""
+_DIGITS_OF_EVERY_DOUBLE = 15
+_YEAR_DAYS = 366
 
 
 class ExampleCell(NamedTuple):
+    """A cell that a message can quote, with its line. Examples sort by line."""
+
     line: int
     text: str
 
 
-def classify(kinds: Iterable[_Kind], texts: pa.StringArray) -> Iterator[tuple[_Kind, Positions]]:
-    """Each kind that some texts are of, and their positions. NULL is of none.
-
-    A mapping gives expressions to use in place of the kinds' own.
-    """
-    positions = np.flatnonzero(mask_of(texts.is_valid()))
-    texts = texts.drop_null()
-    for kind in kinds:
-        if not len(texts):
-            return
-        expression = kinds[kind] if isinstance(kinds, Mapping) else kind.value
-        if (fits := mask_of(matches(texts, expression))).any():
-            yield kind, positions[fits]
-            texts, positions = texts.filter(~fits), positions[~fits]
-
-
-_DIGITS_OF_EVERY_DOUBLE = 15
-
-
 @dataclass
 class LongDecimals:
+    """Notices a column of Kalends' own CSV that was a DECIMAL, and that a DOUBLE would round.
+
+    Kalends writes every value of a DECIMAL with the same number of digits after the point.
+    """
+
     _scales: set[int] = field(default_factory=set)
     _would_round: bool = False
 
@@ -104,18 +62,15 @@ class LongDecimals:
 
     @property
     def type(self) -> types.Type | None:
-        """Kalends writes every value of a DECIMAL with as many digits after the point."""
+        """The DECIMAL that keeps the numbers exact, or None if the column needs or fits none."""
         if self._would_round and len(self._scales) == 1 and max(self._scales) <= types.MAX_DIGITS:
             return types.decimal(types.MAX_DIGITS, max(self._scales))
         return None
 
 
-_YEAR_DAYS = 366
-
-
 @dataclass
 class _DateSequence:
-    """Of a column's dates under one reading, as ordinals."""
+    """The range and the direction of a column's dates under one order, in ordinal days."""
 
     earliest: int = date.max.toordinal()
     latest: int = 0
@@ -133,7 +88,7 @@ class _DateSequence:
 
     @property
     def steps_back(self) -> int:
-        """Against the way that the file mostly runs."""
+        """How often the date moves against the direction in which the file mostly runs."""
         return min(self.rises, self.falls)
 
     @property
@@ -141,9 +96,11 @@ class _DateSequence:
         return self.latest - self.earliest > 10 * _YEAR_DAYS
 
 
-class ShortYears:
+class TwoDigitYears:
+    """Judges whether dates like 24.01.31, by custom with the day first, may have the year first."""
+
     def __init__(self) -> None:
-        self._courses = {
+        self._sequences = {
             DateOrder.DAY_FIRST: _DateSequence(),
             DateOrder.YEAR_FIRST: _DateSequence(),
         }
@@ -152,17 +109,17 @@ class ShortYears:
         heads = pc.utf8_slice_codeunits(cells.values, 0, dates.NUMERIC_CHARACTERS)
         starts = ColumnCells.of(heads, cells.lines)
         meanings = [dates.meanings(start or "") for start in starts.values.to_pylist()]
-        for order, course in self._courses.items():
+        for order, sequence in self._sequences.items():
             ordinals = np.array(
                 [each[order].toordinal() if order in each else 0 for each in meanings]
             )
             days = ordinals[starts.positions][cells.positions]
             if days.any():
-                course.add(days[days > 0])
+                sequence.add(days[days > 0])
 
-    def doubt(self, today: date) -> str | None:
-        """What is odd about the dates with the day first, and not with the year first."""
-        by_day, by_year = self._courses.values()
+    def why_not_day_first(self, today: date) -> str | None:
+        """Returns what is odd about the dates with the day first but not the year first, if any."""
+        by_day, by_year = self._sequences.values()
         horizon = today.toordinal() + _YEAR_DAYS  # Prices and forecasts run a little ahead.
         if by_year.latest > horizon:
             return None
@@ -171,7 +128,7 @@ class ShortYears:
             return f"the dates would run from {first} to {last}"
         if by_day.latest > horizon:
             return f"the dates would reach {last}"
-        # By a margin, since shuffled rows step back about as often under either reading.
+        # By a margin, since shuffled rows step back about as often under either order.
         if by_day.steps_back > 2 * by_year.steps_back:
             return "the rows would be out of order"
         return None
@@ -179,107 +136,156 @@ class ShortYears:
 
 @dataclass(eq=False)
 class ColumnProfile:
+    """How many of one column's cells have each shape, with examples. Empty cells do not count."""
+
     name: str
     noun: str
-    """What a place in the file is called: `Line` or `Row`."""
-    declared: Type | None = None
-    """Its type, in a file that has types."""
+    """What a message calls a place in the file: `Line` or `Row`."""
+    declared: types.Type | None = None
+    """The column's type in the file, if the file has types."""
     long_decimals: LongDecimals | None = None
-    """Only for CSV that Kalends wrote."""
+    """Looks for decimals that a DOUBLE would round. It is None unless Kalends wrote the file."""
     is_text: bool = False
-    """Whether the table, or the way a cell is written, says that it is text whatever it holds."""
+    """Whether the table, or a cell's quotes, say that the column is text whatever it holds."""
     counts: Counter[CellShape] = field(default_factory=Counter)
+    """The number of cells of each shape."""
     forms: Counter[NumberForm] = field(default_factory=Counter)
+    """The number of cells of each form, among those whose shape is `NUMBER`."""
     examples: dict[CellShape | NumberForm, ExampleCell] = field(default_factory=dict)
     """The first cell of each shape and form."""
     samples: dict[CellShape | NumberForm, set[str]] = field(
         default_factory=lambda: defaultdict(set)
     )
-    """Up to `SAMPLES` different cells of each."""
-    tells_half: bool = False
-    """Whether a time shows its half of the day: by an hour past 12, by AM or PM, or by a zone."""
-    short_years: ShortYears = field(default_factory=ShortYears)
-    against: dict[DateOrder, ExampleCell] = field(default_factory=dict)
-    """A date that cannot be read in that order."""
-    between: dict[frozenset[DateOrder], ExampleCell] = field(default_factory=dict)
-    """A date that two orders read differently."""
+    """Up to `MAX_SAMPLES` different cells of each shape and form."""
+    shows_half_of_day: bool = False
+    """Whether some time shows its half of the day: by an hour past 12, AM or PM, or a zone."""
+    two_digit_years: TwoDigitYears = field(default_factory=TwoDigitYears)
+    impossible_orders: dict[DateOrder, ExampleCell] = field(default_factory=dict)
+    """For each order that some date cannot be read in, such a date."""
+    disputed_orders: dict[frozenset[DateOrder], ExampleCell] = field(default_factory=dict)
+    """For each pair of orders that read some date differently, such a date."""
 
     def add(self, cells: ColumnCells) -> None:
+        """Counts the column's cells in the next block of the file."""
         weights = np.bincount(cells.positions, minlength=len(cells.values))
         cells = cells._replace(values=pc.if_else(weights > 0, cells.values, None))
+        if cells.values.type != pa.string():
+            self._add_of_shape(self._shape_of_type(cells.values.type), cells, weights)
+            return
         if cells.exact is not None:
             marked = cells.values.filter(cells.exact.is_valid())
             self.is_text |= pc.match_substring_regex(marked, f"^['+]|{NUMBER_LIKE}").true_count > 0
-        is_text = cells.values.type == pa.string()
-        is_simple = not (is_text and matches(cells.values, numerals.SIMPLE_NUMBER).false_count)
-        forms: Iterable[NumberForm] = numerals.SIMPLE_FORMS if is_simple else NumberForm
-        shapes = self._one_shape(cells.values) if is_simple else classify(CellShape, cells.values)
-        for shape, positions in shapes:
-            self.counts[shape] += int(weights[positions].sum())
-            self._note(shape, cells, positions)
-            if not is_text:
-                continue
-            if shape is CellShape.NUMBER:
-                if self.long_decimals:
-                    self.long_decimals.add(cells.values.take(positions))
-                for form, own in classify(forms, cells.values.take(positions)):
-                    self.forms[form] += int(weights[positions[own]].sum())
-                    self._note(form, cells, positions[own])
-            elif shape in DATES:
-                self._weigh_orders(cells, cells.values.take(positions))
-            if shape in (CellShape.DATE_TIME, CellShape.CLOCK) and not self.tells_half:
-                self.tells_half = matches(cells.values.take(positions), _BY_TWELVE).false_count > 0
-        if is_text and self.between and DateOrder.YEAR_FIRST not in self.against:
-            self.short_years.add(cells)
+        if matches(cells.values, numerals.SIMPLE_NUMBER).false_count:
+            for shape, positions in classify(CellShape, cells.values):
+                self._count(shape, cells, weights, positions)
+                self._examine(shape, NumberForm, cells, weights, positions)
+        else:  # A block of simple numbers is the usual case, and needs few expressions.
+            shape = self._shape_of_type(pa.string())
+            positions = self._add_of_shape(shape, cells, weights)
+            if len(positions):
+                self._examine(shape, numerals.SIMPLE_FORMS, cells, weights, positions)
+        if self.disputed_orders and DateOrder.YEAR_FIRST not in self.impossible_orders:
+            self.two_digit_years.add(cells)
 
     def has(self, *shapes: CellShape) -> bool:
+        """Returns whether any cell has one of the shapes."""
         return any(shape in self.counts for shape in shapes)
 
     def only(self, *shapes: CellShape) -> bool:
+        """Returns whether the column has cells, and each of them has one of the shapes."""
         return bool(self.counts) and self.counts.keys() <= set(shapes)
 
     def mostly(self, *shapes: CellShape) -> bool:
-        """At least half. The rest are then bad cells to report, and no reason to call it text."""
+        """Returns whether at least half of the cells, neutral ones aside, have one of the shapes.
+
+        The rest are then bad cells to report, and no reason to call the column text.
+        """
         telling = self.counts.total() - self.counts[CellShape.NEUTRAL]
         return self.has(*shapes) and 2 * sum(self.counts[shape] for shape in shapes) >= telling
 
     def first(self, *shapes: CellShape) -> ExampleCell | None:
+        """Returns the first cell that has one of the shapes, or None if no cell has."""
         return min((self.examples[s] for s in shapes if s in self.examples), default=None)
 
     def cite(self, example: ExampleCell) -> str:
-        """The start of a sentence about a cell."""
+        """Returns the start of a sentence about a cell, such as `Line 7, column "kwh": 'n/a'`."""
         return f'{self.noun} {example.line}, column "{self.name}": {abbreviated(example.text)}'
 
-    def _one_shape(self, values: pa.Array) -> Iterable[tuple[CellShape, Positions]]:
-        shape = CellShape.DATE_TIME if self.declared == TIMESTAMP else CellShape.NUMBER
-        positions = np.flatnonzero(mask_of(values.is_valid()))
-        return [(CellShape.TRUTH if values.type == pa.bool_() else shape, positions)][
-            : len(positions)
-        ]
+    def _shape_of_type(self, arrow: pa.DataType) -> CellShape:
+        """Returns the shape of typed values, or of simple numbers, which need no classifying."""
+        if arrow == pa.bool_():
+            return CellShape.BOOLEAN
+        return CellShape.DATE_TIME if self.declared == types.TIMESTAMP else CellShape.NUMBER
 
-    def _note(self, kind: CellShape | NumberForm, cells: ColumnCells, positions: Positions) -> None:
+    def _add_of_shape(
+        self, shape: CellShape, cells: ColumnCells, weights: NDArray[np.intp]
+    ) -> Positions:
+        """Counts every value that is not NULL under one shape, and returns their positions."""
+        positions = np.flatnonzero(mask_of(cells.values.is_valid()))
+        if len(positions):
+            self._count(shape, cells, weights, positions)
+        return positions
+
+    def _count(
+        self,
+        kind: CellShape | NumberForm,
+        cells: ColumnCells,
+        weights: NDArray[np.intp],
+        positions: Positions,
+    ) -> None:
+        """Counts the values at `positions`, each of which stands in `weights` many rows."""
+        count = int(weights[positions].sum())
+        if isinstance(kind, CellShape):
+            self.counts[kind] += count
+        else:
+            self.forms[kind] += count
         if kind not in self.examples:
             self.examples[kind] = _first(cells, np.isin(cells.positions, positions))
-        if cells.values.type == pa.string() and len(samples := self.samples[kind]) < SAMPLES:
-            texts = cells.values.take(positions[:SAMPLES]).to_pylist()
-            samples.update(
-                [text for text in texts if text not in samples][: SAMPLES - len(samples)]
-            )
+        if cells.values.type != pa.string():
+            return
+        samples = self.samples[kind]
+        if len(samples) < MAX_SAMPLES:
+            texts = cells.values.take(positions[:MAX_SAMPLES]).to_pylist()
+            new = [text for text in texts if text not in samples]
+            samples.update(new[: MAX_SAMPLES - len(samples)])
 
-    def _weigh_orders(self, cells: ColumnCells, texts: pa.StringArray) -> None:
+    def _examine(
+        self,
+        shape: CellShape,
+        forms: Iterable[NumberForm],
+        cells: ColumnCells,
+        weights: NDArray[np.intp],
+        positions: Positions,
+    ) -> None:
+        """Notes how the texts of one shape are written, if they are numbers, dates or times."""
+        if shape is CellShape.NUMBER:
+            numbers = cells.values.take(positions)
+            if self.long_decimals:
+                self.long_decimals.add(numbers)
+            for form, own in classify(forms, numbers):
+                self._count(form, cells, weights, positions[own])
+        elif shape in DATES:
+            self._note_orders(cells, cells.values.take(positions))
+        if shape in (CellShape.DATE_TIME, CellShape.TIME_OF_DAY) and not self.shows_half_of_day:
+            is_either_half = matches(cells.values.take(positions), _TWELVE_HOUR_TIME)
+            self.shows_half_of_day = is_either_half.false_count > 0
+
+    def _note_orders(self, cells: ColumnCells, texts: pa.StringArray) -> None:
+        """Adds what these dates show to `impossible_orders` and `disputed_orders`."""
         texts = texts.filter(pc.match_substring_regex(texts, r"^\d\d?[-./]\d"))
-        for start in (
-            pc.utf8_slice_codeunits(texts, 0, dates.NUMERIC_CHARACTERS).unique().to_pylist()
-        ):
-            if not (meanings := dates.meanings(start)):
+        starts = pc.utf8_slice_codeunits(texts, 0, dates.NUMERIC_CHARACTERS).unique()
+        for start in starts.to_pylist():
+            meanings = dates.meanings(start)
+            if not meanings:
                 continue
             pairs = combinations(meanings, 2)
-            disputes = {frozenset((a, b)) for a, b in pairs if meanings[a] != meanings[b]}
-            excluded = set(DateOrder) - meanings.keys() - self.against.keys()
-            if (disputes := disputes - self.between.keys()) or excluded:
+            disputed = {frozenset((a, b)) for a, b in pairs if meanings[a] != meanings[b]}
+            disputed -= self.disputed_orders.keys()
+            impossible = set(DateOrder) - meanings.keys() - self.impossible_orders.keys()
+            if disputed or impossible:
                 example = _first(cells, cells.where(pc.starts_with(cells.values, start)))
-                self.against |= dict.fromkeys(excluded, example)
-                self.between |= dict.fromkeys(disputes, example)
+                self.impossible_orders |= dict.fromkeys(impossible, example)
+                self.disputed_orders |= dict.fromkeys(disputed, example)
 
 
 def _first(cells: ColumnCells, rows: Mask) -> ExampleCell:

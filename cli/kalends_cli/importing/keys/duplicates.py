@@ -19,50 +19,62 @@ from kalends_cli.importing.keys.grouping import LINE, Hashes
 from kalends_common.columnar.arrays import Mask, mask_of
 
 IN_GAP = "\0in gap"
-"""The column that says whether a row's local time is one that the clocks skipped."""
+"""The name of the column that says whether a row's local time is one that the clocks skipped."""
 
+_HASH_BYTES = 8
 _SLOTS = np.uint64(1 << 24)
+"""The size of the table that marks, by their remainders, the hashes that come twice."""
 
 
 @dataclass(frozen=True)
 class KeyConflict:
+    """Two rows that have one key, and of which neither may replace the other."""
+
     earlier_line: int
     later_line: int
     is_by_gap: bool
-    """Whether they have one key only because a skipped time was moved."""
+    """Whether the rows have one key only because a skipped local time was moved."""
 
 
 class DuplicateFinder:
+    """Finds the rows of a file that share a key. Call `add` for every block, and then `find`."""
+
     def __init__(
         self, scratch: Path, key: Sequence[str], expected_rows: int, *, last_wins: bool
     ) -> None:
+        """With `last_wins`, rows of one key that have different values are no conflict."""
         self._key, self._last_wins = key, last_wins
-        count = 1 + 8 * expected_rows // grouping.PART_BYTES
+        count = 1 + _HASH_BYTES * expected_rows // grouping.PARTITION_BYTES
+        # Each file takes one range of hashes, and is small enough to be sorted in memory.
         self._paths = [scratch / f"hashes-{number}" for number in range(count)]
         self._bounds = np.array([(n << 64) // count for n in range(1, count)], np.uint64)
         self.replaced = LineSet()
-        """The rows that have the key of a later one."""
+        """The lines of the rows that a later row with the same key replaces."""
 
     def add(self, hashes: Hashes) -> None:
+        """Stores the hashes of the keys of one block of rows."""
         hashes = np.sort(hashes)
         shares = np.split(hashes, hashes.searchsorted(self._bounds))
         for path, share in zip(self._paths, shares, strict=True):
             with path.open("ab") as file:
                 file.write(share.data)
 
-    def find(self, stash: SpillFile) -> KeyConflict | None:
-        """`stash` has the rows that were added. Without a conflict, `replaced` is then whole."""
+    def find(self, spilled: SpillFile) -> KeyConflict | None:
+        """Compares the rows whose hashes were added, and returns a conflict if there is one.
+
+        If there is none, `replaced` is complete afterwards.
+        """
         suspect = self._suspect_slots()
         if not suspect.any():
             return None
-        # Each block is first compared within itself, so that no key brings many rows to its part.
-        kept = SpillFile(stash.scratch)
-        for rows in stash:
+        # Each block is first compared within itself, so that no one key can fill a partition.
+        kept = SpillFile(spilled.scratch)
+        for rows in spilled:
             rows = rows.filter(suspect[grouping.hashes(rows, self._key) % _SLOTS])
             if conflict := self._compare(rows):
                 return conflict
             kept.add(self.without_replaced(rows))
-        conflicts = filter(None, map(self._compare, grouping.parts(kept, self._key)))
+        conflicts = filter(None, map(self._compare, grouping.partitions(kept, self._key)))
         return min(conflicts, key=lambda conflict: conflict.later_line, default=None)
 
     def without_replaced(self, rows: pa.Table) -> pa.Table:
@@ -83,15 +95,17 @@ class DuplicateFinder:
             yield hashes
 
     def _compare(self, rows: pa.Table) -> KeyConflict | None:
-        order, follows = grouping.in_order(
+        """Adds the replaced ones among some rows to `replaced`, and returns the first conflict."""
+        order, same_key = grouping.sort_by_key(
             [rows[name] for name in self._key], rows[LINE].to_numpy()
         )
-        earlier, later = rows.take(order[np.flatnonzero(follows) - 1]), rows.take(order[follows])
+        earlier, later = rows.take(order[np.flatnonzero(same_key) - 1]), rows.take(order[same_key])
         first, second = earlier[LINE].to_numpy(), later[LINE].to_numpy()
         self.replaced.add(first)
         conflicts = by_gap = _differ(earlier[IN_GAP], later[IN_GAP])
-        for name in () if self._last_wins else set(rows.column_names) - {LINE}:
-            conflicts = conflicts | _differ(earlier[name], later[name])
+        if not self._last_wins:
+            for name in set(rows.column_names) - {LINE}:
+                conflicts = conflicts | _differ(earlier[name], later[name])
         if not conflicts.any():
             return None
         pair = np.flatnonzero(conflicts)[second[conflicts].argmin()]
@@ -99,6 +113,7 @@ class DuplicateFinder:
 
 
 def _differ(left: pa.ChunkedArray, right: pa.ChunkedArray) -> Mask:
+    """Returns where two columns differ. Here NULL equals NULL, and NaN equals NaN."""
     same = pc.or_kleene(pc.equal(left, right), pc.and_(left.is_null(), right.is_null()))
     if pa.types.is_floating(left.type):
         same = pc.or_kleene(same, pc.and_(pc.is_nan(left), pc.is_nan(right)))

@@ -1,4 +1,4 @@
-"""Numbers as people write them: with a decimal comma, separators of thousands, or brackets."""
+"""Reads numbers as people write them, such as `1.234,5`, `1 234.5`, `(12.50)` and `12.50-`."""
 
 import enum
 
@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kalends_cli.importing.cells import matches
-from kalends_frontend.ingest.values.numbers import null_unless
+from kalends_common.columnar.arrays import null_unless
 
 _SPACER = r"['\x{2019}\pZ]"
 _SPACED = rf"\d+|[1-9]\d{{0,2}}(?:{_SPACER}\d{{3}})+"
@@ -17,23 +17,25 @@ _PLAIN = rf"[+-]?(?:\d+\.?\d*|\.\d+){_EXPONENT}"
 
 
 class DecimalMark(enum.Enum):
-    """What stands before a fraction. The other of the two separates thousands."""
+    """The character that stands before a fraction. The other of the two separates thousands."""
 
     POINT = "point"
     COMMA = "comma"
 
 
 def _signed(digits: str) -> str:
+    """Extends an expression for digits to the ways of writing a sign: `-1`, `(1)` and `1-`."""
     return rf"[-+\x{{2212}}]?(?:{digits})|\((?:{digits})\)|(?:{digits})-"
 
 
 class NumberForm(enum.Enum):
-    """A number has the first form whose expression it matches."""
+    """How a number is written. A number has the first form whose expression it matches."""
 
     DIGITS = r"0|-?[1-9]\d{0,17}"
-    """Just as a BIGINT is written."""
+    """A whole number written just as a BIGINT is, such as `-1234`."""
     WHOLE = _signed(_SPACED)
     POINT_OR_GROUP = _signed(r"[1-9]\d{0,2}\.\d{3}")
+    """A number such as `1.234`, whose point may be a decimal mark or separate thousands."""
     COMMA_OR_GROUP = _signed(r"[1-9]\d{0,2},\d{3}")
     POINT = _signed(rf"(?:(?:{_SPACED}|{_BY_COMMAS})\.\d*|\.\d+){_EXPONENT}")
     COMMA = _signed(rf"(?:{_SPACED}|{_BY_POINTS})?,\d+{_EXPONENT}")
@@ -51,27 +53,31 @@ SIMPLE_FORMS = {
     NumberForm.POINT: r"-?\d+\.\d+",
     NumberForm.COMMA: r"-?\d+,\d+",
 }
-"""Enough for simple numbers. The full ones are slow to compile, for each column of each block."""
+"""Shorter expressions for the forms, which are enough for texts that match `SIMPLE_NUMBER`.
+
+The full ones are slow to compile, and Arrow compiles them for each column of each block.
+"""
 
 NUMBER = "|".join(form.value for form in NumberForm)
-PROOFS = {
+DECISIVE_FORMS = {
     DecimalMark.POINT: (NumberForm.POINT, NumberForm.GROUPED_BY_COMMAS),
     DecimalMark.COMMA: (NumberForm.COMMA, NumberForm.GROUPED_BY_POINTS),
 }
-DOUBTS = {
+"""For each decimal mark, the forms that only that mark can read."""
+AMBIGUOUS_FORMS = {
     DecimalMark.POINT: NumberForm.POINT_OR_GROUP,
     DecimalMark.COMMA: NumberForm.COMMA_OR_GROUP,
 }
-"""For each mark, the form that has a fraction by it, and is a whole number by the other."""
+"""For each decimal mark, the form that has a fraction by it, and is whole by the other mark."""
 
 
 def plain(texts: pa.StringArray, mark: DecimalMark) -> pa.StringArray:
-    """Each like -1234.5, or NULL if it is no number by this mark."""
+    """Respells each number like `-1234.5`, with NULL for a text that is no number by `mark`."""
     if mark is DecimalMark.POINT and not matches(texts, _PLAIN).false_count:
         return texts
     if mark is DecimalMark.COMMA and not matches(texts, r"-?\d+(?:,\d+)?").false_count:
         return pc.replace_substring(texts, ",", ".")
-    forms = (NumberForm.WHOLE, NumberForm.FLOAT, *DOUBTS.values(), *PROOFS[mark])
+    forms = (NumberForm.WHOLE, NumberForm.FLOAT, *AMBIGUOUS_FORMS.values(), *DECISIVE_FORMS[mark])
     texts = null_unless(texts, matches(texts, "|".join(form.value for form in forms)))
     separator = "," if mark is DecimalMark.POINT else "."
     texts = _replaced(texts, rf"{_SPACER}|[{separator})]", "")
@@ -80,6 +86,6 @@ def plain(texts: pa.StringArray, mark: DecimalMark) -> pa.StringArray:
 
 
 def _replaced(texts: pa.StringArray, expression: str, replacement: str) -> pa.StringArray:
-    """Looking is many times faster than replacing."""
+    """Replaces matches of an expression, but looks for one first, which is many times faster."""
     is_needed = pc.match_substring_regex(texts, expression).true_count
     return pc.replace_substring_regex(texts, expression, replacement) if is_needed else texts

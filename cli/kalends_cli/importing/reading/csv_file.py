@@ -1,4 +1,8 @@
-"""A CSV file as a sheet."""
+"""Reads the rows of a CSV file as columns of trimmed text.
+
+Arrow reads a block in which every line is one well-formed row. `csv_records` reads all other
+blocks.
+"""
 
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,37 +19,47 @@ from kalends.errors import LimitError
 from kalends_cli.importing.cells import ColumnCells, Lines
 from kalends_cli.importing.options import ImportOptions
 from kalends_cli.importing.reading.bad_rows import BadRows
-from kalends_cli.importing.reading.csv_header import CsvHeader, find_header, own_header
+from kalends_cli.importing.reading.csv_header import CsvHeader, find_header, kalends_header
 from kalends_cli.importing.reading.csv_records import QUOTED_MARK, CsvRecord, records
 from kalends_cli.importing.reading.input_file import MAX_LINE_CHARACTERS, InputFile, TextBlock
 from kalends_cli.terminal.display import counted
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.types import Type
-from kalends_common.columnar.arrays import bytes_of
-from kalends_frontend.api.formats import csv_text
-from kalends_frontend.ingest.values.numbers import null_unless
+from kalends_common.columnar.arrays import bytes_of, null_unless
+from kalends_frontend.public import formats
+
+_SPARE_COLUMNS = 16
+"""How many empty cells past the header's width a row may have, and still be read by Arrow."""
+_MAX_ASCII = 127
+_CODE_FENCE = "```"
+"""The line that closes a table copied from a chat. The opening one is taken for a title."""
+_QUOTED_CELL = r'"((?:[^"]|"")*")'
+_ENCODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
 class CsvFile:
+    """A CSV file whose header has been found. It is a `TabularFile`."""
+
     noun, suffix = "Line", ".csv"
 
-    def __init__(self, source: InputFile, wishes: ImportOptions, table: Table | None) -> None:
-        """`table` is the one that the rows go into, if it exists."""
-        first, own = source.first_block(), None
-        if wishes.header_line in (None, 1):
+    def __init__(self, source: InputFile, options: ImportOptions, table: Table | None) -> None:
+        """`table` is the table that the rows go into, or None if it does not exist yet."""
+        first, header = source.first_block(), None
+        if options.header_line in (None, 1):
             lookup_columns = table.by_name if table and not table.has_time else ()
             # With its carriage returns kept, a file that ends lines with them is one long line.
             with suppress(LimitError):
                 kept = next(source.blocks(keep_returns=True), first)
-                own = own_header(kept, lookup_columns, is_escaped=wishes.escape_formulas)
-        self._header = own or find_header(first, wishes.header_line)
-        self._blocks = partial(source.blocks, keep_returns=self._header.is_own)
+                header = kalends_header(kept, lookup_columns, is_escaped=options.escape_formulas)
+        self._header = header or find_header(first, options.header_line)
+        self._blocks = partial(source.blocks, keep_returns=self._header.is_kalends_csv)
         self.columns: Mapping[str, Type | None] = dict.fromkeys(self._header.names)
         self.delimiter: str | None = self._header.delimiter
-        self.size, self.is_own = source.size_bytes, self._header.is_own
+        self.size, self.is_kalends_csv = source.size_bytes, self._header.is_kalends_csv
 
     @property
     def notes(self) -> Iterator[str]:
+        """What the summary says about how the file was read."""
         if self._header.has_titles:
             yield f"The header is line {self._header.first_line}; what is above it was left out."
 
@@ -54,52 +68,45 @@ class CsvFile:
     ) -> Iterator[list[ColumnCells]]:
         return read_blocks(self._blocks(on_progress), self._header, bad_rows)
 
-    def copy(self, bad_rows: BadRows, file: BinaryIO) -> None:
-        """With the header and in UTF-8, so that the copy can be corrected and imported."""
+    def copy_bad_rows(self, bad_rows: BadRows, file: BinaryIO) -> None:
+        """Writes the header and the bad rows in UTF-8, to be corrected and imported again."""
         first, last = self._header.first_line, self._header.last_line
         header = next(self._blocks()).text.split("\n", last)[first - 1 : last]
         file.write("\n".join([*header, ""]).encode())
         file.writelines(map(str.encode, bad_rows.text_in(self._blocks())))
 
 
-_SPARE_COLUMNS = 16
-_CODE_FENCE = "```"
-"""It closes a table copied from a chat, whose opening is taken for a title."""
-_QUOTED_CELL = r'"((?:[^"]|"")*")'
-_ENCODED_TEXT = pa.dictionary(pa.int32(), pa.string())
-
-
 def read_blocks(
     blocks: Iterator[TextBlock], header: CsvHeader, bad_rows: BadRows
 ) -> Iterator[list[ColumnCells]]:
-    """The rows below the header, without the empty ones, a block at a time."""
+    """Yields the cells below the header, a block at a time, and leaves out empty rows."""
     block: TextBlock | None
     block = TextBlock(header.last_line + 1, next(blocks).text.split("\n", header.last_line)[-1])
     while block:
         following, rest = next(blocks, None), None
-        if (columns := read_with_arrow(block, header)) is None:
+        columns = read_with_arrow(block, header)
+        if columns is None:
             columns, rest = read_by_record(block, header, bad_rows, is_last=following is None)
         if len(columns[0].lines):
             yield columns
-        block = (
-            TextBlock(rest.first_line, rest.text + following.text)
-            if rest and following
-            else following
-        )
+        if rest and following:
+            following = TextBlock(rest.first_line, rest.text + following.text)
+        block = following
 
 
 def read_with_arrow(block: TextBlock, header: CsvHeader) -> list[ColumnCells] | None:
+    """Reads a block quickly, or returns None if Arrow might differ from `read_by_record`."""
     delimiter, width = header.delimiter, len(header.names)
     if block.text.startswith("\ufeff"):  # Arrow would drop it.
         return None
-    if header.is_own and "\r" in block.text:  # Arrow would end a row there.
+    if header.is_kalends_csv and "\r" in block.text:  # Arrow would end a row there.
         return None
     text = block.text
     if '"' in text:
         cell = rf'(?:"(?:[^"\n]|"")*"|[^"\n{delimiter}]*)'
         if not pc.match_substring_regex(block.text, rf"^(?:{cell}[\n{delimiter}])*$").as_py():
             return None
-        if header.is_own:
+        if header.is_kalends_csv:
             text = pc.replace_substring_regex(text, _QUOTED_CELL, f'"{QUOTED_MARK}\\1').as_py()
     data = text.encode()
     most = width + _SPARE_COLUMNS
@@ -119,7 +126,7 @@ def read_with_arrow(block: TextBlock, header: CsvHeader) -> list[ColumnCells] | 
     if not width <= table.num_columns <= most:
         return None
     lines = block.first_line + np.arange(len(table))
-    columns = _tidied([column.combine_chunks() for column in table.columns], lines, header)
+    columns = _tidy_block([column.combine_chunks() for column in table.columns], lines, header)
     is_spare_empty = not any(_filled(cells).true_count for cells in columns[width:])
     return columns[:width] if is_spare_empty else None
 
@@ -127,13 +134,16 @@ def read_with_arrow(block: TextBlock, header: CsvHeader) -> list[ColumnCells] | 
 def read_by_record(
     block: TextBlock, header: CsvHeader, bad_rows: BadRows, *, is_last: bool
 ) -> tuple[list[ColumnCells], TextBlock | None]:
-    """The rows, and the start of one whose quoted cell may run on into the next block."""
+    """Reads any block, and adds its malformed rows to `bad_rows`.
+
+    Returns the cells, and the start of a last row whose quoted cell may run on into the next block.
+    """
     width, rest = len(header.names), None
     rows: list[list[str]] = []
     lines: list[int] = []
     continued: list[int] = []
     bad: list[CsvRecord] = []
-    for record in records(block, header.delimiter, marks_quoted=header.is_own):
+    for record in records(block, header.delimiter, marks_quoted=header.is_kalends_csv):
         first_line, last_line, cells, start = record
         if start is not None and not is_last and len(block.text) - start < MAX_LINE_CHARACTERS:
             rest = TextBlock(first_line, block.text[start:])
@@ -150,7 +160,7 @@ def read_by_record(
     causes = ((record.first_line, _cause(record, header)) for record in bad)
     bad_rows.add(np.array([record.first_line for record in bad], np.int64), causes)
     columns = [pa.array([row[column] for row in rows], pa.string()) for column in range(width)]
-    return _tidied(columns, np.array(lines, np.int64), header), rest
+    return _tidy_block(columns, np.array(lines, np.int64), header), rest
 
 
 def _cause(record: CsvRecord, header: CsvHeader) -> str:
@@ -166,7 +176,8 @@ def _cause(record: CsvRecord, header: CsvHeader) -> str:
     )
 
 
-def _tidied(arrays: Sequence[pa.Array], lines: Lines, header: CsvHeader) -> list[ColumnCells]:
+def _tidy_block(arrays: Sequence[pa.Array], lines: Lines, header: CsvHeader) -> list[ColumnCells]:
+    """Tidies each column's texts, and drops the rows in which every cell is then empty."""
     columns = [_tidy_column(ColumnCells.of(array, lines), header) for array in arrays]
     if not all(cells.values.null_count for cells in columns):
         return columns
@@ -179,26 +190,29 @@ def _filled(cells: ColumnCells) -> pa.BooleanArray:
 
 
 def _tidy_column(cells: ColumnCells, header: CsvHeader) -> ColumnCells:
+    """Tidies a column's texts. In CSV that Kalends wrote, it also keeps the exact ones."""
     texts, data = cells.values, bytes_of(cells.values)
-    if not (header.is_own and ((data == ord(QUOTED_MARK)) | (data == ord("'"))).any()):
-        return cells._replace(values=_tidy(texts))
+    if not (header.is_kalends_csv and ((data == ord(QUOTED_MARK)) | (data == ord("'"))).any()):
+        return cells._replace(values=_tidy_texts(texts))
     is_quoted = pc.starts_with(texts, QUOTED_MARK)
     texts = pc.if_else(is_quoted, pc.utf8_slice_codeunits(texts, 1), texts)
-    values = _tidy(texts)
+    values = _tidy_texts(texts)
     exact = pc.if_else(is_quoted, texts, values)
-    exact = csv_text.unescaped(exact) if header.is_escaped else exact
+    if header.is_escaped:
+        exact = formats.unescaped(exact)
     # A quoted number is text, such as a telephone number or a version.
-    is_text = pc.and_(is_quoted, pc.match_substring_regex(texts, csv_text.NUMBER_LIKE))
+    is_text = pc.and_(is_quoted, pc.match_substring_regex(texts, formats.NUMBER_LIKE))
     differs = pc.or_(pc.coalesce(pc.not_equal(exact, values), is_quoted), is_text)
     return cells._replace(
         values=values, exact=null_unless(exact, differs) if differs.true_count else None
     )
 
 
-def _tidy(texts: pa.StringArray) -> pa.StringArray:
+def _tidy_texts(texts: pa.StringArray) -> pa.StringArray:
+    """Trims the texts, composes their accents, and turns the empty ones into NULL."""
     texts = pc.utf8_trim_whitespace(texts)
     # macOS may write an accent apart from its letter, which would make a second series.
-    if bytes_of(texts).max(initial=0) > 127:
+    if bytes_of(texts).max(initial=0) > _MAX_ASCII:
         has_marks = pc.match_substring_regex(texts, r"\pM")
         composed = [unicodedata.normalize("NFC", t) for t in texts.filter(has_marks).to_pylist()]
         texts = pc.replace_with_mask(texts, has_marks, pa.array(composed, pa.string()))

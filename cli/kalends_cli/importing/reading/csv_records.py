@@ -1,4 +1,4 @@
-"""Cuts CSV into records, a character at a time where it must. It is the plain twin of Arrow's."""
+"""Splits CSV text into records, in plain Python. It is slower than Arrow, and reads any text."""
 
 import re
 from collections.abc import Iterator
@@ -7,23 +7,31 @@ from typing import NamedTuple
 from kalends_cli.importing.reading.input_file import TextBlock
 
 QUOTED_MARK = "\0"
-"""It can stand before a cell to say that it was quoted, since no other cell may hold one."""
+"""A character put before a cell to say that it was quoted. No unquoted cell may hold it."""
 
 _QUOTED = r'(?:[^"]++|"")*+'
 _LEFT_OPEN = re.compile(rf' *"{_QUOTED}\Z')
 
 
 class CsvRecord(NamedTuple):
+    """One row of a CSV file, which spans several lines if a quoted cell holds line feeds."""
+
     first_line: int
     last_line: int
     cells: list[str] | None
-    """None if a quoted cell does not end where it should. The record is then that one line."""
+    """The cells, or None if a quoted one does not end where it should.
+
+    The record is then one line.
+    """
     open_from: int | None = None
-    """Where it starts in the block, if more text could still close that cell."""
+    """The record's offset in its block, if more text could still close that quoted cell."""
 
 
 def records(block: TextBlock, delimiter: str, *, marks_quoted: bool = False) -> Iterator[CsvRecord]:
-    """Without those whose cells are all blank."""
+    """Yields a block's records, but for those whose cells are all blank.
+
+    With `marks_quoted`, each cell that was quoted begins with `QUOTED_MARK`.
+    """
     cell = re.compile(
         rf' *"(?P<quoted>{_QUOTED})" *[\n{delimiter}]|(?! *")(?P<bare>[^\n{delimiter}]*).',
         re.DOTALL,
@@ -43,6 +51,7 @@ def records(block: TextBlock, delimiter: str, *, marks_quoted: bool = False) -> 
 def _with_quotes(
     text: str, start: int, line: int, cell: re.Pattern[str], mark: str
 ) -> tuple[CsvRecord, int]:
+    """Reads the record at `start` cell by cell, and returns it with the offset of the next one."""
     cells, end = [], start
     while found := cell.match(text, end):
         quoted = found["quoted"]

@@ -1,4 +1,4 @@
-"""A file as text that can be read more than once, whatever its compression, encoding or newline."""
+"""Reads a file as blocks of text, whatever its compression, encoding or line ends."""
 
 import codecs
 import gzip
@@ -33,14 +33,18 @@ _WIDE_CHARACTER = re.compile("[\x80-\udc7f\udd00-\U0010ffff]")
 
 
 class TextBlock(NamedTuple):
+    """Some consecutive lines of a file, and the number of the first."""
+
     first_line: int
     text: str
-    """Whole lines, each ending in a line feed."""
+    """The whole lines, each of which ends in a line feed."""
 
 
 class InputFile:
+    """The file to import, which can be read more than once even if it came through a pipe."""
+
     def __init__(self, path: Path, scratch: Path, encoding: str | None = None) -> None:
-        """`-` is standard input. It is copied into `scratch`, as is any other pipe."""
+        """The path `-` is standard input, which is copied into `scratch`, as is any other pipe."""
         self.path, self.name = path, path.name
         if str(path) == "-" or not path.is_file():
             self.path = scratch / "input"
@@ -56,12 +60,15 @@ class InputFile:
                 with self.path.open("wb") as copy:
                     copy.write(start)
                     shutil.copyfileobj(stream, copy)
-        self._encoding = encoding or _marked_encoding(start)
+        if not encoding:
+            _refuse_other_formats(start)
+        self._encoding = encoding or _detect_utf16(start)
         self._is_legacy: bool | None = False if self._encoding else None
-        """None until a character tells UTF-8 from Windows-1252."""
+        """Whether the file is in Windows-1252; None until a character tells that from UTF-8."""
 
     @property
     def notes(self) -> Iterator[str]:
+        """What the summary says about how the file was read."""
         if self._is_legacy:
             yield "The file is not UTF-8, and was read as Windows-1252; --encoding sets another."
 
@@ -71,7 +78,10 @@ class InputFile:
     def blocks(
         self, on_progress: Callable[[int], None] = lambda _: None, *, keep_returns: bool = False
     ) -> Iterator[TextBlock]:
-        """`on_progress` is told how many bytes are read. CR and CRLF become LF, or are kept."""
+        """Yields the file's text from its start, and tells `on_progress` how many bytes are read.
+
+        CR and CRLF become LF, unless `keep_returns` is set.
+        """
         newline = "\n" if keep_returns else None
         with self._open() as (file, stream):
             reader = io.TextIOWrapper(stream, self._encoding or "utf-8", "surrogateescape", newline)
@@ -85,7 +95,8 @@ class InputFile:
                         "Check that the file is CSV or line protocol."
                     )
                 text = self._decoded(text + rest)
-                text = text.removeprefix("\ufeff") if line == 1 else text
+                if line == 1:
+                    text = text.removeprefix("\ufeff")
                 block = TextBlock(line, text if text.endswith("\n") else text + "\n")
                 _check_decoded(block, begins_quoted=quotes % 2 == 1)
                 quotes += text.count('"')
@@ -102,6 +113,7 @@ class InputFile:
 
     @contextmanager
     def _open(self) -> Iterator[tuple[io.BufferedReader, io.BufferedReader | gzip.GzipFile]]:
+        """Gives the file as it is on disk, and a stream of its bytes with any gzip undone."""
         with self.path.open("rb") as file:
             try:
                 is_gzip = file.peek(2).startswith(_GZIP_MAGIC)
@@ -112,13 +124,16 @@ class InputFile:
                 ) from None
 
 
-def _marked_encoding(start: bytes) -> str | None:
-    """UTF-16 is told by its mark, or by the zero beside each of its first characters."""
+def _refuse_other_formats(start: bytes) -> None:
     for magic, what in _OTHER_FORMATS.items():
         if start.startswith(magic):
             raise DataError(
                 f"The file is {what}. Give CSV, line protocol or Parquet, or gzip of one."
             )
+
+
+def _detect_utf16(start: bytes) -> str | None:
+    """Tells UTF-16 by its byte order mark, or by the zero beside each of its first characters."""
     if start.startswith(codecs.BOM_UTF16_LE) or re.match(rb"(?:[^\0]\0){2}", start):
         return "utf-16-le"
     if start.startswith(codecs.BOM_UTF16_BE) or re.match(rb"(?:\0[^\0]){2}", start):
@@ -127,11 +142,11 @@ def _marked_encoding(start: bytes) -> str | None:
 
 
 def _check_decoded(block: TextBlock, *, begins_quoted: bool) -> None:
-    """A string may hold a NUL, so one is taken for text if it stands between quotes."""
+    """Refuses bytes that are not text. A NUL between quotes passes, since a string may hold one."""
     text = block.text
     if "\0" in text:
         parts = text.split('"')
-        inside = slice(int(not begins_quoted), None, 2)
+        inside = slice(0 if begins_quoted else 1, None, 2)
         parts[inside] = [part.replace("\0", " ") for part in parts[inside]]
         text = '"'.join(parts)
     if ("\0" in text or not text.isascii()) and (found := _UNDECODED.search(text)):

@@ -1,4 +1,7 @@
-"""A Parquet file as a sheet. Its columns have their types, and its text is taken as it is."""
+"""Reads a Parquet file as blocks of cells.
+
+Its columns keep their types, and its text is untouched.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -15,15 +18,18 @@ from kalends_cli.importing.cells import ColumnCells, Lines
 from kalends_cli.importing.reading.bad_rows import BadRows
 from kalends_common.catalog import types
 from kalends_common.catalog.types import Type
-from kalends_common.limits import MIB
+from kalends_common.limits import KIB
 
 _BLOCK_CELLS = 1 << 19
+_BUFFER_BYTES = 64 * KIB
 
 
 class ParquetFile:
+    """A Parquet file whose schema has been read. It is a `TabularFile`."""
+
     noun, suffix = "Row", ".parquet"
     delimiter: str | None = None
-    is_own = False
+    is_kalends_csv = False
     notes = ()
 
     def __init__(self, path: Path) -> None:
@@ -41,19 +47,22 @@ class ParquetFile:
             with _as_data_errors():
                 batch.validate(full=True)
                 columns = [
-                    ColumnCells.of(_plain(column, type_), rows)
+                    ColumnCells.of(_normalised(column, type_), rows)
                     for column, type_ in zip(batch.columns, self.columns.values(), strict=True)
                 ]
             yield columns
             on_progress(int(rows[-1]))
 
-    def copy(self, bad_rows: BadRows, file: BinaryIO) -> None:
+    def copy_bad_rows(self, bad_rows: BadRows, file: BinaryIO) -> None:
+        """Writes the bad rows to `file`, as Parquet with the same schema."""
         with pyarrow.parquet.ParquetWriter(file, self._schema) as writer:
             for batch, rows in self._batches():
-                if (bad := bad_rows.lines.holds(rows)).any():
+                bad = bad_rows.lines.holds(rows)
+                if bad.any():
                     writer.write(batch.filter(bad))
 
     def _batches(self) -> Iterator[tuple[pa.RecordBatch, Lines]]:
+        """Yields each batch that has cells, with the numbers of its rows, counted from 1."""
         done = 0
         with self._open() as file:
             size = max(1, _BLOCK_CELLS // max(1, len(self.columns)))
@@ -65,7 +74,7 @@ class ParquetFile:
     @contextmanager
     def _open(self) -> Iterator[pyarrow.parquet.ParquetFile]:
         with self._path.open("rb") as file, _as_data_errors():
-            yield pyarrow.parquet.ParquetFile(file, buffer_size=MIB // 16, pre_buffer=False)
+            yield pyarrow.parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
 
 
 @contextmanager
@@ -80,22 +89,21 @@ def _as_data_errors() -> Iterator[None]:
 
 
 def _type_of(field: pa.Field) -> Type | None:
-    """None for a column that can hold nothing but NULL."""
-    is_ = pa.types
-    kind = field.type.value_type if is_.is_dictionary(field.type) else field.type
-    if is_.is_null(kind):
+    """Returns the SQL type for a Parquet column, or None if it can hold nothing but NULL."""
+    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    if pa.types.is_null(kind):
         return None
-    if is_.is_boolean(kind):
+    if pa.types.is_boolean(kind):
         return types.BOOLEAN
-    if is_.is_integer(kind):
+    if pa.types.is_integer(kind):
         return types.UBIGINT if kind == pa.uint64() else types.BIGINT
-    if is_.is_floating(kind):
+    if pa.types.is_floating(kind):
         return types.DOUBLE
-    if is_.is_decimal(kind) and 0 <= kind.scale <= kind.precision <= types.MAX_DIGITS:
+    if pa.types.is_decimal(kind) and 0 <= kind.scale <= kind.precision <= types.MAX_DIGITS:
         return types.decimal(kind.precision, kind.scale)
-    if is_.is_timestamp(kind) or is_.is_date(kind):
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return types.TIMESTAMP
-    if kind in (pa.string(), pa.large_string(), pa.string_view()) or is_.is_time(kind):
+    if kind in (pa.string(), pa.large_string(), pa.string_view()) or pa.types.is_time(kind):
         return types.STRING
     raise DataError(
         f'The column "{field.name}" is of the type {str(kind)[:80]}, which no column can hold. '
@@ -103,7 +111,8 @@ def _type_of(field: pa.Field) -> Type | None:
     )
 
 
-def _plain(column: pa.Array, type_: Type | None) -> pa.Array:
+def _normalised(column: pa.Array, type_: Type | None) -> pa.Array:
+    """Casts a column to the Arrow type that conversion expects for its SQL type."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_timestamp(column.type):

@@ -1,4 +1,4 @@
-"""What an import says when it is done."""
+"""The report that an import prints when it is done."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,16 +9,19 @@ from kalends_common.catalog.schema import Column
 
 @dataclass
 class ImportSummary:
+    """The counts, columns, notes and warnings that the steps of an import collect."""
+
     rows: int = 0
-    """The good ones."""
-    repeats: int | None = None
-    """Rows with the key of an earlier row. None where rows of one key simply merge."""
+    """The number of good rows in the file."""
+    duplicates: int | None = None
+    """The number of rows with an earlier row's key; None for line protocol, whose rows merge."""
     is_repeatable: bool = True
     """Whether every row has a key, so that storing it again changes nothing."""
     bad_rows: int = 0
     expired: int = 0
-    """Good rows that reached their table's ttl before their turn to be stored."""
+    """The number of good rows that reached their table's ttl before their turn to be stored."""
     columns: list[list[str]] = field(default_factory=list)
+    """The rows of the printed table of columns: table, column, type and notes."""
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -26,25 +29,31 @@ class ImportSummary:
         self, table: str, column: Column, is_new: bool, remarks: Iterable[str] = ()
     ) -> None:
         type_ = f"{column.type} TAG" if column.is_tag else str(column.type)
-        self.columns.append([table, column.name, type_, "; ".join([*["new"] * is_new, *remarks])])
+        notes = ["new", *remarks] if is_new else remarks
+        self.columns.append([table, column.name, type_, "; ".join(notes)])
 
     def add_bad_rows(self, count: int, causes: Sequence[str], file: str) -> None:
+        """Warns that `count` rows were skipped and copied to `file`, with the first few causes."""
         self.bad_rows = count
-        more = [f"... and {count - len(causes):,} more."] * (count > len(causes))
-        heading = f"Skipped {display.counted(count, 'bad row')}, now in {file}:"
-        self.warnings.append("\n  ".join([heading, *causes, *more]))
+        lines = [f"Skipped {display.counted(count, 'bad row')}, now in {file}:", *causes]
+        if count > len(causes):
+            lines.append(f"... and {count - len(causes):,} more.")
+        self.warnings.append("\n  ".join(lines))
 
     @property
     def stored(self) -> int:
-        return self.rows - (self.repeats or 0) - self.expired
+        """The number of rows that the import stores."""
+        return self.rows - (self.duplicates or 0) - self.expired
 
     def show(self) -> None:
-        read = display.counted(self.rows + self.bad_rows, "line" if self.repeats is None else "row")
+        """Prints the summary, with its warnings on standard error and each of them only once."""
+        noun = "line" if self.duplicates is None else "row"
+        read = display.counted(self.rows + self.bad_rows, noun)
         clauses = [f"Read {read} and stored {self.stored:,}"]
-        clauses += (
-            [f"{self.repeats:,} repeated an earlier row's key"] if self.repeats is not None else []
-        )
-        clauses += [f"{self.bad_rows:,} could not be stored"] * bool(self.bad_rows)
+        if self.duplicates is not None:
+            clauses.append(f"{self.duplicates:,} repeated an earlier row's key")
+        if self.bad_rows:
+            clauses.append(f"{self.bad_rows:,} could not be stored")
         if self.expired:
             clauses.append(f"{self.expired:,} reached the ttl during the import")
         display.say("; ".join(clauses) + ".")

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kalends_common.catalog.types import MAX_DIGITS, Kind, Type
-from kalends_common.columnar.arrays import Mask, bytes_of, mask_of, offsets_of
+from kalends_common.columnar.arrays import Mask, bytes_of, mask_of, null_unless, offsets_of
 from kalends_common.columnar.decimals import decimals
 
 _INTEGER = r"^-?0*[0-9]{1,20}$"
@@ -28,11 +28,6 @@ class Converted(NamedTuple):
     values: pa.Array
     rounded: Mask | None = None
     """Which values lost digits, if any may have."""
-
-
-def null_unless(values: pa.Array, wanted: pa.BooleanArray | Mask) -> pa.Array:
-    """The values, with NULL for those that are not wanted."""
-    return pc.if_else(wanted, values, pa.scalar(None, values.type))
 
 
 def parse_integers(texts: pa.Array, kind: Type) -> pa.Array:

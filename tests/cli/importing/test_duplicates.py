@@ -20,12 +20,12 @@ SCHEMA = pa.schema(
 KEY = ["time", "tag"]
 
 
-@pytest.mark.parametrize("part_bytes", [1 << 20, 300])
+@pytest.mark.parametrize("partition_bytes", [1 << 20, 300])
 @pytest.mark.parametrize("last_wins", [False, True])
-def test_repeats_and_conflicts_are_those_that_a_dictionary_finds(
-    part_bytes, last_wins, tmp_path, monkeypatch
+def test_duplicates_and_conflicts_are_those_that_a_dictionary_finds(
+    partition_bytes, last_wins, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(grouping, "PART_BYTES", part_bytes)
+    monkeypatch.setattr(grouping, "PARTITION_BYTES", partition_bytes)
     for seed in range(20):
         rng = random.Random(seed)
         values = rng.sample([1.0, 2.0, None, float("nan")], rng.randint(1, 2))
@@ -39,20 +39,18 @@ def test_repeats_and_conflicts_are_those_that_a_dictionary_finds(
             )
             for line in range(rng.randint(1, 90))
         ]
-        repeats, stash = (
-            DuplicateFinder(tmp_path, KEY, len(rows), last_wins=last_wins),
-            SpillFile(tmp_path),
-        )
+        duplicates = DuplicateFinder(tmp_path, KEY, len(rows), last_wins=last_wins)
+        spilled = SpillFile(tmp_path)
         for first in range(0, len(rows), 25):
             block = pa.table(list(zip(*rows[first : first + 25], strict=True)), schema=SCHEMA)
-            stash.add(block)
-            repeats.add(grouping.hashes(block, KEY))
+            spilled.add(block)
+            duplicates.add(grouping.hashes(block, KEY))
         last = {row[:2]: row[3] for row in rows}
-        if conflict := repeats.find(stash):
+        if conflict := duplicates.find(spilled):
             earlier, later = rows[conflict.earlier_line], rows[conflict.later_line]
             assert (last_wins, earlier[:2]) == (False, later[:2]), seed
             assert repr(earlier[2]) != repr(later[2]), seed
         else:
             assert last_wins or len({repr(row[:3]) for row in rows}) == len(last), seed
-            kept = np.flatnonzero(~repeats.replaced.holds(np.arange(len(rows))))
+            kept = np.flatnonzero(~duplicates.replaced.holds(np.arange(len(rows))))
             assert kept.tolist() == sorted(last.values()), seed

@@ -33,10 +33,12 @@ def plainly(columns):
     ]
 
 
-@pytest.mark.parametrize(("delimiter", "is_own"), [*((d, False) for d in ",;\t|"), (",", True)])
-def test_arrow_cuts_a_block_as_the_plain_reader_does_or_declines_it(delimiter, is_own):
+@pytest.mark.parametrize(
+    ("delimiter", "is_kalends_csv"), [*((d, False) for d in ",;\t|"), (",", True)]
+)
+def test_arrow_cuts_a_block_as_the_plain_reader_does_or_declines_it(delimiter, is_kalends_csv):
     rng, taken = random.Random(delimiter), 0
-    header = CsvHeader(delimiter, ["a", "b", "c"], 1, 1, False, is_own)
+    header = CsvHeader(delimiter, ["a", "b", "c"], 1, 1, False, is_kalends_csv)
     for _ in range(800):
         widths = rng.choices([0, 1, 2, 3, 4], [2, 1, 1, 20, 1], k=rng.randint(1, 4))
         text = "".join(delimiter.join(rng.choices(PIECES, k=width)) + "\n" for width in widths)

@@ -1,0 +1,7 @@
+"""Spells a result's cells as the HTTP API does, and gives the rules for reading its CSV back."""
+
+from kalends_frontend.api.formats.cells import csv_cells, json_cells
+from kalends_frontend.api.formats.csv_text import NUMBER_LIKE, needs_quotes, unescaped
+from kalends_frontend.api.formats.csv_text import header as csv_header
+
+__all__ = ["NUMBER_LIKE", "csv_cells", "csv_header", "json_cells", "needs_quotes", "unescaped"]
