@@ -23,6 +23,7 @@ from benchmarks.measuring import FAILURES, machine, measure
 from benchmarks.trials import (
     Findings,
     Say,
+    catalog,
     events,
     fanout,
     freshness,
@@ -65,6 +66,7 @@ _TRIALS: dict[str, Callable[[_Flags], Callable[[Path, Say], Findings]]] = {
     "scale": lambda f: partial(scale.run, f.hosts, f.hours, f.runs, f.seed),
     "series": lambda f: partial(series.run, f.series, f.runs, f.seed),
     "events": lambda f: partial(events.run, f.events, f.customers, f.seed),
+    "catalog": lambda f: partial(catalog.run, f.tables),
     "late": lambda f: partial(late.run, f.hosts, f.runs, f.seed),
     "replicas": lambda f: partial(replicas.run, f.hosts, f.hours, f.seed),
     "refresh": lambda f: partial(refresh.run, f.hosts, f.hours, f.runs, f.seed),
@@ -153,6 +155,7 @@ def _parser() -> argparse.ArgumentParser:
         ("--series", 1_000_000, "series on the larger side of series"),
         ("--events", 10_000_000, "rows on each side of events"),
         ("--customers", 10_000, "customers in events"),
+        ("--tables", 2_000, "tables that catalog creates one after another"),
         ("--sites", 4_000, "sites in joins"),
         ("--days", 60, "days of readings in joins"),
         ("--keys", 1_000_000, "keys of the large build side in joins"),

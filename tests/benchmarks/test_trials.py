@@ -13,6 +13,7 @@ from benchmarks.trials import (
     Findings,
     at_least,
     at_most,
+    catalog,
     events,
     fanout,
     freshness,
@@ -74,6 +75,13 @@ def test_events_keeps_every_id_and_absorbs_a_retry(tmp_path):
     found = events.run(rows=2_000, customers=50, seed=1, folder=tmp_path, say=print)
     assert found.description.startswith("2,000 rows of 50 customers")
     assert len(found.targets) == 6
+
+
+@pytest.mark.long
+def test_catalog_creates_every_table_alone_and_on_a_cluster(tmp_path):
+    found = catalog.run(tables=20, folder=tmp_path, say=print)
+    assert found.figures[0] == ["", "kalends serve", "a cluster"]
+    assert len(found.targets) == 4
 
 
 @pytest.mark.long

@@ -115,11 +115,16 @@ class LineWriter:
     def _store(
         self, catalog: Catalog, plans: Sequence[TableWrite], policy: str, submission: WriteContext
     ) -> None:
+        new = [each for each in plans if not each.table.id]
+        drafts = [evolution.with_columns(each.table, each.added) for each in new]
+        catalog, created = evolution.create_together(self._cluster, catalog, drafts, policy)
         tables = []
         for each in plans:
-            catalog, table = evolution.create_or_extend(
-                self._cluster, catalog, each.table, each.added, policy
-            )
+            table = created.get(each.table.name)
+            if table is None:
+                catalog, table = evolution.create_or_extend(
+                    self._cluster, catalog, each.table, each.added, policy
+                )
             tables.append(table)
         errors: list[Error] = []
 

@@ -3,8 +3,8 @@
 The config nodes settle a race between writers. The loser plans again, with the winner's columns.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from kalends.errors import (
@@ -18,8 +18,12 @@ from kalends.v1 import config_pb2
 from kalends_common import rpc
 from kalends_common.catalog.catalog import Catalog, Database
 from kalends_common.catalog.schema import Column, Table, default_shard_duration
+from kalends_common.catalog.versions import ClusterVersion
 from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.ingest.schema.policies import DEFAULT_POLICY
+
+_TABLES_PER_COMMAND = 200
+"""The most tables that one Raft command creates. Config nodes answer no read while it applies."""
 
 
 def draft(database: Database, name: str, columns: Sequence[Column] = ()) -> Table:
@@ -55,6 +59,48 @@ def create_or_extend(
     return catalog, table
 
 
+def create_together(
+    cluster: Cluster, catalog: Catalog, drafts: Sequence[Table], policy: str
+) -> tuple[Catalog, dict[str, Table]]:
+    """Creates many tables of one database in few changes, and returns a catalog and them by name.
+
+    It creates nothing if there is only one draft, or while a config node may be too old for this.
+    The caller then uses `create_or_extend` for each.
+    """
+    if len(drafts) < 2 or not catalog.has_reached(ClusterVersion.DECLARED_KEYS):
+        return catalog, {}
+    database = catalog.databases[drafts[0].database]
+    wanted = [replace(table, retention_policy=policy) for table in drafts]
+    for start in range(0, len(wanted), _TABLES_PER_COMMAND):
+        batch = wanted[start : start + _TABLES_PER_COMMAND]
+        request = config_pb2.CreateTablesRequest(tables=[table.to_proto() for table in batch])
+        with _safe_to_send_again():
+            catalog = cluster.change(lambda stub: stub.CreateTables, request)
+    current = catalog.databases.get(database.name)
+    if current is None or current.id != database.id:
+        raise rpc.StaleCatalogError("The database was dropped during the write.")
+    created = {}
+    for table in wanted:
+        found = catalog.tables_in(current).get(table.name)
+        # A name that was taken is passed over, so the table may be another writer's.
+        if found is None or replace(found, id=0, version=0) != table:
+            raise rpc.StaleCatalogError("A table was created or changed during the write.")
+        created[table.name] = found
+    return catalog, created
+
+
+@contextmanager
+def _safe_to_send_again() -> Iterator[None]:
+    """Reports a change whose outcome is unknown as a refusal, since no row has been sent yet."""
+    try:
+        yield
+    except OutcomeUnknownError as error:
+        raise UnavailableError(
+            "The write needs a new table, column or retention policy. "
+            f"{error.message} Then send the write again."
+        ) from None
+
+
 def _change(
     cluster: Cluster, catalog: Catalog, table: Table, columns: Sequence[Column], policy: str
 ) -> tuple[Catalog, Table]:
@@ -66,22 +112,19 @@ def _change(
                 columns=[column.to_proto() for column in columns],
                 retention_policy=policy,
             )
-            catalog = cluster.change(lambda stub: stub.AddColumns, request)
+            with _safe_to_send_again():
+                catalog = cluster.change(lambda stub: stub.AddColumns, request)
         else:
             owned = replace(wanted, retention_policy=policy)
             creation = config_pb2.CreateTableRequest(table=owned.to_proto())
-            catalog = cluster.change(lambda stub: stub.CreateTable, creation)
+            with _safe_to_send_again():
+                catalog = cluster.change(lambda stub: stub.CreateTable, creation)
     except AlreadyExistsError as error:
         raise rpc.StaleCatalogError(error.message) from None
     except LimitError as error:
         if table.id and cluster.member.refresh().tables.get(table.id) != table:
             raise rpc.StaleCatalogError(error.message) from None  # Another writer took the room.
         raise
-    except OutcomeUnknownError as error:
-        raise UnavailableError(
-            "The write needs a new table, column or retention policy. "
-            f"{error.message} Then send the write again."
-        ) from None
     current = catalog.databases.get(database.name)
     grown = current and current.id == database.id and catalog.tables_in(current).get(table.name)
     is_replaced = grown and policy and grown.retention_policy not in ("", policy)
