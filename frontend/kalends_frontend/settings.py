@@ -1,4 +1,4 @@
-"""The settings of one request. Every interface passes them as text, and they are read here."""
+"""The settings of one request. Every protocol passes them as text, which is parsed here."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -11,12 +11,12 @@ from kalends_common.catalog import names
 from kalends_common.catalog.catalog import DEFAULT_DATABASE, Database
 
 _MAX_REQUEST_ID_LENGTH = 200
-_TRUTHS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
+_BOOLEANS = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
 
 
 @dataclass(frozen=True)
 class Switches:
-    """The optimisations. With any of them off, every query gives the same rows."""
+    """The settings that turn optimisations off. No switch changes the rows that a query gives."""
 
     enable_expr_rewrites: bool = True
     enable_pruning: bool = True
@@ -27,27 +27,35 @@ class Switches:
 
 _SWITCHES = [switch.name for switch in fields(Switches)]
 NAMES = ["time_zone", "request_id", "query_timeout", "dynamic_filter_wait", *_SWITCHES]
+"""The name of every setting that a user can give."""
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The options that one request runs under, and the user that it runs as."""
+
     database: str = DEFAULT_DATABASE
     time_zone: Zone | None = None
-    """None for the database's."""
+    """The session's zone, or None to use the database's."""
     request_id: str | None = None
+    """The id under which a retried write takes effect once, or None to make one up."""
     query_timeout_ms: int = 300_000
+    """How long a SELECT, INSERT, DELETE or EXPLAIN may run. 0 means no limit."""
     dynamic_filter_wait_ms: int = 100
+    """How long a scan waits for a join's filter before it starts without."""
     switches: Switches = Switches()
     principal: Principal = ANONYMOUS
-    """Set by the listener, and never by the text of a request."""
+    """Who is asking. The listener sets this, and the text of a request never can."""
 
     def calendar(self, database: Database) -> Calendar:
+        """Returns the calendar of the session's zone, at the database's precision."""
         return Calendar(self.time_zone or Zone.named(database.time_zone), database.precision)
 
     @classmethod
     def parse(
         cls, database: str, given: Mapping[str, str], principal: Principal = ANONYMOUS
     ) -> Self:
+        """Parses settings such as `{"query_timeout": "30s"}`, whose names may be in any case."""
         values: dict[str, Any] = {"database": database or DEFAULT_DATABASE}
         switches: dict[str, bool] = {}
         for spelled, text in given.items():
@@ -59,7 +67,7 @@ class Settings:
                 case "query_timeout" | "dynamic_filter_wait":
                     values[f"{name}_ms"] = _milliseconds(name, text)
                 case _ if name in _SWITCHES:
-                    switches[name] = _truth(name, text)
+                    switches[name] = _boolean(name, text)
                 case _:
                     remedy = names.suggest(name, NAMES, f"Use one of {', '.join(NAMES)}.")
                     raise SemanticError(f"There is no setting {names.quote(spelled)}. {remedy}")
@@ -79,7 +87,7 @@ def _milliseconds(name: str, text: str) -> int:
     return duration.ticks
 
 
-def _truth(name: str, text: str) -> bool:
-    if text.lower() not in _TRUTHS:
+def _boolean(name: str, text: str) -> bool:
+    if text.lower() not in _BOOLEANS:
         raise SemanticError(f"{name} cannot be {text!r}. Use true or false.")
-    return _TRUTHS[text.lower()]
+    return _BOOLEANS[text.lower()]

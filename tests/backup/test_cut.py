@@ -23,12 +23,12 @@ def test_a_hold_keeps_back_commits_and_no_write_until_the_cut_or_the_callers_end
         ThreadPoolExecutor() as pool,
     ):
         stub = channels.stub(CutServiceStub, source.grpc)
-        with closing(DatanodeCut(stub, "serve", CutRequest(region_ids=region_ids))) as share:
-            share.answer()
+        with closing(DatanodeCut(stub, "serve", CutRequest(region_ids=region_ids))) as cut:
+            cut.answer()
             admin.write("ticks,lane=held n=0i")
             refresh = pool.submit(admin.sql, "REFRESH DYNAMIC TABLE lanes")
             assert not wait([refresh], timeout=1).done
-            ending(share)
+            ending(cut)
             refresh.result()
     assert admin.sql("SELECT sum(n) FROM lanes") == [[before + 1]]
 

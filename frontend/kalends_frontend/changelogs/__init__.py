@@ -1,5 +1,7 @@
-"""Reading a derived table's changelog. `kalends_common/catalog/changelog.py` says how it is stored.
+"""Reads the changelogs of derived tables, for `changes()` and for subscribers.
 
-`reader` gives the rows after a `cursor`, from `stored` pages or a `snapshot`. `subscription` keeps
-reading. Where a reader stands is all in its cursor, so any frontend can go on from it.
+`stored` scans a changelog's pages, or a snapshot of its table. `reader` gives the rows after a
+cursor, and `subscription` keeps on reading. A cursor holds all of a reader's state, so any frontend
+can resume from it. `kalends_frontend/plan/changelog.py` defines cursors and the columns that users
+see, and `kalends_common/catalog/changelog.py` says how the rows are stored.
 """

@@ -1,4 +1,4 @@
-"""The rows of a changelog after a cursor, each once and in order, whatever fails meanwhile."""
+"""Reads the rows of a changelog after a cursor, each once and in order, across failovers."""
 
 import time
 from collections.abc import Generator, Iterator
@@ -24,25 +24,32 @@ from kalends_frontend.plan.changelog import (
 
 
 class ChangelogReader:
+    """Reads one changelog forward from `since`, or from the start if that is None."""
+
     def __init__(
         self,
         cluster: Cluster,
         view: ChangelogView,
         since: ChangelogCursor | None,
-        until: Cancellation,
+        cancellation: Cancellation,
     ) -> None:
-        self._cluster, self._view, self._until = cluster, view, until
+        self._cluster, self._view, self._cancellation = cluster, view, cancellation
         self._since = since
-        self._at: ChangelogCursor | None = None
-        """Just after the last row given; None until the start has been checked."""
+        self._cursor: ChangelogCursor | None = None
+        """The place just after the last row given, or None until `since` has been checked."""
 
     def catch_up(self) -> Iterator[pa.RecordBatch]:
-        """All that is committed when this is first read. It waits out a failover."""
+        """Yields the unread rows that are committed when iteration starts.
+
+        It waits out a failover.
+        """
         rest: Iterator[pa.RecordBatch] | None = None
 
         def step(catalog: Catalog) -> pa.RecordBatch | None:
             nonlocal rest
-            batches, rest = rest or self._read(catalog), None
+            # If this batch fails, the next attempt reads afresh from the cursor.
+            batches = rest or self._read(catalog)
+            rest = None
             batch = next(batches, None)
             rest = batches
             return batch
@@ -52,57 +59,67 @@ class ChangelogReader:
                 yield batch
 
     def _read(self, catalog: Catalog) -> Iterator[pa.RecordBatch]:
-        with closing(StoredChangelog(self._cluster, catalog, self._view, self._until)) as stored:
-            if self._at is None or self._at.snapshot_ns:
+        with closing(
+            StoredChangelog(self._cluster, catalog, self._view, self._cancellation)
+        ) as stored:
+            if self._cursor is None or self._cursor.snapshot_ns:
                 stored.pin()
             last = stored.last_position()
-            if self._at is None:
-                since = self._since
-                self._at = _checked(stored, since, last) if since else _start(stored, last)
-            if self._at.snapshot_ns:
-                self._at = yield from self._snapshot(stored, self._at, last)
-            for page in stored.pages(self._at.position, last):
+            if self._cursor is None:
+                if self._since:
+                    self._cursor = _checked_cursor(stored, self._since, last)
+                else:
+                    self._cursor = _first_cursor(stored, last)
+            if self._cursor.snapshot_ns:
+                self._cursor = yield from self._snapshot(stored, self._cursor, last)
+            for page in stored.pages(self._cursor.position, last):
                 yield from self._page(stored, page)
 
     def _snapshot(
-        self, stored: StoredChangelog, at: ChangelogCursor, last: int
+        self, stored: StoredChangelog, cursor: ChangelogCursor, last: int
     ) -> Generator[pa.RecordBatch, None, ChangelogCursor]:
-        for rows in snapshot_rows(stored, at.position, last, at.snapshot_rows):
+        """Yields the rest of a snapshot as inserts, and returns the cursor that follows it."""
+        for rows in snapshot_rows(stored, cursor.position, last, cursor.snapshot_rows):
             ops = pa.array(np.full(len(rows), Op.INSERT))
-            batch = self._view.batch(ops, rows.columns, at.in_snapshot(len(rows)))
-            self._at = at = replace(at, snapshot_rows=at.snapshot_rows + len(rows))
+            batch = self._view.batch(ops, rows.columns, cursor.in_snapshot(len(rows)))
+            self._cursor = cursor = replace(cursor, snapshot_rows=cursor.snapshot_rows + len(rows))
             yield batch
-        return ChangelogCursor(at.log_id, at.position, at.committed_ns)
+        return ChangelogCursor(cursor.log_id, cursor.position, cursor.committed_ns)
 
     def _page(self, stored: StoredChangelog, page: ChangelogPage) -> Iterator[pa.RecordBatch]:
-        spelled = cursors_of_rows(stored.log.id, page.positions, page.committed_ns)
-        batch, ops = self._view.batch(page.ops, page.columns, spelled), page.ops.to_numpy()
+        """Yields a page's rows in the reader's mode, and moves the cursor past them."""
+        cursors = cursors_of_rows(stored.log.id, page.positions, page.committed_ns)
+        batch, ops = self._view.batch(page.ops, page.columns, cursors), page.ops.to_numpy()
         if self._view.mode is ChangelogMode.UPSERT:
             batch = batch.filter(ops != Op.UPDATE_OLD)
-        elif self._view.mode is ChangelogMode.APPEND and len(
-            others := np.flatnonzero(ops != Op.INSERT)
-        ):
-            if appended := int(others[0]):
-                self._at = ChangelogCursor.parse(spelled[appended - 1].as_py())
-                yield batch.slice(0, appended)
+        elif self._view.mode is ChangelogMode.APPEND and (ops != Op.INSERT).any():
+            leading_inserts = int(np.argmax(ops != Op.INSERT))
+            if leading_inserts:
+                self._cursor = ChangelogCursor.parse(cursors[leading_inserts - 1].as_py())
+                yield batch.slice(0, leading_inserts)
             raise self._view.not_appendable()
-        self._at = ChangelogCursor.parse(spelled[-1].as_py())
+        self._cursor = ChangelogCursor.parse(cursors[-1].as_py())
         yield batch
 
 
-def _start(stored: StoredChangelog, last: int) -> ChangelogCursor:
+def _first_cursor(stored: StoredChangelog, last: int) -> ChangelogCursor:
+    """Returns where a new reader starts: at the log's first row, or else in a snapshot.
+
+    The log alone will do only if it began on an empty table and none of it has expired.
+    """
     now_ns, log_id = time.time_ns(), stored.log.id
-    is_whole = not last or _committed_ns(stored, 1) > now_ns - stored.retention_ns
-    if is_whole and changelog.starts_empty(stored.log):
+    is_untrimmed = not last or _committed_ns(stored, 1) > now_ns - stored.retention_ns
+    if is_untrimmed and changelog.starts_empty(stored.log):
         return ChangelogCursor(log_id, 0, 0)
     return ChangelogCursor(log_id, last, _committed_ns(stored, last), snapshot_ns=now_ns)
 
 
-def _checked(stored: StoredChangelog, since: ChangelogCursor, last: int) -> ChangelogCursor:
-    is_here = since.log_id == stored.log.id and since.position <= last
-    if is_here and since.age_from_ns <= time.time_ns() - stored.retention_ns:
-        raise stored.too_old()
-    if is_here:
+def _checked_cursor(stored: StoredChangelog, since: ChangelogCursor, last: int) -> ChangelogCursor:
+    """Returns the user's cursor, or raises if it has expired or belongs to another history."""
+    is_in_this_log = since.log_id == stored.log.id and since.position <= last
+    if is_in_this_log:
+        if since.age_from_ns <= time.time_ns() - stored.retention_ns:
+            raise stored.too_old()
         committed_ns = _committed_ns(stored, since.position)
         if committed_ns == since.committed_ns or (since.snapshot_ns and not committed_ns):
             return since
@@ -114,6 +131,6 @@ def _checked(stored: StoredChangelog, since: ChangelogCursor, last: int) -> Chan
 
 
 def _committed_ns(stored: StoredChangelog, position: int) -> int:
-    """0 if there is no such row any more."""
+    """Returns when the row at a position was committed, or 0 if there is no such row any more."""
     page = stored.page(position, position)
     return int(page.committed_ns[0].as_py()) if page else 0

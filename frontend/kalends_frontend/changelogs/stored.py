@@ -1,4 +1,4 @@
-"""Reads a derived table and its changelog as they are stored."""
+"""Scans a derived table and its changelog on their datanode."""
 
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,31 +20,32 @@ from kalends_common.plan.fragments import Fragment
 from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.execution import Cancellation, Scanner
 from kalends_frontend.execution.result import QueryStats
-from kalends_frontend.execution.scanner import pin
 from kalends_frontend.plan.changelog import ChangelogView
 from kalends_frontend.plan.nodes import Scan
 
 PAGE_ROWS = 16_384
+_ADDED = pa.array([Op.INSERT, Op.UPDATE_NEW])
 
 
 @dataclass(frozen=True)
 class ChangelogPage:
-    """Rows in the order of their positions."""
+    """Consecutive rows of a changelog, in the order of their positions."""
 
     positions: pa.Array
     ops: pa.Array
     committed_ns: pa.Array
     columns: list[pa.Array]
+    """The values of the table's visible columns."""
 
     def __len__(self) -> int:
         return len(self.positions)
 
 
 class StoredChangelog:
-    """One try, on one catalog. Closing it ends its scans."""
+    """A changelog and its table, for one attempt at reading on one catalog."""
 
     def __init__(
-        self, cluster: Cluster, catalog: Catalog, view: ChangelogView, until: Cancellation
+        self, cluster: Cluster, catalog: Catalog, view: ChangelogView, cancellation: Cancellation
     ) -> None:
         table = catalog.tables.get(view.table.id)
         if table is None or table.changelog_id != view.table.changelog_id:
@@ -54,30 +55,40 @@ class StoredChangelog:
             )
         self.table, self.log = table, catalog.tables[table.changelog_id]
         self.retention_ns = catalog.databases[table.database].changelog_retention_ms * 1_000_000
-        self.shown = view.table.visible
-        self.until = until.child()
-        self._scanner = Scanner(cluster, catalog, uuid.uuid4().hex, self.until, 0, QueryStats())
+        self.visible_columns = view.table.visible
+        self.cancellation = cancellation.child()
+        self._scanner = Scanner(
+            cluster,
+            catalog,
+            uuid.uuid4().hex,
+            self.cancellation,
+            dynamic_filter_wait_ms=0,
+            stats=QueryStats(),
+        )
 
     def close(self) -> None:
-        self.until.cancel()
+        """Ends the scans, and releases the pinned snapshot."""
+        self.cancellation.cancel()
 
     def pin(self) -> None:
-        """From now on the table and its changelog are read at one offset."""
-        scanner = self._scanner
-        pin(scanner.cluster, scanner.catalog, [self.table, self.log], scanner.query_id, self.until)
-        scanner.pin_id = scanner.query_id
+        """Makes every later scan read the table and its changelog at one log offset."""
+        self._scanner.pin([self.table, self.log])
 
     def last_position(self) -> int:
+        """Returns the position of the changelog's newest row, or 0 if it has had none."""
         scanner = self._scanner
         ledger = scanner.cluster.read_ledger(scanner.catalog, self.log, scanner.pin_id)
         return ledger.position
 
     def table_rows(self) -> Iterator[list[pa.Array]]:
-        return (batch.columns for batch in self._scan(self.table, [*self.shown], ALL_TIME[0]))
+        """Yields the table's present rows, as lists of its visible columns."""
+        return (
+            batch.columns for batch in self._scan(self.table, [*self.visible_columns], ALL_TIME[0])
+        )
 
     def page(self, first: int, last: int) -> ChangelogPage | None:
-        """None if any of these rows has been trimmed, or is yet to come."""
-        copies = [changelog.column_for(name) for name in self.shown]
+        """Returns the rows from `first` to `last`, or None if any is trimmed or yet to come."""
+        copies = [changelog.column_for(name) for name in self.visible_columns]
         kept = [name for name in copies if name in self.log.by_name]
         own = [changelog.POSITION, changelog.OP, changelog.COMMITTED_NS]
         batches = list(self._scan(self.log, [*own, *kept], TimeRange(first, last)))
@@ -90,17 +101,19 @@ class StoredChangelog:
         # A column that was added to the table later has never been written.
         columns = [
             found[name] if name in found else pa.nulls(len(rows), column.type.arrow)
-            for name, column in zip(copies, self.shown.values(), strict=True)
+            for name, column in zip(copies, self.visible_columns.values(), strict=True)
         ]
         return ChangelogPage(positions, ops, committed_ns, columns)
 
     def pages(self, after: int, last: int) -> Iterator[ChangelogPage]:
+        """Yields the rows past `after` and up to `last`, and raises if any has been trimmed."""
         for first in range(after + 1, last + 1, PAGE_ROWS):
             if (page := self.page(first, min(first + PAGE_ROWS - 1, last))) is None:
                 raise self.too_old()
             yield page
 
     def too_old(self) -> NotFoundError:
+        """Returns the error for a cursor that is past the changelog's retention."""
         return NotFoundError(
             f"The cursor is older than the changelog_retention of {names.quote(self.table.name)}. "
             "Read again without since, which begins with the whole table."
@@ -113,18 +126,22 @@ class StoredChangelog:
         return self._scanner.open(Scan(table, refs, Fragment((times,), columns=tuple(columns))))
 
 
-_ADDED = pa.array([Op.INSERT, Op.UPDATE_NEW])
-
-
 def snapshot_rows(
     stored: StoredChangelog, position: int, last: int, skipped: int
 ) -> Iterator[pa.RecordBatch]:
-    """`stored` is pinned, with its changelog at `last`."""
-    schema = pa.schema([(f"c{n}", each.type.arrow) for n, each in enumerate(stored.shown.values())])
+    """Yields the table as it was at a position of its changelog, without its first `skipped` rows.
+
+    The snapshot is the present table with the later changes undone, in an order that never varies.
+    So a reader can stop partway and resume days later, on any frontend, though nothing was kept for
+    it. `stored` must be pinned, with its changelog at `last`.
+    """
+    schema = pa.schema(
+        [(f"c{n}", each.type.arrow) for n, each in enumerate(stored.visible_columns.values())]
+    )
 
     def batches(rows: Iterable[list[pa.Array]]) -> Iterator[pa.RecordBatch]:
         for columns in rows:
-            stored.until.check()
+            stored.cancellation.check()
             yield pa.record_batch(columns, schema=schema)
 
     def changed(*, added: bool) -> Iterator[list[pa.Array]]:
@@ -139,5 +156,5 @@ def snapshot_rows(
         inputs["added"] = (schema, batches(changed(added=True)))
         rows = "FROM ((FROM present UNION ALL FROM removed) EXCEPT ALL FROM added)"
     cursor = engine.EngineCursor()
-    stored.until.on_cancel(cursor.interrupt)
+    stored.cancellation.on_cancel(cursor.interrupt)
     return cursor.run(f"SELECT * {rows} ORDER BY ALL OFFSET {skipped}", inputs, schema)

@@ -20,52 +20,64 @@ _POLL_S = 0.1
 
 
 class Subscriptions:
+    """Serves a frontend's subscribers, up to `max_subscribers`, each of which polls a changelog."""
+
     def __init__(
         self, cluster: Cluster, limits: Limits, memory: EngineMemory, check_open: Callable[[], None]
     ) -> None:
         self._memory = memory
         self._cluster, self._limits, self._check_open = cluster, limits, check_open
-        self._room = threading.Semaphore(limits.max_subscribers)
+        self._slots = threading.Semaphore(limits.max_subscribers)
 
     def follow(
-        self, table: str, since: str, mode: str, settings: Settings, end: Cancellation
+        self, table: str, since: str, mode: str, settings: Settings, cancellation: Cancellation
     ) -> Result:
-        """Its batches never end. An empty one says that the reader has first caught up."""
+        """Returns a result whose batches go on until `cancellation` is cancelled.
+
+        One empty batch marks the point at which the subscriber has first caught up.
+        """
         self._check_open()
-        if not self._room.acquire(blocking=False):
+        if not self._slots.acquire(blocking=False):
             what, remedy = "The number of subscribers on this frontend", "Use another"
             raise self._limits.refusal("max_subscribers", what, remedy)
-        end.on_cancel(self._room.release)
+        cancellation.on_cancel(self._slots.release)
 
         def begin(catalog: Catalog) -> Result:
             database = settings.principal.database(catalog, settings.database, Right.READ)
             view = ChangelogView.of(catalog.table(database, table), mode)
             reader = ChangelogReader(
-                self._cluster, view, ChangelogCursor.parse(since) if since else None, end
+                self._cluster, view, ChangelogCursor.parse(since) if since else None, cancellation
             )
             columns = tuple(ResultColumn(*each) for each in view.types.items())
-            batches = self._memory.judged(end.owning(self._batches(reader, view, settings, end)))
+            batches = self._memory.judged(
+                cancellation.owning(self._batches(reader, view, settings, cancellation))
+            )
             return Result(settings.calendar(database), columns, batches)
 
         return self._cluster.with_catalog(begin)
 
     def _batches(
-        self, reader: ChangelogReader, view: ChangelogView, settings: Settings, end: Cancellation
+        self,
+        reader: ChangelogReader,
+        view: ChangelogView,
+        settings: Settings,
+        cancellation: Cancellation,
     ) -> Iterator[pa.RecordBatch]:
         ended = threading.Event()
-        end.on_cancel(ended.set)
+        cancellation.on_cancel(ended.set)
 
         def caught_up() -> Iterator[pa.RecordBatch]:
-            self._check_may_go_on(view, settings)
+            self._check_access(view, settings)
             for batch in reader.catch_up():
                 yield batch
-                self._check_may_go_on(view, settings)
+                self._check_access(view, settings)
 
         yield from caught_up()
         yield pa.record_batch({name: pa.nulls(0, each.arrow) for name, each in view.types.items()})
         while not ended.wait(_POLL_S):
             yield from caught_up()
 
-    def _check_may_go_on(self, view: ChangelogView, settings: Settings) -> None:
+    def _check_access(self, view: ChangelogView, settings: Settings) -> None:
+        """Raises if the frontend is stopping, or the subscriber has lost the right to read."""
         self._check_open()
         settings.principal.database(self._cluster.member.catalog, view.table.database, Right.READ)

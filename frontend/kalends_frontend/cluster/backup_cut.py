@@ -1,6 +1,7 @@
-"""Takes the catalog and an image of every region, so that nothing is ahead of what it came from.
+"""Takes a backup's consistent cut: the catalog, and an image of every region.
 
-The order is progress, derived tables, all other rows, schemas. `docs/backup.md` says why.
+Nothing in a cut may be ahead of what it was computed from. So the order is the continuous queries'
+progress, derived tables, all other rows, and last the schemas. `docs/backup.md` says why.
 """
 
 import queue
@@ -19,7 +20,11 @@ from kalends_frontend.cluster.failover import calling_datanode
 
 
 class DatanodeCut:
-    """One datanode's part in a cut. Making it holds back that node's commits."""
+    """One datanode's part in a cut, as an open call.
+
+    Opening the call makes the datanode hold back commits to derived tables. It answers once when it
+    holds them, again when `take` has had it take its images, and then streams their contents.
+    """
 
     def __init__(self, stub: CutServiceStub, name: str, request: CutRequest) -> None:
         self._name, self._region_ids = name, list(request.region_ids)
@@ -28,74 +33,84 @@ class DatanodeCut:
         self._call = stub.Cut(iter(self._requests.get, None))
 
     def take(self) -> None:
+        """Tells the datanode to take its images."""
         self._requests.put(CutRequest())
         self._requests.put(None)
 
     def answer(self) -> BackupPart:
+        """Waits for the datanode's next answer."""
         with calling_datanode(self._name, self._region_ids):
             return next(self._call)
 
     def chunks(self) -> Iterator[BackupPart]:
+        """Yields the contents of the datanode's images, after its two answers."""
         with calling_datanode(self._name, self._region_ids):
             yield from self._call
 
     def close(self) -> None:
+        """Ends the call, which releases whatever the datanode holds for it."""
         self._call.cancel()
         self._requests.put(None)
 
 
 def stream(cluster: Cluster, stored: Mapping[str, int]) -> Iterator[BackupPart]:
-    with ExitStack() as held:
-        contents, shares = cluster.with_catalog(lambda _: _cut(cluster, stored, held))
+    """Yields a backup: its table of contents, and then the chunks of every region's image.
+
+    `stored` has the sizes, by name, of the shard files that the caller has. Those are not sent.
+    """
+    with ExitStack() as open_calls:
+        contents, cuts = cluster.with_catalog(lambda _: _take_cut(cluster, stored, open_calls))
         yield BackupPart(contents=contents)
-        for share in shares:
-            yield from (part for part in share.chunks() if part.chunk.region_id in contents.images)
+        for cut in cuts:
+            yield from (part for part in cut.chunks() if part.chunk.region_id in contents.images)
 
 
-def _cut(
-    cluster: Cluster, stored: Mapping[str, int], held: ExitStack
+def _take_cut(
+    cluster: Cluster, stored: Mapping[str, int], open_calls: ExitStack
 ) -> tuple[BackupContents, list[DatanodeCut]]:
+    """Makes one attempt at a cut. If that succeeds, `open_calls` takes over its calls."""
     contents = BackupContents(id=uuid.uuid4().hex, taken_ns=time.time_ns())
-    before = _save(cluster)
-    catalog, shares = Catalog.from_proto(before.catalog), []
+    before = _save_catalog(cluster)
+    catalog, cuts = Catalog.from_proto(before.catalog), []
     with ExitStack() as attempt:
         for name, region_ids in by_datanode(catalog.regions.values()).items():
             stub = cluster.member.channels.stub(CutServiceStub, catalog.nodes[name].address)
             request = CutRequest(
                 region_ids=region_ids, catalog_version=catalog.version, stored=stored
             )
-            shares.append(DatanodeCut(stub, name, request))
-            attempt.callback(shares[-1].close)
-        for share in shares:
-            share.answer()
-        for share in shares:
-            share.take()
-        images = [each for share in shares for each in share.answer().contents.images.items()]
-        after = _save(cluster)
-        if not _fits(before, after):
+            cuts.append(DatanodeCut(stub, name, request))
+            attempt.callback(cuts[-1].close)
+        for cut in cuts:
+            cut.answer()
+        for cut in cuts:
+            cut.take()
+        images = [each for cut in cuts for each in cut.answer().contents.images.items()]
+        after = _save_catalog(cluster)
+        if not _is_compatible(before, after):
             raise StaleCatalogError(
                 "Tables were dropped, or derived ones changed, during each cut. Try again."
             )
-        held.push(attempt.pop_all())
+        open_calls.push(attempt.pop_all())
     contents.saved.CopyFrom(
         SavedCatalog(catalog=after.catalog, last_id=after.last_id, queries=before.queries)
     )
     for region_id, image in images:
         if image.offset:
             contents.images[region_id].CopyFrom(image)
-    return contents, shares
+    return contents, cuts
 
 
-def _save(cluster: Cluster) -> SavedCatalog:
+def _save_catalog(cluster: Cluster) -> SavedCatalog:
     return cluster.member.config.read(lambda stub: stub.SaveCatalog, SaveCatalogRequest())
 
 
-def _fits(before: SavedCatalog, after: SavedCatalog) -> bool:
-    """Whether the later catalog suits images that were taken at any time between the two.
+def _is_compatible(before: SavedCatalog, after: SavedCatalog) -> bool:
+    """Returns whether the later catalog suits images taken at any time between the two.
 
-    Nothing may have gone: its rows may first have been copied, to a region whose image was taken.
+    No database or table may have been dropped: its rows may first have been copied to a region
+    whose image had already been taken.
     """
-    return _ids(before) <= _ids(after) and _claims(before) == _claims(after)
+    return _ids(before) <= _ids(after) and _derived_state(before) == _derived_state(after)
 
 
 def _ids(saved: SavedCatalog) -> set[int]:
@@ -103,8 +118,8 @@ def _ids(saved: SavedCatalog) -> set[int]:
     return {each.id for each in catalog.databases} | {each.id for each in catalog.tables}
 
 
-def _claims(saved: SavedCatalog) -> set[tuple[int, int, bool, int]]:
-    """What the catalog says of the rows of derived tables, and of those held for them."""
+def _derived_state(saved: SavedCatalog) -> set[tuple[int, int, bool, int]]:
+    """Returns what the catalog says of derived tables' rows, and of the rows held for them."""
     return {
         (each.id, each.writer_token, each.dynamic.is_filled, each.held_from)
         for each in saved.catalog.tables

@@ -1,7 +1,7 @@
-"""Ends the calls to a datanode that is paused or cut off, which would otherwise just wait.
+"""Ends the calls to a datanode that is paused or cut off, which would otherwise hang.
 
-It takes two witnesses, so that a busy datanode is left to finish: the config nodes must hold it
-dead, and it must have lost a region or left a call of this frontend's unanswered.
+Two signs are needed, so that a datanode that is only busy is left to finish. The config nodes must
+hold it dead, and it must also have lost a region or left this frontend's health check unanswered.
 """
 
 import threading
@@ -18,12 +18,16 @@ _PROBE_TIMEOUT_S = 1.0
 
 
 class CallMonitor:
+    """A thread that probes the datanodes that are held dead, and disconnects the silent ones."""
+
     def __init__(self, member: Member) -> None:
         self._member = member
         self._probes: dict[str, Any] = {}
+        """The health check under way to each suspect, by node name."""
         self._silent: set[str] = set()
+        """The suspects whose latest health check timed out."""
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._watch, name="lookout", daemon=True)
+        self._thread = threading.Thread(target=self._watch, name="call-monitor", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -34,6 +38,7 @@ class CallMonitor:
             self._thread.join()
 
     def is_silent(self, name: str) -> bool:
+        """Returns whether a call to the node would most likely hang, and so is not worth making."""
         return name in self._silent and name in self._member.dead
 
     def _watch(self) -> None:
@@ -45,7 +50,7 @@ class CallMonitor:
             self._probes = {name: call for name, call in self._probes.items() if name in suspects}
             for name in suspects:
                 address = catalog.nodes[name].address
-                if self._let_a_probe_lapse(name) or _lost_a_region(name, before, catalog):
+                if self._probe_timed_out(name) or _lost_a_region(name, before, catalog):
                     self._member.channels.disconnect(address)
                     self._probes.pop(name, None)
                 if name not in self._probes:
@@ -54,7 +59,8 @@ class CallMonitor:
                     self._probes[name] = check.future(request, timeout=_PROBE_TIMEOUT_S)
             before = catalog
 
-    def _let_a_probe_lapse(self, name: str) -> bool:
+    def _probe_timed_out(self, name: str) -> bool:
+        """Collects the node's health check if that has ended, and returns whether it timed out."""
         if name not in self._probes or not self._probes[name].done():
             return False
         if self._probes.pop(name).code() is grpc.StatusCode.DEADLINE_EXCEEDED:
@@ -65,7 +71,10 @@ class CallMonitor:
 
 
 def _lost_a_region(name: str, before: Catalog, after: Catalog) -> bool:
-    return before is not after and any(
-        old.primary == name != after.regions.get(old.id, old).primary
+    """Returns whether a region whose primary was this node has another one in `after`."""
+    if before is after:
+        return False
+    return any(
+        old.primary == name and after.regions.get(old.id, old).primary != name
         for old in before.regions.values()
     )

@@ -29,21 +29,25 @@ _LEDGER_TIMEOUT_S = 10.0
 
 
 class Cluster:
+    """A frontend's client of the config nodes and datanodes, shared by all its requests."""
+
     def __init__(self, member: Member) -> None:
         self.member = member
         self.call_monitor = CallMonitor(member)
 
     def with_catalog(self, work: Callable[[Catalog], _T]) -> _T:
-        """Runs `work` on the cached catalog, and again on a newer one if that may be the trouble.
+        """Runs `work` on the cached catalog, and again on a newer one if that may cure its error.
 
-        It waits out a failover too. So `work` must be safe to repeat, as a write under its id is.
+        The retries also wait out a failover. So `work` must be safe to repeat, as a write is under
+        its request id.
         """
-        catalog, patience, replans = self.member.catalog, FailoverBackoff(self.member), 0
+        catalog, replans = self.member.catalog, 0
+        backoff = FailoverBackoff(self.member)
         while True:
             try:
                 return work(catalog)
             except failover.TRANSIENT_ERRORS as error:
-                if (newer := patience.wait(catalog, error)) is None:
+                if (newer := backoff.wait(catalog, error)) is None:
                     raise failover.as_permanent(error) from None
             except (NotFoundError, SemanticError):
                 replans += 1
@@ -58,10 +62,10 @@ class Cluster:
         ],
         request: _T,
     ) -> Catalog:
-        """Changes the catalog, and returns one that holds the change.
+        """Has the config leader change the catalog, and returns a catalog that holds the change.
 
-        The datanodes are told too, so that they refuse other frontends' plans for the old tables.
-        One that cannot be told learns from its next request or heartbeat, or when it starts.
+        The datanodes are told too, so that they refuse other frontends' plans for the old tables. A
+        datanode that cannot be told learns from its next request or heartbeat, or when it starts.
         """
         version = self.member.config.change(method, request).catalog_version
         catalog = self.member.catalog_since(version)
@@ -76,11 +80,11 @@ class Cluster:
         return catalog
 
     def fence(self, catalog: Catalog, table: Table) -> None:
-        """Returns once the table's primaries have finished all that an older catalog allowed."""
+        """Waits until the table's primaries have finished all that an older catalog allowed."""
         regions = catalog.databases[table.database].regions_of(table)
 
-        def tell(newest: Catalog) -> None:
-            for name, region_ids in by_datanode(_as_in(newest, regions)).items():
+        def sync_primaries(newest: Catalog) -> None:
+            for name, region_ids in by_datanode(_current_regions(newest, regions)).items():
                 sync = datanode_pb2.SyncCatalogRequest(
                     version=newest.version, region_ids=region_ids
                 )
@@ -88,11 +92,12 @@ class Cluster:
                     try:
                         self.datanode(newest, name).SyncCatalog(sync, timeout=_FENCE_TIMEOUT_S)
                     except grpc.RpcError as failure:
-                        if not _is_not_listening(failure):  # If so, it reads one as it starts.
+                        # A datanode that is not running fetches the catalog when it starts.
+                        if not _is_not_listening(failure):
                             raise
 
         try:
-            self.with_catalog(tell)
+            self.with_catalog(sync_primaries)
         except (UnavailableError, OutcomeUnknownError) as error:
             raise OutcomeUnknownError(
                 f"The change is made, but a write to {names.quote(table.name)} that was under way "
@@ -100,9 +105,11 @@ class Cluster:
             ) from None
 
     def datanode(self, catalog: Catalog, name: str) -> DatanodeServiceStub:
+        """Returns a stub for the datanode of that name."""
         return self.member.channels.stub(DatanodeServiceStub, catalog.nodes[name].address)
 
     def derived_service(self, catalog: Catalog, region: Region) -> DerivedServiceStub:
+        """Returns a stub for the service of derived tables on the region's primary."""
         return self.member.channels.stub(DerivedServiceStub, catalog.nodes[region.primary].address)
 
     def read_ledger(self, catalog: Catalog, table: Table, pin_id: str = "") -> Ledger:
@@ -120,23 +127,27 @@ class Cluster:
         method: Callable[[DatanodeServiceStub], Any],
         request: Any,
     ) -> dict[str, Any]:
-        """Sends each primary the request, with its own `region_ids`, and gives their answers."""
+        """Calls the regions' primaries at once, and returns their answers by node name.
+
+        Each is sent a copy of `request` whose `region_ids` are the regions that it serves.
+        """
 
         def ask(catalog: Catalog) -> dict[str, Any]:
-            shares, calls = by_datanode(_as_in(catalog, regions)), {}
-            for name, region_ids in shares.items():
+            region_ids_of, calls = by_datanode(_current_regions(catalog, regions)), {}
+            for name, region_ids in region_ids_of.items():
                 own = type(request)(region_ids=region_ids)
                 own.MergeFrom(request)
                 calls[name] = method(self.datanode(catalog, name)).future(own)
             answers = {}
             for name, call in calls.items():
-                with calling_datanode(name, shares[name]):
+                with calling_datanode(name, region_ids_of[name]):
                     answers[name] = call.result()
             return answers
 
         return self.with_catalog(ask)
 
     def _newer_than(self, catalog: Catalog) -> Catalog | None:
+        """Fetches the catalog, and returns None if it is no newer or cannot be had."""
         try:
             current = self.member.refresh()
         except UnavailableError:
@@ -145,7 +156,7 @@ class Cluster:
 
 
 def by_datanode(regions: Iterable[Region]) -> dict[str, list[int]]:
-    """The regions' ids, by the name of the datanode that serves them."""
+    """Groups the regions' ids by the name of their primary."""
     found: dict[str, list[int]] = {}
     for region in regions:
         found.setdefault(region.primary, []).append(region.id)
@@ -158,8 +169,8 @@ def home_region(catalog: Catalog, table: Table) -> Region:
     return region
 
 
-def _as_in(catalog: Catalog, regions: Iterable[Region]) -> list[Region]:
-    """Without those that have been dropped."""
+def _current_regions(catalog: Catalog, regions: Iterable[Region]) -> list[Region]:
+    """Returns the regions as this catalog has them, without any that have been dropped."""
     return [catalog.regions[region.id] for region in regions if region.id in catalog.regions]
 
 
@@ -168,4 +179,5 @@ def _is_not_listening(failure: grpc.RpcError) -> bool:
 
 
 def table_version(table: Table) -> datanode_pb2.TableVersion:
+    """Returns the id and version by which a request names its table to a datanode."""
     return datanode_pb2.TableVersion(id=table.id, version=table.version)

@@ -1,4 +1,7 @@
-"""How long a request waits for a region to be served again: not long, unless that can happen."""
+"""Decides which failed calls to a datanode are retried, and for how long.
+
+A request waits out a failover only if one can happen. Otherwise it fails within about a second.
+"""
 
 import time
 from collections.abc import Collection, Iterator
@@ -9,24 +12,26 @@ from kalends_common import rpc
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.cluster.member import Member
 
-PATIENCE_S = 20.0
-"""Twice the time that a failover may take."""
+FAILOVER_TIMEOUT_S = 20.0
+"""How long a request waits for a failover: twice the time that one may take."""
 
-# Longer than a channel waits before it connects again.
-_BRIEF_PATIENCE_S = 1.0
-_REFRESH_PATIENCE_S = 2.0
+_RECONNECT_TIMEOUT_S = 1.0
+"""How long a request waits if no failover can help: long enough for a channel to reconnect."""
+_REFRESH_TIMEOUT_S = 2.0
 _FIRST_PAUSE_S = 0.02
 _MAX_PAUSE_S = 0.25
 
 
 class SilentPrimaryError(rpc.NoAnswerError):
+    """The primary of the regions in `region_ids` did not answer."""
+
     def __init__(self, message: str, region_ids: Collection[int]) -> None:
         super().__init__(message)
         self.region_ids = region_ids
 
 
 class UncommittedError(OutcomeUnknownError):
-    """A primary took a change, and could not see it through to its backups."""
+    """A primary accepted a change, and could not replicate it to its backups."""
 
 
 TRANSIENT_ERRORS = (rpc.StaleCatalogError, SilentPrimaryError, UncommittedError)
@@ -35,6 +40,7 @@ TRANSIENT_ERRORS = (rpc.StaleCatalogError, SilentPrimaryError, UncommittedError)
 
 @contextmanager
 def calling_datanode(name: str, region_ids: Collection[int]) -> Iterator[None]:
+    """Wraps a call to a primary, and translates its failures into the errors of this module."""
     try:
         with rpc.calling(f"The datanode {name}"):
             yield
@@ -47,6 +53,7 @@ def calling_datanode(name: str, region_ids: Collection[int]) -> Iterator[None]:
 
 
 def silent_primary_error(name: str, region_ids: Collection[int]) -> SilentPrimaryError:
+    """Returns the error for a primary that did not answer for these regions."""
     regions = ", ".join(f"region {region_id}" for region_id in region_ids)
     return SilentPrimaryError(
         f"The datanode {name}, which serves {regions}, did not answer. "
@@ -56,7 +63,7 @@ def silent_primary_error(name: str, region_ids: Collection[int]) -> SilentPrimar
 
 
 def as_permanent(error: Error) -> Error:
-    """The same error, for a caller that is not to wait for it all over again."""
+    """Returns a transient error as one that no outer retry loop will wait for all over again."""
     if not isinstance(error, TRANSIENT_ERRORS):
         return error
     kind = OutcomeUnknownError if isinstance(error, UncommittedError) else UnavailableError
@@ -64,28 +71,32 @@ def as_permanent(error: Error) -> Error:
 
 
 class FailoverBackoff:
-    """One request's. It counts from the first failure."""
+    """The pauses between one request's retries, and a deadline counted from its first failure."""
 
     def __init__(self, member: Member) -> None:
         self._member = member
-        self._since_s: float | None = None
+        self._first_failure_s: float | None = None
         self._pause_s = 0.0
 
     def wait(self, catalog: Catalog, error: Error) -> Catalog | None:
-        """The catalog to try again with, after a pause; None if it is time to give up."""
+        """Pauses, and returns the catalog to try again with, or None if it is time to give up."""
         now_s = time.monotonic()
-        self._since_s = self._since_s or now_s
-        patience_s = PATIENCE_S if self._may_pass(catalog, error) else _BRIEF_PATIENCE_S
-        if now_s - self._since_s >= patience_s:
+        if self._first_failure_s is None:
+            self._first_failure_s = now_s
+        timeout_s = (
+            FAILOVER_TIMEOUT_S if self._can_fail_over(catalog, error) else _RECONNECT_TIMEOUT_S
+        )
+        if now_s - self._first_failure_s >= timeout_s:
             return None
         time.sleep(self._pause_s)
         self._pause_s = min(max(2 * self._pause_s, _FIRST_PAUSE_S), _MAX_PAUSE_S)
         if self._member.is_connected:
             with suppress(UnavailableError):
-                self._member.refresh(_REFRESH_PATIENCE_S)
+                self._member.refresh(_REFRESH_TIMEOUT_S)
         return max(catalog, self._member.catalog, key=lambda each: each.version)
 
-    def _may_pass(self, catalog: Catalog, error: Error) -> bool:
+    def _can_fail_over(self, catalog: Catalog, error: Error) -> bool:
+        """Returns False if a silent primary's region lacks the live replicas to replace it."""
         if not isinstance(error, SilentPrimaryError):
             return True
         return all(

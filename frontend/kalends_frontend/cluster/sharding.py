@@ -23,64 +23,69 @@ from kalends_common.columnar.arrays import encode_columns, grouped
 from kalends_common.limits import MIB
 from kalends_common.writes.rows import Rows
 
-_NOTHING = pa.scalar("")
+_EMPTY = pa.scalar("")
 _NUL = pa.scalar("\0")
 _ARRAY_BYTES = 1_024
-"""What an Arrow array takes besides its values, at most."""
+"""An upper bound on the memory that an Arrow array takes besides its values."""
 
 
-class _Homes(NamedTuple):
-    """How some series are spread over regions."""
+class _Routing(NamedTuple):
+    """How a set of series is spread over a table's regions, which are numbered from 0."""
 
     regions: NDArray[np.uint16]
-    """For each series."""
-    places: NDArray[np.int32]
-    """For each series, its position among those of its region."""
+    """The number of each series' region."""
+    positions_in_region: NDArray[np.int32]
+    """Each series' position among the series of its region."""
     tags: Mapping[int, Mapping[str, pa.Array]]
-    """Of each region that has series."""
+    """The tag columns of each region's series, for the regions that have any."""
 
 
 class Sharding:
-    """A collector sends the same series each time, so it remembers how whole sets were spread."""
+    """Splits a write's rows by region.
+
+    A collector sends the same series each time, so the routing of whole sets of series is cached.
+    """
 
     def __init__(self) -> None:
         self._hashes = Memo(_hash, max_key_bytes=32 * MIB)
-        self._homes: SizedCache[_Homes] = SizedCache(max_bytes=32 * MIB)
+        self._routings: SizedCache[_Routing] = SizedCache(max_bytes=32 * MIB)
 
     def split(
         self, table: Table, regions: Sequence[Region], rows: Rows
     ) -> Iterator[tuple[Region, Rows]]:
-        """Each region that gets rows, and those rows in their order."""
+        """Yields each region that gets rows, with those rows in their original order."""
         if not len(rows):
             return
         if len(regions) == 1:
             yield regions[0], rows
             return
         if not np.bincount(rows.series, minlength=rows.series_count).all():
-            rows = rows.take(np.arange(len(rows)))
-        homes = self._homes_of(table, len(regions), rows)
-        if len(homes.tags) == 1:
-            yield regions[homes.regions[0]], rows
+            rows = rows.take(np.arange(len(rows)))  # Drops the series that have no row.
+        routing = self._routing_of(table, len(regions), rows)
+        if len(routing.tags) == 1:
+            yield regions[routing.regions[0]], rows
             return
-        for number, positions in grouped(homes.regions.take(rows.series)):
-            series, indices = homes.places.take(rows.series.take(positions)), pa.array(positions)
+        for number, positions in grouped(routing.regions.take(rows.series)):
+            series = routing.positions_in_region.take(rows.series.take(positions))
+            indices = pa.array(positions)
             fields = {name: values.take(indices) for name, values in rows.fields.items()}
-            part = Rows(homes.tags[number], series, rows.time.take(positions), fields)
+            part = Rows(routing.tags[number], series, rows.time.take(positions), fields)
             yield regions[number], part
 
-    def _homes_of(self, table: Table, region_count: int, rows: Rows) -> _Homes:
+    def _routing_of(self, table: Table, region_count: int, rows: Rows) -> _Routing:
         encoded = encode_columns(rows.tags)
         key = (table.shard_key, region_count, encoded)
-        if known := self._homes.get(key):
+        if known := self._routings.get(key):
             return known
         hashes = np.array(self._hashes.each(_shard_keys(table, rows)), dtype=np.uint64)
         regions = (hashes % np.uint64(region_count)).astype(np.uint16)
-        places, tags = np.empty(len(regions), np.int32), {}
+        positions_in_region, tags = np.empty(len(regions), np.int32), {}
         for number, series in grouped(regions):
-            places[series], indices = np.arange(len(series)), pa.array(series)
+            positions_in_region[series] = np.arange(len(series))
+            indices = pa.array(series)
             tags[number] = {name: values.take(indices) for name, values in rows.tags.items()}
         size_bytes = 3 * len(encoded) + _ARRAY_BYTES * len(tags) * (len(rows.tags) + 1)
-        return self._homes.keep(key, _Homes(regions, places, tags), size_bytes)
+        return self._routings.keep(key, _Routing(regions, positions_in_region, tags), size_bytes)
 
 
 def _hash(shard_key: bytes) -> int:
@@ -88,19 +93,20 @@ def _hash(shard_key: bytes) -> int:
 
 
 def _shard_keys(table: Table, rows: Rows) -> list[bytes]:
+    """Returns each series' shard key, encoded as this module's docstring says."""
     pieces = []
     for name in sorted(rows.tags.keys() & (table.shard_key or rows.tags.keys())):
-        pair = [pa.scalar(f"{name}\0", pa.string()), _spelled(rows.tags[name]), _NUL]
+        pair = [pa.scalar(f"{name}\0", pa.string()), _as_text(rows.tags[name]), _NUL]
         if rows.tags[name].null_count:
-            pair = [pc.binary_join_element_wise(*pair, _NOTHING).fill_null(_NOTHING)]
+            pair = [pc.binary_join_element_wise(*pair, _EMPTY).fill_null(_EMPTY)]
         pieces += pair
     if not pieces:
         return [b""] * rows.series_count
-    keys: list[bytes] = pc.binary_join_element_wise(*pieces, _NOTHING).view(pa.binary()).to_pylist()
+    keys: list[bytes] = pc.binary_join_element_wise(*pieces, _EMPTY).view(pa.binary()).to_pylist()
     return keys
 
 
-def _spelled(values: pa.Array) -> pa.StringArray:
+def _as_text(values: pa.Array) -> pa.StringArray:
     if pa.types.is_decimal(values.type):
         values = values.view(pa.decimal128(MAX_DIGITS, 0))
     return values if values.type == pa.string() else values.cast(pa.string())

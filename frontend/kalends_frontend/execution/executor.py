@@ -17,7 +17,7 @@ from kalends_frontend.execution.buckets import assign_buckets, fill
 from kalends_frontend.execution.engine_sql import to_sql
 from kalends_frontend.execution.filters import QueryFilters
 from kalends_frontend.execution.finishing import FinishingStage
-from kalends_frontend.execution.scanner import Scanner, TableSizes, pin
+from kalends_frontend.execution.scanner import Scanner, TableSizes
 from kalends_frontend.execution.spool import Spool
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import Changes, NamedQuery, Plan, Query
@@ -70,12 +70,8 @@ class Execution:
 
     def pin(self, tables: Collection[Table]) -> str:
         """Takes the snapshots that every later scan reads, and gives their id."""
-        scanner = self.scanner
-        scanner.pin_id = scanner.query_id
-        self.sizes = pin(
-            scanner.cluster, scanner.catalog, tables, scanner.pin_id, scanner.cancellation
-        )
-        return scanner.pin_id
+        self.sizes = self.scanner.pin(tables)
+        return self.scanner.pin_id
 
     def close(self) -> None:
         self.scanner.cancellation.cancel()

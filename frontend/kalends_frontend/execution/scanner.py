@@ -44,6 +44,14 @@ class CallReport:
     """Its closing message; empty if the query stopped reading before that."""
 
 
+@dataclass(frozen=True)
+class TableSizes:
+    """About how large each table is, by its id."""
+
+    rows: Counter[int] = field(default_factory=Counter)
+    series: Counter[int] = field(default_factory=Counter)
+
+
 @dataclass
 class Scanner:
     """Runs the scans of one try at a statement, and adds up what they report."""
@@ -65,6 +73,31 @@ class Scanner:
     applied_filters: set[int] = field(default_factory=set)
     offsets: dict[int, int] = field(default_factory=dict)
     """The log offset at which each region was first read."""
+
+    def pin(self, tables: Collection[Table]) -> TableSizes:
+        """Pins one snapshot of each region of the tables, which every later scan reads.
+
+        A datanode holds the snapshots while its call is open, so until `cancellation` is cancelled.
+        """
+        self.pin_id = self.query_id
+        requests: dict[str, datanode_pb2.PinRequest] = {}
+        for table in tables:
+            regions = self.catalog.databases[table.database].regions_of(table)
+            for name, ids in by_datanode(regions).items():
+                request = requests.setdefault(name, datanode_pb2.PinRequest(pin_id=self.pin_id))
+                request.parts.add(table=table_version(table), region_ids=ids)
+        calls: dict[str, Any] = {}
+        for name, request in requests.items():
+            calls[name] = self.cluster.datanode(self.catalog, name).Pin(request)
+            self.cancellation.on_cancel(calls[name].cancel)
+        sizes = TableSizes()
+        for name, call in calls.items():
+            region_ids = sorted({id_ for part in requests[name].parts for id_ in part.region_ids})
+            with self.cancellation, calling_datanode(name, region_ids):
+                response = next(call)
+            sizes.rows.update(dict(response.rows))
+            sizes.series.update(dict(response.series))
+        return sizes
 
     def datanodes(self, scan: Scan) -> dict[str, list[int]]:
         """Those to ask, each with all its regions of the table."""
@@ -189,33 +222,3 @@ def _slices(grid: Grid, reach: TimeRange, max_listed: int) -> FixedSlices | List
         return ListedSlices(grid.starts_between(*reach), end - 1)
     except OutOfRangeError:
         return None
-
-
-@dataclass(frozen=True)
-class TableSizes:
-    """About how large each table is, by its id."""
-
-    rows: Counter[int] = field(default_factory=Counter)
-    series: Counter[int] = field(default_factory=Counter)
-
-
-def pin(
-    cluster: Cluster, catalog: Catalog, tables: Collection[Table], pin_id: str, until: Cancellation
-) -> TableSizes:
-    requests: dict[str, datanode_pb2.PinRequest] = {}
-    for table in tables:
-        for name, ids in by_datanode(catalog.databases[table.database].regions_of(table)).items():
-            request = requests.setdefault(name, datanode_pb2.PinRequest(pin_id=pin_id))
-            request.parts.add(table=table_version(table), region_ids=ids)
-    calls: dict[str, Any] = {}
-    for name, request in requests.items():
-        calls[name] = cluster.datanode(catalog, name).Pin(request)
-        until.on_cancel(calls[name].cancel)
-    sizes = TableSizes()
-    for name, call in calls.items():
-        region_ids = sorted({id_ for part in requests[name].parts for id_ in part.region_ids})
-        with until, calling_datanode(name, region_ids):
-            response = next(call)
-        sizes.rows.update(dict(response.rows))
-        sizes.series.update(dict(response.series))
-    return sizes

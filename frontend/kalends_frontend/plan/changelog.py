@@ -1,4 +1,4 @@
-"""A changelog as users see it: `op`, the table's columns and `cursor`, in one of three modes."""
+"""A changelog as users see it: its columns, its three modes, and the cursors that mark places."""
 
 import enum
 import re
@@ -17,11 +17,17 @@ from kalends_common.catalog.schema import Table
 from kalends_common.catalog.types import STRING, Type
 
 _OP, _CURSOR = "op", "cursor"
-_SPELLED_OPS = pa.array(["+I", "-U", "+U", "-D"])
-"""In the order of `Op`."""
+_OP_SYMBOLS = pa.array(["+I", "-U", "+U", "-D"])
+"""The values of the column `op`, in the order of `Op`."""
 
 
 class ChangelogMode(enum.Enum):
+    """How a changelog shows updates and deletes.
+
+    RETRACT gives an update as the old row and then the new one, and UPSERT as the new one alone.
+    APPEND gives only inserts, and fails at any other change.
+    """
+
     RETRACT = "retract"
     UPSERT = "upsert"
     APPEND = "append"
@@ -29,11 +35,16 @@ class ChangelogMode(enum.Enum):
 
 @dataclass(frozen=True)
 class ChangelogView:
+    """A derived table's changelog in one mode, with the columns `op`, the table's and `cursor`."""
+
     table: Table
     mode: ChangelogMode
 
     @classmethod
     def of(cls, table: Table, mode: str) -> Self:
+        """Returns the view that a user asks for, or raises if the table cannot be read in that
+        mode.
+        """
         name = names.quote(table.name)
         if not table.changelog_id:
             raise SemanticError(
@@ -51,7 +62,10 @@ class ChangelogView:
 
     @cached_property
     def types(self) -> dict[str, Type]:
-        """A column that the table itself calls `op` or `cursor` gains an underscore."""
+        """The view's columns.
+
+        One that the table itself calls `op` or `cursor` gains an underscore.
+        """
         shown = self.table.visible.values()
         taken, types = {column.name.casefold() for column in shown}, {_OP: STRING}
         for column in shown:
@@ -65,53 +79,62 @@ class ChangelogView:
     def batch(
         self, ops: pa.Array, columns: Sequence[pa.Array], cursors: pa.Array
     ) -> pa.RecordBatch:
-        return pa.record_batch([_SPELLED_OPS.take(ops), *columns, cursors], names=[*self.types])
+        """Returns rows of the view, from stored `Op` numbers, the table's columns and cursors."""
+        return pa.record_batch([_OP_SYMBOLS.take(ops), *columns, cursors], names=[*self.types])
 
     def not_appendable(self) -> SemanticError:
+        """Returns the error for an update or a delete that is met in the mode APPEND."""
         return SemanticError(
             f"A row of {names.quote(self.table.name)} was changed or removed, which the mode "
             "append cannot say. Use the mode retract."
         )
 
 
+_MAX_NUMBER = 2**63 - 1
 _NUMBER = r"(\d{1,19})"
-_SPELLING = re.compile(rf"c{_NUMBER}-{_NUMBER}-{_NUMBER}(?:-{_NUMBER}-{_NUMBER})?", re.ASCII)
+_CURSOR_PATTERN = re.compile(rf"c{_NUMBER}-{_NUMBER}-{_NUMBER}(?:-{_NUMBER}-{_NUMBER})?", re.ASCII)
 
 
 @dataclass(frozen=True)
 class ChangelogCursor:
-    """Just after the row at `position`, or partway through the table as it was at that row."""
+    """A place in a changelog: just after the row at `position`, or within a snapshot at that row.
+
+    Users see an opaque string, which is `c` and the fields joined by hyphens: three of them, or all
+    five within a snapshot.
+    """
 
     log_id: int
     position: int
     committed_ns: int
-    """Of that row; 0 if it had been trimmed."""
+    """When the row at `position` was committed, or 0 if it had been trimmed."""
     snapshot_ns: int = 0
-    """When the snapshot was begun; 0 if this is not in one."""
+    """When the snapshot was begun, or 0 if the cursor is not within one."""
     snapshot_rows: int = 0
-    """How many of its rows have been read."""
+    """How many of the snapshot's rows have been read."""
 
     @property
     def age_from_ns(self) -> int:
+        """The time from which the cursor's age counts against the changelog's retention."""
         return self.snapshot_ns or self.committed_ns
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        found = _SPELLING.fullmatch(text)
+        found = _CURSOR_PATTERN.fullmatch(text)
         numbers = [int(group) for group in found.groups() if group] if found else []
-        if not numbers or max(numbers) >> 63:
+        if not numbers or max(numbers) > _MAX_NUMBER:
             raise SemanticError(
                 f"{text[:80]!r} is not a cursor. Give a value from the changelog's column cursor."
             )
         return cls(*numbers)
 
     def in_snapshot(self, count: int) -> pa.Array:
-        """The cursors of the snapshot's next rows."""
+        """Returns the cursors, as text, of the snapshot's next `count` rows."""
         prefix = f"c{self.log_id}-{self.position}-{self.committed_ns}-{self.snapshot_ns}"
         return _joined(prefix, pa.array(np.arange(1, count + 1) + self.snapshot_rows))
 
 
 def cursors_of_rows(log_id: int, positions: pa.Array, committed_ns: pa.Array) -> pa.Array:
+    """Returns the cursor, as text, that follows each of these rows of a changelog."""
     return _joined(f"c{log_id}", positions, committed_ns)
 
 

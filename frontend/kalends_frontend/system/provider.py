@@ -1,4 +1,4 @@
-"""Which rows of a system table a principal sees. A table that no rule fits needs ADMIN ON *."""
+"""Gives the binder the system tables and `cq_schedule`, with only what the user may see."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -19,14 +19,18 @@ from kalends_frontend.system.tables import TABLES
 
 _Row: TypeAlias = Sequence[Any]
 
-_OF_THE_SESSIONS_DATABASE = {"system.files", "system.continuous_queries", "system.dynamic_tables"}
+_PER_DATABASE_TABLES = {"system.files", "system.continuous_queries", "system.dynamic_tables"}
+"""The system tables that describe only the session's database."""
 
 
 class SystemTables:
+    """The binder's source of virtual tables. Each is listed afresh for the query that reads it."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
     def find(self, context: Context, name: TableName) -> VirtualTable | None:
+        """Returns the system table of that name, or None if the name is not in a system schema."""
         if (name.database or "").casefold() not in SYSTEM_SCHEMAS:
             return None
         qualified = f"{name.database}.{name.name}".casefold()
@@ -35,10 +39,14 @@ class SystemTables:
         types, list_rows = TABLES[qualified]
         is_visible = _row_filter(context, qualified, list(types))
         rows = list(filter(is_visible, list_rows(self._cluster, context)))
-        columns = enumerate(types.values())
-        return VirtualTable(types, [pa.array([r[n] for r in rows], t.arrow) for n, t in columns])
+        columns = [
+            pa.array([row[position] for row in rows], type_.arrow)
+            for position, type_ in enumerate(types.values())
+        ]
+        return VirtualTable(types, columns)
 
     def schedule(self, context: Context, query: str, first: int, count: int) -> VirtualTable:
+        """Returns `cq_schedule`: `count` occurrences of a continuous query, from index `first`."""
         context.principal.check(context.catalog, Right.READ, context.database)
         if count < 0:
             raise SemanticError("The count of cq_schedule cannot be negative. Use 0 or more.")
@@ -47,12 +55,12 @@ class SystemTables:
             raise OutOfRangeError("These occurrences are past the last instant. Ask for earlier.")
         definition = stored.find(self._cluster.member, context.database, query).definition
         schedule = definition.schedule(context.database.precision)
-        ns = np.arange(first, first + count, dtype=np.int64)
+        indexes = np.arange(first, first + count, dtype=np.int64)
         columns = (
-            ns,
-            schedule.execution_times(ns),
-            *schedule.windows(ns),
-            schedule.timeouts_ms(ns),
+            indexes,
+            schedule.execution_times(indexes),
+            *schedule.windows(indexes),
+            schedule.timeouts_ms(indexes),
         )
         times = dict.fromkeys(("execution_time", "start_time", "end_time"), TIMESTAMP)
         types = {"n": BIGINT, **times, "timeout_ms": BIGINT}
@@ -60,7 +68,11 @@ class SystemTables:
 
 
 def _row_filter(context: Context, table: str, columns: Sequence[str]) -> Callable[[_Row], bool]:
-    """Raises if none could be seen, so that they need not be fetched."""
+    """Returns the test for which rows of a system table the user sees.
+
+    Raises if the user could see none, so that they need not be fetched. A table that no rule fits
+    needs ADMIN ON *.
+    """
     principal, catalog = context.principal, context.catalog
     if principal.is_administrator(catalog):
         return lambda _: True
@@ -80,10 +92,12 @@ def _row_filter(context: Context, table: str, columns: Sequence[str]) -> Callabl
             is_own = among("user", {principal.name})
             is_managed = among("database", set(principal.databases(catalog, Right.ADMIN)) - {"*"})
             return lambda row: is_own(row) or is_managed(row)
-    if table in _OF_THE_SESSIONS_DATABASE:
+    if table in _PER_DATABASE_TABLES:
         principal.check(catalog, Right.READ, context.database)
-    elif column := next((name for name in ("database", "table_schema") if name in columns), None):
-        return among(column, set(principal.databases(catalog, Right.READ)))
+    elif "database" in columns:
+        return among("database", set(principal.databases(catalog, Right.READ)))
+    elif "table_schema" in columns:
+        return among("table_schema", set(principal.databases(catalog, Right.READ)))
     else:
         principal.check(catalog, Right.ADMIN, None)
     return lambda _: True

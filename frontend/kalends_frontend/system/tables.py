@@ -1,4 +1,8 @@
-"""The read-only tables that describe a cluster. Each is made afresh for the query that reads it."""
+"""The columns and rows of each system table.
+
+To add a table, decorate a function that yields its rows with `_table`, and list it in
+`docs/sql.md`. `provider` decides who sees its rows. No table shows a password's or a token's hash.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -8,7 +12,7 @@ from kalends.errors import OutOfRangeError
 from kalends.v1 import config_pb2, datanode_pb2, frontend_pb2
 from kalends_common.calendar import MAX_TICKS, Duration, Precision
 from kalends_common.catalog.catalog import Catalog, Database, Node, Region
-from kalends_common.catalog.schema import Column
+from kalends_common.catalog.schema import Table
 from kalends_common.catalog.types import BIGINT, BOOLEAN, STRING, TIMESTAMP, Type
 from kalends_common.catalog.users import EVERY_DATABASE
 from kalends_common.catalog.versions import ClusterVersion
@@ -198,15 +202,13 @@ def _tables(cluster: Cluster, context: Context) -> _Rows:
     kind=STRING,
 )
 def _columns(cluster: Cluster, context: Context) -> _Rows:
-    for described, column in _described_columns(cluster):
-        yield *described, column.kind
-
-
-def _described_columns(cluster: Cluster) -> Iterator[tuple[tuple[str, str, str, int, str], Column]]:
-    """Each column's database, table, name, position and type; and the column."""
-    for table in (each for each in cluster.member.refresh().tables.values() if not each.is_hidden):
+    for table in _visible_tables(cluster):
         for position, column in enumerate(table.visible.values(), 1):
-            yield (table.database, table.name, column.name, position, str(column.type)), column
+            yield table.database, table.name, column.name, position, str(column.type), column.kind
+
+
+def _visible_tables(cluster: Cluster) -> list[Table]:
+    return [table for table in cluster.member.refresh().tables.values() if not table.is_hidden]
 
 
 @_table(
@@ -223,7 +225,7 @@ def _described_columns(cluster: Cluster) -> Iterator[tuple[tuple[str, str, str, 
     is_ordered=BOOLEAN,
 )
 def _files(cluster: Cluster, context: Context) -> _Rows:
-    """Of the session's database, since times are ticks of its precision."""
+    """Lists only the session's database, since the files' times are ticks of its precision."""
     catalog = cluster.member.refresh()
     regions = catalog.database(context.database.name).regions
     request = datanode_pb2.ListFilesRequest(catalog_version=catalog.version)
@@ -265,7 +267,7 @@ def _queries(cluster: Cluster, context: Context) -> _Rows:
 
 @_table("information_schema.tables", table_schema=STRING, table_name=STRING, table_type=STRING)
 def _standard_tables(cluster: Cluster, context: Context) -> _Rows:
-    for table in (each for each in cluster.member.refresh().tables.values() if not each.is_hidden):
+    for table in _visible_tables(cluster):
         yield table.database, table.name, "BASE TABLE"
 
 
@@ -279,8 +281,10 @@ def _standard_tables(cluster: Cluster, context: Context) -> _Rows:
     is_nullable=STRING,
 )
 def _standard_columns(cluster: Cluster, context: Context) -> _Rows:
-    for described, column in _described_columns(cluster):
-        yield *described, "YES" if column.is_nullable else "NO"
+    for table in _visible_tables(cluster):
+        for position, column in enumerate(table.visible.values(), 1):
+            is_nullable = "YES" if column.is_nullable else "NO"
+            yield table.database, table.name, column.name, position, str(column.type), is_nullable
 
 
 @_table(

@@ -97,7 +97,7 @@ class Setting:
 
 @pytest.fixture
 def setting(monkeypatch):
-    monkeypatch.setattr(failover, "_BRIEF_PATIENCE_S", 0.2)
+    monkeypatch.setattr(failover, "_RECONNECT_TIMEOUT_S", 0.2)
     with ExitStack() as stack:
         yield Setting(stack)
 
