@@ -1,4 +1,4 @@
-"""A tour of a real cluster. Every figure that it shows is read back from what the cluster wrote."""
+"""`kalends demo`: a tour of a real cluster, in which every figure is read back from it."""
 
 import os
 import shlex
@@ -28,15 +28,15 @@ _SECOND_NS = 10**9
 _HOUR_NS = 3_600 * _SECOND_NS
 _LIVE_STEP_NS = _SECOND_NS // 4
 _LIVE_SECONDS = 4
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 
 _DATABASE = "CREATE DATABASE demo WITH (time_zone = 'Europe/Berlin')"
 _TABLE = "CREATE TABLE meter (time TIMESTAMP, site STRING TAG, kwh DECIMAL(12,3))"
-_LIVE = """\
+_LIVE_QUERY = """\
 CREATE CQ pulse RESAMPLE EVERY 1s DELAY 500ms BEGIN
   SELECT count(*) AS readings, sum(kwh) AS kwh INTO per_second FROM meter GROUP BY(1s)
 END"""
-_MONTHLY = """\
+_MONTHLY_QUERY = """\
 CREATE CQ bill BEGIN
   SELECT count(*) AS hours, sum(kwh) AS kwh INTO monthly FROM meter GROUP BY(1mo), site
 END"""
@@ -54,6 +54,7 @@ _TO_TRY = (
 
 
 def run(keep: bool) -> None:
+    """Starts a cluster in a temporary directory, gives the tour, and removes it unless `keep`."""
     with ExitStack() as cleanup:
         folder = Path(tempfile.mkdtemp(prefix="kalends-demo-"))
         cleanup.callback(interruption.postponed()(shutil.rmtree), folder)
@@ -93,8 +94,8 @@ def _tour(address: Address) -> None:
 def _live_rollup(db: kalends.Connection) -> None:
     _heading("3. A continuous query, run every second by the config nodes' leader")
     with _without_advice_to_backfill():
-        _execute(db, _LIVE)
-    deadline = time.monotonic() + _PATIENCE_S
+        _execute(db, _LIVE_QUERY)
+    deadline = time.monotonic() + _TIMEOUT_S
     next_ns = (time.time_ns() // _SECOND_NS + 1) * _SECOND_NS
     with display.waiting("Writing live readings, and waiting for their rollup"):
         while len(db.query("SELECT time FROM per_second")) < _LIVE_SECONDS:
@@ -109,11 +110,12 @@ def _live_rollup(db: kalends.Connection) -> None:
 def _monthly_rollup(db: kalends.Connection) -> None:
     _heading("4. A monthly bill, by Berlin's calendar")
     with _without_advice_to_backfill():
-        _execute(db, _MONTHLY)
+        _execute(db, _MONTHLY_QUERY)
     _execute(db, _BACKFILL)
     hours = _show(db, _BILLS).column("hours").to_pylist()
+    march, october = hours[2], hours[9]
     display.say(
-        f"\nMarch has {hours[2]} hours and October {hours[9]}, not 744: the clocks changed.\n"
+        f"\nMarch has {march} hours and October {october}, not 744: the clocks changed.\n"
         "Every month starts at local midnight, whatever the offset.",
         "bold green",
     )
@@ -122,7 +124,7 @@ def _monthly_rollup(db: kalends.Connection) -> None:
 def _late_reading(db: kalends.Connection) -> None:
     _heading("5. A reading arrives late, and nobody asks for a refresh")
     _execute(db, _LATE)
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _TIMEOUT_S
     with display.waiting("Waiting for the repair"):
         while "+U" not in db.query(_CORRECTION).column("op").to_pylist():
             _pause(deadline, "repaired nothing")
@@ -134,17 +136,18 @@ def _late_reading(db: kalends.Connection) -> None:
     )
 
 
-def _pause(deadline: float, complaint: str) -> None:
+def _pause(deadline: float, failure: str) -> None:
+    """Sleeps between two polls, or reports the `failure` once the deadline has passed."""
     if time.monotonic() > deadline:
         raise kalends.UnavailableError(
-            f"The continuous query {complaint} in {_PATIENCE_S} s. "
+            f"The continuous query {failure} in {_TIMEOUT_S} s. "
             "Run the demo again when the machine is less busy."
         )
     time.sleep(_LIVE_STEP_NS / _SECOND_NS)
 
 
 def _readings(instants: np.ndarray, span_ns: int) -> pa.Table:
-    """What each site uses in `span_ns` at each instant: more by day and in winter."""
+    """Makes up what each site uses in `span_ns` at each instant: more by day and in winter."""
     days = instants / (24 * _HOUR_NS)
     rhythm = 1 - 0.5 * np.cos(2 * np.pi * days) + 0.3 * np.cos(2 * np.pi * days / 365.25)
     watts = np.outer(list(_MEAN_WATTS.values()), rhythm)
@@ -191,11 +194,13 @@ def _heading(text: str) -> None:
 
 
 def _execute(db: kalends.Connection, statement: str) -> pa.Table:
+    """Prints a statement, and runs it."""
     display.say(textwrap.indent(statement, "  ") + ";\n", "cyan")
     return db.query(statement)
 
 
 def _show(db: kalends.Connection, statement: str) -> pa.Table:
+    """Prints a statement, runs it, and prints its result."""
     result = _execute(db, statement)
     results.as_table(result.to_reader())
     return result

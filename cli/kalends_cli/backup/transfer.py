@@ -1,4 +1,7 @@
-"""The frontend that a backup or a restore goes through, and patience with a failover behind it."""
+"""Copies a backup between a cluster and a store, through one frontend and a chunk at a time.
+
+Both directions can be run again after a failure, and then copy only what is still lacking.
+"""
 
 import itertools
 import time
@@ -21,12 +24,27 @@ from kalends_common.files import backups
 
 _T = TypeVar("_T")
 
-_PAUSES_S = (1, 3, 6)
+_RETRY_PAUSES_S = (1, 3, 6)
 
 
-def attempt(address: Address, login: Login, work: Callable[[BackupServiceStub], _T]) -> _T:
-    """`work` must take up where it left off, since it may be run four times."""
-    grpc, pauses_s = str(connections.grpc_address(address, login)), list(_PAUSES_S)
+class _ByteCount:
+    """Counts the bytes that have been copied, and shows the count on a progress bar."""
+
+    def __init__(self, on_progress: Callable[[int], None]) -> None:
+        self._on_progress = on_progress
+        self.total = 0
+
+    def counting(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Yields the chunks, and counts each one once its consumer asks for the next."""
+        for data in chunks:
+            yield data
+            self.total += len(data)
+            self._on_progress(self.total)
+
+
+def with_retries(address: Address, login: Login, work: Callable[[BackupServiceStub], _T]) -> _T:
+    """Runs `work` against a frontend, and up to three times more if a failover interrupts it."""
+    grpc, pauses_s = str(connections.grpc_address(address, login)), list(_RETRY_PAUSES_S)
     with closing(login.channel(grpc, rpc.CHANNEL_OPTIONS)) as channel:
         while True:
             try:
@@ -39,67 +57,68 @@ def attempt(address: Address, login: Login, work: Callable[[BackupServiceStub], 
             time.sleep(pauses_s.pop(0))
 
 
-def save(shelf: BackupStore, stub: BackupServiceStub) -> str:
-    """Gives a summary."""
-    stored, done_bytes = shelf.sizes(backups.SHARDS), 0
-
-    def counted(parts: Iterable[BackupPart]) -> Iterator[bytes]:
-        nonlocal done_bytes
-        for part in parts:
-            yield (data := part.chunk.data)
-            show(done_bytes := done_bytes + len(data))
-
+def save(store: BackupStore, stub: BackupServiceStub) -> str:
+    """Stores a new backup, without the shard files that the store has, and returns a summary."""
+    stored = store.sizes(backups.SHARDS)
     call = stub.Backup(BackupRequest(stored=stored))
     try:
         with display.waiting("Taking a cut"):
-            backup = StoredBackup.new(shelf, next(call).contents)
+            backup = StoredBackup.new(store, next(call).contents)
         files = list(backup.files())
-        new = {(id_, f.name): f for id_, f in files if not backups.is_stored(id_, f, stored)}
-        with display.progress("Backing up", sum(f.size_bytes for f in new.values())) as show:
-            for key, parts in itertools.groupby(call, lambda p: (p.chunk.region_id, p.chunk.name)):
-                backup.put(key[0], new[key], counted(parts))
+        new = {
+            (region_id, file.name): file
+            for region_id, file in files
+            if not backups.is_stored(region_id, file, stored)
+        }
+        total_bytes = sum(file.size_bytes for file in new.values())
+        with display.progress("Backing up", total_bytes) as on_progress:
+            copied = _ByteCount(on_progress)
+            for (region_id, name), parts in itertools.groupby(call, _region_and_file):
+                chunks = copied.counting(part.chunk.data for part in parts)
+                backup.put(region_id, new[region_id, name], chunks)
     finally:
         call.cancel()
     backup.seal()
     return (
-        f"Made the backup {backup.name} at {shelf.uri}: copied "
-        f"{display.counted(len(new), 'file')} ({display.counted(done_bytes, 'byte')}), "
+        f"Made the backup {backup.name} at {store.uri}: copied "
+        f"{display.counted(len(new), 'file')} ({display.counted(copied.total, 'byte')}), "
         f"and reused {len(files) - len(new):,}."
     )
 
 
 def restore(backup: StoredBackup, stub: BackupServiceStub) -> str:
-    """Gives a summary."""
-    contents, done_bytes = backup.contents, 0
-
-    def count(size_bytes: int) -> None:
-        nonlocal done_bytes
-        show(done_bytes := done_bytes + size_bytes)
-
+    """Sends the regions of a backup that the cluster lacks, and returns a summary."""
+    contents = backup.contents
     with display.waiting("Placing the regions"):
         unfilled = stub.BeginRestore(contents).unfilled_region_ids
     total_bytes = sum(file.size_bytes for id_ in unfilled for file in contents.images[id_].files)
-    with display.progress("Restoring", total_bytes) as show:
+    with display.progress("Restoring", total_bytes) as on_progress:
+        copied = _ByteCount(on_progress)
         for region_id in unfilled:
-            _fill(backup, stub, region_id, count)
+            _send_region(backup, stub, region_id, copied)
     for warning in stub.FinishRestore(contents).warnings:
         display.warn(warning)
     catalog = contents.saved.catalog
     counts = {
         "database": len(catalog.databases),
-        "table": sum(not table.owner_id for table in catalog.tables),
+        "table": len([table for table in catalog.tables if not table.owner_id]),
         "user": len(catalog.users),
     }
     held = ", ".join(display.counted(number, noun) for noun, number in counts.items())
     return (
         f"Restored the backup {backup.name} ({held}): filled "
-        f"{display.counted(len(unfilled), 'region')} with {display.counted(done_bytes, 'byte')}."
+        f"{display.counted(len(unfilled), 'region')} with {display.counted(copied.total, 'byte')}."
     )
 
 
-def _fill(
-    backup: StoredBackup, stub: BackupServiceStub, region_id: int, count: Callable[[int], None]
+def _region_and_file(part: BackupPart) -> tuple[int, str]:
+    return part.chunk.region_id, part.chunk.name
+
+
+def _send_region(
+    backup: StoredBackup, stub: BackupServiceStub, region_id: int, copied: _ByteCount
 ) -> None:
+    """Streams one region's image. If reading the store fails, that failure is the one raised."""
     image, failures = backup.contents.images[region_id], []
 
     def requests() -> Iterator[RestoreRegionRequest]:
@@ -107,10 +126,9 @@ def _fill(
         yield RestoreRegionRequest(backup_id=backup.contents.id, region_id=region_id, part=first)
         try:
             for file in image.files:
-                for data in backup.get(region_id, file):
+                for data in copied.counting(backup.get(region_id, file)):
                     chunk = ImagePart.Chunk(name=file.name, data=data)
                     yield RestoreRegionRequest(part=ImagePart(chunk=chunk))
-                    count(len(data))
         except Exception as error:  # gRPC would only log it. The image stops short, and is refused.
             failures.append(error)
 

@@ -1,4 +1,4 @@
-"""Reaches a frontend by either of its addresses. Requests go by gRPC, whichever was given."""
+"""Connects to a frontend by its HTTP or its gRPC address. Requests always go by gRPC."""
 
 import http.client
 import json
@@ -17,14 +17,14 @@ _HEALTH_TIMEOUT_S = 10
 _MAX_HEALTH_BYTES = 4_096
 # Long enough for an import to wait out back-pressure or a failover.
 _RETRY_S = 60
-_NOBODY = Login()
+_NO_LOGIN = Login()
 
 
 @contextmanager
 def connect(
-    address: Address, database: str, time_zone: str | None, login: Login = _NOBODY
+    address: Address, database: str, time_zone: str | None, login: Login = _NO_LOGIN
 ) -> Iterator[kalends.Connection]:
-    """While it is open, the server's warnings go to stderr."""
+    """Opens a connection, and prints the server's warnings on stderr for as long as it is open."""
     grpc = str(grpc_address(address, login))
     with warnings.catch_warnings(action="always", category=kalends.KalendsWarning):
         warnings.showwarning = lambda message, *_, **__: display.warn(str(message))
@@ -35,7 +35,11 @@ def connect(
 
 
 def grpc_address(address: Address, login: Login) -> Address:
-    """An HTTP listener tells its gRPC port. What does not answer in HTTP is taken to be gRPC."""
+    """Returns the gRPC address of the frontend at `address`.
+
+    An HTTP listener tells its gRPC port in `/health`. A listener that does not answer in HTTP is
+    taken to be gRPC.
+    """
     with closing(_http_connection(address, login)) as listener:
         try:
             listener.connect()

@@ -1,4 +1,4 @@
-"""Asks a node of any role whether it serves. That takes no credentials."""
+"""Asks a node of any role whether it serves, by gRPC's health check, which needs no credentials."""
 
 import os
 from pathlib import Path
@@ -13,7 +13,10 @@ _OPTIONS = [("grpc.enable_http_proxy", 0)]
 
 
 def is_serving(address: str) -> bool | None:
-    """None if it does not answer. TLS is used if the environment would give it to a node."""
+    """Returns whether the node at a gRPC address serves, or None if it does not answer.
+
+    TLS is used if the environment would give it to a node.
+    """
     if certificate := os.environ.get("KALENDS_TLS_CERT"):
         authority = os.environ.get("KALENDS_TLS_CA")
         roots = trusted(Path(certificate), Path(authority) if authority else None)

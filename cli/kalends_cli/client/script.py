@@ -13,21 +13,24 @@ _CONTINUOUS_QUERY = (["CREATE", "CQ"], ["CREATE", "CONTINUOUS"])
 
 
 class ScriptStatement(NamedTuple):
+    """The text of one statement of a script, and the line on which it begins."""
+
     line: int
     text: str
 
     @property
     def tokens(self) -> list[str]:
+        """The statement's words, strings and symbols, without its comments."""
         return [token[0] for token in _TOKEN.finditer(self.text) if not token["comment"]]
 
 
 def is_complete(script: str) -> bool:
-    """Whether more text would begin a new statement."""
+    """Returns whether a script's last statement has ended, so more text would begin another."""
     return any(start > len(script) for start, _ in _spans(script + "\nmore"))
 
 
 def split(script: str) -> Iterator[ScriptStatement]:
-    """Each statement without its semicolon and the comments around it. Empty ones are dropped."""
+    """Yields each statement that is not empty, without its semicolon and the comments around it."""
     line, counted_to = 1, 0
     for start, end in _spans(script):
         line += script.count("\n", counted_to, start)
@@ -36,6 +39,7 @@ def split(script: str) -> Iterator[ScriptStatement]:
 
 
 def _spans(script: str) -> Iterator[tuple[int, int]]:
+    """Yields the offsets at which each statement begins and ends."""
     opening: list[str] = []
     start = end = depth = 0
     for token in _TOKEN.finditer(script):
@@ -54,7 +58,8 @@ def _spans(script: str) -> Iterator[tuple[int, int]]:
             opening.append(word)
         elif opening in _CONTINUOUS_QUERY:
             # Only the outermost BEGIN opens anything: inside, it is a column's name.
-            if word == ("CASE" if depth else "BEGIN"):
+            opener = "CASE" if depth else "BEGIN"
+            if word == opener:
                 depth += 1
             elif word == "END" and depth:
                 depth -= 1

@@ -1,4 +1,4 @@
-"""What SET and USE leave for later statements. A frontend keeps no session, so the command does."""
+"""Keeps what SET and USE leave for later statements, since a frontend keeps no session."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
@@ -10,12 +10,14 @@ from kalends_cli.client.script import ScriptStatement
 from kalends_common.catalog import names
 
 Connect = Callable[[str], AbstractContextManager[kalends.Connection]]
-"""Opens a connection to the database of that name."""
+"""A function that opens a connection to the database of a given name."""
 
 _NO_RESULT = pa.table({})
 
 
 class ClientSession:
+    """The current database and settings, with a connection that is opened when it is needed."""
+
     def __init__(self, connect: Connect, database: str) -> None:
         self.database = database
         self._connect = connect
@@ -24,6 +26,7 @@ class ClientSession:
         self._connection: kalends.Connection | None = None
 
     def run(self, statement: ScriptStatement) -> pa.RecordBatchReader:
+        """Runs a statement and streams its result. SET and USE change the session instead."""
         tokens = statement.tokens if statement.text[:3].upper() in ("SET", "USE") else []
         match [token.upper() for token in tokens]:
             case ["USE", _]:
@@ -38,6 +41,7 @@ class ClientSession:
         return _NO_RESULT.to_reader()
 
     def query(self, sql: str, *parameters: object) -> pa.Table:
+        """Runs a query of the command's own, under the session's settings."""
         return self._connected().query(sql, parameters, **self._settings)
 
     def close(self) -> None:
@@ -51,6 +55,7 @@ class ClientSession:
         return self._connection
 
     def _set(self, name: str, value: list[str]) -> None:
+        """Changes a setting once the server has accepted it. `value` is the value's tokens."""
         settings = {key: text for key, text in self._settings.items() if key != name}
         if [token.upper() for token in value] != ["DEFAULT"]:
             settings[name] = "".join(map(_unquoted, value))

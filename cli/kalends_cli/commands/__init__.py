@@ -1,5 +1,5 @@
-"""Flags and help, a module for each family of commands.
+"""The commands' flags and help, with a module for each family of commands.
 
-Every command's module is imported to show any help, so each imports what does the work only when
-it runs.
+To show any help, every one of these modules is imported. So a command imports what does its work
+only when it runs. A command's docstring is its help.
 """

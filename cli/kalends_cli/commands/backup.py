@@ -32,7 +32,7 @@ def backup(
     from kalends_cli.backup import transfer
 
     work = partial(transfer.save, _shelf(uri, endpoint))
-    display.say(transfer.attempt(*flags.frontend(url, user, tls_ca), work))
+    display.say(transfer.with_retries(*flags.frontend(url, user, tls_ca), work))
 
 
 def restore(
@@ -54,7 +54,7 @@ def restore(
     found = layout.StoredBackup.find(_shelf(uri, endpoint), name)
     found.check_is_complete()
     work = partial(transfer.restore, found)
-    display.say(transfer.attempt(*flags.frontend(url, user, tls_ca), work))
+    display.say(transfer.with_retries(*flags.frontend(url, user, tls_ca), work))
 
 
 def _shelf(uri: str, endpoint: str | None) -> "BackupStore":

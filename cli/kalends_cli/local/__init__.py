@@ -1,1 +1,1 @@
-"""A cluster on one machine: its layout, its ports and its processes."""
+"""A `cluster` on one machine: its `layout`, `ports` and `processes`, and its `maintenance`."""

@@ -15,18 +15,21 @@ _NAME = "layout.json"
 
 @dataclass(frozen=True)
 class LocalNode:
+    """One node of a local cluster, as `layout.json` describes it."""
+
     name: str
     role: str
     grpc: str
     http: str
     flags: list[str]
-    """How it finds the others, and whatever else an operator adds."""
+    """The flags by which the node finds the others, and any that an operator adds."""
     pg: str | None = None
     program: list[str] | None = None
-    """What stands for `kalends` in its command line, if not the installation that starts it."""
+    """What stands for `kalends` in the node's command line; None for this installation."""
 
 
 def plan(sizes: Mapping[str, int], free_address: Callable[[], str]) -> list[LocalNode]:
+    """Lays out a new cluster that has `sizes[role]` nodes of each role."""
     addresses = {
         role: {f"{role}-{number + 1}": free_address() for number in range(sizes[role])}
         for role in ROLES
@@ -49,7 +52,7 @@ def plan(sizes: Mapping[str, int], free_address: Callable[[], str]) -> list[Loca
 
 
 def sibling(node: LocalNode, name: str, free_address: Callable[[], str]) -> LocalNode:
-    """A node like this one, with addresses of its own."""
+    """Returns a node like the given one, with a name and addresses of its own."""
     pg = node.pg and free_address()
     return replace(node, name=name, grpc=free_address(), http=free_address(), pg=pg)
 
@@ -60,7 +63,7 @@ def write(folder: Path, nodes: Sequence[LocalNode]) -> None:
 
 
 def read(folder: Path) -> list[LocalNode]:
-    """No nodes, if there is no cluster there."""
+    """Returns the nodes of the cluster in a folder, or none if there is no cluster there."""
     path = folder / _NAME
     try:
         return [LocalNode(**node) for node in json.loads(path.read_bytes())["nodes"]]

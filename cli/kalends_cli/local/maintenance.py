@@ -1,4 +1,7 @@
-"""Waits, through SQL, for a cluster's regions and nodes to be as an operator's next step needs."""
+"""Restarts a local cluster's nodes one at a time, and waits through SQL until a step is safe.
+
+Each wait raises `UnavailableError` after its timeout, and names what is still in the way.
+"""
 
 import time
 from collections.abc import Sequence
@@ -12,48 +15,32 @@ _POLL_S = 0.2
 _REGIONS = "SELECT 'region ' || id::STRING || ' is ' || state FROM system.regions"
 
 
-def wait_until_ready(db: kalends.Connection, patience_s: float) -> None:
-    """Afterwards any one datanode may be stopped, if every database has three replicas."""
-    _wait_for_no_rows(db, f"{_REGIONS} WHERE state <> 'ready'", [], patience_s)
+def wait_until_ready(db: kalends.Connection, timeout_s: float) -> None:
+    """Waits until every region is ready. With three replicas, any one datanode may then stop."""
+    _wait_for_no_rows(db, f"{_REGIONS} WHERE state <> 'ready'", [], timeout_s)
 
 
-def wait_until_whole(db: kalends.Connection, patience_s: float) -> None:
+def wait_until_healthy(db: kalends.Connection, timeout_s: float) -> None:
+    """Waits until every node is up and every region is ready."""
     down = "SELECT name || ' is down' FROM system.nodes WHERE state <> 'up'"
-    _wait_for_no_rows(db, down, [], patience_s)
-    wait_until_ready(db, patience_s)
+    _wait_for_no_rows(db, down, [], timeout_s)
+    wait_until_ready(db, timeout_s)
 
 
-def wait_until_vacated(db: kalends.Connection, name: str, patience_s: float) -> None:
+def wait_until_vacated(db: kalends.Connection, name: str, timeout_s: float) -> None:
+    """Waits until the named datanode holds no replica."""
     held = f"{_REGIONS} WHERE ',' || replicas || ',' LIKE $1"
-    _wait_for_no_rows(db, held, [f"%,{name},%"], patience_s)
+    _wait_for_no_rows(db, held, [f"%,{name},%"], timeout_s)
 
 
-def wait_until_down(db: kalends.Connection, name: str, patience_s: float) -> None:
+def wait_until_down(db: kalends.Connection, name: str, timeout_s: float) -> None:
+    """Waits until the cluster has noticed that the named node is down."""
     up = "SELECT name || ' is up' FROM system.nodes WHERE name = $1 AND state = 'up'"
-    _wait_for_no_rows(db, up, [name], patience_s)
-
-
-def _wait_for_no_rows(
-    db: kalends.Connection, query: str, parameters: Sequence[object], patience_s: float
-) -> None:
-    """Each row of the query names an obstacle."""
-    deadline = time.monotonic() + patience_s
-    while True:
-        try:
-            if not (obstacles := db.query(query, parameters).column(0).to_pylist()):
-                return
-        except kalends.UnavailableError as error:
-            obstacles = [f"the cluster still says: {error.message.rstrip('.')}"]
-        if time.monotonic() > deadline:
-            raise kalends.UnavailableError(
-                f"After {patience_s:g} s, {obstacles[0]}. Start any node that is down, look at "
-                "system.regions, and run the command again."
-            )
-        time.sleep(_POLL_S)
+    _wait_for_no_rows(db, up, [name], timeout_s)
 
 
 def check(cluster: LocalCluster, nodes: list[LocalNode]) -> None:
-    """Refuses, before any node is stopped, what no waiting would mend."""
+    """Refuses a rolling restart that no waiting would make safe, before any node is stopped."""
     for node in cluster.nodes:
         if not cluster.pid(node):
             raise UnavailableError(
@@ -68,10 +55,10 @@ def check(cluster: LocalCluster, nodes: list[LocalNode]) -> None:
 
 
 def restart(
-    cluster: LocalCluster, node: LocalNode, db: kalends.Connection, patience_s: float
+    cluster: LocalCluster, node: LocalNode, db: kalends.Connection, timeout_s: float
 ) -> None:
-    """The cluster is whole before the node stops, and again when this returns."""
-    wait_until_whole(db, patience_s)
+    """Restarts a node under this release. The cluster is healthy before, and again afterwards."""
+    wait_until_healthy(db, timeout_s)
     cluster.stop([node])
     try:
         cluster.start([node])
@@ -81,4 +68,24 @@ def restart(
             f"To bring it back, run kalends cluster start {node.name} --dir {cluster.folder} "
             "with the release that it ran before."
         ) from None
-    wait_until_whole(db, patience_s)
+    wait_until_healthy(db, timeout_s)
+
+
+def _wait_for_no_rows(
+    db: kalends.Connection, query: str, parameters: Sequence[object], timeout_s: float
+) -> None:
+    """Polls a query until it returns no rows. Each of its rows describes an obstacle."""
+    deadline = time.monotonic() + timeout_s
+    while True:
+        try:
+            obstacles = db.query(query, parameters).column(0).to_pylist()
+        except kalends.UnavailableError as error:
+            obstacles = [f"the cluster still says: {error.message.rstrip('.')}"]
+        if not obstacles:
+            return
+        if time.monotonic() > deadline:
+            raise kalends.UnavailableError(
+                f"After {timeout_s:g} s, {obstacles[0]}. Start any node that is down, look at "
+                "system.regions, and run the command again."
+            )
+        time.sleep(_POLL_S)

@@ -13,15 +13,16 @@ from pathlib import Path
 from kalends.errors import UnavailableError
 
 _HOST = "127.0.0.1"
-_USUAL_EPHEMERAL = range(32_768, 65_536)
+_PORT_COUNT = 65_536
+_USUAL_EPHEMERAL = range(32_768, _PORT_COUNT)
 _LOWEST = 10_000
 _ATTEMPTS = 1_000
 
 
 def claim(claims: ExitStack) -> str:
-    """A free loopback address, which no other cluster will choose until `claims` is closed."""
+    """Returns a free loopback address, which no other cluster will choose until `claims` closes."""
     ephemeral = _ephemeral_ports()
-    ports = [*range(_LOWEST, ephemeral.start), *range(ephemeral.stop, 65_536)]
+    ports = [*range(_LOWEST, ephemeral.start), *range(ephemeral.stop, _PORT_COUNT)]
     # Not the shared generator: two processes that seeded it alike would race for the same ports.
     for port in random.SystemRandom().choices(ports or ephemeral, k=_ATTEMPTS):
         with ExitStack() as attempt, socket.socket() as probe:

@@ -12,18 +12,22 @@ _NAME = "cluster.json"
 
 @dataclass(frozen=True)
 class NodeEntry:
+    """One node as `cluster.json` lists it: its addresses, its command line and its process."""
+
     name: str
     role: str
     grpc: str
     argv: list[str]
     pid: int | None = None
-    """None for a node that is stopped."""
+    """The id of the node's process, or None for a node that is stopped."""
     http: str | None = None
     log: str | None = None
+    """The path of the node's log, if `kalends cluster` started it."""
     pg: str | None = None
 
 
 def write(folder: Path, entries: Iterable[NodeEntry]) -> None:
+    """Replaces the folder's `cluster.json` atomically."""
     nodes = [
         {key: value for key, value in asdict(entry).items() if value is not None or key == "pid"}
         for entry in entries
@@ -32,7 +36,7 @@ def write(folder: Path, entries: Iterable[NodeEntry]) -> None:
 
 
 def read(folder: Path) -> list[NodeEntry]:
-    """No entries, if nothing is ready there."""
+    """Returns the entries of the folder's `cluster.json`, or none if nothing is ready there."""
     try:
         return [NodeEntry(**node) for node in json.loads((folder / _NAME).read_bytes())["nodes"]]
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""The administrator that an operator gives a node, and the refusal to serve strangers without."""
+"""Creates the first administrator, and refuses to expose a cluster that has no users."""
 
 import time
 from contextlib import suppress
@@ -14,17 +14,20 @@ from kalends_common.cluster.member import HEARTBEAT_S, Member
 from kalends_common.logs import log
 
 # Nodes that start together may join just before the one that brings the administrator.
-_PATIENCE_S = 10.0
+_WAIT_FOR_USERS_S = 10.0
 
 
 def establish(member: Member, administrator: Administrator | None) -> None:
-    """For a node that has joined, and does not serve yet."""
+    """Creates or resets the administrator, on a node that has joined and does not serve yet.
+
+    Raises `SemanticError` if the node needs the cluster to have users, and none appear.
+    """
     if administrator and (administrator.is_reset or not member.catalog.users):
         _create(member, administrator)
     if not member.security.needs_users or member.catalog.users:
         return
-    patience_s = 0 if member.node.role is Role.STANDALONE else _PATIENCE_S
-    deadline = time.monotonic() + patience_s
+    wait_s = 0 if member.node.role is Role.STANDALONE else _WAIT_FOR_USERS_S
+    deadline = time.monotonic() + wait_s
     while not member.refresh().users:
         if time.monotonic() > deadline:
             raise SemanticError(

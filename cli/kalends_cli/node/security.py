@@ -1,4 +1,4 @@
-"""What guards a node, as its operator gave it. Secrets come from files or the environment."""
+"""The secrets and certificates that protect a node. Secrets come from files or the environment."""
 
 import os
 import secrets
@@ -12,27 +12,41 @@ from kalends_common.files.disk import Disk
 
 SECRET_FILE = "cluster.secret"
 
+_SECRET_BYTES = 32
+
 
 @dataclass(frozen=True)
 class Administrator:
+    """The user that a node creates, so that a new cluster has someone who can sign in."""
+
     name: str
     password: str = field(repr=False)
     is_reset: bool = False
-    """Otherwise it is created only in a cluster that has no users."""
+    """Whether to set its password and rights even in a cluster that has users."""
 
 
 @dataclass
 class SecurityOptions:
+    """What an operator has given a node for its protection, and how much the node needs it."""
+
     secret: str | None = field(default=None, repr=False)
+    """The cluster secret, with which nodes prove to one another that they belong."""
     administrator: Administrator | None = None
     tls: Tls | None = None
     is_insecure: bool = False
+    """Whether `--insecure` lets the node listen beyond loopback with no users."""
     is_exposed: bool = False
-    """Some listener is beyond loopback, without `--insecure`."""
+    """Whether some listener is beyond loopback, without `--insecure`."""
 
     def security(self, own_folder: Path | None) -> Security:
-        """A node that is a whole cluster gives its folder, and so needs to be given no secret."""
-        secret = self.secret or (own_folder and own_secret(own_folder))
+        """Returns the node's `Security`, or refuses options that need a secret and have none.
+
+        A node that is a whole cluster passes its directory as `own_folder`, and keeps a secret of
+        its own there if it was given none.
+        """
+        secret = self.secret
+        if not secret and own_folder:
+            secret = own_secret(own_folder)
         if not secret and (self.is_exposed or self.administrator):
             raise SemanticError(
                 "Without a cluster secret, anyone could pass for a node and get round the users. "
@@ -47,19 +61,19 @@ class SecurityOptions:
 
 
 def own_secret(folder: Path) -> str:
-    """The secret of a cluster that lives in this folder. It is made at first use."""
+    """Returns the secret of the cluster that lives in a folder, and makes it at first use."""
     path = folder / SECRET_FILE
     if not path.exists():
         usual = os.umask(0o077)
         try:
-            Disk().replace(path, secrets.token_hex(32).encode(), b"\n")
+            Disk().replace(path, secrets.token_hex(_SECRET_BYTES).encode(), b"\n")
         finally:
             os.umask(usual)
     return read_secret(path)
 
 
 def read_secret(path: Path) -> str:
-    """Without the line end that an editor adds."""
+    """Reads a secret from a file, without the line end that an editor adds."""
     try:
         text = path.read_text("utf-8-sig").rstrip("\r\n")
     except UnicodeDecodeError:

@@ -28,18 +28,22 @@ _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
 
 @dataclass(frozen=True)
 class CatalogNames:
+    """The names of the databases, and of the current database's tables and columns."""
+
     databases: Sequence[str] = ()
     tables: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The columns of each."""
+    """The names of each table's columns, by the table's name."""
 
 
 class SqlCompleter(Completer):
+    """Completes words at the prompt, with names that it fetches from the server and caches."""
+
     def __init__(self, session: ClientSession) -> None:
         self._session = session
         self._known: CatalogNames | None = None
 
     def forget(self) -> None:
-        """The names are fetched again when they are next needed."""
+        """Drops the cached names, so that they are fetched again when they are next needed."""
         self._known = None
 
     def get_completions(self, document: Document, _: CompleteEvent) -> Iterator[Completion]:
@@ -57,19 +61,22 @@ class SqlCompleter(Completer):
 
 
 def completions(document: Document, known: CatalogNames) -> Iterator[Completion]:
+    """Yields the words that could finish the one at the cursor, given the words before it."""
     tokens = list(_TOKEN.finditer(document.text_before_cursor))
     typed = tokens[-1][0] if tokens and tokens[-1].end() == document.cursor_position else ""
     if typed.startswith(("'", "--")):
         return
     typed = typed if re.match(r'["\w]', typed) else ""
-    before = [";", ";", *(token[0].upper() for token in (tokens[:-1] if typed else tokens))]
+    finished = tokens[:-1] if typed else tokens
+    # The padding makes the start of the text look like the start of any other statement.
+    before = [";", ";", *(token[0].upper() for token in finished)]
     start = typed.removeprefix('"').casefold()
     for kind, words in _candidates(before, document.text, known):
         for word in dict.fromkeys(words):
             # A name that a terminal would act on is not put on the screen.
             if word.casefold().startswith(start) and display.printable(word) == word:
                 if kind != "keyword":
-                    yield Completion(_spelled(word, typed), -len(typed), display_meta=kind)
+                    yield Completion(_as_identifier(word, typed), -len(typed), display_meta=kind)
                 elif not typed.startswith('"'):
                     yield Completion(word.lower() if typed.islower() else word, -len(typed))
 
@@ -77,6 +84,7 @@ def completions(document: Document, known: CatalogNames) -> Iterator[Completion]
 def _candidates(
     before: list[str], text: str, known: CatalogNames
 ) -> list[tuple[str, Iterable[str]]]:
+    """Returns the words that may follow the tokens `before`, in groups named for their kind."""
     mentioned = {token.strip('"').casefold() for token in _TOKEN.findall(text)}
     tables = [name for name in known.tables if name.casefold() in mentioned] or list(known.tables)
     match before[-2:]:
@@ -95,6 +103,7 @@ def _candidates(
     return [("column", columns), ("table", known.tables), ("keyword", _KEYWORDS)]
 
 
-def _spelled(name: str, typed: str) -> str:
+def _as_identifier(name: str, typed: str) -> str:
+    """Quotes a name if SQL needs that, or if the user has typed an opening quote."""
     is_plain = _PLAIN_NAME.fullmatch(name) and name.upper() not in RESERVED
     return name if is_plain and not typed.startswith('"') else names.quote(name)

@@ -1,4 +1,4 @@
-"""What was typed, kept in a file that only its owner can read. Nothing with a secret is kept."""
+"""Keeps what was typed in a file that only its owner can read, but nothing that holds a secret."""
 
 import os
 import re
@@ -17,7 +17,7 @@ _SECRET = re.compile(
 )
 
 
-class _DiscreetHistory(FileHistory):
+class _HistoryWithoutSecrets(FileHistory):
     def load_history_strings(self) -> Iterable[str]:
         return islice(super().load_history_strings(), _MAX_RECALLED)
 
@@ -27,7 +27,7 @@ class _DiscreetHistory(FileHistory):
 
 
 def open_history(path: Path | None) -> History:
-    """A shell that cannot write its history still works."""
+    """Opens the history file. If it cannot be written, this warns and keeps history in memory."""
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
     path = path or state / "kalends" / "history"
     try:
@@ -38,4 +38,4 @@ def open_history(path: Path | None) -> History:
     except OSError as error:
         display.warn(f"{path}: {error.strerror}. Give another place for history in --history.")
         return InMemoryHistory()
-    return _DiscreetHistory(path)
+    return _HistoryWithoutSecrets(path)

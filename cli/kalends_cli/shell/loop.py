@@ -26,10 +26,12 @@ End a statement with ; and Enter. Tab completes, Up and Ctrl-R recall, and Ctrl-
   \\format table|csv|json         how rows are shown
   \\timing                        turns the timing off, or on again
   \\q, exit or Ctrl-D             leaves"""
-_WORDS = {"help": "\\?", "exit": "\\q", "quit": "\\q"}
+_COMMAND_ALIASES = {"help": "\\?", "exit": "\\q", "quit": "\\q"}
 
 
 class Shell:
+    """The interactive prompt, which runs SQL in a session and has a few backslash commands."""
+
     def __init__(
         self, session: ClientSession, printer: ResultPrinter, history: Path | None
     ) -> None:
@@ -47,20 +49,21 @@ class Shell:
         )
 
     def run(self) -> None:
+        """Reads and runs statements until the user leaves."""
         self._session.query("SHOW TABLES")  # A wrong address or database is reported at once.
         display.say("End a statement with a semicolon. Type help for more, or exit.", "dim")
         signal.signal(signal.SIGINT, signal.default_int_handler)
         with suppress(EOFError):
             while True:
                 with suppress(KeyboardInterrupt):
-                    self._step()
+                    self._read_and_run()
 
-    def _step(self) -> None:
+    def _read_and_run(self) -> None:
         text = self._prompt.prompt(f"{display.printable(self._session.database)}> ")
         self._completer.forget()
         try:
             command = _as_command(text)
-            for statement in script.split(self._obey(command) if command else text):
+            for statement in script.split(self._run_command(command) if command else text):
                 self._execute(statement)
         except kalends.Error as error:
             display.complain(error.code, error.message)
@@ -74,8 +77,8 @@ class Shell:
         if self._is_timed:
             display.say(f"Time: {1_000 * (time.perf_counter() - started_s):,.1f} ms", "dim")
 
-    def _obey(self, command: list[str]) -> str:
-        """Returns the SQL that the command stands for, if any."""
+    def _run_command(self, command: list[str]) -> str:
+        """Carries out a backslash command, and returns the SQL that it stands for, if any."""
         match command:
             case ["\\l"]:
                 return "SHOW DATABASES"
@@ -96,13 +99,14 @@ class Shell:
 
 
 def _as_command(text: str) -> list[str]:
-    """The name and argument of one of the shell's own commands; nothing for SQL."""
+    """Returns the name and argument of one of the shell's own commands, or nothing for SQL."""
     text = text.strip().removesuffix(";")
-    text = _WORDS.get(text.lower(), text)
+    text = _COMMAND_ALIASES.get(text.lower(), text)
     return text.split(maxsplit=1) if text.startswith("\\") else []
 
 
 def _on_enter(event: KeyPressEvent) -> None:
+    """Accepts a completion, or submits a finished statement, or else starts a new line."""
     buffer = event.current_buffer
     if buffer.complete_state and buffer.complete_state.current_completion:
         buffer.complete_state = None

@@ -1,4 +1,4 @@
-"""Ctrl-C and its kin as an exception, which unwinds a command and so cleans up what it started."""
+"""Turns SIGINT, SIGTERM and SIGHUP into an exception, so a command cleans up what it started."""
 
 import signal
 from collections.abc import Callable, Iterator
@@ -8,7 +8,10 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Interrupted(BaseException):
-    """Raised at most once, so that a second Ctrl-C cannot cut the cleaning short."""
+    """A signal has come.
+
+    This is raised only once, so a second Ctrl-C cannot cut the cleanup short.
+    """
 
 
 def hold() -> None:
@@ -17,6 +20,7 @@ def hold() -> None:
 
 
 def on_signals(handler: Callable[[int, object], None]) -> None:
+    """Makes `handler` handle the three signals, and delivers any that `hold` kept waiting."""
     for number in _SIGNALS:
         # Under nohup, a hang-up is to stay ignored.
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
@@ -25,12 +29,13 @@ def on_signals(handler: Callable[[int, object], None]) -> None:
 
 
 def raise_on_signals() -> None:
+    """Makes the next signal raise `Interrupted` in the main thread."""
     on_signals(_interrupt)
 
 
 @contextmanager
 def postponed() -> Iterator[None]:
-    """For a step that would leave a process or a file behind if it were only half done."""
+    """Delays `Interrupted` past a step that would leave a process or a file behind if half done."""
     if signal.getsignal(signal.SIGTERM) is not _interrupt:
         yield
         return

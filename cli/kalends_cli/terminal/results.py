@@ -23,7 +23,7 @@ from kalends_common.limits import MIB
 from kalends_frontend.public.formats import csv_cells, csv_header, json_cells
 
 _Spell = Callable[[pa.Array, types.Type, Calendar, str], pa.Array]
-"""From a column's values, type, calendar and name, to its cells."""
+"""A function that spells a column's cells, given its values, type, calendar and name."""
 
 _ROW_GROUP_BYTES = 32 * MIB
 _NO_TIMESTAMPS = Calendar(UTC, Precision.NS)
@@ -31,29 +31,33 @@ _NO_TIMESTAMPS = Calendar(UTC, Precision.NS)
 
 @dataclass
 class ResultPrinter:
+    """Prints results on standard output in one format, as their rows arrive."""
+
     style: str
-    """`table`, `csv`, `json` or `parquet`."""
+    """The format: `table`, `csv`, `json` or `parquet`."""
     escape_formulas: bool = True
     _has_written: bool = field(default=False, init=False)
 
     def show(self, result: pa.RecordBatchReader) -> None:
-        """To standard output. A statement without columns prints nothing."""
+        """Prints one result. A statement without columns prints nothing."""
         if not result.schema:
             result.read_all()
         elif self.style == "table":
-            display.say(f"({display.counted(as_table(result), 'row')})", "dim")
+            count = as_table(result)
+            display.say(f"({display.counted(count, 'row')})", "dim")
         elif self.style == "parquet":
             if self._has_written:
                 raise SemanticError("A Parquet file holds one result. Run each query by itself.")
             self._has_written = True
             _as_parquet(result)
+        elif self.style == "csv":
+            _write(_as_csv(result, self.escape_formulas))
         else:
-            is_csv = self.style == "csv"
-            _write(_as_csv(result, self.escape_formulas) if is_csv else _as_json(result))
+            _write(_as_json(result))
         sys.stdout.flush()
 
     def follow(self, batches: Iterator[pa.RecordBatch]) -> None:
-        """For rows without an end: each batch is out before the next is waited for."""
+        """Prints rows that have no end, and flushes each batch before it waits for the next."""
         first = next(batches)
 
         def flushed() -> Iterator[pa.RecordBatch]:
@@ -64,15 +68,15 @@ class ResultPrinter:
         rows = pa.RecordBatchReader.from_batches(first.schema, flushed())
         if self.style == "table":
             as_table(rows, measured_rows=len(first))
+        elif self.style == "csv":
+            _write(_as_csv(rows, self.escape_formulas))
         else:
-            _write(
-                _as_csv(rows, self.escape_formulas) if self.style == "csv" else _as_objects(rows)
-            )
+            _write(_as_json_lines(rows))
 
 
 @contextmanager
 def into_file(path: Path) -> Iterator[None]:
-    """Standard output becomes the file, which appears only if all goes well."""
+    """Redirects standard output into a file, which appears only if the block succeeds."""
     if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
         with path.open("w", encoding="utf-8") as file, redirect_stdout(file):
             yield
@@ -90,7 +94,7 @@ def into_file(path: Path) -> Iterator[None]:
 
 
 def as_table(result: pa.RecordBatchReader, measured_rows: int = display.MEASURED_ROWS) -> int:
-    """Returns the number of rows."""
+    """Prints a result in aligned columns, and returns the number of its rows."""
     count = 0
 
     def spell(values: pa.Array, type_: types.Type, calendar: Calendar, _: str) -> pa.Array:
@@ -108,6 +112,7 @@ def as_table(result: pa.RecordBatchReader, measured_rows: int = display.MEASURED
 
 
 def _write(texts: Iterator[str]) -> None:
+    """Writes texts to standard output, and spells out control characters if that is a terminal."""
     for text in texts:
         if sys.stdout.isatty():
             sys.stdout.write(display.printable_lines(text))
@@ -116,7 +121,7 @@ def _write(texts: Iterator[str]) -> None:
 
 
 def _as_parquet(result: pa.RecordBatchReader) -> None:
-    """The footer is written only after the last row, so a result cut short cannot be read."""
+    """Writes Parquet. The footer follows the last row, so a result cut short cannot be read."""
     import pyarrow.parquet
 
     name, count = Counter(result.schema.names).most_common(1)[0]
@@ -158,12 +163,14 @@ def _as_csv(result: pa.RecordBatchReader, escape_formulas: bool) -> Iterator[str
 def _as_json(result: pa.RecordBatchReader) -> Iterator[str]:
     described = [{"name": f.name, "type": str(_type_of(f.type))} for f in result.schema]
     yield f'{{"columns":{json.dumps(described, separators=(",", ":"))},"rows":['
-    for number, columns in enumerate(_cells(result, _in_json, "null")):
-        yield "," * bool(number) + "[" + "],[".join(_rows(columns)) + "]"
+    separator = ""
+    for columns in _cells(result, _in_json, "null"):
+        yield separator + "[" + "],[".join(_rows(columns)) + "]"
+        separator = ","
     yield "]}\n"
 
 
-def _as_objects(result: pa.RecordBatchReader) -> Iterator[str]:
+def _as_json_lines(result: pa.RecordBatchReader) -> Iterator[str]:
     keys = [json.dumps(name) for name in result.schema.names]
     for columns in _cells(result, _in_json, "null"):
         pairs = zip(keys, columns, strict=True)
@@ -176,6 +183,8 @@ def _in_json(values: pa.Array, type_: types.Type, calendar: Calendar, _: str) ->
 
 
 def _cells(result: pa.RecordBatchReader, spell: _Spell, null: str) -> Iterator[list[pa.Array]]:
+    """Yields each batch as columns of text, with `null` in place of NULL."""
+
     def spelled(values: pa.Array, name: str) -> pa.Array:
         type_ = _type_of(values.type)
         calendar = _calendar_of(values.type) if type_ == types.TIMESTAMP else _NO_TIMESTAMPS
@@ -186,17 +195,18 @@ def _cells(result: pa.RecordBatchReader, spell: _Spell, null: str) -> Iterator[l
 
 
 def _rows(columns: list[pa.Array]) -> list[str]:
+    """Joins the cells of each row with commas."""
     rows: list[str] = pc.binary_join_element_wise(*columns, ",").to_pylist()
     return rows
 
 
 def _calendar_of(timestamp: pa.DataType) -> Calendar:
-    """A result's timestamps carry the session's zone and the database's precision."""
+    """Returns the session's zone and the database's precision, which a timestamp's type carries."""
     return Calendar(Zone.named(timestamp.tz), Precision(timestamp.unit))
 
 
 def _type_of(arrow: pa.DataType) -> types.Type:
-    """The SQL type of a result's column."""
+    """Returns the SQL type of a result's column."""
     if pa.types.is_timestamp(arrow):
         return types.TIMESTAMP
     if pa.types.is_decimal(arrow):

@@ -1,4 +1,7 @@
-"""The usual spellings of a date and a time of day, read as a wall clock."""
+"""Reads the usual spellings of a date and a time of day, such as `31 Jan 2024 11:30 pm`.
+
+The expressions here share one set of named groups, which `Captures` turns into numbers.
+"""
 
 import enum
 import re
@@ -40,12 +43,13 @@ COMPACT = (
     r"(?P<year>(?:19|20)\d\d)(?P<month>0[1-9]|1[0-2])(?P<day>[0-3]\d)"
     rf"(?:[t _]?(?P<hour>[0-2]\d):?{MINUTE}(?::?{SECOND})?{OFFSET}?)?"
 )
+"""Matches a date without separators, and perhaps a time, as in `20240131T2330`."""
 SPAN = r".* \d\d?:\d\d-\d\d?:\d\d"
-"""From one time of day to another, or a time and its offset?"""
+"""Matches `2024-01-31 01:00-02:00`, which may be a span of time or a time with an offset."""
 
 
 class DateOrder(enum.Enum):
-    """Of three numbers of which the first has at most two digits."""
+    """The order of the three numbers in a date whose first number has at most two digits."""
 
     DAY_FIRST = rf"{DAY}[-./]{MONTH}[-./]{YEAR}"
     MONTH_FIRST = rf"{MONTH}[-./]{DAY}[-./]{YEAR}"
@@ -53,37 +57,46 @@ class DateOrder(enum.Enum):
 
     @property
     def word(self) -> str:
+        """The order as `--time-format` names it, such as `day-first`."""
         return self.name.lower().replace("_", "-")
 
 
-_CERTAIN = (
+_UNAMBIGUOUS = (
     rf"(?P<year>\d{{4}})[-./]{MONTH}[-./]{DAY}",
     rf"(?:{WEEKDAY},? )?{DAY}(?:st|nd|rd|th|\.)?[-/ ]?{MONTH_NAME},?[-/ ]?{YEAR}",
     rf"(?:{WEEKDAY},? )?{MONTH_NAME}[-/ ]{DAY}(?:st|nd|rd|th)?,?[-/ ]{YEAR}",
     rf"(?P<year>\d{{4}})[-/ ]{MONTH_NAME}[-/ ]{DAY}",
 )
-ANY_DATE = "|".join([*_CERTAIN, DateOrder.DAY_FIRST.value])
+ANY_DATE = "|".join([*_UNAMBIGUOUS, DateOrder.DAY_FIRST.value])
 NUMERIC_CHARACTERS = len("31.12.2024")
+"""The most characters that a date in a `DateOrder` can have."""
 
 _ISO_OFFSET = r":\d\d(?:\.\d+)? ?(?i:z|utc|[+-][\d:]+)\s*$"
-_LAST_SHORT_YEAR = 2068  # as in POSIX
+_LAST_TWO_DIGIT_YEAR = 2068  # as in POSIX
 
 
 class WallClock(NamedTuple):
+    """Times as they were written, before any zone is applied to those without an offset."""
+
     ticks: Ticks
-    """Since the clock showed 1970-01-01 00:00; for a time with an offset, its instant."""
+    """The ticks since a clock showed 1970-01-01 00:00; for a time with an offset, its instant."""
     is_local: Mask
+    """Which times have no offset."""
     failed: Mask
+    """Which texts are no time. The other fields mean nothing for those."""
 
 
 @lru_cache(maxsize=1 << 14)
 def meanings(text: str) -> dict[DateOrder, date]:
-    """The dates that a text may begin with, if that depends on the order of its numbers."""
+    """Returns the date that a text such as `01/02/03` begins with, under each order that can read
+    it.
+    """
     found = {}
     for order in DateOrder:
         if match := re.match(order.value + r"(?!\d)", text, re.ASCII):
             year = int(match["year"])
-            year = _full_year(year) if len(match["year"]) == 2 else year
+            if len(match["year"]) == 2:
+                year = _full_year(year)
             with suppress(ValueError):
                 found[order] = date(year, int(match["month"]), int(match["day"]))
     return found
@@ -92,12 +105,16 @@ def meanings(text: str) -> dict[DateOrder, date]:
 def read(
     texts: pa.StringArray, precision: Precision, order: DateOrder | None, pattern: str | None
 ) -> WallClock:
-    """By the expression `pattern` where it matches, and otherwise by the usual spellings."""
-    clock = WallClock(np.zeros(len(texts), np.int64), *np.ones((2, len(texts)), np.bool_))
+    """Reads each text by the expression `pattern` if that matches, or else by a usual spelling."""
+    count = len(texts)
+    clock = WallClock(np.zeros(count, np.int64), np.ones(count, np.bool_), np.ones(count, np.bool_))
     unread = mask_of(texts.is_valid()).copy()
 
-    def take(expression: str) -> tuple[Mask, pa.StringArray]:
-        rows = unread & mask_of(matches(texts, expression)) if unread.any() else unread.copy()
+    def claim(expression: str) -> tuple[Mask, pa.StringArray]:
+        """Marks the unread texts that match as read, and returns their rows and the texts."""
+        rows = unread.copy()
+        if unread.any():
+            rows &= mask_of(matches(texts, expression))
         unread[rows] = False
         return rows, texts.filter(rows)
 
@@ -105,21 +122,23 @@ def read(
         for whole, own in zip(clock, part, strict=True):
             whole[rows] = own
 
-    def try_(expression: str) -> None:
-        rows, own = take(expression)
+    def read_matching(expression: str) -> None:
+        rows, own = claim(expression)
         if len(own):
             fill(rows, _by_expression(own, precision, expression))
 
     if pattern:
-        try_(pattern)
-    take(SPAN)
-    rows, own = take(r"[+-]?\d{4,10}-\d\d-\d\d(?:[t ]\d\d:.*)?")
+        read_matching(pattern)
+    claim(SPAN)  # No spelling may read these, so they stay failed.
+    rows, own = claim(r"[+-]?\d{4,10}-\d\d-\d\d(?:[t ]\d\d:.*)?")
     if len(own):  # ISO 8601 has a faster reader, which leaves its loose spellings to the next.
         fill(rows, _by_iso(own, precision))
         unread |= rows & clock.failed
-    for spelling in (*([order.value] if order else []), *_CERTAIN):
-        try_(spelling + AND_CLOCK)
-    try_(COMPACT)
+    if order:
+        read_matching(order.value + AND_CLOCK)
+    for spelling in _UNAMBIGUOUS:
+        read_matching(spelling + AND_CLOCK)
+    read_matching(COMPACT)
     return clock
 
 
@@ -133,17 +152,19 @@ def _by_expression(texts: pa.StringArray, precision: Precision, expression: str)
     found = Captures(texts, f"(?i)^{expression}$")
     year, hour = found.number("year"), found.number("hour")
     year = np.where(pc.binary_length(found.text("year")).to_numpy() == 2, _full_year(year), year)
-    has_half = ~found.equals("half", "")
-    failed = has_half & (hour > 12)
+    has_am_pm = ~found.equals("half", "")
+    failed = has_am_pm & (hour > 12)
     is_afternoon = found.equals("half", "p") | found.equals("half", "P")
-    hour = np.where(has_half, hour % 12 + 12 * is_afternoon, hour)
+    hour = np.where(has_am_pm, hour % 12 + np.where(is_afternoon, 12, 0), hour)
     # Meters close a day at 24:00, which is the next one's midnight.
-    closes = (hour == 24) & (found.number("minute") + found.number("second") == 0)
-    reading = found.read(UTC, precision, year, np.where(closes, 0, hour))
+    is_24_00 = (hour == 24) & (found.number("minute") + found.number("second") == 0)
+    reading = found.read(UTC, precision, year, np.where(is_24_00, 0, hour))
     day = SECONDS_PER_DAY * precision.ticks_per_second
-    failed |= reading.failed | (closes & (reading.instants > MAX_TICKS - day))
-    return WallClock(reading.instants + day * closes, found.equals("offset", ""), failed)
+    failed |= reading.failed | (is_24_00 & (reading.instants > MAX_TICKS - day))
+    ticks = reading.instants + np.where(is_24_00, day, 0)
+    return WallClock(ticks, found.equals("offset", ""), failed)
 
 
 def _full_year(short: _Years) -> _Years:
-    return _LAST_SHORT_YEAR - (_LAST_SHORT_YEAR - short) % 100
+    """Returns the year from 1969 to 2068 that ends in these two digits."""
+    return _LAST_TWO_DIGIT_YEAR - (_LAST_TWO_DIGIT_YEAR - short) % 100
