@@ -8,7 +8,7 @@ from typing import TypeAlias
 from kalends_common.logs import log
 
 Clock: TypeAlias = Callable[[], int]
-"""Gives milliseconds since the epoch, and never advances faster than a monotonic clock."""
+"""A function that gives milliseconds since the epoch, and never outruns a monotonic clock."""
 
 # Where there is one, the clock that runs on while the machine sleeps: a lease must end even then.
 _MONOTONIC = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
@@ -16,10 +16,12 @@ _NOTABLE_JUMP_MS = 60_000
 
 
 def monotonic_ms() -> int:
+    """Returns milliseconds since an arbitrary moment, on a clock that never steps."""
     return time.clock_gettime_ns(_MONOTONIC) // 1_000_000
 
 
 def wall_ms() -> int:
+    """Returns milliseconds since the epoch, on the system's clock, which may step either way."""
     return time.time_ns() // 1_000_000
 
 

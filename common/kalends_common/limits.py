@@ -16,6 +16,8 @@ def _limit(default: int, meaning: str) -> Any:
 
 @dataclass(frozen=True)
 class Limits:
+    """The limits of one node. Each field is a flag of the command, with its help text."""
+
     max_sql_bytes: int = _limit(4 * MIB, "Text of one SQL statement.")
     max_depth: int = _limit(200, "Nesting of expressions and subqueries.")
     max_write_bytes: int = _limit(64 * MIB, "One write request, after decompression.")
@@ -47,11 +49,12 @@ class Limits:
     )
 
     def check(self, name: str, amount: int, what: str, remedy: str) -> None:
-        """Refuse an `amount` past the limit called `name`; `what` says what was counted."""
+        """Refuses an `amount` past the limit called `name`. `what` says what was counted."""
         if amount > getattr(self, name):
             raise self.refusal(name, what, remedy)
 
     def refusal(self, name: str, what: str, remedy: str) -> LimitError:
+        """Returns the error for passing the limit called `name`, with the `remedy` and its flag."""
         flag = "--" + name.replace("_", "-")
         limit = getattr(self, name)
         return LimitError(

@@ -1,4 +1,4 @@
-"""Logs: readable on a terminal, JSON otherwise."""
+"""The node's log, and what may be shown of an error or a statement."""
 
 import logging
 import re
@@ -13,9 +13,13 @@ from kalends.errors import Error, InternalError
 
 log = structlog.stdlib.get_logger()
 
+_USER = re.compile(r"\b(?:user|role)\b", re.IGNORECASE)
+_PASSWORD = re.compile(r"\bpassword\b", re.IGNORECASE)
+_TOKEN = re.compile(r"(kalends_[0-9a-f]{12}_)[0-9a-f]+")
+
 
 class _LossyStream:
-    """Drops what it cannot write, since a full disk under the log must not stop the node."""
+    """A stream that drops what it cannot write, so that a full disk does not stop the node."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -30,12 +34,14 @@ class _LossyStream:
 
 
 def configure_logs(level: str = "info") -> None:
-    renderers: list[structlog.typing.Processor] = (
+    """Sends the log to stderr: readable on a terminal, and as lines of JSON otherwise."""
+    renderers: list[structlog.typing.Processor]
+    if sys.stderr.isatty():
         # Its own tracebacks would show every local variable, passwords included.
-        [structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)]
-        if sys.stderr.isatty()
-        else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
-    )
+        plain = structlog.dev.plain_traceback
+        renderers = [structlog.dev.ConsoleRenderer(exception_formatter=plain)]
+    else:
+        renderers = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
     structlog.configure(
         processors=[
             structlog.contextvars.merge_contextvars,
@@ -52,7 +58,10 @@ def configure_logs(level: str = "info") -> None:
 
 
 def presentable(error: BaseException) -> Error:
-    """The error as a user may see it. A bug or damage is logged, under an id that they are told."""
+    """Returns the error as a user may see it.
+
+    A bug or damage is logged in full, under an id that the user is told.
+    """
     if isinstance(error, Error) and not isinstance(error, InternalError):
         return error
     error_id = uuid.uuid4().hex[:12]
@@ -61,12 +70,13 @@ def presentable(error: BaseException) -> Error:
     return InternalError(f"{cause} The node's log has the details under the id {error_id}.")
 
 
-_USER = re.compile(r"\b(?:user|role)\b", re.IGNORECASE)
-_PASSWORD = re.compile(r"\bpassword\b", re.IGNORECASE)
-_TOKEN = re.compile(r"(kalends_[0-9a-f]{12}_)[0-9a-f]+")
-
-
 def redacted(statement: str) -> str:
-    if (user := _USER.search(statement)) and (found := _PASSWORD.search(statement, user.end())):
-        statement = f"{statement[: found.end()]} ..."
+    """Returns a statement without its password or token, so that it may be shown or kept.
+
+    It goes by words and not by grammar, so a mistyped statement is safe too.
+    """
+    user = _USER.search(statement)
+    password = _PASSWORD.search(statement, user.end()) if user else None
+    if password:
+        statement = f"{statement[: password.end()]} ..."
     return _TOKEN.sub(r"\1...", statement)

@@ -1,4 +1,4 @@
-"""A scan pauses for a statement that is younger than it, and so likely to be shorter.
+"""Makes a long scan pause for a younger statement, which is likely to be shorter.
 
 The two would otherwise pass the GIL back and forth, and each pass costs the short one a sleep. A
 scan never waits for the statement that began it, which is older, and it keeps a share of its time.
@@ -10,10 +10,11 @@ from time import monotonic
 
 MAX_PAUSE_S = 0.02
 _PAUSED_PER_RUNNING = 3
+"""A scan is paused for at most this many times as long as it runs."""
 
 
 class ForegroundStatement(ContextDecorator):
-    """Around the work on one statement. Only the latest counts."""
+    """Marks the work on one statement, as a context or a decorator. Scans yield to the latest."""
 
     latest: "ForegroundStatement | None" = None
 
@@ -27,19 +28,24 @@ class ForegroundStatement(ContextDecorator):
 
 
 class ScanPacer:
-    """Of one scan, from its start."""
+    """Decides when one scan pauses. Make it when the scan starts."""
 
     def __init__(self) -> None:
-        self._started_s = self._unyielding_until_s = monotonic()
+        self._started_s = self._no_pause_before_s = monotonic()
 
     def maybe_pause(self) -> None:
-        """Until the latest statement ends, or is as old as the scan was. Hold no lock meanwhile."""
-        if (claim := ForegroundStatement.latest) is None or not claim.running.locked():
+        """Waits until the latest statement ends, or is as old as the scan was when it began.
+
+        The caller must hold no lock.
+        """
+        statement = ForegroundStatement.latest
+        if statement is None or not statement.running.locked():
             return
-        now_s, lead_s = monotonic(), claim.started_s - self._started_s
-        left_s = claim.started_s + min(lead_s, MAX_PAUSE_S) - now_s
-        if left_s > 0 and now_s >= self._unyielding_until_s:
-            if claim.running.acquire(timeout=left_s):
-                claim.running.release()
+        now_s = monotonic()
+        head_start_s = statement.started_s - self._started_s
+        pause_s = statement.started_s + min(head_start_s, MAX_PAUSE_S) - now_s
+        if pause_s > 0 and now_s >= self._no_pause_before_s:
+            if statement.running.acquire(timeout=pause_s):
+                statement.running.release()
             resumed_s = monotonic()
-            self._unyielding_until_s = resumed_s + (resumed_s - now_s) / _PAUSED_PER_RUNNING
+            self._no_pause_before_s = resumed_s + (resumed_s - now_s) / _PAUSED_PER_RUNNING

@@ -1,4 +1,4 @@
-"""From credentials to a principal, for every listener. A password's slow hash is run only once."""
+"""Turns credentials into a principal, for every listener. A password's slow hash is run once."""
 
 import base64
 import hmac
@@ -24,27 +24,36 @@ from kalends_common.logs import log
 MAX_WAITING_HASHES = 32
 MAX_PAUSED_THREADS = 32
 
-_MAX_FAMILIAR = 10_000
+_MAX_KNOWN_ADDRESSES = 10_000
 
 
 class Caller(NamedTuple):
+    """Where a sign-in comes from, for the throttle and the log."""
+
     address: str
     """The IP address of the connection's other end."""
     interface: str
+    """The protocol that the caller speaks, such as `http` or `grpc`."""
 
 
 UNKNOWN = Caller("", "")
+"""Stands for a caller whose address is not known yet."""
 
 
 @dataclass(frozen=True)
 class Credentials:
+    """The name and the secret that a client gave, which have not been checked."""
+
     user: str
     secret: str = field(repr=False)
     """A password or a token. With a token, the user's name does not matter."""
 
     @classmethod
     def from_header(cls, authorization: str) -> Self | None:
-        """Basic, Bearer, or InfluxDB's Token, which also takes `user:password`."""
+        """Reads an Authorization header, or returns None if it is malformed or of another scheme.
+
+        The schemes are Basic, Bearer, and InfluxDB's Token, which also takes `user:password`.
+        """
         scheme, _, value = authorization.strip().partition(" ")
         value = value.strip()
         if scheme.lower() == "basic":
@@ -59,6 +68,12 @@ class Credentials:
 
 
 class Authenticator:
+    """Checks credentials against the catalog's users.
+
+    `authenticate` does it all, and may block. An event loop calls its steps instead: `recognise`,
+    and if that cannot tell, `pause_s` and then `verify`.
+    """
+
     def __init__(self, catalog: Callable[[], Catalog], *, needs_users: bool = False) -> None:
         """A node that `needs_users` lets nobody in unnamed, even while there are no users."""
         self.catalog = catalog
@@ -70,20 +85,22 @@ class Authenticator:
         self._waiting = threading.BoundedSemaphore(MAX_WAITING_HASHES)
         self._throttle = Throttle()
         self._pausing = threading.BoundedSemaphore(MAX_PAUSED_THREADS)
-        self._familiar: FIFOCache[tuple[Verifier | None, str], None] = FIFOCache(_MAX_FAMILIAR)
+        self._known_addresses: FIFOCache[tuple[Verifier | None, str], None] = FIFOCache(
+            _MAX_KNOWN_ADDRESSES
+        )
         """Each password's verifier, with an address from which that password has been given."""
-        self._familiar_lock = threading.Lock()
+        self._known_addresses_lock = threading.Lock()
 
     @property
     def is_required(self) -> bool:
-        """False while there are no users. Any credentials are then ignored."""
+        """False while there are no users, when any credentials are ignored."""
         catalog = self.catalog()
         if not catalog.version:
             raise UnavailableError("This node has yet to join its cluster. Try again.")
         return self._needs_users or bool(catalog.users)
 
     def recognise(self, given: Credentials | None, caller: Caller = UNKNOWN) -> Principal | None:
-        """Never blocks. None if it takes `authenticate`, or `pause_s` and `verify`, to tell."""
+        """Returns the principal if that takes no pause or slow hash, and None otherwise."""
         if not self.is_required:
             return ANONYMOUS
         if given is None or not given.secret:
@@ -93,15 +110,15 @@ class Authenticator:
         if found := self._token(given):
             owner, token = found
             return None if token.has_expired() else Principal(owner.name, owner.id, token.id)
-        principal = self._remembered(given)
+        principal = self._check_cached(given)
         return principal if principal and self._need_not_wait(principal, caller) else None
 
     def authenticate(self, given: Credentials | None, caller: Caller = UNKNOWN) -> Principal:
-        """May block for a pause and a slow hash, so keep it off an event loop."""
+        """Returns the principal or raises. It may block, so keep it off an event loop."""
         if principal := self.recognise(given, caller):
             return principal
         assert given is not None
-        self._pause(given.user, caller)
+        self._wait_for_turn(given.user, caller)
         return self.verify(given, caller)
 
     def pause_s(self, name: str, caller: Caller) -> float:
@@ -109,7 +126,7 @@ class Authenticator:
         return self._throttle.take_turn(caller.address, name)
 
     def verify(self, given: Credentials, caller: Caller) -> Principal:
-        """For credentials that were not recognised. It may block for a slow hash."""
+        """Checks credentials that `recognise` could not. It may block for a slow hash."""
         if found := self._token(given):
             owner, token = found
             raise self._failure(given.user, caller, token.expiry(), owner)
@@ -122,19 +139,19 @@ class Authenticator:
             )
         try:
             with self._hashing:
-                principal = self._remembered(given) or self._hash(given)
+                principal = self._check_cached(given) or self._check_slowly(given)
         finally:
             self._waiting.release()
-        return self._conclude(given.user, principal, caller)
+        return self._record_outcome(given.user, principal, caller)
 
     def admit(self, name: str, proven: Principal | None, caller: Caller) -> Principal:
-        """Ends an exchange of SCRAM, in which the client has `proven` who it is, or has not."""
+        """Ends an exchange of SCRAM. `proven` is who the client proved to be, or None."""
         if not (proven and self._need_not_wait(proven, caller)):
-            self._pause(name, caller)
-        return self._conclude(name, proven, caller)
+            self._wait_for_turn(name, caller)
+        return self._record_outcome(name, proven, caller)
 
     def verifier(self, name: str) -> tuple[Verifier, Principal | None]:
-        """What to run SCRAM against, and who the client is if it passes.
+        """Returns the verifier to run SCRAM against, and who the client is if it passes.
 
         A name with no password gets a steady, made-up verifier, which does not give that away.
         """
@@ -146,19 +163,21 @@ class Authenticator:
         return Verifier(salt[: scram.SALT_BYTES], scram.ITERATIONS, self._key, self._key), None
 
     def _token(self, given: Credentials) -> tuple[User, Token] | None:
+        """Returns the token that the secret is, expired or not, and its owner."""
         token_id = Token.id_in(given.secret) or ""
         owner = self.catalog().token_owners.get(token_id)
         if owner and owner.tokens[token_id].accepts(given.secret):
             return owner, owner.tokens[token_id]
         return None
 
-    def _remembered(self, given: Credentials) -> Principal | None:
+    def _check_cached(self, given: Credentials) -> Principal | None:
+        """Returns the principal if this very password has passed the slow hash before."""
         user = self.catalog().users.get(given.user)
         verifier, digest = self._accepted.get(given.user, (None, b""))
         is_same = hmac.compare_digest(digest, self._digest(given.secret))
         return _principal(user) if user and is_same and user.verifier == verifier else None
 
-    def _hash(self, given: Credentials) -> Principal | None:
+    def _check_slowly(self, given: Credentials) -> Principal | None:
         verifier, principal = self.verifier(given.user)
         if not verifier.accepts(given.secret) or principal is None:
             return None
@@ -166,21 +185,22 @@ class Authenticator:
         return principal
 
     def _need_not_wait(self, principal: Principal, caller: Caller) -> bool:
-        """From a slowed address that is new to the user, the right password waits as well.
+        """Returns whether a right password may skip the throttle.
 
-        Otherwise a guesser would take any delay for a refusal, and never wait at all.
+        From a slowed address that is new to the user, it may not. Otherwise a guesser would take
+        any delay for a refusal, and never wait at all.
         """
-        with self._familiar_lock:
-            if (principal.verifier, caller.address) in self._familiar:
+        with self._known_addresses_lock:
+            if (principal.verifier, caller.address) in self._known_addresses:
                 return True
         if caller is UNKNOWN:
             return self._throttle.is_idle
         if self._throttle.slows(caller.address, principal.name):
             return False
-        self._conclude(principal.name, principal, caller)
+        self._record_outcome(principal.name, principal, caller)
         return True
 
-    def _pause(self, name: str, caller: Caller) -> None:
+    def _wait_for_turn(self, name: str, caller: Caller) -> None:
         if pause_s := self.pause_s(name, caller):
             if not self._pausing.acquire(blocking=False):
                 raise too_many_attempts()
@@ -189,17 +209,21 @@ class Authenticator:
             finally:
                 self._pausing.release()
 
-    def _conclude(self, name: str, principal: Principal | None, caller: Caller) -> Principal:
+    def _record_outcome(self, name: str, principal: Principal | None, caller: Caller) -> Principal:
+        """Remembers the address of a sign-in that passed, or counts and raises a failure."""
         if principal is None:
             raise self._failure(name, caller, wrong_credentials())
-        with self._familiar_lock:
-            self._familiar[principal.verifier, caller.address] = None
+        with self._known_addresses_lock:
+            self._known_addresses[principal.verifier, caller.address] = None
         return principal
 
     def _failure(
         self, name: str, caller: Caller, error: UnauthenticatedError, user: User | None = None
     ) -> UnauthenticatedError:
-        """Counts and logs it. A name that is no user's is left out, since it may be a password."""
+        """Counts and logs a failed sign-in, and returns its error.
+
+        A name that is no user's is left out of the log, since it may be a password.
+        """
         self._throttle.note_failure(caller.address, name)
         user = user or self.catalog().users.get(name)
         log.warning("sign-in failed", user=user and user.name, **caller._asdict(), cause=str(error))
@@ -210,7 +234,10 @@ class Authenticator:
 
 
 def wrong_credentials() -> UnauthenticatedError:
-    """It does not say which was wrong, nor repeat either: people type one in place of the other."""
+    """Returns the refusal of a sign-in, which repeats neither the name nor the secret.
+
+    People type one in place of the other. Nor does it say which of them was wrong.
+    """
     return UnauthenticatedError("The user, password or token is wrong. Check it, and try again.")
 
 

@@ -1,4 +1,4 @@
-"""On whose behalf a request runs. Rights are looked up each time, so a REVOKE reaches sessions."""
+"""The identity under which a request runs, and the checks of its rights."""
 
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -12,22 +12,34 @@ from kalends_common.catalog.users import ALL_RIGHTS, EVERY_DATABASE, NO_RIGHTS, 
 
 @dataclass(frozen=True)
 class Principal:
+    """The user or node on whose behalf a request runs.
+
+    Its rights are looked up in the catalog each time, so a REVOKE reaches open sessions. Wherever a
+    method takes a database, None stands for every database.
+    """
+
     name: str = ""
     user_id: int | None = None
-    """None for the owner of a stored query, who is known by name."""
+    """The user's id, or None for the owner of a stored query, who is known by name."""
     token_id: str | None = None
     is_system: bool = False
     verifier: Verifier | None = field(default=None, compare=False)
-    """Of the password with which it signed in. A new password shuts it out, but changes no right,
-    so two principals that differ only in this are equal, and neither may be kept for the other."""
+    """The verifier of the password with which the user signed in.
+
+    A new password shuts the principal out, but changes no right. So two principals that differ only
+    in this are equal, and neither may be kept in place of the other.
+    """
 
     @classmethod
     def creator(cls, name: str) -> Self:
-        """For a stored query. One from before there were users was made with every right."""
+        """Returns a stored query's owner. A query from before there were users has every right."""
         return cls(name, is_system=not name)
 
     def user(self, catalog: Catalog) -> User | None:
-        """None for one whom nothing restricts."""
+        """Returns the catalog's user, or None if nothing restricts this principal.
+
+        Raises if the user, the token or the password is no longer valid.
+        """
         if self.is_system or not catalog.users:
             return None
         if not self.name:
@@ -56,12 +68,12 @@ class Principal:
         return user
 
     def with_new_password(self, catalog: Catalog) -> Self:
-        """For the session that has just changed its own user's password."""
+        """Returns the principal for a session that has just changed its own user's password."""
         user = catalog.users.get(self.name)
         return replace(self, verifier=user.verifier) if user and self.verifier else self
 
     def rights_on(self, catalog: Catalog, database: Database | None) -> Right:
-        """Here and below, None stands for every database."""
+        """Returns the rights that this principal holds on a database."""
         user = self.user(catalog)
         if user is None:
             return ALL_RIGHTS
@@ -71,11 +83,12 @@ class Principal:
         return Right.ADMIN in self.rights_on(catalog, None)
 
     def check(self, catalog: Catalog, right: Right, database: Database | None) -> None:
+        """Raises `ForbiddenError` unless this principal holds the right on the database."""
         if missing := right & ~self.rights_on(catalog, database):
             raise self._refusal(missing, names.quote(database.name) if database else "*")
 
     def databases(self, catalog: Catalog, right: Right = NO_RIGHTS) -> dict[str, Database]:
-        """Those on which it has this right, or by default any."""
+        """Returns the databases on which this principal has the right, or by default any right."""
         return {
             name: database
             for name, database in catalog.databases.items()
@@ -83,9 +96,9 @@ class Principal:
         }
 
     def database(self, catalog: Catalog, name: str, right: Right = NO_RIGHTS) -> Database:
-        """The database of that name, on which it must have this right, or by default any.
+        """Returns the named database, if this principal has the right on it (by default, any).
 
-        A database on which it has none is refused just as one that does not exist.
+        A database on which it has no right is refused just as one that does not exist.
         """
         if self.rights_on(catalog, None):
             database = catalog.database(name)
@@ -98,7 +111,10 @@ class Principal:
         return database
 
     def session_database(self, catalog: Catalog, name: str) -> Database:
-        """Anyone may stand in the default database, if only to ask which others there are."""
+        """Returns the database for a new session.
+
+        Anyone may use the default database, if only to ask which others there are.
+        """
         if name == DEFAULT_DATABASE:
             self.user(catalog)
             return catalog.database(name)
@@ -113,7 +129,7 @@ class Principal:
 
 
 ANONYMOUS = Principal()
-"""Has every right until there is a user, and from then on none."""
+"""A client with no credentials. It has every right until there is a user, and then none."""
 
 SYSTEM = Principal(is_system=True)
 """A node, working for the cluster itself."""

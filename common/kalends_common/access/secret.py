@@ -1,4 +1,11 @@
-"""The cluster secret. It never leaves a node: each call carries a proof made from it."""
+"""The cluster secret, and the proofs of it that nodes attach to their calls.
+
+The secret never leaves a node. A proof is good for one request to one process, once. It signs the
+method, the call's headers, a hash of the request, a random nonce, and the receiver's challenge. The
+challenge is a random value that lives only in the receiver's memory, so no other node and no later
+process honours it. The receiver remembers the nonces that it has seen under a challenge, and
+forgets them only together with it. No clock is involved.
+"""
 
 import hashlib
 import hmac
@@ -18,15 +25,25 @@ if TYPE_CHECKING:  # `kalends --help` imports this module, and must not wait for
     from kalends_common.catalog.catalog import Catalog
 
 PROOF_KEY = "kalends-proof"
+"""The gRPC header that carries a call's proof."""
 
 _MIN_CHARACTERS = 16
 # So wide that a clock which is stepped, or set in the wrong zone, does not cut its node off.
 _MAX_SKEW_S = 24 * 3_600
 _RETIRED_FILE = "dated-proofs.retired"
 
+CHALLENGE_KEY = "kalends-challenge"
+"""The trailer of every refusal of a proof. It is empty if no other proof would do better."""
+
+PROOFS_PER_CHALLENGE = 16_384
+"""A node honours two challenges at a time, so it holds at most 6 MB of nonces."""
+
+_FORM = "v2"
+_TAG_BYTES = 32
+
 
 class ClusterSecret:
-    """It signs the proofs of proofs.py, and the dated proofs of cluster version 1.
+    """The key that a cluster's nodes share. It signs `Proof`s, and version 1's dated proofs.
 
     A dated proof names only a method and a time, so whoever records one can use it again. It is
     sent and accepted only until the node learns that the cluster version has risen.
@@ -86,23 +103,17 @@ class ClusterSecret:
 
 
 def another_secret() -> UnauthenticatedError:
+    """Returns the refusal of a proof that was made with a different secret."""
     return UnauthenticatedError(
         "The calling node has another cluster secret. Give every node the same one."
     )
 
 
-CHALLENGE_KEY = "kalends-challenge"
-"""The trailer of every refusal of a proof. It is empty if no other proof would do better."""
-
-PROOFS_PER_CHALLENGE = 16_384
-"""A node honours two challenges at a time, so it holds at most 6 MB of nonces."""
-
-_FORM = "v2"
-_TAG_BYTES = 32
-
-
 class ProofRefusedError(UnauthenticatedError):
-    """Nothing was done. With a `challenge`, the caller may prove the call again under it."""
+    """A call's proof was refused, and nothing was done.
+
+    With a `challenge`, the caller may prove the call again under it.
+    """
 
     def __init__(self, message: str, challenge: str = "") -> None:
         super().__init__(message)
@@ -110,6 +121,8 @@ class ProofRefusedError(UnauthenticatedError):
 
 
 class Proof(NamedTuple):
+    """Shows that one call, with these very headers and bytes, comes from a holder of the secret."""
+
     challenge: str
     nonce: str
     digest: str
@@ -130,7 +143,7 @@ class Proof(NamedTuple):
 
     @classmethod
     def parse(cls, header: str) -> Self | None:
-        """Returns None for a header of any other form."""
+        """Reads a proof's header. Returns None for one of any other form, such as a dated proof."""
         form, *parts = header.split(":")
         return cls(*parts) if form == _FORM and len(parts) == len(cls._fields) else None
 
@@ -138,12 +151,14 @@ class Proof(NamedTuple):
         return PROOF_KEY, ":".join((_FORM, *self))
 
     def signature_by(self, secret: ClusterSecret, method: str, headers: Mapping[str, Any]) -> str:
+        """Returns the signature that this proof must have, for a call with these headers."""
         ours = sorted(key for key in headers if key.startswith("kalends-") and key != PROOF_KEY)
         lines = [_FORM, method, self.challenge, self.nonce, self.digest]
         lines += [f"{key}={headers[key]}" for key in ours]
         return secret.sign("\n".join(lines).encode()).hex()
 
     def check_request(self, request: bytes) -> None:
+        """Raises unless these are the bytes that the proof was made for."""
         if digest_of(request) != self.digest:
             raise _altered()
 
@@ -155,7 +170,7 @@ class Proof(NamedTuple):
         yield self._tag(secret, count + 1, "end")
 
     def unseal(self, secret: ClusterSecret, sealed: Iterable[bytes]) -> Iterator[bytes]:
-        """Raises at the first message that is altered or misplaced, or if the end is missing."""
+        """Yields a sealed stream's messages. Raises if one is altered, misplaced or missing."""
         for count, data in enumerate(sealed, 1):
             message, tag = data[:-_TAG_BYTES], data[-_TAG_BYTES:]
             if not message and hmac.compare_digest(tag, self._tag(secret, count, "end")):
@@ -170,7 +185,7 @@ class Proof(NamedTuple):
 
 
 class ProofChecker:
-    """The receiving side, which accepts each proof once."""
+    """The receiving side of proofs, which issues the challenge and accepts each proof once."""
 
     def __init__(self, secret: ClusterSecret) -> None:
         self._secret = secret
@@ -179,6 +194,7 @@ class ProofChecker:
         self._nonces: dict[str, set[str]] = {self.challenge: set()}
 
     def spend(self, proof: Proof, method: str, headers: Mapping[str, Any]) -> None:
+        """Accepts a proof and uses it up, or raises `ProofRefusedError`."""
         expected = proof.signature_by(self._secret, method, headers)
         if not hmac.compare_digest(proof.signature.encode(), expected.encode()):
             raise ProofRefusedError(another_secret().message)

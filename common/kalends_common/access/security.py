@@ -1,4 +1,4 @@
-"""A node's certificate, which all its listeners show, and the authority that it trusts in peers."""
+"""A node's security settings: its TLS certificate, its secret, and whom it lets in unnamed."""
 
 import functools
 import ipaddress
@@ -15,13 +15,15 @@ from kalends_common.access.secret import ClusterSecret
 
 @dataclass(frozen=True)
 class Tls:
+    """The certificate that a node's listeners show, and the authority that it trusts in peers."""
+
     certificate: Path
     key: Path
     authority: Path | None = None
-    """None to trust the system's authorities, and the certificate itself."""
+    """The authority's PEM file, or None to trust the system's and the certificate itself."""
 
     def server_context(self) -> ssl.SSLContext:
-        """For a listener on Python's sockets. It takes TLS 1.2 and later."""
+        """Returns the context for a listener on Python's sockets. It takes TLS 1.2 and later."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
             context.load_cert_chain(self.certificate, self.key, password="")
@@ -39,7 +41,10 @@ class Tls:
         return grpc.ssl_channel_credentials(trusted(self.certificate, self.authority).encode())
 
     def check_names(self, host: str) -> None:
-        """Shakes hands with itself as a peer would, since gRPC says only that it cannot connect."""
+        """Raises unless a peer that dials `host` would accept the certificate.
+
+        It shakes hands with itself as that peer would, since gRPC says only that it cannot connect.
+        """
         up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
         server = self.server_context().wrap_bio(up, down, server_side=True)
         try:
@@ -57,7 +62,7 @@ class Tls:
 
 
 def trusted(certificate: Path, authority: Path | None) -> str:
-    """The certificates that a node with these accepts a chain to, in PEM."""
+    """Returns, in PEM, the certificates that a node with these settings trusts."""
     paths: list[Path | str | None]
     paths = [authority] if authority else [certificate, ssl.get_default_verify_paths().cafile]
     return "\n".join(Path(path).read_text("ascii", errors="ignore") for path in paths if path)
@@ -65,19 +70,25 @@ def trusted(certificate: Path, authority: Path | None) -> str:
 
 @dataclass(frozen=True)
 class Security:
+    """The security settings that an operator has given one node."""
+
     secret: ClusterSecret | None = None
     tls: Tls | None = None
     is_insecure: bool = False
-    """`--insecure`: while there are no users, anyone who can reach it is let in."""
+    """Set by `--insecure`: while there are no users, anyone who can reach the node is let in."""
     needs_users: bool = False
-    """It listens beyond loopback or brings the first user, so it never lets in the unnamed."""
+    """The node listens beyond loopback or brings the first user, so it admits nobody unnamed."""
 
 
 UNGUARDED = Security()
 
 
 def check_host(host: str, *, is_insecure: bool, has_origin: bool) -> None:
-    """For the Host header of a request that is let in without credentials."""
+    """Checks the Host header of a request that is let in without credentials.
+
+    This stops DNS rebinding, in which a web page points its own domain at a node to pass for the
+    node's own origin.
+    """
     host = host.lower()
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     if name in ("", "localhost") or _is_ip_address(name) or (is_insecure and not has_origin):

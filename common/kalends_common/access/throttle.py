@@ -18,12 +18,13 @@ MAX_RECORDS = 10_000
 FORGOTTEN_AFTER_S = 60.0
 
 _DOUBLINGS = 3
-"""So many failures take the pause from its least to its most."""
+"""The number of failures that take the pause from its least to its most."""
 _TURNS_PER_PAUSE = 4
 _MAX_NAME_CHARACTERS = 255
+_IPV6_NETWORK_CHARACTERS = len("2001:0db8:0000:0000")
 
 _Key = tuple[str, str | None]
-"""An address, and a name that it gave, or None for all of them."""
+"""An address and a name that was tried from it, or None for all names together."""
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Throttle:
         self._clock = clock
         self._lock = threading.Lock()
         self._records: FIFOCache[_Key, _Record] = FIFOCache(MAX_RECORDS)
-        """The one that failed longest ago comes first."""
+        """The failures by key. When it is full, the key that failed longest ago is forgotten."""
         self._idle_from_s = float("-inf")
 
     @property
@@ -49,6 +50,7 @@ class Throttle:
         return self._clock() >= self._idle_from_s
 
     def slows(self, address: str, name: str) -> bool:
+        """Returns whether an attempt at this name, from this address, would have to wait."""
         if self.is_idle:
             return False
         with self._lock:
@@ -62,7 +64,8 @@ class Throttle:
         with self._lock:
             if not (pause_s := self._pause_s(address, name)):
                 return 0.0
-            now_s, record = self._clock(), self._records.get(_keys(address, name)[0], _Record())
+            name_key, _ = _keys(address, name)
+            now_s, record = self._clock(), self._records.get(name_key, _Record())
             turn_s = max(now_s + pause_s, record.last_turn_s + pause_s / _TURNS_PER_PAUSE)
             if turn_s > now_s + MAX_WAIT_S:
                 raise too_many_attempts()
@@ -72,9 +75,12 @@ class Throttle:
     def note_failure(self, address: str, name: str) -> None:
         with self._lock:
             now_s = self._clock()
-            for key in _keys(address, name):
-                record = self._records[key] = self._recent(key)
-                record.failures, record.failed_s = record.failures + 1, now_s
+            # Both are read first, since storing one may evict the other.
+            records = {key: self._recent(key) for key in _keys(address, name)}
+            for key, record in records.items():
+                record.failures += 1
+                record.failed_s = now_s
+                self._records[key] = record
             if self._pause_s(address, name):
                 self._idle_from_s = now_s + FORGOTTEN_AFTER_S
 
@@ -85,8 +91,9 @@ class Throttle:
 
     def _recent(self, key: _Key) -> _Record:
         record = self._records.get(key)
-        is_recent = record and self._clock() < record.failed_s + FORGOTTEN_AFTER_S
-        return record if record and is_recent else _Record()
+        if record is None or self._clock() >= record.failed_s + FORGOTTEN_AFTER_S:
+            return _Record()
+        return record
 
 
 def too_many_attempts() -> BusyError:
@@ -96,7 +103,8 @@ def too_many_attempts() -> BusyError:
 
 
 def _keys(address: str, name: str) -> tuple[_Key, _Key]:
+    """Returns the key of this name from this address, and the key of the address as a whole."""
     if ":" in address:  # One machine may take any IPv6 address of its network.
         parsed = ipaddress.IPv6Address(address)
-        address = str(parsed.ipv4_mapped or parsed.exploded[:19])
+        address = str(parsed.ipv4_mapped or parsed.exploded[:_IPV6_NETWORK_CHARACTERS])
     return (address, name[:_MAX_NAME_CHARACTERS]), (address, None)

@@ -144,7 +144,7 @@ class RangeMap(Generic[_Value]):
         start, stop = _touching(self.ranges, bounds)
         return zip(self.ranges[start:stop], self.values[start:stop], strict=True)
 
-    def painted(self, ranges: Ranges, value: _Value) -> "RangeMap[_Value]":
+    def with_value(self, ranges: Ranges, value: _Value) -> "RangeMap[_Value]":
         """Returns a copy in which `ranges` map to `value`, in place of whatever was there."""
         if not ranges:
             return self

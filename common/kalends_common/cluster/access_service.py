@@ -13,6 +13,8 @@ _TIMEOUT_S = 3.0
 
 
 class AccessService(access_pb2_grpc.AccessServiceServicer):
+    """The service by which any node is told to fetch a catalog whose users have changed."""
+
     def __init__(self, server: rpc.Server, member: Member) -> None:
         self._member = member
         server.add("AccessService", access_pb2_grpc.add_AccessServiceServicer_to_server, self)
@@ -25,12 +27,16 @@ class AccessService(access_pb2_grpc.AccessServiceServicer):
 
 
 def change_user(member: Member, change: access_pb2.ChangeUserRequest) -> list[str]:
-    """Returns the nodes that did not confirm it. Each learns of it with its next heartbeat."""
+    """Changes a user, tells every node, and returns the names of those that did not confirm.
+
+    Each of those learns of the change with its next heartbeat.
+    """
     version = member.config.change(lambda stub: stub.ChangeUser, change).catalog_version
     return list(unconfirmed(member, member.catalog_since(version)))
 
 
 def unconfirmed(member: Member, catalog: Catalog) -> Iterator[str]:
+    """Tells every node to fetch this catalog, and yields the names of those that failed to."""
     request = access_pb2.SyncUsersRequest(catalog_version=catalog.version)
     calls = {}
     for node in catalog.nodes.values():

@@ -15,14 +15,17 @@ from kalends_common import rpc
 _Request = TypeVar("_Request")
 _Response = TypeVar("_Response")
 
-PATIENCE_S = 10.0
-"""Several elections' time: past it, a majority is taken to be down."""
+DEFAULT_TIMEOUT_S = 10.0
+"""The time of several elections. Past it, a majority of config nodes is taken to be down."""
 
 _FIRST_ATTEMPT_S = 1.5
+_ATTEMPT_GROWTH = 1.5
 _PAUSE_S = 0.05
 
 
 class ConfigClient:
+    """A client of the config nodes, which finds their leader and follows it through elections."""
+
     def __init__(self, addresses: Sequence[str], channels: rpc.Channels) -> None:
         self._addresses = list(addresses)
         self._channels = channels
@@ -30,21 +33,22 @@ class ConfigClient:
         self._closed = threading.Event()
 
     def close(self) -> None:
-        """Calls under way give up instead of trying again."""
+        """Makes the calls that are under way give up instead of trying again."""
         self._closed.set()
 
     def learn(self, addresses: Sequence[str]) -> None:
-        """Also try these, so that config nodes can be replaced under a running node."""
+        """Adds addresses to try, so that config nodes can be replaced under a running node."""
         self._addresses = list(dict.fromkeys([*self._addresses, *addresses]))
 
     def read(
         self,
         method: Callable[[ConfigServiceStub], "grpc.UnaryUnaryMultiCallable[_Request, _Response]"],
         request: _Request,
-        patience_s: float = PATIENCE_S,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> _Response:
+        """Makes a call that changes nothing. `method` picks it from the stub."""
         try:
-            return self._call(method, request, patience_s)
+            return self._call(method, request, timeout_s)
         except OutcomeUnknownError:
             raise self._no_leader() from None
 
@@ -53,17 +57,18 @@ class ConfigClient:
         method: Callable[[ConfigServiceStub], "grpc.UnaryUnaryMultiCallable[_Request, _Response]"],
         request: _Request,
     ) -> _Response:
-        return self._call(method, request, PATIENCE_S)
+        """Makes a change at most once. Raises `OutcomeUnknownError` if it was not confirmed."""
+        return self._call(method, request, DEFAULT_TIMEOUT_S)
 
     def _call(
         self,
         method: Callable[[ConfigServiceStub], "grpc.UnaryUnaryMultiCallable[_Request, _Response]"],
         request: _Request,
-        patience_s: float,
+        timeout_s: float,
     ) -> _Response:
         metadata: Any = ((rpc.REQUEST_ID_KEY, uuid.uuid4().hex),)
-        deadline = time.monotonic() + patience_s
-        attempt_s, maybe_done = min(_FIRST_ATTEMPT_S, patience_s), False
+        deadline = time.monotonic() + timeout_s
+        attempt_s, maybe_done = min(_FIRST_ATTEMPT_S, timeout_s), False
         while (started := time.monotonic()) < deadline and not self._closed.is_set():
             address, hint = self._leader, ""
             try:
@@ -81,7 +86,7 @@ class ConfigClient:
             except (rpc.NoAnswerError, OutcomeUnknownError):
                 maybe_done = True
                 if time.monotonic() - started >= attempt_s:
-                    attempt_s *= 1.5  # It may be slow rather than gone.
+                    attempt_s *= _ATTEMPT_GROWTH  # It may be slow rather than gone.
             self._leader = hint or self._after(address)
             self._closed.wait(_PAUSE_S)
         if maybe_done:

@@ -16,7 +16,7 @@ from kalends_common.access.security import UNGUARDED, Security
 from kalends_common.calendar import tzdata_version
 from kalends_common.catalog.catalog import Catalog, Node, Role
 from kalends_common.catalog.versions import LATEST
-from kalends_common.cluster.config_client import PATIENCE_S, ConfigClient
+from kalends_common.cluster.config_client import DEFAULT_TIMEOUT_S, ConfigClient
 from kalends_common.files import records
 from kalends_common.files.disk import Disk
 from kalends_common.logs import log
@@ -24,12 +24,15 @@ from kalends_common.rpc.authorization import Authorizer
 
 VERSION = version("kalends")
 MAX_DURATION_ENCODING = 2
+"""The newest encoding of a continuous query's durations that this release reads."""
 HEARTBEAT_S = 0.5
 
 _IDENTITY = records.Format(b"KALIDENT", 1)
 
 
 class Member:
+    """This process as a node of its cluster, with its channels and its copy of the catalog."""
+
     def __init__(
         self,
         name: str,
@@ -49,10 +52,11 @@ class Member:
         self.channels = rpc.Channels(security)
         self.config = ConfigClient(config_addresses, self.channels)
         self.catalog = Catalog()
-        """The newest copy. It may lag by a heartbeat; `refresh` gives one that does not."""
+        """The newest copy of the catalog. It may lag by a heartbeat, unlike that of `refresh`."""
         self.dead: frozenset[str] = frozenset()
         """The datanodes that were dead as of the last heartbeat."""
         self.is_connected = True
+        """False while this node's heartbeats to the config leader are failing."""
         self.is_starting = False
         self.failed_regions: Callable[[], list[int]] = list
         """Gives the ids of the regions whose replicas on this node have failed."""
@@ -64,12 +68,12 @@ class Member:
         self._left = threading.Event()
         self._is_behind = threading.Event()
         self._threads = [
-            threading.Thread(target=self._beat, name="heartbeat", daemon=True),
-            threading.Thread(target=self._follow, name="catalog", daemon=True),
+            threading.Thread(target=self._send_heartbeats, name="heartbeat", daemon=True),
+            threading.Thread(target=self._fetch_catalogs, name="catalog", daemon=True),
         ]
 
     def on_catalog(self, listener: Callable[[Catalog], None]) -> None:
-        """`listener` gets each newer catalog, one at a time, before `self.catalog` shows it."""
+        """Calls `listener` with each newer catalog, one at a time, before `catalog` shows it."""
         self._listeners.append(listener)
 
     def join(self) -> None:
@@ -94,12 +98,16 @@ class Member:
             return
 
     def begin_serving(self) -> None:
-        """Tell the leader at once, so that the last node to be upgraded opens at its version."""
+        """Tells the leader at once that this node has started.
+
+        So the last node to be upgraded opens at its own cluster version.
+        """
         self.is_starting = False
         with suppress(Error):  # The heartbeats go on trying.
             self.catalog_since(self._heartbeat().catalog_version)
 
     def leave(self) -> None:
+        """Stops the heartbeats and closes the channels. The node stays in the catalog."""
         self._left.set()
         self._is_behind.set()
         self.config.close()
@@ -108,11 +116,11 @@ class Member:
                 thread.join()
         self.channels.close()
 
-    def refresh(self, patience_s: float = PATIENCE_S) -> Catalog:
-        """A catalog that holds every change acknowledged before this call."""
+    def refresh(self, timeout_s: float = DEFAULT_TIMEOUT_S) -> Catalog:
+        """Returns a catalog that holds every change acknowledged before this call."""
         known = self.catalog
         request = config_pb2.GetCatalogRequest(known_version=known.version, reads_changes=True)
-        message = self.config.read(lambda stub: stub.GetCatalog, request, patience_s)
+        message = self.config.read(lambda stub: stub.GetCatalog, request, timeout_s)
         with self._updating:
             if known.cluster_id not in ("", message.cluster_id):
                 raise UnavailableError(
@@ -128,7 +136,7 @@ class Member:
             return self.catalog
 
     def check_health(self) -> None:
-        """Anyone may be shown the refusal, so it names no file."""
+        """Raises if a replica here has failed. Anyone may see the error, so it names no file."""
         if failed := self.failed_regions():
             raise UnavailableError(
                 f"This node's replica of region {', '.join(map(str, sorted(failed)))} has failed. "
@@ -136,10 +144,10 @@ class Member:
             )
 
     def catalog_since(self, version: int) -> Catalog:
-        """A catalog of at least this version, fetched only if the copy is older."""
+        """Returns a catalog of at least this version, and fetches one only if the copy is older."""
         return self.catalog if self.catalog.version >= version else self.refresh()
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         while not self._left.is_set():
             try:
                 reply = self._heartbeat()
@@ -162,8 +170,8 @@ class Member:
         )
         return self.config.read(lambda stub: stub.Heartbeat, request, 2 * HEARTBEAT_S)
 
-    def _follow(self) -> None:
-        """Apart from the heartbeats, so that a slow listener is not taken for a dead node."""
+    def _fetch_catalogs(self) -> None:
+        """Runs apart from the heartbeats, so that a slow listener is not taken for a dead node."""
         while self._is_behind.wait() and not self._left.is_set():
             self._is_behind.clear()
             try:
@@ -174,6 +182,7 @@ class Member:
                 return
 
     def _load_identity(self) -> tuple[str, str]:
+        """Returns the ids of this data directory and of its cluster. Either may be empty."""
         if self._identity_path is None:
             return "", ""
         if not self._identity_path.exists():

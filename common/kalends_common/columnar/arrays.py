@@ -13,7 +13,9 @@ from kalends import ipc
 
 Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
+"""A truth value for each row."""
 Positions = NDArray[np.intp]
+"""Indexes into a column."""
 
 _TYPES = {
     np.dtype(name): pa.from_numpy_dtype(np.dtype(name))
@@ -22,17 +24,21 @@ _TYPES = {
 
 
 def wrapped(numbers: NDArray[Any]) -> pa.Array:
-    """As `pa.array` gives them. That asks many questions first, and lets go of the GIL."""
+    """Returns numbers as an Arrow array, as `pa.array` does but sooner.
+
+    `pa.array` asks many questions first, and lets go of the GIL.
+    """
     buffer = pa.py_buffer(np.ascontiguousarray(numbers))
     return pa.Array.from_buffers(_TYPES[numbers.dtype], len(numbers), [None, buffer], 0)
 
 
 def offsets_of(texts: pa.Array) -> NDArray[np.int32]:
+    """Returns where each value of a string or binary array starts, and where the last ends."""
     return np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)
 
 
 def bytes_of(texts: pa.Array) -> Bytes:
-    """The bytes of a string or binary array's values, end to end."""
+    """Returns the bytes of a string or binary array's values, end to end."""
     if not len(texts):
         return np.empty(0, np.uint8)
     offsets = offsets_of(texts)
@@ -42,9 +48,10 @@ def bytes_of(texts: pa.Array) -> Bytes:
 def spans(
     data: Bytes, starts: Positions, ends: Positions, order: Positions | None = None
 ) -> pa.BinaryArray:
-    """`data[start:end]` for ascending spans that do not overlap, or for those that `order` lists.
+    """Returns `data[start:end]` for each span, or for those that `order` lists.
 
-    The spans and the gaps between them are read as one array, from which the spans are taken.
+    The spans ascend and do not overlap. They and the gaps between them are read as one array, from
+    which the spans are taken.
     """
     if not len(starts):
         return pa.array([], pa.binary())
@@ -56,13 +63,14 @@ def spans(
 
 
 def mask_of(truths: pa.BooleanArray) -> Mask:
-    """NULL counts as false."""
+    """Returns booleans as a new NumPy mask, in which NULL is False."""
     filled = truths.fill_null(False) if truths.null_count else truths
     mask: Mask = filled.to_numpy(zero_copy_only=False)
     return mask
 
 
 def nulls_in(values: pa.Array) -> Positions:
+    """Returns the positions of the NULLs."""
     if not values.null_count:
         return np.empty(0, np.intp)
     return np.flatnonzero(mask_of(values.is_null()))
@@ -74,13 +82,13 @@ def null_unless(values: pa.Array, wanted: pa.BooleanArray | Mask) -> pa.Array:
 
 
 def numbers_of(values: pa.Array) -> NDArray[np.int64]:
-    """NULL counts as 0."""
+    """Returns integers as a NumPy array, in which NULL is 0."""
     numbers: NDArray[np.int64] = (values.fill_null(0) if values.null_count else values).to_numpy()
     return numbers
 
 
 def grouped(numbers: NDArray[np.integer]) -> Iterator[tuple[int, Positions]]:
-    """Each of some small numbers that occurs, and where."""
+    """Yields each distinct number, in order, with its positions. The numbers must be small."""
     counts = np.bincount(numbers).tolist()
     order, start = np.argsort(numbers.astype(np.min_scalar_type(len(counts))), kind="stable"), 0
     for number, count in enumerate(counts):
@@ -90,22 +98,24 @@ def grouped(numbers: NDArray[np.integer]) -> Iterator[tuple[int, Positions]]:
 
 
 def runs(values: NDArray[np.integer]) -> list[tuple[int, int]]:
-    """Where each run of equal values starts and ends."""
+    """Returns the start and the exclusive end of each run of equal values."""
     edges = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
     return list(pairwise(edges)) if len(values) else []
 
 
 def as_array(column: pa.ChunkedArray | pa.Array) -> pa.Array:
-    """The column as one array, without a copy if it is one already."""
+    """Returns the column as one array, without a copy if it has only one chunk."""
     if isinstance(column, pa.Array):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def encode_columns(columns: Mapping[str, pa.Array]) -> bytes:
+    """Returns equally long columns as an Arrow IPC stream."""
     return ipc.encode(pa.record_batch(list(columns.values()), names=list(columns)))
 
 
 def decode_columns(stream: bytes) -> dict[str, pa.Array]:
+    """Returns the columns of an Arrow IPC stream, by name."""
     table = ipc.decode(stream)
     return dict(zip(table.column_names, map(as_array, table.columns), strict=True))

@@ -1,4 +1,4 @@
-"""Orders rows by keys that have been numbered, with one sort of plain integers."""
+"""Groups and orders rows by numbering their keys, so that one sort of plain integers does it."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -13,19 +13,19 @@ _INT64 = pa.int64()
 
 
 class Numbered(NamedTuple):
-    """A key for each row, as a number from 0 up to `span`."""
+    """A key for each row, as a number from 0 up to `span`, which is excluded."""
 
     numbers: NDArray[Any]
     span: int
 
 
 def numbered(encoded: pa.DictionaryArray) -> Numbered:
-    """No index is NULL."""
+    """Returns the indices of a dictionary array as a key. None of them may be NULL."""
     return Numbered(encoded.indices.to_numpy(), len(encoded.dictionary))
 
 
 def packed(keys: Iterable[Numbered], count: int) -> Numbered:
-    """One key that compares as these do in turn."""
+    """Combines keys of `count` rows into one that orders them by the first, then the next."""
     numbers, span = np.zeros(count, np.int64), 1
     for key in keys:
         if span * key.span >= _MAX_SPAN:
@@ -38,7 +38,10 @@ def packed(keys: Iterable[Numbered], count: int) -> Numbered:
 
 
 def ascending(key: Numbered) -> NDArray[np.intp]:
-    """A stable order. With its position in its low bits, a key sorts several times as fast."""
+    """Returns the positions that sort the rows by the key, stably.
+
+    With its position in its low bits, a key sorts several times as fast as by `argsort`.
+    """
     count = len(key.numbers)
     bits = count.bit_length()
     if key.span << bits >= _MAX_SPAN:
@@ -51,7 +54,7 @@ def ascending(key: Numbered) -> NDArray[np.intp]:
 
 
 def rises(key: pa.Array) -> bool:
-    """Whether these are integers, each greater than the last: distinct, and in order already."""
+    """Returns whether a column is of int64 that strictly ascend, and so needs no grouping."""
     if key.type != _INT64 or key.null_count:
         return False
     numbers = key.to_numpy()
@@ -62,6 +65,7 @@ def rises(key: pa.Array) -> bool:
 
 
 def are_distinct(key: Numbered) -> bool:
+    """Returns whether no two rows have the same key."""
     if key.span <= 8 * len(key.numbers):
         seen = np.zeros(key.span, np.bool_)
         seen[key.numbers] = True
@@ -73,7 +77,7 @@ def are_distinct(key: Numbered) -> bool:
 def number_distinct(
     columns: Sequence[pa.Array], count: int
 ) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
-    """Number the distinct tuples among `count` rows, NULL being a value like any other.
+    """Numbers the distinct tuples among `count` rows, NULL being a value like any other.
 
     Returns each row's number, and for each number a row that has it.
     """

@@ -1,4 +1,7 @@
-"""The times that writes and deletes have touched, as a few ranges that cover them all."""
+"""Reads the change journals of datanodes, which say at which times a table has changed.
+
+Derived tables are brought up to date from them.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,10 +23,18 @@ from kalends_common.catalog.schema import Table
 from kalends_common.columnar.arrays import decode_columns
 from kalends_common.derived.ledger import Offsets
 
+EXACT_CHANGES = 64
+"""A reader that lags by more changes than this, in one journal, may be told of older ones again."""
+
+_TIMEOUT_S = 10.0
+
 
 @dataclass(frozen=True, eq=False)
 class CountedRanges:
-    """Ascending and disjoint, each with the number of rows that were written in it."""
+    """The times that writes and deletes touched, as a few ranges that cover them all.
+
+    The ranges ascend and are disjoint. Each has the number of rows that were written in it.
+    """
 
     firsts: Ticks
     lasts: Ticks
@@ -31,22 +42,22 @@ class CountedRanges:
 
     @classmethod
     def of_rows(cls, time: Ticks, max_ranges: int) -> "CountedRanges":
-        """There must be a row."""
+        """Covers the times of some rows with at most `max_ranges`. There must be a row."""
         if (time[1:] < time[:-1]).any():
             time = np.sort(time)
         starts = np.flatnonzero(np.append(True, time[1:] != time[:-1]))
-        return cls(time[starts], time[starts], np.diff(starts, append=len(time))).at_most(
-            max_ranges
-        )
+        exact = cls(time[starts], time[starts], np.diff(starts, append=len(time)))
+        return exact.at_most(max_ranges)
 
     @classmethod
     def of_ranges(cls, ranges: Ranges) -> Self:
+        """Returns these ranges with no rows in them, as a delete leaves them."""
         edges = np.array(ranges, dtype=np.int64).reshape(-1, 2)
         return cls(edges[:, 0], edges[:, 1], np.zeros(len(edges), np.int64))
 
     @classmethod
     def union(cls, parts: Sequence["CountedRanges"]) -> "CountedRanges":
-        """There must be a range."""
+        """Merges the ranges of all the parts, and adds up their rows. There must be a range."""
         firsts = np.concatenate([part.firsts for part in parts])
         order = firsts.argsort(kind="stable")
         lasts = np.maximum.accumulate(np.concatenate([part.lasts for part in parts])[order])
@@ -61,7 +72,10 @@ class CountedRanges:
         return list(map(TimeRange, self.firsts.tolist(), self.lasts.tolist()))
 
     def at_most(self, count: int) -> "CountedRanges":
-        """Only the widest gaps stay open, so a row far from the others keeps a range of its own."""
+        """Merges neighbours until `count` ranges are left.
+
+        Only the widest gaps stay open, so a row far from the others keeps a range of its own.
+        """
         if len(self) <= count:
             return self
         gaps = (self.firsts[1:] - self.lasts[:-1]).view(np.uint64)
@@ -80,20 +94,18 @@ class CountedRanges:
         return cls(edges[0::2], edges[1::2], np.array(message.rows, np.int64))
 
     def _cut_after(self, positions: NDArray[np.intp]) -> "CountedRanges":
+        """Merges every range with the next, except for those at these positions."""
         starts, ends = np.append(0, positions + 1), np.append(positions, len(self) - 1)
         rows = np.add.reduceat(self.rows, starts)
         return CountedRanges(self.firsts[starts], self.lasts[ends], rows)
 
 
-EXACT_CHANGES = 64
-"""A reader that lags by more changes than this, in one journal, may be told of older ones again."""
-
-_TIMEOUT_S = 10.0
-
-
 @dataclass(frozen=True, eq=False)
 class Change:
-    """See `ReadJournalsResponse.Change` in derived.proto."""
+    """The times that the writes up to one log offset changed.
+
+    See `ReadJournalsResponse.Change` in derived.proto.
+    """
 
     offset: int
     times: CountedRanges
@@ -102,7 +114,10 @@ class Change:
 
 @dataclass(frozen=True, eq=False)
 class JournalExcerpt:
-    """Of one table in one region. See `ReadJournalsResponse.Journal` in derived.proto."""
+    """What one region's journal says of one table, since the offset that the reader gave.
+
+    See `ReadJournalsResponse.Journal` in derived.proto.
+    """
 
     table_id: int
     region_id: int
@@ -110,12 +125,12 @@ class JournalExcerpt:
     changed_offset: int
     changes: tuple[Change, ...]
     series: Mapping[str, pa.Array] | None
-    """None if any series may have changed. It has every tag of the table."""
+    """The series that changed, with every tag of the table. None if any series may have."""
     hidden_before: int
     expired_before: int
-    """A window that begins earlier may lack rows, for a query."""
+    """A query of a window that begins before this time may lack rows."""
     purged_before: int
-    """The same, for a scan of held rows."""
+    """A scan that includes held rows may lack some, in a window that begins before this time."""
     reopened_offset: int
 
     @classmethod
@@ -148,7 +163,7 @@ class JournalExcerpt:
 
 
 def offsets_of(journals: Iterable[JournalExcerpt]) -> dict[int, int]:
-    """For each region, an offset up to which all these journals are complete."""
+    """Returns, for each region, an offset up to which all these journals are complete."""
     offsets: dict[int, int] = {}
     for each in journals:
         offsets[each.region_id] = min(each.offset, offsets.get(each.region_id, each.offset))
@@ -164,7 +179,7 @@ def read_journals(
     pin_id: str = "",
     with_series: bool = False,
 ) -> list[JournalExcerpt]:
-    """One for each table in each of its regions, with one call to each datanode.
+    """Reads each table's journal in each of its regions, with one call to each datanode.
 
     A region that `since` leaves out is read from its start. Without `since` no change is listed,
     which makes this cheap enough to poll.

@@ -17,29 +17,38 @@ MAX_WINDOWS = 1_024
 MAX_MARKS = 128
 
 Offsets: TypeAlias = Mapping[int, int]
-"""By region id."""
+"""An offset in the log of each source region, by the region's id."""
 
 
 class ChangelogMark(NamedTuple):
+    """The position that a changelog had reached, and the time at which it did."""
+
     position: int
     logged_ms: int
 
 
 @dataclass(frozen=True)
 class Ledger:
-    """See `Ledger` in derived.proto."""
+    """A region's record of the commits to one derived table. See `Ledger` in derived.proto."""
 
     token: int = 0
+    """The fencing token of the query that writes the table."""
     windows: RangeMap[Offsets] = field(default_factory=RangeMap)
+    """The source offsets at which each window was last read."""
     checkpoint: bytes = b""
     sequence: int = 0
+    """The number of checkpoints that have been committed."""
     marks: tuple[ChangelogMark, ...] = ()
 
     def of_writer(self, token: int) -> "Ledger":
-        """What an earlier writer read says nothing about its successor's source."""
+        """Returns the ledger as the writer with this token sees it: empty, if it was another's.
+
+        What an earlier writer read says nothing about its successor's source.
+        """
         return self if token == self.token else Ledger(token)
 
     def supersedes(self, windows: Ranges, offsets: Offsets) -> bool:
+        """Returns whether any of the windows holds rows that were read at later offsets."""
         return any(
             held.get(region, 0) > offset
             for window in windows
@@ -48,29 +57,33 @@ class Ledger:
         )
 
     def with_windows(self, windows: Ranges, offsets: Offsets) -> Self:
-        painted = self.windows.painted(windows, offsets)
-        if len(painted) > MAX_WINDOWS:
-            count = len(painted) - MAX_WINDOWS // 2
+        """Returns a ledger that records these windows as read at these offsets."""
+        updated = self.windows.with_value(windows, offsets)
+        if len(updated) > MAX_WINDOWS:
+            count = len(updated) - MAX_WINDOWS // 2
             latest: dict[int, int] = {}
-            for held in painted.values[:count]:
+            for held in updated.values[:count]:
                 latest |= {region: max(at, latest.get(region, 0)) for region, at in held.items()}
-            painted = painted.painted([hull(painted.ranges[:count])], latest)
-        return replace(self, windows=painted)
+            updated = updated.with_value([hull(updated.ranges[:count])], latest)
+        return replace(self, windows=updated)
 
     def with_checkpoint(self, checkpoint: bytes) -> Self:
         return replace(self, checkpoint=checkpoint, sequence=self.sequence + 1)
 
     @property
     def position(self) -> int:
-        """Of a changelog's last row; 0 if it has had none."""
+        """The position of a changelog's last row, or 0 if it has had none."""
         return self.marks[-1].position if self.marks else 0
 
     def position_at(self, logged_ms: int) -> int:
-        """A position that a changelog had reached by then."""
+        """Returns a position that the changelog had reached by this time."""
         return max((mark.position for mark in self.marks if mark.logged_ms <= logged_ms), default=0)
 
     def with_mark(self, mark: ChangelogMark, trimmed_before: int) -> Self:
-        """Past a budget, the mark whose neighbours are closest in time is forgotten."""
+        """Returns a ledger with the mark added, and without those of trimmed positions.
+
+        Past a budget, the mark whose neighbours are closest in time is forgotten.
+        """
         marks = [*(each for each in self.marks if each.position >= trimmed_before), mark]
         if len(marks) > MAX_MARKS:
             inner = range(1, len(marks) - 1)

@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kalends.errors import DataError
-
-_INT64_DIGITS = 18
+from kalends_common.columnar.decimals import INT64_DIGITS
 
 
 def division_by_zero() -> DataError:
@@ -19,7 +18,7 @@ def division_by_zero() -> DataError:
 
 
 def divide_digits(dividends: pa.Array, divisors: pa.Array, scale: int) -> pa.Array:
-    """The quotients to `scale` places, rounded half away from zero.
+    """Returns the quotients to `scale` places, rounded half away from zero.
 
     Within an operand every value has the same number of places, and `scale` is at least the
     dividends'.
@@ -42,8 +41,8 @@ def _places(texts: pa.Array) -> int:
 
 
 def _integers(texts: pa.Array, shift: int) -> Any:
-    """The digits, times ten to the `shift`: as int64 if all leave room, else as Python's."""
+    """Returns the digits times ten to the `shift`: as int64 if all fit, else as Python's ints."""
     digits = pc.replace_substring(texts, ".", "")
-    if pc.max(pc.binary_length(digits)).as_py() + shift <= _INT64_DIGITS:
+    if pc.max(pc.binary_length(digits)).as_py() + shift <= INT64_DIGITS:
         return digits.cast(pa.int64()).to_numpy() * 10**shift
     return np.frompyfunc(int, 1, 1)(digits.to_numpy(zero_copy_only=False)) * 10**shift

@@ -1,4 +1,4 @@
-"""Expressions as DuckDB SQL. Users' text gets in only as a quoted string literal."""
+"""Writes expressions as DuckDB's SQL. Users' text gets in only as a quoted string literal."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,9 +10,11 @@ from kalends_common.plan.expressions import Call, Expression, Literal, Ref, colu
 
 COMPARISONS = ("=", "!=", "<", "<=", ">", ">=")
 MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+"""For each comparison, the one that means the same with its sides swapped."""
 NEGATED = {"=": "!=", "!=": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+"""For each comparison, the one that holds just when it is false."""
 ASSOCIATIVE = ("and", "or", "+", "*", "||")
-"""These take any number of arguments, so a flat chain adds no depth."""
+"""The operators that take any number of arguments, so that a flat chain adds no depth."""
 
 _INFIX = (*COMPARISONS, "-", "/", "//", "%", "is distinct from", "like", "ilike")
 _LONGEST_CHAIN = 64
@@ -27,6 +29,7 @@ def quote_string(text: str) -> str:
 
 
 def render_type(type_: Type) -> str:
+    """Returns the DuckDB type that holds values of this type."""
     match type_.kind:
         case Kind.TIMESTAMP:
             return "BIGINT"
@@ -39,7 +42,10 @@ def render_type(type_: Type) -> str:
 
 
 def render(expression: Expression, column: Callable[[str], str] = str) -> str:
-    """`column` gives the SQL name of each column, which must be one that Kalends made up."""
+    """Returns the SQL of an expression.
+
+    `column` gives the SQL name of each column, which must be one that Kalends made up.
+    """
     match expression:
         case Ref(name):
             return column(name)
@@ -55,7 +61,7 @@ def render(expression: Expression, column: Callable[[str], str] = str) -> str:
 
 
 def _lazy(sql: str, columns: Sequence[str]) -> str:
-    """The same value, inside a CASE whose test always holds but is not a constant.
+    """Wraps the SQL in a CASE whose test always holds but is not a constant.
 
     DuckDB computes a repeated subexpression ahead, for every row, unless it stands in a CASE. A
     division would then meet the zero from which `coalesce` guards it.
@@ -121,6 +127,7 @@ def _chain(operator: str, arguments: Sequence[str]) -> str:
 
 
 def _narrowed(function: str, arguments: list[str]) -> list[str]:
+    """Casts to INTEGER each argument that the DuckDB function does not take as a BIGINT."""
     parameters = SIGNATURES[function].parameters_for(len(arguments))
     return [
         f"cast({argument} AS INTEGER)" if parameter is Parameter.INTEGER else argument

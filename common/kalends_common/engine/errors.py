@@ -1,4 +1,4 @@
-"""DuckDB's errors as ours, without the SQL that it was given."""
+"""Turns DuckDB's errors into ours, without the SQL that it was given."""
 
 import itertools
 import re
@@ -19,6 +19,7 @@ OUT_OF_MEMORY = (
 )
 
 _MAX_CARRIED = 1_024
+_MAX_CAUSE_CHARACTERS = 300
 _TICKET = f"ticket-{uuid.uuid4().hex}-"  # random, so that no value in a message can pass for it
 _NOISE = re.compile(r"^(?:[\w ]+ Error: )+| when casting from source column \w+|[.!]? You might .*")
 _TOO_LARGE = re.compile(
@@ -37,7 +38,10 @@ _carried: FIFOCache[int, Exception] = FIFOCache(_MAX_CARRIED)
 
 @contextmanager
 def inside_duckdb() -> Iterator[None]:
-    """For our code that DuckDB calls. Only text passes through it, so the error gets a ticket."""
+    """Wraps our code that DuckDB calls, so that `translated` raises its errors unchanged.
+
+    Only text passes through DuckDB, so the error is kept here and its ticket goes in the text.
+    """
     try:
         yield
     except Exception as error:
@@ -49,6 +53,7 @@ def inside_duckdb() -> Iterator[None]:
 
 @contextmanager
 def translated() -> Iterator[None]:
+    """Wraps calls into DuckDB or Arrow, and raises their errors as Kalends errors."""
     try:
         yield
     except (duckdb.Error, pa.ArrowException, OSError) as error:
@@ -63,7 +68,7 @@ def _translate(error: Exception) -> Exception:
         if carried is not None:
             return _translate(carried) if isinstance(carried, pa.ArrowInvalid) else carried
     cause = re.sub(r"\w+", lambda word: _TYPE_NAMES.get(word[0], word[0]), _NOISE.sub("", line))
-    cause = cause[:1].upper() + cause[1:300].rstrip("!. ")
+    cause = cause[:1].upper() + cause[1:_MAX_CAUSE_CHARACTERS].rstrip("!. ")
     # A streamed result raises through Arrow, so the kind is known only from the text.
     match line.partition(" Error")[0].lower():
         case "interrupt":

@@ -1,4 +1,8 @@
-"""One expression over columns: common shapes in Arrow, the rest in DuckDB, the plain twin."""
+"""Evaluates one expression over columns.
+
+Common shapes are computed in Arrow, which starts sooner, and the rest in DuckDB. `in_duckdb` can
+compute them all, and is the plain twin that Arrow's answers must equal.
+"""
 
 import functools
 import math
@@ -11,7 +15,7 @@ from numpy.typing import NDArray
 
 from kalends_common.catalog.types import BIGINT, BOOLEAN, DOUBLE, Kind, Type
 from kalends_common.columnar.arrays import as_array
-from kalends_common.columnar.decimals import unscaled
+from kalends_common.columnar.decimals import to_doubles, to_integers
 from kalends_common.engine.dialect import render
 from kalends_common.engine.errors import translated
 from kalends_common.engine.kernels import KERNELS
@@ -29,9 +33,11 @@ _COMPARISONS = {
     ">=": "greater_equal",
 }
 
+_MAX_EXACT_POWER_OF_TEN = 22
+
 
 def mask(condition: Expression, columns: Mapping[str, pa.Array], length: int) -> NDArray[np.bool_]:
-    """Which rows meet the condition; one for which it is NULL does not."""
+    """Returns which of `length` rows meet the condition. One for which it is NULL does not."""
     if not suits_arrow(condition):
         # As a value, DuckDB computes every operand of AND and OR. As a test, only those it needs.
         condition = Call("case", (condition, TRUE, Literal(False, BOOLEAN)), BOOLEAN)
@@ -40,6 +46,7 @@ def mask(condition: Expression, columns: Mapping[str, pa.Array], length: int) ->
 
 
 def evaluate(expression: Expression, columns: Mapping[str, pa.Array], length: int) -> pa.Array:
+    """Returns the expression's value for each of `length` rows."""
     if not length:
         return pa.array([], expression.type.arrow)
     if suits_arrow(expression):
@@ -49,6 +56,7 @@ def evaluate(expression: Expression, columns: Mapping[str, pa.Array], length: in
 
 
 def in_duckdb(expression: Expression, columns: Mapping[str, pa.Array], length: int) -> pa.Array:
+    """Evaluates the expression as a query in DuckDB, whatever its shape."""
     used = {name: f"c{position}" for position, name in enumerate(columns_of(expression))}
     source, inputs = f"range({length})", {}
     if used:
@@ -62,7 +70,11 @@ def in_duckdb(expression: Expression, columns: Mapping[str, pa.Array], length: i
 
 
 def suits_arrow(expression: Expression, *, guarded: bool = False) -> bool:
-    """Arrow evaluates every argument, so under AND and OR nothing may be able to raise."""
+    """Returns whether Arrow can evaluate the expression just as DuckDB would.
+
+    `guarded` is set under AND and OR. Arrow evaluates every argument of those, so nothing there may
+    be able to raise.
+    """
     match expression:
         case Ref() | Literal():
             return True
@@ -80,16 +92,17 @@ def suits_arrow(expression: Expression, *, guarded: bool = False) -> bool:
             return is_suited and all(
                 each.type == type_ and suits_arrow(each, guarded=guarded) for each in operands
             )
-        case Call("cast", (operand,), type_) if may_convert(operand.type, type_):
+        case Call("cast", (operand,), type_) if _casts_in_arrow(operand.type, type_):
             return (type_ == DOUBLE or not guarded) and suits_arrow(operand, guarded=guarded)
         case Call(function, arguments):
             return function in KERNELS and not guarded and all(map(suits_arrow, arguments))
 
 
 def _equals_itself(expression: Expression) -> bool:
-    """Whether it is a literal other than NULL and NaN."""
-    value = expression.value if isinstance(expression, Literal) else None
-    return value is not None and not (isinstance(value, float) and math.isnan(value))
+    """Returns whether the expression is a literal other than NULL and NaN."""
+    if not isinstance(expression, Literal) or expression.value is None:
+        return False
+    return not (isinstance(expression.value, float) and math.isnan(expression.value))
 
 
 def _in_arrow(expression: Expression, columns: Mapping[str, pa.Array], length: int) -> pa.Array:
@@ -120,7 +133,7 @@ def _in_arrow(expression: Expression, columns: Mapping[str, pa.Array], length: i
             except pa.ArrowInvalid:  # An overflow, which the engine puts into words.
                 return in_duckdb(expression, columns, length)
         case Call("cast", (operand,), type_):
-            found = converted(_in_arrow(operand, columns, length), operand.type, type_)
+            found = _cast(_in_arrow(operand, columns, length), operand.type, type_)
             return in_duckdb(expression, columns, length) if found is None else found
         case Call(function, arguments):
             operands = (_in_arrow(argument, columns, length) for argument in arguments)
@@ -145,27 +158,17 @@ def _compare(function: str, left: pa.Array | pa.Scalar, right: pa.Array | pa.Sca
     return pc.if_else(pc.or_(*nans), pc.call_function(function, nans), compared)
 
 
-_EXACT_IN_A_DOUBLE = 1 << 53
-_MAX_EXACT_POWER_OF_TEN = 22
-
-
-def may_convert(source: Type, target: Type) -> bool:
+def _casts_in_arrow(source: Type, target: Type) -> bool:
+    """Returns whether this is a cast of exact numbers that `_cast` does just as DuckDB would."""
     if source.kind is not Kind.DECIMAL:
         return (source, target) == (BIGINT, DOUBLE)
-    return (target == DOUBLE and source.scale <= _MAX_EXACT_POWER_OF_TEN) or (
-        target == BIGINT and not source.scale
-    )
+    if target == DOUBLE:
+        return source.scale <= _MAX_EXACT_POWER_OF_TEN
+    return target == BIGINT and not source.scale
 
 
-def converted(values: pa.Array, source: Type, target: Type) -> pa.Array | None:
-    """None if a value is so large that the engine must round it, or refuse it."""
+def _cast(values: pa.Array, source: Type, target: Type) -> pa.Array | None:
+    """Returns None if a value is so large that DuckDB must round it, or refuse it."""
     if source == BIGINT:
         return values.cast(pa.float64(), safe=False)
-    if (counts := unscaled(values)) is None:
-        return None
-    nulls = values.is_null().to_numpy(zero_copy_only=False) if values.null_count else None
-    if target != DOUBLE:
-        return pa.array(counts, mask=nulls)
-    if max(int(counts.max()), -int(counts.min())) >= _EXACT_IN_A_DOUBLE:
-        return None
-    return pa.array(counts / 10.0**source.scale, mask=nulls)
+    return to_doubles(values, source.scale) if target == DOUBLE else to_integers(values)

@@ -1,6 +1,7 @@
 """The functions that DuckDB must not compute: those of time, and those it computes otherwise.
 
-A kernel takes columns, then constants. It never sees a NULL: such a row's result is NULL.
+Each is a kernel, which DuckDB calls back by its name in `KERNELS`. A kernel takes columns, then
+constants. It never sees a NULL: such a row's result is NULL.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kalends_common import calendar as time
+from kalends_common import calendar as dates
 from kalends_common.calendar import Calendar, Duration, Grid, Precision, Ticks, Zone
 from kalends_common.catalog.types import BIGINT, BOOLEAN, DOUBLE, STRING, TIMESTAMP, Type
 from kalends_common.columnar.arrays import as_array
@@ -20,17 +21,20 @@ from kalends_common.engine.decimals import divide_digits, division_by_zero
 from kalends_common.engine.patterns import similar_to_regex
 
 UDF_PREFIX = "kalends_"
+"""The start of each kernel's name inside DuckDB."""
 
 
 @dataclass(frozen=True)
 class Kernel:
+    """A function of whole columns that is written in Python, and its signature in SQL types."""
+
     compute: Callable[..., Any]
     columns: tuple[Type, ...]
     constants: tuple[Type, ...]
     result: Type
 
     def __call__(self, arguments: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Array:
-        """Constants come as columns too, which is how DuckDB passes them."""
+        """Computes the result's column. Constants come as columns too, as DuckDB passes them."""
         if not len(arguments[0]):
             return pa.array([], self.result.arrow)
         columns = [as_array(column) for column in arguments[: len(self.columns)]]
@@ -67,7 +71,11 @@ KERNELS = {
 def _time_kernel(
     result: Type, columns: tuple[Type, ...], *constants: Type
 ) -> Callable[[Callable[..., Any]], None]:
-    """Registers a kernel whose last two constants, a zone and a precision, become its calendar."""
+    """Registers a function as a kernel, under its own name without the underscore.
+
+    The kernel has two more constants, a zone and a precision. The function gets them as its first
+    argument, a calendar.
+    """
 
     def register(function: Callable[..., Any]) -> None:
         def compute(*arguments: Any) -> Any:
@@ -94,7 +102,10 @@ def _date_bin(calendar: Calendar, instants: pa.Array, origin: int, *width: int) 
 def _date_bin_by_row(
     session: Calendar, instants: pa.Array, origins: pa.Array, zones: pa.Array, *parts: int
 ) -> Ticks:
-    """Each row has its own zone, and its own origin: a timestamp's text, or "" for the default."""
+    """Computes `date_bin` where each row has its own zone and its own origin.
+
+    An origin is a timestamp's text, or is empty for the default.
+    """
     ticks, width = instants.to_numpy(), Duration(*parts)
     starts: Ticks = np.empty_like(ticks)
     numbers, examples = number_distinct([origins, zones], len(ticks))
@@ -109,17 +120,17 @@ def _date_bin_by_row(
 
 @_time_kernel(TIMESTAMP, (TIMESTAMP,), STRING)
 def _date_trunc(calendar: Calendar, instants: pa.Array, unit: str) -> Ticks:
-    return time.truncate(calendar, unit, instants.to_numpy())
+    return dates.truncate(calendar, unit, instants.to_numpy())
 
 
 @_time_kernel(BIGINT, (TIMESTAMP,), STRING)
 def _extract(calendar: Calendar, instants: pa.Array, field: str) -> Any:
-    return time.extract(calendar, field, instants.to_numpy())
+    return dates.extract(calendar, field, instants.to_numpy())
 
 
 @_time_kernel(DOUBLE, (TIMESTAMP,))
 def _epoch(calendar: Calendar, instants: pa.Array) -> Any:
-    return time.extract(calendar, "epoch", instants.to_numpy())
+    return dates.extract(calendar, "epoch", instants.to_numpy())
 
 
 @_time_kernel(BIGINT, (TIMESTAMP,), BIGINT)
@@ -132,7 +143,7 @@ def _epoch_units(calendar: Calendar, instants: pa.Array, units_per_second: int) 
 
 @_time_kernel(BIGINT, (TIMESTAMP, TIMESTAMP), STRING)
 def _date_diff(calendar: Calendar, starts: pa.Array, ends: pa.Array, unit: str) -> Any:
-    return time.count_units(calendar, unit, starts.to_numpy(), ends.to_numpy())
+    return dates.count_units(calendar, unit, starts.to_numpy(), ends.to_numpy())
 
 
 @_time_kernel(STRING, (TIMESTAMP,))
@@ -142,12 +153,12 @@ def _format_timestamp(calendar: Calendar, instants: pa.Array) -> pa.Array:
 
 @_time_kernel(STRING, (TIMESTAMP,))
 def _to_date(calendar: Calendar, instants: pa.Array) -> pa.Array:
-    return time.to_date(calendar, instants.to_numpy())
+    return dates.to_date(calendar, instants.to_numpy())
 
 
 @_time_kernel(STRING, (TIMESTAMP,), STRING)
 def _strftime(calendar: Calendar, instants: pa.Array, pattern: str) -> pa.Array:
-    return time.strftime(calendar, instants.to_numpy(), pattern)
+    return dates.strftime(calendar, instants.to_numpy(), pattern)
 
 
 @_time_kernel(TIMESTAMP, (STRING,))
@@ -162,4 +173,4 @@ def _try_parse_timestamp(calendar: Calendar, texts: pa.Array) -> pa.Array:
 
 @_time_kernel(TIMESTAMP, (STRING,), STRING, BOOLEAN)
 def _parse_pattern(calendar: Calendar, texts: pa.Array, pattern: str, java_only: bool) -> pa.Array:
-    return time.parse_pattern(calendar, texts, pattern, java_only=java_only)
+    return dates.parse_pattern(calendar, texts, pattern, java_only=java_only)

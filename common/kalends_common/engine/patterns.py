@@ -14,17 +14,17 @@ _SIMILAR_PIECE = re.compile(rf"{_CLASS}|\\.|.", re.DOTALL)
 
 
 def with_backslashes(pattern: str, escape: str) -> str:
-    """The LIKE pattern that means the same with a backslash as its escape."""
-    return "".join(
-        BACKSLASH + character
-        if character == BACKSLASH or (is_escaped and character in "%_")
-        else character
-        for character, is_escaped in _characters(pattern, escape)
-    )
+    """Returns the LIKE pattern that means the same with a backslash as its escape."""
+    result = []
+    for character, is_escaped in _characters(pattern, escape):
+        if character == BACKSLASH or (is_escaped and character in "%_"):
+            result.append(BACKSLASH)
+        result.append(character)
+    return "".join(result)
 
 
 def similar_to_regex(pattern: str, escape: str) -> str:
-    """The regular expression that matches, as a whole, the texts that are SIMILAR TO it."""
+    """Returns the regular expression that matches, as a whole, what is SIMILAR TO the pattern."""
     escaped = "".join(
         BACKSLASH + character if is_escaped or character == BACKSLASH else character
         for character, is_escaped in _characters(pattern, escape)
@@ -33,7 +33,7 @@ def similar_to_regex(pattern: str, escape: str) -> str:
 
 
 def is_anchored(regex: str) -> bool:
-    """Whether it has a `^` or a `$` that is neither escaped nor in brackets."""
+    """Returns whether a regex has a `^` or a `$` that is neither escaped nor in brackets."""
     return not {"^", "$"}.isdisjoint(_NO_ANCHOR.sub("", regex))
 
 
@@ -46,7 +46,7 @@ def _similar_piece(piece: str) -> str:
 
 
 def _characters(pattern: str, escape: str) -> Iterator[tuple[str, bool]]:
-    """Each character that is no escape, and whether one stood before it."""
+    """Yields each character that is no escape, and whether an escape stood before it."""
     if len(escape) > 1:
         raise DataError(f"The escape {escape[:40]!r} is too long. Give one character, or ''.")
     characters = iter(pattern)

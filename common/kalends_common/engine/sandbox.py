@@ -21,7 +21,7 @@ from kalends_common.files.scratch import scratch_folder
 
 _BATCH_ROWS = 65_536
 
-_LOCKS = {
+_SETTINGS = {
     "enable_external_access": "false",
     "python_enable_replacements": "false",
     "autoinstall_known_extensions": "false",
@@ -43,6 +43,8 @@ _LOCKS = {
 
 _opening = threading.Lock()
 
+_MEMORY_IN_USE = "SELECT CAST(sum(memory_usage_bytes) AS BIGINT) FROM duckdb_memory()"
+
 
 @functools.cache
 def _open() -> duckdb.DuckDBPyConnection:
@@ -58,7 +60,7 @@ def _open() -> duckdb.DuckDBPyConnection:
         options: Any = {"type": "arrow", "null_handling": "special"}
         result: Any = render_type(kernel.result)
         database.create_function(UDF_PREFIX + name, _udf(kernel), parameters, result, **options)
-    for name, value in _LOCKS.items():
+    for name, value in _SETTINGS.items():
         database.execute(f"SET GLOBAL {name} = {value}")
     return database
 
@@ -83,36 +85,44 @@ def _connect() -> duckdb.DuckDBPyConnection:
 
 
 def limit_memory(max_bytes: int) -> None:
-    """Past this, across all queries, DuckDB spills or fails."""
+    """Sets the memory, across all queries, past which DuckDB spills or fails."""
     with _connect() as connection:
         connection.execute(f"SET memory_limit = '{max_bytes}B'")
 
 
 @dataclass
-class _Watch:
+class _Interruptible:
+    """The cursor that is running inside one `interruptible` block."""
+
     cursor: "EngineCursor | None" = None
 
 
-_watch: ContextVar[_Watch | None] = ContextVar("watch", default=None)
+_interruptible: ContextVar[_Interruptible | None] = ContextVar("interruptible", default=None)
 
 
 @contextmanager
 def interruptible() -> Iterator[Callable[[], None]]:
-    """Gives a function with which any thread can stop what this one is evaluating."""
-    token = _watch.set(watch := _Watch())
+    """Yields a function with which any thread can stop what this thread is evaluating."""
+    scope = _Interruptible()
+
+    def interrupt() -> None:
+        if scope.cursor is not None:
+            scope.cursor.interrupt()
+
+    token = _interruptible.set(scope)
     try:
-        yield lambda: watch.cursor.interrupt() if watch.cursor else None
+        yield interrupt
     finally:
-        _watch.reset(token)
+        _interruptible.reset(token)
 
 
 class EngineCursor:
-    """Runs one query."""
+    """A connection to DuckDB, which runs one query and then closes."""
 
     def __init__(self) -> None:
         self._connection = _connect()
-        if (watch := _watch.get()) is not None:
-            watch.cursor = self
+        if (scope := _interruptible.get()) is not None:
+            scope.cursor = self
 
     def run(
         self,
@@ -130,7 +140,7 @@ class EngineCursor:
                 yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
 
     def interrupt(self) -> None:
-        """From any thread."""
+        """Stops the query, from any thread. It does nothing if the query has finished."""
         try:
             self._connection.interrupt()
         except duckdb.ConnectionException:
@@ -142,17 +152,15 @@ def _guarded(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         yield from batches
 
 
-_IN_USE = "SELECT CAST(sum(memory_usage_bytes) AS BIGINT) FROM duckdb_memory()"
-
-
 def is_out_of_memory(error: Error) -> bool:
-    """Whether the engine ran out, here or in a scan whose error has come through a call."""
+    """Returns whether an error says that the engine ran out of memory, on any node."""
     return error.message == OUT_OF_MEMORY
 
 
 def holds_more_than(max_bytes: int) -> bool:
+    """Returns whether the process's queries together use more of DuckDB's memory than this."""
     try:
-        (batch,) = EngineCursor().run(_IN_USE, {}, pa.schema([("bytes", pa.int64())]))
+        (batch,) = EngineCursor().run(_MEMORY_IN_USE, {}, pa.schema([("bytes", pa.int64())]))
     except LimitError:
         return True
     return bool(batch["bytes"][0].as_py() > max_bytes)

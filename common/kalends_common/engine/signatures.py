@@ -7,6 +7,8 @@ from kalends_common.catalog.types import BIGINT, BOOLEAN, DOUBLE, STRING, Type
 
 
 class Parameter(enum.Enum):
+    """The kind of argument that a function takes in one place."""
+
     TEXT = enum.auto()
     INTEGER = enum.auto()
     NUMBER = enum.auto()
@@ -15,12 +17,16 @@ class Parameter(enum.Enum):
 
 @dataclass(frozen=True)
 class Signature:
+    """The parameters and the result type of a DuckDB function."""
+
     result: Type
     required: tuple[Parameter, ...] = ()
     optional: tuple[Parameter, ...] = ()
     repeated: Parameter | None = None
+    """The kind of any number of further arguments, or None if there can be none."""
 
     def takes(self, count: int) -> bool:
+        """Returns whether the function can be called with this many arguments."""
         most = count if self.repeated else len(self.required) + len(self.optional)
         return len(self.required) <= count <= most
 
@@ -29,7 +35,7 @@ class Signature:
         return (*self.required, *self.optional, *more)[:count]
 
 
-_T, _I, _N, _ANY = Parameter
+_T, _I, _N, _ANY = Parameter.TEXT, Parameter.INTEGER, Parameter.NUMBER, Parameter.ANY_AS_TEXT
 
 _GROUPS = {
     "pi random": Signature(DOUBLE),
@@ -60,4 +66,4 @@ _GROUPS = {
 SIGNATURES = {name: signature for group, signature in _GROUPS.items() for name in group.split()}
 
 VOLATILE = frozenset({"random"})
-"""Each call gives another value, so none may be folded or moved."""
+"""The functions that give another value at each call, and so may not be folded or moved."""

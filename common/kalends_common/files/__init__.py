@@ -1,1 +1,1 @@
-"""Durable files: the disk, the frame around records, and temporary folders."""
+"""Durable files: the disk, the frame around records, temporary folders, and a backup's names."""

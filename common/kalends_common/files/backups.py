@@ -1,4 +1,4 @@
-"""Which files backups share. A shard file never changes, so it is stored once for all of them."""
+"""Names the files that backups share. A shard file never changes, so it is stored only once."""
 
 from collections.abc import Mapping
 from pathlib import PurePosixPath
@@ -9,10 +9,10 @@ SHARDS = "shards"
 
 
 def shared_name(region_id: int, file: Image.File) -> str | None:
-    """None for a manifest, a log or a series file.
+    """Returns the name under which all backups share a shard file, or None for any other file.
 
-    Their records end in CRCs, which cancel the CRCs of a digest: it shows damage to such a file,
-    and does not tell two of one size apart.
+    A manifest, a log or a series file is not shared. Its records end in CRCs, which cancel the CRCs
+    of a digest: the digest shows damage to such a file, but does not tell two of one size apart.
     """
     path = PurePosixPath(file.name)
     if path.suffix != ".parquet":
@@ -21,5 +21,6 @@ def shared_name(region_id: int, file: Image.File) -> str | None:
 
 
 def is_stored(region_id: int, file: Image.File, sizes: Mapping[str, int]) -> bool:
+    """Returns whether the file is among the shared ones, given their sizes by name."""
     name = shared_name(region_id, file)
     return name is not None and sizes.get(name) == file.size_bytes

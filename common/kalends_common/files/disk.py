@@ -53,8 +53,10 @@ class AppendFile:
 
 
 class Disk:
+    """The operations that create, change and remove a node's files."""
+
     def open(self, path: Path) -> AppendFile:
-        """Creates a missing file, whose name is durable only after `sync_folder`."""
+        """Opens a file to append to. A new file's name is durable only after `sync_folder`."""
         with room_for(path):
             return AppendFile(path)
 
@@ -69,6 +71,7 @@ class Disk:
             path.unlink(missing_ok=True)
 
     def sync_folder(self, folder: Path) -> None:
+        """Makes the folder's list of names durable."""
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
@@ -76,7 +79,10 @@ class Disk:
             os.close(descriptor)
 
     def make_folder(self, folder: Path) -> None:
-        """A new one is for its owner alone, since it may come to hold rows or password hashes."""
+        """Durably makes a folder and its parents, if they are missing.
+
+        A new folder is for its owner alone, since it may come to hold rows or password hashes.
+        """
         if not folder.parent.is_dir():
             self.make_folder(folder.parent)
         with room_for(folder):
@@ -117,6 +123,7 @@ def lock_folder(folder: Path) -> BinaryIO:
 
 @contextmanager
 def room_for(path: Path) -> Iterator[None]:
+    """Turns a full disk, met while writing `path`, into a `BusyError`."""
     try:
         yield
     except OSError as error:

@@ -26,13 +26,15 @@ _CHECKSUM = struct.Struct("<I")
 
 HEADER_BYTES = _HEADER.size + _CHECKSUM.size
 FRAME_BYTES = _LENGTH.size + 2 * _CHECKSUM.size
-"""What a record takes besides its payload."""
+"""The bytes that a record takes besides its payload."""
 _PREFIX_BYTES = _LENGTH.size + _CHECKSUM.size
 _SECTOR_BYTES = 512
 _SEARCH_BYTES = 1 << 20
 
 
 class DamagedError(InternalError):
+    """A stored file does not hold what was written to it."""
+
     def __init__(self, message: str, path: Path) -> None:
         super().__init__(message)
         self.path = path
@@ -43,13 +45,14 @@ def damaged(path: Path, cause: str) -> DamagedError:
 
 
 def frame(payload: Bytes) -> bytes:
+    """Returns the record that holds a payload."""
     length = _LENGTH.pack(len(payload))
     return b"".join((length, _checksum(length), payload, _checksum(payload)))
 
 
 def unframe(path: Path, framed: memoryview) -> memoryview:
-    """The payload of one whole record, which was read from `path`."""
-    payload = _checked(framed, FRAME_BYTES - _CHECKSUM.size, max(0, len(framed) - FRAME_BYTES))
+    """Returns the payload of one whole record. `path` names its file if it is damaged."""
+    payload = _checked(framed, _PREFIX_BYTES, max(0, len(framed) - FRAME_BYTES))
     if payload is None:
         raise damaged(path, "a record fails its checksum")
     return payload
@@ -57,6 +60,11 @@ def unframe(path: Path, framed: memoryview) -> memoryview:
 
 @dataclass(frozen=True)
 class Format:
+    """A kind of stored file: its magic bytes, and the version that this release writes.
+
+    Files of older versions are read too, and a newer one is refused.
+    """
+
     magic: bytes
     version: int
 
@@ -65,11 +73,12 @@ class Format:
         disk.replace(path, *self.encode(*payloads))
 
     def encode(self, *payloads: Bytes) -> list[bytes]:
+        """Returns the pieces of a file of these records: its header, and then each record."""
         header = _HEADER.pack(self.magic, self.version)
         return [header + _checksum(header), *map(frame, payloads)]
 
     def read(self, path: Path) -> list[memoryview]:
-        """The records of a file that `write` made whole, where even a torn tail is damage."""
+        """Returns the payloads of a file that `write` made, in which even a torn tail is damage."""
         return self.decode(path, path.read_bytes())
 
     def decode(self, path: Path, data: bytes) -> list[memoryview]:
@@ -96,7 +105,7 @@ class Format:
         return LogContents(path, payloads, end, data[end:], has_hole)
 
     def _parse(self, path: Path, data: memoryview) -> tuple[list[memoryview], int]:
-        """The records up to the first that is not whole, and the byte at which they end."""
+        """Returns the payloads before the first record that is not whole, and where they end."""
         header = _checked(data, 0, _HEADER.size)
         if header is None or _HEADER.unpack(header)[0] != self.magic.ljust(8, b"\0"):
             raise damaged(path, "its header is wrong")
@@ -154,12 +163,13 @@ def _whole_records(data: memoryview, position: int) -> tuple[list[memoryview], i
 
 
 def _size_at(data: memoryview, position: int) -> int | None:
+    """Returns the payload's size for the record here, or None if its length fails its checksum."""
     length = _checked(data, position, _LENGTH.size)
     return None if length is None else _LENGTH.unpack(length)[0]
 
 
 def _stops_short(data: memoryview, position: int) -> bool:
-    """Whether the file ends, or turns to zeros for good, before the record here is whole."""
+    """Returns whether the file ends, or turns to zeros for good, before this record is whole."""
     if (size := _size_at(data, position)) is None:
         start, stop = position, position + _LENGTH.size
     else:
@@ -173,7 +183,7 @@ def _stops_short(data: memoryview, position: int) -> bool:
 def _has_unwritten_sector(
     data: memoryview, position: int, unsynced_before: Callable[[memoryview], int]
 ) -> bool:
-    """Whether the record here lacks a sector, and no later record shows that it was synced.
+    """Returns whether the record here lacks a sector, and no later one shows that it was synced.
 
     Until a sync returns, a disk may write a file's sectors in any order.
     """
@@ -194,7 +204,7 @@ def _has_unwritten_sector(
 
 
 def _ends_in_a_record(data: memoryview) -> bool:
-    """Whether any byte starts a checked length that reaches just to the end."""
+    """Returns whether any byte starts a checked length that reaches just to the end."""
     last = len(data) - FRAME_BYTES
     for first in range(0, last + 1, _SEARCH_BYTES):
         starts = np.arange(first, min(first + _SEARCH_BYTES, last + 1))
@@ -209,6 +219,6 @@ def _checksum(data: Bytes) -> bytes:
 
 
 def _checked(data: memoryview, start: int, size: int) -> memoryview | None:
-    """The `size` bytes at `start`, if the checksum after them is there and right."""
+    """Returns the `size` bytes at `start`, if the checksum after them is there and right."""
     part = data[start : start + size]
     return part if data[start + size : start + size + _CHECKSUM.size] == _checksum(part) else None

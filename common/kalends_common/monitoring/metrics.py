@@ -19,22 +19,24 @@ from kalends_common.logs import log
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 120, 300)
-"""The buckets of every histogram."""
+"""The bounds of the buckets of every histogram of durations."""
 
-Source: TypeAlias = Callable[[], Iterable[Metric]]
+MetricSource: TypeAlias = Callable[[], Iterable[Metric]]
 Labelled: TypeAlias = Mapping[tuple[str, ...], float]
+"""A metric's value for each combination of its labels' values."""
 
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
-def watch(source: Source) -> None:
-    """`source` is called at each scrape. It must wait for no other node."""
-    REGISTRY.register(_Watched(source))
+def watch(source: MetricSource) -> None:
+    """Has `source` called for its metrics at each scrape. It must wait for no other node."""
+    REGISTRY.register(_SourceCollector(source))
 
 
 def exposition() -> bytes:
+    """Returns all the process's metrics, in Prometheus's text format."""
     return generate_latest(REGISTRY)
 
 
@@ -51,6 +53,7 @@ def counters(name: str, meaning: str, labels: Sequence[str], values: Labelled) -
 
 
 def identity(node: Node) -> list[Metric]:
+    """Returns the metric whose labels give this node's name, role and versions."""
     labels = ["name", "role", "version", "tzdata_version"]
     values = (node.name, node.role.value, node.version, node.tzdata_version)
     return [gauges("kalends_node_info", "Which node this is.", labels, {values: 1})]
@@ -62,8 +65,8 @@ def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Labelled) -
     return family
 
 
-class _Watched(Collector):
-    def __init__(self, source: Source) -> None:
+class _SourceCollector(Collector):
+    def __init__(self, source: MetricSource) -> None:
         self._source = source
 
     def collect(self) -> Iterable[Metric]:
@@ -74,5 +77,6 @@ class _Watched(Collector):
 
 
 def scrape(principal: Principal, catalog: Catalog) -> bytes:
+    """Returns the body of `/metrics`. It names all databases, so it takes READ on them all."""
     principal.check(catalog, Right.READ, None)
     return exposition()

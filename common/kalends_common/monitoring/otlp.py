@@ -4,6 +4,7 @@ import logging
 import secrets
 import threading
 import time
+from collections.abc import Mapping
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -16,19 +17,20 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from kalends_common.catalog.catalog import Node
 from kalends_common.logs import log
-from kalends_common.monitoring.traces import Attributes
 
 MAX_QUEUED_SPANS = 8_192
 _SEND_EVERY_MS = 500
 _TIMEOUT_S = 2
-_COMPLAIN_EVERY_S = 60
+_WARN_EVERY_S = 60
 _SPAN_ID_BITS = 64
 
 
 class Exporter:
+    """Queues spans, and sends them to a collector in batches from a thread of its own."""
+
     def __init__(self, endpoint: str, node: Node) -> None:
         library_log = logging.getLogger("opentelemetry")
-        library_log.handlers, library_log.propagate = [_Complaints()], False
+        library_log.handlers, library_log.propagate = [_RateLimitedHandler()], False
         self._ids = _ChosenIds()
         resource = {
             "service.namespace": "kalends",
@@ -55,10 +57,11 @@ class Exporter:
         trace_id: int,
         name: str,
         elapsed_s: float,
-        attributes: Attributes,
+        attributes: Mapping[str, str | int | float | bool],
         error_code: str | None,
         is_root: bool,
     ) -> None:
+        """Adds a span that ends now. Every span but the root is a child of the root."""
         root_id, context, end_ns = trace_id >> _SPAN_ID_BITS, Context(), time.time_ns()
         self._ids.trace_id = trace_id
         self._ids.span_id = root_id if is_root else secrets.randbits(_SPAN_ID_BITS)
@@ -80,6 +83,8 @@ class Exporter:
 
 
 class _ChosenIds(IdGenerator, threading.local):
+    """Gives OpenTelemetry the ids that this thread has chosen, in place of random ones."""
+
     trace_id = span_id = 0
 
     def generate_trace_id(self) -> int:
@@ -89,12 +94,12 @@ class _ChosenIds(IdGenerator, threading.local):
         return self.span_id
 
 
-class _Complaints(logging.Handler):
-    """The library complains of each batch that fails. The node's log gets one a minute."""
+class _RateLimitedHandler(logging.Handler):
+    """Passes on one warning a minute, although the library logs each batch that fails."""
 
     _next_s = 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
         if (now_s := time.monotonic()) >= self._next_s:
-            self._next_s = now_s + _COMPLAIN_EVERY_S
+            self._next_s = now_s + _WARN_EVERY_S
             log.warning("traces are not being delivered", cause=record.getMessage())

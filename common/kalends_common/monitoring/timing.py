@@ -1,4 +1,4 @@
-"""A piece of a query's work on one node, which ends as one line of the log and one span."""
+"""Times each step of a query's work on one node, and reports it in the log and the trace."""
 
 import logging
 import time
@@ -10,10 +10,11 @@ from kalends_common.rpc import StaleCatalogError
 
 OK = "OK"
 SLOW_S = 1.0
-"""Work that takes this long is logged at `info`, and quicker work at `debug`."""
+"""Work that takes this many seconds is logged at `info`, and quicker work at `debug`."""
 
 
 def code_of(error: BaseException | None) -> str:
+    """Returns the code by which logs and metrics name an outcome. No error is `OK`."""
     match error:
         case None:
             return OK
@@ -25,6 +26,8 @@ def code_of(error: BaseException | None) -> str:
 
 
 class StepTimer:
+    """Times one step of a query from when it is made, and ends as one log line and one span."""
+
     def __init__(self, query_id: str) -> None:
         self.query_id = query_id
         self._started_s = time.perf_counter()
@@ -34,14 +37,17 @@ class StepTimer:
         return time.perf_counter() - self._started_s
 
     def level(self, error: BaseException | None) -> int:
-        """A user's mistake is no news to an operator. The cluster's own failure is."""
+        """Returns the log level, which is a warning only for the cluster's own failure."""
         is_ours = not isinstance(error, Error) or error.http_status >= 500
         if is_ours and isinstance(error, Exception) and not isinstance(error, StaleCatalogError):
             return logging.WARNING
         return logging.INFO if self.elapsed_s >= SLOW_S else logging.DEBUG
 
     def is_reported(self, error: BaseException | None) -> bool:
-        """If not, the details need not be gathered."""
+        """Returns whether `report` would show anywhere.
+
+        If not, its details need not be gathered.
+        """
         return log.is_enabled_for(self.level(error)) or traces.follows(self.query_id)
 
     def report(
@@ -52,6 +58,7 @@ class StepTimer:
         *,
         is_root: bool = False,
     ) -> None:
+        """Logs that the step has ended, and adds its span to the query's trace."""
         level, code, elapsed_s = self.level(error), code_of(error), self.elapsed_s
         line = {"query_id": self.query_id, "code": code, **details}
         line["elapsed_ms"] = round(elapsed_s * 1000, 3)

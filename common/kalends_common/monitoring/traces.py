@@ -25,6 +25,7 @@ _share = 0.0
 
 @contextmanager
 def exporting(endpoint: str, share: float, node: Node) -> Iterator[None]:
+    """Sends the traces of a `share` of all queries, from 0 to 1, to the collector at `endpoint`."""
     global _exporter, _share
     from kalends_common.monitoring.otlp import Exporter
 
@@ -38,11 +39,12 @@ def exporting(endpoint: str, share: float, node: Node) -> Iterator[None]:
 
 
 def query_id_of(attempt_id: str) -> str:
-    """Datanodes are told an id for each attempt at a query: the query's own, with a suffix."""
+    """Returns the query's id from that of one attempt at it, which adds a suffix."""
     return attempt_id.partition("-")[0]
 
 
 def follows(query_id: str) -> bool:
+    """Returns whether this query's spans are being exported."""
     return (
         _exporter is not None
         and _QUERY_ID.fullmatch(query_id) is not None

@@ -17,7 +17,7 @@ Value: TypeAlias = bool | int | float | Decimal | str | None
 
 @dataclass(frozen=True, slots=True)
 class Ref:
-    """A column of the input."""
+    """A reference to a column of the input, by its name."""
 
     name: str
     type: Type
@@ -25,6 +25,8 @@ class Ref:
 
 @dataclass(frozen=True, slots=True)
 class Literal:
+    """A constant. None is NULL, and a TIMESTAMP is an int of ticks."""
+
     value: Value
     type: Type
 
@@ -46,18 +48,21 @@ UNTYPED = Literal(None, NULL)
 
 
 def walk(expression: Expression) -> Iterator[Expression]:
+    """Yields the expression and all that it contains, each before its arguments."""
     pending = [expression]
     while pending:
-        yield (node := pending.pop())
+        node = pending.pop()
+        yield node
         if isinstance(node, Call):
             pending.extend(reversed(node.arguments))
 
 
 def columns_of(*expressions: Expression | None) -> dict[str, Type]:
-    """The columns that the expressions read, in order of first use."""
+    """Returns the columns that the expressions read, in order of first use."""
     found, pending = {}, [*reversed(expressions)]
     while pending:
-        if isinstance(node := pending.pop(), Ref):
+        node = pending.pop()
+        if isinstance(node, Ref):
             found[node.name] = node.type
         elif isinstance(node, Call):
             pending += reversed(node.arguments)
@@ -65,7 +70,7 @@ def columns_of(*expressions: Expression | None) -> dict[str, Type]:
 
 
 def rewrite(expression: Expression, rule: Callable[[Expression], Expression | None]) -> Expression:
-    """Replace each outermost subtree for which `rule` gives a replacement."""
+    """Returns the expression with each outermost subtree replaced for which `rule` gives one."""
     if (replacement := rule(expression)) is not None:
         return replacement
     if isinstance(expression, Call):
@@ -75,17 +80,22 @@ def rewrite(expression: Expression, rule: Callable[[Expression], Expression | No
 
 
 def conjuncts(condition: Expression | None) -> list[Expression]:
+    """Returns the conditions that AND joins, however nested. TRUE and None have none."""
     if isinstance(condition, Call) and condition.function == "and":
         return [part for argument in condition.arguments for part in conjuncts(argument)]
     return [] if condition is None or condition == TRUE else [condition]
 
 
 def conjoin(conditions: Iterable[Expression]) -> Expression | None:
+    """Joins conditions with AND. Returns None if there are none."""
     parts = tuple(conditions)
-    return Call("and", parts, BOOLEAN) if len(parts) > 1 else next(iter(parts), None)
+    if len(parts) > 1:
+        return Call("and", parts, BOOLEAN)
+    return parts[0] if parts else None
 
 
 def to_proto(expression: Expression | None) -> fragment_pb2.Expression | None:
+    """Encodes an expression as a flat list of steps, in which a call follows its arguments."""
     if expression is None:
         return None
     message = fragment_pb2.Expression()
@@ -116,6 +126,7 @@ def to_proto(expression: Expression | None) -> fragment_pb2.Expression | None:
 
 
 def from_proto(message: fragment_pb2.Expression) -> Expression | None:
+    """Decodes an expression. An empty message is None."""
     stack: list[Expression] = []
     for step in message.steps:
         type_ = Type.from_proto(step.type)

@@ -23,7 +23,7 @@ from kalends_common.plan.expressions import Expression
 
 @dataclass(frozen=True)
 class FixedSlices:
-    """Slice `k` starts at `origin + k * width`."""
+    """Slices of time that are equally wide: slice `k` starts at `origin + k * width`."""
 
     origin: int
     width: int
@@ -31,7 +31,7 @@ class FixedSlices:
 
 @dataclass(frozen=True, eq=False)
 class ListedSlices:
-    """Each slice reaches from its start to the next, and the final one through `last`.
+    """Slices of time that each reach from their start to the next, and the last through `last`.
 
     A datanode whose rows may lie outside them answers with the range that it needs covered.
     """
@@ -41,7 +41,7 @@ class ListedSlices:
 
 
 class AggregateFunction(enum.Enum):
-    """All ignore NULL. NaN is greater than any number."""
+    """An aggregate that a datanode can compute. All ignore NULL, and take NaN as the greatest."""
 
     COUNT = "count"
     SUM = "sum"
@@ -55,13 +55,15 @@ class AggregateFunction(enum.Enum):
 
 @dataclass(frozen=True)
 class PartialAggregate:
+    """An aggregate whose state each datanode computes, and the frontend merges."""
+
     function: AggregateFunction
     argument: Expression | None
-    """None for `count(*)`."""
+    """The value that is aggregated, or None for `count(*)`."""
 
     @property
     def state_types(self) -> tuple[Type, ...]:
-        """Its columns in the output. All but a count are NULL for a group with no value."""
+        """The types of the state's columns. All but a count are NULL for a group with no value."""
         if self.function is AggregateFunction.COUNT or self.argument is None:
             return (BIGINT,)
         type_ = self.argument.type
@@ -74,7 +76,7 @@ class PartialAggregate:
 
 @dataclass(frozen=True)
 class Aggregation:
-    """Partial states for each slice of time and each combination of `tags` that has rows.
+    """Asks for partial states for each slice of time and each combination of `tags` with rows.
 
     A group may come in several output rows, which the frontend merges.
     """
@@ -83,7 +85,7 @@ class Aggregation:
     slices: FixedSlices | ListedSlices | None
     aggregates: tuple[PartialAggregate, ...]
     tie_tags: int = 0
-    """So many of `tags`, at their end, only order the series that tie for FIRST or LAST.
+    """The number of `tags`, at their end, that only order series that tie for FIRST or LAST.
 
     Among series that differ in no other tag, a datanode may leave out the states that cannot win,
     and give the states of other functions to any one of the series.
@@ -122,6 +124,8 @@ class Aggregation:
 
 
 class HeadOrder(enum.Enum):
+    """Which rows a `Head` keeps: any, the earliest or the latest."""
+
     ANY = fragment_pb2.Head.ANY
     EARLIEST = fragment_pb2.Head.EARLIEST
     LATEST = fragment_pb2.Head.LATEST
@@ -129,7 +133,7 @@ class HeadOrder(enum.Enum):
 
 @dataclass(frozen=True)
 class Head:
-    """The query keeps only so many rows, so a scan may stop once it has sent them.
+    """A LIMIT that is pushed into a scan, which may stop once it has sent so many rows.
 
     If they are the earliest or the latest, it must also send every row that ties with one in time.
     """
@@ -143,11 +147,11 @@ class DynamicFilter:
     """A placeholder that keeps every row, until the frontend says which keys the query needs."""
 
     id: int
-    """Unique in its query."""
+    """The filter's number, which is unique in its query."""
     key: Expression
     """A column, or a cast of one that cannot raise: keys compare in their join's own type."""
     is_awaited: bool
-    """A join's filter is worth a short wait. A top-k threshold comes only after rows do."""
+    """The scan waits briefly for the filter: a join's, but not a top-k, which needs rows first."""
 
     def to_proto(self) -> fragment_pb2.DynamicFilter:
         key = expressions.to_proto(self.key)
@@ -161,34 +165,41 @@ class DynamicFilter:
 
 @dataclass(frozen=True)
 class Fragment:
-    """The merged rows of one table that meet all three conditions, in no promised order."""
+    """A scan of one table: its merged rows that meet all three conditions, in no promised order."""
 
     time_ranges: tuple[TimeRange, ...] = ALL_TIME
-    """Ascending and disjoint."""
+    """The times to read, as ascending disjoint ranges."""
     series_condition: Expression | None = None
-    """Reads tags alone."""
+    """A condition that reads only tags, and so keeps or drops whole series."""
     row_condition: Expression | None = None
+    """A condition that is tested on each row, and may read any column."""
     columns: tuple[str, ...] = ()
-    """The output, unless there is an aggregation. There is at least one."""
+    """The columns to return, unless there is an aggregation. There is at least one."""
     aggregation: Aggregation | None = None
     head: Head | None = None
-    """With an aggregation it counts fixed slices that have rows, and a scan may ignore it."""
+    """The query's limit. In an aggregation it counts fixed slices with rows, and is only a hint."""
     is_plain: bool = False
     """Pruning is off: decode every row in the time ranges, whatever an index says of it."""
     dynamic_filters: tuple[DynamicFilter, ...] = ()
 
     def output_types(self, table: Table) -> list[Type]:
-        """With an aggregation: the slice's start if there are slices, the tags, the states."""
+        """Returns the types of the scan's output columns.
+
+        An aggregation's are the slice's start if there are slices, then the tags, then the states.
+        """
         if self.aggregation is None:
             return [table.stored[name].type for name in self.columns]
-        return [
-            *([] if self.aggregation.slices is None else [TIMESTAMP]),
-            *(table.by_name[name].type for name in self.aggregation.tags),
-            *(type_ for each in self.aggregation.aggregates for type_ in each.state_types),
-        ]
+        types = [] if self.aggregation.slices is None else [TIMESTAMP]
+        types += [table.by_name[name].type for name in self.aggregation.tags]
+        for aggregate in self.aggregation.aggregates:
+            types += aggregate.state_types
+        return types
 
     def output_schema(self, table: Table) -> pa.Schema:
-        """Names do not travel: the columns are told apart by position."""
+        """Returns the output's Arrow schema.
+
+        Names do not travel, so columns are named by position.
+        """
         return _schema_of(*self.output_types(table))
 
     def to_proto(self) -> fragment_pb2.Fragment:

@@ -1,4 +1,4 @@
-"""Who may call which RPC. A service that is not listed here is for the cluster's nodes alone."""
+"""Decides who may call which RPC. A service that is not listed here is for nodes alone."""
 
 import enum
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,9 +21,11 @@ from kalends_common.catalog.users import Right
 
 
 class Audience(enum.Enum):
+    """The callers that a service or a method is open to."""
+
     ANYONE = enum.auto()
     USERS = enum.auto()
-    """Whoever signs in. What is called checks their rights."""
+    """Anyone who signs in. The method itself checks their rights."""
     ADMINISTRATORS = enum.auto()
     NODES = enum.auto()
 
@@ -38,17 +40,22 @@ _AUDIENCES = {
     "kalends.v1.ConfigService/Heartbeat": Audience.NODES,
 }
 
-_OF_FRONTENDS = tuple(f"/kalends.v1.{name}Service/" for name in ("Frontend", "Backup", "Database"))
+_FRONTEND_SERVICES = tuple(
+    f"/kalends.v1.{name}Service/" for name in ("Frontend", "Backup", "Database")
+)
 
 _NOT_A_NODE = "Only the cluster's nodes may call this. If this is one, give it the cluster secret."
 
 
 class Authorizer:
+    """Lets gRPC calls in: a node's by its proof, and a user's by credentials and rights."""
+
     def __init__(self, authenticator: Authenticator, secret: ClusterSecret | None) -> None:
         self._authenticator, self._secret = authenticator, secret
         self._proofs = secret and ProofChecker(secret)
 
     def is_open(self, method: str) -> bool:
+        """Returns whether anyone may call the method, with no check at all."""
         return _audience(method) is Audience.ANYONE
 
     def admit_node(self, method: str, metadata: Mapping[str, Any]) -> Proof | None:
@@ -69,7 +76,7 @@ class Authorizer:
         except UnauthenticatedError as refusal:
             raise ProofRefusedError(refusal.message, self._proofs.challenge) from None
         # A frontend stores nothing, so until it has joined it cannot know the cluster version.
-        if method.startswith(_OF_FRONTENDS) and not self._authenticator.catalog().version:
+        if method.startswith(_FRONTEND_SERVICES) and not self._authenticator.catalog().version:
             raise UnavailableError("This node has yet to join its cluster. Try again.")
         return None
 
@@ -80,7 +87,7 @@ class Authorizer:
     def check(
         self, method: str, metadata: Mapping[str, Any], context: grpc.ServicerContext | None
     ) -> bool:
-        """Raises the refusal of a call that has no proof.
+        """Checks a call that has no proof. Returns True if it may go ahead, and raises if not.
 
         Without the call's `context` it never blocks, and returns False if it cannot tell.
         """
@@ -98,13 +105,15 @@ class Authorizer:
         else:
             return False
         if audience is Audience.NODES:
-            raise (ForbiddenError if principal.name else UnauthenticatedError)(_NOT_A_NODE)
+            if principal.name:
+                raise ForbiddenError(_NOT_A_NODE)
+            raise UnauthenticatedError(_NOT_A_NODE)
         if audience is Audience.ADMINISTRATORS:
             principal.check(self._authenticator.catalog(), Right.ADMIN, None)
         return True
 
     def principal(self, context: grpc.ServicerContext) -> Principal:
-        """Of a call that has been let in."""
+        """Returns the principal of a call that has been let in."""
         metadata = dict(context.invocation_metadata())
         if PROOF_KEY in metadata:
             return SYSTEM
@@ -121,6 +130,6 @@ def _credentials(metadata: Mapping[str, Any]) -> Credentials | None:
 
 
 def _caller(context: grpc.ServicerContext) -> Caller:
-    """A peer is spelled as in `ipv4:10.0.0.1:5000` or `ipv6:%5B::1%5D:5000`."""
+    """Reads the peer's address, as in `ipv4:10.0.0.1:5000` or `ipv6:%5B::1%5D:5000`."""
     host = unquote(context.peer()).partition(":")[2].rpartition(":")[0]
     return Caller(host.strip("[]"), "grpc")

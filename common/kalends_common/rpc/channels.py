@@ -13,16 +13,20 @@ from kalends_common.rpc.proving import proving
 _Stub = TypeVar("_Stub")
 
 REQUEST_ID_KEY = "kalends-request-id"
+"""The header by which a config node knows a retry of a change that it has made."""
 
 MAX_MESSAGE_BYTES = GIB
 
-_SEVER_AFTER_S = 0.25
+_CLOSE_AFTER_S = 0.25
 
 PING_MS = 5_000
 
 
 def keepalive_options(every_ms: int) -> list[tuple[str, int]]:
-    """A peer that stops answering pings fails its calls, however long their deadlines."""
+    """Returns the options by which a peer that stops answering pings fails its calls.
+
+    That holds however long the calls' deadlines are.
+    """
     return [
         ("grpc.keepalive_time_ms", every_ms),
         ("grpc.keepalive_timeout_ms", 2 * every_ms),
@@ -45,7 +49,7 @@ CHANNEL_OPTIONS = [
 
 
 class Channels:
-    """One channel for each peer."""
+    """The process's channels to its peers, each opened on first use and then shared."""
 
     def __init__(self, security: Security = UNGUARDED) -> None:
         self._security = security
@@ -53,9 +57,10 @@ class Channels:
         self._channels: dict[str, grpc.Channel] = {}
         self._stubs: dict[tuple[object, str], Any] = {}
         self.in_process_stubs: dict[tuple[object, str], Callable[[Any], Any]] = {}
-        """By kind of stub and address: what stands for a service of this very process."""
+        """By kind of stub and address: wraps the stub of a service that is in this process."""
 
     def stub(self, kind: Callable[[grpc.Channel], _Stub], address: str) -> _Stub:
+        """Returns a stub for a service at the address. Do not keep it: `disconnect` closes it."""
         with self._lock:
             if address not in self._channels:
                 self._channels[address] = self._open(address)
@@ -66,13 +71,16 @@ class Channels:
             return stub
 
     def disconnect(self, address: str) -> None:
-        """Fails the calls that are under way to this peer. So no stub may be kept for later."""
+        """Closes the channel to a peer, which fails the calls under way.
+
+        The next call reopens it.
+        """
         with self._lock:
             channel = self._channels.pop(address, None)
             self._stubs = {key: stub for key, stub in self._stubs.items() if key[1] != address}
         if channel is not None:
             # After a moment, for whoever has just been given a stub and is about to call it.
-            threading.Timer(_SEVER_AFTER_S, channel.close).start()
+            threading.Timer(_CLOSE_AFTER_S, channel.close).start()
 
     def close(self) -> None:
         with self._lock:

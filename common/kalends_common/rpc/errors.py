@@ -56,7 +56,10 @@ class NoAnswerError(errors.UnavailableError):
 
 @contextmanager
 def calling(peer: str) -> Iterator[None]:
-    """Raises what the peer raised, or `NoAnswerError`, in place of a `grpc.RpcError`."""
+    """Wraps calls to a peer, and raises its own error or `NoAnswerError` for a `grpc.RpcError`.
+
+    `peer` begins a sentence in messages, as in `The datanode d1`.
+    """
     try:
         yield
     except grpc.RpcError as error:
@@ -91,6 +94,7 @@ def _received(error: grpc.RpcError, peer: str) -> errors.Error:
 
 
 def abort(context: grpc.ServicerContext, raised: Exception) -> NoReturn:
+    """Ends a call with the status and trailers from which `calling` makes the error again."""
     if isinstance(raised, grpc.RpcError) and not context.is_active():
         raised = errors.CancelledError("The caller went away.")
     elif isinstance(raised, ValueError) and str(raised).startswith(_CHANNEL_CLOSED):

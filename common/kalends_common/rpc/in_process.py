@@ -16,7 +16,7 @@ from kalends_common.rpc.errors import abort
 
 
 class InProcessStub:
-    """Stands for `remote`, which still makes all the calls that are not named."""
+    """A stub that calls the named methods of a servicer directly, and the rest through `remote`."""
 
     def __init__(self, servicer: object, unary: list[str], streaming: list[str], remote: object):
         self._remote = remote
@@ -77,7 +77,7 @@ class _Context:
 
 
 class _Unary:
-    """It takes as long as it takes: a timeout guards against a lost peer, and there is none."""
+    """A direct unary call. It ignores its timeout, which only guards against a lost peer."""
 
     def __init__(self, method: Callable[[Any, Any], Any], remote: Any) -> None:
         self._method, self.future = method, remote.future
@@ -93,6 +93,8 @@ class _Unary:
 
 
 class _Stream:
+    """The responses of a direct streaming call, each computed when it is asked for."""
+
     def __init__(self, method: Callable[[Any, Any], Generator[Any, None, None]], request: Any):
         self._context = _Context()
         self._responses = method(request, self._context)
@@ -120,7 +122,7 @@ class _Stream:
         raise _Failure(grpc.StatusCode.CANCELLED, "The call was cancelled.")
 
     def cancel(self) -> None:
-        """From any thread. It does not wait for a step that is under way."""
+        """Cancels the call from any thread, and does not wait for a step that is under way."""
         self._is_cancelled = True
         self._context.end()
         self._close_if_cancelled()

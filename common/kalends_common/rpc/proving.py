@@ -25,23 +25,26 @@ from kalends_common.access.secret import (
 # A peer of the other release, or one that has just restarted, costs one attempt each.
 _MAX_ATTEMPTS = 3
 # Every node of every release serves it, and with an empty request it does nothing.
-_GREETING = "/kalends.v1.AccessService/SyncUsers"
-_GREETING_TIMEOUT_S = 5.0
+_PROBE_METHOD = "/kalends.v1.AccessService/SyncUsers"
+_PROBE_TIMEOUT_S = 5.0
 
 _Headers = tuple[tuple[str, Any], ...]
 _Start = Callable[[], Any]
 
 
 def proving(channel: grpc.Channel, secret: ClusterSecret) -> grpc.Channel:
-    return cast(grpc.Channel, _Peer(channel, secret))
+    """Wraps a channel so that each of its calls carries a proof of the secret."""
+    return cast(grpc.Channel, _ProvingChannel(channel, secret))
 
 
-class _Peer:
+class _ProvingChannel:
+    """As much of `grpc.Channel` as stubs use. It remembers which proof its peer wants."""
+
     def __init__(self, channel: grpc.Channel, secret: ClusterSecret) -> None:
         self.secret, self.close = secret, channel.close
         self._challenge = ""
         self._wants_dated_proof = False
-        self._greeting: Any = channel.unary_unary(_GREETING)
+        self._probe: Any = channel.unary_unary(_PROBE_METHOD)
         self.unary_unary = partial(_UnaryUnary, self, channel.unary_unary)
         self.unary_stream = partial(_UnaryStream, self, channel.unary_stream)
         self.stream_unary = partial(_StreamedRequests, self, channel.stream_unary)
@@ -55,7 +58,7 @@ class _Peer:
         return (*headers, proof.header()), proof
 
     def learn_from(self, failure: Any) -> bool:
-        """Says whether the failure is a refusal that another proof may mend."""
+        """Takes note of a refusal, and returns whether another proof may succeed."""
         if failure.code() is not grpc.StatusCode.UNAUTHENTICATED:
             return False
         challenge = dict(failure.trailing_metadata() or ()).get(CHALLENGE_KEY)
@@ -67,21 +70,21 @@ class _Peer:
             self._challenge, self._wants_dated_proof = challenge, False
         return bool(challenge)
 
-    def greet(self) -> None:
+    def fetch_challenge(self) -> None:
         """Learns the newest challenge. If the peer is down, the call that follows will say so."""
-        proof = Proof.make(self.secret, _GREETING, {}, "", digest_of(b""))
+        proof = Proof.make(self.secret, _PROBE_METHOD, {}, "", digest_of(b""))
         try:
-            self._greeting(b"", _GREETING_TIMEOUT_S, (proof.header(),))
+            self._probe(b"", _PROBE_TIMEOUT_S, (proof.header(),))
         except grpc.RpcError as refusal:
             self.learn_from(refusal)
 
 
 class _Method:
-    """gRPC is given bytes, so that what is hashed is just what is sent."""
+    """One method of a stub. It gives gRPC bytes, so that what is hashed is just what is sent."""
 
     def __init__(
         self,
-        peer: _Peer,
+        peer: _ProvingChannel,
         make: Callable[..., Any],
         name: str,
         request_serializer: Callable[[Any], bytes] = bytes,
@@ -94,6 +97,7 @@ class _Method:
     def _starter(
         self, send: Any, request: Any, timeout: float | None = None, metadata: Any = (), **more: Any
     ) -> _Start:
+        """Returns a function that sends the request, with a new proof each time."""
         data = self._serialize(request)
         prove = partial(self._peer.prove, self._name, tuple(metadata or ()), digest_of(data))
         return lambda: send(data, timeout, prove()[0], **more)
@@ -110,17 +114,19 @@ class _UnaryUnary(_Method):
                     raise
         return start()
 
-    def future(self, *arguments: Any, **options: Any) -> "_Answer":
-        return _Answer(self._peer, self._starter(self._method.future, *arguments, **options))
+    def future(self, *arguments: Any, **options: Any) -> "_ResponseFuture":
+        return _ResponseFuture(
+            self._peer, self._starter(self._method.future, *arguments, **options)
+        )
 
 
 class _UnaryStream(_Method):
-    def __call__(self, *arguments: Any, **options: Any) -> "_Answers":
-        return _Answers(self._peer, self._starter(self._method, *arguments, **options))
+    def __call__(self, *arguments: Any, **options: Any) -> "_ResponseStream":
+        return _ResponseStream(self._peer, self._starter(self._method, *arguments, **options))
 
 
 class _StreamedRequests(_Method):
-    """A stream of requests cannot be sent again, so the peer is greeted first."""
+    """A method whose requests stream. They cannot be sent again, so it gets the challenge first."""
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return self._start(self._method, *arguments, **options)
@@ -136,17 +142,17 @@ class _StreamedRequests(_Method):
         metadata: Any = (),
         **more: Any,
     ) -> Any:
-        self._peer.greet()
+        self._peer.fetch_challenge()
         headers, proof = self._peer.prove(self._name, tuple(metadata or ()), "")
         messages = map(self._serialize, requests)
         sent = proof.seal(self._peer.secret, messages) if proof else messages
         return send(sent, timeout, headers, **more)
 
 
-class _Attempts:
+class _RestartingCall:
     """A call that is under way, and that starts again when its proof is refused."""
 
-    def __init__(self, peer: _Peer, start: _Start) -> None:
+    def __init__(self, peer: _ProvingChannel, start: _Start) -> None:
         self._peer, self._start = peer, start
         self._lock = threading.Lock()
         self._attempts_left = _MAX_ATTEMPTS - 1
@@ -167,8 +173,8 @@ class _Attempts:
         return False
 
 
-class _Answers(_Attempts):
-    def __iter__(self) -> "_Answers":
+class _ResponseStream(_RestartingCall):
+    def __iter__(self) -> "_ResponseStream":
         return self
 
     def __next__(self) -> Any:
@@ -183,10 +189,10 @@ class _Answers(_Attempts):
                 return answer
 
 
-class _Answer(_Attempts):
+class _ResponseFuture(_RestartingCall):
     """As much of `grpc.Future` as nodes use. It answers for the last attempt."""
 
-    def __init__(self, peer: _Peer, start: _Start) -> None:
+    def __init__(self, peer: _ProvingChannel, start: _Start) -> None:
         super().__init__(peer, start)
         self._last: Future[Any] = Future()
         self._call.add_done_callback(self._finish)
@@ -206,7 +212,7 @@ class _Answer(_Attempts):
     def exception(self) -> Any:
         return self._last.result().exception()
 
-    def add_done_callback(self, callback: Callable[["_Answer"], object]) -> None:
+    def add_done_callback(self, callback: Callable[["_ResponseFuture"], object]) -> None:
         self._last.add_done_callback(lambda _: callback(self))
 
     def _finish(self, call: Any) -> None:

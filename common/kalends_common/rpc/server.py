@@ -28,7 +28,7 @@ _SERVER_OPTIONS = [
 
 
 class Server:
-    """Binds when made, so that roles know their address before they add their services."""
+    """A gRPC server. It binds when made, so roles know their address before they add services."""
 
     def __init__(
         self,
@@ -38,16 +38,18 @@ class Server:
         *,
         ping_ms: int = 0,
     ) -> None:
-        """gRPC refuses a larger request unread. Any other it holds whole, and copies twice.
+        """Binds to the address, in which port 0 means any free port.
 
-        With `ping_ms`, a caller that stops answering loses its calls, and so what they hold.
+        gRPC refuses a request past `max_request_bytes` unread. Any other it holds whole, and copies
+        twice. With `ping_ms`, a caller that stops answering loses its calls, and so what they hold.
         """
         most = min(max_request_bytes, MAX_MESSAGE_BYTES)
         options = [*_SERVER_OPTIONS, ("grpc.max_receive_message_length", most)]
-        options += keepalive_options(ping_ms) if ping_ms else []
+        if ping_ms:
+            options += keepalive_options(ping_ms)
         self._threads = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="rpc")
-        self._entrance = _Entrance()
-        interceptors = [self._entrance, _Errors()]
+        self._authorizing = _AuthorizingInterceptor()
+        interceptors = [self._authorizing, _ErrorInterceptor()]
         self._server = grpc.server(self._threads, interceptors=interceptors, options=options)
         try:
             if tls:
@@ -63,16 +65,17 @@ class Server:
         self._health = _Health()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
 
-    def guard(self, gate: Authorizer) -> None:
-        """From now on every call passes the gate, whichever service it is for."""
-        self._entrance.gate = gate
+    def guard(self, authorizer: Authorizer) -> None:
+        """From now on every call passes the authorizer, whichever service it is for."""
+        self._authorizing.authorizer = authorizer
 
     def add(self, service: str, register: Callable[[Any, Any], None], servicer: object) -> None:
-        """`register` is the generated `add_..._to_server` of `kalends.v1.<service>`."""
+        """Adds the service `kalends.v1.<service>`, whose `add_..._to_server` is `register`."""
         register(servicer, self._server)
         self._services.append(f"kalends.v1.{service}")
 
     def start(self) -> None:
+        """Begins to take calls. The health service says NOT_SERVING until `set_serving`."""
         reflection.enable_server_reflection(self._services, self._server)
         self.set_serving(False)
         self._server.start()
@@ -82,9 +85,9 @@ class Server:
         for service in ("", *self._services):
             self._health.set(service, statuses.SERVING if serving else statuses.NOT_SERVING)
 
-    def set_health_check(self, is_sound: Callable[[], bool]) -> None:
-        """The health service asks this at each check."""
-        self._health.is_sound = is_sound
+    def set_health_check(self, is_healthy: Callable[[], bool]) -> None:
+        """Makes the health service say NOT_SERVING whenever `is_healthy` returns False."""
+        self._health.is_healthy = is_healthy
 
     def stop(self, grace_s: float) -> None:
         self._server.stop(grace_s).wait()
@@ -94,45 +97,48 @@ class Server:
 class _Health(health.HealthServicer):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self.is_sound: Callable[[], bool] = lambda: True
+        self.is_healthy: Callable[[], bool] = lambda: True
 
     def Check(self, request: Any, context: grpc.ServicerContext) -> Any:
-        if self.is_sound():
+        if self.is_healthy():
             return super().Check(request, context)
         return health_pb2.HealthCheckResponse(status=health_pb2.HealthCheckResponse.NOT_SERVING)
 
 
-class _Entrance(grpc.ServerInterceptor):
-    """Asks the gate about each call, before a byte of its request is read."""
+class _AuthorizingInterceptor(grpc.ServerInterceptor):
+    """Asks the authorizer about each call, before a byte of its request is read."""
 
-    gate: Authorizer | None = None
+    authorizer: Authorizer | None = None
 
     def intercept_service(self, continuation: Callable[[Any], Any], details: Any) -> Any:
-        gate, handler = self.gate, continuation(details)
-        if gate is None or handler is None or gate.is_open(details.method):
+        authorizer, handler = self.authorizer, continuation(details)
+        if authorizer is None or handler is None or authorizer.is_open(details.method):
             return handler
         metadata = dict(details.invocation_metadata)
         if PROOF_KEY in metadata:
             try:
-                proof = gate.admit_node(details.method, metadata)
+                proof = authorizer.admit_node(details.method, metadata)
             except errors.Error as refusal:
                 return _refusing(refusal)
-            return _held_to(proof, gate, handler) if proof else handler
+            return _bound_to_proof(proof, authorizer, handler) if proof else handler
         # Every call comes through this one thread, so refusals and slow hashes are left to another.
         with suppress(Exception):
-            if gate.check(details.method, metadata, None):
+            if authorizer.check(details.method, metadata, None):
                 return handler
 
         def checked(requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
             try:
-                gate.check(details.method, metadata, context)
+                authorizer.check(details.method, metadata, context)
                 request = requests if handler.request_streaming else next(requests, None)
                 if request is None:
                     raise errors.SemanticError("The call has no request. Send one message.")
             except Exception as error:
                 abort(context, error)
             answer = getattr(handler, _shape(handler))(request, context)
-            yield from answer if handler.response_streaming else [answer]
+            if handler.response_streaming:
+                yield from answer
+            else:
+                yield answer
 
         return grpc.stream_stream_rpc_method_handler(
             checked, handler.request_deserializer, handler.response_serializer
@@ -143,14 +149,14 @@ def _refusing(refusal: errors.Error) -> Any:
     return grpc.stream_stream_rpc_method_handler(lambda _, context: abort(context, refusal))
 
 
-def _held_to(proof: Proof, gate: Authorizer, handler: Any) -> Any:
+def _bound_to_proof(proof: Proof, authorizer: Authorizer, handler: Any) -> Any:
     """Returns the handler, limited to the bytes that the proof was made for."""
     shape, parse = _shape(handler), handler.request_deserializer
     method = getattr(handler, shape)
 
     def checked(sent: Any, context: grpc.ServicerContext) -> Any:
         if handler.request_streaming:
-            return method(map(parse, gate.unseal(proof, sent)), context)
+            return method(map(parse, authorizer.unseal(proof, sent)), context)
         try:
             proof.check_request(sent)
             request = parse(sent)
@@ -162,11 +168,13 @@ def _held_to(proof: Proof, gate: Authorizer, handler: Any) -> Any:
 
 
 def _shape(handler: Any) -> str:
-    shapes = ("unary", "stream")
-    return f"{shapes[handler.request_streaming]}_{shapes[handler.response_streaming]}"
+    """Returns the name of the handler's attribute that holds its method, such as `unary_stream`."""
+    request = "stream" if handler.request_streaming else "unary"
+    response = "stream" if handler.response_streaming else "unary"
+    return f"{request}_{response}"
 
 
-class _Errors(grpc.ServerInterceptor):
+class _ErrorInterceptor(grpc.ServerInterceptor):
     """Turns what a Kalends service raises into a status with its code."""
 
     def intercept_service(self, continuation: Callable[[Any], Any], details: Any) -> Any:

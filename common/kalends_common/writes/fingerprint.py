@@ -1,4 +1,4 @@
-"""Tells a retry from another request that came under the same request id.
+"""A request's fingerprint, which tells a retry from another request under the same id.
 
 It is taken of the request as it was sent, not of its rows: a retry's rows can differ, through
 `now()`, the time of arrival or what a SELECT finds.
@@ -22,7 +22,7 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of(cls, body: bytes, *options: object) -> Self:
-        """Each option must have the same `repr` in every process."""
+        """Takes a request's fingerprint. Each option must have the same `repr` in every process."""
         return cls(zlib.crc32(body, zlib.crc32(repr(options).encode())))
 
     def check_repeats(self, first: "Fingerprint", request_id: str) -> None:

@@ -25,12 +25,13 @@ class Rows:
     """
 
     tags: Mapping[str, pa.Array]
-    """One value for each series. Two series may be equal; with no tags there is one series."""
+    """Each tag's value for each series. Two series may be equal; with no tags there is one."""
     series: NDArray[np.int32]
-    """For each row, its series' position in `tags`."""
+    """Each row's series, as a position in `tags`."""
     time: Ticks
-    """For each row. All 0 in a lookup table."""
+    """Each row's time in ticks, which is 0 throughout a lookup table."""
     fields: Mapping[str, pa.Array]
+    """Each field's value for each row."""
     defaults: Mapping[str, pa.Array] = field(default_factory=dict)
     """One value for each of some fields, which a row with a new key takes in place of NULL.
 
@@ -46,12 +47,12 @@ class Rows:
 
     @property
     def nbytes(self) -> int:
-        """Without the tags."""
+        """The size of the rows in memory, not counting their tags."""
         fields = sum(int(values.nbytes) for values in self.fields.values())
         return self.series.nbytes + self.time.nbytes + fields
 
     def take(self, positions: NDArray[np.intp]) -> "Rows":
-        """These rows alone, with only the series that they use."""
+        """Returns the rows at these positions, with only the series that they use."""
         series = self.series[positions]
         used = np.zeros(self.series_count, dtype=np.bool_)
         used[series] = True
@@ -67,7 +68,7 @@ class Rows:
 
     @classmethod
     def from_columns(cls, table: Table, columns: Mapping[str, pa.Array]) -> Self:
-        """From equally long arrays of the columns' exact types, with no NULL in `time`."""
+        """Makes rows from equally long arrays of the columns' exact types. No time is NULL."""
         count = len(next(iter(columns.values())))
         tags = {tag.name: columns[tag.name] for tag in table.tags if tag.name in columns}
         series, examples = number_distinct(list(tags.values()), count)
@@ -79,7 +80,7 @@ class Rows:
         )
 
     def to_columns(self, table: Table) -> dict[str, pa.Array]:
-        """Every column of the table, with a value for each row."""
+        """Returns every column of the table, with a value for each row."""
         series = pa.array(self.series)
         given = {name: values.take(series) for name, values in self.tags.items()}
         given |= {TIME: pa.array(self.time), **self.fields}
@@ -102,7 +103,10 @@ class Rows:
 
 
 def describe_expired_row(table_name: str, calendar: Calendar, time: int, oldest_kept: int) -> str:
-    """The rest of a sentence that begins by naming a time."""
+    """Says why a row that is older than its table's ttl is refused.
+
+    The result is the rest of a sentence that begins by naming the row's time.
+    """
     return (
         f"is {calendar.format(time)}, and the ttl of {names.quote(table_name)} keeps nothing "
         f"before {calendar.format(oldest_kept)}. Check the time and its unit, leave the row out, "

@@ -26,26 +26,27 @@ _USELESS_FILL = 0.95
 
 
 def empty(max_bytes: int) -> Words:
-    """Nearly as large as allowed, in a number of words that halves many times."""
+    """Returns an empty filter of nearly `max_bytes`, whose size can be halved many times."""
     words = max(max_bytes, 0) // 8
     spare_bits = max(words.bit_length() - 5, 0)
     return np.zeros(words >> spare_bits << spare_bits, np.uint64)
 
 
 def add(words: Words, ordinals: pa.Array) -> None:
-    """Here and below, no ordinal is NULL."""
+    """Sets the bits of each ordinal in `words`. No ordinal may be NULL."""
     if len(words):
         np.bitwise_or.at(words, *_places(hashes(ordinals), len(words)))
 
 
 def may_contain(words: Words, ordinals: pa.Array) -> NDArray[np.bool_]:
+    """Returns which ordinals may have been added. No ordinal may be NULL."""
     positions, bits = _places(hashes(ordinals), len(words))
     found: NDArray[np.bool_] = words[positions] & bits == bits
     return found
 
 
 def fitted(words: Words) -> Words | None:
-    """The same keys in as few words as serve them well; None if too full to be worth a probe."""
+    """Returns the filter in as few words as serve it well, or None if it is too full to use."""
     if not len(words) or _fill(words) > _USELESS_FILL:
         return None
     while len(words) % 2 == 0 and _fill(halved := words[0::2] | words[1::2]) <= _AMPLE_FILL:
@@ -54,13 +55,14 @@ def fitted(words: Words) -> Words | None:
 
 
 def hashes(ordinals: pa.Array) -> Words:
+    """Returns each ordinal's hash, as the module's docstring defines it."""
     if ordinals.type == pa.int64():
         return _mix(ordinals.to_numpy().view(np.uint64) + _STEP)
     return _hashes_of_bytes(ordinals) if len(ordinals) else np.empty(0, np.uint64)
 
 
 def _mix(x: Words) -> Words:
-    """The finaliser of SplitMix64. It overwrites its argument."""
+    """Applies the finaliser of SplitMix64 in place, and returns its argument."""
     x ^= x >> np.uint64(30)
     x *= np.uint64(0xBF58476D1CE4E5B9)
     x ^= x >> np.uint64(27)
@@ -91,6 +93,7 @@ def _hashes_of_bytes(ordinals: pa.Array) -> Words:
 
 
 def _places(hashed: Words, word_count: int) -> tuple[NDArray[np.int64], Words]:
+    """Returns, for each hash, the position of its word and the bits that it sets there."""
     half = np.uint64(32)
     positions = ((hashed >> half) * np.uint64(word_count) >> half).view(np.int64)
     bits = np.zeros_like(hashed)
@@ -100,4 +103,5 @@ def _places(hashed: Words, word_count: int) -> tuple[NDArray[np.int64], Words]:
 
 
 def _fill(words: Words) -> float:
+    """Returns the share of the bits that are set."""
     return float(np.bitwise_count(words).mean()) / 64

@@ -26,13 +26,15 @@ _RESERVED_BYTES = 2 * KIB
 def from_keys(
     keys: Iterable[pa.Array], type_: Type, limits: Limits, *, keeps_null: bool
 ) -> tuple[KeyFilter, int]:
-    """A filter that keeps the keys, and their number: without repeats, if it lists them.
+    """Returns a filter that keeps the keys, and their number (without repeats, if it lists them).
 
     NULL among the keys means nothing; `keeps_null` alone decides whether NULL is kept.
     """
     room_bytes = limits.max_filter_bytes - _RESERVED_BYTES
     max_list_bytes = min(limits.max_filter_list_bytes, room_bytes)
-    pieces, listed, count = _pieces(keys, type_), pa.array([], ordinal_type(type_)), 0
+    pieces = _pieces(keys, type_)
+    listed = pa.array([], ordinal_type(type_))
+    count = 0
     for piece in pieces:
         count += len(piece)
         listed = pa.chunked_array([listed, piece]).unique()
@@ -41,7 +43,8 @@ def from_keys(
     else:
         return KeyFilter.listing(type_, listed, keeps_null=keeps_null), len(listed)
 
-    words, count = bloom.empty(room_bytes), count - len(listed)
+    words = bloom.empty(room_bytes)
+    count -= len(listed)  # The loop below counts the listed keys again.
     low, high = _bounds(listed)
     for piece in itertools.chain([listed], pieces):
         count += len(piece)
@@ -52,7 +55,10 @@ def from_keys(
 
 
 def _pieces(keys: Iterable[pa.Array], type_: Type) -> Iterator[pa.Array]:
-    """Ordinals, none NULL. Small arrays are joined, since each piece costs a pass over the list."""
+    """Yields the keys as ordinals, without NULLs, in arrays of a moderate size.
+
+    Small arrays are joined, since each piece costs a pass over the list.
+    """
     held: list[pa.Array] = []
     rows = size_bytes = 0
     for array in keys:

@@ -11,12 +11,14 @@ import pyarrow.compute as pc
 from kalends import ipc
 from kalends.v1 import filters_pb2
 from kalends_common.catalog.types import Type
-from kalends_common.columnar.arrays import Mask
+from kalends_common.columnar.arrays import Mask, mask_of
 from kalends_common.plan.key_filters import bloom
 from kalends_common.plan.key_filters.ordinals import Ordinal, ordinal_type, ordinals_of
 
 
 class FilterKind(enum.Enum):
+    """The way in which a `KeyFilter` holds its keys."""
+
     IN_LIST = filters_pb2.KeyFilter.IN_LIST
     MIN_MAX = filters_pb2.KeyFilter.MIN_MAX
     BLOOM = filters_pb2.KeyFilter.BLOOM
@@ -25,15 +27,19 @@ class FilterKind(enum.Enum):
 
 @dataclass(frozen=True, eq=False)
 class KeyFilter:
+    """A set that holds every key that a query may need: a list, or bounds and perhaps a bloom."""
+
     kind: FilterKind
     type: Type
     keeps_null: bool
     ordinals: pa.Array
-    """An IN_LIST's keys, ascending. Otherwise two inclusive bounds, of which NULL is none."""
+    """An IN_LIST's keys, ascending. Otherwise two inclusive bounds, where NULL is unbounded."""
     words: bloom.Words | None = None
+    """The bloom filter's bits, for the kind BLOOM alone."""
 
     @classmethod
     def listing(cls, type_: Type, ordinals: pa.Array, *, keeps_null: bool) -> Self:
+        """Returns the filter that keeps exactly these keys."""
         return cls(FilterKind.IN_LIST, type_, keeps_null, ordinals.drop_null().unique().sort())
 
     @classmethod
@@ -46,6 +52,7 @@ class KeyFilter:
         *,
         keeps_null: bool,
     ) -> Self:
+        """Returns the filter that keeps the keys from `low` through `high` that pass `words`."""
         kind = FilterKind.MIN_MAX if words is None else FilterKind.BLOOM
         return cls(kind, type_, keeps_null, pa.array([low, high], ordinal_type(type_)), words)
 
@@ -54,37 +61,38 @@ class KeyFilter:
         return int(self.ordinals.nbytes) + (0 if self.words is None else self.words.nbytes)
 
     def mask(self, values: pa.Array) -> Mask:
-        """Which values to keep."""
+        """Returns which of the values to keep."""
         ordinals = ordinals_of(values, self.type)
         if self.kind is FilterKind.IN_LIST:
-            kept = _flags(pc.is_in(ordinals, self.ordinals))
+            kept = mask_of(pc.is_in(ordinals, self.ordinals))
         else:
             kept = self._meets_bounds(ordinals, ordinals)
             self._probe(kept, kept, ordinals)
         if self.keeps_null and ordinals.null_count:
-            kept |= _flags(ordinals.is_null())
+            kept |= mask_of(ordinals.is_null())
         return kept
 
     def may_hold(self, mins: pa.Array, maxs: pa.Array, has_nulls: Mask) -> Mask:
-        """Which ranges may hold a value to keep. NULL bounds mean that a range has only NULLs.
+        """Returns which ranges may hold a value to keep. A range with NULL bounds has only NULLs.
 
         The bounds are in SQL's order: a range that holds NaN has it as its maximum.
         """
         lows, highs = ordinals_of(mins, self.type), ordinals_of(maxs, self.type)
         if self.kind is FilterKind.IN_LIST:
             before = pc.search_sorted(self.ordinals, lows, side="left")
-            kept = _flags(pc.less(before, pc.search_sorted(self.ordinals, highs, side="right")))
+            kept = mask_of(pc.less(before, pc.search_sorted(self.ordinals, highs, side="right")))
         else:
             kept = self._meets_bounds(lows, highs)
-            self._probe(kept, kept & _flags(pc.equal(lows, highs)), lows)
+            self._probe(kept, kept & mask_of(pc.equal(lows, highs)), lows)
         return kept | has_nulls if self.keeps_null else kept
 
     def _meets_bounds(self, lows: pa.Array, highs: pa.Array) -> Mask:
         low, high = self.ordinals
         meets = pc.greater_equal(highs, low) if low.is_valid else highs.is_valid()
-        return _flags(pc.and_(meets, pc.less_equal(lows, high)) if high.is_valid else meets)
+        return mask_of(pc.and_(meets, pc.less_equal(lows, high)) if high.is_valid else meets)
 
     def _probe(self, kept: Mask, where: Mask, ordinals: pa.Array) -> None:
+        """Sets `kept` to the bloom filter's answer at the rows that `where` marks."""
         if self.words is not None:
             positions = np.flatnonzero(where)
             probed = ordinals if len(positions) == len(ordinals) else ordinals.take(positions)
@@ -101,7 +109,7 @@ class KeyFilter:
 
     @classmethod
     def from_proto(cls, message: filters_pb2.KeyFilter) -> Self | None:
-        """None for a kind or a type that this version does not know, or a malformed payload."""
+        """Decodes a filter. Returns None if it is malformed, or of an unknown kind or type."""
         try:
             kind, type_ = FilterKind(message.kind), Type.from_proto(message.type)
             (column,) = ipc.decode(message.ordinals).columns
@@ -113,15 +121,8 @@ class KeyFilter:
             return None
         ordinals = column.combine_chunks()
         if kind is FilterKind.IN_LIST:
-            rises = _flags(pc.less(ordinals[:-1], ordinals[1:]))
+            rises = mask_of(pc.less(ordinals[:-1], ordinals[1:]))
             is_whole = not ordinals.null_count and bool(rises.all())
         else:
             is_whole = len(ordinals) == 2 and (words is None or len(words) > 0)
         return cls(kind, type_, message.keeps_null, ordinals, words) if is_whole else None
-
-
-def _flags(booleans: pa.Array) -> Mask:
-    """NULL is false."""
-    known = booleans.fill_null(False) if booleans.null_count else booleans
-    flags: Mask = known.to_numpy(zero_copy_only=False, writable=True)
-    return flags

@@ -20,24 +20,24 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kalends_common.catalog.types import Kind, Type
+from kalends_common.columnar.decimals import INT64_DIGITS, decimal_words
 
 Ordinal: TypeAlias = int | bytes
 
 MAX_BOUND_BYTES = 256
 """A longer string is cut short, outwards, to serve as a bound."""
 
-_INT64_DIGITS = 18
 _SIGN = np.uint64(1 << 63)
 _GREATEST = np.iinfo(np.int64).max
 
 
 def ordinal_type(type_: Type) -> pa.DataType:
-    is_bytes = type_.kind is Kind.STRING or type_.digits > _INT64_DIGITS
+    is_bytes = type_.kind is Kind.STRING or type_.digits > INT64_DIGITS
     return pa.binary() if is_bytes else pa.int64()
 
 
 def ordinals_of(values: pa.Array, type_: Type) -> pa.Array:
-    """NULL stays NULL. `values` may be in any Arrow type that casts to that of `type_`."""
+    """Returns the values' ordinals, and NULL for NULL. They may be of any type that casts."""
     if isinstance(values, pa.ChunkedArray):
         values = values.combine_chunks()
     if values.null_count == len(values):
@@ -50,44 +50,44 @@ def ordinals_of(values: pa.Array, type_: Type) -> pa.Array:
         case Kind.STRING:
             return values.view(pa.binary())
         case Kind.UBIGINT:
-            ordinals = pa.array((_words(values)[:, 0] ^ _SIGN).view(np.int64))
+            ordinals = pa.array((_bits(values) ^ _SIGN).view(np.int64))
         case Kind.DOUBLE:
-            ordinals = pa.array(_of_doubles(_words(values)[:, 0].view(np.float64)))
-        case Kind.DECIMAL if type_.digits <= _INT64_DIGITS:
-            ordinals = pa.array(_words(values)[:, 0].view(np.int64))
+            ordinals = pa.array(_double_ordinals(_bits(values).view(np.float64)))
+        case Kind.DECIMAL if type_.digits <= INT64_DIGITS:
+            ordinals = pa.array(decimal_words(values)[:, 0])
         case Kind.DECIMAL:
-            ordinals = _of_wide_decimals(_words(values))
+            ordinals = _wide_decimal_ordinals(decimal_words(values).view(np.uint64))
         case _:
             return values.cast(pa.int64())
     return pc.if_else(values.is_valid(), ordinals, None) if values.null_count else ordinals
 
 
 def bound_below(ordinal: Ordinal) -> Ordinal:
+    """Returns an ordinal of bounded size that is at most this one."""
     return ordinal[:MAX_BOUND_BYTES] if isinstance(ordinal, bytes) else ordinal
 
 
 def bound_above(ordinal: Ordinal) -> Ordinal:
+    """Returns an ordinal of bounded size that is at least this one."""
     if isinstance(ordinal, bytes) and len(ordinal) > MAX_BOUND_BYTES:
         # No UTF-8 holds this byte, so the bound is above every string that starts the same way.
         return ordinal[:MAX_BOUND_BYTES] + b"\xff"
     return ordinal
 
 
-def _words(values: pa.Array) -> NDArray[np.uint64]:
-    """A row of little-endian words for each value; those of a NULL are arbitrary."""
-    width = values.type.byte_width // 8
-    words = np.frombuffer(values.buffers()[1], "<u8", (values.offset + len(values)) * width)
-    return words.reshape(-1, width)[values.offset :]
+def _bits(values: pa.Array) -> NDArray[np.uint64]:
+    """Returns the 64 bits of each value. Those of a NULL are arbitrary."""
+    return np.frombuffer(values.buffers()[1], "<u8", len(values), 8 * values.offset)
 
 
-def _of_doubles(doubles: NDArray[np.float64]) -> NDArray[np.int64]:
+def _double_ordinals(doubles: NDArray[np.float64]) -> NDArray[np.int64]:
     bits = doubles.view(np.int64)
     ordinals = np.where(bits < 0, -(bits & _GREATEST), bits)
     ordinals[np.isnan(doubles)] = _GREATEST
     return ordinals
 
 
-def _of_wide_decimals(words: NDArray[np.uint64]) -> pa.Array:
+def _wide_decimal_ordinals(words: NDArray[np.uint64]) -> pa.Array:
     data = np.column_stack([words[:, 1] ^ _SIGN, words[:, 0]]).astype(">u8")
     fixed = pa.Array.from_buffers(pa.binary(16), len(words), [None, pa.py_buffer(data.tobytes())])
     return fixed.cast(pa.binary())

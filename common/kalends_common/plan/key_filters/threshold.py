@@ -20,19 +20,21 @@ from kalends_common.plan.key_filters.ordinals import (
 
 
 class TopKThreshold:
+    """Tracks the best `rows` keys so far, and makes a filter each time that the worst improves."""
+
     MAX_ROWS = 100_000
-    """It holds `rows` keys, so a longer LIMIT goes without."""
+    """The longest LIMIT that gets a filter, since a key is held for each of its rows."""
 
     def __init__(self, type_: Type, rows: int, *, descending: bool, nulls_first: bool) -> None:
         self._type, self._descending, self._nulls_first = type_, descending, nulls_first
         self._wanted = rows
-        """How many of the first rows may still have a key that is not NULL."""
+        """The number of the first rows that may still have a key that is not NULL."""
         self._best = pa.array([], ordinal_type(type_))
         self._bound: pa.Scalar | None = None
         self._published: Ordinal | None = None
 
     def tighten(self, values: pa.Array) -> KeyFilter | None:
-        """Takes in the keys of more rows. Gives a filter if it is tighter than the last."""
+        """Takes in the keys of more rows. Returns a filter if it is tighter than the last."""
         if self._wanted <= 0:
             return None
         ordinals = ordinals_of(values, self._type)
@@ -50,6 +52,7 @@ class TopKThreshold:
         return self._filter()
 
     def _contenders(self, ordinals: pa.Array) -> pa.Array:
+        """Returns the keys that beat the present bound."""
         if ordinals.type == pa.binary():
             # Cutting keeps the order, and one byte more than a bound's shows that there was more.
             ordinals = pc.binary_slice(ordinals, 0, MAX_BOUND_BYTES + 1)
@@ -59,6 +62,7 @@ class TopKThreshold:
         return ordinals.filter(beats(ordinals, self._bound))
 
     def _select(self) -> None:
+        """Keeps only the best keys, and makes the worst of those the bound."""
         count, wanted = len(self._best), self._wanted
         pivot = count - wanted if self._descending else wanted - 1
         order = pc.partition_nth_indices(self._best, pivot=pivot)
@@ -67,7 +71,8 @@ class TopKThreshold:
 
     def _filter(self) -> KeyFilter | None:
         assert self._bound is not None
-        bound = (bound_below if self._descending else bound_above)(self._bound.as_py())
+        ordinal = self._bound.as_py()
+        bound = bound_below(ordinal) if self._descending else bound_above(ordinal)
         if bound == self._published:
             return None
         self._published = bound

@@ -1,4 +1,4 @@
-"""What a frontend tells a datanode of a filter, and what it is told back."""
+"""The messages by which a frontend sends a dynamic filter to a datanode, and their answer."""
 
 import enum
 from dataclasses import dataclass
@@ -10,12 +10,14 @@ from kalends_common.plan.key_filters.key_filter import KeyFilter
 
 @dataclass(frozen=True)
 class Update:
+    """A new payload for one filter. A higher `epoch` replaces a lower, until one `is_final`."""
+
     query_id: str
     filter_id: int
     epoch: int
     is_final: bool
     payload: KeyFilter | None
-    """None if it arrived in a form that this version does not know."""
+    """The keys to keep, or None if they came in a form that this version does not know."""
 
     @property
     def size_bytes(self) -> int:
@@ -39,9 +41,11 @@ class Update:
 
 @dataclass(frozen=True)
 class Unregister:
+    """Says that a filter is no longer needed, so that the datanode frees it."""
+
     query_id: str
     filter_id: int | None = None
-    """None for all the query's filters."""
+    """The filter that has ended, or None for all the query's filters."""
 
     def to_proto(self) -> pb.PushRequest.Item:
         unregister = pb.Unregister(query_id=self.query_id, filter_id=self.filter_id)
@@ -53,7 +57,7 @@ class Unregister:
 
 
 class AckOutcome(enum.Enum):
-    """See filters.proto."""
+    """What a datanode did with an update. See `FilterAck` in filters.proto."""
 
     UNKNOWN = pb.FilterAck.UNKNOWN
     APPLIED = pb.FilterAck.APPLIED
@@ -68,9 +72,11 @@ class AckOutcome(enum.Enum):
 
 @dataclass(frozen=True)
 class Ack:
+    """A datanode's answer to an `Update`."""
+
     outcome: AckOutcome
     epoch: int
-    """The highest in force or held for the filter; 0 if none is."""
+    """The highest epoch that is in force or held for the filter, or 0 if none is."""
 
     def to_proto(self) -> pb.FilterAck:
         return pb.FilterAck(outcome=self.outcome.value, epoch=self.epoch)

@@ -91,7 +91,7 @@ class TableContents:
         offset = deletion.offset
         if deletion.series is None and deletion.key_condition is None:
             covering = [each for each in deletion.ranges if self._covers([each], offset)]
-            return replace(self, tombstones=self.tombstones.painted(covering, offset))
+            return replace(self, tombstones=self.tombstones.with_value(covering, offset))
         if self._covers(deletion.ranges, offset):
             return replace(self, deletions=(*self.deletions, deletion))
         return self
