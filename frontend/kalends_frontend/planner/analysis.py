@@ -31,9 +31,8 @@ def estimate_rows(plan: Plan, sizes: Mapping[int, int]) -> float:
             count = on_time.count(False)
             if any(on_time) or fragment.time_ranges != ALL_TIME:
                 count += 1  # All the bounds on time count as one condition.
-            return sizes.get(table.id, 0) * _KEPT_BY_A_CONDITION ** min(
-                count, _MOST_CONDITIONS_COUNTED
-            )
+            kept = _KEPT_BY_A_CONDITION ** min(count, _MOST_CONDITIONS_COUNTED)
+            return sizes.get(table.id, 0) * kept
         case plans.Mention(named=named):
             return estimate_rows(named.plan, sizes)
         case plans.Values(_, rows):
@@ -65,7 +64,5 @@ def limited_scan(plan: Plan) -> tuple[Scan, int] | None:
 
 
 def must_test_every_row(scan: Scan) -> bool:
-    """Says whether skipping a row could hide an error in the scan's condition, such as a division
-    by zero.
-    """
+    """Says whether skipping a row could hide an error, such as a division by zero."""
     return any(map(needs_guard, conjuncts(scan.fragment.row_condition)))

@@ -1,4 +1,4 @@
-"""From SQL text to a typed plan.
+"""Turns SQL text into a typed plan.
 
 `parser` turns text into the tree of `syntax`, and `binder` turns that tree into a plan. `upgrading`
 rewrites the stored queries of an earlier release. `locations` gives an error its line and column,

@@ -193,7 +193,7 @@ Node: TypeAlias = (
     | FunctionCall
     | Subquery
 )
-"""Any expression."""
+"""Any node of the syntax tree that is an expression."""
 
 
 # Queries

@@ -26,7 +26,7 @@ from kalends_frontend.sql.binder.expressions import quotients
 from kalends_frontend.sql.binder.functions import legacy
 from kalends_frontend.sql.binder.functions.temporal import FRACTIONAL_FIELDS
 from kalends_frontend.sql.parser.statements import StatementParser
-from kalends_frontend.sql.parser.tokens import Token, TokenKind, tokenize, unquote
+from kalends_frontend.sql.parser.tokens import SqlToken, TokenKind, tokenize, unquote
 from kalends_frontend.sql.syntax import Constant, FunctionCall, Node, Operation, SelectItem
 
 _FIRST_DIALECT = 0
@@ -147,14 +147,14 @@ class _FirstDialectParser(StatementParser):
         self._plain_divisions: dict[int, _Infix] = {}
         """The divisions by a constant other than zero that have been left as they are, by offset.
         """
-        self._separators: list[Token] = []
+        self._separators: list[SqlToken] = []
         """The commas, FROM or FOR between the arguments of the call that was read last."""
         self._named: list[tuple[str, int]] = []
         """The name of each query of WITH, and the offset of its bracket."""
         self._mentions = Counter[str]()
         self._stores = False
 
-    def advance(self) -> Token:
+    def advance(self) -> SqlToken:
         self._previous = super().advance()
         return self._previous
 

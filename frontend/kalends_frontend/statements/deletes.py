@@ -36,9 +36,9 @@ def delete(request: Request, context: Context, statement: syntax.Delete) -> Resu
             OutputColumn(column.name, Ref(column.name, column.type)) for column in table.columns
         ]
         context.changes_rows = True
-        scalars = ExpressionBinder(context, Scope.of(columns, table.name, None))
+        binder = ExpressionBinder(context, Scope.of(columns, table.name, None))
         with context.at(statement.where.at):
-            condition = fold(scalars.cast(statement.where, BOOLEAN))
+            condition = fold(binder.cast(statement.where, BOOLEAN))
             _check_columns(table, condition)
             deletions = _apart(condition, table, negated=False)
             if any(may_raise(each) for _, conditions in deletions for each in conditions):

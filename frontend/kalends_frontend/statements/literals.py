@@ -23,10 +23,10 @@ _EXACT = Arithmetic(prec=2 * MAX_DIGITS + 2, rounding=ROUND_HALF_UP)
 
 
 def column_of_values(context: Context, column: Column, nodes: Sequence[Node]) -> pa.Array:
-    scalars, values = ExpressionBinder(context), []
+    binder, values = ExpressionBinder(context), []
     for node in nodes:
         try:
-            values.append(_value(scalars, column, node))
+            values.append(_value(binder, column, node))
         except (DataError, OutOfRangeError) as error:
             named = type(error)(
                 f"In the column {names.quote(column.name)}: {without_location(error)}"
@@ -35,14 +35,14 @@ def column_of_values(context: Context, column: Column, nodes: Sequence[Node]) ->
     return pa.array(values, column.type.arrow)
 
 
-def _value(scalars: ExpressionBinder, column: Column, node: Node) -> Value:
+def _value(binder: ExpressionBinder, column: Column, node: Node) -> Value:
     type_ = column.type
     if isinstance(node, Name) and node.qualifier is None and node.name.upper() == "DEFAULT":
-        default: Value = default_of(column, scalars.context.now).as_py()
+        default: Value = default_of(column, binder.context.now).as_py()
         return default
-    if type_ == TIMESTAMP and (text := scalars.timestamp_text(node)) is not None:
-        return scalars.calendar.parse(text)
-    bound = scalars.bind(node)
+    if type_ == TIMESTAMP and (text := binder.timestamp_text(node)) is not None:
+        return binder.calendar.parse(text)
+    bound = binder.bind(node)
     types = {bound.type, type_} - {NULL, STRING}
     if TIMESTAMP in types and len(types) > 1:
         raise DataError(
@@ -50,10 +50,10 @@ def _value(scalars: ExpressionBinder, column: Column, node: Node) -> Value:
             "with to_timestamp or epoch_ms."
         )
     wanted = bound.type if type_.is_numeric else type_
-    value = scalars.value_of(cast(bound, wanted, scalars.calendar), "A value")
+    value = binder.value_of(cast(bound, wanted, binder.calendar), "A value")
     if value is None and column.name == TIME:
         raise DataError("A row's time cannot be NULL. Give it one, such as now().")
-    return _number(scalars.context, column, value) if type_.is_numeric else value
+    return _number(binder.context, column, value) if type_.is_numeric else value
 
 
 def _number(context: Context, column: Column, value: Value) -> Value:

@@ -115,15 +115,15 @@ class _Wheres:
         written: list[Expression] = []
         conditions: list[Expression] = []
 
-        def bind_where(scalars: ExpressionBinder, node: Node) -> Expression:
+        def bind_where(binder: ExpressionBinder, node: Node) -> Expression:
             if not any(node is each for each in self._nodes):
-                return scalars.cast(node, BOOLEAN)
-            own_names = _Names(scalars.scope, scalars.aliases)
+                return binder.cast(node, BOOLEAN)
+            own_names = _Names(binder.scope, binder.aliases)
             try:
                 written.append(self._bind(own_names, node))
             except Error:
                 self.are_apart = False
-                return scalars.cast(node, BOOLEAN)
+                return binder.cast(node, BOOLEAN)
             names.append(own_names)
             conditions.append(parameterised(written[-1]))
             return conditions[-1]

@@ -10,11 +10,4 @@ from kalends_frontend.sql.binder.expressions.binder import ExpressionBinder
 from kalends_frontend.sql.binder.queries.select import bind_select
 from kalends_frontend.sql.binder.scope import Scope
 
-__all__ = [
-    "Context",
-    "ExpressionBinder",
-    "Occurrences",
-    "Scope",
-    "VirtualTable",
-    "bind_select",
-]
+__all__ = ["Context", "ExpressionBinder", "Occurrences", "Scope", "VirtualTable", "bind_select"]

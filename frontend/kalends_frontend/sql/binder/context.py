@@ -77,7 +77,7 @@ class Context:
 
     warnings: list[str] = field(default_factory=list)
     is_repeatable: bool = True
-    """False once the plan holds something that will not be so next time, such as `now()`."""
+    """The plan may be cached, since it holds nothing that changes by itself, as `now()` does."""
     scans: list[Scan] = field(default_factory=list, init=False)
     """The scans in the order bound. The first reads the source of a continuous query."""
     _serials: Iterator[int] = field(default_factory=itertools.count, init=False)

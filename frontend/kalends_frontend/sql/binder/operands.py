@@ -7,13 +7,7 @@ from dataclasses import dataclass, field
 
 from kalends.errors import OutOfRangeError, SemanticError
 from kalends_common import engine
-from kalends_common.calendar import (
-    MAX_TICKS,
-    Calendar,
-    Duration,
-    parse_duration,
-    parse_interval,
-)
+from kalends_common.calendar import MAX_TICKS, Calendar, Duration, parse_duration, parse_interval
 from kalends_common.catalog.types import BIGINT, BOOLEAN, STRING, TIMESTAMP, Type
 from kalends_common.plan.expressions import Call, Expression, Literal, Value, columns_of
 from kalends_frontend.plan.time_calls import parts_of, time_call
@@ -21,13 +15,7 @@ from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import coercion
 from kalends_frontend.sql.binder.context import Context
 from kalends_frontend.sql.binder.scope import Scope
-from kalends_frontend.sql.syntax import (
-    Constant,
-    Node,
-    Operation,
-    Parameter,
-    TimestampText,
-)
+from kalends_frontend.sql.syntax import Constant, Node, Operation, Parameter, TimestampText
 
 
 @dataclass(frozen=True)

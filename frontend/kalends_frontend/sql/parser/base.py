@@ -7,7 +7,7 @@ from typing import NoReturn, TypeVar
 from kalends.errors import Error, SemanticError, SqlSyntaxError
 from kalends_common.limits import Limits
 from kalends_frontend.sql.locations import with_location
-from kalends_frontend.sql.parser.tokens import Token, TokenKind, tokenize, unquote
+from kalends_frontend.sql.parser.tokens import SqlToken, TokenKind, tokenize, unquote
 from kalends_frontend.sql.syntax import Name, TableName
 
 _T = TypeVar("_T")
@@ -47,7 +47,7 @@ _OTHER_DIALECTS: dict[tuple[str, ...], str] = {
 class Parser:
     """Steps through the tokens of one statement. Its subclasses add the grammar.
 
-    A `key` is a `Token.key`, such as "SELECT" or "(".
+    A `key` is a `SqlToken.key`, such as "SELECT" or "(".
     """
 
     def __init__(self, text: str, limits: Limits) -> None:
@@ -55,19 +55,19 @@ class Parser:
         self.depth = 0
         self.limits = limits
         self._unread = tokenize(text)
-        self._tokens: list[Token] = []
+        self._tokens: list[SqlToken] = []
         self._position = 0
         self.token = self.peek(0)
         """The current token, which is the first that has not been consumed."""
 
-    def peek(self, ahead: int = 1) -> Token:
+    def peek(self, ahead: int = 1) -> SqlToken:
         """Returns the token so many after the current one, or END, and consumes nothing."""
         position, tokens = self._position + ahead, self._tokens
         if position >= len(tokens):  # A part at a time, so that a refusal need not wait for all.
             tokens.extend(itertools.islice(self._unread, ahead + _TOKENS_AT_ONCE))
         return tokens[position] if position < len(tokens) else tokens[-1]
 
-    def advance(self) -> Token:
+    def advance(self) -> SqlToken:
         """Consumes the current token and returns it."""
         token = self.token
         if token.kind is not TokenKind.END:

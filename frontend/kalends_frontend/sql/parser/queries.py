@@ -1,4 +1,4 @@
-"""The grammar of SELECT."""
+"""The grammar of queries: SELECT and its clauses, joins, set operations and VALUES."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""The grammar of statements."""
+"""The grammar of whole statements, and `parse`, which is the way into the parser."""
 
 from collections.abc import Callable
 from typing import Any

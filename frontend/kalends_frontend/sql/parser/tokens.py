@@ -24,7 +24,7 @@ class TokenKind(enum.Enum):
     END = enum.auto()
 
 
-class Token(NamedTuple):
+class SqlToken(NamedTuple):
     """One token of SQL text, with its spelling and its offset in the text."""
 
     kind: TokenKind
@@ -68,7 +68,7 @@ _ESCAPE = re.compile(
 _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 
 
-def tokenize(text: str) -> Iterator[Token]:
+def tokenize(text: str) -> Iterator[SqlToken]:
     """Yields the text's tokens, without spaces and comments. The last is always END."""
     start = 1 if text.startswith(_BYTE_ORDER_MARK) else 0
     for match in _TOKEN.finditer(text, start):
@@ -87,12 +87,12 @@ def tokenize(text: str) -> Iterator[Token]:
             key = spelled
         else:
             key = ""
-        yield Token(TokenKind[group], spelled, at, _SYNONYMS.get(key, key))
+        yield SqlToken(TokenKind[group], spelled, at, _SYNONYMS.get(key, key))
         if group == "END":
             return
 
 
-def unquote(token: Token) -> str:
+def unquote(token: SqlToken) -> str:
     """Returns what a string or a quoted name stands for, or any other token's own text."""
     if token.kind not in (TokenKind.STRING, TokenKind.QUOTED):
         return token.text

@@ -170,10 +170,10 @@ def _create(request: Request, context: Context, statement: syntax.CreateContinuo
 
 
 def _definition(body: Body, statement: syntax.CreateContinuousQuery) -> ContinuousQuery:
-    context, scalars = body.context, ExpressionBinder(body.context)
+    context, binder = body.context, ExpressionBinder(body.context)
 
     def duration(node: syntax.Node | None, clause: str, default: Duration) -> Duration:
-        return default if node is None else scalars.duration(node, clause)
+        return default if node is None else binder.duration(node, clause)
 
     if statement.every is None and body.interval is None:
         raise SemanticError(
@@ -186,7 +186,7 @@ def _definition(body: Body, statement: syntax.CreateContinuousQuery) -> Continuo
         shown = delay.format(context.database.precision)
         raise SemanticError(f"DELAY {shown} must be fixed and not negative. Use one such as 6h.")
     if statement.boundary is not None:
-        boundary = scalars.integer(statement.boundary, "BOUNDARY", TIMESTAMP)
+        boundary = binder.integer(statement.boundary, "BOUNDARY", TIMESTAMP)
     else:
         boundary = context.calendar.default_origin(every)
     return ContinuousQuery(

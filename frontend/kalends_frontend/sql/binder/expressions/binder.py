@@ -7,10 +7,7 @@ from decimal import Decimal
 from typing import TypeAlias
 
 from kalends.errors import SemanticError, SqlSyntaxError
-from kalends_common.calendar import (
-    Duration,
-    parse_interval,
-)
+from kalends_common.calendar import Duration, parse_interval
 from kalends_common.catalog import names
 from kalends_common.catalog.types import BOOLEAN, STRING, TIMESTAMP
 from kalends_common.engine.dialect import COMPARISONS

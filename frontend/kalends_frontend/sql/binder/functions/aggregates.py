@@ -24,9 +24,7 @@ from kalends_common.plan.expressions import TRUE, Call, Expression, Literal, Ref
 from kalends_frontend.plan.nodes import AggregateCall
 from kalends_frontend.sql.binder import arithmetic
 from kalends_frontend.sql.binder.coercion import cast, numeric
-from kalends_frontend.sql.binder.functions.definitions import (
-    check_count,
-)
+from kalends_frontend.sql.binder.functions.definitions import check_count
 from kalends_frontend.sql.binder.operands import OperandBinder
 from kalends_frontend.sql.syntax import FunctionCall, Node, Star
 

@@ -7,13 +7,7 @@ rewritten so that DuckDB gives PostgreSQL's answer.
 from dataclasses import replace
 
 from kalends.errors import SemanticError
-from kalends_common.catalog.types import (
-    BIGINT,
-    BOOLEAN,
-    DOUBLE,
-    NULL,
-    STRING,
-)
+from kalends_common.catalog.types import BIGINT, BOOLEAN, DOUBLE, NULL, STRING
 from kalends_common.engine.signatures import SIGNATURES, VOLATILE, Parameter
 from kalends_common.plan.expressions import Call, Expression, Literal, walk
 from kalends_frontend.plan.folding import fold

@@ -5,10 +5,7 @@ from kalends_common.plan.expressions import Call, Expression, Literal
 from kalends_frontend.sql.binder import arithmetic
 from kalends_frontend.sql.binder.coercion import numeric, unify
 from kalends_frontend.sql.binder.functions import temporal
-from kalends_frontend.sql.binder.functions.definitions import (
-    ANY_NUMBER,
-    ScalarFunction,
-)
+from kalends_frontend.sql.binder.functions.definitions import ANY_NUMBER, ScalarFunction
 from kalends_frontend.sql.binder.operands import OperandBinder
 from kalends_frontend.sql.syntax import Node
 

@@ -10,9 +10,7 @@ from kalends_common.plan.expressions import Expression, Literal
 from kalends_frontend.sql.binder import arithmetic
 from kalends_frontend.sql.binder.coercion import numeric
 from kalends_frontend.sql.binder.functions import builtin, temporal
-from kalends_frontend.sql.binder.functions.definitions import (
-    ScalarFunction,
-)
+from kalends_frontend.sql.binder.functions.definitions import ScalarFunction
 from kalends_frontend.sql.binder.operands import OperandBinder
 from kalends_frontend.sql.syntax import FunctionCall, Node
 

@@ -6,9 +6,7 @@ from kalends_common.engine.signatures import SIGNATURES
 from kalends_common.plan.expressions import Expression
 from kalends_frontend.sql.binder.functions import builtin, generic, legacy, temporal
 from kalends_frontend.sql.binder.functions.aggregates import AGGREGATES
-from kalends_frontend.sql.binder.functions.definitions import (
-    check_count,
-)
+from kalends_frontend.sql.binder.functions.definitions import check_count
 from kalends_frontend.sql.binder.functions.windows import WINDOW_FUNCTIONS
 from kalends_frontend.sql.binder.operands import OperandBinder
 from kalends_frontend.sql.syntax import FunctionCall

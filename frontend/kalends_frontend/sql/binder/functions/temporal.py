@@ -24,9 +24,7 @@ from kalends_frontend.plan.folding import fold
 from kalends_frontend.plan.time_calls import time_call
 from kalends_frontend.sql.binder import arithmetic
 from kalends_frontend.sql.binder.coercion import cast, numeric
-from kalends_frontend.sql.binder.functions.definitions import (
-    ScalarFunction,
-)
+from kalends_frontend.sql.binder.functions.definitions import ScalarFunction
 from kalends_frontend.sql.binder.operands import OperandBinder
 from kalends_frontend.sql.syntax import DurationLiteral, Node
 
