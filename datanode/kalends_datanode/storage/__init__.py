@@ -1,9 +1,16 @@
-"""Where rows live. `docs/storage.md` describes every file.
+"""Where rows live. `docs/storage.md` describes every file on disk, and how to add a format.
 
-From the bottom up: `columns`, `runs` and `sorting` hold rows in memory; `series` numbers their
-tags, and `postings` and `matching` find them again; `shard_writer` and `shard_file` put rows in
-files, packed by `parquet`, indexed by `segments` and `summaries` and kept apart by `ordering`; a
-`table` is a `memtable`, files and `deletions`; a `region` changes its tables through its `log` and
-shows them as `snapshots`; `flushing` and `compaction` move them to its `manifest`, from which
-`recovery` starts; the `store` is a node's regions.
+Each part imports only those below it:
+
+    writes       takes a write or a delete to a committed record in each region
+    images       reads and receives a region's files, for followers and backups
+    maintenance  decides when to flush and merge, and stalls writes if memory is short
+    store        the node's regions, in step with the catalog
+    region/      one region: its log's records applied to tables, its manifest, flushes, recovery
+    table/       one table in one region: files, tombstones, watermarks, journal, snapshots
+    memtable     rows that are not yet in files
+    shard/       shard files
+    index/       series ids, and the inverted index of tags
+    wal/         the write-ahead log
+    rows/        batches and sorted runs in memory, and their segments and pre-aggregates
 """

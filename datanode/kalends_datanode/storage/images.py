@@ -1,6 +1,7 @@
 """An image: the files of a region's folder as they were at one log offset, read while it runs.
 
-Each file has a digest, so that damage is found at both ends.
+Images catch a follower up, and make up backups. Each file has a digest, so that damage is found at
+both ends.
 """
 
 import hashlib
@@ -38,10 +39,15 @@ from kalends_datanode.storage.wal.quorum import LocalQuorum
 CHUNK_BYTES = MIB
 
 _NAME = re.compile(r"manifest|[0-9]{1,20}(\.log|/series|/[0-9]{1,20}\.parquet)")
+"""Matches the name of every file that an image may hold, so that none can leave its folder."""
 
 
 class Digest:
-    """See `Image.File` in replication.proto. A shard file's is known without reading it."""
+    """Computes the size and digest of an image's file, as `Image.File` in replication.proto has
+    them.
+
+    A shard file's digest follows from the checksums in the manifest, without the file being read.
+    """
 
     def __init__(self) -> None:
         self.size_bytes = 0
@@ -56,11 +62,14 @@ class Digest:
             self.size_bytes += len(part)
 
     def file(self, name: str) -> Image.File:
+        """Returns the listing of a file with this name, and the bytes that were added so far."""
         return _file(name, self.size_bytes, self._checksums)
 
 
 @dataclass(frozen=True)
 class ImageFile:
+    """One file of an image: its listing, and a function that reads its bytes in chunks."""
+
     file: Image.File
     read: Callable[[], Iterable[bytes]]
 
@@ -70,7 +79,10 @@ class ImageFile:
 
 
 def read(each: OpenRegion, *, whole: bool) -> Iterator[ImagePart]:
-    """With `whole`, the log's uncommitted records too."""
+    """Streams a region's image: first the list of its files, and then their bytes.
+
+    It stops at the committed offset, or with `whole` at the end of the log.
+    """
     with open_image(each, whole=whole) as (offset, found):
         files, version = [source.file for source in found], each.region.catalog.version
         yield ImagePart(image=Image(offset=offset, files=files, catalog_version=version))
@@ -79,7 +91,7 @@ def read(each: OpenRegion, *, whole: bool) -> Iterator[ImagePart]:
 
 
 def receive(disk: Disk, folder: Path, parts: Iterator[ImagePart]) -> Image:
-    """Durably stores a whole image in an empty folder."""
+    """Durably stores a streamed image in an empty folder, and returns the list of its files."""
     first = next(parts, None)
     if first is None or not first.HasField("image"):
         raise DataError("An image must start with the list of its files.")
@@ -94,7 +106,7 @@ def receive(disk: Disk, folder: Path, parts: Iterator[ImagePart]) -> Image:
 
 
 def receive_file(disk: Disk, path: Path, listed: Image.File, parts: Iterable[ImagePart]) -> None:
-    """The file appears only when it is whole and synced."""
+    """Stores one file of an image, which appears only once it is whole, checked and synced."""
     disk.make_folder(path.parent)
     temporary, digest = path.with_name(path.name + TEMPORARY_SUFFIX), Digest()
     disk.remove(temporary)
@@ -116,13 +128,14 @@ def receive_file(disk: Disk, path: Path, listed: Image.File, parts: Iterable[Ima
 
 
 def path_of(folder: Path, name: str) -> Path:
+    """Returns the path in a folder of an image's file, and refuses a name that no region has."""
     if not _NAME.fullmatch(name):
         raise DataError(f"{name[:100]!r} is not the name of any file that a region has.")
     return folder / name
 
 
 def staged_files(record: LogRecord, table_ids: Container[int]) -> list[Image.File]:
-    """Those that the record names, but for a dropped table's."""
+    """Lists the staged shard files that a log record names, for the tables with these ids."""
     return [
         _shard_file(part.table.id, entry)
         for part in log_records.parts_of(record)
@@ -132,7 +145,7 @@ def staged_files(record: LogRecord, table_ids: Container[int]) -> list[Image.Fil
 
 
 def immutable_file(folder: Path, listed: Image.File) -> ImageFile:
-    """A file that never changes. It must be pinned while it is read."""
+    """Returns a reader of a file that never changes. The file must be pinned while it is read."""
 
     def chunks() -> Iterator[bytes]:
         path, digest = path_of(folder, listed.name), Digest()
@@ -150,7 +163,7 @@ def immutable_file(folder: Path, listed: Image.File) -> ImageFile:
 
 @contextmanager
 def open_image(each: OpenRegion, *, whole: bool) -> Iterator[tuple[int, list[ImageFile]]]:
-    """The image's offset and files, which can be read until the block ends."""
+    """Gives the offset and the files of a region's image, which can be read until the block ends."""
     region, folder = each.region, each.region.folder
     with region.pins.pinned(), ExitStack() as held:
         with each.flusher.paused():
@@ -217,7 +230,11 @@ def _file(name: str, size_bytes: int, checksums: Sequence[int]) -> Image.File:
 def adopt_foreign(
     disk: Disk, folder: Path, catalog: Catalog, precision: Precision, clock: Clock, epoch: int
 ) -> None:
-    """Flushes its log, and credits every offset to `epoch`: the old epochs mean nothing here."""
+    """Makes another cluster's image fit to be a region of this one, for a restore.
+
+    It flushes the image's log, and credits every offset to `epoch`, since the old epochs mean
+    nothing here.
+    """
     region = RegionStore(disk, folder, catalog, precision, clock, LocalQuorum())
     flusher = Flusher(disk, region, lambda _: None)
     try:

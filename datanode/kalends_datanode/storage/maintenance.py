@@ -14,18 +14,26 @@ from kalends_common.rpc import StaleCatalogError
 from kalends_datanode.storage.store import OpenRegion, Store
 
 MAX_AGE_MS = 5 * 60 * 1_000
+"""A region is flushed once its oldest unflushed record is this old."""
 MAX_UNFLUSHED_DELETES = 64
-"""Each slows scans until a merge applies it, and a merge sees only what has been flushed."""
+"""A region is flushed once it has this many unflushed deletes.
+
+Each slows scans until a merge applies it, and a merge sees only what has been flushed.
+"""
 EXPIRY_MS = 60 * 1_000
+"""How often every region's watermarks are brought up to the clock."""
 PAUSE_MS = 250
-"""A flush sorts its rows again, so they are sorted for scans only when writes pause."""
+"""Memtables are sorted for scans once writes pause this long. Sooner, a flush would redo it."""
 RETRY_MS = 1_000
 STALL_TIMEOUT_S = 5.0
+"""How long a write waits for a flush to make room before it is refused."""
 
 _TICK_S = 0.25
 
 
 class Maintenance:
+    """The background thread that flushes, merges and expires, and the limit on unflushed memory."""
+
     def __init__(
         self, store: Store, limits: Limits, stall_timeout_s: float = STALL_TIMEOUT_S
     ) -> None:
@@ -55,13 +63,14 @@ class Maintenance:
             self._thread.join()
 
     def has_room(self) -> bool:
+        """Says whether unflushed rows are under their limit, and starts a flush if one is due."""
         unflushed = self._unflushed_bytes()
         if unflushed >= self._flush_bytes:
             self._wake.set()
         return unflushed < self._max_bytes
 
     def wait_for_room(self) -> None:
-        """Returns at once unless unflushed rows fill a quarter of the node's memory."""
+        """Stalls a write while unflushed rows fill a quarter of the node's memory, or refuses it."""
         if self.has_room():
             return
         with self._flushed:
@@ -72,6 +81,7 @@ class Maintenance:
                 )
 
     def check_fits(self, write_bytes: int) -> None:
+        """Refuses a write that alone would exceed the limit on unflushed rows."""
         if write_bytes > self._max_bytes:
             raise LimitError(
                 "The rows of one write would fill more than a quarter of the limit memory_bytes = "
@@ -79,7 +89,10 @@ class Maintenance:
             )
 
     def flush(self, each: OpenRegion) -> None:
-        """Flush one region at a time, since a flush holds its rows about three times over."""
+        """Flushes a region.
+
+        Flushes take turns, since each holds its rows about three times over.
+        """
         with self._flush_lock:
             each.flusher.flush()
         self._has_freed_memory = True
@@ -89,13 +102,14 @@ class Maintenance:
     def compact(
         self, each: OpenRegion, table_ids: Collection[int], is_wanted: Callable[[], bool]
     ) -> None:
+        """Runs COMPACT on a region: expires, flushes, merges, and removes the replaced files."""
         each.region.log.sync(each.region.expire())
         self.flush(each)
         each.flusher.compact(table_ids, self._merge_bytes, is_wanted)
         each.flusher.remove_unpinned()
 
     def step(self) -> bool:
-        """Does what is due, with at most one merge or sort, and says whether more may be."""
+        """Does the work that is due, with at most one merge or sort, and says whether more may be."""
         self._store.remove_dropped()
         now_ms = self._store.clock()
         self._retry_at_ms = {each: at for each, at in self._retry_at_ms.items() if at > now_ms}
@@ -159,7 +173,10 @@ class Maintenance:
 
 
 def _return_freed_memory() -> None:
-    """Or the allocators keep what flushed rows took, on top of what scans then take."""
+    """Gives freed memory back to the system.
+
+    Otherwise the allocators keep what flushed rows took, on top of what scans then take.
+    """
     pa.default_memory_pool().release_unused()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
         trim(0)

@@ -29,21 +29,22 @@ from kalends_datanode.storage.rows.sorting import shards_of, sort_by_shard
 from kalends_datanode.storage.rows.summaries import FieldSummary
 
 SMALL_PART_ROWS = 4_096
-"""Sorting so few rows again costs less than reading them as a part of their own."""
+"""Sorting this many rows again costs less than reading them as a part of their own."""
 
 MAX_PART_ROWS = 1 << 18
-"""Writes are joined only up to this, so a scan of a short time has only so much to sort."""
+"""Writes are joined into parts of at most this many rows, which bounds a short scan's sorting."""
 
 _MANY_PIECES = 4
-"""More than this are sorted together before a delete, so that the next has few to go through."""
+"""A part with more pieces is sorted before a delete, so that the next has few to go through."""
 
 
 MIN_NARROWED_ROWS = 1_024
+"""A smaller batch is held as it came, since narrowing its integers would save too little."""
 _Narrow = NDArray[np.signedinteger]
 
 
 class IndexedRun:
-    """A run with the index that it would have as a file."""
+    """A sorted run in memory, with the segments and pre-aggregates that it would have as a file."""
 
     def __init__(self, run: SortedRun, table: Table, precision: Precision) -> None:
         self.run = run
@@ -53,6 +54,9 @@ class IndexedRun:
         self._summaries: dict[str, FieldSummary] = {}
 
     def summary(self, field: Column) -> FieldSummary | None:
+        """Returns a field's pre-aggregates, or None if its type has none or the segments are too
+        short.
+        """
         type_ = summaries.numpy_type(field.type)
         if type_ is None or not summaries.are_worthwhile(self.segments):
             return None
@@ -65,13 +69,17 @@ class IndexedRun:
 
 
 class MemtablePart:
-    """Consecutive writes. Its rows never change, though their form does once they are sorted."""
+    """The rows of some consecutive writes to a memtable.
+
+    The rows never change, so a snapshot can share them, but their form does once they are sorted.
+    """
 
     def __init__(self, pieces: Sequence[Piece], precision: Precision) -> None:
         self.pieces = pieces
         self.precision = precision
         self.rows = sum(map(len, pieces))
         self.sorted_runs: list[IndexedRun] | None = None
+        """The part's rows as sorted runs, or None until `runs` is first called."""
         self._sort_lock = threading.Lock()
         self._shards: set[int] | None = None
 
@@ -86,6 +94,7 @@ class MemtablePart:
         return self._shards
 
     def runs(self, table: Table) -> list[IndexedRun]:
+        """Returns the part's rows as sorted runs, and sorts them on the first call."""
         with self._sort_lock:
             if self.sorted_runs is None:
                 self.pieces = runs = sort_by_shard(self.pieces, table)
@@ -94,7 +103,7 @@ class MemtablePart:
 
 
 class Memtable:
-    """Its caller holds the lock."""
+    """The rows of one table in one region that are not yet in files. The caller holds the lock."""
 
     def __init__(self, precision: Precision) -> None:
         self._precision = precision
@@ -110,7 +119,7 @@ class Memtable:
             self._recent_rows += len(batch)
 
     def parts(self) -> tuple[MemtablePart, ...]:
-        """All rows so far, oldest first. Small parts shrink geometrically, so there are few."""
+        """Returns all rows so far, oldest first. Parts shrink geometrically, so there are few."""
         if self._recent:
             pieces: list[Piece] = [*self._recent]
             rows, self._recent, self._recent_rows = self._recent_rows, [], 0
@@ -121,6 +130,7 @@ class Memtable:
         return tuple(self._parts)
 
     def delete(self, deletions: Sequence[Deletion], table: Table) -> None:
+        """Removes the deleted rows outright, by replacing the parts that held them."""
         parts = [_without(part, deletions, table) for part in self.parts()]
         self._parts = [part for part in parts if part.rows]
 
@@ -144,7 +154,11 @@ def _without(part: MemtablePart, deletions: Sequence[Deletion], table: Table) ->
 
 
 def narrowed(batch: WriteBatch) -> WriteBatch:
-    """The same rows. They are copied only if at least half of the fields shrink."""
+    """Returns a batch of the same rows that holds its integers in as few bytes as they need.
+
+    Most readings are small, and the copy costs about what fresh pages for eight bytes of each
+    would. It is made only if at least half of the fields shrink.
+    """
     if len(batch) < MIN_NARROWED_ROWS:
         return batch
     narrow = {name: _narrow(values) for name, values in batch.fields.items()}
@@ -166,6 +180,8 @@ def _narrow(field: pa.Array) -> _Narrow | None:
 
 
 class _Widening(Mapping[str, pa.Array]):
+    """A batch's fields, of which the narrowed ones are widened to int64 whenever they are read."""
+
     def __init__(self, held: Mapping[str, pa.Array | _Narrow]) -> None:
         self._held = held
 

@@ -36,11 +36,18 @@ _ROSTER_FORMAT = records.Format(b"KALROSTR", 1)
 
 @dataclass(frozen=True, eq=False)
 class OpenRegion:
+    """A region that is open on this node: its store, and the flusher that looks after its files."""
+
     region: RegionStore
     flusher: Flusher
 
 
 class CreatedRegions:
+    """The ids of the regions that this datanode has created, kept in the file `roster`.
+
+    They let it tell a folder that was lost from a region that is new.
+    """
+
     def __init__(self, disk: Disk, path: Path) -> None:
         self._disk = disk
         self._path = path
@@ -60,7 +67,10 @@ class CreatedRegions:
             self._ids = frozenset(storage_pb2.Roster.FromString(bytes(payloads[0])).region_ids)
 
     def add(self, region_id: int, live: Collection[int]) -> None:
-        """Call this between making its folder and using it. Those not `live` are forgotten."""
+        """Records a region, after its folder is made and before it is used.
+
+        Regions that are not among the `live` ones are forgotten.
+        """
         with self._lock:
             if region_id not in self._ids:
                 self._store(self._ids.intersection(live) | {region_id})
@@ -77,6 +87,8 @@ class CreatedRegions:
 
 
 class Store:
+    """All the regions of one datanode, which it opens, creates and removes as the catalog says."""
+
     def __init__(
         self,
         disk: Disk,
@@ -88,13 +100,14 @@ class Store:
         self.catalog = Catalog()
         self.clock = clock
         self.quorum_of: Callable[[int], Quorum] = lambda _: LocalQuorum()
+        """Gives the `Quorum` of a region id. Replication sets this before any region is opened."""
         self._disk = disk
         self._folder = data_dir / "regions"
         self._created = CreatedRegions(disk, data_dir / "roster")
         self._node_name = node_name
         self._on_removed = on_removed
         self._databases: dict[int, Database] = {}
-        """Of the regions that this node holds, by region id."""
+        """The database of each region that this node holds, by region id."""
         self._open: dict[int, OpenRegion] = {}
         self._found_at_start: set[int] = set()
         self._leaving: dict[int, OpenRegion | None] = {}
@@ -104,7 +117,7 @@ class Store:
         self._open_lock = threading.Lock()
 
     def follow(self, catalog: Catalog) -> None:
-        """Acts on this catalog from now on, having synced all that an older one allowed."""
+        """Switches to a newer catalog, after syncing every record that an older one allowed."""
         with self._catalog_lock:
             if catalog.version <= self.catalog.version:
                 return
@@ -141,7 +154,11 @@ class Store:
                 log.error("a region cannot be opened", folder=str(folder), exc_info=error)
 
     def find(self, region_id: int, *, to_write: bool = False) -> OpenRegion | None:
-        """For its primary. None if it was never written to, so that a read needs no disk space."""
+        """Returns a region for a request, and raises unless this node may serve it as primary.
+
+        For a read it returns None if the region was never written to, so that reads need no disk
+        space.
+        """
         quorum = self.quorum_of(region_id)
         while True:
             found, was_unused = self._open.get(region_id), self._is_unused(region_id)
@@ -155,7 +172,7 @@ class Store:
                 self.replica(region_id)
 
     def open(self, region_id: int) -> OpenRegion:
-        """For its primary to write to. Creates the region if it is new."""
+        """Returns a region for its primary to write to, and creates the region if it is new."""
         found = self.find(region_id, to_write=True)
         assert found is not None
         return found
@@ -163,25 +180,31 @@ class Store:
     def snapshots(
         self, region_id: int, tables: Sequence[TableVersion], ranges: Ranges
     ) -> AbstractContextManager[list[TableSnapshot]]:
+        """Gives snapshots of some tables in a region, which are empty if it was never written to."""
         if found := self.find(region_id):
             return found.region.snapshots(tables, ranges)
         return nullcontext([TableSnapshot() for _ in tables])
 
     def replica(self, region_id: int) -> OpenRegion:
-        """In whatever role. Creates the region if it is new."""
+        """Returns a region whatever this node's role in it, and creates the region if it is new."""
         if found := self._open.get(region_id):
             return found
         with self._open_lock:
             return self._open.get(region_id) or self._load(region_id)
 
     def used_replica(self, region_id: int) -> OpenRegion | None:
+        """Returns a region whatever this node's role in it, or None if it was never written to."""
         return None if self._is_unused(region_id) else self.replica(region_id)
 
     def opened(self, region_id: int) -> OpenRegion | None:
+        """Returns a region if it is open already, and never touches the disk."""
         return self._open.get(region_id)
 
     def reopen(self, region_id: int, last_offset: int | None = None) -> None:
-        """Forgets all that is not in the region's log, and any records after `last_offset`."""
+        """Reads a region from disk again, after removing any log records that follow `last_offset`.
+
+        Whatever was prepared in memory and never logged is forgotten.
+        """
         old = self.replica(region_id)
         old.flusher.close_and_wait()
         with self._open_lock:
@@ -192,7 +215,10 @@ class Store:
 
     @contextmanager
     def incoming(self, region_id: int) -> Iterator[Path]:
-        """An empty folder to fill and `install`."""
+        """Gives an empty folder to fill with an image and `install`.
+
+        What is left of it is removed.
+        """
         folder = self._folder / f"{region_id}-{uuid.uuid4().hex}{_INCOMING}"
         try:
             self._disk.make_folder(folder)
@@ -201,7 +227,10 @@ class Store:
             self._disk.remove(folder)
 
     def install(self, region_id: int, incoming: Path) -> None:
-        """Swaps it for the region's folder. A crash may leave neither, which is damage."""
+        """Replaces a region's folder with an `incoming` one, and opens it.
+
+        A crash may leave neither folder, which counts as damage.
+        """
         if old := self._open.get(region_id):
             old.flusher.close_and_wait()
             old.region.pins.wait_until_idle()  # The new files reuse the names that scans read.
@@ -220,7 +249,10 @@ class Store:
 
     @contextmanager
     def reporting_damage(self) -> Iterator[None]:
-        """If another replica can take over, the caller is told to try again instead."""
+        """Reports any damaged file that the block meets to its region's quorum.
+
+        If another replica can take over, the caller is told to try again in place of the error.
+        """
         try:
             yield
         except DamagedError as error:
@@ -230,6 +262,9 @@ class Store:
             raise
 
     def database_of(self, region_id: int) -> Database:
+        """Returns a region's database, and raises if this node no longer holds the region or is
+        stopping.
+        """
         if self._closed:
             raise StaleCatalogError("The datanode is stopping. Try again.")
         if region_id not in self._databases or region_id in self._leaving:
@@ -237,7 +272,7 @@ class Store:
         return self._databases[region_id]
 
     def relative(self, path: Path) -> str:
-        """Its place within the node's data directory."""
+        """Returns a path relative to the node's data directory, as users are shown it."""
         return path.relative_to(self._folder.parent).as_posix()
 
     def regions(self) -> list[OpenRegion]:

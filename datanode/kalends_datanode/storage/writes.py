@@ -31,16 +31,19 @@ _MAX_REMEMBERED_BYTES = 16 * MIB
 
 
 class Rewrite(NamedTuple):
-    """Stored rows to delete, and the rows to write in the same record."""
+    """Stored rows to delete, and the rows to write in the same log record."""
 
     deleted: Sequence[Deletion]
     batch: WriteBatch
 
 
 Rewriter: TypeAlias = Callable[[RegionStore, Table, WriteBatch], Rewrite]
+"""A function that turns a region's share of a write into a `Rewrite`, by reading stored rows."""
 
 
 class RegionWriter:
+    """Checks each write or delete, logs it in its regions, and waits until all have committed it."""
+
     def __init__(self, store: Store, maintenance: Maintenance, limits: Limits) -> None:
         self._store = store
         self._maintenance = maintenance
@@ -52,7 +55,10 @@ class RegionWriter:
     def write(
         self, request: datanode_pb2.WriteRowsRequest, rewriter: Rewriter | None = None
     ) -> None:
-        """With a `rewriter`, each region logs what that makes of its rows."""
+        """Stores a request's rows durably.
+
+        With a `rewriter`, each region logs what that makes of them.
+        """
         table = admission.table_to_write(self._store.catalog, request.table)
         self._check_request_id(request, table)
         self._maintenance.wait_for_room()
@@ -77,6 +83,7 @@ class RegionWriter:
                 logged.append((region, offset))
 
     def delete(self, request: datanode_pb2.DeleteRequest) -> None:
+        """Deletes rows durably, in every region that the request names."""
         table = admission.table_to_write(self._store.catalog, request.table)
         targets: list[DeleteTarget] = []
         for each in request.deletions:
@@ -106,10 +113,10 @@ class RegionWriter:
         parts: Sequence[Rows],
         sent: tuple[bytes, ...] = (),
     ) -> list[WriteBatch]:
-        """Checks the rows of every region, and only then adds their new series.
+        """Converts each region's rows to a batch, adding new series only once all rows are checked.
 
         `sent` is the series of each part as they were encoded. A collector sends the same each
-        time, so their numbers are remembered by it.
+        time, so their ids are cached under it.
         """
         for rows in parts:
             admission.check_rows(rows, table)
@@ -135,7 +142,10 @@ class RegionWriter:
             return [index.number(rows) for index, rows in parts]
 
     def _check_request_id(self, request: Request, table: Table) -> None:
-        """Against every replica of the database here, since other rows may go to other regions."""
+        """Refuses a reused request id, asking every replica of the table's database on this node.
+
+        All are asked because different rows under the same id may go to other regions.
+        """
         database = self._store.catalog.databases.get(table.database)
         if database is None:
             return
@@ -145,7 +155,9 @@ class RegionWriter:
 
     @contextmanager
     def _syncing_afterwards(self) -> Iterator[list[tuple[RegionStore, int]]]:
-        """Syncs each region and offset that the block adds, even if it then fails."""
+        """Syncs each region and offset that the block adds to the list, even if the block then
+        fails.
+        """
         logged: list[tuple[RegionStore, int]] = []
         try:
             try:
@@ -161,7 +173,7 @@ class RegionWriter:
             raise kind(presentable(error).message) from None
 
     def _sync(self, logged: Sequence[tuple[RegionStore, int]]) -> None:
-        """All the regions at once, one of them on this thread."""
+        """Syncs all the regions at the same time, one of them on this thread."""
         others = [self._syncers.submit(region.log.sync, offset) for region, offset in logged[1:]]
         try:
             for region, offset in logged[:1]:

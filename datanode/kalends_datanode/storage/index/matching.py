@@ -26,14 +26,14 @@ from kalends_datanode.storage.index.series import SeriesSnapshot
 from kalends_datanode.storage.rows.runs import SeriesIds
 
 _VALUES_PER_SEARCH = 512
-"""Bisecting for one value costs about as much as comparing this many."""
+"""Bisecting for one tag value costs about as much as comparing this many."""
 
 _FEW_SEARCHES = 16
-"""So many cost less than starting to compare."""
+"""This many bisections cost less than starting a comparison in the engine."""
 
 
 def matching(series: SeriesSnapshot, condition: Expression) -> SeriesIds:
-    """Ascending."""
+    """Returns the ids of the series that meet a condition on tags, in ascending order."""
     parts = conjuncts(condition)
     if len(parts) > 1:
         # Listing values cannot raise. Any other part stays behind those that may be guarding it.
@@ -46,6 +46,7 @@ def matching(series: SeriesSnapshot, condition: Expression) -> SeriesIds:
 
 
 def matching_plainly(series: SeriesSnapshot, condition: Expression) -> SeriesIds:
+    """Returns what `matching` does, by evaluating the condition on every series, with no index."""
     tags = {name: series.tag(name, type_) for name, type_ in columns_of(condition).items()}
     return np.flatnonzero(engine.mask(condition, tags, series.count)).astype(np.int32)
 
@@ -74,7 +75,10 @@ def _meeting(series: SeriesSnapshot, condition: Expression, ids: SeriesIds) -> S
 
 
 def _listed(condition: Expression) -> Sequence[Value] | None:
-    """The values that it asks one tag to have, if that is all it does."""
+    """Returns the values that a condition such as `host IN ('a', 'b')` lists for one tag.
+
+    Returns None if the condition does anything more.
+    """
     match condition:
         case Call("=", (Literal() as choice, Ref() as tag)):
             choices: Sequence[Expression] = [choice]

@@ -19,27 +19,29 @@ _PACK_SHARE = 16
 
 
 class KeyNumbering:
+    """A compact map from byte strings to the numbers 0, 1, 2 and so on, in order of arrival."""
+
     def __init__(
         self, hash_: Callable[[bytes], int] = hash, min_recent: int = MIN_RECENT_KEYS
     ) -> None:
         self._hash, self._min_recent = hash_, min_recent
         self._recent: dict[bytes, int] = {}
         self._colliding: dict[bytes, int] = {}
-        """Packed keys whose hash another has."""
+        """The numbers of the packed keys whose hash an earlier key already had."""
         self._packed = pa.array([], pa.large_binary())
-        """By number."""
+        """All but the recent keys, each at the position that is its number."""
         self._hashes = np.empty(0, np.int64)
         self._numbers = np.empty(0, np.int32)
 
     def find(self, keys: Sequence[bytes]) -> NDArray[np.int32]:
-        """Each key's number, or -1."""
+        """Returns each key's number, or -1 for a key that was never added."""
         numbers = _look_up(self._recent, keys)
         if len(self._packed) and (missing := numbers < 0).any():
             numbers[missing] = self._find_packed(list(compress(keys, missing.tolist())))
         return numbers
 
     def add(self, keys: Sequence[bytes]) -> None:
-        """They must be distinct, and new."""
+        """Gives the next numbers to these keys, which must be distinct and new."""
         first = len(self._packed) + len(self._recent)
         self._recent.update(zip(keys, range(first, first + len(keys)), strict=True))
         # Packing copies all that is packed, so it waits for a share of that.

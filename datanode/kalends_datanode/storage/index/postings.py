@@ -14,21 +14,23 @@ from kalends_datanode.storage.rows.runs import Positions, SeriesIds, expand_rang
 from kalends_datanode.storage.rows.sorting import stable_order
 
 _SMALL_BYTES = 64 << 10
-"""Texts that take no more are also kept in a dict, which is quicker than bisecting them."""
+"""Tag values that take no more than this are also kept in a dict, which beats bisecting."""
 
 
 @dataclass(frozen=True, eq=False)
 class Postings:
+    """For each distinct value of one tag, the list of the series that have it."""
+
     values: pa.Array
-    """Ascending, and then NULL if a series lacks the tag."""
+    """The tag's distinct values in ascending order, followed by NULL if a series lacks the tag."""
     series: SeriesIds
-    """Grouped by value. It holds every number below its length."""
+    """The series ids, grouped by value. Every id below the array's length is in it once."""
     bounds: Positions
-    """Where each value's series start, and then how many series there are."""
+    """Where each value's group starts in `series`, followed by the number of series."""
 
     @classmethod
     def of(cls, tag: pa.Array) -> Self:
-        """From the tag's value for each of one or more series."""
+        """Builds the postings from the tag's value for each series, of which there is at least one."""
         encoded = pc.dictionary_encode(tag, null_encoding="encode")
         order = pc.array_sort_indices(encoded.dictionary)
         ranks = np.empty(len(order), np.int32)
@@ -38,7 +40,7 @@ class Postings:
         return cls(encoded.dictionary.take(order), stable_order(codes).astype(np.int32), bounds)
 
     def find(self, wanted: Sequence[Any]) -> Sequence[int]:
-        """The positions in `values` of those of these, none of them NULL, that are there."""
+        """Returns the positions in `values` of the `wanted` values that occur. None may be NULL."""
         values, count = self.values, len(self.values) - self.values.null_count
         if values.type == pa.string() and values.get_total_buffer_size() <= _SMALL_BYTES:
             return [*{self._positions[value] for value in wanted if value in self._positions}]
@@ -50,7 +52,7 @@ class Postings:
         return [*found]
 
     def having(self, positions: Sequence[int] | Positions) -> SeriesIds:
-        """The series with the values at these distinct positions, ascending."""
+        """Returns, in ascending order, the series that have the values at these distinct positions."""
         if not len(positions):
             return self.series[:0]
         if len(positions) == 1:

@@ -31,7 +31,7 @@ _FORMAT = records.Format(b"KALSERIE", 1)
 _REINDEX_SHARE = 16
 """A tag's postings are built again once they lack one series in this many."""
 _ID = ""
-"""The column that numbers the series, under a name that no tag can have."""
+"""The name of the column that holds series ids, chosen so that no tag can have it."""
 
 # Neither byte occurs in UTF-8, so no two sets of tags have one key.
 _SEPARATOR = pa.scalar(b"\xff")
@@ -40,24 +40,28 @@ _JOINING = pc.JoinOptions("replace", b"\xfe")
 
 @dataclass(frozen=True, eq=False)
 class SeriesSnapshot:
-    """The index at one moment."""
+    """A table's series and their tags in one region, as they were at one moment."""
 
     count: int = 0
     tags: Mapping[str, pa.Array] = field(default_factory=dict)
-    """By series id. A tag that is left out is NULL."""
+    """Each tag's values, indexed by series id. A tag that is left out is NULL."""
     max_bytes: int = 0
-    """The tags of no series are longer than this, all together."""
+    """An upper bound on the bytes that the text tags of any one series take together."""
     inverted: dict[str, Postings] = field(default_factory=dict)
-    """Made on demand, and shared with the index at other moments."""
+    """Each tag's postings, built on demand and shared with earlier and later snapshots."""
 
     def tag(self, name: str, type_: Type, ids: SeriesIds | None = None) -> pa.Array:
-        """Its value for each of these series, or for all."""
+        """Returns a tag's value for each of the series `ids`, or for every series if that is None."""
         if name not in self.tags:
             return pa.nulls(self.count if ids is None else len(ids), type_.arrow)
         return self.tags[name] if ids is None else self.tags[name].take(pa.array(ids))
 
     def postings(self, name: str, type_: Type) -> Postings:
-        """They may lack the newest series, up to a sixteenth of all, or have later ones."""
+        """Returns a tag's inverted index, building it if need be.
+
+        It may lack the newest series, up to a sixteenth of all, or have some that came after this
+        snapshot.
+        """
         found = self.inverted.get(name)
         if found is None or _REINDEX_SHARE * (self.count - len(found.series)) > self.count:
             found = self.inverted[name] = Postings.of(self.tag(name, type_))
@@ -65,10 +69,18 @@ class SeriesSnapshot:
 
 
 class SeriesIndex:
+    """The growing map between a table's sets of tags and their series ids, in one region.
+
+    A new series is first numbered, then logged, and then saved to the `series` file. `count`,
+    `logged_count` and `saved_count` say how many have come that far.
+    """
+
     def __init__(self, disk: Disk, folder: Path) -> None:
         self.count = self.logged_count = self.saved_count = 0
         self.identity = object()
-        """Stands for this index's numbers, which never change, without keeping it in memory."""
+        """A cache key for this index's ids, which never change, that does not keep the index in
+        memory.
+        """
         self._disk = disk
         self._path = folder / FILE_NAME
         self._lock = threading.Lock()
@@ -80,18 +92,19 @@ class SeriesIndex:
         self._saved_bytes = 0
 
     def count_new(self, rows: Rows) -> int:
+        """Counts the series of `rows` that have no id yet, and adds none."""
         with self._lock:
             keys = self._keys_of(rows.tags, rows.series_count)
             return len(set(compress(keys, (self._ids_by_key().find(keys) < 0).tolist())))
 
     def find(self, tags: Mapping[str, pa.Array], count: int) -> SeriesIds:
-        """The id of each of these series, or -1."""
+        """Returns the id of each of `count` series, given by their tags, or -1 for an unknown one."""
         with self._lock:
             keys = self._keys_of(tags, count)
             return self._ids_by_key().find(keys)
 
     def number(self, rows: Rows) -> SeriesIds:
-        """The id of each series of `rows`. Those not seen before are added."""
+        """Returns the id of each series of `rows`, and adds those that were not seen before."""
         with self._lock:
             keys = self._keys_of(rows.tags, rows.series_count)
             known = self._ids_by_key()
@@ -111,7 +124,7 @@ class SeriesIndex:
             return self._current()
 
     def unlogged(self) -> tuple[bytes, int]:
-        """The `new_series` of the table's next record, and what to give `note_logged` after it."""
+        """Returns the `new_series` for the table's next log record, and a count for `note_logged`."""
         with self._lock:
             tables, count = [*self._unlogged], self.count
         if not tables:
@@ -119,12 +132,13 @@ class SeriesIndex:
         return _encode(pa.concat_tables(tables, promote_options="default"), None), count
 
     def note_logged(self, count: int) -> None:
+        """Notes that the log now holds the first `count` series."""
         with self._lock:
             while self.logged_count < count:
                 self.logged_count += len(self._unlogged.pop(0))
 
     def learn(self, new_series: bytes) -> None:
-        """Takes a record's numbers. The file may have had some of them."""
+        """Adds the series that a log record numbers, less any that the `series` file already had."""
         series = ipc.decode(new_series)
         first = series[_ID][0].as_py()
         with self._lock:
@@ -155,7 +169,7 @@ class SeriesIndex:
         self.saved_count, self._saved_bytes = count, self._path.stat().st_size
 
     def read_saved(self) -> bytes:
-        """The file, checked. It is not called during a `save`."""
+        """Returns the checked bytes of the `series` file. It must not run during a `save`."""
         if not self.saved_count:
             return b""
         if not self._path.exists() or self._path.stat().st_size < self._saved_bytes:
@@ -165,6 +179,7 @@ class SeriesIndex:
         return self._path.read_bytes()[: self._saved_bytes]
 
     def load(self) -> None:
+        """Reads the `series` file, if there is one, into an index that is still empty."""
         if not self._path.exists():
             return
         contents = _FORMAT.read_log(self._path)
@@ -176,6 +191,7 @@ class SeriesIndex:
         self._saved_bytes = contents.end
 
     def require_saved(self, count: int) -> None:
+        """Reports damage if the `series` file has fewer series than the manifest's `count`."""
         if self.saved_count < count:
             cause = f"it has {self.saved_count} series, and should have {count}"
             raise records.damaged(self._path, cause)

@@ -17,6 +17,7 @@ from kalends_datanode.storage.table.store import MAX_NUMBERED_ROWS
 
 
 def table_to_read(catalog: Catalog, named: TableVersion) -> Table:
+    """Returns the table that a request names, unless the catalog has another version of it."""
     table = catalog.tables.get(named.id)
     if table is None or table.version != named.version:
         raise StaleCatalogError("The table has changed since the request was planned. Try again.")
@@ -25,6 +26,7 @@ def table_to_read(catalog: Catalog, named: TableVersion) -> Table:
 
 
 def table_to_write(catalog: Catalog, named: TableVersion) -> Table:
+    """Returns the table that a write or a delete names, unless it is stale or derived."""
     table = table_to_read(catalog, named)
     if table.writer:
         raise SemanticError(
@@ -35,6 +37,7 @@ def table_to_write(catalog: Catalog, named: TableVersion) -> Table:
 
 
 def table_to_replace(catalog: Catalog, named: TableVersion, token: int) -> Table:
+    """Returns the derived table that a commit names, if `token` is still that of its writer."""
     table = catalog.tables.get(named.id)
     if table is not None and (not table.writer or table.writer_token != token):
         raise NotFoundError(f"The query that wrote to {names.quote(table.name)} has been dropped.")
@@ -42,6 +45,7 @@ def table_to_replace(catalog: Catalog, named: TableVersion, token: int) -> Table
 
 
 def check_rows(rows: Rows, table: Table) -> None:
+    """Refuses rows that do not fit a table's columns and keys, or are too many for one record."""
     check_tags(rows.tags, table)
     _check_columns(rows.fields, table, is_tag=False)
     if len(rows) and not 0 <= rows.series.min() <= rows.series.max() < rows.series_count:
@@ -61,10 +65,12 @@ def check_rows(rows: Rows, table: Table) -> None:
 
 
 def check_tags(tags: Mapping[str, pa.Array], table: Table) -> None:
+    """Refuses any of these columns that is not a tag of the table, with that tag's type."""
     _check_columns(tags, table, is_tag=True)
 
 
 def check_ranges(windows: Ranges) -> None:
+    """Refuses ranges of time unless they ascend and do not overlap."""
     last = None
     for window in windows:
         if window.last < window.first or (last is not None and window.first <= last):
@@ -73,7 +79,7 @@ def check_ranges(windows: Ranges) -> None:
 
 
 def check_condition(condition: Expression | None, table: Table, kind: str) -> None:
-    """Refuses a condition of a delete that reads a column of any other `Column.kind`."""
+    """Refuses a delete's condition if it reads a column whose `Column.kind` is not `kind`."""
     for name, type_ in columns_of(condition).items():
         column = table.by_name.get(name)
         if column is None or column.kind != kind or column.type != type_:
@@ -84,6 +90,7 @@ def check_condition(condition: Expression | None, table: Table, kind: str) -> No
 
 
 def check_inside(rows: Rows, windows: Ranges, table: Table) -> None:
+    """Refuses a commit's rows if any lies outside the windows that it replaces."""
     if not contain(windows, rows.time).all():
         raise DataError(
             f"A row for {names.quote(table.name)} lies outside the windows being replaced. "

@@ -1,8 +1,8 @@
-"""How much of the present time a region has reason to believe.
+"""How much of the present time a region has reason to believe, so a wrong clock destroys nothing.
 
 Time that passes while the region is open is *vouched* for by a monotonic clock. A restart or a
-failover leaves a gap between that and the node's clock, for which only the node's clock speaks.
-The gap is *claimed*, and is vouched for once the claim has stood for a day of running.
+failover leaves a gap between that and the node's clock, for which only the node's clock speaks. The
+gap is *claimed*, and is vouched for once the claim has stood for a day of running.
 """
 
 import threading
@@ -14,10 +14,14 @@ from kalends_common.clock import Clock
 from kalends_datanode.storage.table.watermarks import ClockReading
 
 PROBATION_MS = 24 * 60 * 60 * 1_000
+"""How long a region must run under a claimed time before it vouches for that time."""
 
 
 class RegionClock:
-    """Any thread may call it. At first it vouches for the present, as suits a new region."""
+    """The node's time, and the part of it that one region vouches for.
+
+    Any thread may call it. At first it vouches for the present, as suits a new region.
+    """
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -31,7 +35,10 @@ class RegionClock:
             return self._running_ms
 
     def read(self) -> ClockReading:
-        """Only a primary calls this, so a claim's day starts when its clock is first acted on."""
+        """Returns the node's time and the vouched time, and claims any gap between them.
+
+        Only a primary calls this, so a claim's day starts when its clock is first acted on.
+        """
         with self._up_to_date():
             self._claimed_ms = min(self._claimed_ms, self._now_ms)
             self._vouched_ms = min(self._vouched_ms, self._now_ms)
@@ -43,7 +50,7 @@ class RegionClock:
             return ClockReading(self._now_ms, self._vouched_ms)
 
     def learn(self, logged: storage_pb2.RegionClock) -> None:
-        """Goes on from what an earlier process, or the primary, has logged."""
+        """Continues from the clock that an earlier process, or the primary, has logged."""
         with self._up_to_date():
             self._vouched_ms, self._claim_age_ms = logged.vouched_ms, logged.claim_age_ms
             self._claimed_ms = logged.vouched_ms + logged.claim_ms

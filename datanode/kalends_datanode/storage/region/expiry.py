@@ -1,6 +1,6 @@
 """A region's decisions on expiry: what to refuse, what to log, and what each record says of it.
 
-It takes no lock. The region calls it with `_viewing` held, wherever a table is passed.
+Nothing here takes a lock. The region holds its view lock wherever it passes a table.
 """
 
 from collections.abc import Sequence
@@ -21,24 +21,27 @@ from kalends_datanode.storage.table.store import TableStore
 from kalends_datanode.storage.wal.quorum import Quorum
 
 _LOG_CLAIM_MS = 60 * 60 * 1_000
-"""How often an idle region logs how long a gap has stood, so that a restart does not forget it."""
+"""How often an idle region logs how long a claim has stood, so that a restart remembers it."""
 
 
 class RegionExpiry:
+    """Applies one region's clock to the `Watermarks` of its tables."""
+
     def __init__(
         self, clock: Clock, region_clock: RegionClock, precision: Precision, quorum: Quorum
     ) -> None:
         self._clock, self._region_clock = clock, region_clock
         self._precision, self._quorum = precision, quorum
         self.clock_logged_ms = 0
-        """The region's running time when its clock last went into a record."""
+        """The region's running time when its clock last went into a log record."""
 
     def advance(self, table: TableStore, catalog: Catalog) -> None:
+        """Brings a table's watermarks up to the clock, if this replica is the primary."""
         if self._quorum.is_primary:  # A follower goes by the log, never by its own clock.
             table.watermarks.advance(table.schema, table.ledger, catalog, self._region_clock.read())
 
     def refusal(self, table: TableStore, catalog: Catalog, time: int) -> Error | None:
-        """Why a row of this time cannot be written, if it cannot."""
+        """Returns the error for a write of a row with this time, or None if it may be written."""
         self.advance(table, catalog)
         schema, watermarks = table.schema, table.watermarks
         calendar = catalog.databases[schema.database].calendar
@@ -60,7 +63,7 @@ class RegionExpiry:
         return None
 
     def needs_record(self, table: TableStore) -> bool:
-        """Whether the log should be told of the table's expiry, though nothing else is logged."""
+        """Says whether a table's expiry has changed enough to be logged in a record of its own."""
         watermarks = table.watermarks
         if watermarks.has_unlogged_retention or watermarks.is_due_to_reopen(table.may_have_rows):
             return True
@@ -87,6 +90,8 @@ class RegionExpiry:
 
 
 def hides_unlogged(table: TableStore, ranges: Ranges) -> bool:
-    """Whether it hides rows in these ranges that the log does not yet say have expired."""
+    """Says whether a table may hide rows in these ranges that the log does not yet say have
+    expired.
+    """
     unlogged = [hit for times in table.watermarks.unlogged for hit in clip(ranges, times)]
     return table.may_have_rows(unlogged)

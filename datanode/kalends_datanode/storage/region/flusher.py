@@ -50,6 +50,7 @@ _BY_WORK = {work: (_DURATIONS.labels(work), _FAILURES.labels(work)) for work in 
 
 @contextmanager
 def _counted(work: str) -> Iterator[None]:
+    """Times a flush or a merge for the metrics, or counts its failure."""
     (durations, failures), started_s = _BY_WORK[work], time.perf_counter()
     with failures.count_exceptions():
         yield
@@ -65,21 +66,26 @@ class _FlushedTable(NamedTuple):
 
 
 class Flusher:
+    """The one owner of changes to a region's manifest and shard files: flushes, merges, removals."""
+
     def __init__(self, disk: Disk, region: RegionStore, on_removed: Callable[[Path], None]) -> None:
         self._disk = disk
         self._region = region
         self._on_removed = on_removed
         self._lock = threading.Lock()
         self._merge_lock = threading.Lock()
-        """Taken before `_lock`, which a merge holds only to commit."""
+        """A merge holds this throughout. It takes `_lock` after it, and only to commit."""
         self._remove_lock = threading.Lock()
         self._closed = False
         self._frozen: Future[RegionCheckpoint] | None = None
         self._merge_candidates = self._all_files()
-        """A merge needs one of these, which it uses up, so merging ends until the next flush."""
+        """Files not considered since the last flush.
+
+        Each merge uses some up, so that merging ends.
+        """
 
     def flush(self) -> None:
-        """Returns once all that was acknowledged before the call is in files."""
+        """Returns once every write that was acknowledged before the call is in shard files."""
         with self._lock:
             self._region.log.check_usable()
             if self._frozen is not None:
@@ -89,7 +95,10 @@ class Flusher:
                 self._write_frozen(self._wait_for_commit(self._frozen))
 
     def merge(self, max_bytes: int) -> bool:
-        """Drops expired files or merges one set, if any is worth it and no merge is under way."""
+        """Drops some expired files or merges one set of files, and says whether it did either.
+
+        It does nothing if no merge is worthwhile, or another is under way.
+        """
         if not (self._merge_candidates or self._has_expired_files()):
             return False
         if not self._merge_lock.acquire(blocking=False):
@@ -114,7 +123,7 @@ class Flusher:
     def compact(
         self, table_ids: Collection[int], max_bytes: int, is_wanted: Callable[[], bool]
     ) -> None:
-        """Does every merge that the flushed rows of these tables, or of all, can use."""
+        """Does every useful merge of the flushed rows of these tables, or of all if none is named."""
         with self._merge_lock:
             for table, contents, offset in self._flushed_tables():
                 if table_ids and table.schema.id not in table_ids:
@@ -127,7 +136,10 @@ class Flusher:
                     self._rewrite(table, contents, offset, old, max_bytes)
 
     def retire_dropped_tables(self) -> bool:
-        """Says whether there were any. Recovery skips them, so no manifest need be written."""
+        """Marks the folders of dropped tables for removal, and says whether there were any.
+
+        Recovery skips such folders, so no manifest need be written.
+        """
         with self._lock:
             dropped = self._region.take_dropped()
             if dropped:
@@ -135,7 +147,9 @@ class Flusher:
             return bool(dropped)
 
     def remove_unpinned(self) -> None:
-        """And the flushed log files that every replica has by now."""
+        """Removes the retired files that no scan reads, and flushed log files that no replica
+        needs.
+        """
         with self._remove_lock:
             if self._closed:
                 return
@@ -146,19 +160,22 @@ class Flusher:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """The manifest and the series files stay as they are, and so does the log after them."""
+        """Keeps the manifest, the series files and the log after the manifest in place for the
+        block.
+        """
         with self._lock:
             self._check_open()
             yield
 
     def close(self) -> None:
+        """Closes the region's log, and lets no flush or merge commit afterwards."""
         with self._lock, self._remove_lock:
             if not self._closed:
                 self._closed = True
                 self._region.log.close()
 
     def close_and_wait(self) -> None:
-        """Returns once no merge can touch the folder again."""
+        """Closes the region, and returns once no merge can touch its folder again."""
         self.close()
         with self._merge_lock:
             pass
@@ -194,7 +211,7 @@ class Flusher:
             self._region.log.trim(checkpoint.offset)
 
     def _flushed_tables(self) -> list[_FlushedTable]:
-        """What the manifest holds, and its offset.
+        """Returns each table as the manifest has it, which is all that a merge may work on.
 
         Replay needs later files and tombstones to be just as their records left them.
         """
@@ -214,7 +231,10 @@ class Flusher:
         old: list[ShardFile],
         max_bytes: int,
     ) -> None:
-        """Flushes go on meanwhile: they only add later files, and tombstones after `offset`."""
+        """Merges the `old` files into new ones, and swaps those in.
+
+        Flushes go on meanwhile: they only add later files, and tombstones after `offset`.
+        """
         new: list[ShardFile] = []
         # Pinned, so that dropping the table cannot remove its folder while files are going in.
         with self._region.pins.pinned():
@@ -249,6 +269,9 @@ class Flusher:
         written: _NewFiles,
         edit: Callable[[TableContents, list[ShardFile]], TableContents],
     ) -> None:
+        """Writes a manifest in which `edit` has given tables their new files, and then shows
+        readers.
+        """
         tables = {
             table: edit(contents, written[table]) if table in written else contents
             for table, contents in self._region.contents().items()

@@ -29,8 +29,9 @@ class RegionCheckpoint:
     offset: int = 0
     requests: EncodedRequestIds = field(default_factory=EncodedRequestIds)
     histories: Mapping[int, tuple[TableJournal, Ledger]] = field(default_factory=dict)
-    """By table id, as is the next."""
+    """Each table's change journal and ledger, by table id."""
     series_counts: Mapping[int, int] = field(default_factory=dict)
+    """How many of each table's series were logged, and so may be saved, by table id."""
     epoch_history: EpochHistory = field(default_factory=EpochHistory)
     clock: RegionClock | None = None
 
@@ -41,6 +42,7 @@ def write(
     checkpoint: RegionCheckpoint,
     tables: Mapping[TableStore, TableContents],
 ) -> None:
+    """Atomically replaces a region's manifest with one of this checkpoint and these tables."""
     message = Manifest(
         catalog_version=checkpoint.catalog_version,
         offset=checkpoint.offset,
@@ -66,10 +68,12 @@ def write(
 
 
 def store(disk: Disk, folder: Path, message: Manifest) -> None:
+    """Atomically replaces a region's manifest with a message that is already complete."""
     _FORMAT.write(disk, folder / FILE_NAME, message.SerializeToString())
 
 
 def read(folder: Path) -> Manifest:
+    """Reads and checks the manifest in a region's folder."""
     payloads = _FORMAT.read(folder / FILE_NAME)
     if len(payloads) != 1:
         raise records.damaged(folder / FILE_NAME, "it should hold one record")
@@ -77,6 +81,7 @@ def read(folder: Path) -> Manifest:
 
 
 def restore(table: TableStore, entry: Manifest.TableEntry) -> None:
+    """Gives an empty table store the files, tombstones and history of its entry in a manifest."""
     table.series.require_saved(entry.series_count)
     table.contents = TableContents(
         ShardFiles(tuple(table.file(file, file.offset) for file in entry.files)),

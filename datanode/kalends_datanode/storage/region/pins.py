@@ -8,6 +8,12 @@ from pathlib import Path
 
 
 class FilePins:
+    """Tracks a region's readers, to tell when a file that was merged away can be removed.
+
+    Each retirement starts a generation. A file can go once no reader is left from the generation in
+    which it was retired, or from an earlier one.
+    """
+
     def __init__(self) -> None:
         self._lock = threading.Condition(threading.Lock())
         self._generation = 0
@@ -16,7 +22,7 @@ class FilePins:
 
     @contextmanager
     def pinned(self) -> Iterator[None]:
-        """Enter this before looking at which files there are."""
+        """Keeps every current file on disk during the block. Enter it before listing the files."""
         with self._lock:
             generation = self._generation
             self._pinned[generation] += 1
@@ -30,12 +36,13 @@ class FilePins:
                     self._lock.notify_all()
 
     def retire(self, paths: Iterable[Path]) -> None:
-        """Call this once no new snapshot can see these files or folders."""
+        """Marks files or folders for removal. Call this once no new snapshot can see them."""
         with self._lock:
             self._retired.extend((self._generation, path) for path in paths)
             self._generation += 1
 
     def take_unpinned(self) -> list[Path]:
+        """Returns and forgets the retired paths that no reader can still need."""
         with self._lock:
             oldest = min(self._pinned, default=self._generation)
             paths = []

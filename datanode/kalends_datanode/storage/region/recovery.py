@@ -39,12 +39,17 @@ class TableChange(NamedTuple):
 
 @dataclass
 class RecoveredRegion:
+    """What `recover` found in a region's folder, from which a `RegionStore` starts."""
+
     log: RegionLog
     checkpoint: RegionCheckpoint
     tables: dict[int, TableStore]
     requests: RequestIds
     unapplied: list[tuple[int, list[TableChange]]]
-    """By offset. Only the region's primary can say which of the log's records are committed."""
+    """The offset and changes of each record after the manifest, none of them in effect yet.
+
+    Only the region's primary can say which of them are committed.
+    """
 
 
 def recover(
@@ -56,7 +61,10 @@ def recover(
     clock: RegionClock,
     remove: Callable[[Path], None],
 ) -> RecoveredRegion:
-    """Makes the folder first, if the region is new. `remove` is given what nothing names."""
+    """Reads a region's folder, after making it if the region is new.
+
+    `remove` is called with each file or folder that neither the manifest nor the log names.
+    """
     log = RegionLog(disk, folder, quorum)
     if not (folder / manifest.FILE_NAME).exists():
         _create(disk, folder, log, catalog)
@@ -119,7 +127,10 @@ def changes_of(
     requests: RequestIds,
     clock: RegionClock,
 ) -> list[TableChange]:
-    """Learns a logged record's clock, request id and series. Its dropped tables are left out."""
+    """Decodes a logged record into its change to each table, leaving out dropped tables.
+
+    On the way it learns the record's clock, request id and new series.
+    """
     if record.HasField("clock"):
         clock.learn(record.clock)
     elif logged_ms := record.write.logged_ms:
@@ -138,7 +149,7 @@ def changes_of(
 
 
 def was_dropped(folder: Path, catalog: Catalog) -> bool:
-    """Whether a catalog that lacks this folder's region is new enough to prove it dropped."""
+    """Says whether a catalog that lacks this folder's region is new enough to prove it dropped."""
     if not (folder / manifest.FILE_NAME).exists():
         return True  # A crash cut short its creation or its removal.
     return manifest.read(folder).catalog_version < catalog.version

@@ -23,9 +23,10 @@ _FINGERPRINT = struct.Struct("<16sII")
 
 
 def digest(request: Request, table_id: int) -> bytes:
-    """Of one size however long the id is. A request with no id has none, and is never a repeat.
+    """Returns 16 bytes that stand for a request's id and a table, however long the id is.
 
-    A delete is no repeat of a write that had its id.
+    A request with no id gives no bytes, and is never a repeat. A delete and a write with one id
+    give different digests.
     """
     if not request.request_id:
         return b""
@@ -35,12 +36,12 @@ def digest(request: Request, table_id: int) -> bytes:
 
 
 def id_digest(request: Request) -> bytes:
-    """Names the request id alike for every table. No table has the id 0."""
+    """Returns a digest of a request's id that is the same for every table, as none has the id 0."""
     return digest(request, 0)
 
 
 def new_record(request: Request, now_ms: int) -> LogRecord:
-    """A record that names the request, and has no rows yet."""
+    """Returns a log record that identifies a request, and has no rows or deletions yet."""
     record = LogRecord(table=request.table)
     change = record.delete if isinstance(request, DeleteRequest) else record.write
     change.request_digest, change.logged_ms = digest(request, request.table.id), now_ms
@@ -51,19 +52,23 @@ def new_record(request: Request, now_ms: int) -> LogRecord:
 
 
 class EncodedRequestIds(NamedTuple):
-    """See the fields of the same names in `Manifest`."""
+    """A region's request ids as they are stored, in the `Manifest` fields of the same names."""
 
     requests: bytes = b""
     fingerprints: bytes = b""
 
     @property
     def latest_ms(self) -> int:
-        """When the last of them was logged; 0 if there is none."""
+        """When the last request was logged, in milliseconds since the epoch, or 0 if there is none."""
         return _REQUEST.unpack(self.requests[-_REQUEST.size :])[1] if self.requests else 0
 
 
 class RequestIds:
-    """Its times count from when the region was opened. Only `fingerprint` needs no lock."""
+    """The digests and fingerprints of the requests that one region has logged lately.
+
+    A `running_ms` counts from when the region was opened. The caller holds a lock for every method
+    but `fingerprint`.
+    """
 
     def __init__(self, encoded: EncodedRequestIds, capacity: int = MAX_REQUESTS) -> None:
         self._added_ms = OrderedDict((key, 0) for key, _ in _REQUEST.iter_unpack(encoded.requests))
@@ -74,7 +79,10 @@ class RequestIds:
         self._capacity = capacity
 
     def is_repeat(self, request: bytes, running_ms: int) -> bool:
-        """If it is not, there is room to add it: forgetting early could apply a request twice."""
+        """Says whether a request's digest is known, and raises if a new one would not fit.
+
+        Making room by forgetting early could apply a request twice.
+        """
         self._expire(running_ms)
         if request in self._added_ms:
             return True
@@ -91,6 +99,7 @@ class RequestIds:
         return found[0] if found and found[1] >= running_ms - REMEMBER_MS else None
 
     def learn(self, record: LogRecord, running_ms: int) -> None:
+        """Remembers the request, if any, that a logged record came from."""
         self._expire(running_ms)
         if request := record.write.request_digest or record.delete.request_digest:
             self._added_ms[request] = running_ms
@@ -100,6 +109,7 @@ class RequestIds:
             self._fingerprints.move_to_end(key)
 
     def encode(self, running_ms: int, now_ms: int) -> EncodedRequestIds:
+        """Returns the remembered requests as a manifest stores them."""
         self._expire(running_ms)
         opened_ms = now_ms - running_ms
         return EncodedRequestIds(

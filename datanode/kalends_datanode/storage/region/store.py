@@ -1,8 +1,8 @@
-"""A region: one log, and the tables that it changes.
+"""One replica of a region: one log, and the tables that it changes.
 
-Two locks, taken in this order. `_logging` makes a check against the catalog or the request ids
-atomic with the append that it allows. `_viewing` guards what readers see, which changes
-only when a record is committed, so that a reader waits for the disk only to log an expiry.
+There are two locks, taken in this order. `_append_lock` makes a check against the catalog or the
+request ids atomic with the append that it allows. `_view_lock` guards what readers see, which
+changes only when a record is committed, so that a reader waits for the disk only to log an expiry.
 """
 
 import threading
@@ -44,6 +44,8 @@ from kalends_datanode.storage.wal.quorum import Quorum
 
 
 class RegionStore:
+    """The storage of one region on this node, which logs changes and hands out snapshots."""
+
     def __init__(
         self,
         disk: Disk,
@@ -54,7 +56,11 @@ class RegionStore:
         quorum: Quorum,
         pins: FilePins | None = None,
     ) -> None:
-        """`pins` are those of the folder's last store, whose scans may still be under way."""
+        """Recovers the region from its folder, or creates it.
+
+        If the folder is being reopened, `pins` are those of its last store, whose scans may still
+        be under way.
+        """
         remove = disk.remove if pins is None else lambda path: pins.retire([path])
         self._region_clock = RegionClock(clock)
         self._expiry = RegionExpiry(clock, self._region_clock, precision, quorum)
@@ -63,8 +69,9 @@ class RegionStore:
         self.log = recovered.log
         self.pins = pins or FilePins()
         self.checkpoint = recovered.checkpoint
-        """That of the manifest."""
+        """The checkpoint that the manifest on disk holds."""
         self.active_bytes = self.frozen_bytes = 0
+        """The estimated memory of the active memtables and of the frozen ones, in turn."""
         self.unflushed_since_ms: int | None = None
         self.unflushed_deletes = 0
         self.changed_ms = clock()
@@ -82,7 +89,7 @@ class RegionStore:
             self.log.defer(offset, partial(self._apply, offset, changes))
 
     def table(self, schema: Table) -> TableStore:
-        """Its store here, which is empty at first."""
+        """Returns a table's store in this region, and makes an empty one on first use."""
         with self._view_lock:
             if schema.id not in self._tables:
                 current = self.catalog.tables.get(schema.id)
@@ -97,14 +104,14 @@ class RegionStore:
         return table.series.count if table else 0
 
     def check_request_id(self, request: Request) -> None:
-        """Refuses a request whose id this replica has seen on another, for whatever table."""
+        """Refuses a request if this replica has seen its id on a different request, to any table."""
         if request.request_id and request.HasField("fingerprint"):
             key = request_ids.id_digest(request)
             if first := self._requests.fingerprint(key, self._region_clock.running_ms()):
                 Fingerprint.from_proto(request.fingerprint).check_repeats(first, request.request_id)
 
     def check_unexpired(self, request: WriteRowsRequest, schema: Table, batch: WriteBatch) -> None:
-        """Refuses rows of times that expiry has closed, unless they are a repeat."""
+        """Refuses a write with rows of times that expiry has closed, unless it is a repeat."""
         if schema.retention == Retention():
             return
         table = self.table(schema)
@@ -122,7 +129,7 @@ class RegionStore:
         batch: WriteBatch,
         deleted: Sequence[Deletion] = (),
     ) -> int:
-        """Logs the rows unless they are a repeat. Either way, gives the offset to sync through."""
+        """Logs a write unless it is a repeat. Either way, returns the offset to sync through."""
         record = request_ids.new_record(request, self._clock())
         log_records.pack(rows, record.write.rows)
         record.write.deleted.extend(each.to_proto() for each in deleted)
@@ -133,7 +140,7 @@ class RegionStore:
             return self.log.offset
 
     def commit(self, parts: Sequence[tuple[LogRecord, Sequence[WriteBatch]]]) -> int:
-        """Logs a `replace` for each of some tables as one record. Gives the offset to sync."""
+        """Logs a `replace` for each of some tables as one record, and returns the offset to sync."""
         with self._append_lock:
             changes: list[TableChange] = []
             for part, batches in parts:
@@ -143,7 +150,7 @@ class RegionStore:
             return self.log.offset
 
     def delete(self, request: DeleteRequest, targets: Sequence[DeleteTarget]) -> int:
-        """Logs which series the conditions meet now. Gives the offset to sync, as `write` does."""
+        """Logs a delete of the series that meet its conditions now, and returns the offset to sync."""
         record = request_ids.new_record(request, self._clock())
         with self._append_lock:
             table = self.table(admission.table_to_write(self.catalog, request.table))
@@ -158,7 +165,10 @@ class RegionStore:
             return self.log.offset
 
     def accept(self, record: LogRecord, payload: bytes) -> None:
-        """Logs the primary's next record, whose tables this catalog is new enough to know."""
+        """Logs, on a follower, the primary's next record.
+
+        The catalog must be as new as its tables.
+        """
 
         def find(named: datanode_pb2.TableVersion) -> TableStore | None:
             schema = self.catalog.tables.get(named.id)
@@ -177,7 +187,7 @@ class RegionStore:
     def snapshots(
         self, tables: Sequence[datanode_pb2.TableVersion], ranges: Ranges
     ) -> Iterator[list[TableSnapshot]]:
-        """All at one offset. Their files stay on disk until the block ends.
+        """Gives snapshots of tables at one log offset, whose files stay on disk during the block.
 
         If rows within `ranges` have newly expired, that is logged first.
         """
@@ -192,9 +202,9 @@ class RegionStore:
             yield snapshots
 
     def expire(self) -> int:
-        """Brings each watermark up to the clock, and logs those that have passed rows.
+        """Brings each table's watermarks up to the clock, and logs those that have passed rows.
 
-        Gives the offset to sync, for a caller that must see them in effect.
+        Returns the offset to sync, for a caller that must see them in effect.
         """
         if not self.log.quorum.is_primary:
             return 0
@@ -207,7 +217,7 @@ class RegionStore:
         return offset
 
     def follow(self, catalog: Catalog) -> None:
-        """Acts on this catalog from now on, having synced all that the one before allowed."""
+        """Switches to a new catalog, after syncing every record that the old one allowed."""
         self._expire_if_changed(self.catalog, catalog)  # What the old ttl has reached stays gone.
         with self._append_lock:
             with suppress(Error):  # The writers whose records these are will be told.
@@ -222,12 +232,17 @@ class RegionStore:
         self._expire_if_changed(before, catalog)
 
     def take_dropped(self) -> list[TableStore]:
+        """Returns and forgets the stores of the tables that were dropped since the last call."""
         with self._view_lock:
             dropped, self._dropped = self._dropped, []
             return dropped
 
     def freeze(self) -> Future[RegionCheckpoint]:
-        """Starts a new log file. Once all before it is committed, sets every memtable aside."""
+        """Begins a flush by starting a new log file.
+
+        Once all earlier records are committed, every memtable is set aside as frozen, and the
+        future gives the checkpoint for the next manifest.
+        """
         frozen: Future[RegionCheckpoint] = Future()
 
         def effect() -> None:
@@ -256,11 +271,12 @@ class RegionStore:
         return frozen
 
     def contents(self) -> dict[TableStore, TableContents]:
+        """Returns each table's store, with its files and tombstones as they are now."""
         with self._view_lock:
             return {table: table.contents for table in self._tables.values()}
 
     def sort_a_part(self) -> bool:
-        """Does ahead of time some of the sorting that a scan would. Says whether there was any."""
+        """Sorts one memtable part before a scan needs it, and says whether there was one to sort."""
         with self._view_lock:
             tables = self._tables.values()
             parts = [(part, table.schema) for table in tables for part in table.memtable.parts()]
@@ -271,7 +287,7 @@ class RegionStore:
         return False
 
     def editing(self) -> AbstractContextManager[object]:
-        """Held while tables are given the same rows in other files."""
+        """Returns the lock to hold while tables are given the same rows in other files."""
         return self._view_lock
 
     def _snapshot(self, table: TableStore | None) -> TableSnapshot:
@@ -310,7 +326,10 @@ class RegionStore:
         self._append(record, [TableChange(record, table, batches)])
 
     def _append(self, record: LogRecord | None, changes: Sequence[TableChange]) -> None:
-        """With no `record`, the changes are the parts of a commit."""
+        """Logs a record that makes these changes.
+
+        With no `record`, they are the parts of a commit.
+        """
         counts = [self._stamp(*change) for change in changes]
         if record is None:
             record = LogRecord(commit=LogRecord.Commit(parts=[part for part, _, _ in changes]))
@@ -327,7 +346,7 @@ class RegionStore:
             table.series.note_logged(count)
 
     def _stamp(self, part: LogRecord, table: TableStore, batches: Sequence[WriteBatch]) -> int:
-        """Adds the table's watermarks and new series. Gives the count of series so far."""
+        """Adds a table's watermarks and new series to a record, and returns its count of series."""
         with self._view_lock:
             self._expiry.stamp(part, table, batches, self.catalog)
         part.new_series, count = table.series.unlogged()

@@ -1,4 +1,4 @@
-"""What a DELETE or a Replace removes: the rows of some series, times and keys."""
+"""What a DELETE, or a commit to a derived table, removes: rows of some series, times and keys."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ _Piece = TypeVar("_Piece", bound=Piece)
 
 
 class DeleteTarget(NamedTuple):
-    """A deletion as it is requested, before a region has found its series."""
+    """A deletion as it was requested, before a region has found the series that it names."""
 
     ranges: Ranges
     series_condition: Expression | None
@@ -37,31 +37,43 @@ class DeleteTarget(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Deletion:
+    """The rows of some series at some times, perhaps narrowed by a condition on key columns."""
+
     ranges: Ranges
-    """At least one."""
+    """The deleted times. There is at least one range."""
     series: SeriesIds | None = None
-    """Ascending, and at least one; or None for every series."""
+    """The ids of one or more series, in ascending order, or None for every series."""
     key_condition: Expression | None = None
-    """If set, only the rows that meet it are deleted. It reads key columns, and cannot raise."""
+    """If set, only rows that meet this condition are deleted.
+
+    It reads key columns, and cannot raise.
+    """
     offset: int = 0
-    """Of its log record. It hides nothing that was logged later."""
+    """The log offset of the deletion's record. Rows that were logged later are not deleted."""
 
     @cached_property
     def times(self) -> TimeRange:
         return hull(self.ranges)
 
     def touches(self, series: SeriesIds, first: Ticks, last: Ticks) -> Mask:
-        """For each stretch of one series, whether any row of it may be deleted."""
+        """Says for each segment, given by its series and times, whether any row of it may be
+        deleted.
+        """
         return self._of(series, touch(self.ranges, first, last))
 
     def covers(self, series: SeriesIds, first: Ticks, last: Ticks) -> Mask:
-        """For each stretch of one series, whether all its rows are known to be deleted."""
+        """Says for each segment, given by its series and times, whether all of it is surely
+        deleted.
+        """
         if self.key_condition is not None:
             return np.zeros(len(series), np.bool_)
         return self._of(series, enclose(self.ranges, first, last))
 
     def hides(self, piece: Piece) -> Mask:
-        """For each row, whether it is deleted. The piece must have the condition's columns."""
+        """Says for each row whether it is deleted.
+
+        The piece must have the key condition's columns.
+        """
         hidden = self._of(piece.row_series, contain(self.ranges, piece.time))
         if self.key_condition is not None and len(rows := np.flatnonzero(hidden)):
             keys = {
@@ -92,6 +104,7 @@ class Deletion:
 
 
 def without(piece: _Piece, deletions: Sequence[Deletion]) -> _Piece:
+    """Returns a piece less the rows that any of the deletions hides."""
     if not deletions or not len(piece):
         return piece
     hidden = np.logical_or.reduce([each.hides(piece) for each in deletions])

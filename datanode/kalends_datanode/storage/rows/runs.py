@@ -1,7 +1,9 @@
 """Rows in memory: a batch as it was written, and a run once it is sorted.
 
-In both, a series is its number in the table's index, fields are in their stored form, and a field
-that is left out is NULL.
+In both, a series is its id in the table's index, and a field that is left out is NULL. Fields are
+in their *stored form*, which is their own Arrow type except for decimals of up to 18 digits. Such a
+decimal is held as the int64 count of its last digit, so that it takes every fast path that an
+integer does: 12.34 in a DECIMAL(10, 2) is 1234.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,7 +22,9 @@ from kalends_common.columnar.decimals import decimal_words
 from kalends_common.writes.rows import Rows
 
 SeriesIds: TypeAlias = NDArray[np.int32]
+"""An array of series, each given by its number in its table's `SeriesIndex`."""
 Positions: TypeAlias = NDArray[np.intp]
+"""An array of indexes into another array, such as row numbers."""
 
 
 _INT64_DIGITS = 18
@@ -28,10 +32,12 @@ _SMALL_TYPES = [np.iinfo(type_) for type_ in (np.int8, np.int16, np.int32)]
 
 
 def is_narrow_decimal(type_: pa.DataType) -> bool:
+    """Says whether a type is a decimal of up to 18 digits, whose stored form is an int64."""
     return bool(pa.types.is_decimal128(type_) and type_.precision <= _INT64_DIGITS)
 
 
 def to_stored(values: pa.Array) -> pa.Array:
+    """Converts values to their stored form, which changes only narrow decimals."""
     if not is_narrow_decimal(values.type):
         return values
     nulls = ~validity(values) if values.null_count else None
@@ -39,26 +45,28 @@ def to_stored(values: pa.Array) -> pa.Array:
 
 
 def from_stored(values: pa.Array, type_: pa.DataType) -> pa.Array:
+    """Converts values from their stored form back to the column's Arrow type."""
     if not is_narrow_decimal(type_):
         return values
     return values.view(pa.decimal64(type_.precision, type_.scale)).cast(type_)
 
 
 def shrunk(values: NDArray[np.int64]) -> NDArray[np.signedinteger]:
-    """In the smallest type that holds them all."""
+    """Returns integers in the smallest signed type that holds them all."""
     least, greatest = int(values.min()), int(values.max())
     fitting = (each.dtype for each in _SMALL_TYPES if each.min <= least and greatest <= each.max)
     return values.astype(next(fitting, values.dtype), copy=False)
 
 
 def validity(values: pa.Array) -> Mask:
+    """Returns a mask that is true for each value that is not NULL."""
     valid: Mask = values.is_valid().to_numpy(zero_copy_only=False)
     return valid
 
 
 @dataclass(frozen=True, eq=False)
 class WriteBatch:
-    """Rows in the order written."""
+    """Rows of one table in the order in which they were written, with a series id for each row."""
 
     row_series: SeriesIds
     time: Ticks
@@ -66,7 +74,7 @@ class WriteBatch:
 
     @classmethod
     def of(cls, rows: Rows, ids: SeriesIds) -> "WriteBatch":
-        """`ids` numbers each series of `rows`."""
+        """Makes a batch of `rows`, given in `ids` the series id of each of their series."""
         fields = {name: to_stored(values) for name, values in rows.fields.items()}
         return cls(ids.take(rows.series), rows.time, fields)
 
@@ -85,15 +93,16 @@ class WriteBatch:
 
 @dataclass(frozen=True, eq=False)
 class SortedRun:
-    """Chunks laid end to end. A chunk is one or more rows of one series, in order of time.
+    """Rows of one table, laid out as chunks end to end.
 
-    Rows of one time are in the order of their table's `tie_breakers`.
+    A chunk is one or more rows of one series, in order of time. Rows of one time are in the order
+    of their table's `tie_breakers`.
     """
 
     series: SeriesIds
-    """For each chunk."""
+    """The series id of each chunk."""
     bounds: Positions
-    """The first row of each chunk, and then the number of rows."""
+    """The first row of each chunk, followed by the number of rows in the run."""
     time: Ticks
     fields: Mapping[str, pa.Array]
 
@@ -102,10 +111,12 @@ class SortedRun:
 
     @property
     def lengths(self) -> Positions:
+        """The number of rows in each chunk."""
         return self.bounds[1:] - self.bounds[:-1]
 
     @property
     def row_series(self) -> SeriesIds:
+        """The series id of each row."""
         return self.series.repeat(self.lengths)
 
     @cached_property
@@ -125,7 +136,7 @@ class SortedRun:
         return self._narrowed(bounds, self.time[start:stop], fields)
 
     def take(self, positions: Positions) -> "SortedRun":
-        """The rows at these ascending positions."""
+        """Returns a run of the rows at these positions, which must ascend."""
         if not len(positions):
             return self.slice(0, 0)
         if positions[-1] - positions[0] + 1 == len(positions):
@@ -135,7 +146,7 @@ class SortedRun:
         return self._narrowed(positions.searchsorted(self.bounds), self.time[positions], fields)
 
     def pick(self, positions: Positions) -> WriteBatch:
-        """The rows at these positions, in any order."""
+        """Returns a batch of the rows at these positions, which may be in any order."""
         return WriteBatch(self.row_series, self.time, self.fields).take(positions)
 
     def _narrowed(
@@ -148,6 +159,7 @@ class SortedRun:
 
 
 Piece: TypeAlias = WriteBatch | SortedRun
+"""Rows in memory, sorted or not. Both kinds have `row_series`, `time`, `fields` and `take`."""
 
 
 def empty_run() -> SortedRun:
@@ -155,6 +167,7 @@ def empty_run() -> SortedRun:
 
 
 def concatenate(runs: Sequence[SortedRun]) -> SortedRun:
+    """Lays runs end to end without sorting them. A field that one of them lacks is NULL there."""
     if len(runs) == 1:
         return runs[0]
     return SortedRun(
@@ -166,11 +179,13 @@ def concatenate(runs: Sequence[SortedRun]) -> SortedRun:
 
 
 def field_types(pieces: Sequence[Piece]) -> dict[str, pa.DataType]:
+    """Returns the name and stored type of every field that any of the pieces has."""
     holders = {name: piece for piece in pieces for name in piece.fields}
     return {name: piece.fields[name].type for name, piece in holders.items()}
 
 
 def concatenate_field(pieces: Sequence[Piece], name: str, type_: pa.DataType) -> pa.Array:
+    """Returns one field of the pieces end to end, with NULLs for a piece that lacks it."""
     arrays = [
         piece.fields[name] if name in piece.fields else pa.nulls(len(piece), type_)
         for piece in pieces
@@ -179,7 +194,11 @@ def concatenate_field(pieces: Sequence[Piece], name: str, type_: pa.DataType) ->
 
 
 def group_bounds(*keys: NDArray[np.int32] | NDArray[np.int64]) -> Positions:
-    """The first position, each one whose keys differ from those before it, and the length."""
+    """Returns where each group of consecutive equal keys starts, followed by the keys' length.
+
+    For the keys [7, 7, 9, 7] that is [0, 2, 3, 4]. Given several arrays, a group ends wherever any
+    of them changes.
+    """
     changed = np.empty(len(keys[0]) + 1, dtype=np.bool_)
     changed[0] = changed[-1] = True
     np.not_equal(keys[0][1:], keys[0][:-1], out=changed[1:-1])
@@ -189,7 +208,10 @@ def group_bounds(*keys: NDArray[np.int32] | NDArray[np.int64]) -> Positions:
 
 
 def expand_ranges(starts: Positions, lengths: Positions) -> Positions:
-    """`lengths[i]` consecutive numbers from each `starts[i]`, end to end."""
+    """Returns `lengths[i]` consecutive numbers from each `starts[i]`, end to end.
+
+    The starts [10, 20] with the lengths [2, 3] give [10, 11, 20, 21, 22].
+    """
     ends = lengths.cumsum()
     numbers: Positions = (starts - (ends - lengths)).repeat(lengths)
     numbers += np.arange(len(numbers))
@@ -197,15 +219,20 @@ def expand_ranges(starts: Positions, lengths: Positions) -> Positions:
 
 
 def encode_series_ids(series: SeriesIds | None) -> list[int]:
-    """Ascending series as they are stored: each less the one before. None is every series."""
+    """Encodes ascending series ids for a protobuf's `series_steps`, as each less the one before.
+
+    So [3, 4, 9] becomes [3, 1, 5]. None, which means every series, becomes an empty list.
+    """
     return [] if series is None else np.diff(series, prepend=0).tolist()
 
 
 def decode_series_ids(steps: Sequence[int]) -> SeriesIds | None:
+    """Decodes a protobuf's `series_steps`. An empty list gives None, which means every series."""
     return np.array(steps, np.int32).cumsum(dtype=np.int32) if steps else None
 
 
 def is_among(series: SeriesIds, ascending: SeriesIds) -> Mask:
+    """Says for each of `series` whether it is in the sorted array `ascending`."""
     if not len(ascending):
         return np.zeros(len(series), np.bool_)
     found: Mask = ascending.take(ascending.searchsorted(series), mode="clip") == series

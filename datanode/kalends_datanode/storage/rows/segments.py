@@ -25,16 +25,23 @@ from kalends_datanode.storage.rows.runs import (
 )
 
 MAX_GROUP_ROWS = 32_768
+"""The most rows in one Parquet row group."""
 MAX_GROUP_BYTES = 4 << 20
 GROUPS_PER_STRIPE = 4
-"""A scan of many rows takes a band of row groups at a time. One of few decodes only its own."""
+"""The number of row groups in a stripe, which is what a large scan decodes at a time.
+
+A scan of a few rows decodes only the row group that holds them.
+"""
 
 MAX_SEGMENT_ROWS = 1_024
 ROWS_PER_CUT = 128
-"""With more cuts than one in so many rows, the index would be a large part of the file."""
+"""A run is cut at round times about once in this many rows at most.
+
+With more cuts, the index would be a large part of the file.
+"""
 
 SPARE_CUTS = 256
-"""More for a run that may hold late rows, so that no segment spans the gaps between them."""
+"""The extra cuts allowed to a run that may hold late rows, so no segment spans their gaps."""
 
 _WIDTHS_S = (1, 10, 60, 600, 3_600, 6 * 3_600, 86_400, 7 * 86_400)
 _SAMPLE_ROWS = 8_192
@@ -44,21 +51,29 @@ _VALUE_BYTES = 8
 
 
 def rows_per_group(run: SortedRun) -> int:
+    """Returns how many of a run's rows go into each Parquet row group."""
     return max(1, min(MAX_GROUP_ROWS, MAX_GROUP_BYTES * len(run) // run.nbytes))
 
 
 @dataclass(frozen=True, eq=False)
 class Segments:
-    """Ascending by series, then time. None crosses the edge of a row group."""
+    """The index of one sorted run, as arrays with an element for each segment.
+
+    A segment is up to `MAX_SEGMENT_ROWS` consecutive rows of one series. Segments ascend by series
+    and then time, and none crosses the edge of a row group.
+    """
 
     series: SeriesIds
     bounds: Positions
-    """The first row of each segment, and then the number of rows."""
+    """The first row of each segment, followed by the number of rows in the run."""
     first: Ticks
+    """The time of each segment's first row."""
     last: Ticks
+    """The time of each segment's last row."""
 
     @classmethod
     def of(cls, run: SortedRun, group_rows: int, precision: Precision, spare_cuts: int) -> Self:
+        """Cuts a run at its chunks' edges, at round times, and every `group_rows` rows."""
         is_start = np.zeros(len(run) + 1, np.bool_)
         if width := _width(run, precision, len(run) // ROWS_PER_CUT + spare_cuts):
             is_start[group_bounds(run.time // width)] = True
@@ -78,17 +93,25 @@ class Segments:
         return self.series.nbytes + self.bounds.nbytes + self.first.nbytes + self.last.nbytes
 
     def lengths(self, positions: Positions) -> Positions:
+        """Returns the number of rows in each of the segments at these positions."""
         return self.bounds[positions + 1] - self.bounds[positions]
 
     def of_series(self, series: SeriesIds) -> Positions:
-        """The segments in the chunks of these ascending series. It costs what the fewer do."""
+        """Returns the positions of the segments that belong to these series, which must ascend.
+
+        The cost follows the number of series or of segments, whichever is less.
+        """
         if len(series) > len(self):
             return np.flatnonzero(is_among(self.series, series))
         starts = self.series.searchsorted(series)
         return expand_ranges(starts, self.series.searchsorted(series, side="right") - starts)
 
     def steps(self, low: int, high: int, time: Ticks) -> Ticks:
-        """From their rows' times, each segment's time from row to row, or 0 if that varies."""
+        """Returns the time from row to row in each segment from `low` up to `high`, or 0 if it
+        varies.
+
+        `time` has the times of exactly those segments' rows.
+        """
         bounds = self.bounds[low : high + 1] - self.bounds[low]
         first, last = self.first[low:high], self.last[low:high]
         steps: Ticks = np.maximum((last - first) // np.maximum(np.diff(bounds) - 1, 1), 1)
@@ -98,6 +121,7 @@ class Segments:
         return steps
 
     def encode(self) -> bytes:
+        """Returns the matrix that a shard file stores as `FileIndex.segments`."""
         # A difference may wrap, and wraps back when it is summed.
         steps = np.diff(np.stack([self.series, self.bounds[1:], self.first]), prepend=0)
         return encode_matrix(np.vstack([steps, self.last - self.first]))
@@ -110,7 +134,7 @@ class Segments:
 
 
 def _width(run: SortedRun, precision: Precision, max_cuts: int) -> int | None:
-    """The narrowest round width that would cut the run's chunks about so often at most."""
+    """Returns the narrowest round width of time that cuts a run at most about `max_cuts` times."""
     rows = np.arange(len(run))[1:] if len(run) <= _SAMPLE_ROWS else _sample(len(run))
     share = len(rows) / len(run)
     rows = rows[run.bounds[run.bounds.searchsorted(rows)] != rows]
@@ -125,19 +149,22 @@ def _width(run: SortedRun, precision: Precision, max_cuts: int) -> int | None:
 
 
 def _sample(count: int) -> Positions:
-    """At random, since a stride could fall in step with the readings."""
+    """Picks row numbers at random, since a fixed stride could fall in step with the readings."""
     return np.sort(np.random.default_rng(0).integers(1, count, _SAMPLE_ROWS))
 
 
 @cache
 def _widths(precision: Precision) -> list[int]:
-    """Each divides the next."""
+    """Returns the round widths of time in ticks, narrowest first. Each divides the next."""
     fractions = [10**digits for digits in range(precision.fraction_digits)]
     return [*fractions, *(width_s * precision.ticks_per_second for width_s in _WIDTHS_S)]
 
 
 def encode_matrix(matrix: NDArray[np.int64]) -> bytes:
-    """Each row is split by byte, so that the high bytes lie together and cost almost nothing."""
+    """Compresses a matrix of int64 values, most of which are small, for a shard file's index.
+
+    Each row is split by byte, so that the high bytes lie together and cost almost nothing.
+    """
     planes = (
         matrix.astype("<i8").view(np.uint8).reshape(len(matrix), -1, _VALUE_BYTES).swapaxes(1, 2)
     )
@@ -146,6 +173,7 @@ def encode_matrix(matrix: NDArray[np.int64]) -> bytes:
 
 
 def decode_matrix(data: Bytes, rows: int, columns: int) -> NDArray[np.int64]:
+    """Returns the matrix of this shape that `encode_matrix` compressed."""
     planes = np.frombuffer(pa.decompress(data, rows * columns * _VALUE_BYTES, "zstd"), np.uint8)
     values = np.empty((rows, columns, _VALUE_BYTES), np.uint8)
     for byte, plane in enumerate(planes.reshape(rows, _VALUE_BYTES, columns).swapaxes(0, 1)):

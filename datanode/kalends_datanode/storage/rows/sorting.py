@@ -40,18 +40,25 @@ _FREE_CELLS = 1 << 20
 
 
 def sort_by_shard(pieces: Sequence[Piece], table: Table) -> list[SortedRun]:
-    """Runs that each hold one shard or a few sparse ones. Of two with one key, the later wins."""
+    """Sorts rows into runs that each hold one shard, or a few sparse neighbouring ones.
+
+    Pieces with very different fields go into separate runs, so two runs can hold one key. The later
+    run then wins.
+    """
     return [run for alike in _alike(pieces) for run in _sort(alike, table, table.shard_duration)]
 
 
 def merge(pieces: Sequence[Piece], table: Table) -> SortedRun:
-    """All the rows as one run, whatever their shards."""
+    """Sorts all the rows of the pieces into one run, whatever their shards."""
     (run,) = _sort(pieces, table, None)
     return run
 
 
 def merge_streams(streams: Sequence[Iterator[SortedRun]], table: Table) -> Iterator[SortedRun]:
-    """Each stream ascends by key, and so does the result. Only one run of each is held."""
+    """Merges streams of runs that ascend by key into one that does too.
+
+    The streams come oldest first. Only one run of each is held in memory at a time.
+    """
     heads = {stream: run for stream in streams if (run := next(stream, None)) is not None}
     while heads:
         # No stream has a key up to this one that is still to come.
@@ -69,12 +76,16 @@ def merge_streams(streams: Sequence[Iterator[SortedRun]], table: Table) -> Itera
 
 
 def shards_of(piece: Piece, shard_duration: int) -> list[int]:
+    """Returns the numbers of the shards that a piece has rows in, in ascending order."""
     first, last = (time // shard_duration for time in piece.times)
     return [first] if first == last else np.unique(piece.time // shard_duration).tolist()
 
 
 def stable_order(numbers: NDArray[np.int32] | Positions) -> Positions:
-    """A stable argsort of numbers below 2**32, in linear time: NumPy radix-sorts 16-bit keys."""
+    """Returns a stable argsort of numbers below 2**32.
+
+    It takes linear time, since it sorts 16 bits at a time and NumPy radix-sorts such keys.
+    """
     order = numbers.astype(np.uint16).argsort(kind="stable")
     if numbers.max() >> 16:
         order = order[(numbers[order] >> 16).astype(np.uint16).argsort(kind="stable")]
@@ -82,19 +93,19 @@ def stable_order(numbers: NDArray[np.int32] | Positions) -> Positions:
 
 
 def _key_at(run: SortedRun, table: Table, row: int) -> tuple[Any, ...]:
-    """A row's time and key columns. Python orders their values as Arrow does."""
+    """Returns a row's time and key columns, as Python values, which compare as Arrow's do."""
     return (run.time[row], *(run.fields[key.name][row].as_py() for key in table.keys))
 
 
 def _count_through(run: SortedRun, table: Table, key: tuple[Any, ...]) -> int:
-    """How many rows have this series, time and key columns, or lesser ones."""
+    """Counts the run's rows up to and including a key of series, time and key columns."""
     start = int(run.bounds[run.series.searchsorted(key[0])])
     stop = int(run.bounds[run.series.searchsorted(key[0], side="right")])
     return bisect_right(range(stop), key[1:], start, key=partial(_key_at, run, table))
 
 
 def _alike(pieces: Sequence[Piece]) -> Iterator[Sequence[Piece]]:
-    """Splits where pieces have such different fields that one run would be mostly padding."""
+    """Splits the pieces wherever their fields differ so much that one run would be mostly NULLs."""
     start = rows = cells = 0
     names: set[str] = set()
     for position, piece in enumerate(pieces):
@@ -146,7 +157,10 @@ def _sort(pieces: Sequence[Piece], table: Table, shard_duration: int | None) -> 
 
 
 def _time_order(series: SeriesIds, time: Ticks) -> tuple[Positions, Mask]:
-    """The stable order by series then time, and which rows in it have both of the row before."""
+    """Returns the rows' stable order by series and then time, and a mask of repeats.
+
+    The mask is in that order, and marks each row with the same series and time as the row before.
+    """
     order = stable_order(series)
     sorted_series, sorted_time = series[order], time[order]
     same_series = sorted_series[1:] == sorted_series[:-1]
@@ -158,7 +172,7 @@ def _time_order(series: SeriesIds, time: Ticks) -> tuple[Positions, Mask]:
 
 
 def _order_ties(order: Positions, repeats: Mask, keys: Sequence[pa.Array]) -> None:
-    """Refines both results of `_time_order` by key columns, in place. Only ties are compared."""
+    """Refines both results of `_time_order` by key columns, in place, comparing only tied rows."""
     tied = np.flatnonzero(repeats | np.append(repeats[1:], False))
     rows = pa.array(order[tied])
     columns = [pa.array((~repeats[tied]).cumsum()), *(values.take(rows) for values in keys)]
@@ -171,7 +185,7 @@ def _order_ties(order: Positions, repeats: Mask, keys: Sequence[pa.Array]) -> No
 
 
 def _by_shard(order: Positions, shards: Ticks) -> list[Positions]:
-    """Splits `order` by shard, but keeps sparse neighbours together."""
+    """Splits `order` by shard, but keeps sparse neighbouring shards together."""
     numbers, counts = np.unique(shards, return_counts=True)
     dense = counts >= SPARSE_SHARD_ROWS
     ends = counts.cumsum()
@@ -185,7 +199,11 @@ def _by_shard(order: Positions, shards: Ticks) -> list[Positions]:
 def _winners(
     order: Positions, keys: Positions | None, valid: NDArray[np.bool_] | None
 ) -> Positions:
-    """For each key, its last row that is valid, or else any of its rows."""
+    """Returns the row that supplies each key's value: the last valid one, or any if none is.
+
+    `keys` has the bounds of each key's rows in `order`, and is None if no key repeats. `valid` is
+    None if every row has a value.
+    """
     if keys is None:
         return order
     if valid is None:
@@ -198,7 +216,11 @@ def _winners(
 def shard_ranges(
     times: Sequence[TimeRange], shard_duration: int
 ) -> Iterator[tuple[TimeRange, list[int]]]:
-    """Ascending ranges of whole shards, each with the positions in `times` that reach into it."""
+    """Cuts time into ranges of whole shards, within which the same `times` are present.
+
+    Yields each range, earliest first, with the positions in `times` of those that reach into it.
+    Only files or runs that are present in the same range can hold the same key.
+    """
     toggles: defaultdict[int, set[int]] = defaultdict(set)
     for position, (first, last) in enumerate(times):
         toggles[first // shard_duration].add(position)

@@ -1,4 +1,8 @@
-"""Pre-aggregates: what each segment holds of one field that is stored in eight bytes."""
+"""Pre-aggregates: the count, extremes, sum, first and last value of a field in each segment.
+
+Only fields that are stored in eight bytes have them. The pre-aggregates of one field in one sorted
+run are called its summary.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +25,7 @@ from kalends_datanode.storage.rows.segments import (
 )
 
 MIN_MEAN_ROWS = 16
-"""Shorter segments are cheaper to read than to describe."""
+"""A run whose segments have fewer rows on average is cheaper to read than to summarise."""
 
 _MATRIX_ROWS = 8
 _MAX_SAFE_TERM = 2**62 // MAX_SEGMENT_ROWS
@@ -31,22 +35,26 @@ Values = NDArray[Any]
 
 
 def numpy_type(type_: Type) -> type | None:
-    """None for a type that has no pre-aggregates."""
+    """Returns the NumPy type of a column's pre-aggregates, or None if its type has none."""
     return np.int64 if is_narrow_decimal(type_.arrow) else _NUMPY_TYPES.get(type_.arrow)
 
 
 def are_worthwhile(segments: Segments) -> bool:
+    """Says whether a run's segments are long enough to be given pre-aggregates."""
     return bool(segments.bounds[-1] >= MIN_MEAN_ROWS * len(segments))
 
 
 @dataclass(frozen=True, eq=False)
 class FieldSummary:
-    """An element for each segment, of the values that are not NULL. Only a count of 0 has none."""
+    """The pre-aggregates of one field, as arrays with an element for each segment.
+
+    They leave out NULLs. Where `count` is 0, the other arrays mean nothing.
+    """
 
     count: Positions
     least: Values
     greatest: Values
-    """NaN is greater than any number."""
+    """The greatest value in each segment. NaN is greater than any number."""
     total: Values
     first: Values
     last: Values
@@ -55,7 +63,7 @@ class FieldSummary:
 
     @classmethod
     def of(cls, field: pa.Array, time: Ticks, segments: Segments) -> Self:
-        """`field` is in its stored form."""
+        """Computes the pre-aggregates of a run's field, which is given in its stored form."""
         bounds = segments.bounds
         if field.null_count:
             valid = np.flatnonzero(validity(field))
@@ -75,6 +83,7 @@ class FieldSummary:
 
     @classmethod
     def of_nulls(cls, segments: Segments, type_: type) -> Self:
+        """Returns the pre-aggregates of a field that is NULL in every row."""
         count = np.zeros(len(segments), np.intp)
         zeros: Values = np.zeros(len(segments), type_)
         return cls(count, zeros, zeros, zeros, zeros, zeros, segments.first, segments.last)
@@ -85,12 +94,16 @@ class FieldSummary:
 
     @cached_property
     def has_total(self) -> Mask:
-        """False where a sum of integers may have wrapped."""
+        """A mask of the segments whose `total` is usable.
+
+        A sum of large integers may have wrapped.
+        """
         if self.total.dtype == np.float64:
             return np.ones(len(self.count), np.bool_)
         return (self.least > -_MAX_SAFE_TERM) & (self.greatest < _MAX_SAFE_TERM)
 
     def encode(self, segments: Segments) -> bytes:
+        """Returns the matrix that a shard file stores for the field."""
         values = np.stack([self.least, self.greatest, self.total, self.first, self.last])
         nulls = np.diff(segments.bounds) - self.count
         margins = self.first_time - segments.first, segments.last - self.last_time

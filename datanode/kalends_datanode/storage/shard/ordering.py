@@ -21,7 +21,7 @@ from kalends_datanode.storage.shard.reader import ShardFile
 def split(
     run: SortedRun, earlier: Iterable[ShardFile], shard_duration: int
 ) -> tuple[SortedRun, SortedRun]:
-    """The rows that would make an ordered file after these files, and the late ones."""
+    """Splits a run into the rows that make an ordered file after `earlier`, and the late rows."""
     is_late = np.zeros(len(run), np.bool_)
     for file in _ordered_in(earlier, _onward(run.times, shard_duration)):
         try:
@@ -41,7 +41,10 @@ def mark(
     later: Sequence[ShardFile],
     shard_duration: int,
 ) -> None:
-    """Says, of each file that nothing names yet, whether it will be ordered between the others."""
+    """Sets `is_ordered` on each new file, for its place between the earlier and the later files.
+
+    No manifest may name the new files yet.
+    """
     for position, file in enumerate(new):
         file.entry.is_ordered = _fits(file, [*earlier, *new[:position]], later, shard_duration)
 
@@ -69,7 +72,7 @@ def _precedes(before: ShardFile, after: ShardFile) -> bool:
 
 
 def _onward(times: TimeRange, shard_duration: int) -> TimeRange:
-    """From their start to the end of their last shard."""
+    """Returns the range from the start of `times` to the end of the last shard that they reach."""
     end = (times.last // shard_duration + 1) * shard_duration - 1
     return TimeRange(times.first, min(MAX_TICKS, end))
 
@@ -79,6 +82,6 @@ def _ordered_in(files: Iterable[ShardFile], times: TimeRange) -> Sequence[ShardF
 
 
 def _last_times(segments: Segments, series: SeriesIds) -> tuple[Mask, Ticks]:
-    """Whether the segments hold each series, and if so its last time."""
+    """Says for each series whether the segments hold it, and if so gives its last time there."""
     at = segments.series.searchsorted(series, side="right") - 1
     return segments.series[at] == series, segments.last[at]

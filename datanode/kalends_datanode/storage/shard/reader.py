@@ -28,6 +28,7 @@ from kalends_datanode.storage.rows.segments import Segments
 from kalends_datanode.storage.rows.summaries import FieldSummary
 
 BLOCK_BYTES = 65_536
+"""A shard file has one checksum for each block of this size."""
 SUFFIX = ".parquet"
 
 INDEX_HEADER = struct.Struct("<8sI")
@@ -38,23 +39,29 @@ _FOOTER_GROWTH = 10
 
 
 def checksums(data: Bytes) -> list[int]:
+    """Returns the CRC-32 of each block of the data."""
     view = memoryview(data)
     return [zlib.crc32(view[at : at + BLOCK_BYTES]) for at in range(0, len(view), BLOCK_BYTES)]
 
 
 @dataclass(frozen=True, eq=False)
 class Footer:
+    """The decoded end of a shard file: its index and Parquet's own metadata."""
+
     segments: Segments
     summaries: dict[str, tuple[int, int]]
-    """Where the pre-aggregates of each field that has them start and stop."""
+    """The bytes at which each field's pre-aggregates start and stop, for fields that have them."""
     metadata: pq.FileMetaData
     positions: dict[str, int]
-    """Of the file's columns, by name."""
+    """The position of each of the file's columns, by name."""
     nbytes: int
+    """An estimate of the memory that this object takes, for the scan cache."""
 
 
 @dataclass(frozen=True, eq=False)
 class ShardFile:
+    """An immutable Parquet file of one table's rows, as its entry in the manifest describes it."""
+
     folder: Path
     entry: storage_pb2.FileEntry
 
@@ -68,6 +75,7 @@ class ShardFile:
 
     @cached_property
     def series(self) -> range:
+        """A range that holds the id of every series in the file."""
         return range(self.entry.first_series, self.entry.last_series + 1)
 
     def read_footer(self) -> Footer:
@@ -89,7 +97,7 @@ class ShardFile:
         return Footer(segments, extents, metadata, positions, nbytes)
 
     def read_summary(self, footer: Footer, field: Column) -> FieldSummary | None:
-        """None if the field's pre-aggregates are not stored."""
+        """Reads a field's pre-aggregates, or returns None if the file does not store them."""
         if (type_ := summaries.numpy_type(field.type)) is None:
             return None
         if field.name not in footer.positions:
@@ -101,7 +109,7 @@ class ShardFile:
         return FieldSummary.decode(data, footer.segments, type_)
 
     def read_groups(self, footer: Footer, groups: range, names: Sequence[str]) -> list[pa.Array]:
-        """Some of the file's columns in some row groups, in their stored form."""
+        """Reads the named columns of some row groups, in their stored form."""
         positions = [footer.positions[name] for name in names]
         with self._open() as file:
             blocks: set[int] = set()
@@ -138,7 +146,7 @@ class ShardFile:
 
 
 def present_columns(footer: Footer, fields: Iterable[str]) -> list[str]:
-    """Those of `time` and these fields that a file has. The rest are NULL, or time 0."""
+    """Returns those of `time` and these fields that a file has. The rest are NULL, or time 0."""
     return [name for name in (TIME, *fields) if name in footer.positions]
 
 

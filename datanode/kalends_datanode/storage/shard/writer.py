@@ -31,7 +31,7 @@ from kalends_datanode.storage.shard.reader import (
 
 _DICTIONARY = "RLE_DICTIONARY"
 _IDS = "DELTA_LENGTH_BYTE_ARRAY"
-"""Ids seldom repeat, so a dictionary is wasted on them."""
+"""The encoding of a text key column. Ids seldom repeat, so a dictionary is wasted on them."""
 
 _DOUBLE_ENCODINGS = ("PLAIN", _DICTIONARY, "BYTE_STREAM_SPLIT")
 _SAMPLE_ROWS = 32_768
@@ -46,7 +46,10 @@ def encode_shard_file(
     *,
     is_ordered: bool,
 ) -> tuple[bytes, storage_pb2.FileEntry]:
-    """The file's bytes, and its entry but for the number and offset. `tags` are by series id."""
+    """Returns the bytes of a shard file that holds a run, and the file's manifest entry.
+
+    The entry lacks its number and offset. `tags` has each tag's values, indexed by series id.
+    """
     group_rows = rows_per_group(run)
     groups = (
         _row_group(run.slice(start, min(start + group_rows, len(run))), tags, table, precision)
@@ -109,7 +112,7 @@ def _row_group(
 
 
 def _repeated(tag: pa.Array, run: SortedRun) -> pa.Array:
-    """A tag for each row, from one for each chunk. Text is not copied for each."""
+    """Returns a tag's value for each row, from its value for each chunk, without copying any text."""
     if not pa.types.is_string(tag.type):
         return to_stored(tag).take(pa.array(np.arange(len(tag)).repeat(run.lengths)))
     encoded = pc.dictionary_encode(tag)
@@ -119,7 +122,7 @@ def _repeated(tag: pa.Array, run: SortedRun) -> pa.Array:
 
 
 def _typed(values: pa.Array, type_: Type, precision: Precision) -> pa.Array:
-    """With the type that tells another reader what the stored integers mean."""
+    """Gives stored integers the Arrow type that tells another Parquet reader what they mean."""
     if type_ == TIMESTAMP:
         return values.view(pa.timestamp(precision.value, "UTC"))
     if is_narrow_decimal(type_.arrow):

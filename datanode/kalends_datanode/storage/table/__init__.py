@@ -1,1 +1,6 @@
-"""TODO: say what this package holds."""
+"""One table in one region.
+
+The `store` applies committed log records to the table's memtable, its `contents` (shard files and
+tombstones), its `watermarks` of expiry and its change `journal`. Scans read `snapshots` of all
+those. `compaction` chooses which files to merge.
+"""

@@ -19,15 +19,22 @@ from kalends_datanode.storage.shard.reader import ShardFile, present_columns
 from kalends_datanode.storage.table.contents import TableContents
 
 MANY_FILES = 5
+"""This many neighbouring files of similar size are worth merging."""
 MANY_TOMBSTONES = 16
+"""A file under this many tombstones is worth writing again."""
 LATE_SHARE = 16
-"""Late rows are merged into the files that they overlap if they are one in so many."""
+"""A file of late rows is merged with those it overlaps if it has one row for this many of theirs.
+"""
 
 
 def choose(
     contents: TableContents, table: Table, candidates: Collection[ShardFile], max_bytes: int
 ) -> list[ShardFile]:
-    """Files worth merging, oldest first, of which at least one is `untried`; or none."""
+    """Chooses the files for one background merge, oldest first, or none if no merge is worthwhile.
+
+    At least one of them is among the `candidates`, and several must fit in `max_bytes` when
+    decoded.
+    """
     files = contents.files.all
     if contents.tombstones or contents.deletions:
         for file in files:
@@ -56,10 +63,10 @@ def choose(
 def plan(
     contents: TableContents, table: Table, expired_before: int, max_bytes: int
 ) -> Iterator[list[ShardFile]]:
-    """The merges, each of some neighbours, that leave no row hidden and each shard in few files.
+    """Yields the merges of a COMPACT, which leave no row hidden and each shard in few files.
 
-    Files in order are merged only as far as they fit in memory. The others are read a row group at
-    a time, which lets many more be merged at once.
+    Each merge is of neighbouring files. Ordered files are merged only as far as they fit in memory.
+    The others are read a row group at a time, which lets many more be merged at once.
     """
     for group in _sharing_shards(contents.files.all, table.shard_duration):
         streamed = table.is_keyed and not all(file.entry.is_ordered for file in group)
@@ -81,7 +88,7 @@ def merged_rows(
     expired_before: int,
     max_bytes: int,
 ) -> Iterator[list[SortedRun]]:
-    """Their live rows, in lots of about `max_bytes`, of which no two share a key."""
+    """Yields the files' live rows, in lists of runs of about `max_bytes` that share no key."""
     streams = [_live_rows(file, contents, table, expired_before) for file in files]
     if _merged_bytes(files) <= max_bytes or not table.is_keyed:
         yield list(chain.from_iterable(streams))
@@ -125,7 +132,7 @@ def _live_rows(
 
 
 def _sharing_shards(files: Sequence[ShardFile], shard_duration: int) -> list[list[ShardFile]]:
-    """Groups, each oldest first, of which no two reach into one shard."""
+    """Groups files so that no two groups reach into one shard. Each group is oldest first."""
     groups: list[list[int]] = []
     reached = 0
     for position in sorted(range(len(files)), key=lambda at: files[at].times):
@@ -156,6 +163,9 @@ def _split_to_fit(
 
 
 def _is_worth_rewriting(file: ShardFile, contents: TableContents) -> bool:
+    """Says whether a file's tombstones are many, touch a quarter of its rows, or hide half its
+    time.
+    """
     hidden = clip(contents.hidden(file.times, file.entry.offset), file.times)
     hidden_ticks = sum(last - first + 1 for first, last in hidden)
     deletions = contents.deleted(file.times, file.entry.offset)
@@ -171,7 +181,9 @@ def _is_worth_rewriting(file: ShardFile, contents: TableContents) -> bool:
 
 
 def _neighbouring_files(files: Sequence[ShardFile], table: Table) -> Iterator[list[ShardFile]]:
-    """The files of each shard, and then tiny files that came one after another in any shards."""
+    """Yields the files of each shard, and then tiny files that came one after another in any
+    shards.
+    """
     for _, positions in shard_ranges([file.times for file in files], table.shard_duration):
         yield [files[position] for position in positions]
     for tiny, group in groupby(files, lambda file: 2 * file.entry.rows < SPARSE_SHARD_ROWS):
@@ -180,7 +192,7 @@ def _neighbouring_files(files: Sequence[ShardFile], table: Table) -> Iterator[li
 
 
 def _similar_in_size(files: Sequence[ShardFile], max_bytes: int) -> Iterator[list[ShardFile]]:
-    """Neighbours of which none dwarfs those after it, so that a row is rewritten few times."""
+    """Yields neighbouring files of which none dwarfs the later ones, so rows are seldom rewritten."""
     similar: list[ShardFile] = []
     for file in reversed(files):
         rows = max(SPARSE_SHARD_ROWS, sum(each.entry.rows for each in similar))
@@ -192,6 +204,7 @@ def _similar_in_size(files: Sequence[ShardFile], max_bytes: int) -> Iterator[lis
 
 
 def _with_those_between(similar: list[ShardFile], files: Sequence[ShardFile]) -> list[ShardFile]:
+    """Adds the files between these whose times overlap theirs, so that the merge passes none."""
     chosen, times = [similar[0]], similar[0].times
     for file in files[files.index(similar[0]) + 1 : files.index(similar[-1]) + 1]:
         if file in similar or clip([times], file.times):

@@ -18,12 +18,15 @@ from kalends_datanode.storage.rows.deletions import Deletion
 from kalends_datanode.storage.shard.reader import ShardFile
 
 _FEW_FILES = 16
-"""A loop over so few costs less than one step of NumPy's."""
+"""A Python loop over this many files costs less than one step of NumPy's."""
 
 
 @dataclass(frozen=True, eq=False)
 class ShardFiles:
-    """Oldest first: of two rows with one key, the one in the later file wins."""
+    """A table's shard files in one region, oldest first.
+
+    Of two rows with one key, the one in the later file wins.
+    """
 
     all: tuple[ShardFile, ...] = ()
 
@@ -48,18 +51,19 @@ class ShardFiles:
         return np.array([file.times for file in self.all], dtype=np.int64).reshape(-1, 2).T
 
     def around(self, old: Collection[ShardFile]) -> tuple[list[ShardFile], list[ShardFile]]:
-        """The others that come before the last of these, and those that come after it."""
+        """Returns the files not in `old` that come before the last of `old`, and those after it."""
         gone = set(old)
         place = max(position for position, file in enumerate(self.all) if file in gone)
         return [file for file in self.all[:place] if file not in gone], [*self.all[place + 1 :]]
 
     def before(self, time: int) -> list[ShardFile]:
-        """Those whose every row is earlier."""
+        """Returns the files whose every row is earlier than a time."""
         if time == MIN_TICKS:
             return []
         return [self.all[position] for position in np.flatnonzero(self._times[1] < time).tolist()]
 
     def touching(self, ranges: Ranges) -> list[ShardFile]:
+        """Returns the files whose range of times overlaps any of these ranges."""
         if len(self.all) <= _FEW_FILES:
             return [file for file in self.all if meets(ranges, file.times)]
         kept = touch(ranges, self._times[0], self._times[1])
@@ -68,26 +72,30 @@ class ShardFiles:
 
 @dataclass(frozen=True, eq=False)
 class TableContents:
+    """All of a table's data in one region but for its active memtable. Changes make a new value."""
+
     files: ShardFiles = field(default_factory=ShardFiles)
     tombstones: RangeMap[int] = field(default_factory=RangeMap)
-    """Those for every series and key."""
+    """The tombstones that cover every series and key, as the log offset of each range of time."""
     deletions: tuple[Deletion, ...] = ()
-    """Those for only some."""
+    """The tombstones that cover only some series or keys, oldest first."""
     frozen: tuple[MemtablePart, ...] = ()
     """The memtable that is being flushed. Tombstones treat it as the files that it will be."""
     frozen_offset: int = 0
+    """The log offset at which the frozen memtable was set aside."""
 
     def hidden(self, times: TimeRange, offset: int) -> list[TimeRange]:
-        """What tombstones hide of a file with these times and this offset."""
+        """Returns the times that `tombstones` hide in a file with these times and this log offset."""
         return [each for each, at in self.tombstones.over(times) if at > offset]
 
     def deleted(self, times: TimeRange, offset: int) -> list[Deletion]:
-        """The tombstones for only some series or keys that bear on such a file."""
+        """Returns those of `deletions` that apply to a file with these times and this log offset."""
         return [
             each for each in self.deletions if each.offset > offset and clip(each.ranges, times)
         ]
 
     def after(self, deletion: Deletion) -> "TableContents":
+        """Returns the contents with a tombstone for a deletion, if it can hide any of their rows."""
         offset = deletion.offset
         if deletion.series is None and deletion.key_condition is None:
             covering = [each for each in deletion.ranges if self._covers([each], offset)]
@@ -100,15 +108,21 @@ class TableContents:
         return replace(self, files=ShardFiles((*self.files.all, *files))) if files else self
 
     def flushed(self, files: Sequence[ShardFile]) -> "TableContents":
+        """Returns the contents with these files in place of the frozen memtable."""
         return replace(self.with_files(files), frozen=())._without_unused_tombstones()
 
     def merged(self, old: Collection[ShardFile], new: Sequence[ShardFile]) -> "TableContents":
-        """With `new` in the place of the last of `old`."""
+        """Returns the contents without the `old` files, and with `new` in the place of the last of
+        them.
+        """
         before, after = self.files.around(old)
         return replace(self, files=ShardFiles((*before, *new, *after)))._without_unused_tombstones()
 
     def through(self, offset: int) -> "TableContents":
-        """The files and tombstones that a manifest at this offset holds. The log has the rest."""
+        """Returns the files and tombstones that a manifest at this offset holds.
+
+        The log has the rest.
+        """
         return TableContents(
             ShardFiles(tuple(file for file in self.files.all if file.entry.offset <= offset)),
             RangeMap.of((each, at) for each, at in self.tombstones if at <= offset),

@@ -1,9 +1,9 @@
-"""Which series and times each log offset touched, in one table of one region.
+"""The change journal: which series and times each log record touched, in one table of one region.
 
-It is a function of the log, and is kept in the manifest, so dirt is as durable as the write that
-caused it. It knows nothing of its readers, and so none of them can hold back the log. Instead old
-entries are merged, more the older they are: a reader that lags by `n` records is told of about a
-third as many more, and of coarser ranges. It is never told of too little.
+It is a function of the log, and is kept in the manifest, so a change is as durable as the write
+that made it. It knows nothing of its readers, and so none of them can hold back the log. Instead
+old entries are merged, more the older they are: a reader that lags by `n` records is told of about
+a third as many more, and of coarser ranges. It is never told of too little.
 """
 
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ from kalends_datanode.storage.rows.runs import (
 
 MAX_RANGES = 256
 MAX_SERIES = 1_024
-"""An entry with more stands for every series."""
+"""The most series that an entry lists. An entry with more stands for every series."""
 
 _ENTRIES_PER_LEVEL = 16
 _MERGED_AT_ONCE = 4
@@ -34,21 +34,26 @@ _MERGED_SERIES = 128
 
 @dataclass(frozen=True, eq=False)
 class JournalEntry:
-    """See `JournalEntry` in storage.proto."""
+    """The series and times that some consecutive log records changed, and perhaps others.
+
+    The message of the same name in storage.proto describes each field.
+    """
 
     times: CountedRanges
     series: SeriesIds | None
-    """Ascending, or None for every series."""
+    """The ids of the changed series in ascending order, or None for every series."""
     offset: int = 0
     expired_before: int = MIN_TICKS
     level: int = 0
 
     @classmethod
     def of_rows(cls, series: SeriesIds, time: np.ndarray) -> Self:
+        """Makes the entry for some written rows, from each row's series and time."""
         return cls(CountedRanges.of_rows(time, MAX_RANGES), _few(series, MAX_SERIES))
 
     @classmethod
     def union(cls, entries: Sequence["JournalEntry"], max_ranges: int, max_series: int) -> Self:
+        """Merges entries, oldest first, into one of the next level that covers them all."""
         times = CountedRanges.union([each.times for each in entries]).at_most(max_ranges)
         return cls(
             times,
@@ -80,23 +85,30 @@ class JournalEntry:
 
 @dataclass(frozen=True, eq=False)
 class TableJournal:
+    """The change journal of one table in one region, as an immutable value."""
+
     entries: tuple[JournalEntry, ...] = ()
-    """Oldest first, and so by falling level."""
+    """The entries, oldest first. Older ones are merged more, so their levels fall."""
 
     @property
     def changed_offset(self) -> int:
+        """The log offset of the table's last change, or 0 if there has been none."""
         return self.entries[-1].offset if self.entries else 0
 
     def since(self, offset: int) -> list[JournalEntry]:
+        """Returns the entries that hold a change made after a log offset."""
         return [entry for entry in self.entries if entry.offset > offset]
 
     def end_before(self, stop: int) -> int:
-        """A time after every row that was ever written before `stop`, and not after `stop`."""
+        """Returns a time, at most `stop`, that follows every row ever written with a time before
+        `stop`.
+        """
         times = (entry.times for entry in self.entries)
         lasts = [int(last) for each in times for last in each.lasts[each.firsts < stop][-1:]]
         return min(max(lasts) + 1, stop) if lasts else MIN_TICKS
 
     def after(self, entry: JournalEntry) -> "TableJournal":
+        """Returns the journal with an entry added, and the oldest of any full level merged."""
         entries, level, stop = [*self.entries, entry], 0, len(self.entries) + 1
         while True:
             start = stop - 1 - (_ENTRIES_PER_LEVEL if level else EXACT_CHANGES)
@@ -108,6 +120,7 @@ class TableJournal:
 
 
 def series_of(entries: Sequence[JournalEntry], at_most: int) -> SeriesIds | None:
+    """Returns the series that any of the entries changed, or None if they may exceed `at_most`."""
     listed = [entry.series for entry in entries if entry.series is not None]
     if len(listed) < len(entries):
         return None

@@ -19,7 +19,7 @@ MAX_HELD = 1_024
 
 @dataclass(frozen=True, eq=False)
 class TableSnapshot:
-    """One table as it was after the record at `offset`."""
+    """One table in one region as it was after the log record at `offset`."""
 
     offset: int = 0
     contents: TableContents = field(default_factory=TableContents)
@@ -36,26 +36,32 @@ class TableSnapshot:
     reopened_offset: int = 0
 
     def with_held_rows(self) -> "TableSnapshot":
+        """Returns a snapshot that also shows the expired rows that are held for continuous queries."""
         return replace(self, hidden_before=self.purged_before)
 
     def with_rows_in_doubt(self) -> "TableSnapshot":
-        """Also those that only the clock says have expired."""
+        """Returns a snapshot that also shows the rows that only the node's clock says have expired."""
         return replace(self, hidden_before=self.expired_before)
 
     @property
     def unflushed(self) -> list[tuple[MemtablePart, int]]:
-        """Oldest first, each with the offset that says which tombstones hide its rows."""
+        """The memtable parts, oldest first, each with the offset after which tombstones hide its
+        rows.
+        """
         frozen = [(part, self.contents.frozen_offset) for part in self.contents.frozen]
         return [*frozen, *((part, self.offset) for part in self.memtable)]
 
     @property
     def rows(self) -> int:
-        """A row counts once for each place that holds it, even if it is hidden."""
+        """The number of stored rows.
+
+        A row counts once for each place that holds it, even if hidden.
+        """
         return self.contents.files.rows + sum(part.rows for part, _ in self.unflushed)
 
 
 Snapshots: TypeAlias = Mapping[tuple[int, int], TableSnapshot]
-"""By table id and region id."""
+"""The snapshots that one query holds, by table id and region id."""
 
 
 @dataclass
@@ -66,7 +72,11 @@ class _Held:
 
 
 class HeldSnapshots:
-    """Their files stay on disk until the holder and the last borrower have both finished."""
+    """The snapshots that queries have pinned on this datanode, by pin id.
+
+    A `Pin` call holds them, and the query's scans borrow them. Their files stay on disk until the
+    holder and the last borrower have both finished.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -74,7 +84,7 @@ class HeldSnapshots:
 
     @contextmanager
     def holding(self, pin_id: str, snapshots: Snapshots, pins: ExitStack) -> Iterator[None]:
-        """Takes over what `pins` holds."""
+        """Offers snapshots to borrowers during the block, and takes over the file pins in `pins`."""
         with self._lock:
             if not pin_id or pin_id in self._held:
                 raise SemanticError("A Pin needs an id that is not in use.")
@@ -93,6 +103,7 @@ class HeldSnapshots:
 
     @contextmanager
     def borrowed(self, pin_id: str, keys: list[tuple[int, int]]) -> Iterator[list[TableSnapshot]]:
+        """Lends the held snapshots that have these table ids and region ids, for the block."""
         with self._lock:
             held = self._held.get(pin_id)
             if held is None or not all(key in held.snapshots for key in keys):

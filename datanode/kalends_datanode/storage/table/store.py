@@ -39,18 +39,27 @@ from kalends_datanode.storage.table.watermarks import Watermarks
 from kalends_datanode.storage.wal import log_records
 
 MAX_NUMBERED_ROWS = 1 << 24
-"""Each log offset has so many values of `WRITE_ORDER`. Stored rows depend on it."""
+"""The most rows in one write to a table that keeps every row.
+
+Each log offset has this many values of `WRITE_ORDER`. Stored rows depend on the number.
+"""
 
 FIRST_STAGED_NUMBER = 1 << 62
-"""Each replica counts the files that it flushes and merges. Staged files, which all share, cannot
-be counted, and have random numbers from here on."""
+"""The least number of a staged file, which is one that a log record names.
+
+Each replica counts the files that it flushes and merges. Staged files, which all replicas share,
+cannot be counted, and have random numbers from here on.
+"""
 
 
 _KEY_COPIES_IN_A_FLUSH = 3
 
 
 class TableStore:
-    """The region's locks guard its schema, journal, ledger, memtable, contents and watermarks."""
+    """The storage of one table in one region.
+
+    The region's locks guard its schema, journal, ledger, memtable, contents and watermarks.
+    """
 
     def __init__(self, disk: Disk, region_folder: Path, schema: Table, precision: Precision):
         self.schema = schema
@@ -59,7 +68,9 @@ class TableStore:
         self.journal = TableJournal()
         self.ledger = Ledger()
         self.write_lock = threading.Lock()
-        """Held to log a change, and from the start by one that depends on the stored rows."""
+        """A writer holds this to log a change, and from its start if the change depends on stored
+        rows.
+        """
         self.memtable = Memtable(precision)
         self.contents = TableContents()
         self.watermarks = Watermarks()
@@ -69,13 +80,15 @@ class TableStore:
 
     @property
     def droppable_before(self) -> int:
+        """The time before which rows may be dropped from files."""
         return self.watermarks.droppable_before
 
     def batch(self, rows: Rows) -> WriteBatch:
+        """Converts rows to their stored form, and gives an id to each new series."""
         return WriteBatch.of(rows, self.series.number(rows))
 
     def rows(self, piece: Piece) -> Rows:
-        """The inverse of `batch`."""
+        """Converts stored rows back to rows with tags, which is the inverse of `batch`."""
         ids, series = np.unique(piece.row_series, return_inverse=True)
         known, columns = self.series.current(), self.schema.by_name
         return Rows(
@@ -86,7 +99,10 @@ class TableStore:
         )
 
     def snapshot(self, offset: int) -> TableSnapshot:
-        """`offset` is that of the region's last record in effect."""
+        """Returns the table as it is now.
+
+        `offset` is that of the region's last record in effect.
+        """
         watermarks = self.watermarks
         return TableSnapshot(
             offset,
@@ -104,7 +120,7 @@ class TableStore:
         )
 
     def apply(self, record: LogRecord, batches: Sequence[WriteBatch]) -> None:
-        """Puts a committed record into effect. `batches` are its rows."""
+        """Puts a committed log record into effect. `batches` are the record's rows, decoded."""
         self.watermarks.apply(record)
         if record.HasField("reopening") and record.reopening.deleted_before > MIN_TICKS:
             # The journal is not told, since expiry is not a change.
@@ -128,7 +144,8 @@ class TableStore:
             self.memtable.append(batch)
 
     def extra_bytes(self, batches: Sequence[WriteBatch]) -> int:
-        """What these rows need in memory until they are flushed, beyond their size in a record.
+        """Estimates the memory that rows need until they are flushed, beyond their size in a
+        record.
 
         A flush copies the key columns to join, sort and encode them. An id is often most of its
         row, and hardly compresses.
@@ -139,6 +156,7 @@ class TableStore:
         return _KEY_COPIES_IN_A_FLUSH * sum(int(values.nbytes) for values in keys)
 
     def may_have_rows(self, ranges: Ranges) -> bool:
+        """Says whether the times of any file or memtable part overlap these ranges."""
         if not ranges:
             return False
         parts = (*self.contents.frozen, *self.memtable.parts())
@@ -147,6 +165,7 @@ class TableStore:
         )
 
     def file(self, entry: FileEntry, offset: int) -> ShardFile:
+        """Returns the file that a manifest entry describes, with its rows dated at a log offset."""
         # A copy, since a part of a message keeps the whole of it in memory.
         own = FileEntry()
         own.CopyFrom(entry)
@@ -154,11 +173,11 @@ class TableStore:
         return ShardFile(self.folder, own)
 
     def write_merged(self, pieces: Sequence[Piece], offset: int) -> list[ShardFile]:
-        """Durably stores the rows in files that nothing names yet."""
+        """Durably stores the rows of a merge in files that nothing names yet."""
         return self._write(pieces, offset, lambda run, _: [(run, True)], self.file_numbers)
 
     def write_staged(self, pieces: Sequence[Piece]) -> list[ShardFile]:
-        """The same, for files that a log record will name."""
+        """Durably stores rows in files that a log record is about to name."""
         self._disk.make_folder(self.folder)
         numbers = (
             FIRST_STAGED_NUMBER + secrets.randbelow(FIRST_STAGED_NUMBER) for _ in itertools.count()
@@ -166,7 +185,10 @@ class TableStore:
         return self._write(pieces, 0, lambda run, _: [(run, False)], numbers)
 
     def write_flushed(self, pieces: Sequence[Piece], offset: int) -> list[ShardFile]:
-        """The same, for files that will follow all the others. Late rows get their own."""
+        """Durably stores a memtable's rows in files that will follow all the others.
+
+        Late rows get files of their own.
+        """
 
         def parts(run: SortedRun, written: Sequence[ShardFile]) -> list[tuple[SortedRun, bool]]:
             if not self.schema.is_keyed:
@@ -251,6 +273,9 @@ class TableStore:
 
 
 def _numbered(batch: WriteBatch, offset: int) -> WriteBatch:
-    """Adds the write order. It follows from the log alone, so every replica has the same."""
+    """Adds the `WRITE_ORDER` field.
+
+    It follows from the log alone, so every replica has the same.
+    """
     numbers = offset * MAX_NUMBERED_ROWS + np.arange(len(batch), dtype=np.int64)
     return replace(batch, fields={**batch.fields, WRITE_ORDER.name: pa.array(numbers)})

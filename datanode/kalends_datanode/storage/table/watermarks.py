@@ -1,8 +1,15 @@
 """A table's watermarks in one region: which rows are hidden, and which are gone for good.
 
-They follow the primary's clock, and reach backups through the log. Only a *reopening* lowers the
-watermark, in a record that first deletes the rows under it. So old times can be written again once
-the ttl is longer, and no row that had expired comes back.
+As a row ages it passes these times, from right to left:
+
+              purged_before        expired_before        hidden_before
+    may be gone     |  expired, but held  |  hidden, but returns  |  visible
+                    |  for a continuous   |  if the clock proves  |
+                    |  query              |  to be wrong          |
+
+Usually all three are the same: the primary's clock less the ttl. They reach followers through the
+log. Only a *reopening* lowers `expired_before`, in a record that first deletes the rows under it.
+So old times can be written again once the ttl is longer, and no row that had expired comes back.
 """
 
 from collections.abc import Callable, Iterable
@@ -19,9 +26,11 @@ from kalends_datanode.storage.table.journal import TableJournal
 
 _DAY_MS = 86_400_000
 _MAX_HOLD_MS = 90 * _DAY_MS
+"""The longest that rows are held for continuous queries after they have expired."""
 _MAX_SKEW_MS = 60_000
+"""How far a frontend's clock may be ahead of this node's and still be believed."""
 _MAX_CALENDAR_STEP_BACK_MS = 2 * _DAY_MS
-"""A calendar ttl's limit goes back at the end of a month, by less than this."""
+"""The cutoff of a ttl in months goes back at the end of a month, by less than this."""
 
 
 class ClockReading(NamedTuple):
@@ -50,53 +59,81 @@ _NO_CUTOFF = _Cutoff(MIN_TICKS, MIN_TICKS)
 
 
 class Watermarks:
-    """Each is a time, and speaks of the rows before it. The region's `_viewing` guards them."""
+    """The times before which one table's rows are hidden, expired and removable, in one region.
+
+    A primary moves them with `advance`, and writes them into log records with `stamp` and
+    `stamp_reopening`. Every replica then follows its log with `note_logged` and `apply`. The
+    region's view lock guards them.
+    """
 
     def __init__(self) -> None:
         self.hidden_before = MIN_TICKS
-        """Queries do not see them. They return if the clock was wrong, unless they have expired."""
+        """Queries do not see earlier rows. Those not yet expired return if the clock was wrong."""
         self.expired_before = MIN_TICKS
-        """They have expired for good."""
+        """Earlier rows have expired for good.
+
+        This is the one that the manual calls the watermark.
+        """
         self.logged_before = MIN_TICKS
-        """The log says that they have expired, so a restart and a failover know it too."""
+        """The log says that earlier rows have expired, so a restart and a failover know it too."""
         self.purged_before = MIN_TICKS
-        """They may be gone. Expired rows from here on are held for continuous queries."""
+        """Earlier rows may be gone.
+
+        Expired rows from this time on are held for continuous queries.
+        """
         self.writable_from = MIN_TICKS
-        """A write may not bring them."""
+        """A write may not bring an earlier row."""
         self.lost_before = MIN_TICKS
-        """Some of them had expired when the watermark was lowered."""
+        """Some earlier rows had expired when a reopening lowered the watermark."""
         self.reopened_offset = 0
+        """The log offset of the last reopening, or 0 if there has been none."""
         self._retention: Retention | None = None
-        """What the table expired by, until a change is settled. The first release logged none."""
+        """The retention that the region goes by, which lags the catalog's until a change is
+        adopted.
+
+        None until one is known. The first release logged none.
+        """
         self._logged_retention: Retention | None = None
+        """The last retention that a committed log record carried."""
         self._reopen_at = MIN_TICKS
-        """Where a reopening would put the watermark."""
+        """The time to which a reopening would lower the watermark."""
         self._corrected_watermark: int | None = None
-        """Where the watermark belongs, if the first release left it too high."""
+        """Where the watermark belongs if the first release left it too high, and otherwise None."""
         self._is_far_too_high = False
+        """Whether the watermark is so far above the ttl's cutoff that it should be lowered unasked.
+        """
         self._pending_reopenings: list[int] = []
-        """The new watermark of each that is logged and not yet in effect."""
+        """The new watermark of each reopening that is logged and not yet in effect, oldest first.
+        """
 
     @property
     def droppable_before(self) -> int:
-        """Rows leave the files only once the log has told every replica that they have expired."""
+        """The time before which rows may leave the files.
+
+        They do so only once the log has told every replica that they have expired.
+        """
         return min(self.purged_before, self.logged_before)
 
     @property
     def unlogged(self) -> Ranges:
+        """The times that have expired without the log saying so yet."""
         return _between(self.logged_before, self.expired_before)
 
     @property
     def in_doubt(self) -> Ranges:
-        """The times that only the clock says have expired."""
+        """The times that are hidden, but that only the node's clock says have expired."""
         return _between(self.expired_before, self.hidden_before)
 
     @property
     def has_unlogged_retention(self) -> bool:
+        """Whether the region goes by a retention that the log does not have yet."""
         return (self._retention or Retention()) != (self._logged_retention or Retention())
 
     def needed_by_queries(self, table: Table, precision: Precision) -> Ranges:
-        """The held times, unless the hold only trails queries that have caught up."""
+        """Returns the expired times that are held for continuous queries.
+
+        Returns none if the hold merely trails queries that have caught up.
+        """
         step = table.retention.hold_step(precision)
         if table.held_from is None or self.expired_before - table.held_from < step:
             return []
@@ -145,6 +182,9 @@ class Watermarks:
         return self._is_far_too_high and not may_have_rows(held)
 
     def stamp(self, record: LogRecord) -> None:
+        """Writes the watermarks, and any changed retention, into a record that is about to be
+        logged.
+        """
         if self._retention is not None and self._retention != self._logged_retention:
             record.retention.CopyFrom(self._retention.to_proto())
         if self._pending_reopenings:  # The watermarks here are about to be out of date.
@@ -157,6 +197,7 @@ class Watermarks:
     def stamp_reopening(
         self, record: LogRecord, table: Table, journal: TableJournal, now_ticks: int
     ) -> None:
+        """Makes a record a reopening, which deletes the expired rows and lowers the watermark."""
         watermark = (
             self._pending_reopenings[-1] if self._pending_reopenings else self.expired_before
         )
@@ -171,12 +212,14 @@ class Watermarks:
         record.retention.CopyFrom(table.retention.to_proto())
 
     def note_logged(self, record: LogRecord) -> None:
+        """Notes a record that is in the log but not yet committed, in case it is a reopening."""
         if record.HasField("reopening"):
             self._pending_reopenings.append(record.expired_before)
             self._corrected_watermark = None
             self._retention = Retention.from_proto(record.retention)
 
     def apply(self, record: LogRecord) -> None:
+        """Takes on the watermarks and retention of a committed record."""
         if record.HasField("retention"):
             logged = Retention.from_proto(record.retention)
             if self._retention == self._logged_retention:  # A primary may be ahead of its log.
@@ -196,6 +239,7 @@ class Watermarks:
             self.purged_before = max(self.purged_before, purged_before)
 
     def save(self, entry: Manifest.TableEntry) -> None:
+        """Writes into a manifest what the log has said. A primary works out the rest again."""
         if self.logged_before > MIN_TICKS:
             entry.expired_before, entry.purged_before = self.logged_before, self.droppable_before
         if self._logged_retention is not None:
@@ -204,6 +248,7 @@ class Watermarks:
             entry.reopened_offset, entry.lost_before = self.reopened_offset, self.lost_before
 
     def restore(self, entry: Manifest.TableEntry) -> None:
+        """Takes on the watermarks that `save` wrote into a manifest."""
         if entry.HasField("expired_before"):
             self.hidden_before = self.expired_before = self.logged_before = entry.expired_before
             self.purged_before = entry.purged_before

@@ -1,4 +1,4 @@
-"""A region's log: numbered records in a few files, with group commit.
+"""A region's write-ahead log: numbered records in a few files, with group commit.
 
 A record takes effect only once it is synced here and committed, and records take effect in the
 order of their offsets. After a failed sync nobody can say what the disk holds, so the log takes no
@@ -30,16 +30,21 @@ SUFFIX = ".log"
 FORMAT = records.Format(b"KALLOG\0\0", 1)
 
 MAX_RETAINED_BYTES = 256 * MIB
-"""Of flushed records that another replica lacks. One that falls further behind is copied."""
+"""The most flushed log that is kept for a replica that lacks it.
+
+A replica that falls further behind is sent a whole image.
+"""
 
 
 @dataclass(eq=False)
 class LogFile:
+    """One file of a region's log, and the position of each record in it."""
+
     folder: Path
     start: int
-    """The offset of its first record."""
+    """The log offset of the file's first record, which is also the file's name."""
     bounds: "array[int]" = field(default_factory=lambda: array("Q", [records.HEADER_BYTES]))
-    """The byte at which each record starts, and then the file's size."""
+    """The byte at which each record starts, followed by the file's size."""
 
     @property
     def path(self) -> Path:
@@ -47,16 +52,19 @@ class LogFile:
 
     @property
     def last(self) -> int:
+        """The log offset of the file's last record, or `start - 1` if the file is empty."""
         return self.start + len(self.bounds) - 2
 
     def note(self, payload_bytes: int) -> None:
+        """Notes that a record with a payload of this size follows the others."""
         self.bounds.append(self.bounds[-1] + records.FRAME_BYTES + payload_bytes)
 
     def bounds_through(self, offset: int) -> Sequence[int]:
+        """Returns `bounds` as they would be if the file ended with the record at `offset`."""
         return self.bounds[: offset - self.start + 2]
 
     def read(self, first: int, max_bytes: int) -> list[bytes]:
-        """The records from an offset on: at least one, if there is any."""
+        """Reads about `max_bytes` of records from an offset on, and at least one if there is any."""
         low = first - self.start
         high = bisect.bisect_right(self.bounds, self.bounds[low] + max_bytes, low)
         bounds = self.bounds[low : max(high, low + 2)]
@@ -65,22 +73,28 @@ class LogFile:
 
 
 def list_log_files(folder: Path) -> list[LogFile]:
+    """Returns the log files in a region's folder, oldest first, without reading them."""
     starts = sorted(int(path.stem) for path in folder.glob(f"*{SUFFIX}"))
     return [LogFile(folder, start) for start in starts]
 
 
 def read_payloads(path: Path, descriptor: int, bounds: Sequence[int]) -> Iterator[memoryview]:
+    """Reads and checks the records that lie between these byte positions of an open log file."""
     for start, stop in itertools.pairwise(bounds):
         yield records.unframe(path, memoryview(os.pread(descriptor, stop - start, start)))
 
 
 class RegionLog:
-    """`append`, `accept` and `rotate` are called one at a time; the rest from any thread."""
+    """The write-ahead log of one replica of a region.
+
+    A record is appended, then synced, and then committed, at which its *effect* is called. The
+    caller serialises `append`, `accept` and `rotate`. Any thread may call the rest.
+    """
 
     def __init__(self, disk: Disk, folder: Path, quorum: Quorum) -> None:
         self.quorum = quorum
         self.offset = self.synced = self.committed = 0
-        """Of the last record that is appended, that is durable here, and that is in effect."""
+        """The offsets of the last record that is appended, durable here, and in effect, in turn."""
         self.epoch_history = EpochHistory()
         self.files: tuple[LogFile, ...] = ()
         self.is_closed = False
@@ -96,15 +110,16 @@ class RegionLog:
         self._refusal = ""
 
     def is_blank(self) -> bool:
-        """Whether no record was ever logged here."""
+        """Says whether no record was ever logged in the region's folder."""
         found = list_log_files(self._folder)
         return all(each.start == 1 and not FORMAT.read(each.path) for each in found)
 
     def create(self) -> None:
+        """Writes the empty first file of a new log."""
         FORMAT.write(self._disk, LogFile(self._folder, 1).path)
 
     def replay(self, flushed_offset: int, epoch_history: EpochHistory) -> Iterator[LogRecord]:
-        """The records after an offset. The log can be used once all are read."""
+        """Yields the stored records after an offset. The log can be used once all are read."""
         self.offset = self.committed = flushed_offset
         self.epoch_history = epoch_history
         files = [each for each in list_log_files(self._folder) if each.start > flushed_offset]
@@ -128,7 +143,10 @@ class RegionLog:
         self._use(files[-1])
 
     def append(self, record: LogRecord, effect: Callable[[], None]) -> None:
-        """Gives the record the next offset. `effect` is called once it is committed."""
+        """Appends a primary's new record, with the next offset.
+
+        `effect` is called once it is committed.
+        """
         with self._append_lock:
             self.check_usable()
             record.offset, record.epoch = self.offset + 1, self.quorum.epoch()
@@ -138,7 +156,10 @@ class RegionLog:
             self.quorum.appended(record.offset)
 
     def accept(self, record: LogRecord, payload: bytes) -> None:
-        """Appends the primary's next record as it is. Its effect must be given to `defer`."""
+        """Appends, on a follower, the primary's next record as it is.
+
+        Its effect must go to `defer`.
+        """
         with self._append_lock:
             self.check_usable()
             if record.offset != self.offset + 1:
@@ -148,7 +169,7 @@ class RegionLog:
             self._write(record, payload)
 
     def defer(self, offset: int, effect: Callable[[], None]) -> None:
-        """Calls `effect` after those before it, once the log is committed through `offset`."""
+        """Has `effect` called, after all earlier ones, once the log is committed through `offset`."""
         self._effects.append((offset, effect))
 
     def sync(self, offset: int) -> None:
@@ -159,7 +180,9 @@ class RegionLog:
             self.commit(self.quorum.committed(self, offset))
 
     def settle(self) -> None:
-        """Syncs, and puts into effect all that is committed, with no wait for other replicas."""
+        """Syncs the log and puts into effect all that is committed, with no wait for other
+        replicas.
+        """
         if self.offset > self.synced:
             self.quorum.ship()
             self.persist(self.offset)
@@ -198,7 +221,9 @@ class RegionLog:
                 raise self._unknown()
 
     def abandon(self, error: Exception) -> None:
-        """A record could not be put into effect, so no later one may be."""
+        """Stops the log because a record could not be put into effect, after which no later one may
+        be.
+        """
         self._is_abandoned = True
         self._fail(error)
 
@@ -207,7 +232,11 @@ class RegionLog:
             return LogPosition(self.offset, self.committed, self.epoch_history)
 
     def read(self, first: int, max_bytes: int) -> tuple[int, list[bytes]]:
-        """Some records from an offset on. If those are trimmed: a later offset, and none."""
+        """Returns an offset, and about `max_bytes` of records from that offset on.
+
+        The offset is `first`, unless that record is trimmed. Then it is the earliest offset that
+        the log still has, and no records come with it.
+        """
         for each in self.files:
             if each.start <= first <= each.last:
                 try:
@@ -218,7 +247,7 @@ class RegionLog:
         return max(first, self.files[0].start), []
 
     def rotate(self) -> None:
-        """Syncs, and starts a new file, so that all records so far can be trimmed together."""
+        """Syncs the log and starts a new file, so that all records so far can be trimmed together."""
         self.check_usable()
         self.persist(self.offset)
         old, new = self._file, LogFile(self._folder, self.offset + 1)
@@ -238,7 +267,7 @@ class RegionLog:
         old.close()
 
     def trim(self, flushed_offset: int) -> None:
-        """Removes flushed files, but for some that another replica still needs."""
+        """Removes the flushed log files, except for some that another replica still needs."""
         while (oldest := self.files[0]).start <= flushed_offset:
             retained = sum(each.bounds[-1] for each in self.files if each.start <= flushed_offset)
             if oldest.last > self.quorum.min_synced and retained <= MAX_RETAINED_BYTES:
@@ -266,6 +295,7 @@ class RegionLog:
             self._file.close()
 
     def check_usable(self) -> None:
+        """Raises if the log is closed, or takes no more records because a write or a sync failed."""
         if self._refusal:
             if self.is_closed:
                 raise StaleCatalogError(self._refusal)

@@ -1,4 +1,7 @@
-"""Rows in a log record. Compressing them costs less than writing and syncing what it saves."""
+"""Reads the parts of a `LogRecord`, and compresses the rows in one.
+
+Compressing rows costs less than writing and syncing the bytes that it saves.
+"""
 
 from collections.abc import Sequence
 
@@ -15,31 +18,38 @@ _DELETION_GROWTH = 4
 
 
 def pack(rows: datanode_pb2.Rows, into: LoggedRows) -> None:
+    """Compresses rows into a log record's `LoggedRows`."""
     values = rows.values
     into.series, into.values_bytes = rows.series, len(values)
     into.values = pa.compress(values, _CODEC, asbytes=True)
 
 
 def unpack(logged: LoggedRows) -> Rows:
+    """Decodes the rows that `pack` put into a log record."""
     values = pa.decompress(logged.values, logged.values_bytes, _CODEC, asbytes=True)
     return Rows.from_proto(datanode_pb2.Rows(series=logged.series, values=values))
 
 
 def parts_of(record: LogRecord) -> Sequence[LogRecord]:
-    """What it does to each table."""
+    """Returns a record's part for each table: the parts of a commit, or else the record itself."""
     return record.commit.parts if record.HasField("commit") else [record]
 
 
 def rows_of(part: LogRecord) -> Sequence[LoggedRows]:
+    """Returns the rows that one part of a record writes."""
     return [part.write.rows] if part.HasField("write") else part.replace.rows
 
 
 def deletions_of(part: LogRecord) -> Sequence[DeletedRows]:
+    """Returns what one part of a record deletes, which it does before it writes any rows."""
     return (*part.delete.rows, *part.replace.deleted, *part.write.deleted)
 
 
 def unflushed_bytes(part: LogRecord) -> int:
-    """Roughly what it holds in memory or in the log until a flush. Even with no rows it counts."""
+    """Estimates what one part of a record holds in memory or in the log until it is flushed.
+
+    A part with no rows counts too, so that the log cannot grow for ever without a flush.
+    """
     size = sum(len(each.series) + each.values_bytes for each in rows_of(part))
     size += _DELETION_GROWTH * sum(d.ByteSize() for d in deletions_of(part))
     size += _WINDOW_BYTES * len(part.replace.windows) + len(part.replace.checkpoint)

@@ -5,44 +5,58 @@ from typing import Protocol
 
 
 class LogProgress(Protocol):
-    """Of one log."""
+    """What a `Quorum` needs to know of the local log."""
 
     synced: int
     is_closed: bool
 
 
 class Quorum(Protocol):
+    """The replicas of a region, as its storage sees them.
+
+    Storage knows nothing else of replication.
+    """
+
     @property
-    def is_primary(self) -> bool: ...
+    def is_primary(self) -> bool:
+        """Whether this replica is the region's primary."""
 
     @property
     def is_last_resort(self) -> bool:
-        """Whether this replica is to lead, and every other one in sync is known to be damaged."""
+        """Whether this replica is to be the primary, and every other one in sync is damaged."""
 
     @property
     def min_synced(self) -> int:
-        """No other replica needs the records through this offset."""
+        """The offset through which every replica has the log, so that none needs those records
+        sent.
+        """
 
     def admit(self, *, to_write: bool) -> None:
-        """Raises unless this replica may serve now."""
+        """Raises unless this replica may serve a read, or a write, now."""
 
     def epoch(self) -> int:
-        """For a new record. Raises unless this replica may log one."""
+        """Returns the epoch for a new record, and raises unless this replica may log one."""
 
-    def appended(self, offset: int) -> None: ...
+    def appended(self, offset: int) -> None:
+        """Notes that the local log now ends at this offset."""
 
     def ship(self) -> None:
-        """Starts to send what has been appended."""
+        """Starts sending the appended records to the followers."""
 
     def committed(self, log: LogProgress, awaited: int) -> int:
-        """The committed offset, once it has reached `awaited`, which the log has synced."""
+        """Waits until the record at `awaited` is committed, and returns the committed offset.
+
+        The local log must have synced that record. With 0 there is no wait.
+        """
 
     def report(self, error: Exception) -> None:
-        """This replica's disk is full or has failed, or one of its files is damaged."""
+        """Reports that this replica's disk is full or has failed, or that one of its files is
+        damaged.
+        """
 
 
 class LocalQuorum:
-    """A folder that nobody else has a copy of. What it has synced is committed."""
+    """The `Quorum` of a region with no other replica, in which a synced record is committed."""
 
     is_primary = is_last_resort = True
     min_synced = sys.maxsize

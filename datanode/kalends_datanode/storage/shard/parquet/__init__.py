@@ -1,1 +1,1 @@
-"""The little of Parquet that we write ourselves, to make Arrow's files smaller."""
+"""The little of Parquet that Kalends writes itself, to make Arrow's files smaller."""

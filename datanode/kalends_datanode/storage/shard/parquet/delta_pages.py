@@ -28,13 +28,18 @@ _DATA_PAGE, _RLE, _DELTA_BINARY_PACKED = 0, 3, 5
 
 
 class EncodedPage(NamedTuple):
+    """One Parquet data page, ready to be written."""
+
     data: bytes
-    """Its header and its compressed body."""
+    """The page's header, followed by its compressed body."""
     uncompressed_bytes: int
 
 
 def encode(values: NDArray[np.int64]) -> EncodedPage | None:
-    """For a nullable `INT64` column that has no NULL here. None if its deltas vary too widely."""
+    """Encodes values as a page of a nullable `INT64` column that has no NULL in this page.
+
+    Returns None if there are fewer than two values, or their deltas vary too widely.
+    """
     if len(values) < 2 or (blocks := _blocks(values[1:] - values[:-1])) is None:
         return None
     levels = varint(len(values) << 1) + b"\1"  # One run, which says that each value is there.
@@ -50,7 +55,7 @@ def encode(values: NDArray[np.int64]) -> EncodedPage | None:
 
 
 def _blocks(deltas: NDArray[np.int64]) -> list[bytes] | None:
-    """Each is one miniblock. Arithmetic wraps, as it does in a reader."""
+    """Packs deltas into blocks of one miniblock each. Arithmetic wraps, as it does in a reader."""
     sample = np.sort(deltas[:: len(deltas) // _SAMPLE_DELTAS + 1])
     if abs(usual := int(sample[len(sample) // 2])) > _MAX_USUAL_DELTA:
         return None

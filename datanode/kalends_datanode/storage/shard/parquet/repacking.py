@@ -17,7 +17,10 @@ _MAGIC = b"PAR1"
 _TRAILER_BYTES = 4 + len(_MAGIC)
 _MIN_ROWS = 4_096
 _MAX_SHARE = 0.95
-"""Of the size of Arrow's page. A column whose first page is larger is not tried again."""
+"""Our page is used if it is smaller than this share of Arrow's.
+
+A column whose first page is not is left alone altogether.
+"""
 
 _FILE_GROUPS = 4
 _GROUP_CHUNKS, _GROUP_UNCOMPRESSED, _GROUP_START, _GROUP_COMPRESSED = 1, 2, 5, 6
@@ -31,9 +34,10 @@ def _split(parquet: memoryview) -> tuple[memoryview, memoryview]:
 
 
 def repacked(parquet: memoryview, columns: Mapping[str, pa.Array]) -> tuple[Bytes, Bytes]:
-    """The file up to its footer, and the rest. `columns` are some of its own, whole.
+    """Returns a Parquet file with smaller pages, as the bytes before its footer and the rest.
 
-    It must use zstd, with one data page for each column of a row group, and no page index.
+    `columns` has all the values of the columns to try. The file must use zstd, with one data page
+    for each column of a row group, and no page index.
     """
     body, tail = _split(parquet)
     pages = _smaller_pages(pq.read_metadata(pa.BufferReader(tail)), columns)
@@ -62,7 +66,7 @@ def repacked(parquet: memoryview, columns: Mapping[str, pa.Array]) -> tuple[Byte
 def _smaller_pages(
     metadata: pq.FileMetaData, columns: Mapping[str, pa.Array]
 ) -> dict[tuple[int, int], EncodedPage]:
-    """By row group and column."""
+    """Returns the pages of ours that beat Arrow's, by row group number and column position."""
     pages: dict[tuple[int, int], EncodedPage] = {}
     if metadata.num_rows < _MIN_ROWS:
         return pages

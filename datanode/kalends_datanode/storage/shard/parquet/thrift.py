@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 
 class ThriftType(IntEnum):
+    """The type codes of Thrift's compact protocol that Parquet uses."""
+
     TRUE = 1
     FALSE = 2
     I8 = 3
@@ -21,18 +23,23 @@ class ThriftType(IntEnum):
 
 
 class ThriftField(NamedTuple):
+    """One field of a struct: its `ThriftType` and its value."""
+
     kind: int
     value: Any
-    """An int, bytes, `ThriftList` or a `Struct`; or None for a boolean, whose kind says it all."""
+    """An int, bytes, a `ThriftList` or a `Struct`; or None for a boolean, whose kind is its value.
+    """
 
 
 class ThriftList(NamedTuple):
+    """A list of values that all have one `ThriftType`."""
+
     kind: int
     values: list[Any]
 
 
 Struct: TypeAlias = dict[int, ThriftField]
-"""By field id, ascending."""
+"""A struct's fields, in ascending order of field id."""
 
 _STOP = 0
 _LONG = 15
@@ -50,6 +57,7 @@ def encode(struct: Struct) -> bytes:
 
 
 def varint(number: int) -> bytes:
+    """Encodes a number that is not negative, seven bits to a byte, lowest bits first."""
     out = bytearray()
     while number > 0x7F:
         out.append(number & 0x7F | 0x80)
@@ -59,7 +67,7 @@ def varint(number: int) -> bytes:
 
 
 def zigzag(number: int) -> bytes:
-    """A signed number of up to 64 bits."""
+    """Encodes a signed number of up to 64 bits as a varint, in which small magnitudes are short."""
     return varint(number << 1 ^ number >> 63)
 
 
