@@ -1,6 +1,7 @@
-"""CutService: images of this node's regions, whose derived tables are as they were a moment before.
+"""CutService: this node's share of a backup, as images of the regions whose primary it is.
 
-In that moment the caller hears that every other datanode holds its commits too.
+A *cut* is a set of images in which derived tables agree with one another. Each datanode holds back
+commits to them, and takes its images once the caller has heard that all the others do too.
 """
 
 from collections.abc import Callable, Iterator
@@ -28,6 +29,8 @@ class _PinnedImage(NamedTuple):
 
 
 class CutService(CutServiceServicer):
+    """Streams the images of this node's regions to the frontend that is taking a backup."""
+
     def __init__(
         self,
         store: Store,
@@ -70,7 +73,7 @@ class CutService(CutServiceServicer):
                             yield from _parts(region_id, image_file)
 
     def _primary_role(self, region_id: int) -> object:
-        """What stays the same for as long as this node leads the region."""
+        """Returns an object that stays the same for as long as this node is the region's primary."""
         quorum = self._replication.replica(region_id).quorum
         quorum.admit(to_write=False)
         return quorum.primary

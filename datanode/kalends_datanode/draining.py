@@ -20,12 +20,15 @@ _POLL_S = 0.02
 
 
 class InFlight:
+    """Counts the requests that are under way, so that a stopping node can wait for them."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._count = 0
 
     @contextmanager
     def counting(self) -> Iterator[None]:
+        """Counts one request for the length of the block."""
         with self._changed:
             self._count += 1
         try:
@@ -41,7 +44,10 @@ class InFlight:
 
 
 def hand_over(member: Member) -> None:
-    """Returns once no region that could do without this node needs it, or patience runs out."""
+    """Asks the config nodes to move this node's regions away, and waits a few seconds for that.
+
+    It waits only for regions that have a majority without this node.
+    """
     name = member.node.name
     if not _regions_to_hand_over(member.catalog, name, member.dead):
         return

@@ -1,4 +1,8 @@
-"""Counts, logs and traces each scan, from the statistics that it sends its frontend anyway."""
+"""What a datanode reports of its scans, its followers, and what it holds in memory and on disk.
+
+A scan is counted, logged and traced from the statistics that it sends its frontend anyway. Flushes,
+merges and filter updates are counted where they happen.
+"""
 
 import functools
 import shutil
@@ -33,10 +37,12 @@ _DURATIONS = Histogram(
 )
 _lock = threading.Lock()
 _totals: Counter[str] = Counter()
-"""By the fields of `ScanStats`. One lock for them all costs a scan less than a metric each."""
+"""Sums over all scans, by field of `ScanStats`. One lock costs a scan less than a metric each."""
 
 
 def observed_scan(scan: _Scan[_Service]) -> _Scan[_Service]:
+    """Wraps the `Scan` method so that each call is timed, counted, logged and traced."""
+
     @functools.wraps(scan)
     def watching(
         service: _Service, request: ScanRequest, context: grpc.ServicerContext
@@ -57,6 +63,7 @@ def observed_scan(scan: _Scan[_Service]) -> _Scan[_Service]:
 
 
 def scan_totals() -> Iterator[Metric]:
+    """Yields the counters of what all scans so far have considered and read."""
     with _lock:
         counts = _totals.copy()
     for name, field, meaning in (
@@ -92,6 +99,7 @@ def _end(
 
 
 def follower_lags(lags: Iterable[FollowerLag]) -> Metric:
+    """Returns the gauge of how far each follower is behind this node's log."""
     records: Labelled = {(str(lag.region_id), lag.follower): lag.records for lag in lags}
     meaning = "Log records that a backup has yet to acknowledge."
     return gauges("kalends_replication_lag_records", meaning, ("region", "backup"), records)
@@ -100,6 +108,7 @@ def follower_lags(lags: Iterable[FollowerLag]) -> Metric:
 def storage_gauges(
     store: Store, cache: ScanCache, data_dir: Path, limits: Limits
 ) -> Iterator[Metric]:
+    """Yields gauges of the node's files, unflushed rows, cache and disk, as they are now."""
     regions = [each.region for each in store.regions()]
     tables = [contents for region in regions for contents in region.contents().values()]
     sizes = [file.entry.size_bytes for contents in tables for file in contents.files.all]

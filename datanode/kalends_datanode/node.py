@@ -33,6 +33,8 @@ from kalends_datanode.storage.writes import RegionWriter
 
 
 class Datanode:
+    """One datanode, whose parts are made here and whose services are added to a gRPC server."""
+
     def __init__(
         self,
         server: rpc.Server,
@@ -89,7 +91,9 @@ class Datanode:
         yield from self._storage_gauges()
 
     def drain(self) -> None:
-        """Hands over its regions, and lets the scans and writes under way end."""
+        """Hands the node's regions over to other replicas, and lets the scans and writes under way
+        end.
+        """
         if self._service.serving:
             draining.hand_over(self._member)
             self._service.reads.wait_until_idle(draining.READS_TIMEOUT_S)
@@ -97,7 +101,10 @@ class Datanode:
             self._service.writes.wait_until_idle(draining.WRITES_TIMEOUT_S)
 
     def stop(self) -> None:
-        """Flushes nothing: whatever was acknowledged is in a log."""
+        """Stops every thread and closes the logs.
+
+        It flushes nothing: all that was acknowledged is logged.
+        """
         self._service.serving = False
         self._filters.stop()
         self.replication.stop()

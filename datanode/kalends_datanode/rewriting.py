@@ -41,6 +41,8 @@ _MAX_SEARCHED_RANGES = 64
 
 @dataclass(frozen=True)
 class Rewriting:
+    """Rewrites a write that has replacing NULLs or defaults, after reading the rows that it meets."""
+
     reader: ScopeReader
     maintenance: Maintenance
 
@@ -53,7 +55,10 @@ class Rewriting:
     def rewrite(
         self, request: WriteRowsRequest, region: RegionStore, table: Table, batch: WriteBatch
     ) -> Rewrite:
-        """The caller keeps other changes away from the table until it has logged the result."""
+        """Returns the deletions and plain rows that have the request's effect on one region.
+
+        The caller keeps other changes away from the table until it has logged the result.
+        """
         region.log.sync(region.log.offset)  # So that all that is logged is in the snapshots.
         rewrite = Rewrite((), batch)
         if request.nulls_replace:
@@ -64,7 +69,9 @@ class Rewriting:
         return rewrite
 
     def _cleared(self, region: RegionStore, table: Table, batch: WriteBatch) -> Rewrite | None:
-        """Rewrites the stored rows without the values that a NULL meets, if it meets any."""
+        """Rewrites stored rows without the values that the batch's NULLs meet, or returns None if
+        none do.
+        """
         nulls = {n: mask_of(v.is_null()) for n, v in batch.fields.items() if v.null_count}
         if not nulls:
             return None
@@ -88,6 +95,9 @@ class Rewriting:
     def _filled(
         self, region: RegionStore, table: Table, batch: WriteBatch, defaults: Mapping[str, pa.Array]
     ) -> WriteBatch:
+        """Returns the batch with defaults in place of NULLs, in the first row of each key that is
+        new.
+        """
         scope = RowScope(
             _ranges_over(batch.time, _MAX_SEARCHED_RANGES), np.unique(batch.row_series)
         )
@@ -122,12 +132,12 @@ class Rewriting:
 
 
 def _ranges_over(times: Ticks, max_count: int) -> list[TimeRange]:
-    """Covers each instant with a range, and joins the nearest if there are too many."""
+    """Returns ranges that cover these times, joining the nearest if there would be too many."""
     return joined(CountedRanges.of_rows(times, max_count).ranges)
 
 
 def _key_numbers(table: Table, pieces: Sequence[Piece]) -> NDArray[np.int32]:
-    """For each row of the pieces, a number that stands for its key."""
+    """Returns a number for each row of the pieces, which is equal for rows with the same key."""
     series = np.concatenate([piece.row_series for piece in pieces])
     columns = [pa.array(series), pa.array(np.concatenate([piece.time for piece in pieces]))]
     columns += [pa.concat_arrays([piece.fields[c.name] for piece in pieces]) for c in table.keys]

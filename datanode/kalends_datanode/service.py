@@ -29,6 +29,8 @@ from kalends_datanode.storage.writes import RegionWriter
 
 
 class DatanodeService(DatanodeServiceServicer):
+    """Answers frontends' calls to write, delete, scan, flush and compact this node's regions."""
+
     def __init__(
         self,
         store: Store,
@@ -67,6 +69,7 @@ class DatanodeService(DatanodeServiceServicer):
     def Pin(
         self, request: pb.PinRequest, context: grpc.ServicerContext
     ) -> Iterator[pb.PinResponse]:
+        """Holds snapshots of some tables for a query's scans, until the caller ends the call."""
         self.catch_up(max((part.table.version for part in request.parts), default=0))
         by_region: dict[int, dict[int, pb.TableVersion]] = {}
         for part in request.parts:
@@ -175,7 +178,10 @@ class DatanodeService(DatanodeServiceServicer):
         ]
 
     def _skipped(self, request: pb.ScanRequest) -> list[TableSnapshot]:
-        """Only to be counted, so a region that cannot be read fails nothing."""
+        """Returns snapshots of the regions that a scan skips, to count in its statistics.
+
+        A region that cannot be read is left out, and fails nothing.
+        """
         skipped = []
         for region_id in request.skipped_region_ids:
             with suppress(Error), self._store.snapshots(region_id, [request.table], ()) as found:
@@ -183,6 +189,9 @@ class DatanodeService(DatanodeServiceServicer):
         return skipped
 
     def catch_up(self, version: int) -> None:
+        """Refuses a request unless the node is serving, and fetches a catalog of at least this
+        version.
+        """
         if not self.serving:
             raise StaleCatalogError("The datanode is starting or stopping. Try again.")
         self._catalog_since(version)

@@ -15,6 +15,8 @@ from kalends_datanode.storage.table.store import TableStore
 
 
 class ChangelogWriter:
+    """Stages the changelog rows of one commit, at the positions that follow the last commit's."""
+
     def __init__(self, table: TableStore, staging: StagedChanges, committed_ns: int) -> None:
         self.first_position = self.next_position = staging.table.ledger.position + 1
         self.staging = staging
@@ -22,7 +24,10 @@ class ChangelogWriter:
         self._committed_ns = committed_ns
 
     def write(self, difference: Difference, new: SortedRun) -> None:
-        """Within a difference, earlier times come first."""
+        """Stages the changelog rows for one difference, earlier times first.
+
+        `new` has the scope's new rows, which the difference's positions refer to.
+        """
         match difference:
             case Removed(old):
                 order = old.time.argsort(kind="stable")

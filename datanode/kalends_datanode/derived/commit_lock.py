@@ -8,9 +8,12 @@ from contextlib import contextmanager
 from kalends.errors import UnavailableError
 
 MAX_HOLD_S = 20.0
+"""The longest that a backup can hold commits back."""
 
 
 class CommitLock:
+    """A lock that commits to derived tables share, and that a backup takes to keep them all out."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._changed = threading.Condition()
@@ -19,7 +22,7 @@ class CommitLock:
 
     @contextmanager
     def shared(self) -> Iterator[None]:
-        """A commit is logged inside this."""
+        """Waits until no backup holds the lock, and keeps backups out while a commit is logged."""
         with self._changed:
             while self._deadlines and (left_s := max(self._deadlines) - self._clock()) > 0:
                 self._changed.wait(left_s)
@@ -33,7 +36,10 @@ class CommitLock:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """No commit is logged during the block, or else it fails: a hold lapses by itself."""
+        """Keeps commits from being logged during the block. Several backups may do so at once.
+
+        The hold ends by itself after `MAX_HOLD_S`, and the block then fails.
+        """
         deadline = self._clock() + MAX_HOLD_S
         try:
             with self._changed:

@@ -40,6 +40,8 @@ _LOCK_TIMEOUT_S = 60
 
 
 class Committer:
+    """Applies commits to the derived tables in this node's regions."""
+
     def __init__(
         self,
         store: Store,
@@ -50,11 +52,15 @@ class Committer:
     ) -> None:
         self.maintenance, self.writer, self.reader = maintenance, writer, reader
         self.stage_bytes = min(16 * MIB, limits.memory_bytes // 64)
+        """A commit's new rows for one table go into shard files, not its record, past this size."""
         self._store = store
         self.commit_lock = CommitLock()
 
     def commit(self, header: CommitRequest.Header, rest: Iterator[CommitRequest]) -> bool:
-        """Says whether it was superseded."""
+        """Applies a streamed commit durably.
+
+        Returns True if it was superseded, and so did nothing.
+        """
         catalog = self._store.catalog
         schema = admission.table_to_replace(catalog, header.table, header.token)
         admission.check_ranges([TimeRange.from_proto(window) for window in header.windows])
@@ -89,6 +95,8 @@ class Committer:
 
 
 class _Commit:
+    """One commit in progress, with the changes staged so far for a derived table and its parts."""
+
     def __init__(
         self,
         committer: Committer,
@@ -108,6 +116,7 @@ class _Commit:
             self._changelog = ChangelogWriter(region.table(owner), log, time.time_ns())
 
     def replace(self, message: CommitRequest.Scope, parts: Iterator[Rows]) -> None:
+        """Stages the changes that make a scope hold exactly these rows."""
         table = self._tables.get(message.table.id)
         if table is None or table.id == self._owner.changelog_id:
             raise SemanticError("A commit may change only its own table and its operator state.")
@@ -140,6 +149,7 @@ class _Commit:
     def records(
         self, header: CommitRequest.Header, now_ms: int
     ) -> list[tuple[LogRecord, Sequence[WriteBatch]]]:
+        """Returns the log record's part for each table, with the rows that are in no file."""
         records = {id_: staging.record(header.token) for id_, staging in self._stagings.items()}
         own = records[self._owner.id].replace
         own.windows.extend(header.windows)
@@ -188,7 +198,7 @@ def _is_superseded(ledger: Ledger, header: CommitRequest.Header) -> bool:
 def _scopes(
     messages: Iterator[CommitRequest],
 ) -> Iterator[tuple[CommitRequest.Scope, Iterator[Rows]]]:
-    """Each scope's rows must be read before the next scope is."""
+    """Yields each scope of a commit with its rows, which must be read before the next scope is."""
 
     def following() -> CommitRequest:
         if (found := next(messages, None)) is None:

@@ -23,20 +23,29 @@ from kalends_datanode.storage.rows.runs import (
 
 @dataclass(frozen=True, eq=False)
 class Removed:
+    """Stored rows that the new rows do not have."""
+
     rows: SortedRun
 
 
 @dataclass(frozen=True, eq=False)
 class Updated:
+    """Stored rows whose keys the new rows have too, with different values."""
+
     old: SortedRun
     positions: Positions
-    """Of each old row's successor, among the new rows."""
+    """For each old row, the position among the new rows of the one that replaces it."""
     loses_a_value: bool
-    """A write could not do this, since a NULL keeps the value before it."""
+    """Whether a value becomes NULL.
+
+    A plain write cannot do that, since its NULLs keep the old value.
+    """
 
 
 @dataclass(frozen=True, eq=False)
 class Inserted:
+    """New rows that the stored rows do not have, given by their positions among the new rows."""
+
     positions: Positions
 
 
@@ -44,7 +53,10 @@ Difference = Removed | Updated | Inserted
 
 
 def differences(stored: Iterable[SortedRun], new: SortedRun, table: Table) -> Iterator[Difference]:
-    """`new` is sorted, with one row for each key if the table has a key."""
+    """Yields how a scope's new rows differ from its stored ones.
+
+    `new` is sorted, with one row for each key if the table has a key.
+    """
     if table.is_keyed:
         return _by_key(stored, new, [key.name for key in table.keys])
     return _as_multisets(stored, new)
@@ -53,7 +65,7 @@ def differences(stored: Iterable[SortedRun], new: SortedRun, table: Table) -> It
 def _by_key(
     stored: Iterable[SortedRun], new: SortedRun, key_columns: Sequence[str]
 ) -> Iterator[Difference]:
-    """Only one run of `stored` is held at a time."""
+    """Compares the rows of a table with a key, holding only one run of `stored` at a time."""
     times = np.sort(np.unique(new.time))
     keys = _keys(new, times)
     is_stored = np.zeros(len(new), np.bool_)
@@ -81,7 +93,7 @@ def _by_key(
 
 
 def _as_multisets(stored: Iterable[SortedRun], new: SortedRun) -> Iterator[Difference]:
-    """For a table with no key: the `n`th copy of a row stays if both sides have that many."""
+    """Compares the rows of a table with no key. A row's `n`th copy stays if both sides have `n`."""
     old = concatenate([new.slice(0, 0), *stored])
     both = [old, new]
     columns = [pa.array(np.concatenate([old.time, new.time]))]
@@ -97,7 +109,7 @@ def _as_multisets(stored: Iterable[SortedRun], new: SortedRun) -> Iterator[Diffe
 
 
 def _keys(run: SortedRun, times: np.ndarray) -> np.ndarray:
-    """A number for each row's series and time, in their order; -1 for a time not in `times`."""
+    """Returns a number for each row that sorts as its series and time do, or -1 if not in `times`."""
     ranks = times.searchsorted(run.time)
     known = ranks < len(times)
     known[known] = times[ranks[known]] == run.time[known]
@@ -105,7 +117,7 @@ def _keys(run: SortedRun, times: np.ndarray) -> np.ndarray:
 
 
 def _find(columns: Sequence[tuple[pa.Array, pa.Array]]) -> Positions:
-    """For each row of the first arrays, where it is among the rows of the second; or else -1."""
+    """Returns where each row of the pairs' first arrays is among those of their second, or else -1."""
     sought, held = map(len, columns[0])
     numbers, examples = number_distinct(list(map(pa.concat_arrays, columns)), sought + held)
     places = np.full(len(examples), -1, np.intp)
@@ -114,6 +126,7 @@ def _find(columns: Sequence[tuple[pa.Array, pa.Array]]) -> Positions:
 
 
 def _compared(old: SortedRun, new: SortedRun, positions: Positions) -> tuple[Mask, bool]:
+    """Says which old rows differ from the new ones at `positions`, and whether any loses a value."""
     differs, loses, indices = np.zeros(len(old), np.bool_), False, pa.array(positions)
     for name, type_ in field_types([old, new]).items():
         before = concatenate_field([old], name, type_)
@@ -128,7 +141,7 @@ def _compared(old: SortedRun, new: SortedRun, positions: Positions) -> tuple[Mas
 
 
 def _copy_numbers(numbers: np.ndarray) -> Positions:
-    """For each number, how many equal ones come before it."""
+    """Returns, for each number, how many equal ones come before it."""
     order = numbers.argsort(kind="stable")
     copies = np.empty(len(numbers), np.intp)
     copies[order] = np.arange(len(numbers)) - numbers[order].searchsorted(numbers[order])

@@ -14,6 +14,8 @@ _MAX_UNMERGED_CHANGES = 64
 
 
 class StagedChanges:
+    """The rows and deletions that one commit has gathered for one table, before they are logged."""
+
     def __init__(self, table: TableStore, max_bytes: int) -> None:
         self.table = table
         self._named = TableVersion(id=table.schema.id, version=table.schema.version)
@@ -27,11 +29,15 @@ class StagedChanges:
 
     @property
     def batches(self) -> list[WriteBatch]:
-        """The rows that are in no file."""
+        """The staged rows that are in no file, and so will be in the log record."""
         return [batch for _, batch in (*self._patches, *self._waiting)]
 
     def patch(self, rows: Rows) -> bool:
-        """Writes over stored rows, if there is room in the record: a file would lose to them."""
+        """Stages rows that overwrite stored ones, and returns False if the record has no room for
+        them.
+
+        They cannot go into a file, whose rows would lose to those in the memtable.
+        """
         if self._patch_bytes + rows.nbytes > self._max_bytes:
             return False
         self._patch_bytes += rows.nbytes
@@ -39,7 +45,7 @@ class StagedChanges:
         return True
 
     def add(self, rows: Rows) -> None:
-        """For keys that have no row, once the deletions are done."""
+        """Stages rows whose keys have no stored row, once the staged deletions are done."""
         self._waiting.append((rows, self.table.batch(rows)))
         self._waiting_bytes += rows.nbytes
         if self._waiting_bytes >= self._max_bytes:
@@ -51,12 +57,17 @@ class StagedChanges:
         self._deletions.append(deletion)
 
     def note(self, change: journal.JournalEntry) -> None:
-        """Only this reaches the journal, so rows that are written again unchanged make no dirt."""
+        """Notes a change for the table's journal.
+
+        Only what is noted reaches the journal, so rows that are written again unchanged make no
+        work downstream.
+        """
         self._changes.append(change)
         if len(self._changes) > _MAX_UNMERGED_CHANGES:
             self._changes = [self._change()]
 
     def record(self, token: int) -> LogRecord:
+        """Returns the table's part of the commit's log record."""
         replace = LogRecord.Replace(
             token=token,
             deleted=[deletion.to_proto() for deletion in self._deletions],
@@ -68,6 +79,7 @@ class StagedChanges:
         return LogRecord(table=self._named, replace=replace)
 
     def discard(self) -> None:
+        """Removes the staged files of a commit that will not be logged."""
         self.table.discard(self._files)
 
     def _change(self) -> journal.JournalEntry:

@@ -9,13 +9,17 @@ from kalends_datanode.filters.registry import FilterRegistry
 
 
 class RegistryDriver:
+    """Makes a `FilterRegistry` safe to share between threads, and expires its queries on time."""
+
     def __init__(self, registry: FilterRegistry) -> None:
         self.registry = registry
-        """Read it under `changed`, and alter it under `changing()`."""
+        """The registry, which is read while holding `changed`, and altered inside `changing()`."""
         lock = threading.RLock()
         self.changed = threading.Condition(lock)
         self.version = 0
-        """Rises with each change. A scan reads it without the lock, to learn that there is none."""
+        """A count of the registry's changes, which a scan reads without the lock to see if any
+        came.
+        """
         self._alarm = threading.Condition(lock)
         self._is_alarm_set = False
         self._is_stopped = False
@@ -33,6 +37,7 @@ class RegistryDriver:
 
     @contextmanager
     def changing(self) -> Iterator[FilterRegistry]:
+        """Locks the registry for a change, and then wakes every scan that waits for a filter."""
         with self.changed:
             yield self.registry
             self.version += 1

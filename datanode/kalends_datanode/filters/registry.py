@@ -25,20 +25,27 @@ from kalends_common.limits import KIB, Limits
 from kalends_common.plan.key_filters import Ack, AckOutcome, KeyFilter, Unregister, Update
 
 ENTRY_BYTES = KIB
-"""Charged for each filter besides its payload, so that the node's budget bounds their number."""
+"""Each filter is charged this much besides its payload, so the node's budget bounds their number.
+"""
 
 MAX_TOMBSTONES = 16_384
-"""An update so late that its end is forgotten is held like an early one, until it expires."""
+"""The most ended filters and queries that are remembered.
+
+An update so late that its end is forgotten is held like an early one, until it expires.
+"""
 
 
 @dataclass
 class FilterEntry:
+    """What a datanode holds of one dynamic filter of one query."""
+
     scans: int = 0
+    """How many scans under way use the filter."""
     payload: KeyFilter | None = None
     epoch: int = 0
-    """That of the payload."""
+    """The epoch of the update that brought `payload`, or 0 if none has."""
     is_heard: bool = False
-    """An update has come, so even if it was refused there is nothing to wait for."""
+    """Whether an update has come. Even if it was refused, a scan then has nothing to wait for."""
     is_final: bool = False
 
     @property
@@ -50,10 +57,15 @@ class FilterEntry:
 class _Query:
     entries: dict[int, FilterEntry] = field(default_factory=dict)
     expires_ms: int | None = None
-    """None until its first update: mere placeholders last as long as their scans."""
+    """When the query's filters end unless renewed, or None before its first update.
+
+    Mere placeholders last as long as their scans.
+    """
 
 
 class FilterRegistry:
+    """The dynamic filters of every query that has any on this datanode, within a budget of bytes."""
+
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._queries: dict[str, _Query] = {}
@@ -80,7 +92,10 @@ class FilterRegistry:
         return query.entries.get(filter_id) if query else None
 
     def attach(self, query_id: str, filter_id: int) -> bool:
-        """A scan begins. False if the filter has ended or has no room: the scan goes without."""
+        """Notes that a scan begins to use a filter.
+
+        Returns False if the filter has ended or has no room, and the scan then goes without it.
+        """
         if self._has_ended(query_id, filter_id):
             return False
         entry = self._admit(query_id, filter_id)
@@ -89,13 +104,14 @@ class FilterRegistry:
         return entry is not None
 
     def detach(self, query_id: str, filter_id: int) -> None:
-        """A scan that had attached ends."""
+        """Notes the end of a scan that had attached to a filter."""
         if entry := self.find(query_id, filter_id):
             entry.scans -= 1
             if not entry.scans and not entry.is_heard:
                 self._remove(query_id, filter_id)
 
     def update(self, update: Update, now_ms: int) -> Ack:
+        """Applies a frontend's update unless it is stale or too large, and says what became of it."""
         outcome = self._apply(update)
         self.outcomes[outcome] += 1
         entry = self.find(update.query_id, update.filter_id)
@@ -104,17 +120,20 @@ class FilterRegistry:
         return Ack(outcome, entry.epoch if entry else 0)
 
     def unregister(self, end: Unregister) -> None:
+        """Ends one filter, or all those of a query, for good."""
         self._tombstones[end] = None
         if query := self._queries.get(end.query_id):
             for filter_id in [id_ for id_ in query.entries if end.filter_id in (None, id_)]:
                 self._remove(end.query_id, filter_id)
 
     def heartbeat(self, query_ids: Iterable[str], now_ms: int) -> None:
+        """Keeps the filters of these queries from expiring for another `filter_ttl_ms`."""
         for query_id in query_ids:
             if (query := self._queries.get(query_id)) and query.expires_ms is not None:
                 query.expires_ms = now_ms + self._limits.filter_ttl_ms
 
     def expire(self, now_ms: int) -> None:
+        """Ends the filters of each query whose frontend has been silent for too long."""
         for query_id, query in list(self._queries.items()):
             if query.expires_ms is not None and query.expires_ms <= now_ms:
                 self.unregister(Unregister(query_id))

@@ -14,7 +14,10 @@ _POLL_MS = 50
 
 
 class ScanFilters:
-    """A context manager: updates reach the scan between entering and leaving. Any thread."""
+    """The dynamic filters of one scan, as a context manager that any thread may use.
+
+    Updates reach the scan between entering and leaving it.
+    """
 
     def __init__(
         self, driver: RegistryDriver, query_id: str, placeholders: Sequence[DynamicFilter]
@@ -42,7 +45,7 @@ class ScanFilters:
                 self._attached = []
 
     def wait(self, timeout_ms: int, is_wanted: Callable[[], bool]) -> None:
-        """Until each awaited filter has had an update or ended, or the caller has gone away."""
+        """Waits until each awaited filter has had an update or ended, or the caller has gone away."""
         deadline_ms = monotonic_ms() + timeout_ms
         while self._attached and (left_ms := deadline_ms - monotonic_ms()) > 0 and is_wanted():
             with self._driver.changed:
@@ -50,18 +53,22 @@ class ScanFilters:
                     return
 
     def current(self) -> Sequence[tuple[DynamicFilter, KeyFilter]]:
-        """The filters in force: the very same object until one of them changes or ends."""
+        """Returns the filters in force, as the very same object until one of them changes or ends."""
         if self._attached and self._version != self._driver.version:
             with self._driver.changed:
                 self._refresh()
         return self._current
 
     def note_saved(self, filter_id: int, rows: int) -> None:
+        """Counts rows that a filter has ruled out, for the scan's statistics."""
         with self._driver.changed:
             self._rows_saved[filter_id] += int(rows)
 
     def stats(self) -> Mapping[int, FilterStats]:
-        """An epoch counts as applied once `current` has returned it."""
+        """Returns each filter's statistics.
+
+        An epoch counts as applied once `current` has returned it.
+        """
         return {
             id_: FilterStats(epochs_applied=self._epochs[id_], rows_saved=self._rows_saved[id_])
             for id_ in (placeholder.id for placeholder in self._placeholders)

@@ -34,6 +34,8 @@ _BY_OUTCOME = {outcome: _RECEIVED.labels(outcome.name.lower()) for outcome in Ac
 
 
 class FilterService(FilterServiceServicer):
+    """Takes the dynamic filters that frontends push to this datanode, and offers them to its scans."""
+
     def __init__(self, server: rpc.Server, limits: Limits) -> None:
         self._ttl_ms = limits.filter_ttl_ms
         self._driver = RegistryDriver(FilterRegistry(limits))
@@ -49,7 +51,10 @@ class FilterService(FilterServiceServicer):
         self._driver.stop()
 
     def register(self, query_id: str, placeholders: Sequence[DynamicFilter]) -> ScanFilters:
-        """For a `with` around a scan. With no placeholders it costs nothing."""
+        """Returns a scan's view of its filters, for a `with` around the scan.
+
+        With no placeholders it costs nothing.
+        """
         return ScanFilters(self._driver, query_id, placeholders)
 
     def Push(self, request: pb.PushRequest, context: grpc.ServicerContext) -> pb.PushResponse:
@@ -97,6 +102,7 @@ def _item(message: pb.PushRequest.Item) -> Update | Unregister:
 
 
 def _note_update(update: Update, ack: Ack) -> None:
+    """Counts, logs and traces what became of one filter update."""
     _BY_OUTCOME[ack.outcome].inc()
     details: traces.Attributes = {
         "filter_id": update.filter_id,

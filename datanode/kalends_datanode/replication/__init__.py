@@ -1,7 +1,13 @@
 """Keeps each region on several datanodes. `docs/replication.md` says why it is safe.
 
-The pure `core` holds a node's `leases`, and a `primary` or a `backup` for each region; they speak
-in `messages`. The `driver` runs it. `links` call the other datanodes, whose `service` answers. A
-`replica` does to the store what the core decides, `copying` files when the log is not enough, and
-`leading` holds up each request until it is safe.
+Each part imports only those below it:
+
+    service    answers the other datanodes
+    driver     gives the protocol the catalog and the time, and sends its proposals
+    links      call the other datanodes, for leases and with log records
+    replica    does to one region's storage what the protocol decides
+    quorum     holds up each read and write until it is safe
+    context    what those threads share
+    wire       converts messages to and from protobuf
+    protocol/  the pure core, which makes every decision
 """

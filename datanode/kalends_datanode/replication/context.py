@@ -1,4 +1,4 @@
-"""What the threads of a datanode's replication share: the core, its lock and its clock."""
+"""What the threads of a datanode's replication share: the core, its lock, and the way to peers."""
 
 import threading
 from collections import defaultdict
@@ -9,22 +9,28 @@ from kalends_common.cluster.member import Member
 from kalends_datanode.replication.protocol.core import ReplicationCore
 
 MAX_COPIES = 2
-"""Regions that one node copies at once."""
+"""The most regions whose images one node copies at the same time."""
 
 
 class ReplicationContext:
+    """The state that the driver, the links and the replicas of one datanode all use."""
+
     def __init__(self, member: Member) -> None:
         self.member = member
         self.name = member.node.name
         self.core = ReplicationCore(self.name)
         self.lock = threading.Lock()
-        """Guards the core. No other lock is taken, and no file touched, while it is held."""
+        """This lock guards the core.
+
+        No other lock is taken, and no file touched, while it is held.
+        """
         self.copying = threading.Semaphore(MAX_COPIES)
         self.stopping = threading.Event()
         self.wakeups: defaultdict[str, threading.Event] = defaultdict(threading.Event)
+        """For each peer, the event that wakes the thread that ships records to it."""
 
     def wake_links(self) -> None:
-        """Its caller holds the lock."""
+        """Wakes the link to each peer that has something due. The caller holds `lock`."""
         for peer in self.core.peers:
             if self.core.has_due(peer):
                 self.wakeups[peer].set()

@@ -22,16 +22,20 @@ TICK_S = 0.25
 
 @dataclass(frozen=True)
 class FollowerLag:
+    """How many log records one follower of a region has yet to acknowledge."""
+
     region_id: int
     follower: str
     records: int
 
 
 class ReplicationDriver:
+    """A datanode's replication as a whole: its links, its replicas, and the threads that tick it."""
+
     def __init__(self, member: Member, disk: Disk, store: Store, maintenance: Maintenance) -> None:
         self.context = ReplicationContext(member)
         self.is_started = False
-        """Whether every region has been read from disk."""
+        """Whether every region has been read from disk, and the node is not stopping."""
         self._member, self._disk, self._store, self._maintenance = member, disk, store, maintenance
         self._core = self.context.core
         self._replicas: dict[int, RegionReplica] = {}
@@ -64,7 +68,11 @@ class ReplicationDriver:
         self._has_proposals.set()
 
     def follow(self, catalog: Catalog) -> None:
-        """A catalog from before this process joined may hold the epochs of the one before it."""
+        """Takes on the roles that a new catalog gives this node.
+
+        Catalogs are ignored until this process has joined, since they may hold the epochs of the
+        process before it.
+        """
         with self._catalog_lock:
             if not self._has_joined or self.context.stopping.is_set():
                 return
@@ -79,13 +87,14 @@ class ReplicationDriver:
                 del self._replicas[region_id]
 
     def replica(self, region_id: int) -> RegionReplica:
+        """Returns the object for this node's replica of a region, and makes it on first use."""
         if (found := self._replicas.get(region_id)) is None:
             new = RegionReplica(region_id, self.context, self._disk, self._store, self._maintenance)
             found = self._replicas.setdefault(region_id, new)
         return found
 
     def lags(self) -> list[FollowerLag]:
-        """Of each backup of each region that this node leads."""
+        """Returns the lag of each follower of each region whose primary is this node."""
         with self.context.lock:
             return [
                 FollowerLag(id_, name, max(0, each.end - follower.synced))
@@ -94,7 +103,7 @@ class ReplicationDriver:
             ]
 
     def failed_regions(self) -> list[int]:
-        """Those whose replica here is damaged, or cannot be opened or written.
+        """Returns the regions whose replica here is damaged, or cannot be opened or written.
 
         A full disk is left out, since only the next write can find that it has room again.
         """

@@ -1,6 +1,6 @@
-"""Two threads for each other datanode: one renews the lease, and one ships records.
+"""Two threads for each other datanode: one renews the lease, and one ships log records.
 
-They are apart so that a large shipment cannot cost a lease.
+They are apart so that a large call with records cannot cost a lease.
 """
 
 import threading
@@ -27,13 +27,15 @@ from kalends_datanode.replication.replica import RegionReplica
 
 RENEW_INTERVAL_S = 0.4
 MAX_CALL_BYTES = 8 * MIB
-"""Of all the regions in one call, which may go past it by one record."""
+"""The most bytes of records, of all regions together, in one call. One record may go past it."""
 
 _LEASE_TIMEOUT_S = 1.5
 _SHIP_TIMEOUT_S = 20.0
 
 
 class PeerLink:
+    """This node's outgoing replication calls to one other datanode."""
+
     def __init__(
         self, peer: str, context: ReplicationContext, replica: Callable[[int], RegionReplica]
     ) -> None:
@@ -48,6 +50,7 @@ class PeerLink:
             threading.Thread(target=work, name=f"link-{peer}", daemon=True).start()
 
     def renew_now(self) -> None:
+        """Renews the lease at once, which also tells the peer of this node's catalog version."""
         self._must_renew.set()
 
     def close(self) -> None:
@@ -104,6 +107,9 @@ class PeerLink:
     def _fill(
         self, primary: Primary, empty: AppendRequest, room: int
     ) -> tuple[AppendRequest, list[bytes]]:
+        """Reads up to `room` bytes of records for a request, and corrects its `first` if they are
+        trimmed.
+        """
         replica = self._replica(empty.region_id)
         if not empty.first or (found := replica.log()) is None:
             return empty, []
@@ -117,7 +123,7 @@ class PeerLink:
         return (empty, []) if primary.is_deposed else (replace(empty, first=first), records)
 
     def _call(self, method: str, request: Any, timeout_s: float) -> Any:
-        """None if there is no answer."""
+        """Calls the peer, and returns None if it refuses or does not answer."""
         try:
             with rpc.calling(self._peer):
                 return getattr(self._context.stub(self._peer), method)(request, timeout=timeout_s)

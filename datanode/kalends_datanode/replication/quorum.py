@@ -14,16 +14,22 @@ from kalends_datanode.storage.wal.log import RegionLog
 from kalends_datanode.storage.wal.quorum import LogProgress
 
 ADMISSION_TIMEOUTS_MS = {RefusalReason.NO_LEASE: 1_000, RefusalReason.STARTING: LEASE_MS + 500}
-"""A request waits for these to pass, and is refused at once for any other."""
+"""How long a request waits for each of these reasons to pass. Any other refuses it at once."""
 BLOCKED_TIMEOUT_MS = 4_000
-"""Long enough, after a lease has ended, to take a silent backup out of the in-sync set."""
+"""How long a logged write waits while its primary may not serve.
+
+It is long enough, after a lease has ended, to take a silent follower out of the in-sync set.
+"""
 COMMIT_TIMEOUT_MS = 45_000
+"""The longest that a logged write waits to be committed, before its outcome is called unknown."""
 
 _POLL_S = 0.02
 _SLOW_POLL_S = 0.1
 
 
 class ReplicatedQuorum:
+    """The `Quorum` of one region, which blocks storage's threads on the replication core."""
+
     def __init__(
         self,
         region_id: int,
@@ -32,10 +38,13 @@ class ReplicatedQuorum:
         retry_opening: Callable[[], None],
     ) -> None:
         self.primary: Primary | None = None
-        """Set while this node's log is the region's."""
+        """The core's state for the region while this node's log is the region's, and otherwise
+        None.
+        """
         self.primary_min_synced = 0
+        """On a follower, the `min_synced` that the primary last sent."""
         self.failure: Error | None = None
-        """Why the replica is damaged or cannot be opened."""
+        """Why the replica is damaged or cannot be opened, or None if it is sound."""
         self.changed = threading.Condition(context.lock)
         self._region_id = region_id
         self._context = context
@@ -72,7 +81,9 @@ class ReplicatedQuorum:
         self.apply()
 
     def wait_until_ready(self, is_wanted: Callable[[], bool]) -> None:
-        """For as long as the backups take to copy what this primary began with."""
+        """Waits, with no timeout, until the followers have all the log that this primary began
+        with.
+        """
         with self._context.lock:
             primary = self.primary
             while primary is None or primary.refusal_reason(monotonic_ms(), to_write=False):
@@ -136,7 +147,9 @@ class ReplicatedQuorum:
         log.error("a replica is damaged", region=self._region_id, cause=self.failure.message)
 
     def _check_failure(self) -> None:
-        """A damaged primary serves what it can only if no other replica could do better."""
+        """Refuses a request to a failed primary, unless it is open and no other replica could do
+        better.
+        """
         with self._context.lock:
             failure, role = self.failure, self._core.primaries.get(self._region_id)
             if failure is None or role is None:

@@ -55,6 +55,8 @@ _FIRST_PAUSE_MS, _MAX_PAUSE_MS = 250, 30_000
 
 
 class ImageCopier:
+    """Brings files from a region's primary: those that a log record names, or a whole image."""
+
     def __init__(
         self, region_id: int, context: ReplicationContext, disk: Disk, store: Store
     ) -> None:
@@ -63,13 +65,17 @@ class ImageCopier:
         self._call: Any = None
 
     def fetch(self, region: Region, folder: Path, files: Sequence[pb.Image.File]) -> None:
+        """Copies these staged shard files from the primary into the region's folder."""
         for file in files:
             request = pb.ReadStagedFileRequest(region_id=self._id, file=file)
             with self._reading(region, "ReadStagedFile", request) as parts:
                 images.receive_file(self._disk, folder / file.name, file, parts)
 
     def copy(self, region: Region) -> None:
-        """The old copy is kept until the new one is whole."""
+        """Replaces the region with the primary's image.
+
+        The old copy is kept until the new one is whole.
+        """
         request = pb.ReadImageRequest(region_id=self._id, epoch=region.epoch)
         with self._context.copying, self._store.incoming(self._id) as folder:
             with self._reading(region, "ReadImage", request) as parts:
@@ -95,6 +101,8 @@ class ImageCopier:
 
 
 class RegionReplica:
+    """Carries out on one region's storage what the replication core decides."""
+
     def __init__(
         self,
         region_id: int,
@@ -110,16 +118,21 @@ class RegionReplica:
         self._copier = ImageCopier(region_id, context, disk, store)
         self._lock = threading.Lock()
         self._job: FollowerStatus | None = None
-        """What to answer while it runs."""
+        """The status to answer the primary with while a background job runs, or None if none does.
+        """
         self._has_led = False
         self._pause_ms = self._paused_until_ms = 0
 
     def log(self) -> RegionLog | None:
+        """Returns the region's log, or None if the region is not open on this node."""
         found = self._store.opened(self._id)
         return None if found is None else found.region.log
 
     def take_role(self) -> None:
-        """Call this when the core's role for the region has changed."""
+        """Becomes the region's primary or a follower.
+
+        Call this when the core's role has changed.
+        """
         with self._lock:
             with self._context.lock:
                 role = self._core.primaries.get(self._id)
@@ -140,6 +153,7 @@ class RegionReplica:
                     self._start(FollowerStatus.BUSY, partial(self._store.reopen, self._id))
 
     def accept(self, append_request: AppendRequest, payloads: Sequence[bytes]) -> AppendResponse:
+        """Handles, on a follower, one append request and the log records that came with it."""
         with self._lock:
             if self._job is not None or monotonic_ms() < self._paused_until_ms:
                 return AppendResponse(self._job or FollowerStatus.LACKING)
@@ -154,7 +168,7 @@ class RegionReplica:
                 return AppendResponse(FollowerStatus.BUSY)
 
     def restore(self, epoch: int, install: Callable[[], None]) -> None:
-        """Gives a primary that has no records those that `install` brings, to commit as its own."""
+        """Fills a primary that has no records, by calling `install`, and commits them as its own."""
         with self._lock:
             with self._context.lock:
                 role, self.quorum.primary = self.quorum.primary, None
@@ -232,7 +246,7 @@ class RegionReplica:
                 assert_never(action)
 
     def _take(self, payloads: Sequence[bytes], committed: int, placed: Region) -> bool:
-        """Says whether it took them all."""
+        """Appends and syncs the primary's records, and says whether it could take them all."""
         found = self._store.replica(self._id) if payloads else self._store.opened(self._id)
         if found is None:
             return True
@@ -290,7 +304,10 @@ class RegionReplica:
         return AppendResponse(status)
 
     def _fail(self, error: Exception) -> None:
-        """A file of a newer format, or an older catalog, is no reason to give up a copy."""
+        """Notes a failure as damage, unless it is no reason to give up this copy.
+
+        A file of a newer format, an older catalog and a full disk are no such reason.
+        """
         if isinstance(error, StaleCatalogError):
             return
         if isinstance(error, IncompatibleError | UnavailableError | LimitError):

@@ -24,6 +24,10 @@ _SYNC_THREADS = 32
 
 
 class ReplicationService(ReplicationServiceServicer):
+    """Answers other datanodes' requests for leases, appends and files, and installs restored
+    images.
+    """
+
     def __init__(
         self,
         replication: ReplicationDriver,
@@ -116,7 +120,11 @@ class ReplicationService(ReplicationServiceServicer):
         return replica.accept(wire.append_request_from_proto(message), message.records)
 
     def _whole_image(self, request: pb.ReadImageRequest) -> Iterator[pb.ImagePart]:
-        """It needs no lease, and the primary may be unable to serve until this replica has it."""
+        """Streams an image, with its uncommitted records, to a follower of the current epoch.
+
+        It needs no lease, since the primary may be unable to serve until that follower has the
+        image.
+        """
         quorum = self._replication.replica(request.region_id).quorum
         primary = quorum.primary
         refusal = StaleCatalogError(f"Region {request.region_id} has another epoch.")

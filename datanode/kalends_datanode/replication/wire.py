@@ -1,4 +1,4 @@
-"""The messages of replication.proto, to and from those of the core."""
+"""Converts the messages of replication.proto to and from those of the replication core."""
 
 from collections.abc import Sequence
 

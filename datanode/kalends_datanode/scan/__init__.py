@@ -1,10 +1,16 @@
-"""Runs a fragment on pinned snapshots.
+"""Runs a fragment on snapshots. `docs/storage.md` says what a scan can skip.
 
-`pruning` picks `selections` of segments from `sources`, whose `decoded` columns a `cache` keeps;
-`bounds` and `narrowing` drop more of them, by fields and by dynamic filters. `overlaps` finds
-those that must be merged, `reading` turns them into runs, and `region_scan` drives all that for one
-region. `seeking` is a shorter way to a few rows, and `cadence` to evenly spaced ones.
-`fragment_scan` ships rows, or the partial states of `aggregation`, which come from `reductions`
-over `slices` or from `preaggregates`. `ends` orders the scans that can stop early, and the `tally`
-counts what was read.
+Each part imports only those below it:
+
+    executor       one fragment over several regions, as a stream of batches
+    scopes         reads stored rows for the datanode's own commits and rewrites
+    early_stop     reads from the latest or earliest rows, for LIMIT, `first` and `last`
+    pipeline       one region's segments, merged, filtered and aggregated
+    statistics     counts what was read
+    seeking        a shorter way to a few rows of a few series
+    evenly_spaced  a shorter way through rows whose times need not be read
+    aggregation/   partial states, from rows or from pre-aggregates
+    pruning/       decides which files, series and segments to read
+    evaluation     expressions on runs
+    reading/       files and memtables alike as sources, and the cache of their columns
 """

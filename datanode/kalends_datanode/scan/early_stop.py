@@ -1,7 +1,11 @@
 """Scans that start from the latest rows, or from the earliest, and stop as soon as they may.
 
-They go window by window. A window is read as any other range of time is, so its choice can only
-cost time. Inside, an instant is a rank, which is greater nearer the end that the scan starts from.
+These serve `ORDER BY time LIMIT n`, which a fragment calls its head, and `first` and `last`. They
+read one window of time after another. A window is read as any other range is, so a poor choice of
+window can only cost time.
+
+To treat both directions alike, times are turned into *ranks*: a greater rank is *nearer* the end
+that the scan starts from, and a lesser one is *farther*.
 """
 
 from collections.abc import Iterator, Sequence
@@ -29,6 +33,7 @@ from kalends_datanode.scan.reading.selections import Selection
 from kalends_datanode.storage.rows.runs import SeriesIds, SortedRun, is_among, validity
 
 _GROWTH = 8
+"""Each window aims at this many times as many rows or slices as the one before."""
 _ORDERS = {
     AggregateFunction.LAST: HeadOrder.LATEST,
     AggregateFunction.MAX: HeadOrder.LATEST,
@@ -40,7 +45,7 @@ _Times = TypeVar("_Times", int, Ticks)
 
 
 def head_rows(regions: Sequence[RegionScan], head: Head) -> Iterator[tuple[RegionScan, SortedRun]]:
-    """The head's rows with all that tie with one, and perhaps others."""
+    """Yields the rows that a head asks for, all rows that tie with one of them, and perhaps others."""
     left, expected, near = head.rows, head.rows, MAX_TICKS
     min_rows = min(head.rows, pipeline.SMALL_RUN_ROWS)
     while left > 0 and near >= MIN_TICKS:
@@ -64,7 +69,9 @@ def head_rows(regions: Sequence[RegionScan], head: Head) -> Iterator[tuple[Regio
 def head_states(
     regions: Sequence[RegionScan], aggregation: Aggregation, slices: FixedSlices, head: Head
 ) -> Iterator[tuple[RegionScan, PartialStates]]:
-    """All the states of the head's slices, and perhaps all of some further ones."""
+    """Yields all the states of the slices that a head asks for, and perhaps of whole further
+    slices.
+    """
     order, width = head.order, slices.width
     # In ranks, a slice begins at its far end.
     origin, _ = _ranks(order, slices.origin, slices.origin - 1)
@@ -96,7 +103,10 @@ def order_of(aggregation: Aggregation) -> HeadOrder:
 def end_states(
     region: RegionScan, aggregation: Aggregation, order: HeadOrder
 ) -> Iterator[PartialStates]:
-    """A series is settled once every aggregate has a value from it and no unread row is nearer."""
+    """Yields states for aggregates such as `last`, reading each series only as far back as needed.
+
+    A series is settled once every aggregate has a value from it and no unread row is nearer.
+    """
     pruner = region.pruner
     unsettled = pruner.kept_series
     if unsettled is None:
@@ -131,7 +141,10 @@ def _deciding_end(aggregate: PartialAggregate) -> HeadOrder:
 
 
 def _ranks(order: HeadOrder, first: _Times, last: _Times) -> tuple[_Times, _Times]:
-    """The far end and the near one. Unlike a minus, `~` cannot overflow; it is its own inverse."""
+    """Returns the ranks of a range's far end and of its near end.
+
+    Unlike a minus, `~` cannot overflow. It is its own inverse, so this also turns ranks into times.
+    """
     return (~last, ~first) if order is HeadOrder.EARLIEST else (first, last)
 
 
@@ -140,7 +153,10 @@ def _window(order: HeadOrder, far: int, near: int) -> TimeRange:
 
 
 def _reach(regions: Sequence[RegionScan], order: HeadOrder, near: int, rows: int) -> int:
-    """A rank between which and `near` the indexes promise so many rows, opening few of them."""
+    """Returns a rank such that the indexes promise `rows` rows between it and `near`.
+
+    It opens as few files as it can.
+    """
     rest = _window(order, MIN_TICKS, near)
     sources = [
         (_ranks(order, *times), region.pruner, source)
@@ -160,6 +176,7 @@ def _reach(regions: Sequence[RegionScan], order: HeadOrder, near: int, rows: int
 
 
 def _reach_in(selection: Selection, order: HeadOrder, near: int, rows: int) -> int:
+    """Returns the nearest rank up to which one selection surely has `rows` rows, or MIN_TICKS."""
     fars, nears = _ranks(order, selection.first, selection.last)
     inside, reach = nears <= near, MIN_TICKS
     # A segment has a row at each of its ends, and all its rows between them.
@@ -173,6 +190,7 @@ def _reach_in(selection: Selection, order: HeadOrder, near: int, rows: int) -> i
 
 
 def _best(run: SortedRun, head: Head) -> SortedRun:
+    """Returns the rows of a run that could be in the head, with all that tie with them."""
     if head.order is HeadOrder.ANY or len(run) <= head.rows:
         return run
     ranks, _ = _ranks(head.order, run.time, run.time)
@@ -180,7 +198,7 @@ def _best(run: SortedRun, head: Head) -> SortedRun:
 
 
 def _growing_windows(times: Sequence[TimeRange], order: HeadOrder) -> Iterator[TimeRange]:
-    """Windows over all of time, each of which takes in twice as many of the ranges."""
+    """Yields windows that together span all time, each taking in twice as many of the ranges."""
     fars = sorted({_ranks(order, *each)[0] for each in times}, reverse=True)
     near, count = ALL_TIME[0].last, 1
     while count < len(fars):
@@ -196,7 +214,7 @@ def _only(selections: Sequence[Selection], series: SeriesIds) -> list[Selection]
 def _nearest_first(
     selections: Sequence[Selection], series: SeriesIds, order: HeadOrder
 ) -> list[list[Selection]]:
-    """Each series' nearest segments, and then its others, which lie wholly beyond those."""
+    """Splits selections into each series' nearest segments, and the others, which lie beyond those."""
     if not selections:
         return []
     at = series.searchsorted(np.concatenate([each.series for each in selections]))

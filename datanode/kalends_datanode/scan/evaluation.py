@@ -14,21 +14,24 @@ from kalends_datanode.storage.rows.runs import SeriesIds, SortedRun, from_stored
 
 
 class Evaluator:
+    """Computes columns and expressions for sorted runs, taking tags from one region's series."""
+
     def __init__(self, table: Table, series: SeriesSnapshot) -> None:
         self._table = table
         self._series = series
         self.max_tag_bytes = series.max_bytes
 
     def tag(self, name: str, series: SeriesIds) -> pa.Array:
+        """Returns a tag's value for each of these series."""
         return self._series.tag(name, self._table.by_name[name].type, series)
 
     def tags(self, names: Sequence[str], series: SeriesIds) -> pa.RecordBatch:
-        """Takes several tags in one call, which costs little more than taking one."""
+        """Returns several tags for each of these series, which costs little more than taking one."""
         columns = [self._series.tag(name, self._table.by_name[name].type) for name in names]
         return pa.RecordBatch.from_arrays(columns, list(names)).take(wrapped(series))
 
     def column(self, name: str, run: SortedRun) -> pa.Array:
-        """For each row, in the column's own type."""
+        """Returns a column's value for each row of a run, in the column's own type."""
         column = self._table.stored[name]
         if name == TIME:
             return pa.array(run.time)
@@ -39,15 +42,19 @@ class Evaluator:
         return pa.nulls(len(run), column.type.arrow)
 
     def stored(self, expression: Expression, run: SortedRun) -> pa.Array:
-        """For each row, in stored form, or as narrow as the run has it."""
+        """Returns an expression's value for each row, in stored form or as narrow as the run has
+        it.
+        """
         if isinstance(expression, Ref) and expression.name in run.fields:
             return run.fields[expression.name]
         return to_stored(self.values(expression, run))
 
     def values(self, expression: Expression, run: SortedRun) -> pa.Array:
+        """Returns an expression's value for each row of a run, in the expression's own type."""
         return engine.evaluate(expression, self._inputs(expression, run), len(run))
 
     def mask(self, condition: Expression, run: SortedRun) -> Mask:
+        """Says for each row of a run whether a condition is true."""
         return engine.mask(condition, self._inputs(condition, run), len(run))
 
     def _inputs(self, expression: Expression, run: SortedRun) -> dict[str, pa.Array]:

@@ -36,12 +36,15 @@ from kalends_datanode.storage.rows.runs import (
 )
 
 MIN_ROWS = 8_192
-"""Fewer rows are read sooner with their times than the arithmetic is set up."""
+"""Fewer rows than this are read sooner with their times than the arithmetic is set up."""
 
 
 @dataclass(frozen=True, eq=False)
 class _RowRanges:
-    """An element for each stretch of evenly spaced rows, which are of one series and one band."""
+    """Ranges of evenly spaced rows, as arrays.
+
+    Each range is of one series and within one stripe.
+    """
 
     series: SeriesIds
     start: Positions
@@ -60,7 +63,11 @@ class _SliceParts(NamedTuple):
 
 
 def suits(aggregation: Aggregation) -> bool:
-    """Not if it reads texts: many bands are read at once, and only their rows are counted."""
+    """Says whether an aggregation needs no times and reads no text.
+
+    Text is ruled out because many stripes are read at once, under a limit that counts only their
+    rows.
+    """
     aggregates = aggregation.aggregates
     is_timed = any(
         each.function in (AggregateFunction.FIRST, AggregateFunction.LAST) for each in aggregates
@@ -70,7 +77,7 @@ def suits(aggregation: Aggregation) -> bool:
 
 
 def split(selection: Selection, slices: Slices | None) -> tuple[Selection | None, Selection]:
-    """The segments that `read` takes, and the rest."""
+    """Splits a selection into the evenly spaced segments, which `read` takes, and the rest."""
     source = selection.source
     if len(selection.ranges) > 1 or source.deletions or selection.lengths.sum() < MIN_ROWS:
         return None, selection
@@ -82,7 +89,10 @@ def split(selection: Selection, slices: Slices | None) -> tuple[Selection | None
 
 
 def read(selection: Selection, fields: Sequence[str], slices: Slices | None) -> SlicedRun | None:
-    """None if it has no row. The run's times are all 0, and its integers may be narrow."""
+    """Reads evenly spaced segments, already cut into slices, or returns None if no row is in range.
+
+    The run's times are all 0, and its integers may be narrower than int64.
+    """
     row_ranges = _row_ranges(selection)
     if not len(row_ranges.series):
         return None
@@ -97,7 +107,7 @@ def read(selection: Selection, fields: Sequence[str], slices: Slices | None) -> 
 
 
 def _row_ranges(selection: Selection) -> _RowRanges:
-    """Joins the segments that continue one another, and trims them to the selection's range."""
+    """Joins the segments that continue one another, and trims them to the selection's times."""
     segments, kept = selection.segments, selection.kept
     series, first, last = selection.series, selection.first, selection.last
     start, step = segments.bounds[kept], selection.source.steps(kept)
@@ -117,7 +127,7 @@ def _row_ranges(selection: Selection) -> _RowRanges:
 
 
 def _cut(row_ranges: _RowRanges, slices: Slices) -> _SliceParts:
-    """Each stretch's part of each slice: its series, its first row, its end and the slice's start.
+    """Cuts row ranges at the edges of slices.
 
     No slice is narrower than a step, so no part is empty.
     """
@@ -137,7 +147,7 @@ def _cut(row_ranges: _RowRanges, slices: Slices) -> _SliceParts:
 def _gather(
     source: ScanSource, row_ranges: _RowRanges, fields: Sequence[str]
 ) -> dict[str, list[decoded.Decoded]]:
-    """Each field's values in the stretches, band by band."""
+    """Returns each field's values in the row ranges, as one array for each stripe."""
     found: dict[str, list[decoded.Decoded]] = {}
     for low, high in pairwise(group_bounds(row_ranges.start // source.stripe_rows).tolist()):
         start, stop = row_ranges.start[low:high], row_ranges.stop[low:high]

@@ -1,4 +1,4 @@
-"""One fragment over the snapshots of some regions, as a stream of batches in bounded memory."""
+"""Runs one fragment over the snapshots of some regions, as a stream of batches in bounded memory."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -28,6 +28,8 @@ from kalends_datanode.storage.table.snapshots import TableSnapshot
 
 
 class FragmentScan:
+    """One scan of one table on this datanode, which gives either rows or partial aggregate states."""
+
     def __init__(
         self,
         table: Table,
@@ -57,10 +59,15 @@ class FragmentScan:
 
     @property
     def has_sources(self) -> bool:
+        """Whether any file or memtable is left to read after pruning by time and tags."""
         return bool(self._regions)
 
     def uncovered(self) -> TimeRange | None:
-        """The range of the rows to be read, if listed slices do not reach over it."""
+        """Returns the range of the rows to be read, if the fragment's listed slices do not span it.
+
+        The frontend must then send the scan again with more slices. None means that the scan can
+        run.
+        """
         aggregation = self._fragment.aggregation
         if aggregation is None or not isinstance(slices := aggregation.slices, ListedSlices):
             return None
@@ -80,6 +87,7 @@ class FragmentScan:
         )
 
     def batches(self) -> Iterator[pa.RecordBatch]:
+        """Runs the scan, and yields batches in the fragment's output schema."""
         if self._fragment.aggregation is not None:
             yield from self._aggregated(self._fragment.aggregation)
             return
@@ -88,7 +96,10 @@ class FragmentScan:
             yield pa.RecordBatch.from_arrays(columns, schema=self._schema)
 
     def stats(self, skipped: Sequence[TableSnapshot]) -> ScanStats:
-        """Call this once the batches have been read. `skipped` count only in the totals."""
+        """Returns the scan's statistics, once its batches have been read.
+
+        The `skipped` snapshots are of regions that were not scanned, and count only in the totals.
+        """
         series_read = sum(region.dynamic_pruner.series_count for region in self._regions)
         return self._collector.finish([*self._snapshots, *skipped], series_read)
 

@@ -1,7 +1,7 @@
-"""Takes one region's selections the rest of the way: to rows that meet every condition, or states.
+"""Takes one region's selections to rows that meet every condition, or to partial states.
 
-Segments that overlap are merged first. Only the others can be judged by their fields' bounds, or
-stood in for by their pre-aggregates.
+Segments that overlap are merged first. Only the others can be skipped by their fields' bounds, or
+answered from their pre-aggregates.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -28,7 +28,7 @@ from kalends_datanode.storage.rows import sorting
 from kalends_datanode.storage.rows.runs import SortedRun, concatenate, is_among
 
 SMALL_RUN_ROWS = 32_768
-"""Smaller runs are joined, since each costs some fixed time in NumPy and in the engine."""
+"""Runs with fewer rows are joined, since each costs some fixed time in NumPy and in the engine."""
 
 _SMALL_RUN_BYTES = 4 << 20
 _AGGREGATED_RUN_BYTES = 32 << 20
@@ -36,10 +36,13 @@ _SHIPPED_RUN_BYTES = 4 << 20
 _VALUE_BYTES = 8
 
 SelectionGroups = Iterable[Sequence[Selection]]
+"""Selections grouped by range of shards. Only those of one group can hold the same key."""
 _Piece = SortedRun | SlicedRun | Selection
 
 
 class RegionScan:
+    """The part of a scan that reads, merges, filters and aggregates the rows of one region."""
+
     def __init__(
         self,
         pruner: Pruner,
@@ -49,7 +52,7 @@ class RegionScan:
         collector: StatsCollector,
         before_step: Callable[[], None],
     ) -> None:
-        """`before_step` may pause the scan, or end it by raising."""
+        """`before_step` is called before each read, and may pause the scan or end it by raising."""
         self.pruner = pruner
         self.evaluator = Evaluator(table, pruner.snapshot.series)
         self.dynamic_pruner = DynamicPruner(filters, table, pruner)
@@ -69,7 +72,7 @@ class RegionScan:
         self._max_rows = max(1, run_bytes // row_bytes)
         is_unconditional = fragment.row_condition is None and not fragment.is_plain
         self._unfiltered_aggregation = aggregation if is_unconditional else None
-        """The aggregation, if it takes every row of a segment."""
+        """The fragment's aggregation if it takes every row of a segment, and otherwise None."""
         self._slices = aggregation.slices if aggregation else None
 
     @cached_property
@@ -89,6 +92,7 @@ class RegionScan:
     def selection_groups(
         self, window: TimeRange = ALL_TIME[0], *, descending: bool = False
     ) -> SelectionGroups:
+        """Returns the segments to read within a window of time, for `runs` or `states`."""
         if self._fragment.is_plain:
             return self.pruner.selection_groups(window)
         return self.pruner.selection_groups(
@@ -96,7 +100,10 @@ class RegionScan:
         )
 
     def seek_runs(self) -> Iterator[SortedRun] | None:
-        """All its rows, if they are few and bisection alone finds them. No run is empty."""
+        """Returns all the region's matching rows, if they are few and bisection alone finds them.
+
+        None means that the scan must go the general way. No run is empty.
+        """
         is_suited = seeking.suits(self._fragment, self._table)
         if not is_suited:
             return None
@@ -117,10 +124,14 @@ class RegionScan:
         return self._finished(_joined(found, self._max_rows))
 
     def runs(self, groups: SelectionGroups, min_rows: int) -> Iterator[SortedRun]:
-        """None is empty. Rows are held back only until there are `min_rows` to filter."""
+        """Yields the rows of these selections that meet every condition. No run is empty.
+
+        Rows are held back only until there are `min_rows` to filter at once.
+        """
         return self._finished(_joined(self._pieces(groups), min(min_rows, self._max_rows)))
 
     def states(self, aggregation: Aggregation, groups: SelectionGroups) -> Iterator[PartialStates]:
+        """Yields partial states for the rows of these selections that meet every condition."""
         for piece in _joined(self._pieces(groups), min(SMALL_RUN_ROWS, self._max_rows)):
             if isinstance(piece, SortedRun):
                 for run in self._filtered(piece):
@@ -131,7 +142,7 @@ class RegionScan:
                 yield self._summariser.states(piece)
 
     def _pieces(self, groups: SelectionGroups) -> Iterator[_Piece]:
-        """Rows, sliced or not, and segments that are to be summarised."""
+        """Yields runs, runs that are already cut into slices, and segments to be summarised."""
         for selections in groups:
             alone, merged = (
                 split_overlapping(selections) if self._table.is_keyed else (selections, [])
@@ -145,6 +156,7 @@ class RegionScan:
                 yield from sorting.merge_streams(streams, self._table)
 
     def _read_alone(self, selection: Selection) -> Iterator[_Piece]:
+        """Reads segments that overlap no others, each in the cheapest way that suits it."""
         condition = self._fragment.row_condition
         if condition is not None and not self._fragment.is_plain:
             selection = selection.where(may_meet(condition, selection, self._table))
@@ -209,7 +221,9 @@ class RegionScan:
 def _joined(
     pieces: Iterable[_Piece], min_rows: int
 ) -> Iterator[SortedRun | SlicedRun | list[Selection]]:
-    """The same rows in the same order, with small neighbours made one; and selections in lots."""
+    """Joins small neighbouring runs, keeping their rows in order, and gathers selections into
+    lists.
+    """
     small: list[SortedRun] = []
     selections: list[Selection] = []
     rows = nbytes = segments = 0

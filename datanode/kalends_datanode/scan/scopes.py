@@ -1,4 +1,4 @@
-"""The part of a table that some new rows replace, and the rows that it holds now."""
+"""Reads the stored rows that a commit or a rewriting write is about to replace."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -22,17 +22,22 @@ from kalends_datanode.storage.table.store import TableStore
 
 @dataclass(frozen=True, eq=False)
 class RowScope:
+    """A part of one table in one region: the rows of some series at some times."""
+
     times: Ranges
     series: SeriesIds | None
-    """Ascending, or None for every series."""
+    """The series ids in ascending order, or None for every series."""
 
 
 @dataclass(frozen=True)
 class ScopeReader:
+    """Reads whole rows for the datanode's own use, by the same path as a query's scan."""
+
     cache: ScanCache
     filters: FilterService
 
     def runs(self, snapshot: TableSnapshot, table: Table, scope: RowScope) -> Iterator[SortedRun]:
+        """Yields the rows that a snapshot has within a scope, merged and with every field."""
         fragment = Fragment(tuple(scope.times), columns=tuple(table.by_name))
         pruner = Pruner(snapshot, table, fragment, self.cache)
         if scope.series is not None:
@@ -46,7 +51,7 @@ class ScopeReader:
 
 
 def series_with(table: TableStore, tags: Mapping[str, pa.Array]) -> SeriesIds:
-    """Those that have one of these rows' values for these tags."""
+    """Returns, in ascending order, the series whose values for these tags equal any row of them."""
     schema, count = table.schema, len(next(iter(tags.values())))
     if len(tags) == len(schema.tags):
         found = table.series.find(tags, count)

@@ -1,7 +1,7 @@
-"""Finds a few stretches of a few series by bisection, and reads them as one run.
+"""Finds a few segments of a few series by bisection, and reads them as one run.
 
-For so few rows, the arrays in which `region_scan` weighs segments cost more than the reading. That
-is the plain twin, and takes any scan in which there is something to merge, hide, skip or summarise.
+For so few rows, the arrays in which `pipeline` prunes segments cost more than the reading. That is
+the plain twin, and takes any scan in which there is something to merge, hide, skip or summarise.
 """
 
 from bisect import bisect_left, bisect_right
@@ -27,7 +27,7 @@ MAX_ROWS = 16_384
 
 
 class SegmentRange(NamedTuple):
-    """Consecutive segments of one chunk."""
+    """Consecutive segments of one series in one source, with the rows and times that they span."""
 
     source: ScanSource
     series: int
@@ -37,7 +37,7 @@ class SegmentRange(NamedTuple):
 
 
 class _StripeRows(NamedTuple):
-    """The wanted rows of a stretch in one band."""
+    """The wanted rows of one segment range that lie in one stripe."""
 
     series: int
     time: Ticks
@@ -45,13 +45,17 @@ class _StripeRows(NamedTuple):
 
 
 def suits(fragment: Fragment, table: Table) -> bool:
+    """Says whether a fragment reads one range of time, with nothing but tags to narrow it further."""
     has_more_to_skip = fragment.row_condition or fragment.dynamic_filters or fragment.head
     is_one_range = table.has_time and len(fragment.time_ranges) == 1
     return is_one_range and not (has_more_to_skip or fragment.is_plain)
 
 
 def find(pruner: Pruner) -> list[SegmentRange] | None:
-    """Ascending by series, then time. None if they are too many, overlap, or hold deleted rows."""
+    """Returns the segments that a scan needs, in order of series and then time.
+
+    Returns None if they are too many, overlap, or may hold deleted rows.
+    """
     kept, sources = pruner.kept_series, pruner.sources
     if kept is None or len(kept) > MAX_SERIES or len(sources) > MAX_SOURCES:
         return None
@@ -75,7 +79,7 @@ def find(pruner: Pruner) -> list[SegmentRange] | None:
 def could_be_summarised(
     segment_range: SegmentRange, wanted: TimeRange, slices: Slices | None
 ) -> bool:
-    """Whether one of its segments lies wholly inside the range and one slice."""
+    """Says whether one of the segments lies wholly inside the wanted times and inside one slice."""
     segments, part = (
         segment_range.source.segments(),
         slice(segment_range.segments.start, segment_range.segments.stop),
@@ -89,7 +93,7 @@ def could_be_summarised(
 def read(
     segment_ranges: Sequence[SegmentRange], wanted: TimeRange, fields: Sequence[str], max_rows: int
 ) -> SortedRun | Iterator[SortedRun]:
-    """One run if that is only a few rows of numbers to copy, and otherwise one for each band."""
+    """Reads the wanted rows, as one run if they are few and all numbers, or else a run per stripe."""
     parts = _parts(segment_ranges, wanted, fields)
     if sum(len(segment_range.rows) for segment_range in segment_ranges) > max_rows:
         return (_as_run([part]) for part in parts)
@@ -116,7 +120,7 @@ def _parts(
 
 
 def _as_run(parts: Sequence[_StripeRows]) -> SortedRun:
-    """With one chunk for each series, so that a bucket that spans two files has one state."""
+    """Makes a run with one chunk for each series, so a bucket that spans two files has one state."""
     ends, end = {}, 0
     for part in parts:
         ends[part.series] = end = end + len(part.time)

@@ -26,7 +26,10 @@ class _Counts(NamedTuple):
 
 
 class StatsCollector:
-    """A segment that is used twice, as when windows or shards cut it, counts once."""
+    """Gathers the `ScanStats` of one scan, which EXPLAIN ANALYZE and the metrics show.
+
+    A segment that is used twice, as when windows or shards cut it, counts once.
+    """
 
     def __init__(self, table: Table) -> None:
         self.rows_matched = 0
@@ -35,9 +38,12 @@ class StatsCollector:
         self._stats = ScanStats()
         self._shards: dict[TableSnapshot, set[int]] = {}
         self._used: dict[ScanSource, tuple[Mask, Mask] | None] = {}
-        """Which segments of each source, and which series in its range; or None for all."""
+        """For each source, masks of the used segments and series, or None if nothing more can
+        count.
+        """
 
     def use(self, snapshot: TableSnapshot, selection: Selection, *, is_read: bool) -> None:
+        """Counts a selection's segments as read, or else as answered from their pre-aggregates."""
         stats = self._stats
         self._use_shards(snapshot, selection.source, selection.ranges)
         chunks, segments, rows = self._first_uses(selection)
@@ -51,7 +57,7 @@ class StatsCollector:
     def use_segment_range(
         self, snapshot: TableSnapshot, segment_range: SegmentRange, wanted: TimeRange
     ) -> None:
-        """No other use may take part of its chunk."""
+        """Counts segments that `seeking` read. Nothing else may be counted for their chunk."""
         self._use_shards(snapshot, segment_range.source, clip([wanted], segment_range.times))
         self._used[segment_range.source] = None
         self._stats.chunks_read += 1
@@ -59,7 +65,10 @@ class StatsCollector:
         self._stats.rows_read += len(segment_range.rows)
 
     def finish(self, snapshots: Sequence[TableSnapshot], series_read: int) -> ScanStats:
-        """`snapshots` are of all the table's regions here, whether or not they were scanned."""
+        """Returns the statistics.
+
+        `snapshots` are of all the table's regions here, scanned or not.
+        """
         stats = self._stats
         stats.series_read, stats.rows_matched = series_read, self.rows_matched
         stats.shards_read = sum(map(len, self._shards.values()))
@@ -95,7 +104,7 @@ class StatsCollector:
             shards.update(numbers[touch(wanted, numbers, numbers)].tolist())
 
     def _first_uses(self, selection: Selection) -> _Counts:
-        """How many of its chunks, segments and rows have not been used before."""
+        """Marks a selection as used, and counts its chunks, segments and rows that were not before."""
         source = selection.source
         if source not in self._used:
             if len(selection) == len(selection.segments):
@@ -115,5 +124,8 @@ class StatsCollector:
 
 @functools.lru_cache(maxsize=32)
 def _shard_groups(files: tuple[ShardFiles, ...]) -> frozenset[int]:
-    """Remembered, so that a scan of one shard does not pay for all of them."""
+    """Returns the shards that any region has files in.
+
+    It is cached, so a small scan stays cheap.
+    """
     return frozenset[int]().union(*(each.shards for each in files))

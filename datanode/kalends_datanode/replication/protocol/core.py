@@ -22,28 +22,40 @@ from kalends_datanode.storage.wal.epochs import LogPosition
 
 FIRST_EPOCH = 1
 RESIGNATION_INTERVAL_MS = 30_000
-"""A primary that cannot write resigns no more often: its successor's disk may be full too."""
+"""A primary that cannot write resigns at most this often: its successor's disk may be full too."""
 
 
 class ReplicationCore:
+    """The replication state of one datanode: its leases, and its role in each region.
+
+    Each method takes an event, with `now_ms` from a monotonic clock, or returns what to send.
+    """
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.peers: list[str] = []
         self.primaries: dict[int, Primary] = {}
         self.followers: dict[int, Follower] = {}
         self.damaged: set[int] = set()
+        """The ids of the regions whose replica on this node has lost data."""
         self.dead: Collection[str] = ()
-        """The datanodes that the config nodes do not hear either."""
+        """The datanodes that the config nodes do not hear from."""
         self.catalog = Catalog()
         self._leases = Leases()
         self._newest_grant = LeaseGrant(0)
-        """The newest epochs that a peer has told of. The next catalog may be older still."""
+        """The grant with the newest epochs that a peer has told of.
+
+        The next catalog may be older still.
+        """
         self._due: defaultdict[str, set[int]] = defaultdict(set)
+        """For each peer, the regions that may have something to send to it."""
         self._damaged_at: dict[str, Collection[int]] = {}
         self._next_resignation_ms: dict[int, int] = {}
 
     def follow(self, catalog: Catalog, now_ms: int) -> list[int]:
-        """Gives the regions in which this node's role or epoch has changed."""
+        """Takes on a newer catalog, and returns the regions in which this node's role or epoch
+        changed.
+        """
         if catalog.version <= self.catalog.version:
             return []
         self.catalog = catalog
@@ -85,6 +97,7 @@ class ReplicationCore:
         return LeaseRequest(self.name, self.catalog.version)
 
     def grant(self, request: LeaseRequest, now_ms: int) -> LeaseGrant:
+        """Grants a peer the lease that it asks for, with the news that it needs."""
         self._leases.grant(request.sender, request.catalog_version, now_ms)
         epochs = {}
         if request.catalog_version < self.catalog.version:
@@ -98,6 +111,7 @@ class ReplicationCore:
         return LeaseGrant(self.catalog.version, epochs, unmatched, sorted(self.damaged))
 
     def granted(self, peer: str, grant: LeaseGrant, asked_ms: int, now_ms: int) -> None:
+        """Takes a peer's answer to the lease request that this node sent at `asked_ms`."""
         if grant.epochs and grant.catalog_version > self._newest_grant.catalog_version:
             self._newest_grant = grant
             self._step_down()
@@ -109,28 +123,36 @@ class ReplicationCore:
         self._leases.granted(peer, grant.catalog_version, asked_ms, now_ms)
 
     def open(self, primary: Primary, log: LogPosition, now_ms: int) -> None:
+        """Starts a primary from its log, once that is synced."""
         primary.open(log, now_ms)
         self._schedule(primary)
 
     def appended(self, primary: Primary, offset: int) -> None:
+        """Notes that a primary's own log now ends at an offset."""
         primary.end, primary.is_unwritable = max(primary.end, offset), False
         self._schedule(primary)
 
     def synced(self, primary: Primary, offset: int, now_ms: int) -> None:
+        """Notes that a primary's own log is durable through an offset, which may commit records."""
         primary.synced = max(primary.synced, offset)
         primary.advance(now_ms)
 
     def cannot_write(self, region_id: int, now_ms: int) -> None:
+        """Notes that this node cannot write or open a region's log, so that its primary resigns."""
         primary = self.primaries.get(region_id)
         if primary is not None and now_ms >= self._next_resignation_ms.get(region_id, now_ms):
             self._next_resignation_ms[region_id] = now_ms + RESIGNATION_INTERVAL_MS
             primary.is_unwritable = True
 
     def has_due(self, peer: str) -> bool:
+        """Says whether there may be an append request for a peer, now or after a pause."""
         return bool(self._due[peer])
 
     def append_requests(self, peer: str, now_ms: int) -> list[tuple[Primary, AppendRequest]]:
-        """The most urgent come first. Each must be followed by `receive`."""
+        """Returns the requests to send to a peer, most urgent first.
+
+        Each must be followed by `receive`.
+        """
         if not self._leases.holds(peer, now_ms):
             return []
         append_requests = []
@@ -151,12 +173,14 @@ class ReplicationCore:
         response: AppendResponse,
         now_ms: int,
     ) -> None:
+        """Takes a follower's response to an append request."""
         if response.status is FollowerStatus.AHEAD and not primary.is_deposed:
             self.damaged.add(append_request.region_id)
         primary.receive(peer, append_request, response, now_ms)
         self._schedule(primary)
 
     def accept(self, append_request: AppendRequest, log: LogPosition) -> FollowerAction:
+        """Returns what this node should do, as a follower with this log, about an append request."""
         if (follower := self.followers.get(append_request.region_id)) is None:
             return RejectAppend()
         return follower.receive(
@@ -164,18 +188,22 @@ class ReplicationCore:
         )
 
     def tick(self, now_ms: int) -> None:
+        """Lets time pass: finds failing followers, and has the others told what is committed."""
         for primary in self.primaries.values():
             primary.tick(now_ms)
             self._schedule(primary, include_empty=True)
 
     def resignation(self, primary: Primary, now_ms: int) -> InSyncProposal | None:
+        """Returns a proposal to hand over a region that is damaged or unwritable here, if any is
+        possible.
+        """
         region_id = primary.region.id
         if primary.is_deposed or not (region_id in self.damaged or primary.is_unwritable):
             return None
         return primary.resignation(self._damaged_peers(region_id), now_ms)
 
     def is_last_resort(self, region_id: int) -> bool:
-        """Whether this node is the primary, and every in-sync backup is known to be damaged."""
+        """Says whether this node is the primary, and every in-sync follower is known to be damaged."""
         if (primary := self.primaries.get(region_id)) is None or primary.is_deposed:
             return False
         return primary.region.in_sync <= {self.name, *self._damaged_peers(region_id)}
@@ -184,6 +212,9 @@ class ReplicationCore:
         return any(self._desired_change(primary, now_ms) for primary in self.primaries.values())
 
     def propose(self, now_ms: int) -> list[InSyncProposal]:
+        """Returns the changes to send to the config nodes, and from now on assumes that they may
+        land.
+        """
         proposals = []
         for primary in self.primaries.values():
             if proposal := self._desired_change(primary, now_ms):

@@ -1,4 +1,7 @@
-"""What a backup does with a shipment. It takes records only onto a prefix of its primary's log."""
+"""What a follower does with an append request.
+
+It takes records only onto a prefix of its primary's log.
+"""
 
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -10,29 +13,34 @@ from kalends_datanode.storage.wal.epochs import LogPosition
 
 @dataclass(frozen=True)
 class RejectAppend:
+    """The follower takes nothing, since the request is of another epoch or must follow a probe."""
+
     pass
 
 
 @dataclass(frozen=True)
 class TruncateLog:
-    """Remove the records after this offset, which were never committed."""
+    """The follower removes its records after this offset, which were never committed."""
 
     offset: int
 
 
 @dataclass(frozen=True)
 class CopyImage:
-    """Replace the region with the primary's image of it."""
+    """The follower replaces its copy of the region with the primary's image."""
 
 
 @dataclass(frozen=True)
 class AppendRecords:
-    """Append and sync those of the records that are new."""
+    """The follower appends and syncs those of the request's records that are new to it."""
 
 
 @dataclass(frozen=True)
 class ReportLostRecords:
-    """Keep everything: the primary has lost committed records, as if its disk were rolled back."""
+    """The follower keeps everything, and tells the primary that it has lost committed records.
+
+    That happens if the primary's disk was rolled back.
+    """
 
 
 FollowerAction: TypeAlias = (
@@ -41,15 +49,19 @@ FollowerAction: TypeAlias = (
 
 
 class Follower:
-    """One replica in one epoch."""
+    """The state of a replica that is not its region's primary, in one epoch."""
 
     def __init__(self, name: str, region: Region) -> None:
         self.name = name
         self.region = region
         self.is_matched = False
+        """Whether a probe in this epoch has shown the log to be a prefix of the primary's."""
 
     def receive(self, append_request: AppendRequest, log: LogPosition | None) -> FollowerAction:
-        """`log` is None if the replica is damaged. A late or repeated shipment does no harm."""
+        """Decides what to do about an append request. One that is late or repeated does no harm.
+
+        `log` is None if the replica is damaged.
+        """
         if is_fenced(append_request, self.region):
             return RejectAppend()
         if log is None:
@@ -69,5 +81,8 @@ class Follower:
 
 
 def is_fenced(append_request: AppendRequest, region: Region) -> bool:
-    """A later epoch is refused too, until the catalog that holds it arrives."""
+    """Says whether a request is of another epoch than the one that this node knows.
+
+    A later epoch is refused too, until the catalog that holds it arrives.
+    """
     return append_request.epoch != region.epoch

@@ -9,7 +9,7 @@ from kalends_datanode.storage.wal.epochs import EpochHistory
 
 @dataclass(frozen=True, slots=True)
 class LeaseRequest:
-    """Asks for a lease on every region at once."""
+    """One datanode's request to another for a lease, on all the regions that they share."""
 
     sender: str
     catalog_version: int
@@ -17,53 +17,73 @@ class LeaseRequest:
 
 @dataclass(frozen=True, slots=True)
 class LeaseGrant:
+    """The answer to a `LeaseRequest`: the lease, and what the asker should know of the granter."""
+
     catalog_version: int
     epochs: Mapping[int, int] = field(default_factory=dict)
-    """By region, if the asker's catalog is older. The lease covers no earlier epoch."""
+    """Each region's epoch, if the asker's catalog is older. The lease covers no earlier epoch."""
     unmatched: Collection[int] = ()
-    """The asker's regions that it should probe here."""
+    """The regions in which the asker is primary, and should probe the granter's log."""
     damaged: Collection[int] = ()
+    """The regions whose replica on the granter is damaged, so that it could not take them over."""
 
 
 @dataclass(frozen=True, slots=True)
 class AppendRequest:
-    """Goes with the records from `first` on, of which there may be none."""
+    """A primary's message to a follower, sent with the log records from `first` on, if any."""
 
     region_id: int
     epoch: int
     first: int = 0
     committed: int = 0
     min_synced: int = 0
-    """No replica needs the records through this offset any longer."""
+    """The offset through which every replica has the log, so that it need not be kept for one."""
     epoch_history: EpochHistory | None = None
-    """Makes it a probe, which has no records: the backup cuts off what the primary lacks."""
+    """The primary's history, set only in a *probe*.
+
+    A probe has no records, and makes the follower cut off any that the primary lacks.
+    """
 
 
 class FollowerStatus(enum.Enum):
+    """The state of a follower's log, as it answers an append request.
+
+    The members have the names of `ShipResponse.Standing` in replication.proto.
+    """
+
     MATCHED = enum.auto()
-    """Its log is a prefix of the primary's, and is synced."""
+    """The follower's log is a prefix of the primary's, and is synced."""
     BUSY = enum.auto()
-    """It should be probed again soon."""
+    """The follower cannot take records now, and should be probed again soon."""
     LACKING = enum.auto()
-    """It is being copied afresh."""
+    """The follower is copying the primary's image afresh."""
     FULL = enum.auto()
+    """The follower's disk has no room for the records."""
     AHEAD = enum.auto()
-    """It has committed records that the primary lacks."""
+    """The follower has committed records that the primary lacks."""
 
 
 @dataclass(frozen=True, slots=True)
 class AppendResponse:
+    """A follower's answer to an `AppendRequest`."""
+
     status: FollowerStatus
     end: int = 0
+    """The offset through which the follower has synced the log, if its status is MATCHED."""
     region_version: int = 0
+    """The region's version in the follower's catalog."""
 
 
 @dataclass(frozen=True, slots=True)
 class InSyncProposal:
-    """A new in-sync set, which takes effect only if the region is still at this version."""
+    """A primary's request to the config nodes for a new in-sync set.
+
+    It takes effect only if the region is still at this epoch and version.
+    """
 
     region_id: int
     epoch: int
     version: int
     in_sync: frozenset[str]
     successor: str = ""
+    """The follower to make primary, or empty if the primary is to stay."""

@@ -1,17 +1,17 @@
 """One region's primary in one epoch: what it may do, what is committed, and who is in sync.
 
-A backup's life, as its primary sees it:
+A follower's life, as its primary sees it:
 
     from        event                                       to
     any         an answer other than MATCHED                probed, until it matches again
     behind      it has all that there was when it was sent  joining: commits wait for it
     joining     it has every committed record               proposed to the config nodes
-    joining     it lapses                                   behind
+    joining     it fails                                    behind
     proposed    the region's version rises                  in sync or not, as the catalog says
-    in sync     it lapses, and a majority would remain      proposed for removal, and waited for
+    in sync     it fails, and a majority would remain       proposed for removal, and waited for
 
-So whoever the config nodes count as in sync, now or after a late proposal, has every committed
-record.
+A follower fails if it is silent, stalled, full, or copying an image. So whoever the config nodes
+count as in sync, now or after a late proposal, has every committed record.
 """
 
 import enum
@@ -31,14 +31,16 @@ from kalends_datanode.storage.wal.epochs import LogPosition
 RETRY_MS = 50
 COPY_RETRY_MS = 250
 REJOIN_MS = 1_000
-"""A backup that has left the in-sync set is left alone this long, so that it cannot flap."""
+"""A follower that has left the in-sync set is sent nothing for this long, so it cannot flap."""
 ISOLATED_MS = 2_000
-"""Once too many backups are silent for so long, the fault may be the primary's, and it resigns."""
+"""A primary that hears no majority for this long resigns, since the fault may be its own."""
 STALL_MS = 5_000
-"""A backup that answers beats but takes no record for this long has lapsed."""
+"""A follower that grants leases but takes no record for this long is failing."""
 
 
 class RefusalReason(enum.Enum):
+    """Why a primary may not serve a request now. Each value goes into an error's message."""
+
     DEPOSED = "another datanode has taken it over"
     STARTING = "it is still taking it over"
     NO_LEASE = "one of its in-sync replicas does not answer"
@@ -48,20 +50,28 @@ class RefusalReason(enum.Enum):
 
 @dataclass
 class ReplicaProgress:
+    """What a primary knows of one follower's log."""
+
     status: FollowerStatus = FollowerStatus.BUSY
     synced: int = 0
+    """The offset through which the follower has synced the primary's log."""
     region_version: int = -1
     sent_offsets: tuple[int, int] = (0, 0)
-    """What it last heard of `committed` and `everywhere`."""
+    """The primary's `committed` and `min_synced`, as the follower last heard them."""
     end_when_sent: int = 0
+    """The end of the primary's log when the last append request left for this follower."""
     is_joining: bool = False
+    """Whether commits wait for the follower, though it is not yet in the in-sync set."""
     is_full: bool = False
-    """From when it refuses a record for lack of room until it takes one."""
+    """Whether the follower has refused a record for lack of room, and taken none since."""
     retry_ms: int = 0
     waiting_since_ms: int | None = None
+    """When the follower was first sent a request since it last made progress, or None."""
 
 
 class Primary:
+    """The state of one region's primary in one epoch."""
+
     def __init__(
         self, region: Region, majority: int, leases: Leases, wait: LeaseWait | None
     ) -> None:
@@ -70,7 +80,7 @@ class Primary:
         self.progress: dict[str, ReplicaProgress] = {}
         self.is_deposed = False
         self.is_unwritable = False
-        """It could not write or open its log, and has not written since."""
+        """Whether the primary could not write or open its log, and has not written since."""
         self._majority = majority
         self._leases = leases
         self._wait = wait
@@ -80,6 +90,7 @@ class Primary:
         self._isolated_since_ms: int | None = None
 
     def follow(self, region: Region, draining: Collection[str], now_ms: int) -> None:
+        """Takes on the region's placement from a newer catalog of the same epoch."""
         if region.version != self.region.version:
             self._proposed = frozenset()
         for name in (self.region.in_sync - region.in_sync) & self.progress.keys():
@@ -92,7 +103,7 @@ class Primary:
         self.advance(now_ms)
 
     def open(self, log: LogPosition, now_ms: int) -> None:
-        """Starts from this log, which is synced and takes no more from an earlier primary."""
+        """Starts from this node's log, which is synced and takes no more from an earlier primary."""
         epoch_history = log.epoch_history.with_record(self.region.epoch, log.end + 1)
         self._initial_log = LogPosition(log.end, log.committed, epoch_history)
         self.end = self.synced = log.end
@@ -100,14 +111,16 @@ class Primary:
         self.advance(now_ms)
 
     def depose(self) -> None:
+        """Stops serving and committing for good, since the epoch is over or the node is stopping."""
         self.is_deposed = True
 
     @property
     def min_synced(self) -> int:
+        """The offset through which every follower has synced the log."""
         return min((each.synced for each in self.progress.values()), default=self.end)
 
     def refusal_reason(self, now_ms: int, *, to_write: bool) -> RefusalReason | None:
-        """Why it may not serve at this moment."""
+        """Returns why the primary may not serve a read or a write now, or None if it may."""
         if self.is_deposed:
             return RefusalReason.DEPOSED
         for name in self.progress:
@@ -135,7 +148,11 @@ class Primary:
         self.committed = max(self.committed, offset)
 
     def has_unsent(self, name: str, *, include_empty: bool = False) -> bool:
-        """Whether there is anything to ship. News alone can wait for records, or for a tick."""
+        """Says whether a follower needs an append request.
+
+        With `include_empty`, a request that would only bring newer offsets counts too. Otherwise
+        those wait for the next record or tick.
+        """
         follower = self.progress.get(name)
         if follower is None or self._initial_log is None or self.is_deposed:
             return False
@@ -151,7 +168,10 @@ class Primary:
         )
 
     def ship(self, name: str, now_ms: int) -> AppendRequest | None:
-        """None while the backup is given a pause. One shipment to it is under way at a time."""
+        """Returns the next append request for a follower, or None while it is given a pause.
+
+        Only one request to each follower may be under way at a time.
+        """
         follower, region = self.progress[name], self.region
         if now_ms < follower.retry_ms or self._initial_log is None:
             return None
@@ -166,13 +186,16 @@ class Primary:
         return AppendRequest(region.id, region.epoch, follower.synced + 1, *offsets)
 
     def urgency(self, name: str) -> tuple[bool, int]:
-        """Least for a backup that commits wait for, and then for the one that has owed longest."""
+        """Returns a sort key that puts first the followers that commits wait for, longest waiting
+        first.
+        """
         follower = self.progress[name]
         return not self._is_awaited(name), follower.waiting_since_ms or 0
 
     def receive(
         self, name: str, append_request: AppendRequest, response: AppendResponse, now_ms: int
     ) -> None:
+        """Takes a follower's response to an append request, which may commit records."""
         if (follower := self.progress.get(name)) is None:
             return
         follower.status = response.status
@@ -190,10 +213,14 @@ class Primary:
         self.advance(now_ms)
 
     def probe(self, name: str) -> None:
+        """Makes the next request to a follower a probe, since it may have restarted."""
         if name in self.progress and self.progress[name].status is FollowerStatus.MATCHED:
             self.progress[name].status = FollowerStatus.BUSY
 
     def tick(self, now_ms: int) -> None:
+        """Stops waiting for joining followers that are failing, and notices if the primary is
+        isolated.
+        """
         for name, follower in self.progress.items():
             if follower.is_joining and self._is_failing(name, now_ms):
                 follower.is_joining = False
@@ -205,7 +232,10 @@ class Primary:
         self.advance(now_ms)
 
     def desired_change(self, now_ms: int) -> InSyncProposal | None:
-        """The change that it would like. Nothing may be sent before it is given to `propose`."""
+        """Returns the in-sync set that the primary wants, or None if it has that already.
+
+        The proposal must be given to `propose` before it is sent.
+        """
         if self.is_deposed or not self._has_begun(now_ms):
             return None
         in_sync, names = self.region.in_sync, self.progress
@@ -219,7 +249,7 @@ class Primary:
         return InSyncProposal(self.region.id, self.region.epoch, self.region.version, desired)
 
     def resignation(self, unfit: Collection[str], now_ms: int) -> InSyncProposal | None:
-        """Hands the region to an in-sync backup, if any can take it."""
+        """Returns a proposal to hand the region to an in-sync follower, if one is fit to take it."""
         region = self.region
         for name in self.progress:
             is_fit = name not in unfit and name not in self._draining
@@ -230,7 +260,10 @@ class Primary:
         return None
 
     def handover_if_isolated(self, unfit: Collection[str], now_ms: int) -> InSyncProposal | None:
-        """Hands the region to a backup that it cannot reach, and that may reach the others."""
+        """Returns a proposal to hand the region over, if the primary has long reached no majority.
+
+        The successor is a follower that it cannot reach, and that may reach the others.
+        """
         region, since_ms = self.region, self._isolated_since_ms
         if since_ms is None or now_ms - since_ms < ISOLATED_MS:
             return None
@@ -240,6 +273,7 @@ class Primary:
         return InSyncProposal(region.id, region.epoch, region.version, region.in_sync, min(fit))
 
     def propose(self, proposal: InSyncProposal) -> None:
+        """Notes that a proposal is being sent, so commits wait for its new members from now on."""
         self._proposed |= proposal.in_sync - self.region.in_sync
 
     def _has_begun(self, now_ms: int) -> bool:
@@ -262,7 +296,10 @@ class Primary:
         return len(in_sync) - len(full) < self._majority
 
     def _has_current_catalog(self, follower: ReplicaProgress) -> bool:
-        """Or it may yet act on a catalog that had moved the region away, and remove its copy."""
+        """Says whether a follower knows the region's current placement.
+
+        Otherwise it may yet act on a catalog that had moved the region away, and remove its copy.
+        """
         return follower.region_version >= self.region.version
 
     def _has_caught_up(self, name: str, now_ms: int) -> bool:

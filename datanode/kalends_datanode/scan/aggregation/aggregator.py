@@ -44,21 +44,24 @@ _REGION_SHIFT = 32
 
 @dataclass(frozen=True, eq=False)
 class PartialStates:
-    """Partial states, each for some rows of one series in one slice."""
+    """Partial aggregate states, each for some rows of one series in one slice of time."""
 
     series: SeriesIds
     starts: Ticks | None
-    """Of the slices, if there are any."""
+    """The start of each state's slice, or None if the aggregation has no slices."""
     columns: list[pa.Array]
+    """The state columns of every aggregate, in the aggregation's order."""
 
 
 def reduce(aggregation: Aggregation, run: SortedRun, evaluator: Evaluator) -> PartialStates:
+    """Aggregates a run into one state for each of its chunks in each slice."""
     return reduce_sliced(aggregation, cut(run, aggregation.slices), evaluator)
 
 
 def reduce_sliced(
     aggregation: Aggregation, sliced: SlicedRun, evaluator: Evaluator
 ) -> PartialStates:
+    """Aggregates a run that is already cut into slices, into one state for each chunk."""
     run = sliced.run
     # Each argument is evaluated once, however many functions take it.
     by_argument: dict[Expression | None, list[int]] = {}
@@ -75,7 +78,11 @@ def reduce_sliced(
 
 
 class Aggregator:
-    """A waiting state has an owner, which is a series of some region, in place of its tags."""
+    """Buffers one scan's partial states, and combines those of one group into output batches.
+
+    In place of its tags, a buffered state has an *owner*: one int64 that names a region and a
+    series in it.
+    """
 
     def __init__(self, aggregation: Aggregation, schema: pa.Schema) -> None:
         self._aggregation = aggregation
@@ -83,10 +90,13 @@ class Aggregator:
         self._key_count = 1 if aggregation.slices is None else 2
         self._regions: dict[Evaluator, int] = {}
         self._buffered: list[list[pa.Array]] = []
-        """The owners, the slices' starts if there are slices, and the states."""
+        """Lists of columns: the owners, the slices' starts if there are slices, and then the
+        states.
+        """
         self._buffered_bytes = 0
 
     def add(self, states: PartialStates, evaluator: Evaluator) -> Iterator[pa.RecordBatch]:
+        """Buffers one region's states, and yields batches only if the buffer stays too full."""
         region = self._regions.setdefault(evaluator, len(self._regions))
         keys = [wrapped(states.series + np.int64(region << _REGION_SHIFT))]
         if states.starts is not None:
@@ -98,6 +108,7 @@ class Aggregator:
                 yield from self._batches(self._take())
 
     def finish(self) -> Iterator[pa.RecordBatch]:
+        """Yields the combined states that are still buffered."""
         if self._buffered and self._schema:
             yield from self._batches(self._combined(self._take()))
 
@@ -138,7 +149,8 @@ class Aggregator:
         return combined
 
     def _tie_candidates(self, columns: list[pa.Array], bounds: Positions) -> list[pa.Array]:
-        """Of each group, the states that are FIRST or LAST in something, each with its owner.
+        """Keeps each group's states that win a FIRST or a LAST, so the frontend can break ties by
+        tags.
 
         One of them carries the group's combined states of the other functions.
         """
@@ -165,7 +177,9 @@ class Aggregator:
         return result
 
     def _ranks(self, owners: pa.Array) -> Positions:
-        """Each state's place in the order of the tags that break ties, in which NULL comes last."""
+        """Returns each state's place in the order of the tags that break ties, in which NULL is
+        last.
+        """
         names = self._aggregation.tags[len(self._aggregation.group_tags) :]
         tags, places = self._tags(owners, names)
         # A name that starts with a dot would be read as a path, so the columns go by position.
@@ -173,7 +187,7 @@ class Aggregator:
         return np.argsort(order.to_numpy()).take(places)
 
     def _tags(self, owners: pa.Array, names: Sequence[str]) -> tuple[pa.RecordBatch, Positions]:
-        """Those of the distinct owners, and each state's place among them."""
+        """Returns the named tags of the distinct owners, and each state's row among them."""
         encoded = owners.dictionary_encode()
         distinct, places = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
         series, regions = distinct.astype(np.int32), distinct >> _REGION_SHIFT

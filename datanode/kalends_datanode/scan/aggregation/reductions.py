@@ -30,7 +30,10 @@ _LIMIT_HIGH, _LIMIT_LOW = divmod(10**MAX_DIGITS, 1 << 64)
 def reduce(
     aggregate: PartialAggregate, values: pa.Array | None, time: Ticks, bounds: Positions
 ) -> list[pa.Array]:
-    """Time ascends within each group. `values` is None for `count(*)`."""
+    """Returns one aggregate's state columns for groups of rows, in each of which time ascends.
+
+    `values` is None for `count(*)`.
+    """
     if values is None or aggregate.function is AggregateFunction.COUNT:
         if values is not None and values.null_count:
             bounds = np.flatnonzero(validity(values)).searchsorted(bounds)
@@ -44,6 +47,7 @@ def reduce(
 def combine(
     aggregate: PartialAggregate, states: Sequence[pa.Array], bounds: Positions
 ) -> list[pa.Array]:
+    """Combines each group of one aggregate's partial states into a single state."""
     if aggregate.function is AggregateFunction.COUNT:
         return [pa.array(np.add.reduceat(states[0].to_numpy(), bounds[:-1]))]
     time = states[1].fill_null(0).to_numpy() if len(states) > 1 else None
@@ -53,7 +57,7 @@ def combine(
 def winners(
     aggregate: PartialAggregate, states: Sequence[pa.Array], ranks: Positions, bounds: Positions
 ) -> Positions:
-    """The position of each group's state that is FIRST or LAST, by time and then by rank."""
+    """Returns the position of each group's state that is FIRST or LAST, by time and then by rank."""
     starts, lengths = bounds[:-1], np.diff(bounds)
     time, is_best = states[1].fill_null(0).to_numpy(), np.asarray(states[0].is_valid())
     for key in (time, ranks) if aggregate.function is AggregateFunction.LAST else (~time, ~ranks):
@@ -96,7 +100,7 @@ def _states(
     bounds: Positions,
     in_order: bool,
 ) -> list[pa.Array]:
-    """No value is NULL, and no group is empty."""
+    """Returns the state columns for groups of which none is empty or holds a NULL."""
     starts = bounds[:-1]
     match function := aggregate.function:
         case AggregateFunction.SUM if pa.types.is_floating(values.type):
@@ -133,7 +137,11 @@ def _extremes(values: pa.Array, starts: Positions, greatest: bool) -> pa.Array:
 
 
 def exact_sums(values: pa.Array, bounds: Positions, type_: pa.DataType) -> pa.Array:
-    """From each bound to the next. `values` has no NULL, and has the scale of the decimal type."""
+    """Sums integers or decimals exactly, from each bound to the next, into the decimal `type_`.
+
+    `values` has no NULL, and has the scale of `type_`. NumPy wraps silently, so values are summed
+    as they are only when their bounds prove that it cannot happen.
+    """
     starts = bounds[:-1]
     low = unscaled(values) if pa.types.is_decimal(values.type) else values.to_numpy()
     if low is None:
@@ -154,6 +162,7 @@ def exact_sums(values: pa.Array, bounds: Positions, type_: pa.DataType) -> pa.Ar
 def _limb_sums(
     low: NDArray[np.int64], high: NDArray[np.int64], starts: Positions, type_: pa.DataType
 ) -> pa.Array:
+    """Sums 128-bit numbers as four 32-bit limbs, of which 2**31 can be added without wrapping."""
     limbs: list[NDArray[Any]] = []
     carry: Any = 0
     for limb in (low & _LIMB, (low >> _LIMB_BITS) & _LIMB, high & _LIMB):
@@ -170,7 +179,7 @@ def _limb_sums(
 
 
 def _fits(low: NDArray[np.uint64], high: NDArray[np.int64]) -> bool:
-    """Whether every 128-bit number is strictly between minus and plus 10**38."""
+    """Says whether every 128-bit number is strictly between minus and plus 10**38."""
     below = (high < _LIMIT_HIGH) | ((high == _LIMIT_HIGH) & (low < _LIMIT_LOW))
     above = (high > ~_LIMIT_HIGH) | ((high == ~_LIMIT_HIGH) & (low > (1 << 64) - _LIMIT_LOW))
     return bool((below & above).all())

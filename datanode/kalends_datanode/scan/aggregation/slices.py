@@ -1,4 +1,8 @@
-"""Cuts a run wherever its series or its slice of time changes."""
+"""Cuts a run wherever its series or its slice of time changes.
+
+A slice is an interval of time that a fragment aggregates by: a bucket, or a part of one. Slices
+have a fixed width, or their starts are listed, as those of months are.
+"""
 
 from bisect import bisect_right
 from typing import NamedTuple
@@ -12,23 +16,24 @@ from kalends_common.plan.fragments import FixedSlices, ListedSlices
 from kalends_datanode.storage.rows.runs import Positions, SortedRun, expand_ranges, group_bounds
 
 _ROWS_PER_SEARCH = 24
-"""Searching for one edge costs about as much as numbering this many rows."""
+"""Searching for one slice's edge costs about as much as numbering this many rows."""
 
 _FEW_ROWS = 8_192
-"""Below this, the fixed cost of the search's steps is more than it can save."""
+"""In a run of fewer rows, the fixed cost of searching for edges is more than it can save."""
 
 Slices = FixedSlices | ListedSlices
 
 
 class SlicedRun(NamedTuple):
-    """A run each of whose chunks lies in one slice."""
+    """A run that is cut so that each of its chunks lies in one slice."""
 
     run: SortedRun
     starts: Ticks | None
-    """Of each chunk's slice, if there are slices."""
+    """The start of each chunk's slice, or None if the aggregation has no slices."""
 
 
 def cut(run: SortedRun, slices: Slices | None) -> SlicedRun:
+    """Cuts a run's chunks at the edges of slices, in whichever way is cheaper."""
     if slices is None:
         return SlicedRun(run, None)
     bounds = cut_by_search(run, slices) if len(run) > _FEW_ROWS else None
@@ -40,6 +45,7 @@ def cut(run: SortedRun, slices: Slices | None) -> SlicedRun:
 
 
 def cut_by_rows(run: SortedRun, slices: Slices) -> Positions:
+    """Returns the bounds of a run's chunks once cut into slices, by finding every row's slice."""
     if len(run.series) == 1:
         return group_bounds(numbers_of(slices, run.time))
     chunks = np.arange(len(run.series), dtype=np.int32).repeat(run.lengths)
@@ -47,7 +53,10 @@ def cut_by_rows(run: SortedRun, slices: Slices) -> Positions:
 
 
 def cut_by_search(run: SortedRun, slices: Slices) -> Positions | None:
-    """Bisects every chunk for every edge inside it, all at once. None if edges are too many."""
+    """Returns what `cut_by_rows` does, by bisecting every chunk for every edge inside it at once.
+
+    Returns None if there are too many edges for that to pay.
+    """
     starts, stops = run.bounds[:-1], run.bounds[1:]
     first, last = numbers_of(slices, run.time[starts]), numbers_of(slices, run.time[stops - 1])
     # Unsigned, since the difference of two numbers may not fit an int64.
@@ -69,6 +78,7 @@ def cut_by_search(run: SortedRun, slices: Slices) -> Positions | None:
 
 
 def share_a_slice(slices: Slices | None, first: int, last: int) -> bool:
+    """Says whether two times lie in the same slice. With no slices, any two do."""
     if isinstance(slices, FixedSlices):
         return (first - slices.origin) // slices.width == (last - slices.origin) // slices.width
     starts = () if slices is None else slices.starts
@@ -76,7 +86,10 @@ def share_a_slice(slices: Slices | None, first: int, last: int) -> bool:
 
 
 def reaching(slices: Slices, times: TimeRange) -> Slices:
-    """The same slices for these times, but fewer to search, and numbered afresh."""
+    """Returns only the slices that these times reach, so there are fewer to search.
+
+    Listed slices are numbered afresh.
+    """
     if isinstance(slices, FixedSlices):
         return slices
     low, high = slices.starts.searchsorted(times, side="right").tolist()
@@ -84,13 +97,14 @@ def reaching(slices: Slices, times: TimeRange) -> Slices:
 
 
 def least_width(slices: Slices) -> int:
-    """Of those that have a slice on either side."""
+    """Returns the width of the narrowest slice that has another on either side."""
     if isinstance(slices, FixedSlices):
         return slices.width
     return int(np.diff(slices.starts[1:]).min(initial=MAX_TICKS))
 
 
 def numbers_of(slices: Slices, times: Ticks) -> Ticks:
+    """Returns the number of the slice that holds each time. Later slices have greater numbers."""
     if isinstance(slices, ListedSlices):
         if len(slices.starts) == 1:
             return np.zeros(len(times), np.int64)
@@ -103,6 +117,7 @@ def numbers_of(slices: Slices, times: Ticks) -> Ticks:
 
 
 def starts_of(slices: Slices, numbers: Ticks) -> Ticks:
+    """Returns the time at which each of these numbered slices starts."""
     if isinstance(slices, ListedSlices):
         return slices.starts[numbers]
     phase = slices.origin % slices.width

@@ -34,6 +34,8 @@ _VALUE = {
 
 
 class Summariser:
+    """Answers one aggregation from pre-aggregates, for the segments that allow it."""
+
     def __init__(self, aggregation: Aggregation, table: Table) -> None:
         self._aggregation = aggregation
         self._table = table
@@ -47,6 +49,9 @@ class Summariser:
 
     @staticmethod
     def suits(aggregation: Aggregation, table: Table) -> bool:
+        """Says whether every aggregate is `count(*)` or takes a bare field or time, bar
+        `sum(time)`.
+        """
         return all(
             each.argument is None
             or (isinstance(each.argument, Ref) and not table.by_name[each.argument.name].is_tag)
@@ -57,7 +62,9 @@ class Summariser:
         )
 
     def split(self, selection: Selection) -> tuple[Selection | None, Selection]:
-        """The segments that need not be read, and the rest."""
+        """Splits a selection into the segments that pre-aggregates can answer for, and those to
+        read.
+        """
         whole = selection.intact()
         if (slices := self._aggregation.slices) is not None:
             near = reaching(slices, hull(selection.ranges))
@@ -77,7 +84,7 @@ class Summariser:
         return selection.where(whole), selection.where(~whole)
 
     def states(self, selections: Sequence[Selection]) -> PartialStates:
-        """`split` gave the selections."""
+        """Returns the partial states of selections that `split` found need not be read."""
         aggregation = self._aggregation
         series = np.concatenate([each.series for each in selections])
         starts = None
@@ -126,7 +133,7 @@ class Summariser:
 
 
 def _column_of(aggregate: PartialAggregate) -> str:
-    """Time is never NULL, so `count(*)` counts it."""
+    """Returns the column that an aggregate takes. Time is never NULL, so `count(*)` counts that."""
     return aggregate.argument.name if isinstance(aggregate.argument, Ref) else TIME
 
 

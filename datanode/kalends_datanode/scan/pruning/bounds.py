@@ -25,7 +25,10 @@ _MAX_CHOICES = 16
 
 @dataclass(frozen=True, eq=False)
 class SegmentBounds:
-    """An element for each segment. Both bounds are NULL where every value is."""
+    """The least and the greatest value of an expression in each segment of a selection.
+
+    Both bounds are NULL for a segment in which every value is.
+    """
 
     least: pa.Array
     greatest: pa.Array
@@ -33,7 +36,11 @@ class SegmentBounds:
 
 
 def bounds_of(expression: Expression, selection: Selection, table: Table) -> SegmentBounds | None:
-    """None unless it is a column that has bounds, or a cast of one that keeps them."""
+    """Returns an expression's bounds in each selected segment, or None if they are not known.
+
+    They are known for time, for a field with pre-aggregates, and for a cast of one that keeps its
+    order.
+    """
     match expression:
         case Ref(name) if name == TIME:
             has_nulls = np.zeros(len(selection), np.bool_)
@@ -58,7 +65,10 @@ def bounds_of(expression: Expression, selection: Selection, table: Table) -> Seg
 
 
 def may_meet(condition: Expression, selection: Selection, table: Table) -> Mask:
-    """Which segments may have a row for which the condition is true."""
+    """Says for each selected segment whether it may have a row for which a condition is true.
+
+    For example, `kwh > 5` rules out a segment whose greatest `kwh` is 3.
+    """
     found: dict[Expression, SegmentBounds | None] = {}
 
     def bounds(operand: Expression) -> SegmentBounds | None:
@@ -106,7 +116,7 @@ def _may_compare(bounds: SegmentBounds, type_: Type, function: str, value: Liter
 
 
 def _widens(source: Type, target: Type) -> bool:
-    """Whether the cast keeps order, cannot raise, and gives the same in Arrow as in the engine."""
+    """Says whether a cast keeps order, cannot raise, and gives the same in Arrow as in the engine."""
     if target == DOUBLE:
         return source.is_integer
     if target.kind is not Kind.DECIMAL or not (source.is_integer or source.kind is Kind.DECIMAL):

@@ -35,6 +35,8 @@ class _ActiveFilter(NamedTuple):
 
 
 class DynamicPruner:
+    """Skips the files, segments and rows of one region that a scan's dynamic filters rule out."""
+
     def __init__(self, filters: ScanFilters, table: Table, pruner: Pruner) -> None:
         self.current = filters.current
         self._filters = filters
@@ -46,16 +48,16 @@ class DynamicPruner:
 
     @property
     def series_count(self) -> int:
-        """How many series the condition and the filters have left."""
+        """How many series the condition on tags and the dynamic filters have left."""
         kept = self._series.count if self._kept_series is None else len(self._kept_series)
         return min([kept, *(len(ids) for _, ids in self._allowed.values())])
 
     def is_by_series(self) -> bool:
-        """Whether `segments` does all that the filters can, and leaves nothing to `rows`."""
+        """Says whether every filter is on tags, so that `segments` leaves nothing for `rows` to do."""
         return all(allowed is not None for _, _, allowed in self._in_force())
 
     def admits(self, source: ScanSource) -> bool:
-        """Judges a file without opening it."""
+        """Says whether a source may have a row that passes the filters, without opening its file."""
         if source in self._refused:
             return False
         for placeholder, payload, allowed in self._in_force():
@@ -73,6 +75,11 @@ class DynamicPruner:
         return True
 
     def segments(self, selection: Selection, *, by_fields: bool) -> Selection:
+        """Drops the segments that the filters rule out.
+
+        `by_fields` also allows filters on fields, which are sound only for segments that need no
+        merging.
+        """
         for placeholder, payload, allowed in self._in_force():
             if allowed is not None:
                 kept = is_among(selection.series, allowed)
@@ -87,6 +94,7 @@ class DynamicPruner:
         return selection
 
     def rows(self, run: SortedRun, evaluator: Evaluator) -> SortedRun:
+        """Drops the rows of a merged run that the filters rule out."""
         for placeholder, payload, allowed in self._in_force():
             kept: Mask
             if allowed is not None:
@@ -99,7 +107,7 @@ class DynamicPruner:
         return run
 
     def _in_force(self) -> Iterator[_ActiveFilter]:
-        """Each filter, with the series that it allows if its key is a tag."""
+        """Yields each filter whose keys have arrived."""
         for placeholder, payload in self.current():
             on_tags = all(self._table.by_name[name].is_tag for name in columns_of(placeholder.key))
             allowed = self._allow(placeholder, payload) if on_tags else None

@@ -18,15 +18,22 @@ from kalends_datanode.storage.table.snapshots import TableSnapshot
 
 
 class Pruner:
+    """Finds the segments of one snapshot that a fragment's times and condition on tags may need."""
+
     def __init__(
         self, snapshot: TableSnapshot, table: Table, fragment: Fragment, cache: ScanCache
     ) -> None:
         self.snapshot = snapshot
         self.ranges = clip(fragment.time_ranges, TimeRange(snapshot.hidden_before, MAX_TICKS))
+        """The fragment's ranges of time, less the times that expiry hides."""
         self.kept_series: SeriesIds | None = None
-        """Ascending, or None for all."""
+        """The series that meet the condition on tags, in ascending order, or None for all series.
+        """
         self.sources: list[ScanSource] = []
-        """Oldest first. No file has been opened."""
+        """The files and memtable runs that overlap the times, oldest first.
+
+        No file has been opened.
+        """
         self._table = table
         self._is_plain = fragment.is_plain
 
@@ -46,7 +53,9 @@ class Pruner:
             self.sources += [MemorySource(each, contents, offset) for each in part.runs(table)]
 
     def outer_times(self, window: TimeRange = ALL_TIME[0]) -> list[tuple[ScanSource, TimeRange]]:
-        """For each source, a range that holds every row to be read of it."""
+        """Returns each source that a window reaches, with a range that holds all its rows to be
+        read.
+        """
         ranges = clip(self.ranges, window)
         return [(each, hull(found)) for each in self.sources if (found := clip(ranges, each.times))]
 
@@ -57,7 +66,12 @@ class Pruner:
         *,
         descending: bool = False,
     ) -> Iterator[list[Selection]]:
-        """In order of time. Only selections in one list can share a key; they come oldest first."""
+        """Yields the selections within a window, as one list for each range of shards, in order of
+        time.
+
+        Only selections in one list can hold the same key, and they come oldest first. A source that
+        `admits` refuses is not opened.
+        """
         sources = [each for each in self.sources if clip([window], each.times)]
         in_window = clip(self.ranges, window)
         found = list(shard_ranges([source.times for source in sources], self._table.shard_duration))
@@ -70,6 +84,7 @@ class Pruner:
                     yield selections
 
     def select(self, source: ScanSource, wanted: Ranges) -> Selection | None:
+        """Returns the segments of a source that may hold wanted rows, or None if none does."""
         ranges = clip(wanted, source.times)
         if source.hidden:
             ranges = subtract(ranges, source.hidden)
@@ -91,6 +106,7 @@ class Pruner:
 
 
 def within(series: SeriesIds, bounds: range) -> SeriesIds:
+    """Returns those of the ascending series ids that lie in a range of ids."""
     # Of the array's own type, or NumPy would convert the whole array.
     start, stop = series.searchsorted(np.array([bounds.start, bounds.stop], np.int32))
     return series[start:stop]

@@ -26,6 +26,8 @@ class _Entry:
 
 
 class ScanCache:
+    """A datanode's cache of the columns, footers and pre-aggregates that scans decode from files."""
+
     def __init__(self, max_bytes: int) -> None:
         self.used_bytes = 0
         self._max_bytes = max_bytes
@@ -38,7 +40,7 @@ class ScanCache:
         self._keys: dict[Path, set[Hashable]] = {}
 
     def get(self, path: Path, key: Hashable) -> Any:
-        """None if it is not held."""
+        """Returns what is cached for a file under a key, or None if nothing is."""
         with self._lock:
             entry = self._entries.get((path, key))
             if entry is None:
@@ -48,6 +50,9 @@ class ScanCache:
             return entry.value
 
     def put(self, path: Path, key: Hashable, value: object, nbytes: int) -> None:
+        """Offers the cache a value of `nbytes`, which a full cache takes only if it was wanted
+        before.
+        """
         nbytes += _ENTRY_OVERHEAD_BYTES
         with self._lock:
             if nbytes > self._max_bytes or (path, key) in self._entries:

@@ -15,46 +15,50 @@ from kalends_common.columnar.arrays import wrapped
 from kalends_datanode.storage.rows.runs import shrunk
 
 Decoded: TypeAlias = NDArray[Any] | pa.Array
-"""NumPy's for integers and doubles without a NULL, and otherwise the stored form."""
+"""A decoded column: a NumPy array for integers or doubles with no NULL, else the stored form."""
 
 _INT64, _FLOAT64 = pa.int64(), pa.float64()
 
 
 def plainly(values: pa.Array) -> Decoded:
-    """Without a copy."""
+    """Returns a column in its stored form as a `Decoded`, without copying it."""
     return (
         values.to_numpy() if values.type in (_INT64, _FLOAT64) and not values.null_count else values
     )
 
 
 def narrowly(values: pa.Array) -> Decoded:
+    """Returns a column in its stored form as a `Decoded`, with integers as narrow as they can be."""
     numbers = plainly(values)
     is_whole = values.type == _INT64 and isinstance(numbers, np.ndarray)
     return shrunk(numbers) if is_whole else numbers
 
 
 def size_of(values: Decoded) -> int:
+    """Returns the bytes of memory that a decoded column takes."""
     return values.nbytes if isinstance(values, np.ndarray) else int(values.get_total_buffer_size())
 
 
 def stored_size_of(values: Decoded) -> int:
+    """Returns the bytes that a decoded column would take in its stored form."""
     return 8 * len(values) if isinstance(values, np.ndarray) else size_of(values)
 
 
 def stored(values: Decoded) -> pa.Array:
+    """Converts a decoded column back to its stored form."""
     if not isinstance(values, np.ndarray):
         return values
     return wrapped(values if values.itemsize == 8 else values.astype(np.int64))
 
 
 def joined(parts: Sequence[Decoded]) -> pa.Array:
-    """End to end. Integers stay as narrow as the widest part."""
+    """Lays decoded columns end to end in one Arrow array, whose integers may stay narrow."""
     if all(isinstance(part, np.ndarray) for part in parts):
         return wrapped(parts[0] if len(parts) == 1 else np.concatenate(parts))
     return pa.concat_arrays([stored(part) for part in parts])
 
 
 def widened(values: pa.Array) -> pa.Array:
-    """The stored form of what `joined` gave."""
+    """Converts an array that `joined` returned to its stored form."""
     is_narrow = pa.types.is_signed_integer(values.type) and values.type != _INT64
     return stored(values.to_numpy()) if is_narrow else values

@@ -1,4 +1,4 @@
-"""What is left of one source as each level of pruning narrows it."""
+"""Selections: the segments of one source that pruning has left, and how they are read as a run."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,12 +30,16 @@ _Element = TypeVar("_Element", bound=np.generic)
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """The rows of some of a source's segments that lie in `ranges` and have not been deleted."""
+    """The rows of some of a source's segments that lie in `ranges` and have not been deleted.
+
+    Its length is its number of segments. `series`, `first`, `last` and `lengths` have an element
+    for each.
+    """
 
     source: ScanSource
     segments: Segments
     kept: Positions
-    """Ascending."""
+    """The positions in `segments` of the selected ones, in ascending order."""
     ranges: Ranges
 
     def __len__(self) -> int:
@@ -62,32 +66,36 @@ class Selection:
         return hull(clip(self.ranges, TimeRange(int(self.first.min()), int(self.last.max()))))
 
     def pick(self, values: NDArray[_Element]) -> NDArray[_Element]:
-        """Of values for all the source's segments, those for its own. It may not be a copy."""
+        """Takes the selected segments' elements from an array for all segments, perhaps without a
+        copy.
+        """
         return values if len(self.kept) == len(values) else values.take(self.kept)
 
     def where(self, mask: Mask) -> "Selection":
+        """Returns the selection of those of its segments for which a mask is true."""
         return Selection(self.source, self.segments, self.kept[mask], self.ranges)
 
     def in_ranges(self) -> Mask:
-        """Which segments lie wholly inside them."""
+        """Says for each selected segment whether it lies wholly inside the selection's ranges."""
         if self.ranges == [self.source.times]:
             return np.ones(len(self), np.bool_)
         return enclose(self.ranges, self.first, self.last)
 
     def intact(self) -> Mask:
-        """Which segments have all their rows selected."""
+        """Says for each selected segment whether all its rows are in range and none may be deleted."""
         intact = self.in_ranges()
         for deletion in self.source.deletions:
             intact &= ~deletion.touches(self.series, self.first, self.last)
         return intact
 
     def by_stripe(self) -> Iterator["Selection"]:
+        """Splits the selection into one for each stripe of row groups that it touches."""
         if not len(self) or self.source.rows <= self.source.stripe_rows:
             return filter(None, [self])
         return self._split(self.segments.bounds[self.kept] // self.source.stripe_rows)
 
     def split_by_rows(self, rows: int) -> Iterator["Selection"]:
-        """Each has so many rows, give or take a segment."""
+        """Splits the selection into ones of this many rows each, give or take a segment."""
         lengths = self.lengths
         return iter([self]) if lengths.sum() <= rows else self._split(lengths.cumsum() // rows)
 
@@ -100,7 +108,10 @@ class Selection:
 
 
 def read_run(selection: Selection, fields: Sequence[str]) -> SortedRun:
-    """Ascending by series, then time."""
+    """Reads a selection within one stripe as a run, which ascends by series and then time.
+
+    It copies values only if rows must be left out.
+    """
     source, segments, kept = selection.source, selection.segments, selection.kept
     low, high = int(kept[0]), int(kept[-1]) + 1
     base, stop = int(segments.bounds[low]), int(segments.bounds[high])
@@ -125,7 +136,11 @@ def read_run(selection: Selection, fields: Sequence[str]) -> SortedRun:
 
 
 def split_overlapping(selections: Sequence[Selection]) -> tuple[list[Selection], list[Selection]]:
-    """The segments that stand alone, and those that overlap. Both keep their order."""
+    """Splits selections into the segments that stand alone, and those that must be merged.
+
+    A segment must be merged if its series and times overlap a segment of another source, since the
+    two may hold the same key. Both lists keep the selections' order.
+    """
     shared = _shared_times([hull(each.ranges) for each in selections])
     if not shared:
         return list(selections), []
@@ -148,7 +163,7 @@ def split_overlapping(selections: Sequence[Selection]) -> tuple[list[Selection],
 
 
 def _shared_times(times: Sequence[TimeRange]) -> Ranges:
-    """The instants that two or more of these ranges hold."""
+    """Returns the instants that two or more of these ranges hold."""
     shared: list[TimeRange] = []
     (_, reached), *rest = sorted(times)
     for first, last in rest:

@@ -27,32 +27,41 @@ _UNKNOWN = -1
 
 
 class ScanSource(ABC):
+    """A sorted run as one scan sees it, whether it is a shard file or lies in a memtable."""
+
     is_file: bool
     rows: int
     chunks: int
     stripe_rows: int
+    """The number of rows in each stripe, which is the most that is decoded at a time."""
     series: range
-    """Holds the number of each series that it has."""
+    """A range that holds the id of every series in the source."""
     shards: Sequence[int]
 
     def __init__(self, times: TimeRange, contents: TableContents, offset: int) -> None:
         self.times = times
         self.hidden = contents.hidden(times, offset)
+        """The times at which tombstones hide all the source's rows."""
         self.deletions = contents.deleted(times, offset)
+        """The tombstones that hide only some series or keys of the source."""
         self.decoded_bytes = 0
 
     @abstractmethod
     def segments(self) -> Segments: ...
 
     @abstractmethod
-    def summary(self, field: Column) -> FieldSummary | None: ...
+    def summary(self, field: Column) -> FieldSummary | None:
+        """Returns a field's pre-aggregates, or None if the source has none for it."""
 
     @abstractmethod
     def decoded(self, start: int, stop: int, names: Sequence[str]) -> dict[str, Decoded]:
-        """Those of these columns that it has, for some rows of one band."""
+        """Returns those of the named columns that the source has, for a range of rows in one
+        stripe.
+        """
 
     def steps(self, kept: Positions) -> Ticks:
-        """For each of these segments, the time from each row to the next; 0 if it is not known.
+        """Returns the time from row to row in each of these segments, or 0 if it varies or is
+        unknown.
 
         No difference between two times of the source wraps, unless all steps are 0.
         """
@@ -60,6 +69,8 @@ class ScanSource(ABC):
 
 
 class MemorySource(ScanSource):
+    """A sorted run of a memtable, as a source for one scan."""
+
     is_file = False
 
     def __init__(self, indexed: IndexedRun, contents: TableContents, offset: int) -> None:
@@ -85,6 +96,8 @@ class MemorySource(ScanSource):
 
 
 class FileSource(ScanSource):
+    """A shard file as a source for one scan, which reads it through the node's cache."""
+
     is_file = True
 
     def __init__(self, file: ShardFile, contents: TableContents, cache: ScanCache) -> None:
@@ -128,7 +141,9 @@ class FileSource(ScanSource):
         return {name: values[start - base : stop - base] for name, values in found.items()}
 
     def steps(self, kept: Positions) -> Ticks:
-        """A band's are learnt from its times when first wanted. Those need not then be kept."""
+        """Learns a stripe's steps from its times when they are first wanted, and caches only the
+        steps.
+        """
         footer = self._footer()
         if TIME not in footer.positions or self.times.last - self.times.first > MAX_TICKS:
             return super().steps(kept)
@@ -149,7 +164,7 @@ class FileSource(ScanSource):
         return steps.take(kept)
 
     def _groups(self, start: int, stop: int) -> range:
-        """The one row group that holds these rows, or else their band."""
+        """Returns the one row group that holds these rows, or else all the groups of their stripe."""
         group_rows = self._file.entry.group_rows
         groups = range(start // group_rows, (stop - 1) // group_rows + 1)
         if len(groups) == 1:
