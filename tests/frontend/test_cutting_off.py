@@ -37,7 +37,7 @@ def test_only_the_pause_counts_and_not_the_length_of_the_whole_answer():
     with pytest.raises(CancelledError, match="max_stall_ms = 30,000"), waiting:
         scene.pass_time(30)
     assert hung_up.wait(PATIENCE_S)
-    assert waiting.end.is_cancelled
+    assert waiting.cancellation.is_cancelled
 
 
 def test_an_idle_cursor_stays_until_its_memory_is_needed():
@@ -53,9 +53,12 @@ def test_the_longest_stalled_makes_way_and_nobody_within_a_second():
     scene = Scene()
     first, second = scene.stall(), scene.stall()
     scene.pass_time(0.9)
-    assert scene.stalls.cut_off_one({first.end, second.end}, "place") is None
+    assert scene.stalls.cut_off_one({first.cancellation, second.cancellation}, "place") is None
     scene.pass_time(0.2)
-    assert scene.stalls.cut_off_one({first.end, second.end}, "place") is first.end
+    assert (
+        scene.stalls.cut_off_one({first.cancellation, second.cancellation}, "place")
+        is first.cancellation
+    )
     assert not second.reason
 
 

@@ -49,7 +49,7 @@ class Subscriptions:
                 self._cluster, view, ChangelogCursor.parse(since) if since else None, cancellation
             )
             columns = tuple(ResultColumn(*each) for each in view.types.items())
-            batches = self._memory.judged(
+            batches = self._memory.with_shortage_classified(
                 cancellation.owning(self._batches(reader, view, settings, cancellation))
             )
             return Result(settings.calendar(database), columns, batches)

@@ -1,4 +1,4 @@
-"""Puts rows into buckets that may overlap or leave holes."""
+"""The two operators on time buckets that run in NumPy: `Bucket` and `Fill`."""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -17,11 +17,21 @@ from kalends_frontend.plan.nodes import Bucket, Fill, FillMode, outputs
 
 _BATCH_ROWS = 1 << 18
 
+_Cells: TypeAlias = NDArray[np.intp]
+"""A matrix with a row for each group and a column for each bucket.
+
+A cell holds the position of an input row, or -1 if there is none.
+"""
+
 
 def assign_buckets(node: Bucket, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for whole in batches:
-        column = whole.column(node.time.name)
-        batch = whole.filter(column.is_valid()) if column.null_count else whole
+    """Yields each row once for every bucket that holds it, with that bucket's start.
+
+    Buckets may overlap or leave gaps. A row with a NULL time is in none.
+    """
+    for unfiltered in batches:
+        column = unfiltered.column(node.time.name)
+        batch = unfiltered.filter(column.is_valid()) if column.null_count else unfiltered
         times = batch.column(node.time.name).to_numpy()
         if node.window and ((times < node.window.first) | (times > node.window.last)).any():
             raise DataError(
@@ -37,11 +47,8 @@ def assign_buckets(node: Bucket, batches: Iterable[pa.RecordBatch]) -> Iterator[
             yield batch.take(rows + first).append_column(node.start.name, starts)
 
 
-_Cells: TypeAlias = NDArray[np.intp]
-"""For each group and bucket, the position of an input row, or -1."""
-
-
 def fill(node: Fill, rows: pa.Table, limits: Limits) -> pa.RecordBatch:
+    """Returns a row for every group and bucket, with the gaps filled as FILL's mode says."""
     if rows[node.time.name].null_count:
         rows = rows.filter(rows[node.time.name].is_valid())
     columns = dict(zip(rows.column_names, map(as_array, rows.columns), strict=True))
@@ -63,6 +70,8 @@ def fill(node: Fill, rows: pa.Table, limits: Limits) -> pa.RecordBatch:
 
 
 def _bucket_starts(node: Fill, times: Ticks, group_count: int, limits: Limits) -> Ticks:
+    """Returns the starts of the buckets to fill. An open end of the span is taken from `times`."""
+
     def check(count: int) -> None:
         total = count * max(group_count, 1)
         remedy = "Use wider buckets or a shorter range"
@@ -84,10 +93,12 @@ def _bucket_starts(node: Fill, times: Ticks, group_count: int, limits: Limits) -
 
 
 def _filled(mode: FillMode, values: pa.Array, cells: _Cells, starts: Ticks) -> pa.Array:
+    """Returns one column's value for each cell, row by row, with its gaps filled."""
     if mode is FillMode.NULL or not len(values):
         return _take(values, cells)
     known = (cells >= 0) & np.asarray(values.is_valid())[cells]
     buckets = np.arange(len(starts))
+    # For each cell, the nearest bucket with a value at or before it, and later the one after.
     before = np.maximum.accumulate(np.where(known, buckets, -1), axis=1)
     previous = np.where(before >= 0, np.take_along_axis(cells, before, axis=1), -1)
     if mode is FillMode.PREVIOUS:

@@ -11,11 +11,16 @@ from kalends_frontend.execution.clock import Timer
 
 _T = TypeVar("_T")
 
-_TIMEOUTS = Timer()
+_TIMER = Timer()
 
 
 class Cancellation:
-    """As a context, it turns whatever the stopped work raises into the reason for stopping."""
+    """A signal that a statement's work is to stop, with the actions that stop it.
+
+    Every statement is cancelled in the end, even one that succeeds: that is what frees all that it
+    holds. As a context manager, a cancellation turns whatever the stopped work raises into a
+    `CancelledError` that gives the reason.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -23,6 +28,7 @@ class Cancellation:
         self._actions: dict[Callable[[], object], None] = {}
 
     def on_cancel(self, action: Callable[[], object]) -> None:
+        """Runs `action` once on cancellation, or at once if that has happened."""
         with self._lock:
             if self._reason is None:
                 self._actions[action] = None
@@ -30,7 +36,7 @@ class Cancellation:
         action()
 
     def child(self) -> "Cancellation":
-        """One for a part of the work, which may also end on its own."""
+        """Returns a cancellation that follows this one, and can also be cancelled alone."""
         child = Cancellation()
 
         def forget() -> None:
@@ -45,8 +51,8 @@ class Cancellation:
         return child
 
     def owning(self, items: Iterator[_T]) -> Iterator[_T]:
-        """The same items. Cancelling frees their source at once, even if nobody reads on."""
-        source = [items]
+        """Wraps an iterator so that cancelling frees it at once, even if nobody reads on."""
+        source = [items]  # The only reference, so that clearing the list frees the iterator.
         self.on_cancel(source.clear)
 
         def step() -> _T | None:
@@ -65,6 +71,7 @@ class Cancellation:
         return self._reason is not None
 
     def cancel(self, reason: str = "The query was cancelled.") -> None:
+        """Runs the actions on this thread. If called again, it keeps the first reason."""
         with self._lock:
             self._reason = self._reason or reason
             actions, self._actions = self._actions, {}
@@ -75,12 +82,14 @@ class Cancellation:
         self.cancel()
 
     def cancel_after(self, timeout_ms: int) -> None:
+        """Arranges to cancel with the message of `query_timeout` when that much time has passed."""
         reason = f"The query ran past query_timeout, {timeout_ms:,} ms. Narrow it, or raise that."
         action = partial(self.cancel, reason)
-        _TIMEOUTS.add(action, timeout_ms / 1000)
-        self.on_cancel(lambda: _TIMEOUTS.remove(action))
+        _TIMER.add(action, timeout_ms / 1000)
+        self.on_cancel(lambda: _TIMER.remove(action))
 
     def check(self) -> None:
+        """Raises `CancelledError` if the work has been cancelled."""
         if self._reason is not None:
             raise CancelledError(self._reason)
 

@@ -1,4 +1,4 @@
-"""One thread for every statement's timeout, since starting one for each costs more than a query."""
+"""Time on a frontend: the instant that a request calls now, and the timer for its deadlines."""
 
 import threading
 import time
@@ -8,10 +8,17 @@ _Action = Callable[[], object]
 
 
 class Timer:
+    """Runs actions after a delay, each on a thread that starts only when the action is due.
+
+    One thread waits for them all, since starting a timer thread for each statement's timeout would
+    cost more than a short query.
+    """
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._due_s: dict[_Action, float] = {}
         self._waking_s = float("inf")
+        """When the waiting thread will next wake, on the monotonic clock."""
         self._thread: threading.Thread | None = None
 
     def add(self, action: _Action, after_s: float) -> None:
@@ -40,5 +47,5 @@ class Timer:
 
 
 def now_ns() -> int:
-    """Whole microseconds, since a PostgreSQL client could not name a row at a finer time."""
+    """Returns the time in whole microseconds, the finest by which PostgreSQL clients name a row."""
     return time.time_ns() // 1_000 * 1_000

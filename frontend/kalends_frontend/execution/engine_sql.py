@@ -1,4 +1,4 @@
-"""The operators that the engine runs, as DuckDB SQL."""
+"""Writes the operators that the engine runs as DuckDB SQL."""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
@@ -18,8 +18,11 @@ def to_sql(
     input_of: Callable[[Plan], str],
     build_of: Callable[[plans.Join], str],
 ) -> str:
-    """The callbacks name streams: of an operator that the engine lacks, and of a join's right
-    input when that must be computed first, for its dynamic filters.
+    """Returns a SELECT that computes `columns` of the plan, under the names r0, r1 and so on.
+
+    The callbacks return the names of input streams. `input_of` is asked for an operator that the
+    engine lacks, and `build_of` for a join's right input, when that must be computed first for its
+    dynamic filters. A filter over a scan becomes `SELECT c1 AS r0 FROM input0 WHERE ...`.
     """
     names: dict[plans.NamedQuery, str] = {}
     serials = itertools.count()
@@ -60,11 +63,11 @@ def to_sql(
                 added = {result: value if column else f"EXISTS {value}"}
                 return f"(SELECT *, {_aliased(added)} FROM {relation(input_)})"
             case plans.Combine(left, right, operation, pairs):
-                sides = (
+                left_sql, right_sql = (
                     select(input_, _aliased({ref: pair[side].name for ref, pair in pairs.items()}))
                     for side, input_ in enumerate((left, right))
                 )
-                return f"(({f') {operation} ('.join(sides)}))"
+                return f"(({left_sql}) {operation} ({right_sql}))"
             case plans.Filter() | plans.Order():
                 return f"({select(node, '*')})"
 
@@ -86,15 +89,18 @@ def _aliased(values: Mapping[Ref, str]) -> str:
 
 
 def _order_by(keys: Iterable[SortKey]) -> str:
-    terms = ", ".join(
-        f"{render(key.value)}{' DESC' * key.descending} "
-        f"NULLS {'FIRST' if key.nulls_first else 'LAST'}"
-        for key in keys
-    )
-    return terms and f"ORDER BY {terms}"
+    terms = ", ".join(map(_sort_term, keys))
+    return f"ORDER BY {terms}" if terms else ""
+
+
+def _sort_term(key: SortKey) -> str:
+    direction = " DESC" if key.descending else ""
+    nulls = "FIRST" if key.nulls_first else "LAST"
+    return f"{render(key.value)}{direction} NULLS {nulls}"
 
 
 def _aggregate(call: AggregateCall, over: str = "", *, ignore_nulls: bool = False) -> str:
+    """Returns the SQL of an aggregate call, or of a window function if `over` is its clause."""
     arguments = [render(argument) for argument in call.arguments]
     match call.function, arguments:
         case "total", [counts]:
@@ -105,14 +111,15 @@ def _aggregate(call: AggregateCall, over: str = "", *, ignore_nulls: bool = Fals
             place = f"CASE WHEN {key} IS NOT NULL THEN {place} END"
             sql = f"arg_{PICKS[function]}({value}, {place}){over}"
         case function, _:
-            inside = "DISTINCT " * call.distinct + ", ".join(arguments)
-            sql = f"{function}({inside}{' IGNORE NULLS' * ignore_nulls}){over}"
+            distinct = "DISTINCT " if call.distinct else ""
+            nulls = " IGNORE NULLS" if ignore_nulls else ""
+            sql = f"{function}({distinct}{', '.join(arguments)}{nulls}){over}"
     return f"cast({sql} AS {render_type(call.type)})"
 
 
 def _window(window: WindowCall) -> str:
     partition = ", ".join(map(render, window.partition))
-    clauses = [partition and f"PARTITION BY {partition}", _order_by(window.order)]
+    clauses = [f"PARTITION BY {partition}" if partition else "", _order_by(window.order)]
     if window.frame_unit is not None:
         clauses.append(f"{window.frame_unit} BETWEEN {' AND '.join(map(_bound, window.frame))}")
     return _aggregate(window.call, f" OVER ({' '.join(clauses)})", ignore_nulls=window.ignore_nulls)

@@ -1,4 +1,4 @@
-"""Turns a plan into a stream of batches."""
+"""Turns a plan into a stream of batches, and chooses where each of its operators runs."""
 
 import functools
 import itertools
@@ -12,7 +12,7 @@ import pyarrow as pa
 from kalends_common import engine
 from kalends_common.catalog.schema import Table
 from kalends_common.limits import Limits
-from kalends_common.plan.expressions import Ref
+from kalends_common.plan.expressions import Expression, Ref
 from kalends_frontend.execution.buckets import assign_buckets, fill
 from kalends_frontend.execution.engine_sql import to_sql
 from kalends_frontend.execution.filters import QueryFilters
@@ -26,16 +26,24 @@ from kalends_frontend.settings import Switches
 
 _BATCH_ROWS = 65_536
 _MANY_SERIES = 1_000
-_FINISHING_SHARE = 64
-_SMALL_FINISH_SHARE = 8
+_SERIES_TOLERANCE_DIVISOR = 20
+"""A count of keys is about that of a table's series if they differ by a twentieth or less."""
+_FINISHING_DIVISOR = 64
+"""Rows are finished in Arrow only if they take at most `memory_bytes` divided by this."""
+_SMALL_FINISH_DIVISOR = 8
+"""Past that allowance divided by this, finishing needs a permit from `_LARGE_FINISHES`."""
 _LARGE_FINISHES = threading.BoundedSemaphore(4)
 """The engine's limit does not cover rows held for Arrow, so only a few queries may hold many."""
-_SPOOL_SHARE = 64
-"""A join's build side, or a query of WITH, goes to a file past this fraction of the memory."""
+_SPOOL_DIVISOR = 64
+"""A join's build side, or a query of WITH, spills past `memory_bytes` divided by this."""
 
 
 class Execution:
-    """One try at a statement, in which every query sees the same snapshots."""
+    """One attempt at a statement, which plans and runs its queries.
+
+    Once `pin` has been called, as it is for a plan with several scans, every query sees the same
+    snapshots.
+    """
 
     def __init__(
         self,
@@ -49,44 +57,47 @@ class Execution:
         self.switches, self._limits = switches, limits
         self._read_changes = read_changes
         self.sizes = TableSizes()
-        """Of the pinned tables."""
+        """The sizes of the pinned tables. It is empty until `pin` is called."""
         self._filter_ids = itertools.count(1)
         self._named: dict[NamedQuery, Plan | Spool] = {}
-        """Each query of WITH in the latest stream: its plan or, once it is mentioned, its rows."""
+        """Each query of WITH in the latest stream: its plan or, once it is read, its rows."""
 
     def plan(self, bound: Query) -> Query:
+        """Returns a bound query with every rule of the planner applied."""
         return self.narrowed(self.optimised(bound))
 
     def optimised(self, bound: Query) -> Query:
-        """The steps of planning whose result a cache may keep."""
+        """Applies the planner's rules whose result the plan cache may keep: all but the last."""
         scanner, scans = self.scanner, plans.scans(bound.plan)
         if len(scans) > 1 and not scanner.pin_id:
             self.pin({scan.table.id: scan.table for scan in scans}.values())
         return optimise(bound, self.switches, self.sizes.rows, self._filter_ids)
 
     def narrowed(self, optimised: Query) -> Query:
-        """The last step of planning."""
+        """Applies the planner's last rule, which prunes each scan by the values of its literals."""
         return narrow(optimised, self.switches, self.scanner.catalog)
 
     def pin(self, tables: Collection[Table]) -> str:
-        """Takes the snapshots that every later scan reads, and gives their id."""
+        """Takes the snapshots that every later scan reads, and returns their id."""
         self.sizes = self.scanner.pin(tables)
         return self.scanner.pin_id
 
     def close(self) -> None:
+        """Ends the attempt's scans and filters, and frees what it holds."""
         self.scanner.cancellation.cancel()
 
     def stream(self, query: Query) -> Iterator[pa.RecordBatch]:
-        """The scans have begun when this returns; the rest is computed as it is read."""
+        """Returns a planned query's rows. Its scans begin now, and the rest runs as it is read."""
         operators = plans.operators(query.plan)
         self._named = {op.named: op.query for op in operators if isinstance(op, plans.With)}
         return self._select(query.plan, [column.ref for column in query.columns])
 
     def table(self, query: Query) -> pa.Table:
+        """Runs a planned query, and returns all its rows at once."""
         return self.gather(self.stream(query), [column.ref for column in query.columns])
 
     def gather(self, batches: Iterable[pa.RecordBatch], columns: Sequence[Ref]) -> pa.Table:
-        """All the rows at once, which must fit in one query's share of memory."""
+        """Collects batches into a table, and raises if they pass a quarter of `memory_bytes`."""
         kept, size = [], 0
         for batch in batches:
             kept.append(batch)
@@ -96,57 +107,64 @@ class Execution:
         return pa.Table.from_batches(kept, _schema(*columns))
 
     def _select(self, plan: Plan, columns: Sequence[Ref]) -> Iterator[pa.RecordBatch]:
+        """Returns some columns of an operator's rows, computed in the cheapest place that can."""
         while isinstance(plan, plans.With):
             plan = plan.input
-        batches = self._natively(plan)
+        batches = self._without_engine(plan)
         if batches is not None:
             schema = _schema(*columns)
             return (pa.record_batch([b[r.name] for r in columns], schema=schema) for b in batches)
-        if self.switches.enable_finishing and (finish := FinishingStage.of(plan)):
-            rows = self._select(finish.input, plans.outputs(finish.input))
-            return self._finished(plan, columns, finish, self._cancellable(rows))
+        if self.switches.enable_finishing and (stage := FinishingStage.of(plan)):
+            rows = self._select(stage.input, plans.outputs(stage.input))
+            return self._finished(plan, columns, stage, self._cancellable(rows))
         return self._in_engine(plan, columns, lambda node: self._select(node, plans.outputs(node)))
 
     def _finished(
         self,
         plan: Plan,
         columns: Sequence[Ref],
-        finish: FinishingStage,
+        stage: FinishingStage,
         rows: Iterator[pa.RecordBatch],
     ) -> Iterator[pa.RecordBatch]:
-        held: deque[pa.RecordBatch] = deque()
+        """Runs a finishing stage on `rows`, or falls back to the engine with the same rows."""
+        buffered: deque[pa.RecordBatch] = deque()
         found = None
-        with ExitStack() as turn:
-            if self._hold_all(rows, held, turn):
-                schema = _schema(*plans.outputs(finish.input))
-                found = finish.run(pa.Table.from_batches(held, schema), columns)
+        with ExitStack() as permits:
+            if self._buffer_all(rows, buffered, permits):
+                schema = _schema(*plans.outputs(stage.input))
+                found = stage.run(pa.Table.from_batches(buffered, schema), columns)
         if found is not None:
-            held.clear()
+            buffered.clear()
             yield from pa.table(found, schema=_schema(*columns)).to_batches(_BATCH_ROWS)
             return
         # Each batch is let go as the engine takes it, since the result may be read for long.
-        taken = (held.popleft() for _ in range(len(held)))
+        taken = (buffered.popleft() for _ in range(len(buffered)))
         yield from self._in_engine(plan, columns, lambda _: itertools.chain(taken, rows))
 
-    def _hold_all(
-        self, rows: Iterator[pa.RecordBatch], held: deque[pa.RecordBatch], turn: ExitStack
+    def _buffer_all(
+        self, rows: Iterator[pa.RecordBatch], buffered: deque[pa.RecordBatch], permits: ExitStack
     ) -> bool:
-        """Moves rows into `held`, and says whether all fitted. Many need a turn, kept in `turn`."""
-        size, room, has_turn = 0, self._limits.memory_bytes // _FINISHING_SHARE, False
+        """Moves rows into `buffered`, and returns whether all of them fitted.
+
+        A large input needs a permit, which is released when `permits` closes.
+        """
+        size, max_bytes, has_permit = 0, self._limits.memory_bytes // _FINISHING_DIVISOR, False
         for batch in rows:
-            held.append(batch)
+            buffered.append(batch)
             size += batch.get_total_buffer_size()
-            if size > room:
+            if size > max_bytes:
                 return False
-            if size > room // _SMALL_FINISH_SHARE and not has_turn:
-                if not (has_turn := _LARGE_FINISHES.acquire(blocking=False)):
+            if size > max_bytes // _SMALL_FINISH_DIVISOR and not has_permit:
+                has_permit = _LARGE_FINISHES.acquire(blocking=False)
+                if not has_permit:
                     return False
-                turn.callback(_LARGE_FINISHES.release)
+                permits.callback(_LARGE_FINISHES.release)
         return True
 
     def _in_engine(
         self, plan: Plan, columns: Sequence[Ref], read: Callable[[Plan], Iterable[pa.RecordBatch]]
     ) -> Iterator[pa.RecordBatch]:
+        """Runs the plan in DuckDB, which takes the rows of the operators it lacks from `read`."""
         inputs: dict[str, tuple[pa.Schema, Iterable[pa.RecordBatch]]] = {}
 
         def named(node: Plan, rows: Iterable[pa.RecordBatch]) -> str:
@@ -165,8 +183,8 @@ class Execution:
         self.scanner.cancellation.on_cancel(cursor.interrupt)
         return self._cancellable(cursor.run(sql, inputs, _schema(*columns)))
 
-    def _natively(self, plan: Plan) -> Iterable[pa.RecordBatch] | None:
-        """The rows of an operator that needs no engine, with its columns under their names."""
+    def _without_engine(self, plan: Plan) -> Iterable[pa.RecordBatch] | None:
+        """Returns the rows of an operator that the engine does not run, or None for any other."""
         match plan:
             case plans.Scan():
                 return self._scan(plan)
@@ -190,12 +208,13 @@ class Execution:
         rows = self._named[mention.named]
         if not isinstance(rows, Spool):
             rows = self._named[mention.named] = self._spooled(rows)
-        theirs, own = [r.name for r in mention.columns.values()], [r.name for r in mention.outputs]
-        return (batch.select(theirs).rename_columns(own) for batch in rows)
+        spooled_names = [ref.name for ref in mention.columns.values()]
+        output_names = [ref.name for ref in mention.outputs]
+        return (batch.select(spooled_names).rename_columns(output_names) for batch in rows)
 
     def _spooled(self, plan: Plan) -> Spool:
         rows = self._cancellable(self._select(plan, plans.outputs(plan)))
-        return Spool(rows, self._limits.memory_bytes // _SPOOL_SHARE)
+        return Spool(rows, self._limits.memory_bytes // _SPOOL_DIVISOR)
 
     def _scan(self, scan: plans.Scan) -> Iterator[pa.RecordBatch]:
         batches = self.scanner.open(scan)
@@ -213,47 +232,52 @@ class Execution:
         return itertools.chain(batches, self._release_filters(scan))
 
     def _release_filters(self, scan: plans.Scan) -> Iterator[pa.RecordBatch]:
-        """Runs when it is read, and gives no rows."""
+        """Releases the scan's dynamic filters when it is iterated, and yields no rows."""
         for placeholder in scan.fragment.dynamic_filters:
             self.filters.release(placeholder.id)
         yield from ()
 
     def _build(self, join: plans.Join) -> Spool:
-        """The right input's rows, after its keys have been sent to the scans in the left."""
+        """Returns a join's right input, after sending its keys to the scans in the left."""
         spool = self._spooled(join.right)
         scans = {f.id: s for s in plans.scans(join.left) for f in s.fragment.dynamic_filters}
         for key in join.build_keys:
             if (scan := scans.get(key.filter_id)) is None:
                 continue
-            if self._is_futile(scan, spool.rows):
+            if self._would_keep_all(scan, spool.rows):
                 self.scanner.withheld_filters.add(key.filter_id)
             else:
-                columns = (
-                    (dict(zip(b.schema.names, b.columns, strict=True)), len(b)) for b in spool
-                )
                 self.filters.publish_keys(
                     key.filter_id,
                     self.scanner.datanodes(scan),
-                    (engine.evaluate(key.value, *each) for each in columns),
+                    (_evaluate(key.value, batch) for batch in spool),
                     key.value.type,
                     keeps_null=key.keeps_null,
                 )
         return spool
 
-    def _is_futile(self, scan: plans.Scan, keys: int) -> bool:
-        """A build side with a row for about each of many series most likely holds them all.
+    def _would_keep_all(self, scan: plans.Scan, keys: int) -> bool:
+        """Returns whether a join's filter would most likely keep every series of the scan.
 
-        If it does not, a scan that ships only partial states loses little by going unfiltered.
+        That is so if the build side has about one row for each of many series. If the guess is
+        wrong, a scan that ships only partial states loses little by going unfiltered.
         """
         series = self.sizes.series[scan.table.id]
-        is_alike = series >= _MANY_SERIES and abs(keys - series) <= series // 20
-        return is_alike and scan.fragment.aggregation is not None
+        has_key_per_series = (
+            series >= _MANY_SERIES and abs(keys - series) <= series // _SERIES_TOLERANCE_DIVISOR
+        )
+        return has_key_per_series and scan.fragment.aggregation is not None
 
     def _cancellable(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         with self.scanner.cancellation:
             for batch in batches:
                 yield batch
                 self.scanner.cancellation.check()
+
+
+def _evaluate(expression: Expression, batch: pa.RecordBatch) -> pa.Array:
+    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+    return engine.evaluate(expression, columns, len(batch))
 
 
 @functools.lru_cache(maxsize=256)

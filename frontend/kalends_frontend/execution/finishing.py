@@ -32,15 +32,20 @@ _Step: TypeAlias = plans.Filter | plans.Compute | plans.Aggregate | plans.Order
 
 _ZERO = pa.scalar(0.0)
 _MERGES = {"total": "sum", "sum": "sum", "min": "min", "max": "max", "first": "", "last": ""}
-"""Each gives a lone state back as it is. Those with a name, Arrow can merge."""
+"""The aggregates that return a lone partial state unchanged.
+
+Each maps to the Arrow function that merges several states, or to "" if there is none.
+"""
 
 
 @dataclass(frozen=True)
 class _Rows:
+    """The columns that pass from one step to the next."""
+
     columns: Mapping[str, pa.Array]
     count: int
     encoded: Mapping[str, pa.DictionaryArray] = field(default_factory=dict)
-    """Of the columns that were grouped by, which are mostly sorted by next."""
+    """The dictionary encodings of the group keys, kept since a sort by them often follows."""
 
     def take(self, positions: np.ndarray) -> "_Rows":
         indices = pa.array(positions)
@@ -57,13 +62,19 @@ class _Rows:
 
 @dataclass(frozen=True)
 class FinishingStage:
+    """The operators at the top of a plan that can run in Arrow, and the plan that feeds them."""
+
     input: Plan
     steps: Sequence[_Step]
-    """From the input up."""
+    """The operators in the order in which they run, from the input up."""
 
     @classmethod
     def of(cls, plan: Plan) -> "FinishingStage | None":
-        """None unless the engine too would read all the input before it gave a row."""
+        """Returns the plan's finishing stage, or None if the engine should run the plan.
+
+        A stage holds all its input, so there is one only where the engine too would read all the
+        input before it gave a row.
+        """
         steps: list[_Step] = []
         while isinstance(plan, _Step):
             if not all(map(engine.suits_arrow, plans.expressions(plan))):
@@ -72,31 +83,41 @@ class FinishingStage:
             plan = plan.input
         if any(isinstance(step, plans.Aggregate) and not _merges_states(step) for step in steps):
             return None
-        is_held = isinstance(plan, plans.Values | plans.Fill) and not isinstance(plan, Changes)
-        is_scanned = isinstance(plan, plans.Scan) and any(
+        is_in_memory = isinstance(plan, plans.Values | plans.Fill) and not isinstance(plan, Changes)
+        is_sorted_scan = isinstance(plan, plans.Scan) and any(
             isinstance(step, plans.Order) and step.keys for step in steps
         )
-        return cls(plan, steps) if is_held or is_scanned or _gives_states(plan) else None
+        return cls(plan, steps) if is_in_memory or is_sorted_scan or _gives_states(plan) else None
 
     def run(self, table: pa.Table, columns: Sequence[Ref]) -> list[pa.Array] | None:
-        """None if these rows need the engine after all, if only to say what is wrong with them."""
+        """Returns the output columns, or None if these rows need the engine after all.
+
+        Rows that raise an error are left to the engine too, which says what is wrong with them.
+        """
         given = dict(zip(table.column_names, map(as_array, table.columns), strict=True))
-        rows: _Rows | None = _Rows(given, len(table))
-        try:
-            for step in self.steps:
-                rows = rows and _after(step, rows)
-        except Error:
-            return None
-        return [rows.columns[ref.name] for ref in columns] if rows else None
+        rows = _Rows(given, len(table))
+        for step in self.steps:
+            try:
+                output = _apply(step, rows)
+            except Error:
+                return None
+            if output is None:
+                return None
+            rows = output
+        return [rows.columns[ref.name] for ref in columns]
 
 
 def _gives_states(plan: Plan) -> bool:
+    """Returns whether the plan's rows are partial aggregate states from datanodes."""
     plan = plan.input if isinstance(plan, plans.Bucket) else plan
     return isinstance(plan, plans.Scan) and plan.fragment.aggregation is not None
 
 
 def _merges_states(aggregate: plans.Aggregate) -> bool:
-    """No sum of partial sums can overflow unnoticed, as one of a table's own values could."""
+    """Returns whether an aggregate does nothing but merge partial states, in ways Arrow has.
+
+    No sum of partial sums can overflow unnoticed, as a sum of a table's own values could.
+    """
     below = aggregate.input
     while isinstance(below, plans.Filter | plans.Compute):
         below = below.input
@@ -107,7 +128,8 @@ def _merges_states(aggregate: plans.Aggregate) -> bool:
     )
 
 
-def _after(step: _Step, rows: _Rows) -> _Rows | None:
+def _apply(step: _Step, rows: _Rows) -> _Rows | None:
+    """Returns the rows after one operator, or None to leave them to the engine."""
     columns, count = rows.columns, rows.count
     match step:
         case plans.Filter(_, condition):
@@ -128,6 +150,7 @@ def _after(step: _Step, rows: _Rows) -> _Rows | None:
 def _merged(
     keys: Mapping[str, pa.Array], calls: Mapping[Ref, AggregateCall], rows: _Rows
 ) -> _Rows | None:
+    """Merges the partial states that have the same keys, or returns None if Arrow cannot."""
     states = {ref.name: _states(call, rows) for ref, call in calls.items()}
     if not keys and not rows.count:
         return None
@@ -157,7 +180,10 @@ def _states(call: AggregateCall, rows: _Rows) -> pa.Array:
 
 
 def _order(keys: Sequence[SortKey], rows: _Rows) -> np.ndarray | None:
-    """Each key is replaced by its rank among its few distinct values, which sorts far faster."""
+    """Returns the rows' positions in sorted order, or None if a key holds NaN.
+
+    Each key is replaced by its rank among its few distinct values, which sorts far faster.
+    """
     ranked = []
     for key in keys:
         encoded = rows.encode(key.value)

@@ -1,7 +1,7 @@
 """Tells a query that is too large from one that only lacks the memory which others hold.
 
-All the queries of a process share the engine's memory, and whichever asks last is refused. That is
-a LIMIT that passes, unless the query had the engine to itself.
+All the queries of a process share the engine's memory, and whichever asks last is refused. That
+refusal is a `BusyError`, which is worth retrying, unless the query had the engine to itself.
 """
 
 import gc
@@ -16,54 +16,58 @@ from typing import TypeVar
 from kalends.errors import BusyError, LimitError
 from kalends_common import engine
 from kalends_common.limits import Limits
-from kalends_frontend.execution import Cancellation
+from kalends_frontend.execution.cancellation import Cancellation
 from kalends_frontend.execution.stalls import StallMonitor
 
 _T = TypeVar("_T")
 
-_PATIENCE_S = 10.0
+_RETRY_TIMEOUT_S = 10.0
 _PAUSE_S = 0.05
-_SLACK_SHARE = 16
-"""The engine counts as free while less than this fraction of its memory is taken."""
+_IDLE_DIVISOR = 16
+"""The engine counts as idle while it holds less than its limit divided by this."""
 
 
 class EngineMemory:
-    def __init__(
-        self, limits: Limits, stalls: StallMonitor, patience_s: float = _PATIENCE_S
-    ) -> None:
-        self._limits, self._stalls, self._patience_s = limits, stalls, patience_s
-        self._share_bytes = limits.memory_bytes // 4
-        self._turn = threading.Lock()
-        """Held by the one query that is trying again."""
-        self._numbers = itertools.count(1)
-        self._last_shortage = 0
-        """The number of the latest time that any query ran out."""
-        engine.limit_memory(self._share_bytes)
+    """Limits the engine to a quarter of `memory_bytes`, and handles the queries that run out."""
 
-    def with_room(self, end: Cancellation, work: Callable[[], _T]) -> _T:
-        """Runs `work`, and if memory runs out, again once there is room. It must only read."""
+    def __init__(self, limits: Limits, stalls: StallMonitor) -> None:
+        self._limits, self._stalls = limits, stalls
+        self._engine_bytes = limits.memory_bytes // 4
+        self._retry_lock = threading.Lock()
+        """Held by the one query that is trying again."""
+        self._shortage_numbers = itertools.count(1)
+        self._last_shortage = 0
+        """A number that changes whenever any query runs out of memory."""
+        engine.limit_memory(self._engine_bytes)
+
+    def run_with_retry(self, cancellation: Cancellation, work: Callable[[], _T]) -> _T:
+        """Runs `work`, which must only read, and once more if the engine runs out of memory.
+
+        The second attempt waits until the engine is idle, and cuts off stalled answers to make it
+        so.
+        """
         try:
             return work()
         except LimitError as error:
             if not engine.is_out_of_memory(error):
                 raise
             self._note_shortage(error)
-        deadline_s = time.monotonic() + self._patience_s
-        while not self._turn.acquire(timeout=_PAUSE_S):
-            self._check_patience(end, deadline_s)
+        deadline_s = time.monotonic() + _RETRY_TIMEOUT_S
+        while not self._retry_lock.acquire(timeout=_PAUSE_S):
+            self._check_deadline(cancellation, deadline_s)
         try:
-            while self._is_taken():
+            while self._is_in_use():
                 self._stalls.cut_off_answers()
-                self._check_patience(end, deadline_s)
+                self._check_deadline(cancellation, deadline_s)
                 time.sleep(_PAUSE_S)
-            with self.judging():
+            with self.classifying_shortage():
                 return work()
         finally:
-            self._turn.release()
+            self._retry_lock.release()
 
     @contextmanager
-    def judging(self) -> Iterator[None]:
-        """Makes a shortage within it a `BusyError`, if others had a part in it."""
+    def classifying_shortage(self) -> Iterator[None]:
+        """Turns running out of memory into a `BusyError`, if other queries had a part in it."""
         shortage_before = self._last_shortage
         try:
             yield
@@ -72,32 +76,33 @@ class EngineMemory:
                 raise
             others_ran_out = self._last_shortage != shortage_before
             self._note_shortage(error)
-            if not (others_ran_out or self._is_taken()):
+            if not (others_ran_out or self._is_in_use()):
                 raise
             self._stalls.cut_off_answers()
-            raise self._busy() from None
+            raise self._busy_error() from None
 
-    def judged(self, batches: Iterator[_T]) -> Iterator[_T]:
-        with self.judging():
+    def with_shortage_classified(self, batches: Iterator[_T]) -> Iterator[_T]:
+        """Yields the batches under `classifying_shortage`."""
+        with self.classifying_shortage():
             yield from batches
 
     def _note_shortage(self, error: BaseException | None) -> None:
-        """Also frees what the failed query holds, which must not pass for another's."""
-        self._last_shortage = next(self._numbers)
+        """Counts a shortage, and frees what the failed query holds, lest it seem another's."""
+        self._last_shortage = next(self._shortage_numbers)
         while error:
             traceback.clear_frames(error.__traceback__)
             error = error.__context__
         gc.collect()
 
-    def _is_taken(self) -> bool:
-        return engine.holds_more_than(self._share_bytes // _SLACK_SHARE)
+    def _is_in_use(self) -> bool:
+        return engine.holds_more_than(self._engine_bytes // _IDLE_DIVISOR)
 
-    def _check_patience(self, end: Cancellation, deadline_s: float) -> None:
-        end.check()
+    def _check_deadline(self, cancellation: Cancellation, deadline_s: float) -> None:
+        cancellation.check()
         if time.monotonic() >= deadline_s:
-            raise self._busy()
+            raise self._busy_error()
 
-    def _busy(self) -> BusyError:
+    def _busy_error(self) -> BusyError:
         return BusyError(
             "Other queries hold the memory that this one needs, of the limit memory_bytes = "
             f"{self._limits.memory_bytes:,}. Try again shortly, or raise --memory-bytes."

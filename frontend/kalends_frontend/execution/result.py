@@ -1,4 +1,4 @@
-"""What a statement gives back, before an interface encodes it."""
+"""What a statement gives back, before a protocol encodes it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,12 +11,16 @@ from kalends_common.catalog.types import Type
 
 
 class ResultColumn(NamedTuple):
+    """The name and type of one column of a result."""
+
     name: str
     type: Type
 
 
 @dataclass
 class QueryStats:
+    """What a statement's scans read, summed over the datanodes, as clients are shown it."""
+
     shards_total: int = 0
     shards_read: int = 0
     files_total: int = 0
@@ -32,7 +36,7 @@ class QueryStats:
 
 @dataclass
 class Result:
-    """Rows that are computed as they are read, so reading them can raise.
+    """A statement's answer. Its rows are computed as they are read, so reading them can raise.
 
     `warnings` and `stats` are final once `batches` is exhausted.
     """
@@ -41,8 +45,8 @@ class Result:
     """The session's zone and the database's precision, for showing timestamps."""
     columns: tuple[ResultColumn, ...] = ()
     batches: Iterator[pa.RecordBatch] = field(default_factory=lambda: iter(()))
-    """Columns by position, each of its `Type.arrow`."""
+    """The rows. A batch's columns match `columns` by position, each of its `Type.arrow`."""
     warnings: list[str] = field(default_factory=list)
     stats: QueryStats = field(default_factory=QueryStats)
     rows_written: int | None = None
-    """Of an INSERT or a SELECT ... INTO."""
+    """How many rows an INSERT or a SELECT ... INTO stored, or None for other statements."""

@@ -1,4 +1,8 @@
-"""A scan as calls to datanodes: one to each, all at once. If any fails, the scan fails."""
+"""Runs a scan as one call to each datanode, all at once. If any call fails, the scan fails.
+
+A scan that aggregates by calendar buckets sends their edges as instants, called slices. If the
+edges do not cover a datanode's rows, it answers with the range that it needs, and is asked again.
+"""
 
 import itertools
 from collections import Counter
@@ -24,13 +28,16 @@ from kalends_frontend.execution.result import QueryStats
 from kalends_frontend.plan.nodes import Scan
 from kalends_frontend.planner.rules.push_aggregates import MAX_LISTED_SLICES
 
-# Up to this many edges cost less to list in vain than to ask where the rows are.
 _MAX_GUESSED_SLICES = 2_000
+"""Up to this many edges cost less to send in vain than to ask where the rows are."""
 _MAX_RELISTINGS = 3
 _SHORT_HEAD_ROWS = 10_000
+_MAX_UINT32 = 2**32 - 1
 
 _EACH_INSTANT = FixedSlices(0, 1)
+"""The last resort: a slice for each instant, which the frontend then puts into buckets."""
 _NO_SLICES = ListedSlices(np.empty(0, dtype=np.int64), MIN_TICKS)
+"""Slices that cover no row, so that the datanode answers with the range of its rows."""
 
 
 @dataclass
@@ -41,12 +48,12 @@ class CallReport:
     rows: int = 0
     size_bytes: int = 0
     last: datanode_pb2.ScanResponse = field(default_factory=datanode_pb2.ScanResponse)
-    """Its closing message; empty if the query stopped reading before that."""
+    """The call's closing message, which is empty if the query stopped reading before it."""
 
 
 @dataclass(frozen=True)
 class TableSizes:
-    """About how large each table is, by its id."""
+    """About how many rows and series each pinned table has, by the table's id."""
 
     rows: Counter[int] = field(default_factory=Counter)
     series: Counter[int] = field(default_factory=Counter)
@@ -54,7 +61,7 @@ class TableSizes:
 
 @dataclass
 class Scanner:
-    """Runs the scans of one try at a statement, and adds up what they report."""
+    """Runs the scans of one attempt at a statement, and adds up what they report."""
 
     cluster: Cluster
     catalog: Catalog
@@ -63,13 +70,14 @@ class Scanner:
     dynamic_filter_wait_ms: int
     stats: QueryStats
     pin_id: str = ""
+    """The id of the pinned snapshots that scans read, or "" to read the latest rows."""
     reads_held: bool = False
     """Whether scans see the expired rows that are held for continuous queries."""
     counts_everywhere: bool = False
     """Whether datanodes that the shard key rules out are asked all the same, for their totals."""
     reports: dict[Scan, list[CallReport]] = field(default_factory=dict)
     withheld_filters: set[int] = field(default_factory=set)
-    """Those that will never be sent, and that no scan should wait for."""
+    """The ids of dynamic filters that will never be sent, so that no scan waits for them."""
     applied_filters: set[int] = field(default_factory=set)
     offsets: dict[int, int] = field(default_factory=dict)
     """The log offset at which each region was first read."""
@@ -100,15 +108,22 @@ class Scanner:
         return sizes
 
     def datanodes(self, scan: Scan) -> dict[str, list[int]]:
-        """Those to ask, each with all its regions of the table."""
-        shares = by_datanode(self.catalog.databases[scan.table.database].regions_of(scan.table))
+        """Returns the datanodes to call for a scan, each with all its regions of the table."""
+        region_ids_of = by_datanode(
+            self.catalog.databases[scan.table.database].regions_of(scan.table)
+        )
         if scan.region_ids is None or self.counts_everywhere:
-            return shares
-        return {name: ids for name, ids in shares.items() if scan.region_ids.intersection(ids)}
+            return region_ids_of
+        return {
+            name: ids for name, ids in region_ids_of.items() if scan.region_ids.intersection(ids)
+        }
 
     def open(self, scan: Scan) -> Iterator[pa.RecordBatch]:
-        """Returns once every datanode has begun to answer, so that a refusal precedes any row."""
-        calls = [_Call(self, scan, *share) for share in self.datanodes(scan).items()]
+        """Starts a scan, and returns its rows.
+
+        It waits until every datanode has begun to answer, so that a refusal precedes any row.
+        """
+        calls = [_ScanCall(self, scan, name, ids) for name, ids in self.datanodes(scan).items()]
         self.reports[scan] = [call.report for call in calls]
         # In rounds, so that no datanode waits for its slices until another has finished its scan.
         waiting = calls
@@ -123,7 +138,9 @@ class Scanner:
         return iter(list(batches)) if is_short else batches
 
 
-class _Call:
+class _ScanCall:
+    """One scan's streaming call to one datanode. Making the object starts the call."""
+
     def __init__(self, scanner: Scanner, scan: Scan, datanode: str, region_ids: list[int]) -> None:
         self._scanner, self._scan = scanner, scan
         self.report = CallReport(datanode)
@@ -132,7 +149,9 @@ class _Call:
         self._skipped_ids = [id_ for id_ in region_ids if id_ not in kept]
         ranges = scan.fragment.time_ranges
         reach = TimeRange(ranges[0].first, ranges[-1].last) if ranges else TimeRange(0, 0)
-        guess = _slices(scan.grid, reach, _MAX_GUESSED_SLICES) or _NO_SLICES if scan.grid else None
+        guess = None
+        if scan.grid:
+            guess = _slices(scan.grid, reach, _MAX_GUESSED_SLICES) or _NO_SLICES
         # Rows may arrive in new buckets between two tries, but cannot outrun the last resort.
         self._listings = itertools.repeat(MAX_LISTED_SLICES, _MAX_RELISTINGS)
         self._first: datanode_pb2.ScanResponse | None = None
@@ -140,7 +159,7 @@ class _Call:
         self._send(guess)
 
     def negotiate(self) -> None:
-        """Waits for the first answer. If that asks for other slices, sends them."""
+        """Waits for the first answer, and calls again if that asks for other slices."""
         response = self._first = self._receive()
         if response is None or not response.HasField("uncovered"):
             self.is_accepted = True
@@ -164,12 +183,11 @@ class _Call:
             skipped_region_ids=self._skipped_ids,
             pin_id=scanner.pin_id,
             reads_held=scanner.reads_held,
-            dynamic_filter_wait_ms=min(scanner.dynamic_filter_wait_ms, 2**32 - 1),
+            dynamic_filter_wait_ms=min(scanner.dynamic_filter_wait_ms, _MAX_UINT32),
         )
         self._fragment: Fragment = fragment
-        self._stream: Any = scanner.cluster.datanode(scanner.catalog, self.report.datanode).Scan(
-            request
-        )
+        datanode = scanner.cluster.datanode(scanner.catalog, self.report.datanode)
+        self._stream: Any = datanode.Scan(request)
         scanner.cancellation.on_cancel(self._stream.cancel)
 
     def _receive(self) -> datanode_pb2.ScanResponse | None:
@@ -196,10 +214,10 @@ class _Call:
                 self._scanner.stats.rows_shipped += len(columns[0])
                 yield pa.record_batch(columns, names=[ref.name for ref in scan.outputs])
             if response.HasField("stats"):
-                self._account(response)
+                self._add_statistics(response)
             response = self._receive()
 
-    def _account(self, last: datanode_pb2.ScanResponse) -> None:
+    def _add_statistics(self, last: datanode_pb2.ScanResponse) -> None:
         self.report.last, stats = last, self._scanner.stats
         for counter, count in last.stats.ListFields():
             if hasattr(stats, counter.name):
@@ -212,7 +230,7 @@ class _Call:
 
 
 def _slices(grid: Grid, reach: TimeRange, max_listed: int) -> FixedSlices | ListedSlices | None:
-    """The buckets over `reach`, unless they are too many to list or have an edge out of range."""
+    """Returns the buckets over `reach`, or None if they are too many or an edge is out of range."""
     if grid.width.is_fixed:
         return FixedSlices(grid.origin, grid.width.ticks)
     try:

@@ -1,4 +1,4 @@
-"""Batches kept to be read more than once: in memory while they are few, and then in a file."""
+"""Keeps a query's intermediate rows, so that they can be read more than once."""
 
 import os
 import tempfile
@@ -13,6 +13,8 @@ from kalends_common.files.disk import room_for
 
 
 class Spool:
+    """Batches that are held in memory up to a size, and past that in a temporary file."""
+
     def __init__(self, batches: Iterable[pa.RecordBatch], max_memory_bytes: int) -> None:
         self._held: list[pa.RecordBatch] = []
         self._file: IO[bytes] | None = None
@@ -22,11 +24,12 @@ class Spool:
         rest, size = map(self._counted, batches), 0
         for batch in rest:
             self._held.append(batch)
-            if (size := size + batch.nbytes) > max_memory_bytes:
+            size += batch.nbytes
+            if size > max_memory_bytes:
                 self._spill(rest)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        """Each reader has a position of its own, so several can read at once."""
+        """Yields every batch. Each iterator has its own position, so several can read at once."""
         yield from self._held
         if self._file is not None:
             for start, end in pairwise(self._offsets):
@@ -38,7 +41,7 @@ class Spool:
         return batch
 
     def _spill(self, rest: Iterable[pa.RecordBatch]) -> None:
-        # It has no name, so it goes when this object or the process does.
+        # The file has no name, so it goes when this object or the process does.
         with room_for(Path(tempfile.gettempdir()) / "spool"):
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
             for batch in rest:

@@ -1,7 +1,7 @@
-"""Knows which requests are waiting for their clients, and cuts off those that have stopped.
+"""Tracks the requests that are waiting for their clients, and cuts off those that have stalled.
 
-A request that waits holds memory and a place that others need. It may wait for `max_stall_ms`,
-or for only a moment while what it holds is wanted.
+A request that waits holds memory and an admission slot that others need. It may wait for
+`max_stall_ms`, or for only a moment while another request needs what it holds.
 """
 
 import threading
@@ -16,7 +16,7 @@ from kalends.errors import CancelledError
 from kalends_common.limits import MIB, Limits
 from kalends_common.logs import log
 from kalends_common.monitoring.metrics import REGISTRY
-from kalends_frontend.execution import Cancellation
+from kalends_frontend.execution.cancellation import Cancellation
 from kalends_frontend.execution.clock import Timer
 
 GRACE_S = 1.0
@@ -37,16 +37,22 @@ _CUT_OFFS = Counter(
 
 @dataclass(eq=False)
 class ClientWait:
-    """Each use as a context is one wait for a client. If cut off, it ends in `CancelledError`."""
+    """A request's waiting for its client to send or to read.
+
+    Each use as a context manager is one wait, which ends in `CancelledError` if it is cut off.
+    """
 
     stalls: "StallMonitor"
-    end: Cancellation
+    cancellation: Cancellation
     hang_up: Callable[[], object]
+    """Breaks the connection from another thread, which must end the wait."""
     answer_bytes: int
+    """The memory that the request's answer holds, or 0 for an upload."""
     is_timed: bool
+    """Whether `max_stall_ms` applies. It does not to an idle cursor or a subscriber."""
     since_s: float = 0.0
     reason: str = ""
-    """Why it was cut off, if it was."""
+    """Why the request was cut off, or "" if it was not."""
 
     def begin(self) -> None:
         self.stalls.add(self)
@@ -66,45 +72,47 @@ class ClientWait:
 
 
 class StallMonitor:
+    """The registry of a frontend's waits for clients, which decides whom to cut off."""
+
     def __init__(self, limits: Limits, clock: Callable[[], float] = time.monotonic) -> None:
         self._limits, self._clock = limits, clock
         self._lock = threading.Lock()
         self._waits: dict[ClientWait, None] = {}
-        """In the order in which they began."""
+        """The waits under way, as a set in the order in which they began."""
         self._timer = Timer()
         self._is_sweep_due = False
 
     def wait(
         self,
-        end: Cancellation,
+        cancellation: Cancellation,
         hang_up: Callable[[], object],
         answer_bytes: int = 0,
         *,
         is_timed: bool = True,
     ) -> ClientWait:
-        """To cut it off, another thread calls `hang_up`, which must end it, and cancels `end`.
+        """Returns a `ClientWait` that has not begun.
 
-        `answer_bytes` is the memory that its answer holds, and is 0 for an upload.
+        To cut it off, another thread cancels `cancellation` and calls `hang_up`.
         """
-        return ClientWait(self, end, hang_up, answer_bytes, is_timed)
+        return ClientWait(self, cancellation, hang_up, answer_bytes, is_timed)
 
     def add(self, wait: ClientWait) -> None:
         with self._lock:
             wait.since_s = self._clock()
             self._waits[wait] = None
-            self._plan_sweep()
+            self._schedule_sweep()
 
     def remove(self, wait: ClientWait) -> None:
         with self._lock:
             self._waits.pop(wait, None)
 
-    def cut_off_one(self, among: Container[Cancellation], wanted: str) -> Cancellation | None:
-        """Cuts off whichever of these requests has stalled for longest, if any has."""
+    def cut_off_one(self, among: Container[Cancellation], resource: str) -> Cancellation | None:
+        """Cuts off whichever of these requests has stalled longest, if any, and returns it."""
         with self._lock:
             for wait in self._stalled():
-                if wait.end in among:
-                    self._cut_off(wait, _while_wanted(wanted))
-                    return wait.end
+                if wait.cancellation in among:
+                    self._cut_off(wait, _contention_reason(resource))
+                    return wait.cancellation
         return None
 
     def cut_off_answers(self) -> None:
@@ -112,24 +120,28 @@ class StallMonitor:
         with self._lock:
             for wait in self._stalled():
                 if wait.answer_bytes:
-                    self._cut_off(wait, _while_wanted("memory"))
+                    self._cut_off(wait, _contention_reason("memory"))
 
     def sweep(self) -> None:
-        """Cuts off those past their time, and answers that pass a quarter of the memory."""
+        """Cuts off the waits that are past `max_stall_ms`, and those that hold too much memory.
+
+        Stalled answers may hold a quarter of `memory_bytes` in all. The newest are kept, and the
+        very newest is kept whatever its size.
+        """
         with self._lock:
-            limit_ms, room = self._limits.max_stall_ms, self._limits.memory_bytes // 4
-            for count, wait in enumerate(reversed(self._stalled())):
-                room -= wait.answer_bytes
+            limit_ms, spare_bytes = self._limits.max_stall_ms, self._limits.memory_bytes // 4
+            for newer_waits, wait in enumerate(reversed(self._stalled())):
+                spare_bytes -= wait.answer_bytes
                 if wait.is_timed and self._clock() - wait.since_s >= limit_ms / 1000:
                     what, remedy = "The time for which the client stalled", "Try again"
                     self._cut_off(wait, self._limits.refusal("max_stall_ms", what, remedy).message)
-                elif count and wait.answer_bytes and room < 0:
-                    room += wait.answer_bytes
-                    self._cut_off(wait, _while_wanted("memory"))
+                elif newer_waits > 0 and wait.answer_bytes and spare_bytes < 0:
+                    spare_bytes += wait.answer_bytes
+                    self._cut_off(wait, _contention_reason("memory"))
             self._is_sweep_due = False
-            self._plan_sweep()
+            self._schedule_sweep()
 
-    def _plan_sweep(self) -> None:
+    def _schedule_sweep(self) -> None:
         if self._waits and not self._is_sweep_due:
             self._is_sweep_due = True
             self._timer.add(self.sweep, _SWEEP_EVERY_S)
@@ -143,21 +155,22 @@ class StallMonitor:
         wait.reason = reason
         _CUT_OFFS.inc()
 
-        def end() -> None:
+        def disconnect() -> None:
             log.warning("a stalled client was cut off", cause=reason)
-            wait.end.cancel(reason)
+            wait.cancellation.cancel(reason)
             wait.hang_up()
 
         # Ending a statement can take a while, and the caller may be an event loop.
-        threading.Thread(target=end, name="cut-off", daemon=True).start()
+        threading.Thread(target=disconnect, name="cut-off", daemon=True).start()
 
 
 def pieces(answer: bytes) -> Iterator[bytes]:
+    """Splits an encoded answer into pieces of at most `PIECE_BYTES`."""
     return (answer[start : start + PIECE_BYTES] for start in range(0, len(answer), PIECE_BYTES))
 
 
-def _while_wanted(thing: str) -> str:
+def _contention_reason(resource: str) -> str:
     return (
-        f"The client stalled while others needed the {thing} that its request held. "
+        f"The client stalled while others needed the {resource} that its request held. "
         "Try again, and send or read without a pause."
     )

@@ -25,7 +25,7 @@ _KINDS = {
     syntax.Delete: "delete",
 }
 _SHOWN_KINDS = ("select", "explain")
-"""The text of any other may hold a password, or whole rows."""
+"""The kinds of statement whose text is logged. Any other may hold a password, or whole rows."""
 
 _QUERIES = Counter(
     "kalends_queries", "Statements that ended, by error code or OK.", ["code"], registry=REGISTRY
@@ -37,13 +37,16 @@ _DURATIONS = Histogram(
     buckets=SECONDS,
     registry=REGISTRY,
 )
-# From zero, or a rate would miss the first of each.
+# Every series is exported from zero, or a rate would miss its first increase.
 _BY_CODE = {code: _QUERIES.labels(code) for code in (OK, *BY_CODE)}
 _BY_KIND = {kind: _DURATIONS.labels(kind) for kind in (*_KINDS.values(), "rollup", "other")}
 
 
 class StatementMonitor:
-    """A context around a request's work. Leaving it ends the watch, unless it follows a result."""
+    """A context manager that times a statement, and reports it once when it ends.
+
+    Leaving the context ends the statement, unless `follow` was given a result with rows to come.
+    """
 
     def __init__(self, request: Request, kind: str = "other") -> None:
         self._request, self._kind = request, kind
@@ -61,11 +64,12 @@ class StatementMonitor:
             self._end(error)
 
     def parsed(self, statement: syntax.Statement) -> syntax.Statement:
+        """Notes the statement's kind for the report, and returns the statement."""
         self._kind = _KINDS.get(type(statement), self._kind)
         return statement
 
     def follow(self, result: Result) -> Result:
-        """The statement goes on until these rows are read, fail, or are no longer wanted."""
+        """Returns the result, wrapped to end the statement when its rows end or are dropped."""
         if result.columns:
             self._has_rows_to_come = True
             self._request.cancellation.on_cancel(self._abandon)

@@ -1,4 +1,4 @@
-"""One statement on its way: what stays the same however often it is planned."""
+"""One statement's request, and the services that all requests on a frontend share."""
 
 import itertools
 import secrets
@@ -30,7 +30,7 @@ _ATTEMPTS = itertools.count()
 
 @dataclass(frozen=True)
 class Services:
-    """What all the statements on a frontend share."""
+    """The long-lived parts of a frontend, which every statement uses."""
 
     cluster: Cluster
     writer: RowWriter
@@ -42,14 +42,20 @@ class Services:
 
 @dataclass(frozen=True)
 class Request:
+    """All about one statement that stays the same, however often it is planned and run.
+
+    Each attempt takes a `context` to bind in and an `execution` to run in, on its own catalog.
+    """
+
     services: Services
     text: str
     settings: Settings
     parameters: Sequence[Parameter] = ()
     cancellation: Cancellation = field(default_factory=Cancellation)
-    """Whoever made the request cancels it when done with it, which frees all that it holds."""
+    """The request's maker cancels this when done, which frees all that the request holds."""
     stats: QueryStats = field(default_factory=QueryStats)
     now_ns: int = field(default_factory=clock.now_ns)
+    """The value of `now()` throughout the statement."""
     id: str = field(default_factory=lambda: secrets.token_hex(16))
 
     @property
@@ -66,10 +72,12 @@ class Request:
 
     @cached_property
     def submission(self) -> WriteContext:
+        """The statement's identity as a write, under which a retry takes effect once."""
         fingerprint = Fingerprint.of(self.text.encode(), self.settings.time_zone, *self.parameters)
         return WriteContext(self.settings.request_id or self.id, fingerprint)
 
     def context(self, catalog: Catalog) -> Context:
+        """Returns a new context for binding the statement against this catalog."""
         database = self.principal.session_database(catalog, self.settings.database)
         calendar = self.settings.calendar(database)
         return Context(
@@ -85,10 +93,12 @@ class Request:
         )
 
     def execution(self, catalog: Catalog) -> Execution:
-        """Each has an id of its own, so that nothing of an earlier try can reach it."""
+        """Returns a new attempt, with its own query id so that nothing of an earlier one reaches
+        it.
+        """
         query_id = f"{self.id}-{next(_ATTEMPTS)}"
         cancellation = self.cancellation.child()
-        filters = self.services.publisher.session(query_id, catalog)
+        filters = self.services.publisher.for_query(query_id, catalog)
         cancellation.on_cancel(filters.close)
         wait_ms = self.settings.dynamic_filter_wait_ms
         scanner = Scanner(self.cluster, catalog, query_id, cancellation, wait_ms, self.stats)
@@ -104,7 +114,7 @@ class Request:
 
 
 def bind_own_query(context: Context) -> Query:
-    """For a context whose text is a SELECT that Kalends wrote itself."""
+    """Parses and binds the context's text, which must be a SELECT that Kalends wrote itself."""
     select = parse(context.text, Limits())
     assert isinstance(select, Select)
     return bind_select(context, select)

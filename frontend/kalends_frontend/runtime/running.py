@@ -1,4 +1,4 @@
-"""The statements under way, on this frontend and on all of them."""
+"""Lists and stops the statements under way, for SHOW QUERIES and KILL QUERY."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -20,35 +20,39 @@ _SHOWN_CHARACTERS = 2_000
 _PEER_TIMEOUT_S = 3.0
 
 
-class _Statement(NamedTuple):
+class _RunningQuery(NamedTuple):
     settings: Settings
     text: str
     started_ns: int
-    end: Cancellation
+    cancellation: Cancellation
 
 
 class RunningQueries:
+    """The statements under way on this frontend, by their request's id."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._statements: dict[str, _Statement] = {}
+        self._statements: dict[str, _RunningQuery] = {}
 
-    def add(self, id_: str, settings: Settings, text: str, now_ns: int, end: Cancellation) -> None:
-        """It is listed until it is cancelled, as every statement is when it is done."""
+    def add(
+        self, id_: str, settings: Settings, text: str, now_ns: int, cancellation: Cancellation
+    ) -> None:
+        """Lists a statement until it is cancelled, as every statement is when it is done."""
         with self._lock:
-            self._statements[id_] = _Statement(settings, text, now_ns, end)
-        end.on_cancel(lambda: self._remove(id_))
+            self._statements[id_] = _RunningQuery(settings, text, now_ns, cancellation)
+        cancellation.on_cancel(lambda: self._remove(id_))
 
     def list(self) -> frontend_pb2.ListQueriesResponse:
         with self._lock:
             statements = self._statements.copy()
         response = frontend_pb2.ListQueriesResponse()
-        for id_, (settings, text, started_ns, _) in statements.items():
+        for id_, query in statements.items():
             response.queries.add(
                 id=id_,
-                database=settings.database,
-                user=settings.principal.name,
-                sql=redacted(text[:_SHOWN_CHARACTERS]),
-                started_ns=started_ns,
+                database=query.settings.database,
+                user=query.settings.principal.name,
+                sql=redacted(query.text[:_SHOWN_CHARACTERS]),
+                started_ns=query.started_ns,
             )
         return response
 
@@ -56,15 +60,18 @@ class RunningQueries:
         yield gauge("kalends_running_queries", "Statements under way.", len(self._statements))
 
     def kill(self, id_: str, only_of_user: str = "") -> bool:
-        """False if no such statement runs here."""
+        """Cancels a statement, and returns False if none with this id runs here.
+
+        If `only_of_user` is given, another user's statement counts as not running.
+        """
         found = self._statements.get(id_)
         if only_of_user and found and found.settings.principal.name != only_of_user:
             return False
         if found := self._remove(id_):
-            found.end.cancel("The query was stopped with KILL QUERY.")
+            found.cancellation.cancel("The query was stopped with KILL QUERY.")
         return found is not None
 
-    def _remove(self, id_: str) -> _Statement | None:
+    def _remove(self, id_: str) -> _RunningQuery | None:
         with self._lock:
             return self._statements.pop(id_, None)
 
@@ -75,7 +82,10 @@ def ask_frontends(
     request: object,
     warn: Callable[[str], None],
 ) -> Iterator[tuple[str, Any]]:
-    """Each frontend's name and answer. One that is down runs nothing, so it is only a warning."""
+    """Calls every frontend at once, and yields each one's name and answer.
+
+    A frontend that does not answer is taken to run nothing, and so is only a warning.
+    """
     stub = cluster.member.channels.stub
     calls = {
         node.name: method(stub(FrontendServiceStub, node.address)).future(request, _PEER_TIMEOUT_S)

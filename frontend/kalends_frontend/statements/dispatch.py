@@ -67,7 +67,7 @@ class Statements:
             )
         context = request.context(request.cluster.member.refresh())
         privileges.check(request, context, statement)
-        with self._memory.judging():
+        with self._memory.classifying_shortage():
             result = _on_catalog(request, context, statement)
         return result or Result(context.calendar, warnings=context.warnings)
 
@@ -75,16 +75,16 @@ class Statements:
         """A SELECT that only reads, and so may be run again for want of memory."""
         context = request.context(catalog)
         privileges.check(request, context, statement)
-        result = self._memory.with_room(
+        result = self._memory.run_with_retry(
             request.cancellation, lambda: self._select(request, context, statement)
         )
-        result.batches = self._memory.judged(result.batches)
+        result.batches = self._memory.with_shortage_classified(result.batches)
         return result
 
     def _on_rows(self, request: Request, catalog: Catalog, statement: _OnRows) -> Result:
         context = request.context(catalog)
         privileges.check(request, context, statement)
-        with self._memory.judging():
+        with self._memory.classifying_shortage():
             match statement:
                 case syntax.Insert():
                     return inserts.insert(request, context, statement)

@@ -47,7 +47,7 @@ def start():
             cluster = SimpleNamespace(member=SimpleNamespace(channels=channels))
             publisher = FilterPublisher(cluster, Limits())
             stack.callback(publisher.stop)
-            session = publisher.session("q", SimpleNamespace(nodes=nodes))
+            session = publisher.for_query("q", SimpleNamespace(nodes=nodes))
             return publisher, session, *nodes.values()
 
         yield nodes

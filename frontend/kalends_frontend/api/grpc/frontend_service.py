@@ -109,7 +109,7 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
             return
 
         def watched() -> None:
-            with StatementMonitor(work, "rollup"), self._memory.judging():
+            with StatementMonitor(work, "rollup"), self._memory.classifying_shortage():
                 run(work)
 
         running = self._threads.submit(watched)

@@ -1,8 +1,4 @@
-"""What a frontend has yet to tell one datanode, and when. A pure core: no clock, lock or socket.
-
-It holds one update for each filter, the newest, until that is acknowledged or the filter ends.
-One push is under way at a time.
-"""
+"""Decides what to push to one datanode, and when. A pure core: no clock, lock or socket."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,8 +6,8 @@ from dataclasses import dataclass
 from kalends_common.limits import MIB
 from kalends_common.plan.key_filters import Unregister, Update
 
-# A scan waits for a final update, so that goes at once. The others wait for company, and the
-# thresholds of a query that ends first are never sent at all.
+# A scan waits for a final update, so that goes at once. The others wait to be batched, and
+# the thresholds of a query that ends first are never sent at all.
 THRESHOLD_DELAY_MS = 10
 UNREGISTER_DELAY_MS = 100
 
@@ -23,81 +19,97 @@ _HEARTBEATS_PER_TTL = 4
 
 @dataclass(frozen=True)
 class Push:
+    """The contents of one call to a datanode."""
+
     unregisters: tuple[Unregister, ...]
     updates: tuple[Update, ...]
     live_query_ids: tuple[str, ...]
+    """The heartbeat: the running queries whose filters the datanode is to keep."""
 
 
 @dataclass(frozen=True)
-class _Waiting:
+class _Pending:
     update: Update
     due_ms: int
 
 
 class Outbox:
+    """The filter updates and unregistrations that one datanode has yet to acknowledge.
+
+    It holds only the newest update of each filter, until that is acknowledged or the filter ends.
+    One push is under way at a time: each `take` is followed by `delivered` or `lost`.
+    """
+
     def __init__(self, ttl_ms: int) -> None:
         self._ttl_ms = ttl_ms
-        self._updates: dict[tuple[str, int], _Waiting] = {}
+        self._updates: dict[tuple[str, int], _Pending] = {}
+        """The newest unacknowledged update, by query id and filter id."""
         self._unregisters: dict[Unregister, int] = {}
-        """When each is due."""
-        self._told: dict[str, set[int]] = {}
-        """The running queries that the datanode has been told of, and what it may still hold."""
+        """The time at which each unregistration is due."""
+        self._registered: dict[str, set[int]] = {}
+        """The ids of the filters that the datanode may hold, for each running query."""
         self._pushed_ms = 0
         self._retry_ms = 0
         self._paused_until_ms = 0
 
     @property
     def due_ms(self) -> int | None:
-        """When to push next; None if there is nothing to say."""
+        """The time of the next push, or None if there is nothing to send."""
         soonest = min(self._due_times(), default=None)
         return None if soonest is None else max(soonest, self._paused_until_ms)
 
     def update(self, update: Update, now_ms: int) -> None:
+        """Queues an update, in place of any older one of the same filter."""
         key = update.query_id, update.filter_id
         due_ms = now_ms if update.is_final else now_ms + THRESHOLD_DELAY_MS
         if older := self._updates.get(key):
             due_ms = min(due_ms, older.due_ms)
-        self._updates[key] = _Waiting(update, due_ms)
+        self._updates[key] = _Pending(update, due_ms)
 
     def unregister(self, end: Unregister, now_ms: int) -> None:
+        """Ends a filter or a whole query. The datanode is told only if it may hold something."""
         for query_id, filter_id in list(self._updates):
             if query_id == end.query_id and end.filter_id in (None, filter_id):
                 del self._updates[query_id, filter_id]
-        told = self._told.get(end.query_id, set())
-        ended = {filter_id for filter_id in told if end.filter_id in (None, filter_id)}
+        registered = self._registered.get(end.query_id, set())
+        ended = {filter_id for filter_id in registered if end.filter_id in (None, filter_id)}
         if ended:
             self._unregisters[end] = now_ms + UNREGISTER_DELAY_MS
-            told -= ended
+            registered -= ended
         if end.filter_id is None:
-            self._told.pop(end.query_id, None)
+            self._registered.pop(end.query_id, None)
 
     def take(self, now_ms: int) -> Push:
-        """All that waits, due or not. It goes on waiting until `delivered`."""
+        """Returns a push of all that is queued, due or not. It stays queued until `delivered`."""
         updates: list[Update] = []
         size_bytes = 0
-        for waiting in self._updates.values():
-            size_bytes += waiting.update.size_bytes
+        for pending in self._updates.values():
+            size_bytes += pending.update.size_bytes
             if updates and size_bytes > MAX_PUSH_BYTES:
                 break
-            updates.append(waiting.update)
-            self._told.setdefault(waiting.update.query_id, set()).add(waiting.update.filter_id)
+            updates.append(pending.update)
+            self._registered.setdefault(pending.update.query_id, set()).add(
+                pending.update.filter_id
+            )
         self._pushed_ms = now_ms
-        return Push(tuple(self._unregisters), tuple(updates), tuple(self._told))
+        return Push(tuple(self._unregisters), tuple(updates), tuple(self._registered))
 
     def delivered(self, push: Push, ttl_ms: int) -> None:
+        """Drops what the datanode has acknowledged, and adopts the TTL that it gave."""
         self._ttl_ms, self._retry_ms = ttl_ms, 0
         for end in push.unregisters:
             del self._unregisters[end]
         for update in push.updates:
             key = update.query_id, update.filter_id
-            if (waiting := self._updates.get(key)) is None:
+            if (pending := self._updates.get(key)) is None:
                 continue
-            if waiting.update is update:
+            if pending.update is update:
                 del self._updates[key]
-            elif not waiting.update.is_final:
-                self._updates[key] = _Waiting(waiting.update, self._pushed_ms + THRESHOLD_DELAY_MS)
+            elif not pending.update.is_final:
+                self._updates[key] = _Pending(pending.update, self._pushed_ms + THRESHOLD_DELAY_MS)
 
     def lost(self, now_ms: int) -> None:
+        """Notes that a push went unanswered, and backs off before the next."""
         self._retry_ms = min(max(2 * self._retry_ms, FIRST_RETRY_MS), LAST_RETRY_MS)
         self._paused_until_ms = now_ms + self._retry_ms
         # By now the datanode has let these expire, or will once it runs again.
@@ -108,7 +120,7 @@ class Outbox:
         }
 
     def _due_times(self) -> Iterator[int]:
-        yield from (waiting.due_ms for waiting in self._updates.values())
+        yield from (pending.due_ms for pending in self._updates.values())
         yield from self._unregisters.values()
-        if self._told:
+        if self._registered:
             yield self._pushed_ms + max(self._ttl_ms // _HEARTBEATS_PER_TTL, 1)

@@ -1,4 +1,4 @@
-"""A frontend's links to datanodes, which the sessions of all its queries share."""
+"""Builds each query's dynamic filters, and hands them to the senders that all queries share."""
 
 import threading
 import time
@@ -32,27 +32,31 @@ _REPORT_WAIT_S = 0.25
 
 @dataclass(frozen=True)
 class FilterReport:
-    """What became of a filter. The last four count updates, once for each datanode's answer."""
+    """What became of one filter, for EXPLAIN ANALYZE.
+
+    The last four fields count updates, once for each datanode's answer.
+    """
 
     kind: FilterKind | None
-    """Of the newest epoch; None if there was none."""
+    """The kind of the newest update, or None if there was none."""
     size_bytes: int
     keys: int
-    """The distinct keys of an IN_LIST; past that, the keys seen. 0 for a threshold."""
+    """The distinct keys of an IN_LIST, the keys seen for a larger set, or 0 for a threshold."""
     epochs_sent: int
-    """Those that a datanode answered. Others collapsed into newer ones, or came too late."""
+    """The epochs that a datanode answered. Others were superseded, or came too late."""
     applied: int
-    """Put in force in a scan under way."""
+    """The updates that were put in force in a scan under way."""
     early: int
-    """Held until the scan began."""
+    """The updates that were held until their scan began."""
     stale: int
+    """The updates that were repeats, or came after a newer one or the filter's end."""
     dropped: int
-    """Past a budget, or of a kind that the datanode does not know."""
+    """The updates that were past a budget, or of a kind that the datanode does not know."""
 
 
 @dataclass
-class _Filter:
-    links: set[FilterSender] = field(default_factory=set)
+class _FilterState:
+    senders: set[FilterSender] = field(default_factory=set)
     kind: FilterKind | None = None
     size_bytes: int = 0
     keys: int = 0
@@ -63,14 +67,17 @@ class _Filter:
 
 
 class QueryFilters:
-    """Any thread may call any method. Only `report` ever waits for the network."""
+    """The dynamic filters of one attempt at a statement. Nothing is sent for one that has ended.
+
+    Any thread may call any method. Only `report` ever waits for the network.
+    """
 
     def __init__(
-        self, query_id: str, limits: Limits, link_to: Callable[[str], FilterSender]
+        self, query_id: str, limits: Limits, sender_for: Callable[[str], FilterSender]
     ) -> None:
-        self._query_id, self._limits, self._link_to = query_id, limits, link_to
+        self._query_id, self._limits, self._sender_for = query_id, limits, sender_for
         self._lock = threading.Lock()
-        self._filters: dict[int, _Filter] = {}
+        self._filters: dict[int, _FilterState] = {}
         self._is_closed = False
 
     def publish_keys(
@@ -112,28 +119,33 @@ class QueryFilters:
             yield batch
 
     def release(self, filter_id: int) -> None:
-        """No scan uses the filter any more."""
+        """Ends a filter that no scan uses any more."""
         with self._lock:
             filter_ = self._filter(filter_id)
             filter_.has_ended = True
-            for link in filter_.links:
-                link.send(Unregister(self._query_id, filter_id))
+            for sender in filter_.senders:
+                sender.send(Unregister(self._query_id, filter_id))
 
     def close(self) -> None:
-        """The query has ended or been cancelled. Reports can still be had."""
+        """Ends every filter, since the query has ended. `report` still works afterwards."""
         with self._lock:
             self._is_closed = True
-            for link in {link for filter_ in self._filters.values() for link in filter_.links}:
-                link.send(Unregister(self._query_id))
+            for sender in {
+                sender for filter_ in self._filters.values() for sender in filter_.senders
+            }:
+                sender.send(Unregister(self._query_id))
 
     def report(self, filter_id: int) -> FilterReport:
-        """Waits a moment for answers on their way, since a scan's last rows can overtake them."""
+        """Returns what became of a filter.
+
+        It waits a moment for answers on their way, since a scan's last rows can overtake them.
+        """
         deadline = time.monotonic() + _REPORT_WAIT_S
         with self._lock:
             filter_ = self._filter(filter_id)
-            links = list(filter_.links)
-        for link in links:
-            link.await_answer(self._query_id, filter_id, deadline - time.monotonic())
+            senders = list(filter_.senders)
+        for sender in senders:
+            sender.await_answer(self._query_id, filter_id, deadline - time.monotonic())
         with self._lock:
             outcomes = filter_.outcomes
             return FilterReport(
@@ -148,6 +160,7 @@ class QueryFilters:
             )
 
     def acknowledge(self, update: Update, ack: Ack) -> None:
+        """Counts one datanode's answer to an update."""
         with self._lock:
             filter_ = self._filter(update.filter_id)
             filter_.answered_epochs.add(update.epoch)
@@ -162,60 +175,64 @@ class QueryFilters:
         keys: int,
         is_final: bool,
     ) -> None:
-        links = {self._link_to(name) for name in datanodes}
+        senders = {self._sender_for(name) for name in datanodes}
         with self._lock:
             filter_ = self._filter(filter_id)
             if self._is_closed or filter_.has_ended:
                 return
-            filter_.links |= links
+            filter_.senders |= senders
             filter_.kind, filter_.size_bytes, filter_.keys = payload.kind, payload.size_bytes, keys
             filter_.epoch += 1
             update = Update(self._query_id, filter_id, filter_.epoch, is_final, payload)
-            for link in links:
-                link.send(update)
+            for sender in senders:
+                sender.send(update)
 
-    def _filter(self, filter_id: int) -> _Filter:
-        return self._filters.setdefault(filter_id, _Filter())
+    def _filter(self, filter_id: int) -> _FilterState:
+        return self._filters.setdefault(filter_id, _FilterState())
 
 
 class FilterPublisher:
+    """A frontend's senders of filter updates, one for each datanode, shared by all queries."""
+
     def __init__(self, cluster: Cluster, limits: Limits) -> None:
         self._cluster, self._limits = cluster, limits
         self._lock = threading.Lock()
-        self._links: dict[str, FilterSender] = {}
-        """By address."""
-        # Acknowledgements may come after a session has closed, and still belong in its reports.
-        self._sessions: WeakValueDictionary[str, QueryFilters] = WeakValueDictionary()
+        self._senders: dict[str, FilterSender] = {}
+        """The senders, by the address of their datanode."""
+        # Acknowledgements may come after a query has ended, and still belong in its reports.
+        self._queries: WeakValueDictionary[str, QueryFilters] = WeakValueDictionary()
         self._is_stopped = False
 
-    def session(self, query_id: str, catalog: Catalog) -> QueryFilters:
-        """For one attempt at a statement. It costs nothing until it publishes."""
-        session = QueryFilters(
-            query_id, self._limits, lambda name: self._link(catalog.nodes[name].address)
+    def for_query(self, query_id: str, catalog: Catalog) -> QueryFilters:
+        """Returns the filters of one attempt at a statement, which cost nothing until used."""
+        filters = QueryFilters(
+            query_id, self._limits, lambda name: self._sender(catalog.nodes[name].address)
         )
         with self._lock:
-            self._sessions[query_id] = session
-        return session
+            self._queries[query_id] = filters
+        return filters
 
     def stop(self) -> None:
-        """Sends nothing more. What the datanodes still hold expires."""
+        """Stops every sender. The filters that datanodes still hold then expire."""
         with self._lock:
             self._is_stopped = True
-            links = list(self._links.values())
-        for link in links:
-            link.stop()
+            senders = list(self._senders.values())
+        for sender in senders:
+            sender.stop()
 
-    def _link(self, address: str) -> FilterSender:
+    def _sender(self, address: str) -> FilterSender:
         with self._lock:
-            if address not in self._links:
+            if address not in self._senders:
                 stub = partial(self._cluster.member.channels.stub, FilterServiceStub, address)
-                self._links[address] = FilterSender(stub, self._limits.filter_ttl_ms, self._on_ack)
+                self._senders[address] = FilterSender(
+                    stub, self._limits.filter_ttl_ms, self._on_ack
+                )
                 if self._is_stopped:
-                    self._links[address].stop()
-            return self._links[address]
+                    self._senders[address].stop()
+            return self._senders[address]
 
     def _on_ack(self, update: Update, ack: Ack) -> None:
         with self._lock:
-            session = self._sessions.get(update.query_id)
-        if session is not None:
-            session.acknowledge(update, ack)
+            filters = self._queries.get(update.query_id)
+        if filters is not None:
+            filters.acknowledge(update, ack)

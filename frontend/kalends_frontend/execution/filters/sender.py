@@ -1,4 +1,4 @@
-"""Drives the outbox for one datanode on a thread of its own, so that it can hold up no other."""
+"""Delivers filter updates to one datanode, and counts and traces them."""
 
 import threading
 import time
@@ -21,13 +21,22 @@ _PUSH_TIMEOUT_S = 2.0
 _SLOWEST_BYTES_PER_S = 2 * MIB
 _IDLE_S = 30.0
 
+_SENT = Counter(
+    "kalends_filter_updates_sent",
+    "Dynamic filter updates sent, once for each datanode and try.",
+    registry=REGISTRY,
+)
+
 
 def _now_ms() -> int:
     return time.monotonic_ns() // 1_000_000
 
 
 class FilterSender:
-    """Its thread runs only while there is, or lately was, something to say."""
+    """Drives one datanode's outbox on its own thread, so that a slow datanode delays no other.
+
+    The thread runs only while there is, or lately was, something to send.
+    """
 
     def __init__(
         self,
@@ -44,7 +53,7 @@ class FilterSender:
         self._is_stopped = False
 
     def send(self, item: Update | Unregister) -> None:
-        """Never waits for the network."""
+        """Queues an update or an unregistration, without waiting for the network."""
         with self._changed:
             if self._is_stopped:
                 return
@@ -63,7 +72,7 @@ class FilterSender:
                 self._changed.notify_all()
 
     def await_answer(self, query_id: str, filter_id: int, timeout_s: float) -> None:
-        """Until no push under way holds an update of this filter."""
+        """Waits until no push under way holds an update of this filter, or for `timeout_s`."""
         with self._changed:
             self._changed.wait_for(lambda: (query_id, filter_id) not in self._under_way, timeout_s)
 
@@ -81,7 +90,7 @@ class FilterSender:
         while (push := self._next_push()) is not None:
             started_s = time.perf_counter()
             response = self._exchange(push)
-            record_push(
+            _record_push(
                 push.updates, time.perf_counter() - started_s, was_answered=response is not None
             )
             if response is not None:
@@ -96,6 +105,7 @@ class FilterSender:
                 self._changed.notify_all()
 
     def _next_push(self) -> Push | None:
+        """Waits for a push to fall due. Returns None when the thread is to end."""
         with self._changed:
             while not self._is_stopped:
                 due_ms, now_ms = self._outbox.due_ms, _now_ms()
@@ -112,6 +122,7 @@ class FilterSender:
             return None
 
     def _exchange(self, push: Push) -> pb.PushResponse | None:
+        """Makes the call, and returns None if it goes unanswered."""
         items = [end.to_proto() for end in push.unregisters]
         items += [update.to_proto() for update in push.updates]
         size_bytes = sum(update.size_bytes for update in push.updates)
@@ -127,14 +138,7 @@ class FilterSender:
             return None
 
 
-_SENT = Counter(
-    "kalends_filter_updates_sent",
-    "Dynamic filter updates sent, once for each datanode and try.",
-    registry=REGISTRY,
-)
-
-
-def record_push(updates: Sequence[Update], elapsed_s: float, *, was_answered: bool) -> None:
+def _record_push(updates: Sequence[Update], elapsed_s: float, *, was_answered: bool) -> None:
     _SENT.inc(len(updates))
     for update in updates:
         details = {
