@@ -14,9 +14,14 @@ class _NoPandas:
             raise ModuleNotFoundError("The kalends command does not use pandas.", name=name)
 
 
+def hide_pandas() -> None:
+    """Makes every later import of pandas fail in this process."""
+    sys.meta_path.insert(0, _NoPandas())
+
+
 def main() -> None:
     interruption.hold()  # Imports take long enough to be interrupted.
-    sys.meta_path.insert(0, _NoPandas())
+    hide_pandas()
     from kalends.errors import Error
     from kalends_cli.commands.app import app
 

@@ -11,6 +11,7 @@ from kalends.errors import UnavailableError
 from kalends_cli.addresses import Address
 from kalends_cli.commands import flags, node_flags
 from kalends_cli.node import process
+from kalends_cli.node.options import NodeOptions
 from kalends_cli.node.security import SecurityOptions
 from kalends_common.limits import Limits
 
@@ -91,7 +92,7 @@ def serve(
 ) -> None:
     """Run a whole database, all three roles, in one process."""
     node_flags.recall_secret(guard, data_dir)
-    options = process.NodeOptions(
+    options = NodeOptions(
         role="standalone",
         name=_name(name, "standalone"),
         grpc=node_flags.listener(grpc, "--grpc", guard),
@@ -139,7 +140,7 @@ def confignode(
     """Run a config node, which keeps the catalog and schedules continuous queries."""
     name, group = _name(name, "confignode"), _peers(peers)
     listener = node_flags.listener(grpc or group.get(name, _CONFIGNODE_GRPC), "--grpc", guard)
-    options = process.NodeOptions(
+    options = NodeOptions(
         role="confignode",
         name=name,
         grpc=listener,
@@ -178,7 +179,7 @@ def datanode(
 ) -> None:
     """Run a datanode, which stores and scans regions."""
     listener = node_flags.listener(grpc, "--grpc", guard)
-    options = process.NodeOptions(
+    options = NodeOptions(
         role="datanode",
         name=_name(name, "datanode"),
         grpc=listener,
@@ -220,7 +221,7 @@ def frontend(
 ) -> None:
     """Run a frontend, which takes writes and queries."""
     listener = node_flags.listener(grpc, "--grpc", guard)
-    options = process.NodeOptions(
+    options = NodeOptions(
         role="frontend",
         name=_name(name, "frontend"),
         grpc=listener,

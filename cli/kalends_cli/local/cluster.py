@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -11,7 +12,7 @@ from typing import Self
 from kalends.errors import NotFoundError, UnavailableError
 from kalends_cli.local import layout, ports
 from kalends_cli.local.layout import LocalNode
-from kalends_cli.local.processes import NodeProcess, ProcessState
+from kalends_cli.local.processes import NodeProcess, Popen, ProcessState
 from kalends_cli.node import cluster_file
 from kalends_cli.terminal import interruption
 from kalends_common.files.disk import Disk, lock_folder
@@ -24,9 +25,15 @@ _POLL_S = 0.05
 class LocalCluster:
     """Enter it to start or stop nodes: that keeps other commands from doing so meanwhile."""
 
-    def __init__(self, folder: Path, sizes_if_new: Mapping[str, int] | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        sizes_if_new: Mapping[str, int] | None = None,
+        popen: Popen = subprocess.Popen,
+    ) -> None:
         self.folder = folder.resolve()
         self._sizes_if_new = sizes_if_new
+        self._popen = popen
         self._held = ExitStack()
         self._load()
         if not (self.nodes or sizes_if_new):
@@ -75,7 +82,7 @@ class LocalCluster:
         taken = {path.stem for path in self.folder.iterdir()} | self._processes.keys()
         name = next(name for name in names if name not in taken)
         node = layout.sibling(self.of_role(role)[-1], name, lambda: ports.claim(self._held))
-        self._processes[name] = NodeProcess(self.folder, node)
+        self._processes[name] = NodeProcess(self.folder, node, self._popen)
         self._lay_out(sorted([*self.nodes, node], key=lambda each: layout.ROLES.index(each.role)))
         return node
 
@@ -158,7 +165,9 @@ class LocalCluster:
 
     def _load(self) -> None:
         self.nodes = layout.read(self.folder)
-        self._processes = {node.name: NodeProcess(self.folder, node) for node in self.nodes}
+        self._processes = {
+            node.name: NodeProcess(self.folder, node, self._popen) for node in self.nodes
+        }
 
     def _publish(self) -> None:
         cluster_file.write(self.folder, [process.entry() for process in self._processes.values()])

@@ -5,8 +5,10 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeAlias
 
 import psutil
 
@@ -15,6 +17,9 @@ from kalends_cli.local.layout import LocalNode
 from kalends_cli.node import cluster_file, security
 from kalends_cli.terminal import interruption
 from kalends_common.limits import KIB
+
+Popen: TypeAlias = Callable[..., subprocess.Popen[bytes]]
+"""Starts a process as `subprocess.Popen` does. Tests put a quicker way in its place."""
 
 _TAIL_BYTES = 8 * KIB
 _TAIL_LINES = 15
@@ -28,8 +33,9 @@ class ProcessState(enum.Enum):
 
 
 class NodeProcess:
-    def __init__(self, cluster_folder: Path, node: LocalNode) -> None:
+    def __init__(self, cluster_folder: Path, node: LocalNode, popen: Popen) -> None:
         self.node = node
+        self._popen = popen
         self.folder = cluster_folder / node.name
         self.log = cluster_folder / f"{node.name}.log"
         self._pid_file = cluster_folder / f"{node.name}.pid"
@@ -72,7 +78,7 @@ class NodeProcess:
         self.log.touch(0o600)  # Errors quote values and name users.
         with self.log.open("ab") as log:
             self._log_start = log.tell()
-            self._child = subprocess.Popen(
+            self._child = self._popen(
                 self.argv,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
