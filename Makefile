@@ -3,11 +3,13 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 STUBS := .venv/.stubs
 PEERS := .venv/.peers
+# Each worker takes whole files, in the order that tests/conftest.py gives them.
+PYTEST := $(BIN)/pytest -q --dist loadfile --no-loadscope-reorder
 
-# Tests start hundreds of nodes, and without bytecode each would compile the source anew.
+# Tests start many interpreters, and without bytecode each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-long lint bench
+.PHONY: install demo test test-quick test-long lint bench
 
 install: $(STUBS)
 
@@ -15,7 +17,10 @@ demo: install
 	$(BIN)/kalends demo
 
 test: install
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(PYTEST) -n 3
+
+test-quick: install
+	$(PYTEST) -n 3 --quick --durations=5 --durations-min=2
 
 test-long: install
 	$(BIN)/pytest -q -m long

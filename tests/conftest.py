@@ -1,23 +1,62 @@
-"""Fixtures that run Kalends as its users do: as a real process, reached over loopback."""
+"""The fixtures that any test may use, the order of the files, and the rule of a quick run."""
 
-import uuid
+import sys
+import threading
 
 import pytest
 
-from tests.cluster.harness import Standalone
+from tests.cluster.harness import new_database
+from tests.cluster.in_process import InProcessNode
+from tests.cluster.processes import START_EVENT
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def standalone(tmp_path_factory):
-    """One `kalends serve` for all of a worker's tests, with `.http` and `.grpc` as host:port."""
-    with Standalone(tmp_path_factory.mktemp("standalone")) as node:
+    """A node with all three roles, in this process, for the tests of one file."""
+    with InProcessNode(tmp_path_factory.mktemp("standalone")) as node:
         yield node
 
 
 @pytest.fixture
 def database(standalone):
-    """A fresh database on it. `.sql(text, **settings)` gives rows; `.reply` the whole answer."""
-    name = f"test_{uuid.uuid4().hex[:12]}"
-    standalone.database().sql(f"CREATE DATABASE {name}")
-    yield standalone.database(name)
-    standalone.database().sql(f"DROP DATABASE IF EXISTS {name}")
+    """A new database on `standalone`. `.sql(text)` gives rows, and `.reply(text)` the answer."""
+    with new_database(standalone) as database:
+        yield database
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick",
+        action="store_true",
+        help="Leave out the tests that are marked slow, and skip each one that starts a process.",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leaves slow tests out of a quick run, and puts their files first in any other.
+
+    Workers take files in this order, so none is left alone with a long file at the end.
+    """
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    else:
+        slow_files = {item.path for item in slow}
+        items.sort(key=lambda item: item.path not in slow_files)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_processes_in_a_quick_run(pytestconfig):
+    """Skips a test at the moment that it would start a process, so that none needs a marker."""
+
+    def skip_on_start(event, arguments):
+        # Kalends itself leaves a shell beside each scratch folder, which costs nothing.
+        is_start = event == START_EVENT or (
+            event == "subprocess.Popen" and arguments[0] != "/bin/sh"
+        )
+        if is_start and threading.current_thread() is threading.main_thread():
+            pytest.skip("It starts a process, so it is left to make test.")
+
+    if pytestconfig.getoption("quick"):
+        sys.addaudithook(skip_on_start)

@@ -11,15 +11,19 @@ from pathlib import Path
 
 import pytest
 
+from tests.cluster.processes import START_EVENT
+
 _FROM_CONDA = Path(sys.prefix) / "tools" / "bin"
 
 
 def program(name):
-    """Its path."""
+    """Returns the path of a program that the test is about to start."""
+    sys.audit(START_EVENT, name)
     return shutil.which(name, path=_FROM_CONDA) or shutil.which(name) or _missing(name)
 
 
 def installed_file(path):
+    """Returns the path of a file that a system package installs, such as a driver."""
     return Path(path) if Path(path).exists() else _missing(path)
 
 

@@ -11,6 +11,13 @@ from kalends_cli.local import ports
 from tests.cluster.harness import KALENDS, PATIENCE_S, Standalone, run_kalends, wait_for
 
 
+@pytest.fixture(scope="module")
+def standalone(tmp_path_factory):
+    """A node in a process of its own, whose stack, umask and lock these tests are about."""
+    with Standalone(tmp_path_factory.mktemp("standalone"), is_fresh=True) as node:
+        yield node
+
+
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
@@ -46,7 +53,7 @@ def test_a_directory_in_use_is_refused_and_left_alone(standalone):
 def test_serve_describes_itself_obeys_its_flags_and_exits_0_on_sigterm(tmp_path, monkeypatch):
     monkeypatch.setenv("KALENDS_MAX_SQL_BYTES", "200")
     flags = ["--continuous-query-minimum-every-interval", "1m", "--max-duration-encoding", "0"]
-    with Standalone(tmp_path, "--pg", "127.0.0.1:0", *flags) as node:
+    with Standalone(tmp_path, "--pg", "127.0.0.1:0", *flags, is_fresh=True) as node:
         (entry,) = json.loads((node.folder / "cluster.json").read_text())["nodes"]
         assert entry.keys() == {"name", "role", "pid", "argv", "grpc", "http", "pg"}
         assert (entry["role"], entry["argv"]) == ("standalone", list(map(str, node.process.args)))

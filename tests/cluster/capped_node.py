@@ -31,7 +31,7 @@ class CappedNode(Standalone):
 
     def __init__(self, folder, limits, cap_bytes):
         flags = (f"--{n.replace('_', '-')}={v}" for n, v in dataclasses.asdict(limits).items())
-        super().__init__(folder, *flags)
+        super().__init__(folder, *flags, is_fresh=True)
         self.cap_bytes, self.peak_bytes = cap_bytes, 0
         self.measurements = []
 

@@ -1,14 +1,15 @@
-"""Real nodes on loopback, for tests: start them, talk to them, kill them, pause them."""
+"""Runs real nodes on loopback for tests, which can query, stop, kill and pause them."""
 
 import json
 import os
 import signal
 import subprocess
-import sys
 import time
 import urllib.error
 import urllib.parse
 import urllib.request
+import uuid
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,15 +20,17 @@ from kalends_cli.local.cluster import LocalCluster
 from kalends_cli.node import cluster_file, security
 from kalends_common.access.secret import ClusterSecret
 from kalends_common.access.security import Security
+from tests.cluster import processes
 
-KALENDS = [sys.executable, "-P", "-m", "kalends_cli"]
+KALENDS = [*processes.PYTHON, "-m", "kalends_cli"]
 PATIENCE_S = 90
+"""How long a test waits for anything. It is generous, since only a failure takes that long."""
 
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def wait_for(condition, what, patience_s=PATIENCE_S):
-    """The first true value of `condition()`."""
+    """Calls `condition` until it returns a true value, and returns that. `what` names the wait."""
     deadline = time.monotonic() + patience_s
     while not (value := condition()):
         if time.monotonic() > deadline:
@@ -37,6 +40,7 @@ def wait_for(condition, what, patience_s=PATIENCE_S):
 
 
 def is_alive(pid):
+    """Says whether a process exists and has not exited."""
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
@@ -44,15 +48,13 @@ def is_alive(pid):
 
 
 def run_kalends(*arguments, stdin="", cwd=None, **environment):
-    """Runs the command to its end. Whatever it is given, it may not show a traceback."""
-    done = subprocess.run(
+    """Runs `kalends` to its end, and fails if it shows a traceback, whatever it was given."""
+    done = processes.run(
         [*KALENDS, *map(str, arguments)],
-        input=stdin,
-        capture_output=True,
-        text=True,
+        stdin_text=stdin,
         cwd=cwd,
         env=os.environ | environment,
-        timeout=2 * PATIENCE_S,
+        timeout_s=2 * PATIENCE_S,
     )
     assert "Traceback" not in done.stderr, done.stderr
     return done
@@ -60,22 +62,22 @@ def run_kalends(*arguments, stdin="", cwd=None, **environment):
 
 @dataclass(frozen=True)
 class Database:
-    """One database through one frontend's HTTP listener. A refusal raises its `kalends.Error`."""
+    """An HTTP client of one database on one frontend. A refusal raises its `kalends.Error`."""
 
     http: str
     name: str = "public"
     authorization: str | None = None
 
     def sql(self, text, **settings):
-        """The rows of one statement, as lists of JSON values."""
+        """Runs one statement, and returns its rows as lists of JSON values."""
         return self.reply(text, **settings)["rows"]
 
     def reply(self, text, **settings):
-        """The whole answer: `columns`, `rows`, `warnings` and `stats`."""
+        """Runs one statement, and returns its `columns`, `rows`, `warnings` and `stats`."""
         return json.loads(self._post("/sql", text, settings))
 
     def write(self, lines, **parameters):
-        """Stores line protocol."""
+        """Writes rows in line protocol."""
         self._post("/write", lines, parameters)
 
     def _post(self, route, text, parameters):
@@ -94,17 +96,31 @@ class Database:
         raise errors.BY_CODE[error["code"]](error["message"])
 
 
+@contextmanager
+def new_database(node):
+    """Creates a database with a new name on a standalone node, and drops it afterwards."""
+    name = f"test_{uuid.uuid4().hex[:12]}"
+    node.database().sql(f"CREATE DATABASE {name}")
+    yield node.database(name)
+    node.database().sql(f"DROP DATABASE IF EXISTS {name}")
+
+
 def security_of(folder):
-    """For `rpc.Channels`, to call the nodes of the cluster or `serve` in that folder as a peer."""
+    """Returns what `rpc.Channels` needs to call the nodes of that folder as their peer."""
     return Security(ClusterSecret(security.own_secret(folder)))
 
 
 class Standalone:
-    """`kalends serve` on free ports, which differ each time that it starts."""
+    """A `kalends serve` process on free ports, which differ each time that it starts.
 
-    def __init__(self, folder: Path, *flags, kalends=KALENDS):
+    Once started, it has `.http`, `.grpc` and `.pg` as host:port. `kalends` is the command to run.
+    The process is forked, unless `is_fresh` asks for a new interpreter, as measuring memory does.
+    """
+
+    def __init__(self, folder: Path, *flags, kalends=KALENDS, is_fresh=False):
         self.folder, self.log, self._flags = folder / "data", folder / "serve.log", flags
         self._kalends = kalends
+        self._popen = subprocess.Popen if is_fresh else processes.start
 
     def __enter__(self):
         self.start()
@@ -117,7 +133,7 @@ class Standalone:
         ports = ["--http", "127.0.0.1:0", "--grpc", grpc, "--pg", "127.0.0.1:0"]
         command = [*self._kalends, "serve", "--data-dir", self.folder, *ports, *self._flags]
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+            self.process = self._popen(command, stdout=log, stderr=log)
         try:
             (entry,) = wait_for(self._entries, "kalends serve")
         except BaseException:
@@ -138,11 +154,14 @@ class Standalone:
 
 
 class Cluster:
-    """What `kalends cluster up` starts, with nodes named as in `datanode-2`."""
+    """The processes that `kalends cluster up` starts, with names such as `datanode-2`.
+
+    A method that takes the names of nodes acts on every node if it is given none.
+    """
 
     def __init__(self, folder: Path, confignodes=1, datanodes=1, frontends=1):
         sizes = {"confignode": confignodes, "datanode": datanodes, "frontend": frontends}
-        self.folder, self._local = folder, LocalCluster(folder, sizes)
+        self.folder, self._local = folder, LocalCluster(folder, sizes, processes.start)
         self.secret_flags = ["--cluster-secret-file", folder / security.SECRET_FILE]
 
     def __enter__(self):
@@ -159,7 +178,7 @@ class Cluster:
         self._local.__exit__()
 
     def node(self, name):
-        """Has `.grpc` and `.http`."""
+        """Returns a node's place in the cluster, which has `.grpc`, `.http` and `.flags`."""
         return self._local.node(name)
 
     def pid(self, name):
@@ -169,7 +188,6 @@ class Cluster:
         return Database(self.node(through).http, name)
 
     def start(self, *names):
-        """Here and below, no names means every node."""
         self._local.start(self._nodes(names))
 
     def stop(self, *names):

@@ -31,6 +31,7 @@ from kalends import errors
 from kalends_frontend.settings import Switches
 from tests.cluster.harness import Database, run_kalends, wait_for
 
+ALL_ON = [{}]
 EACH_SWITCH = [{}, *({switch.name: "false"} for switch in fields(Switches))]
 ALL_AT_ONCE = [{}, {switch.name: "false" for switch in fields(Switches)}]
 

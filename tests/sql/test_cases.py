@@ -1,19 +1,26 @@
-"""Every file in `cases/` holds on one process and on a cluster."""
+"""Every file in `cases/` holds on one node with each switch off in turn, and on a cluster.
+
+A quick run plays each file on one node, and leaves all the switches on.
+"""
 
 from pathlib import Path
 
 import pytest
 
 from tests.cluster.harness import Cluster
-from tests.sql.script import ALL_AT_ONCE, EACH_SWITCH, Script
+from tests.sql.script import ALL_AT_ONCE, ALL_ON, EACH_SWITCH, Script
 
 CASES = sorted((Path(__file__).parent / "cases").glob("*.test"))
 
 
-@pytest.fixture(scope="module", params=["standalone", "cluster"])
+@pytest.fixture(
+    scope="module", params=["standalone", pytest.param("cluster", marks=pytest.mark.slow)]
+)
 def place(request, tmp_path_factory):
+    """A frontend's HTTP address, and the settings that each query runs with there."""
     if request.param == "standalone":
-        yield request.getfixturevalue("standalone").http, EACH_SWITCH
+        switches = ALL_ON if request.config.getoption("quick") else EACH_SWITCH
+        yield request.getfixturevalue("standalone").http, switches
         return
     with Cluster(tmp_path_factory.mktemp("cluster"), datanodes=2) as cluster:
         yield cluster.node("frontend-1").http, ALL_AT_ONCE

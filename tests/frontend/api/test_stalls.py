@@ -24,7 +24,12 @@ MEDIAN = "SELECT median(a.v + b.v + c.v) AS v, '' AS text FROM m a, m b, m c WHE
 
 @contextmanager
 def serving(folder, *flags):
-    altered = [sys.executable, Path(__file__).parents[2] / "faults" / "altered_node.py", folder]
+    altered = [
+        sys.executable,
+        "-P",
+        Path(__file__).parents[2] / "faults" / "altered_node.py",
+        folder,
+    ]
     with Standalone(folder, *flags, kalends=altered) as node:
         with kalends.connect(node.grpc) as db:
             db.write(

@@ -1,20 +1,17 @@
-import uuid
-
 import pytest
 
-from tests.cluster.harness import Standalone
+from tests.cluster.harness import new_database
+from tests.cluster.in_process import InProcessNode
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def fine_node(tmp_path_factory):
-    """Its slices are so small that a few dozen rows make a tree, and a fill comes in pieces."""
-    with Standalone(tmp_path_factory.mktemp("fine"), "--slice-rows", "4") as node:
+    """A node with slices so small that a few dozen rows make a tree, and a fill comes in pieces."""
+    with InProcessNode(tmp_path_factory.mktemp("fine"), slice_rows=4) as node:
         yield node
 
 
 @pytest.fixture
 def fine_database(fine_node):
-    name = f"test_{uuid.uuid4().hex[:12]}"
-    fine_node.database().sql(f"CREATE DATABASE {name}")
-    yield fine_node.database(name)
-    fine_node.database().sql(f"DROP DATABASE {name}")
+    with new_database(fine_node) as database:
+        yield database
