@@ -73,7 +73,7 @@ class CutService(CutServiceServicer):
                             yield from _parts(region_id, image_file)
 
     def _primary_role(self, region_id: int) -> object:
-        """Returns an object that stays the same for as long as this node is the region's primary."""
+        """Returns an object that stays the same while this node is the region's primary."""
         quorum = self._replication.replica(region_id).quorum
         quorum.admit(to_write=False)
         return quorum.primary

@@ -91,9 +91,7 @@ class Datanode:
         yield from self._storage_gauges()
 
     def drain(self) -> None:
-        """Hands the node's regions over to other replicas, and lets the scans and writes under way
-        end.
-        """
+        """Hands the node's regions to other replicas, and lets requests under way end."""
         if self._service.serving:
             draining.hand_over(self._member)
             self._service.reads.wait_until_idle(draining.READS_TIMEOUT_S)

@@ -41,7 +41,7 @@ _MAX_SEARCHED_RANGES = 64
 
 @dataclass(frozen=True)
 class Rewriting:
-    """Rewrites a write that has replacing NULLs or defaults, after reading the rows that it meets."""
+    """Rewrites a write with replacing NULLs or defaults, after reading the rows that it meets."""
 
     reader: ScopeReader
     maintenance: Maintenance
@@ -69,9 +69,7 @@ class Rewriting:
         return rewrite
 
     def _cleared(self, region: RegionStore, table: Table, batch: WriteBatch) -> Rewrite | None:
-        """Rewrites stored rows without the values that the batch's NULLs meet, or returns None if
-        none do.
-        """
+        """Rewrites stored rows less the values that the batch's NULLs meet. None if none is met."""
         nulls = {n: mask_of(v.is_null()) for n, v in batch.fields.items() if v.null_count}
         if not nulls:
             return None
@@ -95,9 +93,7 @@ class Rewriting:
     def _filled(
         self, region: RegionStore, table: Table, batch: WriteBatch, defaults: Mapping[str, pa.Array]
     ) -> WriteBatch:
-        """Returns the batch with defaults in place of NULLs, in the first row of each key that is
-        new.
-        """
+        """Returns the batch with defaults for the NULLs in the first row of each new key."""
         scope = RowScope(
             _ranges_over(batch.time, _MAX_SEARCHED_RANGES), np.unique(batch.row_series)
         )

@@ -189,9 +189,7 @@ class DatanodeService(DatanodeServiceServicer):
         return skipped
 
     def catch_up(self, version: int) -> None:
-        """Refuses a request unless the node is serving, and fetches a catalog of at least this
-        version.
-        """
+        """Refuses a request unless the node is serving, and brings the catalog up to a version."""
         if not self.serving:
             raise StaleCatalogError("The datanode is starting or stopping. Try again.")
         self._catalog_since(version)

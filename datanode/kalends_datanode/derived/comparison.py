@@ -109,7 +109,7 @@ def _as_multisets(stored: Iterable[SortedRun], new: SortedRun) -> Iterator[Diffe
 
 
 def _keys(run: SortedRun, times: np.ndarray) -> np.ndarray:
-    """Returns a number for each row that sorts as its series and time do, or -1 if not in `times`."""
+    """Numbers rows in order of series and time. A row whose time is not in `times` gets -1."""
     ranks = times.searchsorted(run.time)
     known = ranks < len(times)
     known[known] = times[ranks[known]] == run.time[known]
@@ -117,7 +117,7 @@ def _keys(run: SortedRun, times: np.ndarray) -> np.ndarray:
 
 
 def _find(columns: Sequence[tuple[pa.Array, pa.Array]]) -> Positions:
-    """Returns where each row of the pairs' first arrays is among those of their second, or else -1."""
+    """Finds each row of the pairs' first arrays among the rows of their second, or gives -1."""
     sought, held = map(len, columns[0])
     numbers, examples = number_distinct(list(map(pa.concat_arrays, columns)), sought + held)
     places = np.full(len(examples), -1, np.intp)
@@ -126,7 +126,7 @@ def _find(columns: Sequence[tuple[pa.Array, pa.Array]]) -> Positions:
 
 
 def _compared(old: SortedRun, new: SortedRun, positions: Positions) -> tuple[Mask, bool]:
-    """Says which old rows differ from the new ones at `positions`, and whether any loses a value."""
+    """Says which old rows differ from the new ones at `positions`, and if any loses a value."""
     differs, loses, indices = np.zeros(len(old), np.bool_), False, pa.array(positions)
     for name, type_ in field_types([old, new]).items():
         before = concatenate_field([old], name, type_)

@@ -23,7 +23,7 @@ _MAX_LISTED_SERIES = 4 * journal.MAX_SERIES
 
 
 class DerivedService(DerivedServiceServicer):
-    """Answers the calls that read change journals and ledgers, and that commit to derived tables."""
+    """Answers the calls that read change journals and ledgers, or commit to derived tables."""
 
     def __init__(
         self,

@@ -33,8 +33,7 @@ class StagedChanges:
         return [batch for _, batch in (*self._patches, *self._waiting)]
 
     def patch(self, rows: Rows) -> bool:
-        """Stages rows that overwrite stored ones, and returns False if the record has no room for
-        them.
+        """Stages rows that overwrite stored ones, or returns False if the record has no room.
 
         They cannot go into a file, whose rows would lose to those in the memtable.
         """

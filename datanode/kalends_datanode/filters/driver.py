@@ -17,9 +17,7 @@ class RegistryDriver:
         lock = threading.RLock()
         self.changed = threading.Condition(lock)
         self.version = 0
-        """A count of the registry's changes, which a scan reads without the lock to see if any
-        came.
-        """
+        """The number of changes so far. A scan reads it without the lock to see if any came."""
         self._alarm = threading.Condition(lock)
         self._is_alarm_set = False
         self._is_stopped = False

@@ -64,7 +64,7 @@ class _Query:
 
 
 class FilterRegistry:
-    """The dynamic filters of every query that has any on this datanode, within a budget of bytes."""
+    """The dynamic filters of all queries on this datanode, within a budget of bytes."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
@@ -111,7 +111,7 @@ class FilterRegistry:
                 self._remove(query_id, filter_id)
 
     def update(self, update: Update, now_ms: int) -> Ack:
-        """Applies a frontend's update unless it is stale or too large, and says what became of it."""
+        """Applies a frontend's update unless it is stale or too large, and returns the outcome."""
         outcome = self._apply(update)
         self.outcomes[outcome] += 1
         entry = self.find(update.query_id, update.filter_id)

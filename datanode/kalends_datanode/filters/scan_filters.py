@@ -45,7 +45,7 @@ class ScanFilters:
                 self._attached = []
 
     def wait(self, timeout_ms: int, is_wanted: Callable[[], bool]) -> None:
-        """Waits until each awaited filter has had an update or ended, or the caller has gone away."""
+        """Waits until each awaited filter has had an update or ended, or the caller has left."""
         deadline_ms = monotonic_ms() + timeout_ms
         while self._attached and (left_ms := deadline_ms - monotonic_ms()) > 0 and is_wanted():
             with self._driver.changed:
@@ -53,7 +53,7 @@ class ScanFilters:
                     return
 
     def current(self) -> Sequence[tuple[DynamicFilter, KeyFilter]]:
-        """Returns the filters in force, as the very same object until one of them changes or ends."""
+        """Returns the filters in force, as the very same object until one changes or ends."""
         if self._attached and self._version != self._driver.version:
             with self._driver.changed:
                 self._refresh()

@@ -34,7 +34,7 @@ _BY_OUTCOME = {outcome: _RECEIVED.labels(outcome.name.lower()) for outcome in Ac
 
 
 class FilterService(FilterServiceServicer):
-    """Takes the dynamic filters that frontends push to this datanode, and offers them to its scans."""
+    """Takes the dynamic filters that frontends push, and offers them to this node's scans."""
 
     def __init__(self, server: rpc.Server, limits: Limits) -> None:
         self._ttl_ms = limits.filter_ttl_ms

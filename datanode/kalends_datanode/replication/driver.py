@@ -30,7 +30,7 @@ class FollowerLag:
 
 
 class ReplicationDriver:
-    """A datanode's replication as a whole: its links, its replicas, and the threads that tick it."""
+    """A datanode's replication as a whole: its links, replicas and background threads."""
 
     def __init__(self, member: Member, disk: Disk, store: Store, maintenance: Maintenance) -> None:
         self.context = ReplicationContext(member)

@@ -107,9 +107,7 @@ class PeerLink:
     def _fill(
         self, primary: Primary, empty: AppendRequest, room: int
     ) -> tuple[AppendRequest, list[bytes]]:
-        """Reads up to `room` bytes of records for a request, and corrects its `first` if they are
-        trimmed.
-        """
+        """Reads about `room` bytes of a request's records, or notes that they are trimmed."""
         replica = self._replica(empty.region_id)
         if not empty.first or (found := replica.log()) is None:
             return empty, []

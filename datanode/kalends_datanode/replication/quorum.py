@@ -38,9 +38,7 @@ class ReplicatedQuorum:
         retry_opening: Callable[[], None],
     ) -> None:
         self.primary: Primary | None = None
-        """The core's state for the region while this node's log is the region's, and otherwise
-        None.
-        """
+        """The core's state for the region while this node is its primary, and otherwise None."""
         self.primary_min_synced = 0
         """On a follower, the `min_synced` that the primary last sent."""
         self.failure: Error | None = None
@@ -81,9 +79,7 @@ class ReplicatedQuorum:
         self.apply()
 
     def wait_until_ready(self, is_wanted: Callable[[], bool]) -> None:
-        """Waits, with no timeout, until the followers have all the log that this primary began
-        with.
-        """
+        """Waits, with no timeout, until the followers have the log that this primary began with."""
         with self._context.lock:
             primary = self.primary
             while primary is None or primary.refusal_reason(monotonic_ms(), to_write=False):
@@ -147,9 +143,7 @@ class ReplicatedQuorum:
         log.error("a replica is damaged", region=self._region_id, cause=self.failure.message)
 
     def _check_failure(self) -> None:
-        """Refuses a request to a failed primary, unless it is open and no other replica could do
-        better.
-        """
+        """Refuses requests to a failed primary, unless it is open and no replica is better."""
         with self._context.lock:
             failure, role = self.failure, self._core.primaries.get(self._region_id)
             if failure is None or role is None:

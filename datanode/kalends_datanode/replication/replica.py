@@ -168,7 +168,7 @@ class RegionReplica:
                 return AppendResponse(FollowerStatus.BUSY)
 
     def restore(self, epoch: int, install: Callable[[], None]) -> None:
-        """Fills a primary that has no records, by calling `install`, and commits them as its own."""
+        """Fills a primary that has no records by calling `install`, and commits what it brings."""
         with self._lock:
             with self._context.lock:
                 role, self.quorum.primary = self.quorum.primary, None

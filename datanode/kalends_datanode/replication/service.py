@@ -24,9 +24,7 @@ _SYNC_THREADS = 32
 
 
 class ReplicationService(ReplicationServiceServicer):
-    """Answers other datanodes' requests for leases, appends and files, and installs restored
-    images.
-    """
+    """Answers other datanodes' calls for leases, appends and files, and installs images."""
 
     def __init__(
         self,

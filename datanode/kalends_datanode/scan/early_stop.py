@@ -45,7 +45,7 @@ _Times = TypeVar("_Times", int, Ticks)
 
 
 def head_rows(regions: Sequence[RegionScan], head: Head) -> Iterator[tuple[RegionScan, SortedRun]]:
-    """Yields the rows that a head asks for, all rows that tie with one of them, and perhaps others."""
+    """Yields the rows that a head asks for, all that tie with one of them, and perhaps others."""
     left, expected, near = head.rows, head.rows, MAX_TICKS
     min_rows = min(head.rows, pipeline.SMALL_RUN_ROWS)
     while left > 0 and near >= MIN_TICKS:
@@ -69,9 +69,7 @@ def head_rows(regions: Sequence[RegionScan], head: Head) -> Iterator[tuple[Regio
 def head_states(
     regions: Sequence[RegionScan], aggregation: Aggregation, slices: FixedSlices, head: Head
 ) -> Iterator[tuple[RegionScan, PartialStates]]:
-    """Yields all the states of the slices that a head asks for, and perhaps of whole further
-    slices.
-    """
+    """Yields all states of the slices that a head asks for, and perhaps of further slices."""
     order, width = head.order, slices.width
     # In ranks, a slice begins at its far end.
     origin, _ = _ranks(order, slices.origin, slices.origin - 1)
@@ -214,7 +212,7 @@ def _only(selections: Sequence[Selection], series: SeriesIds) -> list[Selection]
 def _nearest_first(
     selections: Sequence[Selection], series: SeriesIds, order: HeadOrder
 ) -> list[list[Selection]]:
-    """Splits selections into each series' nearest segments, and the others, which lie beyond those."""
+    """Splits selections into each series' nearest segments, and those wholly beyond them."""
     if not selections:
         return []
     at = series.searchsorted(np.concatenate([each.series for each in selections]))

@@ -26,7 +26,7 @@ class Evaluator:
         return self._series.tag(name, self._table.by_name[name].type, series)
 
     def tags(self, names: Sequence[str], series: SeriesIds) -> pa.RecordBatch:
-        """Returns several tags for each of these series, which costs little more than taking one."""
+        """Returns several tags for each of these series, at little more than the cost of one."""
         columns = [self._series.tag(name, self._table.by_name[name].type) for name in names]
         return pa.RecordBatch.from_arrays(columns, list(names)).take(wrapped(series))
 
@@ -42,9 +42,7 @@ class Evaluator:
         return pa.nulls(len(run), column.type.arrow)
 
     def stored(self, expression: Expression, run: SortedRun) -> pa.Array:
-        """Returns an expression's value for each row, in stored form or as narrow as the run has
-        it.
-        """
+        """Returns an expression's value for each row, in stored form or as narrow as in the run."""
         if isinstance(expression, Ref) and expression.name in run.fields:
             return run.fields[expression.name]
         return to_stored(self.values(expression, run))

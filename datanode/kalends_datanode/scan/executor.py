@@ -1,4 +1,4 @@
-"""Runs one fragment over the snapshots of some regions, as a stream of batches in bounded memory."""
+"""Runs one fragment over some regions' snapshots, as a stream of batches in bounded memory."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -28,7 +28,7 @@ from kalends_datanode.storage.table.snapshots import TableSnapshot
 
 
 class FragmentScan:
-    """One scan of one table on this datanode, which gives either rows or partial aggregate states."""
+    """One scan of one table on this datanode, which gives rows or partial aggregate states."""
 
     def __init__(
         self,

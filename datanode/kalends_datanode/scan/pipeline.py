@@ -221,9 +221,7 @@ class RegionScan:
 def _joined(
     pieces: Iterable[_Piece], min_rows: int
 ) -> Iterator[SortedRun | SlicedRun | list[Selection]]:
-    """Joins small neighbouring runs, keeping their rows in order, and gathers selections into
-    lists.
-    """
+    """Joins small neighbouring runs, keeping their order, and gathers selections into lists."""
     small: list[SortedRun] = []
     selections: list[Selection] = []
     rows = nbytes = segments = 0

@@ -45,7 +45,7 @@ class _StripeRows(NamedTuple):
 
 
 def suits(fragment: Fragment, table: Table) -> bool:
-    """Says whether a fragment reads one range of time, with nothing but tags to narrow it further."""
+    """Says whether a fragment reads one range of time, with only tags to narrow it further."""
     has_more_to_skip = fragment.row_condition or fragment.dynamic_filters or fragment.head
     is_one_range = table.has_time and len(fragment.time_ranges) == 1
     return is_one_range and not (has_more_to_skip or fragment.is_plain)
@@ -93,7 +93,7 @@ def could_be_summarised(
 def read(
     segment_ranges: Sequence[SegmentRange], wanted: TimeRange, fields: Sequence[str], max_rows: int
 ) -> SortedRun | Iterator[SortedRun]:
-    """Reads the wanted rows, as one run if they are few and all numbers, or else a run per stripe."""
+    """Reads the wanted rows as one run if they are a few numbers, or else as one per stripe."""
     parts = _parts(segment_ranges, wanted, fields)
     if sum(len(segment_range.rows) for segment_range in segment_ranges) > max_rows:
         return (_as_run([part]) for part in parts)
@@ -120,7 +120,7 @@ def _parts(
 
 
 def _as_run(parts: Sequence[_StripeRows]) -> SortedRun:
-    """Makes a run with one chunk for each series, so a bucket that spans two files has one state."""
+    """Makes a run with one chunk per series, so a bucket that spans two files has one state."""
     ends, end = {}, 0
     for part in parts:
         ends[part.series] = end = end + len(part.time)

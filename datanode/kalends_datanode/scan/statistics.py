@@ -38,9 +38,7 @@ class StatsCollector:
         self._stats = ScanStats()
         self._shards: dict[TableSnapshot, set[int]] = {}
         self._used: dict[ScanSource, tuple[Mask, Mask] | None] = {}
-        """For each source, masks of the used segments and series, or None if nothing more can
-        count.
-        """
+        """Each source's masks of used segments and series, or None if nothing more can count."""
 
     def use(self, snapshot: TableSnapshot, selection: Selection, *, is_read: bool) -> None:
         """Counts a selection's segments as read, or else as answered from their pre-aggregates."""
@@ -104,7 +102,7 @@ class StatsCollector:
             shards.update(numbers[touch(wanted, numbers, numbers)].tolist())
 
     def _first_uses(self, selection: Selection) -> _Counts:
-        """Marks a selection as used, and counts its chunks, segments and rows that were not before."""
+        """Marks a selection as used, and counts its chunks, segments and rows that are new."""
         source = selection.source
         if source not in self._used:
             if len(selection) == len(selection.segments):

@@ -43,8 +43,7 @@ _NAME = re.compile(r"manifest|[0-9]{1,20}(\.log|/series|/[0-9]{1,20}\.parquet)")
 
 
 class Digest:
-    """Computes the size and digest of an image's file, as `Image.File` in replication.proto has
-    them.
+    """Computes the size and digest of an image's file. See `Image.File` in replication.proto.
 
     A shard file's digest follows from the checksums in the manifest, without the file being read.
     """
@@ -163,7 +162,7 @@ def immutable_file(folder: Path, listed: Image.File) -> ImageFile:
 
 @contextmanager
 def open_image(each: OpenRegion, *, whole: bool) -> Iterator[tuple[int, list[ImageFile]]]:
-    """Gives the offset and the files of a region's image, which can be read until the block ends."""
+    """Gives the offset and files of a region's image, which can be read during the block."""
     region, folder = each.region, each.region.folder
     with region.pins.pinned(), ExitStack() as held:
         with each.flusher.paused():

@@ -70,7 +70,7 @@ class Maintenance:
         return unflushed < self._max_bytes
 
     def wait_for_room(self) -> None:
-        """Stalls a write while unflushed rows fill a quarter of the node's memory, or refuses it."""
+        """Stalls a write while unflushed rows fill a quarter of memory, and then refuses it."""
         if self.has_room():
             return
         with self._flushed:
@@ -109,7 +109,7 @@ class Maintenance:
         each.flusher.remove_unpinned()
 
     def step(self) -> bool:
-        """Does the work that is due, with at most one merge or sort, and says whether more may be."""
+        """Does what is due, with at most one merge or sort, and says whether more may be due."""
         self._store.remove_dropped()
         now_ms = self._store.clock()
         self._retry_at_ms = {each: at for each, at in self._retry_at_ms.items() if at > now_ms}

@@ -1,4 +1,4 @@
-"""A table's unflushed rows.
+"""The memtable: a table's rows in one region that are not yet in shard files.
 
 A write only appends its batch. Sorting is left to the first scan that needs it, or to a pause in
 the writes. It is done outside the region's locks, and is kept for the next scan.
@@ -54,9 +54,7 @@ class IndexedRun:
         self._summaries: dict[str, FieldSummary] = {}
 
     def summary(self, field: Column) -> FieldSummary | None:
-        """Returns a field's pre-aggregates, or None if its type has none or the segments are too
-        short.
-        """
+        """Returns a field's pre-aggregates, or None if its type or short segments rule them out."""
         type_ = summaries.numpy_type(field.type)
         if type_ is None or not summaries.are_worthwhile(self.segments):
             return None

@@ -180,7 +180,7 @@ class Store:
     def snapshots(
         self, region_id: int, tables: Sequence[TableVersion], ranges: Ranges
     ) -> AbstractContextManager[list[TableSnapshot]]:
-        """Gives snapshots of some tables in a region, which are empty if it was never written to."""
+        """Gives snapshots of tables in a region, which are empty if it was never written to."""
         if found := self.find(region_id):
             return found.region.snapshots(tables, ranges)
         return nullcontext([TableSnapshot() for _ in tables])
@@ -262,9 +262,7 @@ class Store:
             raise
 
     def database_of(self, region_id: int) -> Database:
-        """Returns a region's database, and raises if this node no longer holds the region or is
-        stopping.
-        """
+        """Returns a region's database, and raises if this node lacks the region or is stopping."""
         if self._closed:
             raise StaleCatalogError("The datanode is stopping. Try again.")
         if region_id not in self._databases or region_id in self._leaving:

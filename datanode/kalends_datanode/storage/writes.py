@@ -42,7 +42,7 @@ Rewriter: TypeAlias = Callable[[RegionStore, Table, WriteBatch], Rewrite]
 
 
 class RegionWriter:
-    """Checks each write or delete, logs it in its regions, and waits until all have committed it."""
+    """Checks each write or delete, logs it in its regions, and waits until it is committed."""
 
     def __init__(self, store: Store, maintenance: Maintenance, limits: Limits) -> None:
         self._store = store
@@ -155,9 +155,7 @@ class RegionWriter:
 
     @contextmanager
     def _syncing_afterwards(self) -> Iterator[list[tuple[RegionStore, int]]]:
-        """Syncs each region and offset that the block adds to the list, even if the block then
-        fails.
-        """
+        """Syncs each region and offset that the block adds to the list, even if it then fails."""
         logged: list[tuple[RegionStore, int]] = []
         try:
             try:

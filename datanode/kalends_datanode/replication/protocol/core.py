@@ -53,9 +53,7 @@ class ReplicationCore:
         self._next_resignation_ms: dict[int, int] = {}
 
     def follow(self, catalog: Catalog, now_ms: int) -> list[int]:
-        """Takes on a newer catalog, and returns the regions in which this node's role or epoch
-        changed.
-        """
+        """Takes on a newer catalog, and returns the regions whose role or epoch here changed."""
         if catalog.version <= self.catalog.version:
             return []
         self.catalog = catalog
@@ -180,7 +178,7 @@ class ReplicationCore:
         self._schedule(primary)
 
     def accept(self, append_request: AppendRequest, log: LogPosition) -> FollowerAction:
-        """Returns what this node should do, as a follower with this log, about an append request."""
+        """Returns what this node, as a follower with this log, does about an append request."""
         if (follower := self.followers.get(append_request.region_id)) is None:
             return RejectAppend()
         return follower.receive(
@@ -194,16 +192,14 @@ class ReplicationCore:
             self._schedule(primary, include_empty=True)
 
     def resignation(self, primary: Primary, now_ms: int) -> InSyncProposal | None:
-        """Returns a proposal to hand over a region that is damaged or unwritable here, if any is
-        possible.
-        """
+        """Returns a proposal to hand over a region that is damaged or unwritable here, or None."""
         region_id = primary.region.id
         if primary.is_deposed or not (region_id in self.damaged or primary.is_unwritable):
             return None
         return primary.resignation(self._damaged_peers(region_id), now_ms)
 
     def is_last_resort(self, region_id: int) -> bool:
-        """Says whether this node is the primary, and every in-sync follower is known to be damaged."""
+        """Says whether this node is the primary, and knows every in-sync follower is damaged."""
         if (primary := self.primaries.get(region_id)) is None or primary.is_deposed:
             return False
         return primary.region.in_sync <= {self.name, *self._damaged_peers(region_id)}
@@ -212,9 +208,7 @@ class ReplicationCore:
         return any(self._desired_change(primary, now_ms) for primary in self.primaries.values())
 
     def propose(self, now_ms: int) -> list[InSyncProposal]:
-        """Returns the changes to send to the config nodes, and from now on assumes that they may
-        land.
-        """
+        """Returns the changes to send to the config nodes, and assumes that they may land."""
         proposals = []
         for primary in self.primaries.values():
             if proposal := self._desired_change(primary, now_ms):

@@ -15,8 +15,6 @@ from kalends_datanode.storage.wal.epochs import LogPosition
 class RejectAppend:
     """The follower takes nothing, since the request is of another epoch or must follow a probe."""
 
-    pass
-
 
 @dataclass(frozen=True)
 class TruncateLog:

@@ -69,7 +69,7 @@ class Leases:
         return now_ms - self._peers[name].heard_ms > SILENCE_MS
 
     def wait(self, catalog_version: int) -> LeaseWait:
-        """Returns what a primary must wait out if it is appointed by the catalog of this version."""
+        """Returns what a primary must wait out if the catalog of this version appoints it."""
         return LeaseWait(
             catalog_version, {n: peer.granted_until_ms for n, peer in self._peers.items()}
         )

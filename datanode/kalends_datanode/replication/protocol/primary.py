@@ -103,7 +103,7 @@ class Primary:
         self.advance(now_ms)
 
     def open(self, log: LogPosition, now_ms: int) -> None:
-        """Starts from this node's log, which is synced and takes no more from an earlier primary."""
+        """Starts from this node's log, which is synced and closed to any earlier primary."""
         epoch_history = log.epoch_history.with_record(self.region.epoch, log.end + 1)
         self._initial_log = LogPosition(log.end, log.committed, epoch_history)
         self.end = self.synced = log.end
@@ -111,7 +111,7 @@ class Primary:
         self.advance(now_ms)
 
     def depose(self) -> None:
-        """Stops serving and committing for good, since the epoch is over or the node is stopping."""
+        """Stops serving and committing for good, because the epoch is over or the node stops."""
         self.is_deposed = True
 
     @property
@@ -186,9 +186,7 @@ class Primary:
         return AppendRequest(region.id, region.epoch, follower.synced + 1, *offsets)
 
     def urgency(self, name: str) -> tuple[bool, int]:
-        """Returns a sort key that puts first the followers that commits wait for, longest waiting
-        first.
-        """
+        """Returns a sort key: the followers that commits wait for come first, oldest first."""
         follower = self.progress[name]
         return not self._is_awaited(name), follower.waiting_since_ms or 0
 
@@ -218,9 +216,7 @@ class Primary:
             self.progress[name].status = FollowerStatus.BUSY
 
     def tick(self, now_ms: int) -> None:
-        """Stops waiting for joining followers that are failing, and notices if the primary is
-        isolated.
-        """
+        """Stops waiting for joining followers that fail, and notices if the primary is cut off."""
         for name, follower in self.progress.items():
             if follower.is_joining and self._is_failing(name, now_ms):
                 follower.is_joining = False
@@ -249,7 +245,7 @@ class Primary:
         return InSyncProposal(self.region.id, self.region.epoch, self.region.version, desired)
 
     def resignation(self, unfit: Collection[str], now_ms: int) -> InSyncProposal | None:
-        """Returns a proposal to hand the region to an in-sync follower, if one is fit to take it."""
+        """Returns a proposal to hand the region to an in-sync follower, if one is fit for it."""
         region = self.region
         for name in self.progress:
             is_fit = name not in unfit and name not in self._draining

@@ -90,9 +90,7 @@ class Aggregator:
         self._key_count = 1 if aggregation.slices is None else 2
         self._regions: dict[Evaluator, int] = {}
         self._buffered: list[list[pa.Array]] = []
-        """Lists of columns: the owners, the slices' starts if there are slices, and then the
-        states.
-        """
+        """Lists of columns: the owners, then the slices' starts if any, and then the states."""
         self._buffered_bytes = 0
 
     def add(self, states: PartialStates, evaluator: Evaluator) -> Iterator[pa.RecordBatch]:
@@ -149,8 +147,7 @@ class Aggregator:
         return combined
 
     def _tie_candidates(self, columns: list[pa.Array], bounds: Positions) -> list[pa.Array]:
-        """Keeps each group's states that win a FIRST or a LAST, so the frontend can break ties by
-        tags.
+        """Keeps each group's states that win a FIRST or LAST, for the frontend to break ties.
 
         One of them carries the group's combined states of the other functions.
         """
@@ -177,9 +174,7 @@ class Aggregator:
         return result
 
     def _ranks(self, owners: pa.Array) -> Positions:
-        """Returns each state's place in the order of the tags that break ties, in which NULL is
-        last.
-        """
+        """Returns each state's place in the order of the tags that break ties, with NULL last."""
         names = self._aggregation.tags[len(self._aggregation.group_tags) :]
         tags, places = self._tags(owners, names)
         # A name that starts with a dot would be read as a path, so the columns go by position.

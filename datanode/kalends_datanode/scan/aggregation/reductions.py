@@ -57,7 +57,7 @@ def combine(
 def winners(
     aggregate: PartialAggregate, states: Sequence[pa.Array], ranks: Positions, bounds: Positions
 ) -> Positions:
-    """Returns the position of each group's state that is FIRST or LAST, by time and then by rank."""
+    """Returns the position of each group's FIRST or LAST state, by time and then by rank."""
     starts, lengths = bounds[:-1], np.diff(bounds)
     time, is_best = states[1].fill_null(0).to_numpy(), np.asarray(states[0].is_valid())
     for key in (time, ranks) if aggregate.function is AggregateFunction.LAST else (~time, ~ranks):

@@ -49,9 +49,7 @@ class Summariser:
 
     @staticmethod
     def suits(aggregation: Aggregation, table: Table) -> bool:
-        """Says whether every aggregate is `count(*)` or takes a bare field or time, bar
-        `sum(time)`.
-        """
+        """Says whether each aggregate takes `*`, a bare field or time, and none is `sum(time)`."""
         return all(
             each.argument is None
             or (isinstance(each.argument, Ref) and not table.by_name[each.argument.name].is_tag)
@@ -62,9 +60,7 @@ class Summariser:
         )
 
     def split(self, selection: Selection) -> tuple[Selection | None, Selection]:
-        """Splits a selection into the segments that pre-aggregates can answer for, and those to
-        read.
-        """
+        """Splits a selection into segments that pre-aggregates answer for, and those to read."""
         whole = selection.intact()
         if (slices := self._aggregation.slices) is not None:
             near = reaching(slices, hull(selection.ranges))

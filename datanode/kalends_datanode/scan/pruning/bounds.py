@@ -116,7 +116,7 @@ def _may_compare(bounds: SegmentBounds, type_: Type, function: str, value: Liter
 
 
 def _widens(source: Type, target: Type) -> bool:
-    """Says whether a cast keeps order, cannot raise, and gives the same in Arrow as in the engine."""
+    """Says whether a cast keeps order, cannot raise, and is the same in Arrow and the engine."""
     if target == DOUBLE:
         return source.is_integer
     if target.kind is not Kind.DECIMAL or not (source.is_integer or source.kind is Kind.DECIMAL):

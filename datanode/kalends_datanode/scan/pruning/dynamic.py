@@ -53,11 +53,11 @@ class DynamicPruner:
         return min([kept, *(len(ids) for _, ids in self._allowed.values())])
 
     def is_by_series(self) -> bool:
-        """Says whether every filter is on tags, so that `segments` leaves nothing for `rows` to do."""
+        """Says whether every filter is on tags, so that `segments` leaves `rows` nothing to do."""
         return all(allowed is not None for _, _, allowed in self._in_force())
 
     def admits(self, source: ScanSource) -> bool:
-        """Says whether a source may have a row that passes the filters, without opening its file."""
+        """Says whether a row of a source may pass the filters, without opening its file."""
         if source in self._refused:
             return False
         for placeholder, payload, allowed in self._in_force():

@@ -53,9 +53,7 @@ class Pruner:
             self.sources += [MemorySource(each, contents, offset) for each in part.runs(table)]
 
     def outer_times(self, window: TimeRange = ALL_TIME[0]) -> list[tuple[ScanSource, TimeRange]]:
-        """Returns each source that a window reaches, with a range that holds all its rows to be
-        read.
-        """
+        """Returns each source that a window reaches, with a range that spans its wanted rows."""
         ranges = clip(self.ranges, window)
         return [(each, hull(found)) for each in self.sources if (found := clip(ranges, each.times))]
 
@@ -66,8 +64,7 @@ class Pruner:
         *,
         descending: bool = False,
     ) -> Iterator[list[Selection]]:
-        """Yields the selections within a window, as one list for each range of shards, in order of
-        time.
+        """Yields a window's selections, as a list for each range of shards, in order of time.
 
         Only selections in one list can hold the same key, and they come oldest first. A source that
         `admits` refuses is not opened.

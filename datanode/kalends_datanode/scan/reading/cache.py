@@ -26,7 +26,7 @@ class _Entry:
 
 
 class ScanCache:
-    """A datanode's cache of the columns, footers and pre-aggregates that scans decode from files."""
+    """A datanode's cache of the columns, footers and pre-aggregates decoded from files."""
 
     def __init__(self, max_bytes: int) -> None:
         self.used_bytes = 0
@@ -35,7 +35,7 @@ class ScanCache:
         self._entries: OrderedDict[tuple[Path, Hashable], _Entry] = OrderedDict()
         """Least recently used first. An `LRUCache` cannot show its next victim, as `put` needs."""
         self._turned_away: FIFOCache[tuple[Path, Hashable], int] = FIFOCache(_MAX_TURNED_AWAY)
-        """When each was last wanted."""
+        """When each entry that a full cache refused was last wanted, by `_clock`."""
         self._clock = itertools.count(1)
         self._keys: dict[Path, set[Hashable]] = {}
 
@@ -50,9 +50,7 @@ class ScanCache:
             return entry.value
 
     def put(self, path: Path, key: Hashable, value: object, nbytes: int) -> None:
-        """Offers the cache a value of `nbytes`, which a full cache takes only if it was wanted
-        before.
-        """
+        """Offers a value of `nbytes`, which a full cache takes only if it was wanted before."""
         nbytes += _ENTRY_OVERHEAD_BYTES
         with self._lock:
             if nbytes > self._max_bytes or (path, key) in self._entries:

@@ -28,7 +28,7 @@ def plainly(values: pa.Array) -> Decoded:
 
 
 def narrowly(values: pa.Array) -> Decoded:
-    """Returns a column in its stored form as a `Decoded`, with integers as narrow as they can be."""
+    """Converts a column from its stored form to a `Decoded` whose integers are narrowed."""
     numbers = plainly(values)
     is_whole = values.type == _INT64 and isinstance(numbers, np.ndarray)
     return shrunk(numbers) if is_whole else numbers

@@ -66,9 +66,7 @@ class Selection:
         return hull(clip(self.ranges, TimeRange(int(self.first.min()), int(self.last.max()))))
 
     def pick(self, values: NDArray[_Element]) -> NDArray[_Element]:
-        """Takes the selected segments' elements from an array for all segments, perhaps without a
-        copy.
-        """
+        """Takes the selected segments' elements from an array for all, perhaps without a copy."""
         return values if len(self.kept) == len(values) else values.take(self.kept)
 
     def where(self, mask: Mask) -> "Selection":
@@ -82,7 +80,7 @@ class Selection:
         return enclose(self.ranges, self.first, self.last)
 
     def intact(self) -> Mask:
-        """Says for each selected segment whether all its rows are in range and none may be deleted."""
+        """Says for each selected segment whether all its rows are in range and undeleted."""
         intact = self.in_ranges()
         for deletion in self.source.deletions:
             intact &= ~deletion.touches(self.series, self.first, self.last)

@@ -55,13 +55,10 @@ class ScanSource(ABC):
 
     @abstractmethod
     def decoded(self, start: int, stop: int, names: Sequence[str]) -> dict[str, Decoded]:
-        """Returns those of the named columns that the source has, for a range of rows in one
-        stripe.
-        """
+        """Returns the named columns that the source has, for a range of rows in one stripe."""
 
     def steps(self, kept: Positions) -> Ticks:
-        """Returns the time from row to row in each of these segments, or 0 if it varies or is
-        unknown.
+        """Returns the time from row to row in each of these segments, or 0 if it is not known.
 
         No difference between two times of the source wraps, unless all steps are 0.
         """
@@ -141,9 +138,7 @@ class FileSource(ScanSource):
         return {name: values[start - base : stop - base] for name, values in found.items()}
 
     def steps(self, kept: Positions) -> Ticks:
-        """Learns a stripe's steps from its times when they are first wanted, and caches only the
-        steps.
-        """
+        """Learns a stripe's steps from its times when first asked, and caches only the steps."""
         footer = self._footer()
         if TIME not in footer.positions or self.times.last - self.times.first > MAX_TICKS:
             return super().steps(kept)
@@ -164,7 +159,7 @@ class FileSource(ScanSource):
         return steps.take(kept)
 
     def _groups(self, start: int, stop: int) -> range:
-        """Returns the one row group that holds these rows, or else all the groups of their stripe."""
+        """Returns the one row group that holds these rows, or else all those of their stripe."""
         group_rows = self._file.entry.group_rows
         groups = range(start // group_rows, (stop - 1) // group_rows + 1)
         if len(groups) == 1:

@@ -30,7 +30,7 @@ class Postings:
 
     @classmethod
     def of(cls, tag: pa.Array) -> Self:
-        """Builds the postings from the tag's value for each series, of which there is at least one."""
+        """Builds the postings from the tag's value for each of one or more series."""
         encoded = pc.dictionary_encode(tag, null_encoding="encode")
         order = pc.array_sort_indices(encoded.dictionary)
         ranks = np.empty(len(order), np.int32)
@@ -52,7 +52,7 @@ class Postings:
         return [*found]
 
     def having(self, positions: Sequence[int] | Positions) -> SeriesIds:
-        """Returns, in ascending order, the series that have the values at these distinct positions."""
+        """Returns the series with the values at these distinct positions, in ascending order."""
         if not len(positions):
             return self.series[:0]
         if len(positions) == 1:

@@ -51,7 +51,7 @@ class SeriesSnapshot:
     """Each tag's postings, built on demand and shared with earlier and later snapshots."""
 
     def tag(self, name: str, type_: Type, ids: SeriesIds | None = None) -> pa.Array:
-        """Returns a tag's value for each of the series `ids`, or for every series if that is None."""
+        """Returns a tag's value for each of the series `ids`, or for all if that is None."""
         if name not in self.tags:
             return pa.nulls(self.count if ids is None else len(ids), type_.arrow)
         return self.tags[name] if ids is None else self.tags[name].take(pa.array(ids))
@@ -78,9 +78,7 @@ class SeriesIndex:
     def __init__(self, disk: Disk, folder: Path) -> None:
         self.count = self.logged_count = self.saved_count = 0
         self.identity = object()
-        """A cache key for this index's ids, which never change, that does not keep the index in
-        memory.
-        """
+        """A cache key for this index's ids, which never change. It keeps no index in memory."""
         self._disk = disk
         self._path = folder / FILE_NAME
         self._lock = threading.Lock()
@@ -98,7 +96,7 @@ class SeriesIndex:
             return len(set(compress(keys, (self._ids_by_key().find(keys) < 0).tolist())))
 
     def find(self, tags: Mapping[str, pa.Array], count: int) -> SeriesIds:
-        """Returns the id of each of `count` series, given by their tags, or -1 for an unknown one."""
+        """Returns the id of each of `count` series, given by their tags, or -1 if it is unknown."""
         with self._lock:
             keys = self._keys_of(tags, count)
             return self._ids_by_key().find(keys)
@@ -124,7 +122,7 @@ class SeriesIndex:
             return self._current()
 
     def unlogged(self) -> tuple[bytes, int]:
-        """Returns the `new_series` for the table's next log record, and a count for `note_logged`."""
+        """Returns `new_series` for the table's next log record, and a count for `note_logged`."""
         with self._lock:
             tables, count = [*self._unlogged], self.count
         if not tables:
@@ -138,7 +136,7 @@ class SeriesIndex:
                 self.logged_count += len(self._unlogged.pop(0))
 
     def learn(self, new_series: bytes) -> None:
-        """Adds the series that a log record numbers, less any that the `series` file already had."""
+        """Adds the series that a log record numbers, less any that the `series` file had."""
         series = ipc.decode(new_series)
         first = series[_ID][0].as_py()
         with self._lock:

@@ -90,8 +90,6 @@ class RegionExpiry:
 
 
 def hides_unlogged(table: TableStore, ranges: Ranges) -> bool:
-    """Says whether a table may hide rows in these ranges that the log does not yet say have
-    expired.
-    """
+    """Says whether a table may have rows in these ranges whose expiry is not yet logged."""
     unlogged = [hit for times in table.watermarks.unlogged for hit in clip(ranges, times)]
     return table.may_have_rows(unlogged)

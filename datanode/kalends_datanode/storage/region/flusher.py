@@ -66,7 +66,7 @@ class _FlushedTable(NamedTuple):
 
 
 class Flusher:
-    """The one owner of changes to a region's manifest and shard files: flushes, merges, removals."""
+    """Makes every change to a region's manifest and shard files: flushes, merges and removals."""
 
     def __init__(self, disk: Disk, region: RegionStore, on_removed: Callable[[Path], None]) -> None:
         self._disk = disk
@@ -123,7 +123,7 @@ class Flusher:
     def compact(
         self, table_ids: Collection[int], max_bytes: int, is_wanted: Callable[[], bool]
     ) -> None:
-        """Does every useful merge of the flushed rows of these tables, or of all if none is named."""
+        """Does every useful merge of these tables' flushed rows, or of all if none is named."""
         with self._merge_lock:
             for table, contents, offset in self._flushed_tables():
                 if table_ids and table.schema.id not in table_ids:
@@ -147,9 +147,7 @@ class Flusher:
             return bool(dropped)
 
     def remove_unpinned(self) -> None:
-        """Removes the retired files that no scan reads, and flushed log files that no replica
-        needs.
-        """
+        """Removes retired files that no scan reads, and flushed logs that no replica needs."""
         with self._remove_lock:
             if self._closed:
                 return
@@ -160,9 +158,7 @@ class Flusher:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Keeps the manifest, the series files and the log after the manifest in place for the
-        block.
-        """
+        """Keeps the manifest, the series files and the unflushed log in place for the block."""
         with self._lock:
             self._check_open()
             yield
@@ -269,9 +265,7 @@ class Flusher:
         written: _NewFiles,
         edit: Callable[[TableContents, list[ShardFile]], TableContents],
     ) -> None:
-        """Writes a manifest in which `edit` has given tables their new files, and then shows
-        readers.
-        """
+        """Writes a manifest with the new files that `edit` gives tables, and then shows readers."""
         tables = {
             table: edit(contents, written[table]) if table in written else contents
             for table, contents in self._region.contents().items()

@@ -59,7 +59,7 @@ class EncodedRequestIds(NamedTuple):
 
     @property
     def latest_ms(self) -> int:
-        """When the last request was logged, in milliseconds since the epoch, or 0 if there is none."""
+        """When the last request was logged, in milliseconds since the epoch, or 0 if none was."""
         return _REQUEST.unpack(self.requests[-_REQUEST.size :])[1] if self.requests else 0
 
 

@@ -104,7 +104,7 @@ class RegionStore:
         return table.series.count if table else 0
 
     def check_request_id(self, request: Request) -> None:
-        """Refuses a request if this replica has seen its id on a different request, to any table."""
+        """Refuses a request if this replica has seen its id on another request, to any table."""
         if request.request_id and request.HasField("fingerprint"):
             key = request_ids.id_digest(request)
             if first := self._requests.fingerprint(key, self._region_clock.running_ms()):
@@ -140,7 +140,7 @@ class RegionStore:
             return self.log.offset
 
     def commit(self, parts: Sequence[tuple[LogRecord, Sequence[WriteBatch]]]) -> int:
-        """Logs a `replace` for each of some tables as one record, and returns the offset to sync."""
+        """Logs a `replace` for several tables as one record, and returns the offset to sync."""
         with self._append_lock:
             changes: list[TableChange] = []
             for part, batches in parts:
@@ -150,7 +150,7 @@ class RegionStore:
             return self.log.offset
 
     def delete(self, request: DeleteRequest, targets: Sequence[DeleteTarget]) -> int:
-        """Logs a delete of the series that meet its conditions now, and returns the offset to sync."""
+        """Logs a delete of the series that now meet its conditions. Returns the offset to sync."""
         record = request_ids.new_record(request, self._clock())
         with self._append_lock:
             table = self.table(admission.table_to_write(self.catalog, request.table))
@@ -276,7 +276,7 @@ class RegionStore:
             return {table: table.contents for table in self._tables.values()}
 
     def sort_a_part(self) -> bool:
-        """Sorts one memtable part before a scan needs it, and says whether there was one to sort."""
+        """Sorts one memtable part before a scan needs it, and says whether there was any."""
         with self._view_lock:
             tables = self._tables.values()
             parts = [(part, table.schema) for table in tables for part in table.memtable.parts()]

@@ -56,15 +56,11 @@ class Deletion:
         return hull(self.ranges)
 
     def touches(self, series: SeriesIds, first: Ticks, last: Ticks) -> Mask:
-        """Says for each segment, given by its series and times, whether any row of it may be
-        deleted.
-        """
+        """Says for each segment, given by its series and times, whether a row may be deleted."""
         return self._of(series, touch(self.ranges, first, last))
 
     def covers(self, series: SeriesIds, first: Ticks, last: Ticks) -> Mask:
-        """Says for each segment, given by its series and times, whether all of it is surely
-        deleted.
-        """
+        """Says for each segment, given by its series and times, whether all is surely deleted."""
         if self.key_condition is not None:
             return np.zeros(len(series), np.bool_)
         return self._of(series, enclose(self.ranges, first, last))

@@ -107,8 +107,7 @@ class Segments:
         return expand_ranges(starts, self.series.searchsorted(series, side="right") - starts)
 
     def steps(self, low: int, high: int, time: Ticks) -> Ticks:
-        """Returns the time from row to row in each segment from `low` up to `high`, or 0 if it
-        varies.
+        """Returns the time from row to row in the segments `low` to `high`, or 0 where it varies.
 
         `time` has the times of exactly those segments' rows.
         """

@@ -112,7 +112,7 @@ def _row_group(
 
 
 def _repeated(tag: pa.Array, run: SortedRun) -> pa.Array:
-    """Returns a tag's value for each row, from its value for each chunk, without copying any text."""
+    """Returns a tag's value for each row, from that for each chunk, without copying any text."""
     if not pa.types.is_string(tag.type):
         return to_stored(tag).take(pa.array(np.arange(len(tag)).repeat(run.lengths)))
     encoded = pc.dictionary_encode(tag)

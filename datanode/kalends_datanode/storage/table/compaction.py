@@ -163,9 +163,7 @@ def _split_to_fit(
 
 
 def _is_worth_rewriting(file: ShardFile, contents: TableContents) -> bool:
-    """Says whether a file's tombstones are many, touch a quarter of its rows, or hide half its
-    time.
-    """
+    """Says whether tombstones are many, touch a quarter of a file's rows, or hide half its time."""
     hidden = clip(contents.hidden(file.times, file.entry.offset), file.times)
     hidden_ticks = sum(last - first + 1 for first, last in hidden)
     deletions = contents.deleted(file.times, file.entry.offset)
@@ -181,9 +179,7 @@ def _is_worth_rewriting(file: ShardFile, contents: TableContents) -> bool:
 
 
 def _neighbouring_files(files: Sequence[ShardFile], table: Table) -> Iterator[list[ShardFile]]:
-    """Yields the files of each shard, and then tiny files that came one after another in any
-    shards.
-    """
+    """Yields the files of each shard, and then tiny files that came in a row in any shards."""
     for _, positions in shard_ranges([file.times for file in files], table.shard_duration):
         yield [files[position] for position in positions]
     for tiny, group in groupby(files, lambda file: 2 * file.entry.rows < SPARSE_SHARD_ROWS):
@@ -192,7 +188,7 @@ def _neighbouring_files(files: Sequence[ShardFile], table: Table) -> Iterator[li
 
 
 def _similar_in_size(files: Sequence[ShardFile], max_bytes: int) -> Iterator[list[ShardFile]]:
-    """Yields neighbouring files of which none dwarfs the later ones, so rows are seldom rewritten."""
+    """Yields neighbouring files of which none dwarfs the later ones, so that rewrites are few."""
     similar: list[ShardFile] = []
     for file in reversed(files):
         rows = max(SPARSE_SHARD_ROWS, sum(each.entry.rows for each in similar))

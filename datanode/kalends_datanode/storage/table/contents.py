@@ -85,17 +85,17 @@ class TableContents:
     """The log offset at which the frozen memtable was set aside."""
 
     def hidden(self, times: TimeRange, offset: int) -> list[TimeRange]:
-        """Returns the times that `tombstones` hide in a file with these times and this log offset."""
+        """Returns the times that `tombstones` hide in a file with these times and log offset."""
         return [each for each, at in self.tombstones.over(times) if at > offset]
 
     def deleted(self, times: TimeRange, offset: int) -> list[Deletion]:
-        """Returns those of `deletions` that apply to a file with these times and this log offset."""
+        """Returns those of `deletions` that apply to a file with these times and log offset."""
         return [
             each for each in self.deletions if each.offset > offset and clip(each.ranges, times)
         ]
 
     def after(self, deletion: Deletion) -> "TableContents":
-        """Returns the contents with a tombstone for a deletion, if it can hide any of their rows."""
+        """Returns the contents with a tombstone for a deletion, if it can hide any row."""
         offset = deletion.offset
         if deletion.series is None and deletion.key_condition is None:
             covering = [each for each in deletion.ranges if self._covers([each], offset)]
@@ -112,9 +112,7 @@ class TableContents:
         return replace(self.with_files(files), frozen=())._without_unused_tombstones()
 
     def merged(self, old: Collection[ShardFile], new: Sequence[ShardFile]) -> "TableContents":
-        """Returns the contents without the `old` files, and with `new` in the place of the last of
-        them.
-        """
+        """Returns the contents less the `old` files, with `new` where the last of those was."""
         before, after = self.files.around(old)
         return replace(self, files=ShardFiles((*before, *new, *after)))._without_unused_tombstones()
 

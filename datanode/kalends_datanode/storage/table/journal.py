@@ -100,9 +100,7 @@ class TableJournal:
         return [entry for entry in self.entries if entry.offset > offset]
 
     def end_before(self, stop: int) -> int:
-        """Returns a time, at most `stop`, that follows every row ever written with a time before
-        `stop`.
-        """
+        """Returns a time, at most `stop`, that is after every row written at a time before it."""
         times = (entry.times for entry in self.entries)
         lasts = [int(last) for each in times for last in each.lasts[each.firsts < stop][-1:]]
         return min(max(lasts) + 1, stop) if lasts else MIN_TICKS

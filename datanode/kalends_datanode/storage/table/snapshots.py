@@ -36,18 +36,16 @@ class TableSnapshot:
     reopened_offset: int = 0
 
     def with_held_rows(self) -> "TableSnapshot":
-        """Returns a snapshot that also shows the expired rows that are held for continuous queries."""
+        """Returns a snapshot that also shows the expired rows held for continuous queries."""
         return replace(self, hidden_before=self.purged_before)
 
     def with_rows_in_doubt(self) -> "TableSnapshot":
-        """Returns a snapshot that also shows the rows that only the node's clock says have expired."""
+        """Returns a snapshot that also shows rows that only the node's clock says have expired."""
         return replace(self, hidden_before=self.expired_before)
 
     @property
     def unflushed(self) -> list[tuple[MemtablePart, int]]:
-        """The memtable parts, oldest first, each with the offset after which tombstones hide its
-        rows.
-        """
+        """The memtable parts, oldest first, each with the log offset that tombstones go by."""
         frozen = [(part, self.contents.frozen_offset) for part in self.contents.frozen]
         return [*frozen, *((part, self.offset) for part in self.memtable)]
 
@@ -84,7 +82,7 @@ class HeldSnapshots:
 
     @contextmanager
     def holding(self, pin_id: str, snapshots: Snapshots, pins: ExitStack) -> Iterator[None]:
-        """Offers snapshots to borrowers during the block, and takes over the file pins in `pins`."""
+        """Offers snapshots to borrowers during the block, and takes over what `pins` holds."""
         with self._lock:
             if not pin_id or pin_id in self._held:
                 raise SemanticError("A Pin needs an id that is not in use.")

@@ -68,9 +68,7 @@ class TableStore:
         self.journal = TableJournal()
         self.ledger = Ledger()
         self.write_lock = threading.Lock()
-        """A writer holds this to log a change, and from its start if the change depends on stored
-        rows.
-        """
+        """A writer holds this to log a change, and while it reads rows that the change needs."""
         self.memtable = Memtable(precision)
         self.contents = TableContents()
         self.watermarks = Watermarks()
@@ -144,8 +142,7 @@ class TableStore:
             self.memtable.append(batch)
 
     def extra_bytes(self, batches: Sequence[WriteBatch]) -> int:
-        """Estimates the memory that rows need until they are flushed, beyond their size in a
-        record.
+        """Estimates the memory that rows need until a flush, beyond their size in a record.
 
         A flush copies the key columns to join, sort and encode them. An id is often most of its
         row, and hardly compresses.

@@ -88,8 +88,7 @@ class Watermarks:
         self.reopened_offset = 0
         """The log offset of the last reopening, or 0 if there has been none."""
         self._retention: Retention | None = None
-        """The retention that the region goes by, which lags the catalog's until a change is
-        adopted.
+        """The retention that the region goes by. It lags the catalog's until a change is adopted.
 
         None until one is known. The first release logged none.
         """
@@ -182,9 +181,7 @@ class Watermarks:
         return self._is_far_too_high and not may_have_rows(held)
 
     def stamp(self, record: LogRecord) -> None:
-        """Writes the watermarks, and any changed retention, into a record that is about to be
-        logged.
-        """
+        """Writes the watermarks, and any new retention, into a record about to be logged."""
         if self._retention is not None and self._retention != self._logged_retention:
             record.retention.CopyFrom(self._retention.to_proto())
         if self._pending_reopenings:  # The watermarks here are about to be out of date.

@@ -29,7 +29,7 @@ class EpochHistory:
         return cls(tuple(zip(each, each, strict=False)))
 
     def numbers(self) -> list[int]:
-        """Returns each epoch and then its first offset, as a protobuf's `lineage` field holds them."""
+        """Returns each epoch and then its first offset, as protobuf's `lineage` fields do."""
         return [number for start in self.starts for number in start]
 
     def with_record(self, epoch: int, offset: int) -> "EpochHistory":
@@ -43,7 +43,7 @@ class EpochHistory:
         return EpochHistory(tuple(start for start in self.starts if start[1] <= offset))
 
     def common_prefix_end(self, primary: "EpochHistory", end: int) -> int:
-        """Returns the offset through which this log, which stops at `end`, equals a primary's log."""
+        """Returns the offset through which this log, which stops at `end`, equals a primary's."""
         theirs = primary._last_offsets(end)
         common = (min(at, theirs.get(epoch, 0)) for epoch, at in self._last_offsets(end).items())
         return max(common, default=0)

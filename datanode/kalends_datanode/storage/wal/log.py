@@ -64,7 +64,7 @@ class LogFile:
         return self.bounds[: offset - self.start + 2]
 
     def read(self, first: int, max_bytes: int) -> list[bytes]:
-        """Reads about `max_bytes` of records from an offset on, and at least one if there is any."""
+        """Reads about `max_bytes` of records from an offset on: at least one, if there is any."""
         low = first - self.start
         high = bisect.bisect_right(self.bounds, self.bounds[low] + max_bytes, low)
         bounds = self.bounds[low : max(high, low + 2)]
@@ -169,7 +169,7 @@ class RegionLog:
             self._write(record, payload)
 
     def defer(self, offset: int, effect: Callable[[], None]) -> None:
-        """Has `effect` called, after all earlier ones, once the log is committed through `offset`."""
+        """Has `effect` called, after earlier ones, once the log is committed through `offset`."""
         self._effects.append((offset, effect))
 
     def sync(self, offset: int) -> None:
@@ -180,9 +180,7 @@ class RegionLog:
             self.commit(self.quorum.committed(self, offset))
 
     def settle(self) -> None:
-        """Syncs the log and puts into effect all that is committed, with no wait for other
-        replicas.
-        """
+        """Syncs the log and applies all that is committed, with no wait for other replicas."""
         if self.offset > self.synced:
             self.quorum.ship()
             self.persist(self.offset)
@@ -221,9 +219,7 @@ class RegionLog:
                 raise self._unknown()
 
     def abandon(self, error: Exception) -> None:
-        """Stops the log because a record could not be put into effect, after which no later one may
-        be.
-        """
+        """Stops the log because a record could not be put into effect, so no later one may be."""
         self._is_abandoned = True
         self._fail(error)
 
@@ -247,7 +243,7 @@ class RegionLog:
         return max(first, self.files[0].start), []
 
     def rotate(self) -> None:
-        """Syncs the log and starts a new file, so that all records so far can be trimmed together."""
+        """Syncs the log and starts a new file, so the records so far can be trimmed together."""
         self.check_usable()
         self.persist(self.offset)
         old, new = self._file, LogFile(self._folder, self.offset + 1)
@@ -295,7 +291,7 @@ class RegionLog:
             self._file.close()
 
     def check_usable(self) -> None:
-        """Raises if the log is closed, or takes no more records because a write or a sync failed."""
+        """Raises if the log is closed, or takes no more records since a write or sync failed."""
         if self._refusal:
             if self.is_closed:
                 raise StaleCatalogError(self._refusal)

@@ -27,9 +27,7 @@ class Quorum(Protocol):
 
     @property
     def min_synced(self) -> int:
-        """The offset through which every replica has the log, so that none needs those records
-        sent.
-        """
+        """The offset through which every replica has the log, so it need not be kept for one."""
 
     def admit(self, *, to_write: bool) -> None:
         """Raises unless this replica may serve a read, or a write, now."""
@@ -50,9 +48,7 @@ class Quorum(Protocol):
         """
 
     def report(self, error: Exception) -> None:
-        """Reports that this replica's disk is full or has failed, or that one of its files is
-        damaged.
-        """
+        """Reports that this replica's disk is full or has failed, or that a file is damaged."""
 
 
 class LocalQuorum:
