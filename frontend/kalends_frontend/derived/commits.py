@@ -22,31 +22,38 @@ _MESSAGE_ROWS = 1 << 17
 
 @dataclass(frozen=True, eq=False)
 class Replacement:
-    """All that a scope is to hold, one row for each key. It must fit in a datanode's memory."""
+    """All the rows that a scope of a table is to hold, one for each key.
+
+    The scope is some times and some series. Its rows must fit in a datanode's memory.
+    """
 
     table: Table
     """The derived table, or a part of it."""
     rows: Rows | None
     times: Ranges = ALL_TIME
     series: Mapping[str, pa.Array] | None = None
-    """Some or all of the table's tags: only series with one of these rows' values are in scope."""
+    """Values of some or all of the table's tags. Only series that match a row are in scope."""
 
 
 @dataclass(frozen=True, eq=False)
 class DerivedCommit:
+    """One atomic change to a derived table and its parts."""
+
     table: Table
     replacements: Iterable[Replacement] = ()
-    """Read as they are sent, on another thread. No two may share a key."""
+    """The new rows, read on another thread as they are sent. No two may share a key."""
     windows: Ranges = ()
     source_offsets: Offsets | None = None
-    """At which `windows` were read."""
+    """The log offsets of the sources at which `windows` were read."""
     checkpoint: bytes | None = None
     expected_sequence: int = 0
-    """Of the checkpoint that `checkpoint` follows."""
+    """The sequence number of the checkpoint that `checkpoint` follows."""
 
 
-def commit(cluster: Cluster, catalog: Catalog, change: DerivedCommit, until: Cancellation) -> bool:
-    """False if it was superseded, and so changed nothing.
+def commit(
+    cluster: Cluster, catalog: Catalog, change: DerivedCommit, cancellation: Cancellation
+) -> bool:
+    """Sends a commit, and returns False if it was superseded, and so changed nothing.
 
     After an error it may or may not have taken effect: read the ledger again.
     """
@@ -60,8 +67,8 @@ def commit(cluster: Cluster, catalog: Catalog, change: DerivedCommit, until: Can
             failures.append(error)
 
     call = cluster.derived_service(catalog, region).Commit.future(messages())
-    until.on_cancel(call.cancel)
-    with until, calling_datanode(region.primary, [region.id]):
+    cancellation.on_cancel(call.cancel)
+    with cancellation, calling_datanode(region.primary, [region.id]):
         if call.exception() and failures:
             raise failures[0]
         return not call.result().superseded

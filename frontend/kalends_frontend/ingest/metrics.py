@@ -1,4 +1,4 @@
-"""Counts writes, a table's rows at a time."""
+"""The metrics of writes, which count one table's rows at a time."""
 
 import time
 from collections.abc import Iterator
@@ -34,6 +34,7 @@ _BY_CODE = {code: _WRITES.labels(code) for code in (OK, *BY_CODE)}
 
 @contextmanager
 def counting_write(rows: int) -> Iterator[None]:
+    """Wraps the sending of one table's rows, and counts its outcome, rows and duration."""
     started_s = time.perf_counter()
     try:
         yield

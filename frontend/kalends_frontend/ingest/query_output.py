@@ -1,4 +1,4 @@
-"""A query's output as rows of a table, for INSERT, INTO and continuous queries."""
+"""Turns a query's output into rows of a table, for INSERT, INTO and continuous queries."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -23,7 +23,10 @@ from kalends_frontend.sql.syntax import TableName
 
 
 def target_of(context: Context, name: TableName, outputs: Sequence[OutputColumn]) -> Table:
-    """The table of that name, or else, with id 0, the one to create: keys become its tags."""
+    """Returns the table of that name or else, with the id 0, a draft of the one to create.
+
+    In a draft, the query's tags and group keys are the tags.
+    """
     if table := context.find_table(name):
         return table
     columns = tuple(
@@ -40,7 +43,7 @@ def target_of(context: Context, name: TableName, outputs: Sequence[OutputColumn]
 
 
 def target_columns(table: Table, outputs: Sequence[OutputColumn]) -> list[Column]:
-    """For each output, the column of its name."""
+    """Returns the table's column for each output, matched by name, or raises if one won't fit."""
     columns = [column_named(table, output.name) for output in outputs]
     if len(set(columns)) < len(columns):
         twice = next(column.name for column in columns if columns.count(column) > 1)
@@ -57,6 +60,7 @@ def target_columns(table: Table, outputs: Sequence[OutputColumn]) -> list[Column
 
 
 def column_named(table: Table, name: str) -> Column:
+    """Returns the table's column of that name, or raises with a suggestion."""
     column = table.find_column(name)
     if column is None:
         guess = names.suggest(name, table.by_name, "")
@@ -68,8 +72,9 @@ def column_named(table: Table, name: str) -> Column:
 
 
 def check_time_is_given(table: Table, columns: Collection[Column]) -> None:
-    clock = table.by_name.get(TIME)
-    if clock and clock not in columns and not clock.has_default:
+    """Raises if the table's rows need a time that these columns do not give."""
+    time_column = table.by_name.get(TIME)
+    if time_column and time_column not in columns and not time_column.has_default:
         raise SemanticError(
             f"Each row of {names.quote(table.name)} needs a time. Give a column time, such as "
             "now()."
@@ -79,6 +84,7 @@ def check_time_is_given(table: Table, columns: Collection[Column]) -> None:
 def convert(
     context: Context, outputs: Sequence[OutputColumn], rows: pa.Table, columns: Sequence[Column]
 ) -> dict[str, pa.Array]:
+    """Casts the query's rows to the columns' types, and returns them by column name."""
     arrays = {}
     for output, values, column in zip(outputs, rows.columns, columns, strict=True):
         try:
@@ -96,7 +102,10 @@ def convert(
 def checked_rows(
     context: Context, table: Table, arrays: Mapping[str, pa.Array], *, unique: bool
 ) -> Rows:
-    """Rows that share a key must agree on their fields, and if `unique` there may be none."""
+    """Returns the arrays as rows to write, after checking limits, constraints and keys.
+
+    Rows that share a key must agree on their fields, and if `unique` no two may share one.
+    """
     for name, values in arrays.items():
         if values.type == pa.string():
             longest = pc.max(pc.binary_length(values)).as_py() or 0

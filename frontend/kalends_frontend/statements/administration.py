@@ -14,7 +14,10 @@ from kalends_frontend.sql.binder import Context
 
 
 def flush(request: Request, context: Context, statement: syntax.Flush) -> None:
-    """A region has one log for all its tables, so they are flushed together."""
+    """Flushes the table's regions, or the database's.
+
+    A region has one log for all its tables, so they are flushed together.
+    """
     regions, _ = _regions_and_tables(context, statement.table)
     message = datanode_pb2.FlushRequest(catalog_version=context.catalog.version)
     request.cluster.ask_datanodes(regions, lambda stub: stub.Flush, message)
@@ -27,6 +30,7 @@ def compact(request: Request, context: Context, statement: syntax.Compact) -> No
 
 
 def kill(request: Request, context: Context, statement: syntax.Kill) -> None:
+    """Stops a query on whichever frontend runs it. Only an administrator may stop another's."""
     user = "" if context.principal.is_administrator(context.catalog) else context.principal.name
     message = frontend_pb2.KillQueryRequest(id=statement.query_id, only_of_user=user)
     answers = ask_frontends(request.cluster, lambda stub: stub.KillQuery, message, context.warn)
@@ -37,7 +41,7 @@ def kill(request: Request, context: Context, statement: syntax.Kill) -> None:
 
 
 def retire_node(request: Request, context: Context, statement: syntax.RetireNode) -> None:
-    """Returns at once. The regions move while `system.regions` says so."""
+    """Starts moving a datanode's regions away, and returns at once. `system.regions` follows it."""
     name = names.match(statement.name, context.catalog.nodes) or statement.name
     request.cluster.change(lambda stub: stub.RetireNode, placement_pb2.RetireNodeRequest(name=name))
 
@@ -48,7 +52,7 @@ def remove_node(request: Request, context: Context, statement: syntax.RemoveNode
 
 
 def set_(context: Context, statement: syntax.Set) -> None:
-    """Refuse it: to accept it would let the next query run in the wrong zone without a word."""
+    """Refuses SET, since to accept it would let the next query run silently in the wrong zone."""
     option = statement.option
     with context.at(option.at):
         Settings.parse(context.database.name, {option.name: option.text})
@@ -61,7 +65,7 @@ def set_(context: Context, statement: syntax.Set) -> None:
 def _regions_and_tables(
     context: Context, name: syntax.TableName | None
 ) -> tuple[Sequence[Region], list[int]]:
-    """With no name, those of the whole database, for which no table is listed."""
+    """Returns a table's regions and id or, with no name, the database's regions and no ids."""
     if name is None:
         return context.database.regions, []
     table = context.table(name)

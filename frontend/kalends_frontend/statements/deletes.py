@@ -1,8 +1,9 @@
-"""DELETE, whose condition must come apart into times, series and keys."""
+"""DELETE, whose condition must decompose into tests of times, of series and of key columns."""
 
 import itertools
 import math
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from kalends.errors import LimitError, SemanticError
 from kalends.v1 import datanode_pb2
@@ -22,15 +23,20 @@ from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context, ExpressionBinder
 from kalends_frontend.sql.binder.scope import Scope
 
-_Deletion: TypeAlias = tuple[Ranges, tuple[Expression, ...]]
-"""Times, and conditions that must all hold, each on tags alone or on key columns alone."""
-
 _MAX_DELETIONS = 10_000
+
+
+class _Deletion(NamedTuple):
+    """The rows at some times that meet all of some conditions."""
+
+    times: Ranges
+    conditions: tuple[Expression, ...]
+    """Each condition reads only tags, or only key columns."""
 
 
 def delete(request: Request, context: Context, statement: syntax.Delete) -> Result:
     table = context.table(statement.table)
-    deletions: list[_Deletion] = [(ALL_TIME, ())]
+    deletions = [_Deletion(ALL_TIME, ())]
     if statement.where is not None:
         columns = [
             OutputColumn(column.name, Ref(column.name, column.type)) for column in table.columns
@@ -40,7 +46,7 @@ def delete(request: Request, context: Context, statement: syntax.Delete) -> Resu
         with context.at(statement.where.at):
             condition = fold(binder.cast(statement.where, BOOLEAN))
             _check_columns(table, condition)
-            deletions = _apart(condition, table, negated=False)
+            deletions = _decompose(condition, table, negated=False)
             if any(may_raise(each) for _, conditions in deletions for each in conditions):
                 raise SemanticError(
                     "The condition could fail for some series after others were deleted. Use "
@@ -81,33 +87,44 @@ def _check_columns(table: Table, condition: Expression) -> None:
 
 
 def _kinds(condition: Expression, table: Table) -> set[str]:
+    """Returns the kinds of the columns that a condition reads, such as "tag" and "key"."""
     return {table.by_name[name].kind for name in columns_of(condition)}
 
 
-def _apart(condition: Expression, table: Table, *, negated: bool) -> list[_Deletion]:
+def _intersect(deletions: Sequence[_Deletion]) -> _Deletion:
+    times = intersection(*(deletion.times for deletion in deletions))
+    return _Deletion(times, tuple(each for deletion in deletions for each in deletion.conditions))
+
+
+def _decompose(condition: Expression, table: Table, *, negated: bool) -> list[_Deletion]:
+    """Returns deletions whose union is the rows that meet the condition, or else its negation.
+
+    `(site = 'a' OR time < t1) AND time >= t0` gives two: site 'a' from t0 on, and every series in
+    [t0, t1).
+    """
     ranges, is_exact = time_ranges(condition, Ref(TIME, TIMESTAMP), negated=negated)
     if is_exact:
-        return [(ranges, ())]
+        return [_Deletion(ranges, ())]
     kinds = _kinds(condition, table)
     if kinds in (set(), {"tag"}, {"key"}) and suits_datanode(condition):
-        return [(ALL_TIME, (Call("not", (condition,), BOOLEAN) if negated else condition,))]
+        test = Call("not", (condition,), BOOLEAN) if negated else condition
+        return [_Deletion(ALL_TIME, (test,))]
     match condition:
         case Call("not", (operand,)):
-            return _apart(operand, table, negated=not negated)
+            return _decompose(operand, table, negated=not negated)
         case Call("and" | "or" as function, operands):
-            parts = [_apart(operand, table, negated=negated) for operand in operands]
+            parts = [_decompose(operand, table, negated=negated) for operand in operands]
             is_union = (function == "or") != negated
-            if (sum if is_union else math.prod)(map(len, parts)) > _MAX_DELETIONS:
+            sizes = [len(part) for part in parts]
+            count = sum(sizes) if is_union else math.prod(sizes)
+            if count > _MAX_DELETIONS:
                 raise LimitError(
                     f"The condition has over {_MAX_DELETIONS:,} combinations of series and times. "
                     "Split it among several statements."
                 )
             if is_union:
                 return list(itertools.chain(*parts))
-            return [
-                (intersection(*(r for r, _ in chosen)), tuple(c for _, cs in chosen for c in cs))
-                for chosen in itertools.product(*parts)
-            ]
+            return [_intersect(chosen) for chosen in itertools.product(*parts)]
     if kinds == {"tag", "key"}:
         raise SemanticError(
             "DELETE cannot compare a tag with a key column. Test each against constants, and join "

@@ -1,4 +1,4 @@
-"""From a statement's text to its result."""
+"""Takes a statement from its text to its result, by way of the handler for its kind."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,61 +27,82 @@ from kalends_frontend.statements.deletes import delete
 from kalends_frontend.statements.explain import explain
 from kalends_frontend.statements.plan_cache import PlanCache
 
-_OnRows = syntax.Select | syntax.Insert | syntax.Delete | syntax.Explain
-"""These run on the cached catalog, and under `query_timeout`."""
+_DataStatement = syntax.Select | syntax.Insert | syntax.Delete | syntax.Explain
+"""The statements that run on the cached catalog, and under `query_timeout`."""
 
-_OF_THE_CLUSTER = (syntax.CreateDatabase, syntax.DropDatabase, syntax.RetireNode, syntax.RemoveNode)
+_ClusterStatement = (
+    syntax.CreateDatabase | syntax.DropDatabase | syntax.RetireNode | syntax.RemoveNode
+)
 
 
 class Statements:
+    """Executes SQL for all of a frontend's protocols."""
+
     def __init__(self, services: Services, memory: EngineMemory) -> None:
         self._services, self._memory = services, memory
         self._cache = PlanCache(lambda text: parse(text, services.limits))
 
     def execute(
-        self, sql: str, parameters: Sequence[Parameter], settings: Settings, end: Cancellation
+        self,
+        sql: str,
+        parameters: Sequence[Parameter],
+        settings: Settings,
+        cancellation: Cancellation,
     ) -> Result:
-        """The caller cancels `end` once it has read the result, has failed, or wants no more."""
-        _check_texts(sql, *parameters)
-        request = Request(self._services, sql, settings, parameters, end)
-        self._services.running.add(request.id, settings, sql, request.now_ns, end)
-        with StatementMonitor(request) as watch:
+        """Runs one statement, and returns a result whose rows may still be to compute.
+
+        The caller cancels `cancellation` once it has read the result, has failed, or wants no more.
+        """
+        _check_unicode(sql, *parameters)
+        request = Request(self._services, sql, settings, parameters, cancellation)
+        self._services.running.add(request.id, settings, sql, request.now_ns, cancellation)
+        with StatementMonitor(request) as monitor:
             try:
-                return watch.follow(self._run(request, watch.parsed(self._cache.statement(sql))))
+                statement = monitor.parsed(self._cache.statement(sql))
+                return monitor.follow(self._run(request, statement))
             except RecursionError:  # Aliases and long chains nest without brackets.
                 what = "The depth of the statement, with its aliases written out,"
                 raise request.limits.refusal("max_depth", what, "Nest less deeply") from None
 
     def _run(self, request: Request, statement: Statement) -> Result:
-        if isinstance(statement, _OnRows):
+        if isinstance(statement, _DataStatement):
             if timeout_ms := request.settings.query_timeout_ms:
                 request.cancellation.cancel_after(timeout_ms)
             if isinstance(statement, syntax.Select) and statement.into is None:
-                return request.cluster.with_catalog(lambda c: self._query(request, c, statement))
+                return request.cluster.with_catalog(
+                    lambda c: self._run_select(request, c, statement)
+                )
             with request.submission.answering():
-                return request.cluster.with_catalog(lambda c: self._on_rows(request, c, statement))
-        is_of_users = isinstance(statement, UserStatement) and not isinstance(statement, SetOwner)
-        if is_of_users or isinstance(statement, _OF_THE_CLUSTER):  # Their database need not exist.
+                return request.cluster.with_catalog(
+                    lambda c: self._run_data_statement(request, c, statement)
+                )
+        is_about_users = isinstance(statement, UserStatement) and not isinstance(
+            statement, SetOwner
+        )
+        if is_about_users or isinstance(statement, _ClusterStatement):
+            # The session's database need not exist for these.
             request = replace(
                 request, settings=Settings(DEFAULT_DATABASE, principal=request.principal)
             )
         context = request.context(request.cluster.member.refresh())
         privileges.check(request, context, statement)
         with self._memory.classifying_shortage():
-            result = _on_catalog(request, context, statement)
+            result = _run_utility(request, context, statement)
         return result or Result(context.calendar, warnings=context.warnings)
 
-    def _query(self, request: Request, catalog: Catalog, statement: syntax.Select) -> Result:
-        """A SELECT that only reads, and so may be run again for want of memory."""
+    def _run_select(self, request: Request, catalog: Catalog, statement: syntax.Select) -> Result:
+        """Runs a SELECT that only reads, and so may be run again for want of memory."""
         context = request.context(catalog)
         privileges.check(request, context, statement)
         result = self._memory.run_with_retry(
-            request.cancellation, lambda: self._select(request, context, statement)
+            request.cancellation, lambda: self._attempt_select(request, context, statement)
         )
         result.batches = self._memory.with_shortage_classified(result.batches)
         return result
 
-    def _on_rows(self, request: Request, catalog: Catalog, statement: _OnRows) -> Result:
+    def _run_data_statement(
+        self, request: Request, catalog: Catalog, statement: _DataStatement
+    ) -> Result:
         context = request.context(catalog)
         privileges.check(request, context, statement)
         with self._memory.classifying_shortage():
@@ -96,7 +117,9 @@ class Statements:
                     assert statement.into is not None
                     return inserts.select_into(request, context, statement, statement.into)
 
-    def _select(self, request: Request, context: Context, statement: syntax.Select) -> Result:
+    def _attempt_select(
+        self, request: Request, context: Context, statement: syntax.Select
+    ) -> Result:
         execution = request.execution(context.catalog)
         try:
             query = self._cache.plan(execution, context, statement)
@@ -106,7 +129,8 @@ class Statements:
             raise
 
 
-def _on_catalog(request: Request, context: Context, statement: Statement) -> Result | None:
+def _run_utility(request: Request, context: Context, statement: Statement) -> Result | None:
+    """Runs any statement but a data statement. Returns None if it has no rows to give."""
     if isinstance(statement, UserStatement):
         return users.run(request, context, statement)
     match statement:
@@ -157,8 +181,8 @@ def _on_catalog(request: Request, context: Context, statement: Statement) -> Res
     return None
 
 
-def _check_texts(*values: Parameter) -> None:
-    """JSON can spell half of a surrogate pair, which is not a character."""
+def _check_unicode(*values: Parameter) -> None:
+    """Refuses half of a surrogate pair, which JSON can spell but which is not a character."""
     for value in values:
         if isinstance(value, str) and not value.isascii():
             try:

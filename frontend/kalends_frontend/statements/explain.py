@@ -23,13 +23,14 @@ from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context, bind_select
 
 _LEVELS = ("shard_groups", "shards", "series", "files", "chunks", "segments", "rows")
-_WORDS = ("and", "or", "like", "ilike")
-_WIDTH = 200
+_INFIX_WORDS = ("and", "or", "like", "ilike")
+_MAX_LIST_CHARACTERS = 200
 
 
 def explain(request: Request, context: Context, statement: syntax.Explain) -> Result:
     execution = request.execution(context.catalog)
-    query, totals = execution.plan(bind_select(context, statement.query)), []
+    query = execution.plan(bind_select(context, statement.query))
+    totals = []
     if statement.analyze:
         execution.scanner.counts_everywhere = True
         started = time.perf_counter()
@@ -42,10 +43,12 @@ def explain(request: Request, context: Context, statement: syntax.Explain) -> Re
 
 
 class _Explainer:
+    """Writes a plan as indented lines, with columns under the names that the user knows."""
+
     def __init__(self, calendar: Calendar, execution: Execution) -> None:
         self._calendar, self._execution = calendar, execution
         self._labels: dict[str, str] = {}
-        """What each column of the plan is, in the user's terms."""
+        """The text to show for each column of the plan, by its internal name."""
 
     def lines(self, plan: Plan) -> list[str]:
         inputs = [*plans.inputs(plan).values()]
@@ -62,7 +65,7 @@ class _Explainer:
             case Changes(view=view):
                 return f"Changes of {view.table.name}: {view.mode.value}"
             case plans.Mention(named=named, columns=theirs):
-                labels = self._named({ref: self._text(each) for ref, each in theirs.items()})
+                labels = self._label({ref: self._text(each) for ref, each in theirs.items()})
                 return f"Rows of {named.name}: {labels}"
             case plans.With(named=named):
                 return f"With {named.name}, computed once"
@@ -71,32 +74,34 @@ class _Explainer:
             case plans.Filter():
                 return f"Filter: {self._text(plan.condition)}"
             case plans.Compute():
-                return f"Compute: {self._named({r: self._text(v) for r, v in plan.values.items()})}"
+                return f"Compute: {self._label({r: self._text(v) for r, v in plan.values.items()})}"
             case plans.Bucket():
                 self._labels[plan.start.name] = "bucket"
                 return f"Bucket: {len(plan.buckets):,} listed buckets"
             case plans.Aggregate():
-                keys = self._named({ref: self._text(key) for ref, key in plan.keys.items()})
-                calls = self._named({ref: self._call(call) for ref, call in plan.calls.items()})
-                return f"Aggregate: {calls}{f' by {keys}' * bool(keys)}"
+                keys = self._label({ref: self._text(key) for ref, key in plan.keys.items()})
+                calls = self._label({ref: self._call(call) for ref, call in plan.calls.items()})
+                return f"Aggregate: {calls} by {keys}" if keys else f"Aggregate: {calls}"
             case plans.Fill():
                 return f"Fill: {plan.mode.name}"
             case plans.Window():
-                return (
-                    f"Window: {self._named({r: self._call(w.call) for r, w in plan.calls.items()})}"
-                )
+                windows = {ref: self._call(window.call) for ref, window in plan.calls.items()}
+                return f"Window: {self._label(windows)}"
             case plans.Order():
-                cut = [f"offset {plan.offset}"] * bool(plan.offset)
-                cut += [f"limit {plan.limit}"] * (plan.limit is not None)
-                return f"Order: {_listed([*map(self._sort_key, plan.keys), *cut])}"
+                parts = [self._sort_key(key) for key in plan.keys]
+                if plan.offset:
+                    parts.append(f"offset {plan.offset}")
+                if plan.limit is not None:
+                    parts.append(f"limit {plan.limit}")
+                return f"Order: {_listed(parts)}"
             case plans.Join():
                 on = f" on {self._text(plan.condition)}" if plan.condition else ""
                 built = "".join(f", builds filter {key.filter_id}" for key in plan.build_keys)
                 return f"Join: {plan.kind.value}{on}{built}"
             case plans.Subquery():
-                return f"Subquery: {self._named({plan.result: 'subquery'})}"
+                return f"Subquery: {self._label({plan.result: 'subquery'})}"
             case plans.Combine():
-                self._named({ref: self._text(pair[0]) for ref, pair in plan.columns.items()})
+                self._label({ref: self._text(pair[0]) for ref, pair in plan.columns.items()})
                 return f"Combine: {plan.operation}"
 
     def _scan_details(self, scan: Scan) -> Iterator[str]:
@@ -105,11 +110,14 @@ class _Explainer:
             yield f"dynamic table: {upkeep_of(scan.table)}"
         labels = [*fragment.columns]
         if aggregation is not None:
-            labels = [*["bucket"] * bool(scan.grid or aggregation.slices), *aggregation.tags]
+            labels = ["bucket"] if scan.grid or aggregation.slices else []
+            labels += aggregation.tags
             for each in aggregation.aggregates:
                 argument = "*" if each.argument is None else self._text(each.argument)
-                labels += [f"{each.function.value}({argument})", "time"][: len(each.state_types)]
-        named = self._named(dict(zip(scan.outputs, labels, strict=True)))
+                labels.append(f"{each.function.value}({argument})")
+                if len(each.state_types) > 1:
+                    labels.append("time")
+        named = self._label(dict(zip(scan.outputs, labels, strict=True)))
         yield f"{'columns' if aggregation is None else 'partial states'}: {named}"
         if fragment.time_ranges != ALL_TIME:
             yield f"times: {_listed(map(self._range, fragment.time_ranges)) or 'none'}"
@@ -125,7 +133,8 @@ class _Explainer:
         reports = self._execution.scanner.reports.get(scan, [])
         for placeholder in fragment.dynamic_filters:
             yield self._filter(placeholder, reports)
-        yield from _levels(reports) if reports else ()
+        if reports:
+            yield from _scan_statistics(reports)
 
     def _filter(self, placeholder: DynamicFilter, reports: list[CallReport]) -> str:
         line = f"dynamic filter {placeholder.id} on {self._text(placeholder.key)}"
@@ -140,16 +149,19 @@ class _Explainer:
             f"rows saved {saved:,}"
         )
 
-    def _named(self, labels: dict[Ref, str]) -> str:
+    def _label(self, labels: dict[Ref, str]) -> str:
+        """Remembers the text for each of these columns, and returns them all as a list."""
         self._labels |= {ref.name: label for ref, label in labels.items()}
         return _listed(labels.values())
 
     def _call(self, call: AggregateCall) -> str:
         arguments = ", ".join(map(self._text, call.arguments))
-        return f"{call.function}({'DISTINCT ' * call.distinct}{arguments})"
+        distinct = "DISTINCT " if call.distinct else ""
+        return f"{call.function}({distinct}{arguments})"
 
     def _sort_key(self, key: SortKey) -> str:
-        return self._text(key.value) + " DESC" * key.descending
+        text = self._text(key.value)
+        return f"{text} DESC" if key.descending else text
 
     def _range(self, range_: TimeRange) -> str:
         first = "" if range_.first == MIN_TICKS else self._calendar.format(range_.first)
@@ -162,14 +174,10 @@ class _Explainer:
                 return self._labels.get(name, name)
             case Literal(int(instant), type_) if type_ == TIMESTAMP:
                 return f"'{self._calendar.format(instant)}'"
+            case Literal(None):
+                return "NULL"
             case Literal(value):
-                return (
-                    "NULL"
-                    if value is None
-                    else repr(value)
-                    if isinstance(value, str)
-                    else str(value)
-                )
+                return repr(value) if isinstance(value, str) else str(value)
             case Call("cast", (operand,)):
                 return self._text(operand)
             case Call("//", operands, type_) if type_ == DOUBLE:  # It only checks its divisor.
@@ -182,20 +190,17 @@ class _Explainer:
             case Call(function) if function in VOLATILE:
                 return f"{function}()"
             case Call(function, arguments):
-                shown = (
-                    arguments[: len(KERNELS[function].columns)]
-                    if function in KERNELS
-                    else arguments
-                )
-                is_infix = len(arguments) > 1 and (
-                    not function.isidentifier() or function in _WORDS
-                )
-                if is_infix:
+                is_operator = not function.isidentifier() or function in _INFIX_WORDS
+                if is_operator and len(arguments) > 1:
                     return f"({_listed(map(self._text, arguments), f' {function} ')})"
-                return f"{function}({_listed(map(self._text, shown))})"
+                if function in KERNELS:  # The rest of its arguments are internal constants.
+                    arguments = arguments[: len(KERNELS[function].columns)]
+                return f"{function}({_listed(map(self._text, arguments))})"
 
 
-def _levels(reports: list[CallReport]) -> Iterator[str]:
+def _scan_statistics(reports: list[CallReport]) -> Iterator[str]:
+    """Yields how much a scan read at each level of pruning, and then on each datanode."""
+
     def total(counter: str) -> int:
         return sum(getattr(each.last.stats, counter) for each in reports)
 
@@ -222,4 +227,4 @@ def _levels(reports: list[CallReport]) -> Iterator[str]:
 
 def _listed(texts: Iterable[str], separator: str = ", ") -> str:
     text = separator.join(texts)
-    return text if len(text) <= _WIDTH else text[:_WIDTH] + "..."
+    return text if len(text) <= _MAX_LIST_CHARACTERS else text[:_MAX_LIST_CHARACTERS] + "..."

@@ -44,6 +44,7 @@ def insert(request: Request, context: Context, statement: syntax.Insert) -> Resu
 def select_into(
     request: Request, context: Context, select: syntax.Select, name: syntax.TableName
 ) -> Result:
+    """Stores a query's rows in a table, which is created from its columns if there is none."""
     query, catalog = bind_select(context, select), context.catalog
     table = query_output.target_of(context, name, query.columns)
     if not table.id:
@@ -75,7 +76,7 @@ def select_into(
 
 
 def _with_key_of(query: Query, draft: Table) -> Table:
-    """A new target, with as much of a key as its query's rows are known to have."""
+    """Returns a new target table, with as much of a key as the query's rows are known to have."""
     key = unique_key(query.plan) or []
     pairs = list(zip(query.columns, draft.columns, strict=True))
     if draft.tags:
@@ -93,7 +94,9 @@ def _with_key_of(query: Query, draft: Table) -> Table:
             for output, column in pairs
         )
         return replace(draft, columns=tuple(columns))
-    is_by_time = any(c.name == TIME and (o.is_key or key == [o.ref]) for o, c in pairs)
+    is_by_time = any(
+        column.name == TIME and (output.is_key or key == [output.ref]) for output, column in pairs
+    )
     keeps_every_row = declared_keys.is_ambiguous(draft.columns) and not is_by_time
     return replace(draft, keeps_every_row=keeps_every_row)
 
@@ -111,6 +114,7 @@ def _writable(context: Context, name: syntax.TableName) -> Table:
 
 
 def _columns(context: Context, table: Table, statement: syntax.Insert) -> list[Column]:
+    """Returns the columns that an INSERT lists, or else all of the table's."""
     columns: dict[str, Column] = {}
     for name in statement.columns:
         with context.at(name.at):

@@ -1,4 +1,4 @@
-"""The VALUES of an INSERT as columns. A number is stored by its digits, never through a float."""
+"""Turns an INSERT's VALUES into columns. A number is stored by its digits, never via a float."""
 
 import math
 from collections.abc import Sequence
@@ -23,6 +23,7 @@ _EXACT = Arithmetic(prec=2 * MAX_DIGITS + 2, rounding=ROUND_HALF_UP)
 
 
 def column_of_values(context: Context, column: Column, nodes: Sequence[Node]) -> pa.Array:
+    """Evaluates the expressions given for one column, as an array of the column's type."""
     binder, values = ExpressionBinder(context), []
     for node in nodes:
         try:
@@ -57,12 +58,15 @@ def _value(binder: ExpressionBinder, column: Column, node: Node) -> Value:
 
 
 def _number(context: Context, column: Column, value: Value) -> Value:
+    """Returns a value as a number of the column's type. Rounding it warns, or else is refused."""
     type_ = column.type
     if isinstance(value, str):
         parsed = numeric(Literal(value, STRING), f"A {type_}")
         value = parsed.value if isinstance(parsed, Literal) else None
-    if value is None or type_ == DOUBLE:
-        return None if value is None else float(value)
+    if value is None:
+        return None
+    if type_ == DOUBLE:
+        return float(value)
     exact = Decimal(repr(value) if isinstance(value, float) else value)
     if math.isfinite(exact) and abs(float(exact)) <= 10.0 ** (MAX_DIGITS + 1):
         rounded = exact.quantize(Decimal(1).scaleb(-type_.scale), context=_EXACT)

@@ -34,8 +34,8 @@ _PLACEHOLDER = re.compile(r"\$([0-9]{1,9})")
 _LITERAL = re.compile(r"'[^']*'|\b[0-9][0-9.]*")
 
 
-class _Names(NamedTuple):
-    """What the names in one WHERE can mean."""
+class _WhereScope(NamedTuple):
+    """The columns and aliases that the names in one WHERE can refer to."""
 
     scope: Scope
     aliases: Mapping[str, Node]
@@ -43,18 +43,22 @@ class _Names(NamedTuple):
 
 @dataclass(frozen=True)
 class _Entry:
+    """A cached plan, with what is needed to bind another statement's WHERE clauses for it."""
+
     plan: GenericPlan
     columns: tuple[OutputColumn, ...]
-    names: Sequence[_Names]
+    names: Sequence[_WhereScope]
     conditions: Sequence[Expression]
     """Each WHERE as it was planned, with its parameters."""
     warnings: Sequence[str]
-    """Those that binding the rest of the statement gave."""
+    """The warnings from binding the statement, apart from its WHERE clauses."""
     nodes: int
-    """How many the rest of the statement counts against the limit on its expansion."""
+    """How many nodes the rest of the statement counts against the limit on its expansion."""
 
 
 class PlanCache:
+    """A frontend's caches of parsed statements and of generic plans. It keeps no results."""
+
     def __init__(self, parse: Callable[[str], Statement]) -> None:
         self._parse = parse
         self._parse_short = functools.lru_cache(_MAX_ENTRIES)(parse)
@@ -62,19 +66,23 @@ class PlanCache:
         self._entries: LRUCache[Hashable, _Entry] = LRUCache(_MAX_ENTRIES)
 
     def statement(self, text: str) -> Statement:
-        """A statement with parameters is parsed once, whatever their values."""
+        """Returns the parsed text.
+
+        A statement with parameters is parsed once for all their values.
+        """
         return self._parse_short(text) if len(text) <= _MAX_CHARACTERS else self._parse(text)
 
     def plan(self, execution: Execution, context: Context, select: Select) -> Query:
+        """Returns a SELECT's final plan, made from a cached one if that fits its literals."""
         filtered, switches = _filtered_selects(select), execution.switches
         key = _key(context, filtered, switches)
         entry = self._find(key)
-        wheres = _Wheres(context, filtered, switches)
+        wheres = _WhereBinder(context, filtered, switches)
         arguments = None if entry is None else wheres.arguments_for(entry)
         if entry is None or arguments is None:
-            wheres = _Wheres(context, filtered, switches)
+            wheres = _WhereBinder(context, filtered, switches)
             entry, arguments = wheres.plan(execution, select)
-            if key is not None and wheres.are_apart and _can_be_kept(context, entry):
+            if key is not None and wheres.are_separable and _can_be_kept(context, entry):
                 self._keep(key, entry)
         for warning in (*wheres.warnings, *entry.warnings):
             context.warn(warning)
@@ -89,61 +97,62 @@ class PlanCache:
             self._entries[key] = entry
 
 
-class _Wheres:
+class _WhereBinder:
     """Binds a statement's WHERE clauses apart from the rest of it."""
 
     def __init__(self, context: Context, selects: Sequence[Select], switches: Switches) -> None:
         self._context, self._folds = context, switches.enable_expr_rewrites
         self._nodes = [select.where for select in selects if select.where is not None]
         self.warnings: list[str] = []
-        self._own = replace(context, warnings=self.warnings)
-        """Whatever binding them finds out, such as that they use `now()`, stays in this one."""
-        self.are_apart = True
-        """False once one has turned out to need the rest, as one with a subquery does."""
+        self._own_context = replace(context, warnings=self.warnings)
+        """A copy of the context, which keeps what binding them finds, such as a use of `now()`."""
+        self.are_separable = True
+        """False once a WHERE has turned out to need the rest, as one with a subquery does."""
 
     def arguments_for(self, entry: _Entry) -> Arguments | None:
-        """None if the entry is no plan for them."""
+        """Returns the clauses' literals as the entry's arguments, or None if its plan won't fit."""
         try:
-            self._own.count_node(entry.nodes)
+            self._own_context.count_node(entry.nodes)
             return arguments_for(entry.conditions, list(map(self._bind, entry.names, self._nodes)))
         except Error:  # Binding the whole says which mistake comes first.
             return None
 
     def plan(self, execution: Execution, select: Select) -> tuple[_Entry, Arguments]:
+        """Plans with parameters in place of the clauses' literals, and returns their values too."""
         context = self._context
-        names: list[_Names] = []
+        names: list[_WhereScope] = []
         written: list[Expression] = []
         conditions: list[Expression] = []
 
         def bind_where(binder: ExpressionBinder, node: Node) -> Expression:
             if not any(node is each for each in self._nodes):
                 return binder.cast(node, BOOLEAN)
-            own_names = _Names(binder.scope, binder.aliases)
+            own_names = _WhereScope(binder.scope, binder.aliases)
             try:
                 written.append(self._bind(own_names, node))
             except Error:
-                self.are_apart = False
+                self.are_separable = False
                 return binder.cast(node, BOOLEAN)
             names.append(own_names)
             conditions.append(parameterised(written[-1]))
             return conditions[-1]
 
         bound = bind_select(context, select, bind_where)
-        if self.are_apart:
-            self._own.count_node(context.nodes)
+        if self.are_separable:
+            self._own_context.count_node(context.nodes)
         query = execution.optimised(bound)
         arguments = arguments_for(conditions, written)
         assert arguments is not None
         plan, warnings = GenericPlan(query.plan), tuple(context.warnings)
         return _Entry(plan, query.columns, names, conditions, warnings, context.nodes), arguments
 
-    def _bind(self, names: _Names, node: Node) -> Expression:
-        condition = ExpressionBinder(self._own, *names).cast(node, BOOLEAN)
+    def _bind(self, names: _WhereScope, node: Node) -> Expression:
+        condition = ExpressionBinder(self._own_context, *names).cast(node, BOOLEAN)
         return fold(condition) if self._folds else condition
 
 
 def _filtered_selects(select: Select) -> list[Select]:
-    """Those with a WHERE among this one, the subquery that is its FROM, and so on.
+    """Returns the SELECTs with a WHERE among this one, the subquery in its FROM, and so on.
 
     The innermost comes first, as it does in the text and for the binder.
     """
@@ -153,7 +162,7 @@ def _filtered_selects(select: Select) -> list[Select]:
 
 
 def _key(context: Context, filtered: Sequence[Select], switches: Switches) -> Hashable | None:
-    """All that a plan is made from, beside the WHERE of these. None if that is too long to keep."""
+    """Returns all that a plan is made from but WHERE's literals, or None if that is too long."""
     text, rest, outlines, position = context.text, [], [], 0
     if len(text) + len(repr(context.parameters)) > _MAX_CHARACTERS:
         return None
@@ -172,6 +181,9 @@ def _key(context: Context, filtered: Sequence[Select], switches: Switches) -> Ha
 
 
 def _can_be_kept(context: Context, entry: _Entry) -> bool:
-    """With several scans, a plan depends on how large their tables are now."""
+    """Returns whether a plan would be the same another time, and is small enough to cache.
+
+    With several scans, a plan depends on how large their tables are now.
+    """
     buckets = sum(len(op.buckets) for op in operators(entry.plan.plan) if isinstance(op, Bucket))
     return context.is_repeatable and len(context.scans) <= 1 and buckets <= _MAX_BUCKETS

@@ -18,6 +18,7 @@ _READ_AND_WRITE = Right.READ | Right.WRITE
 
 
 def check(request: Request, context: Context, statement: syntax.Statement) -> None:
+    """Raises `ForbiddenError` unless the user has the rights that the statement needs."""
     if not context.principal.is_administrator(context.catalog):
         # What is not there cannot be touched, and the statement knows best what to say of it.
         with suppress(NotFoundError):
@@ -85,6 +86,7 @@ def _check(request: Request, context: Context, statement: syntax.Statement) -> N
 
 
 def _check_own(context: Context, user: str | None) -> None:
+    """Allows a change of credentials by their user or an administrator, but not with a token."""
     principal = context.principal
     if user != principal.name:
         principal.check(context.catalog, Right.ADMIN, None)

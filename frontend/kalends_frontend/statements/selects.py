@@ -1,4 +1,4 @@
-"""A planned query as a result."""
+"""Streams a SELECT's result. SHOW and DESCRIBE are here too, as SELECTs of the system tables."""
 
 from dataclasses import replace
 from itertools import chain, islice
@@ -14,6 +14,7 @@ from kalends_frontend.statements.ddl import definitions
 
 
 def stream(execution: Execution, context: Context, query: Query) -> Result:
+    """Starts a planned query, and returns its result once the first batch is ready."""
     columns = tuple(ResultColumn(column.name, column.ref.type) for column in query.columns)
     batches = execution.stream(query)
     # Until a row has left, a datanode's failure can still be met by running the query again.
@@ -22,7 +23,7 @@ def stream(execution: Execution, context: Context, query: Query) -> Result:
     return Result(context.calendar, columns, rows, context.warnings)
 
 
-_VIEWS = {
+_SHOW_QUERIES = {
     "DATABASES": "SELECT name FROM system.databases ORDER BY name",
     "TABLES": "SELECT name FROM system.tables WHERE database = $1 ORDER BY name",
     "NODES": "SELECT * FROM system.nodes ORDER BY name",
@@ -36,7 +37,7 @@ _VIEWS = {
 
 
 def show(request: Request, context: Context, statement: syntax.Show) -> Result:
-    return _view(request, context, _VIEWS[statement.what], context.database.name)
+    return _run_own_query(request, context, _SHOW_QUERIES[statement.what], context.database.name)
 
 
 def describe(request: Request, context: Context, statement: syntax.Describe) -> Result:
@@ -45,7 +46,7 @@ def describe(request: Request, context: Context, statement: syntax.Describe) -> 
         SELECT name, type, kind FROM system.columns
         WHERE database = $1 AND "table" = $2 ORDER BY position
     """
-    return _view(request, context, sql, table.database, table.name)
+    return _run_own_query(request, context, sql, table.database, table.name)
 
 
 def show_create_table(
@@ -56,10 +57,10 @@ def show_create_table(
         text = statement_for(table, context)
     else:
         text = definitions.statement_for(table, context.calendar)
-    return _view(request, context, "SELECT $1 AS statement", text)
+    return _run_own_query(request, context, "SELECT $1 AS statement", text)
 
 
-def _view(request: Request, context: Context, sql: str, *parameters: str) -> Result:
+def _run_own_query(request: Request, context: Context, sql: str, *parameters: str) -> Result:
     context = replace(context, text=sql, parameters=parameters)
     execution = request.execution(context.catalog)
     return stream(execution, context, execution.plan(bind_own_query(context)))

@@ -1,9 +1,10 @@
-"""The options in a WITH clause."""
+"""The clauses that many statements share: WITH options, IF EXISTS and IF NOT EXISTS."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from kalends.errors import SemanticError
+from kalends.errors import AlreadyExistsError, NotFoundError, SemanticError
 from kalends_common.catalog import names
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.sql.syntax import Option
@@ -12,7 +13,7 @@ from kalends_frontend.sql.syntax import Option
 def read_options(
     context: Context, options: Sequence[Option], readers: Mapping[str, Callable[[str], Any]]
 ) -> dict[str, Any]:
-    """The value of each option that is given, as its reader makes it from its text."""
+    """Returns the value of each option that is given, as its reader parses it from its text."""
     values: dict[str, Any] = {}
     for option in options:
         with context.at(option.at):
@@ -23,3 +24,13 @@ def read_options(
                 raise SemanticError(f"The option {option.name} is given twice. Remove one.")
             values[option.name] = readers[option.name](option.text)
     return values
+
+
+def if_not_exists(is_given: bool) -> AbstractContextManager[None]:
+    """Returns a context that ignores `AlreadyExistsError` if the statement says IF NOT EXISTS."""
+    return suppress(AlreadyExistsError) if is_given else nullcontext()
+
+
+def if_exists(is_given: bool) -> AbstractContextManager[None]:
+    """Returns a context that ignores `NotFoundError` if the statement says IF EXISTS."""
+    return suppress(NotFoundError) if is_given else nullcontext()

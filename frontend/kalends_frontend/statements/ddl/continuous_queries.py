@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from kalends.errors import AlreadyExistsError, Error, NotFoundError, SemanticError
+from kalends.errors import AlreadyExistsError, Error, SemanticError
 from kalends.v1 import config_pb2
 from kalends_common.calendar import MIN_TICKS, Duration, Precision, Schedule, Zone
 from kalends_common.calendar.ranges import TimeRange
@@ -20,11 +20,12 @@ from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context, ExpressionBinder
 from kalends_frontend.sql.upgrading import dialect_to_store
+from kalends_frontend.statements.ddl.clauses import if_exists, if_not_exists
 
 
 def create(request: Request, context: Context, statement: syntax.CreateContinuousQuery) -> None:
     names.check(statement.name, request.limits)
-    with suppress(*[AlreadyExistsError] * statement.if_not_exists):
+    with if_not_exists(statement.if_not_exists):
         if stored.statuses(request.cluster.member, context.database, statement.name):
             raise AlreadyExistsError(
                 f"The continuous query {names.quote(statement.name)} exists. "
@@ -34,7 +35,7 @@ def create(request: Request, context: Context, statement: syntax.CreateContinuou
 
 
 def drop(request: Request, context: Context, statement: syntax.DropContinuousQuery) -> None:
-    with suppress(*[NotFoundError] * statement.if_exists):
+    with if_exists(statement.if_exists):
         query = stored.find(request.cluster.member, context.database, statement.name)
         change = config_pb2.DropContinuousQueryRequest(cq_id=query.definition.id)
         catalog = request.cluster.change(lambda stub: stub.DropContinuousQuery, change)

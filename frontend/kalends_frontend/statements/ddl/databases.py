@@ -1,8 +1,6 @@
 """CREATE DATABASE and DROP DATABASE."""
 
-from contextlib import suppress
-
-from kalends.errors import AlreadyExistsError, NotFoundError, SemanticError
+from kalends.errors import AlreadyExistsError, SemanticError
 from kalends.v1 import config_pb2
 from kalends_common.calendar import Precision, Zone, parse_duration
 from kalends_common.catalog import names
@@ -11,7 +9,9 @@ from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.sql.binder.context import SYSTEM_SCHEMAS
-from kalends_frontend.statements.ddl.clauses import read_options
+from kalends_frontend.statements.ddl.clauses import if_exists, if_not_exists, read_options
+
+_MAX_COUNT_DIGITS = 19
 
 
 def create(request: Request, context: Context, statement: syntax.CreateDatabase) -> None:
@@ -40,7 +40,7 @@ def create(request: Request, context: Context, statement: syntax.CreateDatabase)
         replicas=replicas,
         changelog_retention_ms=retention_ms,
     ).to_proto()
-    with suppress(*[AlreadyExistsError] * statement.if_not_exists):
+    with if_not_exists(statement.if_not_exists):
         if found := names.match(statement.name, context.catalog.databases):
             raise AlreadyExistsError(
                 f"The database {names.quote(found)} exists. Choose another name, or drop it first."
@@ -50,7 +50,7 @@ def create(request: Request, context: Context, statement: syntax.CreateDatabase)
 
 
 def drop(request: Request, context: Context, statement: syntax.DropDatabase) -> None:
-    with suppress(*[NotFoundError] * statement.if_exists):
+    with if_exists(statement.if_exists):
         change = config_pb2.DropDatabaseRequest(name=context.catalog.database(statement.name).name)
         request.cluster.change(lambda stub: stub.DropDatabase, change)
 
@@ -63,7 +63,7 @@ def _precision(text: str) -> Precision:
 
 
 def _count(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text)):
+    if not (text.isascii() and text.isdigit() and len(text) <= _MAX_COUNT_DIGITS and int(text)):
         raise SemanticError(f"{text!r} is not a count. Use a whole number from 1.")
     return int(text)
 

@@ -1,4 +1,4 @@
-"""A table's columns and key from the words of CREATE TABLE, and back into them."""
+"""Converts the column definitions of CREATE TABLE to a table's columns, and back again."""
 
 from dataclasses import replace
 
@@ -18,6 +18,10 @@ from kalends_frontend.statements.literals import column_of_values
 
 
 def columns_of(context: Context, statement: syntax.CreateTable) -> tuple[Column, ...]:
+    """Returns the columns that a CREATE TABLE defines, with its PRIMARY KEY applied.
+
+    The key's columns become tags if none is declared a TAG, and otherwise key columns.
+    """
     columns = [column_of(context, definition) for definition in statement.columns]
     if statement.primary_key is None:
         return tuple(columns)
@@ -41,6 +45,7 @@ def columns_of(context: Context, statement: syntax.CreateTable) -> tuple[Column,
 
 
 def column_of(context: Context, definition: syntax.ColumnDefinition) -> Column:
+    """Returns the column that one definition declares, without regard to the primary key."""
     name = TIME if definition.name.casefold() == TIME else definition.name
     column = Column(
         name,
@@ -56,8 +61,8 @@ def column_of(context: Context, definition: syntax.ColumnDefinition) -> Column:
 
 
 def statement_for(table: Table, calendar: Calendar) -> str:
-    """The CREATE TABLE that makes a table with the same columns, key and options."""
-    elements = [_spelled(column, calendar) for column in table.columns]
+    """Returns the CREATE TABLE that makes a table with the same columns, key and options."""
+    elements = [_column_sql(column, calendar) for column in table.columns]
     if table.primary_key:
         elements.append(
             f"PRIMARY KEY ({', '.join(names.quote(c.name) for c in table.primary_key)})"
@@ -101,9 +106,8 @@ def _with_default(context: Context, column: Column, node: syntax.Node) -> Column
             raise SemanticError(f"now() is not a {column.type}. Make the column a TIMESTAMP.")
         return replace(column, defaults_to_now=True)
     value = column_of_values(context, column, [node])
-    is_random = not isinstance(node, syntax.Constant) and is_volatile(
-        ExpressionBinder(context).bind(node)
-    )
+    is_constant = isinstance(node, syntax.Constant)
+    is_random = not is_constant and is_volatile(ExpressionBinder(context).bind(node))
     if is_random or not context.is_repeatable:
         raise SemanticError(
             "A DEFAULT is a constant or now(). Compute any other value in the INSERT."
@@ -111,7 +115,7 @@ def _with_default(context: Context, column: Column, node: syntax.Node) -> Column
     return replace(column, default_value=value.cast(pa.string())[0].as_py())
 
 
-def _spelled(column: Column, calendar: Calendar) -> str:
+def _column_sql(column: Column, calendar: Calendar) -> str:
     words = [names.quote(column.name), "DECIMAL" if column.refuses_rounding else str(column.type)]
     if column.is_tag:
         words.append("TAG")

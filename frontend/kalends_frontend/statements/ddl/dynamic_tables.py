@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from kalends.errors import AlreadyExistsError, Error, NotFoundError, SemanticError
+from kalends.errors import AlreadyExistsError, Error, SemanticError
 from kalends.v1 import dynamic_pb2
 from kalends_common.calendar import Duration
 from kalends_common.catalog import names
@@ -20,6 +20,7 @@ from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context, ExpressionBinder
 from kalends_frontend.sql.upgrading import dialect_to_store
+from kalends_frontend.statements.ddl.clauses import if_exists, if_not_exists
 from kalends_frontend.statements.explain import explain as explain_select
 
 DEFAULT_FRESHNESS_MS = 5_000
@@ -27,7 +28,7 @@ DEFAULT_FRESHNESS_MS = 5_000
 
 def create(request: Request, context: Context, statement: syntax.CreateDynamicTable) -> None:
     """Nobody can read it before it is filled. If this frontend dies first, another fills it."""
-    with suppress(*[AlreadyExistsError] * statement.if_not_exists):
+    with if_not_exists(statement.if_not_exists):
         if found := context.catalog.find_table(context.database, statement.name):
             raise AlreadyExistsError(
                 f"The table {names.quote(found.name)} exists. Choose another name, or drop it."
@@ -56,7 +57,7 @@ def refresh(request: Request, context: Context, statement: syntax.RefreshDynamic
 
 
 def drop(request: Request, context: Context, statement: syntax.DropDynamicTable) -> None:
-    with suppress(*[NotFoundError] * statement.if_exists):
+    with if_exists(statement.if_exists):
         _drop(request, status.find(context, statement.name))
 
 
@@ -88,10 +89,8 @@ def checked(context: Context, statement: syntax.CreateDynamicTable) -> tuple[Bod
 def _freshness_ms(context: Context, node: syntax.Node | None) -> int:
     if node is None:
         return DEFAULT_FRESHNESS_MS
-    freshness, precision = (
-        ExpressionBinder(context).duration(node, "FRESHNESS"),
-        context.database.precision,
-    )
+    freshness = ExpressionBinder(context).duration(node, "FRESHNESS")
+    precision = context.database.precision
     if not freshness.is_fixed or freshness.ticks < precision.ticks_per_ms:
         with context.at(node.at):
             raise SemanticError(

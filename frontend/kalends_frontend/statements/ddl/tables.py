@@ -1,9 +1,8 @@
 """CREATE TABLE, ALTER TABLE and DROP TABLE."""
 
-from contextlib import suppress
 from dataclasses import replace
 
-from kalends.errors import AlreadyExistsError, NotFoundError, SemanticError
+from kalends.errors import AlreadyExistsError, SemanticError
 from kalends.v1 import config_pb2
 from kalends_common.calendar import Duration, Precision, parse_duration
 from kalends_common.catalog import names
@@ -16,7 +15,7 @@ from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.statements.ddl import definitions
-from kalends_frontend.statements.ddl.clauses import read_options
+from kalends_frontend.statements.ddl.clauses import if_exists, if_not_exists, read_options
 from kalends_frontend.statements.ddl.continuous_queries import warn_of_joined_ttl, warn_of_short_ttl
 
 
@@ -37,7 +36,7 @@ def create(request: Request, context: Context, statement: syntax.CreateTable) ->
         table = replace(table, keeps_every_row=declared_keys.is_ambiguous(columns))
     with context.at(statement.table.at):
         table.check(request.limits)
-    with suppress(*[AlreadyExistsError] * statement.if_not_exists):
+    with if_not_exists(statement.if_not_exists):
         if found := context.find_table(statement.table):
             raise AlreadyExistsError(
                 f"The table {names.quote(found.name)} exists. Choose another name, or drop it."
@@ -72,6 +71,7 @@ def add_column(request: Request, context: Context, statement: syntax.AddColumn) 
 
 
 def set_options(request: Request, context: Context, statement: syntax.SetOptions) -> None:
+    """Changes a table's ttl. Rows that have expired stay so, even if it grows."""
     table = context.table(statement.table)
     if table.dynamic:
         check_writable(table)
@@ -85,7 +85,9 @@ def set_options(request: Request, context: Context, statement: syntax.SetOptions
         table.check(request.limits)
     change = config_pb2.SetRetentionRequest(table_id=table.id, retention=retention.to_proto())
     request.cluster.change(lambda stub: stub.SetRetention, change)
-    for status in stored.statuses(request.cluster.member, context.database) if ttl else ():
+    if not ttl:
+        return
+    for status in stored.statuses(request.cluster.member, context.database):
         source_id, *joined_ids = status.query.source_ids
         definition = stored.StoredQuery.from_proto(status.query).definition
         if table.id == source_id:
@@ -95,7 +97,7 @@ def set_options(request: Request, context: Context, statement: syntax.SetOptions
 
 
 def drop(request: Request, context: Context, statement: syntax.DropTable) -> None:
-    with suppress(*[NotFoundError] * statement.if_exists):
+    with if_exists(statement.if_exists):
         table = context.table(statement.table)
         if table.dynamic and not context.catalog.tables.readers_of(table.id):
             raise SemanticError(f"{names.quote(table.name)} is dynamic. Use DROP DYNAMIC TABLE.")

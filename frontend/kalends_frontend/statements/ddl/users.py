@@ -1,7 +1,5 @@
 """CREATE, ALTER and DROP USER, tokens, grants and owners. Secrets are hashed first."""
 
-from contextlib import suppress
-
 import pyarrow as pa
 
 from kalends.errors import AlreadyExistsError, NotFoundError, SemanticError
@@ -19,26 +17,27 @@ from kalends_frontend.execution.result import Result, ResultColumn
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
-from kalends_frontend.statements.ddl.clauses import read_options
+from kalends_frontend.statements.ddl.clauses import if_exists, if_not_exists, read_options
 
 
 def run(request: Request, context: Context, statement: syntax.UserStatement) -> Result | None:
+    """Runs a statement about users. Only CREATE TOKEN has a result."""
     match statement:
         case syntax.CreateUser():
-            with suppress(*[AlreadyExistsError] * statement.if_not_exists):
+            with if_not_exists(statement.if_not_exists):
                 _create(request, context, statement)
         case syntax.SetPassword():
             name = _user(context, statement.user).name
             verifier = _verifier(context, statement.password)
             _change(request, context, ChangeUserRequest(name=name, set_password=verifier))
         case syntax.DropUser():
-            with suppress(*[NotFoundError] * statement.if_exists):
+            with if_exists(statement.if_exists):
                 name, drop = _user(context, statement.name).name, ChangeUserRequest.Drop()
                 _change(request, context, ChangeUserRequest(name=name, drop=drop))
         case syntax.CreateToken():
             return _create_token(request, context, statement)
         case syntax.DropToken():
-            with suppress(*[NotFoundError] * statement.if_exists):
+            with if_exists(statement.if_exists):
                 _drop_token(request, context, Token.id_in(statement.id) or statement.id)
         case syntax.Grant():
             _grant(request, context, statement)
@@ -133,6 +132,7 @@ def _user(context: Context, name: str) -> User:
 
 
 def _verifier(context: Context, password: syntax.Password) -> str:
+    """Returns the SCRAM verifier of a password, which is given as a literal or a parameter."""
     given, parameters = password.given, context.parameters
     text = given if isinstance(given, str) else dict(enumerate(parameters, 1)).get(given)
     with context.at(password.at):
