@@ -40,7 +40,7 @@ class Postings:
         return cls(encoded.dictionary.take(order), stable_order(codes).astype(np.int32), bounds)
 
     def find(self, wanted: Sequence[Any]) -> Sequence[int]:
-        """Returns the positions in `values` of the `wanted` values that occur. None may be NULL."""
+        """Returns where in `values` each `wanted` value is, if it occurs. NULL is not allowed."""
         values, count = self.values, len(self.values) - self.values.null_count
         if values.type == pa.string() and values.get_total_buffer_size() <= _SMALL_BYTES:
             return [*{self._positions[value] for value in wanted if value in self._positions}]
