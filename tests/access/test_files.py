@@ -73,7 +73,9 @@ def test_a_kill_removes_its_own_folder_and_no_other_whatever_the_path_holds(tmp_
     kept = [here / "kalends-my-notes.scratch", tmp_path / "-a"]
     for folder in kept:
         folder.mkdir(parents=True)
-    holding = "from common.scratch import *\nwith scratch_folder('a'): input('made\\n')"
+    holding = (
+        "from kalends_common.files.scratch import *\nwith scratch_folder('a'): input('made\\n')"
+    )
     with start([sys.executable, "-c", holding], ".", cwd=here) as process:
         assert process.stdout.readline()
         assert len(list(here.iterdir())) == 2

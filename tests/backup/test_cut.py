@@ -12,6 +12,7 @@ from kalends_frontend.cluster.backup_cut import DatanodeCut
 from tests.cluster.harness import security_of
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [DatanodeCut.take, DatanodeCut.close])
 def test_a_hold_keeps_back_commits_and_no_write_until_the_cut_or_the_callers_end(source, ending):
     admin = source.admin

@@ -13,6 +13,7 @@ def folder(taken, tmp_path):
     return shutil.copytree(taken.folder, tmp_path / "backups")
 
 
+@pytest.mark.slow
 def test_a_backup_that_is_cut_short_anywhere_leaves_the_previous_one_the_newest(folder):
     place = stores.open_store(str(folder), None)
     whole = StoredBackup.find(place, None)

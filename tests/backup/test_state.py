@@ -28,6 +28,7 @@ def empty(datanodes, encoding=2):
     return state
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("datanodes", "replicas"), [(1, 1), (2, 2), (5, 3)])
 def test_progress_and_ids_are_kept_through_a_snapshot_in_the_middle(step, datanodes, replicas):
     state = empty(datanodes)

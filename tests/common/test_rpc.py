@@ -46,6 +46,7 @@ def test_a_call_that_outlives_its_nodes_channels_may_be_sent_again_and_is_no_bug
     server.stop(0)
 
 
+@pytest.mark.slow
 def test_a_stream_from_a_caller_that_is_cut_off_ends():
     began, ended = threading.Event(), threading.Event()
 

@@ -27,6 +27,7 @@ def test_a_follower_refuses_and_says_who_leads(three):
     assert eventually(a_follower_points_at_the_leader)
 
 
+@pytest.mark.slow
 def test_a_new_leader_carries_on_from_the_stored_progress_and_skips_no_window(three):
     three.create(request("q", "1s"))
     before = eventually(lambda: (s := three.status("q")).HasField("last_success_ns") and s)
@@ -40,6 +41,7 @@ def test_a_new_leader_carries_on_from_the_stored_progress_and_skips_no_window(th
     eventually(lambda: not (nodes := three.nodes())[old.name].is_up and nodes["frontend-1"].is_up)
 
 
+@pytest.mark.slow
 def test_the_leader_itself_can_be_removed(three):
     old = three.leader()
     old.member.leave()

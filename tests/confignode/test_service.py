@@ -204,6 +204,7 @@ def test_occurrences_run_in_order_and_the_status_follows_them(lone):
     assert lone.catalog().version == version
 
 
+@pytest.mark.slow
 def test_a_run_that_hangs_is_shown_as_late_and_holds_up_no_other_query(lone):
     release = threading.Event()
     lone.callback(release.set)

@@ -73,6 +73,7 @@ def disturb(rig, chance):
     chance.choice([rig.flush, rig.restart, rig.compact, *[lambda: None] * 6])()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage_bytes", [100, 1 << 20], ids=["staged", "logged"])
 @pytest.mark.parametrize("table", [KEYED, KEYLESS], ids=["keyed", "keyless"])
 def test_a_changelog_holds_exactly_what_each_commit_changed(tmp_path, table, stage_bytes):

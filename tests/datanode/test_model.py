@@ -450,6 +450,7 @@ class Run:
             assert comparable(row for row in every if row[0] in times) <= comparable(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "seed"),
     [(kind, seed) for kind, count in SEEDS.items() for seed in range(count * SEEDS_FACTOR)],

@@ -44,6 +44,7 @@ def image(tmp_path_factory):
     shutil.rmtree(root)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_image_alone_serves_with_an_administrator(image, tmp_path):
     alone = {"environment": {"KALENDS_ADMIN_PASSWORD": "given"}, "ports": ["8086:8086"]}
@@ -53,6 +54,7 @@ def test_the_image_alone_serves_with_an_administrator(image, tmp_path):
         assert Database(http, "public", basic("admin", "given")).sql("SELECT 1") == [[1]]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_services_form_a_guarded_cluster(image, tmp_path):
     model = yaml.safe_load(COMPOSE.read_text())

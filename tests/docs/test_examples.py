@@ -45,6 +45,7 @@ def node_with_users(tmp_path_factory):
         yield node
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if runnable(page)])
 def test_a_page_can_be_followed(name, request, tmp_path):
     examples = [*(GIVEN[name].examples() if name in GIVEN else []), *runnable(PAGES[name])]

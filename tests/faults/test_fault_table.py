@@ -139,6 +139,7 @@ def test_ddl_goes_on_without_the_config_leader(stage, db):
     assert db.sql("SELECT v FROM later") == [[1]]
 
 
+@pytest.mark.slow
 def test_without_most_config_nodes_regions_serve_ddl_is_unavailable_and_rollups_wait(stage, db):
     db.sql("CREATE CQ q BEGIN SELECT count(*) AS n INTO counts FROM m GROUP BY(1s) END")
     stage.kill("confignode-1", "confignode-2")

@@ -2,6 +2,8 @@ import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from kalends_cli.node import cluster_file
 from tests.cluster.harness import Database, is_alive, run_kalends, wait_for
 
@@ -9,6 +11,7 @@ SITES = 24
 REPLICAS = {"single": 1, "triple": 3}
 
 
+@pytest.mark.slow
 def test_a_datanode_is_added_and_another_retired_under_writes(tmp_path):
     def cluster(*arguments, status=0):
         done = run_kalends("cluster", *arguments, "--dir", tmp_path)

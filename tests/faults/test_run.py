@@ -1,3 +1,5 @@
+import pytest
+
 from tests.cluster.harness import wait_for
 from tests.faults import history
 from tests.faults.nemesis import SPLIT, Fault, Round
@@ -11,6 +13,7 @@ SHORT_RUN = [
 ]
 
 
+@pytest.mark.slow
 def test_a_short_fault_run_loses_nothing_and_reads_nothing_stale(tmp_path):
     with Stage(tmp_path) as stage, Run(stage, seed=1) as run:
         for round_ in SHORT_RUN:

@@ -77,6 +77,7 @@ def assert_same_answers(database, peer, sql, switches=EACH_SWITCH):
             assert all(is_same(*each) for each in cells), (ours, switch, row, wanted_row)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_query_means_what_it_means_in_duckdb(database, seed, kind):
@@ -106,6 +107,7 @@ TIME_QUERIES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_mangled_statement_is_never_an_internal_error(database, seed):
     random = Random(seed)

@@ -5,6 +5,7 @@ import pytest
 from kalends import errors
 
 
+@pytest.mark.slow
 def test_a_flat_chain_is_not_depth(database):
     database.write("m,site=s7 v=1i 7")
     count = 3_000

@@ -39,6 +39,7 @@ def assert_as_if_new(database, sql):
     assert outcome(database, f"/*cached*/ {sql}") == outcome(database, anew), sql
 
 
+@pytest.mark.slow
 def test_a_cached_plan_answers_as_a_new_one_does(database):
     random = Random(0)
     database.sql(f"CREATE TABLE m ({random_queries.COLUMNS.format(tag='TAG')})")

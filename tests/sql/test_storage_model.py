@@ -102,6 +102,7 @@ class Model:
         assert_same_answers(self.node.database(), self.peer, sql)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", DEFINITIONS)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_queries_see_the_merged_rows_wherever_their_parts_are(tmp_path, seed, form):

@@ -81,6 +81,7 @@ def eventful_life(group):
     group.commit("9")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tear", [False, True], ids=["dropped", "torn"])
 @pytest.mark.parametrize("victim", "abc")
 def test_no_crash_point_loses_an_acknowledged_command_or_a_vote(tmp_path, victim, tear):
@@ -113,6 +114,7 @@ def stores(member, command):
     return command in member.commands or command.encode() in logged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_one_history_survives_lost_late_and_repeated_messages_crashes_and_new_members(
     simulate, seed

@@ -200,6 +200,7 @@ def test_a_follower_names_the_leader_and_forwards_nothing(group):
     assert set(group.leader().machine.commands) == {"yes"}
 
 
+@pytest.mark.slow
 def test_concurrent_proposals_each_get_their_own_result_and_one_order(group):
     group.start("abc")
 
@@ -215,6 +216,7 @@ def test_concurrent_proposals_each_get_their_own_result_and_one_order(group):
         propose(MAX_COMMAND_BYTES + 1)
 
 
+@pytest.mark.slow
 def test_a_cut_off_leader_confirms_no_read_and_acknowledges_no_command(group):
     group.start("abc")
     old = group.leader()
@@ -230,6 +232,7 @@ def test_a_cut_off_leader_confirms_no_read_and_acknowledges_no_command(group):
     wait_for(lambda: set(old.machine.commands) == {"new"})
 
 
+@pytest.mark.slow
 def test_a_new_leader_confirms_no_read_until_it_has_applied_earlier_terms(group):
     group.start("abc")
     old = group.leader()
@@ -319,6 +322,7 @@ def test_a_node_that_cannot_follow_is_not_added(group, monkeypatch):
     assert (list(a.raft.members), a.raft.propose(b"x")) == (["a"], b"1")
 
 
+@pytest.mark.slow
 def test_a_removal_that_would_leave_no_majority_is_refused(group):
     group.start("abc")
     down = group.follower().name
@@ -392,6 +396,7 @@ def test_commands_and_snapshots_are_never_unpickled(group, unpickled):
     assert unpickled == []
 
 
+@pytest.mark.slow
 def test_a_sole_member_loses_no_acknowledged_command_at_any_crash_point(group):
     group.snapshot_every = 3
     for point in range(1, 50):

@@ -325,6 +325,7 @@ def test_a_stuck_query_and_a_long_backlog_starve_no_other(script):
     assert (len(done), stuck.task.phase) == (31 * 24 + 1, Phase.RUNNING)
 
 
+@pytest.mark.slow
 def test_ten_thousand_due_queries_start_only_a_few_at_a_time_and_all_run(script):
     for number in range(10_000):
         script.create(f"q{number}")

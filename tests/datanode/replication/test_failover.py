@@ -60,6 +60,7 @@ def test_a_region_that_is_never_written_to_has_no_folder(group):
     assert not any(group.files(name, "*") for name in "abc")
 
 
+@pytest.mark.slow
 def test_a_primary_that_is_cut_off_serves_nothing_once_its_successor_does(group):
     group.write([(1, "a", 1)])
     group.cut.add("a")
@@ -74,6 +75,7 @@ def test_a_primary_that_is_cut_off_serves_nothing_once_its_successor_does(group)
     assert group.rows() == [(1, "a", 1), (2, "a", 2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reaches", ["", "c"])
 def test_an_uncommitted_tail_is_never_seen_or_flushed_and_its_request_can_be_repeated(
     group, reaches
@@ -220,6 +222,7 @@ def test_a_successor_whose_clock_is_ahead_destroys_no_row_and_forgets_no_request
         assert sorted(group.rows()) == [(5, "a", 5), (10**11, "b", 8)]
 
 
+@pytest.mark.slow
 def test_with_no_config_nodes_a_region_serves_until_an_in_sync_replica_is_lost(group):
     group.write([(1, "a", 1)])
     group.cut.add("config")

@@ -67,6 +67,7 @@ def state(rig):
     return rig.rows(METER), rig.rows(ROLLUP)
 
 
+@pytest.mark.slow
 @SCRIPTS
 @pytest.mark.parametrize("luck", [None, 1])
 def test_a_crash_at_any_point_loses_nothing_acknowledged_and_revives_nothing(
@@ -97,6 +98,7 @@ def test_a_crash_at_any_point_loses_nothing_acknowledged_and_revives_nothing(
             assert state(rig) == ([*found[0], (9_000, "z", 9)], found[1])
 
 
+@pytest.mark.slow
 @SCRIPTS
 def test_what_recovery_showed_survives_a_later_loss_of_power(tmp_path, script):
     """A killed process leaves unsynced bytes that its successor can read."""

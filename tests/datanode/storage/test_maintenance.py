@@ -71,6 +71,7 @@ def test_scans_see_a_growing_prefix_while_writers_are_slowed_by_background_flush
         assert len(rig.rows()) == 6_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shard_duration", [5, 10**9])
 def test_endless_overlapping_replaces_pile_up_no_files_and_no_tombstones(rig, shard_duration):
     table = rig.alter(ROLLUP, shard_duration=shard_duration)

@@ -3,6 +3,7 @@
 import time
 
 import grpc
+import pytest
 
 from kalends.v1.config_pb2_grpc import ConfigServiceStub
 from tests.cluster.harness import wait_for
@@ -68,6 +69,7 @@ def test_a_dirty_window_keeps_its_expired_rows_until_it_is_repaired(database):
     assert values(database) == [11, 22]
 
 
+@pytest.mark.slow
 def test_a_scheduled_window_keeps_its_expired_rows_until_it_has_run(database):
     furnish(database)
     set_divisor(database, 0)
@@ -79,6 +81,7 @@ def test_a_scheduled_window_keeps_its_expired_rows_until_it_has_run(database):
     wait_for(lambda: values(database) == [1, 2], "both windows")
 
 
+@pytest.mark.slow
 def test_rows_that_race_the_schedule_all_end_up_in_their_windows(database):
     furnish(database)
     for name, clauses in {

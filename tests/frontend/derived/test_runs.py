@@ -62,6 +62,7 @@ def test_windows_have_the_edges_of_group_by(database, seed):
     assert [row[0] for row in database.sql(stored)] == [window[0] for window in windows]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("every", "range_", "interval"), SCHEDULES)
 def test_refreshing_many_windows_is_running_them_in_order(database, every, range_, interval):
     random = Random(every + range_)

@@ -39,6 +39,7 @@ def assert_equals_query(database, query):
     assert kept == batch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("query", "counter"),
     [

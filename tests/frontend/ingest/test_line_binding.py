@@ -59,6 +59,7 @@ def random_line(rng):
     return f"{rng.choice(['m', 'M', 'new', 'NEW'])}{''.join(tags)} {','.join(fields)}{time}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_a_request_does_what_its_lines_would_do_one_at_a_time(seed):
     rng = random.Random(seed)

@@ -103,6 +103,7 @@ def parser(request):
     return request.param
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_seed", range(0, 600, 200))
 def test_the_fast_parser_cuts_random_and_damaged_lines_as_the_exact_one_does(first_seed):
     for seed in range(first_seed, first_seed + 200):
@@ -111,6 +112,7 @@ def test_the_fast_parser_cuts_random_and_damaged_lines_as_the_exact_one_does(fir
         assert others == [exact] * len(others), (seed, body)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_seed", range(0, 1_500, 500))
 def test_lines_that_are_uniform_or_nearly_so_are_cut_as_the_exact_parser_does(first_seed):
     for seed in range(first_seed, first_seed + 500):
