@@ -55,7 +55,9 @@ class Node(derived_pb2_grpc.DerivedServiceServicer, DatanodeServiceServicer):
         self.served, self._server = [], rpc.Server(address)
         self.address = self._server.address
         security = Security(ClusterSecret(SECRET))
-        self._server.guard(Member("a", Role.DATANODE, "", [""], folder, security=security).gate)
+        self._server.set_authorizer(
+            Member("a", Role.DATANODE, "", [""], folder, security=security).gate
+        )
         self._server.add("AccessService", access_pb2_grpc.add_AccessServiceServicer_to_server, self)
         self._server.add(
             "DerivedService", derived_pb2_grpc.add_DerivedServiceServicer_to_server, self

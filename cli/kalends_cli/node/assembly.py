@@ -69,7 +69,7 @@ class AssembledNode:
             security,
             cluster_version,
         )
-        server.guard(member.gate)
+        server.set_authorizer(member.gate)
         AccessService(server, member)
         if options.otlp_endpoint:
             tracing = traces.exporting(options.otlp_endpoint, options.trace_share, member.node)

@@ -19,7 +19,7 @@ SHORT_MONTHS = [name[:3].lower() for name in MONTH_NAMES]
 
 
 @dataclass(frozen=True, eq=False)
-class ParsedTimes:
+class CapturedTimes:
     """The instants that some texts name, and masks of the rows that failed, by cause.
 
     A failed row's instant means nothing. A NULL text counts as unreadable.
@@ -66,7 +66,7 @@ class Captures:
     def equals(self, name: str, text: str) -> Mask:
         return mask_of(pc.equal(self.text(name), text))
 
-    def read(self, zone: Zone, precision: Precision, year: Ticks, hour: Ticks) -> ParsedTimes:
+    def read(self, zone: Zone, precision: Precision, year: Ticks, hour: Ticks) -> CapturedTimes:
         """Combines the groups into instants. A time without an offset is local to `zone`.
 
         The caller works out the year and the hour, whose rules differ between notations. The groups
@@ -90,7 +90,7 @@ class Captures:
         ticks = _integers(pc.ascii_rpad(pc.utf8_slice_codeunits(fraction, 0, digits), digits, "0"))
         instants, excess = wide_sum((seconds, precision.ticks_per_second), (ticks, 1))
         out_of_range = np.zeros(len(instants), np.bool_) if excess is None else excess != 0
-        return ParsedTimes(instants, ~(self._matched & exists), too_fine, out_of_range)
+        return CapturedTimes(instants, ~(self._matched & exists), too_fine, out_of_range)
 
     def _months(self) -> Ticks:
         if "month_name" not in self:

@@ -57,7 +57,7 @@ class Channels:
         self._channels: dict[str, grpc.Channel] = {}
         self._stubs: dict[tuple[object, str], Any] = {}
         self.in_process_stubs: dict[tuple[object, str], Callable[[Any], Any]] = {}
-        """By kind of stub and address: wraps the stub of a service that is in this process."""
+        """The wrapper for the stub of each service in this process, by kind of stub and address."""
 
     def stub(self, kind: Callable[[grpc.Channel], _Stub], address: str) -> _Stub:
         """Returns a stub for a service at the address. Do not keep it: `disconnect` closes it."""

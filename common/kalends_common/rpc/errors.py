@@ -31,7 +31,7 @@ class StaleCatalogError(errors.UnavailableError):
 
 
 class NotLeaderError(errors.UnavailableError):
-    """This config node does not lead. Nothing was done."""
+    """The config node that was called is not the leader. Nothing was done."""
 
     def __init__(self, message: str, leader_address: str = "") -> None:
         super().__init__(message)

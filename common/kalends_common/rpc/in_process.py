@@ -44,7 +44,7 @@ class _Failure(grpc.RpcError):
 
 
 class _Context:
-    """As much of `grpc.ServicerContext` as services use."""
+    """A stand-in for `grpc.ServicerContext`, with the methods that services use."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

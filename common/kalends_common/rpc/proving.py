@@ -38,7 +38,7 @@ def proving(channel: grpc.Channel, secret: ClusterSecret) -> grpc.Channel:
 
 
 class _ProvingChannel:
-    """As much of `grpc.Channel` as stubs use. It remembers which proof its peer wants."""
+    """A wrapper of `grpc.Channel` for stubs, which remembers which proof its peer wants."""
 
     def __init__(self, channel: grpc.Channel, secret: ClusterSecret) -> None:
         self.secret, self.close = secret, channel.close
@@ -174,6 +174,8 @@ class _RestartingCall:
 
 
 class _ResponseStream(_RestartingCall):
+    """The responses of a streaming call, which is made again if its proof is refused."""
+
     def __iter__(self) -> "_ResponseStream":
         return self
 
@@ -190,7 +192,7 @@ class _ResponseStream(_RestartingCall):
 
 
 class _ResponseFuture(_RestartingCall):
-    """As much of `grpc.Future` as nodes use. It answers for the last attempt."""
+    """A stand-in for `grpc.Future`, which gives the outcome of the call's last attempt."""
 
     def __init__(self, peer: _ProvingChannel, start: _Start) -> None:
         super().__init__(peer, start)

@@ -65,8 +65,8 @@ class Server:
         self._health = _Health()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
 
-    def guard(self, authorizer: Authorizer) -> None:
-        """From now on every call passes the authorizer, whichever service it is for."""
+    def set_authorizer(self, authorizer: Authorizer) -> None:
+        """Makes every later call pass the authorizer, whichever service it is for."""
         self._authorizing.authorizer = authorizer
 
     def add(self, service: str, register: Callable[[Any, Any], None], servicer: object) -> None:
