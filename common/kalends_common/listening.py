@@ -1,4 +1,4 @@
-"""Opens a listener's socket."""
+"""Opens the listening socket of an HTTP or PostgreSQL server."""
 
 import socket
 from urllib.parse import urlsplit
@@ -7,7 +7,7 @@ from kalends.errors import UnavailableError
 
 
 def listen(address: str) -> tuple[socket.socket, str]:
-    """The socket, and the address with the port that it got."""
+    """Returns a socket that listens on `host:port`, and that address with the port it was given."""
     try:
         parts = urlsplit(f"//{address}")
         family = socket.AF_INET6 if ":" in (parts.hostname or "") else socket.AF_INET

@@ -5,16 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 from kalends.v1 import backup_pb2_grpc, database_pb2_grpc, frontend_pb2_grpc
 from kalends_common import rpc
 from kalends_common.cluster.member import Member
-from kalends_common.http.access import RouteGuard, UserRoute
+from kalends_common.http.access import UserRoute
 from kalends_common.http.event_loop import SharedLoop
-from kalends_common.http.monitoring import metrics_route
-from kalends_common.http.server import HttpServer, health_route
+from kalends_common.http.monitoring import health_route, metrics_route
+from kalends_common.http.server import HttpServer
 from kalends_common.limits import Limits
 from kalends_frontend.api.admission import Admission
 from kalends_frontend.api.grpc.backup_service import BackupService
 from kalends_frontend.api.grpc.database_service import DatabaseService
 from kalends_frontend.api.grpc.frontend_service import FrontendService
-from kalends_frontend.api.http import console
+from kalends_frontend.api.http import console, no_route_message
 from kalends_frontend.api.http.influx import InfluxRoutes
 from kalends_frontend.api.http.sql import SqlRoute, StatementThreads
 from kalends_frontend.api.postgres import PgServer, PgServices
@@ -49,22 +49,23 @@ class Frontend:
         self._admission = admission = Admission(limits, stalls)
         # Each admitted request may need one thread to work and another to be cancelled.
         threads = ThreadPoolExecutor(2 * limits.max_queries, thread_name_prefix="request")
-        line_writes = LineWriter(cluster, writer, limits)
-        influx = InfluxRoutes(cluster, line_writes, statements, admission, threads, limits)
-        relay = SharedLoop("http")
-        sql_route = SqlRoute(statements, admission, StatementThreads(relay, threads), limits)
+        line_writer = LineWriter(cluster, writer, limits)
+        influx = InfluxRoutes(cluster, line_writer, statements, admission, threads, limits)
+        loop = SharedLoop("http")
+        sql_route = SqlRoute(statements, admission, StatementThreads(loop, threads), limits)
         self._http = HttpServer(
             http_address,
             [
                 UserRoute("/sql", sql_route, methods=["POST"]),
                 *influx.routes(),
-                health_route(admission, member),
+                health_route(member, admission.check_open, grpc=member.node.address),
                 metrics_route(member),
                 *console.routes(),
             ],
-            RouteGuard(member.authenticator, is_insecure=member.security.is_insecure),
-            relay,
-            member.security.tls,
+            member.authenticator,
+            member.security,
+            no_route_message,
+            loop=loop,
         )
         self.metrics = services.running.metrics
         self._pg = PgServer(pg_address, PgServices(services, statements, admission))

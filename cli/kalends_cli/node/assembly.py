@@ -19,10 +19,10 @@ from kalends_common.catalog.versions import LATEST, ClusterVersion
 from kalends_common.cluster.access_service import AccessService
 from kalends_common.cluster.member import MAX_DURATION_ENCODING, Member
 from kalends_common.files.disk import Disk, lock_folder
+from kalends_common.http.monitoring import monitoring_server
 from kalends_common.limits import MIB, Limits
 from kalends_common.logs import log
 from kalends_common.monitoring import metrics, traces
-from kalends_common.monitoring.listener import Listener
 
 GRACE_S = 2.0
 """How long the calls under way may go on once a node has been told to stop."""
@@ -75,7 +75,7 @@ class AssembledNode:
             tracing = traces.exporting(options.otlp_endpoint, options.trace_share, member.node)
             stopping.enter_context(tracing)
 
-        self.metric_sources: list[metrics.Source] = [lambda: metrics.identity(member.node)]
+        self.metric_sources: list[metrics.MetricSource] = [lambda: metrics.identity(member.node)]
         self._before_joining: list[Callable[[], None]] = [server.start]
         self._after_joining: list[Callable[[], None]] = []
         self._listeners: dict[str, str] = {}
@@ -145,9 +145,8 @@ class AssembledNode:
 
     def _add_monitoring_listener(self) -> None:
         """Serves `/health` and `/metrics` on a node that has no frontend to do so."""
-        http = self._options.http
-        listener = Listener(http.host, http.port, self.member)
-        self._listeners["http"] = str(Address(http.host, listener.port).on_this_machine())
+        listener = monitoring_server(str(self._options.http), self.member)
+        self._listeners["http"] = str(Address.parse(listener.address).on_this_machine())
         self._before_joining.append(listener.start)
         self._stopping.callback(listener.stop)
 

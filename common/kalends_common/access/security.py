@@ -1,7 +1,5 @@
 """A node's security settings: its TLS certificate, its secret, and whom it lets in unnamed."""
 
-import functools
-import ipaddress
 import ssl
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +7,7 @@ from pathlib import Path
 
 import grpc
 
-from kalends.errors import DataError, ForbiddenError
+from kalends.errors import DataError
 from kalends_common.access.secret import ClusterSecret
 
 
@@ -81,28 +79,3 @@ class Security:
 
 
 UNGUARDED = Security()
-
-
-def check_host(host: str, *, is_insecure: bool, has_origin: bool) -> None:
-    """Checks the Host header of a request that is let in without credentials.
-
-    This stops DNS rebinding, in which a web page points its own domain at a node to pass for the
-    node's own origin.
-    """
-    host = host.lower()
-    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-    if name in ("", "localhost") or _is_ip_address(name) or (is_insecure and not has_origin):
-        return
-    raise ForbiddenError(
-        f"With no users, this server does not answer to the name {name[:100]!r}. "
-        "Use localhost or its IP address, or create a user."
-    )
-
-
-@functools.lru_cache(maxsize=16)
-def _is_ip_address(name: str) -> bool:
-    try:
-        ipaddress.ip_address(name)
-    except ValueError:
-        return False
-    return True

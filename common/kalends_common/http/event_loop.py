@@ -18,39 +18,45 @@ import uvloop
 _T = TypeVar("_T")
 
 QUICK_S = 0.005
-"""How long the loop waits for its thread, give or take as much again."""
+"""How long inline work may hold up the loop.
 
-_LOOKS_BEFORE_REST = 200
+The standby thread may take as long again to notice.
+"""
+
+_POLLS_BEFORE_SLEEP = 200
 
 
-class _Errand(NamedTuple):
-    """Work that a thread leaves the loop for."""
+class _InlineWork(NamedTuple):
+    """A function that the loop's thread runs while the loop is stopped, and its future result."""
 
     work: Callable[[], object]
-    outcome: "asyncio.Future[Any]"
+    future: "asyncio.Future[Any]"
 
 
 class SharedLoop:
+    """An asyncio loop with an active thread, which may stop it to run a function, and a standby."""
+
     def __init__(self, name: str) -> None:
         self._runner = asyncio.Runner(loop_factory=uvloop.new_event_loop)
         self._loop = self._runner.get_loop()
         self._name = name
         self._is_started = False
-        self._baton = threading.Lock()
-        """Held by the thread that runs the loop."""
-        self._errand: _Errand | None = None
-        self._left_s = 0.0
+        self._loop_lock = threading.Lock()
+        """The thread that runs the loop holds this lock."""
+        self._inline: _InlineWork | None = None
+        self._stopped_at_s = 0.0
         self._finished: asyncio.Task[None] | None = None
-        self._stirred, self._ended = threading.Event(), threading.Event()
+        self._was_stopped, self._ended = threading.Event(), threading.Event()
 
     def start(self, main: Coroutine[Any, Any, None]) -> None:
+        """Runs the loop in the background until `main` ends."""
         self._loop.create_task(main).add_done_callback(self._finish)
         self._is_started = True
         for _ in range(2):
             threading.Thread(target=self._serve, name=self._name, daemon=True).start()
 
     def join(self) -> None:
-        """Until `main` has ended. It does not wait for an errand."""
+        """Waits until `main` has ended, but not for inline work that is still running."""
         if self._is_started:
             self._ended.wait()
         else:
@@ -58,65 +64,75 @@ class SharedLoop:
 
     @property
     def is_free(self) -> bool:
-        return self._errand is None
+        """Whether no inline work is pending, so that `run` may be called."""
+        return self._inline is None
 
     def run(self, work: Callable[[], _T]) -> "asyncio.Future[_T]":
-        """Call this on the loop, and only while it `is_free`."""
-        outcome: asyncio.Future[_T] = self._loop.create_future()
-        self._errand = _Errand(work, outcome)
+        """Stops the loop and runs `work` on its thread.
+
+        Call this on the loop, while it `is_free`.
+        """
+        future: asyncio.Future[_T] = self._loop.create_future()
+        self._inline = _InlineWork(work, future)
         self._loop.stop()
-        return outcome
+        return future
 
     def _finish(self, main: "asyncio.Task[None]") -> None:
         self._finished = main
         self._loop.stop()
 
     def _serve(self) -> None:
-        while self._take_baton():
-            while self._run_a_lap():
+        while self._take_over():
+            while self._run_until_stopped():
                 pass
 
-    def _take_baton(self) -> bool:
-        """Waits until the loop has been left for too long. False once it has ended.
+    def _take_over(self) -> bool:
+        """Waits until the loop has stood still for too long, and takes its lock.
 
-        This looks now and then, since to be woken for each errand would cost what they save.
+        Returns False once the loop has ended. The standby polls, since to be woken for each piece
+        of inline work would cost what running inline saves. After a quiet second it sleeps until
+        the loop is next stopped.
         """
         while True:
-            self._stirred.clear()
+            self._was_stopped.clear()
             if self._ended.is_set():
                 return False
-            for _ in range(_LOOKS_BEFORE_REST):
-                if time.monotonic() - self._left_s > QUICK_S and self._baton.acquire(False):
+            for _ in range(_POLLS_BEFORE_SLEEP):
+                is_overdue = time.monotonic() - self._stopped_at_s > QUICK_S
+                if is_overdue and self._loop_lock.acquire(blocking=False):
                     return True
                 time.sleep(QUICK_S)
-            self._stirred.wait()
+            self._was_stopped.wait()
 
-    def _run_a_lap(self) -> bool:
-        """Runs the loop, and then the errand that stopped it. Says if this thread may go on."""
+    def _run_until_stopped(self) -> bool:
+        """Runs the loop, and then the inline work that stopped it.
+
+        Returns whether this thread still has the loop, which the standby may have taken over.
+        """
         self._loop.run_forever()
         if self._finished is not None:
             self._end(self._finished)
             return False
-        assert self._errand is not None
-        errand, self._left_s = self._errand, time.monotonic()
-        self._baton.release()
-        if not self._stirred.is_set():
-            self._stirred.set()
+        assert self._inline is not None
+        inline, self._stopped_at_s = self._inline, time.monotonic()
+        self._loop_lock.release()
+        if not self._was_stopped.is_set():
+            self._was_stopped.set()
         try:
-            settle = partial(self._settle, errand.outcome.set_result, errand.work())
+            settle = partial(self._settle, inline.future.set_result, inline.work())
         except Exception as error:
-            settle = partial(self._settle, errand.outcome.set_exception, error)
-        if self._baton.acquire(blocking=False):
+            settle = partial(self._settle, inline.future.set_exception, error)
+        if self._loop_lock.acquire(blocking=False):
             settle()
             return True
         with suppress(RuntimeError):  # The loop may have been closed since.
             self._loop.call_soon_threadsafe(settle)
         return False
 
-    def _settle(self, how: Callable[[Any], None], value: object) -> None:
-        self._errand = None
-        with suppress(asyncio.InvalidStateError):  # Whoever waited for it has been cancelled.
-            how(value)
+    def _settle(self, set_outcome: Callable[[Any], None], value: object) -> None:
+        self._inline = None
+        with suppress(asyncio.InvalidStateError):  # The task that waited has been cancelled.
+            set_outcome(value)
 
     def _end(self, main: "asyncio.Task[None]") -> None:
         try:
@@ -124,4 +140,4 @@ class SharedLoop:
             main.result()
         finally:
             self._ended.set()
-            self._stirred.set()
+            self._was_stopped.set()

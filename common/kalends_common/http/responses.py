@@ -1,4 +1,4 @@
-"""Errors and warnings as HTTP carries them."""
+"""JSON documents, errors and warnings as HTTP responses and headers."""
 
 import json
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ def json_response(document: object, status: int = 200) -> Response:
 
 
 def error_response(error: Error, /, **more: object) -> Response:
-    """`more` adds to the JSON object, or replaces its `error`."""
+    """Returns an error as JSON. `more` adds fields to the object, or replaces its `error`."""
     document = {"error": {"code": error.code, "message": error.message}, **more}
     response = json_response(document, error.http_status)
     if isinstance(error, BusyError):
@@ -27,9 +27,10 @@ def error_response(error: Error, /, **more: object) -> Response:
 
 
 def warning_headers(warnings: Sequence[str]) -> dict[str, str]:
+    """Returns the header `Kalends-Warning`, or no header if there are no warnings."""
     return {"Kalends-Warning": header_text(" ".join(warnings))} if warnings else {}
 
 
 def header_text(text: str) -> str:
-    """Printable ASCII, so that a user's name cannot end the header."""
+    """Returns the text as short, printable ASCII, so that a name in it cannot end the header."""
     return text.encode("unicode_escape")[:_MAX_HEADER_LENGTH].decode().strip()

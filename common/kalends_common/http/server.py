@@ -1,4 +1,7 @@
-"""The HTTP listener: Starlette on uvicorn, in threads of its own. Every error is JSON."""
+"""The HTTP listener of every role: Starlette on uvicorn, in threads of its own.
+
+Every route is guarded by `access`, and every error is answered as JSON.
+"""
 
 import asyncio
 import logging
@@ -17,15 +20,14 @@ from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kalends.errors import Error, ForbiddenError, NotFoundError, SemanticError
-from kalends_common.access.security import Tls
-from kalends_common.cluster.member import VERSION, Member
-from kalends_common.http.access import OpenRoute, RouteGuard, UserRoute
+from kalends_common.access.authenticator import Authenticator
+from kalends_common.access.security import Security
+from kalends_common.http.access import RouteGuard, UserRoute
 from kalends_common.http.event_loop import SharedLoop
-from kalends_common.http.protocol import CorkedProtocol
-from kalends_common.http.responses import error_response, json_response
+from kalends_common.http.protocol import BoundedProtocol, CorkedProtocol
+from kalends_common.http.responses import error_response
 from kalends_common.listening import listen
 from kalends_common.logs import log, presentable
-from kalends_frontend.api.admission import Admission
 
 _GRACE_S = 2
 # Longer than collectors wait between writes, so that they keep their connection.
@@ -36,31 +38,45 @@ _Refuse = Callable[[Request, Error], Response]
 
 
 class HttpServer:
-    """Binds when made, and accepts from `start`."""
+    """An HTTP listener, which binds its address when it is made and accepts from `start` on."""
 
     def __init__(
         self,
         address: str,
         routes: Sequence[Route | Mount],
-        doorkeeper: RouteGuard,
-        relay: SharedLoop,
-        tls: Tls | None = None,
+        authenticator: Authenticator,
+        security: Security,
+        no_route_message: Callable[[str], str],
+        *,
+        loop: SharedLoop | None = None,
+        is_bounded: bool = False,
     ) -> None:
+        """`no_route_message` words the 404 for a path.
+
+        Give `loop` if a route needs the loop that it runs on. A server that `is_bounded` takes
+        only a few short connections, as `BoundedProtocol` describes.
+        """
+        guard = RouteGuard(authenticator, is_insecure=security.is_insecure)
         for route in routes:
-            doorkeeper.guard(route)
+            guard.protect(route)
+        tls = security.tls
         self._socket, self.address = listen(address)
         refuse = partial(_refusal, {r.path: r for r in routes if isinstance(r, UserRoute)})
         application = Starlette(
             routes=routes,
-            middleware=[Middleware(_Linger), Middleware(_Guard, refuse)],
-            exception_handlers={404: _no_such_route, 405: partial(_no_such_method, refuse)},
+            middleware=[Middleware(_LingeringClose), Middleware(_Boundary, refuse)],
+            exception_handlers={
+                404: partial(_no_such_route, no_route_message),
+                405: partial(_no_such_method, refuse),
+            },
         )
         application.router.redirect_slashes = False
-        # It would report each stream that is aborted on purpose. `_Guard` logs what matters.
+        # Uvicorn would report each stream that is aborted on purpose. `_Boundary` logs the cause.
         logging.getLogger("uvicorn.error").disabled = True
         config = uvicorn.Config(
             application,
-            http=CorkedProtocol,
+            http=BoundedProtocol if is_bounded else CorkedProtocol,
+            headers=[("Connection", "close")] if is_bounded else None,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -73,29 +89,19 @@ class HttpServer:
             ssl_context_factory=(lambda *_: tls.server_context()) if tls else None,
         )
         self._server = uvicorn.Server(config)
-        self._relay = relay
+        self._loop = loop or SharedLoop("http")
 
     def start(self) -> None:
-        self._relay.start(self._server.serve([self._socket]))
+        self._loop.start(self._server.serve([self._socket]))
 
     def stop(self) -> None:
+        """Closes the listener, and gives the requests under way a moment to finish."""
         self._server.should_exit = True
-        self._relay.join()
+        self._loop.join()
         self._socket.close()
 
 
-def health_route(admission: Admission, member: Member) -> Route:
-    async def health(_: Request) -> Response:
-        admission.check_open()
-        member.check_health()
-        return json_response(
-            {"name": "kalends", "status": "pass", "version": VERSION, "grpc": member.node.address}
-        )
-
-    return OpenRoute("/health", health)
-
-
-class _Linger:
+class _LingeringClose:
     """Discards the rest of a refused body before its connection is closed.
 
     Closing first would reset the connection, and a client that is still sending would never read
@@ -131,8 +137,8 @@ class _Linger:
         await self._app(scope, receive_noted, send_lingering)
 
 
-class _Guard:
-    """Keeps out web pages of other origins, and answers whatever a route raises."""
+class _Boundary:
+    """Middleware that keeps out web pages of other origins, and answers whatever a route raises."""
 
     def __init__(self, app: ASGIApp, refuse: _Refuse) -> None:
         self._app, self._refuse = app, refuse
@@ -159,12 +165,13 @@ class _Guard:
 
 
 def _refusal(routes: Mapping[str, UserRoute], request: Request, error: Error) -> Response:
-    """An error takes the shape of the route that was asked for, even if it never got there."""
+    """Returns an error in the requested route's format, even if the request never reached it."""
     route = routes.get(request.scope["path"])
     return route.refusal(request, error) if route else error_response(error)
 
 
 def _check_origin(headers: Headers) -> None:
+    """Refuses a request that a web page of another origin made."""
     origin = headers.get("origin")
     host = headers.get("host", "").lower()
     if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
@@ -174,11 +181,10 @@ def _check_origin(headers: Headers) -> None:
         )
 
 
-async def _no_such_route(request: Request, _: Exception) -> Response:
-    path = request.scope["path"][:100]
-    return error_response(
-        NotFoundError(f"There is no route {path!r}. POST SQL to /sql, or line protocol to /write.")
-    )
+async def _no_such_route(
+    message_for: Callable[[str], str], request: Request, _: Exception
+) -> Response:
+    return error_response(NotFoundError(message_for(request.scope["path"][:100])))
 
 
 async def _no_such_method(refuse: _Refuse, request: Request, refusal: Exception) -> Response:

@@ -12,9 +12,7 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from kalends_common.access.principal import Principal
-from kalends_common.catalog.catalog import Catalog, Node
-from kalends_common.catalog.users import Right
+from kalends_common.catalog.catalog import Node
 from kalends_common.logs import log
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -74,9 +72,3 @@ class _SourceCollector(Collector):
             yield from self._source()
         except Exception:  # A sick node is when the other metrics are wanted most.
             log.exception("some metrics could not be read")
-
-
-def scrape(principal: Principal, catalog: Catalog) -> bytes:
-    """Returns the body of `/metrics`. It names all databases, so it takes READ on them all."""
-    principal.check(catalog, Right.READ, None)
-    return exposition()

@@ -14,10 +14,10 @@ import kalends
 from kalends.v1 import database_pb2_grpc
 from kalends_common import rpc
 from kalends_common.access.authenticator import Authenticator
+from kalends_common.access.security import UNGUARDED
 from kalends_common.calendar import UTC, Calendar, Precision
 from kalends_common.catalog import types
 from kalends_common.catalog.catalog import Catalog
-from kalends_common.http.access import RouteGuard
 from kalends_common.http.event_loop import SharedLoop
 from kalends_common.http.server import HttpServer
 from kalends_common.limits import Limits
@@ -40,11 +40,11 @@ class Frontend:
         self.admission.is_open = True
         threads = stack.enter_context(ThreadPoolExecutor(2))
         stack.callback(self.closed.set)
-        relay = SharedLoop("http")
-        workers = StatementThreads(relay, threads)
+        loop = SharedLoop("http")
+        workers = StatementThreads(loop, threads)
         route = Route("/sql", SqlRoute(self, self.admission, workers, limits), methods=["POST"])
         no_users = Authenticator(lambda: Catalog(version=1))
-        listener = HttpServer("127.0.0.1:0", [route], RouteGuard(no_users), relay)
+        listener = HttpServer("127.0.0.1:0", [route], no_users, UNGUARDED, str, loop=loop)
         listener.start()
         stack.callback(listener.stop)
         server = rpc.Server("127.0.0.1:0")
