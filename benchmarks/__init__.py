@@ -1,4 +1,4 @@
-"""Kalends beside its peers: the same bytes in, the same questions asked, every answer checked."""
+"""Measures Kalends beside its peers, on the same data and questions, and checks every answer."""
 
 from pathlib import Path
 

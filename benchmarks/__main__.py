@@ -1,4 +1,4 @@
-"""`python -m benchmarks`. Figures go to stdout and progress to stderr."""
+"""The command `python -m benchmarks`, which prints figures to stdout and progress to stderr."""
 
 import argparse
 import os
@@ -112,7 +112,7 @@ def _engines(names: list[str]) -> list[Engine]:
 def _compare(
     name: str, flags: _Flags, engines: list[Engine], folder: Path, saved: Path
 ) -> list[str]:
-    """Returns the faults."""
+    """Takes the engines through one workload, saves its figures, and returns what went wrong."""
     _say(name, "generating")
     workload = _WORKLOADS[name](flags)
     if flags.queries:

@@ -14,15 +14,18 @@ MEAN_TOLERANCE = 1e-9
 
 
 class Answer(NamedTuple):
-    """Rows in any order, held as columns so that a million are checked in a moment."""
+    """The rows of one answer, in any order, as columns so that a million are quick to check."""
 
     times_s: NDArray[np.int64]
     groups: pa.Array
-    """The value of the tag that was grouped by, or empty strings."""
+    """This is each row's value of the tag that was grouped by, or else empty strings."""
     values: NDArray[Any]
-    """By field, then row. A float tells apart all decimals of up to 15 digits."""
+    """The values are indexed by field, then row.
+
+    A float tells apart decimals of up to 15 digits.
+    """
     tolerance: float = 0
-    """Of a right answer: by what share of a value another may differ from it."""
+    """When this is the right answer, another may differ from each value by this share of it."""
 
 
 def from_grid(
@@ -31,7 +34,10 @@ def from_grid(
     values: NDArray[Any],
     tolerance: float = 0,
 ) -> Answer:
-    """`values` is by field, time and group."""
+    """Returns an answer with a row for each time and group.
+
+    `values` is by field, time and group.
+    """
     return Answer(
         np.repeat(times_s, len(groups)),
         pa.array(groups).take(np.tile(np.arange(len(groups)), len(times_s))),
@@ -41,7 +47,11 @@ def from_grid(
 
 
 def from_rows(rows: Sequence[Sequence[Any]], is_grouped: bool) -> Answer:
-    """Each is a time in seconds or RFC 3339, the group if any, and numbers or their texts."""
+    """Returns an engine's rows as an answer.
+
+    Each row is a time in seconds or RFC 3339, the group if there is one, and numbers or their
+    texts.
+    """
     if not rows:
         return Answer(np.empty(0, np.int64), pa.array([], pa.string()), np.empty((0, 0)))
     times, *columns = (pa.array([row[n] for row in rows]) for n in range(len(rows[0])))
@@ -53,6 +63,7 @@ def from_rows(rows: Sequence[Sequence[Any]], is_grouped: bool) -> Answer:
 
 
 def check(found: Answer, right: Answer, what: str) -> None:
+    """Raises `BenchmarkError` with the first difference, unless `found` is the right answer."""
     if difference := _difference(found, right):
         raise BenchmarkError(f"WRONG ANSWER from {what}: {difference}")
 

@@ -10,7 +10,7 @@ from html import escape
 from benchmarks.figures import PEERS
 
 Panel = Mapping[str, Mapping[str, float]]
-"""Ratios, by measure and peer."""
+"""A panel maps each measure to Kalends' advantage over each peer."""
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 820, 190, 790, 76, 18
 _INK = "#7d8590"

@@ -15,15 +15,19 @@ _TIMEOUT_S = 600
 
 @dataclass(frozen=True)
 class Request:
+    """One HTTP POST, made ready before the clock starts."""
+
     path: str
     body: bytes | memoryview
     content_type: str = "text/plain"
 
 
 class Exchange(NamedTuple):
+    """The body of a response, and how long its request took."""
+
     body: bytes
     elapsed_s: float
-    """From before the first byte is sent until the last is read."""
+    """The time runs from before the first byte is sent until the last is read."""
 
 
 Send = Callable[[Request], Exchange]
@@ -31,7 +35,7 @@ Send = Callable[[Request], Exchange]
 
 @contextmanager
 def connected(address: str) -> Iterator[Send]:
-    """One keep-alive connection. A refusal is never retried."""
+    """Yields a function that sends requests on one keep-alive connection, and never retries."""
     connection = http.client.HTTPConnection(address, timeout=_TIMEOUT_S)
     try:
         with _answering(connection):

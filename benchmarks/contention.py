@@ -1,4 +1,4 @@
-"""Small queries while a large scan repeats. The scan's client is a process, to share no GIL."""
+"""Times small queries while a large scan repeats. The scan's client has its own process and GIL."""
 
 import pickle
 import random
@@ -19,17 +19,19 @@ _BLOCK_RUNS = 25
 
 
 class Contention(NamedTuple):
+    """The runs of the small queries and of the large scan that went on at the same time."""
+
     unpaused: list[Run]
-    """The small queries, in a cycle, each sent as soon as the last was answered: as when idle."""
+    """These small queries were each sent as soon as the last was answered, as on an idle server."""
     paused: list[Run]
-    """The same, each after a pause."""
+    """These small queries were each sent after a pause of a few milliseconds."""
     scans: list[Run]
 
 
 def contend(
     address: str, small: Sequence[Sequence[Request]], scan: Sequence[Request], budget_s: float
 ) -> Contention:
-    """For as long as the scans run, blocks of small queries with and without pauses alternate."""
+    """Repeats the scan for the budget, beside blocks of small queries with and without pauses."""
     command = [sys.executable, "-m", __name__]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT
@@ -59,7 +61,10 @@ def contend(
 
 
 def _scan() -> None:
-    """Writes a line when it starts, and nothing more until it has finished."""
+    """Runs the large scan in this process.
+
+    It prints a line as it starts, and its runs at the end.
+    """
     address, requests, budget_s = pickle.load(sys.stdin.buffer)
     with connected(address) as send:
         print(flush=True)

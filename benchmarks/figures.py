@@ -14,25 +14,29 @@ PEERS = ("InfluxDB", "VictoriaMetrics", "ClickHouse", "DuckDB")
 
 @dataclass(frozen=True)
 class Load:
+    """What it cost one engine to take in a whole workload."""
+
     rows_per_s: float
     cpu_s: float
-    """Until the server had flushed and fallen idle, so work that it put off is counted."""
+    """CPU time counts until the server has flushed and is idle, so it includes work put off."""
     peak_memory_bytes: int | None
     stored_bytes: int
     bytes_per_value: float
     part_rows_per_s: Sequence[float] = field(default_factory=list)
-    """In each tenth of the load."""
+    """These are the rows a second in each tenth of the load."""
 
 
 @dataclass(frozen=True)
 class Timing:
+    """The times that one engine took for one query."""
+
     warm_s: Sequence[float]
     cold_s: float | None = None
     peak_memory_bytes: int | None = None
     is_nearest: bool = False
-    """Whether the engine was asked its nearest equivalent of the query."""
+    """This is True if the engine could only be asked its nearest equivalent of the query."""
     untouched_s: Sequence[float] = field(default_factory=list)
-    """Of the runs that prewarmed it, each of which may have been the first to read its rows."""
+    """These are the times of the prewarming runs, each perhaps the first to read its rows."""
 
     @property
     def median_s(self) -> float:
@@ -41,7 +45,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class Figures:
-    """Of one engine on one workload."""
+    """Everything that was measured of one engine on one workload."""
 
     workload: str
     description: str
@@ -50,9 +54,9 @@ class Figures:
     machine: str
     load: Load
     timings: Mapping[str, Timing | None]
-    """None for a query that the engine cannot express."""
+    """Each query's name maps to its timing, or to None if the engine cannot express it."""
     faults: Mapping[str, str]
-    """Why a query has no timing: a refusal, or a wrong answer."""
+    """Each query that has no timing maps to the reason: a refusal, or a wrong answer."""
 
     def median_s(self, query: str) -> float | None:
         timing = self.timings.get(query)
@@ -60,11 +64,11 @@ class Figures:
 
 
 Comparison = Mapping[str, Figures]
-"""By engine, all on the same data."""
+"""A comparison maps each engine's name to its figures, all on the same data."""
 
 
 def beside(query: str, other: str) -> str:
-    """The name under which a query's timing is kept while another runs."""
+    """Returns the name under which a query's timing is kept while another query runs."""
     return f"{query} beside {other}"
 
 
@@ -73,7 +77,7 @@ def paused(query: str) -> str:
 
 
 def save(folder: Path, workload: str, comparison: Comparison) -> None:
-    """In place of any earlier one, so that no ratio is ever taken across runs."""
+    """Saves a workload's figures in place of earlier ones, so no ratio spans two runs."""
     _write(folder / f"{workload}.json", {name: asdict(each) for name, each in comparison.items()})
 
 

@@ -16,7 +16,7 @@ PRICE_SCALE = 4
 
 @dataclass(frozen=True)
 class Downsample:
-    """An aggregate of each field, in buckets aligned to the epoch."""
+    """Asks for an aggregate of each field, in buckets aligned to the epoch."""
 
     function: Literal["avg", "max", "sum of squares"]
     fields: tuple[str, ...]
@@ -24,12 +24,12 @@ class Downsample:
     end_s: int
     bucket_s: int
     hosts: tuple[str, ...] = ()
-    """Those to read, as one group. If there are none, each host is a group."""
+    """These hosts are read as one group. If there are none, every host is a group of its own."""
 
 
 @dataclass(frozen=True)
 class LastBuckets:
-    """A field's maximum over all hosts, in each of the last buckets before `end_s`."""
+    """Asks for a field's maximum over all hosts, in each of the last buckets before `end_s`."""
 
     field: str
     end_s: int
@@ -39,23 +39,23 @@ class LastBuckets:
 
 @dataclass(frozen=True)
 class Exceeding:
-    """The rows in which the first field is above a threshold."""
+    """Asks for the rows in which the first field is above a threshold."""
 
     fields: tuple[str, ...]
     threshold: int
     start_s: int
     end_s: int
     hosts: tuple[str, ...] = ()
-    """If there are none, all."""
+    """Only these hosts are read, or every host if there are none."""
 
 
 @dataclass(frozen=True)
 class LastPoint:
-    """Each host's latest row."""
+    """Asks for each host's latest row."""
 
     fields: tuple[str, ...]
     now_s: int
-    """For an engine that can only look back from an instant."""
+    """An engine that can only look back from an instant is given this one."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Calendar:
     zone: str
 
     def edges_s(self) -> list[int]:
-        """The instants that bound them, by `zoneinfo` and not by any engine."""
+        """Returns the instants that bound the days or months, by `zoneinfo` and no engine."""
         first = datetime(self.year, 1, 1, tzinfo=ZoneInfo(self.zone))
         length = (first.replace(year=self.year + 1) - first).days
         days = (first + timedelta(days=n) for n in range(length + 1))
@@ -81,14 +81,14 @@ class Calendar:
 
 @dataclass(frozen=True)
 class LocalSums:
-    """Each meter's `kwh`."""
+    """Asks for each meter's sum of `kwh` in each local day or month."""
 
     calendar: Calendar
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Each tariff's sum of `kwh` times its meters' prices."""
+    """Asks for each tariff's sum of `kwh` times its meters' prices, in each local day or month."""
 
     calendar: Calendar
 
@@ -107,7 +107,7 @@ Question = Downsample | LastBuckets | Exceeding | LastPoint | LocalSums | Costs 
 
 
 def is_grouped(question: Question) -> bool:
-    """Whether the rows of its answer name a host, a meter or a tariff."""
+    """Returns whether the rows of a question's answer name a host, a meter or a tariff."""
     if isinstance(question, Downsample):
         return not question.hosts
     return not isinstance(question, LastBuckets)

@@ -19,7 +19,7 @@ _NEAREST = " \N{DAGGER}"
 
 def verdicts(comparisons: Sequence[Comparison]) -> str:
     rows = [["Target", *(any_of(each).workload for each in comparisons)]]
-    for promise in targets.PROMISES:
+    for promise in targets.PEER_TARGETS:
         ratios = list(map(promise.ratio, comparisons))
         if any(ratios):
             cells = (f"{r:.2f} {_verdict(promise.is_met(r))}" if r else "" for r in ratios)
@@ -50,7 +50,7 @@ def matrices(comparison: Comparison) -> str:
 
 
 def peers_wins(comparisons: Sequence[Comparison]) -> str:
-    """Each measure in which a peer beats `kalends serve`, with how many times better it is."""
+    """Returns a table of each measure in which a peer beats `kalends serve`, and by how much."""
     compared = [each for each in comparisons if "Kalends" in each]
     cells: dict[str, list[str]] = {}
     for column, comparison in enumerate(compared):
@@ -65,7 +65,7 @@ def peers_wins(comparisons: Sequence[Comparison]) -> str:
 
 
 def advantages(comparison: Comparison) -> dict[str, dict[str, float]]:
-    """By measure and peer: how many times better `kalends serve` is."""
+    """Returns how many times better `kalends serve` is, by measure and then by peer."""
     costs: dict[str, targets.Cost] = {"ingest": targets.ingest_time, "bytes on disk": targets.size}
     costs |= {query: targets.time_of(query) for query in _queries(comparison)}
     costs["small query during a scan"] = targets.time_of(_SMALL_BESIDE)

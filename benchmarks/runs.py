@@ -1,5 +1,6 @@
-"""Runs of a query: how each is timed, and how many there are."""
+"""Times the runs of a query, and decides how many there are."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ _TURNS = 5
 
 
 class Run(NamedTuple):
+    """The responses to one asking of a question, and the time that they took in all."""
+
     bodies: list[bytes]
     elapsed_s: float
 
@@ -19,8 +22,8 @@ def once(send: Send, requests: Sequence[Request]) -> Run:
     return Run([each.body for each in exchanges], sum(each.elapsed_s for each in exchanges))
 
 
-class Pass:
-    """Runs of some questions in order, until the budget is spent and three are made."""
+class WarmRuns:
+    """Asks some questions in order, until the budget is spent and at least three runs are made."""
 
     def __init__(self, asks: Sequence[Sequence[Request]], budget_s: float) -> None:
         self.runs: list[Run] = []
@@ -32,9 +35,12 @@ class Pass:
         return is_spent or len(self.runs) == len(self._asks)
 
     def take_turn(self, run: Callable[[Sequence[Request]], Run]) -> float:
-        """Makes a share of the runs, and gives their time."""
+        """Makes a fifth of the runs, and returns their time.
+
+        Engines take turns, to share any noise.
+        """
         start, before_s = len(self.runs), self._spent_s
-        for requests in self._asks[start : start + -(-len(self._asks) // _TURNS)]:
+        for requests in self._asks[start : start + math.ceil(len(self._asks) / _TURNS)]:
             self.runs.append(run(requests))
             self._spent_s += self.runs[-1].elapsed_s
             if self.is_over or self._spent_s - before_s >= self._budget_s / _TURNS:

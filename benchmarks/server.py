@@ -1,4 +1,4 @@
-"""A server's processes: started, watched, and stopped whatever happens."""
+"""Starts a server's processes, measures them, and stops them whatever happens."""
 
 import os
 import re
@@ -15,8 +15,8 @@ from benchmarks import ROOT, BenchmarkError
 
 T = TypeVar("T")
 
-_PATIENCE_S = 600
-_STOP_PATIENCE_S = 30
+_TIMEOUT_S = 600
+_STOP_TIMEOUT_S = 30
 _POLL_S = 0.05
 _IDLE_WINDOW_S = 0.25
 _IDLE_SHARE_OF_A_CORE = 0.1
@@ -24,18 +24,20 @@ _HEARTBEATS_SHARE = 0.04
 
 
 class Server:
+    """The running processes of one engine, with their CPU time, memory and log."""
+
     def __init__(self, pids: Sequence[int], log: Path, address: str = "") -> None:
         self._processes = [psutil.Process(pid) for pid in pids]
         self._log = log
         self.address = address
-        """Of its HTTP listener, once it serves."""
+        """This is the address of the server's HTTP listener, once it serves."""
 
     def log(self) -> str:
         return self._log.read_text(errors="replace")
 
     def wait_for(self, condition: Callable[[], T | None], what: str) -> T:
-        """The first true value of `condition()`."""
-        deadline_s = time.monotonic() + _PATIENCE_S
+        """Polls `condition`, and returns its first true value."""
+        deadline_s = time.monotonic() + _TIMEOUT_S
         while self._is_running() and time.monotonic() < deadline_s:
             if value := condition():
                 return value
@@ -55,17 +57,17 @@ class Server:
         return sum(sum(process.cpu_times()[:2]) for process in self._processes)
 
     def memory_bytes(self) -> int:
-        """The sum of what each process has resident."""
+        """Returns the sum of what each process has resident."""
         return sum(int(process.memory_info().rss) for process in self._processes)
 
     def peak_memory_bytes(self) -> int | None:
-        """The sum of the most that each process ever had resident, which only Linux records."""
+        """Returns the sum of the most that each process ever had resident, which Linux records."""
         statuses = (Path(f"/proc/{process.pid}/status") for process in self._processes)
         texts = "".join(status.read_text() for status in statuses if status.exists())
         return sum(map(int, re.findall(r"VmHWM:\s+(\d+) kB", texts))) * 1_024 or None
 
     def listener(self) -> str | None:
-        """The address of a program that listens on one port and does not say which."""
+        """Returns the address of a program that listens on one port and does not say which."""
         sockets = (each for process in self._processes for each in process.net_connections())
         listening = (each.laddr for each in sockets if each.status == psutil.CONN_LISTEN)
         return next((":".join(map(str, address)) for address in listening), None)
@@ -97,7 +99,7 @@ def serving(
         try:
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
-                process.wait(_STOP_PATIENCE_S)
+                process.wait(_STOP_TIMEOUT_S)
         finally:
             process.kill()
             process.wait()

@@ -7,17 +7,19 @@ from benchmarks.figures import Comparison, Figures, beside
 from benchmarks.workloads.cpu import LARGE_SCAN, SMALL_QUERY
 
 Cost = Callable[[Figures], float | None]
-"""Less is better."""
+"""A cost reads one figure of an engine, such as a time or a size, of which less is better."""
 
 
-class Promise(NamedTuple):
+class PeerTarget(NamedTuple):
+    """A limit on the ratio between one of Kalends' figures and a peer's."""
+
     what: str
     peers: Sequence[str]
-    """It is held against the best of them."""
+    """Kalends is compared with the best of these engines."""
     cost: Cost
     limit: float
     is_ceiling: bool = False
-    """Whether the limit is on Kalends' cost over the peer's, and not on its advantage."""
+    """If True, Kalends' cost over the peer's must be at most the limit, not its gain at least."""
     peers_cost: Cost | None = None
 
     @property
@@ -25,7 +27,7 @@ class Promise(NamedTuple):
         return f"{self.what}: at {'most' if self.is_ceiling else 'least'} {self.limit:g}"
 
     def ratio(self, comparison: Comparison) -> float | None:
-        """None unless Kalends and all the peers have the figure."""
+        """Returns the measured ratio, or None unless Kalends and all the peers have the figure."""
         if not {"Kalends", *self.peers} <= comparison.keys():
             return None
         ours = self.cost(comparison["Kalends"])
@@ -51,27 +53,27 @@ def size(figures: Figures) -> float:
     return figures.load.bytes_per_value
 
 
-def _faster(query: str, limit: float, *peers: str) -> Promise:
+def _faster(query: str, limit: float, *peers: str) -> PeerTarget:
     rival = peers[0] if len(peers) == 1 else f"the faster of {' and '.join(peers)}"
-    return Promise(f"{query}, speed over {rival}", peers, time_of(query), limit)
+    return PeerTarget(f"{query}, speed over {rival}", peers, time_of(query), limit)
 
 
-PROMISES = (
-    Promise("ingest, speed over InfluxDB", ["InfluxDB"], ingest_time, 4),
-    Promise("ingest, speed over VictoriaMetrics", ["VictoriaMetrics"], ingest_time, 2),
+PEER_TARGETS = (
+    PeerTarget("ingest, speed over InfluxDB", ["InfluxDB"], ingest_time, 4),
+    PeerTarget("ingest, speed over VictoriaMetrics", ["VictoriaMetrics"], ingest_time, 2),
     _faster("double-groupby-1", 10, "InfluxDB"),
     _faster("double-groupby-all", 10, "InfluxDB"),
     _faster("double-groupby-1", 1.2, "VictoriaMetrics"),
     _faster("double-groupby-all", 1.2, "VictoriaMetrics"),
     _faster("lastpoint", 5, "InfluxDB"),
-    Promise(
+    PeerTarget(
         f"{SMALL_QUERY}, time over InfluxDB",
         ["InfluxDB"],
         time_of(SMALL_QUERY),
         3,
         is_ceiling=True,
     ),
-    Promise(
+    PeerTarget(
         "the same during a scan, time over idle InfluxDB",
         ["InfluxDB"],
         time_of(beside(SMALL_QUERY, LARGE_SCAN)),
@@ -81,5 +83,7 @@ PROMISES = (
     ),
     _faster("monthly-sums", 2, "ClickHouse", "DuckDB"),
     _faster("local-day-sums", 2, "ClickHouse", "DuckDB"),
-    Promise("bytes a value, over VictoriaMetrics", ["VictoriaMetrics"], size, 1, is_ceiling=True),
+    PeerTarget(
+        "bytes a value, over VictoriaMetrics", ["VictoriaMetrics"], size, 1, is_ceiling=True
+    ),
 )

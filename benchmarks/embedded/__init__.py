@@ -12,6 +12,8 @@ from typing import Protocol
 
 
 class Session(Protocol):
+    """One connection to an embedded engine."""
+
     def query(self, text: str) -> bytes: ...
 
     def insert(self, table: str, arrow: bytes) -> None: ...
@@ -20,7 +22,7 @@ class Session(Protocol):
 
 
 def serve(open_session: Callable[[], Session]) -> None:
-    """Until SIGTERM."""
+    """Serves on a free loopback port until SIGTERM, with a new session for each connection."""
 
     class Handler(socketserver.StreamRequestHandler):
         disable_nagle_algorithm = True

@@ -14,7 +14,10 @@ class _Session:
         self._cursor = database.cursor()
 
     def query(self, text: str) -> bytes:
-        """The query itself spells each row as a line, so Arrow's buffers already are the answer."""
+        """Returns the rows as lines.
+
+        The query spells each, so Arrow's buffers already are the answer.
+        """
         result = self._cursor.sql(text)
         lines = None if result is None else result.to_arrow_table()
         if lines is None or lines.column_names != ["line"]:

@@ -14,18 +14,22 @@ from benchmarks.workloads.feed import Feed
 
 
 class Engine(ABC):
-    """Making one raises `BenchmarkError`, with the remedy, if its program is missing."""
+    """A database under test: how to run it, load it, ask it and read its answers.
+
+    Making one raises `BenchmarkError`, with the remedy, if its program is missing.
+    """
 
     name: str
     version: str
     scratch: Sequence[str] = ()
-    """Patterns of what it leaves in its data folder and does not need, which is not counted."""
-    is_restless = False
-    """Whether it uses the cores even when idle, and so cannot wait its turn beside the others."""
+    """These patterns match files that the engine leaves and does not need, which are not counted.
+    """
+    is_busy_when_idle = False
+    """If True, the engine uses the cores even when idle, so it cannot take turns with others."""
 
     @abstractmethod
     def serve(self, folder: Path) -> AbstractContextManager[Server]:
-        """Runs on loopback, with all that it stores in `folder / "data"`."""
+        """Runs the engine on loopback, with all that it stores in `folder / "data"`."""
 
     @abstractmethod
     def create(self, server: Server, workload: Workload) -> None:
@@ -43,12 +47,18 @@ class Engine(ABC):
         raise NotImplementedError
 
     def nearest(self, question: Question) -> Question | None:
-        """What it is asked in the place of a question that it cannot express, if anything."""
+        """Returns the question, or the nearest that the engine can express, or None if there is
+        none.
+        """
         return question
 
     @abstractmethod
     def ask(self, question: Question) -> list[Request]:
-        """They are sent in turn, and their times added."""
+        """Returns the requests that ask a question.
+
+        They are sent in turn, and their times added.
+        """
 
     @abstractmethod
-    def read(self, question: Question, bodies: Sequence[bytes]) -> Answer: ...
+    def read(self, question: Question, bodies: Sequence[bytes]) -> Answer:
+        """Returns the answer that the responses to a question's requests give."""

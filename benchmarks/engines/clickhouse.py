@@ -34,6 +34,8 @@ _DATES = {"day": "toDate", "month": "toStartOfMonth"}
 
 
 class ClickHouse(Embedded):
+    """The peer ClickHouse, asked in its own SQL."""
+
     name = "ClickHouse"
 
     def __init__(self) -> None:
@@ -75,7 +77,7 @@ class ClickHouse(Embedded):
         server.wait_for(lambda: _is_one_part(server, table), "ClickHouse to remove old parts")
 
     def roll_up(self, server: Server, days: Calendar) -> None:
-        """A materialized view adds each insert to the rollup as it is stored."""
+        """Makes a materialized view, which adds each insert to the rollup as it is stored."""
         run(
             server,
             f"CREATE TABLE daily (day Date, meter String, kwh Decimal(38, {KWH_SCALE})) "

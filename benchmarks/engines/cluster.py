@@ -13,14 +13,17 @@ from kalends_cli.local.layout import LocalNode
 
 
 class Cluster(Kalends):
-    """One config node and one frontend. With three datanodes, each holds a replica of every row."""
+    """A local cluster of one config node, one frontend and some datanodes.
+
+    With three datanodes, each holds a replica of every row.
+    """
 
     name = "Cluster"
     scratch = ("*.log",)
-    is_restless = True
+    is_busy_when_idle = True
 
     def __init__(self, datanodes: int = 3, cores: Mapping[str, int] | None = None) -> None:
-        """`cores` pins nodes, by name, from their start."""
+        """`cores` maps a node's name to the core that it is pinned to from its start."""
         self._sizes = {"confignode": 1, "datanode": datanodes, "frontend": 1}
         self._cores = cores or {}
 

@@ -31,6 +31,8 @@ _DAY_US = 24 * _HOUR_S * _US
 
 
 class DuckDB(Embedded):
+    """The peer DuckDB, asked in its own SQL."""
+
     name = "DuckDB"
     version = version("duckdb")
 
@@ -119,9 +121,10 @@ def _within(start_s: int, end_s: int, hosts: Sequence[str]) -> str:
 
 
 def _sums(calendar: Calendar) -> str:
-    """By local day in integers, with the offsets that the client knows, and only then by ICU.
+    """Returns SQL that sums by local day in integers, and only then applies ICU's calendar.
 
-    That is ten times as fast as ICU's `date_trunc` on each row, and beats every join to the edges.
+    The client knows the zone's offsets. That is ten times as fast as ICU's `date_trunc` on each
+    row, and beats every join to the edges.
     """
     days = (
         f"SELECT (epoch_us(time) + {_offset_us(calendar)}) // {_DAY_US} AS day, meter, "

@@ -17,6 +17,8 @@ from benchmarks.workloads.feed import Feed
 
 
 class Embedded(Engine):
+    """An engine that is a library, and so runs behind the server of `benchmarks.embedded`."""
+
     def serve(self, folder: Path) -> AbstractContextManager[Server]:
         module = f"benchmarks.embedded.{self.name.lower()}"
         return serving(

@@ -79,6 +79,8 @@ _FUNCTIONS = {"avg": "mean", "max": "max"}
 
 
 class InfluxDB(Engine):
+    """The peer InfluxDB 1, written to in line protocol."""
+
     name = "InfluxDB"
 
     def __init__(self) -> None:
@@ -195,7 +197,7 @@ def _address(server: Server) -> str | None:
 
 
 def _is_compacted(data: Path) -> bool:
-    """Whether the log is empty and each shard's files are of one generation."""
+    """Returns whether the log is empty and each shard's files are of one generation."""
     try:
         if any(log.stat().st_size for log in data.glob("wal/bench/autogen/*/*.wal")):
             return False
@@ -231,7 +233,7 @@ def _by_day(days: Calendar) -> str:
 
 
 def _results(body: bytes) -> list[Any]:
-    """A statement that fails still gets a 200."""
+    """Returns the results in a response, or raises for a failed statement, which also gets 200."""
     results: list[Any] = orjson.loads(body)["results"]
     for result in results:
         if "error" in result:

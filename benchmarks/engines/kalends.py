@@ -44,6 +44,8 @@ _DURING = "time >= $1 AND time < $2"
 
 
 class Kalends(Engine):
+    """Kalends as one process, written to in line protocol."""
+
     name = "Kalends"
     version = VERSION
 
@@ -58,7 +60,10 @@ class Kalends(Engine):
         )
 
     def connect(self, folder: Path) -> kalends.Connection:
-        """The Python client, to the server that runs in `folder`. It waits out back-pressure."""
+        """Returns a Python client to the server that runs in `folder`.
+
+        It waits out back-pressure.
+        """
         # Frontends are listed last.
         *_, entry = cluster_file.read(folder / "data")
         return kalends.connect(entry.grpc, retry_s=_RETRY_S)
@@ -155,7 +160,7 @@ def instant(time_s: int) -> str:
 
 
 def _among(hosts: Sequence[str]) -> str:
-    """The hosts are the parameters after the two of the window."""
+    """Returns a condition on the hosts, which are the parameters after the two of the window."""
     places = ", ".join(f"${3 + n}" for n in range(len(hosts)))
     if len(hosts) > 1:
         return f" AND hostname IN ({places})"

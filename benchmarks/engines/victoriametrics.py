@@ -47,6 +47,8 @@ _FUNCTIONS = {"avg": "avg_over_time", "max": "max_over_time", "sum of squares": 
 
 
 class VictoriaMetrics(Engine):
+    """The peer VictoriaMetrics, which does not sync each write."""
+
     name = "VictoriaMetrics"
     scratch = ("cache", "tmp")
 
@@ -63,7 +65,7 @@ class VictoriaMetrics(Engine):
         return serving(command, folder / "log", Server.listener)
 
     def create(self, server: Server, workload: Workload) -> None:
-        """A price is a series with one sample, at the start of the data."""
+        """Stores each price as a series with one sample, at the start of the data."""
         lines = "".join(
             f"meters,meter={meter},tariff={tariff} price={price} {workload.times_s[0] * 10**9}\n"
             for meter, tariff, price in workload.tariffs
@@ -85,7 +87,10 @@ class VictoriaMetrics(Engine):
         server.wait_for(lambda: b"\nvm_active_force_merges 0\n" in post("/metrics"), "a merge")
 
     def nearest(self, question: Question) -> Question | None:
-        """It answers on a grid of whole buckets, and neither returns rows nor stores rollups."""
+        """Adapts a question to an engine that answers only on a grid of whole buckets.
+
+        It neither returns rows nor stores rollups.
+        """
         match question:
             case Downsample(start_s=start_s, end_s=end_s, bucket_s=bucket_s):
                 shift_s = start_s % bucket_s
@@ -134,7 +139,7 @@ class VictoriaMetrics(Engine):
 
 
 def _grids(question: Question) -> Iterator[tuple[int, list[int]]]:
-    """The width and the ends of each run of like buckets. It has no zones, months or limits."""
+    """Yields the width and the ends of each run of equal buckets, as MetricsQL has no months."""
     edges_s: Sequence[int]
     match question:
         case Downsample(start_s=start_s, end_s=end_s, bucket_s=bucket_s):
@@ -171,7 +176,7 @@ def _expression(question: Question, window: str) -> str:
 
 
 def _by_host(expression: str) -> str:
-    """Without the other nine tags, which no other engine is asked for."""
+    """Returns an expression without the other nine tags, which no other engine is asked for."""
     return f'label_keep({expression}, "__name__", "hostname")'
 
 
@@ -190,7 +195,7 @@ def _form(path: str, **values: str) -> Request:
 
 
 def _version() -> str:
-    """Debian's build does not know its own."""
+    """Returns the package's version, since Debian's build does not know its own."""
     for command in ([_PROGRAM, "-version"], ["dpkg-query", "-W", _PROGRAM]):
         if shutil.which(command[0]):
             said = subprocess.run(command, capture_output=True, text=True)

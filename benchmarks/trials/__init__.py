@@ -8,6 +8,8 @@ Say = Callable[[str], None]
 
 
 class Target(NamedTuple):
+    """One thing that a trial should show, beside what it measured."""
+
     promise: str
     measured: str
     is_met: bool
@@ -15,12 +17,14 @@ class Target(NamedTuple):
 
 @dataclass(frozen=True)
 class Findings:
+    """The outcome of one trial, as it is saved and printed."""
+
     description: str
     figures: Sequence[Sequence[str]]
-    """A table, headings first."""
+    """These are the rows of a table, of which the first holds the headings."""
     targets: Sequence[Target]
     faults: Sequence[str] = ()
-    """Refusals and wrong answers that the trial went on past. Any of them fails the run."""
+    """The trial went on past these refusals and wrong answers. Any of them fails the run."""
 
 
 def at_most(what: str, value: float, limit: float, spelling: str) -> Target:

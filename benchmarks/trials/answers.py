@@ -15,15 +15,17 @@ _MAX_SHOWN = 5
 
 
 class Row(NamedTuple):
+    """One row of a trial's answer."""
+
     bucket_s: int
-    """The bucket's start, in seconds since the epoch."""
+    """This is the bucket's start, in seconds since the epoch."""
     group: str
-    """The value of the tag that was grouped by, or empty."""
+    """This is the value of the tag that was grouped by, or empty."""
     values: tuple[Value, ...]
 
 
 def check(rows: Iterable[Row], expected: Iterable[Row], what: str) -> None:
-    """Rows may come in any order. Only where a float is expected may the last digits differ."""
+    """Raises unless the rows are those expected, in any order. A float's last digits may differ."""
     if shown := list(islice(_differences(rows, expected), _MAX_SHOWN)):
         raise BenchmarkError("\n  ".join([f"WRONG ANSWER from {what}:", *shown]))
 

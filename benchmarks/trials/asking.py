@@ -25,15 +25,19 @@ class Ask:
     settings: Mapping[str, str] = field(default_factory=dict)
 
 
-class Answer(NamedTuple):
+class TimedAnswer(NamedTuple):
+    """How long a checked query took, and the statistics that came with its answer."""
+
     elapsed_s: float
     stats: Mapping[str, int]
 
 
 class Side(NamedTuple):
-    first: Answer
-    """Left out of the median, as the run that shows the answer to be right."""
-    rest: Sequence[Answer]
+    """The timed answers to one of the queries that are being compared."""
+
+    first: TimedAnswer
+    """The first answer is left out of the median, since it warms the caches."""
+    rest: Sequence[TimedAnswer]
 
     @property
     def times_s(self) -> list[float]:
@@ -47,18 +51,18 @@ class Side(NamedTuple):
         return max(answer.stats[counter] for answer in (self.first, *self.rest))
 
 
-def checked(ask: Ask) -> Answer:
+def checked(ask: Ask) -> TimedAnswer:
     (exchange,) = send_all(ask.address, [sql(ask.text, ask.parameters, **ask.settings)])
     reply = json.loads(exchange.body)
     types = [column["type"] for column in reply["columns"]]
     rows = (_row(types, cells) for cells in reply["rows"])
     answers.check(rows, ask.expected, f"Kalends to {ask.text} {[*ask.parameters]} {ask.settings}")
-    return Answer(exchange.elapsed_s, reply["stats"])
+    return TimedAnswer(exchange.elapsed_s, reply["stats"])
 
 
 def alternate(*sides: Sequence[Ask]) -> list[Side]:
-    """Each round asks once on every side, in the reverse order of the round before."""
-    results: list[list[Answer]] = [[] for _ in sides]
+    """Asks once on every side in each round, in the reverse order of the round before."""
+    results: list[list[TimedAnswer]] = [[] for _ in sides]
     for number, asks in enumerate(zip(*sides, strict=True)):
         for result, ask in list(zip(results, asks, strict=True))[:: -1 if number % 2 else 1]:
             result.append(checked(ask))

@@ -44,7 +44,7 @@ class _Load(NamedTuple):
 
 
 class _Usage:
-    """The rows of either side. They are made beforehand, so that making them is not timed."""
+    """The rows of either side of the trial, made beforehand so that making them is not timed."""
 
     def __init__(self, rows: int, customers: int, seed: int) -> None:
         self._random = np.random.default_rng(seed)
@@ -54,15 +54,15 @@ class _Usage:
         self.totals = Row(0, "", (self.rows, int(self._units.sum())))
 
     def regular_readings(self) -> Iterator[pa.Table]:
-        """Each customer has one at the start of every step, which is the cheapest to store."""
+        """Yields a reading for each customer at the start of every step, the cheapest to store."""
         return (self._part(units, ms - ms % _STEP_MS) for units, ms in self._writes())
 
     def irregular_readings(self) -> Iterator[pa.Table]:
-        """Each customer has one in every step, at any millisecond of it."""
+        """Yields a reading for each customer in every step, at any millisecond of it."""
         return (self._part(units, times_ms) for units, times_ms in self._writes())
 
     def events(self) -> Iterator[pa.Table]:
-        """The same rows with random ids, but some have the instant of the one before them."""
+        """Yields the irregular readings with random ids, some at the instant of the one before."""
         for units, times_ms in self._writes():
             is_tied = self._random.random(times_ms[1:].shape) < _TIED_SHARE
             times_ms[1:][is_tied] = times_ms[:-1][is_tied]
@@ -71,7 +71,7 @@ class _Usage:
             yield self._part(units, times_ms).append_column("id", ids)
 
     def _writes(self) -> Iterator[tuple[_Matrix, _Matrix]]:
-        """The units and the times of each write, by step and then customer."""
+        """Yields the units and the times of each write, indexed by step and then customer."""
         steps = max(1, _ROWS_IN_A_WRITE // len(self._customers))
         for first in range(0, len(self._units), steps):
             units = self._units[first : first + steps]
@@ -79,7 +79,7 @@ class _Usage:
             yield units, starts_ms[:, None] + self._random.integers(_STEP_MS, size=units.shape)
 
     def _part(self, units: _Matrix, times_ms: _Matrix) -> pa.Table:
-        """In order of time, as rows arrive."""
+        """Returns one write's rows in order of time, as they would arrive."""
         customers = self._customers.take(np.tile(np.arange(len(self._customers)), len(units)))
         time = pa.array(times_ms.ravel() * 10**6, pa.timestamp("ns", "UTC"))
         return pa.table({"time": time, "customer": customers, "units": units.ravel()}).sort_by(

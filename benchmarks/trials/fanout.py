@@ -66,7 +66,7 @@ def _spent_ms(
     count: int,
     idle_ms_per_s: Mapping[str, float] | None = None,
 ) -> dict[str, float]:
-    """By role, for each of `count` parts of the work, less what it would have spent idle."""
+    """Returns each role's CPU time for one of `count` parts of the work, less its idle cost."""
     before_s, started_s = {role: each.cpu_s() for role, each in roles.items()}, time.monotonic()
     work()
     elapsed_s, idle = time.monotonic() - started_s, idle_ms_per_s or dict.fromkeys(roles, 0.0)

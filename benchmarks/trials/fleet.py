@@ -15,7 +15,7 @@ HOUR_STEPS = HOUR_S // STEP_S
 
 
 class Fleet:
-    """Of the rows that it has loaded, it keeps only what the answers need."""
+    """Generates and loads the hosts' rows, and keeps of them only what the answers need."""
 
     def __init__(self, hosts: int, hours: int, seed: int) -> None:
         self.rows = hosts * hours * HOUR_STEPS
@@ -23,7 +23,7 @@ class Fleet:
         self.names = [f"host_{n}" for n in range(hosts)]
         self.tags = [cpu.draw_tags(name, self.random) for name in self.names]
         self.user = np.empty((hours * HOUR_STEPS, hosts), np.uint8)
-        """`usage_user`, by step and host."""
+        """This is the field `usage_user`, indexed by step and host."""
         self.sums, self.sums_of_squares = np.zeros((2, len(FIELDS)), np.int64)
 
     def load(self, db: kalends.Connection) -> None:

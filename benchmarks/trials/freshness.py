@@ -53,7 +53,7 @@ _QUERIES = {
 class _Write(NamedTuple):
     request: Request
     newest_s: int
-    """The time of its last reading of the first host."""
+    """This is the time of the write's last reading of the first host."""
 
 
 def run(hosts: int, hours: int, runs: int, seed: int, folder: Path, say: Say) -> Findings:
@@ -104,7 +104,7 @@ def _create(server: Server, *, has_tables: bool) -> None:
 
 
 def _ingest(server: Server, writes: Sequence[_Write]) -> list[float]:
-    """When each was acknowledged."""
+    """Sends the writes in turn, and returns the time at which each was acknowledged."""
     acknowledged_s = []
     for write in writes:
         send_all(server.address, [write.request])
@@ -113,7 +113,7 @@ def _ingest(server: Server, writes: Sequence[_Write]) -> list[float]:
 
 
 def _lags_s(server: Server, writes: Sequence[_Write]) -> dict[str, list[float]]:
-    """For each table and write, from its acknowledgement until an answer had shown it."""
+    """Returns, for each table, how long after its acknowledgement each write showed there."""
     stop = threading.Event()
     with ThreadPoolExecutor(1) as pool:
         watching = pool.submit(_watch, server, writes[-1].newest_s, stop)
@@ -131,7 +131,7 @@ def _lags_s(server: Server, writes: Sequence[_Write]) -> dict[str, list[float]]:
 
 
 def _watch(server: Server, last_s: int, stop: threading.Event) -> dict[str, list[list[float]]]:
-    """For each table, when it was asked and how far it had got."""
+    """Polls each table, and returns the time of each poll with how far the table had got."""
     sightings = {name: [[0.0, 0.0]] for name in _QUERIES}
     while not stop.wait(_POLL_S) and any(seen[-1][1] < last_s for seen in sightings.values()):
         for name, seen in sightings.items():

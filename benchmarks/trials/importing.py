@@ -46,7 +46,7 @@ class _Run(NamedTuple):
 
 
 class _Readings:
-    """The same quarter-hourly readings in two files. The CSV file has local times."""
+    """The same quarter-hourly readings as line protocol, and as CSV with local times."""
 
     def __init__(self, folder: Path, size_bytes: int, meters: int, seed: int) -> None:
         self.csv, self._lines = folder / "readings.csv", folder / "readings.lp"
@@ -132,7 +132,7 @@ def _post(readings: _Readings, server: Server) -> tuple[float, int]:
 
 
 def _import(readings: _Readings, server: Server) -> tuple[float, int]:
-    """The command's CPU time and peak memory. It draws its progress bars, as on a terminal."""
+    """Runs the command as on a terminal, and returns its CPU time and peak memory."""
     command = [sys.executable, "-P", "-m", "kalends_cli", "import", str(readings.csv)]
     command += ["--table", "readings", "--tz", _ZONE.key, "--url", server.address]
     environment = {k: v for k, v in os.environ.items() if not k.startswith("KALENDS")}

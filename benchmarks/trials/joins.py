@@ -34,7 +34,7 @@ _FILTER = re.compile(r"dynamic filter \d+ on .*: ([\w ]+), [\d,]+ keys, ([\d,]+)
 
 
 class _Sites:
-    """Each band is a random hundredth of the sites, so no range of keys sets one apart."""
+    """The trial's sites. Each band is a random hundredth, so no range of keys sets one apart."""
 
     def __init__(self, count: int, days: int, keys: int, seed: int) -> None:
         random = np.random.default_rng(seed)
@@ -65,14 +65,14 @@ class _Sites:
         )
 
     def cost(self, address: str, bands: int) -> Ask:
-        """With the sum kept above the join, every reading must reach it."""
+        """Returns a query whose sum stays above the join, so that every reading must reach it."""
         total = int((self._wh.sum(axis=0) * self._prices)[self._bands < bands].sum())
         expected = [Row(0, "", (Decimal(total).scaleb(-KWH_SCALE - _PRICE_SCALE),))]
         text = f"SELECT sum(m.kwh * s.price) {_JOIN.format(bands=bands)}"
         return Ask(address, text, expected, settings=_NO_PUSHDOWN)
 
     def monthly(self, address: str, bands: int) -> Ask:
-        """The datanode can sum by site and month before the join."""
+        """Returns a query that the datanode can sum by site and month before the join."""
         expected = []
         for start_s, end_s in pairwise(MONTHS.edges_s()):
             month = self._wh[(start_s <= self._times_s) & (self._times_s < end_s)]
@@ -87,7 +87,7 @@ class _Sites:
         return Ask(address, text, expected, settings={"tz": MONTHS.zone})
 
     def watched(self, address: str) -> Ask:
-        """The sum is kept above the join, or the sums would be the smaller side."""
+        """Returns a query whose sum stays above the join, or the sums would be the smaller side."""
         text = "SELECT sum(m.kwh * w.weight) FROM readings m JOIN watched w ON m.site = w.site"
         return Ask(
             address,
@@ -143,7 +143,7 @@ def run(count: int, days: int, keys: int, runs: int, seed: int, folder: Path, sa
 
 
 def filter_targets(name: str, plan: str) -> list[Target]:
-    """From the scan of `readings` alone, since `stats` also counts the build side's rows."""
+    """Returns the targets for the scan of `readings` alone, as `stats` counts both sides."""
     scan = plan.partition("Scan readings")[2].partition("Scan ")[0]
     series = re.search(r"series: ([\d,]+) read of ([\d,]+)", scan)
     if not series:

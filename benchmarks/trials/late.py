@@ -71,7 +71,7 @@ def run(hosts: int, runs: int, seed: int, folder: Path, say: Say) -> Findings:
 
 
 def arrival_order(times_s: NDArray[np.int64], random: np.random.Generator) -> NDArray[np.int64]:
-    """Delays are even on a logarithmic scale, so hours, days and weeks all occur."""
+    """Returns the order of lines, a tenth of them late by hours, days or weeks alike."""
     late = random.choice(len(times_s), round(len(times_s) * _LATE_SHARE), replace=False)
     arrivals_s = times_s.astype(np.float64)
     least, greatest = np.log(_DELAYS_S)

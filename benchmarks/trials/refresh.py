@@ -35,7 +35,7 @@ class _Fleet(Fleet):
         super().__init__(hosts, hours, seed)
         self.server = server
         self._added: list[dict[int, int]] = [{} for _ in range(hosts)]
-        """For each host, the values written between the steps or after them, by time."""
+        """Each host's dict maps the time of a later write to its value."""
 
     def refresh_s(self, write: str) -> float:
         host, steps = int(self.random.integers(len(self.tags))), len(self.user)

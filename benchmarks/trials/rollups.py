@@ -63,7 +63,7 @@ class _Rollup:
         return self._checked(elapsed_s, self._db.query("SELECT * FROM stored"))
 
     def backfill(self) -> float:
-        """Into an empty target, so that every row is also written to the changelog."""
+        """Times a backfill into an empty target, so every row is also written to the changelog."""
         self._db.query("DROP CQ IF EXISTS rollup")
         self._db.query("DROP TABLE IF EXISTS rollup")
         with catch_warnings(action="ignore", category=kalends.KalendsWarning):
@@ -73,7 +73,7 @@ class _Rollup:
         return self._checked(elapsed_s, self._db.query("SELECT * FROM rollup"))
 
     def repair(self) -> float:
-        """From before a late row is sent until REFRESH has returned."""
+        """Times a repair, from before a late row is sent until REFRESH has returned."""
         window, site = (int(self._random.integers(size)) for size in self._totals.shape)
         self._late_rows += 1
         self._counts[window, site] += 1
@@ -148,7 +148,7 @@ def run_backfill(meters: int, runs: int, seed: int, folder: Path, say: Say) -> F
 
 
 def _in_turns(runs: int, *sides: Callable[[], float]) -> list[list[float]]:
-    """Each round goes in the reverse order of the one before. The first only warms up."""
+    """Times each side in every round, in the reverse order of the last. The first only warms up."""
     times_s: list[list[float]] = [[] for _ in sides]
     for number in range(1 + runs):
         for found, side in list(zip(times_s, sides, strict=True))[:: -1 if number % 2 else 1]:

@@ -45,7 +45,7 @@ class _Fleet(Fleet):
         return Ask(self.server.address, text, [Row(0, "", (self.rows, *self.sums.tolist()))])
 
     def hourly_mean_squares(self) -> Ask:
-        """Pre-aggregates would answer a plain mean, so this is the query that must decode."""
+        """Returns a query that must decode every row, since no pre-aggregate answers it."""
         expected = [
             Row(START_S + hour * HOUR_S, name, (mean,))
             for hour, user in enumerate(self.user.reshape(-1, HOUR_STEPS, len(self.names)))

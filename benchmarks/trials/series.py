@@ -25,7 +25,7 @@ _TAGS = {"device": "by the shard key", "serial": "by another tag"}
 
 
 class _Devices:
-    """Either tag names one series. They sort differently, so no order serves both."""
+    """Series that either of two tags names. The tags sort differently, so no order serves both."""
 
     def __init__(self, home: Path, count: int, seed: int) -> None:
         self.home, self.count = home, count

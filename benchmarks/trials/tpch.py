@@ -50,7 +50,7 @@ def compare(
     queries: Mapping[str, str],
     runs: int,
 ) -> Findings:
-    """Goes on past a refusal or a wrong answer, so that one run names them all."""
+    """Times and checks each query. It goes on past a failure, so that one run names them all."""
     figures, faults = [["Query", "Answer", "Rows", "Kalends, ms", "DuckDB, ms"]], []
     with duckdb.connect() as duck:
         for name, table in tables.items():
@@ -80,7 +80,10 @@ def compare(
 
 
 def difference(answer: pa.Table, expected: pa.Table) -> str | None:
-    """The first, if any. Rows are compared in order, and columns by position."""
+    """Returns the first difference, or None.
+
+    Rows are compared in order, and columns by position.
+    """
     for number, (row, wanted) in enumerate(zip_longest(_rows(answer), _rows(expected)), 1):
         if not (row and wanted and len(row) == len(wanted) and all(map(_agrees, row, wanted))):
             return f"Row {number:,} is {row}, and DuckDB has {wanted}."

@@ -13,8 +13,10 @@ from benchmarks.questions import Question
 
 
 class Column(NamedTuple):
+    """The generated values of one field, as integers with a decimal scale."""
+
     units: NDArray[np.integer[Any]]
-    """By time, then series, in units of the last digit. None is negative."""
+    """The values are indexed by time, then series, in units of the last digit. None is negative."""
     scale: int = 0
 
     @property
@@ -23,6 +25,8 @@ class Column(NamedTuple):
 
 
 class Tariff(NamedTuple):
+    """One row of the lookup table `meters`."""
+
     meter: str
     tariff: str
     price: str
@@ -30,29 +34,33 @@ class Tariff(NamedTuple):
 
 @dataclass(frozen=True)
 class Query:
+    """A named line of the report, and the questions that are timed for it."""
+
     name: str
     questions: Sequence[Question]
-    """One for the first run, and one for each warm run that there may be time for."""
+    """There is a question for the first run, and one for each warm run that there is time for."""
     is_cold: bool = True
-    """Whether the server restarts for it. A variant of the query before it needs no restart."""
+    """If True, the server restarts first. A variant of the query before it needs no restart."""
     is_prewarmed: bool = False
-    """Whether each question is asked once before it is timed, since it reads rows of its own."""
+    """If True, each question is asked once before it is timed, since it reads rows of its own."""
 
 
 @dataclass(frozen=True)
 class Workload:
+    """A table's generated rows, with the queries to time and their right answers."""
+
     name: str
     description: str
     seed: int
     table: str
     series: pa.Table
-    """A row of tags for each. The first tag alone tells them apart."""
+    """This has a row of tags for each series. The first tag alone tells them apart."""
     times_s: NDArray[np.int64]
     fields: Mapping[str, Column]
     answer: Callable[[Question], Answer]
-    """By NumPy from the generated values, with no engine's help."""
+    """This computes a right answer in NumPy from the generated values, with no engine's help."""
     proof: Question
-    """It spans all the rows, so its answer shows that a load lost none."""
+    """This question spans all the rows, so its answer shows that a load lost none."""
     queries: Sequence[Query]
     tariffs: Sequence[Tariff] = ()
 

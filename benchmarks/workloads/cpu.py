@@ -144,7 +144,7 @@ def line_fields(usage: NDArray[np.uint8]) -> dict[str, line_protocol.Field]:
 
 
 def walks(steps: int, hosts: int, random: np.random.Generator) -> Iterator[NDArray[np.uint8]]:
-    """Endless, `steps` at a time, by field, time and host.
+    """Yields random walks for ever, `steps` at a time, indexed by field, time and host.
 
     A walk keeps its fraction; only what it reports is truncated.
     """

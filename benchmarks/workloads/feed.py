@@ -16,12 +16,14 @@ _BATCH_ROWS = 1_000_000
 
 
 class Feed:
+    """A workload's rows, encoded for the engines that take lines and for those that take Arrow."""
+
     def __init__(self, workload: Workload, folder: Path) -> None:
         self.workload, self._folder = workload, folder
 
     @cached_property
     def lines(self) -> list[memoryview]:
-        """Line protocol, in time order."""
+        """The rows as requests of line protocol, in time order."""
         workload = self.workload
         heads = [line_protocol.head(workload.table, tags) for tags in workload.series.to_pylist()]
         fields = {name: _spelled(column) for name, column in workload.fields.items()}
@@ -31,7 +33,7 @@ class Feed:
 
     @cached_property
     def batches(self) -> list[memoryview]:
-        """Arrow streams of whole series, in the order in which a column store keeps them."""
+        """The rows as Arrow streams of whole series, in the order that a column store keeps."""
         return _spool(self._folder / "batches", _batches(self.workload))
 
 

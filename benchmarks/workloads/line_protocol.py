@@ -12,10 +12,12 @@ LINES_PER_REQUEST = 10_000
 
 
 class Field(NamedTuple):
+    """One field's values, each as a code into a list of spellings."""
+
     codes: NDArray[np.integer[Any]]
-    """By time, then series."""
+    """The codes are indexed by time, then series."""
     spellings: Sequence[str]
-    """The text of each code."""
+    """This is the text in line protocol of each code."""
 
 
 def head(table: str, tags: Mapping[str, str]) -> str:
@@ -28,7 +30,7 @@ def requests(
     fields: Mapping[str, Field],
     order: NDArray[np.int64] | None = None,
 ) -> Iterator[bytes]:
-    """One line for each time and each series, which is given as `table,tag=value,...`.
+    """Yields bodies with a line for each time and each series, given as `table,tag=value,...`.
 
     `order` picks the lines and their order, by their positions in time order.
     """

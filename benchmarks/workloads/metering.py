@@ -68,7 +68,7 @@ def generate(meters: int, runs: int, seed: int) -> Workload:
 def _consumption_wh(
     times_s: NDArray[np.int64], meters: int, random: np.random.Generator
 ) -> NDArray[np.int32]:
-    """By time and meter: a level for each meter, a daily swing, and skewed noise."""
+    """Returns readings by time and meter: a level for each, a daily swing, and skewed noise."""
     level_wh = random.uniform(50, 500, meters)
     swing = 1 - np.cos(2 * np.pi * (times_s % 86_400) / 86_400) / 2
     noise = random.gamma(4, 1 / 4, (len(times_s), meters))

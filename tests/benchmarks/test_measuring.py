@@ -6,13 +6,13 @@ import psutil
 import pytest
 
 from benchmarks import BenchmarkError, runs
+from benchmarks.engine_run import stored_bytes
 from benchmarks.engines.clickhouse import ClickHouse
 from benchmarks.engines.cluster import Cluster
 from benchmarks.engines.duckdb import DuckDB
 from benchmarks.engines.influxdb import InfluxDB
 from benchmarks.engines.kalends import Kalends
 from benchmarks.engines.victoriametrics import VictoriaMetrics
-from benchmarks.entrant import stored_bytes
 from benchmarks.figures import beside, paused
 from benchmarks.measuring import measure
 from benchmarks.workloads import cpu, metering
@@ -82,7 +82,7 @@ def test_a_wrong_answer_after_the_load_ends_it_before_any_timing_and_leaves_no_s
     ("budget_s", "turns_s"), [(1, [2, 2, 2]), (9, [2, 2, 2, 2, 2]), (99, [4, 4, 4, 4])]
 )
 def test_runs_come_in_turns_until_the_budget_is_spent_and_three_are_made(budget_s, turns_s):
-    made, taken_s = runs.Pass([["a request"]] * 8, budget_s), []
+    made, taken_s = runs.WarmRuns([["a request"]] * 8, budget_s), []
     while not made.is_over:
         taken_s.append(made.take_turn(lambda _: runs.Run([], elapsed_s=2)))
     assert taken_s == turns_s

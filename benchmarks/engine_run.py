@@ -1,6 +1,7 @@
-"""One engine in a comparison: its server, and its figures so far. Every answer is checked."""
+"""One engine's part in a comparison: its server, and its figures so far."""
 
 import gc
+import math
 import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
@@ -20,7 +21,9 @@ _LOAD_PARTS = 10
 _MAX_UNUSED_S = 30
 
 
-class Entrant:
+class EngineRun:
+    """Loads one engine with a workload, times its queries, and checks every answer."""
+
     def __init__(self, engine: Engine, feed: Feed, home: Path) -> None:
         self.engine, self._feed, self._home = engine, feed, home
         self.timings: dict[str, Timing | None] = {}
@@ -30,6 +33,7 @@ class Entrant:
         self._used_s: float | None = None
 
     def load(self) -> Load:
+        """Writes the whole workload, checks that no row was lost, and returns what that cost."""
         engine, workload = self.engine, self._feed.workload
         requests, server = engine.writes(self._feed), self.server()
         engine.create(server, workload)
@@ -49,7 +53,7 @@ class Entrant:
         return Load(rows_per_s, cpu_s, peak_memory_bytes, size_bytes, per_value, parts)
 
     def server(self) -> Server:
-        """Starts it if it is stopped."""
+        """Returns the engine's server, and starts it first if it is stopped."""
         if self._server is None:
             self._server = self._running.enter_context(self.engine.serve(self._home))
             self._server.wait_until_idle()
@@ -69,11 +73,11 @@ class Entrant:
         return done
 
     def asked(self, questions: Sequence[Question]) -> list[Question]:
-        """Or their nearest equivalents."""
+        """Returns the questions as this engine is asked them: each, or its nearest equivalent."""
         return list(filter(None, map(self.engine.nearest, questions)))
 
     def checked(self, questions: Iterable[Question], done: Sequence[Run]) -> list[float]:
-        """The runs' times. The same bytes in answer to the same question are read only once."""
+        """Checks each run's answer, and returns the runs' times. A repeated answer is read once."""
         # Parsing makes millions of lists and no cycles, and the collector would treble its time.
         gc.disable()
         try:
@@ -91,14 +95,15 @@ class Entrant:
 
 
 def stored_bytes(folder: Path, scratch: Collection[str] = ()) -> int:
-    """Of every file, less the holes of one that was only reserved."""
+    """Returns the size of every file in a folder, less the holes of any that was only reserved."""
     kept = set(folder.iterdir()) - {path for pattern in scratch for path in folder.glob(pattern)}
     files = (path.stat() for top in kept for path in (top, *top.rglob("*")) if path.is_file())
     return sum(min(file.st_size, file.st_blocks * 512) for file in files)
 
 
 def _part_speeds(requests: Sequence[Request], times_s: Sequence[float], rows: int) -> list[float]:
-    """Rows a second in each part of a load, taking a request's rows from its size."""
-    sizes, step = [len(each.body) for each in requests], -(-len(requests) // _LOAD_PARTS)
+    """Returns the rows a second in each part of a load, taking a request's rows from its size."""
+    sizes = [len(each.body) for each in requests]
+    step = math.ceil(len(requests) / _LOAD_PARTS)
     parts = (slice(start, start + step) for start in range(0, len(sizes), step))
     return [rows * sum(sizes[part]) / sum(sizes) / sum(times_s[part]) for part in parts]
