@@ -1,1 +1,5 @@
-"""The frontend's listeners. They admit, decode and encode; statements and ingest do the work."""
+"""The frontend's three interfaces: `http`, `grpc` and `postgres`.
+
+Each takes a request through `admission`, decodes it, has `statements` or `ingest` do the work, and
+encodes the result with `formats`.
+"""

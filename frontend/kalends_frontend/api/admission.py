@@ -1,7 +1,7 @@
-"""Bounds the requests that a frontend has taken on, and the memory that their bodies hold.
+"""Bounds the number of requests on a frontend, and the memory that their bodies hold.
 
-A request takes its place only once its body has come. When there is no room for another, one whose
-client has stalled makes way.
+A request counts against `max_queries` only once its body has arrived. When there is no room for
+another, a request whose client has stalled is cut off to make some.
 """
 
 import threading
@@ -18,11 +18,13 @@ from kalends_frontend.execution import Cancellation
 from kalends_frontend.execution.stalls import StallMonitor
 
 Hold = Callable[[int], None]
-"""Accounts for this many more bytes until the request ends, or refuses it."""
+"""A function that counts so many more bytes against a request until it ends, or refuses it."""
 
-# Parsed, sorted and sent on, a write takes about eight times its size. That gets a quarter.
+# Request bodies may fill a quarter of the node's memory.
+_BODY_SHARE = 4
+# So may the writes being worked on, each of which takes about eight times its size.
 _WORKING_SHARE = 8 * 4
-_CLOSING_PATIENCE_S = 20.0
+_CLOSE_TIMEOUT_S = 20.0
 
 _BUSY_REFUSALS = Counter(
     "kalends_busy_refusals", "Requests refused for want of room.", registry=REGISTRY
@@ -30,90 +32,102 @@ _BUSY_REFUSALS = Counter(
 
 
 class Admission:
+    """Admission control for one frontend, shared by all its interfaces.
+
+    A request is identified by its `Cancellation`, through which it is cut off if its client stalls.
+    """
+
     def __init__(self, limits: Limits, stalls: StallMonitor) -> None:
         self.is_open = False
         self.stalls = stalls
         self._limits = limits
         self._lock = threading.Condition()
         self._requests: set[Cancellation] = set()
-        self._bodies: dict[Cancellation, int] = {}
-        """The bytes that each request holds, of which `_bytes` is the sum."""
-        self._bytes = 0
-        self._turns = threading.Condition()
-        self._waiting: deque[object] = deque()
+        self._body_bytes: dict[Cancellation, int] = {}
+        """The bytes that each request's body holds. `_total_body_bytes` is their sum."""
+        self._total_body_bytes = 0
+        self._write_lock = threading.Condition()
+        self._write_queue: deque[object] = deque()
         self._working_bytes = 0
 
     def close(self) -> None:
-        """Takes no more requests, and gives those under way time to end."""
+        """Admits no more requests, and gives those under way time to end."""
         with self._lock:
             self.is_open = False
-            self._lock.wait_for(lambda: not self._requests, _CLOSING_PATIENCE_S)
+            self._lock.wait_for(lambda: not self._requests, _CLOSE_TIMEOUT_S)
 
     def check_open(self) -> None:
+        """Raises `UnavailableError` while the frontend is starting or stopping."""
         if not self.is_open:
             raise UnavailableError("This frontend is starting or stopping. Try again.")
 
     @contextmanager
-    def admit(self, end: Cancellation | None = None) -> Iterator[None]:
-        """Takes a place. `end` is what stands for the request when it waits for its client."""
-        end = end or Cancellation()
+    def admit(self, cancellation: Cancellation | None = None) -> Iterator[None]:
+        """Counts a request against `max_queries` for the block, or raises `BusyError`.
+
+        A request that gives no `cancellation` is never cut off.
+        """
+        cancellation = cancellation or Cancellation()
         with self._lock:
             self.check_open()
             if len(self._requests) >= self._limits.max_queries:
                 if (stalled := self.stalls.cut_off_one(self._requests, "place")) is None:
                     raise self._busy("max_queries", "The number of requests on this frontend")
                 self._requests.remove(stalled)
-            self._requests.add(end)
+            self._requests.add(cancellation)
         try:
             yield
         finally:
             with self._lock:
-                self._requests.discard(end)
+                self._requests.discard(cancellation)
                 self._lock.notify_all()
 
     @contextmanager
-    def holding(self, end: Cancellation | None = None) -> Iterator[Hold]:
-        """Accounts for a request's body. `end` is as for `admit`."""
+    def holding(self, cancellation: Cancellation | None = None) -> Iterator[Hold]:
+        """Yields the function that counts a request's body against memory until the block ends."""
         self.check_open()
-        own = end or Cancellation()
+        request = cancellation or Cancellation()
 
         def hold(size: int) -> None:
             with self._lock:
-                held, room = self._bodies.get(own, 0), self._limits.memory_bytes // 4
+                held = self._body_bytes.get(request, 0)
+                room = self._limits.memory_bytes // _BODY_SHARE
                 # A request that is alone is bounded by its own limit, and must be able to finish.
-                while self._bytes > held and self._bytes + size > room:
-                    uploads = self._bodies.keys() - self._requests
+                while self._total_body_bytes > held and self._total_body_bytes + size > room:
+                    uploads = self._body_bytes.keys() - self._requests
                     if (stalled := self.stalls.cut_off_one(uploads, "memory")) is None:
                         what = "Four times the size of the requests on this frontend"
                         raise self._busy("memory_bytes", what)
-                    self._bytes -= self._bodies.pop(stalled)
-                self._bytes += size
+                    self._total_body_bytes -= self._body_bytes.pop(stalled)
+                self._total_body_bytes += size
                 if size:
-                    self._bodies[own] = held + size
+                    self._body_bytes[request] = held + size
 
         try:
             yield hold
         finally:
             with self._lock:
-                self._bytes -= self._bodies.pop(own, 0)
+                self._total_body_bytes -= self._body_bytes.pop(request, 0)
 
     @contextmanager
     def working_on(self, size: int) -> Iterator[None]:
-        """Waits until a write of this size fits beside those under way. Writes go in order."""
+        """Waits, first come first served, until a write of `size` bytes fits beside those under
+        way.
+        """
         room, ticket = self._limits.memory_bytes // _WORKING_SHARE, object()
-        with self._turns:
-            self._waiting.append(ticket)
-            while self._waiting[0] is not ticket or self._working_bytes > max(room - size, 0):
-                self._turns.wait()
-            self._waiting.popleft()
+        with self._write_lock:
+            self._write_queue.append(ticket)
+            while self._write_queue[0] is not ticket or self._working_bytes > max(room - size, 0):
+                self._write_lock.wait()
+            self._write_queue.popleft()
             self._working_bytes += size
-            self._turns.notify_all()
+            self._write_lock.notify_all()
         try:
             yield
         finally:
-            with self._turns:
+            with self._write_lock:
                 self._working_bytes -= size
-                self._turns.notify_all()
+                self._write_lock.notify_all()
 
     def _busy(self, limit: str, what: str) -> BusyError:
         _BUSY_REFUSALS.inc()

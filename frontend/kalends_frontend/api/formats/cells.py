@@ -1,4 +1,8 @@
-"""A column of a result as the text of its cells, in JSON or in CSV."""
+"""Turns one column of a result into the text of its cells, for JSON or for CSV.
+
+The `_cells` functions return one string for each row. The `_parts` functions return the same text
+in the form that `row_text.join_rows` takes, which is quicker for many rows.
+"""
 
 import json
 import math
@@ -20,6 +24,7 @@ from kalends_frontend.api.formats.row_text import ROWS_PER_SHARED_TEXT, RowPart,
 
 _NOTHING, _QUOTE, _POINT, _MINUS, _NULL = map(pa.scalar, ("", '"', ".", "-", "null"))
 _NO_TEXT = pa.scalar(None, pa.string())
+_NAN, _INFINITY, _MINUS_INFINITY = range(3)
 _NOT_FINITE = pa.array(["NaN", "Infinity", "-Infinity"])
 _NOT_FINITE_JSON = pa.array(['"NaN"', '"Infinity"', '"-Infinity"'])
 _QUOTED_IN_JSON = (Kind.STRING, Kind.TIMESTAMP, Kind.DECIMAL)
@@ -28,21 +33,21 @@ _MAX_PLAIN_SCALE = 6
 
 
 def json_cells(values: pa.Array, kind: Type, calendar: Calendar) -> pa.StringArray:
-    """NULL stays NULL."""
+    """Returns each value as JSON text. A NULL stays NULL."""
     if kind.kind is Kind.DOUBLE:
         return _doubles(values, _NOT_FINITE_JSON)
     if kind.kind is Kind.STRING and _needs_json_escapes(values):
         distinct = pc.dictionary_encode(values)
         escaped = pa.array(map(orjson.dumps, distinct.dictionary.to_pylist()), pa.string())
         return escaped.take(distinct.indices)
-    texts = _plain(values, kind, calendar)
+    texts = _plain_text(values, kind, calendar)
     return _quoted(texts) if kind.kind in _QUOTED_IN_JSON else texts
 
 
 def json_values(values: pa.Array, kind: Type, calendar: Calendar) -> list[Any]:
-    """For orjson to write. Arrow's kernels cost more to start than a few rows do in Python."""
+    """Returns Python values for orjson to encode, which for a few rows beats Arrow's kernels."""
     if kind.kind is Kind.DECIMAL or (kind.kind is Kind.TIMESTAMP and values.null_count):
-        return list(_plain(values, kind, calendar).to_pylist())
+        return list(_plain_text(values, kind, calendar).to_pylist())
     listed: list[Any] = values.to_pylist()
     if kind.kind is Kind.TIMESTAMP:
         return calendar.format_list(listed)
@@ -54,22 +59,22 @@ def json_values(values: pa.Array, kind: Type, calendar: Calendar) -> list[Any]:
 
 
 def json_parts(values: pa.Array, kind: Type, calendar: Calendar) -> list[RowPart]:
-    """The text of `json_cells`, with `null` for NULL."""
+    """Returns the text of `json_cells` as parts of rows, with `null` for NULL."""
     is_escaped = kind.kind is Kind.STRING and _needs_json_escapes(values)
     if values.null_count or is_escaped or kind.kind is Kind.DOUBLE:
         return [TextColumn(_or_null(json_cells(values, kind, calendar)))]
-    strands = _strands(values, kind, calendar)
-    return ['"', *strands, '"'] if kind.kind in _QUOTED_IN_JSON else [*strands]
+    columns = _plain_columns(values, kind, calendar)
+    return ['"', *columns, '"'] if kind.kind in _QUOTED_IN_JSON else [*columns]
 
 
 def csv_parts(
     values: pa.Array, kind: Type, calendar: Calendar, name: str, *, escape_formulas: bool
 ) -> list[RowPart]:
-    """The text of `csv_cells`, with nothing for NULL."""
+    """Returns the text of `csv_cells` as parts of rows, with nothing for NULL."""
     if values.null_count or kind.kind is Kind.STRING:
         texts = csv_cells(values, kind, calendar, name, escape_formulas=escape_formulas)
         return [TextColumn(texts.fill_null(_NOTHING))]
-    return [*_strands(values, kind, calendar)]
+    return [*_plain_columns(values, kind, calendar)]
 
 
 def csv_cells(
@@ -80,13 +85,17 @@ def csv_cells(
     *,
     escape_formulas: bool = True,
 ) -> pa.StringArray:
-    """NULL stays NULL. An empty string is quoted, so that the two can be told apart."""
+    """Returns each value as CSV text.
+
+    A NULL stays NULL, and an empty string is quoted to differ from it.
+    """
     if kind.kind is Kind.STRING:
         return csv_text.spelled(values, name, escape_formulas=escape_formulas)
-    return _plain(values, kind, calendar)
+    return _plain_text(values, kind, calendar)
 
 
-def _plain(values: pa.Array, kind: Type, calendar: Calendar) -> pa.StringArray:
+def _plain_text(values: pa.Array, kind: Type, calendar: Calendar) -> pa.StringArray:
+    """Returns each value's text, with no quotes or escapes. A NULL stays NULL."""
     match kind.kind:
         case Kind.STRING:
             return values
@@ -100,48 +109,63 @@ def _plain(values: pa.Array, kind: Type, calendar: Calendar) -> pa.StringArray:
             return values.cast(pa.string())
 
 
-def _strands(values: pa.Array, kind: Type, calendar: Calendar) -> list[TextColumn]:
-    """The text of `_plain`, with what many rows share spelled once. No value is NULL."""
+def _plain_columns(values: pa.Array, kind: Type, calendar: Calendar) -> list[TextColumn]:
+    """Returns the text of `_plain_text`, formatting once what many rows share.
+
+    No value may be NULL.
+    """
     match kind.kind:
         case Kind.TIMESTAMP:
             distinct = pc.dictionary_encode(values)
             return [
-                TextColumn(_plain(distinct.dictionary, kind, calendar), distinct.indices.to_numpy())
+                TextColumn(
+                    _plain_text(distinct.dictionary, kind, calendar), distinct.indices.to_numpy()
+                )
             ]
         case Kind.BIGINT:
             return [_integers(values.to_numpy())]
-        case Kind.DECIMAL if (unit := 10**kind.scale) * ROWS_PER_SHARED_TEXT <= len(values):
-            if (counts := unscaled(values)) is not None and counts.min() >= 0:
+        case Kind.DECIMAL if 10**kind.scale * ROWS_PER_SHARED_TEXT <= len(values):
+            unit, counts = 10**kind.scale, unscaled(values)
+            if counts is not None and counts.min() >= 0:
                 whole, fractions = divide(counts, unit)
-                return [_integers(whole), *([_fractions(fractions, unit)] if kind.scale else [])]
-    return [TextColumn(_plain(values, kind, calendar))]
+                if not kind.scale:
+                    return [_integers(whole)]
+                return [_integers(whole), _fractions(fractions, unit)]
+    return [TextColumn(_plain_text(values, kind, calendar))]
 
 
 def _integers(numbers: NDArray[np.int64]) -> TextColumn:
+    """Formats integers. If their range is small, each number in it is formatted once."""
     least = int(numbers.min())
-    if (count := int(numbers.max()) - least + 1) * ROWS_PER_SHARED_TEXT > len(numbers):
+    count = int(numbers.max()) - least + 1
+    if count * ROWS_PER_SHARED_TEXT > len(numbers):
         return TextColumn(pa.array(numbers).cast(pa.string()))
     return TextColumn(pa.array(np.arange(count) + least).cast(pa.string()), numbers - least)
 
 
 def _fractions(numerators: NDArray[np.int64], unit: int) -> TextColumn:
+    """Formats the point and the digits after it: 5 with a `unit` of 100 gives `.05`."""
     # The leading 1 preserves a fraction's leading zeros, then gives its place to the point.
     digits = pa.array(np.arange(unit, 2 * unit)).cast(pa.string())
     return TextColumn(pc.binary_replace_slice(digits, 0, 1, "."), numerators)
 
 
 def _doubles(values: pa.DoubleArray, not_finite: pa.StringArray) -> pa.StringArray:
-    """Shortest digits, with a point or an exponent so that a reader sees a float."""
+    """Formats doubles in their shortest digits, with a point or an exponent so that each reads as a
+    float.
+    """
     floats = (values.fill_null(0.0) if values.null_count else values).to_numpy()
     listed = np.frombuffer(orjson.dumps(floats, option=orjson.OPT_SERIALIZE_NUMPY), np.uint8)
     marks = np.concatenate(([0], np.flatnonzero(listed == ord(",")), [len(listed) - 1]))
     texts = spans(listed, marks[:-1] + 1, marks[1:]).view(pa.string())
     if not (is_finite := np.isfinite(floats)).all():
-        texts = pc.if_else(is_finite, texts, not_finite.take((floats > 0) + 2 * (floats < 0)))
+        which = np.select([floats > 0, floats < 0], [_INFINITY, _MINUS_INFINITY], _NAN)
+        texts = pc.if_else(is_finite, texts, not_finite.take(which))
     return _with_nulls_of(values, texts)
 
 
 def _long_decimals(values: pa.Array, scale: int) -> pa.StringArray:
+    """Formats decimals of a scale for which Arrow's own cast would use an exponent."""
     signed = values.view(pa.decimal128(MAX_DIGITS, 0)).cast(pa.string())
     digits = pc.ascii_lpad(pc.ascii_ltrim(signed, "-"), scale + 1, "0")
     signs = pc.if_else(pc.starts_with(signed, "-"), _MINUS, _NOTHING)

@@ -1,4 +1,7 @@
-"""Text as a cell of CSV, which no spreadsheet runs and which `kalends import` reads back."""
+"""Writes strings as CSV cells that no spreadsheet runs as formulas, and that an import reads back.
+
+For example, `=1+1` is written as `'=1+1`, and the string `1.50` as `"1.50"`.
+"""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,7 +24,7 @@ _OPERATION = r"^(?:\+I|-U|\+U|-D)$"
 _FRACTION = r"(?:\d+\.\d*|\.\d+)(?:[eE][+-]?\d+)?|\d+[eE][+-]?\d+"
 
 NUMBER_LIKE = rf"^(?:\+\d+|[+-]?(?:{_FRACTION}))$"
-"""Text such as `+49301234` or `1.50`, whose spelling would be lost if it were read as a number."""
+"""A pattern for text such as `+49301234` or `1.50`, which would change if read as a number."""
 
 # Beside what CSV requires, whatever an import would otherwise trim, compose or take for a number.
 _QUOTED_IN_ASCII = rf'^$|[",\t\r\n\x00]|^[\x00- ]|[\x00- ]$|{NUMBER_LIKE}'
@@ -29,7 +32,10 @@ _QUOTED = rf"{_QUOTED_IN_ASCII}|^[\pZ\x85]|[\pZ\x85]$|\pM"
 
 
 def spelled(texts: pa.StringArray, name: str = "", *, escape_formulas: bool) -> pa.StringArray:
-    """Spells the cells of the column `name`. NULL stays NULL, and an empty string is quoted."""
+    """Returns the strings of the column `name` as cells.
+
+    A NULL stays NULL, and an empty string is quoted.
+    """
     texts = _escaped(texts, name) if escape_formulas else texts
     special = needs_quotes(texts)
     if not special.true_count:
@@ -41,12 +47,16 @@ def spelled(texts: pa.StringArray, name: str = "", *, escape_formulas: bool) -> 
 
 
 def header(names: list[str], *, escape_formulas: bool) -> str:
+    """Returns the line of column names, with its newline."""
     cells = spelled(pa.array(names, pa.string()), escape_formulas=escape_formulas)
     return ",".join(cells.to_pylist()) + "\n"
 
 
 def needs_quotes(texts: pa.StringArray) -> pa.BooleanArray:
-    """The expression for all of Unicode is slow to compile, so ASCII has its own."""
+    """Returns which strings must be quoted.
+
+    ASCII has its own pattern, as Unicode's is slow to compile.
+    """
     is_ascii = bytes_of(texts).max(initial=0) < 128
     return pc.match_substring_regex(texts, _QUOTED_IN_ASCII if is_ascii else _QUOTED)
 
@@ -61,13 +71,13 @@ def unescaped(texts: pa.StringArray) -> pa.StringArray:
 
 
 def _escaped(texts: pa.StringArray, name: str) -> pa.StringArray:
-    """Puts an apostrophe before whatever a spreadsheet would run, but for a changelog's `op`."""
+    """Puts an apostrophe before whatever a spreadsheet would run, except in a changelog's `op`."""
     if not pc.match_substring_regex(texts, _ANY_FORMULA).true_count:
         return texts
-    runs = _begins_a_formula(texts)
+    is_formula = _begins_a_formula(texts)
     if name == OP:
-        runs = pc.and_not(runs, pc.match_substring_regex(texts, _OPERATION))
-    texts = pc.if_else(runs, pc.binary_join_element_wise(_APOSTROPHE, texts, _NOTHING), texts)
+        is_formula = pc.and_not(is_formula, pc.match_substring_regex(texts, _OPERATION))
+    texts = pc.if_else(is_formula, pc.binary_join_element_wise(_APOSTROPHE, texts, _NOTHING), texts)
     return pc.replace_substring_regex(texts, _CELL_BREAK + _FORMULA_INSIDE, r"\1'\2")
 
 

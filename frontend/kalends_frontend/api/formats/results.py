@@ -1,4 +1,4 @@
-"""A result as JSON, CSV or Arrow. Each is made a column at a time, in pieces of a bounded size."""
+"""Encodes a result as JSON, CSV or Arrow, a column at a time and in batches of a bounded size."""
 
 import io
 from collections.abc import Callable, Iterator, Sequence
@@ -22,14 +22,17 @@ _MAX_CSV_BATCH_BYTES = MIB // 2
 _MAX_BATCH_ROWS = 1 << 16
 
 FEW_ROWS = 512
-"""Up to so many are written as JSON through Python's own values."""
+"""A batch of up to this many rows is encoded as JSON through Python values, not Arrow kernels."""
 
 _OTHER_FORMAT = "Add a LIMIT, ask for format=csv or format=arrow"
 
-_Spelled = TypeVar("_Spelled")
+_Text = TypeVar("_Text")
 
 
 def as_json(result: Result, limits: Limits) -> bytes:
+    """Returns the whole result as one JSON object, with `columns`, `rows`, `warnings`
+    and `stats`.
+    """
     pieces: list[bytes | memoryview] = []
     rows = size = 0
     for batch in _batches(result):
@@ -50,7 +53,10 @@ def as_json(result: Result, limits: Limits) -> bytes:
 
 
 def as_csv(result: Result, *, escape_formulas: bool = True) -> Iterator[bytes]:
-    """The header comes with the first rows, so that an early failure comes before any output."""
+    """Yields the result as CSV.
+
+    The header comes with the first rows, so an early failure precedes any output.
+    """
     names = [column.name for column in result.columns]
     header = csv_text.header(names, escape_formulas=escape_formulas).encode() if names else b""
     for batch in _batches(result, _MAX_CSV_BATCH_BYTES):
@@ -64,6 +70,7 @@ def as_csv(result: Result, *, escape_formulas: bool = True) -> Iterator[bytes]:
 
 
 def as_arrow_stream(result: Result) -> Iterator[bytes]:
+    """Yields the result as the pieces of an Arrow IPC stream."""
     sink = io.BytesIO()
     with pa.ipc.new_stream(sink, arrow_schema(result)) as writer:
         for batch in arrow_batches(result):
@@ -75,6 +82,9 @@ def as_arrow_stream(result: Result) -> Iterator[bytes]:
 
 
 def arrow_schema(result: Result) -> pa.Schema:
+    """Returns the schema that clients see, in which a timestamp has a unit and the
+    session's zone.
+    """
     calendar = result.calendar
     timestamp = pa.timestamp(calendar.precision.value, calendar.zone.name)
     return pa.schema(
@@ -83,6 +93,9 @@ def arrow_schema(result: Result) -> pa.Schema:
 
 
 def arrow_batches(result: Result) -> Iterator[pa.RecordBatch]:
+    """Yields the result's rows with the types of `arrow_schema`, in batches that fit a gRPC
+    message.
+    """
     schema = arrow_schema(result)
     for batch in _batches(result):
         columns = [
@@ -95,22 +108,23 @@ def arrow_batches(result: Result) -> Iterator[pa.RecordBatch]:
 def _batches(result: Result, max_bytes: int = _MAX_BATCH_BYTES) -> Iterator[pa.RecordBatch]:
     for batch in result.batches:
         if batch.num_rows and batch.num_columns:
-            yield from _halved(batch, max_bytes)
+            yield from _split(batch, max_bytes)
 
 
-def _halved(batch: pa.RecordBatch, max_bytes: int) -> Iterator[pa.RecordBatch]:
+def _split(batch: pa.RecordBatch, max_bytes: int) -> Iterator[pa.RecordBatch]:
+    """Halves a batch until each part is within `max_bytes` and `_MAX_BATCH_ROWS`, or is one row."""
     rows = batch.num_rows
     # The size of its buffers is far quicker to learn than the size of the part that it uses.
     is_small = batch.get_total_buffer_size() <= max_bytes or batch.nbytes <= max_bytes
     if rows == 1 or (rows <= _MAX_BATCH_ROWS and is_small):
         yield batch
     else:
-        yield from _halved(batch.slice(0, rows // 2), max_bytes)
-        yield from _halved(batch.slice(rows // 2), max_bytes)
+        yield from _split(batch.slice(0, rows // 2), max_bytes)
+        yield from _split(batch.slice(rows // 2), max_bytes)
 
 
 def _json_rows(batch: pa.RecordBatch, result: Result) -> bytes | memoryview:
-    """Each is followed by a comma."""
+    """Returns the batch's rows as JSON arrays, each followed by a comma."""
     if len(batch) <= FEW_ROWS:
         return (
             orjson.dumps(list(zip(*_cells(batch, result, json_values), strict=True)))[1:-1] + b","
@@ -119,10 +133,10 @@ def _json_rows(batch: pa.RecordBatch, result: Result) -> bytes | memoryview:
 
 
 def _cells(
-    batch: pa.RecordBatch, result: Result, spell: Callable[[pa.Array, Type, Calendar], _Spelled]
-) -> list[_Spelled]:
+    batch: pa.RecordBatch, result: Result, render: Callable[[pa.Array, Type, Calendar], _Text]
+) -> list[_Text]:
     return [
-        spell(values, column.type, result.calendar)
+        render(values, column.type, result.calendar)
         for values, column in zip(batch.columns, result.columns, strict=True)
     ]
 

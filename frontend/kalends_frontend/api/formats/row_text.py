@@ -1,7 +1,8 @@
-"""The text of many rows, copied together by one `take` from the texts that their cells share.
+"""Joins columns of text into the text of rows, with a single Arrow `take`.
 
-That costs a third of what Arrow's own join does for each piece, and a value that many rows have is
-spelled only once.
+For example, the parts `"["`, a column of `1` and `2`, and `"],"` give `[1],[2],`. This costs a
+third of what Arrow's own join does for each piece, and a value that many rows share is formatted
+only once.
 """
 
 from collections.abc import Iterable
@@ -15,60 +16,63 @@ from numpy.typing import NDArray
 from kalends_common.columnar.arrays import bytes_of
 
 ROWS_PER_SHARED_TEXT = 4
-"""Texts that fewer rows share than this cost more to prepare than they save."""
+"""Sharing texts between rows pays only if, on average, this many rows have each text."""
 
 
 class TextColumn(NamedTuple):
-    """A piece of text for each row. None is NULL."""
+    """A piece of text for each row, perhaps dictionary-encoded. No text is NULL."""
 
     texts: pa.StringArray
-    picks: NDArray[np.integer] | None = None
-    """Which of the texts each row has. None if there is one for each."""
+    indices: NDArray[np.integer] | None = None
+    """Each row's position in `texts`, or None if `texts` has one text for each row."""
 
 
 RowPart: TypeAlias = TextColumn | str
-"""A `str` is the same in every row."""
+"""A part of every row's text: a column, or a `str` that is the same in every row."""
 
 
 def join_rows(parts: Iterable[RowPart], rows: int) -> memoryview:
-    """Each row in turn, as its piece of each part in turn."""
-    strands = _strands(parts, rows)
-    picks, base = np.empty((rows, len(strands)), np.int32), 0
-    for column, (texts, own) in zip(picks.T, strands, strict=True):
-        column[:] = np.arange(base, base + rows, dtype=np.int32) if own is None else own + base
-        base += len(texts)
-    woven = pa.concat_arrays([strand.texts for strand in strands]).take(pa.array(picks.ravel()))
-    return bytes_of(woven).data
+    """Returns the text of all the rows, each made of its piece of every part in order."""
+    columns = _merge_constants(parts, rows)
+    indices, base = np.empty((rows, len(columns)), np.int32), 0
+    for slots, column in zip(indices.T, columns, strict=True):
+        if column.indices is None:
+            slots[:] = np.arange(base, base + rows, dtype=np.int32)
+        else:
+            slots[:] = column.indices + base
+        base += len(column.texts)
+    text = pa.concat_arrays([column.texts for column in columns]).take(pa.array(indices.ravel()))
+    return bytes_of(text).data
 
 
-def _strands(parts: Iterable[RowPart], rows: int) -> list[TextColumn]:
-    """Constant text joins a neighbour that has few texts, and otherwise stands alone."""
-    strands: list[TextColumn] = []
-    between = ""
+def _merge_constants(parts: Iterable[RowPart], rows: int) -> list[TextColumn]:
+    """Returns the parts as columns. A constant is merged into a neighbour that has few texts."""
+    columns: list[TextColumn] = []
+    pending = ""
 
-    def is_shared(strand: TextColumn) -> bool:
-        return len(strand.texts) * ROWS_PER_SHARED_TEXT <= rows
+    def is_shared(column: TextColumn) -> bool:
+        return len(column.texts) * ROWS_PER_SHARED_TEXT <= rows
 
     def append(constant: str) -> None:
-        if strands and is_shared(strands[-1]):
-            strands[-1] = strands[-1]._replace(texts=_joined(strands[-1].texts, constant))
+        if columns and is_shared(columns[-1]):
+            columns[-1] = columns[-1]._replace(texts=_joined(columns[-1].texts, constant))
         else:
-            strands.append(TextColumn(pa.array([constant]), np.zeros(rows, np.int32)))
+            columns.append(TextColumn(pa.array([constant]), np.zeros(rows, np.int32)))
 
     for part in parts:
         if isinstance(part, str):
-            between += part
+            pending += part
             continue
-        if between and is_shared(part):
-            strands.append(part._replace(texts=_joined(between, part.texts)))
+        if pending and is_shared(part):
+            columns.append(part._replace(texts=_joined(pending, part.texts)))
         else:
-            if between:
-                append(between)
-            strands.append(part)
-        between = ""
-    if between:
-        append(between)
-    return strands
+            if pending:
+                append(pending)
+            columns.append(part)
+        pending = ""
+    if pending:
+        append(pending)
+    return columns
 
 
 def _joined(first: pa.StringArray | str, second: pa.StringArray | str) -> pa.StringArray:

@@ -1,1 +1,1 @@
-"""The gRPC services of a frontend."""
+"""A frontend's gRPC services: for clients, for backups, and for the cluster's other nodes."""

@@ -1,4 +1,4 @@
-"""`kalends.v1.BackupService`. The gate lets in only the cluster's administrators."""
+"""Serves `kalends.v1.BackupService`, which only the cluster's administrators are let in to call."""
 
 import itertools
 from collections.abc import Iterator
@@ -22,6 +22,8 @@ from kalends_frontend.cluster.failover import calling_datanode
 
 
 class BackupService(BackupServiceServicer):
+    """Streams a backup out of the cluster, and restores one into it. backup.proto has each call."""
+
     def __init__(self, cluster: Cluster, admission: Admission) -> None:
         self._cluster, self._member, self._admission = cluster, cluster.member, admission
 
@@ -40,8 +42,8 @@ class BackupService(BackupServiceServicer):
         with self._admission.admit():
             needed = request.saved.catalog.cluster_version
             self._member.refresh().require(needed, "Restoring this backup")
-            self._cluster.change(lambda stub: stub.BeginRestore, _step(request))
-            return pb.BeginRestoreResponse(unfilled_region_ids=self._unfilled(request))
+            self._cluster.change(lambda stub: stub.BeginRestore, _restore_request(request))
+            return pb.BeginRestoreResponse(unfilled_region_ids=self._unfilled_regions(request))
 
     def RestoreRegion(
         self, requests: Iterator[pb.RestoreRegionRequest], context: grpc.ServicerContext
@@ -49,7 +51,7 @@ class BackupService(BackupServiceServicer):
         first = next(requests, pb.RestoreRegionRequest())
         region_id = first.region_id
 
-        def relayed() -> Iterator[replication_pb2.InstallImageRequest]:
+        def forwarded() -> Iterator[replication_pb2.InstallImageRequest]:
             with suppress(grpc.RpcError):  # The datanode refuses an image that stops short.
                 for each in itertools.chain([first], requests):
                     yield replication_pb2.InstallImageRequest(
@@ -57,11 +59,11 @@ class BackupService(BackupServiceServicer):
                     )
 
         with self._admission.admit():
-            catalog = self._restoring(first.backup_id)
+            catalog = self._catalog_in_restore(first.backup_id)
             name, stub = self._primary(catalog, region_id)
             try:
                 with calling_datanode(name, [region_id]):
-                    return stub.InstallImage(relayed())
+                    return stub.InstallImage(forwarded())
             except AlreadyExistsError:
                 raise UnavailableError(
                     f"Another call has just filled region {region_id}. Try again."
@@ -71,30 +73,35 @@ class BackupService(BackupServiceServicer):
         self, request: pb.BackupContents, context: grpc.ServicerContext
     ) -> pb.FinishRestoreResponse:
         with self._admission.admit():
-            self._restoring(request.id)
-            if unfilled := self._unfilled(request):
+            self._catalog_in_restore(request.id)
+            if unfilled := self._unfilled_regions(request):
                 raise UnavailableError(f"Region {unfilled[0]} is not filled yet. Restore again.")
-            catalog = self._cluster.change(lambda stub: stub.FinishRestore, _step(request))
+            catalog = self._cluster.change(
+                lambda stub: stub.FinishRestore, _restore_request(request)
+            )
             warnings = [
                 f"{name} has not confirmed the restore. It does when it reaches the config nodes."
                 for name in unconfirmed(self._member, catalog)
             ]
             return pb.FinishRestoreResponse(warnings=warnings)
 
-    def _restoring(self, backup_id: str) -> Catalog:
+    def _catalog_in_restore(self, backup_id: str) -> Catalog:
+        """Returns the newest catalog, which must be in the middle of restoring this backup."""
         catalog = self._member.refresh()
         if not backup_id or catalog.restoring != backup_id:
             raise SemanticError("The cluster is not being restored from this backup. Begin first.")
         return catalog
 
-    def _unfilled(self, contents: pb.BackupContents) -> list[int]:
+    def _unfilled_regions(self, contents: pb.BackupContents) -> list[int]:
+        """Returns the ids of the regions that do not yet hold their image from the backup."""
         return [
             region_id
             for region_id, image in sorted(contents.images.items())
-            if self._cluster.with_catalog(partial(self._committed, region_id)) < image.offset
+            if self._cluster.with_catalog(partial(self._committed_offset, region_id)) < image.offset
         ]
 
-    def _committed(self, region_id: int, catalog: Catalog) -> int:
+    def _committed_offset(self, region_id: int, catalog: Catalog) -> int:
+        """Returns the log offset that the region's primary has committed."""
         name, stub = self._primary(catalog, region_id)
         call = stub.ReadImage(
             replication_pb2.ReadImageRequest(region_id=region_id, catalog_version=catalog.version)
@@ -106,11 +113,12 @@ class BackupService(BackupServiceServicer):
             call.cancel()
 
     def _primary(self, catalog: Catalog, region_id: int) -> tuple[str, ReplicationServiceStub]:
+        """Returns the name of the region's primary, and a stub for calling it."""
         if region_id not in catalog.regions:
             raise SemanticError(f"The backup's catalog has no region {region_id}. Leave it out.")
         node = catalog.nodes[catalog.regions[region_id].primary]
         return node.name, self._member.channels.stub(ReplicationServiceStub, node.address)
 
 
-def _step(contents: pb.BackupContents) -> RestoreRequest:
+def _restore_request(contents: pb.BackupContents) -> RestoreRequest:
     return RestoreRequest(backup_id=contents.id, saved=contents.saved)

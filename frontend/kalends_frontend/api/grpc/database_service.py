@@ -1,4 +1,4 @@
-"""`kalends.v1.DatabaseService`. A statement ends when its call does, however that happens."""
+"""Serves `kalends.v1.DatabaseService`. A statement ends when its call does, for whatever reason."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -23,10 +23,12 @@ from kalends_frontend.statements import Statements
 
 
 class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
+    """Runs clients' queries, Arrow writes and subscriptions. database.proto has each call."""
+
     def __init__(
         self,
         statements: Statements,
-        writes: ArrowWriter,
+        writer: ArrowWriter,
         admission: Admission,
         gate: Authorizer,
         subscriptions: Subscriptions,
@@ -34,7 +36,7 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
         self._gate = gate
         self._subscriptions = subscriptions
         self._statements = statements
-        self._writes = writes
+        self._writer = writer
         self._admission = admission
 
     def Query(
@@ -42,24 +44,24 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
     ) -> Iterator[database_pb2.QueryResponse]:
         settings = Settings.parse(request.database, request.settings, self._gate.principal(context))
         parameters = [_parameter(p, n) for n, p in enumerate(request.parameters, 1)]
-        end = Cancellation()
-        waiting = self._admission.stalls.wait(end, context.cancel, STREAM_BYTES)
-        with self._admission.admit(end):
-            if not context.add_callback(end.cancel):
+        cancellation = Cancellation()
+        waiting = self._admission.stalls.wait(cancellation, context.cancel, STREAM_BYTES)
+        with self._admission.admit(cancellation):
+            if not context.add_callback(cancellation.cancel):
                 return
             with ForegroundStatement():
-                result = self._statements.execute(request.sql, parameters, settings, end)
-            is_first = True
+                result = self._statements.execute(request.sql, parameters, settings, cancellation)
+            has_rows = False
             for batch in results.arrow_batches(result):
-                is_first = False
+                has_rows = True
                 response = database_pb2.QueryResponse(arrow_ipc=ipc.encode(batch))
                 with waiting:
                     yield response
-            end.cancel()
+            cancellation.cancel()
         last = database_pb2.QueryResponse(
             warnings=result.warnings, stats=dataclasses.asdict(result.stats)
         )
-        if is_first:
+        if not has_rows:
             last.arrow_ipc = ipc.encode(results.arrow_schema(result).empty_table())
         yield last
 
@@ -72,8 +74,8 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
             with self._admission.admit(), self._admission.holding() as hold:
                 stream = request.arrow_ipc
                 hold(len(stream))
-                with self._admission.working_on(self._writes.measure(stream)):
-                    written = self._writes.write(
+                with self._admission.working_on(self._writer.measure(stream)):
+                    written = self._writer.write(
                         request.table,
                         stream,
                         request.tags,
@@ -89,24 +91,27 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
         self, request: database_pb2.SubscribeRequest, context: grpc.ServicerContext
     ) -> Iterator[database_pb2.SubscribeResponse]:
         settings = Settings.parse(request.database, request.settings, self._gate.principal(context))
-        end = Cancellation()
-        if not context.add_callback(end.cancel):
+        cancellation = Cancellation()
+        if not context.add_callback(cancellation.cancel):
             return
-        found = self._subscriptions.follow(
-            request.table, request.since, request.mode, settings, end
+        changes = self._subscriptions.follow(
+            request.table, request.since, request.mode, settings, cancellation
         )
-        none = results.arrow_schema(found).empty_table()
-        # It may be as slow as it likes, but for the memory that a snapshot's sort holds.
-        waiting = self._admission.stalls.wait(end, context.cancel, STREAM_BYTES, is_timed=False)
-        for batch in found.batches:
-            pieces = results.arrow_batches(dataclasses.replace(found, batches=iter([batch])))
-            for piece in pieces if len(batch) else [none]:
+        no_rows = results.arrow_schema(changes).empty_table()
+        # A subscriber may be slow. It is cut off only for the memory that a snapshot's sort holds.
+        waiting = self._admission.stalls.wait(
+            cancellation, context.cancel, STREAM_BYTES, is_timed=False
+        )
+        for batch in changes.batches:
+            pieces = results.arrow_batches(dataclasses.replace(changes, batches=iter([batch])))
+            for piece in pieces if len(batch) else [no_rows]:
                 response = database_pb2.SubscribeResponse(arrow_ipc=ipc.encode(piece))
                 with waiting:
                     yield response
 
 
 def _parameter(message: database_pb2.Parameter, number: int) -> Parameter:
+    """Returns the value of the parameter `$number`."""
     match message.WhichOneof("value"):
         case None:
             return None

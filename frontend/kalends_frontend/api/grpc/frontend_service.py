@@ -1,4 +1,4 @@
-"""What other nodes ask of a frontend: to read a body, keep a derived table, or stop a query."""
+"""Serves `kalends.v1.FrontendService`, which only the cluster's own nodes call."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -27,6 +27,10 @@ _PROGRESS_S = 1.0
 
 
 class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
+    """Computes derived tables for the config leader, and lists or kills queries for other
+    frontends.
+    """
+
     def __init__(self, services: Services, memory: EngineMemory) -> None:
         self._memory = memory
         self._services, self._cluster = services, services.cluster
@@ -60,7 +64,7 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
             upkeep.refresh_upstream(work, catalog, query.target(catalog))
             runs.run_scheduled(upkeep.prepare(work, query), query, request.index, window)
 
-        yield from self._working(run, query.definition.database, context)
+        yield from self._run_with_progress(run, query.definition.database, context)
 
     def KeepUp(
         self, request: frontend_pb2.KeepUpRequest, context: grpc.ServicerContext
@@ -80,7 +84,7 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
             else:
                 refresh(work, table)
 
-        yield from self._working(run, table.database, context, lambda: latest)
+        yield from self._run_with_progress(run, table.database, context, lambda: latest)
 
     def ListQueries(
         self, request: frontend_pb2.ListQueriesRequest, context: grpc.ServicerContext
@@ -96,23 +100,25 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
     def _request(self, database: str) -> Request:
         return Request(self._services, "", Settings(database))
 
-    def _working(
+    def _run_with_progress(
         self,
         run: Callable[[Request], None],
         database: str,
         context: grpc.ServicerContext,
         progress: Callable[[], RunProgress] = RunProgress,
     ) -> Iterator[RunProgress]:
-        """Sends the progress every second while `run` works, and when it has ended in any way."""
+        """Calls `run` in another thread, and yields the progress each second and once it
+        has ended.
+        """
         work = self._request(database)
         if not context.add_callback(work.cancellation.cancel):
             return
 
-        def watched() -> None:
+        def monitored() -> None:
             with StatementMonitor(work, "rollup"), self._memory.classifying_shortage():
                 run(work)
 
-        running = self._threads.submit(watched)
+        running = self._threads.submit(monitored)
         while wait([running], _PROGRESS_S).not_done:
             yield progress()
         yield progress()

@@ -15,30 +15,35 @@ from kalends_frontend.execution import Cancellation
 from kalends_frontend.execution.stalls import StallMonitor
 
 _GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_WBITS = zlib.MAX_WBITS | 16
 _INFLATE_INPUT_BYTES = 64 * KIB
+_INFLATE_OUTPUT_BYTES = 4 * MIB
 
 
 @dataclass(frozen=True)
 class RequestBody:
-    """As it was sent."""
+    """An HTTP request's body as it was sent, which may be compressed."""
 
     data: bytes
     is_gzip: bool
     budget: "BodyBudget"
 
     def inflated(self) -> bytes:
-        """This can take a while, so it is not for the event loop."""
+        """Returns the body uncompressed.
+
+        This can take a while, so do not call it on the event loop.
+        """
         if not self.is_gzip:
             return self.data
         pieces, size = [], 0
-        member = zlib.decompressobj(zlib.MAX_WBITS | 16)
+        member = zlib.decompressobj(_GZIP_WBITS)
         try:
             for start in range(0, len(self.data), _INFLATE_INPUT_BYTES):
                 rest = self.data[start : start + _INFLATE_INPUT_BYTES]
                 while rest:
                     if member.eof:
-                        member = zlib.decompressobj(zlib.MAX_WBITS | 16)
-                    pieces.append(member.decompress(rest, 4 * MIB))
+                        member = zlib.decompressobj(_GZIP_WBITS)
+                    pieces.append(member.decompress(rest, _INFLATE_OUTPUT_BYTES))
                     size += len(pieces[-1])
                     self.budget.spend(len(pieces[-1]), size)
                     rest = member.unused_data if member.eof else member.unconsumed_tail
@@ -53,30 +58,36 @@ class RequestBody:
 
 @dataclass(frozen=True)
 class BodyBudget:
+    """The two bounds on a body: its own size limit, and the memory that all bodies share."""
+
     limits: Limits
-    name: str
-    """Of the limit on the body's size."""
+    limit_name: str
+    """The name of the field of `Limits` that bounds the body's size."""
     hold: Hold
 
     def spend(self, more: int, total: int) -> None:
-        self.limits.check(self.name, total, "The size of the request", "Send less at a time")
+        """Counts `more` bytes, which bring the body to `total`, or raises if a bound is passed."""
+        self.limits.check(self.limit_name, total, "The size of the request", "Send less at a time")
         self.hold(more)
 
 
 @asynccontextmanager
 async def admitted(
-    request: Request, admission: Admission, limits: Limits, limit: str, end: Cancellation
+    request: Request, admission: Admission, limits: Limits, limit: str, cancellation: Cancellation
 ) -> AsyncIterator[RequestBody]:
-    """Receives a body within the limit of that name, and then takes a place for the request."""
-    with admission.holding(end) as hold:
-        body = await _receive(request, BodyBudget(limits, limit, hold), admission.stalls, end)
-        with admission.admit(end):
+    """Receives a body no larger than the limit named `limit`, and then admits the request."""
+    with admission.holding(cancellation) as hold:
+        body = await _receive(
+            request, BodyBudget(limits, limit, hold), admission.stalls, cancellation
+        )
+        with admission.admit(cancellation):
             yield body
 
 
 async def _receive(
-    request: Request, budget: BodyBudget, stalls: StallMonitor, end: Cancellation
+    request: Request, budget: BodyBudget, stalls: StallMonitor, cancellation: Cancellation
 ) -> RequestBody:
+    """Reads the whole body. The wait for each piece ends if the client is cut off for stalling."""
     encoding = request.headers.get("content-encoding", "").strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
         raise DataError(f"The Content-Encoding {encoding[:40]!r} is not read. Use gzip, or none.")
@@ -86,11 +97,11 @@ async def _receive(
 
     def give_up() -> None:
         with suppress(RuntimeError):  # The body has come, or failed, in the meantime.
-            patience.reschedule(loop.time())
+            deadline.reschedule(loop.time())
 
     while has_more:
-        with stalls.wait(end, lambda: loop.call_soon_threadsafe(give_up)):
-            async with asyncio.timeout(None) as patience:
+        with stalls.wait(cancellation, lambda: loop.call_soon_threadsafe(give_up)):
+            async with asyncio.timeout(None) as deadline:
                 message = await request.receive()
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
@@ -100,6 +111,5 @@ async def _receive(
         pieces.append(piece)
     data = b"".join(pieces)
     # No text begins with these bytes, so a compressed file needs no header.
-    return RequestBody(
-        data, bool(data) and ("gzip" in encoding or data.startswith(_GZIP_MAGIC)), budget
-    )
+    is_gzip = bool(data) and ("gzip" in encoding or data.startswith(_GZIP_MAGIC))
+    return RequestBody(data, is_gzip, budget)

@@ -1,4 +1,4 @@
-"""The routes of InfluxDB that its writers use, so that they need only a new address."""
+"""The routes that InfluxDB's writers use, so that they need only a new address to write here."""
 
 import asyncio
 import re
@@ -63,31 +63,40 @@ _UNITS_NS: dict[str, int | None] = {
     "millisecond": 10**6,
     "second": 10**9,
 }
-_IDENTITY = {"X-Influxdb-Version": f"kalends-{VERSION}", "X-Influxdb-Build": "Kalends"}
-_PASSING = (BusyError, CancelledError, OutcomeUnknownError, UnavailableError)
+_VERSION_HEADERS = {"X-Influxdb-Version": f"kalends-{VERSION}", "X-Influxdb-Build": "Kalends"}
+_TRANSIENT_ERRORS = (BusyError, CancelledError, OutcomeUnknownError, UnavailableError)
 """The errors after which the same request can succeed."""
 _CREATE_DATABASE = re.compile(
-    r'\s*+CREATE\s++DATABASE\s++(?:"((?:[^"\\]++|\\.)++)"|(\w++))\s*+;?\s*+', re.IGNORECASE
+    r'\s*+CREATE\s++DATABASE\s++(?:"(?P<quoted>(?:[^"\\]++|\\.)++)"|(?P<bare>\w++))\s*+;?\s*+',
+    re.IGNORECASE,
 )
 
 
-class _Api(NamedTuple):
+class _WriteApi(NamedTuple):
+    """The route on which one version of InfluxDB takes line protocol, and that
+    version's defaults.
+    """
+
     path: str
     database_parameter: str
     default_precision: str
     creates_database: bool = False
 
 
-_APIS = (
-    _Api("/write", "db", "ns"),
-    _Api("/api/v2/write", "bucket", "ns"),
-    _Api("/api/v3/write_lp", "db", "auto", creates_database=True),
+_WRITE_APIS = (
+    _WriteApi("/write", "db", "ns"),
+    _WriteApi("/api/v2/write", "bucket", "ns"),
+    _WriteApi("/api/v3/write_lp", "db", "auto", creates_database=True),
 )
 
 
 class _InfluxRoute(UserRoute):
+    """A route that takes credentials and reports errors as InfluxDB's write routes do."""
+
     def credentials(self, request: Request) -> Credentials | None:
-        """InfluxDB 1 also takes them in the URL."""
+        """Returns the credentials in the URL, where InfluxDB 1 takes them, or else in
+        the header.
+        """
         given = request.query_params
         if given.get("p"):
             return Credentials(given.get("u", ""), given["p"])
@@ -98,22 +107,26 @@ class _InfluxRoute(UserRoute):
 
 
 class _QueryRoute(_InfluxRoute):
+    """The route `/query`, whose clients read `error` as a string."""
+
     def refusal(self, request: Request, error: Error) -> Response:
         return _refusal(error, error=error.message)
 
 
 class InfluxRoutes:
+    """The write routes of InfluxDB 1, 2 and 3, with `/ping`, and `/query` for CREATE DATABASE."""
+
     def __init__(
         self,
         cluster: Cluster,
-        writes: LineWriter,
+        writer: LineWriter,
         statements: Statements,
         admission: Admission,
         threads: Executor,
         limits: Limits,
     ) -> None:
         self._cluster = cluster
-        self._writes = writes
+        self._writer = writer
         self._statements = statements
         self._admission = admission
         self._threads = threads
@@ -121,38 +134,41 @@ class InfluxRoutes:
 
     def routes(self) -> list[Route]:
         return [
-            *(_InfluxRoute(api.path, self._writing(api), methods=["POST"]) for api in _APIS),
+            *(
+                _InfluxRoute(api.path, self._write_endpoint(api), methods=["POST"])
+                for api in _WRITE_APIS
+            ),
             _QueryRoute("/query", self._query, methods=["GET", "POST"]),
             OpenRoute("/ping", self._ping),
         ]
 
     async def _ping(self, request: Request) -> Response:
         self._admission.check_open()
-        return Response(status_code=204, headers=_IDENTITY)
+        return Response(status_code=204, headers=_VERSION_HEADERS)
 
-    def _writing(self, api: _Api) -> Callable[[Request], Awaitable[Response]]:
+    def _write_endpoint(self, api: _WriteApi) -> Callable[[Request], Awaitable[Response]]:
         async def write(request: Request) -> Response:
-            outcome = await self._write(api, request)
-            if not outcome.refusals.count:
-                headers = _IDENTITY | warning_headers(outcome.warnings)
+            result = await self._write(api, request)
+            if not result.refusals.count:
+                headers = _VERSION_HEADERS | warning_headers(result.warnings)
                 return Response(status_code=204, headers=headers)
-            refusals = outcome.refusals
+            refusals = result.refusals
             response = _write_refusal(
                 request,
-                _partial_write(outcome),
-                stored=outcome.stored,
+                _partial_write(result),
+                stored=result.stored,
                 refused=refusals.count,
                 data=[{"line_number": n, "error_message": cause} for n, cause in refusals.first],
             )
-            response.headers.update(warning_headers(outcome.warnings))
+            response.headers.update(warning_headers(result.warnings))
             return response
 
         return write
 
-    async def _write(self, api: _Api, request: Request) -> LineWriteResult:
+    async def _write(self, api: _WriteApi, request: Request) -> LineWriteResult:
         given = request.query_params
         request_id = {"request_id": given["request_id"]} if "request_id" in given else {}
-        named = Settings.parse(
+        url_settings = Settings.parse(
             given.get(api.database_parameter, ""), request_id, principal_of(request)
         )
         unit_ns = _unit_ns(given.get("precision") or api.default_precision)
@@ -160,12 +176,13 @@ class InfluxRoutes:
 
         def store(body: bodies.RequestBody) -> LineWriteResult:
             lines = body.inflated()
-            settings, policy = named, given.get("rp", "")
-            if api.database_parameter == "bucket" and "/" in named.database:
-                settings, policy = self._cluster.with_catalog(partial(_in_bucket, named))
-            names.check(policy := policy or DEFAULT_POLICY, self._limits)
+            settings, policy = url_settings, given.get("rp", "")
+            if api.database_parameter == "bucket" and "/" in url_settings.database:
+                settings, policy = self._cluster.with_catalog(partial(_in_bucket, url_settings))
+            policy = policy or DEFAULT_POLICY
+            names.check(policy, self._limits)
             write = partial(
-                self._writes.write, lines, settings, unit_ns, policy, accept_partial=accept_partial
+                self._writer.write, lines, settings, unit_ns, policy, accept_partial=accept_partial
             )
             with self._admission.working_on(len(lines)):
                 try:
@@ -180,6 +197,8 @@ class InfluxRoutes:
         return await self._with_body(request, "max_write_bytes", store)
 
     async def _query(self, request: Request) -> Response:
+        """Serves the one InfluxQL statement that writers send, CREATE DATABASE."""
+
         def create(body: bodies.RequestBody) -> None:
             form = dict(parse_qsl(body.inflated().decode(errors="replace")))
             match = _CREATE_DATABASE.fullmatch(form.get("q", request.query_params.get("q", "")))
@@ -187,25 +206,26 @@ class InfluxRoutes:
                 raise SemanticError(
                     "/query takes only a POST of q=CREATE DATABASE name. Send SQL to POST /sql."
                 )
-            name = match[2] or re.sub(r"\\(.)", lambda m: "\n" if m[1] == "n" else m[1], match[1])
+            name = match["bare"] or _unescaped(match["quoted"])
             self._create_database(name, principal_of(request))
 
         await self._with_body(request, "max_sql_bytes", create)
         response = json_response({"results": [{"statement_id": 0}]})
-        response.headers.update(_IDENTITY)
+        response.headers.update(_VERSION_HEADERS)
         return response
 
     async def _with_body(
         self, request: Request, limit: str, work: Callable[[bodies.RequestBody], _T]
     ) -> _T:
+        """Receives and admits the request, and runs `work` on its body off the event loop."""
         admitted = bodies.admitted(request, self._admission, self._limits, limit, Cancellation())
         async with admitted as body:
             return await asyncio.get_running_loop().run_in_executor(self._threads, work, body)
 
     def _create_database(self, name: str, principal: Principal) -> None:
         sql = f"CREATE DATABASE IF NOT EXISTS {names.quote(name)}"
-        with closing(Cancellation()) as end:
-            self._statements.execute(sql, (), Settings(principal=principal), end)
+        with closing(Cancellation()) as cancellation:
+            self._statements.execute(sql, (), Settings(principal=principal), cancellation)
 
 
 def _in_bucket(settings: Settings, catalog: Catalog) -> tuple[Settings, str]:
@@ -218,7 +238,13 @@ def _in_bucket(settings: Settings, catalog: Catalog) -> tuple[Settings, str]:
     return replace(settings, database=found.name), policy
 
 
+def _unescaped(name: str) -> str:
+    """Undoes the backslash escapes of a name that InfluxQL has in double quotes."""
+    return re.sub(r"\\(.)", lambda escape: "\n" if escape[1] == "n" else escape[1], name)
+
+
 def _unit_ns(precision: str) -> int | None:
+    """Returns the nanoseconds in a unit of `precision`, or None for `auto`."""
     if precision not in _UNITS_NS:
         raise SemanticError(
             f"There is no precision {precision[:40]!r}. Use ns, us, ms, s, m, h or auto."
@@ -233,30 +259,33 @@ def _accepts_partial(given: Mapping[str, str]) -> bool:
     return text == "true"
 
 
-def _partial_write(outcome: LineWriteResult) -> DataError:
-    count, first = outcome.refusals.count, outcome.refusals.first
+def _partial_write(result: LineWriteResult) -> DataError:
+    """Returns the error that lists the refused lines of a write."""
+    count, first = result.refusals.count, result.refusals.first
     # InfluxDB's clients look for these very words, and then do not send the lines again.
-    heading = "partial write" if outcome.stored else "unable to parse"
-    return DataError(
-        f"{heading}: {outcome.stored:,} line{'s' * (outcome.stored != 1)} stored, "
-        f"{count:,} refused. "
-        + " ".join(f"Line {line}: {cause}" for line, cause in first)
-        + (f" And {count - len(first):,} more." if count > len(first) else "")
-    )
+    heading = "partial write" if result.stored else "unable to parse"
+    lines = "line" if result.stored == 1 else "lines"
+    message = f"{heading}: {result.stored:,} {lines} stored, {count:,} refused. "
+    message += " ".join(f"Line {line}: {cause}" for line, cause in first)
+    if count > len(first):
+        message += f" And {count - len(first):,} more."
+    return DataError(message)
 
 
 def _write_refusal(request: Request, error: Error, **more: object) -> Response:
+    """Returns the response for a write's error, with what Telegraf needs if it is the client."""
     if request.headers.get("user-agent", "").lower().startswith("telegraf"):
         # It reads `error` only as a string, and on these words it creates the database again.
-        more["error"] = "database not found: " * isinstance(error, NotFoundError) + error.message
+        prefix = "database not found: " if isinstance(error, NotFoundError) else ""
+        more["error"] = prefix + error.message
     return _refusal(error, **more)
 
 
 def _refusal(error: Error, /, **more: object) -> Response:
-    """Our error, with its message also where InfluxDB's clients look for one."""
+    """Returns an error's response, with the message also where InfluxDB's clients look for one."""
     response = error_response(error, code=error.code, message=error.message, **more)
-    response.headers.update(_IDENTITY | {"X-Influxdb-Error": header_text(error.message)})
-    if isinstance(error, _PASSING):
+    response.headers.update(_VERSION_HEADERS | {"X-Influxdb-Error": header_text(error.message)})
+    if isinstance(error, _TRANSIENT_ERRORS):
         # Telegraf's output for InfluxDB 1 drops its batch on any 4xx, even on 408 and 429.
         response.status_code = HTTPStatus.SERVICE_UNAVAILABLE
         response.headers.update(RETRY_AFTER)

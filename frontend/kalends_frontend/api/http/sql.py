@@ -1,4 +1,7 @@
-"""`POST /sql`. A statement ends when it is answered or fails, or when its client goes away."""
+"""`POST /sql`: reads a statement and its settings, picks a thread to run it, and sends the result.
+
+A statement ends when it is answered or fails, or when its client goes away.
+"""
 
 import asyncio
 import codecs
@@ -35,108 +38,64 @@ from kalends_frontend.settings import Settings
 from kalends_frontend.sql.syntax import Parameter
 from kalends_frontend.statements import Statements
 
+_T = TypeVar("_T")
+
 _MEDIA_TYPES = {
     "json": b"application/json",
     "csv": b"text/csv; charset=utf-8",
     "arrow": b"application/vnd.apache.arrow.stream",
 }
 _UNWATCHED_S = 0.05
+_MAX_CLIENTS = 4_096
+_SHAPE = 'Send {"sql": "... $1 ...", "params": [...]}'
+_DECODER = json.JSONDecoder(parse_float=Decimal)
 
 
-class SqlRoute:
-    def __init__(
-        self,
-        statements: Statements,
-        admission: Admission,
-        workers: "StatementThreads",
-        limits: Limits,
-    ) -> None:
-        self._statements = statements
-        self._admission = admission
-        self._workers, self._threads = workers, workers.threads
-        self._limits = limits
+class StatementThreads:
+    """Runs a statement on the event loop's own thread if it is likely to be quick, else in a pool.
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
-        format_, escapes, settings = options_of(scope["query_string"], principal_of(request))
-        loop, end = asyncio.get_running_loop(), Cancellation()
+    Use it only from the loop.
+    """
 
-        @ForegroundStatement()
-        def begin(body: bodies.RequestBody) -> _Answer:
-            content_type = request.headers.get("content-type", "")
-            sql, parameters = statement_of(body.inflated(), content_type)
-            result = self._statements.execute(sql, parameters, settings, end)
-            if format_ == "json":
-                whole = results.as_json(result, self._limits)
-                end.cancel()
-                return _Answer(whole, None, {"Content-Length": str(len(whole))})
-            if format_ == "csv":
-                rest = results.as_csv(result, escape_formulas=escapes)
-            else:
-                rest = results.as_arrow_stream(result)
-            return _Answer(next(rest), rest, warning_headers(result.warnings))
+    def __init__(self, loop: SharedLoop, pool: Executor) -> None:
+        self.pool = pool
+        self._loop = loop
+        self._quick_clients: FIFOCache[Hashable, None] = FIFOCache(_MAX_CLIENTS)
+        """The connections whose last statement was quick, and so whose next one is likely to be."""
+        self._quick_in_pool = 0
 
-        async def close_on_disconnect() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-            await loop.run_in_executor(self._threads, end.cancel)
-
-        async with bodies.admitted(
-            request, self._admission, self._limits, "max_sql_bytes", end
-        ) as body:
-            watch = _Later(close_on_disconnect)
+    async def run(self, client: Hashable, work: Callable[[], _T]) -> _T:
+        is_quick, started_s = client in self._quick_clients, time.monotonic()
+        self._quick_clients.pop(client, None)
+        # Quick statements that come together are better side by side, since each may wait.
+        if is_quick and self._loop.is_free and not self._quick_in_pool:
+            result = await self._loop.run(work)
+        elif is_quick:
+            self._quick_in_pool += 1
             try:
-                answer = await self._workers.run(scope["client"], partial(begin, body))
-                headers = [(b"content-type", _MEDIA_TYPES[format_])]
-                headers += Headers(answer.headers).raw
-                await self._send(answer, headers, end, scope, send)
+                result = await asyncio.get_running_loop().run_in_executor(self.pool, work)
             finally:
-                watch.cancel()
-                if not end.is_cancelled:
-                    self._threads.submit(end.cancel)
-
-    async def _send(
-        self,
-        answer: "_Answer",
-        headers: list[tuple[bytes, bytes]],
-        end: Cancellation,
-        scope: Scope,
-        send: Send,
-    ) -> None:
-        """If this raises, the answer lacks its end, and so the client sees an error."""
-        loop = asyncio.get_running_loop()
-        hang_up = partial(loop.call_soon_threadsafe, scope[ABORT])
-        held_bytes = STREAM_BYTES if answer.rest else len(answer.text)
-        waiting = self._admission.stalls.wait(end, hang_up, held_bytes)
-        with waiting:
-            await send({"type": "http.response.start", "status": 200, "headers": headers})
-            if answer.rest is None and len(answer.text) <= PIECE_BYTES:
-                return await send({"type": "http.response.body", "body": answer.text})
-        while True:
-            for piece in pieces(answer.text):
-                with waiting:
-                    await send({"type": "http.response.body", "body": piece, "more_body": True})
-            if answer.rest is None:
-                break
-            end.check()
-            if (text := await loop.run_in_executor(self._threads, next, answer.rest, None)) is None:
-                break
-            answer.text = text
-        with waiting:
-            return await send({"type": "http.response.body"})
+                self._quick_in_pool -= 1
+        else:
+            result = await asyncio.get_running_loop().run_in_executor(self.pool, work)
+        if time.monotonic() - started_s < QUICK_S:
+            self._quick_clients[client] = None
+        return result
 
 
 @dataclass
-class _Answer:
+class _ResponseBody:
+    """The encoded result of a statement, with the headers that go with it."""
+
     text: bytes
-    """The part that is to be sent next."""
+    """The bytes to send next."""
     rest: Iterator[bytes] | None
-    """The later parts, or None if `text` is the whole."""
+    """The later bytes, which are computed as they are read, or None if `text` is the whole."""
     headers: dict[str, str]
 
 
-class _Later:
-    """A task that starts in a moment, if it is still wanted. Most statements are shorter."""
+class _DelayedTask:
+    """A task that starts after `_UNWATCHED_S`. Most statements end sooner, and save its cost."""
 
     def __init__(self, run: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self._pending: asyncio.Handle | asyncio.Task[None]
@@ -149,23 +108,110 @@ class _Later:
         self._pending.cancel()
 
 
-_SHAPE = 'Send {"sql": "... $1 ...", "params": [...]}'
-_DECODER = json.JSONDecoder(parse_float=Decimal)
+class SqlRoute:
+    """The ASGI endpoint of `POST /sql`."""
+
+    def __init__(
+        self,
+        statements: Statements,
+        admission: Admission,
+        threads: StatementThreads,
+        limits: Limits,
+    ) -> None:
+        self._statements = statements
+        self._admission = admission
+        self._threads, self._pool = threads, threads.pool
+        self._limits = limits
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        format_, escapes, settings = _options_of(scope["query_string"], principal_of(request))
+        loop, cancellation = asyncio.get_running_loop(), Cancellation()
+
+        @ForegroundStatement()
+        def begin(body: bodies.RequestBody) -> _ResponseBody:
+            content_type = request.headers.get("content-type", "")
+            sql, parameters = _statement_of(body.inflated(), content_type)
+            result = self._statements.execute(sql, parameters, settings, cancellation)
+            if format_ == "json":
+                whole = results.as_json(result, self._limits)
+                cancellation.cancel()
+                return _ResponseBody(whole, None, {"Content-Length": str(len(whole))})
+            if format_ == "csv":
+                rest = results.as_csv(result, escape_formulas=escapes)
+            else:
+                rest = results.as_arrow_stream(result)
+            return _ResponseBody(next(rest), rest, warning_headers(result.warnings))
+
+        async def close_on_disconnect() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            await loop.run_in_executor(self._pool, cancellation.cancel)
+
+        async with bodies.admitted(
+            request, self._admission, self._limits, "max_sql_bytes", cancellation
+        ) as body:
+            disconnect_watch = _DelayedTask(close_on_disconnect)
+            try:
+                response = await self._threads.run(scope["client"], partial(begin, body))
+                headers = [(b"content-type", _MEDIA_TYPES[format_])]
+                headers += Headers(response.headers).raw
+                await self._send(response, headers, cancellation, scope, send)
+            finally:
+                disconnect_watch.cancel()
+                if not cancellation.is_cancelled:
+                    self._pool.submit(cancellation.cancel)
+
+    async def _send(
+        self,
+        response: _ResponseBody,
+        headers: list[tuple[bytes, bytes]],
+        cancellation: Cancellation,
+        scope: Scope,
+        send: Send,
+    ) -> None:
+        """Streams a response.
+
+        If this raises, the stream lacks its end, so the client sees an error.
+        """
+        loop = asyncio.get_running_loop()
+        hang_up = partial(loop.call_soon_threadsafe, scope[ABORT])
+        held_bytes = STREAM_BYTES if response.rest else len(response.text)
+        waiting = self._admission.stalls.wait(cancellation, hang_up, held_bytes)
+        with waiting:
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            if response.rest is None and len(response.text) <= PIECE_BYTES:
+                return await send({"type": "http.response.body", "body": response.text})
+        while True:
+            for piece in pieces(response.text):
+                with waiting:
+                    await send({"type": "http.response.body", "body": piece, "more_body": True})
+            if response.rest is None:
+                break
+            cancellation.check()
+            text = await loop.run_in_executor(self._pool, next, response.rest, None)
+            if text is None:
+                break
+            response.text = text
+        with waiting:
+            return await send({"type": "http.response.body"})
 
 
-class Options(NamedTuple):
+class _UrlOptions(NamedTuple):
+    """What a request's query string asks for."""
+
     format: str
     escapes_formulas: bool
     settings: Settings
 
 
-def options_of(query_string: bytes, principal: Principal) -> Options:
-    format_, escapes_formulas, settings = _parsed(query_string)
-    return Options(format_, escapes_formulas, replace(settings, principal=principal))
+def _options_of(query_string: bytes, principal: Principal) -> _UrlOptions:
+    format_, escapes_formulas, settings = _parse_options(query_string)
+    return _UrlOptions(format_, escapes_formulas, replace(settings, principal=principal))
 
 
 @functools.lru_cache(maxsize=128)
-def _parsed(query_string: bytes) -> Options:
+def _parse_options(query_string: bytes) -> _UrlOptions:
     given = dict(QueryParams(query_string))
     format_ = given.pop("format", "json").lower()
     if format_ not in ("json", "csv", "arrow"):
@@ -173,7 +219,7 @@ def _parsed(query_string: bytes) -> Options:
     escape = given.pop("escape_formulas", "true").lower()
     if escape not in ("true", "false"):
         raise SemanticError(f"escape_formulas cannot be {escape[:40]!r}. Use true or false.")
-    return Options(format_, escape == "true", _settings(given))
+    return _UrlOptions(format_, escape == "true", _settings(given))
 
 
 def _settings(given: Mapping[str, str]) -> Settings:
@@ -184,7 +230,8 @@ def _settings(given: Mapping[str, str]) -> Settings:
     return Settings.parse(settings.pop("db", ""), settings)
 
 
-def statement_of(body: bytes, content_type: str) -> tuple[str, list[Parameter]]:
+def _statement_of(body: bytes, content_type: str) -> tuple[str, list[Parameter]]:
+    """Returns the SQL and the parameters in a body, which is either JSON or bare SQL."""
     try:
         text = body.removeprefix(codecs.BOM_UTF8).decode()
     except UnicodeDecodeError as error:
@@ -204,53 +251,22 @@ def statement_of(body: bytes, content_type: str) -> tuple[str, list[Parameter]]:
         case {"sql": str(sql), **rest} if rest.keys() <= {"params"}:
             parameters = [] if rest.get("params") is None else rest["params"]
             if isinstance(parameters, list):
-                return _text(sql), [_parameter(p, n) for n, p in enumerate(parameters, 1)]
+                return _valid_text(sql), [_parameter(p, n) for n, p in enumerate(parameters, 1)]
     raise SemanticError(f"The JSON body is not a statement. {_SHAPE}, and settings in the URL.")
 
 
 def _parameter(value: object, number: int) -> Parameter:
     if isinstance(value, str):
-        return _text(value)
+        return _valid_text(value)
     if value is None or isinstance(value, bool | int | float | Decimal):
         return value
     raise DataError(f"${number} is a list or an object. Give a number, string, boolean or null.")
 
 
-def _text(text: str) -> str:
+def _valid_text(text: str) -> str:
+    """Returns a string from JSON, unless it cannot be encoded as UTF-8."""
     try:
         text.encode()
     except UnicodeEncodeError:
         raise DataError("A JSON string has half of a surrogate pair. Send whole ones.") from None
     return text
-
-
-_T = TypeVar("_T")
-
-_MAX_CLIENTS = 4_096
-
-
-class StatementThreads:
-    """For use on the relay's loop."""
-
-    def __init__(self, relay: SharedLoop, threads: Executor) -> None:
-        self.threads = threads
-        self._relay = relay
-        self._quick_clients: FIFOCache[Hashable, None] = FIFOCache(_MAX_CLIENTS)
-        """Those whose last statement was quick, and so whose next one is likely to be."""
-        self._quick_in_threads = 0
-
-    async def run(self, client: Hashable, work: Callable[[], _T]) -> _T:
-        is_quick, started_s = client in self._quick_clients, time.monotonic()
-        self._quick_clients.pop(client, None)
-        # Quick statements that come together are better side by side, since each may wait.
-        if is_quick and self._relay.is_free and not self._quick_in_threads:
-            result = await self._relay.run(work)
-        else:
-            self._quick_in_threads += is_quick
-            try:
-                result = await asyncio.get_running_loop().run_in_executor(self.threads, work)
-            finally:
-                self._quick_in_threads -= is_quick
-        if time.monotonic() - started_s < QUICK_S:
-            self._quick_clients[client] = None
-        return result

@@ -1,4 +1,4 @@
-"""The console: a page of static files that asks `POST /sql` for all that it shows."""
+"""The web console: the files in `static/`, which ask `POST /sql` for all that they show."""
 
 import hashlib
 from importlib.resources import files
@@ -9,9 +9,6 @@ from starlette.responses import Response
 
 from kalends_common.http.access import OpenRoute
 
-__all__ = ["routes"]
-
-
 _MEDIA_TYPES = {
     "html": "text/html",
     "css": "text/css",
@@ -19,7 +16,7 @@ _MEDIA_TYPES = {
     "svg": "image/svg+xml",
 }
 
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'",
     "script-src 'self'",
     "style-src 'self'",
@@ -33,7 +30,7 @@ _POLICY = (
     "trusted-types 'none'",
 )
 _HEADERS = {
-    "Content-Security-Policy": "; ".join(_POLICY),
+    "Content-Security-Policy": "; ".join(_CONTENT_SECURITY_POLICY),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     # Checked on each load, so that an upgrade cannot leave a browser with a mix of releases.
@@ -42,6 +39,7 @@ _HEADERS = {
 
 
 def routes() -> list[OpenRoute]:
+    """Returns a route for each file, so that no request ever names a path on disk."""
     return [
         _route(file, _MEDIA_TYPES[ending])
         for file in (files(__package__) / "static").iterdir()

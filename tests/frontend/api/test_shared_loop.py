@@ -5,18 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kalends_common.http.event_loop import SharedLoop
-from kalends_frontend.api.http import sql as choosing
+from kalends_frontend.api.http import sql as sql_route
 from kalends_frontend.api.http.sql import StatementThreads
 
 
-def play(scene):
-    relay, returned = SharedLoop("relay"), []
+def run_on_loop(main_task):
+    shared, returned = SharedLoop("loop"), []
 
     async def main():
-        returned.append(await scene(relay))
+        returned.append(await main_task(shared))
 
-    relay.start(main())
-    relay.join()
+    shared.start(main())
+    shared.join()
     return returned[0]
 
 
@@ -25,7 +25,7 @@ def thread_name():
 
 
 def test_the_loop_goes_on_while_work_blocks_and_the_threads_keep_taking_turns():
-    async def turn(relay):
+    async def turn(shared):
         loop, begun, released = asyncio.get_running_loop(), asyncio.Event(), threading.Event()
 
         def work():
@@ -33,50 +33,50 @@ def test_the_loop_goes_on_while_work_blocks_and_the_threads_keep_taking_turns():
             released.wait()
             return threading.get_ident()
 
-        before, blocked = threading.get_ident(), relay.run(work)
+        before, blocked = threading.get_ident(), shared.run(work)
         await begun.wait()
-        assert not relay.is_free
+        assert not shared.is_free
         released.set()
         assert await blocked == before != threading.get_ident()
         return before
 
-    async def scene(relay):
-        return [await turn(relay) for _ in range(4)]
+    async def main_task(shared):
+        return [await turn(shared) for _ in range(4)]
 
-    first, second, *rest = play(scene)
+    first, second, *rest = run_on_loop(main_task)
     assert rest == [first, second]
 
 
-def test_what_work_raises_reaches_its_caller_and_frees_the_relay():
-    async def scene(relay):
+def test_what_work_raises_reaches_its_caller_and_frees_the_loop():
+    async def main_task(shared):
         with pytest.raises(ZeroDivisionError):
-            await relay.run(lambda: 1 / 0)
-        return relay.is_free, await relay.run(lambda: 7)
+            await shared.run(lambda: 1 / 0)
+        return shared.is_free, await shared.run(lambda: 7)
 
-    assert play(scene) == (True, 7)
+    assert run_on_loop(main_task) == (True, 7)
 
 
 def test_the_loop_can_end_while_work_still_blocks():
     released = threading.Event()
 
-    async def scene(relay):
+    async def main_task(shared):
         loop, begun = asyncio.get_running_loop(), asyncio.Event()
-        relay.run(lambda: (loop.call_soon_threadsafe(begun.set), released.wait()))
+        shared.run(lambda: (loop.call_soon_threadsafe(begun.set), released.wait()))
         return await begun.wait()
 
-    assert play(scene)
+    assert run_on_loop(main_task)
     released.set()
 
 
-@pytest.mark.parametrize(("quick_s", "then"), [(3_600, "relay"), (0, "pool")])
+@pytest.mark.parametrize(("quick_s", "then"), [(3_600, "loop"), (0, "pool")])
 def test_only_a_client_whose_last_statement_was_quick_stays_on_the_loop(monkeypatch, quick_s, then):
-    monkeypatch.setattr(choosing, "QUICK_S", quick_s)
+    monkeypatch.setattr(sql_route, "QUICK_S", quick_s)
 
-    async def scene(relay):
+    async def main_task(shared):
         with ThreadPoolExecutor(thread_name_prefix="pool") as threads:
-            workers = StatementThreads(relay, threads)
+            workers = StatementThreads(shared, threads)
             names = [await workers.run(client, thread_name) for client in "aab"]
             names += await asyncio.gather(*(workers.run(client, thread_name) for client in "ab"))
         return [name.partition("_")[0] for name in names]
 
-    assert play(scene) == ["pool", then, "pool", then, "pool"]
+    assert run_on_loop(main_task) == ["pool", then, "pool", then, "pool"]
