@@ -30,10 +30,10 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
         statements: Statements,
         writer: ArrowWriter,
         admission: Admission,
-        gate: Authorizer,
+        authorizer: Authorizer,
         subscriptions: Subscriptions,
     ) -> None:
-        self._gate = gate
+        self._authorizer = authorizer
         self._subscriptions = subscriptions
         self._statements = statements
         self._writer = writer
@@ -42,7 +42,9 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
     def Query(
         self, request: database_pb2.QueryRequest, context: grpc.ServicerContext
     ) -> Iterator[database_pb2.QueryResponse]:
-        settings = Settings.parse(request.database, request.settings, self._gate.principal(context))
+        settings = Settings.parse(
+            request.database, request.settings, self._authorizer.principal(context)
+        )
         parameters = [_parameter(p, n) for n, p in enumerate(request.parameters, 1)]
         cancellation = Cancellation()
         waiting = self._admission.stalls.wait(cancellation, context.cancel, STREAM_BYTES)
@@ -68,7 +70,7 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
     def Write(
         self, requests: Iterator[database_pb2.WriteRequest], context: grpc.ServicerContext
     ) -> Iterator[database_pb2.WriteResponse]:
-        principal = self._gate.principal(context)
+        principal = self._authorizer.principal(context)
         for request in requests:
             settings = Settings.parse(request.database, request.settings, principal)
             with self._admission.admit(), self._admission.holding() as hold:
@@ -90,7 +92,9 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
     def Subscribe(
         self, request: database_pb2.SubscribeRequest, context: grpc.ServicerContext
     ) -> Iterator[database_pb2.SubscribeResponse]:
-        settings = Settings.parse(request.database, request.settings, self._gate.principal(context))
+        settings = Settings.parse(
+            request.database, request.settings, self._authorizer.principal(context)
+        )
         cancellation = Cancellation()
         if not context.add_callback(cancellation.cancel):
             return
