@@ -1,4 +1,4 @@
-"""The entry point. It exits 0, 1 on an error, or 2 on bad usage, and a mistake is one message."""
+"""The entry point of the `kalends` command."""
 
 import io
 import sys
@@ -7,7 +7,10 @@ from kalends_cli.terminal import display, interruption
 
 
 class _NoPandas:
-    """Arrow and DuckDB import pandas if it is installed, which takes longer than all the rest."""
+    """An import hook that hides pandas.
+
+    Arrow and DuckDB import pandas if it is installed, which takes longer than all other imports.
+    """
 
     def find_spec(self, name: str, *_: object) -> None:
         if name == "pandas":
@@ -20,6 +23,7 @@ def hide_pandas() -> None:
 
 
 def main() -> None:
+    """Runs the command. It exits with 0, with 1 after an error's message, or 2 on bad usage."""
     interruption.hold()  # Imports take long enough to be interrupted.
     hide_pandas()
     from kalends.errors import Error

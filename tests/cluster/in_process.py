@@ -9,9 +9,8 @@ import structlog
 
 from kalends_cli.addresses import Address
 from kalends_cli.node.assembly import AssembledNode
-from kalends_cli.node.options import NodeOptions
+from kalends_cli.node.options import CommonOptions, NodeOptions
 from kalends_cli.node.process import deepen_stacks
-from kalends_cli.node.security import SecurityOptions
 from kalends_common.limits import Limits
 from tests.cluster.harness import Database
 
@@ -35,16 +34,12 @@ class InProcessNode:
             http=_ANY_PORT,
             pg=_ANY_PORT,
             data_dir=self.folder,
-            limits=Limits(**limits),
-            log_level="info",
-            max_duration_encoding=None,
-            max_cluster_version=None,
-            guard=SecurityOptions(),
+            common=CommonOptions(limits=Limits(**limits)),
         )
 
     def __enter__(self):
         with ExitStack() as stopping:
-            stopping.enter_context(_deep_stacks(self._options.limits))
+            stopping.enter_context(_deep_stacks(self._options.common.limits))
             stopping.enter_context(_logging_to_pytest())
             node = AssembledNode(self._options, stopping)
             node.start()

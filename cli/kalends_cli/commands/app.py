@@ -1,11 +1,11 @@
-"""Every command, under one name."""
+"""The Typer application, which gathers every command under the name `kalends`."""
 
 from typing import Annotated
 
 import typer
 
 from kalends_cli.commands import backup, client, cluster, importing, nodes
-from kalends_cli.commands.flags import Command, InterruptibleCommand
+from kalends_cli.commands.flags import EnvironmentCommand, InterruptibleCommand, expand_groups
 
 # Plain help, since Rich's tables cut long flags short.
 app = typer.Typer(
@@ -15,12 +15,22 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for _command in (client.demo, client.sql, client.shell, importing.import_, client.tail):
-    app.command(_command.__name__.rstrip("_"), cls=InterruptibleCommand)(_command)
-for _node in (nodes.serve, nodes.confignode, nodes.datanode, nodes.frontend):
-    app.command(cls=Command)(_node)
-for _tool in (backup.backup, backup.restore, nodes.health):
-    app.command(cls=InterruptibleCommand)(_tool)
+# Help lists the commands in this order.
+for _name, _function, _class in (
+    ("demo", client.demo, InterruptibleCommand),
+    ("sql", client.sql, InterruptibleCommand),
+    ("shell", client.shell, InterruptibleCommand),
+    ("import", importing.import_, InterruptibleCommand),
+    ("tail", client.tail, InterruptibleCommand),
+    ("serve", nodes.serve, EnvironmentCommand),
+    ("confignode", nodes.confignode, EnvironmentCommand),
+    ("datanode", nodes.datanode, EnvironmentCommand),
+    ("frontend", nodes.frontend, EnvironmentCommand),
+    ("backup", backup.backup, InterruptibleCommand),
+    ("restore", backup.restore, InterruptibleCommand),
+    ("health", nodes.health, InterruptibleCommand),
+):
+    app.command(_name, cls=_class)(expand_groups(_function))
 app.add_typer(cluster.app, name="cluster")
 
 

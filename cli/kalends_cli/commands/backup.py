@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kalends_cli.commands import flags
-from kalends_cli.commands.connection_flags import DEFAULT_URL, Url
+from kalends_cli.commands.connection_flags import FrontendGroup
 from kalends_cli.terminal import display
 
 if TYPE_CHECKING:
@@ -21,18 +20,13 @@ Endpoint = Annotated[
 ]
 
 
-def backup(
-    uri: Uri,
-    endpoint: Endpoint = None,
-    url: Url = DEFAULT_URL,
-    user: flags.User = None,
-    tls_ca: flags.TlsCa = None,
-) -> None:
+def backup(uri: Uri, endpoint: Endpoint = None, *, frontend: FrontendGroup) -> None:
     """Copy the whole cluster while it runs, reusing the files of earlier backups."""
     from kalends_cli.backup import transfer
 
-    work = partial(transfer.save, _shelf(uri, endpoint))
-    display.say(transfer.with_retries(*flags.frontend(url, user, tls_ca), work))
+    store = _open_store(uri, endpoint)
+    address, login = frontend.resolve()
+    display.say(transfer.with_retries(address, login, partial(transfer.save, store)))
 
 
 def restore(
@@ -44,20 +38,19 @@ def restore(
         ),
     ] = None,
     endpoint: Endpoint = None,
-    url: Url = DEFAULT_URL,
-    user: flags.User = None,
-    tls_ca: flags.TlsCa = None,
+    *,
+    frontend: FrontendGroup,
 ) -> None:
     """Fill an empty cluster of any size from a backup. If it stops, run it again."""
     from kalends_cli.backup import layout, transfer
 
-    found = layout.StoredBackup.find(_shelf(uri, endpoint), name)
+    found = layout.StoredBackup.find(_open_store(uri, endpoint), name)
     found.check_is_complete()
-    work = partial(transfer.restore, found)
-    display.say(transfer.with_retries(*flags.frontend(url, user, tls_ca), work))
+    address, login = frontend.resolve()
+    display.say(transfer.with_retries(address, login, partial(transfer.restore, found)))
 
 
-def _shelf(uri: str, endpoint: str | None) -> "BackupStore":
+def _open_store(uri: str, endpoint: str | None) -> "BackupStore":
     from kalends_cli.backup import stores
 
     try:

@@ -10,8 +10,7 @@ from typing import Annotated, Literal
 import typer
 
 import kalends
-from kalends_cli.commands import flags
-from kalends_cli.commands.connection_flags import DEFAULT_URL, Database, TimeZone, Url, connector
+from kalends_cli.commands.connection_flags import DatabaseGroup
 from kalends_cli.terminal.interruption import Interrupted
 
 _FILE_FORMATS = ("csv", "json", "parquet")
@@ -37,25 +36,19 @@ def sql(
         typer.Option("--output", "-o", dir_okay=False, help="A file for the rows."),
     ] = None,
     escape_formulas: EscapeFormulas = True,
-    url: Url = DEFAULT_URL,
-    db: Database = "public",
-    tz: TimeZone = None,
-    user: flags.User = None,
-    tls_ca: flags.TlsCa = None,
+    *,
+    database: DatabaseGroup,
 ) -> None:
     """Run statements in order, and stop at the first that fails."""
     from kalends_cli.client import script
     from kalends_cli.client.session import ClientSession
     from kalends_cli.terminal.results import ResultPrinter, into_file
 
-    suffix = output.suffix.lower().removeprefix(".") if output else ""
-    printer = ResultPrinter(
-        style or (suffix if suffix in _FILE_FORMATS else "table"), escape_formulas
-    )
+    printer = ResultPrinter(style or _style_for(output), escape_formulas)
     if printer.style == "parquet" and not output and sys.stdout.isatty():
         raise typer.BadParameter("Parquet is not text. Name a file for it.", param_hint="--output")
-    found = list(script.split(_script(statements, file)))
-    session = ClientSession(connector(url, tz, user, tls_ca), db)
+    found = list(script.split(_read_script(statements, file)))
+    session = ClientSession(database.connector(), database.db)
     with closing(session), into_file(output) if output else nullcontext():
         for statement in found:
             try:
@@ -72,11 +65,8 @@ def shell(
         Path | None,
         typer.Option(help="Where to keep history.", show_default="~/.local/state/kalends/history"),
     ] = None,
-    url: Url = DEFAULT_URL,
-    db: Database = "public",
-    tz: TimeZone = None,
-    user: flags.User = None,
-    tls_ca: flags.TlsCa = None,
+    *,
+    database: DatabaseGroup,
 ) -> None:
     """Type statements, with history and completion."""
     from kalends_cli.client.session import ClientSession
@@ -85,7 +75,7 @@ def shell(
 
     if not sys.stdin.isatty():
         raise typer.BadParameter("The shell needs a terminal. Give a script to kalends sql.")
-    with closing(ClientSession(connector(url, tz, user, tls_ca), db)) as session:
+    with closing(ClientSession(database.connector(), database.db)) as session:
         Shell(session, ResultPrinter("table"), history).run()
 
 
@@ -102,16 +92,13 @@ def tail(
         typer.Option("--format", help="How to write rows; json is an object a line."),
     ] = "table",
     escape_formulas: EscapeFormulas = True,
-    url: Url = DEFAULT_URL,
-    db: Database = "public",
-    tz: TimeZone = None,
-    user: flags.User = None,
-    tls_ca: flags.TlsCa = None,
+    *,
+    database: DatabaseGroup,
 ) -> None:
     """Print each change to a derived table as it happens, until interrupted."""
     from kalends_cli.terminal.results import ResultPrinter
 
-    with connector(url, tz, user, tls_ca)(db) as connection, suppress(Interrupted):
+    with database.connect() as connection, suppress(Interrupted):
         try:
             ResultPrinter(style, escape_formulas).follow(connection.subscribe(table, since, mode))
         except BrokenPipeError:  # The reader has had enough, and Python would flush again at exit.
@@ -127,7 +114,14 @@ def demo(
     run(keep)
 
 
-def _script(statements: str | None, file: Path | None) -> str:
+def _style_for(output: Path | None) -> str:
+    """Returns the format that the output file's suffix names, or else `table`."""
+    suffix = output.suffix.lower().removeprefix(".") if output else ""
+    return suffix if suffix in _FILE_FORMATS else "table"
+
+
+def _read_script(statements: str | None, file: Path | None) -> str:
+    """Returns the SQL to run: the argument, a file that a flag or the argument names, or stdin."""
     if statements is not None and file:
         raise typer.BadParameter("Give statements or --file, not both.")
     if file:

@@ -1,4 +1,4 @@
-"""`cluster`: a process for each node, on this machine, in the background."""
+"""`cluster`: the commands that run a process for each node, on this machine, in the background."""
 
 import os
 from dataclasses import asdict
@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import kalends
-from kalends_cli.commands import flags
-from kalends_cli.commands.flags import InterruptibleCommand, User
+from kalends_cli.commands.connection_flags import LoginFlags, User
+from kalends_cli.commands.flags import InterruptibleCommand
 from kalends_cli.terminal import display, interruption
 from kalends_common.catalog import names
 
@@ -20,7 +20,7 @@ app = typer.Typer(no_args_is_help=True, help="Run a cluster on this machine, a p
 
 _DEFAULT_SIZES = {"confignode": 3, "datanode": 3, "frontend": 2}
 _TIMEOUT_S = 3_600
-_WAITS = "is running, and will serve once a majority of the config nodes is."
+_RUNNING_WITHOUT_MAJORITY = "is running, and will serve once a majority of the config nodes is."
 
 Folder = Annotated[Path, typer.Option("--dir", file_okay=False, help="The cluster's directory.")]
 Node = Annotated[str, typer.Argument(help="A node's name, such as datanode-2.")]
@@ -96,7 +96,7 @@ def start(node: Node, folder: Folder) -> None:
 
     with LocalCluster(folder) as cluster, display.waiting("Starting the node"):
         serving = cluster.start([cluster.node(node)])
-    display.say(f"{node} {'is serving.' if serving else _WAITS}")
+    display.say(f"{node} {'is serving.' if serving else _RUNNING_WITHOUT_MAJORITY}")
 
 
 @app.command(cls=InterruptibleCommand)
@@ -107,7 +107,7 @@ def add(folder: Folder) -> None:
     with LocalCluster(folder) as cluster, display.waiting("Starting a datanode"):
         node = cluster.add("datanode")
         serving = cluster.start([node])
-    display.say(f"{node.name} {'is serving.' if serving else _WAITS}")
+    display.say(f"{node.name} {'is serving.' if serving else _RUNNING_WITHOUT_MAJORITY}")
 
 
 @app.command(cls=InterruptibleCommand)
@@ -117,18 +117,18 @@ def retire(node: Node, folder: Folder, timeout: Timeout = _TIMEOUT_S, user: User
     from kalends_cli.local.cluster import LocalCluster
 
     with LocalCluster(folder) as cluster, _connect(cluster, user) as db:
-        leaver = cluster.node(node)
-        if leaver.role != "datanode" or len(cluster.of_role("datanode")) == 1:
+        retiring = cluster.node(node)
+        if retiring.role != "datanode" or len(cluster.of_role("datanode")) == 1:
             raise typer.BadParameter("Name a datanode, and not the last one.", param_hint="NODE")
         with display.waiting("Moving its regions"):
             db.query(f"RETIRE NODE {names.quote(node)}")
             maintenance.wait_until_vacated(db, node, timeout)
         with display.waiting("Stopping the node"):
-            cluster.stop([leaver])
+            cluster.stop([retiring])
             maintenance.wait_until_down(db, node, timeout)
             with interruption.postponed():
                 db.query(f"REMOVE NODE {names.quote(node)}")
-                cluster.forget(leaver)
+                cluster.forget(retiring)
     display.say(f"{node} has left the cluster. You may delete {cluster.folder / node}.")
 
 
@@ -153,7 +153,7 @@ def upgrade(
 
     with LocalCluster(folder) as cluster, _connect(cluster, user) as db:
         chosen = [cluster.node(name) for name in nodes or ()] or cluster.nodes
-        maintenance.check(cluster, chosen)
+        maintenance.check_restartable(cluster, chosen)
         for node in chosen:
             with display.waiting(f"Restarting {node.name}"):
                 maintenance.restart(cluster, node, db, timeout)
@@ -161,15 +161,16 @@ def upgrade(
 
 
 def _connect(cluster: "LocalCluster", user: str | None) -> "kalends.Connection":
+    """Connects to all of the cluster's frontends, so that any one of them may be restarted."""
     addresses = [node.grpc for node in cluster.of_role("frontend")]
     # The nodes were given these, if any.
     authority = os.environ.get("KALENDS_TLS_CA") or os.environ.get("KALENDS_TLS_CERT")
-    _, login = flags.frontend(addresses[0], user, Path(authority) if authority else None)
+    login = LoginFlags(user=user, tls_ca=Path(authority) if authority else None).resolve()
     return kalends.connect(addresses, **asdict(login))
 
 
 def _show(cluster: "LocalCluster") -> bool:
-    """True if every node is serving."""
+    """Prints a table of the nodes, and returns whether all of them are serving."""
     from kalends_cli.local.processes import ProcessState
 
     states = [cluster.state(node) for node in cluster.nodes]

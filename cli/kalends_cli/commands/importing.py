@@ -1,4 +1,4 @@
-"""`import`: loads a file."""
+"""`import`: the command that loads a CSV, line protocol or Parquet file."""
 
 import re
 from pathlib import Path
@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from kalends_cli.commands import flags
-from kalends_cli.commands.connection_flags import DEFAULT_URL, Database, TimeZone, Url, connector
+from kalends_cli.commands.connection_flags import DatabaseGroup
 
 if TYPE_CHECKING:
     from kalends_common.catalog.types import Type
 
 _TYPE_NAMES = {"INT": "BIGINT", "FLOAT": "DOUBLE", "TEXT": "STRING", "VARCHAR": "STRING"}
+_COMMA_BETWEEN_ITEMS = re.compile(r",(?!\s*\d+\s*\))")  # not the one in DECIMAL(12,3)
 _TYPE = re.compile(
     r"(?P<name>.+)=\s*(?:DECIMAL\s*\(\s*(?P<digits>\d{1,3})\s*(?:,\s*(?P<scale>\d{1,3})\s*)?\)"
     r"|(?P<plain>BOOLEAN|U?BIGINT|INT|DOUBLE|FLOAT|STRING|TEXT|VARCHAR|TIMESTAMP))",
@@ -73,23 +74,20 @@ def import_(
     bad_rows: Annotated[
         Path | None, _option("FILE", "Where --skip-bad-rows writes them.", "./NAME.bad.csv")
     ] = None,
-    url: Url = DEFAULT_URL,
-    db: Database = "public",
-    tz: TimeZone = None,
-    user: flags.User = None,
-    tls_ca: flags.TlsCa = None,
+    *,
+    database: DatabaseGroup,
 ) -> None:
     """Load a file. It is checked whole before any of it is stored."""
     from kalends_cli.importing.options import ImportOptions
     from kalends_cli.importing.run import import_file
 
-    wishes = ImportOptions(
+    options = ImportOptions(
         time=time,
         tags=None if tags is None else flags.items(tags),
         types=_types(types),
         precision=precision,
         time_format=time_format,
-        has_zone=tz is not None,
+        has_zone=database.tz is not None,
         ambiguous=ambiguous,
         decimal=decimal,
         null=tuple(flags.items(null)),
@@ -101,11 +99,12 @@ def import_(
         skip_bad_rows=skip_bad_rows,
         bad_rows=bad_rows,
     )
-    with connector(url, tz, user, tls_ca)(db) as connection:
-        import_file(connection, file, table, wishes)
+    with database.connect() as connection:
+        import_file(connection, file, table, options)
 
 
 def _encoding(name: str) -> str:
+    """Returns the name, once Python has shown that it is a text encoding."""
     try:
         "a".encode(name)
     except (LookupError, ValueError):
@@ -117,10 +116,11 @@ def _encoding(name: str) -> str:
 
 
 def _types(text: str) -> dict[str, "Type"]:
+    """Parses `--types`, such as `site=TEXT,kwh=DECIMAL(12,3)`, into types by column name."""
     from kalends_common.catalog.types import Kind, Type, decimal
 
     found = {}
-    for item in filter(None, map(str.strip, re.split(r",(?!\s*\d+\s*\))", text))):
+    for item in filter(None, map(str.strip, _COMMA_BETWEEN_ITEMS.split(text))):
         if not (match := _TYPE.fullmatch(item)):
             raise typer.BadParameter(
                 f"{item!r} is not column=TYPE. Use BOOLEAN, BIGINT, UBIGINT, DOUBLE, "

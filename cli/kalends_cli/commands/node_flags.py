@@ -1,26 +1,26 @@
-"""The flags that guard a node, and the rule that it listens beyond loopback only if guarded."""
+"""The flags that a node of any role takes: versions, logs, traces, security and limits."""
 
-import functools
+import dataclasses
 import inspect
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Literal
 
 import typer
 
-from kalends_cli.addresses import Address
 from kalends_cli.commands import flags
-from kalends_cli.node.security import SECRET_FILE, Administrator, SecurityOptions, read_secret
+from kalends_cli.commands.flags import FlagGroup
+from kalends_cli.node.options import CommonOptions
+from kalends_cli.node.security import Administrator, SecurityOptions, read_secret
 from kalends_common.access.security import Tls
+from kalends_common.limits import Limits
 
 
 def _file(meaning: str) -> object:
     return typer.Option(exists=True, dir_okay=False, help=meaning)
 
 
-def _guard(
-    *,
+def _security(
     cluster_secret_file: Annotated[
         Path | None, _file("What nodes prove to one another. Or set KALENDS_CLUSTER_SECRET.")
     ] = None,
@@ -49,58 +49,46 @@ def _guard(
     password = _secret(admin_password_file, "KALENDS_ADMIN_PASSWORD")
     if admin_reset and not password:
         raise typer.BadParameter("Set KALENDS_ADMIN_PASSWORD too.", param_hint="--admin-reset")
-    guard = SecurityOptions(
+    security = SecurityOptions(
         _secret(cluster_secret_file, "KALENDS_CLUSTER_SECRET"),
         Administrator(admin_user, password, admin_reset) if password else None,
         Tls(tls_cert, tls_key, tls_ca) if tls_cert and tls_key else None,
         insecure,
     )
-    if guard.tls:
-        guard.tls.server_context()  # gRPC would say only that it cannot listen.
-    return guard
-
-
-def with_guard(command: Callable[..., None]) -> Callable[..., None]:
-    """Turns the command's parameter `guard` into the flags that make one."""
-    signature, added = inspect.signature(command), inspect.signature(_guard).parameters
-
-    @functools.wraps(command)
-    def guarded(**given: Any) -> None:
-        guard = _guard(**{name: given.pop(name) for name in added})
-        command(guard=guard, **given)
-
-    kept = [each for name, each in signature.parameters.items() if name != "guard"]
-    parameters = sorted([*added.values(), *kept], key=lambda each: each.kind)
-    guarded.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    return guarded
-
-
-def listener(text: str, flag: str, guard: SecurityOptions) -> Address:
-    """Whether there are users is known only once the node has joined, and is checked then."""
-    address = flags.address(text, flag)
-    if not (address.is_loopback or guard.is_insecure):
-        if not (guard.secret or guard.administrator):
-            raise typer.BadParameter(
-                f"{address} is not loopback, and anyone who reaches it could read and change all "
-                "data. Set KALENDS_ADMIN_PASSWORD and, in a cluster, --cluster-secret-file. Or "
-                "use 127.0.0.1, or add --insecure on a network that you trust.",
-                param_hint=flag,
-            )
-        guard.is_exposed = True
-    return address
-
-
-def recall_secret(guard: SecurityOptions, data_dir: Path) -> None:
-    """`serve` keeps its own, and one that has run before may have users."""
-    if guard.secret is None and (data_dir / SECRET_FILE).exists():
-        guard.secret = read_secret(data_dir / SECRET_FILE)
+    if security.tls:
+        security.tls.server_context()  # Of a bad file, gRPC would say only that it cannot listen.
+    return security
 
 
 def _secret(file: Path | None, variable: str) -> str | None:
-    return read_secret(file) if file else os.environ.get(variable) or None
+    """Reads a secret from its file, or else from an environment variable that is not empty."""
+    if file:
+        return read_secret(file)
+    return os.environ.get(variable) or None
 
 
-def _endpoint(text: str | None) -> str | None:
+def _limit_flags() -> FlagGroup:
+    """Returns a group that has a flag for each field of `Limits`."""
+
+    def build(**given: int) -> Limits:
+        return Limits(**given)
+
+    parameters = [
+        inspect.Parameter(
+            limit.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=limit.default,
+            annotation=Annotated[
+                int, typer.Option(help=limit.metadata["help"], min=1, metavar="N")
+            ],
+        )
+        for limit in dataclasses.fields(Limits)
+    ]
+    build.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return FlagGroup(build)
+
+
+def _checked_endpoint(text: str | None) -> str | None:
     if not text:
         return None
     scheme, _, address = text.partition("://")
@@ -109,14 +97,51 @@ def _endpoint(text: str | None) -> str | None:
     return f"{scheme}://{flags.address(address.removesuffix('/'), '--otlp-endpoint')}"
 
 
-Endpoint = Annotated[
-    str | None,
-    typer.Option(
-        metavar="URL",
-        help="Send traces to this collector, by OTLP over gRPC, as in http://127.0.0.1:4317.",
-        callback=_endpoint,
-    ),
-]
-Share = Annotated[
-    float, typer.Option(min=0, max=1, help="The share of queries to trace, the same on all nodes.")
-]
+def _common(
+    *,
+    max_duration_encoding: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            help="Hold continuous queries to this encoding version, to be able to roll back.",
+            show_default="the newest",
+        ),
+    ] = None,
+    max_cluster_version: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            help="Keep the cluster version from rising past this, so that nodes can go back.",
+            show_default="the newest",
+        ),
+    ] = None,
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], typer.Option(help="What to log, to stderr.")
+    ] = "info",
+    otlp_endpoint: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Send traces to this collector, by OTLP over gRPC, as in http://127.0.0.1:4317.",
+            callback=_checked_endpoint,
+        ),
+    ] = None,
+    trace_share: Annotated[
+        float,
+        typer.Option(min=0, max=1, help="The share of queries to trace, the same on all nodes."),
+    ] = 1.0,
+    security: Annotated[SecurityOptions, FlagGroup(_security)],
+    limits: Annotated[Limits, _limit_flags()],
+) -> CommonOptions:
+    return CommonOptions(
+        max_duration_encoding=max_duration_encoding,
+        max_cluster_version=max_cluster_version,
+        log_level=log_level,
+        otlp_endpoint=otlp_endpoint,
+        trace_share=trace_share,
+        security=security,
+        limits=limits,
+    )
+
+
+CommonGroup = Annotated[CommonOptions, FlagGroup(_common)]

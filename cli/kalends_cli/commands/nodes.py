@@ -1,19 +1,18 @@
-"""`serve`, `confignode`, `datanode` and `frontend`: one node, in the foreground."""
+"""The commands that run one node in the foreground, and `health`, which checks on such a node."""
 
 import re
 import socket
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from kalends.errors import UnavailableError
 from kalends_cli.addresses import Address
-from kalends_cli.commands import flags, node_flags
-from kalends_cli.node import process
+from kalends_cli.commands import flags
+from kalends_cli.commands.node_flags import CommonGroup
 from kalends_cli.node.options import NodeOptions
 from kalends_cli.node.security import SecurityOptions
-from kalends_common.limits import Limits
 
 _HTTP, _GRPC, _PG = "127.0.0.1:8086", "127.0.0.1:8087", "127.0.0.1:5433"
 _CONFIGNODE_GRPC, _DATANODE_GRPC = "127.0.0.1:8088", "127.0.0.1:8089"
@@ -48,34 +47,12 @@ Peers = Annotated[
         show_default="a group of one",
     ),
 ]
-Encoding = Annotated[
-    int | None,
-    typer.Option(
-        min=0,
-        help="Hold continuous queries to this encoding version, to be able to roll back.",
-        show_default="the newest",
-    ),
-]
-MaxClusterVersion = Annotated[
-    int | None,
-    typer.Option(
-        min=1,
-        help="Keep the cluster version from rising past this, so that nodes can go back.",
-        show_default="the newest",
-    ),
-]
 MinimumEvery = Annotated[
     str, typer.Option(metavar="DURATION", help="The least EVERY of a continuous query.")
 ]
-LogLevel = Annotated[
-    Literal["debug", "info", "warning", "error"], typer.Option(help="What to log, to stderr.")
-]
 
 
-@node_flags.with_guard
-@flags.with_limits
 def serve(
-    guard: SecurityOptions,
     data_dir: DataDir,
     http: Http = _HTTP,
     grpc: Grpc = _GRPC,
@@ -83,39 +60,26 @@ def serve(
     name: Annotated[str, typer.Option(help="The node's name.")] = "standalone",
     advertise: Advertise = None,
     continuous_query_minimum_every_interval: MinimumEvery = "1s",
-    max_duration_encoding: Encoding = None,
-    max_cluster_version: MaxClusterVersion = None,
-    log_level: LogLevel = "info",
-    otlp_endpoint: node_flags.Endpoint = None,
-    trace_share: node_flags.Share = 1.0,
-    **limits: int,
+    *,
+    common: CommonGroup,
 ) -> None:
     """Run a whole database, all three roles, in one process."""
-    node_flags.recall_secret(guard, data_dir)
+    common.security.use_stored_secret(data_dir)
     options = NodeOptions(
         role="standalone",
         name=_name(name, "standalone"),
-        grpc=node_flags.listener(grpc, "--grpc", guard),
-        http=node_flags.listener(http, "--http", guard),
-        pg=node_flags.listener(pg, "--pg", guard),
+        grpc=_listener(grpc, "--grpc", common.security),
+        http=_listener(http, "--http", common.security),
+        pg=_listener(pg, "--pg", common.security),
         advertise=flags.address(advertise, "--advertise") if advertise else None,
         data_dir=data_dir,
         minimum_every=continuous_query_minimum_every_interval,
-        max_duration_encoding=max_duration_encoding,
-        max_cluster_version=max_cluster_version,
-        log_level=log_level,
-        otlp_endpoint=otlp_endpoint,
-        trace_share=trace_share,
-        limits=Limits(**limits),
-        guard=guard,
+        common=common,
     )
-    process.run(options)
+    _run(options)
 
 
-@node_flags.with_guard
-@flags.with_limits
 def confignode(
-    guard: SecurityOptions,
     data_dir: DataDir,
     name: Name = None,
     grpc: Annotated[
@@ -130,78 +94,52 @@ def confignode(
     peers: Peers = "",
     advertise: Advertise = None,
     continuous_query_minimum_every_interval: MinimumEvery = "1s",
-    max_duration_encoding: Encoding = None,
-    max_cluster_version: MaxClusterVersion = None,
-    log_level: LogLevel = "info",
-    otlp_endpoint: node_flags.Endpoint = None,
-    trace_share: node_flags.Share = 1.0,
-    **limits: int,
+    *,
+    common: CommonGroup,
 ) -> None:
     """Run a config node, which keeps the catalog and schedules continuous queries."""
     name, group = _name(name, "confignode"), _peers(peers)
-    listener = node_flags.listener(grpc or group.get(name, _CONFIGNODE_GRPC), "--grpc", guard)
+    listener = _listener(grpc or group.get(name, _CONFIGNODE_GRPC), "--grpc", common.security)
     options = NodeOptions(
         role="confignode",
         name=name,
         grpc=listener,
-        http=node_flags.listener(http, "--http", guard),
+        http=_listener(http, "--http", common.security),
         advertise=_advertised(advertise or group.get(name), listener),
         peers=group,
         data_dir=data_dir,
         minimum_every=continuous_query_minimum_every_interval,
-        max_duration_encoding=max_duration_encoding,
-        max_cluster_version=max_cluster_version,
-        log_level=log_level,
-        otlp_endpoint=otlp_endpoint,
-        trace_share=trace_share,
-        limits=Limits(**limits),
-        guard=guard,
+        common=common,
     )
-    process.run(options)
+    _run(options)
 
 
-@node_flags.with_guard
-@flags.with_limits
 def datanode(
-    guard: SecurityOptions,
     data_dir: DataDir,
     config: Config = _CONFIGNODE_GRPC,
     name: Name = None,
     grpc: Grpc = _DATANODE_GRPC,
     http: Monitoring = _ANY_PORT,
     advertise: Advertise = None,
-    max_duration_encoding: Encoding = None,
-    max_cluster_version: MaxClusterVersion = None,
-    log_level: LogLevel = "info",
-    otlp_endpoint: node_flags.Endpoint = None,
-    trace_share: node_flags.Share = 1.0,
-    **limits: int,
+    *,
+    common: CommonGroup,
 ) -> None:
     """Run a datanode, which stores and scans regions."""
-    listener = node_flags.listener(grpc, "--grpc", guard)
+    listener = _listener(grpc, "--grpc", common.security)
     options = NodeOptions(
         role="datanode",
         name=_name(name, "datanode"),
         grpc=listener,
-        http=node_flags.listener(http, "--http", guard),
+        http=_listener(http, "--http", common.security),
         advertise=_advertised(advertise, listener),
         config=_config(config),
         data_dir=data_dir,
-        max_duration_encoding=max_duration_encoding,
-        max_cluster_version=max_cluster_version,
-        log_level=log_level,
-        otlp_endpoint=otlp_endpoint,
-        trace_share=trace_share,
-        limits=Limits(**limits),
-        guard=guard,
+        common=common,
     )
-    process.run(options)
+    _run(options)
 
 
-@node_flags.with_guard
-@flags.with_limits
 def frontend(
-    guard: SecurityOptions,
     config: Config = _CONFIGNODE_GRPC,
     name: Name = None,
     http: Http = _HTTP,
@@ -212,32 +150,46 @@ def frontend(
         Path | None,
         typer.Option(file_okay=False, help="Where to write cluster.json. No data is kept."),
     ] = None,
-    max_duration_encoding: Encoding = None,
-    max_cluster_version: MaxClusterVersion = None,
-    log_level: LogLevel = "info",
-    otlp_endpoint: node_flags.Endpoint = None,
-    trace_share: node_flags.Share = 1.0,
-    **limits: int,
+    *,
+    common: CommonGroup,
 ) -> None:
     """Run a frontend, which takes writes and queries."""
-    listener = node_flags.listener(grpc, "--grpc", guard)
+    listener = _listener(grpc, "--grpc", common.security)
     options = NodeOptions(
         role="frontend",
         name=_name(name, "frontend"),
         grpc=listener,
-        http=node_flags.listener(http, "--http", guard),
-        pg=node_flags.listener(pg, "--pg", guard),
+        http=_listener(http, "--http", common.security),
+        pg=_listener(pg, "--pg", common.security),
         advertise=_advertised(advertise, listener),
         config=_config(config),
         data_dir=data_dir,
-        max_duration_encoding=max_duration_encoding,
-        max_cluster_version=max_cluster_version,
-        log_level=log_level,
-        otlp_endpoint=otlp_endpoint,
-        trace_share=trace_share,
-        limits=Limits(**limits),
-        guard=guard,
+        common=common,
     )
+    _run(options)
+
+
+def health(
+    grpc: Annotated[str, _address_option("Where the node serves gRPC.")] = _GRPC,
+    advertise: Annotated[
+        str | None, _address_option("Ask here instead, as other nodes do.")
+    ] = None,
+) -> None:
+    """Exit 0 if a node serves. In the node's own environment it needs no flags."""
+    from kalends_cli.client.health import is_serving
+
+    given = flags.address(advertise, "--advertise") if advertise else flags.address(grpc, "--grpc")
+    address = str(given.on_this_machine())
+    answer = is_serving(address)
+    if not answer:
+        state = "does not answer" if answer is None else "is starting or stopping"
+        raise UnavailableError(f"The node at {address} {state}. Check its log.")
+    print("serving")
+
+
+def _run(options: NodeOptions) -> None:
+    from kalends_cli.node import process
+
     process.run(options)
 
 
@@ -251,7 +203,27 @@ def _name(given: str | None, role: str) -> str:
     return name
 
 
+def _listener(text: str, flag: str, security: SecurityOptions) -> Address:
+    """Parses an address to listen on, and refuses one beyond loopback that nothing would protect.
+
+    An address beyond loopback marks `security` as exposed. Whether the cluster has users is known
+    only once the node has joined, and is checked then.
+    """
+    address = flags.address(text, flag)
+    if not (address.is_loopback or security.is_insecure):
+        if not (security.secret or security.administrator):
+            raise typer.BadParameter(
+                f"{address} is not loopback, and anyone who reaches it could read and change all "
+                "data. Set KALENDS_ADMIN_PASSWORD and, in a cluster, --cluster-secret-file. Or "
+                "use 127.0.0.1, or add --insecure on a network that you trust.",
+                param_hint=flag,
+            )
+        security.is_exposed = True
+    return address
+
+
 def _advertised(text: str | None, listener: Address) -> Address | None:
+    """Parses `--advertise`, which is required of a node that listens on every interface."""
     if not text and listener.is_wildcard:
         raise typer.BadParameter(
             f"Other nodes cannot dial {listener}. Give the address that they use in --advertise.",
@@ -261,10 +233,12 @@ def _advertised(text: str | None, listener: Address) -> Address | None:
 
 
 def _config(text: str) -> list[str]:
+    """Parses `--config`. A list with no items is reported as one bad address."""
     return [str(flags.address(item, "--config")) for item in flags.items(text) or [text]]
 
 
 def _peers(text: str) -> dict[str, str]:
+    """Parses `--peers` into each config node's address, by name."""
     peers: dict[str, str] = {}
     for item in flags.items(text):
         name, equals, rest = (part.strip() for part in item.partition("="))
@@ -277,22 +251,3 @@ def _peers(text: str) -> dict[str, str]:
             raise typer.BadParameter(problem, param_hint="--peers")
         peers[name] = address
     return peers
-
-
-def health(
-    grpc: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Where the node serves gRPC.")
-    ] = "127.0.0.1:8087",
-    advertise: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Ask here instead, as other nodes do.")
-    ] = None,
-) -> None:
-    """Exit 0 if a node serves. In the node's own environment it needs no flags."""
-    from kalends_cli.client.health import is_serving
-
-    given = flags.address(advertise, "--advertise") if advertise else flags.address(grpc, "--grpc")
-    address = str(given.on_this_machine())
-    if not (answer := is_serving(address)):
-        state = "does not answer" if answer is None else "is starting or stopping"
-        raise UnavailableError(f"The node at {address} {state}. Check its log.")
-    print("serving")

@@ -17,13 +17,17 @@ from kalends_cli.node import cluster_file
 from kalends_cli.terminal import interruption
 from kalends_common.files.disk import Disk, lock_folder
 
-_START_PATIENCE_S = 150
-_STOP_PATIENCE_S = 40
+_START_TIMEOUT_S = 150
+_STOP_TIMEOUT_S = 40
 _POLL_S = 0.05
 
 
 class LocalCluster:
-    """Enter it to start or stop nodes: that keeps other commands from doing so meanwhile."""
+    """The nodes of the cluster in one directory, and their processes.
+
+    Enter it as a context manager to start or stop nodes. That locks the directory, so that no other
+    command does so meanwhile.
+    """
 
     def __init__(
         self,
@@ -31,6 +35,7 @@ class LocalCluster:
         sizes_if_new: Mapping[str, int] | None = None,
         popen: Popen = subprocess.Popen,
     ) -> None:
+        """With `sizes_if_new`, entering lays out a cluster if the directory has none."""
         self.folder = folder.resolve()
         self._sizes_if_new = sizes_if_new
         self._popen = popen
@@ -77,52 +82,59 @@ class LocalCluster:
         self._processes[node.name].send(number)
 
     def add(self, role: str) -> LocalNode:
-        """A new datanode or frontend, not yet started. No name is used a second time."""
+        """Adds a datanode or frontend to the layout, unstarted, under a name never used before."""
         names = (f"{role}-{number}" for number in itertools.count(1))
         taken = {path.stem for path in self.folder.iterdir()} | self._processes.keys()
         name = next(name for name in names if name not in taken)
         node = layout.sibling(self.of_role(role)[-1], name, lambda: ports.claim(self._held))
         self._processes[name] = NodeProcess(self.folder, node, self._popen)
-        self._lay_out(sorted([*self.nodes, node], key=lambda each: layout.ROLES.index(each.role)))
+        self._save_layout(
+            sorted([*self.nodes, node], key=lambda each: layout.ROLES.index(each.role))
+        )
         return node
 
     def forget(self, node: LocalNode) -> None:
-        """For one that is stopped. Its directory and its log stay."""
+        """Takes a stopped node out of the layout. Its directory and its log stay."""
         del self._processes[node.name]
-        self._lay_out([each for each in self.nodes if each != node])
-        self._publish()
+        self._save_layout([each for each in self.nodes if each != node])
+        self._write_cluster_file()
 
     def start(self, nodes: Sequence[LocalNode]) -> bool:
-        """Starts those that are not running, and waits until all of `nodes` serve.
+        """Starts those of `nodes` that are not running, and waits until all of them serve.
 
-        False if they cannot, for want of a majority of config nodes; they then wait to join.
+        Returns False if they cannot serve, for want of a majority of config nodes. They then keep
+        running, and wait to join.
         """
         group = self.of_role("confignode")
-        can_serve = 2 * sum(node in nodes or bool(self.pid(node)) for node in group) > len(group)
-        enough = (
+        will_run = [node for node in group if node in nodes or self.pid(node)]
+        can_serve = 2 * len(will_run) > len(group)
+        ready_states = (
             {ProcessState.SERVING} if can_serve else {ProcessState.SERVING, ProcessState.JOINING}
         )
         if not any(map(self.pid, self.nodes)):
             cluster_file.remove(self.folder)
         started: list[LocalNode] = []
         try:
-            self._start_until(nodes, enough, started)
+            self._start_until(nodes, ready_states, started)
         except BaseException:
             self.stop(started)
             raise
         if can_serve:
-            self._publish()
+            self._write_cluster_file()
         return can_serve
 
     @interruption.postponed()
     def stop(self, nodes: Sequence[LocalNode]) -> None:
-        """Frontends go first and config nodes last, so that each can finish what it has begun."""
+        """Stops nodes, and kills any that take too long.
+
+        Frontends go first and config nodes last, so that each can finish what it has begun.
+        """
         for role in reversed(layout.ROLES):
             processes = [self._processes[node.name] for node in nodes if node.role == role]
             for process in processes:
                 process.send(signal.SIGTERM)
                 process.send(signal.SIGCONT)
-            deadline = time.monotonic() + _STOP_PATIENCE_S
+            deadline = time.monotonic() + _STOP_TIMEOUT_S
             for process in processes:
                 while process.pid:
                     if time.monotonic() > deadline:
@@ -131,12 +143,13 @@ class LocalCluster:
         if not any(map(self.pid, self.nodes)):
             cluster_file.remove(self.folder)
         elif cluster_file.read(self.folder):
-            self._publish()
+            self._write_cluster_file()
 
     def _start_until(
-        self, nodes: Sequence[LocalNode], enough: set[ProcessState], started: list[LocalNode]
+        self, nodes: Sequence[LocalNode], ready_states: set[ProcessState], started: list[LocalNode]
     ) -> None:
-        deadline = time.monotonic() + _START_PATIENCE_S
+        """Waits until each node is in a ready state, and adds those it spawns to `started`."""
+        deadline = time.monotonic() + _START_TIMEOUT_S
         waiting = list(nodes)
         while waiting:
             # Each time round, since a node that was just killed may look alive at first.
@@ -146,10 +159,10 @@ class LocalCluster:
                         raise self._failure(node, "stopped as it was starting")
                     started.append(node)
                     self._processes[node.name].spawn()
-            if self.state(waiting[0]) in enough:
+            if self.state(waiting[0]) in ready_states:
                 del waiting[0]
             elif time.monotonic() > deadline:
-                raise self._failure(waiting[0], f"was not ready after {_START_PATIENCE_S} s")
+                raise self._failure(waiting[0], f"was not ready after {_START_TIMEOUT_S} s")
             else:
                 time.sleep(_POLL_S)
 
@@ -159,7 +172,7 @@ class LocalCluster:
             f"{node.name} {what}. Its log, {process.log}, ends:\n{process.log_tail()}"
         )
 
-    def _lay_out(self, nodes: list[LocalNode]) -> None:
+    def _save_layout(self, nodes: list[LocalNode]) -> None:
         layout.write(self.folder, nodes)
         self.nodes = nodes
 
@@ -169,5 +182,5 @@ class LocalCluster:
             node.name: NodeProcess(self.folder, node, self._popen) for node in self.nodes
         }
 
-    def _publish(self) -> None:
+    def _write_cluster_file(self) -> None:
         cluster_file.write(self.folder, [process.entry() for process in self._processes.values()])

@@ -39,7 +39,7 @@ def wait_until_down(db: kalends.Connection, name: str, timeout_s: float) -> None
     _wait_for_no_rows(db, up, [name], timeout_s)
 
 
-def check(cluster: LocalCluster, nodes: list[LocalNode]) -> None:
+def check_restartable(cluster: LocalCluster, nodes: list[LocalNode]) -> None:
     """Refuses a rolling restart that no waiting would make safe, before any node is stopped."""
     for node in cluster.nodes:
         if not cluster.pid(node):

@@ -1,4 +1,7 @@
-"""One node's process. A pid is believed only while its command line names the node's directory."""
+"""Starts, finds and signals the process of one node of a local cluster.
+
+A stored pid is believed only while its process's command line names the node's directory.
+"""
 
 import enum
 import os
@@ -26,13 +29,17 @@ _TAIL_LINES = 15
 
 
 class ProcessState(enum.Enum):
+    """How far a node has come, as `kalends cluster status` shows it."""
+
     STOPPED = "stopped"
-    SILENT = "not answering"
+    NOT_ANSWERING = "not answering"
     JOINING = "joining"
     SERVING = "serving"
 
 
 class NodeProcess:
+    """The process of one node, whether this command or an earlier one started it."""
+
     def __init__(self, cluster_folder: Path, node: LocalNode, popen: Popen) -> None:
         self.node = node
         self._popen = popen
@@ -46,16 +53,21 @@ class NodeProcess:
     @property
     def argv(self) -> list[str]:
         node = self.node
-        # -P, because `common` and `frontend` are everyday names for a folder to be standing in.
-        command = [*(node.program or [sys.executable, "-P", "-m", "kalends_cli"]), node.role]
+        # -P keeps the working directory, whose modules could shadow ours, off the import path.
+        program = node.program or [sys.executable, "-P", "-m", "kalends_cli"]
         own = ["--name", node.name, "--data-dir", str(self.folder), "--grpc", node.grpc]
         own += ["--cluster-secret-file", str(self.folder.parent / security.SECRET_FILE)]
-        own += ["--http", node.http, *(["--pg", node.pg] if node.pg else [])]
-        return [*command, *own, *node.flags]
+        own += ["--http", node.http]
+        if node.pg:
+            own += ["--pg", node.pg]
+        return [*program, node.role, *own, *node.flags]
 
     @property
     def pid(self) -> int | None:
-        """None once it is gone, which a zombie is when its last thread has let go of its files."""
+        """The process's id, or None once it is gone.
+
+        A zombie counts as gone when its last thread has ended, and so let go of the node's files.
+        """
         if self._child:
             return self._child.pid if self._child.poll() is None else None
         with suppress(psutil.Error):
@@ -67,11 +79,12 @@ class NodeProcess:
 
     @property
     def exit_status(self) -> int | None:
-        """Known only to the command that started it."""
+        """The process's exit status; None while it runs, or if another command started it."""
         return self._child.poll() if self._child else None
 
     @interruption.postponed()
     def spawn(self) -> None:
+        """Starts the node in a session of its own, with its output appended to its log."""
         # One address cannot be right for every node. Other KALENDS_ variables, such as limits, can.
         environment = {k: v for k, v in os.environ.items() if k != "KALENDS_ADVERTISE"}
         security.own_secret(self.folder.parent)
@@ -89,21 +102,24 @@ class NodeProcess:
         self._pid_file.write_text(f"{self._child.pid}\n")
 
     def send(self, number: signal.Signals) -> None:
-        """Both kinds of handle refuse to signal a pid that has passed to another process."""
+        """Sends a signal, but never to another process that has since been given the pid."""
         if process := self._child or self._process:
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
 
     def state(self) -> ProcessState:
-        if (pid := self.pid) is None:
+        pid = self.pid
+        if pid is None:
             return ProcessState.STOPPED
-        if (serving := health.is_serving(self.node.grpc)) is None:
-            return ProcessState.SILENT
+        serving = health.is_serving(self.node.grpc)
+        if serving is None:
+            return ProcessState.NOT_ANSWERING
         # The node's own file shows that the answer was not from a stranger who holds its port.
         ready = any(entry.pid == pid for entry in cluster_file.read(self.folder))
         return ProcessState.SERVING if ready and serving else ProcessState.JOINING
 
     def log_tail(self) -> str:
+        """Returns the last lines that the node has logged since it was spawned."""
         with self.log.open("rb") as log:
             log.seek(max(self._log_start, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
             return "\n".join(log.read().decode(errors="replace").splitlines()[-_TAIL_LINES:])
@@ -115,7 +131,7 @@ class NodeProcess:
         )
 
     def _adopt(self) -> psutil.Process | None:
-        """The process that an earlier command started, or that someone started by its `argv`."""
+        """Finds the process that an earlier command started, or that someone ran by its `argv`."""
         pids = [entry.pid for entry in cluster_file.read(self.folder)]
         with suppress(FileNotFoundError, ValueError):
             pids.append(int(self._pid_file.read_text()))

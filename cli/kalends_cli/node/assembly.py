@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kalends_cli.addresses import Address
 from kalends_cli.node import cluster_file, first_user
-from kalends_cli.node.options import NodeOptions
+from kalends_cli.node.options import CommonOptions, NodeOptions
 from kalends_common import rpc
 from kalends_common.catalog.catalog import Role
 from kalends_common.catalog.versions import LATEST, ClusterVersion
@@ -39,16 +39,16 @@ class AssembledNode:
 
     def __init__(self, options: NodeOptions, stopping: ExitStack) -> None:
         self._options, self._stopping = options, stopping
-        role, folder = Role(options.role), options.data_dir
+        role, folder, common = Role(options.role), options.data_dir, options.common
         if folder:
             Disk().make_folder(folder)
             stopping.enter_context(lock_folder(folder))
             cluster_file.remove(folder)
             stopping.callback(cluster_file.remove, folder)
-        security = options.guard.security(folder if role is Role.STANDALONE else None)
+        security = common.security.resolve(folder if role is Role.STANDALONE else None)
         self._server = server = rpc.Server(
             str(options.grpc),
-            _max_request_bytes(role, options.limits),
+            _max_request_bytes(role, common.limits),
             security.tls,
             # A commit holds its table's lock until its stream ends, and its sender may be cut off.
             ping_ms=rpc.PING_MS if role is Role.DATANODE else 0,
@@ -58,7 +58,7 @@ class AssembledNode:
         if security.tls:
             security.tls.check_names(Address.parse(address).host)
         peers = options.peers or {options.name: address}
-        encoding, cluster_version = _allowed_versions(options)
+        encoding, cluster_version = _allowed_versions(common)
         self.member = member = Member(
             options.name,
             role,
@@ -71,8 +71,8 @@ class AssembledNode:
         )
         server.set_authorizer(member.gate)
         AccessService(server, member)
-        if options.otlp_endpoint:
-            tracing = traces.exporting(options.otlp_endpoint, options.trace_share, member.node)
+        if common.otlp_endpoint:
+            tracing = traces.exporting(common.otlp_endpoint, common.trace_share, member.node)
             stopping.enter_context(tracing)
 
         self.metric_sources: list[metrics.MetricSource] = [lambda: metrics.identity(member.node)]
@@ -97,7 +97,7 @@ class AssembledNode:
 
     def begin_serving(self) -> cluster_file.NodeEntry:
         """Starts the rest of a node that has joined, and returns the addresses that it serves."""
-        first_user.establish(self.member, self._options.guard.administrator)
+        first_user.establish(self.member, self._options.common.security.administrator)
         for start in self._after_joining:
             start()
         self.member.begin_serving()
@@ -115,7 +115,7 @@ class AssembledNode:
     def _add_confignode(self, folder: Path, peers: Mapping[str, str]) -> None:
         from kalends_confignode.node import ConfigNode
 
-        limits, minimum_every = self._options.limits, self._options.minimum_every
+        limits, minimum_every = self._options.common.limits, self._options.minimum_every
         confignode = ConfigNode(self._server, self.member, folder, peers, limits, minimum_every)
         self.metric_sources.append(confignode.metrics)
         self._before_joining.append(confignode.start)
@@ -124,7 +124,7 @@ class AssembledNode:
     def _add_datanode(self, folder: Path) -> None:
         from kalends_datanode.node import Datanode
 
-        datanode = Datanode(self._server, self.member, folder, self._options.limits)
+        datanode = Datanode(self._server, self.member, folder, self._options.common.limits)
         self.metric_sources.append(datanode.metrics)
         self._after_joining.append(datanode.start)
         self._stopping.callback(datanode.stop)
@@ -135,7 +135,7 @@ class AssembledNode:
 
         options = self._options
         frontend = Frontend(
-            self._server, self.member, str(options.http), str(options.pg), options.limits
+            self._server, self.member, str(options.http), str(options.pg), options.common.limits
         )
         for name, bound in (("http", frontend.http_address), ("pg", frontend.pg_address)):
             self._listeners[name] = str(Address.parse(bound).on_this_machine())
@@ -151,7 +151,7 @@ class AssembledNode:
         self._stopping.callback(listener.stop)
 
 
-def _allowed_versions(options: NodeOptions) -> tuple[int, int]:
+def _allowed_versions(options: CommonOptions) -> tuple[int, int]:
     """Returns the highest duration encoding and cluster version that the node allows.
 
     Holding the encoding back holds the cluster version back too.

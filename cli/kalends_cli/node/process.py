@@ -15,8 +15,11 @@ from kalends_cli.node.options import NodeOptions
 from kalends_cli.terminal import interruption
 from kalends_common.limits import MIB, Limits
 
+_BASE_FRAMES = 1_000
 _FRAMES_PER_LEVEL = 40
+"""The Python frames that one level of nesting in a SQL statement may take."""
 _STACK_BYTES = 64 * MIB
+# Parameters of glibc's mallopt.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
@@ -25,13 +28,13 @@ def run(options: NodeOptions) -> None:
     _configure_allocator()
     os.umask(0o077)  # Libraries make files too, and whatever a node writes may hold rows.
     wakeup = _Wakeup()
-    deepen_stacks(options.limits)
+    deepen_stacks(options.common.limits)
     # These load NumPy and Arrow, which start threads, and which `--help` should not wait for.
     from kalends_cli.node import assembly
     from kalends_common.logs import configure_logs, log
     from kalends_common.monitoring import metrics
 
-    configure_logs(options.log_level)
+    configure_logs(options.common.log_level)
     with ExitStack() as stopping:
         node = assembly.AssembledNode(options, stopping)
         for source in node.metric_sources:
@@ -43,14 +46,14 @@ def run(options: NodeOptions) -> None:
             wakeup.wait_for_signal()
         log.info("stopping", name=options.name)
     # Python waits for every request's thread before it exits, and one may be deep in native code.
-    last_resort = threading.Timer(assembly.GRACE_S, os._exit, [0])
-    last_resort.daemon = True
-    last_resort.start()
+    forced_exit = threading.Timer(assembly.GRACE_S, os._exit, [0])
+    forced_exit.daemon = True
+    forced_exit.start()
 
 
 def deepen_stacks(limits: Limits) -> None:
     """Gives the threads that start from now on room for the deepest statement that is allowed."""
-    sys.setrecursionlimit(1_000 + _FRAMES_PER_LEVEL * limits.max_depth)
+    sys.setrecursionlimit(_BASE_FRAMES + _FRAMES_PER_LEVEL * limits.max_depth)
     threading.stack_size(_STACK_BYTES)
 
 

@@ -38,7 +38,15 @@ class SecurityOptions:
     is_exposed: bool = False
     """Whether some listener is beyond loopback, without `--insecure`."""
 
-    def security(self, own_folder: Path | None) -> Security:
+    def use_stored_secret(self, folder: Path) -> None:
+        """Takes the secret that `kalends serve` has kept in its directory, unless one was given.
+
+        A node that has run before may have users, and may then listen beyond loopback.
+        """
+        if self.secret is None and (folder / SECRET_FILE).exists():
+            self.secret = read_secret(folder / SECRET_FILE)
+
+    def resolve(self, own_folder: Path | None) -> Security:
         """Returns the node's `Security`, or refuses options that need a secret and have none.
 
         A node that is a whole cluster passes its directory as `own_folder`, and keeps a secret of

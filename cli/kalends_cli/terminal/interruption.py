@@ -8,10 +8,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Interrupted(BaseException):
-    """A signal has come.
-
-    This is raised only once, so a second Ctrl-C cannot cut the cleanup short.
-    """
+    """The exception for a signal, raised only once so that a second cannot cut cleanup short."""
 
 
 def hold() -> None:

@@ -1,5 +1,4 @@
-"""Reads what `influx_inspect export` writes: line protocol, below statements that define its
-database.
+"""Reads what `influx_inspect export` writes: line protocol, below its database's definition.
 
 A comment above each retention policy's points names that policy.
 """

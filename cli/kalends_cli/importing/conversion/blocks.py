@@ -107,9 +107,9 @@ class BlockConverter:
         for column in self._columns:
             name, cells = column.mapping.column.name, column.cells_in(block)
             if isinstance(column.reader, TimeReader):
-                parsed = column.reader.read(cells.values)
-                values, skipped = parsed.ticks, parsed.skipped[cells.positions]
-                repeated[name] = parsed.repeated[cells.positions]
+                converted = column.reader.read(cells.values)
+                values, skipped = converted.ticks, converted.skipped[cells.positions]
+                repeated[name] = converted.repeated[cells.positions]
                 if column.first_skipped_line is None and skipped.any():
                     column.first_skipped_line = int(lines[skipped.argmax()])
                 if name == TIME:

@@ -40,7 +40,7 @@ _COUNT_DIGITS = 28
 """The digits of a DECIMAL that holds any 64-bit count with a fraction of nine places."""
 
 
-class ParsedTimes(NamedTuple):
+class ConvertedTimes(NamedTuple):
     """The instants of some values, and which of them a change of the clocks affects."""
 
     ticks: pa.Int64Array
@@ -91,7 +91,7 @@ class TimeReader:
             yield self._order.word
         yield f"in {self._calendar.zone.name} unless it has an offset"
 
-    def read(self, values: pa.Array) -> ParsedTimes:
+    def read(self, values: pa.Array) -> ConvertedTimes:
         """Converts values to instants. A time without an offset is read in the calendar's zone."""
         ticks, is_local, failed = self._wall_clock(values)
         self.has_read_local |= bool((is_local & ~failed).any())
@@ -105,7 +105,7 @@ class TimeReader:
             skipped, repeated = self._calendar.classify_local(local)
             skipped, repeated = is_local & skipped, is_local & repeated
             ticks = np.where(is_local, self._calendar.resolve(local), ticks)
-        return ParsedTimes(pa.array(ticks, mask=failed), skipped, repeated)
+        return ConvertedTimes(pa.array(ticks, mask=failed), skipped, repeated)
 
     def problem(self, text: str) -> str:
         """Says why a text could not be read, in words that follow the text in a sentence."""

@@ -88,9 +88,7 @@ class WallClock(NamedTuple):
 
 @lru_cache(maxsize=1 << 14)
 def meanings(text: str) -> dict[DateOrder, date]:
-    """Returns the date that a text such as `01/02/03` begins with, under each order that can read
-    it.
-    """
+    """Returns the date that begins a text such as `01/02/03`, in each order that can read it."""
     found = {}
     for order in DateOrder:
         if match := re.match(order.value + r"(?!\d)", text, re.ASCII):
