@@ -96,7 +96,7 @@ class _Planner:
             if not candidates or len(region.replicas & self._live) < database.majority:
                 return region
             region = replace(region, primary=self._new_primary(database, candidates))
-            # At other times a dead backup is left to the primary, which may still reach it.
+            # At other times a dead follower is left to the primary, which may still reach it.
             gone = gone | self._dead
         kept = region.in_sync - gone
         return replace(region, in_sync=kept) if len(kept) >= database.majority else region

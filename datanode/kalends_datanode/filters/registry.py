@@ -25,8 +25,7 @@ from kalends_common.limits import KIB, Limits
 from kalends_common.plan.key_filters import Ack, AckOutcome, KeyFilter, Unregister, Update
 
 ENTRY_BYTES = KIB
-"""Each filter is charged this much besides its payload, so the node's budget bounds their number.
-"""
+"""Each filter is charged this besides its payload, so the node's budget bounds their number."""
 
 MAX_TOMBSTONES = 16_384
 """The most ended filters and queries that are remembered.

@@ -118,8 +118,7 @@ class RegionReplica:
         self._copier = ImageCopier(region_id, context, disk, store)
         self._lock = threading.Lock()
         self._job: FollowerStatus | None = None
-        """The status to answer the primary with while a background job runs, or None if none does.
-        """
+        """The status to answer the primary with while a background job runs, or else None."""
         self._has_led = False
         self._pause_ms = self._paused_until_ms = 0
 

@@ -27,8 +27,7 @@ class Pruner:
         self.ranges = clip(fragment.time_ranges, TimeRange(snapshot.hidden_before, MAX_TICKS))
         """The fragment's ranges of time, less the times that expiry hides."""
         self.kept_series: SeriesIds | None = None
-        """The series that meet the condition on tags, in ascending order, or None for all series.
-        """
+        """The series that meet the condition on tags, in ascending order, or None for all."""
         self.sources: list[ScanSource] = []
         """The files and memtable runs that overlap the times, oldest first.
 

@@ -23,8 +23,7 @@ MANY_FILES = 5
 MANY_TOMBSTONES = 16
 """A file under this many tombstones is worth writing again."""
 LATE_SHARE = 16
-"""A file of late rows is merged with those it overlaps if it has one row for this many of theirs.
-"""
+"""A file of late rows is merged with those it overlaps at one row for this many of theirs."""
 
 
 def choose(

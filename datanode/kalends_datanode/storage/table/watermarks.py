@@ -99,11 +99,9 @@ class Watermarks:
         self._corrected_watermark: int | None = None
         """Where the watermark belongs if the first release left it too high, and otherwise None."""
         self._is_far_too_high = False
-        """Whether the watermark is so far above the ttl's cutoff that it should be lowered unasked.
-        """
+        """Whether the watermark is so far above the ttl's cutoff that it is due to be lowered."""
         self._pending_reopenings: list[int] = []
-        """The new watermark of each reopening that is logged and not yet in effect, oldest first.
-        """
+        """The new watermark of each reopening that is logged but not in effect, oldest first."""
 
     @property
     def droppable_before(self) -> int:

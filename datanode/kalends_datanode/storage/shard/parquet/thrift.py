@@ -27,8 +27,7 @@ class ThriftField(NamedTuple):
 
     kind: int
     value: Any
-    """An int, bytes, a `ThriftList` or a `Struct`; or None for a boolean, whose kind is its value.
-    """
+    """An int, bytes, a `ThriftList` or a `Struct`. A boolean has None: its kind is its value."""
 
 
 class ThriftList(NamedTuple):
