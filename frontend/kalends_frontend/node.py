@@ -1,4 +1,4 @@
-"""A frontend, put together: its listeners, its statements and its ways of writing."""
+"""Puts a frontend together: its services, its statements, its writers and its listeners."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -33,6 +33,12 @@ from kalends_frontend.system.provider import SystemTables
 
 
 class Frontend:
+    """The frontend role of a node.
+
+    Making one adds its services to the node's gRPC server, and binds the HTTP and PostgreSQL
+    addresses. It admits no request until `start`.
+    """
+
     def __init__(
         self, server: rpc.Server, member: Member, http_address: str, pg_address: str, limits: Limits
     ) -> None:
@@ -46,6 +52,7 @@ class Frontend:
         stalls = StallMonitor(limits)
         memory = EngineMemory(limits, stalls)
         statements = Statements(services, memory)
+
         self._admission = admission = Admission(limits, stalls)
         # Each admitted request may need one thread to work and another to be cancelled.
         threads = ThreadPoolExecutor(2 * limits.max_queries, thread_name_prefix="request")
@@ -67,9 +74,11 @@ class Frontend:
             no_route_message,
             loop=loop,
         )
+
         self.metrics = services.running.metrics
         self._pg = PgServer(pg_address, PgServices(services, statements, admission))
         self.http_address, self.pg_address = self._http.address, self._pg.address
+
         server.add(
             "DatabaseService",
             database_pb2_grpc.add_DatabaseServiceServicer_to_server,
@@ -99,6 +108,7 @@ class Frontend:
         self._pg.start()
 
     def stop(self) -> None:
+        """Stops admitting requests, waits a while for those under way, and closes the listeners."""
         self._admission.close()
         self._pg.stop()
         self._http.stop()

@@ -1,7 +1,7 @@
 """Which region holds a series. Stored data depends on this, so it may never change.
 
 A series' shard key is its non-NULL tags among the table's `shard_key` (by default all of them),
-sorted by name. Each is spelled `name NUL value NUL` in UTF-8, where a boolean is `true` or `false`,
+sorted by name. Each is encoded `name NUL value NUL` in UTF-8, where a boolean is `true` or `false`,
 a timestamp is its ticks and a decimal is its digits as a whole number. The hash is the 8-byte
 BLAKE2b digest of that text, little-endian, and the region is the hash modulo the number of regions.
 """

@@ -66,9 +66,9 @@ class PlanCache:
         self._entries: LRUCache[Hashable, _Entry] = LRUCache(_MAX_ENTRIES)
 
     def statement(self, text: str) -> Statement:
-        """Returns the parsed text.
+        """Returns the text's syntax tree.
 
-        A statement with parameters is parsed once for all their values.
+        One with parameters is parsed once for all their values.
         """
         return self._parse_short(text) if len(text) <= _MAX_CHARACTERS else self._parse(text)
 
@@ -107,7 +107,7 @@ class _WhereBinder:
         self._own_context = replace(context, warnings=self.warnings)
         """A copy of the context, which keeps what binding them finds, such as a use of `now()`."""
         self.are_separable = True
-        """False once a WHERE has turned out to need the rest, as one with a subquery does."""
+        """Whether each WHERE could be bound alone, as one with a subquery cannot."""
 
     def arguments_for(self, entry: _Entry) -> Arguments | None:
         """Returns the clauses' literals as the entry's arguments, or None if its plan won't fit."""
