@@ -86,7 +86,7 @@ class Frontend:
                 statements,
                 ArrowWriter(cluster, writer, limits),
                 admission,
-                member.gate,
+                member.authorizer,
                 Subscriptions(cluster, limits, memory, admission.check_open),
             ),
         )

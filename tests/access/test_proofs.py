@@ -56,7 +56,7 @@ class Node(derived_pb2_grpc.DerivedServiceServicer, DatanodeServiceServicer):
         self.address = self._server.address
         security = Security(ClusterSecret(SECRET))
         self._server.set_authorizer(
-            Member("a", Role.DATANODE, "", [""], folder, security=security).gate
+            Member("a", Role.DATANODE, "", [""], folder, security=security).authorizer
         )
         self._server.add("AccessService", access_pb2_grpc.add_AccessServiceServicer_to_server, self)
         self._server.add(

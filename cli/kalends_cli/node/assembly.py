@@ -69,7 +69,7 @@ class AssembledNode:
             security,
             cluster_version,
         )
-        server.set_authorizer(member.gate)
+        server.set_authorizer(member.authorizer)
         AccessService(server, member)
         if common.otlp_endpoint:
             tracing = traces.exporting(common.otlp_endpoint, common.trace_share, member.node)

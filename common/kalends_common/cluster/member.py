@@ -48,7 +48,7 @@ class Member:
         self.max_cluster_version = max_cluster_version
         self.security = security
         self.authenticator = Authenticator(lambda: self.catalog, needs_users=security.needs_users)
-        self.gate = Authorizer(self.authenticator, security.secret)
+        self.authorizer = Authorizer(self.authenticator, security.secret)
         self.channels = rpc.Channels(security)
         self.config = ConfigClient(config_addresses, self.channels)
         self.catalog = Catalog()
