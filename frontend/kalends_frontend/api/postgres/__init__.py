@@ -1,9 +1,10 @@
 """The PostgreSQL wire protocol, version 3.0.
 
-`server` accepts connections, `handshake` lets one in, and `connection` answers its `messages` with
-`answers`. `runner` keeps its prepared statements and portals. A `statement` is one of the session's
-own `commands`, a query of the `catalog`, or Kalends SQL, and `session` runs all three. `parameters`
-and `rows` convert the values.
+`server` accepts clients, and `connection` answers their messages, whose bytes are the business of
+`protocol`. `portals` keeps a connection's prepared statements and cursors. A `statement` is one of
+the session's own `commands`, a query of the `catalog`, or Kalends SQL, and `session` runs all
+three, with its `variables` and its `transaction`. `describing` finds a statement's types before it
+runs.
 """
 
 from kalends_frontend.api.postgres.server import PgServer

@@ -1,4 +1,4 @@
-"""Cuts a query's text into statements, and reads those that are about the session itself."""
+"""Splits a query's text into statements, and parses those that are about the session itself."""
 
 import enum
 from collections.abc import Iterator
@@ -14,28 +14,39 @@ _MAX_NAME_CHARACTERS = 255
 
 @dataclass(frozen=True)
 class TransactionModes:
+    """The modes that BEGIN or SET TRANSACTION gives."""
+
     is_read_only: bool | None = None
-    wants_snapshot: bool = False
-    """REPEATABLE READ or SERIALIZABLE."""
+    """True for READ ONLY, False for READ WRITE, and None if neither is given."""
+    asks_for_snapshot: bool = False
+    """Whether the isolation level is REPEATABLE READ or SERIALIZABLE."""
 
 
 @dataclass(frozen=True)
 class Begin:
+    """`BEGIN` or `START TRANSACTION`."""
+
     modes: TransactionModes
 
 
 @dataclass(frozen=True)
 class SetModes:
+    """`SET TRANSACTION`, or `SET SESSION CHARACTERISTICS AS TRANSACTION` if `is_default`."""
+
     modes: TransactionModes
     is_default: bool
 
 
 @dataclass(frozen=True)
 class End:
+    """`COMMIT` or `END` if `commits`, and otherwise `ROLLBACK` or `ABORT`."""
+
     commits: bool
 
 
 class SavepointAction(enum.Enum):
+    """What a command does with a savepoint. Each name is also the command's tag."""
+
     SAVEPOINT = enum.auto()
     RELEASE = enum.auto()
     ROLLBACK = enum.auto()
@@ -43,41 +54,51 @@ class SavepointAction(enum.Enum):
 
 @dataclass(frozen=True)
 class Savepoint:
+    """`SAVEPOINT name`, `RELEASE name` or `ROLLBACK TO name`."""
+
     action: SavepointAction
     name: str
 
 
 @dataclass(frozen=True)
 class Set:
+    """`SET name = value`, or `RESET name`."""
+
     name: str | None
-    """None for all."""
+    """The variable's name, or None for RESET ALL."""
     value: str | None
-    """None for what it was when the session began."""
+    """The new value, or None for the one that the session began with."""
     is_local: bool = False
 
 
 @dataclass(frozen=True)
 class Show:
+    """`SHOW name`, for a session variable. Any other SHOW is Kalends SQL."""
+
     name: str
 
 
 @dataclass(frozen=True)
 class Unlisten:
-    """Pools send it between users of a connection, though nothing can be listened to."""
+    """`UNLISTEN *`, which pools send between users of a connection. It has nothing to do."""
 
 
 @dataclass(frozen=True)
 class Discard:
-    pass
+    """`DISCARD ALL`, which resets the session."""
 
 
 @dataclass(frozen=True)
 class Deallocate:
+    """`DEALLOCATE name`, or `DEALLOCATE ALL` if `name` is None."""
+
     name: str | None
 
 
 @dataclass(frozen=True)
 class Declare:
+    """`DECLARE name CURSOR [WITH HOLD] FOR query`. The query starts at the offset `query_at`."""
+
     name: str
     is_held: bool
     query_at: int
@@ -85,18 +106,23 @@ class Declare:
 
 @dataclass(frozen=True)
 class Fetch:
+    """`FETCH count FROM name`. `count` is None for ALL."""
+
     name: str
     count: int | None
 
 
 @dataclass(frozen=True)
 class CloseCursor:
+    """`CLOSE name`, or `CLOSE ALL` if `name` is None."""
+
     name: str | None
 
 
 SessionCommand: TypeAlias = Begin | SetModes | End | Savepoint | Set | Show | Unlisten
+"""A command about the session's variables or its transaction block."""
 PortalCommand: TypeAlias = Discard | Deallocate | Declare | Fetch | CloseCursor
-"""These are about prepared statements and portals."""
+"""A command about the connection's prepared statements and portals."""
 
 _SPELLED_OUT = {
     ("TIME", "ZONE"): "TimeZone",
@@ -113,7 +139,10 @@ _REMEDIES = {
 
 
 def split(text: str) -> Iterator[tuple[int, str]]:
-    """Each statement that is not empty, with its offset. A CQ's body may end in a semicolon."""
+    """Yields the offset and text of each statement that is not empty.
+
+    The semicolon before the END of a continuous query's body does not end the statement.
+    """
     if ";" not in text and text.lstrip()[:1].isalpha():
         yield 0, text
         return
@@ -136,9 +165,11 @@ def _opens_body(first_keys: list[str]) -> bool:
     return first_keys in (["CREATE", "CQ"], ["CREATE", "CONTINUOUS"])
 
 
-class CommandReader(Parser):
+class CommandParser(Parser):
+    """A parser for the PostgreSQL commands that the connection runs itself."""
+
     def command(self) -> SessionCommand | PortalCommand | None:
-        """None for any other statement."""
+        """Returns the parsed command, or None if the text is some other statement."""
         if self.token.key in _REMEDIES:
             self.unsupported(self.token.key, _REMEDIES[self.token.key])
         command = self._command()
@@ -185,18 +216,18 @@ class CommandReader(Parser):
         return None
 
     def _modes(self) -> TransactionModes:
-        is_read_only, wants_snapshot = None, False
+        is_read_only, asks_for_snapshot = None, False
         while self.token.kind is not TokenKind.END:
             if self.accept("ISOLATION", "LEVEL"):
                 level = self.one_of("READ", "REPEATABLE", "SERIALIZABLE")
-                wants_snapshot = level != "READ"
+                asks_for_snapshot = level != "READ"
                 if level != "SERIALIZABLE":
                     self.one_of("COMMITTED", "UNCOMMITTED", "READ")
             elif not (self.accept("DEFERRABLE") or self.accept("NOT", "DEFERRABLE")):
                 self.expect("READ")
                 is_read_only = self.one_of("ONLY", "WRITE") == "ONLY"
             self.accept(",")
-        return TransactionModes(is_read_only, wants_snapshot)
+        return TransactionModes(is_read_only, asks_for_snapshot)
 
     def _savepoint(self, verb: str) -> Savepoint:
         self.accept("SAVEPOINT")
@@ -247,7 +278,9 @@ class CommandReader(Parser):
         return Fetch(self._identifier(), count)
 
     def _identifier(self) -> str:
-        """In lower case unless quoted, as it must be to match a name in a message."""
+        """Reads a name, in lower case unless it is quoted, so that it can match a name in a
+        message.
+        """
         is_quoted, name = self.token.kind is TokenKind.QUOTED, self.name()[:_MAX_NAME_CHARACTERS]
         return name if is_quoted else name.lower()
 

@@ -1,4 +1,6 @@
-"""The simple and the extended protocol, for a client that has been let in."""
+"""The simple and the extended query protocols, for a client that has logged in."""
+
+from typing import NamedTuple
 
 from kalends.errors import Error, LimitError, SqlSyntaxError
 from kalends_common.limits import Limits
@@ -7,19 +9,29 @@ from kalends_frontend.api.postgres import commands, statement, variables
 from kalends_frontend.api.postgres.portals import Portal, PortalRunner, PreparedStatement
 from kalends_frontend.api.postgres.protocol import errors, messages, parameters, replies
 from kalends_frontend.api.postgres.protocol.channel import PgChannel
-from kalends_frontend.api.postgres.protocol.messages import each_format
+from kalends_frontend.api.postgres.protocol.messages import expand_formats
 from kalends_frontend.api.postgres.session import PgSession
-from kalends_frontend.api.postgres.transaction import count_of
+from kalends_frontend.api.postgres.transaction import describe_writes
 from kalends_frontend.execution.result import ResultColumn
 from kalends_frontend.execution.stalls import StallMonitor
 
 _MAX_PARAMETERS = 65_535
 _MAX_NAME_CHARACTERS = 255
 _KINDS = b"QPBDECHSF"
-_ENDS_IN_READY = (b"Q", b"S", b"F")
+_SYNC, _TERMINATE = b"S", b"X"
+_ENDS_IN_READY = (b"Q", _SYNC, b"F")
+
+
+class _Excerpt(NamedTuple):
+    """One statement of the text that a client sent, and its offset in that text."""
+
+    offset: int = 0
+    text: str = ""
 
 
 class PgConnection:
+    """The loop that reads one client's messages and answers each of them."""
+
     def __init__(
         self, channel: PgChannel, session: PgSession, limits: Limits, stalls: StallMonitor
     ) -> None:
@@ -27,29 +39,38 @@ class PgConnection:
         self.runner = PortalRunner(session, channel, limits, stalls)
         self._reported: dict[str, str] = {}
         self._writes_when_ready = 0
-        self._place = (0, "")
-        """The offset and text of the statement that an error would be about."""
+        self._current = _Excerpt()
+        """The statement being handled, from which an error's position is counted."""
 
     def serve(self) -> None:
-        """Until the client leaves. After an error, the extended protocol skips to its next Sync."""
+        """Answers messages until the client leaves.
+
+        After an error, the extended protocol skips to Sync.
+        """
         is_skipping = False
         try:
-            self._ready()
-            while (received := self._channel.read_message())[0] != b"X":
-                kind, body = received
+            self._send_ready()
+            while True:
+                kind, body = self._channel.read_message()
+                if kind == _TERMINATE:
+                    return
                 if kind not in _KINDS:
                     raise messages.violation(f"There is no message of the kind {kind!r}")
-                if is_skipping and kind != b"S":
+                if is_skipping and kind != _SYNC:
                     continue
-                is_skipping = not self._answer(kind, body) and kind not in _ENDS_IN_READY
+                succeeded = self._answer(kind, body)
+                is_skipping = not succeeded and kind not in _ENDS_IN_READY
                 if kind in _ENDS_IN_READY:
-                    self._ready()
+                    self._send_ready()
         finally:
             self.runner.close_all(even_held=True)
 
     def _answer(self, kind: bytes, body: bytes | None) -> bool:
-        """False if the answer was an error."""
-        self._place = (0, "")
+        """Answers one message, whose body is None if it was too long.
+
+        Returns False after an error.
+        """
+        self._current = _Excerpt()
         try:
             if body is None:
                 remedy = "Split it, or send rows as line protocol or Arrow"
@@ -59,32 +80,35 @@ class PgConnection:
             raise
         except RecursionError:
             what = "The depth of the statement, with its aliases written out,"
-            self._fail(self._limits.refusal("max_depth", what, "Nest less deeply"))
+            self._send_error(self._limits.refusal("max_depth", what, "Nest less deeply"))
         except Exception as raised:
-            self._fail(presentable(raised))
+            self._send_error(presentable(raised))
         else:
             return True
         return False
 
-    def _fail(self, error: Error) -> None:
-        (start, text), session = self._place, self._session
-        offset, detail = errors.offset_in(text, error) if text else None, ""
+    def _send_error(self, error: Error) -> None:
+        session, offset, detail = self._session, None, ""
+        if self._current.text:
+            offset = errors.offset_in(self._current.text, error)
+        if offset is not None:
+            offset += self._current.offset
         if session.transaction:
             session.transaction.has_failed = True
         elif writes := session.writes - self._writes_when_ready:
-            detail = f"Not rolled back: {count_of(writes)} sent along with this statement."
-        self._channel.send(
-            replies.error(error, offset if offset is None else start + offset, detail)
-        )
+            detail = f"Not rolled back: {describe_writes(writes)} sent along with this statement."
+        self._channel.send(replies.error(error, offset, detail))
         self._channel.flush()
 
-    def _ready(self) -> None:
+    def _send_ready(self) -> None:
+        """Reports the variables that have changed, and then sends ReadyForQuery."""
         session = self._session
         if session.transaction is None:
             self.runner.close_all()
         shown = session.shown()
         for name in variables.REPORTED:
-            if self._reported.get(name) != (value := shown[name.lower()]):
+            value = shown[name.lower()]
+            if self._reported.get(name) != value:
                 self._reported[name] = value
                 self._channel.send(replies.parameter_status(name, value))
         self._writes_when_ready = session.writes
@@ -97,39 +121,47 @@ class PgConnection:
             case messages.Query(text):
                 self._query(text)
             case messages.Parse():
-                runner.prepare(_checked(message.name), self._parse(message))
+                runner.prepare(_checked_name(message.name), self._parse(message))
                 send(replies.PARSE_COMPLETE)
             case messages.Bind():
-                runner.open(_checked(message.portal), self._bind(message))
+                runner.open(_checked_name(message.portal), self._bind(message))
                 send(replies.BIND_COMPLETE)
             case messages.Describe(is_portal=True):
                 self._describe_portal(runner.portal(message.name))
             case messages.Describe():
                 self._describe_statement(runner.prepared(message.name))
             case messages.Execute(name, max_rows):
-                self._attend_to((portal := runner.portal(name)).prepared)
+                portal = runner.portal(name)
+                self._make_current(portal.prepared)
                 runner.execute(portal, max_rows)
             case messages.Close(is_portal, name):
-                (runner.close if is_portal else runner.deallocate)(name)
+                if is_portal:
+                    runner.close(name)
+                else:
+                    runner.deallocate(name)
                 send(replies.CLOSE_COMPLETE)
             case messages.Flush():
                 self._channel.flush()
 
     def _query(self, text: str) -> None:
-        self._place = (0, text)
-        for self._place in list(commands.split(text)) or [(0, "")]:
-            portal = Portal(PreparedStatement(statement.read(self._place[1], self._limits)))
+        """Runs each statement of a simple Query message."""
+        self._current = _Excerpt(0, text)
+        for excerpt in _split(text):
+            self._current = excerpt
+            portal = Portal(PreparedStatement(statement.read(excerpt.text, self._limits)))
             self.runner.open("", portal)
-            if self._place[1] and (columns := self.runner.start(portal).result.columns):
-                self._send_description(columns, ())
+            if excerpt.text:
+                columns = self.runner.start(portal).result.columns
+                if columns:
+                    self._send_description(columns, ())
             self.runner.execute(portal)
 
     def _parse(self, message: messages.Parse) -> PreparedStatement:
-        self._place = (0, message.text)
-        self._place, *others = list(commands.split(message.text)) or [(0, "")]
+        self._current = _Excerpt(0, message.text)
+        self._current, *others = _split(message.text)
         if others:
             raise SqlSyntaxError("A prepared statement is one statement. Send one at a time.")
-        offset, text = self._place
+        offset, text = self._current
         read = statement.read(text, self._limits)
         self._session.check_usable(read)
         if read.parameter_count > _MAX_PARAMETERS:
@@ -144,22 +176,26 @@ class PgConnection:
             counts = f"{len(message.values)} values for {len(prepared.oids)} parameters"
             problem = f"Bind gives {counts}. Give one for each."
             raise errors.PgError(errors.SqlState.PROTOCOL_VIOLATION, problem)
-        formats = each_format(message.binary_parameters, len(prepared.oids))
+        formats = expand_formats(message.binary_parameters, len(prepared.oids))
         given = enumerate(zip(prepared.oids, message.values, formats, strict=True), 1)
         values = [parameters.decode(number, *each) for number, each in given]
         size = sum(len(value or b"") + 4 for value in message.values)
         return Portal(prepared, values, message.binary_results, size, described=prepared.described)
 
     def _describe_statement(self, prepared: PreparedStatement) -> None:
-        self._attend_to(prepared)
+        self._make_current(prepared)
         prepared.oids = self._session.parameter_types(prepared.statement, prepared.oids)
         prepared.described = self.runner.columns(prepared)
         self._channel.send(replies.parameter_description(prepared.oids))
         self._send_description(prepared.described, ())
 
     def _describe_portal(self, portal: Portal) -> None:
-        """A query begins here, since it is about to be executed. Nothing else does."""
-        self._attend_to(prepared := portal.prepared)
+        """Sends a portal's columns.
+
+        A query is started for this, as it is about to run, but a write is not.
+        """
+        prepared = portal.prepared
+        self._make_current(prepared)
         if prepared.statement.is_query:
             columns = self.runner.start(portal).result.columns
         else:
@@ -171,15 +207,22 @@ class PgConnection:
         self, columns: tuple[ResultColumn, ...], formats: tuple[bool, ...]
     ) -> None:
         if columns:
-            self._channel.send(replies.row_description(columns, each_format(formats, len(columns))))
+            self._channel.send(
+                replies.row_description(columns, expand_formats(formats, len(columns)))
+            )
         else:
             self._channel.send(replies.NO_DATA)
 
-    def _attend_to(self, prepared: PreparedStatement) -> None:
-        self._place = (prepared.offset, prepared.statement.text)
+    def _make_current(self, prepared: PreparedStatement) -> None:
+        self._current = _Excerpt(prepared.offset, prepared.statement.text)
 
 
-def _checked(name: str) -> str:
+def _split(text: str) -> list[_Excerpt]:
+    """Returns the statements in a text, or one empty statement if it has none."""
+    return [_Excerpt(offset, each) for offset, each in commands.split(text)] or [_Excerpt()]
+
+
+def _checked_name(name: str) -> str:
     if len(name) > _MAX_NAME_CHARACTERS:
         raise LimitError(
             f"A statement's or portal's name has at most {_MAX_NAME_CHARACTERS} characters."

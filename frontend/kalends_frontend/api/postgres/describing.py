@@ -1,4 +1,6 @@
-"""The types of a statement's parameters and columns, for a client that has yet to give values."""
+"""Finds the types of a statement's parameters and columns, for a client that has given
+no values.
+"""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -15,7 +17,7 @@ from kalends_frontend.sql.syntax import FunctionCall, Node, Operation, Parameter
 
 _WIDTH = "1h"
 # Arguments that must have a value for a query to be bound, by position. No type depends on them.
-_NEEDED: dict[str, dict[int, str]] = {
+_REQUIRED_ARGUMENTS: dict[str, dict[int, str]] = {
     **{name: {0: "hour"} for name in ("date_trunc", "date_diff", "date_part")},
     "date_bin": {0: _WIDTH},
     "strftime": {1: "%Y"},
@@ -32,7 +34,11 @@ _SAMPLES: dict[wire_types.WireType, Parameter] = {
 
 
 def parameter_types(context: Context, tree: syntax.Statement, stated: Sequence[int]) -> list[int]:
-    """One that is not stated has the type of what it meets, or else is text."""
+    """Returns each parameter's type oid.
+
+    One that is not stated takes the type of what it is compared with or stored in, or else is text.
+    In `WHERE time > $1`, `$1` is a `timestamptz`.
+    """
     found = dict(_Inference(context, tree).oids())
     return [
         found.get(number, wire_types.TEXT.oid) if oid in wire_types.UNSTATED else oid
@@ -41,31 +47,37 @@ def parameter_types(context: Context, tree: syntax.Statement, stated: Sequence[i
 
 
 def samples(tree: syntax.Statement, oids: Sequence[int]) -> list[Parameter]:
-    """Values with which the statement binds to the columns that it will have with real ones."""
+    """Returns stand-in values, with which the statement binds to the columns that real ones would
+    give.
+    """
     needed: list[tuple[Node | None, str | None]] = []
-    for node in _parts(tree):
-        if isinstance(node, FunctionCall) and (wanted := _NEEDED.get(node.name)):
+    for node in _walk(tree):
+        if isinstance(node, FunctionCall) and (wanted := _REQUIRED_ARGUMENTS.get(node.name)):
             needed += ((argument, wanted.get(n)) for n, argument in enumerate(node.arguments))
         elif isinstance(node, syntax.Bucketing):
             needed += ((node.width, _WIDTH), (node.step, _WIDTH))
     texts = {node.number: text for node, text in needed if text and isinstance(node, Placeholder)}
-    return [
-        "{}"
-        if oid in wire_types.BY_ARRAY_OID
-        else _SAMPLES.get(wire_types.BY_OID.get(oid, wire_types.TEXT), texts.get(number))
-        for number, oid in enumerate(oids, 1)
-    ]
+    return [_sample(oid, texts.get(number)) for number, oid in enumerate(oids, 1)]
+
+
+def _sample(oid: int, text: str | None) -> Parameter:
+    """Returns a value of the type `oid`. For a text type that is `text`, which may be NULL."""
+    if oid in wire_types.BY_ARRAY_OID:
+        return "{}"
+    return _SAMPLES.get(wire_types.BY_OID.get(oid, wire_types.TEXT), text)
 
 
 class _Inference:
+    """Infers the types of a statement's parameters from the syntax around them."""
+
     def __init__(self, context: Context, tree: syntax.Statement) -> None:
         self._tree = tree
         self._tables: dict[syntax.TableName, dict[str, Type]] = {}
-        selects = [part for part in _parts(tree) if isinstance(part, syntax.Select)]
-        made = {(each.alias or "").casefold() for select in selects for each in select.named}
-        made |= {select.into.name.casefold() for select in selects if select.into}
-        for name in _parts(tree):
-            if isinstance(name, syntax.TableName) and name.name.casefold() not in made:
+        selects = [part for part in _walk(tree) if isinstance(part, syntax.Select)]
+        local_names = {(each.alias or "").casefold() for select in selects for each in select.named}
+        local_names |= {select.into.name.casefold() for select in selects if select.into}
+        for name in _walk(tree):
+            if isinstance(name, syntax.TableName) and name.name.casefold() not in local_names:
                 is_written = isinstance(tree, syntax.Insert) and name is tree.table
                 right = Right.WRITE if is_written else Right.READ
                 with suppress(SemanticError):  # It is a system table, or binding will refuse it.
@@ -73,12 +85,14 @@ class _Inference:
                     self._tables[name] = {column.name.casefold(): column.type for column in columns}
 
     def oids(self) -> Iterator[tuple[int, int]]:
-        for part in _parts(self._tree):
-            for node, oid in self._meetings(part):
+        """Yields the number and the type oid of each parameter whose context implies a type."""
+        for part in _walk(self._tree):
+            for node, oid in self._expected_types(part):
                 if isinstance(node, Placeholder):
                     yield node.number, oid
 
-    def _meetings(self, part: object) -> Iterator[tuple[Node | None, int]]:
+    def _expected_types(self, part: object) -> Iterator[tuple[Node | None, int]]:
+        """Yields the children of a node for which it implies a type, each with that type's oid."""
         match part:
             case syntax.Cast(_, operand, type_):
                 yield operand, wire_types.of(type_).oid
@@ -94,13 +108,14 @@ class _Inference:
                     (n, wire_types.of(types[name]).oid) for n, name in pairs if name in types
                 )
             case Operation(_, operator, operands) if operator != "||":
-                if met := next(filter(None, map(self._type_of, operands)), None):
-                    moves = met == TIMESTAMP and operator in ("+", "-")
-                    wire = wire_types.INTERVAL if moves else wire_types.of(met)
+                if other_type := next(filter(None, map(self._type_of, operands)), None):
+                    is_shift = other_type == TIMESTAMP and operator in ("+", "-")
+                    wire = wire_types.INTERVAL if is_shift else wire_types.of(other_type)
                     oid = wire.array_oid if operator == "in list" else wire.oid
                     yield from ((operand, oid) for operand in operands)
 
     def _type_of(self, node: Node) -> Type | None:
+        """Returns the type of an expression, or None if it cannot be told without binding."""
         match node:
             case syntax.Name(_, name):
                 tables = self._tables.values()
@@ -116,8 +131,11 @@ class _Inference:
         return None
 
 
-def _parts(tree: object) -> Iterator[object]:
-    """Each once: BETWEEN and CASE share nodes, which nesting would multiply."""
+def _walk(tree: object) -> Iterator[object]:
+    """Yields each node of a tree once.
+
+    BETWEEN and CASE share nodes, which nesting would multiply.
+    """
     pending, seen = [tree], set()
     while pending:
         if isinstance(part := pending.pop(), tuple):

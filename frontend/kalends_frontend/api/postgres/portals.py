@@ -1,4 +1,8 @@
-"""A statement with its values, whose rows are computed only as the client asks for them."""
+"""A connection's prepared statements and portals, and the running of a portal.
+
+A portal is PostgreSQL's word for a statement with its parameters' values, and a cursor is a portal
+with a name. Its rows are computed only as the client asks for them.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +17,7 @@ from kalends_frontend.api.postgres import commands, statement
 from kalends_frontend.api.postgres.protocol import replies, rows, wire_types
 from kalends_frontend.api.postgres.protocol.channel import PgChannel
 from kalends_frontend.api.postgres.protocol.errors import PgError, SqlState
-from kalends_frontend.api.postgres.protocol.messages import each_format
+from kalends_frontend.api.postgres.protocol.messages import expand_formats
 from kalends_frontend.api.postgres.session import NO_CALENDAR, PgSession, TaggedResult
 from kalends_frontend.api.postgres.statement import PgStatement
 from kalends_frontend.execution import Cancellation
@@ -23,106 +27,128 @@ from kalends_frontend.sql.syntax import Parameter
 
 _PIECE_BYTES = MIB
 _ROW_BYTES = 256
-"""A generous guess, by which a small cursor is told from a large one."""
+"""A generous guess at the size of a row, by which a small cursor is told from a large one."""
+_MEMORY_SHARE = 256
+"""A connection's prepared statements may take 1/256 of the node's memory, and so may its portals.
+"""
 
 
 @dataclass
 class PreparedStatement:
+    """A parsed statement, with the PostgreSQL type of each of its parameters."""
+
     statement: PgStatement
     oids: Sequence[int] = ()
     offset: int = 0
-    """Of the statement in the text that the client sent."""
+    """Where the statement starts in the text that the client sent."""
     described: tuple[ResultColumn, ...] | None = None
-    """What the client was last told, and so will read its rows as."""
+    """The columns that the client was last told of, and so will read the rows as."""
 
     @property
     def size(self) -> int:
+        """Roughly how many bytes the statement holds."""
         return len(self.statement.text) + 4 * len(self.oids)
 
 
 @dataclass
 class Portal:
+    """A prepared statement with values for its parameters, and the state of its execution."""
+
     prepared: PreparedStatement
     values: Sequence[Parameter] = ()
     formats: tuple[bool, ...] = ()
+    """Which columns the client wants in binary, in the short form that `expand_formats` takes."""
     value_bytes: int = 0
     is_held: bool = False
-    """Whether it outlives its transaction."""
-    end: Cancellation = field(default_factory=Cancellation)
-    outcome: TaggedResult | None = None
+    """Whether the portal outlives its transaction, as a cursor declared WITH HOLD does."""
+    cancellation: Cancellation = field(default_factory=Cancellation)
+    tagged: TaggedResult | None = None
+    """The statement's result, or None until the portal has been started."""
     described: tuple[ResultColumn, ...] | None = None
     is_done: bool = False
     _unsent: pa.RecordBatch | None = None
     _idle: ClientWait | None = None
-    """The wait until the client asks for more rows."""
+    """The wait for the client to ask for more rows, during which the portal can be cut off."""
 
-    def watch(self, stalls: StallMonitor) -> None:
-        """Lets it stay idle while nobody needs what it holds. Call this once it has run."""
-        self._idle = stalls.wait(self.end, lambda: None, is_timed=False)
-        self._rest()
-        self.end.on_cancel(self._let_go)
+    def track_idleness(self, stalls: StallMonitor) -> None:
+        """Lets the portal be cut off while idle, if another request needs what it holds.
+
+        Call this once it has started.
+        """
+        self._idle = stalls.wait(self.cancellation, lambda: None, is_timed=False)
+        self._begin_idling()
+        self.cancellation.on_cancel(self._release)
 
     def take(self, count: int | None) -> Iterator[pa.RecordBatch]:
-        """The next rows, up to so many, in pieces of a size to send."""
-        assert self.outcome is not None
+        """Yields the next `count` rows, or all if that is None, in batches of a size to send."""
+        assert self.tagged is not None
         if self._idle:
             self._idle.finish()
         while count != 0 and not self.is_done:
-            with self.end:
-                batch = self._unsent or next(self.outcome.result.batches, None)
-                self.end.check()  # Or rows that `_let_go` has just freed would be skipped.
+            with self.cancellation:
+                batch = self._unsent or next(self.tagged.result.batches, None)
+                self.cancellation.check()  # Otherwise rows that `_release` freed would be skipped.
             if batch is None:
                 self.is_done = True
-                self.end.cancel()
+                self.cancellation.cancel()
             elif batch.num_rows:
                 size = max(1, len(batch) * _PIECE_BYTES // (batch.nbytes + 1))
                 piece = batch.slice(0, min(size, count or size))
                 self._unsent = batch.slice(len(piece))
-                count = count and count - len(piece)
+                if count is not None:
+                    count -= len(piece)
                 yield piece
-        self._rest()
+        self._begin_idling()
 
-    def _rest(self) -> None:
-        if self._idle and self.outcome:
-            shipped_bytes = _ROW_BYTES * self.outcome.result.stats.rows_shipped
+    def _begin_idling(self) -> None:
+        if self._idle and self.tagged:
+            shipped_bytes = _ROW_BYTES * self.tagged.result.stats.rows_shipped
             self._idle.answer_bytes = min(max(shipped_bytes, _ROW_BYTES), STREAM_BYTES)
             self._idle.begin()
-            if self.end.is_cancelled:
+            if self.cancellation.is_cancelled:
                 self._idle.finish()
 
-    def _let_go(self) -> None:
-        """Frees its unsent rows once `end` is cancelled, on any thread."""
+    def _release(self) -> None:
+        """Frees the unsent rows. It is called on cancellation, from any thread."""
         assert self._idle is not None
         self._idle.finish()
         self._unsent = None
 
     def encode(self, batch: pa.RecordBatch) -> bytes:
-        assert self.outcome is not None
-        result = self.outcome.result
+        """Returns the batch as DataRow messages, unless its types are not those that the client was
+        told.
+        """
+        assert self.tagged is not None
+        result = self.tagged.result
         types = [column.type for column in result.columns]
-        if self.described is not None and not _suits(batch, result.columns, self.described):
+        if self.described is not None and not _matches_description(
+            batch, result.columns, self.described
+        ):
             message = (
                 "The statement's columns have changed since it was prepared. Prepare it again."
             )
             raise PgError(SqlState.NOT_SUPPORTED, message)
-        return rows.data_rows(batch, types, each_format(self.formats, len(types)), result.calendar)
+        return rows.data_rows(
+            batch, types, expand_formats(self.formats, len(types)), result.calendar
+        )
 
 
-def _suits(
+def _matches_description(
     batch: pa.RecordBatch, columns: Sequence[ResultColumn], described: Sequence[ResultColumn]
 ) -> bool:
+    """Returns whether each column has the type that was described, or is all NULL."""
     return len(columns) == len(described) and all(
-        wire_types.of(column.type) is wire_types.of(told.type) or values.null_count == len(values)
-        for values, column, told in zip(batch.columns, columns, described, strict=True)
+        wire_types.of(column.type) is wire_types.of(described_column.type)
+        or values.null_count == len(values)
+        for values, column, described_column in zip(batch.columns, columns, described, strict=True)
     )
 
 
-# Of a node's memory, for one connection's prepared statements, and again for its portals.
-_MEMORY_SHARE = 256
-
-
 class PortalRunner:
-    """The statement and the portal whose name is empty are replaced by the next."""
+    """The prepared statements and portals of one connection, by name, and the code that runs them.
+
+    The statement and the portal whose name is empty are each replaced by the next.
+    """
 
     def __init__(
         self, session: PgSession, channel: PgChannel, limits: Limits, stalls: StallMonitor
@@ -134,9 +160,9 @@ class PortalRunner:
         self._running: Portal | None = None
 
     def cancel(self, reason: str) -> None:
-        """From any thread."""
+        """Cancels the portal that is running, if any. Any thread may call this."""
         if running := self._running:
-            running.end.cancel(reason)
+            running.cancellation.cancel(reason)
 
     def prepare(self, name: str, prepared: PreparedStatement) -> None:
         if name:
@@ -144,7 +170,7 @@ class PortalRunner:
                 problem = f"The statement {_quoted(name)} exists. DEALLOCATE it first."
                 raise PgError(SqlState.DUPLICATE_STATEMENT, problem)
             sizes = [each.size for other, each in self._statements.items() if other]
-            self._check("max_pg_statements", "prepared statements", [*sizes, prepared.size])
+            self._check_limits("max_pg_statements", "prepared statements", [*sizes, prepared.size])
         self._statements[name] = prepared
 
     def prepared(self, name: str) -> PreparedStatement:
@@ -166,7 +192,7 @@ class PortalRunner:
         if name:
             kept = [portal, *(each for other, each in self._portals.items() if other)]
             sizes = [each.prepared.size + each.value_bytes for each in kept]
-            self._check("max_pg_portals", "cursors", sizes)
+            self._check_limits("max_pg_portals", "cursors", sizes)
         self._portals[name] = portal
 
     def portal(self, name: str) -> Portal:
@@ -177,7 +203,7 @@ class PortalRunner:
 
     def close(self, name: str) -> None:
         if portal := self._portals.pop(name, None):
-            portal.end.cancel()
+            portal.cancellation.cancel()
 
     def close_all(self, *, even_held: bool = False) -> None:
         for name, portal in list(self._portals.items()):
@@ -185,31 +211,38 @@ class PortalRunner:
                 self.close(name)
 
     def columns(self, prepared: PreparedStatement) -> tuple[ResultColumn, ...]:
-        """Without running it."""
+        """Returns the columns that a statement would give, without running it."""
         self._session.check_usable(prepared.statement)
         if isinstance(command := prepared.statement.command, commands.Fetch):
             return self.start(self.portal(command.name)).result.columns
         return self._session.columns(prepared.statement, prepared.oids)
 
     def start(self, portal: Portal) -> TaggedResult:
-        """Runs it, but for computing its rows. Once is enough."""
+        """Runs the portal's statement, unless that was done already.
+
+        Its rows are computed when read.
+        """
         own = portal.prepared.statement
         self._session.check_usable(own)
-        if portal.outcome is None:
+        if portal.tagged is None:
             with self._working_on(portal):
-                portal.end.check()
+                portal.cancellation.check()
                 if isinstance(own.command, commands.PortalCommand):
-                    portal.outcome = self._command(own.command, portal)
+                    portal.tagged = self._command(own.command, portal)
                 else:
-                    portal.outcome = self._session.run(own, portal.values, portal.end)
-                    portal.watch(self._stalls)
-        return portal.outcome
+                    portal.tagged = self._session.run(own, portal.values, portal.cancellation)
+                    portal.track_idleness(self._stalls)
+        return portal.tagged
 
     def execute(self, portal: Portal, max_rows: int | None = None) -> None:
+        """Sends up to `max_rows` of the portal's rows, and then CommandComplete
+        or PortalSuspended.
+        """
         if portal.prepared.statement.is_empty:
             return self._channel.send(replies.EMPTY_QUERY)
-        (result, tag), count = self.start(portal), 0
-        waiting = self._stalls.wait(portal.end, self._channel.interrupt, STREAM_BYTES)
+        result, tag = self.start(portal)
+        count = 0
+        waiting = self._stalls.wait(portal.cancellation, self._channel.interrupt, STREAM_BYTES)
         with self._working_on(portal):
             for batch in portal.take(max_rows):
                 for piece in pieces(portal.encode(batch)):
@@ -226,16 +259,18 @@ class PortalRunner:
 
     @contextmanager
     def _working_on(self, portal: Portal) -> Iterator[None]:
+        """Makes the portal the one that `cancel` reaches, and cancels it if the block raises."""
         outer, self._running = self._running, portal
         try:
             yield
         except BaseException:
-            portal.end.cancel("This portal has failed. Bind it again.")
+            portal.cancellation.cancel("This portal has failed. Bind it again.")
             raise
         finally:
             self._running = outer
 
-    def _check(self, limit: str, things: str, sizes: list[int]) -> None:
+    def _check_limits(self, limit: str, things: str, sizes: list[int]) -> None:
+        """Refuses statements or portals of these sizes if they are too many or too large."""
         what, remedy = f"of this connection's {things}", "Close some"
         self._limits.check(limit, len(sizes), f"The number {what}", remedy)
         size = _MEMORY_SHARE * sum(sizes)
@@ -246,26 +281,37 @@ class PortalRunner:
             case commands.Fetch(name, count):
                 cursor = self.portal(name)
                 result = self.start(cursor).result
-                portal.end.on_cancel(lambda: None if portal.is_done else cursor.end.cancel())
+                portal.cancellation.on_cancel(
+                    lambda: None if portal.is_done else cursor.cancellation.cancel()
+                )
                 return TaggedResult(replace(result, batches=cursor.take(count)), "FETCH {}".format)
             case commands.Declare():
                 self._declare(command, portal)
                 tag = "DECLARE CURSOR"
             case commands.CloseCursor(name):
-                for each in [name] if name and self.portal(name) else {*self._portals} - {""}:
-                    self.close(each)
+                if name:
+                    self.portal(name)  # Refuses a name that is unknown.
+                    self.close(name)
+                else:
+                    self._close_named()
                 tag = "CLOSE CURSOR"
             case commands.Deallocate(name):
-                for each in [name] if name and self.prepared(name) else [*self._statements]:
-                    self.deallocate(each)
+                if name:
+                    self.prepared(name)  # Refuses a name that is unknown.
+                    self.deallocate(name)
+                else:
+                    self._statements.clear()
                 tag = "DEALLOCATE" if name else "DEALLOCATE ALL"
             case commands.Discard():
                 self._statements.clear()
-                for each in {*self._portals} - {""}:
-                    self.close(each)
+                self._close_named()
                 self._session.reset()
                 tag = "DISCARD ALL"
         return TaggedResult(Result(NO_CALENDAR), lambda _: tag)
+
+    def _close_named(self) -> None:
+        for name in self._portals.keys() - {""}:
+            self.close(name)
 
     def _declare(self, command: commands.Declare, portal: Portal) -> None:
         text, at = portal.prepared.statement.text, command.query_at

@@ -1,4 +1,4 @@
-"""The listener. Each connection has a thread, on which its statements run."""
+"""The PostgreSQL listener. Each connection has a thread, on which its statements run."""
 
 import hmac
 import itertools
@@ -19,8 +19,8 @@ from kalends_frontend.api.postgres.protocol.channel import PgChannel
 from kalends_frontend.api.postgres.protocol.errors import PgError, SqlState
 from kalends_frontend.api.postgres.session import PgServices, PgSession
 
-_LOGIN_S = 30
-_WATCH_S = 0.25
+_LOGIN_TIMEOUT_S = 30
+_POLL_S = 0.25
 # Beyond the limit, so that a cancel request gets through, and a client can be told why it cannot.
 _SPARE_CONNECTIONS = 64
 _MAX_ID = 2**31 - 1
@@ -28,6 +28,11 @@ _MAX_ID = 2**31 - 1
 
 @dataclass(eq=False)
 class _Client:
+    """An accepted socket.
+
+    `key` authorises a cancel request, and `connection` is None until login.
+    """
+
     channel: PgChannel
     id: int
     key: bytes
@@ -39,12 +44,13 @@ class _Client:
 
 
 class PgServer:
-    """Binds when made, and accepts from `start`."""
+    """The PostgreSQL listener, which binds its address when made and accepts from `start` on."""
 
-    def __init__(self, address: str, backend: PgServices) -> None:
-        self._backend, self._limits = backend, backend.services.limits
-        self._member = backend.services.cluster.member
-        self._tls = tls.server_context() if (tls := self._member.security.tls) else None
+    def __init__(self, address: str, shared: PgServices) -> None:
+        self._shared, self._limits = shared, shared.services.limits
+        self._member = shared.services.cluster.member
+        tls = self._member.security.tls
+        self._tls = tls.server_context() if tls else None
         self._socket, self.address = listen(address)
         self._socket.setblocking(False)
         self._lock = threading.Lock()
@@ -63,27 +69,31 @@ class PgServer:
         if self._thread.is_alive():
             self._thread.join()
         self._socket.close()
-        for client in self._present():
+        for client in self._connected_clients():
             client.channel.interrupt()
             client.cancel("This frontend is stopping.")
 
-    def _present(self) -> list[_Client]:
+    def _connected_clients(self) -> list[_Client]:
         with self._lock:
             return list(self._clients)
 
     def _listen(self) -> None:
-        """Also stops the statements of clients that have gone, whose threads are not reading."""
+        """Accepts clients.
+
+        Also cancels the statements of those that have hung up, since their own threads are not
+        reading.
+        """
         arrivals, watched_at = select.poll(), time.monotonic()
         arrivals.register(self._socket, select.POLLIN)
         while not self._is_stopping:
-            if arrivals.poll(_WATCH_S * 1_000) and not self._is_stopping:
+            if arrivals.poll(_POLL_S * 1_000) and not self._is_stopping:
                 try:
                     self._accept()
                 except (OSError, RuntimeError):  # No file or thread is to be had for now.
-                    time.sleep(_WATCH_S)
-            if time.monotonic() >= watched_at + _WATCH_S:
+                    time.sleep(_POLL_S)
+            if time.monotonic() >= watched_at + _POLL_S:
                 watched_at = time.monotonic()
-                for client in self._present():
+                for client in self._connected_clients():
                     if client.channel.has_hung_up():
                         client.cancel("The client has gone.")
 
@@ -117,30 +127,38 @@ class PgServer:
                 self._clients.remove(client)
 
     def _admit(self, client: _Client) -> PgConnection | None:
+        """Logs a client in and returns its connection, or serves a cancel request and
+        returns None.
+        """
         channel = client.channel
-        channel.deadline = time.monotonic() + _LOGIN_S
+        channel.deadline = time.monotonic() + _LOGIN_TIMEOUT_S
         first = handshake.greet(channel, self._tls)
         if isinstance(first, messages.CancelRequest):
-            for other in self._present():
+            for other in self._connected_clients():
                 if hmac.compare_digest(other.key, first.key):
                     other.cancel("The query was cancelled by its client.")
             return None
-        self._backend.admission.check_open()
+        self._shared.admission.check_open()
         user = first.parameters.get("user", "")
         principal = handshake.authenticate(channel, self._member.authenticator, user)
-        session = PgSession(self._backend, client.id, user, principal, self._database(first))
-        session.begin_with(handshake.settings_of(first))
+        session = PgSession(self._shared, client.id, user, principal, self._database(first))
+        session.apply_startup_settings(handshake.settings_of(first))
         with self._lock:
-            if sum(bool(c.connection) for c in self._clients) >= self._limits.max_pg_connections:
+            logged_in = [each for each in self._clients if each.connection]
+            if len(logged_in) >= self._limits.max_pg_connections:
                 raise self._too_many()
-            stalls = self._backend.admission.stalls
+            stalls = self._shared.admission.stalls
             client.connection = PgConnection(channel, session, self._limits, stalls)
         channel.deadline = None
         channel.send(replies.backend_key(client.key))
         return client.connection
 
     def _database(self, startup: messages.Startup) -> str:
-        """A client that was given none asks for its user's name, or for PostgreSQL's default."""
+        """Returns the database to connect to.
+
+        A client that was given none asks for its user's name or for `postgres`. Unless a database
+        has that name, it gets the default one.
+        """
         name = startup.parameters.get("database", "")
         is_a_guess = name in ("", "postgres", startup.parameters.get("user"))
         is_known = name in self._member.catalog.databases

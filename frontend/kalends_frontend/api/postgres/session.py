@@ -1,4 +1,4 @@
-"""What a connection remembers between statements, and how each statement runs in that light."""
+"""The state that a connection keeps between statements, and the running of a statement in it."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -31,15 +31,15 @@ from kalends_frontend.sql.syntax import Parameter
 from kalends_frontend.statements import Statements
 
 NO_CALENDAR = Calendar(UTC, Precision.NS)
-"""For a result without timestamps."""
+"""The calendar of a result that has no timestamps."""
 
-_PERHAPS_DONE = (OutcomeUnknownError, CancelledError, InternalError)
+_MAY_HAVE_WRITTEN = (OutcomeUnknownError, CancelledError, InternalError)
 _COLUMNS_OF_WRITES = {("CREATE", "TOKEN"): (ResultColumn("token", STRING),)}
 
 
 @dataclass(frozen=True)
 class PgServices:
-    """What all the connections of a frontend share."""
+    """What all the PostgreSQL connections of a frontend share."""
 
     services: Services
     statements: Statements
@@ -47,41 +47,50 @@ class PgServices:
 
 
 class TaggedResult(NamedTuple):
+    """A statement's result, with the tag that its CommandComplete message will carry."""
+
     result: Result
     tag: Callable[[int], str]
-    """Of the number of rows."""
+    """Makes the tag, such as `SELECT 3`, from the number of rows."""
 
 
 class PgSession:
+    """One connection's user, database, variables and transaction block."""
+
     def __init__(
-        self, backend: PgServices, id_: int, user: str, principal: Principal, database: str
+        self, shared: PgServices, id_: int, user: str, principal: Principal, database: str
     ) -> None:
-        self._backend, self._id, self._principal = backend, id_, principal
-        self._cluster, self._user = backend.services.cluster, principal.name or user
+        self._shared, self._id, self._principal = shared, id_, principal
+        self._cluster, self._user = shared.services.cluster, principal.name or user
         self._database = self._cluster.with_catalog(
             lambda known: principal.session_database(known, database)
         )
         self._initial = self._variables = SessionVariables()
         self.transaction: TransactionBlock | None = None
         self.writes = 0
-        """Statements that changed something, or may have."""
+        """How many of the session's statements have changed something, or may have."""
 
-    def begin_with(self, given: dict[str, str]) -> None:
-        """The settings that came with the connection, to which RESET returns."""
+    def apply_startup_settings(self, given: dict[str, str]) -> None:
+        """Sets the variables that came with the connection. RESET returns to these values."""
         for name, value in given.items():
             self._set(commands.Set(name, value))
         self._initial = self._variables.without_request_id()
 
     @property
     def status(self) -> bytes:
-        return b"I" if self.transaction is None else b"E" if self.transaction.has_failed else b"T"
+        """The transaction status of ReadyForQuery: idle (`I`), in a block (`T`), or in a failed one
+        (`E`).
+        """
+        if self.transaction is None:
+            return b"I"
+        return b"E" if self.transaction.has_failed else b"T"
 
     @property
     def wants_warnings(self) -> bool:
         return self._variables.wants_warnings
 
     def shown(self) -> dict[str, str]:
-        """Every variable, by its name in lower case."""
+        """Returns the value of every variable, by its name in lower case."""
         return self._variables.shown(self._database.time_zone) | {
             "search_path": quote_ident(self._database.name),
             "session_authorization": self._user,
@@ -89,7 +98,9 @@ class PgSession:
         }
 
     def check_usable(self, statement: PgStatement) -> None:
-        """A transaction that has failed takes nothing but its end."""
+        """Refuses a statement in a transaction that has failed, unless it ends or rolls back the
+        block.
+        """
         match statement.command:
             case commands.End() | commands.Savepoint(commands.SavepointAction.ROLLBACK):
                 return
@@ -100,28 +111,31 @@ class PgSession:
             raise PgError(SqlState.FAILED_TRANSACTION, message)
 
     def run(
-        self, statement: PgStatement, values: Sequence[Parameter], end: Cancellation
+        self, statement: PgStatement, values: Sequence[Parameter], cancellation: Cancellation
     ) -> TaggedResult:
-        """The caller cancels `end` when it is done with the result."""
+        """Runs a statement. The caller cancels `cancellation` when it is done with the result."""
         if isinstance(statement.command, commands.SessionCommand):
             return self._command(statement.command)
         held = ExitStack()
-        held.enter_context(self._backend.admission.admit(end))
-        end.on_cancel(held.close)
-        if statement.of_catalog:
-            view = self._view()
+        held.enter_context(self._shared.admission.admit(cancellation))
+        cancellation.on_cancel(held.close)
+        if statement.catalog_query:
+            view = self._catalog_view()
             if timeout_ms := self._settings().query_timeout_ms:
-                end.cancel_after(timeout_ms)
-            answer = catalog.prepare(statement.text, statement.of_catalog, values, view, end)
+                cancellation.cancel_after(timeout_ms)
+            answer = catalog.prepare(
+                statement.text, statement.catalog_query, values, view, cancellation
+            )
             return TaggedResult(Result(NO_CALENDAR, *answer), statement.tag)
         run = self._write if statement.writes else self._execute
-        result = run(statement.text, values, end)
+        result = run(statement.text, values, cancellation)
         if statement.words == ("ALTER", "USER"):
             self._principal = self._principal.with_new_password(self._cluster.member.catalog)
         return TaggedResult(result, statement.tag)
 
     def parameter_types(self, statement: PgStatement, stated: Sequence[int]) -> Sequence[int]:
-        is_ours = not (statement.command or statement.of_catalog or statement.is_empty)
+        """Returns each parameter's type oid, inferring those that the client left unstated."""
+        is_ours = not (statement.command or statement.catalog_query or statement.is_empty)
         if not is_ours or {*stated}.isdisjoint(wire_types.UNSTATED):
             return [wire_types.TEXT.oid if oid in wire_types.UNSTATED else oid for oid in stated]
         request = self._request(statement, ())
@@ -130,23 +144,25 @@ class PgSession:
         )
 
     def columns(self, statement: PgStatement, oids: Sequence[int]) -> tuple[ResultColumn, ...]:
-        """Without reading or changing any table."""
+        """Returns the columns that a statement would give, without reading or changing
+        any table.
+        """
         if not statement.only_reads:
             return _COLUMNS_OF_WRITES.get(statement.words, ())
         tree = None if statement.command else statement.tree
         values = describing.samples(tree, oids) if tree else []
-        end = Cancellation()
+        cancellation = Cancellation()
         try:
             if isinstance(tree, syntax.Explain):
-                return self._execute("EXPLAIN SELECT 1", (), end).columns
-            if statement.of_catalog or not isinstance(tree, syntax.Select):
-                return self.run(statement, values, end).result.columns
+                return self._execute("EXPLAIN SELECT 1", (), cancellation).columns
+            if statement.catalog_query or not isinstance(tree, syntax.Select):
+                return self.run(statement, values, cancellation).result.columns
             request = self._request(statement, values)
-            with self._backend.admission.admit():
+            with self._shared.admission.admit():
                 query = self._cluster.with_catalog(lambda c: bind_select(request.context(c), tree))
             return tuple(ResultColumn(column.name, column.ref.type) for column in query.columns)
         finally:
-            end.cancel()
+            cancellation.cancel()
 
     def reset(self) -> None:
         self._set(commands.Set(None, None))
@@ -159,27 +175,31 @@ class PgSession:
         return replace(self._variables.settings(self._database.name), principal=self._principal)
 
     def _request(self, statement: PgStatement, values: Sequence[Parameter]) -> Request:
-        return Request(self._backend.services, statement.text, self._settings(), values)
+        return Request(self._shared.services, statement.text, self._settings(), values)
 
-    def _execute(self, text: str, values: Sequence[Parameter], end: Cancellation) -> Result:
+    def _execute(
+        self, text: str, values: Sequence[Parameter], cancellation: Cancellation
+    ) -> Result:
         with ForegroundStatement():
-            return self._backend.statements.execute(text, values, self._settings(), end)
+            return self._shared.statements.execute(text, values, self._settings(), cancellation)
 
-    def _write(self, text: str, values: Sequence[Parameter], end: Cancellation) -> Result:
+    def _write(self, text: str, values: Sequence[Parameter], cancellation: Cancellation) -> Result:
         if self._is_read_only:
             message = "This transaction or session is READ ONLY. Write in one that is not."
             raise PgError(SqlState.READ_ONLY, message)
         try:
-            result = self._execute(text, values, end)
+            result = self._execute(text, values, cancellation)
         except Exception as error:
-            self.writes += isinstance(error, _PERHAPS_DONE) or not isinstance(error, Error)
+            if isinstance(error, _MAY_HAVE_WRITTEN) or not isinstance(error, Error):
+                self.writes += 1
             raise
-        finally:  # It would make every later write a repeat of this one.
+        finally:  # The request id would make every later write a repeat of this one.
             self._variables = self._variables.without_request_id()
         self.writes += 1
         return result
 
-    def _view(self) -> catalog.View:
+    def _catalog_view(self) -> catalog.View:
+        """Returns the databases and tables that this user's queries of `pg_catalog` may see."""
         known = self._cluster.member.refresh()
         database = self._principal.session_database(known, self._database.name)
         readable = self._principal.databases(known, Right.READ).values()
@@ -196,16 +216,18 @@ class PgSession:
             case commands.Set():
                 self._set(command)
             case commands.Begin(modes):
-                self.transaction, tag = (
-                    block or TransactionBlock(self._variables, self.writes),
-                    "BEGIN",
-                )
+                self.transaction = block or TransactionBlock(self._variables, self.writes)
+                tag = "BEGIN"
                 result.warnings += self._set_modes(modes, is_default=False)
             case commands.SetModes(modes, is_default):
                 result.warnings += self._set_modes(modes, is_default=is_default)
             case commands.End(commits):
-                tag = self._end(block, commits) if block else "COMMIT" if commits else "ROLLBACK"
-                if block is None and not commits:
+                if block:
+                    tag = self._end(block, commits)
+                elif commits:
+                    tag = "COMMIT"
+                else:
+                    tag = "ROLLBACK"
                     result.warnings.append("There is no transaction, and nothing was rolled back.")
             case commands.Savepoint(action):
                 self._savepoint(command)
@@ -226,33 +248,39 @@ class PgSession:
             return self._check_search_path(command.value)
         variables = changed(self._variables)
         if self.transaction and not command.is_local:
-            self.transaction.lasting = changed(self.transaction.lasting)
+            self.transaction.committed_variables = changed(self.transaction.committed_variables)
         if self.transaction or not command.is_local:
             self._variables = variables
         return None
 
     def _check_search_path(self, path: str | None) -> None:
         schemas = (each.strip(' "') for each in (path or self._database.name).split(","))
-        if (
-            next((s for s in schemas if s not in ("$user", "pg_catalog")), "")
-            != self._database.name
-        ):
+        first = next((each for each in schemas if each not in ("$user", "pg_catalog")), "")
+        if first != self._database.name:
             message = "search_path is always the session's database. Connect to another, or write "
             raise PgError(SqlState.BAD_SETTING, message + "other.table.")
 
     def _set_modes(self, modes: commands.TransactionModes, *, is_default: bool) -> list[str]:
+        """Applies the modes to the block, or to the session if `is_default`, and returns any
+        warnings.
+        """
         if modes.is_read_only is not None:
             if is_default:
                 self._set(commands.Set("default_transaction_read_only", str(modes.is_read_only)))
             elif self.transaction:
                 self.transaction.is_read_only = modes.is_read_only
-        warning = "Each statement has its own snapshot, as with READ COMMITTED."
-        return [warning] * modes.wants_snapshot
+        if modes.asks_for_snapshot:
+            return ["Each statement has its own snapshot, as with READ COMMITTED."]
+        return []
 
     def _end(self, block: TransactionBlock, commits: bool) -> str:
+        """Ends the block, and returns the command's tag.
+
+        A rollback raises if the block has written.
+        """
         self.transaction = None
         if commits and not block.has_failed:
-            self._variables = block.lasting.without_request_id()
+            self._variables = block.committed_variables.without_request_id()
             return "COMMIT"
         self._variables = block.start.variables.without_request_id()
         refuse_to_undo(self.writes - block.start.writes, "BEGIN")

@@ -1,4 +1,4 @@
-"""One statement's text, and whose it is to run: the session's, the catalog's or the cluster's."""
+"""Classifies a statement as a session command, a query of `pg_catalog`, or Kalends SQL."""
 
 import functools
 import re
@@ -12,23 +12,27 @@ from kalends_frontend.sql.parser.tokens import TokenKind, tokenize
 
 _MAX_CACHED, _MAX_CACHED_CHARACTERS = 512, 8_192
 _QUERIES = ("SELECT", "WITH", "(")
-_VIEWS = ("SHOW", "DESCRIBE", "DESC", "EXPLAIN")
-_UPKEEP = ("FLUSH", "COMPACT", "KILL")
+_INSPECTIONS = ("SHOW", "DESCRIBE", "DESC", "EXPLAIN")
+_MAINTENANCE = ("FLUSH", "COMPACT", "KILL")
 _INTO = re.compile(r"\binto\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class PgStatement:
+    """The text of one statement from a PostgreSQL client, with what kind of statement it is."""
+
     text: str
     limits: Limits
     words: tuple[str, str]
-    """The first two."""
+    """The statement's first two tokens, such as `("CREATE", "TABLE")`."""
     command: commands.SessionCommand | commands.PortalCommand | None
-    of_catalog: syntax.Select | None
+    """The parsed command, if the statement is about the session or its portals."""
+    catalog_query: syntax.Select | None
+    """The parsed SELECT, if the statement is a query of `pg_catalog`."""
 
     @functools.cached_property
     def tree(self) -> syntax.Statement:
-        return self.of_catalog or parse(self.text, self.limits)
+        return self.catalog_query or parse(self.text, self.limits)
 
     @functools.cached_property
     def parameter_count(self) -> int:
@@ -41,21 +45,25 @@ class PgStatement:
 
     @property
     def is_query(self) -> bool:
-        """A SELECT that stores nothing."""
+        """Whether the statement is a SELECT without INTO."""
         if self.words[0] not in _QUERIES:
             return False
         return not (_INTO.search(self.text) and getattr(self.tree, "into", None))
 
     @property
     def only_reads(self) -> bool:
-        return self.is_query or self.words[0] in _VIEWS
+        return self.is_query or self.words[0] in _INSPECTIONS
 
     @property
     def writes(self) -> bool:
-        return not (self.command or self.only_reads or self.words[0] in _UPKEEP)
+        """Whether the statement may change data or the catalog, so that READ ONLY refuses it."""
+        return not (self.command or self.only_reads or self.words[0] in _MAINTENANCE)
 
     def tag(self, rows: int) -> str:
-        """What CommandComplete says. A DELETE hides rows without counting them."""
+        """Returns the tag for CommandComplete.
+
+        A DELETE has no count, as it does not count what it hides.
+        """
         verb = self.words[0]
         if verb in _QUERIES:
             return f"SELECT {rows}"
@@ -65,16 +73,19 @@ class PgStatement:
 
 
 def read(text: str, limits: Limits) -> PgStatement:
-    return (_read_short if len(text) <= _MAX_CACHED_CHARACTERS else _read)(text, limits)
+    """Classifies one statement. The answer for a short text is cached."""
+    if len(text) <= _MAX_CACHED_CHARACTERS:
+        return _read_cached(text, limits)
+    return _read(text, limits)
 
 
 def _read(text: str, limits: Limits) -> PgStatement:
-    reader = commands.CommandReader(text, limits)
-    words, command = (reader.token.key, reader.peek().key), reader.command()
+    parser = commands.CommandParser(text, limits)
+    words, command = (parser.token.key, parser.peek().key), parser.command()
     is_query = command is None and words[0] in _QUERIES
     return PgStatement(
         text, limits, words, command, catalog.parse(text, limits) if is_query else None
     )
 
 
-_read_short = functools.lru_cache(_MAX_CACHED)(_read)
+_read_cached = functools.lru_cache(_MAX_CACHED)(_read)

@@ -15,58 +15,65 @@ _MAX_SAVEPOINTS = 1_000
 
 
 class RollbackPoint(NamedTuple):
-    """A point that the block can be asked to go back to."""
+    """The state at BEGIN or at a savepoint, which a rollback returns to."""
 
     name: str
     writes: int
     variables: SessionVariables
-    lasting: SessionVariables
+    committed_variables: SessionVariables
 
 
 class TransactionBlock:
+    """The state between BEGIN and COMMIT or ROLLBACK.
+
+    In each method, `writes` is how many writes the session has made so far.
+    """
+
     def __init__(self, variables: SessionVariables, writes: int) -> None:
-        """Here and below, `writes` is how many the session has made so far."""
         self.start = RollbackPoint("", writes, variables, variables)
-        self.lasting = variables
-        """What holds after COMMIT: all that was SET, but not with LOCAL."""
+        self.committed_variables = variables
+        """The variables that will hold after COMMIT: all that was SET, except with LOCAL."""
         self.is_read_only = variables.is_read_only
         self.has_failed = False
-        self._marks: list[RollbackPoint] = []
+        self._savepoints: list[RollbackPoint] = []
 
     def save(self, name: str, variables: SessionVariables, writes: int) -> None:
-        if len(self._marks) >= _MAX_SAVEPOINTS:
+        if len(self._savepoints) >= _MAX_SAVEPOINTS:
             raise LimitError(
                 f"A transaction has at most {_MAX_SAVEPOINTS:,} savepoints. COMMIT it."
             )
-        self._marks.append(RollbackPoint(name, writes, variables, self.lasting))
+        self._savepoints.append(RollbackPoint(name, writes, variables, self.committed_variables))
 
     def release(self, name: str) -> None:
-        del self._marks[self._position(name) :]
+        del self._savepoints[self._position(name) :]
 
     def return_to(self, name: str, writes: int) -> SessionVariables:
+        """Rolls back to a savepoint, and returns the variables as they were there."""
         position = self._position(name)
-        mark = self._marks[position]
-        refuse_to_undo(writes - mark.writes, f"the savepoint {names.quote(name)}")
-        del self._marks[position + 1 :]
-        self.has_failed, self.lasting = False, mark.lasting
-        return mark.variables
+        savepoint = self._savepoints[position]
+        refuse_to_undo(writes - savepoint.writes, f"the savepoint {names.quote(name)}")
+        del self._savepoints[position + 1 :]
+        self.has_failed, self.committed_variables = False, savepoint.committed_variables
+        return savepoint.variables
 
     def _position(self, name: str) -> int:
-        for position in reversed(range(len(self._marks))):
-            if self._marks[position].name == name:
+        for position in reversed(range(len(self._savepoints))):
+            if self._savepoints[position].name == name:
                 return position
         problem = f"There is no savepoint {names.quote(name)}. Make it with SAVEPOINT."
         raise PgError(SqlState.NO_SAVEPOINT, problem)
 
 
 def refuse_to_undo(writes: int, since: str) -> None:
+    """Raises if a rollback would have to undo any writes. `since` names the point to return to."""
     if writes:
         raise PgError(
             SqlState.NOT_SUPPORTED,
-            f"Nothing was rolled back: {count_of(writes)} since {since} took effect at once, as "
-            "every write to Kalends does. To take rows back, DELETE them or write them again.",
+            f"Nothing was rolled back: {describe_writes(writes)} since {since} took effect at "
+            "once, as every write to Kalends does. To take rows back, DELETE them or write them "
+            "again.",
         )
 
 
-def count_of(writes: int) -> str:
+def describe_writes(writes: int) -> str:
     return "1 write" if writes == 1 else f"{writes:,} writes"

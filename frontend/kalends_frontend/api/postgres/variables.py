@@ -16,7 +16,7 @@ SERVER_VERSION = "15.0"
 _MAX_VALUE_CHARACTERS = 1_000
 _ALIASES = {"timezone": "time_zone", "statement_timeout": "query_timeout"}
 
-# Each with its value, and a pattern for the ways in which clients ask for just that.
+# Variables that cannot change: the value, and a pattern for the spellings that SET accepts for it.
 _FIXED = {
     "server_version": (f"{SERVER_VERSION} (Kalends {VERSION})", ""),
     "server_version_num": ("150000", ""),
@@ -36,6 +36,7 @@ _FIXED = {
     "lc_collate": ("C", ""),
     "lc_ctype": ("C", ""),
 }
+# Variables that take any value, with their defaults.
 _FREE = {
     "application_name": "",
     "default_transaction_read_only": "off",
@@ -52,22 +53,32 @@ _DERIVED = ("search_path", "transaction_read_only", "session_authorization", *_A
 KNOWN = frozenset((*_FIXED, *_FREE, *_DERIVED, *NAMES))
 
 REPORTED = (
-    *("server_version", "server_encoding", "client_encoding", "DateStyle", "IntervalStyle"),
-    *("TimeZone", "integer_datetimes", "standard_conforming_strings", "application_name"),
-    *("default_transaction_read_only", "in_hot_standby", "session_authorization"),
+    "server_version",
+    "server_encoding",
+    "client_encoding",
+    "DateStyle",
+    "IntervalStyle",
+    "TimeZone",
+    "integer_datetimes",
+    "standard_conforming_strings",
+    "application_name",
+    "default_transaction_read_only",
+    "in_hot_standby",
+    "session_authorization",
 )
-"""The client is told of these when it connects, and whenever one changes."""
+"""The variables that the client is told of when it connects, and whenever one changes."""
 
 _POSIX_OFFSET = re.compile(r"(?:GMT|UTC|<[^>]*>)([+-])([\d:]+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class SessionVariables:
-    """Those that were given a value. The rest have their defaults."""
+    """The variables that a session has given a value. The rest have their defaults."""
 
     given: Mapping[str, str] = field(default_factory=dict)
 
     def setting(self, spelled: str, value: str) -> Self:
+        """Returns a copy with the variable set, or raises if the name or the value is not valid."""
         name = _ALIASES.get(spelled.lower(), spelled.lower())
         if len(value) > _MAX_VALUE_CHARACTERS:
             raise _refusal(spelled, value, f"Use at most {_MAX_VALUE_CHARACTERS:,} characters")
@@ -86,6 +97,7 @@ class SessionVariables:
         return replace(self, given={**self.given, name: value})
 
     def resetting(self, spelled: str, initial: "SessionVariables") -> Self:
+        """Returns a copy in which the variable is as in `initial`."""
         name = _ALIASES.get(spelled.lower(), spelled.lower())
         if name not in KNOWN:
             Settings.parse("", {name: ""})  # refuses it, and suggests another
@@ -107,7 +119,7 @@ class SessionVariables:
         return Settings.parse(database, {n: v for n, v in self.given.items() if n in NAMES})
 
     def shown(self, default_zone: str) -> dict[str, str]:
-        """By name in lower case."""
+        """Returns the value of each variable, by its name in lower case."""
         settings = self.settings("")
         zone = (settings.time_zone or Zone.named(default_zone)).name
         switches = vars(settings.switches)
@@ -126,6 +138,7 @@ class SessionVariables:
 
 
 def _in_our_terms(name: str, value: str) -> str:
+    """Rewrites PostgreSQL's spelling of a zone or a timeout as Kalends spells it."""
     if name == "time_zone" and (posix := _POSIX_OFFSET.fullmatch(value)):
         return _other_sign(posix[1]) + posix[2]
     if name == "query_timeout":
@@ -134,7 +147,7 @@ def _in_our_terms(name: str, value: str) -> str:
 
 
 def _other_sign(sign: str) -> str:
-    """POSIX counts hours west of Greenwich."""
+    """Flips the sign of an offset, since POSIX counts hours west of Greenwich."""
     return "-" if sign == "+" else "+"
 
 

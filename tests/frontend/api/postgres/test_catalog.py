@@ -138,6 +138,6 @@ def test_fuzzed_queries_and_commands_are_answered_or_refused(monkeypatch):
     for _ in range(4_000):
         with suppress(errors.Error):
             for _, text in commands.split(mutated(chance, texts)):
-                if statement.read(text, Limits()).of_catalog:
+                if statement.read(text, Limits()).catalog_query:
                     answered += bool(rows(text))
     assert answered > 100

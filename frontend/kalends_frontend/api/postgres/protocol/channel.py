@@ -1,4 +1,7 @@
-"""A client's socket, as whole messages. A length is checked before its bytes are read."""
+"""Reads and writes whole messages on a client's socket.
+
+A length is checked before its bytes are read.
+"""
 
 import select
 import socket
@@ -16,13 +19,13 @@ _HANG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)
 
 
 class PgChannel:
-    """Its methods raise `OSError` once the client has gone."""
+    """A client's socket, with buffers. Its methods raise `OSError` once the client has gone."""
 
     def __init__(self, connected: socket.socket, limits: Limits) -> None:
         self._socket, self._limits = connected, limits
         self._received, self._unsent = bytearray(), bytearray()
         self.deadline: float | None = None
-        """On the monotonic clock, for all that is still to be read."""
+        """The time on the monotonic clock after which a read raises `TimeoutError`, or None."""
 
     @property
     def is_encrypted(self) -> bool:
@@ -33,6 +36,7 @@ class PgChannel:
         return str(self._socket.getpeername()[0])
 
     def read_opening(self) -> bytes:
+        """Returns the body of a connection's first message, which has no kind byte."""
         return self._read_small()
 
     def read_credentials(self) -> bytes:
@@ -41,7 +45,10 @@ class PgChannel:
         return self._read_small()
 
     def read_message(self) -> tuple[bytes, bytes | None]:
-        """Its kind and body. A body past `max_sql_bytes` is dropped as it arrives."""
+        """Returns a message's kind and body.
+
+        A body past `max_sql_bytes` is discarded, and given as None.
+        """
         kind, size = self._read(1), self._read_size()
         if size <= self._limits.max_sql_bytes + _MAX_OPENING_BYTES:
             return kind, self._read(size)
@@ -50,6 +57,7 @@ class PgChannel:
         return kind, None
 
     def send(self, *messages: bytes) -> None:
+        """Buffers the messages, and flushes them only if the buffer is full."""
         for message in messages:
             self._unsent += message
         if len(self._unsent) >= _CHUNK_BYTES:
@@ -63,6 +71,7 @@ class PgChannel:
             raise ConnectionResetError from error
 
     def encrypt(self, context: ssl.SSLContext) -> None:
+        """Accepts the client's request for TLS, and makes the handshake."""
         if self._received:  # They would pass for bytes that came through the encryption.
             raise violation("The client sent more before TLS began")
         self.send(b"S")
@@ -70,7 +79,7 @@ class PgChannel:
         self._socket = context.wrap_socket(self._socket, server_side=True)
 
     def has_hung_up(self) -> bool:
-        """From any thread, like `interrupt`."""
+        """Returns whether the client has closed its end. Any thread may call this."""
         with suppress(OSError, ValueError):
             watch = select.poll()
             watch.register(self._socket, _HANG_UP)
@@ -78,11 +87,14 @@ class PgChannel:
         return False
 
     def interrupt(self) -> None:
+        """Makes a blocked read or write fail. Any thread may call this."""
         with suppress(OSError):
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
     def close(self) -> None:
-        """Waits for the client's end, since a reset could lose the last error on its way."""
+        """Closes the socket once the client has closed its end, since a reset could lose the last
+        error.
+        """
         with suppress(OSError), self._socket:
             self.deadline = time.monotonic() + _LINGER_S
             self._socket.settimeout(_LINGER_S)

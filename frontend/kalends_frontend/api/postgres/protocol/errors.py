@@ -8,7 +8,7 @@ from kalends_frontend.sql.locations import without_location
 
 
 class SqlState(enum.StrEnum):
-    """The SQLSTATEs of what only this protocol can get wrong."""
+    """The SQLSTATE codes of the errors that only this protocol has."""
 
     PROTOCOL_VIOLATION = "08P01"
     NOT_SUPPORTED = "0A000"
@@ -29,6 +29,8 @@ class SqlState(enum.StrEnum):
 
 
 class PgError(Error):
+    """An error that only a PostgreSQL client can get, with its own SQLSTATE."""
+
     def __init__(self, state: SqlState, message: str) -> None:
         super().__init__(message)
         self.state = state
@@ -57,6 +59,7 @@ _PLACE = re.compile(r"At line (\d+), column (\d+): ")
 
 
 def sqlstate(error: Error) -> str:
+    """Returns the SQLSTATE code for any error of Kalends."""
     if isinstance(error, PgError):
         return error.state
     if isinstance(error, BusyError):
@@ -67,7 +70,9 @@ def sqlstate(error: Error) -> str:
 
 
 def offset_in(text: str, error: Error) -> int | None:
-    """Where in the statement the error is, if its message says."""
+    """Returns the offset in `text` of the line and column that the error's message gives,
+    or None.
+    """
     if (place := _PLACE.match(error.message)) is None:
         return None
     lines_before = text.split("\n", int(place[1]) - 1)[:-1]

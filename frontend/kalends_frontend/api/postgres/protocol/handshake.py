@@ -1,4 +1,4 @@
-"""From a new socket to a client that is known: TLS, then SCRAM-SHA-256 (RFC 5802) or a token."""
+"""Logs a PostgreSQL client in: first TLS, and then SCRAM-SHA-256 (RFC 5802) or a token."""
 
 import base64
 import re
@@ -13,7 +13,10 @@ from kalends_frontend.api.postgres.protocol.errors import PgError, SqlState
 from kalends_frontend.api.postgres.protocol.replies import Authentication
 
 TOKEN_USER = "token"
-"""Under this name the password is asked for as it is, since only a token's hash is kept."""
+"""The user name for logging in with a token.
+
+It is sent as a plain password, as only its hash is kept.
+"""
 
 _MECHANISM = "SCRAM-SHA-256"
 _CLIENT_FIRST = re.compile(rb"(?P<header>[ny],,)(?P<bare>n=[^,]*,r=(?P<nonce>[!-+\--~]+)(?:,.*)?)")
@@ -27,7 +30,10 @@ _EXTENSION = "_pq_."
 def greet(
     channel: PgChannel, tls: ssl.SSLContext | None
 ) -> messages.Startup | messages.CancelRequest:
-    """A cancel request needs no TLS, which most clients send it without: its key is its proof."""
+    """Negotiates TLS, and returns the client's first real message.
+
+    A cancel request needs no TLS, which most clients send it without: its key is its proof.
+    """
     asked = set()
     while isinstance(first := messages.opening(channel.read_opening()), messages.EncryptionRequest):
         if first in asked or channel.is_encrypted:
@@ -49,6 +55,7 @@ def greet(
 
 
 def authenticate(channel: PgChannel, authenticator: Authenticator, user: str) -> Principal:
+    """Runs the exchange that proves who the client is, and returns that user."""
     caller = Caller(channel.peer_address, "postgresql")
     if not authenticator.is_required:
         principal = ANONYMOUS
@@ -62,7 +69,9 @@ def authenticate(channel: PgChannel, authenticator: Authenticator, user: str) ->
 
 
 def settings_of(startup: messages.Startup) -> dict[str, str]:
-    """Its parameters, with those in `options`, such as `-c time_zone=UTC`."""
+    """Returns the variables that a startup message sets, including those in `options`, such as `-c
+    time_zone=UTC`.
+    """
     given = {n: v for n, v in startup.parameters.items() if not n.startswith(_EXTENSION)}
     options = given.pop("options", "")
     if _OPTION.sub("", options).strip():
@@ -95,6 +104,7 @@ def _scram(
 
 
 def _ask(channel: PgChannel, step: Authentication, data: bytes = b"") -> bytes:
+    """Sends an authentication request, and returns the client's response."""
     channel.send(replies.authentication(step, data))
     channel.flush()
     return channel.read_credentials()

@@ -1,4 +1,4 @@
-"""What a client sends, from bytes. Any bytes give a message or a `PgError`."""
+"""Decodes the messages that a PostgreSQL client sends. Any bytes give a message or a `PgError`."""
 
 import struct
 from collections.abc import Callable
@@ -15,27 +15,42 @@ _MAJOR_VERSION = 3
 
 @dataclass(frozen=True)
 class Startup:
+    """StartupMessage, which names the user, the database and any settings."""
+
     minor_version: int
     parameters: dict[str, str]
 
 
 @dataclass(frozen=True)
 class EncryptionRequest:
+    """SSLRequest if `is_tls`, and otherwise GSSENCRequest."""
+
     is_tls: bool
 
 
 @dataclass(frozen=True)
 class CancelRequest:
+    """A request, on a new connection, to cancel the statement of the connection that has
+    this key.
+    """
+
     key: bytes
 
 
 @dataclass(frozen=True)
 class Query:
+    """A message of the simple protocol, which runs each statement in its text."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Parse:
+    """A message that prepares a statement.
+
+    A type oid of 0 leaves that parameter's type to the server.
+    """
+
     name: str
     text: str
     type_oids: tuple[int, ...]
@@ -43,6 +58,8 @@ class Parse:
 
 @dataclass(frozen=True)
 class Bind:
+    """A message that makes a portal from a prepared statement and values for its parameters."""
+
     portal: str
     statement: str
     binary_parameters: tuple[bool, ...]
@@ -52,30 +69,36 @@ class Bind:
 
 @dataclass(frozen=True)
 class Describe:
+    """A message that asks for the types of a prepared statement or of a portal."""
+
     is_portal: bool
     name: str
 
 
 @dataclass(frozen=True)
 class Execute:
+    """A message that asks for a portal's next `max_rows` rows, or for all if that is None."""
+
     portal: str
     max_rows: int | None
 
 
 @dataclass(frozen=True)
 class Close:
+    """A message that drops a prepared statement or a portal."""
+
     is_portal: bool
     name: str
 
 
 @dataclass(frozen=True)
 class Flush:
-    pass
+    """A message that asks for the buffered replies to be sent."""
 
 
 @dataclass(frozen=True)
 class Sync:
-    pass
+    """A message that ends a run of the extended protocol, and is answered with ReadyForQuery."""
 
 
 Opening: TypeAlias = Startup | EncryptionRequest | CancelRequest
@@ -83,7 +106,7 @@ Message: TypeAlias = Query | Parse | Bind | Describe | Execute | Close | Flush |
 
 
 class FieldReader:
-    """Reads the fields of one message in order."""
+    """A cursor over the body of one message, which reads its fields in order."""
 
     def __init__(self, data: bytes) -> None:
         self._data, self._at = data, 0
@@ -98,34 +121,41 @@ class FieldReader:
         return self.take(len(self._data) - self._at)
 
     def number(self, code: str) -> int:
-        """`code` is one of `struct`'s."""
+        """Reads a big-endian integer, whose type `code` gives in the notation of `struct`."""
         value: int = struct.unpack("!" + code, self.take(struct.calcsize(code)))[0]
         return value
 
     def text(self) -> str:
+        """Reads a UTF-8 string that ends with a NUL."""
         data = self.take(self._data.find(b"\0", self._at) - self._at)
         self.take(1)
         return decoded(data)
 
     def value(self) -> bytes | None:
+        """Reads a length and that many bytes, or returns None for a NULL."""
         size = self.number("i")
         return None if size == -1 else self.take(size)
 
     def counted(self, one: Callable[[], _T]) -> tuple[_T, ...]:
+        """Reads a 16-bit count, and then that many items with `one`."""
         return tuple(one() for _ in range(self.number("H")))
 
     def choice(self, size: int, no: bytes, yes: bytes, what: str) -> bool:
+        """Reads `size` bytes that must equal `no` or `yes`, and returns whether they
+        equal `yes`.
+        """
         if (given := self.take(size)) not in (no, yes):
             raise violation(f"{given!r} is not {what}")
         return given == yes
 
     def end(self) -> None:
+        """Checks that the message has no more bytes."""
         if self.rest():
             raise violation("A message is longer than its fields")
 
 
 def opening(data: bytes) -> Opening:
-    """The first message of a connection, which has no kind."""
+    """Decodes the first message of a connection, which has no kind byte."""
     body = FieldReader(data)
     version = body.number("I")
     if version == _CANCEL:
@@ -142,14 +172,18 @@ def opening(data: bytes) -> Opening:
 
 
 def message(kind: bytes, data: bytes) -> Message:
+    """Decodes a message that comes after login."""
     body = FieldReader(data)
     read = _fields(kind, body)
     body.end()
     return read
 
 
-def each_format(formats: tuple[bool, ...], count: int) -> tuple[bool, ...]:
-    """No format means text for all, and one is for all."""
+def expand_formats(formats: tuple[bool, ...], count: int) -> tuple[bool, ...]:
+    """Returns whether each of `count` values is binary.
+
+    No format means text, and a single one applies to all.
+    """
     if len(formats) <= 1:
         return (any(formats),) * count
     if len(formats) != count:
@@ -166,6 +200,7 @@ def decoded(data: bytes) -> str:
 
 
 def violation(problem: str) -> PgError:
+    """Returns the error for bytes that break the protocol."""
     return PgError(SqlState.PROTOCOL_VIOLATION, f"{problem}. Use a PostgreSQL client on this port.")
 
 
@@ -182,9 +217,11 @@ def _fields(kind: bytes, body: FieldReader) -> Message:
             return Bind(body.text(), body.text(), formats(), body.counted(body.value), formats())
         case b"D" | b"C":
             is_portal = body.choice(1, b"S", b"P", "a statement or a portal")
-            return (Describe if kind == b"D" else Close)(is_portal, body.text())
+            name = body.text()
+            return Describe(is_portal, name) if kind == b"D" else Close(is_portal, name)
         case b"E":
-            return Execute(body.text(), max(body.number("i"), 0) or None)
+            portal, max_rows = body.text(), body.number("i")
+            return Execute(portal, max_rows if max_rows > 0 else None)
         case b"H":
             return Flush()
         case b"S":

@@ -1,4 +1,4 @@
-"""A parameter's bytes as a value. One of no stated type is text, which SQL reads as it needs."""
+"""Decodes the values of a Bind message. A value of no stated type is text, which SQL converts."""
 
 import struct
 import uuid
@@ -23,6 +23,7 @@ _MAX_EXPONENT = 1_000
 
 
 def decode(number: int, oid: int, data: bytes | None, is_binary: bool) -> Parameter:
+    """Returns the value of the parameter `$number`, whose PostgreSQL type is `oid`."""
     if data is None:
         return None
     wire = wire_types.TEXT if oid in wire_types.UNSTATED else wire_types.BY_OID.get(oid)
@@ -82,11 +83,12 @@ def _from_binary(wire: WireType, data: bytes) -> Parameter:
 
 
 def _number(value: Decimal) -> Decimal | float:
+    """Returns a decimal, or a float if it is not finite or its exponent is extreme."""
     return value if value.is_finite() and abs(value.adjusted()) < _MAX_EXPONENT else float(value)
 
 
 def _array(element: WireType, body: FieldReader) -> str:
-    """As its literal, which is what `= ANY` takes."""
+    """Decodes a binary array into an array literal, which is what `= ANY` takes."""
     dimensions, _has_nulls, _element = (body.number("i") for _ in range(3))
     if dimensions not in (0, 1):
         raise ValueError

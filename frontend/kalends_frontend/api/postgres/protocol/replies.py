@@ -1,4 +1,4 @@
-"""What the server sends, as bytes. `rows` makes the rows."""
+"""Encodes the messages that the server sends, except DataRow, which `rows` encodes."""
 
 import enum
 import struct
@@ -10,6 +10,8 @@ from kalends_frontend.execution.result import ResultColumn
 
 
 class Authentication(enum.IntEnum):
+    """The codes of the Authentication messages that this server sends."""
+
     OK = 0
     PASSWORD = 3
     SASL = 10
@@ -23,7 +25,7 @@ def _message(kind: bytes, *parts: bytes) -> bytes:
 
 
 def _text(text: str) -> bytes:
-    """A NUL would end the field, and let the rest pass for another."""
+    """Encodes a string field. A NUL is replaced, or it would end the field and forge the next."""
     return text.replace("\0", "\ufffd").encode(errors="replace") + b"\0"
 
 
@@ -36,6 +38,9 @@ def authentication(step: Authentication, data: bytes = b"") -> bytes:
 
 
 def only_version_3_0(unknown_options: Sequence[str]) -> bytes:
+    """Returns NegotiateProtocolVersion, for a client that asked for a later minor version or
+    options.
+    """
     counts = struct.pack("!ii", 3 << 16, len(unknown_options))
     return _message(b"v", counts, *map(_text, unknown_options))
 
@@ -76,12 +81,16 @@ def warning(message: str) -> bytes:
 
 
 def error(cause: Error, offset: int | None = None, detail: str = "") -> bytes:
+    """Returns an ErrorResponse.
+
+    `offset` is the error's position in the query's text, counted from 0.
+    """
     state, position = errors.sqlstate(cause), "" if offset is None else str(offset + 1)
     return _report(b"E", S="ERROR", V="ERROR", C=state, M=cause.message, P=position, D=detail)
 
 
 def fatal(cause: Error) -> bytes:
-    """The connection is closed after it."""
+    """Returns the ErrorResponse that is sent just before the connection is closed."""
     return _report(b"E", S="FATAL", V="FATAL", C=errors.sqlstate(cause), M=cause.message)
 
 

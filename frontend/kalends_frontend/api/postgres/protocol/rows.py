@@ -1,4 +1,4 @@
-"""A batch as DataRow messages, a column at a time. Timestamps are cut to microseconds."""
+"""Encodes batches as DataRow messages, a column at a time. Timestamps are cut to microseconds."""
 
 import struct
 from collections.abc import Callable, Sequence
@@ -22,9 +22,15 @@ _MAX_SECONDS = (2**63 - 1) // 10**6 - wire_types.EPOCH_S - 1
 def data_rows(
     batch: pa.RecordBatch, types: Sequence[Type], binary: Sequence[bool], calendar: Calendar
 ) -> bytes:
+    """Returns a DataRow message for each row.
+
+    `binary` says which columns are in the binary format.
+    """
+    # A message has a 32-bit length, a 16-bit count of columns, and a 32-bit length for each cell.
     parts, sizes = [], np.full(len(batch), 4 + 2 + 4 * len(types), np.int64)
     for values, type_, is_binary in zip(batch.columns, types, binary, strict=True):
-        cells = (_binary if is_binary else _text)(values, type_, calendar).cast(pa.binary())
+        encode = _binary if is_binary else _text
+        cells = encode(values, type_, calendar).cast(pa.binary())
         if values.null_count:
             cells = pc.if_else(values.is_valid(), cells, _NOTHING)
         lengths = pc.binary_length(cells).to_numpy()
@@ -64,7 +70,7 @@ def _binary(values: pa.Array, type_: Type, calendar: Calendar) -> pa.Array:
 
 
 def _timestamps(ticks: NDArray[np.int64], calendar: Calendar) -> pa.Array:
-    """`2024-03-01 00:00:00+01`."""
+    """Formats timestamps as PostgreSQL does, as in `2024-03-01 00:00:00+01`."""
     if calendar.precision is Precision.NS:
         ticks, calendar = ticks // 1_000, Calendar(calendar.zone, Precision.US)
     texts = pc.replace_substring(calendar.format_column(ticks), "T", " ")
@@ -77,7 +83,7 @@ def _timestamps(ticks: NDArray[np.int64], calendar: Calendar) -> pa.Array:
 
 
 def _with_era(text: str) -> bytes:
-    """PostgreSQL has no year 0, and no sign before a year."""
+    """Rewrites a timestamp's year for PostgreSQL, which has no year 0 and no sign, but has BC."""
     end = text.index("-", 1)
     year = int(text[:end])
     return (f"{year:04}{text[end:]}" if year > 0 else f"{1 - year:04}{text[end:]} BC").encode()
@@ -100,6 +106,7 @@ def _each_distinct(texts: pa.Array, convert: Callable[[str], bytes]) -> pa.Array
 
 
 def _packed(numbers: NDArray[np.generic], layout: str) -> pa.BinaryArray:
+    """Returns each number as its bytes in the NumPy type `layout`."""
     data = numbers.astype(layout)
     offsets = np.arange(len(data) + 1, dtype=np.int32) * data.itemsize
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data.view(np.uint8))]

@@ -1,4 +1,4 @@
-"""PostgreSQL's types, by the numbers that its clients know, and which stands for each of ours."""
+"""PostgreSQL's types, which of them stands for each of ours, and the binary form of `numeric`."""
 
 import struct
 from decimal import Decimal
@@ -8,13 +8,16 @@ from kalends_common.catalog.types import Kind, Type
 
 
 class WireType(NamedTuple):
+    """A PostgreSQL type, as its row in `pg_type` describes it."""
+
     oid: int
     array_oid: int
     name: str
     sql_name: str
     size: int
-    """-1 if it varies."""
+    """The size of a value in bytes, or -1 if that varies."""
     category: str
+    """The type's `typcategory`, such as `N` for numbers and `D` for dates and timestamps."""
 
 
 ALL = (
@@ -40,10 +43,10 @@ BY_OID = {each.oid: each for each in ALL}
 BY_ARRAY_OID = {each.array_oid: each for each in ALL}
 
 UNSTATED = (0, 705)
-"""What a client gives as a parameter's type to leave it to the server."""
+"""The oids by which a client leaves a parameter's type to the server."""
 
 EPOCH_S = 946_684_800
-"""Binary dates and timestamps count from the start of 2000."""
+"""The start of the year 2000 in Unix time, from which binary dates and timestamps count."""
 
 _OF_KIND = {
     Kind.NULL: TEXT,
@@ -56,54 +59,68 @@ _OF_KIND = {
     Kind.TIMESTAMP: TIMESTAMPTZ,
 }
 _UBIGINT_DIGITS = 20
-_HEADER_BYTES = 4
+_MODIFIER_BASE = 4
 
 
 def of(type_: Type) -> WireType:
+    """Returns the PostgreSQL type that clients see for a type of Kalends."""
     return _OF_KIND[type_.kind]
 
 
 def modifier_of(type_: Type) -> int:
-    """A numeric's digits and scale, as PostgreSQL packs them; -1 for other types."""
+    """Returns a numeric's digits and scale, packed as PostgreSQL's `typmod`, or -1 for
+    other types.
+    """
     if of(type_) is not NUMERIC:
         return -1
-    return ((type_.digits or _UBIGINT_DIGITS) << 16 | type_.scale) + _HEADER_BYTES
+    return ((type_.digits or _UBIGINT_DIGITS) << 16 | type_.scale) + _MODIFIER_BASE
 
 
 def spelled(wire: WireType, modifier: int) -> str:
-    if wire is not NUMERIC or modifier < _HEADER_BYTES:
+    """Returns a type's name in SQL, such as `numeric(18,3)`."""
+    if wire is not NUMERIC or modifier < _MODIFIER_BASE:
         return wire.sql_name
-    return "numeric({},{})".format(*divmod(modifier - _HEADER_BYTES, 1 << 16))
+    return "numeric({},{})".format(*divmod(modifier - _MODIFIER_BASE, 1 << 16))
 
 
-_HEADER = struct.Struct("!HhHH")
+_NUMERIC_HEADER = struct.Struct("!HhHH")
 _POSITIVE, _NEGATIVE = 0, 0x4000
 _NOT_FINITE = {0xC000: "NaN", 0xD000: "Infinity", 0xF000: "-Infinity"}
-_WIDTH = 4
+_GROUP_DIGITS = 4
 
 
 def pack_numeric(text: str) -> bytes:
-    """Of plain digits, with perhaps a sign and a point."""
+    """Encodes text such as `-12.50` as a binary `numeric`: a weight, a sign, a scale, and digits in
+    base 10,000.
+    """
     whole, _, fraction = text.lstrip("-").partition(".")
-    digits = "0" * (-len(whole) % _WIDTH) + whole + fraction + "0" * (-len(fraction) % _WIDTH)
-    groups = [int(digits[at : at + _WIDTH]) for at in range(0, len(digits), _WIDTH)]
+    digits = (
+        "0" * (-len(whole) % _GROUP_DIGITS)
+        + whole
+        + fraction
+        + "0" * (-len(fraction) % _GROUP_DIGITS)
+    )
+    groups = [int(digits[at : at + _GROUP_DIGITS]) for at in range(0, len(digits), _GROUP_DIGITS)]
     used = [position for position, group in enumerate(groups) if group]
-    weight = (len(whole) - 1) // _WIDTH - used[0] if used else 0
+    weight = (len(whole) - 1) // _GROUP_DIGITS - used[0] if used else 0
     groups = groups[used[0] : used[-1] + 1] if used else []
     sign = _NEGATIVE if text.startswith("-") else _POSITIVE
-    header = _HEADER.pack(len(groups), weight, sign, len(fraction))
+    header = _NUMERIC_HEADER.pack(len(groups), weight, sign, len(fraction))
     return header + struct.pack(f"!{len(groups)}H", *groups)
 
 
 def unpack_numeric(data: bytes) -> Decimal:
-    """Raises `struct.error` or `ValueError` for bytes that are not a number."""
-    count, weight, sign, scale = _HEADER.unpack_from(data)
+    """Decodes a binary `numeric`.
+
+    Raises `struct.error` or `ValueError` for bytes that are not one.
+    """
+    count, weight, sign, scale = _NUMERIC_HEADER.unpack_from(data)
     if sign in _NOT_FINITE:
         return Decimal(_NOT_FINITE[sign])
-    groups = struct.unpack(f"!{count}H", data[_HEADER.size :])
-    if sign not in (_POSITIVE, _NEGATIVE) or max(groups, default=0) >= 10**_WIDTH:
+    groups = struct.unpack(f"!{count}H", data[_NUMERIC_HEADER.size :])
+    if sign not in (_POSITIVE, _NEGATIVE) or max(groups, default=0) >= 10**_GROUP_DIGITS:
         raise ValueError
     digits = "".join(f"{group:04}" for group in groups)
-    length = max(0, _WIDTH * (weight + 1) + scale)
+    length = max(0, _GROUP_DIGITS * (weight + 1) + scale)
     minus = "-" if sign == _NEGATIVE else ""
     return Decimal(f"{minus}0{digits.ljust(length, '0')[:length]}e-{scale}")
