@@ -71,7 +71,7 @@ class Request:
         return self.settings.principal
 
     @cached_property
-    def submission(self) -> WriteContext:
+    def write_context(self) -> WriteContext:
         """The statement's identity as a write, under which a retry takes effect once."""
         fingerprint = Fingerprint.of(self.text.encode(), self.settings.time_zone, *self.parameters)
         return WriteContext(self.settings.request_id or self.id, fingerprint)

@@ -65,7 +65,7 @@ def delete(request: Request, context: Context, statement: syntax.Delete) -> Resu
         for ranges, conditions in deletions
         if ranges
     ]
-    request.services.writer.delete(context.catalog, table, messages, request.submission)
+    request.services.writer.delete(context.catalog, table, messages, request.write_context)
     return Result(context.calendar, warnings=context.warnings)
 
 

@@ -72,7 +72,7 @@ class Statements:
                 return request.cluster.with_catalog(
                     lambda c: self._run_select(request, c, statement)
                 )
-            with request.submission.answering():
+            with request.write_context.reporting_unknown_outcome():
                 return request.cluster.with_catalog(
                     lambda c: self._run_data_statement(request, c, statement)
                 )

@@ -37,7 +37,9 @@ def insert(request: Request, context: Context, statement: syntax.Insert) -> Resu
         values = zip(columns, zip(*statement.source.rows, strict=True), strict=True)
         arrays = {column.name: column_of_values(context, column, nodes) for column, nodes in values}
     checked = query_output.checked_rows(context, table, arrays, unique=False)
-    request.services.writer.write(context.catalog, table, checked, request.submission)
+    writer = request.services.writer
+    writer.check_unexpired(context.catalog, table, checked, request.write_context)
+    writer.write(context.catalog, table, checked, request.write_context)
     return Result(context.calendar, warnings=context.warnings, rows_written=len(checked))
 
 
@@ -69,9 +71,9 @@ def select_into(
             # Another statement made it first.
             return select_into(request, request.context(catalog), select, name)
         context.warnings += declared_keys.creation_warnings(table)
-    request.services.writer.write(
-        catalog, table, checked, request.submission, nulls_replace=nulls_replace
-    )
+    writer = request.services.writer
+    writer.check_unexpired(catalog, table, checked, request.write_context)
+    writer.write(catalog, table, checked, request.write_context, nulls_replace=nulls_replace)
     return Result(context.calendar, warnings=context.warnings, rows_written=len(checked))
 
 

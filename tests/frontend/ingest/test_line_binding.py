@@ -14,7 +14,7 @@ from kalends_common.catalog.tables import Tables
 from kalends_common.limits import Limits
 from kalends_frontend.ingest.lines.binding import TimeContext
 from kalends_frontend.ingest.lines.parsing import LineParser
-from kalends_frontend.ingest.lines.writer import plan
+from kalends_frontend.ingest.lines.writer import plan_writes
 from kalends_frontend.ingest.schema import evolution
 
 TIME = Column("time", types.TIMESTAMP)
@@ -35,7 +35,7 @@ def bind(text, *tables, unit_ns=1, precision=Precision.NS, limits=None):
     parts, refusals = LineParser(limits, min_fast_bytes=0).parse(body)
     clock = TimeContext(Calendar(UTC, precision), unit_ns, ARRIVAL_NS)
     grown, stored, warnings = {}, {}, []
-    for each in plan(parts, catalog, database, clock, limits, refusals):
+    for each in plan_writes(parts, catalog, database, clock, limits, refusals):
         if len(rows := each.rows):
             grown[each.table.name] = evolution.with_columns(each.table, each.added)
             columns = {name: values.take(rows.series) for name, values in rows.tags.items()}

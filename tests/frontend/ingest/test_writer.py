@@ -89,10 +89,10 @@ class Setting:
         return Catalog(version, "", nodes, {"d": database}, Tables([table]))
 
     def write(self, *primaries, table=TABLE, request_id="the-id", body=b"", **options):
-        submission = WriteContext(request_id, Fingerprint.of(body))
+        write_context = WriteContext(request_id, Fingerprint.of(body))
         catalog = replace(self.catalog(*primaries), **options)
-        with submission.answering():
-            self.writer.write(catalog, table, ROWS, submission)
+        with write_context.reporting_unknown_outcome():
+            self.writer.write(catalog, table, ROWS, write_context)
 
 
 @pytest.fixture

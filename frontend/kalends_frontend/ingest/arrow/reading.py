@@ -18,17 +18,21 @@ from kalends_common.columnar.arrays import as_array, mask_of
 from kalends_common.limits import Limits
 
 _SMALLER = "Send fewer rows at a time"
+_MAX_ARROW_DIGITS = 76
 
 # Slots in Arrow's Message.fbs.
 _MESSAGE_HEADER, _DICTIONARY_DATA, _BATCH_BUFFERS, _BATCH_COMPRESSION = 2, 1, 2, 3
 
 
 def inflated_bytes(stream: bytes, limits: Limits) -> int:
-    """Reads only the stream's headers."""
+    """Returns a stream's size once decompressed, from its headers alone.
+
+    Raises if that is past the limit.
+    """
     limits.check("max_write_bytes", len(stream), "The size of this write", _SMALLER)
     with _as_data_errors():
         source = pa.BufferReader(stream)
-        size = sum(map(_inflated_bytes, pa.ipc.MessageReader.open_stream(source)))
+        size = sum(map(_message_bytes, pa.ipc.MessageReader.open_stream(source)))
     if source.tell() < len(stream):
         raise DataError("Bytes follow the end of the Arrow IPC stream. Send one in a request.")
     limits.check("max_write_bytes", size, "The inflated size of this write", _SMALLER)
@@ -36,7 +40,9 @@ def inflated_bytes(stream: bytes, limits: Limits) -> int:
 
 
 def read(stream: bytes, limits: Limits) -> list[tuple[str, pa.Array]]:
-    """Each column as booleans, 64-bit integers, floats, decimals, strings, timestamps or NULLs."""
+    """Returns each column's name and values: booleans, 64-bit integers, floats, decimals, strings,
+    timestamps or NULLs.
+    """
     inflated_bytes(stream, limits)
     with _as_data_errors():
         table = pa.ipc.open_stream(stream).read_all()
@@ -64,6 +70,9 @@ def _as_data_errors() -> Iterator[None]:
 
 
 def _plain_type(name: str, kind: pa.DataType) -> pa.DataType:
+    """Returns the Arrow type that a client's column is read as, or refuses one that no column can
+    hold.
+    """
     types = pa.types
     if types.is_dictionary(kind):
         return _plain_type(name, kind.value_type)
@@ -71,7 +80,7 @@ def _plain_type(name: str, kind: pa.DataType) -> pa.DataType:
         return pa.string()
     if types.is_integer(kind):
         return kind if kind == pa.uint64() else pa.int64()
-    if types.is_decimal(kind) and abs(kind.scale) <= 76:
+    if types.is_decimal(kind) and abs(kind.scale) <= _MAX_ARROW_DIGITS:
         return kind if kind.bit_width >= 128 else pa.decimal128(kind.precision, kind.scale)
     if types.is_date(kind):
         return pa.timestamp("ms")
@@ -98,7 +107,8 @@ def _plain(name: str, column: pa.ChunkedArray) -> pa.Array:
 def _decoded(chunk: pa.DictionaryArray, kind: pa.DataType) -> pa.Array:
     if chunk.dictionary.type != pa.string_view():
         return chunk.dictionary.take(chunk.indices).cast(kind)
-    # Arrow takes no views. Their own bytes are taken, since casting them all may be too much.
+    # `take` has no kernel for views, and to cast the whole dictionary may take too much memory.
+    # So the views themselves are taken, as values of 16 bytes.
     _, views, *data = chunk.dictionary.buffers()
     own = pa.Array.from_buffers(
         pa.binary(16), len(chunk.dictionary), [chunk.dictionary.buffers()[0], views]
@@ -107,6 +117,7 @@ def _decoded(chunk: pa.DictionaryArray, kind: pa.DataType) -> pa.Array:
 
 
 def _text_bytes(name: str, column: pa.ChunkedArray, limits: Limits) -> int:
+    """Returns the size of a column's strings once expanded, and refuses any that is too long."""
     if _plain_type(name, column.type) != pa.string():
         return 0
     lengths = pa.chunked_array(map(_lengths, column.chunks), pa.int64())
@@ -126,8 +137,11 @@ def _lengths(texts: pa.Array) -> pa.Int64Array:
     return pc.binary_length(texts.cast(pa.large_string())).cast(pa.int64())
 
 
-def _inflated_bytes(message: pa.ipc.Message) -> int:
-    """The size of a message's body once it is read. A compressed buffer begins with its own."""
+def _message_bytes(message: pa.ipc.Message) -> int:
+    """Returns the size of a message's body once decompressed.
+
+    A compressed buffer begins with its size.
+    """
     if message.type not in ("record batch", "dictionary"):
         return 0
     metadata, body = memoryview(message.metadata), memoryview(message.body or b"")
@@ -143,12 +157,18 @@ def _inflated_bytes(message: pa.ipc.Message) -> int:
 
 
 def _follow(flatbuffer: memoryview, table: int, slot: int) -> int:
-    """Where a field of a FlatBuffers table points, or 0 if it is absent."""
-    layout = table - _number(flatbuffer, "<i", table)
+    """Returns the position that a field of a FlatBuffers table points to, or 0 if the field is
+    absent.
+    """
+    vtable = table - _number(flatbuffer, "<i", table)
     entry = 4 + 2 * slot
-    offset = entry < _number(flatbuffer, "<H", layout) and _number(flatbuffer, "<H", layout + entry)
-    return offset and table + offset + _number(flatbuffer, "<I", table + offset)
+    if entry >= _number(flatbuffer, "<H", vtable):
+        return 0
+    offset = _number(flatbuffer, "<H", vtable + entry)
+    if not offset:
+        return 0
+    return table + offset + _number(flatbuffer, "<I", table + offset)
 
 
-def _number(data: memoryview, spelling: str, position: int) -> int:
-    return int(struct.unpack_from(spelling, data, position)[0])
+def _number(data: memoryview, layout: str, position: int) -> int:
+    return int(struct.unpack_from(layout, data, position)[0])

@@ -48,19 +48,21 @@ _TYPES = {
 
 @dataclass
 class BoundColumns:
-    """Values by the name of their column, each of its type."""
+    """The columns of an Arrow write, matched to a table's columns and converted to their types."""
 
     values: dict[str, pa.Array] = field(default_factory=dict)
+    """The converted values, by the name that their column has in the table."""
     added: list[Column] = field(default_factory=list)
+    """The columns that the table does not have yet."""
     warnings: list[str] = field(default_factory=list)
     key: list[str] = field(default_factory=list)
-    """The given names of the tags, time and key columns."""
+    """The names of the tags, the time and the key columns, as the client spelled them."""
     left_out: int = 0
-    """How many new columns have neither a type nor a value."""
+    """How many new columns were left out because they have neither a type nor a value."""
 
 
 class ArrowWriteResult(NamedTuple):
-    """See `WriteResponse` in database.proto."""
+    """The answer to an Arrow write. Its fields are those of `WriteResponse` in database.proto."""
 
     rows: int
     warnings: Sequence[str] = ()
@@ -69,13 +71,15 @@ class ArrowWriteResult(NamedTuple):
 
 
 class ArrowWriter:
+    """Checks and stores Arrow tables. One bad value refuses the whole write."""
+
     def __init__(self, cluster: Cluster, writer: RowWriter, limits: Limits) -> None:
         self._cluster = cluster
         self._writer = writer
         self._limits = limits
 
     def measure(self, stream: bytes) -> int:
-        """The size of a stream once it is inflated, which must be within the limit."""
+        """Returns a stream's size once decompressed, or raises if that is past the limit."""
         return reading.inflated_bytes(stream, self._limits)
 
     def write(
@@ -90,20 +94,25 @@ class ArrowWriter:
         merge: bool = False,
         dry_run: bool = False,
     ) -> ArrowWriteResult:
-        """See `WriteRequest` in database.proto."""
+        """Checks and stores one stream.
+
+        The arguments are the fields of `WriteRequest` in database.proto.
+        """
         arrival_ns = now_ns()
         columns = reading.read(stream, self._limits)
         fingerprint = Fingerprint.of(stream, settings.time_zone, table_name, policy, *tags)
-        submission = WriteContext(settings.request_id, fingerprint)
+        context = WriteContext(settings.request_id, fingerprint)
 
         if policy:
             names.check(policy, self._limits)
 
         def find(catalog: Catalog) -> Table:
-            """The table that takes the rows, or a draft of it."""
+            """Returns the table that takes the rows, or a draft of it."""
             database = settings.principal.database(catalog, settings.database, Right.WRITE)
             tables = catalog.tables_in(database)
-            name = table_name if exact_names else names.match(table_name, tables) or table_name
+            name = table_name
+            if not exact_names:
+                name = names.match(name, tables) or name
             name = policies.table_name(name, policy, policies.owners_in(catalog, database))
             return tables.get(name) or evolution.draft(database, name)
 
@@ -127,7 +136,7 @@ class ArrowWriter:
             except DataError:
                 evolution.check_current(self._cluster, [table])
                 raise
-            self._writer.check_unexpired(catalog, table, rows, submission)
+            self._writer.check_unexpired(catalog, table, rows, context)
             if bound.added:
                 planned.check(self._limits)
             if not table.id:
@@ -135,7 +144,8 @@ class ArrowWriter:
                 bound.warnings += declared_keys.creation_warnings(planned)
             if dry_run:
                 key = bound.key if planned.is_keyed else ()
-                if (oldest := self._writer.oldest_kept(catalog, table, submission)) == MIN_TICKS:
+                oldest = self._writer.oldest_kept(catalog, table, context)
+                if oldest == MIN_TICKS:
                     return ArrowWriteResult(0, key=key)
                 evolution.check_current(self._cluster, [table])
                 return ArrowWriteResult(0, key=key, oldest_kept=oldest)
@@ -143,10 +153,10 @@ class ArrowWriter:
             catalog, table = evolution.create_or_extend(
                 self._cluster, catalog, table, bound.added, in_force
             )
-            self._writer.send(catalog, table, rows, submission)
+            self._writer.write(catalog, table, rows, context)
             return ArrowWriteResult(len(rows), bound.warnings)
 
-        with submission.answering():
+        with context.reporting_unknown_outcome():
             return self._cluster.with_catalog(attempt)
 
 
@@ -157,7 +167,9 @@ def bind(
     calendar: Calendar,
     exact_names: bool = False,
 ) -> BoundColumns:
-    """`table` may be one that is not created yet."""
+    """Matches a client's columns to those of `table`, which may be a draft, and converts their
+    values.
+    """
     tagged = _match_tags(tags, [name for name, _ in columns])
     bound = BoundColumns()
     for name, values in columns:
@@ -186,6 +198,7 @@ def bind(
 
 
 def _match_tags(tags: Sequence[str], given: Sequence[str]) -> set[str | None]:
+    """Returns the given column names that `tags` refers to, and refuses a tag that names none."""
     found = {tag: names.match(tag, given) for tag in tags}
     for tag, name in found.items():
         if name is None:
@@ -195,6 +208,7 @@ def _match_tags(tags: Sequence[str], given: Sequence[str]) -> set[str | None]:
 
 
 def _new_column(name: str, kind: pa.DataType, is_tag: bool, table: Table) -> Column:
+    """Returns the column to add for values of an Arrow type."""
     if name.casefold() == TIME:
         if table.id:
             raise DataError(f"{names.quote(table.name)} has no time. Leave that column out.")
@@ -211,6 +225,7 @@ def _new_column(name: str, kind: pa.DataType, is_tag: bool, table: Table) -> Col
 def _converted(
     values: pa.Array, column: Column, calendar: Calendar, warnings: list[str]
 ) -> pa.Array:
+    """Returns the values in the column's type, or raises at the first that does not fit."""
     if values.null_count == len(values):
         return pa.nulls(len(values), column.type.arrow)
     converted, rounded = refuse_rounded(column, convert(values, column.type, calendar))
@@ -231,6 +246,9 @@ def _shown(value: pa.Scalar) -> str:
 
 
 def _check_time(bound: BoundColumns, table: Table) -> None:
+    """Refuses rows that lack a time which the table needs, and warns if they make a lookup table by
+    mistake.
+    """
     name = names.quote(table.name)
     if not bound.values:
         raise DataError(f"The rows have no column to store in {name}. Give them one.")

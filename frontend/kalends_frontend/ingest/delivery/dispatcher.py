@@ -1,7 +1,7 @@
-"""Takes a write or a delete to each region's primary, whichever datanode that comes to be.
+"""Sends a write or a delete to each region's primary, and sends it again after a failover.
 
-It notes in the submission whenever a region may have stored its share, so that a failure is never
-taken to mean that nothing was done.
+Whenever a region may have stored its share, that is noted in the `WriteContext`, so that a failure
+is never taken to mean that nothing was done.
 """
 
 import threading
@@ -34,6 +34,36 @@ _Key = tuple[int, type[_Request], str]
 """A database's id, a kind of request and a request id."""
 
 
+class WriteContext:
+    """The state of one client's write or delete, across all its tables, regions and retries."""
+
+    def __init__(self, request_id: str | None, fingerprint: Fingerprint) -> None:
+        self.id = request_id or uuid.uuid4().hex
+        """The request id, under which the write takes effect once however often it is sent."""
+        self.fingerprint = fingerprint
+        self.maybe_stored = False
+        """Whether some region may have stored its share."""
+        self.oldest_kept: dict[int, int] = {}
+        """By table id, the earliest time that a datanode would take, once one has refused expired
+        rows.
+        """
+
+    @contextmanager
+    def reporting_unknown_outcome(self) -> Iterator[None]:
+        """Once any row may be stored, turns each error into one that gives the request id to retry
+        under.
+        """
+        try:
+            yield
+        except Error as error:
+            if not self.maybe_stored:
+                raise
+            raise OutcomeUnknownError(
+                f"{error.message} Some regions may have taken their rows: send it again with "
+                f"request_id = {self.id}."
+            ) from None
+
+
 @dataclass
 class _Delivery:
     """One datanode's share of one try, and what became of it."""
@@ -45,7 +75,11 @@ class _Delivery:
 
 
 @dataclass
-class _Sent:
+class _RecentRequest:
+    """A request id's fingerprint, and the ids of the tables that it has been wholly
+    delivered to.
+    """
+
     fingerprint: Fingerprint
     finished_tables: set[int] = field(default_factory=set)
 
@@ -58,25 +92,29 @@ class _RecentIds:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._requests: TTLCache[_Key, _Sent] = TTLCache(
+        self._requests: TTLCache[_Key, _RecentRequest] = TTLCache(
             _MAX_REMEMBERED_IDS, REMEMBER_MS, monotonic_ms
         )
 
-    def get(self, key: _Key) -> _Sent | None:
+    def get(self, key: _Key) -> _RecentRequest | None:
         with self._lock:
             return self._requests.get(key)
 
-    def add(self, key: _Key, fingerprint: Fingerprint) -> _Sent:
+    def add(self, key: _Key, fingerprint: Fingerprint) -> _RecentRequest:
         with self._lock:
-            sent = self._requests[key] = _Sent(fingerprint)
-            return sent
+            request = self._requests[key] = _RecentRequest(fingerprint)
+            return request
 
 
 class WriteDispatcher:
+    """Makes the calls that take a write or a delete to datanodes, and retries those that can
+    succeed.
+    """
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._doubtful: set[str] = set()
-        """The datanodes that did not answer their last write."""
+        self._unresponsive: set[str] = set()
+        """The names of the datanodes that did not answer their last write."""
         self._recent = _RecentIds()
 
     def deliver(
@@ -85,42 +123,47 @@ class WriteDispatcher:
         table: Table,
         region_ids: Sequence[int],
         request_for: _MakeRequest,
-        submission: "WriteContext",
+        context: WriteContext,
     ) -> None:
-        """Raises `StaleCatalogError` only if the table has changed."""
-        key = catalog.databases[table.database].id, type(request_for([])), submission.id
-        if first := self._recent.get(key):
-            submission.fingerprint.check_repeats(first.fingerprint, submission.id)
-            submission.maybe_stored = True
-            if table.id in first.finished_tables:
+        """Returns once every region has taken its share. `request_for` makes the message for some
+        regions.
+
+        Raises `StaleCatalogError` only if the table has changed.
+        """
+        key = catalog.databases[table.database].id, type(request_for([])), context.id
+        if earlier := self._recent.get(key):
+            context.fingerprint.check_repeats(earlier.fingerprint, context.id)
+            context.maybe_stored = True
+            if table.id in earlier.finished_tables:
                 return  # Its SELECT may by now find rows for regions that never saw the id.
-        patience = failover.FailoverBackoff(self._cluster.member)
+        backoff = failover.FailoverBackoff(self._cluster.member)
         while region_ids:
             shares = by_datanode(catalog.regions[region_id] for region_id in region_ids)
             deliveries = [_Delivery(*share) for share in shares.items()]
-            # Those that seem to be down go first, so that if they are, nothing is stored.
-            deliveries = [d for d in deliveries if d.datanode in self._doubtful] or deliveries
+            # Datanodes that seem to be down go first, so that if they are, nothing is stored.
+            deliveries = [d for d in deliveries if d.datanode in self._unresponsive] or deliveries
             self._attempt(catalog, deliveries, request_for)
             if any(delivery.maybe_stored for delivery in deliveries):
-                submission.maybe_stored = True
-                first = first or self._recent.add(key, submission.fingerprint)
+                context.maybe_stored = True
+                earlier = earlier or self._recent.add(key, context.fingerprint)
             done = {id_ for each in deliveries if not each.error for id_ in each.region_ids}
             region_ids = [region_id for region_id in region_ids if region_id not in done]
             if errors := [delivery.error for delivery in deliveries if delivery.error]:
-                catalog = _outlast(min(errors, key=_hope), patience, catalog, table)
-        if first:
-            first.finished_tables.add(table.id)
+                catalog = _wait_to_retry(min(errors, key=_retry_rank), backoff, catalog, table)
+        if earlier:
+            earlier.finished_tables.add(table.id)
 
     def _attempt(
         self, catalog: Catalog, deliveries: Sequence[_Delivery], request_for: _MakeRequest
     ) -> None:
+        """Calls all the datanodes at once, and records each outcome in its delivery."""
         calls = []
         for delivery in deliveries:
             if self._cluster.call_monitor.is_silent(delivery.datanode):
                 delivery.error = failover.silent_primary_error(
                     delivery.datanode, delivery.region_ids
                 )
-                self._doubtful.add(delivery.datanode)
+                self._unresponsive.add(delivery.datanode)
                 continue
             request = request_for(delivery.region_ids)
             stub = self._cluster.datanode(catalog, delivery.datanode)
@@ -139,7 +182,8 @@ class WriteDispatcher:
             self._record(catalog, delivery, call.exception())
 
     def _record(self, catalog: Catalog, delivery: _Delivery, failure: grpc.RpcError | None) -> None:
-        self._doubtful.discard(delivery.datanode)
+        """Notes a call's error, if any, and whether its rows may have been stored."""
+        self._unresponsive.discard(delivery.datanode)
         if failure is None:
             delivery.maybe_stored = True
             return
@@ -150,7 +194,7 @@ class WriteDispatcher:
             delivery.error = error
         match delivery.error:
             case rpc.NoAnswerError():
-                self._doubtful.add(delivery.datanode)
+                self._unresponsive.add(delivery.datanode)
                 delivery.maybe_stored = not never_sent(failure)
             case UnavailableError() | BusyError() if not catalog.has_reached(
                 ClusterVersion.DECLARED_KEYS
@@ -161,41 +205,23 @@ class WriteDispatcher:
                 delivery.maybe_stored = True
 
 
-def _hope(error: Error) -> tuple[bool, bool]:
-    """Least for a refusal that will stand, and then for a datanode that may be gone."""
+def _retry_rank(error: Error) -> tuple[bool, bool]:
+    """Orders errors: first those that a retry cannot cure, and then those of a datanode that may be
+    gone.
+    """
     return isinstance(error, failover.TRANSIENT_ERRORS), not isinstance(error, rpc.NoAnswerError)
 
 
-def _outlast(
-    error: Error, patience: failover.FailoverBackoff, catalog: Catalog, table: Table
+def _wait_to_retry(
+    error: Error, backoff: failover.FailoverBackoff, catalog: Catalog, table: Table
 ) -> Catalog:
-    """The catalog to route by next, if the same rows are worth sending again."""
-    newer = patience.wait(catalog, error) if isinstance(error, failover.TRANSIENT_ERRORS) else None
+    """Waits, and returns the catalog to route the next try by.
+
+    Raises if the rows are not worth resending.
+    """
+    newer = backoff.wait(catalog, error) if isinstance(error, failover.TRANSIENT_ERRORS) else None
     if newer is None:
         raise failover.as_permanent(error)
     if table.id not in newer.tables or newer.tables[table.id].version != table.version:
         raise rpc.StaleCatalogError("The table keeps changing under this write. Try again.")
     return newer
-
-
-class WriteContext:
-    def __init__(self, request_id: str | None, fingerprint: Fingerprint) -> None:
-        self.id = request_id or uuid.uuid4().hex
-        self.fingerprint = fingerprint
-        self.maybe_stored = False
-        """Some region may have taken its share."""
-        self.oldest_kept: dict[int, int] = {}
-        """By table id, what a datanode that refused expired rows would take."""
-
-    @contextmanager
-    def answering(self) -> Iterator[None]:
-        """Once any row may be stored, a failure of any kind gives the id to retry under."""
-        try:
-            yield
-        except Error as error:
-            if not self.maybe_stored:
-                raise
-            raise OutcomeUnknownError(
-                f"{error.message} Some regions may have taken their rows: send it again with "
-                f"request_id = {self.id}."
-            ) from None

@@ -1,4 +1,4 @@
-"""Sends rows to the regions that hold them."""
+"""Splits a table's rows among its regions, and has the dispatcher send them."""
 
 from collections.abc import Sequence
 
@@ -20,18 +20,22 @@ from kalends_frontend.ingest.metrics import counting_write
 from kalends_frontend.ingest.schema import evolution
 
 _RETRY_MARGIN_MS = 1_000
-"""Rows go on expiring between a datanode's refusal and the next try."""
+"""An allowance for the rows that expire between a datanode's refusal and the next try."""
 
 
 class RowWriter:
+    """The last step of every write and delete on a frontend."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._sharding = Sharding()
-        self._courier = WriteDispatcher(cluster)
+        self._dispatcher = WriteDispatcher(cluster)
         self.clock = SteadyClock()
 
-    def oldest_kept(self, catalog: Catalog, table: Table, submission: WriteContext) -> int:
-        """The earliest time that can be written."""
+    def oldest_kept(self, catalog: Catalog, table: Table, context: WriteContext) -> int:
+        """Returns the earliest time that the table's ttl lets be written, or `MIN_TICKS` if there
+        is none.
+        """
         retention = table.retention
         if retention == Retention():
             return MIN_TICKS
@@ -40,44 +44,37 @@ class RowWriter:
         oldest = retention.oldest_kept(database.calendar, now)
         if not catalog.has_reached(ClusterVersion.DECLARED_KEYS):  # No watermark can fall yet.
             oldest = max(oldest, retention.expired_before)
-        return max(oldest, submission.oldest_kept.get(table.id, MIN_TICKS))
+        return max(oldest, context.oldest_kept.get(table.id, MIN_TICKS))
+
+    def check_unexpired(
+        self, catalog: Catalog, table: Table, rows: Rows, context: WriteContext
+    ) -> None:
+        """Raises `DataError` if any row is older than `oldest_kept`."""
+        oldest = self.oldest_kept(catalog, table, context)
+        if oldest == MIN_TICKS:
+            return
+        is_expired = rows.time < oldest
+        if is_expired.any():
+            evolution.check_current(self._cluster, [table])
+            row, calendar = int(is_expired.argmax()), catalog.databases[table.database].calendar
+            cause = describe_expired_row(table.name, calendar, int(rows.time[row]), oldest)
+            raise DataError(f"In row {row + 1}, the time {cause}")
 
     def write(
         self,
         catalog: Catalog,
         table: Table,
         rows: Rows,
-        submission: WriteContext,
+        context: WriteContext,
         *,
         nulls_replace: bool = False,
     ) -> None:
-        """Returns once every row is durable. If one is older than the ttl, none is sent.
+        """Sends the rows, and returns once all are durable. A NULL keeps the stored value, unless
+        `nulls_replace`.
 
-        A NULL keeps the stored value, unless `nulls_replace`.
+        The caller first deals with expired rows, by `check_unexpired` or by leaving out those
+        before `oldest_kept`. One context may write to each table only once.
         """
-        self.check_unexpired(catalog, table, rows, submission)
-        self.send(catalog, table, rows, submission, nulls_replace=nulls_replace)
-
-    def check_unexpired(
-        self, catalog: Catalog, table: Table, rows: Rows, submission: WriteContext
-    ) -> None:
-        oldest = self.oldest_kept(catalog, table, submission)
-        if oldest > MIN_TICKS and (is_expired := rows.time < oldest).any():
-            evolution.check_current(self._cluster, [table])
-            row, calendar = int(is_expired.argmax()), catalog.databases[table.database].calendar
-            cause = describe_expired_row(table.name, calendar, int(rows.time[row]), oldest)
-            raise DataError(f"In row {row + 1}, the time {cause}")
-
-    def send(
-        self,
-        catalog: Catalog,
-        table: Table,
-        rows: Rows,
-        submission: WriteContext,
-        *,
-        nulls_replace: bool = False,
-    ) -> None:
-        """As `write`, for rows from `oldest_kept` on. A submission may send to each table once."""
         check_writable(table)
         database = catalog.databases[table.database]
         split = self._sharding.split(table, database.regions_of(table), rows)
@@ -86,8 +83,8 @@ class RowWriter:
         def request(region_ids: Sequence[int]) -> datanode_pb2.WriteRowsRequest:
             message = datanode_pb2.WriteRowsRequest(
                 table=table_version(table),
-                request_id=submission.id,
-                fingerprint=submission.fingerprint.to_proto(),
+                request_id=context.id,
+                fingerprint=context.fingerprint.to_proto(),
                 nulls_replace=nulls_replace,
                 defaults=encode_columns(rows.defaults) if rows.defaults else b"",
             )
@@ -97,10 +94,10 @@ class RowWriter:
 
         try:
             with counting_write(len(rows)):
-                self._courier.deliver(catalog, table, list(parts), request, submission)
+                self._dispatcher.deliver(catalog, table, list(parts), request, context)
         except ExpiredError as refusal:
             margin = _RETRY_MARGIN_MS * database.precision.ticks_per_ms
-            submission.oldest_kept[table.id] = refusal.oldest_kept + margin
+            context.oldest_kept[table.id] = refusal.oldest_kept + margin
             raise
 
     def delete(
@@ -108,24 +105,26 @@ class RowWriter:
         catalog: Catalog,
         table: Table,
         deletions: Sequence[datanode_pb2.Deletion],
-        submission: WriteContext,
+        context: WriteContext,
     ) -> None:
+        """Sends the deletions to every region of the table, and returns once they are durable."""
         check_writable(table)
 
         def request(region_ids: Sequence[int]) -> datanode_pb2.DeleteRequest:
             return datanode_pb2.DeleteRequest(
                 table=table_version(table),
-                request_id=submission.id,
-                fingerprint=submission.fingerprint.to_proto(),
+                request_id=context.id,
+                fingerprint=context.fingerprint.to_proto(),
                 region_ids=region_ids,
                 deletions=deletions,
             )
 
         regions = catalog.databases[table.database].regions_of(table)
-        self._courier.deliver(catalog, table, [each.id for each in regions], request, submission)
+        self._dispatcher.deliver(catalog, table, [each.id for each in regions], request, context)
 
 
 def check_writable(table: Table) -> None:
+    """Refuses a table that only its continuous query or its refresh may change."""
     if table.dynamic:
         raise SemanticError(
             f"The dynamic table {names.quote(table.name)} always equals its query, so nothing "

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -45,12 +46,15 @@ _TWICE = "names a column that the line gives twice. Give it once."
 
 @dataclass(frozen=True)
 class TimeContext:
-    """How a request's times are read."""
+    """What is needed to read the times in one request's lines."""
 
     calendar: Calendar
     unit_ns: int | None
-    """None to tell each time's unit from its size."""
+    """The nanoseconds in a unit of the lines' times, or None to guess each time's unit from its
+    size.
+    """
     arrival_ns: int
+    """When the request arrived, which is the time of a line that gives none."""
 
 
 @dataclass(eq=False)
@@ -61,10 +65,10 @@ class _GivenValues:
     kind: int
     is_tag: bool
     positions: Positions
-    """Of a tag, the series that have it; of a field, the rows. Ascending."""
+    """The series that have the tag, or the rows that have the field, in ascending order."""
     values: pa.Array
     cells: FieldValues
-    """For the texts of the values."""
+    """The values' texts, for exact conversions and for error messages."""
     rounded: Mask | None = None
     has_repeats: bool = False
 
@@ -76,28 +80,42 @@ class _GivenValues:
         return len(self.positions) == size and not self.has_repeats
 
 
+class _NextUse(NamedTuple):
+    """The next good row that gives an unknown column. These sort by row, in a heap."""
+
+    row: int
+    source: int
+    """The position of the values in the list of unknown ones."""
+    place: int
+    """The position of `row` among the rows that give those values."""
+
+
 class LineBinding:
-    """`table` may be one that is not created yet. A *row* is a position in `points`."""
+    """One table's lines, checked against its columns. All the checks run when the binding is made.
+
+    The table may be a draft. Bad lines are added to `refusals`, and new columns are listed in
+    `added`. A *row* here is a position in `points`.
+    """
 
     def __init__(
         self,
         points: Points,
         table: Table,
-        clock: TimeContext,
+        time_context: TimeContext,
         limits: Limits,
         refusals: RefusedLines,
         oldest_kept: int = MIN_TICKS,
     ) -> None:
         self._points, self._table, self._limits, self._refusals = points, table, limits, refusals
-        self._calendar = clock.calendar
-        self._now = clock.calendar.from_nanos(clock.arrival_ns)
+        self._calendar = time_context.calendar
+        self._now = time_context.calendar.from_nanos(time_context.arrival_ns)
         self._good = np.ones(len(points.lines), np.bool_)
         self._sources: dict[Column, list[_GivenValues]] = defaultdict(list)
         self._taken: dict[Column, Mask] = {}
         """For a column with several sources, the positions that the earlier ones fill."""
         self.added: list[Column] = []
 
-        self._time = self._read_times(clock)
+        self._time = self._read_times(time_context)
         if oldest_kept > MIN_TICKS:
             self._refuse_expired(oldest_kept)
         if not table.id:
@@ -117,31 +135,31 @@ class LineBinding:
 
     @property
     def good_lines(self) -> Positions:
+        """The numbers of the lines that were not refused."""
         return self._points.lines[self._good]
 
     def rows(self) -> Rows:
-        """Of the good lines. No two of their series are equal."""
+        """Returns the rows of the good lines, with defaults applied.
+
+        No two of their series are equal.
+        """
         tags: dict[str, pa.Array] = {}
         fields: dict[str, pa.Array] = {}
         for column, sources in self._sources.items():
-            (tags if column.is_tag else fields)[column.name] = _spread(sources, self._size(column))
-        defaults: dict[str, pa.Array] = {}
+            arrays = tags if column.is_tag else fields
+            arrays[column.name] = _spread(sources, self._size(column))
+        defaults = constraints.DefaultFiller(self._table, self._now)
         for column in self._table.columns:
             if column.has_default and column.name != TIME:
-                own = tags if column.is_tag else fields
-                default = constraints.default_of(column, self._now)
-                values = own.get(column.name, pa.nulls(self._size(column), column.type.arrow))
-                if not constraints.is_deferred(column, self._table):
-                    own[column.name] = values.fill_null(default)
-                elif values.null_count:
-                    defaults[column.name] = pa.repeat(default, 1)
+                defaults.fill(tags if column.is_tag else fields, column, self._size(column))
         series = self._points.series if tags else np.zeros(len(self._good), np.intp)
         if not self._points.keys.are_alike or any(v.type != pa.string() for v in tags.values()):
             tags, series = _distinct(tags, series)
-        rows = Rows(tags, series.astype(np.int32), self._time, fields, defaults)
+        rows = Rows(tags, series.astype(np.int32), self._time, fields, defaults.deferred)
         return rows if self._good.all() else rows.take(np.flatnonzero(self._good))
 
     def warnings(self) -> list[str]:
+        """Returns a warning for each column in which a good line's value was rounded."""
         counts = {
             column: sum(
                 int(self._good[self._rows_at(source, source.rounded)].sum())
@@ -152,7 +170,8 @@ class LineBinding:
         }
         return [rounding_warning(column, count) for column, count in counts.items() if count]
 
-    def _read_times(self, clock: TimeContext) -> Ticks:
+    def _read_times(self, time_context: TimeContext) -> Ticks:
+        """Returns each row's time in ticks, and refuses the lines whose time is bad."""
         texts, precision = self._points.times, self._calendar.precision
         rows = np.flatnonzero(np.diff(offsets_of(texts)) > 0)
         if not self._table.has_time:
@@ -160,7 +179,7 @@ class LineBinding:
             self._refuse(rows, lambda _: cause)
             return np.zeros(len(texts), np.int64)
         counts = field_types.read(texts if len(rows) == len(texts) else texts.take(rows), BIGINT)
-        unit_ns = clock.unit_ns or field_types.guess_units_ns(numbers_of(counts))
+        unit_ns = time_context.unit_ns or field_types.guess_units_ns(numbers_of(counts))
         time, too_fine, too_far = to_ticks(numbers_of(counts), unit_ns, precision)
         if len(rows) < len(texts):
             default = constraints.default_of(self._table.by_name[TIME], self._now).as_py()
@@ -200,7 +219,7 @@ class LineBinding:
             yield _GivenValues(name, kind, False, rows, values, cells)
 
     def _check(self, source: _GivenValues) -> None:
-        """Refuses what would be bad in any table."""
+        """Refuses the lines whose values would be bad in any table."""
         unreadable = partial(field_types.why_unreadable, kind=source.kind)
         self._refuse_values(source, nulls_in(source.values), unreadable)
         if source.name.casefold() == TIME:
@@ -221,6 +240,9 @@ class LineBinding:
             self._refuse(rows(), lambda _: cause.message)
 
     def _attach(self, source: _GivenValues, column: Column) -> None:
+        """Converts the values to the column's type, and refuses the lines whose values do
+        not fit.
+        """
         name = names.quote(column.name)
         if source.is_tag and column.is_key:
             source = self._by_row(source)
@@ -247,7 +269,9 @@ class LineBinding:
         earlier.append(source)
 
     def _by_row(self, tag: _GivenValues) -> _GivenValues:
-        """A tag's values as a field's, for a column that makes no series."""
+        """Returns a tag's values as if they were a field's, for a key column, which makes no
+        series.
+        """
         places = np.full(len(self._points.keys), -1)
         places[tag.positions] = np.arange(len(tag.positions))
         places = places[self._points.series]
@@ -256,6 +280,7 @@ class LineBinding:
         return _GivenValues(tag.name, tag.kind, False, rows, tag.values.take(places[rows]), cells)
 
     def _check_required(self) -> None:
+        """Refuses the lines that leave out a column which is NOT NULL and has no default."""
         for column in self._table.columns:
             if column.is_required and not column.has_default:
                 is_given = np.zeros(self._size(column), np.bool_)
@@ -271,22 +296,23 @@ class LineBinding:
         )
 
     def _add_columns(self, unknown: Sequence[_GivenValues]) -> None:
-        """Visits the lines that name an unknown column, in order, except those known to be bad."""
+        """Adds the unknown columns, by visiting in order the good lines that name one."""
         by_name: dict[str, list[_GivenValues]] = defaultdict(list)
         for source in unknown:
             by_name[source.name].append(source)
         rows = [self._rows_at(source, slice(None)) for source in unknown]
         rows = [own[self._good[own]] for own in rows]
-        ahead = [(int(own[0]), number, 0) for number, own in enumerate(rows) if len(own)]
-        heapq.heapify(ahead)
-        while ahead and self._room() > 0:
-            row, on_line = ahead[0][0], []
-            while ahead and ahead[0][0] == row:
-                _, number, index = heapq.heappop(ahead)
+        upcoming = [_NextUse(int(own[0]), number, 0) for number, own in enumerate(rows) if len(own)]
+        heapq.heapify(upcoming)
+        while upcoming and self._room() > 0:
+            row, on_line = upcoming[0].row, []
+            while upcoming and upcoming[0].row == row:
+                _, number, index = heapq.heappop(upcoming)
                 if unknown[number].name in by_name:
                     on_line.append(unknown[number])
                     if index + 1 < len(rows[number]):
-                        heapq.heappush(ahead, (int(rows[number][index + 1]), number, index + 1))
+                        next_row = int(rows[number][index + 1])
+                        heapq.heappush(upcoming, _NextUse(next_row, number, index + 1))
             if not (self._good[row] and self._are_distinct(on_line, row)):
                 continue
             if len(on_line) > self._room():
@@ -301,7 +327,7 @@ class LineBinding:
                 self._refuse_as_too_wide(own)
 
     def _room(self) -> int:
-        """How many more columns the table can take."""
+        """Returns how many more columns the table can take."""
         return self._limits.max_columns - len(self._table.columns) - len(self.added)
 
     def _refuse_as_too_wide(self, rows: Positions) -> None:
@@ -316,9 +342,13 @@ class LineBinding:
         return not repeated
 
     def _size(self, column: Column) -> int:
+        """Returns how many values the column has: one for each series if it is a tag, else for each
+        row.
+        """
         return len(self._points.keys) if column.is_tag else len(self._good)
 
     def _rows_at(self, source: _GivenValues, which: Positions | Mask | slice) -> Positions:
+        """Returns the distinct rows that have the values selected by `which`."""
         positions = source.positions[which]
         if source.is_tag:
             return np.flatnonzero(np.isin(self._points.series, positions, kind="table"))
@@ -343,6 +373,10 @@ class LineBinding:
         self._refuse(self._rows_at(source, which), cause_on)
 
     def _refuse(self, rows: Positions, cause: Callable[[int], str]) -> None:
+        """Refuses those of the rows that are still good.
+
+        `cause` is called only for the few that are reported.
+        """
         if len(rows := rows[self._good[rows]]):
             self._good[rows] = False
             lines, first = self._points.lines, rows[:MAX_REPORTED_LINES].tolist()
@@ -352,7 +386,7 @@ class LineBinding:
 def _distinct(
     tags: dict[str, pa.Array], series: Positions
 ) -> tuple[dict[str, pa.Array], Positions]:
-    """Joins series that were only spelled differently, as with their tags in another order."""
+    """Merges series that were only spelled differently, as with their tags in another order."""
     if not tags:
         return tags, series
     columns = list(tags.values())
@@ -364,7 +398,7 @@ def _distinct(
 
 
 def _spread(sources: Sequence[_GivenValues], size: int) -> pa.Array:
-    """One value for each of `size` positions, NULL where no source has one."""
+    """Returns one value for each of `size` positions, which is NULL where no source has one."""
     if len(sources) == 1 and sources[0].is_whole(size):
         return sources[0].values
     positions = np.concatenate([source.positions for source in sources])

@@ -74,7 +74,7 @@ class FastLines:
         if not len(self._lines):
             return
 
-        spelled, self._lifted = key_tags.lift(spans(data, starts, key_ends))
+        spelled, self._lifted = key_tags.extract(spans(data, starts, key_ends))
         series = pc.dictionary_encode(spelled)
         self._series = series.indices.to_numpy()
         parsed = keys.each(series.dictionary.to_pylist())

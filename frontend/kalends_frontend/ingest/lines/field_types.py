@@ -1,4 +1,4 @@
-"""Reads the text of line protocol's values and times. One that is bad becomes NULL."""
+"""Reads the values and times of line protocol from their text. A value that is bad becomes NULL."""
 
 from contextlib import suppress
 
@@ -21,6 +21,7 @@ _TRUTHS = pa.array([True] * len(_TRUE) + [False] * len(_FALSE))
 
 
 def read(texts: pa.BinaryArray, kind: Type) -> pa.Array:
+    """Parses texts, which have no suffix or quotes, as values of a type."""
     if kind.is_integer:
         return numbers.parse_integers(texts, kind)
     if kind == DOUBLE:
@@ -35,7 +36,10 @@ def read(texts: pa.BinaryArray, kind: Type) -> pa.Array:
 def for_column(
     values: pa.Array, cells: FieldValues, given: Type, wanted: Type, calendar: Calendar
 ) -> Converted:
-    """A field as the column's type. Line protocol says what is text, so text is never a number."""
+    """Converts a field's values to its column's type.
+
+    A quoted value is text, so it never becomes a number.
+    """
     if given == wanted:
         return Converted(values)
     if given == DOUBLE and wanted.is_numeric:
@@ -46,18 +50,20 @@ def for_column(
 
 
 def guess_units_ns(counts: Ticks) -> NDArray[np.int64]:
-    """For each time, the coarsest unit in which it lies within about 158 years of 1970."""
+    """Returns, for each time, the coarsest unit in which it lies within about 158 years of 1970."""
     magnitudes = np.abs(counts.astype(np.float64))
     steps = np.searchsorted([5e9, 5e12, 5e15], magnitudes, side="right")
     return np.array([10**9, 10**6, 10**3, 1])[steps]
 
 
 def as_written(text: bytes, kind: int) -> str:
+    """Returns a value as its line had it, with its suffix or quotes, for an error message."""
     shown = abbreviated(text, quoted=False)
     return {SIGNED: f"{shown}i", UNSIGNED: f"{shown}u", QUOTED: f'"{shown}"'}.get(kind, shown)
 
 
 def why_unreadable(text: bytes, kind: int) -> str:
+    """Returns the end of the message for a value that `read` could not parse."""
     if FIELD_TYPES[kind] == STRING:
         return "is not UTF-8. Save the text as UTF-8."
     if FIELD_TYPES[kind].is_integer and text.removeprefix(b"-").isdigit():

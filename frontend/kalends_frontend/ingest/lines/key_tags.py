@@ -1,7 +1,8 @@
-"""Takes the tags that name `key` columns out of series keys, before those are parsed.
+"""Takes the tags that name key columns out of series keys, before those are parsed.
 
-Such a tag differs on every line, so each line would else be parsed and remembered as a series of
-its own. One that is left in, as the exact parser leaves all, gives the same rows more slowly.
+With `id` as a key column, `usage,id=e17,site=a` becomes `usage,site=a` and the value `e17`. Such a
+tag differs on every line, so each line would otherwise be parsed and cached as a series of its own.
+Leaving one in, as the exact parser does, gives the same rows more slowly.
 """
 
 import re
@@ -23,14 +24,24 @@ _NOTHING = pa.scalar(b"")
 
 
 class ExtractedTag(NamedTuple):
-    """The values of one tag that were taken out of some lines."""
+    """The values of one tag that were taken out of some lines' series keys."""
 
     name: str
     lines: Positions
     texts: pa.BinaryArray
 
 
+class _Matches(NamedTuple):
+    """The series keys that have a tag, and the span of that tag in each, with its comma."""
+
+    rows: Positions
+    starts: Positions
+    ends: Positions
+
+
 class KeyTags:
+    """The key columns of each measurement, prepared for finding them among the tags of lines."""
+
     def __init__(self, keys: Mapping[str, Collection[str]]) -> None:
         """`keys` has the names of the key columns of each measurement's table."""
         measurements: dict[str, list[bytes]] = defaultdict(list)
@@ -41,27 +52,32 @@ class KeyTags:
         self._labels = {name: b",%b=" % _escaped(name, " ,=") for name in measurements}
         self._measurements = {name: pa.array(own) for name, own in measurements.items()}
 
-    def lift(self, spelled: pa.BinaryArray) -> tuple[pa.BinaryArray, list[ExtractedTag]]:
-        """The series keys without those tags, and the tags. Lines are positions in `spelled`."""
-        lifted = []
+    def extract(self, series_keys: pa.BinaryArray) -> tuple[pa.BinaryArray, list[ExtractedTag]]:
+        """Returns the series keys without the key tags, and those tags.
+
+        Lines are positions in `series_keys`.
+        """
+        extracted = []
         for name in self._labels:
-            rows, starts, ends = self._find(spelled, name)
+            rows, starts, ends = self._find(series_keys, name)
             if not len(rows):
                 continue
-            text, edges = bytes_of(spelled), _edges(spelled)
+            text, edges = bytes_of(series_keys), _edges(series_keys)
             texts = spans(text, starts + len(self._labels[name]), ends)
             if _BACKSLASH in bytes_of(texts):
                 texts = pc.replace_substring_regex(texts, r"\\([ ,=])", r"\1")
-            lifted.append(ExtractedTag(name, rows, texts))
+            extracted.append(ExtractedTag(name, rows, texts))
             cuts, rests = edges[1:].copy(), edges[1:].copy()
             cuts[rows], rests[rows] = starts, ends
             before, after = spans(text, edges[:-1], cuts), spans(text, rests, edges[1:])
-            spelled = pc.binary_join_element_wise(before, after, _NOTHING)
-        return spelled, lifted
+            series_keys = pc.binary_join_element_wise(before, after, _NOTHING)
+        return series_keys, extracted
 
-    def _find(self, spelled: pa.BinaryArray, name: str) -> tuple[Positions, Positions, Positions]:
-        """The keys that have the tag well formed, and its first span in each, comma included."""
-        text, edges, label = bytes_of(spelled), _edges(spelled), self._labels[name]
+    def _find(self, series_keys: pa.BinaryArray, name: str) -> _Matches:
+        """Finds the first well-formed mention of the tag in each series key whose table has it as a
+        key.
+        """
+        text, edges, label = bytes_of(series_keys), _edges(series_keys), self._labels[name]
         commas = np.flatnonzero(text == _COMMA)
         commas = commas[text[commas - 1] != _BACKSLASH]
         found = np.flatnonzero(commas + len(label) < len(text))
@@ -73,7 +89,7 @@ class KeyTags:
         starts = commas[found]
         ends = np.minimum(np.append(commas, len(text))[found + 1], edges[rows + 1])
         if not len(rows):
-            return rows, starts, ends
+            return _Matches(rows, starts, ends)
 
         measurements = spans(text, edges[rows], commas[np.searchsorted(commas, edges[rows])])
         fits = mask_of(pc.is_in(measurements, self._measurements[name]))
@@ -82,27 +98,35 @@ class KeyTags:
         values = spans(text, starts + len(label), ends)
         if _EQUALS in bytes_of(values):
             fits = ~mask_of(pc.match_substring_regex(values, r"(?:^|[^\\])="))
-            return rows[fits], starts[fits], ends[fits]
-        return rows, starts, ends
+            return _Matches(rows[fits], starts[fits], ends[fits])
+        return _Matches(rows, starts, ends)
 
 
 NO_KEY_TAGS = KeyTags({})
 
 
 def of(tables: Iterable[Table]) -> KeyTags:
-    """For lines whose measurements name these tables. The same key columns give the same one."""
+    """Returns the key tags for lines that name these tables.
+
+    The same key columns give the same object.
+    """
     keys = ((table.name, tuple(c.name for c in table.keys)) for table in tables if table.keys)
-    return _remembered(tuple(keys))
+    return _cached(tuple(keys))
 
 
 @lru_cache(maxsize=64)
-def _remembered(keys: tuple[tuple[str, tuple[str, ...]], ...]) -> KeyTags:
+def _cached(keys: tuple[tuple[str, tuple[str, ...]], ...]) -> KeyTags:
     return KeyTags(dict(keys))
 
 
-def attach(lifted: Sequence[ExtractedTag], lines: Positions, points: Mapping[str, Points]) -> None:
-    """Gives each point its lifted tags, as fields. `lines` numbers the keys that were lifted."""
-    for name, rows, texts in lifted:
+def attach(
+    extracted: Sequence[ExtractedTag], lines: Positions, points: Mapping[str, Points]
+) -> None:
+    """Gives the points their extracted tags, as fields.
+
+    `lines` has the line number of each series key.
+    """
+    for name, rows, texts in extracted:
         numbers = lines[rows]
         for own in points.values():
             if np.array_equal(numbers, own.lines):
@@ -113,8 +137,8 @@ def attach(lifted: Sequence[ExtractedTag], lines: Positions, points: Mapping[str
                 )
 
 
-def _edges(spelled: pa.BinaryArray) -> Positions:
-    offsets = offsets_of(spelled).astype(np.intp)
+def _edges(series_keys: pa.BinaryArray) -> Positions:
+    offsets = offsets_of(series_keys).astype(np.intp)
     edges: Positions = offsets - offsets[0]
     return edges
 

@@ -7,6 +7,7 @@ lines of each block, and `exact_lines` the rest.
 import codecs
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,7 +40,19 @@ _BLOCK_BYTES = 4 * MIB
 _BLOCKS_PER_STRETCH = 2
 
 
+class _ParsedBlock(NamedTuple):
+    """The lines of a block that `fast_lines` took, and where the next block starts."""
+
+    points: dict[str, Points]
+    next_offset: int
+    next_line: int
+
+
 class LineParser:
+    """A parser of line protocol, which caches the series keys that it has parsed
+    across requests.
+    """
+
     def __init__(
         self,
         limits: Limits,
@@ -56,6 +69,7 @@ class LineParser:
     def parse(
         self, body: bytes, key_tags: KeyTags = NO_KEY_TAGS
     ) -> tuple[PointsByMeasurement, RefusedLines]:
+        """Returns the well-formed lines by measurement, and the malformed ones."""
         body = _as_lines(body)
         parts: PointsByMeasurement = {}
         refusals = RefusedLines()
@@ -105,8 +119,8 @@ class LineParser:
 
     def _parse_block(
         self, body: bytes, start: int, end: int, line: int, key_tags: KeyTags, exact: ExactLines
-    ) -> tuple[dict[str, Points], int, int]:
-        """Returns the lines that fit, and the offset and number of the next block's first line."""
+    ) -> _ParsedBlock:
+        """Parses a block with `fast_lines`, and gives `exact` the lines that it cannot take."""
         data = np.frombuffer(body, np.uint8, end - start, start)
         fast = FastLines(data, self._keys, self._limits, key_tags)
         within_strings = np.zeros(len(fast.line_starts), np.bool_)
@@ -119,7 +133,7 @@ class LineParser:
                 after = index + body.count(b"\n", offset, reached)
                 within_strings[index + 1 : after] = True
                 next_line = max(next_line, line + after)
-        return fast.points(line, within_strings), max(end, reached), next_line
+        return _ParsedBlock(fast.points(line, within_strings), max(end, reached), next_line)
 
     def _check(self, measurement: str, parts: PointsByMeasurement) -> None:
         """Refuses early what binding would refuse only after much work."""
@@ -128,12 +142,14 @@ class LineParser:
 
 
 def _lines_end(body: bytes, start: int, max_bytes: int) -> int:
-    """Of the whole lines that fit in so many bytes, or 0 if none does."""
+    """Returns the offset after the last whole line within `max_bytes` of `start`, or 0 if there is
+    none.
+    """
     return body.rfind(b"\n", start, start + max_bytes) + 1
 
 
 def _as_lines(body: bytes) -> bytes:
-    """UTF-8 that has no byte-order mark, and ends with a newline."""
+    """Returns the body with no byte-order mark, and with a newline at its end."""
     if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise DataError("The line protocol is in UTF-16. Save it as UTF-8.")
     body = body.removeprefix(codecs.BOM_UTF8)

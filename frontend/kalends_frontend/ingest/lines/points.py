@@ -20,17 +20,22 @@ FLOAT, TRUTH, SIGNED, UNSIGNED, QUOTED, TAGGED = range(len(FIELD_TYPES))
 """How a value is written. `TAGGED` is as a tag's, whether or not it names a series."""
 _SUFFIXES = {ord("i"): SIGNED, ord("u"): UNSIGNED} | dict.fromkeys(b"tTfFeE", TRUTH)
 KINDS_BY_LAST_BYTE = bytes(_SUFFIXES.get(byte, FLOAT) for byte in range(256))
-"""Of a value without quotes."""
+"""The kind of an unquoted value, indexed by its last byte: `i` gives `SIGNED`."""
 
 
 class FieldKey(NamedTuple):
+    """A field's name and the way that its value is written.
+
+    `v=1` and `v=1i` have different keys.
+    """
+
     name: str
     kind: int
-    """A position in `FIELD_TYPES`."""
+    """One of `FLOAT` to `TAGGED`, which is also a position in `FIELD_TYPES`."""
 
 
 class FieldValues:
-    """The values of one field."""
+    """The values that some lines give for one field, as text and perhaps already parsed."""
 
     def __init__(
         self,
@@ -40,13 +45,16 @@ class FieldValues:
     ) -> None:
         """A parser that has read the values as it went may put off cutting their texts."""
         self.lines = lines
-        """In ascending order. A line that repeats the field is here twice."""
+        """Each value's line number, in ascending order.
+
+        A line that repeats the field is here twice.
+        """
         self.values = values
         self._texts = texts
 
     @cached_property
     def texts(self) -> pa.BinaryArray:
-        """Without quotes, escapes, `i` or `u`."""
+        """The text of each value, without quotes, escapes, `i` or `u`."""
         return self._texts() if callable(self._texts) else self._texts
 
 
@@ -57,9 +65,9 @@ class Points:
     lines: Positions
     keys: SeriesKeys
     series: Positions
-    """For each line, its position in `keys`."""
+    """Each line's series, as a position in `keys`."""
     times: pa.BinaryArray
-    """For each line; empty where it has none."""
+    """The text of each line's time, which is empty if the line has none."""
     fields: dict[FieldKey, FieldValues]
 
     @property
@@ -69,6 +77,7 @@ class Points:
 
     @staticmethod
     def merged(parts: Sequence["Points"]) -> "Points":
+        """Joins parts of one measurement into one, in the order of their lines."""
         if len(parts) == 1:
             return parts[0]
         numbers: dict[SeriesKey, int] = {}
@@ -91,6 +100,7 @@ class Points:
 
 
 def _in_order(parts: Sequence[FieldValues]) -> tuple[FieldValues, Positions | slice]:
+    """Joins the parts in the order of their lines, and also returns the permutation that did so."""
     lines = np.concatenate([part.lines for part in parts])
     is_ordered = (lines[1:] >= lines[:-1]).all()
     order = slice(None) if is_ordered else np.argsort(lines, kind="stable")
@@ -105,13 +115,13 @@ def _in_order(parts: Sequence[FieldValues]) -> tuple[FieldValues, Positions | sl
 
 @dataclass
 class RefusedLines:
-    """How many lines are bad, and the number and cause of the first few."""
+    """How many of a request's lines are bad, with the line number and cause of the first few."""
 
     count: int = 0
     first: list[tuple[int, str]] = field(default_factory=list)
 
     def add(self, count: int, examples: Sequence[tuple[int, str]]) -> None:
-        """`examples` are the first of `count` more lines, in order."""
+        """Counts `count` more bad lines, of which `examples` are the first, in order."""
         self.count += count
         if examples and (len(self.first) < MAX_REPORTED_LINES or examples[0] < self.first[-1]):
             self.first = list(heapq.merge(self.first, examples))[:MAX_REPORTED_LINES]

@@ -14,31 +14,38 @@ _Value = TypeVar("_Value", bound=Hashable)
 
 
 class SeriesKey(NamedTuple):
+    """A parsed `measurement,tag=value,...`, the part of a line that names its series."""
+
     measurement: str
     names: bytes
-    """Of the tags, without escapes. Each ends with a newline, which none can hold."""
+    """The tags' names, without escapes. Each ends with a newline, which no name can hold."""
     values: bytes
-    """Likewise."""
+    """The tags' values, in the same form as `names`."""
 
 
 class TagValues(NamedTuple):
+    """The values that some series have for one tag."""
+
     series: Positions
-    """Those that have it, in ascending order. One that repeats it is here twice."""
+    """The series that have the tag, in ascending order. One that repeats the tag is here twice."""
     texts: pa.BinaryArray
 
 
 class SeriesKeys(tuple[SeriesKey, ...]):
-    """What is worked out from them is kept, since the same ones may serve many requests."""
+    """Distinct series keys.
+
+    What is derived from them is cached, since one set may serve many requests.
+    """
 
     @cached_property
     def measurements(self) -> dict[str, tuple[Positions, "SeriesKeys"]]:
-        """The positions of each measurement's keys, and those keys."""
+        """For each measurement, the positions of its keys, and those keys."""
         found = _positions_by_value([key.measurement for key in self])
         return {name: (positions, self.take(positions)) for name, positions in found.items()}
 
     @cached_property
     def tags(self) -> dict[str, TagValues]:
-        """In the order of their names."""
+        """The values of each tag, in the order of the tags' names."""
         data = np.frombuffer(b"".join([key.values for key in self]), np.uint8)
         ends = np.flatnonzero(data == ord("\n"))
         starts = np.append(0, ends + 1)
@@ -65,7 +72,9 @@ class SeriesKeys(tuple[SeriesKey, ...]):
 
     @cached_property
     def are_alike(self) -> bool:
-        """Whether all name the same tags in the same order, so that no two spell one series."""
+        """Whether all the keys name the same tags in the same order, so that no two spell one
+        series.
+        """
         return len({key.names for key in self}) <= 1
 
     def take(self, positions: Positions) -> "SeriesKeys":

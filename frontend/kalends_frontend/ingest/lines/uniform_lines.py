@@ -72,7 +72,7 @@ class UniformLines:
         sample = data[: data[:_SAMPLE_BYTES].tobytes().rfind(b"\n") + 1]
         if (len(sample) and _find_lines(sample) is None) or (lines := _find_lines(data)) is None:
             return None
-        spelled, lifted = key_tags.lift(spans(data, lines.starts, lines.key_ends))
+        spelled, lifted = key_tags.extract(spans(data, lines.starts, lines.key_ends))
         if (numbered := self._number(spelled)) is None:
             return None
         points, all_numbers = {}, np.arange(first_line, first_line + len(lines.starts))

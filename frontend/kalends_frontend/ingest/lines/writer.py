@@ -41,22 +41,30 @@ _CONCURRENT_TABLES = 16
 
 @dataclass(frozen=True)
 class LineWriteResult:
+    """How many lines of a request were stored, and which were refused."""
+
     stored: int
     refusals: RefusedLines
     warnings: Sequence[str] = ()
 
 
 class TableWrite(NamedTuple):
+    """What a request will do to one table: the columns that it adds, and the rows that
+    it stores.
+    """
+
     table: Table
-    """As it exists, or a draft."""
+    """The table as it exists, or a draft of a new one."""
     added: Sequence[Column]
     rows: Rows
     warnings: Sequence[str]
     overwritten: int
-    """How many lines lose a value to a later line."""
+    """How many lines lose a value to a later line with the same key."""
 
 
 class LineWriter:
+    """Parses, checks and stores requests of line protocol."""
+
     def __init__(self, cluster: Cluster, writer: RowWriter, limits: Limits) -> None:
         self._cluster = cluster
         self._writer = writer
@@ -73,48 +81,54 @@ class LineWriter:
         *,
         accept_partial: bool = True,
     ) -> LineWriteResult:
-        """`unit_ns` is the unit of the lines' times, or None to tell it from their size."""
+        """Stores the good lines, or none if some are bad and `accept_partial` is false.
+
+        `unit_ns` is the unit of the lines' times, or None to guess it from their size.
+        """
         arrival_ns = now_ns()
         fingerprint = Fingerprint.of(body, settings.time_zone, unit_ns, policy)
-        submission = WriteContext(settings.request_id, fingerprint)
+        context = WriteContext(settings.request_id, fingerprint)
         parse = cache(partial(self._parser.parse, body))
 
         def attempt(catalog: Catalog) -> LineWriteResult:
             database = settings.principal.database(catalog, settings.database, Right.WRITE)
-            clock = TimeContext(settings.calendar(database), unit_ns, arrival_ns)
+            time_context = TimeContext(settings.calendar(database), unit_ns, arrival_ns)
             in_force = policies.in_force(catalog, policy)
             tables = catalog.tables.with_key_columns(database.name)
             own = (table for table in tables if table.retention_policy in ("", in_force))
             parts, malformed = parse(key_tags.of(own))
             refusals = copy.copy(malformed)
             by_table = _by_table(parts, in_force, policies.owners_in(catalog, database))
-            oldest_kept = partial(self._writer.oldest_kept, catalog, submission=submission)
-            plans = plan(by_table, catalog, database, clock, self._limits, refusals, oldest_kept)
+            oldest_kept = partial(self._writer.oldest_kept, catalog, context=context)
+            plans = plan_writes(
+                by_table, catalog, database, time_context, self._limits, refusals, oldest_kept
+            )
             if refusals.count > malformed.count:
                 evolution.check_current(self._cluster, [each.table for each in plans])
             if refusals.count and not accept_partial:
                 return LineWriteResult(0, refusals)
             plans = [each for each in plans if len(each.rows)]
             warnings = [warning for each in plans for warning in each.warnings]
-            submission.fingerprint = submission.fingerprint._replace(bad_lines=refusals.count)
+            context.fingerprint = context.fingerprint._replace(bad_lines=refusals.count)
             try:
-                self._store(catalog, plans, in_force, submission)
-            except ExpiredError as refusal:
-                if submission.maybe_stored and not accept_partial:
+                self._store(catalog, plans, in_force, context)
+            except ExpiredError as expired:
+                if context.maybe_stored and not accept_partial:
                     raise
                 # A datanode's clock is ahead of this one. The next plan leaves those lines out.
-                raise StaleCatalogError(refusal.message) from None
+                raise StaleCatalogError(expired.message) from None
             OVERWRITTEN_LINES.inc(sum(each.overwritten for each in plans))
             return LineWriteResult(sum(len(each.rows) for each in plans), refusals, warnings)
 
-        with submission.answering():
-            outcome = self._cluster.with_catalog(attempt)
-        REFUSED_LINES.inc(outcome.refusals.count)
-        return outcome
+        with context.reporting_unknown_outcome():
+            result = self._cluster.with_catalog(attempt)
+        REFUSED_LINES.inc(result.refusals.count)
+        return result
 
     def _store(
-        self, catalog: Catalog, plans: Sequence[TableWrite], policy: str, submission: WriteContext
+        self, catalog: Catalog, plans: Sequence[TableWrite], policy: str, context: WriteContext
     ) -> None:
+        """Creates the missing tables and columns, and then writes to all the tables at once."""
         new = [each for each in plans if not each.table.id]
         drafts = [evolution.with_columns(each.table, each.added) for each in new]
         catalog, created = evolution.create_together(self._cluster, catalog, drafts, policy)
@@ -132,7 +146,7 @@ class LineWriter:
             table = tables[position]
             if not errors:
                 try:
-                    self._writer.send(catalog, table, plans[position].rows, submission)
+                    self._writer.write(catalog, table, plans[position].rows, context)
                 except Error as error:
                     errors.append(error)
 
@@ -147,22 +161,23 @@ class LineWriter:
 def _by_table(
     parts: PointsByMeasurement, policy: str, owner_of: Callable[[str], str]
 ) -> PointsByMeasurement:
+    """Regroups the lines by the table that takes each measurement under the retention policy."""
     found: PointsByMeasurement = {}
     for measurement, own in parts.items():
         found.setdefault(policies.table_name(measurement, policy, owner_of), []).extend(own)
     return found
 
 
-def plan(
+def plan_writes(
     parts: PointsByMeasurement,
     catalog: Catalog,
     database: Database,
-    clock: TimeContext,
+    time_context: TimeContext,
     limits: Limits,
     refusals: RefusedLines,
     oldest_kept: Callable[[Table], int] = lambda _: MIN_TICKS,
 ) -> list[TableWrite]:
-    """What to do to each table that the lines name. Adds the bad lines to `refusals`.
+    """Returns what to do to each table that the lines name, and adds the bad lines to `refusals`.
 
     Names match exactly, as in InfluxDB: the fields mW and MW must not overwrite each other.
     """
@@ -176,11 +191,11 @@ def plan(
     check_cells(sum(points.cell_count for _, points in merged), limits)
     plans = []
     for table, points in merged:
-        binding = LineBinding(points, table, clock, limits, refusals, oldest_kept(table))
-        grown, rows = table, binding.rows()
+        binding = LineBinding(points, table, time_context, limits, refusals, oldest_kept(table))
+        extended, rows = table, binding.rows()
         if binding.added:
-            grown = evolution.with_columns(table, binding.added)
-            grown.check(limits)
-        overwritten = duplicates.count_overwritten(grown, rows)
+            extended = evolution.with_columns(table, binding.added)
+            extended.check(limits)
+        overwritten = duplicates.count_overwritten(extended, rows)
         plans.append(TableWrite(table, binding.added, rows, binding.warnings(), overwritten))
     return plans

@@ -1,4 +1,4 @@
-"""DEFAULT and NOT NULL, as every kind of write applies them."""
+"""Applies DEFAULT and NOT NULL, in the same way for every kind of write."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,41 +22,59 @@ def default_of(column: Column, now: int) -> pa.Scalar:
     return pa.scalar(column.default_value, pa.string()).cast(column.type.arrow)
 
 
-def is_deferred(column: Column, table: Table) -> bool:
-    """Whether the region applies the column's default, so that a correction keeps its value.
+class DefaultFiller:
+    """Applies a table's defaults to the columns of one write.
 
-    A continuous query replaces whole rows, and so has none to keep.
+    The default of a field of a keyed table is deferred to the region, which applies it only to a
+    new row, so that a correction which leaves the field out keeps its stored value. A continuous
+    query replaces whole rows, so its table defers none.
     """
-    return column.has_default and column.kind == "field" and table.is_keyed and not table.writer
+
+    def __init__(self, table: Table, now: int) -> None:
+        self._table, self._now = table, now
+        self.deferred: dict[str, pa.Array] = {}
+        """The defaults that the region is to apply, each as an array of one value."""
+
+    def fill(self, arrays: dict[str, pa.Array], column: Column, length: int) -> None:
+        """Gives the column's default to its NULLs in `arrays`, or to all rows if it is absent."""
+        values = arrays.get(column.name)
+        if values is not None and not values.null_count:
+            return
+        default = default_of(column, self._now)
+        if column.kind == "field" and self._table.is_keyed and not self._table.writer:
+            self.deferred[column.name] = pa.repeat(default, 1)
+        elif values is None:
+            arrays[column.name] = pa.repeat(default, length)
+        else:
+            arrays[column.name] = values.fill_null(default)
 
 
 def rows_of(
     table: Table, given: Mapping[str, pa.Array], now: int, *, are_lines: bool = False
 ) -> Rows:
-    """The rows, with the defaults of the columns that they leave out.
+    """Returns the given columns as rows, with defaults for the columns left out, and enforces NOT
+    NULL.
 
-    A NULL that is given stays one, unless the rows `are_lines`, which cannot give any.
+    A NULL that is given stays NULL, unless the rows `are_lines`: line protocol cannot write a NULL,
+    so there one means that the line left the column out.
     """
-    count, columns, defaults = len(next(iter(given.values()))), dict(given), {}
+    count = len(next(iter(given.values())))
+    columns, defaults = dict(given), DefaultFiller(table, now)
     for column in table.columns:
         name = column.name
-        if column.has_default and (name not in given or (are_lines and given[name].null_count)):
-            default = default_of(column, now)
-            if is_deferred(column, table):
-                defaults[name] = pa.repeat(default, 1)
-                continue
-            columns[name] = given.get(name, pa.nulls(count, default.type)).fill_null(default)
-        if not column.is_required or not count:
+        if column.has_default and (are_lines or name not in given):
+            defaults.fill(columns, column, count)
+        if not column.is_required or not count or name in defaults.deferred:
             continue
         if name not in columns:
             raise DataError(f"The rows leave out {requirement(column, table)}")
         if len(nulls := nulls_in(columns[name])):
             raise DataError(f"Row {nulls[0] + 1} gives NULL for {requirement(column, table)}")
-    return replace(Rows.from_columns(table, columns), defaults=defaults)
+    return replace(Rows.from_columns(table, columns), defaults=defaults.deferred)
 
 
 def requirement(column: Column, table: Table) -> str:
-    """Ends a sentence about a row that lacks a value for the column, and says what to do."""
+    """Returns the end of a sentence about a row that lacks the column's value, with what to do."""
     reason = "is in the key of" if column.is_tag or column.is_key else "is NOT NULL in"
     return (
         f"{names.quote(column.name)}, which {reason} {names.quote(table.name)}. "
@@ -65,7 +83,7 @@ def requirement(column: Column, table: Table) -> str:
 
 
 def spelled_default(column: Column, calendar: Calendar) -> str | None:
-    """The column's DEFAULT as SQL."""
+    """Returns the column's DEFAULT as SQL, or None if it has none."""
     value = column.default_value
     if value is None:
         return "now()" if column.defaults_to_now else None

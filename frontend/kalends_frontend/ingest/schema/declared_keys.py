@@ -1,4 +1,6 @@
-"""What key a new table gets, what may widen it, and what must wait for the cluster version."""
+"""Decides which key a new table gets, whether a write may widen a key, and which cluster version
+that needs.
+"""
 
 from collections.abc import Sequence
 
@@ -9,17 +11,18 @@ from kalends_common.catalog.versions import ClusterVersion
 
 
 def is_ambiguous(columns: Sequence[Column], to_come: int = 0) -> bool:
-    """Whether a new table of these columns keeps every row, unless it is given a primary key.
+    """Returns whether a new table of these columns must keep every row, unless it is given a
+    primary key.
 
-    One value at each time is a series. Of several, any might be what tells two rows apart.
-    `to_come` counts the fields that will be added once their types are known.
+    A time and one value make a series. With several values and no tag, any might be what tells two
+    rows apart. `to_come` counts the fields that will be added once their types are known.
     """
     has_time = any(column.name == TIME for column in columns)
     return has_time and len(columns) + to_come > 2 and not any(column.is_tag for column in columns)
 
 
 def creation_warnings(table: Table) -> list[str]:
-    """The warning for whoever creates the table, if it keeps every row."""
+    """Returns the warning for whoever creates a table that keeps every row, or else no warning."""
     if not table.keeps_every_row:
         return []
     return [
@@ -30,7 +33,9 @@ def creation_warnings(table: Table) -> list[str]:
 
 
 def why_no_new_tag(table: Table) -> str | None:
-    """Follows the name of a tag that a write would add, if that would undo what was declared."""
+    """Returns why a write may not add a tag to the table, to follow the tag's name, or None if it
+    may.
+    """
     name = names.quote(table.name)
     if table.keeps_every_row:
         return f"cannot be a tag of {name}, which keeps every row. Give it as a field."
@@ -43,7 +48,9 @@ def why_no_new_tag(table: Table) -> str | None:
 
 
 def check_version(catalog: Catalog, table: Table) -> None:
-    """Refuses a table that a node of the first release would take for another."""
+    """Refuses, until the cluster version allows it, a table that a node of the first release would
+    misread.
+    """
     if table.keeps_every_row:
         what = "A table with neither a TAG nor a PRIMARY KEY keeps every row, which"
         catalog.require(ClusterVersion.DECLARED_KEYS, what)

@@ -27,12 +27,12 @@ _SLOT_BITS = 18
 
 
 class Duplicates(NamedTuple):
-    """The rows that have the key of another."""
+    """The rows of a write that have the same key as another of its rows."""
 
     positions: Positions
-    """Their positions in the write ascend."""
+    """The rows' positions in the write, in ascending order."""
     keys: Positions
-    """For each of them, a number that stands for its key."""
+    """For each of those rows, a number that stands for its key."""
 
 
 class _Overwritten(NamedTuple):
@@ -49,7 +49,8 @@ def find(table: Table, rows: Rows) -> Duplicates | None:
         return None
     hashes = rows.series.astype(np.uint64) * _MIXER + rows.time.view(np.uint64)
     ordered = np.sort(hashes)
-    if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(repeated):
         return None
     is_repeated = np.zeros(1 << _SLOT_BITS, np.bool_)
     is_repeated[_slots(repeated)] = True
@@ -66,13 +67,16 @@ def find(table: Table, rows: Rows) -> Duplicates | None:
 
 
 def count_overwritten(table: Table, rows: Rows) -> int:
-    """How many rows lose a value to a later row of their key."""
+    """Returns how many rows lose a value to a later row with the same key."""
     losers = [each.losers for each in _overwritten(table, rows)]
     return len(np.unique(np.concatenate(losers))) if losers else 0
 
 
 def check_agree(table: Table, rows: Rows, calendar: Calendar) -> None:
-    """Refuses two rows that share a key and give a field different values. NULL gives none."""
+    """Refuses two rows that share a key and give a field different values.
+
+    A NULL gives no value.
+    """
     for field, losers, winners in _overwritten(table, rows):
         pair = int(losers[0]), int(winners[0])
         first, second = (_shown(field, rows.fields[field.name][row], calendar) for row in pair)
@@ -86,14 +90,17 @@ def check_agree(table: Table, rows: Rows, calendar: Calendar) -> None:
 
 
 def key_of(table: Table, rows: Rows, row: int, calendar: Calendar) -> str:
-    """A row's key as a message shows it."""
+    """Returns a row's key as an error message shows it."""
     columns = rows.take(np.array([row])).to_columns(table)
     key = sorted(table.primary_key, key=lambda column: column.name != TIME)
     return ", ".join(f"{c.name} {_shown(c, columns[c.name][0], calendar)}" for c in key)
 
 
 def _slots(hashes: NDArray[np.uint64]) -> NDArray[np.int64]:
-    """Places in a table of flags. Rows that merely share a place are told apart afterwards."""
+    """Returns each hash's slot in a table of flags.
+
+    Rows that merely share a slot are told apart later.
+    """
     return ((hashes * _MIXER) >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
 
 
@@ -106,11 +113,13 @@ def _overwritten(table: Table, rows: Rows) -> Iterator[_Overwritten]:
         lasts = np.zeros(found.keys.max() + 1, np.intp)
         np.maximum.at(lasts, keys, positions)
         winners = lasts[keys]
-        if (differs := _differ(values.take(positions), values.take(winners))).any():
+        differs = _differ(values.take(positions), values.take(winners))
+        if differs.any():
             yield _Overwritten(table.by_name[name], positions[differs], winners[differs])
 
 
 def _differ(left: pa.Array, right: pa.Array) -> Mask:
+    """Returns where two arrays differ. NaN equals NaN here."""
     differs = mask_of(pc.not_equal(left, right))
     if pa.types.is_floating(left.type):
         return differs & ~mask_of(pc.and_(pc.is_nan(left), pc.is_nan(right)))

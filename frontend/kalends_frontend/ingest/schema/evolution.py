@@ -27,20 +27,22 @@ _TABLES_PER_COMMAND = 200
 
 
 def draft(database: Database, name: str, columns: Sequence[Column] = ()) -> Table:
-    """A table that is not created yet."""
+    """Returns a table that has not been created yet, which is told by its id of 0."""
     return Table(database.name, name, tuple(columns), default_shard_duration(database.precision))
 
 
 def with_columns(table: Table, columns: Sequence[Column]) -> Table:
+    """Returns a copy of the table with more columns, and changes nothing in the catalog."""
     return replace(table, columns=(*table.columns, *columns))
 
 
 def create_or_extend(
     cluster: Cluster, catalog: Catalog, table: Table, columns: Sequence[Column], policy: str = ""
 ) -> tuple[Catalog, Table]:
-    """The table, created if it is a draft, with these columns added; and a catalog that has it.
+    """Creates the table if it is a draft, adds the columns, and returns a new catalog and the table
+    in it.
 
-    If it belongs to no retention policy yet, it becomes that of `policy`.
+    A table that belongs to no retention policy yet becomes that of `policy`.
     """
     if not table.id or columns:
         return _change(cluster, catalog, table, columns, policy)
@@ -104,6 +106,10 @@ def _safe_to_send_again() -> Iterator[None]:
 def _change(
     cluster: Cluster, catalog: Catalog, table: Table, columns: Sequence[Column], policy: str
 ) -> tuple[Catalog, Table]:
+    """Asks the config nodes for the change.
+
+    Raises `StaleCatalogError` if another writer came first.
+    """
     wanted, database = with_columns(table, columns), catalog.databases[table.database]
     try:
         if table.id:
@@ -126,15 +132,21 @@ def _change(
             raise rpc.StaleCatalogError(error.message) from None  # Another writer took the room.
         raise
     current = catalog.databases.get(database.name)
-    grown = current and current.id == database.id and catalog.tables_in(current).get(table.name)
-    is_replaced = grown and policy and grown.retention_policy not in ("", policy)
-    if not grown or is_replaced or not set(wanted.columns) <= set(grown.columns):
+    changed = None
+    if current and current.id == database.id:
+        changed = catalog.tables_in(current).get(table.name)
+    is_replaced = changed and policy and changed.retention_policy not in ("", policy)
+    if not changed or is_replaced or not set(wanted.columns) <= set(changed.columns):
         raise rpc.StaleCatalogError("The table was dropped during the write.")
-    return catalog, grown
+    return catalog, changed
 
 
 def check_current(cluster: Cluster, tables: Sequence[Table]) -> None:
-    """Plans again if a table is gone or has another ttl, so that nothing is refused in error."""
+    """Raises `StaleCatalogError` if a table has been dropped or has another ttl.
+
+    Call this before refusing rows, so that the write is planned again and not refused on stale
+    grounds.
+    """
     existing = [table for table in tables if table.id]
     newest = cluster.member.catalog
     if existing:

@@ -1,7 +1,9 @@
-"""Keeps InfluxDB's retention policies apart, since there each has its own points.
+"""Keeps InfluxDB's retention policies in separate tables, since in InfluxDB each has its own
+points.
 
-A table belongs to the first policy that writes to it. Until then it belongs to none, whether SQL
-made it or a release that kept no policies, so its writers go on into it whichever they name.
+A table belongs to the first policy that writes to it. If `cpu` belongs to `autogen`, lines for
+`cpu` under `weekly` go to the table `weekly.cpu`. A table that SQL or the first release made
+belongs to no policy, so its writers go on into it whichever policy they name.
 """
 
 from collections.abc import Callable
@@ -14,12 +16,17 @@ DEFAULT_POLICY = "autogen"
 
 
 def in_force(catalog: Catalog, policy: str) -> str:
-    """The policy, or "" while an older node would forget whose a table is."""
+    """Returns the policy, or "" while the cluster may have a node that would forget a table's
+    policy.
+    """
     return policy if catalog.has_reached(ClusterVersion.DECLARED_KEYS) else ""
 
 
 def table_name(measurement: str, policy: str, owner_of: Callable[[str], str]) -> str:
-    """The table for this policy's points. `owner_of` gives a table's policy, or "" for none."""
+    """Returns the table for a measurement under a policy.
+
+    `owner_of` gives a table's policy, or "" for none.
+    """
     name = measurement
     while policy and owner_of(name) not in ("", policy):
         name = f"{policy}.{name}"
@@ -27,5 +34,6 @@ def table_name(measurement: str, policy: str, owner_of: Callable[[str], str]) ->
 
 
 def owners_in(catalog: Catalog, database: Database) -> Callable[[str], str]:
+    """Returns the `owner_of` function that `table_name` needs, for one database."""
     tables = catalog.tables_in(database)
     return lambda name: tables[name].retention_policy if name in tables else ""

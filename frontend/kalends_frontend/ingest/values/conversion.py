@@ -1,4 +1,9 @@
-"""Gives values the type of the column that will store them. One that does not fit becomes NULL."""
+"""Converts values to the type of the column that will store them.
+
+A value that does not fit becomes NULL.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +24,18 @@ _TRUTH_TEXTS, _TRUTH_VALUES = pa.array(_TRUTHS), pa.array(_TRUTHS.values())
 _MAX_SHOWN_LENGTH = 60
 
 
+class ScaledTimes(NamedTuple):
+    """Times in a database's ticks, with masks of those that the ticks cannot hold."""
+
+    ticks: Ticks
+    too_fine: Mask
+    too_far: Mask
+
+
 def convert(values: pa.Array, kind: Type, calendar: Calendar) -> Converted:
-    """`values` are booleans, 64-bit integers, floats, decimals, strings or timestamps."""
+    """Converts booleans, 64-bit integers, floats, decimals, strings or timestamps to a column's
+    type.
+    """
     given = values.type
     if kind.kind is Kind.TIMESTAMP:
         if given == pa.string():
@@ -40,24 +55,22 @@ def convert(values: pa.Array, kind: Type, calendar: Calendar) -> Converted:
     return Converted(pa.nulls(len(values), kind.arrow))
 
 
-def to_ticks(
-    counts: Ticks, unit_ns: int | NDArray[np.int64], precision: Precision
-) -> tuple[Ticks, Mask, Mask]:
-    """Counts of a unit as ticks; which of them are finer than a tick, and which out of range."""
+def to_ticks(counts: Ticks, unit_ns: int | NDArray[np.int64], precision: Precision) -> ScaledTimes:
+    """Converts counts of a unit, or of a unit for each count, to ticks."""
     factor = np.maximum(unit_ns // precision.nanos_per_tick, 1)
     divisor = np.maximum(precision.nanos_per_tick // unit_ns, 1)
     ticks = counts // divisor
     too_far = (ticks > MAX_TICKS // factor) | (ticks < (MIN_TICKS + factor - 1) // factor)
-    return ticks * factor, ticks * divisor != counts, too_far
+    return ScaledTimes(ticks * factor, ticks * divisor != counts, too_far)
 
 
 def refuse_rounded(column: Column, converted: Converted) -> Converted:
-    """In a column that refuses rounding, a value that lost digits does not fit."""
+    """Makes NULL each value that lost digits, if the column is one that refuses rounding."""
     return Converted(numbers.unrounded(converted)) if column.refuses_rounding else converted
 
 
 def misfit_message(column: Column, calendar: Calendar) -> str:
-    """Follows a value that was not converted, and says what to do."""
+    """Returns the words that follow a value which did not fit the column, with what to do."""
     remedy = "Correct the value, or write it to a column of another type"
     if column.refuses_rounding:
         remedy = (
@@ -73,21 +86,27 @@ def misfit_message(column: Column, calendar: Calendar) -> str:
 
 
 def rounding_warning(column: Column, count: int) -> str:
+    values, were = ("values", "were") if count > 1 else ("value", "was")
     return (
-        f"{count:,} value{'s' * (count > 1)} of {names.quote(column.name)} had more digits than "
-        f"{column.type} keeps, and {'were' if count > 1 else 'was'} rounded."
+        f"{count:,} {values} of {names.quote(column.name)} had more digits than "
+        f"{column.type} keeps, and {were} rounded."
     )
 
 
 def abbreviated(text: str | bytes, *, quoted: bool = True) -> str:
-    """A user's value as a message shows it."""
+    """Returns a user's value as an error message shows it, cut short if it is long."""
     start = text[:_MAX_SHOWN_LENGTH]
     shown = start.decode(errors="replace") if isinstance(start, bytes) else start
-    shown += "..." * (len(text) > len(start))
+    if len(text) > len(start):
+        shown += "..."
     return repr(shown) if quoted else shown
 
 
 def _instants(values: pa.TimestampArray, calendar: Calendar) -> pa.Int64Array:
+    """Converts Arrow timestamps to ticks.
+
+    Those with no zone are local times in the calendar's zone.
+    """
     precision = calendar.precision
     counts = numbers_of(values.view(pa.int64()))
     ticks, too_fine, too_far = to_ticks(counts, FIXED_UNIT_NANOS[values.type.unit], precision)

@@ -1,7 +1,8 @@
-"""Numbers from their digits, and from other numbers. A value that does not fit becomes NULL.
+"""Converts text and numbers to the numeric types. A value that does not fit becomes NULL.
 
-Arrow's casts do the work, but each refuses a whole array for one bad value and accepts some
-spellings that are not numbers here. So a cast is tried whole, and else on the values that match.
+Arrow's casts do the work, but each refuses a whole array for one bad value, and accepts some
+spellings that are not numbers here. So a cast is first tried on the whole array, and failing that
+on the values that match a pattern.
 """
 
 import decimal
@@ -25,13 +26,15 @@ _WHOLE = Type(Kind.DECIMAL, MAX_DIGITS, 0)
 
 
 class Converted(NamedTuple):
+    """Values in a column's type, with NULL for each that did not fit."""
+
     values: pa.Array
     rounded: Mask | None = None
-    """Which values lost digits, if any may have."""
+    """Which values lost digits, or None if none can have."""
 
 
 def parse_integers(texts: pa.Array, kind: Type) -> pa.Array:
-    """From an optional minus sign and digits, and nothing else."""
+    """Parses texts that are an optional minus sign and digits, and nothing else."""
     if bytes_of(texts).max(initial=0) <= ord("9"):  # Arrow would read 0x1f.
         with suppress(pa.ArrowInvalid):
             return texts.cast(kind.arrow)
@@ -39,7 +42,7 @@ def parse_integers(texts: pa.Array, kind: Type) -> pa.Array:
 
 
 def parse_doubles(texts: pa.Array) -> pa.Array:
-    """The nearest doubles, which must be finite."""
+    """Parses texts to the nearest doubles, which must be finite."""
     try:
         values = texts.cast(pa.float64())
     except pa.ArrowInvalid:
@@ -50,7 +53,10 @@ def parse_doubles(texts: pa.Array) -> pa.Array:
 
 
 def from_text(texts: pa.Array, kind: Type) -> Converted:
-    """From any usual spelling. Only a DECIMAL rounds, half away from zero."""
+    """Parses numbers in any usual spelling.
+
+    Only a DECIMAL rounds, and does so half away from zero.
+    """
     if kind.kind is Kind.DECIMAL:
         return _parse_decimals(texts, kind)
     values = parse_integers(texts, kind) if kind.is_integer else parse_doubles(texts)
@@ -62,10 +68,10 @@ def from_text(texts: pa.Array, kind: Type) -> Converted:
 
 
 def from_text_of_doubles(texts: pa.Array, nearest: pa.Array, kind: Type) -> Converted:
-    """`from_text`, for a caller that has `parse_doubles(texts)` already.
+    """Returns what `from_text` does, but sooner, given that `nearest` is `parse_doubles(texts)`.
 
     No two numbers of up to 15 digits have the same nearest double. So if a short text and some
-    count of a DECIMAL's last digit do, they are equal.
+    multiple of a DECIMAL's last digit have the same one, they are equal.
     """
     if (
         kind.kind is Kind.DECIMAL
@@ -84,7 +90,9 @@ def from_text_of_doubles(texts: pa.Array, nearest: pa.Array, kind: Type) -> Conv
 
 
 def from_number(values: pa.Array, kind: Type) -> Converted:
-    """Exactly, except that a DECIMAL rounds, and reads a float by its shortest digits."""
+    """Converts numbers exactly, except that a DECIMAL rounds, and reads a float by its shortest
+    digits.
+    """
     if values.type == kind.arrow:
         return Converted(values)
     if pa.types.is_floating(values.type):
@@ -146,7 +154,9 @@ def _parse_decimals(texts: pa.Array, kind: Type) -> Converted:
 
 
 def _round(plain: pa.StringArray, kind: Type) -> tuple[pa.Array, Mask]:
-    """Cuts the text, then adds a unit. Arrow's own `round` is wrong for some wide decimals."""
+    """Rounds by cutting the text and adding a unit, since Arrow's `round` is wrong for some wide
+    decimals.
+    """
     parts = pc.extract_regex(plain, rf"^(?P<kept>[^.]+(?:\.[0-9]{{0,{kind.scale}}})?)(?P<lost>.*)")
     kept, lost = parts.flatten()
     signs = np.where(mask_of(pc.starts_with(kept, "-")), -1, 1)
@@ -158,6 +168,7 @@ def _round(plain: pa.StringArray, kind: Type) -> tuple[pa.Array, Mask]:
 
 
 def _parse_decimal(text: str, kind: Type) -> tuple[decimal.Decimal | None, bool]:
+    """Returns one text as a decimal, or None if it does not fit, and whether it was rounded."""
     context = decimal.Context(prec=kind.digits, rounding=decimal.ROUND_HALF_UP)
     try:
         given = decimal.Decimal(text)
@@ -168,12 +179,13 @@ def _parse_decimal(text: str, kind: Type) -> tuple[decimal.Decimal | None, bool]
 
 
 def unrounded(converted: Converted) -> pa.Array:
-    """The values, with NULL for those that lost digits."""
+    """Returns the values, with NULL for those that lost digits."""
     values, rounded = converted
     return values if rounded is None else null_unless(values, ~rounded)
 
 
 def _narrow(wholes: pa.Array, kind: Type) -> pa.Array:
+    """Casts whole decimals to an integer type, with NULL for those out of its range."""
     bounds = np.iinfo(np.int64 if kind.kind is Kind.BIGINT else np.uint64)
     least, most = (pa.scalar(decimal.Decimal(n), wholes.type) for n in (bounds.min, bounds.max))
     fits = pc.and_(pc.greater_equal(wholes, least), pc.less_equal(wholes, most))
@@ -181,5 +193,6 @@ def _narrow(wholes: pa.Array, kind: Type) -> pa.Array:
 
 
 def _matching(texts: pa.Array, expression: str) -> pa.Array:
+    """Returns the texts, with NULL for those that do not match the regular expression."""
     matches = pc.match_substring_regex(texts, expression)
     return null_unless(texts, matches) if matches.false_count else texts
