@@ -18,7 +18,7 @@ from kalends_common.catalog.scram import Verifier
 from kalends_common.catalog.users import EVERY_DATABASE, Right, Token, User
 from kalends_common.limits import Limits
 from kalends_confignode.service import checks
-from kalends_confignode.state.machine import Machine, encode
+from kalends_confignode.state.machine import ConfigMachine, encode
 from tests.cluster.harness import PATIENCE_S
 
 PENCIL = Verifier.of("pencil", base64.b64decode("W22ZaJ0SNY7soEsUEjb6gQ=="), 4_096)
@@ -100,7 +100,7 @@ def test_a_dated_proof_hides_the_secret_and_bears_a_stepped_clock_but_not_for_ev
 
 
 def test_users_survive_a_snapshot_and_only_one_can_be_the_first():
-    machine, restored, (token, _) = Machine(), Machine(), Token.mint(now_ns=5)
+    machine, restored, (token, _) = ConfigMachine(), ConfigMachine(), Token.mint(now_ns=5)
     first = ChangeUserRequest.Create(verifier=PENCIL.spelled(), only_if_first=True)
     for change in (
         ChangeUserRequest(name="a", create=first),

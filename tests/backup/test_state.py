@@ -9,7 +9,7 @@ from kalends_cli.backup.layout import StoredBackup
 from kalends_common.catalog.catalog import Node, Role
 from kalends_common.catalog.versions import LATEST
 from kalends_confignode.state import restoring, snapshot, tables
-from kalends_confignode.state.model import State
+from kalends_confignode.state.model import ConfigState
 
 NOBODY = frozenset()
 
@@ -21,7 +21,7 @@ def step(taken):
 
 
 def empty(datanodes, encoding=2):
-    state = State()
+    state = ConfigState()
     tables.found_cluster(state, "new", LATEST)
     for name in map(str, range(datanodes)):
         state.nodes = {**state.nodes, name: Node(name, Role.STANDALONE, "", "", "", encoding)}

@@ -12,7 +12,7 @@ from kalends_common.catalog.types import DOUBLE, TIMESTAMP
 from kalends_common.catalog.versions import LATEST
 from kalends_common.cluster.member import MAX_DURATION_ENCODING
 from kalends_confignode.state import machine
-from kalends_confignode.state.progress import Advance, Result
+from kalends_confignode.state.progress import Advance, AdvanceResult
 
 SECOND = 10**9
 HOUR = 3_600 * SECOND
@@ -43,7 +43,7 @@ class Log:
     """A one-member cluster without Raft. It starts with a datanode and the table `raw`."""
 
     def __init__(self, datanodes=("data-1",)):
-        self.machine = machine.Machine()
+        self.machine = machine.ConfigMachine()
         self.members = frozenset({"config-1"})
         self.entries = []
         self.apply(format=LATEST, found_cluster={"cluster_id": "ours"})
@@ -102,4 +102,4 @@ class Log:
 
     def advance(self, advance: Advance):
         (result,) = self.apply_command(machine.advance_command([advance])).advance_results
-        return Result(result)
+        return AdvanceResult(result)

@@ -18,7 +18,7 @@ from kalends_common.calendar import Precision
 from kalends_common.catalog.continuous import Policy
 from kalends_confignode.scheduler.core import CancelRun, CommitProgress, Scheduler, StartRun
 from kalends_confignode.scheduler.task import Now, Phase
-from kalends_confignode.state.machine import Machine
+from kalends_confignode.state.machine import ConfigMachine
 from tests.confignode.commands import DAY, HOUR, SECOND, Log, definition, instant
 from tests.simulating import BrokenPromiseError, run_seeds
 
@@ -229,7 +229,7 @@ class Simulation:
 
     def restart(self):
         snapshot = self.log.machine.snapshot()
-        self.log.machine = Machine()
+        self.log.machine = ConfigMachine()
         self.log.machine.restore(snapshot)
         self.leader = Leader()
 

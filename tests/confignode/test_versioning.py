@@ -7,7 +7,7 @@ from kalends.v1.config_pb2 import HeartbeatRequest, RegisterNodeRequest
 from kalends.v1.config_state_pb2 import ConfigCommand, ConfigSnapshot
 from kalends_common.catalog.catalog import Catalog, Role
 from kalends_common.catalog.versions import LATEST, ClusterVersion
-from kalends_confignode.state.machine import Machine
+from kalends_confignode.state.machine import ConfigMachine
 from tests.confignode.commands import node
 from tests.confignode.nodes import Cluster
 
@@ -63,7 +63,7 @@ def test_a_hold_keeps_the_way_back_open_and_a_node_that_took_it_is_waited_for(he
 
 
 def test_a_rise_is_void_if_a_node_joined_after_it_was_decided():
-    machine = Machine()
+    machine = ConfigMachine()
 
     def apply(**fields):
         machine.apply(ConfigCommand(**fields).SerializeToString(), frozenset())

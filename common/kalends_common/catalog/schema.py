@@ -174,7 +174,7 @@ class Retention:
 
 
 @dataclass(frozen=True)
-class Relation:
+class CatalogRelation:
     """Anything in a database that has a name and columns, whether or not it stores rows."""
 
     database: str
@@ -224,7 +224,7 @@ class Relation:
 
 
 @dataclass(frozen=True)
-class Table(Relation):
+class Table(CatalogRelation):
     """A relation that stores rows. Its own fields say how, and `kind` says who writes them."""
 
     shard_duration: int

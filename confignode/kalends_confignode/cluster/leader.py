@@ -10,15 +10,15 @@ from kalends.v1.config_state_pb2 import ConfigAnswer, ConfigCommand
 from kalends_common import rpc
 from kalends_confignode.raft import Raft
 from kalends_confignode.state import machine
-from kalends_confignode.state.machine import Machine
-from kalends_confignode.state.model import State
+from kalends_confignode.state.machine import ConfigMachine
+from kalends_confignode.state.model import ConfigState
 
 
 class ReplicatedState:
     """This node's copy of the state. Raft's one thread changes it, and any thread may read it."""
 
     def __init__(self) -> None:
-        self._machine = Machine()
+        self._machine = ConfigMachine()
         self._lock = threading.Lock()
 
     def apply(self, command: bytes, members: frozenset[str]) -> bytes:
@@ -34,7 +34,7 @@ class ReplicatedState:
             self._machine.restore(snapshot)
 
     @contextmanager
-    def reading(self) -> Iterator[State]:
+    def reading(self) -> Iterator[ConfigState]:
         """Yields the state under its lock.
 
         No command is applied meanwhile, so never wait for Raft inside the block.
@@ -62,7 +62,7 @@ class Leader:
         return ConfigAnswer.FromString(self._raft.propose(machine.encode(command)))
 
     @contextmanager
-    def reading_locally(self) -> Iterator[State]:
+    def reading_locally(self) -> Iterator[ConfigState]:
         """Yields the state without asking the other members whether this node still leads.
 
         The state is stale only on a node that has yet to learn that it was deposed.
@@ -72,7 +72,7 @@ class Leader:
             yield state
 
     @contextmanager
-    def reading(self) -> Iterator[State]:
+    def reading(self) -> Iterator[ConfigState]:
         """Yields a state that holds every change acknowledged before the call."""
         self._require_leadership()
         self._raft.confirm_leadership()

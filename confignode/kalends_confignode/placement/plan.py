@@ -10,7 +10,7 @@ from dataclasses import replace
 from kalends.v1 import placement_pb2
 from kalends_common.catalog.catalog import Catalog, Database, Region, Role
 from kalends_confignode.placement.failure_detector import Health
-from kalends_confignode.state.placement import Load
+from kalends_confignode.state.placement import RegionLoad
 
 MAX_MOVES = 4
 """At most this many regions move at once, since each is copied between datanodes that also serve.
@@ -70,8 +70,8 @@ class _Planner:
         self._stopping = draining & health.live
         self._live = health.live - draining
         self._steady = health.steady - draining - self._retiring
-        self._held = Load.held(catalog.databases.values())
-        self._led = Load.led(catalog.databases.values())
+        self._held = RegionLoad.held(catalog.databases.values())
+        self._led = RegionLoad.led(catalog.databases.values())
         self._moves = sum(
             _is_moving(database, region) and region.primary in self._live
             for database in catalog.databases.values()

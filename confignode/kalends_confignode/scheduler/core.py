@@ -15,8 +15,8 @@ from kalends_common.calendar import Duration, Precision
 from kalends_common.catalog.schema import Table
 from kalends_confignode.scheduler.runs import ActiveRuns, QueryRun
 from kalends_confignode.scheduler.task import SECOND_NS, Now, Phase, Task
-from kalends_confignode.state.model import Query
-from kalends_confignode.state.progress import Advance, Result
+from kalends_confignode.state.model import QueryRecord
+from kalends_confignode.state.progress import Advance, AdvanceResult
 
 RECOMMIT_NS = SECOND_NS // 10
 """A commit whose outcome is unknown is proposed again after this long."""
@@ -88,7 +88,7 @@ class Scheduler:
         self._runs = ActiveRuns()
         self._instructions: list[Instruction] = []
 
-    def reconcile(self, stored: Mapping[str, Query], changed: Iterable[str]) -> None:
+    def reconcile(self, stored: Mapping[str, QueryRecord], changed: Iterable[str]) -> None:
         """Makes the tasks match the stored queries, for `changed` ids and any that stopped."""
         cq_ids, self._stopped_ids = self._stopped_ids.union(changed), set()
         for cq_id in sorted(cq_ids):
@@ -163,21 +163,21 @@ class Scheduler:
             run.task.phase, run.task.last_error = Phase.QUEUED, error
             self._queue.appendleft(run.task)
 
-    def committed(self, advance: Advance, result: Result | None, now: Now) -> None:
+    def committed(self, advance: Advance, result: AdvanceResult | None, now: Now) -> None:
         """Takes the result of a `CommitProgress`, which is None if the outcome is unknown."""
         task = self.tasks.get(advance.cq_id)
         if task is None or task.phase is not Phase.COMMITTING or task.advance != advance:
             return
         if result is None:
             self._retries.set(now.steady_ns + RECOMMIT_NS, task)
-        elif result is Result.ADVANCED:
+        elif result is AdvanceResult.ADVANCED:
             self._add_task(task.query, advance.target)
         else:
             # It stays in place until it is reconciled, so that its readers go on waiting.
             task.phase = Phase.STOPPED
             self._stopped_ids.add(advance.cq_id)
 
-    def _add_task(self, query: Query, index: int) -> None:
+    def _add_task(self, query: QueryRecord, index: int) -> None:
         """Replaces the query's task with one for the occurrence at `index`."""
         cq_id = query.definition.id
         before = self._remove_task(cq_id)

@@ -27,8 +27,8 @@ from kalends_confignode.scheduler.core import (
 from kalends_confignode.scheduler.runs import QueryRun
 from kalends_confignode.scheduler.task import SECOND_NS, Now, Phase
 from kalends_confignode.state import machine
-from kalends_confignode.state.model import Query
-from kalends_confignode.state.progress import Advance, Result
+from kalends_confignode.state.model import QueryRecord
+from kalends_confignode.state.progress import Advance, AdvanceResult
 
 _TICK_S = 0.2
 """The thread sleeps at most this long, so it notices a new query or a step of the clock that soon.
@@ -40,7 +40,7 @@ _MAX_ADVANCES_PER_COMMAND = 500
 class QueryStatus(NamedTuple):
     """What the scheduler is doing about one continuous query, for metrics."""
 
-    query: Query
+    query: QueryRecord
     phase: Phase
     due_ns: int | None
     """The query's next occurrence falls due at this wall time. It is None if there can be none."""
@@ -96,7 +96,7 @@ class SchedulerDriver:
     def wake(self) -> None:
         self._woken.set()
 
-    def status(self, query: Query) -> tuple[Phase, str]:
+    def status(self, query: QueryRecord) -> tuple[Phase, str]:
         """Returns the phase of the query's next occurrence, and why its last try failed."""
         with self._lock:
             task = self._core.tasks.get(query.definition.id)
@@ -214,7 +214,7 @@ class SchedulerDriver:
             with self._reporting() as core:
                 for advance, result in zip(batch, results, strict=True):
                     core.committed(advance, result, self._clock())
-                    if result is Result.INCONSISTENT:
+                    if result is AdvanceResult.INCONSISTENT:
                         self._inconsistent_count += 1
                         log.error(
                             "stored progress is behind an occurrence that ran",
@@ -223,13 +223,13 @@ class SchedulerDriver:
                             count=self._inconsistent_count,
                         )
 
-    def _propose(self, batch: list[Advance]) -> list[Result | None]:
+    def _propose(self, batch: list[Advance]) -> list[AdvanceResult | None]:
         try:
             answer = self._leader.propose(machine.advance_command(batch))
         except Exception as error:
             log.warning("progress is not confirmed yet", cause=presentable(error).message)
             return [None] * len(batch)
-        return [Result(result) for result in answer.advance_results]
+        return [AdvanceResult(result) for result in answer.advance_results]
 
 
 def _request(run: QueryRun, catalog_version: int) -> frontend_pb2.RunOccurrenceRequest:

@@ -17,7 +17,7 @@ from typing import NamedTuple, Self
 from kalends.errors import Error
 from kalends_common.calendar import Schedule
 from kalends_common.catalog.continuous import Policy
-from kalends_confignode.state.model import Query
+from kalends_confignode.state.model import QueryRecord
 from kalends_confignode.state.progress import Advance
 
 SECOND_NS = 10**9
@@ -68,7 +68,7 @@ class Occurrence:
 class Task:
     """The scheduler's record of one continuous query's next occurrence."""
 
-    query: Query
+    query: QueryRecord
     index: int
     occurrence: Occurrence | None
     phase: Phase = Phase.SCHEDULED
@@ -82,7 +82,7 @@ class Task:
     """These tasks read this one's target, and wait until it has run."""
 
     @classmethod
-    def of(cls, query: Query, index: int, schedule: Schedule | None = None) -> Self:
+    def of(cls, query: QueryRecord, index: int, schedule: Schedule | None = None) -> Self:
         """Returns the task for a query's occurrence, which is UNSCHEDULABLE if it has no valid
         window.
         """

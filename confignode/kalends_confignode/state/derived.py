@@ -13,10 +13,10 @@ from kalends_common.catalog.kinds import BaseTable, DerivedKind, DynamicTable, H
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.tables import quote_writers
 from kalends_confignode.state import tables
-from kalends_confignode.state.model import State
+from kalends_confignode.state.model import ConfigState
 
 
-def attach(state: State, table: Table, kind: DerivedKind, *, is_new: bool) -> Table:
+def attach(state: ConfigState, table: Table, kind: DerivedKind, *, is_new: bool) -> Table:
     """Makes a base table a derived one, which changes only by commits that carry a new token.
 
     The table gets its changelog now if it lives in one region. `is_new` says that it has no rows.
@@ -28,21 +28,21 @@ def attach(state: State, table: Table, kind: DerivedKind, *, is_new: bool) -> Ta
     return state.put_table(table)
 
 
-def detach(state: State, table: Table) -> Table:
+def detach(state: ConfigState, table: Table) -> Table:
     """Makes a derived table a base table again, and drops its hidden parts."""
     for part in state.tables.parts_of(table.id):
         state.remove_table(part.id)
     return state.put_table(replace(table, kind=BaseTable()))
 
 
-def add_changelog(state: State, table: Table, *, is_new: bool) -> Table:
+def add_changelog(state: ConfigState, table: Table, *, is_new: bool) -> Table:
     """Creates a derived table's changelog. Returns the table that names it, still to be stored."""
     assert isinstance(table.kind, DerivedKind)
     log = add_part(state, table, changelog.table_for(table, is_new=is_new))
     return replace(table, kind=replace(table.kind, changelog_id=log.id))
 
 
-def add_part(state: State, owner: Table, part: Table) -> Table:
+def add_part(state: ConfigState, owner: Table, part: Table) -> Table:
     """Creates `part` as a hidden part of `owner`, in the owner's region and under its token."""
     kind = HiddenPart(owner.id, owner.writer, owner.writer_token)
     part = replace(part, id=state.new_id(), home_region=owner.home_region, kind=kind)
@@ -50,7 +50,7 @@ def add_part(state: State, owner: Table, part: Table) -> Table:
 
 
 def create_dynamic_table(
-    state: State, table: Table, states: Table | None, live: Collection[str]
+    state: ConfigState, table: Table, states: Table | None, live: Collection[str]
 ) -> None:
     """Creates a dynamic table, unfilled, with `states` as the part for its partial aggregates.
 
@@ -70,7 +70,7 @@ def create_dynamic_table(
     state.put_table(replace(created, kind=kind))
 
 
-def publish_dynamic_table(state: State, table_id: int) -> None:
+def publish_dynamic_table(state: ConfigState, table_id: int) -> None:
     """Lets queries read a dynamic table, now that a frontend has filled it."""
     table = state.table(table_id)
     kind = _dynamic_kind(table)
@@ -78,7 +78,7 @@ def publish_dynamic_table(state: State, table_id: int) -> None:
         state.put_table(replace(table, kind=replace(kind, is_filled=True)))
 
 
-def drop_dynamic_table(state: State, table_id: int) -> None:
+def drop_dynamic_table(state: ConfigState, table_id: int) -> None:
     """Drops a dynamic table and its parts, unless another derived table reads it."""
     table = state.table(table_id)
     _dynamic_kind(table)
@@ -91,7 +91,7 @@ def drop_dynamic_table(state: State, table_id: int) -> None:
     tables.drop_table(state, table_id)
 
 
-def forget_source_keys(state: State, source_id: int) -> None:
+def forget_source_keys(state: ConfigState, source_id: int) -> None:
     """Takes the key from each dynamic table that inherited it from a source which gained a tag.
 
     Such a table does not select the new tag, so several of its rows may now share that key.

@@ -23,7 +23,7 @@ from kalends_confignode.state import (
     tables,
     users,
 )
-from kalends_confignode.state.model import State
+from kalends_confignode.state.model import ConfigState
 
 MAX_REMEMBERED_ANSWERS = 10_000
 """How many answers are kept for repeats.
@@ -46,11 +46,11 @@ def advance_command(advances: Iterable[progress.Advance]) -> ConfigCommand:
     return ConfigCommand(advances=batch)
 
 
-class Machine:
+class ConfigMachine:
     """The config state, and the answers that it gave to the most recent requests."""
 
     def __init__(self) -> None:
-        self.state = State()
+        self.state = ConfigState()
         self.answers: OrderedDict[str, ConfigAnswer] = OrderedDict()
         """The remembered answers by request id, oldest first."""
 
@@ -98,7 +98,7 @@ class Machine:
         return ConfigAnswer(catalog_version=self.state.version)
 
 
-def _change(state: State, command: ConfigCommand, members: frozenset[str]) -> None:
+def _change(state: ConfigState, command: ConfigCommand, members: frozenset[str]) -> None:
     """Decodes a command that changes the catalog, and calls its rule."""
     live = frozenset(command.live_datanodes)
     restoring.check_allowed(state, command.WhichOneof("change"))
@@ -156,7 +156,9 @@ def _change(state: State, command: ConfigCommand, members: frozenset[str]) -> No
         case "change_user":
             users.change(state, command.change_user)
         case "create_query":
-            queries.create(state, queries.Creation.from_proto(command.create_query), members, live)
+            queries.create(
+                state, queries.QueryCreation.from_proto(command.create_query), members, live
+            )
         case "drop_query":
             queries.drop(state, command.drop_query.cq_id)
         case "adopt_target":

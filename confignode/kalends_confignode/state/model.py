@@ -28,7 +28,7 @@ _Key = TypeVar("_Key")
 
 
 @dataclass(frozen=True)
-class Query:
+class QueryRecord:
     """A continuous query as config nodes keep it: its definition, its tables and its progress."""
 
     definition: ContinuousQuery
@@ -88,16 +88,16 @@ class Query:
         )
 
 
-class Queries(Mapping[str, Query]):
+class QueryRecords(Mapping[str, QueryRecord]):
     """The continuous queries by id, indexed by their tables and by their ids in any letter case."""
 
     def __init__(self) -> None:
-        self._by_id: dict[str, Query] = {}
+        self._by_id: dict[str, QueryRecord] = {}
         self._by_table: dict[int, set[str]] = {}
         self._by_folded_id: dict[str, set[str]] = {}
         self._changed: set[str] = set()
 
-    def __getitem__(self, id_: str) -> Query:
+    def __getitem__(self, id_: str) -> QueryRecord:
         return self._by_id[id_]
 
     def __iter__(self) -> Iterator[str]:
@@ -106,11 +106,11 @@ class Queries(Mapping[str, Query]):
     def __len__(self) -> int:
         return len(self._by_id)
 
-    def using(self, table_id: int) -> list[Query]:
+    def using(self, table_id: int) -> list[QueryRecord]:
         """Returns the queries that read or write the table, in order of id."""
         return [self._by_id[id_] for id_ in sorted(self._by_table.get(table_id, ()))]
 
-    def of_database(self, database: str, name: str = "") -> list[Query]:
+    def of_database(self, database: str, name: str = "") -> list[QueryRecord]:
         """Returns a database's queries in order of name.
 
         If `name` is given, only the queries that have that name in some letter case are returned.
@@ -120,14 +120,14 @@ class Queries(Mapping[str, Query]):
         found = (self._by_id[id_] for id_ in sorted(ids))
         return [query for query in found if query.definition.database == database]
 
-    def add(self, query: Query) -> None:
+    def add(self, query: QueryRecord) -> None:
         id_ = query.definition.id
         for table_id in query.table_ids:
             self._by_table.setdefault(table_id, set()).add(id_)
         self._by_folded_id.setdefault(id_.casefold(), set()).add(id_)
         self.update(query)
 
-    def update(self, query: Query) -> None:
+    def update(self, query: QueryRecord) -> None:
         """Replaces a query with one that reads and writes the same tables."""
         self._by_id[query.definition.id] = query
         self._changed.add(query.definition.id)
@@ -198,7 +198,7 @@ class CatalogHistory:
 
 
 @dataclass
-class State:
+class ConfigState:
     """All that config nodes replicate. The fields that `Catalog` also has mean the same here.
 
     A rule replaces `nodes`, `databases` or `users` with a new mapping, and never changes one in
@@ -214,7 +214,7 @@ class State:
     databases: Mapping[str, Database] = field(default_factory=dict)
     tables: Tables = field(default_factory=Tables)
     users: Mapping[str, User] = field(default_factory=dict)
-    queries: Queries = field(default_factory=Queries)
+    queries: QueryRecords = field(default_factory=QueryRecords)
     restoring: str = ""
     cluster_version: int = ClusterVersion.FIRST
     history: CatalogHistory = field(default_factory=CatalogHistory, compare=False)

@@ -11,11 +11,11 @@ from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Node, Role
 from kalends_common.catalog.continuous import reads_schedules
 from kalends_confignode.state import regions
-from kalends_confignode.state.model import State
+from kalends_confignode.state.model import ConfigState
 from kalends_confignode.state.placement import lasting_datanodes
 
 
-def register(state: State, node: Node, cluster_id: str, members: frozenset[str]) -> None:
+def register(state: ConfigState, node: Node, cluster_id: str, members: frozenset[str]) -> None:
     """Records a node that has started. `cluster_id` is that of its data directory, or "" if new.
 
     A datanode that comes back with another data directory has lost its replicas.
@@ -35,7 +35,7 @@ def register(state: State, node: Node, cluster_id: str, members: frozenset[str])
     regions.restart(state, node.name)
 
 
-def check_reads_the_cluster(state: State, node: Node, readable_version: int) -> None:
+def check_reads_the_cluster(state: ConfigState, node: Node, readable_version: int) -> None:
     """Refuses a node whose release is too old for the cluster version."""
     if readable_version < state.cluster_version:
         raise IncompatibleError(
@@ -44,19 +44,19 @@ def check_reads_the_cluster(state: State, node: Node, readable_version: int) -> 
         )
 
 
-def raise_cluster_version(state: State, cluster_version: int, catalog_version: int) -> None:
+def raise_cluster_version(state: ConfigState, cluster_version: int, catalog_version: int) -> None:
     """Raises the cluster version, unless the catalog has changed since the leader decided to."""
     if catalog_version == state.version and cluster_version > state.cluster_version:
         state.cluster_version = cluster_version
         state.version += 1
 
 
-def drain(state: State, name: str) -> None:
+def drain(state: ConfigState, name: str) -> None:
     """Marks a datanode as about to stop, so that its regions get other primaries."""
     _put(state, replace(_datanode(state, name), is_draining=True))
 
 
-def retire(state: State, name: str) -> None:
+def retire(state: ConfigState, name: str) -> None:
     """Marks a datanode as leaving for good, unless too few would be left to hold the replicas."""
     node = _datanode(state, name)
     others = len(lasting_datanodes(state) - {name})
@@ -69,7 +69,7 @@ def retire(state: State, name: str) -> None:
     _put(state, replace(node, is_retiring=True))
 
 
-def check_removal(state: State, name: str, *, is_member: bool) -> None:
+def check_removal(state: ConfigState, name: str, *, is_member: bool) -> None:
     """Refuses to remove a node that is unknown, or that holds the only copy of a region."""
     if name not in state.nodes and not is_member:
         raise _not_found(state, name)
@@ -81,7 +81,7 @@ def check_removal(state: State, name: str, *, is_member: bool) -> None:
         )
 
 
-def remove(state: State, name: str, *, was_member: bool) -> None:
+def remove(state: ConfigState, name: str, *, was_member: bool) -> None:
     """Forgets a node and its replicas.
 
     `was_member` says that it has just been taken out of Raft.
@@ -93,13 +93,13 @@ def remove(state: State, name: str, *, was_member: bool) -> None:
         state.version += 1
 
 
-def _put(state: State, node: Node) -> None:
+def _put(state: ConfigState, node: Node) -> None:
     if state.nodes.get(node.name) != node:
         state.nodes = {**state.nodes, node.name: node}
         state.version += 1
 
 
-def _datanode(state: State, name: str) -> Node:
+def _datanode(state: ConfigState, name: str) -> Node:
     node = state.nodes.get(name)
     if node is None:
         raise _not_found(state, name)
@@ -111,12 +111,12 @@ def _datanode(state: State, name: str) -> Node:
     return node
 
 
-def _not_found(state: State, name: str) -> NotFoundError:
+def _not_found(state: ConfigState, name: str) -> NotFoundError:
     remedy = names.suggest(name, state.nodes, "system.nodes lists them.")
     return NotFoundError(f"There is no node {names.quote(name)}. {remedy}")
 
 
-def _check_name(state: State, node: Node, members: frozenset[str]) -> None:
+def _check_name(state: ConfigState, node: Node, members: frozenset[str]) -> None:
     """Refuses a name that another role has, or whose old data directory alone holds a region."""
     holder = state.nodes.get(node.name)
     if holder is None:
@@ -138,7 +138,7 @@ def _name_taken(node: Node, holder: Role) -> AlreadyExistsError:
     )
 
 
-def _check_encoding(state: State, node: Node) -> None:
+def _check_encoding(state: ConfigState, node: Node) -> None:
     """Refuses a node that could not read the durations of a stored continuous query."""
     if not reads_schedules(node):
         return

@@ -8,13 +8,13 @@ from typing import Self
 from kalends.errors import UnavailableError
 from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Database, Region, Role
-from kalends_confignode.state.model import State
+from kalends_confignode.state.model import ConfigState
 
 REGIONS_PER_DATANODE = 2
 DEFAULT_REPLICAS = 3
 
 
-class Load:
+class RegionLoad:
     """How many regions each datanode holds or leads, in each database and in all.
 
     Datanodes are compared first within the database, so that its queries use every datanode, and
@@ -63,13 +63,13 @@ class Load:
         return self._by_database[database.id, name], self.total[name]
 
 
-def lasting_datanodes(state: State) -> set[str]:
+def lasting_datanodes(state: ConfigState) -> set[str]:
     """Returns the names of the registered datanodes that are not retiring."""
     nodes = state.nodes.values()
     return {node.name for node in nodes if node.role.plays(Role.DATANODE) and not node.is_retiring}
 
 
-def place_regions(state: State, database: Database, live: Collection[str]) -> Database:
+def place_regions(state: ConfigState, database: Database, live: Collection[str]) -> Database:
     """Returns the database with new regions, each on the datanodes that hold the fewest.
 
     A datanode that is not among `live` is chosen only for want of others.
@@ -85,7 +85,7 @@ def place_regions(state: State, database: Database, live: Collection[str]) -> Da
         )
     database = replace(database, replicas=replicas)
     up = {name for name in datanodes if name in live and not state.nodes[name].is_draining}
-    held, led = Load.held(state.databases.values()), Load.led(state.databases.values())
+    held, led = RegionLoad.held(state.databases.values()), RegionLoad.led(state.databases.values())
     regions = []
     for _ in range(database.region_count or REGIONS_PER_DATANODE * len(datanodes)):
         holders: frozenset[str] = frozenset()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from kalends.v1.config_state_pb2 import ConfigAnswer, ConfigCommand
-from kalends_confignode.state.model import Queries
+from kalends_confignode.state.model import QueryRecords
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ class Advance:
         )
 
 
-class Result(enum.Enum):
+class AdvanceResult(enum.Enum):
     """What became of an `Advance`. Every result but ADVANCED leaves the query as it was."""
 
     ADVANCED = ConfigAnswer.ADVANCED
@@ -49,16 +49,16 @@ class Result(enum.Enum):
     """The query has not reached the expected occurrence."""
 
 
-def advance(queries: Queries, command: Advance) -> Result:
+def advance(queries: QueryRecords, command: Advance) -> AdvanceResult:
     """Moves a query on, if it still has the command's token and is at the expected occurrence."""
     query = queries.get(command.cq_id)
     if query is None:
-        return Result.MISSING
+        return AdvanceResult.MISSING
     if query.token != command.token:
-        return Result.FENCED
+        return AdvanceResult.FENCED
     if query.next_index > command.expected:
-        return Result.STALE
+        return AdvanceResult.STALE
     if query.next_index < command.expected:
-        return Result.INCONSISTENT
+        return AdvanceResult.INCONSISTENT
     queries.update(replace(query, next_index=command.target, last_success_ns=command.succeeded_ns))
-    return Result.ADVANCED
+    return AdvanceResult.ADVANCED

@@ -20,11 +20,11 @@ from kalends_common.catalog.kinds import HiddenPart, QueryTarget, with_source_id
 from kalends_common.catalog.schema import Retention, Table
 from kalends_common.catalog.tables import quote_writers
 from kalends_confignode.state import derived, placement, tables
-from kalends_confignode.state.model import Query, State
+from kalends_confignode.state.model import ConfigState, QueryRecord
 
 
 @dataclass(frozen=True)
-class Creation:
+class QueryCreation:
     """A continuous query that is to be created, with what the leader learnt in checking it."""
 
     definition: ContinuousQuery
@@ -49,7 +49,7 @@ class Creation:
         )
 
 
-def check_name_is_free(state: State, definition: ContinuousQuery) -> None:
+def check_name_is_free(state: ConfigState, definition: ContinuousQuery) -> None:
     if definition.id in state.queries:
         raise AlreadyExistsError(
             f"The continuous query {names.quote(definition.name)} exists already in "
@@ -58,7 +58,7 @@ def check_name_is_free(state: State, definition: ContinuousQuery) -> None:
 
 
 def create(
-    state: State, creation: Creation, members: frozenset[str], live: Collection[str]
+    state: ConfigState, creation: QueryCreation, members: frozenset[str], live: Collection[str]
 ) -> None:
     """Creates a continuous query, and its target if there is none. It adopts one that exists."""
     definition = creation.definition
@@ -74,7 +74,7 @@ def create(
     kind = QueryTarget(definition.name, creation.source_ids)
     target = derived.attach(state, target, kind, is_new=is_new)
     state.queries.add(
-        Query(
+        QueryRecord(
             definition=definition,
             precision=database.precision,
             token=target.writer_token,
@@ -89,7 +89,7 @@ def create(
     tables.widen_holds(state, creation.source_ids)
 
 
-def drop(state: State, cq_id: str) -> None:
+def drop(state: ConfigState, cq_id: str) -> None:
     """Drops a continuous query. Its target keeps its rows, and is a base table again."""
     query = state.queries.get(cq_id)
     if query is None:
@@ -101,7 +101,7 @@ def drop(state: State, cq_id: str) -> None:
     tables.release_holds(state, query.source_ids)
 
 
-def finish_adoption(state: State, copy_id: int) -> None:
+def finish_adoption(state: ConfigState, copy_id: int) -> None:
     """Puts the filled copy of a target in its place, so that the target has the copy's id."""
     copy = state.tables.get(copy_id)
     if copy is None:
@@ -125,7 +125,7 @@ def finish_adoption(state: State, copy_id: int) -> None:
         state.queries.add(replace(query, target_id=renumbered(query.target_id), sources=sources))
 
 
-def _begin_adoption(state: State, target: Table, live: Collection[str]) -> None:
+def _begin_adoption(state: ConfigState, target: Table, live: Collection[str]) -> None:
     """Creates the empty, hidden copy of a target in the region that is to be its home."""
     database = state.databases[target.database]
     home = placement.home_region(database, len(state.tables.in_database(database.name)), live)
@@ -134,7 +134,7 @@ def _begin_adoption(state: State, target: Table, live: Collection[str]) -> None:
     derived.add_part(state, replace(target, home_region=home), copy)
 
 
-def _current_target(state: State, creation: Creation) -> Table | None:
+def _current_target(state: ConfigState, creation: QueryCreation) -> Table | None:
     """Returns the query's target, or None if that must be created.
 
     It refuses a query whose body was checked against tables that have changed since.
@@ -166,7 +166,7 @@ def _current_target(state: State, creation: Creation) -> Table | None:
     return target
 
 
-def _check_no_cycle(state: State, creation: Creation, target: Table) -> None:
+def _check_no_cycle(state: ConfigState, creation: QueryCreation, target: Table) -> None:
     """Refuses a query that would make its target derive from itself."""
     path = state.tables.derivation(target.id, creation.source_ids)
     if path is not None:

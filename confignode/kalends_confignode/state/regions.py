@@ -10,12 +10,12 @@ from dataclasses import replace
 
 from kalends.v1 import placement_pb2
 from kalends_common.catalog.catalog import Database, Region
-from kalends_confignode.state.model import State
-from kalends_confignode.state.placement import Load
+from kalends_confignode.state.model import ConfigState
+from kalends_confignode.state.placement import RegionLoad
 
 
 def change_in_sync(
-    state: State, changes: Iterable[placement_pb2.ChangeInSyncRequest.Change]
+    state: ConfigState, changes: Iterable[placement_pb2.ChangeInSyncRequest.Change]
 ) -> None:
     """Applies what primaries ask for: a new set of in-sync replicas, or a successor."""
     by_region = {change.region_id: change for change in changes}
@@ -38,7 +38,7 @@ def change_in_sync(
     _change_each(state, changed)
 
 
-def reassign(state: State, decisions: Iterable[placement_pb2.Reassignment]) -> None:
+def reassign(state: ConfigState, decisions: Iterable[placement_pb2.Reassignment]) -> None:
     """Applies the leader's decisions to promote, add or remove replicas. None enters sync so."""
     by_region = {decision.region_id: decision for decision in decisions}
 
@@ -59,7 +59,7 @@ def reassign(state: State, decisions: Iterable[placement_pb2.Reassignment]) -> N
     _change_each(state, changed)
 
 
-def restart(state: State, name: str) -> None:
+def restart(state: ConfigState, name: str) -> None:
     """Starts a new epoch in each region that a restarted datanode leads.
 
     The new process has forgotten what the last one sent.
@@ -71,19 +71,19 @@ def restart(state: State, name: str) -> None:
     _change_each(state, changed)
 
 
-def held_only_by(state: State, name: str) -> list[Region]:
+def held_only_by(state: ConfigState, name: str) -> list[Region]:
     """Returns the regions whose acknowledged writes no other datanode is known to have."""
     regions = (region for database in state.databases.values() for region in database.regions)
     return [region for region in regions if region.in_sync == {name}]
 
 
-def lose_copies(state: State, name: str, *, stays: bool) -> None:
+def lose_copies(state: ConfigState, name: str, *, stays: bool) -> None:
     """Takes a datanode whose data is gone out of sync in every region. It must hold none alone.
 
     If it `stays`, it remains a replica and catches up. The new epoch makes each primary forget how
     far that node had come.
     """
-    led = Load.led(state.databases.values())
+    led = RegionLoad.led(state.databases.values())
 
     def changed(database: Database, region: Region) -> Region | None:
         if name not in region.replicas:
@@ -106,7 +106,7 @@ def _is_sound(database: Database, old: Region, new: Region) -> bool:
     )
 
 
-def _change_each(state: State, changed: Callable[[Database, Region], Region | None]) -> None:
+def _change_each(state: ConfigState, changed: Callable[[Database, Region], Region | None]) -> None:
     """Replaces each region with what `changed` returns, unless that is None, in one version."""
     version = state.version + 1
     for database in state.databases.values():

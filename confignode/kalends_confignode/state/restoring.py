@@ -13,7 +13,7 @@ from kalends_common.catalog.catalog import Catalog, Database
 from kalends_common.catalog.continuous import ContinuousQuery, check_barrier
 from kalends_common.catalog.kinds import with_source_ids
 from kalends_confignode.state import placement
-from kalends_confignode.state.model import Query, State
+from kalends_confignode.state.model import ConfigState, QueryRecord
 
 _ALLOWED_MEANWHILE = frozenset(
     {
@@ -31,7 +31,7 @@ _ALLOWED_MEANWHILE = frozenset(
 )
 
 
-def save(state: State) -> SavedCatalog:
+def save(state: ConfigState) -> SavedCatalog:
     """Returns what a backup keeps of the state."""
     state.catalog().check_is_whole()
     saved = SavedCatalog(catalog=state.catalog().to_proto(), last_id=state.last_id)
@@ -40,14 +40,14 @@ def save(state: State) -> SavedCatalog:
     return saved
 
 
-def check_allowed(state: State, change: str | None) -> None:
+def check_allowed(state: ConfigState, change: str | None) -> None:
     """Refuses a command, named by its field in `ConfigCommand`, that must wait for a restore."""
     if change not in _ALLOWED_MEANWHILE:
         state.catalog().check_is_whole()
 
 
 def begin(
-    state: State, request: RestoreRequest, members: frozenset[str], live: Collection[str]
+    state: ConfigState, request: RestoreRequest, members: frozenset[str], live: Collection[str]
 ) -> None:
     """Gives an empty cluster a backup's databases and tables. A repeat does nothing."""
     if state.restoring == request.backup_id:
@@ -67,7 +67,7 @@ def begin(
         state.put_table(replace(table, kind=with_source_ids(table.kind, ())))
 
 
-def finish(state: State, request: RestoreRequest, members: frozenset[str]) -> None:
+def finish(state: ConfigState, request: RestoreRequest, members: frozenset[str]) -> None:
     """Links derived tables to their sources, adds the queries and users, and lets requests in.
 
     A user who exists already keeps their password.
@@ -86,7 +86,7 @@ def finish(state: State, request: RestoreRequest, members: frozenset[str]) -> No
         table = state.tables[saved.id]
         state.put_table(replace(table, kind=with_source_ids(table.kind, saved.source_ids)))
     for stored in request.saved.queries:
-        state.queries.add(Query.from_proto(stored, state.databases))
+        state.queries.add(QueryRecord.from_proto(stored, state.databases))
     users = dict(state.users)
     for name, user in catalog.users.items():
         own = users.get(name)
@@ -94,7 +94,7 @@ def finish(state: State, request: RestoreRequest, members: frozenset[str]) -> No
     state.users = users
 
 
-def _check_is_empty(state: State) -> None:
+def _check_is_empty(state: ConfigState) -> None:
     if state.restoring:
         raise AlreadyExistsError(
             "The cluster is half restored from another backup. "
@@ -109,12 +109,12 @@ def _check_is_empty(state: State) -> None:
         )
 
 
-def _check_barriers(state: State, saved: SavedCatalog, members: frozenset[str]) -> None:
+def _check_barriers(state: ConfigState, saved: SavedCatalog, members: frozenset[str]) -> None:
     for stored in saved.queries:
         check_barrier(ContinuousQuery.from_proto(stored.query.definition), state.nodes, members)
 
 
-def _placed(state: State, database: Database, live: Collection[str]) -> Database:
+def _placed(state: ConfigState, database: Database, live: Collection[str]) -> Database:
     """Returns a backup's database with its regions, under their old ids, on these datanodes."""
     datanodes = len(placement.lasting_datanodes(state))
     if not database.regions:

@@ -6,10 +6,10 @@ from kalends.errors import IncompatibleError
 from kalends.v1.config_state_pb2 import ConfigAnswer, ConfigSnapshot
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.versions import LATEST, ClusterVersion
-from kalends_confignode.state.model import CatalogHistory, Query, State
+from kalends_confignode.state.model import CatalogHistory, ConfigState, QueryRecord
 
 
-def encode(state: State, answers: Mapping[str, ConfigAnswer]) -> bytes:
+def encode(state: ConfigState, answers: Mapping[str, ConfigAnswer]) -> bytes:
     """Returns a snapshot of the state, and of the remembered answers by request id."""
     message = ConfigSnapshot(
         format=state.cluster_version, catalog=state.catalog().to_proto(), last_id=state.last_id
@@ -21,7 +21,7 @@ def encode(state: State, answers: Mapping[str, ConfigAnswer]) -> bytes:
     return message.SerializeToString()
 
 
-def decode(data: bytes) -> tuple[State, dict[str, ConfigAnswer]]:
+def decode(data: bytes) -> tuple[ConfigState, dict[str, ConfigAnswer]]:
     """Returns the state that a snapshot holds, and its remembered answers by request id."""
     message = ConfigSnapshot.FromString(data)
     if not ClusterVersion.FIRST <= message.format <= LATEST:
@@ -30,7 +30,7 @@ def decode(data: bytes) -> tuple[State, dict[str, ConfigAnswer]]:
             "Upgrade this config node."
         )
     catalog = Catalog.from_proto(message.catalog)
-    state = State(
+    state = ConfigState(
         cluster_id=catalog.cluster_id,
         version=catalog.version,
         last_id=message.last_id,
@@ -43,7 +43,7 @@ def decode(data: bytes) -> tuple[State, dict[str, ConfigAnswer]]:
         history=CatalogHistory(first_version=catalog.version),
     )
     for stored in message.queries:
-        state.queries.add(Query.from_proto(stored, state.databases))
+        state.queries.add(QueryRecord.from_proto(stored, state.databases))
     # The answers are copied, so that they do not keep the whole parsed snapshot in memory.
     answers = {
         kept.request_id: ConfigAnswer.FromString(kept.answer.SerializeToString())

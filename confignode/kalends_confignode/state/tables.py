@@ -16,17 +16,17 @@ from kalends_common.catalog.kinds import BaseTable
 from kalends_common.catalog.schema import Column, Retention, Table
 from kalends_common.catalog.tables import quote_writers
 from kalends_confignode.state import placement
-from kalends_confignode.state.model import State
+from kalends_confignode.state.model import ConfigState
 
 
-def found_cluster(state: State, cluster_id: str, cluster_version: int) -> None:
+def found_cluster(state: ConfigState, cluster_id: str, cluster_version: int) -> None:
     """Gives a new cluster its id, its version and the default database. A repeat does nothing."""
     if not state.cluster_id:
         state.cluster_id, state.cluster_version = cluster_id, cluster_version
         create_database(state, Database(DEFAULT_DATABASE))
 
 
-def create_database(state: State, database: Database) -> None:
+def create_database(state: ConfigState, database: Database) -> None:
     """Creates a database. It gets its regions with its first table."""
     if database.name in state.databases:
         raise AlreadyExistsError(
@@ -37,7 +37,7 @@ def create_database(state: State, database: Database) -> None:
     state.version += 1
 
 
-def drop_database(state: State, name: str) -> None:
+def drop_database(state: ConfigState, name: str) -> None:
     """Drops a database with its tables, and with its continuous queries, which use no others."""
     state.database(name)
     if name == DEFAULT_DATABASE:
@@ -56,7 +56,7 @@ def drop_database(state: State, name: str) -> None:
 
 
 def create_table(
-    state: State, table: Table, live: Collection[str], *, in_one_region: bool
+    state: ConfigState, table: Table, live: Collection[str], *, in_one_region: bool
 ) -> Table:
     """Creates a base table, and returns it. Its ids, kind and home region are never the draft's."""
     database = state.database(table.database)
@@ -74,7 +74,9 @@ def create_table(
     return state.put_table(table.with_fresh_column_ids())
 
 
-def create_missing_tables(state: State, tables: Sequence[Table], live: Collection[str]) -> None:
+def create_missing_tables(
+    state: ConfigState, tables: Sequence[Table], live: Collection[str]
+) -> None:
     """Creates each of these base tables whose name is free. All must be in one database."""
     # With one database only the first creation can be refused, so a refusal changes nothing.
     if len({table.database for table in tables}) > 1:
@@ -96,7 +98,9 @@ def with_columns(table: Table, columns: Collection[Column]) -> Table:
     return table.with_new_columns(columns)
 
 
-def add_columns(state: State, table_id: int, columns: Collection[Column], policy: str) -> None:
+def add_columns(
+    state: ConfigState, table_id: int, columns: Collection[Column], policy: str
+) -> None:
     """Adds columns to a table, and gives the table to the retention policy if one is named."""
     table = state.table(table_id)
     owner = table.retention_policy or policy
@@ -109,7 +113,7 @@ def add_columns(state: State, table_id: int, columns: Collection[Column], policy
         state.put_table(replace(with_columns(table, columns), retention_policy=owner))
 
 
-def set_retention(state: State, table_id: int, retention: Retention) -> None:
+def set_retention(state: ConfigState, table_id: int, retention: Retention) -> None:
     """Changes a table's ttl. Its `expired_before` never falls, so no expired row comes back."""
     table = state.table(table_id)
     watermark = max(table.retention.expired_before, retention.expired_before)
@@ -117,7 +121,7 @@ def set_retention(state: State, table_id: int, retention: Retention) -> None:
     state.put_table(_with_needed_hold(state, table))
 
 
-def drop_table(state: State, table_id: int) -> None:
+def drop_table(state: ConfigState, table_id: int) -> None:
     """Drops a base table, unless a derived table reads it."""
     table = state.table(table_id)
     own = [table] if table.writer else []
@@ -130,7 +134,7 @@ def drop_table(state: State, table_id: int) -> None:
     state.version += 1
 
 
-def widen_holds(state: State, table_ids: Iterable[int]) -> None:
+def widen_holds(state: ConfigState, table_ids: Iterable[int]) -> None:
     """Holds every expired row of the tables, for a new continuous query that reads them.
 
     Each table gets a new version, which voids a `raise_hold` that was decided without the query.
@@ -140,7 +144,7 @@ def widen_holds(state: State, table_ids: Iterable[int]) -> None:
             state.put_table(replace(table, held_from=MIN_TICKS))
 
 
-def release_holds(state: State, table_ids: Iterable[int]) -> None:
+def release_holds(state: ConfigState, table_ids: Iterable[int]) -> None:
     """Ends the hold on each of the tables that no continuous query reads any longer."""
     for table in [state.tables[id_] for id_ in table_ids]:
         released = _with_needed_hold(state, table)
@@ -148,14 +152,14 @@ def release_holds(state: State, table_ids: Iterable[int]) -> None:
             state.put_table(released)
 
 
-def raise_hold(state: State, table_id: int, version: int, held_from: int) -> None:
+def raise_hold(state: ConfigState, table_id: int, version: int, held_from: int) -> None:
     """Lets go of the expired rows before `held_from`, unless the table has another version."""
     table = state.tables.get(table_id)
     if table and table.version == version:
         state.put_table(replace(table, held_from=held_from))
 
 
-def _with_needed_hold(state: State, table: Table) -> Table:
+def _with_needed_hold(state: ConfigState, table: Table) -> Table:
     """Returns the table with a hold if its rows expire and a continuous query reads it."""
     is_read = any(table.id in query.source_ids for query in state.queries.using(table.id))
     if not is_read or table.retention == Retention():

@@ -23,7 +23,7 @@ from kalends_common.catalog.users import (
     User,
 )
 from kalends_common.catalog.versions import ClusterVersion
-from kalends_confignode.state.model import State
+from kalends_confignode.state.model import ConfigState
 
 # Every node holds all the users and tokens, and is sent them all when one changes.
 MAX_USERS = 1_000
@@ -32,7 +32,7 @@ MAX_TOKENS = 10_000
 _MAX_NAMED = 20
 
 
-def check_proposal(state: State, request: ChangeUserRequest) -> None:
+def check_proposal(state: ConfigState, request: ChangeUserRequest) -> None:
     """Refuses a request that a config node of the first release would misread or let through."""
     catalog = state.catalog()
     if request.add_token.expires_ns:
@@ -47,7 +47,7 @@ def check_proposal(state: State, request: ChangeUserRequest) -> None:
         _check_inherits_nothing(state, request.name)
 
 
-def change(state: State, request: ChangeUserRequest) -> None:
+def change(state: ConfigState, request: ChangeUserRequest) -> None:
     """Creates, changes or drops a user, or makes one the owner of a stored query."""
     guards_owners = state.cluster_version >= ClusterVersion.DECLARED_KEYS
     others = {name: user for name, user in state.users.items() if name != request.name}
@@ -75,7 +75,7 @@ def change(state: State, request: ChangeUserRequest) -> None:
     state.version += 1
 
 
-def _created(state: State, name: str, create: ChangeUserRequest.Create) -> User:
+def _created(state: ConfigState, name: str, create: ChangeUserRequest.Create) -> User:
     if name in state.users:
         raise AlreadyExistsError(
             f"The user {names.quote(name)} exists. Choose another name, or add IF NOT EXISTS."
@@ -91,7 +91,7 @@ def _created(state: State, name: str, create: ChangeUserRequest.Create) -> User:
     return User(state.new_id(), name, verifier, grants)
 
 
-def _changed(state: State, user: User, request: ChangeUserRequest) -> User:
+def _changed(state: ConfigState, user: User, request: ChangeUserRequest) -> User:
     match request.WhichOneof("change"):
         case "set_password":
             return replace(user, verifier=Verifier.parse(request.set_password))
@@ -113,21 +113,21 @@ def _changed(state: State, user: User, request: ChangeUserRequest) -> User:
     return replace(user, tokens=kept)
 
 
-def _with_rights(state: State, user: User, database_id: int, rights: Right) -> User:
+def _with_rights(state: ConfigState, user: User, database_id: int, rights: Right) -> User:
     """Returns the user with these rights on a database, and no grants on dropped databases."""
     live = {EVERY_DATABASE, *(database.id for database in state.databases.values())}
     grants = {**user.grants, database_id: rights}
     return replace(user, grants={id_: held for id_, held in grants.items() if held and id_ in live})
 
 
-def _owned_by(state: State, name: str) -> list[Table]:
+def _owned_by(state: ConfigState, name: str) -> list[Table]:
     """Returns the tables that this user's continuous queries and dynamic tables write."""
     targets = (q.target_id for q in state.queries.values() if q.definition.username == name)
     dynamic = [t for t in state.tables.derived() if t.dynamic and t.dynamic.creator == name]
     return [state.tables[id_] for id_ in targets] + dynamic
 
 
-def _check_owns_nothing(state: State, name: str) -> None:
+def _check_owns_nothing(state: ConfigState, name: str) -> None:
     if owned := _owned_by(state, name):
         raise SemanticError(
             f"The user {names.quote(name)} owns what would then stop running. Drop these first, or "
@@ -136,7 +136,7 @@ def _check_owns_nothing(state: State, name: str) -> None:
         )
 
 
-def _check_inherits_nothing(state: State, name: str) -> None:
+def _check_inherits_nothing(state: ConfigState, name: str) -> None:
     """Refuses a new user who would own what a dropped one left, until `_disinherit` may run."""
     if owned := _owned_by(state, name):
         raise SemanticError(
@@ -145,13 +145,13 @@ def _check_inherits_nothing(state: State, name: str) -> None:
         )
 
 
-def _disinherit(state: State, name: str) -> None:
+def _disinherit(state: ConfigState, name: str) -> None:
     """Keeps the stored queries that a dropped user left behind from a new user of that name."""
     for table in _owned_by(state, name):
         _set_owner(state, table.id, DROPPED_PREFIX + name)
 
 
-def _set_owner(state: State, table_id: int, name: str) -> None:
+def _set_owner(state: ConfigState, table_id: int, name: str) -> None:
     """Gives a user the continuous query or dynamic table that writes this table."""
     table = state.table(table_id)
     query = state.queries.get(cq_id(table.database, table.writer))

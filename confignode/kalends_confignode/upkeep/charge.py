@@ -16,7 +16,7 @@ from kalends_common.calendar import MAX_TICKS, MIN_TICKS
 from kalends_common.catalog.schema import Table
 from kalends_common.derived.journals import EXACT_CHANGES
 from kalends_confignode.scheduler.task import MAX_RETRY_NS, SECOND_NS, Now
-from kalends_confignode.state.model import Query
+from kalends_confignode.state.model import QueryRecord
 
 POLL_NS = SECOND_NS // 5
 REPAIR_PACE_NS = SECOND_NS // 2
@@ -39,7 +39,7 @@ class News(NamedTuple):
 class Charge:
     table: Table
     sources: Sequence[Table]
-    query: Query | None = None
+    query: QueryRecord | None = None
     """None for a dynamic table."""
     is_wanted: bool = True
     not_before_ns: int = 0
@@ -117,7 +117,7 @@ class Charge:
             self._earliest is not None and self._earliest < end
         )
 
-    def _frontier(self, query: Query, now: Now) -> tuple[int, int]:
+    def _frontier(self, query: QueryRecord, now: Now) -> tuple[int, int]:
         if self._passed is None or self._passed[0] != query.next_index:
             self._passed = query.next_index, MIN_TICKS
             with suppress(Error):  # The scheduler shows it as unschedulable.

@@ -15,7 +15,7 @@ from kalends_common.catalog.schema import Table
 from kalends_common.catalog.tables import Tables
 from kalends_confignode.scheduler.runs import SILENCE_NS, Workload
 from kalends_confignode.scheduler.task import Now
-from kalends_confignode.state.model import Query
+from kalends_confignode.state.model import QueryRecord
 from kalends_confignode.upkeep.charge import FILL_PATIENCE_NS, Charge, News
 
 
@@ -86,7 +86,7 @@ class Planner:
                 self._end(visit)
                 self._instructions.append(Cancel(visit))
 
-    def follow(self, queries: Mapping[str, Query]) -> None:
+    def follow(self, queries: Mapping[str, QueryRecord]) -> None:
         """Progress moves without the catalog. Call it after `reconcile`, on the same state."""
         for charge in self.charges.values():
             if not charge.table.dynamic:

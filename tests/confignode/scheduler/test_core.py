@@ -15,7 +15,7 @@ from kalends_confignode.scheduler.core import (
 )
 from kalends_confignode.scheduler.runs import BACKOFF_NS, MAX_RUNS_PER_FRONTEND
 from kalends_confignode.scheduler.task import Now, Phase
-from kalends_confignode.state.progress import Result
+from kalends_confignode.state.progress import AdvanceResult
 from tests.confignode.commands import DAY, HOUR, SECOND, definition, instant, table
 from tests.confignode.dynamic_tables import add_dynamic_table
 
@@ -219,7 +219,7 @@ def test_duplicate_callbacks_neither_commit_twice_nor_fork_the_chain(script):
     assert script.tick(after=HOUR) == []
     script.commit(advance)
     following = script.started()
-    for result in (Result.ADVANCED, Result.STALE, None):
+    for result in (AdvanceResult.ADVANCED, AdvanceResult.STALE, None):
         script.core.committed(advance, result, script.now)
     assert script.tick(after=SECOND) == []
     assert script.task("q") is following.task
@@ -237,7 +237,7 @@ def test_after_a_lost_reply_the_retry_hears_stale_and_the_reconciler_goes_on(scr
     advance = script.succeed(script.started(at=MARCH))
     script.log.advance(advance)
     script.core.committed(advance, None, script.now)
-    assert script.commit(advance) is Result.STALE
+    assert script.commit(advance) is AdvanceResult.STALE
     assert script.core.tick(script.now, script.frontends) == []
     assert script.task("q").phase is Phase.STOPPED
     assert script.work_off(after=RECOMMIT_NS) == [("q", 2)]
@@ -246,7 +246,7 @@ def test_after_a_lost_reply_the_retry_hears_stale_and_the_reconciler_goes_on(scr
 def test_after_inconsistent_the_chain_starts_again_from_what_is_stored(script):
     script.create("q")
     advance = script.succeed(script.started(at=FEBRUARY))
-    script.core.committed(advance, Result.INCONSISTENT, script.now)
+    script.core.committed(advance, AdvanceResult.INCONSISTENT, script.now)
     assert script.work_off() == [("q", 1)]
 
 
@@ -277,7 +277,7 @@ def test_a_dropped_query_leaves_no_task(script):
     script.create("q")
     advance = script.succeed(script.started(at=MAY))
     script.log.drop_query("q")
-    assert script.commit(advance) is Result.MISSING
+    assert script.commit(advance) is AdvanceResult.MISSING
     assert (script.tick(), script.core.tasks) == ([], {})
 
 

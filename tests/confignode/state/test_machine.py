@@ -51,7 +51,7 @@ def create_database(log, name, request_id):
 def test_version_1_survives_the_log_and_a_snapshot_without_any_zone_rules(monkeypatch):
     log = eventful_log()
     monkeypatch.delattr(Zone, "named")
-    replayed, restored = machine.Machine(), machine.Machine()
+    replayed, restored = machine.ConfigMachine(), machine.ConfigMachine()
     for entry, members in log.entries:
         replayed.apply(entry, members)
     restored.restore(log.machine.snapshot())

@@ -9,7 +9,7 @@ from kalends.errors import (
 )
 from kalends_common.calendar import MIN_TICKS
 from kalends_common.catalog.catalog import Role
-from kalends_confignode.state.progress import Advance, Result
+from kalends_confignode.state.progress import Advance, AdvanceResult
 from tests.confignode.commands import definition, node, table
 
 
@@ -150,12 +150,12 @@ def test_a_name_is_found_in_any_letter_case_in_its_own_database_only(log):
 def test_advance_has_five_results_and_only_one_changes_anything(log):
     query = log.create_query(definition("q"), first_index=5)
     version, before = log.state.version, log.machine.snapshot()
-    assert log.advance(Advance("public.none", query.token, 5, 6, 0)) is Result.MISSING
-    assert log.advance(Advance("public.q", query.token + 1, 5, 6, 0)) is Result.FENCED
-    assert log.advance(advance(query, 4, 5)) is Result.STALE
-    assert log.advance(advance(query, 6, 7)) is Result.INCONSISTENT
+    assert log.advance(Advance("public.none", query.token, 5, 6, 0)) is AdvanceResult.MISSING
+    assert log.advance(Advance("public.q", query.token + 1, 5, 6, 0)) is AdvanceResult.FENCED
+    assert log.advance(advance(query, 4, 5)) is AdvanceResult.STALE
+    assert log.advance(advance(query, 6, 7)) is AdvanceResult.INCONSISTENT
     assert log.machine.snapshot() == before
-    assert log.advance(advance(query, 5, 9)) is Result.ADVANCED
+    assert log.advance(advance(query, 5, 9)) is AdvanceResult.ADVANCED
     stored = log.state.queries["public.q"]
     assert (stored.next_index, stored.last_success_ns, log.state.version) == (9, 42, version)
 
@@ -165,7 +165,7 @@ def test_a_dropped_querys_late_commit_cannot_move_its_successor(log):
     log.drop_query("q")
     new = log.create_query(definition("q"))
     assert new.token > old.token
-    assert log.advance(advance(old, 0, 1)) is Result.FENCED
+    assert log.advance(advance(old, 0, 1)) is AdvanceResult.FENCED
     assert log.state.queries["public.q"].next_index == 0
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from kalends.v1.config_state_pb2 import ConfigSnapshot
 from kalends_common import rpc
 from kalends_confignode.raft import Raft
-from kalends_confignode.state.machine import Machine, advance_command
+from kalends_confignode.state.machine import ConfigMachine, advance_command
 from kalends_confignode.state.progress import Advance
 from tests.confignode.commands import Log, definition, instant
 from tests.confignode.nodes import eventually
@@ -26,7 +26,7 @@ def strip(request):
             request.ClearField(field.name)
 
 
-class Version0Machine(Machine):
+class Version0Machine(ConfigMachine):
     def snapshot(self):
         message = ConfigSnapshot.FromString(super().snapshot())
         for stored in message.queries:
