@@ -32,13 +32,13 @@ DAY, MONTH, YEAR = r"(?P<day>\d\d?)", r"(?P<month>\d\d?)", r"(?P<year>\d{4}|\d\d
 MONTH_NAME = rf"(?P<month_name>{_names(MONTH_NAMES)}|Sept)\.?"
 WEEKDAY = rf"(?:{_names(WEEKDAY_NAMES)})\.?"
 HOUR, MINUTE, SECOND = r"(?P<hour>\d\d?)", r"(?P<minute>\d\d)", r"(?P<second>\d\d)"
-FRACTION, HALF = r"(?P<fraction>\d{1,40})", r"(?P<half>[ap])\.?m\.?"
+FRACTION, AM_PM = r"(?P<fraction>\d{1,40})", r"(?P<half>[ap])\.?m\.?"
 OFFSET = (
     r"(?P<offset>z|utc|gmt|(?:utc|gmt)?(?P<offset_sign>[+-])(?P<offset_hour>2[0-3]|[01]?\d)"
     r"(?::?(?P<offset_minute>[0-5]\d))?)"
 )
-CLOCK = rf"{HOUR}:{MINUTE}(?::{SECOND}(?:[.,]{FRACTION})?)?(?:\pZ?{HALF})?(?: ?{OFFSET})?"
-AND_CLOCK = rf"(?:(?:t|,?\pZ+|_| - | at ){CLOCK})?"
+TIME_OF_DAY = rf"{HOUR}:{MINUTE}(?::{SECOND}(?:[.,]{FRACTION})?)?(?:\pZ?{AM_PM})?(?: ?{OFFSET})?"
+AND_TIME_OF_DAY = rf"(?:(?:t|,?\pZ+|_| - | at ){TIME_OF_DAY})?"
 COMPACT = (
     r"(?P<year>(?:19|20)\d\d)(?P<month>0[1-9]|1[0-2])(?P<day>[0-3]\d)"
     rf"(?:[t _]?(?P<hour>[0-2]\d):?{MINUTE}(?::?{SECOND})?{OFFSET}?)?"
@@ -133,9 +133,9 @@ def read(
         fill(rows, _by_iso(own, precision))
         unread |= rows & clock.failed
     if order:
-        read_matching(order.value + AND_CLOCK)
+        read_matching(order.value + AND_TIME_OF_DAY)
     for spelling in _UNAMBIGUOUS:
-        read_matching(spelling + AND_CLOCK)
+        read_matching(spelling + AND_TIME_OF_DAY)
     read_matching(COMPACT)
     return clock
 

@@ -25,7 +25,7 @@ COMPACT_DATE = re.compile(
 _LIKELY_SERIALS = (18_264, 73_051)  # 1950 to 2100
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1?\d?\d)"
 _SYMBOLS = r"[-+\p{Sc}\pZ%]*"
-_ANY_CLOCK = r"\d\d?:\d\d[^a-z]*(?:[a-z.]{1,5}[^a-z]*){0,2}"
+_ANY_TIME = r"\d\d?:\d\d[^a-z]*(?:[a-z.]{1,5}[^a-z]*){0,2}"
 """Matches more than can be read, so that a zone such as CET is reported and not taken for text."""
 _NO_VALUE = r"n/?a|n\.a\.|null|none|missing|no data|\\N|-+|\?|#[a-z/0]+[!?]?"
 
@@ -35,13 +35,13 @@ class CellShape(enum.Enum):
 
     CODE = r"0\d+"
     """Digits with a leading zero, such as `00421`, which would be lost in a number."""
-    DATE_TIME = rf"(?:{dates.ANY_DATE})[t,_\pZ][-at\pZ]*{_ANY_CLOCK}|\d{{8}}t\d{{4}}[-+\dz]*"
+    DATE_TIME = rf"(?:{dates.ANY_DATE})[t,_\pZ][-at\pZ]*{_ANY_TIME}|\d{{8}}t\d{{4}}[-+\dz]*"
     NEUTRAL = rf"{_NO_VALUE}|{_OCTET}(?:\.{_OCTET}){{3}}"
     """A cell that says nothing of its column's type: a word for no value, or an IP address."""
     NUMBER = numerals.NUMBER
     DATE = dates.ANY_DATE
-    TIME_OF_DAY = dates.CLOCK
-    AM_PM = dates.HALF
+    TIME_OF_DAY = dates.TIME_OF_DAY
+    AM_PM = dates.AM_PM
     BOOLEAN = r"true|false"
     AMOUNT = rf"{_SYMBOLS}(?:{numerals.NUMBER}){_SYMBOLS}"
     """A number with a currency or a per cent sign, such as `€1.50`."""

@@ -31,7 +31,7 @@ _FIELDS = {
     "%M mm": Element(Part.MINUTE, dates.MINUTE),
     "%S ss": Element(Part.SECOND, dates.SECOND),
     "%f " + " ".join("S" * n for n in range(1, 10)): Element(Part.FRACTION, dates.FRACTION),
-    "%p a A": Element(Part.MERIDIEM, dates.HALF),
+    "%p a A": Element(Part.MERIDIEM, dates.AM_PM),
     "%z %:z X XX XXX Z": Element(Part.OFFSET, dates.OFFSET),
 }
 """Each element, by all its spellings in the two dialects."""
@@ -96,5 +96,5 @@ class TimeFormat:
         first = next(part for part in pattern.parts if part in DATE_PARTS)
         expression = pattern.expression()
         if set(pattern.parts) <= {*DATE_PARTS, Part.WEEKDAY}:
-            expression += dates.AND_CLOCK  # A time of day may follow, in any usual spelling.
+            expression += dates.AND_TIME_OF_DAY  # A time of day may follow, in any usual spelling.
         return cls(_ORDER_BY_FIRST_PART[first], expression)
