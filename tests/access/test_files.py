@@ -74,7 +74,8 @@ def test_a_kill_removes_its_own_folder_and_no_other_whatever_the_path_holds(tmp_
     for folder in kept:
         folder.mkdir(parents=True)
     holding = (
-        "from kalends_common.files.scratch import *\nwith scratch_folder('a'): input('made\\n')"
+        "from kalends_common.files.scratch import scratch_folder\n"
+        "with scratch_folder('a'): input('made\\n')"
     )
     with start([sys.executable, "-c", holding], ".", cwd=here) as process:
         assert process.stdout.readline()

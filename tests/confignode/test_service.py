@@ -120,6 +120,7 @@ def test_a_retry_that_is_overtaken_by_its_first_try_gets_that_answer(lone):
     assert [lone.stub().CreateContinuousQuery(request("q"), metadata=header)] == answers
 
 
+@pytest.mark.slow
 def test_the_barrier_holds_for_a_node_that_is_down_until_it_is_removed(lone):
     lone.add_frontend("old", encoding=0).member.leave()
     eventually(lambda: not lone.nodes()["old"].is_up)
