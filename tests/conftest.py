@@ -33,17 +33,16 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Leaves slow tests out of a quick run, and puts their files first in any other.
+    """Puts the files that have slow tests first, and leaves those tests out of a quick run.
 
     Workers take files in this order, so none is left alone with a long file at the end.
     """
     slow = [item for item in items if item.get_closest_marker("slow")]
+    slow_files = {item.path for item in slow}
+    items.sort(key=lambda item: item.path not in slow_files)
     if config.getoption("quick"):
         config.hook.pytest_deselected(items=slow)
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
-    else:
-        slow_files = {item.path for item in slow}
-        items.sort(key=lambda item: item.path not in slow_files)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -69,6 +69,7 @@ def test_fields_are_integer_walks_of_unit_steps_clamped_to_a_percentage(hosts):
     assert np.diff(usage, axis=0).var() == pytest.approx(1 + 1 / 6, abs=0.05)
 
 
+@pytest.mark.slow
 def test_arrow_batches_hold_the_rows_of_the_lines(hosts, meters):
     for feed in (hosts, meters):
         table = pa.concat_tables(pa.ipc.open_stream(body).read_all() for body in feed.batches)

@@ -17,6 +17,7 @@ def run_all():
     return sum(map(simulate, SEEDS))
 
 
+@pytest.mark.slow
 def test_no_window_is_skipped_or_out_of_order_and_no_chain_stalls_or_doubles():
     assert run_all() > 24 * len(SEEDS)
 

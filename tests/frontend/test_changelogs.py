@@ -110,6 +110,7 @@ def test_past_its_retention_a_cursor_is_not_found_and_the_log_begins_with_the_ta
     database.sql("DROP DATABASE brief")
 
 
+@pytest.mark.slow
 def test_a_long_changelog_keeps_its_order_through_a_filter(database):
     start(database)
     lines = (f"meter,site=s{n} kwh={n}i 1704067200" for n in range(70_000))

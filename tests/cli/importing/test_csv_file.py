@@ -33,6 +33,7 @@ def plainly(columns):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("delimiter", "is_kalends_csv"), [*((d, False) for d in ",;\t|"), (",", True)]
 )

@@ -72,6 +72,7 @@ def damaged(data, rng):
     return bytes(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SAMPLES)
 def test_a_damaged_file_is_imported_or_refused(kind, read, monkeypatch):
     outcomes = set()

@@ -52,6 +52,7 @@ def test_each_form_of_literal_is_read(text, shown):
     assert BERLIN.parse_column(pa.array([None, text])).to_pylist() == [None, BERLIN.parse(text)]
 
 
+@pytest.mark.slow
 def test_a_column_accepts_exactly_the_texts_that_a_scalar_does(calendar, rng):
     for seed in ("2024-02-29T23:50:50.125+01:30", "2199-10-30 20:00:00", "1700-01-01T00:00Z"):
         texts, expected = [], []

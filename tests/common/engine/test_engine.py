@@ -39,6 +39,7 @@ def random_condition(random, depth):
     return Call(random.choice(COMPARISONS), tuple(random.sample([column, literals[0]], 2)), BOOLEAN)
 
 
+@pytest.mark.slow
 def test_arrow_gives_what_duckdb_gives_on_either_side_of_the_wire():
     random = Random(0)
     columns = {

@@ -14,6 +14,7 @@ def sorts_before(a, b, descending, nulls_first):
     return rank(a) > rank(b) if descending else rank(a) < rank(b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nulls_first", [False, True])
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("type_", TYPES, ids=str)

@@ -260,6 +260,7 @@ def test_a_proposal_that_times_out_may_still_take_effect(group):
     wait_for(lambda: a.machine.commands == ["slow"])
 
 
+@pytest.mark.slow
 def test_a_20_mb_snapshot_installs_on_a_lagging_member_without_a_fork(group, monkeypatch):
     monkeypatch.setattr(os, "fork", None)
     group.snapshot_every, group.padding_bytes = 10, 20 * MIB

@@ -10,6 +10,7 @@ from tests.datanode.replication.simulation import simulate
 from tests.simulating import BrokenPromiseError
 
 
+@pytest.mark.slow
 def test_no_acknowledged_write_is_lost_no_read_is_stale_and_every_replica_catches_up():
     assert sum(map(simulate, range(25))) > 25 * 50
 

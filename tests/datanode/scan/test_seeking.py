@@ -56,6 +56,7 @@ def outcome(rig, fragment):
     return sorted(rows_in(responses, METER, fragment), key=repr), stats
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "values"), [(0, [None, -3, 1, 8]), (1, [-3, 1, 8]), (2, [None, 2**40, *range(60)])]
 )

@@ -44,6 +44,7 @@ def image(rig):
     return list(images.read(rig.store.open(REGION), whole=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("swap", "counts"), [(cut, {2, 3, 4}), (install, {1, 2, "damaged"})])
 def test_a_crash_leaves_a_prefix_of_the_log_or_damage_and_never_an_empty_region(
     tmp_path, image, swap, counts

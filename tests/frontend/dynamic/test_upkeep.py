@@ -93,6 +93,7 @@ def test_expiry_deletes_from_a_tree_of_states(fine_database):
     assert fine_database.sql("SELECT * FROM d") == [[1, -1]]
 
 
+@pytest.mark.slow
 def test_refreshes_at_once_each_show_their_own_write_and_log_each_change_once(fine_database):
     fill(fine_database, 4)
     create(fine_database, "SELECT site, count(*) AS c FROM r GROUP BY site")

@@ -48,6 +48,7 @@ def random_text(rng):
     return rng.choice(["", "", "-", "+"]) + whole + fraction + exponent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TARGETS, ids=str)
 def test_text_is_read_by_its_digits_whatever_stands_beside_it(kind):
     def expected(text):
@@ -76,6 +77,7 @@ def sources():
         yield pa.array([Decimal(f"{n}e{-scale}") for n in units], kind)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TARGETS, ids=str)
 def test_a_number_changes_type_exactly_or_not_at_all(kind):
     def expected(value):
@@ -109,6 +111,7 @@ def test_an_absurd_exponent_costs_nothing():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [*TARGETS, types.decimal(15, 0), types.decimal(18, 15)], ids=str)
 def test_text_is_read_the_same_by_way_of_its_nearest_doubles(kind):
     rng = random.Random(2)

@@ -130,6 +130,7 @@ def test_it_reaches_nothing_else_and_its_work_is_bounded(text, error, monkeypatc
         rows(text)
 
 
+@pytest.mark.slow
 def test_fuzzed_queries_and_commands_are_answered_or_refused(monkeypatch):
     monkeypatch.setattr(expressions, "MAX_STEPS", 20_000)
     chance, answered = random.Random(0), 0
