@@ -34,7 +34,7 @@ class _InlineWork(NamedTuple):
 
 
 class SharedLoop:
-    """An asyncio loop with an active thread, which may stop it to run a function, and a standby."""
+    """An asyncio loop that one thread runs, while a second stands by to take it over."""
 
     def __init__(self, name: str) -> None:
         self._runner = asyncio.Runner(loop_factory=uvloop.new_event_loop)

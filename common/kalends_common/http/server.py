@@ -51,10 +51,10 @@ class HttpServer:
         loop: SharedLoop | None = None,
         is_bounded: bool = False,
     ) -> None:
-        """`no_route_message` words the 404 for a path.
+        """Binds `address`. `no_route_message` gives the message of the 404 for a path.
 
-        Give `loop` if a route needs the loop that it runs on. A server that `is_bounded` takes
-        only a few short connections, as `BoundedProtocol` describes.
+        Give `loop` if a route needs the loop that it runs on. A server that `is_bounded` takes only
+        a few short connections, as `BoundedProtocol` describes.
         """
         guard = RouteGuard(authenticator, is_insecure=security.is_insecure)
         for route in routes:

@@ -65,6 +65,10 @@ class StatementThreads:
         self._quick_in_pool = 0
 
     async def run(self, client: Hashable, work: Callable[[], _T]) -> _T:
+        """Returns the result of `work`.
+
+        `client` identifies the connection, whose history picks the thread.
+        """
         is_quick, started_s = client in self._quick_clients, time.monotonic()
         self._quick_clients.pop(client, None)
         # Quick statements that come together are better side by side, since each may wait.

@@ -29,8 +29,7 @@ _PIECE_BYTES = MIB
 _ROW_BYTES = 256
 """A generous guess at the size of a row, by which a small cursor is told from a large one."""
 _MEMORY_SHARE = 256
-"""A connection's prepared statements may take 1/256 of the node's memory, and so may its portals.
-"""
+"""A connection's prepared statements may take 1/256 of the node's memory, as may its portals."""
 
 
 @dataclass
@@ -165,6 +164,7 @@ class PortalRunner:
             running.cancellation.cancel(reason)
 
     def prepare(self, name: str, prepared: PreparedStatement) -> None:
+        """Keeps a prepared statement, unless its name is taken or the connection has too many."""
         if name:
             if name in self._statements:
                 problem = f"The statement {_quoted(name)} exists. DEALLOCATE it first."
@@ -184,6 +184,7 @@ class PortalRunner:
         self._statements.pop(name, None)
 
     def open(self, name: str, portal: Portal) -> None:
+        """Keeps a portal, unless its name is taken or the connection has too many."""
         if name and name in self._portals:
             raise PgError(
                 SqlState.DUPLICATE_PORTAL, f"The cursor {_quoted(name)} exists. CLOSE it."
@@ -206,6 +207,10 @@ class PortalRunner:
             portal.cancellation.cancel()
 
     def close_all(self, *, even_held: bool = False) -> None:
+        """Closes the portals at a transaction's end.
+
+        Those declared WITH HOLD stay, unless `even_held`.
+        """
         for name, portal in list(self._portals.items()):
             if even_held or not portal.is_held:
                 self.close(name)

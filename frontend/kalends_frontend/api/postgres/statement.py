@@ -36,6 +36,7 @@ class PgStatement:
 
     @functools.cached_property
     def parameter_count(self) -> int:
+        """The highest number of any `$n` in the text, or 0."""
         tokens = tokenize(self.text) if "$" in self.text else ()
         return max((int(t.text[1:]) for t in tokens if t.kind is TokenKind.PLACEHOLDER), default=0)
 
@@ -52,6 +53,7 @@ class PgStatement:
 
     @property
     def only_reads(self) -> bool:
+        """Whether the statement is a query, or a SHOW, DESCRIBE or EXPLAIN."""
         return self.is_query or self.words[0] in _INSPECTIONS
 
     @property

@@ -105,6 +105,7 @@ class SessionVariables:
         return replace(self, given=kept | {n: v for n, v in initial.given.items() if n == name})
 
     def without_request_id(self) -> Self:
+        """Returns a copy without `request_id`, which holds for one write only."""
         return replace(self, given={n: v for n, v in self.given.items() if n != "request_id"})
 
     @property
@@ -116,6 +117,7 @@ class SessionVariables:
         return self.given.get("client_min_messages", "").lower() != "error"
 
     def settings(self, database: str) -> Settings:
+        """Returns those of the variables that are settings of Kalends, parsed."""
         return Settings.parse(database, {n: v for n, v in self.given.items() if n in NAMES})
 
     def shown(self, default_zone: str) -> dict[str, str]:

@@ -31,7 +31,7 @@ _MAX_REMEMBERED_IDS = 16_384
 _Request = WriteRowsRequest | DeleteRequest
 _MakeRequest = Callable[[Sequence[int]], _Request]
 _Key = tuple[int, type[_Request], str]
-"""A database's id, a kind of request and a request id."""
+"""A database's id, a kind of request and a request id, which together identify a request."""
 
 
 class WriteContext:

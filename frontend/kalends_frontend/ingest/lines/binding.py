@@ -50,15 +50,13 @@ class TimeContext:
 
     calendar: Calendar
     unit_ns: int | None
-    """The nanoseconds in a unit of the lines' times, or None to guess each time's unit from its
-    size.
-    """
+    """The nanoseconds in a unit of the lines' times, or None to guess each from its size."""
     arrival_ns: int
     """When the request arrived, which is the time of a line that gives none."""
 
 
 @dataclass(eq=False)
-class _GivenValues:
+class _ValueSource:
     """The values that lines give under one name and of one type."""
 
     name: str
@@ -67,7 +65,7 @@ class _GivenValues:
     positions: Positions
     """The series that have the tag, or the rows that have the field, in ascending order."""
     values: pa.Array
-    cells: FieldValues
+    raw: FieldValues
     """The values' texts, for exact conversions and for error messages."""
     rounded: Mask | None = None
     has_repeats: bool = False
@@ -77,6 +75,7 @@ class _GivenValues:
         return FIELD_TYPES[self.kind]
 
     def is_whole(self, size: int) -> bool:
+        """Returns whether there is exactly one value for each of `size` positions."""
         return len(self.positions) == size and not self.has_repeats
 
 
@@ -110,7 +109,7 @@ class LineBinding:
         self._calendar = time_context.calendar
         self._now = time_context.calendar.from_nanos(time_context.arrival_ns)
         self._good = np.ones(len(points.lines), np.bool_)
-        self._sources: dict[Column, list[_GivenValues]] = defaultdict(list)
+        self._sources: dict[Column, list[_ValueSource]] = defaultdict(list)
         self._taken: dict[Column, Mask] = {}
         """For a column with several sources, the positions that the earlier ones fill."""
         self.added: list[Column] = []
@@ -120,7 +119,7 @@ class LineBinding:
             self._refuse_expired(oldest_kept)
         if not table.id:
             self._check_new_name(table.name, lambda: np.flatnonzero(self._good))
-        unknown: list[_GivenValues] = []
+        unknown: list[_ValueSource] = []
         for source in (*self._read_tags(), *self._read_fields()):
             self._check(source)
             if (column := table.by_name.get(source.name)) is None:
@@ -202,23 +201,23 @@ class LineBinding:
 
         self._refuse(np.flatnonzero(self._time < oldest_kept), cause)
 
-    def _read_tags(self) -> Iterator[_GivenValues]:
+    def _read_tags(self) -> Iterator[_ValueSource]:
         for name, (series, texts) in self._points.keys.tags.items():
-            yield _GivenValues(
+            yield _ValueSource(
                 name, TAGGED, True, series, texts.view(pa.string()), FieldValues(series, texts)
             )
 
-    def _read_fields(self) -> Iterator[_GivenValues]:
+    def _read_fields(self) -> Iterator[_ValueSource]:
         lines = self._points.lines
         every_row = np.arange(len(lines))
-        for (name, kind), cells in sorted(self._points.fields.items()):
-            is_everywhere = cells.lines is lines or np.array_equal(cells.lines, lines)
-            rows = every_row if is_everywhere else np.searchsorted(lines, cells.lines)
-            if (values := cells.values) is None:
-                values = field_types.read(cells.texts, FIELD_TYPES[kind])
-            yield _GivenValues(name, kind, False, rows, values, cells)
+        for (name, kind), raw in sorted(self._points.fields.items()):
+            is_everywhere = raw.lines is lines or np.array_equal(raw.lines, lines)
+            rows = every_row if is_everywhere else np.searchsorted(lines, raw.lines)
+            if (values := raw.values) is None:
+                values = field_types.read(raw.texts, FIELD_TYPES[kind])
+            yield _ValueSource(name, kind, False, rows, values, raw)
 
-    def _check(self, source: _GivenValues) -> None:
+    def _check(self, source: _ValueSource) -> None:
         """Refuses the lines whose values would be bad in any table."""
         unreadable = partial(field_types.why_unreadable, kind=source.kind)
         self._refuse_values(source, nulls_in(source.values), unreadable)
@@ -227,8 +226,8 @@ class LineBinding:
         repeats = (source.positions[1:] == source.positions[:-1]).nonzero()[0]
         source.has_repeats = bool(len(repeats))
         self._refuse_values(source, repeats, lambda _: _TWICE)
-        if source.type == STRING and source.cells.texts.nbytes > self._limits.max_string_bytes:
-            too_long = np.diff(offsets_of(source.cells.texts)) > self._limits.max_string_bytes
+        if source.type == STRING and source.raw.texts.nbytes > self._limits.max_string_bytes:
+            too_long = np.diff(offsets_of(source.raw.texts)) > self._limits.max_string_bytes
             cause = self._limits.refusal("max_string_bytes", "has a length that", "Shorten it")
             self._refuse_values(source, np.flatnonzero(too_long), lambda _: cause.message)
 
@@ -239,7 +238,7 @@ class LineBinding:
             cause = self._limits.refusal("max_name_bytes", what, "Shorten it")
             self._refuse(rows(), lambda _: cause.message)
 
-    def _attach(self, source: _GivenValues, column: Column) -> None:
+    def _attach(self, source: _ValueSource, column: Column) -> None:
         """Converts the values to the column's type, and refuses the lines whose values do
         not fit.
         """
@@ -254,7 +253,7 @@ class LineBinding:
             converted = convert(source.values, column.type, self._calendar)
         else:
             converted = field_types.for_column(
-                source.values, source.cells, source.type, column.type, self._calendar
+                source.values, source.raw, source.type, column.type, self._calendar
             )
         source.values, source.rounded = refuse_rounded(column, converted)
         self._refuse_values(
@@ -268,7 +267,7 @@ class LineBinding:
             self._refuse_values(source, repeats, lambda _: _TWICE)
         earlier.append(source)
 
-    def _by_row(self, tag: _GivenValues) -> _GivenValues:
+    def _by_row(self, tag: _ValueSource) -> _ValueSource:
         """Returns a tag's values as if they were a field's, for a key column, which makes no
         series.
         """
@@ -276,8 +275,8 @@ class LineBinding:
         places[tag.positions] = np.arange(len(tag.positions))
         places = places[self._points.series]
         rows = np.flatnonzero(places >= 0)
-        cells = FieldValues(self._points.lines[rows], tag.cells.texts.take(places[rows]))
-        return _GivenValues(tag.name, tag.kind, False, rows, tag.values.take(places[rows]), cells)
+        raw = FieldValues(self._points.lines[rows], tag.raw.texts.take(places[rows]))
+        return _ValueSource(tag.name, tag.kind, False, rows, tag.values.take(places[rows]), raw)
 
     def _check_required(self) -> None:
         """Refuses the lines that leave out a column which is NOT NULL and has no default."""
@@ -295,9 +294,9 @@ class LineBinding:
             rows, lambda _: f"it leaves out {constraints.requirement(column, self._table)}"
         )
 
-    def _add_columns(self, unknown: Sequence[_GivenValues]) -> None:
+    def _add_columns(self, unknown: Sequence[_ValueSource]) -> None:
         """Adds the unknown columns, by visiting in order the good lines that name one."""
-        by_name: dict[str, list[_GivenValues]] = defaultdict(list)
+        by_name: dict[str, list[_ValueSource]] = defaultdict(list)
         for source in unknown:
             by_name[source.name].append(source)
         rows = [self._rows_at(source, slice(None)) for source in unknown]
@@ -335,7 +334,7 @@ class LineBinding:
         cause = self._limits.refusal("max_columns", what, "Split the table")
         self._refuse(rows, lambda _: cause.message)
 
-    def _are_distinct(self, sources: Sequence[_GivenValues], row: int) -> bool:
+    def _are_distinct(self, sources: Sequence[_ValueSource], row: int) -> bool:
         counts = Counter(source.name for source in sources)
         if repeated := [name for name, count in counts.items() if count > 1]:
             self._refuse(np.array([row]), lambda _: f"{abbreviated(repeated[0])} {_TWICE}")
@@ -347,18 +346,18 @@ class LineBinding:
         """
         return len(self._points.keys) if column.is_tag else len(self._good)
 
-    def _rows_at(self, source: _GivenValues, which: Positions | Mask | slice) -> Positions:
+    def _rows_at(self, source: _ValueSource, which: Positions | Mask | slice) -> Positions:
         """Returns the distinct rows that have the values selected by `which`."""
         positions = source.positions[which]
         if source.is_tag:
             return np.flatnonzero(np.isin(self._points.series, positions, kind="table"))
         return positions[np.diff(positions, prepend=-1) > 0]
 
-    def _refuse_all(self, source: _GivenValues, cause: str) -> None:
+    def _refuse_all(self, source: _ValueSource, cause: str) -> None:
         self._refuse_values(source, np.arange(len(source.positions)), lambda _: cause)
 
     def _refuse_values(
-        self, source: _GivenValues, which: Positions, cause: Callable[[bytes], str]
+        self, source: _ValueSource, which: Positions, cause: Callable[[bytes], str]
     ) -> None:
         if not len(which):
             return
@@ -366,7 +365,7 @@ class LineBinding:
 
         def cause_on(row: int) -> str:
             position = self._points.series[row] if source.is_tag else row
-            text = source.cells.texts[which[np.searchsorted(positions, position)]].as_py()
+            text = source.raw.texts[which[np.searchsorted(positions, position)]].as_py()
             value = field_types.as_written(text, source.kind)
             return f"{abbreviated(source.name, quoted=False)}={value} {cause(text)}"
 
@@ -397,7 +396,7 @@ def _distinct(
     return joined, numbers[series].astype(np.intp)
 
 
-def _spread(sources: Sequence[_GivenValues], size: int) -> pa.Array:
+def _spread(sources: Sequence[_ValueSource], size: int) -> pa.Array:
     """Returns one value for each of `size` positions, which is NULL where no source has one."""
     if len(sources) == 1 and sources[0].is_whole(size):
         return sources[0].values

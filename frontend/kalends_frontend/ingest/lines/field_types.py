@@ -34,7 +34,7 @@ def read(texts: pa.BinaryArray, kind: Type) -> pa.Array:
 
 
 def for_column(
-    values: pa.Array, cells: FieldValues, given: Type, wanted: Type, calendar: Calendar
+    values: pa.Array, raw: FieldValues, given: Type, wanted: Type, calendar: Calendar
 ) -> Converted:
     """Converts a field's values to its column's type.
 
@@ -43,7 +43,7 @@ def for_column(
     if given == wanted:
         return Converted(values)
     if given == DOUBLE and wanted.is_numeric:
-        return numbers.from_text_of_doubles(cells.texts, values, wanted)
+        return numbers.from_text_of_doubles(raw.texts, values, wanted)
     if (given.is_numeric and wanted.is_numeric) or (given, wanted) == (STRING, TIMESTAMP):
         return convert(values, wanted, calendar)
     return Converted(pa.nulls(len(values), wanted.arrow))

@@ -43,7 +43,7 @@ class KeyTags:
     """The key columns of each measurement, prepared for finding them among the tags of lines."""
 
     def __init__(self, keys: Mapping[str, Collection[str]]) -> None:
-        """`keys` has the names of the key columns of each measurement's table."""
+        """Takes, by measurement, the names of the key columns of its table."""
         measurements: dict[str, list[bytes]] = defaultdict(list)
         for measurement, names in keys.items():
             for name in names:

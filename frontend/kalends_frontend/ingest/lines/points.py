@@ -43,7 +43,9 @@ class FieldValues:
         texts: pa.BinaryArray | Callable[[], pa.BinaryArray],
         values: pa.Array | None = None,
     ) -> None:
-        """A parser that has read the values as it went may put off cutting their texts."""
+        """Takes the texts, or a function that cuts them if the parser has read the `values`
+        already.
+        """
         self.lines = lines
         """Each value's line number, in ascending order.
 
@@ -87,15 +89,15 @@ class Points:
         ]
         fields: dict[FieldKey, list[FieldValues]] = {}
         for part in parts:
-            for key, cells in part.fields.items():
-                fields.setdefault(key, []).append(cells)
+            for key, field_values in part.fields.items():
+                fields.setdefault(key, []).append(field_values)
         times, order = _in_order([FieldValues(part.lines, part.times) for part in parts])
         return Points(
             times.lines,
             SeriesKeys(numbers),
             np.concatenate(series)[order],
             times.texts,
-            {key: _in_order(cells)[0] for key, cells in fields.items()},
+            {key: _in_order(field_values)[0] for key, field_values in fields.items()},
         )
 
 

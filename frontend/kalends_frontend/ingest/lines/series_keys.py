@@ -67,6 +67,7 @@ class SeriesKeys(tuple[SeriesKey, ...]):
 
     @cached_property
     def tag_count(self) -> int:
+        """How many distinct tag names the keys have."""
         layouts = {key.names for key in self}
         return len({name for names in layouts for name in names.split(b"\n")} - {b""})
 

@@ -32,7 +32,7 @@ class Duplicates(NamedTuple):
     positions: Positions
     """The rows' positions in the write, in ascending order."""
     keys: Positions
-    """For each of those rows, a number that stands for its key."""
+    """A number for each row in `positions`. Rows with the same key have the same number."""
 
 
 class _Overwritten(NamedTuple):

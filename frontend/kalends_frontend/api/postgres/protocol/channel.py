@@ -40,6 +40,7 @@ class PgChannel:
         return self._read_small()
 
     def read_credentials(self) -> bytes:
+        """Returns the body of the next message, which must be a password or a step of SASL."""
         if (kind := self._read(1)) != b"p":
             raise violation(f"A message of the kind {kind!r} came in place of a password")
         return self._read_small()

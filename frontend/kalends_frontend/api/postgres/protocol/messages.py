@@ -192,6 +192,7 @@ def expand_formats(formats: tuple[bool, ...], count: int) -> tuple[bool, ...]:
 
 
 def decoded(data: bytes) -> str:
+    """Decodes a client's UTF-8, or raises the error that PostgreSQL's clients expect."""
     try:
         return data.decode()
     except UnicodeDecodeError as error:

@@ -90,16 +90,14 @@ _GROUP_DIGITS = 4
 
 
 def pack_numeric(text: str) -> bytes:
-    """Encodes text such as `-12.50` as a binary `numeric`: a weight, a sign, a scale, and digits in
-    base 10,000.
+    """Encodes text such as `-12.50` as a binary `numeric`.
+
+    That form is a weight, a sign, a scale, and digits in base 10,000.
     """
     whole, _, fraction = text.lstrip("-").partition(".")
-    digits = (
-        "0" * (-len(whole) % _GROUP_DIGITS)
-        + whole
-        + fraction
-        + "0" * (-len(fraction) % _GROUP_DIGITS)
-    )
+    leading_zeros = "0" * (-len(whole) % _GROUP_DIGITS)
+    trailing_zeros = "0" * (-len(fraction) % _GROUP_DIGITS)
+    digits = leading_zeros + whole + fraction + trailing_zeros
     groups = [int(digits[at : at + _GROUP_DIGITS]) for at in range(0, len(digits), _GROUP_DIGITS)]
     used = [position for position, group in enumerate(groups) if group]
     weight = (len(whole) - 1) // _GROUP_DIGITS - used[0] if used else 0
