@@ -16,7 +16,7 @@ import sys, pyarrow as pa
 from kalends_common import engine
 engine.limit_memory(100 << 20)
 sql = "SELECT repeat('x', 200) || range AS k FROM range(700000) ORDER BY hash(range)"
-batches = engine.Cursor().run(sql, {}, pa.schema({"k": pa.string()}))
+batches = engine.EngineCursor().run(sql, {}, pa.schema({"k": pa.string()}))
 print(len(next(batches)), flush=True)
 sys.stdin.read()
 """

@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import psycopg
 import pyarrow as pa
@@ -33,13 +34,18 @@ USERS = {
 }
 
 
+def replace_sleep(monkeypatch, sleep):
+    """Replaces `time.sleep` for the authenticator alone, since other threads here sleep too."""
+    monkeypatch.setattr("kalends_common.access.authenticator.time", SimpleNamespace(sleep=sleep))
+
+
 class Door:
     """An authenticator whose pauses are noted, and take no time."""
 
     def __init__(self, monkeypatch):
         self.authenticator = Authenticator(lambda: Catalog(version=1, users=USERS))
         self.pauses = []
-        monkeypatch.setattr(time, "sleep", self.pauses.append)
+        replace_sleep(monkeypatch, self.pauses.append)
 
     def knock(self, user, secret, address="10.0.0.1"):
         """Whether it let the client in, and whether it made it wait."""
@@ -98,7 +104,7 @@ def test_paused_guesses_hold_only_so_many_threads(monkeypatch):
     door, paused, released = Door(monkeypatch), threading.Event(), threading.Event()
     for _ in range(3):
         door.knock("ana", "wrong")
-    monkeypatch.setattr(time, "sleep", lambda _: paused.set() or released.wait(PATIENCE_S))
+    replace_sleep(monkeypatch, lambda _: paused.set() or released.wait(PATIENCE_S))
     with ThreadPoolExecutor(1) as threads:
         threads.submit(door.knock, "ana", "wrong")
         assert paused.wait(PATIENCE_S)
