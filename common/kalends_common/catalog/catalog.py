@@ -322,7 +322,8 @@ class Catalog:
         is_only_tables = message.changes.is_only_tables
         if message.HasField("changes"):
             dropped_ids = set(message.changes.dropped_table_ids)
-            changes = CatalogChanges(self.version, sent_ids | dropped_ids, is_only_tables)
+            since_version = message.changes.since_version
+            changes = CatalogChanges(since_version, sent_ids | dropped_ids, is_only_tables)
         else:
             unchanged_ids = set(message.unchanged_table_ids)
             if unknown := unchanged_ids - self.tables.keys():
