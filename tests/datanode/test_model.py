@@ -92,7 +92,9 @@ class Run:
         self.base = [0, -SPAN // 2, MIN_TICKS, MAX_TICKS - SPAN + 1][seed % 4]
         clock = (Column("time", TIMESTAMP),) if seed % 7 else ()
         columns = (*clock, *list(VALUES)[:FIRST_COLUMNS])
-        self.table = Table("public", "t", columns, self.random.choice([7, 50, 10**6]), (), 1, 1)
+        self.table = Table(
+            "public", "t", columns, self.random.choice([7, 50, 10**6]), id=1, version=1
+        )
         if kind == "key columns":
             keys = self.random.sample(list(KEY_VALUES), self.random.randint(1, 2))
             self.table = replace(self.table, columns=(*columns, *keys))
