@@ -23,6 +23,7 @@ class InProcessNode:
     Once entered, it has `.http`, `.grpc` and `.pg` as host:port. A breakpoint or a monkeypatch
     reaches it, and pytest shows its warnings with a failed test. A test of anything that belongs to
     a process, such as signals, flags, the umask, metrics or memory, needs a `Standalone` instead.
+    So does a client that holds the GIL while it waits for an answer, which would never come.
     """
 
     def __init__(self, folder: Path, **limits):

@@ -8,6 +8,7 @@ import pytest
 
 from kalends import errors
 from kalends_frontend.api.postgres.protocol import messages, parameters, wire_types
+from tests.cluster.harness import wait_for
 from tests.frontend.api.postgres.clients import (
     SYNC,
     Wire,
@@ -44,6 +45,17 @@ def wire(standalone, database, db):
     with Wire(standalone.pg) as wire:
         wire.ask(startup(user="analyst", database=database.name))
         yield wire
+
+
+def results(pgconn):
+    """Yields libpq's pending results. Its `describe_prepared` would keep the GIL from the node."""
+
+    def has_arrived():
+        pgconn.consume_input()
+        return not pgconn.is_busy()
+
+    while wait_for(has_arrived, "a result") and (result := pgconn.get_result()):
+        yield result
 
 
 def mutated(chance, data):
@@ -91,7 +103,8 @@ def test_describing_runs_nothing_and_a_write_runs_once(wire, db):
 )
 def test_a_statement_is_described_before_it_has_values(db, text, parameter_oids, column_oids):
     db.pgconn.prepare(b"s", text.encode())
-    described = db.pgconn.describe_prepared(b"s")
+    db.pgconn.send_describe_prepared(b"s")
+    (described,) = results(db.pgconn)
     assert not described.error_message
     assert list(map(described.param_type, range(described.nparams))) == parameter_oids
     assert list(map(described.ftype, range(described.nfields))) == column_oids
