@@ -3,8 +3,10 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 STUBS := .venv/.stubs
 PEERS := .venv/.peers
+# One more than two cores, since many tests wait for timeouts and elections.
+WORKERS ?= 3
 # Each worker takes whole files, in the order that tests/conftest.py gives them.
-PYTEST := $(BIN)/pytest -q --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest -q -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 # Tests start many interpreters, and without bytecode each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -17,10 +19,10 @@ demo: install
 	$(BIN)/kalends demo
 
 test: install
-	$(PYTEST) -n 3
+	$(PYTEST)
 
 test-quick: install
-	$(PYTEST) -n 3 --quick --durations=5 --durations-min=2
+	$(PYTEST) --quick --durations=5 --durations-min=2
 
 test-long: install
 	$(BIN)/pytest -q -m long

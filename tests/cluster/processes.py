@@ -3,6 +3,7 @@
 Set `FRESH_PROCESSES=1` to start a new interpreter for each instead, as a user does.
 """
 
+import atexit
 import functools
 import json
 import os
@@ -144,6 +145,11 @@ def _fork_server():
             env=_FIRST_ENVIRONMENT,
             pass_fds=[theirs.fileno()],
         )
+    until_exit = ExitStack()
+    until_exit.enter_context(ours)
+    until_exit.enter_context(server)
+    until_exit.callback(server.kill)
+    atexit.register(until_exit.close)
     return server, ours
 
 

@@ -11,7 +11,6 @@ ENDLESS = "It needs a terminal or never ends. tests/cli runs the command."
 NOT_RUN = {
     "README.md": {"kalends serve": NODES},
     "access.md": {"kalends serve": NODES, "kalends frontend": NODES},
-    "architecture.md": {"kalends_cli/  ": DRAWING},
     "backup.md": {
         "kalends restore": "It needs a second cluster, as in tests/backup.",
         "s3://vault": "It needs a store, as in tests/backup/test_s3.py.",
