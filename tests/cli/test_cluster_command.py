@@ -17,8 +17,9 @@ SMALL = {"confignode": 1, "datanode": 1, "frontend": 1}
 
 @pytest.fixture
 def cluster(tmp_path):
-    """Runs `kalends cluster`, in a folder whose `common` must not be imported."""
-    (tmp_path / "common.py").write_text("raise SystemExit('imported from the working directory')")
+    """Runs `kalends cluster`, in a folder whose modules must not be imported."""
+    for name in ("common", "kalends_common"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('imported from the working folder')")
 
     def run(*arguments, status=0):
         done = run_kalends("cluster", *arguments, "--dir", ".", cwd=tmp_path)

@@ -4,6 +4,9 @@ Importing takes a node over a second of CPU, and the tests start hundreds. A for
 process all the same: it has its own pid, arguments, environment and streams, it takes signals, and
 it exits through the interpreter's usual shutdown. `processes.py` is this server's client.
 
+All the copies share one hash seed. A test that nodes agree whatever their seeds must start new
+interpreters.
+
 A request is one byte on the control socket, with four descriptors: a connection, and the command's
 three standard streams. On that connection the client sends a line of JSON. It gets back a line with
 the command's pid, and later a line with its exit status.

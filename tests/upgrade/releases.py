@@ -15,10 +15,10 @@ FORMAT_1 = "92da4e6"
 _CHECKOUT = Path(__file__).parents[2]
 _PATIENCE_S = 900
 _PROBE = """
-import kalends_cli
-try:
+import importlib.util, kalends_cli
+if importlib.util.find_spec("kalends_common"):
     from kalends_common.catalog.versions import LATEST
-except ModuleNotFoundError:
+else:  # The first release names its packages otherwise.
     LATEST = 1
 print(int(LATEST), kalends_cli.__file__)
 """
