@@ -24,7 +24,7 @@ _FRESHNESS_S = 5
 _LENGTH_FACTOR = 3
 _MAX_ROUNDS = 3
 _POLL_S = 0.2
-_PATIENCE_S = 600
+_TIMEOUT_S = 600
 
 # Each has a column `newest`, which shows how far it has got.
 _NEWEST = "max(time) AS newest"
@@ -119,7 +119,7 @@ def _lags_s(server: Server, writes: Sequence[_Write]) -> dict[str, list[float]]:
         watching = pool.submit(_watch, server, writes[-1].newest_s, stop)
         try:
             acknowledged_s = np.array(_ingest(server, writes))
-            sightings = watching.result(_PATIENCE_S)
+            sightings = watching.result(_TIMEOUT_S)
         finally:
             stop.set()
     lags_s = {}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from kalends_cli.addresses import Address
-from tests.cluster.harness import PATIENCE_S, Database
+from tests.cluster.harness import TIMEOUT_S, Database
 
 ADMIN_PASSWORD = "the administrator's password"
 
@@ -23,9 +23,9 @@ def request(address, method, target, body=None, tls=None, **headers):
     """Header names are written with underscores."""
     where = Address.parse(address)
     if tls:
-        connection = http.client.HTTPSConnection(*where, timeout=PATIENCE_S, context=tls)
+        connection = http.client.HTTPSConnection(*where, timeout=TIMEOUT_S, context=tls)
     else:
-        connection = http.client.HTTPConnection(*where, timeout=PATIENCE_S)
+        connection = http.client.HTTPConnection(*where, timeout=TIMEOUT_S)
     with closing(connection):
         sent = {name.replace("_", "-"): value for name, value in headers.items() if value}
         connection.request(method, target, body, sent)

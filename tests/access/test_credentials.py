@@ -19,7 +19,7 @@ from kalends_common.catalog.users import EVERY_DATABASE, Right, Token, User
 from kalends_common.limits import Limits
 from kalends_confignode.service import checks
 from kalends_confignode.state.machine import ConfigMachine, encode
-from tests.cluster.harness import PATIENCE_S
+from tests.cluster.harness import TIMEOUT_S
 
 PENCIL = Verifier.of("pencil", base64.b64decode("W22ZaJ0SNY7soEsUEjb6gQ=="), 4_096)
 CATALOG = Catalog(version=1, users={"user": User(1, "user", PENCIL)})
@@ -59,7 +59,7 @@ def test_a_crowd_of_wrong_passwords_is_refused_and_holds_up_no_known_user(monkey
     authenticator, right = Authenticator(lambda: CATALOG), Credentials("user", "pencil")
     authenticator.authenticate(right)
     released = threading.Event()
-    monkeypatch.setattr(Verifier, "accepts", lambda *_: not released.wait(PATIENCE_S))
+    monkeypatch.setattr(Verifier, "accepts", lambda *_: not released.wait(TIMEOUT_S))
     crowd = [Credentials("user", "wrong")] * (MAX_WAITING_HASHES + 1)
     with ThreadPoolExecutor(len(crowd)) as threads:
         tries = [threads.submit(authenticator.authenticate, each) for each in crowd]

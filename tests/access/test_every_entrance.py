@@ -24,7 +24,7 @@ from kalends_common.access.secret import ClusterSecret, Proof, digest_of
 from kalends_common.access.security import Security
 from tests.access.rig import ADMIN_PASSWORD, account, administrator, request
 from tests.cluster import harness
-from tests.cluster.harness import PATIENCE_S, Standalone, security_of
+from tests.cluster.harness import TIMEOUT_S, Standalone, security_of
 
 OPEN_ROUTES = re.compile(r"/|/health|/ping|/console/.*")
 
@@ -67,7 +67,7 @@ def status_of(channel, method, *metadata):
     if method.containing_service.name == "DatabaseService":
         kind = getattr(database_pb2, method.input_type.name)
         message = kind(**TOUCHING_DATA[method.name]).SerializeToString()
-    call = channel.stream_stream(path_of(method))(iter([message]), PATIENCE_S, metadata)
+    call = channel.stream_stream(path_of(method))(iter([message]), TIMEOUT_S, metadata)
     try:
         list(call)
     except grpc.RpcError as failure:
@@ -144,7 +144,7 @@ def test_every_rpc_refuses_strangers_and_users_with_too_few_rights(guarded, weak
             reflect = channel.stream_stream(
                 f"/{reflection_pb2.DESCRIPTOR.package}.ServerReflection/ServerReflectionInfo"
             )
-            assert reflect(iter([b""]), PATIENCE_S).code().name == "UNAUTHENTICATED"
+            assert reflect(iter([b""]), TIMEOUT_S).code().name == "UNAUTHENTICATED"
     assert served == set(map(path_of, rpcs()))
     assert "/kalends.v1.RaftService/Exchange" in served
 

@@ -24,7 +24,7 @@ from kalends_common.access.secret import PROOF_KEY, ClusterSecret
 from kalends_common.access.security import Security
 from kalends_common.catalog.catalog import Catalog, Role
 from kalends_common.cluster.member import Member
-from tests.cluster.harness import PATIENCE_S, security_of
+from tests.cluster.harness import TIMEOUT_S, security_of
 
 SECRET = "0123456789abcdef" * 2
 SYNC = "/kalends.v1.AccessService/SyncUsers"
@@ -40,7 +40,7 @@ def dated_proof(secret, method):
 
 def send(address, method, headers, messages):
     with grpc.insecure_channel(address, NO_PROXY) as channel:
-        call = channel.stream_stream(method)(iter(messages), PATIENCE_S, headers)
+        call = channel.stream_stream(method)(iter(messages), TIMEOUT_S, headers)
         try:
             list(call)
         except grpc.RpcError as failure:
@@ -97,7 +97,7 @@ class Tap(grpc.GenericRpcHandler):
             method, headers, messages = self.alter(*self.calls[-1])
             with grpc.insecure_channel(self.target, NO_PROXY) as channel:
                 try:
-                    yield from channel.stream_stream(method)(iter(messages), PATIENCE_S, headers)
+                    yield from channel.stream_stream(method)(iter(messages), TIMEOUT_S, headers)
                 except grpc.RpcError as error:
                     context.set_trailing_metadata(error.trailing_metadata())
                     context.abort(error.code(), error.details())

@@ -24,7 +24,7 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.scram import Verifier
 from kalends_common.catalog.users import Token, User
 from tests.access.rig import account, basic, request, unique
-from tests.cluster.harness import PATIENCE_S, security_of
+from tests.cluster.harness import TIMEOUT_S, security_of
 from tests.frontend.api.postgres.clients import conninfo
 
 TOKEN, TOKEN_TEXT = Token.mint(now_ns=0)
@@ -104,10 +104,10 @@ def test_paused_guesses_hold_only_so_many_threads(monkeypatch):
     door, paused, released = Door(monkeypatch), threading.Event(), threading.Event()
     for _ in range(3):
         door.knock("ana", "wrong")
-    replace_sleep(monkeypatch, lambda _: paused.set() or released.wait(PATIENCE_S))
+    replace_sleep(monkeypatch, lambda _: paused.set() or released.wait(TIMEOUT_S))
     with ThreadPoolExecutor(1) as threads:
         threads.submit(door.knock, "ana", "wrong")
-        assert paused.wait(PATIENCE_S)
+        assert paused.wait(TIMEOUT_S)
         try:
             with pytest.raises(BusyError):
                 door.knock("ana", "wrong")

@@ -6,7 +6,7 @@ import subprocess
 import termios
 from contextlib import suppress
 
-from tests.cluster.harness import KALENDS, PATIENCE_S, wait_for
+from tests.cluster.harness import KALENDS, TIMEOUT_S, wait_for
 
 # A session's leader gets the first terminal that it opens as its own, and so gets Ctrl-C.
 _ON_TERMINAL = ["sh", "-c", 'terminal=$1; shift; exec "$@" <>"$terminal" >&0 2>&0', "sh"]
@@ -48,7 +48,7 @@ class Terminal:
         self.expect(_PASTING_ON)
 
     def wait(self):
-        return self._process.wait(PATIENCE_S)
+        return self._process.wait(TIMEOUT_S)
 
     def _read(self):
         while select.select([self._screen], [], [], 0)[0]:

@@ -8,7 +8,7 @@ import pytest
 
 from kalends.errors import LimitError, SemanticError
 from kalends_cli.local import ports
-from tests.cluster.harness import KALENDS, PATIENCE_S, Standalone, run_kalends, wait_for
+from tests.cluster.harness import KALENDS, TIMEOUT_S, Standalone, run_kalends, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +106,7 @@ def test_a_thread_that_never_ends_does_not_keep_a_stopped_node_alive(tmp_path):
         try:
             wait_for((tmp_path / "cluster.json").exists, "kalends serve")
             node.terminate()
-            assert node.wait(PATIENCE_S) == 0
+            assert node.wait(TIMEOUT_S) == 0
         finally:
             node.kill()
 

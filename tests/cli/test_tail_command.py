@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from tests.cli.pseudo_terminal import Terminal
-from tests.cluster.harness import KALENDS, PATIENCE_S
+from tests.cluster.harness import KALENDS, TIMEOUT_S
 from tests.frontend.test_changelogs import changes, read, start
 
 
@@ -34,6 +34,6 @@ def test_a_pipe_gets_an_object_a_line_from_a_cursor_until_it_is_closed(tail, dat
             assert (row["op"], row["site"], row["kwh"]) == ("+U", "a", 6)
             process.stdout.close()
             read(database, (1, "a", 7))
-            assert (process.wait(PATIENCE_S), process.stderr.read()) == (0, b"")
+            assert (process.wait(TIMEOUT_S), process.stderr.read()) == (0, b"")
         finally:
             process.kill()

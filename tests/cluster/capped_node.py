@@ -22,7 +22,7 @@ from kalends_common.limits import MIB
 from tests.cluster.harness import Standalone
 
 _WATCH_EVERY_S = 0.005
-_PATIENCE_S = 200
+_TIMEOUT_S = 200
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -98,7 +98,7 @@ class Http:
     def _post(self, route, body):
         url = f"http://{self._address}{route}db={self._database}"
         try:
-            with _OPENER.open(url, body, timeout=_PATIENCE_S) as reply:
+            with _OPENER.open(url, body, timeout=_TIMEOUT_S) as reply:
                 return reply.read()
         except urllib.error.HTTPError as refusal:
             with refusal:

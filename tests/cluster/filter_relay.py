@@ -10,7 +10,7 @@ from kalends.v1.datanode_pb2 import ScanRequest
 from kalends.v1.filters_pb2_grpc import FilterServiceStub
 from kalends_common.rpc.proving import proving
 
-PATIENCE_S = 60
+TIMEOUT_S = 60
 
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
@@ -45,10 +45,10 @@ class FilterRelay(grpc.GenericRpcHandler):
         self.on_rows = lambda request, number: None
 
     def deliver(self, request):
-        return self._filters.Push(request, timeout=PATIENCE_S, wait_for_ready=True)
+        return self._filters.Push(request, timeout=TIMEOUT_S, wait_for_ready=True)
 
     def registry(self):
-        return self._filters.Inspect(pb.InspectRequest(), timeout=PATIENCE_S, wait_for_ready=True)
+        return self._filters.Inspect(pb.InspectRequest(), timeout=TIMEOUT_S, wait_for_ready=True)
 
     def is_registry_empty(self):
         registry = self.registry()
@@ -106,10 +106,10 @@ class Gate:
 
     def pass_through(self, *_):
         self._reached.set()
-        self._opened.wait(PATIENCE_S)
+        self._opened.wait(TIMEOUT_S)
 
     def await_arrival(self):
-        assert self._reached.wait(PATIENCE_S), "Nothing came to the gate."
+        assert self._reached.wait(TIMEOUT_S), "Nothing came to the gate."
 
     def open(self):
         self._opened.set()

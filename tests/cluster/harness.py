@@ -23,15 +23,15 @@ from kalends_common.access.security import Security
 from tests.cluster import processes
 
 KALENDS = [*processes.PYTHON, "-m", "kalends_cli"]
-PATIENCE_S = 90
+TIMEOUT_S = 90
 """How long a test waits for anything. It is generous, since only a failure takes that long."""
 
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def wait_for(condition, what, patience_s=PATIENCE_S):
+def wait_for(condition, what, timeout_s=TIMEOUT_S):
     """Calls `condition` until it returns a true value, and returns that. `what` names the wait."""
-    deadline = time.monotonic() + patience_s
+    deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise AssertionError(f"Gave up waiting for {what}.")
@@ -54,7 +54,7 @@ def run_kalends(*arguments, stdin="", cwd=None, **environment):
         stdin_text=stdin,
         cwd=cwd,
         env=os.environ | environment,
-        timeout_s=2 * PATIENCE_S,
+        timeout_s=2 * TIMEOUT_S,
     )
     assert "Traceback" not in done.stderr, done.stderr
     return done
@@ -88,7 +88,7 @@ class Database:
         if self.authorization:
             request.add_header("Authorization", self.authorization)
         try:
-            with _OPENER.open(request, timeout=PATIENCE_S) as reply:
+            with _OPENER.open(request, timeout=TIMEOUT_S) as reply:
                 return reply.read()
         except urllib.error.HTTPError as refusal:
             with refusal:

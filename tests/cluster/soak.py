@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from kalends.errors import UnavailableError
-from tests.cluster.harness import PATIENCE_S, wait_for
+from tests.cluster.harness import TIMEOUT_S, wait_for
 from tests.faults.stage import Stage
 
 RESUME_WITHIN_S = 5
@@ -106,7 +106,7 @@ class Soak:
 
     def _write_ahead(self):
         """Rows for longer than a round can take, so that none arrives after its window closed."""
-        until_s = int(time.time()) + 4 * PATIENCE_S
+        until_s = int(time.time()) + 4 * TIMEOUT_S
         lines = [
             f"readings,site={site} v={(ms * 31 + ord(site)) % 997}i {ms}"
             for ms in range(self._written_to_s * 1_000, until_s * 1_000, 500)

@@ -18,7 +18,7 @@ from urllib3 import Retry
 
 from kalends import connect, errors
 from kalends_cli.client.health import is_serving
-from tests.cluster.harness import PATIENCE_S, Standalone, wait_for
+from tests.cluster.harness import TIMEOUT_S, Standalone, wait_for
 
 DAY_S = 86_400
 METER = "CREATE TABLE m (time TIMESTAMP, site STRING TAG, v BIGINT)"
@@ -166,7 +166,7 @@ def test_an_influxdb_client_is_told_to_keep_a_batch_that_met_a_full_disk(node, n
         assert (refusal.value.status, refusal.value.retry_after) == (503, "1")
         assert total(node.database(name)) is None
         control(node, "full", "")
-        retries = Retry(PATIENCE_S, allowed_methods=None)
+        retries = Retry(TIMEOUT_S, allowed_methods=None)
         with InfluxDBClient(client.url, token="any", org="any", retries=retries) as patient:
             patient.write_api(SYNCHRONOUS).write(name, record=lines)
     assert total(node.database(name)) == 20

@@ -21,7 +21,7 @@ import pytest
 from kalends import errors
 from kalends_common.limits import GIB, KIB, MIB, Limits
 from tests.cluster.capped_node import CappedNode, Grpc, Http
-from tests.cluster.harness import PATIENCE_S, wait_for
+from tests.cluster.harness import TIMEOUT_S, wait_for
 
 AT_DEFAULTS = os.environ.get("LIMITS_AT_DEFAULTS") == "1"
 LOWERED = Limits(
@@ -101,7 +101,7 @@ def test_the_cap_ends_a_node_that_passes_it(tmp_path):
     def run_under(cap_bytes):
         with node.serving("any"):
             node.cap_bytes = cap_bytes
-            node.process.wait(PATIENCE_S)
+            node.process.wait(TIMEOUT_S)
 
     with CappedNode(tmp_path, LIMITS, CAP_BYTES) as node:
         with pytest.raises(AssertionError, match="Killed at"):
@@ -384,7 +384,7 @@ def test_requests_at_once_are_limited(node, database, by_http, by_grpc):
     endless = b"SELECT sum(a.v + b.v + c.v + d.v) FROM m a, m b, m c, m d"
     with ExitStack() as stack, selectors.DefaultSelector() as answers:
         for _ in range(3 * most):
-            connection = http.client.HTTPConnection(node.http, timeout=PATIENCE_S)
+            connection = http.client.HTTPConnection(node.http, timeout=TIMEOUT_S)
             stack.callback(connection.close)
             connection.request("POST", f"/sql?db={database.name}", endless)
             answers.register(connection.sock, selectors.EVENT_READ, connection)

@@ -5,7 +5,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from tests.cluster.harness import KALENDS, PATIENCE_S, Cluster, wait_for
+from tests.cluster.harness import KALENDS, TIMEOUT_S, Cluster, wait_for
 
 
 def test_a_config_node_that_replaces_another_counts_towards_the_majority(tmp_path):
@@ -29,6 +29,6 @@ def test_a_config_node_that_replaces_another_counts_towards_the_majority(tmp_pat
         db.write("known v=1 1")
         cluster.kill("confignode-3")
         with pytest.raises(HTTPError) as refusal:
-            build_opener(ProxyHandler({})).open(f"http://{db.http}/write", b"new v=1 1", PATIENCE_S)
+            build_opener(ProxyHandler({})).open(f"http://{db.http}/write", b"new v=1 1", TIMEOUT_S)
         with refusal.value as answer:
             assert (answer.status, answer.headers["Retry-After"]) == (503, "1")

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.cluster import processes
-from tests.cluster.harness import PATIENCE_S
+from tests.cluster.harness import TIMEOUT_S
 
 ECHO = """
 import atexit, os, sys
@@ -20,7 +20,7 @@ sys.exit(3)
 def run_python(code, *arguments, stdin="", cwd=None, **environment):
     command = [*processes.PYTHON, "-c", code, *arguments]
     env = os.environ | environment
-    return processes.run(command, stdin_text=stdin, env=env, cwd=cwd, timeout_s=PATIENCE_S)
+    return processes.run(command, stdin_text=stdin, env=env, cwd=cwd, timeout_s=TIMEOUT_S)
 
 
 def test_a_process_has_its_own_arguments_environment_folder_streams_and_exit(tmp_path):
@@ -39,7 +39,7 @@ def test_a_running_process_is_polled_without_waiting_and_its_signal_is_its_statu
             process.wait(0)
     finally:
         process.kill()
-    assert process.wait(PATIENCE_S) == process.wait() == -signal.SIGKILL
+    assert process.wait(TIMEOUT_S) == process.wait() == -signal.SIGKILL
 
 
 def test_a_variable_that_python_reads_at_startup_takes_effect():

@@ -14,7 +14,7 @@ from kalends_common.access.security import UNGUARDED
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.http import protocol
 from kalends_common.http.monitoring import monitoring_server
-from tests.cluster.harness import PATIENCE_S, wait_for
+from tests.cluster.harness import TIMEOUT_S, wait_for
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def address():
 
 def ask(address, path, method="GET", **headers):
     """Returns the response's status and body, or None if the connection was dropped."""
-    connection = http.client.HTTPConnection(*address, timeout=PATIENCE_S)
+    connection = http.client.HTTPConnection(*address, timeout=TIMEOUT_S)
     with closing(connection), suppress(ConnectionError):
         connection.request(method, path, headers=headers)
         response = connection.getresponse()
@@ -66,7 +66,7 @@ def test_a_connection_past_the_limit_is_dropped_until_others_close(address, monk
 
 def test_a_client_that_never_finishes_its_request_is_dropped(address, monkeypatch):
     monkeypatch.setattr(protocol, "CLIENT_TIMEOUT_S", 0.05)
-    with socket.create_connection(address, PATIENCE_S) as idler, suppress(ConnectionError):
+    with socket.create_connection(address, TIMEOUT_S) as idler, suppress(ConnectionError):
         idler.sendall(b"GET /health HTTP/1.1\r\n")
         assert idler.recv(1) == b""
 

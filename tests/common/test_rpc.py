@@ -14,7 +14,7 @@ from kalends.v1.derived_pb2_grpc import (
     add_DerivedServiceServicer_to_server,
 )
 from kalends_common import rpc
-from tests.cluster.harness import PATIENCE_S
+from tests.cluster.harness import TIMEOUT_S
 from tests.cluster.relay import Relays
 
 
@@ -73,7 +73,7 @@ def test_a_stream_from_a_caller_that_is_cut_off_ends():
             grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
         )
         call = DerivedServiceStub(channel).Commit.future(requests())
-        assert began.wait(PATIENCE_S)
+        assert began.wait(TIMEOUT_S)
         relays.cut("frontend", ["datanode"])
-        assert ended.wait(PATIENCE_S)
+        assert ended.wait(TIMEOUT_S)
         call.cancel()

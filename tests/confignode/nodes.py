@@ -17,8 +17,8 @@ from kalends_confignode.node import ConfigNode
 from tests.confignode.commands import definition, node, table
 
 
-def eventually(condition, patience_s=30):
-    deadline = time.monotonic() + patience_s
+def eventually(condition, timeout_s=30):
+    deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came to hold"
         time.sleep(0.02)

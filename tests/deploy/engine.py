@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 from string import Template
 
-from tests.cluster.harness import PATIENCE_S, wait_for
+from tests.cluster.harness import TIMEOUT_S, wait_for
 
 
 def instructions(dockerfile):
@@ -112,7 +112,7 @@ class Project:
         codes = {}
         for name, process in reversed(self.processes.items()):
             process.terminate()
-            codes[name] = process.wait(PATIENCE_S)
+            codes[name] = process.wait(TIMEOUT_S)
         return codes
 
     def close(self):
@@ -135,7 +135,7 @@ class Project:
     def exec(self, name, *command, **more):
         environment = self._environment(name) | more
         return subprocess.run(
-            command, env=environment, cwd="/", capture_output=True, text=True, timeout=PATIENCE_S
+            command, env=environment, cwd="/", capture_output=True, text=True, timeout=TIMEOUT_S
         )
 
     def published(self, name):

@@ -14,7 +14,7 @@ from kalends_cli.addresses import Address
 from kalends_cli.client import connections, script
 from kalends_cli.client.session import ClientSession
 from kalends_cli.terminal.results import ResultPrinter
-from tests.cluster.harness import PATIENCE_S
+from tests.cluster.harness import TIMEOUT_S
 from tests.docs.pages import ROOT, Example
 from tests.programs import program
 
@@ -98,7 +98,7 @@ class Reader:
             encoding="utf-8",
             cwd=self._folder,
             env=self._environment,
-            timeout=2 * PATIENCE_S,
+            timeout=2 * TIMEOUT_S,
         )
         return done.returncode == 0, done.stdout
 

@@ -9,7 +9,7 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.cluster.harness import PATIENCE_S, wait_for
+from tests.cluster.harness import TIMEOUT_S, wait_for
 from tests.programs import program
 
 
@@ -18,7 +18,7 @@ def get(url, headers=None, context=None):
     handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
     request = urllib.request.Request(url, headers=headers or {})
     try:
-        reply = urllib.request.build_opener(*handlers).open(request, timeout=PATIENCE_S)
+        reply = urllib.request.build_opener(*handlers).open(request, timeout=TIMEOUT_S)
     except urllib.error.HTTPError as refusal:
         reply = refusal
     with reply:

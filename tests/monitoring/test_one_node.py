@@ -12,7 +12,7 @@ from kalends_cli.node import cluster_file
 from kalends_common.http.protocol import MAX_CONNECTIONS
 from tests.access.rig import ADMIN_PASSWORD, account, administrator, basic
 from tests.access.test_listening import certificate
-from tests.cluster.harness import KALENDS, PATIENCE_S, Standalone, run_kalends, wait_for
+from tests.cluster.harness import KALENDS, TIMEOUT_S, Standalone, run_kalends, wait_for
 from tests.monitoring.collector import Collector
 from tests.monitoring.scraping import get
 
@@ -109,7 +109,7 @@ def test_a_share_of_queries_is_traced_whole_and_a_lost_collector_harms_none(tmp_
                 "the node to complain",
             )
             node.process.terminate()
-            assert node.process.wait(PATIENCE_S) == 0
+            assert node.process.wait(TIMEOUT_S) == 0
 
 
 def test_an_endpoint_must_say_whether_it_takes_tls(tmp_path):

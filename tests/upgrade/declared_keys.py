@@ -100,4 +100,4 @@ def move_into_snapshot(cluster, name):
         ThreadPoolExecutor(_FILLERS) as threads,
     ):
         config = ConfigClient(list(cluster.addresses("confignode").values()), channels)
-        wait_for(holds_the_tables, f"a snapshot on {name}", patience_s=600)
+        wait_for(holds_the_tables, f"a snapshot on {name}", timeout_s=600)

@@ -13,7 +13,7 @@ FORMAT_1 = "92da4e6"
 """The commit that was released with cluster version 1."""
 
 _CHECKOUT = Path(__file__).parents[2]
-_PATIENCE_S = 900
+_TIMEOUT_S = 900
 _PROBE = """
 import importlib.util, kalends_cli
 if importlib.util.find_spec("kalends_common"):
@@ -88,7 +88,7 @@ def _run(*command, check=True, **environment):
         capture_output=True,
         text=True,
         env=inherited | environment,
-        timeout=_PATIENCE_S,
+        timeout=_TIMEOUT_S,
     )
     assert not (check and done.returncode), f"{' '.join(done.args)} failed:\n{done.stderr}"
     return done

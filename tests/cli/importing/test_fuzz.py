@@ -47,7 +47,7 @@ SPLINTERS = [
     *(b"9" * count for count in (4, 19, 45, 400)),
     *(b"1e999", b"nan", b"0000", b"1677-09-21 00:12:43", b"2262-04-11 23:47:17", b'""', b"\n\n"),
 ]
-WISHES = [
+OPTIONS = [
     {"skip_bad_rows": True},
     {"skip_bad_rows": True, "on_duplicate": "last", "ambiguous": "later"},
     {"precision": "ns"},
@@ -79,7 +79,7 @@ def test_a_damaged_file_is_imported_or_refused(kind, read, monkeypatch):
     for seed in SEEDS:
         rng = random.Random(seed)
         content = damaged(rng.choice(SAMPLES[kind]), rng)
-        choices = WISHES[:4] if kind == "line protocol" else WISHES
+        choices = OPTIONS[:4] if kind == "line protocol" else OPTIONS
         options = {k: v for each in rng.sample(choices, rng.randint(0, 2)) for k, v in each.items()}
         monkeypatch.setattr(input_file, "BLOCK_CHARACTERS", rng.choice([40, 4_000]))
         try:

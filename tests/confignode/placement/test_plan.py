@@ -1,4 +1,4 @@
-"""The plan against the real state machine. Primaries catch their backups up when a test says so."""
+"""The plan against the real state machine. Followers catch up when a test says so."""
 
 import random
 from collections import Counter
@@ -92,7 +92,7 @@ def test_a_dead_primarys_regions_are_shared_out_in_a_new_epoch_and_later_given_b
     assert world.led == dict.fromkeys("abc", 2)
 
 
-def test_a_backup_that_is_behind_is_never_promoted():
+def test_a_follower_that_is_behind_is_never_promoted():
     world = World(region_count=1)
     world.ask(world.regions[0], "ac")
     world.dead = {"a"}
@@ -205,7 +205,7 @@ def test_a_primarys_change_is_void_if_it_is_late_or_leaves_no_majority():
     assert not world.ask(old, "ab")
 
 
-def test_a_primary_may_step_down_only_for_a_backup_that_is_in_sync():
+def test_a_primary_may_step_down_only_for_a_follower_that_is_in_sync():
     world = World(region_count=1)
     world.ask(world.regions[0], "ab")
     assert not world.ask(world.regions[0], "ac", successor="c")

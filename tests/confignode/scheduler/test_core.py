@@ -195,16 +195,16 @@ def test_ten_silent_seconds_move_a_run_elsewhere_and_its_late_report_is_ignored(
     assert script.tick() == []
 
 
-@pytest.mark.parametrize(("every_s", "patience_s"), [(60, 300), (400, 400)])
+@pytest.mark.parametrize(("every_s", "cancelled_after_s"), [(60, 300), (400, 400)])
 def test_a_slow_run_is_late_after_its_timeout_and_cancelled_after_five_minutes_at_least(
-    script, every_s, patience_s
+    script, every_s, cancelled_after_s
 ):
     script.create("q", f"{every_s}s")
     run = script.started(at=FEBRUARY)
     assert script.keep_alive(run, every_s) == []
     assert script.task("q").phase is Phase.RUNNING
-    if patience_s > every_s:
-        assert script.keep_alive(run, patience_s - every_s) == []
+    if cancelled_after_s > every_s:
+        assert script.keep_alive(run, cancelled_after_s - every_s) == []
         assert script.task("q").phase is Phase.LATE
     assert script.keep_alive(run, 1) == [CancelRun(run)]
     assert script.started(after=20 * SECOND).task.index == 1

@@ -27,7 +27,7 @@ from kalends_frontend.api.grpc.database_service import DatabaseService
 from kalends_frontend.api.http.sql import SqlRoute, StatementThreads
 from kalends_frontend.execution.result import Result, ResultColumn
 from kalends_frontend.execution.stalls import StallMonitor
-from tests.cluster.harness import PATIENCE_S, wait_for
+from tests.cluster.harness import TIMEOUT_S, wait_for
 
 
 class Frontend:
@@ -65,7 +65,7 @@ class Frontend:
         for word in script.split():
             if word == "stall":
                 self.stalled.set()
-                assert self.closed.wait(PATIENCE_S)
+                assert self.closed.wait(TIMEOUT_S)
             elif word == "fail":
                 raise kalends.OutOfRangeError("Too large.")
             elif word == "crash":
@@ -86,13 +86,13 @@ def test_a_client_that_disconnects_gets_its_result_closed_and_its_place_freed(
 ):
     with closing(http.client.HTTPConnection(frontend.http)) as connection:
         connection.request("POST", f"/sql?format={format_}", "rows stall")
-        assert frontend.stalled.wait(PATIENCE_S)
+        assert frontend.stalled.wait(TIMEOUT_S)
         busy = send(frontend.http, "/sql", "rows")
         assert (busy.refusal, busy.headers["Retry-After"]) == ((429, "LIMIT"), "1")
         with pytest.raises(kalends.BusyError, match="max_queries"):
             frontend.client.query("rows")
         assert not frontend.closed.is_set()
-    assert frontend.closed.wait(PATIENCE_S)
+    assert frontend.closed.wait(TIMEOUT_S)
     wait_for(lambda: send(frontend.http, "/sql", "rows").status == 200, "a free place")
 
 
@@ -100,13 +100,13 @@ def test_a_client_that_disconnects_gets_its_result_closed_and_its_place_freed(
 def test_a_stream_that_fails_midway_is_aborted(frontend, send, format_):
     with pytest.raises(http.client.IncompleteRead):
         send(frontend.http, "/sql", "rows fail", format=format_)
-    assert frontend.closed.wait(PATIENCE_S)
+    assert frontend.closed.wait(TIMEOUT_S)
 
 
 @pytest.mark.parametrize(("script", "format_"), [("fail", "csv"), ("rows fail", "json")])
 def test_a_failure_before_any_output_is_an_ordinary_error(frontend, send, script, format_):
     assert send(frontend.http, "/sql", script, format=format_).refusal == (400, "OVERFLOW")
-    assert frontend.closed.wait(PATIENCE_S)
+    assert frontend.closed.wait(TIMEOUT_S)
 
 
 def test_a_bug_shows_an_id_and_nothing_of_itself(frontend, send):
@@ -119,9 +119,9 @@ def test_a_bug_shows_an_id_and_nothing_of_itself(frontend, send):
 def test_dropping_a_grpc_stream_closes_its_result(frontend):
     reader = frontend.client.stream("rows stall")
     assert reader.read_next_batch().num_rows == 1
-    assert frontend.stalled.wait(PATIENCE_S)
+    assert frontend.stalled.wait(TIMEOUT_S)
     del reader
-    assert frontend.closed.wait(PATIENCE_S)
+    assert frontend.closed.wait(TIMEOUT_S)
 
 
 def test_a_grpc_stream_that_fails_midway_raises_its_error(frontend):

@@ -12,7 +12,7 @@ import pytest
 
 import kalends
 from kalends_common.limits import MIB
-from tests.cluster.harness import PATIENCE_S, Standalone, wait_for
+from tests.cluster.harness import TIMEOUT_S, Standalone, wait_for
 from tests.frontend.api.postgres import clients
 
 PLACES = 3
@@ -58,7 +58,7 @@ def stack():
 
 
 def connect(stack, node):
-    return stack.enter_context(closing(http.client.HTTPConnection(node.http, timeout=PATIENCE_S)))
+    return stack.enter_context(closing(http.client.HTTPConnection(node.http, timeout=TIMEOUT_S)))
 
 
 def upload(stack, node, route, start=b"m v=1i 1\n"):

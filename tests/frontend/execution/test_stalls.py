@@ -8,7 +8,7 @@ from kalends.errors import CancelledError
 from kalends_common.limits import MIB, Limits
 from kalends_frontend.execution import Cancellation
 from kalends_frontend.execution.stalls import StallMonitor
-from tests.cluster.harness import PATIENCE_S
+from tests.cluster.harness import TIMEOUT_S
 
 
 class Scene:
@@ -36,7 +36,7 @@ def test_only_the_pause_counts_and_not_the_length_of_the_whole_answer():
             scene.pass_time(29)
     with pytest.raises(CancelledError, match="max_stall_ms = 30,000"), waiting:
         scene.pass_time(30)
-    assert hung_up.wait(PATIENCE_S)
+    assert hung_up.wait(TIMEOUT_S)
     assert waiting.cancellation.is_cancelled
 
 

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.cluster.harness import PATIENCE_S
+from tests.cluster.harness import TIMEOUT_S
 from tests.programs import program
 
 _KEEP_TO_ITSELF = [
@@ -18,7 +18,7 @@ _KEEP_TO_ITSELF = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 
-expect.set_options(timeout=PATIENCE_S * 1000)
+expect.set_options(timeout=TIMEOUT_S * 1000)
 
 
 @contextmanager
@@ -37,7 +37,7 @@ class Console:
     def __init__(self, browser, http, **options):
         self._origin, self._faults = f"http://{http}/", []
         self.page = page = browser.new_page(timezone_id="Pacific/Marquesas", **options)
-        page.set_default_timeout(PATIENCE_S * 1000)
+        page.set_default_timeout(TIMEOUT_S * 1000)
         page.on("pageerror", self._faults.append)
         page.on("console", self._hear)
         page.on("request", self._watch)

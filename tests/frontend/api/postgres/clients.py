@@ -5,7 +5,7 @@ import socket
 import struct
 import subprocess
 
-from tests.cluster.harness import PATIENCE_S
+from tests.cluster.harness import TIMEOUT_S
 from tests.programs import program
 
 SYNC = b"S\0\0\0\4"
@@ -24,7 +24,7 @@ def psql(connect_to, *commands):
         stderr=subprocess.STDOUT,
         text=True,
         env=os.environ | {"LC_ALL": "C.UTF-8"},
-        timeout=PATIENCE_S,
+        timeout=TIMEOUT_S,
     )
     return done.stdout
 
@@ -64,7 +64,7 @@ def report(body):
 class Wire:
     def __init__(self, address):
         host, port = address.rsplit(":", 1)
-        self.socket = socket.create_connection((host, int(port)), PATIENCE_S)
+        self.socket = socket.create_connection((host, int(port)), TIMEOUT_S)
         self._file = self.socket.makefile("rb")
 
     def __enter__(self):

@@ -14,7 +14,7 @@ import pytest
 import sqlalchemy
 from influxdb_client.client.write_api import SYNCHRONOUS
 
-from tests.cluster.harness import PATIENCE_S
+from tests.cluster.harness import TIMEOUT_S
 from tests.frontend.api.postgres.clients import conninfo, psql
 from tests.programs import installed_file, program
 
@@ -22,7 +22,7 @@ MONTHLY = "SELECT sum(kwh) AS kwh FROM meter WHERE site = %(site)s GROUP BY(1mo)
 
 
 def output_of(*command):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_S)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
