@@ -147,7 +147,10 @@ def _pause(deadline: float, failure: str) -> None:
 
 
 def _readings(instants: np.ndarray, span_ns: int) -> pa.Table:
-    """Makes up what each site uses in `span_ns` at each instant: more by day and in winter."""
+    """Invents a meter reading for each site at each instant, higher by day and in winter.
+
+    Each reading is the energy used in a period of `span_ns`.
+    """
     days = instants / (24 * _HOUR_NS)
     rhythm = 1 - 0.5 * np.cos(2 * np.pi * days) + 0.3 * np.cos(2 * np.pi * days / 365.25)
     watts = np.outer(list(_MEAN_WATTS.values()), rhythm)

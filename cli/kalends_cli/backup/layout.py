@@ -36,7 +36,10 @@ class StoredBackup:
 
     @classmethod
     def new(cls, store: BackupStore, contents: BackupContents) -> Self:
-        """Names a backup by the next number, so the newest is known whatever clocks have done."""
+        """Returns a backup that is not stored yet, numbered one above the store's highest.
+
+        Backups are ordered by that number, not by time, so a wrong clock cannot hide the newest.
+        """
         number = 1 + max(map(_number, names(store)), default=0)
         taken = datetime.fromtimestamp(contents.taken_ns // 10**9, UTC)
         return cls(store, f"{number:06}-{taken:%Y%m%dT%H%M%SZ}", contents)
@@ -73,7 +76,7 @@ class StoredBackup:
         return cls(store, name, BackupContents.FromString(bytes(payloads[0])))
 
     def files(self) -> Iterator[tuple[int, Image.File]]:
-        """Yields each file of each region's image, after the region's id."""
+        """Yields `(region id, file)` for each file of each region's image."""
         for region_id, image in sorted(self.contents.images.items()):
             yield from ((region_id, file) for file in image.files)
 
@@ -127,7 +130,11 @@ def names(store: BackupStore) -> list[str]:
 def _verified(
     file: Image.File, chunks: Iterable[bytes], refusal: Callable[[], Error]
 ) -> Iterator[bytes]:
-    """Yields a file's chunks, but holds back the last one if the file is damaged."""
+    """Yields a file's chunks, and raises `refusal()` unless they have its size and digest.
+
+    The error comes before the chunk that would complete the file, so a consumer never gets the full
+    length of a damaged file.
+    """
     digest = Digest()
     for data in chunks:
         digest.add(data)

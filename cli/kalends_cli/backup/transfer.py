@@ -58,7 +58,10 @@ def with_retries(address: Address, login: Login, work: Callable[[BackupServiceSt
 
 
 def save(store: BackupStore, stub: BackupServiceStub) -> str:
-    """Stores a new backup, without the shard files that the store has, and returns a summary."""
+    """Stores a new backup of the cluster, and returns a summary to print.
+
+    Shard files that the store has from earlier backups are not copied again.
+    """
     stored = store.sizes(backups.SHARDS)
     call = stub.Backup(BackupRequest(stored=stored))
     try:

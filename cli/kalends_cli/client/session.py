@@ -41,7 +41,10 @@ class ClientSession:
         return _NO_RESULT.to_reader()
 
     def query(self, sql: str, *parameters: object) -> pa.Table:
-        """Runs a query of the command's own, under the session's settings."""
+        """Runs a query that the user did not type, and returns its whole result.
+
+        The session's database and settings apply to it.
+        """
         return self._connected().query(sql, parameters, **self._settings)
 
     def close(self) -> None:

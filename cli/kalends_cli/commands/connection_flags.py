@@ -46,7 +46,11 @@ class LoginFlags:
     ] = None
 
     def resolve(self, *, tls: bool = False) -> Login:
-        """Returns the credentials, from the environment or else by asking for the password."""
+        """Returns the credentials: `--user` with its password, or else `KALENDS_TOKEN`.
+
+        The password comes from the environment, or else is asked for. `tls` says that the URL asks
+        for TLS.
+        """
         if self.user is None:
             return Login(token=os.environ.get("KALENDS_TOKEN"), tls=tls, tls_ca=self.tls_ca)
         return Login(self.user, _password(self.user), tls=tls, tls_ca=self.tls_ca)

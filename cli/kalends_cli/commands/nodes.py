@@ -204,10 +204,11 @@ def _name(given: str | None, role: str) -> str:
 
 
 def _listener(text: str, flag: str, security: SecurityOptions) -> Address:
-    """Parses an address to listen on, and refuses one beyond loopback that nothing would protect.
+    """Parses the address to listen on that `flag` was given.
 
-    An address beyond loopback marks `security` as exposed. Whether the cluster has users is known
-    only once the node has joined, and is checked then.
+    Without `--insecure`, an address that is not loopback needs a cluster secret or an
+    administrator, and sets `security.is_exposed`. Whether the cluster has users is known only once
+    the node has joined, and is checked then.
     """
     address = flags.address(text, flag)
     if not (address.is_loopback or security.is_insecure):

@@ -52,7 +52,7 @@ class ColumnCells(NamedTuple):
         return self._replace(positions=self.positions[rows], lines=self.lines[rows])
 
     def where(self, holds: pa.BooleanArray) -> Mask:
-        """Turns a truth for each of `values` into a truth for each row."""
+        """Returns a mask of the rows, given in `holds` one boolean for each entry of `values`."""
         return mask_of(holds)[self.positions]
 
     def text(self, row: int) -> str:
@@ -60,7 +60,10 @@ class ColumnCells(NamedTuple):
         return str(self.values.take(self.positions[row : row + 1]).cast(pa.string())[0].as_py())
 
     def joined(self, other: "ColumnCells") -> "ColumnCells":
-        """Joins each row's cell to its cell in `other` with a space; empty if either is empty."""
+        """Returns each row's cell, a space, and its cell in `other`, as in `2024-01-31 23:30`.
+
+        The result is empty in a row where either cell is.
+        """
         pair_codes = self.positions.astype(np.int64) * len(other.values) + other.positions
         pairs = ColumnCells.of(pa.array(pair_codes), self.lines)
         own, others = np.divmod(pairs.values.to_numpy(), len(other.values))

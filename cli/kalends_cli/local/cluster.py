@@ -1,4 +1,7 @@
-"""Starts and stops the nodes of a local cluster. A start that fails leaves nothing of its own."""
+"""Starts and stops the nodes of a local cluster.
+
+A start that fails stops the processes that it started, and no others.
+"""
 
 import itertools
 import signal
@@ -35,7 +38,13 @@ class LocalCluster:
         sizes_if_new: Mapping[str, int] | None = None,
         popen: Popen = subprocess.Popen,
     ) -> None:
-        """With `sizes_if_new`, entering lays out a cluster if the directory has none."""
+        """Reads which nodes the cluster in `folder` has, and starts none of them.
+
+        `sizes_if_new` is the number of nodes of each role, as in `{"datanode": 3, ...}`. If the
+        folder has no cluster, the `with` block begins by writing a `layout.json` of that size.
+        Without `sizes_if_new`, such a folder raises `NotFoundError` here. `popen` starts each
+        node's process.
+        """
         self.folder = folder.resolve()
         self._sizes_if_new = sizes_if_new
         self._popen = popen
@@ -148,7 +157,10 @@ class LocalCluster:
     def _start_until(
         self, nodes: Sequence[LocalNode], ready_states: set[ProcessState], started: list[LocalNode]
     ) -> None:
-        """Waits until each node is in a ready state, and adds those it spawns to `started`."""
+        """Starts the nodes that are not running, and waits until each is in one of `ready_states`.
+
+        The nodes that it starts are appended to `started`, for the caller to stop after an error.
+        """
         deadline = time.monotonic() + _START_TIMEOUT_S
         waiting = list(nodes)
         while waiting:

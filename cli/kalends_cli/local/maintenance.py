@@ -16,7 +16,10 @@ _REGIONS = "SELECT 'region ' || id::STRING || ' is ' || state FROM system.region
 
 
 def wait_until_ready(db: kalends.Connection, timeout_s: float) -> None:
-    """Waits until every region is ready. With three replicas, any one datanode may then stop."""
+    """Waits until every replica of every region is up and in sync.
+
+    With three replicas, any one datanode may then stop.
+    """
     _wait_for_no_rows(db, f"{_REGIONS} WHERE state <> 'ready'", [], timeout_s)
 
 
@@ -40,7 +43,11 @@ def wait_until_down(db: kalends.Connection, name: str, timeout_s: float) -> None
 
 
 def check_restartable(cluster: LocalCluster, nodes: list[LocalNode]) -> None:
-    """Refuses a rolling restart that no waiting would make safe, before any node is stopped."""
+    """Refuses a rolling restart of `nodes` that cannot succeed, before any node is stopped.
+
+    That is so if some node of the cluster is stopped already, or if one of `nodes` has its own
+    `program`, which would keep it on its present release.
+    """
     for node in cluster.nodes:
         if not cluster.pid(node):
             raise UnavailableError(
@@ -57,7 +64,10 @@ def check_restartable(cluster: LocalCluster, nodes: list[LocalNode]) -> None:
 def restart(
     cluster: LocalCluster, node: LocalNode, db: kalends.Connection, timeout_s: float
 ) -> None:
-    """Restarts a node under this release. The cluster is healthy before, and again afterwards."""
+    """Restarts a node under the release of Kalends that runs this command.
+
+    Before and afterwards, it waits until every node is up and every region is ready.
+    """
     wait_until_healthy(db, timeout_s)
     cluster.stop([node])
     try:

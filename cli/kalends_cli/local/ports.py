@@ -1,8 +1,8 @@
-"""Ports that a cluster can keep across restarts.
+"""Chooses ports that a local cluster can keep across restarts.
 
 They lie below the range that systems give to outgoing connections, any of which could otherwise
-take a stopped node's port. A port is claimed by binding its UDP twin, which keeps other clusters
-from choosing it and leaves the TCP port free for the node.
+take a stopped node's port. A port is claimed by binding the UDP port of the same number. That keeps
+other clusters from choosing it, and leaves the TCP port free for the node.
 """
 
 import random

@@ -84,7 +84,7 @@ class NodeProcess:
 
     @interruption.postponed()
     def spawn(self) -> None:
-        """Starts the node in a session of its own, with its output appended to its log."""
+        """Starts the node detached from the terminal, with its output appended to its log."""
         # One address cannot be right for every node. Other KALENDS_ variables, such as limits, can.
         environment = {k: v for k, v in os.environ.items() if k != "KALENDS_ADVERTISE"}
         security.own_secret(self.folder.parent)

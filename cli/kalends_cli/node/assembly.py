@@ -154,7 +154,7 @@ class AssembledNode:
 def _allowed_versions(options: CommonOptions) -> tuple[int, int]:
     """Returns the highest duration encoding and cluster version that the node allows.
 
-    Holding the encoding back holds the cluster version back too.
+    If the options cap the encoding below the newest, only the first cluster version is allowed.
     """
     encoding = options.max_duration_encoding
     if encoding is not None and encoding < MAX_DURATION_ENCODING:
@@ -165,7 +165,8 @@ def _allowed_versions(options: CommonOptions) -> tuple[int, int]:
 def _max_request_bytes(role: Role, limits: Limits) -> int:
     """Returns the size of the largest gRPC request that the node accepts.
 
-    A frontend takes requests from clients. Other roles take what a frontend made of them.
+    For a frontend, that follows the limits on a client's write and SQL. Other roles accept at least
+    a quarter of `memory_bytes`, since what a frontend makes of a request may be larger.
     """
     from_clients = max(limits.max_write_bytes, limits.max_sql_bytes)
     from_nodes = 0 if role is Role.FRONTEND else limits.memory_bytes // 4

@@ -71,7 +71,10 @@ def _configure_allocator() -> None:
 
 
 def _finishes_before_a_signal(join: Callable[[], None], wakeup: "_Wakeup") -> bool:
-    """Joins the cluster on another thread, since that may wait for ever, unless a signal comes."""
+    """Runs `join` and returns True, or returns False as soon as a signal comes.
+
+    `join` runs on another thread, since joining the cluster may wait for ever.
+    """
     joined: Future[None] = Future()
 
     def join_and_wake() -> None:

@@ -27,7 +27,7 @@ class Administrator:
 
 @dataclass
 class SecurityOptions:
-    """What an operator has given a node for its protection, and how much the node needs it."""
+    """A node's secret, administrator and certificates, and whether it listens beyond loopback."""
 
     secret: str | None = field(default=None, repr=False)
     """The cluster secret, with which nodes prove to one another that they belong."""
@@ -39,9 +39,10 @@ class SecurityOptions:
     """Whether some listener is beyond loopback, without `--insecure`."""
 
     def use_stored_secret(self, folder: Path) -> None:
-        """Takes the secret that `kalends serve` has kept in its directory, unless one was given.
+        """Reads the secret that an earlier `kalends serve` left in `folder`, unless one was given.
 
-        A node that has run before may have users, and may then listen beyond loopback.
+        A node that has run before may have users. With its secret, it can listen beyond loopback
+        without being given the administrator's password again.
         """
         if self.secret is None and (folder / SECRET_FILE).exists():
             self.secret = read_secret(folder / SECRET_FILE)

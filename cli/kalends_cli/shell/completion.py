@@ -84,7 +84,10 @@ def completions(document: Document, known: CatalogNames) -> Iterator[Completion]
 def _candidates(
     before: list[str], text: str, known: CatalogNames
 ) -> list[tuple[str, Iterable[str]]]:
-    """Returns the words that may follow the tokens `before`, in groups named for their kind."""
+    """Returns the words that may follow the tokens `before`, as pairs like `("table", names)`.
+
+    `text` is all that was typed. If it names tables, only their columns are offered.
+    """
     mentioned = {token.strip('"').casefold() for token in _TOKEN.findall(text)}
     tables = [name for name in known.tables if name.casefold() in mentioned] or list(known.tables)
     match before[-2:]:

@@ -12,12 +12,15 @@ class Interrupted(BaseException):
 
 
 def hold() -> None:
-    """Keeps signals waiting until `on_signals` says what they mean."""
+    """Blocks SIGINT, SIGTERM and SIGHUP until `on_signals` installs a handler for them."""
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
 
 
 def on_signals(handler: Callable[[int, object], None]) -> None:
-    """Makes `handler` handle the three signals, and delivers any that `hold` kept waiting."""
+    """Installs `handler` for SIGINT, SIGTERM and SIGHUP, and delivers any that `hold` blocked.
+
+    A SIGHUP that is ignored, as under `nohup`, stays ignored.
+    """
     for number in _SIGNALS:
         # Under nohup, a hang-up is to stay ignored.
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
@@ -32,7 +35,10 @@ def raise_on_signals() -> None:
 
 @contextmanager
 def postponed() -> Iterator[None]:
-    """Delays `Interrupted` past a step that would leave a process or a file behind if half done."""
+    """Delays `Interrupted` until the block ends, if a signal comes during it.
+
+    It is for a step that would leave a process or a file behind if half done.
+    """
     if signal.getsignal(signal.SIGTERM) is not _interrupt:
         yield
         return

@@ -57,7 +57,7 @@ class ResultPrinter:
         sys.stdout.flush()
 
     def follow(self, batches: Iterator[pa.RecordBatch]) -> None:
-        """Prints rows that have no end, and flushes each batch before it waits for the next."""
+        """Prints an endless stream of rows, and flushes each batch before it waits for the next."""
         first = next(batches)
 
         def flushed() -> Iterator[pa.RecordBatch]:

@@ -28,9 +28,10 @@ class PolicyHeading(NamedTuple):
 
 
 def as_line_protocol(blocks: Iterable[str]) -> Iterator[str]:
-    """Yields the blocks of a file, with an export's definitions turned into comments.
+    """Yields a file's blocks of text, with an InfluxDB export's CREATE statements commented out.
 
-    Lines so keep their numbers. A file that is no export passes through as it is.
+    They are not removed, so that lines keep their numbers. A file that is no export passes through
+    as it is.
     """
     is_in_definitions, definitions, has_headings = False, 0, False
     databases: set[str] = set()
@@ -57,9 +58,10 @@ def as_line_protocol(blocks: Iterable[str]) -> Iterator[str]:
 
 
 def headings(body: bytes) -> Iterator[PolicyHeading]:
-    """Yields the lines that look like a heading, counted from 1.
+    """Yields each line of `body` that begins with `# CONTEXT-RETENTION-POLICY:`.
 
-    Some may lie in a point's string.
+    Lines are counted from 1. Such a line may be part of a string field that spans lines, which the
+    caller must rule out.
     """
     line, counted_to = 1, 0
     for found in _POLICY.finditer(body):

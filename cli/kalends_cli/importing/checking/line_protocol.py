@@ -38,7 +38,11 @@ _POINT = re.compile(
 
 
 def is_line_protocol(source: InputFile) -> bool:
-    """Tells line protocol by the file's name or first line: a CSV header has no ` field=value`."""
+    """Returns whether a file is line protocol, and not CSV.
+
+    It is if its name has the suffix `.lp`, if it is an InfluxDB export, or if its first line that
+    is no comment looks like `measurement field=value`.
+    """
     text = source.first_block().text
     if text.startswith(influx_export.FIRST_WORDS):
         return True
@@ -138,10 +142,10 @@ class LineProtocolCheck:
             yield line, (self._parser.parse(block.text[start:]) if start else block)
 
     def _blocks(self) -> Iterator[tuple[int, ParsedBlock]]:
-        """Yields each block of the file, parsed, after the number of its first line.
+        """Yields `(number of the first line, parsed block)` for each block of the file.
 
-        A string may run past a block's end, and then looks unclosed. So from a bad line near the
-        end, the text is parsed a second time, at the start of the next block.
+        A string that runs past a block's end looks unclosed. So if a line near the end is
+        malformed, the block is cut before it, and the rest is parsed again with the next block.
         """
         carried, first_line = b"", 1
         with display.progress("Checking", self._source.size_bytes) as on_progress:

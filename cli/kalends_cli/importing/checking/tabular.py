@@ -39,7 +39,7 @@ from kalends_common.limits import Limits
 from kalends_frontend.public import tables
 
 _EXACT = "\0exact "
-"""The prefix that names a spilled column which holds another column's `ColumnCells.exact`."""
+"""The name of the spilled column that holds a column's `ColumnCells.exact` begins with this."""
 
 
 class TabularFile(Protocol):
@@ -141,7 +141,10 @@ class TabularCheck:
     def _convert(
         self, cells: SpillFile, converter: BlockConverter, tags: Sequence[str], calendar: Calendar
     ) -> Iterator[tuple[pa.Table, grouping.Hashes]]:
-        """Yields blocks of good rows, and the hashes of their tags. Repeated hours come last."""
+        """Yields blocks of good rows, each with a hash of every row's tags.
+
+        The rows whose local time the clocks showed twice come after all the others.
+        """
         choice = self._options.ambiguous
         resolver = RepeatedHourResolver(self._scratch, calendar, tags, choice, self._file.noun)
         done = 0

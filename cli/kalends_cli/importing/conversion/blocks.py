@@ -136,7 +136,7 @@ class BlockConverter:
 
     @property
     def local_time_mapping(self) -> ColumnMapping | None:
-        """The mapping of `time` once that column has had a time without an offset, else None."""
+        """The `ColumnMapping` of `time`, or None until it has had a time without a UTC offset."""
         for column in self._columns:
             if isinstance(column.reader, TimeReader) and column.mapping.column.name == TIME:
                 return column.mapping if column.reader.has_read_local else None

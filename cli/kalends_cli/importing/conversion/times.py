@@ -108,7 +108,7 @@ class TimeReader:
         return ConvertedTimes(pa.array(ticks, mask=failed), skipped, repeated)
 
     def problem(self, text: str) -> str:
-        """Says why a text could not be read, in words that follow the text in a sentence."""
+        """Says why a text could not be read, as the rest of a sentence: `is not a time. ...`."""
         precision = self._calendar.precision.value
         if not any(map(str.isdigit, text)):
             return (
@@ -162,7 +162,10 @@ class TimeReader:
         return dates.read(texts, precision, self._order, self._format.pattern)
 
     def _from_counts(self, texts: pa.StringArray, unit: str) -> pa.Int64Array:
-        """Converts numbers since 1970 to ticks, with NULL for one too fine or out of range."""
+        """Converts counts of `unit` since 1970 to ticks.
+
+        A count that is finer than a tick, or out of range, becomes NULL.
+        """
         precision = self._calendar.precision
         places = precision.fraction_digits - UNIT_DIGITS[unit]
         # The digits of an exact decimal, with the point moved, are the ticks.
@@ -177,7 +180,10 @@ class TimeReader:
         return null_unless(ticks, (low <= numbers_of(ticks)) & (numbers_of(ticks) <= high))
 
     def _from_serials(self, texts: pa.StringArray) -> pa.Int64Array:
-        """Converts serial dates, to the millisecond if they have the digits, else the second."""
+        """Converts a spreadsheet's serial dates to ticks.
+
+        One with nine or more decimals is rounded to the millisecond, and any other to the second.
+        """
         days = convert(texts, types.DOUBLE, self._calendar).values.fill_null(0).to_numpy()
         fits = (days >= _MIN_SERIAL) & (days <= _MAX_SERIAL)
         seconds = (np.where(fits, days, 0) - _SERIAL_OF_1970) * SECONDS_PER_DAY

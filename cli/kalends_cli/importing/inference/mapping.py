@@ -22,7 +22,10 @@ from kalends_common.catalog.types import Type
 _FRACTIONAL_FORMS = {NumberForm.POINT, NumberForm.COMMA, NumberForm.FLOAT}
 _FRACTION = re.compile(r"\d[.,]\d")
 _MAX_WORDS_FOR_NULL = 2
-"""Among numbers, more different words than this are names, and not ways to say "no value"."""
+"""How many different words a column of numbers may hold, for them to look like "no value".
+
+A column with more is taken to hold names.
+"""
 
 
 @dataclass(frozen=True)
@@ -133,9 +136,10 @@ def _check_flags(name: str, column: Column, chosen_type: Type | None, chosen_as_
 
 
 def _check_unmeant_text(profile: ColumnProfile, *, is_tag: bool) -> str | None:
-    """Returns a warning if a column that its cells make text looks meant to hold numbers.
+    """Returns a warning if a column was inferred to be text, but seems meant to hold numbers.
 
-    Names seldom have fractions, so a tag that would hold one is refused with `DataError` instead.
+    Such a column has cells like `12 kWh`, or a few words among numbers. If it would be a tag and
+    some number has a fraction, which a name seldom has, this raises `DataError` instead.
     """
     cause = _why_not_numbers(profile)
     if cause is None:
@@ -158,7 +162,10 @@ def _check_unmeant_text(profile: ColumnProfile, *, is_tag: bool) -> str | None:
 
 
 def _why_not_numbers(profile: ColumnProfile) -> tuple[str, str] | None:
-    """Returns a finding and its remedy, if only units or words for NULL make the column text."""
+    """Returns two sentences for a message: which cell makes a column text, and what to do.
+
+    Returns None unless the column is text only because of units, or of words for "no value".
+    """
     with_unit = profile.first(CellShape.MEASURE)
     if with_unit and profile.mostly(CellShape.MEASURE, CellShape.NUMBER):
         return f"{profile.cite(with_unit)} has a unit", "Move the unit to the header."

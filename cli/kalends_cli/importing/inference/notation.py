@@ -38,7 +38,7 @@ class Notation:
         self._delimiter, self._today = delimiter, today
 
     def mark(self, profile: ColumnProfile) -> DecimalMark:
-        """Returns the column's decimal mark, or raises `DataError` if the file leaves it open."""
+        """Returns the column's decimal mark, or raises `DataError` if nothing tells which it is."""
         if self._options.decimal:
             return DecimalMark(self._options.decimal)
         if evidence := _mark_evidence(profile):
@@ -100,9 +100,10 @@ class Notation:
         )
 
     def _usual_mark(self) -> DecimalMark | None:
-        """Returns the mark that such a file usually has, or None if either is likely.
+        """Returns the decimal mark that the file's delimiter and dates suggest, if any.
 
-        Semicolons make room for decimal commas, and most who put points in dates use those commas.
+        The delimiter `;` suggests a comma. With a tab or `|`, dates like `31.01.2024` give None,
+        since most who write those use decimal commas. All else suggests a point.
         """
         if self._delimiter == ";":
             return DecimalMark.COMMA
@@ -119,13 +120,19 @@ class Notation:
 
 
 def _has_few_points(profiles: Sequence[ColumnProfile]) -> bool:
-    """Returns whether numbers with a point are so few that they may be versions, like 2.1."""
+    """Returns whether the columns have under `MAX_SAMPLES` different numbers like `2.1`.
+
+    So few may be version numbers, and do not prove that the file's decimal mark is a point.
+    """
     forms = DECISIVE_FORMS[DecimalMark.POINT]
     return sum(len(profile.samples[form]) for profile in profiles for form in forms) < MAX_SAMPLES
 
 
 def _mark_evidence(profile: ColumnProfile) -> Counter[DecimalMark]:
-    """Counts the cells that only one mark can read, for each mark that has such cells."""
+    """Counts, for each decimal mark, the cells that are numbers only with that mark.
+
+    `1,5` counts for the comma, and `1,234` for neither. A mark with no such cell is left out.
+    """
     evidence: Counter[DecimalMark] = Counter()
     for mark, forms in DECISIVE_FORMS.items():
         if count := sum(profile.forms[form] for form in forms):

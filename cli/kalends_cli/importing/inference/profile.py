@@ -70,7 +70,10 @@ class LongDecimals:
 
 @dataclass
 class _DateSequence:
-    """The range and the direction of a column's dates under one order, in ordinal days."""
+    """The range of a column's dates as read in one `DateOrder`, and how often they rise and fall.
+
+    Dates are numbered as by `date.toordinal`.
+    """
 
     earliest: int = date.max.toordinal()
     latest: int = 0
@@ -97,7 +100,7 @@ class _DateSequence:
 
 
 class TwoDigitYears:
-    """Judges whether dates like 24.01.31, by custom with the day first, may have the year first."""
+    """Looks for signs that dates like `24.01.31` have the year first, not the usual day."""
 
     def __init__(self) -> None:
         self._sequences = {
@@ -118,7 +121,10 @@ class TwoDigitYears:
                 sequence.add(days[days > 0])
 
     def why_not_day_first(self, today: date) -> str | None:
-        """Returns what is odd about the dates with the day first but not the year first, if any."""
+        """Returns a reason to read the year first, such as `the rows would be out of order`.
+
+        The reason says what would be odd with the day first. None means that there is no reason.
+        """
         by_day, by_year = self._sequences.values()
         horizon = today.toordinal() + _YEAR_DAYS  # Prices and forecasts run a little ahead.
         if by_year.latest > horizon:
@@ -158,12 +164,13 @@ class ColumnProfile:
     )
     """Up to `MAX_SAMPLES` different cells of each shape and form."""
     shows_half_of_day: bool = False
-    """Whether some time shows its half of the day: by an hour past 12, AM or PM, or a zone."""
+    """Whether some time needs no column of AM and PM: it has an hour past 12, AM or PM, or a zone.
+    """
     two_digit_years: TwoDigitYears = field(default_factory=TwoDigitYears)
     impossible_orders: dict[DateOrder, ExampleCell] = field(default_factory=dict)
-    """For each order that some date cannot be read in, such a date."""
+    """Each `DateOrder` that cannot read some date of the column, with that date as an example."""
     disputed_orders: dict[frozenset[DateOrder], ExampleCell] = field(default_factory=dict)
-    """For each pair of orders that read some date differently, such a date."""
+    """Each pair of `DateOrder`s that read some date differently, with that date as an example."""
 
     def add(self, cells: ColumnCells) -> None:
         """Counts the column's cells in the next block of the file."""
@@ -196,9 +203,9 @@ class ColumnProfile:
         return bool(self.counts) and self.counts.keys() <= set(shapes)
 
     def mostly(self, *shapes: CellShape) -> bool:
-        """Returns whether at least half of the cells, neutral ones aside, have one of the shapes.
+        """Returns whether at least half of the cells, `NEUTRAL` ones aside, have one of the shapes.
 
-        The rest are then bad cells to report, and no reason to call the column text.
+        If so, an import reports the other cells as bad, and does not make the column text.
         """
         telling = self.counts.total() - self.counts[CellShape.NEUTRAL]
         return self.has(*shapes) and 2 * sum(self.counts[shape] for shape in shapes) >= telling
@@ -212,7 +219,10 @@ class ColumnProfile:
         return f'{self.noun} {example.line}, column "{self.name}": {abbreviated(example.text)}'
 
     def _shape_of_type(self, arrow: pa.DataType) -> CellShape:
-        """Returns the shape of typed values, or of simple numbers, which need no classifying."""
+        """Returns the one shape that all values of this Arrow type have, without looking at them.
+
+        Pass the string type only for texts that are known to be simple numbers.
+        """
         if arrow == pa.bool_():
             return CellShape.BOOLEAN
         return CellShape.DATE_TIME if self.declared == types.TIMESTAMP else CellShape.NUMBER
@@ -233,7 +243,10 @@ class ColumnProfile:
         weights: NDArray[np.intp],
         positions: Positions,
     ) -> None:
-        """Counts the values at `positions`, each of which stands in `weights` many rows."""
+        """Adds the dictionary's values at `positions` to the count, example and samples of `kind`.
+
+        `weights` has, for each entry of `cells.values`, the number of rows that hold it.
+        """
         count = int(weights[positions].sum())
         if isinstance(kind, CellShape):
             self.counts[kind] += count

@@ -77,10 +77,11 @@ def with_am_pm(
     flagged: Collection[ColumnProfile],
     stored: Collection[str],
 ) -> TimeColumns:
-    """Adds the column of AM and PM to the time's columns, if their hours need one.
+    """Returns the time's `columns`, with a column of AM and PM added if their hours need one.
 
-    A column that `--tags` or `--types` has `flagged` is never taken for it. `stored` holds the
-    names of the table's columns.
+    That column must come right after them and not be among `stored`, the names of the table's
+    columns. Otherwise it may name a shift, and this raises `DataError`. The columns in `flagged`,
+    which `--tags` or `--types` names, are never considered.
     """
     last = columns[-1]
     candidates = [each for each in profiles if each.mostly(CellShape.AM_PM) and each not in flagged]
@@ -100,9 +101,10 @@ def with_am_pm(
 
 
 def check_zone(columns: TimeColumns, profiles: Sequence[ColumnProfile], zone: Zone) -> None:
-    """Refuses to read local times in `zone` if the file names another zone apart from its times.
+    """Raises `DataError` if the file names a zone other than `zone`, in which it would be read.
 
-    The caller skips this check if `--tz` has chosen the zone.
+    A file names a zone in a header like `Time (CET)`, or in a column like `tz`. The caller skips
+    this check if `--tz` has chosen the zone.
     """
     for profile, stated in _stated_zones(columns, profiles):
         if not (stated == zone.name or (zone.is_utc and stated.upper() in ("UTC", "GMT"))):
@@ -114,7 +116,10 @@ def check_zone(columns: TimeColumns, profiles: Sequence[ColumnProfile], zone: Zo
 
 
 def _guess_date(profiles: Sequence[ColumnProfile], time_format: TimeFormat) -> ColumnProfile:
-    """Returns the one column whose name or values make it the time, and refuses any doubt."""
+    """Returns the column whose name or values show it to be the time.
+
+    Raises `DataError` if no column does, if several may, or if the only one may hold ids.
+    """
     first_texts = {each: first.text for each in profiles if (first := each.first(*CellShape))}
     first_numbers = {each: _first_number(each) for each in profiles if each.mostly(*NUMBERS)}
     pattern = time_format.pattern

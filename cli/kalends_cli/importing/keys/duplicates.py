@@ -23,7 +23,7 @@ IN_GAP = "\0in gap"
 
 _HASH_BYTES = 8
 _SLOTS = np.uint64(1 << 24)
-"""The size of the table that marks, by their remainders, the hashes that come twice."""
+"""The length of the array in which `hash % _SLOTS` is marked for each hash that comes twice."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class KeyConflict:
     earlier_line: int
     later_line: int
     is_by_gap: bool
-    """Whether the rows have one key only because a skipped local time was moved."""
+    """Whether one row's local time was skipped by the clocks, and so was moved onto the other's."""
 
 
 class DuplicateFinder:
@@ -42,7 +42,11 @@ class DuplicateFinder:
     def __init__(
         self, scratch: Path, key: Sequence[str], expected_rows: int, *, last_wins: bool
     ) -> None:
-        """With `last_wins`, rows of one key that have different values are no conflict."""
+        """Prepares to compare about `expected_rows` rows by their `key` columns.
+
+        With `last_wins`, rows of one key that have different values are no conflict, unless they
+        share the key only because the clocks skipped the local time of one.
+        """
         self._key, self._last_wins = key, last_wins
         count = 1 + _HASH_BYTES * expected_rows // grouping.PARTITION_BYTES
         # Each file takes one range of hashes, and is small enough to be sorted in memory.
@@ -60,9 +64,9 @@ class DuplicateFinder:
                 file.write(share.data)
 
     def find(self, spilled: SpillFile) -> KeyConflict | None:
-        """Compares the rows whose hashes were added, and returns a conflict if there is one.
+        """Returns a conflict between two rows of `spilled`, or None if there is none.
 
-        If there is none, `replaced` is complete afterwards.
+        `spilled` must hold the rows whose hashes were added. After None, `replaced` is complete.
         """
         suspect = self._suspect_slots()
         if not suspect.any():
@@ -95,7 +99,10 @@ class DuplicateFinder:
             yield hashes
 
     def _compare(self, rows: pa.Table) -> KeyConflict | None:
-        """Adds the replaced ones among some rows to `replaced`, and returns the first conflict."""
+        """Returns the first conflict among the rows, or None.
+
+        It also adds to `replaced` the line of each row whose key a later one of them has.
+        """
         order, same_key = grouping.sort_by_key(
             [rows[name] for name in self._key], rows[LINE].to_numpy()
         )

@@ -1,4 +1,4 @@
-"""Places local times that the clocks showed twice, by their order in the file.
+"""Tells from the rows' order which instant is meant by a local time that the clocks showed twice.
 
 A series passes through the repeated hour twice: its times rise, turn back once, and rise again. In
 01:30, 02:00, 02:30, 02:00, 02:30, 03:00, the times from the second 02:00 on are the later ones.
@@ -37,12 +37,19 @@ class _Steps:
 
 
 class RepeatedHourResolver:
-    """Holds back the rows that have a repeated time, until the whole file has been read."""
+    """Chooses the earlier or the later instant for each local time that the clocks showed twice.
+
+    It sets the rows with such a time aside until the whole file has been read.
+    """
 
     def __init__(
         self, scratch: Path, calendar: Calendar, tags: Sequence[str], choice: str | None, noun: str
     ) -> None:
-        """`choice` is `earlier` or `later`, for the times that their order does not settle."""
+        """`choice` is `earlier` or `later`, for the times that the rows' order does not decide.
+
+        If it is None, such a time is an error. `noun` is what a message calls a place in the file:
+        `Line` or `Row`.
+        """
         self._calendar, self._tags, self._choice, self._noun = calendar, tags, choice, noun
         self._held = SpillFile(scratch)
         self._within_series, self._across_series = _Steps(), _Steps()
@@ -65,7 +72,10 @@ class RepeatedHourResolver:
         return held
 
     def release(self) -> Iterator[pa.Table]:
-        """Yields the held rows with their times placed, or raises `DataError` at an open one."""
+        """Yields the rows that `hold` kept, with each repeated time at the instant chosen for it.
+
+        Raises `DataError` for a time that neither the rows' order nor `choice` decides.
+        """
         for rows in grouping.partitions(self._held, self._tags):
             marks = [name for name in rows.column_names if name.startswith(_IS_REPEATED)]
             for mark in marks:
@@ -94,7 +104,7 @@ class RepeatedHourResolver:
         return 0
 
     def _place(self, rows: pa.Table, name: str, repeated: Mask) -> pa.Table:
-        """Moves the `repeated` times of the column `name` to their later instant, where due."""
+        """Returns the rows with each `repeated` time of the column `name` at its chosen instant."""
         if not repeated.any():
             return rows
         own, column = rows.filter(repeated), rows[name].combine_chunks()
@@ -134,9 +144,10 @@ class RepeatedHourResolver:
 
 
 def _passes(times: Ticks, same_series: Mask) -> tuple[Mask, Mask]:
-    """Returns which times are in their series' second pass, and which in a series of two passes.
+    """Returns two masks of the times: those after their series turns back, and those that are sure.
 
-    Each series' times are adjacent, and `same_series` is false at the first of them.
+    A time is sure if its series turns back exactly once, as 02:00, 02:30, 02:00, 02:30 does. Each
+    series' times are adjacent, and `same_series` is false at the first of them.
     """
     series = np.cumsum(~same_series) - 1
     steps = np.diff(times, prepend=times[0])

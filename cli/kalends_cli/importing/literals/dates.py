@@ -79,7 +79,8 @@ class WallClock(NamedTuple):
     """Times as they were written, before any zone is applied to those without an offset."""
 
     ticks: Ticks
-    """The ticks since a clock showed 1970-01-01 00:00; for a time with an offset, its instant."""
+    """Each time as ticks since 1970: as if in UTC if it has no offset, and else its true instant.
+    """
     is_local: Mask
     """Which times have no offset."""
     failed: Mask
@@ -103,13 +104,17 @@ def meanings(text: str) -> dict[DateOrder, date]:
 def read(
     texts: pa.StringArray, precision: Precision, order: DateOrder | None, pattern: str | None
 ) -> WallClock:
-    """Reads each text by the expression `pattern` if that matches, or else by a usual spelling."""
+    """Reads texts as dates and times, by the regular expression `pattern` or by a usual spelling.
+
+    `pattern` is tried first. `order` says how to read a date such as `01/02/03`, which fails if it
+    is None.
+    """
     count = len(texts)
     clock = WallClock(np.zeros(count, np.int64), np.ones(count, np.bool_), np.ones(count, np.bool_))
     unread = mask_of(texts.is_valid()).copy()
 
     def claim(expression: str) -> tuple[Mask, pa.StringArray]:
-        """Marks the unread texts that match as read, and returns their rows and the texts."""
+        """Marks the unread texts that match as read. Returns a mask of them, and the texts."""
         rows = unread.copy()
         if unread.any():
             rows &= mask_of(matches(texts, expression))

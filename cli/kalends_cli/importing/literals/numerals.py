@@ -63,12 +63,12 @@ DECISIVE_FORMS = {
     DecimalMark.POINT: (NumberForm.POINT, NumberForm.GROUPED_BY_COMMAS),
     DecimalMark.COMMA: (NumberForm.COMMA, NumberForm.GROUPED_BY_POINTS),
 }
-"""For each decimal mark, the forms that only that mark can read."""
+"""For each decimal mark, the forms that prove it, as `1,5` proves the comma."""
 AMBIGUOUS_FORMS = {
     DecimalMark.POINT: NumberForm.POINT_OR_GROUP,
     DecimalMark.COMMA: NumberForm.COMMA_OR_GROUP,
 }
-"""For each decimal mark, the form that has a fraction by it, and is whole by the other mark."""
+"""For each decimal mark, the form in which it may also separate thousands: `1.234` or `1,234`."""
 
 
 def plain(texts: pa.StringArray, mark: DecimalMark) -> pa.StringArray:

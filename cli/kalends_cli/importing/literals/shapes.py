@@ -1,4 +1,4 @@
-"""Tells what a cell looks like by its text alone: a date, a number, a truth, or plain text."""
+"""Tells what a cell looks like by its text alone: a date, a number, a boolean, or plain text."""
 
 import enum
 import re
@@ -14,7 +14,7 @@ from kalends_cli.importing.literals.numerals import NumberForm
 from kalends_common.columnar.arrays import Positions, mask_of
 
 UNIT_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
-"""For each unit of a number since 1970, the power of ten of that unit that makes a second."""
+"""The digits of a second's fraction that each unit counts: a second is `10**3` of `ms`."""
 LIKELY_SECONDS = (300_000_000, 4_200_000_000)
 """The seconds since 1970 in which a file's times are expected to lie: from 1979 to 2103."""
 COMPACT_DATE = re.compile(
@@ -26,7 +26,10 @@ _LIKELY_SERIALS = (18_264, 73_051)  # 1950 to 2100
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1?\d?\d)"
 _SYMBOLS = r"[-+\p{Sc}\pZ%]*"
 _ANY_TIME = r"\d\d?:\d\d[^a-z]*(?:[a-z.]{1,5}[^a-z]*){0,2}"
-"""Matches more than can be read, so that a zone such as CET is reported and not taken for text."""
+"""Matches a time of day loosely, even with a suffix that cannot be read, as in `23:30 CET`.
+
+Such a cell is then reported as a bad time, and does not make its column text.
+"""
 _NO_VALUE = r"n/?a|n\.a\.|null|none|missing|no data|\\N|-+|\?|#[a-z/0]+[!?]?"
 
 
@@ -61,9 +64,10 @@ _Kind = TypeVar("_Kind", CellShape, NumberForm)
 
 
 def classify(kinds: Iterable[_Kind], texts: pa.StringArray) -> Iterator[tuple[_Kind, Positions]]:
-    """Gives each text the first kind that it matches, and yields each kind with its positions.
+    """Yields each `CellShape` or `NumberForm` of `kinds` with the positions of its texts.
 
-    NULL is of no kind. If `kinds` is a mapping, its values replace the kinds' own expressions.
+    A text belongs to the first kind whose regular expression it matches, and NULL to none. The
+    expression is the kind's value, or `kinds[kind]` if `kinds` is a mapping.
     """
     positions = np.flatnonzero(mask_of(texts.is_valid()))
     texts = texts.drop_null()

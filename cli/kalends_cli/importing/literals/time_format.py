@@ -1,7 +1,7 @@
-"""Reads `--time-format`: a word, or a pattern such as `%d/%m/%Y` or `dd/MM/yyyy`.
+"""Reads `--time-format`: a word like `day-first`, or a pattern like `%d/%m/%Y` or `dd/MM/yyyy`.
 
-Both kinds of pattern are dialects for `kalends_common.calendar.patterns`. They are more forgiving
-than SQL's, since they read with the same expressions as a file that comes with no pattern.
+`kalends_common.calendar.patterns` parses both kinds of pattern. They are more forgiving than SQL's
+patterns, since each field is matched as it is in a file that comes with no pattern.
 """
 
 import re
@@ -34,7 +34,7 @@ _FIELDS = {
     "%p a A": Element(Part.MERIDIEM, dates.AM_PM),
     "%z %:z X XX XXX Z": Element(Part.OFFSET, dates.OFFSET),
 }
-"""Each element, by all its spellings in the two dialects."""
+"""The fields of a pattern. Each key lists one field's spellings, with spaces between them."""
 
 _ORDER_BY_FIRST_PART = {
     Part.DAY: DateOrder.DAY_FIRST,
@@ -44,7 +44,11 @@ _ORDER_BY_FIRST_PART = {
 
 
 def _letter_spelling(token: re.Match[str], earlier: Collection[Part]) -> str:
-    """Before the hour, `mm` is the month, as it is in a spreadsheet's `dd/mm/yyyy`."""
+    """Returns the spelling by which to look up a token of a pattern like `dd/mm/yyyy`.
+
+    `earlier` has the parts that precede the token. If the hour is not among them, `m` and `mm` mean
+    the month, as in a spreadsheet, and become `MM`.
+    """
     if token[0] in ("m", "mm") and Part.HOUR not in earlier:
         return "MM"
     return token[0]
@@ -78,7 +82,7 @@ class TimeFormat:
     pattern: str | None = None
     """The regular expression that reads a time, with the named groups of `dates`."""
     is_serial: bool = False
-    """Numbers count days, as in a spreadsheet."""
+    """Whether numbers are a spreadsheet's serial dates, which count days."""
 
     @classmethod
     def parse(cls, text: str | None) -> Self:

@@ -13,23 +13,26 @@ _MAX_CAUSES = 10
 
 
 class BadRows:
-    """The bad rows of one file. Unless they are to be skipped, the first one refuses the file."""
+    """The bad rows of one file. Unless `skip` is set, adding the first one raises `DataError`."""
 
     def __init__(self, *, skip: bool) -> None:
         self._skip = skip
         self.lines = LineSet()
         """The lines on which a bad row begins."""
         self.continued = LineSet()
-        """The lines that go on with the row of the line before, whether that is good or bad."""
+        """The second and later lines of each row that spans several, be it good or bad."""
         self.headings = LineSet()
-        """The lines that say how the rows below them are read, and so are copied with bad rows."""
+        """The lines of an InfluxDB export that name a retention policy.
+
+        They are copied out with the bad rows, since they apply to the rows below them.
+        """
         self.causes: list[tuple[int, str]] = []
         """The line and the message of each of the first few bad rows."""
 
     def add(self, lines: Lines, causes: Iterable[tuple[int, str]]) -> None:
         """Records the rows that begin on `lines`, or raises `DataError` if none may be skipped.
 
-        `causes` come in the order of their lines, and are read only as far as they are needed.
+        `causes` yields `(line, message)` for those rows in order. Only the first few are read.
         """
         self.causes = sorted([*self.causes, *islice(causes, _MAX_CAUSES)])[:_MAX_CAUSES]
         if self.causes and not self._skip:

@@ -134,9 +134,11 @@ def read_with_arrow(block: TextBlock, header: CsvHeader) -> list[ColumnCells] | 
 def read_by_record(
     block: TextBlock, header: CsvHeader, bad_rows: BadRows, *, is_last: bool
 ) -> tuple[list[ColumnCells], TextBlock | None]:
-    """Reads any block, and adds its malformed rows to `bad_rows`.
+    """Reads any block in plain Python, and adds its malformed rows to `bad_rows`.
 
-    Returns the cells, and the start of a last row whose quoted cell may run on into the next block.
+    Returns the cells of each column, and the text to put before the next block, or None. That text
+    is a last row with a quote still open. If `is_last`, there is no next block, and such a row is
+    bad.
     """
     width, rest = len(header.names), None
     rows: list[list[str]] = []
@@ -177,7 +179,7 @@ def _cause(record: CsvRecord, header: CsvHeader) -> str:
 
 
 def _tidy_block(arrays: Sequence[pa.Array], lines: Lines, header: CsvHeader) -> list[ColumnCells]:
-    """Tidies each column's texts, and drops the rows in which every cell is then empty."""
+    """Applies `_tidy_column` to each column, and drops the rows that are then all empty."""
     columns = [_tidy_column(ColumnCells.of(array, lines), header) for array in arrays]
     if not all(cells.values.null_count for cells in columns):
         return columns
@@ -190,7 +192,7 @@ def _filled(cells: ColumnCells) -> pa.BooleanArray:
 
 
 def _tidy_column(cells: ColumnCells, header: CsvHeader) -> ColumnCells:
-    """Tidies a column's texts. In CSV that Kalends wrote, it also keeps the exact ones."""
+    """Applies `_tidy_texts` to a column, and fills in `exact` if Kalends wrote the file."""
     texts, data = cells.values, bytes_of(cells.values)
     if not (header.is_kalends_csv and ((data == ord(QUOTED_MARK)) | (data == ord("'"))).any()):
         return cells._replace(values=_tidy_texts(texts))

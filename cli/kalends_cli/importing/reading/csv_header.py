@@ -23,7 +23,10 @@ from kalends_frontend.public import formats
 _DELIMITERS = "\t;,|"
 _SAMPLE_ROWS = 200
 _ANNOTATIONS = ("#group", "#datatype", "#default")
-"""The first cells of the rows that InfluxDB 2 writes above the header, and as wide as it."""
+"""The first cells of the rows that InfluxDB 2 writes above the header.
+
+Those rows have as many cells as the header, and must not be taken for it.
+"""
 _TIME_NAME = re.compile(r"time|date|start|from|zeit|datum", re.IGNORECASE)
 # The letters of a row's signature.
 _DATE, _NUMBER, _TEXT, _EMPTY = "d", "1", "a", " "
@@ -96,13 +99,20 @@ def _sample(block: TextBlock, delimiter: str, from_line: int) -> list[_Row]:
 
 
 def _regularity(rows: list[_Row]) -> tuple[int, int]:
-    """Returns how many rows share the usual width, and that width; zeros if all have one cell."""
+    """Returns `(rows, cells)`: how many rows have the commonest number of cells, and that number.
+
+    Rows of one cell do not count. The delimiter that gives the greatest result is the file's.
+    """
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
 
 def _likeliest_header(rows: list[_Row]) -> _Row:
-    """Returns the row that names the most columns, above the first that looks as most rows do."""
+    """Returns the row above the data that has the best `_Score` as a header.
+
+    The data begins at the first row whose cells are of the commonest kinds (see `_signatures`). If
+    no row above it will do, that row is the header.
+    """
     signatures = _signatures(rows)
     counts = Counter(signatures)
     body = signatures.index(max(reversed(signatures), key=lambda each: counts[each]))
@@ -141,10 +151,12 @@ def _signatures(rows: list[_Row]) -> list[str]:
 def kalends_header(
     block: TextBlock, lookup_columns: Collection[str], *, is_escaped: bool
 ) -> CsvHeader | None:
-    """Returns the header if the first rows are spelled and quoted just as Kalends would, else None.
+    """Returns the header if Kalends seems to have written the file, or else None.
 
-    `block` must have kept its carriage returns. The rows of a lookup table may have no timestamp,
-    so the header must then name only `lookup_columns`.
+    The first rows must be spelled and quoted just as Kalends would, and the first below the header
+    must hold a timestamp. It need not if the header names only `lookup_columns`, the columns of a
+    lookup table that the file goes into. `block` must have kept its carriage returns. `is_escaped`
+    says to take off the apostrophes that precede formulas.
     """
     found = islice(records(block, ",", marks_quoted=True), _SAMPLE_ROWS)
     sample = [record for record in found if record.open_from is None]

@@ -24,7 +24,7 @@ class CsvRecord(NamedTuple):
     The record is then one line.
     """
     open_from: int | None = None
-    """The record's offset in its block, if more text could still close that quoted cell."""
+    """The record's offset in its block, if the block ends inside a quoted cell of it; else None."""
 
 
 def records(block: TextBlock, delimiter: str, *, marks_quoted: bool = False) -> Iterator[CsvRecord]:
@@ -51,7 +51,12 @@ def records(block: TextBlock, delimiter: str, *, marks_quoted: bool = False) -> 
 def _with_quotes(
     text: str, start: int, line: int, cell: re.Pattern[str], mark: str
 ) -> tuple[CsvRecord, int]:
-    """Reads the record at `start` cell by cell, and returns it with the offset of the next one."""
+    """Reads a CSV record that contains quotes, and returns it with the offset of the next record.
+
+    The record begins at the offset `start` of `text`, on the file's line number `line`. `cell`
+    matches one cell with the delimiter or line feed after it. `mark` is put before the text of each
+    cell that was quoted, and is `QUOTED_MARK` or empty.
+    """
     cells, end = [], start
     while found := cell.match(text, end):
         quoted = found["quoted"]

@@ -142,7 +142,10 @@ def _detect_utf16(start: bytes) -> str | None:
 
 
 def _check_decoded(block: TextBlock, *, begins_quoted: bool) -> None:
-    """Refuses bytes that are not text. A NUL between quotes passes, since a string may hold one."""
+    """Raises `DataError` if the block has bytes that could not be decoded, or a NUL outside quotes.
+
+    A quoted string may hold a NUL. `begins_quoted` says that the block starts inside one.
+    """
     text = block.text
     if "\0" in text:
         parts = text.split('"')

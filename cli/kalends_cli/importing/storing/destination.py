@@ -24,12 +24,12 @@ class Destination:
         self.calendar = Calendar(Zone.named(timestamp.tz), Precision(timestamp.unit))
         """The session's zone and the database's precision, which a result's timestamps carry."""
         self._expiring: set[str] = set()
-        """The tables that `find` has found to refuse old rows."""
+        """The names of the tables that `find` has returned and whose old rows expire."""
 
     def find(self, name: str) -> Table | None:
         """Returns a table's columns and key, or None if there is no such table.
 
-        The rest of the `Table`, such as its id, is not the server's.
+        The `Table` is rebuilt from SHOW CREATE TABLE, so do not rely on the rest, such as its id.
         """
         try:
             definition = self._db.query(f"SHOW CREATE TABLE {names.quote(name)}")[0][0].as_py()
@@ -85,9 +85,9 @@ class Destination:
 
 
 class OverlapCheck:
-    """Refuses to add rows to a table that keeps every row, at times that it has rows of already.
+    """Refuses to import rows into a table without a key, at times at which it has rows already.
 
-    No key would absorb such rows, so a file that was imported twice would count twice. `--append`
+    Such a table keeps every row, so a file that was imported twice would count twice. `--append`
     turns the check off.
     """
 

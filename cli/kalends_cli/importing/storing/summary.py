@@ -14,7 +14,10 @@ class ImportSummary:
     rows: int = 0
     """The number of good rows in the file."""
     duplicates: int | None = None
-    """The number of rows with an earlier row's key; None for line protocol, whose rows merge."""
+    """The number of rows with an earlier row's key.
+
+    It is None for line protocol, where rows of one key are merged field by field.
+    """
     is_repeatable: bool = True
     """Whether every row has a key, so that storing it again changes nothing."""
     bad_rows: int = 0

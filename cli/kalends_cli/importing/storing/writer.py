@@ -16,7 +16,10 @@ from kalends_common.catalog.schema import TIME, Column
 from kalends_common.catalog.types import TIMESTAMP
 
 _EXPIRY_MARGIN_MS = 5_000
-"""A row that expires this soon is left out: on arrival it might be refused, and its write too."""
+"""A row that will expire within this time is not sent.
+
+It might expire on its way, and the server would then refuse the whole write.
+"""
 
 _REPEAT = "Import the file again: a row with a time or tags replaces itself."
 _DO_NOT_REPEAT = (
@@ -79,7 +82,7 @@ def store(db: kalends.Connection, destination: Destination, checked: CheckedFile
 
 
 def _unexpired(rows: pa.Table, table: str, destination: Destination) -> pa.Table:
-    """Leaves out the rows that the table's ttl has reached since the file was checked."""
+    """Returns the rows but for those that have expired, or will within `_EXPIRY_MARGIN_MS`."""
     if TIME not in rows.column_names:
         return rows
     oldest = destination.oldest_kept(table)
