@@ -103,7 +103,11 @@ class Cast:
     type: Type
     or_null: bool = False
     keeps_exact: bool = False
-    """The type is a bare NUMERIC, so `type` applies only to what is not an exact number yet."""
+    """Whether the cast is to NUMERIC or DECIMAL without digits, as in `x::numeric`.
+
+    An integer or a DECIMAL then keeps all its digits, and only other values are converted to
+    `type`.
+    """
 
 
 @dataclass(frozen=True, slots=True)

@@ -67,9 +67,9 @@ def divide(dividend: Expression, divisor: Expression, calendar: Calendar) -> Exp
 
 
 def _whole_quotient(dividend: Expression, divisor: Expression, calendar: Calendar) -> Expression:
-    """Returns `//` of decimals, or of a signed and an unsigned integer.
+    """Returns the quotient without its fraction, as `//` does, computed as a DECIMAL.
 
-    Those two have no integer type in common.
+    It serves decimals, and a BIGINT with a UBIGINT, since no integer type holds both of those.
     """
     above, below = as_decimal(dividend), as_decimal(divisor)
     type_ = decimal(min(MAX_DIGITS, max(1, above.digits - above.scale + below.scale)), 0)
@@ -84,7 +84,10 @@ def _whole_quotient(dividend: Expression, divisor: Expression, calendar: Calenda
 def _quotient_digits(
     dividend: Expression, divisor: Expression, scale: int, calendar: Calendar
 ) -> Expression:
-    """Returns the exact quotient as text. A kernel computes it, since DuckDB would use a float."""
+    """Returns an expression for the quotient as text, rounded to `scale` decimal places.
+
+    A kernel computes it exactly, since DuckDB would use a float.
+    """
     digits = (cast(dividend, STRING, calendar), cast(divisor, STRING, calendar))
     return Call("divide_digits", (*digits, Literal(scale, BIGINT)), STRING)
 

@@ -1,4 +1,4 @@
-"""How types meet: the type of a literal, the common type of several values, and casts."""
+"""Converts between types: the type of a literal, the common type of several values, and casts."""
 
 import re
 from collections.abc import Sequence
@@ -83,7 +83,7 @@ def as_decimal(value: Expression) -> Type:
 
 
 def common_number(values: Sequence[Expression]) -> Type:
-    """Returns the type in which these numbers meet, which is exact unless one is a DOUBLE."""
+    """Returns the type to convert all these numbers to, which is exact unless one is a DOUBLE."""
     types = {value.type for value in values}
     if DOUBLE in types:
         return DOUBLE
@@ -136,14 +136,21 @@ def cast(
 
 
 def exact_type(value: Expression, otherwise: Type) -> Type:
-    """Returns a DECIMAL type that keeps all of an exact number's digits, or else `otherwise`."""
+    """Returns the type for a cast of the value to a bare NUMERIC, so that no digit is lost.
+
+    A DECIMAL keeps its type, and an integer takes the digits of `otherwise` with no decimal places.
+    Any other value takes `otherwise`.
+    """
     if value.type.is_integer:
         return decimal(otherwise.digits, 0)
     return value.type if value.type.kind is Kind.DECIMAL else otherwise
 
 
 def _converted(literal: Literal, type_: Type, calendar: Calendar) -> Literal | None:
-    """Converts a literal at once if that gives what the engine would, or else returns None."""
+    """Returns the literal converted to the type, or None to leave the cast to the engine.
+
+    It converts only where the result is sure to be the engine's.
+    """
     match literal.value:
         case None:
             return Literal(None, type_)

@@ -28,20 +28,26 @@ _MAX_EXPANSION = 20
 
 
 class VirtualTable(NamedTuple):
-    """A table that the frontend makes up: its columns' types by name, and their Arrow arrays."""
+    """A table that is computed on the frontend and not stored, such as a system table.
+
+    `types` has each column's type by its name, and `arrays` the columns' values in that order.
+    """
 
     types: dict[str, Type]
     arrays: list[object]
 
 
 class VirtualTables(Protocol):
-    """Supplies the tables that the frontend makes up, which the binder cannot import."""
+    """Supplies the system tables and `cq_schedule`, whose code the binder may not import."""
 
     def find(self, context: "Context", name: TableName) -> VirtualTable | None:
         """Returns the system table of this name, or None if the name is no system table's."""
 
     def schedule(self, context: "Context", query: str, first: int, count: int) -> VirtualTable:
-        """Returns the rows of `cq_schedule`: `count` occurrences of a continuous query."""
+        """Returns the rows of `cq_schedule` for the continuous query that is named `query`.
+
+        There is a row for each of `count` occurrences, from the one numbered `first`.
+        """
 
 
 @dataclass(frozen=True)
@@ -49,9 +55,12 @@ class Occurrences:
     """The window and buckets that a schedule imposes on one run of a continuous query's body."""
 
     reach: TimeRange
-    """The range of time in which the source is read."""
+    """The run's window, which is the range of time in which the source is read."""
     buckets: Buckets | None
-    """The buckets that replace the body's own, or None for even ones from the window's start."""
+    """The buckets to use in place of those of the body's GROUP BY.
+
+    With None, buckets have the GROUP BY's width, and the first begins at the window's start.
+    """
 
 
 @dataclass
@@ -70,19 +79,29 @@ class Context:
     parameters: Sequence[Parameter] = ()
     occurrences: Occurrences | None = None
     bindings: Mapping[int, SourceBinding] = field(default_factory=dict)
-    """What a stored query was bound to, by table id. It sees no other column of those tables."""
+    """For a stored query, the columns of each source that it was bound to, by table id.
+
+    The query sees no other column of those tables, such as one that was added later.
+    """
     principal: Principal = ANONYMOUS
     changes_rows: bool = False
-    """The statement removes or changes the stored rows that its conditions pick."""
+    """Whether the statement removes or changes the rows that it matches, as DELETE does.
+
+    If so, `~` takes only a pattern with `^` or `$`.
+    """
 
     warnings: list[str] = field(default_factory=list)
     is_repeatable: bool = True
-    """The plan may be cached, since it holds nothing that changes by itself, as `now()` does."""
+    """Whether the plan may be cached.
+
+    Binding `now()`, a system table, `cq_schedule` or `changes` sets it to False, since those change
+    by themselves.
+    """
     scans: list[Scan] = field(default_factory=list, init=False)
     """The scans in the order bound. The first reads the source of a continuous query."""
     _serials: Iterator[int] = field(default_factory=itertools.count, init=False)
     nodes: int = field(default=0, init=False)
-    """How many expressions have been bound, counting each copy of one."""
+    """How many expression nodes have been bound. An alias's nodes count again at each use."""
 
     def at(self, offset: int) -> ErrorLocation:
         """Returns a context manager that locates errors at this offset in the statement."""
@@ -97,8 +116,9 @@ class Context:
             self.warnings.append(warning)
 
     def count_node(self, count: int = 1) -> None:
-        """Counts bound expressions, and refuses a statement that expands too far beyond
-        its text.
+        """Adds to `nodes`, and raises `LimitError` past about 20 for each character of the text.
+
+        Aliases that use other aliases could otherwise make a short statement expand without bound.
         """
         self.nodes += count
         if self.nodes > _MAX_EXPANSION * len(self.text) + self.limits.max_columns:

@@ -80,7 +80,10 @@ class OperandBinder(ABC):
         return value
 
     def literal_value(self, node: Node) -> Parameter:
-        """Returns the value of a literal or a parameter, and None for any other node."""
+        """Returns the value of a literal or a parameter.
+
+        It is None for NULL, and for any other node.
+        """
         if isinstance(node, syntax.Placeholder):
             return self._parameter(node)
         return node.value if isinstance(node, Constant) else None

@@ -49,7 +49,10 @@ class Scope:
     outer: "Scope | None" = None
     """The scope of the query in whose expression this one stands, if any."""
     default_time: OutputColumn | None = None
-    """The column that a bare `time` means however many tables have one, if it is set."""
+    """The column that a bare `time` means even if several tables have one.
+
+    It is None unless `with_default_time` has set it, as for a query with time buckets.
+    """
 
     @classmethod
     def of(
@@ -61,7 +64,7 @@ class Scope:
 
     @property
     def every(self) -> tuple[OutputColumn, ...]:
-        """All the columns that can be named, with or without a table. Most are in it twice."""
+        """The columns of `bare` and then those of each of `tables`, so most appear twice."""
         return (*self.bare.all, *(column for _, table in self.tables for column in table.all))
 
     def find(self, name: Name) -> OutputColumn | None:
@@ -105,7 +108,11 @@ class Scope:
         return replace(self, default_time=next(iter(self._time_columns(self.bare)), None))
 
     def time(self, wanted_by: str, beside: Expression | None = None) -> Ref:
-        """Returns the time column of the table that `beside` reads, or else the first in FROM."""
+        """Returns the `time` column of a table that the expression `beside` reads a column of.
+
+        Failing that, it returns the first `time` in FROM. If there is none, it raises an error that
+        names `wanted_by` as what needs one.
+        """
         read = columns_of(beside)
         near = (t for _, t in self.tables if any(column.ref.name in read for column in t.all))
         for columns in (*near, self.bare):

@@ -2,7 +2,7 @@
 
 `tokens` cuts the text up, and `base` steps through the tokens. Each part of the grammar is a
 subclass of the one before: `expressions`, `queries`, `statements`. `tables` and `users` hold the
-rules of those statements as plain functions. A method or function that is named for a part of the
+grammar of those statements as plain functions. A method or function that is named for a part of the
 grammar consumes that part, and returns its node.
 """
 

@@ -23,7 +23,7 @@ RESERVED = frozenset(_RESERVED.split())
 """The keywords that can be a name only in quotes."""
 
 
-_OTHER_DIALECTS: dict[tuple[str, ...], str] = {
+_FOREIGN_SQL_ADVICE: dict[tuple[str, ...], str] = {
     ("NONE", ")"): "To leave out empty buckets, leave out FILL.",
     ("TZ", "("): "Give the zone with --tz or SET TIME ZONE, and write a local day as 1cd.",
     ("~", "/"): "To match a regular expression, write regexp_matches(column, 'pattern').",
@@ -41,7 +41,7 @@ _OTHER_DIALECTS: dict[tuple[str, ...], str] = {
     ),
     ("WITH", "TIES"): "To keep ties, write QUALIFY rank() OVER (ORDER BY x) <= n.",
 }
-"""What to write in place of other databases' words, where the grammar stops at them."""
+"""Advice to add to a syntax error, by the tokens of another database's SQL that caused it."""
 
 
 class Parser:
@@ -141,9 +141,10 @@ class Parser:
         return found
 
     def distance_to_closing(self, ahead: int) -> int:
-        """Returns how far ahead the bracket is that closes the one `ahead` tokens ahead.
+        """Returns the `n` for which `peek(n)` closes the bracket at `peek(ahead)`.
 
-        It gives up at the end of the text, or where brackets nest too deeply.
+        If the text ends first, or brackets nest past `max_depth`, it returns the distance to that
+        token.
         """
         unclosed = 0
         while (token := self.peek(ahead)).kind is not TokenKind.END:
@@ -173,7 +174,7 @@ class Parser:
             found = "the end of the statement"
         elif token.kind is TokenKind.SYMBOL:
             found = f"'{found}'"
-        remedies = (text for keys, text in _OTHER_DIALECTS.items() if self.sees(*keys))
+        remedies = (text for keys, text in _FOREIGN_SQL_ADVICE.items() if self.sees(*keys))
         remedy = remedy or next(remedies, "")
         self.refuse(SqlSyntaxError(f"Expected {expected}, but found {found}. {remedy}".rstrip()))
 

@@ -31,7 +31,7 @@ _NOT_ALIASES = (
     ("AT", "TIME", "ZONE"),
     ("WITHIN", "GROUP", "("),
 )
-"""Phrases whose first word could otherwise be a name."""
+"""The phrases whose first word is not taken for an alias, as `FILL` in `FROM m FILL(0)` is not."""
 
 _CHANGES_OPTIONS = ("SINCE", "MODE")
 
@@ -269,7 +269,10 @@ class QueryParser(ExpressionParser):
         return (self._group_key(),)
 
     def _group_key(self) -> SelectItem:
-        """Parses a group key. Its alias names the column in which INTO stores it unselected."""
+        """Parses a group key, with any `AS alias`.
+
+        INTO stores a key even if it is not selected, and the alias then names its column.
+        """
         key = self._item_without_alias()
         return replace(key, alias=self.name(even_reserved=True)) if self.accept("AS") else key
 

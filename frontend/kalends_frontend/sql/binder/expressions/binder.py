@@ -29,7 +29,10 @@ from kalends_frontend.sql.syntax import (
 )
 
 Collector: TypeAlias = Callable[[FunctionCall, "ExpressionBinder"], Expression]
-"""Takes an aggregate or a window call out of an expression, and gives what stands for it there."""
+"""A function that binds an aggregate or a window call, and keeps it for an operator to compute.
+
+It returns the expression that reads the call's result, to go in the call's place.
+"""
 
 # Shorter chains are bound pair by pair, so that `a + b + 1` holds the group key `a + b`.
 _LONGEST_PAIRED_CHAIN = 8
@@ -37,10 +40,11 @@ _LONGEST_PAIRED_CHAIN = 8
 
 @dataclass(frozen=True)
 class ExpressionBinder(OperandBinder):
-    """Binds the expressions of one clause, under its rules for names, aggregates and subqueries.
+    """Binds the expressions of one clause, such as WHERE or the select list.
 
-    `aggregate`, `window` and `subquery` collect each of those. Where one is None, the clause allows
-    none. So `ExpressionBinder(context)` binds only what reads no table.
+    Each aggregate, window call or subquery that it meets is passed to `aggregate`, `window` or
+    `subquery`. Where that is None, the clause allows none. So `ExpressionBinder(context)` binds
+    only what reads no table.
     """
 
     aliases: Mapping[str, Node] = field(default_factory=dict)
@@ -51,7 +55,10 @@ class ExpressionBinder(OperandBinder):
     window: Collector | None = None
     subquery: Callable[[syntax.Subquery, "ExpressionBinder"], Expression] | None = None
     row_binder: "ExpressionBinder | None" = None
-    """The binder for an aggregate's arguments, if that is not this one."""
+    """The binder for an aggregate's arguments, which read rows where this binder reads groups.
+
+    With None, this binder binds them too.
+    """
 
     def bind(self, node: Node) -> Expression:
         self.context.count_node()

@@ -70,7 +70,11 @@ def listed(binder: OperandBinder, operand: Node, list_node: Node) -> Expression:
 
 
 def _exact_instant(binder: OperandBinder, other: Expression, node: Node) -> Fraction | None:
-    """Returns a timestamp literal's exact ticks if it is compared with a timestamp, or None."""
+    """Returns the instant that the literal `node` spells, in ticks, with any fraction of a tick.
+
+    Returns None unless `node` is a string or timestamp literal and `other`, with which it is
+    compared, is a TIMESTAMP.
+    """
     text = binder.timestamp_text(node) if other.type == TIMESTAMP else None
     if text is None:
         return None

@@ -39,9 +39,10 @@ def bind(binder: OperandBinder, operator: str, operands: tuple[Node, ...]) -> Ex
 
 
 def _like_pattern(pattern: Expression, escape: Expression) -> tuple[Expression, ...]:
-    """Returns LIKE's pattern, and an escape only if it needs one.
+    """Returns the arguments that follow the text in the engine's LIKE: a pattern, and any escape.
 
-    Only without an escape can the engine look for a prefix.
+    The escape is left out if the pattern does not use it, since only then can the engine turn
+    `'ab%'` into a search for a prefix.
     """
     match pattern, escape:
         case Literal(str(text)), Literal(str(character)):
@@ -75,7 +76,7 @@ def _check_anchored(pattern: Expression) -> None:
 
 
 def _check_syntax(regex: Expression) -> None:
-    """Refuses a constant pattern that is no regular expression, even if no row would meet it."""
+    """Refuses a constant that is not a valid regular expression, even if no row is ever tested."""
     if isinstance(regex, Literal) and isinstance(regex.value, str):
         try:
             pc.match_substring_regex(pa.scalar(""), regex.value)

@@ -16,9 +16,10 @@ from kalends_frontend.sql.syntax import Cast, Constant, Node, Operation, Placeho
 
 
 def candidates(factors: Sequence[Node]) -> Iterator[tuple[Operation, list[Node]]]:
-    """Yields each division by a constant among the factors, with the constants that may undo it.
+    """Yields each factor that divides by a constant, with the other factors that are constants.
 
-    The constants that follow the division come first.
+    For `a / 60 * b * 60` that is `a / 60` with `[60]`. The constants that follow the division come
+    before those that precede it.
     """
     for position, quotient in enumerate(factors):
         while isinstance(quotient, Cast) and quotient.type.is_integer:  # which rounds to nearest
@@ -31,13 +32,17 @@ def candidates(factors: Sequence[Node]) -> Iterator[tuple[Operation, list[Node]]
 
 
 def undo(values: Sequence[object], divisor: object) -> bool:
-    """Says whether one of the values is the divisor, or the first few make it: `* 24 * 3600`."""
+    """Says whether multiplying by the values cancels a division by `divisor`.
+
+    It does if one of them equals the divisor, or if the product of the first few integers does, as
+    in `/ 86400 * 24 * 3600`.
+    """
     whole = (value for value in values if isinstance(value, int))
     return divisor in values or divisor in accumulate(whole, operator.mul)
 
 
 def check(binder: OperandBinder, factors: Sequence[Node]) -> None:
-    """Refuses a product in which a constant undoes a division of integers."""
+    """Refuses a product in which a constant cancels a division of integers, as in `a / 60 * 60`."""
     for quotient, constants in candidates(factors):
         dividend, divisor = quotient.operands
         size = fold(binder.bind(divisor))

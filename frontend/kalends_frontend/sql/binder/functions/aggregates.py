@@ -41,13 +41,14 @@ _SYNONYMS = {
 
 @dataclass(frozen=True)
 class _Call:
-    """One call of an aggregate, as its rule is given it."""
+    """One call of an aggregate, as it is passed to the aggregate's binding function."""
 
     binder: OperandBinder
     name: str
     value: Expression
     """The first argument, converted, and NULL for the rows that FILTER leaves out."""
     others: tuple[Node, ...]
+    """The arguments after the first, which are not bound yet."""
     distinct: bool
     emit: Callable[[AggregateCall], Ref]
 
@@ -60,18 +61,20 @@ class _Call:
 
 
 class _Definition(NamedTuple):
-    rule: Callable[[_Call], Expression]
+    bind: Callable[[_Call], Expression]
+    """The binding function, which returns the expression that computes a call."""
     takes: Callable[[OperandBinder, str, Expression], Expression]
-    """Checks and converts the first argument."""
+    """Checks and converts the first argument, given the binder and the aggregate's name."""
     argument_count: int = 1
 
 
 def bind(
     binder: OperandBinder, call: FunctionCall, emit: Callable[[AggregateCall], Ref]
 ) -> Expression:
-    """Binds a call of an aggregate.
+    """Binds a call of an aggregate, and returns an expression for its value.
 
-    `emit` has a call computed, over a group or a window, and gives the column of its result.
+    `emit` is called for each aggregate that the engine must compute, as a sum and a count for
+    `avg`. It adds that one to the query's groups or window, and returns the column of its result.
     """
     name = _SYNONYMS.get(call.name, call.name)
     definition = _DEFINITIONS[name]
@@ -86,7 +89,7 @@ def bind(
     if call.filter is not None:  # Every aggregate ignores a row whose first argument is NULL.
         kept = binder.cast(call.filter, BOOLEAN)
         value = Call("case", (kept, value, Literal(None, value.type)), value.type)
-    return definition.rule(_Call(binder, name, value, call.arguments[1:], call.distinct, emit))
+    return definition.bind(_Call(binder, name, value, call.arguments[1:], call.distinct, emit))
 
 
 # What an aggregate takes

@@ -69,7 +69,12 @@ def _by_signature(binder: OperandBinder, name: str, arguments: tuple[Node, ...])
 
 
 def _within_limit(binder: OperandBinder, call: FunctionCall, value: Call) -> Call:
-    """Refuses, before it is made, a string far longer than the arguments that it is made from."""
+    """Returns `value`, the bound `call`, with a check that raises before a huge string is made.
+
+    `repeat`, `lpad` and `rpad` are checked against `max_string_bytes`. `replace` and
+    `regexp_replace` are checked against a quarter of `memory_bytes`, unless the replacement is a
+    short literal. Any other call is returned as it is.
+    """
     at, limits = call.at, binder.context.limits
 
     def size(node: Node) -> Node:
@@ -111,7 +116,11 @@ def _as_in_postgres(binder: OperandBinder, call: Call) -> Expression:
 
 
 def _substring(binder: OperandBinder, call: Call) -> Expression:
-    """Makes positions before the first hold nothing. DuckDB would count them from the end."""
+    """Rewrites `substring` so that a negative start lies before the text, as in PostgreSQL.
+
+    So `substring('abc', -1, 3)` is 'a', where DuckDB would count from the end. A negative length
+    raises.
+    """
     text, *positions = call.arguments
     start, *lengths = map(fold, positions)
     if all(map(is_natural, (start, *lengths))):
@@ -129,7 +138,10 @@ def _substring(binder: OperandBinder, call: Call) -> Expression:
 
 
 def _split_part(binder: OperandBinder, call: Call) -> Expression:
-    """Makes an empty delimiter split nothing. DuckDB would split at every character."""
+    """Rewrites `split_part` so that with an empty delimiter the whole text is the only part.
+
+    That is PostgreSQL's meaning. DuckDB would split at every character.
+    """
     text, delimiter, position = call.arguments
     if isinstance(delimiter, Literal) and delimiter != _EMPTY:
         return call

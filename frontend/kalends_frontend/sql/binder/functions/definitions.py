@@ -1,4 +1,4 @@
-"""What the tables of functions are made of, and which functions wait for a cluster version."""
+"""An entry in a table of scalar functions, and the cluster versions that newer functions need."""
 
 import sys
 from collections.abc import Callable
@@ -10,19 +10,24 @@ from kalends_common.plan.expressions import Expression
 from kalends_frontend.sql.syntax import FunctionCall
 
 ADDED_IN: dict[str, ClusterVersion] = {}
-"""The cluster version that each newer function needs, by its name and by each of its synonyms.
+"""The cluster version that a newly added function needs, by the function's name.
 
-Until then a call is refused, since an older node could be sent it in a fragment or a stored query.
+If version 2 brought `initcap`, its entry would be `"initcap": ClusterVersion.DECLARED_KEYS`, and
+each synonym would have an entry too. Below that version a call is refused, since an older node
+could be sent it in a fragment or a stored query.
 """
 
 ANY_NUMBER = sys.maxsize
 
 
 class ScalarFunction(NamedTuple):
-    """A scalar function that has a binding rule of its own."""
+    """A scalar function's binding function, and how many arguments a call may have."""
 
     bind: Callable[..., Expression]
-    """Takes an `OperandBinder`, the function's name, and a syntax node for each argument."""
+    """The binding function, which checks a call and returns the expression that computes it.
+
+    It takes an `OperandBinder`, the function's name, and a syntax node for each argument.
+    """
     least_arguments: int
     most_arguments: int
 

@@ -1,7 +1,8 @@
 """The `legacy_` functions, which keep the meanings of the first release's operators and functions.
 
-`kalends_frontend/sql/upgrading.py` writes them into stored queries, where today's SQL has no
-other way to say the same whatever the operands' types.
+`kalends_frontend/sql/upgrading.py` writes them into stored queries, as `legacy_divide(a, b)` for `a
+/ b`. It works on text and knows no types, and today's SQL has no other form that keeps the old
+meaning for operands of every type.
 """
 
 from kalends_common.calendar import unit_name
@@ -42,13 +43,13 @@ def _date_diff(binder: OperandBinder, name: str, unit_node: Node, *ends: Node) -
 
 
 def _date_part(binder: OperandBinder, name: str, field: Node, instant: Node) -> Expression:
-    """Binds `date_part` with whole seconds and milliseconds."""
+    """Binds the first release's `date_part`, whose seconds and milliseconds have no fraction."""
     word = binder.text(field, f"The field of {name}").lower()
     return temporal.whole_field(binder, word, instant)
 
 
 def _to_timestamp(binder: OperandBinder, name: str, text: Node, pattern: Node) -> Expression:
-    """Binds `to_timestamp` with its pattern read as Java's, whatever sense that makes."""
+    """Binds `to_timestamp` with its pattern read as Java's, even if it looks like PostgreSQL's."""
     return temporal.by_pattern(binder, text, pattern, java_only=True)
 
 

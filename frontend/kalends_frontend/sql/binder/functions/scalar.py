@@ -12,7 +12,7 @@ from kalends_frontend.sql.binder.operands import OperandBinder
 from kalends_frontend.sql.syntax import FunctionCall
 
 FUNCTIONS = generic.FUNCTIONS | temporal.FUNCTIONS | legacy.FUNCTIONS
-"""The scalar functions that have rules of their own. The others are in `SIGNATURES`."""
+"""The scalar functions that have a binding function. The others are in `SIGNATURES`."""
 
 SYNONYMS = {"ifnull": "coalesce", "ceiling": "ceil", "position": "strpos"}
 _INSTEAD = {

@@ -149,7 +149,10 @@ def whole_field(binder: OperandBinder, field: str, instant_node: Node) -> Expres
 
 
 def _epoch_units(binder: OperandBinder, name: str, argument: Node) -> Expression:
-    """Binds `epoch_ms` or its kin. As in DuckDB, `epoch_ms` of a number gives a timestamp."""
+    """Binds `epoch_ms`, `epoch_us` or `epoch_ns`, which count those units since 1970.
+
+    As in DuckDB, `epoch_ms` of a number goes the other way, and gives a timestamp.
+    """
     calendar, value = binder.calendar, binder.bind(argument)
     if name == "epoch_ms" and value.type.is_numeric:
         return _from_count(value, calendar.precision.ticks_per_ms, calendar)
@@ -172,7 +175,10 @@ def _to_timestamp(
 def by_pattern(
     binder: OperandBinder, text: Node, pattern_node: Node, *, java_only: bool
 ) -> Expression:
-    """Binds the parsing of a text as a timestamp, by a constant pattern."""
+    """Binds `to_timestamp(text, pattern)`, whose pattern must be a constant.
+
+    The pattern may be Java's or PostgreSQL's. With `java_only` it is always read as Java's.
+    """
     calendar, pattern = binder.calendar, binder.text(pattern_node, "The pattern of to_timestamp")
     time.parse_pattern(calendar, pa.nulls(1, pa.string()), pattern, java_only=java_only)
     constants = (Literal(pattern, STRING), Literal(java_only, BOOLEAN))
@@ -180,7 +186,7 @@ def by_pattern(
 
 
 def _from_count(count: Expression, ticks_each: int, calendar: Calendar) -> Expression:
-    """Returns the timestamp that lies `count` units after the epoch, at `ticks_each` to a unit."""
+    """Returns the timestamp that lies `count` units after 1970, at `ticks_each` to a unit."""
     if count.type == DOUBLE:  # Its digits past the microsecond are noise.
         count = cast(count, decimal(MAX_DIGITS, 6), calendar)
     ticks = arithmetic.calculate("*", (count, Literal(ticks_each, BIGINT)), calendar)
@@ -217,7 +223,7 @@ def _date_diff(binder: OperandBinder, name: str, unit_node: Node, *ends: Node) -
 
 
 def difference(binder: OperandBinder, unit: str, *ends: Node) -> Expression:
-    """Binds the number of units between two instants, as `date_diff` counts them."""
+    """Binds `date_diff(unit, start, end)`, where `ends` are the start and the end."""
     time.count_units(binder.calendar, unit, _SAMPLE, _SAMPLE)
     instants = (binder.cast(end, TIMESTAMP) for end in ends)
     return time_call("date_diff", binder.calendar, BIGINT, *instants, Literal(unit, STRING))

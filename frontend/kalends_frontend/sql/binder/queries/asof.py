@@ -73,9 +73,10 @@ def _between_sides(test: Expression, join: Join) -> _Comparison | None:
 
 
 def _ranked(inequality: _Comparison, rank: Ref) -> Expression:
-    """Returns an inequality that holds for the same rows, but compares ranks too.
+    """Returns an inequality that holds for the same rows, but compares `(value, rank)` pairs.
 
-    Among right rows with one value, the highest rank is then the nearest.
+    Of the right rows that have the same value, the engine then finds the one with the highest
+    `rank` nearest.
     """
     function, left, right = inequality
     looks_back = function in (">", ">=")
@@ -90,8 +91,9 @@ def _ranked(inequality: _Comparison, rank: Ref) -> Expression:
 
 
 def _with_write_orders(context: Context, plan: Plan) -> tuple[Plan, list[Ref]]:
-    """Returns the plan, and its columns that number rows in the order in which they
-    were written.
+    """Returns the plan, and those of its columns that number rows in the order of writing.
+
+    The plan gains such a column for each lookup table without a key, which stores none.
     """
     written = list(_stored_write_orders(plan))
     shown = plans.outputs(plan)

@@ -26,11 +26,17 @@ class TimeBuckets:
     start: Ref
     """The column with the start of each row's bucket."""
     extent: Buckets | Span
-    """The buckets. They are listed if they may overlap, leave holes or come from a schedule."""
+    """The buckets: listed one by one as `Buckets`, or else a `Span` of a regular grid.
+
+    They are listed if they may overlap, leave holes or come from a schedule.
+    """
     range: tuple[int, int] | None = None
     """The `[start, end)` that the GROUP BY gives, if any."""
     window: TimeRange | None = None
-    """A continuous query's window, if the rows' times must be checked against it."""
+    """A continuous query's window, if `time` is not its source's own time column, or else None.
+
+    A row whose time lies outside it is an error.
+    """
 
     @property
     def key(self) -> Expression:
@@ -50,7 +56,12 @@ class TimeBuckets:
         return plan
 
     def to_fill(self, where: Expression | None) -> Buckets | Span:
-        """Returns the buckets for FILL: those of `[start, end)`, or of WHERE, or of the rows."""
+        """Returns the buckets for which FILL must give rows.
+
+        Listed buckets, and those of a GROUP BY with `[start, end)`, are returned as they are.
+        Otherwise the bounds on time in `where` set the ends, and an end without a bound is left for
+        the rows to set.
+        """
         if where is None or self.range is not None or isinstance(self.extent, Buckets):
             return self.extent
         ranges, _ = time_ranges(fold(where), self.time)
@@ -62,7 +73,10 @@ class TimeBuckets:
 def bind_buckets(
     binder: OperandBinder, bucketing: syntax.Bucketing, scheduled: Occurrences | None
 ) -> TimeBuckets:
-    """Binds `GROUP BY(width)` in any of its forms. `scheduled` is a continuous query's run."""
+    """Binds `GROUP BY(width)` in any of its forms.
+
+    In a continuous query, `scheduled` has the window and buckets of the run. Elsewhere it is None.
+    """
     context, calendar = binder.context, binder.calendar
     time, start = binder.scope.time("GROUP BY a duration"), context.new_ref(TIMESTAMP)
     width = bucket_width(binder, bucketing.width, calendar)

@@ -22,7 +22,7 @@ class QueryEnvironment:
 
     context: Context
     bind_clauses: Callable[[QueryEnvironment, syntax.Select], Query]
-    """Binds a SELECT apart from its WITH. It is passed in, since it calls back to here."""
+    """Binds a SELECT apart from its WITH. It is passed in because its module imports this one."""
     shares_named: bool = True
     """The mentions of a WITH query share one plan. If False, each has its own."""
     named: Mapping[str, WithQuery] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class QueryEnvironment:
 
 
 class WithQuery:
-    """One query of a WITH clause, and the mentions that it has had so far."""
+    """One query of a WITH clause, and its mentions: the places in FROM that name it."""
 
     def __init__(self, relation: syntax.Relation, environment: QueryEnvironment) -> None:
         self.relation, self.environment = relation, environment
@@ -57,10 +57,14 @@ class WithQuery:
         self._scans: list[plans.Scan] = []
         self._nodes = 0
         self._is_in_expression = False
-        """A subquery that may be run for each row mentions this query."""
+        """Whether a subquery in an expression, which may run for each row, names this query."""
 
     def mention(self, mentioned_in: QueryEnvironment, bind: Callable[[], Query]) -> Query:
-        """Returns a plan for one more mention. Each call of `bind` binds the query anew."""
+        """Returns the plan for one more place in FROM that names this query.
+
+        `bind` binds the query's text afresh. It is called once if the mentions share their rows,
+        and otherwise for each mention.
+        """
         context = mentioned_in.context
         self._is_in_expression |= mentioned_in.outer is not self.environment.outer
         if self._query is None:
@@ -86,7 +90,11 @@ class WithQuery:
         return Query(self._mentions[-1], tuple(columns))
 
     def around(self, plan: Plan) -> Plan:
-        """Adds this query to the plan that holds all its mentions."""
+        """Returns `plan`, which holds all this query's mentions, with the query itself added.
+
+        Several mentions get a `With` on top. A lone mention is replaced by the query, unless that
+        is volatile and could then run once for each row.
+        """
         if not self._mentions:
             return plan
         first, *others = self._mentions

@@ -87,16 +87,20 @@ class Grouping:
         return Call("coalesce", tuple(both), both[0].type)
 
     def over_groups(self, value: Expression) -> Expression:
-        """Turns an expression over rows into one over groups, with each key as its column.
+        """Rewrites an expression to read groups: each group key in it becomes that key's column.
 
-        Both the keys and the expression are folded first, so that constants match by value.
+        It raises if a column is left that is not grouped. Constants are folded first, here and in
+        the keys, so `a + 2` matches the key `a + (1 + 1)`.
         """
         value = rewrite(fold(value), self._key_for)
         self.check_grouped(columns_of(value))
         return value
 
     def check_grouped(self, used: Container[str]) -> None:
-        """Refuses any of these columns that is the query's own and is no group key."""
+        """Raises if `used` names a column of this query's FROM that is not a group key.
+
+        Columns of an outer query are allowed.
+        """
         for column in self._scope.every:
             if column.ref.name in used and column.ref not in self._key_refs:
                 raise SemanticError(
@@ -147,7 +151,7 @@ class Grouping:
         return self._calls[call]
 
     def _carry(self, carried: dict[Expression, Ref], value: Expression) -> Ref:
-        """Returns the column in which a value passes through the `Fill`."""
+        """Returns the column that holds `value` in the `Fill`, adding it to `carried` if new."""
         if value not in carried:
             carried[value] = self._context.new_ref(value.type)
         return carried[value]

@@ -29,7 +29,7 @@ class _Using(NamedTuple):
     columns: Columns
     """The columns of both sides, with each pair that is compared shown as one."""
     merged: dict[Ref, Expression]
-    """For a FULL join, the value of each such pair, which is that of whichever side has a row."""
+    """For a FULL join, `coalesce(left, right)` of each compared pair, by its new column."""
 
 
 def bind_from(

@@ -57,7 +57,10 @@ class _Item:
     name: str
     node: Node
     column: Expression | None = None
-    """The column, for an entry that `*` stands for, whose name may not be unique."""
+    """For an entry that came from `*`, its column, since looking up its name could be ambiguous.
+
+    It is None for any other entry.
+    """
 
     def bind(self, binder: ExpressionBinder) -> Expression:
         return self.column or binder.bind(self.node)
@@ -222,7 +225,7 @@ class _SelectBinder:
         return outputs + unselected if self._select.into else outputs
 
     def _column_for(self, value: Expression) -> Ref:
-        """Returns the column that holds a value, which `_finish` computes if it must."""
+        """Returns a column for the value: the value itself, or one that `_finish` will compute."""
         value = Literal(None, STRING) if value.type == NULL else value
         if isinstance(value, Ref) and not self._scope.is_outer(value):
             return value

@@ -15,7 +15,7 @@ from kalends_frontend.sql.binder.queries.grouping import Grouping
 
 
 class SubqueryCollector:
-    """Binds subqueries, and keeps them pending until the plan of the rows they are for is known."""
+    """Binds the subqueries in expressions, and keeps them until `apply` adds them to a plan."""
 
     def __init__(
         self, environment: QueryEnvironment, below: "SubqueryCollector | None" = None
@@ -28,7 +28,10 @@ class SubqueryCollector:
         """The result of each pending subquery, by its offset in the text."""
 
     def above(self) -> "SubqueryCollector":
-        """Returns a collector for expressions over groups, where this one's are over rows."""
+        """Returns a collector for the expressions after GROUP BY, given this one for those before.
+
+        The new one reuses the result of any subquery that is part of a group key.
+        """
         return SubqueryCollector(self._environment, self)
 
     def note_keys(self) -> None:
@@ -38,7 +41,7 @@ class SubqueryCollector:
         self.keys = dict(self._results)
 
     def collect(self, node: syntax.Subquery, binder: ExpressionBinder) -> Expression:
-        """Binds a subquery, and returns what stands for it in its expression."""
+        """Binds a subquery, and returns the expression that reads its result."""
         if self._below is not None and node.at in self._below.keys:
             return self._below.keys[node.at]
         context = binder.context
@@ -74,7 +77,11 @@ class SubqueryCollector:
         return set(columns_of(*operands)).union(*inner) - {p.result.name for p in self._pending}
 
     def apply(self, plan: Plan, grouping: Grouping | None = None) -> Plan:
-        """Adds a column for each pending subquery. `grouping` made the plan's rows, if given."""
+        """Adds a `Subquery` operator to the plan for each pending subquery, and forgets them.
+
+        If the plan's rows are groups, pass their `grouping`. A subquery may then read no column of
+        them that is not grouped.
+        """
         for pending in self._pending:
             plan = replace(pending, input=plan)
             if grouping is not None:
@@ -85,7 +92,10 @@ class SubqueryCollector:
 
 
 def _check_correlation(plan: Plan) -> None:
-    """Refuses `Bucket` or `Fill` over outer columns, since they run once and not for each row."""
+    """Refuses a subquery in which a `Bucket` or a `Fill` depends on the outer query's columns.
+
+    Those operators run once, and not again for each outer row.
+    """
     for node in plans.operators(plan):
         if isinstance(node, plans.Bucket | plans.Fill) and plans.outer_names(node):
             raise SemanticError(

@@ -26,7 +26,7 @@ class WindowCollector:
         """The column for each distinct call's result."""
 
     def collect(self, call: FunctionCall, binder: ExpressionBinder) -> Expression:
-        """Binds a call with OVER, and returns what stands for it in its expression."""
+        """Binds a call with OVER, and returns the expression that reads its result."""
         assert call.over is not None
         spec = self._resolved(call.over, self._named)
         partition = tuple(binder.bind(key) for key in spec.partition)
