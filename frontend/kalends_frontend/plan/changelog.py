@@ -18,7 +18,7 @@ from kalends_common.catalog.types import STRING, Type
 
 _OP, _CURSOR = "op", "cursor"
 _OP_SYMBOLS = pa.array(["+I", "-U", "+U", "-D"])
-"""The values of the column `op`, in the order of `Op`."""
+"""What the column `op` shows for each `Op`: an insert, an update's old and new rows, a delete."""
 
 
 class ChangelogMode(enum.Enum):
@@ -62,9 +62,9 @@ class ChangelogView:
 
     @cached_property
     def types(self) -> dict[str, Type]:
-        """The view's columns.
+        """The type of each of the view's columns, by name.
 
-        One that the table itself calls `op` or `cursor` gains an underscore.
+        A column of the table that is itself named `op` or `cursor` is shown as `op_` or `cursor_`.
         """
         shown = self.table.visible.values()
         taken, types = {column.name.casefold() for column in shown}, {_OP: STRING}
@@ -97,7 +97,10 @@ _CURSOR_PATTERN = re.compile(rf"c{_NUMBER}-{_NUMBER}-{_NUMBER}(?:-{_NUMBER}-{_NU
 
 @dataclass(frozen=True)
 class ChangelogCursor:
-    """A place in a changelog: just after the row at `position`, or within a snapshot at that row.
+    """A place in a changelog: just after the row at `position`, or partway through a snapshot.
+
+    A snapshot here is the whole table as it was at `position`, which a new reader gets as inserts
+    if the changelog does not reach back to an empty table.
 
     Users see an opaque string, which is `c` and the fields joined by hyphens: three of them, or all
     five within a snapshot.
@@ -108,13 +111,16 @@ class ChangelogCursor:
     committed_ns: int
     """When the row at `position` was committed, or 0 if it had been trimmed."""
     snapshot_ns: int = 0
-    """When the snapshot was begun, or 0 if the cursor is not within one."""
+    """When the reader began its snapshot of the whole table, or 0 if it is not within one."""
     snapshot_rows: int = 0
-    """How many of the snapshot's rows have been read."""
+    """How many rows the reader has had of its snapshot of the whole table."""
 
     @property
     def age_from_ns(self) -> int:
-        """The time from which the cursor's age counts against the changelog's retention."""
+        """When the cursor's snapshot began or, without one, when its row was committed.
+
+        The cursor expires once this is longer ago than the changelog's retention.
+        """
         return self.snapshot_ns or self.committed_ns
 
     @classmethod

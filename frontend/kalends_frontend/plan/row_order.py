@@ -11,13 +11,13 @@ from kalends_frontend.plan.nodes import AggregateCall, JoinKind, Plan, Scan
 from kalends_frontend.plan.safety import is_volatile
 
 PICKS = {"first": "min", "arg_min": "min", "last": "max", "arg_max": "max"}
-"""The aggregates that give one row's value, each with the end of the order that it takes."""
+"""The aggregates that give one row's value, each with whether it takes the "min" or "max" row."""
 
 
 def with_ties_broken(call: AggregateCall, rows: Plan) -> AggregateCall:
-    """Gives a call that picks one of `rows` the columns that order tied rows.
+    """Returns the call with `ties` set from `row_order(rows)`, if it is one of `PICKS`.
 
-    Other calls stay as they are.
+    `rows` is the plan that the call aggregates. Any other call is returned as it is.
     """
     if call.function not in PICKS:
         return call

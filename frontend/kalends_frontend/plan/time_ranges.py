@@ -21,10 +21,10 @@ Ranges: TypeAlias = tuple[TimeRange, ...]
 
 
 def time_ranges(condition: Expression, time: Ref, *, negated: bool = False) -> tuple[Ranges, bool]:
-    """Returns ranges outside which the condition is never true, and whether inside them it always
-    is.
+    """Returns the ranges of `time` in which the condition can be true, and whether they are exact.
 
-    With `negated`, the answer is for NOT the condition.
+    They are exact if the condition is true for every row in them. With `negated`, the answer is for
+    NOT the condition.
     """
     match condition:
         case Literal(value):
@@ -66,9 +66,10 @@ def equals_time_ranges(condition: Expression, time: Ref) -> bool:
 
 
 def inlined_if_ranges(condition: Expression, values: Mapping[Ref, Expression]) -> Expression:
-    """Writes computed columns out in a condition, if that makes it just ranges of one timestamp.
+    """Returns the condition with the computed columns in `values` replaced by their expressions.
 
-    Any other condition is returned as it is.
+    It does so only if the result equals ranges of one timestamp column, as `t >= 10` does where `t`
+    is `epoch(time)`. Any other condition is returned as it is.
     """
     inlined = substitute(condition, values)
     times = [Ref(name, type_) for name, type_ in columns_of(inlined).items() if type_ == TIMESTAMP]
@@ -104,10 +105,10 @@ def _complement(ranges: Ranges) -> Ranges:
 
 
 def _around(operator: str, first: int, last: int) -> Ranges:
-    """Returns the times at which a comparison holds, given that its sides are equal from `first` to
-    `last`.
+    """Returns the times at which `f(time) <operator> constant` holds, where `f` never decreases.
 
-    If they are never equal, `last` is just before `first`.
+    `f(time)` equals the constant from `first` to `last`. If it never does, `first` is the first
+    time at which it is greater, and `last` is `first - 1`.
     """
     holding = {"=": (first, last), "<=": (MIN_TICKS, last), ">=": (first, MAX_TICKS)}
     if operator not in holding:
@@ -117,10 +118,10 @@ def _around(operator: str, first: int, last: int) -> Ranges:
 
 
 def _count_since_epoch(value: Expression, time: Ref) -> Callable[[int], float] | None:
-    """Returns a Python twin of `epoch(time)`, `epoch_ms(time)` or the like, or None for any other
-    value.
+    """Returns a Python function of ticks that computes `value`, if that is like `epoch(time)`.
 
-    The twin never decreases as time goes on.
+    `epoch_ms(time)` and the like count too, and any other value gives None. The function never
+    decreases as time goes on.
     """
     match value:
         case Call("epoch", (instant, _, Literal(str(precision)))) if instant == time:

@@ -64,5 +64,8 @@ def limited_scan(plan: Plan) -> tuple[Scan, int] | None:
 
 
 def must_test_every_row(scan: Scan) -> bool:
-    """Says whether skipping a row could hide an error, such as a division by zero."""
+    """Says whether the scan's condition can raise for ordinary values, as `1 / n > 2` can.
+
+    Such a scan may not skip rows for a LIMIT or a dynamic filter, since that could hide the error.
+    """
     return any(map(needs_guard, conjuncts(scan.fragment.row_condition)))

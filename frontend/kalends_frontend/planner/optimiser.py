@@ -1,6 +1,8 @@
-"""The planner's rules in the order in which they run, each with the switch that turns it off.
+"""Applies the planner's rules in order.
 
-`optimise` gives a plan that the plan cache can keep. `narrow` finishes it for one run.
+Most have a switch that turns them off, but `push_conditions`, `order_joins`, `prune_columns` and
+`drop_unread` always run. `optimise` gives a plan that the plan cache can keep, and `narrow`
+finishes it for one execution.
 """
 
 from collections.abc import Iterator, Mapping
@@ -24,7 +26,7 @@ from kalends_frontend.settings import Switches
 def optimise(
     query: Query, switches: Switches, sizes: Mapping[int, int], filter_ids: Iterator[int]
 ) -> Query:
-    """Applies every rule but the last to a bound query.
+    """Applies the planner's rules to a bound query, all but `narrow_scans`.
 
     `sizes` gives about how many rows each table holds, by its id, if the query has several scans.
     `filter_ids` numbers the dynamic filters.
@@ -48,7 +50,10 @@ def optimise(
 
 
 def narrow(query: Query, switches: Switches, catalog: Catalog) -> Query:
-    """Applies the last rule, which needs the value of every literal, to an optimised query."""
+    """Prunes each scan of an optimised query by time, series and region, if pruning is on.
+
+    This is the last rule. It needs the value of every literal, so its result is not cached.
+    """
     if switches.enable_pruning:
         return Query(narrow_scans(query.plan, catalog), query.columns)
     return query

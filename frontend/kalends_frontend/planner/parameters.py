@@ -1,8 +1,8 @@
-"""Literals that a cached plan may run with other values of.
+"""Lets a cached plan run again with other values in place of its literals.
 
-A parameter is a `Literal` to every rule, and remembers if its value was looked at. A plan can
-depend on a value in no other way. So the plan is right for any values that keep each parameter's
-type, and the values of the parameters that were looked at.
+Each such literal is planned as a `ParameterLiteral`, which records whether anything read its value.
+A plan can depend on a value only by reading it. So the plan is right for any new values of the same
+types, as long as those that were read stay the same.
 """
 
 from collections.abc import Sequence
@@ -50,9 +50,10 @@ def parameterised(expression: Expression) -> Expression:
 
 
 def arguments_for(planned: Sequence[Expression], given: Sequence[Expression]) -> Arguments | None:
-    """Returns the arguments that turn the `planned` expressions into the `given` ones.
+    """Returns the value in `given` for each parameter in `planned`, a cached plan's expressions.
 
-    Returns None if they differ in shape or type, or in a value that planning has read.
+    Returns None if the plan cannot be reused: the two differ in shape or type, or in a value that
+    planning has read.
     """
     arguments: Arguments = {}
     pending = list(zip(planned, given, strict=True))
@@ -102,7 +103,8 @@ class GenericPlan:
 def _holds_any(operator: Plan) -> bool:
     """Says whether an operator's own expressions hold a parameter.
 
-    Parameters are in conditions, and a scan has only its row condition until it is narrowed.
+    For a scan it looks only at the row condition, since parameters occur only in conditions, and a
+    scan gets its other conditions later, from `narrow_scans`.
     """
     held = plans.expressions(operator)
     if isinstance(operator, Scan) and operator.fragment.row_condition is not None:

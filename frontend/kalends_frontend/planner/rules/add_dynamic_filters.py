@@ -51,7 +51,11 @@ def add_dynamic_filters(plan: Plan, sizes: Mapping[int, int], ids: Iterator[int]
 
 
 def _with_join_filters(join: Join, ids: Iterator[int], sizes: Mapping[int, int]) -> Join:
-    """Gives a filter on each of the join's keys to the scan that the key's left side comes from."""
+    """Returns the join with a dynamic filter for each equality, on the left scan that it reads.
+
+    It adds none if the right input is estimated to be the larger or reads an outer query's columns,
+    and none that could hide an error.
+    """
     # The right input is then computed on its own, before the left.
     if plans.outer_names(join.right) or estimate_rows(join.right, sizes) > estimate_rows(
         join.left, sizes
@@ -91,7 +95,11 @@ def _equalities(condition: Expression | None) -> Iterator[_JoinKey]:
 
 
 def _scan_of(plan: Plan, column: Ref) -> Scan | None:
-    """Returns the scan that the column comes from, or None if it may not be filtered on it."""
+    """Returns the scan that gives the column, if filtering it early on that column is safe.
+
+    Otherwise it returns None. It is safe for one of `independent_scans`, even below a GROUP BY of
+    the column.
+    """
     for node in plans.operators(plan):
         if isinstance(node, plans.Aggregate) and node.keys.get(column) == column:
             # A group has its key's rows and no others, so it stands for them here.

@@ -43,7 +43,10 @@ def _flattened(plan: Plan, conditions: list[Expression]) -> Iterator[Plan]:
 
 
 def _joined(smallest_first: list[Plan], conditions: list[Expression]) -> Plan:
-    """Joins the relations from the largest outwards, with each test as early as it can be."""
+    """Joins the relations, the largest first, and tests each condition as early as it can.
+
+    The next relation is one that has an equality with those joined so far, or else the smallest.
+    """
     waiting = {relation: names_of(relation) for relation in smallest_first}
     reads = {condition: set(columns_of(condition)) for condition in conditions}
     equalities = [r for c, r in reads.items() if isinstance(c, Call) and c.function == "="]

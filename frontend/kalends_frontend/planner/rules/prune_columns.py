@@ -16,7 +16,7 @@ _COUNT = AggregateCall("count", (), BIGINT)
 
 
 def prune_columns(plan: Plan, needed: set[str]) -> Plan:
-    """Returns the plan without the columns that neither it nor the names in `needed` require."""
+    """Returns the plan with only the outputs named in `needed`, and the columns they depend on."""
     match plan:
         case Scan():
             return _pruned_scan(plan, needed)
@@ -58,7 +58,7 @@ def prune_columns(plan: Plan, needed: set[str]) -> Plan:
 
 
 def _pruned_with(plan: plans.With, needed: set[str]) -> Plan:
-    """Prunes a WITH query to the columns that its mentions read, and drops it if it has none."""
+    """Prunes a WITH query to the columns that its mentions read, or drops it if it is unread."""
     input_ = prune_columns(plan.input, needed)
     mentions = (op for op in plans.operators(input_) if isinstance(op, plans.Mention))
     read = {ref.name for op in mentions if op.named is plan.named for ref in op.columns.values()}

@@ -51,7 +51,11 @@ _FUNCTIONS = {function.value: function for function in AggregateFunction}
 
 
 class _Factored(NamedTuple):
-    """The argument of a sum, as one factor that varies within a series times others that do not."""
+    """The argument of a sum, split into factors: `m.kwh * t.price`.
+
+    `varying` differs among the rows of a series, as `m.kwh` does. Each of `shared` is the same for
+    them all.
+    """
 
     varying: Expression
     shared: tuple[Expression, ...]
@@ -72,7 +76,10 @@ def push_aggregates(plan: Plan) -> Plan:
 
 
 def _pushed(plan: Plan) -> Plan:
-    """Splits an `Aggregate` at the first scan below it that can make its partial states."""
+    """Returns an `Aggregate` as a merge of partial states, from the first scan that can make them.
+
+    Any other operator, or one for which no scan can, is returned as it is.
+    """
     if not isinstance(plan, Aggregate):
         return plan
     aggregate = plan
@@ -88,9 +95,10 @@ def _pushed(plan: Plan) -> Plan:
 
 
 def _into_scan(aggregate: Aggregate, scan: Scan, path: list[Plan]) -> Plan | None:
-    """Returns the aggregate over the scan's partial states, or None if it needs the rows.
+    """Returns the aggregate rewritten to merge partial states that the scan computes.
 
-    `path` holds the operators between the two.
+    Returns None if it needs the scan's rows themselves. `path` holds the operators between the scan
+    and the aggregate.
     """
     stored, time = scan.stored, scan.time
 
@@ -186,8 +194,10 @@ def sliced(scan: Scan, slices: ListedSlices) -> Scan:
 def _partial(
     call: AggregateCall, stored: Mapping[Ref, Ref], time: Ref | None
 ) -> PartialAggregate | None:
-    """Returns the call as a datanode computes it, over stored columns, or None if a datanode
-    cannot.
+    """Returns the call as a datanode computes it, or None if a datanode cannot.
+
+    `stored` is the scan's `Scan.stored`, and `time` its time column, which is the only order that a
+    datanode can pick a row by.
     """
     function = _FUNCTIONS.get(call.function)
     if function is None or call.distinct:
@@ -219,7 +229,10 @@ def _factored(term: Expression, varying: Collection[str]) -> _Factored:
 
 
 def _unwidened(factor: Expression) -> Expression:
-    """Removes a cast that only widens a factor, since a bare column has pre-aggregates."""
+    """Removes a cast that only adds digits to a factor.
+
+    A datanode can sum a bare column from its pre-aggregates, but not a cast of one.
+    """
     match factor:
         case Call("cast", (operand,), type_) if operand.type.scale == type_.scale:
             if operand.type.is_integer or operand.type.kind is Kind.DECIMAL:

@@ -39,9 +39,10 @@ _Conditions = list[Expression]
 
 
 def push_conditions(plan: Plan, *, prune: bool) -> Plan:
-    """Moves every condition as far down as it may go.
+    """Moves every condition as far down the plan as it may go.
 
-    Without `prune`, scans only test rows with theirs.
+    `prune` is the switch `enable_pruning`. Without it, conditions still move into scans, but the
+    scans test every row and skip nothing by an index.
     """
     return _sink([], plan, prune)
 
@@ -89,9 +90,9 @@ def _sink(conditions: _Conditions, plan: Plan, prune: bool) -> Plan:
 
 
 def _passed_on(plan: Plan) -> set[str] | None:
-    """Returns the columns on which a condition means the same above and below the operator.
+    """Returns the columns that a condition may read and still move below the operator.
 
-    Returns None if no condition may pass it.
+    Returns None if no condition may move below it.
     """
     match plan:
         case plans.Compute() | plans.Subquery() | plans.With() | plans.Order(limit=None, offset=0):
@@ -102,8 +103,9 @@ def _passed_on(plan: Plan) -> set[str] | None:
 
 
 def _into_join(conditions: _Conditions, join: Join, prune: bool) -> Plan:
-    """Shares the conditions above a join, and its own, among its two sides, its ON and a filter
-    above.
+    """Moves the `conditions` above a join, and those of its ON, as far down as they may go.
+
+    Each ends in one of the two inputs, in ON, or in a filter above the join.
     """
     join = _without_useless_padding(conditions, join)
     left_names, right_names = names_of(join.left), names_of(join.right)
@@ -128,10 +130,10 @@ def _is_one_sided(condition: Expression, join: Join) -> bool:
 
 
 def _computing_last(join: Join) -> Plan:
-    """Lifts columns that may raise above the join, so that they are computed only for rows that it
-    keeps.
+    """Moves columns such as `1 / n`, which raise for ordinary values, to above the join.
 
-    An error then does not depend on whether a dynamic filter dropped the other rows.
+    They are then computed only for the rows that the join keeps, so an error does not depend on
+    whether a dynamic filter dropped the other rows.
     """
     late: dict[Ref, Expression] = {}
     read = columns_of(join.condition)
@@ -150,8 +152,9 @@ def _computing_last(join: Join) -> Plan:
 
 
 def _without_useless_padding(conditions: _Conditions, join: Join) -> Join:
-    """Changes an outer join's kind so that it makes no rows of NULLs that a condition would only
-    drop.
+    """Narrows an outer join's kind, if the conditions drop the rows that it pads with NULLs.
+
+    So `a LEFT JOIN b ... WHERE b.x > 0` becomes an inner join.
     """
     left, right = (
         any(_fails_for_nulls(each, names) for each in conditions)
@@ -189,10 +192,11 @@ def _fails_for_nulls(condition: Expression, names: set[str]) -> bool:
 
 
 def _as_join(conditions: _Conditions, subquery: plans.Subquery) -> tuple[_Conditions, Plan] | None:
-    """Turns IN, EXISTS or NOT EXISTS, as a whole condition, into a join, which can have a dynamic
-    filter.
+    """Turns a subquery into a semi or anti join, if one of the conditions is just its result.
 
-    Returns the other conditions and the join, or None if the subquery must stay one.
+    That is so for `x IN (query)`, EXISTS and NOT EXISTS. Unlike a subquery, a join can have a
+    dynamic filter. Returns the other conditions and the join, or None if the subquery must stay as
+    it is.
     """
     result, is_exists = subquery.result, subquery.column is None
     others = [c for c in conditions if c not in (result, Call("not", (result,), BOOLEAN))]
@@ -215,8 +219,10 @@ def _as_join(conditions: _Conditions, subquery: plans.Subquery) -> tuple[_Condit
 
 
 def _with_shared_parts(condition: Expression) -> _Conditions:
-    """Returns what all the branches of an OR require, such as a join's keys, and then the OR
-    itself.
+    """Returns the condition, after any tests that every branch of it shares if it is an OR.
+
+    `(k AND a) OR (k AND b)` gives `k` and then the whole OR, so that `k` can move alone, or be a
+    join's key. Tests that are volatile or may raise are not taken out.
     """
     if not (isinstance(condition, Call) and condition.function == "or"):
         return [condition]
@@ -253,9 +259,10 @@ def _split(
 def _movable(
     conditions: _Conditions, can_move: Callable[[Expression], bool]
 ) -> tuple[_Conditions, _Conditions]:
-    """Returns the conditions that move and those that stay.
+    """Splits the conditions into those that move down and those that stay, each sorted by `_risk`.
 
-    One that may raise stays behind all that could guard it.
+    A condition moves if `can_move` allows. But one that may raise stays if any before it does,
+    since that one might drop the rows for which it raises.
     """
     moving: _Conditions = []
     staying: _Conditions = []
@@ -268,8 +275,10 @@ def _movable(
 
 
 def _guards_first(condition: Expression) -> Expression:
-    """Reorders AND and OR so that a division comes after the tests by which pruning could spare it
-    a row.
+    """Sorts the operands of AND and OR by `_risk`, so `1 / n > 2 AND n != 0` tests `n != 0` first.
+
+    Pruning may skip the rows that fail the safe test. If the division came first, whether it raised
+    would depend on pruning.
     """
     match condition:
         case Call("and" | "or" | "not", operands) if needs_guard(condition):
@@ -279,8 +288,10 @@ def _guards_first(condition: Expression) -> Expression:
 
 
 def _risk(condition: Expression) -> tuple[bool, bool]:
-    """Returns a sort key that puts the conditions that cannot raise first, and those that need a
-    guard last.
+    """Returns a sort key that orders conditions by how readily they raise an error.
+
+    First come those that cannot raise, then those that may, as by an overflow, and last those that
+    raise for ordinary values, as `1 / n > 2` does for 0.
     """
     return needs_guard(condition), may_raise(condition)
 
