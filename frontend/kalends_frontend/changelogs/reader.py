@@ -78,7 +78,11 @@ class ChangelogReader:
     def _snapshot(
         self, stored: StoredChangelog, cursor: ChangelogCursor, last: int
     ) -> Generator[pa.RecordBatch, None, ChangelogCursor]:
-        """Yields the rest of a snapshot as inserts, and returns the cursor that follows it."""
+        """Yields as inserts the unread rows of the table as it was at the cursor's position.
+
+        It returns the cursor from which the changelog itself goes on. `last` is the position of the
+        changelog's newest row.
+        """
         for rows in snapshot_rows(stored, cursor.position, last, cursor.snapshot_rows):
             ops = pa.array(np.full(len(rows), Op.INSERT))
             batch = self._view.batch(ops, rows.columns, cursor.in_snapshot(len(rows)))
@@ -103,9 +107,11 @@ class ChangelogReader:
 
 
 def _first_cursor(stored: StoredChangelog, last: int) -> ChangelogCursor:
-    """Returns where a new reader starts: at the log's first row, or else in a snapshot.
+    """Returns where a reader without a cursor starts.
 
-    The log alone will do only if it began on an empty table and none of it has expired.
+    That is the changelog's first row, if the changelog began on an empty table and none of it has
+    expired. Otherwise it is a snapshot of the whole table at `last`, the changelog's newest
+    position.
     """
     now_ns, log_id = time.time_ns(), stored.log.id
     is_untrimmed = not last or _committed_ns(stored, 1) > now_ns - stored.retention_ns
@@ -115,7 +121,11 @@ def _first_cursor(stored: StoredChangelog, last: int) -> ChangelogCursor:
 
 
 def _checked_cursor(stored: StoredChangelog, since: ChangelogCursor, last: int) -> ChangelogCursor:
-    """Returns the user's cursor, or raises if it has expired or belongs to another history."""
+    """Returns `since`, or raises `NotFoundError` if it has expired or is not of this changelog.
+
+    It must name this changelog, a position up to `last`, and the time at which that row was
+    committed. The time exposes a cursor from after the backup that the cluster was restored from.
+    """
     is_in_this_log = since.log_id == stored.log.id and since.position <= last
     if is_in_this_log:
         if since.age_from_ns <= time.time_ns() - stored.retention_ns:

@@ -42,7 +42,10 @@ class ChangelogPage:
 
 
 class StoredChangelog:
-    """A changelog and its table, for one attempt at reading on one catalog."""
+    """Scans a changelog and its derived table, as one version of the catalog describes them.
+
+    Each retry of a read makes a new one.
+    """
 
     def __init__(
         self, cluster: Cluster, catalog: Catalog, view: ChangelogView, cancellation: Cancellation
@@ -81,13 +84,16 @@ class StoredChangelog:
         return ledger.position
 
     def table_rows(self) -> Iterator[list[pa.Array]]:
-        """Yields the table's present rows, as lists of its visible columns."""
+        """Yields the table's present rows in batches, each as a list of its visible columns."""
         return (
             batch.columns for batch in self._scan(self.table, [*self.visible_columns], ALL_TIME[0])
         )
 
     def page(self, first: int, last: int) -> ChangelogPage | None:
-        """Returns the rows from `first` to `last`, or None if any is trimmed or yet to come."""
+        """Returns the rows from position `first` to `last`.
+
+        It is None if any of them has expired or is yet to come.
+        """
         copies = [changelog.column_for(name) for name in self.visible_columns]
         kept = [name for name in copies if name in self.log.by_name]
         own = [changelog.POSITION, changelog.OP, changelog.COMMITTED_NS]
@@ -106,7 +112,7 @@ class StoredChangelog:
         return ChangelogPage(positions, ops, committed_ns, columns)
 
     def pages(self, after: int, last: int) -> Iterator[ChangelogPage]:
-        """Yields the rows past `after` and up to `last`, and raises if any has been trimmed."""
+        """Yields the rows past position `after` and up to `last`, or raises if any has expired."""
         for first in range(after + 1, last + 1, PAGE_ROWS):
             if (page := self.page(first, min(first + PAGE_ROWS - 1, last))) is None:
                 raise self.too_old()
@@ -131,9 +137,10 @@ def snapshot_rows(
 ) -> Iterator[pa.RecordBatch]:
     """Yields the table as it was at a position of its changelog, without its first `skipped` rows.
 
-    The snapshot is the present table with the later changes undone, in an order that never varies.
-    So a reader can stop partway and resume days later, on any frontend, though nothing was kept for
-    it. `stored` must be pinned, with its changelog at `last`.
+    The rows are the present table's with the later changes undone, sorted by all their columns.
+    They are therefore the same each time, so a reader can stop partway and resume days later, on
+    any frontend, though nothing was kept for it. `stored` must be pinned, and `last` must be the
+    newest position in its changelog.
     """
     schema = pa.schema(
         [(f"c{n}", each.type.arrow) for n, each in enumerate(stored.visible_columns.values())]

@@ -32,9 +32,11 @@ class Subscriptions:
     def follow(
         self, table: str, since: str, mode: str, settings: Settings, cancellation: Cancellation
     ) -> Result:
-        """Returns a result whose batches go on until `cancellation` is cancelled.
+        """Returns a table's changelog as a result that goes on until `cancellation` is cancelled.
 
-        One empty batch marks the point at which the subscriber has first caught up.
+        `since` is a cursor's text, or "" to begin with all that the table holds. `mode` names a
+        `ChangelogMode`, and "" means retract. One empty batch marks the point at which the
+        subscriber has first caught up.
         """
         self._check_open()
         if not self._slots.acquire(blocking=False):

@@ -1,7 +1,8 @@
 """Takes a backup's consistent cut: the catalog, and an image of every region.
 
-Nothing in a cut may be ahead of what it was computed from. So the order is the continuous queries'
-progress, derived tables, all other rows, and last the schemas. `docs/backup.md` says why.
+Nothing in a cut may be newer than the data that it was computed from, as a rollup of rows that the
+cut lacks would be. So the cut fixes the continuous queries' progress first, then derived tables,
+then all other rows, and last the schemas. `docs/backup.md` says why.
 """
 
 import queue
@@ -20,10 +21,11 @@ from kalends_frontend.cluster.failover import calling_datanode
 
 
 class DatanodeCut:
-    """One datanode's part in a cut, as an open call.
+    """One datanode's part in a backup's cut, as an open call.
 
-    Opening the call makes the datanode hold back commits to derived tables. It answers once when it
-    holds them, again when `take` has had it take its images, and then streams their contents.
+    Opening the call makes the datanode pause commits to derived tables, and it answers once they
+    are paused. After `take`, it takes an image of each region, answers again, and then streams the
+    images' contents.
     """
 
     def __init__(self, stub: CutServiceStub, name: str, request: CutRequest) -> None:
@@ -68,7 +70,10 @@ def stream(cluster: Cluster, stored: Mapping[str, int]) -> Iterator[BackupPart]:
 def _take_cut(
     cluster: Cluster, stored: Mapping[str, int], open_calls: ExitStack
 ) -> tuple[BackupContents, list[DatanodeCut]]:
-    """Makes one attempt at a cut. If that succeeds, `open_calls` takes over its calls."""
+    """Makes one attempt at a cut, and returns its table of contents and the datanodes' open calls.
+
+    On success the calls are left for `open_calls` to close. `stored` is as in `stream`.
+    """
     contents = BackupContents(id=uuid.uuid4().hex, taken_ns=time.time_ns())
     before = _save_catalog(cluster)
     catalog, cuts = Catalog.from_proto(before.catalog), []
@@ -105,10 +110,11 @@ def _save_catalog(cluster: Cluster) -> SavedCatalog:
 
 
 def _is_compatible(before: SavedCatalog, after: SavedCatalog) -> bool:
-    """Returns whether the later catalog suits images taken at any time between the two.
+    """Returns whether images taken between two saves of the catalog can be restored with `after`.
 
-    No database or table may have been dropped: its rows may first have been copied to a region
-    whose image had already been taken.
+    They cannot if a derived table, or the expired rows held for one, changed in the catalog. Nor
+    can they if a database or a table was dropped: its rows may first have been copied to a region
+    whose image had already been taken, and would then be lost.
     """
     return _ids(before) <= _ids(after) and _derived_state(before) == _derived_state(after)
 
@@ -119,7 +125,10 @@ def _ids(saved: SavedCatalog) -> set[int]:
 
 
 def _derived_state(saved: SavedCatalog) -> set[tuple[int, int, bool, int]]:
-    """Returns what the catalog says of derived tables' rows, and of the rows held for them."""
+    """Returns `(id, writer_token, is_filled, held_from)` of each derived or held table.
+
+    A held table is one whose expired rows are kept for a continuous query.
+    """
     return {
         (each.id, each.writer_token, each.dynamic.is_filled, each.held_from)
         for each in saved.catalog.tables

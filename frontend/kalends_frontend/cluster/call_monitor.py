@@ -1,7 +1,8 @@
 """Ends the calls to a datanode that is paused or cut off, which would otherwise hang.
 
 Two signs are needed, so that a datanode that is only busy is left to finish. The config nodes must
-hold it dead, and it must also have lost a region or left this frontend's health check unanswered.
+report it dead. It must also have been replaced as a region's primary, or have left this frontend's
+health check unanswered.
 """
 
 import threading
@@ -18,14 +19,17 @@ _PROBE_TIMEOUT_S = 1.0
 
 
 class CallMonitor:
-    """A thread that probes the datanodes that are held dead, and disconnects the silent ones."""
+    """A thread that sends health checks to the nodes reported dead, and ends the calls to them.
+
+    It ends a node's calls if a check times out, or if the node is replaced as a region's primary.
+    """
 
     def __init__(self, member: Member) -> None:
         self._member = member
         self._probes: dict[str, Any] = {}
-        """The health check under way to each suspect, by node name."""
+        """The health check under way to each node that is reported dead, by node name."""
         self._silent: set[str] = set()
-        """The suspects whose latest health check timed out."""
+        """The nodes that are reported dead, and whose latest health check timed out."""
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="call-monitor", daemon=True)
 
@@ -38,7 +42,10 @@ class CallMonitor:
             self._thread.join()
 
     def is_silent(self, name: str) -> bool:
-        """Returns whether a call to the node would most likely hang, and so is not worth making."""
+        """Returns whether the node is reported dead and its latest health check timed out.
+
+        A call to it would most likely hang, and so is not worth making.
+        """
         return name in self._silent and name in self._member.dead
 
     def _watch(self) -> None:
@@ -71,7 +78,10 @@ class CallMonitor:
 
 
 def _lost_a_region(name: str, before: Catalog, after: Catalog) -> bool:
-    """Returns whether a region whose primary was this node has another one in `after`."""
+    """Returns whether the node is the primary of some region in `before`, but not in `after`.
+
+    A region that was dropped does not count.
+    """
     if before is after:
         return False
     return any(

@@ -1,4 +1,4 @@
-"""The cluster as a frontend sees it, through a cached catalog that it corrects when refused."""
+"""A frontend's calls to the cluster, which use a cached catalog and refresh it when stale."""
 
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
@@ -36,10 +36,11 @@ class Cluster:
         self.call_monitor = CallMonitor(member)
 
     def with_catalog(self, work: Callable[[Catalog], _T]) -> _T:
-        """Runs `work` on the cached catalog, and again on a newer one if that may cure its error.
+        """Runs `work` on the cached catalog, and retries errors that a newer one may cure.
 
-        The retries also wait out a failover. So `work` must be safe to repeat, as a write is under
-        its request id.
+        After a `NotFoundError` or a `SemanticError`, it retries only if there is a newer catalog.
+        After one of `TRANSIENT_ERRORS`, it retries for as long as a failover may take. So `work`
+        must be safe to repeat, as a write is under its request id.
         """
         catalog, replans = self.member.catalog, 0
         backoff = FailoverBackoff(self.member)
@@ -80,7 +81,11 @@ class Cluster:
         return catalog
 
     def fence(self, catalog: Catalog, table: Table) -> None:
-        """Waits until the table's primaries have finished all that an older catalog allowed."""
+        """Waits until the table's primaries have the newest catalog, and have synced their logs.
+
+        After it returns, no write that only an older catalog allowed can still land. It raises
+        `OutcomeUnknownError` if a primary may be running and does not confirm that.
+        """
         regions = catalog.databases[table.database].regions_of(table)
 
         def sync_primaries(newest: Catalog) -> None:
@@ -164,7 +169,7 @@ def by_datanode(regions: Iterable[Region]) -> dict[str, list[int]]:
 
 
 def home_region(catalog: Catalog, table: Table) -> Region:
-    """Returns the one region that holds a derived table, or a part of one."""
+    """Returns the one region that holds a derived table, or one of its hidden parts."""
     (region,) = catalog.databases[table.database].regions_of(table)
     return region
 

@@ -31,7 +31,7 @@ class SilentPrimaryError(rpc.NoAnswerError):
 
 
 class UncommittedError(OutcomeUnknownError):
-    """A primary accepted a change, and could not replicate it to its backups."""
+    """A primary accepted a change, and could not replicate it to its followers."""
 
 
 TRANSIENT_ERRORS = (rpc.StaleCatalogError, SilentPrimaryError, UncommittedError)
@@ -63,7 +63,11 @@ def silent_primary_error(name: str, region_ids: Collection[int]) -> SilentPrimar
 
 
 def as_permanent(error: Error) -> Error:
-    """Returns a transient error as one that no outer retry loop will wait for all over again."""
+    """Returns one of `TRANSIENT_ERRORS` as a plain error with the same message.
+
+    A retry loop further out then does not wait for the failover all over again. Any other error is
+    returned as it is.
+    """
     if not isinstance(error, TRANSIENT_ERRORS):
         return error
     kind = OutcomeUnknownError if isinstance(error, UncommittedError) else UnavailableError
@@ -96,7 +100,11 @@ class FailoverBackoff:
         return max(catalog, self._member.catalog, key=lambda each: each.version)
 
     def _can_fail_over(self, catalog: Catalog, error: Error) -> bool:
-        """Returns False if a silent primary's region lacks the live replicas to replace it."""
+        """Returns False if a primary did not answer, and one of its regions cannot get a new one.
+
+        A region cannot if its other live replicas are fewer than a majority. Any other error gives
+        True.
+        """
         if not isinstance(error, SilentPrimaryError):
             return True
         return all(

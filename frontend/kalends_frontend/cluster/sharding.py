@@ -93,7 +93,11 @@ def _hash(shard_key: bytes) -> int:
 
 
 def _shard_keys(table: Table, rows: Rows) -> list[bytes]:
-    """Returns each series' shard key, encoded as this module's docstring says."""
+    """Returns the bytes to hash for each series.
+
+    They are `name NUL value NUL` for each tag of the shard key that is not NULL, in the order of
+    the names.
+    """
     pieces = []
     for name in sorted(rows.tags.keys() & (table.shard_key or rows.tags.keys())):
         pair = [pa.scalar(f"{name}\0", pa.string()), _as_text(rows.tags[name]), _NUL]

@@ -93,7 +93,11 @@ def _bucket_starts(node: Fill, times: Ticks, group_count: int, limits: Limits) -
 
 
 def _filled(mode: FillMode, values: pa.Array, cells: _Cells, starts: Ticks) -> pa.Array:
-    """Returns one column's value for each cell, row by row, with its gaps filled."""
+    """Returns a column of FILL's output: `values` at each of `cells`, with gaps filled by `mode`.
+
+    The result has all the buckets of one group, and then those of the next. `starts` has each
+    bucket's start, for interpolation.
+    """
     if mode is FillMode.NULL or not len(values):
         return _take(values, cells)
     known = (cells >= 0) & np.asarray(values.is_valid())[cells]

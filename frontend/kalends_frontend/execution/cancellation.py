@@ -36,7 +36,7 @@ class Cancellation:
         action()
 
     def child(self) -> "Cancellation":
-        """Returns a cancellation that follows this one, and can also be cancelled alone."""
+        """Returns a cancellation that is cancelled with this one, or earlier on its own."""
         child = Cancellation()
 
         def forget() -> None:
@@ -51,7 +51,10 @@ class Cancellation:
         return child
 
     def owning(self, items: Iterator[_T]) -> Iterator[_T]:
-        """Wraps an iterator so that cancelling frees it at once, even if nobody reads on."""
+        """Wraps an iterator so that cancelling drops it at once, which frees what it holds.
+
+        That does not wait for a reader. The next read raises `CancelledError`.
+        """
         source = [items]  # The only reference, so that clearing the list frees the iterator.
         self.on_cancel(source.clear)
 
@@ -82,7 +85,7 @@ class Cancellation:
         self.cancel()
 
     def cancel_after(self, timeout_ms: int) -> None:
-        """Arranges to cancel with the message of `query_timeout` when that much time has passed."""
+        """Arranges to cancel after `timeout_ms`, with a reason that names `query_timeout`."""
         reason = f"The query ran past query_timeout, {timeout_ms:,} ms. Narrow it, or raise that."
         action = partial(self.cancel, reason)
         _TIMER.add(action, timeout_ms / 1000)

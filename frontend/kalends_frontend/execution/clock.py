@@ -47,5 +47,9 @@ class Timer:
 
 
 def now_ns() -> int:
-    """Returns the time in whole microseconds, the finest by which PostgreSQL clients name a row."""
+    """Returns the nanoseconds since 1970, rounded down to a whole microsecond.
+
+    PostgreSQL's clients keep nothing finer, so they could not otherwise find a row by a time that
+    `now()` gave it.
+    """
     return time.time_ns() // 1_000 * 1_000

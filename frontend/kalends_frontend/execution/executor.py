@@ -31,9 +31,16 @@ _SERIES_TOLERANCE_DIVISOR = 20
 _FINISHING_DIVISOR = 64
 """Rows are finished in Arrow only if they take at most `memory_bytes` divided by this."""
 _SMALL_FINISH_DIVISOR = 8
-"""Past that allowance divided by this, finishing needs a permit from `_LARGE_FINISHES`."""
+"""Divides the most bytes that may be finished in Arrow, to give the most that need no permit.
+
+Permits come from `_LARGE_FINISHES`.
+"""
 _LARGE_FINISHES = threading.BoundedSemaphore(4)
-"""The engine's limit does not cover rows held for Arrow, so only a few queries may hold many."""
+"""Permits to finish a large input in Arrow.
+
+A query that gets none uses the engine. They are few, since the engine's memory limit does not cover
+rows that are held for Arrow.
+"""
 _SPOOL_DIVISOR = 64
 """A join's build side, or a query of WITH, spills past `memory_bytes` divided by this."""
 
@@ -60,14 +67,17 @@ class Execution:
         """The sizes of the pinned tables. It is empty until `pin` is called."""
         self._filter_ids = itertools.count(1)
         self._named: dict[NamedQuery, Plan | Spool] = {}
-        """Each query of WITH in the latest stream: its plan or, once it is read, its rows."""
+        """Each WITH query of the latest `stream` call: its plan or, once read, its rows."""
 
     def plan(self, bound: Query) -> Query:
         """Returns a bound query with every rule of the planner applied."""
         return self.narrowed(self.optimised(bound))
 
     def optimised(self, bound: Query) -> Query:
-        """Applies the planner's rules whose result the plan cache may keep: all but the last."""
+        """Applies all the planner's rules but `narrow_scans`, for a plan that may be cached.
+
+        If the query has several scans, it first pins their tables, unless `pin` has been called.
+        """
         scanner, scans = self.scanner, plans.scans(bound.plan)
         if len(scans) > 1 and not scanner.pin_id:
             self.pin({scan.table.id: scan.table for scan in scans}.values())
@@ -107,7 +117,11 @@ class Execution:
         return pa.Table.from_batches(kept, _schema(*columns))
 
     def _select(self, plan: Plan, columns: Sequence[Ref]) -> Iterator[pa.RecordBatch]:
-        """Returns some columns of an operator's rows, computed in the cheapest place that can."""
+        """Returns some columns of an operator's rows.
+
+        A leaf, a `Bucket` or a `Fill` runs directly. Any other operator runs in Arrow if it has a
+        `FinishingStage`, and otherwise in the engine.
+        """
         while isinstance(plan, plans.With):
             plan = plan.input
         batches = self._without_engine(plan)
@@ -144,9 +158,11 @@ class Execution:
     def _buffer_all(
         self, rows: Iterator[pa.RecordBatch], buffered: deque[pa.RecordBatch], permits: ExitStack
     ) -> bool:
-        """Moves rows into `buffered`, and returns whether all of them fitted.
+        """Moves rows into `buffered`, and returns whether it took them all.
 
-        A large input needs a permit, which is released when `permits` closes.
+        It stops early if they are too large to finish in Arrow, or if they need a permit from
+        `_LARGE_FINISHES` and none is free. A permit that it takes is released when `permits`
+        closes.
         """
         size, max_bytes, has_permit = 0, self._limits.memory_bytes // _FINISHING_DIVISOR, False
         for batch in rows:
@@ -232,13 +248,20 @@ class Execution:
         return itertools.chain(batches, self._release_filters(scan))
 
     def _release_filters(self, scan: plans.Scan) -> Iterator[pa.RecordBatch]:
-        """Releases the scan's dynamic filters when it is iterated, and yields no rows."""
+        """An iterator of no rows that, when it is read, ends the scan's dynamic filters.
+
+        Chained after the scan's rows, it ends them as soon as the scan is done.
+        """
         for placeholder in scan.fragment.dynamic_filters:
             self.filters.release(placeholder.id)
         yield from ()
 
     def _build(self, join: plans.Join) -> Spool:
-        """Returns a join's right input, after sending its keys to the scans in the left."""
+        """Computes and returns a join's right input, and sends its keys as dynamic filters.
+
+        They go to the scans in the left input, unless `_would_keep_all` expects them to drop
+        nothing.
+        """
         spool = self._spooled(join.right)
         scans = {f.id: s for s in plans.scans(join.left) for f in s.fragment.dynamic_filters}
         for key in join.build_keys:
@@ -257,10 +280,11 @@ class Execution:
         return spool
 
     def _would_keep_all(self, scan: plans.Scan, keys: int) -> bool:
-        """Returns whether a join's filter would most likely keep every series of the scan.
+        """Returns whether to withhold a join's filter, as likely to keep every series of the scan.
 
-        That is so if the build side has about one row for each of many series. If the guess is
-        wrong, a scan that ships only partial states loses little by going unfiltered.
+        That is so if the scan aggregates, its table has at least 1,000 series, and `keys`, the rows
+        of the join's right input, is within 5% of that count. If the guess is wrong, little is
+        lost, since such a scan ships only partial states.
         """
         series = self.sizes.series[scan.table.id]
         has_key_per_series = (

@@ -32,9 +32,10 @@ _Step: TypeAlias = plans.Filter | plans.Compute | plans.Aggregate | plans.Order
 
 _ZERO = pa.scalar(0.0)
 _MERGES = {"total": "sum", "sum": "sum", "min": "min", "max": "max", "first": "", "last": ""}
-"""The aggregates that return a lone partial state unchanged.
+"""The aggregates that can merge partial states here, each with the Arrow function that does so.
 
-Each maps to the Arrow function that merges several states, or to "" if there is none.
+With "", Arrow has none. The aggregate then runs here only if each group has one state, which is its
+result.
 """
 
 
@@ -72,8 +73,8 @@ class FinishingStage:
     def of(cls, plan: Plan) -> "FinishingStage | None":
         """Returns the plan's finishing stage, or None if the engine should run the plan.
 
-        A stage holds all its input, so there is one only where the engine too would read all the
-        input before it gave a row.
+        A stage holds all its input in memory and cannot stream. So there is one only over rows that
+        are in memory already, over partial states, or over a scan that is to be sorted.
         """
         steps: list[_Step] = []
         while isinstance(plan, _Step):
@@ -114,9 +115,10 @@ def _gives_states(plan: Plan) -> bool:
 
 
 def _merges_states(aggregate: plans.Aggregate) -> bool:
-    """Returns whether an aggregate does nothing but merge partial states, in ways Arrow has.
+    """Returns whether an aggregate only merges datanodes' partial states, as `_MERGES` can.
 
-    No sum of partial sums can overflow unnoticed, as a sum of a table's own values could.
+    Arrow does not report an overflow. Partial sums have digits to spare, but a sum of a table's own
+    values could overflow, and so is left to the engine.
     """
     below = aggregate.input
     while isinstance(below, plans.Filter | plans.Compute):

@@ -67,7 +67,11 @@ class EngineMemory:
 
     @contextmanager
     def classifying_shortage(self) -> Iterator[None]:
-        """Turns running out of memory into a `BusyError`, if other queries had a part in it."""
+        """Turns running out of engine memory into a `BusyError`, if other queries used some.
+
+        They count if they still hold memory in the engine, or if one of them ran out meanwhile.
+        Otherwise the query is too large by itself, and its `LimitError` stands.
+        """
         shortage_before = self._last_shortage
         try:
             yield
@@ -87,7 +91,10 @@ class EngineMemory:
             yield from batches
 
     def _note_shortage(self, error: BaseException | None) -> None:
-        """Counts a shortage, and frees what the failed query holds, lest it seem another's."""
+        """Records that a query ran out of memory, and frees what the error's frames hold.
+
+        That memory would otherwise look as if other queries were using the engine.
+        """
         self._last_shortage = next(self._shortage_numbers)
         while error:
             traceback.clear_frames(error.__traceback__)

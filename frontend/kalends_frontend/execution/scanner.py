@@ -1,7 +1,8 @@
 """Runs a scan as one call to each datanode, all at once. If any call fails, the scan fails.
 
-A scan that aggregates by calendar buckets sends their edges as instants, called slices. If the
-edges do not cover a datanode's rows, it answers with the range that it needs, and is asked again.
+A scan that aggregates by calendar buckets sends them as a list of slices, whose edges are instants.
+If the list does not cover a datanode's rows, the datanode answers with the range that it needs, and
+is asked again.
 """
 
 import itertools
@@ -29,13 +30,20 @@ from kalends_frontend.plan.nodes import Scan
 from kalends_frontend.planner.rules.push_aggregates import MAX_LISTED_SLICES
 
 _MAX_GUESSED_SLICES = 2_000
-"""Up to this many edges cost less to send in vain than to ask where the rows are."""
+"""The most slices that a scan's first call lists, for the whole range of time in its query.
+
+If there would be more, it is cheaper to ask the datanode first which range its rows cover.
+"""
 _MAX_RELISTINGS = 3
 _SHORT_HEAD_ROWS = 10_000
 _MAX_UINT32 = 2**32 - 1
 
 _EACH_INSTANT = FixedSlices(0, 1)
-"""The last resort: a slice for each instant, which the frontend then puts into buckets."""
+"""A slice for each instant, which the frontend then puts into buckets.
+
+It is used if the buckets cannot be listed, or if three lists in turn have failed to cover a
+datanode's rows.
+"""
 _NO_SLICES = ListedSlices(np.empty(0, dtype=np.int64), MIN_TICKS)
 """Slices that cover no row, so that the datanode answers with the range of its rows."""
 
@@ -74,13 +82,16 @@ class Scanner:
     reads_held: bool = False
     """Whether scans see the expired rows that are held for continuous queries."""
     counts_everywhere: bool = False
-    """Whether datanodes that the shard key rules out are asked all the same, for their totals."""
+    """Whether a scan also calls the datanodes whose regions cannot hold a wanted row.
+
+    They read nothing, but their shards, files and segments then count in the totals of `stats`.
+    """
     reports: dict[Scan, list[CallReport]] = field(default_factory=dict)
     withheld_filters: set[int] = field(default_factory=set)
     """The ids of dynamic filters that will never be sent, so that no scan waits for them."""
     applied_filters: set[int] = field(default_factory=set)
     offsets: dict[int, int] = field(default_factory=dict)
-    """The log offset at which each region was first read."""
+    """The log offset at which each region was first read, by the region's id."""
 
     def pin(self, tables: Collection[Table]) -> TableSizes:
         """Pins one snapshot of each region of the tables, which every later scan reads.
@@ -159,7 +170,11 @@ class _ScanCall:
         self._send(guess)
 
     def negotiate(self) -> None:
-        """Waits for the first answer, and calls again if that asks for other slices."""
+        """Waits for the datanode's first answer, and sets `is_accepted` if the scan is under way.
+
+        If the answer is that the slices do not cover its rows, this calls again with slices that
+        do.
+        """
         response = self._first = self._receive()
         if response is None or not response.HasField("uncovered"):
             self.is_accepted = True
@@ -230,7 +245,11 @@ class _ScanCall:
 
 
 def _slices(grid: Grid, reach: TimeRange, max_listed: int) -> FixedSlices | ListedSlices | None:
-    """Returns the buckets over `reach`, or None if they are too many or an edge is out of range."""
+    """Returns the grid's buckets over the range `reach`, as the slices of a fragment.
+
+    Buckets of a fixed width need no list. Others are listed, and the result is None if there are
+    over `max_listed`, or if an edge is out of a timestamp's range.
+    """
     if grid.width.is_fixed:
         return FixedSlices(grid.origin, grid.width.ticks)
     try:

@@ -20,7 +20,10 @@ from kalends_frontend.execution.cancellation import Cancellation
 from kalends_frontend.execution.clock import Timer
 
 GRACE_S = 1.0
-"""A client that has been silent for less than this is not stalled, and is never cut off."""
+"""How long a client must be silent before it counts as stalled, and so may be cut off.
+
+If `max_stall_ms` is shorter, that applies instead.
+"""
 
 PIECE_BYTES = 256 << 10
 """An answer leaves in pieces of this size, so that a slow reader does not seem to have stalled."""
@@ -37,7 +40,7 @@ _CUT_OFFS = Counter(
 
 @dataclass(eq=False)
 class ClientWait:
-    """A request's waiting for its client to send or to read.
+    """The time that a request spends waiting for its client to send or to read.
 
     Each use as a context manager is one wait, which ends in `CancelledError` if it is cut off.
     """
@@ -49,7 +52,7 @@ class ClientWait:
     answer_bytes: int
     """The memory that the request's answer holds, or 0 for an upload."""
     is_timed: bool
-    """Whether `max_stall_ms` applies. It does not to an idle cursor or a subscriber."""
+    """Whether `max_stall_ms` applies. It does not to an idle PostgreSQL cursor, or a subscriber."""
     since_s: float = 0.0
     reason: str = ""
     """Why the request was cut off, or "" if it was not."""
@@ -107,7 +110,11 @@ class StallMonitor:
             self._waits.pop(wait, None)
 
     def cut_off_one(self, among: Container[Cancellation], resource: str) -> Cancellation | None:
-        """Cuts off whichever of these requests has stalled longest, if any, and returns it."""
+        """Cuts off whichever request in `among` has stalled longest.
+
+        Returns its cancellation, or None if none has stalled. `resource` names what others need
+        from it, for the client's error.
+        """
         with self._lock:
             for wait in self._stalled():
                 if wait.cancellation in among:
@@ -116,7 +123,7 @@ class StallMonitor:
         return None
 
     def cut_off_answers(self) -> None:
-        """Frees the memory of every answer that is not being read."""
+        """Frees memory by cutting off each request whose client has stopped reading its answer."""
         with self._lock:
             for wait in self._stalled():
                 if wait.answer_bytes:

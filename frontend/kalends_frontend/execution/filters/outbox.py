@@ -1,4 +1,7 @@
-"""Decides what to push to one datanode, and when. A pure core: no clock, lock or socket."""
+"""Decides which filter updates to send to one datanode, and when.
+
+It has no clock, lock or socket: its caller passes in the time, and makes the calls.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -80,7 +83,11 @@ class Outbox:
             self._registered.pop(end.query_id, None)
 
     def take(self, now_ms: int) -> Push:
-        """Returns a push of all that is queued, due or not. It stays queued until `delivered`."""
+        """Returns a push of what is queued, due or not, which stays queued until `delivered`.
+
+        It has every unregistration, and the updates that fit in `MAX_PUSH_BYTES`, or one if the
+        first is larger.
+        """
         updates: list[Update] = []
         size_bytes = 0
         for pending in self._updates.values():
@@ -95,7 +102,11 @@ class Outbox:
         return Push(tuple(self._unregisters), tuple(updates), tuple(self._registered))
 
     def delivered(self, push: Push, ttl_ms: int) -> None:
-        """Drops what the datanode has acknowledged, and adopts the TTL that it gave."""
+        """Drops from the queue what the push carried, since the datanode has answered it.
+
+        `ttl_ms` is how long that datanode keeps a filter without a heartbeat, and sets how often
+        heartbeats are sent.
+        """
         self._ttl_ms, self._retry_ms = ttl_ms, 0
         for end in push.unregisters:
             del self._unregisters[end]

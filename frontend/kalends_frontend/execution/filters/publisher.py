@@ -41,9 +41,15 @@ class FilterReport:
     """The kind of the newest update, or None if there was none."""
     size_bytes: int
     keys: int
-    """The distinct keys of an IN_LIST, the keys seen for a larger set, or 0 for a threshold."""
+    """How many keys the filter was built from, or 0 for the threshold of an ORDER BY with LIMIT.
+
+    Repeats count once if the filter lists its keys (IN_LIST), and otherwise each time.
+    """
     epochs_sent: int
-    """The epochs that a datanode answered. Others were superseded, or came too late."""
+    """How many of the filter's updates at least one datanode answered.
+
+    Any others were replaced by a newer one before they were sent, or came too late.
+    """
     applied: int
     """The updates that were put in force in a scan under way."""
     early: int
@@ -51,7 +57,7 @@ class FilterReport:
     stale: int
     """The updates that were repeats, or came after a newer one or the filter's end."""
     dropped: int
-    """The updates that were past a budget, or of a kind that the datanode does not know."""
+    """The updates that a datanode had no room for, or whose kind it does not know."""
 
 
 @dataclass
@@ -89,7 +95,10 @@ class QueryFilters:
         *,
         keeps_null: bool,
     ) -> None:
-        """Sends the keys of a whole build side, as the filter's final update."""
+        """Sends all the keys of a join's right input, as the filter's final update.
+
+        With `keeps_null`, the filter also keeps the rows whose key is NULL.
+        """
         payload, count = from_keys(keys, type_, self._limits, keeps_null=keeps_null)
         self._publish(filter_id, datanodes, payload, keys=count, is_final=True)
 
@@ -105,9 +114,11 @@ class QueryFilters:
         descending: bool,
         nulls_first: bool,
     ) -> Iterator[pa.RecordBatch]:
-        """Passes on the batches, and tells the datanodes which keys can still be among the first.
+        """Yields a scan's batches unchanged, while it sends the filter for an ORDER BY with LIMIT.
 
-        Every row given must count toward `rows`, which is the LIMIT plus the OFFSET.
+        The filter's threshold is the key of the last of the best `rows` rows so far, where `rows`
+        is the LIMIT plus the OFFSET. `column` is the sort key's index in each batch. No row of
+        `batches` may be dropped before the LIMIT, or the threshold would be too strict.
         """
         if not 0 < rows <= TopKThreshold.MAX_ROWS:
             yield from batches
