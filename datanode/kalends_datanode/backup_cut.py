@@ -1,7 +1,8 @@
 """CutService: this node's share of a backup, as images of the regions whose primary it is.
 
-A *cut* is a set of images in which derived tables agree with one another. Each datanode holds back
-commits to them, and takes its images once the caller has heard that all the others do too.
+A *cut* is a set of images in which derived tables agree with one another. Each datanode pauses
+commits to derived tables and tells the frontend so. Once all have, the frontend sends each a second
+message, on which it takes its images.
 """
 
 from collections.abc import Callable, Iterator

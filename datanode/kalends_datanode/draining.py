@@ -46,7 +46,8 @@ class InFlight:
 def hand_over(member: Member) -> None:
     """Asks the config nodes to move this node's regions away, and waits a few seconds for that.
 
-    It waits only for regions that have a majority without this node.
+    It waits only for regions in which a majority of the replicas are on other nodes that are alive
+    and not draining.
     """
     name = member.node.name
     if not _regions_to_hand_over(member.catalog, name, member.dead):

@@ -37,7 +37,10 @@ _DURATIONS = Histogram(
 )
 _lock = threading.Lock()
 _totals: Counter[str] = Counter()
-"""Sums over all scans, by field of `ScanStats`. One lock costs a scan less than a metric each."""
+"""The sum of each field of `ScanStats` over all scans so far.
+
+They share `_lock`, which costs a scan less than updating a Prometheus counter for each would.
+"""
 
 
 def observed_scan(scan: _Scan[_Service]) -> _Scan[_Service]:

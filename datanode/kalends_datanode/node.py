@@ -78,7 +78,7 @@ class Datanode:
         server.add("DatanodeService", add_DatanodeServiceServicer_to_server, self._service)
 
     def start(self) -> None:
-        """Replays every region's log, and then serves. The member must have joined."""
+        """Replays every region's log, and then serves. The node must have joined the cluster."""
         self._store.follow(self._member.catalog)
         self.replication.start()
         self._maintenance.start()

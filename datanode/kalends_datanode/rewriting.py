@@ -1,8 +1,10 @@
-"""The two kinds of write whose effect depends on the stored rows, made into plain ones.
+"""Turns the two kinds of write whose effect depends on the stored rows into plain ones.
 
-Storage takes a NULL to keep the value before it. For a NULL of SELECT ... INTO to replace a value,
-the stored rows around it are deleted and written again without that value, in the write's own
-record. And a DEFAULT must not replace a value, so it goes only into rows whose key is new.
+In storage, writing a NULL leaves the stored value as it is. But a NULL of SELECT ... INTO must
+replace it. So the stored rows of those series and times are deleted, and written again without that
+value, in the write's own log record.
+
+A column's DEFAULT must not replace a stored value, so it goes only into rows whose key is new.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,13 +43,16 @@ _MAX_SEARCHED_RANGES = 64
 
 @dataclass(frozen=True)
 class Rewriting:
-    """Rewrites a write with replacing NULLs or defaults, after reading the rows that it meets."""
+    """Makes plain writes of requests that set `nulls_replace` or `defaults`.
+
+    It reads the stored rows that have the request's series and times to do so.
+    """
 
     reader: ScopeReader
     maintenance: Maintenance
 
     def of(self, request: WriteRowsRequest) -> Rewriter | None:
-        """Returns what rewrites the request's rows, or None for a plain write."""
+        """Returns `rewrite` bound to a request, or None if the request is a plain write."""
         if request.nulls_replace or request.defaults:
             return partial(self.rewrite, request)
         return None
@@ -69,7 +74,11 @@ class Rewriting:
         return rewrite
 
     def _cleared(self, region: RegionStore, table: Table, batch: WriteBatch) -> Rewrite | None:
-        """Rewrites stored rows less the values that the batch's NULLs meet. None if none is met."""
+        """Returns a rewrite in which each NULL of `batch` erases that field's value for its key.
+
+        The rewrite deletes the stored rows of those series and times, and writes them again along
+        with `batch`. Returns None if no NULL has a value to erase.
+        """
         nulls = {n: mask_of(v.is_null()) for n, v in batch.fields.items() if v.null_count}
         if not nulls:
             return None
@@ -117,7 +126,7 @@ class Rewriting:
             yield from self.reader.runs(snapshot, table, scope)
 
     def _held(self, runs: Iterator[SortedRun]) -> list[Piece]:
-        """Reads the runs into memory, and refuses them if they take more than one write may."""
+        """Reads sorted runs into a list, and raises if they exceed the memory for one write."""
         held: list[Piece] = []
         size_bytes = 0
         for run in filter(len, runs):
@@ -128,7 +137,7 @@ class Rewriting:
 
 
 def _ranges_over(times: Ticks, max_count: int) -> list[TimeRange]:
-    """Returns ranges that cover these times, joining the nearest if there would be too many."""
+    """Returns at most `max_count` ranges that cover these times, by joining the nearest."""
     return joined(CountedRanges.of_rows(times, max_count).ranges)
 
 

@@ -26,7 +26,7 @@ class ChangelogWriter:
     def write(self, difference: Difference, new: SortedRun) -> None:
         """Stages the changelog rows for one difference, earlier times first.
 
-        `new` has the scope's new rows, which the difference's positions refer to.
+        `new` has the rows that the difference was computed from, and that its `positions` index.
         """
         match difference:
             case Removed(old):

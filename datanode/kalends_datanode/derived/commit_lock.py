@@ -38,7 +38,8 @@ class CommitLock:
     def exclusive(self) -> Iterator[None]:
         """Keeps commits from being logged during the block. Several backups may do so at once.
 
-        The hold ends by itself after `MAX_HOLD_S`, and the block then fails.
+        Commits resume after `MAX_HOLD_S` in any case. A block that lasts so long raises
+        `UnavailableError` at its end.
         """
         deadline = self._clock() + MAX_HOLD_S
         try:

@@ -1,4 +1,7 @@
-"""Takes a commit from its stream to one synced record.
+"""Turns the streamed messages of a commit to a derived table into one synced log record.
+
+A commit is a header and some *scopes*. Each scope names series and times of one table, and is
+followed by the rows that are to replace the stored ones there.
 
 Commits to one table take turns, from the snapshot that their rows are compared with until their
 record is in effect. So a changelog says exactly what happened to its table, whoever sent what.
@@ -52,14 +55,19 @@ class Committer:
     ) -> None:
         self.maintenance, self.writer, self.reader = maintenance, writer, reader
         self.stage_bytes = min(16 * MIB, limits.memory_bytes // 64)
-        """A commit's new rows for one table go into shard files, not its record, past this size."""
+        """The most bytes of new rows, for one table, that a commit puts in its log record.
+
+        More are written to shard files, which the record names.
+        """
         self._store = store
         self.commit_lock = CommitLock()
 
     def commit(self, header: CommitRequest.Header, rest: Iterator[CommitRequest]) -> bool:
-        """Applies a streamed commit durably.
+        """Applies a commit durably, given its header and the `rest` of its messages.
 
-        Returns True if it was superseded, and so did nothing.
+        Returns True, and changes nothing, if the commit is superseded: one of its windows already
+        has rows computed from later source offsets, or it brings a checkpoint and the ledger is not
+        at its `expected_sequence`.
         """
         catalog = self._store.catalog
         schema = admission.table_to_replace(catalog, header.table, header.token)
@@ -95,7 +103,7 @@ class Committer:
 
 
 class _Commit:
-    """One commit in progress, with the changes staged so far for a derived table and its parts."""
+    """One commit in progress, with its staged changes to a derived table and its hidden parts."""
 
     def __init__(
         self,
@@ -116,7 +124,7 @@ class _Commit:
             self._changelog = ChangelogWriter(region.table(owner), log, time.time_ns())
 
     def replace(self, message: CommitRequest.Scope, parts: Iterator[Rows]) -> None:
-        """Stages the changes that make a scope hold exactly these rows."""
+        """Stages the changes that leave exactly `parts` in the series and times of `message`."""
         table = self._tables.get(message.table.id)
         if table is None or table.id == self._owner.changelog_id:
             raise SemanticError("A commit may change only its own table and its operator state.")
@@ -149,7 +157,7 @@ class _Commit:
     def records(
         self, header: CommitRequest.Header, now_ms: int
     ) -> list[tuple[LogRecord, Sequence[WriteBatch]]]:
-        """Returns the log record's part for each table, with the rows that are in no file."""
+        """Returns each table's part of the log record, with the rows in that part as batches."""
         records = {id_: staging.record(header.token) for id_, staging in self._stagings.items()}
         own = records[self._owner.id].replace
         own.windows.extend(header.windows)
@@ -198,7 +206,10 @@ def _is_superseded(ledger: Ledger, header: CommitRequest.Header) -> bool:
 def _scopes(
     messages: Iterator[CommitRequest],
 ) -> Iterator[tuple[CommitRequest.Scope, Iterator[Rows]]]:
-    """Yields each scope of a commit with its rows, which must be read before the next scope is."""
+    """Yields each `Scope` message of a commit, with an iterator over the rows that follow it.
+
+    Each iterator must be exhausted before the next pair is asked for.
+    """
 
     def following() -> CommitRequest:
         if (found := next(messages, None)) is None:

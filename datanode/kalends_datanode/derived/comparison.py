@@ -1,4 +1,7 @@
-"""How the new rows of a scope differ from the stored ones. NULL equals NULL, and NaN equals NaN."""
+"""Finds how the rows that a commit brings differ from the stored rows that they replace.
+
+NULL equals NULL, and NaN equals NaN.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -53,7 +56,7 @@ Difference = Removed | Updated | Inserted
 
 
 def differences(stored: Iterable[SortedRun], new: SortedRun, table: Table) -> Iterator[Difference]:
-    """Yields how a scope's new rows differ from its stored ones.
+    """Yields the rows to remove, update and insert in order to turn `stored` into `new`.
 
     `new` is sorted, with one row for each key if the table has a key.
     """
@@ -93,7 +96,10 @@ def _by_key(
 
 
 def _as_multisets(stored: Iterable[SortedRun], new: SortedRun) -> Iterator[Difference]:
-    """Compares the rows of a table with no key. A row's `n`th copy stays if both sides have `n`."""
+    """Compares the rows of a table with no key, by counting the copies of each row.
+
+    A row that is stored three times and is in `new` twice has one copy removed.
+    """
     old = concatenate([new.slice(0, 0), *stored])
     both = [old, new]
     columns = [pa.array(np.concatenate([old.time, new.time]))]
@@ -109,7 +115,10 @@ def _as_multisets(stored: Iterable[SortedRun], new: SortedRun) -> Iterator[Diffe
 
 
 def _keys(run: SortedRun, times: np.ndarray) -> np.ndarray:
-    """Numbers rows in order of series and time. A row whose time is not in `times` gets -1."""
+    """Returns an int64 for each row, which compares as the row's series and time do.
+
+    `times` has distinct times in ascending order. A row whose time is not among them gets -1.
+    """
     ranks = times.searchsorted(run.time)
     known = ranks < len(times)
     known[known] = times[ranks[known]] == run.time[known]
@@ -117,7 +126,10 @@ def _keys(run: SortedRun, times: np.ndarray) -> np.ndarray:
 
 
 def _find(columns: Sequence[tuple[pa.Array, pa.Array]]) -> Positions:
-    """Finds each row of the pairs' first arrays among the rows of their second, or gives -1."""
+    """Returns the position of each sought row among the candidate rows, or -1 if it is absent.
+
+    Each pair is one column: its values in the sought rows, and its values in the candidates.
+    """
     sought, held = map(len, columns[0])
     numbers, examples = number_distinct(list(map(pa.concat_arrays, columns)), sought + held)
     places = np.full(len(examples), -1, np.intp)
@@ -126,7 +138,10 @@ def _find(columns: Sequence[tuple[pa.Array, pa.Array]]) -> Positions:
 
 
 def _compared(old: SortedRun, new: SortedRun, positions: Positions) -> tuple[Mask, bool]:
-    """Says which old rows differ from the new ones at `positions`, and if any loses a value."""
+    """Compares each row `old[i]` with `new[positions[i]]`.
+
+    Returns a mask of the old rows that differ, and whether any value changes to NULL.
+    """
     differs, loses, indices = np.zeros(len(old), np.bool_), False, pa.array(positions)
     for name, type_ in field_types([old, new]).items():
         before = concatenate_field([old], name, type_)

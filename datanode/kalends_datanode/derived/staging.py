@@ -1,4 +1,7 @@
-"""What a commit does to one table. Past a budget its rows go to files, which its record names."""
+"""Gathers what a commit does to one table, until the commit is logged.
+
+New rows go into the log record up to a size, and beyond it into shard files that the record names.
+"""
 
 from kalends.v1.datanode_pb2 import TableVersion
 from kalends.v1.storage_pb2 import LogRecord
@@ -33,9 +36,10 @@ class StagedChanges:
         return [batch for _, batch in (*self._patches, *self._waiting)]
 
     def patch(self, rows: Rows) -> bool:
-        """Stages rows that overwrite stored ones, or returns False if the record has no room.
+        """Stages rows that overwrite stored ones, or returns False if the log record has no room.
 
-        They cannot go into a file, whose rows would lose to those in the memtable.
+        They cannot go into a shard file, since an older row in the memtable would override them
+        there.
         """
         if self._patch_bytes + rows.nbytes > self._max_bytes:
             return False
@@ -44,7 +48,7 @@ class StagedChanges:
         return True
 
     def add(self, rows: Rows) -> None:
-        """Stages rows whose keys have no stored row, once the staged deletions are done."""
+        """Stages new rows. A stored row with the same key must be in a staged deletion."""
         self._waiting.append((rows, self.table.batch(rows)))
         self._waiting_bytes += rows.nbytes
         if self._waiting_bytes >= self._max_bytes:
@@ -66,7 +70,10 @@ class StagedChanges:
             self._changes = [self._change()]
 
     def record(self, token: int) -> LogRecord:
-        """Returns the table's part of the commit's log record."""
+        """Returns the table's part of the commit's log record.
+
+        `token` is the table's `writer_token`, as the query that commits knows it.
+        """
         replace = LogRecord.Replace(
             token=token,
             deleted=[deletion.to_proto() for deletion in self._deletions],

@@ -1,4 +1,4 @@
-"""Gives the registry a lock, a clock, and a thread that ends the filters of silent frontends."""
+"""Gives the `FilterRegistry` a lock, a clock, and a thread that expires filters."""
 
 import threading
 from collections.abc import Iterator

@@ -7,12 +7,12 @@ A filter's life:
     absent          an update                           held (the update is early)
     placeholder     an update                           held
     placeholder     its last scan detaches              absent
-    held            an update of a higher epoch         held, unless the last one was final
+    held            an update with a higher number      held, unless the last one was final
     held            a scan attaches or detaches         held: the frontend may send a scan again
     any             unregistered, or its query expires  ended
     ended           anything                            ended
 
-Holding less is always sound, so past a budget the registry refuses and the scan reads more.
+A scan without a filter only reads more rows, so past its budget the registry refuses updates.
 """
 
 from collections import Counter
@@ -25,12 +25,12 @@ from kalends_common.limits import KIB, Limits
 from kalends_common.plan.key_filters import Ack, AckOutcome, KeyFilter, Unregister, Update
 
 ENTRY_BYTES = KIB
-"""Each filter is charged this besides its payload, so the node's budget bounds their number."""
+"""The bytes that each filter counts for besides its payload, which bounds their number."""
 
 MAX_TOMBSTONES = 16_384
-"""The most ended filters and queries that are remembered.
+"""The most ended filters and queries that are remembered, so as to refuse their late updates.
 
-An update so late that its end is forgotten is held like an early one, until it expires.
+An update for one that has been forgotten is stored as if its scan were yet to come, and expires.
 """
 
 
@@ -41,10 +41,15 @@ class FilterEntry:
     scans: int = 0
     """How many scans under way use the filter."""
     payload: KeyFilter | None = None
+    """The keys that the filter lets through, or None until an update has been applied."""
     epoch: int = 0
-    """The epoch of the update that brought `payload`, or 0 if none has."""
+    """The number of the update that set `payload`, or 0 if none has.
+
+    The frontend numbers each filter's updates in rising order, so that one that arrives late can be
+    ignored. It has nothing to do with a region's epoch.
+    """
     is_heard: bool = False
-    """Whether an update has come. Even if it was refused, a scan then has nothing to wait for."""
+    """Whether any update has arrived, even a refused one. Scans wait only for the first."""
     is_final: bool = False
 
     @property
@@ -58,7 +63,7 @@ class _Query:
     expires_ms: int | None = None
     """When the query's filters end unless renewed, or None before its first update.
 
-    Mere placeholders last as long as their scans.
+    Until then its filters have no payload, and each is removed when its last scan ends.
     """
 
 
@@ -110,7 +115,11 @@ class FilterRegistry:
                 self._remove(query_id, filter_id)
 
     def update(self, update: Update, now_ms: int) -> Ack:
-        """Applies a frontend's update unless it is stale or too large, and returns the outcome."""
+        """Applies a frontend's update to a filter, and returns the outcome.
+
+        The update is stale, and ignored, if the filter has ended, has had its final update, or has
+        one with as high a number (`epoch`). It is dropped if it would exceed a limit on filters.
+        """
         outcome = self._apply(update)
         self.outcomes[outcome] += 1
         entry = self.find(update.query_id, update.filter_id)
@@ -132,7 +141,7 @@ class FilterRegistry:
                 query.expires_ms = now_ms + self._limits.filter_ttl_ms
 
     def expire(self, now_ms: int) -> None:
-        """Ends the filters of each query whose frontend has been silent for too long."""
+        """Ends the filters of each query with no update or heartbeat for `filter_ttl_ms`."""
         for query_id, query in list(self._queries.items()):
             if query.expires_ms is not None and query.expires_ms <= now_ms:
                 self.unregister(Unregister(query_id))

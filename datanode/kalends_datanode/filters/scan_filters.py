@@ -45,7 +45,10 @@ class ScanFilters:
                 self._attached = []
 
     def wait(self, timeout_ms: int, is_wanted: Callable[[], bool]) -> None:
-        """Waits until each awaited filter has had an update or ended, or the caller has left."""
+        """Waits until each filter that `is_awaited` has had an update or has ended.
+
+        It returns sooner if `timeout_ms` passes, or `is_wanted` says that the scan is cancelled.
+        """
         deadline_ms = monotonic_ms() + timeout_ms
         while self._attached and (left_ms := deadline_ms - monotonic_ms()) > 0 and is_wanted():
             with self._driver.changed:
@@ -53,7 +56,10 @@ class ScanFilters:
                     return
 
     def current(self) -> Sequence[tuple[DynamicFilter, KeyFilter]]:
-        """Returns the filters in force, as the very same object until one changes or ends."""
+        """Returns each filter whose keys have arrived, paired with those keys.
+
+        The same object is returned until a filter changes or ends, so `is` detects a change.
+        """
         if self._attached and self._version != self._driver.version:
             with self._driver.changed:
                 self._refresh()
@@ -65,9 +71,9 @@ class ScanFilters:
             self._rows_saved[filter_id] += int(rows)
 
     def stats(self) -> Mapping[int, FilterStats]:
-        """Returns each filter's statistics.
+        """Returns each filter's statistics, by filter id.
 
-        An epoch counts as applied once `current` has returned it.
+        `epochs_applied` counts the filter's updates that `current` has returned.
         """
         return {
             id_: FilterStats(epochs_applied=self._epochs[id_], rows_saved=self._rows_saved[id_])

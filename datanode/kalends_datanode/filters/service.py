@@ -53,7 +53,8 @@ class FilterService(FilterServiceServicer):
     def register(self, query_id: str, placeholders: Sequence[DynamicFilter]) -> ScanFilters:
         """Returns a scan's view of its filters, for a `with` around the scan.
 
-        With no placeholders it costs nothing.
+        `placeholders` are the dynamic filters that the scan's fragment declares, whose keys arrive
+        later. With none it costs nothing.
         """
         return ScanFilters(self._driver, query_id, placeholders)
 

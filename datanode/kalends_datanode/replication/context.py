@@ -1,4 +1,4 @@
-"""What the threads of a datanode's replication share: the core, its lock, and the way to peers."""
+"""What a datanode's replication threads share: the `ReplicationCore`, its lock, and gRPC stubs."""
 
 import threading
 from collections import defaultdict
@@ -30,7 +30,10 @@ class ReplicationContext:
         """For each peer, the event that wakes the thread that ships records to it."""
 
     def wake_links(self) -> None:
-        """Wakes the link to each peer that has something due. The caller holds `lock`."""
+        """Wakes the shipping thread of each peer that may need a request.
+
+        The caller holds `lock`.
+        """
         for peer in self.core.peers:
             if self.core.has_due(peer):
                 self.wakeups[peer].set()

@@ -1,4 +1,7 @@
-"""Runs the core: gives it the catalog and the time, and takes its proposals to the config nodes."""
+"""Runs the `ReplicationCore`, by giving it the catalog and the time.
+
+It also sends the changes of in-sync sets that the core proposes to the config nodes.
+"""
 
 import threading
 from contextlib import suppress
@@ -46,7 +49,10 @@ class ReplicationDriver:
         store.quorum_of = lambda region_id: self.replica(region_id).quorum
 
     def start(self) -> None:
-        """Recovers the store. Leases are granted meanwhile, so that no primary's reads wait."""
+        """Opens every region on disk, and takes on this node's role in each.
+
+        Leases are granted meanwhile, since primaries on other nodes need them to serve reads.
+        """
         self._has_joined = True
         self.follow(self._store.catalog)
         self._store.recover()
@@ -70,8 +76,8 @@ class ReplicationDriver:
     def follow(self, catalog: Catalog) -> None:
         """Takes on the roles that a new catalog gives this node.
 
-        Catalogs are ignored until this process has joined, since they may hold the epochs of the
-        process before it.
+        Catalogs are ignored until `start`, when this process has joined the cluster. An earlier one
+        may name this node as primary in an epoch that it led before it restarted.
         """
         with self._catalog_lock:
             if not self._has_joined or self.context.stopping.is_set():

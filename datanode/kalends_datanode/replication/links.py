@@ -1,6 +1,6 @@
 """Two threads for each other datanode: one renews the lease, and one ships log records.
 
-They are apart so that a large call with records cannot cost a lease.
+They are separate so that a lease cannot run out while a large call with records is under way.
 """
 
 import threading
@@ -107,7 +107,11 @@ class PeerLink:
     def _fill(
         self, primary: Primary, empty: AppendRequest, room: int
     ) -> tuple[AppendRequest, list[bytes]]:
-        """Reads about `room` bytes of a request's records, or notes that they are trimmed."""
+        """Returns the request `empty`, and about `room` bytes of log records from its `first` on.
+
+        If those records are trimmed, none come, and the request's `first` is raised to the earliest
+        offset that the log has. That makes the follower copy an image.
+        """
         replica = self._replica(empty.region_id)
         if not empty.first or (found := replica.log()) is None:
             return empty, []

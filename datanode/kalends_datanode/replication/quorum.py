@@ -28,7 +28,7 @@ _SLOW_POLL_S = 0.1
 
 
 class ReplicatedQuorum:
-    """The `Quorum` of one region, which blocks storage's threads on the replication core."""
+    """The `Quorum` of a replicated region, whose calls wait on the `ReplicationCore`."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class ReplicatedQuorum:
                 self.changed.wait(_SLOW_POLL_S)
 
     def apply(self) -> None:
-        """Puts into effect the committed records that no writer waits for."""
+        """Puts committed records into effect on a primary, in case no writer is waiting to."""
         primary, found = self.primary, self._find_log()
         if primary and found and primary is self.primary and found.committed < primary.committed:
             found.commit(primary.committed)
@@ -143,7 +143,11 @@ class ReplicatedQuorum:
         log.error("a replica is damaged", region=self._region_id, cause=self.failure.message)
 
     def _check_failure(self) -> None:
-        """Refuses requests to a failed primary, unless it is open and no replica is better."""
+        """Raises if this node is the primary and its replica has a `failure`.
+
+        It lets the request through if the region is open, or can be opened now, and no follower can
+        take over.
+        """
         with self._context.lock:
             failure, role = self.failure, self._core.primaries.get(self._region_id)
             if failure is None or role is None:

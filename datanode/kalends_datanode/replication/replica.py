@@ -1,7 +1,7 @@
-"""This node's copy of one region: it takes the role that the core gives it, and does as told.
+"""This node's copy of one region, which carries out what the `ReplicationCore` decides.
 
-Whatever is slow is a job on its own thread, so that it holds up no other region. A replica has one
-job at a time, and meanwhile neither leads nor takes records.
+Slow work, such as copying an image, is a job on its own thread, so that it holds up no other
+region. A replica has one job at a time, and meanwhile neither acts as primary nor takes records.
 """
 
 import threading
@@ -167,7 +167,11 @@ class RegionReplica:
                 return AppendResponse(FollowerStatus.BUSY)
 
     def restore(self, epoch: int, install: Callable[[], None]) -> None:
-        """Fills a primary that has no records by calling `install`, and commits what it brings."""
+        """Restores a backup into this region, by calling `install` to put its image in place.
+
+        It raises unless this node is the primary of `epoch` and the log is empty. The image's
+        records are committed once the followers have them.
+        """
         with self._lock:
             with self._context.lock:
                 role, self.quorum.primary = self.quorum.primary, None
@@ -245,7 +249,10 @@ class RegionReplica:
                 assert_never(action)
 
     def _take(self, payloads: Sequence[bytes], committed: int, placed: Region) -> bool:
-        """Appends and syncs the primary's records, and says whether it could take them all."""
+        """Appends and syncs the primary's records, and says whether it could take them all.
+
+        `committed` is the primary's committed offset, and `placed` is the region in the catalog.
+        """
         found = self._store.replica(self._id) if payloads else self._store.opened(self._id)
         if found is None:
             return True
@@ -303,9 +310,10 @@ class RegionReplica:
         return AppendResponse(status)
 
     def _fail(self, error: Exception) -> None:
-        """Notes a failure as damage, unless it is no reason to give up this copy.
+        """Records an error, and marks the replica as damaged unless its files may be sound.
 
-        A file of a newer format, an older catalog and a full disk are no such reason.
+        They may be if one has a newer format, if the catalog is older than they are, or if the disk
+        is full.
         """
         if isinstance(error, StaleCatalogError):
             return

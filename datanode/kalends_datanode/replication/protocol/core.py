@@ -43,9 +43,9 @@ class ReplicationCore:
         self.catalog = Catalog()
         self._leases = Leases()
         self._newest_grant = LeaseGrant(0)
-        """The grant with the newest epochs that a peer has told of.
+        """The lease grant with the newest epochs that any peer has reported.
 
-        The next catalog may be older still.
+        It is kept because this node's next catalog may still have older ones.
         """
         self._due: defaultdict[str, set[int]] = defaultdict(set)
         """For each peer, the regions that may have something to send to it."""
@@ -95,7 +95,11 @@ class ReplicationCore:
         return LeaseRequest(self.name, self.catalog.version)
 
     def grant(self, request: LeaseRequest, now_ms: int) -> LeaseGrant:
-        """Grants a peer the lease that it asks for, with the news that it needs."""
+        """Grants a peer the lease that it asks for.
+
+        The grant also tells of newer epochs, of logs here that need a probe, and of damaged
+        replicas.
+        """
         self._leases.grant(request.sender, request.catalog_version, now_ms)
         epochs = {}
         if request.catalog_version < self.catalog.version:
@@ -136,7 +140,10 @@ class ReplicationCore:
         primary.advance(now_ms)
 
     def cannot_write(self, region_id: int, now_ms: int) -> None:
-        """Notes that this node cannot write or open a region's log, so that its primary resigns."""
+        """Notes that this node cannot write or open a region's log.
+
+        If it is the region's primary it then resigns, at most once in `RESIGNATION_INTERVAL_MS`.
+        """
         primary = self.primaries.get(region_id)
         if primary is not None and now_ms >= self._next_resignation_ms.get(region_id, now_ms):
             self._next_resignation_ms[region_id] = now_ms + RESIGNATION_INTERVAL_MS
@@ -186,7 +193,10 @@ class ReplicationCore:
         )
 
     def tick(self, now_ms: int) -> None:
-        """Lets time pass: finds failing followers, and has the others told what is committed."""
+        """Does each primary's periodic work.
+
+        It finds failing followers, and schedules requests that tell followers the committed offset.
+        """
         for primary in self.primaries.values():
             primary.tick(now_ms)
             self._schedule(primary, include_empty=True)
@@ -208,7 +218,10 @@ class ReplicationCore:
         return any(self._desired_change(primary, now_ms) for primary in self.primaries.values())
 
     def propose(self, now_ms: int) -> list[InSyncProposal]:
-        """Returns the changes to send to the config nodes, and assumes that they may land."""
+        """Returns the changes of in-sync sets to send to the config nodes.
+
+        Any of them may take effect from now on, so commits wait for the followers that they add.
+        """
         proposals = []
         for primary in self.primaries.values():
             if proposal := self._desired_change(primary, now_ms):

@@ -13,7 +13,11 @@ from kalends_datanode.storage.wal.epochs import LogPosition
 
 @dataclass(frozen=True)
 class RejectAppend:
-    """The follower takes nothing, since the request is of another epoch or must follow a probe."""
+    """The follower refuses an append request.
+
+    The request is of another epoch, or no probe has yet compared the follower's log with the
+    primary's.
+    """
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class AppendRecords:
 
 @dataclass(frozen=True)
 class ReportLostRecords:
-    """The follower keeps everything, and tells the primary that it has lost committed records.
+    """The follower keeps its log, and reports that the primary lacks committed records.
 
     That happens if the primary's disk was rolled back.
     """

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 LEASE_MS = 2_000
 DRIFT_MS = 100
-"""A holder gives its lease up this early, in case its clock is the slower."""
+"""A holder treats its lease as over this much early, in case its clock runs slow."""
 SILENCE_MS = 3_000
-"""A peer that has granted no lease for this long is silent."""
+"""A peer that has granted no lease for this long counts as silent, and so as failing."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Leases:
     def add_peers(self, peers: Collection[str], now_ms: int) -> None:
         """Starts to track any new peers, as if each had just been granted a lease.
 
-        Grants are not stored, so a process before this one may indeed just have made one.
+        Grants are not stored on disk, so this node may have made one just before it restarted.
         """
         for name in peers:
             self._peers.setdefault(name, _Peer(now_ms + LEASE_MS, now_ms))
@@ -69,7 +69,10 @@ class Leases:
         return now_ms - self._peers[name].heard_ms > SILENCE_MS
 
     def wait(self, catalog_version: int) -> LeaseWait:
-        """Returns what a primary must wait out if the catalog of this version appoints it."""
+        """Returns the leases granted so far, which a new primary here must wait out.
+
+        `catalog_version` is that of the catalog that makes this node a primary. It does not block.
+        """
         return LeaseWait(
             catalog_version, {n: peer.granted_until_ms for n, peer in self._peers.items()}
         )

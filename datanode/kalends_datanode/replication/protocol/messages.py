@@ -21,9 +21,15 @@ class LeaseGrant:
 
     catalog_version: int
     epochs: Mapping[int, int] = field(default_factory=dict)
-    """Each region's epoch, if the asker's catalog is older. The lease covers no earlier epoch."""
+    """Each region's epoch in the granter's catalog, by region id, if the asker's is older.
+
+    A primary of an earlier epoch must step down, since the lease does not cover it.
+    """
     unmatched: Collection[int] = ()
-    """The regions in which the asker is primary, and should probe the granter's log."""
+    """The regions whose primary is the asker, and whose log on the granter needs a probe.
+
+    A probe is an append request that compares the two logs.
+    """
     damaged: Collection[int] = ()
     """The regions whose replica on the granter is damaged, so that it could not take them over."""
 
@@ -37,7 +43,10 @@ class AppendRequest:
     first: int = 0
     committed: int = 0
     min_synced: int = 0
-    """The offset through which every replica has the log, so that it need not be kept for one."""
+    """The offset through which every replica has synced the log.
+
+    No replica needs the records up to it in order to catch up.
+    """
     epoch_history: EpochHistory | None = None
     """The primary's history, set only in a *probe*.
 

@@ -4,14 +4,15 @@ A follower's life, as its primary sees it:
 
     from        event                                       to
     any         an answer other than MATCHED                probed, until it matches again
-    behind      it has all that there was when it was sent  joining: commits wait for it
+    behind      it has all logged before its last request   joining: commits wait for it
     joining     it has every committed record               proposed to the config nodes
     joining     it fails                                    behind
     proposed    the region's version rises                  in sync or not, as the catalog says
     in sync     it fails, and a majority would remain       proposed for removal, and waited for
 
-A follower fails if it is silent, stalled, full, or copying an image. So whoever the config nodes
-count as in sync, now or after a late proposal, has every committed record.
+A follower fails if it is silent, stalled, full, or copying an image. Commits wait for a follower
+from before it is proposed until the catalog leaves it out. So whoever the config nodes count as in
+sync, now or after a late proposal, has every committed record.
 """
 
 import enum
@@ -31,9 +32,13 @@ from kalends_datanode.storage.wal.epochs import LogPosition
 RETRY_MS = 50
 COPY_RETRY_MS = 250
 REJOIN_MS = 1_000
-"""A follower that has left the in-sync set is sent nothing for this long, so it cannot flap."""
+"""How long a follower is sent nothing after it leaves the in-sync set, so it cannot rejoin at once.
+"""
 ISOLATED_MS = 2_000
-"""A primary that hears no majority for this long resigns, since the fault may be its own."""
+"""How long a primary may go without hearing from a majority of replicas before it resigns.
+
+It resigns since the fault may be in its own network.
+"""
 STALL_MS = 5_000
 """A follower that grants leases but takes no record for this long is failing."""
 
@@ -66,7 +71,8 @@ class ReplicaProgress:
     """Whether the follower has refused a record for lack of room, and taken none since."""
     retry_ms: int = 0
     waiting_since_ms: int | None = None
-    """When the follower was first sent a request since it last made progress, or None."""
+    """When the first request went out after the follower last made progress, or None if none has.
+    """
 
 
 class Primary:
@@ -103,7 +109,7 @@ class Primary:
         self.advance(now_ms)
 
     def open(self, log: LogPosition, now_ms: int) -> None:
-        """Starts from this node's log, which is synced and closed to any earlier primary."""
+        """Starts from this node's log, which must be synced and take no earlier epoch's writes."""
         epoch_history = log.epoch_history.with_record(self.region.epoch, log.end + 1)
         self._initial_log = LogPosition(log.end, log.committed, epoch_history)
         self.end = self.synced = log.end
@@ -138,7 +144,10 @@ class Primary:
         return None
 
     def advance(self, now_ms: int) -> None:
-        """Commits what every replica that may be promoted has synced."""
+        """Raises `committed` to the offset that the primary and every awaited follower have synced.
+
+        A follower is awaited if it is in the in-sync set, proposed for it, or joining it.
+        """
         if self.is_deposed or self._is_minority() or not self._has_begun(now_ms):
             return
         offset = self.synced
@@ -150,8 +159,8 @@ class Primary:
     def has_unsent(self, name: str, *, include_empty: bool = False) -> bool:
         """Says whether a follower needs an append request.
 
-        With `include_empty`, a request that would only bring newer offsets counts too. Otherwise
-        those wait for the next record or tick.
+        With `include_empty`, a request that would bring no records, only a newer `committed` or
+        `min_synced`, counts too. Otherwise those wait for the next record or `tick`.
         """
         follower = self.progress.get(name)
         if follower is None or self._initial_log is None or self.is_deposed:
@@ -168,7 +177,7 @@ class Primary:
         )
 
     def ship(self, name: str, now_ms: int) -> AppendRequest | None:
-        """Returns the next append request for a follower, or None while it is given a pause.
+        """Returns the next append request for a follower, or None before its `retry_ms`.
 
         Only one request to each follower may be under way at a time.
         """
@@ -186,7 +195,10 @@ class Primary:
         return AppendRequest(region.id, region.epoch, follower.synced + 1, *offsets)
 
     def urgency(self, name: str) -> tuple[bool, int]:
-        """Returns a sort key: the followers that commits wait for come first, oldest first."""
+        """Returns a sort key for this region's request among all those to the follower `name`.
+
+        Regions whose commits wait for that follower come first, the longest waiting first.
+        """
         follower = self.progress[name]
         return not self._is_awaited(name), follower.waiting_since_ms or 0
 
@@ -211,12 +223,12 @@ class Primary:
         self.advance(now_ms)
 
     def probe(self, name: str) -> None:
-        """Makes the next request to a follower a probe, since it may have restarted."""
+        """Makes the next request to a follower compare their logs, since it may have restarted."""
         if name in self.progress and self.progress[name].status is FollowerStatus.MATCHED:
             self.progress[name].status = FollowerStatus.BUSY
 
     def tick(self, now_ms: int) -> None:
-        """Stops waiting for joining followers that fail, and notices if the primary is cut off."""
+        """Stops waiting for joining followers that fail, and notes whether a majority is heard."""
         for name, follower in self.progress.items():
             if follower.is_joining and self._is_failing(name, now_ms):
                 follower.is_joining = False
@@ -228,9 +240,11 @@ class Primary:
         self.advance(now_ms)
 
     def desired_change(self, now_ms: int) -> InSyncProposal | None:
-        """Returns the in-sync set that the primary wants, or None if it has that already.
+        """Returns a proposal to add followers that have caught up and remove those that fail.
 
-        The proposal must be given to `propose` before it is sent.
+        None is removed if less than a majority would remain. Returns None if the primary has not
+        begun, is deposed, or has nothing to change and no earlier addition to cancel. The proposal
+        must be given to `propose` before it is sent.
         """
         if self.is_deposed or not self._has_begun(now_ms):
             return None
@@ -245,7 +259,11 @@ class Primary:
         return InSyncProposal(self.region.id, self.region.epoch, self.region.version, desired)
 
     def resignation(self, unfit: Collection[str], now_ms: int) -> InSyncProposal | None:
-        """Returns a proposal to hand the region to an in-sync follower, if one is fit for it."""
+        """Returns a proposal to hand the region to an in-sync follower, or None if none will do.
+
+        The successor must have granted a current lease, and be neither draining nor named in
+        `unfit`.
+        """
         region = self.region
         for name in self.progress:
             is_fit = name not in unfit and name not in self._draining
@@ -256,9 +274,11 @@ class Primary:
         return None
 
     def handover_if_isolated(self, unfit: Collection[str], now_ms: int) -> InSyncProposal | None:
-        """Returns a proposal to hand the region over, if the primary has long reached no majority.
+        """Returns a proposal to hand the region over, after `ISOLATED_MS` without a majority.
 
-        The successor is a follower that it cannot reach, and that may reach the others.
+        The successor is an in-sync follower that is neither draining nor named in `unfit`. This
+        primary need not reach it, since it may still reach the others. Returns None if there is no
+        such follower, or the other replicas outside `unfit` are no majority.
         """
         region, since_ms = self.region, self._isolated_since_ms
         if since_ms is None or now_ms - since_ms < ISOLATED_MS:
