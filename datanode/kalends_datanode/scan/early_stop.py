@@ -1,8 +1,8 @@
 """Scans that start from the latest rows, or from the earliest, and stop as soon as they may.
 
 These serve `ORDER BY time LIMIT n`, which a fragment calls its head, and `first` and `last`. They
-read one window of time after another. A window is read as any other range is, so a poor choice of
-window can only cost time.
+read one range of time after another, here called a *window*. A window is read as any other range
+is, so a poor choice of one makes the scan slower but never wrong.
 
 To treat both directions alike, times are turned into *ranks*: a greater rank is *nearer* the end
 that the scan starts from, and a lesser one is *farther*.
@@ -33,7 +33,7 @@ from kalends_datanode.scan.reading.selections import Selection
 from kalends_datanode.storage.rows.runs import SeriesIds, SortedRun, is_among, validity
 
 _GROWTH = 8
-"""Each window aims at this many times as many rows or slices as the one before."""
+"""Each range of time that is read aims at this many times the rows or slices of the one before."""
 _ORDERS = {
     AggregateFunction.LAST: HeadOrder.LATEST,
     AggregateFunction.MAX: HeadOrder.LATEST,
@@ -45,7 +45,10 @@ _Times = TypeVar("_Times", int, Ticks)
 
 
 def head_rows(regions: Sequence[RegionScan], head: Head) -> Iterator[tuple[RegionScan, SortedRun]]:
-    """Yields the rows that a head asks for, all that tie with one of them, and perhaps others."""
+    """Yields the rows that a pushed-down LIMIT needs, each run with the region that it is from.
+
+    It also yields all rows that tie with one of them in time, and perhaps others.
+    """
     left, expected, near = head.rows, head.rows, MAX_TICKS
     min_rows = min(head.rows, pipeline.SMALL_RUN_ROWS)
     while left > 0 and near >= MIN_TICKS:
@@ -69,7 +72,10 @@ def head_rows(regions: Sequence[RegionScan], head: Head) -> Iterator[tuple[Regio
 def head_states(
     regions: Sequence[RegionScan], aggregation: Aggregation, slices: FixedSlices, head: Head
 ) -> Iterator[tuple[RegionScan, PartialStates]]:
-    """Yields all states of the slices that a head asks for, and perhaps of further slices."""
+    """Yields the partial states of the `head.rows` earliest or latest slices that have rows.
+
+    It may yield those of further slices too. Each comes with the region that it is from.
+    """
     order, width = head.order, slices.width
     # In ranks, a slice begins at its far end.
     origin, _ = _ranks(order, slices.origin, slices.origin - 1)
@@ -93,7 +99,11 @@ def head_states(
 
 
 def order_of(aggregation: Aggregation) -> HeadOrder:
-    """Returns the end of time whose rows decide every aggregate, or ANY if there is no such end."""
+    """Returns LATEST if every aggregate is `last` or `max(time)`, and there are no slices.
+
+    Likewise it returns EARLIEST for `first` and `min(time)`. Anything else gives ANY, and must read
+    every row.
+    """
     orders = {_deciding_end(aggregate) for aggregate in aggregation.aggregates}
     return orders.pop() if len(orders) == 1 and aggregation.slices is None else HeadOrder.ANY
 
@@ -101,9 +111,10 @@ def order_of(aggregation: Aggregation) -> HeadOrder:
 def end_states(
     region: RegionScan, aggregation: Aggregation, order: HeadOrder
 ) -> Iterator[PartialStates]:
-    """Yields states for aggregates such as `last`, reading each series only as far back as needed.
+    """Yields partial states for aggregates such as `last`, reading as little as it can.
 
-    A series is settled once every aggregate has a value from it and no unread row is nearer.
+    It starts from the latest rows or the earliest, as `order` says. It stops reading a series once
+    every aggregate has a value from it that no unread row could replace.
     """
     pruner = region.pruner
     unsettled = pruner.kept_series
@@ -139,9 +150,10 @@ def _deciding_end(aggregate: PartialAggregate) -> HeadOrder:
 
 
 def _ranks(order: HeadOrder, first: _Times, last: _Times) -> tuple[_Times, _Times]:
-    """Returns the ranks of a range's far end and of its near end.
+    """Returns a range of times as ranks, least first. A scan starts from the greatest rank.
 
-    Unlike a minus, `~` cannot overflow. It is its own inverse, so this also turns ranks into times.
+    A time's rank is itself, or `~time` if the order is EARLIEST. Unlike a minus, `~` cannot
+    overflow. It is its own inverse, so this also turns ranks into times.
     """
     return (~last, ~first) if order is HeadOrder.EARLIEST else (first, last)
 
@@ -151,9 +163,10 @@ def _window(order: HeadOrder, far: int, near: int) -> TimeRange:
 
 
 def _reach(regions: Sequence[RegionScan], order: HeadOrder, near: int, rows: int) -> int:
-    """Returns a rank such that the indexes promise `rows` rows between it and `near`.
+    """Returns how far from `near` a scan must read to find `rows` rows, by the segment indexes.
 
-    It opens as few files as it can.
+    `near` and the result are ranks (see `_ranks`), and MIN_TICKS means all the way. It opens as few
+    files as it can.
     """
     rest = _window(order, MIN_TICKS, near)
     sources = [
@@ -174,7 +187,10 @@ def _reach(regions: Sequence[RegionScan], order: HeadOrder, near: int, rows: int
 
 
 def _reach_in(selection: Selection, order: HeadOrder, near: int, rows: int) -> int:
-    """Returns the nearest rank up to which one selection surely has `rows` rows, or MIN_TICKS."""
+    """Returns the greatest rank from which a selection surely has `rows` rows up to `near`.
+
+    See `_ranks` for ranks. Returns MIN_TICKS if the selection may have too few rows.
+    """
     fars, nears = _ranks(order, selection.first, selection.last)
     inside, reach = nears <= near, MIN_TICKS
     # A segment has a row at each of its ends, and all its rows between them.
@@ -188,7 +204,10 @@ def _reach_in(selection: Selection, order: HeadOrder, near: int, rows: int) -> i
 
 
 def _best(run: SortedRun, head: Head) -> SortedRun:
-    """Returns the rows of a run that could be in the head, with all that tie with them."""
+    """Returns a run's `head.rows` latest or earliest rows, and all that tie with them in time.
+
+    If the order is ANY, it returns the whole run.
+    """
     if head.order is HeadOrder.ANY or len(run) <= head.rows:
         return run
     ranks, _ = _ranks(head.order, run.time, run.time)
@@ -196,7 +215,11 @@ def _best(run: SortedRun, head: Head) -> SortedRun:
 
 
 def _growing_windows(times: Sequence[TimeRange], order: HeadOrder) -> Iterator[TimeRange]:
-    """Yields windows that together span all time, each taking in twice as many of the ranges."""
+    """Yields consecutive ranges that span all time, from the end at which `order` starts.
+
+    The first reaches far enough to take in one of `times`. With the next they take in 2, then 4,
+    and so on.
+    """
     fars = sorted({_ranks(order, *each)[0] for each in times}, reverse=True)
     near, count = ALL_TIME[0].last, 1
     while count < len(fars):
@@ -212,7 +235,11 @@ def _only(selections: Sequence[Selection], series: SeriesIds) -> list[Selection]
 def _nearest_first(
     selections: Sequence[Selection], series: SeriesIds, order: HeadOrder
 ) -> list[list[Selection]]:
-    """Splits selections into each series' nearest segments, and those wholly beyond them."""
+    """Splits selections into two lists: the segments to read first, and the rest.
+
+    The first has each series' latest segments, or earliest if `order` says so. If those overlap
+    another segment of the series in time, it has all the series' segments.
+    """
     if not selections:
         return []
     at = series.searchsorted(np.concatenate([each.series for each in selections]))

@@ -42,7 +42,10 @@ class Evaluator:
         return pa.nulls(len(run), column.type.arrow)
 
     def stored(self, expression: Expression, run: SortedRun) -> pa.Array:
-        """Returns an expression's value for each row, in stored form or as narrow as in the run."""
+        """Returns an expression's value for each row, with decimals of up to 18 digits as int64.
+
+        A bare field comes as the run holds it, so its integers may be narrower than int64.
+        """
         if isinstance(expression, Ref) and expression.name in run.fields:
             return run.fields[expression.name]
         return to_stored(self.values(expression, run))

@@ -63,10 +63,10 @@ class FragmentScan:
         return bool(self._regions)
 
     def uncovered(self) -> TimeRange | None:
-        """Returns the range of the rows to be read, if the fragment's listed slices do not span it.
+        """Returns None if the scan can run, or else the range of time that its slices must span.
 
-        The frontend must then send the scan again with more slices. None means that the scan can
-        run.
+        Slices of uneven width, such as months, are listed in the fragment. If rows to be read lie
+        outside the list, the frontend must send the scan again with a longer one.
         """
         aggregation = self._fragment.aggregation
         if aggregation is None or not isinstance(slices := aggregation.slices, ListedSlices):

@@ -1,4 +1,4 @@
-"""Takes one region's selections to rows that meet every condition, or to partial states.
+"""Reads one region's selected segments, as rows that meet every condition or as partial states.
 
 Segments that overlap are merged first. Only the others can be skipped by their fields' bounds, or
 answered from their pre-aggregates.
@@ -72,7 +72,8 @@ class RegionScan:
         self._max_rows = max(1, run_bytes // row_bytes)
         is_unconditional = fragment.row_condition is None and not fragment.is_plain
         self._unfiltered_aggregation = aggregation if is_unconditional else None
-        """The fragment's aggregation if it takes every row of a segment, and otherwise None."""
+        """The fragment's aggregation, or None if it has a condition on rows or is the plain twin.
+        """
         self._slices = aggregation.slices if aggregation else None
 
     @cached_property
@@ -102,7 +103,7 @@ class RegionScan:
     def seek_runs(self) -> Iterator[SortedRun] | None:
         """Returns all the region's matching rows, if they are few and bisection alone finds them.
 
-        None means that the scan must go the general way. No run is empty.
+        None means that the caller must use `runs` or `states`. No run is empty.
         """
         is_suited = seeking.suits(self._fragment, self._table)
         if not is_suited:
@@ -126,7 +127,7 @@ class RegionScan:
     def runs(self, groups: SelectionGroups, min_rows: int) -> Iterator[SortedRun]:
         """Yields the rows of these selections that meet every condition. No run is empty.
 
-        Rows are held back only until there are `min_rows` to filter at once.
+        Small runs are joined until they have `min_rows` rows, and then filtered together.
         """
         return self._finished(_joined(self._pieces(groups), min(min_rows, self._max_rows)))
 
@@ -221,7 +222,10 @@ class RegionScan:
 def _joined(
     pieces: Iterable[_Piece], min_rows: int
 ) -> Iterator[SortedRun | SlicedRun | list[Selection]]:
-    """Joins small neighbouring runs, keeping their order, and gathers selections into lists."""
+    """Joins neighbouring runs until they have `min_rows` rows, keeping their order.
+
+    Selections are gathered into lists of about `min_rows` segments, and sliced runs pass through.
+    """
     small: list[SortedRun] = []
     selections: list[Selection] = []
     rows = nbytes = segments = 0

@@ -1,4 +1,4 @@
-"""Reads the stored rows that a commit or a rewriting write is about to replace."""
+"""Reads the stored rows that a commit to a derived table, or a write, is about to replace."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -51,7 +51,10 @@ class ScopeReader:
 
 
 def series_with(table: TableStore, tags: Mapping[str, pa.Array]) -> SeriesIds:
-    """Returns, in ascending order, the series whose values for these tags equal any row of them."""
+    """Returns the ids of the series that match any row of `tags`, in ascending order.
+
+    `tags` has columns of equal length, for some or all of the table's tags.
+    """
     schema, count = table.schema, len(next(iter(tags.values())))
     if len(tags) == len(schema.tags):
         found = table.series.find(tags, count)

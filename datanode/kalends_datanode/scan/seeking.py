@@ -1,7 +1,8 @@
 """Finds a few segments of a few series by bisection, and reads them as one run.
 
-For so few rows, the arrays in which `pipeline` prunes segments cost more than the reading. That is
-the plain twin, and takes any scan in which there is something to merge, hide, skip or summarise.
+For so few rows, pruning segments with arrays, as `pipeline` does, costs more than reading them.
+`pipeline` is this module's plain twin, and takes any scan in which there is something to merge,
+hide, skip or summarise.
 """
 
 from bisect import bisect_left, bisect_right
@@ -93,7 +94,11 @@ def could_be_summarised(
 def read(
     segment_ranges: Sequence[SegmentRange], wanted: TimeRange, fields: Sequence[str], max_rows: int
 ) -> SortedRun | Iterator[SortedRun]:
-    """Reads the wanted rows as one run if they are a few numbers, or else as one per stripe."""
+    """Reads the rows of these segments whose times are in `wanted`.
+
+    They come as one run if the segments have at most `max_rows` rows, and every field is a number
+    without NULLs. Otherwise they come as an iterator, with a run for each series in each stripe.
+    """
     parts = _parts(segment_ranges, wanted, fields)
     if sum(len(segment_range.rows) for segment_range in segment_ranges) > max_rows:
         return (_as_run([part]) for part in parts)

@@ -1,4 +1,4 @@
-"""Counts, for each level of pruning, how many there were and how many a scan used."""
+"""Counts the shards, series, files, chunks, segments and rows that a scan had, and that it used."""
 
 import functools
 import time
@@ -28,7 +28,7 @@ class _Counts(NamedTuple):
 class StatsCollector:
     """Gathers the `ScanStats` of one scan, which EXPLAIN ANALYZE and the metrics show.
 
-    A segment that is used twice, as when windows or shards cut it, counts once.
+    A segment counts once, even if it spans two ranges of time that are read separately.
     """
 
     def __init__(self, table: Table) -> None:
@@ -38,7 +38,10 @@ class StatsCollector:
         self._stats = ScanStats()
         self._shards: dict[TableSnapshot, set[int]] = {}
         self._used: dict[ScanSource, tuple[Mask, Mask] | None] = {}
-        """Each source's masks of used segments and series, or None if nothing more can count."""
+        """For each source, masks of the segments and of the series that have been counted.
+
+        None means that the whole source has been, or that `use_segment_range` counts it.
+        """
 
     def use(self, snapshot: TableSnapshot, selection: Selection, *, is_read: bool) -> None:
         """Counts a selection's segments as read, or else as answered from their pre-aggregates."""
@@ -55,7 +58,11 @@ class StatsCollector:
     def use_segment_range(
         self, snapshot: TableSnapshot, segment_range: SegmentRange, wanted: TimeRange
     ) -> None:
-        """Counts segments that `seeking` read. Nothing else may be counted for their chunk."""
+        """Counts segments that `seeking` read.
+
+        It does not look for repeats, so call it once for a chunk, and do not call `use` for its
+        source.
+        """
         self._use_shards(snapshot, segment_range.source, clip([wanted], segment_range.times))
         self._used[segment_range.source] = None
         self._stats.chunks_read += 1

@@ -1,7 +1,7 @@
-"""Partial states for a fragment's groups, combined across runs and regions before they ship.
+"""Partial states for a fragment's groups, combined across runs and regions before they are sent.
 
-States wait in memory up to a budget. They are shipped early only if combining them frees too
-little, and then a group may come more than once.
+States wait in memory up to `MAX_BUFFERED_BYTES`. If they fill over half of that even once combined,
+they are sent early, and then a group may come more than once.
 """
 
 from collections.abc import Iterator, Sequence
@@ -94,7 +94,11 @@ class Aggregator:
         self._buffered_bytes = 0
 
     def add(self, states: PartialStates, evaluator: Evaluator) -> Iterator[pa.RecordBatch]:
-        """Buffers one region's states, and yields batches only if the buffer stays too full."""
+        """Buffers partial states from the region that `evaluator` reads.
+
+        A buffer over `MAX_BUFFERED_BYTES` is combined. If that leaves it over half full, it is
+        emptied and yielded as batches.
+        """
         region = self._regions.setdefault(evaluator, len(self._regions))
         keys = [wrapped(states.series + np.int64(region << _REGION_SHIFT))]
         if states.starts is not None:
@@ -147,9 +151,10 @@ class Aggregator:
         return combined
 
     def _tie_candidates(self, columns: list[pa.Array], bounds: Positions) -> list[pa.Array]:
-        """Keeps each group's states that win a FIRST or LAST, for the frontend to break ties.
+        """Keeps the states of each group that win a FIRST or LAST, so the frontend can break ties.
 
-        One of them carries the group's combined states of the other functions.
+        `columns` are sorted by group, and `bounds` has each group's start. One kept state of each
+        group also carries the group's combined states of the other aggregates.
         """
         aggregation, rest = self._aggregation, iter(columns[self._key_count :])
         states = {each: [next(rest) for _ in each.state_types] for each in aggregation.aggregates}

@@ -22,7 +22,10 @@ from kalends_datanode.storage.rows.runs import group_bounds
 from kalends_datanode.storage.rows.summaries import FieldSummary, Values
 
 _MAX_DENSE_SPAN = 1.25
-"""A selection is dense if it spans fewer rows of its source than this many times its own."""
+"""A selection is dense if its rows with the gaps between are under this multiple of its rows.
+
+A dense one is read whole unless pre-aggregates answer for at least half of its rows.
+"""
 
 _VALUE = {
     AggregateFunction.SUM: "total",
@@ -60,7 +63,10 @@ class Summariser:
         )
 
     def split(self, selection: Selection) -> tuple[Selection | None, Selection]:
-        """Splits a selection into segments that pre-aggregates answer for, and those to read."""
+        """Splits a selection into segments that pre-aggregates answer for, and those to read.
+
+        The first is None if pre-aggregates are missing, or would save too little.
+        """
         whole = selection.intact()
         if (slices := self._aggregation.slices) is not None:
             near = reaching(slices, hull(selection.ranges))

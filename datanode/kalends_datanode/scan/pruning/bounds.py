@@ -1,7 +1,7 @@
-"""Judges segments by the least and the greatest value of a field, or of time.
+"""Rules out segments by the least and the greatest value of a field, or of time.
 
-Every answer errs towards keeping a segment. None is sound for a segment that must be merged, since
-dropping it would uncover an older value.
+Every answer errs towards keeping a segment. Do not use these on a segment that must be merged with
+others: dropping it would uncover an older row that it overwrites.
 """
 
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
-"""Applies a scan's dynamic filters, as they stand at each call, at each level of one region.
+"""Applies a scan's latest dynamic filters to the files, segments and rows of one region.
 
-Rows with one key have the same tags and time, so a filter on those is sound before a merge. One on
-a field is sound only after it.
+Rows with one key have the same tags and time, so a filter on those may be applied before such rows
+are merged. A filter on a field may be applied only afterwards.
 """
 
 from collections.abc import Iterator
@@ -53,7 +53,7 @@ class DynamicPruner:
         return min([kept, *(len(ids) for _, ids in self._allowed.values())])
 
     def is_by_series(self) -> bool:
-        """Says whether every filter is on tags, so that `segments` leaves `rows` nothing to do."""
+        """Says whether every filter reads only tags, and so keeps or drops whole series."""
         return all(allowed is not None for _, _, allowed in self._in_force())
 
     def admits(self, source: ScanSource) -> bool:

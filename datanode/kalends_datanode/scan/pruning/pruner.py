@@ -52,7 +52,10 @@ class Pruner:
             self.sources += [MemorySource(each, contents, offset) for each in part.runs(table)]
 
     def outer_times(self, window: TimeRange = ALL_TIME[0]) -> list[tuple[ScanSource, TimeRange]]:
-        """Returns each source that a window reaches, with a range that spans its wanted rows."""
+        """Returns each source that may have rows to scan within the range `window`.
+
+        Each comes with one range that spans those rows. No file is opened.
+        """
         ranges = clip(self.ranges, window)
         return [(each, hull(found)) for each in self.sources if (found := clip(ranges, each.times))]
 
@@ -63,10 +66,11 @@ class Pruner:
         *,
         descending: bool = False,
     ) -> Iterator[list[Selection]]:
-        """Yields a window's selections, as a list for each range of shards, in order of time.
+        """Yields the segments to read within the range `window`, in a list per range of shards.
 
-        Only selections in one list can hold the same key, and they come oldest first. A source that
-        `admits` refuses is not opened.
+        The lists come earliest first, or latest first if `descending`. Only selections in one list
+        can hold the same key, and they come oldest first. A source that `admits` refuses is not
+        opened.
         """
         sources = [each for each in self.sources if clip([window], each.times)]
         in_window = clip(self.ranges, window)

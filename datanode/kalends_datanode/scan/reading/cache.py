@@ -1,7 +1,8 @@
-"""What has been decoded from files, within a budget.
+"""Caches what has been decoded from files, within a budget of bytes.
 
-The least recently used goes first, but only for a newcomer that was itself wanted since. Otherwise
-a scan a little larger than the budget would evict each entry just before it needed it again.
+The least recently used entry is evicted first, but only for a value that was refused once already,
+since that entry was last used. Otherwise a repeated scan a little larger than the budget would
+evict each entry just before it needed it again.
 """
 
 import itertools
@@ -33,7 +34,10 @@ class ScanCache:
         self._max_bytes = max_bytes
         self._lock = threading.Lock()
         self._entries: OrderedDict[tuple[Path, Hashable], _Entry] = OrderedDict()
-        """Least recently used first. An `LRUCache` cannot show its next victim, as `put` needs."""
+        """The entries, least recently used first.
+
+        It is no `LRUCache`, since `put` must look at the oldest entry before it evicts that.
+        """
         self._turned_away: FIFOCache[tuple[Path, Hashable], int] = FIFOCache(_MAX_TURNED_AWAY)
         """When each entry that a full cache refused was last wanted, by `_clock`."""
         self._clock = itertools.count(1)
@@ -50,7 +54,11 @@ class ScanCache:
             return entry.value
 
     def put(self, path: Path, key: Hashable, value: object, nbytes: int) -> None:
-        """Offers a value of `nbytes`, which a full cache takes only if it was wanted before."""
+        """Caches a value of `nbytes` for a file under a key, if there is room.
+
+        A full cache evicts only entries that have not been used since it last refused this key. So
+        it always refuses a key the first time.
+        """
         nbytes += _ENTRY_OVERHEAD_BYTES
         with self._lock:
             if nbytes > self._max_bytes or (path, key) in self._entries:

@@ -66,7 +66,10 @@ class Selection:
         return hull(clip(self.ranges, TimeRange(int(self.first.min()), int(self.last.max()))))
 
     def pick(self, values: NDArray[_Element]) -> NDArray[_Element]:
-        """Takes the selected segments' elements from an array for all, perhaps without a copy."""
+        """Returns the elements of `values` for the selected segments, perhaps without a copy.
+
+        `values` has an element for every segment of the source.
+        """
         return values if len(self.kept) == len(values) else values.take(self.kept)
 
     def where(self, mask: Mask) -> "Selection":

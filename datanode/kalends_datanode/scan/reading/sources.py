@@ -58,9 +58,10 @@ class ScanSource(ABC):
         """Returns the named columns that the source has, for a range of rows in one stripe."""
 
     def steps(self, kept: Positions) -> Ticks:
-        """Returns the time from row to row in each of these segments, or 0 if it is not known.
+        """Returns the time from row to row in each segment at the positions `kept`.
 
-        No difference between two times of the source wraps, unless all steps are 0.
+        A step is 0 if it varies or is not known. All are 0 if the source's range of times is too
+        wide for an int64, so callers can subtract times safely.
         """
         return np.zeros(len(kept), np.int64)
 
@@ -138,7 +139,10 @@ class FileSource(ScanSource):
         return {name: values[start - base : stop - base] for name, values in found.items()}
 
     def steps(self, kept: Positions) -> Ticks:
-        """Learns a stripe's steps from its times when first asked, and caches only the steps."""
+        """Returns the time from row to row in each segment at the positions `kept`, or 0.
+
+        It reads a stripe's times when first asked, and caches the steps but not the times.
+        """
         footer = self._footer()
         if TIME not in footer.positions or self.times.last - self.times.first > MAX_TICKS:
             return super().steps(kept)
