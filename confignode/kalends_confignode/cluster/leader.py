@@ -106,7 +106,10 @@ class Leader:
         return self.propose(command)
 
     def _require_leadership(self) -> None:
-        """Raises unless this node leads. The first leader of all gives the cluster its id."""
+        """Raises `NotLeaderError` unless this node leads.
+
+        If the cluster has no id yet, this also replicates the command that founds it.
+        """
         if self._raft.leader_term is None:
             raise rpc.NotLeaderError(
                 "This config node does not lead. Ask the one that does.", self._raft.leader_address

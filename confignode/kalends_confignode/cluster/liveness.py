@@ -39,9 +39,10 @@ class Liveness:
             return [n for n in names if self._heard_s.get(n, self._term_start_s) > horizon_s]
 
     def surely_up(self, names: Iterable[str]) -> list[str]:
-        """Returns the nodes that are up and were heard in this term.
+        """Returns those of the nodes that are up and have sent this leader a heartbeat.
 
-        If none was heard yet, it returns those that are presumed to be up.
+        If there are none, it returns what `up` does, which for the first `SILENCE_S` of a term
+        includes the nodes that have not been heard yet.
         """
         up = self.up(names)
         with self._lock:

@@ -1,7 +1,10 @@
-"""Keeps Raft's members in step with the config nodes that register and are removed.
+"""Adds a config node to the Raft group when it registers, and takes it out when it is removed.
 
-A node registers before it joins Raft and leaves Raft before it is unregistered. So one that is too
-old never gets the log, and a step that fails leaves no member whose version is unknown.
+A node is registered in the catalog before it is added to Raft. Registration refuses a release that
+cannot read the cluster version, so such a node is never sent the Raft log.
+
+A node is taken out of Raft before it is unregistered. In both directions, a failure between the two
+steps leaves the node in the catalog alone, and never in Raft with its release unknown.
 """
 
 from collections.abc import Collection
@@ -29,7 +32,7 @@ class Membership:
         return self._raft.members
 
     def add(self, node: Node) -> None:
-        """Counts a node that has just registered as up, and adds a config node to Raft."""
+        """Records a newly registered node as up, and adds it to Raft if it is a config node."""
         self._liveness.hear(node.name)
         if node.role is not Role.CONFIGNODE:
             return

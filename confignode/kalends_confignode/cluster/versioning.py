@@ -23,7 +23,11 @@ class VersionNegotiator:
     def __init__(self, raft: Raft, leader: Leader, liveness: Liveness) -> None:
         self._raft, self._leader, self._liveness = raft, leader, liveness
         self._allowed: dict[tuple[int | None, str], int] = {}
-        """The key is a term and a node, since a node may go back unseen under another leader."""
+        """The highest cluster version that each node allows, by Raft term and node name.
+
+        What was heard in an earlier term does not count, since the node may have been restarted
+        under an older release while another config node led.
+        """
         self._deciding = threading.Lock()
 
     def hear(self, name: str, max_cluster_version: int) -> None:
@@ -37,7 +41,10 @@ class VersionNegotiator:
                 self._deciding.release()
 
     def forget(self, name: str) -> None:
-        """Drops what a node allowed before it registers again, perhaps as an earlier release."""
+        """Forgets the version that a node allowed, because it is registering again.
+
+        It may have been restarted under an older release.
+        """
         with self._deciding:
             self._allowed.pop((self._raft.leader_term, name), None)
 

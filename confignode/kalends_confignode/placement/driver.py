@@ -37,7 +37,7 @@ class PlacementDriver:
         self._term: int | None = None
         self._detector, self._health = FailureDetector(), Health()
         self._settled: tuple[int, Health] | None = None
-        """This is the catalog version and the health for which the plan last had nothing to do."""
+        """The catalog version and the `Health` for which the plan last had nothing to do."""
         self._notifications: list[Any] = []
         self._stopped = threading.Event()
         self._ticker = threading.Thread(target=self._tick_forever, name="placement", daemon=True)
@@ -60,8 +60,9 @@ class PlacementDriver:
             self._detector.hear(name)
 
     def note_step_down(self, request: placement_pb2.ChangeInSyncRequest) -> None:
-        """Marks a primary that gives up a region as suspect, so that it does not get it straight
-        back.
+        """Tells the failure detector of each primary that asks in `request` for a successor.
+
+        Balancing then does not give that datanode its region straight back.
         """
         if region_ids := [change.region_id for change in request.changes if change.successor]:
             with self._replicated.reading() as state, self._lock:
@@ -109,7 +110,10 @@ class PlacementDriver:
         self._notify_datanodes(self._leader.propose(command).catalog_version)
 
     def _notify_datanodes(self, version: int) -> None:
-        """Tells the datanodes of a new catalog, which only spares them the wait for a heartbeat."""
+        """Asks the live datanodes to fetch this version of the catalog, and does not wait.
+
+        A call that fails does no harm, since a datanode's next heartbeat tells it too.
+        """
         with self._replicated.reading() as state:
             addresses = [n.address for n in state.nodes.values() if n.name in self._health.live]
         request = datanode_pb2.SyncCatalogRequest(version=version)

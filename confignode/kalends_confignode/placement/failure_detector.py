@@ -1,7 +1,7 @@
 """Judges which datanodes are dead, from the heartbeats that they send once they serve.
 
-Time counts only while the leader is there to listen. So neither a new leader nor one whose machine
-stalled takes its own absence for the death of others.
+A datanode's silence counts only while this leader is running and able to hear it. So a leader that
+is new, or whose machine was paused, does not declare healthy datanodes dead.
 """
 
 from collections.abc import Iterable
@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 DEAD_AFTER_S = 3.0
 STEADY_AFTER_S = 3.0
-"""A datanode is steady once it has sent heartbeats for this long without a break.
+"""How long a datanode must send heartbeats without a break, to be in `Health.steady`.
 
-Each recent death but the first doubles the time, so a node that keeps stalling is left alone.
+The time doubles for each recent death but the first, so a node that keeps stalling is given no more
+regions.
 """
 
 _LIVE_WITHIN_S = 1.5
@@ -31,16 +32,19 @@ class Health:
     dead: frozenset[str] = frozenset()
     """These datanodes have been silent for `DEAD_AFTER_S`."""
     live: frozenset[str] = frozenset()
-    """These datanodes were heard just now, and so are fit to take over a region."""
+    """The datanodes heard within `_LIVE_WITHIN_S`, which are fit to take over a region."""
     steady: frozenset[str] = frozenset()
-    """These datanodes have been live for long enough to be given regions just to even the load."""
+    """The live datanodes that have had no break for `STEADY_AFTER_S`, or longer after deaths.
+
+    Only these are given new replicas, or made primaries just to even the load.
+    """
 
 
 @dataclass
 class _Heartbeats:
     last_s: float
     unbroken_since_s: float | None = None
-    """The present unbroken run of heartbeats began then. It is None until the first is heard."""
+    """When the heartbeats began, or last resumed after a death. It is None until one is heard."""
     deaths: int = 0
 
 
@@ -52,9 +56,9 @@ class FailureDetector:
         self._heartbeats: dict[str, _Heartbeats] = {}
 
     def pass_time(self, elapsed_s: float) -> None:
-        """Advances the clock.
+        """Advances the clock by `elapsed_s`, but by at most `_MAX_STEP_S`.
 
-        A long step counts as a short one, since the leader was not listening.
+        A longer step means that the leader itself was paused, and could hear no heartbeats.
         """
         self._now_s += min(elapsed_s, _MAX_STEP_S)
 
@@ -70,9 +74,9 @@ class FailureDetector:
         heartbeats.last_s = self._now_s
 
     def suspect(self, name: str) -> None:
-        """Keeps a datanode from counting as steady for a while, because it gave up a region.
+        """Keeps a datanode out of `Health.steady` for a while, because it gave up a region.
 
-        One with a full disk does that, and its heartbeats go on as before.
+        A datanode with a full disk gives up its regions, yet its heartbeats would show it healthy.
         """
         heartbeats = self._heartbeats_of(name)
         heartbeats.unbroken_since_s, heartbeats.deaths = self._now_s, _MAX_DOUBLINGS

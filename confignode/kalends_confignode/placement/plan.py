@@ -1,7 +1,7 @@
 """Decides what should next change about each region's primary and replicas.
 
-The catalog holds no plans. A region with one replica too many is moving, and which replica leaves
-is decided once the new one is in sync.
+A region moves by gaining a replica and then losing one. Nothing records a move but that extra
+replica, and which replica leaves is decided only once the new one is in sync.
 """
 
 from collections.abc import Iterable, Iterator
@@ -18,7 +18,11 @@ MAX_MOVES = 4
 
 
 def plan(catalog: Catalog, health: Health) -> Iterator[Region]:
-    """Yields each region that should change, as it should become after its most urgent step."""
+    """Yields the new value of each region whose primary, replicas or in-sync set should change.
+
+    A region gets one change at a time, the first of these that applies: a failover, the end of a
+    move, a replacement replica, a move to even the load, or an idler primary.
+    """
     planner = _Planner(catalog, health)
     waiting = [(db, region) for db in catalog.databases.values() for region in db.regions]
     steps = (
@@ -87,8 +91,10 @@ class _Planner:
             self._moves += 1
 
     def fail_over(self, database: Database, region: Region) -> Region:
-        """Replaces a primary that is dead or stopping, if the other replicas could serve the
-        region.
+        """Replaces a primary that is dead or stopping with a live replica that is in sync.
+
+        That needs a majority of the replicas to be live. Stopping datanodes also leave the in-sync
+        set, as do dead ones when the primary changes, provided that a majority stays in it.
         """
         gone = self._stopping
         if region.primary in self._dead | gone:
@@ -102,7 +108,10 @@ class _Planner:
         return replace(region, in_sync=kept) if len(kept) >= database.majority else region
 
     def end_move(self, database: Database, region: Region) -> Region:
-        """Drops a moving region's extra replica, once all are in sync or one never can be."""
+        """Drops one replica of a region that has one too many, once all are live and in sync.
+
+        A replica that is out of sync, and dead or retiring, is dropped without waiting.
+        """
         if not _is_moving(database, region):
             return region
         behind = region.replicas - region.in_sync

@@ -1,6 +1,6 @@
 """Runs the state machine, in log order, on a thread of its own.
 
-A slow command or a large snapshot then delays no heartbeat, and costs no election.
+So a slow command or a large Raft snapshot delays no heartbeat, which could cause an election.
 """
 
 import threading

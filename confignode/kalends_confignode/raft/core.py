@@ -119,16 +119,21 @@ class RaftCore:
         return self.journal.last
 
     def members_are_settled(self) -> bool:
-        """Returns whether this leader has committed an entry, and every change of members.
+        """Returns whether this member leads, and may begin a change of members.
 
-        Two changes at once, even from two terms, could leave majorities that share nobody.
+        It must have committed an entry of its own term, and every earlier change of members. Two
+        changes at once, even from two terms, could leave majorities that share nobody.
         """
         return self.leadership is not None and self.committed >= max(
             self.leadership.first_position, self.journal.members_position
         )
 
     def compact(self, snapshot: RaftSnapshot, keep: int) -> None:
-        """Stores a snapshot of this member's own machine, unless a leader's has overtaken it."""
+        """Stores a snapshot of this member's state machine, and trims the log up to it.
+
+        Up to `keep` entries before it stay, for slow followers. Nothing happens if the stored
+        snapshot is as new, as when a leader has sent one meanwhile.
+        """
         if self.journal.snapshot is None or self.journal.snapshot.position < snapshot.position:
             self.journal.store(snapshot, keep)
 

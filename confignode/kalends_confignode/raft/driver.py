@@ -103,9 +103,10 @@ class RaftDriver:
         self._thread.join()
 
     def submit(self, task: Callable[[Future[_Result]], None]) -> Future[_Result]:
-        """Runs `task` on the driver's thread, unless the future is cancelled first.
+        """Queues `task` to run on the driver's thread, and returns the future that it is passed.
 
-        The task sees to it that the future is finished. An `Error` that it raises is a refusal.
+        The task must complete that future, or arrange for that. If it raises an `Error`, the future
+        gets the error. If the future is cancelled first, the task does not run.
         """
         future: Future[_Result] = Future()
         with self._lock:
@@ -274,7 +275,11 @@ class RaftDriver:
                 met.set_result(holds)
 
     def _notice_leadership(self) -> None:
-        """Fails whatever waits on an ended leadership, before another's entries can arrive."""
+        """Fails the pending proposals and watches if this member's leadership has ended.
+
+        Call it before applying entries, since a new leader's may have taken the proposals'
+        positions.
+        """
         if self._leadership is not self.core.leadership:
             self._leadership = self.core.leadership
             self._publish(RaftStatus(None, self._leader_address(), self.status.members))

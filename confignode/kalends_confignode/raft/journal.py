@@ -36,9 +36,10 @@ class RaftJournal:
         self.voted_for = ""
         self.snapshot: RaftSnapshot | None = None
         self.entries: list[RaftEntry] = []
-        """The log is never empty.
+        """The entries of the log, of which there is always at least one.
 
-        Its first entry is committed, and serves only to be matched against.
+        The first is committed and is never sent. Its position and term are kept so that an append
+        that follows it can be checked.
         """
 
         self._disk = disk

@@ -110,9 +110,7 @@ class PySyncObjAdapter:
     def replace_after(
         self, leader: str, term: int, previous: RaftEntry, new: Iterable[RaftEntry]
     ) -> None:
-        """Puts `new` after `previous` in the log, and drops whatever was there, even if it is
-        equal.
-        """
+        """Drops every entry after `previous`, even those that `new` repeats, and appends `new`."""
         self._tell(
             leader,
             type="append_entries",

@@ -88,7 +88,7 @@ RequestBody = PreVote | Vote | AppendEntries | RaftSnapshot | TimeoutNow
 class RaftRequest:
     """A message from one member to another.
 
-    `group` keeps apart clusters that were founded apart.
+    `group` identifies the sender's Raft group, so that a member of another cluster refuses it.
     """
 
     group: str

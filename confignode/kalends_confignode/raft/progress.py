@@ -49,11 +49,14 @@ class Leadership:
         self.learner: tuple[str, str] | None = None
         """This is the name and address of a node that gets the log before it is made a member."""
         self.transferee = ""
-        """This follower is being asked to take over. Meanwhile the log must not grow."""
+        """The name of the follower that is being asked to take over as leader, or "" if none is.
+
+        Meanwhile the log must not grow.
+        """
         self._round = 0
 
     def track(self, members: Collection[str], last_position: int, now_s: float) -> None:
-        """Makes the followers match the present members and the learner."""
+        """Makes `followers` hold one entry for each other member, and one for the `learner`."""
         names = [*members, self.learner[0]] if self.learner else members
         self.followers = {
             name: self.followers.get(name) or FollowerProgress(last_position + 1, now_s)

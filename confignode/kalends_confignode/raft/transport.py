@@ -75,10 +75,10 @@ class RaftSender:
 
 
 class AddressBook:
-    """Where the members are.
+    """The address of each member of the Raft group.
 
-    The log says who they are and where they were. The peers given at start say where they have
-    moved.
+    The log stores the members with their addresses. An address in `peers`, which the operator gives
+    at start, overrides the stored one, so that a member can be moved.
     """
 
     def __init__(self, peers: Members, stored: Members) -> None:
@@ -86,9 +86,9 @@ class AddressBook:
         self._stored = stored
 
     def note(self, stored: Members) -> None:
-        """Takes the log's present members.
+        """Records the members and addresses that the log has now.
 
-        An address that changed there overrides the given peers.
+        An address that has changed in the log since the last call overrides the one in `peers`.
         """
         if self._stored:
             for name, _ in stored.items() - self._stored.items():

@@ -1,8 +1,8 @@
-"""The scheduler's rules: it takes events and the time, and returns instructions.
+"""The scheduler's logic: it takes events and the time, and returns instructions.
 
-It holds exactly one task for each stored query's `(token, next_index)`, and lives for one term of
-leadership. A report about any other task is ignored, so a duplicate or a straggler can neither run
-a query twice at once nor move its progress.
+It holds one task for each continuous query: the occurrence `next_index` of the stored query with
+that `token`. It lives for one term of leadership. A report about any other task is ignored, so one
+that comes twice or late can neither run a query twice at once nor move its progress.
 """
 
 import heapq
@@ -89,7 +89,11 @@ class Scheduler:
         self._instructions: list[Instruction] = []
 
     def reconcile(self, stored: Mapping[str, QueryRecord], changed: Iterable[str]) -> None:
-        """Makes the tasks match the stored queries, for `changed` ids and any that stopped."""
+        """Adds, replaces or removes tasks so that they match the `stored` queries.
+
+        It looks only at the queries whose ids are in `changed`, and at those whose tasks stopped
+        because their progress was refused.
+        """
         cq_ids, self._stopped_ids = self._stopped_ids.union(changed), set()
         for cq_id in sorted(cq_ids):
             query, task = stored.get(cq_id), self.tasks.get(cq_id)

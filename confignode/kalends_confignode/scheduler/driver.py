@@ -148,10 +148,7 @@ class SchedulerDriver:
         return _TICK_S if due_ns is None else min(_TICK_S, (due_ns - now.wall_ns) / SECOND_NS)
 
     def _start_term(self, term: int | None) -> None:
-        """Replaces the core.
-
-        The new one knows none of the old one's runs, and ignores their reports.
-        """
+        """Cancels the runs under way, and starts a new `Scheduler` that ignores their reports."""
         for call in self._calls.values():
             call.cancel()
         self._term, self._core, self._calls = term, Scheduler(), {}

@@ -13,7 +13,8 @@ SILENCE_NS = 10 * SECOND_NS
 """A run whose frontend reports nothing for this long goes to another frontend."""
 
 BACKOFF_NS = SECOND_NS
-"""A frontend that did not answer gets no run for this long, so that a dead one causes no spin."""
+"""How long a frontend that did not answer gets no run, so that a dead one is not tried in a loop.
+"""
 
 
 @dataclass(eq=False, slots=True)
@@ -75,9 +76,9 @@ class ActiveRuns:
 
 
 class Workload:
-    """The number of runs on each frontend.
+    """Counts the runs on each frontend, and chooses the frontend for the next.
 
-    One that stalls holds up only the runs that it was given.
+    Each has its own limit, so a frontend that stalls holds up only the runs that it was given.
     """
 
     def __init__(self) -> None:

@@ -45,7 +45,7 @@ class Phase(enum.Enum):
     COMMITTING = "committing"
     STOPPED = "stopped"
     UNSCHEDULABLE = "unschedulable"
-    """The occurrence is past the end of time, or this node lacks the query's zone."""
+    """The occurrence is beyond the range of a TIMESTAMP, or this node lacks the query's zone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +76,9 @@ class Task:
     failures: int = 0
     """This many runs of the task's query have failed in this term of leadership."""
     advance: Advance | None = None
-    """While the task is COMMITTING, this is its command, which is only ever sent again unchanged.
+    """The command that records the task's success, while it is COMMITTING.
+
+    If its outcome is unknown, this same command is proposed again.
     """
     waiters: list["Task"] = field(default_factory=list)
     """These tasks read this one's target, and wait until it has run."""
@@ -110,11 +112,12 @@ class Task:
         return min(MAX_RETRY_NS, every_ns)
 
     def must_wait_for(self, upstream: "Task", wall_ns: int) -> bool:
-        """Returns whether the task of a query whose target this one reads has to run first.
+        """Returns whether `upstream`, a task whose target this task reads, must run first.
 
-        It has to if it executes no later, however long its own DELAY. It also has to if it is due
-        and writes before this window's end. Both kinds are finite, so a lagging source starves
-        nobody.
+        It must if its execution time is no later than this task's, however long its DELAY. It also
+        must if it is due at `wall_ns` and its window starts before this one's ends. Only so many
+        upstream occurrences meet either test, so this task does not wait for ever behind a query
+        that lags.
         """
         if upstream.occurrence is None:
             return False

@@ -77,7 +77,7 @@ def table(message: catalog_pb2.Table, limits: Limits) -> Table:
 
 
 def dynamic_table(request: dynamic_pb2.CreateDynamicTableRequest, limits: Limits) -> None:
-    """Refuses a request for a dynamic table whose parts do not fit together."""
+    """Refuses a request to create a dynamic table that is inconsistent, or exceeds the limits."""
     message, definition = request.table, request.table.dynamic
     stored = {column.name for column in message.columns}
     if not (
@@ -132,7 +132,7 @@ def _check_can_have_users(security: Security) -> None:
 
 
 def user_change(request: ChangeUserRequest, limits: Limits, security: Security) -> None:
-    """Refuses a change to a user that is malformed, or that the cluster could not enforce."""
+    """Refuses a change to a user if it is malformed, or if the cluster has no secret."""
     _check_can_have_users(security)
     names.check(request.name, limits)
     if ":" in request.name or not request.name.isprintable():

@@ -1,4 +1,7 @@
-"""`ConfigService`: checks each request, stamps what only the leader knows, and replicates it."""
+"""`ConfigService`: checks each request, and replicates it as a command.
+
+The command also carries what only the leader knows, such as which nodes are up.
+"""
 
 import threading
 import time

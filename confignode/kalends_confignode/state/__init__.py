@@ -1,5 +1,7 @@
 """The state that config nodes replicate, and the rules that change it.
 
+In this package, a rule is the function that applies one kind of command to the state.
+
 Nothing here reads a clock, a socket, chance or zone rules, so equal logs give equal states. Every
 rule checks all that it needs before it changes anything, so a refusal leaves no trace. A rule must
 also give the same ids and versions as the previous release, whose nodes may apply the same log.

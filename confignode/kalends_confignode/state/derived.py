@@ -17,9 +17,10 @@ from kalends_confignode.state.model import ConfigState
 
 
 def attach(state: ConfigState, table: Table, kind: DerivedKind, *, is_new: bool) -> Table:
-    """Makes a base table a derived one, which changes only by commits that carry a new token.
+    """Makes a base table a derived one of this `kind`, stores it, and returns it.
 
-    The table gets its changelog now if it lives in one region. `is_new` says that it has no rows.
+    It gets a new token, a number that a commit must carry to change its rows. It gets its changelog
+    now if it lives in one region. `is_new` says that it has no rows.
     """
     # The catalog version only rises, so the one that this change makes will do as a token.
     table = replace(table, kind=replace(kind, token=state.version + 1))
@@ -36,7 +37,10 @@ def detach(state: ConfigState, table: Table) -> Table:
 
 
 def add_changelog(state: ConfigState, table: Table, *, is_new: bool) -> Table:
-    """Creates a derived table's changelog. Returns the table that names it, still to be stored."""
+    """Creates a derived table's changelog, and returns `table` with the changelog's id.
+
+    The caller must store the returned table. `is_new` says that it has no rows.
+    """
     assert isinstance(table.kind, DerivedKind)
     log = add_part(state, table, changelog.table_for(table, is_new=is_new))
     return replace(table, kind=replace(table.kind, changelog_id=log.id))
@@ -52,9 +56,11 @@ def add_part(state: ConfigState, owner: Table, part: Table) -> Table:
 def create_dynamic_table(
     state: ConfigState, table: Table, states: Table | None, live: Collection[str]
 ) -> None:
-    """Creates a dynamic table, unfilled, with `states` as the part for its partial aggregates.
+    """Creates a dynamic table, which queries cannot read until it is filled and published.
 
-    The table is new and reads only tables that exist, so it cannot come to derive from itself.
+    `states` is a draft of the hidden part for its partial aggregates, if it needs one. `live` names
+    the datanodes that are up. The table is new and reads only tables that exist, so it cannot come
+    to derive from itself.
     """
     assert table.dynamic is not None
     sources = [state.tables.get(source.table_id) for source in table.dynamic.sources]
@@ -92,9 +98,10 @@ def drop_dynamic_table(state: ConfigState, table_id: int) -> None:
 
 
 def forget_source_keys(state: ConfigState, source_id: int) -> None:
-    """Takes the key from each dynamic table that inherited it from a source which gained a tag.
+    """Removes the key of each dynamic table that took its key from this source.
 
-    Such a table does not select the new tag, so several of its rows may now share that key.
+    Call it when the source gains a tag. Such a table does not select the new tag, so several of its
+    rows may now share the old key.
     """
     for reader in state.tables.readers_of(source_id):
         if reader.dynamic and reader.dynamic.key is Key.SOURCE:

@@ -35,13 +35,16 @@ _MAX_REMEMBERED_MESSAGE_CHARS = 2_400
 
 
 def encode(command: ConfigCommand) -> bytes:
-    """Returns a command as a Raft entry holds it, in the first format unless it names another."""
+    """Returns a command as the bytes of a Raft entry.
+
+    If its `format` is not set, this sets it to the first cluster version.
+    """
     command.format = command.format or ClusterVersion.FIRST
     return command.SerializeToString()
 
 
 def advance_command(advances: Iterable[progress.Advance]) -> ConfigCommand:
-    """Returns one command that carries all the advances, so that they share a sync."""
+    """Returns one command that carries all the advances, so that one Raft entry commits them."""
     batch = ConfigCommand.Advances(advances=[advance.to_proto() for advance in advances])
     return ConfigCommand(advances=batch)
 
@@ -99,7 +102,7 @@ class ConfigMachine:
 
 
 def _change(state: ConfigState, command: ConfigCommand, members: frozenset[str]) -> None:
-    """Decodes a command that changes the catalog, and calls its rule."""
+    """Applies a command that changes the catalog, by calling the function for its kind."""
     live = frozenset(command.live_datanodes)
     restoring.check_allowed(state, command.WhichOneof("change"))
     match command.WhichOneof("change"):

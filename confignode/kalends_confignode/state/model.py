@@ -35,12 +35,15 @@ class QueryRecord:
     precision: Precision
     """The precision of the query's database, in whose ticks the definition is written."""
     token: int
-    """The number that fences the query's commits and progress. A later CREATE has a greater one."""
+    """A number that the query's commits and progress must carry, or else be refused.
+
+    A later CREATE gets a greater one, so a dropped query's runs cannot affect its successor.
+    """
     next_index: int
     """The index of the first occurrence that is not yet durably completed or discarded."""
     target_id: int
     sources: tuple[SourceBinding, ...]
-    """The tables that the query reads. The first is the one that its windows cut."""
+    """The tables that the query reads. Only the first is restricted to each run's window."""
     source_offsets: Mapping[int, int] = field(default_factory=dict)
     """The log offset of each source region at CREATE. Only a later change dirties a window."""
     last_success_ns: int | None = None
@@ -201,8 +204,8 @@ class CatalogHistory:
 class ConfigState:
     """All that config nodes replicate. The fields that `Catalog` also has mean the same here.
 
-    A rule replaces `nodes`, `databases` or `users` with a new mapping, and never changes one in
-    place. It changes `tables` only through `put_table` and `remove_table`.
+    To change `nodes`, `databases` or `users`, assign a new mapping, and never change one in place.
+    Change `tables` only through `put_table` and `remove_table`.
     """
 
     cluster_id: str = ""
@@ -233,7 +236,11 @@ class ConfigState:
         )
 
     def catalog_for(self, request: config_pb2.GetCatalogRequest) -> catalog_pb2.Catalog:
-        """Encodes the catalog for a reader, as briefly as that reader can understand."""
+        """Encodes the catalog for a reader that has the version `request.known_version`.
+
+        The reader gets only the changes since then, if it `reads_changes` and they are remembered.
+        Otherwise it gets the whole catalog, with only an id for each table that has not changed.
+        """
         known_version = request.known_version
         if known_version and request.reads_changes:
             changes = self.history.since(known_version)
@@ -268,7 +275,10 @@ class ConfigState:
         self.databases = {**self.databases, database.name: database}
 
     def put_table(self, table: Table) -> Table:
-        """Stores a new or changed table as a new version of the catalog, and returns it so."""
+        """Stores a new or changed table, and raises the catalog's version.
+
+        Returns the table as stored, whose `version` is that new version.
+        """
         self.version += 1
         table = replace(table, version=self.version)
         self.tables = self.tables.changed(put=[table])
@@ -276,6 +286,6 @@ class ConfigState:
         return table
 
     def remove_table(self, table_id: int) -> None:
-        """Removes a table from the next version of the catalog, which the caller must then make."""
+        """Removes a table. The caller must then raise the catalog's version."""
         self.tables = self.tables.changed(dropped_ids=[table_id])
         self.history.note_table(self.version + 1, table_id)

@@ -1,7 +1,7 @@
 """The rules for nodes that join and leave.
 
-No registered node is too old for what is stored, and no region is left without a datanode that
-holds its rows.
+A node cannot register if its release could not read what is stored. A datanode cannot be removed
+while it alone holds a region's rows.
 """
 
 from dataclasses import replace
@@ -16,9 +16,11 @@ from kalends_confignode.state.placement import lasting_datanodes
 
 
 def register(state: ConfigState, node: Node, cluster_id: str, members: frozenset[str]) -> None:
-    """Records a node that has started. `cluster_id` is that of its data directory, or "" if new.
+    """Records a node that has started, or refuses one that does not fit the cluster.
 
-    A datanode that comes back with another data directory has lost its replicas.
+    `cluster_id` is the id in the node's data directory, or "" if that is new. `members` names
+    Raft's members. A datanode that comes back with another data directory has lost its rows, and
+    leaves every in-sync set.
     """
     if cluster_id not in ("", state.cluster_id):
         raise IncompatibleError(
@@ -36,7 +38,7 @@ def register(state: ConfigState, node: Node, cluster_id: str, members: frozenset
 
 
 def check_reads_the_cluster(state: ConfigState, node: Node, readable_version: int) -> None:
-    """Refuses a node whose release is too old for the cluster version."""
+    """Refuses a node whose highest `readable_version` is below the cluster version."""
     if readable_version < state.cluster_version:
         raise IncompatibleError(
             f"The node {node.name} reads cluster version {readable_version}, and the cluster has "
@@ -45,7 +47,11 @@ def check_reads_the_cluster(state: ConfigState, node: Node, readable_version: in
 
 
 def raise_cluster_version(state: ConfigState, cluster_version: int, catalog_version: int) -> None:
-    """Raises the cluster version, unless the catalog has changed since the leader decided to."""
+    """Raises the cluster version, unless the catalog is no longer at `catalog_version`.
+
+    That is the version at which the leader saw every node allow the rise. A node that does not
+    allow it may have registered since.
+    """
     if catalog_version == state.version and cluster_version > state.cluster_version:
         state.cluster_version = cluster_version
         state.version += 1
@@ -70,7 +76,10 @@ def retire(state: ConfigState, name: str) -> None:
 
 
 def check_removal(state: ConfigState, name: str, *, is_member: bool) -> None:
-    """Refuses to remove a node that is unknown, or that holds the only copy of a region."""
+    """Refuses to remove a node that is unknown, or that holds the only copy of a region.
+
+    `is_member` says that the node is in Raft, and so is known even if it never registered.
+    """
     if name not in state.nodes and not is_member:
         raise _not_found(state, name)
     if only_copies := regions.held_only_by(state, name):
@@ -117,7 +126,11 @@ def _not_found(state: ConfigState, name: str) -> NotFoundError:
 
 
 def _check_name(state: ConfigState, node: Node, members: frozenset[str]) -> None:
-    """Refuses a name that another role has, or whose old data directory alone holds a region."""
+    """Refuses a node whose name belongs to a node of another role.
+
+    It also refuses a datanode that comes back with another data directory, if the old directory
+    holds the only copy of a region.
+    """
     holder = state.nodes.get(node.name)
     if holder is None:
         if node.name in members and not node.role.plays(Role.CONFIGNODE):

@@ -42,7 +42,7 @@ class RegionLoad:
         return load
 
     def shift(self, database: Database, sources: Iterable[str], targets: Iterable[str]) -> None:
-        """Counts one region of the database less for each source, and one more for each target."""
+        """Counts one region less for each datanode in `sources`, and one more for `targets`."""
         for datanodes, step in ((sources, -1), (targets, 1)):
             for name in datanodes:
                 self.total[name] += step
@@ -55,7 +55,10 @@ class RegionLoad:
         return max(datanodes, key=lambda name: (self._of(database, name), name))
 
     def is_evened_by(self, database: Database, source: str, target: str) -> bool:
-        """Returns whether one more region would leave the target idler than the source is now."""
+        """Returns whether moving a region from the datanode `source` to `target` evens their loads.
+
+        It does if the target, with one more, would still have less than the source has now.
+        """
         own, total = self._of(database, target)
         return (own + 1, total + 1) < self._of(database, source)
 
@@ -100,9 +103,10 @@ def place_regions(state: ConfigState, database: Database, live: Collection[str])
 
 
 def home_region(database: Database, table_count: int, live: Collection[str]) -> int:
-    """Returns the id of the region for a table that lives in only one.
+    """Returns the id of the region for a new table that lives in only one.
 
-    `table_count` is the number of tables in the database, so successive tables take turns.
+    `table_count` is the number of tables in the database, so successive tables get successive
+    regions. Regions whose primary is among the `live` datanodes are preferred.
     """
     regions = [region for region in database.regions if region.primary in live] or database.regions
     return regions[table_count % len(regions)].id

@@ -1,4 +1,7 @@
-"""The only way that a continuous query's progress moves: a compare-and-set, fenced by its token."""
+"""The only way that a continuous query's progress moves: a compare-and-set of its next occurrence.
+
+The command must also carry the query's token, so one from a dropped query changes nothing.
+"""
 
 import enum
 from dataclasses import dataclass, replace

@@ -60,7 +60,11 @@ def check_name_is_free(state: ConfigState, definition: ContinuousQuery) -> None:
 def create(
     state: ConfigState, creation: QueryCreation, members: frozenset[str], live: Collection[str]
 ) -> None:
-    """Creates a continuous query, and its target if there is none. It adopts one that exists."""
+    """Creates a continuous query, and its target if there is none.
+
+    An existing target that is spread over regions begins to be copied into one. `members` names
+    Raft's members, and `live` the datanodes that are up.
+    """
     definition = creation.definition
     database = state.database(definition.database)
     check_name_is_free(state, definition)
@@ -102,7 +106,10 @@ def drop(state: ConfigState, cq_id: str) -> None:
 
 
 def finish_adoption(state: ConfigState, copy_id: int) -> None:
-    """Puts the filled copy of a target in its place, so that the target has the copy's id."""
+    """Replaces a query's target with the filled, one-region copy whose id is `copy_id`.
+
+    From then on the target has the copy's id.
+    """
     copy = state.tables.get(copy_id)
     if copy is None:
         raise NotFoundError("The continuous query was dropped while its target was being copied.")

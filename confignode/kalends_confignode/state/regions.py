@@ -17,7 +17,10 @@ from kalends_confignode.state.placement import RegionLoad
 def change_in_sync(
     state: ConfigState, changes: Iterable[placement_pb2.ChangeInSyncRequest.Change]
 ) -> None:
-    """Applies what primaries ask for: a new set of in-sync replicas, or a successor."""
+    """Applies what regions' primaries ask for: a new in-sync set, or another replica as primary.
+
+    A change is ignored if the region's epoch or version has moved on, or if it is unsafe.
+    """
     by_region = {change.region_id: change for change in changes}
 
     def changed(database: Database, region: Region) -> Region | None:
@@ -39,7 +42,11 @@ def change_in_sync(
 
 
 def reassign(state: ConfigState, decisions: Iterable[placement_pb2.Reassignment]) -> None:
-    """Applies the leader's decisions to promote, add or remove replicas. None enters sync so."""
+    """Applies the leader's decisions to promote, add or remove replicas.
+
+    A decision is ignored if the region's version has moved on, or if it is unsafe. It can never add
+    a replica to the in-sync set, which only the region's primary may do.
+    """
     by_region = {decision.region_id: decision for decision in decisions}
 
     def changed(database: Database, region: Region) -> Region | None:
@@ -78,10 +85,10 @@ def held_only_by(state: ConfigState, name: str) -> list[Region]:
 
 
 def lose_copies(state: ConfigState, name: str, *, stays: bool) -> None:
-    """Takes a datanode whose data is gone out of sync in every region. It must hold none alone.
+    """Removes a datanode that has lost its data from the in-sync set of every region.
 
-    If it `stays`, it remains a replica and catches up. The new epoch makes each primary forget how
-    far that node had come.
+    It must not be alone in any of those sets. If it `stays`, it remains a replica and catches up.
+    Each of its regions gets a new epoch, which makes the primary forget how far it had come.
     """
     led = RegionLoad.led(state.databases.values())
 
@@ -98,7 +105,11 @@ def lose_copies(state: ConfigState, name: str, *, stays: bool) -> None:
 
 
 def _is_sound(database: Database, old: Region, new: Region) -> bool:
-    """Returns whether a changed region keeps its primary in sync, and loses no majority."""
+    """Returns whether a region may change from `old` to `new`.
+
+    The primary must be in sync, and only replicas may be. The in-sync set must be a majority of the
+    replicas, or else have lost nobody.
+    """
     return (
         new.primary in new.in_sync
         and new.in_sync <= new.replicas
@@ -107,7 +118,10 @@ def _is_sound(database: Database, old: Region, new: Region) -> bool:
 
 
 def _change_each(state: ConfigState, changed: Callable[[Database, Region], Region | None]) -> None:
-    """Replaces each region with what `changed` returns, unless that is None, in one version."""
+    """Replaces each region with what `changed` returns for it, unless that is None.
+
+    If any region changes, the catalog's version rises by one.
+    """
     version = state.version + 1
     for database in state.databases.values():
         regions = []

@@ -41,7 +41,10 @@ def save(state: ConfigState) -> SavedCatalog:
 
 
 def check_allowed(state: ConfigState, change: str | None) -> None:
-    """Refuses a command, named by its field in `ConfigCommand`, that must wait for a restore."""
+    """Refuses a command while a restore is unfinished, unless it is in `_ALLOWED_MEANWHILE`.
+
+    `change` is the name of the command's field in `ConfigCommand`.
+    """
     if change not in _ALLOWED_MEANWHILE:
         state.catalog().check_is_whole()
 
@@ -115,7 +118,10 @@ def _check_barriers(state: ConfigState, saved: SavedCatalog, members: frozenset[
 
 
 def _placed(state: ConfigState, database: Database, live: Collection[str]) -> Database:
-    """Returns a backup's database with its regions, under their old ids, on these datanodes."""
+    """Returns a backup's database with its regions placed on this cluster's datanodes.
+
+    The regions keep their ids. Datanodes that are `live` are preferred.
+    """
     datanodes = len(placement.lasting_datanodes(state))
     if not database.regions:
         return replace(database, replicas=min(database.replicas, datanodes))

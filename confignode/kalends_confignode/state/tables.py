@@ -1,8 +1,9 @@
-"""The rules for databases and tables. No derived table ever loses a table that it reads.
+"""The rules for databases and tables. No table can be dropped while a derived table reads it.
 
-A table's **hold** keeps its expired rows for the continuous queries that may still need them. It
-begins at the first instant, in the very command that gives the table both a ttl and a query, so it
-covers changes that nobody has read yet. The leader raises it as it learns what is needed.
+A table's **hold** keeps its expired rows, from the time `held_from` on, for the continuous queries
+that may still need them. The command that leaves a table with both a ttl and such a query sets
+`held_from` to the earliest possible time, so no row is lost before the query has read it. The
+leader raises `held_from` as it learns which rows are still needed.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -58,7 +59,11 @@ def drop_database(state: ConfigState, name: str) -> None:
 def create_table(
     state: ConfigState, table: Table, live: Collection[str], *, in_one_region: bool
 ) -> Table:
-    """Creates a base table, and returns it. Its ids, kind and home region are never the draft's."""
+    """Creates a base table like `table`, and returns it as stored.
+
+    The ids, kind and home region of `table` are ignored, and set here. `live` names the datanodes
+    that are up, which are preferred for its regions.
+    """
     database = state.database(table.database)
     siblings = state.tables.in_database(database.name)
     if table.name in siblings:
@@ -101,7 +106,10 @@ def with_columns(table: Table, columns: Collection[Column]) -> Table:
 def add_columns(
     state: ConfigState, table_id: int, columns: Collection[Column], policy: str
 ) -> None:
-    """Adds columns to a table, and gives the table to the retention policy if one is named."""
+    """Adds columns to a table, and records the InfluxDB retention `policy` that it belongs to.
+
+    An empty `policy` records none. A table that belongs to another policy is refused.
+    """
     table = state.table(table_id)
     owner = table.retention_policy or policy
     if policy and policy != owner:
@@ -153,7 +161,10 @@ def release_holds(state: ConfigState, table_ids: Iterable[int]) -> None:
 
 
 def raise_hold(state: ConfigState, table_id: int, version: int, held_from: int) -> None:
-    """Lets go of the expired rows before `held_from`, unless the table has another version."""
+    """Moves the start of a table's hold to `held_from`, so that earlier expired rows can go.
+
+    It does nothing unless the table is still at `version`, for which the leader decided this.
+    """
     table = state.tables.get(table_id)
     if table and table.version == version:
         state.put_table(replace(table, held_from=held_from))

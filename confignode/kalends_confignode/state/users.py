@@ -33,7 +33,11 @@ _MAX_NAMED = 20
 
 
 def check_proposal(state: ConfigState, request: ChangeUserRequest) -> None:
-    """Refuses a request that a config node of the first release would misread or let through."""
+    """Refuses a change to a user that is unsafe while nodes of the first release may be running.
+
+    Those do not know a token's ttl or OWNER TO, and do not check who owns a stored query. So the
+    leader checks before it proposes the change, for all members to apply it alike.
+    """
     catalog = state.catalog()
     if request.add_token.expires_ns:
         catalog.require(ClusterVersion.DECLARED_KEYS, "A token's ttl")
@@ -137,7 +141,10 @@ def _check_owns_nothing(state: ConfigState, name: str) -> None:
 
 
 def _check_inherits_nothing(state: ConfigState, name: str) -> None:
-    """Refuses a new user who would own what a dropped one left, until `_disinherit` may run."""
+    """Refuses a new user if a dropped user of that name still owns stored queries.
+
+    It stands in for `_disinherit` until the cluster version has risen.
+    """
     if owned := _owned_by(state, name):
         raise SemanticError(
             f"A new user {names.quote(name)} would take over what a dropped one left behind. "
@@ -146,7 +153,10 @@ def _check_inherits_nothing(state: ConfigState, name: str) -> None:
 
 
 def _disinherit(state: ConfigState, name: str) -> None:
-    """Keeps the stored queries that a dropped user left behind from a new user of that name."""
+    """Gives the stored queries of a dropped user to the owner `DROPPED_PREFIX + name`.
+
+    A new user of that name then does not own them.
+    """
     for table in _owned_by(state, name):
         _set_owner(state, table.id, DROPPED_PREFIX + name)
 
