@@ -1,7 +1,7 @@
-"""An image: the files of a region's folder as they were at one log offset, read while it runs.
+"""Reads and receives images: the files of a region's folder as they were at one log offset.
 
-Images catch a follower up, and make up backups. Each file has a digest, so that damage is found at
-both ends.
+An image is read while the region goes on serving. Images catch a follower up, and make up backups.
+Each file has a digest, so that both sender and receiver can detect damage.
 """
 
 import hashlib
@@ -61,13 +61,13 @@ class Digest:
             self.size_bytes += len(part)
 
     def file(self, name: str) -> Image.File:
-        """Returns the listing of a file with this name, and the bytes that were added so far."""
+        """Returns the `Image.File` with this name, and the size and digest of what was added."""
         return _file(name, self.size_bytes, self._checksums)
 
 
 @dataclass(frozen=True)
 class ImageFile:
-    """One file of an image: its listing, and a function that reads its bytes in chunks."""
+    """One file of an image: its name, size and digest, and a function that reads its bytes."""
 
     file: Image.File
     read: Callable[[], Iterable[bytes]]
@@ -134,7 +134,10 @@ def path_of(folder: Path, name: str) -> Path:
 
 
 def staged_files(record: LogRecord, table_ids: Container[int]) -> list[Image.File]:
-    """Lists the staged shard files that a log record names, for the tables with these ids."""
+    """Lists the shard files that a commit's log record names in place of holding their rows.
+
+    Only files of the tables with these ids are listed.
+    """
     return [
         _shard_file(part.table.id, entry)
         for part in log_records.parts_of(record)
@@ -162,7 +165,10 @@ def immutable_file(folder: Path, listed: Image.File) -> ImageFile:
 
 @contextmanager
 def open_image(each: OpenRegion, *, whole: bool) -> Iterator[tuple[int, list[ImageFile]]]:
-    """Gives the offset and files of a region's image, which can be read during the block."""
+    """Gives the offset and files of a region's image, which can be read during the block.
+
+    The image ends at the committed offset, or with `whole` at the end of the log.
+    """
     region, folder = each.region, each.region.folder
     with region.pins.pinned(), ExitStack() as held:
         with each.flusher.paused():
@@ -229,10 +235,10 @@ def _file(name: str, size_bytes: int, checksums: Sequence[int]) -> Image.File:
 def adopt_foreign(
     disk: Disk, folder: Path, catalog: Catalog, precision: Precision, clock: Clock, epoch: int
 ) -> None:
-    """Makes another cluster's image fit to be a region of this one, for a restore.
+    """Makes another cluster's image, in `folder`, fit to be a region of this one, for a restore.
 
-    It flushes the image's log, and credits every offset to `epoch`, since the old epochs mean
-    nothing here.
+    It flushes the image's log, and records every offset as written in `epoch`, since the old epochs
+    mean nothing here.
     """
     region = RegionStore(disk, folder, catalog, precision, clock, LocalQuorum())
     flusher = Flusher(disk, region, lambda _: None)

@@ -23,7 +23,10 @@ Each slows scans until a merge applies it, and a merge sees only what has been f
 EXPIRY_MS = 60 * 1_000
 """How often every region's watermarks are brought up to the clock."""
 PAUSE_MS = 250
-"""Memtables are sorted for scans once writes pause this long. Sooner, a flush would redo it."""
+"""How long writes must pause before memtables are sorted, ready for scans.
+
+While writes go on, a flush would soon sort the same rows again.
+"""
 RETRY_MS = 1_000
 STALL_TIMEOUT_S = 5.0
 """How long a write waits for a flush to make room before it is refused."""
@@ -70,7 +73,10 @@ class Maintenance:
         return unflushed < self._max_bytes
 
     def wait_for_room(self) -> None:
-        """Stalls a write while unflushed rows fill a quarter of memory, and then refuses it."""
+        """Blocks a write while unflushed rows fill a quarter of `memory_bytes`.
+
+        It raises `BusyError` if no flush makes room within the stall timeout.
+        """
         if self.has_room():
             return
         with self._flushed:
@@ -91,7 +97,7 @@ class Maintenance:
     def flush(self, each: OpenRegion) -> None:
         """Flushes a region.
 
-        Flushes take turns, since each holds its rows about three times over.
+        Only one flush runs at a time, since each needs about three times its rows' memory.
         """
         with self._flush_lock:
             each.flusher.flush()

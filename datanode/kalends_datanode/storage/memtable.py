@@ -29,13 +29,16 @@ from kalends_datanode.storage.rows.sorting import shards_of, sort_by_shard
 from kalends_datanode.storage.rows.summaries import FieldSummary
 
 SMALL_PART_ROWS = 4_096
-"""Sorting this many rows again costs less than reading them as a part of their own."""
+"""A memtable part of up to this many rows is joined with the next writes, however few.
+
+Sorting its rows again costs less than scanning them as a separate part.
+"""
 
 MAX_PART_ROWS = 1 << 18
 """Writes are joined into parts of at most this many rows, which bounds a short scan's sorting."""
 
 _MANY_PIECES = 4
-"""A part with more pieces is sorted before a delete, so that the next has few to go through."""
+"""A part with more batches than this is sorted by a delete, so later deletes have few to check."""
 
 
 MIN_NARROWED_ROWS = 1_024
@@ -101,7 +104,10 @@ class MemtablePart:
 
 
 class Memtable:
-    """The rows of one table in one region that are not yet in files. The caller holds the lock."""
+    """The rows of one table in one region that are not yet in files.
+
+    The caller holds the region's view lock.
+    """
 
     def __init__(self, precision: Precision) -> None:
         self._precision = precision
@@ -117,7 +123,11 @@ class Memtable:
             self._recent_rows += len(batch)
 
     def parts(self) -> tuple[MemtablePart, ...]:
-        """Returns all rows so far, oldest first. Parts shrink geometrically, so there are few."""
+        """Returns all rows so far as parts, oldest first.
+
+        New writes absorb each preceding part that has at most twice their rows, up to
+        `MAX_PART_ROWS` in all, so there are few parts.
+        """
         if self._recent:
             pieces: list[Piece] = [*self._recent]
             rows, self._recent, self._recent_rows = self._recent_rows, [], 0
@@ -154,8 +164,8 @@ def _without(part: MemtablePart, deletions: Sequence[Deletion], table: Table) ->
 def narrowed(batch: WriteBatch) -> WriteBatch:
     """Returns a batch of the same rows that holds its integers in as few bytes as they need.
 
-    Most readings are small, and the copy costs about what fresh pages for eight bytes of each
-    would. It is made only if at least half of the fields shrink.
+    Most readings are small, and the copy takes about as long as the page faults that it saves. The
+    batch comes back unchanged if it is under `MIN_NARROWED_ROWS`, or under half its fields shrink.
     """
     if len(batch) < MIN_NARROWED_ROWS:
         return batch

@@ -45,7 +45,7 @@ class OpenRegion:
 class CreatedRegions:
     """The ids of the regions that this datanode has created, kept in the file `roster`.
 
-    They let it tell a folder that was lost from a region that is new.
+    If a region has no folder, they show whether it is new or its folder was lost.
     """
 
     def __init__(self, disk: Disk, path: Path) -> None:
@@ -215,9 +215,9 @@ class Store:
 
     @contextmanager
     def incoming(self, region_id: int) -> Iterator[Path]:
-        """Gives an empty folder to fill with an image and `install`.
+        """Gives an empty folder to fill with an image and pass to `install`.
 
-        What is left of it is removed.
+        The folder is removed after the block, unless it was installed.
         """
         folder = self._folder / f"{region_id}-{uuid.uuid4().hex}{_INCOMING}"
         try:
@@ -249,9 +249,9 @@ class Store:
 
     @contextmanager
     def reporting_damage(self) -> Iterator[None]:
-        """Reports any damaged file that the block meets to its region's quorum.
+        """Marks a region's replica as damaged if the block raises `DamagedError` for its file.
 
-        If another replica can take over, the caller is told to try again in place of the error.
+        If another replica can take over, an error that says to try again is raised in its place.
         """
         try:
             yield

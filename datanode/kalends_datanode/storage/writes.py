@@ -57,7 +57,8 @@ class RegionWriter:
     ) -> None:
         """Stores a request's rows durably.
 
-        With a `rewriter`, each region logs what that makes of them.
+        With a `rewriter`, each region logs the deletions and rows that it returns, in place of the
+        request's.
         """
         table = admission.table_to_write(self._store.catalog, request.table)
         self._check_request_id(request, table)
@@ -113,10 +114,11 @@ class RegionWriter:
         parts: Sequence[Rows],
         sent: tuple[bytes, ...] = (),
     ) -> list[WriteBatch]:
-        """Converts each region's rows to a batch, adding new series only once all rows are checked.
+        """Checks the rows `parts[i]` for each of `regions[i]`, and converts them to batches.
 
-        `sent` is the series of each part as they were encoded. A collector sends the same each
-        time, so their ids are cached under it.
+        New series are added only once all rows have passed. `sent` has each part's series as the
+        request encoded them, and is a cache key for their ids, since a metrics collector sends the
+        same series each time.
         """
         for rows in parts:
             admission.check_rows(rows, table)

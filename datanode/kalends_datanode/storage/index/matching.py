@@ -1,7 +1,8 @@
 """Finds the series that meet a condition on tags.
 
-One part of the condition is answered from the inverted index: by bisection if it lists values, and
-otherwise by evaluating it on its tag's distinct values. The rest sees only the series that it kept.
+One of the condition's ANDed parts is answered from the inverted index: by bisection if it lists
+values, and otherwise by evaluating it on its tag's distinct values. The other parts are evaluated
+only on the series that pass the first.
 """
 
 from collections.abc import Sequence

@@ -1,7 +1,8 @@
-"""Numbers distinct keys from 0, in the order in which they are added.
+"""Numbers distinct byte strings, here called keys, from 0 in the order in which they are added.
 
-A dict takes some 140 bytes a key, so it holds only the newest. The rest take 20 bytes and their own
-length, in arrays sorted by hash. A match there is confirmed against the key itself.
+A dict takes some 140 bytes a key, so only the newest keys are in one. The rest are *packed* into
+arrays sorted by hash, at 20 bytes plus their own length. A matching hash is confirmed by comparing
+the keys.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 MIN_RECENT_KEYS = 65_536
 
 _PACK_SHARE = 16
-"""The recent keys are packed once there is one for this many that are packed already."""
+"""Keys move from the dict to the arrays only once the arrays have under this many times as many."""
 
 
 class KeyNumbering:

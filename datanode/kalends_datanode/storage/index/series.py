@@ -1,7 +1,8 @@
 """The series index of one table in one region: a number for each distinct set of tags.
 
-Numbers are dense, and are the same on every replica. The primary gives them out, and the table's
-next log record says which. Only a flush saves them, so the file holds none that is uncommitted.
+Numbers are dense, and are the same on every replica. The primary gives them out, and lists the new
+ones in the table's next log record. Only a flush saves them to the `series` file, so that holds
+none that is uncommitted.
 """
 
 import threading
@@ -78,7 +79,10 @@ class SeriesIndex:
     def __init__(self, disk: Disk, folder: Path) -> None:
         self.count = self.logged_count = self.saved_count = 0
         self.identity = object()
-        """A cache key for this index's ids, which never change. It keeps no index in memory."""
+        """An object that stands for this index in the keys of caches of series ids.
+
+        Ids never change, so they can be cached. Using the index itself would keep it in memory.
+        """
         self._disk = disk
         self._path = folder / FILE_NAME
         self._lock = threading.Lock()
@@ -122,7 +126,11 @@ class SeriesIndex:
             return self._current()
 
     def unlogged(self) -> tuple[bytes, int]:
-        """Returns `new_series` for the table's next log record, and a count for `note_logged`."""
+        """Returns the series that are not yet logged, encoded for a log record's `new_series`.
+
+        The second result is the number of all series, to give to `note_logged` once that record is
+        appended.
+        """
         with self._lock:
             tables, count = [*self._unlogged], self.count
         if not tables:
@@ -136,7 +144,7 @@ class SeriesIndex:
                 self.logged_count += len(self._unlogged.pop(0))
 
     def learn(self, new_series: bytes) -> None:
-        """Adds the series that a log record numbers, less any that the `series` file had."""
+        """Adds the series in a log record's `new_series`, except those already in the index."""
         series = ipc.decode(new_series)
         first = series[_ID][0].as_py()
         with self._lock:

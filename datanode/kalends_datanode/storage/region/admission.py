@@ -17,7 +17,7 @@ from kalends_datanode.storage.table.store import MAX_NUMBERED_ROWS
 
 
 def table_to_read(catalog: Catalog, named: TableVersion) -> Table:
-    """Returns the table that a request names, unless the catalog has another version of it."""
+    """Returns the table that a request names, and raises if it is dropped or of another version."""
     table = catalog.tables.get(named.id)
     if table is None or table.version != named.version:
         raise StaleCatalogError("The table has changed since the request was planned. Try again.")
@@ -26,7 +26,7 @@ def table_to_read(catalog: Catalog, named: TableVersion) -> Table:
 
 
 def table_to_write(catalog: Catalog, named: TableVersion) -> Table:
-    """Returns the table that a write or a delete names, unless it is stale or derived."""
+    """Returns the table that a write or a delete names, and raises if it is stale or derived."""
     table = table_to_read(catalog, named)
     if table.writer:
         raise SemanticError(
@@ -37,7 +37,11 @@ def table_to_write(catalog: Catalog, named: TableVersion) -> Table:
 
 
 def table_to_replace(catalog: Catalog, named: TableVersion, token: int) -> Table:
-    """Returns the derived table that a commit names, if `token` is still that of its writer."""
+    """Returns the derived table that a commit names, and raises if it is stale.
+
+    It also raises unless `token` is the table's `writer_token`, which means that the committing
+    query has not been dropped.
+    """
     table = catalog.tables.get(named.id)
     if table is not None and (not table.writer or table.writer_token != token):
         raise NotFoundError(f"The query that wrote to {names.quote(table.name)} has been dropped.")

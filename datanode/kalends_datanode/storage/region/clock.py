@@ -1,8 +1,8 @@
-"""How much of the present time a region has reason to believe, so a wrong clock destroys nothing.
+"""Keeps a time that a region can trust, so that a wrong clock on its node expires no row for good.
 
-Time that passes while the region is open is *vouched* for by a monotonic clock. A restart or a
-failover leaves a gap between that and the node's clock, for which only the node's clock speaks. The
-gap is *claimed*, and is vouched for once the claim has stood for a day of running.
+The trusted time is called *vouched*. It advances with a monotonic clock while the region is open,
+so after a restart or a failover it lags the node's clock. The node's time is then only *claimed*,
+and becomes vouched once the region has run for a day under that claim.
 """
 
 import threading
@@ -14,13 +14,13 @@ from kalends_common.clock import Clock
 from kalends_datanode.storage.table.watermarks import ClockReading
 
 PROBATION_MS = 24 * 60 * 60 * 1_000
-"""How long a region must run under a claimed time before it vouches for that time."""
+"""How long a region must run before it trusts a forward jump of the node's clock."""
 
 
 class RegionClock:
-    """The node's time, and the part of it that one region vouches for.
+    """The node's time, and the time, perhaps earlier, that one region trusts ("vouches for").
 
-    Any thread may call it. At first it vouches for the present, as suits a new region.
+    Any thread may call it. The two start equal, as suits a new region.
     """
 
     def __init__(self, clock: Clock) -> None:
@@ -35,9 +35,11 @@ class RegionClock:
             return self._running_ms
 
     def read(self) -> ClockReading:
-        """Returns the node's time and the vouched time, and claims any gap between them.
+        """Returns the node's time, and the time that the region trusts.
 
-        Only a primary calls this, so a claim's day starts when its clock is first acted on.
+        If the node's time is ahead, this starts the wait of `PROBATION_MS` after which it is
+        trusted. Only a primary calls this, so the wait starts when a node's clock is first acted
+        on.
         """
         with self._up_to_date():
             self._claimed_ms = min(self._claimed_ms, self._now_ms)

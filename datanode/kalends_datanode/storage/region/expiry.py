@@ -1,6 +1,6 @@
-"""A region's decisions on expiry: what to refuse, what to log, and what each record says of it.
+"""Decides which writes a region refuses as expired, and when and how it logs its watermarks.
 
-Nothing here takes a lock. The region holds its view lock wherever it passes a table.
+Nothing here takes a lock. The `RegionStore` holds its view lock for each call that takes a table.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,10 @@ from kalends_datanode.storage.table.store import TableStore
 from kalends_datanode.storage.wal.quorum import Quorum
 
 _LOG_CLAIM_MS = 60 * 60 * 1_000
-"""How often an idle region logs how long a claim has stood, so that a restart remembers it."""
+"""How often an idle region logs its `RegionClock` while that hides rows it cannot yet expire.
+
+The wait before the node's clock is trusted then goes on after a restart.
+"""
 
 
 class RegionExpiry:
@@ -75,7 +78,11 @@ class RegionExpiry:
     def stamp(
         self, part: LogRecord, table: TableStore, batches: Sequence[WriteBatch], catalog: Catalog
     ) -> None:
-        """Adds the table's watermarks to a record, or the reopening that its rows need."""
+        """Adds the table's watermarks to `part`, a log record that is about to be appended.
+
+        If the watermark must come down, as when the ttl is longer and `batches` have older rows, it
+        makes the record a reopening instead (see `Watermarks.stamp_reopening`).
+        """
         self.advance(table, catalog)
         watermarks = table.watermarks
         firsts = chain(

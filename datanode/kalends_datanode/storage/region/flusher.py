@@ -74,14 +74,14 @@ class Flusher:
         self._on_removed = on_removed
         self._lock = threading.Lock()
         self._merge_lock = threading.Lock()
-        """A merge holds this throughout. It takes `_lock` after it, and only to commit."""
+        """A lock that a merge holds throughout. `_lock` is taken inside it, never the reverse."""
         self._remove_lock = threading.Lock()
         self._closed = False
         self._frozen: Future[RegionCheckpoint] | None = None
         self._merge_candidates = self._all_files()
-        """Files not considered since the last flush.
+        """The files that may prompt a background merge, which must include one of them.
 
-        Each merge uses some up, so that merging ends.
+        A flush resets this to all files. A merge removes its inputs and adds none, so merging ends.
         """
 
     def flush(self) -> None:
@@ -97,7 +97,8 @@ class Flusher:
     def merge(self, max_bytes: int) -> bool:
         """Drops some expired files or merges one set of files, and says whether it did either.
 
-        It does nothing if no merge is worthwhile, or another is under way.
+        `max_bytes` bounds the decoded rows that it holds at once. It does nothing if no merge is
+        worthwhile, or another is under way.
         """
         if not (self._merge_candidates or self._has_expired_files()):
             return False
@@ -123,7 +124,11 @@ class Flusher:
     def compact(
         self, table_ids: Collection[int], max_bytes: int, is_wanted: Callable[[], bool]
     ) -> None:
-        """Does every useful merge of these tables' flushed rows, or of all if none is named."""
+        """Does every useful merge of these tables' flushed rows, or of all if none is named.
+
+        `max_bytes` bounds the decoded rows that it holds at once. It raises `CancelledError`
+        between merges if `is_wanted` returns False.
+        """
         with self._merge_lock:
             for table, contents, offset in self._flushed_tables():
                 if table_ids and table.schema.id not in table_ids:
@@ -158,7 +163,10 @@ class Flusher:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Keeps the manifest, the series files and the unflushed log in place for the block."""
+        """Holds off flushes, and the commits of merges, during the block.
+
+        The manifest, the `series` files and the unflushed log files then stay in place.
+        """
         with self._lock:
             self._check_open()
             yield
@@ -209,7 +217,8 @@ class Flusher:
     def _flushed_tables(self) -> list[_FlushedTable]:
         """Returns each table as the manifest has it, which is all that a merge may work on.
 
-        Replay needs later files and tombstones to be just as their records left them.
+        Later files and tombstones come from log records. Recovery replays those, so they must not
+        change.
         """
         with self._lock:
             offset = self._region.checkpoint.offset
@@ -265,7 +274,10 @@ class Flusher:
         written: _NewFiles,
         edit: Callable[[TableContents, list[ShardFile]], TableContents],
     ) -> None:
-        """Writes a manifest with the new files that `edit` gives tables, and then shows readers."""
+        """Writes a manifest that names the `written` files, and then shows them to readers.
+
+        `edit` takes a table's contents and its new files, and returns its new contents.
+        """
         tables = {
             table: edit(contents, written[table]) if table in written else contents
             for table, contents in self._region.contents().items()

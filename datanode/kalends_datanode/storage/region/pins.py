@@ -10,8 +10,9 @@ from pathlib import Path
 class FilePins:
     """Tracks a region's readers, to tell when a file that was merged away can be removed.
 
-    Each retirement starts a generation. A file can go once no reader is left from the generation in
-    which it was retired, or from an earlier one.
+    Each call of `retire` starts a new generation, and a reader belongs to the one in which it
+    began. A file can go once no reader is left from the generation in which it was retired, or from
+    an earlier one.
     """
 
     def __init__(self) -> None:

@@ -129,7 +129,8 @@ def changes_of(
 ) -> list[TableChange]:
     """Decodes a logged record into its change to each table, leaving out dropped tables.
 
-    On the way it learns the record's clock, request id and new series.
+    `find` gives a table's store, or None if it is dropped. The record's clock, request id and new
+    series are also added to `clock`, `requests` and the tables' indexes.
     """
     if record.HasField("clock"):
         clock.learn(record.clock)
@@ -149,7 +150,10 @@ def changes_of(
 
 
 def was_dropped(folder: Path, catalog: Catalog) -> bool:
-    """Says whether a catalog that lacks this folder's region is new enough to prove it dropped."""
+    """Says whether a folder's region was dropped, given a catalog that lacks it on this node.
+
+    It was if the catalog is newer than the folder's manifest, or there is no manifest.
+    """
     if not (folder / manifest.FILE_NAME).exists():
         return True  # A crash cut short its creation or its removal.
     return manifest.read(folder).catalog_version < catalog.version

@@ -1,7 +1,8 @@
 """The requests that a region has logged lately, so that it can ignore a repeat.
 
 An id is remembered for ten minutes of running, whatever the wall clock does. One that is read from
-disk starts its ten minutes again, since only the clock could say how long the node was down.
+disk starts its ten minutes again, since only the wall clock, which may be wrong, could say how long
+the node was down.
 """
 
 import hashlib
@@ -36,7 +37,7 @@ def digest(request: Request, table_id: int) -> bytes:
 
 
 def id_digest(request: Request) -> bytes:
-    """Returns a digest of a request's id that is the same for every table, as none has the id 0."""
+    """Returns a digest of a request's id alone, which is the same whatever table it is for."""
     return digest(request, 0)
 
 
@@ -79,9 +80,10 @@ class RequestIds:
         self._capacity = capacity
 
     def is_repeat(self, request: bytes, running_ms: int) -> bool:
-        """Says whether a request's digest is known, and raises if a new one would not fit.
+        """Says whether a request's digest is remembered.
 
-        Making room by forgetting early could apply a request twice.
+        If it is new and the capacity is reached, this raises `BusyError`. Forgetting an older
+        request to make room could let that one be applied twice.
         """
         self._expire(running_ms)
         if request in self._added_ms:

@@ -104,14 +104,21 @@ class RegionStore:
         return table.series.count if table else 0
 
     def check_request_id(self, request: Request) -> None:
-        """Refuses a request if this replica has seen its id on another request, to any table."""
+        """Raises `DataError` if this replica has logged the request's id with other rows.
+
+        The earlier request may have been to any table. A true retry passes.
+        """
         if request.request_id and request.HasField("fingerprint"):
             key = request_ids.id_digest(request)
             if first := self._requests.fingerprint(key, self._region_clock.running_ms()):
                 Fingerprint.from_proto(request.fingerprint).check_repeats(first, request.request_id)
 
     def check_unexpired(self, request: WriteRowsRequest, schema: Table, batch: WriteBatch) -> None:
-        """Refuses a write with rows of times that expiry has closed, unless it is a repeat."""
+        """Raises if a write has a row that is too old for the table's ttl, unless it is a repeat.
+
+        It also raises if accepting so old a row would delete expired rows that a continuous query
+        still needs.
+        """
         if schema.retention == Retention():
             return
         table = self.table(schema)
@@ -129,7 +136,11 @@ class RegionStore:
         batch: WriteBatch,
         deleted: Sequence[Deletion] = (),
     ) -> int:
-        """Logs a write unless it is a repeat. Either way, returns the offset to sync through."""
+        """Logs a write unless it is a repeat. Either way, returns the offset to sync through.
+
+        `rows` and `batch` are the same rows, encoded and decoded. The same record first deletes
+        `deleted`.
+        """
         record = request_ids.new_record(request, self._clock())
         log_records.pack(rows, record.write.rows)
         record.write.deleted.extend(each.to_proto() for each in deleted)
@@ -140,7 +151,10 @@ class RegionStore:
             return self.log.offset
 
     def commit(self, parts: Sequence[tuple[LogRecord, Sequence[WriteBatch]]]) -> int:
-        """Logs a `replace` for several tables as one record, and returns the offset to sync."""
+        """Logs a commit to a derived table as one record, and returns the offset to sync through.
+
+        Each of `parts` is one table's `replace` record, with its rows decoded.
+        """
         with self._append_lock:
             changes: list[TableChange] = []
             for part, batches in parts:
@@ -165,9 +179,9 @@ class RegionStore:
             return self.log.offset
 
     def accept(self, record: LogRecord, payload: bytes) -> None:
-        """Logs, on a follower, the primary's next record.
+        """Logs, on a follower, the primary's next record, of which `payload` is the encoding.
 
-        The catalog must be as new as its tables.
+        This node's catalog must be at least as new as every table version that the record names.
         """
 
         def find(named: datanode_pb2.TableVersion) -> TableStore | None:
@@ -202,9 +216,9 @@ class RegionStore:
             yield snapshots
 
     def expire(self) -> int:
-        """Brings each table's watermarks up to the clock, and logs those that have passed rows.
+        """Brings each table's watermarks up to the clock, and logs them if rows have expired.
 
-        Returns the offset to sync, for a caller that must see them in effect.
+        Returns the offset to sync through to see them in effect, or 0 if nothing was logged.
         """
         if not self.log.quorum.is_primary:
             return 0
@@ -276,7 +290,10 @@ class RegionStore:
             return {table: table.contents for table in self._tables.values()}
 
     def sort_a_part(self) -> bool:
-        """Sorts one memtable part before a scan needs it, and says whether there was any."""
+        """Sorts one memtable part before a scan needs it, and says whether there was one to sort.
+
+        Parts of up to `SMALL_PART_ROWS` rows are left alone.
+        """
         with self._view_lock:
             tables = self._tables.values()
             parts = [(part, table.schema) for table in tables for part in table.memtable.parts()]
@@ -287,7 +304,7 @@ class RegionStore:
         return False
 
     def editing(self) -> AbstractContextManager[object]:
-        """Returns the lock to hold while tables are given the same rows in other files."""
+        """Returns the lock to hold while a flush or a merge replaces a table's `contents`."""
         return self._view_lock
 
     def _snapshot(self, table: TableStore | None) -> TableSnapshot:
@@ -346,7 +363,10 @@ class RegionStore:
             table.series.note_logged(count)
 
     def _stamp(self, part: LogRecord, table: TableStore, batches: Sequence[WriteBatch]) -> int:
-        """Adds a table's watermarks and new series to a record, and returns its count of series."""
+        """Adds a table's watermarks and new series to a record that is about to be logged.
+
+        Returns the table's number of series, for `SeriesIndex.note_logged`.
+        """
         with self._view_lock:
             self._expiry.stamp(part, table, batches, self.catalog)
         part.new_series, count = table.series.unlogged()

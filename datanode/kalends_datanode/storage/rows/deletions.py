@@ -56,11 +56,14 @@ class Deletion:
         return hull(self.ranges)
 
     def touches(self, series: SeriesIds, first: Ticks, last: Ticks) -> Mask:
-        """Says for each segment, given by its series and times, whether a row may be deleted."""
+        """Says for each segment, given by its series and times, if any row may be deleted."""
         return self._of(series, touch(self.ranges, first, last))
 
     def covers(self, series: SeriesIds, first: Ticks, last: Ticks) -> Mask:
-        """Says for each segment, given by its series and times, whether all is surely deleted."""
+        """Says for each segment, given by its series and times, whether every row is deleted.
+
+        With a `key_condition` that cannot be known, and the answer is False.
+        """
         if self.key_condition is not None:
             return np.zeros(len(series), np.bool_)
         return self._of(series, enclose(self.ranges, first, last))

@@ -74,7 +74,7 @@ class WriteBatch:
 
     @classmethod
     def of(cls, rows: Rows, ids: SeriesIds) -> "WriteBatch":
-        """Makes a batch of `rows`, given in `ids` the series id of each of their series."""
+        """Makes a batch of `rows`. `ids[i]` is the series id of the `i`th series in `rows`."""
         fields = {name: to_stored(values) for name, values in rows.fields.items()}
         return cls(ids.take(rows.series), rows.time, fields)
 

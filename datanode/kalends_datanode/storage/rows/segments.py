@@ -35,13 +35,16 @@ A scan of a few rows decodes only the row group that holds them.
 
 MAX_SEGMENT_ROWS = 1_024
 ROWS_PER_CUT = 128
-"""A run is cut at round times about once in this many rows at most.
+"""A run gets at most about one cut at a round time, such as the hour, for this many rows.
 
 With more cuts, the index would be a large part of the file.
 """
 
 SPARE_CUTS = 256
-"""The extra cuts allowed to a run that may hold late rows, so no segment spans their gaps."""
+"""The cuts at round times that a run gets beyond `ROWS_PER_CUT`, if it may hold late rows.
+
+Late rows are scattered in time, and without these one segment would span the gaps between them.
+"""
 
 _WIDTHS_S = (1, 10, 60, 600, 3_600, 6 * 3_600, 86_400, 7 * 86_400)
 _SAMPLE_ROWS = 8_192
@@ -73,7 +76,11 @@ class Segments:
 
     @classmethod
     def of(cls, run: SortedRun, group_rows: int, precision: Precision, spare_cuts: int) -> Self:
-        """Cuts a run at its chunks' edges, at round times, and every `group_rows` rows."""
+        """Cuts a run at its chunks' edges, at round times, and every `group_rows` rows.
+
+        It makes about one cut at a round time for every `ROWS_PER_CUT` rows at most, plus
+        `spare_cuts`.
+        """
         is_start = np.zeros(len(run) + 1, np.bool_)
         if width := _width(run, precision, len(run) // ROWS_PER_CUT + spare_cuts):
             is_start[group_bounds(run.time // width)] = True

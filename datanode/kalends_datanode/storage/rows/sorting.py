@@ -105,7 +105,11 @@ def _count_through(run: SortedRun, table: Table, key: tuple[Any, ...]) -> int:
 
 
 def _alike(pieces: Sequence[Piece]) -> Iterator[Sequence[Piece]]:
-    """Splits the pieces wherever their fields differ so much that one run would be mostly NULLs."""
+    """Splits the pieces into consecutive groups, so that no group would be mostly NULLs as one run.
+
+    A group ends where padding the fields that pieces lack would multiply its cells by more than
+    `_MAX_PADDING`, beyond an allowance of `_FREE_CELLS`.
+    """
     start = rows = cells = 0
     names: set[str] = set()
     for position, piece in enumerate(pieces):
@@ -185,7 +189,11 @@ def _order_ties(order: Positions, repeats: Mask, keys: Sequence[pa.Array]) -> No
 
 
 def _by_shard(order: Positions, shards: Ticks) -> list[Positions]:
-    """Splits `order` by shard, but keeps sparse neighbouring shards together."""
+    """Splits the row numbers in `order` by their `shards`, keeping their order within each.
+
+    Neighbouring shards with under `SPARSE_SHARD_ROWS` rows each stay together, in groups of about
+    that many.
+    """
     numbers, counts = np.unique(shards, return_counts=True)
     dense = counts >= SPARSE_SHARD_ROWS
     ends = counts.cumsum()
@@ -216,10 +224,10 @@ def _winners(
 def shard_ranges(
     times: Sequence[TimeRange], shard_duration: int
 ) -> Iterator[tuple[TimeRange, list[int]]]:
-    """Cuts time into ranges of whole shards, within which the same `times` are present.
+    """Cuts time into ranges of whole shards, wherever one of `times` begins or ends.
 
     Yields each range, earliest first, with the positions in `times` of those that reach into it.
-    Only files or runs that are present in the same range can hold the same key.
+    Only files or runs that reach into the same range can hold the same key.
     """
     toggles: defaultdict[int, set[int]] = defaultdict(set)
     for position, (first, last) in enumerate(times):

@@ -21,7 +21,11 @@ from kalends_datanode.storage.shard.reader import ShardFile
 def split(
     run: SortedRun, earlier: Iterable[ShardFile], shard_duration: int
 ) -> tuple[SortedRun, SortedRun]:
-    """Splits a run into the rows that make an ordered file after `earlier`, and the late rows."""
+    """Splits a run into the rows that can go into an ordered file, and the late rows.
+
+    A row is late if an ordered file among `earlier` has a row of its series at its time or later.
+    Only files that reach into the run's shards count.
+    """
     is_late = np.zeros(len(run), np.bool_)
     for file in _ordered_in(earlier, _onward(run.times, shard_duration)):
         try:
@@ -41,9 +45,11 @@ def mark(
     later: Sequence[ShardFile],
     shard_duration: int,
 ) -> None:
-    """Sets `is_ordered` on each new file, for its place between the earlier and the later files.
+    """Sets `is_ordered` on each `new` file, which will lie between `earlier` and `later`.
 
-    No manifest may name the new files yet.
+    A file is ordered if, for each series in its shards, its rows come after those of the ordered
+    files before it, and before those of the ordered files after it. No manifest may name the new
+    files yet.
     """
     for position, file in enumerate(new):
         file.entry.is_ordered = _fits(file, [*earlier, *new[:position]], later, shard_duration)

@@ -146,7 +146,10 @@ class ShardFile:
 
 
 def present_columns(footer: Footer, fields: Iterable[str]) -> list[str]:
-    """Returns those of `time` and these fields that a file has. The rest are NULL, or time 0."""
+    """Returns those of `time` and these fields that a file has.
+
+    A reader takes a missing field to be NULL, and a missing `time` to be 0.
+    """
     return [name for name in (TIME, *fields) if name in footer.positions]
 
 

@@ -1,7 +1,8 @@
-"""Chooses files to merge, and reads what tombstones have left of them.
+"""Chooses files to merge, and reads the rows of them that are neither deleted nor expired.
 
-Merged files take the place of the newest of them, so a choice always includes any file that an
-older one would otherwise pass on its way there.
+Of two rows with one key, that in the later file wins, and a merge's output takes the place of its
+newest input. So a merge includes any file between its inputs whose times overlap an older one's.
+Otherwise the older rows would come to override that file's.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -21,9 +22,12 @@ from kalends_datanode.storage.table.contents import TableContents
 MANY_FILES = 5
 """This many neighbouring files of similar size are worth merging."""
 MANY_TOMBSTONES = 16
-"""A file under this many tombstones is worth writing again."""
+"""A file to which at least this many tombstones apply is worth writing again."""
 LATE_SHARE = 16
-"""A file of late rows is merged with those it overlaps at one row for this many of theirs."""
+"""Sets when a file of late rows is merged with the ordered files that it overlaps.
+
+It is once they have no more than this many times its rows.
+"""
 
 
 def choose(
@@ -31,8 +35,8 @@ def choose(
 ) -> list[ShardFile]:
     """Chooses the files for one background merge, oldest first, or none if no merge is worthwhile.
 
-    At least one of them is among the `candidates`, and several must fit in `max_bytes` when
-    decoded.
+    At least one of them is among the `candidates`. If there are several, their rows together take
+    at most `max_bytes` when decoded.
     """
     files = contents.files.all
     if contents.tombstones or contents.deletions:
@@ -62,10 +66,12 @@ def choose(
 def plan(
     contents: TableContents, table: Table, expired_before: int, max_bytes: int
 ) -> Iterator[list[ShardFile]]:
-    """Yields the merges of a COMPACT, which leave no row hidden and each shard in few files.
+    """Yields the files of each merge of a COMPACT.
 
-    Each merge is of neighbouring files. Ordered files are merged only as far as they fit in memory.
-    The others are read a row group at a time, which lets many more be merged at once.
+    Together the merges remove every deleted row and every row before `expired_before`, and leave
+    each shard in few files. Each is of neighbouring files, as many as can be decoded in
+    `max_bytes`. Ordered files are read whole. Where a shard has late rows, its files are read a row
+    group at a time, which lets many more be merged at once.
     """
     for group in _sharing_shards(contents.files.all, table.shard_duration):
         streamed = table.is_keyed and not all(file.entry.is_ordered for file in group)
@@ -87,7 +93,11 @@ def merged_rows(
     expired_before: int,
     max_bytes: int,
 ) -> Iterator[list[SortedRun]]:
-    """Yields the files' live rows, in lists of runs of about `max_bytes` that share no key."""
+    """Yields the files' rows that are neither deleted nor earlier than `expired_before`.
+
+    They come in lists of runs of about `max_bytes`, and no key is in two lists. A table without a
+    key gives one list, whatever its size.
+    """
     streams = [_live_rows(file, contents, table, expired_before) for file in files]
     if _merged_bytes(files) <= max_bytes or not table.is_keyed:
         yield list(chain.from_iterable(streams))
@@ -162,7 +172,11 @@ def _split_to_fit(
 
 
 def _is_worth_rewriting(file: ShardFile, contents: TableContents) -> bool:
-    """Says whether tombstones are many, touch a quarter of a file's rows, or hide half its time."""
+    """Says whether a file is worth writing again to remove its deleted rows.
+
+    It is if `MANY_TOMBSTONES` apply to it, if deletions touch segments with over a quarter of its
+    rows, or if tombstones hide over half of its range of time.
+    """
     hidden = clip(contents.hidden(file.times, file.entry.offset), file.times)
     hidden_ticks = sum(last - first + 1 for first, last in hidden)
     deletions = contents.deleted(file.times, file.entry.offset)
@@ -178,7 +192,11 @@ def _is_worth_rewriting(file: ShardFile, contents: TableContents) -> bool:
 
 
 def _neighbouring_files(files: Sequence[ShardFile], table: Table) -> Iterator[list[ShardFile]]:
-    """Yields the files of each shard, and then tiny files that came in a row in any shards."""
+    """Yields lists of files that could be merged together, each oldest first.
+
+    First come the files of each shard. Then come consecutive files, of any shards, that each have
+    under half of `SPARSE_SHARD_ROWS` rows.
+    """
     for _, positions in shard_ranges([file.times for file in files], table.shard_duration):
         yield [files[position] for position in positions]
     for tiny, group in groupby(files, lambda file: 2 * file.entry.rows < SPARSE_SHARD_ROWS):
@@ -187,7 +205,12 @@ def _neighbouring_files(files: Sequence[ShardFile], table: Table) -> Iterator[li
 
 
 def _similar_in_size(files: Sequence[ShardFile], max_bytes: int) -> Iterator[list[ShardFile]]:
-    """Yields neighbouring files of which none dwarfs the later ones, so that rewrites are few."""
+    """Splits `files` into groups of consecutive files to merge, and yields the newest first.
+
+    A group grows from its newest file backwards. It ends before a file that has over twice the
+    group's rows (counted as at least `SPARSE_SHARD_ROWS`), or that would take its decoded size past
+    `max_bytes`. So a large file is not written again just to add a few rows.
+    """
     similar: list[ShardFile] = []
     for file in reversed(files):
         rows = max(SPARSE_SHARD_ROWS, sum(each.entry.rows for each in similar))
@@ -199,7 +222,11 @@ def _similar_in_size(files: Sequence[ShardFile], max_bytes: int) -> Iterator[lis
 
 
 def _with_those_between(similar: list[ShardFile], files: Sequence[ShardFile]) -> list[ShardFile]:
-    """Adds the files between these whose times overlap theirs, so that the merge passes none."""
+    """Returns `similar`, and the files between them whose times overlap the older ones chosen.
+
+    The merge's output takes its newest input's place in `files`. If such a file were left out,
+    older rows would come to override its own.
+    """
     chosen, times = [similar[0]], similar[0].times
     for file in files[files.index(similar[0]) + 1 : files.index(similar[-1]) + 1]:
         if file in similar or clip([times], file.times):

@@ -80,7 +80,10 @@ class TableContents:
     deletions: tuple[Deletion, ...] = ()
     """The tombstones that cover only some series or keys, oldest first."""
     frozen: tuple[MemtablePart, ...] = ()
-    """The memtable that is being flushed. Tombstones treat it as the files that it will be."""
+    """The memtable that is being flushed.
+
+    Tombstones hide its rows as they would those of a file with the offset `frozen_offset`.
+    """
     frozen_offset: int = 0
     """The log offset at which the frozen memtable was set aside."""
 

@@ -1,9 +1,10 @@
 """The change journal: which series and times each log record touched, in one table of one region.
 
 It is a function of the log, and is kept in the manifest, so a change is as durable as the write
-that made it. It knows nothing of its readers, and so none of them can hold back the log. Instead
-old entries are merged, more the older they are: a reader that lags by `n` records is told of about
-a third as many more, and of coarser ranges. It is never told of too little.
+that made it. It does not track its readers, so none of them can keep the log from being trimmed. To
+bound its size, old entries are merged, more the older they are. A reader that is `n` records behind
+may thus also be told of about `n / 3` that it has seen, and of wider ranges of time than changed.
+It never misses a change.
 """
 
 from collections.abc import Sequence
@@ -53,7 +54,11 @@ class JournalEntry:
 
     @classmethod
     def union(cls, entries: Sequence["JournalEntry"], max_ranges: int, max_series: int) -> Self:
-        """Merges entries, oldest first, into one of the next level that covers them all."""
+        """Merges entries, oldest first, into one that covers them all, with a `level` one higher.
+
+        Its times are widened to at most `max_ranges` ranges. With over `max_series` series, it
+        stands for every series.
+        """
         times = CountedRanges.union([each.times for each in entries]).at_most(max_ranges)
         return cls(
             times,
@@ -88,7 +93,10 @@ class TableJournal:
     """The change journal of one table in one region, as an immutable value."""
 
     entries: tuple[JournalEntry, ...] = ()
-    """The entries, oldest first. Older ones are merged more, so their levels fall."""
+    """The entries, oldest first.
+
+    Older ones have been merged more often, and have a higher `level`.
+    """
 
     @property
     def changed_offset(self) -> int:
@@ -100,13 +108,21 @@ class TableJournal:
         return [entry for entry in self.entries if entry.offset > offset]
 
     def end_before(self, stop: int) -> int:
-        """Returns a time, at most `stop`, that is after every row written at a time before it."""
+        """Returns where the changed times before `stop` end, which is at most `stop`.
+
+        The journal has no change from that time up to `stop`. Returns MIN_TICKS if no time before
+        `stop` has changed.
+        """
         times = (entry.times for entry in self.entries)
         lasts = [int(last) for each in times for last in each.lasts[each.firsts < stop][-1:]]
         return min(max(lasts) + 1, stop) if lasts else MIN_TICKS
 
     def after(self, entry: JournalEntry) -> "TableJournal":
-        """Returns the journal with an entry added, and the oldest of any full level merged."""
+        """Returns the journal with an entry added.
+
+        Where that leaves too many entries of one `level`, the oldest few are merged into one of the
+        next.
+        """
         entries, level, stop = [*self.entries, entry], 0, len(self.entries) + 1
         while True:
             start = stop - 1 - (_ENTRIES_PER_LEVEL if level else EXACT_CHANGES)

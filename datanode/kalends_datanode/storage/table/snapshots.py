@@ -40,21 +40,24 @@ class TableSnapshot:
         return replace(self, hidden_before=self.purged_before)
 
     def with_rows_in_doubt(self) -> "TableSnapshot":
-        """Returns a snapshot that also shows rows that only the node's clock says have expired."""
+        """Returns a snapshot that also shows rows that are hidden but have not expired for good.
+
+        They are past the ttl by the node's clock, but not by the time that the region trusts.
+        """
         return replace(self, hidden_before=self.expired_before)
 
     @property
     def unflushed(self) -> list[tuple[MemtablePart, int]]:
-        """The memtable parts, oldest first, each with the log offset that tombstones go by."""
+        """The memtable parts, oldest first, each with a log offset.
+
+        Only tombstones with a greater offset apply to the part.
+        """
         frozen = [(part, self.contents.frozen_offset) for part in self.contents.frozen]
         return [*frozen, *((part, self.offset) for part in self.memtable)]
 
     @property
     def rows(self) -> int:
-        """The number of stored rows.
-
-        A row counts once for each place that holds it, even if hidden.
-        """
+        """The number of rows in files and memtables, even overwritten, deleted or expired ones."""
         return self.contents.files.rows + sum(part.rows for part, _ in self.unflushed)
 
 
@@ -82,7 +85,11 @@ class HeldSnapshots:
 
     @contextmanager
     def holding(self, pin_id: str, snapshots: Snapshots, pins: ExitStack) -> Iterator[None]:
-        """Offers snapshots to borrowers during the block, and takes over what `pins` holds."""
+        """Lets scans borrow snapshots under `pin_id` during the block.
+
+        `pins` keeps their files on disk. It is emptied here, and what it held is released once the
+        block and every borrower have ended.
+        """
         with self._lock:
             if not pin_id or pin_id in self._held:
                 raise SemanticError("A Pin needs an id that is not in use.")

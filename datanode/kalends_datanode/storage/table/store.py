@@ -39,16 +39,17 @@ from kalends_datanode.storage.table.watermarks import Watermarks
 from kalends_datanode.storage.wal import log_records
 
 MAX_NUMBERED_ROWS = 1 << 24
-"""The most rows in one write to a table that keeps every row.
+"""The most rows in one write to a table that `keeps_every_row`.
 
-Each log offset has this many values of `WRITE_ORDER`. Stored rows depend on the number.
+A row's `WRITE_ORDER` is its log offset times this, plus its place in the write. That is stored, so
+this number cannot change.
 """
 
 FIRST_STAGED_NUMBER = 1 << 62
-"""The least number of a staged file, which is one that a log record names.
+"""The least number of a staged file: a shard file that a commit's log record names.
 
-Each replica counts the files that it flushes and merges. Staged files, which all replicas share,
-cannot be counted, and have random numbers from here on.
+Each replica numbers the files of its own flushes and merges from 1. A staged file has one number on
+all replicas, so it takes a random one from here on, which cannot clash with those.
 """
 
 
@@ -142,10 +143,11 @@ class TableStore:
             self.memtable.append(batch)
 
     def extra_bytes(self, batches: Sequence[WriteBatch]) -> int:
-        """Estimates the memory that rows need until a flush, beyond their size in a record.
+        """Estimates the memory that rows need until a flush, beyond their size in a log record.
 
-        A flush copies the key columns to join, sort and encode them. An id is often most of its
-        row, and hardly compresses.
+        That is their `WRITE_ORDER` column, or else the copies of their key columns that a flush
+        makes to join, sort and encode them. A key such as an event id is often most of its row, and
+        hardly compresses.
         """
         if self.schema.keeps_every_row:
             return int(WRITE_ORDER.type.arrow.byte_width) * sum(map(len, batches))
@@ -162,7 +164,10 @@ class TableStore:
         )
 
     def file(self, entry: FileEntry, offset: int) -> ShardFile:
-        """Returns the file that a manifest entry describes, with its rows dated at a log offset."""
+        """Returns the file that a manifest entry describes, with `offset` as its log offset.
+
+        Only tombstones with a greater offset apply to its rows.
+        """
         # A copy, since a part of a message keeps the whole of it in memory.
         own = FileEntry()
         own.CopyFrom(entry)
@@ -170,7 +175,10 @@ class TableStore:
         return ShardFile(self.folder, own)
 
     def write_merged(self, pieces: Sequence[Piece], offset: int) -> list[ShardFile]:
-        """Durably stores the rows of a merge in files that nothing names yet."""
+        """Durably stores the rows of a merge in new files, which no manifest names yet.
+
+        Only tombstones after the log offset `offset` will apply to them.
+        """
         return self._write(pieces, offset, lambda run, _: [(run, True)], self.file_numbers)
 
     def write_staged(self, pieces: Sequence[Piece]) -> list[ShardFile]:
@@ -200,7 +208,7 @@ class TableStore:
         return self._write(pieces, offset, parts, self.file_numbers)
 
     def discard(self, files: Iterable[ShardFile]) -> None:
-        """Removes files that nothing has ever named."""
+        """Removes files that no manifest or log record has ever named."""
         for file in files:
             self._disk.remove(file.path)
 

@@ -30,7 +30,11 @@ _MAX_HOLD_MS = 90 * _DAY_MS
 _MAX_SKEW_MS = 60_000
 """How far a frontend's clock may be ahead of this node's and still be believed."""
 _MAX_CALENDAR_STEP_BACK_MS = 2 * _DAY_MS
-"""The cutoff of a ttl in months goes back at the end of a month, by less than this."""
+"""More than the cutoff of a ttl in months can go back as time passes.
+
+With a ttl of one month, 23:00 on March 30 gives 23:00 on February 28, and midnight an hour later
+gives the start of February 28.
+"""
 
 
 class ClockReading(NamedTuple):
@@ -43,7 +47,10 @@ class ClockReading(NamedTuple):
 
 
 class _Cutoff(NamedTuple):
-    """How far a ttl reaches: by the node's clock, and by the time that is vouched for."""
+    """The times before which a ttl hides rows, and before which it expires them for good.
+
+    The first goes by the node's clock, and the second by the time that the region trusts.
+    """
 
     hidden_before: int
     expired_before: int
@@ -68,7 +75,10 @@ class Watermarks:
 
     def __init__(self) -> None:
         self.hidden_before = MIN_TICKS
-        """Queries do not see earlier rows. Those not yet expired return if the clock was wrong."""
+        """Queries do not see rows before this time.
+
+        Those from `expired_before` on come back if the node's clock proves to be wrong.
+        """
         self.expired_before = MIN_TICKS
         """Earlier rows have expired for good.
 
@@ -84,9 +94,9 @@ class Watermarks:
         self.writable_from = MIN_TICKS
         """A write may not bring an earlier row."""
         self.lost_before = MIN_TICKS
-        """Some earlier rows had expired when a reopening lowered the watermark."""
+        """Rows before this time may have expired, although the watermark has since been lowered."""
         self.reopened_offset = 0
-        """The log offset of the last reopening, or 0 if there has been none."""
+        """The offset of the last log record that lowered the watermark, or 0 if none has."""
         self._retention: Retention | None = None
         """The retention that the region goes by. It lags the catalog's until a change is adopted.
 
@@ -99,7 +109,8 @@ class Watermarks:
         self._corrected_watermark: int | None = None
         """Where the watermark belongs if the first release left it too high, and otherwise None."""
         self._is_far_too_high = False
-        """Whether the watermark is so far above the ttl's cutoff that it is due to be lowered."""
+        """Whether the watermark is over two days above the ttl's cutoff, and so is to be lowered.
+        """
         self._pending_reopenings: list[int] = []
         """The new watermark of each reopening that is logged but not in effect, oldest first."""
 
@@ -118,7 +129,10 @@ class Watermarks:
 
     @property
     def in_doubt(self) -> Ranges:
-        """The times that are hidden, but that only the node's clock says have expired."""
+        """The times past the ttl by the node's clock, but not by the region's trusted time.
+
+        Their rows are hidden, and have not expired for good.
+        """
         return _between(self.expired_before, self.hidden_before)
 
     @property
@@ -127,9 +141,10 @@ class Watermarks:
         return (self._retention or Retention()) != (self._logged_retention or Retention())
 
     def needed_by_queries(self, table: Table, precision: Precision) -> Ranges:
-        """Returns the expired times that are held for continuous queries.
+        """Returns the expired times whose rows are kept because a continuous query needs them.
 
-        Returns none if the hold merely trails queries that have caught up.
+        Returns none if `table.held_from` is less than one `hold_step` before the watermark, since
+        it may lag that much even when the queries have caught up.
         """
         step = table.retention.hold_step(precision)
         if table.held_from is None or self.expired_before - table.held_from < step:
@@ -165,6 +180,9 @@ class Watermarks:
     ) -> bool:
         """Says whether the table's next log record must lower the watermark.
 
+        It must if it brings a row that the ttl allows but that would be hidden, or if the first
+        release left the watermark too high. It also must if the watermark is over two days above
+        the ttl's cutoff, unless `may_have_rows` finds held rows, which would be deleted.
         `new_times` has the earliest time of each batch or file that the record brings.
         """
         floor = self._pending_reopenings[-1] if self._pending_reopenings else self.hidden_before
@@ -253,7 +271,11 @@ class Watermarks:
             self.reopened_offset, self.lost_before = entry.reopened_offset, entry.lost_before
 
     def _adopt_retention(self, retention: Retention, cutoff: _Cutoff, earlier: _Cutoff) -> None:
-        """Goes by a changed ttl alone, once all that `earlier` ones hid has expired for good."""
+        """Switches to a changed `retention`, once all that earlier ttls hid has expired for good.
+
+        `earlier` is the cutoff that those ttls had reached, and `cutoff` is the later of that and
+        the new ttl's.
+        """
         if self._retention is None and self.logged_before > cutoff.hidden_before:
             # No ttl explains the logged watermark, so the first release ran under a wrong clock.
             self._corrected_watermark = cutoff.expired_before
@@ -272,7 +294,7 @@ class Watermarks:
 
 
 def _ttl_cutoff(retention: Retention, database: Database, clock: ClockReading) -> _Cutoff:
-    """Returns how far one ttl reaches now."""
+    """Returns the times before which one ttl now hides rows, and expires them for good."""
     if not retention.ttl:
         return _NO_CUTOFF
     ticks_per_ms = database.precision.ticks_per_ms
@@ -285,7 +307,7 @@ def _ttl_cutoff(retention: Retention, database: Database, clock: ClockReading) -
 def _earlier_cutoff(
     known: Retention | None, current: Retention, database: Database, clock: ClockReading
 ) -> _Cutoff:
-    """Returns how far a table's earlier ttls had reached when they were changed to `current`.
+    """Returns the cutoff that a table's earlier ttls had reached when `current` replaced them.
 
     The catalog records that, but by the clock of the frontend that ran the ALTER. So it is checked
     against this region's clock, and against `known`, the last retention that the region went by.

@@ -24,7 +24,7 @@ class EpochHistory:
 
     @classmethod
     def of(cls, numbers: Iterable[int]) -> Self:
-        """Reads a history from the flat list that `numbers` gives."""
+        """Reads a history from a flat list in which each epoch is followed by its first offset."""
         each = iter(numbers)
         return cls(tuple(zip(each, each, strict=False)))
 

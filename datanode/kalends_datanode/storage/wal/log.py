@@ -87,8 +87,9 @@ def read_payloads(path: Path, descriptor: int, bounds: Sequence[int]) -> Iterato
 class RegionLog:
     """The write-ahead log of one replica of a region.
 
-    A record is appended, then synced, and then committed, at which its *effect* is called. The
-    caller serialises `append`, `accept` and `rotate`. Any thread may call the rest.
+    A record is appended, then synced, and then committed. At that point its *effect* is called,
+    which is a function that applies it to the tables. The caller serialises `append`, `accept` and
+    `rotate`. Any thread may call the rest.
     """
 
     def __init__(self, disk: Disk, folder: Path, quorum: Quorum) -> None:
@@ -156,9 +157,9 @@ class RegionLog:
             self.quorum.appended(record.offset)
 
     def accept(self, record: LogRecord, payload: bytes) -> None:
-        """Appends, on a follower, the primary's next record as it is.
+        """Appends, on a follower, the primary's next record, of which `payload` is the encoding.
 
-        Its effect must go to `defer`.
+        The caller must then give `defer` the function that applies the record.
         """
         with self._append_lock:
             self.check_usable()

@@ -27,7 +27,7 @@ class Quorum(Protocol):
 
     @property
     def min_synced(self) -> int:
-        """The offset through which every replica has the log, so it need not be kept for one."""
+        """The offset through which every replica has synced the log, and so may be trimmed."""
 
     def admit(self, *, to_write: bool) -> None:
         """Raises unless this replica may serve a read, or a write, now."""

@@ -17,9 +17,9 @@ _MAGIC = b"PAR1"
 _TRAILER_BYTES = 4 + len(_MAGIC)
 _MIN_ROWS = 4_096
 _MAX_SHARE = 0.95
-"""Our page is used if it is smaller than this share of Arrow's.
+"""A page from `delta_pages` replaces Arrow's if it is under this share of that one's size.
 
-A column whose first page is not is left alone altogether.
+If a column's first page does not qualify, its others are not tried.
 """
 
 _FILE_GROUPS = 4

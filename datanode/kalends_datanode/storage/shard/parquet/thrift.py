@@ -42,7 +42,11 @@ Struct: TypeAlias = dict[int, ThriftField]
 
 _STOP = 0
 _LONG = 15
-"""A list's length or a step between ids of up to this shares a byte with the kind."""
+"""The greatest number that fits in the four bits beside a type code.
+
+A step between field ids of up to this goes there. So does a list's length below this, and this
+value itself means that the length follows as a varint.
+"""
 
 
 def decode(data: bytes) -> Struct:
