@@ -18,7 +18,10 @@ from kalends_frontend.execution import Cancellation
 from kalends_frontend.execution.stalls import StallMonitor
 
 Hold = Callable[[int], None]
-"""A function that counts so many more bytes against a request until it ends, or refuses it."""
+"""A function that charges a number of bytes to a request's body until the request ends.
+
+It raises `BusyError` if the bodies of all requests would then take too much memory.
+"""
 
 # Request bodies may fill a quarter of the node's memory.
 _BODY_SHARE = 4
@@ -51,7 +54,7 @@ class Admission:
         self._working_bytes = 0
 
     def close(self) -> None:
-        """Admits no more requests, and gives those under way time to end."""
+        """Stops admitting requests, and waits up to `_CLOSE_TIMEOUT_S` for those under way."""
         with self._lock:
             self.is_open = False
             self._lock.wait_for(lambda: not self._requests, _CLOSE_TIMEOUT_S)
@@ -63,9 +66,11 @@ class Admission:
 
     @contextmanager
     def admit(self, cancellation: Cancellation | None = None) -> Iterator[None]:
-        """Counts a request against `max_queries` for the block, or raises `BusyError`.
+        """Counts a request against `max_queries` until the `with` block ends.
 
-        A request that gives no `cancellation` is never cut off.
+        At the limit, it takes the place of a request whose client has stalled, or else raises
+        `BusyError`. `cancellation` lets this request be cut off in its turn. With None, it never
+        is.
         """
         cancellation = cancellation or Cancellation()
         with self._lock:
@@ -84,7 +89,12 @@ class Admission:
 
     @contextmanager
     def holding(self, cancellation: Cancellation | None = None) -> Iterator[Hold]:
-        """Yields the function that counts a request's body against memory until the block ends."""
+        """Yields a function to call with the size of each piece of a request's body.
+
+        Those bytes count until the `with` block ends. All bodies together may take a quarter of
+        `memory_bytes`, though a lone one may take more. Past that, the function cuts off stalled
+        uploads, or else raises `BusyError`. With no `cancellation`, this request is never cut off.
+        """
         self.check_open()
         request = cancellation or Cancellation()
 
@@ -111,8 +121,10 @@ class Admission:
 
     @contextmanager
     def working_on(self, size: int) -> Iterator[None]:
-        """Waits, first come first served, until a write of `size` bytes fits beside those under
-        way.
+        """Reserves memory for parsing and storing a write of `size` uncompressed bytes.
+
+        It waits, first come first served, until the writes under way and this one come to at most
+        1/32 of `memory_bytes`. A write that is larger than that runs alone.
         """
         room, ticket = self._limits.memory_bytes // _WORKING_SHARE, object()
         with self._write_lock:

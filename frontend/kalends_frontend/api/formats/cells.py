@@ -45,7 +45,10 @@ def json_cells(values: pa.Array, kind: Type, calendar: Calendar) -> pa.StringArr
 
 
 def json_values(values: pa.Array, kind: Type, calendar: Calendar) -> list[Any]:
-    """Returns Python values for orjson to encode, which for a few rows beats Arrow's kernels."""
+    """Returns a column as Python values for orjson to encode.
+
+    For a few rows, this is quicker than building the text with Arrow, as `json_parts` does.
+    """
     if kind.kind is Kind.DECIMAL or (kind.kind is Kind.TIMESTAMP and values.null_count):
         return list(_plain_text(values, kind, calendar).to_pylist())
     listed: list[Any] = values.to_pylist()
@@ -70,7 +73,7 @@ def json_parts(values: pa.Array, kind: Type, calendar: Calendar) -> list[RowPart
 def csv_parts(
     values: pa.Array, kind: Type, calendar: Calendar, name: str, *, escape_formulas: bool
 ) -> list[RowPart]:
-    """Returns the text of `csv_cells` as parts of rows, with nothing for NULL."""
+    """Returns the text of `csv_cells` as parts of rows, with an empty cell for NULL."""
     if values.null_count or kind.kind is Kind.STRING:
         texts = csv_cells(values, kind, calendar, name, escape_formulas=escape_formulas)
         return [TextColumn(texts.fill_null(_NOTHING))]
@@ -87,7 +90,8 @@ def csv_cells(
 ) -> pa.StringArray:
     """Returns each value as CSV text.
 
-    A NULL stays NULL, and an empty string is quoted to differ from it.
+    A NULL stays NULL, and an empty string becomes `""`. `escape_formulas` and the column's `name`
+    apply to strings, as in `csv_text.spelled`.
     """
     if kind.kind is Kind.STRING:
         return csv_text.spelled(values, name, escape_formulas=escape_formulas)
@@ -110,9 +114,10 @@ def _plain_text(values: pa.Array, kind: Type, calendar: Calendar) -> pa.StringAr
 
 
 def _plain_columns(values: pa.Array, kind: Type, calendar: Calendar) -> list[TextColumn]:
-    """Returns the text of `_plain_text`, formatting once what many rows share.
+    """Returns the text of `_plain_text` in pieces, formatting a repeated piece only once.
 
-    No value may be NULL.
+    A row's text is its piece of each column in turn: the decimal 12.50 may be `12` in one and `.50`
+    in the next. No value may be NULL.
     """
     match kind.kind:
         case Kind.TIMESTAMP:
@@ -151,8 +156,9 @@ def _fractions(numerators: NDArray[np.int64], unit: int) -> TextColumn:
 
 
 def _doubles(values: pa.DoubleArray, not_finite: pa.StringArray) -> pa.StringArray:
-    """Formats doubles in their shortest digits, with a point or an exponent so that each reads as a
-    float.
+    """Formats doubles in the fewest digits that read back exactly, always with a point or exponent.
+
+    `not_finite` has the texts for NaN, infinity and minus infinity, in that order.
     """
     floats = (values.fill_null(0.0) if values.null_count else values).to_numpy()
     listed = np.frombuffer(orjson.dumps(floats, option=orjson.OPT_SERIALIZE_NUMPY), np.uint8)

@@ -32,9 +32,11 @@ _QUOTED = rf"{_QUOTED_IN_ASCII}|^[\pZ\x85]|[\pZ\x85]$|\pM"
 
 
 def spelled(texts: pa.StringArray, name: str = "", *, escape_formulas: bool) -> pa.StringArray:
-    """Returns the strings of the column `name` as cells.
+    """Returns strings as CSV cells, quoted where needed.
 
-    A NULL stays NULL, and an empty string is quoted.
+    A NULL stays NULL, and an empty string becomes `""`. With `escape_formulas`, an apostrophe goes
+    before what a spreadsheet would run. `name` is the column's name, which matters only if it is
+    `op`: there, a changelog's `+I`, `-U`, `+U` and `-D` get no apostrophe.
     """
     texts = _escaped(texts, name) if escape_formulas else texts
     special = needs_quotes(texts)
@@ -53,9 +55,10 @@ def header(names: list[str], *, escape_formulas: bool) -> str:
 
 
 def needs_quotes(texts: pa.StringArray) -> pa.BooleanArray:
-    """Returns which strings must be quoted.
+    """Returns which strings need quotes in CSV to be read back unchanged.
 
-    ASCII has its own pattern, as Unicode's is slow to compile.
+    Examples are `a,b`, `1.50`, an empty string, and one with a space at either end. An array that
+    is all ASCII is tested with a simpler pattern, as the Unicode one is slow to compile.
     """
     is_ascii = bytes_of(texts).max(initial=0) < 128
     return pc.match_substring_regex(texts, _QUOTED_IN_ASCII if is_ascii else _QUOTED)
@@ -71,7 +74,10 @@ def unescaped(texts: pa.StringArray) -> pa.StringArray:
 
 
 def _escaped(texts: pa.StringArray, name: str) -> pa.StringArray:
-    """Puts an apostrophe before whatever a spreadsheet would run, except in a changelog's `op`."""
+    """Puts an apostrophe before whatever a spreadsheet would run as a formula.
+
+    If the column's `name` is `op`, a changelog's `+I`, `-U`, `+U` and `-D` are left as they are.
+    """
     if not pc.match_substring_regex(texts, _ANY_FORMULA).true_count:
         return texts
     is_formula = _begins_a_formula(texts)

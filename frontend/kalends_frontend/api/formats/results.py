@@ -55,7 +55,8 @@ def as_json(result: Result, limits: Limits) -> bytes:
 def as_csv(result: Result, *, escape_formulas: bool = True) -> Iterator[bytes]:
     """Yields the result as CSV.
 
-    The header comes with the first rows, so an early failure precedes any output.
+    The header is held back until the first rows are ready, so a query that fails before then has
+    yielded nothing.
     """
     names = [column.name for column in result.columns]
     header = csv_text.header(names, escape_formulas=escape_formulas).encode() if names else b""

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from kalends_common.columnar.arrays import bytes_of
 
 ROWS_PER_SHARED_TEXT = 4
-"""Sharing texts between rows pays only if, on average, this many rows have each text."""
+"""The fewest rows for each distinct text, on average, at which dictionary encoding pays."""
 
 
 class TextColumn(NamedTuple):
@@ -32,7 +32,7 @@ RowPart: TypeAlias = TextColumn | str
 
 
 def join_rows(parts: Iterable[RowPart], rows: int) -> memoryview:
-    """Returns the text of all the rows, each made of its piece of every part in order."""
+    """Returns the text of `rows` rows, end to end. A row is its text from each part, in order."""
     columns = _merge_constants(parts, rows)
     indices, base = np.empty((rows, len(columns)), np.int32), 0
     for slots, column in zip(indices.T, columns, strict=True):
@@ -46,7 +46,11 @@ def join_rows(parts: Iterable[RowPart], rows: int) -> memoryview:
 
 
 def _merge_constants(parts: Iterable[RowPart], rows: int) -> list[TextColumn]:
-    """Returns the parts as columns. A constant is merged into a neighbour that has few texts."""
+    """Returns the parts as columns, for `rows` rows.
+
+    To save a column, a `str` is joined onto the texts of the column beside it, if that column has
+    at most one text for every `ROWS_PER_SHARED_TEXT` rows.
+    """
     columns: list[TextColumn] = []
     pending = ""
 

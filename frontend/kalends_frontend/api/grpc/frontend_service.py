@@ -107,8 +107,10 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
         context: grpc.ServicerContext,
         progress: Callable[[], RunProgress] = RunProgress,
     ) -> Iterator[RunProgress]:
-        """Calls `run` in another thread, and yields the progress each second and once it
-        has ended.
+        """Calls `run` in another thread, with a new request on `database`.
+
+        It yields `progress()` each second and once more when `run` has ended, and then raises
+        whatever `run` raised. The request is cancelled when the gRPC call ends.
         """
         work = self._request(database)
         if not context.add_callback(work.cancellation.cancel):

@@ -2,5 +2,5 @@
 
 
 def no_route_message(path: str) -> str:
-    """Returns the message of a frontend's 404."""
+    """Returns the error text for a request to a path that the frontend does not serve."""
     return f"There is no route {path!r}. POST SQL to /sql, or line protocol to /write."

@@ -66,7 +66,11 @@ class BodyBudget:
     hold: Hold
 
     def spend(self, more: int, total: int) -> None:
-        """Counts `more` bytes, which bring the body to `total`, or raises if a bound is passed."""
+        """Charges `more` bytes to the memory that all request bodies share.
+
+        `total` is this body's size so far, with them. Raises `LimitError` if that is past the
+        body's own limit, and `BusyError` if the shared memory is full.
+        """
         self.limits.check(self.limit_name, total, "The size of the request", "Send less at a time")
         self.hold(more)
 
@@ -75,7 +79,10 @@ class BodyBudget:
 async def admitted(
     request: Request, admission: Admission, limits: Limits, limit: str, cancellation: Cancellation
 ) -> AsyncIterator[RequestBody]:
-    """Receives a body no larger than the limit named `limit`, and then admits the request."""
+    """Yields a request's whole body, and counts the request against `max_queries` meanwhile.
+
+    `limit` names the field of `Limits` that bounds the body's size, such as `max_sql_bytes`.
+    """
     with admission.holding(cancellation) as hold:
         body = await _receive(
             request, BodyBudget(limits, limit, hold), admission.stalls, cancellation

@@ -107,7 +107,7 @@ class _InfluxRoute(UserRoute):
 
 
 class _QueryRoute(_InfluxRoute):
-    """The route `/query`, whose clients read `error` as a string."""
+    """The route `/query`, whose clients expect a JSON error's field `error` to be a string."""
 
     def refusal(self, request: Request, error: Error) -> Response:
         return _refusal(error, error=error.message)
@@ -217,7 +217,10 @@ class InfluxRoutes:
     async def _with_body(
         self, request: Request, limit: str, work: Callable[[bodies.RequestBody], _T]
     ) -> _T:
-        """Receives and admits the request, and runs `work` on its body off the event loop."""
+        """Receives and admits the request, and runs `work` on its body off the event loop.
+
+        `limit` names the field of `Limits` that bounds the body's size.
+        """
         admitted = bodies.admitted(request, self._admission, self._limits, limit, Cancellation())
         async with admitted as body:
             return await asyncio.get_running_loop().run_in_executor(self._threads, work, body)
@@ -229,7 +232,11 @@ class InfluxRoutes:
 
 
 def _in_bucket(settings: Settings, catalog: Catalog) -> tuple[Settings, str]:
-    """Reads a bucket as `database/policy`, unless all of it is the name of a database."""
+    """Splits an InfluxDB 2 bucket name, in `settings.database`, as `database/policy`.
+
+    Returns the settings with that database, and the retention policy. If a database is itself named
+    `a/b`, that name is not split and the policy is "", unless `b` is empty or `autogen`.
+    """
     bucket, principal = settings.database, settings.principal
     database, _, policy = bucket.rpartition("/")
     if policy not in ("", DEFAULT_POLICY) and names.match(bucket, principal.databases(catalog)):
@@ -273,7 +280,10 @@ def _partial_write(result: LineWriteResult) -> DataError:
 
 
 def _write_refusal(request: Request, error: Error, **more: object) -> Response:
-    """Returns the response for a write's error, with what Telegraf needs if it is the client."""
+    """Returns the response for a write's error, with `more` as further fields of its JSON.
+
+    If the client is Telegraf, the field `error` is a plain string, which is all that it can read.
+    """
     if request.headers.get("user-agent", "").lower().startswith("telegraf"):
         # It reads `error` only as a string, and on these words it creates the database again.
         prefix = "database not found: " if isinstance(error, NotFoundError) else ""
@@ -282,7 +292,11 @@ def _write_refusal(request: Request, error: Error, **more: object) -> Response:
 
 
 def _refusal(error: Error, /, **more: object) -> Response:
-    """Returns an error's response, with the message also where InfluxDB's clients look for one."""
+    """Returns an error's response in InfluxDB's form, with `more` as further fields of its JSON.
+
+    The message is repeated in the field `message` and the header `X-Influxdb-Error`. An error that
+    a retry may cure gets the status 503.
+    """
     response = error_response(error, code=error.code, message=error.message, **more)
     response.headers.update(_VERSION_HEADERS | {"X-Influxdb-Error": header_text(error.message)})
     if isinstance(error, _TRANSIENT_ERRORS):

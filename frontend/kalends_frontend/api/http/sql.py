@@ -54,7 +54,7 @@ _DECODER = json.JSONDecoder(parse_float=Decimal)
 class StatementThreads:
     """Runs a statement on the event loop's own thread if it is likely to be quick, else in a pool.
 
-    Use it only from the loop.
+    Call its methods only from the event loop's thread.
     """
 
     def __init__(self, loop: SharedLoop, pool: Executor) -> None:
@@ -65,9 +65,10 @@ class StatementThreads:
         self._quick_in_pool = 0
 
     async def run(self, client: Hashable, work: Callable[[], _T]) -> _T:
-        """Returns the result of `work`.
+        """Runs `work` on the event loop's thread or in the pool, and returns its result.
 
-        `client` identifies the connection, whose history picks the thread.
+        `client` identifies the connection. The loop's thread is used only if that connection's last
+        statement took under `QUICK_S`, the loop is free, and no other quick one is in the pool.
         """
         is_quick, started_s = client in self._quick_clients, time.monotonic()
         self._quick_clients.pop(client, None)
@@ -99,7 +100,10 @@ class _ResponseBody:
 
 
 class _DelayedTask:
-    """A task that starts after `_UNWATCHED_S`. Most statements end sooner, and save its cost."""
+    """An asyncio task that is created only after `_UNWATCHED_S`, unless it is cancelled first.
+
+    It is used to watch for a client's disconnection, which most statements end too soon to need.
+    """
 
     def __init__(self, run: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self._pending: asyncio.Handle | asyncio.Task[None]
@@ -174,9 +178,10 @@ class SqlRoute:
         scope: Scope,
         send: Send,
     ) -> None:
-        """Streams a response.
+        """Streams a response to the client.
 
-        If this raises, the stream lacks its end, so the client sees an error.
+        If this raises, the last HTTP chunk is never sent, so the client sees a broken transfer and
+        cannot mistake part of the rows for all of them.
         """
         loop = asyncio.get_running_loop()
         hang_up = partial(loop.call_soon_threadsafe, scope[ABORT])
@@ -268,7 +273,7 @@ def _parameter(value: object, number: int) -> Parameter:
 
 
 def _valid_text(text: str) -> str:
-    """Returns a string from JSON, unless it cannot be encoded as UTF-8."""
+    """Returns `text`, or raises `DataError` if a JSON escape left half a surrogate pair in it."""
     try:
         text.encode()
     except UnicodeEncodeError:

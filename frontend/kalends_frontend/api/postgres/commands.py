@@ -45,7 +45,10 @@ class End:
 
 
 class SavepointAction(enum.Enum):
-    """What a command does with a savepoint. Each name is also the command's tag."""
+    """What a command does with a savepoint.
+
+    A member's name is also the tag that CommandComplete carries for that command.
+    """
 
     SAVEPOINT = enum.auto()
     RELEASE = enum.auto()
@@ -80,7 +83,10 @@ class Show:
 
 @dataclass(frozen=True)
 class Unlisten:
-    """`UNLISTEN *`, which pools send between users of a connection. It has nothing to do."""
+    """`UNLISTEN *`, which connection pools send before they reuse a connection.
+
+    It is accepted and ignored, since Kalends has no LISTEN.
+    """
 
 
 @dataclass(frozen=True)
@@ -97,7 +103,10 @@ class Deallocate:
 
 @dataclass(frozen=True)
 class Declare:
-    """`DECLARE name CURSOR [WITH HOLD] FOR query`. The query starts at the offset `query_at`."""
+    """`DECLARE name CURSOR [WITH HOLD] FOR query`.
+
+    `query_at` is the position in the statement's text at which the query starts.
+    """
 
     name: str
     is_held: bool
@@ -278,8 +287,9 @@ class CommandParser(Parser):
         return Fetch(self._identifier(), count)
 
     def _identifier(self) -> str:
-        """Reads a name, in lower case unless it is quoted, so that it can match a name in a
-        message.
+        """Reads a name, in lower case unless it is quoted.
+
+        Protocol messages name statements and portals exactly, so `CLOSE C1` must look for `c1`.
         """
         is_quoted, name = self.token.kind is TokenKind.QUOTED, self.name()[:_MAX_NAME_CHARACTERS]
         return name if is_quoted else name.lower()

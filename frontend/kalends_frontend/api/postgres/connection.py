@@ -45,7 +45,7 @@ class PgConnection:
     def serve(self) -> None:
         """Answers messages until the client leaves.
 
-        After an error, the extended protocol skips to Sync.
+        After an error in the extended protocol, messages are ignored until the next Sync.
         """
         is_skipping = False
         try:
@@ -190,9 +190,10 @@ class PgConnection:
         self._send_description(prepared.described, ())
 
     def _describe_portal(self, portal: Portal) -> None:
-        """Sends a portal's columns.
+        """Sends the description of a portal's result columns.
 
-        A query is started for this, as it is about to run, but a write is not.
+        A SELECT without INTO is started to learn them, since Execute is about to follow. A write is
+        not, since Describe must change nothing.
         """
         prepared = portal.prepared
         self._make_current(prepared)

@@ -27,7 +27,7 @@ from kalends_frontend.sql.syntax import Parameter
 
 _PIECE_BYTES = MIB
 _ROW_BYTES = 256
-"""A generous guess at the size of a row, by which a small cursor is told from a large one."""
+"""A generous guess at the size of a row, for estimating the memory that an idle portal holds."""
 _MEMORY_SHARE = 256
 """A connection's prepared statements may take 1/256 of the node's memory, as may its portals."""
 
@@ -41,7 +41,10 @@ class PreparedStatement:
     offset: int = 0
     """Where the statement starts in the text that the client sent."""
     described: tuple[ResultColumn, ...] | None = None
-    """The columns that the client was last told of, and so will read the rows as."""
+    """The result columns last described to the client, or None if none have been.
+
+    The client will decode the rows by these types.
+    """
 
     @property
     def size(self) -> int:
@@ -56,7 +59,10 @@ class Portal:
     prepared: PreparedStatement
     values: Sequence[Parameter] = ()
     formats: tuple[bool, ...] = ()
-    """Which columns the client wants in binary, in the short form that `expand_formats` takes."""
+    """Whether the client wants each column in binary.
+
+    With no entry, all are text. A single entry applies to all.
+    """
     value_bytes: int = 0
     is_held: bool = False
     """Whether the portal outlives its transaction, as a cursor declared WITH HOLD does."""
@@ -70,9 +76,10 @@ class Portal:
     """The wait for the client to ask for more rows, during which the portal can be cut off."""
 
     def track_idleness(self, stalls: StallMonitor) -> None:
-        """Lets the portal be cut off while idle, if another request needs what it holds.
+        """Lets `stalls` cancel the portal between fetches, to free its memory or admission slot.
 
-        Call this once it has started.
+        That happens only when resources are short, never for idleness alone. Call this after the
+        portal's statement has started.
         """
         self._idle = stalls.wait(self.cancellation, lambda: None, is_timed=False)
         self._begin_idling()
@@ -114,8 +121,9 @@ class Portal:
         self._unsent = None
 
     def encode(self, batch: pa.RecordBatch) -> bytes:
-        """Returns the batch as DataRow messages, unless its types are not those that the client was
-        told.
+        """Returns the batch as DataRow messages.
+
+        Raises `PgError` if its column types differ from those that were described to the client.
         """
         assert self.tagged is not None
         result = self.tagged.result
@@ -146,7 +154,7 @@ def _matches_description(
 class PortalRunner:
     """The prepared statements and portals of one connection, by name, and the code that runs them.
 
-    The statement and the portal whose name is empty are each replaced by the next.
+    The name "" is PostgreSQL's unnamed statement or portal, and a new one replaces the old.
     """
 
     def __init__(
@@ -164,7 +172,10 @@ class PortalRunner:
             running.cancellation.cancel(reason)
 
     def prepare(self, name: str, prepared: PreparedStatement) -> None:
-        """Keeps a prepared statement, unless its name is taken or the connection has too many."""
+        """Keeps a prepared statement.
+
+        Raises if its name is taken or the connection has too many.
+        """
         if name:
             if name in self._statements:
                 problem = f"The statement {_quoted(name)} exists. DEALLOCATE it first."
@@ -184,7 +195,7 @@ class PortalRunner:
         self._statements.pop(name, None)
 
     def open(self, name: str, portal: Portal) -> None:
-        """Keeps a portal, unless its name is taken or the connection has too many."""
+        """Keeps a portal. Raises if its name is taken or the connection has too many."""
         if name and name in self._portals:
             raise PgError(
                 SqlState.DUPLICATE_PORTAL, f"The cursor {_quoted(name)} exists. CLOSE it."
@@ -275,7 +286,11 @@ class PortalRunner:
             self._running = outer
 
     def _check_limits(self, limit: str, things: str, sizes: list[int]) -> None:
-        """Refuses statements or portals of these sizes if they are too many or too large."""
+        """Raises `LimitError` if a connection's statements or portals are too many or too large.
+
+        `sizes` has the bytes of each, `limit` names the field of `Limits` that bounds their number,
+        and `things` is what the error calls them.
+        """
         what, remedy = f"of this connection's {things}", "Close some"
         self._limits.check(limit, len(sizes), f"The number {what}", remedy)
         size = _MEMORY_SHARE * sum(sizes)

@@ -78,10 +78,9 @@ class PgServer:
             return list(self._clients)
 
     def _listen(self) -> None:
-        """Accepts clients.
+        """Accepts clients, and cancels the statements of those that have hung up.
 
-        Also cancels the statements of those that have hung up, since their own threads are not
-        reading.
+        A connection's own thread cannot notice a hang-up while it is running a statement.
         """
         arrivals, watched_at = select.poll(), time.monotonic()
         arrivals.register(self._socket, select.POLLIN)
@@ -154,10 +153,10 @@ class PgServer:
         return client.connection
 
     def _database(self, startup: messages.Startup) -> str:
-        """Returns the database to connect to.
+        """Returns the name of the database that a new connection uses.
 
-        A client that was given none asks for its user's name or for `postgres`. Unless a database
-        has that name, it gets the default one.
+        A client whose user chose no database asks for "", `postgres` or the user's name. These mean
+        the default database, unless one really has that name.
         """
         name = startup.parameters.get("database", "")
         is_a_guess = name in ("", "postgres", startup.parameters.get("user"))

@@ -31,7 +31,7 @@ from kalends_frontend.sql.syntax import Parameter
 from kalends_frontend.statements import Statements
 
 NO_CALENDAR = Calendar(UTC, Precision.NS)
-"""The calendar of a result that has no timestamps."""
+"""A placeholder calendar, for a result that has no timestamps to format."""
 
 _MAY_HAVE_WRITTEN = (OutcomeUnknownError, CancelledError, InternalError)
 _COLUMNS_OF_WRITES = {("CREATE", "TOKEN"): (ResultColumn("token", STRING),)}
@@ -261,8 +261,9 @@ class PgSession:
             raise PgError(SqlState.BAD_SETTING, message + "other.table.")
 
     def _set_modes(self, modes: commands.TransactionModes, *, is_default: bool) -> list[str]:
-        """Applies the modes to the block, or to the session if `is_default`, and returns any
-        warnings.
+        """Applies the modes to the open transaction, and returns warnings for the client.
+
+        With `is_default`, they become the session's default for later transactions instead.
         """
         if modes.is_read_only is not None:
             if is_default:
@@ -274,9 +275,10 @@ class PgSession:
         return []
 
     def _end(self, block: TransactionBlock, commits: bool) -> str:
-        """Ends the block, and returns the command's tag.
+        """Ends a transaction block, and returns `COMMIT` or `ROLLBACK` for CommandComplete.
 
-        A rollback raises if the block has written.
+        A block that has failed is rolled back even if `commits`. A rollback raises if the block has
+        written, since no write can be undone.
         """
         self.transaction = None
         if commits and not block.has_failed:

@@ -62,9 +62,9 @@ class PgStatement:
         return not (self.command or self.only_reads or self.words[0] in _MAINTENANCE)
 
     def tag(self, rows: int) -> str:
-        """Returns the tag for CommandComplete.
+        """Returns the tag for CommandComplete, such as `SELECT 3` if `rows` is 3.
 
-        A DELETE has no count, as it does not count what it hides.
+        A DELETE's tag has no count, since it logs a tombstone and never counts the rows.
         """
         verb = self.words[0]
         if verb in _QUERIES:

@@ -1,7 +1,7 @@
-"""Transaction blocks, for the drivers that open one unasked.
+"""Transaction blocks, for the drivers that send BEGIN without being asked to.
 
-Each write is final when it is acknowledged. A block only counts its writes, so that a rollback
-which would have to undo one fails, and never passes for having done so.
+Each write is final when it is acknowledged, even within a block. A block only counts its writes, so
+that a ROLLBACK after one fails, rather than let the client believe that it was undone.
 """
 
 from typing import NamedTuple
@@ -65,7 +65,10 @@ class TransactionBlock:
 
 
 def refuse_to_undo(writes: int, since: str) -> None:
-    """Raises if a rollback would have to undo any writes. `since` names the point to return to."""
+    """Raises `PgError` unless `writes`, the number that a rollback would have to undo, is 0.
+
+    `since` is what the error calls the point to return to, such as `BEGIN`.
+    """
     if writes:
         raise PgError(
             SqlState.NOT_SUPPORTED,

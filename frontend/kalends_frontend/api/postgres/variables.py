@@ -78,7 +78,10 @@ class SessionVariables:
     given: Mapping[str, str] = field(default_factory=dict)
 
     def setting(self, spelled: str, value: str) -> Self:
-        """Returns a copy with the variable set, or raises if the name or the value is not valid."""
+        """Returns a copy with one variable set, or raises if the name or the value is not valid.
+
+        `spelled` is the variable's name as the client wrote it, in any case and perhaps an alias.
+        """
         name = _ALIASES.get(spelled.lower(), spelled.lower())
         if len(value) > _MAX_VALUE_CHARACTERS:
             raise _refusal(spelled, value, f"Use at most {_MAX_VALUE_CHARACTERS:,} characters")
@@ -97,7 +100,7 @@ class SessionVariables:
         return replace(self, given={**self.given, name: value})
 
     def resetting(self, spelled: str, initial: "SessionVariables") -> Self:
-        """Returns a copy in which the variable is as in `initial`."""
+        """Returns a copy in which the variable named `spelled` is as it is in `initial`."""
         name = _ALIASES.get(spelled.lower(), spelled.lower())
         if name not in KNOWN:
             Settings.parse("", {name: ""})  # refuses it, and suggests another
@@ -121,7 +124,10 @@ class SessionVariables:
         return Settings.parse(database, {n: v for n, v in self.given.items() if n in NAMES})
 
     def shown(self, default_zone: str) -> dict[str, str]:
-        """Returns the value of each variable, by its name in lower case."""
+        """Returns the value of each variable, by its name in lower case.
+
+        `default_zone` is the time zone to show if the session has set none.
+        """
         settings = self.settings("")
         zone = (settings.time_zone or Zone.named(default_zone)).name
         switches = vars(settings.switches)
@@ -149,7 +155,7 @@ def _in_our_terms(name: str, value: str) -> str:
 
 
 def _other_sign(sign: str) -> str:
-    """Flips the sign of an offset, since POSIX counts hours west of Greenwich."""
+    """Flips the sign of a UTC offset, since POSIX writes the zone `+02` as `UTC-2`."""
     return "-" if sign == "+" else "+"
 
 

@@ -46,9 +46,10 @@ class PgChannel:
         return self._read_small()
 
     def read_message(self) -> tuple[bytes, bytes | None]:
-        """Returns a message's kind and body.
+        """Returns a message's kind byte and its body.
 
-        A body past `max_sql_bytes` is discarded, and given as None.
+        A body that is over `max_sql_bytes` by more than 10,000 bytes is discarded, and given as
+        None.
         """
         kind, size = self._read(1), self._read_size()
         if size <= self._limits.max_sql_bytes + _MAX_OPENING_BYTES:
@@ -93,8 +94,10 @@ class PgChannel:
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
     def close(self) -> None:
-        """Closes the socket once the client has closed its end, since a reset could lose the last
-        error.
+        """Sends what is buffered, waits up to `_LINGER_S` for the client to hang up, and closes.
+
+        Closing with input unread would reset the connection, and the client could then lose the
+        last error that it was sent.
         """
         with suppress(OSError), self._socket:
             self.deadline = time.monotonic() + _LINGER_S

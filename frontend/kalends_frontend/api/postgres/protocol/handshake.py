@@ -15,7 +15,7 @@ from kalends_frontend.api.postgres.protocol.replies import Authentication
 TOKEN_USER = "token"
 """The user name for logging in with a token.
 
-It is sent as a plain password, as only its hash is kept.
+The token is sent as a plain password, since the server keeps only its hash, which SCRAM cannot use.
 """
 
 _MECHANISM = "SCRAM-SHA-256"
@@ -30,9 +30,10 @@ _EXTENSION = "_pq_."
 def greet(
     channel: PgChannel, tls: ssl.SSLContext | None
 ) -> messages.Startup | messages.CancelRequest:
-    """Negotiates TLS, and returns the client's first real message.
+    """Negotiates TLS, and returns the startup message or cancel request that follows.
 
-    A cancel request needs no TLS, which most clients send it without: its key is its proof.
+    If `tls` is given, a startup message without TLS is refused. A cancel request is not, since most
+    clients send it unencrypted, and the secret key in it shows who sent it.
     """
     asked = set()
     while isinstance(first := messages.opening(channel.read_opening()), messages.EncryptionRequest):

@@ -1,4 +1,4 @@
-"""Decodes the messages that a PostgreSQL client sends. Any bytes give a message or a `PgError`."""
+"""Decodes the messages that a PostgreSQL client sends. Malformed bytes raise only `PgError`."""
 
 import struct
 from collections.abc import Callable
@@ -98,7 +98,7 @@ class Flush:
 
 @dataclass(frozen=True)
 class Sync:
-    """A message that ends a run of the extended protocol, and is answered with ReadyForQuery."""
+    """A message that ends a series of extended-protocol messages. ReadyForQuery answers it."""
 
 
 Opening: TypeAlias = Startup | EncryptionRequest | CancelRequest
@@ -106,7 +106,7 @@ Message: TypeAlias = Query | Parse | Bind | Describe | Execute | Close | Flush |
 
 
 class FieldReader:
-    """A cursor over the body of one message, which reads its fields in order."""
+    """Reads the fields of one message's body, in order."""
 
     def __init__(self, data: bytes) -> None:
         self._data, self._at = data, 0
@@ -141,8 +141,9 @@ class FieldReader:
         return tuple(one() for _ in range(self.number("H")))
 
     def choice(self, size: int, no: bytes, yes: bytes, what: str) -> bool:
-        """Reads `size` bytes that must equal `no` or `yes`, and returns whether they
-        equal `yes`.
+        """Reads `size` bytes, and returns True if they equal `yes` or False if they equal `no`.
+
+        Any others are a protocol violation, whose message says that they are not `what`.
         """
         if (given := self.take(size)) not in (no, yes):
             raise violation(f"{given!r} is not {what}")
@@ -180,9 +181,9 @@ def message(kind: bytes, data: bytes) -> Message:
 
 
 def expand_formats(formats: tuple[bool, ...], count: int) -> tuple[bool, ...]:
-    """Returns whether each of `count` values is binary.
+    """Returns whether each of `count` values is binary, from the formats in a Bind message.
 
-    No format means text, and a single one applies to all.
+    If `formats` is empty, all are text. If it has one entry, that applies to all.
     """
     if len(formats) <= 1:
         return (any(formats),) * count

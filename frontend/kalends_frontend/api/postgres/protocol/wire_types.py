@@ -77,7 +77,7 @@ def modifier_of(type_: Type) -> int:
 
 
 def spelled(wire: WireType, modifier: int) -> str:
-    """Returns a type's name in SQL, such as `numeric(18,3)`."""
+    """Returns a type's name in SQL, such as `numeric(18,3)`. `modifier` is from `modifier_of`."""
     if wire is not NUMERIC or modifier < _MODIFIER_BASE:
         return wire.sql_name
     return "numeric({},{})".format(*divmod(modifier - _MODIFIER_BASE, 1 << 16))
