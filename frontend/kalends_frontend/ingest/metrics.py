@@ -1,4 +1,4 @@
-"""The metrics of writes, which count one table's rows at a time."""
+"""The metrics of writes. A request that writes to three tables counts as three writes."""
 
 import time
 from collections.abc import Iterator

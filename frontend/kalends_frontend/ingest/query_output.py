@@ -23,9 +23,10 @@ from kalends_frontend.sql.syntax import TableName
 
 
 def target_of(context: Context, name: TableName, outputs: Sequence[OutputColumn]) -> Table:
-    """Returns the table of that name or else, with the id 0, a draft of the one to create.
+    """Returns the table that a query's rows go into, or one with the id 0 if it must be created.
 
-    In a draft, the query's tags and group keys are the tags.
+    A new table has a column for each output. Those that the query selects as tags or groups by
+    become its tags, except `time`.
     """
     if table := context.find_table(name):
         return table
@@ -43,7 +44,11 @@ def target_of(context: Context, name: TableName, outputs: Sequence[OutputColumn]
 
 
 def target_columns(table: Table, outputs: Sequence[OutputColumn]) -> list[Column]:
-    """Returns the table's column for each output, matched by name, or raises if one won't fit."""
+    """Returns the table's column for each output, matched by name.
+
+    Raises `SemanticError` if a column is missing or named twice, if a required `time` is not given,
+    or if a timestamp meets any type but a timestamp or a string.
+    """
     columns = [column_named(table, output.name) for output in outputs]
     if len(set(columns)) < len(columns):
         twice = next(column.name for column in columns if columns.count(column) > 1)

@@ -1,7 +1,8 @@
 """Reads a client's Arrow IPC stream into plain, valid arrays.
 
-Arrow can say much in few bytes, by compression, dictionaries, views and columns of NULLs. Each of
-these is measured before it is expanded, so memory stays within the limits of a write.
+A small stream can expand to a huge table, through compression, dictionaries, string views and
+columns of NULLs. Each of these is measured before it is expanded, so memory stays within the limits
+of a write.
 """
 
 import struct
@@ -27,7 +28,7 @@ _MESSAGE_HEADER, _DICTIONARY_DATA, _BATCH_BUFFERS, _BATCH_COMPRESSION = 2, 1, 2,
 def inflated_bytes(stream: bytes, limits: Limits) -> int:
     """Returns a stream's size once decompressed, from its headers alone.
 
-    Raises if that is past the limit.
+    Raises `LimitError` if that, or the size as sent, is past `max_write_bytes`.
     """
     limits.check("max_write_bytes", len(stream), "The size of this write", _SMALLER)
     with _as_data_errors():
@@ -117,7 +118,10 @@ def _decoded(chunk: pa.DictionaryArray, kind: pa.DataType) -> pa.Array:
 
 
 def _text_bytes(name: str, column: pa.ChunkedArray, limits: Limits) -> int:
-    """Returns the size of a column's strings once expanded, and refuses any that is too long."""
+    """Returns the bytes in a column's strings once dictionaries and views are expanded.
+
+    That is 0 for a column of another type. Raises if a string is past `max_string_bytes`.
+    """
     if _plain_type(name, column.type) != pa.string():
         return 0
     lengths = pa.chunked_array(map(_lengths, column.chunks), pa.int64())
@@ -157,8 +161,9 @@ def _message_bytes(message: pa.ipc.Message) -> int:
 
 
 def _follow(flatbuffer: memoryview, table: int, slot: int) -> int:
-    """Returns the position that a field of a FlatBuffers table points to, or 0 if the field is
-    absent.
+    """Returns the position that a field of a FlatBuffers table points to, or 0 if it is absent.
+
+    `table` is the table's position in `flatbuffer`, and `slot` is the field's number in the schema.
     """
     vtable = table - _number(flatbuffer, "<i", table)
     entry = 4 + 2 * slot

@@ -1,1 +1,1 @@
-"""Delivery of checked rows to datanodes: `writer` shards them, and `dispatcher` sends them."""
+"""Sends checked rows to datanodes: `writer` splits them by region, and `dispatcher` calls."""

@@ -44,14 +44,16 @@ class WriteContext:
         self.maybe_stored = False
         """Whether some region may have stored its share."""
         self.oldest_kept: dict[int, int] = {}
-        """By table id, the earliest time that a datanode would take, once one has refused expired
-        rows.
+        """By table id, the earliest time that the next try may write.
+
+        A table is here only after a datanode has refused some of its rows as expired.
         """
 
     @contextmanager
     def reporting_unknown_outcome(self) -> Iterator[None]:
-        """Once any row may be stored, turns each error into one that gives the request id to retry
-        under.
+        """Turns an error in the `with` block into `OutcomeUnknownError` if rows may be stored.
+
+        Its message gives the request id under which the client can safely send the write again.
         """
         try:
             yield
@@ -66,7 +68,7 @@ class WriteContext:
 
 @dataclass
 class _Delivery:
-    """One datanode's share of one try, and what became of it."""
+    """The regions that one datanode is sent in one try of a write, and how that call ended."""
 
     datanode: str
     region_ids: list[int]
@@ -85,9 +87,10 @@ class _RecentRequest:
 
 
 class _RecentIds:
-    """The requests that may have stored rows through this frontend.
+    """The recent requests that may have stored rows through this frontend, by request id.
 
-    A datanode knows only the ids of its own regions, and other rows may go to another datanode.
+    It catches an id that is reused for other rows. Datanodes check that too, but each knows only
+    the ids that reached its own regions, and the other rows may go to a different datanode.
     """
 
     def __init__(self) -> None:
@@ -107,9 +110,7 @@ class _RecentIds:
 
 
 class WriteDispatcher:
-    """Makes the calls that take a write or a delete to datanodes, and retries those that can
-    succeed.
-    """
+    """Sends writes and deletes to datanodes, and retries after errors that a failover may cure."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -125,10 +126,11 @@ class WriteDispatcher:
         request_for: _MakeRequest,
         context: WriteContext,
     ) -> None:
-        """Returns once every region has taken its share. `request_for` makes the message for some
-        regions.
+        """Sends a write or a delete to these regions, and returns once all have accepted it.
 
-        Raises `StaleCatalogError` only if the table has changed.
+        `request_for` takes the ids of one datanode's regions, and makes the message for that
+        datanode. A change of primary is retried here, so `StaleCatalogError` means that the table
+        has changed.
         """
         key = catalog.databases[table.database].id, type(request_for([])), context.id
         if earlier := self._recent.get(key):
@@ -206,8 +208,10 @@ class WriteDispatcher:
 
 
 def _retry_rank(error: Error) -> tuple[bool, bool]:
-    """Orders errors: first those that a retry cannot cure, and then those of a datanode that may be
-    gone.
+    """Returns a sort key that puts first the error which decides whether a write is retried.
+
+    Errors that a retry cannot cure come first. Within each group, a datanode's failure to answer
+    comes before the rest.
     """
     return isinstance(error, failover.TRANSIENT_ERRORS), not isinstance(error, rpc.NoAnswerError)
 
@@ -215,9 +219,10 @@ def _retry_rank(error: Error) -> tuple[bool, bool]:
 def _wait_to_retry(
     error: Error, backoff: failover.FailoverBackoff, catalog: Catalog, table: Table
 ) -> Catalog:
-    """Waits, and returns the catalog to route the next try by.
+    """Pauses after a failed try of a write, and returns the catalog to route the next by.
 
-    Raises if the rows are not worth resending.
+    Raises if no failover can cure `error` or the time for retries is up, and raises
+    `StaleCatalogError` if the table has been changed or dropped.
     """
     newer = backoff.wait(catalog, error) if isinstance(error, failover.TRANSIENT_ERRORS) else None
     if newer is None:

@@ -20,11 +20,14 @@ from kalends_frontend.ingest.metrics import counting_write
 from kalends_frontend.ingest.schema import evolution
 
 _RETRY_MARGIN_MS = 1_000
-"""An allowance for the rows that expire between a datanode's refusal and the next try."""
+"""Added to the earliest time that a datanode accepts, after it refuses expired rows.
+
+Without it, more rows could expire before the next try arrived, and that would be refused too.
+"""
 
 
 class RowWriter:
-    """The last step of every write and delete on a frontend."""
+    """Sends checked rows, or deletions, to a table's regions. Every write and delete ends here."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -33,8 +36,9 @@ class RowWriter:
         self.clock = SteadyClock()
 
     def oldest_kept(self, catalog: Catalog, table: Table, context: WriteContext) -> int:
-        """Returns the earliest time that the table's ttl lets be written, or `MIN_TICKS` if there
-        is none.
+        """Returns the earliest time, in ticks, that a row may have and not be expired already.
+
+        That is `MIN_TICKS` if the table's rows do not expire.
         """
         retention = table.retention
         if retention == Retention():

@@ -80,20 +80,23 @@ class _ValueSource:
 
 
 class _NextUse(NamedTuple):
-    """The next good row that gives an unknown column. These sort by row, in a heap."""
+    """The next good row in which one `_ValueSource` names a column that the table lacks.
+
+    A heap of these visits such rows in order.
+    """
 
     row: int
     source: int
-    """The position of the values in the list of unknown ones."""
+    """The index of the `_ValueSource` in the list of those that name no existing column."""
     place: int
-    """The position of `row` among the rows that give those values."""
+    """The index of `row` among the good rows that have a value in that `_ValueSource`."""
 
 
 class LineBinding:
-    """One table's lines, checked against its columns. All the checks run when the binding is made.
+    """One table's lines, checked against its columns. The constructor runs all the checks.
 
-    The table may be a draft. Bad lines are added to `refusals`, and new columns are listed in
-    `added`. A *row* here is a position in `points`.
+    The table need not be created yet. Bad lines are added to `refusals`, and new columns are listed
+    in `added`. A *row* here is a position in `points`.
     """
 
     def __init__(
@@ -111,7 +114,10 @@ class LineBinding:
         self._good = np.ones(len(points.lines), np.bool_)
         self._sources: dict[Column, list[_ValueSource]] = defaultdict(list)
         self._taken: dict[Column, Mask] = {}
-        """For a column with several sources, the positions that the earlier ones fill."""
+        """Which series or rows already have a value, for a column with several `_ValueSource`s.
+
+        It catches a line that gives the column twice, as `v=1,v=2i` does.
+        """
         self.added: list[Column] = []
 
         self._time = self._read_times(time_context)
@@ -140,7 +146,7 @@ class LineBinding:
     def rows(self) -> Rows:
         """Returns the rows of the good lines, with defaults applied.
 
-        No two of their series are equal.
+        Each distinct set of tag values is listed as one series, however the lines spelled it.
         """
         tags: dict[str, pa.Array] = {}
         fields: dict[str, pa.Array] = {}
@@ -218,7 +224,10 @@ class LineBinding:
             yield _ValueSource(name, kind, False, rows, values, raw)
 
     def _check(self, source: _ValueSource) -> None:
-        """Refuses the lines whose values would be bad in any table."""
+        """Refuses the lines whose values would be bad in any table.
+
+        Those are values that are unreadable, too long, given twice on a line, or named `time`.
+        """
         unreadable = partial(field_types.why_unreadable, kind=source.kind)
         self._refuse_values(source, nulls_in(source.values), unreadable)
         if source.name.casefold() == TIME:
@@ -232,7 +241,10 @@ class LineBinding:
             self._refuse_values(source, np.flatnonzero(too_long), lambda _: cause.message)
 
     def _check_new_name(self, name: str, rows: Callable[[], Positions]) -> None:
-        """Refuses the lines that would create a table or a column whose name is too long."""
+        """Refuses lines if `name`, of a new table or column, is past `max_name_bytes`.
+
+        `rows` is called only then, and returns the rows that use the name.
+        """
         if len(name.encode()) > self._limits.max_name_bytes:
             what = f"the length of the name {abbreviated(name)}"
             cause = self._limits.refusal("max_name_bytes", what, "Shorten it")
@@ -268,8 +280,9 @@ class LineBinding:
         earlier.append(source)
 
     def _by_row(self, tag: _ValueSource) -> _ValueSource:
-        """Returns a tag's values as if they were a field's, for a key column, which makes no
-        series.
+        """Returns a tag's values with one for each row, in place of one for each series.
+
+        This is for a key column that the lines write as a tag, since it is stored row by row.
         """
         places = np.full(len(self._points.keys), -1)
         places[tag.positions] = np.arange(len(tag.positions))
@@ -295,7 +308,11 @@ class LineBinding:
         )
 
     def _add_columns(self, unknown: Sequence[_ValueSource]) -> None:
-        """Adds the unknown columns, by visiting in order the good lines that name one."""
+        """Appends to `added` the columns that the sources in `unknown` name and the table lacks.
+
+        Each takes its type from the first good line that has it. A line that would take the table
+        past `max_columns` is refused.
+        """
         by_name: dict[str, list[_ValueSource]] = defaultdict(list)
         for source in unknown:
             by_name[source.name].append(source)
@@ -372,9 +389,10 @@ class LineBinding:
         self._refuse(self._rows_at(source, which), cause_on)
 
     def _refuse(self, rows: Positions, cause: Callable[[int], str]) -> None:
-        """Refuses those of the rows that are still good.
+        """Marks these rows as bad, and counts those that were good in the request's refusals.
 
-        `cause` is called only for the few that are reported.
+        `cause` takes a row and returns its error text. It is called only for the few that are
+        reported.
         """
         if len(rows := rows[self._good[rows]]):
             self._good[rows] = False
@@ -385,7 +403,11 @@ class LineBinding:
 def _distinct(
     tags: dict[str, pa.Array], series: Positions
 ) -> tuple[dict[str, pa.Array], Positions]:
-    """Merges series that were only spelled differently, as with their tags in another order."""
+    """Merges series that were only spelled differently, as with their tags in another order.
+
+    `tags` has each tag's value for each series, and `series` has each row's series. Returns both as
+    they are after the merge.
+    """
     if not tags:
         return tags, series
     columns = list(tags.values())

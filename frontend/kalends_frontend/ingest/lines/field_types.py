@@ -36,9 +36,10 @@ def read(texts: pa.BinaryArray, kind: Type) -> pa.Array:
 def for_column(
     values: pa.Array, raw: FieldValues, given: Type, wanted: Type, calendar: Calendar
 ) -> Converted:
-    """Converts a field's values to its column's type.
+    """Converts a field's values from the type `given` by their spelling to the column's, `wanted`.
 
-    A quoted value is text, so it never becomes a number.
+    `raw` has their texts, so that a DECIMAL gets the exact digits. A value that does not fit
+    becomes NULL, and so does a quoted one in a numeric column, even `"1"`.
     """
     if given == wanted:
         return Converted(values)
@@ -50,7 +51,10 @@ def for_column(
 
 
 def guess_units_ns(counts: Ticks) -> NDArray[np.int64]:
-    """Returns, for each time, the coarsest unit in which it lies within about 158 years of 1970."""
+    """Guesses whether each time counts seconds, ms, µs or ns, and returns that unit in ns.
+
+    It picks the coarsest unit that puts the time within about 158 years of 1970, or else ns.
+    """
     magnitudes = np.abs(counts.astype(np.float64))
     steps = np.searchsorted([5e9, 5e12, 5e15], magnitudes, side="right")
     return np.array([10**9, 10**6, 10**3, 1])[steps]

@@ -32,7 +32,11 @@ class ExtractedTag(NamedTuple):
 
 
 class _Matches(NamedTuple):
-    """The series keys that have a tag, and the span of that tag in each, with its comma."""
+    """Where one tag occurs in an array of series keys.
+
+    `rows` are the series keys that have it. `starts` and `ends` bound each `,name=value` in the
+    bytes of the whole array.
+    """
 
     rows: Positions
     starts: Positions
@@ -53,9 +57,9 @@ class KeyTags:
         self._measurements = {name: pa.array(own) for name, own in measurements.items()}
 
     def extract(self, series_keys: pa.BinaryArray) -> tuple[pa.BinaryArray, list[ExtractedTag]]:
-        """Returns the series keys without the key tags, and those tags.
+        """Returns the series keys without the tags that name key columns, and those tags' values.
 
-        Lines are positions in `series_keys`.
+        In each `ExtractedTag`, `lines` are positions in `series_keys`, not line numbers.
         """
         extracted = []
         for name in self._labels:
@@ -74,8 +78,9 @@ class KeyTags:
         return series_keys, extracted
 
     def _find(self, series_keys: pa.BinaryArray, name: str) -> _Matches:
-        """Finds the first well-formed mention of the tag in each series key whose table has it as a
-        key.
+        """Finds the first `,name=value` in each series key whose table has `name` as a key column.
+
+        A series key is passed over if that value is empty or has an unescaped `=`.
         """
         text, edges, label = bytes_of(series_keys), _edges(series_keys), self._labels[name]
         commas = np.flatnonzero(text == _COMMA)
@@ -106,9 +111,9 @@ NO_KEY_TAGS = KeyTags({})
 
 
 def of(tables: Iterable[Table]) -> KeyTags:
-    """Returns the key tags for lines that name these tables.
+    """Returns a `KeyTags` for the key columns of these tables.
 
-    The same key columns give the same object.
+    It is cached, so tables with the same names and key columns usually give the same object.
     """
     keys = ((table.name, tuple(c.name for c in table.keys)) for table in tables if table.keys)
     return _cached(tuple(keys))
@@ -122,9 +127,9 @@ def _cached(keys: tuple[tuple[str, tuple[str, ...]], ...]) -> KeyTags:
 def attach(
     extracted: Sequence[ExtractedTag], lines: Positions, points: Mapping[str, Points]
 ) -> None:
-    """Gives the points their extracted tags, as fields.
+    """Adds the tags that `KeyTags.extract` took out to the `fields` of the points, in place.
 
-    `lines` has the line number of each series key.
+    `lines` has the line number of each series key that `extract` was given.
     """
     for name, rows, texts in extracted:
         numbers = lines[rows]

@@ -120,7 +120,10 @@ class LineParser:
     def _parse_block(
         self, body: bytes, start: int, end: int, line: int, key_tags: KeyTags, exact: ExactLines
     ) -> _ParsedBlock:
-        """Parses a block with `fast_lines`, and gives `exact` the lines that it cannot take."""
+        """Parses `body[start:end]` with `fast_lines`, leaving the irregular lines to `exact`.
+
+        `line` is the number of the block's first line.
+        """
         data = np.frombuffer(body, np.uint8, end - start, start)
         fast = FastLines(data, self._keys, self._limits, key_tags)
         within_strings = np.zeros(len(fast.line_starts), np.bool_)
@@ -136,7 +139,11 @@ class LineParser:
         return _ParsedBlock(fast.points(line, within_strings), max(end, reached), next_line)
 
     def _check(self, measurement: str, parts: PointsByMeasurement) -> None:
-        """Refuses early what binding would refuse only after much work."""
+        """Raises `LimitError` if the lines so far name too many tables or have too many cells.
+
+        Only the newest part of `measurement` is counted for cells. The whole request's cells are
+        counted later, and this saves parsing the rest of one that is bound to fail.
+        """
         check_tables(len(parts), self._limits)
         check_cells(parts[measurement][-1].cell_count, self._limits)
 

@@ -17,7 +17,10 @@ MAX_REPORTED_LINES = 20
 
 FIELD_TYPES = (DOUBLE, BOOLEAN, BIGINT, UBIGINT, STRING, STRING)
 FLOAT, TRUTH, SIGNED, UNSIGNED, QUOTED, TAGGED = range(len(FIELD_TYPES))
-"""How a value is written. `TAGGED` is as a tag's, whether or not it names a series."""
+"""The ways to write a value: `1.5`, `true`, `1i`, `1u`, `"text"`, and as a tag.
+
+`TAGGED` also covers a key column that a line writes among its tags.
+"""
 _SUFFIXES = {ord("i"): SIGNED, ord("u"): UNSIGNED} | dict.fromkeys(b"tTfFeE", TRUTH)
 KINDS_BY_LAST_BYTE = bytes(_SUFFIXES.get(byte, FLOAT) for byte in range(256))
 """The kind of an unquoted value, indexed by its last byte: `i` gives `SIGNED`."""
@@ -43,8 +46,9 @@ class FieldValues:
         texts: pa.BinaryArray | Callable[[], pa.BinaryArray],
         values: pa.Array | None = None,
     ) -> None:
-        """Takes the texts, or a function that cuts them if the parser has read the `values`
-        already.
+        """Takes each value's line number and text, and the parsed `values` if there are any yet.
+
+        `texts` may be a function, which is called only if the texts turn out to be needed.
         """
         self.lines = lines
         """Each value's line number, in ascending order.
@@ -74,7 +78,7 @@ class Points:
 
     @property
     def cell_count(self) -> int:
-        """The size of a table that has a column for the time, and for every tag and field."""
+        """The number of lines times the number of columns: the time, and every tag and field."""
         return len(self.lines) * (1 + self.keys.tag_count + len(self.fields))
 
     @staticmethod

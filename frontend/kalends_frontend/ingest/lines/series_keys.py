@@ -32,9 +32,9 @@ class TagValues(NamedTuple):
 
 
 class SeriesKeys(tuple[SeriesKey, ...]):
-    """Distinct series keys.
+    """A tuple of distinct series keys.
 
-    What is derived from them is cached, since one set may serve many requests.
+    Its properties are cached, since many requests may bring the same keys and share one tuple.
     """
 
     @cached_property
@@ -73,8 +73,9 @@ class SeriesKeys(tuple[SeriesKey, ...]):
 
     @cached_property
     def are_alike(self) -> bool:
-        """Whether all the keys name the same tags in the same order, so that no two spell one
-        series.
+        """Whether all the keys name the same tags in the same order.
+
+        If not, two keys may be one series, as `m,a=1,b=2` and `m,b=2,a=1` are.
         """
         return len({key.names for key in self}) <= 1
 

@@ -25,9 +25,9 @@ def default_of(column: Column, now: int) -> pa.Scalar:
 class DefaultFiller:
     """Applies a table's defaults to the columns of one write.
 
-    The default of a field of a keyed table is deferred to the region, which applies it only to a
-    new row, so that a correction which leaves the field out keeps its stored value. A continuous
-    query replaces whole rows, so its table defers none.
+    If the table has a key, a field's default is not filled in here but put in `deferred`. The
+    region applies it only to a new row, so a correction that leaves the field out keeps the stored
+    value. Nothing is deferred for a continuous query's target, whose rows are replaced whole.
     """
 
     def __init__(self, table: Table, now: int) -> None:
@@ -36,7 +36,10 @@ class DefaultFiller:
         """The defaults that the region is to apply, each as an array of one value."""
 
     def fill(self, arrays: dict[str, pa.Array], column: Column, length: int) -> None:
-        """Gives the column's default to its NULLs in `arrays`, or to all rows if it is absent."""
+        """Puts the column's default in place of its NULLs in `arrays`, or else in `deferred`.
+
+        If `arrays` lacks the column, all `length` rows count as NULL.
+        """
         values = arrays.get(column.name)
         if values is not None and not values.null_count:
             return
@@ -74,7 +77,11 @@ def rows_of(
 
 
 def requirement(column: Column, table: Table) -> str:
-    """Returns the end of a sentence about a row that lacks the column's value, with what to do."""
+    """Returns the end of an error message about a row that lacks a required column's value.
+
+    It names the column, and says why it is required and what to do. It can follow words such as
+    "The rows leave out".
+    """
     reason = "is in the key of" if column.is_tag or column.is_key else "is NOT NULL in"
     return (
         f"{names.quote(column.name)}, which {reason} {names.quote(table.name)}. "

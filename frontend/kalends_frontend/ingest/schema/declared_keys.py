@@ -11,11 +11,11 @@ from kalends_common.catalog.versions import ClusterVersion
 
 
 def is_ambiguous(columns: Sequence[Column], to_come: int = 0) -> bool:
-    """Returns whether a new table of these columns must keep every row, unless it is given a
-    primary key.
+    """Returns whether a new table has `time`, no tag, and two or more other columns.
 
-    A time and one value make a series. With several values and no tag, any might be what tells two
-    rows apart. `to_come` counts the fields that will be added once their types are known.
+    Such a table gets no key unless one is declared, and keeps every row: any of those columns might
+    be what tells two rows at one time apart. With only one, `time` is the key. `to_come` counts
+    further fields, which will be added once their types are known.
     """
     has_time = any(column.name == TIME for column in columns)
     return has_time and len(columns) + to_come > 2 and not any(column.is_tag for column in columns)
@@ -33,8 +33,9 @@ def creation_warnings(table: Table) -> list[str]:
 
 
 def why_no_new_tag(table: Table) -> str | None:
-    """Returns why a write may not add a tag to the table, to follow the tag's name, or None if it
-    may.
+    """Returns why a write may not add a tag to the table, or None if it may.
+
+    The text is the rest of an error message that starts with the tag's name.
     """
     name = names.quote(table.name)
     if table.keeps_every_row:
@@ -48,8 +49,10 @@ def why_no_new_tag(table: Table) -> str | None:
 
 
 def check_version(catalog: Catalog, table: Table) -> None:
-    """Refuses, until the cluster version allows it, a table that a node of the first release would
-    misread.
+    """Raises if the table needs a newer cluster version than the cluster has reached.
+
+    It needs `DECLARED_KEYS` if it keeps every row, or has a PRIMARY KEY, NOT NULL, DEFAULT or bare
+    DECIMAL, since a node of the first release would misread those.
     """
     if table.keeps_every_row:
         what = "A table with neither a TAG nor a PRIMARY KEY keeps every row, which"

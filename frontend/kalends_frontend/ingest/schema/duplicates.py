@@ -36,7 +36,10 @@ class Duplicates(NamedTuple):
 
 
 class _Overwritten(NamedTuple):
-    """The rows whose value for a field gives way to a different one, and the rows that win."""
+    """The rows of a write whose value for `field` is replaced by a later row with the same key.
+
+    `losers` has their positions, and `winners` that of the row whose different value each gets.
+    """
 
     field: Column
     losers: Positions
@@ -44,7 +47,10 @@ class _Overwritten(NamedTuple):
 
 
 def find(table: Table, rows: Rows) -> Duplicates | None:
-    """Returns the rows that share a key, if any do. No two series of `rows` may be equal."""
+    """Returns the rows that share a key, or None if none do.
+
+    `rows` must list each set of tag values as only one series, since series are compared by number.
+    """
     if not table.is_keyed or len(rows) < 2:
         return None
     hashes = rows.series.astype(np.uint64) * _MIXER + rows.time.view(np.uint64)
@@ -67,15 +73,15 @@ def find(table: Table, rows: Rows) -> Duplicates | None:
 
 
 def count_overwritten(table: Table, rows: Rows) -> int:
-    """Returns how many rows lose a value to a later row with the same key."""
+    """Counts the rows with a field that a later row with the same key sets to another value."""
     losers = [each.losers for each in _overwritten(table, rows)]
     return len(np.unique(np.concatenate(losers))) if losers else 0
 
 
 def check_agree(table: Table, rows: Rows, calendar: Calendar) -> None:
-    """Refuses two rows that share a key and give a field different values.
+    """Raises `DataError` if two rows share a key and give a field different values.
 
-    A NULL gives no value.
+    A NULL conflicts with nothing.
     """
     for field, losers, winners in _overwritten(table, rows):
         pair = int(losers[0]), int(winners[0])
@@ -97,9 +103,9 @@ def key_of(table: Table, rows: Rows, row: int, calendar: Calendar) -> str:
 
 
 def _slots(hashes: NDArray[np.uint64]) -> NDArray[np.int64]:
-    """Returns each hash's slot in a table of flags.
+    """Reduces each hash to `_SLOT_BITS` bits, as an index into an array of flags.
 
-    Rows that merely share a slot are told apart later.
+    Different hashes can share a slot, so the caller must still compare the rows.
     """
     return ((hashes * _MIXER) >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
 

@@ -1,9 +1,8 @@
-"""Keeps InfluxDB's retention policies in separate tables, since in InfluxDB each has its own
-points.
+"""Keeps InfluxDB's retention policies in separate tables, as in InfluxDB each has its own points.
 
 A table belongs to the first policy that writes to it. If `cpu` belongs to `autogen`, lines for
-`cpu` under `weekly` go to the table `weekly.cpu`. A table that SQL or the first release made
-belongs to no policy, so its writers go on into it whichever policy they name.
+`cpu` under `weekly` go to the table `weekly.cpu`. A table that SQL or the first release made starts
+with no policy, so the first write that names one goes into it, whichever that is.
 """
 
 from collections.abc import Callable
@@ -16,8 +15,10 @@ DEFAULT_POLICY = "autogen"
 
 
 def in_force(catalog: Catalog, policy: str) -> str:
-    """Returns the policy, or "" while the cluster may have a node that would forget a table's
-    policy.
+    """Returns the retention policy to write under: `policy`, or "" to ignore policies.
+
+    They are ignored below the cluster version `DECLARED_KEYS`, since a node of the first release
+    would not store a table's policy.
     """
     return policy if catalog.has_reached(ClusterVersion.DECLARED_KEYS) else ""
 

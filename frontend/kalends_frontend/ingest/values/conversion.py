@@ -25,7 +25,10 @@ _MAX_SHOWN_LENGTH = 60
 
 
 class ScaledTimes(NamedTuple):
-    """Times in a database's ticks, with masks of those that the ticks cannot hold."""
+    """Times converted to a database's ticks, with masks of those that did not convert.
+
+    `too_fine` marks the times that fall between two ticks, and `too_far` those out of range.
+    """
 
     ticks: Ticks
     too_fine: Mask
@@ -56,7 +59,10 @@ def convert(values: pa.Array, kind: Type, calendar: Calendar) -> Converted:
 
 
 def to_ticks(counts: Ticks, unit_ns: int | NDArray[np.int64], precision: Precision) -> ScaledTimes:
-    """Converts counts of a unit, or of a unit for each count, to ticks."""
+    """Converts times to ticks from counts of a unit that is `unit_ns` nanoseconds long.
+
+    `unit_ns` is one number for all the counts, or an array with one for each.
+    """
     factor = np.maximum(unit_ns // precision.nanos_per_tick, 1)
     divisor = np.maximum(precision.nanos_per_tick // unit_ns, 1)
     ticks = counts // divisor
@@ -65,12 +71,15 @@ def to_ticks(counts: Ticks, unit_ns: int | NDArray[np.int64], precision: Precisi
 
 
 def refuse_rounded(column: Column, converted: Converted) -> Converted:
-    """Makes NULL each value that lost digits, if the column is one that refuses rounding."""
+    """Makes NULL each value that lost digits, if the column was declared as a bare `DECIMAL`."""
     return Converted(numbers.unrounded(converted)) if column.refuses_rounding else converted
 
 
 def misfit_message(column: Column, calendar: Calendar) -> str:
-    """Returns the words that follow a value which did not fit the column, with what to do."""
+    """Returns the end of an error message about a value that does not fit the column.
+
+    The caller puts the value first. The text begins "does not fit", and says what to do.
+    """
     remedy = "Correct the value, or write it to a column of another type"
     if column.refuses_rounding:
         remedy = (

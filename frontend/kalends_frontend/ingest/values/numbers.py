@@ -68,10 +68,11 @@ def from_text(texts: pa.Array, kind: Type) -> Converted:
 
 
 def from_text_of_doubles(texts: pa.Array, nearest: pa.Array, kind: Type) -> Converted:
-    """Returns what `from_text` does, but sooner, given that `nearest` is `parse_doubles(texts)`.
+    """Returns the same as `from_text`, but faster, given that `nearest` is `parse_doubles(texts)`.
 
-    No two numbers of up to 15 digits have the same nearest double. So if a short text and some
-    multiple of a DECIMAL's last digit have the same one, they are equal.
+    For a DECIMAL, it scales and rounds the doubles, and checks that each result converts back to
+    the same double. That is exact for texts of up to 15 characters, since no two numbers of up to
+    15 digits have the same nearest double. In any other case it calls `from_text`.
     """
     if (
         kind.kind is Kind.DECIMAL
@@ -90,8 +91,10 @@ def from_text_of_doubles(texts: pa.Array, nearest: pa.Array, kind: Type) -> Conv
 
 
 def from_number(values: pa.Array, kind: Type) -> Converted:
-    """Converts numbers exactly, except that a DECIMAL rounds, and reads a float by its shortest
-    digits.
+    """Converts numbers to a numeric type. One that the type cannot hold exactly becomes NULL.
+
+    The exception is a DECIMAL, which rounds to its scale. It reads a float by its shortest digits,
+    so the double nearest 0.1 becomes exactly 0.1.
     """
     if values.type == kind.arrow:
         return Converted(values)
@@ -154,8 +157,10 @@ def _parse_decimals(texts: pa.Array, kind: Type) -> Converted:
 
 
 def _round(plain: pa.StringArray, kind: Type) -> tuple[pa.Array, Mask]:
-    """Rounds by cutting the text and adding a unit, since Arrow's `round` is wrong for some wide
-    decimals.
+    """Rounds texts such as `-1.255` to a DECIMAL, and also returns which of them lost digits.
+
+    It cuts the text at the scale, and steps away from zero if the next digit is 5 or more. Arrow's
+    own `round` is wrong for some wide decimals.
     """
     parts = pc.extract_regex(plain, rf"^(?P<kept>[^.]+(?:\.[0-9]{{0,{kind.scale}}})?)(?P<lost>.*)")
     kept, lost = parts.flatten()
