@@ -42,10 +42,10 @@ class Settings:
     query_timeout_ms: int = 300_000
     """How long a SELECT, INSERT, DELETE or EXPLAIN may run. 0 means no limit."""
     dynamic_filter_wait_ms: int = 100
-    """How long a scan waits for a join's filter before it starts without."""
+    """How long a scan waits for a join's dynamic filter before it starts unfiltered."""
     switches: Switches = Switches()
     principal: Principal = ANONYMOUS
-    """Who is asking. The listener sets this, and the text of a request never can."""
+    """The authenticated user. Only the server sets this, never a setting that a client sends."""
 
     def calendar(self, database: Database) -> Calendar:
         """Returns the calendar of the session's zone, at the database's precision."""

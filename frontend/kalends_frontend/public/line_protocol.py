@@ -80,7 +80,7 @@ class ParsedBlock:
 
     @cached_property
     def continuation_lines(self) -> Positions:
-        """The further lines that points run into, because their strings hold line feeds."""
+        """The numbers of the lines that continue a point after a line feed in a quoted string."""
         breaks: Counter[int] = Counter()
         for part in self._parts():
             for key, cells in part.fields.items():
@@ -127,7 +127,10 @@ class ParsedBlock:
 
 
 class OfflineParser:
-    """Parses the blocks of one file. A line with no time gets the time when this was created."""
+    """Parses one file of line protocol, a block at a time, with no cluster.
+
+    Every line without a time gets the same one: the moment at which the parser was created.
+    """
 
     def __init__(self, calendar: Calendar) -> None:
         self._parser, self._calendar, self._arrival_ns = LineParser(_LIMITS), calendar, now_ns()

@@ -1,4 +1,4 @@
-"""Converts values to a column's type as a write does, with a write's words for what goes wrong."""
+"""Converts values to a column's type as a write does, and gives the same errors and warnings."""
 
 from kalends_frontend.ingest.values.conversion import (
     abbreviated,

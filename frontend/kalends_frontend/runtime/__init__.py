@@ -1,5 +1,5 @@
-"""What a statement runs in, whoever asked for it: a user, or the config leader.
+"""The setting in which a statement runs, whether a user or the config leader asked for it.
 
-`request` ties one statement to the frontend's shared services, `running` lists the statements
-under way, and `monitoring` counts, logs and traces each of them.
+`request` ties one statement to the frontend's shared services, `running` lists the statements under
+way, and `monitoring` counts, logs and traces each of them.
 """

@@ -69,7 +69,10 @@ class StatementMonitor:
         return statement
 
     def follow(self, result: Result) -> Result:
-        """Returns the result, wrapped to end the statement when its rows end or are dropped."""
+        """Returns the result, wrapped so that the statement is reported once its rows are all read.
+
+        It is reported sooner if reading them fails, or if the request is cancelled.
+        """
         if result.columns:
             self._has_rows_to_come = True
             self._request.cancellation.on_cancel(self._abandon)

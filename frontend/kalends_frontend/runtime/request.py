@@ -42,9 +42,9 @@ class Services:
 
 @dataclass(frozen=True)
 class Request:
-    """All about one statement that stays the same, however often it is planned and run.
+    """One statement's text, parameters, settings and id, which stay the same across its retries.
 
-    Each attempt takes a `context` to bind in and an `execution` to run in, on its own catalog.
+    Each attempt calls `context` to bind and `execution` to run, with the catalog of that attempt.
     """
 
     services: Services
@@ -52,7 +52,7 @@ class Request:
     settings: Settings
     parameters: Sequence[Parameter] = ()
     cancellation: Cancellation = field(default_factory=Cancellation)
-    """The request's maker cancels this when done, which frees all that the request holds."""
+    """Whoever made the request cancels this when done with it, to free all that it holds."""
     stats: QueryStats = field(default_factory=QueryStats)
     now_ns: int = field(default_factory=clock.now_ns)
     """The value of `now()` throughout the statement."""
@@ -72,7 +72,10 @@ class Request:
 
     @cached_property
     def write_context(self) -> WriteContext:
-        """The statement's identity as a write, under which a retry takes effect once."""
+        """The request id and fingerprint of the statement's write, and whether rows may be stored.
+
+        All attempts share it, so that the write takes effect only once.
+        """
         fingerprint = Fingerprint.of(self.text.encode(), self.settings.time_zone, *self.parameters)
         return WriteContext(self.settings.request_id or self.id, fingerprint)
 
@@ -93,8 +96,10 @@ class Request:
         )
 
     def execution(self, catalog: Catalog) -> Execution:
-        """Returns a new attempt, with its own query id so that nothing of an earlier one reaches
-        it.
+        """Returns an `Execution` for one attempt to run the statement.
+
+        Each gets its own query id, so that it is never confused with an earlier attempt's scans and
+        dynamic filters.
         """
         query_id = f"{self.id}-{next(_ATTEMPTS)}"
         cancellation = self.cancellation.child()

@@ -37,7 +37,10 @@ class RunningQueries:
     def add(
         self, id_: str, settings: Settings, text: str, now_ns: int, cancellation: Cancellation
     ) -> None:
-        """Lists a statement until it is cancelled, as every statement is when it is done."""
+        """Lists a statement as running until its `cancellation` is cancelled.
+
+        That also happens when a statement ends normally, so there is no call to remove one.
+        """
         with self._lock:
             self._statements[id_] = _RunningQuery(settings, text, now_ns, cancellation)
         cancellation.on_cancel(lambda: self._remove(id_))
@@ -84,7 +87,8 @@ def ask_frontends(
 ) -> Iterator[tuple[str, Any]]:
     """Calls every frontend at once, and yields each one's name and answer.
 
-    A frontend that does not answer is taken to run nothing, and so is only a warning.
+    `method` picks the gRPC method from a stub. A frontend that does not answer is left out, and
+    reported through `warn`.
     """
     stub = cluster.member.channels.stub
     calls = {

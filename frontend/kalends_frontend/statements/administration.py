@@ -41,7 +41,10 @@ def kill(request: Request, context: Context, statement: syntax.Kill) -> None:
 
 
 def retire_node(request: Request, context: Context, statement: syntax.RetireNode) -> None:
-    """Starts moving a datanode's regions away, and returns at once. `system.regions` follows it."""
+    """Starts moving a datanode's regions to other nodes, and returns at once.
+
+    `system.regions` shows the progress.
+    """
     name = names.match(statement.name, context.catalog.nodes) or statement.name
     request.cluster.change(lambda stub: stub.RetireNode, placement_pb2.RetireNodeRequest(name=name))
 
@@ -52,7 +55,10 @@ def remove_node(request: Request, context: Context, statement: syntax.RemoveNode
 
 
 def set_(context: Context, statement: syntax.Set) -> None:
-    """Refuses SET, since to accept it would let the next query run silently in the wrong zone."""
+    """Refuses SET over HTTP or gRPC, where no session keeps a setting for the next request.
+
+    If it were accepted, the next query would silently run without it, such as in the wrong zone.
+    """
     option = statement.option
     with context.at(option.at):
         Settings.parse(context.database.name, {option.name: option.text})

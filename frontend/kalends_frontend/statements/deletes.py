@@ -27,7 +27,7 @@ _MAX_DELETIONS = 10_000
 
 
 class _Deletion(NamedTuple):
-    """The rows at some times that meet all of some conditions."""
+    """A part of a DELETE: the rows whose time is in `times` and that meet all the `conditions`."""
 
     times: Ranges
     conditions: tuple[Expression, ...]
@@ -97,10 +97,10 @@ def _intersect(deletions: Sequence[_Deletion]) -> _Deletion:
 
 
 def _decompose(condition: Expression, table: Table, *, negated: bool) -> list[_Deletion]:
-    """Returns deletions whose union is the rows that meet the condition, or else its negation.
+    """Returns deletions that together cover the rows for which the condition is true.
 
-    `(site = 'a' OR time < t1) AND time >= t0` gives two: site 'a' from t0 on, and every series in
-    [t0, t1).
+    With `negated`, they cover those for which it is false. `(site = 'a' OR time < t1) AND time >=
+    t0` gives two: site 'a' from t0 on, and every series in [t0, t1).
     """
     ranges, is_exact = time_ranges(condition, Ref(TIME, TIMESTAMP), negated=negated)
     if is_exact:

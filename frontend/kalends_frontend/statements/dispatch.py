@@ -28,7 +28,10 @@ from kalends_frontend.statements.explain import explain
 from kalends_frontend.statements.plan_cache import PlanCache
 
 _DataStatement = syntax.Select | syntax.Insert | syntax.Delete | syntax.Explain
-"""The statements that run on the cached catalog, and under `query_timeout`."""
+"""The statements that read or write rows, and run under `query_timeout`.
+
+They start from the frontend's cached catalog, while all others first fetch the newest.
+"""
 
 _ClusterStatement = (
     syntax.CreateDatabase | syntax.DropDatabase | syntax.RetireNode | syntax.RemoveNode
@@ -91,7 +94,7 @@ class Statements:
         return result or Result(context.calendar, warnings=context.warnings)
 
     def _run_select(self, request: Request, catalog: Catalog, statement: syntax.Select) -> Result:
-        """Runs a SELECT that only reads, and so may be run again for want of memory."""
+        """Runs a SELECT without INTO, which is safe to retry if the engine runs out of memory."""
         context = request.context(catalog)
         privileges.check(request, context, statement)
         result = self._memory.run_with_retry(
@@ -130,7 +133,10 @@ class Statements:
 
 
 def _run_utility(request: Request, context: Context, statement: Statement) -> Result | None:
-    """Runs any statement but a data statement. Returns None if it has no rows to give."""
+    """Runs any statement but a SELECT, INSERT, DELETE or EXPLAIN of a query.
+
+    Returns None for one that gives no rows, such as CREATE TABLE.
+    """
     if isinstance(statement, UserStatement):
         return users.run(request, context, statement)
     match statement:

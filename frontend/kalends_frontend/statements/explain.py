@@ -150,7 +150,7 @@ class _Explainer:
         )
 
     def _label(self, labels: dict[Ref, str]) -> str:
-        """Remembers the text for each of these columns, and returns them all as a list."""
+        """Remembers the text to show for each column, and returns the texts joined by commas."""
         self._labels |= {ref.name: label for ref, label in labels.items()}
         return _listed(labels.values())
 

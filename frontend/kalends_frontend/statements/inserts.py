@@ -78,7 +78,12 @@ def select_into(
 
 
 def _with_key_of(query: Query, draft: Table) -> Table:
-    """Returns a new target table, with as much of a key as the query's rows are known to have."""
+    """Returns the table that SELECT INTO is to create, with a key to suit the query's rows.
+
+    If `draft` has tags, a source's key columns stay key columns where they are part of what makes
+    the rows unique. If it has `time`, no tag and two or more fields, it keeps every row, unless the
+    query's rows are grouped by `time` or known to be unique in it.
+    """
     key = unique_key(query.plan) or []
     pairs = list(zip(query.columns, draft.columns, strict=True))
     if draft.tags:

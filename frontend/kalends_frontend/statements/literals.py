@@ -58,7 +58,11 @@ def _value(binder: ExpressionBinder, column: Column, node: Node) -> Value:
 
 
 def _number(context: Context, column: Column, value: Value) -> Value:
-    """Returns a value as a number of the column's type. Rounding it warns, or else is refused."""
+    """Returns a value as a number of the column's type, or raises `DataError` if it is too large.
+
+    A value with too many decimal places is rounded with a warning, or refused if the column was
+    declared as a bare `DECIMAL`.
+    """
     type_ = column.type
     if isinstance(value, str):
         parsed = numeric(Literal(value, STRING), f"A {type_}")

@@ -1,9 +1,10 @@
-"""Remembers parsed statements by their text, and plans whose literals are parameters.
+"""Caches parsed statements by their text, and plans in which WHERE's literals are parameters.
 
-A dashboard asks one question again and again, of other times and series. So the literals of WHERE
-are parameters, and all the other text is the plan's key. Each WHERE is bound anew every time, so no
-check of the binder is skipped, and a plan is used again only if the result differs in nothing that
-a rule looked at. A new plan and a cached one then take the same last steps.
+A dashboard repeats one query with other times and series. So the literals of WHERE become
+parameters, and the rest of the text is the cache key. Each WHERE is bound anew every time, so no
+check of the binder is skipped. A plan is reused only if the new WHERE has the same shape and types,
+and the same value for each literal that a planner rule read. New or cached, the plan then has its
+literals filled in and its scans pruned by them.
 """
 
 import functools
@@ -53,7 +54,10 @@ class _Entry:
     warnings: Sequence[str]
     """The warnings from binding the statement, apart from its WHERE clauses."""
     nodes: int
-    """How many nodes the rest of the statement counts against the limit on its expansion."""
+    """How many expression nodes the statement has outside its WHERE clauses, once expanded.
+
+    They are counted again on each reuse, so that the limit on a statement's size still holds.
+    """
 
 
 class PlanCache:
@@ -66,9 +70,9 @@ class PlanCache:
         self._entries: LRUCache[Hashable, _Entry] = LRUCache(_MAX_ENTRIES)
 
     def statement(self, text: str) -> Statement:
-        """Returns the text's syntax tree.
+        """Returns the text's syntax tree, from a cache unless the text is past `_MAX_CHARACTERS`.
 
-        One with parameters is parsed once for all their values.
+        `$1` stays a placeholder in the tree, so one tree serves all values of the parameters.
         """
         return self._parse_short(text) if len(text) <= _MAX_CHARACTERS else self._parse(text)
 
@@ -105,12 +109,22 @@ class _WhereBinder:
         self._nodes = [select.where for select in selects if select.where is not None]
         self.warnings: list[str] = []
         self._own_context = replace(context, warnings=self.warnings)
-        """A copy of the context, which keeps what binding them finds, such as a use of `now()`."""
+        """A copy of the statement's context, used only to bind its WHERE clauses.
+
+        So their warnings, or a use of `now()` in them, are not recorded against the cached plan.
+        """
         self.are_separable = True
-        """Whether each WHERE could be bound alone, as one with a subquery cannot."""
+        """Whether every WHERE could be bound apart from its statement.
+
+        One with a subquery cannot.
+        """
 
     def arguments_for(self, entry: _Entry) -> Arguments | None:
-        """Returns the clauses' literals as the entry's arguments, or None if its plan won't fit."""
+        """Binds the WHERE clauses, and returns their literals as arguments for a cached plan.
+
+        Returns None if binding fails, or if the clauses differ from the entry's in shape, in type,
+        or in a value that planning read.
+        """
         try:
             self._own_context.count_node(entry.nodes)
             return arguments_for(entry.conditions, list(map(self._bind, entry.names, self._nodes)))
@@ -118,7 +132,10 @@ class _WhereBinder:
             return None
 
     def plan(self, execution: Execution, select: Select) -> tuple[_Entry, Arguments]:
-        """Plans with parameters in place of the clauses' literals, and returns their values too."""
+        """Plans a SELECT with parameters in place of the literals in its WHERE clauses.
+
+        Returns the cache entry, and the values that this statement gives those parameters.
+        """
         context = self._context
         names: list[_WhereScope] = []
         written: list[Expression] = []
@@ -162,7 +179,11 @@ def _filtered_selects(select: Select) -> list[Select]:
 
 
 def _key(context: Context, filtered: Sequence[Select], switches: Switches) -> Hashable | None:
-    """Returns all that a plan is made from but WHERE's literals, or None if that is too long."""
+    """Returns a plan's cache key, or None if the text and parameters are past `_MAX_CHARACTERS`.
+
+    The key has all that the plan depends on, except the literals in the WHERE clauses of the
+    SELECTs in `filtered`.
+    """
     text, rest, outlines, position = context.text, [], [], 0
     if len(text) + len(repr(context.parameters)) > _MAX_CHARACTERS:
         return None
@@ -181,9 +202,10 @@ def _key(context: Context, filtered: Sequence[Select], switches: Switches) -> Ha
 
 
 def _can_be_kept(context: Context, entry: _Entry) -> bool:
-    """Returns whether a plan would be the same another time, and is small enough to cache.
+    """Returns whether a plan may be cached.
 
-    With several scans, a plan depends on how large their tables are now.
+    It must be repeatable, as one with `now()` outside WHERE is not, and list at most `_MAX_BUCKETS`
+    buckets. It must also have at most one scan: with more, a plan depends on the tables' sizes.
     """
     buckets = sum(len(op.buckets) for op in operators(entry.plan.plan) if isinstance(op, Bucket))
     return context.is_repeatable and len(context.scans) <= 1 and buckets <= _MAX_BUCKETS

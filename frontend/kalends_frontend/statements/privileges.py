@@ -1,6 +1,6 @@
-"""The right that each statement needs. One that is not listed needs ADMIN ON *.
+"""Checks the right that each kind of statement needs. A kind not listed here needs ADMIN ON *.
 
-This is beside READ on each table that it reads, which the binder checks as it finds them.
+A statement also needs READ on each table that it reads, which the binder checks.
 """
 
 from contextlib import suppress
@@ -86,7 +86,11 @@ def _check(request: Request, context: Context, statement: syntax.Statement) -> N
 
 
 def _check_own(context: Context, user: str | None) -> None:
-    """Allows a change of credentials by their user or an administrator, but not with a token."""
+    """Raises `ForbiddenError` unless the principal may change the password or tokens of `user`.
+
+    It must be that user, and must not have signed in with a token. `user` is None if there is no
+    such user or token. Administrators are exempt, since `check` passes them without calling this.
+    """
     principal = context.principal
     if user != principal.name:
         principal.check(context.catalog, Right.ADMIN, None)

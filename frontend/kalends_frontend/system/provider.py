@@ -68,10 +68,11 @@ class SystemTables:
 
 
 def _row_filter(context: Context, table: str, columns: Sequence[str]) -> Callable[[_Row], bool]:
-    """Returns the test for which rows of a system table the user sees.
+    """Returns a function that says whether the user may see a row of the system table `table`.
 
-    Raises if the user could see none, so that they need not be fetched. A table that no rule fits
-    needs ADMIN ON *.
+    `columns` names the row's values. Raises `ForbiddenError` if the user may not read the table at
+    all, so that no rows are fetched. A table whose rows belong to no user or database needs ADMIN
+    ON *.
     """
     principal, catalog = context.principal, context.catalog
     if principal.is_administrator(catalog):

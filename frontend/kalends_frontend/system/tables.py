@@ -158,7 +158,10 @@ def _regions(cluster: Cluster, context: Context) -> _Rows:
 
 
 def _region_state(catalog: Catalog, database: Database, region: Region, up: set[str]) -> str:
-    """Returns a region's `state`, given the datanodes that are up and have not failed it."""
+    """Returns a region's `state` in `system.regions`, such as `ready` or `degraded`.
+
+    `up` names the datanodes that are up and do not report this region as failed.
+    """
     if region.primary not in up or len(region.in_sync & up) < database.majority:
         return "unavailable"
     if len(region.replicas & up) < database.replicas:
@@ -225,7 +228,10 @@ def _visible_tables(cluster: Cluster) -> list[Table]:
     is_ordered=BOOLEAN,
 )
 def _files(cluster: Cluster, context: Context) -> _Rows:
-    """Lists only the session's database, since the files' times are ticks of its precision."""
+    """Yields the rows of `system.files`, for the session's database only.
+
+    A file's times are in its own database's ticks, and would be misread at another precision.
+    """
     catalog = cluster.member.refresh()
     regions = catalog.database(context.database.name).regions
     request = datanode_pb2.ListFilesRequest(catalog_version=catalog.version)

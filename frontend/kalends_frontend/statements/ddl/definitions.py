@@ -20,7 +20,8 @@ from kalends_frontend.statements.literals import column_of_values
 def columns_of(context: Context, statement: syntax.CreateTable) -> tuple[Column, ...]:
     """Returns the columns that a CREATE TABLE defines, with its PRIMARY KEY applied.
 
-    The key's columns become tags if none is declared a TAG, and otherwise key columns.
+    If the table declares no TAG, the primary key's columns other than `time` become tags. If it
+    declares any, the rest of them become key columns.
     """
     columns = [column_of(context, definition) for definition in statement.columns]
     if statement.primary_key is None:

@@ -27,7 +27,10 @@ DEFAULT_FRESHNESS_MS = 5_000
 
 
 def create(request: Request, context: Context, statement: syntax.CreateDynamicTable) -> None:
-    """Nobody can read it before it is filled. If this frontend dies first, another fills it."""
+    """Creates a dynamic table and fills it, or drops it again if filling fails.
+
+    Nobody can read the table before it is filled. If this frontend dies first, another fills it.
+    """
     with if_not_exists(statement.if_not_exists):
         if found := context.catalog.find_table(context.database, statement.name):
             raise AlreadyExistsError(
@@ -62,7 +65,7 @@ def drop(request: Request, context: Context, statement: syntax.DropDynamicTable)
 
 
 def explain(request: Request, context: Context, statement: syntax.ExplainDynamicTable) -> Result:
-    """How it is kept, and then the plan of its query."""
+    """Returns how a dynamic table is kept up to date, its key, and then the plan of its query."""
     if isinstance(statement.table, str):
         table = status.find(context, statement.table)
         body = Body.stored(context, table)

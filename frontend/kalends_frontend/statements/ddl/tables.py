@@ -71,7 +71,7 @@ def add_column(request: Request, context: Context, statement: syntax.AddColumn) 
 
 
 def set_options(request: Request, context: Context, statement: syntax.SetOptions) -> None:
-    """Changes a table's ttl. Rows that have expired stay so, even if it grows."""
+    """Changes a table's ttl. A longer ttl does not bring back rows that have already expired."""
     table = context.table(statement.table)
     if table.dynamic:
         check_writable(table)

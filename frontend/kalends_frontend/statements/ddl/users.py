@@ -1,4 +1,7 @@
-"""CREATE, ALTER and DROP USER, tokens, grants and owners. Secrets are hashed first."""
+"""CREATE, ALTER and DROP USER, tokens, grants and owners.
+
+A password or a token is hashed here, before it is sent to the config nodes.
+"""
 
 import pyarrow as pa
 
