@@ -19,8 +19,11 @@ def checked(
 ) -> Iterator[pa.Table]:
     """Yields the pieces of a write, and raises `DataError` before a piece that has a conflict.
 
-    Data that is in memory is checked whole before the first piece is yielded. A stream may not fit
-    in memory, so each of its pieces is compared only with the one before.
+    A conflict is two rows that share a key and give a field different values. `find_key` gives the
+    names of the table's key columns, for rows of a schema.
+
+    Data that `is_in_memory` is checked whole before the first piece is yielded. A stream may not
+    fit in memory, so each of its pieces is compared only with the one before.
     """
     if is_in_memory:
         every = list(pieces)
@@ -40,7 +43,10 @@ def checked(
 
 
 def _check_agree(rows: pa.Table, key: Sequence[str]) -> None:
-    """Refuses two rows that share a key and give a field different values. NULL is no value."""
+    """Raises `DataError` if two rows share a key and give a field different values.
+
+    A NULL conflicts with no value. An empty `key` means that the table has none.
+    """
     if not key:
         return
     suspects = _with_repeated_hash(rows, key)
@@ -53,9 +59,10 @@ def _check_agree(rows: pa.Table, key: Sequence[str]) -> None:
 
 
 def _with_repeated_hash(rows: pa.Table, key: Sequence[str]) -> pa.Table:
-    """Returns every row that shares its key with another, and by chance perhaps a few more.
+    """Returns every row that shares its key with another, and perhaps a few whose hashes collide.
 
-    The hash keeps the order of times, so rows that come in that order are quick to sort.
+    Repeats are found by sorting a hash of the key. Time is the hash's most significant part, so
+    rows that come in order of time are quick to sort.
     """
     radix = 2 * len(rows) + 1  # It is above every code, and odd so that overflow loses no bits.
     hashes = pa.scalar(0, pa.int64())

@@ -131,13 +131,15 @@ class Connection:
     ) -> int:
         """Stores anything that Arrow can read, and returns the number of rows.
 
-        `tags` says which of the columns that this creates are tags. Large data goes in several
-        requests, each checked and stored before the next is sent. With `exact_names`, a name in
-        another letter case is another table or column. With `retention_policy`, the rows find
-        their table as that InfluxDB policy's lines do.
+        A table or column that is missing is created, and `tags` says which of the new columns are
+        tags. Large data goes in several requests, each checked and stored before the next is sent.
+        With `exact_names`, a name in another letter case is another table or column.
 
-        Two rows that share a key and disagree are refused. With `merge` the later wins, and a new
-        table has a key even without tags, both as in line protocol.
+        `retention_policy` names an InfluxDB policy. If `table` belongs to another policy, the rows
+        go to the table `policy.table` instead.
+
+        Two rows that share a key and give a field different values are refused. With `merge` the
+        later wins, and a new table has a key even without tags, both as in line protocol.
         """
         given = self._request_settings(settings)
 
@@ -186,10 +188,14 @@ class Connection:
     def subscribe(
         self, table: str, since: str | None = None, mode: str = "retract"
     ) -> Iterator[pa.RecordBatch]:
-        """Follows a derived table's changelog: `op`, the table's columns and `cursor`.
+        """Yields the changes to a derived table for ever: `op`, the table's columns and `cursor`.
 
-        It resumes by itself on another frontend, and raises once none has answered for `retry_s`.
-        To go on in a later process, store the last row's cursor and give it as `since`.
+        In the mode `retract`, a changed row comes as its old values and then its new ones. In
+        `upsert` it comes as the new ones alone, and in `append` it is an error.
+
+        If a frontend fails, the subscription resumes by itself on another, and raises once none has
+        answered for the connection's `retry_s`. To go on in a later process, store the last row's
+        cursor and give it as `since`. Without `since`, the changes add up to the whole table.
         """
         request = SubscribeRequest(
             database=self._database,

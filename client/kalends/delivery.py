@@ -6,8 +6,9 @@ import grpc
 def never_sent(error: grpc.RpcError) -> bool:
     """Returns True only if there was no connection on which to send the request.
 
-    gRPC tells this from a broken connection by its text alone. A text that is not known here counts
-    as "may have been sent", which is the safe answer.
+    gRPC gives the same status to a connection that was never made and to one that broke, so only
+    the error's text tells them apart. A text that is not known here counts as "may have been sent",
+    which is the safe answer.
     """
     return error.code() is grpc.StatusCode.UNAVAILABLE and (error.details() or "").startswith(
         ("failed to connect to all addresses", "errors resolving", "DNS resolution failed")

@@ -111,4 +111,4 @@ CODE_METADATA_KEY = "kalends-code"
 """The gRPC trailer that holds the code, since several codes share one gRPC status."""
 
 BUSY_METADATA_KEY = "kalends-busy"
-"""The gRPC trailer that marks a LIMIT as one that passes, like HTTP's 429."""
+"""The gRPC trailer that marks a LIMIT error as a temporary `BusyError`, like HTTP's 429."""

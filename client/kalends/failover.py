@@ -46,7 +46,11 @@ class FrontendPool:
     def call(self, work: Callable[[DatabaseServiceStub], _T], request_id: str) -> _T:
         """Runs `work` on each frontend in turn, until it succeeds or the time for retries is over.
 
-        `work` must be safe to repeat, as a request is that carries `request_id`.
+        Only an unavailable or busy node, or an unknown outcome, is retried. If no address has ever
+        answered, each is tried just once.
+
+        `work` must be safe to repeat, as a request with an id is. `request_id` is that id, which an
+        `OutcomeUnknownError` tells the user to send again.
         """
         first, deadline = self._current, None
         pause_s, maybe_done = _FIRST_PAUSE_S, False

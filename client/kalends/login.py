@@ -35,8 +35,8 @@ class Login:
     def authorization(self) -> str | None:
         """The value of the `authorization` header, or None if there are no credentials.
 
-        A token goes in the Basic scheme too, so no character of a mistyped one can spoil the
-        header.
+        A token is sent as a Basic password with no user. Basic is base64, so the header is valid
+        even if the token has a stray character, such as a newline.
         """
         if not (self.token or self.user):
             return None

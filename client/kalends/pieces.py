@@ -16,7 +16,8 @@ _BATCH_ROWS = 1 << 16
 def pieces(data: Any) -> Iterator[pa.Table]:
     """Yields the rows in order as at least one table, each within `MAX_BYTES` and `MAX_CELLS`.
 
-    The same data always gives the same pieces, so a retry sends each under the same request id.
+    A single row that is past those limits is a table of its own. The same data always gives the
+    same pieces, so a retry sends each under the same request id.
     """
     reader = _reader(data)
     schema = pa.schema(field.with_type(_sliceable(field.type)) for field in reader.schema)

@@ -72,9 +72,11 @@ def localize_parameters(values: Sequence[object], zone: Callable[[], tzinfo]) ->
 
 
 def localize_columns(data: Any, zone: Callable[[], tzinfo]) -> Any:
-    """Gives the session's zone to those datetimes in a dict of columns that Arrow would move.
+    """Gives the session's zone to the datetimes without one, in each column that needs it.
 
-    Data of any other kind is returned as it is.
+    `data` is a dict of columns; data of any other kind is returned as it is. A column needs the
+    zone if such a datetime has `fold` set, which Arrow drops, or if the column also has datetimes
+    with a zone, beside which Arrow takes the others for UTC.
     """
     if not isinstance(data, dict):
         return data

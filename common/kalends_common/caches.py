@@ -35,11 +35,11 @@ class SizedCache(Generic[_T]):
 
 
 class Memo(Generic[_T]):
-    """Remembers the results of a pure function of bytes. Only the keys count against the budget.
+    """A cache of the results of a pure function of bytes, which is emptied when it is full.
 
-    A write looks up thousands of series keys here, so this is a plain dict that starts afresh when
-    it is full: an LRU cache takes three times as long for each hit. Threads share it without a
-    lock, since a race can only repeat work or miscount a little.
+    Only the keys count against `max_key_bytes`. A write looks up thousands of series keys here, so
+    this is a plain dict: an LRU cache takes three times as long for each hit. Threads share it
+    without a lock, since a race can only repeat work or miscount a little.
     """
 
     def __init__(self, function: Callable[[bytes], _T], max_key_bytes: int) -> None:

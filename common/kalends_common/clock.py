@@ -26,7 +26,11 @@ def wall_ms() -> int:
 
 
 class SteadyClock:
-    """A `Clock` that follows the wall clock back, and never follows it in a jump ahead."""
+    """A `Clock` that steps back when the wall clock does, but ignores a step forward.
+
+    After a step forward it stays behind the wall clock, until the process restarts or the wall
+    clock steps back. So a clock that is set ahead by mistake does not expire rows early.
+    """
 
     def __init__(
         self, wall: Callable[[], int] = wall_ms, monotonic: Callable[[], int] = monotonic_ms

@@ -49,12 +49,18 @@ class Limits:
     )
 
     def check(self, name: str, amount: int, what: str, remedy: str) -> None:
-        """Refuses an `amount` past the limit called `name`. `what` says what was counted."""
+        """Raises `LimitError` if `amount` is greater than the limit called `name`.
+
+        `what` and `remedy` go in the message, as for `refusal`.
+        """
         if amount > getattr(self, name):
             raise self.refusal(name, what, remedy)
 
     def refusal(self, name: str, what: str, remedy: str) -> LimitError:
-        """Returns the error for passing the limit called `name`, with the `remedy` and its flag."""
+        """Returns the error for exceeding the limit called `name`.
+
+        It reads "<what> is past the limit <name> = <value>. <remedy>, or raise <flag>."
+        """
         flag = "--" + name.replace("_", "-")
         limit = getattr(self, name)
         return LimitError(

@@ -7,7 +7,10 @@ from kalends.errors import UnavailableError
 
 
 def listen(address: str) -> tuple[socket.socket, str]:
-    """Returns a socket that listens on `host:port`, and that address with the port it was given."""
+    """Returns a socket that listens on `host:port`, and the address with the port that was bound.
+
+    Port 0 means any free port.
+    """
     try:
         parts = urlsplit(f"//{address}")
         family = socket.AF_INET6 if ":" in (parts.hostname or "") else socket.AF_INET

@@ -73,7 +73,8 @@ def presentable(error: BaseException) -> Error:
 def redacted(statement: str) -> str:
     """Returns a statement without its password or token, so that it may be shown or kept.
 
-    It goes by words and not by grammar, so a mistyped statement is safe too.
+    All that follows the word PASSWORD is cut, if USER or ROLE came before it, and so is a token's
+    secret part. The statement is not parsed, so a mistyped one is safe too.
     """
     user = _USER.search(statement)
     password = _PASSWORD.search(statement, user.end()) if user else None

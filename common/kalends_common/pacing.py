@@ -1,7 +1,8 @@
 """Makes a long scan pause for a younger statement, which is likely to be shorter.
 
 The two would otherwise pass the GIL back and forth, and each pass costs the short one a sleep. A
-scan never waits for the statement that began it, which is older, and it keeps a share of its time.
+scan never waits for the statement that began it, which is older, and it runs for at least a quarter
+of the time however many statements arrive.
 """
 
 import threading
@@ -14,7 +15,10 @@ _PAUSED_PER_RUNNING = 3
 
 
 class ForegroundStatement(ContextDecorator):
-    """Marks the work on one statement, as a context or a decorator. Scans yield to the latest."""
+    """Marks the work on one statement, as a context manager or a decorator.
+
+    While the statement that began last is running, older scans pause in `ScanPacer.maybe_pause`.
+    """
 
     latest: "ForegroundStatement | None" = None
 
@@ -34,9 +38,10 @@ class ScanPacer:
         self._started_s = self._no_pause_before_s = monotonic()
 
     def maybe_pause(self) -> None:
-        """Waits until the latest statement ends, or is as old as the scan was when it began.
+        """Pauses the scan if a statement that began after it is running.
 
-        The caller must hold no lock.
+        The pause ends with that statement. It ends sooner once the statement has run for
+        `MAX_PAUSE_S`, or for as long as the scan had run before it. The caller must hold no lock.
         """
         statement = ForegroundStatement.latest
         if statement is None or not statement.running.locked():

@@ -75,7 +75,7 @@ class Authenticator:
     """
 
     def __init__(self, catalog: Callable[[], Catalog], *, needs_users: bool = False) -> None:
-        """A node that `needs_users` lets nobody in unnamed, even while there are no users."""
+        """With `needs_users`, credentials are required even while the catalog has no users."""
         self.catalog = catalog
         self._needs_users = needs_users
         self._key = secrets.token_bytes(32)
@@ -88,19 +88,27 @@ class Authenticator:
         self._known_addresses: FIFOCache[tuple[Verifier | None, str], None] = FIFOCache(
             _MAX_KNOWN_ADDRESSES
         )
-        """Each password's verifier, with an address from which that password has been given."""
+        """The set of (password's verifier, address) pairs that have signed in successfully."""
         self._known_addresses_lock = threading.Lock()
 
     @property
     def is_required(self) -> bool:
-        """False while there are no users, when any credentials are ignored."""
+        """Whether callers need credentials: the catalog has users, or `needs_users` is set.
+
+        If not, any credentials are ignored. Raises until the node has fetched a catalog.
+        """
         catalog = self.catalog()
         if not catalog.version:
             raise UnavailableError("This node has yet to join its cluster. Try again.")
         return self._needs_users or bool(catalog.users)
 
     def recognise(self, given: Credentials | None, caller: Caller = UNKNOWN) -> Principal | None:
-        """Returns the principal if that takes no pause or slow hash, and None otherwise."""
+        """Returns the principal if the credentials can be accepted without blocking.
+
+        That is so for a valid token, and for a password that has passed the slow hash before and
+        that the throttle need not delay. None means that the caller must go on to `pause_s` and
+        `verify`. Raises if credentials are required and none were given.
+        """
         if not self.is_required:
             return ANONYMOUS
         if given is None or not given.secret:
@@ -122,11 +130,18 @@ class Authenticator:
         return self.verify(given, caller)
 
     def pause_s(self, name: str, caller: Caller) -> float:
-        """Returns how long to wait before `verify`, whether the credentials are right or wrong."""
+        """Returns how long to wait before `verify`, whether the credentials are right or wrong.
+
+        It is 0 unless recent sign-ins from the caller's address have failed. Each call takes a
+        place in the throttle's queue.
+        """
         return self._throttle.take_turn(caller.address, name)
 
     def verify(self, given: Credentials, caller: Caller) -> Principal:
-        """Checks credentials that `recognise` could not. It may block for a slow hash."""
+        """Returns the principal for credentials that `recognise` gave None for, or raises.
+
+        It may block for a slow hash.
+        """
         if found := self._token(given):
             owner, token = found
             raise self._failure(given.user, caller, token.expiry(), owner)
@@ -145,7 +160,11 @@ class Authenticator:
         return self._record_outcome(given.user, principal, caller)
 
     def admit(self, name: str, proven: Principal | None, caller: Caller) -> Principal:
-        """Ends an exchange of SCRAM. `proven` is who the client proved to be, or None."""
+        """Ends a SCRAM sign-in as the user `name`, and returns the principal or raises.
+
+        `proven` is who the client proved to be, or None if its proof was wrong. The call may block
+        for the throttle.
+        """
         if not (proven and self._need_not_wait(proven, caller)):
             self._wait_for_turn(name, caller)
         return self._record_outcome(name, proven, caller)
@@ -153,7 +172,8 @@ class Authenticator:
     def verifier(self, name: str) -> tuple[Verifier, Principal | None]:
         """Returns the verifier to run SCRAM against, and who the client is if it passes.
 
-        A name with no password gets a steady, made-up verifier, which does not give that away.
+        A name that is unknown or has no password gets a made-up verifier, and None. Its salt is the
+        same each time, as a real one's is, so a client cannot tell which names exist.
         """
         catalog = self.catalog()
         user = catalog.users.get(name)
@@ -185,9 +205,10 @@ class Authenticator:
         return principal
 
     def _need_not_wait(self, principal: Principal, caller: Caller) -> bool:
-        """Returns whether a right password may skip the throttle.
+        """Returns whether a right password may skip the throttle's pause.
 
-        From a slowed address that is new to the user, it may not. Otherwise a guesser would take
+        It may if it has signed in from this address before, or if the address is not being slowed.
+        Otherwise it waits as a wrong one does: if only wrong passwords waited, a guesser could take
         any delay for a refusal, and never wait at all.
         """
         with self._known_addresses_lock:
@@ -234,9 +255,9 @@ class Authenticator:
 
 
 def wrong_credentials() -> UnauthenticatedError:
-    """Returns the refusal of a sign-in, which repeats neither the name nor the secret.
+    """Returns the error for a failed sign-in, which does not say what was wrong.
 
-    People type one in place of the other. Nor does it say which of them was wrong.
+    It quotes neither the name nor the secret, since people type one in place of the other.
     """
     return UnauthenticatedError("The user, password or token is wrong. Check it, and try again.")
 

@@ -20,25 +20,34 @@ class Principal:
 
     name: str = ""
     user_id: int | None = None
-    """The user's id, or None for the owner of a stored query, who is known by name."""
+    """The signed-in user's id.
+
+    It is None for the owner of a stored query, who is known only by name, and for `ANONYMOUS` and
+    `SYSTEM`.
+    """
     token_id: str | None = None
     is_system: bool = False
     verifier: Verifier | None = field(default=None, compare=False)
-    """The verifier of the password with which the user signed in.
+    """The verifier of the password with which the user signed in, or None if none was used.
 
-    A new password shuts the principal out, but changes no right. So two principals that differ only
-    in this are equal, and neither may be kept in place of the other.
+    Once the user's password changes, `user` raises for this principal. The verifier has no bearing
+    on rights, and `==` ignores it. So one principal may be valid while an equal one is not, and a
+    cache must not return one in place of the other.
     """
 
     @classmethod
     def creator(cls, name: str) -> Self:
-        """Returns a stored query's owner. A query from before there were users has every right."""
+        """Returns the principal that a stored query runs as, given its owner's name.
+
+        The name is empty for a query from before there were users, which has every right.
+        """
         return cls(name, is_system=not name)
 
     def user(self, catalog: Catalog) -> User | None:
-        """Returns the catalog's user, or None if nothing restricts this principal.
+        """Returns the catalog's user, or None for a system principal or a cluster with no users.
 
-        Raises if the user, the token or the password is no longer valid.
+        None means that nothing restricts this principal. Raises `UnauthenticatedError` if the
+        principal is anonymous, or if its user, token or password is no longer valid.
         """
         if self.is_system or not catalog.users:
             return None
@@ -111,9 +120,9 @@ class Principal:
         return database
 
     def session_database(self, catalog: Catalog, name: str) -> Database:
-        """Returns the database for a new session.
+        """Returns the named database for a new session, which needs some right on it.
 
-        Anyone may use the default database, if only to ask which others there are.
+        Any user may use the default database, if only to ask which others there are.
         """
         if name == DEFAULT_DATABASE:
             self.user(catalog)

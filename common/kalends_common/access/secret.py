@@ -33,10 +33,16 @@ _MAX_SKEW_S = 24 * 3_600
 _RETIRED_FILE = "dated-proofs.retired"
 
 CHALLENGE_KEY = "kalends-challenge"
-"""The trailer of every refusal of a proof. It is empty if no other proof would do better."""
+"""The gRPC trailer in which a node that refuses a proof gives its current challenge.
+
+It is empty if a new proof would be refused too, as when the secrets differ.
+"""
 
 PROOFS_PER_CHALLENGE = 16_384
-"""A node honours two challenges at a time, so it holds at most 6 MB of nonces."""
+"""The number of proofs after which a node issues a new challenge.
+
+It accepts the last two challenges and remembers their proofs' nonces, which take at most 6 MB.
+"""
 
 _FORM = "v2"
 _TAG_BYTES = 32
@@ -81,9 +87,10 @@ class ClusterSecret:
             )
 
     def follower(self, data_dir: Path | None) -> Callable[["Catalog"], None]:
-        """Returns a listener to the catalog, which retires dated proofs when the version rises.
+        """Returns a catalog listener, which disallows dated proofs from cluster version 2 on.
 
-        A file in `data_dir` keeps them retired after a restart, while there is no catalog yet.
+        It also leaves a file in `data_dir`, so that they stay disallowed after a restart, before
+        the node has fetched a catalog.
         """
         mark = data_dir and data_dir / _RETIRED_FILE
         if mark and mark.exists():
@@ -163,7 +170,10 @@ class Proof(NamedTuple):
             raise _altered()
 
     def seal(self, secret: ClusterSecret, messages: Iterable[bytes]) -> Iterator[bytes]:
-        """Adds to each message a tag for its place in this call, and ends with a bare tag."""
+        """Yields a stream's messages, each with an HMAC of its bytes, its number and this proof.
+
+        The last item is an HMAC alone, so that `unseal` notices a stream that was cut short.
+        """
         count = 0
         for count, message in enumerate(messages, 1):
             yield message + self._tag(secret, count, digest_of(message))

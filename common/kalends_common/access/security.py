@@ -1,4 +1,4 @@
-"""A node's security settings: its TLS certificate, its secret, and whom it lets in unnamed."""
+"""A node's security settings: its certificate, its secret, and whether it needs credentials."""
 
 import ssl
 from contextlib import suppress
@@ -41,7 +41,8 @@ class Tls:
     def check_names(self, host: str) -> None:
         """Raises unless a peer that dials `host` would accept the certificate.
 
-        It shakes hands with itself as that peer would, since gRPC says only that it cannot connect.
+        It tries a TLS handshake in memory, which gives the cause of a refusal. A peer's gRPC would
+        say only that it cannot connect.
         """
         up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
         server = self.server_context().wrap_bio(up, down, server_side=True)
@@ -75,7 +76,10 @@ class Security:
     is_insecure: bool = False
     """Set by `--insecure`: while there are no users, anyone who can reach the node is let in."""
     needs_users: bool = False
-    """The node listens beyond loopback or brings the first user, so it admits nobody unnamed."""
+    """Whether credentials are required even while the catalog has no users.
+
+    It is set for a node that listens beyond loopback, or that creates the first user.
+    """
 
 
 UNGUARDED = Security()

@@ -24,7 +24,7 @@ _MAX_NAME_CHARACTERS = 255
 _IPV6_NETWORK_CHARACTERS = len("2001:0db8:0000:0000")
 
 _Key = tuple[str, str | None]
-"""An address and a name that was tried from it, or None for all names together."""
+"""An address, and a user's name that was tried from it. The name None counts all names together."""
 
 
 @dataclass
@@ -35,7 +35,12 @@ class _Record:
 
 
 class Throttle:
-    """Counts the failures of each address, and of each name from that address."""
+    """Counts failed sign-ins by address, and by name and address, and delays later attempts.
+
+    The delay begins at `FREE_FAILURES_OF_A_NAME` or `FREE_FAILURES_OF_AN_ADDRESS`, and doubles with
+    each further failure up to `MAX_PAUSE_S`. A count is forgotten `FORGOTTEN_AFTER_S` after its
+    last failure.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -59,7 +64,8 @@ class Throttle:
     def take_turn(self, address: str, name: str) -> float:
         """Returns how many seconds this attempt must wait before it is checked.
 
-        Attempts at one name queue up, so making many at once gains little.
+        Attempts at one name from one address queue up, so making many at once gains little. Raises
+        `BusyError` if the wait would be over `MAX_WAIT_S`.
         """
         with self._lock:
             if not (pause_s := self._pause_s(address, name)):

@@ -19,11 +19,11 @@ from kalends_common.columnar.arrays import Mask
 
 
 class Progression:
-    """The instants `apply(origin, offset + k·step)`, for every integer `k`.
+    """The instants `Calendar.apply(origin, offset + k·step)`, for every integer `k`.
 
-    Each comes from the origin, never from the one before, so a day that a short month clamped does
-    not stick. The caller has checked that `step` is positive, so the instants never decrease; two
-    are equal where a zone skipped a whole day.
+    Each is computed from the origin, never from the one before. So months from January 31 give
+    February 28 and then March 31, not March 28. The caller has checked that `step` is positive, so
+    the instants never decrease; two are equal where a zone skipped a whole day.
     """
 
     def __init__(self, calendar: Calendar, origin: int, offset: Duration, step: Duration) -> None:
@@ -59,7 +59,11 @@ class Progression:
 def terms_of(
     calendar: Calendar, origin: int, offset: Duration, *multiples: tuple[Ticks, Duration]
 ) -> list[Term]:
-    """Returns terms that sum to `apply(origin, offset + Σ ks·step)`, row by row."""
+    """Returns terms that sum to `calendar.apply(origin, offset + Σ ks·step)`, row by row.
+
+    Each of `multiples` is a pair `(ks, step)`. The caller adds the terms up with `checked_sum` or
+    `saturated_sum`, and so chooses what an overflow does.
+    """
     ticks: list[Term] = [(offset.ticks, 1), *((ks, step.ticks) for ks, step in multiples)]
     if all(step.is_fixed for _, step in multiples):
         return [(calendar.move(int(origin), offset.months, offset.days), 1), *ticks]
@@ -99,7 +103,10 @@ class Grid:
         return self._edges.at_each(ks)
 
     def index_of(self, instant: int) -> int:
-        """Returns the bucket that holds the instant. It is never the empty one of a skipped day."""
+        """Returns the number `k` of the bucket that holds the instant.
+
+        Where a zone skipped a whole day, that day's bucket is empty, and is never the result.
+        """
         return self._edges.last_up_to(instant)
 
     def floor(self, instants: Ticks) -> Ticks:
@@ -133,11 +140,17 @@ class Grid:
         return distinct(edges.at_each(steps))
 
     def count_between(self, first: int, last: int) -> int:
-        """Returns the length of `starts_between`, except that a skipped day counts too."""
+        """Returns the number of buckets from the one that holds `first` to that of `last`.
+
+        Unlike `starts_between`, it includes the empty bucket of a day that the zone skipped.
+        """
         return self.index_of(last) - self.index_of(first) + 1 if first <= last else 0
 
     def _floor_sparse(self, instants: Ticks, low: int, high: int) -> Ticks:
-        """Does `floor` for fewer rows than buckets: guesses each row's bucket, and corrects it."""
+        """Does `floor` for fewer rows than buckets: guesses each row's bucket, and corrects it.
+
+        `low` and `high` are the numbers of the earliest and the latest row's buckets.
+        """
         guesses = (instants - float(self.origin)) // float(self._edges.mean_step_ticks)
         ks = np.clip(guesses.astype(np.int64), low, high)
         while (early := (ks < high) & (self.edges(np.minimum(ks + 1, high)) <= instants)).any():
@@ -170,7 +183,10 @@ class Buckets:
         *,
         limit: int,
     ) -> "Buckets":
-        """Returns the buckets of `GROUP BY([start, end), width, step)`, each cut at `end`."""
+        """Returns the buckets of `GROUP BY([start, end), width, step)`, none reaching past `end`.
+
+        Raises `LimitError` if there would be more than `limit`.
+        """
         step = step_of(calendar, width, step)
         progression = Progression(calendar, start, Duration(), step)
         count = progression.last_up_to(end - 1) + 1 if start < end else 0
@@ -186,9 +202,9 @@ class Buckets:
         return len(self.starts)
 
     def cuts(self) -> Ticks:
-        """Returns every start and end, in order.
+        """Returns every distinct start and end, in order.
 
-        Instants between two of them share their buckets.
+        All the instants from one of these up to the next lie in the same buckets.
         """
         return distinct(np.sort(np.concatenate([self.starts, self.ends]), kind="stable"))
 
@@ -221,9 +237,11 @@ def step_of(calendar: Calendar, width: Duration, step: Duration | None) -> Durat
 
 
 def real_buckets(starts: Ticks, ends: Ticks, ks: Ticks) -> Mask:
-    """Returns which buckets to keep, given each one's number `k` within its range or window.
+    """Returns a mask of the buckets to keep.
 
-    Empty buckets go, and so does that of a skipped day, which starts together with its successor.
+    It drops an empty bucket, and one that starts at the same instant as the next, as happens where
+    a zone skipped a whole day. `ks` numbers the buckets from 0 within each range or window, so that
+    the last of one window is not compared with the first of the next.
     """
     keep = starts < ends
     keep[:-1] &= (starts[:-1] != starts[1:]) | (ks[1:] == 0)

@@ -41,14 +41,14 @@ class Calendar:
     precision: Precision
 
     def from_nanos(self, ns: int) -> int:
-        """Returns the tick that holds a reading of a nanosecond clock."""
+        """Converts nanoseconds since 1970 to ticks, rounding down."""
         return checked(ns // self.precision.nanos_per_tick)
 
     def default_origin(self, width: Duration) -> int:
         """Returns the instant from which buckets of this width count, unless a query gives one.
 
-        That is the epoch for a fixed width. Otherwise it is local midnight, on a Monday for whole
-        weeks.
+        That is 1970-01-01 00:00 UTC for a fixed width. Otherwise it is local midnight on that date,
+        or on the Monday before it for a width of whole calendar weeks.
         """
         if width.is_fixed:
             return 0
@@ -83,9 +83,10 @@ class Calendar:
         return rules.resolve((day + days) * SECONDS_PER_DAY + time) * per_second + fraction
 
     def move_column(self, instants: Ticks, months: int | Ticks, days: int | Ticks) -> list[Term]:
-        """Does `move` for a column, and returns terms that are still to be summed.
+        """Does `move` for a column, and returns the result as terms for `checked_sum` or the like.
 
-        The parts must be within `MAX_MONTHS` and `MAX_DAYS`.
+        The result may be outside int64, so the caller's sum decides what an overflow does. `months`
+        and `days` must be within `MAX_MONTHS` and `MAX_DAYS`.
         """
         moves = np.asarray((months != 0) | (days != 0))
         if not moves.any():
@@ -106,10 +107,10 @@ class Calendar:
         return checked_sum((instants, 1), (offsets, per_second))
 
     def resolve(self, local: Ticks, *, later: bool = False) -> Ticks:
-        """Returns the instants of wall-clock times.
+        """Returns the instants of wall-clock times, which are in ticks as `to_local` gives them.
 
-        A time in a gap moves later by the gap's length. A time that happened twice is the first of
-        the two, unless `later`.
+        A time that the clocks skipped moves later by the length of the skip. A time that happened
+        twice is the first of the two, unless `later`.
         """
         per_second = self.precision.ticks_per_second
         seconds, fractions = divide(local, per_second)
@@ -117,11 +118,14 @@ class Calendar:
         return checked_sum((resolved, per_second), (fractions, 1))
 
     def classify_local(self, local: Ticks) -> tuple[Mask, Mask]:
-        """Returns two masks: the wall-clock times in a gap, and those in an overlap."""
+        """Returns masks of the wall-clock times that never happened, and that happened twice."""
         return self.zone.rules.classify(local // self.precision.ticks_per_second)
 
     def parse_exact(self, text: str) -> Fraction:
-        """Reads a literal as ticks, however fine or distant, so that comparing with it is exact."""
+        """Reads a timestamp literal as an exact number of ticks, to compare instants with.
+
+        Unlike that of `parse`, the result may lie between two ticks, or outside int64.
+        """
         return literals.parse_exact(self.zone, self.precision, text)
 
     def parse(self, text: str) -> int:

@@ -120,7 +120,11 @@ class Duration:
         return min(self.months, self.days, self.ticks) >= 0 and bool(self)
 
     def least_ticks(self, precision: Precision) -> int:
-        """Returns the least that the duration can last, given short months and clock changes."""
+        """Returns a lower bound on the duration's length, whatever instant it is applied to.
+
+        It is exact for a fixed duration. Otherwise it counts a month as 28 days, and leaves a
+        margin for clock changes.
+        """
         if self.is_fixed:
             return self.ticks
         # A month has at least 28 days, and the margin covers any change of the clocks.
@@ -128,9 +132,10 @@ class Duration:
         return hours * 3_600 * precision.ticks_per_second + self.ticks
 
     def format(self, precision: Precision) -> str:
-        """Returns the literal, largest unit first.
+        """Returns the duration's literal, largest unit first.
 
-        A sign holds until the next: `-1mo3d`, `1mo-3d`.
+        A sign applies to every term up to the next sign. So both terms of `-1mo3d` are negative,
+        and only the second of `1mo-3d`.
         """
         counts = [(self.months, "mo"), (self.days, "cd")]
         nanos = abs(self.ticks) * precision.nanos_per_tick
@@ -167,7 +172,10 @@ def unit_name(word: str) -> str:
 
 
 def parse_duration(text: str, precision: Precision) -> Duration:
-    """Reads a literal such as `1mo3d`. A sign holds until the next, as in `Duration.format`."""
+    """Reads a literal such as `1mo3d`.
+
+    A sign applies to every term up to the next sign, so both terms of `-1mo3d` are negative.
+    """
     if not _LITERAL.fullmatch(text.strip()):
         raise SqlSyntaxError(
             f"{text!r} is not a duration. Write whole numbers and units without spaces, "
@@ -235,9 +243,9 @@ def parse_interval(text: str, precision: Precision) -> Duration:
 
 
 def _refuse_capital_m(count: str, unit: str, text: str) -> None:
-    """Refuses `M`, which some systems read as a month and others as a minute.
+    """Raises if the unit is `M`, which some systems read as a month and others as a minute.
 
-    Either guess could lose rows.
+    Either guess could lose rows, as a ttl of minutes that was meant as months would.
     """
     if unit == "M":
         raise SemanticError(

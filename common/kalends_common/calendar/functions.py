@@ -72,7 +72,10 @@ class Fields:
 
     @cached_property
     def thursdays(self) -> Ticks:
-        """The Thursday of each instant's week. An ISO week belongs to that Thursday's year."""
+        """The Thursday of each instant's week, in days since 1970.
+
+        An ISO week belongs to that Thursday's year.
+        """
         return self.days + 4 - self["isodow"]
 
 
@@ -81,7 +84,10 @@ def _days_into_year(days: Ticks) -> Ticks:
 
 
 def _centuries(years: Ticks) -> Ticks:
-    """Returns each year's century. There is no century 0: year 1 begins 1, and year 0 ends -1."""
+    """Returns each year's century.
+
+    There is no century 0: the years 1 to 100 are century 1, and -99 to 0 are century -1.
+    """
     return np.where(years > 0, (years + 99) // 100, -(-years // 100) - 1)
 
 
@@ -128,12 +134,19 @@ def to_date(calendar: Calendar, instants: Ticks) -> pa.StringArray:
 
 
 def truncation_width(unit: str) -> Duration | None:
-    """Returns the width for which `date_bin` is `date_trunc`, or None for a unit under a day."""
+    """Returns the duration of a calendar unit: a year, quarter, month, week or day.
+
+    `date_bin` with that width equals `date_trunc` with the unit. Any other unit gives None.
+    """
     return _WIDTHS.get(unit_name(unit))
 
 
 def truncate(calendar: Calendar, unit: str, instants: Ticks) -> Ticks:
-    """Computes `date_trunc`. Below a day it keeps the offset, so a repeated hour stays two."""
+    """Computes `date_trunc`.
+
+    For a unit under a day, each instant keeps its own offset from UTC. So when the clocks go back,
+    the two passes through the repeated hour have different results.
+    """
     if width := truncation_width(unit):
         return Grid(calendar, calendar.default_origin(width), width).floor(instants)
     nanos = UNIT_NANOS.get(unit_name(unit))
@@ -149,7 +162,11 @@ def truncate(calendar: Calendar, unit: str, instants: Ticks) -> Ticks:
 
 
 def count_units(calendar: Calendar, unit: str, starts: Ticks, ends: Ticks) -> Ticks:
-    """Computes `date_diff`: the most units that lead from each start without passing its end."""
+    """Computes `date_diff`: how many whole units lie from each start to its end.
+
+    That is the most that can be added to the start without passing the end. It is negative if the
+    end is earlier.
+    """
     width = truncation_width(unit)
     if width is None:
         return elapsed_units(calendar.precision, unit, starts, ends)

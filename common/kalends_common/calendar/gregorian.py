@@ -43,7 +43,7 @@ _MONTH_OF_DAY = np.repeat(np.arange(CYCLE_MONTHS, dtype=np.int16), np.diff(_FIRS
 
 
 def first_day(month: int) -> int:
-    """Returns the first day of a month."""
+    """Returns the first day of a month. Both count from 0 at the start of 1970."""
     cycles, within = divmod(month, CYCLE_MONTHS)
     return cycles * CYCLE_DAYS + _FIRST_DAY_LIST[within]
 
@@ -54,7 +54,7 @@ def first_days(months: Ticks) -> Ticks:
 
 
 def month_of(day: int) -> int:
-    """Returns the month that holds a day."""
+    """Returns the month that holds a day. Both count from 0 at the start of 1970."""
     cycles, within = divmod(day, CYCLE_DAYS)
     return cycles * CYCLE_MONTHS + bisect_right(_FIRST_DAY_LIST, within) - 1
 

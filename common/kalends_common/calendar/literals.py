@@ -51,17 +51,17 @@ _ORJSON_SECONDS = range(
     first_day(12 * (1_001 - EPOCH_YEAR)) * SECONDS_PER_DAY,
     first_day(12 * (9_999 - EPOCH_YEAR)) * SECONDS_PER_DAY,
 )
-"""The instants that orjson writes just as RFC 3339 does, at any offset."""
+"""The seconds since 1970 whose local time orjson writes as RFC 3339 does, in any zone."""
 
 
 def has_offset(text: str) -> bool:
-    """Returns whether a literal names its instant without the help of a zone."""
+    """Returns whether a text is a timestamp literal that ends in an offset, `Z` or `UTC`."""
     match = _LITERAL.fullmatch(text)
     return bool(match and match["offset"])
 
 
 def parse_exact(zone: Zone, precision: Precision, text: str) -> Fraction:
-    """Reads a literal as a fraction of ticks, however fine or distant it is."""
+    """Reads a literal as an exact number of ticks, which may be fractional or outside int64."""
     second, fraction = _read(zone, text)
     scale = 10 ** len(fraction)
     return Fraction((second * scale + int(fraction or 0)) * precision.ticks_per_second, scale)

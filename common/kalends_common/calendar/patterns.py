@@ -65,21 +65,24 @@ class Element:
 
 @dataclass(frozen=True, kw_only=True)
 class Dialect:
-    """One way to spell date patterns.
+    """One notation for date patterns, such as Java's or PostgreSQL's.
 
     Its error messages are templates, in which `{pattern}`, `{token}` and `{part}` are filled in.
     """
 
     token: re.Pattern[str]
-    """Matches each token in turn. The group `text` or `quoted` is plain text; else it's a field."""
+    """The expression that cuts a pattern into tokens.
+
+    A token that matches the group `text` or `quoted` is plain text, and any other is a field.
+    """
     elements: Mapping[str, Element]
     """The element for each spelling of a field."""
     spelling: Callable[[re.Match[str], Collection[Part]], str] = lambda token, _: token[0]
-    """Gives a field's key in `elements`, from its token and the parts that came before it."""
+    """Gives a field's key in `elements`, from its token and the parts of the fields before it."""
     shorthands: Mapping[str, str] = field(default_factory=dict)
     """The tokens that stand for several others, as `%T` does for `%H:%M:%S`."""
     unescape: Callable[[str], str] = str
-    """Gives the characters that plain text stands for."""
+    """Gives the characters that a token of plain text stands for, as `'` for Java's `''`."""
     required: frozenset[Part] = frozenset()
     may_end_after_date: bool = False
     """A text may stop anywhere once it has given the year, the month and the day."""
@@ -89,7 +92,10 @@ class Dialect:
     """Better messages than `unknown_message`, for particular tokens."""
     repeated_message: str = ""
     incomplete_message: str | None = None
-    """Refuses a pattern that reads no part, or lacks a required one. None accepts it."""
+    """The error for a pattern that reads no part, or lacks one of `required`.
+
+    If this is None, such a pattern is accepted.
+    """
 
 
 @dataclass(frozen=True)
@@ -159,7 +165,12 @@ def _tokens(pattern: str, dialect: Dialect) -> Iterator[re.Match[str]]:
 
 
 def _element(token: re.Match[str], earlier: Collection[Part], dialect: Dialect) -> Element | None:
-    """Returns the element that a token stands for, or None if the dialect has no such field."""
+    """Returns the element for one token of a date pattern, such as `yyyy` or `-`.
+
+    Returns None for a field that the notation does not have. `earlier` is the parts that the
+    preceding fields read, which can change a token's meaning: in `kalends import`, `mm` is the
+    month until there has been an hour.
+    """
     groups = token.groupdict()
     for text in (groups.get("text"), groups.get("quoted")):
         if text is not None:

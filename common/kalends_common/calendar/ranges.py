@@ -96,7 +96,7 @@ def subtract(ranges: Ranges, holes: Ranges) -> list[TimeRange]:
 
 
 def touch(ranges: Ranges, firsts: Ticks, lasts: Ticks) -> Mask:
-    """Returns, for each range from `firsts` through `lasts`, whether it overlaps `ranges`."""
+    """Returns, for each `i`, whether `firsts[i]` through `lasts[i]` overlaps any of `ranges`."""
     if len(ranges) == 1:
         return (lasts >= ranges[0].first) & (firsts <= ranges[0].last)
     edges = np.array(ranges, dtype=np.int64).reshape(-1, 2)
@@ -106,7 +106,7 @@ def touch(ranges: Ranges, firsts: Ticks, lasts: Ticks) -> Mask:
 
 
 def enclose(ranges: Ranges, firsts: Ticks, lasts: Ticks) -> Mask:
-    """Returns, for each range from `firsts` through `lasts`, whether one of `ranges` covers it."""
+    """Returns, for each `i`, whether `firsts[i]` through `lasts[i]` lies within one of `ranges`."""
     if len(ranges) == 1:
         return (firsts >= ranges[0].first) & (lasts <= ranges[0].last)
     edges = np.array(ranges, dtype=np.int64).reshape(-1, 2)

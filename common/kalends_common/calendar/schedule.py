@@ -39,8 +39,8 @@ class Schedule:
     """The times at which a continuous query runs, and the window of each run.
 
     Occurrence `n` executes at `boundary + n·every`. Its window runs from `start_offset` before that
-    time to `end_offset` before it. Any values make a schedule; `check` says whether CREATE accepts
-    them.
+    time to `end_offset` before it. The constructor checks nothing; `check` says whether CREATE
+    accepts the durations.
     """
 
     calendar: Calendar
@@ -81,10 +81,11 @@ class Schedule:
         return self._executions.last_up_to(now)
 
     def frontier(self, next_index: int, now_ns: int) -> int:
-        """Returns the first occurrence that is still the scheduler's to run.
+        """Returns the number of the first occurrence that the scheduler has yet to deal with.
 
-        Every earlier one has run, was discarded, or was due with nobody to run it. `next_index` is
-        the query's stored progress.
+        Every earlier one has run, was discarded, or was due with nobody to run it. The result is
+        `next_index`, the query's stored progress, unless that is 0 and the boundary is still ahead.
+        Then it is the first occurrence that is not yet due, which may be negative.
         """
         return next_index or min(0, self.last_due(self.calendar.from_nanos(now_ns)) + 1)
 
@@ -103,7 +104,11 @@ class Schedule:
         *,
         limit: int,
     ) -> ScheduledBuckets:
-        """Returns the buckets into which `interval` cuts the windows of `first_n` to `last_n`."""
+        """Returns the buckets in the windows of the occurrences `first_n` through `last_n`.
+
+        Each is `interval` wide, but ends with its window. They start `step` apart, which defaults
+        to `interval`. Raises `LimitError` if there would be more than `limit`.
+        """
         step = step_of(self.calendar, interval, step)
         if last_n - first_n >= limit:
             raise too_many_buckets(f"at least {last_n - first_n + 1:,}", limit)
@@ -120,14 +125,20 @@ class Schedule:
         return ScheduledBuckets(ns[keep], starts[keep], ends[keep])
 
     def divides_window(self, interval: Duration, step: Duration | None = None) -> bool:
-        """Returns whether the interval, and the step, fit every window a whole number of times.
+        """Returns whether every window is a whole number of `interval`s, and of `step`s, long.
 
-        A zone's clock changes count as its present rule has them: `2h` fits `1cd` in UTC only.
+        It allows for the clock changes that the zone makes today, and not for past ones. So `2h`
+        divides `1cd` in UTC, but not in a zone whose days can last 23 or 25 hours.
         """
         return self._fits(step_of(self.calendar, interval, step)) and self._fits(interval)
 
     def check(self, minimum_every_ticks: int, now: int) -> None:
-        """Raises `SemanticError` unless the durations obey every rule of CREATE."""
+        """Raises `SemanticError` unless CREATE CONTINUOUS QUERY accepts these durations.
+
+        `every` must be positive and never last less than `minimum_every_ticks`. The offsets must
+        not be negative, and `start_offset` must be above `end_offset` and at least `every`. The
+        first occurrence from `now` on must fit in a TIMESTAMP.
+        """
         self._check_order()
         precision = self.calendar.precision
         every, least = self.every.format(precision), self.every.least_ticks(precision)
@@ -212,7 +223,10 @@ class Schedule:
     def _bucket_counts(
         self, ns: Ticks, starts: Ticks, ends: Ticks, step: Duration
     ) -> NDArray[np.uint64]:
-        """Returns how many buckets start within each window: unsigned, as its length must be."""
+        """Returns how many buckets start within each window.
+
+        The counts are unsigned, since a window's length in ticks can exceed int64.
+        """
         lengths = (np.maximum(starts, ends) - starts).view(np.uint64)
         mean = Progression(self.calendar, self.boundary, Duration(), step).mean_step_ticks
         whole, rest = np.divmod(lengths, np.uint64(min(mean, 2**64 - 1)))

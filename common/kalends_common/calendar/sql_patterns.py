@@ -84,7 +84,10 @@ def strftime(calendar: Calendar, instants: Ticks, pattern: str) -> pa.StringArra
 
 
 def _java_or_postgres(pattern: str) -> DatePattern:
-    """Tries Java's dialect first. If neither holds, the error is that of the likelier one."""
+    """Parses a pattern as Java's if it looks like Java's and is valid so, else as PostgreSQL's.
+
+    If neither works, the error is that of the notation which the pattern looks like.
+    """
     if not _looks_like_java(pattern):
         return DatePattern.parse(pattern, _POSTGRES)
     try:
@@ -96,7 +99,11 @@ def _java_or_postgres(pattern: str) -> DatePattern:
 
 
 def _looks_like_java(pattern: str) -> bool:
-    """Returns False for a field that only PostgreSQL has, or an `mm` that must be the month."""
+    """Returns whether a pattern should be tried as Java's before PostgreSQL's.
+
+    It should not if it has a field that only PostgreSQL has, such as `HH24`. Nor should it if its
+    one `mm`, which is Java's minute, must mean the month, as in `yyyy-mm-dd`.
+    """
     letters = _JAVA_QUOTATION.sub("", pattern)
     has_hour = "h" in letters.lower()
     lacks_only_month = "y" in letters and "d" in letters and "M" not in letters

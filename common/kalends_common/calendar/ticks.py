@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from kalends.errors import OutOfRangeError
 
 Ticks = NDArray[np.int64]
-"""A column of int64: instants, unless its name says that it counts something else."""
+"""A column of int64. It holds instants, unless the variable's name says otherwise."""
 Term = tuple[int | Ticks, int]
 """One term of a sum: a value or a column, and the factor that it is multiplied by."""
 
@@ -92,10 +92,11 @@ def magnitude(values: int | Ticks) -> int:
 
 
 def wide_sum(*terms: Term) -> tuple[Ticks, NDArray[np.int8] | None]:
-    """Sums the terms modulo 2**64, and says which rows are above (1) or below (-1) int64.
+    """Sums the terms modulo 2**64, and says which rows overflowed.
 
-    The second result is None when every row fits. Only the total has to: a product may overflow on
-    the way, as it does for a distant multiple of a width counted from an early origin.
+    The second result has 1 for a true total above int64, -1 for one below, and 0 for one that fits.
+    It is None when every row fits. Only the total has to: a product may overflow on the way, as it
+    does for a distant multiple of a width counted from an early origin.
     """
     constant = sum(int(v) * factor for v, factor in terms if not isinstance(v, np.ndarray))
     columns = [(v, factor) for v, factor in terms if isinstance(v, np.ndarray)]
@@ -123,7 +124,10 @@ def checked_sum(*terms: Term) -> Ticks:
 
 
 def saturated_sum(*terms: Term) -> Ticks:
-    """Sums the terms, and clamps each total to int64: for an edge that is only compared or cut."""
+    """Sums the terms, and clamps each total to int64.
+
+    That suits a bucket's edge that is only compared, or cut back to the end of a range.
+    """
     total, excess = wide_sum(*terms)
     if excess is not None:
         total[excess > 0] = MAX_TICKS

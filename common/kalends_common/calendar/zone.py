@@ -50,7 +50,10 @@ _MAX_NAME_LENGTH = 64
 
 
 class _Steps:
-    """A step function: `values[i]` holds up to `bounds[i]`, and the last cycle repeats for ever."""
+    """A step function of seconds: `values[i]` holds until just before `bounds[i]`.
+
+    If there is a `cycle_start`, the 400 years that begin there repeat for ever.
+    """
 
     def __init__(self, bounds: list[int], values: list[int], cycle_start: int | None) -> None:
         self._bounds, self._values, self._cycle_start = bounds, values, cycle_start
@@ -126,7 +129,10 @@ class ZoneRules:
         return local - self._old_by_local.at(local)
 
     def resolve_each(self, local: Ticks, *, later: bool = False) -> Ticks:
-        """Resolves a column. With `later`, a time that happened twice is the second of the two."""
+        """Does `resolve` for a column of wall-clock seconds.
+
+        A time that happened twice is the first of the two, unless `later`.
+        """
         offsets = self._old_by_local.at_each(local)
         if later:
             offsets = np.minimum(offsets, self._new_by_local.at_each(local))
@@ -170,7 +176,10 @@ def load_rules(name: str) -> ZoneRules:
 
 
 def _with_footer(name: str, transitions: list[int], offsets: list[int], footer: str) -> ZoneRules:
-    """Returns the rules of the listed transitions, followed by those of the POSIX rule."""
+    """Returns a zone's rules: the listed transitions, and then those that `footer` implies.
+
+    `footer` is the POSIX rule that ends a TZif file, such as `CET-1CEST,M3.5.0,M10.5.0/3`.
+    """
     match = _FOOTER.fullmatch(footer)
     if not match:
         raise InternalError(

@@ -18,7 +18,8 @@ OP = "op"
 COMMITTED_NS = "committed_ns"
 """The name of the column that holds when a changelog row was committed.
 
-It gives the row's age, and tells the row from one that had its position before a restore.
+It gives the row's age. After a restore from a backup, positions are used again, and this time tells
+a new row from the lost one that had its position.
 """
 
 _SHARD_POSITIONS = 1 << 22
@@ -39,7 +40,7 @@ def column_for(name: str) -> str:
 
 
 def table_for(table: Table, *, is_new: bool) -> Table:
-    """Returns a draft of a derived table's changelog.
+    """Returns the changelog table for a derived table, which has no id until it is created.
 
     Unless the table `is_new`, it may have rows already, so the changelog begins as if the changes
     that made them had been trimmed.

@@ -1,8 +1,9 @@
 """The definition of a continuous query, its encoding, and which nodes must be able to read it.
 
-A calendar duration is never approximated. A reader that knows only the legacy fields for fixed
-durations finds the exact values there, or zeros. The barrier (`check_barrier`) refuses a query
-while any node might read those zeros.
+The message has each duration twice: as months, days and ticks, and in a legacy field of ticks
+alone. The legacy fields are exact if all the durations are fixed, and otherwise 0, since a calendar
+duration is never approximated. `check_barrier` refuses a query while any node might read those
+zeros.
 """
 
 import enum
@@ -19,7 +20,10 @@ from kalends_common.catalog.versions import DIALECT
 
 
 class Policy(enum.Enum):
-    """What a query does with occurrences that fell due while an earlier one was unfinished."""
+    """What a query does with occurrences that fell due while an earlier one was unfinished.
+
+    BLOCKED runs them all, in order. DISCARD skips to the first one that is not yet past.
+    """
 
     BLOCKED = config_pb2.BLOCKED
     DISCARD = config_pb2.DISCARD
@@ -46,7 +50,10 @@ class ContinuousQuery:
     """The instant from which occurrences are counted, if `boundary_explicit` is set."""
     boundary_explicit: bool = False
     zone: str = "UTC"
-    """The name of the time zone. A definition is read and stored without any zone's rules."""
+    """The name of the query's time zone.
+
+    Only `schedule` looks it up, so a node can decode and store a query whose zone it does not know.
+    """
     policy: Policy = Policy.BLOCKED
     delay: int = 0
     """How long after an occurrence its run waits for late rows."""
@@ -145,7 +152,12 @@ def reads_schedules(node: Node) -> bool:
 def check_barrier(
     definition: ContinuousQuery, nodes: Mapping[str, Node], members: Iterable[str] = ()
 ) -> None:
-    """Refuses a query that a registered node, alive or not, or a Raft member might misread."""
+    """Raises `IncompatibleError` if any node might be unable to decode the query's durations.
+
+    Each config node and frontend in `nodes`, alive or not, must read the query's
+    `encoding_version`. Each of Raft's `members` must be in `nodes`, since otherwise what it reads
+    is unknown. A query whose durations are all fixed always passes.
+    """
     needed = definition.encoding_version
     if not needed:
         return

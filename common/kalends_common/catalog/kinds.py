@@ -18,7 +18,7 @@ from kalends.v1 import catalog_pb2
 FIRST_COLUMN_ID = 1
 
 COPY = ".copy"
-"""The hidden tag of a dynamic table that tells apart rows which share its key.
+"""The name of a dynamic table's hidden tag, which tells apart rows that share its visible key.
 
 Rows come to share that key when a source gains a tag that the query does not select.
 """
@@ -34,7 +34,10 @@ class SourceBinding:
     table_id: int
     """The id of the source. It is 0 while a restore has yet to link tables to their sources."""
     column_ids: tuple[int, ...]
-    """The ids of the columns that the query sees, or () if it was stored without, and sees all."""
+    """The ids of the columns that the query sees.
+
+    It is () for a query that was stored without them, which sees every column.
+    """
 
     def to_proto(self) -> catalog_pb2.BoundColumns:
         return catalog_pb2.BoundColumns(column_ids=self.column_ids)
@@ -59,7 +62,10 @@ def read_bindings(
 def with_table_ids(
     bindings: Sequence[SourceBinding], table_ids: Sequence[int]
 ) -> tuple[SourceBinding, ...]:
-    """Returns the bindings, pointed at these tables in order. Any that are left over get id 0."""
+    """Returns the bindings with these table ids, in order, in place of their own.
+
+    If there are more bindings than ids, the rest get id 0.
+    """
     pairs = zip(bindings, chain(table_ids, repeat(0)), strict=False)
     return tuple(SourceBinding(table_id, binding.column_ids) for binding, table_id in pairs)
 
@@ -76,14 +82,23 @@ class BaseTable:
 
 @dataclass(frozen=True)
 class QueryTarget:
-    """The kind of a table that a continuous query writes. It is a base table again after DROP."""
+    """The kind of a table that a continuous query writes.
+
+    It becomes a base table when the query is dropped.
+    """
 
     query_name: str
     source_ids: tuple[int, ...] = ()
-    """The ids of the tables that the query reads. The first is the one that its windows cut."""
+    """The ids of the tables that the query reads.
+
+    A window limits the times that are read from the first of them.
+    """
     token: int = 0
     changelog_id: int = 0
-    """The id of the part that logs its changes, or 0 until the table has moved to one region."""
+    """The id of the hidden part that logs the target's changes.
+
+    It is 0 while the target's rows are spread over regions, until they have been moved to one.
+    """
 
 
 class Key(enum.Enum):
@@ -142,7 +157,10 @@ class DynamicTable:
         return tuple(source.table_id for source in self.sources if source.table_id)
 
     def to_proto(self) -> catalog_pb2.DynamicTable:
-        """Encodes the definition. `write_kind` puts the other fields in the table's message."""
+        """Encodes the definition, without the source ids, freshness, token and changelog id.
+
+        `write_kind` puts those in the table's own message.
+        """
         message = catalog_pb2.DynamicTable(
             query=self.query,
             zone=self.zone,
@@ -194,7 +212,7 @@ class HiddenPart:
 
     owner_id: int
     writer: str
-    """The name of the owner's writer, which alone writes the part too."""
+    """The name of the continuous query or dynamic table that alone writes the part."""
     token: int
 
 
@@ -228,7 +246,10 @@ def read_kind(message: catalog_pb2.Table) -> TableKind:
 
 
 def write_kind(kind: TableKind, message: catalog_pb2.Table) -> None:
-    """Sets the fields of a table's message that `read_kind` reads. The name must be set already."""
+    """Sets the fields of a table's message that `read_kind` reads.
+
+    `message.name` must be set already, since a dynamic table is named as its own writer.
+    """
     match kind:
         case BaseTable():
             pass

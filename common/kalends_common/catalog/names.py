@@ -11,7 +11,11 @@ from kalends_common.limits import Limits
 
 
 def match(name: str, known: Collection[str]) -> str | None:
-    """Returns the one of `known` that `name` means, as it was created, or None if none matches."""
+    """Returns the one of `known` that `name` means, or None if none matches.
+
+    An exact match wins. Otherwise letter case is ignored, and several matches raise
+    `SemanticError`.
+    """
     if name in known:
         return name
     folded = name.casefold()

@@ -22,7 +22,10 @@ _IndexKey: TypeAlias = (
     | tuple[Literal["part of", "reads"], int]
     | tuple[Literal["derived"]]
 )
-"""A question that the index answers with table ids, such as `("reads", 7)`."""
+"""A key of the index, under which it lists table ids.
+
+For example, `("reads", 7)` lists the derived tables that read table 7.
+"""
 
 _NO_IDS: "HashTrieSet[int]" = HashTrieSet()
 

@@ -17,9 +17,10 @@ EVERY_DATABASE = 0
 """The database id under which a grant `ON *` is stored."""
 
 DROPPED_PREFIX = "dropped:"
-"""The prefix of a stored query's owner who was dropped, and whose name a new user has taken.
+"""The prefix that marks a stored query's owner as a user who was dropped.
 
-No user's name has a colon, so such an owner matches nobody.
+It is added when a new user takes the name, so that the query does not gain that user's rights. No
+user's name has a colon, so such an owner matches nobody.
 """
 
 _TOKEN_PREFIX = "kalends"
@@ -28,7 +29,8 @@ _TOKEN_PREFIX = "kalends"
 class Right(enum.Flag):
     """What a user may do in a database.
 
-    ADMIN includes the others. WRITE does not include READ, so a collector sees nothing.
+    ADMIN includes the others. WRITE does not include READ, so an agent that only sends data can be
+    kept from reading any.
     """
 
     READ = 1

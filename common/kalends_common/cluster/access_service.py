@@ -1,4 +1,4 @@
-"""Tells every node of a change to the users, so that it holds as soon as it is acknowledged."""
+"""Tells every node of a change to the users, so that all enforce it once it is acknowledged."""
 
 from collections.abc import Iterator
 

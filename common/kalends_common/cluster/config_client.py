@@ -16,7 +16,10 @@ _Request = TypeVar("_Request")
 _Response = TypeVar("_Response")
 
 DEFAULT_TIMEOUT_S = 10.0
-"""The time of several elections. Past it, a majority of config nodes is taken to be down."""
+"""How long a call looks for a leader, which is long enough for several elections.
+
+Past it, a majority of config nodes is taken to be down.
+"""
 
 _FIRST_ATTEMPT_S = 1.5
 _ATTEMPT_GROWTH = 1.5

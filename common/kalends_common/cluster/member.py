@@ -77,7 +77,10 @@ class Member:
         self._listeners.append(listener)
 
     def join(self) -> None:
-        """Registers, waiting while the config nodes have no leader or no room, or until `leave`."""
+        """Registers this node, fetches the catalog and starts the heartbeats.
+
+        It retries while the config nodes have no leader or are busy, and gives up only on `leave`.
+        """
         store_id, cluster_id = self._load_identity()
         self.node = replace(self.node, store_id=store_id)
         request = config_pb2.RegisterNodeRequest(
@@ -98,9 +101,10 @@ class Member:
             return
 
     def begin_serving(self) -> None:
-        """Tells the leader at once that this node has started.
+        """Clears `is_starting`, sends a heartbeat at once, and fetches any newer catalog.
 
-        So the last node to be upgraded opens at its own cluster version.
+        The leader raises the cluster version only once every node has started. If this is the last
+        node to be upgraded, it thus knows the raised version before it serves a request.
         """
         self.is_starting = False
         with suppress(Error):  # The heartbeats go on trying.
@@ -136,7 +140,10 @@ class Member:
             return self.catalog
 
     def check_health(self) -> None:
-        """Raises if a replica here has failed. Anyone may see the error, so it names no file."""
+        """Raises `UnavailableError` if a replica on this node has failed.
+
+        `/health` shows the error without credentials, so it names no file.
+        """
         if failed := self.failed_regions():
             raise UnavailableError(
                 f"This node's replica of region {', '.join(map(str, sorted(failed)))} has failed. "
@@ -171,7 +178,11 @@ class Member:
         return self.config.read(lambda stub: stub.Heartbeat, request, 2 * HEARTBEAT_S)
 
     def _fetch_catalogs(self) -> None:
-        """Runs apart from the heartbeats, so that a slow listener is not taken for a dead node."""
+        """Fetches the catalog whenever a heartbeat's answer shows a newer one, until `leave`.
+
+        It has its own thread, so that a slow listener delays no heartbeat and the node is not taken
+        for dead.
+        """
         while self._is_behind.wait() and not self._left.is_set():
             self._is_behind.clear()
             try:
@@ -182,7 +193,11 @@ class Member:
                 return
 
     def _load_identity(self) -> tuple[str, str]:
-        """Returns the ids of this data directory and of its cluster. Either may be empty."""
+        """Returns the ids of this data directory and of its cluster.
+
+        Both are empty without a data directory, and the cluster's is until the node has first
+        joined.
+        """
         if self._identity_path is None:
             return "", ""
         if not self._identity_path.exists():

@@ -24,9 +24,10 @@ _TYPES = {
 
 
 def wrapped(numbers: NDArray[Any]) -> pa.Array:
-    """Returns numbers as an Arrow array, as `pa.array` does but sooner.
+    """Returns numbers as an Arrow array, as `pa.array` does but faster.
 
-    `pa.array` asks many questions first, and lets go of the GIL.
+    A contiguous array is not copied. `pa.array` would first test for many kinds of input, and
+    release the GIL.
     """
     buffer = pa.py_buffer(np.ascontiguousarray(numbers))
     return pa.Array.from_buffers(_TYPES[numbers.dtype], len(numbers), [None, buffer], 0)
@@ -88,7 +89,10 @@ def numbers_of(values: pa.Array) -> NDArray[np.int64]:
 
 
 def grouped(numbers: NDArray[np.integer]) -> Iterator[tuple[int, Positions]]:
-    """Yields each distinct number, in order, with its positions. The numbers must be small."""
+    """Yields each distinct number, in ascending order, with the positions at which it occurs.
+
+    The numbers must not be negative, and must be small: the work grows with the greatest.
+    """
     counts = np.bincount(numbers).tolist()
     order, start = np.argsort(numbers.astype(np.min_scalar_type(len(counts))), kind="stable"), 0
     for number, count in enumerate(counts):

@@ -46,9 +46,10 @@ def to_integers(values: pa.Array) -> pa.Array | None:
 
 
 def to_doubles(values: pa.Array, scale: int) -> pa.Array | None:
-    """Converts decimals to the nearest doubles, or returns None if one has too many digits.
+    """Converts decimals of this `scale` to the nearest doubles.
 
-    There must be a value, and ten to the `scale` must be exact in a double.
+    Returns None if the digits of any, read as an integer, reach 2**53. `values` must not be empty,
+    and ten to the `scale` must be exact in a double.
     """
     counts = unscaled(values)
     if counts is None or max(int(counts.max()), -int(counts.min())) >= _EXACT_IN_A_DOUBLE:

@@ -25,7 +25,10 @@ def numbered(encoded: pa.DictionaryArray) -> Numbered:
 
 
 def packed(keys: Iterable[Numbered], count: int) -> Numbered:
-    """Combines keys of `count` rows into one that orders them by the first, then the next."""
+    """Combines several keys into one, which sorts as the tuple of them would.
+
+    Each key has a number for each of `count` rows.
+    """
     numbers, span = np.zeros(count, np.int64), 1
     for key in keys:
         if span * key.span >= _MAX_SPAN:

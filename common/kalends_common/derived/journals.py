@@ -24,7 +24,10 @@ from kalends_common.columnar.arrays import decode_columns
 from kalends_common.derived.ledger import Offsets
 
 EXACT_CHANGES = 64
-"""A reader that lags by more changes than this, in one journal, may be told of older ones again."""
+"""How many of a table's newest changes a journal keeps one by one.
+
+Older ones are merged, so a reader that lags by more may be told again of changes that it has seen.
+"""
 
 _TIMEOUT_S = 10.0
 
@@ -72,9 +75,9 @@ class CountedRanges:
         return list(map(TimeRange, self.firsts.tolist(), self.lasts.tolist()))
 
     def at_most(self, count: int) -> "CountedRanges":
-        """Merges neighbours until `count` ranges are left.
+        """Merges neighbouring ranges, across the narrowest gaps, until at most `count` are left.
 
-        Only the widest gaps stay open, so a row far from the others keeps a range of its own.
+        So a row far from the others keeps a range of its own.
         """
         if len(self) <= count:
             return self
@@ -102,9 +105,10 @@ class CountedRanges:
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """The times that the writes up to one log offset changed.
+    """The times that some consecutive log records wrote or deleted in one table.
 
-    See `ReadJournalsResponse.Change` in derived.proto.
+    `offset` is that of the last record, and `expired_before` is the table's watermark when it was
+    logged. See `ReadJournalsResponse.Change` in derived.proto.
     """
 
     offset: int
@@ -181,8 +185,11 @@ def read_journals(
 ) -> list[JournalExcerpt]:
     """Reads each table's journal in each of its regions, with one call to each datanode.
 
-    A region that `since` leaves out is read from its start. Without `since` no change is listed,
-    which makes this cheap enough to poll.
+    Only changes after the offsets in `since` are listed, and a region that it leaves out is read
+    from its start. Without `since` no change is listed, which makes this cheap enough to poll.
+
+    With `pin_id`, the answer is as of the snapshots pinned under that id. `with_series` asks which
+    series changed.
     """
     requests: dict[str, ReadJournalsRequest] = {}
     for table in tables:

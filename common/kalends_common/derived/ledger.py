@@ -1,9 +1,11 @@
 """What a region keeps about the commits to a derived table, in the same records as its rows.
 
-The source offsets at which each window was read stop a slow old run from undoing a newer one. Past
-a budget the earliest windows are made one, with the latest of their offsets: that can refuse a run
-that it need not, but never admits one that it should refuse, and a run that reads its source again
-always passes. So those offsets may overstate what a window has seen, and never understate it.
+For each window, the ledger has the source offsets at which it was read. A commit that read the
+window at earlier offsets is refused, so a slow old run cannot undo a newer one.
+
+Past `MAX_WINDOWS`, the earliest windows are merged into one, with the latest of their offsets. So
+the offsets may overstate what a window has seen, and never understate it. That can refuse a run
+needlessly, but never admits a stale one, and a run that reads its source again always passes.
 """
 
 from collections.abc import Mapping
@@ -41,14 +43,17 @@ class Ledger:
     marks: tuple[ChangelogMark, ...] = ()
 
     def of_writer(self, token: int) -> "Ledger":
-        """Returns the ledger as the writer with this token sees it: empty, if it was another's.
+        """Returns this ledger if it has this fencing token, and otherwise an empty one that does.
 
-        What an earlier writer read says nothing about its successor's source.
+        A new token means a new query, to whose sources the old offsets do not apply.
         """
         return self if token == self.token else Ledger(token)
 
     def supersedes(self, windows: Ranges, offsets: Offsets) -> bool:
-        """Returns whether any of the windows holds rows that were read at later offsets."""
+        """Returns whether a commit that read `windows` at `offsets` is out of date.
+
+        It is if any of the windows was last read at a later offset, in any source region.
+        """
         return any(
             held.get(region, 0) > offset
             for window in windows
@@ -76,13 +81,16 @@ class Ledger:
         return self.marks[-1].position if self.marks else 0
 
     def position_at(self, logged_ms: int) -> int:
-        """Returns a position that the changelog had reached by this time."""
+        """Returns the changelog position of the last mark at or before this time, or 0 if none.
+
+        Not every commit keeps its mark, so the changelog may have been further on.
+        """
         return max((mark.position for mark in self.marks if mark.logged_ms <= logged_ms), default=0)
 
     def with_mark(self, mark: ChangelogMark, trimmed_before: int) -> Self:
-        """Returns a ledger with the mark added, and without those of trimmed positions.
+        """Returns a ledger with the mark added, and none of a position before `trimmed_before`.
 
-        Past a budget, the mark whose neighbours are closest in time is forgotten.
+        Past `MAX_MARKS`, the mark whose neighbours are closest in time is forgotten.
         """
         marks = [*(each for each in self.marks if each.position >= trimmed_before), mark]
         if len(marks) > MAX_MARKS:

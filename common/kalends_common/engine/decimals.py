@@ -1,6 +1,7 @@
 """Exact decimal division, which DuckDB would do in floating point.
 
-Operands and results travel as digits, so that one function serves every width and scale.
+Operands and results travel as text, such as `-12.50`, so that one function serves every width and
+scale.
 """
 
 from typing import Any
@@ -18,10 +19,10 @@ def division_by_zero() -> DataError:
 
 
 def divide_digits(dividends: pa.Array, divisors: pa.Array, scale: int) -> pa.Array:
-    """Returns the quotients to `scale` places, rounded half away from zero.
+    """Divides decimals that are written as text, and returns the quotients as text.
 
-    Within an operand every value has the same number of places, and `scale` is at least the
-    dividends'.
+    They have `scale` places, and are rounded half away from zero. Within an operand every value has
+    the same number of places, and `scale` is at least the dividends'.
     """
     shift = scale - _places(dividends) + _places(divisors)
     above, below = _integers(dividends, shift), _integers(divisors, 0)
@@ -41,7 +42,10 @@ def _places(texts: pa.Array) -> int:
 
 
 def _integers(texts: pa.Array, shift: int) -> Any:
-    """Returns the digits times ten to the `shift`: as int64 if all fit, else as Python's ints."""
+    """Reads decimal texts as integers, without their point, and multiplies by `10**shift`.
+
+    The result is an array of int64 if all are sure to fit, and otherwise of Python's ints.
+    """
     digits = pc.replace_substring(texts, ".", "")
     if pc.max(pc.binary_length(digits)).as_py() + shift <= INT64_DIGITS:
         return digits.cast(pa.int64()).to_numpy() * 10**shift

@@ -44,7 +44,8 @@ def render_type(type_: Type) -> str:
 def render(expression: Expression, column: Callable[[str], str] = str) -> str:
     """Returns the SQL of an expression.
 
-    `column` gives the SQL name of each column, which must be one that Kalends made up.
+    `column` gives the SQL name of each column. That name is not quoted, so it must be one that
+    Kalends made up, such as `c0`, and never a user's.
     """
     match expression:
         case Ref(name):
@@ -61,10 +62,11 @@ def render(expression: Expression, column: Callable[[str], str] = str) -> str:
 
 
 def _lazy(sql: str, columns: Sequence[str]) -> str:
-    """Wraps the SQL in a CASE whose test always holds but is not a constant.
+    """Wraps the SQL in a CASE whose test, on the first of `columns`, always holds.
 
-    DuckDB computes a repeated subexpression ahead, for every row, unless it stands in a CASE. A
-    division would then meet the zero from which `coalesce` guards it.
+    DuckDB computes a repeated subexpression ahead, for every row, unless it stands in a CASE. So a
+    division in a later argument of `coalesce` could fail on a row that never needs it. The test
+    reads a column because DuckDB would fold a constant one away.
     """
     if not columns:
         return sql

@@ -33,14 +33,19 @@ _TYPE_NAMES = {"INT64": "BIGINT", "UINT64": "UBIGINT", "INT128": "DECIMAL(38)", 
 _lock = threading.Lock()
 _tickets = itertools.count()
 _carried: FIFOCache[int, Exception] = FIFOCache(_MAX_CARRIED)
-"""Errors by ticket. DuckDB drops those that it meets while folding, so some are never collected."""
+"""The errors that our code raised inside DuckDB, by the number that `inside_duckdb` gave each.
+
+DuckDB drops an error that it meets while folding constants. `translated` never takes those out, so
+the cache is bounded.
+"""
 
 
 @contextmanager
 def inside_duckdb() -> Iterator[None]:
     """Wraps our code that DuckDB calls, so that `translated` raises its errors unchanged.
 
-    Only text passes through DuckDB, so the error is kept here and its ticket goes in the text.
+    Only an error's text passes through DuckDB. So the error is kept in `_carried` under a number,
+    its ticket, and DuckDB is given an error whose text is that ticket.
     """
     try:
         yield

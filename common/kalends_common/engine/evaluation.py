@@ -72,8 +72,9 @@ def in_duckdb(expression: Expression, columns: Mapping[str, pa.Array], length: i
 def suits_arrow(expression: Expression, *, guarded: bool = False) -> bool:
     """Returns whether Arrow can evaluate the expression just as DuckDB would.
 
-    `guarded` is set under AND and OR. Arrow evaluates every argument of those, so nothing there may
-    be able to raise.
+    With `guarded`, the expression must also be unable to raise. That is set within AND, OR, NOT and
+    IS NULL: Arrow evaluates every argument of AND and OR for every row, even where DuckDB would
+    skip it.
     """
     match expression:
         case Ref() | Literal():
@@ -168,7 +169,10 @@ def _casts_in_arrow(source: Type, target: Type) -> bool:
 
 
 def _cast(values: pa.Array, source: Type, target: Type) -> pa.Array | None:
-    """Returns None if a value is so large that DuckDB must round it, or refuse it."""
+    """Casts a BIGINT to DOUBLE, or a DECIMAL to DOUBLE or BIGINT.
+
+    Returns None if a decimal is so large that it must be left to DuckDB to round or refuse.
+    """
     if source == BIGINT:
         return values.cast(pa.float64(), safe=False)
     return to_doubles(values, source.scale) if target == DOUBLE else to_integers(values)

@@ -1,4 +1,4 @@
-"""The functions that DuckDB must not compute: those of time, and those it computes otherwise.
+"""The functions that Kalends computes itself: those of time, and a few where DuckDB's differ.
 
 Each is a kernel, which DuckDB calls back by its name in `KERNELS`. A kernel takes columns, then
 constants. It never sees a NULL: such a row's result is NULL.
@@ -71,10 +71,10 @@ KERNELS = {
 def _time_kernel(
     result: Type, columns: tuple[Type, ...], *constants: Type
 ) -> Callable[[Callable[..., Any]], None]:
-    """Registers a function as a kernel, under its own name without the underscore.
+    """Returns a decorator that puts a function in `KERNELS`, under its name without the `_`.
 
-    The kernel has two more constants, a zone and a precision. The function gets them as its first
-    argument, a calendar.
+    The arguments are the kernel's SQL types. In SQL it takes two more constants at the end, a zone
+    and a precision, which the function gets as a `Calendar` in its first argument.
     """
 
     def register(function: Callable[..., Any]) -> None:
@@ -104,7 +104,8 @@ def _date_bin_by_row(
 ) -> Ticks:
     """Computes `date_bin` where each row has its own zone and its own origin.
 
-    An origin is a timestamp's text, or is empty for the default.
+    An origin is a timestamp's text, or is empty for the default. `parts` are the width's months,
+    days and ticks, and `session` gives only the precision.
     """
     ticks, width = instants.to_numpy(), Duration(*parts)
     starts: Ticks = np.empty_like(ticks)

@@ -14,7 +14,7 @@ _SIMILAR_PIECE = re.compile(rf"{_CLASS}|\\.|.", re.DOTALL)
 
 
 def with_backslashes(pattern: str, escape: str) -> str:
-    """Returns the LIKE pattern that means the same with a backslash as its escape."""
+    """Rewrites a LIKE pattern whose escape character is `escape` to use a backslash instead."""
     result = []
     for character, is_escaped in _characters(pattern, escape):
         if character == BACKSLASH or (is_escaped and character in "%_"):
@@ -24,7 +24,7 @@ def with_backslashes(pattern: str, escape: str) -> str:
 
 
 def similar_to_regex(pattern: str, escape: str) -> str:
-    """Returns the regular expression that matches, as a whole, what is SIMILAR TO the pattern."""
+    """Translates a SIMILAR TO pattern into a regular expression, to match against a whole text."""
     escaped = "".join(
         BACKSLASH + character if is_escaped or character == BACKSLASH else character
         for character, is_escaped in _characters(pattern, escape)

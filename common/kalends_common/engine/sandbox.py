@@ -92,7 +92,7 @@ def limit_memory(max_bytes: int) -> None:
 
 @dataclass
 class _Interruptible:
-    """The cursor that is running inside one `interruptible` block."""
+    """The `EngineCursor` that was made last inside one `interruptible` block."""
 
     cursor: "EngineCursor | None" = None
 
@@ -130,7 +130,11 @@ class EngineCursor:
         inputs: Mapping[str, tuple[pa.Schema, Iterable[pa.RecordBatch]]],
         schema: pa.Schema,
     ) -> Iterator[pa.RecordBatch]:
-        """Streams the result as `schema`. Each input is read once, as the query needs it."""
+        """Runs the SQL, and yields the result's batches with the schema `schema`.
+
+        `inputs` has the schema and batches of each table that the SQL names. Each is read once, as
+        the query needs it.
+        """
         with translated(), self._connection as connection:
             for name, (input_schema, batches) in inputs.items():
                 reader = pa.RecordBatchReader.from_batches(input_schema, _guarded(batches))

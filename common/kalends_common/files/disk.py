@@ -90,7 +90,10 @@ class Disk:
         self.sync_folder(folder.parent)
 
     def replace(self, path: Path, *parts: Bytes) -> None:
-        """Durably makes `path` hold the parts. A crash leaves either that or what it held."""
+        """Atomically and durably makes `path` hold the parts, end to end.
+
+        A crash leaves either the old contents or the new.
+        """
         temporary = path.with_name(path.name + TEMPORARY_SUFFIX)
         self.remove(temporary)
         file = self.open(temporary)

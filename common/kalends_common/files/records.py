@@ -78,7 +78,10 @@ class Format:
         return [header + _checksum(header), *map(frame, payloads)]
 
     def read(self, path: Path) -> list[memoryview]:
-        """Returns the payloads of a file that `write` made, in which even a torn tail is damage."""
+        """Returns the payloads of a file that `write` made.
+
+        Such a file is written atomically, so even an incomplete last record raises `DamagedError`.
+        """
         return self.decode(path, path.read_bytes())
 
     def decode(self, path: Path, data: bytes) -> list[memoryview]:
@@ -92,10 +95,11 @@ class Format:
     def read_log(
         self, path: Path, unsynced_before: Callable[[memoryview], int] = lambda _: 0
     ) -> "LogContents":
-        """Reads a file that is appended to, and changes nothing.
+        """Returns the whole records of a file that is appended to, and any torn tail after them.
 
-        `unsynced_before` says how many of the records before a payload were still waiting for
-        their sync when it was appended.
+        It changes nothing on disk. `unsynced_before` reads, from a payload, how many of the records
+        just before it were still waiting for their sync when it was appended. A sector of zeros in
+        a record that a later one shows to have been synced is damage, and raises `DamagedError`.
         """
         data = memoryview(path.read_bytes())
         payloads, end = self._parse(path, data)
@@ -126,12 +130,17 @@ class LogContents:
     end: int
     tail: memoryview
     has_hole: bool
-    """The tail lacks a sector. A failing disk can do that to a record that was acknowledged."""
+    """Whether the tail has a sector of zeros with data after it, instead of just stopping short.
+
+    A crash during a sync can cause that, but so can a failing disk, in a record that was
+    acknowledged.
+    """
 
     def reopen(self, disk: Disk, *, may_set_aside: bool) -> AppendFile:
-        """Cuts off the tail, and returns the file to append `frame`s to.
+        """Cuts off the torn tail, and returns the file to append `frame`s to.
 
-        A tail with a hole is damage unless `may_set_aside`, which moves it to a file of its own.
+        If the tail `has_hole`, this raises `DamagedError`, unless `may_set_aside`. Then the tail is
+        first copied to a `.torn` file beside the log.
         """
         if self.has_hole:
             if not may_set_aside:
@@ -183,9 +192,10 @@ def _stops_short(data: memoryview, position: int) -> bool:
 def _has_unwritten_sector(
     data: memoryview, position: int, unsynced_before: Callable[[memoryview], int]
 ) -> bool:
-    """Returns whether the record here lacks a sector, and no later one shows that it was synced.
+    """Returns whether a crash during a sync can explain the bad record at `position`.
 
-    Until a sync returns, a disk may write a file's sectors in any order.
+    Until a sync returns, a disk may write a file's sectors in any order. So it can if one of the
+    record's sectors is all zeros, and no later record shows that this one had been synced.
     """
     next_sector = position - position % _SECTOR_BYTES + _SECTOR_BYTES
     if (size := _size_at(data, position)) is None:
@@ -204,7 +214,11 @@ def _has_unwritten_sector(
 
 
 def _ends_in_a_record(data: memoryview) -> bool:
-    """Returns whether any byte starts a checked length that reaches just to the end."""
+    """Returns whether `data` seems to end in a whole record, wherever that starts.
+
+    It looks at every byte for a length that passes its checksum, and whose record would end just
+    where `data` does.
+    """
     last = len(data) - FRAME_BYTES
     for first in range(0, last + 1, _SEARCH_BYTES):
         starts = np.arange(first, min(first + _SEARCH_BYTES, last + 1))

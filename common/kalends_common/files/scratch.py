@@ -1,7 +1,8 @@
 """Temporary folders for rows, which only this account can read and which end with the process.
 
 A process that is killed cannot tidy up, so a small second process removes the folder once the pipe
-between the two closes. If both die at once, as in a power cut, the next folder's maker does it.
+between the two closes. If both die at once, as in a power cut, the next call of `scratch_folder` in
+any process removes it.
 """
 
 import fcntl
@@ -23,7 +24,10 @@ _REMOVER = """trap '' HUP INT TERM; read -r _; command -p rm -rf -- "$0" """
 
 @contextmanager
 def scratch_folder(purpose: str) -> Iterator[Path]:
-    """Makes a folder in `TMPDIR`, and holds a lock on it for as long as it is in use."""
+    """Yields a new folder in `TMPDIR`, with `purpose` in its name, and removes it afterwards.
+
+    The folder is locked meanwhile, so that no other process takes it for abandoned.
+    """
     parent = Path(tempfile.gettempdir()).absolute()
     _remove_abandoned(parent)
     with ExitStack() as held:

@@ -54,7 +54,7 @@ def principal_of(request: Request) -> Principal:
 
 
 class RouteGuard:
-    """Checks the credentials, the host and the site of each request before its route runs."""
+    """Checks each request's credentials, `Host` and `Sec-Fetch-Site` before its route runs."""
 
     def __init__(self, authenticator: Authenticator, *, is_insecure: bool = False) -> None:
         self._authenticator, self._is_insecure = authenticator, is_insecure
@@ -109,10 +109,11 @@ class RouteGuard:
 
 
 def _check_host(host: str, *, is_insecure: bool, has_origin: bool) -> None:
-    """Checks the Host header of a request that is let in without credentials.
+    """Raises `ForbiddenError` if a request without credentials names the node by a domain.
 
-    This stops DNS rebinding, in which a web page points its own domain at a node to pass for the
-    node's own origin.
+    An IP address or `localhost` passes. With `is_insecure` any name does, unless the request has an
+    Origin header. This stops DNS rebinding, in which a web page points its own domain at a node to
+    pass for the node's own origin.
     """
     host = host.lower()
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]

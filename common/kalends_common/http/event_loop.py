@@ -18,9 +18,9 @@ import uvloop
 _T = TypeVar("_T")
 
 QUICK_S = 0.005
-"""How long inline work may hold up the loop.
+"""How long work given to `SharedLoop.run` may stop the loop before the other thread takes over.
 
-The standby thread may take as long again to notice.
+That thread polls, so it may take as long again to notice.
 """
 
 _POLLS_BEFORE_SLEEP = 200
@@ -56,7 +56,7 @@ class SharedLoop:
             threading.Thread(target=self._serve, name=self._name, daemon=True).start()
 
     def join(self) -> None:
-        """Waits until `main` has ended, but not for inline work that is still running."""
+        """Waits until the coroutine given to `start` has ended, but not for work given to `run`."""
         if self._is_started:
             self._ended.wait()
         else:
@@ -64,7 +64,7 @@ class SharedLoop:
 
     @property
     def is_free(self) -> bool:
-        """Whether no inline work is pending, so that `run` may be called."""
+        """Whether all work given to `run` has finished, so that `run` may be called again."""
         return self._inline is None
 
     def run(self, work: Callable[[], _T]) -> "asyncio.Future[_T]":
@@ -87,11 +87,12 @@ class SharedLoop:
                 pass
 
     def _take_over(self) -> bool:
-        """Waits until the loop has stood still for too long, and takes its lock.
+        """Waits until the loop has been stopped for over `QUICK_S`, takes its lock and returns
+        True.
 
-        Returns False once the loop has ended. The standby polls, since to be woken for each piece
-        of inline work would cost what running inline saves. After a quiet second it sleeps until
-        the loop is next stopped.
+        Returns False once the loop has ended. The waiting thread polls, since to be woken for each
+        piece of inline work would cost what running inline saves. After a quiet second it sleeps
+        until the loop is next stopped.
         """
         while True:
             self._was_stopped.clear()

@@ -26,7 +26,7 @@ def code_of(error: BaseException | None) -> str:
 
 
 class StepTimer:
-    """Times one step of a query from when it is made, and ends as one log line and one span."""
+    """Times one step of a query, from when the timer is made until `report` logs and traces it."""
 
     def __init__(self, query_id: str) -> None:
         self.query_id = query_id
@@ -37,16 +37,20 @@ class StepTimer:
         return time.perf_counter() - self._started_s
 
     def level(self, error: BaseException | None) -> int:
-        """Returns the log level, which is a warning only for the cluster's own failure."""
+        """Returns the level at which to log the step, which ended in `error` or succeeded.
+
+        It is WARNING for a bug or an error of HTTP status 500 or above, other than a stale catalog.
+        Otherwise it is INFO if the step took `SLOW_S`, and DEBUG if not.
+        """
         is_ours = not isinstance(error, Error) or error.http_status >= 500
         if is_ours and isinstance(error, Exception) and not isinstance(error, StaleCatalogError):
             return logging.WARNING
         return logging.INFO if self.elapsed_s >= SLOW_S else logging.DEBUG
 
     def is_reported(self, error: BaseException | None) -> bool:
-        """Returns whether `report` would show anywhere.
+        """Returns whether `report` would write a log line or export a span.
 
-        If not, its details need not be gathered.
+        If not, the caller need not gather its `details`.
         """
         return log.is_enabled_for(self.level(error)) or traces.follows(self.query_id)
 

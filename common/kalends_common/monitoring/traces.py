@@ -39,7 +39,7 @@ def exporting(endpoint: str, share: float, node: Node) -> Iterator[None]:
 
 
 def query_id_of(attempt_id: str) -> str:
-    """Returns the query's id from that of one attempt at it, which adds a suffix."""
+    """Returns the query's id from that of one attempt at it, which adds `-` and a suffix."""
     return attempt_id.partition("-")[0]
 
 

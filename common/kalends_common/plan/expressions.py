@@ -70,7 +70,11 @@ def columns_of(*expressions: Expression | None) -> dict[str, Type]:
 
 
 def rewrite(expression: Expression, rule: Callable[[Expression], Expression | None]) -> Expression:
-    """Returns the expression with each outermost subtree replaced for which `rule` gives one."""
+    """Returns the expression with subtrees replaced by `rule`, from the top down.
+
+    `rule` gives a subtree's replacement, which is not searched further, or None to keep the node
+    and try its arguments.
+    """
     if (replacement := rule(expression)) is not None:
         return replacement
     if isinstance(expression, Call):

@@ -33,7 +33,8 @@ class FixedSlices:
 class ListedSlices:
     """Slices of time that each reach from their start to the next, and the last through `last`.
 
-    A datanode whose rows may lie outside them answers with the range that it needs covered.
+    If a datanode may have rows outside the slices, it answers with the range of time that they must
+    cover, so that the frontend can ask again.
     """
 
     starts: Ticks
@@ -76,19 +77,21 @@ class PartialAggregate:
 
 @dataclass(frozen=True)
 class Aggregation:
-    """Asks for partial states for each slice of time and each combination of `tags` with rows.
+    """A request for partial states, grouped by slice of time and by the values of `tags`.
 
-    A group may come in several output rows, which the frontend merges.
+    A group with no rows has no state. One group may come in several output rows, which the frontend
+    merges.
     """
 
     tags: tuple[str, ...]
     slices: FixedSlices | ListedSlices | None
     aggregates: tuple[PartialAggregate, ...]
     tie_tags: int = 0
-    """The number of `tags`, at their end, that only order series that tie for FIRST or LAST.
+    """How many of the last `tags` are not grouping keys, but only break ties for FIRST or LAST.
 
-    Among series that differ in no other tag, a datanode may leave out the states that cannot win,
-    and give the states of other functions to any one of the series.
+    They order the series that have a value at the same time. Among series that differ in no other
+    tag, a datanode may leave out the FIRST and LAST states that cannot win, and give the states of
+    other functions to any one of the series.
     """
 
     @property
@@ -133,9 +136,10 @@ class HeadOrder(enum.Enum):
 
 @dataclass(frozen=True)
 class Head:
-    """A LIMIT that is pushed into a scan, which may stop once it has sent so many rows.
+    """A LIMIT that is pushed into a scan, which may stop once it has sent `rows` rows.
 
-    If they are the earliest or the latest, it must also send every row that ties with one in time.
+    If `order` asks for the earliest or the latest rows, the scan must also send every row that has
+    the same time as one of those.
     """
 
     rows: int
@@ -149,9 +153,16 @@ class DynamicFilter:
     id: int
     """The filter's number, which is unique in its query."""
     key: Expression
-    """A column, or a cast of one that cannot raise: keys compare in their join's own type."""
+    """The value that is filtered: a column, or a cast of one that cannot raise.
+
+    The cast gives it the type in which the join compares its keys.
+    """
     is_awaited: bool
-    """The scan waits briefly for the filter: a join's, but not a top-k, which needs rows first."""
+    """Whether the scan waits briefly for the filter's keys before it reads.
+
+    It does for a join's filter. The filter of an ORDER BY with a LIMIT is made from the scan's own
+    rows, so it is not awaited.
+    """
 
     def to_proto(self) -> fragment_pb2.DynamicFilter:
         key = expressions.to_proto(self.key)
@@ -165,7 +176,11 @@ class DynamicFilter:
 
 @dataclass(frozen=True)
 class Fragment:
-    """A scan of one table: its merged rows that meet all three conditions, in no promised order."""
+    """A scan of one table, which gives its rows or partial aggregates, in no promised order.
+
+    Rows with one key are merged first. A row must then lie in `time_ranges`, and meet
+    `series_condition` and `row_condition`.
+    """
 
     time_ranges: tuple[TimeRange, ...] = ALL_TIME
     """The times to read, as ascending disjoint ranges."""
@@ -177,9 +192,15 @@ class Fragment:
     """The columns to return, unless there is an aggregation. There is at least one."""
     aggregation: Aggregation | None = None
     head: Head | None = None
-    """The query's limit. In an aggregation it counts fixed slices with rows, and is only a hint."""
+    """The query's LIMIT, if the scan may stop early for it.
+
+    In an aggregation it counts the `FixedSlices` that have rows, and the scan may ignore it.
+    """
     is_plain: bool = False
-    """Pruning is off: decode every row in the time ranges, whatever an index says of it."""
+    """Whether pruning is off, so that the scan decodes every row in the time ranges.
+
+    Otherwise it skips the rows that an index rules out.
+    """
     dynamic_filters: tuple[DynamicFilter, ...] = ()
 
     def output_types(self, table: Table) -> list[Type]:

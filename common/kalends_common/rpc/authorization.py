@@ -59,9 +59,10 @@ class Authorizer:
         return _audience(method) is Audience.ANYONE
 
     def admit_node(self, method: str, metadata: Mapping[str, Any]) -> Proof | None:
-        """Spends the call's proof, and returns it for the request to be checked against.
+        """Checks a node's proof of the cluster secret, and uses it up, or raises.
 
-        A dated proof says nothing of the request, and gives None.
+        Returns the proof, against which the caller must check the request's bytes. Returns None for
+        an accepted proof of the first release, which covers only a method and a time.
         """
         if not (self._secret and self._proofs):
             raise ProofRefusedError(
@@ -89,7 +90,8 @@ class Authorizer:
     ) -> bool:
         """Checks a call that has no proof. Returns True if it may go ahead, and raises if not.
 
-        Without the call's `context` it never blocks, and returns False if it cannot tell.
+        If `context` is None, this never blocks. It then returns False where it would need a slow
+        hash or the throttle's pause, and must be called again with the context.
         """
         audience = _audience(method)
         if self._secret is None:  # A cluster with no secret can have no users.

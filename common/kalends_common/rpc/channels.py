@@ -23,9 +23,9 @@ PING_MS = 5_000
 
 
 def keepalive_options(every_ms: int) -> list[tuple[str, int]]:
-    """Returns the options by which a peer that stops answering pings fails its calls.
+    """Returns gRPC options that ping a peer `every_ms`, and fail its calls if it stops answering.
 
-    That holds however long the calls' deadlines are.
+    They fail once a ping has gone unanswered for twice that time, however long their deadlines are.
     """
     return [
         ("grpc.keepalive_time_ms", every_ms),
@@ -57,7 +57,10 @@ class Channels:
         self._channels: dict[str, grpc.Channel] = {}
         self._stubs: dict[tuple[object, str], Any] = {}
         self.in_process_stubs: dict[tuple[object, str], Callable[[Any], Any]] = {}
-        """The wrapper for the stub of each service in this process, by kind of stub and address."""
+        """For each service in this process, a function that turns its gRPC stub into a direct one.
+
+        The key is the stub's class and the service's address.
+        """
 
     def stub(self, kind: Callable[[grpc.Channel], _Stub], address: str) -> _Stub:
         """Returns a stub for a service at the address. Do not keep it: `disconnect` closes it."""

@@ -56,9 +56,10 @@ class NoAnswerError(errors.UnavailableError):
 
 @contextmanager
 def calling(peer: str) -> Iterator[None]:
-    """Wraps calls to a peer, and raises its own error or `NoAnswerError` for a `grpc.RpcError`.
+    """Wraps calls to a peer, and turns a `grpc.RpcError` into the error that the peer raised.
 
-    `peer` begins a sentence in messages, as in `The datanode d1`.
+    If the peer gave no answer, that is `NoAnswerError`. `peer` begins a sentence in messages, as in
+    `The datanode d1`.
     """
     try:
         yield

@@ -122,7 +122,7 @@ class _Stream:
         raise _Failure(grpc.StatusCode.CANCELLED, "The call was cancelled.")
 
     def cancel(self) -> None:
-        """Cancels the call from any thread, and does not wait for a step that is under way."""
+        """Cancels the call from any thread, and does not wait for a response being computed."""
         self._is_cancelled = True
         self._context.end()
         self._close_if_cancelled()

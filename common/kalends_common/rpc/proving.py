@@ -1,7 +1,8 @@
 """A channel to another node, which gives each call its own proof of the cluster secret.
 
-It learns the peer's challenge from a refusal, which comes before the request is read, and then
-makes the call again. So callers notice neither a peer's restart nor its release.
+A proof signs the peer's challenge, a random value that changes when the peer restarts. The channel
+learns it from a refusal, which comes before the request is read, and then makes the call again. It
+falls back likewise to dated proofs for a peer of the first release. Callers notice neither retry.
 """
 
 import threading
@@ -51,14 +52,21 @@ class _ProvingChannel:
         self.stream_stream = partial(_StreamedRequests, self, channel.stream_stream)
 
     def prove(self, method: str, headers: _Headers, digest: str) -> tuple[_Headers, Proof | None]:
-        """Returns the headers with a proof among them, and that proof unless it is dated."""
+        """Returns the headers with a proof added, and that proof.
+
+        The second result is None if the peer wants the first release's dated proof. `digest` is the
+        request's SHA-256, or empty for a stream of requests.
+        """
         if self._wants_dated_proof and self.secret.allows_dated_proofs:
             return (*headers, (PROOF_KEY, self.secret.dated_proof(method))), None
         proof = Proof.make(self.secret, method, dict(headers), self._challenge, digest)
         return (*headers, proof.header()), proof
 
     def learn_from(self, failure: Any) -> bool:
-        """Takes note of a refusal, and returns whether another proof may succeed."""
+        """Learns from a failed call which challenge, or which kind of proof, the peer wants.
+
+        Returns whether the call may succeed with a new proof.
+        """
         if failure.code() is not grpc.StatusCode.UNAUTHENTICATED:
             return False
         challenge = dict(failure.trailing_metadata() or ()).get(CHALLENGE_KEY)
@@ -80,7 +88,11 @@ class _ProvingChannel:
 
 
 class _Method:
-    """One method of a stub. It gives gRPC bytes, so that what is hashed is just what is sent."""
+    """One method of a stub, whose calls carry proofs.
+
+    It serialises each request itself, so that the bytes that it hashes are just those that gRPC
+    sends.
+    """
 
     def __init__(
         self,

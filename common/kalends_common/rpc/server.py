@@ -40,8 +40,11 @@ class Server:
     ) -> None:
         """Binds to the address, in which port 0 means any free port.
 
-        gRPC refuses a request past `max_request_bytes` unread. Any other it holds whole, and copies
-        twice. With `ping_ms`, a caller that stops answering loses its calls, and so what they hold.
+        gRPC refuses a request past `max_request_bytes` unread. It holds any smaller one whole in
+        memory, and copies it twice.
+
+        With `ping_ms`, the server pings its callers that often. The calls of one that stops
+        answering are cancelled, which frees whatever they hold.
         """
         most = min(max_request_bytes, MAX_MESSAGE_BYTES)
         options = [*_SERVER_OPTIONS, ("grpc.max_receive_message_length", most)]
@@ -150,7 +153,7 @@ def _refusing(refusal: errors.Error) -> Any:
 
 
 def _bound_to_proof(proof: Proof, authorizer: Authorizer, handler: Any) -> Any:
-    """Returns the handler, limited to the bytes that the proof was made for."""
+    """Wraps a handler so that it refuses any request but the one that the proof was made for."""
     shape, parse = _shape(handler), handler.request_deserializer
     method = getattr(handler, shape)
 

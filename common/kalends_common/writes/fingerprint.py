@@ -11,22 +11,29 @@ from kalends.errors import DataError
 from kalends.v1 import datanode_pb2
 
 REMEMBER_MS = 10 * 60 * 1_000
-"""How long a request id is remembered."""
+"""How long nodes remember a write's request id, and so recognise a retry of it."""
 
 
 class Fingerprint(NamedTuple):
-    """A checksum of a request, and a count of its bad lines. See datanode.proto."""
+    """The CRC-32 of a write request, and the number of its lines that were refused and left out."""
 
     checksum: int
     bad_lines: int = 0
 
     @classmethod
     def of(cls, body: bytes, *options: object) -> Self:
-        """Takes a request's fingerprint. Each option must have the same `repr` in every process."""
+        """Returns the fingerprint of a request's bytes, and of the options that it was sent with.
+
+        The checksum covers each option's `repr`, which must be the same in every process.
+        """
         return cls(zlib.crc32(body, zlib.crc32(repr(options).encode())))
 
     def check_repeats(self, first: "Fingerprint", request_id: str) -> None:
-        """Refuses a request that would lose rows if it were taken for a retry of `first`."""
+        """Raises `DataError` unless this request is a retry of `first`, which had the same id.
+
+        A retry has the same checksum and no fewer bad lines. Any other request may have rows that
+        `first` lacked, and they would be lost when it is skipped as a repeat.
+        """
         if self.checksum != first.checksum or self.bad_lines < first.bad_lines:
             raise DataError(
                 f"The request id {request_id} has been used for other rows. Give this request an "

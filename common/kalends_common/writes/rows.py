@@ -25,17 +25,21 @@ class Rows:
     """
 
     tags: Mapping[str, pa.Array]
-    """Each tag's value for each series. Two series may be equal; with no tags there is one."""
+    """Each tag's value for each series.
+
+    Two series may have the same values. With no tags, there is one series.
+    """
     series: NDArray[np.int32]
-    """Each row's series, as a position in `tags`."""
+    """Each row's series, as a position in the arrays of `tags`."""
     time: Ticks
     """Each row's time in ticks, which is 0 throughout a lookup table."""
     fields: Mapping[str, pa.Array]
     """Each field's value for each row."""
     defaults: Mapping[str, pa.Array] = field(default_factory=dict)
-    """One value for each of some fields, which a row with a new key takes in place of NULL.
+    """The DEFAULT values of some fields, each as an array of one value.
 
-    Only a region knows which keys are new, so they travel in the request, beside the rows.
+    A row takes the default in place of NULL only if its key is new to the table. Only a region
+    knows which keys are new, so the defaults travel in the request, beside the rows.
     """
 
     def __len__(self) -> int:

@@ -26,7 +26,11 @@ _USELESS_FILL = 0.95
 
 
 def empty(max_bytes: int) -> Words:
-    """Returns an empty filter of nearly `max_bytes`, whose size can be halved many times."""
+    """Returns an empty filter of at most `max_bytes`.
+
+    The number of words is rounded down, by under a sixteenth, so that `fitted` can halve it many
+    times.
+    """
     words = max(max_bytes, 0) // 8
     spare_bits = max(words.bit_length() - 5, 0)
     return np.zeros(words >> spare_bits << spare_bits, np.uint64)
@@ -46,7 +50,11 @@ def may_contain(words: Words, ordinals: pa.Array) -> NDArray[np.bool_]:
 
 
 def fitted(words: Words) -> Words | None:
-    """Returns the filter in as few words as serve it well, or None if it is too full to use."""
+    """Returns the filter, halved in size for as long as at most a fifth of its bits are then set.
+
+    Returns None if it has no words, or if over 95% of its bits are set, when it would pass most
+    absent keys.
+    """
     if not len(words) or _fill(words) > _USELESS_FILL:
         return None
     while len(words) % 2 == 0 and _fill(halved := words[0::2] | words[1::2]) <= _AMPLE_FILL:

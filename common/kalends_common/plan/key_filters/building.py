@@ -1,4 +1,4 @@
-"""The filter for a join's build side, made in one pass and in memory bounded by the budgets."""
+"""Builds the filter of a join's build side, in one pass over its keys and in bounded memory."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -26,9 +26,11 @@ _RESERVED_BYTES = 2 * KIB
 def from_keys(
     keys: Iterable[pa.Array], type_: Type, limits: Limits, *, keeps_null: bool
 ) -> tuple[KeyFilter, int]:
-    """Returns a filter that keeps the keys, and their number (without repeats, if it lists them).
+    """Returns a filter that keeps the keys, and the number of keys.
 
-    NULL among the keys means nothing; `keeps_null` alone decides whether NULL is kept.
+    The filter lists the distinct keys if they fit in `limits`, and the number is then of those.
+    Otherwise it has bounds and perhaps a bloom filter, and the number includes repeats. A NULL
+    among the keys is ignored; `keeps_null` alone decides whether NULL is kept.
     """
     room_bytes = limits.max_filter_bytes - _RESERVED_BYTES
     max_list_bytes = min(limits.max_filter_list_bytes, room_bytes)
@@ -55,9 +57,9 @@ def from_keys(
 
 
 def _pieces(keys: Iterable[pa.Array], type_: Type) -> Iterator[pa.Array]:
-    """Yields the keys as ordinals, without NULLs, in arrays of a moderate size.
+    """Yields the keys as ordinals, without NULLs, in arrays of about `_PIECE_ROWS`.
 
-    Small arrays are joined, since each piece costs a pass over the list.
+    Small arrays are joined, since `from_keys` goes over all its distinct keys again for each piece.
     """
     held: list[pa.Array] = []
     rows = size_bytes = 0

@@ -1,4 +1,4 @@
-"""The payload of a dynamic filter, and the two questions that a scan asks of it."""
+"""The payload of a dynamic filter, which says whether a value, or any in a range, is needed."""
 
 import enum
 from dataclasses import dataclass
@@ -73,9 +73,10 @@ class KeyFilter:
         return kept
 
     def may_hold(self, mins: pa.Array, maxs: pa.Array, has_nulls: Mask) -> Mask:
-        """Returns which ranges may hold a value to keep. A range with NULL bounds has only NULLs.
+        """Returns, for each `i`, whether any value from `mins[i]` through `maxs[i]` may be kept.
 
-        The bounds are in SQL's order: a range that holds NaN has it as its maximum.
+        `has_nulls` marks the ranges that hold NULL too, and a range with NULL bounds has only
+        NULLs. The bounds are in SQL's order: a range that holds NaN has it as its maximum.
         """
         lows, highs = ordinals_of(mins, self.type), ordinals_of(maxs, self.type)
         if self.kind is FilterKind.IN_LIST:

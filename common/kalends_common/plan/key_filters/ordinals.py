@@ -25,7 +25,10 @@ from kalends_common.columnar.decimals import INT64_DIGITS, decimal_words
 Ordinal: TypeAlias = int | bytes
 
 MAX_BOUND_BYTES = 256
-"""A longer string is cut short, outwards, to serve as a bound."""
+"""The length to which a string is cut to serve as a filter's bound.
+
+A lower bound is rounded down and an upper bound up, so the cut rules out no key.
+"""
 
 _SIGN = np.uint64(1 << 63)
 _GREATEST = np.iinfo(np.int64).max
@@ -37,7 +40,11 @@ def ordinal_type(type_: Type) -> pa.DataType:
 
 
 def ordinals_of(values: pa.Array, type_: Type) -> pa.Array:
-    """Returns the values' ordinals, and NULL for NULL. They may be of any type that casts."""
+    """Returns the ordinals of the values as values of `type_`, and NULL for NULL.
+
+    An ordinal is an int64 or bytes that compare as the SQL values do. `values` may have any Arrow
+    type that casts to `type_`.
+    """
     if isinstance(values, pa.ChunkedArray):
         values = values.combine_chunks()
     if values.null_count == len(values):

@@ -20,7 +20,11 @@ from kalends_common.plan.key_filters.ordinals import (
 
 
 class TopKThreshold:
-    """Tracks the best `rows` keys so far, and makes a filter each time that the worst improves."""
+    """Makes the filters for `ORDER BY key LIMIT rows`, from the keys that have arrived so far.
+
+    It holds the `rows` keys that sort first. A filter rules out whatever sorts after the last of
+    those, and a new one is made each time that this bound tightens.
+    """
 
     MAX_ROWS = 100_000
     """The longest LIMIT that gets a filter, since a key is held for each of its rows."""
@@ -28,7 +32,7 @@ class TopKThreshold:
     def __init__(self, type_: Type, rows: int, *, descending: bool, nulls_first: bool) -> None:
         self._type, self._descending, self._nulls_first = type_, descending, nulls_first
         self._wanted = rows
-        """The number of the first rows that may still have a key that is not NULL."""
+        """How many keys to hold: the LIMIT, less the NULLs seen so far if NULLs sort first."""
         self._best = pa.array([], ordinal_type(type_))
         self._bound: pa.Scalar | None = None
         self._published: Ordinal | None = None
@@ -52,7 +56,10 @@ class TopKThreshold:
         return self._filter()
 
     def _contenders(self, ordinals: pa.Array) -> pa.Array:
-        """Returns the keys that beat the present bound."""
+        """Returns the keys that sort strictly before the bound.
+
+        While there is no bound, that is every key that is not NULL.
+        """
         if ordinals.type == pa.binary():
             # Cutting keeps the order, and one byte more than a bound's shows that there was more.
             ordinals = pc.binary_slice(ordinals, 0, MAX_BOUND_BYTES + 1)
@@ -62,7 +69,7 @@ class TopKThreshold:
         return ordinals.filter(beats(ordinals, self._bound))
 
     def _select(self) -> None:
-        """Keeps only the best keys, and makes the worst of those the bound."""
+        """Keeps only the `_wanted` keys that sort first, and makes the last of those the bound."""
         count, wanted = len(self._best), self._wanted
         pivot = count - wanted if self._descending else wanted - 1
         order = pc.partition_nth_indices(self._best, pivot=pivot)

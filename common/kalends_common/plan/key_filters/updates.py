@@ -10,7 +10,11 @@ from kalends_common.plan.key_filters.key_filter import KeyFilter
 
 @dataclass(frozen=True)
 class Update:
-    """A new payload for one filter. A higher `epoch` replaces a lower, until one `is_final`."""
+    """A new payload for one dynamic filter.
+
+    `epoch` numbers the filter's updates from 1. An update replaces one with a lower number, unless
+    that one `is_final`.
+    """
 
     query_id: str
     filter_id: int
@@ -76,7 +80,10 @@ class Ack:
 
     outcome: AckOutcome
     epoch: int
-    """The highest epoch that is in force or held for the filter, or 0 if none is."""
+    """The highest update number that the datanode has for the filter, or 0 if it has none.
+
+    That update is in force, or is kept for a scan that has yet to start.
+    """
 
     def to_proto(self) -> pb.FilterAck:
         return pb.FilterAck(outcome=self.outcome.value, epoch=self.epoch)
