@@ -67,7 +67,12 @@ class Column:
     Ids count from 1 in each table, and are never reused.
     """
     first_name: str = field(default="", compare=False)
-    """The name that the column was created with, or "" if that is still its name."""
+    """The name that the column was created with, or "" if that is still its name.
+
+    No statement renames a column, so it is always "". The code relies on that wherever it uses
+    `name` for what is stored: in the rows and fragments that datanodes are sent, in their files, in
+    the hash that picks a region, and in a changelog's columns.
+    """
 
     @property
     def stored_name(self) -> str:
@@ -285,7 +290,7 @@ class Table(CatalogRelation):
     def stored(self) -> dict[str, Column]:
         """The columns that a file may hold, by `stored_name`, with `WRITE_ORDER` if it is kept.
 
-        This is the one mapping from the names in stored files to columns, and so to their ids.
+        This maps the names in stored files to columns, and so to their ids.
         """
         return {column.stored_name: column for column in (*self.columns, *self.tie_breakers)}
 

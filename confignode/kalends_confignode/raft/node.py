@@ -122,8 +122,8 @@ class Raft:
     @property
     def position(self) -> tuple[int, int]:
         """This node's term and the last position known to be committed, for metrics only."""
-        replica = self._started.core if self._started else None
-        return (replica.journal.term, replica.committed) if replica else (0, 0)
+        core = self._started.core if self._started else None
+        return (core.journal.term, core.committed) if core else (0, 0)
 
     def propose(self, command: bytes, timeout_s: float = _TIMEOUT_S) -> bytes:
         """Replicates a command, and returns the state machine's answer once a majority has synced
