@@ -1,6 +1,15 @@
-"""One write whose lines name many tables that do not exist yet."""
+"""Writes that create tables, and what a write costs among many tables."""
 
+from dataclasses import replace
+
+import pyarrow as pa
+import pytest
+
+import kalends
+from kalends import errors
+from kalends_common.catalog.tables import Namespace, Tables
 from kalends_frontend.cluster.client import Cluster
+from kalends_frontend.ingest.schema import evolution
 
 
 def count_changes(monkeypatch, before_first=lambda: None):
@@ -35,3 +44,73 @@ def test_a_table_that_another_has_just_created_is_written_as_they_declared_it(
     database.write("raced v=1i 1\nown v=2i 1")
     assert database.sql("SELECT v, unit FROM raced") == [[1, "kWh"]]
     assert database.sql("SELECT v FROM own") == [[2]]
+
+
+def test_wide_tables_are_split_among_commands_that_config_nodes_accept(database, monkeypatch):
+    monkeypatch.setattr(evolution, "_COLUMNS_PER_COMMAND", 6)
+    requests = count_changes(monkeypatch)
+    field_counts = {"a": 7, "b": 2, "c": 2, "d": 1}
+    lines = [
+        f"{name} {','.join(f'v{number}=1i' for number in range(count))} 1"
+        for name, count in field_counts.items()
+    ]
+    database.write("\n".join(lines))
+    batches = [[table.name for table in request.tables] for request in requests]
+    assert batches == [["a"], ["b", "c"], ["d"]]
+    assert database.sql("SELECT a.v6, d.v0 FROM a JOIN d ON a.time = d.time") == [[1, 1]]
+
+
+def test_a_write_plans_again_as_soon_as_its_database_has_been_replaced(database, monkeypatch):
+    def replace_database():
+        database.sql(f"DROP DATABASE {database.name}")
+        replace(database, name="public").sql(
+            f"CREATE DATABASE {database.name} WITH (precision='ms')"
+        )
+
+    monkeypatch.setattr(evolution, "_TABLES_PER_COMMAND", 1)
+    count_changes(monkeypatch, replace_database)
+    database.write("a v=1i 1000000\nb v=2i 1000000\nc v=3i 1000000")
+    durations = database.sql(
+        "SELECT shard_duration FROM system.tables "
+        f"WHERE database = '{database.name}' AND name IN ('b', 'c')"
+    )
+    assert durations == [["7d"], ["7d"]]
+
+
+def test_a_bad_line_creates_no_table_and_costs_the_others_nothing(database):
+    with pytest.raises(errors.DataError, match="2 lines stored, 1 refused"):
+        database.write("a v=1i 1\nbad v=oops 1\nc v=3i 1")
+    assert database.sql("SHOW TABLES") == [["a"], ["c"]]
+
+
+def count_calls(monkeypatch, owner, name):
+    """Returns a list that gets the arguments of each call to a method."""
+    calls, method = [], getattr(owner, name)
+
+    def counted(*arguments):
+        calls.append(arguments)
+        return method(*arguments)
+
+    monkeypatch.setattr(owner, name, counted)
+    return calls
+
+
+def test_an_arrow_write_creates_its_table_without_listing_the_others(
+    standalone, database, monkeypatch
+):
+    listings = count_calls(monkeypatch, Namespace, "__iter__")
+    with kalends.connect(standalone.grpc, database=database.name) as client:
+        client.write("Prices", pa.table({"v": [1]}))
+        client.write("prices", pa.table({"v": [2]}))
+    assert not listings
+    assert database.sql('SELECT v FROM "Prices" ORDER BY v') == [[1], [2]]
+
+
+def test_lines_look_for_key_columns_once_for_each_catalog(database, monkeypatch):
+    searches = count_calls(monkeypatch, Tables, "with_key_columns")
+    database.sql("CREATE TABLE m (time TIMESTAMP, id STRING, v BIGINT, PRIMARY KEY (time, id))")
+    database.write("m,id=a v=1i 1")  # It changes the catalog, by giving the table its policy.
+    database.write("m,id=b v=2i 1")
+    database.write("m,id=c v=3i 1")
+    assert len(searches) == 2
+    assert database.sql("SELECT id FROM m ORDER BY id") == [["a"], ["b"], ["c"]]

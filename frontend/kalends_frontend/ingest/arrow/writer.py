@@ -111,8 +111,8 @@ class ArrowWriter:
             database = settings.principal.database(catalog, settings.database, Right.WRITE)
             tables = catalog.tables_in(database)
             name = table_name
-            if not exact_names:
-                name = names.match(name, tables) or name
+            if not exact_names and (found := tables.find(name)):
+                name = found.name
             name = policies.table_name(name, policy, policies.owners_in(catalog, database))
             return tables.get(name) or evolution.draft(database, name)
 

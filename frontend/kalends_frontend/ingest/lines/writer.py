@@ -5,11 +5,14 @@ leaves no trace.
 """
 
 import copy
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from kalends.errors import Error, OutcomeUnknownError
 from kalends_common.calendar import MIN_TICKS
@@ -37,6 +40,7 @@ from kalends_frontend.settings import Settings
 
 # Tables that are written at the same time share their regions' syncs.
 _CONCURRENT_TABLES = 16
+_MAX_CACHED_KEY_TAGS = 64
 
 
 @dataclass(frozen=True)
@@ -49,9 +53,7 @@ class LineWriteResult:
 
 
 class TableWrite(NamedTuple):
-    """What a request will do to one table: the columns that it adds, and the rows that
-    it stores.
-    """
+    """What a request will do to one table: the columns that it adds and the rows that it stores."""
 
     table: Table
     """The table as it exists, or a draft of a new one."""
@@ -71,6 +73,8 @@ class LineWriter:
         self._limits = limits
         self._parser = LineParser(limits)
         self._threads = ThreadPoolExecutor(_CONCURRENT_TABLES, thread_name_prefix="write")
+        self._key_tags: LRUCache[Hashable, key_tags.KeyTags] = LRUCache(_MAX_CACHED_KEY_TAGS)
+        self._key_tags_lock = threading.Lock()
 
     def write(
         self,
@@ -94,9 +98,7 @@ class LineWriter:
             database = settings.principal.database(catalog, settings.database, Right.WRITE)
             time_context = TimeContext(settings.calendar(database), unit_ns, arrival_ns)
             in_force = policies.in_force(catalog, policy)
-            tables = catalog.tables.with_key_columns(database.name)
-            own = (table for table in tables if table.retention_policy in ("", in_force))
-            parts, malformed = parse(key_tags.of(own))
+            parts, malformed = parse(self._key_tags_in(catalog, database, in_force))
             refusals = copy.copy(malformed)
             by_table = _by_table(parts, in_force, policies.owners_in(catalog, database))
             oldest_kept = partial(self._writer.oldest_kept, catalog, context=context)
@@ -124,6 +126,19 @@ class LineWriter:
             result = self._cluster.with_catalog(attempt)
         REFUSED_LINES.inc(result.refusals.count)
         return result
+
+    def _key_tags_in(self, catalog: Catalog, database: Database, policy: str) -> key_tags.KeyTags:
+        """Returns the key tags of the tables that take a database's lines under a policy.
+
+        Finding them reads every table with key columns, so it is done once for each catalog.
+        """
+        key = (catalog.version, database.id, policy)
+        with self._key_tags_lock:
+            if key not in self._key_tags:
+                tables = catalog.tables.with_key_columns(database.name)
+                own = (table for table in tables if table.retention_policy in ("", policy))
+                self._key_tags[key] = key_tags.of(own)
+            return self._key_tags[key]
 
     def _store(
         self, catalog: Catalog, plans: Sequence[TableWrite], policy: str, context: WriteContext

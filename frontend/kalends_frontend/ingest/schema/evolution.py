@@ -22,8 +22,10 @@ from kalends_common.catalog.versions import ClusterVersion
 from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.ingest.schema.policies import DEFAULT_POLICY
 
+# Config nodes answer no read or heartbeat while they apply a command, and refuse one that is too
+# long. So one command creates only this many tables, with this many columns in all.
 _TABLES_PER_COMMAND = 200
-"""The most tables that one Raft command creates. Config nodes answer no read while it applies."""
+_COLUMNS_PER_COMMAND = 5_000
 
 
 def draft(database: Database, name: str, columns: Sequence[Column] = ()) -> Table:
@@ -64,31 +66,45 @@ def create_or_extend(
 def create_together(
     cluster: Cluster, catalog: Catalog, drafts: Sequence[Table], policy: str
 ) -> tuple[Catalog, dict[str, Table]]:
-    """Creates many tables of one database in few changes, and returns a catalog and them by name.
+    """Creates many tables of one database in few changes to the catalog.
 
-    It creates nothing if there is only one draft, or while a config node may be too old for this.
-    The caller then uses `create_or_extend` for each.
+    Returns the new catalog, and the created tables by name. Nothing is created if there is only
+    one draft, or while a config node may be too old for this. The caller then uses
+    `create_or_extend` for each draft.
     """
     if len(drafts) < 2 or not catalog.has_reached(ClusterVersion.DECLARED_KEYS):
         return catalog, {}
     database = catalog.databases[drafts[0].database]
     wanted = [replace(table, retention_policy=policy) for table in drafts]
-    for start in range(0, len(wanted), _TABLES_PER_COMMAND):
-        batch = wanted[start : start + _TABLES_PER_COMMAND]
+    for batch in _batches(wanted):
         request = config_pb2.CreateTablesRequest(tables=[table.to_proto() for table in batch])
         with _safe_to_send_again():
             catalog = cluster.change(lambda stub: stub.CreateTables, request)
-    current = catalog.databases.get(database.name)
-    if current is None or current.id != database.id:
-        raise rpc.StaleCatalogError("The database was dropped during the write.")
+        current = catalog.databases.get(database.name)
+        if current is None or current.id != database.id:
+            raise rpc.StaleCatalogError("The database was dropped during the write.")
     created = {}
     for table in wanted:
-        found = catalog.tables_in(current).get(table.name)
+        found = catalog.tables_in(database).get(table.name)
         # A name that was taken is passed over, so the table may be another writer's.
         if found is None or replace(found, id=0, version=0) != table:
             raise rpc.StaleCatalogError("A table was created or changed during the write.")
         created[table.name] = found
     return catalog, created
+
+
+def _batches(tables: Sequence[Table]) -> Iterator[list[Table]]:
+    """Splits the tables, in order, into the lists that one command each may create."""
+    batch: list[Table] = []
+    column_count = 0
+    for table in tables:
+        is_too_wide = column_count + len(table.columns) > _COLUMNS_PER_COMMAND
+        if batch and (is_too_wide or len(batch) == _TABLES_PER_COMMAND):
+            yield batch
+            batch, column_count = [], 0
+        batch.append(table)
+        column_count += len(table.columns)
+    yield batch
 
 
 @contextmanager
