@@ -58,7 +58,7 @@ class BoundColumns:
     key: list[str] = field(default_factory=list)
     """The names of the tags, the time and the key columns, as the client spelled them."""
     left_out: int = 0
-    """How many new columns were left out because they have neither a type nor a value."""
+    """How many new columns were not added because they are of Arrow's `null` type."""
 
 
 class ArrowWriteResult(NamedTuple):
@@ -79,7 +79,7 @@ class ArrowWriter:
         self._limits = limits
 
     def measure(self, stream: bytes) -> int:
-        """Returns a stream's size once decompressed, or raises if that is past the limit."""
+        """Returns a stream's size once decompressed. Raises if it is past `max_write_bytes`."""
         return reading.inflated_bytes(stream, self._limits)
 
     def write(
@@ -94,9 +94,12 @@ class ArrowWriter:
         merge: bool = False,
         dry_run: bool = False,
     ) -> ArrowWriteResult:
-        """Checks and stores one stream.
+        """Checks and stores one Arrow IPC stream, creating the table or columns that are missing.
 
-        The arguments are the fields of `WriteRequest` in database.proto.
+        `tags` says which new columns are tags. With `exact_names`, names match only in the same
+        letter case. `policy` is an InfluxDB retention policy, or "". With `merge`, a new table
+        always has a key, and the later of two rows with one key wins where it would otherwise be an
+        error. A `dry_run` changes nothing. `WriteRequest` in database.proto has more on each.
         """
         arrival_ns = now_ns()
         columns = reading.read(stream, self._limits)
@@ -167,8 +170,10 @@ def bind(
     calendar: Calendar,
     exact_names: bool = False,
 ) -> BoundColumns:
-    """Matches a client's columns to those of `table`, which may be a draft, and converts their
-    values.
+    """Matches a client's columns to those of `table`, and converts their values.
+
+    `table` may be one that is not created yet. `tags` says which new columns are tags. With
+    `exact_names`, a column matches only a name in the same letter case.
     """
     tagged = _match_tags(tags, [name for name, _ in columns])
     bound = BoundColumns()
@@ -198,7 +203,10 @@ def bind(
 
 
 def _match_tags(tags: Sequence[str], given: Sequence[str]) -> set[str | None]:
-    """Returns the given column names that `tags` refers to, and refuses a tag that names none."""
+    """Returns the column names in `given` that `tags` refers to.
+
+    Raises for a tag that names none.
+    """
     found = {tag: names.match(tag, given) for tag in tags}
     for tag, name in found.items():
         if name is None:
@@ -246,8 +254,10 @@ def _shown(value: pa.Scalar) -> str:
 
 
 def _check_time(bound: BoundColumns, table: Table) -> None:
-    """Refuses rows that lack a time which the table needs, and warns if they make a lookup table by
-    mistake.
+    """Raises `DataError` if the rows have a NULL time, or lack a `time` that the table needs.
+
+    A new table with a timestamp column, but none named `time`, would be a lookup table, probably by
+    mistake. That is refused if it has tags, and otherwise adds a warning to `bound`.
     """
     name = names.quote(table.name)
     if not bound.values:

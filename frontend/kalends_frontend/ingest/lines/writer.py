@@ -61,7 +61,7 @@ class TableWrite(NamedTuple):
     rows: Rows
     warnings: Sequence[str]
     overwritten: int
-    """How many lines lose a value to a later line with the same key."""
+    """How many lines have a field that a later line with the same key sets to another value."""
 
 
 class LineWriter:
@@ -176,7 +176,10 @@ class LineWriter:
 def _by_table(
     parts: PointsByMeasurement, policy: str, owner_of: Callable[[str], str]
 ) -> PointsByMeasurement:
-    """Regroups the lines by the table that takes each measurement under the retention policy."""
+    """Regroups lines from their measurement's name to their table's, under a retention policy.
+
+    `owner_of` returns the policy that a table belongs to, or "".
+    """
     found: PointsByMeasurement = {}
     for measurement, own in parts.items():
         found.setdefault(policies.table_name(measurement, policy, owner_of), []).extend(own)
@@ -194,7 +197,8 @@ def plan_writes(
 ) -> list[TableWrite]:
     """Returns what to do to each table that the lines name, and adds the bad lines to `refusals`.
 
-    Names match exactly, as in InfluxDB: the fields mW and MW must not overwrite each other.
+    `oldest_kept` returns the earliest time that a table accepts, in ticks. Names match exactly, as
+    in InfluxDB: the fields mW and MW must not overwrite each other.
     """
     tables, merged = catalog.tables_in(database), []
     for measurement, own in parts.items():

@@ -25,11 +25,15 @@ from kalends_frontend.ingest.schema.policies import DEFAULT_POLICY
 # Config nodes answer no read or heartbeat while they apply a command, and refuse one that is too
 # long. So one command creates only this many tables, with this many columns in all.
 _TABLES_PER_COMMAND = 200
+"""The most tables that one Raft command creates.
+
+It is bounded because a config node answers no reads while it applies a command.
+"""
 _COLUMNS_PER_COMMAND = 5_000
 
 
 def draft(database: Database, name: str, columns: Sequence[Column] = ()) -> Table:
-    """Returns a table that has not been created yet, which is told by its id of 0."""
+    """Returns a draft: the definition of a table that is not created yet, marked by an id of 0."""
     return Table(database.name, name, tuple(columns), default_shard_duration(database.precision))
 
 
@@ -41,10 +45,10 @@ def with_columns(table: Table, columns: Sequence[Column]) -> Table:
 def create_or_extend(
     cluster: Cluster, catalog: Catalog, table: Table, columns: Sequence[Column], policy: str = ""
 ) -> tuple[Catalog, Table]:
-    """Creates the table if it is a draft, adds the columns, and returns a new catalog and the table
-    in it.
+    """Creates the table if its id is 0, adds the columns, and returns the catalog and table after.
 
-    A table that belongs to no retention policy yet becomes that of `policy`.
+    A table that belongs to no InfluxDB retention policy yet is assigned to `policy`, unless that is
+    "".
     """
     if not table.id or columns:
         return _change(cluster, catalog, table, columns, policy)
@@ -66,11 +70,11 @@ def create_or_extend(
 def create_together(
     cluster: Cluster, catalog: Catalog, drafts: Sequence[Table], policy: str
 ) -> tuple[Catalog, dict[str, Table]]:
-    """Creates many tables of one database in few changes to the catalog.
+    """Creates many tables of one database in a few catalog changes, under a retention policy.
 
-    Returns the new catalog, and the created tables by name. Nothing is created if there is only
-    one draft, or while a config node may be too old for this. The caller then uses
-    `create_or_extend` for each draft.
+    Returns the new catalog, and the created tables by name. It creates none if there are fewer than
+    two drafts, or the cluster version is below `DECLARED_KEYS`. The caller then uses
+    `create_or_extend` for each.
     """
     if len(drafts) < 2 or not catalog.has_reached(ClusterVersion.DECLARED_KEYS):
         return catalog, {}
@@ -109,7 +113,10 @@ def _batches(tables: Sequence[Table]) -> Iterator[list[Table]]:
 
 @contextmanager
 def _safe_to_send_again() -> Iterator[None]:
-    """Reports a change whose outcome is unknown as a refusal, since no row has been sent yet."""
+    """Turns `OutcomeUnknownError` from a catalog change into `UnavailableError`.
+
+    No row has been sent yet, so the client can repeat its write whether or not the change was made.
+    """
     try:
         yield
     except OutcomeUnknownError as error:
@@ -122,9 +129,10 @@ def _safe_to_send_again() -> Iterator[None]:
 def _change(
     cluster: Cluster, catalog: Catalog, table: Table, columns: Sequence[Column], policy: str
 ) -> tuple[Catalog, Table]:
-    """Asks the config nodes for the change.
+    """Has the config nodes create the table or add the columns, and returns the catalog and table.
 
-    Raises `StaleCatalogError` if another writer came first.
+    Raises `StaleCatalogError` if another statement created, changed or dropped the table first, in
+    a way that conflicts.
     """
     wanted, database = with_columns(table, columns), catalog.databases[table.database]
     try:
@@ -158,10 +166,10 @@ def _change(
 
 
 def check_current(cluster: Cluster, tables: Sequence[Table]) -> None:
-    """Raises `StaleCatalogError` if a table has been dropped or has another ttl.
+    """Raises `StaleCatalogError` if the newest catalog has dropped a table or changed its ttl.
 
-    Call this before refusing rows, so that the write is planned again and not refused on stale
-    grounds.
+    Call this before refusing rows. If the refusal rested on an outdated table, the write is then
+    planned again instead.
     """
     existing = [table for table in tables if table.id]
     newest = cluster.member.catalog
