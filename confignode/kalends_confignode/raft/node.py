@@ -26,7 +26,7 @@ from kalends_confignode.raft.progress import STEP_DOWN_S, Leadership, is_majorit
 from kalends_confignode.raft.transport import RaftService
 
 CATCH_UP_S = 10.0
-"""A new member has this long to answer and fetch the log."""
+"""How long a node that is being added has to fetch the log, before `add_member` gives up."""
 
 _TIMEOUT_S = 5.0
 _RESIGN_S = 1.0
@@ -253,7 +253,7 @@ class Raft:
 
     @contextmanager
     def _member_change(self) -> Iterator[None]:
-        """Holds off other changes, and yields once `members` is current and committed."""
+        """Lets one change of members run at a time, once the last one is committed."""
 
         def tidy(leadership: Leadership) -> _Condition:
             leadership.learner, leadership.transferee = None, ""
