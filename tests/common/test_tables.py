@@ -25,10 +25,9 @@ def test_the_id_of_a_column_that_has_gone_is_not_given_again():
     assert [column.name for column in grown.columns_seen_by(whole.binding())] == ["b"]
 
 
-def test_files_find_a_column_by_its_first_name():
-    column = Column("new", DOUBLE, id=2, first_name="old")
-    read = Table.from_proto(Table("d", "t", (column,), 1, last_column_id=2).to_proto())
-    assert (list(read.by_name), list(read.stored), read.stored["old"].id) == (["new"], ["old"], 2)
+def test_the_name_in_a_file_maps_to_its_columns_id():
+    read = Table.from_proto(Table("d", "t", (Column("v", DOUBLE, id=2),), 1).to_proto())
+    assert read.stored["v"].id == 2
 
 
 def test_bound_columns_take_precedence_over_the_first_releases_count():

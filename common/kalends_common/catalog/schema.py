@@ -49,6 +49,11 @@ class Column:
     """A column of a relation. Columns that are declared alike are equal, whatever their ids."""
 
     name: str
+    """The name that the column was created with, which never changes.
+
+    Files, log records, fragments and the hash that picks a region all know a column by this name.
+    The name that users see is given by `Table.visible`.
+    """
     type: Type
     is_tag: bool = False
     """Whether the column is a tag. The rows that agree in all their tags form a series."""
@@ -66,18 +71,6 @@ class Column:
 
     Ids count from 1 in each table, and are never reused.
     """
-    first_name: str = field(default="", compare=False)
-    """The name that the column was created with, or "" if that is still its name.
-
-    No statement renames a column, so it is always "". The code relies on that wherever it uses
-    `name` for what is stored: in the rows and fragments that datanodes are sent, in their files, in
-    the hash that picks a region, and in a changelog's columns.
-    """
-
-    @property
-    def stored_name(self) -> str:
-        """The name by which shard files and log records know the column. It never changes."""
-        return self.first_name or self.name
 
     @property
     def kind(self) -> str:
@@ -110,7 +103,6 @@ class Column:
             is_required=self.is_required,
             refuses_rounding=self.refuses_rounding,
             id=self.id,
-            first_name=self.first_name,
         )
         if self.defaults_to_now:
             message.defaults_to_now = True
@@ -131,7 +123,6 @@ class Column:
             default_value=message.default_value if message.HasField("default_value") else None,
             defaults_to_now=message.defaults_to_now,
             id=message.id or default_id,
-            first_name=message.first_name,
         )
 
 
@@ -217,7 +208,7 @@ class CatalogRelation:
     def with_new_columns(self, columns: Iterable[Column]) -> Self:
         """Returns the relation with these columns appended, each under the next unused id."""
         added = tuple(
-            replace(column, id=column_id, first_name="")
+            replace(column, id=column_id)
             for column_id, column in enumerate(columns, self.last_column_id + 1)
         )
         last_column_id = self.last_column_id + len(added)
@@ -288,11 +279,11 @@ class Table(CatalogRelation):
 
     @cached_property
     def stored(self) -> dict[str, Column]:
-        """The columns that a file may hold, by `stored_name`, with `WRITE_ORDER` if it is kept.
+        """The columns that a file may hold, by name, with `WRITE_ORDER` if it is kept.
 
         This maps the names in stored files to columns, and so to their ids.
         """
-        return {column.stored_name: column for column in (*self.columns, *self.tie_breakers)}
+        return {column.name: column for column in (*self.columns, *self.tie_breakers)}
 
     @cached_property
     def visible(self) -> dict[str, Column]:

@@ -158,8 +158,8 @@ def test_no_command_for_many_tables_enters_a_log_that_the_first_release_may_read
         cluster.change("CreateTables", request)
 
 
-def test_a_request_cannot_choose_a_columns_id_or_first_name(log):
-    chosen = Column("v", DOUBLE, id=7, first_name="other")
+def test_a_request_cannot_choose_a_columns_id(log):
+    chosen = Column("v", DOUBLE, id=7)
     log.create_table(replace(table("t", columns=(chosen,)), last_column_id=9))
     add_column(log, "t", replace(chosen, name="w"))
     stored = log.table("t").stored
