@@ -9,7 +9,7 @@ import pytest
 
 from kalends_cli.addresses import Address
 from kalends_cli.node import cluster_file
-from kalends_common.http.protocol import MAX_CONNECTIONS
+from kalends_common.http.bounded import MAX_CONNECTIONS
 from tests.access.rig import ADMIN_PASSWORD, account, administrator, basic
 from tests.access.test_listening import certificate
 from tests.cluster.harness import KALENDS, TIMEOUT_S, Standalone, run_kalends, wait_for

@@ -1,18 +1,12 @@
-"""Two refinements of uvicorn's handling of a connection, for what ASGI cannot express."""
+"""Refinements of uvicorn's handling of a connection, for what ASGI cannot express."""
 
 import asyncio
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from kalends_common.limits import KIB
-
 ABORT = "kalends.abort"
 """The key, in an ASGI scope, of a function that drops the connection with its unsent bytes."""
-
-MAX_CONNECTIONS = 64
-MAX_REQUEST_BYTES = 256 * KIB
-CLIENT_TIMEOUT_S = 5.0
 
 
 class CorkedProtocol(HttpToolsProtocol):
@@ -27,40 +21,6 @@ class CorkedProtocol(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         cast(dict[str, Any], self.scope)[ABORT] = self.transport.abort
-
-
-class BoundedProtocol(CorkedProtocol):
-    """A connection to a node that keeps data, whose files and memory HTTP must not use up.
-
-    The connection is dropped if `MAX_CONNECTIONS` are open already, if it sends more than
-    `MAX_REQUEST_BYTES`, or if the client takes `CLIENT_TIMEOUT_S` to ask or to read the response.
-    """
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._received_bytes = 0
-        self._timer = self.loop.call_later(CLIENT_TIMEOUT_S, transport.abort)
-        if len(self.connections) > MAX_CONNECTIONS:
-            transport.abort()
-
-    def data_received(self, data: bytes) -> None:
-        self._received_bytes += len(data)
-        if self._received_bytes > MAX_REQUEST_BYTES:
-            self.transport.abort()
-        else:
-            super().data_received(data)
-
-    def on_headers_complete(self) -> None:
-        super().on_headers_complete()
-        self._timer.cancel()
-
-    def on_response_complete(self) -> None:
-        super().on_response_complete()
-        self._timer = self.loop.call_later(CLIENT_TIMEOUT_S, self.transport.abort)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._timer.cancel()
-        super().connection_lost(exc)
 
 
 class _Corked:

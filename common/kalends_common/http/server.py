@@ -23,8 +23,9 @@ from kalends.errors import Error, ForbiddenError, NotFoundError, SemanticError
 from kalends_common.access.authenticator import Authenticator
 from kalends_common.access.security import Security
 from kalends_common.http.access import RouteGuard, UserRoute
+from kalends_common.http.bounded import BoundedServer
 from kalends_common.http.event_loop import SharedLoop
-from kalends_common.http.protocol import BoundedProtocol, CorkedProtocol
+from kalends_common.http.protocol import CorkedProtocol
 from kalends_common.http.responses import error_response
 from kalends_common.listening import listen
 from kalends_common.logs import log, presentable
@@ -54,12 +55,12 @@ class HttpServer:
         """Binds `address`. `no_route_message` gives the message of the 404 for a path.
 
         Give `loop` if a route needs the loop that it runs on. A server that `is_bounded` takes only
-        a few short connections, as `BoundedProtocol` describes.
+        a few short connections, as `BoundedServer` describes.
         """
         guard = RouteGuard(authenticator, is_insecure=security.is_insecure)
         for route in routes:
             guard.protect(route)
-        tls = security.tls
+        tls = security.tls.server_context() if security.tls else None
         self._socket, self.address = listen(address)
         refuse = partial(_refusal, {r.path: r for r in routes if isinstance(r, UserRoute)})
         application = Starlette(
@@ -75,7 +76,7 @@ class HttpServer:
         logging.getLogger("uvicorn.error").disabled = True
         config = uvicorn.Config(
             application,
-            http=BoundedProtocol if is_bounded else CorkedProtocol,
+            http=CorkedProtocol,
             headers=[("Connection", "close")] if is_bounded else None,
             ws="none",
             lifespan="off",
@@ -86,9 +87,9 @@ class HttpServer:
             workers=1,
             timeout_keep_alive=_KEEP_ALIVE_S,
             timeout_graceful_shutdown=_GRACE_S,
-            ssl_context_factory=(lambda *_: tls.server_context()) if tls else None,
+            ssl_context_factory=(lambda *_: tls) if tls else None,
         )
-        self._server = uvicorn.Server(config)
+        self._server = BoundedServer(config) if is_bounded else uvicorn.Server(config)
         self._loop = loop or SharedLoop("http")
 
     def start(self) -> None:
