@@ -121,9 +121,11 @@ def _row_ranges(selection: Selection) -> _RowRanges:
     (wanted,) = selection.ranges
     skipped = -((first - np.maximum(first, wanted.first)) // step)
     reached = (np.minimum(last[tails], wanted.last) - first) // step + 1
-    columns = series, start + skipped, start + reached, first + skipped * step, step
+    start, stop, first = start + skipped, start + reached, first + skipped * step
     filled = reached > skipped
-    return _RowRanges(*(columns if filled.all() else (each[filled] for each in columns)))
+    if filled.all():
+        return _RowRanges(series, start, stop, first, step)
+    return _RowRanges(series[filled], start[filled], stop[filled], first[filled], step[filled])
 
 
 def _cut(row_ranges: _RowRanges, slices: Slices) -> _SliceParts:

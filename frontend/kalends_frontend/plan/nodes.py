@@ -528,7 +528,8 @@ def operators(plan: Plan) -> Iterator[Plan]:
     """Yields every operator of the plan, from the top down and from left to right."""
     pending = [plan]
     while pending:
-        yield (node := pending.pop())
+        node = pending.pop()
+        yield node
         pending.extend(reversed(inputs(node).values()))
 
 

@@ -14,19 +14,55 @@ from kalends_frontend.plan.nodes import JoinKind, Plan, Scan
 # Any function that is not listed here, or in `_never_raises`, is taken to raise for some row.
 _NEVER_RAISING = {
     *COMPARISONS,
-    *("and", "or", "not", "in", "is null", "is distinct from", "case", "coalesce", "try_cast"),
-    *("lower", "upper", "length", "contains", "starts_with", "ends_with", "||", "concat"),
-    *("trim", "ltrim", "rtrim", "reverse", "strpos", "nullif", "greatest", "least", "ranked"),
+    "and",
+    "or",
+    "not",
+    "in",
+    "is null",
+    "is distinct from",
+    "case",
+    "coalesce",
+    "try_cast",
+    "lower",
+    "upper",
+    "length",
+    "contains",
+    "starts_with",
+    "ends_with",
+    "||",
+    "concat",
+    "trim",
+    "ltrim",
+    "rtrim",
+    "reverse",
+    "strpos",
+    "nullif",
+    "greatest",
+    "least",
+    "ranked",
 }
 # These raise for a bad pattern or position, but for no row in particular.
 _SAFE_WITH_CONSTANTS = {
-    *("like", "ilike", "regexp_matches", "regexp_full_match", "regexp_extract"),
-    *("left", "right", "substring", "substr", "split_part"),
+    "like",
+    "ilike",
+    "regexp_matches",
+    "regexp_full_match",
+    "regexp_extract",
+    "left",
+    "right",
+    "substring",
+    "substr",
+    "split_part",
 }
 # These raise for ordinary values, so a query may well guard them with a condition.
 _OFTEN_RAISING = {
-    *("//", "%", "remainder", "divide_digits"),
-    *("parse_timestamp", "parse_pattern", "similar_to_regex"),
+    "//",
+    "%",
+    "remainder",
+    "divide_digits",
+    "parse_timestamp",
+    "parse_pattern",
+    "similar_to_regex",
 }
 INTEGER_DIGITS = {BIGINT: 19, UBIGINT: 20}
 

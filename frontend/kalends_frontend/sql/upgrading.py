@@ -298,7 +298,8 @@ class _FirstDialectParser(StatementParser):
     def _schedule_clause(self, keyword: str) -> object:
         clause = super()._schedule_clause(keyword)
         if keyword in ("EVERY", "RANGE", "DELAY"):
-            self._in_minutes(*(clause if isinstance(clause, tuple) else [clause]))
+            durations = clause if isinstance(clause, tuple) else (clause,)
+            self._in_minutes(*durations)
         return clause
 
     def _in_minutes(self, *durations: object) -> None:

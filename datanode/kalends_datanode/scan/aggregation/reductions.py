@@ -60,7 +60,9 @@ def winners(
     """Returns the position of each group's FIRST or LAST state, by time and then by rank."""
     starts, lengths = bounds[:-1], np.diff(bounds)
     time, is_best = states[1].fill_null(0).to_numpy(), np.asarray(states[0].is_valid())
-    for key in (time, ranks) if aggregate.function is AggregateFunction.LAST else (~time, ~ranks):
+    if aggregate.function is not AggregateFunction.LAST:
+        time, ranks = ~time, ~ranks  # This reverses their order, and cannot overflow.
+    for key in (time, ranks):
         scores = np.where(is_best, key, MIN_TICKS)
         is_best = is_best & (scores == np.maximum.reduceat(scores, starts).repeat(lengths))
     # In a group without a value, any state will do.

@@ -112,7 +112,8 @@ def numbers_of(slices: Slices, times: Ticks) -> Ticks:
     numbers = times // slices.width
     if phase := slices.origin % slices.width:
         # Subtracting the phase first could wrap. The product can too, but the remainder is right.
-        numbers -= times - numbers * slices.width < phase
+        is_before_phase = times - numbers * slices.width < phase
+        numbers -= is_before_phase  # This takes 1 from those numbers, without a branch.
     return numbers
 
 

@@ -138,7 +138,8 @@ def _walk(tree: object) -> Iterator[object]:
     """
     pending, seen = [tree], set()
     while pending:
-        if isinstance(part := pending.pop(), tuple):
+        part = pending.pop()
+        if isinstance(part, tuple):
             pending += part
         elif dataclasses.is_dataclass(part) and id(part) not in seen:
             seen.add(id(part))

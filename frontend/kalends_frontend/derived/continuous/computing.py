@@ -35,8 +35,9 @@ class Computation:
     def rows(self, stretches: Iterable[Windows]) -> Rows | None:
         stretches = [windows for windows in stretches if windows.replaced()]
         parts = self._together(stretches) if len(stretches) > 1 else []
-        for windows in [] if parts else stretches:
-            parts += self._together([windows]) or self._one_by_one(windows)
+        if not parts:
+            for windows in stretches:
+                parts += self._together([windows]) or self._one_by_one(windows)
         if not parts:
             return None
         size = sum(values.nbytes for part in parts for values in part.values())

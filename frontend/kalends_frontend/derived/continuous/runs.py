@@ -7,7 +7,7 @@ is computed again.
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from kalends.errors import LimitError, UnavailableError
 from kalends_common.calendar.ranges import TimeRange, clip
@@ -117,6 +117,16 @@ def _first_in_use(request: Request, survey: Survey, dirty: TimeRange) -> int:
     return max(dirty.first, schedule.ends.last_up_to(end) + 1)
 
 
+class _Attempt(NamedTuple):
+    """The outcome of computing and committing one batch."""
+
+    after: Survey | None
+    """The survey after the commit, or None if the batch failed."""
+    size: int
+    following: int | None
+    """The occurrence at which the next batch begins, or None if there is no more to do."""
+
+
 def _run(request: Request, query: StoredQuery, choose: _Choose) -> Survey:
     """A batch that is too large, or is overtaken while it is computed, is halved."""
     first, most, outdated = FIRST_INDEX, _MAX_WINDOWS_AT_ONCE, 0
@@ -124,7 +134,9 @@ def _run(request: Request, query: StoredQuery, choose: _Choose) -> Survey:
         attempt = partial(_attempt, request, query, choose, first, most)
         after, count, following = request.cluster.with_catalog(attempt)
         if after is None:
-            most, outdated = max(1, count // 2), outdated + (count <= 1)
+            most = max(1, count // 2)
+            if count <= 1:
+                outdated += 1
             if outdated == _MAX_OUTDATED:
                 raise UnavailableError("Newer runs keep replacing these windows first. Try again.")
         elif following is None:
@@ -135,20 +147,19 @@ def _run(request: Request, query: StoredQuery, choose: _Choose) -> Survey:
 
 def _attempt(
     request: Request, query: StoredQuery, choose: _Choose, first: int, most: int, catalog: Catalog
-) -> tuple[Survey | None, int, int | None]:
-    """The survey afterwards or None if it failed, the batch's size, and where the next begins."""
+) -> _Attempt:
     request.cancellation.check()
     survey = Survey.take(request.cluster, query, query.body(request.context(catalog)))
     batch, following = choose(survey, first, most)
     if batch is None:
-        return survey, 0, None
+        return _Attempt(survey, 0, None)
     with closing(request.execution(catalog)) as execution:
         try:
-            return _compute_and_commit(request, execution, batch), len(batch), following
+            return _Attempt(_compute_and_commit(request, execution, batch), len(batch), following)
         except LimitError:
             if len(batch) <= 1:
                 raise
-            return None, len(batch), None
+            return _Attempt(None, len(batch), None)
 
 
 def _compute_and_commit(request: Request, execution: Execution, batch: Batch) -> Survey | None:

@@ -42,7 +42,8 @@ class StoredQuery:
     def target(self, catalog: Catalog) -> Table:
         """It has another id once it has moved to one region."""
         tables = catalog.tables
-        for table in [tables[self.target_id]] if self.target_id in tables else tables.derived():
+        candidates = [tables[self.target_id]] if self.target_id in tables else tables.derived()
+        for table in candidates:
             if isinstance(table.kind, QueryTarget) and table.kind.token == self.token:
                 return table
         name = names.quote(self.definition.name)

@@ -67,7 +67,9 @@ class Layout:
 
     @property
     def stored(self) -> tuple[Column, ...]:
-        return (*self.columns, *[Column(COPY, BIGINT, is_tag=True)] * self.has_copies)
+        if self.has_copies:
+            return (*self.columns, Column(COPY, BIGINT, is_tag=True))
+        return tuple(self.columns)
 
     @property
     def refs(self) -> list[Ref]:

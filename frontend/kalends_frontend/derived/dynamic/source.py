@@ -98,7 +98,8 @@ class Source:
 
     def _states(self, times: Ranges, slices: FixedSlices | None) -> pa.Table:
         fragment = Fragment((*times,), aggregation=Aggregation((), slices, (*_EXTENT.values(),)))
-        return read(self.execution, self.scan.table, fragment, [*[_TIME] * bool(slices), *_EXTENT])
+        outputs = [_TIME, *_EXTENT] if slices else list(_EXTENT)
+        return read(self.execution, self.scan.table, fragment, outputs)
 
 
 def compute(execution: Execution, plan: Plan, columns: Sequence[Ref]) -> pa.Table:

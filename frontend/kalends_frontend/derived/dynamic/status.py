@@ -74,15 +74,23 @@ def listing(cluster: Cluster, context: Context) -> Iterator[tuple[Any, ...]]:
         with suppress(Error):
             if definition.is_filled:
                 checkpoint, is_behind = _standing(cluster, catalog, table)
-                state, taken = ("fresh", "refreshing")[is_behind], checkpoint.taken_ns
-                taken = calendar.from_nanos(taken)
-                lag_ms = is_behind * max(0, context.now - taken) // calendar.precision.ticks_per_ms
+                taken = calendar.from_nanos(checkpoint.taken_ns)
+                if is_behind:
+                    state = "refreshing"
+                    lag_ms = max(0, context.now - taken) // calendar.precision.ticks_per_ms
+                else:
+                    state, lag_ms = "fresh", 0
         yield (
-            *(table.name, "failing" if table.id in errors else state),
-            *(_mode(table), definition.reason, _freshness(table, calendar.precision)),
+            table.name,
+            "failing" if table.id in errors else state,
+            _mode(table),
+            definition.reason,
+            _freshness(table, calendar.precision),
             definition.zone,
             ", ".join(catalog.tables[id_].name for id_ in table.source_ids),
-            *(key_of(table), lag_ms, taken),
+            key_of(table),
+            lag_ms,
+            taken,
             errors.get(table.id),
             upgraded(definition.query, definition.dialect, context.limits),
             definition.creator or None,

@@ -57,7 +57,8 @@ class FastLines:
         found = data[low]
         newlines, spaces = low[found == _NEWLINE], low[found == _SPACE]
         self.line_starts = np.concatenate(([0], newlines[:-1] + 1))
-        ends = newlines - (data[newlines - 1] == _RETURN)
+        ends = newlines.copy()
+        ends[data[newlines - 1] == _RETURN] -= 1
         self._is_odd = ends > self.line_starts
         if (is_comment := data[self.line_starts] == _HASH).any():
             returns = low[(found == _RETURN) & (data[np.minimum(low + 1, low[-1])] != _NEWLINE)]
@@ -205,7 +206,10 @@ class FastLines:
             order = order[kept[fields.row[order]]]
         is_quoted = kinds == QUOTED
         is_trimmed = is_quoted | (kinds == SIGNED) | (kinds == UNSIGNED)
-        texts = spans(self._text, fields.equals + 1 + is_quoted, fields.end - is_trimmed, order)
+        prefix_bytes, suffix_bytes = is_quoted.view(np.uint8), is_trimmed.view(np.uint8)
+        texts = spans(
+            self._text, fields.equals + 1 + prefix_bytes, fields.end - suffix_bytes, order
+        )
         lines, columns = lines[fields.row[order]], columns[order]
 
         found: dict[int, dict[FieldKey, FieldValues]] = {}

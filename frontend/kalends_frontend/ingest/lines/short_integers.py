@@ -18,12 +18,14 @@ def read(text: Bytes, starts: Positions, ends: Positions) -> NDArray[np.int64] |
     if (widest := int(lengths.max())) > _MAX_CHARACTERS:
         return None
     is_negative = text.take(starts, mode="clip") == ord("-")
-    digit_counts = lengths.astype(np.uint8) - is_negative
+    sign_bytes = is_negative.view(np.uint8)
+    digit_counts = lengths.astype(np.uint8) - sign_bytes
     if not digit_counts.all():
         return None
     values, positions = np.zeros(len(starts), np.int32), ends - widest
     for place in reversed(range(widest)):
-        digits = (text.take(positions, mode="clip") - ord("0")) * (digit_counts > place)
+        digits = text.take(positions, mode="clip") - ord("0")
+        digits *= digit_counts > place  # This zeroes what precedes a number, without a branch.
         if digits.max() > 9:
             return None
         values *= 10

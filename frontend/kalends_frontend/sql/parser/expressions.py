@@ -309,7 +309,9 @@ class ExpressionParser(Parser, ABC):
         first = self.expression()
         if function == "substring" and self.token.key in ("FROM", "FOR"):
             return (first, *self._start_and_length())
-        return (first, *(self.several(self.expression) if self.accept(",") else ()))
+        if self.accept(","):
+            return (first, *self.several(self.expression))
+        return (first,)
 
     def _start_and_length(self) -> tuple[Node, ...]:
         """Parses `FROM start` and `FOR length`, in either order. Either may be left out."""

@@ -50,9 +50,10 @@ def refresh(request: Request, context: Context, statement: syntax.RefreshContinu
     if wanted is not None:
         runs.run_in_order(upkeep.prepare(request, query), query, wanted)
     elif count := upkeep.repair(request, query).dirt.expired_late_rows:
+        rows = "rows" if count > 1 else "row"
         context.warn(
             f"Windows whose other rows had expired were left as they are, so they lack {count:,} "
-            f"late row{'s' * (count > 1)}."
+            f"late {rows}."
         )
 
 
@@ -123,7 +124,9 @@ def _oldest_whole(request: Request, context: Context, table: Table) -> int:
 
 
 def _most_ticks(duration: Duration, precision: Precision) -> int:
-    hours = (31 * duration.months + duration.days) * 24 + (not duration.is_fixed)
+    hours = (31 * duration.months + duration.days) * 24
+    if not duration.is_fixed:
+        hours += 1  # The clocks may go back.
     return hours * 3_600 * precision.ticks_per_second + duration.ticks
 
 

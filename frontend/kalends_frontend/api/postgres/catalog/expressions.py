@@ -122,7 +122,8 @@ class Scope:
         return derived(
             lambda row: next(result.of(row) for test, result in pairs if holds(test, row)),
             common_type(result.type for result in results),
-            *(*tests, *results),
+            *tests,
+            *results,
         )
 
     def _subquery(self, node: syntax.Subquery, *, as_array: bool = False) -> Value:

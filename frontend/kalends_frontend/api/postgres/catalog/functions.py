@@ -124,6 +124,12 @@ def _parse_ident(text: str) -> list[str]:
     return [quoted.replace('""', '"') or bare.lower() for quoted, bare in _NAME_PART.findall(text)]
 
 
+def _current_schemas(view: View, implicit: object) -> list[str]:
+    if as_truth(implicit):
+        return ["pg_catalog", view.database.name]
+    return [view.database.name]
+
+
 def _current_setting(view: View, name: str, may_be_missing: bool = False) -> str | None:
     if name.lower() not in view.variables and not may_be_missing:
         raise NotFoundError(f"There is no setting {name[:60]!r}. pg_settings lists them.")
@@ -205,9 +211,7 @@ OF_THE_SESSION = {
     **WITHOUT_BRACKETS,
     "version": _always(STRING, f"PostgreSQL {SERVER_VERSION} (Kalends {VERSION})"),
     "current_database": _DATABASE,
-    "current_schemas": Function(
-        STRING, lambda view, implicit: ["pg_catalog"] * as_truth(implicit) + [view.database.name]
-    ),
+    "current_schemas": Function(STRING, _current_schemas),
     "current_setting": Function(STRING, _current_setting),
     "to_regclass": Function(STRING, _find_table),
     "to_regtype": Function(STRING, _find_type),

@@ -130,7 +130,8 @@ class _CatalogReader(QueryParser):
             self.advance()
         if self.sees("("):
             self.in_brackets(lambda: self.several(self.expression))
-        name += "[]" * self.accept("[", "]")
+        if self.accept("[", "]"):
+            name += "[]"
         return self._with_suffixes(Operation(at, "::", (operand, Constant(at, name))))
 
     def _arguments(self, function: str) -> tuple[Node, ...]:

@@ -32,4 +32,5 @@ class View:
 
 
 def oid_of(thing: Database | Table) -> int:
-    return _FIRST_OID + 2 * thing.id + isinstance(thing, Table)
+    even = _FIRST_OID + 2 * thing.id
+    return even + 1 if isinstance(thing, Table) else even

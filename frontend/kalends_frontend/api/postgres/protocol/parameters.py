@@ -95,7 +95,8 @@ def _array(element: WireType, body: FieldReader) -> str:
     count, _first = (body.number("i"), body.number("i")) if dimensions else (0, 0)
     texts = []
     for _ in range(count):
-        value = None if (data := body.value()) is None else _from_binary(element, data)
+        data = body.value()
+        value = None if data is None else _from_binary(element, data)
         texts.append(value.text if isinstance(value, TimestampText) else value)
     body.end()
     return array_literals.render(texts)
