@@ -1,7 +1,8 @@
 """Reads segments whose rows are evenly spaced, as most sensors' are, without reading their times.
 
-Where a range or a slice begins in such a segment is a division. So an aggregation that does not
-itself ask for times needs only its fields, and of those only the rows that it counts.
+In such a segment, the row at which a range or a slice begins is found by dividing by the step
+between rows. So an aggregation that does not itself ask for times needs only its fields, and of
+those only the rows that it counts.
 """
 
 from collections.abc import Sequence
@@ -36,7 +37,7 @@ from kalends_datanode.storage.rows.runs import (
 )
 
 MIN_ROWS = 8_192
-"""Fewer rows than this are read sooner with their times than the arithmetic is set up."""
+"""With fewer rows than this, reading their times is faster than working them out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +78,10 @@ def suits(aggregation: Aggregation) -> bool:
 
 
 def split(selection: Selection, slices: Slices | None) -> tuple[Selection | None, Selection]:
-    """Splits a selection into the evenly spaced segments, which `read` takes, and the rest."""
+    """Splits a selection into the evenly spaced segments, which `read` takes, and the rest.
+
+    The first is None if the selection has several ranges, deletions, or under `MIN_ROWS` rows.
+    """
     source = selection.source
     if len(selection.ranges) > 1 or source.deletions or selection.lengths.sum() < MIN_ROWS:
         return None, selection
@@ -131,7 +135,7 @@ def _row_ranges(selection: Selection) -> _RowRanges:
 def _cut(row_ranges: _RowRanges, slices: Slices) -> _SliceParts:
     """Cuts row ranges at the edges of slices.
 
-    No slice is narrower than a step, so no part is empty.
+    No slice may be narrower than the time between two rows, so that no part is empty.
     """
     first, step, rows = row_ranges.first, row_ranges.step, row_ranges.stop - row_ranges.start
     earliest = numbers_of(slices, first)

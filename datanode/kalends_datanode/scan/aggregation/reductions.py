@@ -57,7 +57,11 @@ def combine(
 def winners(
     aggregate: PartialAggregate, states: Sequence[pa.Array], ranks: Positions, bounds: Positions
 ) -> Positions:
-    """Returns the position of each group's FIRST or LAST state, by time and then by rank."""
+    """Returns the position of the state that supplies each group's FIRST or LAST.
+
+    LAST takes the latest state that has a value, and among equals the greatest of `ranks`. FIRST
+    takes the earliest, and the least. Group `i` runs from `bounds[i]` up to `bounds[i + 1]`.
+    """
     starts, lengths = bounds[:-1], np.diff(bounds)
     time, is_best = states[1].fill_null(0).to_numpy(), np.asarray(states[0].is_valid())
     if aggregate.function is not AggregateFunction.LAST:
@@ -102,7 +106,10 @@ def _states(
     bounds: Positions,
     in_order: bool,
 ) -> list[pa.Array]:
-    """Returns the state columns for groups of which none is empty or holds a NULL."""
+    """Returns one aggregate's state columns, for groups of which none is empty or holds a NULL.
+
+    `time` is needed only for FIRST and LAST. `in_order` says that it ascends within each group.
+    """
     starts = bounds[:-1]
     match function := aggregate.function:
         case AggregateFunction.SUM if pa.types.is_floating(values.type):
@@ -141,8 +148,8 @@ def _extremes(values: pa.Array, starts: Positions, greatest: bool) -> pa.Array:
 def exact_sums(values: pa.Array, bounds: Positions, type_: pa.DataType) -> pa.Array:
     """Sums integers or decimals exactly, from each bound to the next, into the decimal `type_`.
 
-    `values` has no NULL, and has the scale of `type_`. NumPy wraps silently, so values are summed
-    as they are only when their bounds prove that it cannot happen.
+    `values` has no NULL, and has the scale of `type_`. NumPy overflows silently, so values are
+    summed in 32-bit pieces unless they are too small and few to overflow an int64.
     """
     starts = bounds[:-1]
     low = unscaled(values) if pa.types.is_decimal(values.type) else values.to_numpy()

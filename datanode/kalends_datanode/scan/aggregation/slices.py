@@ -16,7 +16,7 @@ from kalends_common.plan.fragments import FixedSlices, ListedSlices
 from kalends_datanode.storage.rows.runs import Positions, SortedRun, expand_ranges, group_bounds
 
 _ROWS_PER_SEARCH = 24
-"""Searching for one slice's edge costs about as much as numbering this many rows."""
+"""Searching for one slice's edge costs about as much as finding the slices of this many rows."""
 
 _FEW_ROWS = 8_192
 """In a run of fewer rows, the fixed cost of searching for edges is more than it can save."""
@@ -86,9 +86,9 @@ def share_a_slice(slices: Slices | None, first: int, last: int) -> bool:
 
 
 def reaching(slices: Slices, times: TimeRange) -> Slices:
-    """Returns only the slices that these times reach, so there are fewer to search.
+    """Returns only the slices that overlap `times`, so that there are fewer to search.
 
-    Listed slices are numbered afresh.
+    Fixed slices come back unchanged. Listed ones are numbered from 0 again, for `numbers_of`.
     """
     if isinstance(slices, FixedSlices):
         return slices
