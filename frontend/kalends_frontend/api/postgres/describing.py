@@ -34,10 +34,10 @@ _SAMPLES: dict[wire_types.WireType, Parameter] = {
 
 
 def parameter_types(context: Context, tree: syntax.Statement, stated: Sequence[int]) -> list[int]:
-    """Returns each parameter's type oid.
+    """Returns each parameter's type oid, given the oids that the client `stated`.
 
-    One that is not stated takes the type of what it is compared with or stored in, or else is text.
-    In `WHERE time > $1`, `$1` is a `timestamptz`.
+    A parameter whose type it left open takes that of what it is compared with or stored in, or else
+    is text. In `WHERE time > $1`, `$1` is a `timestamptz`.
     """
     found = dict(_Inference(context, tree).oids())
     return [
@@ -47,8 +47,10 @@ def parameter_types(context: Context, tree: syntax.Statement, stated: Sequence[i
 
 
 def samples(tree: syntax.Statement, oids: Sequence[int]) -> list[Parameter]:
-    """Returns stand-in values, with which the statement binds to the columns that real ones would
-    give.
+    """Returns a made-up value for each parameter, whose PostgreSQL types are `oids`.
+
+    With them, the statement can be bound to learn its result columns before the client has sent the
+    real values.
     """
     needed: list[tuple[Node | None, str | None]] = []
     for node in _walk(tree):
@@ -61,7 +63,10 @@ def samples(tree: syntax.Statement, oids: Sequence[int]) -> list[Parameter]:
 
 
 def _sample(oid: int, text: str | None) -> Parameter:
-    """Returns a value of the type `oid`. For a text type that is `text`, which may be NULL."""
+    """Returns a made-up value of the PostgreSQL type `oid`.
+
+    For a string type, or one that is unknown, it returns the argument `text`. None is NULL.
+    """
     if oid in wire_types.BY_ARRAY_OID:
         return "{}"
     return _SAMPLES.get(wire_types.BY_OID.get(oid, wire_types.TEXT), text)
@@ -132,9 +137,10 @@ class _Inference:
 
 
 def _walk(tree: object) -> Iterator[object]:
-    """Yields each node of a tree once.
+    """Yields each node of a syntax tree once, even if it has several parents.
 
-    BETWEEN and CASE share nodes, which nesting would multiply.
+    BETWEEN and CASE use one operand in several comparisons, so without this, nesting them would
+    take exponential time.
     """
     pending, seen = [tree], set()
     while pending:

@@ -80,7 +80,11 @@ def warn_of_joined_ttl(context: Context, definition: ContinuousQuery, joined: Ta
 def _occurrences(
     request: Request, context: Context, query: StoredQuery, from_: syntax.Node, to: syntax.Node
 ) -> range:
-    """Those that are due, and have lost no row to expiry."""
+    """Returns the indexes of the occurrences that a REFRESH with FROM and TO should run.
+
+    Their windows overlap that range. Those that are not due yet are left out, and so are those
+    whose window starts before the time up to which a source's rows have expired.
+    """
     start = ExpressionBinder(context).integer(from_, "FROM", TIMESTAMP)
     end = ExpressionBinder(context).integer(to, "TO", TIMESTAMP)
     if start > end:
@@ -109,7 +113,7 @@ def _occurrences(
 
 
 def _oldest_whole(request: Request, context: Context, table: Table) -> int:
-    """The time from which on the table has lost no row to expiry."""
+    """Returns the time, in ticks, at and after which none of the table's rows has expired."""
     if table.retention == Retention():
         return MIN_TICKS
     cluster, database = request.cluster, context.database

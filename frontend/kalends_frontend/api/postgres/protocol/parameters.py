@@ -83,7 +83,7 @@ def _from_binary(wire: WireType, data: bytes) -> Parameter:
 
 
 def _number(value: Decimal) -> Decimal | float:
-    """Returns a decimal, or a float if it is not finite or its exponent is extreme."""
+    """Returns `value`, as a float if it is not finite or its exponent reaches ±`_MAX_EXPONENT`."""
     return value if value.is_finite() and abs(value.adjusted()) < _MAX_EXPONENT else float(value)
 
 
