@@ -52,7 +52,10 @@ class Node:
     store_id: str = ""
     """A random id of the data directory, so that an emptied one cannot pass for the old one."""
     is_draining: bool = False
-    """Whether the datanode is about to stop. It is given nothing until it registers again."""
+    """Whether the datanode is about to stop.
+
+    Its regions get other primaries, and it takes on no new work until it registers again.
+    """
     is_retiring: bool = False
     """Whether the datanode's regions are moving to other datanodes for good."""
 
@@ -141,11 +144,17 @@ class Database:
     """The regions, in hash order. They are made with the first table, and their ids then stay."""
     changelog_retention_ms: int = DEFAULT_CHANGELOG_RETENTION_MS
     replicas: int = 0
-    """The number of datanodes that hold each region. Until there are regions, 0 is the default."""
+    """The number of datanodes that hold each region.
+
+    It is 0 if none was asked for and the regions have yet to be made, which settles the number.
+    """
 
     @property
     def majority(self) -> int:
-        """The number of in-sync replicas that a write needs. A move does not raise it."""
+        """The number of in-sync replicas that a write needs: over half of `replicas`.
+
+        The extra replica that a region has while it moves does not raise it.
+        """
         return self.replicas // 2 + 1
 
     @property
@@ -231,11 +240,17 @@ class Catalog:
             )
 
     def has_reached(self, version: int) -> bool:
-        """Whether every node reads what this version brought, and none that does not can join."""
+        """Whether the cluster version is at least `version`.
+
+        If so, every node reads that version's formats, and no node that does not can join.
+        """
         return self.cluster_version >= version
 
     def require(self, version: int, what: str) -> None:
-        """Refuses `what`, such as "A PRIMARY KEY", while an older node could misread it."""
+        """Raises `IncompatibleError` unless the cluster version is at least `version`.
+
+        `what` names the feature that needs it, as in "A PRIMARY KEY".
+        """
         if not self.has_reached(version):
             raise IncompatibleError(
                 f"{what} needs cluster version {version}, and the cluster is at "
@@ -312,11 +327,14 @@ class Catalog:
 
     @classmethod
     def from_proto(cls, message: catalog_pb2.Catalog) -> "Catalog":
-        """Decodes a whole catalog, such as a snapshot or a backup holds."""
+        """Decodes a whole catalog, as a config node's Raft snapshot or a backup holds it."""
         return cls().updated(message)
 
     def updated(self, message: catalog_pb2.Catalog) -> "Catalog":
-        """Returns the catalog that `message` describes to a reader who holds this one."""
+        """Returns the newer catalog that `message` describes.
+
+        Whatever the message leaves out as unchanged is taken from this catalog.
+        """
         sent = [Table.from_proto(table) for table in message.tables]
         sent_ids = {table.id for table in sent}
         is_only_tables = message.changes.is_only_tables

@@ -58,13 +58,22 @@ class Column:
     is_tag: bool = False
     """Whether the column is a tag. The rows that agree in all their tags form a series."""
     is_key: bool = False
-    """Whether the column is in the primary key beside the tags and time. It makes no series."""
+    """Whether the column is in the primary key beside the tags and time.
+
+    Unlike a tag, it has no bearing on which series a row belongs to.
+    """
     is_required: bool = False
     """Whether the column is declared NOT NULL. This is never set for time, which always is."""
     refuses_rounding: bool = False
-    """Whether the column is a bare DECIMAL. Nobody chose its scale, so no value is cut to fit."""
+    """Whether a value with too many decimal places is refused, instead of rounded.
+
+    It is set for a column declared as DECIMAL with no parameters, whose scale nobody chose.
+    """
     default_value: str | None = None
-    """The value for a write that omits the column, as Arrow spells it. A TIMESTAMP is in ticks."""
+    """The value for a write that omits the column, as text that Arrow casts to its type.
+
+    A TIMESTAMP is in ticks. It is None if there is no constant default.
+    """
     defaults_to_now: bool = False
     id: int = field(default=0, compare=False)
     """The number that identifies the column for its table's life, or 0 until it has been created.
@@ -91,7 +100,7 @@ class Column:
 
     @property
     def is_plain(self) -> bool:
-        """Whether a name, a type and TAG say all about the column, as in the first release."""
+        """Whether the column has only what the first release knew: a name, a type and `is_tag`."""
         return self == Column(self.name, self.type, self.is_tag)
 
     def to_proto(self) -> catalog_pb2.Column:
@@ -140,17 +149,27 @@ class Retention:
     ttl: Duration = field(default_factory=Duration)
     """The age at which a row expires, counted back in the database's zone. Zero means never."""
     expired_before: int = MIN_TICKS
-    """The time that earlier ttls had reached. It only rises, so a longer ttl revives no row."""
+    """The time before which rows had already expired under the table's earlier ttls.
+
+    It only rises, so a longer ttl revives no row.
+    """
 
     def oldest_kept(self, calendar: Calendar, now: int) -> int:
-        """Returns the earliest time that the ttl alone keeps, in the database's calendar."""
+        """Returns `now` less the ttl in the database's calendar, or `MIN_TICKS` without a ttl.
+
+        It takes no account of `expired_before`.
+        """
         with suppress(OutOfRangeError):
             if self.ttl:
                 return calendar.apply(now, -self.ttl)
         return MIN_TICKS
 
     def hold_step(self, precision: Precision) -> int:
-        """Returns how many ticks a table's `held_from` may trail what its queries still need."""
+        """Returns the least number of ticks by which a table's `held_from` is moved.
+
+        It is a sixteenth of the ttl, but from a minute to a day. So `held_from` may trail the
+        earliest time that continuous queries still need by up to this much.
+        """
         second = precision.ticks_per_second
         step = self.ttl.least_ticks(precision) // _HOLD_STEPS_PER_TTL
         return min(max(step, _MIN_HOLD_STEP_S * second), _MAX_HOLD_STEP_S * second)
@@ -178,7 +197,10 @@ class CatalogRelation:
     columns: tuple[Column, ...]
     _: KW_ONLY
     id: int = 0
-    """The id that config nodes gave the relation, which is never reused. It is 0 for a draft."""
+    """The id that config nodes gave the relation, or 0 until it has been created.
+
+    No id is ever reused.
+    """
     version: int = 0
     """The version of the catalog that last changed the relation."""
     last_column_id: int = field(default=0, compare=False)
@@ -195,7 +217,10 @@ class CatalogRelation:
         return None if found is None else self.by_name[found]
 
     def binding(self) -> SourceBinding:
-        """Returns what a stored query that is created now, and reads this relation, is bound to."""
+        """Returns the ids of this relation and its present columns, for a new stored query.
+
+        The query keeps them, so that it does not see columns that are added later.
+        """
         return SourceBinding(self.id, tuple(column.id for column in self.columns))
 
     def columns_seen_by(self, binding: SourceBinding | None) -> tuple[Column, ...]:
@@ -226,7 +251,10 @@ class Table(CatalogRelation):
     shard_duration: int
     """The span of time that one shard covers, in ticks."""
     shard_key: tuple[str, ...] = ()
-    """The tags that are hashed to pick a row's region. If empty, all that are not NULL are."""
+    """The tags that are hashed to pick a row's region.
+
+    If this is empty, every tag that is not NULL in the row is hashed.
+    """
     _: KW_ONLY
     kind: TableKind = field(default_factory=BaseTable)
     home_region: int | None = None
@@ -287,9 +315,10 @@ class Table(CatalogRelation):
 
     @cached_property
     def visible(self) -> dict[str, Column]:
-        """The columns as users see them, in order, each under the name of the one that holds it.
+        """The columns as users see them, in order, each keyed by its name in `columns`.
 
-        They differ from `columns` only in a dynamic table.
+        They differ from `columns` only in a dynamic table, which may show a column under another
+        name, or not at all.
         """
         if self.dynamic is None:
             return self.by_name
@@ -321,7 +350,7 @@ class Table(CatalogRelation):
 
     @cached_property
     def fields(self) -> tuple[Column, ...]:
-        """The columns that are stored row by row beside time, `keys` among them."""
+        """The columns other than the tags and time, so the key columns too."""
         return tuple(c for c in self.columns if not c.is_tag and c.name != TIME)
 
     @cached_property
@@ -350,7 +379,10 @@ class Table(CatalogRelation):
         return self.is_keyed if self.dynamic is None else self.dynamic.key is not Key.NONE
 
     def check(self, limits: Limits) -> None:
-        """Raises if the table may not be created as it is, or grown to what it is."""
+        """Raises unless the table's names, columns, shard settings and ttl are valid.
+
+        It serves for a new table, and for one to which columns have been added.
+        """
         names.check(self.name, limits)
         what = f"The number of columns in {names.quote(self.name)}"
         limits.check("max_columns", len(self.columns), what, "Split the table")
@@ -372,7 +404,10 @@ class Table(CatalogRelation):
             raise SemanticError("shard_duration must be positive. Use a duration such as 7d.")
 
     def check_growth(self, added: Iterable[Column]) -> None:
-        """Raises if adding the columns would give one key to rows that are distinct."""
+        """Raises `SemanticError` if adding the columns would change what identifies a row.
+
+        Adding `time` to a table without it would, and so would adding a tag to a table with no key.
+        """
         for column in added:
             if (column.name == TIME and not self.has_time) or (column.is_tag and not self.is_keyed):
                 raise SemanticError(

@@ -6,7 +6,7 @@ from typing import Any, cast
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 ABORT = "kalends.abort"
-"""The key, in an ASGI scope, of a function that drops the connection with its unsent bytes."""
+"""The key, in an ASGI scope, of a function that drops the connection and any unsent bytes."""
 
 
 class CorkedProtocol(HttpToolsProtocol):
