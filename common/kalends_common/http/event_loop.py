@@ -94,16 +94,16 @@ class SharedLoop:
         piece of inline work would cost what running inline saves. After a quiet second it sleeps
         until the loop is next stopped.
         """
-        while True:
+        while not self._ended.is_set():
             self._was_stopped.clear()
-            if self._ended.is_set():
-                return False
             for _ in range(_POLLS_BEFORE_SLEEP):
                 is_overdue = time.monotonic() - self._stopped_at_s > QUICK_S
                 if is_overdue and self._loop_lock.acquire(blocking=False):
                     return True
                 time.sleep(QUICK_S)
-            self._was_stopped.wait()
+            if not self._ended.is_set():  # The end's signal may have been cleared above.
+                self._was_stopped.wait()
+        return False
 
     def _run_until_stopped(self) -> bool:
         """Runs the loop, and then the inline work that stopped it.

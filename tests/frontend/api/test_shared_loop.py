@@ -7,6 +7,7 @@ import pytest
 from kalends_common.http.event_loop import SharedLoop
 from kalends_frontend.api.http import sql as sql_route
 from kalends_frontend.api.http.sql import StatementThreads
+from tests.cluster.harness import wait_for
 
 
 def run_on_loop(main_task):
@@ -22,6 +23,15 @@ def run_on_loop(main_task):
 
 def thread_name():
     return threading.current_thread().name
+
+
+def test_both_threads_end_with_the_loop(monkeypatch):
+    monkeypatch.setattr("kalends_common.http.event_loop._POLLS_BEFORE_SLEEP", 20)
+    shared, may_end = SharedLoop("ending"), threading.Event()
+    shared.start(asyncio.to_thread(may_end.wait))
+    may_end.set()
+    shared.join()
+    wait_for(lambda: all(t.name != "ending" for t in threading.enumerate()), "the threads to end")
 
 
 def test_the_loop_goes_on_while_work_blocks_and_the_threads_keep_taking_turns():
