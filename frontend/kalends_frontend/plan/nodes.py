@@ -39,7 +39,9 @@ class AggregateCall:
     type: Type
     distinct: bool = False
     ties: tuple[Expression, ...] = ()
-    """For a function that picks one row, the values that order rows whose last arguments are equal.
+    """For `first`, `last`, `arg_min` and `arg_max`, further sort keys that break ties.
+
+    In `arg_max(x, key)`, they choose among the rows that have the greatest `key`.
     """
 
     def map(self, rewrite: Rewrite) -> AggregateCall:
@@ -98,9 +100,10 @@ class WindowCall:
 
 @dataclass(frozen=True)
 class TopN:
-    """The `ORDER BY key LIMIT rows` above a scan.
+    """An `ORDER BY key LIMIT rows` above a scan, where `rows` includes any OFFSET.
 
-    Its best rows so far set a dynamic filter's threshold.
+    Once that many rows have come, the dynamic filter `filter_id` lets the scan skip any row that
+    sorts after them all.
     """
 
     filter_id: int
@@ -119,19 +122,28 @@ class Scan:
     outputs: tuple[Ref, ...]
     fragment: Fragment
     grid: Grid | None = None
-    """The buckets by which the scan aggregates, if any. They are listed as slices when it runs."""
+    """The time buckets by which the scan aggregates, or None.
+
+    When the scan runs, they are sent to the datanodes as the fragment's slices.
+    """
     region_ids: frozenset[int] | None = None
     """The only regions that can hold a wanted row, or None if any can."""
     threshold: TopN | None = None
-    """The top N above the scan, if it has a dynamic filter for one."""
+    """The ORDER BY and LIMIT above the scan, if they give it a dynamic filter, or else None."""
     is_windowed: bool = False
     """The scan reads the source of a continuous query, so the window sets its time range."""
     unnamed: frozenset[Ref] = frozenset()
-    """The outputs that no name in the query reaches. They are there only to break ties."""
+    """The outputs that the query cannot name, and that are read only to break ties.
+
+    They are the order of writing, and any tag that a stored query's source gained later.
+    """
 
     @cached_property
     def stored(self) -> Mapping[Ref, Ref]:
-        """Maps each output of a scan of rows to the column as the table names it."""
+        """Maps each output, such as `c3`, to a `Ref` with the table's name for it, such as `kwh`.
+
+        It applies only to a scan that does not aggregate.
+        """
         names = self.fragment.columns
         return {ref: Ref(name, ref.type) for ref, name in zip(self.outputs, names, strict=True)}
 
@@ -153,7 +165,8 @@ class Values:
 class Changes(Values):
     """Reads a derived table's changelog: `FROM changes('bills', since => ...)`.
 
-    To every rule it is `Values`, into which nothing can be pushed. Its own `rows` are empty.
+    It subclasses `Values` so that the planner pushes nothing into it. The inherited `rows` is
+    empty.
     """
 
     view: ChangelogView
@@ -164,20 +177,26 @@ class Changes(Values):
 class NamedQuery:
     """A query of WITH, as in `WITH name AS (...)`.
 
-    A `With` and its mentions hold the same object.
+    The `With` that computes it and each `Mention` that reads it share this object, which is how
+    they are matched.
     """
 
     name: str
     plan: Plan
     """The query's plan as it was bound. The one to run is in the `With`."""
     outer_names: frozenset[str]
-    """The columns that the query reads from one around it, for each of whose rows it is computed.
+    """The names of the columns that the query reads from an outer query.
+
+    If there are any, it is computed again for each row of the outer query.
     """
 
 
 @dataclass(frozen=True, eq=False)
 class Mention(Values):
-    """Reads the rows of a `With` above it, as `FROM name` does. Its own `rows` are empty."""
+    """Reads the rows of a WITH query, as `FROM name` does.
+
+    A `With` above it computes them. The inherited `rows` is empty.
+    """
 
     named: NamedQuery
     columns: Mapping[Ref, Ref]
@@ -227,8 +246,9 @@ class Bucket:
     start: Ref
     buckets: Buckets
     window: TimeRange | None = None
-    """A continuous query's window, if a row outside it is an error because no other run would see
-    it.
+    """A continuous query's window, outside which a row's `time` is an error, or None.
+
+    No other run would read such a row, so it would be missing from its bucket.
     """
 
 
@@ -278,7 +298,10 @@ class Fill:
     filled: tuple[Ref, ...]
     """The columns whose NULLs `mode` replaces."""
     counts: tuple[Ref, ...]
-    """The columns of `count`, which stay NULL in an added row for the select list to read as 0."""
+    """The columns that hold a `count`.
+
+    They are NULL in an added row whatever the `mode`, and the select list turns that into 0.
+    """
     mode: FillMode
     buckets: Buckets | Span
 
@@ -317,7 +340,11 @@ class JoinKind(enum.Enum):
 
     @property
     def follows_left(self) -> bool:
-        """Says whether each output row comes from one left row, whatever the other left rows."""
+        """Says whether each output row comes from one left row, and depends on no other.
+
+        Left rows can then be filtered before the join. That is not so for RIGHT and FULL, where
+        dropping a left row can add an unmatched right one.
+        """
         return self not in (JoinKind.RIGHT, JoinKind.FULL)
 
     @property
@@ -328,8 +355,9 @@ class JoinKind(enum.Enum):
 
 @dataclass(frozen=True)
 class BuildKey:
-    """A key of a join, whose values over the right input are the dynamic filter of a scan in the
-    left.
+    """An expression over a join's right input, such as `s.site` in `ON m.site = s.site`.
+
+    Its values are sent, as the dynamic filter `filter_id`, to a scan in the left input.
     """
 
     filter_id: int
@@ -408,7 +436,9 @@ class OutputColumn:
     is_key: bool = False
     """The column is a tag or a group key, so it is a tag in a table made from the query."""
     literal: Literal | None = None
-    """The column's value if that was written as a literal, which in a set operation takes any type.
+    """The column's value if it was written as a literal, or else None.
+
+    In a set operation such as UNION, a literal can then take the type of the other side's column.
     """
 
     @property

@@ -1,4 +1,8 @@
-"""Says what may safely move: to a datanode, below an operator, or ahead of a guarding test."""
+"""Says where an expression may be computed without changing a query's result or its errors.
+
+It may move to a datanode, below an operator, or ahead of another condition. A condition is said to
+guard an expression if it drops the rows for which that would raise, as `n != 0` guards `1 / n`.
+"""
 
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
@@ -75,8 +79,9 @@ def is_volatile(expression: Expression) -> bool:
 def suits_datanode(expression: Expression) -> bool:
     """Says whether a datanode may evaluate the expression.
 
-    Volatile functions and kernels, but for decimal division, stay on the frontend. So do zone
-    rules, and nodes with different `tzdata` cannot disagree.
+    It may if the expression calls no volatile function, and no kernel other than decimal division.
+    Functions of time are kernels, so only frontends apply time zones, and nodes with different
+    `tzdata` cannot disagree.
     """
     functions = {node.function for node in walk(expression) if isinstance(node, Call)}
     return not functions & (VOLATILE | KERNELS.keys() - {"divide_digits"})
@@ -88,8 +93,10 @@ def may_raise(expression: Expression) -> bool:
 
 
 def needs_guard(expression: Expression) -> bool:
-    """Says whether the expression raises for ordinary values, such as a 0 or text that is no
-    number.
+    """Says whether the expression raises for ordinary values, as `1 / n` does for 0.
+
+    A cast of text does too, but an overflow does not count. A query may rely on another condition,
+    such as `n != 0`, to drop those rows first.
     """
     match expression:
         case Call("cast", (Call("divide_digits", (dividend, divisor, _)),)) if _is_nonzero(divisor):
@@ -104,7 +111,10 @@ def needs_guard(expression: Expression) -> bool:
 
 
 def _is_nonzero(digits: Expression) -> bool:
-    """Says whether a divisor's digits are those of a constant other than zero, folded or not."""
+    """Says whether the divisor of `divide_digits` is a constant other than zero.
+
+    The divisor is text: a string literal, or a number's literal that is cast to a string.
+    """
     match digits:
         case Call("cast", (Literal(value),)) | Literal(value):
             return value is not None and Decimal(value) != 0
@@ -112,10 +122,14 @@ def _is_nonzero(digits: Expression) -> bool:
 
 
 def independent_scans(plan: Plan) -> Iterator[tuple[Scan, list[Plan]]]:
-    """Yields the scans in which each row adds to the plan's output whatever other rows there are.
+    """Yields each scan whose rows reach the top of the plan independently of one another.
 
-    Such a scan can be filtered, split or aggregated early. With each come the operators between it
-    and the top, from the bottom up. Scans that already aggregate are left out.
+    Dropping a row of such a scan removes only the output rows that come from it, so the scan can be
+    filtered, split or aggregated early. That is not so below a LIMIT, an aggregate or a window
+    function, or on the side that an outer join pads with NULLs.
+
+    With each scan comes the list of the operators above it, from the bottom up. Scans that already
+    aggregate are left out.
     """
     match plan:
         case Scan():

@@ -121,7 +121,10 @@ def _would_join(last: str, first: str) -> bool:
 
 
 class _Infix(NamedTuple):
-    """The offsets of an operation's first token, its operator's first and last, and its last."""
+    """Where an operation such as `a + 1 NOT SIMILAR TO b` lies in the text.
+
+    The fields are the offsets of the first and last tokens of the whole, and of its operator.
+    """
 
     first: int
     operator_first: int
@@ -130,7 +133,7 @@ class _Infix(NamedTuple):
 
 
 class _FirstDialectParser(StatementParser):
-    """Parses the first dialect, and notes in `edits` what today's must say differently."""
+    """Parses the first release's SQL, and notes in `edits` the changes that keep its meaning."""
 
     precedences: ClassVar[Mapping[str, int]] = {
         key: level for key, level in StatementParser.precedences.items() if key not in ("~*", "!~*")
@@ -143,7 +146,7 @@ class _FirstDialectParser(StatementParser):
         self._starts: list[int] = []
         """The offsets of the expressions that are being read, from the outermost."""
         self._selected: list[set[str]] = []
-        """The texts in the select list of each query that is being read."""
+        """The text of each entry of the select list, for each query that is being read."""
         self._plain_divisions: dict[int, _Infix] = {}
         """The divisions by a constant other than zero that have been left as they are, by offset.
         """
@@ -303,7 +306,10 @@ class _FirstDialectParser(StatementParser):
         return clause
 
     def _in_minutes(self, *durations: object) -> None:
-        """Turns a capital M into m in each of these nodes that is a string read as a duration."""
+        """Rewrites 'M' as 'm' in those of the nodes that are strings, which are read as durations.
+
+        In the first dialect `'5M'` meant five minutes.
+        """
         for node in durations:
             if isinstance(node, Constant) and isinstance(node.value, str):
                 self.edits.substitute(node.at, _CAPITAL_M, "m")

@@ -20,7 +20,7 @@ from kalends_frontend.sql.syntax import Constant, FunctionCall, Node, Operation,
 _OR, _AND, _NOT, _IS, _COMPARE, _MATCH, _OTHER, _SUM, _PRODUCT, _POWER, _SIGN, _CAST = range(12)
 
 TIGHTER_THAN_NOT = _OTHER
-"""An expression of this precedence ends before a NOT, as in `DEFAULT 0 NOT NULL`."""
+"""A precedence for `expression` at which it stops before a NOT, as in `DEFAULT 0 NOT NULL`."""
 
 _PRECEDENCE = {
     "OR": _OR,
@@ -297,7 +297,7 @@ class ExpressionParser(Parser, ABC):
         return syntax.Name(at, name, qualifier)
 
     def _arguments(self, function: str) -> tuple[Node, ...]:
-        """Parses a call's arguments, with the keywords that standard SQL has for some commas."""
+        """Parses a call's arguments, also in keyword forms such as `extract(day FROM t)`."""
         if function == "extract" and self.peek().key == "FROM":
             field = Constant(self.token.at, unquote(self.advance()))
             self.expect("FROM")
