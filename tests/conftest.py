@@ -1,5 +1,6 @@
 """The fixtures that any test may use, the order of the files, and the rule of a quick run."""
 
+import gc
 import sys
 import threading
 
@@ -43,6 +44,11 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
         config.hook.pytest_deselected(items=slow)
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+def pytest_collection_finish():
+    """Spares every later garbage collection a walk over the modules and the collected tests."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

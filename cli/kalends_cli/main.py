@@ -1,6 +1,7 @@
 """The entry point of the `kalends` command."""
 
 import io
+import os
 import sys
 
 from kalends_cli.terminal import display, interruption
@@ -17,15 +18,17 @@ class _NoPandas:
             raise ModuleNotFoundError("The kalends command does not use pandas.", name=name)
 
 
-def hide_pandas() -> None:
-    """Makes every later import of pandas fail in this process."""
+def trim_imports() -> None:
+    """Keeps libraries from starting what Kalends never uses. Call it before they are imported."""
+    # Kalends does no linear algebra, yet NumPy would start a spinning thread for each core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.meta_path.insert(0, _NoPandas())
 
 
 def main() -> None:
     """Runs the command. It exits with 0, with 1 after an error's message, or 2 on bad usage."""
     interruption.hold()  # Imports take long enough to be interrupted.
-    hide_pandas()
+    trim_imports()
     from kalends.errors import Error
     from kalends_cli.commands.app import app
 

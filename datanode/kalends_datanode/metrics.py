@@ -104,7 +104,7 @@ def _end(
 def follower_lags(lags: Iterable[FollowerLag]) -> Metric:
     """Returns the gauge of how far each follower is behind this node's log."""
     records: Labelled = {(str(lag.region_id), lag.follower): lag.records for lag in lags}
-    meaning = "Log records that a backup has yet to acknowledge."
+    meaning = "Log records that a follower has yet to acknowledge."
     return gauges("kalends_replication_lag_records", meaning, ("region", "backup"), records)
 
 

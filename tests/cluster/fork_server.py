@@ -32,7 +32,7 @@ DESCRIPTORS_PER_REQUEST = 4
 def preload():
     """Imports every module that a command could need."""
     let_the_clock_be_replaced()
-    main.hide_pandas()
+    main.trim_imports()
     for package in map(importlib.import_module, PACKAGES):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             if not module.name.endswith("__main__"):

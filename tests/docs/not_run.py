@@ -11,6 +11,7 @@ ENDLESS = "It needs a terminal or never ends. tests/cli runs the command."
 NOT_RUN = {
     "README.md": {"kalends serve": NODES},
     "access.md": {"kalends serve": NODES, "kalends frontend": NODES},
+    "architecture.md": {"clients ──": DRAWING},
     "backup.md": {
         "kalends restore": "It needs a second cluster, as in tests/backup.",
         "s3://vault": "It needs a store, as in tests/backup/test_s3.py.",

@@ -43,9 +43,10 @@ class Ledger:
     marks: tuple[ChangelogMark, ...] = ()
 
     def of_writer(self, token: int) -> "Ledger":
-        """Returns this ledger if it has this fencing token, and otherwise an empty one that does.
+        """Returns the ledger of the query with this fencing token: this one, or else an empty one.
 
-        A new token means a new query, to whose sources the old offsets do not apply.
+        Another token means a new query, which may read other sources, so the old offsets do not
+        apply.
         """
         return self if token == self.token else Ledger(token)
 

@@ -148,7 +148,10 @@ class Head:
 
 @dataclass(frozen=True)
 class DynamicFilter:
-    """A placeholder that keeps every row, until the frontend says which keys the query needs."""
+    """A scan's condition that keeps every row until the frontend says which it needs.
+
+    The frontend sends a join's keys, or the threshold of an ORDER BY with a LIMIT.
+    """
 
     id: int
     """The filter's number, which is unique in its query."""

@@ -1,4 +1,4 @@
-"""Takes a Write or a Delete from its request to a synced record in each region."""
+"""Checks a Write or a Delete, logs it in each region, and waits until each record is committed."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence

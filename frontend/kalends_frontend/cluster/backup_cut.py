@@ -112,9 +112,10 @@ def _save_catalog(cluster: Cluster) -> SavedCatalog:
 def _is_compatible(before: SavedCatalog, after: SavedCatalog) -> bool:
     """Returns whether images taken between two saves of the catalog can be restored with `after`.
 
-    They cannot if a derived table, or the expired rows held for one, changed in the catalog. Nor
-    can they if a database or a table was dropped: its rows may first have been copied to a region
-    whose image had already been taken, and would then be lost.
+    They cannot if a derived table was created, filled or given a new writer, or if a table's
+    `held_from` moved. Nor can they if a database or a table was dropped: an INSERT ... SELECT may
+    first have moved its rows to a region whose image was already taken, so the backup would have
+    neither copy.
     """
     return _ids(before) <= _ids(after) and _derived_state(before) == _derived_state(after)
 

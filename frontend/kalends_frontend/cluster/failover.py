@@ -13,7 +13,7 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.cluster.member import Member
 
 FAILOVER_TIMEOUT_S = 20.0
-"""How long a request waits for a failover: twice the time that one may take."""
+"""How long a request waits for a new primary: twice the 10 s that a failover may take."""
 
 _RECONNECT_TIMEOUT_S = 1.0
 """How long a request waits if no failover can help: long enough for a channel to reconnect."""

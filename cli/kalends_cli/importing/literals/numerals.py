@@ -24,7 +24,10 @@ class DecimalMark(enum.Enum):
 
 
 def _signed(digits: str) -> str:
-    """Extends an expression for digits to the ways of writing a sign: `-1`, `(1)` and `1-`."""
+    """Returns a regular expression that matches the one in `digits`, with or without a sign.
+
+    A sign may be written as in `-1`, `(1)` or `1-`.
+    """
     return rf"[-+\x{{2212}}]?(?:{digits})|\((?:{digits})\)|(?:{digits})-"
 
 

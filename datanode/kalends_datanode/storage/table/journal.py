@@ -1,6 +1,6 @@
 """The change journal: which series and times each log record touched, in one table of one region.
 
-It is a function of the log, and is kept in the manifest, so a change is as durable as the write
+It is derived from the log alone, and kept in the manifest, so a change is as durable as the write
 that made it. It does not track its readers, so none of them can keep the log from being trimmed. To
 bound its size, old entries are merged, more the older they are. A reader that is `n` records behind
 may thus also be told of about `n / 3` that it has seen, and of wider ranges of time than changed.

@@ -105,7 +105,10 @@ class FilterSender:
                 self._changed.notify_all()
 
     def _next_push(self) -> Push | None:
-        """Waits for a push to fall due. Returns None when the thread is to end."""
+        """Waits until filter updates or a heartbeat are due for the datanode, and returns them.
+
+        Returns None, which ends the thread, once stopped or after `_IDLE_S` with nothing to send.
+        """
         with self._changed:
             while not self._is_stopped:
                 due_ms, now_ms = self._outbox.due_ms, _now_ms()

@@ -5,9 +5,9 @@
         Scan: meter m                                Scan: sites s
         Scan: sites s
 
-On the way, an outer join becomes an inner one if a condition drops its padded rows, and IN and
-EXISTS become semi joins. A condition that may raise never moves ahead of one that could guard it,
-as `n != 0` guards `1 / n > 2`.
+On the way, filters that sit on one another are merged, an outer join becomes an inner one if a
+condition drops its padded rows, and IN and EXISTS become semi joins. A condition that may raise
+never moves ahead of one that could guard it, as `n != 0` guards `1 / n > 2`.
 """
 
 from collections.abc import Callable

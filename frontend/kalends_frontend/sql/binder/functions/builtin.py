@@ -16,7 +16,7 @@ from kalends_frontend.sql.binder.operands import OperandBinder
 from kalends_frontend.sql.syntax import Cast, Constant, FunctionCall, Node, Operation
 
 ADJUSTED = ("substring", "substr", "split_part", "regexp_replace")
-"""The functions whose calls are rewritten to give PostgreSQL's answer."""
+"""The functions that `_as_in_postgres` rewrites. Each has a `legacy_` twin that it leaves alone."""
 
 _SHORT_CHARACTERS = 64
 _ZERO = Literal(0, BIGINT)
