@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from kalends_common.calendar import Ticks
 from kalends_common.calendar.ranges import TimeRange
 from kalends_common.columnar.arrays import Mask
-from kalends_common.columnar.decimals import decimal_words
+from kalends_common.columnar.decimals import INT64_DIGITS, decimal_words
 from kalends_common.writes.rows import Rows
 
 SeriesIds: TypeAlias = NDArray[np.int32]
@@ -27,13 +27,12 @@ Positions: TypeAlias = NDArray[np.intp]
 """An array of indexes into another array, such as row numbers."""
 
 
-_INT64_DIGITS = 18
 _SMALL_TYPES = [np.iinfo(type_) for type_ in (np.int8, np.int16, np.int32)]
 
 
 def is_narrow_decimal(type_: pa.DataType) -> bool:
     """Says whether a type is a decimal of up to 18 digits, whose stored form is an int64."""
-    return bool(pa.types.is_decimal128(type_) and type_.precision <= _INT64_DIGITS)
+    return bool(pa.types.is_decimal128(type_) and type_.precision <= INT64_DIGITS)
 
 
 def to_stored(values: pa.Array) -> pa.Array:

@@ -25,10 +25,6 @@ from kalends_frontend.ingest.schema.policies import DEFAULT_POLICY
 # Config nodes answer no read or heartbeat while they apply a command, and refuse one that is too
 # long. So one command creates only this many tables, with this many columns in all.
 _TABLES_PER_COMMAND = 200
-"""The most tables that one Raft command creates.
-
-It is bounded because a config node answers no reads while it applies a command.
-"""
 _COLUMNS_PER_COMMAND = 5_000
 
 
