@@ -78,3 +78,11 @@ def test_a_large_result_streams_in_batches(db):
     batches = list(db.stream("SELECT v FROM m ORDER BY time"))
     assert len(batches) > 1
     assert np.array_equal(pa.Table.from_batches(batches)["v"], np.arange(300_000))
+
+
+def test_a_numpy_boolean_is_a_parameter_and_an_array_of_them_is_not(standalone):
+    with kalends.connect(standalone.grpc) as db:
+        answer = db.query("SELECT $1 AS yes, $2 AS no", [np.True_, np.False_])
+        assert answer.to_pylist() == [{"yes": True, "no": False}]
+        with pytest.raises(kalends.DataError, match="ndarray"):
+            db.query("SELECT $1", [np.array([True])])
