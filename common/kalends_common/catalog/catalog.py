@@ -14,6 +14,7 @@ from kalends.errors import IncompatibleError, NotFoundError, UnavailableError
 from kalends.v1 import catalog_pb2
 from kalends_common.calendar import Calendar, Precision, Zone
 from kalends_common.catalog import names
+from kalends_common.catalog.kinds import HiddenPart, PartRole
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.tables import Namespace, Tables
 from kalends_common.catalog.users import User
@@ -265,6 +266,14 @@ class Catalog:
     def parts_of(self, owner: Table) -> list[Table]:
         """Returns the hidden parts of a derived table."""
         return self.tables.parts_of(owner.id)
+
+    def part(self, owner: Table, role: PartRole, copied_table_id: int = 0) -> Table | None:
+        """Returns the table's hidden part that has this role and copies that table, or None."""
+        for part in self.parts_of(owner):
+            assert isinstance(part.kind, HiddenPart)
+            if (part.kind.role, part.kind.copied_table_id) == (role, copied_table_id):
+                return part
+        return None
 
     def database(self, name: str) -> Database:
         """Returns the database that a statement means by this name, or raises `NotFoundError`."""

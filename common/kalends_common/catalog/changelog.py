@@ -22,7 +22,8 @@ It gives the row's age. After a restore from a backup, positions are used again,
 a new row from the lost one that had its position.
 """
 
-_SHARD_POSITIONS = 1 << 22
+SHARD_POSITIONS = 1 << 22
+"""How many rows of a log one shard holds."""
 
 
 class Op(enum.IntEnum):
@@ -48,7 +49,7 @@ def table_for(table: Table, *, is_new: bool) -> Table:
     own = (Column(POSITION, TIMESTAMP), Column(OP, BIGINT), Column(COMMITTED_NS, BIGINT))
     copies = (Column(column_for(column.name), column.type) for column in table.columns)
     retention = Retention(expired_before=MIN_TICKS if is_new else 1)
-    log = Table(table.database, table.name, (), _SHARD_POSITIONS, retention=retention)
+    log = Table(table.database, table.name, (), SHARD_POSITIONS, retention=retention)
     return log.with_new_columns((*own, *copies))
 
 

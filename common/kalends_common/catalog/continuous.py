@@ -16,6 +16,7 @@ from kalends.v1 import config_pb2
 from kalends_common.calendar import Calendar, Duration, Precision, Schedule, Zone
 from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Node, Role
+from kalends_common.catalog.kinds import SourceBinding, read_bindings
 from kalends_common.catalog.versions import DIALECT
 
 
@@ -66,6 +67,8 @@ class ContinuousQuery:
     """The owner, with whose rights the query runs, or "" if the cluster had no users."""
     dialect: int = DIALECT
     """The dialect of SQL in which `body` and `sql` are written."""
+    close_after: Duration | None = None
+    """How long after its end a window closes by itself, or None if only CLOSE closes it."""
 
     @property
     def id(self) -> str:
@@ -87,7 +90,7 @@ class ContinuousQuery:
 
     def to_proto(self) -> config_pb2.CreateContinuousQueryRequest:
         version = self.encoding_version
-        is_fixed = version == 0
+        is_fixed, close_after = version == 0, self.close_after
         return config_pb2.CreateContinuousQueryRequest(
             cq_id=self.id,
             every_interval=self.every.ticks if is_fixed else 0,
@@ -107,6 +110,7 @@ class ContinuousQuery:
             boundary_explicit=self.boundary_explicit,
             delay=self.delay,
             ignore_late_data=self.ignore_late_data,
+            close_after=None if close_after is None else _duration_to_proto(close_after),
         )
 
     @classmethod
@@ -124,6 +128,7 @@ class ContinuousQuery:
             every = Duration(ticks=message.every_interval)
             start_offset = Duration(ticks=message.start_time_offset)
             end_offset = Duration(ticks=message.end_time_offset)
+        closes = message.HasField("close_after")
         database, _, name = message.cq_id.partition(".")
         return cls(
             database=database,
@@ -141,7 +146,36 @@ class ContinuousQuery:
             sql=message.sql,
             username=message.username,
             dialect=message.dialect,
+            close_after=_duration_from_proto(message.close_after) if closes else None,
         )
+
+
+@dataclass(frozen=True)
+class Revision:
+    """A body that ALTER CONTINUOUS QUERY gave to the windows from one occurrence on."""
+
+    first_index: int
+    body: str
+    """The SELECT ... INTO between BEGIN and END."""
+    sql: str
+    """The whole statement, as the user wrote it."""
+    sources: tuple[SourceBinding, ...]
+    dialect: int = DIALECT
+
+    def to_proto(self) -> config_pb2.Revision:
+        return config_pb2.Revision(
+            first_index=self.first_index,
+            query_body=self.body,
+            sql=self.sql,
+            dialect=self.dialect,
+            source_ids=[source.table_id for source in self.sources],
+            bound_columns=[source.to_proto() for source in self.sources],
+        )
+
+    @classmethod
+    def from_proto(cls, message: config_pb2.Revision) -> Self:
+        sources = read_bindings(message.source_ids, message.bound_columns, widths=())
+        return cls(message.first_index, message.query_body, message.sql, sources, message.dialect)
 
 
 def reads_schedules(node: Node) -> bool:

@@ -79,6 +79,9 @@ def widths_of(bindings: Iterable[SourceBinding]) -> list[int]:
 class BaseTable:
     """The kind of an ordinary table, whose rows clients write."""
 
+    changelog_id: int = 0
+    """The id of the hidden part that logs its changes, if a continuous query once wrote it."""
+
 
 @dataclass(frozen=True)
 class QueryTarget:
@@ -99,6 +102,8 @@ class QueryTarget:
 
     It is 0 while the target's rows are spread over regions, until they have been moved to one.
     """
+    revision: int = 0
+    """How many times ALTER CONTINUOUS QUERY has given the query a new body."""
 
 
 class Key(enum.Enum):
@@ -202,6 +207,23 @@ class DynamicTable:
         )
 
 
+class PartRole(enum.Enum):
+    """What a hidden part holds for its owner."""
+
+    NAMED_BY_OWNER = catalog_pb2.Table.NAMED_BY_OWNER
+    """The part is a changelog or holds partial aggregates, and its owner has its id."""
+    ADJUSTMENTS = catalog_pb2.Table.ADJUSTMENTS
+    """The part logs what would have changed in closed windows."""
+    RESTATED_ROWS = catalog_pb2.Table.RESTATED_ROWS
+    """The part has each adjusted row as it would be if its window were open."""
+    LOOKUP_ROWS = catalog_pb2.Table.LOOKUP_ROWS
+    """The part has the rows of one lookup table that each window was first computed with."""
+    LAST_EXPIRED_ROWS = catalog_pb2.Table.LAST_EXPIRED_ROWS
+    """The part has the last expired row of each series of one source."""
+    PERIODS = catalog_pb2.Table.PERIODS
+    """The part says which window wrote each row, where buckets have anchors of their own."""
+
+
 @dataclass(frozen=True)
 class HiddenPart:
     """The kind of a table that serves a derived one, lives in its region and is dropped with it.
@@ -214,6 +236,9 @@ class HiddenPart:
     writer: str
     """The name of the continuous query or dynamic table that alone writes the part."""
     token: int
+    role: PartRole = PartRole.NAMED_BY_OWNER
+    copied_table_id: int = 0
+    """The id of the source whose rows the part copies, or 0 if it copies none."""
 
 
 DerivedKind: TypeAlias = QueryTarget | DynamicTable
@@ -236,13 +261,16 @@ def with_source_ids(kind: TableKind, source_ids: Sequence[int]) -> TableKind:
 def read_kind(message: catalog_pb2.Table) -> TableKind:
     """Decodes a table's kind, which its message shows by the fields that are set."""
     if message.owner_id:
-        return HiddenPart(message.owner_id, message.writer, message.writer_token)
+        role, copied_id = PartRole(message.part_role), message.copied_table_id
+        return HiddenPart(message.owner_id, message.writer, message.writer_token, role, copied_id)
     if message.HasField("dynamic"):
         return DynamicTable.from_proto(message)
     if message.writer:
-        source_ids = tuple(message.source_ids)
-        return QueryTarget(message.writer, source_ids, message.writer_token, message.changelog_id)
-    return BaseTable()
+        source_ids, token = tuple(message.source_ids), message.writer_token
+        return QueryTarget(
+            message.writer, source_ids, token, message.changelog_id, message.revision
+        )
+    return BaseTable(message.changelog_id)
 
 
 def write_kind(kind: TableKind, message: catalog_pb2.Table) -> None:
@@ -252,8 +280,9 @@ def write_kind(kind: TableKind, message: catalog_pb2.Table) -> None:
     """
     match kind:
         case BaseTable():
-            pass
+            message.changelog_id = kind.changelog_id
         case QueryTarget():
+            message.revision = kind.revision
             message.writer = kind.query_name
             message.writer_token = kind.token
             message.changelog_id = kind.changelog_id
@@ -267,6 +296,8 @@ def write_kind(kind: TableKind, message: catalog_pb2.Table) -> None:
             message.dynamic.CopyFrom(kind.to_proto())
         case HiddenPart():
             message.owner_id = kind.owner_id
+            message.part_role = kind.role.value
+            message.copied_table_id = kind.copied_table_id
             message.writer = kind.writer
             message.writer_token = kind.token
         case _:

@@ -302,8 +302,8 @@ class Table(CatalogRelation):
 
     @property
     def changelog_id(self) -> int:
-        """The id of the hidden part that logs a derived table's changes, or 0 if there is none."""
-        return 0 if isinstance(self.kind, BaseTable | HiddenPart) else self.kind.changelog_id
+        """The id of the hidden part that logs the table's changes, or 0 if there is none."""
+        return 0 if isinstance(self.kind, HiddenPart) else self.kind.changelog_id
 
     @cached_property
     def stored(self) -> dict[str, Column]:

@@ -41,6 +41,10 @@ class Ledger:
     sequence: int = 0
     """The number of checkpoints that have been committed."""
     marks: tuple[ChangelogMark, ...] = ()
+    closed: tuple[TimeRange, ...] = ()
+    """The times of the closed windows. They outlive the query that closed them."""
+    is_unfinished: bool = False
+    """Whether the writer has work left that no change to a source will call it back for."""
 
     def of_writer(self, token: int) -> "Ledger":
         """Returns the ledger of the query with this fencing token: this one, or else an empty one.

@@ -1,5 +1,6 @@
 """Commits new rows to a derived table. Its datanode works out the changelog."""
 
+import enum
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from kalends.v1.derived_pb2 import CommitRequest
+from kalends_common.calendar import Ticks
 from kalends_common.calendar.ranges import ALL_TIME, Ranges
 from kalends_common.catalog.catalog import Catalog, Region
 from kalends_common.catalog.schema import Table
@@ -18,6 +20,17 @@ from kalends_frontend.cluster.failover import calling_datanode
 from kalends_frontend.execution import Cancellation
 
 _MESSAGE_ROWS = 1 << 17
+
+
+class Effect(enum.Enum):
+    """What a commit does with one scope of a continuous query's target."""
+
+    REPLACE = enum.auto()
+    """The new rows take the place of the stored ones."""
+    ADJUST = enum.auto()
+    """The scope is closed, so its rows stay, and how the new ones differ becomes adjustments."""
+    REOPEN = enum.auto()
+    """The scope's adjustments are applied to its rows, and reversed. It brings no rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +46,12 @@ class Replacement:
     times: Ranges = ALL_TIME
     series: Mapping[str, pa.Array] | None = None
     """Values of some or all of the table's tags. Only series that match a row are in scope."""
+    instants: Ticks | None = None
+    """A time within `times` for each row of `series`, which then has all the table's tags.
+
+    Only those pairs of a series and a time are in scope.
+    """
+    effect: Effect = Effect.REPLACE
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +67,9 @@ class DerivedCommit:
     checkpoint: bytes | None = None
     expected_sequence: int = 0
     """The sequence number of the checkpoint that `checkpoint` follows."""
+    closed: Ranges | None = None
+    """The ledger's new `closed`, or None to leave that as it is."""
+    is_unfinished: bool = False
 
 
 def commit(
