@@ -45,14 +45,25 @@ class Ledger:
     """The times of the closed windows. They outlive the query that closed them."""
     is_unfinished: bool = False
     """Whether the writer has work left that no change to a source will call it back for."""
+    committed_ns: int = 0
+    """When the last commit that the region took part in was decided. It rises with each commit."""
+    region_commits: Mapping[int, int] = field(default_factory=dict)
+    """The `committed_ns` that each region has once it holds all the commits up to that one.
+
+    The key is the region's id. Only a spread table has these.
+    """
 
     def of_writer(self, token: int) -> "Ledger":
-        """Returns the ledger of the query with this fencing token: this one, or else an empty one.
+        """Returns the ledger of the query with this fencing token: this one, or a fresh one.
 
-        Another token means a new query, which may read other sources, so the old offsets do not
-        apply.
+        Another token means a new query, which may read other sources, so the old offsets and
+        checkpoint do not apply. The closed windows and the order of commits stay.
         """
-        return self if token == self.token else Ledger(token)
+        if token == self.token:
+            return self
+        return replace(
+            self, token=token, windows=RangeMap(), checkpoint=b"", sequence=0, is_unfinished=False
+        )
 
     def supersedes(self, windows: Ranges, offsets: Offsets) -> bool:
         """Returns whether a commit that read `windows` at `offsets` is out of date.
@@ -105,7 +116,13 @@ class Ledger:
 
     def to_proto(self) -> derived_pb2.Ledger:
         message = derived_pb2.Ledger(
-            token=self.token, checkpoint=self.checkpoint, sequence=self.sequence
+            token=self.token,
+            checkpoint=self.checkpoint,
+            sequence=self.sequence,
+            closed=[times.to_proto() for times in self.closed],
+            is_unfinished=self.is_unfinished,
+            committed_ns=self.committed_ns,
+            region_commits=self.region_commits,
         )
         for times, offsets in self.windows:
             message.windows.add(times=times.to_proto(), source_offsets=offsets)
@@ -117,4 +134,14 @@ class Ledger:
     def from_proto(cls, message: derived_pb2.Ledger) -> Self:
         windows = ((TimeRange.from_proto(w.times), dict(w.source_offsets)) for w in message.windows)
         marks = tuple(ChangelogMark(mark.position, mark.logged_ms) for mark in message.marks)
-        return cls(message.token, RangeMap.of(windows), message.checkpoint, message.sequence, marks)
+        return cls(
+            token=message.token,
+            windows=RangeMap.of(windows),
+            checkpoint=message.checkpoint,
+            sequence=message.sequence,
+            marks=marks,
+            closed=tuple(map(TimeRange.from_proto, message.closed)),
+            is_unfinished=message.is_unfinished,
+            committed_ns=message.committed_ns,
+            region_commits=dict(message.region_commits),
+        )

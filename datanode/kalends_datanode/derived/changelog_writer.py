@@ -7,21 +7,18 @@ import pyarrow as pa
 
 from kalends_common.catalog import changelog
 from kalends_common.catalog.changelog import Op
-from kalends_common.writes.rows import Rows
 from kalends_datanode.derived.comparison import Difference, Inserted, Removed, Updated
-from kalends_datanode.derived.staging import StagedChanges
+from kalends_datanode.derived.log_writer import LogWriter
 from kalends_datanode.storage.rows.runs import Piece, SortedRun
 from kalends_datanode.storage.table.store import TableStore
 
 
 class ChangelogWriter:
-    """Stages the changelog rows of one commit, at the positions that follow the last commit's."""
+    """Stages the changelog rows of one commit to a table."""
 
-    def __init__(self, table: TableStore, staging: StagedChanges, committed_ns: int) -> None:
-        self.first_position = self.next_position = staging.table.ledger.position + 1
-        self.staging = staging
+    def __init__(self, table: TableStore, log: LogWriter) -> None:
         self._table = table
-        self._committed_ns = committed_ns
+        self._log = log
 
     def write(self, difference: Difference, new: SortedRun) -> None:
         """Stages the changelog rows for one difference, earlier times first.
@@ -43,7 +40,7 @@ class ChangelogWriter:
                 self._append(both, pairs, [Op.UPDATE_OLD, Op.UPDATE_NEW])
 
     def _columns(self, piece: Piece) -> dict[str, pa.Array]:
-        kept = self.staging.table.schema.by_name
+        kept = self._log.schema.by_name
         columns = self._table.rows(piece).to_columns(self._table.schema)
         named = {changelog.column_for(name): values for name, values in columns.items()}
         return {name: values for name, values in named.items() if name in kept}
@@ -52,9 +49,6 @@ class ChangelogWriter:
         count, indices = len(order), pa.array(order)
         fields = {
             changelog.OP: pa.array(np.tile(np.array(ops, np.int64), count // len(ops))),
-            changelog.COMMITTED_NS: pa.array(np.full(count, self._committed_ns, np.int64)),
             **{name: values.take(indices) for name, values in columns.items()},
         }
-        positions = np.arange(self.next_position, self.next_position + count, dtype=np.int64)
-        self.staging.add(Rows({}, np.zeros(count, np.int32), positions, fields))
-        self.next_position += count
+        self._log.append(fields)

@@ -8,35 +8,28 @@ record is in effect. So a changelog says exactly what happened to its table, who
 """
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
-import numpy as np
-
 from kalends.errors import BusyError, OutcomeUnknownError, SemanticError, UnavailableError
-from kalends.v1.datanode_pb2 import TableVersion
 from kalends.v1.derived_pb2 import CommitRequest
 from kalends.v1.storage_pb2 import LogRecord
-from kalends_common.calendar.ranges import ALL_TIME, TimeRange, joined
-from kalends_common.catalog.schema import Table
-from kalends_common.columnar.arrays import decode_columns
+from kalends_common.calendar.ranges import TimeRange
+from kalends_common.catalog.changelog import COMMITTED_NS
 from kalends_common.derived.ledger import Ledger
 from kalends_common.limits import MIB, Limits
 from kalends_common.writes.rows import Rows
-from kalends_datanode.derived import comparison
-from kalends_datanode.derived.changelog_writer import ChangelogWriter
 from kalends_datanode.derived.commit_lock import CommitLock
-from kalends_datanode.derived.staging import StagedChanges
-from kalends_datanode.scan.scopes import RowScope, ScopeReader, series_with
+from kalends_datanode.derived.log_writer import stamped
+from kalends_datanode.derived.share import Share
+from kalends_datanode.derived.staging import StagingArea
+from kalends_datanode.scan.scopes import ScopeReader
 from kalends_datanode.storage.maintenance import Maintenance
 from kalends_datanode.storage.region import admission
 from kalends_datanode.storage.region.store import RegionStore
-from kalends_datanode.storage.rows import sorting
-from kalends_datanode.storage.rows.deletions import Deletion
-from kalends_datanode.storage.rows.runs import SortedRun, WriteBatch, empty_run, is_among
+from kalends_datanode.storage.rows.runs import WriteBatch
 from kalends_datanode.storage.store import Store
-from kalends_datanode.storage.table import journal
-from kalends_datanode.storage.table.snapshots import TableSnapshot
+from kalends_datanode.storage.wal import log_records
 from kalends_datanode.storage.writes import RegionWriter
 
 _LOCK_TIMEOUT_S = 60
@@ -72,7 +65,6 @@ class Committer:
         catalog = self._store.catalog
         schema = admission.table_to_replace(catalog, header.table, header.token)
         admission.check_ranges([TimeRange.from_proto(window) for window in header.windows])
-        tables = {schema.id: schema} | {part.id: part for part in catalog.parts_of(schema)}
         self.maintenance.wait_for_room()
         region = self._store.open(header.region_id).region
         table = region.table(schema)
@@ -84,116 +76,54 @@ class Committer:
             region.log.sync(region.log.offset)
             if _is_superseded(table.ledger.of_writer(header.token), header):
                 return True
-            named = [TableVersion(id=each.id, version=each.version) for each in tables.values()]
-            snapshots = held.enter_context(region.snapshots(named, ALL_TIME))
-            work = _Commit(self, region, schema, tables, dict(zip(tables, snapshots, strict=True)))
+            share = Share(region, schema, StagingArea(self.stage_bytes), self.writer, self.reader)
+            held.callback(share.close)
             try:
                 for scope, parts in _scopes(rest):
-                    work.replace(scope, parts)
-                records = work.records(header, self._store.clock())
+                    share.take(scope, self._fitting(parts))
+                records = share.records()
                 with self.commit_lock.shared():
-                    offset = region.commit(records)
+                    offset = region.commit(self._decided(region, header, records))
             except OutcomeUnknownError:
                 raise  # The log may name the files.
             except Exception:
-                work.discard()
+                share.discard()
                 raise
             region.log.sync(offset)
         return False
 
+    def _fitting(self, parts: Iterator[Rows]) -> Iterator[Rows]:
+        size_bytes = 0
+        for rows in parts:
+            size_bytes += rows.nbytes
+            self.maintenance.check_fits(size_bytes)
+            yield rows
 
-class _Commit:
-    """One commit in progress, with its staged changes to a derived table and its hidden parts."""
-
-    def __init__(
-        self,
-        committer: Committer,
-        region: RegionStore,
-        owner: Table,
-        tables: Mapping[int, Table],
-        snapshots: Mapping[int, TableSnapshot],
-    ) -> None:
-        self._committer, self._region, self._owner = committer, region, owner
-        self._tables, self._snapshots = tables, snapshots
-        self._stagings = {
-            id_: StagedChanges(region.table(table), committer.stage_bytes)
-            for id_, table in tables.items()
-        }
-        self._changelog = None
-        if log := self._stagings.get(owner.changelog_id):
-            self._changelog = ChangelogWriter(region.table(owner), log, time.time_ns())
-
-    def replace(self, message: CommitRequest.Scope, parts: Iterator[Rows]) -> None:
-        """Stages the changes that leave exactly `parts` in the series and times of `message`."""
-        table = self._tables.get(message.table.id)
-        if table is None or table.id == self._owner.changelog_id:
-            raise SemanticError("A commit may change only its own table and its operator state.")
-        staging, snapshot = self._stagings[table.id], self._snapshots[table.id].with_rows_in_doubt()
-        scope, new = self._received(message, table, parts)
-        oldest_kept = min(snapshot.expired_before, snapshot.writable_from)
-        new = new.take(np.flatnonzero(new.time >= oldest_kept))
-        stored = self._committer.reader.runs(snapshot, table, scope)
-        is_changed, can_patch = np.zeros(len(new), np.bool_), True
-        for difference in comparison.differences(stored, new, table):
-            if isinstance(difference, comparison.Removed):
-                can_patch = False
-                staging.note(
-                    journal.JournalEntry.of_rows(difference.rows.row_series, difference.rows.time)
-                )
-            else:
-                is_changed[difference.positions] = True
-                can_patch &= not (
-                    isinstance(difference, comparison.Updated) and difference.loses_a_value
-                )
-            if self._changelog and table is self._owner:
-                self._changelog.write(difference, new)
-        if len(changed := new.take(np.flatnonzero(is_changed))):
-            staging.note(journal.JournalEntry.of_rows(changed.row_series, changed.time))
-        if not (can_patch and (not len(changed) or staging.patch(staging.table.rows(changed)))):
-            staging.delete(Deletion(scope.times, scope.series))
-            if len(new):
-                staging.add(staging.table.rows(new))
-
-    def records(
-        self, header: CommitRequest.Header, now_ms: int
+    def _decided(
+        self, region: RegionStore, header: CommitRequest.Header, records: Sequence[LogRecord]
     ) -> list[tuple[LogRecord, Sequence[WriteBatch]]]:
-        """Returns each table's part of the log record, with the rows in that part as batches."""
-        records = {id_: staging.record(header.token) for id_, staging in self._stagings.items()}
-        own = records[self._owner.id].replace
+        tables = [region.table(admission.table_to_read(region.catalog, r.table)) for r in records]
+        own = records[0].replace
+        own.token, own.is_unfinished = header.token, header.is_unfinished
+        own.committed_ns = max(time.time_ns(), tables[0].ledger.committed_ns + 1)
         own.windows.extend(header.windows)
         own.source_offsets.update(header.source_offsets)
         if header.HasField("checkpoint"):
             own.checkpoint = header.checkpoint
-        if (log := self._changelog) and log.next_position > log.first_position:
-            mark = records[self._owner.changelog_id].replace.mark
-            mark.position, mark.logged_ms = log.next_position - 1, now_ms
-        return [(record, self._stagings[id_].batches) for id_, record in records.items()]
-
-    def discard(self) -> None:
-        for staging in self._stagings.values():
-            staging.discard()
-
-    def _received(
-        self, message: CommitRequest.Scope, table: Table, parts: Iterator[Rows]
-    ) -> tuple[RowScope, SortedRun]:
-        times = [TimeRange.from_proto(each) for each in message.times]
-        admission.check_ranges(times)
-        batches: list[WriteBatch] = []
-        size = 0
-        for rows in filter(len, parts):
-            size += rows.nbytes
-            self._committer.maintenance.check_fits(size)
-            admission.check_inside(rows, times, table)
-            batches += self._committer.writer.batches(table, [self._region], [rows])
-        new = sorting.merge(batches, table) if batches else empty_run()
-        series = None
-        if message.HasField("series"):
-            tags = decode_columns(message.series)
-            admission.check_tags(tags, table)
-            series = series_with(self._region.table(table), tags)
-            if not is_among(new.series, series).all():
-                raise SemanticError("A commit has a row outside the series that it replaces.")
-        return RowScope(joined(times), series), new
+        if header.HasField("closed"):
+            own.closed.CopyFrom(header.closed)
+        parts: list[tuple[LogRecord, Sequence[WriteBatch]]] = []
+        for record, table in zip(records, tables, strict=True):
+            record.replace.token = header.token
+            rows = [log_records.unpack(each) for each in record.replace.rows]
+            if record.replace.HasField("mark"):
+                record.replace.mark.logged_ms = self._store.clock()
+                if COMMITTED_NS not in rows[0].fields:
+                    rows = [stamped(each, own.committed_ns) for each in rows]
+                    for each, logged in zip(rows, record.replace.rows, strict=True):
+                        log_records.pack(each.to_proto(), logged)
+            parts.append((record, [table.batch(each) for each in rows]))
+        return parts
 
 
 def _is_superseded(ledger: Ledger, header: CommitRequest.Header) -> bool:

@@ -40,10 +40,14 @@ def table_to_replace(catalog: Catalog, named: TableVersion, token: int) -> Table
     """Returns the derived table that a commit names, and raises if it is stale.
 
     It also raises unless `token` is the table's `writer_token`, which means that the committing
-    query has not been dropped.
+    query has not been dropped. A former target that still has its changelog takes the token 0.
     """
     table = catalog.tables.get(named.id)
-    if table is not None and (not table.writer or table.writer_token != token):
+    if table is not None and not token and table.writer_token:
+        return table_to_write(catalog, named)  # It raises, since the table has a writer again.
+    if table is not None and (
+        not (table.writer or table.changelog_id) or table.writer_token != token
+    ):
         raise NotFoundError(f"The query that wrote to {names.quote(table.name)} has been dropped.")
     return table_to_read(catalog, named)
 

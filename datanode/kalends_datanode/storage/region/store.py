@@ -153,12 +153,15 @@ class RegionStore:
     def commit(self, parts: Sequence[tuple[LogRecord, Sequence[WriteBatch]]]) -> int:
         """Logs a commit to a derived table as one record, and returns the offset to sync through.
 
-        Each of `parts` is one table's `replace` record, with its rows decoded.
+        Each of `parts` is one table's `replace` record, with its rows decoded. The first is the
+        derived table's, and has the writer's token.
         """
         with self._append_lock:
+            own, _ = parts[0]
+            admission.table_to_replace(self.catalog, own.table, own.replace.token)
             changes: list[TableChange] = []
             for part, batches in parts:
-                schema = admission.table_to_replace(self.catalog, part.table, part.replace.token)
+                schema = admission.table_to_read(self.catalog, part.table)
                 changes.append(TableChange(part, self.table(schema), batches))
             self._append(None, changes)
             return self.log.offset

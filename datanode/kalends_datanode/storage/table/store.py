@@ -244,7 +244,14 @@ class TableStore:
         if change.HasField("mark"):
             mark = ChangelogMark(change.mark.position, change.mark.logged_ms)
             ledger = ledger.with_mark(mark, trimmed_before=self.watermarks.logged_before)
-        return ledger
+        if change.HasField("closed"):
+            ledger = replace(ledger, closed=tuple(map(TimeRange.from_proto, change.closed.times)))
+        return replace(
+            ledger,
+            is_unfinished=change.is_unfinished,
+            committed_ns=change.committed_ns or ledger.committed_ns,
+            region_commits=dict(change.region_commits),
+        )
 
     def _write(
         self,

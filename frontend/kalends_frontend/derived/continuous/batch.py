@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from kalends_common.calendar.ranges import Ranges, TimeRange, subtract
 from kalends_common.writes.rows import Rows
-from kalends_frontend.derived import commits
+from kalends_frontend import commits
 from kalends_frontend.derived.continuous.survey import Survey
 from kalends_frontend.derived.continuous.windows import Windows
 from kalends_frontend.execution import Execution

@@ -10,7 +10,7 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Table
 from kalends_common.columnar.arrays import as_array
 from kalends_common.writes.rows import Rows
-from kalends_frontend.derived import commits
+from kalends_frontend import commits
 from kalends_frontend.derived.continuous.extents import select_within
 from kalends_frontend.runtime.request import Request
 

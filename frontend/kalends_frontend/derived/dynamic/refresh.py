@@ -19,8 +19,8 @@ from kalends_common.catalog.users import Right
 from kalends_common.catalog.versions import ClusterVersion
 from kalends_common.derived.journals import JournalExcerpt, read_journals
 from kalends_common.derived.ledger import Offsets
-from kalends_frontend.derived import commits
-from kalends_frontend.derived.commits import DerivedCommit
+from kalends_frontend import commits
+from kalends_frontend.commits import DerivedCommit
 from kalends_frontend.derived.dynamic.body import Body
 from kalends_frontend.derived.dynamic.checkpoint import Checkpoint
 from kalends_frontend.derived.dynamic.step import Step

@@ -7,7 +7,7 @@ from kalends_common.calendar import MAX_TICKS, MIN_TICKS
 from kalends_common.calendar.ranges import ALL_TIME, Ranges, TimeRange, clip, contain
 from kalends_common.catalog.schema import Table
 from kalends_common.derived.journals import JournalExcerpt
-from kalends_frontend.derived.commits import Replacement
+from kalends_frontend.commits import Replacement
 from kalends_frontend.derived.dynamic import slices
 from kalends_frontend.derived.dynamic.body import Body
 from kalends_frontend.derived.dynamic.checkpoint import Checkpoint

@@ -20,7 +20,7 @@ from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.columnar.arrays import as_array
 from kalends_common.plan.expressions import Expression, Literal, Ref
 from kalends_common.plan.fragments import Fragment
-from kalends_frontend.derived.commits import Replacement
+from kalends_frontend.commits import Replacement
 from kalends_frontend.derived.dynamic.body import Body
 from kalends_frontend.derived.dynamic.dirt import Dirt, Keys
 from kalends_frontend.derived.dynamic.periods import Binned

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from kalends.v1.derived_pb2 import CommitRequest
+from kalends.v1.derived_pb2 import ClosedTimes, CommitRequest
 from kalends_common.calendar import Ticks
 from kalends_common.calendar.ranges import ALL_TIME, Ranges
 from kalends_common.catalog.catalog import Catalog, Region
@@ -97,6 +97,9 @@ def commit(
 
 
 def _messages(change: DerivedCommit, region: Region) -> Iterator[CommitRequest]:
+    closed = None
+    if change.closed is not None:
+        closed = ClosedTimes(times=[times.to_proto() for times in change.closed])
     yield CommitRequest(
         header=CommitRequest.Header(
             table=table_version(change.table),
@@ -106,6 +109,8 @@ def _messages(change: DerivedCommit, region: Region) -> Iterator[CommitRequest]:
             source_offsets=change.source_offsets,
             checkpoint=change.checkpoint,
             expected_sequence=change.expected_sequence,
+            closed=closed,
+            is_unfinished=change.is_unfinished,
         )
     )
     for each in change.replacements:
