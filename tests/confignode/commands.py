@@ -42,11 +42,11 @@ def definition(name, every="1mo", start=None, end="0s", precision=Precision.NS, 
 class Log:
     """A one-member cluster without Raft. It starts with a datanode and the table `raw`."""
 
-    def __init__(self, datanodes=("data-1",)):
+    def __init__(self, datanodes=("data-1",), cluster_version=LATEST):
         self.machine = machine.ConfigMachine()
         self.members = frozenset({"config-1"})
         self.entries = []
-        self.apply(format=LATEST, found_cluster={"cluster_id": "ours"})
+        self.apply(format=cluster_version, found_cluster={"cluster_id": "ours"})
         self.register(node("config-1", Role.CONFIGNODE))
         for name in datanodes:
             self.register(node(name, Role.DATANODE, store_id="first"))

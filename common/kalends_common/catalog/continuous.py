@@ -82,6 +82,11 @@ class ContinuousQuery:
             return 2
         return 1 if any(duration.months for duration in durations) else 0
 
+    @property
+    def has_overlapping_windows(self) -> bool:
+        """Whether a window can start before the one before it ends. Such windows cannot close."""
+        return not self.every + self.end_offset >= self.start_offset
+
     def schedule(self, precision: Precision) -> Schedule:
         """Returns the query's occurrences and windows, in a database of this precision."""
         calendar = Calendar(Zone.named(self.zone), precision)

@@ -13,13 +13,13 @@ from typing import Literal, TypeAlias, assert_never
 from rpds import HashTrieMap, HashTrieSet
 
 from kalends_common.catalog import names
-from kalends_common.catalog.kinds import BaseTable, DynamicTable, HiddenPart, QueryTarget
+from kalends_common.catalog.kinds import BaseTable, DynamicTable, HiddenPart, PartRole, QueryTarget
 from kalends_common.catalog.schema import Table
 
 _IndexKey: TypeAlias = (
     tuple[Literal["in database", "with key columns in"], str]
     | tuple[Literal["named"], str, str]
-    | tuple[Literal["part of", "reads"], int]
+    | tuple[Literal["part of", "reads", "last expired rows of"], int]
     | tuple[Literal["derived"]]
 )
 """A key of the index, under which it lists table ids.
@@ -34,6 +34,8 @@ def _index_keys(table: Table) -> set[_IndexKey]:
     """Returns the keys under which the index lists the table."""
     keys: set[_IndexKey] = set()
     match table.kind:
+        case HiddenPart(owner_id, role=PartRole.LAST_EXPIRED_ROWS, copied_table_id=source_id):
+            return {("part of", owner_id), ("last expired rows of", source_id)}
         case HiddenPart(owner_id):
             return {("part of", owner_id)}
         case QueryTarget() | DynamicTable():
@@ -97,8 +99,12 @@ class Tables(Mapping[int, Table]):
         return self._listed(("derived",))
 
     def parts_of(self, owner_id: int) -> list[Table]:
-        """Returns the hidden parts of the derived table with this id."""
+        """Returns the hidden parts of the table with this id."""
         return self._listed(("part of", owner_id))
+
+    def last_expired_rows_of(self, source_id: int) -> list[Table]:
+        """Returns the parts in which derived tables keep this table's last expired rows."""
+        return self._listed(("last expired rows of", source_id))
 
     def readers_of(self, source_id: int) -> list[Table]:
         """Returns the derived tables whose queries read the table with this id."""

@@ -6,16 +6,18 @@ here.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from kalends.errors import DataError, SemanticError
 from kalends.v1 import catalog_pb2, dynamic_pb2
 from kalends.v1.access_pb2 import ChangeUserRequest
-from kalends.v1.config_pb2 import RestoreRequest
+from kalends.v1.config_pb2 import AddPartsRequest, RestoreRequest
 from kalends_common.access.security import Security
 from kalends_common.calendar import Precision, Zone
 from kalends_common.catalog import names, types
 from kalends_common.catalog.catalog import DEFAULT_DATABASE, Catalog, Database, Node
 from kalends_common.catalog.continuous import ContinuousQuery
+from kalends_common.catalog.kinds import QueryTarget
 from kalends_common.catalog.schema import Column, Table
 from kalends_common.catalog.scram import Verifier
 from kalends_common.catalog.users import ALL_RIGHTS
@@ -24,6 +26,12 @@ from kalends_common.limits import Limits
 _ROLES = set(catalog_pb2.Node.Role.values()) - {catalog_pb2.Node.ROLE_UNKNOWN}
 _MAX_BACKUP_ID_CHARS = 128
 _MAX_USER_CHANGE_BYTES = 4_096
+_REQUESTED_ROLES = (
+    catalog_pb2.Table.LOOKUP_ROWS,
+    catalog_pb2.Table.LAST_EXPIRED_ROWS,
+    catalog_pb2.Table.PERIODS,
+)
+"""The roles of the parts that a frontend may ask for. Config nodes make the others unasked."""
 
 
 def node(message: catalog_pb2.Node, limits: Limits) -> Node:
@@ -98,6 +106,26 @@ def dynamic_table(request: dynamic_pb2.CreateDynamicTableRequest, limits: Limits
         table(request.states, limits)
 
 
+def parts(request: AddPartsRequest, limits: Limits) -> AddPartsRequest:
+    """Returns the request to add hidden parts, with each marked as a part of its table."""
+    # A part may copy every column of a table, under longer names, beside some of its own.
+    wider = replace(
+        limits, max_columns=2 * limits.max_columns, max_name_bytes=2 * limits.max_name_bytes
+    )
+    checked = AddPartsRequest()
+    checked.CopyFrom(request)
+    for part in checked.parts:
+        if part.part_role not in _REQUESTED_ROLES:
+            raise SemanticError(
+                f"A part with the role {part.part_role} cannot be asked for. Use LOOKUP_ROWS, "
+                "LAST_EXPIRED_ROWS or PERIODS."
+            )
+        part.owner_id = request.table_id
+        part.ClearField("retention")
+        _table(part, wider)
+    return checked
+
+
 def columns(messages: Iterable[catalog_pb2.Column]) -> list[Column]:
     """Returns the columns to add, if this release knows their types."""
     _check_types(messages)
@@ -166,8 +194,11 @@ def _is_sound(request: RestoreRequest) -> bool:
     databases |= {ContinuousQuery.from_proto(query.definition).database for query in queries}
     table_ids = {id_ for query in queries for id_ in (query.target_id, *query.source_ids)}
     table_ids |= {id_ for table in catalog.tables.values() for id_ in table.source_ids}
+    table_ids |= {table.changelog_id for table in catalog.tables.values() if table.changelog_id}
+    targets = [table for table in catalog.tables.values() if isinstance(table.kind, QueryTarget)]
     return (
         0 < len(request.backup_id) <= _MAX_BACKUP_ID_CHARS
         and databases <= catalog.databases.keys()
         and table_ids <= catalog.tables.keys()
+        and all(target.has_time for target in targets)
     )

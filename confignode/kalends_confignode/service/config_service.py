@@ -26,7 +26,7 @@ from kalends_common.access.security import Security
 from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Role
 from kalends_common.catalog.continuous import check_barrier
-from kalends_common.catalog.schema import Retention
+from kalends_common.catalog.schema import Retention, Table
 from kalends_common.catalog.versions import DIALECT, ClusterVersion
 from kalends_common.limits import Limits
 from kalends_confignode.cluster.frontends import FrontendDirectory
@@ -227,6 +227,8 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
             definition = query_checks.read(request, self._limits)
             with self._leader.reading_locally() as state:
                 database = state.database(definition.database)
+                if definition.close_after is not None:
+                    state.catalog().require(ClusterVersion.DECLARED_KEYS, "CLOSE AFTER")
                 # Until then, the sender may be a frontend of the first release.
                 is_current = state.cluster_version >= ClusterVersion.DECLARED_KEYS
             definition = replace(definition, dialect=DIALECT if is_current else 0)
@@ -245,6 +247,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
                 raise CancelledError("The caller went away.")
             if not description.target.id:
                 checks.table(description.target, self._limits)
+            query_checks.check_target(definition, Table.from_proto(description.target))
             creation = ConfigCommand.CreateQuery(
                 definition=resolved,
                 database_id=database.id,
@@ -261,6 +264,30 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         self, request: config_pb2.DropContinuousQueryRequest, context: Context
     ) -> Changed:
         return self._change(context, lambda: ConfigCommand(drop_query=request))
+
+    def ReviseContinuousQuery(
+        self, request: config_pb2.ReviseContinuousQueryRequest, context: Context
+    ) -> Changed:
+        def prepare() -> ConfigCommand:
+            with self._leader.reading_locally() as state:
+                catalog = state.catalog()
+                catalog.require(ClusterVersion.DECLARED_KEYS, "ALTER CONTINUOUS QUERY ... FROM")
+                query = queries.find(state, request.cq_id, request.token)
+            query_checks.check_revision(request, query, catalog, self._limits)
+            command = ConfigCommand(revise_query=request)
+            command.revise_query.revision.dialect = DIALECT
+            return command
+
+        with self._adding_columns:
+            return self._change(context, prepare)
+
+    def AddParts(self, request: config_pb2.AddPartsRequest, context: Context) -> Changed:
+        def prepare() -> ConfigCommand:
+            with self._leader.reading_locally() as state:
+                state.catalog().require(ClusterVersion.DECLARED_KEYS, "AddParts")
+            return ConfigCommand(add_parts=checks.parts(request, self._limits))
+
+        return self._change(context, prepare)
 
     def ListContinuousQueries(
         self, request: config_pb2.ListContinuousQueriesRequest, context: Context

@@ -1,4 +1,4 @@
-"""Checks a request to create a continuous query, trusting nothing that its sender checked.
+"""Checks a request to create or alter a continuous query, trusting nothing that its sender checked.
 
 A request is accepted only if it has one possible meaning. What an old sender or a half-upgraded
 one would produce is refused, never guessed at.
@@ -8,14 +8,25 @@ import math
 from dataclasses import replace
 from fractions import Fraction
 
-from kalends.errors import SemanticError
-from kalends.v1.config_pb2 import CreateContinuousQueryRequest, TimeoutPolicy
-from kalends_common.calendar import MAX_TICKS, Duration, Precision, parse_duration
+from kalends.errors import OutOfRangeError, SemanticError
+from kalends.v1.config_pb2 import (
+    CqDuration,
+    CreateContinuousQueryRequest,
+    ReviseContinuousQueryRequest,
+    TimeoutPolicy,
+)
+from kalends_common.access.principal import Principal
+from kalends_common.calendar import MAX_TICKS, Duration, Precision, Schedule, parse_duration
 from kalends_common.catalog import names
-from kalends_common.catalog.catalog import Database
+from kalends_common.catalog.catalog import Catalog, Database
 from kalends_common.catalog.continuous import ContinuousQuery
+from kalends_common.catalog.schema import Table
+from kalends_common.catalog.users import Right
 from kalends_common.cluster.member import MAX_DURATION_ENCODING
 from kalends_common.limits import Limits
+from kalends_confignode.service import checks
+from kalends_confignode.state import tables
+from kalends_confignode.state.model import QueryRecord
 
 _DURATIONS = {
     "every_duration": "every_interval",
@@ -48,6 +59,8 @@ def read(request: CreateContinuousQueryRequest, limits: Limits) -> ContinuousQue
         )
     if request.delay < 0:
         raise SemanticError(f"DELAY is {request.delay} ticks. It cannot be negative.")
+    if _has_negative_part(request.close_after):
+        raise SemanticError("CLOSE AFTER cannot be negative. Use a duration such as 5d.")
     definition = ContinuousQuery.from_proto(request)
     if not (definition.database and definition.name):
         raise SemanticError(
@@ -87,8 +100,74 @@ def resolve(
             f"DELAY {Duration(ticks=definition.delay).format(precision)} puts the first run where "
             "a TIMESTAMP overflows. Use a shorter DELAY."
         )
+    _check_close_after(definition, schedule, first_index)
     resolved = replace(definition, zone=schedule.calendar.zone.name, boundary=schedule.boundary)
     return resolved, first_index
+
+
+def check_target(definition: ContinuousQuery, target: Table) -> None:
+    """Refuses a target, as a frontend described it, in which no window could be replaced."""
+    if not target.has_time:
+        raise SemanticError(
+            f"The target of {names.quote(definition.name)}, {names.quote(target.name)}, has no "
+            "column time. Write INTO a table that has one."
+        )
+
+
+def check_revision(
+    request: ReviseContinuousQueryRequest, query: QueryRecord, catalog: Catalog, limits: Limits
+) -> None:
+    """Refuses a new body that is malformed, or that the query's owner could not run.
+
+    The command itself checks the body's sources, against the tables as they are when it applies.
+    """
+    revision = request.revision
+    if not revision.query_body.strip():
+        raise SemanticError("query_body is empty. Give the SELECT ... INTO that is to be run.")
+    for field in ("query_body", "sql"):
+        size = len(getattr(revision, field).encode())
+        limits.check("max_sql_bytes", size, f"The length of {field}", "Shorten it")
+    count = len(revision.source_ids)
+    if not 0 < len(set(revision.source_ids)) == count or len(revision.bound_columns) > count:
+        raise SemanticError(
+            "The revision's sources are missing or repeated. Give each table that the body reads "
+            "once in source_ids, and its columns in bound_columns."
+        )
+    target = catalog.tables[query.target_id]
+    fields = checks.columns(request.new_fields)
+    for column in fields:
+        if column.kind != "field" or column.is_required or column.has_default:
+            raise SemanticError(
+                f"A new body can add only fields that may be NULL to {names.quote(target.name)}, "
+                f"and {names.quote(column.name[:100])} is not one. To group by something else, "
+                "create a query with another target."
+            )
+    tables.with_columns(target, fields).check(limits)
+    # Rights are given on whole databases, and a query uses no other than its own.
+    owner = Principal.creator(query.definition.username)
+    owner.check(catalog, Right.READ | Right.WRITE, catalog.databases[target.database])
+
+
+def _check_close_after(definition: ContinuousQuery, schedule: Schedule, first_index: int) -> None:
+    if definition.close_after is None:
+        return
+    if definition.has_overlapping_windows:
+        raise SemanticError(
+            f"The windows of {names.quote(definition.name)} overlap, so they cannot be closed. "
+            "Leave out CLOSE AFTER, or make RANGE no longer than EVERY."
+        )
+    try:
+        schedule.calendar.apply(schedule.ends.at(first_index), definition.close_after)
+    except OutOfRangeError:
+        shown = definition.close_after.format(schedule.calendar.precision)
+        raise SemanticError(
+            f"CLOSE AFTER {shown} closes the first window where a TIMESTAMP overflows. "
+            "Use a shorter CLOSE AFTER."
+        ) from None
+
+
+def _has_negative_part(duration: CqDuration) -> bool:
+    return min(duration.month_part, duration.day_part, duration.non_month_duration) < 0
 
 
 def _check_marker(request: CreateContinuousQueryRequest) -> None:
@@ -125,7 +204,7 @@ def _check_durations(request: CreateContinuousQueryRequest) -> None:
                 f"{field} has a day_part, which duration encoding 1 cannot carry. "
                 "Set duration_encoding_version to 2."
             )
-        if min(duration.month_part, duration.day_part, duration.non_month_duration) < 0:
+        if _has_negative_part(duration):
             raise SemanticError(f"{field} has a negative part. Give each part as 0 or more.")
     is_calendar = any(duration.month_part or duration.day_part for duration in durations.values())
     for field, legacy_field in _DURATIONS.items():

@@ -15,6 +15,7 @@ queries    the rules for continuous queries
 progress   the rule that moves a continuous query on to its next occurrence
 derived    what every derived table has, and the rules for dynamic tables
 tables     the rules for databases and tables
+parts      the hidden parts of tables
 regions    the rules for who leads a region, and who is in sync
 placement  where new regions go
 model      the data

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from kalends.errors import Error, IncompatibleError
 from kalends.v1.config_state_pb2 import ConfigAnswer, ConfigCommand
 from kalends_common.catalog.catalog import Database, Node
+from kalends_common.catalog.continuous import Revision
 from kalends_common.catalog.schema import Column, Retention, Table
 from kalends_common.catalog.versions import LATEST, ClusterVersion
 from kalends_confignode.state import (
@@ -111,6 +112,7 @@ def _change(state: ConfigState, command: ConfigCommand, members: frozenset[str])
         case "raise_cluster_version":
             rise = command.raise_cluster_version
             nodes.raise_cluster_version(state, command.format, rise.catalog_version)
+            derived.upgrade_targets(state)
         case "register_node":
             node = Node.from_proto(command.register_node.node)
             readable = command.register_node.readable_cluster_version or ClusterVersion.FIRST
@@ -164,6 +166,14 @@ def _change(state: ConfigState, command: ConfigCommand, members: frozenset[str])
             )
         case "drop_query":
             queries.drop(state, command.drop_query.cq_id)
+        case "revise_query":
+            change = command.revise_query
+            fields = [Column.from_proto(column) for column in change.new_fields]
+            revision = Revision.from_proto(change.revision)
+            queries.revise(state, change.cq_id, change.token, revision, fields)
+        case "add_parts":
+            drafts = [Table.from_proto(part) for part in command.add_parts.parts]
+            derived.add_parts(state, command.add_parts.table_id, command.add_parts.token, drafts)
         case "adopt_target":
             queries.finish_adoption(state, command.adopt_target.copy_id)
         case "begin_restore":

@@ -14,7 +14,7 @@ from kalends.v1.config_state_pb2 import ConfigSnapshot
 from kalends_common.calendar import Precision
 from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Catalog, CatalogChanges, Database, Node
-from kalends_common.catalog.continuous import ContinuousQuery, cq_id
+from kalends_common.catalog.continuous import ContinuousQuery, Revision, cq_id
 from kalends_common.catalog.kinds import SourceBinding, read_bindings, widths_of
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.tables import Tables
@@ -43,11 +43,13 @@ class QueryRecord:
     """The index of the first occurrence that is not yet durably completed or discarded."""
     target_id: int
     sources: tuple[SourceBinding, ...]
-    """The tables that the query reads. Only the first is restricted to each run's window."""
+    """The tables that the query's first body reads, and then any more that `revisions` read."""
     source_offsets: Mapping[int, int] = field(default_factory=dict)
     """The log offset of each source region at CREATE. Only a later change dirties a window."""
     last_success_ns: int | None = None
     """When a run last succeeded, in nanoseconds since 1970, or None if none has."""
+    revisions: tuple[Revision, ...] = ()
+    """The bodies that ALTER CONTINUOUS QUERY has given the query, oldest first."""
 
     @property
     def source_ids(self) -> tuple[int, ...]:
@@ -68,6 +70,7 @@ class QueryRecord:
             bound_columns=[source.to_proto() for source in self.sources],
             source_widths=widths_of(self.sources),
             source_offsets=self.source_offsets,
+            revisions=[revision.to_proto() for revision in self.revisions],
         )
 
     @classmethod
@@ -88,6 +91,7 @@ class QueryRecord:
             sources=read_bindings(message.source_ids, message.bound_columns, message.source_widths),
             source_offsets=dict(message.source_offsets),
             last_success_ns=stored.last_success_ns if stored.HasField("last_success_ns") else None,
+            revisions=tuple(Revision.from_proto(revision) for revision in message.revisions),
         )
 
 

@@ -3,24 +3,33 @@
 A table has one writer at most, no table derives from itself, and every node that may meet a query
 can read it.
 
-Every derived table lives in one region, so a target that existed before its query is **adopted**.
-It is frozen from CREATE on. A frontend fills a hidden copy of it, and one command then puts the
-copy in its place, so a reader sees all the rows throughout.
+A target that exists already stays where it is. But the first release keeps every derived table in
+one region, so at cluster version 1 a spread target is **adopted**: it is frozen from CREATE on, a
+frontend of that release fills a hidden copy of it, and one command puts the copy in its place.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from kalends.errors import AlreadyExistsError, NotFoundError, SemanticError, UnavailableError
+from kalends.errors import (
+    AlreadyExistsError,
+    LimitError,
+    NotFoundError,
+    SemanticError,
+    UnavailableError,
+)
 from kalends.v1.config_state_pb2 import ConfigCommand
 from kalends_common.catalog import names
-from kalends_common.catalog.continuous import ContinuousQuery, check_barrier
+from kalends_common.catalog.continuous import ContinuousQuery, Revision, check_barrier
 from kalends_common.catalog.kinds import HiddenPart, QueryTarget, with_source_ids, with_table_ids
-from kalends_common.catalog.schema import Retention, Table
+from kalends_common.catalog.schema import Column, Retention, Table
 from kalends_common.catalog.tables import quote_writers
-from kalends_confignode.state import derived, placement, tables
+from kalends_confignode.state import derived, parts, placement, tables
 from kalends_confignode.state.model import ConfigState, QueryRecord
+
+MAX_REVISIONS = 100
+"""How many times one query can be given a new body. Every run is sent all of its bodies."""
 
 
 @dataclass(frozen=True)
@@ -62,19 +71,18 @@ def create(
 ) -> None:
     """Creates a continuous query, and its target if there is none.
 
-    An existing target that is spread over regions begins to be copied into one. `members` names
-    Raft's members, and `live` the datanodes that are up.
+    `members` names Raft's members, and `live` the datanodes that are up.
     """
     definition = creation.definition
     database = state.database(definition.database)
     check_name_is_free(state, definition)
     target = _current_target(state, creation)
     if target is not None:
-        _check_no_cycle(state, creation, target)
+        _check_no_cycle(state, definition, creation.source_ids, target)
     check_barrier(definition, state.nodes, members)
     is_new = target is None
     if target is None:
-        target = tables.create_table(state, creation.target, live, in_one_region=True)
+        target = derived.create_table(state, creation.target, live)
     kind = QueryTarget(definition.name, creation.source_ids)
     target = derived.attach(state, target, kind, is_new=is_new)
     state.queries.add(
@@ -88,18 +96,66 @@ def create(
             source_offsets=creation.source_offsets,
         )
     )
-    if target.home_region is None:
+    if target.home_region is None and not derived.can_spread(state):
         _begin_adoption(state, target, live)
     tables.widen_holds(state, creation.source_ids)
 
 
-def drop(state: ConfigState, cq_id: str) -> None:
-    """Drops a continuous query. Its target keeps its rows, and is a base table again."""
+def find(state: ConfigState, cq_id: str, token: int | None = None) -> QueryRecord:
+    """Returns the query with this id, and this token if one is given, or raises `NotFoundError`."""
     query = state.queries.get(cq_id)
     if query is None:
         raise NotFoundError(
             f"There is no continuous query {names.quote(cq_id)}. SHOW CQS lists them."
         )
+    if token not in (None, query.token):
+        raise NotFoundError(
+            f"The continuous query {names.quote(cq_id)} has been dropped, and another created "
+            "under its name. Check that one with SHOW CQS."
+        )
+    return query
+
+
+def revise(
+    state: ConfigState, cq_id: str, token: int, revision: Revision, new_fields: Sequence[Column]
+) -> None:
+    """Gives a query a new body for its windows from `revision.first_index` on.
+
+    The query goes on reading the sources of its earlier bodies, which still repair their windows.
+    """
+    query = find(state, cq_id, token)
+    definition = query.definition
+    if len(query.revisions) >= MAX_REVISIONS:
+        raise LimitError(
+            f"{names.quote(definition.name)} has been altered {MAX_REVISIONS} times, which is the "
+            "most. Drop it and create it again; its target keeps its rows and its history."
+        )
+    read_ids = [source.table_id for source in revision.sources]
+    if any(id_ not in state.tables or state.tables[id_].is_hidden for id_ in read_ids):
+        raise _tables_changed(definition)
+    _check_own_database(definition, [state.tables[id_] for id_ in read_ids])
+    target = tables.with_columns(state.tables[query.target_id], new_fields)
+    _check_no_cycle(state, definition, read_ids, target)
+
+    # A source that was sent without its columns is bound to those that it has, as at CREATE.
+    bindings = tuple(
+        source if source.column_ids else state.tables[source.table_id].binding()
+        for source in revision.sources
+    )
+    added = tuple(source for source in bindings if source.table_id not in query.source_ids)
+    revisions = (*query.revisions, replace(revision, sources=bindings))
+    query = replace(query, sources=query.sources + added, revisions=revisions)
+    state.queries.remove(cq_id)
+    state.queries.add(query)
+    assert isinstance(target.kind, QueryTarget)
+    kind = replace(target.kind, source_ids=query.source_ids, revision=len(revisions))
+    parts.update_lasting(state, state.put_table(replace(target, kind=kind)))
+    tables.widen_holds(state, read_ids)
+
+
+def drop(state: ConfigState, cq_id: str) -> None:
+    """Drops a continuous query. Its target keeps its rows, and is a base table again."""
+    query = find(state, cq_id)
     state.queries.remove(cq_id)
     derived.detach(state, state.tables[query.target_id])
     tables.release_holds(state, query.source_ids)
@@ -110,6 +166,8 @@ def finish_adoption(state: ConfigState, copy_id: int) -> None:
 
     From then on the target has the copy's id.
     """
+    if derived.can_spread(state):
+        raise NotFoundError("The cluster version has risen, so the target stays where it is.")
     copy = state.tables.get(copy_id)
     if copy is None:
         raise NotFoundError("The continuous query was dropped while its target was being copied.")
@@ -122,7 +180,7 @@ def finish_adoption(state: ConfigState, copy_id: int) -> None:
 
     state.remove_table(old.id)
     new = replace(old, id=copy.id, home_region=copy.home_region)
-    state.put_table(derived.add_changelog(state, new, is_new=False))
+    state.put_table(parts.add_changelog(state, new, is_new=False))
     for reader in state.tables.readers_of(old.id):
         source_ids = [renumbered(id_) for id_ in reader.source_ids]
         state.put_table(replace(reader, kind=with_source_ids(reader.kind, source_ids)))
@@ -138,7 +196,7 @@ def _begin_adoption(state: ConfigState, target: Table, live: Collection[str]) ->
     home = placement.home_region(database, len(state.tables.in_database(database.name)), live)
     # The copy has no ttl, so that it takes the expired rows that are held for the target's readers.
     copy = replace(target, retention=Retention(), held_from=None)
-    derived.add_part(state, replace(target, home_region=home), copy)
+    parts.add(state, replace(target, home_region=home), copy)
 
 
 def _current_target(state: ConfigState, creation: QueryCreation) -> Table | None:
@@ -160,25 +218,36 @@ def _current_target(state: ConfigState, creation: QueryCreation) -> Table | None
         or target_id != described.id
         or any(source_id not in state.tables for source_id in creation.source_ids)
     ):
-        raise UnavailableError(
-            f"The tables of {names.quote(definition.name)} changed while it was being checked. "
-            "Try again."
-        )
-    for table in (described, *(state.tables[source_id] for source_id in creation.source_ids)):
+        raise _tables_changed(definition)
+    sources = [state.tables[source_id] for source_id in creation.source_ids]
+    _check_own_database(definition, [described, *sources])
+    return target
+
+
+def _tables_changed(definition: ContinuousQuery) -> UnavailableError:
+    return UnavailableError(
+        f"The tables of {names.quote(definition.name)} changed while it was being checked. "
+        "Try again."
+    )
+
+
+def _check_own_database(definition: ContinuousQuery, used: Sequence[Table]) -> None:
+    for table in used:
         if table.database != definition.database:
             raise SemanticError(
                 f"The table {names.quote(table.name)} is in {names.quote(table.database)}, and a "
                 "continuous query uses only its own database. Create the query there."
             )
-    return target
 
 
-def _check_no_cycle(state: ConfigState, creation: QueryCreation, target: Table) -> None:
+def _check_no_cycle(
+    state: ConfigState, definition: ContinuousQuery, source_ids: Sequence[int], target: Table
+) -> None:
     """Refuses a query that would make its target derive from itself."""
-    path = state.tables.derivation(target.id, creation.source_ids)
+    path = state.tables.derivation(target.id, source_ids)
     if path is not None:
         through = f", through {quote_writers(path)}" if path else ""
         raise SemanticError(
-            f"{names.quote(creation.definition.name)} would derive the table "
+            f"{names.quote(definition.name)} would derive the table "
             f"{names.quote(target.name)} from itself{through}. Write INTO another table."
         )

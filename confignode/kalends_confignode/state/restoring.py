@@ -12,7 +12,7 @@ from kalends.v1.config_pb2 import RestoreRequest, SavedCatalog
 from kalends_common.catalog.catalog import Catalog, Database
 from kalends_common.catalog.continuous import ContinuousQuery, check_barrier
 from kalends_common.catalog.kinds import with_source_ids
-from kalends_confignode.state import placement
+from kalends_confignode.state import derived, placement
 from kalends_confignode.state.model import ConfigState, QueryRecord
 
 _ALLOWED_MEANWHILE = frozenset(
@@ -73,7 +73,8 @@ def begin(
 def finish(state: ConfigState, request: RestoreRequest, members: frozenset[str]) -> None:
     """Links derived tables to their sources, adds the queries and users, and lets requests in.
 
-    A user who exists already keeps their password.
+    A user who exists already keeps their password. A target from cluster version 1 gets the parts
+    that this cluster's version gives it.
     """
     catalog = Catalog.from_proto(request.saved.catalog)
     if (
@@ -90,6 +91,7 @@ def finish(state: ConfigState, request: RestoreRequest, members: frozenset[str])
         state.put_table(replace(table, kind=with_source_ids(table.kind, saved.source_ids)))
     for stored in request.saved.queries:
         state.queries.add(QueryRecord.from_proto(stored, state.databases))
+    derived.upgrade_targets(state)
     users = dict(state.users)
     for name, user in catalog.users.items():
         own = users.get(name)

@@ -1,9 +1,10 @@
 """The rules for databases and tables. No table can be dropped while a derived table reads it.
 
-A table's **hold** keeps its expired rows, from the time `held_from` on, for the continuous queries
-that may still need them. The command that leaves a table with both a ttl and such a query sets
-`held_from` to the earliest possible time, so no row is lost before the query has read it. The
-leader raises `held_from` as it learns which rows are still needed.
+A table's **hold** keeps its expired rows, from the time `held_from` on, for the readers that may
+still need them: every continuous query, and each dynamic table that copies its last expired rows.
+The command that leaves a table with both a ttl and such a reader sets `held_from` to the earliest
+possible time, so no row is lost before it has been read. The leader raises `held_from` as it learns
+which rows are still needed.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -16,7 +17,7 @@ from kalends_common.catalog.catalog import DEFAULT_DATABASE, Database
 from kalends_common.catalog.kinds import BaseTable
 from kalends_common.catalog.schema import Column, Retention, Table
 from kalends_common.catalog.tables import quote_writers
-from kalends_confignode.state import placement
+from kalends_confignode.state import parts, placement
 from kalends_confignode.state.model import ConfigState
 
 
@@ -49,8 +50,7 @@ def drop_database(state: ConfigState, name: str) -> None:
     for table in state.tables.in_database(name).values():
         for query in state.queries.using(table.id):
             state.queries.remove(query.definition.id)
-        for part in state.tables.parts_of(table.id):
-            state.remove_table(part.id)
+        parts.drop_all(state, table)
         state.remove_table(table.id)
     state.databases = {other: each for other, each in state.databases.items() if other != name}
     state.version += 1
@@ -118,7 +118,8 @@ def add_columns(
             f"{names.quote(owner)} already. Write again."
         )
     if columns or owner != table.retention_policy:
-        state.put_table(replace(with_columns(table, columns), retention_policy=owner))
+        table = state.put_table(replace(with_columns(table, columns), retention_policy=owner))
+        parts.update_lasting(state, table)
 
 
 def set_retention(state: ConfigState, table_id: int, retention: Retention) -> None:
@@ -126,11 +127,11 @@ def set_retention(state: ConfigState, table_id: int, retention: Retention) -> No
     table = state.table(table_id)
     watermark = max(table.retention.expired_before, retention.expired_before)
     table = replace(table, retention=replace(retention, expired_before=watermark))
-    state.put_table(_with_needed_hold(state, table))
+    parts.update_lasting(state, state.put_table(_with_needed_hold(state, table)))
 
 
 def drop_table(state: ConfigState, table_id: int) -> None:
-    """Drops a base table, unless a derived table reads it."""
+    """Drops a base table with its parts, unless a derived table reads it."""
     table = state.table(table_id)
     own = [table] if table.writer else []
     if dependants := [*own, *state.tables.readers_of(table_id)]:
@@ -138,14 +139,20 @@ def drop_table(state: ConfigState, table_id: int) -> None:
             f"The table {names.quote(table.name)} is read or written by continuous queries or "
             f"dynamic tables. Drop them first: {quote_writers(dependants)}."
         )
+    if table.is_hidden:
+        raise SemanticError(
+            f"The table with the id {table_id} is a hidden part of {names.quote(table.name)}. "
+            "Drop that table instead."
+        )
+    parts.drop_all(state, table)
     state.remove_table(table_id)
     state.version += 1
 
 
 def widen_holds(state: ConfigState, table_ids: Iterable[int]) -> None:
-    """Holds every expired row of the tables, for a new continuous query that reads them.
+    """Holds every expired row of the tables, for a reader whose needs are not yet known.
 
-    Each table gets a new version, which voids a `raise_hold` that was decided without the query.
+    Each table gets a new version, which voids a `raise_hold` that was decided without the reader.
     """
     for table in [state.tables[id_] for id_ in table_ids]:
         if table.retention != Retention():
@@ -153,7 +160,7 @@ def widen_holds(state: ConfigState, table_ids: Iterable[int]) -> None:
 
 
 def release_holds(state: ConfigState, table_ids: Iterable[int]) -> None:
-    """Ends the hold on each of the tables that no continuous query reads any longer."""
+    """Ends the hold on each of the tables whose expired rows no reader needs any longer."""
     for table in [state.tables[id_] for id_ in table_ids]:
         released = _with_needed_hold(state, table)
         if released != table:
@@ -171,8 +178,9 @@ def raise_hold(state: ConfigState, table_id: int, version: int, held_from: int) 
 
 
 def _with_needed_hold(state: ConfigState, table: Table) -> Table:
-    """Returns the table with a hold if its rows expire and a continuous query reads it."""
+    """Returns the table with a hold if its rows expire and a reader may need them after that."""
     is_read = any(table.id in query.source_ids for query in state.queries.using(table.id))
-    if not is_read or table.retention == Retention():
+    is_copied = bool(state.tables.last_expired_rows_of(table.id))
+    if not (is_read or is_copied) or table.retention == Retention():
         return replace(table, held_from=None)
     return replace(table, held_from=MIN_TICKS) if table.held_from is None else table

@@ -54,7 +54,7 @@ def _refresh_one(request: Request, catalog: Catalog, table: Table) -> None:
 
 
 def _adopt(request: Request, catalog: Catalog, target: Table) -> None:
-    if target.home_region is not None:
+    if target.changelog_id:
         return
     (copy,) = catalog.parts_of(target)
     copying.fill(request, catalog, target, copy)

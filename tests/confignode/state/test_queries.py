@@ -9,8 +9,9 @@ from kalends.errors import (
 )
 from kalends_common.calendar import MIN_TICKS
 from kalends_common.catalog.catalog import Role
+from kalends_common.catalog.versions import ClusterVersion
 from kalends_confignode.state.progress import Advance, AdvanceResult
-from tests.confignode.commands import definition, node, table
+from tests.confignode.commands import Log, definition, node, table
 
 
 def advance(query, expected, target):
@@ -32,7 +33,8 @@ def test_create_makes_a_missing_target_in_one_region_and_names_its_writer(log):
     assert (target.version, query.next_index) == (log.state.version, 7)
 
 
-def test_an_existing_target_stays_in_place_until_its_copy_takes_over(log):
+def test_at_version_1_an_existing_target_stays_in_place_until_its_copy_takes_over():
+    log = Log(cluster_version=ClusterVersion.FIRST)
     old = log.create_table(table("monthly"))
     log.create_query(definition("year"), sources=["monthly"])
     query = log.create_query(definition("bill"), into="monthly")
@@ -53,7 +55,8 @@ def test_an_existing_target_stays_in_place_until_its_copy_takes_over(log):
     assert log.machine.snapshot() == before
 
 
-def test_a_drop_discards_an_unfinished_copy(log):
+def test_at_version_1_a_drop_discards_an_unfinished_copy():
+    log = Log(cluster_version=ClusterVersion.FIRST)
     old = log.create_table(table("monthly"))
     log.create_query(definition("bill"), into="monthly")
     (copy,) = log.state.catalog().parts_of(old)

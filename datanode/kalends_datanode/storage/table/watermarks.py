@@ -19,6 +19,7 @@ from kalends.v1.storage_pb2 import LogRecord, Manifest
 from kalends_common.calendar import MIN_TICKS, Precision
 from kalends_common.calendar.ranges import Ranges, TimeRange
 from kalends_common.catalog.catalog import Catalog, Database
+from kalends_common.catalog.kinds import HiddenPart, PartRole
 from kalends_common.catalog.schema import Retention, Table
 from kalends_common.catalog.versions import ClusterVersion
 from kalends_common.derived.ledger import Ledger
@@ -26,7 +27,10 @@ from kalends_datanode.storage.table.journal import TableJournal
 
 _DAY_MS = 86_400_000
 _MAX_HOLD_MS = 90 * _DAY_MS
-"""The longest that rows are held for continuous queries after they have expired."""
+"""The longest that rows are held after they have expired, unless a derived table copies them.
+
+A copy of each series' last expired row can be made only while that row is stored, however old.
+"""
 _MAX_SKEW_MS = 60_000
 """How far a frontend's clock may be ahead of this node's and still be believed."""
 _MAX_CALENDAR_STEP_BACK_MS = 2 * _DAY_MS
@@ -154,7 +158,7 @@ class Watermarks:
     def advance(self, table: Table, ledger: Ledger, catalog: Catalog, clock: ClockReading) -> None:
         """Raises the watermarks to where the table's ttl and the primary's clock put them."""
         database = catalog.databases[table.database]
-        can_reopen = catalog.has_reached(ClusterVersion.DECLARED_KEYS) and not table.is_hidden
+        can_reopen = catalog.has_reached(ClusterVersion.DECLARED_KEYS) and _follows_a_ttl(table)
         cutoff = _ttl_cutoff(table.retention, database, clock)
         self.writable_from, self._reopen_at = cutoff.hidden_before, cutoff.expired_before
         if ledger.marks:  # Only a changelog has marks. Its times are positions.
@@ -168,7 +172,7 @@ class Watermarks:
         if self._pending_reopenings:  # They are about to replace every watermark.
             return
         ticks_per_ms = database.precision.ticks_per_ms
-        self._raise_to(cutoff, table.held_from, _MAX_HOLD_MS * ticks_per_ms)
+        self._raise_to(cutoff, table, catalog)
         if not can_reopen:
             self.writable_from = self.hidden_before
         too_high = self.writable_from + _MAX_CALENDAR_STEP_BACK_MS * ticks_per_ms
@@ -282,15 +286,28 @@ class Watermarks:
         if earlier.hidden_before <= max(cutoff.expired_before, self.expired_before):
             self._retention = retention
 
-    def _raise_to(self, cutoff: _Cutoff, held_from: int | None, max_hold_ticks: int) -> None:
+    def _raise_to(self, cutoff: _Cutoff, table: Table, catalog: Catalog) -> None:
         """Moves the watermarks up. Only `hidden_before` may also come back down."""
         self.expired_before = max(self.expired_before, cutoff.expired_before)
         self.hidden_before = max(self.expired_before, cutoff.hidden_before)
         purgeable_before = self.expired_before
-        if held_from is not None:
-            earliest_held = max(held_from, self.expired_before - max_hold_ticks)
+        if table.held_from is not None:
+            earliest_held = table.held_from
+            if not catalog.tables.last_expired_rows_of(table.id):
+                ticks_per_ms = catalog.databases[table.database].precision.ticks_per_ms
+                earliest_held = max(
+                    earliest_held, self.expired_before - _MAX_HOLD_MS * ticks_per_ms
+                )
             purgeable_before = min(self.expired_before, earliest_held)
         self.purged_before = max(self.purged_before, purgeable_before)
+
+
+def _follows_a_ttl(table: Table) -> bool:
+    """Returns whether only a ttl moves the table's watermark, so that a longer one may lower it.
+
+    Of the hidden parts, only the restated rows have a ttl, which is their owner's.
+    """
+    return not isinstance(table.kind, HiddenPart) or table.kind.role is PartRole.RESTATED_ROWS
 
 
 def _ttl_cutoff(retention: Retention, database: Database, clock: ClockReading) -> _Cutoff:

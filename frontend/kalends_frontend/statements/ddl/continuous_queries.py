@@ -10,6 +10,7 @@ from kalends_common.catalog import names
 from kalends_common.catalog.continuous import ContinuousQuery, check_barrier
 from kalends_common.catalog.schema import Retention, Table
 from kalends_common.catalog.types import TIMESTAMP
+from kalends_common.catalog.versions import ClusterVersion
 from kalends_common.derived.journals import read_journals
 from kalends_frontend.derived import upkeep
 from kalends_frontend.derived.continuous import extents, runs, stored
@@ -145,7 +146,11 @@ def _create(request: Request, context: Context, statement: syntax.CreateContinuo
     schedule = definition.schedule(context.database.precision)
     schedule.check(0, context.now)  # Only the config nodes know the least EVERY.
     # Not the cached catalog, which may not yet show that the last node was upgraded.
-    check_barrier(definition, request.cluster.member.refresh().nodes)
+    catalog = request.cluster.member.refresh()
+    check_barrier(definition, catalog.nodes)
+    if target.id and target.home_region is None:
+        what = f"A continuous query INTO the existing table {names.quote(target.name)}"
+        catalog.require(ClusterVersion.DECLARED_KEYS, what)
     request.cluster.change(lambda stub: stub.CreateContinuousQuery, definition.to_proto())
 
     if body.interval is not None and not schedule.divides_window(body.interval, body.step):
