@@ -1,7 +1,7 @@
 """The kinds of table, each with the facts that only a table of that kind has.
 
 Clients write a `BaseTable`. A derived table is written only by its own query: it is a `QueryTarget`
-or a `DynamicTable`. A `HiddenPart` holds a derived table's bookkeeping.
+or a `DynamicTable`. A `HiddenPart` holds the history or the bookkeeping of another table.
 
 A derived table has a **token**, which fences its writer: a datanode takes a commit only if it
 carries the table's current token, so a query that was dropped can write nothing more.
@@ -100,7 +100,7 @@ class QueryTarget:
     changelog_id: int = 0
     """The id of the hidden part that logs the target's changes.
 
-    It is 0 while the target's rows are spread over regions, until they have been moved to one.
+    It is 0 only at cluster version 1, while a spread target waits to be moved to one region.
     """
     revision: int = 0
     """How many times ALTER CONTINUOUS QUERY has given the query a new body."""
@@ -226,15 +226,14 @@ class PartRole(enum.Enum):
 
 @dataclass(frozen=True)
 class HiddenPart:
-    """The kind of a table that serves a derived one, lives in its region and is dropped with it.
+    """The kind of a table that serves another, lives in its regions and is dropped with it.
 
-    A part is a changelog, a dynamic table's partial aggregates, or the copy of a target that is
-    moving to one region. No statement can name it.
+    `role` says what it holds. No statement can name it.
     """
 
     owner_id: int
     writer: str
-    """The name of the continuous query or dynamic table that alone writes the part."""
+    """The name of the query that writes the part's owner, or "" if that has been dropped."""
     token: int
     role: PartRole = PartRole.NAMED_BY_OWNER
     copied_table_id: int = 0

@@ -37,6 +37,8 @@ _DEFAULT_SHARD_S = 7 * _DAY_S
 _MIN_HOLD_STEP_S = 60
 _MAX_HOLD_STEP_S = _DAY_S
 _HOLD_STEPS_PER_TTL = 16
+_MAX_SKEW_S = 60
+"""How far apart the clocks of two nodes are taken to be, at most, when a hold is moved."""
 
 
 def default_shard_duration(precision: Precision) -> int:
@@ -165,7 +167,7 @@ class Retention:
         return MIN_TICKS
 
     def hold_step(self, precision: Precision) -> int:
-        """Returns the least number of ticks by which a table's `held_from` is moved.
+        """Returns the least number of ticks by which a table's `held_from` is usually moved.
 
         It is a sixteenth of the ttl, but from a minute to a day. So `held_from` may trail the
         earliest time that continuous queries still need by up to this much.
@@ -263,7 +265,7 @@ class Table(CatalogRelation):
     """Whether the table has a column time and yet no key, so that no row replaces another."""
     retention: Retention = Retention()
     held_from: int | None = None
-    """The time from which expired rows are kept for continuous queries, or None if none are."""
+    """The time from which expired rows are kept for derived tables, or None if none are."""
     retention_policy: str = ""
     """The InfluxDB retention policy that wrote to the table first, or "" if none has."""
 
@@ -377,6 +379,31 @@ class Table(CatalogRelation):
     def shows_key(self) -> bool:
         """Whether the columns that users see include a key."""
         return self.is_keyed if self.dynamic is None else self.dynamic.key is not Key.NONE
+
+    def is_hold_exact(self, precision: Precision) -> bool:
+        """Returns whether the hold covers times that had expired when the ttl was last changed.
+
+        A write of such a time deletes every held row. So it waits until none is left, and the
+        config leader does not wait for a whole step before it raises the hold.
+        """
+        skew = _MAX_SKEW_S * precision.ticks_per_second
+        return self.held_from is not None and self.held_from < self.retention.expired_before + skew
+
+    def should_move_hold(self, needed_from: int, calendar: Calendar, now: int) -> bool:
+        """Returns whether to move `held_from` to the earliest time that any reader still needs.
+
+        Each move is a new version of the table, so a hold that follows the clock moves in steps.
+        But after a longer ttl the watermark stands still, ahead of the ttl's cutoff, and a write
+        may be waiting for the hold to reach it.
+        """
+        if self.held_from is None:
+            return False
+        precision = calendar.precision
+        if abs(needed_from - self.held_from) >= self.retention.hold_step(precision):
+            return True
+        cutoff = self.retention.oldest_kept(calendar, now)
+        is_ahead_of_ttl = needed_from > cutoff + _MAX_SKEW_S * precision.ticks_per_second
+        return needed_from > self.held_from and is_ahead_of_ttl and self.is_hold_exact(precision)
 
     def check(self, limits: Limits) -> None:
         """Raises unless the table's names, columns, shard settings and ttl are valid.
