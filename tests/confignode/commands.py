@@ -1,12 +1,15 @@
 """Builds definitions and commands, and applies them to a real state machine."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from kalends.errors import BY_CODE
+from kalends.v1.config_pb2 import ReviseContinuousQueryRequest
 from kalends.v1.config_state_pb2 import ConfigAnswer, ConfigCommand
 from kalends_common.calendar import Precision, parse_duration
 from kalends_common.catalog.catalog import Database, Node, Role
 from kalends_common.catalog.continuous import ContinuousQuery
+from kalends_common.catalog.kinds import HiddenPart
 from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.types import DOUBLE, TIMESTAMP
 from kalends_common.catalog.versions import LATEST
@@ -37,6 +40,21 @@ def table(name, database="public", columns=None):
 def definition(name, every="1mo", start=None, end="0s", precision=Precision.NS, **rest):
     durations = (parse_duration(text, precision) for text in (every, start or every, end))
     return ContinuousQuery(rest.pop("database", "public"), name, *durations, **rest)
+
+
+def part(draft, role, copied_table_id=0):
+    """Returns the table as a part to ask for. Config nodes give it its true owner."""
+    return replace(draft, kind=HiddenPart(1, "", 0, role, copied_table_id))
+
+
+def revising(cq_id, token, source_ids, fields=(), body="SELECT"):
+    """Returns a request to give a query a new body from its occurrence 5 on."""
+    return ReviseContinuousQueryRequest(
+        cq_id=cq_id,
+        token=token,
+        revision={"first_index": 5, "query_body": body, "source_ids": source_ids},
+        new_fields=[column.to_proto() for column in fields],
+    )
 
 
 class Log:
@@ -99,6 +117,11 @@ class Log:
 
     def drop_query(self, name):
         self.apply(drop_query={"cq_id": f"public.{name}"})
+
+    def add_parts(self, owner_name, *parts):
+        owner = self.table(owner_name)
+        drafts = [each.to_proto() for each in parts]
+        self.apply(add_parts={"table_id": owner.id, "token": owner.writer_token, "parts": drafts})
 
     def advance(self, advance: Advance):
         (result,) = self.apply_command(machine.advance_command([advance])).advance_results

@@ -3,14 +3,16 @@
 import grpc
 import pytest
 
-from kalends.errors import SemanticError
-from kalends.v1 import config_pb2
-from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Precision
+from kalends.errors import IncompatibleError, SemanticError
+from kalends.v1 import catalog_pb2, config_pb2
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Duration, Precision
 from kalends_common.catalog.catalog import Database
 from kalends_common.catalog.continuous import ContinuousQuery
-from kalends_common.catalog.versions import DIALECT
+from kalends_common.catalog.schema import Column
+from kalends_common.catalog.types import STRING
+from kalends_common.catalog.versions import DIALECT, ClusterVersion
 from kalends_confignode.service import query_checks
-from tests.confignode.commands import DAY, HOUR, SECOND, definition, instant
+from tests.confignode.commands import DAY, HOUR, SECOND, definition, instant, revising, table
 from tests.confignode.nodes import Cluster, request
 
 MARKER = "duration_encoding_version"
@@ -77,6 +79,11 @@ REFUSALS = [
     (monthly(cq_id="public.a\0b"), "NUL"),
     (monthly("query_body"), "query_body is empty"),
     (request("q", into="raw"), "from itself"),
+    (monthly(close_after={"month_part": 1, "day_part": -1}), "CLOSE AFTER cannot be negative"),
+    (monthly(close_after={"month_part": MAX_TICKS}), "shorter CLOSE AFTER"),
+    (monthly(close_after={"non_month_duration": MAX_TICKS}), "shorter CLOSE AFTER"),
+    (edited(request("q", "1h", "2h"), close_after={}), "overlap"),
+    (edited(request("q", "1mo", "1mo2d", "1d"), close_after={}), "overlap"),
 ]
 
 
@@ -175,3 +182,60 @@ def test_an_index_that_would_not_fit_is_refused():
 def test_the_minimum_itself_must_be_positive_and_fixed(text):
     with pytest.raises(SemanticError, match=text):
         query_checks.parse_minimum_every(text)
+
+
+def test_windows_that_are_only_shifted_can_close(cluster):
+    cluster.create(request("closing", "1mo", "1mo1d", "1d", close_after=Duration(days=5)))
+    stored = ContinuousQuery.from_proto(cluster.status("closing").query.definition)
+    assert stored.close_after == Duration(days=5)
+    cluster.drop("closing")
+
+
+def test_only_a_well_formed_revision_or_part_is_stored(cluster):
+    cluster.create(request("revised"))
+    query = cluster.status("revised").query
+
+    def revise(source_ids=query.source_ids, **rest):
+        message = revising(query.definition.cq_id, query.token, source_ids, **rest)
+        cluster.change("ReviseContinuousQuery", message)
+
+    def add_part(role):
+        message = config_pb2.AddPartsRequest(table_id=query.target_id, token=query.token)
+        message.parts.append(table("p").to_proto())
+        message.parts[0].part_role = role
+        cluster.change("AddParts", message)
+
+    before = cluster.catalog()
+    for bad, words in [
+        ({"body": " "}, "query_body is empty"),
+        ({"source_ids": []}, "missing or repeated"),
+        ({"source_ids": [*query.source_ids] * 2}, "missing or repeated"),
+        ({"fields": [Column("site", STRING, is_tag=True)]}, "only fields"),
+        ({"fields": [Column("note", STRING, is_required=True)]}, "only fields"),
+        ({"fields": [Column("note", STRING)] * 2}, "two columns"),
+    ]:
+        with pytest.raises(SemanticError, match=words):
+            revise(**bad)
+    for role in (catalog_pb2.Table.NAMED_BY_OWNER, catalog_pb2.Table.ADJUSTMENTS, 99):
+        with pytest.raises(SemanticError, match="cannot be asked for"):
+            add_part(role)
+    assert cluster.catalog() == before
+
+    add_part(catalog_pb2.Table.PERIODS)
+    added = cluster.catalog().tables[-1]
+    assert (added.owner_id, added.part_role) == (query.target_id, catalog_pb2.Table.PERIODS)
+    revise(fields=[Column("note", STRING)])
+    (revision,) = cluster.status("revised").query.revisions
+    assert (revision.first_index, revision.dialect) == (5, DIALECT)
+    cluster.drop("revised")
+
+
+def test_nothing_about_closing_or_parts_enters_a_log_that_the_first_release_may_read(tmp_path):
+    with Cluster(tmp_path, held_at=ClusterVersion.FIRST) as cluster:
+        for method, message in [
+            ("CreateContinuousQuery", monthly(close_after={})),
+            ("ReviseContinuousQuery", revising("public.q", 1, [1])),
+            ("AddParts", config_pb2.AddPartsRequest()),
+        ]:
+            with pytest.raises(IncompatibleError, match="cluster version 2"):
+                cluster.change(method, message)

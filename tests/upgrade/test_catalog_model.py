@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 
 from kalends.v1.config_pb2 import RestoreRequest
-from kalends.v1.config_state_pb2 import ConfigSnapshot
+from kalends.v1.config_state_pb2 import ConfigCommand, ConfigSnapshot
 from kalends_cli.backup import stores
 from kalends_cli.backup.layout import StoredBackup
-from kalends_common.catalog.catalog import Node, Role
-from kalends_common.catalog.kinds import BaseTable, DynamicTable, HiddenPart, QueryTarget
+from kalends_common.catalog import changelog
+from kalends_common.catalog.catalog import Catalog, Node, Role
+from kalends_common.catalog.kinds import BaseTable, DynamicTable, HiddenPart, PartRole, QueryTarget
 from kalends_common.catalog.versions import ClusterVersion
 from kalends_common.files.disk import Disk
 from kalends_confignode.raft.journal import RaftJournal
@@ -125,6 +126,42 @@ def test_a_released_backup_keeps_its_kinds_through_a_snapshot_in_the_middle(tmp_
         table.ClearField("version")
     assert list(saved.catalog.tables) == list(step.saved.catalog.tables)
     assert list(saved.queries) == list(step.saved.queries)
+
+
+def check_targets_were_completed(released, state):
+    """Checks that every released table is still there, and each target has its lasting parts."""
+    catalog = state.catalog()
+    for old in released.values():
+        assert catalog.tables[old.id].kind == old.kind
+        assert catalog.tables[old.id].columns[: len(old.columns)] == old.columns
+    targets = [each for each in released.values() if isinstance(each.kind, QueryTarget)]
+    assert len(catalog.tables) - len(released) == 2 * len(targets) > 0
+    for target in targets:
+        logged = {changelog.column_for(name) for name in target.by_name}
+        assert logged <= catalog.tables[target.changelog_id].by_name.keys()
+        assert logged <= catalog.part(target, PartRole.ADJUSTMENTS).by_name.keys()
+        restated = catalog.part(target, PartRole.RESTATED_ROWS)
+        assert (restated.home_region, restated.tags) == (target.home_region, target.tags)
+        assert restated.id > max(released)
+
+
+def test_released_targets_get_their_lasting_parts_when_the_version_rises(journal):
+    machine = replayed(journal)
+    released = machine.state.tables
+    rise = ConfigCommand(format=2, raise_cluster_version={"catalog_version": machine.state.version})
+    machine.apply(rise.SerializeToString(), frozenset())
+    check_targets_were_completed(released, machine.state)
+
+
+def test_a_released_backups_targets_get_their_lasting_parts_at_version_2(tmp_path):
+    unpack("backup.tar.gz", tmp_path)
+    contents = StoredBackup.find(stores.open_store(str(tmp_path / "backup"), None), None).contents
+    step = RestoreRequest(backup_id=contents.id, saved=contents.saved)
+    state = ConfigState(nodes={"only": Node("only", Role.STANDALONE, "", "", "", 2)})
+    tables.found_cluster(state, "new", ClusterVersion.DECLARED_KEYS)
+    restoring.begin(state, step, frozenset(), ["only"])
+    restoring.finish(state, step, frozenset())
+    check_targets_were_completed(Catalog.from_proto(step.saved.catalog).tables, state)
 
 
 def test_a_query_that_was_stored_without_a_count_keeps_its_source_and_sees_all_of_it(tmp_path):
