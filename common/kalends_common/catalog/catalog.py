@@ -168,6 +168,14 @@ class Database:
             return self.regions
         return tuple(region for region in self.regions if region.id == table.home_region)
 
+    def lead_region(self, table: Table) -> Region:
+        """Returns the region whose ledger decides the commits to a derived table.
+
+        Stored data depends on this choice, so it may never change.
+        """
+        regions = self.regions_of(table)
+        return regions[table.id % len(regions)]
+
     def to_proto(self) -> catalog_pb2.Database:
         return catalog_pb2.Database(
             id=self.id,
