@@ -56,12 +56,16 @@ def ledger(rig, table):
 
 def journal(rig, table=METER, since=0):
     part = pb.ReadJournalsRequest.Part(table=named(table), region_id=REGION, since=since)
-    request = pb.ReadJournalsRequest(parts=[part], with_series=True)
+    request = pb.ReadJournalsRequest(parts=[part], with_series=True, series_by_change=True)
     return JournalExcerpt.from_proto(part, *rig.derived.ReadJournals(request, Call()).journals)
 
 
 def dirt(found):
-    return [tuple(each) for change in found.changes for each in change.times.ranges]
+    return sorted({tuple(each) for change in found.changes for each in change.times.ranges})
+
+
+def sites(found):
+    return {site for change in found.changes for site in change.series["site"].to_pylist()}
 
 
 def shown(rows):
@@ -178,7 +182,7 @@ def test_a_journal_tells_a_lagging_reader_of_every_change_and_of_few_others(rig)
         told = {time for first, last in dirt(found) for time in range(first, last + 1)}
         assert set(range(601 - lag, 601)) <= told
         assert len(told) <= (lag if lag <= 60 else 1.4 * lag)
-        assert {f"s{time % 7}" for time in told} == set(found.series["site"].to_pylist())
+        assert {f"s{time % 7}" for time in told} == sites(found)
 
 
 def test_a_late_row_among_current_ones_dirties_nothing_between(rig):
@@ -193,7 +197,7 @@ def test_a_delete_of_all_time_dirties_only_where_there_are_rows(rig):
     rig.delete(condition=site_is("b"))
     rig.restart()
     found = journal(rig, since=1)
-    assert (dirt(found), found.series["site"].to_pylist()) == ([(10, 20)], ["b"])
+    assert (dirt(found), sites(found)) == ([(10, 20)], {"b"})
 
 
 def test_expired_rows_are_held_for_rollups_for_up_to_ninety_days(rig):

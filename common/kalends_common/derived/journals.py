@@ -1,10 +1,11 @@
-"""Reads the change journals of datanodes, which say at which times a table has changed.
+"""Reads the change journals of datanodes, which say which series and times have changed.
 
 Derived tables are brought up to date from them.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -88,7 +89,9 @@ class CountedRanges:
         return self._cut_after(np.sort(widest))
 
     def to_proto(self) -> derived_pb2.CountedRanges:
-        steps = np.diff(np.stack([self.firsts, self.lasts], axis=1).ravel(), prepend=0)
+        edges = np.zeros(2 * len(self) + 1, np.int64)
+        edges[1::2], edges[2::2] = self.firsts, self.lasts
+        steps = edges[1:] - edges[:-1]
         return derived_pb2.CountedRanges(steps=steps.tolist(), rows=self.rows.tolist())
 
     @classmethod
@@ -105,7 +108,7 @@ class CountedRanges:
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """The times that some consecutive log records wrote or deleted in one table.
+    """Some series by some times, which cover rows that log records wrote or deleted in one table.
 
     `offset` is that of the last record, and `expired_before` is the table's watermark when it was
     logged. See `ReadJournalsResponse.Change` in derived.proto.
@@ -114,6 +117,47 @@ class Change:
     offset: int
     times: CountedRanges
     expired_before: int
+    series: Mapping[str, pa.Array] | None = None
+    """The series that changed, with every tag of the table, or None if any series may have.
+
+    They are decoded when a tag is first asked for. A table with no tags always has None.
+    """
+
+
+class _EncodedSeries:
+    """The tags of the series that one journal lists, which are decoded at most once."""
+
+    def __init__(self, found: ReadJournalsResponse.Journal) -> None:
+        self._found = found
+
+    @cached_property
+    def tags(self) -> dict[str, pa.Array]:
+        return decode_columns(self._found.series)
+
+    def of(self, change: ReadJournalsResponse.Change) -> Mapping[str, pa.Array] | None:
+        """Returns the series of one of the journal's changes, without decoding them."""
+        if not change.HasField("series_count"):
+            # The first release lists the series of all the changes together.
+            return _SeriesSlice(self, 0, None) if self._found.HasField("series") else None
+        if not change.series_count:
+            return None
+        return _SeriesSlice(self, change.series_start, change.series_count)
+
+
+class _SeriesSlice(Mapping[str, pa.Array]):
+    """The tags of `count` of a journal's series, from `start` on. None means all the rest."""
+
+    def __init__(self, series: _EncodedSeries, start: int, count: int | None) -> None:
+        self._series, self._start, self._count = series, start, count
+
+    def __getitem__(self, name: str) -> pa.Array:
+        return self._series.tags[name].slice(self._start, self._count)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._series.tags)
+
+    def __len__(self) -> int:
+        return len(self._series.tags)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,8 +172,7 @@ class JournalExcerpt:
     offset: int
     changed_offset: int
     changes: tuple[Change, ...]
-    series: Mapping[str, pa.Array] | None
-    """The series that changed, with every tag of the table. None if any series may have."""
+    """The changes in order of offset. Two may share an offset, a series or a time, but no row."""
     hidden_before: int
     expired_before: int
     """A query of a window that begins before this time may lack rows."""
@@ -141,11 +184,13 @@ class JournalExcerpt:
     def from_proto(
         cls, part: ReadJournalsRequest.Part, found: ReadJournalsResponse.Journal
     ) -> Self:
+        series = _EncodedSeries(found)
         changes = (
             Change(
                 each.offset,
                 CountedRanges.from_proto(each.times),
                 each.expired_before if each.HasField("expired_before") else MIN_TICKS,
+                series.of(each),
             )
             for each in found.changes
         )
@@ -158,7 +203,6 @@ class JournalExcerpt:
             found.offset,
             found.changed_offset,
             tuple(changes),
-            decode_columns(found.series) if found.HasField("series") else None,
             hidden_before,
             max(hidden_before, lost_before),
             max(purged_before, lost_before),
@@ -182,6 +226,7 @@ def read_journals(
     *,
     pin_id: str = "",
     with_series: bool = False,
+    max_changes: int = 0,
 ) -> list[JournalExcerpt]:
     """Reads each table's journal in each of its regions, with one call to each datanode.
 
@@ -189,14 +234,18 @@ def read_journals(
     from its start. Without `since` no change is listed, which makes this cheap enough to poll.
 
     With `pin_id`, the answer is as of the snapshots pinned under that id. `with_series` asks which
-    series changed.
+    series each change was of. With `max_changes`, the datanode merges a journal's changes until
+    about that many are left. A datanode of the first release does not.
     """
     requests: dict[str, ReadJournalsRequest] = {}
     for table in tables:
         for region in catalog.databases[table.database].regions_of(table):
             if region.primary not in requests:
                 requests[region.primary] = ReadJournalsRequest(
-                    pin_id=pin_id, with_series=with_series
+                    pin_id=pin_id,
+                    with_series=with_series,
+                    series_by_change=with_series,
+                    max_changes=max_changes,
                 )
             requests[region.primary].parts.add(
                 table=TableVersion(id=table.id, version=table.version),

@@ -62,15 +62,16 @@ def dirt_in(
     changed = [journal for journal in journals if journal.changes]
     parts = [change.times for journal in changed for change in journal.changes]
     times = CountedRanges.union([*parts, CountedRanges.of_ranges(expired)]).at_most(MAX_RANGES)
-    listed = [journal.series for journal in changed if journal.series]
+    listed = [each.series for journal in changed for each in journal.changes if each.series]
     keys = Keys()
-    if shape.series_keys and not expired and len(listed) == len(changed):
+    if shape.series_keys and not expired and len(listed) == len(parts):
         tags = {
             ref.name: pa.concat_arrays([series[column.name] for series in listed])
             for ref, column in shape.scan.stored.items()
             if column.name in listed[0]
         }
-        if (count := len(next(iter(tags.values())))) < series_count:
+        count = len(next(iter(tags.values())))
+        if pa.table(tags).group_by(list(tags)).aggregate([]).num_rows < series_count:
             values = shape.series_keys.items()
             keys = keys.narrowed({ref: engine.evaluate(v, tags, count) for ref, v in values})
     return Dirt(times.ranges if shape.scan.table.has_time else ALL_TIME, keys)

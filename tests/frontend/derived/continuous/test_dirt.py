@@ -19,7 +19,7 @@ def change(offset, *days, expired_before=MIN_TICKS):
 
 
 def journal(*changes, table_id=SOURCE, offset=99, purged_before=MIN_TICKS):
-    return JournalExcerpt(table_id, 7, offset, offset, changes, None, *[purged_before] * 3, 0)
+    return JournalExcerpt(table_id, 7, offset, offset, changes, *[purged_before] * 3, 0)
 
 
 def indexes(ranges):
