@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from kalends.v1.frontend_pb2 import Standing
 from kalends_common.calendar import MIN_TICKS
+from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.continuous import cq_id
 from kalends_common.catalog.schema import Table
-from kalends_common.catalog.tables import Tables
 from kalends_confignode.scheduler.runs import SILENCE_NS, Workload
 from kalends_confignode.scheduler.task import Now
 from kalends_confignode.state.model import QueryRecord
@@ -55,6 +55,7 @@ class Planner:
         self._watched: set[int] = set()
         """The sources that have been polled. A visit before that would only have to be repeated."""
         self._visits: dict[Charge, Visit] = {}
+        self._catalog = Catalog()
         self._workload = Workload()
         self._instructions: list[Instruction] = []
 
@@ -62,8 +63,9 @@ class Planner:
     def source_ids(self) -> Collection[int]:
         return self._readers.keys()
 
-    def reconcile(self, tables: Tables, now: Now) -> None:
+    def reconcile(self, catalog: Catalog, now: Now) -> None:
         """For each new version of the catalog."""
+        self._catalog, tables = catalog, catalog.tables
         before, self.charges = self.charges, {}
         readers: dict[int, list[Charge]] = defaultdict(list)
         for table in (each for each in tables.derived() if each.source_ids):
@@ -129,12 +131,12 @@ class Planner:
     def visit_succeeded(self, visit: Visit, now: Now) -> None:
         if self._end(visit):
             visit.charge.succeed(now)
-            self._raise_holds(visit.charge)
+            self._raise_holds(visit.charge, now)
 
     def visit_failed(self, visit: Visit, error: str, now: Now) -> None:
         if self._end(visit):
             visit.charge.fail(error, now)
-            self._raise_holds(visit.charge)
+            self._raise_holds(visit.charge, now)
 
     def visit_unanswered(self, visit: Visit, error: str, now: Now) -> None:
         """The fault is the frontend's, so the table stays ready for another."""
@@ -161,17 +163,19 @@ class Planner:
         self._workload.remove(visit.frontend)
         return True
 
-    def _raise_holds(self, charge: Charge) -> None:
+    def _raise_holds(self, charge: Charge, now: Now) -> None:
         """In steps, since each is a new version of the table, which every node must fetch."""
         for table in charge.sources:
             if charge.query is None or table.held_from is None:
                 continue
             queries = [each for each in self._readers[table.id] if not each.table.dynamic]
             needed = min(each.standing.needed_from.get(table.id, MIN_TICKS) for each in queries)
-            step = table.retention.hold_step(charge.query.precision)
+            calendar = self._catalog.databases[table.database].calendar
             # It falls with the watermark, after a longer ttl or a clock that had been ahead.
             is_known = all(table.id in each.standing.needed_from for each in queries)
-            if is_known and abs(needed - table.held_from) >= step:
+            if is_known and table.should_move_hold(
+                needed, calendar, calendar.from_nanos(now.wall_ns)
+            ):
                 self._instructions.append(RaiseHold(table, needed))
 
 

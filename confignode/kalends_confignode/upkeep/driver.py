@@ -111,7 +111,7 @@ class Upkeep:
             with self._replicated.reading() as state:
                 if state.version != self._catalog.version:
                     self._catalog = state.catalog()
-                    self._core.reconcile(self._catalog.tables, now)
+                    self._core.reconcile(self._catalog, now)
                 self._core.follow(state.queries)
             for instruction in self._core.tick(now, list(frontends)):
                 self._carry_out(instruction, frontends)

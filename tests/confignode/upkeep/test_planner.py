@@ -33,7 +33,7 @@ class Script:
 
     def instructions(self, after_ns=0):
         self.ns += after_ns
-        self.core.reconcile(self.log.state.tables, self.now)
+        self.core.reconcile(self.log.state.catalog(), self.now)
         self.core.follow(self.log.state.queries)
         return self.core.tick(self.now, self.frontends)
 

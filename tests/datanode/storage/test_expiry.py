@@ -6,12 +6,14 @@ import pytest
 
 from kalends.errors import DataError
 from kalends.v1.datanode_pb2 import Fingerprint
-from kalends_common.calendar import Duration
+from kalends_common.calendar import MIN_TICKS, Duration
+from kalends_common.calendar.ranges import ALL_TIME
+from kalends_common.catalog.kinds import HiddenPart, PartRole
 from kalends_common.catalog.schema import Retention
 from kalends_common.catalog.versions import ClusterVersion
 from kalends_common.clock import SteadyClock
 from kalends_common.rpc import StaleCatalogError
-from tests.datanode.rig import METER, REGION, REGIONS, ROLLUP, Call, Rig, write_request
+from tests.datanode.rig import METER, REGION, REGIONS, ROLLUP, TOKEN, Call, Rig, write_request
 from tests.datanode.test_derived import journal
 
 HOUR_MS = 3_600_000
@@ -119,10 +121,40 @@ def test_a_write_under_a_longer_ttl_waits_until_no_query_needs_the_held_rows(rig
     with pytest.raises(StaleCatalogError, match="continuous query"):
         rig.write([at(-15)], table)
     assert sorted(rig.scan(table, reads_held=True)) == [at(-20), at(0)]
-    table = rig.alter(table, held_from=at(-10)[0] - 1)
+    table = rig.alter(table, held_from=at(-10)[0])
     rig.write([at(-15)], table)
     assert sorted(rig.scan(table, reads_held=True)) == [at(-15), at(0)]
     assert journal(rig, table).purged_before == at(-20)[0] + 1
+
+
+def test_a_hold_of_less_than_one_step_keeps_its_rows_from_a_write_under_a_longer_ttl(rig):
+    just_expired = (at(-10)[0] - 1, "a", 1)
+    rig.write([just_expired, at(0)])
+    table = set_ttl(rig, set_ttl(rig, METER, 10, held_from=just_expired[0]), 0)
+    with pytest.raises(StaleCatalogError, match="has yet to read them"):
+        rig.write([at(-15)], table)
+    assert sorted(rig.scan(table, reads_held=True)) == [just_expired, at(0)]
+
+
+def test_a_hold_has_no_cap_while_a_part_copies_the_last_expired_rows(rig):
+    rig.write([at(-400), at(0)])
+    kind = HiddenPart(ROLLUP.id, "hourly", 1, PartRole.LAST_EXPIRED_ROWS, METER.id)
+    rig.alter(replace(METER, id=9), kind=kind)
+    table = set_ttl(rig, METER, 200, held_from=MIN_TICKS)
+    rig.compact()
+    rig.restart()
+    assert rig.rows(table) == [at(0)]
+    assert sorted(rig.scan(table, reads_held=True)) == [at(-400), at(0)]
+    rig.alter(table, held_from=at(-200)[0])
+    assert stored_rows(rig) == 1
+
+
+def test_restated_rows_take_old_times_again_under_a_longer_ttl(rig):
+    part = rig.alter(ROLLUP, kind=HiddenPart(METER.id, "hourly", TOKEN, PartRole.RESTATED_ROWS))
+    rig.replace(ALL_TIME, [at(0)], table=part)
+    part = set_ttl(rig, set_ttl(rig, part, 10), 0)
+    rig.replace(ALL_TIME, [at(-20), at(0)], table=part)
+    assert rig.rows(part) == [at(-20), at(0)]
 
 
 def test_after_a_gap_rows_are_hidden_at_once_and_destroyed_after_a_day_of_running(rig):

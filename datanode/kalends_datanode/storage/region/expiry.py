@@ -58,10 +58,10 @@ class RegionExpiry:
         ):
             # The frontend waits a while, since the next catalog may raise the hold.
             return StaleCatalogError(
-                f"{names.quote(schema.name)} holds expired rows for a continuous query that has "
-                "yet to read them, and a write of a time before "
+                f"{names.quote(schema.name)} holds expired rows for a continuous query or a "
+                "dynamic table that has yet to read them, and a write of a time before "
                 f"{calendar.format(watermarks.hidden_before)} would delete them. Send it again "
-                "once that query has run or repaired its window."
+                "once that window has run or been repaired, or that table has been refreshed."
             )
         return None
 

@@ -4,8 +4,8 @@ As a row ages it passes these times, from right to left:
 
               purged_before        expired_before        hidden_before
     may be gone     |  expired, but held  |  hidden, but returns  |  visible
-                    |  for a continuous   |  if the clock proves  |
-                    |  query              |  to be wrong          |
+                    |  for a derived      |  if the clock proves  |
+                    |  table              |  to be wrong          |
 
 Usually all three are the same: the primary's clock less the ttl. They reach followers through the
 log. Only a *reopening* lowers `expired_before`, in a record that first deletes the rows under it.
@@ -93,7 +93,7 @@ class Watermarks:
         self.purged_before = MIN_TICKS
         """Earlier rows may be gone.
 
-        Expired rows from this time on are held for continuous queries.
+        Expired rows from this time on are held for derived tables.
         """
         self.writable_from = MIN_TICKS
         """A write may not bring an earlier row."""
@@ -145,13 +145,15 @@ class Watermarks:
         return (self._retention or Retention()) != (self._logged_retention or Retention())
 
     def needed_by_queries(self, table: Table, precision: Precision) -> Ranges:
-        """Returns the expired times whose rows are kept because a continuous query needs them.
+        """Returns the expired times whose rows are kept because a derived table needs them.
 
-        Returns none if `table.held_from` is less than one `hold_step` before the watermark, since
-        it may lag that much even when the queries have caught up.
+        Unless the hold is exact, it may lag by a `hold_step` even when its readers have caught up.
+        So a shorter hold of that kind counts for nothing.
         """
+        if table.held_from is None:
+            return []
         step = table.retention.hold_step(precision)
-        if table.held_from is None or self.expired_before - table.held_from < step:
+        if self.expired_before - table.held_from < step and not table.is_hold_exact(precision):
             return []
         return _between(self.purged_before, self.expired_before)
 
