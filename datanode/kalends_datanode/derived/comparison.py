@@ -61,29 +61,43 @@ def differences(stored: Iterable[SortedRun], new: SortedRun, table: Table) -> It
     `new` is sorted, with one row for each key if the table has a key.
     """
     if table.is_keyed:
-        return _by_key(stored, new, [key.name for key in table.keys])
+        return _by_key(stored, new, table)
     return _as_multisets(stored, new)
 
 
-def _by_key(
-    stored: Iterable[SortedRun], new: SortedRun, key_columns: Sequence[str]
-) -> Iterator[Difference]:
-    """Compares the rows of a table with a key, holding only one run of `stored` at a time."""
-    times = np.sort(np.unique(new.time))
-    keys = _keys(new, times)
-    is_stored = np.zeros(len(new), np.bool_)
-    for old in stored:
-        old_keys = _keys(old, times)
-        positions = keys.searchsorted(old_keys)
-        stays = positions < len(keys)
-        stays[stays] = keys[positions[stays]] == old_keys[stays]
-        if key_columns and stays.any():
-            firsts = np.unique(positions[stays])
+class KeyFinder:
+    """Finds rows by their keys in a sorted run that has one row for each key."""
+
+    def __init__(self, run: SortedRun, table: Table) -> None:
+        self._run = run
+        self._key_columns = [key.name for key in table.keys]
+        self._times = np.sort(np.unique(run.time))
+        self._keys = _keys(run, self._times)
+
+    def find(self, sought: SortedRun) -> Positions:
+        """Returns the position in the run of each sought row's key, or -1 if it is absent."""
+        keys, sought_keys = self._keys, _keys(sought, self._times)
+        positions = keys.searchsorted(sought_keys)
+        is_found = positions < len(keys)
+        is_found[is_found] = keys[positions[is_found]] == sought_keys[is_found]
+        if self._key_columns and is_found.any():
+            firsts = np.unique(positions[is_found])
             tied = expand_ranges(firsts, keys.searchsorted(keys[firsts], side="right") - firsts)
-            pairs = [(pa.array(old_keys), pa.array(keys[tied]))]
-            pairs += [(old.fields[n], new.fields[n].take(pa.array(tied))) for n in key_columns]
+            pairs = [(pa.array(sought_keys), pa.array(keys[tied]))]
+            for name in self._key_columns:
+                pairs.append((sought.fields[name], self._run.fields[name].take(pa.array(tied))))
             found = _find(pairs)
-            positions, stays = tied[found], found >= 0
+            positions, is_found = tied[found], found >= 0
+        return np.where(is_found, positions, -1)
+
+
+def _by_key(stored: Iterable[SortedRun], new: SortedRun, table: Table) -> Iterator[Difference]:
+    """Compares the rows of a table with a key, holding only one run of `stored` at a time."""
+    finder = KeyFinder(new, table)
+    is_stored = np.zeros(len(new), np.bool_)
+    for old in filter(len, stored):
+        positions = finder.find(old)
+        stays = positions >= 0
         if not stays.all():
             yield Removed(old.take(np.flatnonzero(~stays)))
         old, positions = old.take(np.flatnonzero(stays)), positions[stays]

@@ -6,33 +6,41 @@ share lives, so the stored rows do not change under it.
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
-import numpy as np
-
 from kalends.errors import SemanticError
-from kalends.v1.datanode_pb2 import TableVersion
+from kalends.v1.datanode_pb2 import DeleteRequest, TableVersion, WriteRowsRequest
 from kalends.v1.derived_pb2 import CommitRequest
 from kalends.v1.storage_pb2 import LogRecord
-from kalends_common.calendar.ranges import ALL_TIME, TimeRange, joined
+from kalends_common.calendar.ranges import ALL_TIME
+from kalends_common.catalog import names
+from kalends_common.catalog.kinds import PartRole
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.versions import ClusterVersion
-from kalends_common.columnar.arrays import decode_columns
 from kalends_common.writes.rows import Rows
-from kalends_datanode.derived import comparison
+from kalends_datanode.derived import client_changes
+from kalends_datanode.derived.adjusting import Adjuster
 from kalends_datanode.derived.changelog_writer import ChangelogWriter
+from kalends_datanode.derived.editing import TableEditor
 from kalends_datanode.derived.log_writer import LogWriter
+from kalends_datanode.derived.named_scopes import NamedScope
 from kalends_datanode.derived.staging import StagedChanges, StagingArea
-from kalends_datanode.scan.scopes import RowScope, ScopeReader, series_with
-from kalends_datanode.storage.region import admission
+from kalends_datanode.rewriting import Rewriting
+from kalends_datanode.scan.scopes import RowScope, ScopeReader
+from kalends_datanode.storage.region import admission, request_ids
+from kalends_datanode.storage.region.request_ids import Request
 from kalends_datanode.storage.region.store import RegionStore
 from kalends_datanode.storage.rows import sorting
-from kalends_datanode.storage.rows.deletions import Deletion
-from kalends_datanode.storage.rows.runs import SortedRun, WriteBatch, empty_run, is_among
-from kalends_datanode.storage.table import journal
+from kalends_datanode.storage.rows.runs import (
+    SortedRun,
+    WriteBatch,
+    empty_run,
+    is_among,
+    joined_batches,
+)
 from kalends_datanode.storage.table.snapshots import TableSnapshot
-from kalends_datanode.storage.writes import RegionWriter
+from kalends_datanode.storage.writes import RegionWriter, Rewrite
 
 
 class Share:
@@ -50,6 +58,8 @@ class Share:
         self.catalog = region.catalog
         self._area, self._writer, self._reader = area, writer, reader
         self._tables = {owner.id: owner} | {part.id: part for part in self.catalog.parts_of(owner)}
+        self._adjustments = self.catalog.part(owner, PartRole.ADJUSTMENTS)
+        self._request: Request | None = None
         self._pins = ExitStack()
         self._snapshots: dict[int, TableSnapshot] = {}
         self._stagings: dict[int, StagedChanges] = {}
@@ -59,56 +69,45 @@ class Share:
 
     @property
     def is_empty(self) -> bool:
-        """Whether the commit changes no row in this region."""
-        return all(staging.is_empty for staging in self._stagings.values())
+        """Whether the region has nothing to log: no row changes, and no request to remember."""
+        return self._request is None and all(
+            staging.is_empty for staging in self._stagings.values()
+        )
 
     def take(self, message: CommitRequest.Scope, parts: Iterable[Rows]) -> None:
         """Stages what one scope of the commit changes, given the rows that came with it."""
         table = self._tables.get(message.table.id)
-        if table is None or table.id == self.owner.changelog_id:
+        if table is None or table is self._adjustments or table.id == self.owner.changelog_id:
             raise SemanticError("A commit may change only its own table and its operator state.")
-        scope, new = self._received(message, table, parts)
-        self.replace(table, scope, new)
-
-    def replace(self, table: Table, scope: RowScope, new: SortedRun) -> None:
-        """Stages the changes that leave exactly the rows `new` in a scope of a table."""
-        staging, snapshot = self.staging(table), self.snapshot(table)
-        oldest_kept = min(snapshot.expired_before, snapshot.writable_from)
-        new = new.take(np.flatnonzero(new.time >= oldest_kept))
-        changelog = None
-        if table.changelog_id in self._tables:
-            changelog = ChangelogWriter(staging.table, self.log(self._tables[table.changelog_id]))
-        is_changed = np.zeros(len(new), np.bool_)
-        only_inserts = can_patch = True
-        stored = self._reader.runs(snapshot, table, scope)
-        for difference in comparison.differences(stored, new, table):
-            match difference:
-                case comparison.Removed(old):
-                    only_inserts = can_patch = False
-                    staging.note(journal.JournalEntry.of_rows(old.row_series, old.time))
-                case comparison.Updated(_, positions, loses_a_value):
-                    only_inserts, can_patch = False, can_patch and not loses_a_value
-                    is_changed[positions] = True
-                case comparison.Inserted(positions):
-                    is_changed[positions] = True
-            if changelog:
-                changelog.write(difference, new)
-        if len(changed := new.take(np.flatnonzero(is_changed))):
-            staging.note(journal.JournalEntry.of_rows(changed.row_series, changed.time))
-        if only_inserts:
-            added = changed
-        elif can_patch and staging.patch(staging.table.rows(changed)):
+        batches: list[WriteBatch] = []
+        for rows in filter(len, parts):
+            batches += self._writer.batches(table, [self.region], [rows])
+        if message.HasField("client_request"):
+            request = message.write if message.HasField("write") else message.delete
+            self._take_request(request, batches)
             return
-        else:
-            staging.delete(Deletion(scope.times, scope.series))
-            added = new
-        if len(added):
-            staging.add(staging.table.rows(added))
+        named = NamedScope.from_proto(message, table)
+        if named.instants is not None:
+            self.catalog.require(ClusterVersion.DECLARED_KEYS, "A scope of instants")
+        new = sorting.merge(batches, table) if batches else empty_run()
+        scope = named.in_table(self.region.table(table))
+        _check_inside(new, named, scope, table)
+        match message.effect:
+            case CommitRequest.Scope.REPLACE:
+                self._editor(table).replace(scope, new)
+            case CommitRequest.Scope.ADJUST:
+                self._adjuster(table).adjust(named, new)
+            case CommitRequest.Scope.REOPEN if not batches:
+                self._adjuster(table).reopen(named)
+            case _:
+                raise SemanticError("A scope must replace, adjust, or reopen without new rows.")
 
     def snapshot(self, table: Table) -> TableSnapshot:
         """Returns the table or a part of it as it was before the commit."""
         if table.id not in self._snapshots:
             named = TableVersion(id=table.id, version=table.version)
+            # If the query has been dropped meanwhile, that is the error to give.
+            admission.table_to_replace(self.region.catalog, named, self.owner.writer_token)
             (snapshot,) = self._pins.enter_context(self.region.snapshots([named], ALL_TIME))
             self._snapshots[table.id] = snapshot.with_rows_in_doubt()
         return self._snapshots[table.id]
@@ -129,7 +128,10 @@ class Share:
         """Returns the log record's part for the derived table, and then for each changed part."""
         own = self.staging(self.owner)
         parts = (each for each in self._stagings.values() if each is not own and not each.is_empty)
-        return [own.record(), *(staging.record() for staging in parts)]
+        records = [own.record(), *(staging.record() for staging in parts)]
+        if self._request is not None:
+            request_ids.identify(records[0], self._request)
+        return records
 
     def discard(self) -> None:
         """Removes the staged files of a share that will not be logged."""
@@ -140,21 +142,61 @@ class Share:
         """Releases the snapshots that the share has read."""
         self._pins.close()
 
-    def _received(
-        self, message: CommitRequest.Scope, table: Table, parts: Iterable[Rows]
-    ) -> tuple[RowScope, SortedRun]:
-        times = [TimeRange.from_proto(each) for each in message.times]
-        admission.check_ranges(times)
-        batches: list[WriteBatch] = []
-        for rows in filter(len, parts):
-            admission.check_inside(rows, times, table)
-            batches += self._writer.batches(table, [self.region], [rows])
-        new = sorting.merge(batches, table) if batches else empty_run()
-        series = None
-        if message.HasField("series"):
-            tags = decode_columns(message.series)
-            admission.check_tags(tags, table)
-            series = series_with(self.region.table(table), tags)
-            if not is_among(new.series, series).all():
-                raise SemanticError("A commit has a row outside the series that it replaces.")
-        return RowScope(joined(times), series), new
+    def _take_request(self, request: Request, batches: Sequence[WriteBatch]) -> None:
+        """Stages a client's write of `batches`, or its delete, unless the region has it already."""
+        owner = self.owner
+        if owner.writer or request.table.id != owner.id or self._request is not None:
+            raise SemanticError("A commit may carry one client's request, to an ordinary table.")
+        self._writer.check_request_id(request, owner)
+        is_write = isinstance(request, WriteRowsRequest)
+        if (is_write and not batches) or self.region.is_repeat(request):
+            return
+        self._request = request
+        editor = self._editor(owner)
+        adjuster = self._adjuster(owner) if self._adjustments and owner.is_keyed else None
+        if isinstance(request, DeleteRequest):
+            for _ in editor.delete(client_changes.deletions_of(request, editor)):
+                pass
+            if adjuster:
+                adjuster.withdraw(client_changes.deletions_of(request, adjuster.restated))
+            return
+        batch = joined_batches(batches)
+        self.region.check_unexpired(request, owner, batch)
+        rewrite = Rewrite((), batch)
+        if rewriter := Rewriting(self._reader, self._writer.maintenance).of(request):
+            rewrite = rewriter(self.region, owner, batch)
+        client_changes.write(editor, rewrite)
+        if adjuster and adjuster.restated.snapshot.rows:
+            written = NamedScope.of_rows(editor.store.rows(batch))
+            adjuster.withdraw(written.deletions_in(adjuster.restated.store))
+
+    def _editor(self, table: Table) -> TableEditor:
+        changelog = None
+        if log := self._tables.get(table.changelog_id):
+            changelog = ChangelogWriter(self.region.table(table), self.log(log))
+        return TableEditor(
+            self.staging(table),
+            self.snapshot(table),
+            self._reader,
+            self._writer.maintenance.check_fits,
+            changelog,
+            can_delete_instants=self.catalog.has_reached(ClusterVersion.DECLARED_KEYS),
+        )
+
+    def _adjuster(self, table: Table) -> Adjuster:
+        restated, log = self.catalog.part(table, PartRole.RESTATED_ROWS), self._adjustments
+        if restated is None or log is None or not table.is_keyed:
+            raise SemanticError(
+                f"{names.quote(table.name)} cannot have adjustments. Only the target of a "
+                "continuous query can, and only if it has a key."
+            )
+        return Adjuster(self._editor(table), self._editor(restated), self.log(log))
+
+
+def _check_inside(new: SortedRun, named: NamedScope, scope: RowScope, table: Table) -> None:
+    """Refuses a scope's new rows if any of them lies outside it."""
+    admission.check_inside(new.time, named.times, table)
+    if scope.series is not None and not is_among(new.series, scope.series).all():
+        raise SemanticError("A commit has a row outside the series that it replaces.")
+    if scope.instants is not None and not scope.instants.holds(new).all():
+        raise SemanticError("A commit has a row outside the instants that it replaces.")

@@ -4,6 +4,7 @@ A write only appends its batch. Sorting is left to the first scan that needs it,
 the writes. It is done outside the region's locks, and is kept for the next scan.
 """
 
+import copy
 import operator
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +18,7 @@ from kalends_common.calendar import Precision
 from kalends_common.calendar.ranges import TimeRange, clip, hull
 from kalends_common.catalog.schema import Column, Table
 from kalends_datanode.storage.rows import summaries
-from kalends_datanode.storage.rows.deletions import Deletion, without
+from kalends_datanode.storage.rows.deletions import Deletion, InstantDeletion, followed_by, without
 from kalends_datanode.storage.rows.runs import Piece, SortedRun, WriteBatch, shrunk
 from kalends_datanode.storage.rows.segments import (
     GROUPS_PER_STRIPE,
@@ -81,6 +82,8 @@ class MemtablePart:
         self.rows = sum(map(len, pieces))
         self.sorted_runs: list[IndexedRun] | None = None
         """The part's rows as sorted runs, or None until `runs` is first called."""
+        self.deletions: tuple[Deletion, ...] = ()
+        """Deletions that hide some of the rows in `pieces` and `sorted_runs`."""
         self._sort_lock = threading.Lock()
         self._shards: set[int] | None = None
 
@@ -93,6 +96,21 @@ class MemtablePart:
             duration = table.shard_duration
             self._shards = {shard for piece in self.pieces for shard in shards_of(piece, duration)}
         return self._shards
+
+    def live_pieces(self) -> Sequence[Piece]:
+        """Returns the part's rows less those that its `deletions` hide."""
+        if not self.deletions:
+            return self.pieces
+        return [live for piece in self.pieces if len(live := without(piece, self.deletions))]
+
+    def hiding(self, deletion: InstantDeletion) -> "MemtablePart":
+        """Returns a part that shares these rows and their order, with some more of them hidden."""
+        runs, series = self.sorted_runs, deletion.instants.distinct_series
+        if runs is not None and not any(len(run.segments.of_series(series)) for run in runs):
+            return self
+        part = copy.copy(self)
+        part.deletions = followed_by(self.deletions, deletion)
+        return part
 
     def runs(self, table: Table) -> list[IndexedRun]:
         """Returns the part's rows as sorted runs, and sorts them on the first call."""
@@ -133,12 +151,16 @@ class Memtable:
             rows, self._recent, self._recent_rows = self._recent_rows, [], 0
             while self._parts and _should_join(self._parts[-1].rows, rows):
                 older = self._parts.pop()
-                pieces, rows = [*older.pieces, *pieces], rows + older.rows
+                pieces, rows = [*older.live_pieces(), *pieces], rows + older.rows
             self._parts.append(MemtablePart(pieces, self._precision))
         return tuple(self._parts)
 
     def delete(self, deletions: Sequence[Deletion], table: Table) -> None:
-        """Removes the deleted rows outright, by replacing the parts that held them."""
+        """Removes the deleted rows, by replacing the parts that held them.
+
+        A large part only hides the rows at exact instants. Copying it and sorting it again would
+        make a commit of one row cost as much as the whole part.
+        """
         parts = [_without(part, deletions, table) for part in self.parts()]
         self._parts = [part for part in parts if part.rows]
 
@@ -150,9 +172,14 @@ def _should_join(older_rows: int, newer_rows: int) -> bool:
 
 def _without(part: MemtablePart, deletions: Sequence[Deletion], table: Table) -> MemtablePart:
     near = [each for each in deletions if clip(each.ranges, part.times)]
+    if part.rows > SMALL_PART_ROWS:
+        for each in near:
+            if isinstance(each, InstantDeletion):
+                part = part.hiding(each)
+        near = [each for each in near if not isinstance(each, InstantDeletion)]
     if not near:
         return part
-    before = part.pieces
+    before = part.live_pieces()
     if len(before) > _MANY_PIECES:
         before = sort_by_shard(before, table)
     after = [without(piece, near) for piece in before]

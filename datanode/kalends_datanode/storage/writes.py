@@ -46,7 +46,7 @@ class RegionWriter:
 
     def __init__(self, store: Store, maintenance: Maintenance, limits: Limits) -> None:
         self._store = store
-        self._maintenance = maintenance
+        self.maintenance = maintenance
         self._limits = limits
         self._numbering_lock = threading.Lock()
         self._numbered: SizedCache[list[SeriesIds]] = SizedCache(_MAX_REMEMBERED_BYTES)
@@ -61,10 +61,10 @@ class RegionWriter:
         request's.
         """
         table = admission.table_to_write(self._store.catalog, request.table)
-        self._check_request_id(request, table)
-        self._maintenance.wait_for_room()
+        self.check_request_id(request, table)
+        self.maintenance.wait_for_room()
         decoded = [(part, Rows.from_proto(part.rows)) for part in request.regions]
-        self._maintenance.check_fits(sum(rows.nbytes for _, rows in decoded))
+        self.maintenance.check_fits(sum(rows.nbytes for _, rows in decoded))
         parts = [part for part, rows in decoded if len(rows)]
         regions = [self._store.open(part.region_id).region for part in parts]
         sent = tuple(part.rows.series for part in parts)
@@ -86,17 +86,9 @@ class RegionWriter:
     def delete(self, request: datanode_pb2.DeleteRequest) -> None:
         """Deletes rows durably, in every region that the request names."""
         table = admission.table_to_write(self._store.catalog, request.table)
-        targets: list[DeleteTarget] = []
-        for each in request.deletions:
-            ranges = [TimeRange.from_proto(times) for times in each.time_ranges]
-            on_series = expressions.from_proto(each.series_condition)
-            on_keys = expressions.from_proto(each.key_condition)
-            admission.check_ranges(ranges)
-            admission.check_condition(on_series, table, "tag")
-            admission.check_condition(on_keys, table, "key")
-            targets.append(DeleteTarget(joined(ranges), on_series, on_keys))
-        self._check_request_id(request, table)
-        self._maintenance.wait_for_room()
+        targets = delete_targets(request, table)
+        self.check_request_id(request, table)
+        self.maintenance.wait_for_room()
         # Even a region with no rows logs it, or a repeat would remove what was written since.
         regions = [self._store.open(region_id).region for region_id in request.region_ids]
         with self._syncing_afterwards() as logged:
@@ -143,7 +135,7 @@ class RegionWriter:
                 self._limits.check("max_series", count + new, what, remedy)
             return [index.number(rows) for index, rows in parts]
 
-    def _check_request_id(self, request: Request, table: Table) -> None:
+    def check_request_id(self, request: Request, table: Table) -> None:
         """Refuses a reused request id, asking every replica of the table's database on this node.
 
         All are asked because different rows under the same id may go to other regions.
@@ -182,3 +174,17 @@ class RegionWriter:
             wait(others)
         for other in others:
             other.result()
+
+
+def delete_targets(request: datanode_pb2.DeleteRequest, table: Table) -> list[DeleteTarget]:
+    """Decodes a request's deletions, and refuses any that does not fit the table."""
+    targets: list[DeleteTarget] = []
+    for each in request.deletions:
+        ranges = [TimeRange.from_proto(times) for times in each.time_ranges]
+        on_series = expressions.from_proto(each.series_condition)
+        on_keys = expressions.from_proto(each.key_condition)
+        admission.check_ranges(ranges)
+        admission.check_condition(on_series, table, "tag")
+        admission.check_condition(on_keys, table, "key")
+        targets.append(DeleteTarget(joined(ranges), on_series, on_keys))
+    return targets

@@ -49,7 +49,9 @@ class Pruner:
                 return
         self.sources += [FileSource(file, contents, cache) for file in files]
         for part, offset in parts:
-            self.sources += [MemorySource(each, contents, offset) for each in part.runs(table)]
+            self.sources += [
+                MemorySource(part, each, contents, offset) for each in part.runs(table)
+            ]
 
     def outer_times(self, window: TimeRange = ALL_TIME[0]) -> list[tuple[ScanSource, TimeRange]]:
         """Returns each source that may have rows to scan within the range `window`.

@@ -16,7 +16,7 @@ from kalends_datanode.scan.reading.decoded import (
     size_of,
     stored_size_of,
 )
-from kalends_datanode.storage.memtable import IndexedRun
+from kalends_datanode.storage.memtable import IndexedRun, MemtablePart
 from kalends_datanode.storage.rows.runs import Positions
 from kalends_datanode.storage.rows.segments import GROUPS_PER_STRIPE, Segments
 from kalends_datanode.storage.rows.summaries import FieldSummary
@@ -71,9 +71,13 @@ class MemorySource(ScanSource):
 
     is_file = False
 
-    def __init__(self, indexed: IndexedRun, contents: TableContents, offset: int) -> None:
+    def __init__(
+        self, part: MemtablePart, indexed: IndexedRun, contents: TableContents, offset: int
+    ) -> None:
+        """`indexed` is one of the runs of `part`."""
         run = indexed.run
         super().__init__(run.times, contents, offset)
+        self.deletions += part.deletions
         self.rows, self.chunks, self.stripe_rows = len(run), len(run.series), indexed.stripe_rows
         self.series, self.shards = range(run.series[0], run.series[-1] + 1), indexed.shards
         self._indexed = indexed

@@ -5,13 +5,16 @@ values, and otherwise by evaluating it on its tag's distinct values. The other p
 only on the series that pass the first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from kalends_common import engine
+from kalends_common.catalog.schema import Table
 from kalends_common.catalog.types import Type
+from kalends_common.columnar.arrays import mask_of
 from kalends_common.columnar.grouping import number_distinct
 from kalends_common.plan.expressions import (
     Call,
@@ -52,10 +55,47 @@ def matching_plainly(series: SeriesSnapshot, condition: Expression) -> SeriesIds
     return np.flatnonzero(engine.mask(condition, tags, series.count)).astype(np.int32)
 
 
+def having_any(series: SeriesSnapshot, table: Table, tags: Mapping[str, pa.Array]) -> SeriesIds:
+    """Returns the ids of the series that match any row of `tags`, in ascending order.
+
+    `tags` has columns of equal length for some of the table's tags, and NULL matches NULL. The tag
+    with the most values is looked up in its index, and the others only in the series that it gives.
+    """
+    types = {name: table.by_name[name].type for name in tags}
+    if not series.count:
+        return np.empty(0, np.int32)
+    first = max(tags, key=lambda name: len(series.postings(name, types[name]).values))
+    ids = _with_values(series, first, types[first], pc.unique(tags[first]))
+    if len(tags) == 1:
+        return ids
+    count = len(tags[first])
+    both = [pa.concat_arrays([tags[name], series.tag(name, types[name], ids)]) for name in tags]
+    numbers, _ = number_distinct(both, count + len(ids))
+    return ids[np.isin(numbers[count:], numbers[:count])]
+
+
+def _with_values(series: SeriesSnapshot, name: str, type_: Type, wanted: pa.Array) -> SeriesIds:
+    """Returns the series whose tag has one of these distinct values, in ascending order."""
+    postings = series.postings(name, type_)
+    if wanted.null_count or not _is_quicker_to_search(len(wanted), len(postings.values)):
+        found = postings.having(np.flatnonzero(mask_of(pc.is_in(postings.values, wanted))))
+    else:
+        found = postings.having(postings.find(wanted.to_pylist()))
+    indexed = len(postings.series)
+    if indexed >= series.count:
+        return found[found < series.count]
+    is_wanted = mask_of(pc.is_in(series.tag(name, type_)[indexed:], wanted))
+    return np.concatenate([found, indexed + np.flatnonzero(is_wanted)], dtype=np.int32)
+
+
+def _is_quicker_to_search(wanted_count: int, value_count: int) -> bool:
+    """Says whether bisecting for some of a tag's values beats comparing all that it has."""
+    return (wanted_count - _FEW_SEARCHES) * _VALUES_PER_SEARCH < value_count
+
+
 def _from_index(series: SeriesSnapshot, condition: Expression, name: str, type_: Type) -> SeriesIds:
     postings, listed = series.postings(name, type_), _listed(condition)
-    comparisons = len(postings.values)
-    if listed is not None and (len(listed) - _FEW_SEARCHES) * _VALUES_PER_SEARCH < comparisons:
+    if listed is not None and _is_quicker_to_search(len(listed), len(postings.values)):
         found = postings.having(postings.find(listed))
     else:
         met = engine.mask(condition, {name: postings.values}, len(postings.values))

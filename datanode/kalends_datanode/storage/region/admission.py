@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from kalends.errors import DataError, LimitError, NotFoundError, SemanticError
 from kalends.v1.datanode_pb2 import TableVersion
+from kalends_common.calendar import Ticks
 from kalends_common.calendar.ranges import Ranges, contain
 from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Catalog
@@ -33,6 +34,8 @@ def table_to_write(catalog: Catalog, named: TableVersion) -> Table:
             f"{names.quote(table.name)} is derived, and only {names.quote(table.writer)} writes "
             "to it. Write to its source instead."
         )
+    if table.is_hidden:
+        raise SemanticError("Only a commit to its table can change a hidden part.")
     return table
 
 
@@ -40,13 +43,13 @@ def table_to_replace(catalog: Catalog, named: TableVersion, token: int) -> Table
     """Returns the derived table that a commit names, and raises if it is stale.
 
     It also raises unless `token` is the table's `writer_token`, which means that the committing
-    query has not been dropped. A former target that still has its changelog takes the token 0.
+    query has not been dropped. A former target with a changelog, and its parts, take the token 0.
     """
     table = catalog.tables.get(named.id)
     if table is not None and not token and table.writer_token:
         return table_to_write(catalog, named)  # It raises, since the table has a writer again.
     if table is not None and (
-        not (table.writer or table.changelog_id) or table.writer_token != token
+        not (table.writer or table.changelog_id or table.is_hidden) or table.writer_token != token
     ):
         raise NotFoundError(f"The query that wrote to {names.quote(table.name)} has been dropped.")
     return table_to_read(catalog, named)
@@ -97,9 +100,9 @@ def check_condition(condition: Expression | None, table: Table, kind: str) -> No
             )
 
 
-def check_inside(rows: Rows, windows: Ranges, table: Table) -> None:
-    """Refuses a commit's rows if any lies outside the windows that it replaces."""
-    if not contain(windows, rows.time).all():
+def check_inside(time: Ticks, windows: Ranges, table: Table) -> None:
+    """Refuses a commit's rows if any of their times is outside the windows that it replaces."""
+    if not contain(windows, time).all():
         raise DataError(
             f"A row for {names.quote(table.name)} lies outside the windows being replaced. "
             "Keep the query's time inside its window."

@@ -203,7 +203,7 @@ class Flusher:
         try:
             for table, contents in self._region.contents().items():
                 table.series.save(checkpoint.series_counts.get(table.schema.id, 0))
-                if pieces := [piece for part in contents.frozen for piece in part.pieces]:
+                if pieces := [piece for part in contents.frozen for piece in part.live_pieces()]:
                     written[table] = table.write_flushed(pieces, checkpoint.offset)
         except Exception:
             _discard(written)

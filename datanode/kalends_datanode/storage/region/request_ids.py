@@ -14,6 +14,7 @@ from kalends.errors import BusyError
 from kalends.v1.datanode_pb2 import DeleteRequest, WriteRowsRequest
 from kalends.v1.storage_pb2 import LogRecord
 from kalends_common.writes.fingerprint import REMEMBER_MS, Fingerprint
+from kalends_datanode.storage.wal import log_records
 
 MAX_REQUESTS = 1_000_000
 
@@ -46,10 +47,20 @@ def new_record(request: Request, now_ms: int) -> LogRecord:
     record = LogRecord(table=request.table)
     change = record.delete if isinstance(request, DeleteRequest) else record.write
     change.request_digest, change.logged_ms = digest(request, request.table.id), now_ms
+    _add_fingerprint(record, request)
+    return record
+
+
+def identify(part: LogRecord, request: Request) -> None:
+    """Notes in a table's part of a commit that it carries out a client's request."""
+    part.replace.request_digest = digest(request, request.table.id)
+    _add_fingerprint(part, request)
+
+
+def _add_fingerprint(record: LogRecord, request: Request) -> None:
     if request.HasField("fingerprint"):
         record.id_digest = id_digest(request)
         record.fingerprint.CopyFrom(request.fingerprint)
-    return record
 
 
 class EncodedRequestIds(NamedTuple):
@@ -103,12 +114,14 @@ class RequestIds:
     def learn(self, record: LogRecord, running_ms: int) -> None:
         """Remembers the request, if any, that a logged record came from."""
         self._expire(running_ms)
-        if request := record.write.request_digest or record.delete.request_digest:
-            self._added_ms[request] = running_ms
-            self._added_ms.move_to_end(request)
-        if key := record.id_digest:
-            self._fingerprints[key] = Fingerprint.from_proto(record.fingerprint), running_ms
-            self._fingerprints.move_to_end(key)
+        for part in log_records.parts_of(record):
+            write, delete, replace = part.write, part.delete, part.replace
+            if request := write.request_digest or delete.request_digest or replace.request_digest:
+                self._added_ms[request] = running_ms
+                self._added_ms.move_to_end(request)
+            if key := part.id_digest:
+                self._fingerprints[key] = Fingerprint.from_proto(part.fingerprint), running_ms
+                self._fingerprints.move_to_end(key)
 
     def encode(self, running_ms: int, now_ms: int) -> EncodedRequestIds:
         """Returns the remembered requests as a manifest stores them."""

@@ -113,6 +113,11 @@ class RegionStore:
             if first := self._requests.fingerprint(key, self._region_clock.running_ms()):
                 Fingerprint.from_proto(request.fingerprint).check_repeats(first, request.request_id)
 
+    def is_repeat(self, request: Request) -> bool:
+        """Says whether this replica has logged the request already."""
+        with self._append_lock:
+            return self._is_repeat(request)
+
     def check_unexpired(self, request: WriteRowsRequest, schema: Table, batch: WriteBatch) -> None:
         """Raises if a write has a row that is too old for the table's ttl, unless it is a repeat.
 
@@ -124,10 +129,8 @@ class RegionStore:
         table = self.table(schema)
         with self._view_lock:
             refusal = self._expiry.refusal(table, self.catalog, batch.times.first)
-        if refusal:
-            with self._append_lock:
-                if not self._is_repeat(request):
-                    raise refusal
+        if refusal and not self.is_repeat(request):
+            raise refusal
 
     def write(
         self,

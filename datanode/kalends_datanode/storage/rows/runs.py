@@ -177,6 +177,15 @@ def concatenate(runs: Sequence[SortedRun]) -> SortedRun:
     )
 
 
+def joined_batches(pieces: Sequence[Piece]) -> WriteBatch:
+    """Lays pieces end to end as one batch. A field that one of them lacks is NULL there."""
+    return WriteBatch(
+        np.concatenate([piece.row_series for piece in pieces]),
+        np.concatenate([piece.time for piece in pieces]),
+        {name: concatenate_field(pieces, name, kind) for name, kind in field_types(pieces).items()},
+    )
+
+
 def field_types(pieces: Sequence[Piece]) -> dict[str, pa.DataType]:
     """Returns the name and stored type of every field that any of the pieces has."""
     holders = {name: piece for piece in pieces for name in piece.fields}

@@ -13,7 +13,7 @@ import numpy as np
 from kalends_common.calendar import MAX_TICKS
 from kalends_common.calendar.ranges import TimeRange, clip, hull, subtract
 from kalends_common.catalog.schema import TIME, Table
-from kalends_datanode.storage.rows.deletions import Deletion, without
+from kalends_datanode.storage.rows.deletions import Deletion, InstantDeletion, without
 from kalends_datanode.storage.rows.runs import SortedRun
 from kalends_datanode.storage.rows.sorting import SPARSE_SHARD_ROWS, merge_streams, shard_ranges
 from kalends_datanode.storage.shard.reader import ShardFile, present_columns
@@ -23,6 +23,10 @@ MANY_FILES = 5
 """This many neighbouring files of similar size are worth merging."""
 MANY_TOMBSTONES = 16
 """A file to which at least this many tombstones apply is worth writing again."""
+MANY_DELETED_INSTANTS = 16_384
+"""A file is worth writing again once this many exact pairs of a series and a time apply to it."""
+DELETED_SHARE = 16
+"""A smaller file is worth writing again once it has such a pair for every this many rows."""
 LATE_SHARE = 16
 """Sets when a file of late rows is merged with the ordered files that it overlaps.
 
@@ -175,11 +179,19 @@ def _is_worth_rewriting(file: ShardFile, contents: TableContents) -> bool:
     """Says whether a file is worth writing again to remove its deleted rows.
 
     It is if `MANY_TOMBSTONES` apply to it, if deletions touch segments with over a quarter of its
-    rows, or if tombstones hide over half of its range of time.
+    rows, or if tombstones hide over half of its range of time. Deletions of exact instants hardly
+    slow a scan, so those count by their rows: removing one row must not cost a whole file.
     """
     hidden = clip(contents.hidden(file.times, file.entry.offset), file.times)
     hidden_ticks = sum(last - first + 1 for first, last in hidden)
-    deletions = contents.deleted(file.times, file.entry.offset)
+    deletions, instant_count = [], 0
+    for each in contents.deleted(file.times, file.entry.offset):
+        if isinstance(each, InstantDeletion):
+            instant_count += int(each.within(file.series, file.times, file.entry.offset).sum())
+        else:
+            deletions.append(each)
+    if instant_count >= min(MANY_DELETED_INSTANTS, file.entry.rows / DELETED_SHARE):
+        return True
     if len(hidden) + len(deletions) >= MANY_TOMBSTONES:
         return True
     if deletions:

@@ -1,7 +1,7 @@
 """A table's files and tombstones in one region, as an immutable value.
 
 A tombstone hides, within its range, the rows of every file with a lesser log offset. It is kept
-only while there is such a file. The active memtable needs none: its rows are deleted outright.
+only while there is such a file. The active memtable needs none: it deletes its own rows.
 """
 
 from collections.abc import Collection, Sequence
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from kalends_common.calendar import MIN_TICKS
 from kalends_common.calendar.ranges import RangeMap, Ranges, TimeRange, clip, meets, touch
 from kalends_datanode.storage.memtable import MemtablePart
-from kalends_datanode.storage.rows.deletions import Deletion
+from kalends_datanode.storage.rows.deletions import Deletion, InstantDeletion, followed_by
 from kalends_datanode.storage.shard.reader import ShardFile
 
 _FEW_FILES = 16
@@ -93,9 +93,8 @@ class TableContents:
 
     def deleted(self, times: TimeRange, offset: int) -> list[Deletion]:
         """Returns those of `deletions` that apply to a file with these times and log offset."""
-        return [
-            each for each in self.deletions if each.offset > offset and clip(each.ranges, times)
-        ]
+        near = (each for each in self.deletions if meets(each.ranges, times))
+        return [later for each in near if (later := each.since(offset))]
 
     def after(self, deletion: Deletion) -> "TableContents":
         """Returns the contents with a tombstone for a deletion, if it can hide any row."""
@@ -104,7 +103,7 @@ class TableContents:
             covering = [each for each in deletion.ranges if self._covers([each], offset)]
             return replace(self, tombstones=self.tombstones.with_value(covering, offset))
         if self._covers(deletion.ranges, offset):
-            return replace(self, deletions=(*self.deletions, deletion))
+            return replace(self, deletions=followed_by(self.deletions, deletion))
         return self
 
     def with_files(self, files: Sequence[ShardFile]) -> "TableContents":
@@ -127,13 +126,25 @@ class TableContents:
         return TableContents(
             ShardFiles(tuple(file for file in self.files.all if file.entry.offset <= offset)),
             RangeMap.of((each, at) for each, at in self.tombstones if at <= offset),
-            tuple(each for each in self.deletions if each.offset <= offset),
+            tuple(earlier for each in self.deletions if (earlier := each.through(offset))),
         )
 
     def _without_unused_tombstones(self) -> "TableContents":
         covering = ((each, at) for each, at in self.tombstones if self._covers([each], at))
-        deletions = (each for each in self.deletions if self._covers(each.ranges, each.offset))
+        deletions = (used for each in self.deletions if (used := self._used_part(each)))
         return replace(self, tombstones=RangeMap.of(covering), deletions=tuple(deletions))
+
+    def _used_part(self, deletion: Deletion) -> Deletion | None:
+        """Returns as much of a deletion as may still hide a row, or None if none of it can."""
+        if not isinstance(deletion, InstantDeletion):
+            return deletion if self._covers(deletion.ranges, deletion.offset) else None
+        if self.frozen:
+            return deletion
+        is_used = np.zeros(len(deletion.instants), np.bool_)
+        for file in self.files.touching(deletion.ranges):
+            if file.entry.offset < deletion.offset:
+                is_used |= deletion.within(file.series, file.times, file.entry.offset)
+        return deletion.where(is_used)
 
     def _covers(self, ranges: Ranges, offset: int) -> bool:
         return any(file.entry.offset < offset for file in self.files.touching(ranges)) or any(

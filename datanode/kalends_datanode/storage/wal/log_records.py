@@ -15,6 +15,7 @@ _CODEC = "lz4_raw"
 _RECORD_OVERHEAD_BYTES = 2_048
 _WINDOW_BYTES = 256
 _DELETION_GROWTH = 4
+_INSTANT_BYTES = 32
 
 
 def pack(rows: datanode_pb2.Rows, into: LoggedRows) -> None:
@@ -52,5 +53,6 @@ def unflushed_bytes(part: LogRecord) -> int:
     """
     size = sum(len(each.series) + each.values_bytes for each in rows_of(part))
     size += _DELETION_GROWTH * sum(d.ByteSize() for d in deletions_of(part))
+    size += _INSTANT_BYTES * sum(d.instant_count for d in deletions_of(part))
     size += _WINDOW_BYTES * len(part.replace.windows) + len(part.replace.checkpoint)
     return size + len(part.new_series) + _RECORD_OVERHEAD_BYTES
