@@ -104,6 +104,7 @@ class Scheduler:
                 or task.phase is Phase.STOPPED
                 or (task.query.token, task.index) != (query.token, query.next_index)
                 or task.query.table_ids != query.table_ids
+                or task.query.revisions != query.revisions
                 or task.query.definition.username != query.definition.username
             ):
                 self._add_task(query, query.next_index)
