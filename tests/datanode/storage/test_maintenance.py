@@ -90,11 +90,11 @@ def test_a_file_that_tombstones_cover_is_removed_with_them(rig):
     rig.replace([(0, 9)], [(1, "a", 1)])
     rig.flush()
     rig.replace([(0, 9), (50, 59)])
-    assert len(rig.contents(ROLLUP).tombstones) == 1
+    assert len(rig.contents(ROLLUP).deletions) == 1
     rig.flush()
     rig.settle()
     assert not rig.files()
-    assert not rig.contents(ROLLUP).tombstones
+    assert not rig.contents(ROLLUP).deletions
 
 
 def two_regions_in_files(rig):
