@@ -188,10 +188,12 @@ class Connection:
     def subscribe(
         self, table: str, since: str | None = None, mode: str = "retract"
     ) -> Iterator[pa.RecordBatch]:
-        """Yields the changes to a derived table for ever: `op`, the table's columns and `cursor`.
+        """Yields the changes to a derived table for ever, in commit order.
 
-        In the mode `retract`, a changed row comes as its old values and then its new ones. In
-        `upsert` it comes as the new ones alone, and in `append` it is an error.
+        The columns are `op`, the table's, `cursor` and `committed_at`. In the mode `retract`, a
+        changed row comes as its old values and then its new ones. In `upsert` it comes as the new
+        ones alone, and in `append` it is an error. The mode `adjustments` yields the rows of
+        `adjustments('table')` instead, which say what would have changed in closed windows.
 
         If a frontend fails, the subscription resumes by itself on another, and raises once none has
         answered for the connection's `retry_s`. To go on in a later process, store the last row's
@@ -203,6 +205,7 @@ class Connection:
             since=since or "",
             mode=mode,
             settings=self._settings,
+            with_committed_at=True,
         )
 
         def begin(stub: DatabaseServiceStub) -> tuple[SubscribeResponse, Any]:
@@ -219,7 +222,7 @@ class Connection:
             try:
                 for response in itertools.chain([first], rest):
                     for batch in filter(len, ipc.decode(response.arrow_ipc).to_batches()):
-                        request.since = batch.columns[-1][-1].as_py()
+                        request.since = batch["cursor"][-1].as_py()
                         yield batch
             except grpc.RpcError as failure:
                 error = self._frontends.error_of(failure)

@@ -151,7 +151,7 @@ def test_a_commit_cannot_reach_outside_its_table_or_its_series(rig):
 
 def test_a_changelog_is_trimmed_once_it_is_older_than_its_retention(tmp_path):
     log = log_of(KEYED)
-    with Rig(tmp_path, KEYED, log) as rig:
+    with Rig(tmp_path, replace(KEYED, changelog_retention_ms=7 * DAY_MS), log) as rig:
         for day in range(10):
             rig.now_ms += DAY_MS
             commit(rig, KEYED, scope_requests(KEYED, [(day, day)], [{"time": day, "kwh": 1}]))
@@ -160,6 +160,22 @@ def test_a_changelog_is_trimmed_once_it_is_older_than_its_retention(tmp_path):
         rig.compact()
         rig.restart()
         assert (rig.rows(log), ledger(rig, log).position) == ([], 10)
+
+
+def test_a_targets_changelog_is_trimmed_only_once_its_ttl_passes_the_rows_times(tmp_path):
+    table, log = replace(KEYED, retention=Retention(Duration(ticks=100 * DAY_MS))), log_of(KEYED)
+    with Rig(tmp_path, table, log) as rig:
+        began_ms = rig.now_ms
+        for age_days in (50, 10, 70):
+            time = began_ms - age_days * DAY_MS
+            commit(rig, table, scope_requests(table, [(time, time)], [{"time": time, "kwh": 1}]))
+        kept = []
+        for day in (40, 60, 100):
+            rig.now_ms = began_ms + day * DAY_MS
+            kept.append([row[0] for row in rig.rows(log)])
+        assert kept == [[1, 2, 3], [2, 3], []]
+        rig.compact()
+        assert not list(tmp_path.glob(f"**/{log.id}/*.parquet"))
 
 
 def test_thinned_marks_stay_spread_over_time():

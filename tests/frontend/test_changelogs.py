@@ -12,6 +12,7 @@ CREATE = (
     "CREATE CQ bill LATE DATA IGNORE BEGIN "
     "SELECT sum(kwh) AS kwh INTO daily FROM meter GROUP BY(1d), site END"
 )
+END_HISTORY = "ALTER TABLE daily SET (changelog_retention = 0s)"
 
 
 def start(database):
@@ -80,6 +81,7 @@ def test_a_cursor_of_another_history_is_not_found(corrected):
     with pytest.raises(errors.SemanticError, match="not a cursor"):
         changes(corrected, ", since => 'yesterday'")
     corrected.sql("DROP CQ bill")
+    corrected.sql(END_HISTORY)
     with pytest.raises(errors.SemanticError, match="no changelog"):
         changes(corrected)
 
@@ -87,6 +89,7 @@ def test_a_cursor_of_another_history_is_not_found(corrected):
 def test_a_table_that_had_rows_begins_with_a_snapshot_that_can_be_resumed(corrected):
     read(corrected, (3, "c", 3), (4, "d", 4))
     corrected.sql("DROP CQ bill")
+    corrected.sql(END_HISTORY)
     corrected.sql(CREATE)
     snapshot = changes(corrected)
     assert told(snapshot) == ["+I a 5", "+I c 3", "+I d 4"]
@@ -105,8 +108,11 @@ def test_past_its_retention_a_cursor_is_not_found_and_the_log_begins_with_the_ta
     read(database, (1, "a", 1))
     read(database, (1, "a", 2))
     wait_for(lambda: told(changes(database)) == ["+I a 2"], "the changelog to be trimmed")
+    cursor = changes(database)[0][-1]
+    read(database, (1, "a", 3))
+    wait_for(lambda: told(changes(database)) == ["+I a 3"], "the changelog to be trimmed")
     with pytest.raises(errors.NotFoundError, match="changelog_retention"):
-        changes(database, f", since => '{changes(database)[0][-1]}'")
+        changes(database, f", since => '{cursor}'")
     database.sql("DROP DATABASE brief")
 
 
@@ -128,7 +134,8 @@ def test_a_column_called_op_does_not_hide_the_changelogs(database):
     database.sql("CREATE TABLE meter (time TIMESTAMP, op STRING TAG, kwh BIGINT)")
     database.sql(CREATE.replace("site", "op"))
     columns = database.reply("SELECT * FROM changes('daily')")["columns"]
-    assert [column["name"] for column in columns] == ["op", "time", "kwh", "op_", "cursor"]
+    names = [column["name"] for column in columns]
+    assert names == ["op", "time", "kwh", "op_", "cursor", "committed_at"]
 
 
 def test_a_subscriber_follows_through_a_crash_and_misses_nothing(tmp_path):
@@ -154,5 +161,10 @@ def test_a_subscriber_follows_through_a_crash_and_misses_nothing(tmp_path):
             read(node.database(), (1, "a", 3))
             assert next(followed) == "+U 3"
             node.database().sql("DROP CQ bill")
+            node.database().sql(CREATE)
+            read(node.database(), (1, "a", 4))
+            assert next(followed) == "+U 4"
+            node.database().sql("DROP CQ bill")
+            node.database().sql(END_HISTORY)
             with pytest.raises(errors.NotFoundError, match="dropped"):
                 next(followed)

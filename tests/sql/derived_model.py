@@ -122,7 +122,7 @@ class Subscriber:
     def catch_up(self, database):
         since = f"'{self._cursor}'" if self._cursor else "NULL"
         log = f"changes('{self.derived.name}', since => {since}, mode => '{self.mode}')"
-        for op, *row, cursor in database.sql(f"SELECT * FROM {log}"):
+        for op, *row, cursor, _ in database.sql(f"SELECT * FROM {log}"):
             self._fold(op, tuple(row))
             self._cursor = cursor
 

@@ -85,7 +85,8 @@ def tail(
         str | None, typer.Option(metavar="CURSOR", help="Go on just after this row.")
     ] = None,
     mode: Annotated[
-        Literal["retract", "upsert", "append"], typer.Option(help="How a changed row is told.")
+        Literal["retract", "upsert", "append", "adjustments"],
+        typer.Option(help="How a changed row is told. adjustments follows closed windows."),
     ] = "retract",
     style: Annotated[
         Literal["table", "csv", "json"],

@@ -143,7 +143,8 @@ class Database:
     id: int = 0
     regions: tuple[Region, ...] = ()
     """The regions, in hash order. They are made with the first table, and their ids then stay."""
-    changelog_retention_ms: int = DEFAULT_CHANGELOG_RETENTION_MS
+    changelog_retention_ms: int | None = None
+    """How long a changelog keeps a row unless its table says, or None if that was not set."""
     replicas: int = 0
     """The number of datanodes that hold each region.
 
@@ -184,7 +185,8 @@ class Database:
             time_zone=self.time_zone,
             regions=[region.to_proto() for region in self.regions],
             region_count=self.region_count,
-            changelog_retention_ms=self.changelog_retention_ms,
+            changelog_retention_ms=self.changelog_retention_ms or DEFAULT_CHANGELOG_RETENTION_MS,
+            sets_default_retention=self.changelog_retention_ms == DEFAULT_CHANGELOG_RETENTION_MS,
             replicas=self.replicas,
         )
 
@@ -197,9 +199,20 @@ class Database:
             time_zone=message.time_zone,
             regions=tuple(Region.from_proto(region) for region in message.regions),
             region_count=message.region_count,
-            changelog_retention_ms=message.changelog_retention_ms or DEFAULT_CHANGELOG_RETENTION_MS,
+            changelog_retention_ms=read_changelog_retention_ms(message),
             replicas=message.replicas,
         )
+
+
+def read_changelog_retention_ms(message: catalog_pb2.Database) -> int | None:
+    """Decodes a database's `changelog_retention`, which is None if it was not set.
+
+    The first release stored the default as if it had been set, so there 7 days count as not set.
+    """
+    is_default = message.changelog_retention_ms == DEFAULT_CHANGELOG_RETENTION_MS
+    if is_default and not message.sets_default_retention:
+        return None
+    return message.changelog_retention_ms or None
 
 
 @dataclass(frozen=True)
@@ -282,6 +295,24 @@ class Catalog:
             if (part.kind.role, part.kind.copied_table_id) == (role, copied_table_id):
                 return part
         return None
+
+    def owner_of(self, part: Table) -> Table:
+        """Returns the table that a hidden part serves."""
+        assert isinstance(part.kind, HiddenPart)
+        return self.tables[part.kind.owner_id]
+
+    def log_retention_ms(self, log: Table) -> int | None:
+        """Returns how long a changelog, or a log of adjustments, keeps a row after its commit.
+
+        None means that the row lasts until the ttl of the log's owner passes the row's own time.
+        That is so for adjustments, and for a target's changelog without a `changelog_retention`.
+        """
+        owner = self.owner_of(log)
+        if log.id != owner.changelog_id:
+            return None
+        database = self.databases[owner.database]
+        default_ms = DEFAULT_CHANGELOG_RETENTION_MS if owner.dynamic else None
+        return owner.changelog_retention_ms or database.changelog_retention_ms or default_ms
 
     def database(self, name: str) -> Database:
         """Returns the database that a statement means by this name, or raises `NotFoundError`."""

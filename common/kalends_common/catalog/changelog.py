@@ -1,8 +1,9 @@
-"""The hidden table that holds a derived table's changelog, in the same region.
+"""The hidden table that holds a derived table's changelog, in the same regions.
 
-The changelog's column `time` holds a row's position, which counts from 1 with no gap. So a
-changelog is stored, pruned, copied and trimmed like any other table, and a reader can tell at once
-whether it has missed a row.
+The changelog's column `time` holds a row's position, which in each region counts from 1 with no
+gap. So a changelog is stored, pruned, copied and trimmed like any other table, and a reader can
+tell at once whether it has missed a row. A **log** is a changelog or a target's adjustments, which
+are laid out alike.
 """
 
 import enum
@@ -18,9 +19,15 @@ OP = "op"
 COMMITTED_NS = "committed_ns"
 """The name of the column that holds when a changelog row was committed.
 
-It gives the row's age. After a restore from a backup, positions are used again, and this time tells
-a new row from the lost one that had its position.
+Where it is NULL, that time is in the next row that has one. After a restore from a backup,
+positions are used again, and this time tells a new row from the lost one that had its position.
 """
+
+OWNER_TIME = f".{TIME}"
+"""The name of the column that holds the `time` of the row that a log's row tells of."""
+
+TABLE_RETENTION = "A table's changelog_retention"
+"""How an error names that option, which needs cluster version 2."""
 
 SHARD_POSITIONS = 1 << 22
 """How many rows of a log one shard holds."""

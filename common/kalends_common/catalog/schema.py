@@ -268,6 +268,10 @@ class Table(CatalogRelation):
     """The time from which expired rows are kept for derived tables, or None if none are."""
     retention_policy: str = ""
     """The InfluxDB retention policy that wrote to the table first, or "" if none has."""
+    changelog_retention_ms: int | None = None
+    """How long the table's changelog keeps a row, or None if the table does not say."""
+    began_ns: int = 0
+    """For a changelog, when it began to log changes. It is 0 if that is not known."""
 
     @property
     def is_hidden(self) -> bool:
@@ -457,6 +461,8 @@ class Table(CatalogRelation):
             held_from=self.held_from,
             keeps_every_row=self.keeps_every_row,
             retention_policy=self.retention_policy,
+            changelog_retention_ms=self.changelog_retention_ms or 0,
+            began_ns=self.began_ns,
         )
         write_kind(self.kind, message)
         return message
@@ -484,6 +490,8 @@ class Table(CatalogRelation):
             held_from=message.held_from if message.HasField("held_from") else None,
             keeps_every_row=message.keeps_every_row,
             retention_policy=message.retention_policy,
+            changelog_retention_ms=message.changelog_retention_ms or None,
+            began_ns=message.began_ns,
         )
 
 

@@ -10,23 +10,55 @@ needlessly, but never admits a stale one, and a run that reads its source again 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import NamedTuple, Self, TypeAlias
 
 from kalends.v1 import derived_pb2
+from kalends_common.calendar import Precision
 from kalends_common.calendar.ranges import RangeMap, Ranges, TimeRange, hull
 
 MAX_WINDOWS = 1_024
 MAX_MARKS = 128
+
+_NS_PER_MS = 1_000_000
+_WEEK_MS = 7 * 86_400_000
 
 Offsets: TypeAlias = Mapping[int, int]
 """An offset in the log of each source region, by the region's id."""
 
 
 class ChangelogMark(NamedTuple):
-    """The position that a changelog had reached, and the time at which it did."""
+    """The position that a log had reached at the end of a commit, and the time at which it did."""
 
     position: int
     logged_ms: int
+    committed_ns: int = 0
+    """The commit time of the row at `position`, or 0 if the first release made the mark."""
+    latest_time: int | None = None
+    """The greatest `time` among the owner's rows that are logged up to `position`, if known."""
+
+    @property
+    def committed_by_ns(self) -> int:
+        """A time by which the row at `position` had been committed."""
+        return self.committed_ns or (self.logged_ms + 1) * _NS_PER_MS
+
+    def time_bound(self, precision: Precision) -> int:
+        """Returns a time that none of the rows logged up to `position` is later than.
+
+        Without a `latest_time`, that is a week after the mark. A window is written once it has
+        ended, and the first release kept its history for a week.
+        """
+        if self.latest_time is not None:
+            return self.latest_time
+        return (self.logged_ms + _WEEK_MS) * precision.ticks_per_ms
+
+    def to_proto(self) -> derived_pb2.Ledger.Mark:
+        return derived_pb2.Ledger.Mark(**self._asdict())
+
+    @classmethod
+    def from_proto(cls, message: derived_pb2.Ledger.Mark) -> Self:
+        latest_time = message.latest_time if message.HasField("latest_time") else None
+        return cls(message.position, message.logged_ms, message.committed_ns, latest_time)
 
 
 @dataclass(frozen=True)
@@ -103,12 +135,21 @@ class Ledger:
         """
         return max((mark.position for mark in self.marks if mark.logged_ms <= logged_ms), default=0)
 
-    def with_mark(self, mark: ChangelogMark, trimmed_before: int) -> Self:
-        """Returns a ledger with the mark added, and none of a position before `trimmed_before`.
+    def position_before(self, time: int, precision: Precision) -> int:
+        """Returns the last marked position up to which every logged row is earlier than `time`.
 
-        Past `MAX_MARKS`, the mark whose neighbours are closest in time is forgotten.
+        It is 0 if there is none.
         """
-        marks = [*(each for each in self.marks if each.position >= trimmed_before), mark]
+        earlier = takewhile(lambda mark: mark.time_bound(precision) < time, self.marks)
+        return max((mark.position for mark in earlier), default=0)
+
+    def with_mark(self, mark: ChangelogMark, trimmed_before: int) -> Self:
+        """Returns a ledger with the mark added, and without the marks of trimmed rows but the last.
+
+        That one tells a reader what was trimmed. Past `MAX_MARKS`, the mark whose neighbours are
+        closest in time is forgotten.
+        """
+        marks = [*(each for each in self.marks if each.position >= trimmed_before - 1), mark]
         if len(marks) > MAX_MARKS:
             inner = range(1, len(marks) - 1)
             del marks[min(inner, key=lambda at: marks[at + 1].logged_ms - marks[at - 1].logged_ms)]
@@ -126,14 +167,13 @@ class Ledger:
         )
         for times, offsets in self.windows:
             message.windows.add(times=times.to_proto(), source_offsets=offsets)
-        for mark in self.marks:
-            message.marks.add(position=mark.position, logged_ms=mark.logged_ms)
+        message.marks.extend(mark.to_proto() for mark in self.marks)
         return message
 
     @classmethod
     def from_proto(cls, message: derived_pb2.Ledger) -> Self:
         windows = ((TimeRange.from_proto(w.times), dict(w.source_offsets)) for w in message.windows)
-        marks = tuple(ChangelogMark(mark.position, mark.logged_ms) for mark in message.marks)
+        marks = tuple(map(ChangelogMark.from_proto, message.marks))
         return cls(
             token=message.token,
             windows=RangeMap.of(windows),

@@ -15,7 +15,13 @@ from kalends.v1.config_pb2 import AddPartsRequest, RestoreRequest
 from kalends_common.access.security import Security
 from kalends_common.calendar import Precision, Zone
 from kalends_common.catalog import names, types
-from kalends_common.catalog.catalog import DEFAULT_DATABASE, Catalog, Database, Node
+from kalends_common.catalog.catalog import (
+    DEFAULT_DATABASE,
+    Catalog,
+    Database,
+    Node,
+    read_changelog_retention_ms,
+)
 from kalends_common.catalog.continuous import ContinuousQuery
 from kalends_common.catalog.kinds import QueryTarget
 from kalends_common.catalog.schema import Column, Table
@@ -63,16 +69,20 @@ def database(message: catalog_pb2.Database, limits: Limits) -> Database:
             f"The precision {message.precision[:40]!r} is unknown. Use 'ms', 'us' or 'ns'."
         ) from None
     zone = Zone.named(message.time_zone or Database.time_zone)
-    if message.changelog_retention_ms < 0:
-        raise SemanticError("changelog_retention cannot be negative. Use a duration such as 7d.")
+    changelog_retention(message.changelog_retention_ms)
     return Database(
         message.name,
         precision,
         zone.name,
         message.region_count,
         replicas=message.replicas,
-        changelog_retention_ms=message.changelog_retention_ms or Database.changelog_retention_ms,
+        changelog_retention_ms=read_changelog_retention_ms(message),
     )
+
+
+def changelog_retention(retention_ms: int) -> None:
+    if retention_ms < 0:
+        raise SemanticError("changelog_retention cannot be negative. Use a duration such as 7d.")
 
 
 def table(message: catalog_pb2.Table, limits: Limits) -> Table:
@@ -134,6 +144,7 @@ def columns(messages: Iterable[catalog_pb2.Column]) -> list[Column]:
 
 def _table(message: catalog_pb2.Table, limits: Limits) -> Table:
     _check_types(message.columns)
+    changelog_retention(message.changelog_retention_ms)
     decoded = Table.from_proto(message)
     decoded.check(limits)
     return decoded

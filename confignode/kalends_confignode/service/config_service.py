@@ -23,7 +23,7 @@ from kalends.v1.config_pb2 import Changed
 from kalends.v1.config_state_pb2 import ConfigCommand
 from kalends_common import rpc
 from kalends_common.access.security import Security
-from kalends_common.catalog import names
+from kalends_common.catalog import changelog, names
 from kalends_common.catalog.catalog import Role
 from kalends_common.catalog.continuous import check_barrier
 from kalends_common.catalog.schema import Retention, Table
@@ -142,6 +142,9 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
     ) -> Changed:
         def prepare() -> ConfigCommand:
             database = checks.database(request.database, self._limits).to_proto()
+            with self._leader.reading_locally() as state:
+                if not state.catalog().has_reached(ClusterVersion.DECLARED_KEYS):
+                    database.sets_default_retention = False  # An older member would drop it.
             return ConfigCommand(
                 create_database=config_pb2.CreateDatabaseRequest(database=database)
             )
@@ -154,6 +157,8 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
     def CreateTable(self, request: config_pb2.CreateTableRequest, context: Context) -> Changed:
         def prepare() -> ConfigCommand:
             checks.table(request.table, self._limits)
+            if request.table.changelog_retention_ms:
+                self._require_table_retention()
             return ConfigCommand(create_table=request, live_datanodes=self._live_datanodes())
 
         return self._change(context, prepare)
@@ -184,6 +189,9 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
             with self._leader.reading_locally() as state:
                 table = state.table(request.table_id)
             replace(table, retention=Retention.from_proto(request.retention)).check(self._limits)
+            if request.ends_history or request.HasField("changelog_retention_ms"):
+                checks.changelog_retention(request.changelog_retention_ms)
+                self._require_table_retention()
             return ConfigCommand(set_retention=request)
 
         return self._change(context, prepare)
@@ -206,7 +214,9 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         def prepare() -> ConfigCommand:
             checks.dynamic_table(request, self._limits)
             live = self._live_datanodes()
-            return ConfigCommand(create_dynamic_table=request, live_datanodes=live)
+            return ConfigCommand(
+                create_dynamic_table=request, live_datanodes=live, proposed_ns=time.time_ns()
+            )
 
         return self._change(context, prepare)
 
@@ -256,7 +266,11 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
                 source_ids=description.source_ids,
                 source_offsets=description.source_offsets,
             )
-            return ConfigCommand(create_query=creation, live_datanodes=self._live_datanodes())
+            return ConfigCommand(
+                create_query=creation,
+                live_datanodes=self._live_datanodes(),
+                proposed_ns=time.time_ns(),
+            )
 
         return self._change(context, prepare)
 
@@ -351,6 +365,10 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
             )
 
         return Changed(catalog_version=self._leader.change(request_id, prepare))
+
+    def _require_table_retention(self) -> None:
+        with self._leader.reading_locally() as state:
+            state.catalog().require(ClusterVersion.DECLARED_KEYS, changelog.TABLE_RETENTION)
 
     def _live_datanodes(self) -> list[str]:
         with self._leader.reading_locally() as state:

@@ -5,9 +5,12 @@ first answer, and changes nothing.
 """
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
 from kalends.errors import Error, IncompatibleError
+from kalends.v1 import catalog_pb2, config_pb2
 from kalends.v1.config_state_pb2 import ConfigAnswer, ConfigCommand
 from kalends_common.catalog.catalog import Database, Node
 from kalends_common.catalog.continuous import Revision
@@ -16,6 +19,7 @@ from kalends_common.catalog.versions import LATEST, ClusterVersion
 from kalends_confignode.state import (
     derived,
     nodes,
+    parts,
     progress,
     queries,
     regions,
@@ -148,22 +152,23 @@ def _change(state: ConfigState, command: ConfigCommand, members: frozenset[str])
         case "create_dynamic_table":
             creation = command.create_dynamic_table
             states = Table.from_proto(creation.states) if creation.HasField("states") else None
-            derived.create_dynamic_table(state, Table.from_proto(creation.table), states, live)
+            with _noting_history(state, creation.table, command.proposed_ns):
+                derived.create_dynamic_table(state, Table.from_proto(creation.table), states, live)
         case "publish_dynamic_table":
             derived.publish_dynamic_table(state, command.publish_dynamic_table.table_id)
         case "drop_dynamic_table":
             derived.drop_dynamic_table(state, command.drop_dynamic_table.table_id)
         case "set_retention":
-            retention = Retention.from_proto(command.set_retention.retention)
-            tables.set_retention(state, command.set_retention.table_id, retention)
+            _set_retention(state, command.set_retention)
         case "drop_table":
             tables.drop_table(state, command.drop_table.table_id)
         case "change_user":
             users.change(state, command.change_user)
         case "create_query":
-            queries.create(
-                state, queries.QueryCreation.from_proto(command.create_query), members, live
-            )
+            with _noting_history(state, command.create_query.target, command.proposed_ns):
+                queries.create(
+                    state, queries.QueryCreation.from_proto(command.create_query), members, live
+                )
         case "drop_query":
             queries.drop(state, command.drop_query.cq_id)
         case "revise_query":
@@ -183,3 +188,26 @@ def _change(state: ConfigState, command: ConfigCommand, members: frozenset[str])
         case "raise_hold":
             hold = command.raise_hold
             tables.raise_hold(state, hold.table_id, hold.table_version, hold.held_from)
+
+
+@contextmanager
+def _noting_history(state: ConfigState, table: catalog_pb2.Table, now_ns: int) -> Iterator[None]:
+    """Records when the table's history began, if the rule in the block gives it a changelog."""
+    last_old_id = state.last_id
+    yield
+    owner = state.tables.in_database(table.database)[table.name]
+    parts.note_beginning(state, owner, last_old_id, now_ns)
+
+
+def _set_retention(state: ConfigState, request: config_pb2.SetRetentionRequest) -> None:
+    """Changes how long a table keeps its history, its rows, or both."""
+    table, sets_history = state.table(request.table_id), True
+    if request.ends_history:
+        parts.end_history(state, table)
+    elif request.HasField("changelog_retention_ms"):
+        retention_ms = request.changelog_retention_ms or None
+        state.put_table(replace(table, changelog_retention_ms=retention_ms))
+    else:
+        sets_history = False
+    if request.HasField("retention") or not sets_history:
+        tables.set_retention(state, table.id, Retention.from_proto(request.retention))

@@ -8,8 +8,9 @@ until the table itself is dropped. Every other part is dropped with the query th
 
 from dataclasses import replace
 
-from kalends_common.catalog import adjustments, changelog
-from kalends_common.catalog.kinds import HiddenPart, PartRole
+from kalends.errors import SemanticError
+from kalends_common.catalog import adjustments, changelog, names
+from kalends_common.catalog.kinds import BaseTable, HiddenPart, PartRole
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.versions import ClusterVersion
 from kalends_confignode.state.model import ConfigState
@@ -78,6 +79,27 @@ def update_lasting(state: ConfigState, owner: Table) -> None:
         retention = owner.retention if kind.role is PartRole.RESTATED_ROWS else part.retention
         if (kind, retention) != (part.kind, part.retention):
             state.put_table(replace(part, kind=kind, retention=retention))
+
+
+def note_beginning(state: ConfigState, owner: Table, last_old_id: int, now_ns: int) -> None:
+    """Records that the table's changelog began at `now_ns`, if its id is above `last_old_id`.
+
+    It does nothing at cluster version 1, at which an older member would not do the same.
+    """
+    is_new = owner.changelog_id > last_old_id
+    if now_ns and is_new and state.cluster_version >= ClusterVersion.DECLARED_KEYS:
+        state.put_table(replace(state.tables[owner.changelog_id], began_ns=now_ns))
+
+
+def end_history(state: ConfigState, table: Table) -> None:
+    """Drops the lasting parts of a table that no query writes, so its changes go unlogged."""
+    if not isinstance(table.kind, BaseTable):
+        raise SemanticError(
+            f"{names.quote(table.name)} is written by {names.quote(table.writer)}, so it keeps a "
+            "history. Drop that first, or set a short changelog_retention such as 1s."
+        )
+    drop_all(state, table)
+    state.put_table(replace(table, kind=BaseTable()))
 
 
 def drop_all(state: ConfigState, owner: Table) -> None:

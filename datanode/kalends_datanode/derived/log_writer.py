@@ -9,8 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from kalends_common.catalog.changelog import COMMITTED_NS
+from kalends_common.catalog.changelog import COMMITTED_NS, OWNER_TIME
 from kalends_common.writes.rows import Rows
 from kalends_datanode.derived.staging import StagedChanges
 
@@ -37,6 +38,9 @@ class LogWriter:
         rows = Rows({}, np.zeros(count, np.int32), positions, fields)
         self._next_position += count
         self._staging.last_position = self._next_position - 1
+        if OWNER_TIME in fields:
+            latest, known = pc.max(fields[OWNER_TIME]).as_py(), self._staging.latest_time
+            self._staging.latest_time = latest if known is None else max(latest, known)
         self._staging.add(rows if self._began_ns is None else stamped(rows, self._began_ns))
 
 

@@ -52,6 +52,8 @@ class StagedChanges:
 
         That row goes into no file, so that it can be given the time of the commit.
         """
+        self.latest_time: int | None = None
+        """If the table is a log, the greatest `time` of its owner's rows among those added."""
         self._named = TableVersion(id=table.schema.id, version=table.schema.version)
         self._area = area
         self._patches: list[Rows] = []
@@ -116,6 +118,8 @@ class StagedChanges:
         )
         if self.last_position is not None:
             replace.mark.position = self.last_position
+        if self.latest_time is not None:
+            replace.mark.latest_time = self.latest_time
         for rows in (*self._patches, *self._waiting):
             log_records.pack(rows.to_proto(), replace.rows.add())
         return LogRecord(table=self._named, replace=replace)

@@ -1,167 +1,259 @@
-"""Scans a derived table and its changelog on their datanode."""
+"""Finds what each region holds of a log, and scans its rows by position.
 
-import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+A row never changes once it is committed. So a reader needs a pin only to learn where the log ends
+in every region, and can read up to there afterwards, checking that no row has been trimmed.
+"""
 
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from kalends.errors import NotFoundError
-from kalends_common import engine
-from kalends_common.calendar.ranges import ALL_TIME, TimeRange
-from kalends_common.catalog import changelog, names
-from kalends_common.catalog.catalog import Catalog
-from kalends_common.catalog.changelog import Op
+from kalends.v1.derived_pb2 import ReadJournalsRequest, ReadLedgerRequest
+from kalends_common.calendar import MIN_TICKS
+from kalends_common.calendar.ranges import TimeRange
+from kalends_common.catalog import names
+from kalends_common.catalog.catalog import Region
+from kalends_common.catalog.changelog import COMMITTED_NS, OWNER_TIME, POSITION
 from kalends_common.catalog.schema import Table
-from kalends_common.columnar.arrays import as_array
-from kalends_common.plan.expressions import Ref
-from kalends_common.plan.fragments import Fragment
-from kalends_frontend.cluster.client import Cluster
-from kalends_frontend.execution import Cancellation, Scanner
-from kalends_frontend.execution.result import QueryStats
-from kalends_frontend.plan.changelog import ChangelogView
+from kalends_common.catalog.types import BIGINT, BOOLEAN, TIMESTAMP
+from kalends_common.derived.ledger import ChangelogMark, Ledger
+from kalends_common.plan.expressions import Call, Expression, Literal, Ref, conjoin
+from kalends_common.plan.fragments import Fragment, Head, HeadOrder
+from kalends_frontend.cluster.client import table_version
+from kalends_frontend.cluster.failover import calling_datanode
+from kalends_frontend.execution import Scanner
 from kalends_frontend.plan.nodes import Scan
 
-PAGE_ROWS = 16_384
-_ADDED = pa.array([Op.INSERT, Op.UPDATE_NEW])
+_TIMEOUT_S = 10.0
+_STAMP = Ref(COMMITTED_NS, BIGINT)
+_IS_STAMPED = Call("not", (Call("is null", (_STAMP,), BOOLEAN),), BOOLEAN)
 
 
 @dataclass(frozen=True)
-class ChangelogPage:
-    """Consecutive rows of a changelog, in the order of their positions."""
+class LogExtent:
+    """The positions of a log that one region holds."""
 
-    positions: pa.Array
-    ops: pa.Array
-    committed_ns: pa.Array
-    columns: list[pa.Array]
-    """The values of the table's visible columns."""
+    region: Region
+    place: int
+    """The region's place among the log's regions, which orders the rows of one commit."""
+    trimmed: int
+    """The last position that has been trimmed, or 0 if none has."""
+    marks: tuple[ChangelogMark, ...]
+    oldest_kept: int
+    """The time before which the ttl of the log's owner hides its rows in this region."""
+    has_lost_rows: bool
+    """Whether a row was trimmed that a reader would otherwise still be given."""
 
-    def __len__(self) -> int:
-        return len(self.positions)
+    @property
+    def last(self) -> int:
+        """The position of the newest row, or 0 if there has been none."""
+        return self.marks[-1].position if self.marks else 0
+
+    @property
+    def trimmed_by_ns(self) -> int:
+        """A time by which every trimmed row had been committed."""
+        return _mark_from(self.marks, self.trimmed).committed_by_ns if self.trimmed else 0
+
+    @property
+    def unexpired(self) -> list[Expression]:
+        """The conditions that keep a log's row only if its owner's ttl has not passed it."""
+        if self.oldest_kept == MIN_TICKS:
+            return []
+        operands = (Ref(OWNER_TIME, TIMESTAMP), Literal(self.oldest_kept, TIMESTAMP))
+        return [Call(">=", operands, BOOLEAN)]
+
+    def is_whole_after(self, position: int) -> bool:
+        """Returns whether a reader at this position has missed nothing."""
+        return position >= self.trimmed or not self.has_lost_rows
 
 
-class StoredChangelog:
-    """Scans a changelog and its derived table, as one version of the catalog describes them.
+@dataclass(frozen=True)
+class _Stamp:
+    """A row of a log that has the time of its commit."""
 
-    Each retry of a read makes a new one.
-    """
+    position: int
+    committed_ns: int
 
-    def __init__(
-        self, cluster: Cluster, catalog: Catalog, view: ChangelogView, cancellation: Cancellation
-    ) -> None:
-        table = catalog.tables.get(view.table.id)
-        if table is None or table.changelog_id != view.table.changelog_id:
-            raise NotFoundError(
-                f"The changelog of {names.quote(view.table.name)} has been dropped, with the "
-                "query that wrote it."
-            )
-        self.table, self.log = table, catalog.tables[table.changelog_id]
-        self.retention_ns = catalog.databases[table.database].changelog_retention_ms * 1_000_000
-        self.visible_columns = view.table.visible
-        self.cancellation = cancellation.child()
-        self._scanner = Scanner(
-            cluster,
-            catalog,
-            uuid.uuid4().hex,
-            self.cancellation,
-            dynamic_filter_wait_ms=0,
-            stats=QueryStats(),
-        )
 
-    def close(self) -> None:
-        """Ends the scans, and releases the pinned snapshot."""
-        self.cancellation.cancel()
+class StoredLog:
+    """A changelog or a target's adjustments, as the scanner's catalog describes it."""
 
-    def pin(self) -> None:
-        """Makes every later scan read the table and its changelog at one log offset."""
-        self._scanner.pin([self.table, self.log])
+    def __init__(self, scanner: Scanner, log: Table) -> None:
+        self.scanner, self.log = scanner, log
+        self.owner = scanner.catalog.owner_of(log)
+        self._database = scanner.catalog.databases[log.database]
+        self._regions = self._database.regions_of(log)
+        self._follows_ttl = scanner.catalog.log_retention_ms(log) is None
+        self._last_stamps: dict[int, tuple[TimeRange, int]] = {}
+        """By region, the latest run of rows whose commit time was looked up, with that time."""
 
-    def last_position(self) -> int:
-        """Returns the position of the changelog's newest row, or 0 if it has had none."""
-        scanner = self._scanner
-        ledger = scanner.cluster.read_ledger(scanner.catalog, self.log, scanner.pin_id)
-        return ledger.position
+    def extents(self) -> list[LogExtent]:
+        """Returns what each region holds. Under a pin, they all hold the same commits."""
+        return self._extents(range(len(self._regions)))
 
-    def table_rows(self) -> Iterator[list[pa.Array]]:
-        """Yields the table's present rows in batches, each as a list of its visible columns."""
-        return (
-            batch.columns for batch in self._scan(self.table, [*self.visible_columns], ALL_TIME[0])
-        )
+    def pages(
+        self,
+        extent: LogExtent,
+        after: int,
+        columns: Sequence[str],
+        conditions: Sequence[Expression],
+        page_rows: int,
+    ) -> Iterator[pa.Table]:
+        """Yields in order a region's rows past position `after` that meet the conditions.
 
-    def page(self, first: int, last: int) -> ChangelogPage | None:
-        """Returns the rows from position `first` to `last`.
-
-        It is None if any of them has expired or is yet to come.
+        Each page has from 1 to `page_rows` rows, with their positions, their commit times and
+        `columns`. It raises `NotFoundError` if a row has been lost to trimming.
         """
-        copies = [changelog.column_for(name) for name in self.visible_columns]
-        kept = [name for name in copies if name in self.log.by_name]
-        own = [changelog.POSITION, changelog.OP, changelog.COMMITTED_NS]
-        batches = list(self._scan(self.log, [*own, *kept], TimeRange(first, last)))
-        if sum(map(len, batches)) != last - first + 1:
-            return None
-        rows = pa.Table.from_batches(batches)
-        rows = rows.sort_by(rows.column_names[0])
-        positions, ops, committed_ns, *values = map(as_array, rows.columns)
-        found = dict(zip(kept, values, strict=True))
-        # A column that was added to the table later has never been written.
-        columns = [
-            found[name] if name in found else pa.nulls(len(rows), column.type.arrow)
-            for name, column in zip(copies, self.visible_columns.values(), strict=True)
-        ]
-        return ChangelogPage(positions, ops, committed_ns, columns)
+        if self._follows_ttl:
+            conditions = [*conditions, *extent.unexpired]
+        if not extent.is_whole_after(after):
+            raise self.too_old()
+        after, read = max(after, extent.trimmed), (POSITION, COMMITTED_NS, *columns)
+        while after < extent.last:
+            last = extent.last if conditions else min(extent.last, after + page_rows)
+            head = Head(page_rows, HeadOrder.EARLIEST) if conditions else None
+            page = self._scan(extent, TimeRange(after + 1, last), read, conditions, head)
+            page = page.sort_by(POSITION).slice(0, page_rows)
+            reached = page[POSITION][-1].as_py() if len(page) == page_rows else last
+            if reached - after != len(page) or page[COMMITTED_NS].null_count:
+                times = pa.array(self._commit_times(extent, page))
+                page = page.set_column(read.index(COMMITTED_NS), COMMITTED_NS, times)
+                # Trimming may have caused a gap, or taken the row that had a commit's time.
+                (latest,) = self._extents([extent.place])
+                if not latest.is_whole_after(after):
+                    raise self.too_old()
+                page = page.filter(page[POSITION].to_numpy() > latest.trimmed)
+            if len(page):
+                yield page
+            after = reached
 
-    def pages(self, after: int, last: int) -> Iterator[ChangelogPage]:
-        """Yields the rows past position `after` and up to `last`, or raises if any has expired."""
-        for first in range(after + 1, last + 1, PAGE_ROWS):
-            if (page := self.page(first, min(first + PAGE_ROWS - 1, last))) is None:
-                raise self.too_old()
-            yield page
+    def committed_ns(self, extent: LogExtent, position: int) -> int:
+        """Returns when the row at a position was committed, or 0 if that is no longer known."""
+        for mark in extent.marks:
+            if mark.position == position and mark.committed_ns:
+                return mark.committed_ns
+        stamp = self._next_stamp(extent, position) if position > extent.trimmed else None
+        return stamp.committed_ns if stamp else 0
+
+    def position_at(self, extent: LogExtent, committed_ns: int) -> int:
+        """Returns the position that a region had reached with the commits up to this time.
+
+        If that is among the trimmed rows and not their last, it returns 0.
+        """
+        if not extent.marks or extent.marks[-1].committed_by_ns <= committed_ns:
+            return extent.last
+        if extent.trimmed < extent.last:
+            was_committed = Call("<=", (_STAMP, Literal(committed_ns, BIGINT)), BOOLEAN)
+            stored = TimeRange(extent.trimmed + 1, extent.last)
+            rows = self._scan(
+                extent, stored, [POSITION], [was_committed], Head(1, HeadOrder.LATEST)
+            )
+            if len(rows):
+                return int(rows[POSITION].to_numpy().max())
+        return extent.trimmed if extent.trimmed_by_ns <= committed_ns else 0
 
     def too_old(self) -> NotFoundError:
-        """Returns the error for a cursor that is past the changelog's retention."""
+        """Returns the error for a reader that has missed rows which were trimmed."""
         return NotFoundError(
-            f"The cursor is older than the changelog_retention of {names.quote(self.table.name)}. "
-            "Read again without since, which begins with the whole table."
+            "Changes after the cursor are older than the changelog_retention of "
+            f"{names.quote(self.owner.name)}, and are gone. Read again without since, which begins "
+            "with the whole table."
         )
 
+    def _commit_times(self, extent: LogExtent, page: pa.Table) -> NDArray[np.int64]:
+        """Returns when each row of a sorted page was committed. Trimming may falsify that."""
+        positions = page[POSITION].to_numpy()
+        times: NDArray[np.int64] = page[COMMITTED_NS].fill_null(0).to_numpy().copy()
+        unstamped = np.flatnonzero(times == 0)
+        while len(unstamped) and (stamp := self._next_stamp(extent, int(positions[unstamped[0]]))):
+            count = positions[unstamped].searchsorted(stamp.position)
+            times[unstamped[:count]] = stamp.committed_ns
+            unstamped = unstamped[count:]
+        return times
+
+    def _next_stamp(self, extent: LogExtent, position: int) -> _Stamp | None:
+        """Returns the first row from a position on that has the time of its commit."""
+        if known := self._last_stamps.get(extent.place):
+            positions, committed_ns = known
+            if positions.first <= position <= positions.last:
+                return _Stamp(positions.last, committed_ns)
+        later, head = TimeRange(position, extent.last), Head(1, HeadOrder.EARLIEST)
+        rows = self._scan(extent, later, [POSITION, COMMITTED_NS], [_IS_STAMPED], head)
+        if not len(rows):
+            return None
+        first = rows.sort_by(POSITION).slice(0, 1).to_pylist()[0]
+        stamp = _Stamp(first[POSITION], first[COMMITTED_NS])
+        self._last_stamps[extent.place] = (TimeRange(position, stamp.position), stamp.committed_ns)
+        return stamp
+
     def _scan(
-        self, table: Table, columns: Sequence[str], times: TimeRange
-    ) -> Iterator[pa.RecordBatch]:
-        refs = tuple(Ref(f"c{n}", table.by_name[name].type) for n, name in enumerate(columns))
-        return self._scanner.open(Scan(table, refs, Fragment((times,), columns=tuple(columns))))
+        self,
+        extent: LogExtent,
+        positions: TimeRange,
+        columns: Sequence[str],
+        conditions: Sequence[Expression],
+        head: Head | None,
+    ) -> pa.Table:
+        refs = tuple(Ref(name, self.log.by_name[name].type) for name in columns)
+        fragment = Fragment(
+            (positions,), row_condition=conjoin(conditions), columns=tuple(columns), head=head
+        )
+        scan = Scan(self.log, refs, fragment, region_ids=frozenset([extent.region.id]))
+        schema = pa.schema([(ref.name, ref.type.arrow) for ref in refs])
+        # A scanner keeps each call until it is cancelled, and a long log takes many.
+        with closing(self.scanner.cancellation.child()) as cancellation:
+            scanner = replace(self.scanner, cancellation=cancellation, reports={})
+            return pa.Table.from_batches(list(scanner.open(scan)), schema)
+
+    def _extents(self, places: Sequence[int]) -> list[LogExtent]:
+        """Asks the primaries of the regions at these places, all at once."""
+        scanner, calls = self.scanner, []
+        for place in places:
+            region = self._regions[place]
+            service = scanner.cluster.derived_service(scanner.catalog, region)
+            watermarks = ReadJournalsRequest(pin_id=scanner.pin_id)
+            for table in (self.log, self.owner):
+                watermarks.parts.add(table=table_version(table), region_id=region.id)
+            marks = ReadLedgerRequest(
+                table=table_version(self.log), region_id=region.id, pin_id=scanner.pin_id
+            )
+            calls.append(
+                (
+                    service.ReadJournals.future(watermarks, timeout=_TIMEOUT_S),
+                    service.ReadLedger.future(marks, timeout=_TIMEOUT_S),
+                )
+            )
+        extents = []
+        for place, (journals_call, ledger_call) in zip(places, calls, strict=True):
+            region = self._regions[place]
+            with calling_datanode(region.primary, [region.id]):
+                of_log, of_owner = journals_call.result().journals
+                ledger = Ledger.from_proto(ledger_call.result())
+            trimmed = min(max(of_log.expired_before - 1, 0), ledger.position)
+            oldest_kept = expired_before = MIN_TICKS
+            if of_owner.HasField("expired_before"):
+                oldest_kept = of_owner.expired_before
+                expired_before = max(oldest_kept, self.owner.retention.expired_before)
+            has_lost_rows = trimmed > 0 and not self._have_expired(
+                _mark_from(ledger.marks, trimmed), expired_before
+            )
+            extents.append(
+                LogExtent(region, place, trimmed, ledger.marks, oldest_kept, has_lost_rows)
+            )
+        return extents
+
+    def _have_expired(self, mark: ChangelogMark, expired_before: int) -> bool:
+        """Returns whether the rows up to a mark have all ended by the ttl of the log's owner."""
+        if self.log.id != self.owner.changelog_id:  # Nothing else trims adjustments.
+            return True
+        return self._follows_ttl and mark.time_bound(self._database.precision) < expired_before
 
 
-def snapshot_rows(
-    stored: StoredChangelog, position: int, last: int, skipped: int
-) -> Iterator[pa.RecordBatch]:
-    """Yields the table as it was at a position of its changelog, without its first `skipped` rows.
-
-    The rows are the present table's with the later changes undone, sorted by all their columns.
-    They are therefore the same each time, so a reader can stop partway and resume days later, on
-    any frontend, though nothing was kept for it. `stored` must be pinned, and `last` must be the
-    newest position in its changelog.
-    """
-    schema = pa.schema(
-        [(f"c{n}", each.type.arrow) for n, each in enumerate(stored.visible_columns.values())]
-    )
-
-    def batches(rows: Iterable[list[pa.Array]]) -> Iterator[pa.RecordBatch]:
-        for columns in rows:
-            stored.cancellation.check()
-            yield pa.record_batch(columns, schema=schema)
-
-    def changed(*, added: bool) -> Iterator[list[pa.Array]]:
-        for page in stored.pages(position, last):
-            wanted = pc.equal(pc.is_in(page.ops, _ADDED), added)
-            yield [values.filter(wanted) for values in page.columns]
-
-    inputs = {"present": (schema, batches(stored.table_rows()))}
-    rows = "FROM present"
-    if position < last:
-        inputs["removed"] = (schema, batches(changed(added=False)))
-        inputs["added"] = (schema, batches(changed(added=True)))
-        rows = "FROM ((FROM present UNION ALL FROM removed) EXCEPT ALL FROM added)"
-    cursor = engine.EngineCursor()
-    stored.cancellation.on_cancel(cursor.interrupt)
-    return cursor.run(f"SELECT * {rows} ORDER BY ALL OFFSET {skipped}", inputs, schema)
+def _mark_from(marks: Sequence[ChangelogMark], position: int) -> ChangelogMark:
+    """Returns the first mark at or after a position that the log has reached."""
+    return next(mark for mark in marks if mark.position >= position)

@@ -1,7 +1,8 @@
-"""Follows changelogs. A subscriber only reads stored rows, so a slow one slows no writer."""
+"""Follows logs. A subscriber only reads stored rows, so a slow one slows no writer."""
 
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -20,7 +21,7 @@ _POLL_S = 0.1
 
 
 class Subscriptions:
-    """Serves a frontend's subscribers, up to `max_subscribers`, each of which polls a changelog."""
+    """Serves a frontend's subscribers, up to `max_subscribers`, each of which polls a log."""
 
     def __init__(
         self, cluster: Cluster, limits: Limits, memory: EngineMemory, check_open: Callable[[], None]
@@ -30,9 +31,16 @@ class Subscriptions:
         self._slots = threading.Semaphore(limits.max_subscribers)
 
     def follow(
-        self, table: str, since: str, mode: str, settings: Settings, cancellation: Cancellation
+        self,
+        table: str,
+        since: str,
+        mode: str,
+        settings: Settings,
+        cancellation: Cancellation,
+        *,
+        with_committed_at: bool,
     ) -> Result:
-        """Returns a table's changelog as a result that goes on until `cancellation` is cancelled.
+        """Returns a table's log as a result that goes on until `cancellation` is cancelled.
 
         `since` is a cursor's text, or "" to begin with all that the table holds. `mode` names a
         `ChangelogMode`, and "" means retract. One empty batch marks the point at which the
@@ -46,7 +54,8 @@ class Subscriptions:
 
         def begin(catalog: Catalog) -> Result:
             database = settings.principal.database(catalog, settings.database, Right.READ)
-            view = ChangelogView.of(catalog.table(database, table), mode)
+            view = ChangelogView.of(catalog, catalog.table(database, table), mode)
+            view = replace(view, has_committed_at=with_committed_at)
             reader = ChangelogReader(
                 self._cluster, view, ChangelogCursor.parse(since) if since else None, cancellation
             )

@@ -59,10 +59,11 @@ class Execution:
         switches: Switches,
         limits: Limits,
         read_changes: Callable[[Changes], Iterable[pa.RecordBatch]],
+        scan_later_changes: Callable[[Scanner, plans.Scan], Iterator[pa.RecordBatch]],
     ) -> None:
         self.scanner, self.filters = scanner, filters
         self.switches, self._limits = switches, limits
-        self._read_changes = read_changes
+        self._read_changes, self._scan_later_changes = read_changes, scan_later_changes
         self.sizes = TableSizes()
         """The sizes of the pinned tables. It is empty until `pin` is called."""
         self._filter_ids = itertools.count(1)
@@ -233,6 +234,8 @@ class Execution:
         return Spool(rows, self._limits.memory_bytes // _SPOOL_DIVISOR)
 
     def _scan(self, scan: plans.Scan) -> Iterator[pa.RecordBatch]:
+        if scan.committed_after_ns is not None:
+            return self._scan_later_changes(self.scanner, scan)
         batches = self.scanner.open(scan)
         if (threshold := scan.threshold) is not None and isinstance(threshold.key.value, Ref):
             batches = self.filters.follow_threshold(

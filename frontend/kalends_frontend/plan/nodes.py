@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -137,6 +137,8 @@ class Scan:
 
     They are the order of writing, and any tag that a stored query's source gained later.
     """
+    committed_after_ns: int | None = None
+    """If the table is a changelog: the scan reads only the commits that are later than this."""
 
     @cached_property
     def stored(self) -> Mapping[Ref, Ref]:
@@ -163,14 +165,15 @@ class Values:
 
 @dataclass(frozen=True, eq=False)
 class Changes(Values):
-    """Reads a derived table's changelog: `FROM changes('bills', since => ...)`.
+    """Reads a table's log in commit order: `FROM changes('bills')` or `adjustments('bills')`.
 
-    It subclasses `Values` so that the planner pushes nothing into it. The inherited `rows` is
-    empty.
+    It subclasses `Values` so that the planner moves no work into it. The inherited `rows` is empty.
     """
 
     view: ChangelogView
     since: ChangelogCursor | None
+    conditions: tuple[Expression, ...] = ()
+    """Conditions on the stored log's columns. Rows that fail them may be left out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -378,6 +381,17 @@ class Join:
     kind: JoinKind
     condition: Expression | None = None
     build_keys: tuple[BuildKey, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Exclusion(Join):
+    """An anti join in which a left row can match only an equal row on the right.
+
+    So a condition on the left rows may be tested on the right ones too.
+    """
+
+    copies: Mapping[Ref, Ref] = field(default_factory=dict)
+    """Maps each left column to the right one that has the same value in a match."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from kalends_common.access.principal import Principal
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.limits import Limits
 from kalends_common.writes.fingerprint import Fingerprint
+from kalends_frontend.changelogs.as_of import scan_later_changes
 from kalends_frontend.changelogs.reader import ChangelogReader
 from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.execution import Cancellation, Execution, Scanner, clock
@@ -113,8 +114,9 @@ class Request:
             self.settings.switches,
             self.limits,
             lambda leaf: ChangelogReader(
-                self.cluster, leaf.view, leaf.since, cancellation
+                self.cluster, leaf.view, leaf.since, cancellation, leaf.conditions, self.stats
             ).catch_up(),
+            scan_later_changes,
         )
 
 

@@ -166,12 +166,13 @@ class FunctionCall:
 
 @dataclass(frozen=True, slots=True)
 class Changes:
-    """A changelog in FROM: `changes('table', since => cursor, mode => 'upsert')`."""
+    """A log in FROM: `changes('table', since => c, mode => 'upsert')` or `adjustments('table')`."""
 
     at: int
     table: Node
     since: Node | None = None
     mode: Node | None = None
+    is_adjustments: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -213,6 +214,15 @@ class TableName:
 
 
 @dataclass(frozen=True)
+class TableAsOf:
+    """A table as it stood earlier: `monthly FOR SYSTEM_TIME AS OF instant`."""
+
+    at: int
+    table: TableName
+    instant: Node
+
+
+@dataclass(frozen=True)
 class Values:
     """Rows that are written out: `VALUES (1, 'a'), (2, 'b')`."""
 
@@ -235,7 +245,7 @@ class SetOperation:
 class Relation:
     """One entry of FROM, `source AS alias (a, b)`, or of WITH, `alias (a, b) AS (source)`."""
 
-    source: TableName | FunctionCall | Changes | Select | Values | SetOperation
+    source: TableName | TableAsOf | FunctionCall | Changes | Select | Values | SetOperation
     alias: str | None = None
     column_aliases: tuple[str, ...] = ()
     is_materialized: bool = True

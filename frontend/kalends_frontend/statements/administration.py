@@ -71,8 +71,12 @@ def set_(context: Context, statement: syntax.Set) -> None:
 def _regions_and_tables(
     context: Context, name: syntax.TableName | None
 ) -> tuple[Sequence[Region], list[int]]:
-    """Returns a table's regions and id or, with no name, the database's regions and no ids."""
+    """Returns a table's regions, and its id with those of its hidden parts.
+
+    With no name, it returns the database's regions and no ids.
+    """
     if name is None:
         return context.database.regions, []
     table = context.table(name)
-    return context.catalog.databases[table.database].regions_of(table), [table.id]
+    ids = [each.id for each in (table, *context.catalog.parts_of(table))]
+    return context.catalog.databases[table.database].regions_of(table), ids

@@ -60,10 +60,16 @@ class _Explainer:
 
     def _heading(self, plan: Plan) -> str:
         match plan:
+            case Scan(committed_after_ns=int(after_ns)):
+                after = self._calendar.format(self._calendar.from_nanos(after_ns // 1000 * 1000))
+                return f"Scan the changes of {plan.table.name} after {after}"
             case Scan():
                 return f"Scan {plan.table.name}"
             case Changes(view=view):
-                return f"Changes of {view.table.name}: {view.mode.value}"
+                self._label(dict(zip(plan.outputs, view.types, strict=True)))
+                where = _listed(map(self._text, plan.conditions), " and ")
+                heading = f"Changes of {view.table.name}: {view.mode.value}"
+                return f"{heading}, rows where {where}" if where else heading
             case plans.Mention(named=named, columns=theirs):
                 labels = self._label({ref: self._text(each) for ref, each in theirs.items()})
                 return f"Rows of {named.name}: {labels}"

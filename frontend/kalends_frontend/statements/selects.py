@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import chain, islice
 
+from kalends_common.catalog import names
 from kalends_frontend.derived.dynamic.status import statement_for
 from kalends_frontend.execution import Execution
 from kalends_frontend.execution.result import Result, ResultColumn
@@ -55,6 +56,9 @@ def show_create_table(
     table = context.table(statement.table)
     if table.dynamic:
         text = statement_for(table, context)
+        if table.changelog_retention_ms:
+            option = definitions.changelog_retention_option(table.changelog_retention_ms)
+            text += f";\nALTER TABLE {names.quote(table.name)} SET ({option})"
     else:
         text = definitions.statement_for(table, context.calendar)
     return _run_own_query(request, context, "SELECT $1 AS statement", text)

@@ -11,7 +11,13 @@ from typing import Any, NamedTuple, TypeAlias
 from kalends.errors import OutOfRangeError
 from kalends.v1 import config_pb2, datanode_pb2, frontend_pb2
 from kalends_common.calendar import MAX_TICKS, Duration, Precision
-from kalends_common.catalog.catalog import Catalog, Database, Node, Region
+from kalends_common.catalog.catalog import (
+    DEFAULT_CHANGELOG_RETENTION_MS,
+    Catalog,
+    Database,
+    Node,
+    Region,
+)
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.types import BIGINT, BOOLEAN, STRING, TIMESTAMP, Type
 from kalends_common.catalog.users import EVERY_DATABASE
@@ -114,7 +120,8 @@ def _nodes(cluster: Cluster, context: Context) -> _Rows:
 )
 def _databases(cluster: Cluster, context: Context) -> _Rows:
     for each in cluster.member.refresh().databases.values():
-        retention = Duration(ticks=each.changelog_retention_ms).format(Precision.MS)
+        retention_ms = each.changelog_retention_ms or DEFAULT_CHANGELOG_RETENTION_MS
+        retention = Duration(ticks=retention_ms).format(Precision.MS)
         yield (
             each.name,
             each.precision.value,

@@ -14,6 +14,7 @@ import pyarrow as pa
 from kalends.v1.storage_pb2 import FileEntry, LogRecord
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Precision
 from kalends_common.calendar.ranges import Ranges, TimeRange, clip, joined
+from kalends_common.catalog.changelog import COMMITTED_NS
 from kalends_common.catalog.schema import WRITE_ORDER, Table
 from kalends_common.derived.journals import CountedRanges
 from kalends_common.derived.ledger import ChangelogMark, Ledger
@@ -132,7 +133,7 @@ class TableStore:
             entry = replace(change, offset=record.offset, expired_before=lost_before, level=0)
             self.journal = self.journal.after(entry)
         if record.HasField("replace"):
-            self.ledger = self._ledger_after(record.replace)
+            self.ledger = self._ledger_after(record.replace, batches)
         if deletions:
             self._delete(deletions)
         staged = [self.file(entry, record.offset) for entry in record.replace.files]
@@ -235,14 +236,14 @@ class TableStore:
         ]
         return JournalEntry.union(entries, MAX_RANGES, MAX_SERIES) if entries else None
 
-    def _ledger_after(self, change: LogRecord.Replace) -> Ledger:
+    def _ledger_after(self, change: LogRecord.Replace, batches: Sequence[WriteBatch]) -> Ledger:
         windows = joined([TimeRange.from_proto(window) for window in change.windows])
         ledger = self.ledger.of_writer(change.token)
         ledger = ledger.with_windows(windows, dict(change.source_offsets))
         if change.HasField("checkpoint"):
             ledger = ledger.with_checkpoint(change.checkpoint)
         if change.HasField("mark"):
-            mark = ChangelogMark(change.mark.position, change.mark.logged_ms)
+            mark = self._completed(ChangelogMark.from_proto(change.mark), batches)
             ledger = ledger.with_mark(mark, trimmed_before=self.watermarks.logged_before)
         if change.HasField("closed"):
             ledger = replace(ledger, closed=tuple(map(TimeRange.from_proto, change.closed.times)))
@@ -252,6 +253,15 @@ class TableStore:
             committed_ns=change.committed_ns or ledger.committed_ns,
             region_commits=dict(change.region_commits),
         )
+
+    def _completed(self, mark: ChangelogMark, batches: Sequence[WriteBatch]) -> ChangelogMark:
+        """Returns a commit's mark as the ledger keeps it. `batches` are the record's log rows."""
+        if batches:
+            mark = mark._replace(committed_ns=batches[-1].fields[COMMITTED_NS][0].as_py())
+        if self.ledger.marks:
+            bounds = (each.time_bound(self._precision) for each in (self.ledger.marks[-1], mark))
+            mark = mark._replace(latest_time=max(bounds))
+        return mark
 
     def _write(
         self,

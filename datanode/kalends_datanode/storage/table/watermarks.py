@@ -163,8 +163,8 @@ class Watermarks:
         can_reopen = catalog.has_reached(ClusterVersion.DECLARED_KEYS) and _follows_a_ttl(table)
         cutoff = _ttl_cutoff(table.retention, database, clock)
         self.writable_from, self._reopen_at = cutoff.hidden_before, cutoff.expired_before
-        if ledger.marks:  # Only a changelog has marks. Its times are positions.
-            last_trimmed = ledger.position_at(clock.vouched_ms - database.changelog_retention_ms)
+        if ledger.marks:  # Only a log has marks. Its times are positions.
+            last_trimmed = _last_outdated_position(table, ledger, catalog, clock)
             cutoff = _Cutoff(last_trimmed + 1, last_trimmed + 1)
         if self._retention != table.retention:
             earlier = _earlier_cutoff(self._retention, table.retention, database, clock)
@@ -310,6 +310,17 @@ def _follows_a_ttl(table: Table) -> bool:
     Of the hidden parts, only the restated rows have a ttl, which is their owner's.
     """
     return not isinstance(table.kind, HiddenPart) or table.kind.role is PartRole.RESTATED_ROWS
+
+
+def _last_outdated_position(
+    log: Table, ledger: Ledger, catalog: Catalog, clock: ClockReading
+) -> int:
+    """Returns a position up to which a log need keep no row, by the time that the region trusts."""
+    if (retention_ms := catalog.log_retention_ms(log)) is not None:
+        return ledger.position_at(clock.vouched_ms - retention_ms)
+    database, owner = catalog.databases[log.database], catalog.owner_of(log)
+    cutoff = _ttl_cutoff(owner.retention, database, clock)
+    return ledger.position_before(cutoff.expired_before, database.precision)
 
 
 def _ttl_cutoff(retention: Retention, database: Database, clock: ClockReading) -> _Cutoff:

@@ -99,7 +99,12 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
         if not context.add_callback(cancellation.cancel):
             return
         changes = self._subscriptions.follow(
-            request.table, request.since, request.mode, settings, cancellation
+            request.table,
+            request.since,
+            request.mode,
+            settings,
+            cancellation,
+            with_committed_at=request.with_committed_at,
         )
         no_rows = results.arrow_schema(changes).empty_table()
         # A subscriber may be slow. It is cut off only for the memory that a snapshot's sort holds.

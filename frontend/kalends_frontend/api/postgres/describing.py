@@ -105,6 +105,8 @@ class _Inference:
                 yield from ((node, wire_types.INT8.oid) for node in (part.limit, part.offset))
             case syntax.Bucketing(range=(start, end)):
                 yield from ((node, wire_types.TIMESTAMPTZ.oid) for node in (start, end))
+            case syntax.TableAsOf(instant=instant):
+                yield instant, wire_types.TIMESTAMPTZ.oid
             case syntax.Insert(table, names, syntax.Values(_, rows)):
                 types = self._tables.get(table, {})
                 listed = [name.name.casefold() for name in names] or types

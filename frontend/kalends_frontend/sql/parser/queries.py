@@ -23,8 +23,11 @@ _JOIN_KINDS: dict[tuple[str, ...], str] = {
     ("ASOF", "LEFT", "OUTER", "JOIN"): "ASOF LEFT",
 }
 
+_AS_OF = ("FOR", "SYSTEM_TIME")
+
 _NOT_ALIASES = (
     *_JOIN_KINDS,
+    _AS_OF,
     ("FILL", "("),
     ("FETCH", "FIRST"),
     ("FETCH", "NEXT"),
@@ -33,7 +36,8 @@ _NOT_ALIASES = (
 )
 """The phrases whose first word is not taken for an alias, as `FILL` in `FROM m FILL(0)` is not."""
 
-_CHANGES_OPTIONS = ("SINCE", "MODE")
+_LOG_OPTIONS = {"CHANGES": ("SINCE", "MODE"), "ADJUSTMENTS": ("SINCE",)}
+"""The named arguments of each function that reads a log."""
 
 
 class QueryParser(ExpressionParser):
@@ -214,15 +218,15 @@ class QueryParser(ExpressionParser):
                 source = replace(source, using=self.in_brackets(lambda: self.several(self.column)))
 
     def _relation(self) -> Relation | Join:
-        source: syntax.TableName | syntax.FunctionCall | syntax.Changes | Select
+        source: syntax.TableName | syntax.TableAsOf | syntax.FunctionCall | syntax.Changes | Select
         if self._sees_bracketed_query():
             source = self.subquery()
         elif self.sees("("):
             self.descend()
             return self.in_brackets(self._from)
-        elif self.sees("CHANGES", "("):
-            at = self.advance().at
-            source = self.in_brackets(lambda: self._changes(at))
+        elif self.token.key in _LOG_OPTIONS and self.peek().key == "(":
+            function = self.advance()
+            source = self.in_brackets(lambda: self._changes(function.at, function.key))
         elif self.sees_name() and self.peek().key == "(":
             source = self.call()
         elif self.token.kind is TokenKind.STRING:
@@ -230,16 +234,28 @@ class QueryParser(ExpressionParser):
         else:
             source = self.table_name()
         alias = self._alias()
+        if self.sees(*_AS_OF):  # The standard puts the alias after it, and some dialects before.
+            if not isinstance(source, syntax.TableName):
+                self.refuse(SemanticError("FOR SYSTEM_TIME must follow a table's name. Move it."))
+            self.expect(*_AS_OF, "AS", "OF")
+            source = syntax.TableAsOf(source.at, source, self.expression())
+            alias = alias or self._alias()
         return Relation(source, alias, self._column_aliases() if alias else ())
 
-    def _changes(self, at: int) -> syntax.Changes:
+    def _changes(self, at: int, function: str) -> syntax.Changes:
         table, named = self.expression(), dict[str, syntax.Node]()
-        while len(named) < len(_CHANGES_OPTIONS) and self.accept(","):
-            name = self.one_of(*(each for each in _CHANGES_OPTIONS if each not in named))
+        while len(named) < len(_LOG_OPTIONS[function]) and self.accept(","):
+            name, *others = (each for each in _LOG_OPTIONS[function] if each not in named)
+            if others:
+                name = self.one_of(name, *others)
+            else:
+                self.expect(name)
             if not self.accept("=", ">"):
                 self.fail("=>")
             named[name] = self.expression()
-        return syntax.Changes(at, table, named.get("SINCE"), named.get("MODE"))
+        return syntax.Changes(
+            at, table, named.get("SINCE"), named.get("MODE"), function == "ADJUSTMENTS"
+        )
 
     def _sees_bracketed_query(self) -> bool:
         """Tells a query, `((SELECT ...) UNION ...)`, from a join, `((SELECT ...) a JOIN ...)`."""

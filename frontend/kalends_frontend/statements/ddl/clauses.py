@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from kalends.errors import AlreadyExistsError, NotFoundError, SemanticError
+from kalends_common.calendar import Precision, parse_duration
 from kalends_common.catalog import names
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.sql.syntax import Option
@@ -24,6 +25,16 @@ def read_options(
                 raise SemanticError(f"The option {option.name} is given twice. Remove one.")
             values[option.name] = readers[option.name](option.text)
     return values
+
+
+def changelog_retention_ms(text: str) -> int | None:
+    """Parses the value of the option `changelog_retention`. NULL gives None, for not set."""
+    if text.upper() == "NULL":
+        return None
+    duration = parse_duration(text, Precision.MS)
+    if not (duration.is_fixed and duration.is_positive):
+        raise SemanticError(f"{text!r} is not a positive, fixed duration. Use one such as 30d.")
+    return duration.ticks
 
 
 def if_not_exists(is_given: bool) -> AbstractContextManager[None]:

@@ -2,14 +2,19 @@
 
 from kalends.errors import AlreadyExistsError, SemanticError
 from kalends.v1 import config_pb2
-from kalends_common.calendar import Precision, Zone, parse_duration
+from kalends_common.calendar import Precision, Zone
 from kalends_common.catalog import names
-from kalends_common.catalog.catalog import DEFAULT_CHANGELOG_RETENTION_MS, Database, Role
+from kalends_common.catalog.catalog import Database, Role
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.sql.binder.context import SYSTEM_SCHEMAS
-from kalends_frontend.statements.ddl.clauses import if_exists, if_not_exists, read_options
+from kalends_frontend.statements.ddl.clauses import (
+    changelog_retention_ms,
+    if_exists,
+    if_not_exists,
+    read_options,
+)
 
 _MAX_COUNT_DIGITS = 19
 
@@ -20,7 +25,7 @@ def create(request: Request, context: Context, statement: syntax.CreateDatabase)
         "time_zone": lambda text: Zone.named(text).name,
         "regions": _count,
         "replicas": _count,
-        "changelog_retention": _changelog_retention,
+        "changelog_retention": changelog_retention_ms,
     }
     options = read_options(context, statement.options, readers)
     regions = options.get("regions", 0)
@@ -31,14 +36,13 @@ def create(request: Request, context: Context, statement: syntax.CreateDatabase)
     precision, zone = options.get("precision", Precision.NS), options.get("time_zone", "UTC")
     replicas = options.get("replicas", 0)
     _check_replicas(request, replicas)
-    retention_ms = options.get("changelog_retention", DEFAULT_CHANGELOG_RETENTION_MS)
     database = Database(
         statement.name,
         precision,
         zone,
         regions,
         replicas=replicas,
-        changelog_retention_ms=retention_ms,
+        changelog_retention_ms=options.get("changelog_retention"),
     ).to_proto()
     with if_not_exists(statement.if_not_exists):
         if found := names.match(statement.name, context.catalog.databases):
@@ -78,10 +82,3 @@ def _check_replicas(request: Request, replicas: int) -> None:
             f"{replicas} replicas need as many datanodes, and the cluster has {datanodes}. "
             "Ask for fewer, or start more with `kalends datanode`."
         )
-
-
-def _changelog_retention(text: str) -> int:
-    duration = parse_duration(text, Precision.MS)
-    if not (duration.is_fixed and duration.is_positive):
-        raise SemanticError(f"{text!r} is not a positive, fixed duration. Use one such as 30d.")
-    return duration.ticks

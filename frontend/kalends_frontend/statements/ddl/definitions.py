@@ -5,7 +5,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from kalends.errors import SemanticError
-from kalends_common.calendar import Calendar, Duration
+from kalends_common.calendar import Calendar, Duration, Precision
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.types import TIMESTAMP
@@ -74,8 +74,15 @@ def statement_for(table: Table, calendar: Calendar) -> str:
         options.append(f"ttl = {table.retention.ttl.format(calendar.precision)}")
     if table.shard_key:
         options.append(f"shard_key = {quote_string(','.join(table.shard_key))}")
+    if table.changelog_retention_ms:
+        options.append(changelog_retention_option(table.changelog_retention_ms))
     text = "CREATE TABLE {} (\n  {}\n)".format(names.quote(table.name), ",\n  ".join(elements))
     return f"{text} WITH ({', '.join(options)})" if options else text
+
+
+def changelog_retention_option(retention_ms: int) -> str:
+    """Returns the option as WITH and SET take it, such as `changelog_retention = 30d`."""
+    return f"changelog_retention = {Duration(ticks=retention_ms).format(Precision.MS)}"
 
 
 def _key_names(context: Context, key: syntax.PrimaryKey, columns: list[Column]) -> set[str]:

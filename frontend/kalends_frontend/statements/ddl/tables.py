@@ -5,9 +5,10 @@ from dataclasses import replace
 from kalends.errors import AlreadyExistsError, SemanticError
 from kalends.v1 import config_pb2
 from kalends_common.calendar import Duration, Precision, parse_duration
-from kalends_common.catalog import names
+from kalends_common.catalog import changelog, names
 from kalends_common.catalog.schema import Retention, Table, default_shard_duration
 from kalends_common.catalog.users import Right
+from kalends_common.catalog.versions import ClusterVersion
 from kalends_frontend.derived.continuous import stored
 from kalends_frontend.ingest.delivery.writer import check_writable
 from kalends_frontend.ingest.schema import declared_keys, evolution
@@ -15,7 +16,12 @@ from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.statements.ddl import definitions
-from kalends_frontend.statements.ddl.clauses import if_exists, if_not_exists, read_options
+from kalends_frontend.statements.ddl.clauses import (
+    changelog_retention_ms,
+    if_exists,
+    if_not_exists,
+    read_options,
+)
 from kalends_frontend.statements.ddl.continuous_queries import warn_of_joined_ttl, warn_of_short_ttl
 
 
@@ -28,9 +34,11 @@ def create(request: Request, context: Context, statement: syntax.CreateTable) ->
         "shard_duration": lambda text: _shard_duration(text, precision),
         "shard_key": lambda text: _shard_key(text, known),
         "ttl": lambda text: _ttl(text, precision),
+        "changelog_retention": changelog_retention_ms,
     }
     table = Table(database.name, statement.table.name, columns, default_shard_duration(precision))
     options = read_options(context, statement.options, readers)
+    options["changelog_retention_ms"] = options.pop("changelog_retention", None)
     table = replace(table, retention=Retention(options.pop("ttl", Duration())), **options)
     if statement.primary_key is None:
         table = replace(table, keeps_every_row=declared_keys.is_ambiguous(columns))
@@ -42,6 +50,8 @@ def create(request: Request, context: Context, statement: syntax.CreateTable) ->
                 f"The table {names.quote(found.name)} exists. Choose another name, or drop it."
             )
         declared_keys.check_version(context.catalog, table)
+        if table.changelog_retention_ms:
+            context.catalog.require(ClusterVersion.DECLARED_KEYS, changelog.TABLE_RETENTION)
         change = config_pb2.CreateTableRequest(table=table.to_proto())
         request.cluster.change(lambda stub: stub.CreateTable, change)
         context.warnings += declared_keys.creation_warnings(table)
@@ -71,19 +81,29 @@ def add_column(request: Request, context: Context, statement: syntax.AddColumn) 
 
 
 def set_options(request: Request, context: Context, statement: syntax.SetOptions) -> None:
-    """Changes a table's ttl. A longer ttl does not bring back rows that have already expired."""
+    """Changes a table's ttl or its changelog_retention. A longer one brings nothing back."""
     table = context.table(statement.table)
-    if table.dynamic:
-        check_writable(table)
     calendar = context.catalog.databases[table.database].calendar
-    readers = {"ttl": lambda text: _ttl(text, calendar.precision)}
-    ttl = read_options(context, statement.options, readers)["ttl"]
-    now = request.services.writer.clock() * calendar.precision.ticks_per_ms
-    retention = Retention(ttl, table.retention.oldest_kept(calendar, now))
-    table = replace(table, retention=retention)
-    with context.at(statement.options[0].at):
-        table.check(request.limits)
-    change = config_pb2.SetRetentionRequest(table_id=table.id, retention=retention.to_proto())
+    readers = {
+        "ttl": lambda text: _ttl(text, calendar.precision),
+        "changelog_retention": _changelog_retention_or_end,
+    }
+    options = read_options(context, statement.options, readers)
+    change = config_pb2.SetRetentionRequest(table_id=table.id)
+    if "changelog_retention" in options:
+        context.catalog.require(ClusterVersion.DECLARED_KEYS, changelog.TABLE_RETENTION)
+        if options["changelog_retention"] == 0:
+            change.ends_history = True
+        else:
+            change.changelog_retention_ms = options["changelog_retention"] or 0
+    if (ttl := options.get("ttl")) is not None:
+        if table.dynamic:
+            check_writable(table)
+        now = request.services.writer.clock() * calendar.precision.ticks_per_ms
+        table = replace(table, retention=Retention(ttl, table.retention.oldest_kept(calendar, now)))
+        with context.at(statement.options[0].at):
+            table.check(request.limits)
+        change.retention.CopyFrom(table.retention.to_proto())
     request.cluster.change(lambda stub: stub.SetRetention, change)
     if not ttl:
         return
@@ -111,6 +131,13 @@ def _ttl(text: str, precision: Precision) -> Duration:
     if not (ttl := parse_duration(text, precision)).is_positive:
         raise SemanticError(f"A ttl must be positive, not {text}. For none, use NULL.")
     return ttl
+
+
+def _changelog_retention_or_end(text: str) -> int | None:
+    """Parses ALTER TABLE's `changelog_retention`, where 0 ends the table's history."""
+    if text.upper() != "NULL" and not parse_duration(text, Precision.MS):
+        return 0
+    return changelog_retention_ms(text)
 
 
 def _shard_duration(text: str, precision: Precision) -> int:

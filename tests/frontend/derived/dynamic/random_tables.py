@@ -170,14 +170,14 @@ def play(database, seed, *, tables=6, rounds=3, given=(), form="tags"):
 
 def _check_changelog(database, name, key, what):
     rows, folded = _bag(database, f"SELECT * FROM {name}"), Counter()
-    for op, *row, _ in database.sql(f"SELECT * FROM changes('{name}')"):
+    for op, *row, _, _ in database.sql(f"SELECT * FROM changes('{name}')"):
         folded[_text(row)] += 1 if op[0] == "+" else -1
         assert folded[_text(row)] >= 0, what
     assert +folded == rows, what
     if key is not None:
         latest, width = {}, len(key.split(", "))
         for row in database.sql(f"SELECT {key}, * FROM changes('{name}', mode => 'upsert')"):
-            latest[_text(row[:width])] = _text(row[width + 1 : -1]) if row[width] != "-D" else None
+            latest[_text(row[:width])] = _text(row[width + 1 : -2]) if row[width] != "-D" else None
         assert Counter(filter(None, latest.values())) == rows, what
 
 

@@ -192,6 +192,8 @@ class _Compiler:
                 )
             case syntax.SetOperation():
                 return self._combined(node, outer)
+            case syntax.Changes() | syntax.TableAsOf():
+                raise SemanticError("A query of pg_catalog cannot read history. Read it apart.")
         assert isinstance(node, Select)
         return self.select(node, outer)
 

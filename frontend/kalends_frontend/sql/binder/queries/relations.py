@@ -13,7 +13,7 @@ from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder.coercion import unify
 from kalends_frontend.sql.binder.context import Context
 from kalends_frontend.sql.binder.expressions.binder import ExpressionBinder
-from kalends_frontend.sql.binder.queries import sources
+from kalends_frontend.sql.binder.queries import history, sources
 from kalends_frontend.sql.binder.queries.asof import bind_asof
 from kalends_frontend.sql.binder.queries.environment import QueryEnvironment
 from kalends_frontend.sql.binder.queries.subqueries import SubqueryCollector
@@ -46,6 +46,8 @@ def bind_from(
     query, name = _relation(environment, source), source.alias
     if isinstance(source.source, syntax.TableName | syntax.FunctionCall):
         name = name or source.source.name
+    elif isinstance(source.source, syntax.TableAsOf):
+        name = name or source.source.table.name
     return query.plan, Scope.of(query.columns, name, environment.outer)
 
 
@@ -59,7 +61,12 @@ def _relation(environment: QueryEnvironment, relation: syntax.Relation) -> Query
         case syntax.Values():
             query = sources.bind_values(context, source)
         case syntax.Changes():
-            query = sources.bind_changes(context, source)
+            query = history.bind_changes(context, source)
+        case syntax.TableAsOf(at, table):
+            if table.database is None and names.match(table.name, environment.named):
+                with context.at(at):
+                    raise SemanticError("A query of WITH has no history. Put AS OF inside it.")
+            query = history.bind_table_as_of(context, source)
         case syntax.FunctionCall():
             query = sources.bind_table_function(context, source)
         case syntax.TableName(_, name, None) if found := names.match(name, environment.named):

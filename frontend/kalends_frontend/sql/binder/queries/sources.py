@@ -1,4 +1,4 @@
-"""The leaves of FROM: a table, a system table, VALUES, `cq_schedule` or `changes`."""
+"""The leaves of FROM: a table, a system table, VALUES or `cq_schedule`."""
 
 from dataclasses import replace
 
@@ -8,11 +8,10 @@ from kalends.errors import NotFoundError, SemanticError
 from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import WRITE_ORDER
-from kalends_common.catalog.types import BOOLEAN, NULL, STRING
+from kalends_common.catalog.types import BOOLEAN, NULL
 from kalends_common.plan.expressions import UNTYPED
 from kalends_common.plan.fragments import Fragment
-from kalends_frontend.plan.changelog import ChangelogCursor, ChangelogView
-from kalends_frontend.plan.nodes import Changes, OutputColumn, Query, Scan, Values
+from kalends_frontend.plan.nodes import OutputColumn, Query, Scan, Values
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder.coercion import unify
 from kalends_frontend.sql.binder.context import Context, VirtualTable
@@ -108,25 +107,6 @@ def bind_table_function(context: Context, call: syntax.FunctionCall) -> Query:
         )
     context.is_repeatable = False
     return _values(context, schedule)
-
-
-def bind_changes(context: Context, call: syntax.Changes) -> Query:
-    """Binds `changes(...)`, which reads a derived table's changelog."""
-    binder = ExpressionBinder(context)
-    with context.at(call.at):
-        if context.virtual_tables is None:
-            raise SemanticError("A derived table cannot read a changelog. Read its table instead.")
-        name = binder.text(call.table, "The table's name")
-        mode = binder.text(call.mode, "The mode") if call.mode else ""
-        since = binder.constant(call.since, STRING, "since") if call.since else None
-        view = ChangelogView.of(context.table(syntax.TableName(call.at, name)), mode)
-        cursor = ChangelogCursor.parse(str(since)) if since else None
-    context.is_repeatable = False
-    columns = tuple(
-        OutputColumn(name, context.new_ref(type_)) for name, type_ in view.types.items()
-    )
-    no_rows = pa.table({name: pa.nulls(0, type_.arrow) for name, type_ in view.types.items()})
-    return Query(Changes(tuple(column.ref for column in columns), no_rows, view, cursor), columns)
 
 
 def _values(context: Context, table: VirtualTable) -> Query:
