@@ -29,7 +29,7 @@ from kalends_datanode.storage.rows import deletions
 from kalends_datanode.storage.table import compaction
 from tests.crashable_disk import CrashableDisk, CrashError
 from tests.datanode.rig import REGION, ROLLUP, Rig, scope_requests
-from tests.datanode.test_derived import commit, journal, log_of
+from tests.datanode.test_derived import commit, journal, ledger, log_of
 
 Scope = CommitRequest.Scope
 TAGS = (Column("site", STRING, is_tag=True), Column("kind", STRING, is_tag=True))
@@ -247,7 +247,8 @@ def test_a_restated_row_expires_with_the_row_that_it_restates(tmp_path):
         rig.now_ms += 2_000
         target.commit(rig, Scope.ADJUST, [(time, 9)])
         target.commit(rig, Scope.REOPEN)
-        assert (rig.scan(target.restated), target.adjustments(rig)) == ([], [(time, 2)])
+        assert rig.scan(target.table) == rig.scan(target.restated) == []
+        assert ledger(rig, target.log).position == 1
 
 
 def test_a_malformed_scope_is_refused(tmp_path):
