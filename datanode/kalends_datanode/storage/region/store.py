@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from kalends.errors import Error
 from kalends.v1 import datanode_pb2
@@ -41,6 +42,13 @@ from kalends_datanode.storage.table.snapshots import TableSnapshot
 from kalends_datanode.storage.table.store import TableStore
 from kalends_datanode.storage.wal import log_records
 from kalends_datanode.storage.wal.quorum import Quorum
+
+
+class ChangedTables(NamedTuple):
+    """Some of a region's tables as they were after the log record at `offset`, by table id."""
+
+    offset: int
+    snapshots: dict[int, TableSnapshot]
 
 
 class RegionStore:
@@ -83,6 +91,8 @@ class RegionStore:
         self._dropped: list[TableStore] = []
         self._requests = recovered.requests
         self._offset = self.checkpoint.offset
+        self._last_offsets = dict.fromkeys(self._tables, self._offset)
+        """By table id, in ascending order: a log offset after which the table has no record."""
         self._append_lock = threading.Lock()
         self._view_lock = threading.Lock()
         for offset, changes in recovered.unapplied:
@@ -221,6 +231,20 @@ class RegionStore:
                 self.log.sync(self._log_expiry(unlogged))
             yield snapshots
 
+    def changed_since(self, offset: int) -> ChangedTables:
+        """Returns the tables that may have a record after a log offset, and looks at no others.
+
+        No file is kept on disk for the snapshots, so they are not for scanning.
+        """
+        snapshots: dict[int, TableSnapshot] = {}
+        with self._view_lock:
+            for table_id, last_offset in reversed(self._last_offsets.items()):
+                if last_offset <= offset:
+                    break
+                if table := self._tables.get(table_id):
+                    snapshots[table_id] = table.snapshot(self._offset)
+            return ChangedTables(self._offset, snapshots)
+
     def expire(self) -> int:
         """Brings each table's watermarks up to the clock, and logs them if rows have expired.
 
@@ -248,6 +272,7 @@ class RegionStore:
                         self._tables[table_id].schema = catalog.tables[table_id]
                     else:
                         self._dropped.append(self._tables.pop(table_id))
+                        self._last_offsets.pop(table_id, None)
                 before, self.catalog = self.catalog, catalog
         self._expire_if_changed(before, catalog)
 
@@ -383,6 +408,8 @@ class RegionStore:
             for part, table, batches in changes:
                 part.offset = offset
                 table.apply(part, batches)
+                self._last_offsets.pop(table.schema.id, None)  # So that it moves to the end.
+                self._last_offsets[table.schema.id] = offset
                 self.active_bytes += log_records.unflushed_bytes(part) + table.extra_bytes(batches)
                 if part.HasField("delete") or part.write.deleted:
                     self.unflushed_deletes += 1
