@@ -48,6 +48,7 @@ class InProcessNode:
             entry = node.begin_serving()
             self._stopping = stopping.pop_all()
         self.http, self.grpc, self.pg = entry.http, entry.grpc, entry.pg
+        self.member = node.member
         return self
 
     def __exit__(self, *_):

@@ -272,6 +272,11 @@ class Table(CatalogRelation):
     """How long the table's changelog keeps a row, or None if the table does not say."""
     began_ns: int = 0
     """For a changelog, when it began to log changes. It is 0 if that is not known."""
+    expired_at_ns: int = 0
+    """For a table with a changelog, when `retention.expired_before` last rose, or else 0.
+
+    Its logs' rows of earlier times have expired if they were committed by then.
+    """
 
     @property
     def is_hidden(self) -> bool:
@@ -463,6 +468,7 @@ class Table(CatalogRelation):
             retention_policy=self.retention_policy,
             changelog_retention_ms=self.changelog_retention_ms or 0,
             began_ns=self.began_ns,
+            expired_at_ns=self.expired_at_ns,
         )
         write_kind(self.kind, message)
         return message
@@ -492,6 +498,7 @@ class Table(CatalogRelation):
             retention_policy=message.retention_policy,
             changelog_retention_ms=message.changelog_retention_ms or None,
             began_ns=message.began_ns,
+            expired_at_ns=message.expired_at_ns,
         )
 
 

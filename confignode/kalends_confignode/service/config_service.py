@@ -192,7 +192,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
             if request.ends_history or request.HasField("changelog_retention_ms"):
                 checks.changelog_retention(request.changelog_retention_ms)
                 self._require_table_retention()
-            return ConfigCommand(set_retention=request)
+            return ConfigCommand(set_retention=request, proposed_ns=time.time_ns())
 
         return self._change(context, prepare)
 

@@ -159,7 +159,7 @@ def _change(state: ConfigState, command: ConfigCommand, members: frozenset[str])
         case "drop_dynamic_table":
             derived.drop_dynamic_table(state, command.drop_dynamic_table.table_id)
         case "set_retention":
-            _set_retention(state, command.set_retention)
+            _set_retention(state, command.set_retention, command.proposed_ns)
         case "drop_table":
             tables.drop_table(state, command.drop_table.table_id)
         case "change_user":
@@ -199,7 +199,9 @@ def _noting_history(state: ConfigState, table: catalog_pb2.Table, now_ns: int) -
     parts.note_beginning(state, owner, last_old_id, now_ns)
 
 
-def _set_retention(state: ConfigState, request: config_pb2.SetRetentionRequest) -> None:
+def _set_retention(
+    state: ConfigState, request: config_pb2.SetRetentionRequest, now_ns: int
+) -> None:
     """Changes how long a table keeps its history, its rows, or both."""
     table, sets_history = state.table(request.table_id), True
     if request.ends_history:
@@ -211,3 +213,4 @@ def _set_retention(state: ConfigState, request: config_pb2.SetRetentionRequest) 
         sets_history = False
     if request.HasField("retention") or not sets_history:
         tables.set_retention(state, table.id, Retention.from_proto(request.retention))
+        parts.note_expiry(state, table, now_ns)

@@ -91,6 +91,17 @@ def note_beginning(state: ConfigState, owner: Table, last_old_id: int, now_ns: i
         state.put_table(replace(state.tables[owner.changelog_id], began_ns=now_ns))
 
 
+def note_expiry(state: ConfigState, before: Table, now_ns: int) -> None:
+    """Records `now_ns` in a table with lasting parts, if a change of its ttl has expired more rows.
+
+    `before` is the table as it was. A longer ttl then brings back none of those rows' history.
+    """
+    table = state.tables[before.id]
+    has_risen = table.retention.expired_before > before.retention.expired_before
+    if now_ns and has_risen and has_lasting_parts(state, table):
+        state.put_table(replace(table, expired_at_ns=now_ns))
+
+
 def end_history(state: ConfigState, table: Table) -> None:
     """Drops the lasting parts of a table that no query writes, so its changes go unlogged."""
     if not isinstance(table.kind, BaseTable):

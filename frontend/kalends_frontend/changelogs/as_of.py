@@ -32,20 +32,22 @@ def scan_later_changes(scanner: Scanner, scan: Scan) -> Iterator[pa.RecordBatch]
     has_begun = instant_ns >= stored.log.began_ns if stored.log.began_ns else any(positions)
     if not has_begun or not all(map(LogExtent.is_whole_after, extents, positions)):
         raise _too_early(stored, extents)
-    return _rows(scanner, scan, extents, positions)
+    return _rows(stored, scan, extents, positions)
 
 
 def _rows(
-    scanner: Scanner, scan: Scan, extents: Sequence[LogExtent], positions: Sequence[int]
+    stored: StoredLog, scan: Scan, extents: Sequence[LogExtent], positions: Sequence[int]
 ) -> Iterator[pa.RecordBatch]:
+    scanner = stored.scanner
     reports = scanner.reports.setdefault(scan, [])
     for extent, position in zip(extents, positions, strict=True):
         if position == extent.last:
             continue
+        conditions = [*stored.unexpired(extent, position), *conjuncts(scan.fragment.row_condition)]
         fragment = replace(
             scan.fragment,
             time_ranges=(TimeRange(position + 1, extent.last),),
-            row_condition=conjoin([*extent.unexpired, *conjuncts(scan.fragment.row_condition)]),
+            row_condition=conjoin(conditions),
             dynamic_filters=(),
         )
         part = replace(scan, fragment=fragment, region_ids=frozenset([extent.region.id]))

@@ -59,14 +59,6 @@ class LogExtent:
         """A time by which every trimmed row had been committed."""
         return _mark_from(self.marks, self.trimmed).committed_by_ns if self.trimmed else 0
 
-    @property
-    def unexpired(self) -> list[Expression]:
-        """The conditions that keep a log's row only if its owner's ttl has not passed it."""
-        if self.oldest_kept == MIN_TICKS:
-            return []
-        operands = (Ref(OWNER_TIME, TIMESTAMP), Literal(self.oldest_kept, TIMESTAMP))
-        return [Call(">=", operands, BOOLEAN)]
-
     def is_whole_after(self, position: int) -> bool:
         """Returns whether a reader at this position has missed nothing."""
         return position >= self.trimmed or not self.has_lost_rows
@@ -109,8 +101,8 @@ class StoredLog:
         Each page has from 1 to `page_rows` rows, with their positions, their commit times and
         `columns`. It raises `NotFoundError` if a row has been lost to trimming.
         """
-        if self._follows_ttl:
-            conditions = [*conditions, *extent.unexpired]
+        if self._follows_ttl and after < extent.last:
+            conditions = [*conditions, *self.unexpired(extent, after)]
         if not extent.is_whole_after(after):
             raise self.too_old()
         after, read = max(after, extent.trimmed), (POSITION, COMMITTED_NS, *columns)
@@ -131,6 +123,22 @@ class StoredLog:
             if len(page):
                 yield page
             after = reached
+
+    def unexpired(self, extent: LogExtent, after: int) -> list[Expression]:
+        """Returns conditions that keep a row past position `after` only if it has not expired.
+
+        It has if the ttl of the log's owner has passed its time, or an earlier, shorter ttl did.
+        """
+        conditions = []
+        if extent.oldest_kept > MIN_TICKS:
+            conditions.append(_is_from(OWNER_TIME, extent.oldest_kept))
+        expired_before = self.owner.retention.expired_before
+        if self.owner.expired_at_ns and expired_before > extent.oldest_kept:
+            last_expired = self.position_at(extent, self.owner.expired_at_ns)
+            if last_expired > after:
+                either = _is_from(OWNER_TIME, expired_before), _is_from(POSITION, last_expired + 1)
+                conditions.append(Call("or", either, BOOLEAN))
+        return conditions
 
     def committed_ns(self, extent: LogExtent, position: int) -> int:
         """Returns when the row at a position was committed, or 0 if that is no longer known."""
@@ -235,10 +243,9 @@ class StoredLog:
                 of_log, of_owner = journals_call.result().journals
                 ledger = Ledger.from_proto(ledger_call.result())
             trimmed = min(max(of_log.expired_before - 1, 0), ledger.position)
-            oldest_kept = expired_before = MIN_TICKS
-            if of_owner.HasField("expired_before"):
-                oldest_kept = of_owner.expired_before
-                expired_before = max(oldest_kept, self.owner.retention.expired_before)
+            is_expiring = of_owner.HasField("expired_before")
+            oldest_kept = of_owner.expired_before if is_expiring else MIN_TICKS
+            expired_before = max(oldest_kept, self.owner.retention.expired_before)
             has_lost_rows = trimmed > 0 and not self._have_expired(
                 _mark_from(ledger.marks, trimmed), expired_before
             )
@@ -252,6 +259,10 @@ class StoredLog:
         if self.log.id != self.owner.changelog_id:  # Nothing else trims adjustments.
             return True
         return self._follows_ttl and mark.time_bound(self._database.precision) < expired_before
+
+
+def _is_from(column: str, first: int) -> Expression:
+    return Call(">=", (Ref(column, TIMESTAMP), Literal(first, TIMESTAMP)), BOOLEAN)
 
 
 def _mark_from(marks: Sequence[ChangelogMark], position: int) -> ChangelogMark:

@@ -99,3 +99,15 @@ def test_a_list_reads_back_as_it_was_written():
         texts = ["".join(chance.choices(pieces, k=chance.randint(0, 3))) for _ in range(3)]
         listed = chance.sample([None, *texts], chance.randint(0, 4))
         assert array_literals.parse(array_literals.render(listed)) == listed
+
+
+def test_a_commit_time_that_a_client_has_read_serves_as_the_instant_of_as_of(db):
+    db.execute("CREATE DYNAMIC TABLE total AS SELECT count(*) AS n FROM t")
+    for site in "ab":
+        db.execute("INSERT INTO t VALUES (now(), %s, 1)", [site])
+        db.execute("REFRESH DYNAMIC TABLE total")
+    query = "SELECT n FROM total FOR SYSTEM_TIME AS OF %s"
+    commits = db.execute("SELECT n, committed_at FROM changes('total') WHERE op LIKE '+%'")
+    for n, instant in commits.fetchall():
+        assert db.execute(query, [instant], prepare=True).fetchall() == [(n,)]
+    assert n == 2
