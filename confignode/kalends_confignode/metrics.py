@@ -9,9 +9,8 @@ from kalends_common.monitoring.metrics import Labelled, counters, gauge, gauges
 from kalends_confignode.cluster.leader import ReplicatedState
 from kalends_confignode.cluster.liveness import Liveness
 from kalends_confignode.raft import Raft
+from kalends_confignode.scheduler.clock import SECOND_NS
 from kalends_confignode.scheduler.driver import SchedulerDriver
-from kalends_confignode.scheduler.task import SECOND_NS
-from kalends_confignode.upkeep.driver import Upkeep
 
 _QUERY = ("database", "query")
 _TABLE = ("database", "table")
@@ -50,36 +49,36 @@ def cluster_state(name: str, replicated: ReplicatedState, liveness: Liveness) ->
     yield gauges("kalends_regions", meaning, ["database", "state"], counts)
 
 
-def rollups(
-    replicated: ReplicatedState, scheduler: SchedulerDriver, upkeep: Upkeep
-) -> Iterator[Metric]:
+def rollups(scheduler: SchedulerDriver) -> Iterator[Metric]:
     """Yields how far each continuous query and dynamic table lags, and whether it is failing."""
-    now_ns, dirty_by_target = time.time_ns(), upkeep.dirty_windows()
-    lags: dict[tuple[str, ...], float] = {}
-    failures: dict[tuple[str, ...], float] = {}
-    dirty: dict[tuple[str, ...], float] = {}
-    for each in scheduler.statuses():
-        key = each.query.definition.database, each.query.definition.name
-        lags[key] = max(0, now_ns - (each.due_ns or now_ns)) / SECOND_NS
-        failures[key] = each.failures
-        dirty[key] = dirty_by_target.get(each.query.target_id, 0)
+    now_ns = time.time_ns()
+    queries = {
+        (status.query.definition.database, status.query.definition.name): status
+        for status in scheduler.query_statuses()
+    }
+    lags: Labelled = {
+        key: max(0, now_ns - (status.due_ns or now_ns)) / SECOND_NS
+        for key, status in queries.items()
+    }
     yield gauges("kalends_cq_lag_seconds", "How long its next run has been due.", _QUERY, lags)
+    failures: Labelled = {key: status.failures for key, status in queries.items()}
     yield counters("kalends_cq_failures", "Failed runs under this leader.", _QUERY, failures)
+    dirty: Labelled = {key: status.standing.dirty_windows for key, status in queries.items()}
     yield gauges("kalends_cq_dirty_windows", "Windows that await repair.", _QUERY, dirty)
+    unapplied: Labelled = {key: status.unapplied_late_rows for key, status in queries.items()}
+    meaning = "Late rows that no repair could apply."
+    yield gauges("kalends_cq_unapplied_late_rows", meaning, _QUERY, unapplied)
 
-    errors = upkeep.last_errors()
-    with replicated.reading() as state:
-        derived = [table for table in state.tables.derived() if table.source_ids]
-    failing: Labelled = {(table.database, table.name): table.id in errors for table in derived}
+    tables = {(each.table.database, each.table.name): each for each in scheduler.table_statuses()}
+    failing: Labelled = {key: bool(status.last_error) for key, status in tables.items()}
     meaning = "1 if its last repair or refresh failed."
     yield gauges("kalends_derived_table_failing", meaning, _TABLE, failing)
-
-    lags_ns = upkeep.lags_ns()
-    dynamic = {(table.database, table.name): table for table in derived if table.id in lags_ns}
-    lags = {key: lags_ns[table.id] / SECOND_NS for key, table in dynamic.items()}
+    lags = {key: each.lag_ns / SECOND_NS for key, each in tables.items() if each.table.dynamic}
     meaning = "How long a change to its sources has waited to show in it."
     yield gauges("kalends_dynamic_table_lag_seconds", meaning, _TABLE, lags)
     allowed: Labelled = {
-        key: table.dynamic.freshness_ms / 1_000 for key, table in dynamic.items() if table.dynamic
+        key: status.table.dynamic.freshness_ms / 1_000
+        for key, status in tables.items()
+        if status.table.dynamic
     }
     yield gauges("kalends_dynamic_table_freshness_seconds", "The lag it may have.", _TABLE, allowed)

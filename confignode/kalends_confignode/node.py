@@ -21,7 +21,6 @@ from kalends_confignode.raft import Raft
 from kalends_confignode.scheduler.driver import SchedulerDriver
 from kalends_confignode.service import query_checks
 from kalends_confignode.service.config_service import ConfigService
-from kalends_confignode.upkeep.driver import Upkeep
 
 
 class ConfigNode:
@@ -50,8 +49,7 @@ class ConfigNode:
         liveness = Liveness(lambda: raft.leader_term)
         membership = Membership(raft, set(peers), leader, liveness)
         frontends = FrontendDirectory(replicated, liveness, self._channels)
-        self._scheduler = SchedulerDriver(lambda: raft.leader_term, replicated, leader, frontends)
-        self._upkeep = Upkeep(
+        self._scheduler = SchedulerDriver(
             lambda: raft.leader_term, replicated, leader, liveness, frontends, self._channels
         )
         self._placement = PlacementDriver(
@@ -66,24 +64,21 @@ class ConfigNode:
             self._placement,
             frontends,
             self._scheduler,
-            self._upkeep,
             limits,
             minimum_every_ns,
             member.security,
         )
         self._cluster_state = partial(cluster_state, name, replicated, liveness)
-        self._rollups = partial(rollups, replicated, self._scheduler, self._upkeep)
+        self._rollups = partial(rollups, self._scheduler)
         server.add("ConfigService", add_ConfigServiceServicer_to_server, service)
 
     def start(self) -> None:
         self._raft.start()
         self._scheduler.start()
-        self._upkeep.start()
         self._placement.start()
 
     def stop(self) -> None:
         self._placement.stop()
-        self._upkeep.stop()
         self._scheduler.stop()
         self._raft.resign()
         self._raft.stop()

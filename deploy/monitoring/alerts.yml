@@ -123,6 +123,16 @@ groups:
         annotations:
           summary: "{{ $labels.database }}.{{ $labels.query }} has had windows to repair for 30 minutes."
 
+      # The count never falls, so this fires for an hour after each rise. A new query counts from 0.
+      - alert: KalendsRollupLateRowsUnapplied
+        expr: >
+          max by (database, query) (kalends_cq_unapplied_late_rows) > (
+          max by (database, query) (max_over_time(kalends_cq_unapplied_late_rows[1h] offset 1h))
+          or 0 * max by (database, query) (kalends_cq_unapplied_late_rows))
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.database }}.{{ $labels.query }} could not apply some late rows. Check its totals, and its sources' ttl."
+
       - alert: KalendsDynamicTableLate
         expr: >
           max by (database, table)

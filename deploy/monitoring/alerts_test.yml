@@ -29,6 +29,23 @@ tests:
           - exp_labels: {severity: warning, database: d, query: q}
             exp_annotations: {summary: d.q is behind its schedule. See SHOW CQS.}
 
+  - name: unapplied late rows alert for an hour, and not again when a new leader learns of them
+    interval: 5m
+    input_series:
+      - {series: 'kalends_cq_unapplied_late_rows{instance="a", database="d", query="q"}', values: 0 0 3x20 stale}
+      - {series: 'kalends_cq_unapplied_late_rows{instance="b", database="d", query="q"}', values: _x23 0 3x20}
+    alert_rule_test:
+      - {alertname: KalendsRollupLateRowsUnapplied, eval_time: 5m}
+      - alertname: KalendsRollupLateRowsUnapplied
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, database: d, query: q}
+            exp_annotations:
+              summary: d.q could not apply some late rows. Check its totals, and its sources' ttl.
+      - {alertname: KalendsRollupLateRowsUnapplied, eval_time: 75m}
+      - {alertname: KalendsRollupLateRowsUnapplied, eval_time: 125m}
+      - {alertname: KalendsRollupLateRowsUnapplied, eval_time: 180m}
+
   - name: users' own mistakes wake nobody
     interval: 1m
     input_series:

@@ -6,7 +6,8 @@
 Raft is taken at its word: one order of commands, each applied at most once for each time that it
 was sent. All else may go wrong. Runs fail, hang and report twice; commits are lost, lose their
 replies, or land windows late; leaders crash, or carry on after they are deposed; the clock steps
-both ways; and a query is dropped and created again under its name, with clashing indexes.
+both ways; and a query is dropped and created again under its name, with clashing indexes. Runs are
+also told to wait, and late rows arrive, each of which must be repaired in the end.
 """
 
 import heapq
@@ -14,10 +15,14 @@ import itertools
 import random
 from dataclasses import dataclass, field, replace
 
+from kalends.v1.frontend_pb2 import RunProgress
 from kalends_common.calendar import Precision
 from kalends_common.catalog.continuous import Policy
+from kalends_common.catalog.versions import LATEST, ClusterVersion
+from kalends_confignode.scheduler.clock import Now
 from kalends_confignode.scheduler.core import CancelRun, CommitProgress, Scheduler, StartRun
-from kalends_confignode.scheduler.task import Now, Phase
+from kalends_confignode.scheduler.refresh_task import RefreshTask, TableChange
+from kalends_confignode.scheduler.task import Phase
 from kalends_confignode.state.machine import ConfigMachine
 from tests.confignode.commands import DAY, HOUR, SECOND, Log, definition, instant
 from tests.simulating import BrokenPromiseError, run_seeds
@@ -65,19 +70,29 @@ class History:
     next_index: int
     windows: dict = field(default_factory=dict)
     """Of the occurrences that a frontend has completed, by index."""
+    execution_times: dict = field(default_factory=dict)
+    """Those that have been worked out, by index."""
 
 
 @dataclass(eq=False)
 class Leader:
     core: Scheduler = field(default_factory=Scheduler)
     running: dict = field(default_factory=dict)
+    """The ids of the queries of its runs of occurrences, by run."""
+    repairing: dict = field(default_factory=dict)
+    """How many late rows each of its repairs has seen, by run."""
     is_new: bool = True
+
+    @property
+    def tasks(self):
+        return self.core.occurrences.tasks
 
 
 class Simulation:
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.log = Log()
+        # The hidden parts of later versions are slow to make, and hardly concern the scheduler.
+        self.log = Log(cluster_version=LATEST if self.chance(0.1) else ClusterVersion.FIRST)
         self.steady = 0
         self.pace = self.random.choice(PACES)
         self.beat, self.skew = self.pace.beat, self.pace.start
@@ -89,6 +104,7 @@ class Simulation:
         self.calm_from = self.random.randint(2 * 365, 3 * 365) * self.beat
         self.fault_rate = self.random.uniform(0.02, 0.2)
         self.advances = 0
+        self.late_rows = self.repaired_rows = 0
 
     def run(self):
         """Returns how many times progress moved."""
@@ -125,14 +141,15 @@ class Simulation:
         """To the next moment at which anything can happen. False once all is calm and done."""
         wake = self.events[0][0] if self.events else None
         if self.leader:
-            if any(task.phase not in AT_REST for task in self.leader.core.tasks.values()):
+            core = self.leader.core
+            if self.is_busy(self.leader):
                 tick = self.steady + BUSY_TICK
             else:
                 self.check_nothing_is_overdue()
                 if not self.events and self.steady >= self.calm_from:
                     return False
-                require(self.leader.core.next_due_ns is not None, "a chain stalled")
-                tick = self.leader.core.next_due_ns - self.skew
+                require(core.occurrences.next_due_ns is not None, "a chain stalled")
+                tick = core.occurrences.next_due_ns - self.skew
             if wake is None or tick < wake:
                 self.steady = tick
                 return True
@@ -140,13 +157,23 @@ class Simulation:
         action(*arguments)
         return True
 
+    def is_busy(self, leader):
+        refreshes = leader.core.refreshes
+        return (
+            any(task.phase not in AT_REST for task in leader.tasks.values())
+            or leader.repairing
+            or refreshes.queue
+            or refreshes.next_due_ns is not None
+        )
+
     # The driver's part
 
     def tick(self):
         if leader := self.leader:
-            queries = self.log.state.queries
-            changed = queries.take_changed()
-            leader.core.reconcile(queries, queries if leader.is_new else changed)
+            leader.core.reconcile(self.log.state, self.now)
+            if leader.is_new:
+                # The target of "fine" is never polled, so only "fine" is repaired.
+                leader.core.polled([TableChange(self.log.table("raw").id, 1)], self.now)
             leader.is_new = False
             self.carry_out(leader)
         if self.deposed:
@@ -155,17 +182,20 @@ class Simulation:
     def carry_out(self, leader):
         for instruction in leader.core.tick(self.now, FRONTENDS):
             match instruction:
+                case StartRun(run) if isinstance(run.task, RefreshTask):
+                    self.start_repair(leader, run)
                 case StartRun(run):
                     self.check_start(leader, run)
                     leader.running[run] = run.task.query.definition.id
                     self.start(leader, run)
                 case CancelRun(run):
                     leader.running.pop(run, None)
+                    leader.repairing.pop(run, None)
                 case CommitProgress(advance):
                     self.send(leader, advance)
             if self.goes_wrong():
                 faults = (self.crash, self.depose, self.step_clock, self.create_again)
-                self.after(SECOND, self.random.choice(faults))
+                self.after(SECOND, self.random.choice((*faults, self.write_late_row)))
 
     # Frontends
 
@@ -173,7 +203,7 @@ class Simulation:
         if not self.goes_wrong():
             self.after(2 * SECOND, self.complete, leader, run)
             return
-        match self.random.randrange(5):
+        match self.random.randrange(6):
             case 0:
                 self.after(SECOND, self.report, leader, run, leader.core.run_failed, "failed")
             case 1:
@@ -185,6 +215,27 @@ class Simulation:
                 self.after(40 * SECOND, self.complete, leader, run)
             case 4:  # It dies without a word.
                 pass
+            case 5:
+                self.after(SECOND, self.wait, leader, run)
+
+    def wait(self, leader, run):
+        until_ns = self.now.wall_ns + self.random.choice((-SECOND, HOUR, 40 * self.beat))
+        leader.core.run_heard(run, RunProgress(waits_until_ns=until_ns), self.now)
+        self.report(leader, run, leader.core.run_failed, "waiting")
+
+    def start_repair(self, leader, run):
+        require(not leader.repairing, "a table had two repairs at once")
+        self.check_turn(leader.running, run)
+        leader.repairing[run] = self.late_rows
+        if not self.goes_wrong():
+            self.after(2 * SECOND, self.complete_repair, leader, run, self.late_rows)
+        elif self.chance(0.7):  # Or else it dies without a word.
+            event = self.random.choice((leader.core.run_failed, leader.core.run_unanswered))
+            self.after(SECOND, self.report, leader, run, event, "failed")
+
+    def complete_repair(self, leader, run, late_rows):
+        self.repaired_rows = max(self.repaired_rows, late_rows)
+        self.report(leader, run, leader.core.run_succeeded)
 
     def complete(self, leader, run):
         task = run.task
@@ -194,6 +245,7 @@ class Simulation:
 
     def report(self, leader, run, event, *details):
         leader.running.pop(run, None)
+        leader.repairing.pop(run, None)
         event(run, *details, self.now)
 
     # Raft
@@ -244,6 +296,13 @@ class Simulation:
             (SECOND, HOUR, 45 * self.beat)
         )
 
+    def write_late_row(self):
+        """Only a leader that is there hears of it. Another must find it by itself."""
+        self.late_rows += 1
+        if self.leader:
+            change = TableChange(self.log.table("raw").id, 1, earliest=-(2**62), entries=1)
+            self.leader.core.polled([change], self.now)
+
     def create_again(self):
         """With a boundary that gives its first occurrence the index that the old one had got to."""
         old = self.log.state.queries["public.fine"]
@@ -263,12 +322,22 @@ class Simulation:
     # Promises
 
     def execution_time(self, query):
-        return self.histories[query.token].schedule.execution_time(query.next_index)
+        history, index = self.histories[query.token], query.next_index
+        if index not in history.execution_times:
+            history.execution_times[index] = history.schedule.execution_time(index)
+        return history.execution_times[index]
+
+    def check_turn(self, others, run):
+        """A table's second run starts only beside one that has lasted a second."""
+        for other in others:
+            if other.task.query.target_id == run.task.query.target_id:
+                require(self.steady - other.started_ns >= SECOND, "two runs did not take turns")
 
     def check_start(self, leader, run):
         task, queries = run.task, self.log.state.queries
         cq_id = task.query.definition.id
         require(cq_id not in leader.running.values(), "a chain doubled")
+        self.check_turn(leader.repairing, run)
         if leader is not self.leader:
             return
         query = queries[cq_id]
@@ -296,17 +365,18 @@ class Simulation:
         self.advances += 1
 
     def check_nothing_is_overdue(self):
-        """With nothing under way, a query is either not due or waiting for a window that is not."""
+        """With nothing under way, a query is not due, or waits for a window that is not."""
         queries, wall_ns = self.log.state.queries, self.now.wall_ns
         fine = queries["public.fine"]
-        fine_time = self.execution_time(fine)
-        require(fine_time + fine.definition.delay > wall_ns, "a chain stalled")
-        for cq_id, task in self.leader.core.tasks.items():
-            if cq_id != "public.fine" and task.phase is not Phase.WAITING:
+        require(self.repaired_rows == self.late_rows, "a late row was never repaired")
+        for cq_id, task in self.leader.tasks.items():
+            if task.phase is Phase.WAITING and (task.waits_until_ns or 0) > wall_ns:
+                continue
+            if cq_id == "public.fine" or task.phase is not Phase.WAITING:
                 query = queries[cq_id]
                 due = self.execution_time(query) + query.definition.delay
                 require(due > wall_ns, "a chain stalled")
-            elif task.phase is Phase.WAITING:
+            else:
                 history = self.histories[fine.token]
                 needed = history.schedule.window(fine.next_index)[0] < task.planned.end_time
                 require(needed, "a chain waits for nothing")

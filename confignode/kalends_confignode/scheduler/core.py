@@ -1,39 +1,49 @@
 """The scheduler's logic: it takes events and the time, and returns instructions.
 
-It holds one task for each continuous query: the occurrence `next_index` of the stored query with
-that `token`. It lives for one term of leadership. A report about any other task is ignored, so one
-that comes twice or late can neither run a query twice at once nor move its progress.
+It lives for one term of leadership. A report about a run that has ended is ignored.
+
+Two runs for one table would compete for its commits. So a table's occurrence and its refresh take
+turns, but neither waits long: beside a run that has lasted a while, the other starts regardless.
 """
 
-import heapq
-import itertools
-from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from kalends.v1.frontend_pb2 import RunProgress
 from kalends_common.calendar import Duration, Precision
-from kalends_common.catalog.schema import Table
-from kalends_confignode.scheduler.runs import ActiveRuns, QueryRun
-from kalends_confignode.scheduler.task import SECOND_NS, Now, Phase, Task
-from kalends_confignode.state.model import QueryRecord
+from kalends_common.catalog.catalog import Catalog
+from kalends_confignode.scheduler.clock import SECOND_NS, Now
+from kalends_confignode.scheduler.occurrences import Occurrences
+from kalends_confignode.scheduler.refresh_task import RefreshTask, TableChange, TableCommit
+from kalends_confignode.scheduler.refreshes import RaiseHold, Refreshes
+from kalends_confignode.scheduler.runs import SILENCE_NS, ActiveRuns, AnyTask, Run
+from kalends_confignode.scheduler.task import Phase, Task
+from kalends_confignode.state.model import ConfigState
 from kalends_confignode.state.progress import Advance, AdvanceResult
 
-RECOMMIT_NS = SECOND_NS // 10
-"""A commit whose outcome is unknown is proposed again after this long."""
+MIN_TIMEOUT_NS = 300 * SECOND_NS
+"""An occurrence's run is never cancelled for its length before it has had this long."""
+OCCURRENCE_TURN_NS = 10 * SECOND_NS
+"""A refresh waits for a run of its table's occurrence until that has lasted this long."""
+REFRESH_TURN_NS = SECOND_NS
+"""An occurrence waits for a refresh of its target until that has lasted this long.
+
+It waits for at most a quarter of the time to the next occurrence.
+"""
 
 
 @dataclass(frozen=True, slots=True)
 class StartRun:
     """Tells the driver to send a run to its frontend, and to report how it goes."""
 
-    run: QueryRun
+    run: Run
 
 
 @dataclass(frozen=True, slots=True)
 class CancelRun:
     """Tells the driver to cancel a run's call, since its outcome would be ignored."""
 
-    run: QueryRun
+    run: Run
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,215 +53,171 @@ class CommitProgress:
     advance: Advance
 
 
-Instruction = StartRun | CancelRun | CommitProgress
-
-
-class _Timers:
-    """A heap of tasks, ordered by the time at which to look at each again."""
-
-    def __init__(self) -> None:
-        self._heap: list[tuple[int, int, Task]] = []
-        self._order = itertools.count()
-
-    def __len__(self) -> int:
-        return len(self._heap)
-
-    @property
-    def first_ns(self) -> int | None:
-        return self._heap[0][0] if self._heap else None
-
-    def set(self, at_ns: int, task: Task) -> None:
-        heapq.heappush(self._heap, (at_ns, next(self._order), task))
-
-    def pop_due(self, now_ns: int) -> list[Task]:
-        due = []
-        while self._heap and self._heap[0][0] <= now_ns:
-            due.append(heapq.heappop(self._heap)[2])
-        return due
-
-    def drop_stopped(self) -> None:
-        self._heap = [entry for entry in self._heap if entry[2].phase is not Phase.STOPPED]
-        heapq.heapify(self._heap)
+Instruction = StartRun | CancelRun | CommitProgress | RaiseHold
 
 
 class Scheduler:
-    """Moves each continuous query's next occurrence through the phases that `task.py` draws."""
+    """Gives the occurrences and refreshes that are due to frontends, and follows their runs."""
 
     def __init__(self) -> None:
-        self.tasks: dict[str, Task] = {}
-        self._writers: dict[int, Task] = {}
-        self._dynamic_sources: dict[int, tuple[int, ...]] = {}
-        self._stopped_ids: set[str] = set()
-        self._due = _Timers()  # on the wall clock
-        self._retries = _Timers()  # on the steady clock
-        self._queue: deque[Task] = deque()
+        self.occurrences, self.refreshes = Occurrences(), Refreshes()
+        self.catalog = Catalog()
+        """The catalog as of the last `reconcile`, or an empty one before the first."""
         self._runs = ActiveRuns()
-        self._instructions: list[Instruction] = []
 
-    def reconcile(self, stored: Mapping[str, QueryRecord], changed: Iterable[str]) -> None:
-        """Adds, replaces or removes tasks so that they match the `stored` queries.
-
-        It looks only at the queries whose ids are in `changed`, and at those whose tasks stopped
-        because their progress was refused.
-        """
-        cq_ids, self._stopped_ids = self._stopped_ids.union(changed), set()
-        for cq_id in sorted(cq_ids):
-            query, task = stored.get(cq_id), self.tasks.get(cq_id)
-            if query is None:
-                self._remove_task(cq_id)
-            elif (
-                task is None
-                or task.phase is Phase.STOPPED
-                or (task.query.token, task.index) != (query.token, query.next_index)
-                or task.query.table_ids != query.table_ids
-                or task.query.revisions != query.revisions
-                or task.query.definition.username != query.definition.username
-            ):
-                self._add_task(query, query.next_index)
-        if len(self._due) > 2 * len(self.tasks):
-            self._due.drop_stopped()
-
-    def note_tables(self, tables: Iterable[Table]) -> None:
-        """Records the sources of each dynamic table in a new catalog.
-
-        A query that reads a dynamic table waits for the queries that write that table's sources.
-        """
-        self._dynamic_sources = {table.id: table.source_ids for table in tables if table.dynamic}
+    def reconcile(self, state: ConfigState, now: Now) -> None:
+        """Matches the tasks to the stored state. Only the first call reads all of that."""
+        is_first, changed_cq_ids = not self.catalog.version, state.queries.take_changed()
+        if state.version != self.catalog.version:
+            changes = None if is_first else state.history.since(self.catalog.version)
+            self.catalog = state.catalog()
+            if changes is None:
+                derived_ids = (table.id for table in state.tables.derived())
+                table_ids: Iterable[int] = {*self.refreshes.tasks, *derived_ids}
+            else:
+                table_ids = changes.table_ids
+            self.refreshes.note_catalog(self.catalog, table_ids, state.queries, now)
+        for cq_id in sorted(changed_cq_ids):
+            if query := state.queries.get(cq_id):
+                self.refreshes.note_query(query, now)
+        cq_ids = state.queries if is_first else changed_cq_ids
+        self.occurrences.reconcile(state.queries, cq_ids, state.tables)
 
     def tick(self, now: Now, frontends: Sequence[str]) -> list[Instruction]:
         """Returns what to do now, given the frontends that are up. Call it after every event."""
+        instructions: list[Instruction] = []
         for run in self._runs:
-            self._check_timeouts(run, now)
-        for task in self._retries.pop_due(now.steady_ns):
-            if task.phase is Phase.RETRYING:
-                self._enqueue(task)
-            elif task.phase is Phase.COMMITTING and task.advance:
-                self._instructions.append(CommitProgress(task.advance))
-        for task in self._due.pop_due(now.wall_ns):
-            if task.phase is Phase.SCHEDULED:
-                self._enqueue(task)
-        workload = self._runs.workload
-        while self._queue and (frontend := workload.frontend_with_room(frontends, now.steady_ns)):
-            if (task := self._queue.popleft()).phase is Phase.QUEUED:
-                self._start(task, frontend, now)
-        instructions, self._instructions = self._instructions, []
+            if self._must_cancel(run, now):
+                instructions.append(CancelRun(run))
+            elif run.next_task and _is_turn_over(run, run.next_task, now):
+                self._release_next_task(run)
+        instructions += map(CommitProgress, self.occurrences.tick(now))
+        instructions += self.refreshes.tick(now)
+        for queue in (self.occurrences.queue, self.refreshes.queue):
+            while queue and (name := self._runs.frontend_for(queue[0], frontends, now.steady_ns)):
+                if started := self._start(queue.popleft(), name, now):
+                    instructions.append(StartRun(started))
         return instructions
 
-    @property
-    def next_due_ns(self) -> int | None:
-        """The wall time before which no scheduled task falls due, or None if none is scheduled."""
-        return self._due.first_ns
+    def idle_ns(self, now: Now, at_most_ns: int) -> int:
+        """Returns how long it is until the next occurrence or refresh falls due."""
+        waits = [at_most_ns]
+        if (wall_ns := self.occurrences.next_due_ns) is not None:
+            waits.append(wall_ns - now.wall_ns)
+        if (steady_ns := self.refreshes.next_due_ns) is not None:
+            waits.append(steady_ns - now.steady_ns)
+        return min(waits)
 
-    def run_heard(self, run: QueryRun, now: Now) -> None:
-        """Records that a run's frontend has reported progress, and so is not silent."""
+    def polled(self, events: Iterable[TableChange | TableCommit], now: Now) -> None:
+        """Takes what a poll of the datanodes has found."""
+        self.refreshes.note_poll(events, now)
+
+    def run_heard(self, run: Run, progress: RunProgress, now: Now) -> None:
+        """Takes a message from a run's frontend, which shows that it is not silent."""
+        if run not in self._runs:
+            return
         run.heard_ns = now.steady_ns
+        if progress.HasField("waits_until_ns"):
+            run.waits_until_ns = progress.waits_until_ns
+        if isinstance(run.task, RefreshTask) and progress.HasField("standing"):
+            run.task.note_standing(progress.standing)
 
-    def run_succeeded(self, run: QueryRun, now: Now) -> None:
-        """Starts to commit the progress of a run that has stored its window."""
-        if self._runs.end(run):
-            task = run.task
-            task.phase, task.last_error = Phase.COMMITTING, ""
-            task.advance = task.advance_at(now.wall_ns)
-            self._instructions.append(CommitProgress(task.advance))
+    def run_succeeded(self, run: Run, now: Now) -> None:
+        """Takes the end of a run that has done its work."""
+        if not self._end(run):
+            return
+        if isinstance(run.task, Task):
+            self.occurrences.succeeded(run.task, now)
+        else:
+            self.refreshes.succeeded(run.task, now)
 
-    def run_failed(self, run: QueryRun, error: str, now: Now) -> None:
+    def run_failed(self, run: Run, error: str, now: Now) -> None:
         """Schedules another try of a run that its frontend answered with an error."""
-        if self._runs.end(run):
-            run.task.phase, run.task.last_error = Phase.RETRYING, error
-            run.task.failures += 1
-            self._retries.set(now.steady_ns + run.task.retry_ns, run.task)
+        if not self._end(run):
+            return
+        if isinstance(run.task, RefreshTask):
+            self.refreshes.failed(run.task, error, now)
+        elif run.waits_until_ns is None:
+            self.occurrences.failed(run.task, error, now)
+        else:
+            self.occurrences.postpone(run.task, run.waits_until_ns, now)
 
-    def run_unanswered(self, run: QueryRun, error: str, now: Now) -> None:
-        """Queues a run again at once for another frontend, since the fault was not the query's."""
-        if self._runs.end(run):
-            self._runs.workload.back_off(run.frontend, now.steady_ns)
-            run.task.phase, run.task.last_error = Phase.QUEUED, error
-            self._queue.appendleft(run.task)
+    def run_unanswered(self, run: Run, error: str, now: Now) -> None:
+        """Queues a run again at once for another frontend, since the fault was not the table's."""
+        if self._end(run):
+            self._runs.back_off(run.frontend, now.steady_ns)
+            run.task.last_error = error
+            self._requeue(run.task)
 
     def committed(self, advance: Advance, result: AdvanceResult | None, now: Now) -> None:
         """Takes the result of a `CommitProgress`, which is None if the outcome is unknown."""
-        task = self.tasks.get(advance.cq_id)
-        if task is None or task.phase is not Phase.COMMITTING or task.advance != advance:
-            return
-        if result is None:
-            self._retries.set(now.steady_ns + RECOMMIT_NS, task)
-        elif result is AdvanceResult.ADVANCED:
-            self._add_task(task.query, advance.target)
-        else:
-            # It stays in place until it is reconciled, so that its readers go on waiting.
-            task.phase = Phase.STOPPED
-            self._stopped_ids.add(advance.cq_id)
+        self.occurrences.committed(advance, result, now)
 
-    def _add_task(self, query: QueryRecord, index: int) -> None:
-        """Replaces the query's task with one for the occurrence at `index`."""
-        cq_id = query.definition.id
-        before = self._remove_task(cq_id)
-        before = before if before and before.query.token == query.token else None
-        known = before.occurrence if before else None
-        task = Task.of(query, index, known.schedule if known else None)
-        task.failures = before.failures if before else 0
-        self.tasks[cq_id] = self._writers[query.target_id] = task
-        if task.phase is Phase.SCHEDULED:
-            self._due.set(task.due_ns, task)
-
-    def _remove_task(self, cq_id: str) -> Task | None:
-        """Stops and returns a query's task, cancels its run, and queues the tasks that waited for
-        it.
-        """
-        task = self.tasks.pop(cq_id, None)
-        if task is None:
+    def _start(self, task: AnyTask, frontend: str, now: Now) -> Run | None:
+        """Starts a run of a task from a queue, unless the task has stopped or must wait."""
+        if task.is_stopped:
             return None
-        task.phase = Phase.STOPPED
-        if self._writers.get(task.query.target_id) is task:
-            del self._writers[task.query.target_id]
-        if run := self._runs.of(task):
-            self._runs.end(run)
-            self._instructions.append(CancelRun(run))
-        for waiter in task.waiters:
-            if waiter.phase is Phase.WAITING:
-                self._enqueue(waiter)
-        return task
+        other: AnyTask | None
+        if isinstance(task, Task):
+            is_admitted = self.occurrences.admit(task, now)
+            other = self.refreshes.tasks.get(task.query.target_id)
+        else:
+            is_admitted = self.refreshes.admit(task)
+            other = self.occurrences.tasks.get(task.query.definition.id) if task.query else None
+        if not is_admitted:
+            return None
+        if other and (rival := self._runs.of(other)) and not _is_turn_over(rival, task, now):
+            rival.next_task = task
+            return None
+        if isinstance(task, Task):
+            task.phase = Phase.RUNNING
+        else:
+            task.start(now)
+        return self._runs.start(task, frontend, now.steady_ns)
 
-    def _enqueue(self, task: Task) -> None:
-        """Puts a task at the back of the queue, so a query with a long backlog takes turns with
-        others.
+    def _end(self, run: Run) -> bool:
+        """Ends a run, and returns whether its outcome counts.
+
+        It does not if the run had ended already, or if its task has stopped.
         """
-        task.phase = Phase.QUEUED
-        self._queue.append(task)
+        if run not in self._runs:
+            return False
+        self._runs.end(run)
+        self._release_next_task(run)
+        return not run.task.is_stopped
 
-    def _start(self, task: Task, frontend: str, now: Now) -> None:
-        if task.due_ns > now.wall_ns:  # The clock stepped back.
-            task.phase = Phase.SCHEDULED
-            self._due.set(task.due_ns, task)
-            return
-        for upstream in self._upstream_of(task):
-            if task.must_wait_for(upstream, now.wall_ns):
-                task.phase = Phase.WAITING
-                upstream.waiters.append(task)
-                return
-        task.phase = Phase.RUNNING
-        self._instructions.append(StartRun(self._runs.start(task, frontend, now.steady_ns)))
+    def _release_next_task(self, run: Run) -> None:
+        if run.next_task and not run.next_task.is_stopped:
+            self._requeue(run.next_task)
+        run.next_task = None
 
-    def _upstream_of(self, task: Task) -> list[Task]:
-        """Returns the tasks of the queries whose targets this one reads, through dynamic tables
-        too.
-        """
-        table_ids = list(task.query.source_ids)
-        for table_id in table_ids:
-            table_ids += [
-                id_ for id_ in self._dynamic_sources.get(table_id, ()) if id_ not in table_ids
-            ]
-        return [self._writers[id_] for id_ in table_ids if id_ in self._writers]
+    def _requeue(self, task: AnyTask) -> None:
+        if isinstance(task, Task):
+            self.occurrences.requeue(task)
+        else:
+            self.refreshes.requeue(task)
 
-    def _check_timeouts(self, run: QueryRun, now: Now) -> None:
-        if now.steady_ns >= run.silent_ns:
-            self._instructions.append(CancelRun(run))
+    def _must_cancel(self, run: Run, now: Now) -> bool:
+        """Ends a run that is needless, silent or too long, and returns whether it did."""
+        task = run.task
+        if task.is_stopped:
+            self._end(run)
+        elif now.steady_ns >= run.heard_ns + SILENCE_NS:
             error = f"The frontend {run.frontend} went silent during a run. Check that it is up."
             self.run_unanswered(run, error, now)
-        elif now.steady_ns > run.abandon_ns:
-            self._instructions.append(CancelRun(run))
-            spent = Duration(ticks=run.abandon_ns - run.started_ns).format(Precision.NS)
-            error = f"A run was cancelled after {spent}. Use a shorter RANGE or a longer EVERY."
-            self.run_failed(run, error, now)
-        elif now.steady_ns > run.late_ns:
-            run.task.phase = Phase.LATE
+        elif isinstance(task, Task) and now.steady_ns > run.started_ns + task.timeout_ns:
+            task.phase, limit_ns = Phase.LATE, max(task.timeout_ns, MIN_TIMEOUT_NS)
+            if now.steady_ns > run.started_ns + limit_ns:
+                spent = Duration(ticks=limit_ns).format(Precision.NS)
+                error = f"A run was cancelled after {spent}. Use a shorter RANGE or a longer EVERY."
+                self.run_failed(run, error, now)
+        return run not in self._runs
+
+
+def _is_turn_over(run: Run, waiting: AnyTask, now: Now) -> bool:
+    """Returns whether a run has lasted so long that its table's other task may start beside it."""
+    if isinstance(waiting, Task):
+        turn_ns = min(REFRESH_TURN_NS, waiting.timeout_ns // 4)
+    else:
+        turn_ns = OCCURRENCE_TURN_NS
+    return now.steady_ns >= run.started_ns + turn_ns

@@ -1,22 +1,26 @@
-"""Gives the scheduler's core its clock, its frontends and Raft, while this node leads.
+"""Gives the scheduler's core its clock, its polls, its frontends and Raft, while this node leads.
 
-One thread ticks the core and one commits for it. A run has a thread only while it is under way.
+One thread ticks the core, one polls the datanodes and one proposes commands, so that a slow peer
+makes no occurrence late. Each run under way has a thread that reads its call, and is then reused.
 """
 
 import queue
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, assert_never
 
 from kalends.errors import BusyError, Error
-from kalends.v1 import frontend_pb2
+from kalends.v1.config_state_pb2 import ConfigCommand
+from kalends.v1.frontend_pb2 import KeepUpRequest, RunOccurrenceRequest, RunProgress, Standing
 from kalends.v1.frontend_pb2_grpc import FrontendServiceStub
 from kalends_common import rpc
+from kalends_common.catalog.schema import Table
 from kalends_common.logs import log, presentable
 from kalends_confignode.cluster.frontends import FrontendDirectory, calling_frontend
 from kalends_confignode.cluster.leader import Leader, ReplicatedState
+from kalends_confignode.cluster.liveness import Liveness
+from kalends_confignode.scheduler.clock import SECOND_NS, JumpFilter, Now, system_now
 from kalends_confignode.scheduler.core import (
     CancelRun,
     CommitProgress,
@@ -24,32 +28,54 @@ from kalends_confignode.scheduler.core import (
     Scheduler,
     StartRun,
 )
-from kalends_confignode.scheduler.runs import QueryRun
-from kalends_confignode.scheduler.task import SECOND_NS, Now, Phase
+from kalends_confignode.scheduler.poller import Poller
+from kalends_confignode.scheduler.refreshes import RaiseHold
+from kalends_confignode.scheduler.runs import Run
+from kalends_confignode.scheduler.task import Phase, Task
 from kalends_confignode.state import machine
 from kalends_confignode.state.model import QueryRecord
 from kalends_confignode.state.progress import Advance, AdvanceResult
 
-_TICK_S = 0.2
-"""The thread sleeps at most this long, so it notices a new query or a step of the clock that soon.
-"""
-
-_MAX_ADVANCES_PER_COMMAND = 500
+_TICK_NS = SECOND_NS // 5
+"""The core is ticked at least this often, so it notices a silence or a step of the clock."""
+_POLL_S = 0.2
+_MAX_PROPOSALS_AT_ONCE = 500
 
 
 class QueryStatus(NamedTuple):
-    """What the scheduler is doing about one continuous query, for metrics."""
+    """What the scheduler is doing about one continuous query."""
 
     query: QueryRecord
     phase: Phase
+    """How far the query's next occurrence has come."""
     due_ns: int | None
-    """The query's next occurrence falls due at this wall time. It is None if there can be none."""
+    """That occurrence can run from this wall time on. It is None if there can be none."""
     failures: int
-    """This many runs of the query have failed since this node began to lead."""
+    """This many runs of the query's occurrences have failed since this node began to lead."""
+    last_error: str
+    """Why the last run of an occurrence or, failing that, the last repair failed; or ""."""
+    standing: Standing
+    """What the last repair reported."""
+
+    @property
+    def unapplied_late_rows(self) -> int:
+        """The late rows that no repair could apply. The first release counts only expired ones."""
+        return max(self.standing.unapplied_late_rows, self.standing.expired_late_rows)
 
 
-def system_now() -> Now:
-    return Now(time.time_ns(), time.monotonic_ns())
+class TableStatus(NamedTuple):
+    """How the refreshes of one derived table are going."""
+
+    table: Table
+    lag_ns: int
+    """How long the oldest change that the table lacks has been known."""
+    last_error: str
+    """Why the last refresh failed, or "" if it did not."""
+
+
+class _Call(NamedTuple):
+    run: Run
+    responses: Iterator[RunProgress]
 
 
 class SchedulerDriver:
@@ -60,178 +86,245 @@ class SchedulerDriver:
         term: Callable[[], int | None],
         replicated: ReplicatedState,
         leader: Leader,
+        liveness: Liveness,
         frontends: FrontendDirectory,
+        channels: rpc.Channels,
         clock: Callable[[], Now] = system_now,
     ) -> None:
         self._current_term, self._replicated, self._leader = term, replicated, leader
-        self._frontends, self._clock = frontends, clock
+        self._liveness, self._frontends, self._channels = liveness, frontends, channels
+        self._clock, self._jump_filter = clock, JumpFilter(clock())
         self._lock = threading.Lock()
         self._term: int | None = None
-        self._core, self._seen_version = Scheduler(), 0
-        self._calls: dict[QueryRun, Any] = {}
-        self._advances: queue.SimpleQueue[Advance | None] = queue.SimpleQueue()
+        self._core, self._poller = Scheduler(), Poller(channels)
+        self._calls: dict[Run, Any] = {}
+        self._unread_calls: queue.SimpleQueue[_Call | None] = queue.SimpleQueue()
+        self._idle_readers = 0
+        self._proposals: queue.SimpleQueue[Advance | RaiseHold | None] = queue.SimpleQueue()
         self._inconsistent_count = 0
         self._woken, self._stopped = threading.Event(), threading.Event()
         self._ticker = threading.Thread(target=self._tick_forever, name="scheduler", daemon=True)
-        self._committer = threading.Thread(target=self._commit_forever, name="commit", daemon=True)
 
     def start(self) -> None:
         self._ticker.start()
-        self._committer.start()
+        threading.Thread(target=self._poll_forever, name="poller", daemon=True).start()
+        threading.Thread(target=self._propose_forever, name="proposer", daemon=True).start()
 
     def stop(self) -> None:
-        """Cancels the runs under way. A commit under way ends when Raft stops.
+        """Cancels the runs under way. A poll or a proposal ends with the channels, or with Raft.
 
         It does not wait for a run's thread, since gRPC sometimes never ends the read of a call
         whose peer has just stopped, even when the call is cancelled.
         """
         self._stopped.set()
         self.wake()
-        self._advances.put(None)
+        self._proposals.put(None)
         if self._ticker.is_alive():
             self._ticker.join()
         with self._lock:
             self._start_term(None)
+        self._unread_calls.put(None)
 
     def wake(self) -> None:
         self._woken.set()
 
-    def status(self, query: QueryRecord) -> tuple[Phase, str]:
-        """Returns the phase of the query's next occurrence, and why its last try failed."""
+    def status(self, query: QueryRecord) -> QueryStatus:
+        """Returns the status of a stored query, which the core may have yet to learn of."""
         with self._lock:
-            task = self._core.tasks.get(query.definition.id)
-            if task is None or (task.query.token, task.index) != (query.token, query.next_index):
-                return Phase.SCHEDULED, ""
-            return task.phase, task.last_error
+            task = self._core.occurrences.tasks.get(query.definition.id)
+            if task is None or task.query.token != query.token:
+                return QueryStatus(query, Phase.SCHEDULED, None, 0, "", Standing())
+            status = self._status_of(task)
+            if task.index != query.next_index:
+                return status._replace(phase=Phase.SCHEDULED)
+            return status
 
-    def statuses(self) -> list[QueryStatus]:
+    def query_statuses(self) -> list[QueryStatus]:
         """Returns the status of every query, or of none if this node does not lead."""
         with self._lock:
-            return [
-                QueryStatus(
-                    task.query, task.phase, task.due_ns if task.occurrence else None, task.failures
-                )
-                for task in self._core.tasks.values()
-            ]
+            return [self._status_of(task) for task in self._core.occurrences.tasks.values()]
+
+    def table_statuses(self) -> list[TableStatus]:
+        """Returns the status of every derived table, or of none if this node does not lead."""
+        with self._lock:
+            now, tasks = self._now(), self._core.refreshes.tasks.values()
+            return [TableStatus(task.table, task.lag_ns(now), task.last_error) for task in tasks]
+
+    def _status_of(self, task: Task) -> QueryStatus:
+        refresh = self._core.refreshes.tasks.get(task.query.target_id)
+        return QueryStatus(
+            task.query,
+            task.phase,
+            due_ns=task.runnable_ns if task.occurrence else None,
+            failures=task.failures,
+            last_error=task.last_error or (refresh.last_error if refresh else ""),
+            standing=refresh.standing if refresh else Standing(),
+        )
+
+    def _now(self) -> Now:
+        """Returns the time for the core. The caller must hold the lock."""
+        return self._jump_filter.trusted(self._clock())
 
     def _tick_forever(self) -> None:
         while not self._stopped.is_set():
             self._woken.clear()
-            try:
-                sleep_s = self._tick()
-            except Exception:
-                # Nothing is lost by starting afresh: every task is rebuilt from what is stored.
+            idle_ns = _TICK_NS
+            with self._restarting_on_failure():
+                idle_ns = self._tick()
+            self._woken.wait(idle_ns / SECOND_NS)
+
+    @contextmanager
+    def _restarting_on_failure(self) -> Iterator[None]:
+        """Starts a new core if the block raises. Nothing is lost, since every task is rebuilt."""
+        try:
+            yield
+        except Exception:
+            if not self._stopped.is_set():
                 log.exception("the scheduler failed, and starts again")
                 with self._lock:
                     self._start_term(None)
-                sleep_s = _TICK_S
-            self._woken.wait(sleep_s)
 
-    def _tick(self) -> float:
+    def _tick(self) -> int:
+        """Ticks the core, and returns how long it can be left alone if no event comes."""
         term, frontends = self._current_term(), self._frontends.live()
         with self._lock:
-            is_new = term != self._term
-            if is_new:
+            if term != self._term:
                 self._start_term(term)
+            now = self._now()
             with self._replicated.reading() as state:
-                changed, version = state.queries.take_changed(), state.version
                 if term is None:
-                    return _TICK_S
-                if is_new or version != self._seen_version:
-                    self._core.note_tables(state.tables.derived())
-                    self._seen_version = version
-                self._core.reconcile(state.queries, state.queries if is_new else changed)
-            now = self._clock()
+                    state.queries.take_changed()  # A new core reads every query.
+                    return _TICK_NS
+                self._core.reconcile(state, now)
             for instruction in self._core.tick(now, list(frontends)):
-                self._carry_out(instruction, frontends, version)
-            due_ns = self._core.next_due_ns
-        return _TICK_S if due_ns is None else min(_TICK_S, (due_ns - now.wall_ns) / SECOND_NS)
+                self._carry_out(instruction, frontends)
+            return self._core.idle_ns(now, _TICK_NS)
 
     def _start_term(self, term: int | None) -> None:
         """Cancels the runs under way, and starts a new `Scheduler` that ignores their reports."""
         for call in self._calls.values():
             call.cancel()
-        self._term, self._core, self._calls = term, Scheduler(), {}
+        self._term, self._calls = term, {}
+        self._core, self._poller = Scheduler(), Poller(self._channels)
 
     def _carry_out(
-        self, instruction: Instruction, frontends: Mapping[str, FrontendServiceStub], version: int
+        self, instruction: Instruction, frontends: Mapping[str, FrontendServiceStub]
     ) -> None:
         match instruction:
             case StartRun(run):
-                call = frontends[run.frontend].RunOccurrence(_request(run, version))
-                self._calls[run] = call
-                threading.Thread(target=self._follow, args=(run, call), daemon=True).start()
+                self._calls[run] = _call(frontends[run.frontend], run, self._core.catalog.version)
+                self._unread_calls.put(_Call(run, self._calls[run]))
+                if self._idle_readers:
+                    self._idle_readers -= 1
+                else:
+                    threading.Thread(target=self._read_forever, name="run", daemon=True).start()
             case CancelRun(run):
                 if run in self._calls:
                     self._calls.pop(run).cancel()
             case CommitProgress(advance):
-                self._advances.put(advance)
+                self._proposals.put(advance)
+            case RaiseHold():
+                self._proposals.put(instruction)
             case _:
                 assert_never(instruction)
 
-    @contextmanager
-    def _reporting(self) -> Iterator[Scheduler]:
-        with self._lock:
-            yield self._core
-        self.wake()
-
-    def _follow(self, run: QueryRun, call: Iterator[frontend_pb2.RunProgress]) -> None:
-        """Reads a run's progress until its call ends, and reports the outcome to the core."""
-        failure: Error | None = None
-        try:
-            with calling_frontend(run.frontend):
-                for _ in call:
+    def _poll_forever(self) -> None:
+        while not self._stopped.wait(_POLL_S):
+            with self._lock:
+                core, poller, catalog = self._core, self._poller, self._core.catalog
+            with self._restarting_on_failure():
+                if events := poller.poll(catalog, self._liveness.up(catalog.nodes)):
                     with self._lock:
-                        self._core.run_heard(run, self._clock())
-        except Exception as error:
-            failure = presentable(error)
-        with self._reporting() as core:
-            if self._calls.pop(run, None) is None:
-                return  # It was cancelled.
-            if failure is None:
-                core.run_succeeded(run, self._clock())
-                return
-            if isinstance(failure, rpc.NoAnswerError | BusyError):
-                core.run_unanswered(run, failure.message, self._clock())
-            else:
-                core.run_failed(run, failure.message, self._clock())
-        task = run.task
-        log.warning(
-            "a run failed", cq=task.query.definition.id, n=task.index, cause=failure.message
-        )
+                        core.polled(events, self._now())
+                    self.wake()
 
-    def _commit_forever(self) -> None:
-        while (first := self._advances.get()) is not None:
-            batch = [first]
-            while len(batch) < _MAX_ADVANCES_PER_COMMAND and not self._advances.empty():
-                if (advance := self._advances.get()) is None:
-                    return
-                batch.append(advance)
-            results = self._propose(batch)
-            with self._reporting() as core:
-                for advance, result in zip(batch, results, strict=True):
-                    core.committed(advance, result, self._clock())
-                    if result is AdvanceResult.INCONSISTENT:
-                        self._inconsistent_count += 1
-                        log.error(
-                            "stored progress is behind an occurrence that ran",
-                            cq=advance.cq_id,
-                            n=advance.expected,
-                            count=self._inconsistent_count,
-                        )
+    def _read_forever(self) -> None:
+        while call := self._unread_calls.get():
+            failure = self._read(call)
+            with self._restarting_on_failure(), self._lock:
+                self._idle_readers += 1
+                if self._calls.pop(call.run, None) is not None:  # Or else it was cancelled.
+                    self._report(call.run, failure)
+            self.wake()
+        self._unread_calls.put(None)  # The other readers are to stop too.
 
-    def _propose(self, batch: list[Advance]) -> list[AdvanceResult | None]:
+    def _read(self, call: _Call) -> Error | None:
+        """Passes a run's progress to the core until its call ends, and returns any error."""
         try:
-            answer = self._leader.propose(machine.advance_command(batch))
+            with calling_frontend(call.run.frontend):
+                for progress in call.responses:
+                    with self._lock:
+                        self._core.run_heard(call.run, progress, self._now())
+        except Exception as error:
+            return presentable(error)
+        return None
+
+    def _report(self, run: Run, failure: Error | None) -> None:
+        """Tells the core how a run has ended. The caller must hold the lock."""
+        if failure is None:
+            self._core.run_succeeded(run, self._now())
+            return
+        if isinstance(failure, rpc.NoAnswerError | BusyError):
+            self._core.run_unanswered(run, failure.message, self._now())
+        else:
+            self._core.run_failed(run, failure.message, self._now())
+        task, cause = run.task, failure.message
+        if not isinstance(task, Task):
+            log.warning("a repair or refresh failed", table=task.table.name, cause=cause)
+        elif run.waits_until_ns is None:
+            log.warning("a run failed", cq=task.query.definition.id, n=task.index, cause=cause)
+
+    def _propose_forever(self) -> None:
+        while True:
+            batch = [self._proposals.get()]
+            while len(batch) < _MAX_PROPOSALS_AT_ONCE and not self._proposals.empty():
+                batch.append(self._proposals.get())
+            if None in batch:
+                return
+            with self._restarting_on_failure():
+                if advances := [each for each in batch if isinstance(each, Advance)]:
+                    self._commit(advances)
+                holds = {each.table.id: each for each in batch if isinstance(each, RaiseHold)}
+                for hold in holds.values():
+                    self._raise_hold(hold)
+
+    def _commit(self, advances: list[Advance]) -> None:
+        results: list[AdvanceResult | None] = [None] * len(advances)
+        try:
+            answer = self._leader.propose(machine.advance_command(advances))
+            results = [AdvanceResult(result) for result in answer.advance_results]
         except Exception as error:
             log.warning("progress is not confirmed yet", cause=presentable(error).message)
-            return [None] * len(batch)
-        return [AdvanceResult(result) for result in answer.advance_results]
+        with self._lock:
+            for advance, result in zip(advances, results, strict=True):
+                self._core.committed(advance, result, self._now())
+                if result is AdvanceResult.INCONSISTENT:
+                    self._inconsistent_count += 1
+                    log.error(
+                        "stored progress is behind an occurrence that ran",
+                        cq=advance.cq_id,
+                        n=advance.expected,
+                        count=self._inconsistent_count,
+                    )
+        self.wake()
+
+    def _raise_hold(self, hold: RaiseHold) -> None:
+        message = ConfigCommand.RaiseHold(
+            table_id=hold.table.id, table_version=hold.table.version, held_from=hold.held_from
+        )
+        with suppress(Error):  # The next refresh of a reader proposes it again.
+            self._leader.propose(ConfigCommand(raise_hold=message))
 
 
-def _request(run: QueryRun, catalog_version: int) -> frontend_pb2.RunOccurrenceRequest:
+def _call(frontend: FrontendServiceStub, run: Run, catalog_version: int) -> Any:
+    """Starts a run's gRPC call, and returns it without waiting for an answer."""
     task = run.task
-    request = frontend_pb2.RunOccurrenceRequest(
+    if not isinstance(task, Task):
+        query = task.query.to_proto() if task.query else None
+        return frontend.KeepUp(
+            KeepUpRequest(table_id=task.table.id, query=query, catalog_version=catalog_version)
+        )
+    request = RunOccurrenceRequest(
         query=task.query.to_proto(),
         index=task.index,
         start_time=task.planned.start_time,
@@ -240,4 +333,4 @@ def _request(run: QueryRun, catalog_version: int) -> frontend_pb2.RunOccurrenceR
         catalog_version=catalog_version,
     )
     request.query.next_index = task.index
-    return request
+    return frontend.RunOccurrence(request)

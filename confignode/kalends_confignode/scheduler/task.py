@@ -5,32 +5,23 @@
         └─clock stepped─┤ ├──────────no answer─────────┤  ▼                      ▼
               back      │ ├── RETRYING ◀───failed──────┘ LATE (ends as       the next task,
                         ▼ │                                   RUNNING does)  or STOPPED
-                       WAITING for an upstream task
+                       WAITING for an upstream task, or until a time that a run has reported
 
 A task's instants come from the stored definition and index alone, never from the task before.
 """
 
 import enum
-from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from kalends.errors import Error
 from kalends_common.calendar import Schedule
 from kalends_common.catalog.continuous import Policy
+from kalends_confignode.scheduler.clock import MILLISECOND_NS, SECOND_NS
 from kalends_confignode.state.model import QueryRecord
 from kalends_confignode.state.progress import Advance
 
-SECOND_NS = 10**9
 MAX_RETRY_NS = 20 * SECOND_NS
-
-
-class Now(NamedTuple):
-    """One instant, as each of the scheduler's two clocks reads it."""
-
-    wall_ns: int
-    """The wall clock counts from 1970. It says what is due, and may step either way."""
-    steady_ns: int
-    """The steady clock never steps. It times retries and silences."""
 
 
 class Phase(enum.Enum):
@@ -82,6 +73,8 @@ class Task:
     """
     waiters: list["Task"] = field(default_factory=list)
     """These tasks read this one's target, and wait until it has run."""
+    waits_until_ns: int | None = None
+    """The last wall time until which a frontend told this task, or one before it, to wait."""
 
     @classmethod
     def of(cls, query: QueryRecord, index: int, schedule: Schedule | None = None) -> Self:
@@ -94,6 +87,23 @@ class Task:
         except Error as error:
             return cls(query, index, None, Phase.UNSCHEDULABLE, error.message)
 
+    def followed_by(self, query: QueryRecord, index: int) -> "Task":
+        """Returns the task that replaces this one, for a query that has the same token."""
+        task = Task.of(query, index, self.occurrence.schedule if self.occurrence else None)
+        task.failures, task.waits_until_ns = self.failures, self.waits_until_ns
+        return task
+
+    def is_of(self, stored: QueryRecord) -> bool:
+        """Returns whether the task's query is the stored one, in all but its progress."""
+        own = self.query
+        return own == replace(
+            stored, next_index=own.next_index, last_success_ns=own.last_success_ns
+        )
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.phase is Phase.STOPPED
+
     @property
     def planned(self) -> Occurrence:
         assert self.occurrence is not None, "an unschedulable task enters no queue"
@@ -102,7 +112,18 @@ class Task:
     @property
     def due_ns(self) -> int:
         """The wall time at which the occurrence may run: its execution time plus `DELAY`."""
-        return self.planned.execution_ns + self._delay_ns
+        delay_ns = self.query.definition.delay * self.query.precision.nanos_per_tick
+        return self.planned.execution_ns + delay_ns
+
+    @property
+    def runnable_ns(self) -> int:
+        """The wall time from which the occurrence is overdue: `due_ns`, or the end of a wait."""
+        return max(self.due_ns, self.waits_until_ns or self.due_ns)
+
+    @property
+    def timeout_ns(self) -> int:
+        """The time to the next occurrence. A run that lasts longer is shown as late."""
+        return self.planned.timeout_ms * MILLISECOND_NS
 
     @property
     def retry_ns(self) -> int:
@@ -130,14 +151,11 @@ class Task:
         """Returns the command that records this occurrence's success.
 
         Under the policy DISCARD, the command also skips the occurrences that have fallen due
-        meanwhile.
+        meanwhile. A wait for an upstream window counts as a `DELAY`, and so skips none.
         """
         definition, target = self.query.definition, self.index + 1
         if definition.policy is Policy.DISCARD:
-            now = (wall_ns - self._delay_ns) // self.query.precision.nanos_per_tick
+            delay_ns = self.runnable_ns - self.planned.execution_ns
+            now = (wall_ns - delay_ns) // self.query.precision.nanos_per_tick
             target = max(target, self.planned.schedule.lower_bound(now))
         return Advance(definition.id, self.query.token, self.index, target, wall_ns)
-
-    @property
-    def _delay_ns(self) -> int:
-        return self.query.definition.delay * self.query.precision.nanos_per_tick

@@ -38,7 +38,6 @@ from kalends_confignode.placement.driver import PlacementDriver
 from kalends_confignode.scheduler.driver import SchedulerDriver
 from kalends_confignode.service import checks, query_checks
 from kalends_confignode.state import queries, restoring, tables, users
-from kalends_confignode.upkeep.driver import Upkeep
 
 MAX_REQUEST_ID_CHARS = 128
 
@@ -58,7 +57,6 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         placement: PlacementDriver,
         frontends: FrontendDirectory,
         scheduler: SchedulerDriver,
-        upkeep: Upkeep,
         limits: Limits,
         minimum_every_ns: int,
         security: Security,
@@ -67,7 +65,7 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
         self._liveness, self._frontends, self._scheduler = liveness, frontends, scheduler
         self._limits, self._minimum_every_ns = limits, minimum_every_ns
         self._security, self._versioning = security, versioning
-        self._placement, self._upkeep = placement, upkeep
+        self._placement = placement
         self._adding_columns = threading.Lock()
 
     def RegisterNode(self, request: config_pb2.RegisterNodeRequest, context: Context) -> Changed:
@@ -311,15 +309,17 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
             found = state.queries.of_database(request.database, request.name)
         response = config_pb2.ListContinuousQueriesResponse()
         for query in found:
-            phase, last_error = self._scheduler.status(query)
-            standing, repair_error = self._upkeep.status(query.target_id)
+            status = self._scheduler.status(query)
+            standing = status.standing
             response.queries.add(
                 query=query.to_proto(),
-                state=phase.value,
+                state=status.phase.value,
                 last_success_ns=query.last_success_ns,
-                last_error=last_error or repair_error,
+                last_error=status.last_error,
                 dirty_windows=standing.dirty_windows,
                 expired_late_rows=standing.expired_late_rows,
+                unapplied_late_rows=status.unapplied_late_rows,
+                closed_until=standing.closed_until if standing.HasField("closed_until") else None,
             )
         return response
 
@@ -331,7 +331,9 @@ class ConfigService(config_pb2_grpc.ConfigServiceServicer):
     ) -> config_pb2.ListUpkeepResponse:
         with self._leader.reading_locally():  # Only the leader knows.
             pass
-        return config_pb2.ListUpkeepResponse(last_errors=self._upkeep.last_errors())
+        statuses = self._scheduler.table_statuses()
+        errors = {each.table.id: each.last_error for each in statuses if each.last_error}
+        return config_pb2.ListUpkeepResponse(last_errors=errors)
 
     def SaveCatalog(
         self, request: config_pb2.SaveCatalogRequest, context: Context

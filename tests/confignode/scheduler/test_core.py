@@ -1,22 +1,22 @@
-"""Scripts of events for the scheduler's core, over the real state machine."""
+"""Scripts of events for the scheduler's occurrences, over the real state machine.
+
+No source is ever polled here, so no refresh starts.
+"""
 
 from collections import Counter
 
 import pytest
 
+from kalends.v1.frontend_pb2 import RunProgress
 from kalends_common.calendar import Precision
 from kalends_common.catalog.continuous import Policy
-from kalends_confignode.scheduler.core import (
-    RECOMMIT_NS,
-    CancelRun,
-    CommitProgress,
-    Scheduler,
-    StartRun,
-)
-from kalends_confignode.scheduler.runs import BACKOFF_NS, MAX_RUNS_PER_FRONTEND
-from kalends_confignode.scheduler.task import Now, Phase
+from kalends_confignode.scheduler.clock import Now
+from kalends_confignode.scheduler.core import CancelRun, CommitProgress, Scheduler, StartRun
+from kalends_confignode.scheduler.occurrences import MIN_WAIT_NS, RECOMMIT_NS
+from kalends_confignode.scheduler.runs import BACKOFF_NS, MAX_RUNS_PER_FRONTEND, RESERVED_RUNS
+from kalends_confignode.scheduler.task import Phase
 from kalends_confignode.state.progress import AdvanceResult
-from tests.confignode.commands import DAY, HOUR, SECOND, definition, instant, table
+from tests.confignode.commands import DAY, HOUR, SECOND, definition, instant, revising, table
 from tests.confignode.dynamic_tables import add_dynamic_table
 
 JANUARY, FEBRUARY, MARCH, APRIL, MAY = (instant(f"2024-{m:02}-01T00:00:00Z") for m in range(1, 6))
@@ -36,7 +36,7 @@ class Script:
     def tick(self, at=None, after=0):
         """`at` steps the wall clock; `after` lets time pass on both clocks."""
         self.now = Now(self.now.wall_ns + after if at is None else at, self.now.steady_ns + after)
-        self.core.reconcile(self.log.state.queries, self.log.state.queries.take_changed())
+        self.core.reconcile(self.log.state, self.now)
         return self.core.tick(self.now, self.frontends)
 
     def started(self, **when):
@@ -71,16 +71,20 @@ class Script:
     def keep_alive(self, run, seconds):
         instructions = []
         for _ in range(seconds):
-            self.core.run_heard(run, self.now)
+            self.core.run_heard(run, RunProgress(), self.now)
             instructions += self.tick(after=SECOND)
         return instructions
 
+    def wait(self, run, until):
+        self.core.run_heard(run, RunProgress(waits_until_ns=until), self.now)
+        self.core.run_failed(run, "an upstream window is not due", self.now)
+
     def change_leader(self):
         self.core = Scheduler()
-        self.core.reconcile(self.log.state.queries, self.log.state.queries)
+        self.core.reconcile(self.log.state, self.now)
 
     def task(self, name):
-        return self.core.tasks[f"public.{name}"]
+        return self.core.occurrences.tasks[f"public.{name}"]
 
     def next_index(self, name):
         return self.log.state.queries[f"public.{name}"].next_index
@@ -95,7 +99,7 @@ def script(log):
 def test_an_occurrence_runs_exactly_at_its_time_and_not_a_tick_before(script, policy):
     script.create("q", policy=policy)
     assert script.tick(at=FEBRUARY - 1) == []
-    assert script.core.next_due_ns == FEBRUARY
+    assert script.core.occurrences.next_due_ns == FEBRUARY
     run = script.started(at=FEBRUARY)
     assert (run.task.planned.start_time, run.task.planned.end_time) == (JANUARY, FEBRUARY)
     assert script.succeed(run).target == 2
@@ -278,7 +282,7 @@ def test_a_dropped_query_leaves_no_task(script):
     advance = script.succeed(script.started(at=MAY))
     script.log.drop_query("q")
     assert script.commit(advance) is AdvanceResult.MISSING
-    assert (script.tick(), script.core.tasks) == ([], {})
+    assert (script.tick(), script.core.occurrences.tasks) == ([], {})
 
 
 def test_a_year_waits_for_its_december_and_for_decembers_delay(script):
@@ -294,7 +298,6 @@ def test_a_year_waits_for_its_december_through_a_dynamic_table(script):
     script.create("month", delay=DAY)
     add_dynamic_table(script.log, "between", "month_out")
     script.create("a year", "1y", sources=["between"])
-    script.core.note_tables(script.log.state.tables.values())
     new_year = instant("2025-01-01T00:00:00Z")
     assert ("a year", 1) not in script.work_off(at=new_year)
     assert script.work_off(at=new_year + DAY) == [("month", 12), ("a year", 1)]
@@ -330,7 +333,8 @@ def test_ten_thousand_due_queries_start_only_a_few_at_a_time_and_all_run(script)
     for number in range(10_000):
         script.create(f"q{number}")
     first = [start.run for start in script.tick(at=FEBRUARY)]
-    assert Counter(run.frontend for run in first) == dict.fromkeys("ab", MAX_RUNS_PER_FRONTEND)
+    most = MAX_RUNS_PER_FRONTEND - RESERVED_RUNS
+    assert Counter(run.frontend for run in first) == dict.fromkeys("ab", most)
     for run in first:
         script.core.run_succeeded(run, script.now)
     script.work_off()
@@ -345,3 +349,48 @@ def test_a_schedule_that_runs_out_of_time_says_so_and_disturbs_no_other(script):
     task = script.task("centuries")
     assert (task.phase, task.index) == (Phase.UNSCHEDULABLE, 2)
     assert "outside the range" in task.last_error
+
+
+def test_a_run_that_is_told_to_wait_is_no_failure_and_is_tried_again_at_that_time(script):
+    script.create("q", "1h")
+    script.core.run_failed(script.started(at=JANUARY + HOUR), "no", script.now)
+    script.wait(script.started(after=20 * SECOND), FEBRUARY)
+    task = script.task("q")
+    assert (task.phase, task.last_error, task.failures) == (Phase.WAITING, "", 1)
+    assert task.runnable_ns == FEBRUARY
+    assert script.tick(after=FEBRUARY - script.now.wall_ns - 1) == []
+    run = script.started(after=1)
+    assert script.keep_alive(run, 2) == []
+    assert task.phase is Phase.RUNNING
+
+
+def test_a_wait_for_a_time_that_has_passed_does_not_spin(script):
+    script.create("q")
+    script.wait(script.started(at=FEBRUARY), JANUARY)
+    assert script.tick() == []
+    assert script.started(after=MIN_WAIT_NS).task.index == 1
+
+
+def test_discard_skips_no_occurrence_that_fell_due_during_a_wait(script):
+    script.create("q", "1h", policy=Policy.DISCARD)
+    script.wait(script.started(at=JANUARY + HOUR), JANUARY + DAY)
+    assert script.work_off(at=JANUARY + DAY + SECOND) == [("q", n) for n in range(1, 25)]
+    assert script.work_off(at=JANUARY + 2 * DAY + SECOND) == [("q", 25)]
+    assert script.next_index("q") == 49
+
+
+def test_a_wait_ends_when_the_upstream_query_is_dropped(script):
+    script.create("month")
+    script.create("day", "1d", sources=["month_out"])
+    script.wait(script.started(at=JANUARY + DAY), FEBRUARY)
+    script.log.drop_query("month")
+    assert script.work_off() == [("day", 1)]
+    assert script.work_off(at=JANUARY + 2 * DAY) == [("day", 2)]
+
+
+def test_a_run_of_an_old_body_gives_way_to_one_with_the_revision(script):
+    query = script.create("q")
+    old = script.started(at=FEBRUARY)
+    script.log.apply(revise_query=revising("public.q", query.token, query.source_ids))
+    cancel, start = script.tick()
+    assert (cancel, len(start.run.task.query.revisions)) == (CancelRun(old), 1)
