@@ -52,6 +52,9 @@ def render(expression: Expression, column: Callable[[str], str] = str) -> str:
             return column(name)
         case Literal():
             return _literal(expression)
+        case Call("not", (Call("is distinct from", (left, right)),)):
+            # DuckDB joins by hash on this spelling, and compares every pair of rows under NOT.
+            return f"({render(left, column)} IS NOT DISTINCT FROM {render(right, column)})"
         case Call(function, arguments, type_):
             sql = _call(expression, [render(argument, column) for argument in arguments])
             if function == "coalesce" and any(isinstance(each, Call) for each in arguments[1:]):
