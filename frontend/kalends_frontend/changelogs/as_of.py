@@ -48,7 +48,6 @@ def _rows(
             scan.fragment,
             time_ranges=(TimeRange(position + 1, extent.last),),
             row_condition=conjoin(conditions),
-            dynamic_filters=(),
         )
         part = replace(scan, fragment=fragment, region_ids=frozenset([extent.region.id]))
         yield from scanner.open(part)

@@ -16,7 +16,7 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.changelog import COMMITTED_NS, OP, POSITION, Op
 from kalends_common.catalog.schema import Table
 from kalends_common.columnar.arrays import as_array
-from kalends_common.plan.expressions import Expression, Ref
+from kalends_common.plan.expressions import Ref
 from kalends_common.plan.fragments import Fragment
 from kalends_frontend.changelogs import merging
 from kalends_frontend.changelogs.stored import LogExtent, StoredLog
@@ -27,18 +27,19 @@ from kalends_frontend.plan.changelog import (
     ChangelogCursor,
     ChangelogMode,
     ChangelogView,
+    LogFilter,
     cursors_of_rows,
 )
 from kalends_frontend.plan.nodes import Scan
 
 _ADDING_OPS = pa.array([Op.INSERT, Op.UPDATE_NEW])
+_EVERY_ROW = LogFilter()
 
 
 class ChangelogReader:
     """Reads one log forward from `since`, or from the start if that is None.
 
-    It may leave out rows that fail `conditions`, which read the columns of the stored log. Its
-    scans are counted in `stats`.
+    It may leave out rows that are not `wanted`. Its scans are counted in `stats`.
     """
 
     def __init__(
@@ -47,11 +48,11 @@ class ChangelogReader:
         view: ChangelogView,
         since: ChangelogCursor | None,
         cancellation: Cancellation,
-        conditions: Sequence[Expression] = (),
+        wanted: LogFilter = _EVERY_ROW,
         stats: QueryStats | None = None,
     ) -> None:
         self._cluster, self._view, self._cancellation = cluster, view, cancellation
-        self._since, self._conditions, self._stats = since, conditions, stats or QueryStats()
+        self._since, self._wanted, self._stats = since, wanted, stats or QueryStats()
         self._positions: list[int] = []
         """The position that has been read up to in each region. It is empty before the start."""
         self._snapshot: ChangelogCursor | None = None
@@ -100,7 +101,7 @@ class ChangelogReader:
             pinned.scanner.cancellation.cancel()
         # These rows are read without the pin, so that a slow reader keeps no files on disk.
         stored = self._stored(catalog, log, self._cancellation)
-        for page in merging.in_commit_order(self._unread(stored, extents, self._conditions)):
+        for page in merging.in_commit_order(self._unread(stored, extents, self._wanted)):
             yield from self._shown(page)
         self._positions, self._progress = [extent.last for extent in extents], progress
 
@@ -144,15 +145,21 @@ class ChangelogReader:
             self._snapshot = replace(end, snapshot_ns=time.time_ns())
 
     def _unread(
-        self, stored: StoredLog, extents: Sequence[LogExtent], conditions: Sequence[Expression]
+        self, stored: StoredLog, extents: Sequence[LogExtent], wanted: LogFilter
     ) -> list[Iterator[pa.Table]]:
         """Returns for each region the pages of the rows that follow the reader's position."""
         columns = [name for name in (OP, *self._view.stored_names) if name in stored.log.by_name]
-        rows = merging.page_rows(len(extents))
-        return [
-            stored.pages(extent, position, columns, conditions, rows)
-            for extent, position in zip(extents, self._positions, strict=True)
-        ]
+        rows, regions = merging.page_rows(len(extents)), []
+        for extent, position in zip(extents, self._positions, strict=True):
+            after = position
+            if (
+                wanted.committed_after_ns
+                and stored.is_in_time_order
+                and extent.is_whole_after(after)
+            ):
+                after = max(after, stored.position_at(extent, wanted.committed_after_ns))
+            regions.append(stored.pages(extent, after, columns, wanted.conditions, rows))
+        return regions
 
     def _shown(self, page: pa.Table) -> Iterator[pa.RecordBatch]:
         """Yields a merged page's rows in the reader's mode, and moves the reader past them."""
@@ -217,7 +224,7 @@ class ChangelogReader:
                 yield pa.record_batch(columns, schema=schema)
 
         def changed(*, added: bool) -> Iterator[list[pa.Array]]:
-            for pages in self._unread(stored, extents, ()):
+            for pages in self._unread(stored, extents, _EVERY_ROW):
                 for page in pages:
                     is_wanted = pc.equal(pc.is_in(page[OP], _ADDING_OPS), added)
                     yield self._table_columns(page.filter(is_wanted))

@@ -84,6 +84,11 @@ class StoredLog:
         self._last_stamps: dict[int, tuple[TimeRange, int]] = {}
         """By region, the latest run of rows whose commit time was looked up, with that time."""
 
+    @property
+    def is_in_time_order(self) -> bool:
+        """Whether commit times never fall. They can in a changelog from cluster version 1."""
+        return bool(self.log.began_ns) or self.log.id != self.owner.changelog_id
+
     def extents(self) -> list[LogExtent]:
         """Returns what each region holds. Under a pin, they all hold the same commits."""
         return self._extents(range(len(self._regions)))

@@ -19,6 +19,7 @@ from kalends_common.catalog.kinds import PartRole
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.types import STRING, TIMESTAMP, Type
 from kalends_common.catalog.versions import ClusterVersion
+from kalends_common.plan.expressions import Expression
 
 _OP, _CURSOR, _COMMITTED_AT, _ADJUSTED_AT = "op", "cursor", "committed_at", "adjusted_at"
 _OP_SYMBOLS = pa.array(["+I", "-U", "+U", "-D"])
@@ -148,6 +149,15 @@ class ChangelogView:
         if self.has_committed_at:
             return {_CURSOR: STRING, _COMMITTED_AT: TIMESTAMP}
         return {_CURSOR: STRING}
+
+
+@dataclass(frozen=True)
+class LogFilter:
+    """Which rows of a log a query can use. A reader may leave out the others."""
+
+    conditions: tuple[Expression, ...] = ()
+    """Conditions on the columns of the stored log."""
+    committed_after_ns: int = 0
 
 
 def changelog_of(catalog: Catalog, table: Table) -> Table:

@@ -20,7 +20,7 @@ from kalends_common.catalog.schema import TIME, Table
 from kalends_common.catalog.types import Type
 from kalends_common.plan.expressions import UNTYPED, Expression, Literal, Ref, columns_of
 from kalends_common.plan.fragments import Fragment
-from kalends_frontend.plan.changelog import ChangelogCursor, ChangelogView
+from kalends_frontend.plan.changelog import ChangelogCursor, ChangelogView, LogFilter
 
 Rewrite: TypeAlias = Callable[[Expression], Expression]
 """A function that gives an expression to put in another's place."""
@@ -172,8 +172,7 @@ class Changes(Values):
 
     view: ChangelogView
     since: ChangelogCursor | None
-    conditions: tuple[Expression, ...] = ()
-    """Conditions on the stored log's columns. Rows that fail them may be left out."""
+    wanted: LogFilter = field(default_factory=LogFilter)
 
 
 @dataclass(frozen=True, eq=False)

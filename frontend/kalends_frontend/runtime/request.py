@@ -114,7 +114,7 @@ class Request:
             self.settings.switches,
             self.limits,
             lambda leaf: ChangelogReader(
-                self.cluster, leaf.view, leaf.since, cancellation, leaf.conditions, self.stats
+                self.cluster, leaf.view, leaf.since, cancellation, leaf.wanted, self.stats
             ).catch_up(),
             scan_later_changes,
         )

@@ -67,7 +67,7 @@ class _Explainer:
                 return f"Scan {plan.table.name}"
             case Changes(view=view):
                 self._label(dict(zip(plan.outputs, view.types, strict=True)))
-                where = _listed(map(self._text, plan.conditions), " and ")
+                where = _listed(map(self._text, plan.wanted.conditions), " and ")
                 heading = f"Changes of {view.table.name}: {view.mode.value}"
                 return f"{heading}, rows where {where}" if where else heading
             case plans.Mention(named=named, columns=theirs):

@@ -13,9 +13,7 @@ never moves ahead of one that could guard it, as `n != 0` guards `1 / n > 2`.
 from collections.abc import Callable
 from dataclasses import replace
 
-from kalends_common.calendar import MIN_TICKS
-from kalends_common.catalog.changelog import COMMITTED_NS
-from kalends_common.catalog.types import BIGINT, BOOLEAN
+from kalends_common.catalog.types import BOOLEAN
 from kalends_common.engine.dialect import COMPARISONS
 from kalends_common.plan.expressions import (
     Call,
@@ -27,7 +25,7 @@ from kalends_common.plan.expressions import (
     conjuncts,
 )
 from kalends_frontend.plan import nodes as plans
-from kalends_frontend.plan.changelog import ChangelogMode, last_commit_ns
+from kalends_frontend.plan.changelog import ChangelogMode, LogFilter, last_commit_ns
 from kalends_frontend.plan.nodes import Filter, Join, JoinKind, Plan, Scan, names_of
 from kalends_frontend.plan.safety import (
     is_volatile,
@@ -36,7 +34,12 @@ from kalends_frontend.plan.safety import (
     substitute,
     suits_datanode,
 )
-from kalends_frontend.plan.time_ranges import equals_time_ranges, inlined_if_ranges, time_ranges
+from kalends_frontend.plan.time_ranges import (
+    equals_time_ranges,
+    inlined_if_ranges,
+    intersection,
+    time_ranges,
+)
 
 _Conditions = list[Expression]
 
@@ -74,7 +77,7 @@ def _sink(conditions: _Conditions, plan: Plan, prune: bool) -> Plan:
         case plans.Compute(_, values) if prune:
             conditions = [inlined_if_ranges(each, values) for each in conditions]
         case plans.Changes() if prune:
-            return _filtered(replace(plan, conditions=_for_log(conditions, plan)), conditions)
+            return _filtered(replace(plan, wanted=_for_log(conditions, plan)), conditions)
         case plans.Exclusion(left, right, kind, on, copies=copies):
             shared, _ = _split(conditions, _reads_only({ref.name for ref in copies}))
             copied = [substitute(each, copies) for each in shared if not may_raise(each)]
@@ -312,29 +315,24 @@ def _into_scan(conditions: list[Expression], scan: Scan, prune: bool) -> Scan:
     return replace(scan, fragment=fragment)
 
 
-def _for_log(conditions: _Conditions, changes: plans.Changes) -> tuple[Expression, ...]:
-    """Returns conditions on a stored log's columns that hold for every wanted row of `changes`."""
+def _for_log(conditions: _Conditions, changes: plans.Changes) -> LogFilter:
+    """Returns a filter that keeps every row of a log for which the conditions can hold."""
     view = changes.view
     if view.mode is ChangelogMode.APPEND:  # It must meet every update, in order to refuse it.
-        return ()
+        return LogFilter()
     refs = dict(zip(view.types, changes.outputs, strict=True))
     stored = {
         refs[name]: Ref(stored_name, refs[name].type)
         for name, stored_name in zip(view.column_names, view.stored_names, strict=True)
         if stored_name in view.log.by_name
     }
-    is_stored, found = _reads_only({ref.name for ref in stored}), []
-    for condition in conditions:
-        if is_stored(condition) and suits_datanode(condition) and not may_raise(condition):
-            found.append(substitute(condition, stored))
-        elif not is_stored(condition):
-            times, _ = time_ranges(condition, refs[view.commit_time_name])
-            if times and times[0].first > MIN_TICKS:
-                stamp = Ref(COMMITTED_NS, BIGINT)
-                too_early = Literal(last_commit_ns(times[0].first - 1, view.precision), BIGINT)
-                tests = Call("is null", (stamp,), BOOLEAN), Call(">", (stamp, too_early), BOOLEAN)
-                found.append(Call("or", tests, BOOLEAN))
-    return tuple(found)
+    is_stored = _reads_only({ref.name for ref in stored})
+    movable = (c for c in conditions if is_stored(c) and suits_datanode(c) and not may_raise(c))
+    times = intersection(*(time_ranges(c, refs[view.commit_time_name])[0] for c in conditions))
+    return LogFilter(
+        tuple(substitute(condition, stored) for condition in movable),
+        last_commit_ns(times[0].first - 1, view.precision) if times and times[0].first > 0 else 0,
+    )
 
 
 def _filtered(plan: Plan, conditions: list[Expression]) -> Plan:
