@@ -42,6 +42,7 @@ class ConfigNode:
         name, replicated = member.node.name, ReplicatedState()
         # Not the member's channels: it leaves, and closes those, before this node stops.
         self._channels = rpc.Channels(member.security)
+        self._channels.in_process_stubs = member.channels.in_process_stubs
         self._raft = raft = Raft(
             name, peers, data_dir / "raft", replicated, server, self._channels, self._on_change
         )

@@ -1,6 +1,7 @@
 """Puts a frontend together: its services, its statements, its writers and its listeners."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from kalends.v1 import backup_pb2_grpc, database_pb2_grpc, frontend_pb2_grpc
 from kalends_common import rpc
@@ -10,6 +11,7 @@ from kalends_common.http.event_loop import SharedLoop
 from kalends_common.http.monitoring import health_route, metrics_route
 from kalends_common.http.server import HttpServer
 from kalends_common.limits import Limits
+from kalends_common.rpc.in_process import InProcessStub
 from kalends_frontend.api.admission import Admission
 from kalends_frontend.api.grpc.backup_service import BackupService
 from kalends_frontend.api.grpc.database_service import DatabaseService
@@ -90,10 +92,13 @@ class Frontend:
                 Subscriptions(cluster, limits, memory, admission.check_open),
             ),
         )
+        for_nodes = FrontendService(services, memory)
         server.add(
-            "FrontendService",
-            frontend_pb2_grpc.add_FrontendServiceServicer_to_server,
-            FrontendService(services, memory),
+            "FrontendService", frontend_pb2_grpc.add_FrontendServiceServicer_to_server, for_nodes
+        )
+        stub_key = frontend_pb2_grpc.FrontendServiceStub, member.node.address
+        member.channels.in_process_stubs[stub_key] = partial(
+            InProcessStub, for_nodes, [], ["RunOccurrence", "KeepUp"]
         )
         server.add(
             "BackupService",

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, assert_never
 
 from kalends.errors import BusyError, Error
 from kalends.v1.config_state_pb2 import ConfigCommand
-from kalends.v1.frontend_pb2 import KeepUpRequest, RunOccurrenceRequest, RunProgress, Standing
+from kalends.v1.frontend_pb2 import KeepUpRequest, RunOccurrenceRequest, Standing
 from kalends.v1.frontend_pb2_grpc import FrontendServiceStub
 from kalends_common import rpc
 from kalends_common.catalog.schema import Table
@@ -74,8 +74,10 @@ class TableStatus(NamedTuple):
 
 
 class _Call(NamedTuple):
+    """A run, and the function that makes its gRPC call."""
+
     run: Run
-    responses: Iterator[RunProgress]
+    send: Callable[[], Any]
 
 
 class SchedulerDriver:
@@ -97,7 +99,8 @@ class SchedulerDriver:
         self._lock = threading.Lock()
         self._term: int | None = None
         self._core, self._poller = Scheduler(), Poller(channels)
-        self._calls: dict[Run, Any] = {}
+        self._calls: dict[Run, Any | None] = {}
+        """The gRPC call of each run under way, or None while that has yet to be made."""
         self._unread_calls: queue.SimpleQueue[_Call | None] = queue.SimpleQueue()
         self._idle_readers = 0
         self._proposals: queue.SimpleQueue[Advance | RaiseHold | None] = queue.SimpleQueue()
@@ -202,9 +205,9 @@ class SchedulerDriver:
 
     def _start_term(self, term: int | None) -> None:
         """Cancels the runs under way, and starts a new `Scheduler` that ignores their reports."""
-        for call in self._calls.values():
-            call.cancel()
-        self._term, self._calls = term, {}
+        for run in list(self._calls):
+            self._cancel(run)
+        self._term = term
         self._core, self._poller = Scheduler(), Poller(self._channels)
 
     def _carry_out(
@@ -212,21 +215,25 @@ class SchedulerDriver:
     ) -> None:
         match instruction:
             case StartRun(run):
-                self._calls[run] = _call(frontends[run.frontend], run, self._core.catalog.version)
-                self._unread_calls.put(_Call(run, self._calls[run]))
+                self._calls[run] = None
+                call = _prepare(run, frontends[run.frontend], self._core.catalog.version)
+                self._unread_calls.put(call)
                 if self._idle_readers:
                     self._idle_readers -= 1
                 else:
                     threading.Thread(target=self._read_forever, name="run", daemon=True).start()
             case CancelRun(run):
-                if run in self._calls:
-                    self._calls.pop(run).cancel()
+                self._cancel(run)
             case CommitProgress(advance):
                 self._proposals.put(advance)
             case RaiseHold():
                 self._proposals.put(instruction)
             case _:
                 assert_never(instruction)
+
+    def _cancel(self, run: Run) -> None:
+        if (call := self._calls.pop(run, None)) is not None:
+            call.cancel()
 
     def _poll_forever(self) -> None:
         while not self._stopped.wait(_POLL_S):
@@ -243,16 +250,23 @@ class SchedulerDriver:
             failure = self._read(call)
             with self._restarting_on_failure(), self._lock:
                 self._idle_readers += 1
-                if self._calls.pop(call.run, None) is not None:  # Or else it was cancelled.
+                if call.run in self._calls:  # Or else it was cancelled.
+                    del self._calls[call.run]
                     self._report(call.run, failure)
             self.wake()
         self._unread_calls.put(None)  # The other readers are to stop too.
 
     def _read(self, call: _Call) -> Error | None:
-        """Passes a run's progress to the core until its call ends, and returns any error."""
+        """Makes a call, passes its progress to the core until it ends, and returns any error."""
         try:
             with calling_frontend(call.run.frontend):
-                for progress in call.responses:
+                responses = call.send()
+                with self._lock:
+                    if call.run not in self._calls:
+                        responses.cancel()
+                        return None
+                    self._calls[call.run] = responses
+                for progress in responses:
                     with self._lock:
                         self._core.run_heard(call.run, progress, self._now())
         except Exception as error:
@@ -316,14 +330,15 @@ class SchedulerDriver:
             self._leader.propose(ConfigCommand(raise_hold=message))
 
 
-def _call(frontend: FrontendServiceStub, run: Run, catalog_version: int) -> Any:
-    """Starts a run's gRPC call, and returns it without waiting for an answer."""
+def _prepare(run: Run, frontend: FrontendServiceStub, catalog_version: int) -> _Call:
+    """Makes a run's request from its task as that is now."""
     task = run.task
     if not isinstance(task, Task):
         query = task.query.to_proto() if task.query else None
-        return frontend.KeepUp(
-            KeepUpRequest(table_id=task.table.id, query=query, catalog_version=catalog_version)
+        refresh = KeepUpRequest(
+            table_id=task.table.id, query=query, catalog_version=catalog_version
         )
+        return _Call(run, lambda: frontend.KeepUp(refresh))
     request = RunOccurrenceRequest(
         query=task.query.to_proto(),
         index=task.index,
@@ -333,4 +348,4 @@ def _call(frontend: FrontendServiceStub, run: Run, catalog_version: int) -> Any:
         catalog_version=catalog_version,
     )
     request.query.next_index = task.index
-    return frontend.RunOccurrence(request)
+    return _Call(run, lambda: frontend.RunOccurrence(request))
