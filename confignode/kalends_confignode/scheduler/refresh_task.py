@@ -170,15 +170,17 @@ class RefreshTask:
         """
         is_awake = self.wake_ns is not None and self.wake_ns <= now.wall_ns
         if self._requested_ns is not None or is_awake or self._has_late_change(now):
-            return self._not_before_ns
-        times = [
-            self._started_ns + self._expiry_check_ns(source)
-            for source in self.sources
-            if source.retention.ttl
-        ]
-        if self._unfinished_region_ids:
+            times = [self._not_before_ns]
+        else:
+            times = [
+                max(self._started_ns + self._expiry_check_ns(source), self._not_before_ns)
+                for source in self.sources
+                if source.retention.ttl
+            ]
+        # Unfinished work does not wait for a long FRESHNESS, but it does for a retry or a fill.
+        if self._unfinished_region_ids and not (self._failures or self._is_being_filled):
             times.append(self._active_ns + RESUME_AFTER_NS)
-        return max(min(times), self._not_before_ns) if times else None
+        return min(times, default=None)
 
     def start(self, now: Now) -> None:
         """Records that a refresh starts, which will take in every change reported so far."""

@@ -358,6 +358,15 @@ def test_unfinished_work_is_resumed_after_a_silence_until_every_region_has_finis
     assert not script.tick(DAY)
 
 
+def test_unfinished_work_does_not_wait_for_a_long_freshness(script):
+    add_dynamic_table(script.log, "d", freshness_ms=3_600_000)
+    script.settle()
+    script.write(1)
+    script.commit("d", is_unfinished=True)
+    assert not script.tick()
+    assert "d" in script.tick(RESUME_AFTER_NS)
+
+
 def test_an_idle_table_with_a_ttl_on_its_source_is_left_alone_unless_its_frontend_is_old(script):
     add_dynamic_table(script.log, "d")
     script.set_ttl(30)
