@@ -21,7 +21,6 @@ from kalends_datanode.storage.rows import sorting
 from kalends_datanode.storage.rows.deletions import Deletion, InstantDeletion, without
 from kalends_datanode.storage.rows.instants import Instants
 from kalends_datanode.storage.rows.runs import Piece, SortedRun, WriteBatch, empty_run
-from kalends_datanode.storage.table.journal import JournalEntry
 from kalends_datanode.storage.table.snapshots import TableSnapshot
 from kalends_datanode.storage.table.store import MAX_NUMBERED_ROWS, TableStore
 
@@ -153,7 +152,7 @@ class TableEditor:
 
     def _note(self, rows: SortedRun) -> None:
         if len(rows) and not self.schema.is_hidden:
-            self.staging.note(JournalEntry.of_rows(rows.row_series, rows.time))
+            self.staging.note(rows)
 
 
 class _ErasedRows:

@@ -46,8 +46,9 @@ class PollService(PollServiceServicer):
                 # What a dropped query left unfinished is no work for the one that follows it.
                 ledger = snapshot.ledger.of_writer(table.writer_token)
                 answer.is_unfinished[table_id] = ledger.is_unfinished
-            entries = snapshot.journal.since(asked.since)
-            if lists_changes and (entries or snapshot.reopened_offset > asked.since):
-                earliest = min((int(each.times.firsts[0]) for each in entries), default=MAX_TICKS)
-                answer.changes.add(table_id=table_id, earliest=earliest, entries=len(entries))
+            boxes = snapshot.journal.boxes().since(asked.since)
+            if lists_changes and (len(boxes) or snapshot.reopened_offset > asked.since):
+                earliest = int(boxes.firsts.min(initial=MAX_TICKS))
+                records = len(set(boxes.offsets.tolist()))
+                answer.changes.add(table_id=table_id, earliest=earliest, entries=records)
         return answer

@@ -9,12 +9,12 @@ from kalends.v1.datanode_pb2 import TableVersion
 from kalends.v1.storage_pb2 import LogRecord
 from kalends_common.writes.rows import Rows
 from kalends_datanode.storage.rows.deletions import Deletion
+from kalends_datanode.storage.rows.runs import Piece
 from kalends_datanode.storage.shard.reader import ShardFile
-from kalends_datanode.storage.table import journal
+from kalends_datanode.storage.table.boxes import cover_rows
+from kalends_datanode.storage.table.journal import TableJournal
 from kalends_datanode.storage.table.store import TableStore
 from kalends_datanode.storage.wal import log_records
-
-_MAX_UNMERGED_CHANGES = 64
 
 
 class StagingArea:
@@ -60,7 +60,7 @@ class StagedChanges:
         self._waiting: list[Rows] = []
         self._files: list[ShardFile] = []
         self._deletions: list[Deletion] = []
-        self._changes: list[journal.JournalEntry] = []
+        self._changes = TableJournal(table.journal.precision)
         area.stagings.append(self)
 
     @property
@@ -99,22 +99,21 @@ class StagedChanges:
     def delete(self, deletion: Deletion) -> None:
         self._deletions.append(deletion)
 
-    def note(self, change: journal.JournalEntry) -> None:
-        """Notes a change for the table's journal.
+    def note(self, rows: Piece) -> None:
+        """Notes one or more changed rows for the table's journal.
 
         Only what is noted reaches the journal, so rows that are written again unchanged make no
         work downstream.
         """
-        self._changes.append(change)
-        if len(self._changes) > _MAX_UNMERGED_CHANGES:
-            self._changes = [self._change()]
+        boxes = cover_rows(rows.row_series, rows.time, self._changes.precision)
+        self._changes = self._changes.after(boxes)
 
     def record(self) -> LogRecord:
         """Returns the table's part of the commit's log record, without the time of the commit."""
         replace = LogRecord.Replace(
             deleted=[deletion.to_proto() for deletion in self._deletions],
             files=[file.entry for file in self._files],
-            change=self._change().to_proto() if self._changes else None,
+            change=self._changes.to_entry(),
         )
         if self.last_position is not None:
             replace.mark.position = self.last_position
@@ -128,9 +127,6 @@ class StagedChanges:
         """Removes the staged files of a commit that will not be logged."""
         files, self._files = self._files, []
         self.table.discard(files)
-
-    def _change(self) -> journal.JournalEntry:
-        return journal.JournalEntry.union(self._changes, journal.MAX_RANGES, journal.MAX_SERIES)
 
 
 def _size_bytes(rows: Rows) -> int:

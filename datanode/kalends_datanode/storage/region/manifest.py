@@ -12,7 +12,7 @@ from kalends_common.files.disk import Disk
 from kalends_datanode.storage.region.request_ids import EncodedRequestIds
 from kalends_datanode.storage.rows.deletions import Deletion
 from kalends_datanode.storage.table.contents import ShardFiles, TableContents
-from kalends_datanode.storage.table.journal import JournalEntry, TableJournal
+from kalends_datanode.storage.table.journal import TableJournal
 from kalends_datanode.storage.table.store import TableStore
 from kalends_datanode.storage.wal.epochs import EpochHistory
 
@@ -57,7 +57,7 @@ def write(
         contents = latest.through(checkpoint.offset)
         journal, ledger = checkpoint.histories[table.schema.id]
         entry = message.tables.add(series_count=table.series.saved_count, ledger=ledger.to_proto())
-        entry.journal.extend(each.to_proto() for each in journal.entries)
+        journal.save(entry)
         entry.table.id, entry.table.version = table.schema.id, table.schema.version
         entry.files.extend(file.entry for file in contents.files.all)
         for times, offset in contents.tombstones:
@@ -89,5 +89,5 @@ def restore(table: TableStore, entry: Manifest.TableEntry) -> None:
         tuple(Deletion.from_proto(each, each.offset) for each in entry.deletions),
     )
     table.watermarks.restore(entry)
-    table.journal = TableJournal(tuple(map(JournalEntry.from_proto, entry.journal)))
+    table.journal = table.journal.restored(entry)
     table.ledger = Ledger.from_proto(entry.ledger)

@@ -2,110 +2,108 @@
 
 It is derived from the log alone, and kept in the manifest, so a change is as durable as the write
 that made it. It does not track its readers, so none of them can keep the log from being trimmed. To
-bound its size, old entries are merged, more the older they are. A reader that is `n` records behind
-may thus also be told of about `n / 3` that it has seen, and of wider ranges of time than changed.
-It never misses a change.
+bound its size, the boxes that lose least by it are merged. A reader that is `n` offsets behind may
+thus also be told of up to about `n / 16` that it has seen, and of more series and times than
+changed. It never misses a change.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from itertools import pairwise
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from kalends.v1 import storage_pb2
-from kalends_common.calendar import MIN_TICKS
+from kalends.v1.storage_pb2 import Manifest
+from kalends_common.calendar import MIN_TICKS, Precision
+from kalends_common.columnar.arrays import Mask
 from kalends_common.derived.journals import EXACT_CHANGES, CountedRanges
-from kalends_datanode.storage.rows.runs import (
-    SeriesIds,
-    decode_series_ids,
-    encode_series_ids,
-    group_bounds,
-)
+from kalends_common.limits import KIB
+from kalends_datanode.storage.rows import series_sets
+from kalends_datanode.storage.rows.runs import decode_series_ids, encode_series_ids, group_bounds
+from kalends_datanode.storage.rows.series_sets import ANY_SERIES, SeriesSet
+from kalends_datanode.storage.table.boxes import Box, Boxes, ticks_per_minute
 
-MAX_RANGES = 256
-MAX_SERIES = 1_024
-"""The most series that an entry lists. An entry with more stands for every series."""
+MAX_BOXES = 2_048
+MAX_SERIES_BYTES = 512 * KIB
+"""The most bytes of distinct sets of series. Past that, some boxes stand for every series."""
 
-_ENTRIES_PER_LEVEL = 16
-_MERGED_AT_ONCE = 4
-_MERGED_RANGES = 32
-_MERGED_SERIES = 128
+# A journal that passes a limit is brought well under it, so that this is seldom done.
+_KEPT_BOXES = MAX_BOXES * 3 // 4
+_KEPT_SERIES_BYTES = MAX_SERIES_BYTES * 3 // 4
+
+_MAX_PARTS = 64
+_AGE_SHARE = 16
+"""Boxes are merged only if their offsets differ by less than one part in this of their age."""
+
+_QUARTER_HOUR_MINUTES = 15
+_COMPARED_RECORDS = 7
+"""A box is late if it ends over a minute before most of this many records did, up to its own."""
+
+# The limits of an entry in the first release.
+_ENTRY_RANGES, _MERGED_ENTRY_RANGES = 256, 32
+_ENTRY_SERIES = 1_024
+_EXACT_ENTRIES = 32
+
+
+MAX_SERIES = _ENTRY_SERIES
 
 
 @dataclass(frozen=True, eq=False)
 class JournalEntry:
-    """The series and times that some consecutive log records changed, and perhaps others.
-
-    The message of the same name in storage.proto describes each field.
-    """
+    """Some boxes together, in the form that `DerivedService` lists."""
 
     times: CountedRanges
-    series: SeriesIds | None
-    """The ids of the changed series in ascending order, or None for every series."""
-    offset: int = 0
-    expired_before: int = MIN_TICKS
-    level: int = 0
-
-    @classmethod
-    def of_rows(cls, series: SeriesIds, time: np.ndarray) -> Self:
-        """Makes the entry for some written rows, from each row's series and time."""
-        return cls(CountedRanges.of_rows(time, MAX_RANGES), _few(series, MAX_SERIES))
-
-    @classmethod
-    def union(cls, entries: Sequence["JournalEntry"], max_ranges: int, max_series: int) -> Self:
-        """Merges entries, oldest first, into one that covers them all, with a `level` one higher.
-
-        Its times are widened to at most `max_ranges` ranges. With over `max_series` series, it
-        stands for every series.
-        """
-        times = CountedRanges.union([each.times for each in entries]).at_most(max_ranges)
-        return cls(
-            times,
-            series_of(entries, max_series),
-            entries[-1].offset,
-            entries[0].expired_before,
-            entries[0].level + 1,
-        )
-
-    def to_proto(self) -> storage_pb2.JournalEntry:
-        return storage_pb2.JournalEntry(
-            offset=self.offset,
-            times=self.times.to_proto(),
-            series_steps=encode_series_ids(self.series),
-            expired_before=self.expired_before if self.expired_before > MIN_TICKS else None,
-            level=self.level,
-        )
-
-    @classmethod
-    def from_proto(cls, message: storage_pb2.JournalEntry) -> Self:
-        return cls(
-            CountedRanges.from_proto(message.times),
-            decode_series_ids(message.series_steps),
-            message.offset,
-            message.expired_before if message.HasField("expired_before") else MIN_TICKS,
-            message.level,
-        )
+    series: SeriesSet
+    offset: int
+    expired_before: int
 
 
-@dataclass(frozen=True, eq=False)
+def series_of(entries: list[JournalEntry], at_most: int) -> NDArray[np.int32] | None:
+    """Returns the series that any of the entries changed, or None if they may exceed `at_most`."""
+    if not entries:
+        return np.empty(0, np.int32)
+    return series_if_few((entry.series for entry in entries), at_most)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class TableJournal:
     """The change journal of one table in one region, as an immutable value."""
 
-    entries: tuple[JournalEntry, ...] = ()
-    """The entries, oldest first.
-
-    Older ones have been merged more often, and have a higher `level`.
-    """
+    precision: Precision = Precision.NS
+    parts: tuple[Boxes, ...] = ()
+    """The boxes in order of offset. No part is empty."""
+    box_count: int = 0
+    series_bytes: int = 0
+    """At least the size of the distinct sets of series."""
 
     @property
     def changed_offset(self) -> int:
         """The log offset of the table's last change, or 0 if there has been none."""
-        return self.entries[-1].offset if self.entries else 0
+        return int(self.parts[-1].offsets[-1]) if self.parts else 0
+
+    def boxes(self) -> Boxes:
+        """Returns all the boxes, oldest first."""
+        return Boxes.concatenate(self.parts)
 
     def since(self, offset: int) -> list[JournalEntry]:
-        """Returns the entries that hold a change made after a log offset."""
-        return [entry for entry in self.entries if entry.offset > offset]
+        """Returns entries for the changes after a log offset. Each recent record has its own."""
+        boxes = self.boxes().since(offset)
+        if not len(boxes):
+            return []
+        records = group_bounds(boxes.offsets).tolist()
+        bounds = records[: -EXACT_CHANGES - 1 : _AGE_SHARE] + records[-EXACT_CHANGES - 1 :]
+        return [
+            JournalEntry(
+                CountedRanges.union([CountedRanges(each.firsts, each.lasts, each.rows)]),
+                series_sets.union(each.series.tolist()),
+                int(each.offsets[-1]),
+                int(each.expired_before.min()),
+            )
+            for each in (boxes.take(slice(*pair)) for pair in pairwise(bounds))
+        ]
 
     def end_before(self, stop: int) -> int:
         """Returns where the changed times before `stop` end, which is at most `stop`.
@@ -113,35 +111,178 @@ class TableJournal:
         The journal has no change from that time up to `stop`. Returns MIN_TICKS if no time before
         `stop` has changed.
         """
-        times = (entry.times for entry in self.entries)
-        lasts = [int(last) for each in times for last in each.lasts[each.firsts < stop][-1:]]
-        return min(max(lasts) + 1, stop) if lasts else MIN_TICKS
+        boxes = self.boxes()
+        lasts = boxes.lasts[boxes.firsts < stop]
+        return min(int(lasts.max()) + 1, stop) if len(lasts) else MIN_TICKS
 
-    def after(self, entry: JournalEntry) -> "TableJournal":
-        """Returns the journal with an entry added.
+    def after(self, boxes: Boxes) -> "TableJournal":
+        """Returns the journal with some boxes added, whose offsets are no less than its own."""
+        if not len(boxes):
+            return self
+        parts, count = (*self.parts, boxes), self.box_count + len(boxes)
+        series_bytes = self.series_bytes + boxes.series_bytes
+        if count <= MAX_BOXES and series_bytes <= MAX_SERIES_BYTES and len(parts) <= _MAX_PARTS:
+            return TableJournal(self.precision, parts, count, series_bytes)
+        whole, minute = Boxes.concatenate(parts), ticks_per_minute(self.precision)
+        if count > MAX_BOXES:
+            whole = _with_fewer_boxes(whole, minute)
+        if count > MAX_BOXES or series_bytes > MAX_SERIES_BYTES:
+            whole = _with_fewer_series(whole, minute)
+            series_bytes = whole.series_bytes
+        return TableJournal(self.precision, (whole,), len(whole), series_bytes)
 
-        Where that leaves too many entries of one `level`, the oldest few are merged into one of the
-        next.
-        """
-        entries, level, stop = [*self.entries, entry], 0, len(self.entries) + 1
-        while True:
-            start = stop - 1 - (_ENTRIES_PER_LEVEL if level else EXACT_CHANGES)
-            if start < 0 or entries[start].level != level:
-                return TableJournal(tuple(entries))
-            oldest = slice(start, start + _MERGED_AT_ONCE)
-            entries[oldest] = [JournalEntry.union(entries[oldest], _MERGED_RANGES, _MERGED_SERIES)]
-            level, stop = level + 1, start + 1
+    def to_entry(self) -> storage_pb2.JournalEntry | None:
+        """Returns all the changes as one entry for a commit's record, or None if there are none."""
+        if not self.parts:
+            return None
+        boxes = self.boxes()
+        entry = _summary(boxes, _ENTRY_RANGES)
+        entry.boxes.CopyFrom(boxes.to_proto())
+        return entry
+
+    def save(self, table: Manifest.TableEntry) -> None:
+        """Writes the journal into a manifest, with a coarser copy that the first release reads."""
+        if not self.parts:
+            return
+        boxes = self.boxes()
+        table.journal_boxes.CopyFrom(boxes.to_proto())
+        records = group_bounds(boxes.offsets)
+        # Each of the latest records has an entry. Before those, each has half as many again.
+        ages = [0]
+        while ages[-1] < len(records) - 1:
+            step = 1 if ages[-1] < _EXACT_ENTRIES else ages[-1] // 2
+            ages.append(min(ages[-1] + step, len(records) - 1))
+        for start, stop in pairwise(records[-1 - age] for age in reversed(ages)):
+            table.journal.append(_summary(boxes.take(slice(start, stop)), _MERGED_ENTRY_RANGES))
+
+    def restored(self, table: Manifest.TableEntry) -> "TableJournal":
+        """Returns this empty journal filled from a manifest, which any release may have written."""
+        if table.HasField("journal_boxes"):
+            return self.after(Boxes.from_proto(table.journal_boxes))
+        return self.after(Boxes.concatenate([boxes_of(entry) for entry in table.journal]))
 
 
-def series_of(entries: Sequence[JournalEntry], at_most: int) -> SeriesIds | None:
-    """Returns the series that any of the entries changed, or None if they may exceed `at_most`."""
-    listed = [entry.series for entry in entries if entry.series is not None]
-    if len(listed) < len(entries):
+def boxes_of(entry: storage_pb2.JournalEntry) -> Boxes:
+    """Returns the boxes of an entry. One that the first release wrote has a box for each range."""
+    if entry.HasField("boxes"):
+        return Boxes.from_proto(entry.boxes)
+    series = series_sets.encode(decode_series_ids(entry.series_steps))
+    times = CountedRanges.from_proto(entry.times)
+    expired_before = entry.expired_before if entry.HasField("expired_before") else MIN_TICKS
+    return Boxes.of(
+        [
+            Box(series, first, last, rows, entry.offset, expired_before)
+            for (first, last), rows in zip(times.ranges, times.rows.tolist(), strict=True)
+        ]
+    )
+
+
+def series_if_few(sets: Iterable[SeriesSet], at_most: int) -> NDArray[np.int32] | None:
+    """Returns the ids in one or more sets, or None if there may be more than `at_most`."""
+    distinct = set(sets)
+    if any(each == ANY_SERIES or series_sets.count(each) > at_most for each in distinct):
         return None
-    return _few(np.concatenate([np.empty(0, np.int32), *listed]), at_most)
+    ids = series_sets.decode(series_sets.union(distinct))
+    return ids if len(ids) <= at_most else None
 
 
-def _few(series: SeriesIds, at_most: int) -> SeriesIds | None:
-    ascending = np.sort(series)  # Several times as fast as `np.unique`, which hashes.
-    firsts = group_bounds(ascending)[:-1]
-    return ascending[firsts] if len(firsts) <= at_most else None
+def _summary(boxes: Boxes, max_ranges: int) -> storage_pb2.JournalEntry:
+    """Covers some boxes with one entry of the first release."""
+    times = CountedRanges(boxes.firsts, boxes.lasts, boxes.rows)
+    if len(times) > 1:
+        times = CountedRanges.union([times]).at_most(max_ranges)
+    expired_before = int(boxes.expired_before.min())
+    return storage_pb2.JournalEntry(
+        offset=int(boxes.offsets[-1]),
+        times=times.to_proto(),
+        series_steps=encode_series_ids(series_if_few(boxes.series.tolist(), _ENTRY_SERIES)),
+        expired_before=expired_before if expired_before > MIN_TICKS else None,
+    )
+
+
+def _with_fewer_boxes(boxes: Boxes, minute: int) -> Boxes:
+    """Merges the neighbours in time that lose least by it for their age, down to `_KEPT_BOXES`.
+
+    Only boxes of about one age are merged, and never a late one with one that was on time.
+    """
+    cohorts, is_late = _cohorts(boxes), _is_late(boxes, minute)
+    order = np.lexsort((boxes.firsts, is_late, cohorts))
+    ages = _ages(boxes)[order]
+    boxes, cohorts, is_late = boxes.take(order), cohorts[order], is_late[order]
+
+    # The loss is the time that the merged box would claim for a series, and neither box does.
+    firsts, lasts = boxes.firsts.astype(np.float64), boxes.lasts.astype(np.float64)
+    lengths = lasts - firsts
+    losses = np.where(
+        boxes.series[1:] == boxes.series[:-1],
+        np.maximum(firsts[1:] - lasts[:-1], 0),
+        np.maximum(lasts[1:], lasts[:-1]) - firsts[:-1] - np.minimum(lengths[1:], lengths[:-1]),
+    )
+    # Windows mostly start on a minute, and days on a quarter of an hour in any zone. A box across
+    # such an edge would make a reader compute a finished window again.
+    quarter_hour = _QUARTER_HOUR_MINUTES * minute
+    for step in (minute, quarter_hour):
+        steps = boxes.firsts // step
+        losses += (steps[1:] != steps[:-1]) * float(step)
+    # Readers count late rows, and would count these again.
+    losses += (is_late[1:] & (boxes.offsets[1:] != boxes.offsets[:-1])) * float(quarter_hour)
+    costs = (losses + 1) / ages[1:]
+    costs[(cohorts[1:] != cohorts[:-1]) | (is_late[1:] != is_late[:-1])] = np.inf
+
+    is_start = np.ones(len(boxes), np.bool_)
+    is_start[1 + costs.argsort(kind="stable")[: len(boxes) - _KEPT_BOXES]] = False
+    merged = boxes.merged(is_start.nonzero()[0])
+    return merged.take(merged.offsets.argsort(kind="stable"))
+
+
+def _with_fewer_series(boxes: Boxes, minute: int) -> Boxes:
+    """Makes equal sets of series one object, and forgets some if they pass `_KEPT_SERIES_BYTES`.
+
+    Those of rows that were on time go first, and among them the largest for their age.
+    """
+    sets = boxes.series.tolist()
+    kept = dict(zip(sets, sets, strict=True))
+    excess = sum(map(len, kept)) - _KEPT_SERIES_BYTES
+    if excess > 0:
+        ages = dict(zip(sets, _ages(boxes).tolist(), strict=True))  # A set's newest box counts.
+        late = set(boxes.series[_is_late(boxes, minute)].tolist())
+
+        def worth(series: SeriesSet) -> tuple[bool, float]:
+            is_worth_keeping = series in late or len(series) <= _KEPT_SERIES_BYTES // MAX_BOXES // 2
+            return is_worth_keeping and len(series) <= _KEPT_SERIES_BYTES, -len(series) * ages[
+                series
+            ]
+
+        for series in sorted(kept, key=worth):
+            kept[series] = ANY_SERIES
+            if (excess := excess - len(series)) <= 0:
+                break
+    return Boxes(np.array([kept[each] for each in sets], object), boxes.numbers)
+
+
+def _ages(boxes: Boxes) -> NDArray[np.int64]:
+    """Returns how many offsets each box is behind the last, and at least `_AGE_SHARE`."""
+    ages: NDArray[np.int64] = np.maximum(boxes.offsets[-1] - boxes.offsets, _AGE_SHARE)
+    return ages
+
+
+def _cohorts(boxes: Boxes) -> NDArray[np.int64]:
+    """Returns a number for each box, which is the same for those of about one age.
+
+    It is the box's offset, rounded down to a multiple of a power of two. So a box that was merged
+    before lies inside one cohort. Each of the last `EXACT_CHANGES` records is a cohort by itself.
+    """
+    bits = np.frexp(_ages(boxes) // _AGE_SHARE)[1] - 1
+    bits[group_bounds(boxes.offsets)[-1 - EXACT_CHANGES :][0] :] = 0
+    cohorts: NDArray[np.int64] = boxes.offsets >> bits << bits
+    return cohorts
+
+
+def _is_late(boxes: Boxes, minute: int) -> Mask:
+    """Says for each box if it is well behind the times that were being written around it."""
+    records = group_bounds(boxes.offsets)
+    ends = np.maximum.reduceat(boxes.lasts, records[:-1])
+    padded = np.append(np.full(_COMPARED_RECORDS - 1, ends[0]), ends)
+    medians = np.sort(sliding_window_view(padded, _COMPARED_RECORDS))[:, _COMPARED_RECORDS // 2]
+    is_late: Mask = medians.repeat(np.diff(records)).astype(np.float64) - boxes.lasts > minute
+    return is_late

@@ -13,10 +13,9 @@ import pyarrow as pa
 
 from kalends.v1.storage_pb2 import FileEntry, LogRecord
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Precision
-from kalends_common.calendar.ranges import Ranges, TimeRange, clip, joined
+from kalends_common.calendar.ranges import Ranges, TimeRange, clip, joined, union
 from kalends_common.catalog.changelog import COMMITTED_NS
 from kalends_common.catalog.schema import WRITE_ORDER, Table
-from kalends_common.derived.journals import CountedRanges
 from kalends_common.derived.ledger import ChangelogMark, Ledger
 from kalends_common.files.disk import Disk
 from kalends_common.writes.rows import Rows
@@ -28,13 +27,9 @@ from kalends_datanode.storage.rows.sorting import sort_by_shard
 from kalends_datanode.storage.shard import ordering
 from kalends_datanode.storage.shard.reader import ShardFile
 from kalends_datanode.storage.shard.writer import encode_shard_file
+from kalends_datanode.storage.table.boxes import Boxes, cover_deletion, cover_rows
 from kalends_datanode.storage.table.contents import TableContents
-from kalends_datanode.storage.table.journal import (
-    MAX_RANGES,
-    MAX_SERIES,
-    JournalEntry,
-    TableJournal,
-)
+from kalends_datanode.storage.table.journal import TableJournal, boxes_of
 from kalends_datanode.storage.table.snapshots import TableSnapshot
 from kalends_datanode.storage.table.watermarks import Watermarks
 from kalends_datanode.storage.wal import log_records
@@ -55,6 +50,8 @@ all replicas, so it takes a random one from here on, which cannot clash with tho
 
 
 _KEY_COPIES_IN_A_FLUSH = 3
+_RECENT_SHARE = 8
+"""The latest one part in this of the times that have not expired is far from expiry."""
 
 
 class TableStore:
@@ -67,7 +64,7 @@ class TableStore:
         self.schema = schema
         self.folder = region_folder / str(schema.id)
         self.series = SeriesIndex(disk, self.folder)
-        self.journal = TableJournal()
+        self.journal = TableJournal(precision)
         self.ledger = Ledger()
         self.write_lock = threading.Lock()
         """A writer holds this to log a change, and while it reads rows that the change needs."""
@@ -129,9 +126,7 @@ class TableStore:
         deleted = log_records.deletions_of(record)
         deletions = [Deletion.from_proto(each, record.offset) for each in deleted]
         if not self.schema.is_hidden and (change := self._change(record, deletions, batches)):
-            lost_before = max(self.watermarks.logged_before, self.watermarks.lost_before)
-            entry = replace(change, offset=record.offset, expired_before=lost_before, level=0)
-            self.journal = self.journal.after(entry)
+            self.journal = self.journal.after(change.logged(record.offset, self._lost_before))
         if record.HasField("replace"):
             self.ledger = self._ledger_after(record.replace, batches)
         if deletions:
@@ -213,6 +208,11 @@ class TableStore:
         for file in files:
             self._disk.remove(file.path)
 
+    @property
+    def _lost_before(self) -> int:
+        """The time before which rows may have expired, as far as the log has said."""
+        return max(self.watermarks.logged_before, self.watermarks.lost_before)
+
     def _delete(self, deletions: Sequence[Deletion]) -> None:
         self.memtable.delete(deletions, self.schema)
         for deletion in deletions:
@@ -220,21 +220,30 @@ class TableStore:
 
     def _change(
         self, record: LogRecord, deletions: Sequence[Deletion], batches: Sequence[WriteBatch]
-    ) -> JournalEntry | None:
+    ) -> Boxes | None:
         if record.HasField("replace"):
             has_changed = record.replace.HasField("change")
-            return JournalEntry.from_proto(record.replace.change) if has_changed else None
+            return boxes_of(record.replace.change) if has_changed else None
         if record.HasField("write"):
-            return JournalEntry.of_rows(batches[0].row_series, batches[0].time)
+            rows, exact_before = batches[0], self._near_expiry_before(record.write.logged_ms)
+            return cover_rows(rows.row_series, rows.time, self._precision, exact_before)
         # A delete may name all of time, so it is narrowed to where there are rows.
         stored = [file.times for file in self.contents.files.all]
         stored += [part.times for part in (*self.contents.frozen, *self.memtable.parts())]
-        entries = [
-            JournalEntry(CountedRanges.of_ranges(ranges), deletion.series)
-            for deletion in deletions
-            if (ranges := [hit for each in stored for hit in clip(deletion.ranges, each)])
-        ]
-        return JournalEntry.union(entries, MAX_RANGES, MAX_SERIES) if entries else None
+        return Boxes.concatenate(
+            [
+                cover_deletion(
+                    deletion.series,
+                    union(hit for each in stored for hit in clip(deletion.ranges, each)),
+                )
+                for deletion in deletions
+            ]
+        )
+
+    def _near_expiry_before(self, logged_ms: int) -> int:
+        """Returns a time before which a written row may be in a window that has lost rows."""
+        watermark, now = self._lost_before, logged_ms * self._precision.ticks_per_ms
+        return now - (now - watermark) // _RECENT_SHARE if watermark > MIN_TICKS else MIN_TICKS
 
     def _ledger_after(self, change: LogRecord.Replace, batches: Sequence[WriteBatch]) -> Ledger:
         windows = joined([TimeRange.from_proto(window) for window in change.windows])
