@@ -8,7 +8,8 @@ from prometheus_client import Metric
 
 from kalends.v1.backup_pb2_grpc import add_CutServiceServicer_to_server
 from kalends.v1.datanode_pb2_grpc import DatanodeServiceStub, add_DatanodeServiceServicer_to_server
-from kalends.v1.derived_pb2_grpc import add_DerivedServiceServicer_to_server
+from kalends.v1.derived_pb2_grpc import DerivedServiceStub, add_DerivedServiceServicer_to_server
+from kalends.v1.polling_pb2_grpc import add_PollServiceServicer_to_server
 from kalends.v1.replication_pb2_grpc import add_ReplicationServiceServicer_to_server
 from kalends_common import rpc
 from kalends_common.clock import Clock, SteadyClock
@@ -19,6 +20,7 @@ from kalends_common.rpc import in_process
 from kalends_datanode import draining
 from kalends_datanode.backup_cut import CutService
 from kalends_datanode.derived.committing import Committer
+from kalends_datanode.derived.polling import PollService
 from kalends_datanode.derived.service import DerivedService
 from kalends_datanode.filters import FilterService
 from kalends_datanode.metrics import follower_lags, scan_totals, storage_gauges
@@ -58,6 +60,8 @@ class Datanode:
         committer = Committer(self._store, self._maintenance, self._writer, reader, limits)
         derived = DerivedService(self._store, committer, self._service.held, self._service.catch_up)
         server.add("DerivedService", add_DerivedServiceServicer_to_server, derived)
+        polling = PollService(self._store, self._service.catch_up)
+        server.add("PollService", add_PollServiceServicer_to_server, polling)
         self._storage_gauges = partial(storage_gauges, self._store, cache, data_dir, limits)
         self.replication = ReplicationDriver(member, disk, self._store, self._maintenance)
         self._peers = ReplicationService(
@@ -73,7 +77,10 @@ class Datanode:
         member.on_catalog(self._store.follow)
         member.on_catalog(self.replication.follow)
         member.channels.in_process_stubs[DatanodeServiceStub, member.node.address] = partial(
-            in_process.InProcessStub, self._service, ["Write"], ["Scan"]
+            in_process.InProcessStub, self._service, ["Write"], ["Pin", "Scan"]
+        )
+        member.channels.in_process_stubs[DerivedServiceStub, member.node.address] = partial(
+            in_process.InProcessStub, derived, ["ReadLedger", "ReadOutcome"], ["CommitInSteps"]
         )
         server.add("DatanodeService", add_DatanodeServiceServicer_to_server, self._service)
 

@@ -24,7 +24,7 @@ from kalends_datanode.scan.scopes import ScopeReader
 from kalends_datanode.storage.maintenance import Maintenance
 from kalends_datanode.storage.region import admission
 from kalends_datanode.storage.store import Store
-from kalends_datanode.storage.table.snapshots import HeldSnapshots, TableSnapshot
+from kalends_datanode.storage.table.snapshots import HeldSnapshots, TableSnapshot, commit_progress
 from kalends_datanode.storage.writes import RegionWriter
 
 
@@ -72,8 +72,10 @@ class DatanodeService(DatanodeServiceServicer):
         """Holds snapshots of some tables for a query's scans, until the caller ends the call."""
         self.catch_up(max((part.table.version for part in request.parts), default=0))
         by_region: dict[int, dict[int, pb.TableVersion]] = {}
+        owner_ids: dict[int, int] = {}
         for part in request.parts:
-            admission.table_to_read(self._store.catalog, part.table)
+            table = admission.table_to_read(self._store.catalog, part.table)
+            owner_ids[table.id] = table.owner_id
             for region_id in part.region_ids:
                 by_region.setdefault(region_id, {})[part.table.id] = part.table
         snapshots: dict[tuple[int, int], TableSnapshot] = {}
@@ -85,6 +87,12 @@ class DatanodeService(DatanodeServiceServicer):
                     snapshots[table_id, region_id] = snapshot
                     response.rows[table_id] += snapshot.rows
                     response.series[table_id] += snapshot.series.count
+            for table_id, owner_id in owner_ids.items():
+                own = {
+                    id_: snapshots[table_id, id_] for id_ in by_region if table_id in by_region[id_]
+                }
+                if progress := commit_progress(own):
+                    response.commits[owner_id].CopyFrom(progress)
             with self.held.holding(request.pin_id, snapshots, pins):
                 ended = threading.Event()
                 context.add_callback(ended.set)
@@ -112,11 +120,17 @@ class DatanodeService(DatanodeServiceServicer):
                 return
             if scan.has_sources:
                 filters.wait(request.dynamic_filter_wait_ms, context.is_active)
+            progress = None
+            if not request.pin_id:
+                progress = commit_progress(dict(zip(request.region_ids, snapshots, strict=True)))
             for batch in scan.batches():
-                yield pb.ScanResponse(batch=batch.serialize().to_pybytes())
+                yield pb.ScanResponse(batch=batch.serialize().to_pybytes(), commits=progress)
+                progress = None
         offsets = dict(zip(request.region_ids, (each.offset for each in snapshots), strict=True))
         stats = scan.stats(self._skipped(request))
-        yield pb.ScanResponse(stats=stats, offsets=offsets, filters=filters.stats())
+        yield pb.ScanResponse(
+            stats=stats, offsets=offsets, filters=filters.stats(), commits=progress
+        )
 
     def Flush(self, request: pb.FlushRequest, context: grpc.ServicerContext) -> pb.FlushResponse:
         self.catch_up(request.catalog_version)

@@ -289,6 +289,11 @@ class Table(CatalogRelation):
         return self.kind if isinstance(self.kind, DynamicTable) else None
 
     @property
+    def owner_id(self) -> int:
+        """The id of the table that this one is a hidden part of, or else its own."""
+        return self.kind.owner_id if isinstance(self.kind, HiddenPart) else self.id
+
+    @property
     def writer(self) -> str:
         """The name of the continuous query or dynamic table that alone writes the table, or ""."""
         match self.kind:

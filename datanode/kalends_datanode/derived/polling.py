@@ -45,7 +45,8 @@ class PollService(PollServiceServicer):
             if table.writer:
                 # What a dropped query left unfinished is no work for the one that follows it.
                 ledger = snapshot.ledger.of_writer(table.writer_token)
-                answer.is_unfinished[table_id] = ledger.is_unfinished
+                has_share = bool(snapshot.prepared_commit_id)
+                answer.is_unfinished[table_id] = ledger.is_unfinished or has_share
             boxes = snapshot.journal.boxes().since(asked.since)
             if lists_changes and (len(boxes) or snapshot.reopened_offset > asked.since):
                 earliest = int(boxes.firsts.min(initial=MAX_TICKS))

@@ -138,12 +138,12 @@ def staged_files(record: LogRecord, table_ids: Container[int]) -> list[Image.Fil
 
     Only files of the tables with these ids are listed.
     """
-    return [
-        _shard_file(part.table.id, entry)
-        for part in log_records.parts_of(record)
-        for entry in part.replace.files
-        if part.table.id in table_ids
-    ]
+    return _staged_files(log_records.parts_of(record), table_ids)
+
+
+def _staged_files(parts: Iterable[LogRecord], table_ids: Container[int]) -> list[Image.File]:
+    staged = log_records.staged_files(parts)
+    return [_shard_file(table_id, entry) for table_id, entry in staged if table_id in table_ids]
 
 
 def immutable_file(folder: Path, listed: Image.File) -> ImageFile:
@@ -191,6 +191,8 @@ def open_image(each: OpenRegion, *, whole: bool) -> Iterator[tuple[int, list[Ima
             for entry in table.files
             if table.table.id in tables
         ]
+        for entry in flushed.tables:
+            shards += _staged_files(entry.prepared.parts, tables)
         for file, descriptor in logs:
             bounds, digest = file.bounds_through(offset), Digest()
             for payload in read_payloads(file.path, descriptor, bounds):
@@ -199,7 +201,9 @@ def open_image(each: OpenRegion, *, whole: bool) -> Iterator[tuple[int, list[Ima
             for data in read():
                 digest.add(data)
             files.append(ImageFile(digest.file(file.path.name), read))
-        yield offset, [*files, *(immutable_file(folder, file) for file in shards)]
+        # A share's files are named when it is prepared, and again when it is applied.
+        distinct = {file.name: file for file in shards}
+        yield offset, [*files, *(immutable_file(folder, file) for file in distinct.values())]
 
 
 @contextmanager

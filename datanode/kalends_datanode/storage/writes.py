@@ -155,7 +155,7 @@ class RegionWriter:
             try:
                 yield logged
             finally:
-                self._sync(logged)
+                self.sync(logged)
         except Exception as error:
             if not logged or isinstance(error, OutcomeUnknownError):
                 raise
@@ -164,7 +164,7 @@ class RegionWriter:
             kind = OutcomeUnknownError if is_transient else PartlyStoredError
             raise kind(presentable(error).message) from None
 
-    def _sync(self, logged: Sequence[tuple[RegionStore, int]]) -> None:
+    def sync(self, logged: Sequence[tuple[RegionStore, int]]) -> None:
         """Syncs all the regions at the same time, one of them on this thread."""
         others = [self._syncers.submit(region.log.sync, offset) for region, offset in logged[1:]]
         try:

@@ -118,8 +118,12 @@ class Cluster:
         return self.member.channels.stub(DerivedServiceStub, catalog.nodes[region.primary].address)
 
     def read_ledger(self, catalog: Catalog, table: Table, pin_id: str = "") -> Ledger:
-        """Returns a derived table's ledger: the latest, or the one in a pinned snapshot."""
-        region = home_region(catalog, table)
+        """Returns the ledger of a derived table's lead region: the latest, or a pinned one.
+
+        `Scanner.pin` sees to it that the pinned snapshots of the table and its parts, in every
+        region, hold exactly the commits up to that ledger.
+        """
+        region = catalog.databases[table.database].lead_region(table)
         request = ReadLedgerRequest(table=table_version(table), region_id=region.id, pin_id=pin_id)
         with calling_datanode(region.primary, [region.id]):
             service = self.derived_service(catalog, region)
@@ -166,12 +170,6 @@ def by_datanode(regions: Iterable[Region]) -> dict[str, list[int]]:
     for region in regions:
         found.setdefault(region.primary, []).append(region.id)
     return found
-
-
-def home_region(catalog: Catalog, table: Table) -> Region:
-    """Returns the one region that holds a derived table, or one of its hidden parts."""
-    (region,) = catalog.databases[table.database].regions_of(table)
-    return region
 
 
 def _current_regions(catalog: Catalog, regions: Iterable[Region]) -> list[Region]:

@@ -114,3 +114,7 @@ def _as_text(values: pa.Array) -> pa.StringArray:
     if pa.types.is_decimal(values.type):
         values = values.view(pa.decimal128(MAX_DIGITS, 0))
     return values if values.type == pa.string() else values.cast(pa.string())
+
+
+SHARDING = Sharding()
+"""The one that a frontend uses throughout, so that its caches are not held several times over."""

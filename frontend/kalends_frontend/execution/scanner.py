@@ -6,7 +6,7 @@ is asked again.
 """
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -22,6 +22,7 @@ from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Table
 from kalends_common.plan.fragments import FixedSlices, Fragment, ListedSlices
+from kalends_frontend.cluster import shares
 from kalends_frontend.cluster.client import Cluster, by_datanode, table_version
 from kalends_frontend.cluster.failover import calling_datanode
 from kalends_frontend.execution.cancellation import Cancellation
@@ -97,6 +98,7 @@ class Scanner:
         """Pins one snapshot of each region of the tables, which every later scan reads.
 
         A datanode holds the snapshots while its call is open, so until `cancellation` is cancelled.
+        The snapshots of a derived table and of its parts all hold the same commits.
         """
         self.pin_id = self.query_id
         requests: dict[str, datanode_pb2.PinRequest] = {}
@@ -110,12 +112,17 @@ class Scanner:
             calls[name] = self.cluster.datanode(self.catalog, name).Pin(request)
             self.cancellation.on_cancel(calls[name].cancel)
         sizes = TableSizes()
+        progress: defaultdict[int, list[datanode_pb2.CommitProgress]] = defaultdict(list)
         for name, call in calls.items():
             region_ids = sorted({id_ for part in requests[name].parts for id_ in part.region_ids})
             with self.cancellation, calling_datanode(name, region_ids):
                 response = next(call)
             sizes.rows.update(dict(response.rows))
             sizes.series.update(dict(response.series))
+            for table_id, report in response.commits.items():
+                progress[table_id].append(report)
+        for table_id, reports in progress.items():
+            self._check_whole(self.catalog.tables[table_id], None, reports)
         return sizes
 
     def datanodes(self, scan: Scan) -> dict[str, list[int]]:
@@ -142,11 +149,25 @@ class Scanner:
             for call in waiting:
                 call.negotiate()
             waiting = [call for call in waiting if not call.is_accepted]
+        if reports := [call.progress for call in calls if call.progress is not None]:
+            self._check_whole(scan.table, scan.region_ids, reports)
         batches = itertools.chain.from_iterable(call.batches() for call in calls)
         # A LIMIT would stop reading before the statistics, which come last.
         head = None if scan.fragment.aggregation else scan.fragment.head
         is_short = head is not None and head.rows <= _SHORT_HEAD_ROWS
         return iter(list(batches)) if is_short else batches
+
+    def _check_whole(
+        self,
+        table: Table,
+        region_ids: Collection[int] | None,
+        reports: list[datanode_pb2.CommitProgress],
+    ) -> None:
+        """Raises if some regions of a table, or with None all, were read at different commits."""
+        owner = self.catalog.tables[table.owner_id]
+        if region_ids is None:
+            region_ids = [region.id for region in self.catalog.databases[table.database].regions]
+        shares.check_whole(self.cluster, self.catalog, owner, region_ids, reports)
 
 
 class _ScanCall:
@@ -168,6 +189,12 @@ class _ScanCall:
         self._first: datanode_pb2.ScanResponse | None = None
         self.is_accepted = False
         self._send(guess)
+
+    @property
+    def progress(self) -> datanode_pb2.CommitProgress | None:
+        """The commits that the datanode's snapshots hold, if its first answer lists them."""
+        first = self._first
+        return first.commits if first is not None and first.HasField("commits") else None
 
     def negotiate(self) -> None:
         """Waits for the datanode's first answer, and sets `is_accepted` if the scan is under way.

@@ -210,6 +210,7 @@ class Flusher:
             raise
         self._commit(checkpoint, written, TableContents.flushed)
         self._frozen, self._region.frozen_bytes = None, 0
+        self._region.retire_voided_files()
         self._merge_candidates = self._all_files()
         with self._remove_lock:
             self._region.log.trim(checkpoint.offset)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kalends.v1.storage_pb2 import Manifest, RegionClock
+from kalends.v1.storage_pb2 import Manifest, PreparedShare, RegionClock
 from kalends_common.calendar.ranges import RangeMap, TimeRange
 from kalends_common.derived.ledger import Ledger
 from kalends_common.files import records
@@ -34,6 +34,8 @@ class RegionCheckpoint:
     """How many of each table's series were logged, and so may be saved, by table id."""
     epoch_history: EpochHistory = field(default_factory=EpochHistory)
     clock: RegionClock | None = None
+    prepared: Mapping[int, PreparedShare] = field(default_factory=dict)
+    """The share of a commit that each derived table has prepared, if any, by table id."""
 
 
 def write(
@@ -64,6 +66,8 @@ def write(
             entry.tombstones.add(times=times.to_proto(), offset=offset)
         entry.deletions.extend(each.to_proto() for each in contents.deletions)
         table.watermarks.save(entry)
+        if share := checkpoint.prepared.get(table.schema.id):
+            entry.prepared.CopyFrom(share)
     store(disk, folder, message)
 
 

@@ -1,7 +1,7 @@
 """Rebuilds a region from its manifest and then its log, and removes what neither names."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -91,8 +91,20 @@ def recover(
     epoch_history = EpochHistory.of(stored.lineage)
     encoded = EncodedRequestIds(stored.requests, stored.fingerprints)
     logged_clock = stored.clock if stored.HasField("clock") else None
+    prepared = {
+        entry.table.id: entry.prepared
+        for entry in stored.tables
+        if entry.HasField("prepared") and entry.table.id in tables
+    }
     checkpoint = RegionCheckpoint(
-        stored.catalog_version, stored.offset, encoded, histories, {}, epoch_history, logged_clock
+        stored.catalog_version,
+        stored.offset,
+        encoded,
+        histories,
+        {},
+        epoch_history,
+        logged_clock,
+        prepared,
     )
     requests = RequestIds(encoded)
     if stored.offset:
@@ -104,12 +116,9 @@ def recover(
     for path in folder.iterdir():
         if path.name.isdigit():  # So that only a dropped table's folder is an orphan.
             find(TableVersion(id=int(path.name)))
-    staged = {
-        table.file(entry, offset).path
-        for offset, changes in unapplied
-        for part, table, _ in changes
-        for entry in part.replace.files
-    }
+    logged = [change.part for _, changes in unapplied for change in changes]
+    in_shares = [part for share in prepared.values() for part in share.parts]
+    staged = set(staged_paths([*logged, *in_shares], tables))
     try:
         for file in list_log_files(folder):
             if file.start <= stored.offset:
@@ -147,6 +156,15 @@ def changes_of(
         rows = map(log_records.unpack, log_records.rows_of(part))
         changes.append(TableChange(part, table, [table.batch(each) for each in rows]))
     return changes
+
+
+def staged_paths(parts: Iterable[LogRecord], tables: Mapping[int, TableStore]) -> list[Path]:
+    """Lists the staged files that some parts of records name, but for those of dropped tables."""
+    return [
+        tables[table_id].file(entry, 0).path
+        for table_id, entry in log_records.staged_files(parts)
+        if table_id in tables
+    ]
 
 
 def was_dropped(folder: Path, catalog: Catalog) -> bool:

@@ -6,6 +6,7 @@ changes only when a record is committed, so that a reader waits for the disk onl
 """
 
 import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -17,7 +18,8 @@ from typing import NamedTuple
 from kalends.errors import Error
 from kalends.v1 import datanode_pb2
 from kalends.v1.datanode_pb2 import DeleteRequest, WriteRowsRequest
-from kalends.v1.storage_pb2 import LogRecord
+from kalends.v1.derived_pb2 import CommitRequest
+from kalends.v1.storage_pb2 import LogRecord, PreparedShare
 from kalends_common.calendar import Precision
 from kalends_common.calendar.ranges import Ranges
 from kalends_common.catalog.catalog import Catalog
@@ -33,7 +35,7 @@ from kalends_datanode.storage.region.clock import RegionClock
 from kalends_datanode.storage.region.expiry import RegionExpiry, hides_unlogged
 from kalends_datanode.storage.region.manifest import RegionCheckpoint
 from kalends_datanode.storage.region.pins import FilePins
-from kalends_datanode.storage.region.recovery import TableChange, changes_of, recover
+from kalends_datanode.storage.region.recovery import TableChange, changes_of, recover, staged_paths
 from kalends_datanode.storage.region.request_ids import Request
 from kalends_datanode.storage.rows.deletions import DeleteTarget, Deletion
 from kalends_datanode.storage.rows.runs import WriteBatch
@@ -49,6 +51,13 @@ class ChangedTables(NamedTuple):
 
     offset: int
     snapshots: dict[int, TableSnapshot]
+
+
+class _VoidedFiles(NamedTuple):
+    """The staged files of a share, and the offset of the record that voided it."""
+
+    offset: int
+    paths: list[Path]
 
 
 class RegionStore:
@@ -93,6 +102,10 @@ class RegionStore:
         self._offset = self.checkpoint.offset
         self._last_offsets = dict.fromkeys(self._tables, self._offset)
         """By table id, in ascending order: a log offset after which the table has no record."""
+        self._prepared = dict(self.checkpoint.prepared)
+        self._voided: deque[_VoidedFiles] = deque()
+        self.share_lock = threading.Lock()
+        """A thread holds this from reading a prepared share until it has logged the share's end."""
         self._append_lock = threading.Lock()
         self._view_lock = threading.Lock()
         for offset, changes in recovered.unapplied:
@@ -163,21 +176,31 @@ class RegionStore:
                 self._log(record, table, [batch])
             return self.log.offset
 
-    def commit(self, parts: Sequence[tuple[LogRecord, Sequence[WriteBatch]]]) -> int:
-        """Logs a commit to a derived table as one record, and returns the offset to sync through.
+    def commit(
+        self, changes: Sequence[TableChange], header: CommitRequest.Header | None = None
+    ) -> int:
+        """Logs changes to a derived table and its parts as one record. Returns the offset to sync.
 
-        Each of `parts` is one table's `replace` record, with its rows decoded. The first is the
-        derived table's, and has the writer's token.
+        With the `header` of a commit that is not yet decided, it refuses a writer that has been
+        dropped, and a table that has changed.
         """
         with self._append_lock:
-            own, _ = parts[0]
-            admission.table_to_replace(self.catalog, own.table, own.replace.token)
-            changes: list[TableChange] = []
-            for part, batches in parts:
-                schema = admission.table_to_read(self.catalog, part.table)
-                changes.append(TableChange(part, self.table(schema), batches))
-            self._append(None, changes)
+            if header is not None:
+                admission.table_to_replace(self.catalog, header.table, header.token)
+                for change in changes:
+                    admission.table_to_read(self.catalog, change.part.table)
+            self._append(None, [each for each in changes if each.part.table.id in self._tables])
             return self.log.offset
+
+    def prepared_share(self, table_id: int) -> PreparedShare | None:
+        """Returns the share of a commit that a derived table has prepared here, if it has one."""
+        return self._prepared.get(table_id)
+
+    def retire_voided_files(self) -> None:
+        """Marks the staged files of voided shares for removal, once only flushed logs name them."""
+        with self._view_lock:
+            while self._voided and self._voided[0].offset <= self.checkpoint.offset:
+                self.pins.retire(self._voided.popleft().paths)
 
     def delete(self, request: DeleteRequest, targets: Sequence[DeleteTarget]) -> int:
         """Logs a delete of the series that now meet its conditions. Returns the offset to sync."""
@@ -225,7 +248,7 @@ class RegionStore:
             with self._view_lock:
                 schemas = [admission.table_to_read(self.catalog, named) for named in tables]
                 stores = [self._tables.get(schema.id) for schema in schemas]
-                snapshots = [self._snapshot(table) for table in stores]
+                snapshots = [self._snapshot(schema) for schema in schemas]
                 unlogged = [each for each in stores if each and hides_unlogged(each, ranges)]
             with suppress(Error):  # A full or failed disk stops no read.
                 self.log.sync(self._log_expiry(unlogged))
@@ -242,7 +265,9 @@ class RegionStore:
                 if last_offset <= offset:
                     break
                 if table := self._tables.get(table_id):
-                    snapshots[table_id] = table.snapshot(self._offset)
+                    snapshots[table_id] = self._with_commits(
+                        table.schema, table.snapshot(self._offset)
+                    )
             return ChangedTables(self._offset, snapshots)
 
     def expire(self) -> int:
@@ -272,6 +297,7 @@ class RegionStore:
                         self._tables[table_id].schema = catalog.tables[table_id]
                     else:
                         self._dropped.append(self._tables.pop(table_id))
+                        self._prepared.pop(table_id, None)
                         self._last_offsets.pop(table_id, None)
                 before, self.catalog = self.catalog, catalog
         self._expire_if_changed(before, catalog)
@@ -300,9 +326,11 @@ class RegionStore:
                 self.frozen_bytes, self.active_bytes = self.active_bytes, 0
                 self.unflushed_since_ms, self.unflushed_deletes = None, 0
                 histories = {id_: (each.journal, each.ledger) for id_, each in self._tables.items()}
-                version = self.catalog.version
+                version, prepared = self.catalog.version, dict(self._prepared)
             frozen.set_result(
-                RegionCheckpoint(version, offset, requests, histories, counts, epoch_history, clock)
+                RegionCheckpoint(
+                    version, offset, requests, histories, counts, epoch_history, clock, prepared
+                )
             )
 
         with self._append_lock:
@@ -338,11 +366,19 @@ class RegionStore:
         """Returns the lock to hold while a flush or a merge replaces a table's `contents`."""
         return self._view_lock
 
-    def _snapshot(self, table: TableStore | None) -> TableSnapshot:
-        if table is None:
-            return TableSnapshot(self._offset)
-        self._expiry.advance(table, self.catalog)
-        return table.snapshot(self._offset)
+    def _snapshot(self, schema: Table) -> TableSnapshot:
+        if table := self._tables.get(schema.id):
+            self._expiry.advance(table, self.catalog)
+        snapshot = table.snapshot(self._offset) if table else TableSnapshot(self._offset)
+        return self._with_commits(schema, snapshot)
+
+    def _with_commits(self, schema: Table, snapshot: TableSnapshot) -> TableSnapshot:
+        """Adds to a table's snapshot how far the commits to it, or to its owner, have come."""
+        owner, share = self._tables.get(schema.owner_id), self._prepared.get(schema.owner_id)
+        if owner is None or not (share or owner.ledger.committed_ns):
+            return snapshot
+        commit_id = share.commit_id if share else 0
+        return replace(snapshot, owner_ledger=owner.ledger, prepared_commit_id=commit_id)
 
     def _is_repeat(self, request: Request) -> bool:
         self.check_request_id(request)
@@ -408,6 +444,7 @@ class RegionStore:
             for part, table, batches in changes:
                 part.offset = offset
                 table.apply(part, batches)
+                self._follow_share(part)
                 self._last_offsets.pop(table.schema.id, None)  # So that it moves to the end.
                 self._last_offsets[table.schema.id] = offset
                 self.active_bytes += log_records.unflushed_bytes(part) + table.extra_bytes(batches)
@@ -417,3 +454,13 @@ class RegionStore:
             self.changed_ms = self._clock()
             if self.unflushed_since_ms is None:
                 self.unflushed_since_ms = self.changed_ms
+
+    def _follow_share(self, part: LogRecord) -> None:
+        """Notes a record that prepares, applies or voids a table's share of a commit."""
+        if part.prepared.commit_id:
+            self._prepared[part.table.id] = part.prepared
+            self.active_bytes += part.prepared.ByteSize()
+        elif part.HasField("replace"):
+            self._prepared.pop(part.table.id, None)
+        elif part.HasField("prepared") and (voided := self._prepared.pop(part.table.id, None)):
+            self._voided.append(_VoidedFiles(part.offset, staged_paths(voided.parts, self._tables)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from kalends.errors import BusyError, SemanticError, UnavailableError
+from kalends.v1.datanode_pb2 import CommitProgress
 from kalends_common.calendar import MIN_TICKS
 from kalends_common.derived.ledger import Ledger
 from kalends_datanode.storage.index.series import SeriesSnapshot
@@ -34,6 +35,10 @@ class TableSnapshot:
     writable_from: int = MIN_TICKS
     lost_before: int = MIN_TICKS
     reopened_offset: int = 0
+    owner_ledger: Ledger = field(default_factory=Ledger)
+    """The ledger of the table that this one is a hidden part of, or else its own."""
+    prepared_commit_id: int = 0
+    """The commit of which that table has a prepared share in the region, or 0 if there is none."""
 
     def with_held_rows(self) -> "TableSnapshot":
         """Returns a snapshot that also shows the expired rows held for continuous queries."""
@@ -59,6 +64,23 @@ class TableSnapshot:
     def rows(self) -> int:
         """The number of rows in files and memtables, even overwritten, deleted or expired ones."""
         return self.contents.files.rows + sum(part.rows for part, _ in self.unflushed)
+
+
+def commit_progress(snapshots: Mapping[int, TableSnapshot]) -> CommitProgress | None:
+    """Says which commits are in the snapshots of one table, which are given by region id.
+
+    Returns None unless the table is spread, and a commit to it has reached one of the regions.
+    """
+    if not any(s.owner_ledger.region_commits or s.prepared_commit_id for s in snapshots.values()):
+        return None
+    progress = CommitProgress()
+    for region_id, snapshot in snapshots.items():
+        progress.applied[region_id] = snapshot.owner_ledger.committed_ns
+        if snapshot.prepared_commit_id:
+            progress.prepared[region_id] = snapshot.prepared_commit_id
+        for other_id, committed_ns in snapshot.owner_ledger.region_commits.items():
+            progress.needed[other_id] = max(progress.needed[other_id], committed_ns)
+    return progress
 
 
 Snapshots: TypeAlias = Mapping[tuple[int, int], TableSnapshot]

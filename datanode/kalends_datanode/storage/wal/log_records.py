@@ -3,12 +3,12 @@
 Compressing rows costs less than writing and syncing the bytes that it saves.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
 from kalends.v1 import datanode_pb2
-from kalends.v1.storage_pb2 import DeletedRows, LoggedRows, LogRecord
+from kalends.v1.storage_pb2 import DeletedRows, FileEntry, LoggedRows, LogRecord
 from kalends_common.writes.rows import Rows
 
 _CODEC = "lz4_raw"
@@ -34,6 +34,16 @@ def unpack(logged: LoggedRows) -> Rows:
 def parts_of(record: LogRecord) -> Sequence[LogRecord]:
     """Returns a record's part for each table: the parts of a commit, or else the record itself."""
     return record.commit.parts if record.HasField("commit") else [record]
+
+
+def staged_files(parts: Iterable[LogRecord]) -> Iterator[tuple[int, FileEntry]]:
+    """Yields each shard file that some parts of records name, with its table's id.
+
+    That includes the files of the shares that they prepare.
+    """
+    for part in parts:
+        yield from ((part.table.id, entry) for entry in part.replace.files)
+        yield from staged_files(part.prepared.parts)
 
 
 def rows_of(part: LogRecord) -> Sequence[LoggedRows]:

@@ -29,7 +29,7 @@ from kalends_common.plan.expressions import (
     conjuncts,
 )
 from kalends_common.writes.rows import Rows
-from kalends_frontend.cluster.sharding import Sharding
+from kalends_frontend.cluster.sharding import SHARDING
 from kalends_frontend.plan.nodes import Plan, Scan, bottom_up
 from kalends_frontend.plan.safety import may_raise
 from kalends_frontend.plan.time_ranges import intersection, time_ranges
@@ -37,8 +37,6 @@ from kalends_frontend.planner.analysis import STORED_TIME
 
 # More shard keys than this reach every region anyway.
 _MAX_KEYS = 1_024
-
-_SHARDING = Sharding()
 
 
 def narrow_scans(plan: Plan, catalog: Catalog) -> Plan:
@@ -95,7 +93,7 @@ def _regions_for(
     tags = zip(key, zip(*itertools.product(*choices), strict=True), strict=True)
     columns = {tag.name: pa.array(values, tag.type.arrow) for tag, values in tags}
     columns[TIME] = pa.repeat(0, len(columns[key[0].name]))
-    by_region = _SHARDING.split(table, regions, Rows.from_columns(table, columns))
+    by_region = SHARDING.split(table, regions, Rows.from_columns(table, columns))
     return frozenset(region.id for region, _ in by_region)
 
 
