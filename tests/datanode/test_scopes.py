@@ -13,12 +13,13 @@ import pyarrow as pa
 import pytest
 
 from kalends.errors import Error, IncompatibleError, OutOfRangeError, SemanticError
+from kalends.v1.datanode_pb2 import WriteRowsRequest
 from kalends.v1.derived_pb2 import CommitRequest
 from kalends_common.calendar import Duration
 from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.catalog import adjustments
 from kalends_common.catalog.changelog import Op
-from kalends_common.catalog.kinds import HiddenPart, PartRole
+from kalends_common.catalog.kinds import BaseTable, HiddenPart, PartRole
 from kalends_common.catalog.schema import Column, Retention
 from kalends_common.catalog.types import BIGINT, DOUBLE, STRING, TIMESTAMP, UBIGINT, decimal
 from kalends_common.writes.rows import Rows
@@ -28,7 +29,16 @@ from kalends_datanode.storage.index import matching
 from kalends_datanode.storage.rows import deletions
 from kalends_datanode.storage.table import compaction
 from tests.crashable_disk import CrashableDisk, CrashError
-from tests.datanode.rig import REGION, ROLLUP, Rig, scope_requests
+from tests.datanode.rig import (
+    REGION,
+    ROLLUP,
+    Rig,
+    catalog_of,
+    delete_request,
+    scope_requests,
+    site_is,
+    write_request,
+)
 from tests.datanode.test_derived import commit, journal, ledger, log_of
 
 Scope = CommitRequest.Scope
@@ -282,6 +292,57 @@ def test_no_tombstone_that_the_first_release_would_misread_is_made_at_its_versio
     listed.scope.instants = np.array([1], "<i8").tobytes()
     with pytest.raises(IncompatibleError):
         commit(rig, ROLLUP, [listed])
+
+
+def former_target():
+    """Returns a closed target's tables, and then the same ones as DROP CQ leaves them."""
+    target = Target(TAGS[0], Column("n", BIGINT))
+    table = replace(target.table, version=2, kind=BaseTable(target.changelog.id))
+    parts = [
+        replace(part, version=2, kind=replace(part.kind, writer="", token=0))
+        for part in target.all[1:]
+    ]
+    return target, (table, *parts)
+
+
+def send(rig, table, request, rows=()):
+    """Commits a client's write or delete."""
+    first, *rest = scope_requests(table, [], list(rows))
+    is_write = isinstance(request, WriteRowsRequest)
+    (first.scope.write if is_write else first.scope.delete).CopyFrom(request)
+    assert commit(rig, table, [first, *rest], token=0)
+
+
+def test_a_former_target_takes_a_request_once_and_only_in_a_commit(tmp_path):
+    _, (table, *parts) = former_target()
+    with Rig(tmp_path) as rig:
+        rig.follow(catalog_of(table, *parts, version=2))
+        with pytest.raises(SemanticError, match="keeps a history"):
+            rig.write([(1, "a", 1)], table)
+        with pytest.raises(SemanticError, match="keeps a history"):
+            rig.delete(table=table)
+        send(rig, table, delete_request(table, (ALL_TIME, None), request_id="nothing", regions=()))
+        send(rig, table, write_request(table, {}, "first"), [(1, "a", 1)])
+        send(rig, table, write_request(table, {}, "second"), [(1, "a", 2)])
+        for step in (list, rig.restart, rig.flush, rig.restart):
+            step()
+            send(rig, table, write_request(table, {}, "first"), [(1, "a", 1)])
+            send(rig, table, delete_request(table, (ALL_TIME, None), request_id="nothing"))
+            assert rig.rows(table) == [(1, "a", 2)]
+
+
+def test_a_clients_change_to_an_adjusted_row_reverses_its_adjustments(tmp_path):
+    target, (table, changelog, log, restated) = former_target()
+    with Rig(tmp_path, *target.all) as rig:
+        target.commit(rig, Scope.REPLACE, [(1, site, 1) for site in "abc"])
+        target.commit(rig, Scope.ADJUST, [(1, site, 5) for site in "abc"])
+        rig.follow(catalog_of(table, changelog, log, restated, version=2))
+        send(rig, table, write_request(table, {}), [(1, "a", 9)])
+        twice = [(ALL_TIME, site_is("b"))] * 2
+        send(rig, table, delete_request(table, *twice, regions=()))
+        assert rig.rows(table) == sorted(folded(rig.scan(changelog))) == [(1, "a", 9), (1, "c", 1)]
+        assert [row[2:] for row in rig.rows(log)[3:]] == [(1, "a", -4), (1, "b", -4)]
+        assert rig.rows(restated) == [(True, 1, "c", 5)]
 
 
 def fill(rig, table, series_count, times):

@@ -27,12 +27,20 @@ def table_to_read(catalog: Catalog, named: TableVersion) -> Table:
 
 
 def table_to_write(catalog: Catalog, named: TableVersion) -> Table:
-    """Returns the table that a write or a delete names, and raises if it is stale or derived."""
+    """Returns the table that a write or a delete names, and raises if it is stale or derived.
+
+    It also raises if the table has a changelog, which hears only of commits.
+    """
     table = table_to_read(catalog, named)
     if table.writer:
         raise SemanticError(
             f"{names.quote(table.name)} is derived, and only {names.quote(table.writer)} writes "
             "to it. Write to its source instead."
+        )
+    if table.changelog_id:
+        raise SemanticError(
+            f"{names.quote(table.name)} keeps a history, so each change to it must be a commit. "
+            "Send it through a frontend."
         )
     if table.is_hidden:
         raise SemanticError("Only a commit to its table can change a hidden part.")

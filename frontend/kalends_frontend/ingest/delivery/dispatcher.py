@@ -22,8 +22,12 @@ from kalends_common.catalog.schema import Table
 from kalends_common.catalog.versions import ClusterVersion
 from kalends_common.clock import monotonic_ms
 from kalends_common.writes.fingerprint import REMEMBER_MS, Fingerprint
+from kalends_common.writes.rows import Rows
+from kalends_frontend import commits
 from kalends_frontend.cluster import failover
 from kalends_frontend.cluster.client import Cluster, by_datanode
+from kalends_frontend.commits import DerivedCommit, Replacement
+from kalends_frontend.execution import Cancellation
 
 _TIMEOUT_S = 60.0
 _MAX_REMEMBERED_IDS = 16_384
@@ -133,11 +137,9 @@ class WriteDispatcher:
         has changed.
         """
         key = catalog.databases[table.database].id, type(request_for([])), context.id
-        if earlier := self._recent.get(key):
-            context.fingerprint.check_repeats(earlier.fingerprint, context.id)
-            context.maybe_stored = True
-            if table.id in earlier.finished_tables:
-                return  # Its SELECT may by now find rows for regions that never saw the id.
+        earlier = self._earlier(key, context)
+        if earlier and table.id in earlier.finished_tables:
+            return  # Its SELECT may by now find rows for regions that never saw the id.
         backoff = failover.FailoverBackoff(self._cluster.member)
         while region_ids:
             shares = by_datanode(catalog.regions[region_id] for region_id in region_ids)
@@ -154,6 +156,44 @@ class WriteDispatcher:
                 catalog = _wait_to_retry(min(errors, key=_retry_rank), backoff, catalog, table)
         if earlier:
             earlier.finished_tables.add(table.id)
+
+    def commit(
+        self,
+        catalog: Catalog,
+        table: Table,
+        request: _Request,
+        rows: Rows | None,
+        context: WriteContext,
+    ) -> None:
+        """Does what `deliver` does for a table with a changelog, in one commit over its regions.
+
+        The request names no regions. If it is a write, `rows` are all its rows.
+        """
+        key = catalog.databases[table.database].id, type(request), context.id
+        earlier = self._earlier(key, context)
+        change = DerivedCommit(table, [Replacement(table, rows, request=request)])
+        backoff = failover.FailoverBackoff(self._cluster.member)
+        while not (earlier and table.id in earlier.finished_tables):
+            error: Error | None = None
+            try:
+                is_done = commits.commit(self._cluster, catalog, change, Cancellation())
+            except Error as failure:
+                error, is_done = failure, False
+            if is_done or isinstance(error, rpc.NoAnswerError | OutcomeUnknownError):
+                context.maybe_stored = True
+                earlier = earlier or self._recent.add(key, context.fingerprint)
+            if earlier and is_done:
+                earlier.finished_tables.add(table.id)
+            else:
+                error = error or rpc.StaleCatalogError("Another change came first. Try again.")
+                catalog = _wait_to_retry(error, backoff, catalog, table)
+
+    def _earlier(self, key: _Key, context: WriteContext) -> _RecentRequest | None:
+        """Returns the earlier try of a request, if any, and raises if it had other rows."""
+        if earlier := self._recent.get(key):
+            context.fingerprint.check_repeats(earlier.fingerprint, context.id)
+            context.maybe_stored = True
+        return earlier
 
     def _attempt(
         self, catalog: Catalog, deliveries: Sequence[_Delivery], request_for: _MakeRequest

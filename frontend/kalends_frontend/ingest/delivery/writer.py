@@ -81,8 +81,7 @@ class RowWriter:
         """
         check_writable(table)
         database = catalog.databases[table.database]
-        split = self._sharding.split(table, database.regions_of(table), rows)
-        parts = {region.id: part for region, part in split}
+        parts: dict[int, Rows] = {}
 
         def request(region_ids: Sequence[int]) -> datanode_pb2.WriteRowsRequest:
             message = datanode_pb2.WriteRowsRequest(
@@ -98,7 +97,12 @@ class RowWriter:
 
         try:
             with counting_write(len(rows)):
-                self._dispatcher.deliver(catalog, table, list(parts), request, context)
+                if table.changelog_id:
+                    self._dispatcher.commit(catalog, table, request([]), rows, context)
+                else:
+                    split = self._sharding.split(table, database.regions_of(table), rows)
+                    parts.update((region.id, part) for region, part in split)
+                    self._dispatcher.deliver(catalog, table, list(parts), request, context)
         except ExpiredError as refusal:
             margin = _RETRY_MARGIN_MS * database.precision.ticks_per_ms
             context.oldest_kept[table.id] = refusal.oldest_kept + margin
@@ -123,6 +127,9 @@ class RowWriter:
                 deletions=deletions,
             )
 
+        if table.changelog_id:
+            self._dispatcher.commit(catalog, table, request([]), None, context)
+            return
         regions = catalog.databases[table.database].regions_of(table)
         self._dispatcher.deliver(catalog, table, [each.id for each in regions], request, context)
 
