@@ -27,6 +27,7 @@ from tests.datanode.rig import (
     replace_requests,
     rows_in,
     scan_request,
+    scope_requests,
     write_request,
 )
 
@@ -133,6 +134,8 @@ def test_a_replace_cancelled_midway_changes_nothing(served):
         def requests(cancelled=cancelled):
             *messages, _ = replace_requests(ROLLUP, [(0, 9)], [(1, "a", 5)])
             yield from messages
+            # A scope is staged, and a snapshot pinned, only once the next scope begins.
+            yield from scope_requests(ROLLUP, [(10, 19)])
             cancelled.wait()
 
         call = served.derived.Commit.future(requests())
