@@ -203,9 +203,11 @@ def test_a_journal_tells_a_lagging_reader_of_every_change_and_of_few_others(rig)
 
 def test_a_late_row_among_current_ones_dirties_nothing_between(rig):
     rig.write([(5, "a", 1), *((time, "b", 1) for time in range(1_000_000, 1_002_000, 2))])
-    (change,) = journal(rig).changes
-    assert (change.times.ranges[0], change.times.rows[0]) == ((5, 5), 1)
-    assert (change.times.firsts[1], change.times.rows.sum()) == (1_000_000, 1_001)
+    told = [
+        (each.series["site"].to_pylist(), each.times.ranges, each.times.rows.tolist())
+        for each in journal(rig).changes
+    ]
+    assert told == [(["a"], [(5, 5)], [1]), (["b"], [(1_000_000, 1_001_998)], [1_000])]
 
 
 def test_a_delete_of_all_time_dirties_only_where_there_are_rows(rig):

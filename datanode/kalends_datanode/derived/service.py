@@ -9,18 +9,14 @@ from kalends.errors import SemanticError
 from kalends.v1 import derived_pb2 as pb
 from kalends.v1.datanode_pb2 import TableVersion
 from kalends.v1.derived_pb2_grpc import DerivedServiceServicer
-from kalends_common.calendar import MIN_TICKS
 from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.catalog.schema import Table
-from kalends_common.columnar.arrays import encode_columns
 from kalends_common.rpc import StaleCatalogError
 from kalends_datanode.derived.committing import Committer
+from kalends_datanode.derived.excerpts import read_journal
 from kalends_datanode.storage.region import admission
 from kalends_datanode.storage.store import Store
-from kalends_datanode.storage.table import journal
 from kalends_datanode.storage.table.snapshots import HeldSnapshots, TableSnapshot
-
-_MAX_LISTED_SERIES = 4 * journal.MAX_SERIES
 
 
 class DerivedService(DerivedServiceServicer):
@@ -46,11 +42,7 @@ class DerivedService(DerivedServiceServicer):
         for part in request.parts:
             table = admission.table_to_read(self._store.catalog, part.table)
             with self._snapshot(part.table, part.region_id, request.pin_id) as (snapshot,):
-                entries = snapshot.journal.since(part.since) if part.HasField("since") else []
-                found = _journal(snapshot, entries)
-                if request.with_series and (series := _series(snapshot, table, entries)):
-                    found.series = series
-                response.journals.append(found)
+                response.journals.append(read_journal(snapshot, table, request, part))
         return response
 
     def Commit(
@@ -105,33 +97,3 @@ class DerivedService(DerivedServiceServicer):
         if pin_id:
             return self._held.borrowed(pin_id, [(table.id, region_id)])
         return self._store.snapshots(region_id, [table], ALL_TIME)
-
-
-def _journal(
-    snapshot: TableSnapshot, entries: list[journal.JournalEntry]
-) -> pb.ReadJournalsResponse.Journal:
-    found = pb.ReadJournalsResponse.Journal(
-        offset=snapshot.offset,
-        changed_offset=snapshot.journal.changed_offset,
-        expired_before=_watermark(snapshot.hidden_before),
-        purged_before=_watermark(snapshot.purged_before),
-        reopened_offset=snapshot.reopened_offset,
-        lost_before=_watermark(snapshot.lost_before),
-    )
-    for entry in entries:
-        times, expired_before = entry.times.to_proto(), _watermark(entry.expired_before)
-        found.changes.add(offset=entry.offset, times=times, expired_before=expired_before)
-    return found
-
-
-def _series(
-    snapshot: TableSnapshot, table: Table, entries: list[journal.JournalEntry]
-) -> bytes | None:
-    ids = journal.series_of(entries, _MAX_LISTED_SERIES)
-    if ids is None or not table.tags:
-        return None
-    return encode_columns({t.name: snapshot.series.tag(t.name, t.type, ids) for t in table.tags})
-
-
-def _watermark(ticks: int) -> int | None:
-    return ticks if ticks > MIN_TICKS else None

@@ -48,26 +48,6 @@ _ENTRY_SERIES = 1_024
 _EXACT_ENTRIES = 32
 
 
-MAX_SERIES = _ENTRY_SERIES
-
-
-@dataclass(frozen=True, eq=False)
-class JournalEntry:
-    """Some boxes together, in the form that `DerivedService` lists."""
-
-    times: CountedRanges
-    series: SeriesSet
-    offset: int
-    expired_before: int
-
-
-def series_of(entries: list[JournalEntry], at_most: int) -> NDArray[np.int32] | None:
-    """Returns the series that any of the entries changed, or None if they may exceed `at_most`."""
-    if not entries:
-        return np.empty(0, np.int32)
-    return series_if_few((entry.series for entry in entries), at_most)
-
-
 @dataclass(frozen=True, eq=False, slots=True)
 class TableJournal:
     """The change journal of one table in one region, as an immutable value."""
@@ -87,23 +67,6 @@ class TableJournal:
     def boxes(self) -> Boxes:
         """Returns all the boxes, oldest first."""
         return Boxes.concatenate(self.parts)
-
-    def since(self, offset: int) -> list[JournalEntry]:
-        """Returns entries for the changes after a log offset. Each recent record has its own."""
-        boxes = self.boxes().since(offset)
-        if not len(boxes):
-            return []
-        records = group_bounds(boxes.offsets).tolist()
-        bounds = records[: -EXACT_CHANGES - 1 : _AGE_SHARE] + records[-EXACT_CHANGES - 1 :]
-        return [
-            JournalEntry(
-                CountedRanges.union([CountedRanges(each.firsts, each.lasts, each.rows)]),
-                series_sets.union(each.series.tolist()),
-                int(each.offsets[-1]),
-                int(each.expired_before.min()),
-            )
-            for each in (boxes.take(slice(*pair)) for pair in pairwise(bounds))
-        ]
 
     def end_before(self, stop: int) -> int:
         """Returns where the changed times before `stop` end, which is at most `stop`.
