@@ -49,7 +49,7 @@ class Frontend:
         writer = RowWriter(cluster)
         self._publisher = FilterPublisher(cluster, limits)
         services = Services(
-            cluster, writer, self._publisher, RunningQueries(), SystemTables(cluster), limits
+            cluster, writer, self._publisher, RunningQueries(), SystemTables, limits
         )
         stalls = StallMonitor(limits)
         memory = EngineMemory(limits, stalls)

@@ -9,7 +9,7 @@ _TOKEN = re.compile(
     r"""(?P<comment>--[^\n]*|/\*.*?(?:\*/|\Z))|(?:'[^']*'?)+|(?:"[^"]*"?)+|`[^`]*`?|\.?\w+|\S""",
     re.DOTALL,
 )
-_CONTINUOUS_QUERY = (["CREATE", "CQ"], ["CREATE", "CONTINUOUS"])
+_CONTINUOUS_QUERY = [[verb, kind] for verb in ("CREATE", "ALTER") for kind in ("CQ", "CONTINUOUS")]
 
 
 class ScriptStatement(NamedTuple):

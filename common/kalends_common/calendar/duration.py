@@ -67,6 +67,9 @@ _INTERVAL_TERM = re.compile(
     rf"|(?P<count>{_NUMBER})\s*(?P<unit>[A-Za-z]+))"
 )
 
+_MOST_HOURS_REPEATED = 2
+"""The most that any zone's clocks go back with the seasons."""
+
 
 @dataclass(frozen=True, slots=True)
 class Duration:
@@ -129,6 +132,17 @@ class Duration:
             return self.ticks
         # A month has at least 28 days, and the margin covers any change of the clocks.
         hours = 24 * (28 * self.months + self.days) - (36 if self.months else 12)
+        return hours * 3_600 * precision.ticks_per_second + self.ticks
+
+    def most_ticks(self, precision: Precision) -> int:
+        """Returns an upper bound on the duration's length, whatever instant it is applied to.
+
+        It is exact for a fixed duration. Otherwise it counts a month as 31 days, and leaves a
+        margin for clock changes.
+        """
+        if self.is_fixed:
+            return self.ticks
+        hours = 24 * (31 * self.months + self.days) + _MOST_HOURS_REPEATED
         return hours * 3_600 * precision.ticks_per_second + self.ticks
 
     def format(self, precision: Precision) -> str:

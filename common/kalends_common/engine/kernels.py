@@ -107,16 +107,42 @@ def _date_bin_by_row(
     An origin is a timestamp's text, or is empty for the default. `parts` are the width's months,
     days and ticks, and `session` gives only the precision.
     """
-    ticks, width = instants.to_numpy(), Duration(*parts)
-    starts: Ticks = np.empty_like(ticks)
+    return _by_row(session, instants, origins, zones, Duration(*parts), Grid.floor)
+
+
+@_time_kernel(TIMESTAMP, (TIMESTAMP, STRING, STRING), BIGINT, BIGINT, BIGINT)
+def _date_bin_last_by_row(
+    session: Calendar, instants: pa.Array, origins: pa.Array, zones: pa.Array, *parts: int
+) -> Ticks:
+    """Computes the last instant of the bucket whose start `date_bin_by_row` gives."""
+
+    def last_instants(grid: Grid, ticks: Ticks) -> Ticks:
+        starts, buckets = np.unique(grid.floor(ticks), return_inverse=True)
+        ends = grid.edges(np.array([grid.index_of(start) + 1 for start in starts.tolist()]))
+        return ends[buckets] - 1
+
+    return _by_row(session, instants, origins, zones, Duration(*parts), last_instants)
+
+
+def _by_row(
+    session: Calendar,
+    instants: pa.Array,
+    origins: pa.Array,
+    zones: pa.Array,
+    width: Duration,
+    compute: Callable[[Grid, Ticks], Ticks],
+) -> Ticks:
+    """Applies a function of a grid and of instants, where each row has its own origin and zone."""
+    ticks = instants.to_numpy()
+    results: Ticks = np.empty_like(ticks)
     numbers, examples = number_distinct([origins, zones], len(ticks))
     groups = np.split(np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum()[:-1])
     for example, rows in zip(examples, groups, strict=True):
         calendar = Calendar(Zone.named(zones[example].as_py()), session.precision)
         text = origins[example].as_py()
         origin = calendar.parse(text) if text else calendar.default_origin(width)
-        starts[rows] = Grid(calendar, origin, width).floor(ticks[rows])
-    return starts
+        results[rows] = compute(Grid(calendar, origin, width), ticks[rows])
+    return results
 
 
 @_time_kernel(TIMESTAMP, (TIMESTAMP,), STRING)

@@ -1,6 +1,7 @@
 """The two operators on time buckets that run in NumPy: `Bucket` and `Fill`."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -8,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kalends.errors import DataError
 from kalends_common.calendar import Buckets, Ticks
 from kalends_common.columnar.arrays import as_array
 from kalends_common.columnar.grouping import number_distinct
 from kalends_common.limits import Limits
-from kalends_frontend.plan.nodes import Bucket, Fill, FillMode, outputs
+from kalends_frontend.plan.nodes import Bucket, Fill, FillMode, Span, outputs
 
 _BATCH_ROWS = 1 << 18
 
@@ -33,11 +33,6 @@ def assign_buckets(node: Bucket, batches: Iterable[pa.RecordBatch]) -> Iterator[
         column = unfiltered.column(node.time.name)
         batch = unfiltered.filter(column.is_valid()) if column.null_count else unfiltered
         times = batch.column(node.time.name).to_numpy()
-        if node.window and ((times < node.window.first) | (times > node.window.last)).any():
-            raise DataError(
-                "The body groups by a time that lies outside its window. "
-                "Group by the source's own time, and shift the edges with BOUNDARY."
-            )
         # A row can lie in a great many buckets, so a batch is cut by what it will become.
         pieces = node.buckets.count_assignments(times).cumsum() // _BATCH_ROWS
         cuts = [0, *(np.flatnonzero(np.diff(pieces)) + 1), len(times)]
@@ -47,8 +42,33 @@ def assign_buckets(node: Bucket, batches: Iterable[pa.RecordBatch]) -> Iterator[
             yield batch.take(rows + first).append_column(node.start.name, starts)
 
 
-def fill(node: Fill, rows: pa.Table, limits: Limits) -> pa.RecordBatch:
-    """Returns a row for every group and bucket, with the gaps filled as FILL's mode says."""
+def fill(node: Fill, rows: pa.Table, limits: Limits) -> Iterator[pa.RecordBatch]:
+    """Yields a row for every group and bucket, with the gaps filled as FILL's mode says."""
+    if node.windows is None:
+        yield _filled_rows(node, rows, limits)
+        return
+    window, *keys = node.keys
+    rows = rows.sort_by(window.name)
+    owners = rows[window.name].to_numpy()
+    for start, end in zip(node.windows.starts.tolist(), node.windows.ends.tolist(), strict=True):
+        first = owners.searchsorted(start)
+        own = rows.slice(first, owners.searchsorted(start, "right") - first)
+        if len(own) or not keys:
+            buckets = _within(node.buckets, start, end)
+            batch = _filled_rows(replace(node, keys=tuple(keys), buckets=buckets), own, limits)
+            yield batch.add_column(1, window.name, pa.array(np.full(len(batch), start)))
+
+
+def _within(buckets: Buckets | Span, start: int, end: int) -> Buckets | Span:
+    """Returns the buckets of one window. An end that the rows are to set stays so."""
+    if isinstance(buckets, Buckets):
+        own = slice(*buckets.starts.searchsorted([start, end]))
+        return Buckets(buckets.starts[own], buckets.ends[own])
+    first = None if buckets.first is None else max(buckets.first, start)
+    return Span(buckets.grid, first, None if buckets.last is None else min(buckets.last, end - 1))
+
+
+def _filled_rows(node: Fill, rows: pa.Table, limits: Limits) -> pa.RecordBatch:
     if rows[node.time.name].null_count:
         rows = rows.filter(rows[node.time.name].is_valid())
     columns = dict(zip(rows.column_names, map(as_array, rows.columns), strict=True))

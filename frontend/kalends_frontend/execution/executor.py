@@ -218,7 +218,7 @@ class Execution:
             case plans.Fill():
                 refs = plans.outputs(plan)
                 rows = self.gather(self._select(plan.input, refs), refs)
-                return [fill(plan, rows, self._limits)]
+                return list(fill(plan, rows, self._limits))
         return None
 
     def _mentioned(self, mention: plans.Mention) -> Iterator[pa.RecordBatch]:

@@ -80,8 +80,6 @@ class Scanner:
     stats: QueryStats
     pin_id: str = ""
     """The id of the pinned snapshots that scans read, or "" to read the latest rows."""
-    reads_held: bool = False
-    """Whether scans see the expired rows that are held for continuous queries."""
     counts_everywhere: bool = False
     """Whether a scan also calls the datanodes whose regions cannot hold a wanted row.
 
@@ -91,8 +89,6 @@ class Scanner:
     withheld_filters: set[int] = field(default_factory=set)
     """The ids of dynamic filters that will never be sent, so that no scan waits for them."""
     applied_filters: set[int] = field(default_factory=set)
-    offsets: dict[int, int] = field(default_factory=dict)
-    """The log offset at which each region was first read, by the region's id."""
 
     def pin(self, tables: Collection[Table]) -> TableSizes:
         """Pins one snapshot of each region of the tables, which every later scan reads.
@@ -224,7 +220,7 @@ class _ScanCall:
             query_id=scanner.query_id,
             skipped_region_ids=self._skipped_ids,
             pin_id=scanner.pin_id,
-            reads_held=scanner.reads_held,
+            reads_held=self._scan.reads_held,
             dynamic_filter_wait_ms=min(scanner.dynamic_filter_wait_ms, _MAX_UINT32),
         )
         self._fragment: Fragment = fragment
@@ -264,8 +260,6 @@ class _ScanCall:
         for counter, count in last.stats.ListFields():
             if hasattr(stats, counter.name):
                 setattr(stats, counter.name, getattr(stats, counter.name) + count)
-        for region_id in last.offsets:
-            self._scanner.offsets.setdefault(region_id, last.offsets[region_id])
         applied = (id_ for id_ in last.filters if last.filters[id_].epochs_applied)
         self._scanner.applied_filters.update(applied)
         stats.dynamic_filters_applied = len(self._scanner.applied_filters)

@@ -7,7 +7,7 @@ identity.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -15,10 +15,9 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from kalends_common.calendar import Buckets, Grid
-from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.schema import TIME, Table
-from kalends_common.catalog.types import Type
-from kalends_common.plan.expressions import UNTYPED, Expression, Literal, Ref, columns_of
+from kalends_common.catalog.types import BIGINT, BOOLEAN, Type
+from kalends_common.plan.expressions import UNTYPED, Call, Expression, Literal, Ref, columns_of
 from kalends_common.plan.fragments import Fragment
 from kalends_frontend.plan.changelog import ChangelogCursor, ChangelogView, LogFilter
 
@@ -87,6 +86,8 @@ class WindowCall:
     frame: tuple[FrameBound, ...]
     """The frame's start and end, or nothing for the default frame."""
     ignore_nulls: bool
+    is_per_window: bool = False
+    """Whether `current_window()` is in its PARTITION BY, so that it sees one window at a time."""
 
     def map(self, rewrite: Rewrite) -> WindowCall:
         return replace(
@@ -131,7 +132,9 @@ class Scan:
     threshold: TopN | None = None
     """The ORDER BY and LIMIT above the scan, if they give it a dynamic filter, or else None."""
     is_windowed: bool = False
-    """The scan reads the source of a continuous query, so the window sets its time range."""
+    """The scan reads a source of a continuous query, which its schedule cuts into windows."""
+    reads_held: bool = False
+    """The scan also sees the expired rows that are held for derived tables."""
     unnamed: frozenset[Ref] = frozenset()
     """The outputs that the query cannot name, and that are read only to break ties.
 
@@ -247,11 +250,6 @@ class Bucket:
     time: Ref
     start: Ref
     buckets: Buckets
-    window: TimeRange | None = None
-    """A continuous query's window, outside which a row's `time` is an error, or None.
-
-    No other run would read such a row, so it would be missing from its bucket.
-    """
 
 
 @dataclass(frozen=True, eq=False)
@@ -306,6 +304,11 @@ class Fill:
     """
     mode: FillMode
     buckets: Buckets | Span
+    windows: Buckets | None = None
+    """The windows of a continuous query, each of which is filled apart, or None.
+
+    The first of `keys` then has the start of each row's window.
+    """
 
 
 @dataclass(frozen=True, eq=False)
@@ -314,6 +317,8 @@ class Window:
 
     input: Plan
     calls: Mapping[Ref, WindowCall]
+    only_breaks_ties: bool = False
+    """Whether the calls just number rows for an ASOF JOIN, which needs only the numbers' order."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -578,6 +583,29 @@ def operators(plan: Plan) -> Iterator[Plan]:
 
 def scans(plan: Plan) -> list[Scan]:
     return [node for node in operators(plan) if isinstance(node, Scan)]
+
+
+def reading_held(scan: Scan) -> Scan:
+    """Returns the scan with the expired rows that are held for derived tables."""
+    return replace(scan, reads_held=True)
+
+
+def row_number(partition: Iterable[Expression], order: Iterable[SortKey]) -> WindowCall:
+    """Returns the call `row_number() OVER (PARTITION BY partition ORDER BY order)`."""
+    call = AggregateCall("row_number", (), BIGINT)
+    return WindowCall(call, tuple(partition), tuple(order), None, (), ignore_nulls=False)
+
+
+def first_of_each(
+    rows: Plan,
+    partition: Iterable[Expression],
+    order: Iterable[SortKey],
+    place: Ref,
+    count: int = 1,
+) -> Plan:
+    """Returns a plan for the first `count` rows of each partition, with their `place` from 1."""
+    is_kept = Call("<=", (place, Literal(count, BIGINT)), BOOLEAN)
+    return Filter(Window(rows, {place: row_number(partition, order)}), is_kept)
 
 
 def names_of(plan: Plan) -> set[str]:

@@ -2,7 +2,7 @@
 
 import itertools
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -37,7 +37,7 @@ class Services:
     writer: RowWriter
     publisher: FilterPublisher
     running: RunningQueries
-    system_tables: VirtualTables
+    system_tables: "Callable[[Request], VirtualTables]"
     limits: Limits
 
 
@@ -91,7 +91,7 @@ class Request:
             calendar,
             calendar.from_nanos(self.now_ns),
             self.limits,
-            self.services.system_tables,
+            self.services.system_tables(self),
             self.parameters,
             principal=self.principal,
         )

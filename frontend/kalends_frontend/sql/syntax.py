@@ -507,7 +507,7 @@ class CreateContinuousQuery:
 
     CREATE CONTINUOUS QUERY name
     RESAMPLE EVERY every BOUNDARY boundary RANGE start_offset, end_offset
-    TIME ZONE zone TIMEOUT POLICY policy DELAY delay LATE DATA IGNORE
+    TIME ZONE zone TIMEOUT POLICY policy DELAY delay LATE DATA IGNORE CLOSE AFTER close_after
     BEGIN body END
     """
 
@@ -521,6 +521,7 @@ class CreateContinuousQuery:
     policy: Policy
     delay: Node | None
     ignore_late_data: bool
+    close_after: Node | None
     body: Select
     body_text: str
 
@@ -539,6 +540,39 @@ class RefreshContinuousQuery:
 
     name: str
     range: tuple[Node, Node] | None
+
+
+@dataclass(frozen=True)
+class AlterContinuousQuery:
+    """The statement `ALTER CONTINUOUS QUERY name FROM start BEGIN body END`."""
+
+    name: str
+    start: Node
+    body: Select
+    body_text: str
+
+
+@dataclass(frozen=True)
+class CloseContinuousQuery:
+    """The statement `CLOSE CONTINUOUS QUERY name UNTIL end`."""
+
+    name: str
+    end: Node
+
+
+@dataclass(frozen=True)
+class ReopenContinuousQuery:
+    """The statement `REOPEN CONTINUOUS QUERY name FROM start`."""
+
+    name: str
+    start: Node
+
+
+@dataclass(frozen=True)
+class ExplainContinuousQuery:
+    """The statement `EXPLAIN CONTINUOUS QUERY name`."""
+
+    name: str
 
 
 @dataclass(frozen=True)
@@ -685,5 +719,9 @@ Statement: TypeAlias = (
     | CreateContinuousQuery
     | DropContinuousQuery
     | RefreshContinuousQuery
+    | AlterContinuousQuery
+    | CloseContinuousQuery
+    | ReopenContinuousQuery
+    | ExplainContinuousQuery
 )
 """Any statement that `parse` can return."""

@@ -25,6 +25,7 @@ from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder.expressions import quotients
 from kalends_frontend.sql.binder.functions import legacy
 from kalends_frontend.sql.binder.functions.temporal import FRACTIONAL_FIELDS
+from kalends_frontend.sql.binder.queries.windows import CURRENT_WINDOW
 from kalends_frontend.sql.parser.statements import StatementParser
 from kalends_frontend.sql.parser.tokens import SqlToken, TokenKind, tokenize, unquote
 from kalends_frontend.sql.syntax import Constant, FunctionCall, Node, Operation, SelectItem
@@ -100,6 +101,11 @@ class _Edits:
         self._before[first] = before + self._before[first]
         self._after[last] += after
 
+    def following(self, at: int, count: int) -> int:
+        """Returns the offset of the token that comes so many after the one at an offset."""
+        offsets = list(self._tokens)
+        return offsets[offsets.index(at) + count]
+
     def applied(self) -> str:
         """Returns the edited text, with the spaces and comments between its tokens kept."""
         result, end = "", 0
@@ -155,7 +161,12 @@ class _FirstDialectParser(StatementParser):
         self._named: list[tuple[str, int]] = []
         """The name of each query of WITH, and the offset of its bracket."""
         self._mentions = Counter[str]()
-        self._stores = False
+        self._stores = any(token.key == "INTO" for token in tokenize(text))
+        """Whether the text is that of a continuous query, and not of a dynamic table."""
+        self._window_keys: tuple[int, int] | None = None
+        """For the window that was read last, the offsets of its first token and of the one after
+        which a key would go in its PARTITION BY.
+        """
 
     def advance(self) -> SqlToken:
         self._previous = super().advance()
@@ -223,6 +234,8 @@ class _FirstDialectParser(StatementParser):
         call = super().call()
         if call.name == "date_bin":
             self._in_minutes(*call.arguments[:1])
+        if call.over is not None and self._stores and call.name not in ("lag", "lead"):
+            self._keep_to_one_window(call.over)
         if not self._means_the_same(call):
             name = "date_part" if call.name == "extract" else call.name
             self.edits.replace(call.at, legacy.PREFIX + name)
@@ -230,6 +243,36 @@ class _FirstDialectParser(StatementParser):
                 if separator.key != ",":
                     self.edits.replace(separator.at, ",")
         return call
+
+    def window_spec(self) -> syntax.WindowSpec:
+        first = self.token
+        spec = super().window_spec()
+        self._window_keys = (
+            first.at,
+            first.at if first.key != "(" else self._keys_end(first, spec),
+        )
+        return spec
+
+    def _keys_end(self, bracket: SqlToken, spec: syntax.WindowSpec) -> int:
+        """Returns the offset of the token before a window's keys: BY, its base's name, or "("."""
+        skipped = (spec.base is not None) + 2 * bool(spec.partition)
+        return self.edits.following(bracket.at, skipped)
+
+    def _keep_to_one_window(self, spec: syntax.WindowSpec) -> None:
+        """Adds the window to PARTITION BY. One without an order sees only that window anyway."""
+        assert self._window_keys is not None
+        first, before_keys = self._window_keys
+        if not (spec.order or spec.base):
+            return
+        if spec.partition:
+            self.edits.surround(before_keys, before_keys, "", f" {CURRENT_WINDOW}(),")
+        elif first == before_keys and spec.base is not None:
+            self.edits.surround(first, first, "(", f" PARTITION BY {CURRENT_WINDOW}())")
+        else:
+            space = " " if spec.base is not None else ""
+            self.edits.surround(
+                before_keys, before_keys, "", f"{space}PARTITION BY {CURRENT_WINDOW}() "
+            )
 
     def _arguments(self, function: str) -> tuple[Node, ...]:
         if function == "extract" and self.peek().key == "FROM":
@@ -340,7 +383,6 @@ class _FirstDialectParser(StatementParser):
         self._selected.append(set())
         select = super()._select_core()
         self._selected.pop()
-        self._stores |= select.into is not None
         return select
 
     def _select_item(self) -> SelectItem:

@@ -172,6 +172,14 @@ def _run_utility(request: Request, context: Context, statement: Statement) -> Re
             continuous_queries.drop(request, context, statement)
         case syntax.RefreshContinuousQuery():
             continuous_queries.refresh(request, context, statement)
+        case syntax.AlterContinuousQuery():
+            continuous_queries.alter(request, context, statement)
+        case syntax.CloseContinuousQuery():
+            continuous_queries.close(request, context, statement)
+        case syntax.ReopenContinuousQuery():
+            continuous_queries.reopen(request, context, statement)
+        case syntax.ExplainContinuousQuery():
+            return continuous_queries.explain(request, context, statement)
         case syntax.Flush():
             administration.flush(request, context, statement)
         case syntax.Compact():

@@ -12,7 +12,7 @@ from kalends_common.engine.kernels import KERNELS
 from kalends_common.engine.signatures import VOLATILE
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref
 from kalends_common.plan.fragments import DynamicFilter
-from kalends_frontend.derived.dynamic.status import upkeep_of
+from kalends_frontend.derived.status import upkeep_of
 from kalends_frontend.execution import Execution
 from kalends_frontend.execution.result import Result, ResultColumn
 from kalends_frontend.execution.scanner import CallReport

@@ -11,7 +11,7 @@ from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.users import Right
 from kalends_common.catalog.versions import ClusterVersion
-from kalends_frontend.derived.dynamic.keys import unique_key
+from kalends_frontend.derived.bodies.keys import unique_key
 from kalends_frontend.execution.result import Result
 from kalends_frontend.ingest import query_output
 from kalends_frontend.ingest.delivery.writer import check_writable

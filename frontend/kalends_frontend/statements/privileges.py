@@ -8,8 +8,8 @@ from contextlib import suppress
 from kalends.errors import ForbiddenError, NotFoundError
 from kalends_common.catalog import names
 from kalends_common.catalog.users import Right, Token
-from kalends_frontend.derived.continuous import stored
-from kalends_frontend.derived.dynamic import status
+from kalends_frontend.derived import status
+from kalends_frontend.derived.bodies import stored
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
@@ -39,7 +39,11 @@ def _check(request: Request, context: Context, statement: syntax.Statement) -> N
             need(Right.WRITE, target)
         case syntax.Select() | syntax.Explain() | syntax.Set():
             pass
-        case syntax.Show(what="TABLES") | syntax.ExplainDynamicTable():
+        case (
+            syntax.Show(what="TABLES")
+            | syntax.ExplainDynamicTable()
+            | syntax.ExplainContinuousQuery()
+        ):
             need(Right.READ)
         case syntax.Show() | syntax.Kill():
             pass  # Each reaches only what is the principal's own.
@@ -51,10 +55,16 @@ def _check(request: Request, context: Context, statement: syntax.Statement) -> N
             need(_READ_AND_WRITE, statement.table)
         case syntax.CreateContinuousQuery() | syntax.RefreshContinuousQuery():
             need(_READ_AND_WRITE)
-        case syntax.DropContinuousQuery():
+        case (
+            syntax.DropContinuousQuery()
+            | syntax.AlterContinuousQuery()
+            | syntax.CloseContinuousQuery()
+            | syntax.ReopenContinuousQuery()
+        ):
             need(_READ_AND_WRITE)
             query = stored.find(request.cluster.member, context.database, statement.name)
             if query.definition.username != principal.name:
+                # A new body runs with the owner's rights, which only reach this database.
                 need(Right.ADMIN)
         case syntax.CreateDynamicTable() | syntax.RefreshDynamicTable():
             need(_READ_AND_WRITE)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from kalends_common.catalog import names
-from kalends_frontend.derived.dynamic.status import statement_for
+from kalends_frontend.derived.status import statement_for
 from kalends_frontend.execution import Execution
 from kalends_frontend.execution.result import Result, ResultColumn
 from kalends_frontend.plan.nodes import Query

@@ -1,4 +1,4 @@
-"""Gives the binder the system tables and `cq_schedule`, with only what the user may see."""
+"""Gives the binder the system tables, `cq_schedule` and `live`, with only what the user may see."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -8,10 +8,13 @@ import pyarrow as pa
 
 from kalends.errors import NotFoundError, OutOfRangeError, SemanticError
 from kalends_common.calendar import MAX_TICKS
+from kalends_common.catalog.schema import Table
 from kalends_common.catalog.types import BIGINT, TIMESTAMP
 from kalends_common.catalog.users import Right
-from kalends_frontend.cluster.client import Cluster
-from kalends_frontend.derived.continuous import stored
+from kalends_frontend.derived import live
+from kalends_frontend.derived.bodies import stored
+from kalends_frontend.plan.nodes import Query
+from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql.binder import Context, VirtualTable
 from kalends_frontend.sql.binder.context import SYSTEM_SCHEMAS
 from kalends_frontend.sql.syntax import TableName
@@ -26,8 +29,8 @@ _PER_DATABASE_TABLES = {"system.files", "system.continuous_queries", "system.dyn
 class SystemTables:
     """The binder's source of virtual tables. Each is listed afresh for the query that reads it."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, request: Request) -> None:
+        self._request = request
 
     def find(self, context: Context, name: TableName) -> VirtualTable | None:
         """Returns the system table of that name, or None if the name is not in a system schema."""
@@ -38,7 +41,7 @@ class SystemTables:
             raise NotFoundError(f"There is no table {qualified}. Use {', '.join(TABLES)}.")
         types, list_rows = TABLES[qualified]
         is_visible = _row_filter(context, qualified, list(types))
-        rows = list(filter(is_visible, list_rows(self._cluster, context)))
+        rows = list(filter(is_visible, list_rows(self._request, context)))
         columns = [
             pa.array([row[position] for row in rows], type_.arrow)
             for position, type_ in enumerate(types.values())
@@ -53,7 +56,7 @@ class SystemTables:
         context.limits.check("max_buckets", count, "The count of cq_schedule", "Ask for fewer")
         if first + count > MAX_TICKS:
             raise OutOfRangeError("These occurrences are past the last instant. Ask for earlier.")
-        definition = stored.find(self._cluster.member, context.database, query).definition
+        definition = stored.find(self._request.cluster.member, context.database, query).definition
         schedule = definition.schedule(context.database.precision)
         indexes = np.arange(first, first + count, dtype=np.int64)
         columns = (
@@ -65,6 +68,10 @@ class SystemTables:
         times = dict.fromkeys(("execution_time", "start_time", "end_time"), TIMESTAMP)
         types = {"n": BIGINT, **times, "timeout_ms": BIGINT}
         return VirtualTable(types, [pa.array(column) for column in columns])
+
+    def live(self, context: Context, target: Table, rows: Query) -> Query:
+        """Returns a query of a target's stored `rows`, and of its windows that are yet to run."""
+        return live.with_open_windows(self._request, context, target, rows)
 
 
 def _row_filter(context: Context, table: str, columns: Sequence[str]) -> Callable[[_Row], bool]:

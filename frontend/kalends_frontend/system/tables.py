@@ -22,16 +22,14 @@ from kalends_common.catalog.schema import Table
 from kalends_common.catalog.types import BIGINT, BOOLEAN, STRING, TIMESTAMP, Type
 from kalends_common.catalog.users import EVERY_DATABASE
 from kalends_common.catalog.versions import ClusterVersion
-from kalends_frontend.cluster.client import Cluster
-from kalends_frontend.derived.continuous import stored
-from kalends_frontend.derived.continuous.survey import late_counts
-from kalends_frontend.derived.dynamic import status as dynamic_tables
+from kalends_frontend.derived import status as derived_tables
+from kalends_frontend.derived.bodies import stored
+from kalends_frontend.runtime.request import Request
 from kalends_frontend.runtime.running import ask_frontends
 from kalends_frontend.sql.binder import Context
-from kalends_frontend.sql.upgrading import upgraded
 
 _Rows: TypeAlias = Iterator[tuple[Any, ...]]
-_Lister: TypeAlias = Callable[[Cluster, Context], _Rows]
+_Lister: TypeAlias = Callable[[Request, Context], _Rows]
 
 
 class SystemTable(NamedTuple):
@@ -41,7 +39,7 @@ class SystemTable(NamedTuple):
     list_rows: _Lister
 
 
-TABLES = {"system.dynamic_tables": SystemTable(dynamic_tables.COLUMNS, dynamic_tables.listing)}
+TABLES = {"system.dynamic_tables": SystemTable(derived_tables.COLUMNS, derived_tables.listing)}
 """Every system table, by its qualified name. `_table` adds to it."""
 
 
@@ -55,14 +53,14 @@ def _table(qualified_name: str, /, **columns: Type) -> Callable[[_Lister], None]
 
 
 @_table("system.users", name=STRING, is_administrator=BOOLEAN, has_password=BOOLEAN, tokens=BIGINT)
-def _users(cluster: Cluster, context: Context) -> _Rows:
-    for user in cluster.member.refresh().users.values():
+def _users(request: Request, context: Context) -> _Rows:
+    for user in request.cluster.member.refresh().users.values():
         yield user.name, user.is_administrator, user.verifier is not None, len(user.tokens)
 
 
 @_table("system.grants", user=STRING, database=STRING, privilege=STRING)
-def _grants(cluster: Cluster, context: Context) -> _Rows:
-    catalog = cluster.member.refresh()
+def _grants(request: Request, context: Context) -> _Rows:
+    catalog = request.cluster.member.refresh()
     names = {EVERY_DATABASE: "*"} | {each.id: each.name for each in catalog.databases.values()}
     for user in catalog.users.values():
         for database_id in user.grants.keys() & names.keys():
@@ -71,8 +69,8 @@ def _grants(cluster: Cluster, context: Context) -> _Rows:
 
 
 @_table("system.tokens", id=STRING, user=STRING, created=TIMESTAMP, expires=TIMESTAMP)
-def _tokens(cluster: Cluster, context: Context) -> _Rows:
-    for user in cluster.member.refresh().users.values():
+def _tokens(request: Request, context: Context) -> _Rows:
+    for user in request.cluster.member.refresh().users.values():
         for token in user.tokens.values():
             expires = token.expires_ns and context.calendar.from_nanos(token.expires_ns)
             yield token.id, user.name, context.calendar.from_nanos(token.created_ns), expires
@@ -91,8 +89,10 @@ def _tokens(cluster: Cluster, context: Context) -> _Rows:
     cluster_version=BIGINT,
     max_cluster_version=BIGINT,
 )
-def _nodes(cluster: Cluster, context: Context) -> _Rows:
-    listing = cluster.member.config.read(lambda s: s.ListNodes, config_pb2.ListNodesRequest())
+def _nodes(request: Request, context: Context) -> _Rows:
+    listing = request.cluster.member.config.read(
+        lambda s: s.ListNodes, config_pb2.ListNodesRequest()
+    )
     for status in listing.nodes:
         node = Node.from_proto(status.node)
         yield (
@@ -118,8 +118,8 @@ def _nodes(cluster: Cluster, context: Context) -> _Rows:
     replicas=BIGINT,
     changelog_retention=STRING,
 )
-def _databases(cluster: Cluster, context: Context) -> _Rows:
-    for each in cluster.member.refresh().databases.values():
+def _databases(request: Request, context: Context) -> _Rows:
+    for each in request.cluster.member.refresh().databases.values():
         retention_ms = each.changelog_retention_ms or DEFAULT_CHANGELOG_RETENTION_MS
         retention = Duration(ticks=retention_ms).format(Precision.MS)
         yield (
@@ -142,14 +142,16 @@ def _databases(cluster: Cluster, context: Context) -> _Rows:
     in_sync=STRING,
     state=STRING,
 )
-def _regions(cluster: Cluster, context: Context) -> _Rows:
-    listing = cluster.member.config.read(lambda s: s.ListNodes, config_pb2.ListNodesRequest())
+def _regions(request: Request, context: Context) -> _Rows:
+    listing = request.cluster.member.config.read(
+        lambda s: s.ListNodes, config_pb2.ListNodesRequest()
+    )
     up = {each.node.name for each in listing.nodes if each.is_up and not each.node.is_draining}
     failed = {each.node.name: set(each.failed_region_ids) for each in listing.nodes}
-    failed[cluster.member.node.name] = set(
-        cluster.member.failed_regions()
+    failed[request.cluster.member.node.name] = set(
+        request.cluster.member.failed_regions()
     )  # Fresher than the listing.
-    catalog = cluster.member.refresh()
+    catalog = request.cluster.member.refresh()
     for database in catalog.databases.values():
         for region in database.regions:
             healthy = {name for name in up if region.id not in failed[name]}
@@ -189,8 +191,8 @@ def _region_state(catalog: Catalog, database: Database, region: Region, up: set[
     written_by=STRING,
     retention_policy=STRING,
 )
-def _tables(cluster: Cluster, context: Context) -> _Rows:
-    catalog = cluster.member.refresh()
+def _tables(request: Request, context: Context) -> _Rows:
+    catalog = request.cluster.member.refresh()
     for table in (each for each in catalog.tables.values() if not each.is_hidden):
         precision = catalog.databases[table.database].precision
         duration = (
@@ -211,14 +213,16 @@ def _tables(cluster: Cluster, context: Context) -> _Rows:
     type=STRING,
     kind=STRING,
 )
-def _columns(cluster: Cluster, context: Context) -> _Rows:
-    for table in _visible_tables(cluster):
+def _columns(request: Request, context: Context) -> _Rows:
+    for table in _visible_tables(request):
         for position, column in enumerate(table.visible.values(), 1):
             yield table.database, table.name, column.name, position, str(column.type), column.kind
 
 
-def _visible_tables(cluster: Cluster) -> list[Table]:
-    return [table for table in cluster.member.refresh().tables.values() if not table.is_hidden]
+def _visible_tables(request: Request) -> list[Table]:
+    return [
+        table for table in request.cluster.member.refresh().tables.values() if not table.is_hidden
+    ]
 
 
 @_table(
@@ -234,15 +238,17 @@ def _visible_tables(cluster: Cluster) -> list[Table]:
     size_bytes=BIGINT,
     is_ordered=BOOLEAN,
 )
-def _files(cluster: Cluster, context: Context) -> _Rows:
+def _files(request: Request, context: Context) -> _Rows:
     """Yields the rows of `system.files`, for the session's database only.
 
     A file's times are in its own database's ticks, and would be misread at another precision.
     """
-    catalog = cluster.member.refresh()
+    catalog = request.cluster.member.refresh()
     regions = catalog.database(context.database.name).regions
-    request = datanode_pb2.ListFilesRequest(catalog_version=catalog.version)
-    for node, answer in cluster.ask_datanodes(regions, lambda s: s.ListFiles, request).items():
+    asked = datanode_pb2.ListFilesRequest(catalog_version=catalog.version)
+    for node, answer in request.cluster.ask_datanodes(
+        regions, lambda s: s.ListFiles, asked
+    ).items():
         for file in answer.files:
             if table := catalog.tables.get(file.table_id):
                 yield (
@@ -269,9 +275,11 @@ def _files(cluster: Cluster, context: Context) -> _Rows:
     user=STRING,
     query=STRING,
 )
-def _queries(cluster: Cluster, context: Context) -> _Rows:
-    request, calendar = frontend_pb2.ListQueriesRequest(), context.calendar
-    for node, answer in ask_frontends(cluster, lambda s: s.ListQueries, request, context.warn):
+def _queries(request: Request, context: Context) -> _Rows:
+    asked, calendar = frontend_pb2.ListQueriesRequest(), context.calendar
+    for node, answer in ask_frontends(
+        request.cluster, lambda s: s.ListQueries, asked, context.warn
+    ):
         for query in answer.queries:
             started = calendar.from_nanos(query.started_ns)
             elapsed_ms = max(0, context.now - started) // calendar.precision.ticks_per_ms
@@ -279,8 +287,8 @@ def _queries(cluster: Cluster, context: Context) -> _Rows:
 
 
 @_table("information_schema.tables", table_schema=STRING, table_name=STRING, table_type=STRING)
-def _standard_tables(cluster: Cluster, context: Context) -> _Rows:
-    for table in _visible_tables(cluster):
+def _standard_tables(request: Request, context: Context) -> _Rows:
+    for table in _visible_tables(request):
         yield table.database, table.name, "BASE TABLE"
 
 
@@ -293,8 +301,8 @@ def _standard_tables(cluster: Cluster, context: Context) -> _Rows:
     data_type=STRING,
     is_nullable=STRING,
 )
-def _standard_columns(cluster: Cluster, context: Context) -> _Rows:
-    for table in _visible_tables(cluster):
+def _standard_columns(request: Request, context: Context) -> _Rows:
+    for table in _visible_tables(request):
         for position, column in enumerate(table.visible.values(), 1):
             is_nullable = "YES" if column.is_nullable else "NO"
             yield table.database, table.name, column.name, position, str(column.type), is_nullable
@@ -319,12 +327,13 @@ def _standard_columns(cluster: Cluster, context: Context) -> _Rows:
     expired_late_rows=BIGINT,
     query=STRING,
     owner=STRING,
+    unapplied_late_rows=BIGINT,
+    closed_until=TIMESTAMP,
 )
-def _continuous_queries(cluster: Cluster, context: Context) -> _Rows:
-    statuses = stored.statuses(cluster.member, context.database)
-    tables, precision = cluster.member.refresh().tables, context.database.precision
-    for status, counts in zip(statuses, late_counts(cluster, context, statuses), strict=True):
-        dirty_windows, expired_late_rows = counts
+def _continuous_queries(request: Request, context: Context) -> _Rows:
+    statuses = stored.statuses(request.cluster.member, context.database)
+    tables, precision = request.cluster.member.refresh().tables, context.database.precision
+    for status, standing in zip(statuses, derived_tables.standings(request, statuses), strict=True):
         query = stored.StoredQuery.from_proto(status.query)
         definition, next_run, last_success = query.definition, None, None
         if query.target_id not in tables:
@@ -348,8 +357,10 @@ def _continuous_queries(cluster: Cluster, context: Context) -> _Rows:
             next_run,
             last_success,
             status.last_error or None,
-            dirty_windows,
-            expired_late_rows,
-            upgraded(definition.sql or definition.body, definition.dialect, context.limits),
+            standing.dirty_windows,
+            standing.expired_late_rows,
+            derived_tables.statements_for(query, context),
             definition.username or None,
+            standing.unapplied_late_rows,
+            standing.closed_until if standing.HasField("closed_until") else None,
         )

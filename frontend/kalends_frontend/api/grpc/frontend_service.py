@@ -2,22 +2,27 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 
 import grpc
 
-from kalends.errors import NotFoundError
+from kalends.errors import NotFoundError, UnavailableError
 from kalends.v1 import config_pb2, frontend_pb2, frontend_pb2_grpc
-from kalends.v1.frontend_pb2 import RunProgress
-from kalends_common.calendar.ranges import TimeRange
+from kalends.v1.frontend_pb2 import RunProgress, Standing
+from kalends_common.calendar import MAX_TICKS
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.continuous import ContinuousQuery
+from kalends_common.catalog.versions import ClusterVersion
 from kalends_common.derived.journals import offsets_of, read_journals
-from kalends_frontend.derived import upkeep
-from kalends_frontend.derived.continuous import runs
-from kalends_frontend.derived.continuous.body import Body
-from kalends_frontend.derived.continuous.stored import StoredQuery
-from kalends_frontend.derived.continuous.survey import Survey
-from kalends_frontend.derived.dynamic.refresh import refresh
+from kalends_frontend.derived.bodies.continuous import stored_body
+from kalends_frontend.derived.bodies.stored import StoredQuery
+from kalends_frontend.derived.triggers import freshness
+from kalends_frontend.derived.triggers.schedule import (
+    NotDueError,
+    Runs,
+    as_creator,
+    refresh_upstream,
+)
 from kalends_frontend.execution.memory import EngineMemory
 from kalends_frontend.runtime.monitoring import StatementMonitor
 from kalends_frontend.runtime.request import Request, Services
@@ -40,10 +45,16 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
         self, request: config_pb2.CreateContinuousQueryRequest, context: grpc.ServicerContext
     ) -> frontend_pb2.ContinuousQueryDescription:
         definition, member = ContinuousQuery.from_proto(request), self._cluster.member
-        work = upkeep.as_creator(self._request(definition.database), definition)
+        work = as_creator(self._request(definition.database), definition)
 
         def describe(catalog: Catalog) -> frontend_pb2.ContinuousQueryDescription:
-            sources, target = Body.stored(work.context(catalog), definition).sources_and_target()
+            binding = work.context(catalog)
+            schedule = definition.schedule(binding.database.precision)
+            body = stored_body(binding, definition.body, definition.dialect, schedule)
+            body.check_can_be_kept()
+            sources, target = body.sources, body.target
+            if not target.id and catalog.has_reached(ClusterVersion.DECLARED_KEYS):
+                target = replace(target, shard_key=body.shard_key)
             return frontend_pb2.ContinuousQueryDescription(
                 target=target.to_proto(),
                 source_ids=[source.id for source in sources],
@@ -58,13 +69,23 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
     ) -> Iterator[RunProgress]:
         query = StoredQuery.from_proto(request.query)
         catalog = self._cluster.member.catalog_since(request.catalog_version)
-        window = TimeRange(request.start_time, request.end_time - 1)
+        latest = RunProgress()
 
         def run(work: Request) -> None:
-            upkeep.refresh_upstream(work, catalog, query.target(catalog))
-            runs.run_scheduled(upkeep.prepare(work, query), query, request.index, window)
+            refresh_upstream(work, catalog, query.target(catalog))
+            try:
+                Runs(work, query).run_scheduled(request.index)
+            except NotDueError as waiting:
+                calendar = catalog.databases[query.definition.database].calendar
+                latest.waits_until_ns = min(
+                    waiting.until * calendar.precision.nanos_per_tick, MAX_TICKS
+                )
+                raise UnavailableError(
+                    "The window reads another rollup's window, which is not due until "
+                    f"{calendar.format(waiting.until)}. It will be run then."
+                ) from None
 
-        yield from self._run_with_progress(run, query.definition.database, context)
+        yield from self._run_with_progress(run, query.definition.database, context, lambda: latest)
 
     def KeepUp(
         self, request: frontend_pb2.KeepUpRequest, context: grpc.ServicerContext
@@ -74,15 +95,15 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
             raise NotFoundError("The derived table has been dropped.")
         latest = RunProgress()
 
-        def report(survey: Survey) -> None:
+        def report(standing: Standing) -> None:
             nonlocal latest
-            latest = RunProgress(standing=survey.standing())
+            latest = RunProgress(standing=standing)
 
         def run(work: Request) -> None:
             if request.HasField("query"):
-                report(upkeep.repair(work, StoredQuery.from_proto(request.query), report))
+                Runs(work, StoredQuery.from_proto(request.query), report).keep_up()
             else:
-                refresh(work, table)
+                report(freshness.refresh(work, table))
 
         yield from self._run_with_progress(run, table.database, context, lambda: latest)
 
@@ -105,7 +126,7 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
         run: Callable[[Request], None],
         database: str,
         context: grpc.ServicerContext,
-        progress: Callable[[], RunProgress] = RunProgress,
+        progress: Callable[[], RunProgress],
     ) -> Iterator[RunProgress]:
         """Calls `run` in another thread, with a new request on `database`.
 

@@ -171,7 +171,7 @@ def split(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _opens_body(first_keys: list[str]) -> bool:
-    return first_keys in (["CREATE", "CQ"], ["CREATE", "CONTINUOUS"])
+    return first_keys[:1] in (["CREATE"], ["ALTER"]) and first_keys[1:] in (["CQ"], ["CONTINUOUS"])
 
 
 class CommandParser(Parser):
@@ -220,7 +220,7 @@ class CommandParser(Parser):
                 return self._declare()
             case "FETCH":
                 return self._fetch()
-            case "CLOSE":
+            case "CLOSE" if not (self.sees("CONTINUOUS", "QUERY") or self.peek(2).key == "UNTIL"):
                 return CloseCursor(None if self.accept("ALL") else self._identifier())
         return None
 

@@ -52,11 +52,10 @@ def _narrowed(scan: Scan, catalog: Catalog) -> Scan:
     on_series = conjuncts(fragment.series_condition)
     on_rows: list[Expression] = []
     for condition in conjuncts(fragment.row_condition):
-        if not scan.is_windowed:  # A windowed scan's ranges are the window's alone.
-            allowed, is_exact = time_ranges(condition, STORED_TIME)
-            ranges.append(allowed)
-            if is_exact:
-                continue
+        allowed, is_exact = time_ranges(condition, STORED_TIME)
+        ranges.append(allowed)
+        if is_exact:
+            continue
         # The series index also holds series that have no row which the query would see.
         prunes = tags.issuperset(columns_of(condition)) and not may_raise(condition)
         if prunes:

@@ -64,7 +64,7 @@ def _sink(conditions: _Conditions, plan: Plan, prune: bool) -> Plan:
             return _sink([*own, *conditions], plan.input, prune)
         case Scan():
             is_local = _reads_only(names_of(plan))
-            time = plan.time if prune and not plan.is_windowed else None
+            time = plan.time if prune else None
 
             def can_move(condition: Expression) -> bool:
                 # A condition that becomes ranges of time is not sent, so it may call any function.
@@ -111,6 +111,17 @@ def _passed_on(plan: Plan) -> set[str] | None:
             return names_of(plan.input)
         case plans.Aggregate(keys=keys) if keys:
             return {ref.name for ref, key in keys.items() if key == ref}
+        case plans.Window(calls=calls):
+            # Dropping whole partitions changes no other.
+            partitions = (call.partition for call in calls.values())
+            return (
+                set.intersection(
+                    *({e.name for e in each if isinstance(e, Ref)} for each in partitions)
+                )
+                or None
+            )
+        case plans.Bucket():
+            return names_of(plan.input) - {plan.time.name}
     return None
 
 

@@ -2,13 +2,12 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
 
 from kalends.errors import LimitError, SemanticError
 from kalends_common.access.principal import ANONYMOUS, Principal
 from kalends_common.calendar import Buckets, Calendar
-from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Catalog, Database
 from kalends_common.catalog.kinds import SourceBinding
@@ -17,7 +16,7 @@ from kalends_common.catalog.types import Type
 from kalends_common.catalog.users import NO_RIGHTS, Right
 from kalends_common.limits import Limits
 from kalends_common.plan.expressions import Expression, Ref, columns_of, conjuncts
-from kalends_frontend.plan.nodes import Scan
+from kalends_frontend.plan.nodes import Query, Scan
 from kalends_frontend.sql.locations import ErrorLocation
 from kalends_frontend.sql.syntax import Parameter, TableName
 
@@ -38,7 +37,7 @@ class VirtualTable(NamedTuple):
 
 
 class VirtualTables(Protocol):
-    """Supplies the system tables and `cq_schedule`, whose code the binder may not import."""
+    """Supplies system tables, `cq_schedule` and `live`, whose code the binder may not import."""
 
     def find(self, context: "Context", name: TableName) -> VirtualTable | None:
         """Returns the system table of this name, or None if the name is no system table's."""
@@ -49,18 +48,20 @@ class VirtualTables(Protocol):
         There is a row for each of `count` occurrences, from the one numbered `first`.
         """
 
+    def live(self, context: "Context", target: Table, rows: Query) -> Query:
+        """Returns a query of a target's stored `rows`, and of its windows that are yet to run."""
 
-@dataclass(frozen=True)
-class Occurrences:
-    """The window and buckets that a schedule imposes on one run of a continuous query's body."""
 
-    reach: TimeRange
-    """The run's window, which is the range of time in which the source is read."""
-    buckets: Buckets | None
-    """The buckets to use in place of those of the body's GROUP BY.
+@dataclass
+class ScheduledBody:
+    """What the binder notes of a continuous query's body, for its schedule to be applied later."""
 
-    With None, buckets have the GROUP BY's width, and the first begins at the window's start.
-    """
+    buckets: Buckets
+    """Stands in for the buckets of the body's outermost GROUP BY, which the schedule sets."""
+    cuts_next_table: bool = True
+    """Whether the next table is a source: the body's first, or that of a branch of a UNION."""
+    time_columns: list[Ref] = field(default_factory=list)
+    """The columns that a SELECT names `time`, inner queries first."""
 
 
 @dataclass
@@ -77,7 +78,8 @@ class Context:
     virtual_tables: VirtualTables | None = None
     """The system tables, or None where a statement may read none, as in a derived table."""
     parameters: Sequence[Parameter] = ()
-    occurrences: Occurrences | None = None
+    scheduled: ScheduledBody | None = None
+    """Set only while the body of a continuous query is bound."""
     bindings: Mapping[int, SourceBinding] = field(default_factory=dict)
     """For a stored query, the columns of each source that it was bound to, by table id.
 
@@ -102,6 +104,12 @@ class Context:
     _serials: Iterator[int] = field(default_factory=itertools.count, init=False)
     nodes: int = field(default=0, init=False)
     """How many expression nodes have been bound. An alias's nodes count again at each use."""
+
+    def nested(self, **changes: Any) -> "Context":
+        """Returns a context for binding a stored query, whose columns get unused names."""
+        context = replace(self, is_repeatable=True, **changes)
+        context._serials = self._serials
+        return context
 
     def at(self, offset: int) -> ErrorLocation:
         """Returns a context manager that locates errors at this offset in the statement."""

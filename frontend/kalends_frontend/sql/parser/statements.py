@@ -13,7 +13,7 @@ from kalends_frontend.sql.parser.tables import (
     table_elements,
 )
 from kalends_frontend.sql.parser.tokens import TokenKind, unquote
-from kalends_frontend.sql.parser.users import user_statement
+from kalends_frontend.sql.parser.users import user_name, user_statement
 from kalends_frontend.sql.syntax import Statement
 
 _VERBS = "a statement, such as SELECT, INSERT, CREATE or SHOW"
@@ -56,6 +56,8 @@ class StatementParser(QueryParser):
             "DESCRIBE": self._describe,
             "DESC": self._describe,
             "REFRESH": self._refresh,
+            "CLOSE": self._close,
+            "REOPEN": self._reopen,
             "FLUSH": lambda: syntax.Flush(self._optional_table()),
             "COMPACT": lambda: syntax.Compact(self._optional_table()),
             "DELETE": self._delete,
@@ -83,6 +85,8 @@ class StatementParser(QueryParser):
         return syntax.Delete(self.table_name(), self.expression() if self.accept("WHERE") else None)
 
     def _explain(self) -> Statement:
+        if self._accept_continuous_query():
+            return syntax.ExplainContinuousQuery(self.name())
         analyze = self.accept("ANALYZE") or self.accept("ANALYSE")
         return syntax.Explain(self.select(), analyze)
 
@@ -129,17 +133,14 @@ class StatementParser(QueryParser):
         clauses: dict[str, Any] = {}
         resamples = self.accept("RESAMPLE")
         allowed = ["EVERY", "BOUNDARY", "RANGE"] if resamples else []
-        allowed += ["TIME", "TIMEOUT", "DELAY", "LATE", "BEGIN"]
+        allowed += ["TIME", "TIMEOUT", "DELAY", "LATE", "CLOSE", "BEGIN"]
         if not resamples and self.token.key not in allowed:
             remedy = "Leave out ON: it is in the session's database." if self.sees("ON") else ""
             self.fail(f"RESAMPLE, {', '.join(allowed[:-1])} or BEGIN", remedy)
         while (clause := self.one_of(*allowed)) != "BEGIN":
             clauses[clause] = self._schedule_clause(clause)
             allowed.remove(clause)
-        at, body = self.token.at, self.select(may_store=True)
-        body_text = self.text_since(at)
-        self.accept(";")
-        self.expect("END")
+        body, body_text = self._body()
         start_offset, end_offset = clauses.get("RANGE", (None, None))
         return syntax.CreateContinuousQuery(
             name=name,
@@ -152,9 +153,47 @@ class StatementParser(QueryParser):
             policy=clauses.get("TIMEOUT", Policy.BLOCKED),
             delay=clauses.get("DELAY"),
             ignore_late_data="LATE" in clauses,
+            close_after=clauses.get("CLOSE"),
             body=body,
             body_text=body_text,
         )
+
+    def _body(self) -> tuple[syntax.Select, str]:
+        """Parses what follows a continuous query's BEGIN, and returns the SELECT and its text."""
+        at, body = self.token.at, self.select(may_store=True)
+        body_text = self.text_since(at)
+        self.accept(";")
+        self.expect("END")
+        return body, body_text
+
+    def _accept_continuous_query(self) -> bool:
+        return self.accept("CQ") or self.accept("CONTINUOUS", "QUERY")
+
+    def _query_name(self) -> str:
+        """Parses CONTINUOUS QUERY or CQ, and the name after it."""
+        if not self._accept_continuous_query():
+            self.expect("CONTINUOUS", "QUERY")
+        return self.name()
+
+    def _close(self) -> Statement:
+        name = self._query_name()
+        self.expect("UNTIL")
+        return syntax.CloseContinuousQuery(name, self.timestamp())
+
+    def _reopen(self) -> Statement:
+        name = self._query_name()
+        self.expect("FROM")
+        return syntax.ReopenContinuousQuery(name, self.timestamp())
+
+    def _alter_query(self) -> Statement:
+        name = self.name()
+        if self.accept("OWNER", "TO"):
+            return syntax.SetOwner(is_dynamic_table=False, name=name, user=user_name(self))
+        if not self.accept("FROM"):
+            self.fail("FROM or OWNER TO", "To change its schedule, drop it and create it again.")
+        start = self.timestamp()
+        self.expect("BEGIN")
+        return syntax.AlterContinuousQuery(name, start, *self._body())
 
     def _schedule_clause(self, keyword: str) -> object:
         """Parses what follows one keyword of a continuous query's schedule."""
@@ -172,9 +211,13 @@ class StatementParser(QueryParser):
             case "LATE":
                 self.expect("DATA", "IGNORE")
                 return None
+            case "CLOSE":
+                self.expect("AFTER")
         return self.expression()
 
     def _alter(self) -> Statement:
+        if self._accept_continuous_query():
+            return self._alter_query()
         self.expect("TABLE")
         table = self.table_name()
         if self.one_of("ADD", "SET") == "SET":
@@ -207,9 +250,7 @@ class StatementParser(QueryParser):
         return syntax.Describe(self.table_name())
 
     def _refresh(self) -> Statement:
-        if not self.accept("CQ"):
-            self.expect("CONTINUOUS", "QUERY")
-        name = self.name()
+        name = self._query_name()
         if self.token.kind is TokenKind.END or self.sees(";"):
             return syntax.RefreshContinuousQuery(name, None)
         self.expect("FROM")

@@ -20,18 +20,18 @@ def user_statement(
     `options` parses a `WITH (name = value)` clause.
     """
     if parser.accept("CREATE", "USER"):
-        if_not_exists, name = parser.accept("IF", "NOT", "EXISTS"), _user(parser)
+        if_not_exists, name = parser.accept("IF", "NOT", "EXISTS"), user_name(parser)
         return syntax.CreateUser(
             name, if_not_exists, None if _is_at_end(parser) else _password(parser)
         )
     if parser.accept("ALTER", "USER"):
-        return syntax.SetPassword(_user(parser), _password(parser))
+        return syntax.SetPassword(user_name(parser), _password(parser))
     if parser.accept("DROP", "USER"):
         if_exists = parser.accept("IF", "EXISTS")
-        return syntax.DropUser(_user(parser), if_exists)
+        return syntax.DropUser(user_name(parser), if_exists)
     if parser.accept("CREATE", "TOKEN"):
         parser.expect("FOR")
-        return syntax.CreateToken(_user(parser), options())
+        return syntax.CreateToken(user_name(parser), options())
     if parser.accept("DROP", "TOKEN"):
         if_exists = parser.accept("IF", "EXISTS")
         if parser.token.kind is not TokenKind.STRING:
@@ -40,18 +40,12 @@ def user_statement(
         return syntax.DropToken(unquote(parser.advance()), if_exists)
     if parser.token.key in ("GRANT", "REVOKE"):
         return _grant(parser, is_revoke=parser.advance().key == "REVOKE")
-    if parser.accept("ALTER", "CQ") or parser.accept("ALTER", "CONTINUOUS", "QUERY"):
-        return _owner(parser, is_dynamic_table=False)
     if parser.accept("ALTER", "DYNAMIC", "TABLE"):
-        return _owner(parser, is_dynamic_table=True)
+        name = parser.name()
+        if not parser.accept("OWNER", "TO"):
+            parser.fail("OWNER TO", "To change anything else, drop it and create it again.")
+        return syntax.SetOwner(is_dynamic_table=True, name=name, user=user_name(parser))
     return None
-
-
-def _owner(parser: Parser, *, is_dynamic_table: bool) -> syntax.SetOwner:
-    name = parser.name()
-    if not parser.accept("OWNER", "TO"):
-        parser.fail("OWNER TO", "To change anything else, drop it and create it again.")
-    return syntax.SetOwner(is_dynamic_table, name, _user(parser))
 
 
 def _grant(parser: Parser, *, is_revoke: bool) -> syntax.Grant:
@@ -62,10 +56,12 @@ def _grant(parser: Parser, *, is_revoke: bool) -> syntax.Grant:
         parser.accept("DATABASE")
     database = None if parser.accept("*") else parser.name("a database's name or *")
     parser.expect(preposition)
-    return syntax.Grant(functools.reduce(operator.or_, rights), database, _user(parser), is_revoke)
+    return syntax.Grant(
+        functools.reduce(operator.or_, rights), database, user_name(parser), is_revoke
+    )
 
 
-def _user(parser: Parser) -> str:
+def user_name(parser: Parser) -> str:
     if not parser.sees_name():
         problem = "Expected a user's name. If it is not a plain word, put it in double quotes."
         parser.refuse(SqlSyntaxError(problem))

@@ -1,22 +1,28 @@
-"""CREATE, DROP and REFRESH of a continuous query."""
+"""CREATE, ALTER, DROP, REFRESH, CLOSE, REOPEN and EXPLAIN of a continuous query."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
+
+import pyarrow as pa
 
 from kalends.errors import AlreadyExistsError, Error, SemanticError
 from kalends.v1 import config_pb2
-from kalends_common.calendar import MIN_TICKS, Duration, Precision, Schedule, Zone
+from kalends_common.calendar import MIN_TICKS, Duration, Schedule, Zone
 from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog import names
-from kalends_common.catalog.continuous import ContinuousQuery, check_barrier
-from kalends_common.catalog.schema import Retention, Table
-from kalends_common.catalog.types import TIMESTAMP
+from kalends_common.catalog.continuous import ContinuousQuery, Revision, check_barrier
+from kalends_common.catalog.schema import TIME, Retention, Table
+from kalends_common.catalog.types import STRING, TIMESTAMP
 from kalends_common.catalog.versions import ClusterVersion
 from kalends_common.derived.journals import read_journals
-from kalends_frontend.derived import upkeep
-from kalends_frontend.derived.continuous import extents, runs, stored
-from kalends_frontend.derived.continuous.body import Body
-from kalends_frontend.derived.continuous.dirt import first_whole
-from kalends_frontend.derived.continuous.stored import StoredQuery
+from kalends_frontend.derived import explanation
+from kalends_frontend.derived.bodies import continuous, stored
+from kalends_frontend.derived.bodies.continuous import ContinuousBody
+from kalends_frontend.derived.bodies.stored import StoredQuery
+from kalends_frontend.derived.engine.step import scan_of
+from kalends_frontend.derived.reach.windows import FIRST_INDEX
+from kalends_frontend.derived.triggers.schedule import Runs, refresh_upstream
+from kalends_frontend.execution.result import Result, ResultColumn
+from kalends_frontend.plan.nodes import Order, OutputColumn, Query, SortKey
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context, ExpressionBinder
@@ -35,9 +41,48 @@ def create(request: Request, context: Context, statement: syntax.CreateContinuou
         _create(request, context, statement)
 
 
+def alter(request: Request, context: Context, statement: syntax.AlterContinuousQuery) -> None:
+    """Gives a query a new body for its later windows, and computes those that have run again."""
+    context.catalog.require(ClusterVersion.DECLARED_KEYS, "ALTER CONTINUOUS QUERY ... FROM")
+    query = _find(request, context, statement.name)
+    definition, target = query.definition, query.target(context.catalog)
+    schedule, start = (
+        definition.schedule(context.database.precision),
+        _instant(context, statement.start, "FROM"),
+    )
+    own = continuous.in_zone(context, schedule.calendar.zone)
+    body = continuous.bind(own, statement.body, schedule, adds_fields=True)
+    _check_can_be_kept(context, statement.body, body)
+    with context.at(statement.body.at):
+        _check_continues(body, query.bodies(context)[0].body, target)
+    first_index = max(schedule.starts.last_up_to(start - 1) + 1, FIRST_INDEX)
+    sources = tuple(source.binding() for source in body.sources)
+    change = config_pb2.ReviseContinuousQueryRequest(
+        cq_id=definition.id,
+        token=query.token,
+        revision=Revision(
+            first_index, statement.body_text, context.text.strip(), sources
+        ).to_proto(),
+        new_fields=[column.to_proto() for column in body.target.columns[len(target.columns) :]],
+    )
+    request.cluster.change(lambda stub: stub.ReviseContinuousQuery, change)
+    for source in body.sources:
+        warn_of_ttl(context, definition, body, source)
+    try:
+        Runs(request, query).repair()
+    except Error as error:
+        context.warn(
+            "The new body is in force, but the windows that have run are not all computed again "
+            f"yet, which will be tried again. {error.message}"
+        )
+
+
 def drop(request: Request, context: Context, statement: syntax.DropContinuousQuery) -> None:
     with if_exists(statement.if_exists):
-        query = stored.find(request.cluster.member, context.database, statement.name)
+        query = _find(request, context, statement.name)
+        if query.definition.close_after is not None:
+            with suppress(Error):  # A query can be dropped whatever is wrong with it.
+                Runs(request, query).note_progress()
         change = config_pb2.DropContinuousQueryRequest(cq_id=query.definition.id)
         catalog = request.cluster.change(lambda stub: stub.DropContinuousQuery, change)
         if target := catalog.tables.get(query.target_id):
@@ -45,36 +90,109 @@ def drop(request: Request, context: Context, statement: syntax.DropContinuousQue
 
 
 def refresh(request: Request, context: Context, statement: syntax.RefreshContinuousQuery) -> None:
-    query = stored.find(request.cluster.member, context.database, statement.name)
+    query = _find(request, context, statement.name)
     wanted = _occurrences(request, context, query, *statement.range) if statement.range else None
-    upkeep.refresh_upstream(request, context.catalog, query.target(context.catalog))
-    if wanted is not None:
-        runs.run_in_order(upkeep.prepare(request, query), query, wanted)
-    elif count := upkeep.repair(request, query).dirt.expired_late_rows:
-        rows = "rows" if count > 1 else "row"
+    refresh_upstream(request, context.catalog, query.target(context.catalog))
+    runs = Runs(request, query)
+    if wanted is None:
+        runs.repair()
+        _warn_of_unapplied_rows(context, runs)
+    elif wanted:
+        runs.backfill(TimeRange(wanted.start, wanted.stop - 1))
+        if runs.left_windows:
+            context.warn(
+                f"{runs.left_windows:,} of the windows need rows that have expired, and were left "
+                "as they are."
+            )
+    if runs.waits_until is not None:
+        context.warn(
+            f"Some windows read a rollup's window that is not due until "
+            f"{context.calendar.format(runs.waits_until)}. They will be run then."
+        )
+
+
+def close(request: Request, context: Context, statement: syntax.CloseContinuousQuery) -> None:
+    """Repairs, and then closes, the finished windows that end by an instant."""
+    query, end = _find(request, context, statement.name), _instant(context, statement.end, "UNTIL")
+    context.catalog.require(ClusterVersion.DECLARED_KEYS, "CLOSE CONTINUOUS QUERY")
+    target = query.target(context.catalog)
+    _check_can_close(query.definition, target)
+    refresh_upstream(request, context.catalog, target)
+    closed_until = Runs(request, query).close(end)
+    schedule = query.definition.schedule(context.database.precision)
+    if schedule.ends.last_up_to(closed_until) < schedule.ends.last_up_to(end):
+        context.warn(
+            f"The windows that end after {context.calendar.format(closed_until)} have not run "
+            "yet, so they stay open. Close them once they have."
+        )
+
+
+def reopen(request: Request, context: Context, statement: syntax.ReopenContinuousQuery) -> None:
+    query = _find(request, context, statement.name)
+    Runs(request, query).reopen(_instant(context, statement.start, "FROM"))
+
+
+def explain(request: Request, context: Context, statement: syntax.ExplainContinuousQuery) -> Result:
+    """Returns how far a change to each of a query's sources reaches, and what a repair reads."""
+    query = _find(request, context, statement.name)
+    target = query.target(context.catalog)
+    place = "spread over the regions" if target.home_region is None else "in one region"
+    lines = [f"Continuous query {query.definition.name}: writes {target.name}, {place}"]
+    bodies = query.bodies(context)
+    for occurrences, body in bodies:
+        if occurrences[0].first > FIRST_INDEX:
+            start = context.calendar.format(body.windows.start(occurrences[0].first))
+            lines.append(f"For windows from {start}:")
+        lines += (f"  {line}" for line in explanation.reach_of(body))
+    if query.definition.ignore_late_data:
+        lines.append("It ignores late data, so nothing is repaired.")
+    batches = iter([pa.record_batch([pa.array(lines)], names=["plan"])])
+    return Result(context.calendar, (ResultColumn("plan", STRING),), batches, context.warnings)
+
+
+def warn_of_ttl(
+    context: Context, definition: ContinuousQuery, body: ContinuousBody, source: Table
+) -> None:
+    """Warns if a source's ttl is too short for repairs, or for the body to be right."""
+    ttl, precision = source.retention.ttl, context.database.precision
+    if not (ttl and body.scans_of(source.id)):
+        return
+    query, table = names.quote(definition.name), names.quote(source.name)
+    needed = definition.start_offset + Duration(ticks=definition.delay)
+    if not ttl > needed and ttl.least_ticks(precision) <= needed.most_ticks(precision):
+        context.warn(
+            f"The ttl of {table}, {ttl.format(precision)}, can end before a window of {query} has "
+            "run. Rows are then kept for that run, but no late row is repaired. Make it well over "
+            f"{needed.format(precision)}."
+        )
+    if explanation.needs_all_history(body, source):
+        context.warn(
+            f"{query} needs more of {table} than the last expired row of each series, which is all "
+            "that its ttl leaves. Once such rows expire, a run lacks them, and no late row is "
+            "repaired. Remove the ttl."
+        )
+
+
+def _find(request: Request, context: Context, name: str) -> StoredQuery:
+    return stored.find(request.cluster.member, context.database, name)
+
+
+def _instant(context: Context, node: syntax.Node, clause: str) -> int:
+    return ExpressionBinder(context).integer(node, clause, TIMESTAMP)
+
+
+def _warn_of_unapplied_rows(context: Context, runs: Runs) -> None:
+    standing = runs.standing
+    if count := standing.expired_late_rows:
         context.warn(
             f"Windows whose other rows had expired were left as they are, so they lack {count:,} "
-            f"late {rows}."
+            f"late {'rows' if count > 1 else 'row'}."
         )
-
-
-def warn_of_short_ttl(context: Context, definition: ContinuousQuery, source: Table) -> None:
-    ttl, precision = source.retention.ttl, context.database.precision
-    needed = definition.start_offset + Duration(ticks=definition.delay)
-    if ttl and not ttl > needed and ttl.least_ticks(precision) <= _most_ticks(needed, precision):
+    if count := standing.unapplied_late_rows - standing.expired_late_rows:
         context.warn(
-            f"The ttl of {names.quote(source.name)}, {ttl.format(precision)}, can end before a "
-            f"window of {names.quote(definition.name)} has run. Rows are then kept for that run, "
-            f"but no late row is repaired. Make it well over {needed.format(precision)}."
-        )
-
-
-def warn_of_joined_ttl(context: Context, definition: ContinuousQuery, joined: Table) -> None:
-    if joined.retention.ttl:
-        context.warn(
-            f"{names.quote(definition.name)} joins {names.quote(joined.name)}, which has a ttl. "
-            "A run or a repair does not see its expired rows, even one that ASOF JOIN would still "
-            "match. Remove the ttl, or write such rows again before they expire."
+            f"{count:,} late {'rows were' if count > 1 else 'row was'} not applied: the window's "
+            "rows were in the target before the query, or it needs rows that have expired. "
+            "REFRESH with FROM and TO replaces the first kind."
         )
 
 
@@ -86,8 +204,7 @@ def _occurrences(
     Their windows overlap that range. Those that are not due yet are left out, and so are those
     whose window starts before the time up to which a source's rows have expired.
     """
-    start = ExpressionBinder(context).integer(from_, "FROM", TIMESTAMP)
-    end = ExpressionBinder(context).integer(to, "TO", TIMESTAMP)
+    start, end = _instant(context, from_, "FROM"), _instant(context, to, "TO")
     if start > end:
         with context.at(from_.at):
             raise SemanticError("FROM is after TO. Swap them.")
@@ -97,12 +214,13 @@ def _occurrences(
     if first >= stop and overlapping:
         context.warn(
             "No window in that range has closed yet, so nothing was run. "
-            "A dynamic table shows a bucket that is still open."
+            "live() shows a window that is still open."
         )
+    bodies = query.bodies(context)
     for table in (context.catalog.tables[id_] for id_ in query.target(context.catalog).source_ids):
         oldest_kept = _oldest_whole(request, context, table)
-        if first < stop and schedule.window(first)[0] < oldest_kept:
-            first = first_whole(schedule, oldest_kept)
+        if first < min(stop, whole := stored.first_whole(bodies, table.id, oldest_kept)):
+            first = whole
             context.warn(
                 f"The rows of {names.quote(table.name)} before "
                 f"{context.calendar.format(oldest_kept)} have expired, so windows that begin "
@@ -128,72 +246,103 @@ def _oldest_whole(request: Request, context: Context, table: Table) -> int:
     return max(by_ttl, *(journal.expired_before for journal in journals))
 
 
-def _most_ticks(duration: Duration, precision: Precision) -> int:
-    hours = (31 * duration.months + duration.days) * 24
-    if not duration.is_fixed:
-        hours += 1  # The clocks may go back.
-    return hours * 3_600 * precision.ticks_per_second + duration.ticks
-
-
 def _create(request: Request, context: Context, statement: syntax.CreateContinuousQuery) -> None:
     zone = context.calendar.zone
     if statement.zone is not None:
         with context.at(statement.zone.at):
             zone = Zone.named(statement.zone.text)
-    body = Body.of(context, statement.body, zone)
-    (source, *joined), target = body.sources_and_target()
-    definition = _definition(body, statement)
+    own = continuous.in_zone(context, zone)
+    definition = _definition(own, statement)
     schedule = definition.schedule(context.database.precision)
     schedule.check(0, context.now)  # Only the config nodes know the least EVERY.
+    body = continuous.bind(own, statement.body, schedule)
+    _check_can_be_kept(context, statement.body, body)
+    if definition.close_after is not None:
+        _check_can_close(definition, body.target)
+    _check_nodes_can_run(request, definition, body)
+    request.cluster.change(lambda stub: stub.CreateContinuousQuery, definition.to_proto())
+
+    width, step = body.bucketing
+    if width is not None and not schedule.divides_window(width, step):
+        context.warn(
+            f"The interval {width.format(context.database.precision)} does not fit the "
+            "window a whole number of times, so each window's last bucket is cut short."
+        )
+    for table in body.sources:
+        warn_of_ttl(context, definition, body, table)
+        if not table.shows_time:
+            context.warn(
+                f"{names.quote(table.name)} is a lookup table: a change to it repairs nothing, and "
+                "each window keeps the rows that it was first computed with. For values that "
+                "change within a window, give it a time and use ASOF JOIN."
+            )
+    # The query exists, so neither of these may fail the statement.
+    with suppress(Error):
+        _warn_of_older_rows(request, context, definition.name, body.sources[0], schedule)
+    with suppress(Error):  # The leader sees to it too, but a ttl could be set before it has.
+        Runs(request, _find(request, context, definition.name)).add_parts()
+
+
+def _check_can_be_kept(context: Context, select: syntax.Select, body: ContinuousBody) -> None:
+    with context.at(select.at):
+        body.check_can_be_kept()
+
+
+def _check_can_close(definition: ContinuousQuery, target: Table) -> None:
+    if definition.has_overlapping_windows:
+        raise SemanticError(
+            f"The windows of {names.quote(definition.name)} overlap, so they cannot be closed. "
+            "Make RANGE as long as EVERY: late rows are repaired without it."
+        )
+    if not target.is_keyed:
+        raise SemanticError(
+            f"{names.quote(target.name)} has no key, so an adjustment could not say which row it "
+            "is for. To close windows, write INTO a table with a key."
+        )
+
+
+def _check_continues(body: ContinuousBody, first: ContinuousBody, target: Table) -> None:
+    """Refuses a new body that would write another table than the query's, or key it otherwise."""
+    if body.target.id != target.id:
+        raise SemanticError(
+            f"A new body writes the same target. Write INTO {names.quote(target.name)}."
+        )
+    if body.is_anchored != first.is_anchored:
+        raise SemanticError(
+            "Only one of the two bodies has a date_bin with a column for its origin or zone, so "
+            "they would write a bucket at different times. Create a new query, with a new target."
+        )
+
+
+def _check_nodes_can_run(
+    request: Request, definition: ContinuousQuery, body: ContinuousBody
+) -> None:
     # Not the cached catalog, which may not yet show that the last node was upgraded.
     catalog = request.cluster.member.refresh()
     check_barrier(definition, catalog.nodes)
-    if target.id and target.home_region is None:
-        what = f"A continuous query INTO the existing table {names.quote(target.name)}"
+    if body.target.id and body.target.home_region is None:
+        what = f"A continuous query INTO the existing table {names.quote(body.target.name)}"
         catalog.require(ClusterVersion.DECLARED_KEYS, what)
-    request.cluster.change(lambda stub: stub.CreateContinuousQuery, definition.to_proto())
-
-    if body.interval is not None and not schedule.divides_window(body.interval, body.step):
-        context.warn(
-            f"The interval {body.interval.format(context.database.precision)} does not fit the "
-            "window a whole number of times, so each window's last bucket is cut short."
-        )
-    warn_of_short_ttl(context, definition, source)
-    for table in joined:
-        warn_of_joined_ttl(context, definition, table)
-    for table in (each for each in joined if not each.shows_time):
-        context.warn(
-            f"{names.quote(table.name)} is a lookup table: a change to it repairs nothing, and a "
-            "run or a repair uses its rows as they are then. For values that change, give it a "
-            "time and use ASOF JOIN."
-        )
-    # The query exists, so neither of these may fail the statement.
-    with suppress(Error):
-        _warn_of_older_rows(request, context, definition.name, source, schedule)
-    if target.id:
-        try:
-            upkeep.prepare(
-                request, stored.find(request.cluster.member, context.database, definition.name)
-            )
-        except Error as error:
-            context.warn(
-                f"{names.quote(target.name)} has no changelog until it has moved to one region, "
-                f"which will be tried again. {error.message}"
-            )
+    if body.sees_other_windows or body.is_anchored:
+        what = "A stored query that the previous release would read differently"
+        catalog.require(ClusterVersion.DECLARED_KEYS, what)
 
 
-def _definition(body: Body, statement: syntax.CreateContinuousQuery) -> ContinuousQuery:
-    context, binder = body.context, ExpressionBinder(body.context)
+def _definition(context: Context, statement: syntax.CreateContinuousQuery) -> ContinuousQuery:
+    binder, width = (
+        ExpressionBinder(context),
+        continuous.bucketing_of(context, statement.body).width,
+    )
 
     def duration(node: syntax.Node | None, clause: str, default: Duration) -> Duration:
         return default if node is None else binder.duration(node, clause)
 
-    if statement.every is None and body.interval is None:
+    if statement.every is None and width is None:
         raise SemanticError(
             "EVERY is neither given nor inherited from GROUP BY. Add RESAMPLE EVERY 1mo, or "
             "GROUP BY(1mo), with the duration that you need."
         )
-    every = duration(statement.every, "EVERY", body.interval or Duration())
+    every = duration(statement.every, "EVERY", width or Duration())
     delay = duration(statement.delay, "DELAY", Duration())
     if not delay.is_fixed or delay.ticks < 0:
         shown = delay.format(context.database.precision)
@@ -202,6 +351,9 @@ def _definition(body: Body, statement: syntax.CreateContinuousQuery) -> Continuo
         boundary = binder.integer(statement.boundary, "BOUNDARY", TIMESTAMP)
     else:
         boundary = context.calendar.default_origin(every)
+    close_after = None
+    if statement.close_after is not None:
+        close_after = binder.duration(statement.close_after, "CLOSE AFTER")
     return ContinuousQuery(
         database=context.database.name,
         name=statement.name,
@@ -218,6 +370,7 @@ def _definition(body: Body, statement: syntax.CreateContinuousQuery) -> Continuo
         sql=context.text.strip(),
         username=context.principal.name,
         dialect=dialect_to_store(statement.body_text, context.catalog, context.limits),
+        close_after=close_after,
     )
 
 
@@ -225,11 +378,13 @@ def _warn_of_older_rows(
     request: Request, context: Context, name: str, source: Table, schedule: Schedule
 ) -> None:
     start = schedule.window(schedule.lower_bound(context.now))[0]
-    earlier = TimeRange(MIN_TICKS, start - 1)
-    oldest = extents.first_time(request.execution(context.catalog), context, source, earlier)
-    if oldest is not None:
+    scan, refs = scan_of(source, [TIME], [TimeRange(MIN_TICKS, start - 1)])
+    first_row = Query(Order(scan, (SortKey(refs[TIME]),), 1, 0), (OutputColumn(TIME, refs[TIME]),))
+    with closing(request.execution(context.catalog)) as execution:
+        times = execution.table(execution.plan(first_row))[0].to_pylist()
+    if times:
         context.warn(
             f"{names.quote(source.name)} has rows older than the first window. To backfill them, "
             f"run REFRESH CONTINUOUS QUERY {names.quote(name)} "
-            f"FROM '{context.calendar.format(oldest)}' TO '{context.calendar.format(start)}'."
+            f"FROM '{context.calendar.format(times[0])}' TO '{context.calendar.format(start)}'."
         )

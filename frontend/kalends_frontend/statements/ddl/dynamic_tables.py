@@ -10,11 +10,14 @@ from kalends.errors import AlreadyExistsError, Error, SemanticError
 from kalends.v1 import dynamic_pb2
 from kalends_common.calendar import Duration
 from kalends_common.catalog import names
+from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Table
-from kalends_frontend.derived import upkeep
-from kalends_frontend.derived.dynamic import status
-from kalends_frontend.derived.dynamic.body import Body
-from kalends_frontend.derived.dynamic.periods import Binned
+from kalends_common.catalog.versions import ClusterVersion
+from kalends_frontend.derived import status
+from kalends_frontend.derived.bodies import dynamic
+from kalends_frontend.derived.bodies.dynamic import DynamicBody
+from kalends_frontend.derived.triggers import freshness as refreshes
+from kalends_frontend.derived.triggers.schedule import refresh_upstream
 from kalends_frontend.execution.result import Result
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
@@ -40,23 +43,23 @@ def create(request: Request, context: Context, statement: syntax.CreateDynamicTa
         assert table.dynamic is not None
         dialect = dialect_to_store(statement.query_text, context.catalog, context.limits)
         table = replace(table, kind=replace(table.dynamic, dialect=dialect))
-        states = body.states_table(table.name)
+        states = body.states_table(table)
         change = dynamic_pb2.CreateDynamicTableRequest(
             table=table.to_proto(), states=states.to_proto() if states else None
         )
         catalog = request.cluster.change(lambda stub: stub.CreateDynamicTable, change)
         table = catalog.table(context.database, table.name)
         try:
-            upkeep.refresh(request, replace(context, catalog=catalog), table)
+            _refresh(request, catalog, table)
         except Exception:
             with suppress(Error):
                 _drop(request, table)
             raise
-        _warn_of_short_ttl(body)
+        _warn_of_short_ttl(context, body)
 
 
 def refresh(request: Request, context: Context, statement: syntax.RefreshDynamicTable) -> None:
-    upkeep.refresh(request, context, status.find(context, statement.name))
+    _refresh(request, context.catalog, status.find(context, statement.name))
 
 
 def drop(request: Request, context: Context, statement: syntax.DropDynamicTable) -> None:
@@ -68,22 +71,25 @@ def explain(request: Request, context: Context, statement: syntax.ExplainDynamic
     """Returns how a dynamic table is kept up to date, its key, and then the plan of its query."""
     if isinstance(statement.table, str):
         table = status.find(context, statement.table)
-        body = Body.stored(context, table)
+        own, select = dynamic.stored_select(context, table)
     else:
-        body, table = checked(context, statement.table)
+        _, table = checked(context, statement.table)
+        own, select = context.nested(), statement.table.query
     lines = [
         f"Dynamic table {table.name}: {status.upkeep_of(table)}",
         f"  key: {status.key_of(table) or 'none'}",
     ]
-    plan = explain_select(request, replace(body.context), syntax.Explain(body.select, False))
+    plan = explain_select(request, own, syntax.Explain(select, analyze=False))
     heading = pa.record_batch([pa.array(lines)], names=["plan"])
     return replace(plan, batches=itertools.chain([heading], plan.batches))
 
 
-def checked(context: Context, statement: syntax.CreateDynamicTable) -> tuple[Body, Table]:
-    body = Body.of(context, statement.query)
+def checked(context: Context, statement: syntax.CreateDynamicTable) -> tuple[DynamicBody, Table]:
+    """Returns the body of a new dynamic table, and the table to create for it."""
+    is_upgraded = context.catalog.has_reached(ClusterVersion.DECLARED_KEYS)
+    body = dynamic.bind(context, statement.query, stores_joined_rows=is_upgraded)
     with context.at(statement.query.at):
-        table = body.table(statement.name, statement.query_text)
+        table = body.table(context, statement.name, statement.query_text)
     assert table.dynamic is not None
     freshness_ms = _freshness_ms(context, statement.freshness)
     return body, replace(table, kind=replace(table.dynamic, freshness_ms=freshness_ms))
@@ -103,18 +109,23 @@ def _freshness_ms(context: Context, node: syntax.Node | None) -> int:
     return freshness.ticks // precision.ticks_per_ms
 
 
+def _refresh(request: Request, catalog: Catalog, table: Table) -> None:
+    refresh_upstream(request, catalog, table)
+    refreshes.refresh(request, table)
+
+
 def _drop(request: Request, table: Table) -> None:
     change = dynamic_pb2.DynamicTableRequest(table_id=table.id)
     request.cluster.change(lambda stub: stub.DropDynamicTable, change)
 
 
-def _warn_of_short_ttl(body: Body) -> None:
-    periods, precision = body.shape.periods, body.context.database.precision
-    width = periods.grid.width if isinstance(periods, Binned) else Duration()
+def _warn_of_short_ttl(context: Context, body: DynamicBody) -> None:
+    grid, precision = body.shape.periods.grid, context.database.precision
+    width = grid.width if grid else Duration()
     for source in body.sources:
         ttl = source.retention.ttl
         if ttl and not ttl > width and ttl.least_ticks(precision) <= width.least_ticks(precision):
-            body.context.warn(
+            context.warn(
                 f"The ttl of {names.quote(source.name)}, {ttl.format(precision)}, is no longer "
                 f"than a bucket, {width.format(precision)}, and a bucket stops changing once "
                 "it has lost a row. Make the ttl longer."

@@ -1,15 +1,16 @@
 """CREATE TABLE, ALTER TABLE and DROP TABLE."""
 
+from contextlib import suppress
 from dataclasses import replace
 
-from kalends.errors import AlreadyExistsError, SemanticError
+from kalends.errors import AlreadyExistsError, Error, SemanticError
 from kalends.v1 import config_pb2
 from kalends_common.calendar import Duration, Precision, parse_duration
 from kalends_common.catalog import changelog, names
 from kalends_common.catalog.schema import Retention, Table, default_shard_duration
 from kalends_common.catalog.users import Right
 from kalends_common.catalog.versions import ClusterVersion
-from kalends_frontend.derived.continuous import stored
+from kalends_frontend.derived.bodies import stored
 from kalends_frontend.ingest.delivery.writer import check_writable
 from kalends_frontend.ingest.schema import declared_keys, evolution
 from kalends_frontend.runtime.request import Request
@@ -22,7 +23,7 @@ from kalends_frontend.statements.ddl.clauses import (
     if_not_exists,
     read_options,
 )
-from kalends_frontend.statements.ddl.continuous_queries import warn_of_joined_ttl, warn_of_short_ttl
+from kalends_frontend.statements.ddl.continuous_queries import warn_of_ttl
 
 
 def create(request: Request, context: Context, statement: syntax.CreateTable) -> None:
@@ -108,12 +109,13 @@ def set_options(request: Request, context: Context, statement: syntax.SetOptions
     if not ttl:
         return
     for status in stored.statuses(request.cluster.member, context.database):
-        source_id, *joined_ids = status.query.source_ids
-        definition = stored.StoredQuery.from_proto(status.query).definition
-        if table.id == source_id:
-            warn_of_short_ttl(context, definition, table)
-        elif table.id in joined_ids:
-            warn_of_joined_ttl(context, definition, table)
+        if table.id in status.query.source_ids:
+            query = stored.StoredQuery.from_proto(status.query)
+            with suppress(
+                Error
+            ):  # The ttl is set, so a query that is dropped meanwhile is no error.
+                for _, body in query.bodies(context):
+                    warn_of_ttl(context, query.definition, body, table)
 
 
 def drop(request: Request, context: Context, statement: syntax.DropTable) -> None:

@@ -14,8 +14,8 @@ from kalends_common.catalog.types import STRING
 from kalends_common.catalog.users import EVERY_DATABASE, Right, Token, User
 from kalends_common.catalog.versions import ClusterVersion
 from kalends_common.cluster.access_service import change_user
-from kalends_frontend.derived.continuous import stored
-from kalends_frontend.derived.dynamic import status
+from kalends_frontend.derived import status
+from kalends_frontend.derived.bodies import stored
 from kalends_frontend.execution.result import Result, ResultColumn
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax

@@ -21,12 +21,13 @@ def furnish(database):
     set_divisor(database, 1)
 
 
-def set_divisor(database, divisor):
-    database.sql(f"INSERT INTO d VALUES ('a', {divisor})")
+def set_divisor(database, divisor, site="a"):
+    database.sql(f"INSERT INTO d VALUES ('{site}', {divisor})")
 
 
-def write(database, *readings):
-    database.write("\n".join(f"m,site=a v={v}i {at_s}" for at_s, v in readings), precision="s")
+def write(database, *readings, site="a"):
+    lines = (f"m,site={site} v={v}i {at_s}" for at_s, v in readings)
+    database.write("\n".join(lines), precision="s")
 
 
 def status(database, columns):
@@ -50,13 +51,13 @@ def test_a_dirty_window_keeps_its_expired_rows_until_it_is_repaired(database):
     write(database, (day_s, 1), (day_s + 2 * DAY_S, 2))
     wait_for(lambda: values(database) == [1, 2], "the first repair")
 
-    set_divisor(database, 0)
-    write(database, (day_s + 1, 10), (day_s + 2 * DAY_S + 1, 20))
+    set_divisor(database, 0, site="new")
+    write(database, (day_s + 1, 10), (day_s + 2 * DAY_S + 1, 20), site="new")
     wait_for(lambda: status(database, "last_error")[0], "the repair to fail")
     assert status(database, "dirty_windows, expired_late_rows") == [2, 0]
     expire_everything(database)
 
-    set_divisor(database, 1)
+    set_divisor(database, 1, site="new")
     database.sql("REFRESH CQ q")
     assert values(database) == [11, 22]
     assert status(database, "dirty_windows, expired_late_rows") == [0, 0]
@@ -131,14 +132,16 @@ def test_a_repair_of_overlapping_windows_gives_what_running_them_in_order_would(
 
 def test_a_repair_recomputes_only_the_dirty_windows(database):
     furnish(database)
-    write(database, *((n * 3_600, 1) for n in range(24 * 100)))
+    for site in ("a", "new"):
+        write(database, *((n * 3_600, 1) for n in range(24 * 100)), site=site)
     database.sql("FLUSH")
     database.sql(f"CREATE CQ q BEGIN {BODY.format('1d')} END")
     database.sql("REFRESH CQ q FROM '1970-01-01' TO '1971-01-01'")
-    set_divisor(database, -1)
+    # Any window that is computed again takes the new site's row, and so counts its readings.
+    set_divisor(database, -1, site="new")
     write(database, (50 * DAY_S + 1, 1), (52 * DAY_S + 1, 2))
     database.sql("REFRESH CQ q")
-    assert values(database) == [24] * 50 + [-25, 24, -26] + [24] * 47
+    assert values(database) == [24] * 50 + [1, 24, 2] + [24] * 47
 
 
 def test_the_leader_finishes_moving_a_target_that_no_statement_waits_for(standalone, database):

@@ -23,7 +23,7 @@ from kalends_common.plan.expressions import (
     conjuncts,
 )
 from kalends_frontend.plan import nodes as plans
-from kalends_frontend.plan.nodes import AggregateCall, Join, Plan, SortKey, WindowCall
+from kalends_frontend.plan.nodes import Join, Plan, SortKey
 from kalends_frontend.plan.row_order import row_order
 from kalends_frontend.sql.binder.context import Context
 
@@ -50,7 +50,9 @@ def bind_asof(context: Context, join: Join) -> Join:
     if {each.right for each in comparisons.values() if each.function != "!="}.issuperset(order):
         return join  # No two rows can tie.
     rank = context.new_ref(BIGINT)
-    right = plans.Window(right, {rank: _row_number(order)})
+    right = plans.Window(
+        right, {rank: plans.row_number([], map(SortKey, order))}, only_breaks_ties=True
+    )
     (inequality,) = inequalities
     ranked = _ranked(comparisons[inequality], rank)
     condition = conjoin(ranked if test is inequality else test for test in tests)
@@ -102,7 +104,10 @@ def _with_write_orders(context: Context, plan: Plan) -> tuple[Plan, list[Ref]]:
         # A lookup table stores no such column, but its one region sends its rows in that order.
         if not (table.is_keyed or table.has_time or table.writer) and scan.outputs[0] in shown:
             written.append(context.new_ref(BIGINT))
-            plan = plans.swapped(plan, scan, plans.Window(scan, {written[-1]: _row_number([])}))
+            numbered = plans.Window(
+                scan, {written[-1]: plans.row_number([], [])}, only_breaks_ties=True
+            )
+            plan = plans.swapped(plan, scan, numbered)
     return plan, [ref for ref in written if ref in plans.outputs(plan)]
 
 
@@ -113,8 +118,3 @@ def _stored_write_orders(plan: Plan) -> Iterator[Ref]:
         elif isinstance(node, plans.Mention):
             theirs = set(_stored_write_orders(node.named.plan))
             yield from (ref for ref, column in node.columns.items() if column in theirs)
-
-
-def _row_number(order: list[Ref]) -> WindowCall:
-    call = AggregateCall("row_number", (), BIGINT)
-    return WindowCall(call, (), tuple(map(SortKey, order)), None, (), ignore_nulls=False)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 from kalends.errors import SemanticError
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Buckets, Grid
-from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.types import BOOLEAN, TIMESTAMP
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref
 from kalends_frontend.plan.folding import fold
@@ -12,7 +11,7 @@ from kalends_frontend.plan.nodes import Bucket, Filter, Plan, Span
 from kalends_frontend.plan.time_calls import date_bin
 from kalends_frontend.plan.time_ranges import time_ranges
 from kalends_frontend.sql import syntax
-from kalends_frontend.sql.binder.context import Occurrences
+from kalends_frontend.sql.binder.context import ScheduledBody
 from kalends_frontend.sql.binder.functions.temporal import bucket_width
 from kalends_frontend.sql.binder.operands import OperandBinder
 
@@ -32,11 +31,6 @@ class TimeBuckets:
     """
     range: tuple[int, int] | None = None
     """The `[start, end)` that the GROUP BY gives, if any."""
-    window: TimeRange | None = None
-    """A continuous query's window, if `time` is not its source's own time column, or else None.
-
-    A row whose time lies outside it is an error.
-    """
 
     @property
     def key(self) -> Expression:
@@ -52,7 +46,7 @@ class TimeBuckets:
             bounds = (Call(">=", (self.time, start), BOOLEAN), Call("<", (self.time, end), BOOLEAN))
             plan = Filter(plan, Call("and", bounds, BOOLEAN))
         if isinstance(self.extent, Buckets):
-            plan = Bucket(plan, self.time, self.start, self.extent, self.window)
+            plan = Bucket(plan, self.time, self.start, self.extent)
         return plan
 
     def to_fill(self, where: Expression | None) -> Buckets | Span:
@@ -71,26 +65,22 @@ class TimeBuckets:
 
 
 def bind_buckets(
-    binder: OperandBinder, bucketing: syntax.Bucketing, scheduled: Occurrences | None
+    binder: OperandBinder, bucketing: syntax.Bucketing, scheduled: ScheduledBody | None
 ) -> TimeBuckets:
     """Binds `GROUP BY(width)` in any of its forms.
 
-    In a continuous query, `scheduled` has the window and buckets of the run. Elsewhere it is None.
+    `scheduled` is given for the outermost SELECT of a continuous query, and for no other.
     """
     context, calendar = binder.context, binder.calendar
     time, start = binder.scope.time("GROUP BY a duration"), context.new_ref(TIMESTAMP)
     width = bucket_width(binder, bucketing.width, calendar)
-    if bucketing.range is not None and context.occurrences is not None:
+    if bucketing.range is not None and context.scheduled is not None:
         raise SemanticError(
             "GROUP BY cannot have a range [start, end) in a continuous query, whose schedule sets "
             "the window. Write GROUP BY(width), and use RANGE."
         )
     if scheduled is not None:
-        reach = scheduled.reach
-        if scheduled.buckets is None:
-            return TimeBuckets(time, start, Span(Grid(calendar, reach.first, width), *reach))
-        is_own_time = any(scan.is_windowed and scan.time == time for scan in context.scans)
-        return TimeBuckets(time, start, scheduled.buckets, window=None if is_own_time else reach)
+        return TimeBuckets(time, start, scheduled.buckets)
     if bucketing.range is None:
         if bucketing.step is not None:
             raise SemanticError("A step needs a range. Write GROUP BY([start, end), width, step).")

@@ -85,7 +85,14 @@ def _relation(environment: QueryEnvironment, relation: syntax.Relation) -> Query
 
 def _set_operation(environment: QueryEnvironment, node: syntax.SetOperation) -> Query:
     context = environment.context
-    left, right = environment.bind(node.left), environment.bind(node.right)
+    scans_before = len(context.scans)
+    left = environment.bind(node.left)
+    has_source = any(scan.is_windowed for scan in context.scans[scans_before:])
+    if context.scheduled is not None and has_source and node.operation.startswith("UNION"):
+        context.scheduled.cuts_next_table = True
+    right = environment.bind(node.right)
+    if context.scheduled is not None and has_source:
+        context.scheduled.cuts_next_table = False
     with context.at(node.at):
         if len(left.columns) != len(right.columns):
             raise SemanticError(

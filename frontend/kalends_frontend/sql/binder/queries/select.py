@@ -7,7 +7,7 @@ from typing import TypeAlias
 from kalends.errors import SemanticError
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME
-from kalends_common.catalog.types import BIGINT, BOOLEAN, NULL, STRING
+from kalends_common.catalog.types import BIGINT, BOOLEAN, NULL, STRING, TIMESTAMP
 from kalends_common.plan.expressions import Expression, Literal, Ref
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import OutputColumn, Plan, Query, SortKey
@@ -134,7 +134,11 @@ class _SelectBinder:
             plan = plans.Window(plan, calls)
         if qualify is not None:
             plan = plans.Filter(plan, qualify)
-        return self._finish(plan, self._outputs(values, grouping), order, grouping)
+        outputs = self._outputs(values, grouping)
+        if context.scheduled is not None:
+            times = (each.ref for each in outputs if each.name.casefold() == TIME)
+            context.scheduled.time_columns += (ref for ref in times if ref.type == TIMESTAMP)
+        return self._finish(plan, outputs, order, grouping)
 
     def _select_list(self) -> Iterator[_Item]:
         for item in self._select.items:
@@ -165,7 +169,7 @@ class _SelectBinder:
     def _grouping(self) -> Grouping:
         select, context, buckets = self._select, self._context, None
         if select.bucketing is not None:
-            scheduled = context.occurrences if select.into else None
+            scheduled = context.scheduled if select.into else None
             with context.at(select.bucketing.at):
                 buckets = bind_buckets(self._rows, select.bucketing, scheduled)
         elif select.fill is not None:

@@ -1,11 +1,10 @@
-"""The leaves of FROM: a table, a system table, VALUES or `cq_schedule`."""
+"""The leaves of FROM: a table, a system table, VALUES, `live` or `cq_schedule`."""
 
 from dataclasses import replace
 
 import pyarrow as pa
 
 from kalends.errors import NotFoundError, SemanticError
-from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import WRITE_ORDER
 from kalends_common.catalog.types import BOOLEAN, NULL
@@ -44,13 +43,13 @@ def bind_table(context: Context, name: syntax.TableName) -> Query:
         hidden.append(WRITE_ORDER)
     unnamed = {column.name: context.new_ref(column.type) for column in hidden}
     refs |= unnamed
-    occurrences = None if context.scans else context.occurrences
-    fragment = Fragment((occurrences.reach,) if occurrences else ALL_TIME, columns=tuple(refs))
-    is_windowed = occurrences is not None
+    is_windowed = False
+    if context.scheduled is not None and context.scheduled.cuts_next_table:
+        is_windowed, context.scheduled.cuts_next_table = table.shows_time, False
     scan = Scan(
         table,
         tuple(refs.values()),
-        fragment,
+        Fragment(columns=tuple(refs)),
         is_windowed=is_windowed,
         unnamed=frozenset(unnamed.values()),
     )
@@ -89,7 +88,16 @@ def bind_values(context: Context, values: syntax.Values) -> Query:
 
 
 def bind_table_function(context: Context, call: syntax.FunctionCall) -> Query:
-    """Binds a call in FROM, which can only be of `cq_schedule`."""
+    """Binds a call in FROM, which can be of `live` or `cq_schedule`."""
+    if call.name == "live" and context.virtual_tables is not None:
+        with context.at(call.at):
+            check_count(call, 1, 1)
+            text = ExpressionBinder(context).text(call.arguments[0], "The table's name")
+            name = syntax.TableName(call.at, text)
+            context.is_repeatable = False
+            return context.virtual_tables.live(
+                context, context.table(name), bind_table(context, name)
+            )
     with context.at(call.at):
         if call.name != "cq_schedule" or context.virtual_tables is None:
             raise SemanticError(

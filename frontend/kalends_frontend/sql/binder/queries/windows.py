@@ -14,6 +14,9 @@ from kalends_frontend.sql.binder.expressions.binder import ExpressionBinder
 from kalends_frontend.sql.binder.functions import aggregates, windows
 from kalends_frontend.sql.syntax import FunctionCall, WindowSpec
 
+CURRENT_WINDOW = "current_window"
+"""The function that, in PARTITION BY, keeps a window function to one window of a schedule."""
+
 _SIDES = ("PRECEDING", "CURRENT ROW", "FOLLOWING")
 
 
@@ -28,7 +31,14 @@ class WindowCollector:
     def collect(self, call: FunctionCall, binder: ExpressionBinder) -> Expression:
         """Binds a call with OVER, and returns the expression that reads its result."""
         assert call.over is not None
-        spec = self._resolved(call.over, self._named)
+        keys = tuple(key for key in call.over.partition if not _is_current_window(key, binder))
+        spec = self._resolved(replace(call.over, partition=keys), self._named)
+        is_per_window = keys != call.over.partition or any(
+            _is_current_window(key, binder) for key in spec.partition
+        )
+        spec = replace(
+            spec, partition=tuple(k for k in spec.partition if not _is_current_window(k, binder))
+        )
         partition = tuple(binder.bind(key) for key in spec.partition)
         order = tuple(SortKey(binder.bind(o.key), o.descending, o.nulls_first) for o in spec.order)
         unit = None
@@ -41,7 +51,9 @@ class WindowCollector:
         ignore_nulls = call.ignore_nulls and call.name in windows.WINDOW_FUNCTIONS
 
         def emit(function: AggregateCall) -> Ref:
-            window = WindowCall(function, partition, order, unit, frame, ignore_nulls)
+            window = WindowCall(
+                function, partition, order, unit, frame, ignore_nulls, is_per_window
+            )
             if window not in self.refs:
                 self.refs[window] = binder.context.new_ref(function.type)
             return self.refs[window]
@@ -70,6 +82,19 @@ class WindowCollector:
             order=spec.order or base.order,
             frame=spec.frame or base.frame,
         )
+
+
+def _is_current_window(key: syntax.Node, binder: ExpressionBinder) -> bool:
+    """Says whether a key of PARTITION BY is `current_window()`, and refuses a stray one."""
+    if not (isinstance(key, FunctionCall) and key.name == CURRENT_WINDOW and not key.arguments):
+        return False
+    if binder.context.scheduled is None:
+        with binder.context.at(key.at):
+            raise SemanticError(
+                "current_window() is for the body of a continuous query. Leave it out, or "
+                "partition by a bucket, such as date_bin(1mo, time)."
+            )
+    return True
 
 
 def _bound(

@@ -1,1 +1,0 @@
-"""Continuous queries on a frontend: their bodies, and running their occurrences."""

@@ -1,0 +1,248 @@
+"""Computes a box of a derived table in pieces, each of which fits in memory.
+
+A box is cut by time, and if one period still has too many rows, by its keys. Sizes are estimates,
+so a piece that proves too large is cut again.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import pyarrow as pa
+
+from kalends.errors import LimitError
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS
+from kalends_common.calendar.ranges import Ranges, TimeRange, clip, contain, hull
+from kalends_common.catalog.schema import Table
+from kalends_common.columnar.arrays import as_array
+from kalends_common.plan.expressions import Expression, Ref
+from kalends_frontend.derived.bodies.body import Body, Box
+from kalends_frontend.derived.engine.extents import Extent, extent_of
+from kalends_frontend.derived.engine.sources import Sources
+from kalends_frontend.derived.engine.step import Step, scan_of
+from kalends_frontend.derived.reach.probes import OwnTimes
+from kalends_frontend.derived.reach.scopes import Keys, is_within
+from kalends_frontend.derived.reach.windows import count_of
+from kalends_frontend.execution.spool import Spool
+from kalends_frontend.plan import nodes as plans
+from kalends_frontend.plan.nodes import Plan, SortKey
+
+_MEMORY_PER_CELL_BYTES = 512
+"""The share of `memory_bytes` that each value of a piece is allowed, for all its copies."""
+_MOST_SLICES_IN_A_PIECE = 16
+_SOURCE_ROWS_PER_ROW = 16
+"""A piece reads at most about so many source rows for each row that it may give."""
+_MAX_CUTS = 64
+_SPOOL_DIVISOR = 64
+
+
+class CutNeededError(Exception):
+    """A piece must be cut before each of some times, and its parts computed apart."""
+
+    def __init__(self, edges: Sequence[int]) -> None:
+        super().__init__()
+        self.edges = edges
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Cuts boxes of one body into pieces, and computes them."""
+
+    step: Step
+    body: Body
+    sources: Sources
+    """The rows by which keys are listed. They may be more than any one piece is computed from."""
+    stored_times: Callable[[Ranges], Ranges] = lambda times: times
+    """Gives the times at which the table stores the rows that have these on the body's clock."""
+    period_start: Callable[[int], int] | None = None
+    """Gives the latest place, up to an instant, at which to cut. The default is the body's."""
+
+    @cached_property
+    def max_rows(self) -> int:
+        """About the most rows that one piece gives."""
+        limits, width = self.body.limits, len(self.step.table.columns)
+        by_memory = limits.memory_bytes // _MEMORY_PER_CELL_BYTES // width
+        return max(1, min(by_memory, _MOST_SLICES_IN_A_PIECE * limits.slice_rows))
+
+    def computed(self, box: Box, plan_for: Callable[[Box], Plan]) -> Iterator[tuple[Box, pa.Table]]:
+        """Yields pieces that together are the box, each with its rows.
+
+        `plan_for` restricts the body to a piece. It may raise `CutNeededError`.
+        """
+        for planned in self._of(box):
+            pending = [planned]
+            while pending:
+                piece = pending.pop()
+                try:
+                    rows = self.rows(piece, plan_for(piece))
+                except CutNeededError as cut:
+                    pending += (
+                        Box(part, piece.keys) for part in reversed(_parts(piece.times, cut.edges))
+                    )
+                except LimitError:
+                    if not (halves := self._halves(piece)):
+                        raise
+                    pending += reversed(halves)
+                else:
+                    yield piece, rows
+
+    def _of(self, box: Box) -> Iterator[Box]:
+        """Yields pieces that share no row, and together are the box."""
+        series = self._series(box)
+        if series <= self.max_rows or not self.body.tags:
+            yield from (Box(times, box.keys) for times in self.by_time(box.times, series))
+            return
+        all_times = list(self.by_time(box.times, self.max_rows))
+        for keys in self._by_keys(box, self.max_rows):
+            yield from (Box(times, keys) for times in all_times)
+
+    def count(self, box: Box) -> float:
+        """Returns about how many pieces a box has."""
+        series = self._series(box)
+        if self._fits_uncounted(box.times, series) or not (extent := self._extent(box.times)):
+            return 1
+        return self._load(extent, series)
+
+    def _halves(self, box: Box) -> list[Box]:
+        """Cuts a piece that has proved too large. It gives none if the piece cannot be cut."""
+        extent = self._extent(box.times)
+        if extent and len(parts := self._cut(box.times, extent, 2)) > 1:
+            return [Box(times, box.keys) for times in parts]
+        if not self.body.tags or box.keys.count == 1:
+            return []
+        halves = [Box(box.times, keys) for keys in self._by_keys(box, -(-self._series(box) // 2))]
+        return halves if len(halves) > 1 else []
+
+    def by_time(self, times: Ranges, series: int) -> Iterator[Ranges]:
+        """Yields the times in parts, in order, each small enough for so many series."""
+        if self._fits_uncounted(times, series) or not (extent := self._extent(times)):
+            yield times
+            return
+        load = self._load(extent, series)
+        parts = self._cut(times, extent, min(int(load) + 1, _MAX_CUTS)) if load > 1 else [times]
+        if len(parts) == 1:
+            yield times
+            return
+        for part in parts:
+            yield from self.by_time(part, series)
+
+    def rows(self, piece: Box, plan: Plan) -> pa.Table:
+        """Runs a piece's restricted plan, and returns the body's rows that are in the piece."""
+        body, demand = self.body, self.body.demand_for(piece)
+        clock = body.clock if demand.bounds else None
+        if clock is not None and not body.timeline.is_time(clock):  # Its scans were read whole.
+            plan = plans.Filter(plan, is_within(clock, [hull(piece.times)]))
+        keys = Keys(demand.values)
+
+        def inside(batch: pa.RecordBatch) -> pa.RecordBatch:
+            if clock is not None:
+                batch = (
+                    batch.filter(batch[clock.name].is_valid())
+                    if batch[clock.name].null_count
+                    else batch
+                )
+                batch = batch.filter(contain(piece.times, batch[clock.name].to_numpy()))
+            tags = [batch[ref.name] for ref in keys.columns if isinstance(ref, Ref)]
+            return batch.filter(keys.contain(tags)) if tags else batch
+
+        return self.step.gather(map(inside, self.step.stream(plan, body.columns)), body.columns)
+
+    @cached_property
+    def _largest(self) -> Table | None:
+        """The source with a time that has the most rows, or None if none has a time."""
+        timed = (source for source in self.body.sources if source.shows_time)
+        return max(timed, key=lambda source: self.step.sizes.rows[source.id], default=None)
+
+    @property
+    def _all_series(self) -> int:
+        sizes = self.step.sizes.series
+        return max(1, *(sizes[table.id] for table in (*self.body.sources, self.step.table)))
+
+    def _series(self, box: Box) -> int:
+        """Returns about how many series a box has."""
+        return box.keys.count or self._all_series
+
+    def _load(self, extent: Extent, series: int) -> float:
+        """Returns how many times as large as a piece the rows of so many series are."""
+        rows = extent.rows * min(1.0, series / self._all_series)
+        periods = count_of([extent.span]) // self.body.period_ticks + 1
+        return max(min(rows, series * periods), rows / _SOURCE_ROWS_PER_ROW) / self.max_rows
+
+    def _fits_uncounted(self, times: Ranges, series: int) -> bool:
+        """Returns whether some times are small enough, or are one period, whatever they hold."""
+        if self._largest is None or self.body.clock is None or not times:
+            return True
+        span = hull(times)
+        most = Extent(self.step.sizes.rows[self._largest.id], span)
+        return self._load(most, series) <= 1 or self._start(span.last) <= span.first
+
+    def _extent(self, times: Ranges) -> Extent | None:
+        """Returns how many rows of the largest source these times need, and their span."""
+        if self._largest is None or self.body.clock is None:
+            return None
+        read = self.body.reads(times, OwnTimes())[self._largest.id]
+        if (found := extent_of(self.step, self._largest, read)) is None:
+            return None
+        reached = self.body.own_reach(self._largest.id, [found.span])
+        within = clip(times, hull(reached)) if reached else []
+        return Extent(found.rows, hull(within)) if within else None
+
+    def _cut(self, times: Ranges, extent: Extent, count: int) -> list[Ranges]:
+        """Cuts times into about so many parts that are equally long within the extent."""
+        first, last = extent.span
+        if first == MIN_TICKS and last == MAX_TICKS:  # Nothing ties the rows to the clock.
+            return [times]
+        places = (first + (last - first + 1) * n // count for n in range(1, count))
+        edges = sorted({edge for edge in map(self._start, places) if edge > first})
+        edges = edges or [edge for edge in [self._start(last)] if edge > first]
+        return _parts(times, edges)
+
+    def _start(self, instant: int) -> int:
+        return (self.period_start or self.body.period_start)(instant)
+
+    def _by_keys(self, box: Box, size: int) -> Iterator[Keys]:
+        """Yields the keys of a box in order, so many at a time.
+
+        If the box has every key, they are those that the body gives, and those that are stored.
+        """
+        batches: Iterable[pa.RecordBatch]
+        if box.keys.columns:
+            listed = pa.table(box.series)
+            listed = listed.sort_by([(name, "ascending") for name in listed.column_names])
+            batches, names = listed.to_batches(), list(box.keys.columns)
+        else:
+            names = [Ref(name, ref.type) for ref, name in self.body.tags.items()]
+            max_bytes = self.body.limits.memory_bytes // _SPOOL_DIVISOR
+            batches = Spool(self._all_keys(box), max_bytes)
+        held: list[pa.RecordBatch] = []
+        for batch in batches:
+            held.append(batch)
+            while sum(map(len, held)) >= size:
+                rows = pa.Table.from_batches(held)
+                yield _keys(names, rows.slice(0, size))
+                held = rows.slice(size).to_batches()
+        if sum(map(len, held)):
+            yield _keys(names, pa.Table.from_batches(held))
+
+    def _all_keys(self, box: Box) -> Iterator[pa.RecordBatch]:
+        tags = self.body.tags
+        computed = self.sources.runnable(self.body.plan, self.body.demand_for(box), list(tags))
+        stored, refs = scan_of(self.step.table, tags.values(), self.stored_times(box.times))
+        pairs = {Ref(f"key{n}", ref.type): (ref, refs[tags[ref]]) for n, ref in enumerate(tags)}
+        sides = (
+            plans.Aggregate(computed, {ref: ref for ref in tags}, {}),
+            plans.Aggregate(stored, {ref: ref for ref in refs.values()}, {}),
+        )
+        both = plans.Combine(*sides, "UNION", pairs)
+        return self.step.stream(plans.Order(both, tuple(map(SortKey, pairs)), None, 0), list(pairs))
+
+
+def _parts(times: Ranges, edges: Sequence[int]) -> list[Ranges]:
+    """Cuts times before each of some ascending edges."""
+    bounds = pairwise([MIN_TICKS, *edges, MAX_TICKS + 1])
+    return [part for start, end in bounds if (part := clip(times, TimeRange(start, end - 1)))]
+
+
+def _keys(names: list[Expression], rows: pa.Table) -> Keys:
+    return Keys(dict(zip(names, map(as_array, rows.columns), strict=True)))

@@ -1,0 +1,453 @@
+"""Runs a continuous query's windows: one that is due, a backfill, or those that need repair.
+
+Each goes step by step, and a step commits whole windows. A window's first run, and its ranged
+REFRESH, compute every key with today's lookup rows. A repair computes only the keys that a change
+has reached, with the lookup rows that the window keeps.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+from kalends.errors import DataError, Error, OutOfRangeError
+from kalends.v1.frontend_pb2 import Standing
+from kalends_common.access.principal import Principal
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS
+from kalends_common.calendar.ranges import Ranges, TimeRange, clip, subtract, union
+from kalends_common.catalog import names
+from kalends_common.catalog.catalog import Catalog
+from kalends_common.catalog.continuous import ContinuousQuery
+from kalends_common.catalog.kinds import PartRole, QueryTarget
+from kalends_common.catalog.schema import Table
+from kalends_common.catalog.versions import ClusterVersion
+from kalends_common.derived.journals import EXACT_CHANGES
+from kalends_frontend.commits import DerivedCommit, Replacement
+from kalends_frontend.derived.bodies import stored
+from kalends_frontend.derived.bodies.body import Box
+from kalends_frontend.derived.bodies.stored import StoredQuery
+from kalends_frontend.derived.engine import expired_rows, lookups
+from kalends_frontend.derived.engine.step import Step, SupersededError, attempted, with_parts
+from kalends_frontend.derived.reach.windows import (
+    EVERY_OCCURRENCE,
+    FIRST_INDEX,
+    LAST_INDEX,
+    count_of,
+    first_few,
+)
+from kalends_frontend.derived.triggers import freshness, periods
+from kalends_frontend.derived.triggers.checkpoints import QueryCheckpoint, covers
+from kalends_frontend.derived.triggers.progress import Progress, both
+from kalends_frontend.derived.triggers.upstream import Upstream
+from kalends_frontend.derived.triggers.window_rows import WindowRows
+from kalends_frontend.runtime.request import Request
+
+_T = TypeVar("_T")
+
+_MAX_WINDOWS_AT_ONCE = 16_384
+_PIECES_AT_ONCE = 16
+"""About how many pieces one commit has, unless one window has more."""
+_MAX_RAN_RANGES = 16_384
+"""Past so many runs of windows that have run, the shortest are taken never to have."""
+
+
+class NotDueError(Exception):
+    """A window cannot run yet, because it reads an upstream one that has yet to fall due."""
+
+    def __init__(self, until: int) -> None:
+        super().__init__()
+        self.until = until
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """What one step computes, and what it changes in the checkpoint besides."""
+
+    afresh: Ranges = ()
+    """The occurrences to compute whole, with today's lookup rows."""
+    again: Sequence[Box] = ()
+    """The occurrences and keys to compute with the lookup rows that they keep."""
+    settled: Ranges = ()
+    """The occurrences that need no repair afterwards, computed or not."""
+
+
+class Runs:
+    """The runs of one continuous query, on behalf of one request."""
+
+    def __init__(
+        self,
+        request: Request,
+        query: StoredQuery,
+        report: Callable[[Standing], None] = lambda _: None,
+    ) -> None:
+        """`report` is told of the query's standing as each step begins and ends."""
+        self._request, self._query = as_creator(request, query.definition), query
+        self._report = report
+        self._seen_sequence: int | None = None
+        self.computed_windows = 0
+        """How many windows have been computed whole."""
+        self.left_windows = 0
+        """How many windows a backfill has left as they are, because of expiry."""
+        self.waits_until: int | None = None
+        """When a window that was put off for an upstream one can run, or None if none was."""
+        self.standing = Standing()
+
+    def look(self) -> Standing:
+        """Returns the query's standing, and changes nothing."""
+        self._attempt(lambda progress: None, self._request.cluster.member.catalog)
+        return self.standing
+
+    def add_parts(self) -> None:
+        """Has the config nodes create the hidden parts that the query needs."""
+        self._request.cluster.with_catalog(self._with_parts)
+
+    def note_progress(self) -> None:
+        """Commits what the journals and the clock have brought, and computes nothing."""
+        self._step(lambda progress: self._commit(progress, _Batch(), progress.checkpoint))
+
+    def run_scheduled(self, index: int) -> None:
+        """Runs an occurrence that has fallen due, unless that has been done."""
+        only = [TimeRange(index, index)]
+
+        def run(progress: Progress) -> None:
+            checkpoint = progress.checkpoint
+            if index < max(checkpoint.frontier, progress.first_held):
+                return
+            if not self._ready(progress, only):
+                assert self.waits_until is not None
+                raise NotDueError(self.waits_until)
+            has_run = bool(both(only, checkpoint.ran))
+            batch = (
+                _Batch(again=[Box(only)], settled=only) if has_run else _Batch(only, settled=only)
+            )
+            self._commit(progress, batch, replace(checkpoint, frontier=index + 1))
+
+        self._step(run)
+
+    def backfill(self, occurrences: TimeRange) -> None:
+        """Runs some occurrences in order. Once begun, it goes on even if this call does not."""
+
+        def change(edit: Callable[[Ranges], Ranges], progress: Progress) -> None:
+            checkpoint = progress.checkpoint
+            self._commit(
+                progress, _Batch(), replace(checkpoint, backfill=edit(checkpoint.backfill))
+            )
+
+        self._step(partial(change, lambda noted: union([*noted, occurrences])))
+        try:
+            self._in_steps(partial(self._backfill_some, [occurrences]))
+        except (DataError, OutOfRangeError):
+            with suppress(Error):  # The caller is told why it failed, and it would only fail again.
+                self._step(partial(change, lambda noted: subtract(noted, [occurrences])))
+            raise
+
+    def repair(self) -> None:
+        """Repairs every change that was acknowledged before the call."""
+        self._in_steps(partial(self._repair_some, ()))
+
+    def keep_up(self) -> None:
+        """Repairs, and then takes an interrupted backfill one step further."""
+        self.repair()
+        if self.standing.dirty_windows:
+            self._step(partial(self._backfill_some, EVERY_OCCURRENCE, FIRST_INDEX))
+
+    def run_missing(self, occurrences: Ranges) -> None:
+        """Runs those of some due occurrences that have never run, and hold rows."""
+        self._in_steps(partial(self._repair_some, occurrences))
+
+    def close(self, until: int) -> int:
+        """Closes the finished windows that end by an instant, and returns the last one's end."""
+        self._in_steps(partial(self._backfill_some, EVERY_OCCURRENCE))
+        self.repair()
+
+        def close(progress: Progress) -> int:
+            checkpoint, windows = progress.checkpoint, progress.windows
+            last = min(windows.schedule.ends.last_up_to(until), progress.due[0].last)
+            closed = union([*progress.closed, TimeRange(MIN_TICKS, windows.last_instant(last))])
+            self._commit(progress, _Batch(), checkpoint, closed=closed)
+            return windows.last_instant(last) + 1
+
+        return self._step(close)
+
+    def reopen(self, since: int) -> None:
+        """Reopens the closed windows that end after an instant, and applies their adjustments."""
+
+        def reopen(progress: Progress) -> None:
+            checkpoint, windows = progress.checkpoint, progress.windows
+            first = windows.schedule.ends.last_up_to(since) + 1
+            reopened = clip(progress.closed, TimeRange(windows.start(first), MAX_TICKS))
+            if reopened:
+                ran = both(windows.holding(reopened), checkpoint.ran)
+                checkpoint = replace(
+                    checkpoint, computed_at=progress.closing.after_computing(checkpoint, ran)
+                )
+                closed = subtract(progress.closed, reopened)
+                self._commit(progress, _Batch(), checkpoint, closed=closed, reopened=reopened)
+
+        self._step(reopen)
+        self.repair()
+
+    # Choosing what a step computes
+
+    def _backfill_some(self, wanted: Ranges, first: int, progress: Progress) -> int | None:
+        checkpoint = progress.checkpoint
+        left = clip(both(checkpoint.backfill, wanted), TimeRange(first, LAST_INDEX))
+        held = clip(left, TimeRange(progress.first_held, LAST_INDEX))
+        taken = self._ready(progress, self._fitting(progress, Box(held)))
+        settled = union([*subtract(left, held), *taken])
+        if not settled:
+            return None
+        rows = WindowRows(progress, checkpoint.frontier - 1)
+        afresh = subtract(taken, rows.lacking_rows(Box(taken)))
+        checkpoint = replace(checkpoint, backfill=subtract(checkpoint.backfill, settled))
+        self._commit(progress, _Batch(afresh, settled=settled), checkpoint)
+        self.left_windows += count_of(settled) - count_of(afresh)
+        return settled[-1].last + 1 if subtract(left, settled) else None
+
+    def _repair_some(self, missing: Ranges, first: int, progress: Progress) -> int | None:
+        """Repairs the next dirty windows from `first` on, and `missing` ones that never ran."""
+        checkpoint, onward = progress.checkpoint, TimeRange(first, LAST_INDEX)
+        held = TimeRange(progress.first_held, LAST_INDEX)
+        dirty = [
+            Box(clip(both(box.times, progress.due), onward), box.keys) for box in checkpoint.pending
+        ]
+        dirty = [box for box in dirty if box.times]
+        again = [Box(clip(both(box.times, checkpoint.ran), held), box.keys) for box in dirty]
+        never_ran = [Box(subtract(box.times, checkpoint.ran), box.keys) for box in dirty]
+        if missing := subtract(clip(missing, onward), checkpoint.ran):
+            never_ran.append(Box(subtract(missing, progress.moved_in(missing))))
+        candidates = (Box(clip(box.times, held), box.keys) for box in never_ran)
+        limit = _MAX_WINDOWS_AT_ONCE + 1
+        afresh = union(
+            each for box in candidates if box.times for each in progress.holding_rows(box, limit)
+        )
+
+        # All keys of a window go in one commit, so the boxes are cut at the same occurrence.
+        last = LAST_INDEX
+        for box in (Box(afresh), *again):
+            if box.times and (taken := self._fitting(progress, box)) != list(box.times):
+                last = min(last, taken[-1].last)
+        now = TimeRange(first, last)
+        afresh, ready = clip(afresh, now), self._ready(progress, clip(afresh, now))
+        again = [Box(times, box.keys) for box in again if (times := clip(box.times, now))]
+        rows = WindowRows(progress, checkpoint.frontier - 1)
+        lacking = union(each for box in (Box(ready), *again) for each in rows.lacking_rows(box))
+        settled = subtract(clip(progress.due, now), subtract(afresh, ready))
+        batch = _Batch(
+            subtract(ready, lacking),
+            [Box(subtract(box.times, lacking), box.keys) for box in again],
+            settled,
+        )
+        if lacking or any(box.times[0].first < held.first for box in dirty):
+            unapplied = checkpoint.unapplied_late_rows + checkpoint.pending_rows
+            checkpoint = replace(checkpoint, unapplied_late_rows=unapplied, pending_rows=0)
+        self._commit(progress, batch, checkpoint, is_optional=not (dirty or batch.afresh))
+        return None if last == LAST_INDEX else last + 1
+
+    def _fitting(self, progress: Progress, box: Box) -> list[TimeRange]:
+        """Returns as many of a box's earliest occurrences as one commit should have."""
+        needs_list = any(
+            body.window or not body.windows.tile for _, body in progress.by_body(box.times)
+        )
+        taken = first_few(box.times, _MAX_WINDOWS_AT_ONCE) if needs_list else list(box.times)
+        count = count_of(taken)
+        if count <= 1:
+            return taken
+        pieces = WindowRows(progress, LAST_INDEX).piece_count(Box(taken, box.keys))
+        if pieces <= _PIECES_AT_ONCE:
+            return taken
+        return first_few(taken, max(1, int(count * _PIECES_AT_ONCE / pieces)))
+
+    def _ready(self, progress: Progress, occurrences: Ranges) -> Ranges:
+        """Returns those of some occurrences whose upstream windows are due, once these have run."""
+        upstream, now = Upstream(progress.step), progress.step.context.now
+        ready: list[TimeRange] = []
+        for own, body in progress.by_body(occurrences):
+            due_at = partial(upstream.due_at, body)
+            if due_at(own[-1].last) > now:
+                span = range(own[0].first, own[-1].last + 1)
+                first_waiting = span[bisect_right(span, now, key=due_at)]
+                self.waits_until = min(due_at(first_waiting), self.waits_until or MAX_TICKS)
+                own = clip(own, TimeRange(FIRST_INDEX, first_waiting - 1))
+            ready += own
+            for query, needed in upstream.windows(body, own) if own else ():
+                runs = Runs(self._request, query)
+                runs.run_missing(needed)
+                if runs.computed_windows:
+                    refresh_upstream(self._request, progress.step.catalog, progress.step.table)
+                    raise SupersededError
+        return ready
+
+    # Steps
+
+    def _in_steps(self, some: Callable[[int, Progress], int | None]) -> None:
+        """Takes steps through the occurrences in order, each from where the last one says."""
+        first: int | None = FIRST_INDEX
+        while first is not None:
+            first = self._step(partial(some, first))
+
+    def _step(self, work: Callable[[Progress], _T]) -> _T:
+        name = self._query.definition.name
+        return attempted(self._request, name, lambda c: self._attempt(work, self._with_parts(c)))
+
+    def _attempt(self, work: Callable[[Progress], _T], catalog: Catalog) -> _T:
+        with closing(Step(self._request, catalog, self._target(catalog))) as step:
+            progress = Progress(step, self._query)
+            # Regions are not pinned at one instant, so the checkpoint may be newer than one.
+            was_seen, self._seen_sequence = (
+                self._seen_sequence == step.ledger.sequence,
+                step.ledger.sequence,
+            )
+            if not (was_seen or covers(progress.checkpoint.offsets, progress.stored.offsets)):
+                raise SupersededError
+            self._tell(progress, progress.checkpoint, progress.closed)
+            return work(progress)
+
+    def _target(self, catalog: Catalog) -> Table:
+        """Returns the query's target, and fetches the query again if it has a newer body."""
+        target = self._query.target(catalog)
+        assert isinstance(target.kind, QueryTarget)
+        if target.kind.revision > len(self._query.revisions):
+            latest = stored.writer_of(self._request.cluster.member, catalog, target)
+            self._query = latest if latest.token == self._query.token else self._query
+        if target.kind.revision != len(self._query.revisions):
+            self._request.cluster.member.refresh()
+            raise SupersededError
+        if not target.changelog_id:
+            what = f"Writing INTO {names.quote(target.name)}, which existed before its query,"
+            catalog.require(ClusterVersion.DECLARED_KEYS, what)
+        return target
+
+    def _with_parts(self, catalog: Catalog) -> Catalog:
+        target = self._target(catalog)
+        return with_parts(self._request, catalog, target, self._parts(catalog, target))
+
+    def _parts(self, catalog: Catalog, target: Table) -> Iterator[Table]:
+        """Yields the hidden parts that the query's bodies need."""
+        bodies = [body for _, body in self._query.bodies(self._request.context(catalog))]
+        for source in {each.id: each for body in bodies for each in body.looks_back_at}.values():
+            yield expired_rows.part_for(target, source)
+        for source in (catalog.tables[id_] for id_ in target.source_ids):
+            if not source.shows_time:
+                existing = catalog.part(target, PartRole.LOOKUP_ROWS, source.id)
+                yield lookups.part_for(target, source, existing)
+        if bodies[0].is_anchored:
+            catalog.require(ClusterVersion.DECLARED_KEYS, "A date_bin by a column's origin or zone")
+            yield periods.part_for(target)
+
+    def _commit(
+        self,
+        progress: Progress,
+        batch: _Batch,
+        checkpoint: QueryCheckpoint,
+        *,
+        closed: Ranges | None = None,
+        reopened: Ranges = (),
+        is_optional: bool = False,
+    ) -> None:
+        """Computes a batch and commits it. With `is_optional`, only if it is worth noting."""
+        step, windows = progress.step, progress.windows
+        closed = progress.closed if closed is None else closed
+        captured = lookups.widened(batch.afresh, checkpoint.ran)
+        first_runs = subtract(batch.afresh, checkpoint.ran)
+        pending = [
+            Box(times, b.keys)
+            for b in checkpoint.pending
+            if (times := subtract(b.times, batch.settled))
+        ]
+        checkpoint = replace(
+            checkpoint,
+            pending=pending,
+            pending_rows=checkpoint.pending_rows
+            if any(both(b.times, progress.due) for b in pending)
+            else 0,
+            ran=_longest(union([*checkpoint.ran, *batch.afresh])),
+            computed_at=progress.closing.after_computing(checkpoint, first_runs),
+            captured=progress.lookups.after_capture(captured),
+        )
+        copied, copies = progress.expired.copy(progress.needed_from(checkpoint))
+        checkpoint = replace(checkpoint, copied=copied)
+        is_unfinished = bool(checkpoint.backfill) and self.waits_until is None
+        if is_optional and not (copies or _is_worth_noting(progress, checkpoint, is_unfinished)):
+            return
+        last_run = max(
+            [
+                checkpoint.frontier - 1,
+                *(each.last for each in (*checkpoint.ran, *checkpoint.backfill)),
+            ]
+        )
+        rows = WindowRows(progress, last_run)
+
+        def replacements() -> Iterator[Replacement]:
+            yield from copies
+            if reopened:
+                yield from rows.reopenings(reopened)
+            yield from rows.replacements(Box(batch.afresh), keeps_lookups=False)
+            for box in batch.again:
+                yield from rows.replacements(box, keeps_lookups=True)
+            yield from rows.removals()
+            yield from progress.lookups.replacements(captured)
+
+        change = DerivedCommit(
+            step.table,
+            replacements(),
+            checkpoint=checkpoint.encode(),
+            expected_sequence=step.ledger.sequence,
+            closed=closed if tuple(closed) != step.ledger.closed else None,
+            is_unfinished=is_unfinished,
+        )
+        if not step.catalog.has_reached(ClusterVersion.DECLARED_KEYS):
+            # A frontend of the first release learns from these which windows have run.
+            written = windows.replaced(batch.afresh, last_run)
+            change = replace(change, windows=written, source_offsets=step.offsets)
+        step.commit(change)
+        self.computed_windows += count_of(batch.afresh)
+        self._tell(progress, checkpoint, closed)
+
+    def _tell(self, progress: Progress, checkpoint: QueryCheckpoint, closed: Ranges) -> None:
+        self.standing = progress.standing(checkpoint, closed, self.waits_until)
+        self._report(self.standing)
+
+
+def refresh_upstream(request: Request, catalog: Catalog, table: Table) -> None:
+    """Brings up to date each derived table that a table derives from, sources before readers."""
+    for each in catalog.tables.upstream_first([table])[:-1]:
+        if each.dynamic:
+            freshness.refresh(request, each)
+        else:
+            Runs(request, stored.writer_of(request.cluster.member, catalog, each)).repair()
+
+
+def as_creator(request: Request, definition: ContinuousQuery) -> Request:
+    """Returns the request under which a continuous query runs, with its owner's rights."""
+    principal = Principal.creator(definition.username)
+    settings = replace(request.settings, database=definition.database, principal=principal)
+    return replace(request, settings=settings)
+
+
+def _is_worth_noting(progress: Progress, checkpoint: QueryCheckpoint, is_unfinished: bool) -> bool:
+    """Returns whether to commit a checkpoint with no rows.
+
+    Changes to open windows are noted only seldom, before the journal merges them with others.
+    """
+    stored_, ledger = progress.stored, progress.step.ledger
+    lags = (
+        each.changed_offset - stored_.offsets.get(each.region_id, 0)
+        for each in progress.step.journals
+        if each.changes
+    )
+    return (
+        max(lags, default=0) >= EXACT_CHANGES // 4
+        or checkpoint.unapplied_late_rows != stored_.unapplied_late_rows
+        or checkpoint.revisions != stored_.revisions
+        or tuple(progress.closed) != ledger.closed
+        or is_unfinished != ledger.is_unfinished
+    )
+
+
+def _longest(ran: Ranges) -> Ranges:
+    if len(ran) <= _MAX_RAN_RANGES:
+        return ran
+    return sorted(sorted(ran, key=lambda each: each.first - each.last)[:_MAX_RAN_RANGES])
