@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from kalends.errors import LimitError, SemanticError
 from kalends.v1 import datanode_pb2
@@ -13,11 +12,13 @@ from kalends_common.catalog.schema import TIME, Table
 from kalends_common.catalog.types import BOOLEAN, TIMESTAMP
 from kalends_common.plan import expressions
 from kalends_common.plan.expressions import Call, Expression, Ref, columns_of, conjoin
+from kalends_frontend.derived.engine.expired_rows import Deletion
+from kalends_frontend.derived.triggers.deletions import delete_copies
 from kalends_frontend.execution.result import Result
 from kalends_frontend.plan.folding import fold
 from kalends_frontend.plan.nodes import OutputColumn
 from kalends_frontend.plan.safety import may_raise, suits_datanode
-from kalends_frontend.plan.time_ranges import Ranges, intersection, time_ranges
+from kalends_frontend.plan.time_ranges import intersection, time_ranges
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context, ExpressionBinder
@@ -26,17 +27,9 @@ from kalends_frontend.sql.binder.scope import Scope
 _MAX_DELETIONS = 10_000
 
 
-class _Deletion(NamedTuple):
-    """A part of a DELETE: the rows whose time is in `times` and that meet all the `conditions`."""
-
-    times: Ranges
-    conditions: tuple[Expression, ...]
-    """Each condition reads only tags, or only key columns."""
-
-
 def delete(request: Request, context: Context, statement: syntax.Delete) -> Result:
     table = context.table(statement.table)
-    deletions = [_Deletion(ALL_TIME, ())]
+    deletions = [Deletion(ALL_TIME, ())]
     if statement.where is not None:
         columns = [
             OutputColumn(column.name, Ref(column.name, column.type)) for column in table.columns
@@ -52,6 +45,7 @@ def delete(request: Request, context: Context, statement: syntax.Delete) -> Resu
                     "The condition could fail for some series after others were deleted. Use "
                     "TRY_CAST in place of CAST, and compare tags without arithmetic."
                 )
+    deletions = [deletion for deletion in deletions if deletion.times]
     messages = [
         datanode_pb2.Deletion(
             time_ranges=[range_.to_proto() for range_ in ranges],
@@ -63,9 +57,9 @@ def delete(request: Request, context: Context, statement: syntax.Delete) -> Resu
             ),
         )
         for ranges, conditions in deletions
-        if ranges
     ]
     request.services.writer.delete(context.catalog, table, messages, request.write_context)
+    delete_copies(request, context.catalog, table, deletions)
     return Result(context.calendar, warnings=context.warnings)
 
 
@@ -91,12 +85,12 @@ def _kinds(condition: Expression, table: Table) -> set[str]:
     return {table.by_name[name].kind for name in columns_of(condition)}
 
 
-def _intersect(deletions: Sequence[_Deletion]) -> _Deletion:
-    times = intersection(*(deletion.times for deletion in deletions))
-    return _Deletion(times, tuple(each for deletion in deletions for each in deletion.conditions))
+def _intersect(deletions: Sequence[Deletion]) -> Deletion:
+    times = intersection(*(tuple(deletion.times) for deletion in deletions))
+    return Deletion(times, tuple(each for deletion in deletions for each in deletion.conditions))
 
 
-def _decompose(condition: Expression, table: Table, *, negated: bool) -> list[_Deletion]:
+def _decompose(condition: Expression, table: Table, *, negated: bool) -> list[Deletion]:
     """Returns deletions that together cover the rows for which the condition is true.
 
     With `negated`, they cover those for which it is false. `(site = 'a' OR time < t1) AND time >=
@@ -104,11 +98,11 @@ def _decompose(condition: Expression, table: Table, *, negated: bool) -> list[_D
     """
     ranges, is_exact = time_ranges(condition, Ref(TIME, TIMESTAMP), negated=negated)
     if is_exact:
-        return [_Deletion(ranges, ())]
+        return [Deletion(ranges, ())]
     kinds = _kinds(condition, table)
     if kinds in (set(), {"tag"}, {"key"}) and suits_datanode(condition):
         test = Call("not", (condition,), BOOLEAN) if negated else condition
-        return [_Deletion(ALL_TIME, (test,))]
+        return [Deletion(ALL_TIME, (test,))]
     match condition:
         case Call("not", (operand,)):
             return _decompose(operand, table, negated=not negated)

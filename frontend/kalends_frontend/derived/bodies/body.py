@@ -154,6 +154,15 @@ class Body:
         return list(found.values())
 
     @cached_property
+    def only_looks_back_at(self) -> set[int]:
+        """The ids of those of `looks_back_at` that give no rows of their own, such as prices.
+
+        Their ttl leaves a row as it is only if that row needs more than has been copied.
+        """
+        own = {scan.table.id for scan in self.scans if self._gives_own_rows(scan)}
+        return {table.id for table in self.looks_back_at} - own
+
+    @cached_property
     def shard_key(self) -> tuple[str, ...]:
         """The tags that hold the shard key of the first source with a time, or () if none do."""
         source = next((scan for scan in self.scans if scan.table.shows_time), None)
@@ -182,6 +191,9 @@ class Body:
         series = {tag.name: pa.nulls(1, tag.type.arrow) for tag in table.tags}
         scans = self.scans_of(table.id)
         return self.affected(scans, [self.sample_times], series, probes or NearRows())
+
+    def _gives_own_rows(self, scan: Scan) -> bool:
+        return scan.is_windowed
 
     def _looks_back(self, scan: Scan, demand: Demand) -> bool:
         return scan.table.shows_time and demand.with_expired

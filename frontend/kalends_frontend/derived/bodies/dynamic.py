@@ -129,6 +129,9 @@ class DynamicBody(Body):
         shard_key = tuple(stored_as[name] for name in table.shard_key)
         return Table(table.database, table.name, self.states_layout.stored, _SHARD_NODES, shard_key)
 
+    def _gives_own_rows(self, scan: Scan) -> bool:
+        return scan not in self.scans_of_matches
+
     @property
     def _reaches_little(self) -> bool:
         """Whether a change to any source with a time leaves the rows at other times alone."""

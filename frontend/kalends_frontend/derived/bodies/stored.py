@@ -87,6 +87,11 @@ class StoredQuery:
         return found
 
 
+def only_look_back_at(bodies: Sequence[BodyInForce], table_id: int) -> bool:
+    """Returns whether a source is one of `only_looks_back_at` in each body that reads it."""
+    return all(table_id in body.only_looks_back_at for _, body in bodies if body.scans_of(table_id))
+
+
 def first_whole(bodies: Sequence[BodyInForce], table_id: int, lost_before: int) -> int:
     """Returns the first occurrence from which none has a source's times before an instant."""
     found = FIRST_INDEX

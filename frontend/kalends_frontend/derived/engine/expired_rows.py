@@ -3,20 +3,32 @@
 A source's expired rows are held until a step has copied the last one of each series to a hidden
 part of the derived table. A query that looks back reads that part, and the source from there on.
 The part also tells what is lost: a series with a row in it may have had any number before that.
+So a copy that is deleted stays, with a mark, unless all of its series' past is deleted with it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from kalends_common import engine
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS
-from kalends_common.calendar.ranges import Ranges, TimeRange, clip
+from kalends_common.calendar.ranges import Ranges, TimeRange, clip, contain
 from kalends_common.catalog.kinds import PartRole
 from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.types import BIGINT, BOOLEAN, TIMESTAMP
-from kalends_common.plan.expressions import Call, Expression, Literal, Ref, conjoin
+from kalends_common.derived.journals import Change, CountedRanges
+from kalends_common.plan.expressions import (
+    TRUE,
+    Call,
+    Expression,
+    Literal,
+    Ref,
+    columns_of,
+    conjoin,
+)
 from kalends_common.writes.rows import Rows
 from kalends_frontend.commits import Replacement
 from kalends_frontend.derived.engine.step import Step, part_kind, scan_of
@@ -27,6 +39,25 @@ from kalends_frontend.plan.nodes import AggregateCall, JoinKind, Plan, Scan, Sor
 _MAX_HOLD_MS = 90 * 86_400_000
 """The longest that a source's expired rows are held for a window that is yet to be computed."""
 _ONE_SHARD_TICKS = 1 << 62
+_DELETED = ".deleted"
+"""The name of the part's column that is true for a deleted copy, and otherwise NULL."""
+_MAX_DELETED_RANGES = 256
+
+
+class Deletion(NamedTuple):
+    """A part of a DELETE: the rows whose time is in `times` and that meet all the `conditions`."""
+
+    times: Ranges
+    conditions: tuple[Expression, ...]
+    """Each condition reads only tags, or only key columns, under the table's names for them."""
+
+
+class DeletedCopies(NamedTuple):
+    """What a DELETE does to a source's copied rows."""
+
+    replacements: Sequence[Replacement] = ()
+    changes: Sequence[Change] = ()
+    """The deleted rows, as the source's journal would have told of them."""
 
 
 class Copied(NamedTuple):
@@ -36,11 +67,14 @@ class Copied(NamedTuple):
     """The part has the last row of each series from before this time."""
     latest: int | None = None
     """The time of the part's latest row, or None if it has none."""
+    since: int = MIN_TICKS
+    """Rows from before this time may have gone before the part was made, and left no copy."""
 
 
 def part_for(owner: Table, source: Table) -> Table:
     """Returns the hidden part in which a derived table keeps a source's last expired rows."""
-    columns = tuple(Column(each.name, each.type, each.is_tag) for each in source.stored.values())
+    copies = (Column(each.name, each.type, each.is_tag) for each in source.stored.values())
+    columns = (*copies, Column(_DELETED, BOOLEAN))
     kind = part_kind(owner, PartRole.LAST_EXPIRED_ROWS, source)
     return Table(owner.database, owner.name, columns, _ONE_SHARD_TICKS, source.shard_key, kind=kind)
 
@@ -60,7 +94,7 @@ class ExpiredRows:
         if copies is None or copied.latest is None:
             return held
         own, theirs = _renamed(held, "held"), _renamed(copies, "copy")
-        earlier: Plan = theirs
+        earlier = _undeleted(theirs)
         if copied.latest >= first_read:  # A longer ttl has let that time be written again.
             again = _renamed(held, "again")
             key = {TIME, *(tag.name for tag in scan.table.tags)}
@@ -71,7 +105,7 @@ class ExpiredRows:
                 )
                 if name in key
             )
-            earlier = plans.Join(theirs, again, JoinKind.ANTI, conjoin(same))
+            earlier = plans.Join(earlier, again, JoinKind.ANTI, conjoin(same))
         pairs = zip(own.outputs, theirs.outputs, strict=True)
         return plans.Combine(own, earlier, "UNION ALL", dict(zip(scan.outputs, pairs, strict=True)))
 
@@ -109,6 +143,12 @@ class ExpiredRows:
         found = self._step.read(groups, [*keys, latest])
         return found if found[-1].null_count < len(found[-1]) else None
 
+    def untraced_before(self, source: Table) -> int:
+        """Returns the time before which a source may have lost rows of which no copy tells."""
+        if source.id in self._copied:
+            return self._copied[source.id].since
+        return max(each.purged_before for each in self._step.journals_of(source.id))
+
     def copy(self, needed_from: Mapping[int, int]) -> tuple[dict[int, Copied], list[Replacement]]:
         """Copies last rows up to the time from which each source is needed whole, if that is due.
 
@@ -127,9 +167,33 @@ class ExpiredRows:
             as_copied = replace(source, held_from=copied.get(source.id, Copied()).before)
             if as_copied.should_move_hold(before, database.calendar, step.context.now):
                 rows = self._last_of_each_series(source, part, before)
-                copied[source.id] = Copied(before, int(rows.time.max()) if len(rows) else None)
+                latest = int(rows.time.max()) if len(rows) else None
+                copied[source.id] = Copied(before, latest, self.untraced_before(source))
                 replacements.append(Replacement(part, rows))
         return copied, replacements
+
+    def deleted(self, source: Table, deletions: Sequence[Deletion]) -> DeletedCopies | None:
+        """Returns what some deletions do to the copies, or None if they reach no expired time."""
+        part, copied = self._part(source), self._copied.get(source.id, Copied())
+        first = min(deletion.times[0].first for deletion in deletions)
+        if part is None or first >= max(copied.before, self._step.expired_before(source.id)):
+            return None
+        scan, refs = scan_of(part, part.by_name, [TimeRange(first, MAX_TICKS)])
+        columns = dict(zip(refs, self._step.read(scan, scan.outputs), strict=True))
+        is_deleted, is_past_deleted = _covered(source, columns, deletions)
+        if not is_deleted.any():
+            return DeletedCopies()
+        series = {tag.name: columns[tag.name].filter(is_deleted) for tag in part.tags} or None
+        times = columns[TIME].filter(is_deleted).to_numpy()
+        marked = {
+            name: each.filter(is_deleted & ~is_past_deleted) for name, each in columns.items()
+        }
+        marked[_DELETED] = pa.repeat(True, len(marked[TIME]))
+        ranges = CountedRanges.of_rows(times, _MAX_DELETED_RANGES).ranges
+        return DeletedCopies(
+            [Replacement(part, Rows.from_columns(part, marked), series=series)],
+            [Change(0, CountedRanges.of_ranges(ranges), copied.before, series)],
+        )
 
     def needed_from(
         self, needed: Mapping[int, int], copied: Mapping[int, Copied]
@@ -160,11 +224,13 @@ class ExpiredRows:
         same = [_is_same(of_row[name], of_end[name]) for name in tags]
         is_last = conjoin([*same, Call("=", (of_row[TIME], last), BOOLEAN)])
         new = plans.Join(plans.reading_held(rows), lasts, JoinKind.SEMI, is_last)
+        no_mark = Ref("no_mark", BOOLEAN)
+        names, of_row = [*names, _DELETED], {**of_row, _DELETED: no_mark}
         old, of_old = scan_of(part, names, prefix="old")
         both = {name: Ref(f"both{n}", of_row[name].type) for n, name in enumerate(names)}
         is_new, on_new, on_old = (Ref(f"is_new{n}", BOOLEAN) for n in range(3))
         candidates = plans.Combine(
-            plans.Compute(new, {on_new: Literal(True, BOOLEAN)}),
+            plans.Compute(new, {on_new: TRUE, no_mark: Literal(None, BOOLEAN)}),
             plans.Compute(old, {on_old: Literal(False, BOOLEAN)}),
             "UNION ALL",
             {is_new: (on_new, on_old), **{both[n]: (of_row[n], of_old[n]) for n in names}},
@@ -182,6 +248,28 @@ class ExpiredRows:
     def _hidden_before(self, source: Table) -> int:
         journals = self._step.journals_of(source.id)
         return min((each.hidden_before for each in journals), default=MIN_TICKS)
+
+
+def _covered(
+    source: Table, rows: Mapping[str, pa.Array], deletions: Sequence[Deletion]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns which rows are deleted, and which with every earlier row of their series too."""
+    times, keys = rows[TIME].to_numpy(), {column.name for column in source.keys}
+    is_deleted, is_past_deleted = np.zeros((2, len(times)), np.bool_)
+    for ranges, conditions in deletions:
+        meets = engine.evaluate(conjoin(conditions) or TRUE, rows, len(times))
+        is_met = np.asarray(meets.fill_null(False))
+        is_deleted |= is_met & contain(ranges, times)
+        if ranges[0].first == MIN_TICKS and keys.isdisjoint(columns_of(*conditions)):
+            is_past_deleted |= is_met & (times <= ranges[0].last)
+    return is_deleted, is_past_deleted
+
+
+def _undeleted(copies: Scan) -> Plan:
+    mark = Ref(f"{copies.outputs[0].name}_deleted", BOOLEAN)
+    fragment = replace(copies.fragment, columns=(*copies.fragment.columns, _DELETED))
+    scan = replace(copies, outputs=(*copies.outputs, mark), fragment=fragment)
+    return plans.Filter(scan, Call("is null", (mark,), BOOLEAN))
 
 
 def _at(scan: Scan, times: Ranges) -> Scan:

@@ -210,7 +210,8 @@ class _Restriction:
         lookers = Lookers(join.left, on_left, tuple(links.equalities.values()))
         times = self._with_neighbours(times, neighbours, side, partitions, lookers, inequality.near)
         bounds = [*partitions.bounds, (clock(neighbours.time), times)]
-        right = self.of(join.right, replace(partitions, bounds=bounds, is_checked=True))
+        is_checked = side is Side.EARLIER
+        right = self.of(join.right, replace(partitions, bounds=bounds, is_checked=is_checked))
         return _within(right, neighbours.time, times)
 
     # Window functions

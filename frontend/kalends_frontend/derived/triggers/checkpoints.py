@@ -33,6 +33,7 @@ class DynamicCheckpoint:
     hidden_before: Mapping[int, int] = field(default_factory=dict)
     orders_ties: bool = False
     copied: Mapping[int, Copied] = field(default_factory=dict)
+    needs_fill: bool = False
 
     def encode(self) -> bytes:
         return dynamic_pb2.Checkpoint(
@@ -46,6 +47,7 @@ class DynamicCheckpoint:
             hidden_before=self.hidden_before,
             orders_ties=self.orders_ties,
             copied=_copied_to_proto(self.copied),
+            needs_fill=self.needs_fill,
         ).SerializeToString()
 
     @classmethod
@@ -62,6 +64,7 @@ class DynamicCheckpoint:
             dict(message.hidden_before),
             message.orders_ties,
             _copied_from_proto(message.copied),
+            message.needs_fill,
         )
 
 
@@ -178,14 +181,12 @@ def _ranges_to_proto(ranges: Ranges) -> derived_pb2.CountedRanges | None:
 
 
 def _copied_to_proto(copied: Mapping[int, Copied]) -> list[dynamic_pb2.CopiedRows]:
-    return [
-        dynamic_pb2.CopiedRows(table_id=id_, before=each.before, latest=each.latest)
-        for id_, each in copied.items()
-    ]
+    return [dynamic_pb2.CopiedRows(table_id=id_, **each._asdict()) for id_, each in copied.items()]
 
 
 def _copied_from_proto(messages: Sequence[dynamic_pb2.CopiedRows]) -> dict[int, Copied]:
-    return {
-        each.table_id: Copied(each.before, each.latest if each.HasField("latest") else None)
-        for each in messages
-    }
+    copied = {}
+    for message in messages:
+        latest = message.latest if message.HasField("latest") else None
+        copied[message.table_id] = Copied(message.before, latest, message.since)
+    return copied

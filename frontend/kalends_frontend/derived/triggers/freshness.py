@@ -13,7 +13,7 @@ from kalends.v1 import dynamic_pb2
 from kalends.v1.frontend_pb2 import Standing
 from kalends_common.access.principal import Principal
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS
-from kalends_common.calendar.ranges import ALL_TIME, Ranges, TimeRange, clip
+from kalends_common.calendar.ranges import ALL_TIME, Ranges, TimeRange, clip, subtract
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.versions import ClusterVersion
@@ -22,10 +22,10 @@ from kalends_frontend.commits import DerivedCommit, Replacement
 from kalends_frontend.derived.bodies.body import Body, Box
 from kalends_frontend.derived.bodies.dynamic import DynamicBody, stored_body
 from kalends_frontend.derived.engine import expired_rows, invalidations, slices
-from kalends_frontend.derived.engine.expired_rows import ExpiredRows
+from kalends_frontend.derived.engine.expired_rows import Deletion, ExpiredRows
 from kalends_frontend.derived.engine.extents import earliest_time
 from kalends_frontend.derived.engine.pieces import Pieces
-from kalends_frontend.derived.engine.sources import Sources
+from kalends_frontend.derived.engine.sources import RowsLostError, Sources
 from kalends_frontend.derived.engine.step import (
     Step,
     SupersededError,
@@ -53,6 +53,32 @@ def refresh(request: Request, table: Table) -> Standing:
         change = dynamic_pb2.DynamicTableRequest(table_id=table.id)
         request.cluster.change(lambda stub: stub.PublishDynamicTable, change)
     return standing
+
+
+def delete_copies(
+    request: Request, table: Table, source: Table, deletions: Sequence[Deletion]
+) -> None:
+    """Deletes the table's copies of a source's expired rows, and leaves it to be computed again."""
+    request = as_creator(request, table)
+
+    def attempt(catalog: Catalog) -> None:
+        with closing(Step(request, catalog, current(catalog, table))) as step:
+            last = DynamicCheckpoint.decode(step.ledger.checkpoint)
+            step.read_journals(None, _MAX_CHANGES)
+            deleted = ExpiredRows(step, last.copied).deleted(source, deletions)
+            if deleted is None:
+                return
+            needs_fill = last.needs_fill or bool(deleted.changes) or not step.ledger.sequence
+            change = DerivedCommit(
+                step.table,
+                deleted.replacements,
+                checkpoint=replace(last, needs_fill=needs_fill).encode(),
+                expected_sequence=step.ledger.sequence,
+                is_unfinished=needs_fill,
+            )
+            step.commit(change)
+
+    attempted(request, table.name, attempt)
 
 
 def as_creator(request: Request, table: Table) -> Request:
@@ -84,7 +110,7 @@ class _Refresher:
             update = _Update(step, stored_body(step.context, step.table), last)
             if self._goal is None:
                 self._goal = step.offsets
-            elif not was_seen and covers(last.offsets, self._goal) and not update.has_expired:
+            elif not was_seen and covers(last.offsets, self._goal) and not update.is_behind:
                 return update.standing(last)
             # Regions are not pinned at one instant, so the checkpoint may be newer than a snapshot.
             # If it was there before these were taken, a source has gone back, as in a restore.
@@ -92,7 +118,7 @@ class _Refresher:
             if is_ahead and not was_seen:
                 raise SupersededError
             is_fill = is_ahead or not sequence or last.source_ids != table.source_ids
-            return update.commit(taken_ns, is_fill=is_fill)
+            return update.commit(taken_ns, is_fill=is_fill or last.needs_fill)
 
 
 class _Update:
@@ -109,7 +135,12 @@ class _Update:
         }
 
     @property
-    def has_expired(self) -> bool:
+    def is_behind(self) -> bool:
+        """Whether there is work to do of which the journals' changes do not tell."""
+        return self._last.needs_fill or self._has_expired
+
+    @property
+    def _has_expired(self) -> bool:
         """Whether rows have expired since the last checkpoint, or have come back."""
         earliest = self._last.earliest
         hidden = self._hidden_before.items()
@@ -122,7 +153,7 @@ class _Update:
         is_fill |= self._has_receded or (orders_ties and not last.orders_ties and body.picks_rows)
         is_written = any(journal.changes for journal in step.journals)
         # Expiry changes no bucket, so it is enough to note it with the next change.
-        is_deleted = self.has_expired and not body.shape.periods.is_bucketed
+        is_deleted = self._has_expired and not body.shape.periods.is_bucketed
         copied, copies = self._expired.copy(needed_from={})
         if not (is_fill or is_written or is_deleted or copies or step.ledger.is_unfinished):
             return self.standing(last)
@@ -171,12 +202,18 @@ class _Update:
 
     @property
     def _watermark(self) -> int:
-        return max((journal.expired_before for journal in self._step.journals), default=MIN_TICKS)
+        """The time before which a bucket may have lost rows."""
+        step, expired, looked_at = self._step, self._expired, self._body.only_looks_back_at
+        watermarks = (
+            expired.untraced_before(each) if each.id in looked_at else step.expired_before(each.id)
+            for each in step.sources
+        )
+        return max(watermarks, default=MIN_TICKS)
 
     def _afresh(self) -> DynamicCheckpoint:
         """Returns the checkpoint from which everything is computed again."""
         step, expired_before = self._step, MIN_TICKS
-        if step.ledger.sequence:
+        if self._last.taken_ns:
             kept = MIN_TICKS if self._has_receded else self._last.expired_before
             expired_before = max(kept, self._watermark)
         earliest = {each.id: earliest_time(step, each) for each in step.sources if each.has_time}
@@ -225,7 +262,7 @@ class _Update:
                 yield from self._by_tree(tree, changed, checkpoint, is_new=is_new_tree)
             return
         changed = [Box()] if is_fill else self._written(body)
-        boxes = [Box(self._unfrozen(box.times, checkpoint), box.keys) for box in changed]
+        boxes = [Box(self._unfrozen(box, checkpoint), box.keys) for box in changed]
         if not body.shape.periods.is_bucketed:
             boxes += self._deleted(body, expired)
         for box in invalidations.disjoint(boxes, _MAX_BOXES):
@@ -251,14 +288,33 @@ class _Update:
             boxes += body.affected(scans, [times], None, self._sources(body))
         return boxes
 
-    def _unfrozen(self, times: Ranges, checkpoint: DynamicCheckpoint) -> Ranges:
-        """Leaves out the times whose rows stay as they are, since what they need has expired."""
+    def _unfrozen(self, box: Box, checkpoint: DynamicCheckpoint) -> Ranges:
+        """Returns a box's times, less those whose rows stay since what they need has expired."""
         body = self._body
         first = checkpoint.expired_before if body.shape.periods.is_bucketed else MIN_TICKS
-        if body.clock is not None:
-            copies = (self._last.copied.get(scan.table.id) for scan in body.scans_of_matches)
-            first = max([first, *(c.latest for c in copies if c and c.latest is not None)])
-        return clip(times, TimeRange(first, MAX_TICKS))
+        times = clip(box.times, TimeRange(first, MAX_TICKS))
+        copies = (self._last.copied.get(scan.table.id) for scan in body.scans_of_matches)
+        latest = [each.latest for each in copies if each and each.latest is not None]
+        if body.clock is None or not latest:
+            return times
+        in_doubt = clip(times, TimeRange(MIN_TICKS, max(latest) - 1))
+        return subtract(times, self._lacking(Box(in_doubt, box.keys)))
+
+    def _lacking(self, box: Box) -> Ranges:
+        """Returns those of a box's ranges in which a row needs a match that is lost."""
+        if not box.times:
+            return []
+        try:
+            self._body.restricted(
+                box, Sources(self._step, self._body, self._expired, checks_losses=True)
+            )
+        except RowsLostError:
+            half = len(box.times) // 2
+            if not half:
+                return box.times
+            halves = (Box(box.times[:half], box.keys), Box(box.times[half:], box.keys))
+            return [times for each in halves for times in self._lacking(each)]
+        return []
 
     def _computed(self, box: Box) -> Iterator[Replacement]:
         body, sources = self._body, self._sources(self._body)
@@ -276,7 +332,7 @@ class _Update:
         if body.clock is not None:
             clock = body.timeline.clock(body.clock)
             buckets = Clock(clock.root).converted(box.times, clock)
-            times = self._unfrozen(clock.converted(buckets, Clock(clock.root)), checkpoint)
+            times = self._unfrozen(Box(clock.converted(buckets, Clock(clock.root))), checkpoint)
         states, keys = yield from tree.update(Box() if is_new else box, times)
         if times:
             piece = Box(times, box.keys if is_new else keys)

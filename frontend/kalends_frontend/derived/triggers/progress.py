@@ -5,7 +5,7 @@ that lands meanwhile is left in the journals, for the next step.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -16,12 +16,12 @@ from kalends.v1.frontend_pb2 import Standing
 from kalends_common.calendar import MAX_TICKS, Grid
 from kalends_common.calendar.ranges import Ranges, TimeRange, clip, hull, subtract, touch, union
 from kalends_common.catalog import changelog
-from kalends_common.catalog.schema import TIME
+from kalends_common.catalog.schema import TIME, Table
 from kalends_common.derived.journals import Change, CountedRanges, JournalExcerpt
 from kalends_common.derived.ledger import MAX_WINDOWS
 from kalends_frontend.derived.bodies.body import Box
 from kalends_frontend.derived.bodies.continuous import ContinuousBody
-from kalends_frontend.derived.bodies.stored import StoredQuery, first_whole
+from kalends_frontend.derived.bodies.stored import StoredQuery, first_whole, only_look_back_at
 from kalends_frontend.derived.engine import extents, invalidations
 from kalends_frontend.derived.engine.expired_rows import ExpiredRows
 from kalends_frontend.derived.engine.lookups import KeptLookups
@@ -64,7 +64,7 @@ class Progress:
         self.checkpoint = self._with_history(self.stored)
         self.closed = self.closing.closed(step.ledger.closed, self.checkpoint)
         """The times of the closed windows, with any that CLOSE AFTER has reached by now."""
-        self.checkpoint = self._with_changes(self._with_revisions(self.checkpoint))
+        self.checkpoint = self.with_changes(self._with_revisions(self.checkpoint), step.journals)
 
     @cached_property
     def due(self) -> Ranges:
@@ -75,8 +75,7 @@ class Progress:
     def first_held(self) -> int:
         """The first occurrence whose own rows are all still stored."""
         sources = (each for each in self.step.sources if each.shows_time)
-        lost = ((s.id, max(j.purged_before for j in self.step.journals_of(s.id))) for s in sources)
-        return max(first_whole(self.bodies, id_, before) for id_, before in lost)
+        return max(first_whole(self.bodies, each.id, self._lost_before(each)) for each in sources)
 
     def by_body(self, occurrences: Ranges) -> Iterator[tuple[Ranges, ContinuousBody]]:
         """Yields each body that computes some of these occurrences, after those occurrences."""
@@ -176,6 +175,12 @@ class Progress:
         schedule = self.windows.schedule
         return Grid(schedule.calendar, schedule.boundary, schedule.every)
 
+    def _lost_before(self, source: Table) -> int:
+        """Returns a time such that no window with a source's earlier times can be computed."""
+        if only_look_back_at(self.bodies, source.id):
+            return self.expired.untraced_before(source)
+        return max(each.purged_before for each in self.step.journals_of(source.id))
+
     def _stored_windows(self, times: Ranges) -> Ranges:
         """Returns the occurrences in whose windows the target has a row at one of these times."""
         scan, refs = scan_of(self.step.table, [TIME], times)
@@ -225,10 +230,12 @@ class Progress:
         pending = invalidations.disjoint([*checkpoint.pending, again], _MAX_BOXES)
         return replace(checkpoint, pending=pending, revisions=len(self.query.revisions))
 
-    def _with_changes(self, checkpoint: QueryCheckpoint) -> QueryCheckpoint:
-        """Adds what the journals' changes have reached, and counts the rows that come too late."""
+    def with_changes(
+        self, checkpoint: QueryCheckpoint, journals: Sequence[JournalExcerpt]
+    ) -> QueryCheckpoint:
+        """Adds what some journals' changes have reached, and counts the rows that come too late."""
         reached: list[_Reached] = []
-        for journal in self.step.journals:
+        for journal in journals:
             if self.step.catalog.tables[journal.table_id].shows_time:
                 reached += (
                     found for each in journal.changes for found in self._reached(journal, each)
@@ -263,9 +270,10 @@ class Progress:
         )
 
     def _reached(self, journal: JournalExcerpt, change: Change) -> Iterator["_Reached"]:
-        # A change is judged by what had expired when it was logged, since that much was then held.
-        lost_before = max(change.expired_before, journal.purged_before)
-        first = max(first_whole(self.bodies, journal.table_id, lost_before), self.first_held)
+        first = self.first_held
+        if not only_look_back_at(self.bodies, journal.table_id):
+            # A change is judged by what had expired when it was logged, since that much was held.
+            first = max(first, first_whole(self.bodies, journal.table_id, change.expired_before))
         first = min(first, self.checkpoint.frontier)
         times = change.times.ranges
         for in_force, body in self.bodies:

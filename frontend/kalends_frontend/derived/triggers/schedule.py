@@ -71,6 +71,8 @@ class _Batch:
     """The occurrences and keys to compute with the lookup rows that they keep."""
     settled: Ranges = ()
     """The occurrences that need no repair afterwards, computed or not."""
+    deleted: expired_rows.DeletedCopies | None = None
+    """What a DELETE does to the copies of expired rows, if the step is for one."""
 
 
 class Runs:
@@ -158,13 +160,20 @@ class Runs:
         self._in_steps(partial(self._repair_some, occurrences))
 
     def close(self, until: int) -> int:
-        """Closes the finished windows that end by an instant, and returns the last one's end."""
+        """Closes the finished windows that end by an instant, and returns the last one's end.
+
+        They are first repaired, and any that has never run and holds rows is run.
+        """
+
+        def last_finished(progress: Progress) -> int:
+            return min(progress.windows.schedule.ends.last_up_to(until), progress.due[0].last)
+
+        last = self._step(last_finished)
         self._in_steps(partial(self._backfill_some, EVERY_OCCURRENCE))
-        self.repair()
+        self.run_missing([TimeRange(FIRST_INDEX, last)])
 
         def close(progress: Progress) -> int:
             checkpoint, windows = progress.checkpoint, progress.windows
-            last = min(windows.schedule.ends.last_up_to(until), progress.due[0].last)
             closed = union([*progress.closed, TimeRange(MIN_TICKS, windows.last_instant(last))])
             self._commit(progress, _Batch(), checkpoint, closed=closed)
             return windows.last_instant(last) + 1
@@ -188,6 +197,21 @@ class Runs:
 
         self._step(reopen)
         self.repair()
+
+    def delete_copies(self, source: Table, deletions: Sequence[expired_rows.Deletion]) -> None:
+        """Deletes the copies of a source's expired rows, and dirties the windows that used them."""
+
+        def delete(progress: Progress) -> None:
+            if (deleted := progress.expired.deleted(source, deletions)) is None:
+                return
+            checkpoint = progress.checkpoint
+            if not self._query.definition.ignore_late_data:
+                journal = progress.step.journals_of(source.id)[0]
+                told = replace(journal, changes=tuple(deleted.changes))
+                checkpoint = progress.with_changes(checkpoint, [told])
+            self._commit(progress, _Batch(deleted=deleted), checkpoint)
+
+        self._step(delete)
 
     # Choosing what a step computes
 
@@ -367,9 +391,14 @@ class Runs:
             computed_at=progress.closing.after_computing(checkpoint, first_runs),
             captured=progress.lookups.after_capture(captured),
         )
-        copied, copies = progress.expired.copy(progress.needed_from(checkpoint))
-        checkpoint = replace(checkpoint, copied=copied)
         is_unfinished = bool(checkpoint.backfill) and self.waits_until is None
+        copies: Sequence[Replacement]
+        if batch.deleted is None:
+            copied, copies = progress.expired.copy(progress.needed_from(checkpoint))
+            checkpoint = replace(checkpoint, copied=copied)
+        else:
+            copies = batch.deleted.replacements
+            is_unfinished |= bool(batch.deleted.changes)  # No journal will tell the leader of them.
         if is_optional and not (copies or _is_worth_noting(progress, checkpoint, is_unfinished)):
             return
         last_run = max(

@@ -22,6 +22,7 @@ from kalends_frontend.derived.engine.step import scan_of
 from kalends_frontend.derived.reach.windows import FIRST_INDEX
 from kalends_frontend.derived.triggers.schedule import Runs, refresh_upstream
 from kalends_frontend.execution.result import Result, ResultColumn
+from kalends_frontend.ingest import query_output
 from kalends_frontend.plan.nodes import Order, OutputColumn, Query, SortKey
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
@@ -218,6 +219,8 @@ def _occurrences(
         )
     bodies = query.bodies(context)
     for table in (context.catalog.tables[id_] for id_ in query.target(context.catalog).source_ids):
+        if stored.only_look_back_at(bodies, table.id):
+            continue  # The run finds out whether a window needs more than is held.
         oldest_kept = _oldest_whole(request, context, table)
         if first < min(stop, whole := stored.first_whole(bodies, table.id, oldest_kept)):
             first = whole
@@ -307,6 +310,13 @@ def _check_continues(body: ContinuousBody, first: ContinuousBody, target: Table)
         raise SemanticError(
             f"A new body writes the same target. Write INTO {names.quote(target.name)}."
         )
+    written = query_output.target_columns(body.target, body.outputs)
+    for column in query_output.target_columns(target, first.outputs):
+        if column in target.primary_key and column not in written:
+            raise SemanticError(
+                f"The new body leaves out {names.quote(column.name)}, which is part of the key of "
+                f"{names.quote(target.name)}. Group by it too, or create a query with a new target."
+            )
     if body.is_anchored != first.is_anchored:
         raise SemanticError(
             "Only one of the two bodies has a date_bin with a column for its origin or zone, so "
