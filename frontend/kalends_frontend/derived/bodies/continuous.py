@@ -14,10 +14,11 @@ from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.plan.expressions import Expression, Ref, columns_of
 from kalends_frontend.derived.bodies.body import Body, Box, is_unbounded_below, normalised
 from kalends_frontend.derived.bodies.windowing import Windowing
+from kalends_frontend.derived.reach import dependencies
 from kalends_frontend.derived.reach.clocks import Clock, times_on
 from kalends_frontend.derived.reach.dependencies import Links
 from kalends_frontend.derived.reach.probes import OwnTimes, Probes
-from kalends_frontend.derived.reach.scopes import Demand
+from kalends_frontend.derived.reach.scopes import Demand, Keys
 from kalends_frontend.derived.reach.windows import (
     FIRST_INDEX,
     LAST_INDEX,
@@ -219,6 +220,17 @@ class ContinuousBody(Body):
                 elif isinstance(node, plans.Subquery) and node.comparison and node.column:
                     compared.add(node.column.name)
         return {ref: ref.name in compared for scan in lookups for ref in scan.outputs}
+
+    def padded_lookups_behind(self, keys: Keys) -> set[Scan]:
+        """Returns the scans of outer-joined lookup tables from which some keys' columns follow.
+
+        A key that is new to such a table would move rows from the group of NULLs to another. A
+        repair of only some groups must therefore leave it out.
+        """
+        tags = (ref for ref, name in self.tags.items() if Ref(name, ref.type) in keys.columns)
+        read = dependencies.columns_behind(self.plan, tags) if keys.columns else set()
+        padded = (s for side in dependencies.padded_sides(self.plan) for s in plans.scans(side))
+        return {s for s in padded if not s.table.shows_time and read & plans.names_of(s)}
 
     @cached_property
     def _untied_ids(self) -> set[int]:

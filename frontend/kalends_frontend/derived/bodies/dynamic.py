@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import pyarrow as pa
+
 from kalends.errors import IncompatibleError, SemanticError
 from kalends_common.calendar import Calendar, Zone
 from kalends_common.calendar.ranges import ALL_TIME
@@ -14,9 +16,11 @@ from kalends_common.catalog.versions import ClusterVersion
 from kalends_common.plan.expressions import Ref
 from kalends_frontend.derived.bodies import cache, states
 from kalends_frontend.derived.bodies.body import Body, normalised
+from kalends_frontend.derived.bodies.keys import of_kind
 from kalends_frontend.derived.bodies.layout import Layout
 from kalends_frontend.derived.bodies.shapes import Shape, shape_of
 from kalends_frontend.derived.reach import dependencies
+from kalends_frontend.derived.reach.probes import NearRows
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import Scan
 from kalends_frontend.plan.row_order import PICKS
@@ -55,6 +59,28 @@ class DynamicBody(Body):
         joins = (op for op in plans.operators(self.plan) if isinstance(op, plans.Join))
         sides = (join.right for join in joins if join.kind in dependencies.ASOF)
         return {scan for side in sides for scan in plans.scans(side)}
+
+    @cached_property
+    def grouping_lookups(self) -> list[tuple[Table, list[Column]]]:
+        """The lookup tables whose fields narrow what a change to them reaches, with those columns.
+
+        The tags are among the columns too.
+        """
+        found = []
+        for lookup in self.sources:
+            scans = self.scans_of(lookup.id)
+            wanted = {
+                scan.stored[ref].name
+                for scan in scans
+                for ref in (*of_kind(scan, "tag"), *self._grouping.intersection(scan.outputs))
+            }
+            columns = [each for each in lookup.columns if each.name in wanted]
+            tags = [column for column in columns if column.is_tag]
+            if lookup.has_time or not tags:
+                continue
+            if self._key_columns_known(scans, columns) > self._key_columns_known(scans, tags):
+                found.append((lookup, columns))
+        return found
 
     @cached_property
     def states(self) -> states.States | None:
@@ -128,6 +154,12 @@ class DynamicBody(Body):
         }
         shard_key = tuple(stored_as[name] for name in table.shard_key)
         return Table(table.database, table.name, self.states_layout.stored, _SHARD_NODES, shard_key)
+
+    def _key_columns_known(self, scans: list[Scan], columns: list[Column]) -> int:
+        """Returns how many of the table's tags follow from these columns of a changed row."""
+        row = {column.name: pa.nulls(1, column.type.arrow) for column in columns}
+        boxes = self.affected(scans, ALL_TIME, row, NearRows())
+        return min((len(box.keys.columns) for box in boxes), default=0)
 
     def _gives_own_rows(self, scan: Scan) -> bool:
         return scan not in self.scans_of_matches

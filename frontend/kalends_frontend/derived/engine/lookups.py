@@ -6,7 +6,7 @@ the lookup table, and not with the number of windows. A key that a window has no
 from the table when a repair first joins it, and kept from then on.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -139,11 +139,17 @@ class KeptLookups:
     _taken: dict[int, list[_Versions]] = field(default_factory=dict)
 
     def rows(
-        self, scan: Scan, demand: Demand, occurrences: Ranges, join_keys: Mapping[Ref, bool]
+        self,
+        scan: Scan,
+        demand: Demand,
+        occurrences: Ranges,
+        join_keys: Mapping[Ref, bool],
+        only_kept: Collection[Scan],
     ) -> Plan | None:
         """Returns a plan for the rows that these windows keep, or None if they are the table's own.
 
-        It raises `VersionsDifferError` unless they all keep the same.
+        Today's rows stand in for absent keys, unless the scan is among `only_kept`. It raises
+        `VersionsDifferError` unless the windows all keep the same.
         """
         part = self._part(scan.table)
         if part is None or self._is_current(scan.table, occurrences):
@@ -157,6 +163,8 @@ class KeptLookups:
         edges = np.union1d(kept.firsts[kept.firsts > first], kept.lasts[kept.lasts < last] + 1)
         if len(edges):
             raise VersionsDifferError(edges.tolist())
+        if scan in only_kept:
+            return _as_output_of(scan, kept.values.sort_by(_PLACE))
         today = self._today(part, scan, demand)
         names = [changelog.column_for(scan.stored[ref].name) for ref in key]
         if names:
@@ -174,10 +182,13 @@ class KeptLookups:
         part = self._part(scan.table)
         if part is None or self._is_current(scan.table, ran):
             return None
-        both = pa.concat_tables(
-            [self._kept(part, scan, demand).values, self._today(part, scan, demand)]
-        )
+        kept, today = self._kept(part, scan, demand), self._today(part, scan, demand)
+        both = pa.concat_tables([kept.values, today])
         _, examples = number_distinct(_arrays(both), len(both))
+        first, last = hull(ran)
+        are_for_all = (kept.firsts <= first).all() and (kept.lasts >= last).all()
+        if are_for_all and len(examples) == len(kept.values) == len(today):
+            return None
         return _as_output_of(scan, both.take(examples))
 
     def note_joined(self, plan: Plan, join_keys: Mapping[Ref, bool]) -> None:

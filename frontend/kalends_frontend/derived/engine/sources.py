@@ -129,6 +129,14 @@ class Sources(Probes):
             return None
         return self._step.read(self.runnable(rows, demand, list(values)), values)
 
+    def is_settled(self, rows: Plan, demand: Demand) -> bool:
+        if self._lookups is None:
+            return True
+        row_by_row = (plans.Scan, plans.Filter, plans.Compute)
+        if not all(isinstance(node, row_by_row) for node in plans.operators(rows)):
+            demand = Demand()
+        return all(self._lookups(scan, demand) is None for scan in plans.scans(rows))
+
     def unexpired(self, clock: Clock) -> Ranges:
         for scan in self._body.scans:
             if scan.time == clock.root:

@@ -1,7 +1,7 @@
 """What one row of a window function or of a join depends on, read off its operator."""
 
 import enum
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from kalends_common.plan.expressions import (
     Call,
     Expression,
     Literal,
+    Ref,
     columns_of,
     conjuncts,
     walk,
@@ -82,7 +83,7 @@ def time_order(window: WindowCall, rows: Plan, timeline: Timeline) -> Expression
     if not window.order or not timeline.is_time(time := window.order[0].value):
         return None
     root = timeline.clock(time).root
-    padded = (ref for side in _padded_sides(rows) for ref in plans.outputs(side))
+    padded = (ref for side in padded_sides(rows) for ref in plans.outputs(side))
     return None if any(timeline.clock(ref).root == root for ref in padded) else time
 
 
@@ -208,6 +209,35 @@ def is_lookup(plan: Plan) -> bool:
     return all(isinstance(leaf, plans.Scan) and not leaf.table.shows_time for leaf in leaves)
 
 
+def padded_sides(plan: Plan) -> Iterator[Plan]:
+    """Yields each input in a plan that an outer join may replace by NULLs."""
+    for join in plans.operators(plan):
+        if isinstance(join, plans.Join):
+            if join.kind in (JoinKind.LEFT, JoinKind.ASOF_LEFT, JoinKind.FULL):
+                yield join.right
+            if join.kind is JoinKind.FULL:
+                yield join.left
+
+
+def columns_behind(plan: Plan, columns: Iterable[Ref]) -> set[str]:
+    """Returns the names of some columns of a plan, and of all that they are computed from."""
+    made_of: dict[str, Collection[str]] = {}
+    for node in plans.operators(plan):
+        match node:
+            case plans.Compute(_, values) | plans.Aggregate(_, values):
+                made_of |= {r.name: columns_of(value) for r, value in values.items() if r != value}
+            case plans.Mention(columns=theirs):
+                made_of |= {r.name: [value.name] for r, value in theirs.items() if r != value}
+            case plans.Combine(columns=pairs):
+                made_of |= {ref.name: columns_of(*pair) for ref, pair in pairs.items()}
+    found: set[str] = set()
+    names = {column.name for column in columns}
+    while names:
+        found |= names
+        names = {each for name in names for each in made_of.get(name, ())} - found
+    return found
+
+
 def _allowed(operator: str, times: Ranges) -> Ranges:
     """Returns the far times for which `near <operator> far` can hold, given the near times."""
     if operator == "=" or not times:
@@ -261,13 +291,3 @@ def _whole_number(value: Expression) -> int | None:
         case Literal(int(number)):
             return number
     return None
-
-
-def _padded_sides(plan: Plan) -> Iterator[Plan]:
-    """Yields each input in a plan that an outer join may replace by NULLs."""
-    for join in plans.operators(plan):
-        if isinstance(join, plans.Join):
-            if join.kind in (JoinKind.LEFT, JoinKind.ASOF_LEFT, JoinKind.FULL):
-                yield join.right
-            if join.kind is JoinKind.FULL:
-                yield join.left

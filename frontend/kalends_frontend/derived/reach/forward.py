@@ -230,7 +230,8 @@ class _Propagation:
     def _looked_up(self, keys: Keys, links: Links, lookup: Plan, *, pads: bool) -> Keys:
         """Adds to each key the grouping columns of the lookup rows that it joins.
 
-        So a changed meter names its customer. With `pads`, a key may also join no row.
+        So a changed meter names its customer. With `pads`, a key that joins no row, or once did
+        not, is in the group of NULLs. Any group can gain from that one, so nothing is added.
         """
         known = {far: keys.values_of(near) for far, near in links.equalities.items()}
         joining = {far: values for far, values in known.items() if values is not None}
@@ -242,18 +243,21 @@ class _Propagation:
         ]
         if not (joining and any(ref not in joining for ref in wanted)):
             return keys
-        found = self._probes.lookup(lookup, Demand(values=joining), [*joining, *wanted])
+        demand = Demand(values=joining)
+        is_by_keys = links.is_whole and len(joining) == len(links.comparisons)
+        if pads and not (is_by_keys and self._probes.is_settled(lookup, demand)):
+            return keys
+        found = self._probes.lookup(lookup, demand, [*joining, *wanted])
         if found is None:
             return keys
         own, theirs = _matches(list(joining.values()), found[: len(joining)])
-        matched = pa.array(theirs)
-        if pads:
-            count = keys.count or 0
-            own = np.concatenate([own, np.arange(count)])
-            matched = pa.concat_arrays([matched, pa.nulls(count, matched.type)])
+        # `_matches` takes two NULLs for equal, as the join may not.
+        may_miss = any(values.null_count for values in joining.values())
+        if pads and (may_miss or len(np.unique(own)) != keys.count):
+            return keys
         columns = {name: values.take(own) for name, values in keys.columns.items()}
         added = zip(wanted, found[len(joining) :], strict=True)
-        return Keys.distinct(columns | {ref: values.take(matched) for ref, values in added})
+        return Keys.distinct(columns | {ref: values.take(theirs) for ref, values in added})
 
 
 def _matches(one: list[pa.Array], other: list[pa.Array]) -> tuple[np.ndarray, np.ndarray]:

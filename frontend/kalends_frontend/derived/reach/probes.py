@@ -65,6 +65,10 @@ class Probes:
         """Returns some values of the wanted rows of a lookup table's plan, or None if unknown."""
         return None
 
+    def is_settled(self, rows: Plan, demand: Demand) -> bool:
+        """Returns whether every window has the wanted rows of a lookup's plan as they are today."""
+        return True
+
     def unexpired(self, clock: Clock) -> Ranges:
         """Returns the times on a clock at which rows have not expired."""
         return ALL_TIME

@@ -34,6 +34,7 @@ class DynamicCheckpoint:
     orders_ties: bool = False
     copied: Mapping[int, Copied] = field(default_factory=dict)
     needs_fill: bool = False
+    has_former_rows: bool = False
 
     def encode(self) -> bytes:
         return dynamic_pb2.Checkpoint(
@@ -48,6 +49,7 @@ class DynamicCheckpoint:
             orders_ties=self.orders_ties,
             copied=_copied_to_proto(self.copied),
             needs_fill=self.needs_fill,
+            has_former_rows=self.has_former_rows,
         ).SerializeToString()
 
     @classmethod
@@ -65,6 +67,7 @@ class DynamicCheckpoint:
             message.orders_ties,
             _copied_from_proto(message.copied),
             message.needs_fill,
+            message.has_former_rows,
         )
 
 

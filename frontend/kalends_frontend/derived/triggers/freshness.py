@@ -21,9 +21,10 @@ from kalends_common.derived.ledger import Offsets
 from kalends_frontend.commits import DerivedCommit, Replacement
 from kalends_frontend.derived.bodies.body import Body, Box
 from kalends_frontend.derived.bodies.dynamic import DynamicBody, stored_body
-from kalends_frontend.derived.engine import expired_rows, invalidations, slices
+from kalends_frontend.derived.engine import expired_rows, former_rows, invalidations, slices
 from kalends_frontend.derived.engine.expired_rows import Deletion, ExpiredRows
 from kalends_frontend.derived.engine.extents import earliest_time
+from kalends_frontend.derived.engine.former_rows import FormerRows
 from kalends_frontend.derived.engine.pieces import Pieces
 from kalends_frontend.derived.engine.sources import RowsLostError, Sources
 from kalends_frontend.derived.engine.step import (
@@ -100,7 +101,8 @@ class _Refresher:
     def attempt(self, catalog: Catalog) -> Standing:
         request, table = self._request, current(catalog, self._table)
         body = stored_body(request.context(catalog), table)
-        parts = (expired_rows.part_for(table, source) for source in body.looks_back_at)
+        parts = [expired_rows.part_for(table, source) for source in body.looks_back_at]
+        parts += former_rows.parts_for(table, body)
         catalog = with_parts(request, catalog, table, parts)
         taken_ns = time.time_ns()
         with closing(Step(request, catalog, current(catalog, table))) as step:
@@ -158,6 +160,7 @@ class _Update:
         if not (is_fill or is_written or is_deleted or copies or step.ledger.is_unfinished):
             return self.standing(last)
         checkpoint, expired = (self._afresh(), {}) if is_fill else self._after_expiry()
+        former = FormerRows(step, are_filled=checkpoint.has_former_rows)
         checkpoint = replace(
             self._surveyed(checkpoint),
             offsets=step.offsets,
@@ -166,8 +169,10 @@ class _Update:
             orders_ties=orders_ties,
             hidden_before=self._hidden_before,
             copied=copied,
+            has_former_rows=former.exist,
         )
-        replacements = chain(copies, self._replacements(checkpoint, expired, is_fill=is_fill))
+        rows = self._replacements(checkpoint, expired, is_fill=is_fill)
+        replacements = chain(copies, former.replacements(), rows)
         sequence = step.ledger.sequence
         step.commit(
             DerivedCommit(
@@ -270,15 +275,14 @@ class _Update:
 
     def _written(self, body: Body) -> list[Box]:
         """Returns the rows of a body that the writes and deletes in the journals have reached."""
-        sources = self._sources(body)
-        return [
-            box
-            for journal in self._step.journals
-            for change in journal.changes
-            for box in body.affected(
-                body.scans_of(journal.table_id), change.times.ranges, change.series, sources
-            )
-        ]
+        sources, boxes = self._sources(body), []
+        former = FormerRows(self._step, are_filled=self._last.has_former_rows)
+        for journal in self._step.journals:
+            scans = body.scans_of(journal.table_id)
+            for change in journal.changes:
+                series = former.widened(journal.table_id, change.series)
+                boxes += body.affected(scans, change.times.ranges, series, sources)
+        return boxes
 
     def _deleted(self, body: Body, expired: dict[int, TimeRange]) -> list[Box]:
         """Returns the rows of a body that expiry has reached. A match of ASOF JOIN outlives it."""

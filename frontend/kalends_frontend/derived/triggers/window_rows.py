@@ -21,7 +21,7 @@ from kalends_frontend.derived.reach.windows import count_of, first_few, indexes_
 from kalends_frontend.derived.triggers.periods import Periods
 from kalends_frontend.derived.triggers.progress import Progress, both
 from kalends_frontend.ingest import query_output
-from kalends_frontend.plan.nodes import Plan
+from kalends_frontend.plan.nodes import Plan, Scan
 
 
 class WindowRows:
@@ -38,7 +38,8 @@ class WindowRows:
         for occurrences, body in self._progress.by_body(box.times):
             pieces = self._pieces(body)
             plans_run: list[Plan] = []
-            plan_for = partial(self._plan_for, body, plans_run, keeps_lookups=keeps_lookups)
+            only_kept = body.padded_lookups_behind(box.keys) if keeps_lookups else None
+            plan_for = partial(self._plan_for, body, plans_run, only_kept)
             for together in self._apart(body, occurrences):
                 times = body.times_of(together, self._last_run)
                 for piece, values in (
@@ -105,13 +106,17 @@ class WindowRows:
             yield [TimeRange(index, index) for index in indexes[first::stride].tolist()]
 
     def _plan_for(
-        self, body: ContinuousBody, plans_run: list[Plan], piece: Box, *, keeps_lookups: bool
+        self, body: ContinuousBody, plans_run: list[Plan], only_kept: set[Scan] | None, piece: Box
     ) -> Plan:
+        """Restricts a body to a piece. See `KeptLookups.rows`; None is for today's lookup rows."""
         progress, lookups = self._progress, None
-        if keeps_lookups:
+        if only_kept is not None:
             occurrences = body.writers_of(piece.times, self._last_run)
             lookups = partial(
-                progress.lookups.rows, occurrences=occurrences, join_keys=body.join_keys
+                progress.lookups.rows,
+                occurrences=occurrences,
+                join_keys=body.join_keys,
+                only_kept=only_kept,
             )
         try:
             plans_run.append(
