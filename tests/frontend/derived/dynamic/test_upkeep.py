@@ -60,6 +60,24 @@ def test_a_late_row_costs_little_of_a_history_of_320(fine_database, query, count
     assert 0 < max(counts) < 64
 
 
+@pytest.mark.parametrize("keys", ["customer", "date_bin(1d, time) AS time, customer"])
+def test_a_changed_contract_costs_the_readings_of_its_two_customers(database, keys):
+    database.write(
+        "\n".join(f"r,site=s{site} n={n}i {n * HOUR_NS}" for site in range(40) for n in range(50))
+    )
+    database.sql("CREATE TABLE contract (site STRING TAG, customer STRING)")
+    contracts = (f"('s{site}', 'c{site // 2}')" for site in range(40))
+    database.sql(f"INSERT INTO contract VALUES {', '.join(contracts)}")
+    query = f"SELECT {keys}, sum(n) AS n FROM r JOIN contract USING (site) GROUP BY ALL"
+    create(database, query)
+    counts = []
+    for customer in ("c5", "c9"):  # The scheduler may take one of them first.
+        database.sql(f"INSERT INTO contract VALUES ('s0', '{customer}')")
+        counts.append(database.reply("REFRESH DYNAMIC TABLE d")["stats"]["rows_read"])
+        assert_equals_query(database, query)
+    assert 0 < max(counts) < 500
+
+
 def test_rows_at_both_ends_of_time_are_kept(fine_database):
     query = "SELECT site, count(*) AS c, first(n) AS f, last(n) AS l FROM r GROUP BY site"
     fill(fine_database, 4)
