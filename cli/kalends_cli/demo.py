@@ -46,6 +46,12 @@ _LATE = "INSERT INTO meter VALUES ('2024-03-31 23:30', 'bakery', 100)"
 _CORRECTION = """\
 SELECT op, time, site, hours, kwh FROM changes('monthly')
 WHERE site = 'bakery' AND time = '2024-03-01'"""
+_CLOSE = "CLOSE CONTINUOUS QUERY bill UNTIL '2024-04-01'"
+_TOO_LATE = "INSERT INTO meter VALUES ('2024-03-31 23:45', 'bakery', 25)"
+_INVOICED = """\
+SELECT time, site, hours, kwh FROM monthly
+WHERE site = 'bakery' AND time = '2024-03-01'"""
+_ADJUSTMENTS = "SELECT time, site, hours, kwh FROM adjustments('monthly')"
 _TO_TRY = (
     "SELECT count(*) AS hours, sum(kwh) FROM meter WHERE site = 'school' "
     "GROUP BY(['2024-03-30', '2024-04-02'), 1cd)",
@@ -89,6 +95,7 @@ def _tour(address: Address) -> None:
         _live_rollup(db)
         _monthly_rollup(db)
         _late_reading(db)
+        _closed_month(db)
 
 
 def _live_rollup(db: kalends.Connection) -> None:
@@ -131,7 +138,25 @@ def _late_reading(db: kalends.Connection) -> None:
     *_, before, after = _show(db, _CORRECTION).column("kwh").to_pylist()
     display.say(
         f"\nMarch was corrected by {after - before} kWh, by itself.\n"
-        "The changelog tells whoever billed from it what the figure was, and what it is now.",
+        "The changelog says what the figure was, and what it is now.",
+        "bold green",
+    )
+
+
+def _closed_month(db: kalends.Connection) -> None:
+    _heading("6. March is invoiced and closed, and then another reading arrives")
+    _execute(db, _CLOSE)
+    _execute(db, _TOO_LATE)
+    deadline = time.monotonic() + _TIMEOUT_S
+    with display.waiting("Waiting for the adjustment"):
+        while not len(db.query(_ADJUSTMENTS)):
+            _pause(deadline, "adjusted nothing")
+    (invoiced,) = _show(db, _INVOICED).column("kwh").to_pylist()
+    display.say("")
+    (owed,) = _show(db, _ADJUSTMENTS).column("kwh").to_pylist()
+    display.say(
+        f"\nMarch stays at {invoiced} kWh, as it was invoiced.\n"
+        f"The adjustment of {owed} kWh goes on the next invoice.",
         "bold green",
     )
 

@@ -27,7 +27,7 @@ def demo(tmp_path):
             process.terminate()
 
 
-def test_the_demo_shows_both_rollups_and_a_repair_and_leaves_no_process_or_file(demo, tmp_path):
+def test_the_demo_shows_rollups_a_repair_and_an_adjustment_and_leaves_nothing(demo, tmp_path):
     process, pids = demo
     shown, complaints = process.communicate()
     assert (process.returncode, complaints) == (0, "")
@@ -37,6 +37,9 @@ def test_the_demo_shows_both_rollups_and_a_repair_and_leaves_no_process_or_file(
     march = re.findall(r"^([+-]U) +2024-03-01\S+ +bakery +(\d+) ", shown, re.MULTILINE)
     assert march == [("-U", "743"), ("+U", "744")]
     assert "corrected by 100.000 kWh" in shown
+    (repaired,) = re.findall(r"^\+U .* (\S+)$", shown, re.MULTILINE)
+    assert f"March stays at {repaired} kWh" in shown
+    assert re.search(r"^2024-03-01T00:00:00\+01:00 +bakery +1 +25\.000$", shown, re.MULTILINE)
     assert not any(map(is_alive, pids))
     assert not list(tmp_path.iterdir())
 
