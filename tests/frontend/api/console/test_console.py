@@ -96,7 +96,9 @@ def test_the_rollup_page_shows_next_runs_lag_and_errors(console, database):
     failing = f"SELECT last_error FROM system.continuous_queries WHERE {overdue}"
     ((error,),) = wait_for(lambda: database.sql(failing), "a run to fail")
     database.sql("CREATE DYNAMIC TABLE totals AS SELECT site, sum(kwh) FROM meter GROUP BY site")
+    database.sql("CLOSE CQ bill UNTIL '2024-02-01'")
     console.open("Rollups")
+    expect(console.page.locator("dl.facts").first).to_contain_text("Closed until2024-02-01")
     ((name, _, *upkeep),) = console.rows("Dynamic tables")
     assert [name, *upkeep[:2]] == ["totals", "incremental", "5s"]
     bill, pulse = console.rows("Continuous queries")
