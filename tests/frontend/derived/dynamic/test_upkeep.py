@@ -60,7 +60,7 @@ def test_a_late_row_costs_little_of_a_history_of_320(fine_database, query, count
     assert 0 < max(counts) < 64
 
 
-@pytest.mark.parametrize("keys", ["customer", "date_bin(1d, time) AS time, customer"])
+@pytest.mark.parametrize("keys", ["customer", "date_bin(1d, time), customer"])
 def test_a_changed_contract_costs_the_readings_of_its_two_customers(database, keys):
     database.write(
         "\n".join(f"r,site=s{site} n={n}i {n * HOUR_NS}" for site in range(40) for n in range(50))
@@ -68,7 +68,7 @@ def test_a_changed_contract_costs_the_readings_of_its_two_customers(database, ke
     database.sql("CREATE TABLE contract (site STRING TAG, customer STRING)")
     contracts = (f"('s{site}', 'c{site // 2}')" for site in range(40))
     database.sql(f"INSERT INTO contract VALUES {', '.join(contracts)}")
-    query = f"SELECT {keys}, sum(n) AS n FROM r JOIN contract USING (site) GROUP BY ALL"
+    query = f"SELECT {keys}, sum(n) AS n FROM r JOIN contract USING (site) GROUP BY {keys}"
     create(database, query)
     counts = []
     for customer in ("c5", "c9"):  # The scheduler may take one of them first.
