@@ -214,7 +214,7 @@ def _occurrences(
     first, stop = overlapping.start, min(overlapping.stop, schedule.last_due(context.now) + 1)
     if first >= stop and overlapping:
         context.warn(
-            "No window in that range has closed yet, so nothing was run. "
+            "No window in that range has ended yet, so nothing was run. "
             "live() shows a window that is still open."
         )
     bodies = query.bodies(context)

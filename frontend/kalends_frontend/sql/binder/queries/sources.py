@@ -89,8 +89,12 @@ def bind_values(context: Context, values: syntax.Values) -> Query:
 
 def bind_table_function(context: Context, call: syntax.FunctionCall) -> Query:
     """Binds a call in FROM, which can be of `live` or `cq_schedule`."""
-    if call.name == "live" and context.virtual_tables is not None:
+    if call.name == "live":
         with context.at(call.at):
+            if context.virtual_tables is None:
+                raise SemanticError(
+                    "A derived table cannot read live(). Read the table itself, or its source."
+                )
             check_count(call, 1, 1)
             text = ExpressionBinder(context).text(call.arguments[0], "The table's name")
             name = syntax.TableName(call.at, text)
