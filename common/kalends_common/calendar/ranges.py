@@ -75,6 +75,12 @@ def clip(ranges: Ranges, bounds: TimeRange) -> list[TimeRange]:
     ]
 
 
+def intersect(one: Ranges, other: Ranges) -> list[TimeRange]:
+    """Returns the instants that are in both sets of ranges."""
+    fewer, more = sorted((one, other), key=len)
+    return [part for each in fewer for part in clip(more, each)]
+
+
 def meets(ranges: Ranges, bounds: TimeRange) -> bool:
     """Returns whether any of the ranges shares an instant with `bounds`."""
     start, stop = _touching(ranges, bounds)

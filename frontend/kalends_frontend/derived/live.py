@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from kalends.errors import SemanticError
-from kalends_common.calendar.ranges import Ranges, TimeRange, union
+from kalends_common.calendar.ranges import Ranges, TimeRange, intersect, union
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME, Table
 from kalends_common.catalog.types import BIGINT, BOOLEAN, TIMESTAMP
@@ -19,7 +19,7 @@ from kalends_frontend.derived.engine.sources import Sources
 from kalends_frontend.derived.engine.step import Step
 from kalends_frontend.derived.reach.scopes import is_within
 from kalends_frontend.derived.reach.windows import LAST_INDEX
-from kalends_frontend.derived.triggers.progress import Progress, both
+from kalends_frontend.derived.triggers.progress import Progress
 from kalends_frontend.ingest import query_output
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import OutputColumn, Plan, Query
@@ -50,7 +50,7 @@ def with_open_windows(request: Request, context: Context, target: Table, rows: Q
             rows = replace(rows, plan=plans.Filter(rows.plan, Call("<", (time, start), BOOLEAN)))
         # The bodies are bound afresh, so that their columns have names that the reader's lack.
         for in_force, body in query.bind(context.nested(database=step.context.database)):
-            if occurrences := both(_open(progress, body, first), in_force):
+            if occurrences := intersect(_open(progress, body, first), in_force):
                 computed = _computed(context, progress, body, occurrences)
                 rows = _union(context, rows, computed, replaces=body.is_anchored)
     return rows

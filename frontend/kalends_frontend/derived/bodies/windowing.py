@@ -473,9 +473,8 @@ class Windowing:
             column = self.context.new_ref(TIMESTAMP)
             plan = plans.Compute(plan, {column: time})
         window = self._new_window()
-        return InWindows(
-            plan, column, window, NOT_LISTED, windows=self.windows, source_time=time
-        ), window
+        plan = InWindows(plan, column, window, NOT_LISTED, windows=self.windows, source_time=time)
+        return plan, window
 
     def _each_window(self, window: Ref) -> Plan:
         no_rows = pa.table({window.name: NOT_LISTED.starts})

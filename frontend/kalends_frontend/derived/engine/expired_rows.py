@@ -31,14 +31,14 @@ from kalends_common.plan.expressions import (
 )
 from kalends_common.writes.rows import Rows
 from kalends_frontend.commits import Replacement
-from kalends_frontend.derived.engine.step import Step, part_kind, scan_of
+from kalends_frontend.derived.engine.parts import ONE_SHARD_TICKS, part_kind
+from kalends_frontend.derived.engine.step import Step, scan_of
 from kalends_frontend.derived.reach.scopes import Demand
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import AggregateCall, JoinKind, Plan, Scan, SortKey
 
 _MAX_HOLD_MS = 90 * 86_400_000
 """The longest that a source's expired rows are held for a window that is yet to be computed."""
-_ONE_SHARD_TICKS = 1 << 62
 _DELETED = ".deleted"
 """The name of the part's column that is true for a deleted copy, and otherwise NULL."""
 _MAX_DELETED_RANGES = 256
@@ -76,7 +76,7 @@ def part_for(owner: Table, source: Table) -> Table:
     copies = (Column(each.name, each.type, each.is_tag) for each in source.stored.values())
     columns = (*copies, Column(_DELETED, BOOLEAN))
     kind = part_kind(owner, PartRole.LAST_EXPIRED_ROWS, source)
-    return Table(owner.database, owner.name, columns, _ONE_SHARD_TICKS, source.shard_key, kind=kind)
+    return Table(owner.database, owner.name, columns, ONE_SHARD_TICKS, source.shard_key, kind=kind)
 
 
 class ExpiredRows:
@@ -113,13 +113,10 @@ class ExpiredRows:
         """Returns a scan, with the same outputs, of the copied rows, or None if there are none."""
         latest = self._copied.get(scan.table.id, Copied()).latest
         part = self._part(scan.table)
-        if (
-            part is None
-            or latest is None
-            or not (times := clip(times, TimeRange(MIN_TICKS, latest)))
-        ):
+        if part is None or latest is None:
             return None
-        return replace(_at(scan, times), table=part, is_windowed=False)
+        times = clip(times, TimeRange(MIN_TICKS, latest))
+        return replace(_at(scan, times), table=part, is_windowed=False) if times else None
 
     def losses(self, scan: Scan, demand: Demand, tags: Iterable[Ref]) -> list[pa.Array] | None:
         """Returns each combination of some tags that has lost rows, and then its latest such time.

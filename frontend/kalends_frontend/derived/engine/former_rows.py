@@ -16,11 +16,10 @@ from kalends_common.writes.rows import Rows
 from kalends_frontend.commits import Replacement
 from kalends_frontend.derived.bodies.body import Box
 from kalends_frontend.derived.bodies.dynamic import DynamicBody
-from kalends_frontend.derived.engine.step import Step, part_kind, scan_of
+from kalends_frontend.derived.engine.parts import ONE_SHARD_TICKS, part_kind
+from kalends_frontend.derived.engine.step import Step, scan_of
 from kalends_frontend.derived.reach.scopes import Demand, Keys
 from kalends_frontend.plan import nodes as plans
-
-_ONE_SHARD_TICKS = 1 << 62
 
 _Series: TypeAlias = Mapping[str, pa.Array] | None
 """The columns of some series, by name, or None for any series."""
@@ -33,7 +32,7 @@ def parts_for(owner: Table, body: DynamicBody) -> Iterator[Table]:
             owner.database,
             owner.name,
             tuple(Column(each.name, each.type, each.is_tag) for each in columns),
-            _ONE_SHARD_TICKS,
+            ONE_SHARD_TICKS,
             kind=part_kind(owner, PartRole.LOOKUP_ROWS, lookup),
             keeps_every_row=True,
         )

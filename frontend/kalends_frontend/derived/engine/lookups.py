@@ -25,7 +25,8 @@ from kalends_common.columnar.grouping import number_distinct
 from kalends_common.plan.expressions import Expression, Ref
 from kalends_common.writes.rows import Rows
 from kalends_frontend.commits import Replacement
-from kalends_frontend.derived.engine.step import Step, part_kind, scan_of
+from kalends_frontend.derived.engine.parts import ONE_SHARD_TICKS, part_kind
+from kalends_frontend.derived.engine.step import Step, scan_of
 from kalends_frontend.derived.reach.scopes import Demand, Keys
 from kalends_frontend.derived.reach.windows import EVERY_OCCURRENCE
 from kalends_frontend.plan import nodes as plans
@@ -36,7 +37,6 @@ _FIRST, _LAST = TIME, "last"
 """The names of the part's columns with the first and the last occurrence that a row is for."""
 _PLACE = "place"
 """The name of the part's column with a row's place in a lookup table that has no key."""
-_ONE_SHARD_TICKS = 1 << 62
 
 
 class Captured(NamedTuple):
@@ -67,7 +67,7 @@ def part_for(owner: Table, lookup: Table, existing: Table | None) -> Table:
     kind = part_kind(owner, PartRole.LOOKUP_ROWS, lookup)
     columns = (*own, *copies)
     return Table(
-        owner.database, owner.name, columns, _ONE_SHARD_TICKS, kind=kind, keeps_every_row=True
+        owner.database, owner.name, columns, ONE_SHARD_TICKS, kind=kind, keeps_every_row=True
     )
 
 

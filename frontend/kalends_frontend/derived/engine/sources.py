@@ -116,11 +116,9 @@ class Sources(Probes):
             times = found.farthest if to_end else found.times
         else:
             times = search.of_all(demand)
-        return (
-            hull([changed, TimeRange(int(times.min()), int(times.max()))])
-            if len(times)
-            else changed
-        )
+        if not len(times):
+            return changed
+        return hull([changed, TimeRange(int(times.min()), int(times.max()))])
 
     def lookup(
         self, rows: Plan, demand: Demand, values: Sequence[Expression]
@@ -192,9 +190,9 @@ class Sources(Probes):
 
     def _check_held(self, scan: Scan, demand: Demand, times: Ranges) -> None:
         """Raises if every row at these times is wanted, and some of them may be gone."""
-        if not (self._checks_losses and times) or (
-            demand.is_checked and times[0].first > MIN_TICKS
-        ):
+        if not (self._checks_losses and times):
+            return
+        if demand.is_checked and times[0].first > MIN_TICKS:
             return
         may_lack = self._expired.last_rows(scan, times) is not None
         lost = self._expired.losses(scan, demand, []) if may_lack else None

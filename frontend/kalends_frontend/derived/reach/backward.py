@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Buckets, Grid
-from kalends_common.calendar.ranges import ALL_TIME, Ranges, TimeRange, hull, union
+from kalends_common.calendar.ranges import ALL_TIME, Ranges, TimeRange, hull, intersect, union
 from kalends_common.catalog.types import BOOLEAN, TIMESTAMP
 from kalends_common.derived.journals import CountedRanges
 from kalends_common.limits import Limits
@@ -39,7 +39,6 @@ from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import JoinKind, NamedQuery, Plan, Scan, Span, WindowCall
 from kalends_frontend.plan.safety import is_volatile, substitute
 from kalends_frontend.plan.time_calls import date_bin
-from kalends_frontend.plan.time_ranges import intersection
 
 _MAX_PROBED_RANGES = 4
 """Neighbours are sought around at most so many ranges of time. The narrowest gaps are read too."""
@@ -367,7 +366,7 @@ class _Restriction:
         known = [TimeRange(edge, edge) for edge in (*edges, *(extent or ()))]
         if not known:
             return []
-        return intersection(tuple(occurrences), tuple(windows.holding([hull(known)])))
+        return intersect(occurrences, windows.holding([hull(known)]))
 
     def _check_listable(self, count: int, what: str) -> None:
         assert self._limits is not None

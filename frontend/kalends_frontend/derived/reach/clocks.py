@@ -10,6 +10,7 @@ Every conversion may give too many times, and never too few.
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -26,14 +27,13 @@ from kalends_common.calendar import (
     Zone,
     truncate,
 )
-from kalends_common.calendar.ranges import Ranges, TimeRange, union
+from kalends_common.calendar.ranges import Ranges, TimeRange, intersect, union
 from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref
 from kalends_frontend.derived.reach.windows import InBuckets, InWindows, Windows, saturated
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import Plan
 from kalends_frontend.plan.time_calls import grid_of
-from kalends_frontend.plan.time_ranges import intersection
 
 _HOUR_S = 3_600
 _DAY_S = 24 * _HOUR_S
@@ -208,9 +208,7 @@ Bounds: TypeAlias = Sequence[tuple[Clock, Ranges]]
 def times_on(clock: Clock, bounds: Bounds) -> Ranges | None:
     """Returns the times on a clock that the bounds allow, or None if none of them bears on it."""
     known = [own.converted(times, clock) for own, times in bounds if own.root == clock.root]
-    if len(known) > 1:
-        return intersection(*map(tuple, known))
-    return known[0] if known else None
+    return reduce(intersect, known) if known else None
 
 
 class Timeline:

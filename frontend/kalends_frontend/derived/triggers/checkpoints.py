@@ -103,6 +103,11 @@ class QueryCheckpoint:
         """The occurrences in which any key has missed a change."""
         return union(each for box in self.pending for each in box.times)
 
+    @property
+    def last_run(self) -> int:
+        """The last occurrence that has run, that a backfill will run, or that has been passed."""
+        return max([self.frontier - 1, *(each.last for each in (*self.ran, *self.backfill))])
+
     def encode(self) -> bytes:
         message = ContinuousQueryCheckpoint(
             offsets=self.offsets,

@@ -25,15 +25,10 @@ from kalends_frontend.derived.engine import expired_rows, former_rows, invalidat
 from kalends_frontend.derived.engine.expired_rows import Deletion, ExpiredRows
 from kalends_frontend.derived.engine.extents import earliest_time
 from kalends_frontend.derived.engine.former_rows import FormerRows
+from kalends_frontend.derived.engine.parts import with_parts
 from kalends_frontend.derived.engine.pieces import Pieces
 from kalends_frontend.derived.engine.sources import RowsLostError, Sources
-from kalends_frontend.derived.engine.step import (
-    Step,
-    SupersededError,
-    attempted,
-    current,
-    with_parts,
-)
+from kalends_frontend.derived.engine.step import Step, SupersededError, attempted, current
 from kalends_frontend.derived.engine.tree import Tree, unused_bands
 from kalends_frontend.derived.reach.clocks import Clock
 from kalends_frontend.derived.triggers.checkpoints import DynamicCheckpoint, covers

@@ -21,7 +21,8 @@ from kalends_common.writes.rows import Rows
 from kalends_frontend.commits import Effect, Replacement
 from kalends_frontend.derived.bodies.body import Box
 from kalends_frontend.derived.bodies.continuous import ContinuousBody
-from kalends_frontend.derived.engine.step import Step, part_kind, scan_of
+from kalends_frontend.derived.engine.parts import part_kind
+from kalends_frontend.derived.engine.step import Step, scan_of
 from kalends_frontend.derived.reach.scopes import Demand, Keys, is_within
 from kalends_frontend.plan import nodes as plans
 

@@ -14,13 +14,22 @@ import numpy as np
 
 from kalends.v1.frontend_pb2 import Standing
 from kalends_common.calendar import MAX_TICKS, Grid
-from kalends_common.calendar.ranges import Ranges, TimeRange, clip, hull, subtract, touch, union
+from kalends_common.calendar.ranges import (
+    Ranges,
+    TimeRange,
+    clip,
+    hull,
+    intersect,
+    subtract,
+    touch,
+    union,
+)
 from kalends_common.catalog import changelog
 from kalends_common.catalog.schema import TIME, Table
 from kalends_common.derived.journals import Change, CountedRanges, JournalExcerpt
 from kalends_common.derived.ledger import MAX_WINDOWS
 from kalends_frontend.derived.bodies.body import Box
-from kalends_frontend.derived.bodies.continuous import ContinuousBody
+from kalends_frontend.derived.bodies.continuous import ContinuousBody, Occupants
 from kalends_frontend.derived.bodies.stored import StoredQuery, first_whole, only_look_back_at
 from kalends_frontend.derived.engine import extents, invalidations
 from kalends_frontend.derived.engine.expired_rows import ExpiredRows
@@ -80,7 +89,7 @@ class Progress:
     def by_body(self, occurrences: Ranges) -> Iterator[tuple[Ranges, ContinuousBody]]:
         """Yields each body that computes some of these occurrences, after those occurrences."""
         for in_force, body in self.bodies:
-            if own := both(occurrences, in_force):
+            if own := intersect(occurrences, in_force):
                 yield own, body
 
     def any_sources(self, body: ContinuousBody, *, checks_losses: bool = False) -> Sources:
@@ -92,27 +101,9 @@ class Progress:
         """Returns the first `limit` of a box's occurrences in which its keys have source rows."""
         found: list[TimeRange] = []
         for occurrences, body in self.by_body(box.times):
-            times, sources = body.all_times_of(occurrences), self.any_sources(body)
-            demand = body.demand_for(Box(times, box.keys))
-            for rows, time_, scan in body.occupants:
-                if scan is not None:
-                    rows = sources.scanned(
-                        scan, body.demands(Box(times, box.keys), OwnTimes())[scan]
-                    )
-                else:
-                    rows = sources.runnable(rows, demand, [time_])
-                    rows = plans.Filter(
-                        rows, is_within(time_, [hull(self.windows.spans(occurrences))])
-                    )
-                spans = [
-                    each.span for each in extents.occupied(self.step, rows, time_, self._grid, None)
-                ]
-                if scan is None:
-                    found += both(self.windows.holding(spans), occurrences)
-                else:
-                    found += both(
-                        body.occurrences_of(body.own_reach(scan.table.id, spans)), occurrences
-                    )
+            for occupants in body.occupants:
+                occupied = self._occupied(body, occupants, Box(occurrences, box.keys))
+                found += intersect(occupied, occurrences)
         return first_few(union(found), limit)
 
     def moved_in(self, occurrences: Ranges) -> Ranges:
@@ -126,15 +117,12 @@ class Progress:
         earlier = clip(occurrences, TimeRange(FIRST_INDEX, checkpoint.first_scheduled - 1))
         candidates = subtract(earlier, checkpoint.ran)
         (_, body), (first, last) = self.bodies[0], checkpoint.moved_in
-        if (
-            body.is_anchored
-        ):  # Nothing says which window's a row is, so any that could be its stays.
-            return clip(
-                candidates,
-                TimeRange(windows.holding([checkpoint.moved_in])[0].first, body.last_writer(last)),
-            )
+        if body.is_anchored:
+            # Nothing says which window a row is of, so every window that could have one stays.
+            first_writer = windows.holding([checkpoint.moved_in])[0].first
+            return clip(candidates, TimeRange(first_writer, body.last_writer(last)))
         times = clip(windows.spans(candidates), TimeRange(first, last))
-        return both(self._stored_windows(times), candidates) if times else []
+        return intersect(self._stored_windows(times), candidates) if times else []
 
     def needed_from(self, checkpoint: QueryCheckpoint) -> dict[int, int]:
         """Returns, by source id, a time before which no window yet to be computed has rows."""
@@ -156,7 +144,7 @@ class Progress:
         lookahead: dict[int, int] = {}
         for _, body in self.bodies:
             lookahead |= {id_: max(at, lookahead.get(id_, 0)) for id_, at in body.lookahead.items()}
-        waiting = union([*both(dirty, self.due), *checkpoint.backfill])
+        waiting = union([*intersect(dirty, self.due), *checkpoint.backfill])
         is_waiting = wake is not None
         return Standing(
             dirty_windows=min(count_of(waiting), MAX_TICKS),
@@ -180,6 +168,20 @@ class Progress:
         if only_look_back_at(self.bodies, source.id):
             return self.expired.untraced_before(source)
         return max(each.purged_before for each in self.step.journals_of(source.id))
+
+    def _occupied(self, body: ContinuousBody, occupants: Occupants, box: Box) -> Ranges:
+        """Returns the occurrences of a box that hold some of these rows, and perhaps others."""
+        wanted, sources = Box(body.all_times_of(box.times), box.keys), self.any_sources(body)
+        rows, time_, scan = occupants
+        if scan is None:
+            rows = sources.runnable(rows, body.demand_for(wanted), [time_])
+            rows = plans.Filter(rows, is_within(time_, [hull(self.windows.spans(box.times))]))
+        else:
+            rows = sources.scanned(scan, body.demands(wanted, OwnTimes())[scan])
+        spans = [each.span for each in extents.occupied(self.step, rows, time_, self._grid, None)]
+        if scan is None:
+            return self.windows.holding(spans)
+        return body.occurrences_of(body.own_reach(scan.table.id, spans))
 
     def _stored_windows(self, times: Ranges) -> Ranges:
         """Returns the occurrences in whose windows the target has a row at one of these times."""
@@ -248,14 +250,14 @@ class Progress:
         counted: set[Change] = set()
         for each in reached:
             lost = clip(each.box.times, TimeRange(FIRST_INDEX, each.first_whole - 1))
-            left = union([*lost, *both(each.box.times, moved_in)])
+            left = union([*lost, *intersect(each.box.times, moved_in)])
             boxes += self._split_at_due(Box(subtract(each.box.times, left), each.box.keys))
             if each.change not in counted:
                 counted.add(each.change)
                 is_source = each.table_id == self.step.table.source_ids[0]
                 expired += each.rows_in(lost) if is_source else 0
                 unapplied += each.rows_in(left)
-                late += each.rows_in(both(subtract(each.box.times, left), self.due))
+                late += each.rows_in(intersect(subtract(each.box.times, left), self.due))
         pending = [
             Box(CountedRanges.of_ranges(box.times).at_most(_MAX_DIRTY_RANGES).ranges, box.keys)
             for box in invalidations.disjoint(boxes, _MAX_BOXES)
@@ -280,17 +282,20 @@ class Progress:
             scans = body.scans_of(journal.table_id)
             # Most changes are on time. That can be told without their series, and without a query.
             boxes = body.affected(scans, times, None, Probes())
-            if any(both(both(body.occurrences_of(box.times), in_force), self.due) for box in boxes):
+            if any(
+                intersect(intersect(body.occurrences_of(box.times), in_force), self.due)
+                for box in boxes
+            ):
                 boxes = body.affected(scans, times, change.series, self.any_sources(body))
             for box in boxes:
-                if occurrences := both(body.occurrences_of(box.times), in_force):
+                if occurrences := intersect(body.occurrences_of(box.times), in_force):
                     yield _Reached(
                         journal.table_id, change, body, Box(occurrences, box.keys), first
                     )
 
     def _split_at_due(self, box: Box) -> list[Box]:
         """A window that is yet to fall due will be computed whole, so its keys are not kept."""
-        return [Box(both(box.times, self.due), box.keys), Box(subtract(box.times, self.due))]
+        return [Box(intersect(box.times, self.due), box.keys), Box(subtract(box.times, self.due))]
 
 
 class _Reached(NamedTuple):
@@ -305,16 +310,9 @@ class _Reached(NamedTuple):
 
     def rows_in(self, occurrences: Ranges) -> int:
         """Returns how many rows the change wrote to some windows. A merged range counts whole."""
-        times = self.body.own_reads(occurrences)[self.table_id] if occurrences else []
-        counted = self.change.times
-        return (
-            int(counted.rows[touch(times, counted.firsts, counted.lasts)].sum(dtype=np.int64))
-            if times
-            else 0
-        )
-
-
-def both(one: Ranges, other: Ranges) -> Ranges:
-    """Returns the numbers that are in both sets of ranges."""
-    fewer, more = sorted((one, other), key=len)
-    return [part for each in fewer for part in clip(more, each)]
+        if not occurrences:
+            return 0
+        times, counted = self.body.own_reads(occurrences)[self.table_id], self.change.times
+        if not times:
+            return 0
+        return int(counted.rows[touch(times, counted.firsts, counted.lasts)].sum(dtype=np.int64))

@@ -6,9 +6,9 @@ has reached, with the lookup rows that the window keeps.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -16,20 +16,19 @@ from kalends.errors import DataError, Error, OutOfRangeError
 from kalends.v1.frontend_pb2 import Standing
 from kalends_common.access.principal import Principal
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS
-from kalends_common.calendar.ranges import Ranges, TimeRange, clip, subtract, union
+from kalends_common.calendar.ranges import Ranges, TimeRange, clip, intersect, subtract, union
 from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.continuous import ContinuousQuery
 from kalends_common.catalog.kinds import PartRole, QueryTarget
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.versions import ClusterVersion
-from kalends_common.derived.journals import EXACT_CHANGES
-from kalends_frontend.commits import DerivedCommit, Replacement
 from kalends_frontend.derived.bodies import stored
 from kalends_frontend.derived.bodies.body import Box
 from kalends_frontend.derived.bodies.stored import StoredQuery
 from kalends_frontend.derived.engine import expired_rows, lookups
-from kalends_frontend.derived.engine.step import Step, SupersededError, attempted, with_parts
+from kalends_frontend.derived.engine.parts import with_parts
+from kalends_frontend.derived.engine.step import Step, SupersededError, attempted
 from kalends_frontend.derived.reach.windows import (
     EVERY_OCCURRENCE,
     FIRST_INDEX,
@@ -37,9 +36,10 @@ from kalends_frontend.derived.reach.windows import (
     count_of,
     first_few,
 )
-from kalends_frontend.derived.triggers import freshness, periods
+from kalends_frontend.derived.triggers import batches, freshness, periods
+from kalends_frontend.derived.triggers.batches import Batch
 from kalends_frontend.derived.triggers.checkpoints import QueryCheckpoint, covers
-from kalends_frontend.derived.triggers.progress import Progress, both
+from kalends_frontend.derived.triggers.progress import Progress
 from kalends_frontend.derived.triggers.upstream import Upstream
 from kalends_frontend.derived.triggers.window_rows import WindowRows
 from kalends_frontend.runtime.request import Request
@@ -49,8 +49,6 @@ _T = TypeVar("_T")
 _MAX_WINDOWS_AT_ONCE = 16_384
 _PIECES_AT_ONCE = 16
 """About how many pieces one commit has, unless one window has more."""
-_MAX_RAN_RANGES = 16_384
-"""Past so many runs of windows that have run, the shortest are taken never to have."""
 
 
 class NotDueError(Exception):
@@ -59,20 +57,6 @@ class NotDueError(Exception):
     def __init__(self, until: int) -> None:
         super().__init__()
         self.until = until
-
-
-@dataclass(frozen=True)
-class _Batch:
-    """What one step computes, and what it changes in the checkpoint besides."""
-
-    afresh: Ranges = ()
-    """The occurrences to compute whole, with today's lookup rows."""
-    again: Sequence[Box] = ()
-    """The occurrences and keys to compute with the lookup rows that they keep."""
-    settled: Ranges = ()
-    """The occurrences that need no repair afterwards, computed or not."""
-    deleted: expired_rows.DeletedCopies | None = None
-    """What a DELETE does to the copies of expired rows, if the step is for one."""
 
 
 class Runs:
@@ -107,7 +91,7 @@ class Runs:
 
     def note_progress(self) -> None:
         """Commits what the journals and the clock have brought, and computes nothing."""
-        self._step(lambda progress: self._commit(progress, _Batch(), progress.checkpoint))
+        self._step(lambda progress: self._commit(progress, Batch(progress.checkpoint)))
 
     def run_scheduled(self, index: int) -> None:
         """Runs an occurrence that has fallen due, unless that has been done."""
@@ -120,11 +104,11 @@ class Runs:
             if not self._ready(progress, only):
                 assert self.waits_until is not None
                 raise NotDueError(self.waits_until)
-            has_run = bool(both(only, checkpoint.ran))
-            batch = (
-                _Batch(again=[Box(only)], settled=only) if has_run else _Batch(only, settled=only)
-            )
-            self._commit(progress, batch, replace(checkpoint, frontier=index + 1))
+            checkpoint = replace(checkpoint, frontier=index + 1)
+            if intersect(only, checkpoint.ran):
+                self._commit(progress, Batch(checkpoint, again=[Box(only)], settled=only))
+            else:
+                self._commit(progress, Batch(checkpoint, afresh=only, settled=only))
 
         self._step(run)
 
@@ -132,10 +116,8 @@ class Runs:
         """Runs some occurrences in order. Once begun, it goes on even if this call does not."""
 
         def change(edit: Callable[[Ranges], Ranges], progress: Progress) -> None:
-            checkpoint = progress.checkpoint
-            self._commit(
-                progress, _Batch(), replace(checkpoint, backfill=edit(checkpoint.backfill))
-            )
+            noted = edit(progress.checkpoint.backfill)
+            self._commit(progress, Batch(replace(progress.checkpoint, backfill=noted)))
 
         self._step(partial(change, lambda noted: union([*noted, occurrences])))
         try:
@@ -173,10 +155,9 @@ class Runs:
         self.run_missing([TimeRange(FIRST_INDEX, last)])
 
         def close(progress: Progress) -> int:
-            checkpoint, windows = progress.checkpoint, progress.windows
-            closed = union([*progress.closed, TimeRange(MIN_TICKS, windows.last_instant(last))])
-            self._commit(progress, _Batch(), checkpoint, closed=closed)
-            return windows.last_instant(last) + 1
+            times = TimeRange(MIN_TICKS, progress.windows.last_instant(last))
+            self._commit(progress, Batch(progress.checkpoint, to_close=[times]))
+            return times.last + 1
 
         return self._step(close)
 
@@ -188,12 +169,10 @@ class Runs:
             first = windows.schedule.ends.last_up_to(since) + 1
             reopened = clip(progress.closed, TimeRange(windows.start(first), MAX_TICKS))
             if reopened:
-                ran = both(windows.holding(reopened), checkpoint.ran)
-                checkpoint = replace(
-                    checkpoint, computed_at=progress.closing.after_computing(checkpoint, ran)
-                )
-                closed = subtract(progress.closed, reopened)
-                self._commit(progress, _Batch(), checkpoint, closed=closed, reopened=reopened)
+                ran = intersect(windows.holding(reopened), checkpoint.ran)
+                computed_at = progress.closing.after_computing(checkpoint, ran)
+                checkpoint = replace(checkpoint, computed_at=computed_at)
+                self._commit(progress, Batch(checkpoint, to_reopen=reopened))
 
         self._step(reopen)
         self.repair()
@@ -209,7 +188,7 @@ class Runs:
                 journal = progress.step.journals_of(source.id)[0]
                 told = replace(journal, changes=tuple(deleted.changes))
                 checkpoint = progress.with_changes(checkpoint, [told])
-            self._commit(progress, _Batch(deleted=deleted), checkpoint)
+            self._commit(progress, Batch(checkpoint, deleted=deleted))
 
         self._step(delete)
 
@@ -217,7 +196,7 @@ class Runs:
 
     def _backfill_some(self, wanted: Ranges, first: int, progress: Progress) -> int | None:
         checkpoint = progress.checkpoint
-        left = clip(both(checkpoint.backfill, wanted), TimeRange(first, LAST_INDEX))
+        left = clip(intersect(checkpoint.backfill, wanted), TimeRange(first, LAST_INDEX))
         held = clip(left, TimeRange(progress.first_held, LAST_INDEX))
         taken = self._ready(progress, self._fitting(progress, Box(held)))
         settled = union([*subtract(left, held), *taken])
@@ -226,27 +205,21 @@ class Runs:
         rows = WindowRows(progress, checkpoint.frontier - 1)
         afresh = subtract(taken, rows.lacking_rows(Box(taken)))
         checkpoint = replace(checkpoint, backfill=subtract(checkpoint.backfill, settled))
-        self._commit(progress, _Batch(afresh, settled=settled), checkpoint)
+        self._commit(progress, Batch(checkpoint, afresh, settled=settled))
         self.left_windows += count_of(settled) - count_of(afresh)
         return settled[-1].last + 1 if subtract(left, settled) else None
 
     def _repair_some(self, missing: Ranges, first: int, progress: Progress) -> int | None:
         """Repairs the next dirty windows from `first` on, and `missing` ones that never ran."""
         checkpoint, onward = progress.checkpoint, TimeRange(first, LAST_INDEX)
-        held = TimeRange(progress.first_held, LAST_INDEX)
-        dirty = [
-            Box(clip(both(box.times, progress.due), onward), box.keys) for box in checkpoint.pending
-        ]
-        dirty = [box for box in dirty if box.times]
-        again = [Box(clip(both(box.times, checkpoint.ran), held), box.keys) for box in dirty]
-        never_ran = [Box(subtract(box.times, checkpoint.ran), box.keys) for box in dirty]
-        if missing := subtract(clip(missing, onward), checkpoint.ran):
-            never_ran.append(Box(subtract(missing, progress.moved_in(missing))))
-        candidates = (Box(clip(box.times, held), box.keys) for box in never_ran)
+        dirty = _within(checkpoint.pending, clip(progress.due, onward))
+        held = clip([onward], TimeRange(progress.first_held, LAST_INDEX))
+        held_ran, held_never_ran = intersect(held, checkpoint.ran), subtract(held, checkpoint.ran)
+        again, never_ran = _within(dirty, held_ran), _within(dirty, held_never_ran)
+        if missing := intersect(missing, held_never_ran):
+            never_ran += _within([Box(missing)], subtract(missing, progress.moved_in(missing)))
         limit = _MAX_WINDOWS_AT_ONCE + 1
-        afresh = union(
-            each for box in candidates if box.times for each in progress.holding_rows(box, limit)
-        )
+        afresh = union(each for box in never_ran for each in progress.holding_rows(box, limit))
 
         # All keys of a window go in one commit, so the boxes are cut at the same occurrence.
         last = LAST_INDEX
@@ -254,20 +227,22 @@ class Runs:
             if box.times and (taken := self._fitting(progress, box)) != list(box.times):
                 last = min(last, taken[-1].last)
         now = TimeRange(first, last)
-        afresh, ready = clip(afresh, now), self._ready(progress, clip(afresh, now))
-        again = [Box(times, box.keys) for box in again if (times := clip(box.times, now))]
+        afresh, again = clip(afresh, now), _within(again, [now])
+        ready = self._ready(progress, afresh)
+
         rows = WindowRows(progress, checkpoint.frontier - 1)
         lacking = union(each for box in (Box(ready), *again) for each in rows.lacking_rows(box))
-        settled = subtract(clip(progress.due, now), subtract(afresh, ready))
-        batch = _Batch(
-            subtract(ready, lacking),
-            [Box(subtract(box.times, lacking), box.keys) for box in again],
-            settled,
-        )
-        if lacking or any(box.times[0].first < held.first for box in dirty):
+        if lacking or any(box.times[0].first < progress.first_held for box in dirty):
             unapplied = checkpoint.unapplied_late_rows + checkpoint.pending_rows
             checkpoint = replace(checkpoint, unapplied_late_rows=unapplied, pending_rows=0)
-        self._commit(progress, batch, checkpoint, is_optional=not (dirty or batch.afresh))
+        whole = subtract([now], lacking)
+        batch = Batch(
+            checkpoint,
+            afresh=intersect(ready, whole),
+            again=_within(again, whole),
+            settled=subtract(clip(progress.due, now), subtract(afresh, ready)),
+        )
+        self._commit(progress, replace(batch, is_optional=not (dirty or batch.afresh)))
         return None if last == LAST_INDEX else last + 1
 
     def _fitting(self, progress: Progress, box: Box) -> list[TimeRange]:
@@ -320,10 +295,8 @@ class Runs:
         with closing(Step(self._request, catalog, self._target(catalog))) as step:
             progress = Progress(step, self._query)
             # Regions are not pinned at one instant, so the checkpoint may be newer than one.
-            was_seen, self._seen_sequence = (
-                self._seen_sequence == step.ledger.sequence,
-                step.ledger.sequence,
-            )
+            was_seen = self._seen_sequence == step.ledger.sequence
+            self._seen_sequence = step.ledger.sequence
             if not (was_seen or covers(progress.checkpoint.offsets, progress.stored.offsets)):
                 raise SupersededError
             self._tell(progress, progress.checkpoint, progress.closed)
@@ -361,79 +334,11 @@ class Runs:
             catalog.require(ClusterVersion.DECLARED_KEYS, "A date_bin by a column's origin or zone")
             yield periods.part_for(target)
 
-    def _commit(
-        self,
-        progress: Progress,
-        batch: _Batch,
-        checkpoint: QueryCheckpoint,
-        *,
-        closed: Ranges | None = None,
-        reopened: Ranges = (),
-        is_optional: bool = False,
-    ) -> None:
-        """Computes a batch and commits it. With `is_optional`, only if it is worth noting."""
-        step, windows = progress.step, progress.windows
-        closed = progress.closed if closed is None else closed
-        captured = lookups.widened(batch.afresh, checkpoint.ran)
-        first_runs = subtract(batch.afresh, checkpoint.ran)
-        pending = [
-            Box(times, b.keys)
-            for b in checkpoint.pending
-            if (times := subtract(b.times, batch.settled))
-        ]
-        checkpoint = replace(
-            checkpoint,
-            pending=pending,
-            pending_rows=checkpoint.pending_rows
-            if any(both(b.times, progress.due) for b in pending)
-            else 0,
-            ran=_longest(union([*checkpoint.ran, *batch.afresh])),
-            computed_at=progress.closing.after_computing(checkpoint, first_runs),
-            captured=progress.lookups.after_capture(captured),
-        )
-        is_unfinished = bool(checkpoint.backfill) and self.waits_until is None
-        copies: Sequence[Replacement]
-        if batch.deleted is None:
-            copied, copies = progress.expired.copy(progress.needed_from(checkpoint))
-            checkpoint = replace(checkpoint, copied=copied)
-        else:
-            copies = batch.deleted.replacements
-            is_unfinished |= bool(batch.deleted.changes)  # No journal will tell the leader of them.
-        if is_optional and not (copies or _is_worth_noting(progress, checkpoint, is_unfinished)):
-            return
-        last_run = max(
-            [
-                checkpoint.frontier - 1,
-                *(each.last for each in (*checkpoint.ran, *checkpoint.backfill)),
-            ]
-        )
-        rows = WindowRows(progress, last_run)
-
-        def replacements() -> Iterator[Replacement]:
-            yield from copies
-            if reopened:
-                yield from rows.reopenings(reopened)
-            yield from rows.replacements(Box(batch.afresh), keeps_lookups=False)
-            for box in batch.again:
-                yield from rows.replacements(box, keeps_lookups=True)
-            yield from rows.removals()
-            yield from progress.lookups.replacements(captured)
-
-        change = DerivedCommit(
-            step.table,
-            replacements(),
-            checkpoint=checkpoint.encode(),
-            expected_sequence=step.ledger.sequence,
-            closed=closed if tuple(closed) != step.ledger.closed else None,
-            is_unfinished=is_unfinished,
-        )
-        if not step.catalog.has_reached(ClusterVersion.DECLARED_KEYS):
-            # A frontend of the first release learns from these which windows have run.
-            written = windows.replaced(batch.afresh, last_run)
-            change = replace(change, windows=written, source_offsets=step.offsets)
-        step.commit(change)
-        self.computed_windows += count_of(batch.afresh)
-        self._tell(progress, checkpoint, closed)
+    def _commit(self, progress: Progress, batch: Batch) -> None:
+        checkpoint = batches.commit(progress, batch, is_waiting=self.waits_until is not None)
+        if checkpoint is not None:
+            self.computed_windows += count_of(batch.afresh)
+            self._tell(progress, checkpoint, batch.closed_after(progress))
 
     def _tell(self, progress: Progress, checkpoint: QueryCheckpoint, closed: Ranges) -> None:
         self.standing = progress.standing(checkpoint, closed, self.waits_until)
@@ -456,27 +361,7 @@ def as_creator(request: Request, definition: ContinuousQuery) -> Request:
     return replace(request, settings=settings)
 
 
-def _is_worth_noting(progress: Progress, checkpoint: QueryCheckpoint, is_unfinished: bool) -> bool:
-    """Returns whether to commit a checkpoint with no rows.
-
-    Changes to open windows are noted only seldom, before the journal merges them with others.
-    """
-    stored_, ledger = progress.stored, progress.step.ledger
-    lags = (
-        each.changed_offset - stored_.offsets.get(each.region_id, 0)
-        for each in progress.step.journals
-        if each.changes
-    )
-    return (
-        max(lags, default=0) >= EXACT_CHANGES // 4
-        or checkpoint.unapplied_late_rows != stored_.unapplied_late_rows
-        or checkpoint.revisions != stored_.revisions
-        or tuple(progress.closed) != ledger.closed
-        or is_unfinished != ledger.is_unfinished
-    )
-
-
-def _longest(ran: Ranges) -> Ranges:
-    if len(ran) <= _MAX_RAN_RANGES:
-        return ran
-    return sorted(sorted(ran, key=lambda each: each.first - each.last)[:_MAX_RAN_RANGES])
+def _within(boxes: Iterable[Box], occurrences: Ranges) -> list[Box]:
+    """Returns the parts of the boxes that lie in some occurrences, without empty ones."""
+    parts = (Box(intersect(box.times, occurrences), box.keys) for box in boxes)
+    return [box for box in parts if box.times]

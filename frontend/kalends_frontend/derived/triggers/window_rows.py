@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from kalends.errors import DataError
-from kalends_common.calendar.ranges import Ranges, TimeRange, contain, subtract
+from kalends_common.calendar.ranges import Ranges, TimeRange, contain, intersect, subtract
 from kalends_common.catalog.schema import TIME
 from kalends_common.columnar.arrays import as_array
 from kalends_common.writes.rows import Rows
@@ -19,7 +19,7 @@ from kalends_frontend.derived.engine.pieces import CutNeededError, Pieces
 from kalends_frontend.derived.engine.sources import RowsLostError, Sources
 from kalends_frontend.derived.reach.windows import count_of, first_few, indexes_of
 from kalends_frontend.derived.triggers.periods import Periods
-from kalends_frontend.derived.triggers.progress import Progress, both
+from kalends_frontend.derived.triggers.progress import Progress
 from kalends_frontend.ingest import query_output
 from kalends_frontend.plan.nodes import Plan, Scan
 
@@ -41,10 +41,9 @@ class WindowRows:
             only_kept = body.padded_lookups_behind(box.keys) if keeps_lookups else None
             plan_for = partial(self._plan_for, body, plans_run, only_kept)
             for together in self._apart(body, occurrences):
-                times = body.times_of(together, self._last_run)
-                for piece, values in (
-                    pieces.computed(Box(times, box.keys), plan_for) if times else ()
-                ):
+                if not (times := body.times_of(together, self._last_run)):
+                    continue
+                for piece, values in pieces.computed(Box(times, box.keys), plan_for):
                     self._progress.lookups.note_joined(plans_run[-1], body.join_keys)
                     plans_run.clear()
                     yield from self._stored(body, piece, values)
@@ -118,10 +117,9 @@ class WindowRows:
                 join_keys=body.join_keys,
                 only_kept=only_kept,
             )
+        sources = Sources(self._step, body, progress.expired, lookups)
         try:
-            plans_run.append(
-                body.restricted(piece, Sources(self._step, body, progress.expired, lookups))
-            )
+            plans_run.append(body.restricted(piece, sources))
         except VersionsDifferError as differ:
             raise CutNeededError([self._windows.start(each) for each in differ.edges]) from None
         return plans_run[-1]
@@ -141,7 +139,7 @@ class WindowRows:
             return
         for effect, own in (
             (Effect.REPLACE, subtract(times, closed)),
-            (Effect.ADJUST, both(times, closed)),
+            (Effect.ADJUST, intersect(times, closed)),
         ):
             if own:
                 yield Replacement(
@@ -195,8 +193,6 @@ class WindowRows:
 
 def _within(rows: Rows, times: Ranges, all_times: Ranges) -> Rows:
     """Returns the rows at some of the times at which they all lie."""
-    return (
-        rows
-        if list(times) == list(all_times)
-        else rows.take(np.flatnonzero(contain(times, rows.time)))
-    )
+    if list(times) == list(all_times):
+        return rows
+    return rows.take(np.flatnonzero(contain(times, rows.time)))
