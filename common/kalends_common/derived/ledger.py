@@ -84,6 +84,8 @@ class Ledger:
 
     The key is the region's id. Only a spread table has these.
     """
+    former_checkpoint: bytes = b""
+    """The last checkpoint of an earlier writer, until this one has committed its own."""
 
     def of_writer(self, token: int) -> "Ledger":
         """Returns the ledger of the query with this fencing token: this one, or a fresh one.
@@ -94,7 +96,13 @@ class Ledger:
         if token == self.token:
             return self
         return replace(
-            self, token=token, windows=RangeMap(), checkpoint=b"", sequence=0, is_unfinished=False
+            self,
+            token=token,
+            windows=RangeMap(),
+            checkpoint=b"",
+            sequence=0,
+            is_unfinished=False,
+            former_checkpoint=self.checkpoint or self.former_checkpoint,
         )
 
     def supersedes(self, windows: Ranges, offsets: Offsets) -> bool:
@@ -121,7 +129,9 @@ class Ledger:
         return replace(self, windows=updated)
 
     def with_checkpoint(self, checkpoint: bytes) -> Self:
-        return replace(self, checkpoint=checkpoint, sequence=self.sequence + 1)
+        return replace(
+            self, checkpoint=checkpoint, sequence=self.sequence + 1, former_checkpoint=b""
+        )
 
     @property
     def position(self) -> int:
@@ -164,6 +174,7 @@ class Ledger:
             is_unfinished=self.is_unfinished,
             committed_ns=self.committed_ns,
             region_commits=self.region_commits,
+            former_checkpoint=self.former_checkpoint,
         )
         for times, offsets in self.windows:
             message.windows.add(times=times.to_proto(), source_offsets=offsets)
@@ -184,4 +195,5 @@ class Ledger:
             is_unfinished=message.is_unfinished,
             committed_ns=message.committed_ns,
             region_commits=dict(message.region_commits),
+            former_checkpoint=message.former_checkpoint,
         )

@@ -3,7 +3,8 @@
 A part has its owner's home region, or none if its owner is spread, and its owner's writer and
 token. From cluster version 2, a continuous query's target has three **lasting parts**: its
 changelog, its adjustments and its restated rows. Their columns follow the target's, and they stay
-until the table itself is dropped. Every other part is dropped with the query that asked for it.
+until the table itself is dropped. So does a part for periods, without which a closed one could not
+be reopened. Every other part is dropped with the query that asked for it.
 """
 
 from dataclasses import replace
@@ -15,7 +16,7 @@ from kalends_common.catalog.schema import Table
 from kalends_common.catalog.versions import ClusterVersion
 from kalends_confignode.state.model import ConfigState
 
-_LASTING_ROLES = (PartRole.ADJUSTMENTS, PartRole.RESTATED_ROWS)
+_LASTING_ROLES = (PartRole.ADJUSTMENTS, PartRole.RESTATED_ROWS, PartRole.PERIODS)
 
 
 def add(

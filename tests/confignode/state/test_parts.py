@@ -60,8 +60,9 @@ def test_only_the_restated_rows_have_their_targets_ttl(log):
 
 def test_a_new_query_goes_on_with_the_parts_that_a_dropped_one_left(log):
     log.create_query(definition("bill"), into="monthly")
-    lasting, changelog_id = ids(parts_of(log, "monthly")), log.table("monthly").changelog_id
     log.add_parts("monthly", part(table("p"), PartRole.PERIODS))
+    lasting, changelog_id = ids(parts_of(log, "monthly")), log.table("monthly").changelog_id
+    log.add_parts("monthly", part(table("l"), PartRole.LOOKUP_ROWS))
     log.drop_query("bill")
     assert log.table("monthly").kind == BaseTable(changelog_id)
     left = [(each.id, each.writer, each.writer_token) for each in parts_of(log, "monthly")]

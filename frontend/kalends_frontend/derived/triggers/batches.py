@@ -88,11 +88,14 @@ def _after(progress: Progress, batch: Batch, captured: Ranges) -> QueryCheckpoin
     unsettled = (Box(subtract(box.times, batch.settled), box.keys) for box in before.pending)
     pending = [box for box in unsettled if box.times]
     awaits_repair = any(intersect(box.times, progress.due) for box in pending)
+    ran = _longest(union([*before.ran, *batch.afresh]))
+    closed_runs = intersect(ran, progress.windows.holding(batch.closed_after(progress)))
     return replace(
         before,
         pending=pending,
         pending_rows=before.pending_rows if awaits_repair else 0,
-        ran=_longest(union([*before.ran, *batch.afresh])),
+        ran=ran,
+        closed_runs=progress.windows.spans(closed_runs),
         computed_at=progress.closing.after_computing(before, subtract(batch.afresh, before.ran)),
         captured=progress.lookups.after_capture(captured),
     )

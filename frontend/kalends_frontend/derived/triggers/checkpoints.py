@@ -97,6 +97,7 @@ class QueryCheckpoint:
     unapplied_late_rows: int = 0
     captured: Mapping[int, Captured] = field(default_factory=dict)
     copied: Mapping[int, Copied] = field(default_factory=dict)
+    closed_runs: Ranges = ()
 
     @property
     def dirty(self) -> Ranges:
@@ -122,6 +123,7 @@ class QueryCheckpoint:
             expired_late_rows=self.expired_late_rows,
             other_unapplied_rows=self.unapplied_late_rows - self.expired_late_rows,
             copied=_copied_to_proto(self.copied),
+            closed_runs=_ranges_to_proto(self.closed_runs),
         )
         for box in self.pending:
             keys = encode_columns(box.series) if box.series else None
@@ -167,6 +169,7 @@ class QueryCheckpoint:
                 for each in message.captured
             },
             copied=_copied_from_proto(message.copied),
+            closed_runs=_ranges(message.closed_runs),
         )
 
 

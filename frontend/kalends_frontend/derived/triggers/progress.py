@@ -15,6 +15,7 @@ import numpy as np
 from kalends.v1.frontend_pb2 import Standing
 from kalends_common.calendar import MAX_TICKS, Grid
 from kalends_common.calendar.ranges import (
+    ALL_TIME,
     Ranges,
     TimeRange,
     clip,
@@ -203,7 +204,10 @@ class Progress:
         return replace(stored, frontier=max(stored.frontier, frontier))
 
     def _with_history(self, checkpoint: QueryCheckpoint) -> QueryCheckpoint:
-        """Notes what a query's first step finds: the target's rows, and an old release's runs."""
+        """Notes what a query's first step finds: the target's rows, and earlier runs.
+
+        Those are the first release's runs of this query, and an earlier query's closed windows.
+        """
         if checkpoint.first_scheduled is not None:
             return checkpoint
         step, target = self.step, self.step.table
@@ -214,6 +218,9 @@ class Progress:
             ran = union(
                 [*self._stored_windows(written[:1]), *self.windows.starting_in(written[1:])]
             )
+        former = QueryCheckpoint.decode(step.ledger.former_checkpoint, target).closed_runs
+        straddling = self.windows.holding(subtract(ALL_TIME, former))
+        ran = union([*ran, *subtract(self.windows.holding(former), straddling)])
         began_empty = changelog.starts_empty(step.catalog.tables[target.changelog_id])
         has_others_rows = step.sizes.rows[target.id] and not (
             began_empty and step.ledger.checkpoint
