@@ -1,8 +1,9 @@
 """Says in words how far a change to each source of a continuous query reaches, and what is read."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from kalends_common.calendar import MAX_TICKS, MIN_TICKS
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Duration
 from kalends_common.calendar.ranges import Ranges, TimeRange, union
 from kalends_common.catalog.schema import Table
 from kalends_common.plan.expressions import columns_of
@@ -11,6 +12,9 @@ from kalends_frontend.derived.bodies.continuous import ContinuousBody
 from kalends_frontend.derived.reach.dependencies import Neighbours, Side
 from kalends_frontend.derived.reach.probes import Lookers, NearRows, Probes
 from kalends_frontend.derived.reach.scopes import Demand, Keys
+
+_SAMPLED_WINDOWS = 12
+"""A margin is stated as a figure only if so many windows in a row agree on it."""
 
 
 def reach_of(body: ContinuousBody) -> Iterator[str]:
@@ -58,11 +62,14 @@ def _reached(body: ContinuousBody, source: Table) -> str:
             ("every earlier one", "earlier ones back to the row before it"),
             ("every later one", "later ones up to the row after it"),
         )
-        for is_always, is_possible, (everything, nearest) in zip(
-            always, at_most, wordings, strict=True
+        margins = zip(*(_windows_around(body, source, n) for n in _samples(body)), strict=True)
+        for is_always, is_possible, (everything, nearest), counts, side in zip(
+            always, at_most, wordings, map(set, margins), ("earlier", "later"), strict=True
         ):
             if is_possible:
                 parts.append(everything if is_always else nearest)
+            elif counts != {0} and not body.is_anchored:
+                parts.append(_some_windows(counts, side))
         windows = " and ".join(parts)
     tags = ", ".join(Box(keys=_keys(near)).series)
     return f"{windows}, for {f'its own {tags}' if tags else 'every group'}"
@@ -84,12 +91,55 @@ def _read(body: ContinuousBody, source: Table, keys: Keys) -> str:
         ("all earlier rows", "the rows just before it"),
         ("all later rows", "the rows just after it"),
     )
-    for is_always, is_possible, (everything, nearest) in zip(
-        always, at_most, wordings, strict=True
+    margins = zip(*(_ticks_around(body, source, n) for n in _samples(body)), strict=True)
+    for is_always, is_possible, (everything, nearest), ticks, side in zip(
+        always, at_most, wordings, map(set, margins), ("before", "after"), strict=True
     ):
         if is_possible:
             parts.append(everything if is_always else nearest)
+        elif ticks != {0} and not body.is_anchored:
+            fixed = Duration(ticks=max(ticks)).format(body.calendar.precision)
+            parts.append(f"{f'up to {fixed}' if len(ticks) == 1 else 'some time'} {side} it")
     return f"{' and '.join(parts)}, for {series}"
+
+
+class _Margins(NamedTuple):
+    """How far some ranges go past others, at each end."""
+
+    before: int
+    after: int
+
+    @classmethod
+    def of(cls, ranges: Ranges, own: Ranges) -> "_Margins":
+        if not (ranges and own):
+            return cls(0, 0)
+        return cls(max(0, own[0].first - ranges[0].first), max(0, ranges[-1].last - own[-1].last))
+
+
+def _samples(body: ContinuousBody) -> Iterator[Ranges]:
+    """Yields some occurrences in a row, one at a time."""
+    first = body.windows.schedule.last_due(body.sample_times.last)
+    return ([TimeRange(index, index)] for index in range(first, first + _SAMPLED_WINDOWS))
+
+
+def _windows_around(body: ContinuousBody, source: Table, occurrence: Ranges) -> _Margins:
+    """Returns how many other windows a change within one reaches, whatever the rows are."""
+    times = body.windows.spans(occurrence)
+    boxes = body.affected(body.scans_of(source.id), times, None, NearRows())
+    reached = body.occurrences_of(union(each for box in boxes for each in box.times))
+    return _Margins.of(reached, body.windows.holding(times))
+
+
+def _ticks_around(body: ContinuousBody, source: Table, occurrence: Ranges) -> _Margins:
+    """Returns how far outside a window its rows need a source, whatever the rows are."""
+    read = body.reads(body.all_times_of(occurrence), NearRows())[source.id]
+    return _Margins.of(read, body.windows.spans(occurrence))
+
+
+def _some_windows(counts: set[int], side: str) -> str:
+    if max(counts) == 1:
+        return f"one {side} window"
+    return f"up to {max(counts):,} {side} ones" if len(counts) == 1 else f"some {side} ones"
 
 
 def _keys(boxes: list[Box]) -> Keys:

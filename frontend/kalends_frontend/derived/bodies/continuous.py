@@ -13,6 +13,7 @@ from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.plan.expressions import Expression, Ref, columns_of
 from kalends_frontend.derived.bodies.body import Body, Box, is_unbounded_below, normalised
+from kalends_frontend.derived.bodies.keys import unique_key
 from kalends_frontend.derived.bodies.windowing import Windowing
 from kalends_frontend.derived.reach import dependencies
 from kalends_frontend.derived.reach.clocks import Clock, times_on
@@ -28,6 +29,7 @@ from kalends_frontend.derived.reach.windows import (
     Windows,
 )
 from kalends_frontend.ingest import query_output
+from kalends_frontend.ingest.schema import constraints
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import OutputColumn, Plan, Scan
 from kalends_frontend.sql.binder import Context, ExpressionBinder, ScheduledBody, bind_select
@@ -100,11 +102,35 @@ class ContinuousBody(Body):
         """Refuses the body of a new query, unless every window of it can be computed and stored."""
         if self.problems:
             raise SemanticError(self.problems[0])
+        written = query_output.target_columns(self.target, self.outputs)
+        for column in self.target.columns:
+            if column.is_required and not column.has_default and column not in written:
+                raise SemanticError(
+                    f"The body leaves out {constraints.requirement(column, self.target)}"
+                )
         if self.is_anchored and (self.target.keys or not self.target.is_keyed):
             raise SemanticError(
                 f"A bucket with its own origin or zone is found by its tags and its time, which "
                 f"are not the key of {names.quote(self.target.name)}. Write INTO a new table."
             )
+
+    @property
+    def may_repeat_a_key(self) -> bool:
+        """Whether the body's rows are told apart by something that the target's key leaves out."""
+        operators = list(plans.operators(self.plan))
+        own_key = unique_key(self.plan.input if isinstance(self.plan, InWindows) else self.plan)
+        # A rank may leave one row for each key, and nothing here can tell.
+        if own_key is None or any(isinstance(each, plans.Window) for each in operators):
+            return False
+        columns = query_output.target_columns(self.target, self.outputs)
+        pairs = zip(self.outputs, columns, strict=True)
+        stored = {output.ref.name for output, column in pairs if column in self.target.primary_key}
+        stored.update(columns_of(self.window))
+        for operator in operators:
+            if isinstance(operator, plans.Compute):
+                values = [value for ref, value in operator.values.items() if ref.name in stored]
+                stored.update(columns_of(*values))
+        return self.target.is_keyed and any(ref.name not in stored for ref in own_key)
 
     def times_of(self, occurrences: Ranges, last_run: int) -> Ranges:
         """Returns the times on `clock` that these occurrences write. See `Windows.replaced`."""

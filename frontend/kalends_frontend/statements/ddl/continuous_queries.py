@@ -11,7 +11,7 @@ from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog import names
 from kalends_common.catalog.continuous import ContinuousQuery, Revision, check_barrier
 from kalends_common.catalog.schema import TIME, Retention, Table
-from kalends_common.catalog.types import STRING, TIMESTAMP
+from kalends_common.catalog.types import DOUBLE, STRING, TIMESTAMP
 from kalends_common.catalog.versions import ClusterVersion
 from kalends_common.derived.journals import read_journals
 from kalends_frontend.derived import explanation
@@ -67,6 +67,7 @@ def alter(request: Request, context: Context, statement: syntax.AlterContinuousQ
         new_fields=[column.to_proto() for column in body.target.columns[len(target.columns) :]],
     )
     request.cluster.change(lambda stub: stub.ReviseContinuousQuery, change)
+    _warn_of_target(context, body)
     for source in body.sources:
         warn_of_ttl(context, definition, body, source)
     try:
@@ -191,9 +192,10 @@ def _warn_of_unapplied_rows(context: Context, runs: Runs) -> None:
         )
     if count := standing.unapplied_late_rows - standing.expired_late_rows:
         context.warn(
-            f"{count:,} late {'rows were' if count > 1 else 'row was'} not applied: the window's "
-            "rows were in the target before the query, or it needs rows that have expired. "
-            "REFRESH with FROM and TO replaces the first kind."
+            f"Since the query was created, {count:,} late "
+            f"{'rows were' if count > 1 else 'row was'} not applied: the window's rows were in the "
+            "target before the query, or it needs rows that have expired. REFRESH with FROM and TO "
+            "replaces the first kind."
         )
 
 
@@ -271,6 +273,7 @@ def _create(request: Request, context: Context, statement: syntax.CreateContinuo
             f"The interval {width.format(context.database.precision)} does not fit the "
             "window a whole number of times, so each window's last bucket is cut short."
         )
+    _warn_of_target(context, body)
     for table in body.sources:
         warn_of_ttl(context, definition, body, table)
         if not table.shows_time:
@@ -279,7 +282,9 @@ def _create(request: Request, context: Context, statement: syntax.CreateContinuo
                 "each window keeps the rows that it was first computed with. For values that "
                 "change within a window, give it a time and use ASOF JOIN."
             )
-    # The query exists, so neither of these may fail the statement.
+    # The query exists, so none of these may fail the statement.
+    with suppress(Error):
+        _warn_of_expired_rows(request, context, body)
     with suppress(Error):
         _warn_of_older_rows(request, context, definition.name, body.sources[0], schedule)
     with suppress(Error):  # The leader sees to it too, but a ttl could be set before it has.
@@ -382,6 +387,37 @@ def _definition(context: Context, statement: syntax.CreateContinuousQuery) -> Co
         dialect=dialect_to_store(statement.body_text, context.catalog, context.limits),
         close_after=close_after,
     )
+
+
+def _warn_of_target(context: Context, body: ContinuousBody) -> None:
+    """Warns if the target's key may not tell the body's rows apart, or its types round them."""
+    target = names.quote(body.target.name)
+    if body.may_repeat_a_key:
+        key = ", ".join(names.quote(column.name) for column in body.target.primary_key)
+        context.warn(
+            f"The key of {target} is {key}, and a window fails if two of its rows share one. "
+            "Aggregate them, or write INTO a table whose key has all that tells them apart."
+        )
+    columns = query_output.target_columns(body.target, body.outputs)
+    for output, column in zip(body.outputs, columns, strict=True):
+        given, kept = output.ref.type, column.type
+        is_exact = kept.is_numeric and kept != DOUBLE and not column.refuses_rounding
+        if is_exact and (given == DOUBLE or given.scale > kept.scale):
+            context.warn(
+                f"The body's {names.quote(output.name)} is a {given}, and is rounded to a {kept} "
+                f"in {target}. To keep its digits, store it in another column."
+            )
+
+
+def _warn_of_expired_rows(request: Request, context: Context, body: ContinuousBody) -> None:
+    """Warns if a new query looks back at a table whose earlier rows are gone already."""
+    for table in body.looks_back_at:
+        if (oldest_kept := _oldest_whole(request, context, table)) > MIN_TICKS:
+            context.warn(
+                f"Any rows of {names.quote(table.name)} before "
+                f"{context.calendar.format(oldest_kept)} have expired, and a new query does not "
+                "get them back. Write again each one that it needs, such as a price still in force."
+            )
 
 
 def _warn_of_older_rows(

@@ -22,6 +22,7 @@ _INSTEAD = {
     **dict.fromkeys(("min_time", "max_time"), "Use min(time) or max(time)."),
     "to_char": "Use strftime(time, '%Y-%m-%d %H:%M'), or for a number round(x, 2)::text.",
     "timezone": "Use SET TIME ZONE, or date_bin(1cd, time, NULL, 'Europe/Berlin') for local days.",
+    "current_window": "It can stand only in PARTITION BY, in the body of a continuous query.",
     "percentile_cont": "Use quantile_cont(x, 0.95).",
     "percentile_disc": "Use quantile_disc(x, 0.95).",
     **dict.fromkeys(
