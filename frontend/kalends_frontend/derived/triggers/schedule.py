@@ -40,7 +40,7 @@ from kalends_frontend.derived.triggers import batches, freshness, periods
 from kalends_frontend.derived.triggers.batches import Batch
 from kalends_frontend.derived.triggers.checkpoints import QueryCheckpoint, covers
 from kalends_frontend.derived.triggers.progress import Progress
-from kalends_frontend.derived.triggers.upstream import Upstream
+from kalends_frontend.derived.triggers.upstream import Upstream, UpstreamWindows
 from kalends_frontend.derived.triggers.window_rows import WindowRows
 from kalends_frontend.runtime.request import Request
 
@@ -72,8 +72,10 @@ class Runs:
         self._request, self._query = as_creator(request, query.definition), query
         self._report = report
         self._seen_sequence: int | None = None
-        self.computed_windows = 0
-        """How many windows have been computed whole."""
+        self._upstream_run: dict[int, Ranges] = {}
+        """By each upstream target's id, the occurrences that have run, or hold no rows."""
+        self._first_waiting = LAST_INDEX
+        """The first occurrence that was put off for an upstream window."""
         self.left_windows = 0
         """How many windows a backfill has left as they are, because of expiry."""
         self.waits_until: int | None = None
@@ -144,7 +146,8 @@ class Runs:
     def close(self, until: int) -> int:
         """Closes the finished windows that end by an instant, and returns the last one's end.
 
-        They are first repaired, and any that has never run and holds rows is run.
+        They are first repaired, and any that has never run and holds rows is run. One that must
+        wait for an upstream window is not finished.
         """
 
         def last_finished(progress: Progress) -> int:
@@ -153,6 +156,7 @@ class Runs:
         last = self._step(last_finished)
         self._in_steps(partial(self._backfill_some, EVERY_OCCURRENCE))
         self.run_missing([TimeRange(FIRST_INDEX, last)])
+        last = min(last, self._first_waiting - 1)
 
         def close(progress: Progress) -> int:
             times = TimeRange(MIN_TICKS, progress.windows.last_instant(last))
@@ -217,7 +221,9 @@ class Runs:
         held_ran, held_never_ran = intersect(held, checkpoint.ran), subtract(held, checkpoint.ran)
         again, never_ran = _within(dirty, held_ran), _within(dirty, held_never_ran)
         if missing := intersect(missing, held_never_ran):
-            never_ran += _within([Box(missing)], subtract(missing, progress.moved_in(missing)))
+            # Whether they hold rows shows only once their own upstream windows have run.
+            runnable = self._ready(progress, subtract(missing, progress.moved_in(missing)))
+            never_ran += _within([Box(missing)], runnable)
         limit = _MAX_WINDOWS_AT_ONCE + 1
         afresh = union(each for box in never_ran for each in progress.holding_rows(box, limit))
 
@@ -263,21 +269,37 @@ class Runs:
         """Returns those of some occurrences whose upstream windows are due, once these have run."""
         upstream, now = Upstream(progress.step), progress.step.context.now
         ready: list[TimeRange] = []
+        needed: list[UpstreamWindows] = []
         for own, body in progress.by_body(occurrences):
             due_at = partial(upstream.due_at, body)
             if due_at(own[-1].last) > now:
                 span = range(own[0].first, own[-1].last + 1)
                 first_waiting = span[bisect_right(span, now, key=due_at)]
                 self.waits_until = min(due_at(first_waiting), self.waits_until or MAX_TICKS)
+                self._first_waiting = min(first_waiting, self._first_waiting)
                 own = clip(own, TimeRange(FIRST_INDEX, first_waiting - 1))
             ready += own
-            for query, needed in upstream.windows(body, own) if own else ():
-                runs = Runs(self._request, query)
-                runs.run_missing(needed)
-                if runs.computed_windows:
-                    refresh_upstream(self._request, progress.step.catalog, progress.step.table)
-                    raise SupersededError
+            if own:
+                needed += upstream.windows(body, own)
+        self._run_upstream(progress.step, needed)
         return ready
+
+    def _run_upstream(self, step: Step, needed: Iterable[UpstreamWindows]) -> None:
+        """Runs the upstream windows that never have, and has the step begin again after them.
+
+        It does so even if it finds none, since another run may have computed them after the step
+        took its snapshot.
+        """
+        is_stale = False
+        for query, occurrences in needed:
+            known = self._upstream_run.get(query.target_id, ())
+            if unknown := subtract(occurrences, known):
+                Runs(self._request, query).run_missing(unknown)
+                self._upstream_run[query.target_id] = union([*known, *unknown])
+                is_stale = True
+        if is_stale:
+            refresh_upstream(self._request, step.catalog, step.table)
+            raise SupersededError
 
     # Steps
 
@@ -337,7 +359,6 @@ class Runs:
     def _commit(self, progress: Progress, batch: Batch) -> None:
         checkpoint = batches.commit(progress, batch, is_waiting=self.waits_until is not None)
         if checkpoint is not None:
-            self.computed_windows += count_of(batch.afresh)
             self._tell(progress, checkpoint, batch.closed_after(progress))
 
     def _tell(self, progress: Progress, checkpoint: QueryCheckpoint, closed: Ranges) -> None:
