@@ -37,6 +37,27 @@ class Closing:
         waiting = union(each.occurrences for each in self.unexpired(checkpoint))
         return union([*stored, *self.windows.spans(subtract(ran, waiting))])
 
+    def closed_until(
+        self, closed: Ranges, stored: Ranges, checkpoint: QueryCheckpoint
+    ) -> int | None:
+        """Returns the end of the last of the `closed` windows that users may rely on, if any.
+
+        A step that began before a window's deadline may still commit its repair. So a window with
+        work left counts only once the ledger has it among the `stored` ones. Nor does a window
+        count while an earlier one that the schedule ran is open, as after REOPEN.
+        """
+        if self.definition.close_after is not None and checkpoint.first_scheduled is not None:
+            scheduled = clip(checkpoint.ran, TimeRange(checkpoint.first_scheduled, LAST_INDEX))
+            awaited = self.windows.spans(union([*checkpoint.dirty, *checkpoint.backfill]))
+            unstored = subtract(closed, stored)
+            may_change = [
+                *subtract(self.windows.spans(scheduled), closed)[:1],
+                *(part for each in unstored for part in clip(awaited, each)[:1]),
+            ]
+            if may_change:
+                closed = subtract(closed, [TimeRange(min(may_change).first, MAX_TICKS)])
+        return closed[-1].last + 1 if closed else None
+
     def next_deadline(self, checkpoint: QueryCheckpoint) -> int | None:
         """Returns when the next window closes by itself, or None if none that has run will."""
         if self.definition.close_after is None:

@@ -153,7 +153,7 @@ class Progress:
             unapplied_late_rows=checkpoint.unapplied_late_rows,
             first_dirty=dirty[0].first if dirty and not is_waiting else None,
             needed_from=self.expired.needed_from(self.needed_from(checkpoint), checkpoint.copied),
-            closed_until=closed[-1].last + 1 if closed else None,
+            closed_until=self.closing.closed_until(closed, self.step.ledger.closed, checkpoint),
             wake_ns=min(min(wakes) * nanos, MAX_TICKS) if wakes else None,
             lookahead=lookahead,
         )
