@@ -24,12 +24,14 @@ from benchmarks.trials import (
     Findings,
     Say,
     catalog,
+    corrections,
     events,
     fanout,
     freshness,
     importing,
     joins,
     late,
+    late_repair,
     pinning,
     pushdown,
     refresh,
@@ -37,6 +39,8 @@ from benchmarks.trials import (
     rollups,
     scale,
     series,
+    small_tables,
+    strays,
     tpch,
 )
 from benchmarks.workloads import Workload, cpu, metering
@@ -46,6 +50,7 @@ _Flags = argparse.Namespace
 
 _LARGE_GROWTH = 10
 _METERS, _TRIAL_METERS = 1_000, 200
+_MANY_METERS = 200_000
 _SHORT_FORM = ("cpu-only", "metering")
 
 _ENGINES: dict[str, Callable[[], Engine]] = {
@@ -74,6 +79,14 @@ _TRIALS: dict[str, Callable[[_Flags], Callable[[Path, Say], Findings]]] = {
     "joins": lambda f: partial(joins.run, f.sites, f.days, f.keys, f.runs, f.seed),
     "repair": lambda f: partial(rollups.run_repair, f.hosts, f.hours, f.runs, f.seed),
     "backfill": lambda f: partial(rollups.run_backfill, f.meters or _TRIAL_METERS, f.runs, f.seed),
+    "corrections": lambda f: partial(corrections.run, f.meters or _MANY_METERS, f.runs, f.seed),
+    "late-repair": lambda f: partial(
+        late_repair.run, f.first_release, f.meters or _METERS, f.runs, f.seed
+    ),
+    "strays": lambda f: partial(strays.run, f.strays, f.runs, f.seed),
+    "small-tables": lambda f: partial(
+        small_tables.run, f.first_release, f.dynamic_tables, f.runs, f.seed
+    ),
     "import": lambda f: partial(importing.run, f.import_mb, f.meters or _TRIAL_METERS, f.seed),
     "tpch": lambda f: partial(tpch.run, f.tpch_percent / 100, f.runs),
 }
@@ -156,6 +169,8 @@ def _parser() -> argparse.ArgumentParser:
         ("--events", 10_000_000, "rows on each side of events"),
         ("--customers", 10_000, "customers in events"),
         ("--tables", 2_000, "tables that catalog creates one after another"),
+        ("--strays", 600, "late rows in strays"),
+        ("--dynamic-tables", 100, "dynamic tables in small-tables"),
         ("--sites", 4_000, "sites in joins"),
         ("--days", 60, "days of readings in joins"),
         ("--keys", 1_000_000, "keys of the large build side in joins"),
@@ -171,7 +186,14 @@ def _parser() -> argparse.ArgumentParser:
         "--meters",
         type=_positive,
         metavar="N",
-        help=f"meters in metering ({_METERS}) and in trials ({_TRIAL_METERS})",
+        help=f"meters in metering and late-repair ({_METERS}), in corrections ({_MANY_METERS}) "
+        f"and in other trials ({_TRIAL_METERS})",
+    )
+    parser.add_argument(
+        "--first-release",
+        type=lambda text: Path(text).absolute(),
+        metavar="PYTHON",
+        help="the Python that has 92da4e6 installed, for late-repair and small-tables",
     )
     parser.add_argument(
         "--only",

@@ -2,7 +2,7 @@
 
 import json
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -67,6 +67,21 @@ def alternate(*sides: Sequence[Ask]) -> list[Side]:
         for result, ask in list(zip(results, asks, strict=True))[:: -1 if number % 2 else 1]:
             result.append(checked(ask))
     return [Side(first, rest) for first, *rest in results]
+
+
+def in_turns(runs: int, *sides: Callable[[], float]) -> list[list[float]]:
+    """Times each side in every round, in the reverse order of the last. The first only warms up."""
+    times_s: list[list[float]] = [[] for _ in sides]
+    for number in range(1 + runs):
+        for found, side in list(zip(times_s, sides, strict=True))[:: -1 if number % 2 else 1]:
+            found.append(side())
+    return [found[1:] for found in times_s]
+
+
+def rows_of(address: str, text: str) -> list[list[Any]]:
+    """Runs a statement, and returns its rows as JSON has them."""
+    rows: list[list[Any]] = json.loads(send_all(address, [sql(text)])[0].body)["rows"]
+    return rows
 
 
 def _row(types: Sequence[str], cells: Sequence[Any]) -> Row:

@@ -1,6 +1,5 @@
 """Ingest of `cpu-only` at full speed, alone and under ten dynamic tables."""
 
-import json
 import statistics
 import threading
 import time
@@ -17,6 +16,7 @@ from benchmarks.client import Request, send_all
 from benchmarks.engines.kalends import Kalends, create_table, sql
 from benchmarks.server import Server
 from benchmarks.trials import Findings, Say, at_least
+from benchmarks.trials.asking import rows_of
 from benchmarks.workloads import cpu, line_protocol
 from benchmarks.workloads.cpu import FIELDS, HOUR_S, START_S, STEP_S
 
@@ -135,7 +135,7 @@ def _watch(server: Server, last_s: int, stop: threading.Event) -> dict[str, list
     sightings = {name: [[0.0, 0.0]] for name in _QUERIES}
     while not stop.wait(_POLL_S) and any(seen[-1][1] < last_s for seen in sightings.values()):
         for name, seen in sightings.items():
-            ((newest,),) = _rows(server, f"SELECT max(newest) FROM {name}")
+            ((newest,),) = rows_of(server.address, f"SELECT max(newest) FROM {name}")
             if newest is not None:
                 seen.append([time.perf_counter(), datetime.fromisoformat(newest).timestamp()])
     return sightings
@@ -143,19 +143,15 @@ def _watch(server: Server, last_s: int, stop: threading.Event) -> dict[str, list
 
 def _check_and_drop(server: Server, *, has_tables: bool) -> None:
     for name, query in _QUERIES.items() if has_tables else ():
-        _rows(server, f"REFRESH DYNAMIC TABLE {name}")
+        rows_of(server.address, f"REFRESH DYNAMIC TABLE {name}")
         kept, batch = (
-            sorted(_rows(server, f"SELECT * FROM {rows}")) for rows in (name, f"({query})")
+            sorted(rows_of(server.address, f"SELECT * FROM {rows}"))
+            for rows in (name, f"({query})")
         )
         if not kept or kept != batch:
             raise BenchmarkError(f"WRONG ANSWER from the dynamic table of {query}")
-        _rows(server, f"DROP DYNAMIC TABLE {name}")
-    _rows(server, "DROP TABLE cpu")
-
-
-def _rows(server: Server, text: str) -> list[list[str]]:
-    rows: list[list[str]] = json.loads(send_all(server.address, [sql(text)])[0].body)["rows"]
-    return rows
+        rows_of(server.address, f"DROP DYNAMIC TABLE {name}")
+    rows_of(server.address, "DROP TABLE cpu")
 
 
 def _summary(values: Sequence[float], spelling: str) -> list[str]:

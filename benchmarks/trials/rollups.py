@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from warnings import catch_warnings
@@ -14,6 +14,7 @@ import kalends
 from benchmarks import BenchmarkError, report
 from benchmarks.engines.kalends import Kalends, create_table, instant
 from benchmarks.trials import Findings, Say, at_most
+from benchmarks.trials.asking import in_turns
 from benchmarks.trials.loading import load, readings
 from benchmarks.workloads.cpu import HOUR_S, SHORT_QUERY_RUNS_FACTOR, START_S, STEP_S
 
@@ -116,7 +117,7 @@ def run_repair(hosts: int, hours: int, runs: int, seed: int, folder: Path, say: 
             rollup.backfill()
             server.wait_until_idle()
         say("checking and timing")
-        sides = _in_turns(runs * SHORT_QUERY_RUNS_FACTOR, *(each.repair for each in rollups))
+        sides = in_turns(runs * SHORT_QUERY_RUNS_FACTOR, *(each.repair for each in rollups))
     figures = [
         ["", *(f"{each.rows:,} rows" for each in rollups)],
         ["one late row and REFRESH, ms", *map(report.spread, sides)],
@@ -135,7 +136,7 @@ def run_backfill(meters: int, runs: int, seed: int, folder: Path, say: Say) -> F
         rollup.load(_METER_STEP_S)
         server.wait_until_idle()
         say("checking and timing")
-        sides = _in_turns(runs, rollup.select, rollup.select_into, rollup.backfill)
+        sides = in_turns(runs, rollup.select, rollup.select_into, rollup.backfill)
     *batches, backfill = map(statistics.median, sides)
     names = ["SELECT", "SELECT INTO"]
     targets = [
@@ -145,12 +146,3 @@ def run_backfill(meters: int, runs: int, seed: int, folder: Path, say: Say) -> F
     figures = [["", *names, "REFRESH"], ["ms", *map(report.spread, sides)]]
     description = f"{meters:,} sites, every 15 min for a year, by day; {rollup.rows:,} rows"
     return Findings(description, figures, targets)
-
-
-def _in_turns(runs: int, *sides: Callable[[], float]) -> list[list[float]]:
-    """Times each side in every round, in the reverse order of the last. The first only warms up."""
-    times_s: list[list[float]] = [[] for _ in sides]
-    for number in range(1 + runs):
-        for found, side in list(zip(times_s, sides, strict=True))[:: -1 if number % 2 else 1]:
-            found.append(side())
-    return [found[1:] for found in times_s]
