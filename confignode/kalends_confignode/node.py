@@ -6,10 +6,11 @@ from pathlib import Path
 
 from prometheus_client import Metric
 
-from kalends.v1.config_pb2_grpc import add_ConfigServiceServicer_to_server
+from kalends.v1.config_pb2_grpc import ConfigServiceStub, add_ConfigServiceServicer_to_server
 from kalends_common import rpc
 from kalends_common.cluster.member import Member
 from kalends_common.limits import Limits
+from kalends_common.rpc.in_process import InProcessStub
 from kalends_confignode.cluster.frontends import FrontendDirectory
 from kalends_confignode.cluster.leader import Leader, ReplicatedState
 from kalends_confignode.cluster.liveness import Liveness
@@ -72,6 +73,9 @@ class ConfigNode:
         self._cluster_state = partial(cluster_state, name, replicated, liveness)
         self._rollups = partial(rollups, self._scheduler)
         server.add("ConfigService", add_ConfigServiceServicer_to_server, service)
+        member.channels.in_process_stubs[ConfigServiceStub, member.node.address] = partial(
+            InProcessStub, service, ["GetCatalog", "ListContinuousQueries"], []
+        )
 
     def start(self) -> None:
         self._raft.start()

@@ -80,7 +80,7 @@ class Datanode:
             in_process.InProcessStub, self._service, ["Write"], ["Pin", "Scan"]
         )
         member.channels.in_process_stubs[DerivedServiceStub, member.node.address] = partial(
-            in_process.InProcessStub, derived, ["ReadLedger", "ReadOutcome"], ["CommitInSteps"]
+            in_process.InProcessStub, derived, ["ReadJournals", "ReadLedger", "ReadOutcome"], ["CommitInSteps"]
         )
         server.add("DatanodeService", add_DatanodeServiceServicer_to_server, self._service)
 

@@ -77,12 +77,15 @@ class _Context:
 
 
 class _Unary:
-    """A direct unary call. It ignores its timeout, which only guards against a lost peer."""
+    """A direct unary call. It ignores its timeout and its metadata.
+
+    The timeout only guards against a lost peer. A method that reads metadata must not be direct.
+    """
 
     def __init__(self, method: Callable[[Any, Any], Any], remote: Any) -> None:
         self._method, self.future = method, remote.future
 
-    def __call__(self, request: Any, timeout: float | None = None) -> Any:
+    def __call__(self, request: Any, timeout: float | None = None, metadata: Any = None) -> Any:
         context = _Context()
         try:
             return self._method(request, context)
