@@ -1,5 +1,6 @@
 """CREATE, ALTER, DROP, REFRESH, CLOSE, REOPEN and EXPLAIN of a continuous query."""
 
+from collections.abc import Sequence
 from contextlib import closing, suppress
 
 import pyarrow as pa
@@ -13,7 +14,7 @@ from kalends_common.catalog.continuous import ContinuousQuery, Revision, check_b
 from kalends_common.catalog.schema import TIME, Retention, Table
 from kalends_common.catalog.types import DOUBLE, STRING, TIMESTAMP
 from kalends_common.catalog.versions import ClusterVersion
-from kalends_common.derived.journals import read_journals
+from kalends_common.derived.journals import JournalExcerpt, read_journals
 from kalends_frontend.derived import explanation
 from kalends_frontend.derived.bodies import continuous, stored
 from kalends_frontend.derived.bodies.continuous import ContinuousBody
@@ -240,15 +241,19 @@ def _oldest_whole(request: Request, context: Context, table: Table) -> int:
     """Returns the time, in ticks, at and after which none of the table's rows has expired."""
     if table.retention == Retention():
         return MIN_TICKS
-    cluster, database = request.cluster, context.database
-    journals = cluster.with_catalog(
+    database, journals = context.database, _journals_of(request, table)
+    now = request.services.writer.clock() * database.precision.ticks_per_ms
+    by_ttl = table.retention.oldest_kept(database.calendar, now)
+    return max(by_ttl, *(journal.expired_before for journal in journals))
+
+
+def _journals_of(request: Request, table: Table) -> Sequence[JournalExcerpt]:
+    cluster = request.cluster
+    return cluster.with_catalog(
         lambda catalog: read_journals(
             cluster.member.channels, catalog, [catalog.tables.get(table.id, table)]
         )
     )
-    now = request.services.writer.clock() * database.precision.ticks_per_ms
-    by_ttl = table.retention.oldest_kept(database.calendar, now)
-    return max(by_ttl, *(journal.expired_before for journal in journals))
 
 
 def _create(request: Request, context: Context, statement: syntax.CreateContinuousQuery) -> None:
@@ -410,9 +415,12 @@ def _warn_of_target(context: Context, body: ContinuousBody) -> None:
 
 
 def _warn_of_expired_rows(request: Request, context: Context, body: ContinuousBody) -> None:
-    """Warns if a new query looks back at a table whose earlier rows are gone already."""
+    """Warns if a new query looks back at a table that was written, and whose ttl is running."""
     for table in body.looks_back_at:
-        if (oldest_kept := _oldest_whole(request, context, table)) > MIN_TICKS:
+        oldest_kept = _oldest_whole(request, context, table)
+        if oldest_kept == MIN_TICKS:
+            continue
+        if any(journal.changed_offset for journal in _journals_of(request, table)):
             context.warn(
                 f"Any rows of {names.quote(table.name)} before "
                 f"{context.calendar.format(oldest_kept)} have expired, and a new query does not "

@@ -1,6 +1,7 @@
 """Settings, transactions, cursors, errors and cancellation, as a driver meets them."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import psycopg
 import pytest
@@ -42,6 +43,23 @@ def test_a_setting_lasts_until_it_is_reset_to_what_the_session_began_with(db):
     db.execute("SET TIME ZONE 'Asia/Tokyo'")
     db.execute("SELECT pg_advisory_unlock_all(); CLOSE ALL; UNLISTEN *; RESET ALL;")  # A pool's.
     assert one(db, "SHOW timezone") == "UTC"
+
+
+def test_a_month_is_closed_by_a_parameter_and_a_prepared_live_query_stays_current(db):
+    body = "BEGIN SELECT sum(n) * {} AS n INTO monthly FROM t GROUP BY(1mo), site END"
+    db.execute(f"CREATE CQ bill {body.format(1)}; INSERT INTO t VALUES ('2024-01-10', 'a', 5)")
+    db.execute("CLOSE CQ bill UNTIL %s", [datetime(2024, 2, 1, tzinfo=UTC)])
+
+    def total():
+        query = "SELECT sum(n) FROM live('monthly') WHERE site = %s"
+        return db.execute(query, ["a"], prepare=True).fetchone()[0]
+
+    assert total() == 5
+    db.execute(INSERT)
+    assert total() == 6
+    db.execute(f"ALTER CQ bill FROM '2024-01-01' {body.format(10)}; SELECT 1")
+    assert total() == 15
+    assert one(db, "SELECT n FROM adjustments('monthly')") == 45
 
 
 @pytest.mark.parametrize(

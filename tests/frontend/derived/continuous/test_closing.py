@@ -48,3 +48,26 @@ def test_a_window_is_not_shown_as_closed_while_a_repair_from_before_its_deadline
     assert shown == [[None]]
     wait_for(lambda: database.sql(CLOSED_UNTIL) == [["2024-02-01T00:00:00Z"]], "January to close")
     assert database.sql("SELECT kwh FROM monthly") == [[1]]
+
+
+def test_close_after_counts_from_a_backfill_and_again_from_reopen(database, hours_passed):
+    def billed_and_adjusted_after_a_reading(day):
+        database.sql(f"INSERT INTO meter VALUES ('2024-01-{day}', 'a', 1)")
+        database.sql("REFRESH CQ bill")
+        return database.sql(
+            "SELECT kwh, (SELECT sum(kwh) FROM adjustments('monthly')) FROM monthly"
+        )
+
+    database.sql(METER)
+    database.sql(
+        "CREATE CQ bill CLOSE AFTER 1h BEGIN "
+        "SELECT sum(kwh) AS kwh INTO monthly FROM meter GROUP BY(1mo), site END"
+    )
+    database.sql("REFRESH CQ bill FROM '2024-01-01' TO '2024-02-01'")
+    assert billed_and_adjusted_after_a_reading(10) == [[1, None]]
+    hours_passed.append(2)
+    assert billed_and_adjusted_after_a_reading(11) == [[1, 1]]
+    database.sql("REOPEN CQ bill FROM '2024-01-01'")
+    assert billed_and_adjusted_after_a_reading(12) == [[3, 0]]
+    hours_passed.append(2)
+    assert billed_and_adjusted_after_a_reading(13) == [[3, 1]]
