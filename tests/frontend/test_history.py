@@ -151,6 +151,19 @@ def test_adjustments_are_read_and_followed_like_a_changelog(target, standalone):
     assert target.sql(later) == []
 
 
+def test_a_query_finds_a_table_and_its_logs_at_one_commit(target, monkeypatch):
+    extents, later = StoredLog.extents, iter(range(2, 100))
+
+    def commit_and_go_on(stored):
+        target.hold(dict.fromkeys(SITES, next(later)))
+        return extents(stored)
+
+    target.hold(dict.fromkeys(SITES, 1))
+    monkeypatch.setattr(StoredLog, "extents", commit_and_go_on)
+    both = "SELECT max(kwh) FROM daily UNION ALL SELECT max(kwh) FROM changes('daily')"
+    assert [target.sql(both), target.sql(both)] == [[[1], [1]], [[2], [2]]]
+
+
 def test_an_idle_subscriber_asks_one_region(target, standalone, monkeypatch):
     target.hold(dict.fromkeys(SITES, 1))
     with kalends.connect(standalone.grpc, database=target.name) as db:

@@ -80,6 +80,20 @@ class ChangelogReader:
             if len(batch):
                 yield batch
 
+    def read_for_query(self, scanner: Scanner) -> Iterator[pa.RecordBatch]:
+        """Yields the unread rows as of a query's snapshot, if its scanner has pinned the log.
+
+        The query then finds a table and its logs at one commit. Otherwise this is `catch_up`.
+        """
+        if self._view.log.id not in scanner.pinned_ids:
+            yield from self.catch_up()
+            return
+        pinned = self._stored(scanner.catalog, self._view.log, self._cancellation)
+        pinned.scanner.pin_id = scanner.pin_id
+        extents = pinned.extents()
+        yield from filter(len, self._before_the_log(pinned, extents))
+        yield from filter(len, self._logged(pinned, extents))
+
     def _read(self, catalog: Catalog) -> Iterator[pa.RecordBatch]:
         log = catalog.tables.get(self._view.log.id)
         if log is None:
@@ -93,17 +107,26 @@ class ChangelogReader:
         try:
             pinned.scanner.pin([log, pinned.owner])
             extents = pinned.extents()
-            if not self._positions:
-                self._start(pinned, extents)
-            if self._snapshot:
-                yield from self._rest_of_snapshot(pinned, extents, self._snapshot)
+            yield from self._before_the_log(pinned, extents)
         finally:
             pinned.scanner.cancellation.cancel()
         # These rows are read without the pin, so that a slow reader keeps no files on disk.
-        stored = self._stored(catalog, log, self._cancellation)
+        yield from self._logged(self._stored(catalog, log, self._cancellation), extents)
+        self._positions, self._progress = [extent.last for extent in extents], progress
+
+    def _before_the_log(
+        self, pinned: StoredLog, extents: Sequence[LogExtent]
+    ) -> Iterator[pa.RecordBatch]:
+        """Finds where to begin, if that is still to do, and yields what is unread of a snapshot."""
+        if not self._positions:
+            self._start(pinned, extents)
+        if self._snapshot:
+            yield from self._rest_of_snapshot(pinned, extents, self._snapshot)
+
+    def _logged(self, stored: StoredLog, extents: Sequence[LogExtent]) -> Iterator[pa.RecordBatch]:
+        """Yields the log's rows from the reader's positions to the ends of the extents."""
         for page in merging.in_commit_order(self._unread(stored, extents, self._wanted)):
             yield from self._shown(page)
-        self._positions, self._progress = [extent.last for extent in extents], progress
 
     def _read_progress(self, catalog: Catalog, log: Table) -> int:
         """Returns a number that changes whenever the log grows. It asks only one region."""

@@ -77,11 +77,13 @@ class Execution:
     def optimised(self, bound: Query) -> Query:
         """Applies all the planner's rules but `narrow_scans`, for a plan that may be cached.
 
-        If the query has several scans, it first pins their tables, unless `pin` has been called.
+        If the query reads several tables or logs, it first pins them, unless `pin` has been called.
         """
-        scanner, scans = self.scanner, plans.scans(bound.plan)
-        if len(scans) > 1 and not scanner.pin_id:
-            self.pin({scan.table.id: scan.table for scan in scans}.values())
+        tables = [scan.table for scan in plans.scans(bound.plan)]
+        views = [each.view for each in plans.operators(bound.plan) if isinstance(each, Changes)]
+        if len(tables) + len(views) > 1 and not self.scanner.pin_id:
+            tables += (table for view in views for table in (view.log, view.table))
+            self.pin({table.id: table for table in tables}.values())
         return optimise(bound, self.switches, self.sizes.rows, self._filter_ids)
 
     def narrowed(self, optimised: Query) -> Query:

@@ -80,6 +80,8 @@ class Scanner:
     stats: QueryStats
     pin_id: str = ""
     """The id of the pinned snapshots that scans read, or "" to read the latest rows."""
+    pinned_ids: frozenset[int] = frozenset()
+    """The ids of the tables that `pin` was given."""
     counts_everywhere: bool = False
     """Whether a scan also calls the datanodes whose regions cannot hold a wanted row.
 
@@ -96,7 +98,7 @@ class Scanner:
         A datanode holds the snapshots while its call is open, so until `cancellation` is cancelled.
         The snapshots of a derived table and of its parts all hold the same commits.
         """
-        self.pin_id = self.query_id
+        self.pin_id, self.pinned_ids = self.query_id, frozenset(table.id for table in tables)
         requests: dict[str, datanode_pb2.PinRequest] = {}
         for table in tables:
             regions = self.catalog.databases[table.database].regions_of(table)

@@ -115,7 +115,7 @@ class Request:
             self.limits,
             lambda leaf: ChangelogReader(
                 self.cluster, leaf.view, leaf.since, cancellation, leaf.wanted, self.stats
-            ).catch_up(),
+            ).read_for_query(scanner),
             scan_later_changes,
         )
 
