@@ -67,12 +67,14 @@ def alter(request: Request, context: Context, statement: syntax.AlterContinuousQ
         ).to_proto(),
         new_fields=[column.to_proto() for column in body.target.columns[len(target.columns) :]],
     )
-    request.cluster.change(lambda stub: stub.ReviseContinuousQuery, change)
+    catalog = request.cluster.change(lambda stub: stub.ReviseContinuousQuery, change)
     _warn_of_target(context, body)
     for source in body.sources:
         warn_of_ttl(context, definition, body, source)
     try:
         Runs(request, query).repair()
+        revised, stop = _find(request, context, statement.name), schedule.last_due(context.now) + 1
+        _first_unexpired(request, context.nested(catalog=catalog), revised, first_index, stop)
     except Error as error:
         context.warn(
             "The new body is in force, but the windows that have run are not all computed again "
@@ -220,6 +222,19 @@ def _occurrences(
             "No window in that range has ended yet, so nothing was run. "
             "live() shows a window that is still open."
         )
+    first = _first_unexpired(request, context, query, first, stop)
+    what = f"The number of occurrences, {stop - first:,},"
+    context.limits.check("max_buckets", stop - first, what, "Refresh a shorter range")
+    return range(first, stop)
+
+
+def _first_unexpired(
+    request: Request, context: Context, query: StoredQuery, first: int, stop: int
+) -> int:
+    """Returns the first occurrence from `first` on that has lost no row to expiry.
+
+    It warns of any before `stop` that have.
+    """
     bodies = query.bodies(context)
     for table in (context.catalog.tables[id_] for id_ in query.target(context.catalog).source_ids):
         if stored.only_look_back_at(bodies, table.id):
@@ -232,9 +247,7 @@ def _occurrences(
                 f"{context.calendar.format(oldest_kept)} have expired, so windows that begin "
                 "earlier were left as they are."
             )
-    what = f"The number of occurrences, {stop - first:,},"
-    context.limits.check("max_buckets", stop - first, what, "Refresh a shorter range")
-    return range(first, stop)
+    return first
 
 
 def _oldest_whole(request: Request, context: Context, table: Table) -> int:
