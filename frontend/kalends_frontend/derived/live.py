@@ -1,6 +1,7 @@
 """Binds `live('target')`: a continuous query's rows, and its open windows computed now.
 
-The open windows are part of the reader's own plan, so its conditions prune their sources.
+The open windows are part of the reader's own plan, so its conditions prune their sources. Where a
+source is another query's target, its open windows are computed too, so a year has this month.
 """
 
 from contextlib import closing
@@ -9,6 +10,7 @@ from dataclasses import replace
 from kalends.errors import SemanticError
 from kalends_common.calendar.ranges import Ranges, TimeRange, intersect, union
 from kalends_common.catalog import names
+from kalends_common.catalog.kinds import QueryTarget
 from kalends_common.catalog.schema import TIME, Table
 from kalends_common.catalog.types import BIGINT, BOOLEAN, TIMESTAMP
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref
@@ -17,12 +19,14 @@ from kalends_frontend.derived.bodies.body import Box
 from kalends_frontend.derived.bodies.continuous import ContinuousBody
 from kalends_frontend.derived.engine.sources import Sources
 from kalends_frontend.derived.engine.step import Step
-from kalends_frontend.derived.reach.scopes import is_within
+from kalends_frontend.derived.reach.dependencies import Neighbours, Side
+from kalends_frontend.derived.reach.probes import Lookers
+from kalends_frontend.derived.reach.scopes import Demand, is_within
 from kalends_frontend.derived.reach.windows import LAST_INDEX
 from kalends_frontend.derived.triggers.progress import Progress
 from kalends_frontend.ingest import query_output
 from kalends_frontend.plan import nodes as plans
-from kalends_frontend.plan.nodes import OutputColumn, Plan, Query
+from kalends_frontend.plan.nodes import OutputColumn, Plan, Query, Scan
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.sql.binder.coercion import cast
@@ -56,6 +60,51 @@ def with_open_windows(request: Request, context: Context, target: Table, rows: Q
     return rows
 
 
+class _LiveSources(Sources):
+    """A body's sources, in which each continuous query's target has its open windows too."""
+
+    def __init__(self, context: Context, progress: Progress, body: ContinuousBody) -> None:
+        super().__init__(progress.step, body, progress.expired)
+        self._context = context
+
+    def scanned(self, scan: Scan, demand: Demand) -> Plan:
+        rows = super().scanned(scan, demand)
+        if not _is_target(scan.table):
+            return rows
+
+        def live(node: Plan) -> Plan:
+            if isinstance(node, Scan) and node.table.id == scan.table.id:
+                return self._with_open_windows(node)
+            return node
+
+        return plans.bottom_up(rows, live)
+
+    def needed(
+        self, neighbours: Neighbours, side: Side, demand: Demand, own: TimeRange, lookers: Lookers
+    ) -> Ranges:
+        # A search reads the step's snapshot, which lacks the rows of upstream open windows.
+        if any(map(_is_target, self._body.sources)):
+            return side.beyond(own)
+        return super().needed(neighbours, side, demand, own, lookers)
+
+    def _with_open_windows(self, scan: Scan) -> Plan:
+        table, context = scan.table, self._context
+        columns = tuple(
+            OutputColumn(c.name, context.new_ref(c.type), c.is_tag) for c in table.columns
+        )
+        fragment = replace(scan.fragment, columns=tuple(table.by_name))
+        whole = replace(scan, outputs=tuple(c.ref for c in columns), fragment=fragment)
+        live = with_open_windows(self._step.request, context, table, Query(whole, columns))
+        refs = {column.name: column.ref for column in live.columns}
+        plan = plans.Filter(live.plan, is_within(refs[TIME], scan.fragment.time_ranges))
+        outputs = scan.stored.items()
+        return plans.Compute(plan, {r: refs.get(c.name, Literal(None, r.type)) for r, c in outputs})
+
+
+def _is_target(table: Table) -> bool:
+    return isinstance(table.kind, QueryTarget)
+
+
 def _open(progress: Progress, body: ContinuousBody, first: int) -> Ranges:
     """Returns the occurrences from `first` on that are to be computed."""
     windows, now = progress.windows, progress.step.context.now
@@ -78,7 +127,7 @@ def _computed(
     if body.window is None and not body.windows.overlap:
         times = body.times_of(occurrences, LAST_INDEX)
     assert body.clock is not None
-    plan: Plan = body.restricted(Box(times), Sources(progress.step, body, progress.expired))
+    plan: Plan = body.restricted(Box(times), _LiveSources(context, progress, body))
     plan = plans.Filter(plan, is_within(body.clock, times))
     given = dict(zip(query_output.target_columns(target, body.outputs), body.outputs, strict=True))
     values: dict[Ref, Expression] = {}

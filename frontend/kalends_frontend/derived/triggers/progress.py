@@ -218,9 +218,10 @@ class Progress:
             ran = union(
                 [*self._stored_windows(written[:1]), *self.windows.starting_in(written[1:])]
             )
-        former = QueryCheckpoint.decode(step.ledger.former_checkpoint, target).closed_runs
-        straddling = self.windows.holding(subtract(ALL_TIME, former))
-        ran = union([*ran, *subtract(self.windows.holding(former), straddling)])
+        if all(source.shows_time for source in step.sources):  # Kept lookup rows are not passed on.
+            former = QueryCheckpoint.decode(step.ledger.former_checkpoint, target).closed_runs
+            straddling = self.windows.holding(subtract(ALL_TIME, former))
+            ran = union([*ran, *subtract(self.windows.holding(former), straddling)])
         began_empty = changelog.starts_empty(step.catalog.tables[target.changelog_id])
         has_others_rows = step.sizes.rows[target.id] and not (
             began_empty and step.ledger.checkpoint
