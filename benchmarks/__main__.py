@@ -30,6 +30,7 @@ from benchmarks.trials import (
     freshness,
     importing,
     joins,
+    large_rollup,
     late,
     late_repair,
     pinning,
@@ -79,6 +80,7 @@ _TRIALS: dict[str, Callable[[_Flags], Callable[[Path, Say], Findings]]] = {
     "joins": lambda f: partial(joins.run, f.sites, f.days, f.keys, f.runs, f.seed),
     "repair": lambda f: partial(rollups.run_repair, f.hosts, f.hours, f.runs, f.seed),
     "backfill": lambda f: partial(rollups.run_backfill, f.meters or _TRIAL_METERS, f.runs, f.seed),
+    "large-rollup": lambda f: partial(large_rollup.run, f.series, f.seed),
     "corrections": lambda f: partial(corrections.run, f.meters or _MANY_METERS, f.runs, f.seed),
     "late-repair": lambda f: partial(
         late_repair.run, f.first_release, f.meters or _METERS, f.runs, f.seed
@@ -165,7 +167,7 @@ def _parser() -> argparse.ArgumentParser:
         ("--hosts", 400, "hosts in cpu-only and its trials; cpu-large has ten times as many"),
         ("--hours", 24, "hours of cpu-only, cpu-large and the smaller side of a trial"),
         ("--import-mb", 1_000, "the size of the CSV file in import"),
-        ("--series", 1_000_000, "series on the larger side of series"),
+        ("--series", 1_000_000, "series on the larger side of series, and meters in large-rollup"),
         ("--events", 10_000_000, "rows on each side of events"),
         ("--customers", 10_000, "customers in events"),
         ("--tables", 2_000, "tables that catalog creates one after another"),

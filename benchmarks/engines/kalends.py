@@ -49,8 +49,12 @@ class Kalends(Engine):
     name = "Kalends"
     version = VERSION
 
-    def __init__(self, python: Path | None = None) -> None:
-        """With `python`, it runs the release that is installed in that one's environment."""
+    def __init__(self, python: Path | None = None, flags: Sequence[str] = ()) -> None:
+        """With `python`, it runs the release that is installed in that one's environment.
+
+        `flags` are given to the server besides the usual ones.
+        """
+        self._flags = [*FLAGS, *flags]
         self._command = COMMAND if python is None else (str(python), *COMMAND[1:])
 
     def serve(self, folder: Path) -> AbstractContextManager[Server]:
@@ -58,7 +62,7 @@ class Kalends(Engine):
         ports = ["--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0", "--pg", "127.0.0.1:0"]
         cluster_file.remove(data)
         return serving(
-            [*self._command, "serve", "--data-dir", data, *ports, *FLAGS],
+            [*self._command, "serve", "--data-dir", data, *ports, *self._flags],
             folder / "log",
             lambda _: next((entry.http for entry in cluster_file.read(data)), None),
         )
