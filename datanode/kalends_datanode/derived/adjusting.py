@@ -17,7 +17,7 @@ from kalends_common.calendar.ranges import TimeRange, clip
 from kalends_common.catalog import adjustments, changelog, names
 from kalends_common.catalog.adjustments import EXISTS
 from kalends_common.catalog.schema import Column, Table
-from kalends_common.catalog.types import MAX_DIGITS
+from kalends_common.catalog.types import DOUBLE, MAX_DIGITS
 from kalends_common.columnar.arrays import mask_of
 from kalends_common.writes.rows import Rows
 from kalends_datanode.derived import comparison
@@ -28,10 +28,12 @@ from kalends_datanode.derived.named_scopes import NamedScope
 from kalends_datanode.scan.scopes import RowScope
 from kalends_datanode.storage.rows.deletions import Deletion
 from kalends_datanode.storage.rows.instants import Instants
-from kalends_datanode.storage.rows.runs import Piece, SortedRun, WriteBatch
+from kalends_datanode.storage.rows.runs import Piece, SortedRun, WriteBatch, validity
 
 _DENSE_SHARE = 4
 """Where one row in this many is restated, reopening takes whole series and not single rows."""
+_ROUNDING = 1e-12
+"""A DOUBLE that moves by at most this share of itself has only been summed in another order."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +58,14 @@ class Adjuster:
             self.restated.stored(unexpired(self.restated)), self.restated, self.target
         )
         scope, schema = unexpired(self.target), self.target.schema
-        reported = _overlaid(self.target.stored(scope), restated, schema)
+
+        def reported() -> Iterator[SortedRun]:
+            return _overlaid(self.target.stored(scope), restated, schema)
+
+        if any(column.type == DOUBLE for column in schema.fields):
+            new = _without_rounding(reported(), new, schema)
         has_changed = False
-        for difference in comparison.differences(reported, new, schema):
+        for difference in comparison.differences(reported(), new, schema):
             self._append(difference, new, is_reverse=False)
             has_changed = True
         if has_changed:
@@ -143,6 +150,25 @@ def _overlaid(
     fields = dict(restated.fields)
     exists = mask_of(fields.pop(EXISTS))
     yield replace(restated, fields=fields).take(np.flatnonzero(exists))
+
+
+def _without_rounding(reported: Iterable[SortedRun], new: SortedRun, table: Table) -> SortedRun:
+    """Returns the new rows with each DOUBLE as it was reported, if only rounding has moved it."""
+    doubles = {
+        name: values.to_numpy(zero_copy_only=False, writable=True)
+        for name, values in new.fields.items()
+        if values.type == DOUBLE.arrow
+    }
+    for difference in comparison.differences(reported, new, table):
+        if not isinstance(difference, Updated):
+            continue
+        for name in doubles.keys() & difference.old.fields.keys():
+            old, positions = difference.old.fields[name], difference.positions
+            before = old.to_numpy(zero_copy_only=False)
+            is_close = np.isclose(doubles[name][positions], before, rtol=_ROUNDING, atol=0)
+            doubles[name][positions[is_close]] = before[is_close]
+    kept = {name: pa.array(doubles[name], mask=~validity(new.fields[name])) for name in doubles}
+    return replace(new, fields={**new.fields, **kept})
 
 
 def _restatement(difference: Difference, new: SortedRun, table: Table) -> WriteBatch:
