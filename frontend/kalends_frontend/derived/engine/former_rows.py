@@ -16,6 +16,7 @@ from kalends_common.writes.rows import Rows
 from kalends_frontend.commits import Replacement
 from kalends_frontend.derived.bodies.body import Box
 from kalends_frontend.derived.bodies.dynamic import DynamicBody
+from kalends_frontend.derived.engine import key_lists
 from kalends_frontend.derived.engine.parts import ONE_SHARD_TICKS, part_kind
 from kalends_frontend.derived.engine.step import Step, scan_of
 from kalends_frontend.derived.reach.scopes import Demand, Keys
@@ -65,14 +66,22 @@ class FormerRows:
     def replacements(self) -> Iterator[Replacement]:
         """Yields the changes that make the copies equal to the step's snapshot."""
         for table_id, part in self._parts.items():
-            changes = [c for journal in self._step.journals_of(table_id) for c in journal.changes]
-            keys = Keys()
-            if self._are_filled:
-                if not changes:
-                    continue
-                keys = Keys.union([_keys(part, change.series) for change in changes])
-            columns = self._read(self._step.catalog.tables[table_id], part, keys)
-            yield Replacement(part, Rows.from_columns(part, columns), series=Box(keys=keys).series)
+            lookup = self._step.catalog.tables[table_id]
+            for keys in self._changed(lookup, part):
+                rows = Rows.from_columns(part, self._read(lookup, part, keys))
+                yield Replacement(part, rows, series=Box(keys=keys).series)
+
+    def _changed(self, lookup: Table, part: Table) -> Iterator[Keys]:
+        """Yields the keys that are to be copied, in batches that fit in memory."""
+        step, keys = self._step, Keys()
+        if self._are_filled:
+            changes = [c for journal in step.journals_of(lookup.id) for c in journal.changes]
+            if not changes:
+                return iter([])
+            keys = Keys.union([_keys(part, change.series) for change in changes])
+        if keys.columns:
+            return key_lists.split(keys, key_lists.max_rows_at_once(step.context.limits, part))
+        return key_lists.of_copy(step, lookup, part, [tag.name for tag in part.tags])
 
     def _read(self, table: Table, part: Table, keys: Keys) -> dict[str, pa.Array]:
         """Reads the part's columns, from it or from its lookup table, for some series."""

@@ -25,6 +25,7 @@ from kalends_common.columnar.grouping import number_distinct
 from kalends_common.plan.expressions import Expression, Ref
 from kalends_common.writes.rows import Rows
 from kalends_frontend.commits import Replacement
+from kalends_frontend.derived.engine import key_lists
 from kalends_frontend.derived.engine.parts import ONE_SHARD_TICKS, part_kind
 from kalends_frontend.derived.engine.step import Step, scan_of
 from kalends_frontend.derived.reach.scopes import Demand, Keys
@@ -93,6 +94,11 @@ class _Versions:
 
     def take(self, positions: np.ndarray) -> "_Versions":
         return _Versions(self.values.take(positions), self.firsts[positions], self.lasts[positions])
+
+    def of_keys(self, keys: Keys) -> "_Versions":
+        """Returns the rows with some keys, whose columns are named as the part's tags are."""
+        tags = [as_array(self.values[ref.name]) for ref in keys.columns if isinstance(ref, Ref)]
+        return self.take(np.flatnonzero(keys.contain(tags))) if tags else self
 
     def without(self, occurrences: TimeRange) -> "_Versions":
         """Returns the rows for every other occurrence."""
@@ -178,10 +184,17 @@ class KeptLookups:
         return leaf
 
     def any_rows(self, scan: Scan, demand: Demand, ran: Ranges) -> Plan | None:
-        """Returns a plan for today's rows and all that windows keep, or None if they are equal."""
+        """Returns a plan for today's rows and all that windows keep, or None if they are equal.
+
+        Rows that are too many to compare in memory are taken to differ.
+        """
         part = self._part(scan.table)
         if part is None or self._is_current(scan.table, ran):
             return None
+        max_rows = key_lists.max_rows_at_once(self.step.context.limits, part)
+        is_whole = demand.condition(plans.names_of(scan)) is None
+        if is_whole and scan.table.is_keyed and self.step.sizes.rows[scan.table.id] > max_rows:
+            return _in_either(scan, part)
         kept, today = self._kept(part, scan, demand), self._today(part, scan, demand)
         both = pa.concat_tables([kept.values, today])
         _, examples = number_distinct(_arrays(both), len(both))
@@ -222,23 +235,34 @@ class KeptLookups:
             wanted = () if self._is_current(lookup, captured) else captured
             if part is None or not (wanted or taken):
                 continue
-            scan, _ = scan_of(lookup, lookup.by_name)
-            demand = Demand()
-            if not wanted:
-                tags = {r: changelog.column_for(c.name) for r, c in scan.stored.items()}
-                values = pa.concat_tables(each.values for each in taken)
-                demand = Demand(
-                    values={
-                        r: as_array(values[n]) for r, n in tags.items() if part.by_name[n].is_tag
-                    }
-                )
-            new = old = self._kept(part, scan, demand)
-            today = self._today(part, scan, demand) if wanted else None
-            for occurrences in wanted:
-                new = _Versions.concatenated(
-                    [new.without(occurrences), _Versions.of(today, occurrences)]
-                )
-            yield from _changed_series(part, old, _Versions.concatenated([new, *taken]).coalesced())
+            added = _Versions.concatenated(taken) if taken else None
+            for keys in self._batches(lookup, part, None if wanted else added):
+                yield from self._replaced(lookup, part, keys, wanted, added)
+
+    def _batches(self, lookup: Table, part: Table, only: _Versions | None) -> Iterator[Keys]:
+        """Yields the keys of a part in batches: those of some rows, or else all that it needs."""
+        if only is None or not part.tags:
+            return key_lists.of_copy(self.step, lookup, part, _tags_in(lookup, part))
+        keys = Keys.distinct(
+            {Ref(t.name, t.type): as_array(only.values[t.name]) for t in part.tags}
+        )
+        return key_lists.split(keys, key_lists.max_rows_at_once(self.step.context.limits, part))
+
+    def _replaced(
+        self, lookup: Table, part: Table, keys: Keys, captured: Ranges, added: _Versions | None
+    ) -> Iterator[Replacement]:
+        """Yields the change to some keys' rows in a part, if there is any."""
+        scan, refs = scan_of(lookup, lookup.by_name)
+        tags = (refs[name] for name in _tags_in(lookup, part))
+        demand = Demand(values=dict(zip(tags, keys.columns.values(), strict=False)))
+        new = old = self._kept(part, scan, demand).of_keys(keys)
+        today = self._today(part, scan, demand) if captured else None
+        for occurrences in captured:
+            captured_rows = _Versions.of(today, occurrences).of_keys(keys)
+            new = _Versions.concatenated([new.without(occurrences), captured_rows])
+        if added is not None:
+            new = _Versions.concatenated([new, added.of_keys(keys)])
+        yield from _changed_series(part, old, new.coalesced())
 
     def _kept(self, part: Table, like: Scan, demand: Demand) -> _Versions:
         """Reads the part's rows, or those that a demand on the lookup's scan `like` allows."""
@@ -325,6 +349,27 @@ def _lowest_join(plan: Plan, leaf: Plan, key: Sequence[Ref]) -> Plan | None:
             shows_key = set(plans.outputs(node)).issuperset(key)
             return node if is_alone and shows_key and not plans.outer_names(node) else None
     return None
+
+
+def _tags_in(lookup: Table, part: Table) -> list[str]:
+    """Returns a lookup table's name for each of the tags of the part that copies it."""
+    names = {changelog.column_for(name): name for name in lookup.by_name}
+    return [names[tag.name] for tag in part.tags]
+
+
+def _in_either(scan: Scan, part: Table) -> Plan:
+    """Returns a plan like a keyed lookup table's scan, which gives its part's other rows too."""
+    outputs = {column.name: ref for ref, column in scan.stored.items()}
+    names = list(dict.fromkeys([*outputs, *(tag.name for tag in scan.table.tags)]))
+    prefix = f"{scan.outputs[0].name}_" if scan.outputs else ""
+    today, own = scan_of(scan.table, names, prefix=f"{prefix}today")
+    kept, copies = scan_of(part, map(changelog.column_for, names), prefix=f"{prefix}kept")
+    pairs = zip(names, own.values(), copies.values(), strict=True)
+    columns = {
+        outputs.get(name, Ref(f"{ref.name}_either", ref.type)): (ref, copy)
+        for name, ref, copy in pairs
+    }
+    return plans.Combine(today, kept, "UNION", columns)
 
 
 def _as_output_of(scan: Scan, rows: pa.Table) -> Plan:

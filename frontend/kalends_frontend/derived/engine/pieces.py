@@ -4,7 +4,7 @@ A box is cut by time, and if one period still has too many rows, by its keys. Si
 so a piece that proves too large is cut again.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -14,27 +14,24 @@ import pyarrow as pa
 from kalends.errors import LimitError
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS
 from kalends_common.calendar.ranges import Ranges, TimeRange, clip, contain, hull
+from kalends_common.catalog.kinds import PartRole
 from kalends_common.catalog.schema import Table
-from kalends_common.columnar.arrays import as_array
-from kalends_common.plan.expressions import Expression, Ref
+from kalends_common.plan.expressions import Ref
 from kalends_frontend.derived.bodies.body import Body, Box
+from kalends_frontend.derived.engine import key_lists
 from kalends_frontend.derived.engine.extents import Extent, extent_of
+from kalends_frontend.derived.engine.key_lists import KeyedRows
 from kalends_frontend.derived.engine.sources import Sources
-from kalends_frontend.derived.engine.step import Step, scan_of
+from kalends_frontend.derived.engine.step import Step
 from kalends_frontend.derived.reach.probes import OwnTimes
 from kalends_frontend.derived.reach.scopes import Keys, is_within
 from kalends_frontend.derived.reach.windows import count_of
-from kalends_frontend.execution.spool import Spool
 from kalends_frontend.plan import nodes as plans
-from kalends_frontend.plan.nodes import Plan, SortKey
+from kalends_frontend.plan.nodes import Plan
 
-_MEMORY_PER_CELL_BYTES = 512
-"""The share of `memory_bytes` that each value of a piece is allowed, for all its copies."""
-_MOST_SLICES_IN_A_PIECE = 16
 _SOURCE_ROWS_PER_ROW = 16
 """A piece reads at most about so many source rows for each row that it may give."""
 _MAX_CUTS = 64
-_SPOOL_DIVISOR = 64
 
 
 class CutNeededError(Exception):
@@ -61,9 +58,7 @@ class Pieces:
     @cached_property
     def max_rows(self) -> int:
         """About the most rows that one piece gives."""
-        limits, width = self.body.limits, len(self.step.table.columns)
-        by_memory = limits.memory_bytes // _MEMORY_PER_CELL_BYTES // width
-        return max(1, min(by_memory, _MOST_SLICES_IN_A_PIECE * limits.slice_rows))
+        return key_lists.max_rows_at_once(self.body.limits, self.step.table)
 
     def computed(self, box: Box, plan_for: Callable[[Box], Plan]) -> Iterator[tuple[Box, pa.Table]]:
         """Yields pieces that together are the box, each with its rows.
@@ -206,43 +201,33 @@ class Pieces:
 
         If the box has every key, they are those that the body gives, and those that are stored.
         """
-        batches: Iterable[pa.RecordBatch]
         if box.keys.columns:
-            listed = pa.table(box.series)
-            listed = listed.sort_by([(name, "ascending") for name in listed.column_names])
-            batches, names = listed.to_batches(), list(box.keys.columns)
-        else:
-            names = [Ref(name, ref.type) for ref, name in self.body.tags.items()]
-            max_bytes = self.body.limits.memory_bytes // _SPOOL_DIVISOR
-            batches = Spool(self._all_keys(box), max_bytes)
-        held: list[pa.RecordBatch] = []
-        for batch in batches:
-            held.append(batch)
-            while sum(map(len, held)) >= size:
-                rows = pa.Table.from_batches(held)
-                yield _keys(names, rows.slice(0, size))
-                held = rows.slice(size).to_batches()
-        if sum(map(len, held)):
-            yield _keys(names, pa.Table.from_batches(held))
+            return key_lists.split(box.keys, size)
+        step, tags = self.step, self.body.tags
+        rows = _before_last_filters(self.body.plan, tags)
+        computed = self.sources.runnable(rows, self.body.demand_for(box), list(tags))
+        sides = [KeyedRows(computed, list(tags))]
+        # A closed window may have reported a key that it does not store.
+        for table in (step.table, step.catalog.part(step.table, PartRole.RESTATED_ROWS)):
+            if table is not None and step.sizes.rows[table.id]:
+                sides.append(key_lists.stored(table, tags.values(), self.stored_times(box.times)))
+        names = [Ref(name, ref.type) for ref, name in tags.items()]
+        return key_lists.found_in(step, sides, names, size)
 
-    def _all_keys(self, box: Box) -> Iterator[pa.RecordBatch]:
-        tags = self.body.tags
-        computed = self.sources.runnable(self.body.plan, self.body.demand_for(box), list(tags))
-        stored, refs = scan_of(self.step.table, tags.values(), self.stored_times(box.times))
-        pairs = {Ref(f"key{n}", ref.type): (ref, refs[tags[ref]]) for n, ref in enumerate(tags)}
-        sides = (
-            plans.Aggregate(computed, {ref: ref for ref in tags}, {}),
-            plans.Aggregate(stored, {ref: ref for ref in refs.values()}, {}),
-        )
-        both = plans.Combine(*sides, "UNION", pairs)
-        return self.step.stream(plans.Order(both, tuple(map(SortKey, pairs)), None, 0), list(pairs))
+
+def _before_last_filters(plan: Plan, tags: Collection[Ref]) -> Plan:
+    """Returns a plan with all the keys of this one, which do not depend on a condition like HAVING.
+
+    Keys are listed from every version of a lookup's rows, so a sum may be wrong there.
+    """
+    while isinstance(plan, plans.Filter | plans.Compute):
+        if not set(plans.outputs(plan.input)).issuperset(tags):
+            break
+        plan = plan.input
+    return plan
 
 
 def _parts(times: Ranges, edges: Sequence[int]) -> list[Ranges]:
     """Cuts times before each of some ascending edges."""
     bounds = pairwise([MIN_TICKS, *edges, MAX_TICKS + 1])
     return [part for start, end in bounds if (part := clip(times, TimeRange(start, end - 1)))]
-
-
-def _keys(names: list[Expression], rows: pa.Table) -> Keys:
-    return Keys(dict(zip(names, map(as_array, rows.columns), strict=True)))

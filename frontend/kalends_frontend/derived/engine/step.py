@@ -29,7 +29,6 @@ from kalends_frontend.runtime.request import Request
 _T = TypeVar("_T")
 
 _MAX_SUPERSEDED = 100
-_UNREAD_PARTS = (PartRole.ADJUSTMENTS, PartRole.RESTATED_ROWS)
 
 
 class SupersededError(Exception):
@@ -147,6 +146,6 @@ def scan_of(
 
 
 def _is_read(part: Table, owner: Table) -> bool:
-    """Returns whether a step reads a hidden part. Only the datanode reads the others."""
+    """Returns whether a step reads a hidden part. It reads all but the logs."""
     assert isinstance(part.kind, HiddenPart)
-    return part.id != owner.changelog_id and part.kind.role not in _UNREAD_PARTS
+    return part.id != owner.changelog_id and part.kind.role is not PartRole.ADJUSTMENTS

@@ -6,7 +6,7 @@ axis, so one scan reads the siblings of a whole path.
 """
 
 import math
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -32,7 +32,9 @@ from kalends_frontend.commits import Replacement
 from kalends_frontend.derived.bodies.body import Box
 from kalends_frontend.derived.bodies.dynamic import DynamicBody
 from kalends_frontend.derived.bodies.states import NODE
+from kalends_frontend.derived.engine import key_lists
 from kalends_frontend.derived.engine.extents import extent_of
+from kalends_frontend.derived.engine.key_lists import KeyedRows
 from kalends_frontend.derived.engine.pieces import Pieces
 from kalends_frontend.derived.engine.sources import Sources
 from kalends_frontend.derived.engine.step import Step
@@ -70,6 +72,37 @@ class Tree:
             body.calendar,
             self._layout.refs,
         )
+
+    def key_batches(self, changed: Box, wanted: Ranges) -> Iterator[Keys]:
+        """Yields the keys of some changed rows, in batches for which `update` holds few states."""
+        step, tags, source = self._step, self._rows.tags, self._scan.table
+        all_series = max(1, step.sizes.series[source.id])
+        count, per_key = changed.keys.count or all_series, step.sizes.rows[source.id] / all_series
+        max_states = key_lists.max_rows_at_once(self._rows.limits, step.table)
+        if not tags or count == 1 or count * min(per_key, self._most_held(wanted)) <= max_states:
+            return iter([changed.keys])
+        extent = extent_of(step, source, wanted)
+        per_key = min(per_key, self._most_held(clip(wanted, extent.span) if extent else []))
+        size = max(1, int(max_states / max(1, per_key)))
+        if count <= size:
+            return iter([changed.keys])
+        if changed.keys.columns:
+            return key_lists.split(changed.keys, size)
+        rows = self._sources.runnable(self._rows.plan, self._rows.demand_for(changed), list(tags))
+        nodes = (_nodes(changed.times, width) for width in self._widths)
+        bands = [each for level, own in enumerate(nodes) for each in _in_band(level, own)]
+        sides = [
+            KeyedRows(rows, list(tags)),
+            key_lists.stored(self._table, (self._layout.tags[ref] for ref in tags), bands),
+            key_lists.stored(step.table, tags.values(), wanted),
+        ]
+        names = [Ref(name, ref.type) for ref, name in tags.items()]
+        return key_lists.found_in(step, sides, names, size)
+
+    def _most_held(self, wanted: Ranges) -> int:
+        """Returns the most states of one key that `update` holds: the top's, and siblings below."""
+        siblings = sum(parent // child for child, parent in pairwise(self._widths))
+        return count_of(_nodes(wanted, self._widths[-1])) + siblings
 
     def update(
         self, changed: Box, wanted: Ranges

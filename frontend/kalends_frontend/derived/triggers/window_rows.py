@@ -36,7 +36,7 @@ class WindowRows:
     def replacements(self, box: Box, *, keeps_lookups: bool) -> Iterator[Replacement]:
         """Yields the changes that compute a box, with the windows' lookup rows or with today's."""
         for occurrences, body in self._progress.by_body(box.times):
-            pieces = self._pieces(body)
+            pieces = self._pieces(body, keeps_lookups=keeps_lookups)
             plans_run: list[Plan] = []
             only_kept = body.padded_lookups_behind(box.keys) if keeps_lookups else None
             plan_for = partial(self._plan_for, body, plans_run, only_kept)
@@ -63,7 +63,9 @@ class WindowRows:
     def piece_count(self, box: Box) -> float:
         """Returns about how many pieces it takes to compute a box."""
         return sum(
-            self._pieces(body).count(Box(body.all_times_of(occurrences), box.keys))
+            self._pieces(body, keeps_lookups=False).count(
+                Box(body.all_times_of(occurrences), box.keys)
+            )
             for occurrences, body in self._progress.by_body(box.times)
         )
 
@@ -89,8 +91,11 @@ class WindowRows:
             return [each for half in halves for each in self._lacking(body, half)]
         return []
 
-    def _pieces(self, body: ContinuousBody) -> Pieces:
-        return Pieces(self._step, body, self._progress.any_sources(body), body.stored_times)
+    def _pieces(self, body: ContinuousBody, *, keeps_lookups: bool) -> Pieces:
+        sources = Sources(self._step, body, self._progress.expired)
+        if keeps_lookups:
+            sources = self._progress.any_sources(body)
+        return Pieces(self._step, body, sources, body.stored_times)
 
     def _apart(self, body: ContinuousBody, occurrences: Ranges) -> Iterator[Ranges]:
         """Yields the occurrences in sets that one query can compute."""
