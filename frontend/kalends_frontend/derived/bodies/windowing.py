@@ -427,6 +427,11 @@ class Windowing:
                 cut = [
                     name for name, p in (("left", left), ("right", right)) if self._has_source(p)
                 ]
+                if cut == ["right"] and plan.kind is JoinKind.LEFT:
+                    # A RIGHT JOIN gives the rows of its other side, which may have been named time.
+                    return self._named_time(
+                        list(filter(self._timeline.is_time, plans.outputs(left)))
+                    )
                 if len(cut) != 1 or _is_padded(plan, cut[0]):
                     return None
                 return self._own_time(left if cut == ["left"] else right)
