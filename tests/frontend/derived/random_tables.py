@@ -1,6 +1,6 @@
 """Random dynamic tables under random changes, held equal to their queries and their changelogs.
 
-python -m tests.frontend.derived.dynamic.random_tables --seeds 200
+python -m tests.frontend.derived.random_tables --seeds 200
 """
 
 import argparse

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.frontend.derived.dynamic.random_tables import OTHERS, play
+from tests.frontend.derived.random_tables import OTHERS, play
 
 
 @pytest.mark.slow

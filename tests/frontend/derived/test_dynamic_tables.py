@@ -1,4 +1,4 @@
-"""What a refresh reads and says. Its results are checked in `test_against_batch.py`."""
+"""What a refresh reads and says. Its results are checked in `test_random_tables.py`."""
 
 from concurrent.futures import ThreadPoolExecutor
 
