@@ -26,6 +26,8 @@ test-quick: install
 
 test-long: install
 	$(BIN)/pytest -q -m long
+	$(BIN)/python -m tests.sql.derived_model --seeds 200
+	$(BIN)/python -m tests.sql.derived_model.narrowing
 
 lint: install
 	$(BIN)/ruff check .

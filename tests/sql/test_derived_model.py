@@ -1,10 +1,18 @@
+from collections import Counter
+
 import pytest
 
-from tests.cluster.harness import Standalone
-from tests.sql.derived_model import FLAGS, Model
+from tests.sql.derived_model import server
+from tests.sql.derived_model.model import Model
+from tests.sql.derived_model.narrowed_rules import RULES
 
 
 @pytest.mark.slow
-def test_every_derived_table_and_its_changelog_equal_its_query(tmp_path):
-    with Standalone(tmp_path, *FLAGS) as node:
-        Model(node, seed=0).play(rounds=3, crash_every=2)
+def test_random_derived_tables_and_their_histories_equal_their_plain_select():
+    with server.running() as node:
+        Model(node, 0, Counter()).play()
+
+
+def test_each_narrowing_still_fits_the_rule_that_it_edits():
+    for rule in RULES.values():
+        rule.edited()

@@ -1,0 +1,90 @@
+"""Narrows each rule of reach in turn, and fails unless the model then finds a wrong row.
+
+For each rule it plays single tables of the first seeds, those that the rule could matter to, until
+one fails. Those tables must then pass on a server that has no rule narrowed.
+"""
+
+import argparse
+import re
+import sys
+from collections import Counter
+from contextlib import suppress
+from typing import NamedTuple
+
+from kalends.errors import Error
+from tests.sql.derived_model import bodies, server
+from tests.sql.derived_model.model import Model
+from tests.sql.derived_model.narrowed_rules import RULES
+
+_SEEDS = 2_000
+_MOST_TRIES = 30
+
+
+class Trial(NamedTuple):
+    """One derived table of one seed."""
+
+    seed: int
+    name: str
+
+    def play(self, node):
+        Model(node, self.seed, Counter()).play(only=self.name)
+
+
+def trials_for(rule, definitions):
+    """Returns the trials that might catch a rule: plain bodies with short windows come first."""
+
+    def promise(trial):
+        definition = definitions[trial]
+        every_s = definition.schedule.every.most_s if definition.schedule else 0
+        is_total = definition.body.form == "totals"
+        return definition.body.sql.count("SELECT"), is_total, every_s
+
+    found = (t for t, each in definitions.items() if re.search(rule.bodies, each.create))
+    return sorted(found, key=promise)[:_MOST_TRIES]
+
+
+def first_to_catch(name, trials):
+    """Returns the first trial that finds a wrong row while a rule is narrowed, or None."""
+    with server.running(narrowed_rule=name) as node:
+        for trial in trials:
+            try:
+                with suppress(Error):  # A statement that fails says nothing of the model's checks.
+                    trial.play(node)
+            except AssertionError:
+                return trial
+    return None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rules", nargs="?", default="", help="a pattern for the rules' names")
+    parser.add_argument("--tries", type=int, default=_MOST_TRIES, help="trials for each rule")
+    flags = parser.parse_args()
+    definitions = {
+        Trial(seed, each.name): each
+        for seed in range(_SEEDS)
+        for each in bodies.definitions(seed)
+        if each.upstream is None
+    }
+    caught, missed = set(), []
+    for name, rule in RULES.items():
+        if not re.search(flags.rules, name):
+            continue
+        trials = trials_for(rule, definitions)[: flags.tries]
+        if trial := first_to_catch(name, trials):
+            caught.add(trial)
+            tries = trials.index(trial) + 1
+            print(f"{name}: caught by seed {trial.seed}, {trial.name}, in try {tries}", flush=True)
+        else:
+            missed.append(name)
+            print(f"{name}: NOT CAUGHT in {len(trials)} trials", flush=True)
+    with server.running() as node:
+        for trial in sorted(caught):
+            trial.play(node)
+    if missed:
+        sys.exit(f"The model missed {len(missed)} of the narrowed rules.")
+    print("The model caught every narrowed rule, with tables that pass when none is narrowed.")
+
+
+if __name__ == "__main__":
+    main()
