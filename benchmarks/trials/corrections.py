@@ -25,10 +25,10 @@ _RUNS_FACTOR = 3
 _DAYS, _DAY_S = 12, 24 * HOUR_S
 _READINGS_A_DAY = 2
 _METERS_A_CUSTOMER = 4
-_PRICES = 7
+_TARIFFS = 7
 
 _Grid = NDArray[np.int64]
-"""Values by time and then by meter, or by customer."""
+"""Values by time and then by meter, or by group."""
 
 
 class _Case(NamedTuple):
@@ -41,6 +41,8 @@ class _Case(NamedTuple):
     corrected_readings: int
     expected: Callable[[_Grid], _Grid]
     """Gives the table's `total` for each day and group, from the readings."""
+    has_target: bool = True
+    """False if a group has a share of all the meters, so that computing it must cost more."""
 
 
 def _daily(values: _Grid) -> _Grid:
@@ -52,13 +54,19 @@ def _daily_steps(values: _Grid) -> _Grid:
     return _daily(np.diff(values, axis=0, prepend=values[:1]))
 
 
-def _daily_costs(values: _Grid) -> _Grid:
+def _by_customer(values: _Grid) -> _Grid:
     costs = _daily(values) * _prices(values.shape[1])
     return np.add.reduceat(costs, np.arange(0, costs.shape[1], _METERS_A_CUSTOMER), axis=1)
 
 
+def _by_tariff(values: _Grid) -> _Grid:
+    costs = _daily(values) * _prices(values.shape[1])
+    tariffs = range(min(_TARIFFS, costs.shape[1]))
+    return np.stack([costs[:, tariff::_TARIFFS].sum(axis=1) for tariff in tariffs], axis=1)
+
+
 def _prices(meters: int) -> _Grid:
-    return 1 + np.arange(meters) % _PRICES
+    return 1 + np.arange(meters) % _TARIFFS
 
 
 _CASES = (
@@ -73,14 +81,25 @@ _CASES = (
         _daily,
     ),
     _Case(
-        "one reading under a join to contracts",
+        "one reading under a join, by customer",
         """CREATE DYNAMIC TABLE bills FRESHNESS 1h AS
             SELECT time, customer, sum(wh * price) AS total
             FROM readings JOIN contracts USING (meter) GROUP BY(1d), customer""",
         "REFRESH DYNAMIC TABLE bills",
         "customer",
         1,
-        _daily_costs,
+        _by_customer,
+    ),
+    _Case(
+        "one reading under a join, by tariff",
+        """CREATE DYNAMIC TABLE bills FRESHNESS 1h AS
+            SELECT time, tariff, sum(wh * price) AS total
+            FROM readings JOIN contracts USING (meter) GROUP BY(1d), tariff""",
+        "REFRESH DYNAMIC TABLE bills",
+        "tariff",
+        1,
+        _by_tariff,
+        has_target=False,
     ),
     _Case(
         "one reading under a rollup by lag",
@@ -114,9 +133,14 @@ class _Meters:
                 yield readings(self._series, self._times_s[step : step + 1], {"wh": values})
 
         count = len(self._series)
-        customers = [f"customer_{n // _METERS_A_CUSTOMER:07}" for n in range(count)]
-        contracts = {"meter": self._series["meter"], "customer": customers, "price": _prices(count)}
-        self._db.query("CREATE TABLE contracts (meter STRING TAG, customer STRING, price BIGINT)")
+        contracts = {
+            "meter": self._series["meter"],
+            "customer": [f"customer_{n // _METERS_A_CUSTOMER:07}" for n in range(count)],
+            "tariff": [f"tariff_{n % _TARIFFS}" for n in range(count)],
+            "price": _prices(count),
+        }
+        columns = "meter STRING TAG, customer STRING, tariff STRING, price BIGINT"
+        self._db.query(f"CREATE TABLE contracts ({columns})")
         load(self._db, "contracts", [pa.table(contracts)])
         self._db.query(create_table("readings", ["meter"], {"wh": "BIGINT"}))
         load(self._db, "readings", parts())
@@ -174,6 +198,7 @@ def run(meters: int, runs: int, seed: int, folder: Path, say: Say) -> Findings:
         figures.append([f"{case.name}, ms", *map(report.spread, (small, large))])
         figures.append(["  computing it all, ms", *map(report.ms, fills_s)])
         ratio = statistics.median(large) / statistics.median(small)
-        targets.append(at_most(f"{case.name}, times as long", ratio, 1.5, ".2f"))
+        if case.has_target:
+            targets.append(at_most(f"{case.name}, times as long", ratio, 1.5, ".2f"))
     description = f"{_READINGS_A_DAY} readings a day of each meter, for {_DAYS} days"
     return Findings(description, figures, targets)

@@ -60,21 +60,27 @@ class _Rollup:
 
 def run(rows: int, runs: int, seed: int, folder: Path, say: Say) -> Findings:
     random = np.random.default_rng(seed)
-    layouts = (np.arange(rows), random.choice(_MINUTES, rows, replace=False))
+    layouts = {
+        "in consecutive minutes": np.arange(rows),
+        "in every other minute": 2 * np.arange(rows),
+        f"over {_YEARS} years": random.choice(_MINUTES, rows, replace=False),
+    }
     with Kalends().serve(folder) as server:
         say("timing repairs")
-        own = in_turns(runs, *(partial(_repair_s, server, each) for each in layouts))
+        own = in_turns(runs, *(partial(_repair_s, server, each) for each in layouts.values()))
         say("timing another query's repairs")
-        other = in_turns(runs, *(partial(_other_repair_s, server, each) for each in layouts))
+        other = in_turns(
+            runs, *(partial(_other_repair_s, server, each) for each in layouts.values())
+        )
     figures = [
-        ["", "in consecutive minutes", f"over {_YEARS} years"],
+        ["", *layouts],
         ["the write and REFRESH, ms", *map(report.spread, own)],
         ["another query's late row shows after, ms", *map(report.spread, other)],
     ]
-    consecutive_s, stray_s = map(statistics.median, own)
-    delay_s = statistics.median(other[1]) - statistics.median(other[0])
+    _, apart_s, stray_s = map(statistics.median, own)
+    delay_s = statistics.median(other[-1]) - statistics.median(other[0])
     targets = [
-        at_most("times as long", stray_s / consecutive_s, 2, ".2f"),
+        at_most("times as long as in every other minute", stray_s / apart_s, 1.5, ".2f"),
         at_most("another query's repair, seconds later", delay_s, 0.5, ".2f"),
     ]
     return Findings(f"{rows:,} late rows, each in a minute of its own", figures, targets)
