@@ -117,7 +117,10 @@ def _in_arrow(expression: Expression, columns: Mapping[str, pa.Array], length: i
             values = pa.array([c.value for c in choices if isinstance(c, Literal)], column.type)
             if column.type == pa.float64():  # Arrow compares bits, and adding turns -0.0 into 0.0.
                 column, values = pc.add(column, 0.0), pc.add(values, 0.0)
-            return pc.if_else(column.is_valid(), pc.is_in(column, values), None)
+            is_listed = pc.is_in(column, values)
+            return (
+                pc.if_else(column.is_valid(), is_listed, None) if column.null_count else is_listed
+            )
         case Call(function, (Ref(name), Literal(value, type_))) if function in _COMPARISONS:
             return _compare(
                 _COMPARISONS[function], as_array(columns[name]), pa.scalar(value, type_.arrow)

@@ -111,14 +111,20 @@ class RegionScan:
         if (segment_ranges := seeking.find(self.pruner)) is None:
             return None
         (wanted,) = self.pruner.ranges
-        has_whole = (
-            seeking.could_be_summarised(each, wanted, self._slices) for each in segment_ranges
-        )
-        if self._unfiltered_aggregation and any(has_whole) and self._summariser:
+        must_merge = seeking.overlap(segment_ranges)
+        if must_merge and not seeking.can_merge(self._table, self._fields):
+            return None
+        if (
+            self._unfiltered_aggregation
+            and seeking.could_be_summarised(segment_ranges, wanted, self._slices)
+            and self._summariser
+        ):
             return None
         self._before_step()
         for segment_range in segment_ranges:
             self._collector.use_segment_range(self.pruner.snapshot, segment_range, wanted)
+        if must_merge:
+            return self._finished(seeking.merged(segment_ranges, wanted, self._fields, self._table))
         found = seeking.read(segment_ranges, wanted, self._fields, self._max_rows)
         if isinstance(found, SortedRun):
             return self._filtered(found)

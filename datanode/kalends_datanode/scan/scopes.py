@@ -75,7 +75,9 @@ class ScopeReader:
             return
         with self.filters.register("", ()) as none:
             scan = RegionScan(pruner, table, fragment, none, StatsCollector(table), lambda: None)
-            for run in scan.runs(_selection_groups(pruner, scope), SMALL_RUN_ROWS):
+            if (runs := scan.seek_runs()) is None:
+                runs = scan.runs(_selection_groups(pruner, scope), SMALL_RUN_ROWS)
+            for run in runs:
                 if scope.instants is None:
                     yield run
                 elif len(wanted := np.flatnonzero(scope.instants.holds(run))):

@@ -1,13 +1,14 @@
 """Finds a few segments of a few series by bisection, and reads them as one run.
 
 For so few rows, pruning segments with arrays, as `pipeline` does, costs more than reading them.
-`pipeline` is this module's plain twin, and takes any scan in which there is something to merge,
-hide, skip or summarise.
+`pipeline` is this module's plain twin, and takes any scan in which there is something to hide,
+skip or summarise, or more than numbers to merge.
 """
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -15,16 +16,20 @@ import numpy as np
 from kalends_common.calendar import Ticks
 from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.schema import TIME, Table
+from kalends_common.catalog.types import STRING
 from kalends_common.plan.fragments import Fragment
 from kalends_datanode.scan.aggregation.slices import Slices, share_a_slice
 from kalends_datanode.scan.pruning.pruner import Pruner
 from kalends_datanode.scan.reading.decoded import Decoded, stored
 from kalends_datanode.scan.reading.sources import ScanSource
+from kalends_datanode.storage.rows import sorting
 from kalends_datanode.storage.rows.runs import SortedRun
 
 MAX_SERIES = 16
 MAX_SOURCES = 8
 MAX_ROWS = 16_384
+
+_BY_SERIES_AND_TIME = attrgetter("series", "times")
 
 
 class SegmentRange(NamedTuple):
@@ -53,9 +58,9 @@ def suits(fragment: Fragment, table: Table) -> bool:
 
 
 def find(pruner: Pruner) -> list[SegmentRange] | None:
-    """Returns the segments that a scan needs, in order of series and then time.
+    """Returns the segments that a scan needs, in order of series and then oldest source first.
 
-    Returns None if they are too many, overlap, or may hold deleted rows.
+    Returns None if they are too many, or may hold deleted rows.
     """
     kept, sources = pruner.kept_series, pruner.sources
     if kept is None or len(kept) > MAX_SERIES or len(sources) > MAX_SOURCES:
@@ -70,36 +75,56 @@ def find(pruner: Pruner) -> list[SegmentRange] | None:
     ]
     if sum(len(segment_range.rows) for segment_range in found) > MAX_ROWS:
         return None
-    found.sort(key=lambda segment_range: (segment_range.series, segment_range.times))
-    overlap = any(
-        a.series == b.series and a.times.last >= b.times.first for a, b in pairwise(found)
+    return sorted(found, key=attrgetter("series"))
+
+
+def overlap(segment_ranges: Sequence[SegmentRange]) -> bool:
+    """Says whether two of the ranges are of one series and share a time, as after a late row."""
+    return any(
+        earlier.series == later.series and earlier.times.last >= later.times.first
+        for earlier, later in pairwise(sorted(segment_ranges, key=_BY_SERIES_AND_TIME))
     )
-    return None if overlap else found
+
+
+def can_merge(table: Table, fields: Sequence[str]) -> bool:
+    """Says whether `merged` suits some fields. Texts may be too long to hold all at once."""
+    has_text = any(table.stored[name].type == STRING for name in fields)
+    return table.is_keyed and not (table.keys or has_text)
 
 
 def could_be_summarised(
-    segment_range: SegmentRange, wanted: TimeRange, slices: Slices | None
+    segment_ranges: Sequence[SegmentRange], wanted: TimeRange, slices: Slices | None
 ) -> bool:
-    """Says whether one of the segments lies wholly inside the wanted times and inside one slice."""
-    segments, part = (
-        segment_range.source.segments(),
-        slice(segment_range.segments.start, segment_range.segments.stop),
-    )
-    return any(
-        wanted.first <= first and last <= wanted.last and share_a_slice(slices, first, last)
-        for first, last in zip(segments.first.data[part], segments.last.data[part], strict=True)
-    )
+    """Says whether a segment overlaps no other, and lies inside the wanted times and one slice."""
+    for own in segment_ranges:
+        segments, part = own.source.segments(), slice(own.segments.start, own.segments.stop)
+        others = [each for each in segment_ranges if each.series == own.series and each is not own]
+        for first, last in zip(segments.first.data[part], segments.last.data[part], strict=True):
+            is_whole = wanted.first <= first and last <= wanted.last
+            if is_whole and share_a_slice(slices, first, last):
+                times = TimeRange(first, last)
+                if not any(_touching(each.source, each.segments, times) for each in others):
+                    return True
+    return False
+
+
+def merged(
+    segment_ranges: Sequence[SegmentRange], wanted: TimeRange, fields: Sequence[str], table: Table
+) -> Iterator[SortedRun]:
+    """Yields the wanted rows of segments that `overlap` as one run, with one row for each key."""
+    if pieces := [_as_run([part]) for part in _parts(segment_ranges, wanted, fields)]:
+        yield sorting.merge(pieces, table)
 
 
 def read(
     segment_ranges: Sequence[SegmentRange], wanted: TimeRange, fields: Sequence[str], max_rows: int
 ) -> SortedRun | Iterator[SortedRun]:
-    """Reads the rows of these segments whose times are in `wanted`.
+    """Reads the rows whose times are in `wanted`, from segments that do not `overlap`.
 
     They come as one run if the segments have at most `max_rows` rows, and every field is a number
     without NULLs. Otherwise they come as an iterator, with a run for each series in each stripe.
     """
-    parts = _parts(segment_ranges, wanted, fields)
+    parts = _parts(sorted(segment_ranges, key=_BY_SERIES_AND_TIME), wanted, fields)
     if sum(len(segment_range.rows) for segment_range in segment_ranges) > max_rows:
         return (_as_run([part]) for part in parts)
     found: list[_StripeRows] = []
@@ -148,9 +173,14 @@ def _segment_ranges(
     firsts, lasts = segments.first.data, segments.last.data
     for series in held:
         low = bisect_left(numbers, series)
-        high = bisect_right(numbers, series, low)
-        low = bisect_left(lasts, wanted.first, low, high)
-        high = bisect_right(firsts, wanted.last, low, high)
-        if low < high:
-            rows, times = range(bounds[low], bounds[high]), TimeRange(firsts[low], lasts[high - 1])
-            yield SegmentRange(source, series, range(low, high), rows, times)
+        if found := _touching(source, range(low, bisect_right(numbers, series, low)), wanted):
+            rows = range(bounds[found.start], bounds[found.stop])
+            times = TimeRange(firsts[found.start], lasts[found.stop - 1])
+            yield SegmentRange(source, series, found, rows, times)
+
+
+def _touching(source: ScanSource, among: range, times: TimeRange) -> range:
+    """Returns those of some consecutive segments of one series that overlap a range of time."""
+    segments = source.segments()
+    low = bisect_left(segments.last.data, times.first, among.start, among.stop)
+    return range(low, bisect_right(segments.first.data, times.last, low, among.stop))

@@ -14,7 +14,6 @@ from kalends_common.columnar.arrays import Mask
 from kalends_datanode.scan.reading.selections import Selection
 from kalends_datanode.scan.reading.sources import ScanSource
 from kalends_datanode.scan.seeking import SegmentRange
-from kalends_datanode.storage.rows.runs import group_bounds
 from kalends_datanode.storage.table.contents import ShardFiles
 from kalends_datanode.storage.table.snapshots import TableSnapshot
 
@@ -120,11 +119,16 @@ class StatsCollector:
         if (used := self._used[source]) is None:
             return _Counts(0, 0, 0)
         segments, chunks = used
-        new, series = selection.kept[~segments[selection.kept]], selection.series
-        series = series[group_bounds(series)[:-1]] - source.series.start
-        new_chunks = len(series) - int(np.count_nonzero(chunks[series]))
-        segments[new] = chunks[series] = True
-        return _Counts(new_chunks, len(new), int(selection.segments.lengths(new).sum()))
+        was_used = selection.pick(segments)
+        new = selection.where(~was_used) if was_used.any() else selection
+        if not len(new):
+            return _Counts(0, 0, 0)
+        series = new.series - np.intp(source.series.start)
+        reached = chunks[series[0] : series[-1] + 1]
+        counted_before = int(np.count_nonzero(reached))
+        segments[new.kept] = chunks[series] = True
+        new_chunks = int(np.count_nonzero(reached)) - counted_before
+        return _Counts(new_chunks, len(new), int(new.lengths.sum()))
 
 
 @functools.lru_cache(maxsize=32)

@@ -19,6 +19,7 @@ from kalends_common.plan.fragments import (
     PartialAggregate,
 )
 from kalends_datanode.scan import seeking
+from kalends_datanode.scan.pruning.pruner import Pruner
 from kalends_datanode.storage.rows import segments
 from tests.datanode.rig import METER, Rig, rows_in, site_is
 
@@ -100,3 +101,13 @@ def test_the_long_texts_of_one_series_are_not_all_held_at_once(tmp_path):
         before = pa.total_allocated_bytes()
         held = [pa.total_allocated_bytes() - before for _ in rig.stream(table, fragment)]
     assert max(held) < 32 * MIB
+
+
+def test_late_rows_of_a_few_series_are_merged_without_a_full_scan(rig, monkeypatch):
+    rig.write([(time, site, time) for site in "ab" for time in (1, 5, 9)])
+    rig.flush()
+    rig.write([(5, "a", 50), (9, "a", None), (7, "b", 70), (30, "b", 1)])
+    monkeypatch.delattr(Pruner, "selection_groups")
+    both = Call("or", (site_is("a"), site_is("b")), BOOLEAN)
+    rows, _ = outcome(rig, Fragment((TimeRange(2, 20),), both, columns=("site", "time", "kwh")))
+    assert rows == [("a", 5, 50), ("a", 9, 9), ("b", 5, 5), ("b", 7, 70), ("b", 9, 9)]

@@ -126,7 +126,7 @@ class Aggregator:
 
     def _combined(self, columns: list[pa.Array]) -> list[pa.Array]:
         owners, *starts = columns[: self._key_count]
-        if starts and rises(starts[0]):
+        if len(owners) == 1 or (starts and rises(starts[0])):
             return columns
         keys = [numbered(each.dictionary_encode()) for each in starts]
         if self._aggregation.group_tags:

@@ -70,7 +70,10 @@ class Selection:
 
         `values` has an element for every segment of the source.
         """
-        return values if len(self.kept) == len(values) else values.take(self.kept)
+        kept = self.kept
+        if len(kept) and kept[-1] - kept[0] + 1 == len(kept):
+            return values[kept[0] : kept[-1] + 1]
+        return values.take(kept)
 
     def where(self, mask: Mask) -> "Selection":
         """Returns the selection of those of its segments for which a mask is true."""
@@ -93,19 +96,22 @@ class Selection:
         """Splits the selection into one for each stripe of row groups that it touches."""
         if not len(self) or self.source.rows <= self.source.stripe_rows:
             return filter(None, [self])
-        return self._split(self.segments.bounds[self.kept] // self.source.stripe_rows)
+        first_rows = np.arange(0, self.source.rows, self.source.stripe_rows)
+        starts = self.kept.searchsorted(self.segments.bounds.searchsorted(first_rows))
+        return self._split([*starts.tolist(), len(self)])
 
     def split_by_rows(self, rows: int) -> Iterator["Selection"]:
         """Splits the selection into ones of this many rows each, give or take a segment."""
         lengths = self.lengths
-        return iter([self]) if lengths.sum() <= rows else self._split(lengths.cumsum() // rows)
+        if lengths.sum() <= rows:
+            return iter([self])
+        return self._split(group_bounds(lengths.cumsum() // rows).tolist())
 
-    def _split(self, numbers: Positions) -> Iterator["Selection"]:
-        if numbers[0] == numbers[-1]:
-            yield self
-            return
-        for start, stop in pairwise(group_bounds(numbers).tolist()):
-            yield Selection(self.source, self.segments, self.kept[start:stop], self.ranges)
+    def _split(self, bounds: Sequence[int]) -> Iterator["Selection"]:
+        """Yields the selected segments from each of some places among them up to the next."""
+        for start, stop in pairwise(bounds):
+            if start < stop:
+                yield Selection(self.source, self.segments, self.kept[start:stop], self.ranges)
 
 
 def read_run(selection: Selection, fields: Sequence[str]) -> SortedRun:

@@ -131,8 +131,13 @@ class SortedRun:
         if stop - start == len(self):
             return self
         fields = {name: values.slice(start, stop - start) for name, values in self.fields.items()}
-        bounds = np.minimum(np.maximum(self.bounds, start), stop) - start
-        return self._narrowed(bounds, self.time[start:stop], fields)
+        if start == stop:
+            return SortedRun(self.series[:0], np.zeros(1, np.intp), self.time[:0], fields)
+        first = int(self.bounds.searchsorted(start, side="right")) - 1
+        end = int(self.bounds.searchsorted(stop))
+        bounds = self.bounds[first : end + 1] - start
+        bounds[0], bounds[-1] = 0, stop - start
+        return SortedRun(self.series[first:end], bounds, self.time[start:stop], fields)
 
     def take(self, positions: Positions) -> "SortedRun":
         """Returns a run of the rows at these positions, which must ascend."""
@@ -142,19 +147,20 @@ class SortedRun:
             return self.slice(int(positions[0]), int(positions[-1]) + 1)
         indices = pa.array(positions)
         fields = {name: values.take(indices) for name, values in self.fields.items()}
-        return self._narrowed(positions.searchsorted(self.bounds), self.time[positions], fields)
+        # The shorter of the two arrays is sought in the longer.
+        if len(positions) < len(self.series):
+            chunks = self.bounds.searchsorted(positions, side="right") - 1
+            bounds = group_bounds(chunks)
+            series = self.series[chunks[bounds[:-1]]]
+        else:
+            bounds = positions.searchsorted(self.bounds)
+            is_filled = bounds[1:] > bounds[:-1]
+            series, bounds = self.series[is_filled], np.append(bounds[:-1][is_filled], bounds[-1])
+        return SortedRun(series, bounds, self.time[positions], fields)
 
     def pick(self, positions: Positions) -> WriteBatch:
         """Returns a batch of the rows at these positions, which may be in any order."""
         return WriteBatch(self.row_series, self.time, self.fields).take(positions)
-
-    def _narrowed(
-        self, bounds: Positions, time: Ticks, fields: Mapping[str, pa.Array]
-    ) -> "SortedRun":
-        filled = bounds[1:] > bounds[:-1]
-        return SortedRun(
-            self.series[filled], np.append(bounds[:-1][filled], len(time)), time, fields
-        )
 
 
 Piece: TypeAlias = WriteBatch | SortedRun

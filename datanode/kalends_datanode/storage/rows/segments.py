@@ -99,10 +99,6 @@ class Segments:
     def nbytes(self) -> int:
         return self.series.nbytes + self.bounds.nbytes + self.first.nbytes + self.last.nbytes
 
-    def lengths(self, positions: Positions) -> Positions:
-        """Returns the number of rows in each of the segments at these positions."""
-        return self.bounds[positions + 1] - self.bounds[positions]
-
     def of_series(self, series: SeriesIds) -> Positions:
         """Returns the positions of the segments that belong to these series, which must ascend.
 
@@ -141,6 +137,9 @@ class Segments:
 
 def _width(run: SortedRun, precision: Precision, max_cuts: int) -> int | None:
     """Returns the narrowest round width of time that cuts a run at most about `max_cuts` times."""
+    widths = _widths(precision)
+    if len(run) <= max_cuts:
+        return widths[0]
     rows = np.arange(len(run))[1:] if len(run) <= _SAMPLE_ROWS else _sample(len(run))
     share = len(rows) / len(run)
     rows = rows[run.bounds[run.bounds.searchsorted(rows)] != rows]
@@ -149,7 +148,6 @@ def _width(run: SortedRun, precision: Precision, max_cuts: int) -> int | None:
     def is_wide_enough(width: int) -> bool:
         return bool(np.count_nonzero(before // width != after // width) <= max_cuts * share)
 
-    widths = _widths(precision)
     found = bisect_left(widths, True, key=is_wide_enough)
     return widths[found] if found < len(widths) else None
 
