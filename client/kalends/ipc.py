@@ -2,10 +2,13 @@
 
 import pyarrow as pa
 
+# Without options, Arrow reads the environment for each stream, which may ask for an old format.
+_WRITING = pa.ipc.IpcWriteOptions()
+
 
 def encode(data: pa.Table | pa.RecordBatch) -> bytes:
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, data.schema) as writer:
+    with pa.ipc.new_stream(sink, data.schema, options=_WRITING) as writer:
         writer.write(data)
     return bytes(sink.getvalue().to_pybytes())
 

@@ -9,7 +9,7 @@ from prometheus_client import Metric
 from kalends.v1.backup_pb2_grpc import add_CutServiceServicer_to_server
 from kalends.v1.datanode_pb2_grpc import DatanodeServiceStub, add_DatanodeServiceServicer_to_server
 from kalends.v1.derived_pb2_grpc import DerivedServiceStub, add_DerivedServiceServicer_to_server
-from kalends.v1.polling_pb2_grpc import add_PollServiceServicer_to_server
+from kalends.v1.polling_pb2_grpc import PollServiceStub, add_PollServiceServicer_to_server
 from kalends.v1.replication_pb2_grpc import add_ReplicationServiceServicer_to_server
 from kalends_common import rpc
 from kalends_common.clock import Clock, SteadyClock
@@ -79,8 +79,14 @@ class Datanode:
         member.channels.in_process_stubs[DatanodeServiceStub, member.node.address] = partial(
             in_process.InProcessStub, self._service, ["Write"], ["Pin", "Scan"]
         )
+        member.channels.in_process_stubs[PollServiceStub, member.node.address] = partial(
+            in_process.InProcessStub, polling, ["PollChanges"], []
+        )
         member.channels.in_process_stubs[DerivedServiceStub, member.node.address] = partial(
-            in_process.InProcessStub, derived, ["ReadJournals", "ReadLedger", "ReadOutcome"], ["CommitInSteps"]
+            in_process.InProcessStub,
+            derived,
+            ["ReadJournals", "ReadLedger", "ReadOutcome"],
+            ["CommitInSteps"],
         )
         server.add("DatanodeService", add_DatanodeServiceServicer_to_server, self._service)
 

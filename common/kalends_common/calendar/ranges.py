@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from operator import itemgetter
 from typing import Generic, NamedTuple, Self, TypeAlias, TypeVar
 
@@ -69,10 +70,12 @@ def clip(ranges: Ranges, bounds: TimeRange) -> list[TimeRange]:
     if bounds.last < bounds.first:
         return []
     start, stop = _touching(ranges, bounds)
-    return [
-        TimeRange(max(first, bounds.first), min(last, bounds.last))
-        for first, last in ranges[start:stop]
-    ]
+    parts = list(ranges[start:stop])
+    if parts and parts[0].first < bounds.first:
+        parts[0] = TimeRange(bounds.first, parts[0].last)
+    if parts and parts[-1].last > bounds.last:
+        parts[-1] = TimeRange(parts[-1].first, bounds.last)
+    return parts
 
 
 def intersect(one: Ranges, other: Ranges) -> list[TimeRange]:
@@ -89,6 +92,8 @@ def meets(ranges: Ranges, bounds: TimeRange) -> bool:
 
 def subtract(ranges: Ranges, holes: Ranges) -> list[TimeRange]:
     """Returns the parts of the ranges that lie in none of the holes."""
+    if not holes:
+        return list(ranges)
     result = []
     for each in ranges:
         first = each.first
@@ -105,7 +110,7 @@ def touch(ranges: Ranges, firsts: Ticks, lasts: Ticks) -> Mask:
     """Returns, for each `i`, whether `firsts[i]` through `lasts[i]` overlaps any of `ranges`."""
     if len(ranges) == 1:
         return (lasts >= ranges[0].first) & (firsts <= ranges[0].last)
-    edges = np.array(ranges, dtype=np.int64).reshape(-1, 2)
+    edges = _edges(ranges)
     begun = np.searchsorted(edges[:, 0], lasts, side="right")
     touching: Mask = begun > np.searchsorted(edges[:, 1], firsts)
     return touching
@@ -115,7 +120,7 @@ def enclose(ranges: Ranges, firsts: Ticks, lasts: Ticks) -> Mask:
     """Returns, for each `i`, whether `firsts[i]` through `lasts[i]` lies within one of `ranges`."""
     if len(ranges) == 1:
         return (firsts >= ranges[0].first) & (lasts <= ranges[0].last)
-    edges = np.array(ranges, dtype=np.int64).reshape(-1, 2)
+    edges = _edges(ranges)
     begun = np.searchsorted(edges[:, 0], firsts, side="right")
     enclosed: Mask = begun > np.searchsorted(edges[:, 1], lasts)
     return enclosed
@@ -162,6 +167,11 @@ class RangeMap(Generic[_Value]):
             self.ranges[:start] + middle.ranges + self.ranges[stop:],
             self.values[:start] + middle.values + self.values[stop:],
         )
+
+
+def _edges(ranges: Ranges) -> Ticks:
+    """Returns the first and the last instant of each range, as the rows of a matrix."""
+    return np.fromiter(chain.from_iterable(ranges), np.int64, 2 * len(ranges)).reshape(-1, 2)
 
 
 def _touching(ranges: Ranges, bounds: TimeRange) -> tuple[int, int]:

@@ -85,7 +85,7 @@ def number_distinct(
     Returns each row's number, and for each number a row that has it.
     """
     numbers, distinct = np.zeros(count, dtype=np.int32), min(count, 1)
-    for position, column in enumerate(columns):
+    for position, column in enumerate(columns if count > 1 else ()):
         encoded = pc.dictionary_encode(column, null_encoding="encode")
         if position:
             pairs = numbers.astype(np.int64) * len(encoded.dictionary) + encoded.indices.to_numpy()

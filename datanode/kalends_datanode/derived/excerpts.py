@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -38,6 +39,7 @@ _FEW_SERIES = 1_024
 """Changes with up to this many series are listed first, and then the others, earliest first."""
 
 _MAX_SERIES_OF_ALL_CHANGES = 4_096
+_FIRST = attrgetter("first")
 _INT64_MODULUS = 1 << 64
 
 
@@ -54,7 +56,7 @@ class _Change(NamedTuple):
     def union(cls, changes: Sequence[Self]) -> Self:
         if len(changes) == 1:
             return changes[0]
-        boxes = sorted((box for each in changes for box in each.boxes), key=lambda box: box.first)
+        boxes = sorted((box for each in changes for box in each.boxes), key=_FIRST)
         series = series_sets.union(each.series for each in changes)
         return cls(boxes, series, min(each.watermark for each in changes))
 
@@ -124,6 +126,8 @@ def _merge(changes: list[_Change], max_changes: int) -> list[_Change]:
         if len(changes) <= DEFAULT_MAX_CHANGES:
             return changes
     max_changes = max_changes or DEFAULT_MAX_CHANGES
+    if max_changes == 1:
+        changes = _merge_equal(changes, lambda _: None)
     changes = _merge_equal(changes, lambda change: change.series)
     changes = _merge_equal(changes, lambda change: frozenset(_ranges(change)))
     return _merge_nearest(changes, max_changes) if len(changes) > max_changes else changes

@@ -72,12 +72,21 @@ class Sharding:
             part = Rows(routing.tags[number], series, rows.time.take(positions), fields)
             yield regions[number], part
 
+    def region_ids(
+        self, table: Table, regions: Sequence[Region], tags: Mapping[str, pa.Array]
+    ) -> frozenset[int]:
+        """Returns the ids of the regions of some series, given by the tags of their shard key."""
+        hashes = self._hashes.each(_shard_keys(table, tags, len(next(iter(tags.values())))))
+        return frozenset(regions[each % len(regions)].id for each in hashes)
+
     def _routing_of(self, table: Table, region_count: int, rows: Rows) -> _Routing:
         encoded = encode_columns(rows.tags)
         key = (table.shard_key, region_count, encoded)
         if known := self._routings.get(key):
             return known
-        hashes = np.array(self._hashes.each(_shard_keys(table, rows)), dtype=np.uint64)
+        hashes = np.array(
+            self._hashes.each(_shard_keys(table, rows.tags, rows.series_count)), dtype=np.uint64
+        )
         regions = (hashes % np.uint64(region_count)).astype(np.uint16)
         positions_in_region, tags = np.empty(len(regions), np.int32), {}
         for number, series in grouped(regions):
@@ -92,20 +101,20 @@ def _hash(shard_key: bytes) -> int:
     return int.from_bytes(blake2b(shard_key, digest_size=8).digest(), "little")
 
 
-def _shard_keys(table: Table, rows: Rows) -> list[bytes]:
-    """Returns the bytes to hash for each series.
+def _shard_keys(table: Table, tags: Mapping[str, pa.Array], count: int) -> list[bytes]:
+    """Returns the bytes to hash for each of `count` series.
 
     They are `name NUL value NUL` for each tag of the shard key that is not NULL, in the order of
     the names.
     """
     pieces = []
-    for name in sorted(rows.tags.keys() & (table.shard_key or rows.tags.keys())):
-        pair = [pa.scalar(f"{name}\0", pa.string()), _as_text(rows.tags[name]), _NUL]
-        if rows.tags[name].null_count:
+    for name in sorted(tags.keys() & (table.shard_key or tags.keys())):
+        pair = [pa.scalar(f"{name}\0", pa.string()), _as_text(tags[name]), _NUL]
+        if tags[name].null_count:
             pair = [pc.binary_join_element_wise(*pair, _EMPTY).fill_null(_EMPTY)]
         pieces += pair
     if not pieces:
-        return [b""] * rows.series_count
+        return [b""] * count
     keys: list[bytes] = pc.binary_join_element_wise(*pieces, _EMPTY).view(pa.binary()).to_pylist()
     return keys
 

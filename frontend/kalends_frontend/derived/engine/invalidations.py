@@ -1,14 +1,17 @@
 """Keeps boxes that await computing apart, so that one key's change moves no other key's rows."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from kalends_common.calendar.ranges import TimeRange, union
+from kalends_common.calendar.ranges import Ranges, TimeRange, union
 from kalends_frontend.derived.bodies.body import Box
 from kalends_frontend.derived.reach.scopes import Keys
+from kalends_frontend.derived.reach.windows import count_of
 
 MAX_KEYS = 500_000
 """The most keys that a box lists. One with more stands for every key."""
+
+_MAX_GROWTH = 8
 
 
 def disjoint(boxes: Iterable[Box], max_boxes: int) -> list[Box]:
@@ -33,6 +36,23 @@ def joined(boxes: Sequence[Box]) -> Box:
     """Returns one box that covers them all."""
     times = union(each for box in boxes for each in box.times)
     return Box(times, _all_of([box.keys for box in boxes]))
+
+
+def adds_little(whole: Box, boxes: Sequence[Box]) -> bool:
+    """Returns whether `whole`, which is the boxes `joined`, has at most a few times their rows.
+
+    A key may have one row in each range of time, or one at each instant, so both are tried.
+    """
+    if any(box.keys.columns.keys() != whole.keys.columns.keys() for box in boxes):
+        return False
+
+    def rows(box: Box, per_key: Callable[[Ranges], int]) -> int:
+        return (box.keys.count or 1) * per_key(box.times)
+
+    return all(
+        rows(whole, per_key) <= _MAX_GROWTH * sum(rows(box, per_key) for box in boxes)
+        for per_key in (len, count_of)
+    )
 
 
 def _cut_at_edges(boxes: Sequence[Box]) -> list[Box]:

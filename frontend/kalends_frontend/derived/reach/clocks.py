@@ -98,24 +98,30 @@ class Binning:
     grid: Grid
 
     def image(self, times: TimeRange) -> TimeRange:
-        last = MAX_TICKS if times.last == MAX_TICKS else self.start_of(times.last)
-        return TimeRange(self.start_of(times.first), last)
+        first = self.start_of(times.first)
+        if times.last == MAX_TICKS:
+            return TimeRange(first, MAX_TICKS)
+        return TimeRange(first, first if times.last == times.first else self.start_of(times.last))
 
     def preimage(self, times: TimeRange) -> TimeRange | None:
         first = MIN_TICKS if times.first == MIN_TICKS else self._last_of(times.first - 1) + 1
         return TimeRange(first, self._last_of(times.last)) if first <= times.last else None
 
     def start_of(self, instant: int) -> int:
-        with suppress(OutOfRangeError):
-            if instant > MIN_TICKS:
-                return self.grid.edge(self.grid.index_of(instant))
-        return MIN_TICKS
+        if instant <= MIN_TICKS:
+            return MIN_TICKS
+        try:
+            return self.grid.edge(self.grid.index_of(instant))
+        except OutOfRangeError:
+            return MIN_TICKS
 
     def _last_of(self, instant: int) -> int:
-        with suppress(OutOfRangeError):
-            if instant < MAX_TICKS:
-                return self.grid.edge(self.grid.index_of(instant) + 1) - 1
-        return MAX_TICKS
+        if instant >= MAX_TICKS:
+            return MAX_TICKS
+        try:
+            return self.grid.edge(self.grid.index_of(instant) + 1) - 1
+        except OutOfRangeError:
+            return MAX_TICKS
 
 
 @dataclass(frozen=True)

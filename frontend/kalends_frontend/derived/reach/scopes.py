@@ -48,6 +48,8 @@ class Keys:
         if not arrays or len(arrays[0]) < 2:
             return cls(columns)
         _, examples = number_distinct(arrays, len(arrays[0]))
+        if len(examples) == len(arrays[0]):
+            return cls(columns)
         return cls({name: values.take(examples) for name, values in columns.items()})
 
     @classmethod

@@ -32,6 +32,7 @@ from kalends_frontend.derived.engine.step import Step, SupersededError, attempte
 from kalends_frontend.derived.engine.tree import Tree, unused_bands
 from kalends_frontend.derived.reach.clocks import Clock
 from kalends_frontend.derived.triggers.checkpoints import DynamicCheckpoint, covers
+from kalends_frontend.plan.nodes import Aggregate, operators
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.settings import Settings
 
@@ -102,7 +103,9 @@ class _Refresher:
         taken_ns = time.time_ns()
         with closing(Step(request, catalog, current(catalog, table))) as step:
             sequence, last = step.ledger.sequence, DynamicCheckpoint.decode(step.ledger.checkpoint)
-            step.read_journals(last.offsets if sequence else None, _MAX_CHANGES)
+            # Without a clock every change reaches all times, so merging them loses nothing.
+            max_changes = 1 if body.clock is None else _MAX_CHANGES
+            step.read_journals(last.offsets if sequence else None, max_changes)
             was_seen, self._seen_sequence = self._seen_sequence == sequence, sequence
             update = _Update(step, stored_body(step.context, step.table), last)
             if self._goal is None:
@@ -265,8 +268,21 @@ class _Update:
         boxes = [Box(self._unfrozen(box, checkpoint), box.keys) for box in changed]
         if not body.shape.periods.is_bucketed:
             boxes += self._deleted(body, expired)
-        for box in invalidations.disjoint(boxes, _MAX_BOXES):
+        for box in self._to_compute([box for box in boxes if box.times]):
             yield from self._computed(box)
+
+    def _to_compute(self, boxes: Sequence[Box]) -> list[Box]:
+        """Returns disjoint boxes that cover these. Each costs a query, so they are few.
+
+        Rows that are computed one by one come out the same again, so a few more do no harm.
+        """
+        shape = self._body.shape
+        has_groups = any(isinstance(each, Aggregate) for each in operators(shape.query.plan))
+        if len(boxes) > 1 and shape.scan is not None and not has_groups:
+            whole = invalidations.joined(boxes)
+            if invalidations.adds_little(whole, boxes):
+                return [whole]
+        return invalidations.disjoint(boxes, _MAX_BOXES)
 
     def _written(self, body: Body) -> list[Box]:
         """Returns the rows of a body that the writes and deletes in the journals have reached."""

@@ -17,7 +17,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from kalends_common.catalog.catalog import Catalog
-from kalends_common.catalog.schema import TIME, Table
+from kalends_common.catalog.schema import Table
 from kalends_common.plan.expressions import (
     Call,
     Expression,
@@ -28,7 +28,6 @@ from kalends_common.plan.expressions import (
     conjoin,
     conjuncts,
 )
-from kalends_common.writes.rows import Rows
 from kalends_frontend.cluster.sharding import SHARDING
 from kalends_frontend.plan.nodes import Plan, Scan, bottom_up
 from kalends_frontend.plan.safety import may_raise
@@ -91,9 +90,7 @@ def _regions_for(
         return None
     tags = zip(key, zip(*itertools.product(*choices), strict=True), strict=True)
     columns = {tag.name: pa.array(values, tag.type.arrow) for tag, values in tags}
-    columns[TIME] = pa.repeat(0, len(columns[key[0].name]))
-    by_region = SHARDING.split(table, regions, Rows.from_columns(table, columns))
-    return frozenset(region.id for region, _ in by_region)
+    return SHARDING.region_ids(table, regions, columns)
 
 
 def _allowed_values(condition: Expression, tag: str) -> set[Value] | None:
