@@ -16,7 +16,7 @@ _NESTED_BUCKETS = {
     Width(96, "h"): (Width(96, "h"), Width(48, "h")),
 }
 """For each EVERY, the widths of buckets that fill its windows exactly."""
-_BOUNDARIES = ("2024-01-01 00:00:00", "2024-01-01 00:00:00", "2024-01-31 06:00:00")
+_BOUNDARIES = (*["2024-01-01 00:00:00"] * 3, "2024-01-31 06:00:00", "2024-01-31 23:30:00")
 _DEPTHS = (1, 1, 2, 2, 2, 3)
 _TABLES_IN_A_SEED = 3
 

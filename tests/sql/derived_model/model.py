@@ -41,7 +41,7 @@ class Model:
         """Every statement that has changed something, which together reproduce a failure."""
 
     def play(self, only=None):
-        """Plays the seed, or with `only` just its derived table of that name."""
+        """Plays the seed, or with `only` just its derived table of that name, and no crash."""
         chance, zone = self._chance, bodies.zone_of(self._seed)
         options = f"time_zone = '{zone}', regions = 2"
         self._server.database().sql(f"CREATE DATABASE {self._name} WITH ({options})")
@@ -50,9 +50,8 @@ class Model:
         try:
             self._create(zone, only)
             expires_in = chance.randrange(1, ROUNDS) if chance.random() < 0.4 else None
-            crashes_in = (
-                chance.randrange(ROUNDS) if self._seed % _SEEDS_FOR_EACH_CRASH == 0 else None
-            )
+            crashes = only is None and self._seed % _SEEDS_FOR_EACH_CRASH == 0
+            crashes_in = chance.randrange(ROUNDS) if crashes else None
             for number in range(ROUNDS):
                 self._will_crash = number == crashes_in
                 self._disturb(expires=number == expires_in)

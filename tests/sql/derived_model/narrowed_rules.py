@@ -6,6 +6,7 @@ needs a change here too, and a quick test says when.
 
 import importlib
 import inspect
+from contextlib import contextmanager
 from functools import cached_property
 from types import CodeType, FunctionType
 from typing import NamedTuple
@@ -25,13 +26,18 @@ class Narrowing(NamedTuple):
         assert source.count(self.old) == 1, f"{self.module}.py lacks, or repeats: {self.old}"
         return module, compile(source.replace(self.old, self.new), module.__file__, "exec")
 
-    def apply(self):
+    @contextmanager
+    def applied(self):
         """Gives the module's functions their edited code, so that whatever imported them has it."""
         module, code = self.edited()
         edited = {each.co_qualname: each for each in _nested_in(code)}
-        for function in _functions_of(module):
-            if function.__code__.co_filename == module.__file__:
-                function.__code__ = edited[function.__code__.co_qualname]
+        functions = _functions_of(module)
+        usual = {f: f.__code__ for f in functions if f.__code__.co_filename == module.__file__}
+        for function, own in usual.items():
+            function.__code__ = edited[own.co_qualname]
+        yield
+        for function, own in usual.items():
+            function.__code__ = own
 
 
 def _nested_in(code):
@@ -59,7 +65,7 @@ _CORRELATED = r"sum\(b.v\) FROM \w b WHERE"
 _UNCORRELATED = r"\(SELECT sum\(v\) % 7"
 _ASOF = r"ASOF \w* JOIN \w b ON a.site = b.site AND a.time"
 _OPEN_FILL = r"GROUP BY\(7d\), site FILL"
-_TWICE = r"LEFT JOIN w\d b"
+_TWICE = r"LEFT JOIN w\d b ON [^)]* 9d"
 _WHOLE_LIMIT = "LIMIT 25"
 _REGROUPED = r"b.region AS site, a.v FROM \w a {} JOIN"
 
@@ -81,10 +87,10 @@ _FORWARD = {
         "offset=0):\n                pass",
         r"GROUP BY\(60h\)",
     ),
-    "an aggregate keeps only the bounds of its keys": (
-        "yield from (self._renamed(scope, keys) for scope in self.through(input_))",
-        "yield from self.through(input_)",
-        r"FROM \(SELECT time, site, sum\(v\) AS v FROM \w GROUP BY\((5d|1cw)\), site\)",
+    "an aggregate passes on all its changed buckets": (
+        "            (clock(ref), times)\n",
+        "            (clock(ref), times[:1])\n",
+        _QUERY + r"FROM m GROUP BY\((5d|1cd)\), site\)",
     ),
     "WITH reaches every mention": (
         "for scope in self._named[named])",
@@ -214,17 +220,17 @@ _BACKWARD = {
     "LIMIT needs everything": (
         "return self._below(plan, _everything(demand))",
         "return self._below(plan, demand)",
-        _WHOLE_LIMIT,
+        _QUERY + _WHOLE_LIMIT,
     ),
     "FILL needs its group's buckets": (
         "bounds=self._on(keys, demand.bounds)",
         "bounds=demand.bounds",
-        r"FILL\(PREVIOUS\)\)",
+        _QUERY + r"FILL\(PREVIOUS\)\)",
     ),
     "FILL without ends needs all groups": (
         "keys = fill.keys[:1] if isinstance(fill, FillEachWindow) else ()",
         "pass",
-        _OPEN_FILL,
+        _OPEN_FILL + r"\(\w+\)\) b (ON|WHERE) a.site = b.site",
     ),
     "a set operation needs both sides": (
         "right=self.of(right, on_right))",
@@ -248,11 +254,6 @@ _BACKWARD = {
         "looks_around = False",
         r"LEFT JOIN \w b ON a.site = b.site AND b.time < a.time",
     ),
-    "a padded side is not held to NULL keys": (
-        "and not demand.values[e].null_count)",
-        ")",
-        _REGROUPED.format("LEFT"),
-    ),
     "a FULL JOIN needs the merged keys of both sides": (
         "bounds += ((clock(source), times) for source in sources)",
         "bounds += ((clock(sources[0]), times), (clock(sources[1]), []))",
@@ -273,12 +274,12 @@ _BACKWARD = {
         "partitions = demand.keeping(lambda value: value in window.partition or "
         "is_of_columns(value))",
         "partitions = demand",
-        r"OVER \(ORDER BY time",
+        r"OVER \(ORDER BY time[^)]*\) AS v FROM \w\) b (ON|WHERE) a.site = b.site",
     ),
     "a window function with no order in time needs its whole partition": (
         "is None:\n            return partitions\n",
         "is None:\n            return replace(partitions, bounds=demand.bounds)\n",
-        _DYNAMIC + r"v \+ sum\(v\) OVER \(",
+        _QUERY + r"JOIN \(SELECT time, site, v \+ sum\(v\) OVER",
     ),
     "each window function needs its own rows": (
         "needed = reduce(Demand.union, needs.values())",
@@ -331,8 +332,8 @@ _CLOCKS = {
         r"\+ 1mo AS time",
     ),
     "a change reaches its bucket's start": (
-        "return TimeRange(self.start_of(times.first), last)",
-        "return TimeRange(max(times.first, self.start_of(times.first)), max(times.first, last))",
+        "first = self.start_of(times.first)\n",
+        "return times\n",
         r"GROUP BY\((5d|1cw)\)",
     ),
     "a bucket needs its last instant": (
@@ -343,12 +344,12 @@ _CLOCKS = {
     "a change reaches its truncated time": (
         "return TimeRange(self._floor(times.first), self._floor(times.last))",
         "return times",
-        r"date_trunc\('hour'",
+        r"23:30.*date_trunc\('hour'",
     ),
     "a truncated time needs its whole hour": (
         "return Shift(0, longest).image(times)",
         "return times",
-        r"date_trunc\('hour'",
+        r"23:30.*date_trunc\('hour'",
     ),
     "a change reaches each listed bucket that holds it": (
         "self._run(times, self.buckets.ends - 1, self.buckets.starts)",

@@ -1,7 +1,7 @@
 """Narrows each rule of reach in turn, and fails unless the model then finds a wrong row.
 
 For each rule it plays single tables of the first seeds, those that the rule could matter to, until
-one fails. Those tables must then pass on a server that has no rule narrowed.
+one fails. Those tables must then pass with no rule narrowed.
 """
 
 import argparse
@@ -34,24 +34,24 @@ def trials_for(rule, definitions):
     """Returns the trials that might catch a rule: plain bodies with short windows come first."""
 
     def promise(trial):
-        definition = definitions[trial]
-        every_s = definition.schedule.every.most_s if definition.schedule else 0
-        is_total = definition.body.form == "totals"
-        return definition.body.sql.count("SELECT"), is_total, every_s
+        body, schedule = definitions[trial].body, definitions[trial].schedule
+        if schedule:
+            return False, body.sql.count("SELECT"), schedule.every.most_s
+        is_stored_by_time = body.form == "buckets" and body.rows.has_own_time
+        return not is_stored_by_time, body.sql.count("SELECT"), body.rows.ahead_s
 
     found = (t for t, each in definitions.items() if re.search(rule.bodies, each.create))
     return sorted(found, key=promise)[:_MOST_TRIES]
 
 
-def first_to_catch(name, trials):
-    """Returns the first trial that finds a wrong row while a rule is narrowed, or None."""
-    with server.running(narrowed_rule=name) as node:
-        for trial in trials:
-            try:
-                with suppress(Error):  # A statement that fails says nothing of the model's checks.
-                    trial.play(node)
-            except AssertionError:
-                return trial
+def first_to_catch(node, trials):
+    """Returns the first trial that finds a wrong row, or None."""
+    for trial in trials:
+        try:
+            with suppress(Error):  # A statement that fails says nothing of the model's checks.
+                trial.play(node)
+        except AssertionError:
+            return trial
     return None
 
 
@@ -67,18 +67,20 @@ def main():
         if each.upstream is None
     }
     caught, missed = set(), []
-    for name, rule in RULES.items():
-        if not re.search(flags.rules, name):
-            continue
-        trials = trials_for(rule, definitions)[: flags.tries]
-        if trial := first_to_catch(name, trials):
-            caught.add(trial)
-            tries = trials.index(trial) + 1
-            print(f"{name}: caught by seed {trial.seed}, {trial.name}, in try {tries}", flush=True)
-        else:
-            missed.append(name)
-            print(f"{name}: NOT CAUGHT in {len(trials)} trials", flush=True)
     with server.running() as node:
+        for name in (name for name in RULES if re.search(flags.rules, name)):
+            server.narrow(node, name)
+            trials = trials_for(RULES[name], definitions)[: flags.tries]
+            if trial := first_to_catch(node, trials):
+                caught.add(trial)
+                tries = trials.index(trial) + 1
+                print(
+                    f"{name}: caught by seed {trial.seed}, {trial.name}, in try {tries}", flush=True
+                )
+            else:
+                missed.append(name)
+                print(f"{name}: NOT CAUGHT in {len(trials)} trials", flush=True)
+        server.narrow(node, "")
         for trial in sorted(caught):
             trial.play(node)
     if missed:

@@ -1,46 +1,68 @@
 """The server that the model plays on: `kalends serve`, with its clock set back to `NOW_S`.
 
-`python server.py SECONDS RULE ARGUMENTS...` is `kalends ARGUMENTS...`, with the wall clock so many
-seconds ahead, and with the rule of reach of that name narrowed, if the name is not empty.
+`python server.py SECONDS FILE ARGUMENTS...` is `kalends ARGUMENTS...`, with the wall clock so many
+seconds ahead. On SIGUSR1 it narrows the rule of reach that FILE names, and then deletes FILE.
 """
 
+import signal
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 _FLAGS = ("--slice-rows", "16")
 """So that a few dozen rows make a tree of states, and neighbours are searched for."""
+_RULE_FILE = "rule"
 
 
 @contextmanager
-def running(narrowed_rule=""):
+def running():
     """Starts a server in a folder of its own, and gives its `Standalone`."""
     from tests.cluster import harness, processes
     from tests.sql.derived_model.periods import NOW_S
 
-    command = [*processes.PYTHON, __file__, str(NOW_S - int(time.time())), narrowed_rule]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        harness.Standalone(Path(folder), *_FLAGS, kalends=command) as server,
-    ):
-        yield server
+    with tempfile.TemporaryDirectory() as folder:
+        ahead_s, rule_file = NOW_S - int(time.time()), Path(folder, _RULE_FILE)
+        command = [*processes.PYTHON, __file__, ahead_s, rule_file]
+        with harness.Standalone(Path(folder), *_FLAGS, kalends=command) as server:
+            yield server
 
 
-def _serve():
-    ahead_ns, rule, true_ns = int(sys.argv.pop(1)) * 10**9, sys.argv.pop(1), time.time_ns
-    # Kalends reads this one. gRPC makes its deadlines from `time.time`, which must stay true.
-    time.time_ns = lambda: true_ns() + ahead_ns
-    if rule:
-        sys.path.append(str(Path(__file__).parents[3]))
+def narrow(server, rule):
+    """Has a server narrow the rule of that name and no other, or with an empty name none."""
+    from tests.cluster.harness import wait_for
+
+    rule_file = server.folder.with_name(_RULE_FILE)
+    rule_file.write_text(rule)
+    server.process.send_signal(signal.SIGUSR1)
+    wait_for(lambda: not rule_file.exists(), "the server to narrow a rule")
+
+
+def _narrow_on_signal(rule_file):
+    narrowed = ExitStack()
+
+    def narrow_rule(*_):
         from tests.sql.derived_model.narrowed_rules import RULES
 
-        RULES[rule].apply()
-    from kalends_cli.main import main
+        narrowed.close()
+        if name := rule_file.read_text():
+            narrowed.enter_context(RULES[name].applied())
+        rule_file.unlink()
 
-    main()
+    sys.path.append(str(Path(__file__).parents[3]))
+    signal.signal(signal.SIGUSR1, narrow_rule)
+
+
+def _move_the_clock(ahead_s):
+    """Moves the clock that Kalends reads. gRPC's deadlines need `time.time` to stay true."""
+    true_ns = time.time_ns
+    time.time_ns = lambda: true_ns() + ahead_s * 10**9
 
 
 if __name__ == "__main__":
-    _serve()
+    _move_the_clock(int(sys.argv.pop(1)))
+    _narrow_on_signal(Path(sys.argv.pop(1)))
+    from kalends_cli.main import main
+
+    main()

@@ -23,6 +23,10 @@ from tests.sql.derived_model.periods import (
 
 _FIRST_SITES = ("a", "b", "c", "d")
 _RATE_COLUMNS = "site STRING TAG, cents BIGINT, region STRING, anchor TIMESTAMP, zone STRING"
+_HARD_DAYS = ("2024-01-30", "2024-01-31", "2024-02-29", "2024-03-10", "2024-03-31", "2024-04-07")
+"""The days that adding a month merges, and those on which one of the zones changes its clock."""
+_OUTLYING_S = 15 * DAY_S
+"""How far beyond the first rows a later one may lie."""
 _FIRST_ROWS = {"m": 60, "p": 30, "e": 30}
 
 
@@ -150,11 +154,18 @@ class Sources:
         return self._chance.choice(keys) if keys else (self._instant(table), "a")
 
     def _instant(self, table):
-        """Most are at or near the start of a local day."""
-        first_s = self.expired_before.get(table, FIRST_ROW_S)
+        """Most are at or near the start of a local day, and some of a day that is hard to count."""
+        chance, first_s = self._chance, self.expired_before.get(table, EARLIEST_S)
+        kinds = ["any"] * 7 + ["hard", *["outlying"] * 2 * bool(self._keys[table])]
         while True:
-            shown = datetime.fromtimestamp(self._chance.randint(first_s, LAST_ROW_S), self._zone)
-            offset_s = self._chance.choice([0, -1, 600, -600, self._chance.randrange(DAY_S)])
+            day_s = {
+                "any": chance.randint(FIRST_ROW_S, LAST_ROW_S),
+                "hard": local(chance.choice(_HARD_DAYS), self._zone.key).timestamp(),
+                "outlying": chance.choice([FIRST_ROW_S - _OUTLYING_S, LAST_ROW_S])
+                + chance.randrange(_OUTLYING_S),
+            }[chance.choice(kinds)]
+            shown = datetime.fromtimestamp(day_s, self._zone)
+            offset_s = chance.choice([0, -1, 600, -600, chance.randrange(DAY_S)])
             at_s = int(shown.replace(hour=0, minute=0, second=0).timestamp()) + offset_s
             if at_s > first_s and (at_s - NOW_S) % DAY_S > QUIET_S:
                 return at_s
