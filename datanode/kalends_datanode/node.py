@@ -54,7 +54,13 @@ class Datanode:
         self._writer = RegionWriter(self._store, self._maintenance, limits)
         self._filters = FilterService(server, limits)
         self._service = DatanodeService(
-            self._store, self._maintenance, self._writer, cache, self._filters, member.catalog_since
+            self._store,
+            self._maintenance,
+            self._writer,
+            cache,
+            self._filters,
+            member.catalog_since,
+            limits,
         )
         reader = ScopeReader(cache, self._filters)
         committer = Committer(self._store, self._maintenance, self._writer, reader, limits)

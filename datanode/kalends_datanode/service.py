@@ -12,6 +12,7 @@ from kalends.v1.datanode_pb2_grpc import DatanodeServiceServicer
 from kalends_common import engine
 from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.catalog.catalog import Catalog
+from kalends_common.limits import Limits
 from kalends_common.plan.fragments import Fragment
 from kalends_common.rpc import StaleCatalogError
 from kalends_datanode import rewriting
@@ -39,6 +40,7 @@ class DatanodeService(DatanodeServiceServicer):
         cache: ScanCache,
         filters: FilterService,
         catalog_since: Callable[[int], Catalog],
+        limits: Limits,
     ) -> None:
         self.serving = False
         self.reads, self.writes = InFlight(), InFlight()
@@ -46,6 +48,7 @@ class DatanodeService(DatanodeServiceServicer):
         self._maintenance = maintenance
         self._writer = writer
         self._cache = cache
+        self._limits = limits
         self._filters = filters
         self._rewriting = rewriting.Rewriting(ScopeReader(cache, filters), maintenance)
         self.held = HeldSnapshots()
@@ -114,7 +117,9 @@ class DatanodeService(DatanodeServiceServicer):
             snapshots = self._snapshots(request, fragment, pins)
             if request.reads_held:
                 snapshots = [snapshot.with_held_rows() for snapshot in snapshots]
-            scan = FragmentScan(table, fragment, snapshots, self._cache, filters, context.is_active)
+            scan = FragmentScan(
+                table, fragment, snapshots, self._cache, filters, context.is_active, self._limits
+            )
             if (uncovered := scan.uncovered()) is not None:
                 yield pb.ScanResponse(uncovered=uncovered.to_proto())
                 return

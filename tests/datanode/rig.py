@@ -188,6 +188,7 @@ class Rig:
             self.cache,
             self.filters,
             lambda _: self.catalog,
+            self.limits,
         )
         reader = ScopeReader(self.cache, self.filters)
         self.committer = Committer(self.store, self.maintenance, self.writer, reader, self.limits)

@@ -8,6 +8,7 @@ from kalends.errors import CancelledError
 from kalends.v1.datanode_pb2 import ScanStats
 from kalends_common.calendar.ranges import TimeRange, hull
 from kalends_common.catalog.schema import Table
+from kalends_common.limits import Limits
 from kalends_common.pacing import ScanPacer
 from kalends_common.plan.fragments import (
     Aggregation,
@@ -26,6 +27,12 @@ from kalends_datanode.scan.statistics import StatsCollector
 from kalends_datanode.storage.rows.runs import SortedRun
 from kalends_datanode.storage.table.snapshots import TableSnapshot
 
+_AGGREGATION_DIVISOR = 64
+"""A scan aggregates at most `memory_bytes` divided by this at once, and buffers as much.
+
+Grouping takes several times the size of what it groups.
+"""
+
 
 class FragmentScan:
     """One scan of one table on this datanode, which gives rows or partial aggregate states."""
@@ -38,11 +45,13 @@ class FragmentScan:
         cache: ScanCache,
         filters: ScanFilters,
         is_wanted: Callable[[], bool],
+        limits: Limits,
     ) -> None:
-        self._fragment = fragment
+        self._table, self._fragment = table, fragment
         self._schema = fragment.output_schema(table)
         self._snapshots = snapshots
         self._collector = StatsCollector(table)
+        self._max_bytes = limits.memory_bytes // _AGGREGATION_DIVISOR
         pacer = ScanPacer()
 
         def before_step() -> None:
@@ -52,7 +61,9 @@ class FragmentScan:
 
         pruners = [Pruner(snapshot, table, fragment, cache) for snapshot in snapshots]
         self._regions = [
-            RegionScan(pruner, table, fragment, filters, self._collector, before_step)
+            RegionScan(
+                pruner, table, fragment, filters, self._collector, before_step, self._max_bytes
+            )
             for pruner in pruners
             if pruner.sources
         ]
@@ -114,7 +125,7 @@ class FragmentScan:
             yield from ((region, run) for run in runs)
 
     def _aggregated(self, aggregation: Aggregation) -> Iterator[pa.RecordBatch]:
-        aggregator = Aggregator(aggregation, self._schema)
+        aggregator = Aggregator(aggregation, self._schema, self._table, self._max_bytes)
         for region, states in self._states(aggregation):
             yield from aggregator.add(states, region.evaluator)
         yield from aggregator.finish()

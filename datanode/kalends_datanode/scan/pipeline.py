@@ -51,6 +51,7 @@ class RegionScan:
         filters: ScanFilters,
         collector: StatsCollector,
         before_step: Callable[[], None],
+        max_aggregated_bytes: int = _AGGREGATED_RUN_BYTES,
     ) -> None:
         """`before_step` is called before each read, and may pause the scan or end it by raising."""
         self.pruner = pruner
@@ -68,7 +69,8 @@ class RegionScan:
         self._fields = [field.name for field in table.stored_fields if field.name in names]
         # A tag, or a field that a source lacks, takes room only once it is made for each row.
         row_bytes = pruner.snapshot.series.max_bytes + _VALUE_BYTES * (len(names) + 1)
-        run_bytes = _AGGREGATED_RUN_BYTES if aggregation else _SHIPPED_RUN_BYTES
+        aggregated_bytes = min(max_aggregated_bytes, _AGGREGATED_RUN_BYTES)
+        run_bytes = aggregated_bytes if aggregation else _SHIPPED_RUN_BYTES
         self._max_rows = max(1, run_bytes // row_bytes)
         is_unconditional = fragment.row_condition is None and not fragment.is_plain
         self._unfiltered_aggregation = aggregation if is_unconditional else None

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kalends_common.calendar import Ticks
+from kalends_common.catalog.schema import Table
 from kalends_common.columnar.arrays import wrapped
 from kalends_common.columnar.grouping import (
     Numbered,
@@ -40,6 +41,9 @@ MAX_BUFFERED_BYTES = 32 << 20
 
 _BATCH_BYTES = 4 << 20
 _REGION_SHIFT = 32
+_SERIES_MASK = (1 << _REGION_SHIFT) - 1
+_DENSE_SHARE = 8
+"""With a state for one in this many series, marking series in an array beats hashing them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +88,14 @@ class Aggregator:
     series in it.
     """
 
-    def __init__(self, aggregation: Aggregation, schema: pa.Schema) -> None:
+    def __init__(
+        self, aggregation: Aggregation, schema: pa.Schema, table: Table, max_bytes: int
+    ) -> None:
+        """The buffer holds `max_bytes`, or `MAX_BUFFERED_BYTES` if that is less."""
+        self._max_bytes = min(max_bytes, MAX_BUFFERED_BYTES)
         self._aggregation = aggregation
+        self._is_by_series = {tag.name for tag in table.tags} <= {*aggregation.group_tags}
+        """Whether each series is a group of its own, so that no tags need be compared."""
         self._schema = schema
         self._key_count = 1 if aggregation.slices is None else 2
         self._regions: dict[Evaluator, int] = {}
@@ -96,7 +106,7 @@ class Aggregator:
     def add(self, states: PartialStates, evaluator: Evaluator) -> Iterator[pa.RecordBatch]:
         """Buffers partial states from the region that `evaluator` reads.
 
-        A buffer over `MAX_BUFFERED_BYTES` is combined. If that leaves it over half full, it is
+        A buffer over its limit is combined. If that leaves it over half full, it is
         emptied and yielded as batches.
         """
         region = self._regions.setdefault(evaluator, len(self._regions))
@@ -104,9 +114,9 @@ class Aggregator:
         if states.starts is not None:
             keys.append(wrapped(states.starts))
         self._buffer([*keys, *states.columns])
-        if self._buffered_bytes > MAX_BUFFERED_BYTES:
+        if self._buffered_bytes > self._max_bytes:
             self._buffer(self._combined(self._take()))
-            if self._buffered_bytes > MAX_BUFFERED_BYTES // 2:
+            if self._buffered_bytes > self._max_bytes // 2:
                 yield from self._batches(self._take())
 
     def finish(self) -> Iterator[pa.RecordBatch]:
@@ -129,7 +139,9 @@ class Aggregator:
         if len(owners) == 1 or (starts and rises(starts[0])):
             return columns
         keys = [numbered(each.dictionary_encode()) for each in starts]
-        if self._aggregation.group_tags:
+        if self._aggregation.group_tags and self._is_by_series:
+            keys.append(self._numbered(owners))
+        elif self._aggregation.group_tags:
             tags, places = self._tags(owners, self._aggregation.group_tags)
             numbers, examples = number_distinct(tags.columns, len(tags))
             keys.append(Numbered(numbers.take(places), len(examples)))
@@ -188,15 +200,34 @@ class Aggregator:
 
     def _tags(self, owners: pa.Array, names: Sequence[str]) -> tuple[pa.RecordBatch, Positions]:
         """Returns the named tags of the distinct owners, and each state's row among them."""
-        encoded = owners.dictionary_encode()
-        distinct, places = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
+        distinct, places = self._distinct(owners)
         series, regions = distinct.astype(np.int32), distinct >> _REGION_SHIFT
         evaluators = list(self._regions)
         shares = [
             evaluators[regions[low]].tags(names, series[low:high])
             for low, high in pairwise(group_bounds(regions))
         ]
-        return pa.concat_batches(shares), places.take(encoded.indices.to_numpy())
+        return pa.concat_batches(shares), places
+
+    def _distinct(self, owners: pa.Array) -> tuple[np.ndarray, Positions]:
+        """Returns the distinct owners in ascending order, and each state's place among them."""
+        numbers, span = self._numbered(owners)
+        if span > _DENSE_SHARE * len(owners):
+            encoded = owners.dictionary_encode()
+            distinct, places = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
+            return distinct, places.take(encoded.indices.to_numpy())
+        is_present = np.zeros(span, np.bool_)
+        is_present[numbers] = True
+        regions, series = np.divmod(np.flatnonzero(is_present), span // len(self._regions))
+        return regions << _REGION_SHIFT | series, (is_present.cumsum() - 1).take(numbers)
+
+    def _numbered(self, owners: pa.Array) -> Numbered:
+        """Numbers the owners in their order, giving each region as many numbers as any needs."""
+        values = owners.to_numpy()
+        numbers = values & _SERIES_MASK
+        per_region = int(numbers.max(initial=0)) + 1
+        numbers += (values >> _REGION_SHIFT) * per_region
+        return Numbered(numbers, per_region * len(self._regions))
 
     def _batches(self, columns: list[pa.Array]) -> Iterator[pa.RecordBatch]:
         owners, *rest = columns
