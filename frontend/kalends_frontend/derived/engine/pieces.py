@@ -4,7 +4,7 @@ A box is cut by time, and if one period still has too many rows, by its keys. Si
 so a piece that proves too large is cut again.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -25,12 +25,16 @@ from kalends_frontend.derived.engine.sources import Sources
 from kalends_frontend.derived.engine.step import Step
 from kalends_frontend.derived.reach.probes import OwnTimes
 from kalends_frontend.derived.reach.scopes import Keys, is_within
-from kalends_frontend.derived.reach.windows import count_of
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import Plan
 
 _SOURCE_ROWS_PER_ROW = 16
 """A piece reads at most about so many source rows for each row that it may give."""
+_MAX_PERIODS_TOGETHER = 8
+"""A piece of some keys has up to so many periods, since a key costs far more than a row.
+
+With more, it would have fewer keys, and the sources' files would be read for more pieces.
+"""
 _MAX_CUTS = 64
 
 
@@ -88,9 +92,22 @@ class Pieces:
         if series <= self.max_rows or not self.body.tags:
             yield from (Box(times, box.keys) for times in self.by_time(box.times, series))
             return
-        all_times = list(self.by_time(box.times, self.max_rows))
-        for keys in self._by_keys(box, self.max_rows):
+        size = max(1, self.max_rows // self._periods_together(box.times))
+        all_times = list(self.by_time(box.times, size))
+        for keys in self._by_keys(box, size):
             yield from (Box(times, keys) for times in all_times)
+
+    def _periods_together(self, times: Ranges) -> int:
+        """Returns how many periods a piece should have, if it cannot have every key."""
+        if not times or self._start(hull(times).last) <= hull(times).first:
+            return 1
+        extent = self._extent(times)
+        periods = self._periods_in(extent.span) if extent else 1
+        rows_of_a_series = extent.rows // self._all_series if extent else 1
+        return max(1, min(periods, rows_of_a_series, _MAX_PERIODS_TOGETHER))
+
+    def _periods_in(self, span: TimeRange) -> int:
+        return (span.last - span.first) // self.body.period_ticks + 1
 
     def count(self, box: Box) -> float:
         """Returns about how many pieces a box has."""
@@ -141,7 +158,9 @@ class Pieces:
             tags = [batch[ref.name] for ref in keys.columns if isinstance(ref, Ref)]
             return batch.filter(keys.contain(tags)) if tags else batch
 
-        return self.step.gather(map(inside, self.step.stream(plan, body.columns)), body.columns)
+        # Each test of the keys costs as much as they are many, so it is made on as many rows.
+        batches = _joined(self.step.stream(plan, body.columns), keys.count or 0)
+        return self.step.gather(map(inside, batches), body.columns)
 
     @cached_property
     def _largest(self) -> Table | None:
@@ -161,7 +180,7 @@ class Pieces:
     def _load(self, extent: Extent, series: int) -> float:
         """Returns how many times as large as a piece the rows of so many series are."""
         rows = extent.rows * min(1.0, series / self._all_series)
-        periods = count_of([extent.span]) // self.body.period_ticks + 1
+        periods = self._periods_in(extent.span)
         return max(min(rows, series * periods), rows / _SOURCE_ROWS_PER_ROW) / self.max_rows
 
     def _fits_uncounted(self, times: Ranges, series: int) -> bool:
@@ -225,6 +244,18 @@ def _before_last_filters(plan: Plan, tags: Collection[Ref]) -> Plan:
             break
         plan = plan.input
     return plan
+
+
+def _joined(batches: Iterable[pa.RecordBatch], min_rows: int) -> Iterator[pa.RecordBatch]:
+    """Joins neighbouring batches until they have so many rows."""
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        held.append(batch)
+        if sum(map(len, held)) >= min_rows:
+            yield held[0] if len(held) == 1 else pa.concat_batches(held)
+            held = []
+    if held:
+        yield pa.concat_batches(held)
 
 
 def _parts(times: Ranges, edges: Sequence[int]) -> list[Ranges]:

@@ -21,7 +21,13 @@ from kalends_common.derived.ledger import Offsets
 from kalends_frontend.commits import DerivedCommit, Replacement
 from kalends_frontend.derived.bodies.body import Body, Box
 from kalends_frontend.derived.bodies.dynamic import DynamicBody, stored_body
-from kalends_frontend.derived.engine import expired_rows, former_rows, invalidations, slices
+from kalends_frontend.derived.engine import (
+    expired_rows,
+    former_rows,
+    invalidations,
+    key_lists,
+    slices,
+)
 from kalends_frontend.derived.engine.expired_rows import Deletion, ExpiredRows
 from kalends_frontend.derived.engine.extents import earliest_time
 from kalends_frontend.derived.engine.former_rows import FormerRows
@@ -348,11 +354,12 @@ class _Update:
             clock = body.timeline.clock(body.clock)
             buckets = Clock(clock.root).converted(box.times, clock)
             times = self._unfrozen(Box(clock.converted(buckets, Clock(clock.root))), checkpoint)
-        states, keys = yield from tree.update(Box() if is_new else box, times)
-        if times:
-            piece = Box(times, box.keys if is_new else keys)
-            pieces = Pieces(self._step, body, self._sources(body))
-            yield self._replacement(piece, pieces.rows(piece, tree.plan(states)))
+        pieces, stale = Pieces(self._step, body, self._sources(body)), Box() if is_new else box
+        for batch in tree.key_batches(stale, times):
+            states, keys = yield from tree.update(Box(stale.times, batch), times)
+            piece = Box(times, key_lists.narrowed(batch, box.keys) if is_new else keys)
+            if times and piece.keys.count != 0:
+                yield self._replacement(piece, pieces.rows(piece, tree.plan(states)))
 
     def _replacement(self, piece: Box, values: pa.Table) -> Replacement:
         table = self._step.table
