@@ -1,12 +1,12 @@
 """The server that the model plays on: `kalends serve`, with its clock set back to `NOW_S`.
 
 `python server.py SECONDS FILE ARGUMENTS...` is `kalends ARGUMENTS...`, with the wall clock so many
-seconds ahead. On SIGUSR1 it narrows the rule of reach that FILE names, and then deletes FILE.
+seconds ahead. Whenever FILE appears, it narrows the rule of reach named there, and deletes FILE.
 """
 
-import signal
 import sys
 import tempfile
+import threading
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,6 +14,7 @@ from pathlib import Path
 _FLAGS = ("--slice-rows", "16")
 """So that a few dozen rows make a tree of states, and neighbours are searched for."""
 _RULE_FILE = "rule"
+_POLL_S = 0.1
 
 
 @contextmanager
@@ -34,24 +35,24 @@ def narrow(server, rule):
     from tests.cluster.harness import wait_for
 
     rule_file = server.folder.with_name(_RULE_FILE)
-    rule_file.write_text(rule)
-    server.process.send_signal(signal.SIGUSR1)
+    draft = rule_file.with_suffix(".draft")
+    draft.write_text(rule)
+    draft.rename(rule_file)
     wait_for(lambda: not rule_file.exists(), "the server to narrow a rule")
 
 
-def _narrow_on_signal(rule_file):
-    narrowed = ExitStack()
-
-    def narrow_rule(*_):
-        from tests.sql.derived_model.narrowed_rules import RULES
-
-        narrowed.close()
-        if name := rule_file.read_text():
-            narrowed.enter_context(RULES[name].applied())
-        rule_file.unlink()
-
+def _narrow_on_request(rule_file):
     sys.path.append(str(Path(__file__).parents[3]))
-    signal.signal(signal.SIGUSR1, narrow_rule)
+    from tests.sql.derived_model.narrowed_rules import RULES
+
+    narrowed = ExitStack()
+    while True:
+        if rule_file.exists():
+            narrowed.close()
+            if name := rule_file.read_text():
+                narrowed.enter_context(RULES[name].applied())
+            rule_file.unlink()
+        time.sleep(_POLL_S)
 
 
 def _move_the_clock(ahead_s):
@@ -62,7 +63,7 @@ def _move_the_clock(ahead_s):
 
 if __name__ == "__main__":
     _move_the_clock(int(sys.argv.pop(1)))
-    _narrow_on_signal(Path(sys.argv.pop(1)))
+    threading.Thread(target=_narrow_on_request, args=[Path(sys.argv.pop(1))], daemon=True).start()
     from kalends_cli.main import main
 
     main()
