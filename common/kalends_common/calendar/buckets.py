@@ -17,6 +17,9 @@ from kalends_common.calendar.gregorian import MEAN_MONTH_SECONDS, SECONDS_PER_DA
 from kalends_common.calendar.ticks import Term, Ticks, checked, checked_sum, distinct, saturated_sum
 from kalends_common.columnar.arrays import Mask
 
+_FEW_BUCKETS = 8
+"""Up to so many edges take less time one by one than as an array."""
+
 
 class Progression:
     """The instants `Calendar.apply(origin, offset + k·step)`, for every integer `k`.
@@ -133,9 +136,11 @@ class Grid:
         """
         if first > last:
             return np.empty(0, np.int64)
+        low, high = self.index_of(first), self.index_of(last)
+        if high - low < _FEW_BUCKETS:
+            return distinct(np.array([self.edge(k) for k in range(low, high + 1)], np.int64))
         # Counted from the first bucket, since with a tiny width `k` itself may not fit in int64.
-        low = self.index_of(first)
-        steps = np.arange(self.index_of(last) - low + 1, dtype=np.int64)
+        steps = np.arange(high - low + 1, dtype=np.int64)
         edges = Progression(self.calendar, self.origin, self.width * low, self.width)
         return distinct(edges.at_each(steps))
 

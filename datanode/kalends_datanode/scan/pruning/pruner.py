@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from kalends_common.calendar import MAX_TICKS
-from kalends_common.calendar.ranges import ALL_TIME, Ranges, TimeRange, clip, hull, subtract, touch
+from kalends_common.calendar.ranges import (
+    ALL_TIME,
+    Ranges,
+    TimeRange,
+    clip,
+    hull,
+    meets,
+    subtract,
+    touch,
+)
 from kalends_common.catalog.schema import Table
 from kalends_common.plan.fragments import Fragment
 from kalends_datanode.scan.reading.cache import ScanCache
@@ -38,7 +47,7 @@ class Pruner:
 
         contents = snapshot.contents
         files = contents.files.touching(self.ranges) if self.ranges else []
-        parts = [each for each in snapshot.unflushed if clip(self.ranges, each[0].times)]
+        parts = [each for each in snapshot.unflushed if meets(self.ranges, each[0].times)]
         if not files and not parts:
             self.kept_series = np.empty(0, np.int32)
             return
@@ -49,9 +58,8 @@ class Pruner:
                 return
         self.sources += [FileSource(file, contents, cache) for file in files]
         for part, offset in parts:
-            self.sources += [
-                MemorySource(part, each, contents, offset) for each in part.runs(table)
-            ]
+            runs = (each for each in part.runs(table) if meets(self.ranges, each.run.times))
+            self.sources += [MemorySource(part, each, contents, offset) for each in runs]
 
     def outer_times(self, window: TimeRange = ALL_TIME[0]) -> list[tuple[ScanSource, TimeRange]]:
         """Returns each source that may have rows to scan within the range `window`.

@@ -25,6 +25,7 @@ from kalends_common.calendar.ranges import Ranges
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Retention, Table
 from kalends_common.clock import Clock
+from kalends_common.derived.ledger import Ledger
 from kalends_common.files.disk import Disk
 from kalends_common.rpc import StaleCatalogError
 from kalends_common.writes.fingerprint import Fingerprint
@@ -44,6 +45,8 @@ from kalends_datanode.storage.table.snapshots import TableSnapshot
 from kalends_datanode.storage.table.store import TableStore
 from kalends_datanode.storage.wal import log_records
 from kalends_datanode.storage.wal.quorum import Quorum
+
+_NO_COMMITS = Ledger()
 
 
 class ChangedTables(NamedTuple):
@@ -265,9 +268,7 @@ class RegionStore:
                 if last_offset <= offset:
                     break
                 if table := self._tables.get(table_id):
-                    snapshots[table_id] = self._with_commits(
-                        table.schema, table.snapshot(self._offset)
-                    )
+                    snapshots[table_id] = self._as_it_is(table.schema)
             return ChangedTables(self._offset, snapshots)
 
     def expire(self) -> int:
@@ -369,16 +370,17 @@ class RegionStore:
     def _snapshot(self, schema: Table) -> TableSnapshot:
         if table := self._tables.get(schema.id):
             self._expiry.advance(table, self.catalog)
-        snapshot = table.snapshot(self._offset) if table else TableSnapshot(self._offset)
-        return self._with_commits(schema, snapshot)
+        return self._as_it_is(schema)
 
-    def _with_commits(self, schema: Table, snapshot: TableSnapshot) -> TableSnapshot:
-        """Adds to a table's snapshot how far the commits to it, or to its owner, have come."""
+    def _as_it_is(self, schema: Table) -> TableSnapshot:
+        """Returns a table's snapshot, with how far the commits to it or its owner have come."""
         owner, share = self._tables.get(schema.owner_id), self._prepared.get(schema.owner_id)
-        if owner is None or not (share or owner.ledger.committed_ns):
-            return snapshot
-        commit_id = share.commit_id if share else 0
-        return replace(snapshot, owner_ledger=owner.ledger, prepared_commit_id=commit_id)
+        ledger, commit_id = _NO_COMMITS, 0
+        if owner is not None and (share or owner.ledger.committed_ns):
+            ledger, commit_id = owner.ledger, share.commit_id if share else 0
+        if table := self._tables.get(schema.id):
+            return table.snapshot(self._offset, ledger, commit_id)
+        return TableSnapshot(self._offset, owner_ledger=ledger, prepared_commit_id=commit_id)
 
     def _is_repeat(self, request: Request) -> bool:
         self.check_request_id(request)

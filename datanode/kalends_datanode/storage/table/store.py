@@ -95,10 +95,10 @@ class TableStore:
             {name: from_stored(v, columns[name].type.arrow) for name, v in piece.fields.items()},
         )
 
-    def snapshot(self, offset: int) -> TableSnapshot:
+    def snapshot(self, offset: int, owner_ledger: Ledger, prepared_commit_id: int) -> TableSnapshot:
         """Returns the table as it is now.
 
-        `offset` is that of the region's last record in effect.
+        `offset` is that of the region's last record in effect. `TableSnapshot` describes the rest.
         """
         watermarks = self.watermarks
         return TableSnapshot(
@@ -114,6 +114,8 @@ class TableStore:
             watermarks.writable_from,
             watermarks.lost_before,
             watermarks.reopened_offset,
+            owner_ledger,
+            prepared_commit_id,
         )
 
     def apply(self, record: LogRecord, batches: Sequence[WriteBatch]) -> None:
