@@ -213,7 +213,7 @@ class Grammar:
         looks_back = precedes != is_descending
         frame = "{} PRECEDING AND CURRENT ROW" if precedes else "CURRENT ROW AND {} FOLLOWING"
         if kind in ("lag", "lead"):
-            argument = self._pick("v", "v", "v", "v, 2", "nullif(v % 2, 0) * v IGNORE NULLS")
+            argument = self._pick("v", "v", "v", "v, 2", "if(v % 5 = 0, v, NULL) IGNORE NULLS")
             value = f"v - {kind}({argument}) OVER ({over})"
             is_held = rows.table in KEYED_TABLES and (argument, partition) == ("v", "site")
             if looks_back and is_held:
@@ -355,6 +355,8 @@ class Grammar:
     def _with_twice(self, place, depth):
         """Every mention of a query that holds the source sees one window."""
         name, (test, rows) = self._new_name(), self._near(self.relation(place, depth))
+        if rows.table and not place.is_cut:  # Each mention would just be a scan of its own.
+            rows = self._made_unique(rows)
         sql = (
             f"WITH {name} AS (SELECT time, site, v + 1 AS v FROM <a>) "
             f"SELECT a.time, a.site, a.v + coalesce(b.v, 1) AS v "

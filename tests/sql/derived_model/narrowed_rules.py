@@ -65,6 +65,7 @@ _CORRELATED = r"sum\(b.v\) FROM \w b WHERE"
 _UNCORRELATED = r"\(SELECT sum\(v\) % 7"
 _ASOF = r"ASOF \w* JOIN \w b ON a.site = b.site AND a.time"
 _OPEN_FILL = r"GROUP BY\(7d\), site FILL"
+_JOINED_FILL = _OPEN_FILL + r"\(\w+\)\) b (ON|WHERE) a.site = b.site AND (a.time|[^)]* 9d)"
 _TWICE = r"LEFT JOIN w\d b ON [^)]* 9d"
 _WHOLE_LIMIT = "LIMIT 25"
 _REGROUPED = r"b.region AS site, a.v FROM \w a {} JOIN"
@@ -107,7 +108,11 @@ _FORWARD = {
         "return scope",
         r"FILL\(PREVIOUS\)",
     ),
-    "FILL without ends reaches all groups": ("if not has_ends:", "if False:", _OPEN_FILL),
+    "FILL without ends reaches all groups": (
+        "if not has_ends:",
+        "if False:",
+        _DYNAMIC + _OPEN_FILL,
+    ),
     "a set operation passes on both sides": (
         "enumerate((left, right))",
         "enumerate((left,))",
@@ -173,7 +178,7 @@ _FORWARD = {
     "ASOF reaches to the end where there is no next match": (
         "hull(times), to_end=True)",
         "hull(times), to_end=False)",
-        _ASOF,
+        r"FROM m a ASOF \w* JOIN p b ON a.site = b.site",
     ),
     "only an equality carries keys across a join": (
         "return Scope(bounds, scope.keys.projected(links.equalities))",
@@ -195,7 +200,7 @@ _FORWARD = {
     ),
     "a lookup names every group that a key joins": (
         "own, theirs = _matches(list(joining.values()), found[: len(joining)])",
-        "own, theirs = (e[:1] for e in _matches(list(joining.values()), found[: len(joining)]))",
+        "own, theirs = (e[1:] for e in _matches(list(joining.values()), found[: len(joining)]))",
         _QUERY + _REGROUPED.format(""),
     ),
     "a key without a lookup row reaches the group of NULLs": (
@@ -225,12 +230,12 @@ _BACKWARD = {
     "FILL needs its group's buckets": (
         "bounds=self._on(keys, demand.bounds)",
         "bounds=demand.bounds",
-        _QUERY + r"FILL\(PREVIOUS\)\)",
+        _JOINED_FILL,
     ),
     "FILL without ends needs all groups": (
         "keys = fill.keys[:1] if isinstance(fill, FillEachWindow) else ()",
         "pass",
-        _OPEN_FILL + r"\(\w+\)\) b (ON|WHERE) a.site = b.site",
+        _JOINED_FILL,
     ),
     "a set operation needs both sides": (
         "right=self.of(right, on_right))",
