@@ -37,7 +37,8 @@ def main():
     if failed:
         sys.exit(f"These seeds failed: {' '.join(map(str, failed))}")
     if len(seeds) >= _SEEDS_TO_JUDGE_BY:
-        assert tally["rows that expiry may leave"] <= _MOST_LEFT_ASIDE * tally["rows"]
+        left_aside = tally["rows that expiry may leave"] + tally["rows not checked"]
+        assert left_aside <= _MOST_LEFT_ASIDE * tally["rows"]
         assert tally["bodies refused"] <= _MOST_REFUSED * tally["bodies"]
     print(f"All {len(seeds)} seeds passed.")
 

@@ -140,17 +140,39 @@ class DynamicTable(Derived):
     def _check_outliving(self, stored):
         body, sources = self.definition.body, self._sources
         expected = self._rows(sources.resolved(body.plain, sources.version))
+        expired = sources.expired_before
+        limit_s = max((expired[table] for table in self.reads & expired.keys()), default=-math.inf)
         lost_before = self._lost_before(body)
-        self._check_against(stored, expected, lambda key: (key[0] or 0) < lost_before)
+        self._check_beside_gap(
+            stored,
+            expected,
+            is_in_gap=lambda row: limit_s + QUIET_S <= (row.time or 0) < lost_before,
+            may_be_left=lambda key: (key[0] or 0) < lost_before,
+        )
 
     def _check_forgetting(self, stored):
         body, sources = self.definition.body, self._sources
-        if body.rows.partly_held & sources.expired_before.keys():
-            # Its first rows see some expired ones, and the specification does not say which.
-            self._tally.update(dict.fromkeys(["rows", "rows that expiry may leave"], len(stored)))
-            return
         expected = self._rows(sources.resolved(body.plain, sources.version, forgets_expired=True))
-        self._check_against(stored, expected, lambda _: False)
+        expired, gap_end_s = sources.expired_before, -math.inf
+        if body.rows.partly_held & expired.keys():
+            gap_end_s = math.inf
+        elif any(f"JOIN $all_{table}" in body.plain for table in expired):
+            gap_end_s = self._lost_before(body)
+        self._check_beside_gap(
+            stored,
+            expected,
+            is_in_gap=lambda row: (row.time or 0) < gap_end_s,
+            may_be_left=lambda _: False,
+        )
+
+    def _check_beside_gap(self, stored, expected, is_in_gap, may_be_left):
+        """Checks all but the rows that have not expired, and need more expired ones than are held.
+
+        A dynamic table may compute those from the rows that remain, which the model cannot predict.
+        """
+        self._tally["rows not checked"] += _only(stored, is_in_gap).total()
+        found, expected = (_only(r, lambda row: not is_in_gap(row)) for r in (stored, expected))
+        self._check_against(found, expected, may_be_left)
 
 
 class ContinuousQuery(Derived):
