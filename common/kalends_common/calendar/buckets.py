@@ -32,6 +32,7 @@ class Progression:
     def __init__(self, calendar: Calendar, origin: int, offset: Duration, step: Duration) -> None:
         self._calendar, self._origin, self._offset, self._step = calendar, int(origin), offset, step
         self._first = calendar.move(self._origin, offset.months, offset.days) + offset.ticks
+        self._is_fixed = step.is_fixed
         # The mean only says where to start looking; no result depends on it.
         seconds = step.months * MEAN_MONTH_SECONDS + step.days * SECONDS_PER_DAY
         self.mean_step_ticks = seconds * calendar.precision.ticks_per_second + step.ticks
@@ -39,7 +40,7 @@ class Progression:
     def at(self, k: int) -> int:
         """Returns instant number `k`, which may be outside int64."""
         k, offset, step = int(k), self._offset, self._step
-        if step.is_fixed:
+        if self._is_fixed:
             return self._first + k * step.ticks
         months, days = offset.months + k * step.months, offset.days + k * step.days
         return self._calendar.move(self._origin, months, days) + offset.ticks + k * step.ticks
@@ -51,7 +52,7 @@ class Progression:
     def last_up_to(self, instant: int) -> int:
         """Returns the greatest `k` whose instant is at or before `instant`."""
         k = (int(instant) - self._first) // self.mean_step_ticks
-        if not self._step.is_fixed:
+        if not self._is_fixed:
             while self.at(k) > instant:
                 k -= 1
             while self.at(k + 1) <= instant:

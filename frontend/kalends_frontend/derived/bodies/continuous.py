@@ -176,9 +176,11 @@ class ContinuousBody(Body):
 
         Where nothing ties a table's times to the window's, they are taken to be the window's own.
         """
-        spans = self.windows.spans(occurrences)
         found = self.reads(self.all_times_of(occurrences), OwnTimes())
-        return {id_: spans if id_ in self._untied_ids else times for id_, times in found.items()}
+        return {
+            id_: self.windows.spans(occurrences) if id_ in self._untied_ids else times
+            for id_, times in found.items()
+        }
 
     def first_whole(self, table_id: int, lost_before: int) -> int:
         """Returns the first occurrence that has none of a source's times before an instant."""

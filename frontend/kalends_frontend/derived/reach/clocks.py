@@ -110,6 +110,8 @@ class Binning:
     def start_of(self, instant: int) -> int:
         if instant <= MIN_TICKS:
             return MIN_TICKS
+        if self.grid.width.is_fixed:
+            return max(instant - (instant - self.grid.origin) % self.grid.width.ticks, MIN_TICKS)
         try:
             return self.grid.edge(self.grid.index_of(instant))
         except OutOfRangeError:
@@ -118,6 +120,10 @@ class Binning:
     def _last_of(self, instant: int) -> int:
         if instant >= MAX_TICKS:
             return MAX_TICKS
+        if self.grid.width.is_fixed:
+            return min(
+                instant + (self.grid.origin - 1 - instant) % self.grid.width.ticks, MAX_TICKS
+            )
         try:
             return self.grid.edge(self.grid.index_of(instant) + 1) - 1
         except OutOfRangeError:

@@ -34,8 +34,9 @@ class Upstream:
 
     def windows(self, body: ContinuousBody, occurrences: Ranges) -> Iterator[UpstreamWindows]:
         """Yields the upstream windows whose rows these windows read."""
-        end = body.windows.last_instant(occurrences[-1].last)
-        return self._read_by(body, body.all_times_of(occurrences), end)
+        if any(source.writer for source in body.sources):
+            end = body.windows.last_instant(occurrences[-1].last)
+            yield from self._read_by(body, body.all_times_of(occurrences), end)
 
     def due_at(self, body: ContinuousBody, index: int) -> int:
         """Returns when the last of the upstream windows that a window needs falls due."""
