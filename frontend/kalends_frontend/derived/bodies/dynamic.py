@@ -143,9 +143,11 @@ class DynamicBody(Body):
             keeps_every_row=shape.keeps_every_row,
         )
 
-    def states_table(self, table: Table) -> Table | None:
+    def states_table(self, context: Context, table: Table) -> Table | None:
         """Returns the hidden part to create for the table's partial states, if it can have any."""
-        if self.states_layout is None:
+        # The first release keeps no states of a join, and refuses a table that has a part for them.
+        is_upgraded = context.catalog.has_reached(ClusterVersion.DECLARED_KEYS)
+        if self.states_layout is None or (len(plans.scans(self.plan)) > 1 and not is_upgraded):
             return None
         stored_as = {
             self.tags[ref]: name

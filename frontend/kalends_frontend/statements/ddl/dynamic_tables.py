@@ -43,7 +43,7 @@ def create(request: Request, context: Context, statement: syntax.CreateDynamicTa
         assert table.dynamic is not None
         dialect = dialect_to_store(statement.query_text, context.catalog, context.limits)
         table = replace(table, kind=replace(table.dynamic, dialect=dialect))
-        states = body.states_table(table)
+        states = body.states_table(context, table)
         change = dynamic_pb2.CreateDynamicTableRequest(
             table=table.to_proto(), states=states.to_proto() if states else None
         )
