@@ -5,9 +5,10 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import NamedTuple
 
 from kalends import errors
-from tests.cluster.harness import wait_for
+from tests.cluster.harness import TIMEOUT_S, wait_for
 
 _FIGURES = "count(*) AS n, sum(v) AS total, max(v) AS most"
 _BY_SITE = f"SELECT site, {_FIGURES} FROM readings GROUP BY site"
@@ -20,15 +21,27 @@ _DYNAMIC = {
 _PASSING = (errors.UnavailableError, errors.OutcomeUnknownError)
 
 
+class _Log(NamedTuple):
+    """What a subscriber follows: the rows of the table function `changes` or `adjustments`."""
+
+    function: str
+    table: str
+
+
 class Derived:
-    def __init__(self, stage, sources=("readings",)):
+    def __init__(self, stage, sources=("readings",), closed_tables=()):
+        """It also follows both the changes and the adjustments of the `closed_tables`."""
         self._stage, self._sources = stage, sources
         self._queries = dict(_DYNAMIC[source] for source in sources) | {
             f"{source}_by_second": f"SELECT time, site, {_FIGURES} FROM {source} GROUP BY(1s), site"
             for source in sources
         }
         self._stopped = threading.Event()
-        self._received = {table: [] for table in self._queries}
+        logs = [
+            *(_Log("changes", table) for table in (*self._queries, *closed_tables)),
+            *(_Log("adjustments", table) for table in closed_tables),
+        ]
+        self._received = {log: [] for log in logs}
 
     def __enter__(self):
         db = self._stage.database()
@@ -39,8 +52,8 @@ class Derived:
             )
             db.sql("CREATE DYNAMIC TABLE {} FRESHNESS 1s AS {}".format(*_DYNAMIC[source]))
         self._client = self._stage.connect()
-        self._threads = ThreadPoolExecutor(len(self._queries))
-        self._subscribers = [self._threads.submit(self._subscribe, each) for each in self._queries]
+        self._threads = ThreadPoolExecutor(len(self._received))
+        self._subscribers = [self._threads.submit(self._subscribe, log) for log in self._received]
         return self
 
     def __exit__(self, *_):
@@ -50,40 +63,62 @@ class Derived:
 
     @property
     def changes_received(self):
-        return sum(map(len, self._received.values()))
+        return self.count_received("changes")
 
-    def violations(self):
+    def count_received(self, function):
+        """Returns how many rows of `changes` or of `adjustments` the subscribers have received."""
+        self._check_subscribers()
+        return sum(len(rows) for log, rows in self._received.items() if log.function == function)
+
+    def violations(self, timeout_s=TIMEOUT_S):
         """Call it once the writers have stopped. Whatever lags is given time to catch up."""
-        with suppress(AssertionError):
-            wait_for(lambda: not any(self._differences()), "the derived tables")
-        return list(self._differences())
+        return lasting(self._differences, timeout_s)
+
+    def _check_subscribers(self):
+        for subscriber in self._subscribers:
+            if subscriber.done() and not self._stopped.is_set():
+                subscriber.result()
 
     def _differences(self):
-        for subscriber in self._subscribers:
-            if subscriber.done():
-                subscriber.result()
+        self._check_subscribers()
         for table, query in self._queries.items():
             expected = self._client.query(query)
-            columns = expected.column_names
-            stored = self._client.query(f"SELECT {', '.join(columns)} FROM {table}")
+            stored = self._client.query(f"SELECT {', '.join(expected.column_names)} FROM {table}")
             if _bag(stored) != _bag(expected) or not expected:
                 yield f"{table} differs from its query"
                 return
-            received = list(self._received[table])
-            if _folded(received, columns) != _bag(stored):
+        for (function, table), rows in self._received.items():
+            received, stored = list(rows), self._client.query(f"SELECT * FROM {table}")
+            if function == "changes" and _folded(received, stored.column_names) != _bag(stored):
                 yield f"the changes received do not add up to {table}"
-            if received != self._client.query(f"SELECT * FROM changes('{table}')").to_pylist():
-                yield f"the subscriber of {table} lost or repeated a change"
+            logged = self._client.query(f"SELECT * FROM {function}('{table}')").to_pylist()
+            if not _are_alike(received, logged):
+                yield f"lost or repeated: the subscriber has other rows than {function}('{table}')"
 
-    def _subscribe(self, table):
-        received = self._received[table]
+    def _subscribe(self, log):
+        received = self._received[log]
+        mode = "adjustments" if log.function == "adjustments" else "retract"
         while not self._stopped.is_set():
             try:
                 cursor = received[-1]["cursor"] if received else None
-                for batch in self._client.subscribe(table, since=cursor):
+                for batch in self._client.subscribe(log.table, since=cursor, mode=mode):
                     received += batch.to_pylist()
             except _PASSING:
                 time.sleep(0.1)
+
+
+def lasting(differences, timeout_s):
+    """Returns the sentences that `differences` still yields after it has had so long to stop."""
+    with suppress(AssertionError):
+        wait_for(lambda: not any(differences()), "the derived tables", timeout_s)
+        return []
+    return list(differences())
+
+
+def _are_alike(received, logged):
+    """Compares the columns that each row came with. The first release sent no `committed_at`."""
+    pairs = zip(received, logged, strict=False)
+    return len(received) == len(logged) and all(one.items() <= two.items() for one, two in pairs)
 
 
 def _bag(table):

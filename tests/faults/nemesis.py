@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tests.cluster.harness import wait_for
+from tests.faults.altered_node import HALTS
 
 ROLES = ("datanode", "confignode", "frontend")
 
@@ -33,6 +34,8 @@ class Fault(NamedTuple):
     draw: float = 0.0
     """Picks the victim once it is known who leads. At 0 that is a leader."""
     delay_s: float = 0.0
+    halt: str | None = None
+    """The one of `HALTS` at which a frontend is killed or paused, or None for wherever it is."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,9 @@ def rounds(seed, count, *, only_kills=False):
 
     def fault(role, more_kinds=()):
         kind = "killed" if only_kills else chance.choice(_KINDS[role] + more_kinds)
-        return Fault(role, kind, chance.random(), chance.random() / 2)
+        can_halt = role == "frontend" and kind not in CUTS
+        halt = chance.choice((None, *HALTS)) if can_halt else None
+        return Fault(role, kind, chance.random(), chance.random() / 2, halt)
 
     while count:
         shape = chance.random()
@@ -66,7 +71,9 @@ def rounds(seed, count, *, only_kills=False):
             lasts_s = 4 * chance.random() if shape < 0.65 else None
             first = fault("datanode", _ONLY_BRIEFLY if lasts_s else ())
             faults = [first, fault("confignode"), fault("frontend")]
-            drawn = Round(tuple(chance.sample(faults, len(faults))), lasts_s)
+            # A frontend gets to its halt only while the others serve, so it is struck first.
+            faults = sorted(chance.sample(faults, len(faults)), key=lambda each: not each.halt)
+            drawn = Round(tuple(faults), lasts_s)
         yield Round(drawn.faults[:count], drawn.lasts_s)
         count -= len(drawn.faults[:count])
 
@@ -87,6 +94,8 @@ class Nemesis:
         victims = [choices[each.role][int(each.draw * len(choices[each.role]))] for each in faults]
         for fault, name in zip(faults, victims, strict=True):
             time.sleep(fault.delay_s)
+            if fault.halt:
+                stage.halt(name, fault.halt)
             if fault.kind == "killed":
                 stage.kill(name)
             elif fault.kind == "paused":

@@ -1,8 +1,8 @@
 """The fault run: `python -m tests.faults.run --faults 200`.
 
 Three config nodes, three datanodes and two frontends are killed, paused and cut off, under writes,
-retries, deletes, reads, continuous queries, dynamic tables and their subscribers. Then the whole
-history is checked.
+retries, deletes, reads, continuous queries, dynamic tables and their subscribers. Rollups that are
+spread over the regions are backfilled, closed and reopened. Then the whole history is checked.
 
 A seed repeats the faults; the machine decides how they fall among the requests.
 """
@@ -17,10 +17,12 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.cluster.harness import wait_for
+from tests.cluster.harness import TIMEOUT_S, wait_for
 from tests.faults import history, nemesis
+from tests.faults.altered_node import DEFECTS
+from tests.faults.billing import CLOSED_TABLES, Billing
 from tests.faults.clients import Clients
-from tests.faults.derived import Derived
+from tests.faults.derived import Derived, lasting
 from tests.faults.stage import Stage
 
 RESUME_WITHIN_S = 10
@@ -33,6 +35,15 @@ _TABLES = {
 }
 
 
+def create_tables(stage):
+    """Creates the tables that `Clients` writes, and returns their names."""
+    for name, columns in _TABLES.items():
+        stage.database().sql(
+            f"CREATE TABLE {name} (time TIMESTAMP, batch BIGINT, v BIGINT, {columns})"
+        )
+    return list(_TABLES)
+
+
 class Run:
     def __init__(self, stage, seed):
         self._stage, self._seed = stage, seed
@@ -40,13 +51,11 @@ class Run:
         """How long writes took to resume, by what befell a primary and whether it was alone."""
 
     def __enter__(self):
-        for name, columns in _TABLES.items():
-            self._stage.database().sql(
-                f"CREATE TABLE {name} (time TIMESTAMP, batch BIGINT, v BIGINT, {columns})"
-            )
+        tables = create_tables(self._stage)
         with ExitStack() as held:
-            self.derived = held.enter_context(Derived(self._stage, list(_TABLES)))
-            self.clients = held.enter_context(Clients(self._stage, self._seed, list(_TABLES)))
+            self.billing = held.enter_context(Billing(self._stage, self._seed))
+            self.derived = held.enter_context(Derived(self._stage, tables, CLOSED_TABLES))
+            self.clients = held.enter_context(Clients(self._stage, self._seed, tables))
             wait_for(lambda: self.clients.first_ok_since("write", 0), "the first write")
             self.nemesis = nemesis.Nemesis(self._stage, self.clients)
             self._held = held.pop_all()
@@ -58,7 +67,10 @@ class Run:
     def play(self, round_):
         """Returns a line that tells of it."""
         victims, struck_s = self.nemesis.strike(round_.faults)
-        told = ", ".join(f"{n} {f.kind}" for n, f in zip(victims, round_.faults, strict=True))
+        told = ", ".join(
+            f"{name} {fault.kind} {fault.halt or ''}".strip()
+            for name, fault in zip(victims, round_.faults, strict=True)
+        )
         if round_.lasts_s is None:
             resumed_s = self.nemesis.outlast(struck_s)
             for fault in (fault for fault in round_.faults if fault.role == "datanode"):
@@ -71,9 +83,17 @@ class Run:
         self.nemesis.mend()
         return f"{struck_s:.3f}  {told}"
 
-    def violations(self):
+    def violations(self, timeout_s=TIMEOUT_S):
+        """Stops the clients, and gives the derived tables so long to catch up."""
+        self.billing.finish()
         self.clients.finish()
-        return [*history.violations(self.clients.history), *self.derived.violations()]
+        return [
+            *history.violations(self.clients.history),
+            *self.billing.violations(),
+            *lasting(self.billing.differences, timeout_s),
+            *self.derived.violations(timeout_s),
+            *self._stage.bugs(),
+        ]
 
 
 def main():
@@ -81,11 +101,13 @@ def main():
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only-kills", action="store_true")
-    parser.add_argument("--unfenced", action="store_true", help="show that the check can fail")
+    parser.add_argument(
+        "--defect", action="append", choices=DEFECTS, default=[], help="show that a check can fail"
+    )
     flags = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="kalends-faults-"))
     print(f"Unless the run passes, its logs and data stay in {folder}.")
-    with Stage(folder, is_fenced=not flags.unfenced) as stage, Run(stage, flags.seed) as run:
+    with Stage(folder, defects=flags.defect) as stage, Run(stage, flags.seed) as run:
         for round_ in nemesis.rounds(flags.seed, flags.faults, only_kills=flags.only_kills):
             print(run.play(round_), flush=True)
         violations = run.violations()
@@ -103,6 +125,9 @@ def _report(run, violations):
     for kind in ("write", "retry", "delete", "read", "flush"):
         print(f"{kind}:", ", ".join(f"{counts[kind, o]:,} {o.value}" for o in history.Outcome))
     print(f"changes received by subscribers: {run.derived.changes_received:,}")
+    print(f"adjustments received by subscribers: {run.derived.count_received('adjustments'):,}")
+    for what, count in sorted(run.billing.counts.items()):
+        print(f"{what}: {count:,}")
     print(f"\nWrites resumed, against {RESUME_WITHIN_S} s for a primary struck alone:")
     for what, times_s in sorted(run.resumed_s.items()):
         median_s = statistics.median(times_s)

@@ -4,6 +4,8 @@ Each node listens on one address, and is known to the others by that of its rela
 """
 
 import sys
+import threading
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,11 +20,20 @@ from tests.cluster.relay import Relays
 _ALTERED_NODE = Path(__file__).with_name("altered_node.py")
 
 
+def logged_bugs(folder):
+    """Yields what a node logged as its own fault, even if a retry hid that from every client."""
+    for path in sorted(folder.glob("*.log")):
+        if count := path.read_text().count('"event": "internal error"'):
+            yield f"{path} holds {count} internal errors"
+
+
 class Stage(Cluster):
-    def __init__(self, folder, confignodes=3, datanodes=3, frontends=2, *, is_fenced=True):
+    def __init__(self, folder, confignodes=3, datanodes=3, frontends=2, *, defects=()):
+        """Every node has the `defects`, which are keys of `altered_node.DEFECTS`."""
         super().__init__(folder, confignodes, datanodes, frontends)
-        self.folder, self._is_fenced = folder, is_fenced
+        self.folder, self._defects = folder, defects
         self._sizes = {"confignode": confignodes, "datanode": datanodes, "frontend": frontends}
+        self._looking, self._looked_s, self._callers = threading.Lock(), 0.0, {}
         self.relays = Relays(self._node_calling_from)
 
     def __enter__(self):
@@ -86,6 +97,21 @@ class Stage(Cluster):
         draft.write_text(str(ahead_s))
         draft.replace(draft.with_name("clock"))
 
+    def halt(self, name, point, cause=lambda: None):
+        """Freezes a frontend at one of `altered_node.HALTS`, to which `cause` may bring it."""
+        (self._switches(name) / point).touch()
+        cause()
+        process = psutil.Process(self.pid(name))
+        wait_for(lambda: process.status() == psutil.STATUS_STOPPED, f"{name} to halt {point}")
+
+    def halts(self, point):
+        """Returns how often a frontend has frozen there."""
+        logs = (self.folder / "switches").glob("*/halted")
+        return sum(log.read_text().splitlines().count(point) for log in logs)
+
+    def bugs(self):
+        return logged_bugs(self.folder)
+
     def _switches(self, name):
         return self.folder / "switches" / name
 
@@ -98,18 +124,27 @@ class Stage(Cluster):
         for node in nodes:
             switches = self._switches(node.name)
             switches.mkdir(parents=True)
-            if not self._is_fenced and node.role == "datanode":
-                (switches / "unfenced").touch()
+            for defect in self._defects:
+                (switches / defect).touch()
             flags = peers if node.name in group else [*config, "--advertise", relayed[node.name]]
             program = [sys.executable, "-P", str(_ALTERED_NODE), str(switches)]
             altered.append(replace(node, flags=flags, program=program))
         layout.write(self.folder, altered)
 
     def _node_calling_from(self, port):
+        """One look at the sockets serves all who waited for it.
+
+        A look for each would be so slow, after a cut, that callers gave up and connected again.
+        """
+        asked_s = time.monotonic()
+        with self._looking:
+            if self._looked_s < asked_s:
+                self._looked_s, self._callers = time.monotonic(), dict(self._ports_of_nodes())
+            return self._callers.get(port)
+
+    def _ports_of_nodes(self):
         for node in self._local.nodes:
             with suppress(psutil.Error):
                 pid = self.pid(node.name)
                 connections = psutil.Process(pid).net_connections("tcp") if pid else ()
-                if any(each.laddr.port == port for each in connections):
-                    return node.name
-        return None
+                yield from ((each.laddr.port, node.name) for each in connections)

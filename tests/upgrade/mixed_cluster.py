@@ -8,6 +8,8 @@ import pyarrow as pa
 import kalends
 from kalends_cli.local import layout
 from kalends_cli.local.cluster import LocalCluster
+from tests.faults.stage import logged_bugs
+from tests.upgrade.stored_rollups import SLICE_ROWS
 
 _LINE = re.compile(r"readings,site=(\w+) batch=(\d+)i,v=(\d+)i (\d+)")
 
@@ -47,6 +49,7 @@ class MixedCluster:
     database = connect
 
     def command(self, release, *arguments, **environment):
+        environment["KALENDS_SLICE_ROWS"] = str(SLICE_ROWS)
         done = release.run("cluster", *arguments, "--dir", self.folder, **environment)
         assert done.returncode == 0, done.stderr
 
@@ -56,10 +59,7 @@ class MixedCluster:
         assert self.interpreter(name) == str(release.python), f"{name} runs another release"
 
     def bugs(self):
-        """What a node logged as its own fault, even if a retry hid that from every client."""
-        for path in sorted(self.folder.glob("*.log")):
-            if count := path.read_text().count('"event": "internal error"'):
-                yield f"{path} holds {count} internal errors"
+        return logged_bugs(self.folder)
 
     def interpreter(self, name):
         """None if the node is stopped."""
@@ -87,8 +87,8 @@ class Client:
         rows = {"time": time.cast(pa.timestamp("ns", "UTC")), "site": sites, "batch": batch, "v": v}
         self._noting(self._db.write, "readings", pa.table(rows), **settings)
 
-    def subscribe(self, table, since):
-        batches = self._db.subscribe(table, since)
+    def subscribe(self, table, since, mode):
+        batches = self._db.subscribe(table, since, mode)
         while True:
             yield self._noting(next, batches)
 

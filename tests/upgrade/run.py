@@ -2,10 +2,12 @@
 
 Builds two revisions, starts a cluster on the older, and replaces its nodes one at a time in a
 seeded order: up, back, and up again. Meanwhile clients write, delete and read, continuous queries
-run, and subscribers follow. If the newer has a higher cluster version, its rise is tried too.
+run, and subscribers follow. Derived tables that the older made are changed and checked on the way.
+If the newer has a higher cluster version, its rise is tried too.
 """
 
 import argparse
+import itertools
 import random
 import shutil
 import signal
@@ -18,6 +20,7 @@ from pathlib import Path
 from kalends_cli.local.layout import ROLES
 from tests.upgrade import declared_keys, releases
 from tests.upgrade.mixed_cluster import MixedCluster
+from tests.upgrade.stored_rollups import StoredRollups
 from tests.upgrade.workload import Workload
 
 _SHOWN_VIOLATIONS = 20
@@ -29,6 +32,8 @@ class Run:
         self._older, self._newer = older, newer
         self._random, self._began_s = random.Random(seed), time.monotonic()
         self._can_rise = older.cluster_version < declared_keys.VERSION <= newer.cluster_version
+        self._rollups = StoredRollups(cluster.connect())
+        self._clients = itertools.cycle([cluster.connect(n) for n in cluster.names("frontend")])
 
     def play(self, *, is_short):
         """A short one takes back one node of each role, and waits for no snapshot."""
@@ -38,6 +43,7 @@ class Run:
             declared_keys.store_a_tie(self._cluster)
         self._roll(everyone, self._newer, holder=self._random.choice(returning))
         self._check_refused()
+        self._rollups.add_tables(next(self._clients))
         self._roll(returning, self._older)
         self._roll(returning, self._newer)
         if self._can_rise:
@@ -49,9 +55,12 @@ class Run:
         for name in self._random.sample(names, len(names)):
             self._cluster.replace(name, release, **(hold if name == holder else {}))
             self._workload.go_on()
+            if name in self._cluster.names("frontend"):
+                self._rollups.change_and_check(next(self._clients))
             self._tell(f"{name} runs the {'older' if release is self._older else 'newer'} release")
             if self._older in self._cluster.releases.values():
                 self._check_refused()
+        self._rollups.change_and_check(next(self._clients))
 
     def _check_refused(self):
         if self._can_rise:
@@ -61,6 +70,8 @@ class Run:
         declared_keys.use(self._cluster)
         declared_keys.check_tie_is_broken_anew(self._cluster)
         self._tell("the cluster version has risen, and declared keys work")
+        self._rollups.check_what_the_rise_brings(next(self._clients))
+        self._tell("an old target has been closed, adjusted, reopened and given a new body")
         for role in ROLES:
             self._keep_out(self._any(role))
         if not is_short:

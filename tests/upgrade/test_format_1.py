@@ -34,6 +34,20 @@ def test_a_killed_data_directory_opens_whole_and_its_queries_keep_their_meaning(
         node.kill()
         node.start()
         assert story.settled_answers(node) == RECORDED["later"]
+        check_an_old_target_can_be_closed(story.signed_in(node))
+
+
+def check_an_old_target_can_be_closed(db):
+    total = "SELECT unbucketed FROM centuries"
+    ((before,),), ((instant,),) = db.sql(total), db.sql("SELECT now()")
+    db.sql("CLOSE CQ century UNTIL '2200-01-01'")
+    db.sql("INSERT INTO meter (time, site, n) VALUES ('2024-06-01', 'late', 8)")
+    db.sql("REFRESH CQ century")
+    assert db.sql(total) == [[before]]
+    assert db.sql("SELECT unbucketed FROM adjustments('centuries')") == [[8]]
+    db.sql("REOPEN CQ century FROM '2024-01-01'")
+    assert db.sql(total) == [[before + 8]]
+    assert db.sql(f"{total} FOR SYSTEM_TIME AS OF '{instant}'") == [[before]]
 
 
 def test_a_backup_is_restored_whole_and_its_queries_keep_their_meaning(tmp_path):

@@ -47,10 +47,16 @@ class Workload:
         return [
             *history.violations(self.clients.history),
             *self._missed_windows(),
+            *self._repeated_windows(),
             *self.derived.violations(),
             *self._cluster.errors,
             *self._cluster.bugs(),
         ]
+
+    def _repeated_windows(self):
+        """A window that ran again would have counted the rows that came late, or were deleted."""
+        changed = self._db.sql("SELECT DISTINCT time FROM changes('windows') WHERE op <> '+I'")
+        return [f"the window from {start} was run again" for (start,) in changed]
 
     def _missed_windows(self):
         first_s = self._began_s - self._began_s % _EVERY_S
