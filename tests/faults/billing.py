@@ -24,14 +24,14 @@ from tests.faults import invoices
 from tests.faults.altered_node import IN_A_BACKFILL
 from tests.faults.invoices import ClosedRows, Reopening, WindowTotal
 
-_EVERY_S = 2
+_EVERY_S = 4
 _SITES = [f"s{number}" for number in range(12)]
-_PLANNED_S = 300
+_PLANNED_S = 600
 """How far ahead of the clock the source of `first_runs` is written."""
-_RECENT_S = 20
+_RECENT_S = 24
 """How far back late changes, reopenings and the reads of closed windows reach."""
-_READ_PAUSE_S = 0.25
-_PAUSE_S = 0.7
+_READ_PAUSE_S = 0.4
+_PAUSE_S = 1.0
 _DELETE_SHARE = 0.2
 _CLOSE_SHARE = 0.5
 _REOPEN_SHARE = 0.08
@@ -63,8 +63,6 @@ _QUERIES = {
     "closed_by_hand": f"BEGIN {_SUMS.format('INTO closed_by_hand')} END",
     "closed_by_clock": f"CLOSE AFTER 3s BEGIN {_SUMS.format('INTO closed_by_clock')} END",
 }
-_WHOLE_TABLES = {"first_runs": f"WHERE time > now() - {_RECENT_S}s", "rated": "", "accounts": ""}
-"""The tables whose windows change whole, each with the condition under which it is read."""
 
 CLOSED_TABLES = ("closed_by_hand", "closed_by_clock")
 
@@ -81,8 +79,11 @@ class Billing:
         """A sentence for each wrong answer that needs no history to be judged."""
         self._events = {table: [] for table in CLOSED_TABLES}
         self._reopened_at = dict.fromkeys(CLOSED_TABLES, 0.0)
+        """By table, the `next_run` just after the last REOPEN."""
         self._numbers = itertools.count(1)
         self._planned_until = self._first_window = 0
+        self._latest_window = 0
+        """The latest window that has been seen to run. Faults put the schedule behind the clock."""
 
     def __enter__(self):
         db = self._stage.database()
@@ -93,6 +94,7 @@ class Billing:
             ((heading,), *_) = db.sql(f"EXPLAIN CONTINUOUS QUERY {name}")
             assert "spread over the regions" in heading, heading
         self._first_window = self._planned_until = _window_of(time.time()) + _EVERY_S
+        self._latest_window = self._first_window
         self._plan(db)
         db.sql(_BACKFILL)
         acts = [
@@ -127,7 +129,9 @@ class Billing:
     def differences(self):
         """Yields how the rollups differ from their queries, which is not at all in the end."""
         db = self._stage.database()
-        due = range(self._first_window, _window_of(time.time()) - 2 * _EVERY_S, _EVERY_S)
+        due = range(
+            self._first_window, int(_status("first_runs", "next_run", db)) - _EVERY_S, _EVERY_S
+        )
         totals = _totals(db, "first_runs", "")
         yield from invoices.partial_windows("first_runs", totals, len(_SITES))
         if missed := set(due) - {each.window for each in totals}:
@@ -165,8 +169,10 @@ class Billing:
         return [self._stage.database(through=name) for name in self._stage.names("frontend")]
 
     def _read(self, db):
-        for table, condition in _WHOLE_TABLES.items():
+        recent = f"WHERE time > {_instant(self._latest_window - _RECENT_S)}"
+        for table, condition in (("first_runs", recent), ("rated", ""), ("accounts", "")):
             totals = _totals(db, table, condition)
+            self._latest_window = max([self._latest_window, *(each.window for each in totals)])
             self._seen += invoices.partial_windows(table, totals, len(_SITES))
             self.counts["reads of whole windows"] += len(totals)
 
@@ -181,16 +187,20 @@ class Billing:
     def _write(self, db):
         """Moves every holding to a new account, and writes or deletes readings, often late."""
         self._plan(db)
-        number, now = next(self._numbers), time.time()
+        number = next(self._numbers)
         holdings = (f"('{_DAYS[0]}', 'b', '{site}', '{number}-{site}')" for site in _SITES)
         db.sql(f"INSERT INTO holdings VALUES {', '.join(holdings)}")
         self.counts["moves"] += 1
-        at = max(self._first_window, int(now - _RECENT_S * self._random.random() ** 2))
+        at = max(self._first_window, self._recent_instant())
         if self._random.random() < _DELETE_SHARE:
             db.sql(f"DELETE FROM meter WHERE time = {_instant(at)}")
         else:
             sites = self._random.sample(_SITES, len(_SITES) // 2)
             db.write("\n".join(f"meter,site={site} v={number}i {at * 10**9}" for site in sites))
+
+    def _recent_instant(self):
+        """Draws a time from just after the latest window back to `_RECENT_S` before that."""
+        return int(self._latest_window + 2 * _EVERY_S - _RECENT_S * self._random.random())
 
     def _backfill(self, db):
         """Sets a new rate and sends one REFRESH. If that is interrupted, it must go on unasked."""
@@ -219,18 +229,16 @@ class Billing:
     def _close(self, table, db):
         """Reopens or closes some windows, and reads the latest that are closed."""
         if self._random.random() < _REOPEN_SHARE:
-            first = _window_of(time.time() - _RECENT_S * self._random.random())
+            first = _window_of(self._recent_instant())
             self._events[table].append(Reopening(first))
             # Until one is acknowledged, an earlier try may yet take effect.
             self._until_answered(lambda db: db.sql(f"REOPEN CQ {table} FROM {_instant(first)}"))
-            self._reopened_at[table] = time.time()
+            self._reopened_at[table] = self._until_answered(partial(_status, table, "next_run"))
             self.counts["reopenings"] += 1
         elif table == "closed_by_hand" and self._random.random() < _CLOSE_SHARE:
             db.sql(f"CLOSE CQ {table} UNTIL {_instant(_window_of(time.time()))}")
             self.counts["closings"] += 1
-        ((until,),) = db.sql(
-            f"SELECT epoch(closed_until) FROM system.continuous_queries WHERE name = '{table}'"
-        )
+        until = _status(table, "closed_until", db)
         # Under a fault that is what the leader last heard, which may be from before a REOPEN.
         if until is None or until <= self._reopened_at[table]:
             return
@@ -242,6 +250,12 @@ class Billing:
             rows[int(start)] |= {tuple(row)}
         self._events[table].append(ClosedRows(windows, rows))
         self.counts["reads of closed windows"] += len(windows)
+
+
+def _status(query, column, db):
+    """Returns a column of a query's status that holds a time, in epoch seconds."""
+    rows = db.sql(f"SELECT epoch({column}) FROM system.continuous_queries WHERE name = '{query}'")
+    return rows[0][0]
 
 
 def _totals(db, table, condition):

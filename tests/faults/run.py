@@ -87,6 +87,7 @@ class Run:
         """Stops the clients, and gives the derived tables so long to catch up."""
         self.billing.finish()
         self.clients.finish()
+        self._wait_for_the_schedule()
         return [
             *history.violations(self.clients.history),
             *self.billing.violations(),
@@ -94,6 +95,16 @@ class Run:
             *self.derived.violations(timeout_s),
             *self._stage.bugs(),
         ]
+
+    def _wait_for_the_schedule(self):
+        """Waits until the windows up to now have run, for as long as more of them do."""
+        db, until = self._stage.database(), time.time()
+
+        def earliest_run():
+            return db.sql("SELECT epoch(min(next_run)) FROM system.continuous_queries")[0][0]
+
+        while (last := earliest_run()) < until:
+            wait_for(lambda: earliest_run() > last, "the schedule to move on")
 
 
 def main():
