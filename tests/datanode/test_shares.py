@@ -1,10 +1,11 @@
 """A commit's shares in two regions, through flushes, images and a power cut at every step."""
 
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
-from kalends.errors import Error, NotFoundError
+from kalends.errors import BusyError, Error, NotFoundError
 from kalends.v1 import derived_pb2 as pb
 from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.catalog.kinds import BaseTable
@@ -120,3 +121,23 @@ def test_a_power_cut_at_any_step_leaves_all_of_a_commit_or_none(tmp_path):
         with rig:
             assert mend(rig) == {}
             assert rig.rows(ROLLUP) in states[done : done + 2], f"after a crash at {point}"
+
+
+def test_a_step_begins_again_behind_a_long_commit_and_fails_behind_a_stalled_one(rig, monkeypatch):
+    steps = [step({LEAD: [(1, site, 1)]}, leads=True) for site in "ab"]
+    long_commit = rig.derived.CommitInSteps(iter(steps), Call())
+    next(long_commit)
+    waiting = step({}, commit_id=COMMIT_ID + 1, leads=True)
+    waiting.begin.header.checkpoint = b"next"
+    table = rig.store.open(LEAD).region.table(ROLLUP)
+
+    def time_out_as_a_piece_arrives(timeout):
+        next(long_commit)
+        return False
+
+    monkeypatch.setattr(table, "write_lock", SimpleNamespace(acquire=time_out_as_a_piece_arrives))
+    assert finish(rig, waiting).superseded
+    monkeypatch.setattr(table, "write_lock", SimpleNamespace(acquire=lambda timeout: False))
+    with pytest.raises(BusyError, match="long commit"):
+        finish(rig, waiting)
+    long_commit.close()

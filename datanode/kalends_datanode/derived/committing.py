@@ -10,6 +10,7 @@ A region has one prepared share of a table at most. So that share is decided exa
 """
 
 import time
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -66,6 +67,8 @@ class Committer:
         self.commit_lock = CommitLock()
         self.under_way: set[int] = set()
         """The ids of the commits that hold a turn at a lead region here, and may yet be decided."""
+        self.pieces_taken: Counter[int] = Counter()
+        """How many pieces have arrived for each table, by id, which shows a commit to be alive."""
 
     def commit(self, header: CommitRequest.Header, rest: Iterator[CommitRequest]) -> bool:
         """Applies a commit to one region durably, given its header and the `rest` of its messages.
@@ -221,7 +224,9 @@ class _Commit:
         self.region_commits: Mapping[int, int] = dict(begin.region_commits)
         """The `Ledger.region_commits` of the lead region."""
         self.is_superseded = False
-        if begin.leads:
+        if begin.leads and not self._takes_turn():
+            self.is_superseded = True
+        elif begin.leads:
             ledger = self._share(self._header.region_id).region.table(table).ledger
             self.region_commits = ledger.region_commits
             self.is_superseded = _is_superseded(ledger.of_writer(self._header.token), self._header)
@@ -230,6 +235,7 @@ class _Commit:
 
     def take(self, piece: CommitStep.Piece) -> None:
         """Gathers a piece's rows, and stages what its scope changes if it is the scope's last."""
+        self._committer.pieces_taken[self._table.id] += 1
         if piece.HasField("rows"):
             self._rows.append(Rows.from_proto(piece.rows))
             self._committer.maintenance.check_fits(sum(rows.nbytes for rows in self._rows))
@@ -280,6 +286,21 @@ class _Commit:
         lead.region.log.sync(self._log(lead, changes))
         with suppress(Error):  # The commit stands, and whoever next finds a share applies it.
             self._resolve(prepared_here)
+
+    def _takes_turn(self) -> bool:
+        """Waits for the lead region's turn, and returns False if a long commit will supersede this.
+
+        Its sender then begins again. Only a commit that has stalled makes it fail.
+        """
+        pieces_before = self._committer.pieces_taken[self._table.id]
+        try:
+            self._share(self._header.region_id)
+        except BusyError:
+            has_stalled = self._committer.pieces_taken[self._table.id] == pieces_before
+            if has_stalled or not self._header.HasField("checkpoint"):
+                raise
+            return False
+        return True
 
     def _share(self, region_id: int) -> Share:
         """Returns the commit's share in a region, and waits for the region's turn on first use."""
