@@ -23,6 +23,7 @@ from kalends_common.plan.key_filters.ordinals import ordinals_of
 from kalends_datanode.scan import pipeline
 from kalends_datanode.storage import memtable
 from kalends_datanode.storage.index import matching
+from kalends_datanode.storage.index.series import SeriesSnapshot
 from kalends_datanode.storage.rows import segments
 from tests.datanode.rig import METER, REGION, REGIONS, Rig, rows_in, site_is
 
@@ -140,6 +141,20 @@ def test_a_condition_on_a_tag_is_evaluated_once_for_each_of_its_values(tmp_path,
         assert len(rig.scan(table, replace(ALL, series_condition=like))) == 1_000
         assert len(rig.scan(table, replace(ALL, series_condition=site_is("7")))) == 1
     assert lengths == [2]
+
+
+@pytest.mark.parametrize("low", [">", ">="])
+@pytest.mark.parametrize("high", ["<", "<="])
+@pytest.mark.parametrize("edges", [("b", "é"), ("bb", "cc"), ("c", "a"), ("", "\U0001f600")])
+def test_a_range_of_a_tag_is_found_by_bisection(low, high, edges, monkeypatch):
+    sites = pa.array(["c", None, "é", "a", "b", "", "c", "\uffff"])
+    series = SeriesSnapshot(len(sites), {"site": sites})
+    tests = zip((low, high), edges, strict=True)
+    bounds = tuple(Call(test, (SITE, Literal(edge, STRING)), BOOLEAN) for test, edge in tests)
+    condition = Call("and", bounds, BOOLEAN)
+    expected = matching.matching_plainly(series, condition).tolist()
+    monkeypatch.delattr(matching.engine, "mask")
+    assert matching.matching(series, condition).tolist() == expected
 
 
 def listing(key, *values):

@@ -1,11 +1,12 @@
 """Finds the series that meet a condition on tags.
 
 One of the condition's ANDed parts is answered from the inverted index: by bisection if it lists
-values, and otherwise by evaluating it on its tag's distinct values. The other parts are evaluated
-only on the series that pass the first.
+values or bounds them, and otherwise by evaluating it on its tag's distinct values. The other parts
+are evaluated only on the series that pass the first.
 """
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +37,13 @@ _FEW_SEARCHES = 16
 """This many bisections cost less than starting a comparison in the engine."""
 
 
+class _Bound(NamedTuple):
+    """A comparison that a tag must pass, as in `>= 'a'`."""
+
+    operator: str
+    value: Value
+
+
 def matching(series: SeriesSnapshot, condition: Expression) -> SeriesIds:
     """Returns the ids of the series that meet a condition on tags, in ascending order."""
     parts = conjuncts(condition)
@@ -44,8 +52,12 @@ def matching(series: SeriesSnapshot, condition: Expression) -> SeriesIds:
         parts.sort(key=lambda part: _listed(part) is None)
     if not series.count or not parts or len(tags := columns_of(parts[0])) != 1:
         return matching_plainly(series, condition)
-    found = _from_index(series, parts[0], *tags.popitem())
-    rest = conjoin(parts[1:])
+    name, type_ = tags.popitem()
+    first = parts[:1]
+    if _bound(parts[0], name):  # Nor can a bound raise, so both ends of a range go together.
+        first = [part for part in parts if _bound(part, name)]
+    found = _from_index(series, first, name, type_)
+    rest = conjoin([part for part in parts if part not in first])
     return found if rest is None else _meeting(series, rest, found)
 
 
@@ -93,9 +105,17 @@ def _is_quicker_to_search(wanted_count: int, value_count: int) -> bool:
     return (wanted_count - _FEW_SEARCHES) * _VALUES_PER_SEARCH < value_count
 
 
-def _from_index(series: SeriesSnapshot, condition: Expression, name: str, type_: Type) -> SeriesIds:
+def _from_index(
+    series: SeriesSnapshot, parts: Sequence[Expression], name: str, type_: Type
+) -> SeriesIds:
+    """Returns the series that meet one condition on a tag, or several that each bound it."""
+    condition = conjoin(parts)
+    assert condition is not None
     postings, listed = series.postings(name, type_), _listed(condition)
-    if listed is not None and _is_quicker_to_search(len(listed), len(postings.values)):
+    if spans := [postings.compared(*bound) for part in parts if (bound := _bound(part, name))]:
+        start, stop = max(span.start for span in spans), min(span.stop for span in spans)
+        found = postings.having(np.arange(start, stop))
+    elif listed is not None and _is_quicker_to_search(len(listed), len(postings.values)):
         found = postings.having(postings.find(listed))
     else:
         met = engine.mask(condition, {name: postings.values}, len(postings.values))
@@ -113,6 +133,15 @@ def _meeting(series: SeriesSnapshot, condition: Expression, ids: SeriesIds) -> S
     numbers, examples = number_distinct(tags, len(ids))
     distinct = {name: tag.take(pa.array(examples)) for name, tag in zip(types, tags, strict=True)}
     return ids[engine.mask(condition, distinct, len(examples))[numbers]]
+
+
+def _bound(condition: Expression, name: str) -> _Bound | None:
+    """Returns what a condition such as `host >= 'a'` says of a tag, or None if it is no such."""
+    match condition:
+        case Call("<" | "<=" | ">" | ">=" as operator, (Ref() as tag, Literal() as edge)):
+            if tag.name == name and edge.type == tag.type and edge.value is not None:
+                return _Bound(operator, edge.value)
+    return None
 
 
 def _listed(condition: Expression) -> Sequence[Value] | None:

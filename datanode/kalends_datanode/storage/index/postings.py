@@ -1,6 +1,6 @@
 """The inverted index of one tag: its distinct values in order, and the series that have each."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,6 +50,13 @@ class Postings:
             if at < count and values[at].as_py() == value:
                 found.add(at)
         return [*found]
+
+    def compared(self, operator: str, value: Any) -> range:
+        """Returns where in `values` are those that are `<`, `<=`, `>` or `>=` a non-NULL value."""
+        count = len(self.values) - self.values.null_count
+        bisect = bisect_left if operator in ("<", ">=") else bisect_right
+        edge = bisect(self.values, value, hi=count, key=_unwrap)
+        return range(edge) if operator in ("<", "<=") else range(edge, count)
 
     def having(self, positions: Sequence[int] | Positions) -> SeriesIds:
         """Returns the series with the values at these distinct positions, in ascending order."""
