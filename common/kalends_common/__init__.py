@@ -9,5 +9,5 @@ catalog                      the databases, tables, users and nodes
 calendar, files, clock       time arithmetic; durable files; the clock that expiry goes by
 columnar                     helpers for Arrow and NumPy
 caches, limits, listening,   small tools that need nothing else
-logs, pacing
+logs, memory, pacing
 """

@@ -20,6 +20,7 @@ from kalends_common.engine.kernels import KERNELS, UDF_PREFIX, Kernel
 from kalends_common.files.scratch import scratch_folder
 
 _BATCH_ROWS = 65_536
+_FLUSH_DIVISOR = 4
 
 _SETTINGS = {
     "enable_external_access": "false",
@@ -37,7 +38,10 @@ _SETTINGS = {
     "asof_loop_join_threshold": "0",
     "nested_loop_join_threshold": "0",
     "merge_join_threshold": "0",
-    "allowed_configs": "['memory_limit']",
+    "allowed_configs": (
+        "['memory_limit', 'allocator_flush_threshold', "
+        "'allocator_bulk_deallocation_flush_threshold']"
+    ),
     "lock_configuration": "true",
 }
 
@@ -88,6 +92,9 @@ def limit_memory(max_bytes: int) -> None:
     """Sets the memory, across all queries, past which DuckDB spills or fails."""
     with _connect() as connection:
         connection.execute(f"SET memory_limit = '{max_bytes}B'")
+        # After a task that took this much, its allocator gives back what has been freed.
+        for name in ("allocator_flush_threshold", "allocator_bulk_deallocation_flush_threshold"):
+            connection.execute(f"SET {name} = '{max_bytes // _FLUSH_DIVISOR}B'")
 
 
 @dataclass

@@ -1,15 +1,11 @@
 """Decides when to flush, merge and remove, and holds writers back when flushing falls behind."""
 
-import ctypes
-import mmap
 import threading
 from collections.abc import Callable, Collection
 from functools import partial
-from pathlib import Path
-
-import pyarrow as pa
 
 from kalends.errors import BusyError, LimitError
+from kalends_common import memory
 from kalends_common.limits import GIB, Limits
 from kalends_common.logs import log
 from kalends_common.rpc import StaleCatalogError
@@ -34,8 +30,6 @@ STALL_TIMEOUT_S = 5.0
 """How long a write waits for a flush to make room before it is refused."""
 
 _TICK_S = 0.25
-_GROWTH_DIVISOR = 16
-"""A process past its budget returns freed memory each time it grows by the budget over this."""
 
 
 class Maintenance:
@@ -54,8 +48,6 @@ class Maintenance:
         self._retry_at_ms: dict[OpenRegion, int] = {}
         self._expired_at_ms = 0
         self._has_freed_memory = False
-        self._least_resident_bytes = _resident_bytes()
-        """The least that the process has had resident since it was last past its budget."""
         self._flush_lock = threading.Lock()
         self._flushed = threading.Condition()
         self._wake = threading.Event()
@@ -145,18 +137,9 @@ class Maintenance:
         changes_ms = (each.region.changed_ms for each in self._store.regions())
         if self._has_freed_memory and all(now_ms - at_ms >= PAUSE_MS for at_ms in changes_ms):
             self._has_freed_memory = False
-            _return_freed_memory()
-        self._keep_within_budget()
+            memory.return_freed()
+        memory.keep_within(self._limits.memory_bytes)
         return worked
-
-    def _keep_within_budget(self) -> None:
-        """Returns freed memory even while work goes on, if the process is past its budget."""
-        budget_bytes, resident_bytes = self._limits.memory_bytes, _resident_bytes()
-        self._least_resident_bytes = min(self._least_resident_bytes, resident_bytes)
-        grown_bytes = resident_bytes - self._least_resident_bytes
-        if resident_bytes > budget_bytes and grown_bytes > budget_bytes // _GROWTH_DIVISOR:
-            _return_freed_memory()
-            self._least_resident_bytes = _resident_bytes()
 
     def _is_due(self, each: OpenRegion, now_ms: int) -> bool:
         since_ms = each.region.unflushed_since_ms
@@ -192,22 +175,3 @@ class Maintenance:
                 busy = False
             if not busy and not self._stopping:
                 self._wake.wait(_TICK_S)
-
-
-def _resident_bytes() -> int:
-    """Returns the memory that the process has resident, or 0 where only Linux could tell."""
-    try:
-        _, pages, *_ = Path("/proc/self/statm").read_text().split()
-    except OSError:
-        return 0
-    return int(pages) * mmap.PAGESIZE
-
-
-def _return_freed_memory() -> None:
-    """Gives freed memory back to the system.
-
-    Otherwise the allocators keep what flushed rows took, on top of what scans then take.
-    """
-    pa.default_memory_pool().release_unused()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
-        trim(0)

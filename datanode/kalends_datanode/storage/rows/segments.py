@@ -125,8 +125,12 @@ class Segments:
     def encode(self) -> bytes:
         """Returns the matrix that a shard file stores as `FileIndex.segments`."""
         # A difference may wrap, and wraps back when it is summed.
-        steps = np.diff(np.stack([self.series, self.bounds[1:], self.first]), prepend=0)
-        return encode_matrix(np.vstack([steps, self.last - self.first]))
+        matrix = np.empty((4, len(self)), np.int64)
+        matrix[0] = np.diff(self.series, prepend=0)
+        matrix[1] = np.diff(self.bounds[1:], prepend=0)
+        matrix[2] = np.diff(self.first, prepend=0)
+        matrix[3] = self.last - self.first
+        return encode_matrix(matrix)
 
     @classmethod
     def decode(cls, data: Bytes, count: int) -> Self:
@@ -169,9 +173,8 @@ def encode_matrix(matrix: NDArray[np.int64]) -> bytes:
 
     Each row is split by byte, so that the high bytes lie together and cost almost nothing.
     """
-    planes = (
-        matrix.astype("<i8").view(np.uint8).reshape(len(matrix), -1, _VALUE_BYTES).swapaxes(1, 2)
-    )
+    values = np.ascontiguousarray(matrix, "<i8")
+    planes = values.view(np.uint8).reshape(len(matrix), -1, _VALUE_BYTES).swapaxes(1, 2)
     data: bytes = pa.compress(planes.tobytes(), "zstd", asbytes=True)
     return data
 

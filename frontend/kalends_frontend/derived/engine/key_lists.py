@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from kalends_common import memory
 from kalends_common.calendar.ranges import ALL_TIME, Ranges
 from kalends_common.catalog.schema import Table
 from kalends_common.columnar.arrays import as_array
@@ -19,7 +20,7 @@ from kalends_frontend.execution.spool import Spool
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import Plan, SortKey
 
-_MEMORY_PER_CELL_BYTES = 512
+_MEMORY_PER_CELL_BYTES = 1_024
 """The share of `memory_bytes` that each value of a piece is allowed, for all its copies."""
 _MOST_SLICES_IN_A_PIECE = 16
 _SPOOL_DIVISOR = 64
@@ -53,9 +54,11 @@ def found_in(
         merged = [Ref(f"key{number}_{position}", ref.type) for position, ref in enumerate(key)]
         pairs = dict(zip(merged, zip(key, theirs, strict=True), strict=True))
         plan, key = plans.Combine(plan, other, "UNION", pairs), merged
+    budget_bytes = step.context.limits.memory_bytes
     ordered = step.stream(plans.Order(plan, tuple(map(SortKey, key)), None, 0), key)
     # The query ends before the first batch is used, so that its memory is free for the pieces.
-    spool = Spool(ordered, step.context.limits.memory_bytes // _SPOOL_DIVISOR)
+    spool = Spool(ordered, budget_bytes // _SPOOL_DIVISOR)
+    memory.keep_within(budget_bytes)
     return _in_batches(spool, names, size)
 
 

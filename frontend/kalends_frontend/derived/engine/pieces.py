@@ -12,6 +12,7 @@ from itertools import pairwise
 import pyarrow as pa
 
 from kalends.errors import LimitError
+from kalends_common import memory
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS
 from kalends_common.calendar.ranges import Ranges, TimeRange, clip, contain, hull
 from kalends_common.catalog.kinds import PartRole
@@ -85,6 +86,7 @@ class Pieces:
                     pending += reversed(halves)
                 else:
                     yield piece, rows
+                    memory.keep_within(self.body.limits.memory_bytes)
 
     def _of(self, box: Box) -> Iterator[Box]:
         """Yields pieces that share no row, and together are the box."""

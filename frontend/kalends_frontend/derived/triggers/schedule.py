@@ -47,7 +47,7 @@ from kalends_frontend.runtime.request import Request
 _T = TypeVar("_T")
 
 _MAX_WINDOWS_AT_ONCE = 16_384
-_PIECES_AT_ONCE = 16
+_PIECES_AT_ONCE = 48
 """About how many pieces one commit has, unless one window has more."""
 
 
