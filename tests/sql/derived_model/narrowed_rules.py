@@ -310,7 +310,7 @@ _BACKWARD = {
     "uneven buckets need their whole window": (
         "(windows.ends - 1).tolist()",
         "(windows.ends - 2 * 10**9).tolist()",
-        r"GROUP BY\((17|60)h\)",
+        r"EVERY .cd BOUNDARY .2024-01-01.*GROUP BY\((17|60)h\)",
     ),
 }
 
@@ -443,7 +443,7 @@ _SCOPES = {
     "the keys of several changes are all kept": (
         "for s in sets]) for n in shared})",
         "for s in sets[:1]]) for n in shared})",
-        _QUERY + r"FROM m WHERE",
+        r"EVERY 1mo.*FROM m WHERE.*, site END",
     ),
     "a NULL key is wanted too": ("if values.null_count:", "if False:", _QUERY + "FROM m "),
 }
