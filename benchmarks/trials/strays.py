@@ -20,6 +20,7 @@ from benchmarks.workloads.cpu import START_S
 _YEARS = 49
 _MINUTE_S = 60
 _MINUTES = _YEARS * 365 * 24 * 60
+_CLOSE_MINUTES_PER_ROW = 16
 _LONGEST_REPAIR_PAUSE_S = 1.0
 """After so long, the scheduler lets a small table be repaired again at once."""
 
@@ -62,8 +63,8 @@ def run(rows: int, runs: int, seed: int, folder: Path, say: Say) -> Findings:
     random = np.random.default_rng(seed)
     layouts = {
         "in consecutive minutes": np.arange(rows),
-        "in every other minute": 2 * np.arange(rows),
-        f"over {_YEARS} years": random.choice(_MINUTES, rows, replace=False),
+        "scattered, close": random.choice(_CLOSE_MINUTES_PER_ROW * rows, rows, replace=False),
+        f"scattered over {_YEARS} years": random.choice(_MINUTES, rows, replace=False),
     }
     with Kalends().serve(folder) as server:
         say("timing repairs")
@@ -77,10 +78,10 @@ def run(rows: int, runs: int, seed: int, folder: Path, say: Say) -> Findings:
         ["the write and REFRESH, ms", *map(report.spread, own)],
         ["another query's late row shows after, ms", *map(report.spread, other)],
     ]
-    _, apart_s, stray_s = map(statistics.median, own)
+    _, close_s, stray_s = map(statistics.median, own)
     delay_s = statistics.median(other[-1]) - statistics.median(other[0])
     targets = [
-        at_most("times as long as in every other minute", stray_s / apart_s, 1.5, ".2f"),
+        at_most("times as long as when scattered close together", stray_s / close_s, 1.5, ".2f"),
         at_most("another query's repair, seconds later", delay_s, 0.5, ".2f"),
     ]
     return Findings(f"{rows:,} late rows, each in a minute of its own", figures, targets)

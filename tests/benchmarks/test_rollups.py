@@ -41,7 +41,7 @@ def test_late_repair_says_how_to_name_the_release_that_it_lacks(tmp_path):
 @pytest.mark.long
 def test_strays_get_a_window_each_however_far_apart_they_are(tmp_path):
     found = strays.run(rows=5, runs=1, seed=1, folder=tmp_path, say=print)
-    assert found.figures[0][-1] == "over 49 years"
+    assert found.figures[0][-1] == "scattered over 49 years"
 
 
 @pytest.mark.long
