@@ -96,10 +96,17 @@ def remove_fencing():
 
 
 def tear_reads():
-    """A reader takes each region as it finds it, whatever commit the others are at."""
+    """A reader takes each region as it finds it, and a writer is slow to apply its shares."""
     from kalends_frontend.cluster import shares
 
+    resolve = shares.resolve
+
+    def resolve_slowly(*arguments):
+        time.sleep(1)
+        return resolve(*arguments)
+
     _replace(shares, "check_whole", lambda *_: None)
+    _replace(shares, "resolve", resolve_slowly)
 
 
 def change_closed_rows():

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from tests.cluster.harness import wait_for
@@ -42,11 +44,11 @@ def test_the_fault_run_finds_stale_reads_once_fencing_is_removed(tmp_path):
 def wait_for_verdicts(run, *verdicts):
     """Waits until the billing clients have seen a violation that begins with each of these."""
 
-    def has_each():
-        found = list(run.billing.violations())
-        return all(any(each.startswith(verdict) for each in found) for verdict in verdicts)
+    def is_found(verdict):
+        return any(each.startswith(verdict) for each in run.billing.violations())
 
-    assert wait_for(has_each, " and ".join(verdicts), timeout_s=200)
+    for verdict in verdicts:
+        wait_for(partial(is_found, verdict), verdict, timeout_s=200)
 
 
 @pytest.mark.long
