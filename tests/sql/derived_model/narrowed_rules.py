@@ -147,7 +147,7 @@ _FORWARD = {
     "IGNORE NULLS reaches past the last value": (
         "to_end = window.ignore_nulls",
         "to_end = False",
-        "IGNORE NULLS",
+        rf"IGNORE NULLS\) OVER {_BY_TIME}\) AS v FROM m",
     ),
     "a join passes on its left side": (
         "for scope in of_left:",
@@ -219,7 +219,7 @@ _BACKWARD = {
     ),
     "WITH serves every mention": (
         "reduce(Demand.union, demands)",
-        "demands[0]",
+        "demands[-1]",
         _DYNAMIC + _TWICE,
     ),
     "LIMIT needs everything": (
