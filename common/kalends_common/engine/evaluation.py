@@ -112,6 +112,8 @@ def _in_arrow(expression: Expression, columns: Mapping[str, pa.Array], length: i
             return as_array(columns[name])
         case Literal(value, type_):
             return pa.repeat(pa.scalar(value, type_.arrow), length)
+        case Call("in", (Ref() as operand, choice), type_):  # Comparing is quicker than hashing.
+            return _in_arrow(Call("=", (operand, choice), type_), columns, length)
         case Call("in", (operand, *choices)):
             column = _in_arrow(operand, columns, length)
             values = pa.array([c.value for c in choices if isinstance(c, Literal)], column.type)
