@@ -67,14 +67,14 @@ class Kalends(Engine):
             lambda _: next((entry.http for entry in cluster_file.read(data)), None),
         )
 
-    def connect(self, folder: Path) -> kalends.Connection:
+    def connect(self, folder: Path, database: str = "public") -> kalends.Connection:
         """Returns a Python client to the server that runs in `folder`.
 
         It waits out back-pressure.
         """
         # Frontends are listed last.
         *_, entry = cluster_file.read(folder / "data")
-        return kalends.connect(entry.grpc, retry_s=_RETRY_S)
+        return kalends.connect(entry.grpc, database=database, retry_s=_RETRY_S)
 
     def create(self, server: Server, workload: Workload) -> None:
         texts = [create_table(workload.table, workload.series.column_names, workload.types)]

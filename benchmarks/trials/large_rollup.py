@@ -1,6 +1,7 @@
 """A daily rollup that is larger than memory: what its backfill holds, and how it is spread."""
 
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from benchmarks.server import Server
 from benchmarks.trials import Findings, Say, at_most
 from benchmarks.trials.loading import load, readings
 from benchmarks.workloads.cpu import HOUR_S, START_S
+from kalends.connection import KalendsWarning
 from kalends_common.limits import MIB
 
 _DAYS = 30
@@ -78,16 +80,18 @@ def _on_a_cluster(meters: int, seed: int, home: Path, say: Say) -> dict[str, int
     home.mkdir()
     say(f"loading, backfilling and checking {meters * _DAYS:,} rows on {_DATANODES} datanodes")
     cluster = Cluster(_DATANODES)
-    with cluster.serve(home), cluster.connect(home) as db:
-        db.query("DROP DATABASE public")
-        db.query("CREATE DATABASE public WITH (replicas = 1)")
+    with cluster.serve(home), cluster.connect(home, "spread") as db:
+        with cluster.connect(home) as default:
+            default.query("CREATE DATABASE spread WITH (replicas = 1)")
         _load(db, meters, seed)
         _backfill(db)
         _check(db, meters)
         db.query("FLUSH daily")
+        # Its changelog's files have its name too, and have positions in place of times.
         held = db.query(
             "SELECT node, sum(rows) AS rows FROM system.files "
-            "WHERE \"table\" = 'daily' GROUP BY node ORDER BY node"
+            "WHERE \"table\" = 'daily' AND first_time >= $1 GROUP BY node ORDER BY node",
+            [instant(START_S)],
         )
     rows = {each["node"]: int(each["rows"]) for each in held.to_pylist()}
     if sum(rows.values()) != meters * _DAYS:
@@ -109,10 +113,11 @@ def _load(db: kalends.Connection, meters: int, seed: int) -> None:
 
 
 def _backfill(db: kalends.Connection) -> None:
-    db.query(
-        "CREATE CQ daily BEGIN "
-        "SELECT sum(wh) AS wh INTO daily FROM readings GROUP BY(1d), meter END"
-    )
+    with warnings.catch_warnings(action="ignore", category=KalendsWarning):  # It advises REFRESH.
+        db.query(
+            "CREATE CQ daily BEGIN "
+            "SELECT sum(wh) AS wh INTO daily FROM readings GROUP BY(1d), meter END"
+        )
     db.query(f"REFRESH CQ daily FROM '{instant(START_S)}' TO '{instant(START_S + _DAYS * _DAY_S)}'")
 
 
