@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from kalends.errors import CancelledError
 from kalends.v1.datanode_pb2 import ScanStats
+from kalends_common import memory
 from kalends_common.calendar.ranges import TimeRange, hull
 from kalends_common.catalog.schema import Table
 from kalends_common.limits import Limits
@@ -51,6 +52,7 @@ class FragmentScan:
         self._schema = fragment.output_schema(table)
         self._snapshots = snapshots
         self._collector = StatsCollector(table)
+        self._budget_bytes = limits.memory_bytes
         self._max_bytes = limits.memory_bytes // _AGGREGATION_DIVISOR
         pacer = ScanPacer()
 
@@ -127,7 +129,9 @@ class FragmentScan:
     def _aggregated(self, aggregation: Aggregation) -> Iterator[pa.RecordBatch]:
         aggregator = Aggregator(aggregation, self._schema, self._table, self._max_bytes)
         for region, states in self._states(aggregation):
-            yield from aggregator.add(states, region.evaluator)
+            for batch in aggregator.add(states, region.evaluator):  # Only a large scan gives any.
+                memory.keep_within(self._budget_bytes)
+                yield batch
         yield from aggregator.finish()
 
     def _states(self, aggregation: Aggregation) -> Iterator[tuple[RegionScan, PartialStates]]:

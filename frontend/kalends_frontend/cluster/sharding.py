@@ -46,9 +46,9 @@ class Sharding:
     A collector sends the same series each time, so the routing of whole sets of series is cached.
     """
 
-    def __init__(self) -> None:
-        self._hashes = Memo(_hash, max_key_bytes=32 * MIB)
-        self._routings: SizedCache[_Routing] = SizedCache(max_bytes=32 * MIB)
+    def __init__(self, cache_bytes: int = 32 * MIB) -> None:
+        self._hashes = Memo(_hash, max_key_bytes=cache_bytes)
+        self._routings: SizedCache[_Routing] = SizedCache(max_bytes=cache_bytes)
 
     def split(
         self, table: Table, regions: Sequence[Region], rows: Rows
@@ -126,4 +126,4 @@ def _as_text(values: pa.Array) -> pa.StringArray:
 
 
 SHARDING = Sharding()
-"""The one that a frontend uses throughout, so that its caches are not held several times over."""
+"""The one for all a frontend's clients, so that its caches are not held several times over."""
