@@ -7,7 +7,7 @@ from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Duration
 from kalends_common.calendar.ranges import Ranges, TimeRange, union
 from kalends_common.catalog.schema import Table
 from kalends_common.plan.expressions import columns_of
-from kalends_frontend.derived.bodies.body import Box
+from kalends_frontend.derived.bodies.body import Body, Box
 from kalends_frontend.derived.bodies.continuous import ContinuousBody
 from kalends_frontend.derived.reach.dependencies import Neighbours, Side
 from kalends_frontend.derived.reach.probes import Lookers, NearRows, Probes
@@ -27,8 +27,8 @@ def reach_of(body: ContinuousBody) -> Iterator[str]:
         yield f"a repair reads of {source.name}: {_read(body, source, keys)}"
 
 
-def needs_all_history(body: ContinuousBody, source: Table) -> bool:
-    """Returns whether a window needs more of a source's past than the last row of each series."""
+def needs_all_history(body: Body, source: Table) -> bool:
+    """Returns whether a row needs more of a source's past than the last row of each series."""
     probes = _LastRowOfEachSeries(body)
     return _ends(body.reads([body.sample_times], probes).get(source.id, []))[0]
 
@@ -36,7 +36,7 @@ def needs_all_history(body: ContinuousBody, source: Table) -> bool:
 class _LastRowOfEachSeries(NearRows):
     """Answers as if only one earlier row could be found, and only in a partition by tags."""
 
-    def __init__(self, body: ContinuousBody) -> None:
+    def __init__(self, body: Body) -> None:
         super().__init__()
         scans = (scan for scan in body.scans if scan.table.shows_time)
         columns = (

@@ -13,7 +13,7 @@ from kalends_common.catalog import names
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.versions import ClusterVersion
-from kalends_frontend.derived import status
+from kalends_frontend.derived import explanation, status
 from kalends_frontend.derived.bodies import dynamic
 from kalends_frontend.derived.bodies.dynamic import DynamicBody
 from kalends_frontend.derived.triggers import freshness as refreshes
@@ -55,7 +55,8 @@ def create(request: Request, context: Context, statement: syntax.CreateDynamicTa
             with suppress(Error):
                 _drop(request, table)
             raise
-        _warn_of_short_ttl(context, body)
+        for source in body.sources:
+            warn_of_ttl(context, table, body, source)
 
 
 def refresh(request: Request, context: Context, statement: syntax.RefreshDynamicTable) -> None:
@@ -95,6 +96,30 @@ def checked(context: Context, statement: syntax.CreateDynamicTable) -> tuple[Dyn
     return body, replace(table, kind=replace(table.dynamic, freshness_ms=freshness_ms))
 
 
+def warn_of_ttl(context: Context, table: Table, body: DynamicBody, source: Table) -> None:
+    """Warns if a source's ttl is too short for a bucket, or takes rows that the table needs."""
+    ttl, precision = source.retention.ttl, context.database.precision
+    if not ttl:
+        return
+    periods, is_looked_back_at = body.shape.periods, source.id in body.only_looks_back_at
+    width = periods.grid.width if periods.grid else Duration()
+    is_short = not ttl > width and ttl.least_ticks(precision) <= width.least_ticks(precision)
+    if is_short and not is_looked_back_at:
+        context.warn(
+            f"The ttl of {names.quote(source.name)}, {ttl.format(precision)}, is no longer "
+            f"than a bucket, {width.format(precision)}, and a bucket stops changing once "
+            "it has lost a row. Make the ttl longer."
+        )
+    if (is_looked_back_at and body.clock is None) or (
+        periods.is_bucketed and explanation.needs_all_history(body, source)
+    ):
+        context.warn(
+            f"{names.quote(table.name)} needs more of {names.quote(source.name)} than the last "
+            "expired row of each series, which is all that its ttl leaves. Once such rows expire, "
+            "it is computed without them. Remove the ttl."
+        )
+
+
 def _freshness_ms(context: Context, node: syntax.Node | None) -> int:
     if node is None:
         return DEFAULT_FRESHNESS_MS
@@ -117,16 +142,3 @@ def _refresh(request: Request, catalog: Catalog, table: Table) -> None:
 def _drop(request: Request, table: Table) -> None:
     change = dynamic_pb2.DynamicTableRequest(table_id=table.id)
     request.cluster.change(lambda stub: stub.DropDynamicTable, change)
-
-
-def _warn_of_short_ttl(context: Context, body: DynamicBody) -> None:
-    grid, precision = body.shape.periods.grid, context.database.precision
-    width = grid.width if grid else Duration()
-    for source in body.sources:
-        ttl = source.retention.ttl
-        if ttl and not ttl > width and ttl.least_ticks(precision) <= width.least_ticks(precision):
-            context.warn(
-                f"The ttl of {names.quote(source.name)}, {ttl.format(precision)}, is no longer "
-                f"than a bucket, {width.format(precision)}, and a bucket stops changing once "
-                "it has lost a row. Make the ttl longer."
-            )

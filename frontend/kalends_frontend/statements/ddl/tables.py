@@ -10,20 +10,19 @@ from kalends_common.catalog import changelog, names
 from kalends_common.catalog.schema import Retention, Table, default_shard_duration
 from kalends_common.catalog.users import Right
 from kalends_common.catalog.versions import ClusterVersion
-from kalends_frontend.derived.bodies import stored
+from kalends_frontend.derived.bodies import dynamic, stored
 from kalends_frontend.ingest.delivery.writer import check_writable
 from kalends_frontend.ingest.schema import declared_keys, evolution
 from kalends_frontend.runtime.request import Request
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
-from kalends_frontend.statements.ddl import definitions
+from kalends_frontend.statements.ddl import continuous_queries, definitions, dynamic_tables
 from kalends_frontend.statements.ddl.clauses import (
     changelog_retention_ms,
     if_exists,
     if_not_exists,
     read_options,
 )
-from kalends_frontend.statements.ddl.continuous_queries import warn_of_ttl
 
 
 def create(request: Request, context: Context, statement: syntax.CreateTable) -> None:
@@ -111,11 +110,14 @@ def set_options(request: Request, context: Context, statement: syntax.SetOptions
     for status in stored.statuses(request.cluster.member, context.database):
         if table.id in status.query.source_ids:
             query = stored.StoredQuery.from_proto(status.query)
-            with suppress(
-                Error
-            ):  # The ttl is set, so a query that is dropped meanwhile is no error.
+            with suppress(Error):  # The ttl is set, and the query may have been dropped meanwhile.
                 for _, body in query.bodies(context):
-                    warn_of_ttl(context, query.definition, body, table)
+                    continuous_queries.warn_of_ttl(context, query.definition, body, table)
+    for reader in context.catalog.tables.readers_of(table.id):
+        if reader.dynamic:
+            with suppress(Error):
+                kept = dynamic.stored_body(context, reader)
+                dynamic_tables.warn_of_ttl(context, reader, kept, table)
 
 
 def drop(request: Request, context: Context, statement: syntax.DropTable) -> None:
