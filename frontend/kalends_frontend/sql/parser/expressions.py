@@ -142,7 +142,8 @@ class ExpressionParser(Parser, ABC):
             )
         ignore_nulls = self.accept("IGNORE", "NULLS")
         self.expect(")")
-        ignore_nulls = self.accept("IGNORE", "NULLS") or ignore_nulls
+        if not self.sees("IGNORE", "NULLS", ")"):  # That belongs to the call around this one.
+            ignore_nulls = self.accept("IGNORE", "NULLS") or ignore_nulls
         condition = None
         if self.accept("FILTER", "("):
             self.accept("WHERE")
