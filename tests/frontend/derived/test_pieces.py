@@ -2,6 +2,7 @@
 
 import pytest
 
+from kalends_frontend.derived.engine import tree
 from kalends_frontend.derived.engine.pieces import Pieces
 from tests.cluster.harness import new_database
 from tests.cluster.in_process import InProcessNode
@@ -149,7 +150,8 @@ def test_a_key_that_only_adjustments_have_is_reversed_in_pieces(meters):
     ],
     ids=["monthly", "totals", "joined"],
 )
-def test_a_dynamic_table_in_pieces_equals_its_query(meters, computed, body, columns):
+def test_a_dynamic_table_in_pieces_equals_its_query(meters, computed, body, columns, monkeypatch):
+    monkeypatch.setattr(tree, "_PIECES_OF_STATES", 1)
     meters.sql(f"CREATE DYNAMIC TABLE t AS {body}")
     assert_equals(meters, body, columns)
     assert all(piece.keys.count for piece in computed)

@@ -51,6 +51,8 @@ _BAND = 1 << 56
 _PARENT = Ref("parent", TIMESTAMP)
 _MAX_ALIGNED_BUCKETS = 1_000_000
 _MAX_UNCOUNTED_LEAVES = 16
+_PIECES_OF_STATES = 8
+"""An update holds as many states as so many pieces have rows. It copies only a piece at a time."""
 
 
 class Tree:
@@ -78,7 +80,7 @@ class Tree:
         step, tags, source = self._step, self._rows.tags, self._scan.table
         all_series = max(1, step.sizes.series[source.id])
         count, per_key = changed.keys.count or all_series, step.sizes.rows[source.id] / all_series
-        max_states = key_lists.max_rows_at_once(self._rows.limits, step.table)
+        max_states = _PIECES_OF_STATES * key_lists.max_rows_at_once(self._rows.limits, step.table)
         if not tags or count == 1 or count * min(per_key, self._most_held(wanted)) <= max_states:
             return iter([changed.keys])
         extent = extent_of(step, source, wanted)
