@@ -237,7 +237,7 @@ class ContinuousQuery(Derived):
         found = self._rows(f"SELECT * FROM live('{self.name}')")
         stored = self._rows(f"SELECT * FROM {self.name}")
         expected = _only(stored, lambda row: self._own_window(row.time) < first_open)
-        expected += self._selected(windows, self._own_window)
+        expected += self._selected(windows, self._own_window, is_live=True)
         found = _only(found, lambda row: self._own_window(row.time) < windows.stop)
         self._assert_equal("in live()", found, expected)
 
@@ -275,7 +275,7 @@ class ContinuousQuery(Derived):
         adjustments = self._rows(f"SELECT * FROM adjustments('{self.name}')")
         return _summed([*rows.elements(), *adjustments.elements()])
 
-    def _selected(self, windows, window_of):
+    def _selected(self, windows, window_of, *, is_live=False):
         """Returns the plain SELECT's rows for some windows, each by its body and lookup rows."""
         sources, alike, found = self._sources, defaultdict(set), Counter()
         for window in windows:
@@ -283,6 +283,10 @@ class ContinuousQuery(Derived):
             version = self._versions.get(window, sources.version) if body.has_lookups else 0
             alike[sources.resolved(body.plain, version)].add(window)
         for plain, own in alike.items():
+            if is_live and self.upstream:  # Open windows read the open windows of their upstream.
+                plain = plain.replace(
+                    f"FROM {self.upstream.name}", f"FROM live('{self.upstream.name}')"
+                )
             rows = self._rows(plain).elements()
             found.update(r for r in rows if window_of(r.time) in own and (r.v, r.n) != (None, None))
         occupied = {window_of(row.time) for row in found}
