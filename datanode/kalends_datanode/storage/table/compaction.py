@@ -32,6 +32,8 @@ LATE_SHARE = 16
 
 It is once they have no more than this many times its rows.
 """
+_SEGMENT_BYTES = 32
+"""What a merge holds for each segment, beside its rows. It matters where a series has few rows."""
 
 
 def choose(
@@ -164,7 +166,7 @@ def _split_to_fit(
     groups: list[list[ShardFile]] = []
     nbytes = 0
     for file in files:
-        entry, cost = file.entry, file.entry.decoded_bytes
+        entry, cost = file.entry, _cost_bytes(file)
         if streamed:
             cost = cost * min(entry.group_rows, entry.rows) // entry.rows
         if not groups or nbytes + cost > max_bytes:
@@ -248,4 +250,8 @@ def _with_those_between(similar: list[ShardFile], files: Sequence[ShardFile]) ->
 
 
 def _merged_bytes(files: Sequence[ShardFile]) -> int:
-    return sum(file.entry.decoded_bytes for file in files)
+    return sum(map(_cost_bytes, files))
+
+
+def _cost_bytes(file: ShardFile) -> int:
+    return file.entry.decoded_bytes + _SEGMENT_BYTES * file.entry.segments
