@@ -22,7 +22,7 @@ from kalends_frontend.derived.engine.step import Step
 from kalends_frontend.derived.reach.dependencies import Neighbours, Side
 from kalends_frontend.derived.reach.probes import Lookers
 from kalends_frontend.derived.reach.scopes import Demand, is_within
-from kalends_frontend.derived.reach.windows import LAST_INDEX
+from kalends_frontend.derived.reach.windows import LAST_INDEX, first_few
 from kalends_frontend.derived.triggers.progress import Progress
 from kalends_frontend.ingest import query_output
 from kalends_frontend.plan import nodes as plans
@@ -47,6 +47,7 @@ def with_open_windows(request: Request, context: Context, target: Table, rows: Q
     query = stored.writer_of(request.cluster.member, context.catalog, target)
     with closing(Step(request, context.catalog, target)) as step:
         progress = Progress(step, query)
+        step.unpin()
         first = progress.due[0].last + 1
         time = next(column.ref for column in rows.columns if column.name == TIME)
         if not progress.bodies[0].body.is_anchored:
@@ -54,8 +55,9 @@ def with_open_windows(request: Request, context: Context, target: Table, rows: Q
             rows = replace(rows, plan=plans.Filter(rows.plan, Call("<", (time, start), BOOLEAN)))
         # The bodies are bound afresh, so that their columns have names that the reader's lack.
         for in_force, body in query.bind(context.nested(database=step.context.database)):
-            if occurrences := intersect(_open(progress, body, first), in_force):
-                computed = _computed(context, progress, body, occurrences)
+            sources = _LiveSources(context, progress, body)
+            if occurrences := intersect(_open(progress, body, sources, first), in_force):
+                computed = _computed(context, progress, body, sources, occurrences)
                 rows = _union(context, rows, computed, replaces=body.is_anchored)
     return rows
 
@@ -82,7 +84,7 @@ class _LiveSources(Sources):
     def needed(
         self, neighbours: Neighbours, side: Side, demand: Demand, own: TimeRange, lookers: Lookers
     ) -> Ranges:
-        # A search reads the step's snapshot, which lacks the rows of upstream open windows.
+        # Each query of a search would compute the upstream open windows again.
         if any(map(_is_target, self._body.sources)):
             return side.beyond(own)
         return super().needed(neighbours, side, demand, own, lookers)
@@ -105,7 +107,7 @@ def _is_target(table: Table) -> bool:
     return isinstance(table.kind, QueryTarget)
 
 
-def _open(progress: Progress, body: ContinuousBody, first: int) -> Ranges:
+def _open(progress: Progress, body: ContinuousBody, sources: Sources, first: int) -> Ranges:
     """Returns the occurrences from `first` on that are to be computed."""
     windows, now = progress.windows, progress.step.context.now
     if body.window is None and (windows.tile or windows.overlap):
@@ -115,19 +117,23 @@ def _open(progress: Progress, body: ContinuousBody, first: int) -> Ranges:
     last = max(first, windows.schedule.starts.last_up_to(now))
     if body.is_anchored:
         last = max(last, body.last_writer(now))
-    future = progress.holding_rows(Box([TimeRange(last + 1, LAST_INDEX)]), _MAX_FUTURE_WINDOWS)
-    return union([TimeRange(first, last), *future])
+    future = progress.occupied(body, sources, Box([TimeRange(last + 1, LAST_INDEX)]))
+    return union([TimeRange(first, last), *first_few(future, _MAX_FUTURE_WINDOWS)])
 
 
 def _computed(
-    context: Context, progress: Progress, body: ContinuousBody, occurrences: Ranges
+    context: Context,
+    progress: Progress,
+    body: ContinuousBody,
+    sources: Sources,
+    occurrences: Ranges,
 ) -> Query:
     """Returns a query of some windows' rows, with the target's columns."""
     target, times = progress.step.table, body.all_times_of(occurrences)
     if body.window is None and not body.windows.overlap:
         times = body.times_of(occurrences, LAST_INDEX)
     assert body.clock is not None
-    plan: Plan = body.restricted(Box(times), _LiveSources(context, progress, body))
+    plan: Plan = body.restricted(Box(times), sources)
     plan = plans.Filter(plan, is_within(body.clock, times))
     given = dict(zip(query_output.target_columns(target, body.outputs), body.outputs, strict=True))
     values: dict[Ref, Expression] = {}

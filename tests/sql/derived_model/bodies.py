@@ -78,7 +78,8 @@ class Body:
 
     @property
     def counts_empty_windows(self):
-        return self.form == "whole window" and {"counted", "no site"} <= self.used
+        counts = not self.used.isdisjoint({"counted", "counted distinct"})
+        return self.form == "whole window" and counts and "no site" in self.used
 
     @property
     def has_rows_without_source(self):
@@ -156,6 +157,8 @@ def _continuous_body(grammar, schedule, has_site, first=None):
     rows = grammar.relation(place, chance.choice(_DEPTHS))
     site, width, anchored_width = ", site" * has_site, chance.choice(_NESTED_BUCKETS[every]), None
     values = f"{grammar.aggregate(rows)} AS v"
+    if values.startswith("count"):
+        grammar.used.add("counted distinct")
     if chance.random() < 0.3 and form not in ("rows", "filled"):
         values += ", count(*) AS n"
         grammar.used.add("counted")

@@ -291,9 +291,12 @@ class ContinuousQuery(Derived):
             found.update(r for r in rows if window_of(r.time) in own and (r.v, r.n) != (None, None))
         occupied = {window_of(row.time) for row in found}
         for window in windows:
-            if self._body_of(window).counts_empty_windows and window not in occupied:
-                v = 0 if "count(DISTINCT v) AS v, count" in self._body_of(window).sql else None
-                found[Row(self.schedule.start(window), None, v, 0)] += 1
+            body = self._body_of(window)
+            if body.counts_empty_windows and window not in occupied:
+                v, n = (
+                    0 if each in body.used else None for each in ("counted distinct", "counted")
+                )
+                found[Row(self.schedule.start(window), None, v, n)] += 1
         return found
 
     def _body_of(self, window):

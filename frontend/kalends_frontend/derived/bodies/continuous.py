@@ -13,7 +13,7 @@ from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.plan.expressions import Expression, Ref, columns_of
 from kalends_frontend.derived.bodies.body import Body, Box, is_unbounded_below, normalised
-from kalends_frontend.derived.bodies.keys import unique_key
+from kalends_frontend.derived.bodies.keys import of_kind, unique_key
 from kalends_frontend.derived.bodies.windowing import Windowing
 from kalends_frontend.derived.reach import dependencies
 from kalends_frontend.derived.reach.clocks import Clock, times_on
@@ -235,19 +235,28 @@ class ContinuousBody(Body):
 
     @cached_property
     def join_keys(self) -> dict[Ref, bool]:
-        """For each column of a lookup table's scan, whether a join or a subquery matches by it."""
-        compared: set[str] = set()
-        everything = {ref.name for op in plans.operators(self.plan) for ref in plans.outputs(op)}
+        """For each column of a lookup table's scan, whether its rows are looked up by that column.
+
+        A contract is looked up by its meter, even if its tariff is then joined to another table.
+        """
         lookups = [scan for scan in self.scans if not scan.table.shows_time]
-        for scan in lookups:
-            own = plans.names_of(scan)
-            for node in plans.operators(self.plan):
-                if isinstance(node, plans.Join | plans.Filter):
-                    links = Links.of(node.condition, everything - own, own)
-                    compared.update(columns_of(*links.equalities))
-                elif isinstance(node, plans.Subquery) and node.comparison and node.column:
-                    compared.add(node.column.name)
-        return {ref: ref.name in compared for scan in lookups for ref in scan.outputs}
+        keys = {name for scan in lookups for name in self._looked_up_by(scan)}
+        return {ref: ref.name in keys for scan in lookups for ref in scan.outputs}
+
+    def _looked_up_by(self, scan: Scan) -> set[str]:
+        """Returns a lookup table's tags if all are compared, or else what its first join does."""
+        operators, own = list(plans.operators(self.plan)), plans.names_of(scan)
+        others = {ref.name for node in operators for ref in plans.outputs(node)} - own
+        compared: list[set[str]] = []
+        for node in reversed(operators):
+            if isinstance(node, plans.Join | plans.Filter):
+                compared.append(set(columns_of(*Links.of(node.condition, others, own).equalities)))
+            elif isinstance(node, plans.Subquery) and node.comparison and node.column:
+                compared.append(own & {node.column.name})
+        key = {ref.name for ref in of_kind(scan, "tag", "key")}
+        if scan.table.is_keyed and key <= set().union(*compared):
+            return key
+        return next(filter(None, compared), set())
 
     def padded_lookups_behind(self, keys: Keys) -> set[Scan]:
         """Returns the scans of outer-joined lookup tables from which some keys' columns follow.

@@ -1,6 +1,7 @@
 """Answers, from a step's snapshot, what reach must know of the rows of a body's sources."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -156,8 +157,8 @@ class Sources(Probes):
                 rows = plans.With(rows, node.query, node.named)
         needed = set(columns_of(*values, *demand.values))
         needed |= {scan.time.name for scan in plans.scans(rows) if scan.time}
-        unchecked = Sources(self._step, self._body, self._expired, self._lookups)
-        body = self._body
+        unchecked, body = copy(self), self._body
+        unchecked._checks_losses = False
         return backward.restricted(
             prune_columns(rows, needed), demand, body.timeline, unchecked, body.limits
         )

@@ -57,6 +57,10 @@ class Step:
     def close(self) -> None:
         self._execution.close()
 
+    def unpin(self) -> None:
+        """Has later queries read the latest rows, so that they can read any table."""
+        self._pin_id = ""
+
     def read_journals(self, since: Offsets | None, max_changes: int) -> None:
         """Sets `journals`, with the changes after these offsets, or with none."""
         self.journals = read_journals(

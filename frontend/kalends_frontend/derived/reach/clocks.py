@@ -268,8 +268,12 @@ class Timeline:
                 self._learn_mention(columns)
 
     def _learn_mention(self, columns: Mapping[Ref, Ref]) -> None:
-        """Gives a mention's columns the steps that its query's have, from roots of its own."""
-        roots: dict[Expression, Ref] = {}
+        """Gives a mention's columns the steps that its query's have, from roots of its own.
+
+        A mention that shows some of the query's own columns keeps their roots.
+        """
+        shared = (self.clock(own).root for own, theirs in columns.items() if own == theirs)
+        roots: dict[Expression, Expression] = {root: root for root in shared}
         for own, theirs in columns.items():
             if own.type == TIMESTAMP and own != theirs:
                 clock = self.clock(theirs)

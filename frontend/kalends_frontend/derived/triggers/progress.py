@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -102,10 +103,13 @@ class Progress:
         """Returns the first `limit` of a box's occurrences in which its keys have source rows."""
         found: list[TimeRange] = []
         for occurrences, body in self.by_body(box.times):
-            for occupants in body.occupants:
-                occupied = self._occupied(body, occupants, Box(occurrences, box.keys))
-                found += intersect(occupied, occurrences)
+            found += self.occupied(body, self.any_sources(body), Box(occurrences, box.keys))
         return first_few(union(found), limit)
+
+    def occupied(self, body: ContinuousBody, sources: Sources, box: Box) -> Ranges:
+        """Returns the occurrences of a box in which its keys have rows in a body's sources."""
+        found = (self._occupied_by(each, body, sources, box) for each in body.occupants)
+        return intersect(union(chain.from_iterable(found)), box.times)
 
     def moved_in(self, occurrences: Ranges) -> Ranges:
         """Returns those of the occurrences whose rows were in the target before the query.
@@ -170,9 +174,11 @@ class Progress:
             return self.expired.untraced_before(source)
         return max(each.purged_before for each in self.step.journals_of(source.id))
 
-    def _occupied(self, body: ContinuousBody, occupants: Occupants, box: Box) -> Ranges:
+    def _occupied_by(
+        self, occupants: Occupants, body: ContinuousBody, sources: Sources, box: Box
+    ) -> Ranges:
         """Returns the occurrences of a box that hold some of these rows, and perhaps others."""
-        wanted, sources = Box(body.all_times_of(box.times), box.keys), self.any_sources(body)
+        wanted = Box(body.all_times_of(box.times), box.keys)
         rows, time_, scan = occupants
         if scan is None:
             rows = sources.runnable(rows, body.demand_for(wanted), [time_])
