@@ -1,17 +1,23 @@
-"""Makes a long scan pause for a younger statement, which is likely to be shorter.
+"""Keeps threads from passing the GIL back and forth, since each pass costs a sleep.
 
-The two would otherwise pass the GIL back and forth, and each pass costs the short one a sleep. A
-scan never waits for the statement that began it, which is older, and it runs for at least a quarter
-of the time however many statements arrive.
+A long scan pauses for a younger statement, which is likely to be shorter. It never waits for the
+statement that began it, which is older, and it runs for at least a quarter of the time however many
+statements arrive. Short jobs of the background start one after another.
 """
 
 import threading
-from contextlib import ContextDecorator
-from time import monotonic
+from collections.abc import Iterator
+from contextlib import ContextDecorator, contextmanager
+from time import monotonic, process_time
 
 MAX_PAUSE_S = 0.02
 _PAUSED_PER_RUNNING = 3
 """A scan is paused for at most this many times as long as it runs."""
+MAX_TURN_S = 0.1
+"""A job holds up the next one for no longer than this."""
+_SAMPLE_S = 0.01
+_BUSY_SHARE = 0.5
+"""A process that uses less than this share of a core has room for another job."""
 
 
 class ForegroundStatement(ContextDecorator):
@@ -54,3 +60,36 @@ class ScanPacer:
                 statement.running.release()
             resumed_s = monotonic()
             self._no_pause_before_s = resumed_s + (resumed_s - now_s) / _PAUSED_PER_RUNNING
+
+
+class Turns:
+    """Starts each job once the one before has ended, has proved long, or leaves the process idle.
+
+    A dozen short jobs at once take twice the CPU time that they take one after another.
+    """
+
+    def __init__(self) -> None:
+        self._next_in_line = threading.Lock()
+        self._latest_ended = threading.Event()
+        self._latest_ended.set()
+        self._latest_started_s = 0.0
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Waits until a job may start. The block is the job."""
+        ended = threading.Event()
+        with self._next_in_line:
+            self._wait_for_latest()
+            self._latest_ended, self._latest_started_s = ended, monotonic()
+        try:
+            yield
+        finally:
+            ended.set()
+
+    def _wait_for_latest(self) -> None:
+        while monotonic() < self._latest_started_s + MAX_TURN_S:
+            cpu_before_s = process_time()
+            if self._latest_ended.wait(_SAMPLE_S):
+                return
+            if process_time() - cpu_before_s < _BUSY_SHARE * _SAMPLE_S:
+                return

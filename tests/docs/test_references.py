@@ -46,7 +46,12 @@ def test_files_that_a_page_names_exist(name):
     paths = [span for span in spans if _PATH.fullmatch(span)]
     assert [path for path in paths if not any((f / path).exists() for f in _FOLDERS)] == []
     modules = re.findall(r"python -m (tests[\w.]+)", PAGES[name].text)
-    assert [m for m in modules if not (ROOT / f"{m.replace('.', '/')}.py").exists()] == []
+    assert [module for module in modules if not _can_be_run(module)] == []
+
+
+def _can_be_run(module):
+    path = ROOT / module.replace(".", "/")
+    return path.with_suffix(".py").exists() or (path / "__main__.py").exists()
 
 
 def test_the_readme_lists_every_page():

@@ -18,6 +18,8 @@ _DYNAMIC = {
     "ledger": ("large_entries", "SELECT time, site, v FROM ledger WHERE v > 500"),
 }
 """The name and the query of each source's dynamic table."""
+_WINDOW = "3s"
+"""With shorter windows, a slow machine would never catch up with the schedule after a fault."""
 _PASSING = (errors.UnavailableError, errors.OutcomeUnknownError)
 
 
@@ -33,7 +35,9 @@ class Derived:
         """It also follows both the changes and the adjustments of the `closed_tables`."""
         self._stage, self._sources = stage, sources
         self._queries = dict(_DYNAMIC[source] for source in sources) | {
-            f"{source}_by_second": f"SELECT time, site, {_FIGURES} FROM {source} GROUP BY(1s), site"
+            f"{source}_rollup": (
+                f"SELECT time, site, {_FIGURES} FROM {source} GROUP BY({_WINDOW}), site"
+            )
             for source in sources
         }
         self._stopped = threading.Event()
@@ -47,8 +51,8 @@ class Derived:
         db = self._stage.database()
         for source in self._sources:
             db.sql(
-                f"CREATE CQ {source}_seconds BEGIN SELECT {_FIGURES} INTO {source}_by_second "
-                f"FROM {source} GROUP BY(1s), site END"
+                f"CREATE CQ {source}_rollup BEGIN SELECT {_FIGURES} INTO {source}_rollup "
+                f"FROM {source} GROUP BY({_WINDOW}), site END"
             )
             db.sql("CREATE DYNAMIC TABLE {} FRESHNESS 1s AS {}".format(*_DYNAMIC[source]))
         self._client = self._stage.connect()

@@ -117,17 +117,19 @@ def test_past_its_retention_a_cursor_is_not_found_and_the_log_begins_with_the_ta
 
 
 @pytest.mark.slow
-def test_a_long_changelog_keeps_its_order_through_a_filter(database):
+def test_a_long_changelog_keeps_its_order_through_a_filter(standalone, database):
     start(database)
     lines = (f"meter,site=s{n} kwh={n}i 1704067200" for n in range(70_000))
     database.write("\n".join(lines), precision="s")
     roll_up(database)
     database.sql("DELETE FROM meter")
     roll_up(database)
-    rows = database.sql("SELECT op, cursor FROM changes('daily') WHERE kwh % 1000 = 0")
-    assert [op for op, _ in rows] == ["+I"] * 70 + ["-D"] * 70
-    positions = [int(cursor.split("-")[1]) for _, cursor in rows]
-    assert positions == sorted(positions)
+    changelog = "SELECT op, kwh, cursor FROM changes('daily')"
+    rows = database.sql(f"{changelog} WHERE kwh % 1000 = 0")
+    assert [op for op, _, _ in rows] == ["+I"] * 70 + ["-D"] * 70
+    with kalends.connect(standalone.grpc, database=database.name) as db:
+        unfiltered = [list(row.values()) for row in db.query(changelog).to_pylist()]
+    assert rows == [row for row in unfiltered if row[1] % 1000 == 0]
 
 
 def test_a_column_called_op_does_not_hide_the_changelogs(database):

@@ -14,6 +14,7 @@ from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.continuous import ContinuousQuery
 from kalends_common.catalog.versions import ClusterVersion
 from kalends_common.derived.journals import offsets_of, read_journals
+from kalends_common.pacing import Turns
 from kalends_frontend.derived.bodies.continuous import stored_body
 from kalends_frontend.derived.bodies.stored import StoredQuery
 from kalends_frontend.derived.triggers import freshness
@@ -40,6 +41,7 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
         self._memory = memory
         self._services, self._cluster = services, services.cluster
         self._threads = ThreadPoolExecutor(services.limits.max_queries, "occurrence")
+        self._turns = Turns()
 
     def DescribeContinuousQuery(
         self, request: config_pb2.CreateContinuousQueryRequest, context: grpc.ServicerContext
@@ -138,7 +140,11 @@ class FrontendService(frontend_pb2_grpc.FrontendServiceServicer):
             return
 
         def monitored() -> None:
-            with StatementMonitor(work, "rollup"), self._memory.classifying_shortage():
+            with (
+                self._turns.turn(),
+                StatementMonitor(work, "rollup"),
+                self._memory.classifying_shortage(),
+            ):
                 run(work)
 
         running = self._threads.submit(monitored)
