@@ -18,6 +18,7 @@ SHORT_RUN = [
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_a_short_fault_run_loses_nothing_and_reads_nothing_stale(tmp_path):
     with Stage(tmp_path) as stage, Run(stage, seed=1) as run:
         for round_ in SHORT_RUN:
@@ -52,6 +53,7 @@ def wait_for_verdicts(run, *verdicts):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(900)
 def test_the_fault_run_finds_torn_reads_and_closed_rows_that_change(tmp_path):
     defects = ["torn-reads", "closed-rows-change"]
     with Stage(tmp_path, confignodes=1, defects=defects) as stage, Run(stage, seed=1) as run:
@@ -63,6 +65,7 @@ def test_the_fault_run_finds_torn_reads_and_closed_rows_that_change(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(900)
 def test_the_fault_run_finds_abandoned_backfills_lost_adjustments_and_repeated_rows(tmp_path):
     defects = ["backfills-abandoned", "adjustments-lost", "cursors-ignored"]
     with Stage(tmp_path, confignodes=1, defects=defects) as stage, Run(stage, seed=1) as run:
