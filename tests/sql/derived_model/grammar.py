@@ -193,10 +193,11 @@ class Grammar:
         return self._pick(*calls, *(["last(v)"] if rows.is_unique else []))
 
     def _fill(self, place, depth):
+        """Few rows are kept, so that sites have gaps, and begin and end at different times."""
         rows = self.relation(place, depth).looking_back(math.inf)
         buckets = self._pick("7d", *["['2024-02-01', '2024-05-01'), 7d"] * self._is_dynamic)
-        sql = f"SELECT time, site, sum(v) AS v FROM <a> GROUP BY({buckets}), site "
-        sql += f"FILL({self._pick('1', 'PREVIOUS')})"
+        sql = f"SELECT time, site, sum(v) AS v FROM <a> WHERE v % 3 = 0 GROUP BY({buckets}), site "
+        sql += f"FILL({self._pick('5', 'PREVIOUS')})"
         return rows.within(sql, is_unique=True)
 
     def _by_time(self, place, depth):
