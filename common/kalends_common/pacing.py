@@ -13,7 +13,7 @@ from time import monotonic, process_time
 MAX_PAUSE_S = 0.02
 _PAUSED_PER_RUNNING = 3
 """A scan is paused for at most this many times as long as it runs."""
-MAX_TURN_S = 0.1
+MAX_TURN_S = 0.5
 """A job holds up the next one for no longer than this."""
 _SAMPLE_S = 0.01
 _BUSY_SHARE = 0.5
