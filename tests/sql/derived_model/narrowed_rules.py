@@ -66,6 +66,12 @@ _UNCORRELATED = r"\(SELECT sum\(v\) % 7"
 _ASOF = r"ASOF \w* JOIN \w b ON a.site = b.site AND a.time"
 _OPEN_FILL = r"GROUP BY\(7d\), site FILL"
 _JOINED_FILL = _OPEN_FILL + r"\(\w+\)\) b (ON|WHERE) a.site = b.site AND (a.time|[^)]* 9d)"
+_FILL_OF_ANOTHER = (
+    r"FROM (\w) a ASOF \w* JOIN \(SELECT [^)]*\) AS v FROM (?!\1)\w WHERE [^)]*\), site "
+    r"FILL\(5\)\) b ON a.site = b.site AND a.time [<>]=? b.time\)"
+    r"( GROUP BY(\(\w+\),)? site| END|$)"
+)
+"""Only a change to the other table is repaired by its keys, and a gap must be told from no row."""
 _TWICE = r"LEFT JOIN w\d b ON [^)]* 9d"
 _WHOLE_LIMIT = "LIMIT 25"
 _REGROUPED = r"b.region AS site, a.v FROM \w a {} JOIN"
@@ -235,7 +241,7 @@ _BACKWARD = {
     "FILL without ends needs all groups": (
         "keys = fill.keys[:1] if isinstance(fill, FillEachWindow) else ()",
         "pass",
-        _JOINED_FILL,
+        _FILL_OF_ANOTHER,
     ),
     "a set operation needs both sides": (
         "right=self.of(right, on_right))",

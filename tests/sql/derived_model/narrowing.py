@@ -9,6 +9,8 @@ import re
 import sys
 from collections import Counter
 from contextlib import suppress
+from functools import cache
+from itertools import chain, islice
 from typing import NamedTuple
 
 from kalends.errors import Error
@@ -16,7 +18,8 @@ from tests.sql.derived_model import bodies, server
 from tests.sql.derived_model.model import Model
 from tests.sql.derived_model.narrowed_rules import RULES
 
-_SEEDS = 2_000
+_SEEDS = (range(2_000), range(2_000, 40_000))
+"""The later seeds are drawn only for a rule that few bodies need."""
 _MOST_TRIES = 30
 
 
@@ -28,6 +31,13 @@ class Trial(NamedTuple):
 
     def play(self, node):
         Model(node, self.seed, Counter()).play(only=self.name)
+
+
+@cache
+def definitions_of(seeds):
+    """Returns the tables of some seeds that read no other derived table, by their trials."""
+    drawn = ((seed, each) for seed in seeds for each in bodies.definitions(seed))
+    return {Trial(seed, each.name): each for seed, each in drawn if each.upstream is None}
 
 
 def trials_for(rule, definitions):
@@ -45,13 +55,13 @@ def trials_for(rule, definitions):
 
 
 def first_to_catch(node, trials):
-    """Returns the first trial that finds a wrong row, or None."""
-    for trial in trials:
+    """Returns the first trial that finds a wrong row and its number, or None."""
+    for number, trial in enumerate(trials, start=1):
         try:
             with suppress(Error):  # A statement that fails says nothing of the model's checks.
                 trial.play(node)
         except AssertionError:
-            return trial
+            return trial, number
     return None
 
 
@@ -60,26 +70,20 @@ def main():
     parser.add_argument("rules", nargs="?", default="", help="a pattern for the rules' names")
     parser.add_argument("--tries", type=int, default=_MOST_TRIES, help="trials for each rule")
     flags = parser.parse_args()
-    definitions = {
-        Trial(seed, each.name): each
-        for seed in range(_SEEDS)
-        for each in bodies.definitions(seed)
-        if each.upstream is None
-    }
     caught, missed = set(), []
     with server.running() as node:
         for name in (name for name in RULES if re.search(flags.rules, name)):
             server.narrow(node, name)
-            trials = trials_for(RULES[name], definitions)[: flags.tries]
-            if trial := first_to_catch(node, trials):
+            rounds = (trials_for(RULES[name], definitions_of(seeds)) for seeds in _SEEDS)
+            if found := first_to_catch(node, islice(chain.from_iterable(rounds), flags.tries)):
+                trial, tries = found
                 caught.add(trial)
-                tries = trials.index(trial) + 1
                 print(
                     f"{name}: caught by seed {trial.seed}, {trial.name}, in try {tries}", flush=True
                 )
             else:
                 missed.append(name)
-                print(f"{name}: NOT CAUGHT in {len(trials)} trials", flush=True)
+                print(f"{name}: NOT CAUGHT", flush=True)
         server.narrow(node, "")
         for trial in sorted(caught):
             trial.play(node)
