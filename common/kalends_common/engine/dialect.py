@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from kalends.errors import IncompatibleError
 from kalends_common.catalog.types import STRING, Kind, Type
-from kalends_common.engine.kernels import KERNELS, UDF_PREFIX
 from kalends_common.engine.signatures import SIGNATURES, VOLATILE, Parameter
+from kalends_common.engine.udfs import UDF_PREFIX, UDFS
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref, columns_of
 
 COMPARISONS = ("=", "!=", "<", "<=", ">", ">=")
@@ -115,7 +115,7 @@ def _call(call: Call, arguments: list[str]) -> str:
             return f"cast({function}({operand}, cast({places} AS INTEGER)) AS {type_})"
         case _ if function in _GENERIC:
             return f"cast({function}({', '.join(arguments)}) AS {type_})"
-        case _ if function in KERNELS:
+        case _ if function in UDFS:
             return f"{UDF_PREFIX}{function}({', '.join(arguments)})"
         case _ if function in VOLATILE:
             return f"{function}()"

@@ -18,8 +18,8 @@ from kalends_common.columnar.arrays import as_array
 from kalends_common.columnar.decimals import to_doubles, to_integers
 from kalends_common.engine.dialect import render
 from kalends_common.engine.errors import translated
-from kalends_common.engine.kernels import KERNELS
 from kalends_common.engine.sandbox import EngineCursor
+from kalends_common.engine.udfs import UDFS
 from kalends_common.plan.expressions import TRUE, Call, Expression, Literal, Ref, columns_of
 
 _ZERO = pa.scalar(0.0)
@@ -96,7 +96,7 @@ def suits_arrow(expression: Expression, *, guarded: bool = False) -> bool:
         case Call("cast", (operand,), type_) if _casts_in_arrow(operand.type, type_):
             return (type_ == DOUBLE or not guarded) and suits_arrow(operand, guarded=guarded)
         case Call(function, arguments):
-            return function in KERNELS and not guarded and all(map(suits_arrow, arguments))
+            return function in UDFS and not guarded and all(map(suits_arrow, arguments))
 
 
 def _equals_itself(expression: Expression) -> bool:
@@ -152,7 +152,7 @@ def _in_arrow(expression: Expression, columns: Mapping[str, pa.Array], length: i
                     return pc.is_null(*operands)
                 case _ if function in _COMPARISONS:
                     return _compare(_COMPARISONS[function], *operands)
-            return KERNELS[function](list(operands))
+            return UDFS[function](list(operands))
 
 
 def _compare(function: str, left: pa.Array | pa.Scalar, right: pa.Array | pa.Scalar) -> pa.Array:

@@ -16,7 +16,7 @@ import pyarrow as pa
 from kalends.errors import Error, LimitError
 from kalends_common.engine.dialect import render_type
 from kalends_common.engine.errors import OUT_OF_MEMORY, inside_duckdb, translated
-from kalends_common.engine.kernels import KERNELS, UDF_PREFIX, Kernel
+from kalends_common.engine.udfs import UDF_PREFIX, UDFS, Udf
 from kalends_common.files.scratch import scratch_folder
 
 _BATCH_ROWS = 65_536
@@ -59,23 +59,23 @@ def _open() -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(
         config={"temp_directory": str(spill), "disable_database_invalidation": True}
     )
-    for name, kernel in KERNELS.items():
-        parameters: Any = [render_type(type_) for type_ in (*kernel.columns, *kernel.constants)]
+    for name, udf in UDFS.items():
+        parameters: Any = [render_type(type_) for type_ in (*udf.columns, *udf.constants)]
         options: Any = {"type": "arrow", "null_handling": "special"}
-        result: Any = render_type(kernel.result)
-        database.create_function(UDF_PREFIX + name, _udf(kernel), parameters, result, **options)
+        result: Any = render_type(udf.result)
+        database.create_function(UDF_PREFIX + name, _callback(udf), parameters, result, **options)
     for name, value in _SETTINGS.items():
         database.execute(f"SET GLOBAL {name} = {value}")
     return database
 
 
-def _udf(kernel: Kernel) -> Callable[..., pa.Array]:
+def _callback(udf: Udf) -> Callable[..., pa.Array]:
     def call(*arguments: pa.ChunkedArray) -> pa.Array:
         with inside_duckdb():
-            return kernel(arguments)
+            return udf(arguments)
 
     # DuckDB counts the parameters.
-    count = len(kernel.columns) + len(kernel.constants)
+    count = len(udf.columns) + len(udf.constants)
     parameters = [
         inspect.Parameter(f"p{n}", inspect.Parameter.POSITIONAL_ONLY) for n in range(count)
     ]

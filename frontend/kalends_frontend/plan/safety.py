@@ -9,8 +9,8 @@ from decimal import Decimal
 
 from kalends_common.catalog.types import BIGINT, DOUBLE, MAX_DIGITS, STRING, UBIGINT
 from kalends_common.engine.dialect import COMPARISONS
-from kalends_common.engine.kernels import KERNELS
 from kalends_common.engine.signatures import VOLATILE
+from kalends_common.engine.udfs import UDFS
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref, rewrite, walk
 from kalends_frontend.plan import nodes as plans
 from kalends_frontend.plan.nodes import JoinKind, Plan, Scan
@@ -79,12 +79,12 @@ def is_volatile(expression: Expression) -> bool:
 def suits_datanode(expression: Expression) -> bool:
     """Says whether a datanode may evaluate the expression.
 
-    It may if the expression calls no volatile function, and no kernel other than decimal division.
-    Functions of time are kernels, so only frontends apply time zones, and nodes with different
+    It may if the expression calls no volatile function, and no UDF other than decimal division.
+    Functions of time are UDFs, so only frontends apply time zones, and nodes with different
     `tzdata` cannot disagree.
     """
     functions = {node.function for node in walk(expression) if isinstance(node, Call)}
-    return not functions & (VOLATILE | KERNELS.keys() - {"divide_digits"})
+    return not functions & (VOLATILE | UDFS.keys() - {"divide_digits"})
 
 
 def may_raise(expression: Expression) -> bool:

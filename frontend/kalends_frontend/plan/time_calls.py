@@ -1,4 +1,4 @@
-"""Builds calls of the engine's time kernels, and reads a grid of buckets back from a `date_bin`
+"""Builds calls of the engine's time UDFs, and reads a grid of buckets back from a `date_bin`
 call.
 """
 
@@ -10,7 +10,7 @@ from kalends_common.plan.expressions import Call, Expression, Literal
 
 
 def time_call(function: str, calendar: Calendar, type_: Type, *arguments: Expression) -> Call:
-    """Returns a call of a time kernel, with the calendar's zone and precision as its last two
+    """Returns a call of a time UDF, with the calendar's zone and precision as its last two
     arguments.
     """
     zone, precision = calendar.zone.name, calendar.precision.value
@@ -18,7 +18,7 @@ def time_call(function: str, calendar: Calendar, type_: Type, *arguments: Expres
 
 
 def parts_of(duration: Duration) -> tuple[Literal, ...]:
-    """Returns a duration as the three arguments that a kernel takes for one: months, days and
+    """Returns a duration as the three arguments that a UDF takes for one: months, days and
     ticks.
     """
     return tuple(Literal(part, BIGINT) for part in (duration.months, duration.days, duration.ticks))

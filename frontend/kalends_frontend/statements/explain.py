@@ -8,8 +8,8 @@ import pyarrow as pa
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Calendar
 from kalends_common.calendar.ranges import ALL_TIME, TimeRange
 from kalends_common.catalog.types import DOUBLE, STRING, TIMESTAMP
-from kalends_common.engine.kernels import KERNELS
 from kalends_common.engine.signatures import VOLATILE
+from kalends_common.engine.udfs import UDFS
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref
 from kalends_common.plan.fragments import DynamicFilter
 from kalends_frontend.derived.status import upkeep_of
@@ -199,8 +199,8 @@ class _Explainer:
                 is_operator = not function.isidentifier() or function in _INFIX_WORDS
                 if is_operator and len(arguments) > 1:
                     return f"({_listed(map(self._text, arguments), f' {function} ')})"
-                if function in KERNELS:  # The rest of its arguments are internal constants.
-                    arguments = arguments[: len(KERNELS[function].columns)]
+                if function in UDFS:  # The rest of its arguments are internal constants.
+                    arguments = arguments[: len(UDFS[function].columns)]
                 return f"{function}({_listed(map(self._text, arguments))})"
 
 

@@ -10,7 +10,7 @@ from dateutil.relativedelta import relativedelta
 
 from kalends.errors import DataError, SemanticError
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Calendar, Precision, Zone, parse_pattern
-from kalends_common.engine.kernels import KERNELS
+from kalends_common.engine.udfs import UDFS
 
 BERLIN = Calendar(Zone.named("Europe/Berlin"), Precision.NS)
 STEPS = {
@@ -24,7 +24,7 @@ STEPS = {
 
 def date_diff(unit, starts, ends, zone, precision):
     constants = (pa.array([each]) for each in (unit, zone, precision))
-    return KERNELS["date_diff"]([pa.array(starts), pa.array(ends), *constants]).to_pylist()
+    return UDFS["date_diff"]([pa.array(starts), pa.array(ends), *constants]).to_pylist()
 
 
 def counted_one_by_one(step, start, end, zone):

@@ -301,13 +301,13 @@ def _step_of(call: Call) -> Step | None:
 
 
 def calendar_of(call: Call) -> Calendar:
-    """Returns the calendar of a call of a time kernel, which its last two arguments name."""
+    """Returns the calendar of a call of a time UDF, which its last two arguments name."""
     zone, precision = (each.value for each in call.arguments[-2:] if isinstance(each, Literal))
     return Calendar(Zone.named(str(zone)), Precision(precision))
 
 
 def duration_of(call: Call) -> Duration | None:
-    """Returns the duration that a time kernel takes before its calendar, if that is a constant."""
+    """Returns the duration that a time UDF takes before its calendar, if that is a constant."""
     match call.arguments[-5:-2]:
         case (Literal(int(months)), Literal(int(days)), Literal(int(ticks))):
             return Duration(months, days, ticks)

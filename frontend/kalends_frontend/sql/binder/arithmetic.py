@@ -86,7 +86,7 @@ def _quotient_digits(
 ) -> Expression:
     """Returns an expression for the quotient as text, rounded to `scale` decimal places.
 
-    A kernel computes it exactly, since DuckDB would use a float.
+    A UDF computes it exactly, since DuckDB would use a float.
     """
     digits = (cast(dividend, STRING, calendar), cast(divisor, STRING, calendar))
     return Call("divide_digits", (*digits, Literal(scale, BIGINT)), STRING)

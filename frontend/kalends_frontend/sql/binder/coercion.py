@@ -125,8 +125,8 @@ def cast(
     if isinstance(value, Literal) and (converted := _converted(value, type_, calendar)):
         return converted
     if (value.type, type_) == (STRING, TIMESTAMP):
-        kernel = "try_parse_timestamp" if or_null else "parse_timestamp"
-        return time_call(kernel, calendar, TIMESTAMP, value)
+        udf = "try_parse_timestamp" if or_null else "parse_timestamp"
+        return time_call(udf, calendar, TIMESTAMP, value)
     if (value.type, type_) == (TIMESTAMP, STRING):
         return time_call("format_timestamp", calendar, STRING, value)
     if TIMESTAMP in (value.type, type_):

@@ -1,4 +1,4 @@
-"""The functions of time. Each becomes a call of a kernel that carries the session's zone."""
+"""The functions of time. Each becomes a call of a UDF that carries the session's zone."""
 
 import re
 from fractions import Fraction

@@ -135,7 +135,7 @@ class Grouping:
     def _key_for(self, value: Expression) -> Ref | None:
         if self._buckets is not None and value == self._buckets.time:
             return self._buckets.start
-        # A literal stays one: a kernel's constants must not become columns.
+        # A literal stays one: a UDF's constants must not become columns.
         return None if isinstance(value, Literal) else self._key_refs.get(value)
 
     def _emit(self, call: AggregateCall) -> Ref:

@@ -1,6 +1,6 @@
 """The functions that Kalends computes itself: those of time, and a few where DuckDB's differ.
 
-Each is a kernel, which DuckDB calls back by its name in `KERNELS`. A kernel takes columns, then
+Each is a UDF, which DuckDB calls back by its name in `UDFS`. A UDF takes columns, then
 constants. It never sees a NULL: such a row's result is NULL.
 """
 
@@ -21,11 +21,11 @@ from kalends_common.engine.decimals import divide_digits, division_by_zero
 from kalends_common.engine.patterns import similar_to_regex
 
 UDF_PREFIX = "kalends_"
-"""The start of each kernel's name inside DuckDB."""
+"""The start of each UDF's name inside DuckDB."""
 
 
 @dataclass(frozen=True)
-class Kernel:
+class Udf:
     """A function of whole columns that is written in Python, and its signature in SQL types."""
 
     compute: Callable[..., Any]
@@ -61,19 +61,19 @@ def _similar_to_regex(patterns: pa.Array, escapes: pa.Array) -> pa.Array:
     return pa.array(distinct).take(numbers)
 
 
-KERNELS = {
-    "divide_digits": Kernel(divide_digits, (STRING, STRING), (BIGINT,), STRING),
-    "remainder": Kernel(_remainder, (DOUBLE, DOUBLE), (), DOUBLE),
-    "similar_to_regex": Kernel(_similar_to_regex, (STRING, STRING), (), STRING),
+UDFS = {
+    "divide_digits": Udf(divide_digits, (STRING, STRING), (BIGINT,), STRING),
+    "remainder": Udf(_remainder, (DOUBLE, DOUBLE), (), DOUBLE),
+    "similar_to_regex": Udf(_similar_to_regex, (STRING, STRING), (), STRING),
 }
 
 
-def _time_kernel(
+def _time_udf(
     result: Type, columns: tuple[Type, ...], *constants: Type
 ) -> Callable[[Callable[..., Any]], None]:
-    """Returns a decorator that puts a function in `KERNELS`, under its name without the `_`.
+    """Returns a decorator that puts a function in `UDFS`, under its name without the `_`.
 
-    The arguments are the kernel's SQL types. In SQL it takes two more constants at the end, a zone
+    The arguments are the UDF's SQL types. In SQL it takes two more constants at the end, a zone
     and a precision, which the function gets as a `Calendar` in its first argument.
     """
 
@@ -83,22 +83,22 @@ def _time_kernel(
             return function(Calendar(Zone.named(zone), Precision(precision)), *given)
 
         name = function.__name__.lstrip("_")
-        KERNELS[name] = Kernel(compute, columns, (*constants, STRING, STRING), result)
+        UDFS[name] = Udf(compute, columns, (*constants, STRING, STRING), result)
 
     return register
 
 
-@_time_kernel(TIMESTAMP, (TIMESTAMP, BIGINT, BIGINT, BIGINT))
+@_time_udf(TIMESTAMP, (TIMESTAMP, BIGINT, BIGINT, BIGINT))
 def _apply(calendar: Calendar, *instants_and_parts: pa.Array) -> Ticks:
     return calendar.apply_column(*(column.to_numpy() for column in instants_and_parts))
 
 
-@_time_kernel(TIMESTAMP, (TIMESTAMP,), TIMESTAMP, BIGINT, BIGINT, BIGINT)
+@_time_udf(TIMESTAMP, (TIMESTAMP,), TIMESTAMP, BIGINT, BIGINT, BIGINT)
 def _date_bin(calendar: Calendar, instants: pa.Array, origin: int, *width: int) -> Ticks:
     return Grid(calendar, origin, Duration(*width)).floor(instants.to_numpy())
 
 
-@_time_kernel(TIMESTAMP, (TIMESTAMP, STRING, STRING), BIGINT, BIGINT, BIGINT)
+@_time_udf(TIMESTAMP, (TIMESTAMP, STRING, STRING), BIGINT, BIGINT, BIGINT)
 def _date_bin_by_row(
     session: Calendar, instants: pa.Array, origins: pa.Array, zones: pa.Array, *parts: int
 ) -> Ticks:
@@ -110,7 +110,7 @@ def _date_bin_by_row(
     return _by_row(session, instants, origins, zones, Duration(*parts), Grid.floor)
 
 
-@_time_kernel(TIMESTAMP, (TIMESTAMP, STRING, STRING), BIGINT, BIGINT, BIGINT)
+@_time_udf(TIMESTAMP, (TIMESTAMP, STRING, STRING), BIGINT, BIGINT, BIGINT)
 def _date_bin_last_by_row(
     session: Calendar, instants: pa.Array, origins: pa.Array, zones: pa.Array, *parts: int
 ) -> Ticks:
@@ -145,22 +145,22 @@ def _by_row(
     return results
 
 
-@_time_kernel(TIMESTAMP, (TIMESTAMP,), STRING)
+@_time_udf(TIMESTAMP, (TIMESTAMP,), STRING)
 def _date_trunc(calendar: Calendar, instants: pa.Array, unit: str) -> Ticks:
     return dates.truncate(calendar, unit, instants.to_numpy())
 
 
-@_time_kernel(BIGINT, (TIMESTAMP,), STRING)
+@_time_udf(BIGINT, (TIMESTAMP,), STRING)
 def _extract(calendar: Calendar, instants: pa.Array, field: str) -> Any:
     return dates.extract(calendar, field, instants.to_numpy())
 
 
-@_time_kernel(DOUBLE, (TIMESTAMP,))
+@_time_udf(DOUBLE, (TIMESTAMP,))
 def _epoch(calendar: Calendar, instants: pa.Array) -> Any:
     return dates.extract(calendar, "epoch", instants.to_numpy())
 
 
-@_time_kernel(BIGINT, (TIMESTAMP,), BIGINT)
+@_time_udf(BIGINT, (TIMESTAMP,), BIGINT)
 def _epoch_units(calendar: Calendar, instants: pa.Array, units_per_second: int) -> Any:
     ticks_per_second = calendar.precision.ticks_per_second
     if units_per_second > ticks_per_second:
@@ -168,36 +168,36 @@ def _epoch_units(calendar: Calendar, instants: pa.Array, units_per_second: int) 
     return instants.to_numpy() // (ticks_per_second // units_per_second)
 
 
-@_time_kernel(BIGINT, (TIMESTAMP, TIMESTAMP), STRING)
+@_time_udf(BIGINT, (TIMESTAMP, TIMESTAMP), STRING)
 def _date_diff(calendar: Calendar, starts: pa.Array, ends: pa.Array, unit: str) -> Any:
     return dates.count_units(calendar, unit, starts.to_numpy(), ends.to_numpy())
 
 
-@_time_kernel(STRING, (TIMESTAMP,))
+@_time_udf(STRING, (TIMESTAMP,))
 def _format_timestamp(calendar: Calendar, instants: pa.Array) -> pa.Array:
     return calendar.format_column(instants.to_numpy())
 
 
-@_time_kernel(STRING, (TIMESTAMP,))
+@_time_udf(STRING, (TIMESTAMP,))
 def _to_date(calendar: Calendar, instants: pa.Array) -> pa.Array:
     return dates.to_date(calendar, instants.to_numpy())
 
 
-@_time_kernel(STRING, (TIMESTAMP,), STRING)
+@_time_udf(STRING, (TIMESTAMP,), STRING)
 def _strftime(calendar: Calendar, instants: pa.Array, pattern: str) -> pa.Array:
     return dates.strftime(calendar, instants.to_numpy(), pattern)
 
 
-@_time_kernel(TIMESTAMP, (STRING,))
+@_time_udf(TIMESTAMP, (STRING,))
 def _parse_timestamp(calendar: Calendar, texts: pa.Array) -> pa.Array:
     return calendar.parse_column(texts)
 
 
-@_time_kernel(TIMESTAMP, (STRING,))
+@_time_udf(TIMESTAMP, (STRING,))
 def _try_parse_timestamp(calendar: Calendar, texts: pa.Array) -> pa.Array:
     return calendar.parse_column(texts, lenient=True)
 
 
-@_time_kernel(TIMESTAMP, (STRING,), STRING, BOOLEAN)
+@_time_udf(TIMESTAMP, (STRING,), STRING, BOOLEAN)
 def _parse_pattern(calendar: Calendar, texts: pa.Array, pattern: str, java_only: bool) -> pa.Array:
     return dates.parse_pattern(calendar, texts, pattern, java_only=java_only)
