@@ -14,6 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: install demo test test-quick test-long lint bench
 
 install: $(STUBS)
+	@$(BIN)/python common/compile_kernels.py
 
 demo: install
 	$(BIN)/kalends demo

@@ -1,8 +1,9 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t kalends .
 
-FROM python:3.11-slim AS build
+# Unlike the slim image, this one has the C compiler that the kernels need.
+FROM python:3.11 AS build
 WORKDIR /src
-COPY pyproject.toml constraints.txt README.md ./
+COPY pyproject.toml hatch_build.py constraints.txt README.md ./
 COPY proto proto
 COPY client client
 COPY common common

@@ -10,4 +10,6 @@ calendar, files, clock       time arithmetic; durable files; the clock that expi
 columnar                     helpers for Arrow and NumPy
 caches, limits, listening,   small tools that need nothing else
 logs, memory, pacing
+kernels                      compiled functions over buffers
+compiled                     the check that they are compiled
 """

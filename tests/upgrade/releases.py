@@ -1,6 +1,7 @@
 """Git revisions of this project, each built into an environment of its own."""
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -13,6 +14,7 @@ FORMAT_1 = "92da4e6"
 """The commit that was released with cluster version 1."""
 
 _CHECKOUT = Path(__file__).parents[2]
+_KERNELS = Path("common/kalends_common/kernels")
 _TIMEOUT_S = 900
 _PROBE = """
 import importlib.util, kalends_cli
@@ -73,6 +75,11 @@ def _link(source, environment):
     folders = {str((source / package).parent) for package in packages}
     (own / "release.pth").write_text("\n".join([*folders, *shared]))
     _run(sys.executable, source / "proto" / "generate.py")
+    if (source / _KERNELS).exists():
+        # Only those whose source differs from this checkout's are then compiled again.
+        for built in (_CHECKOUT / _KERNELS).glob("*.so*"):
+            shutil.copy(built, source / _KERNELS)
+        _run(sys.executable, source / "common" / "compile_kernels.py")
     # As pip would. Where Python may write no bytecode, every start would compile it all again.
     _run(sys.executable, "-m", "compileall", "-q", "-x", "/source/(tests|benchmarks)/", source)
 
