@@ -11,8 +11,9 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import BenchmarkError, figures, report
+from benchmarks import BenchmarkError, figures, report, targets
 from benchmarks.engines import Engine
+from benchmarks.engines.arrow import Arrow
 from benchmarks.engines.clickhouse import ClickHouse
 from benchmarks.engines.cluster import Cluster
 from benchmarks.engines.duckdb import DuckDB
@@ -44,19 +45,19 @@ from benchmarks.trials import (
     strays,
     tpch,
 )
-from benchmarks.workloads import Workload, cpu, metering
+from benchmarks.workloads import Workload, cpu, head_end, metering
 from benchmarks.workloads.feed import Feed
 
 _Flags = argparse.Namespace
 
 _LARGE_GROWTH = 10
 _METERS, _TRIAL_METERS = 1_000, 200
-_MANY_METERS = 200_000
-_SHORT_FORM = ("cpu-only", "metering")
+_HEAD_END_METERS, _MANY_METERS = 50_000, 200_000
+_SHORT_FORM = ("cpu-only", "metering", "head-end")
 
 _ENGINES: dict[str, Callable[[], Engine]] = {
     engine.name.lower(): engine
-    for engine in (Kalends, Cluster, InfluxDB, VictoriaMetrics, ClickHouse, DuckDB)
+    for engine in (Kalends, Arrow, Cluster, InfluxDB, VictoriaMetrics, ClickHouse, DuckDB)
 }
 _WORKLOADS: dict[str, Callable[[_Flags], Workload]] = {
     "cpu-only": lambda f: cpu.generate("cpu-only", f.hosts, f.hours, f.runs, f.seed),
@@ -64,6 +65,7 @@ _WORKLOADS: dict[str, Callable[[_Flags], Workload]] = {
         "cpu-large", f.hosts * _LARGE_GROWTH, f.hours, f.runs, f.seed
     ),
     "metering": lambda f: metering.generate(f.meters or _METERS, f.runs, f.seed),
+    "head-end": lambda f: head_end.generate(f.meters or _HEAD_END_METERS, f.hours, f.seed),
 }
 _TRIALS: dict[str, Callable[[_Flags], Callable[[Path, Say], Findings]]] = {
     "pinning": lambda f: partial(pinning.run, f.hosts, f.hours, f.runs, f.seed),
@@ -110,9 +112,9 @@ def main() -> None:
                     faults += _compare(name, flags, engines, Path(folder), saved)
                 else:
                     faults += _try(name, _TRIALS[name](flags), Path(folder), saved)
-        if engines and (comparisons := figures.comparisons(saved)):
+        if engines and (workloads := figures.workloads(saved)):
             for part in (report.setting, report.peers_wins, report.verdicts):
-                print(f"\n{part(comparisons)}")
+                print(f"\n{part(workloads)}")
     if faults:
         sys.exit("\n".join(faults))
 
@@ -127,19 +129,29 @@ def _engines(names: list[str]) -> list[Engine]:
 def _compare(
     name: str, flags: _Flags, engines: list[Engine], folder: Path, saved: Path
 ) -> list[str]:
-    """Takes the engines through one workload, saves its figures, and returns what went wrong."""
+    """Makes a workload's runs, saves their figures, and returns what went wrong."""
     _say(name, "generating")
     workload = _WORKLOADS[name](flags)
-    if flags.queries:
+    if flags.queries and workload.queries:
         chosen = [query for query in workload.queries if query.name in flags.queries]
         if not chosen:
             return [f"{name} has only {', '.join(query.name for query in workload.queries)}."]
         workload = replace(workload, queries=chosen)
     feed, budget_s = Feed(workload, folder), flags.budget_ms / 1_000
-    comparison, faults = measure(engines, feed, folder, budget_s, partial(_say, name))
-    if comparison:
-        figures.save(saved, name, comparison)
-        print(f"\n{report.matrices(comparison)}", flush=True)
+    repeats = list(figures.workloads(saved).get(name, ())) if flags.append else []
+    if any(each.description != workload.summary for run in repeats for each in run.values()):
+        return [f"{saved} has runs of {name} on other data. Leave out --append to replace them."]
+    faults = []
+    for number in range(1, flags.repeats + 1):
+        say = partial(_say, f"{name}, run {number}")
+        with TemporaryDirectory(dir=folder) as homes:
+            comparison, found = measure(engines, feed, Path(homes), budget_s, say)
+        faults += found
+        if comparison:
+            repeats.append(comparison)
+            figures.save(saved, name, repeats)
+    if repeats:
+        print(f"\n{report.matrices(repeats)}", flush=True)
     return [f"{name}, {fault}" for fault in faults]
 
 
@@ -165,7 +177,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     for flag, default, meaning in (
         ("--hosts", 400, "hosts in cpu-only and its trials; cpu-large has ten times as many"),
-        ("--hours", 24, "hours of cpu-only, cpu-large and the smaller side of a trial"),
+        ("--hours", 24, "hours of cpu-only, cpu-large, head-end and the smaller side of a trial"),
         ("--import-mb", 1_000, "the size of the CSV file in import"),
         ("--series", 1_000_000, "series on the larger side of series, and meters in large-rollup"),
         ("--events", 10_000_000, "rows on each side of events"),
@@ -177,6 +189,7 @@ def _parser() -> argparse.ArgumentParser:
         ("--days", 60, "days of readings in joins"),
         ("--keys", 1_000_000, "keys of the large build side in joins"),
         ("--tpch-percent", 10, "the scale of tpch, in hundredths"),
+        ("--repeats", targets.REPEATS, "runs of each workload, each from an empty server"),
         ("--runs", 10, "the most warm runs of a query; 30 times as many of a short one"),
         ("--budget-ms", 2_000, "the time after which a workload's query gets no more warm runs"),
         ("--seed", 1, "seed of the data and the queries"),
@@ -188,8 +201,8 @@ def _parser() -> argparse.ArgumentParser:
         "--meters",
         type=_positive,
         metavar="N",
-        help=f"meters in metering and late-repair ({_METERS}), in corrections ({_MANY_METERS}) "
-        f"and in other trials ({_TRIAL_METERS})",
+        help=f"meters in metering and late-repair ({_METERS}), in head-end ({_HEAD_END_METERS}), "
+        f"in corrections ({_MANY_METERS}) and in other trials ({_TRIAL_METERS})",
     )
     parser.add_argument(
         "--first-release",
@@ -217,6 +230,11 @@ def _parser() -> argparse.ArgumentParser:
         type=Path,
         metavar="DIR",
         help="keep the raw figures here, and report them with other workloads already there",
+    )
+    parser.add_argument(
+        "--append",
+        action="store_true",
+        help="add a workload's runs to those that --save already has, in place of replacing them",
     )
     return parser
 

@@ -1,6 +1,7 @@
 """Answers in one form for every engine, and the check that no wrong one is ever reported."""
 
 from collections.abc import Sequence
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,16 @@ from benchmarks import BenchmarkError
 MEAN_TOLERANCE = 1e-9
 
 
+class Order(Enum):
+    """An order of rows that a query asks for, with the keys that Arrow would sort them by."""
+
+    ANY = ()
+    NEWEST_FIRST = (("time", "descending"),)
+    BY_TIME_AND_GROUP = (("time", "ascending"), ("group", "ascending"))
+
+
 class Answer(NamedTuple):
-    """The rows of one answer, in any order, as columns so that a million are quick to check."""
+    """The rows of one answer, as columns so that a million are quick to check."""
 
     times_s: NDArray[np.int64]
     groups: pa.Array
@@ -62,10 +71,22 @@ def from_rows(rows: Sequence[Sequence[Any]], is_grouped: bool) -> Answer:
     return Answer(times.cast(pa.int64()).to_numpy(), groups, np.array(values))
 
 
-def check(found: Answer, right: Answer, what: str) -> None:
+def check(found: Answer, right: Answer, what: str, order: Order = Order.ANY) -> None:
     """Raises `BenchmarkError` with the first difference, unless `found` is the right answer."""
-    if difference := _difference(found, right):
+    if difference := _difference(found, right) or _disorder(found, order):
         raise BenchmarkError(f"WRONG ANSWER from {what}: {difference}")
+
+
+def _disorder(found: Answer, order: Order) -> str | None:
+    if order is Order.ANY:
+        return None
+    keys = pa.table({"time": found.times_s, "group": found.groups})
+    # The sort is stable, so it moves no row of an answer that is in order.
+    places = pc.sort_indices(keys, order.value).to_numpy()
+    moved = np.flatnonzero(places != np.arange(len(places)))
+    if not len(moved):
+        return None
+    return f"{_row(found, places[moved[0]])} should be before {_row(found, moved[0])}"
 
 
 def _difference(found: Answer, right: Answer) -> str | None:

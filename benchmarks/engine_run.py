@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks import BenchmarkError, answers, runs
-from benchmarks.client import Request, connected, send_all
+from benchmarks.client import Request, connected
 from benchmarks.engines import Engine
 from benchmarks.figures import Load, Timing
 from benchmarks.questions import Question
@@ -39,17 +39,17 @@ class EngineRun:
         engine.create(server, workload)
         server.wait_until_idle()
         cpu_before_s, started_s = server.cpu_s(), time.perf_counter()
-        exchanges = send_all(server.address, requests)
+        times_s = engine.load(server, self._home, requests)
         rows_per_s = workload.rows / (time.perf_counter() - started_s)
         engine.flush(server, self._home, workload.table)
         server.wait_until_idle()
         cpu_s, peak_memory_bytes = server.cpu_s() - cpu_before_s, server.peak_memory_bytes()
-        (proof,) = self.asked([workload.proof])
-        self.checked([proof], [self.run(engine.ask(proof))])
+        proofs = self.asked(workload.proofs)
+        self.checked(proofs, [self.run(engine.ask(proof)) for proof in proofs])
         self.stop()
         size_bytes = stored_bytes(self._home / "data", engine.scratch)
-        per_value = size_bytes / (workload.rows * len(workload.fields))
-        parts = _part_speeds(requests, [each.elapsed_s for each in exchanges], workload.rows)
+        per_value = size_bytes / workload.values
+        parts = _part_speeds(requests, times_s, workload.rows)
         return Load(rows_per_s, cpu_s, peak_memory_bytes, size_bytes, per_value, parts)
 
     def server(self) -> Server:
@@ -88,7 +88,8 @@ class EngineRun:
                     found = self.engine.read(question, bodies)
                 except (ValueError, LookupError, TypeError) as error:
                     raise BenchmarkError(f"UNREADABLE ANSWER from {what}: {error!r}") from error
-                answers.check(found, self._feed.workload.answer(question), what)
+                right = self._feed.workload.answer(question)
+                answers.check(found, right, what, self.engine.order(question))
         finally:
             gc.enable()
         return [run.elapsed_s for run in done]

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 import kalends
-from benchmarks import BenchmarkError
+from benchmarks import BenchmarkError, clients
 from benchmarks.contention import contend
 from benchmarks.engine_run import EngineRun
 from benchmarks.engines import Engine
@@ -52,14 +52,14 @@ def measure(
             with _recording_failure(engine_run, "loading", say):
                 loads[engine_run] = engine_run.load()
             faults += [f"{engine.name}: {fault}" for fault in engine_run.faults.values()]
-        together = [each for each in loads if not each.engine.is_busy_when_idle]
-        for group in (together, *([each] for each in loads if each not in together)):
+        queried = [each for each in loads if each.engine.is_queried]
+        together = [each for each in queried if not each.engine.is_busy_when_idle]
+        for group in (together, *([each] for each in queried if each not in together)):
             _time_all(group, workload, budget_s, say)
-    description = f"{workload.description}; {workload.rows:,} rows; seed {workload.seed}"
     comparison = {}
     for engine_run, load in loads.items():
         name, found = engine_run.engine.name, (engine_run.timings, engine_run.faults)
-        setting = workload.name, description, name, engine_run.engine.version, machine()
+        setting = workload.name, workload.summary, name, engine_run.engine.version, machine()
         comparison[name] = Figures(*setting, load, *found)
         faults += [f"{name}, {query}: {fault}" for query, fault in engine_run.faults.items()]
     return comparison, faults
@@ -77,7 +77,12 @@ def machine() -> str:
 def _time_all(group: Sequence[EngineRun], workload: Workload, budget_s: float, say: Say) -> None:
     for query in workload.queries if group else ():
         say(f"{query.name}: {', '.join(each.engine.name for each in group)}")
-        _time(group, query, budget_s, say)
+        if query.clients == 1:
+            _time(group, query, budget_s, say)
+        else:
+            for engine_run in group:
+                with _recording_failure(engine_run, query.name, say):
+                    _time_crowd(engine_run, query, budget_s)
         for engine_run in group if query.name == LARGE_SCAN else ():
             if engine_run.timings.get(SMALL_QUERY) and engine_run.timings.get(LARGE_SCAN):
                 with _recording_failure(engine_run, beside(SMALL_QUERY, LARGE_SCAN), say):
@@ -126,6 +131,24 @@ def _by_turns(passes: Mapping[EngineRun, WarmRuns], query: str, say: Say) -> Non
             with _recording_failure(engine_run, query, say):
                 if passes[engine_run].take_turn(engine_run.run) > _LONG_TURN_S:
                     engine_run.server().wait_until_idle()
+
+
+def _time_crowd(engine_run: EngineRun, query: Query, budget_s: float) -> None:
+    questions, server = engine_run.asked(query.questions), engine_run.server()
+    shares = [questions[n :: query.clients] for n in range(query.clients)]
+    ask = engine_run.engine.ask
+    outcomes = clients.together(
+        [clients.Task(server.address, [*map(ask, share)], budget_s) for share in shares]
+    )
+    times_s = []
+    for share, outcome in zip(shares, outcomes, strict=True):
+        times_s += engine_run.checked(share, outcome.runs)
+    engine_run.timings[query.name] = Timing(
+        times_s,
+        is_nearest=questions != list(query.questions),
+        runs_per_s=clients.runs_per_s(outcomes),
+    )
+    server.wait_until_idle()
 
 
 def _time_together(engine_run: EngineRun, workload: Workload, budget_s: float) -> None:

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.publish DIR` writes saved figures into the manual, and draws its chart.
+"""`python -m benchmarks.publish DIR` writes saved figures into the README and the manual.
 
 A page takes them between `<!-- name -->` and `<!-- /name -->`. A part with none is left alone.
 """
@@ -11,30 +11,31 @@ from pathlib import Path
 
 from benchmarks import ROOT, BenchmarkError, chart, figures, report
 
-_PAGES = ("benchmarks.md", "trials.md")
+PAGES = ("README.md", "docs/benchmarks.md", "docs/trials.md")
 _CHART = "benchmarks.svg"
 _PART = re.compile(r"(<!-- ([\w-]+) -->\n).*?(<!-- /\2 -->)", re.DOTALL)
 
 
-def publish(saved: Path, docs: Path) -> None:
+def publish(saved: Path, root: Path) -> None:
+    """Fills the pages of the repository at `root`, all from the same saved runs."""
     parts = {name: report.findings(name, found) for name, found in figures.findings(saved).items()}
-    comparisons = figures.comparisons(saved)
-    if not (parts or comparisons):
+    workloads = figures.workloads(saved)
+    if not (parts or workloads):
         raise BenchmarkError(f'{saved} has no figures. Run make bench ARGS="--save {saved}".')
-    by_workload = {report.any_of(each).workload: each for each in comparisons}
-    if comparisons:
-        panels = {name: report.advantages(c) for name, c in by_workload.items() if "Kalends" in c}
-        (docs / _CHART).write_text(chart.svg(panels), encoding="utf-8")
+    if workloads:
+        panels = {name: report.advantages(repeats) for name, repeats in workloads.items()}
+        (root / "docs" / _CHART).write_text(chart.svg(panels), encoding="utf-8")
         parts |= {
-            "targets": report.verdicts(comparisons),
+            "headlines": report.headlines(workloads),
+            "targets": report.verdicts(workloads),
             "chart": f"![How many times better Kalends is than each peer]({_CHART})",
             "figures": "\n\n".join(
-                [report.setting(comparisons), *map(report.matrices, comparisons)]
+                [report.setting(workloads), *map(report.matrices, workloads.values())]
             ),
-            "wins": report.peers_wins(comparisons),
+            "wins": report.peers_wins(workloads),
         }
-    for name in _PAGES:
-        page = docs / name
+    for name in PAGES:
+        page = root / name
         page.write_text(_filled(page.read_text(encoding="utf-8"), parts), encoding="utf-8")
 
 
@@ -48,7 +49,7 @@ def main() -> None:
     )
     parser.add_argument("saved", type=Path, metavar="DIR", help="what --save was given")
     try:
-        publish(parser.parse_args().saved, ROOT / "docs")
+        publish(parser.parse_args().saved, ROOT)
     except BenchmarkError as error:
         sys.exit(str(error))
 

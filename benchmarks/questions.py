@@ -1,7 +1,8 @@
 """What can be asked, in no engine's language. Each engine spells a question as suits it best.
 
-The tables are `cpu`, by `hostname`; `readings` of `kwh`, by `meter`; `meters`, which gives each a
-`tariff` and a `price`; and `daily`, a stored rollup of `readings`. Every range leaves out its end.
+The tables are `cpu`, by `hostname`; `readings` of `kwh` and perhaps `kvarh`, by `meter`; `meters`,
+which gives each a `tariff` and a `price`; and `daily`, a stored rollup of `readings`. Every range
+leaves out its end.
 """
 
 from bisect import bisect_right
@@ -81,9 +82,12 @@ class Calendar:
 
 @dataclass(frozen=True)
 class LocalSums:
-    """Asks for each meter's sum of `kwh` in each local day or month."""
+    """Asks for each meter's sum of a field in each local day or month."""
 
     calendar: Calendar
+    field: str = "kwh"
+    is_sparse: bool = False
+    """If True, some meters lack the field, and the answer has no row for them."""
 
 
 @dataclass(frozen=True)

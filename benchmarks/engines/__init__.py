@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from benchmarks.answers import Answer
-from benchmarks.client import Request
+from benchmarks.answers import Answer, Order
+from benchmarks.client import Request, send_all
 from benchmarks.questions import Calendar, Question
 from benchmarks.server import Server
 from benchmarks.workloads import Workload
@@ -26,6 +26,8 @@ class Engine(ABC):
     """
     is_busy_when_idle = False
     """If True, the engine uses the cores even when idle, so it cannot take turns with others."""
+    is_queried = True
+    """If False, the engine is another way to load one that is queried, and no query is timed."""
 
     @abstractmethod
     def serve(self, folder: Path) -> AbstractContextManager[Server]:
@@ -37,6 +39,10 @@ class Engine(ABC):
 
     @abstractmethod
     def writes(self, feed: Feed) -> list[Request]: ...
+
+    def load(self, server: Server, folder: Path, writes: Sequence[Request]) -> list[float]:
+        """Sends the writes one after another, and returns the time that each took."""
+        return [each.elapsed_s for each in send_all(server.address, writes)]
 
     @abstractmethod
     def flush(self, server: Server, folder: Path, table: str) -> None:
@@ -58,6 +64,10 @@ class Engine(ABC):
 
         They are sent in turn, and their times added.
         """
+
+    def order(self, question: Question) -> Order:
+        """Returns the order of rows that the requests of `ask` ask for."""
+        return Order.ANY
 
     @abstractmethod
     def read(self, question: Question, bodies: Sequence[bytes]) -> Answer:

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import BenchmarkError
 from benchmarks.client import Request, send_all
 from benchmarks.engines.embedded import Embedded, run, statements
-from benchmarks.engines.standard_sql import PRICE_TYPE, aggregates, insert_tariffs
+from benchmarks.engines.standard_sql import PRICE_TYPE, aggregates, insert_tariffs, reporting
 from benchmarks.questions import (
     KWH_SCALE,
     Calendar,
@@ -21,7 +21,7 @@ from benchmarks.questions import (
     Repair,
 )
 from benchmarks.server import Server
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Column, Workload
 
 _TABLE_SETTINGS = (
     "SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, "
@@ -52,11 +52,7 @@ class ClickHouse(Embedded):
         columns = [
             "time DateTime('UTC') CODEC(Delta, LZ4)",
             *(f"{tag} LowCardinality(String)" for tag in tags),
-            # T64 reads several times as fast as Delta. ZSTD gains nothing on the decimals' noise.
-            *(
-                f"{name} {column.sql_type} CODEC(T64, {'LZ4' if column.scale else 'ZSTD'})"
-                for name, column in workload.fields.items()
-            ),
+            *(f"{name} {_field_type(column)}" for name, column in workload.fields.items()),
         ]
         run(
             server,
@@ -82,8 +78,8 @@ class ClickHouse(Embedded):
             server,
             f"CREATE TABLE daily (day Date, meter String, kwh Decimal(38, {KWH_SCALE})) "
             f"ENGINE SummingMergeTree ORDER BY (meter, day) {_TABLE_SETTINGS}",
-            f"INSERT INTO daily {_sums(days)}",
-            f"CREATE MATERIALIZED VIEW upkeep TO daily AS {_sums(days)}",
+            f"INSERT INTO daily {_sums(LocalSums(days))}",
+            f"CREATE MATERIALIZED VIEW upkeep TO daily AS {_sums(LocalSums(days))}",
         )
 
     def ask(self, question: Question) -> list[Request]:
@@ -112,11 +108,12 @@ class ClickHouse(Embedded):
                     f"SELECT toUInt32(max(time)), hostname, {lasts} FROM cpu "
                     f"GROUP BY hostname {_IN_ORDER}"
                 )
-            case LocalSums(calendar):
-                text = f"SELECT {_start(calendar)}, meter, kwh FROM ({_sums(calendar)})"
+            case LocalSums(calendar, field):
+                text = f"SELECT {_start(calendar)}, meter, {field} FROM ({_sums(question)})"
             case Costs(calendar):
                 text = (
-                    f"SELECT {_start(calendar)}, tariff, sum(kwh * price) FROM ({_sums(calendar)}) "
+                    f"SELECT {_start(calendar)}, tariff, sum(kwh * price) "
+                    f"FROM ({_sums(LocalSums(calendar))}) "
                     "AS sums JOIN meters USING (meter) GROUP BY day, tariff"
                 )
             case Repair(calendar, meter, time_s, kwh):
@@ -127,6 +124,12 @@ class ClickHouse(Embedded):
                     "GROUP BY day, meter",
                 )
         return statements(text)
+
+
+def _field_type(column: Column) -> str:
+    kind = column.sql_type if column.only is None else f"Nullable({column.sql_type})"
+    # T64 reads several times as fast as Delta. ZSTD gains nothing on the decimals' noise.
+    return f"{kind} CODEC(T64, {'LZ4' if column.scale else 'ZSTD'})"
 
 
 def _is_one_part(server: Server, table: str) -> bool:
@@ -143,10 +146,12 @@ def _within(start_s: int, end_s: int, hosts: Sequence[str]) -> str:
     return f"time >= {start_s} AND time < {end_s}{among}"
 
 
-def _sums(calendar: Calendar) -> str:
+def _sums(question: LocalSums) -> str:
+    calendar, field = question.calendar, question.field
     return (
-        f"SELECT {_DATES[calendar.unit]}(time, '{calendar.zone}') AS day, meter, sum(kwh) AS kwh "
-        f"FROM readings GROUP BY meter, day {_IN_ORDER}"
+        f"SELECT {_DATES[calendar.unit]}(time, '{calendar.zone}') AS day, meter, "
+        f"sum({field}) AS {field} FROM readings GROUP BY meter, day"
+        f"{reporting(question, 'HAVING')} {_IN_ORDER}"
     )
 
 

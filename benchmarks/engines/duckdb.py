@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from benchmarks.client import Request
 from benchmarks.engines.embedded import Embedded, run, statements
-from benchmarks.engines.standard_sql import PRICE_TYPE, aggregates, insert_tariffs
+from benchmarks.engines.standard_sql import PRICE_TYPE, aggregates, insert_tariffs, reporting
 from benchmarks.questions import (
     Calendar,
     Costs,
@@ -55,7 +55,7 @@ class DuckDB(Embedded):
         run(server, "CHECKPOINT")
 
     def roll_up(self, server: Server, days: Calendar) -> None:
-        run(server, f"CREATE TABLE daily AS {_sums(days)} ORDER BY meter, start_s")
+        run(server, f"CREATE TABLE daily AS {_sums(LocalSums(days))} ORDER BY meter, start_s")
 
     def ask(self, question: Question) -> list[Request]:
         match question:
@@ -85,11 +85,11 @@ class DuckDB(Embedded):
                     "USING (hostname, time)"
                 )
                 return statements(_json(text, len(fields)))
-            case LocalSums(calendar):
-                return statements(_json(_sums(calendar)))
+            case LocalSums():
+                return statements(_json(_sums(question)))
             case Costs(calendar):
                 text = (
-                    f"SELECT start_s, tariff, sum(kwh * price) FROM ({_sums(calendar)}) "
+                    f"SELECT start_s, tariff, sum(kwh * price) FROM ({_sums(LocalSums(calendar))}) "
                     "JOIN meters USING (meter) GROUP BY ALL"
                 )
                 return statements(_json(text))
@@ -120,15 +120,16 @@ def _within(start_s: int, end_s: int, hosts: Sequence[str]) -> str:
     return f"time >= {_instant(start_s)} AND time < {_instant(end_s)}{among}"
 
 
-def _sums(calendar: Calendar) -> str:
+def _sums(question: LocalSums) -> str:
     """Returns SQL that sums by local day in integers, and only then applies ICU's calendar.
 
     The client knows the zone's offsets. That is ten times as fast as ICU's `date_trunc` on each
     row, and beats every join to the edges.
     """
+    calendar, field = question.calendar, question.field
     days = (
         f"SELECT (epoch_us(time) + {_offset_us(calendar)}) // {_DAY_US} AS day, meter, "
-        "sum(kwh) AS kwh FROM readings GROUP BY ALL"
+        f"sum({field}) AS {field} FROM readings{reporting(question)} GROUP BY ALL"
     )
     first, last = (f"TIMESTAMP '{calendar.year}-{day}'" for day in ("01-01", "12-31"))
     starts = (
@@ -138,8 +139,8 @@ def _sums(calendar: Calendar) -> str:
     )
     joined = f"FROM ({days}) JOIN ({starts}) USING (day)"
     if calendar.unit == "day":
-        return f"SELECT start_s, meter, kwh {joined}"
-    return f"SELECT start_s, meter, sum(kwh) AS kwh {joined} GROUP BY ALL"
+        return f"SELECT start_s, meter, {field} {joined}"
+    return f"SELECT start_s, meter, sum({field}) AS {field} {joined} GROUP BY ALL"
 
 
 def _offset_us(calendar: Calendar) -> str:

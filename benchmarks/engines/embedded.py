@@ -8,10 +8,10 @@ from pathlib import Path
 import orjson
 
 from benchmarks import answers
-from benchmarks.answers import Answer
+from benchmarks.answers import Answer, Order
 from benchmarks.client import Request, send_all
 from benchmarks.engines import Engine
-from benchmarks.questions import Question, is_grouped
+from benchmarks.questions import LastBuckets, Question, is_grouped
 from benchmarks.server import Server, serving
 from benchmarks.workloads.feed import Feed
 
@@ -27,6 +27,9 @@ class Embedded(Engine):
 
     def writes(self, feed: Feed) -> list[Request]:
         return [Request(f"/{feed.workload.table}", batch) for batch in feed.batches]
+
+    def order(self, question: Question) -> Order:
+        return Order.NEWEST_FIRST if isinstance(question, LastBuckets) else Order.ANY
 
     def read(self, question: Question, bodies: Sequence[bytes]) -> Answer:
         rows = orjson.loads(b"[%b]" % bodies[-1].rstrip().replace(b"\n", b","))

@@ -154,12 +154,12 @@ class InfluxDB(Engine):
                     f"SELECT {', '.join(fields)} FROM cpu "
                     "GROUP BY hostname ORDER BY time DESC LIMIT 1"
                 )
-            case LocalSums(calendar) if calendar.unit == "day":
-                text = f"SELECT sum(kwh) {_by_day(calendar)}"
-            case LocalSums(calendar):
+            case LocalSums(calendar, field) if calendar.unit == "day":
+                text = f"SELECT sum({field}) {_by_day(calendar)}"
+            case LocalSums(calendar, field):
                 # InfluxQL has no month buckets, so the client works out their edges.
                 text = "; ".join(
-                    f"SELECT sum(kwh) FROM readings WHERE {_during(*month)} GROUP BY meter"
+                    f"SELECT sum({field}) FROM readings WHERE {_during(*month)} GROUP BY meter"
                     for month in pairwise(calendar.edges_s())
                 )
             case Repair(calendar, meter, time_s, kwh):

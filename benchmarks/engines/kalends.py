@@ -12,10 +12,10 @@ import orjson
 
 import kalends
 from benchmarks import answers
-from benchmarks.answers import Answer
+from benchmarks.answers import Answer, Order
 from benchmarks.client import Request, send_all
 from benchmarks.engines import Engine
-from benchmarks.engines.standard_sql import PRICE_TYPE, aggregates, insert_tariffs
+from benchmarks.engines.standard_sql import PRICE_TYPE, aggregates, insert_tariffs, reporting
 from benchmarks.questions import (
     Calendar,
     Costs,
@@ -127,11 +127,11 @@ class Kalends(Engine):
                 lasts = ", ".join(f"last({field})" for field in fields)
                 return [sql(f"SELECT max(time), hostname, {lasts} FROM cpu GROUP BY hostname")]
             case LocalSums(calendar):
-                return [sql(_sums(calendar), _year(calendar), tz=calendar.zone)]
+                return [sql(_sums(question), _year(calendar), tz=calendar.zone)]
             case Costs(calendar):
                 text = (
-                    f"SELECT time, tariff, sum(kwh * price) FROM ({_sums(calendar)}) AS sums "
-                    "JOIN meters USING (meter) GROUP BY time, tariff"
+                    f"SELECT time, tariff, sum(kwh * price) FROM ({_sums(LocalSums(calendar))}) "
+                    "AS sums JOIN meters USING (meter) GROUP BY time, tariff"
                 )
                 return [sql(text, _year(calendar), tz=calendar.zone)]
             case Repair(calendar, meter, time_s, kwh):
@@ -144,6 +144,15 @@ class Kalends(Engine):
                         [day, meter],
                     ),
                 ]
+
+    def order(self, question: Question) -> Order:
+        match question:
+            case LastBuckets():
+                return Order.NEWEST_FIRST
+            case Downsample() | LocalSums():
+                # Grouping by buckets promises this order without an ORDER BY.
+                return Order.BY_TIME_AND_GROUP
+        return Order.ANY
 
     def read(self, question: Question, bodies: Sequence[bytes]) -> Answer:
         return answers.from_rows(orjson.loads(bodies[-1])["rows"], is_grouped(question))
@@ -175,10 +184,11 @@ def _among(hosts: Sequence[str]) -> str:
     return f" AND hostname = {places}" if hosts else ""
 
 
-def _sums(calendar: Calendar) -> str:
+def _sums(question: LocalSums) -> str:
     return (
-        f"SELECT time, meter, sum(kwh) AS kwh FROM readings WHERE {_DURING} "
-        f"GROUP BY({_WIDTHS[calendar.unit]}), meter"
+        f"SELECT time, meter, sum({question.field}) AS {question.field} FROM readings "
+        f"WHERE {_DURING}{reporting(question, 'AND')} "
+        f"GROUP BY({_WIDTHS[question.calendar.unit]}), meter"
     )
 
 

@@ -165,8 +165,8 @@ def _expression(question: Question, window: str) -> str:
             return f"max(max_over_time(cpu_{field}{window}))"
         case LastPoint(fields):
             return _by_host(f"last_over_time({_selector(fields)}[5m])")
-        case LocalSums():
-            return f"sum_over_time(readings_kwh{window})"
+        case LocalSums(field=field):
+            return f"sum_over_time(readings_{field}{window})"
         case Costs():
             return (
                 f"sum(sum_over_time(readings_kwh{window}) * on (meter) group_left (tariff) "

@@ -18,6 +18,13 @@ class Column(NamedTuple):
     units: NDArray[np.integer[Any]]
     """The values are indexed by time, then series, in units of the last digit. None is negative."""
     scale: int = 0
+    only: NDArray[np.bool_] | None = None
+    """If only some series have the field, this says which."""
+
+    @property
+    def is_reported(self) -> NDArray[np.bool_]:
+        """For each series, whether it has the field."""
+        return np.ones(self.units.shape[1], np.bool_) if self.only is None else self.only
 
     @property
     def sql_type(self) -> str:
@@ -43,6 +50,8 @@ class Query:
     """If True, the server restarts first. A variant of the query before it needs no restart."""
     is_prewarmed: bool = False
     """If True, each question is asked once before it is timed, since it reads rows of its own."""
+    clients: int = 1
+    """Several clients share the questions out and ask at the same time, and none is asked twice."""
 
 
 @dataclass(frozen=True)
@@ -59,14 +68,26 @@ class Workload:
     fields: Mapping[str, Column]
     answer: Callable[[Question], Answer]
     """This computes a right answer in NumPy from the generated values, with no engine's help."""
-    proof: Question
-    """This question spans all the rows, so its answer shows that a load lost none."""
+    proofs: Sequence[Question]
+    """These questions span all the rows, so their answers show that a load lost none."""
     queries: Sequence[Query]
     tariffs: Sequence[Tariff] = ()
+    arrival: NDArray[np.int64] | None = None
+    """If lines do not come by time and then series, this lists their positions in that order."""
 
     @property
     def rows(self) -> int:
         return len(self.series) * len(self.times_s)
+
+    @property
+    def summary(self) -> str:
+        """The words that tell this data from any other, as a report gives them."""
+        return f"{self.description}; {self.rows:,} rows; seed {self.seed}"
+
+    @property
+    def values(self) -> int:
+        """The number of values, each of which is one field of one row."""
+        return len(self.times_s) * sum(int(c.is_reported.sum()) for c in self.fields.values())
 
     @property
     def types(self) -> dict[str, str]:

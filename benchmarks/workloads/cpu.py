@@ -55,6 +55,9 @@ _AGGREGATES: dict[str, Callable[..., NDArray[Any]]] = {
 
 SMALL_QUERY = "single-groupby-1-1-1"
 LARGE_SCAN = "full-scan"
+CLIENTS = 8
+CROWD_QUERY = f"{CLIENTS}-clients"
+"""This is the small query again, from several clients at once."""
 
 
 def generate(name: str, hosts: int, hours: int, runs: int, seed: int) -> Workload:
@@ -95,8 +98,26 @@ def generate(name: str, hosts: int, hours: int, runs: int, seed: int) -> Workloa
         questions = [draw() for _ in range(1 + runs * _FEW_HOSTS_RUNS_FACTOR)]
         return Query(name, questions, is_cold, is_prewarmed=True)
 
+    def crowd() -> Query:
+        drawn = (single_groupby(1, 1) for _ in range(CLIENTS * runs * _FEW_HOSTS_RUNS_FACTOR))
+        return Query(CROWD_QUERY, list(dict.fromkeys(drawn)), is_cold=False, clients=CLIENTS)
+
     # No pre-aggregate holds a sum of squares, so every engine must read every row.
     scan = Downsample("sum of squares", FIELDS[:1], START_S, end_s, HOUR_S)
+    small, *others = [
+        short(SMALL_QUERY, partial(single_groupby, 1, 1)),
+        Query(LARGE_SCAN, [scan] * (1 + runs), is_cold=False),
+        short("single-groupby-1-8-1", partial(single_groupby, 1, 8), is_cold=False),
+        short("single-groupby-5-8-1", partial(single_groupby, 5, 8), is_cold=False),
+        short("cpu-max-all-1", partial(max_all, 1)),
+        short("cpu-max-all-8", partial(max_all, 8), is_cold=False),
+        Query("double-groupby-1", few(double_groupby, 1)),
+        Query("double-groupby-all", few(double_groupby, len(FIELDS))),
+        Query("high-cpu-all", few(high_cpu, 0)),
+        short("high-cpu-1", partial(high_cpu, 1), is_cold=False),
+        Query("lastpoint", [LastPoint(FIELDS, end_s - STEP_S)] * (1 + runs)),
+        Query("groupby-orderby-limit", few(last_minutes)),
+    ]
     return Workload(
         name=name,
         description=f"{hosts:,} hosts, every {STEP_S} s for {hours} h",
@@ -106,21 +127,8 @@ def generate(name: str, hosts: int, hours: int, runs: int, seed: int) -> Workloa
         times_s=times_s,
         fields=dict(zip(FIELDS, map(Column, usage), strict=True)),
         answer=cache(partial(_answer, times_s, names, usage)),
-        proof=scan,
-        queries=[
-            short(SMALL_QUERY, partial(single_groupby, 1, 1)),
-            Query(LARGE_SCAN, [scan] * (1 + runs), is_cold=False),
-            short("single-groupby-1-8-1", partial(single_groupby, 1, 8), is_cold=False),
-            short("single-groupby-5-8-1", partial(single_groupby, 5, 8), is_cold=False),
-            short("cpu-max-all-1", partial(max_all, 1)),
-            short("cpu-max-all-8", partial(max_all, 8), is_cold=False),
-            Query("double-groupby-1", few(double_groupby, 1)),
-            Query("double-groupby-all", few(double_groupby, len(FIELDS))),
-            Query("high-cpu-all", few(high_cpu, 0)),
-            short("high-cpu-1", partial(high_cpu, 1), is_cold=False),
-            Query("lastpoint", [LastPoint(FIELDS, end_s - STEP_S)] * (1 + runs)),
-            Query("groupby-orderby-limit", few(last_minutes)),
-        ],
+        proofs=[scan],
+        queries=[small, crowd(), *others],
     )
 
 

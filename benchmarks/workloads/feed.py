@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.workloads import Column, Workload, decimal_text, line_protocol
+from kalends_common.limits import Limits
 
 _BATCH_ROWS = 1_000_000
 
@@ -23,13 +24,12 @@ class Feed:
 
     @cached_property
     def lines(self) -> list[memoryview]:
-        """The rows as requests of line protocol, in time order."""
+        """The rows as requests of line protocol, in the order of their arrival."""
         workload = self.workload
         heads = [line_protocol.head(workload.table, tags) for tags in workload.series.to_pylist()]
         fields = {name: _spelled(column) for name, column in workload.fields.items()}
-        return _spool(
-            self._folder / "lines", line_protocol.requests(heads, workload.times_s, fields)
-        )
+        bodies = line_protocol.requests(heads, workload.times_s, fields, workload.arrival)
+        return _spool(self._folder / "lines", bodies)
 
     @cached_property
     def batches(self) -> list[memoryview]:
@@ -40,12 +40,13 @@ class Feed:
 def _spelled(column: Column) -> line_protocol.Field:
     amounts = range(int(column.units.max()) + 1)
     texts = [decimal_text(n, column.scale) if column.scale else f"{n}i" for n in amounts]
-    return line_protocol.Field(column.units, texts)
+    return line_protocol.Field(column.units, texts, column.only)
 
 
 def _batches(workload: Workload) -> Iterator[pa.Buffer]:
     steps = len(workload.times_s)
-    width = max(1, _BATCH_ROWS // steps)
+    cells_per_row = 1 + workload.series.num_columns + len(workload.fields)
+    width = max(1, min(_BATCH_ROWS, Limits().max_write_cells // cells_per_row) // steps)
     for first in range(0, len(workload.series), width):
         series = workload.series.slice(first, width)
         owners = np.repeat(np.arange(len(series), dtype=np.int32), steps)
@@ -54,8 +55,9 @@ def _batches(workload: Workload) -> Iterator[pa.Buffer]:
         }
         for tag in series.column_names:
             columns[tag] = series[tag].combine_chunks().dictionary_encode().take(owners)
-        for name, (units, scale) in workload.fields.items():
-            values = pa.array(units[:, first : first + width].T.ravel())
+        for name, (units, scale, only) in workload.fields.items():
+            is_null = None if only is None else ~only[first + owners]
+            values = pa.array(units[:, first : first + width].T.ravel(), mask=is_null)
             if scale:
                 values = values.cast(pa.decimal128(12, 0)).view(pa.decimal128(12, scale))
             columns[name] = values

@@ -18,6 +18,8 @@ class Field(NamedTuple):
     """The codes are indexed by time, then series."""
     spellings: Sequence[str]
     """This is the text in line protocol of each code."""
+    only: NDArray[np.bool_] | None = None
+    """If only some series have the field, this says which. All have a line's first field."""
 
 
 def head(table: str, tags: Mapping[str, str]) -> str:
@@ -37,8 +39,8 @@ def requests(
     heads = pa.array(series)
     tails = pa.array([f" {time_s * 10**9}\n" for time_s in times_s.tolist()])
     cells = [
-        (pa.array([f"{',' if n else ' '}{name}={text}" for text in spellings]), codes.ravel())
-        for n, (name, (codes, spellings)) in enumerate(fields.items())
+        _cells(f"{',' if n else ' '}{name}=", field)
+        for n, (name, field) in enumerate(fields.items())
     ]
     if order is None:
         order = np.arange(len(series) * len(times_s))
@@ -52,3 +54,11 @@ def requests(
         )
         body = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "")
         yield body[0].as_buffer().to_pybytes()
+
+
+def _cells(prefix: str, field: Field) -> tuple[pa.StringArray, NDArray[np.integer[Any]]]:
+    """Returns the texts that a field adds to lines, and each line's position in them."""
+    texts = pa.array([*(prefix + text for text in field.spellings), ""])
+    if field.only is None:
+        return texts, field.codes.ravel()
+    return texts, np.where(field.only, field.codes, np.int32(len(texts) - 1)).ravel()

@@ -32,7 +32,7 @@ def generate(meters: int, runs: int, seed: int) -> Workload:
     days_s = DAYS.edges_s()
     times_s = np.arange(days_s[0], days_s[-1], STEP_S, dtype=np.int64)
     names = [f"meter_{n}" for n in range(meters)]
-    wh = _consumption_wh(times_s, meters, random)
+    wh = consumption_wh(times_s, meters, random)
     offers = list(_PRICES.items())
     tariffs = [Tariff(name, *offers[random.integers(len(offers))]) for name in names]
     # No two share a day, so no answer depends on how many repairs came before it.
@@ -54,7 +54,7 @@ def generate(meters: int, runs: int, seed: int) -> Workload:
         times_s=times_s,
         fields={"kwh": Column(wh, KWH_SCALE)},
         answer=cache(partial(_answer, times_s, tariffs, wh)),
-        proof=LocalSums(MONTHS),
+        proofs=[LocalSums(MONTHS)],
         queries=[
             Query("monthly-sums", [LocalSums(MONTHS)] * (1 + runs)),
             Query("local-day-sums", [LocalSums(DAYS)] * (1 + runs)),
@@ -65,7 +65,7 @@ def generate(meters: int, runs: int, seed: int) -> Workload:
     )
 
 
-def _consumption_wh(
+def consumption_wh(
     times_s: NDArray[np.int64], meters: int, random: np.random.Generator
 ) -> NDArray[np.int32]:
     """Returns readings by time and meter: a level for each, a daily swing, and skewed noise."""

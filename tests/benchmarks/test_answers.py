@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from benchmarks import BenchmarkError
-from benchmarks.answers import MEAN_TOLERANCE, check, from_grid, from_rows
+from benchmarks.answers import MEAN_TOLERANCE, Order, check, from_grid, from_rows
 
 RIGHT = from_grid([0, 60], ["a", "b"], np.array([[[1, 2], [3, 900000000000125]]]) / 1_000)
 ROWS = [[0, "a", "0.001"], [0, "b", "0.002"], [60, "a", "0.003"], [60, "b", "900000000000.125"]]
@@ -36,6 +36,20 @@ def test_order_and_the_spelling_of_times_do_not_matter():
 def test_any_other_difference_fails(rows):
     with pytest.raises(BenchmarkError, match=r"WRONG ANSWER from an engine: .* should be"):
         check(from_rows(rows, is_grouped=True), RIGHT, "an engine")
+
+
+@pytest.mark.parametrize(
+    ("order", "kept", "broken"),
+    [
+        (Order.NEWEST_FIRST, [3, 2, 0, 1], [3, 0, 2, 1]),
+        (Order.BY_TIME_AND_GROUP, [0, 1, 2, 3], [0, 1, 3, 2]),
+        (Order.BY_TIME_AND_GROUP, [0, 1, 2, 3], [0, 2, 1, 3]),
+    ],
+)
+def test_the_right_rows_fail_if_they_are_not_in_the_order_that_was_asked_for(order, kept, broken):
+    check(from_rows([ROWS[n] for n in kept], is_grouped=True), RIGHT, "an engine", order)
+    with pytest.raises(BenchmarkError, match=r"WRONG ANSWER from an engine: .* should be before"):
+        check(from_rows([ROWS[n] for n in broken], is_grouped=True), RIGHT, "an engine", order)
 
 
 def test_only_the_last_digits_of_a_mean_may_differ():

@@ -12,7 +12,7 @@ import pytest
 
 from benchmarks.answers import check, from_rows
 from benchmarks.questions import Downsample, Exceeding, LastBuckets, LastPoint
-from benchmarks.workloads import cpu, metering
+from benchmarks.workloads import cpu, head_end, metering
 from benchmarks.workloads.feed import Feed
 
 REDUCE = {"avg": fmean, "max": max, "sum of squares": lambda values: sum(v * v for v in values)}
@@ -79,9 +79,35 @@ def test_arrow_batches_hold_the_rows_of_the_lines(hosts, meters):
         )
 
 
+def test_a_head_end_sends_each_reading_once_and_no_two_requests_have_the_same_meters(tmp_path):
+    feed = Feed(head_end.generate(meters=12_000, hours=1, seed=1), tmp_path)
+    requests = [[line.split() for line in bytes(body).splitlines()] for body in feed.lines]
+    assert len({frozenset(head for head, _, _ in lines) for lines in requests}) == 5
+    assert len({(head, time) for lines in requests for head, _, time in lines}) == 48_000
+    assert all({fields.count(b"=") for _, fields, _ in lines} == {1, 2} for lines in requests)
+    assert sum(bytes(body).count(b"kvarh=") for body in feed.lines) == 9_600
+    assert feed.workload.values == 48_000 + 9_600
+
+
+def test_a_head_ends_sums_and_batches_have_a_second_field_only_where_its_lines_do(tmp_path):
+    feed = Feed(head_end.generate(meters=10, hours=2, seed=1), tmp_path)
+    (table,) = (pa.ipc.open_stream(body).read_all() for body in feed.batches)
+    january_s = int(datetime(2024, 1, 1, tzinfo=ZoneInfo("Europe/Berlin")).timestamp())
+    for proof, count in zip(feed.workload.proofs, (10, 2), strict=True):
+        sums = defaultdict(Decimal)
+        for _, tags, fields in points(feed):
+            if proof.field in fields:
+                sums[tags["meter"]] += fields[proof.field]
+        rows = [[january_s, meter, str(total)] for meter, total in sums.items()]
+        check(from_rows(rows, is_grouped=True), feed.workload.answer(proof), "the lines")
+        assert len(table[proof.field].drop_null()) == count * 8
+        assert sum(table[proof.field].drop_null().to_pylist()) == sum(sums.values())
+
+
 def test_timed_windows_differ_and_lie_within_the_data(hosts):
     questions = {query.name: query.questions for query in hosts.workload.queries}
-    for name, hours in {cpu.SMALL_QUERY: 1, "cpu-max-all-8": 8, "double-groupby-all": 12}.items():
+    lengths = {cpu.SMALL_QUERY: 1, cpu.CROWD_QUERY: 1, "cpu-max-all-8": 8, "double-groupby-all": 12}
+    for name, hours in lengths.items():
         assert len(set(questions[name])) == len(questions[name]) >= 3
         for question in questions[name]:
             assert question.end_s - question.start_s == hours * 3_600

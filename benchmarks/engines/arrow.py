@@ -1,0 +1,42 @@
+"""`kalends serve`, loaded over gRPC with the very Arrow streams that ClickHouse and DuckDB get."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import grpc
+
+from benchmarks import BenchmarkError
+from benchmarks.client import Request
+from benchmarks.engines.kalends import Kalends
+from benchmarks.server import Server
+from benchmarks.workloads.feed import Feed
+from kalends.v1.database_pb2 import WriteRequest
+from kalends.v1.database_pb2_grpc import DatabaseServiceStub
+from kalends_cli.node import cluster_file
+
+
+class Arrow(Kalends):
+    """Kalends as one process, written to in Arrow. Only its loading is measured."""
+
+    name = "Arrow"
+    is_queried = False
+
+    def writes(self, feed: Feed) -> list[Request]:
+        """Returns a request for each batch, whose path is the table's name."""
+        return [Request(feed.workload.table, batch) for batch in feed.batches]
+
+    def load(self, server: Server, folder: Path, writes: Sequence[Request]) -> list[float]:
+        (entry,) = cluster_file.read(folder / "data")
+        times_s = []
+        with grpc.insecure_channel(entry.grpc) as channel:
+            stub = DatabaseServiceStub(channel)
+            for write in writes:
+                started_s = time.perf_counter()
+                message = WriteRequest(table=write.path, arrow_ipc=bytes(write.body))
+                try:
+                    list(stub.Write(iter([message])))
+                except grpc.RpcError as error:
+                    raise BenchmarkError(f"An Arrow write failed: {error}") from error
+                times_s.append(time.perf_counter() - started_s)
+        return times_s
