@@ -43,6 +43,7 @@ from benchmarks.trials import (
     series,
     small_tables,
     strays,
+    thin_corrections,
     tpch,
 )
 from benchmarks.workloads import Workload, cpu, head_end, metering
@@ -76,6 +77,9 @@ _TRIALS: dict[str, Callable[[_Flags], Callable[[Path, Say], Findings]]] = {
     "events": lambda f: partial(events.run, f.events, f.customers, f.seed),
     "catalog": lambda f: partial(catalog.run, f.tables),
     "late": lambda f: partial(late.run, f.hosts, f.runs, f.seed),
+    "thin-corrections": lambda f: partial(
+        thin_corrections.run, f.meters or _METERS, f.rest_s, f.runs, f.seed
+    ),
     "replicas": lambda f: partial(replicas.run, f.hosts, f.hours, f.seed),
     "refresh": lambda f: partial(refresh.run, f.hosts, f.hours, f.runs, f.seed),
     "freshness": lambda f: partial(freshness.run, f.hosts, f.hours, f.runs, f.seed),
@@ -183,6 +187,7 @@ def _parser() -> argparse.ArgumentParser:
         ("--events", 10_000_000, "rows on each side of events"),
         ("--customers", 10_000, "customers in events"),
         ("--tables", 2_000, "tables that catalog creates one after another"),
+        ("--rest-s", 60, "seconds of rest in thin-corrections"),
         ("--strays", 600, "late rows in strays"),
         ("--dynamic-tables", 100, "dynamic tables in small-tables"),
         ("--sites", 4_000, "sites in joins"),

@@ -6,7 +6,14 @@ from pathlib import Path
 import pytest
 
 from benchmarks import BenchmarkError
-from benchmarks.trials import corrections, late_repair, rollups, small_tables, strays
+from benchmarks.trials import (
+    corrections,
+    late_repair,
+    rollups,
+    small_tables,
+    strays,
+    thin_corrections,
+)
 
 
 @pytest.mark.long
@@ -48,3 +55,9 @@ def test_strays_get_a_window_each_however_far_apart_they_are(tmp_path):
 def test_small_tables_of_each_shape_end_equal_to_their_queries(tmp_path):
     found = small_tables.run(None, tables=4, runs=1, seed=1, folder=tmp_path, say=print)
     assert found.figures[0] == ["", "this one"]
+
+
+@pytest.mark.long
+def test_thin_corrections_are_counted_in_the_sum_before_they_are_merged(tmp_path):
+    found = thin_corrections.run(meters=2, rest_s=0, runs=1, seed=1, folder=tmp_path, say=print)
+    assert found.figures[0] == ["", "Clean", "35 rows corrected"]

@@ -46,6 +46,7 @@ from kalends_datanode.storage.index import matching
 from kalends_datanode.storage.rows import segments, sorting, summaries
 from kalends_datanode.storage.rows.summaries import numpy_type
 from kalends_datanode.storage.table import compaction
+from kalends_datanode.storage.table.corrections import REST_MS
 from tests.crashable_disk import CrashableDisk
 from tests.datanode.plain import COMPARISONS, comparable, evaluate, grouped, partial, rank
 from tests.datanode.rig import REGIONS, TOKEN, Rig, delete_request, rows_in, write_request
@@ -194,7 +195,14 @@ class Run:
         self.rig.flush()
 
     def merge(self):
+        """Does the merges that are due, perhaps with those of thin corrections."""
+        self.rig.maintenance._merge_bytes = max_bytes = self.random.choice([300, 3_000, 10**9])
         self.rig.settle()
+        rested_ms = self.rig.now_ms + REST_MS
+        for each in self.rig.store.regions():
+            for _ in range(self.random.choice([0, 1, 100])):
+                each.flusher.merge_thin(rested_ms, max_bytes, lambda: None)
+        self.check_order()
 
     def lose_power(self):
         self.rig.stop()

@@ -1,10 +1,12 @@
 """Decides when to flush, merge and remove, and holds writers back when flushing falls behind."""
 
+import random
 import threading
 from collections.abc import Callable, Collection
 from functools import partial
+from typing import TypeVar
 
-from kalends.errors import BusyError, LimitError
+from kalends.errors import BusyError, CancelledError, LimitError
 from kalends_common import memory
 from kalends_common.limits import GIB, Limits
 from kalends_common.logs import log
@@ -25,11 +27,21 @@ PAUSE_MS = 250
 
 While writes go on, a flush would soon sort the same rows again.
 """
+THIN_BYTES_PER_HOUR = 4 * GIB
+"""How much a node writes again for the sake of thin corrections, in decoded bytes.
+
+It saves up at most one hour's worth.
+"""
+THIN_CHECK_MS = 2_000
+"""How often a region is searched for thin corrections that are due."""
 RETRY_MS = 1_000
 STALL_TIMEOUT_S = 5.0
 """How long a write waits for a flush to make room before it is refused."""
 
+_Result = TypeVar("_Result")
+
 _TICK_S = 0.25
+_HOUR_MS = 60 * 60 * 1_000
 
 
 class Maintenance:
@@ -47,6 +59,10 @@ class Maintenance:
         self._merge_bytes = self._flush_bytes // 2
         self._retry_at_ms: dict[OpenRegion, int] = {}
         self._expired_at_ms = 0
+        self._thin_bytes_left = THIN_BYTES_PER_HOUR
+        """What merges of thin corrections may still write. One large merge can take it below 0."""
+        self._thin_checked_ms = store.clock()
+        self._has_thin_merges = False
         self._has_freed_memory = False
         self._flush_lock = threading.Lock()
         self._flushed = threading.Condition()
@@ -113,7 +129,7 @@ class Maintenance:
         each.flusher.remove_unpinned()
 
     def step(self) -> bool:
-        """Does what is due, with at most one merge or sort, and says whether more may be due."""
+        """Does what is due, with few merges or sorts, and says whether more may be due."""
         self._store.remove_dropped()
         now_ms = self._store.clock()
         self._retry_at_ms = {each: at for each, at in self._retry_at_ms.items() if at > now_ms}
@@ -121,45 +137,86 @@ class Maintenance:
         if expiring:
             self._expired_at_ms = now_ms
         worked = False
-        for each in sorted(self._store.regions(), key=lambda each: -each.region.active_bytes):
+        for each in self._largest_first():
             if self._stopping:
                 break
             if expiring:
                 self._attempt(each, each.region.expire)
-            # A flush is what frees the log of a dropped table's rows.
-            if each.flusher.retire_dropped_tables() or self._is_due(each, now_ms):
-                self._attempt(each, partial(self.flush, each))
-            worked = worked or self._attempt(each, partial(each.flusher.merge, self._merge_bytes))
+            self._flush_if_due(each)
+            merge = partial(each.flusher.merge, self._merge_bytes, self._during_merge)
+            worked = worked or bool(self._attempt(each, merge))
             each.flusher.remove_unpinned()
             is_scanned = each.region.active_bytes and each.region.log.quorum.is_primary
             if is_scanned and now_ms - each.region.changed_ms >= PAUSE_MS:
-                worked = worked or self._attempt(each, each.region.sort_a_part)
+                worked = worked or bool(self._attempt(each, each.region.sort_a_part))
+        worked = worked or self._merge_thin(now_ms)
+        self._has_freed_memory |= worked
         changes_ms = (each.region.changed_ms for each in self._store.regions())
-        if self._has_freed_memory and all(now_ms - at_ms >= PAUSE_MS for at_ms in changes_ms):
+        is_quiet = not worked and all(now_ms - at_ms >= PAUSE_MS for at_ms in changes_ms)
+        if self._has_freed_memory and is_quiet:
             self._has_freed_memory = False
             memory.return_freed()
         memory.keep_within(self._limits.memory_bytes)
         return worked
 
+    def _largest_first(self) -> list[OpenRegion]:
+        return sorted(self._store.regions(), key=lambda each: -each.region.active_bytes)
+
+    def _flush_if_due(self, each: OpenRegion) -> None:
+        # A flush is what frees the log of a dropped table's rows.
+        if each.flusher.retire_dropped_tables() or self._is_due(each, self._store.clock()):
+            self._attempt(each, partial(self.flush, each))
+
+    def _during_merge(self) -> None:
+        """Keeps a merge, however long, from holding up flushes or the node's stopping."""
+        if self._stopping:
+            raise CancelledError("The datanode is stopping.")
+        for each in self._largest_first():
+            self._flush_if_due(each)
+        memory.keep_within(self._limits.memory_bytes)
+
+    def _merge_thin(self, now_ms: int) -> bool:
+        """Does a merge of thin corrections in each region that has one due, within the budget."""
+        elapsed_ms = now_ms - self._thin_checked_ms
+        if abs(elapsed_ms) < THIN_CHECK_MS and not self._has_thin_merges:
+            return False
+        earned = THIN_BYTES_PER_HOUR * max(elapsed_ms, 0) // _HOUR_MS
+        self._thin_bytes_left = min(THIN_BYTES_PER_HOUR, self._thin_bytes_left + earned)
+        self._thin_checked_ms, self._has_thin_merges = now_ms, False
+        # In a random order, so that a spent budget starves no region.
+        regions = list(self._store.regions())
+        for each in random.sample(regions, len(regions)):
+            if self._thin_bytes_left > 0 and not self._stopping:
+                merge = partial(
+                    each.flusher.merge_thin, now_ms, self._merge_bytes, self._during_merge
+                )
+                if merged_bytes := self._attempt(each, merge):
+                    self._thin_bytes_left -= merged_bytes
+                    self._has_thin_merges = True
+        return self._has_thin_merges
+
     def _is_due(self, each: OpenRegion, now_ms: int) -> bool:
         since_ms = each.region.unflushed_since_ms
         if each.region.frozen_bytes or each.region.unflushed_deletes >= MAX_UNFLUSHED_DELETES:
+            return True
+        if each.region.has_rested_corrections():
             return True
         return since_ms is not None and (
             now_ms - since_ms >= MAX_AGE_MS or self._unflushed_bytes() >= self._flush_bytes
         )
 
-    def _attempt(self, each: OpenRegion, work: Callable[[], object]) -> bool:
+    def _attempt(self, each: OpenRegion, work: Callable[[], _Result]) -> _Result | None:
+        """Returns what `work` does, or None if it fails or the region failed a moment ago."""
         if each in self._retry_at_ms:
-            return False
+            return None
         try:
             with self._store.reporting_damage():
-                return bool(work())
+                return work()
         except Exception as error:
-            if not isinstance(error, StaleCatalogError):
+            if not isinstance(error, StaleCatalogError | CancelledError):
                 log.error("a flush or merge failed", folder=str(each.region.folder), exc_info=error)
             self._retry_at_ms[each] = self._store.clock() + RETRY_MS
-            return False
+            return None
 
     def _unflushed_bytes(self) -> int:
         regions = [each.region for each in self._store.regions()]

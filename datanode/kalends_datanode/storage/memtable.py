@@ -60,7 +60,7 @@ class IndexedRun:
     def summary(self, field: Column) -> FieldSummary | None:
         """Returns a field's pre-aggregates, or None if its type or short segments rule them out."""
         type_ = summaries.numpy_type(field.type)
-        if type_ is None or not summaries.are_worthwhile(self.segments):
+        if type_ is None or not summaries.are_worthwhile(len(self.run), len(self.segments)):
             return None
         if field.name not in self.run.fields:
             return FieldSummary.of_nulls(self.segments, type_)

@@ -14,7 +14,7 @@ from kalends_common.catalog.types import BIGINT, BOOLEAN
 from kalends_common.plan.expressions import Call, Literal, Ref
 from kalends_datanode.storage.maintenance import EXPIRY_MS, MAX_UNFLUSHED_DELETES
 from kalends_datanode.storage.rows import segments
-from kalends_datanode.storage.table import compaction
+from kalends_datanode.storage.table.merging import Merger
 from tests.datanode import rig as rigs
 from tests.datanode.rig import METER, REGIONS, ROLLUP, Rig, site_is
 
@@ -146,14 +146,14 @@ def test_writes_deletes_and_flushes_go_on_during_a_compaction(rig, monkeypatch):
     for time in range(3):
         rig.write([(time, "a", 1), (time, "b", 1)])
         rig.flush()
-    started, resumed, merged_rows = threading.Event(), threading.Event(), compaction.merged_rows
+    started, resumed, write = threading.Event(), threading.Event(), Merger.write
 
     def paused(*arguments):
         started.set()
         resumed.wait()
-        return merged_rows(*arguments)
+        return write(*arguments)
 
-    monkeypatch.setattr(compaction, "merged_rows", paused)
+    monkeypatch.setattr(Merger, "write", paused)
     with ThreadPoolExecutor(1) as threads:
         compacting = threads.submit(rig.compact)
         started.wait()

@@ -9,12 +9,15 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary, WeakSet
 
 from prometheus_client import Counter, Histogram
 
 from kalends.errors import CancelledError, LimitError
+from kalends_common.calendar.ranges import meets
 from kalends_common.files.disk import Disk
 from kalends_common.monitoring.metrics import REGISTRY, SECONDS
 from kalends_common.rpc import StaleCatalogError
@@ -24,10 +27,15 @@ from kalends_datanode.storage.region.store import RegionStore
 from kalends_datanode.storage.shard import ordering
 from kalends_datanode.storage.shard.reader import ShardFile
 from kalends_datanode.storage.table import compaction
-from kalends_datanode.storage.table.contents import TableContents
+from kalends_datanode.storage.table.compaction import Repair
+from kalends_datanode.storage.table.contents import Replacements, TableContents
+from kalends_datanode.storage.table.merging import Merge, Merger, decoded_bytes
 from kalends_datanode.storage.table.store import TableStore
 
 _NewFiles: TypeAlias = dict[TableStore, list[ShardFile]]
+
+THIN_INTERVAL_MS = 60 * 60 * 1_000
+"""While corrections to a table go on, thin ones have a file written again only this often."""
 
 _COMMIT_TIMEOUT_S = 0.5
 
@@ -52,8 +60,13 @@ _BY_WORK = {work: (_DURATIONS.labels(work), _FAILURES.labels(work)) for work in 
 def _counted(work: str) -> Iterator[None]:
     """Times a flush or a merge for the metrics, or counts its failure."""
     (durations, failures), started_s = _BY_WORK[work], time.perf_counter()
-    with failures.count_exceptions():
+    try:
         yield
+    except CancelledError:
+        raise
+    except Exception:
+        failures.inc()
+        raise
     durations.observe(time.perf_counter() - started_s)
 
 
@@ -83,6 +96,12 @@ class Flusher:
 
         A flush resets this to all files. A merge removes its inputs and adds none, so merging ends.
         """
+        self._settled: WeakSet[ShardFile] = WeakSet()
+        """The files into which late rows have been merged."""
+        self._may_need_repair = set(region.contents())
+        """The tables that may have thin corrections in their files. A flush resets this to all."""
+        self._repaired_ms: WeakKeyDictionary[ShardFile, int] = WeakKeyDictionary()
+        """When each file that came from a merge of thin corrections was written."""
 
     def flush(self) -> None:
         """Returns once every write that was acknowledged before the call is in shard files."""
@@ -94,11 +113,11 @@ class Flusher:
                 self._frozen = self._region.freeze()
                 self._write_frozen(self._wait_for_commit(self._frozen))
 
-    def merge(self, max_bytes: int) -> bool:
+    def merge(self, max_bytes: int, before_write: Callable[[], None]) -> bool:
         """Drops some expired files or merges one set of files, and says whether it did either.
 
-        `max_bytes` bounds the decoded rows that it holds at once. It does nothing if no merge is
-        worthwhile, or another is under way.
+        It does nothing if no merge is worth its cost at once, or another is under way. `Merger`
+        describes the arguments.
         """
         if not (self._merge_candidates or self._has_expired_files()):
             return False
@@ -106,18 +125,48 @@ class Flusher:
             return False
         try:
             candidates = self._merge_candidates
-            for table, contents, offset in self._flushed_tables():
+            for flushed in self._flushed_tables(self._region.contents()):
+                table, contents, _ = flushed
                 if expired := contents.files.before(table.droppable_before):
-                    self._swap(table, expired, [])
+                    self._swap(table, dict.fromkeys(expired, ()))
                     return True
                 if not candidates:
                     continue
-                if old := compaction.choose(contents, table.schema, candidates, max_bytes):
-                    candidates.difference_update(old)
-                    self._rewrite(table, contents, offset, old, max_bytes)
+                schema = table.schema
+                if merge := compaction.choose(
+                    contents, schema, candidates, self._settled, max_bytes
+                ):
+                    candidates.difference_update(merge.files)
+                    self._rewrite(flushed, merge, max_bytes, before_write)
                     return True
             candidates.clear()
             return False
+        finally:
+            self._merge_lock.release()
+
+    def merge_thin(self, now_ms: int, max_bytes: int, before_write: Callable[[], None]) -> int:
+        """Merges the thin corrections that are due and gain most, and returns the decoded bytes.
+
+        It returns 0 if none is due, or another merge is under way.
+        """
+        if not self._may_need_repair or not self._merge_lock.acquire(blocking=False):
+            return 0
+        try:
+            tables, due = self._may_need_repair, []
+            tables.intersection_update(self._region.contents())
+            for flushed in self._flushed_tables(tables):
+                table, contents, _ = flushed
+                if not (repairs := compaction.thin_repairs(contents, table.schema, self._settled)):
+                    tables.remove(table)
+                due += [(flushed, r) for r in repairs if self._is_due(table, r.merge, now_ms)]
+            if not due:
+                return 0
+            flushed, repair = max(due, key=lambda each: each[1].gain)
+            tables.remove(flushed.table)  # If the merge fails, it waits for the next flush.
+            new = self._rewrite(flushed, repair.merge, max_bytes, before_write)
+            tables.add(flushed.table)
+            self._repaired_ms.update(dict.fromkeys(_merged_files(repair.merge, new), now_ms))
+            return decoded_bytes(repair.merge.files)
         finally:
             self._merge_lock.release()
 
@@ -127,18 +176,28 @@ class Flusher:
         """Does every useful merge of these tables' flushed rows, or of all if none is named.
 
         `max_bytes` bounds the decoded rows that it holds at once. It raises `CancelledError`
-        between merges if `is_wanted` returns False.
+        before it writes a file if `is_wanted` returns False.
         """
+
+        def check_wanted() -> None:
+            if not is_wanted():
+                raise CancelledError("The compaction was cancelled.")
+
         with self._merge_lock:
-            for table, contents, offset in self._flushed_tables():
-                if table_ids and table.schema.id not in table_ids:
-                    continue
-                for old in compaction.plan(
-                    contents, table.schema, table.droppable_before, max_bytes
-                ):
-                    if not is_wanted():
-                        raise CancelledError("The compaction was cancelled.")
-                    self._rewrite(table, contents, offset, old, max_bytes)
+            tables = {
+                t for t in self._region.contents() if not table_ids or t.schema.id in table_ids
+            }
+            for flushed in self._flushed_tables(tables):
+                table, contents, offset = flushed
+                while repair := self._next_late_rows(table, contents):
+                    latest = _FlushedTable(table, contents, offset)
+                    contents = contents.merged(
+                        self._rewrite(latest, repair.merge, max_bytes, check_wanted)
+                    )
+                latest = _FlushedTable(table, contents, offset)
+                schema, expired_before = table.schema, table.droppable_before
+                for merge in compaction.plan(contents, schema, expired_before, max_bytes):
+                    self._rewrite(latest, merge, max_bytes, check_wanted)
 
     def retire_dropped_tables(self) -> bool:
         """Marks the folders of dropped tables for removal, and says whether there were any.
@@ -212,11 +271,12 @@ class Flusher:
         self._frozen, self._region.frozen_bytes = None, 0
         self._region.retire_voided_files()
         self._merge_candidates = self._all_files()
+        self._may_need_repair = set(self._region.contents())
         with self._remove_lock:
             self._region.log.trim(checkpoint.offset)
 
-    def _flushed_tables(self) -> list[_FlushedTable]:
-        """Returns each table as the manifest has it, which is all that a merge may work on.
+    def _flushed_tables(self, wanted: Collection[TableStore]) -> list[_FlushedTable]:
+        """Returns these tables as the manifest has them, which is all that a merge may work on.
 
         Later files and tombstones come from log records. Recovery replays those, so they must not
         change.
@@ -225,49 +285,60 @@ class Flusher:
             offset = self._region.checkpoint.offset
             tables = {} if self._closed else self._region.contents()
         return [
-            _FlushedTable(table, latest.through(offset), offset) for table, latest in tables.items()
+            _FlushedTable(table, latest.through(offset), offset)
+            for table, latest in tables.items()
+            if table in wanted
         ]
+
+    def _is_due(self, table: TableStore, merge: Merge, now_ms: int) -> bool:
+        """Says whether a merge of thin corrections has waited long enough for more of them."""
+        if table.corrections.is_at_rest(now_ms):
+            return True
+        times_ms = (self._repaired_ms[file] for file in merge.files if file in self._repaired_ms)
+        return all(abs(now_ms - at_ms) >= THIN_INTERVAL_MS for at_ms in times_ms)
+
+    def _next_late_rows(self, table: TableStore, contents: TableContents) -> Repair | None:
+        """Returns the next merge of late rows for a COMPACT, or None if it needs no more."""
+        if table not in self._region.contents():
+            return None
+        found = compaction.late_rows(contents.files, table.schema, self._settled, whole_shards=True)
+        return next(found, None)
 
     @_counted("merge")
     def _rewrite(
-        self,
-        table: TableStore,
-        contents: TableContents,
-        offset: int,
-        old: list[ShardFile],
-        max_bytes: int,
-    ) -> None:
-        """Merges the `old` files into new ones, and swaps those in.
+        self, flushed: _FlushedTable, merge: Merge, max_bytes: int, before_write: Callable[[], None]
+    ) -> Replacements:
+        """Writes a merge's new files, swaps them in and returns them.
 
-        Flushes go on meanwhile: they only add later files, and tombstones after `offset`.
+        Flushes go on meanwhile: they only add later files, and later tombstones.
         """
-        new: list[ShardFile] = []
+
+        def check_open() -> None:
+            self._check_open()
+            before_write()
+
+        table, contents, offset = flushed
         # Pinned, so that dropping the table cannot remove its folder while files are going in.
         with self._region.pins.pinned():
             if table not in self._region.contents():
-                return
-            merged = compaction.merged_rows(
-                old, contents, table.schema, table.droppable_before, max_bytes
-            )
-            try:
-                for runs in merged:
-                    self._check_open()
-                    new += table.write_merged(runs, offset)
-                    runs.clear()  # Or it would be held while the next runs are read.
-            except Exception:
-                table.discard(new)
-                raise
-            self._swap(table, old, new)
-        _MERGED_BYTES.inc(sum(file.entry.size_bytes for file in old))
+                return {}
+            new = Merger(table, contents, offset, max_bytes, check_open).write(merge)
+            self._swap(table, new)
+        if merge.shards is not None:
+            self._settled.update(_merged_files(merge, new))
+        _MERGED_BYTES.inc(sum(file.entry.size_bytes for file in merge.files))
+        return new
 
-    def _swap(self, table: TableStore, old: list[ShardFile], new: list[ShardFile]) -> None:
+    def _swap(self, table: TableStore, replacements: Replacements) -> None:
+        new = list(chain.from_iterable(replacements.values()))
         with self._lock:
             self._check_open()
             if table.schema.is_keyed:
-                ordering.mark(new, *table.contents.files.around(old), table.schema.shard_duration)
+                files = table.contents.files.replaced(replacements)
+                ordering.mark(new, files.all, table.schema.shard_duration)
             checkpoint = self._region.checkpoint
-            self._commit(checkpoint, {table: new}, lambda latest, new: latest.merged(old, new))
-            self._region.pins.retire(file.path for file in old)
+            self._commit(checkpoint, {table: new}, lambda latest, _: latest.merged(replacements))
+            self._region.pins.retire(file.path for file in replacements)
 
     def _commit(
         self,
@@ -301,6 +372,11 @@ class Flusher:
 
     def _all_files(self) -> set[ShardFile]:
         return {file for each in self._region.contents().values() for file in each.files.all}
+
+
+def _merged_files(merge: Merge, new: Replacements) -> list[ShardFile]:
+    """Returns those of a merge's new files that hold merged rows, and not an input's other rows."""
+    return [file for file in new.get(merge.place, ()) if meets([merge.window], file.times)]
 
 
 def _discard(written: _NewFiles) -> None:

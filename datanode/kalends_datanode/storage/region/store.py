@@ -46,6 +46,9 @@ from kalends_datanode.storage.table.store import TableStore
 from kalends_datanode.storage.wal import log_records
 from kalends_datanode.storage.wal.quorum import Quorum
 
+MIN_CORRECTED_ROWS = 65_536
+"""Corrections to a table with fewer rows in a region slow its scans too little to cause a flush."""
+
 _NO_COMMITS = Ledger()
 
 
@@ -95,6 +98,8 @@ class RegionStore:
         self.unflushed_since_ms: int | None = None
         self.unflushed_deletes = 0
         self.changed_ms = clock()
+        self._corrected: set[TableStore] = set()
+        """The tables that have corrections in their active memtables."""
         self._disk = disk
         self._precision = precision
         self._clock = clock
@@ -326,6 +331,7 @@ class RegionStore:
                     )
                 self.frozen_bytes, self.active_bytes = self.active_bytes, 0
                 self.unflushed_since_ms, self.unflushed_deletes = None, 0
+                self._corrected.clear()
                 histories = {id_: (each.journal, each.ledger) for id_, each in self._tables.items()}
                 version, prepared = self.catalog.version, dict(self._prepared)
             frozen.set_result(
@@ -348,6 +354,17 @@ class RegionStore:
         """Returns each table's store, with its files and tombstones as they are now."""
         with self._view_lock:
             return {table: table.contents for table in self._tables.values()}
+
+    def has_rested_corrections(self) -> bool:
+        """Says whether a large table has unflushed corrections, and is now at rest."""
+        if not self._corrected:
+            return False
+        now_ms = self._clock()
+        with self._view_lock:
+            rested = [each for each in self._corrected if each.corrections.is_at_rest(now_ms)]
+            small = [t for t in rested if self._as_it_is(t.schema).rows < MIN_CORRECTED_ROWS]
+            self._corrected.difference_update(small)
+            return len(small) < len(rested)
 
     def sort_a_part(self) -> bool:
         """Sorts one memtable part before a scan needs it, and says whether there was one to sort.
@@ -443,6 +460,7 @@ class RegionStore:
 
     def _apply(self, offset: int, changes: Sequence[TableChange]) -> None:
         with self._view_lock:
+            self.changed_ms = self._clock()
             for part, table, batches in changes:
                 part.offset = offset
                 table.apply(part, batches)
@@ -452,8 +470,13 @@ class RegionStore:
                 self.active_bytes += log_records.unflushed_bytes(part) + table.extra_bytes(batches)
                 if part.HasField("delete") or part.write.deleted:
                     self.unflushed_deletes += 1
+                    table.corrections.note_delete(self.changed_ms)
+                    self._corrected.add(table)
+                is_merged = part.HasField("write") and table.schema.is_keyed
+                files = table.contents.files
+                if is_merged and table.corrections.note_write(batches, files, self.changed_ms):
+                    self._corrected.add(table)
             self._offset = offset
-            self.changed_ms = self._clock()
             if self.unflushed_since_ms is None:
                 self.unflushed_since_ms = self.changed_ms
 

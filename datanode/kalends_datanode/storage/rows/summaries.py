@@ -39,9 +39,9 @@ def numpy_type(type_: Type) -> type | None:
     return np.int64 if is_narrow_decimal(type_.arrow) else _NUMPY_TYPES.get(type_.arrow)
 
 
-def are_worthwhile(segments: Segments) -> bool:
+def are_worthwhile(rows: int, segment_count: int) -> bool:
     """Says whether a run's segments are long enough to be given pre-aggregates."""
-    return bool(segments.bounds[-1] >= MIN_MEAN_ROWS * len(segments))
+    return rows >= MIN_MEAN_ROWS * segment_count
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,20 +39,19 @@ def split(
     return run.take(np.flatnonzero(~is_late)), run.take(np.flatnonzero(is_late))
 
 
-def mark(
-    new: Sequence[ShardFile],
-    earlier: Sequence[ShardFile],
-    later: Sequence[ShardFile],
-    shard_duration: int,
-) -> None:
-    """Sets `is_ordered` on each `new` file, which will lie between `earlier` and `later`.
+def mark(new: Iterable[ShardFile], files: Sequence[ShardFile], shard_duration: int) -> None:
+    """Sets `is_ordered` on each of the `new` files, which are among a table's `files`.
 
     A file is ordered if, for each series in its shards, its rows come after those of the ordered
     files before it, and before those of the ordered files after it. No manifest may name the new
     files yet.
     """
-    for position, file in enumerate(new):
-        file.entry.is_ordered = _fits(file, [*earlier, *new[:position]], later, shard_duration)
+    places = sorted(map(files.index, new))
+    for place in places:
+        files[place].entry.is_ordered = False
+    for place in places:
+        file = files[place]
+        file.entry.is_ordered = _fits(file, files[:place], files[place + 1 :], shard_duration)
 
 
 def _fits(

@@ -70,7 +70,7 @@ def encode_shard_file(
     segments = Segments.of(run, group_rows, precision, 0 if is_ordered else SPARE_CUTS)
     parts: list[Bytes] = [body]
     index, position = storage_pb2.FileIndex(segments=segments.encode()), len(parts[0])
-    has_summaries = summaries.are_worthwhile(segments)
+    has_summaries = summaries.are_worthwhile(len(run), len(segments))
     for name, values in run.fields.items():
         if has_summaries and summaries.numpy_type(table.stored[name].type) is not None:
             parts.append(FieldSummary.of(values, run.time, segments).encode(segments))

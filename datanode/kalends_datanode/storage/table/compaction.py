@@ -1,23 +1,26 @@
-"""Chooses files to merge, and reads the rows of them that are neither deleted nor expired.
+"""Chooses files to merge.
 
-Of two rows with one key, that in the later file wins, and a merge's output takes the place of its
-newest input. So a merge includes any file between its inputs whose times overlap an older one's.
-Otherwise the older rows would come to override that file's.
+Of two rows with one key, that in the later file wins. So a merge must not move a row past a file
+that it leaves out, if that file may hold the same key. A merge of neighbouring files includes any
+file between them whose times overlap an older one's. A merge of late rows includes every
+out-of-order file of its shards, and leaves out only ordered files, which share no key.
 """
 
-from collections.abc import Collection, Iterator, Sequence
-from itertools import chain, groupby
+from collections.abc import Collection, Container, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
-from kalends_common.calendar import MAX_TICKS
-from kalends_common.calendar.ranges import TimeRange, clip, hull, subtract
-from kalends_common.catalog.schema import TIME, Table
-from kalends_datanode.storage.rows.deletions import Deletion, InstantDeletion, without
-from kalends_datanode.storage.rows.runs import SortedRun
-from kalends_datanode.storage.rows.sorting import SPARSE_SHARD_ROWS, merge_streams, shard_ranges
-from kalends_datanode.storage.shard.reader import ShardFile, present_columns
-from kalends_datanode.storage.table.contents import TableContents
+from kalends_common.calendar import MAX_TICKS, MIN_TICKS
+from kalends_common.calendar.ranges import TimeRange, clip, hull, meets
+from kalends_common.catalog.schema import Table
+from kalends_datanode.storage.rows import summaries
+from kalends_datanode.storage.rows.deletions import InstantDeletion
+from kalends_datanode.storage.rows.sorting import SPARSE_SHARD_ROWS, shard_ranges
+from kalends_datanode.storage.shard.reader import ShardFile
+from kalends_datanode.storage.table.contents import ShardFiles, TableContents
+from kalends_datanode.storage.table.merging import Merge, decoded_bytes
 
 MANY_FILES = 5
 """This many neighbouring files of similar size are worth merging."""
@@ -28,60 +31,106 @@ MANY_DELETED_INSTANTS = 16_384
 DELETED_SHARE = 16
 """A smaller file is worth writing again once it has such a pair for every this many rows."""
 LATE_SHARE = 16
-"""Sets when a file of late rows is merged with the ordered files that it overlaps.
+"""Late rows are merged at once if the files that they overlap have at most this many times as many.
 
-It is once they have no more than this many times its rows.
+Fewer are *thin*, and wait their turn.
 """
-_SEGMENT_BYTES = 32
-"""What a merge holds for each segment, beside its rows. It matters where a series has few rows."""
+
+
+class Repair(NamedTuple):
+    """A merge that frees some files of the late rows that overlap them, or of their tombstones."""
+
+    merge: Merge
+    changed_rows: int
+    """About how many rows are late or deleted."""
+    other_rows: int
+    """The rows that are written again for their sake."""
+
+    @property
+    def gain(self) -> float:
+        return self.changed_rows / (self.changed_rows + self.other_rows)
 
 
 def choose(
-    contents: TableContents, table: Table, candidates: Collection[ShardFile], max_bytes: int
-) -> list[ShardFile]:
-    """Chooses the files for one background merge, oldest first, or none if no merge is worthwhile.
+    contents: TableContents,
+    table: Table,
+    candidates: Collection[ShardFile],
+    settled: Container[ShardFile],
+    max_bytes: int,
+) -> Merge | None:
+    """Chooses a background merge that is worth its cost at once, or None if there is none.
 
-    At least one of them is among the `candidates`. If there are several, their rows together take
-    at most `max_bytes` when decoded.
+    At least one of its files is among the `candidates`. A merge for the sake of having fewer files
+    takes at most `max_bytes` of decoded rows. `late_rows` describes `settled`.
     """
     files = contents.files.all
     if contents.tombstones or contents.deletions:
         for file in files:
             if file in candidates and _is_worth_rewriting(file, contents):
-                return [file]
+                return _of_neighbours([file])
     for neighbours in _neighbouring_files(files, table):
         for similar in _similar_in_size(neighbours, max_bytes):
             if len(similar) >= MANY_FILES and any(file in candidates for file in similar):
                 chosen = _with_those_between(similar, files)
-                if _merged_bytes(chosen) <= max_bytes:
-                    return chosen
-    for file in files:
-        if file in candidates and not file.entry.is_ordered:
-            overlapped = [
-                each for each in contents.files.touching([file.times]) if each.entry.is_ordered
-            ]
-            if LATE_SHARE * file.entry.rows >= sum(each.entry.rows for each in overlapped) > 0:
-                chosen = _with_those_between(
-                    [f for f in files if f is file or f in overlapped], files
-                )
-                if file.entry.rows >= SPARSE_SHARD_ROWS and _merged_bytes(chosen) <= max_bytes:
-                    return chosen
-    return []
+                if decoded_bytes(chosen) <= max_bytes:
+                    return _of_neighbours(chosen)
+    for merge, late, others in late_rows(contents.files, table, settled):
+        is_thick = late >= SPARSE_SHARD_ROWS and LATE_SHARE * late >= others > 0
+        if is_thick and any(file in candidates for file in merge.files):
+            return merge
+    return None
+
+
+def thin_repairs(
+    contents: TableContents, table: Table, settled: Container[ShardFile]
+) -> list[Repair]:
+    """Returns each merge that would let scans use some pre-aggregates again, however few."""
+    found = [*late_rows(contents.files, table, settled), *_deleted_rows(contents)]
+    return [each for each in found if any(map(_has_summaries, each.merge.files))]
+
+
+def late_rows(
+    files: ShardFiles, table: Table, settled: Container[ShardFile], *, whole_shards: bool = False
+) -> Iterator[Repair]:
+    """Yields a merge for each shard whose late rows overlap another file, earliest first.
+
+    It takes the ordered files that the late rows reach, or with `whole_shards` all of them. Of a
+    file of late rows that spans several shards, it takes that shard's rows alone. So each merge
+    is only valid until another is done.
+
+    The `settled` files are out of order though they came from such a merge, as when the rows of
+    one time were too many for one file. Merging them again would not help.
+    """
+    pending = {file for file in files.all if not file.entry.is_ordered and file not in settled}
+    if not (table.is_keyed and pending):
+        return
+    duration = table.shard_duration
+    pending_shards = {shard for file in pending for shard in file.entry.shards}
+    for shards in _merged_together(files.all, duration):
+        if not any(shard in shards for shard in pending_shards):
+            continue
+        first, last = shards.start * duration, shards.stop * duration - 1
+        window = TimeRange(max(MIN_TICKS, first), min(MAX_TICKS, last))
+        near = {file: rows for file in files.touching([window]) if (rows := _rows_in(file, shards))}
+        late = [file for file in near if file in pending]
+        chosen = list(near) if whole_shards else _reached(list(near), window)
+        if len(chosen) > 1:
+            ordered = [file for file in chosen if file.entry.is_ordered]
+            changed_rows = sum(near[file] for file in late)
+            other_rows = sum(near[file] for file in chosen) - changed_rows
+            yield Repair(Merge(chosen, (ordered or chosen)[-1], window), changed_rows, other_rows)
 
 
 def plan(
     contents: TableContents, table: Table, expired_before: int, max_bytes: int
-) -> Iterator[list[ShardFile]]:
-    """Yields the files of each merge of a COMPACT.
+) -> Iterator[Merge]:
+    """Yields the merges that finish a COMPACT, once its `late_rows` are merged.
 
-    Together the merges remove every deleted row and every row before `expired_before`, and leave
-    each shard in few files. Each is of neighbouring files, as many as can be decoded in
-    `max_bytes`. Ordered files are read whole. Where a shard has late rows, its files are read a row
-    group at a time, which lets many more be merged at once.
+    Together they remove every deleted row and every row before `expired_before`, and leave each
+    shard in few files. Each is of neighbouring files, as many as can be decoded in `max_bytes`.
     """
     for group in _sharing_shards(contents.files.all, table.shard_duration):
-        streamed = table.is_keyed and not all(file.entry.is_ordered for file in group)
-        for files in _split_to_fit(group, max_bytes, streamed=streamed):
+        for files in _split_to_fit(group, max_bytes):
             first = files[0]
             if (
                 len(files) > 1
@@ -89,61 +138,68 @@ def plan(
                 or contents.hidden(first.times, first.entry.offset)
                 or contents.deleted(first.times, first.entry.offset)
             ):
-                yield files
+                yield _of_neighbours(files)
 
 
-def merged_rows(
-    files: Sequence[ShardFile],
-    contents: TableContents,
-    table: Table,
-    expired_before: int,
-    max_bytes: int,
-) -> Iterator[list[SortedRun]]:
-    """Yields the files' rows that are neither deleted nor earlier than `expired_before`.
+def _of_neighbours(files: Sequence[ShardFile]) -> Merge:
+    return Merge(files, place=files[-1])
 
-    They come in lists of runs of about `max_bytes`, and no key is in two lists. A table without a
-    key gives one list, whatever its size.
+
+def _merged_together(files: Sequence[ShardFile], shard_duration: int) -> list[range]:
+    """Returns the ranges of shards whose late rows go into one merge, earliest first.
+
+    A shard that has a file to itself stands alone. Sparse shards go with those that they share
+    ordered files with.
     """
-    streams = [_live_rows(file, contents, table, expired_before) for file in files]
-    if _merged_bytes(files) <= max_bytes or not table.is_keyed:
-        yield list(chain.from_iterable(streams))
-        return
-    runs: list[SortedRun] = []
-    nbytes = 0
-    for run in merge_streams(streams, table):
-        runs.append(run)
-        nbytes += run.nbytes
-        if nbytes >= max_bytes:
-            yield runs
-            runs, nbytes = [], 0
-    yield runs
+    alone = {file.entry.shards[0] for file in files if len(file.entry.shards) == 1}
+    sparse = [
+        file
+        for file in files
+        if file.entry.is_ordered
+        and len(file.entry.shards) > 1
+        and not any(file.entry.shards[0] <= shard <= file.entry.shards[-1] for shard in alone)
+    ]
+    found = [range(shard, shard + 1) for shard in alone]
+    for group in _sharing_shards(sparse, shard_duration):
+        first, last = hull(file.times for file in group)
+        found.append(range(first // shard_duration, last // shard_duration + 1))
+    return sorted(found, key=lambda shards: shards.start)
 
 
-def _live_rows(
-    file: ShardFile, contents: TableContents, table: Table, expired_before: int
-) -> Iterator[SortedRun]:
-    hidden = contents.hidden(file.times, file.entry.offset)
-    live = subtract(clip([file.times], TimeRange(expired_before, MAX_TICKS)), hidden)
-    if not live:
-        return
-    deletions = contents.deleted(file.times, file.entry.offset)
-    if gone := subtract([file.times], live):
-        deletions.append(Deletion(gone))
-    footer, group_rows = file.read_footer(), file.entry.group_rows
-    segments = footer.segments
-    names = present_columns(footer, (column.name for column in table.stored_fields))
-    for group, start in enumerate(range(0, file.entry.rows, group_rows)):
-        stop = min(start + group_rows, file.entry.rows)
-        low, high = segments.bounds.searchsorted([start, stop])
-        fields = dict(
-            zip(names, file.read_groups(footer, range(group, group + 1), names), strict=True)
-        )
-        time = fields.pop(TIME).to_numpy() if TIME in fields else np.zeros(stop - start, np.int64)
-        run = SortedRun(
-            segments.series[low:high], segments.bounds[low : high + 1] - start, time, fields
-        )
-        if len(run := without(run, deletions)):
-            yield run
+def _rows_in(file: ShardFile, shards: range) -> int:
+    """Estimates a file's rows in some shards. The result is 0 only if it has none there."""
+    own = file.entry.shards
+    return file.entry.rows * sum(shard in shards for shard in own) // len(own)
+
+
+def _reached(files: Sequence[ShardFile], window: TimeRange) -> list[ShardFile]:
+    """Returns the out-of-order files, and the others that lie among their series and times."""
+    unordered = [file for file in files if not file.entry.is_ordered]
+    times = clip([hull(file.times for file in unordered)], window)
+    start = min(file.series.start for file in unordered)
+    stop = max(file.series.stop for file in unordered)
+    return [
+        file
+        for file in files
+        if meets(times, file.times) and file.series.start < stop and start < file.series.stop
+    ]
+
+
+def _deleted_rows(contents: TableContents) -> Iterator[Repair]:
+    """Yields a merge for each file in which a tombstone may hide rows of some series or keys."""
+    for file in contents.files.all if contents.deletions else ():
+        count = 0
+        for each in contents.deleted(file.times, file.entry.offset):
+            if isinstance(each, InstantDeletion):
+                count += int(each.within(file.series, file.times, file.entry.offset).sum())
+            else:
+                count += 1
+        if count:
+            yield Repair(_of_neighbours([file]), count, file.entry.rows)
+
+
+def _has_summaries(file: ShardFile) -> bool:
+    return summaries.are_worthwhile(file.entry.rows, file.entry.segments)
 
 
 def _sharing_shards(files: Sequence[ShardFile], shard_duration: int) -> list[list[ShardFile]]:
@@ -160,15 +216,11 @@ def _sharing_shards(files: Sequence[ShardFile], shard_duration: int) -> list[lis
     return [[files[position] for position in sorted(group)] for group in groups]
 
 
-def _split_to_fit(
-    files: Sequence[ShardFile], max_bytes: int, *, streamed: bool
-) -> list[list[ShardFile]]:
+def _split_to_fit(files: Sequence[ShardFile], max_bytes: int) -> list[list[ShardFile]]:
     groups: list[list[ShardFile]] = []
     nbytes = 0
     for file in files:
-        entry, cost = file.entry, _cost_bytes(file)
-        if streamed:
-            cost = cost * min(entry.group_rows, entry.rows) // entry.rows
+        cost = decoded_bytes([file])
         if not groups or nbytes + cost > max_bytes:
             groups.append([])
             nbytes = 0
@@ -228,7 +280,7 @@ def _similar_in_size(files: Sequence[ShardFile], max_bytes: int) -> Iterator[lis
     similar: list[ShardFile] = []
     for file in reversed(files):
         rows = max(SPARSE_SHARD_ROWS, sum(each.entry.rows for each in similar))
-        if similar and (file.entry.rows > 2 * rows or _merged_bytes([file, *similar]) > max_bytes):
+        if similar and (file.entry.rows > 2 * rows or decoded_bytes([file, *similar]) > max_bytes):
             yield similar
             similar = []
         similar.insert(0, file)
@@ -247,11 +299,3 @@ def _with_those_between(similar: list[ShardFile], files: Sequence[ShardFile]) ->
             chosen.append(file)
             times = hull([times, file.times])
     return chosen
-
-
-def _merged_bytes(files: Sequence[ShardFile]) -> int:
-    return sum(map(_cost_bytes, files))
-
-
-def _cost_bytes(file: ShardFile) -> int:
-    return file.entry.decoded_bytes + _SEGMENT_BYTES * file.entry.segments

@@ -4,9 +4,10 @@ A tombstone hides, within its range, the rows of every file with a lesser log of
 only while there is such a file. The active memtable needs none: it deletes its own rows.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,9 @@ from kalends_common.calendar.ranges import RangeMap, Ranges, TimeRange, clip, me
 from kalends_datanode.storage.memtable import MemtablePart
 from kalends_datanode.storage.rows.deletions import Deletion, InstantDeletion, followed_by
 from kalends_datanode.storage.shard.reader import ShardFile
+
+Replacements: TypeAlias = Mapping[ShardFile, Sequence[ShardFile]]
+"""Some of a table's files, each with the files that take its place, which may be none."""
 
 _FEW_FILES = 16
 """A Python loop over this many files costs less than one step of NumPy's."""
@@ -47,14 +51,15 @@ class ShardFiles:
         return sum(file.entry.segments for file in self.all)
 
     @cached_property
+    def last_time(self) -> int:
+        return max((file.times.last for file in self.all), default=MIN_TICKS)
+
+    @cached_property
     def _times(self) -> NDArray[np.int64]:
         return np.array([file.times for file in self.all], dtype=np.int64).reshape(-1, 2).T
 
-    def around(self, old: Collection[ShardFile]) -> tuple[list[ShardFile], list[ShardFile]]:
-        """Returns the files not in `old` that come before the last of `old`, and those after it."""
-        gone = set(old)
-        place = max(position for position, file in enumerate(self.all) if file in gone)
-        return [file for file in self.all[:place] if file not in gone], [*self.all[place + 1 :]]
+    def replaced(self, replacements: Replacements) -> "ShardFiles":
+        return ShardFiles(tuple(new for old in self.all for new in replacements.get(old, [old])))
 
     def before(self, time: int) -> list[ShardFile]:
         """Returns the files whose every row is earlier than a time."""
@@ -113,10 +118,9 @@ class TableContents:
         """Returns the contents with these files in place of the frozen memtable."""
         return replace(self.with_files(files), frozen=())._without_unused_tombstones()
 
-    def merged(self, old: Collection[ShardFile], new: Sequence[ShardFile]) -> "TableContents":
-        """Returns the contents less the `old` files, with `new` where the last of those was."""
-        before, after = self.files.around(old)
-        return replace(self, files=ShardFiles((*before, *new, *after)))._without_unused_tombstones()
+    def merged(self, replacements: Replacements) -> "TableContents":
+        """Returns the contents with a merge's new files in the places of its old ones."""
+        return replace(self, files=self.files.replaced(replacements))._without_unused_tombstones()
 
     def through(self, offset: int) -> "TableContents":
         """Returns the files and tombstones that a manifest at this offset holds.

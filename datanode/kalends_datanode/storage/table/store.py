@@ -29,6 +29,7 @@ from kalends_datanode.storage.shard.reader import ShardFile
 from kalends_datanode.storage.shard.writer import encode_shard_file
 from kalends_datanode.storage.table.boxes import Boxes, cover_deletion, cover_rows
 from kalends_datanode.storage.table.contents import TableContents
+from kalends_datanode.storage.table.corrections import Corrections
 from kalends_datanode.storage.table.journal import TableJournal, boxes_of
 from kalends_datanode.storage.table.snapshots import TableSnapshot
 from kalends_datanode.storage.table.watermarks import Watermarks
@@ -71,6 +72,7 @@ class TableStore:
         self.memtable = Memtable(precision)
         self.contents = TableContents()
         self.watermarks = Watermarks()
+        self.corrections = Corrections(precision)
         self.file_numbers = itertools.count(1)
         self._disk = disk
         self._precision = precision
@@ -172,12 +174,19 @@ class TableStore:
         own.offset = offset
         return ShardFile(self.folder, own)
 
-    def write_merged(self, pieces: Sequence[Piece], offset: int) -> list[ShardFile]:
+    def write_merged(
+        self, pieces: Sequence[Piece], offset: int, *, is_ordered: bool
+    ) -> list[ShardFile]:
         """Durably stores the rows of a merge in new files, which no manifest names yet.
 
         Only tombstones after the log offset `offset` will apply to them.
         """
-        return self._write(pieces, offset, lambda run, _: [(run, True)], self.file_numbers)
+        runs = sort_by_shard(pieces, self.schema)
+        return self._write(runs, offset, lambda run, _: [(run, is_ordered)], self.file_numbers)
+
+    def write_temporary(self, run: SortedRun, offset: int) -> list[ShardFile]:
+        """Stores a run as one file, whatever its shards, for a merge to read back and discard."""
+        return self._write([run], offset, lambda run, _: [(run, True)], self.file_numbers)
 
     def write_staged(self, pieces: Sequence[Piece]) -> list[ShardFile]:
         """Durably stores rows in files that a log record is about to name."""
@@ -185,7 +194,8 @@ class TableStore:
         numbers = (
             FIRST_STAGED_NUMBER + secrets.randbelow(FIRST_STAGED_NUMBER) for _ in itertools.count()
         )
-        return self._write(pieces, 0, lambda run, _: [(run, False)], numbers)
+        runs = sort_by_shard(pieces, self.schema)
+        return self._write(runs, 0, lambda run, _: [(run, False)], numbers)
 
     def write_flushed(self, pieces: Sequence[Piece], offset: int) -> list[ShardFile]:
         """Durably stores a memtable's rows in files that will follow all the others.
@@ -203,7 +213,7 @@ class TableStore:
             fresh, late = ordering.split(run, earlier, self.schema.shard_duration)
             return [(late, False), (fresh, True)]
 
-        return self._write(pieces, offset, parts, self.file_numbers)
+        return self._write(sort_by_shard(pieces, self.schema), offset, parts, self.file_numbers)
 
     def discard(self, files: Iterable[ShardFile]) -> None:
         """Removes files that no manifest or log record has ever named."""
@@ -276,17 +286,17 @@ class TableStore:
 
     def _write(
         self,
-        pieces: Sequence[Piece],
+        runs: Sequence[SortedRun],
         offset: int,
         parts: Callable[[SortedRun, Sequence[ShardFile]], list[tuple[SortedRun, bool]]],
         numbers: Iterator[int],
     ) -> list[ShardFile]:
-        if not pieces:
+        if not runs:
             return []
         tags, schema = self.series.current().tags, self.schema
         files: list[ShardFile] = []
         try:
-            for whole in sort_by_shard(pieces, schema):
+            for whole in runs:
                 for run, is_ordered in parts(whole, files):
                     if not len(run):
                         continue
