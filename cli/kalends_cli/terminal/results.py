@@ -5,28 +5,32 @@ import os
 import shutil
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from kalends.errors import SemanticError
 from kalends_cli.terminal import display
 from kalends_common.calendar import UTC, Calendar, Precision, Zone
 from kalends_common.catalog import types
 from kalends_common.limits import MIB
-from kalends_frontend.public.formats import csv_cells, csv_header, json_cells
-
-_Spell = Callable[[pa.Array, types.Type, Calendar, str], pa.Array]
-"""A function that spells a column's cells, given its values, type, calendar and name."""
+from kalends_frontend.public import formats
 
 _ROW_GROUP_BYTES = 32 * MIB
 _NO_TIMESTAMPS = Calendar(UTC, Precision.NS)
+
+
+class _TypedColumn(NamedTuple):
+    """One column of a batch, with all that its spelling depends on."""
+
+    values: pa.Array
+    type: types.Type
+    calendar: Calendar
 
 
 @dataclass
@@ -97,27 +101,24 @@ def as_table(result: pa.RecordBatchReader, measured_rows: int = display.MEASURED
     """Prints a result in aligned columns, and returns the number of its rows."""
     count = 0
 
-    def spell(values: pa.Array, type_: types.Type, calendar: Calendar, _: str) -> pa.Array:
-        return values if type_ == types.STRING else csv_cells(values, type_, calendar)
-
     def rows() -> Iterator[tuple[str, ...]]:
         nonlocal count
-        for columns in _cells(result, spell, "NULL"):
-            count += len(columns[0])
-            yield from zip(*(column.to_pylist() for column in columns), strict=True)
+        for columns in _typed_batches(result):
+            count += len(columns[0].values)
+            yield from zip(*(formats.text_cells(*each, "NULL") for each in columns), strict=True)
 
     numeric = [n for n, f in enumerate(result.schema) if _type_of(f.type).is_numeric]
     display.table(result.schema.names, rows(), numeric, measured_rows)
     return count
 
 
-def _write(texts: Iterator[str]) -> None:
+def _write(texts: Iterator[bytes]) -> None:
     """Writes texts to standard output, and spells out control characters if that is a terminal."""
     for text in texts:
         if sys.stdout.isatty():
-            sys.stdout.write(display.printable_lines(text))
+            sys.stdout.write(display.printable_lines(text.decode()))
         else:
-            sys.stdout.buffer.write(text.encode())
+            sys.stdout.buffer.write(text)
 
 
 def _as_parquet(result: pa.RecordBatchReader) -> None:
@@ -153,51 +154,44 @@ def _row_groups(result: pa.RecordBatchReader) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(held)
 
 
-def _as_csv(result: pa.RecordBatchReader, escape_formulas: bool) -> Iterator[str]:
-    spell = partial(csv_cells, escape_formulas=escape_formulas)
-    yield csv_header(result.schema.names, escape_formulas=escape_formulas)
-    for columns in _cells(result, spell, ""):
-        yield "\n".join(_rows(columns)) + "\n"
+def _as_csv(result: pa.RecordBatchReader, escape_formulas: bool) -> Iterator[bytes]:
+    names = result.schema.names
+    yield formats.csv_header(names, escape_formulas=escape_formulas).encode()
+    for columns in _typed_batches(result):
+        spelled = [
+            formats.csv_column(*column, name, escape_formulas=escape_formulas)
+            for column, name in zip(columns, names, strict=True)
+        ]
+        yield formats.csv_rows(spelled).tobytes()
 
 
-def _as_json(result: pa.RecordBatchReader) -> Iterator[str]:
+def _as_json(result: pa.RecordBatchReader) -> Iterator[bytes]:
     described = [{"name": f.name, "type": str(_type_of(f.type))} for f in result.schema]
-    yield f'{{"columns":{json.dumps(described, separators=(",", ":"))},"rows":['
-    separator = ""
-    for columns in _cells(result, _in_json, "null"):
-        yield separator + "[" + "],[".join(_rows(columns)) + "]"
-        separator = ","
-    yield "]}\n"
+    yield b'{"columns":%b,"rows":[' % json.dumps(described, separators=(",", ":")).encode()
+    separator = b""
+    for columns in _typed_batches(result):
+        rows = formats.json_rows([formats.json_column(*column) for column in columns])
+        yield separator + rows.tobytes().removesuffix(b",")
+        separator = b","
+    yield b"]}\n"
 
 
-def _as_json_lines(result: pa.RecordBatchReader) -> Iterator[str]:
-    keys = [json.dumps(name) for name in result.schema.names]
-    for columns in _cells(result, _in_json, "null"):
-        pairs = zip(keys, columns, strict=True)
-        members = [pc.binary_join_element_wise(key, cells, ":") for key, cells in pairs]
-        yield "{" + "}\n{".join(_rows(members)) + "}\n"
+def _as_json_lines(result: pa.RecordBatchReader) -> Iterator[bytes]:
+    keys = [json.dumps(name).encode() for name in result.schema.names]
+    for columns in _typed_batches(result):
+        spelled = [formats.json_column(*column) for column in columns]
+        yield formats.json_lines(keys, spelled).tobytes()
 
 
-def _in_json(values: pa.Array, type_: types.Type, calendar: Calendar, _: str) -> pa.Array:
-    return json_cells(values, type_, calendar)
+def _typed_batches(result: pa.RecordBatchReader) -> Iterator[list[_TypedColumn]]:
+    """Yields the columns of each batch that has rows."""
 
-
-def _cells(result: pa.RecordBatchReader, spell: _Spell, null: str) -> Iterator[list[pa.Array]]:
-    """Yields each batch as columns of text, with `null` in place of NULL."""
-
-    def spelled(values: pa.Array, name: str) -> pa.Array:
+    def typed(values: pa.Array) -> _TypedColumn:
         type_ = _type_of(values.type)
         calendar = _calendar_of(values.type) if type_ == types.TIMESTAMP else _NO_TIMESTAMPS
-        return spell(values.cast(type_.arrow), type_, calendar, name).fill_null(null)
+        return _TypedColumn(values, type_, calendar)
 
-    names = result.schema.names
-    return (list(map(spelled, batch.columns, names)) for batch in result if batch.num_rows)
-
-
-def _rows(columns: list[pa.Array]) -> list[str]:
-    """Joins the cells of each row with commas."""
-    rows: list[str] = pc.binary_join_element_wise(*columns, ",").to_pylist()
-    return rows
+    return (list(map(typed, batch.columns)) for batch in result if batch.num_rows)
 
 
 def _calendar_of(timestamp: pa.DataType) -> Calendar:

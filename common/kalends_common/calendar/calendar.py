@@ -140,8 +140,9 @@ class Calendar:
         """Writes an instant as RFC 3339, with the zone's offset."""
         return literals.render(self.zone, self.precision, int(instant))
 
-    def format_list(self, instants: list[int]) -> list[str]:
-        return literals.render_list(self.zone, self.precision, instants)
+    def offsets_to_write(self, instants: Ticks) -> Ticks:
+        """Returns the offsets that the kernel's columns of timestamps take."""
+        return literals.offsets_to_write(self.zone, self.precision, instants)
 
     def format_column(self, instants: Ticks) -> pa.StringArray:
         return literals.render_column(self.zone, self.precision, instants)

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
-import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -34,6 +33,8 @@ from kalends_common.calendar.ticks import (
 )
 from kalends_common.calendar.zone import Zone
 from kalends_common.columnar.arrays import mask_of
+from kalends_common.columnar.text_columns import strings
+from kalends_common.kernels.row_text import Timestamps
 
 # Written in what Python's `re` and Arrow's RE2 have in common.
 _LITERAL = re.compile(
@@ -47,11 +48,7 @@ _LITERAL = re.compile(
 _MAX_QUOTED_LENGTH = 80
 
 _FOUR_DIGIT_DAYS = range(first_day(12 * -EPOCH_YEAR), first_day(12 * (10_000 - EPOCH_YEAR)))
-_ORJSON_SECONDS = range(
-    first_day(12 * (1_001 - EPOCH_YEAR)) * SECONDS_PER_DAY,
-    first_day(12 * (9_999 - EPOCH_YEAR)) * SECONDS_PER_DAY,
-)
-"""The seconds since 1970 whose local time orjson writes as RFC 3339 does, in any zone."""
+_NO_OFFSETS = np.empty(0, np.int64)
 
 
 def has_offset(text: str) -> bool:
@@ -183,38 +180,18 @@ def render(zone: Zone, precision: Precision, instant: int) -> str:
     )
 
 
-def render_list(zone: Zone, precision: Precision, instants: list[int]) -> list[str]:
-    """Writes a few instants, for which starting Arrow's kernels would cost more than the work."""
-    per_second = precision.ticks_per_second
-    seconds = [instant // per_second for instant in instants]
-    offset = zone.rules.steady_offset(min(seconds), max(seconds)) if seconds else None
-    if (
-        offset is None
-        or not _ORJSON_SECONDS.start <= min(seconds) <= max(seconds) < _ORJSON_SECONDS.stop
-    ):
-        return [render(zone, precision, instant) for instant in instants]
-    local = (np.array(seconds) + offset).view("datetime64[s]")
-    clocks = orjson.dumps(local, option=orjson.OPT_SERIALIZE_NUMPY).decode()[2:-2].split('","')
-    suffix = "Z" if zone.is_utc else render_offset(offset)
-    fractions = [instant % per_second for instant in instants]
-    return [
-        clock + _fraction(ticks, precision) + suffix if ticks else clock + suffix
-        for clock, ticks in zip(clocks, fractions, strict=True)
-    ]
-
-
 def render_column(zone: Zone, precision: Precision, instants: Ticks) -> pa.StringArray:
     """Writes many instants, each just as `render` would."""
-    seconds, fractions = divide(instants, precision.ticks_per_second)
-    offsets = zone.rules.offsets_at(seconds)
-    days, times = divide(seconds + offsets, SECONDS_PER_DAY)
-    pieces = [render_dates(days), "T", render_clocks(times)]
-    if fractions.any():
-        # The leading 1 preserves the fraction's leading zeros, then gives its place to the point.
-        digits = pa.array(fractions + precision.ticks_per_second).cast(pa.string())
-        pieces.append(pc.ascii_rtrim(pc.binary_replace_slice(digits, 0, 1, "."), "0."))
-    pieces.append("Z" if zone.is_utc else render_each_distinct(offsets, render_offset))
-    return pc.binary_join_element_wise(*pieces, "")
+    ticks = np.ascontiguousarray(instants)
+    offsets = offsets_to_write(zone, precision, ticks)
+    return strings(Timestamps(ticks, precision.fraction_digits, offsets))
+
+
+def offsets_to_write(zone: Zone, precision: Precision, instants: Ticks) -> Ticks:
+    """Returns each instant's offset in seconds, or none at all in UTC, which is written as `Z`."""
+    if zone.is_utc:
+        return _NO_OFFSETS
+    return zone.rules.offsets_at(instants // precision.ticks_per_second)
 
 
 def render_dates(days: Ticks) -> pa.StringArray:

@@ -1,7 +1,25 @@
 """Spells a result's cells as the HTTP API does, and gives the rules for reading its CSV back."""
 
-from kalends_frontend.api.formats.cells import csv_cells, json_cells
+from kalends_frontend.api.formats.cells import (
+    csv_column,
+    csv_rows,
+    json_column,
+    json_lines,
+    json_rows,
+    text_cells,
+)
 from kalends_frontend.api.formats.csv_text import NUMBER_LIKE, needs_quotes, unescaped
 from kalends_frontend.api.formats.csv_text import header as csv_header
 
-__all__ = ["NUMBER_LIKE", "csv_cells", "csv_header", "json_cells", "needs_quotes", "unescaped"]
+__all__ = [
+    "NUMBER_LIKE",
+    "csv_column",
+    "csv_header",
+    "csv_rows",
+    "json_column",
+    "json_lines",
+    "json_rows",
+    "needs_quotes",
+    "text_cells",
+    "unescaped",
+]

@@ -19,18 +19,6 @@ def test_whatever_is_written_reads_back_on_both_paths(calendar, modern, anywhere
         assert calendar.parse_column(texts).to_pylist() == instants.tolist()
 
 
-def test_a_short_list_is_written_as_each_instant_is_alone(calendar, modern, anywhere):
-    steps = [
-        0,
-        1,
-        calendar.precision.ticks_per_second,
-        86_400 * calendar.precision.ticks_per_second,
-    ]
-    for start in [*modern[:50].tolist(), *anywhere[:50].tolist(), 0, -1]:
-        instants = [min(start + step, MAX_TICKS) for step in steps]
-        assert calendar.format_list(instants) == list(map(calendar.format, instants))
-
-
 @pytest.mark.parametrize(
     ("text", "shown"),
     [

@@ -45,7 +45,7 @@ def random_result(seed):
 
 
 def in_json(value, kind):
-    """The plain twin."""
+    """What a JSON parser should read a value as."""
     if value is not None and kind == types.TIMESTAMP:
         return BERLIN.format(value)
     if isinstance(value, float) and not math.isfinite(value):
@@ -53,44 +53,12 @@ def in_json(value, kind):
     return f"{value:f}" if isinstance(value, Decimal) else value
 
 
-@pytest.mark.parametrize("few_rows", [0, 100])
-def test_json_holds_each_value_as_the_manual_spells_it(few_rows, monkeypatch):
-    monkeypatch.setattr(results, "FEW_ROWS", few_rows)
+def test_json_holds_each_value_as_the_manual_spells_it():
     for seed in range(150):
         given, kinds, rows = random_result(seed)
         document = json.loads(results.as_json(given, Limits()))
         assert document["columns"] == [{"name": 'a,"b"', "type": str(kind)} for kind in kinds]
         assert repr(document["rows"]) == repr([list(map(in_json, row, kinds)) for row in rows])
-
-
-def test_rows_that_share_their_texts_are_written_as_each_would_be_alone(monkeypatch):
-    def column(rng, kind):
-        base = rng.choice([0, -20, 2**63 - 50, -(2**63)])
-        numbers = [base + rng.randrange(rng.choice([3, 50])) for _ in range(450)]
-        if kind.kind is types.Kind.DECIMAL:
-            numbers = [
-                Decimal(each * rng.choice([1, 1 + base % 5])).scaleb(-kind.scale)
-                for each in numbers
-            ]
-        return pa.array(map(str, numbers) if kind == types.STRING else numbers, kind.arrow)
-
-    choices = [
-        types.BIGINT,
-        types.STRING,
-        types.TIMESTAMP,
-        *(types.decimal(30, n) for n in range(4)),
-    ]
-    for seed in range(40):
-        rng = random.Random(seed)
-        columns = [("c", kind) for kind in rng.choices(choices, k=3)]
-        batch = pa.record_batch([column(rng, kind) for _, kind in columns], ["c"] * 3)[1:]
-        texts = []
-        for few_rows in (0, len(batch)):
-            monkeypatch.setattr(results, "FEW_ROWS", few_rows)
-            texts.append(results.as_json(result(columns, [batch]), Limits()))
-        assert texts[0] == texts[1]
-        lines = b"".join(results.as_csv(result(columns, [batch]))).decode().splitlines()
-        assert lines[1:] == [",".join(map(str, row)) for row in json.loads(texts[0])["rows"]]
 
 
 def test_csv_reads_back_as_the_same_cells():

@@ -1,5 +1,5 @@
 """Encodes a statement's result as JSON, CSV or Arrow.
 
-`results` encodes a whole result. It has `cells` turn each column into text, and `row_text` join the
-columns into rows. `csv_text` quotes and escapes the strings of CSV.
+`results` encodes a whole result. `cells` says how each type is spelled, and has a kernel write the
+rows. `csv_text` quotes and escapes the strings of CSV.
 """

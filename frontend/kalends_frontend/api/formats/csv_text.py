@@ -8,6 +8,8 @@ import pyarrow.compute as pc
 
 from kalends_common.catalog.changelog import OP
 from kalends_common.columnar.arrays import bytes_of
+from kalends_common.columnar.text_columns import buffers_of, with_nulls_of
+from kalends_common.kernels.row_text import Texts
 
 _NOTHING, _QUOTE, _APOSTROPHE = map(pa.scalar, ("", '"', "'"))
 
@@ -38,6 +40,8 @@ def spelled(texts: pa.StringArray, name: str = "", *, escape_formulas: bool) -> 
     before what a spreadsheet would run. `name` is the column's name, which matters only if it is
     `op`: there, a changelog's `+I`, `-U`, `+U` and `-D` get no apostrophe.
     """
+    if texts.null_count == len(texts) or _are_words(texts):
+        return texts
     texts = _escaped(texts, name) if escape_formulas else texts
     special = needs_quotes(texts)
     if not special.true_count:
@@ -71,6 +75,11 @@ def unescaped(texts: pa.StringArray) -> pa.StringArray:
     texts = pc.replace_substring_regex(texts, f"{_CELL_BREAK}'{_FORMULA_INSIDE}", r"\1\2")
     is_escaped = pc.and_(pc.starts_with(texts, "'"), _begins_a_formula(texts))
     return pc.if_else(is_escaped, pc.utf8_slice_codeunits(texts, 1), texts)
+
+
+def _are_words(texts: pa.StringArray) -> bool:
+    """Tells, far sooner than the patterns could, that none of them matches any of the strings."""
+    return with_nulls_of(texts, Texts(*buffers_of(texts))).are_words()
 
 
 def _escaped(texts: pa.StringArray, name: str) -> pa.StringArray:

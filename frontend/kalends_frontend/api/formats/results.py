@@ -1,18 +1,14 @@
-"""Encodes a result as JSON, CSV or Arrow, a column at a time and in batches of a bounded size."""
+"""Encodes a result as JSON, CSV or Arrow, in batches of a bounded size."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterator
 
 import orjson
 import pyarrow as pa
 
-from kalends_common.calendar import Calendar
-from kalends_common.catalog.types import TIMESTAMP, Type
+from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.limits import MIB, Limits
-from kalends_frontend.api.formats import csv_text
-from kalends_frontend.api.formats.cells import csv_parts, json_parts, json_values
-from kalends_frontend.api.formats.row_text import RowPart, join_rows
+from kalends_frontend.api.formats import cells, csv_text
 from kalends_frontend.execution.result import Result
 
 # Half of the largest message that a gRPC client accepts by default.
@@ -21,19 +17,14 @@ _MAX_BATCH_BYTES = 2 * MIB
 _MAX_CSV_BATCH_BYTES = MIB // 2
 _MAX_BATCH_ROWS = 1 << 16
 
-FEW_ROWS = 512
-"""A batch of up to this many rows is encoded as JSON through Python values, not Arrow kernels."""
-
 _OTHER_FORMAT = "Add a LIMIT, ask for format=csv or format=arrow"
-
-_Text = TypeVar("_Text")
 
 
 def as_json(result: Result, limits: Limits) -> bytes:
     """Returns the whole result as one JSON object, with `columns`, `rows`, `warnings`
     and `stats`.
     """
-    pieces: list[bytes | memoryview] = []
+    pieces: list[memoryview] = []
     rows = size = 0
     for batch in _batches(result):
         rows += batch.num_rows
@@ -61,11 +52,11 @@ def as_csv(result: Result, *, escape_formulas: bool = True) -> Iterator[bytes]:
     names = [column.name for column in result.columns]
     header = csv_text.header(names, escape_formulas=escape_formulas).encode() if names else b""
     for batch in _batches(result, _MAX_CSV_BATCH_BYTES):
-        cells = [
-            csv_parts(values, kind, result.calendar, name, escape_formulas=escape_formulas)
+        columns = [
+            cells.csv_column(values, kind, result.calendar, name, escape_formulas=escape_formulas)
             for values, (name, kind) in zip(batch.columns, result.columns, strict=True)
         ]
-        yield b"".join([header, join_rows([*_between_commas(cells), "\n"], len(batch))])
+        yield b"".join([header, cells.csv_rows(columns).data])
         header = b""
     yield header
 
@@ -124,23 +115,10 @@ def _split(batch: pa.RecordBatch, max_bytes: int) -> Iterator[pa.RecordBatch]:
         yield from _split(batch.slice(rows // 2), max_bytes)
 
 
-def _json_rows(batch: pa.RecordBatch, result: Result) -> bytes | memoryview:
+def _json_rows(batch: pa.RecordBatch, result: Result) -> memoryview:
     """Returns the batch's rows as JSON arrays, each followed by a comma."""
-    if len(batch) <= FEW_ROWS:
-        return (
-            orjson.dumps(list(zip(*_cells(batch, result, json_values), strict=True)))[1:-1] + b","
-        )
-    return join_rows(["[", *_between_commas(_cells(batch, result, json_parts)), "],"], len(batch))
-
-
-def _cells(
-    batch: pa.RecordBatch, result: Result, render: Callable[[pa.Array, Type, Calendar], _Text]
-) -> list[_Text]:
-    return [
-        render(values, column.type, result.calendar)
+    columns = [
+        cells.json_column(values, column.type, result.calendar)
         for values, column in zip(batch.columns, result.columns, strict=True)
     ]
-
-
-def _between_commas(cells: Sequence[Sequence[RowPart]]) -> list[RowPart]:
-    return [part for column in cells for part in (",", *column)][1:]
+    return cells.json_rows(columns).data

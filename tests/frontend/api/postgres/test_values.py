@@ -7,10 +7,14 @@ from decimal import Decimal
 from zoneinfo import ZoneInfo
 
 import psycopg
+import pyarrow as pa
 import pytest
 from psycopg.types.numeric import DecimalBinaryDumper, NumericBinaryLoader
 
+from kalends_common.calendar import Calendar, Precision, Zone
+from kalends_common.catalog import types
 from kalends_frontend.api.postgres.protocol import wire_types
+from kalends_frontend.api.postgres.protocol.rows import data_rows
 from kalends_frontend.sql import array_literals
 
 INSTANT = datetime(2024, 10, 27, 1, 30, 0, 123_456, UTC)
@@ -85,11 +89,13 @@ def test_binary_numerics_agree_with_psycopgs():
     for _ in range(2_000):
         digits = "".join(chance.choices("0000123456789", k=chance.randint(1, 38)))
         value = Decimal(f"{chance.choice('+-')}{digits}e-{chance.randint(0, 38)}")
-        text = format(value, "f")
-        assert format(loader.load(wire_types.pack_numeric(text)), "f").lstrip("-") == text.lstrip(
-            "-"
-        )
-        assert loader.load(wire_types.pack_numeric(text)) == value
+        type_ = types.decimal(38, -value.as_tuple().exponent)
+        batch = pa.record_batch([pa.array([value], type_.arrow)], ["n"])
+        cell = data_rows(batch, [type_], [True], Calendar(Zone.named("UTC"), Precision.US))[
+            len(b"D....nn....") :
+        ]
+        assert format(loader.load(cell), "f").lstrip("-") == format(value, "f").lstrip("-")
+        assert loader.load(cell) == value
         assert wire_types.unpack_numeric(bytes(dumper.dump(value))) == value
 
 

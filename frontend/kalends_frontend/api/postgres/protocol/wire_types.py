@@ -89,26 +89,8 @@ _NOT_FINITE = {0xC000: "NaN", 0xD000: "Infinity", 0xF000: "-Infinity"}
 _GROUP_DIGITS = 4
 
 
-def pack_numeric(text: str) -> bytes:
-    """Encodes text such as `-12.50` as a binary `numeric`.
-
-    That form is a weight, a sign, a scale, and digits in base 10,000.
-    """
-    whole, _, fraction = text.lstrip("-").partition(".")
-    leading_zeros = "0" * (-len(whole) % _GROUP_DIGITS)
-    trailing_zeros = "0" * (-len(fraction) % _GROUP_DIGITS)
-    digits = leading_zeros + whole + fraction + trailing_zeros
-    groups = [int(digits[at : at + _GROUP_DIGITS]) for at in range(0, len(digits), _GROUP_DIGITS)]
-    used = [position for position, group in enumerate(groups) if group]
-    weight = (len(whole) - 1) // _GROUP_DIGITS - used[0] if used else 0
-    groups = groups[used[0] : used[-1] + 1] if used else []
-    sign = _NEGATIVE if text.startswith("-") else _POSITIVE
-    header = _NUMERIC_HEADER.pack(len(groups), weight, sign, len(fraction))
-    return header + struct.pack(f"!{len(groups)}H", *groups)
-
-
 def unpack_numeric(data: bytes) -> Decimal:
-    """Decodes a binary `numeric`.
+    """Decodes a binary `numeric`, which is a weight, a sign, a scale, and digits in base 10,000.
 
     Raises `struct.error` or `ValueError` for bytes that are not one.
     """
