@@ -178,7 +178,7 @@ class RegionScan:
                 self._collector.use(self.pruner.snapshot, summarised, is_read=False)
                 yield summarised
         if self._can_skip_times and selection and self.dynamic_pruner.is_by_series():
-            even, selection = evenly_spaced.split(selection, self._slices)
+            even, selection = evenly_spaced.split(selection)
             if even:
                 yield from self._read_evenly(even)
         for stripe in selection.by_stripe():

@@ -1,6 +1,7 @@
-"""The fast paths of aggregation, against their plain twins."""
+"""The kernels that cut, gather and sum runs, against their plain twins."""
 
 import random
+from bisect import bisect_right
 from decimal import Decimal
 from itertools import pairwise
 
@@ -10,6 +11,7 @@ import pytest
 
 from kalends.errors import OutOfRangeError
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS
+from kalends_common.kernels import runs as kernels
 from kalends_common.plan.fragments import FixedSlices, ListedSlices
 from kalends_datanode.scan.aggregation import slices
 from kalends_datanode.scan.aggregation.reductions import exact_sums
@@ -22,7 +24,8 @@ LARGEST = 10**38 - 1
 
 
 def sums(numbers, type_, bounds):
-    values = pa.array(map(Decimal, numbers) if type_ == WIDE else numbers, type_)
+    padded = [0, *numbers]
+    values = pa.array(map(Decimal, padded) if type_ == WIDE else padded, type_)[1:]
     return [int(each) for each in exact_sums(values, np.array(bounds), WIDE).to_pylist()]
 
 
@@ -30,6 +33,7 @@ def sums(numbers, type_, bounds):
     ("type_", "least", "greatest"),
     [
         (pa.int8(), -128, 127),
+        (pa.int16(), -(2**15), 2**15 - 1),
         (pa.int32(), 2**30, 2**31 - 1),
         (pa.int64(), -100, 100),
         (pa.int64(), 2**57, 2**58),
@@ -62,26 +66,116 @@ def test_a_sum_overflows_at_39_digits_and_not_on_the_way(sign):
             sums(numbers, WIDE, [0, len(numbers)])
 
 
-@pytest.mark.parametrize("base", [MIN_TICKS + 10**5, -5_000, MAX_TICKS - 10**4])
-def test_searching_for_edges_finds_those_that_numbering_every_row_does(base):
-    pick = np.random.default_rng(0)
-    for _ in range(30):
-        series = pick.integers(0, 5, 4_000, dtype=np.int32)
-        offsets = pick.integers(0, 10**4, 4_000, endpoint=True)
-        offsets[(offsets > 3_000) & (offsets < 6_000)] = 0
-        run = sorting.merge([WriteBatch(series, base + offsets, {})], METER)
-        starts = np.unique(np.append(base + pick.integers(0, 10**4, 9), MIN_TICKS))
-        fixed = FixedSlices(
-            int(pick.integers(MIN_TICKS, MAX_TICKS)), int(pick.integers(700, 10**4))
+BASES = [MIN_TICKS + 10**5, -5_000, MAX_TICKS - 10**4]
+
+
+def random_slices(pick, base):
+    if pick.random() < 0.6:
+        width = pick.choice([1, 2, 7, 700, 10**4])
+        return FixedSlices(pick.randint(MIN_TICKS, MAX_TICKS), width)
+    starts = {base - 1, *(base + pick.randrange(10**4) for _ in range(pick.choice([0, 9, 300])))}
+    return ListedSlices(np.array(sorted(starts)), MAX_TICKS)
+
+
+def start_of(each, time):
+    """The plain twin of `Slicer`."""
+    if isinstance(each, FixedSlices):
+        return time - (time - each.origin) % each.width
+    return int(each.starts[bisect_right(each.starts, time) - 1])
+
+
+def parts_of(keys):
+    """Returns the bounds of the runs of equal keys, and each run's key."""
+    firsts = [row for row, key in enumerate(keys) if not row or key != keys[row - 1]]
+    return [*firsts, len(keys)], [keys[row] for row in firsts]
+
+
+@pytest.mark.parametrize("base", BASES)
+def test_a_run_is_cut_wherever_a_rows_series_or_slice_changes(base):
+    pick = random.Random(base)
+    for _ in range(40):
+        count, each = pick.choice([1, 30, 1_000]), random_slices(pick, base)
+        series = np.array(pick.choices(range(4), k=count), np.int32)
+        time = np.array([base + pick.choice([10**4, pick.randrange(10**4)]) for _ in series])
+        run = sorting.merge([WriteBatch(series, time, {})], METER)
+        starts = [start_of(each, time) for time in run.time.tolist()]
+        bounds, keys = parts_of(list(zip(run.row_series.tolist(), starts, strict=True)))
+        found, found_starts = slices.cut(run, each)
+        assert found.bounds.tolist() == bounds
+        assert list(zip(found.series.tolist(), found_starts.tolist(), strict=True)) == keys
+
+        last = np.array([min(time + pick.randrange(9), MAX_TICKS) for time in run.time.tolist()])
+        found_starts, is_inside = kernels.slice_starts(run.time, last, slices.slicer_of(each))
+        assert found_starts.tolist() == starts
+        assert is_inside.tolist() == [
+            start_of(each, time) == start for time, start in zip(last.tolist(), starts, strict=True)
+        ]
+
+
+@pytest.mark.parametrize("base", BASES)
+def test_even_segments_are_cut_as_their_rows_would_be(base):
+    pick = random.Random(base)
+    for _ in range(100):
+        rows, bounds, steps, series, time = [], [0], [], 0, base
+        for _ in range(pick.randint(1, 12)):
+            if pick.random() < 0.3:
+                series, time = series + 1, base
+            steps.append(pick.choice([1, 3, 40]))
+            rows += [(series, time := time + steps[-1]) for _ in range(pick.choice([1, 10, 20]))]
+            bounds.append(len(rows))
+        kept = sorted(pick.sample(range(len(steps)), pick.randint(1, len(steps))))
+        earliest = pick.choice([MIN_TICKS, base + pick.randrange(300)])
+        latest = pick.choice([MAX_TICKS, base + pick.randrange(300, 2_000)])
+        each, of_segments = random_slices(pick, base), [rows[row] for row in bounds[:-1]]
+        (found_bounds, parts, found_starts), starts, stops = kernels.cut_evenly(
+            np.array([series for series, _ in of_segments], np.int32),
+            np.array(bounds),
+            np.array([time for _, time in of_segments]),
+            np.array(kept),
+            np.array(steps)[kept],
+            bounds[len(bounds) // 2],
+            (earliest, latest),
+            slices.slicer_of(each),
         )
-        for each in (fixed, ListedSlices(starts, MAX_TICKS)):
-            assert (
-                slices.cut_by_search(run, each).tolist() == slices.cut_by_rows(run, each).tolist()
-            )
+        in_kept = (row for at in kept for row in range(bounds[at], bounds[at + 1]))
+        wanted = [row for row in in_kept if earliest <= rows[row][1] <= latest]
+        numbers = np.arange(len(rows), dtype=np.int16).view(np.uint8)
+        assert kernels.gather(numbers, 2, starts, stops).view(np.int16).tolist() == wanted
+        assert not any((starts < bounds[len(bounds) // 2]) & (stops > bounds[len(bounds) // 2]))
+        found_keys = [
+            (of_segments[at][0], each) for at, each in zip(parts, found_starts, strict=True)
+        ]
+        keys = [(rows[row][0], start_of(each, rows[row][1])) for row in wanted]
+        assert (found_bounds.tolist(), found_keys) == parts_of(keys)
+
+
+def test_a_step_is_known_only_where_every_row_is_as_far_from_the_last():
+    pick = random.Random(0)
+    groups = [
+        np.cumsum(pick.choices(pick.choice([[0], [5], [5, 5, 5, 6]]), k=pick.randint(1, 9)))
+        for _ in range(300)
+    ]
+    distinct = [set(np.diff(each).tolist()) or {1} for each in groups]
+    found = kernels.steps_of(np.concatenate(groups), np.cumsum([0, *map(len, groups)]))
+    assert found.tolist() == [min(each) if len(each) == 1 else 0 for each in distinct]
 
 
 def test_a_chunk_may_reach_from_the_first_instant_to_the_last():
     time = np.array([MIN_TICKS, 0, MAX_TICKS])
     run = sorting.merge([WriteBatch(np.zeros(3, np.int32), time, {})], METER)
-    assert slices.cut_by_search(run, FixedSlices(0, 1)) is None
     assert slices.cut(run, FixedSlices(MAX_TICKS, 1))[1].tolist() == time.tolist()
+    assert slices.cut(run, FixedSlices(-1, MAX_TICKS))[1].tolist() == [MIN_TICKS, -1, MAX_TICKS - 1]
+    with pytest.raises(OutOfRangeError, match="earliest timestamp"):
+        slices.cut(run, FixedSlices(0, 3))
+
+
+def test_no_kernel_reads_past_its_buffers():
+    time, beyond = np.arange(3), np.array([0, 4])
+    for call in (
+        lambda: kernels.cut(time, beyond, slices.slicer_of(None)),
+        lambda: kernels.steps_of(time, beyond),
+        lambda: kernels.exact_sums(time.view(np.uint8), 8, True, beyond),
+        lambda: kernels.gather(time.view(np.uint8), 8, beyond[:1], beyond[1:]),
+    ):
+        with pytest.raises(IndexError):
+            call()

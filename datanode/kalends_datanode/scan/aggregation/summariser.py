@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from kalends_common.calendar import Ticks
-from kalends_common.calendar.ranges import hull
 from kalends_common.catalog.schema import TIME, Table
 from kalends_common.catalog.types import DOUBLE
 from kalends_common.columnar.arrays import wrapped
 from kalends_common.columnar.decimals import decimals
+from kalends_common.kernels.runs import slice_starts
 from kalends_common.plan.expressions import Ref
 from kalends_common.plan.fragments import AggregateFunction, Aggregation, PartialAggregate
 from kalends_datanode.scan.aggregation import reductions
 from kalends_datanode.scan.aggregation.aggregator import PartialStates
-from kalends_datanode.scan.aggregation.slices import Slices, numbers_of, reaching, starts_of
+from kalends_datanode.scan.aggregation.slices import Slices, check_starts, slicer_of
 from kalends_datanode.scan.reading.selections import Selection
 from kalends_datanode.storage.rows.runs import group_bounds
 from kalends_datanode.storage.rows.summaries import FieldSummary, Values
@@ -69,8 +69,8 @@ class Summariser:
         """
         whole = selection.intact()
         if (slices := self._aggregation.slices) is not None:
-            near = reaching(slices, hull(selection.ranges))
-            whole &= numbers_of(near, selection.first) == numbers_of(near, selection.last)
+            _, in_one_slice = slice_starts(selection.first, selection.last, slicer_of(slices))
+            whole &= in_one_slice
         lengths = selection.lengths
         # Picking the other rows out of their row groups costs more than a few segments save.
         rows = lengths.sum()
@@ -140,8 +140,10 @@ def _column_of(aggregate: PartialAggregate) -> str:
 
 
 def _starts(slices: Slices, selection: Selection) -> Ticks:
-    near = reaching(slices, hull(selection.ranges))
-    return starts_of(near, numbers_of(near, selection.first))
+    slicer, first = slicer_of(slices), selection.first
+    starts, _ = slice_starts(first, first, slicer)
+    check_starts(slicer)
+    return starts
 
 
 def _span(selection: Selection) -> int:

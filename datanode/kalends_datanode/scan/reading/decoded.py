@@ -12,7 +12,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kalends_common.columnar.arrays import wrapped
-from kalends_datanode.storage.rows.runs import shrunk
+from kalends_common.kernels.runs import gather
+from kalends_datanode.storage.rows.runs import Positions, expand_ranges, shrunk
 
 Decoded: TypeAlias = NDArray[Any] | pa.Array
 """A decoded column: a NumPy array for integers or doubles with no NULL, else the stored form."""
@@ -49,6 +50,15 @@ def stored(values: Decoded) -> pa.Array:
     if not isinstance(values, np.ndarray):
         return values
     return wrapped(values if values.itemsize == 8 else values.astype(np.int64))
+
+
+def gathered(values: Decoded, starts: Positions, stops: Positions) -> Decoded:
+    """Returns the values from each start up to its stop, end to end. One range is not copied."""
+    if len(starts) == 1:
+        return values[starts[0] : stops[0]]
+    if isinstance(values, np.ndarray):
+        return gather(values.view(np.uint8), values.itemsize, starts, stops).view(values.dtype)
+    return values.take(wrapped(expand_ranges(starts, stops - starts)))
 
 
 def joined(parts: Sequence[Decoded]) -> pa.Array:

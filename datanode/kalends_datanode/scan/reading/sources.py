@@ -8,6 +8,7 @@ import numpy as np
 from kalends_common.calendar import MAX_TICKS, Ticks
 from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.schema import TIME, Column
+from kalends_common.kernels.runs import steps_of
 from kalends_datanode.scan.reading.cache import ScanCache
 from kalends_datanode.scan.reading.decoded import (
     Decoded,
@@ -151,10 +152,10 @@ class FileSource(ScanSource):
         if TIME not in footer.positions or self.times.last - self.times.first > MAX_TICKS:
             return super().steps(kept)
         segments = footer.segments
-        steps: Ticks | None = self._cache.get(self._file.path, Segments.steps)
+        steps: Ticks | None = self._cache.get(self._file.path, steps_of)
         if steps is None:
             steps = np.full(len(segments), _UNKNOWN, np.int64)
-            self._cache.put(self._file.path, Segments.steps, steps, steps.nbytes)
+            self._cache.put(self._file.path, steps_of, steps, steps.nbytes)
         if (found := steps.take(kept)).min() != _UNKNOWN:
             return found
         for stripe in np.unique(
@@ -163,7 +164,7 @@ class FileSource(ScanSource):
             start, stop = stripe * self.stripe_rows, min((stripe + 1) * self.stripe_rows, self.rows)
             (time,) = self._file.read_groups(footer, self._groups(start, stop), [TIME])
             low, high = segments.bounds.searchsorted([start, stop]).tolist()
-            steps[low:high] = segments.steps(low, high, time.to_numpy())
+            steps[low:high] = steps_of(time.to_numpy(), segments.bounds[low : high + 1] - start)
         return steps.take(kept)
 
     def _groups(self, start: int, stop: int) -> range:

@@ -109,19 +109,6 @@ class Segments:
         starts = self.series.searchsorted(series)
         return expand_ranges(starts, self.series.searchsorted(series, side="right") - starts)
 
-    def steps(self, low: int, high: int, time: Ticks) -> Ticks:
-        """Returns the time from row to row in the segments `low` to `high`, or 0 where it varies.
-
-        `time` has the times of exactly those segments' rows.
-        """
-        bounds = self.bounds[low : high + 1] - self.bounds[low]
-        first, last = self.first[low:high], self.last[low:high]
-        steps: Ticks = np.maximum((last - first) // np.maximum(np.diff(bounds) - 1, 1), 1)
-        is_off = np.append(False, np.diff(time) != steps.repeat(np.diff(bounds))[1:])
-        is_off[bounds[:-1]] = False
-        steps[np.logical_or.reduceat(is_off, bounds[:-1])] = 0
-        return steps
-
     def encode(self) -> bytes:
         """Returns the matrix that a shard file stores as `FileIndex.segments`."""
         # A difference may wrap, and wraps back when it is summed.

@@ -9,9 +9,12 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import accumulate, chain, pairwise
+from operator import attrgetter
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -19,11 +22,11 @@ from kalends.errors import IncompatibleError
 from kalends.v1 import storage_pb2
 from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.schema import TIME, Column
-from kalends_common.columnar.arrays import as_array
+from kalends_common.columnar.arrays import as_array, wrapped
 from kalends_common.files.disk import Bytes
 from kalends_common.files.records import damaged
+from kalends_common.kernels import pages
 from kalends_datanode.storage.rows import summaries
-from kalends_datanode.storage.rows.runs import to_stored
 from kalends_datanode.storage.rows.segments import Segments
 from kalends_datanode.storage.rows.summaries import FieldSummary
 
@@ -36,6 +39,9 @@ INDEX_MAGIC, INDEX_VERSION = b"KALINDEX", 1
 
 # Parquet's parsed metadata is several times the size of its encoding.
 _FOOTER_GROWTH = 10
+_INTEGERS = ("INT32", "INT64")
+"""The Parquet types whose pages a kernel decodes. Arrow decodes the others."""
+_EXPAND = partial(pa.Codec("zstd").decompress, asbytes=True)
 
 
 def checksums(data: Bytes) -> list[int]:
@@ -110,20 +116,27 @@ class ShardFile:
 
     def read_groups(self, footer: Footer, groups: range, names: Sequence[str]) -> list[pa.Array]:
         """Reads the named columns of some row groups, in their stored form."""
-        positions = [footer.positions[name] for name in names]
+        row_groups = [footer.metadata.row_group(group) for group in groups]
+        chunks = {n: [each.column(footer.positions[n]) for each in row_groups] for n in names}
+        extents = {name: [_extent(each) for each in own] for name, own in chunks.items()}
+        others = [name for name, own in chunks.items() if own[0].physical_type not in _INTEGERS]
+        found: dict[str, pa.Array] = {}
         with self._open() as file:
-            blocks: set[int] = set()
-            for group in groups:
-                for column in map(footer.metadata.row_group(group).column, positions):
-                    start = column.dictionary_page_offset or column.data_page_offset
-                    stop = start + column.total_compressed_size
-                    blocks.update(range(start // BLOCK_BYTES, -(-stop // BLOCK_BYTES)))
-            for block in blocks:
-                self._checked(file, block * BLOCK_BYTES, (block + 1) * BLOCK_BYTES)
-            # By position, since a name with a dot in it would be taken for a path.
-            reader = pq.ParquetFile(file, metadata=footer.metadata, pre_buffer=False).reader
-            table = reader.read_row_groups(groups, column_indices=positions, use_threads=False)
-        return [_stored(as_array(table.column(name))) for name in names]
+            data = self._checked_extents(file, chain.from_iterable(extents.values()))
+            if others:
+                # By position, since a name with a dot in it would be taken for a path.
+                positions = [footer.positions[name] for name in others]
+                reader = pq.ParquetFile(file, metadata=footer.metadata, pre_buffer=False).reader
+                table = reader.read_row_groups(groups, column_indices=positions, use_threads=False)
+                found = {name: as_array(table.column(name)) for name in others}
+        rows = [each.num_rows for each in row_groups]
+        for name in set(names).difference(others):
+            column = footer.metadata.schema.column(footer.positions[name])
+            try:
+                found[name] = _integers([data[each] for each in extents[name]], rows, column)
+            except ValueError as error:
+                raise damaged(self.path, f"in the column {name}, {error}") from None
+        return [found[name] for name in names]
 
     @contextmanager
     def _open(self) -> Iterator[pa.NativeFile]:
@@ -135,6 +148,22 @@ class ShardFile:
             if file.size() != self.entry.size_bytes:
                 raise damaged(self.path, f"it should have {self.entry.size_bytes} bytes")
             yield file
+
+    def _checked_extents(
+        self, file: pa.NativeFile, extents: Iterable[range]
+    ) -> dict[range, memoryview]:
+        """Reads some ranges of bytes, with one read for those whose blocks lie together."""
+        neighbours: list[list[range]] = []
+        for each in sorted(extents, key=attrgetter("start")):
+            if not neighbours or each.start // BLOCK_BYTES > neighbours[-1][-1].stop // BLOCK_BYTES:
+                neighbours.append([])
+            neighbours[-1].append(each)
+        found: dict[range, memoryview] = {}
+        for group in neighbours:
+            base = group[0].start
+            data = memoryview(self._checked(file, base, group[-1].stop))
+            found |= {each: data[each.start - base : each.stop - base] for each in group}
+        return found
 
     def _checked(self, file: pa.NativeFile, start: int, stop: int) -> bytes:
         first, beyond = start // BLOCK_BYTES, -(-stop // BLOCK_BYTES)
@@ -153,5 +182,20 @@ def present_columns(footer: Footer, fields: Iterable[str]) -> list[str]:
     return [name for name in (TIME, *fields) if name in footer.positions]
 
 
-def _stored(values: pa.Array) -> pa.Array:
-    return values.view(pa.int64()) if pa.types.is_timestamp(values.type) else to_stored(values)
+def _extent(chunk: pq.ColumnChunkMetaData) -> range:
+    """Returns the bytes of a file that hold one column of one row group."""
+    start = chunk.dictionary_page_offset or chunk.data_page_offset
+    return range(start, start + chunk.total_compressed_size)
+
+
+def _integers(
+    chunks: Sequence[memoryview], rows: Sequence[int], column: pq.ColumnSchema
+) -> pa.Array:
+    """Decodes a column of integers from chunks of these numbers of rows, or raises `ValueError`."""
+    values, is_valid = np.empty(sum(rows), np.int64), np.empty(sum(rows), np.uint8)
+    is_int32, nulls = column.physical_type == "INT32", 0
+    for chunk, (start, stop) in zip(chunks, pairwise(accumulate(rows, initial=0)), strict=True):
+        own = slice(start, stop)
+        nulls += pages.decode_integers(chunk, _EXPAND, values[own], is_valid[own], is_int32)
+    numbers = values.view(np.uint64) if column.converted_type == "UINT_64" else values
+    return pa.array(numbers, mask=is_valid == 0) if nulls else wrapped(numbers)

@@ -1,0 +1,315 @@
+"""Decodes Parquet's data pages of integers, which are most of what a scan reads.
+
+They are pages of a nullable column that is encoded as `DELTA_BINARY_PACKED`, in either version of
+the data page. Arrow reads them too, but at several times the cost.
+
+Every read is checked against the end of its page. A page that is malformed raises `ValueError`.
+"""
+
+from collections.abc import Callable
+
+import cython
+from cython.cimports.buffers import Bytes, MutableBytes, MutableInt64s
+from cython.cimports.libc.stdint import int32_t, int64_t, uint8_t, uint64_t
+from cython.cimports.libc.string import memcpy, memset
+
+# The types of Thrift's compact protocol that a page's header has.
+_TRUE = cython.declare(cython.int, 1)
+_FALSE = cython.declare(cython.int, 2)
+_I32 = cython.declare(cython.int, 5)
+_I64 = cython.declare(cython.int, 6)
+_BINARY = cython.declare(cython.int, 8)
+_STRUCT = cython.declare(cython.int, 12)
+_MAX_DEPTH = cython.declare(cython.int, 4)
+
+# These are from parquet.thrift: a page's types and its encoding, and then the ids of fields.
+_DATA_PAGE, _DATA_PAGE_V2, _DELTA_BINARY_PACKED = 0, 3, 5
+_TYPE, _EXPANDED_BYTES, _COMPRESSED_BYTES, _DETAILS, _DETAILS_V2 = 1, 2, 3, 5, 8
+_ROWS, _ENCODING, _ENCODING_V2, _LEVEL_BYTES_V2, _IS_COMPRESSED_V2 = 1, 2, 4, 5, 7
+
+_MAX_PAGE_BYTES = 1 << 26
+_MAX_BLOCK_VALUES = cython.declare(uint64_t, 1 << 20)
+
+
+@cython.final
+@cython.cclass
+class _Reader:
+    """A place in some bytes. A read past their end gives zeros, and sets `has_failed`."""
+
+    data: Bytes
+    size: cython.Py_ssize_t
+    at: cython.Py_ssize_t
+    has_failed: cython.bint
+
+    def __init__(self, data: Bytes) -> None:
+        self.data, self.size = data, len(data)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def skip(self, count: uint64_t) -> cython.bint:
+        """Passes over some bytes, and says whether there were that many."""
+        if count > cython.cast(uint64_t, self.size - self.at):
+            self.has_failed = True
+            return False
+        self.at += count
+        return True
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def byte(self) -> uint8_t:
+        return self.data[self.at - 1] if self.skip(1) else 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def varint(self) -> uint64_t:
+        number: uint64_t = 0
+        shift: cython.int
+        for shift in range(0, 64, 7):
+            byte: uint64_t = self.byte()
+            number |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return number
+        self.has_failed = True
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def zigzag(self) -> uint64_t:
+        """Reads a signed number, and returns its two's complement."""
+        number: uint64_t = self.varint()
+        return ~(number >> 1) if number & 1 else number >> 1
+
+
+def decode_integers(
+    chunk: memoryview,
+    expand: Callable[[memoryview, int], bytes],
+    values: MutableInt64s,
+    is_valid: MutableBytes,
+    is_int32: cython.bint,
+) -> int:
+    """Fills in each row's value and validity from a column chunk's pages, and counts the NULLs.
+
+    `expand` decompresses bytes to a given size. Both outputs have an element for each of the
+    chunk's rows. The value of a NULL is 0.
+    """
+    done: cython.Py_ssize_t = 0
+    nulls: cython.Py_ssize_t = 0
+    while chunk:
+        reader = _Reader(chunk)
+        header = _struct(reader, 0)
+        start = reader.at
+        if not reader.skip(_size(header, _COMPRESSED_BYTES)):
+            raise ValueError("a page is cut short")
+        rows, levels, deltas = _page(header, chunk[start : reader.at], expand)
+        if not 0 < rows <= min(len(values), len(is_valid)) - done:
+            raise ValueError("a page has the wrong number of rows")
+        nulls += _decode(
+            levels, deltas, values[done : done + rows], is_valid[done : done + rows], is_int32
+        )
+        chunk, done = chunk[reader.at :], done + rows
+    if done != len(values):
+        raise ValueError("a page is missing")
+    return nulls
+
+
+def _page(
+    header: dict[int, object], body: memoryview, expand: Callable[[memoryview, int], bytes]
+) -> tuple[int, memoryview, memoryview]:
+    """Returns a page's number of rows, the bytes that say which are NULL, and its values' bytes."""
+    kind, expanded_bytes = header.get(_TYPE), _size(header, _EXPANDED_BYTES)
+    details = header.get(_DETAILS if kind == _DATA_PAGE else _DETAILS_V2)
+    if kind not in (_DATA_PAGE, _DATA_PAGE_V2) or not isinstance(details, dict):
+        raise ValueError("a page is not a data page")
+    if details.get(_ENCODING if kind == _DATA_PAGE else _ENCODING_V2) != _DELTA_BINARY_PACKED:
+        raise ValueError("a page of integers has an unknown encoding")
+    if kind == _DATA_PAGE:
+        body = memoryview(expand(body, expanded_bytes))
+        stop = 4 + int.from_bytes(body[:4], "little")
+        return _size(details, _ROWS), body[4:stop], body[stop:]
+    stop = _size(details, _LEVEL_BYTES_V2)
+    deltas = body[stop:]
+    if details.get(_IS_COMPRESSED_V2, True):
+        deltas = memoryview(expand(deltas, max(expanded_bytes - stop, 0)))
+    return _size(details, _ROWS), body[:stop], deltas
+
+
+def _size(struct: dict[int, object], field_id: int) -> int:
+    size = struct.get(field_id)
+    if not (isinstance(size, int) and 0 <= size <= _MAX_PAGE_BYTES):
+        raise ValueError("a page's header has a wrong size")
+    return size
+
+
+@cython.cfunc
+def _struct(reader: _Reader, depth: cython.int) -> dict[int, object]:
+    """Reads a Thrift struct, and returns those of its fields that are not strings."""
+    fields: dict[int, object] = {}
+    field_id: int64_t = 0
+    head: cython.int = reader.byte()
+    while head and not reader.has_failed:
+        kind: cython.int = head & 15
+        field_id = field_id + (head >> 4) if head >> 4 else cython.cast(int64_t, reader.zigzag())
+        if kind in (_I32, _I64):
+            fields[field_id] = cython.cast(int64_t, reader.zigzag())
+        elif kind == _STRUCT and depth < _MAX_DEPTH:
+            fields[field_id] = _struct(reader, depth + 1)
+        elif kind == _BINARY:
+            reader.skip(reader.varint())
+        elif kind in (_TRUE, _FALSE):
+            fields[field_id] = kind == _TRUE
+        else:
+            reader.has_failed = True
+        head = reader.byte()
+    if reader.has_failed:
+        raise ValueError("a page's header is malformed")
+    return fields
+
+
+@cython.cfunc
+def _decode(
+    levels: Bytes,
+    deltas: Bytes,
+    values: MutableInt64s,
+    is_valid: MutableBytes,
+    is_int32: cython.bint,
+) -> cython.Py_ssize_t:
+    """Does for one page what `decode_integers` does for a chunk."""
+    rows: cython.Py_ssize_t = len(values)
+    level_reader, delta_reader = _Reader(levels), _Reader(deltas)
+    count: cython.Py_ssize_t
+    with cython.nogil:
+        count = _read_levels(level_reader, is_valid)
+        if count:
+            _read_deltas(delta_reader, values, count)
+        if not level_reader.has_failed and (is_int32 or count < rows):
+            _spread(values, is_valid, count, is_int32)
+    if level_reader.has_failed or delta_reader.has_failed:
+        raise ValueError("a page of integers is malformed")
+    return rows - count
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _read_levels(reader: _Reader, is_valid: MutableBytes) -> cython.Py_ssize_t:
+    """Reads the runs of bits that say which rows have a value, and counts those rows."""
+    shift: cython.int
+    rows: cython.Py_ssize_t = len(is_valid)
+    row: cython.Py_ssize_t = 0
+    count: cython.Py_ssize_t = 0
+    while row < rows and not reader.has_failed:
+        head: uint64_t = reader.varint()
+        length: cython.Py_ssize_t = min(head >> 1, cython.cast(uint64_t, rows - row))
+        byte: uint8_t
+        if head & 1:  # The run is `length` bytes, each with the bits of eight rows.
+            _: cython.Py_ssize_t
+            for _ in range(length):
+                byte = reader.byte()
+                for shift in range(min(8, rows - row)):
+                    is_valid[row] = (byte >> shift) & 1
+                    count += is_valid[row]
+                    row += 1
+        else:  # The run is `length` rows that are alike.
+            byte = reader.byte() & 1
+            memset(cython.address(is_valid[row]), byte, length)
+            count += byte * length
+            row += length
+    return count
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _read_deltas(reader: _Reader, values: MutableInt64s, count: cython.Py_ssize_t) -> cython.void:
+    """Reads the first `count` of `values`, which is at least one. Arithmetic wraps."""
+    block_values: uint64_t = reader.varint()
+    miniblocks: uint64_t = reader.varint()
+    is_whole: cython.bint = reader.varint() == cython.cast(uint64_t, count)
+    if not (is_whole and 0 < miniblocks <= block_values <= _MAX_BLOCK_VALUES):
+        reader.has_failed = True
+        return
+    miniblock_values: cython.Py_ssize_t = block_values // miniblocks
+    values[0] = reader.zigzag()
+    done: cython.Py_ssize_t = 1
+    while done < count:
+        least: uint64_t = reader.zigzag()
+        widths_at: cython.Py_ssize_t = reader.at
+        if not reader.skip(miniblocks):
+            return
+        miniblock: uint64_t
+        for miniblock in range(miniblocks):
+            length: cython.Py_ssize_t = min(miniblock_values, count - done)
+            if not length:
+                break
+            width: cython.int = reader.data[widths_at + miniblock]
+            start: cython.Py_ssize_t = reader.at
+            if width > 64 or not reader.skip((length * width + 7) // 8):
+                reader.has_failed = True
+                return
+            _unpack(reader.data, start, width, least, values, done, length)
+            done += length
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+@cython.boundscheck(False)
+def _unpack(
+    data: Bytes,
+    start: cython.Py_ssize_t,
+    width: cython.int,
+    least: uint64_t,
+    values: MutableInt64s,
+    done: cython.Py_ssize_t,
+    length: cython.Py_ssize_t,
+) -> cython.void:
+    """Adds `length` values after the first `done`, from deltas of `width` bits above `least`.
+
+    The caller has checked that the deltas lie within `data`, and the values within `values`.
+    """
+    value: uint64_t = values[done - 1]
+    mask: uint64_t = ~cython.cast(uint64_t, 0) >> (64 - width) if width else 0
+    word: uint64_t = 0
+    bit: cython.size_t = 8 * start
+    row: cython.Py_ssize_t
+    if not width:
+        for row in range(done, done + length):
+            value += least
+            values[row] = value
+    elif width <= 56 and start + length * width // 8 + 8 <= len(data):
+        for row in range(done, done + length):
+            memcpy(cython.address(word), cython.address(data[bit >> 3]), 8)
+            value += least + ((word >> (bit & 7)) & mask)
+            values[row] = value
+            bit += width
+    else:  # Eight bytes may not hold a delta, or may reach past the end.
+        for row in range(done, done + length):
+            word = data[bit >> 3] >> (bit & 7)
+            taken: cython.int = 8 - (bit & 7)
+            while taken < width:
+                word |= cython.cast(uint64_t, data[(bit + taken) >> 3]) << taken
+                taken += 8
+            value += least + (word & mask)
+            values[row] = value
+            bit += width
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _spread(
+    values: MutableInt64s, is_valid: MutableBytes, count: cython.Py_ssize_t, is_int32: cython.bint
+) -> cython.void:
+    """Moves the first `count` values to the valid rows, and wraps any that are of 32 bits."""
+    row: cython.Py_ssize_t
+    for row in range(values.shape[0] - 1, -1, -1):
+        if is_valid[row]:
+            count -= 1
+            values[row] = cython.cast(int32_t, values[count]) if is_int32 else values[count]
+        else:
+            values[row] = 0

@@ -1,0 +1,436 @@
+# cython: boundscheck=False, initializedcheck=False
+# distutils: extra_compile_args = -O3
+"""Cuts, gathers and sums the rows of sorted runs, for a datanode's scans.
+
+Rows come in groups: group `i` is the rows from `bounds[i]` up to `bounds[i + 1]`. None of the
+buffers is from outside, so each function checks their sizes once, and then no single index.
+
+Time is cut into *slices*, which a `Slicer` finds.
+"""
+
+import cython
+import numpy as np
+from cython.cimports.buffers import Bytes, Int32s, Int64s, MutableBytes, MutableInt64s
+from cython.cimports.libc.stdint import (
+    INT64_MAX,
+    INT64_MIN,
+    int8_t,
+    int16_t,
+    int32_t,
+    int64_t,
+    uint64_t,
+)
+from cython.cimports.libc.string import memcpy
+from numpy.typing import NDArray
+
+Numbers = NDArray[np.int64]
+
+# A sum has too many digits once it reaches 10**38, of which these are the two halves.
+_LIMIT_HIGH = cython.declare(uint64_t, 0x4B3B4CA85A86C47A)
+_LIMIT_LOW = cython.declare(uint64_t, 0x098A224000000000)
+
+
+@cython.final
+@cython.cclass
+class Slicer:
+    """Finds the slice that holds a time. It remembers the last, so only one thread may use it."""
+
+    _origin: int64_t
+    _width: int64_t
+    _starts: Int64s
+    _place: cython.Py_ssize_t
+    first: int64_t
+    last: int64_t
+    is_too_early = cython.declare(cython.bint, visibility="readonly")
+    """Whether some slice would have started before the least int64."""
+
+    def __init__(self, origin: int64_t, width: int64_t, starts: Int64s) -> None:
+        """Slices have a `width`, and one starts at `origin`. With a width of 0, they have `starts`.
+
+        The first of those then reaches back without end, and the last forward.
+        """
+        if width < 0 or not (width or len(starts)):
+            raise ValueError("Slices need a width or a start.")
+        self._origin = _floor_mod(origin, width) if width else 0
+        self._width, self._starts = width, starts
+        self.first, self.last = 0, -1
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def seek(self, time: int64_t) -> cython.void:
+        """Sets `first` and `last` to the ends of the slice that holds a time."""
+        if self.first <= time <= self.last:
+            return
+        if not self._width:
+            self._seek_listed(time)
+            return
+        # Rows mostly go on into the next slice, which takes no division to find.
+        behind: uint64_t = _distance(self.last, time) - 1
+        if not (self.first <= self.last < time and behind < cython.cast(uint64_t, self._width)):
+            behind = _floor_mod(_floor_mod(time, self._width) - self._origin, self._width)
+        ahead: uint64_t = self._width - 1 - behind
+        if behind > _distance(INT64_MIN, time):
+            self.is_too_early, behind = True, _distance(INT64_MIN, time)
+        self.first = time - behind
+        self.last = time + min(ahead, _distance(time, INT64_MAX))
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _seek_listed(self, time: int64_t) -> cython.void:
+        count: cython.Py_ssize_t = self._starts.shape[0]
+        place: cython.Py_ssize_t = self._place + 1
+        if not (place + 1 < count and self._starts[place] <= time < self._starts[place + 1]):
+            place = _first_after(self._starts, 1, count, time) - 1
+        self._place, self.first = place, self._starts[place]
+        self.last = self._starts[place + 1] - 1 if place + 1 < count else INT64_MAX
+
+
+def cut(time: Int64s, bounds: Int64s, slicer: Slicer) -> tuple[Numbers, Numbers, Numbers]:
+    """Cuts groups of rows, in each of which time ascends, into parts that each lie in one slice.
+
+    It returns the parts' bounds, each part's group, and the start of each part's slice.
+    """
+    _check_bounds(bounds, len(time))
+    parts = _Parts(2 * len(bounds) + 62)
+    group: cython.Py_ssize_t
+    with cython.nogil:
+        for group in range(bounds.shape[0] - 1):
+            row: cython.Py_ssize_t = bounds[group]
+            stop: cython.Py_ssize_t = bounds[group + 1]
+            while row < stop:
+                slicer.seek(time[row])
+                parts.add(row, group, slicer.first)
+                # A slice may have one row or a million, so the search widens from here.
+                reach: cython.Py_ssize_t = 1
+                while row + reach < stop and time[row + reach] <= slicer.last:
+                    row += reach
+                    reach *= 2
+                row = _first_after(time, row + 1, min(row + reach, stop), slicer.last)
+    return parts.finish(bounds[len(bounds) - 1])
+
+
+def cut_evenly(
+    series: Int32s,
+    bounds: Int64s,
+    first: Int64s,
+    kept: Int64s,
+    steps: Int64s,
+    stripe_rows: int64_t,
+    wanted: tuple[int, int],
+    slicer: Slicer,
+) -> tuple[tuple[Numbers, Numbers, Numbers], Numbers, Numbers]:
+    """Finds the wanted rows of evenly spaced segments, and cuts them at the edges of slices.
+
+    Each segment has a `series`, `bounds` and a `first` time. Those at the positions `kept` are
+    read, and each of them has one of `steps`, which is positive. `wanted` is a range of time.
+
+    It returns what `cut` would for the wanted rows laid end to end, with each part's segment for
+    its group. A part goes on through the segments of its series. Then come the starts and the stops
+    of the ranges of wanted rows, which go on through segments too, but not past a multiple of
+    `stripe_rows`.
+    """
+    _check_positions(kept, min(len(series), len(first), len(bounds) - 1))
+    if len(steps) != len(kept) or stripe_rows <= 0:
+        raise ValueError("Each segment needs a step.")
+    earliest: int64_t = wanted[0]
+    latest: int64_t = wanted[1]
+    parts = _Parts(2 * len(kept) + 62)
+    found = np.empty((2, len(kept)), np.int64)
+    starts: MutableInt64s = found[0]
+    stops: MutableInt64s = found[1]
+    ranges: cython.Py_ssize_t = 0
+    rows: int64_t = 0
+    part_series: int32_t = -1
+    part_start: int64_t = 0
+    place: cython.Py_ssize_t
+    with cython.nogil:
+        for place in range(kept.shape[0]):
+            segment: cython.Py_ssize_t = kept[place]
+            origin: int64_t = first[segment]
+            step: int64_t = max(steps[place], 1)
+            length: int64_t = bounds[segment + 1] - bounds[segment]
+            row: int64_t = 0
+            if origin < earliest:
+                row = _rows_through(origin, step, length, earliest - 1)
+            stop: int64_t = _rows_through(origin, step, length, latest)
+            if row >= stop:
+                continue
+            start: int64_t = bounds[segment] + row
+            if not ranges or stops[ranges - 1] != start or start % stripe_rows == 0:
+                starts[ranges] = start
+                ranges += 1
+            stops[ranges - 1] = bounds[segment] + stop
+            while row < stop:
+                slicer.seek(origin + row * step)
+                if series[segment] != part_series or slicer.first != part_start:
+                    part_series, part_start = series[segment], slicer.first
+                    parts.add(rows, segment, part_start)
+                reached: int64_t = _rows_through(origin, step, stop, slicer.last)
+                rows += reached - row
+                row = reached
+    return parts.finish(rows), found[0, :ranges], found[1, :ranges]
+
+
+def slice_starts(first: Int64s, last: Int64s, slicer: Slicer) -> tuple[Numbers, NDArray[np.bool_]]:
+    """Returns the start of the slice of each `first` time, and whether its `last` is there too."""
+    count: cython.Py_ssize_t = min(len(first), len(last))
+    found, mask = np.empty(count, np.int64), np.empty(count, np.uint8)
+    starts: MutableInt64s = found
+    is_inside: MutableBytes = mask
+    place: cython.Py_ssize_t
+    with cython.nogil:
+        for place in range(count):
+            slicer.seek(first[place])
+            starts[place], is_inside[place] = slicer.first, last[place] <= slicer.last
+    return found, mask.view(np.bool_)
+
+
+def steps_of(time: Int64s, bounds: Int64s) -> Numbers:
+    """Returns the time from row to row in each group, or 0 where it varies or is not positive.
+
+    A group of one row has the step 1. No two times may be further apart than an int64 holds.
+    """
+    _check_bounds(bounds, len(time))
+    found = np.empty(len(bounds) - 1, np.int64)
+    steps: MutableInt64s = found
+    group: cython.Py_ssize_t
+    row: cython.Py_ssize_t
+    with cython.nogil:
+        for group in range(steps.shape[0]):
+            start: cython.Py_ssize_t = bounds[group]
+            stop: cython.Py_ssize_t = bounds[group + 1]
+            step: int64_t = time[start + 1] - time[start] if stop - start > 1 else 1
+            differences: int64_t = 0
+            for row in range(start + 2, stop):
+                differences |= (time[row] - time[row - 1]) ^ step
+            steps[group] = 0 if differences else max(step, 0)
+    return found
+
+
+def gather(
+    values: Bytes, width: cython.Py_ssize_t, starts: Int64s, stops: Int64s
+) -> NDArray[np.uint8]:
+    """Returns some ranges of values that are `width` bytes each, end to end."""
+    if len(starts) != len(stops) or width <= 0:
+        raise ValueError("Each range needs a start and a stop.")
+    rows: cython.Py_ssize_t = len(values) // width
+    size: cython.Py_ssize_t = 0
+    place: cython.Py_ssize_t
+    for place in range(starts.shape[0]):
+        if not 0 <= starts[place] <= stops[place] <= rows:
+            raise IndexError("A range lies outside its values.")
+        size += (stops[place] - starts[place]) * width
+    found = np.empty(size, np.uint8)
+    target: MutableBytes = found
+    at: cython.Py_ssize_t = 0
+    with cython.nogil:
+        for place in range(starts.shape[0]):
+            size = (stops[place] - starts[place]) * width
+            memcpy(cython.address(target[at]), cython.address(values[starts[place] * width]), size)
+            at += size
+    return found
+
+
+def exact_sums(
+    values: Bytes, width: cython.int, is_signed: cython.bint, bounds: Int64s
+) -> Numbers | None:
+    """Sums each group of integers that are 1, 2, 4, 8 or 16 bytes wide. Only 8 may be unsigned.
+
+    It returns the low and then the high 64 bits of each sum, or None if any has over 38 digits.
+    """
+    if width not in (1, 2, 4, 8, 16) or not (is_signed or width == 8):
+        raise ValueError("Integers of this width are not summed.")
+    _check_bounds(bounds, len(values) // width)
+    found = np.empty(2 * (len(bounds) - 1), np.int64)
+    words: MutableInt64s = found
+    all_fit: cython.bint = True
+    group: cython.Py_ssize_t
+    with cython.nogil:
+        for group in range(bounds.shape[0] - 1):
+            start: cython.Py_ssize_t = bounds[group]
+            stop: cython.Py_ssize_t = bounds[group + 1]
+            if width < 8:
+                total: int64_t = _narrow_sum(values, width, start, stop)
+                words[2 * group], words[2 * group + 1] = total, total >> 63
+            else:
+                all_fit &= _wide_sum(values, width, is_signed, start, stop, words, 2 * group)
+    return found if all_fit else None
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _narrow_sum(
+    values: Bytes, width: cython.int, start: cython.Py_ssize_t, stop: cython.Py_ssize_t
+) -> int64_t:
+    total: int64_t = 0
+    two: int16_t = 0
+    four: int32_t = 0
+    row: cython.Py_ssize_t
+    if width == 1:
+        for row in range(start, stop):
+            total += cython.cast(int8_t, values[row])
+    elif width == 2:
+        for row in range(start, stop):
+            memcpy(cython.address(two), cython.address(values[2 * row]), 2)
+            total += two
+    else:
+        for row in range(start, stop):
+            memcpy(cython.address(four), cython.address(values[4 * row]), 4)
+            total += four
+    return total
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _wide_sum(
+    values: Bytes,
+    width: cython.int,
+    is_signed: cython.bint,
+    start: cython.Py_ssize_t,
+    stop: cython.Py_ssize_t,
+    words: MutableInt64s,
+    at: cython.Py_ssize_t,
+) -> cython.bint:
+    """Writes a sum as two `words`, and says whether it has at most 38 digits.
+
+    It adds in three words, so that a sum may be too large on the way.
+    """
+    low: uint64_t = 0
+    high: uint64_t = 0
+    top: int64_t = 0
+    own_low: uint64_t = 0
+    own_high: uint64_t = 0
+    row: cython.Py_ssize_t
+    for row in range(start, stop):
+        memcpy(cython.address(own_low), cython.address(values[width * row]), 8)
+        if width == 16:
+            memcpy(cython.address(own_high), cython.address(values[16 * row + 8]), 8)
+        elif is_signed:
+            own_high = cython.cast(int64_t, own_low) >> 63
+        low += own_low
+        carry: uint64_t = low < own_low
+        high += carry
+        top += high < carry
+        high += own_high
+        top += (high < own_high) + (cython.cast(int64_t, own_high) >> 63)
+    words[at], words[at + 1] = low, high
+    if top == -1:
+        if not (high or low):
+            return False
+        top, high, low = 0, ~high + (low == 0), ~low + 1
+    return top == 0 and (high < _LIMIT_HIGH or (high == _LIMIT_HIGH and low < _LIMIT_LOW))
+
+
+@cython.final
+@cython.cclass
+class _Parts:
+    """A growing list of parts, each with its first row, its group and the start of its slice."""
+
+    _columns: tuple[Numbers, Numbers, Numbers]
+    _rows: MutableInt64s
+    _groups: MutableInt64s
+    _starts: MutableInt64s
+    _count: cython.Py_ssize_t
+
+    def __init__(self, capacity: int) -> None:
+        self._columns = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.int64)
+        self._grow(capacity)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(-1)
+    def add(self, row: int64_t, group: int64_t, start: int64_t) -> cython.int:
+        if self._count + 1 == self._rows.shape[0]:  # The last place is kept for `finish`.
+            with cython.gil:
+                self._grow(4 * self._count)
+        self._rows[self._count], self._groups[self._count] = row, group
+        self._starts[self._count] = start
+        self._count += 1
+        return 0
+
+    def finish(self, stop: int) -> tuple[Numbers, Numbers, Numbers]:
+        self._rows[self._count] = stop
+        rows, groups, starts = self._columns
+        return rows[: self._count + 1], groups[: self._count], starts[: self._count].copy()
+
+    def _grow(self, capacity: int) -> None:
+        grown = np.empty((3, capacity), np.int64)
+        if self._count:
+            for new, old in zip(grown, self._columns, strict=True):
+                new[: self._count] = old[: self._count]
+        self._columns = grown[0], grown[1], grown[2]
+        self._rows, self._groups, self._starts = self._columns
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _rows_through(origin: int64_t, step: int64_t, length: int64_t, time: int64_t) -> int64_t:
+    """Counts those of `length` rows, `step` apart from `origin`, that are no later than a time."""
+    if time < origin:
+        return 0
+    if origin + (length - 1) * step <= time:
+        return length
+    return (time - origin) // step + 1
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _first_after(
+    times: Int64s, low: cython.Py_ssize_t, high: cython.Py_ssize_t, time: int64_t
+) -> cython.Py_ssize_t:
+    """Returns the first place from `low` at which ascending times are later than one, or `high`."""
+    while low < high:
+        middle: cython.Py_ssize_t = (low + high) // 2
+        if times[middle] <= time:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _distance(earlier: int64_t, later: int64_t) -> uint64_t:
+    return cython.cast(uint64_t, later) - cython.cast(uint64_t, earlier)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _floor_mod(number: int64_t, divisor: int64_t) -> int64_t:
+    remainder: int64_t = number % divisor
+    return remainder + divisor if remainder < 0 else remainder
+
+
+@cython.cfunc
+def _check_bounds(bounds: Int64s, rows: cython.Py_ssize_t) -> cython.void:
+    previous: int64_t = 0
+    place: cython.Py_ssize_t
+    for place in range(bounds.shape[0]):
+        if not previous <= bounds[place] <= rows:
+            raise IndexError("A group lies outside its rows.")
+        previous = bounds[place]
+    if not bounds.shape[0]:
+        raise IndexError("Groups need at least one bound.")
+
+
+@cython.cfunc
+def _check_positions(positions: Int64s, count: cython.Py_ssize_t) -> cython.void:
+    place: cython.Py_ssize_t
+    for place in range(positions.shape[0]):
+        if not 0 <= positions[place] < count:
+            raise IndexError("A position lies outside its array.")
