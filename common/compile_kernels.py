@@ -42,7 +42,7 @@ def compile_kernels(sources: list[Path], target: Path) -> None:
         translated = cythonize(
             extensions,
             build_dir=scratch,
-            include_path=[str(compiled.KERNELS)],
+            include_path=[str(compiled.KERNELS), str(Path(__file__).parent)],
             compiler_directives=DIRECTIVES,
             quiet=True,
         )

@@ -1,7 +1,7 @@
-"""Caches that carry work over from one write request to the next, within a budget of bytes."""
+"""A cache that stays within a budget of bytes."""
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable
 from operator import itemgetter
 from typing import Generic, TypeVar
 
@@ -32,36 +32,3 @@ class SizedCache(Generic[_T]):
             with self._lock:
                 self._entries[key] = value, size_bytes
         return value
-
-
-class Memo(Generic[_T]):
-    """A cache of the results of a pure function of bytes, which is emptied when it is full.
-
-    Only the keys count against `max_key_bytes`. A write looks up thousands of series keys here, so
-    this is a plain dict: an LRU cache takes three times as long for each hit. Threads share it
-    without a lock, since a race can only repeat work or miscount a little.
-    """
-
-    def __init__(self, function: Callable[[bytes], _T], max_key_bytes: int) -> None:
-        self._function = function
-        self._max_bytes = max_key_bytes
-        self._results: dict[bytes, _T] = {}
-        self._size_bytes = 0
-
-    def __len__(self) -> int:
-        return len(self._results)
-
-    def each(self, keys: Sequence[bytes]) -> list[_T]:
-        """Returns the function's result for each key."""
-        results = self._results
-        try:
-            return list(map(results.__getitem__, keys))
-        except KeyError:
-            return [results[key] if key in results else self._compute(key) for key in keys]
-
-    def _compute(self, key: bytes) -> _T:
-        result = self._results[key] = self._function(key)
-        self._size_bytes += len(key) + _ENTRY_BYTES
-        if self._size_bytes > self._max_bytes:
-            self._results, self._size_bytes = {}, 0
-        return result

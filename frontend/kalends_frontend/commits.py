@@ -37,18 +37,15 @@ from kalends_common.derived.ledger import Offsets
 from kalends_common.limits import MIB
 from kalends_common.rpc import StaleCatalogError
 from kalends_common.writes.rows import Rows
-from kalends_frontend.cluster import shares
+from kalends_frontend.cluster import sharding, shares
 from kalends_frontend.cluster.client import Cluster, table_version
 from kalends_frontend.cluster.failover import calling_datanode
-from kalends_frontend.cluster.sharding import Sharding
 from kalends_frontend.execution import Cancellation
 
 _MESSAGE_ROWS = 1 << 17
 _STEP_BYTES = MIB
 """A datanode is sent what has been gathered for it once that is this large."""
 _MAX_COMMIT_ID = 2**64 - 1
-_SHARDING = Sharding(cache_bytes=8 * MIB)
-"""A backfill would fill the caches of the clients' sharding with series that it routes once."""
 
 
 class Effect(enum.Enum):
@@ -270,7 +267,7 @@ def _by_region(
     if len(regions) == 1:
         yield regions[0], replacement
         return
-    rows_in = {} if rows is None else dict(_SHARDING.split(table, regions, rows))
+    rows_in = {} if rows is None else dict(sharding.split(table, regions, rows))
     if isinstance(replacement.request, WriteRowsRequest):
         for region, own in rows_in.items():
             yield region, replace(replacement, rows=own)
@@ -284,7 +281,7 @@ def _by_region(
     instants = replacement.instants
     times = np.zeros(count, np.int64) if instants is None else instants
     listed = Rows(series, np.arange(count, dtype=np.int32), times, {})
-    for region, own in _SHARDING.split(table, regions, listed):
+    for region, own in sharding.split(table, regions, listed):
         positions = pa.array(own.series)
         part = replace(
             replacement,

@@ -1,13 +1,4 @@
-from kalends_common.caches import Memo, SizedCache
-
-
-def test_a_memo_computes_each_key_once_and_stays_within_its_budget():
-    calls = []
-    memo = Memo(lambda key: calls.append(key) or len(key), max_key_bytes=2_000)
-    assert memo.each([b"a", b"bb"]) + memo.each([b"bb"]) == [1, 2, 2]
-    assert calls == [b"a", b"bb"]
-    assert memo.each([b"%04d" % n for n in range(1_000)]) == [4] * 1_000
-    assert len(memo) < 20
+from kalends_common.caches import SizedCache
 
 
 def test_a_value_larger_than_the_budget_displaces_nothing():

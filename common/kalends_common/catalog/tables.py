@@ -17,7 +17,7 @@ from kalends_common.catalog.kinds import BaseTable, DynamicTable, HiddenPart, Pa
 from kalends_common.catalog.schema import Table
 
 _IndexKey: TypeAlias = (
-    tuple[Literal["in database", "with key columns in"], str]
+    tuple[Literal["in database"], str]
     | tuple[Literal["named"], str, str]
     | tuple[Literal["part of", "reads", "last expired rows of"], int]
     | tuple[Literal["derived"]]
@@ -47,8 +47,6 @@ def _index_keys(table: Table) -> set[_IndexKey]:
             assert_never(table.kind)
     keys.add(("in database", table.database))
     keys.add(("named", table.database, table.name.casefold()))
-    if table.keys:
-        keys.add(("with key columns in", table.database))
     return keys
 
 
@@ -89,10 +87,6 @@ class Tables(Mapping[int, Table]):
 
     def in_database(self, database: str) -> "Namespace":
         return Namespace(self, database)
-
-    def with_key_columns(self, database: str) -> list[Table]:
-        """Returns the database's tables that have key columns, without hidden parts."""
-        return self._listed(("with key columns in", database))
 
     def derived(self) -> list[Table]:
         """Returns the targets of continuous queries and the dynamic tables, of every database."""

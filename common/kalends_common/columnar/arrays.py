@@ -1,6 +1,6 @@
 """Moves between Arrow arrays and NumPy's view of their buffers, with no copy where it can."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -46,21 +46,11 @@ def bytes_of(texts: pa.Array) -> Bytes:
     return np.frombuffer(texts.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
-def spans(
-    data: Bytes, starts: Positions, ends: Positions, order: Positions | None = None
-) -> pa.BinaryArray:
-    """Returns `data[start:end]` for each span, or for those that `order` lists.
-
-    The spans ascend and do not overlap. They and the gaps between them are read as one array, from
-    which the spans are taken.
-    """
-    if not len(starts):
-        return pa.array([], pa.binary())
-    edges = np.empty(2 * len(starts), np.int32)
-    edges[0::2], edges[1::2] = starts, ends
-    buffers = [None, pa.py_buffer(edges), pa.py_buffer(data)]
-    spans_and_gaps = pa.Array.from_buffers(pa.binary(), len(edges) - 1, buffers)
-    return spans_and_gaps.take(np.arange(0, len(edges), 2) if order is None else 2 * order)
+def binary_buffers(texts: pa.Array) -> tuple[NDArray[np.int32], Bytes]:
+    """Returns the offsets and the data of a string or binary array, as a kernel takes them."""
+    if not len(texts):
+        return np.zeros(1, np.int32), np.empty(0, np.uint8)
+    return offsets_of(texts), np.frombuffer(texts.buffers()[2] or b"", np.uint8)
 
 
 def mask_of(truths: pa.BooleanArray) -> Mask:
@@ -86,19 +76,6 @@ def numbers_of(values: pa.Array) -> NDArray[np.int64]:
     """Returns integers as a NumPy array, in which NULL is 0."""
     numbers: NDArray[np.int64] = (values.fill_null(0) if values.null_count else values).to_numpy()
     return numbers
-
-
-def grouped(numbers: NDArray[np.integer]) -> Iterator[tuple[int, Positions]]:
-    """Yields each distinct number, in ascending order, with the positions at which it occurs.
-
-    The numbers must not be negative, and must be small: the work grows with the greatest.
-    """
-    counts = np.bincount(numbers).tolist()
-    order, start = np.argsort(numbers.astype(np.min_scalar_type(len(counts))), kind="stable"), 0
-    for number, count in enumerate(counts):
-        if count:
-            yield number, order[start : start + count]
-        start += count
 
 
 def runs(values: NDArray[np.integer]) -> list[tuple[int, int]]:

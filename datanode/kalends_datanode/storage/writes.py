@@ -8,11 +8,10 @@ from typing import NamedTuple, TypeAlias
 
 from kalends.errors import OutcomeUnknownError
 from kalends.v1 import datanode_pb2
-from kalends_common.caches import SizedCache
 from kalends_common.calendar.ranges import TimeRange, joined
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import Table
-from kalends_common.limits import MIB, Limits
+from kalends_common.limits import Limits
 from kalends_common.logs import presentable
 from kalends_common.plan import expressions
 from kalends_common.rpc import PartlyStoredError, StaleCatalogError
@@ -27,7 +26,6 @@ from kalends_datanode.storage.rows.runs import SeriesIds, WriteBatch
 from kalends_datanode.storage.store import Store
 
 _SYNC_THREADS = 32
-_MAX_REMEMBERED_BYTES = 16 * MIB
 
 
 class Rewrite(NamedTuple):
@@ -49,7 +47,6 @@ class RegionWriter:
         self.maintenance = maintenance
         self._limits = limits
         self._numbering_lock = threading.Lock()
-        self._numbered: SizedCache[list[SeriesIds]] = SizedCache(_MAX_REMEMBERED_BYTES)
         self._syncers = ThreadPoolExecutor(_SYNC_THREADS, thread_name_prefix="sync")
 
     def write(
@@ -67,8 +64,7 @@ class RegionWriter:
         self.maintenance.check_fits(sum(rows.nbytes for _, rows in decoded))
         parts = [part for part, rows in decoded if len(rows)]
         regions = [self._store.open(part.region_id).region for part in parts]
-        sent = tuple(part.rows.series for part in parts)
-        batches = self.batches(table, regions, [rows for _, rows in decoded if len(rows)], sent)
+        batches = self.batches(table, regions, [rows for _, rows in decoded if len(rows)])
         for region, batch in zip(regions, batches, strict=True):
             region.check_unexpired(request, table, batch)
         with self._syncing_afterwards() as logged:
@@ -100,26 +96,16 @@ class RegionWriter:
         self._syncers.shutdown(wait=False)
 
     def batches(
-        self,
-        table: Table,
-        regions: Sequence[RegionStore],
-        parts: Sequence[Rows],
-        sent: tuple[bytes, ...] = (),
+        self, table: Table, regions: Sequence[RegionStore], parts: Sequence[Rows]
     ) -> list[WriteBatch]:
         """Checks the rows `parts[i]` for each of `regions[i]`, and converts them to batches.
 
-        New series are added only once all rows have passed. `sent` has each part's series as the
-        request encoded them, and is a cache key for their ids, since a metrics collector sends the
-        same series each time.
+        New series are added only once all rows have passed.
         """
         for rows in parts:
             admission.check_rows(rows, table)
         indexes = [region.table(table).series for region in regions]
-        key = (sent, *(index.identity for index in indexes))
-        if (ids := self._numbered.get(key)) is None:
-            ids = self._number(table, list(zip(indexes, parts, strict=True)))
-            if sent:
-                self._numbered.keep(key, ids, 2 * sum(map(len, sent)))
+        ids = self._number(table, list(zip(indexes, parts, strict=True)))
         return list(map(WriteBatch.of, parts, ids))
 
     def _number(self, table: Table, parts: Sequence[tuple[SeriesIndex, Rows]]) -> list[SeriesIds]:

@@ -7,101 +7,71 @@ BLAKE2b digest of that text, little-endian, and the region is the hash modulo th
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from hashlib import blake2b
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from kalends_common.caches import Memo, SizedCache
 from kalends_common.catalog.catalog import Region
 from kalends_common.catalog.schema import Table
 from kalends_common.catalog.types import MAX_DIGITS
-from kalends_common.columnar.arrays import encode_columns, grouped
-from kalends_common.limits import MIB
+from kalends_common.columnar.arrays import binary_buffers, wrapped
+from kalends_common.kernels.series import blake2b_remainders, partition
 from kalends_common.writes.rows import Rows
 
 _EMPTY = pa.scalar("")
 _NUL = pa.scalar("\0")
-_ARRAY_BYTES = 1_024
-"""An upper bound on the memory that an Arrow array takes besides its values."""
 
 
-class _Routing(NamedTuple):
-    """How a set of series is spread over a table's regions, which are numbered from 0."""
-
-    regions: NDArray[np.uint16]
-    """The number of each series' region."""
-    positions_in_region: NDArray[np.int32]
-    """Each series' position among the series of its region."""
-    tags: Mapping[int, Mapping[str, pa.Array]]
-    """The tag columns of each region's series, for the regions that have any."""
-
-
-class Sharding:
-    """Splits a write's rows by region.
-
-    A collector sends the same series each time, so the routing of whole sets of series is cached.
-    """
-
-    def __init__(self, cache_bytes: int = 32 * MIB) -> None:
-        self._hashes = Memo(_hash, max_key_bytes=cache_bytes)
-        self._routings: SizedCache[_Routing] = SizedCache(max_bytes=cache_bytes)
-
-    def split(
-        self, table: Table, regions: Sequence[Region], rows: Rows
-    ) -> Iterator[tuple[Region, Rows]]:
-        """Yields each region that gets rows, with those rows in their original order."""
-        if not len(rows):
-            return
-        if len(regions) == 1:
-            yield regions[0], rows
-            return
-        if not np.bincount(rows.series, minlength=rows.series_count).all():
-            rows = rows.take(np.arange(len(rows)))  # Drops the series that have no row.
-        routing = self._routing_of(table, len(regions), rows)
-        if len(routing.tags) == 1:
-            yield regions[routing.regions[0]], rows
-            return
-        for number, positions in grouped(routing.regions.take(rows.series)):
-            series = routing.positions_in_region.take(rows.series.take(positions))
-            indices = pa.array(positions)
-            fields = {name: values.take(indices) for name, values in rows.fields.items()}
-            part = Rows(routing.tags[number], series, rows.time.take(positions), fields)
-            yield regions[number], part
-
-    def region_ids(
-        self, table: Table, regions: Sequence[Region], tags: Mapping[str, pa.Array]
-    ) -> frozenset[int]:
-        """Returns the ids of the regions of some series, given by the tags of their shard key."""
-        hashes = self._hashes.each(_shard_keys(table, tags, len(next(iter(tags.values())))))
-        return frozenset(regions[each % len(regions)].id for each in hashes)
-
-    def _routing_of(self, table: Table, region_count: int, rows: Rows) -> _Routing:
-        encoded = encode_columns(rows.tags)
-        key = (table.shard_key, region_count, encoded)
-        if known := self._routings.get(key):
-            return known
-        hashes = np.array(
-            self._hashes.each(_shard_keys(table, rows.tags, rows.series_count)), dtype=np.uint64
-        )
-        regions = (hashes % np.uint64(region_count)).astype(np.uint16)
-        positions_in_region, tags = np.empty(len(regions), np.int32), {}
-        for number, series in grouped(regions):
-            positions_in_region[series] = np.arange(len(series))
-            indices = pa.array(series)
-            tags[number] = {name: values.take(indices) for name, values in rows.tags.items()}
-        size_bytes = 3 * len(encoded) + _ARRAY_BYTES * len(tags) * (len(rows.tags) + 1)
-        return self._routings.keep(key, _Routing(regions, positions_in_region, tags), size_bytes)
+def split(table: Table, regions: Sequence[Region], rows: Rows) -> Iterator[tuple[Region, Rows]]:
+    """Yields each region that gets rows, with those rows in their original order."""
+    if not len(rows):
+        return
+    if len(regions) == 1:
+        yield regions[0], rows
+        return
+    if not np.bincount(rows.series, minlength=rows.series_count).all():
+        rows = rows.take(np.arange(len(rows)))  # Drops the series that have no row.
+    homes = _homes(table, len(regions), rows.tags, rows.series_count)
+    series_order, series_bounds, ranks = partition(homes, len(regions))
+    used = np.flatnonzero(series_bounds[1:] > series_bounds[:-1]).tolist()
+    if len(used) == 1:
+        yield regions[used[0]], rows
+        return
+    row_order, row_bounds, _ = partition(homes.take(rows.series), len(regions))
+    # Each column is put in order of region once, and a region's share is then a slice of it.
+    tags, fields = _taken(rows.tags, series_order), _taken(rows.fields, row_order)
+    series, time = ranks.take(rows.series.take(row_order)), rows.time.take(row_order)
+    for number in used:
+        own_series = slice(*series_bounds[number : number + 2].tolist())
+        own_rows = slice(*row_bounds[number : number + 2].tolist())
+        own_tags = {name: values[own_series] for name, values in tags.items()}
+        own_fields = {name: values[own_rows] for name, values in fields.items()}
+        yield regions[number], Rows(own_tags, series[own_rows], time[own_rows], own_fields)
 
 
-def _hash(shard_key: bytes) -> int:
-    return int.from_bytes(blake2b(shard_key, digest_size=8).digest(), "little")
+def region_ids(
+    table: Table, regions: Sequence[Region], tags: Mapping[str, pa.Array]
+) -> frozenset[int]:
+    """Returns the ids of the regions of some series, given by the tags of their shard key."""
+    homes = _homes(table, len(regions), tags, len(next(iter(tags.values()))))
+    return frozenset(regions[number].id for number in homes.tolist())
 
 
-def _shard_keys(table: Table, tags: Mapping[str, pa.Array], count: int) -> list[bytes]:
+def _taken(columns: Mapping[str, pa.Array], positions: NDArray[np.int64]) -> dict[str, pa.Array]:
+    indices = wrapped(positions)
+    return {name: values.take(indices) for name, values in columns.items()}
+
+
+def _homes(
+    table: Table, region_count: int, tags: Mapping[str, pa.Array], count: int
+) -> NDArray[np.int32]:
+    """Returns the number of the region of each of `count` series, from 0."""
+    return blake2b_remainders(*binary_buffers(_shard_keys(table, tags, count)), region_count)
+
+
+def _shard_keys(table: Table, tags: Mapping[str, pa.Array], count: int) -> pa.StringArray:
     """Returns the bytes to hash for each of `count` series.
 
     They are `name NUL value NUL` for each tag of the shard key that is not NULL, in the order of
@@ -113,17 +83,10 @@ def _shard_keys(table: Table, tags: Mapping[str, pa.Array], count: int) -> list[
         if tags[name].null_count:
             pair = [pc.binary_join_element_wise(*pair, _EMPTY).fill_null(_EMPTY)]
         pieces += pair
-    if not pieces:
-        return [b""] * count
-    keys: list[bytes] = pc.binary_join_element_wise(*pieces, _EMPTY).view(pa.binary()).to_pylist()
-    return keys
+    return pc.binary_join_element_wise(*pieces, _EMPTY) if pieces else pa.repeat(_EMPTY, count)
 
 
 def _as_text(values: pa.Array) -> pa.StringArray:
     if pa.types.is_decimal(values.type):
         values = values.view(pa.decimal128(MAX_DIGITS, 0))
     return values if values.type == pa.string() else values.cast(pa.string())
-
-
-SHARDING = Sharding()
-"""The one for all a frontend's clients, so that its caches are not held several times over."""

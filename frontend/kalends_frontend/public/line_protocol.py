@@ -5,9 +5,7 @@ Lines are counted from 1, within the text that was parsed.
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +16,12 @@ from kalends_common.calendar import Calendar
 from kalends_common.calendar.ticks import FIXED_UNIT_NANOS
 from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.columnar.arrays import Positions
+from kalends_common.kernels.lines import QUOTED
 from kalends_common.limits import Limits
 from kalends_frontend.execution.clock import now_ns
 from kalends_frontend.ingest.lines.binding import LineBinding, TimeContext
-from kalends_frontend.ingest.lines.parsing import LineParser, PointsByMeasurement
-from kalends_frontend.ingest.lines.points import QUOTED, Points, RefusedLines
+from kalends_frontend.ingest.lines.parsing import parse
+from kalends_frontend.ingest.lines.points import Points, RefusedLines
 from kalends_frontend.ingest.schema import evolution
 from kalends_frontend.ingest.schema.policies import DEFAULT_POLICY, table_name
 
@@ -50,7 +49,7 @@ class ParsedBlock:
     def __init__(
         self,
         text: bytes,
-        points: PointsByMeasurement,
+        points: dict[str, Points],
         refused: RefusedLines,
         calendar: Calendar,
         arrival_ns: int,
@@ -76,29 +75,29 @@ class ParsedBlock:
     @cached_property
     def point_lines(self) -> Positions:
         """The lines on which points begin, in no particular order."""
-        return np.concatenate([np.empty(0, np.int64), *(part.lines for part in self._parts())])
+        lines = (points.lines for points in self._points.values())
+        return np.concatenate([np.empty(0, np.int64), *lines])
 
     @cached_property
     def continuation_lines(self) -> Positions:
         """The numbers of the lines that continue a point after a line feed in a quoted string."""
         breaks: Counter[int] = Counter()
-        for part in self._parts():
-            for key, cells in part.fields.items():
+        for points in self._points.values():
+            for key, cells in points.fields.items():
                 if key.kind == QUOTED:
                     counts = pc.count_substring(cells.texts, "\n").to_numpy()
-                    breaks.update(np.repeat(cells.lines, counts).tolist())
+                    breaks.update(np.repeat(points.lines[cells.positions], counts).tolist())
         further = [line + n + 1 for line, count in breaks.items() for n in range(count)]
         return np.array(further, np.int64)
 
     def first_line_of(self, measurement: str) -> int:
-        return int(Points.merged(self._points[measurement]).lines[0])
+        return int(self._points[measurement].lines[0])
 
     def first_time(self) -> str | None:
         """Returns the text of the first time that is found, or None if no point has a time."""
-        for part in self._parts():
-            for time in part.times:
-                if text := time.as_py():
-                    return str(text.decode(errors="replace"))
+        for points in self._points.values():
+            if len(points.times):
+                return str(points.times.texts[0].as_py().decode(errors="replace"))
         return None
 
     def bind(
@@ -109,7 +108,7 @@ class ParsedBlock:
         Times are counts of `unit`, such as `ms`, and one before `oldest_kept` ticks is bad. Bad
         lines are added to the block's errors.
         """
-        points = Points.merged(self._points[measurement])
+        points = self._points[measurement]
         times = TimeContext(self._calendar, FIXED_UNIT_NANOS[unit], self._arrival_ns)
         binding = LineBinding(points, table, times, _LIMITS, self._refused, oldest_kept)
         if not len(binding.good_lines):
@@ -122,9 +121,6 @@ class ParsedBlock:
         columns = pa.table({TIME: pa.array(rows.time), **tags, **rows.fields})
         return AcceptedLines(binding.good_lines, columns, table, binding.added, warnings)
 
-    def _parts(self) -> Iterator[Points]:
-        return chain.from_iterable(self._points.values())
-
 
 class OfflineParser:
     """Parses one file of line protocol, a block at a time, with no cluster.
@@ -133,8 +129,8 @@ class OfflineParser:
     """
 
     def __init__(self, calendar: Calendar) -> None:
-        self._parser, self._calendar, self._arrival_ns = LineParser(_LIMITS), calendar, now_ns()
+        self._calendar, self._arrival_ns = calendar, now_ns()
 
     def parse(self, text: bytes) -> ParsedBlock:
-        points, refused = self._parser.parse(text)
+        points, refused = parse(text, _LIMITS)
         return ParsedBlock(text, points, refused, self._calendar, self._arrival_ns)

@@ -1,18 +1,14 @@
-"""Line protocol gives a key column as a tag or as a field, whichever parser reads the line."""
+"""Line protocol gives a key column as a tag or as a field."""
 
 import random
 import re
-
-import pytest
 
 from kalends_common.calendar import UTC, Calendar, Precision
 from kalends_common.catalog.schema import Column, Table
 from kalends_common.catalog.types import BIGINT, STRING, TIMESTAMP
 from kalends_common.limits import Limits
-from kalends_frontend.ingest.lines import key_tags, parsing
 from kalends_frontend.ingest.lines.binding import LineBinding, TimeContext
-from kalends_frontend.ingest.lines.parsing import LineParser
-from kalends_frontend.ingest.lines.points import Points
+from kalends_frontend.ingest.lines.parsing import parse
 from kalends_frontend.ingest.schema import duplicates
 
 TIME, UNITS = Column("time", TIMESTAMP), Column("units", BIGINT)
@@ -23,22 +19,15 @@ TABLES = {
     "usage": Table("d", "usage", (TIME, CUSTOMER, ID, PART, UNITS), 1, id=1),
     "other": Table("d", "other", (TIME, UNITS), 1, id=2),
 }
-KEY_TAGS = key_tags.of(TABLES.values())
 CLOCK = TimeContext(Calendar(UTC, Precision.NS), 1, 0)
-PARSERS = {
-    "exact": {"min_fast_bytes": 1 << 30},
-    "fast": {"min_fast_bytes": 0, "min_uniform_lines": 1 << 30},
-    "uniform": {"min_fast_bytes": 0, "min_uniform_lines": 1},
-    "in short blocks": {"min_fast_bytes": 0, "min_uniform_lines": 1, "block_bytes": 100},
-}
 
 
-def bound(lines, parser):
+def bound(lines):
     """Each table's rows, and the numbers of the good lines."""
-    parts, refusals = parser.parse("\n".join(lines).encode(), KEY_TAGS)
+    parts, refusals = parse("\n".join(lines).encode(), Limits())
     rows, good = {}, []
     for name, own in parts.items():
-        binding = LineBinding(Points.merged(own), TABLES[name], CLOCK, Limits(), refusals)
+        binding = LineBinding(own, TABLES[name], CLOCK, Limits(), refusals)
         rows[name] = binding.rows()
         good += binding.good_lines.tolist()
     return rows, sorted(good)
@@ -65,15 +54,13 @@ def random_line(rng, faults):
     return f"usage,{','.join(tags)} {','.join(fields)} 1", row
 
 
-@pytest.mark.parametrize("options", PARSERS.values(), ids=PARSERS)
-def test_every_parser_gives_the_rows_that_the_lines_stand_for(options):
+def test_the_rows_are_those_that_the_lines_stand_for():
     faults = ["as a field", "missing", "both", "id=", "id=a=b", "id=again", "part\\ no=x", "idle=1"]
-    parser = LineParser(Limits(), **options)
     for seed in range(40):
         rng = random.Random(seed)
         chosen = [None, None, *rng.sample(faults, seed % 3)]
         lines, expected = zip(*(random_line(rng, chosen) for _ in range(12)), strict=True)
-        rows, good = bound([*lines, "other,id=z units=1i 1"], parser)
+        rows, good = bound([*lines, "other,id=z units=1i 1"])
         assert good == [n for n, row in enumerate([*expected, "other"], 1) if row], lines
         assert rows["other"].tags["id"].to_pylist() == ["z"]
         columns = rows["usage"].to_columns(TABLES["usage"])
@@ -81,17 +68,9 @@ def test_every_parser_gives_the_rows_that_the_lines_stand_for(options):
         assert list(got) == [row for row in expected if row], lines
 
 
-@pytest.mark.parametrize("name", ["fast", "uniform"])
-def test_ids_given_as_tags_are_not_parsed_as_series(name, monkeypatch):
-    parsed, series_key = [], parsing.series_key
-    monkeypatch.setattr(
-        parsing,
-        "series_key",
-        lambda key, limits: parsed.append(key) or series_key(key, limits),
-    )
+def test_ids_given_as_tags_do_not_make_series():
     lines = [f"usage,id=e{n},customer=c{n % 2} units=1i {n}" for n in range(100)]
-    rows, _ = bound(lines, LineParser(Limits(), **PARSERS[name]))
-    assert parsed == [b"usage,customer=c0", b"usage,customer=c1"]
+    rows, _ = bound(lines)
     assert rows["usage"].series_count == 2
 
 
@@ -105,5 +84,5 @@ def test_only_lines_that_lose_a_value_count_as_overwritten():
         "usage,customer=a,id=1 units=5i 2",
         "usage,customer=b,id=1 units=6i 1",
     ]
-    rows, _ = bound(lines, LineParser(Limits()))
+    rows, _ = bound(lines)
     assert duplicates.count_overwritten(TABLES["usage"], rows["usage"]) == 2

@@ -13,7 +13,7 @@ from kalends_common.catalog.schema import Column, Table
 from kalends_common.catalog.tables import Tables
 from kalends_common.limits import Limits
 from kalends_frontend.ingest.lines.binding import TimeContext
-from kalends_frontend.ingest.lines.parsing import LineParser
+from kalends_frontend.ingest.lines.parsing import parse
 from kalends_frontend.ingest.lines.writer import plan_writes
 from kalends_frontend.ingest.schema import evolution
 
@@ -32,7 +32,7 @@ def bind(text, *tables, unit_ns=1, precision=Precision.NS, limits=None):
         databases={"d": database}, tables=Tables(replace(t, id=n) for n, t in enumerate(tables, 1))
     )
     body = text if isinstance(text, bytes) else text.encode()
-    parts, refusals = LineParser(limits, min_fast_bytes=0).parse(body)
+    parts, refusals = parse(body, limits)
     clock = TimeContext(Calendar(UTC, precision), unit_ns, ARRIVAL_NS)
     grown, stored, warnings = {}, {}, []
     for each in plan_writes(parts, catalog, database, clock, limits, refusals):

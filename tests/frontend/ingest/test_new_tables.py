@@ -7,7 +7,7 @@ import pytest
 
 import kalends
 from kalends import errors
-from kalends_common.catalog.tables import Namespace, Tables
+from kalends_common.catalog.tables import Namespace
 from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.ingest.schema import evolution
 
@@ -104,13 +104,3 @@ def test_an_arrow_write_creates_its_table_without_listing_the_others(
         client.write("prices", pa.table({"v": [2]}))
     assert not listings
     assert database.sql('SELECT v FROM "Prices" ORDER BY v') == [[1], [2]]
-
-
-def test_lines_look_for_key_columns_once_for_each_catalog(database, monkeypatch):
-    searches = count_calls(monkeypatch, Tables, "with_key_columns")
-    database.sql("CREATE TABLE m (time TIMESTAMP, id STRING, v BIGINT, PRIMARY KEY (time, id))")
-    database.write("m,id=a v=1i 1")  # It changes the catalog, by giving the table its policy.
-    database.write("m,id=b v=2i 1")
-    database.write("m,id=c v=3i 1")
-    assert len(searches) == 2
-    assert database.sql("SELECT id FROM m ORDER BY id") == [["a"], ["b"], ["c"]]

@@ -4,12 +4,13 @@ import re
 from decimal import Decimal
 from fractions import Fraction
 
-import numpy as np
 import pyarrow as pa
 import pytest
 
 from kalends_common.catalog import types
-from kalends_frontend.ingest.lines import short_integers
+from kalends_common.limits import Limits
+from kalends_frontend.ingest.lines import field_types
+from kalends_frontend.ingest.lines.parsing import parse
 from kalends_frontend.ingest.values import numbers
 
 TARGETS = [
@@ -124,23 +125,8 @@ def test_text_is_read_the_same_by_way_of_its_nearest_doubles(kind):
     samples = [[short_text() for _ in range(rng.randint(1, 2))] for _ in range(200)]
     for some in [*samples, ["1e-999"], ["-0.0"], ["999999999.999"], ["1000000000"], ["-"]]:
         texts = pa.array(some, pa.binary())
-        found = numbers.from_text_of_doubles(texts, numbers.parse_doubles(texts), kind)
+        (points,) = parse("\n".join(f"m v={text}" for text in some).encode(), Limits())[0].values()
+        (raw,) = points.fields.values()
+        doubles = field_types.read(raw, types.DOUBLE)
+        found = field_types.for_column(doubles, raw, types.DOUBLE, kind, None)
         assert outcomes(found) == outcomes(numbers.from_text(texts, kind)), some
-
-
-def test_short_integers_are_read_in_place_as_their_texts_would_be_or_not_at_all():
-    rng = random.Random(3)
-    for _ in range(1_000):
-        alphabet = rng.choice(["0123456789", "0123456789" * 3 + "--+./: i"])
-        texts = [
-            rng.choice(["", "-"]) + "".join(rng.choices(alphabet, k=rng.randrange(9)))
-            for _ in range(rng.randint(1, 3))
-        ]
-        edges = np.cumsum([0, *map(len, texts)])
-        data = np.frombuffer(f"{''.join(texts)}i".encode(), np.uint8)
-        found = short_integers.read(data, edges[:-1], edges[1:])
-        expected = numbers.parse_integers(pa.array(texts), types.BIGINT).to_pylist()
-        if None in expected or max(map(len, texts)) > 7:
-            assert found is None, texts
-        else:
-            assert found.tolist() == expected

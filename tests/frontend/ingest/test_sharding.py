@@ -10,7 +10,7 @@ from kalends_common.catalog import types
 from kalends_common.catalog.catalog import Region
 from kalends_common.catalog.schema import Column, Table
 from kalends_common.writes.rows import Rows
-from kalends_frontend.cluster.sharding import Sharding
+from kalends_frontend.cluster import sharding
 
 REGIONS = [Region(number, "datanode") for number in range(251)]
 TAGS = {
@@ -28,9 +28,7 @@ def split(regions, shard_key=(), **tags):
     arrays = {name: pa.array(values, TAGS[name].arrow) for name, values in tags.items()}
     count = max(map(len, tags.values()), default=1)
     rows = Rows.from_columns(table, arrays | {"time": pa.array(range(count))})
-    return {
-        region.id: part.time.tolist() for region, part in Sharding().split(table, regions, rows)
-    }
+    return {region.id: part.time.tolist() for region, part in sharding.split(table, regions, rows)}
 
 
 def documented(shard_key, regions=251):
@@ -60,8 +58,8 @@ def test_series_spread_evenly_and_rows_keep_their_order():
     assert Counter(row for rows in found.values() for row in rows) == Counter(range(2_000))
 
 
-def test_series_that_come_again_are_split_as_each_row_alone_would_be():
-    rng, sharding = random.Random(1), Sharding()
+def test_rows_are_split_as_each_row_alone_would_be():
+    rng = random.Random(1)
     tags = (Column("site", types.STRING, is_tag=True), Column("rack", types.STRING, is_tag=True))
     columns = (Column("time", types.TIMESTAMP), *tags, Column("v", types.BIGINT))
     for _ in range(200):

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +17,11 @@ import pyarrow.compute as pc
 
 from kalends import ipc
 from kalends_common.catalog.types import Type
-from kalends_common.columnar.arrays import as_array
+from kalends_common.columnar.arrays import as_array, binary_buffers
 from kalends_common.files import records
 from kalends_common.files.disk import Disk
+from kalends_common.kernels.series import KeyNumbering
 from kalends_common.writes.rows import Rows
-from kalends_datanode.storage.index.numbering import MIN_RECENT_KEYS, KeyNumbering
 from kalends_datanode.storage.index.postings import Postings
 from kalends_datanode.storage.rows.runs import SeriesIds
 
@@ -31,6 +30,8 @@ FILE_NAME = "series"
 _FORMAT = records.Format(b"KALSERIE", 1)
 _REINDEX_SHARE = 16
 """A tag's postings are built again once they lack one series in this many."""
+_KEYS_AT_ONCE = 65_536
+"""The keys of stored series are made in batches of this many, which bounds their memory."""
 _ID = ""
 """The name of the column that holds series ids, chosen so that no tag can have it."""
 
@@ -78,11 +79,6 @@ class SeriesIndex:
 
     def __init__(self, disk: Disk, folder: Path) -> None:
         self.count = self.logged_count = self.saved_count = 0
-        self.identity = object()
-        """An object that stands for this index in the keys of caches of series ids.
-
-        Ids never change, so they can be cached. Using the index itself would keep it in memory.
-        """
         self._disk = disk
         self._path = folder / FILE_NAME
         self._lock = threading.Lock()
@@ -97,28 +93,30 @@ class SeriesIndex:
         """Counts the series of `rows` that have no id yet, and adds none."""
         with self._lock:
             keys = self._keys_of(rows.tags, rows.series_count)
-            return len(set(compress(keys, (self._ids_by_key().find(keys) < 0).tolist())))
+            is_new = self._ids_by_key().find(*binary_buffers(keys)) < 0
+        return len(pc.unique(keys.filter(is_new)))
 
     def find(self, tags: Mapping[str, pa.Array], count: int) -> SeriesIds:
         """Returns the id of each of `count` series, given by their tags, or -1 if it is unknown."""
         with self._lock:
             keys = self._keys_of(tags, count)
-            return self._ids_by_key().find(keys)
+            return self._ids_by_key().find(*binary_buffers(keys))
 
     def number(self, rows: Rows) -> SeriesIds:
         """Returns the id of each series of `rows`, and adds those that were not seen before."""
         with self._lock:
             keys = self._keys_of(rows.tags, rows.series_count)
-            known = self._ids_by_key()
-            ids = known.find(keys)
-            if len(missing := np.flatnonzero(ids < 0)):
-                new = {keys[position]: position for position in missing.tolist()}
-                examples = pa.array(list(new.values()))
+            # If this fails halfway, the map has ids that the index lacks, and must be made again.
+            known, self._ids = self._ids_by_key(), None
+            ids = known.number(*binary_buffers(keys))
+            if len(known) > self.count:
+                positions = np.flatnonzero(ids >= self.count)
+                examples = np.empty(len(known) - self.count, np.intp)
+                examples[ids[positions] - self.count] = positions
                 tags = {name: values.take(examples) for name, values in rows.tags.items()}
-                self._add(pa.table({_ID: np.arange(self.count, self.count + len(new)), **tags}))
+                self._add(pa.table({_ID: np.arange(self.count, len(known)), **tags}))
                 self._unlogged.append(self._added[-1])
-                known.add(list(new))
-                ids[missing] = known.find([keys[position] for position in missing.tolist()])
+            self._ids = known
             return ids
 
     def current(self) -> SeriesSnapshot:
@@ -153,7 +151,7 @@ class SeriesIndex:
             if len(series := series.slice(self.count - first)):
                 tags = {name: as_array(series[name]) for name in series.column_names if name != _ID}
                 keys = self._keys_of(tags, len(series))
-                self._ids_by_key().add(keys)
+                self._ids_by_key().number(*binary_buffers(keys))
                 self._add(series)
             self.logged_count = self.count
 
@@ -222,7 +220,7 @@ class SeriesIndex:
             self._added = []
         return self._whole
 
-    def _keys_of(self, tags: Mapping[str, pa.Array], count: int) -> list[bytes]:
+    def _keys_of(self, tags: Mapping[str, pa.Array], count: int) -> pa.BinaryArray:
         if not tags.keys() <= self._types.keys():
             # Every key gains a part, so they are all made again.
             self._types |= {name: values.type for name, values in tags.items()}
@@ -231,24 +229,22 @@ class SeriesIndex:
 
     def _ids_by_key(self) -> KeyNumbering:
         if self._ids is None:
-            series, ids = self._current(), KeyNumbering()
-            for first in range(0, series.count, MIN_RECENT_KEYS):
-                count = min(MIN_RECENT_KEYS, series.count - first)
+            series, ids = self._current(), KeyNumbering(self.count)
+            for first in range(0, series.count, _KEYS_AT_ONCE):
+                count = min(_KEYS_AT_ONCE, series.count - first)
                 tags = {name: values.slice(first, count) for name, values in series.tags.items()}
-                ids.add(self._keys(tags, count))
+                ids.number(*binary_buffers(self._keys(tags, count)))
             self._ids = ids
         return self._ids
 
-    def _keys(self, tags: Mapping[str, pa.Array], count: int) -> list[bytes]:
+    def _keys(self, tags: Mapping[str, pa.Array], count: int) -> pa.BinaryArray:
         if not self._types:
-            return [b""] * count
+            return pa.repeat(b"", count)
         parts = [
             _as_bytes(tags[name]) if name in tags else pa.nulls(count, pa.binary())
             for name in self._types
         ]
-        joined = pc.binary_join_element_wise(*parts, _SEPARATOR, options=_JOINING)
-        keys: list[bytes] = joined.to_numpy(zero_copy_only=False).tolist()
-        return keys
+        return pc.binary_join_element_wise(*parts, _SEPARATOR, options=_JOINING)
 
 
 def _as_bytes(values: pa.Array) -> pa.Array:

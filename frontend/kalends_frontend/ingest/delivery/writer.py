@@ -13,8 +13,8 @@ from kalends_common.clock import SteadyClock
 from kalends_common.columnar.arrays import encode_columns
 from kalends_common.rpc import ExpiredError
 from kalends_common.writes.rows import Rows, describe_expired_row
+from kalends_frontend.cluster import sharding
 from kalends_frontend.cluster.client import Cluster, table_version
-from kalends_frontend.cluster.sharding import SHARDING
 from kalends_frontend.ingest.delivery.dispatcher import WriteContext, WriteDispatcher
 from kalends_frontend.ingest.metrics import counting_write
 from kalends_frontend.ingest.schema import evolution
@@ -99,7 +99,7 @@ class RowWriter:
                 if table.changelog_id:
                     self._dispatcher.commit(catalog, table, request([]), rows, context)
                 else:
-                    split = SHARDING.split(table, database.regions_of(table), rows)
+                    split = sharding.split(table, database.regions_of(table), rows)
                     parts.update((region.id, part) for region, part in split)
                     self._dispatcher.deliver(catalog, table, list(parts), request, context)
         except ExpiredError as refusal:

@@ -1,5 +1,5 @@
 """Writes of InfluxDB's line protocol. Start at `writer`, which drives the other modules.
 
-`parsing` cuts a request into `points` with the first parser that fits: `uniform_lines`,
-`fast_lines` or `exact_lines`. `binding` checks the points against a table and makes rows.
+`parsing` has a kernel cut a request into `points`. `binding` checks the points against a table and
+makes rows, and `field_types` reads and converts their values.
 """

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from kalends_common.calendar import MIN_TICKS, Calendar, Ticks
 from kalends_common.catalog import names
@@ -20,16 +21,16 @@ from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.types import BIGINT, STRING, Type
 from kalends_common.columnar.arrays import Mask, Positions, nulls_in, numbers_of, offsets_of
 from kalends_common.columnar.grouping import number_distinct
+from kalends_common.kernels.lines import TAGGED
 from kalends_common.limits import Limits
 from kalends_common.writes.rows import Rows, describe_expired_row
 from kalends_frontend.ingest.lines import field_types
 from kalends_frontend.ingest.lines.points import (
     FIELD_TYPES,
     MAX_REPORTED_LINES,
-    TAGGED,
-    FieldValues,
     Points,
     RefusedLines,
+    Values,
 )
 from kalends_frontend.ingest.schema import constraints, declared_keys
 from kalends_frontend.ingest.values.conversion import (
@@ -62,13 +63,16 @@ class _ValueSource:
     name: str
     kind: int
     is_tag: bool
-    positions: Positions
-    """The series that have the tag, or the rows that have the field, in ascending order."""
     values: pa.Array
-    raw: FieldValues
-    """The values' texts, for exact conversions and for error messages."""
+    raw: Values
+    """The values as they were parsed, for exact conversions and for error messages."""
     rounded: Mask | None = None
     has_repeats: bool = False
+
+    @property
+    def positions(self) -> Positions:
+        """The series that have the tag, or the rows that have the field, in ascending order."""
+        return self.raw.positions
 
     @property
     def type(self) -> Type:
@@ -157,10 +161,10 @@ class LineBinding:
         for column in self._table.columns:
             if column.has_default and column.name != TIME:
                 defaults.fill(tags if column.is_tag else fields, column, self._size(column))
-        series = self._points.series if tags else np.zeros(len(self._good), np.intp)
-        if not self._points.keys.are_alike or any(v.type != pa.string() for v in tags.values()):
+        series = self._points.series if tags else np.zeros(len(self._good), np.int32)
+        if self._may_repeat_series(tags):
             tags, series = _distinct(tags, series)
-        rows = Rows(tags, series.astype(np.int32), self._time, fields, defaults.deferred)
+        rows = Rows(tags, series, self._time, fields, defaults.deferred)
         return rows if self._good.all() else rows.take(np.flatnonzero(self._good))
 
     def warnings(self) -> list[str]:
@@ -175,24 +179,40 @@ class LineBinding:
         }
         return [rounding_warning(column, count) for column, count in counts.items() if count]
 
+    def _may_repeat_series(self, tags: dict[str, pa.Array]) -> bool:
+        """Returns whether series that the lines spell differently may have the same `tags`.
+
+        They may if they order their tags differently, or differ only in a key column, or spell one
+        number or time in two ways.
+        """
+        return (
+            not self._points.are_alike
+            or not self._points.tags.keys() <= tags.keys()
+            or any(values.type != pa.string() for values in tags.values())
+        )
+
     def _read_times(self, time_context: TimeContext) -> Ticks:
         """Returns each row's time in ticks, and refuses the lines whose time is bad."""
-        texts, precision = self._points.times, self._calendar.precision
-        rows = np.flatnonzero(np.diff(offsets_of(texts)) > 0)
+        raw, precision, size = self._points.times, self._calendar.precision, len(self._good)
+        rows = raw.positions
         if not self._table.has_time:
             cause = f"{names.quote(self._table.name)} has no time. Leave the line's time out."
             self._refuse(rows, lambda _: cause)
-            return np.zeros(len(texts), np.int64)
-        counts = field_types.read(texts if len(rows) == len(texts) else texts.take(rows), BIGINT)
+            return np.zeros(size, np.int64)
+        counts = field_types.read(raw, BIGINT)
         unit_ns = time_context.unit_ns or field_types.guess_units_ns(numbers_of(counts))
         time, too_fine, too_far = to_ticks(numbers_of(counts), unit_ns, precision)
-        if len(rows) < len(texts):
+        if len(rows) < size:
             default = constraints.default_of(self._table.by_name[TIME], self._now).as_py()
-            given, time = time, np.full(len(texts), self._now if default is None else default)
+            given, time = time, np.full(size, self._now if default is None else default)
             time[rows] = given
 
         def refuse(bad: Positions, cause: str) -> None:
-            self._refuse(bad, lambda row: f"the time {abbreviated(texts[row].as_py())} {cause}")
+            def cause_on(row: int) -> str:
+                text = raw.texts[rows.searchsorted(row)].as_py()
+                return f"the time {abbreviated(text)} {cause}"
+
+            self._refuse(bad, cause_on)
 
         refuse(rows[nulls_in(counts)], "is not a 64-bit whole number. Count units since 1970.")
         refuse(rows[too_far], "is out of range. Check the request's precision.")
@@ -208,20 +228,12 @@ class LineBinding:
         self._refuse(np.flatnonzero(self._time < oldest_kept), cause)
 
     def _read_tags(self) -> Iterator[_ValueSource]:
-        for name, (series, texts) in self._points.keys.tags.items():
-            yield _ValueSource(
-                name, TAGGED, True, series, texts.view(pa.string()), FieldValues(series, texts)
-            )
+        for name, raw in sorted(self._points.tags.items()):
+            yield _ValueSource(name, TAGGED, True, raw.texts.view(pa.string()), raw)
 
     def _read_fields(self) -> Iterator[_ValueSource]:
-        lines = self._points.lines
-        every_row = np.arange(len(lines))
         for (name, kind), raw in sorted(self._points.fields.items()):
-            is_everywhere = raw.lines is lines or np.array_equal(raw.lines, lines)
-            rows = every_row if is_everywhere else np.searchsorted(lines, raw.lines)
-            if (values := raw.values) is None:
-                values = field_types.read(raw.texts, FIELD_TYPES[kind])
-            yield _ValueSource(name, kind, False, rows, values, raw)
+            yield _ValueSource(name, kind, False, field_types.read(raw, FIELD_TYPES[kind]), raw)
 
     def _check(self, source: _ValueSource) -> None:
         """Refuses the lines whose values would be bad in any table.
@@ -232,9 +244,10 @@ class LineBinding:
         self._refuse_values(source, nulls_in(source.values), unreadable)
         if source.name.casefold() == TIME:
             self._refuse_all(source, "has the name of the table's clock. Rename it.")
-        repeats = (source.positions[1:] == source.positions[:-1]).nonzero()[0]
-        source.has_repeats = bool(len(repeats))
-        self._refuse_values(source, repeats, lambda _: _TWICE)
+        if not source.raw.is_dense:
+            repeats = (source.positions[1:] == source.positions[:-1]).nonzero()[0]
+            source.has_repeats = bool(len(repeats))
+            self._refuse_values(source, repeats, lambda _: _TWICE)
         if source.type == STRING and source.raw.texts.nbytes > self._limits.max_string_bytes:
             too_long = np.diff(offsets_of(source.raw.texts)) > self._limits.max_string_bytes
             cause = self._limits.refusal("max_string_bytes", "has a length that", "Shorten it")
@@ -284,12 +297,13 @@ class LineBinding:
 
         This is for a key column that the lines write as a tag, since it is stored row by row.
         """
-        places = np.full(len(self._points.keys), -1)
+        places = np.full(self._points.series_count, -1)
         places[tag.positions] = np.arange(len(tag.positions))
         places = places[self._points.series]
         rows = np.flatnonzero(places >= 0)
-        raw = FieldValues(self._points.lines[rows], tag.raw.texts.take(places[rows]))
-        return _ValueSource(tag.name, tag.kind, False, rows, tag.values.take(places[rows]), raw)
+        values = tag.values.take(places[rows])
+        raw = Values(rows, partial(values.view, pa.binary()))
+        return _ValueSource(tag.name, tag.kind, False, values, raw)
 
     def _check_required(self) -> None:
         """Refuses the lines that leave out a column which is NOT NULL and has no default."""
@@ -361,7 +375,7 @@ class LineBinding:
         """Returns how many values the column has: one for each series if it is a tag, else for each
         row.
         """
-        return len(self._points.keys) if column.is_tag else len(self._good)
+        return self._points.series_count if column.is_tag else len(self._good)
 
     def _rows_at(self, source: _ValueSource, which: Positions | Mask | slice) -> Positions:
         """Returns the distinct rows that have the values selected by `which`."""
@@ -401,8 +415,8 @@ class LineBinding:
 
 
 def _distinct(
-    tags: dict[str, pa.Array], series: Positions
-) -> tuple[dict[str, pa.Array], Positions]:
+    tags: dict[str, pa.Array], series: NDArray[np.int32]
+) -> tuple[dict[str, pa.Array], NDArray[np.int32]]:
     """Merges series that were only spelled differently, as with their tags in another order.
 
     `tags` has each tag's value for each series, and `series` has each row's series. Returns both as
@@ -415,7 +429,7 @@ def _distinct(
     if len(examples) == len(numbers):
         return tags, series
     joined = {name: values.take(examples) for name, values in tags.items()}
-    return joined, numbers[series].astype(np.intp)
+    return joined, numbers[series]
 
 
 def _spread(sources: Sequence[_ValueSource], size: int) -> pa.Array:

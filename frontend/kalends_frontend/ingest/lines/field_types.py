@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from kalends_common.calendar import Calendar, Ticks
 from kalends_common.catalog.types import BOOLEAN, DOUBLE, STRING, TIMESTAMP, Type
-from kalends_frontend.ingest.lines.points import FIELD_TYPES, QUOTED, SIGNED, UNSIGNED, FieldValues
+from kalends_common.kernels.lines import QUOTED, SIGNED, UNSIGNED
+from kalends_frontend.ingest.lines.points import FIELD_TYPES, Values
 from kalends_frontend.ingest.values import numbers
 from kalends_frontend.ingest.values.conversion import abbreviated, convert
 from kalends_frontend.ingest.values.numbers import Converted
@@ -20,8 +21,15 @@ _TRUTH_TEXTS = pa.array(_TRUE + _FALSE)
 _TRUTHS = pa.array([True] * len(_TRUE) + [False] * len(_FALSE))
 
 
-def read(texts: pa.BinaryArray, kind: Type) -> pa.Array:
-    """Parses texts, which have no suffix or quotes, as values of a type."""
+def read(raw: Values, kind: Type) -> pa.Array:
+    """Returns values in the type of their spelling.
+
+    The kernel has read a column of plain numbers. Arrow reads any other, such as one with an
+    exponent or with more digits than a double keeps.
+    """
+    if raw.numbers is not None:
+        return raw.numbers
+    texts = raw.texts
     if kind.is_integer:
         return numbers.parse_integers(texts, kind)
     if kind == DOUBLE:
@@ -34,7 +42,7 @@ def read(texts: pa.BinaryArray, kind: Type) -> pa.Array:
 
 
 def for_column(
-    values: pa.Array, raw: FieldValues, given: Type, wanted: Type, calendar: Calendar
+    values: pa.Array, raw: Values, given: Type, wanted: Type, calendar: Calendar
 ) -> Converted:
     """Converts a field's values from the type `given` by their spelling to the column's, `wanted`.
 
@@ -44,7 +52,9 @@ def for_column(
     if given == wanted:
         return Converted(values)
     if given == DOUBLE and wanted.is_numeric:
-        return numbers.from_text_of_doubles(raw.texts, values, wanted)
+        if raw.is_short and (exact := numbers.from_short_doubles(values, wanted)) is not None:
+            return Converted(exact)
+        return numbers.from_text(raw.texts, wanted)
     if (given.is_numeric and wanted.is_numeric) or (given, wanted) == (STRING, TIMESTAMP):
         return convert(values, wanted, calendar)
     return Converted(pa.nulls(len(values), wanted.arrow))

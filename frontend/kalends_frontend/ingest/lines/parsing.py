@@ -1,163 +1,166 @@
-"""Cuts a whole request into points, each line by the quickest parser that can take it.
+"""Has the kernel cut a request into points, and puts into words why each bad line is bad.
 
-`uniform_lines` takes a long stretch whole or not at all. Failing that, `fast_lines` takes most
-lines of each block, and `exact_lines` the rest.
+`kalends_common.kernels.lines` defines the grammar.
 """
 
 import codecs
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from kalends.errors import DataError
-from kalends_common.caches import Memo
-from kalends_common.limits import KIB, MIB, Limits
-from kalends_frontend.ingest.lines.exact_lines import (
-    ExactLines,
-    Fault,
-    check_cells,
-    check_tables,
-    series_key,
+from kalends.errors import DataError, LimitError
+from kalends_common.columnar.arrays import wrapped
+from kalends_common.kernels import lines
+from kalends_common.limits import Limits
+from kalends_frontend.ingest.lines.points import (
+    MAX_REPORTED_LINES,
+    NO_VALUES,
+    FieldKey,
+    Points,
+    RefusedLines,
+    Values,
 )
-from kalends_frontend.ingest.lines.fast_lines import FastLines
-from kalends_frontend.ingest.lines.key_tags import NO_KEY_TAGS, KeyTags
-from kalends_frontend.ingest.lines.points import Points, RefusedLines
-from kalends_frontend.ingest.lines.series_keys import SeriesKey
-from kalends_frontend.ingest.lines.uniform_lines import UniformLines
+from kalends_frontend.ingest.values.conversion import abbreviated
 
-PointsByMeasurement = dict[str, list[Points]]
-"""Each measurement's lines, in parts that `Points.merged` joins."""
-
-# Below this, setting up array kernels costs more than it saves.
-_MIN_FAST_BYTES = 2 * KIB
-# For each measurement, on average: `uniform_lines` makes calls for each field of each.
-_MIN_UNIFORM_LINES = 200
-# Small enough that a node's allocator keeps a block's temporary arrays for the next.
-_BLOCK_BYTES = 4 * MIB
-# Uniform lines need far fewer such arrays, and what is cut whole need not be joined again.
-_BLOCKS_PER_STRETCH = 2
+_NUMBER_TYPES = {
+    lines.FLOAT: np.float64,
+    lines.SIGNED: np.int64,
+    lines.UNSIGNED: np.uint64,
+    lines.TIME: np.int64,
+}
+_ESCAPE = re.compile(rb"\\([ ,=])")
+_MEASUREMENT_ESCAPE = re.compile(rb"\\([ ,])")
+_SHAPE = "Write lines like: meter,site=a kwh=1.5,ok=true 1700000000000000000"
 
 
-class _ParsedBlock(NamedTuple):
-    """The lines of a block that `fast_lines` took, and where the next block starts."""
+def parse(body: bytes, limits: Limits) -> tuple[dict[str, Points], RefusedLines]:
+    """Returns the well-formed lines by measurement, in the order written, and the malformed ones.
 
-    points: dict[str, Points]
-    next_offset: int
-    next_line: int
-
-
-class LineParser:
-    """A parser of line protocol, which caches the series keys that it has parsed
-    across requests.
+    Raises `LimitError` if there are too many measurements, cells or malformed lines.
     """
+    cut = lines.CutLines(
+        _as_lines(body),
+        max_columns=limits.max_columns,
+        max_faults=limits.max_malformed_lines,
+        max_measurements=limits.max_write_tables,
+        max_cells=limits.max_write_cells,
+    )
+    first = [(fault.line, _cause(fault, limits)) for fault in cut.faults(MAX_REPORTED_LINES)]
+    if cut.fault_count > limits.max_malformed_lines:
+        line, cause = first[0]
+        remedy = f"The first is line {line}: {cause} Correct them"
+        raise limits.refusal("max_malformed_lines", "The number of bad lines", remedy)
+    what = "The number of tables in this write"
+    limits.check("max_write_tables", cut.measurement_count, what, "Send fewer at a time")
+    check_cells(cut.most_cells, limits)
 
-    def __init__(
-        self,
-        limits: Limits,
-        min_fast_bytes: int = _MIN_FAST_BYTES,
-        block_bytes: int = _BLOCK_BYTES,
-        min_uniform_lines: int = _MIN_UNIFORM_LINES,
-    ) -> None:
-        self._limits = limits
-        self._min_fast_bytes = max(min_fast_bytes, 1)
-        self._block_bytes = block_bytes
-        self._keys = self._new_memo()
-        self._uniform = UniformLines(self._keys, limits, min_uniform_lines)
-
-    def parse(
-        self, body: bytes, key_tags: KeyTags = NO_KEY_TAGS
-    ) -> tuple[PointsByMeasurement, RefusedLines]:
-        """Returns the well-formed lines by measurement, and the malformed ones."""
-        body = _as_lines(body)
-        parts: PointsByMeasurement = {}
-        refusals = RefusedLines()
-        for found in self._points(body, key_tags, refusals):
-            for measurement, points in found.items():
-                parts.setdefault(measurement, []).append(points)
-                self._check(measurement, parts)
-        return parts, refusals
-
-    def _new_memo(self) -> Memo[SeriesKey | Fault]:
-        return Memo(partial(series_key, limits=self._limits), max_key_bytes=64 * MIB)
-
-    def _points(
-        self, body: bytes, key_tags: KeyTags, refusals: RefusedLines
-    ) -> Iterator[dict[str, Points]]:
-        # The exact parser leaves ids in its series keys, which must not outlast the request.
-        exact_keys = self._new_memo() if key_tags.keys else self._keys
-        start, line, tried_to = 0, 1, 0
-        while start < len(body):
-            if start >= tried_to:
-                tried_to = _lines_end(body, start, _BLOCKS_PER_STRETCH * self._block_bytes)
-                if uniform := self._parse_stretch(body, start, tried_to, line, key_tags):
-                    start, line = tried_to, line + sum(len(each.lines) for each in uniform.values())
-                    yield uniform
-                    continue
-            exact = ExactLines(body, exact_keys, self._limits, refusals)
-            end = _lines_end(body, start, self._block_bytes)
-            if end - start >= self._min_fast_bytes:
-                fast_points, start, line = self._parse_block(
-                    body, start, end, line, key_tags, exact
-                )
-                yield fast_points
-            else:
-                # A few short lines, or one that is longer than a block.
-                end = max(end, start + 1)
-                while start < end:
-                    reached = exact.read(start, line)
-                    start, line = reached, line + body.count(b"\n", start, reached)
-            yield exact.points()
-
-    def _parse_stretch(
-        self, body: bytes, start: int, end: int, line: int, key_tags: KeyTags
-    ) -> dict[str, Points] | None:
-        if end - start < self._min_fast_bytes:
-            return None
-        return self._uniform.cut(np.frombuffer(body, np.uint8, end - start, start), line, key_tags)
-
-    def _parse_block(
-        self, body: bytes, start: int, end: int, line: int, key_tags: KeyTags, exact: ExactLines
-    ) -> _ParsedBlock:
-        """Parses `body[start:end]` with `fast_lines`, leaving the irregular lines to `exact`.
-
-        `line` is the number of the block's first line.
-        """
-        data = np.frombuffer(body, np.uint8, end - start, start)
-        fast = FastLines(data, self._keys, self._limits, key_tags)
-        within_strings = np.zeros(len(fast.line_starts), np.bool_)
-        odd, reached, next_line = fast.odd_lines, start, line + len(fast.line_starts)
-        for index, offset in zip(
-            odd.tolist(), (fast.line_starts[odd] + start).tolist(), strict=True
-        ):
-            if offset >= reached:
-                reached = exact.read(offset, line + index)
-                after = index + body.count(b"\n", offset, reached)
-                within_strings[index + 1 : after] = True
-                next_line = max(next_line, line + after)
-        return _ParsedBlock(fast.points(line, within_strings), max(end, reached), next_line)
-
-    def _check(self, measurement: str, parts: PointsByMeasurement) -> None:
-        """Raises `LimitError` if the lines so far name too many tables or have too many cells.
-
-        Only the newest part of `measurement` is counted for cells. The whole request's cells are
-        counted later, and this saves parsing the rest of one that is bound to fail.
-        """
-        check_tables(len(parts), self._limits)
-        check_cells(parts[measurement][-1].cell_count, self._limits)
+    columns: dict[int, list[lines.Column]] = defaultdict(list)
+    for column in cut.columns():
+        columns[column.measurement].append(column)
+    points = {
+        _unescaped(each.spelled_name, _MEASUREMENT_ESCAPE): _points(cut, each, columns[each.number])
+        for each in sorted(cut.measurements(), key=lambda each: each.lines[0])
+    }
+    return points, RefusedLines(cut.fault_count, first)
 
 
-def _lines_end(body: bytes, start: int, max_bytes: int) -> int:
-    """Returns the offset after the last whole line within `max_bytes` of `start`, or 0 if there is
-    none.
-    """
-    return body.rfind(b"\n", start, start + max_bytes) + 1
+def check_cells(count: int, limits: Limits) -> None:
+    limits.check("max_write_cells", count, "This write's rows times columns", "Send fewer lines")
 
 
 def _as_lines(body: bytes) -> bytes:
     """Returns the body with no byte-order mark, and with a newline at its end."""
     if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise DataError("The line protocol is in UTF-16. Save it as UTF-8.")
+    if len(body) >= lines.MAX_BODY_BYTES:
+        raise LimitError("One write of line protocol must be under 2 GiB. Send less at a time.")
     body = body.removeprefix(codecs.BOM_UTF8)
     return body if body.endswith(b"\n") else body + b"\n"
+
+
+def _points(
+    cut: lines.CutLines, measurement: lines.Measurement, columns: Sequence[lines.Column]
+) -> Points:
+    counting = np.arange(len(measurement.lines))
+    times, tags, fields = NO_VALUES, {}, {}
+    for column in columns:
+        positions = counting[: column.size] if column.is_dense else cut.positions(column.number)
+        numbers = None
+        if column.numbers is not None:
+            numbers = wrapped(column.numbers.view(_NUMBER_TYPES[column.kind]))
+        values = Values(
+            positions,
+            partial(_texts, cut, column),
+            numbers,
+            is_dense=column.is_dense,
+            is_short=numbers is not None and column.is_short,
+        )
+        if column.kind == lines.TIME:
+            times = values
+        elif column.kind == lines.TAGGED:
+            tags[_unescaped(column.spelled_name)] = values
+        else:
+            fields[FieldKey(_unescaped(column.spelled_name), column.kind)] = values
+    count = measurement.series_count
+    are_alike = measurement.has_ordered_tags and all(len(tag) == count for tag in tags.values())
+    return Points(measurement.lines, measurement.series, count, are_alike, tags, times, fields)
+
+
+def _texts(cut: lines.CutLines, column: lines.Column) -> pa.BinaryArray:
+    buffers = map(pa.py_buffer, cut.texts(column.number))
+    return pa.Array.from_buffers(pa.binary(), column.size, [None, *buffers], 0)
+
+
+def _unescaped(name: bytes, escape: re.Pattern[bytes] = _ESCAPE) -> str:
+    return (escape.sub(rb"\1", name) if b"\\" in name else name).decode()
+
+
+def _cause(fault: lines.Fault, limits: Limits) -> str:
+    """Returns the sentence that says what is wrong with a line, and how to put it right."""
+    text = fault.text
+    match fault.cause:
+        case "lone return":
+            return "it has a carriage return without a newline. End lines with LF or CRLF."
+        case "too many tags" | "too many fields":
+            what = f"the number of its {fault.cause.removeprefix('too many ')}"
+            return limits.refusal("max_columns", what, "Split the table").message
+        case "not UTF-8":
+            return f"{abbreviated(text)} is not UTF-8. Save the text as UTF-8."
+        case "no measurement":
+            return f"the table's name is empty. {_SHAPE}"
+        case "bad tag":
+            return (
+                f"the tag {abbreviated(text.partition(b',')[0])} is not name=value. Leave out a "
+                "tag that has no value, and put a backslash before a space, comma or equals sign "
+                "in one."
+            )
+        case "NUL in series key":
+            return "a name holds a NUL character. Take it out."
+        case "bad field":
+            return _why_not_a_field(text.rstrip(b" \t\r"))
+        case "bad field name":
+            return f"a field's name is empty or holds a NUL character. {_SHAPE}"
+        case "no value":
+            name = abbreviated(_unescaped(text))
+            return f"the field {name} has no value. Give one or leave it out."
+        case "bad time":
+            return (
+                f"{abbreviated(text)} follows the fields, where only a time may. "
+                "Separate fields by commas alone, and put text in double quotes."
+            )
+    raise AssertionError(f"The kernel gave the unknown cause {fault.cause!r}.")
+
+
+def _why_not_a_field(text: bytes) -> str:
+    if not text:
+        return f"it ends where a field should be. {_SHAPE}"
+    if text.partition(b"=")[2].startswith(b'"'):
+        return (
+            f"the string in {abbreviated(text)} is not closed before a comma, a space or the "
+            "line's end. Put a backslash before a quote within it."
+        )
+    return f"{abbreviated(text)} is not a field, which is name=value. {_SHAPE}"

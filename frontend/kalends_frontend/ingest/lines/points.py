@@ -1,29 +1,32 @@
-"""Lines of line protocol, cut into their parts and held by column. Values are still text."""
+"""Lines of line protocol, cut into their parts and held by column."""
 
 import heapq
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from kalends_common.catalog.types import BIGINT, BOOLEAN, DOUBLE, STRING, UBIGINT
 from kalends_common.columnar.arrays import Positions
-from kalends_frontend.ingest.lines.series_keys import SeriesKey, SeriesKeys
+from kalends_common.kernels.lines import FLOAT, QUOTED, SIGNED, TAGGED, TRUTH, UNSIGNED
+
+_Key = TypeVar("_Key")
 
 MAX_REPORTED_LINES = 20
 
-FIELD_TYPES = (DOUBLE, BOOLEAN, BIGINT, UBIGINT, STRING, STRING)
-FLOAT, TRUTH, SIGNED, UNSIGNED, QUOTED, TAGGED = range(len(FIELD_TYPES))
-"""The ways to write a value: `1.5`, `true`, `1i`, `1u`, `"text"`, and as a tag.
-
-`TAGGED` also covers a key column that a line writes among its tags.
-"""
-_SUFFIXES = {ord("i"): SIGNED, ord("u"): UNSIGNED} | dict.fromkeys(b"tTfFeE", TRUTH)
-KINDS_BY_LAST_BYTE = bytes(_SUFFIXES.get(byte, FLOAT) for byte in range(256))
-"""The kind of an unquoted value, indexed by its last byte: `i` gives `SIGNED`."""
+FIELD_TYPES = {
+    FLOAT: DOUBLE,
+    TRUTH: BOOLEAN,
+    SIGNED: BIGINT,
+    UNSIGNED: UBIGINT,
+    QUOTED: STRING,
+    TAGGED: STRING,
+}
+"""The type of each kind of value: `1.5`, `true`, `1i`, `1u`, `"text"`, and a tag's."""
 
 
 class FieldKey(NamedTuple):
@@ -34,89 +37,95 @@ class FieldKey(NamedTuple):
 
     name: str
     kind: int
-    """One of `FLOAT` to `TAGGED`, which is also a position in `FIELD_TYPES`."""
+    """A key of `FIELD_TYPES`."""
 
 
-class FieldValues:
-    """The values that some lines give for one field, as text and perhaps already parsed."""
+@dataclass(eq=False)
+class Values:
+    """The values that some lines give for one tag, one field or the time."""
 
-    def __init__(
-        self,
-        lines: Positions,
-        texts: pa.BinaryArray | Callable[[], pa.BinaryArray],
-        values: pa.Array | None = None,
-    ) -> None:
-        """Takes each value's line number and text, and the parsed `values` if there are any yet.
+    positions: Positions
+    """Each value's series if it is a tag's, and else its row, in ascending order.
 
-        `texts` may be a function, which is called only if the texts turn out to be needed.
-        """
-        self.lines = lines
-        """Each value's line number, in ascending order.
+    A series or a row that gives the value twice is here twice.
+    """
+    make_texts: Callable[[], pa.BinaryArray]
+    """This is called only if the texts turn out to be needed."""
+    numbers: pa.Array | None = None
+    """The values in the type of their kind, or None if they must be read from their texts."""
+    is_dense: bool = False
+    """If this is true, the positions are 0, 1, 2 and so on."""
+    is_short: bool = False
+    """If this is true, each text is a number of up to 15 characters, without an exponent."""
 
-        A line that repeats the field is here twice.
-        """
-        self.values = values
-        self._texts = texts
+    def __len__(self) -> int:
+        return len(self.positions)
 
     @cached_property
     def texts(self) -> pa.BinaryArray:
         """The text of each value, without quotes, escapes, `i` or `u`."""
-        return self._texts() if callable(self._texts) else self._texts
+        return self.make_texts()
+
+
+NO_VALUES = Values(np.empty(0, np.intp), lambda: pa.array([], pa.binary()), pa.array([], "int64"))
 
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """The lines of one measurement, in the order written."""
+    """The lines of one measurement, in the order written. A *row* is a position among them."""
 
     lines: Positions
-    keys: SeriesKeys
-    series: Positions
-    """Each line's series, as a position in `keys`."""
-    times: pa.BinaryArray
-    """The text of each line's time, which is empty if the line has none."""
-    fields: dict[FieldKey, FieldValues]
+    """Each row's line number."""
+    series: NDArray[np.int32]
+    """Each row's series, as a number below `series_count`."""
+    series_count: int
+    are_alike: bool
+    """If this is true, all the series name the same tags in the same order.
+
+    Otherwise two may be one series, as `m,a=1,b=2` and `m,b=2,a=1` are.
+    """
+    tags: dict[str, Values]
+    times: Values
+    fields: dict[FieldKey, Values]
 
     @property
     def cell_count(self) -> int:
         """The number of lines times the number of columns: the time, and every tag and field."""
-        return len(self.lines) * (1 + self.keys.tag_count + len(self.fields))
+        return len(self.lines) * (1 + len(self.tags) + len(self.fields))
 
-    @staticmethod
-    def merged(parts: Sequence["Points"]) -> "Points":
-        """Joins parts of one measurement into one, in the order of their lines."""
-        if len(parts) == 1:
-            return parts[0]
-        numbers: dict[SeriesKey, int] = {}
-        series = [
-            np.array([numbers.setdefault(key, len(numbers)) for key in part.keys])[part.series]
-            for part in parts
-        ]
-        fields: dict[FieldKey, list[FieldValues]] = {}
-        for part in parts:
-            for key, field_values in part.fields.items():
-                fields.setdefault(key, []).append(field_values)
-        times, order = _in_order([FieldValues(part.lines, part.times) for part in parts])
+    def merged(self, other: "Points") -> "Points":
+        """Joins the lines of two measurements that go to one table, in the order written."""
+        lines = np.concatenate([self.lines, other.lines])
+        order = lines.argsort()
+        rows = np.split(order.argsort(), [len(self.lines)])
+        count = self.series_count + other.series_count
+        series = np.split(np.arange(count), [self.series_count])
         return Points(
-            times.lines,
-            SeriesKeys(numbers),
-            np.concatenate(series)[order],
-            times.texts,
-            {key: _in_order(field_values)[0] for key, field_values in fields.items()},
+            lines[order],
+            np.concatenate([self.series, other.series + self.series_count])[order],
+            count,
+            False,
+            _merged_by_key([self.tags, other.tags], series),
+            _merged([self.times, other.times], rows),
+            _merged_by_key([self.fields, other.fields], rows),
         )
 
 
-def _in_order(parts: Sequence[FieldValues]) -> tuple[FieldValues, Positions | slice]:
-    """Joins the parts in the order of their lines, and also returns the permutation that did so."""
-    lines = np.concatenate([part.lines for part in parts])
-    is_ordered = (lines[1:] >= lines[:-1]).all()
-    order = slice(None) if is_ordered else np.argsort(lines, kind="stable")
+def _merged_by_key(
+    parts: Sequence[dict[_Key, Values]], moves: Sequence[Positions]
+) -> dict[_Key, Values]:
+    keys = dict.fromkeys(key for part in parts for key in part)
+    return {key: _merged([part.get(key, NO_VALUES) for part in parts], moves) for key in keys}
 
-    def joined(arrays: Sequence[pa.Array]) -> pa.Array:
-        return pa.concat_arrays(arrays) if is_ordered else pa.concat_arrays(arrays).take(order)
 
-    values = [part.values for part in parts if part.values is not None]
-    whole = joined(values) if len(values) == len(parts) else None
-    return FieldValues(lines[order], lambda: joined([part.texts for part in parts]), whole), order
+def _merged(parts: Sequence[Values], moves: Sequence[Positions]) -> Values:
+    """Joins values. For each part, `moves` has the new position of each old one."""
+    positions = np.concatenate(
+        [move[part.positions] for part, move in zip(parts, moves, strict=True)]
+    )
+    order = positions.argsort(kind="stable")
+    texts = pa.concat_arrays([part.texts for part in parts]).take(order)
+    return Values(positions[order], lambda: texts)
 
 
 @dataclass

@@ -5,14 +5,11 @@ leaves no trace.
 """
 
 import copy
-import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
-
-from cachetools import LRUCache
 
 from kalends.errors import Error, OutcomeUnknownError
 from kalends_common.calendar import MIN_TICKS
@@ -28,10 +25,8 @@ from kalends_frontend.cluster.client import Cluster
 from kalends_frontend.execution.clock import now_ns
 from kalends_frontend.ingest.delivery.dispatcher import WriteContext
 from kalends_frontend.ingest.delivery.writer import RowWriter, check_writable
-from kalends_frontend.ingest.lines import key_tags
+from kalends_frontend.ingest.lines import parsing
 from kalends_frontend.ingest.lines.binding import LineBinding, TimeContext
-from kalends_frontend.ingest.lines.exact_lines import check_cells
-from kalends_frontend.ingest.lines.parsing import LineParser, PointsByMeasurement
 from kalends_frontend.ingest.lines.points import Points, RefusedLines
 from kalends_frontend.ingest.metrics import OVERWRITTEN_LINES, REFUSED_LINES
 from kalends_frontend.ingest.schema import duplicates, evolution, policies
@@ -40,7 +35,6 @@ from kalends_frontend.settings import Settings
 
 # Tables that are written at the same time share their regions' syncs.
 _CONCURRENT_TABLES = 16
-_MAX_CACHED_KEY_TAGS = 64
 
 
 @dataclass(frozen=True)
@@ -71,10 +65,7 @@ class LineWriter:
         self._cluster = cluster
         self._writer = writer
         self._limits = limits
-        self._parser = LineParser(limits)
         self._threads = ThreadPoolExecutor(_CONCURRENT_TABLES, thread_name_prefix="write")
-        self._key_tags: LRUCache[Hashable, key_tags.KeyTags] = LRUCache(_MAX_CACHED_KEY_TAGS)
-        self._key_tags_lock = threading.Lock()
 
     def write(
         self,
@@ -92,15 +83,15 @@ class LineWriter:
         arrival_ns = now_ns()
         fingerprint = Fingerprint.of(body, settings.time_zone, unit_ns, policy)
         context = WriteContext(settings.request_id, fingerprint)
-        parse = cache(partial(self._parser.parse, body))
+        parse = cache(partial(parsing.parse, body, self._limits))
 
         def attempt(catalog: Catalog) -> LineWriteResult:
             database = settings.principal.database(catalog, settings.database, Right.WRITE)
             time_context = TimeContext(settings.calendar(database), unit_ns, arrival_ns)
             in_force = policies.in_force(catalog, policy)
-            parts, malformed = parse(self._key_tags_in(catalog, database, in_force))
+            points, malformed = parse()
             refusals = copy.copy(malformed)
-            by_table = _by_table(parts, in_force, policies.owners_in(catalog, database))
+            by_table = _by_table(points, in_force, policies.owners_in(catalog, database))
             oldest_kept = partial(self._writer.oldest_kept, catalog, context=context)
             plans = plan_writes(
                 by_table, catalog, database, time_context, self._limits, refusals, oldest_kept
@@ -126,19 +117,6 @@ class LineWriter:
             result = self._cluster.with_catalog(attempt)
         REFUSED_LINES.inc(result.refusals.count)
         return result
-
-    def _key_tags_in(self, catalog: Catalog, database: Database, policy: str) -> key_tags.KeyTags:
-        """Returns the key tags of the tables that take a database's lines under a policy.
-
-        Finding them reads every table with key columns, so it is done once for each catalog.
-        """
-        key = (catalog.version, database.id, policy)
-        with self._key_tags_lock:
-            if key not in self._key_tags:
-                tables = catalog.tables.with_key_columns(database.name)
-                own = (table for table in tables if table.retention_policy in ("", policy))
-                self._key_tags[key] = key_tags.of(own)
-            return self._key_tags[key]
 
     def _store(
         self, catalog: Catalog, plans: Sequence[TableWrite], policy: str, context: WriteContext
@@ -174,20 +152,21 @@ class LineWriter:
 
 
 def _by_table(
-    parts: PointsByMeasurement, policy: str, owner_of: Callable[[str], str]
-) -> PointsByMeasurement:
+    points: Mapping[str, Points], policy: str, owner_of: Callable[[str], str]
+) -> dict[str, Points]:
     """Regroups lines from their measurement's name to their table's, under a retention policy.
 
     `owner_of` returns the policy that a table belongs to, or "".
     """
-    found: PointsByMeasurement = {}
-    for measurement, own in parts.items():
-        found.setdefault(policies.table_name(measurement, policy, owner_of), []).extend(own)
+    found: dict[str, Points] = {}
+    for measurement, own in points.items():
+        name = policies.table_name(measurement, policy, owner_of)
+        found[name] = found[name].merged(own) if name in found else own
     return found
 
 
 def plan_writes(
-    parts: PointsByMeasurement,
+    by_table: Mapping[str, Points],
     catalog: Catalog,
     database: Database,
     time_context: TimeContext,
@@ -200,16 +179,14 @@ def plan_writes(
     `oldest_kept` returns the earliest time that a table accepts, in ticks. Names match exactly, as
     in InfluxDB: the fields mW and MW must not overwrite each other.
     """
-    tables, merged = catalog.tables_in(database), []
-    for measurement, own in parts.items():
-        table = tables.get(measurement) or evolution.draft(
-            database, measurement, [Column(TIME, TIMESTAMP)]
-        )
+    tables, named = catalog.tables_in(database), []
+    for name, points in by_table.items():
+        table = tables.get(name) or evolution.draft(database, name, [Column(TIME, TIMESTAMP)])
         check_writable(table)
-        merged.append((table, Points.merged(own)))
-    check_cells(sum(points.cell_count for _, points in merged), limits)
+        named.append((table, points))
+    parsing.check_cells(sum(points.cell_count for _, points in named), limits)
     plans = []
-    for table, points in merged:
+    for table, points in named:
         binding = LineBinding(points, table, time_context, limits, refusals, oldest_kept(table))
         extended, rows = table, binding.rows()
         if binding.added:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kalends_common.catalog.types import MAX_DIGITS, Kind, Type
-from kalends_common.columnar.arrays import Mask, bytes_of, mask_of, null_unless, offsets_of
+from kalends_common.columnar.arrays import Mask, bytes_of, mask_of, null_unless
 from kalends_common.columnar.decimals import decimals
 
 _INTEGER = r"^-?0*[0-9]{1,20}$"
@@ -67,27 +67,23 @@ def from_text(texts: pa.Array, kind: Type) -> Converted:
     return Converted(pc.coalesce(values, _matching(texts, f"^{_NOT_FINITE}$").cast(pa.float64())))
 
 
-def from_text_of_doubles(texts: pa.Array, nearest: pa.Array, kind: Type) -> Converted:
-    """Returns the same as `from_text`, but faster, given that `nearest` is `parse_doubles(texts)`.
+def from_short_doubles(nearest: pa.DoubleArray, kind: Type) -> pa.Array | None:
+    """Returns the DECIMALs that some texts stand for, given only the doubles nearest to them.
 
-    For a DECIMAL, it scales and rounds the doubles, and checks that each result converts back to
-    the same double. That is exact for texts of up to 15 characters, since no two numbers of up to
-    15 digits have the same nearest double. In any other case it calls `from_text`.
+    The texts must have had up to 15 characters and no exponent. It scales and rounds the doubles,
+    and checks that each result converts back to the same double. That is exact, since no two
+    numbers of up to 15 digits have the same nearest double. It returns None if `kind` is no
+    DECIMAL, or a value does not fit it exactly.
     """
-    if (
-        kind.kind is Kind.DECIMAL
-        and kind.scale <= _DOUBLE_DIGITS
-        and not nearest.null_count
-        and np.diff(offsets_of(texts)).max(initial=0) <= _DOUBLE_DIGITS
-        and bytes_of(texts).max(initial=0) <= ord("9")  # With an exponent, it may underflow.
-    ):
-        doubles, per_one = nearest.to_numpy(), float(10**kind.scale)
-        counts = np.rint(doubles * per_one)
-        fits = np.abs(counts).max(initial=0) < 10 ** min(kind.digits, _DOUBLE_DIGITS)
-        if fits and (counts / per_one == doubles).all():
-            low = counts.astype(np.int64)
-            return Converted(decimals(low, low >> 63, kind.arrow))
-    return from_text(texts, kind)
+    if kind.kind is not Kind.DECIMAL or kind.scale > _DOUBLE_DIGITS:
+        return None
+    doubles, per_one = nearest.to_numpy(), float(10**kind.scale)
+    counts = np.rint(doubles * per_one)
+    fits = np.abs(counts).max(initial=0) < 10 ** min(kind.digits, _DOUBLE_DIGITS)
+    if not (fits and (counts / per_one == doubles).all()):
+        return None
+    low = counts.astype(np.int64)
+    return decimals(low, low >> 63, kind.arrow)
 
 
 def from_number(values: pa.Array, kind: Type) -> Converted:

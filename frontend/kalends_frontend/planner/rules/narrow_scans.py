@@ -28,7 +28,7 @@ from kalends_common.plan.expressions import (
     conjoin,
     conjuncts,
 )
-from kalends_frontend.cluster.sharding import SHARDING
+from kalends_frontend.cluster import sharding
 from kalends_frontend.plan.nodes import Plan, Scan, bottom_up
 from kalends_frontend.plan.safety import may_raise
 from kalends_frontend.plan.time_ranges import intersection, time_ranges
@@ -90,7 +90,7 @@ def _regions_for(
         return None
     tags = zip(key, zip(*itertools.product(*choices), strict=True), strict=True)
     columns = {tag.name: pa.array(values, tag.type.arrow) for tag, values in tags}
-    return SHARDING.region_ids(table, regions, columns)
+    return sharding.region_ids(table, regions, columns)
 
 
 def _allowed_values(condition: Expression, tag: str) -> set[Value] | None:

@@ -9,6 +9,7 @@ uint16_t: TypeAlias = int
 uint32_t: TypeAlias = int
 uint64_t: TypeAlias = int
 
+INT32_MAX: int
 INT64_MIN: int
 INT64_MAX: int
 UINT64_MAX: int

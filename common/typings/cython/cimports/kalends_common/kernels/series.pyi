@@ -1,0 +1,1 @@
+from kalends_common.kernels.series import KeyNumbering as KeyNumbering

@@ -1,0 +1,3 @@
+from typing import TypeAlias
+
+uint128_t: TypeAlias = int
