@@ -115,32 +115,28 @@ def cut_evenly(
     series: Int32s,
     bounds: Int64s,
     first: Int64s,
+    last: Int64s,
     kept: Int64s,
-    steps: Int64s,
     stripe_rows: int64_t,
     wanted: tuple[int, int],
     slicer: Slicer,
 ) -> tuple[tuple[Numbers, Numbers, Numbers], Numbers, Numbers]:
     """Finds the wanted rows of evenly spaced segments, and cuts them at the edges of slices.
 
-    Each segment has a `series`, `bounds` and a `first` time. Those at the positions `kept` are
-    read, and each of them has one of `steps`, which is positive. `wanted` is a range of time.
+    Each segment has a `series`, `bounds`, and a `first` and a `last` time. Those at the positions
+    `kept` are read, and must be evenly spaced. `wanted` is a range of time.
 
     It returns what `cut` would for the wanted rows laid end to end, with each part's segment for
     its group. A part goes on through the segments of its series. Then come the starts and the stops
     of the ranges of wanted rows, which go on through segments too, but not past a multiple of
     `stripe_rows`.
     """
-    _check_positions(kept, min(len(series), len(first), len(bounds) - 1))
-    if len(steps) != len(kept) or stripe_rows <= 0:
-        raise ValueError("Each segment needs a step.")
+    _check_bounds(kept, min(len(series), len(first), len(last), len(bounds) - 1) - 1)
+    if stripe_rows <= 0:
+        raise ValueError("A stripe needs a row.")
     earliest: int64_t = wanted[0]
     latest: int64_t = wanted[1]
-    parts = _Parts(2 * len(kept) + 62)
-    found = np.empty((2, len(kept)), np.int64)
-    starts: MutableInt64s = found[0]
-    stops: MutableInt64s = found[1]
-    ranges: cython.Py_ssize_t = 0
+    parts, ranges = _Parts(2 * len(kept) + 62), _Ranges(len(kept))
     rows: int64_t = 0
     part_series: int32_t = -1
     part_start: int64_t = 0
@@ -149,8 +145,8 @@ def cut_evenly(
         for place in range(kept.shape[0]):
             segment: cython.Py_ssize_t = kept[place]
             origin: int64_t = first[segment]
-            step: int64_t = max(steps[place], 1)
             length: int64_t = bounds[segment + 1] - bounds[segment]
+            step: int64_t = max((last[segment] - origin) // max(length - 1, 1), 1)
             row: int64_t = 0
             if origin < earliest:
                 row = _rows_through(origin, step, length, earliest - 1)
@@ -158,10 +154,7 @@ def cut_evenly(
             if row >= stop:
                 continue
             start: int64_t = bounds[segment] + row
-            if not ranges or stops[ranges - 1] != start or start % stripe_rows == 0:
-                starts[ranges] = start
-                ranges += 1
-            stops[ranges - 1] = bounds[segment] + stop
+            ranges.add(start, bounds[segment] + stop, start % stripe_rows != 0)
             while row < stop:
                 slicer.seek(origin + row * step)
                 if series[segment] != part_series or slicer.first != part_start:
@@ -170,7 +163,8 @@ def cut_evenly(
                 reached: int64_t = _rows_through(origin, step, stop, slicer.last)
                 rows += reached - row
                 row = reached
-    return parts.finish(rows), found[0, :ranges], found[1, :ranges]
+    starts, stops = ranges.finish()
+    return parts.finish(rows), starts, stops
 
 
 def slice_starts(first: Int64s, last: Int64s, slicer: Slicer) -> tuple[Numbers, NDArray[np.bool_]]:
@@ -187,26 +181,69 @@ def slice_starts(first: Int64s, last: Int64s, slicer: Slicer) -> tuple[Numbers, 
     return found, mask.view(np.bool_)
 
 
-def steps_of(time: Int64s, bounds: Int64s) -> Numbers:
-    """Returns the time from row to row in each group, or 0 where it varies or is not positive.
+def are_evenly_spaced(time: Int64s, bounds: Int64s) -> NDArray[np.bool_]:
+    """Says for each group whether every row is later than the one before by the same step.
 
-    A group of one row has the step 1. No two times may be further apart than an int64 holds.
+    A group that spans more time than an int64 holds does not count.
     """
     _check_bounds(bounds, len(time))
-    found = np.empty(len(bounds) - 1, np.int64)
-    steps: MutableInt64s = found
+    found = np.ones(len(bounds) - 1, np.uint8)
+    is_even: MutableBytes = found
     group: cython.Py_ssize_t
     row: cython.Py_ssize_t
     with cython.nogil:
-        for group in range(steps.shape[0]):
+        for group in range(len(is_even)):
             start: cython.Py_ssize_t = bounds[group]
             stop: cython.Py_ssize_t = bounds[group + 1]
-            step: int64_t = time[start + 1] - time[start] if stop - start > 1 else 1
-            differences: int64_t = 0
-            for row in range(start + 2, stop):
-                differences |= (time[row] - time[row - 1]) ^ step
-            steps[group] = 0 if differences else max(step, 0)
-    return found
+            if stop - start > 1:
+                step: uint64_t = _distance(time[start], time[start + 1])
+                differences: uint64_t = _distance(time[start], time[stop - 1]) >> 63
+                for row in range(start + 2, stop):
+                    differences |= _distance(time[row - 1], time[row]) ^ step
+                is_even[group] = step > 0 and not differences
+    return found.view(np.bool_)
+
+
+def rows_within(
+    series: Int32s, bounds: Int64s, kept: Int64s, time: Int64s, firsts: Int64s, lasts: Int64s
+) -> tuple[Numbers, Numbers, Numbers, Numbers]:
+    """Finds the rows of some segments whose times lie in some ranges, which ascend.
+
+    Each segment has a `series` and `bounds`, and those at the positions `kept` are searched. Rows
+    are counted from the first of those, where `time` starts too.
+
+    It returns the starts and the stops of the ranges of rows that it found. Then, for those rows
+    laid end to end, come the bounds of each series, and a segment of each.
+    """
+    _check_bounds(kept, min(len(series), len(bounds) - 1) - 1)
+    base: int64_t = bounds[kept[0]]
+    if bounds[kept[len(kept) - 1] + 1] - base > len(time) or len(firsts) != len(lasts):
+        raise IndexError("A segment lies outside its times.")
+    ranges, chunks = _Ranges(len(kept)), _Parts(len(kept) + 2)
+    last_series: int32_t = -1
+    rows: int64_t = 0
+    place: cython.Py_ssize_t
+    with cython.nogil:
+        for place in range(len(kept)):
+            segment: cython.Py_ssize_t = kept[place]
+            row: cython.Py_ssize_t = bounds[segment] - base
+            end: cython.Py_ssize_t = bounds[segment + 1] - base
+            at: cython.Py_ssize_t = 0
+            while row < end:
+                at = _first_from(lasts, at, len(lasts), time[row])
+                if at == len(lasts):
+                    break
+                start: cython.Py_ssize_t = _first_from(time, row, end, firsts[at])
+                row = _first_after(time, start, end, lasts[at])
+                if start < row:
+                    if series[segment] != last_series:
+                        last_series = series[segment]
+                        chunks.add(rows, segment, 0)
+                    ranges.add(start, row, True)
+                    rows += row - start
+    starts, stops = ranges.finish()
+    chunk_bounds, segments, _ = chunks.finish(rows)
+    return starts, stops, chunk_bounds, segments
 
 
 def gather(
@@ -369,6 +406,40 @@ class _Parts:
         self._rows, self._groups, self._starts = self._columns
 
 
+@cython.final
+@cython.cclass
+class _Ranges:
+    """A growing list of ranges of rows."""
+
+    _columns: Numbers
+    _starts: MutableInt64s
+    _stops: MutableInt64s
+    _count: cython.Py_ssize_t
+
+    def __init__(self, capacity: int) -> None:
+        self._columns = np.empty((2, capacity + 1), np.int64)
+        self._starts, self._stops = self._columns
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(-1)
+    def add(self, start: int64_t, stop: int64_t, may_join: cython.bint) -> cython.int:
+        """Adds a range, or with `may_join` extends the last one if that stops at its start."""
+        if not (may_join and self._count and self._stops[self._count - 1] == start):
+            if self._count == len(self._starts):
+                with cython.gil:
+                    self._columns = np.tile(self._columns, 4)
+                    self._starts, self._stops = self._columns
+            self._starts[self._count] = start
+            self._count += 1
+        self._stops[self._count - 1] = stop
+        return 0
+
+    def finish(self) -> tuple[Numbers, Numbers]:
+        return self._columns[0, : self._count], self._columns[1, : self._count]
+
+
 @cython.cfunc
 @cython.inline
 @cython.nogil
@@ -390,6 +461,10 @@ def _first_after(
     times: Int64s, low: cython.Py_ssize_t, high: cython.Py_ssize_t, time: int64_t
 ) -> cython.Py_ssize_t:
     """Returns the first place from `low` at which ascending times are later than one, or `high`."""
+    if low == high or times[low] > time:
+        return low
+    if times[high - 1] <= time:
+        return high
     while low < high:
         middle: cython.Py_ssize_t = (low + high) // 2
         if times[middle] <= time:
@@ -397,6 +472,17 @@ def _first_after(
         else:
             high = middle
     return low
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _first_from(
+    times: Int64s, low: cython.Py_ssize_t, high: cython.Py_ssize_t, time: int64_t
+) -> cython.Py_ssize_t:
+    """Returns the first place from `low` at which ascending times have reached one, or `high`."""
+    return low if time == INT64_MIN else _first_after(times, low, high, time - 1)
 
 
 @cython.cfunc
@@ -418,6 +504,7 @@ def _floor_mod(number: int64_t, divisor: int64_t) -> int64_t:
 
 @cython.cfunc
 def _check_bounds(bounds: Int64s, rows: cython.Py_ssize_t) -> cython.void:
+    """Raises unless there are some numbers, which ascend from 0 or more to at most `rows`."""
     previous: int64_t = 0
     place: cython.Py_ssize_t
     for place in range(bounds.shape[0]):
@@ -426,11 +513,3 @@ def _check_bounds(bounds: Int64s, rows: cython.Py_ssize_t) -> cython.void:
         previous = bounds[place]
     if not bounds.shape[0]:
         raise IndexError("Groups need at least one bound.")
-
-
-@cython.cfunc
-def _check_positions(positions: Int64s, count: cython.Py_ssize_t) -> cython.void:
-    place: cython.Py_ssize_t
-    for place in range(positions.shape[0]):
-        if not 0 <= positions[place] < count:
-            raise IndexError("A position lies outside its array.")

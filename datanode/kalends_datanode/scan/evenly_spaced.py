@@ -47,7 +47,7 @@ def split(selection: Selection) -> tuple[Selection | None, Selection]:
     source = selection.source
     if len(selection.ranges) > 1 or source.deletions or selection.lengths.sum() < MIN_ROWS:
         return None, selection
-    is_even = source.steps(selection.kept) > 0
+    is_even = selection.pick(source.evenly_spaced())
     return selection.where(is_even), selection.where(~is_even)
 
 
@@ -56,14 +56,14 @@ def read(selection: Selection, fields: Sequence[str], slices: Slices | None) -> 
 
     The run's times are all 0, and its integers may be narrower than int64.
     """
-    source, segments, kept = selection.source, selection.segments, selection.kept
+    source, segments = selection.source, selection.segments
     (wanted,), slicer = selection.ranges, slicer_of(slices)
     (bounds, parts, slice_starts), starts, stops = cut_evenly(
         segments.series,
         segments.bounds,
         segments.first,
-        kept,
-        source.steps(kept),
+        segments.last,
+        selection.kept,
         source.stripe_rows,
         (wanted.first, wanted.last),
         slicer,

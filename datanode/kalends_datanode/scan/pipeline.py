@@ -22,10 +22,11 @@ from kalends_datanode.scan.evaluation import Evaluator
 from kalends_datanode.scan.pruning.bounds import may_meet
 from kalends_datanode.scan.pruning.dynamic import DynamicPruner
 from kalends_datanode.scan.pruning.pruner import Pruner
+from kalends_datanode.scan.reading.decoded import concatenated, widened_run
 from kalends_datanode.scan.reading.selections import Selection, read_run, split_overlapping
 from kalends_datanode.scan.statistics import StatsCollector
 from kalends_datanode.storage.rows import sorting
-from kalends_datanode.storage.rows.runs import SortedRun, concatenate, is_among
+from kalends_datanode.storage.rows.runs import SortedRun, is_among
 
 SMALL_RUN_ROWS = 32_768
 """Runs with fewer rows are joined, since each costs some fixed time in NumPy and in the engine."""
@@ -92,6 +93,10 @@ class RegionScan:
             self._unfiltered_aggregation
         )
 
+    def estimate_values(self) -> int:
+        """Guesses how many values of fields the scan covers, without opening a file."""
+        return self.pruner.estimate_rows() * max(len(self._fields), 1)
+
     def selection_groups(
         self, window: TimeRange = ALL_TIME[0], *, descending: bool = False
     ) -> SelectionGroups:
@@ -151,7 +156,10 @@ class RegionScan:
                 yield self._summariser.states(piece)
 
     def _pieces(self, groups: SelectionGroups) -> Iterator[_Piece]:
-        """Yields runs, runs that are already cut into slices, and segments to be summarised."""
+        """Yields runs, runs that are already cut into slices, and segments to be summarised.
+
+        The runs' integers may be narrow, so that rows which a condition drops are never widened.
+        """
         for selections in groups:
             alone, merged = (
                 split_overlapping(selections) if self._table.is_keyed else (selections, [])
@@ -161,7 +169,7 @@ class RegionScan:
             if merged:
                 pruned = [self._pruned_by_filters(each, by_fields=False) for each in merged]
                 fields = [*self._fields, *(key.name for key in self._table.keys)]
-                streams = [self._read(each, fields) for each in pruned]
+                streams = [map(widened_run, self._read(each, fields)) for each in pruned]
                 yield from sorting.merge_streams(streams, self._table)
 
     def _read_alone(self, selection: Selection) -> Iterator[_Piece]:
@@ -203,14 +211,14 @@ class RegionScan:
     ) -> Iterator[SortedRun]:
         for piece in pieces:
             assert isinstance(piece, SortedRun)
-            yield from self._filtered(piece)
+            yield from map(widened_run, self._filtered(piece))
 
     def _read_evenly(self, selection: Selection) -> Iterator[SlicedRun]:
         for piece in selection.split_by_rows(self._max_rows):
             self._before_step()
             self._collector.use(self.pruner.snapshot, piece, is_read=True)
             if sliced := evenly_spaced.read(piece, self._fields, self._slices):
-                self._collector.rows_matched += len(sliced.run)
+                self._collector.match(len(sliced.run))
                 yield sliced
 
     def _filtered(self, whole: SortedRun) -> Iterator[SortedRun]:
@@ -223,7 +231,7 @@ class RegionScan:
             if condition is not None:
                 run = run.take(np.flatnonzero(self.evaluator.mask(condition, run)))
             if len(run):
-                self._collector.rows_matched += len(run)
+                self._collector.match(len(run))
                 yield run
 
 
@@ -249,16 +257,16 @@ def _joined(
                 selections, segments = [], 0
             continue
         if small and len(piece) >= min_rows:
-            yield concatenate(small)
+            yield concatenated(small)
             small, rows, nbytes = [], 0, 0
         small.append(piece)
         rows += len(piece)
         if rows < min_rows:  # Measuring a run costs a call for each field.
             nbytes += piece.nbytes
         if rows >= min_rows or nbytes >= _SMALL_RUN_BYTES:
-            yield concatenate(small)
+            yield concatenated(small)
             small, rows, nbytes = [], 0, 0
     if small:
-        yield concatenate(small)
+        yield concatenated(small)
     if selections:
         yield selections

@@ -82,6 +82,21 @@ def test_the_cache_keeps_a_byte_for_each_small_reading_and_none_for_its_time(tmp
         assert 80_000 < rig.cache.used_bytes < 2 * 80_000
 
 
+def test_a_file_whose_index_does_not_say_which_segments_are_even_has_its_times_read(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(segments, "MAX_GROUP_ROWS", 50)
+    monkeypatch.setattr(segments, "MAX_SEGMENT_ROWS", 20)
+    with Rig(tmp_path, TABLE) as rig:
+        rig.write([row for site in "ab" for row in readings(random.Random(site), site)])
+        rig.flush()
+        for file in rig.contents(TABLE).files.all:
+            footer = file.read_footer()
+            stored = file.read_evenly_spaced(footer).tolist()
+            assert {*stored} == {True, False}
+            assert file.read_evenly_spaced(replace(footer, evenly_spaced=b"")).tolist() == stored
+
+
 def test_long_texts_are_held_a_stripe_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(segments, "MAX_GROUP_ROWS", 100)
     table = replace(TABLE, columns=(*TABLE.columns, Column("note", STRING)))

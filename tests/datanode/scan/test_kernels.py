@@ -3,7 +3,7 @@
 import random
 from bisect import bisect_right
 from decimal import Decimal
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -131,8 +131,8 @@ def test_even_segments_are_cut_as_their_rows_would_be(base):
             np.array([series for series, _ in of_segments], np.int32),
             np.array(bounds),
             np.array([time for _, time in of_segments]),
+            np.array([rows[row - 1][1] for row in bounds[1:]]),
             np.array(kept),
-            np.array(steps)[kept],
             bounds[len(bounds) // 2],
             (earliest, latest),
             slices.slicer_of(each),
@@ -149,15 +149,44 @@ def test_even_segments_are_cut_as_their_rows_would_be(base):
         assert (found_bounds.tolist(), found_keys) == parts_of(keys)
 
 
-def test_a_step_is_known_only_where_every_row_is_as_far_from_the_last():
+def test_rows_are_evenly_spaced_only_where_each_is_as_far_from_the_last():
     pick = random.Random(0)
     groups = [
-        np.cumsum(pick.choices(pick.choice([[0], [5], [5, 5, 5, 6]]), k=pick.randint(1, 9)))
+        list(accumulate(pick.choices(pick.choice([[0], [5], [5, 5, 5, 6]]), k=pick.randint(1, 9))))
         for _ in range(300)
     ]
-    distinct = [set(np.diff(each).tolist()) or {1} for each in groups]
-    found = kernels.steps_of(np.concatenate(groups), np.cumsum([0, *map(len, groups)]))
-    assert found.tolist() == [min(each) if len(each) == 1 else 0 for each in distinct]
+    steps = [{later - time for time, later in pairwise(each)} or {1} for each in groups]
+    expected = [len(each) == 1 and min(each) > 0 for each in steps]
+    groups += [-1, MAX_TICKS - 1], [-1, MAX_TICKS]
+    found = kernels.are_evenly_spaced(np.concatenate(groups), np.cumsum([0, *map(len, groups)]))
+    assert found.tolist() == [*expected, True, False]
+
+
+@pytest.mark.parametrize("base", [MIN_TICKS, -50, MAX_TICKS - 99])
+def test_the_rows_within_some_ranges_are_those_whose_times_are(base):
+    pick = random.Random(base)
+    for _ in range(200):
+        rows = sorted((pick.randrange(3), base + pick.randrange(100)) for _ in range(80))
+        bounds, _ = parts_of([(series, row // 9) for row, (series, _) in enumerate(rows)])
+        kept = sorted(pick.sample(range(len(bounds) - 1), pick.randint(1, 8)))
+        edges = sorted(pick.sample(range(100), pick.choice([2, 4, 60])))
+        edges = [base + edge for edge in pick.choice([edges, edges, [0, 99]])]
+        ranges, first = list(zip(edges[::2], edges[1::2], strict=True)), bounds[kept[0]]
+        series = np.array([rows[row][0] for row in bounds[:-1]], np.int32)
+        starts, stops, found_bounds, examples = kernels.rows_within(
+            series,
+            np.array(bounds),
+            np.array(kept),
+            np.array([time for _, time in rows[first:]]),
+            np.array(edges[::2]),
+            np.array(edges[1::2]),
+        )
+        in_kept = (row for at in kept for row in range(bounds[at], bounds[at + 1]))
+        wanted = [row for row in in_kept if any(a <= rows[row][1] <= b for a, b in ranges)]
+        found = [first + row for pair in zip(starts, stops, strict=True) for row in range(*pair)]
+        assert found == wanted
+        chunks = found_bounds.tolist(), series[examples].tolist()
+        assert chunks == parts_of([rows[row][0] for row in wanted])
 
 
 def test_a_chunk_may_reach_from_the_first_instant_to_the_last():
@@ -173,7 +202,7 @@ def test_no_kernel_reads_past_its_buffers():
     time, beyond = np.arange(3), np.array([0, 4])
     for call in (
         lambda: kernels.cut(time, beyond, slices.slicer_of(None)),
-        lambda: kernels.steps_of(time, beyond),
+        lambda: kernels.are_evenly_spaced(time, beyond),
         lambda: kernels.exact_sums(time.view(np.uint8), 8, True, beyond),
         lambda: kernels.gather(time.view(np.uint8), 8, beyond[:1], beyond[1:]),
     ):

@@ -13,7 +13,13 @@ from numpy.typing import NDArray
 
 from kalends_common.columnar.arrays import wrapped
 from kalends_common.kernels.runs import gather
-from kalends_datanode.storage.rows.runs import Positions, expand_ranges, shrunk
+from kalends_datanode.storage.rows.runs import (
+    Positions,
+    SortedRun,
+    concatenate,
+    expand_ranges,
+    shrunk,
+)
 
 Decoded: TypeAlias = NDArray[Any] | pa.Array
 """A decoded column: a NumPy array for integers or doubles with no NULL, else the stored form."""
@@ -61,6 +67,18 @@ def gathered(values: Decoded, starts: Positions, stops: Positions) -> Decoded:
     return values.take(wrapped(expand_ranges(starts, stops - starts)))
 
 
+def widened_run(run: SortedRun) -> SortedRun:
+    """Returns a run whose integers may be narrow with all its fields in their stored form."""
+    fields = {name: widened(values) for name, values in run.fields.items()}
+    return SortedRun(run.series, run.bounds, run.time, fields)
+
+
+def concatenated(runs: Sequence[SortedRun]) -> SortedRun:
+    """Lays runs end to end. Their integers stay narrow if all have the same fields and types."""
+    layouts = {tuple((name, each.type.id) for name, each in run.fields.items()) for run in runs}
+    return concatenate(runs if len(layouts) == 1 else [widened_run(run) for run in runs])
+
+
 def joined(parts: Sequence[Decoded]) -> pa.Array:
     """Lays decoded columns end to end in one Arrow array, whose integers may stay narrow."""
     if all(isinstance(part, np.ndarray) for part in parts):
@@ -69,6 +87,6 @@ def joined(parts: Sequence[Decoded]) -> pa.Array:
 
 
 def widened(values: pa.Array) -> pa.Array:
-    """Converts an array that `joined` returned to its stored form."""
+    """Converts an array whose integers may be narrow to its stored form."""
     is_narrow = pa.types.is_signed_integer(values.type) and values.type != _INT64
     return stored(values.to_numpy()) if is_narrow else values

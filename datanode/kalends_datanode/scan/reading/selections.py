@@ -9,18 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kalends_common.calendar import Ticks
-from kalends_common.calendar.ranges import Ranges, TimeRange, clip, contain, enclose, hull, touch
+from kalends_common.calendar.ranges import Ranges, TimeRange, clip, enclose, hull, touch
 from kalends_common.catalog.schema import TIME
 from kalends_common.columnar.arrays import Mask
+from kalends_common.kernels.runs import rows_within
 from kalends_common.plan.expressions import columns_of
-from kalends_datanode.scan.reading.decoded import stored
+from kalends_datanode.scan.reading.decoded import gathered, joined, widened_run
 from kalends_datanode.scan.reading.sources import ScanSource
 from kalends_datanode.storage.rows.deletions import without
 from kalends_datanode.storage.rows.runs import (
     Positions,
     SeriesIds,
     SortedRun,
-    expand_ranges,
+    empty_run,
     group_bounds,
 )
 from kalends_datanode.storage.rows.segments import Segments
@@ -117,29 +118,22 @@ class Selection:
 def read_run(selection: Selection, fields: Sequence[str]) -> SortedRun:
     """Reads a selection within one stripe as a run, which ascends by series and then time.
 
-    It copies values only if rows must be left out.
+    Its integers may be narrower than int64. It copies values only if rows must be left out.
     """
     source, segments, kept = selection.source, selection.segments, selection.kept
-    low, high = int(kept[0]), int(kept[-1]) + 1
-    base, stop = int(segments.bounds[low]), int(segments.bounds[high])
-    series, count = segments.series[low:high], stop - base
+    base, stop = int(segments.bounds[kept[0]]), int(segments.bounds[kept[-1] + 1])
     keys = columns_of(*(deletion.key_condition for deletion in source.deletions))
     columns = source.decoded(base, stop, list(dict.fromkeys([TIME, *fields, *keys])))
-    time = columns.pop(TIME) if TIME in columns else np.zeros(count, np.int64)
-    chunks = group_bounds(series)
-    run = SortedRun(series[chunks[:-1]], segments.bounds[low + chunks] - base, time, {})
-
-    rows = None
-    all_inside = selection.ranges == [source.times] or selection.in_ranges().all()
-    if len(kept) < high - low:
-        rows = expand_ranges(segments.bounds[kept] - base, selection.lengths)
-        rows = rows if all_inside else rows[contain(selection.ranges, time[rows])]
-    elif not all_inside:
-        rows = np.flatnonzero(contain(selection.ranges, time))
-    if rows is not None:
-        run, columns = run.take(rows), {name: each.take(rows) for name, each in columns.items()}
-    found = {name: stored(values) for name, values in columns.items()}
-    return without(SortedRun(run.series, run.bounds, run.time, found), source.deletions)
+    time = columns.pop(TIME) if TIME in columns else np.zeros(stop - base, np.int64)
+    firsts, lasts = np.array(selection.ranges, np.int64).T.copy()
+    starts, stops, bounds, examples = rows_within(
+        segments.series, segments.bounds, kept, time, firsts, lasts
+    )
+    if not len(starts):
+        return empty_run()
+    found = {name: joined([gathered(values, starts, stops)]) for name, values in columns.items()}
+    run = SortedRun(segments.series.take(examples), bounds, gathered(time, starts, stops), found)
+    return without(widened_run(run), source.deletions) if source.deletions else run
 
 
 def split_overlapping(selections: Sequence[Selection]) -> tuple[list[Selection], list[Selection]]:

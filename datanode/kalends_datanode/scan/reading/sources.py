@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kalends_common.calendar import MAX_TICKS, Ticks
 from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.schema import TIME, Column
-from kalends_common.kernels.runs import steps_of
+from kalends_common.columnar.arrays import Mask
 from kalends_datanode.scan.reading.cache import ScanCache
 from kalends_datanode.scan.reading.decoded import (
     Decoded,
@@ -18,13 +17,10 @@ from kalends_datanode.scan.reading.decoded import (
     stored_size_of,
 )
 from kalends_datanode.storage.memtable import IndexedRun, MemtablePart
-from kalends_datanode.storage.rows.runs import Positions
 from kalends_datanode.storage.rows.segments import GROUPS_PER_STRIPE, Segments
 from kalends_datanode.storage.rows.summaries import FieldSummary
 from kalends_datanode.storage.shard.reader import Footer, ShardFile
 from kalends_datanode.storage.table.contents import TableContents
-
-_UNKNOWN = -1
 
 
 class ScanSource(ABC):
@@ -58,13 +54,9 @@ class ScanSource(ABC):
     def decoded(self, start: int, stop: int, names: Sequence[str]) -> dict[str, Decoded]:
         """Returns the named columns that the source has, for a range of rows in one stripe."""
 
-    def steps(self, kept: Positions) -> Ticks:
-        """Returns the time from row to row in each segment at the positions `kept`.
-
-        A step is 0 if it varies or is not known. All are 0 if the source's range of times is too
-        wide for an int64, so callers can subtract times safely.
-        """
-        return np.zeros(len(kept), np.int64)
+    def evenly_spaced(self) -> Mask:
+        """Says for each segment whether its rows are known to be evenly spaced in time."""
+        return np.zeros(len(self.segments()), np.bool_)
 
 
 class MemorySource(ScanSource):
@@ -143,29 +135,13 @@ class FileSource(ScanSource):
         base = groups.start * self._file.entry.group_rows
         return {name: values[start - base : stop - base] for name, values in found.items()}
 
-    def steps(self, kept: Positions) -> Ticks:
-        """Returns the time from row to row in each segment at the positions `kept`, or 0.
-
-        It reads a stripe's times when first asked, and caches the steps but not the times.
-        """
-        footer = self._footer()
-        if TIME not in footer.positions or self.times.last - self.times.first > MAX_TICKS:
-            return super().steps(kept)
-        segments = footer.segments
-        steps: Ticks | None = self._cache.get(self._file.path, steps_of)
-        if steps is None:
-            steps = np.full(len(segments), _UNKNOWN, np.int64)
-            self._cache.put(self._file.path, steps_of, steps, steps.nbytes)
-        if (found := steps.take(kept)).min() != _UNKNOWN:
-            return found
-        for stripe in np.unique(
-            segments.bounds[kept[found == _UNKNOWN]] // self.stripe_rows
-        ).tolist():
-            start, stop = stripe * self.stripe_rows, min((stripe + 1) * self.stripe_rows, self.rows)
-            (time,) = self._file.read_groups(footer, self._groups(start, stop), [TIME])
-            low, high = segments.bounds.searchsorted([start, stop]).tolist()
-            steps[low:high] = steps_of(time.to_numpy(), segments.bounds[low : high + 1] - start)
-        return steps.take(kept)
+    def evenly_spaced(self) -> Mask:
+        footer, key = self._footer(), ShardFile.read_evenly_spaced
+        found: Mask | None = self._cache.get(self._file.path, key)
+        if found is None:
+            found = self._file.read_evenly_spaced(footer)
+            self._cache.put(self._file.path, key, found, found.nbytes)
+        return found
 
     def _groups(self, start: int, stop: int) -> range:
         """Returns the one row group that holds these rows, or else all those of their stripe."""

@@ -4,6 +4,7 @@ The checksums are in the manifest, so they cover Parquet's own page headers and 
 is open only while it is being read.
 """
 
+import os
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,10 +23,11 @@ from kalends.errors import IncompatibleError
 from kalends.v1 import storage_pb2
 from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.schema import TIME, Column
-from kalends_common.columnar.arrays import as_array, wrapped
+from kalends_common.columnar.arrays import Mask, as_array, wrapped
 from kalends_common.files.disk import Bytes
 from kalends_common.files.records import damaged
 from kalends_common.kernels import pages
+from kalends_common.kernels.runs import are_evenly_spaced
 from kalends_datanode.storage.rows import summaries
 from kalends_datanode.storage.rows.segments import Segments
 from kalends_datanode.storage.rows.summaries import FieldSummary
@@ -55,6 +57,8 @@ class Footer:
     """The decoded end of a shard file: its index and Parquet's own metadata."""
 
     segments: Segments
+    evenly_spaced: bytes
+    """A bit for each segment, or nothing in a file of the first release."""
     summaries: dict[str, tuple[int, int]]
     """The bytes at which each field's pre-aggregates start and stop, for fields that have them."""
     metadata: pq.FileMetaData
@@ -100,7 +104,24 @@ class ShardFile:
         metadata = pq.read_metadata(pa.BufferReader(tail))
         positions = {name: position for position, name in enumerate(metadata.schema.names)}
         nbytes = segments.nbytes + _FOOTER_GROWTH * (len(tail) - index_bytes)
-        return Footer(segments, extents, metadata, positions, nbytes)
+        return Footer(segments, index.evenly_spaced, extents, metadata, positions, nbytes)
+
+    def read_evenly_spaced(self, footer: Footer) -> Mask:
+        """Says for each segment whether its rows are evenly spaced in time.
+
+        If the file's index does not say, its times are read.
+        """
+        bounds, group_rows = footer.segments.bounds, self.entry.group_rows
+        if footer.evenly_spaced:
+            bits = np.frombuffer(footer.evenly_spaced, np.uint8)
+            return np.unpackbits(bits, count=len(bounds) - 1, bitorder="little").view(np.bool_)
+        found = np.zeros(len(bounds) - 1, np.bool_)
+        for group in range(footer.metadata.num_row_groups if TIME in footer.positions else 0):
+            (time,) = self.read_groups(footer, range(group, group + 1), [TIME])
+            start = group * group_rows
+            low, high = bounds.searchsorted([start, start + len(time)])
+            found[low:high] = are_evenly_spaced(time.to_numpy(), bounds[low : high + 1] - start)
+        return found
 
     def read_summary(self, footer: Footer, field: Column) -> FieldSummary | None:
         """Reads a field's pre-aggregates, or returns None if the file does not store them."""
@@ -123,12 +144,13 @@ class ShardFile:
         found: dict[str, pa.Array] = {}
         with self._open() as file:
             data = self._checked_extents(file, chain.from_iterable(extents.values()))
-            if others:
-                # By position, since a name with a dot in it would be taken for a path.
-                positions = [footer.positions[name] for name in others]
-                reader = pq.ParquetFile(file, metadata=footer.metadata, pre_buffer=False).reader
+        if others:
+            # By position, since a name with a dot in it would be taken for a path.
+            positions = [footer.positions[name] for name in others]
+            with pa.OSFile(str(self.path)) as source:
+                reader = pq.ParquetFile(source, metadata=footer.metadata, pre_buffer=False).reader
                 table = reader.read_row_groups(groups, column_indices=positions, use_threads=False)
-                found = {name: as_array(table.column(name)) for name in others}
+            found = {name: as_array(table.column(name)) for name in others}
         rows = [each.num_rows for each in row_groups]
         for name in set(names).difference(others):
             column = footer.metadata.schema.column(footer.positions[name])
@@ -139,19 +161,20 @@ class ShardFile:
         return [found[name] for name in names]
 
     @contextmanager
-    def _open(self) -> Iterator[pa.NativeFile]:
+    def _open(self) -> Iterator[int]:
+        """Gives the file's descriptor."""
         try:
-            file = pa.OSFile(str(self.path))
+            file = os.open(self.path, os.O_RDONLY)
         except FileNotFoundError:
             raise damaged(self.path, "it is missing") from None
-        with file:
-            if file.size() != self.entry.size_bytes:
+        try:
+            if os.fstat(file).st_size != self.entry.size_bytes:
                 raise damaged(self.path, f"it should have {self.entry.size_bytes} bytes")
             yield file
+        finally:
+            os.close(file)
 
-    def _checked_extents(
-        self, file: pa.NativeFile, extents: Iterable[range]
-    ) -> dict[range, memoryview]:
+    def _checked_extents(self, file: int, extents: Iterable[range]) -> dict[range, memoryview]:
         """Reads some ranges of bytes, with one read for those whose blocks lie together."""
         neighbours: list[list[range]] = []
         for each in sorted(extents, key=attrgetter("start")):
@@ -165,10 +188,10 @@ class ShardFile:
             found |= {each: data[each.start - base : each.stop - base] for each in group}
         return found
 
-    def _checked(self, file: pa.NativeFile, start: int, stop: int) -> bytes:
+    def _checked(self, file: int, start: int, stop: int) -> bytes:
         first, beyond = start // BLOCK_BYTES, -(-stop // BLOCK_BYTES)
         base = first * BLOCK_BYTES
-        data: bytes = file.read_at(min(beyond * BLOCK_BYTES, self.entry.size_bytes) - base, base)
+        data = os.pread(file, min(beyond * BLOCK_BYTES, self.entry.size_bytes) - base, base)
         if checksums(data) != self.entry.checksums[first:beyond]:
             raise damaged(self.path, f"the bytes from {base} to {base + len(data)} fail a checksum")
         return data[start - base : stop - base]

@@ -16,6 +16,7 @@ from kalends_common.calendar import Precision
 from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.types import DOUBLE, STRING, TIMESTAMP, Type
 from kalends_common.files.disk import Bytes
+from kalends_common.kernels.runs import are_evenly_spaced
 from kalends_datanode.storage.rows import summaries
 from kalends_datanode.storage.rows.runs import SortedRun, is_narrow_decimal, to_stored
 from kalends_datanode.storage.rows.segments import SPARE_CUTS, Segments, rows_per_group
@@ -69,7 +70,9 @@ def encode_shard_file(
 
     segments = Segments.of(run, group_rows, precision, 0 if is_ordered else SPARE_CUTS)
     parts: list[Bytes] = [body]
-    index, position = storage_pb2.FileIndex(segments=segments.encode()), len(parts[0])
+    is_even = np.packbits(are_evenly_spaced(run.time, segments.bounds), bitorder="little")
+    index = storage_pb2.FileIndex(segments=segments.encode(), evenly_spaced=is_even.tobytes())
+    position = len(body)
     has_summaries = summaries.are_worthwhile(len(run), len(segments))
     for name, values in run.fields.items():
         if has_summaries and summaries.numpy_type(table.stored[name].type) is not None:
