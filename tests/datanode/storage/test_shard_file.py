@@ -66,10 +66,3 @@ def test_sparse_shards_share_a_file_and_a_dense_one_has_its_own(rig):
     assert [0] in shards
     assert len(shards) <= 5
     assert rig.rows() == sorted(sparse + dense)
-
-
-@pytest.mark.parametrize("limit", [3, 2**16, 2**31])
-def test_the_radix_order_is_the_stable_order(limit):
-    numbers = np.random.default_rng(limit).integers(0, limit, 2_000, dtype=np.int32).repeat(2)
-    np.random.default_rng(0).shuffle(numbers)
-    assert (sorting.stable_order(numbers) == numbers.argsort(kind="stable")).all()

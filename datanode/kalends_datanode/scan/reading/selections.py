@@ -13,6 +13,7 @@ from kalends_common.calendar.ranges import Ranges, TimeRange, clip, enclose, hul
 from kalends_common.catalog.schema import TIME
 from kalends_common.columnar.arrays import Mask
 from kalends_common.kernels.runs import rows_within
+from kalends_common.kernels.sorting import time_order
 from kalends_common.plan.expressions import columns_of
 from kalends_datanode.scan.reading.decoded import gathered, joined, widened_run
 from kalends_datanode.scan.reading.sources import ScanSource
@@ -180,7 +181,8 @@ def _shared_times(times: Sequence[TimeRange]) -> Ranges:
 def _overlapping(series: SeriesIds, first: Ticks, last: Ticks) -> Mask:
     # With starts and ends sorted apart, two segments are open wherever a start precedes the end
     # that is one place before it.
-    order, ends = np.lexsort((first, series)), last[np.lexsort((last, series))]
+    (order, _), (by_end, _) = time_order(series, first), time_order(series, last)
+    ends = last[by_end]
     series, first = series[order], first[order]
     joins = (series[1:] == series[:-1]) & (first[1:] <= ends[:-1])
     overlapping = np.zeros(len(order), np.bool_)

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kalends_common.kernels.sorting import stable_order
 from kalends_datanode.storage.rows.runs import Positions, SeriesIds, expand_ranges
-from kalends_datanode.storage.rows.sorting import stable_order
 
 _SMALL_BYTES = 64 << 10
 """Tag values that take no more than this are also kept in a dict, which beats bisecting."""

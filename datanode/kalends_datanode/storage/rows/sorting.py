@@ -21,10 +21,10 @@ from kalends_common.calendar import Ticks
 from kalends_common.calendar.ranges import TimeRange, hull
 from kalends_common.catalog.schema import Table
 from kalends_common.columnar.arrays import Mask
+from kalends_common.kernels.sorting import stable_order, time_order
 from kalends_datanode.storage.rows.runs import (
     Piece,
     Positions,
-    SeriesIds,
     SortedRun,
     concatenate_field,
     field_types,
@@ -81,17 +81,6 @@ def shards_of(piece: Piece, shard_duration: int) -> list[int]:
     return [first] if first == last else np.unique(piece.time // shard_duration).tolist()
 
 
-def stable_order(numbers: NDArray[np.int32] | Positions) -> Positions:
-    """Returns a stable argsort of numbers below 2**32.
-
-    It takes linear time, since it sorts 16 bits at a time and NumPy radix-sorts such keys.
-    """
-    order = numbers.astype(np.uint16).argsort(kind="stable")
-    if numbers.max() >> 16:
-        order = order[(numbers[order] >> 16).astype(np.uint16).argsort(kind="stable")]
-    return order
-
-
 def _key_at(run: SortedRun, table: Table, row: int) -> tuple[Any, ...]:
     """Returns a row's time and key columns, as Python values, which compare as Arrow's do."""
     return (run.time[row], *(run.fields[key.name][row].as_py() for key in table.keys))
@@ -127,7 +116,7 @@ def _sort(pieces: Sequence[Piece], table: Table, shard_duration: int | None) -> 
     series = np.concatenate([piece.row_series for piece in pieces])
     time = np.concatenate([piece.time for piece in pieces])
     types = field_types(pieces)
-    order, repeats = _time_order(series, time)
+    order, repeats = time_order(series, time)
     joined = {key.name: concatenate_field(pieces, key.name, types[key.name]) for key in table.keys}
     if joined and repeats.any():
         _order_ties(order, repeats, list(joined.values()))
@@ -160,23 +149,8 @@ def _sort(pieces: Sequence[Piece], table: Table, shard_duration: int | None) -> 
     return runs
 
 
-def _time_order(series: SeriesIds, time: Ticks) -> tuple[Positions, Mask]:
-    """Returns the rows' stable order by series and then time, and a mask of repeats.
-
-    The mask is in that order, and marks each row with the same series and time as the row before.
-    """
-    order = stable_order(series)
-    sorted_series, sorted_time = series[order], time[order]
-    same_series = sorted_series[1:] == sorted_series[:-1]
-    if (same_series & (sorted_time[1:] < sorted_time[:-1])).any():
-        by_time = time.argsort(kind="stable")
-        order = by_time[stable_order(series[by_time])]
-        sorted_time = time[order]
-    return order, np.append(False, same_series & (sorted_time[1:] == sorted_time[:-1]))
-
-
 def _order_ties(order: Positions, repeats: Mask, keys: Sequence[pa.Array]) -> None:
-    """Refines both results of `_time_order` by key columns, in place, comparing only tied rows."""
+    """Refines both results of `time_order` by key columns, in place, comparing only tied rows."""
     tied = np.flatnonzero(repeats | np.append(repeats[1:], False))
     rows = pa.array(order[tied])
     columns = [pa.array((~repeats[tied]).cumsum()), *(values.take(rows) for values in keys)]
@@ -199,7 +173,8 @@ def _by_shard(order: Positions, shards: Ticks) -> list[Positions]:
     ends = counts.cumsum()
     filled = (ends - counts) // SPARSE_SHARD_ROWS
     opens = np.append(True, dense[1:] | dense[:-1] | (filled[1:] != filled[:-1]))
-    order = order[stable_order(numbers[opens].searchsorted(shards, side="right"))]
+    groups = numbers[opens].searchsorted(shards, side="right")
+    order = order[stable_order(groups.astype(np.int32))]
     edges = [*(ends - counts)[opens], len(order)]
     return [order[start:stop] for start, stop in pairwise(edges)]
 
