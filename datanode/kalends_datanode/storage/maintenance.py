@@ -207,7 +207,7 @@ class Maintenance:
 
     def _attempt(self, each: OpenRegion, work: Callable[[], _Result]) -> _Result | None:
         """Returns what `work` does, or None if it fails or the region failed a moment ago."""
-        if each in self._retry_at_ms:
+        if each in self._retry_at_ms and self._store.clock() < self._retry_at_ms[each]:
             return None
         try:
             with self._store.reporting_damage():

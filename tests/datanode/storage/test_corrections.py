@@ -7,13 +7,14 @@ import pytest
 from kalends_common.catalog.types import BIGINT
 from kalends_common.plan.expressions import Ref
 from kalends_common.plan.fragments import AggregateFunction, Aggregation, Fragment, PartialAggregate
+from kalends_common.rpc import StaleCatalogError
 from kalends_datanode.storage import maintenance
 from kalends_datanode.storage.region import store
 from kalends_datanode.storage.region.flusher import THIN_INTERVAL_MS
 from kalends_datanode.storage.rows import segments
 from kalends_datanode.storage.table.corrections import LATE_MS, REST_MS
 from kalends_datanode.storage.table.merging import Merger, decoded_bytes
-from tests.datanode.rig import METER, Rig, site_is
+from tests.datanode.rig import METER, REGION, Rig, site_is
 
 SHARD_MS = 1_000 * LATE_MS
 TABLE = replace(METER, shard_duration=SHARD_MS)
@@ -58,6 +59,7 @@ def meters(tmp_path, monkeypatch):
     """Three shards, each in one file."""
     monkeypatch.setattr(store, "MIN_CORRECTED_ROWS", 5_000)
     with Rig(tmp_path, TABLE) as rig:
+        rig.now_ms = 4_001 * LATE_MS
         meters = Meters(rig)
         meters.write(range(3_000), 1)
         rig.flush()
@@ -138,6 +140,42 @@ def test_a_late_row_has_only_the_files_that_it_overlaps_written_again(meters):
     assert [file for file in before if file not in meters.files] == [before[4]]
     assert all(file.entry.is_ordered for file in meters.files)
     assert not meters.rows_read()
+
+
+def test_a_file_of_other_series_between_two_corrected_ones_keeps_the_shard_in_order(meters):
+    for first, stop, sites in [(3_000, 3_400, "abc"), (3_400, 3_500, "a"), (3_500, 3_900, "abc")]:
+        meters.write(range(first, stop), 1, sites)
+        meters.rig.flush()
+    for steps, site in [([3_005, 3_600], "c"), ([3_007, 3_300], "b")]:
+        meters.write(steps, 7, site)
+        meters.wait(REST_MS)
+        assert not meters.rows_read()
+
+
+def test_a_row_from_the_future_makes_no_correction_of_those_that_are_on_time(meters):
+    meters.write([1_000_000], 1, "a")
+    meters.rig.flush()
+    before = meters.files
+    meters.write([4_001], 1)
+    meters.wait(REST_MS)
+    assert meters.files == before
+
+
+def test_a_flush_that_fails_during_a_merge_is_tried_again_before_the_merge_ends(
+    meters, monkeypatch
+):
+    def refuse():
+        raise StaleCatalogError("A replica is slow.")
+
+    before = meters.files
+    meters.write([3_000], 1)
+    meters.rig.now_ms += maintenance.MAX_AGE_MS
+    with monkeypatch.context() as failing:
+        failing.setattr(meters.rig.store.open(REGION).flusher, "flush", refuse)
+        meters.rig.maintenance._during_merge()
+    meters.rig.now_ms += maintenance.RETRY_MS
+    meters.rig.maintenance._during_merge()
+    assert len(meters.files) == len(before) + 1
 
 
 def test_a_shard_of_any_size_is_merged_with_few_files_open_while_flushes_go_on(meters, monkeypatch):

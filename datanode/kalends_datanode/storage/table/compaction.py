@@ -173,16 +173,23 @@ def _rows_in(file: ShardFile, shards: range) -> int:
 
 
 def _reached(files: Sequence[ShardFile], window: TimeRange) -> list[ShardFile]:
-    """Returns the out-of-order files, and the others that lie among their series and times."""
+    """Returns the out-of-order files, and the others that lie among their series and times.
+
+    It also takes any file between two of the latter, or the merged rows would be out of order.
+    """
     unordered = [file for file in files if not file.entry.is_ordered]
     times = clip([hull(file.times for file in unordered)], window)
     start = min(file.series.start for file in unordered)
     stop = max(file.series.stop for file in unordered)
-    return [
+    reached = {
         file
         for file in files
         if meets(times, file.times) and file.series.start < stop and start < file.series.stop
-    ]
+    }
+    ordered = [at for at, file in enumerate(files) if file in reached and file.entry.is_ordered]
+    if ordered:
+        reached.update(files[ordered[0] : ordered[-1]])
+    return [file for file in files if file in reached]
 
 
 def _deleted_rows(contents: TableContents) -> Iterator[Repair]:

@@ -11,7 +11,7 @@ from kalends_datanode.storage.rows.runs import WriteBatch
 from kalends_datanode.storage.table.contents import ShardFiles
 
 LATE_MS = 5 * 60 * 1_000
-"""A write is a correction if it has a row this much older than the table's latest."""
+"""A write is a correction if it has a row this much older than the table's latest, and than now."""
 REST_MS = 20 * 1_000
 """A table is at rest once it has had no correction for this long."""
 
@@ -20,7 +20,7 @@ class Corrections:
     """When a client last corrected one table in one region, by a late row or a delete."""
 
     def __init__(self, precision: Precision) -> None:
-        self._late_ticks = LATE_MS * precision.ticks_per_ms
+        self._ticks_per_ms = precision.ticks_per_ms
         self._latest_time = MIN_TICKS
         self._corrected_ms: int | None = None
 
@@ -29,7 +29,8 @@ class Corrections:
         is_correction = False
         for batch in filter(len, batches):
             latest = max(self._latest_time, files.last_time)
-            is_correction |= batch.times.first < latest - self._late_ticks
+            on_time = min(latest, now_ms * self._ticks_per_ms)  # A meter's clock may be far ahead.
+            is_correction |= batch.times.first < on_time - LATE_MS * self._ticks_per_ms
             self._latest_time = max(latest, batch.times.last)
         if is_correction:
             self._corrected_ms = now_ms
