@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import duckdb
@@ -99,9 +99,9 @@ def limit_memory(max_bytes: int) -> None:
 
 @dataclass
 class _Interruptible:
-    """The `EngineCursor` that each thread made last inside one `interruptible` block."""
+    """The `EngineCursor` that was made last inside one `interruptible` block."""
 
-    cursors: "dict[int, EngineCursor]" = field(default_factory=dict)
+    cursor: "EngineCursor | None" = None
 
 
 _interruptible: ContextVar[_Interruptible | None] = ContextVar("interruptible", default=None)
@@ -109,15 +109,12 @@ _interruptible: ContextVar[_Interruptible | None] = ContextVar("interruptible", 
 
 @contextmanager
 def interruptible() -> Iterator[Callable[[], None]]:
-    """Yields a function with which any thread can stop what this thread is evaluating.
-
-    That includes what other threads evaluate in a copy of its context.
-    """
+    """Yields a function with which any thread can stop what this thread is evaluating."""
     scope = _Interruptible()
 
     def interrupt() -> None:
-        for cursor in list(scope.cursors.values()):
-            cursor.interrupt()
+        if scope.cursor is not None:
+            scope.cursor.interrupt()
 
     token = _interruptible.set(scope)
     try:
@@ -132,7 +129,7 @@ class EngineCursor:
     def __init__(self) -> None:
         self._connection = _connect()
         if (scope := _interruptible.get()) is not None:
-            scope.cursors[threading.get_ident()] = self
+            scope.cursor = self
 
     def run(
         self,

@@ -5,7 +5,6 @@ Each part imports only those below it:
     executor       one fragment over several regions, as a stream of batches
     scopes         reads stored rows for the datanode's own commits and rewrites
     early_stop     reads from the latest or earliest rows, for LIMIT, `first` and `last`
-    parallel       computes several regions' streams at once
     pipeline       one region's segments, merged, filtered and aggregated
     statistics     counts what was read
     seeking        a shorter way to a few rows of a few series

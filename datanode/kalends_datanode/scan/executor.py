@@ -1,9 +1,6 @@
 """Runs one fragment over some regions' snapshots, as a stream of batches in bounded memory."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
-from functools import partial
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -22,7 +19,7 @@ from kalends_common.plan.fragments import (
     ListedSlices,
 )
 from kalends_datanode.filters import ScanFilters
-from kalends_datanode.scan import early_stop, parallel, pipeline
+from kalends_datanode.scan import early_stop, pipeline
 from kalends_datanode.scan.aggregation.aggregator import Aggregator, PartialStates, reduce
 from kalends_datanode.scan.pipeline import RegionScan
 from kalends_datanode.scan.pruning.pruner import Pruner
@@ -31,12 +28,8 @@ from kalends_datanode.scan.statistics import StatsCollector
 from kalends_datanode.storage.rows.runs import SortedRun
 from kalends_datanode.storage.table.snapshots import TableSnapshot
 
-MIN_PARALLEL_VALUES = 1 << 22
-"""A scan of fewer values reads its regions one after another, since threads would only slow it."""
-
-_Item = TypeVar("_Item")
-_States = tuple[RegionScan, PartialStates]
-
+_MANY_STATES = 8_192
+"""After so many partial states at once, it is worth looking whether to return freed memory."""
 _AGGREGATION_DIVISOR = 64
 """A scan aggregates at most `memory_bytes` divided by this at once, and buffers as much.
 
@@ -110,14 +103,12 @@ class FragmentScan:
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Runs the scan, and yields batches in the fragment's output schema."""
-        aggregation, head = self._fragment.aggregation, self._fragment.head
-        if aggregation is not None:
-            yield from self._aggregated(aggregation)
-        elif head is not None and not self._fragment.is_plain:
-            for region, run in early_stop.head_rows(self._regions, head):
-                yield self._batch(region, run)
-        else:
-            yield from self._of_each_region(self._rows)
+        if self._fragment.aggregation is not None:
+            yield from self._aggregated(self._fragment.aggregation)
+            return
+        for region, run in self._rows():
+            columns = [region.evaluator.column(name, run) for name in self._fragment.columns]
+            yield pa.RecordBatch.from_arrays(columns, schema=self._schema)
 
     def stats(self, skipped: Sequence[TableSnapshot]) -> ScanStats:
         """Returns the scan's statistics, once its batches have been read.
@@ -127,53 +118,35 @@ class FragmentScan:
         series_read = sum(region.dynamic_pruner.series_count for region in self._regions)
         return self._collector.finish([*self._snapshots, *skipped], series_read)
 
-    def _of_each_region(self, read: Callable[[RegionScan], Iterator[_Item]]) -> Iterator[_Item]:
-        """Yields what `read` does for each region, on several cores if the scan is large."""
-        regions = self._regions
-        if (
-            len(regions) > 1
-            and not self._fragment.is_plain
-            and sum(region.estimate_values() for region in regions) >= MIN_PARALLEL_VALUES
-        ):
-            yield from parallel.in_turns(map(read, regions))
-        else:
-            for region in regions:
-                yield from read(region)
-
-    def _rows(self, region: RegionScan) -> Iterator[pa.RecordBatch]:
-        if (runs := region.seek_runs()) is None:
-            runs = region.runs(region.selection_groups(), pipeline.SMALL_RUN_ROWS)
-        for run in runs:
-            yield self._batch(region, run)
-
-    def _batch(self, region: RegionScan, run: SortedRun) -> pa.RecordBatch:
-        columns = [region.evaluator.column(name, run) for name in self._fragment.columns]
-        return pa.RecordBatch.from_arrays(columns, schema=self._schema)
+    def _rows(self) -> Iterator[tuple[RegionScan, SortedRun]]:
+        head = self._fragment.head
+        if head is not None and not self._fragment.is_plain:
+            yield from early_stop.head_rows(self._regions, head)
+            return
+        for region in self._regions:
+            if (runs := region.seek_runs()) is None:
+                runs = region.runs(region.selection_groups(), pipeline.SMALL_RUN_ROWS)
+            yield from ((region, run) for run in runs)
 
     def _aggregated(self, aggregation: Aggregation) -> Iterator[pa.RecordBatch]:
         aggregator = Aggregator(aggregation, self._schema, self._table, self._max_bytes)
-        with closing(self._states(aggregation)) as found:
-            for region, states in found:
-                for batch in aggregator.add(states, region.evaluator):  # Only a large scan has any.
-                    memory.keep_within(self._budget_bytes)
-                    yield batch
+        for region, states in self._states(aggregation):
+            yield from aggregator.add(states, region.evaluator)
+            if len(states.series) >= _MANY_STATES:
+                memory.keep_within(self._budget_bytes)
         yield from aggregator.finish()
 
-    def _states(self, aggregation: Aggregation) -> Generator[_States, None, None]:
-        head, slices, is_plain = self._fragment.head, aggregation.slices, self._fragment.is_plain
-        if head and isinstance(slices, FixedSlices) and not is_plain:
+    def _states(self, aggregation: Aggregation) -> Iterator[tuple[RegionScan, PartialStates]]:
+        head, slices = self._fragment.head, aggregation.slices
+        if head and isinstance(slices, FixedSlices) and not self._fragment.is_plain:
             yield from early_stop.head_states(self._regions, aggregation, slices, head)
-        elif (order := early_stop.order_of(aggregation)) is HeadOrder.ANY or is_plain:
-            yield from self._of_each_region(partial(self._region_states, aggregation))
-        else:
-            for region in self._regions:
-                for states in early_stop.end_states(region, aggregation, order):
-                    yield region, states
-
-    def _region_states(self, aggregation: Aggregation, region: RegionScan) -> Iterator[_States]:
-        if (runs := region.seek_runs()) is not None:
-            for run in runs:
-                yield region, reduce(aggregation, run, region.evaluator)
-        else:
-            for states in region.states(aggregation, region.selection_groups()):
-                yield region, states
+            return
+        order = HeadOrder.ANY if self._fragment.is_plain else early_stop.order_of(aggregation)
+        for region in self._regions:
+            if order is not HeadOrder.ANY:
+                found = early_stop.end_states(region, aggregation, order)
+            elif (runs := region.seek_runs()) is not None:
+                found = (reduce(aggregation, run, region.evaluator) for run in runs)
+            else:
+                found = region.states(aggregation, region.selection_groups())
+            yield from ((region, states) for states in found)

@@ -93,10 +93,6 @@ class RegionScan:
             self._unfiltered_aggregation
         )
 
-    def estimate_values(self) -> int:
-        """Guesses how many values of fields the scan covers, without opening a file."""
-        return self.pruner.estimate_rows() * max(len(self._fields), 1)
-
     def selection_groups(
         self, window: TimeRange = ALL_TIME[0], *, descending: bool = False
     ) -> SelectionGroups:
@@ -218,7 +214,7 @@ class RegionScan:
             self._before_step()
             self._collector.use(self.pruner.snapshot, piece, is_read=True)
             if sliced := evenly_spaced.read(piece, self._fields, self._slices):
-                self._collector.match(len(sliced.run))
+                self._collector.rows_matched += len(sliced.run)
                 yield sliced
 
     def _filtered(self, whole: SortedRun) -> Iterator[SortedRun]:
@@ -231,7 +227,7 @@ class RegionScan:
             if condition is not None:
                 run = run.take(np.flatnonzero(self.evaluator.mask(condition, run)))
             if len(run):
-                self._collector.match(len(run))
+                self._collector.rows_matched += len(run)
                 yield run
 
 

@@ -1,7 +1,6 @@
 """Counts the shards, series, files, chunks, segments and rows that a scan had, and that it used."""
 
 import functools
-import threading
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -28,15 +27,14 @@ class _Counts(NamedTuple):
 class StatsCollector:
     """Gathers the `ScanStats` of one scan, which EXPLAIN ANALYZE and the metrics show.
 
-    A segment counts once, even if it spans two ranges of time that are read separately. The
-    regions of a scan may be counted from several threads.
+    A segment counts once, even if it spans two ranges of time that are read separately.
     """
 
     def __init__(self, table: Table) -> None:
+        self.rows_matched = 0
         self._table = table
         self._started_ns = time.perf_counter_ns()
         self._stats = ScanStats()
-        self._lock = threading.Lock()
         self._shards: dict[TableSnapshot, set[int]] = {}
         self._used: dict[ScanSource, tuple[Mask, Mask] | None] = {}
         """For each source, masks of the segments and of the series that have been counted.
@@ -49,13 +47,12 @@ class StatsCollector:
         stats = self._stats
         self._use_shards(snapshot, selection.source, selection.ranges)
         chunks, segments, rows = self._first_uses(selection)
-        with self._lock:
-            stats.chunks_read += chunks
-            if is_read:
-                stats.segments_read += segments
-                stats.rows_read += rows
-            else:
-                stats.segments_summarised += segments
+        stats.chunks_read += chunks
+        if is_read:
+            stats.segments_read += segments
+            stats.rows_read += rows
+        else:
+            stats.segments_summarised += segments
 
     def use_segment_range(
         self, snapshot: TableSnapshot, segment_range: SegmentRange, wanted: TimeRange
@@ -67,15 +64,9 @@ class StatsCollector:
         """
         self._use_shards(snapshot, segment_range.source, clip([wanted], segment_range.times))
         self._used[segment_range.source] = None
-        with self._lock:
-            self._stats.chunks_read += 1
-            self._stats.segments_read += len(segment_range.segments)
-            self._stats.rows_read += len(segment_range.rows)
-
-    def match(self, rows: int) -> None:
-        """Counts rows that met every condition."""
-        with self._lock:
-            self._stats.rows_matched += rows
+        self._stats.chunks_read += 1
+        self._stats.segments_read += len(segment_range.segments)
+        self._stats.rows_read += len(segment_range.rows)
 
     def finish(self, snapshots: Sequence[TableSnapshot], series_read: int) -> ScanStats:
         """Returns the statistics.
@@ -83,7 +74,7 @@ class StatsCollector:
         `snapshots` are of all the table's regions here, scanned or not.
         """
         stats = self._stats
-        stats.series_read = series_read
+        stats.series_read, stats.rows_matched = series_read, self.rows_matched
         stats.shards_read = sum(map(len, self._shards.values()))
         stats.shard_groups_read = len(set[int]().union(*self._shards.values()))
         stats.files_read = sum(source.is_file for source in self._used)

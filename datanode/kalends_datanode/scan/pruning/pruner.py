@@ -61,16 +61,6 @@ class Pruner:
             runs = (each for each in part.runs(table) if meets(self.ranges, each.run.times))
             self.sources += [MemorySource(part, each, contents, offset) for each in runs]
 
-    def estimate_rows(self) -> int:
-        """Guesses how many rows are wanted, as if each source's were spread evenly."""
-        rows = 0
-        for source, times in self.outer_times():
-            span = source.times.last - source.times.first + 1
-            rows += source.rows * (times.last - times.first + 1) // span
-        if self.kept_series is None:
-            return rows
-        return rows * len(self.kept_series) // max(self.snapshot.series.count, 1)
-
     def outer_times(self, window: TimeRange = ALL_TIME[0]) -> list[tuple[ScanSource, TimeRange]]:
         """Returns each source that may have rows to scan within the range `window`.
 
