@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-_GROWTH_DIVISOR = 16
+_GROWTH_DIVISOR = 32
 """A process past its budget returns freed memory each time it grows by the budget over this."""
 
 _least_resident_bytes = 0

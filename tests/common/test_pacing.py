@@ -77,7 +77,7 @@ def test_a_scan_goes_on_as_soon_as_the_statement_ends(time, monkeypatch):
 
 
 def busy_process(monkeypatch):
-    """Makes the process seem busy, and returns an event that is set once a job waits for another."""
+    """Makes the process seem busy, and returns an event that is set once a job is waiting."""
     is_waiting, cpu_s = threading.Event(), itertools.count()
 
     def process_time():
