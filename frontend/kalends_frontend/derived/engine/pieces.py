@@ -225,7 +225,7 @@ class Pieces:
         if box.keys.columns:
             return key_lists.split(box.keys, size)
         step, tags = self.step, self.body.tags
-        rows = _before_last_filters(self.body.plan, tags)
+        rows = _source_of_keys(self.body.plan, tags)
         computed = self.sources.runnable(rows, self.body.demand_for(box), list(tags))
         sides = [KeyedRows(computed, list(tags))]
         # A closed window may have reported a key that it does not store.
@@ -236,15 +236,18 @@ class Pieces:
         return key_lists.found_in(step, sides, names, size)
 
 
-def _before_last_filters(plan: Plan, tags: Collection[Ref]) -> Plan:
-    """Returns a plan with all the keys of this one, which do not depend on a condition like HAVING.
+def _source_of_keys(plan: Plan, tags: Collection[Ref]) -> Plan:
+    """Returns a plan with all the keys of this one, from below its last conditions and groups.
 
-    Keys are listed from every version of a lookup's rows, so a sum may be wrong there.
+    Keys are listed from every version of a lookup's rows, so a sum that HAVING tests may be wrong
+    there. And a group for each key and bucket would take far more memory than the keys alone.
     """
     while isinstance(plan, plans.Filter | plans.Compute):
         if not set(plans.outputs(plan.input)).issuperset(tags):
             break
         plan = plan.input
+    if isinstance(plan, plans.Aggregate) and all(plan.keys.get(tag) == tag for tag in tags):
+        return plan.input
     return plan
 
 
