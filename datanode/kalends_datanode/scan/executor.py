@@ -131,7 +131,9 @@ class FragmentScan:
     def _aggregated(self, aggregation: Aggregation) -> Iterator[pa.RecordBatch]:
         aggregator = Aggregator(aggregation, self._schema, self._table, self._max_bytes)
         for region, states in self._states(aggregation):
-            yield from aggregator.add(states, region.evaluator)
+            for batch in aggregator.add(states, region.evaluator):  # Only a large scan gives any.
+                memory.keep_within(self._budget_bytes)
+                yield batch
             if len(states.series) >= _MANY_STATES:
                 memory.keep_within(self._budget_bytes)
         yield from aggregator.finish()
