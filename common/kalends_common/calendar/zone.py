@@ -66,13 +66,6 @@ class _Steps:
             second = start + (second - start) % CYCLE_SECONDS
         return self._values[bisect_right(self._bounds, second)]
 
-    def throughout(self, first: int, last: int) -> int | None:
-        """Returns the value from `first` through `last`, or None if it may change between them."""
-        if self._cycle_start is not None and last >= self._cycle_start + CYCLE_SECONDS:
-            return None
-        step = bisect_right(self._bounds, first)
-        return self._values[step] if step == bisect_right(self._bounds, last) else None
-
     def at_each(self, seconds: Ticks) -> Ticks:
         if not self._bounds or not seconds.size:
             return np.full(seconds.shape, self._values[0], np.int64)
@@ -116,10 +109,6 @@ class ZoneRules:
     def offset_at(self, second: int) -> int:
         """Returns the seconds by which the wall clock is ahead of UTC at an instant."""
         return self._by_instant.at(second)
-
-    def steady_offset(self, first: int, last: int) -> int | None:
-        """Returns the offset from one second through another, or None if it may change."""
-        return self._by_instant.throughout(first, last)
 
     def offsets_at(self, seconds: Ticks) -> Ticks:
         return self._by_instant.at_each(seconds)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kalends_common.columnar.arrays import Bytes, offsets_of
+from kalends_common.columnar.arrays import Bytes
 from kalends_common.kernels import row_text
 
 _Number = TypeVar("_Number", np.int64, np.uint64, np.float64)
@@ -28,11 +28,6 @@ def words_of(values: pa.Array) -> NDArray[np.uint64]:
     words = np.zeros(2 * len(values), np.uint64)
     words[::2] = values_of(values, np.uint64)
     return words
-
-
-def buffers_of(texts: pa.StringArray) -> tuple[NDArray[np.int32], Bytes]:
-    """Returns a string array's offsets, and the bytes that they point into."""
-    return offsets_of(texts), _bytes(texts.buffers()[2])
 
 
 def booleans(values: pa.BooleanArray, false: bytes, true: bytes) -> row_text.Booleans:

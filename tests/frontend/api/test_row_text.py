@@ -14,7 +14,7 @@ from kalends.errors import OutOfRangeError
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, UTC, Calendar, Precision, Zone
 from kalends_common.catalog import types
 from kalends_common.catalog.types import Kind
-from kalends_common.columnar.text_columns import buffers_of
+from kalends_common.columnar.arrays import binary_buffers
 from kalends_common.kernels import row_text
 from kalends_frontend.api.formats import cells, csv_text
 from kalends_frontend.api.postgres.protocol.rows import data_rows
@@ -151,7 +151,7 @@ def test_the_longest_value_of_each_spelling_fits_what_is_allocated_for_it():
     columns = [
         row_text.Integers(least),
         row_text.Floats(np.array([-math.inf]), b"[null]", is_quoted=True),
-        row_text.JsonStrings(*buffers_of(pa.array(["\0\1"]))),
+        row_text.JsonStrings(*binary_buffers(pa.array(["\0\1"]))),
         *(
             kind(words, scale, True)
             for kind in (row_text.Decimals, row_text.Numerics)
@@ -216,7 +216,7 @@ def test_buffers_that_are_too_short_for_their_rows_are_refused():
 def test_no_word_is_one_that_csv_would_quote_or_escape():
     letters = "aeE_01.+-=@' ,;\"\t\n\0\x7f\xa0\u0301"
     texts = ["".join(each) for size in range(4) for each in product(letters, repeat=size)]
-    offsets, data = buffers_of(pa.array(texts))
+    offsets, data = binary_buffers(pa.array(texts))
     words = [t for n, t in enumerate(texts) if row_text.Texts(offsets[n : n + 2], data).are_words()]
     assert {"a", "a_1", "a=1", "a a", "101", "1a"} <= set(words)
     # The empty string is no word, so the whole column is put to the patterns.

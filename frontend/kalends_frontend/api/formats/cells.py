@@ -12,6 +12,7 @@ import pyarrow as pa
 from kalends_common.calendar import Calendar
 from kalends_common.catalog.types import Kind, Type
 from kalends_common.columnar import text_columns
+from kalends_common.columnar.arrays import binary_buffers
 from kalends_common.columnar.text_columns import values_of, with_nulls_of
 from kalends_common.kernels import row_text
 from kalends_frontend.api.formats import csv_text
@@ -83,7 +84,7 @@ def text_column(
             column = text_columns.booleans(values, b"false", b"true")
         case Kind.STRING | Kind.NULL:
             spelling = row_text.JsonStrings if is_json else row_text.Texts
-            column = spelling(*text_columns.buffers_of(values))
+            column = spelling(*binary_buffers(values))
     return with_nulls_of(values, column)
 
 

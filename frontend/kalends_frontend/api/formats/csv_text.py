@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kalends_common.catalog.changelog import OP
-from kalends_common.columnar.arrays import bytes_of
-from kalends_common.columnar.text_columns import buffers_of, with_nulls_of
+from kalends_common.columnar.arrays import binary_buffers, bytes_of
+from kalends_common.columnar.text_columns import with_nulls_of
 from kalends_common.kernels.row_text import Texts
 
 _NOTHING, _QUOTE, _APOSTROPHE = map(pa.scalar, ("", '"', "'"))
@@ -79,7 +79,7 @@ def unescaped(texts: pa.StringArray) -> pa.StringArray:
 
 def _are_words(texts: pa.StringArray) -> bool:
     """Tells, far sooner than the patterns could, that none of them matches any of the strings."""
-    return with_nulls_of(texts, Texts(*buffers_of(texts))).are_words()
+    return with_nulls_of(texts, Texts(*binary_buffers(texts))).are_words()
 
 
 def _escaped(texts: pa.StringArray, name: str) -> pa.StringArray:
