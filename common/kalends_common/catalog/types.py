@@ -1,8 +1,8 @@
 """The SQL types, and the one Arrow type that carries each inside a cluster."""
 
 import enum
+import functools
 from dataclasses import dataclass
-from typing import Self
 
 import pyarrow as pa
 
@@ -40,23 +40,33 @@ _ARROW = {
     Kind.TIMESTAMP: pa.int64(),
 }
 _NUMBERS = {kind: catalog_pb2.Type.Kind.Value(kind.name) for kind in Kind}
+_TYPES: dict[tuple[Kind, int, int], "Type"] = {}
 _KINDS = {number: kind for kind, number in _NUMBERS.items()}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Type:
-    """A SQL type. Only a DECIMAL has `digits` and a `scale`."""
+    """A SQL type. Only a DECIMAL has `digits` and a `scale`.
+
+    Each type is one object, so that comparing or hashing it calls no Python.
+    """
 
     kind: Kind
     digits: int = 0
     scale: int = 0
+
+    def __new__(cls, kind: Kind, digits: int = 0, scale: int = 0) -> "Type":
+        return _TYPES.setdefault((kind, digits, scale), super().__new__(cls))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Type, (self.kind, self.digits, self.scale)
 
     def __str__(self) -> str:
         if self.kind is Kind.DECIMAL:
             return f"DECIMAL({self.digits},{self.scale})"
         return self.kind.name
 
-    @property
+    @functools.cached_property
     def arrow(self) -> pa.DataType:
         """The Arrow type that carries the values inside a cluster."""
         if self.kind is Kind.DECIMAL:
@@ -74,11 +84,11 @@ class Type:
     def to_proto(self) -> catalog_pb2.Type:
         return catalog_pb2.Type(kind=_NUMBERS[self.kind], digits=self.digits, scale=self.scale)
 
-    @classmethod
-    def from_proto(cls, message: catalog_pb2.Type) -> Self:
+    @staticmethod
+    def from_proto(message: catalog_pb2.Type) -> "Type":
         if message.kind not in _KINDS:
             raise ValueError(f"There is no type of kind {message.kind}")
-        return cls(_KINDS[message.kind], message.digits, message.scale)
+        return Type(_KINDS[message.kind], message.digits, message.scale)
 
 
 NULL = Type(Kind.NULL)
