@@ -7,7 +7,7 @@ statements arrive. Short jobs of the background start one after another.
 
 import threading
 from collections.abc import Iterator
-from contextlib import ContextDecorator, contextmanager
+from contextlib import contextmanager
 from time import monotonic, process_time
 
 MAX_PAUSE_S = 0.02
@@ -20,8 +20,8 @@ _BUSY_SHARE = 0.5
 """A process that uses less than this share of a core has room for another job."""
 
 
-class ForegroundStatement(ContextDecorator):
-    """Marks the work on one statement, as a context manager or a decorator.
+class ForegroundStatement:
+    """Marks the work on one statement, as a context manager.
 
     While the statement that began last is running, older scans pause in `ScanPacer.maybe_pause`.
     """

@@ -5,10 +5,11 @@ from functools import partial
 
 from kalends.v1 import backup_pb2_grpc, database_pb2_grpc, frontend_pb2_grpc
 from kalends_common import rpc
+from kalends_common.catalog.catalog import Role
 from kalends_common.cluster.member import Member
-from kalends_common.http.access import UserRoute
 from kalends_common.http.event_loop import SharedLoop
 from kalends_common.http.monitoring import health_route, metrics_route
+from kalends_common.http.routes import UserRoute
 from kalends_common.http.server import HttpServer
 from kalends_common.limits import Limits
 from kalends_common.rpc.in_process import InProcessStub
@@ -18,7 +19,7 @@ from kalends_frontend.api.grpc.database_service import DatabaseService
 from kalends_frontend.api.grpc.frontend_service import FrontendService
 from kalends_frontend.api.http import console, no_route_message
 from kalends_frontend.api.http.influx import InfluxRoutes
-from kalends_frontend.api.http.sql import SqlRoute, StatementThreads
+from kalends_frontend.api.http.sql import SqlRoute
 from kalends_frontend.api.postgres import PgServer, PgServices
 from kalends_frontend.changelogs.subscription import Subscriptions
 from kalends_frontend.cluster.client import Cluster
@@ -61,11 +62,12 @@ class Frontend:
         line_writer = LineWriter(cluster, writer, limits)
         influx = InfluxRoutes(cluster, line_writer, statements, admission, threads, limits)
         loop = SharedLoop("http")
-        sql_route = SqlRoute(statements, admission, StatementThreads(loop, threads), limits)
+        scans_here = member.node.role.plays(Role.DATANODE)
+        sql_route = SqlRoute(statements, admission, loop if scans_here else None, threads, limits)
         self._http = HttpServer(
             http_address,
             [
-                UserRoute("/sql", sql_route, methods=["POST"]),
+                UserRoute("/sql", sql_route.answer, methods=["POST"]),
                 *influx.routes(),
                 health_route(member, admission.check_open, grpc=member.node.address),
                 metrics_route(member),

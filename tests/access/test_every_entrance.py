@@ -36,17 +36,18 @@ TOUCHING_DATA = {
     "Subscribe": {"table": "meter"},
 }
 
-# `kalends`, which also writes down the routes that Starlette is given.
+# `kalends`, which also writes down the routes that its HTTP server is given.
 TELLING = """
-import json, os, starlette.applications as applications
+import json, os
 from kalends_cli.main import main
+from kalends_common.http.server import HttpServer
 
-def telling(self, *, routes, make=applications.Starlette.__init__, **more):
+def telling(self, address, routes, *rest, make=HttpServer.__init__, **more):
     with open(os.environ["ROUTES"], "w") as file:
-        json.dump([(r.path, sorted(getattr(r, "methods", None) or ["GET"])) for r in routes], file)
-    make(self, routes=routes, **more)
+        json.dump([(r.path, sorted(r.methods)) for r in routes], file)
+    make(self, address, routes, *rest, **more)
 
-applications.Starlette.__init__ = telling
+HttpServer.__init__ = telling
 main()
 """
 

@@ -1,6 +1,6 @@
-"""The HTTP server that every role uses: Starlette on uvicorn.
+"""The HTTP server that every role uses: an ASGI application on uvicorn.
 
-`server` listens and turns errors into JSON, `access` decides who may use a route, and `monitoring`
-has the two routes that every node serves. A frontend adds its own routes, and `bounded` limits the
-connections of the other roles.
+`server` listens and turns errors into JSON, `routes` says what a route is, `access` decides who may
+use one, and `monitoring` has the two that every node serves. A frontend adds its own routes, and
+`bounded` limits the connections of the other roles.
 """

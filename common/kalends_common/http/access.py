@@ -1,56 +1,17 @@
-"""Authenticates HTTP requests, and decides who may use which route.
-
-A route's class states its rule: an `OpenRoute` is for anyone, a `UserRoute` for any user, and a
-plain `Route` only for the cluster's administrators, so a route that says nothing is closed.
-"""
+"""Authenticates HTTP requests, and decides who may use which route."""
 
 import asyncio
 import functools
 import ipaddress
 from concurrent.futures import ThreadPoolExecutor
 
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Mount, Route
-from starlette.types import ASGIApp, Receive, Scope, Send
-
-from kalends.errors import Error, ForbiddenError, UnauthenticatedError
-from kalends_common.access.authenticator import (
-    MAX_WAITING_HASHES,
-    Authenticator,
-    Caller,
-    Credentials,
-)
+from kalends.errors import ForbiddenError
+from kalends_common.access.authenticator import MAX_WAITING_HASHES, Authenticator, Caller
 from kalends_common.access.principal import ANONYMOUS, Principal
 from kalends_common.catalog.users import Right
-from kalends_common.http.responses import error_response
+from kalends_common.http.routes import Request, Route, UserRoute
 
-_PRINCIPAL = "kalends.principal"
-
-
-class OpenRoute(Route):
-    """A route that needs no credentials, and so must show nothing of any database."""
-
-
-class UserRoute(Route):
-    """A route for any user who signs in.
-
-    Its endpoint must check the rights of `principal_of(request)`.
-    """
-
-    def credentials(self, request: Request) -> Credentials | None:
-        """Returns the request's credentials, or None if it gives none."""
-        return _from_header(request)
-
-    def refusal(self, request: Request, error: Error) -> Response:
-        """Returns the response for an error, in the format that this route's clients read."""
-        return error_response(error)
-
-
-def principal_of(request: Request) -> Principal:
-    """Returns the user whom `RouteGuard` found the request to come from."""
-    principal: Principal = request.scope.get(_PRINCIPAL, ANONYMOUS)
-    return principal
+_OTHER_ORIGIN_REMEDY = "Call it from a program, or from a page on its own address."
 
 
 class RouteGuard:
@@ -61,46 +22,21 @@ class RouteGuard:
         # One more than may wait, so that the rest are refused and do not queue.
         self._threads = ThreadPoolExecutor(MAX_WAITING_HASHES + 1, thread_name_prefix="password")
 
-    def protect(self, route: Route | Mount) -> None:
-        """Wraps the route's endpoint in the checks that the route's class calls for."""
-        if isinstance(route, OpenRoute):
-            return
-        inner: ASGIApp = route.app
-
-        async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-            request = Request(scope)
-            try:
-                scope[_PRINCIPAL] = await self._admit(route, request)
-            except Error as error:
-                if isinstance(route, UserRoute):
-                    response = route.refusal(request, error)
-                else:
-                    response = error_response(error)
-                if isinstance(error, UnauthenticatedError):
-                    response.headers["WWW-Authenticate"] = _challenge(request)
-                await response(scope, receive, send)
-            else:
-                await inner(scope, receive, send)
-
-        route.app = guarded
-
-    async def _admit(self, route: Route | Mount, request: Request) -> Principal:
+    async def admit(self, route: Route, request: Request) -> Principal:
         """Returns the request's user, or raises. A password is hashed off the event loop."""
         if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
             raise ForbiddenError(
-                "A web page of another origin may not use this server. "
-                "Call it from a program, or from a page on its own address."
+                f"A web page of another origin may not use this server. {_OTHER_ORIGIN_REMEDY}"
             )
-        read = route.credentials if isinstance(route, UserRoute) else _from_header
-        given = read(request)
-        caller = Caller(request.client.host if request.client else "", "http")
+        given, client = route.credentials(request), request.scope["client"]
+        caller = Caller(client[0] if client else "", "http")
         principal = self._authenticator.recognise(given, caller)
         if principal is None:
             assert given is not None
             await asyncio.sleep(self._authenticator.pause_s(given.user, caller))
             loop, verify = asyncio.get_running_loop(), self._authenticator.verify
             principal = await loop.run_in_executor(self._threads, verify, given, caller)
-        if principal == ANONYMOUS:
+        if principal is ANONYMOUS:
             host, has_origin = request.headers.get("host", ""), "origin" in request.headers
             _check_host(host, is_insecure=self._is_insecure, has_origin=has_origin)
         elif not isinstance(route, UserRoute):
@@ -108,6 +44,19 @@ class RouteGuard:
         return principal
 
 
+def check_origin(request: Request) -> None:
+    """Refuses a request that a web page of another origin made."""
+    if (origin := request.headers.get("origin")) is None:
+        return
+    host = request.headers.get("host", "").lower()
+    if origin.lower() not in (f"http://{host}", f"https://{host}"):
+        raise ForbiddenError(
+            f"A web page of the origin {origin[:100]!r} may not use this server. "
+            f"{_OTHER_ORIGIN_REMEDY}"
+        )
+
+
+@functools.lru_cache(maxsize=16)
 def _check_host(host: str, *, is_insecure: bool, has_origin: bool) -> None:
     """Raises `ForbiddenError` if a request without credentials names the node by a domain.
 
@@ -125,7 +74,6 @@ def _check_host(host: str, *, is_insecure: bool, has_origin: bool) -> None:
     )
 
 
-@functools.lru_cache(maxsize=16)
 def _is_ip_address(name: str) -> bool:
     try:
         ipaddress.ip_address(name)
@@ -134,11 +82,7 @@ def _is_ip_address(name: str) -> bool:
     return True
 
 
-def _from_header(request: Request) -> Credentials | None:
-    return Credentials.from_header(request.headers.get("authorization", ""))
-
-
-def _challenge(request: Request) -> str:
+def challenge(request: Request) -> str:
     """Returns the value of WWW-Authenticate.
 
     A web page is asked for Bearer, since on Basic the browser would put its own dialog over the

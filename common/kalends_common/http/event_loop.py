@@ -1,14 +1,17 @@
 """An event loop that two threads take turns to run, so that quick work need not change threads.
 
-Handing a statement to another thread and back costs a third of a short query. So the thread that
-runs the loop may stop it, and do the work itself. If that takes longer than expected, the other
-thread takes up the loop, which therefore never stands still for more than a few milliseconds.
+Handing a statement to another thread and back is a large part of a short query, and short queries
+on several threads spend more on passing the GIL than on their work. So the thread that runs the
+loop may stop it, and do the work itself. If that takes longer than expected, the other thread takes
+up the loop, which therefore never stands still for more than a few milliseconds.
 """
 
 import asyncio
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -31,6 +34,8 @@ class _InlineWork(NamedTuple):
 
     work: Callable[[], object]
     future: "asyncio.Future[Any]"
+    pool: Executor
+    """Runs the work instead, if the work before it turns out to be slow."""
 
 
 class SharedLoop:
@@ -43,7 +48,9 @@ class SharedLoop:
         self._is_started = False
         self._loop_lock = threading.Lock()
         """The thread that runs the loop holds this lock."""
-        self._inline: _InlineWork | None = None
+        self._queue: deque[_InlineWork] = deque()
+        self._is_working = False
+        """Whether one of the two threads is doing work, so that the other has no standby."""
         self._stopped_at_s = 0.0
         self._finished: asyncio.Task[None] | None = None
         self._was_stopped, self._ended = threading.Event(), threading.Event()
@@ -62,18 +69,16 @@ class SharedLoop:
         else:
             self._runner.close()
 
-    @property
-    def is_free(self) -> bool:
-        """Whether all work given to `run` has finished, so that `run` may be called again."""
-        return self._inline is None
+    def run(self, work: Callable[[], _T], pool: Executor) -> "asyncio.Future[_T]":
+        """Stops the loop and runs `work` on its thread, after any that is waiting for the same.
 
-    def run(self, work: Callable[[], _T]) -> "asyncio.Future[_T]":
-        """Stops the loop and runs `work` on its thread.
-
-        Call this on the loop, while it `is_free`.
+        The loop takes a turn after each. While one has proved slow and is still running, the others
+        go to `pool`. Call this on the loop.
         """
+        if self._is_working:
+            return self._loop.run_in_executor(pool, work)
         future: asyncio.Future[_T] = self._loop.create_future()
-        self._inline = _InlineWork(work, future)
+        self._queue.append(_InlineWork(work, future, pool))
         self._loop.stop()
         return future
 
@@ -110,30 +115,36 @@ class SharedLoop:
 
         Returns whether this thread still has the loop, which the standby may have taken over.
         """
+        while self._is_working and self._queue:
+            inline = self._queue.popleft()
+            inline.pool.submit(self._run_in_pool, inline)
+        if self._queue:
+            self._loop.call_soon(self._loop.stop)
         self._loop.run_forever()
         if self._finished is not None:
             self._end(self._finished)
             return False
-        assert self._inline is not None
-        inline, self._stopped_at_s = self._inline, time.monotonic()
+        if not self._queue:
+            return True
+        inline, self._stopped_at_s = self._queue.popleft(), time.monotonic()
+        self._is_working = True
         self._loop_lock.release()
         if not self._was_stopped.is_set():
             self._was_stopped.set()
-        try:
-            settle = partial(self._settle, inline.future.set_result, inline.work())
-        except Exception as error:
-            settle = partial(self._settle, inline.future.set_exception, error)
+        settle = _outcome(inline)
+        self._is_working = False
         if self._loop_lock.acquire(blocking=False):
             settle()
             return True
-        with suppress(RuntimeError):  # The loop may have been closed since.
-            self._loop.call_soon_threadsafe(settle)
+        self._call_on_loop(settle)
         return False
 
-    def _settle(self, set_outcome: Callable[[Any], None], value: object) -> None:
-        self._inline = None
-        with suppress(asyncio.InvalidStateError):  # The task that waited has been cancelled.
-            set_outcome(value)
+    def _run_in_pool(self, inline: _InlineWork) -> None:
+        self._call_on_loop(_outcome(inline))
+
+    def _call_on_loop(self, settle: Callable[[], None]) -> None:
+        with suppress(RuntimeError):  # The loop may have been closed since.
+            self._loop.call_soon_threadsafe(settle)
 
     def _end(self, main: "asyncio.Task[None]") -> None:
         try:
@@ -142,3 +153,20 @@ class SharedLoop:
         finally:
             self._ended.set()
             self._was_stopped.set()
+
+
+def _outcome(inline: _InlineWork) -> Callable[[], None]:
+    """Does the work, and returns a function for the loop to call, which settles its future."""
+    try:
+        return partial(_settle, inline.future, inline.work(), None)
+    except Exception as error:
+        return partial(_settle, inline.future, None, error)
+
+
+def _settle(future: "asyncio.Future[Any]", result: object, error: Exception | None) -> None:
+    if future.cancelled():
+        return
+    if error is None:
+        future.set_result(result)
+    else:
+        future.set_exception(error)

@@ -1,15 +1,15 @@
 """`GET /health` and `GET /metrics`, which every role serves."""
 
+import asyncio
 from collections.abc import Callable
 
-from starlette.requests import Request
 from starlette.responses import Response
 
 from kalends.errors import UnavailableError
 from kalends_common.catalog.users import Right
 from kalends_common.cluster.member import VERSION, Member
-from kalends_common.http.access import OpenRoute, UserRoute, principal_of
 from kalends_common.http.responses import json_response
+from kalends_common.http.routes import OpenRoute, Request, UserRoute
 from kalends_common.http.server import HttpServer
 from kalends_common.monitoring.metrics import MEDIA_TYPE, exposition
 
@@ -50,9 +50,8 @@ def health_route(member: Member, check_serving: Callable[[], None], **fields: st
 def metrics_route(member: Member) -> UserRoute:
     """Returns the route `/metrics`. The metrics name all databases, so it needs READ on all."""
 
-    # Not async, so that Starlette runs it off the event loop.
-    def metrics(request: Request) -> Response:
-        principal_of(request).check(member.catalog, Right.READ, None)
-        return Response(exposition(), media_type=MEDIA_TYPE)
+    async def metrics(request: Request) -> Response:
+        request.principal.check(member.catalog, Right.READ, None)
+        return Response(await asyncio.to_thread(exposition), media_type=MEDIA_TYPE)
 
     return UserRoute("/metrics", metrics)

@@ -1,26 +1,39 @@
 """Refinements of uvicorn's handling of a connection, for what ASGI cannot express."""
 
 import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-ABORT = "kalends.abort"
-"""The key, in an ASGI scope, of a function that drops the connection and any unsent bytes."""
+CONNECTION = "kalends.connection"
+"""The key of a request's `Connection` in its ASGI scope."""
+
+
+@dataclass
+class Connection:
+    """What the requests on one connection share."""
+
+    abort: Callable[[], None]
+    """Drops the connection and any unsent bytes. Call it on the event loop."""
+    is_quick: bool = False
+    """Whether its last request was quick, so that the next one is likely to be."""
 
 
 class CorkedProtocol(HttpToolsProtocol):
     """An HTTP connection that sends a response's head with its body, to wake the client once.
 
-    It also puts `ABORT` in the scope of each request.
+    It also puts `CONNECTION` in the scope of each request.
     """
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, _Corked(transport)))
+        self._connection = Connection(transport.abort)
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        cast(dict[str, Any], self.scope)[ABORT] = self.transport.abort
+        cast(dict[str, Any], self.scope)[CONNECTION] = self._connection
 
 
 class _Corked:

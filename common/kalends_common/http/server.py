@@ -1,32 +1,28 @@
-"""The HTTP listener of every role: Starlette on uvicorn, in threads of its own.
+"""The HTTP listener of every role: an ASGI application on uvicorn, in threads of its own.
 
 Every route is guarded by `access`, and every error is answered as JSON.
 """
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from http import HTTPStatus
 
 import uvicorn
-from starlette.applications import Starlette
-from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
-from starlette.routing import Mount, Route
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
-from kalends.errors import Error, ForbiddenError, NotFoundError, SemanticError
+from kalends.errors import Error, NotFoundError, SemanticError, UnauthenticatedError
 from kalends_common.access.authenticator import Authenticator
 from kalends_common.access.security import Security
-from kalends_common.http.access import RouteGuard, UserRoute
+from kalends_common.http.access import RouteGuard, challenge, check_origin
 from kalends_common.http.bounded import BoundedServer
 from kalends_common.http.event_loop import SharedLoop
 from kalends_common.http.protocol import CorkedProtocol
 from kalends_common.http.responses import error_response
+from kalends_common.http.routes import OpenRoute, Request, Route
 from kalends_common.listening import listen
 from kalends_common.logs import log, presentable
 
@@ -35,8 +31,6 @@ _GRACE_S = 2
 _KEEP_ALIVE_S = 120
 _LINGER_S = 30
 
-_Refuse = Callable[[Request, Error], Response]
-
 
 class HttpServer:
     """An HTTP listener, which binds its address when it is made and accepts from `start` on."""
@@ -44,7 +38,7 @@ class HttpServer:
     def __init__(
         self,
         address: str,
-        routes: Sequence[Route | Mount],
+        routes: Sequence[Route],
         authenticator: Authenticator,
         security: Security,
         no_route_message: Callable[[str], str],
@@ -58,24 +52,12 @@ class HttpServer:
         a few short connections, as `BoundedServer` describes.
         """
         guard = RouteGuard(authenticator, is_insecure=security.is_insecure)
-        for route in routes:
-            guard.protect(route)
         tls = security.tls.server_context() if security.tls else None
         self._socket, self.address = listen(address)
-        refuse = partial(_refusal, {r.path: r for r in routes if isinstance(r, UserRoute)})
-        application = Starlette(
-            routes=routes,
-            middleware=[Middleware(_LingeringClose), Middleware(_Boundary, refuse)],
-            exception_handlers={
-                404: partial(_no_such_route, no_route_message),
-                405: partial(_no_such_method, refuse),
-            },
-        )
-        application.router.redirect_slashes = False
-        # Uvicorn would report each stream that is aborted on purpose. `_Boundary` logs the cause.
+        # Uvicorn would report each stream that is aborted on purpose. The cause is logged below.
         logging.getLogger("uvicorn.error").disabled = True
         config = uvicorn.Config(
-            application,
+            _Application(routes, guard, no_route_message),
             http=CorkedProtocol,
             headers=[("Connection", "close")] if is_bounded else None,
             ws="none",
@@ -102,97 +84,87 @@ class HttpServer:
         self._socket.close()
 
 
-class _LingeringClose:
-    """Discards the rest of a refused body before its connection is closed.
+class _Application:
+    """Gives each request to its route if it may use that, and answers whatever is raised.
 
-    Closing first would reset the connection, and a client that is still sending would never read
-    the refusal. On a connection that is kept alive, uvicorn does the discarding.
+    Every path is fixed, so this takes the place of a framework's router and middleware, whose
+    layers would be a tenth of a short query.
     """
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(
+        self, routes: Sequence[Route], guard: RouteGuard, no_route_message: Callable[[str], str]
+    ) -> None:
+        self._routes = {route.path: route for route in routes}
+        self._guard, self._no_route_message = guard, no_route_message
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        connection = Headers(scope=scope).get("connection", "").lower()
-        if "close" not in connection and scope["http_version"] != "1.0":
-            await self._app(scope, receive, send)
-            return
-        is_sending = True
-
-        async def receive_noted() -> Message:
-            nonlocal is_sending
-            message = await receive()
-            is_sending = message.get("more_body", False)
-            return message
-
-        async def send_lingering(message: Message) -> None:
-            if is_sending and message["type"] == "http.response.body":
-                await send({**message, "more_body": True})
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_LINGER_S):
-                        while is_sending:
-                            await receive_noted()
-                message = {**message, "body": b""}
-            await send(message)
-
-        await self._app(scope, receive_noted, send_lingering)
-
-
-class _Boundary:
-    """Middleware that keeps out web pages of other origins, and answers whatever a route raises."""
-
-    def __init__(self, app: ASGIApp, refuse: _Refuse) -> None:
-        self._app, self._refuse = app, refuse
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        has_begun = False
-
-        async def send_noted(message: Message) -> None:
-            nonlocal has_begun
-            has_begun = True
-            await send(message)
-
+        request = Request(scope, receive, send)
+        if "close" in request.headers.get("connection", "").lower() or (
+            scope["http_version"] == "1.0"
+        ):
+            _linger(request)
+        route, response = self._routes.get(request.path), None
         try:
-            _check_origin(Headers(scope=scope))
-            await self._app(scope, receive, send_noted)
+            check_origin(request)
+            if route is None:
+                raise NotFoundError(self._no_route_message(request.path[:100]))
+            if request.method not in route.methods:
+                response = _no_such_method(route, request)
+            else:
+                if not isinstance(route, OpenRoute):
+                    request.principal = await self._guard.admit(route, request)
+                response = await route.endpoint(request)
         except ClientDisconnect:
             pass
         except Exception as raised:
             error = presentable(raised)
-            if has_begun:
+            if request.is_answered:
                 log.warning("a streamed result was aborted", code=error.code, cause=error.message)
             else:
-                await self._refuse(Request(scope), error)(scope, receive, send)
+                response = _refusal(route, request, error)
+        if response is not None:
+            await response(scope, request.receive, request.send)
 
 
-def _refusal(routes: Mapping[str, UserRoute], request: Request, error: Error) -> Response:
+def _linger(request: Request) -> None:
+    """Has the rest of a refused body discarded before the request's connection is closed.
+
+    Closing first would reset the connection, and a client that is still sending would never read
+    the refusal. On a connection that is kept alive, uvicorn does the discarding.
+    """
+    receive, send, is_sending = request.receive, request.send, True
+
+    async def receive_noted() -> Message:
+        nonlocal is_sending
+        message = await receive()
+        is_sending = message.get("more_body", False)
+        return message
+
+    async def send_lingering(message: Message) -> None:
+        if is_sending and message["type"] == "http.response.body":
+            await send({**message, "more_body": True})
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LINGER_S):
+                    while is_sending:
+                        await receive_noted()
+            message = {**message, "body": b""}
+        await send(message)
+
+    request.receive, request.send = receive_noted, send_lingering
+
+
+def _refusal(route: Route | None, request: Request, error: Error) -> Response:
     """Returns an error in the requested route's format, even if the request never reached it."""
-    route = routes.get(request.scope["path"])
-    return route.refusal(request, error) if route else error_response(error)
+    response = route.refusal(request, error) if route else error_response(error)
+    if isinstance(error, UnauthenticatedError):
+        response.headers["WWW-Authenticate"] = challenge(request)
+    return response
 
 
-def _check_origin(headers: Headers) -> None:
-    """Refuses a request that a web page of another origin made."""
-    origin = headers.get("origin")
-    host = headers.get("host", "").lower()
-    if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
-        raise ForbiddenError(
-            f"A web page of the origin {origin[:100]!r} may not use this server. "
-            "Call it from a program, or from a page on its own address."
-        )
-
-
-async def _no_such_route(
-    message_for: Callable[[str], str], request: Request, _: Exception
-) -> Response:
-    return error_response(NotFoundError(message_for(request.scope["path"][:100])))
-
-
-async def _no_such_method(refuse: _Refuse, request: Request, refusal: Exception) -> Response:
-    assert isinstance(refusal, HTTPException)
-    allowed = (refusal.headers or {})["Allow"]
-    error = SemanticError(f"{request.scope['path']} does not take {request.method}. Use {allowed}.")
-    response = refuse(request, error)
-    response.status_code = refusal.status_code
+def _no_such_method(route: Route, request: Request) -> Response:
+    allowed = ", ".join(route.methods)
+    error = SemanticError(f"{route.path} does not take {request.method}. Use {allowed}.")
+    response = route.refusal(request, error)
+    response.status_code = HTTPStatus.METHOD_NOT_ALLOWED
     response.headers["Allow"] = allowed
     return response

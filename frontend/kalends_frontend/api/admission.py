@@ -6,8 +6,9 @@ another, a request whose client has stalled is cut off to make some.
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Self
 
 from prometheus_client import Counter
 
@@ -16,12 +17,6 @@ from kalends_common.limits import Limits
 from kalends_common.monitoring.metrics import REGISTRY
 from kalends_frontend.execution import Cancellation
 from kalends_frontend.execution.stalls import StallMonitor
-
-Hold = Callable[[int], None]
-"""A function that charges a number of bytes to a request's body until the request ends.
-
-It raises `BusyError` if the bodies of all requests would then take too much memory.
-"""
 
 # Request bodies may fill a quarter of the node's memory.
 _BODY_SHARE = 4
@@ -44,7 +39,8 @@ class Admission:
         self.is_open = False
         self.stalls = stalls
         self._limits = limits
-        self._lock = threading.Condition()
+        self._lock = threading.Lock()
+        self._emptied = threading.Condition(self._lock)
         self._requests: set[Cancellation] = set()
         self._body_bytes: dict[Cancellation, int] = {}
         """The bytes that each request's body holds. `_total_body_bytes` is their sum."""
@@ -57,67 +53,68 @@ class Admission:
         """Stops admitting requests, and waits up to `_CLOSE_TIMEOUT_S` for those under way."""
         with self._lock:
             self.is_open = False
-            self._lock.wait_for(lambda: not self._requests, _CLOSE_TIMEOUT_S)
+            self._emptied.wait_for(lambda: not self._requests, _CLOSE_TIMEOUT_S)
 
     def check_open(self) -> None:
         """Raises `UnavailableError` while the frontend is starting or stopping."""
         if not self.is_open:
             raise UnavailableError("This frontend is starting or stopping. Try again.")
 
-    @contextmanager
-    def admit(self, cancellation: Cancellation | None = None) -> Iterator[None]:
-        """Counts a request against `max_queries` until the `with` block ends.
+    def claim(self, cancellation: Cancellation | None = None) -> "Claim":
+        """Returns a new request's claim, which holds nothing yet. Use it in a `with` statement.
+
+        `cancellation` lets the request be cut off if its client stalls. With None, it never is.
+        """
+        self.check_open()
+        return Claim(self, cancellation or Cancellation())
+
+    def admit(self, cancellation: Cancellation | None = None) -> "Claim":
+        """Returns a new request's claim, which already counts against `max_queries`."""
+        claim = self.claim(cancellation)
+        self.take_place(claim.cancellation)
+        return claim
+
+    def take_place(self, request: Cancellation) -> None:
+        """Counts a request against `max_queries` until its claim ends.
 
         At the limit, it takes the place of a request whose client has stalled, or else raises
-        `BusyError`. `cancellation` lets this request be cut off in its turn. With None, it never
-        is.
+        `BusyError`.
         """
-        cancellation = cancellation or Cancellation()
         with self._lock:
             self.check_open()
             if len(self._requests) >= self._limits.max_queries:
                 if (stalled := self.stalls.cut_off_one(self._requests, "place")) is None:
                     raise self._busy("max_queries", "The number of requests on this frontend")
                 self._requests.remove(stalled)
-            self._requests.add(cancellation)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._requests.discard(cancellation)
-                self._lock.notify_all()
+            self._requests.add(request)
 
-    @contextmanager
-    def holding(self, cancellation: Cancellation | None = None) -> Iterator[Hold]:
-        """Yields a function to call with the size of each piece of a request's body.
+    def hold(self, request: Cancellation, size: int) -> None:
+        """Charges `size` more bytes to a request's body until its claim ends.
 
-        Those bytes count until the `with` block ends. All bodies together may take a quarter of
-        `memory_bytes`, though a lone one may take more. Past that, the function cuts off stalled
-        uploads, or else raises `BusyError`. With no `cancellation`, this request is never cut off.
+        All bodies together may take a quarter of `memory_bytes`, though a lone one may take more.
+        Past that, this cuts off stalled uploads, or else raises `BusyError`.
         """
-        self.check_open()
-        request = cancellation or Cancellation()
+        with self._lock:
+            held = self._body_bytes.get(request, 0)
+            room = self._limits.memory_bytes // _BODY_SHARE
+            # A request that is alone is bounded by its own limit, and must be able to finish.
+            while self._total_body_bytes > held and self._total_body_bytes + size > room:
+                uploads = self._body_bytes.keys() - self._requests
+                if (stalled := self.stalls.cut_off_one(uploads, "memory")) is None:
+                    what = "Four times the size of the requests on this frontend"
+                    raise self._busy("memory_bytes", what)
+                self._total_body_bytes -= self._body_bytes.pop(stalled)
+            self._total_body_bytes += size
+            if size:
+                self._body_bytes[request] = held + size
 
-        def hold(size: int) -> None:
-            with self._lock:
-                held = self._body_bytes.get(request, 0)
-                room = self._limits.memory_bytes // _BODY_SHARE
-                # A request that is alone is bounded by its own limit, and must be able to finish.
-                while self._total_body_bytes > held and self._total_body_bytes + size > room:
-                    uploads = self._body_bytes.keys() - self._requests
-                    if (stalled := self.stalls.cut_off_one(uploads, "memory")) is None:
-                        what = "Four times the size of the requests on this frontend"
-                        raise self._busy("memory_bytes", what)
-                    self._total_body_bytes -= self._body_bytes.pop(stalled)
-                self._total_body_bytes += size
-                if size:
-                    self._body_bytes[request] = held + size
-
-        try:
-            yield hold
-        finally:
-            with self._lock:
-                self._total_body_bytes -= self._body_bytes.pop(request, 0)
+    def release(self, request: Cancellation) -> None:
+        """Frees a request's place and the bytes of its body."""
+        with self._lock:
+            self._requests.discard(request)
+            self._total_body_bytes -= self._body_bytes.pop(request, 0)
+            if not self.is_open:
+                self._emptied.notify_all()
 
     @contextmanager
     def working_on(self, size: int) -> Iterator[None]:
@@ -144,3 +141,20 @@ class Admission:
     def _busy(self, limit: str, what: str) -> BusyError:
         _BUSY_REFUSALS.inc()
         return BusyError(self._limits.refusal(limit, what, "Try again shortly").message)
+
+
+class Claim:
+    """What one request holds of a frontend's room, all of which leaving its `with` block frees."""
+
+    def __init__(self, admission: Admission, cancellation: Cancellation) -> None:
+        self.admission, self.cancellation = admission, cancellation
+
+    def hold(self, size: int) -> None:
+        """Charges `size` more bytes to the request's body, as `Admission.hold` does."""
+        self.admission.hold(self.cancellation, size)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.admission.release(self.cancellation)

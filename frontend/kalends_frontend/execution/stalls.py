@@ -63,13 +63,12 @@ class ClientWait:
     def finish(self) -> None:
         self.stalls.remove(self)
 
-    def __enter__(self) -> None:
-        self.begin()
+    __enter__ = begin
 
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self.finish()
+        self.stalls.remove(self)
         if self.reason and not isinstance(error, GeneratorExit):
             raise CancelledError(self.reason)
 

@@ -8,7 +8,6 @@ from contextlib import ExitStack, closing
 
 import pyarrow as pa
 import pytest
-from starlette.routing import Route
 
 import kalends
 from kalends.v1 import database_pb2_grpc
@@ -19,12 +18,13 @@ from kalends_common.calendar import UTC, Calendar, Precision
 from kalends_common.catalog import types
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.http.event_loop import SharedLoop
+from kalends_common.http.routes import Route
 from kalends_common.http.server import HttpServer
 from kalends_common.limits import Limits
 from kalends_common.rpc.authorization import Authorizer
 from kalends_frontend.api.admission import Admission
 from kalends_frontend.api.grpc.database_service import DatabaseService
-from kalends_frontend.api.http.sql import SqlRoute, StatementThreads
+from kalends_frontend.api.http.sql import SqlRoute
 from kalends_frontend.execution.result import Result, ResultColumn
 from kalends_frontend.execution.stalls import StallMonitor
 from tests.cluster.harness import TIMEOUT_S, wait_for
@@ -35,14 +35,16 @@ class Frontend:
 
     def __init__(self, stack):
         self.stalled, self.closed = threading.Event(), threading.Event()
+        self.threads = []
         limits = Limits(max_queries=1)
         self.admission = Admission(limits, StallMonitor(limits, lambda: 0))
         self.admission.is_open = True
-        threads = stack.enter_context(ThreadPoolExecutor(2))
+        threads = stack.enter_context(ThreadPoolExecutor(2, "pool"))
         stack.callback(self.closed.set)
         loop = SharedLoop("http")
-        workers = StatementThreads(loop, threads)
-        route = Route("/sql", SqlRoute(self, self.admission, workers, limits), methods=["POST"])
+        route = Route(
+            "/sql", SqlRoute(self, self.admission, loop, threads, limits).answer, ["POST"]
+        )
         no_users = Authenticator(lambda: Catalog(version=1))
         listener = HttpServer("127.0.0.1:0", [route], no_users, UNGUARDED, str, loop=loop)
         listener.start()
@@ -58,6 +60,9 @@ class Frontend:
 
     def execute(self, sql, parameters, settings, end):
         end.on_cancel(self.closed.set)
+        self.threads.append(threading.current_thread().name)
+        if sql == "write":
+            return Result(Calendar(UTC, Precision.NS), rows_written=1)
         columns = (ResultColumn("v", types.BIGINT),)
         return Result(Calendar(UTC, Precision.NS), columns, self._run(sql))
 
@@ -109,6 +114,21 @@ def test_a_failure_before_any_output_is_an_ordinary_error(frontend, send, script
     assert frontend.closed.wait(TIMEOUT_S)
 
 
+@pytest.mark.parametrize(("quick_s", "after_query"), [(3_600, "http"), (0, "pool")])
+def test_a_statement_stays_on_the_loop_only_after_its_connections_quick_query(
+    frontend, monkeypatch, quick_s, after_query
+):
+    monkeypatch.setattr("kalends_frontend.api.http.sql.QUICK_S", quick_s)
+    for scripts in (["rows", "write", "rows", "fail", "rows"], ["rows"]):
+        with closing(http.client.HTTPConnection(frontend.http)) as connection:
+            for script in scripts:
+                wait_for(lambda: not frontend.admission._requests, "a free place")
+                connection.request("POST", "/sql", script)
+                connection.getresponse().read()
+    expected = ["pool", after_query, "pool", after_query, "pool", "pool"]
+    assert [name[:4] for name in frontend.threads] == expected
+
+
 def test_a_bug_shows_an_id_and_nothing_of_itself(frontend, send):
     reply = send(frontend.http, "/sql", "crash")
     assert reply.refusal == (500, "INTERNAL")
@@ -141,13 +161,13 @@ def test_a_frontend_that_has_not_started_is_unavailable(frontend, send):
 def test_bodies_share_a_budget_that_one_alone_may_pass():
     admission = Admission(Limits(memory_bytes=400), StallMonitor(Limits()))
     admission.is_open = True
-    with admission.holding() as hold:
-        hold(150)
-        with admission.holding() as other, pytest.raises(kalends.BusyError, match="memory_bytes"):
-            other(1)
-    with admission.holding() as hold, admission.holding() as other:
-        hold(50)
-        other(50)
+    with admission.claim() as claim:
+        claim.hold(150)
+        with admission.claim() as other, pytest.raises(kalends.BusyError, match="memory_bytes"):
+            other.hold(1)
+    with admission.claim() as claim, admission.claim() as other:
+        claim.hold(50)
+        other.hold(50)
 
 
 def test_writes_that_do_not_fit_together_take_turns():

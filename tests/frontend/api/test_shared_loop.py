@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kalends_common.http.event_loop import SharedLoop
-from kalends_frontend.api.http import sql as sql_route
-from kalends_frontend.api.http.sql import StatementThreads
 from tests.cluster.harness import wait_for
+
+POOL = ThreadPoolExecutor(thread_name_prefix="pool")
 
 
 def run_on_loop(main_task):
@@ -43,9 +43,9 @@ def test_the_loop_goes_on_while_work_blocks_and_the_threads_keep_taking_turns():
             released.wait()
             return threading.get_ident()
 
-        before, blocked = threading.get_ident(), shared.run(work)
+        before, blocked = threading.get_ident(), shared.run(work, POOL)
         await begun.wait()
-        assert not shared.is_free
+        assert (await shared.run(thread_name, POOL)).startswith("pool")
         released.set()
         assert await blocked == before != threading.get_ident()
         return before
@@ -60,10 +60,10 @@ def test_the_loop_goes_on_while_work_blocks_and_the_threads_keep_taking_turns():
 def test_what_work_raises_reaches_its_caller_and_frees_the_loop():
     async def main_task(shared):
         with pytest.raises(ZeroDivisionError):
-            await shared.run(lambda: 1 / 0)
-        return shared.is_free, await shared.run(lambda: 7)
+            await shared.run(lambda: 1 / 0, POOL)
+        return await shared.run(thread_name, POOL)
 
-    assert run_on_loop(main_task) == (True, 7)
+    assert run_on_loop(main_task) == "loop"
 
 
 def test_the_loop_can_end_while_work_still_blocks():
@@ -71,22 +71,35 @@ def test_the_loop_can_end_while_work_still_blocks():
 
     async def main_task(shared):
         loop, begun = asyncio.get_running_loop(), asyncio.Event()
-        shared.run(lambda: (loop.call_soon_threadsafe(begun.set), released.wait()))
+        shared.run(lambda: (loop.call_soon_threadsafe(begun.set), released.wait()), POOL)
         return await begun.wait()
 
     assert run_on_loop(main_task)
     released.set()
 
 
-@pytest.mark.parametrize(("quick_s", "then"), [(3_600, "loop"), (0, "pool")])
-def test_only_a_client_whose_last_statement_was_quick_stays_on_the_loop(monkeypatch, quick_s, then):
-    monkeypatch.setattr(sql_route, "QUICK_S", quick_s)
+def test_work_that_comes_together_runs_in_order_with_a_turn_of_the_loop_between(monkeypatch):
+    events = []
+
+    async def ask(shared, number):
+        await shared.run(lambda: events.append((number, thread_name())), POOL)
+        events.append((number, "answered"))
 
     async def main_task(shared):
-        with ThreadPoolExecutor(thread_name_prefix="pool") as threads:
-            workers = StatementThreads(shared, threads)
-            names = [await workers.run(client, thread_name) for client in "aab"]
-            names += await asyncio.gather(*(workers.run(client, thread_name) for client in "ab"))
-        return [name.partition("_")[0] for name in names]
+        monkeypatch.setattr("kalends_common.http.event_loop.QUICK_S", 1)
+        await asyncio.gather(*(ask(shared, number) for number in range(3)))
 
-    assert run_on_loop(main_task) == ["pool", then, "pool", then, "pool"]
+    run_on_loop(main_task)
+    assert events == [(number, event) for number in range(3) for event in ("loop", "answered")]
+
+
+def test_work_behind_one_that_blocks_goes_to_the_pool():
+    released = threading.Event()
+
+    async def main_task(shared):
+        blocked, behind = shared.run(released.wait, POOL), shared.run(thread_name, POOL)
+        name = await behind
+        released.set()
+        return await blocked, name.partition("_")[0]
+
+    assert run_on_loop(main_task) == (True, "pool")

@@ -73,9 +73,9 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
         principal = self._authorizer.principal(context)
         for request in requests:
             settings = Settings.parse(request.database, request.settings, principal)
-            with self._admission.admit(), self._admission.holding() as hold:
+            with self._admission.admit() as claim:
                 stream = request.arrow_ipc
-                hold(len(stream))
+                claim.hold(len(stream))
                 with self._admission.working_on(self._writer.measure(stream)):
                     written = self._writer.write(
                         request.table,

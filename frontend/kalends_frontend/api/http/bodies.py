@@ -2,17 +2,14 @@
 
 import asyncio
 import zlib
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
 
 from kalends.errors import DataError
+from kalends_common.http.routes import Request
 from kalends_common.limits import KIB, MIB, Limits
-from kalends_frontend.api.admission import Admission, Hold
-from kalends_frontend.execution import Cancellation
-from kalends_frontend.execution.stalls import StallMonitor
+from kalends_frontend.api.admission import Claim
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_WBITS = zlib.MAX_WBITS | 16
@@ -20,8 +17,7 @@ _INFLATE_INPUT_BYTES = 64 * KIB
 _INFLATE_OUTPUT_BYTES = 4 * MIB
 
 
-@dataclass(frozen=True)
-class RequestBody:
+class RequestBody(NamedTuple):
     """An HTTP request's body as it was sent, which may be compressed."""
 
     data: bytes
@@ -56,14 +52,13 @@ class RequestBody:
         return b"".join(pieces)
 
 
-@dataclass(frozen=True)
-class BodyBudget:
+class BodyBudget(NamedTuple):
     """The two bounds on a body: its own size limit, and the memory that all bodies share."""
 
     limits: Limits
     limit_name: str
     """The name of the field of `Limits` that bounds the body's size."""
-    hold: Hold
+    claim: Claim
 
     def spend(self, more: int, total: int) -> None:
         """Charges `more` bytes to the memory that all request bodies share.
@@ -72,50 +67,45 @@ class BodyBudget:
         body's own limit, and `BusyError` if the shared memory is full.
         """
         self.limits.check(self.limit_name, total, "The size of the request", "Send less at a time")
-        self.hold(more)
+        self.claim.hold(more)
 
 
-@asynccontextmanager
-async def admitted(
-    request: Request, admission: Admission, limits: Limits, limit: str, cancellation: Cancellation
-) -> AsyncIterator[RequestBody]:
-    """Yields a request's whole body, and counts the request against `max_queries` meanwhile.
+async def admitted(request: Request, claim: Claim, limits: Limits, limit: str) -> RequestBody:
+    """Reads a request's whole body, and then counts the request against `max_queries`.
 
-    `limit` names the field of `Limits` that bounds the body's size, such as `max_sql_bytes`.
+    `limit` names the field of `Limits` that bounds the body's size, such as `max_sql_bytes`. The
+    wait for each piece ends if the client is cut off for stalling.
     """
-    with admission.holding(cancellation) as hold:
-        body = await _receive(
-            request, BodyBudget(limits, limit, hold), admission.stalls, cancellation
-        )
-        with admission.admit(cancellation):
-            yield body
-
-
-async def _receive(
-    request: Request, budget: BodyBudget, stalls: StallMonitor, cancellation: Cancellation
-) -> RequestBody:
-    """Reads the whole body. The wait for each piece ends if the client is cut off for stalling."""
     encoding = request.headers.get("content-encoding", "").strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
         raise DataError(f"The Content-Encoding {encoding[:40]!r} is not read. Use gzip, or none.")
+    budget = BodyBudget(limits, limit, claim)
     budget.spend(0, int(request.headers.get("content-length", 0)))
     pieces, size, has_more = [], 0, True
-    loop = asyncio.get_running_loop()
+    task, is_waiting = asyncio.current_task(), False
+    assert task is not None
 
     def give_up() -> None:
-        with suppress(RuntimeError):  # The body has come, or failed, in the meantime.
-            deadline.reschedule(loop.time())
+        if is_waiting:  # Otherwise the body has come, or failed, in the meantime.
+            task.cancel()
 
+    waiting = claim.admission.stalls.wait(
+        claim.cancellation, lambda: task.get_loop().call_soon_threadsafe(give_up)
+    )
     while has_more:
-        with stalls.wait(cancellation, lambda: loop.call_soon_threadsafe(give_up)):
-            async with asyncio.timeout(None) as deadline:
+        with waiting:
+            is_waiting = True
+            try:
                 message = await request.receive()
+            finally:
+                is_waiting = False
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
         piece, has_more = message.get("body", b""), message.get("more_body", False)
         size += len(piece)
         budget.spend(len(piece), size)
         pieces.append(piece)
+    claim.admission.take_place(claim.cancellation)
     data = b"".join(pieces)
     # No text begins with these bytes, so a compressed file needs no header.
     is_gzip = bool(data) and ("gzip" in encoding or data.startswith(_GZIP_MAGIC))

@@ -11,9 +11,7 @@ from http import HTTPStatus
 from typing import NamedTuple, TypeVar
 from urllib.parse import parse_qsl
 
-from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
 
 from kalends.errors import (
     BusyError,
@@ -32,7 +30,6 @@ from kalends_common.catalog import names
 from kalends_common.catalog.catalog import DEFAULT_DATABASE, Catalog
 from kalends_common.catalog.users import Right
 from kalends_common.cluster.member import VERSION
-from kalends_common.http.access import OpenRoute, UserRoute, principal_of
 from kalends_common.http.responses import (
     RETRY_AFTER,
     error_response,
@@ -40,6 +37,7 @@ from kalends_common.http.responses import (
     json_response,
     warning_headers,
 )
+from kalends_common.http.routes import OpenRoute, Request, Route, UserRoute
 from kalends_common.limits import Limits
 from kalends_frontend.api.admission import Admission
 from kalends_frontend.api.http import bodies
@@ -138,7 +136,7 @@ class InfluxRoutes:
                 _InfluxRoute(api.path, self._write_endpoint(api), methods=["POST"])
                 for api in _WRITE_APIS
             ),
-            _QueryRoute("/query", self._query, methods=["GET", "POST"]),
+            _QueryRoute("/query", self._query, methods=["GET", "HEAD", "POST"]),
             OpenRoute("/ping", self._ping),
         ]
 
@@ -169,7 +167,7 @@ class InfluxRoutes:
         given = request.query_params
         request_id = {"request_id": given["request_id"]} if "request_id" in given else {}
         url_settings = Settings.parse(
-            given.get(api.database_parameter, ""), request_id, principal_of(request)
+            given.get(api.database_parameter, ""), request_id, request.principal
         )
         unit_ns = _unit_ns(given.get("precision") or api.default_precision)
         accept_partial = _accepts_partial(given)
@@ -207,7 +205,7 @@ class InfluxRoutes:
                     "/query takes only a POST of q=CREATE DATABASE name. Send SQL to POST /sql."
                 )
             name = match["bare"] or _unescaped(match["quoted"])
-            self._create_database(name, principal_of(request))
+            self._create_database(name, request.principal)
 
         await self._with_body(request, "max_sql_bytes", create)
         response = json_response({"results": [{"statement_id": 0}]})
@@ -221,8 +219,8 @@ class InfluxRoutes:
 
         `limit` names the field of `Limits` that bounds the body's size.
         """
-        admitted = bodies.admitted(request, self._admission, self._limits, limit, Cancellation())
-        async with admitted as body:
+        with self._admission.claim() as claim:
+            body = await bodies.admitted(request, claim, self._limits, limit)
             return await asyncio.get_running_loop().run_in_executor(self._threads, work, body)
 
     def _create_database(self, name: str, principal: Principal) -> None:

@@ -9,36 +9,30 @@ import functools
 import json
 import re
 import time
-from collections.abc import Callable, Coroutine, Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
-from cachetools import FIFOCache
 from starlette.datastructures import Headers, QueryParams
-from starlette.requests import Request
-from starlette.types import Receive, Scope, Send
 
 from kalends.errors import DataError, SemanticError
-from kalends_common.access.principal import Principal
-from kalends_common.http.access import principal_of
 from kalends_common.http.event_loop import QUICK_S, SharedLoop
-from kalends_common.http.protocol import ABORT
 from kalends_common.http.responses import warning_headers
+from kalends_common.http.routes import Request
 from kalends_common.limits import Limits
 from kalends_common.pacing import ForegroundStatement
 from kalends_frontend.api.admission import Admission
 from kalends_frontend.api.formats import results
 from kalends_frontend.api.http import bodies
 from kalends_frontend.execution import Cancellation
+from kalends_frontend.execution.result import Result
 from kalends_frontend.execution.stalls import PIECE_BYTES, STREAM_BYTES, pieces
 from kalends_frontend.settings import Settings
 from kalends_frontend.sql.syntax import Parameter
 from kalends_frontend.statements import Statements
-
-_T = TypeVar("_T")
 
 _MEDIA_TYPES = {
     "json": b"application/json",
@@ -46,46 +40,9 @@ _MEDIA_TYPES = {
     "arrow": b"application/vnd.apache.arrow.stream",
 }
 _UNWATCHED_S = 0.05
-_MAX_CLIENTS = 4_096
+"""How long a statement runs before it is worth watching for its client to go away."""
 _SHAPE = 'Send {"sql": "... $1 ...", "params": [...]}'
 _DECODER = json.JSONDecoder(parse_float=Decimal)
-
-
-class StatementThreads:
-    """Runs a statement on the event loop's own thread if it is likely to be quick, else in a pool.
-
-    Call its methods only from the event loop's thread.
-    """
-
-    def __init__(self, loop: SharedLoop, pool: Executor) -> None:
-        self.pool = pool
-        self._loop = loop
-        self._quick_clients: FIFOCache[Hashable, None] = FIFOCache(_MAX_CLIENTS)
-        """The connections whose last statement was quick, and so whose next one is likely to be."""
-        self._quick_in_pool = 0
-
-    async def run(self, client: Hashable, work: Callable[[], _T]) -> _T:
-        """Runs `work` on the event loop's thread or in the pool, and returns its result.
-
-        `client` identifies the connection. The loop's thread is used only if that connection's last
-        statement took under `QUICK_S`, the loop is free, and no other quick one is in the pool.
-        """
-        is_quick, started_s = client in self._quick_clients, time.monotonic()
-        self._quick_clients.pop(client, None)
-        # Quick statements that come together are better side by side, since each may wait.
-        if is_quick and self._loop.is_free and not self._quick_in_pool:
-            result = await self._loop.run(work)
-        elif is_quick:
-            self._quick_in_pool += 1
-            try:
-                result = await asyncio.get_running_loop().run_in_executor(self.pool, work)
-            finally:
-                self._quick_in_pool -= 1
-        else:
-            result = await asyncio.get_running_loop().run_in_executor(self.pool, work)
-        if time.monotonic() - started_s < QUICK_S:
-            self._quick_clients[client] = None
-        return result
 
 
 @dataclass
@@ -96,99 +53,126 @@ class _ResponseBody:
     """The bytes to send next."""
     rest: Iterator[bytes] | None
     """The later bytes, which are computed as they are read, or None if `text` is the whole."""
-    headers: dict[str, str]
+    headers: list[tuple[bytes, bytes]]
 
 
-class _DelayedTask:
-    """An asyncio task that is created only after `_UNWATCHED_S`, unless it is cancelled first.
+class _DisconnectWatch:
+    """Cancels a statement if its client goes away, from `_UNWATCHED_S` after it is made."""
 
-    It is used to watch for a client's disconnection, which most statements end too soon to need.
-    """
+    def __init__(self, request: Request, cancellation: Cancellation, pool: Executor) -> None:
+        self._request, self._cancellation, self._pool = request, cancellation, pool
+        self.pending: asyncio.Handle | asyncio.Task[None]
+        """Cancel this to end the watch."""
+        self.pending = asyncio.get_running_loop().call_later(_UNWATCHED_S, self._start)
 
-    def __init__(self, run: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        self._pending: asyncio.Handle | asyncio.Task[None]
-        self._pending = asyncio.get_running_loop().call_later(_UNWATCHED_S, self._start, run)
+    def _start(self) -> None:
+        self.pending = asyncio.create_task(self._watch())
 
-    def _start(self, run: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        self._pending = asyncio.create_task(run())
-
-    def cancel(self) -> None:
-        self._pending.cancel()
+    async def _watch(self) -> None:
+        while (await self._request.receive())["type"] != "http.disconnect":
+            pass
+        self._pool.submit(self._cancellation.cancel)
 
 
 class SqlRoute:
-    """The ASGI endpoint of `POST /sql`."""
+    """The endpoint of `POST /sql`.
+
+    A statement runs in a pool of threads, unless its connection's last one was a quick query. It
+    is then likely to be another, and runs on the event loop's own thread.
+    """
 
     def __init__(
         self,
         statements: Statements,
         admission: Admission,
-        threads: StatementThreads,
+        loop: SharedLoop | None,
+        pool: Executor,
         limits: Limits,
     ) -> None:
+        """Give no `loop` if queries wait for other processes, and so are better side by side."""
         self._statements = statements
         self._admission = admission
-        self._threads, self._pool = threads, threads.pool
+        self._loop, self._pool = loop, pool
         self._limits = limits
+        self._running: set[Request] = set()
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
-        format_, escapes, settings = _options_of(scope["query_string"], principal_of(request))
-        loop, cancellation = asyncio.get_running_loop(), Cancellation()
-
-        @ForegroundStatement()
-        def begin(body: bodies.RequestBody) -> _ResponseBody:
-            content_type = request.headers.get("content-type", "")
-            sql, parameters = _statement_of(body.inflated(), content_type)
-            result = self._statements.execute(sql, parameters, settings, cancellation)
-            if format_ == "json":
-                whole = results.as_json(result, self._limits)
-                cancellation.cancel()
-                return _ResponseBody(whole, None, {"Content-Length": str(len(whole))})
-            if format_ == "csv":
-                rest = results.as_csv(result, escape_formulas=escapes)
-            else:
-                rest = results.as_arrow_stream(result)
-            return _ResponseBody(next(rest), rest, warning_headers(result.warnings))
-
-        async def close_on_disconnect() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-            await loop.run_in_executor(self._pool, cancellation.cancel)
-
-        async with bodies.admitted(
-            request, self._admission, self._limits, "max_sql_bytes", cancellation
-        ) as body:
-            disconnect_watch = _DelayedTask(close_on_disconnect)
+    async def answer(self, request: Request) -> None:
+        """Runs the statement in a request, and sends its result."""
+        options, cancellation = _options_of(request.scope["query_string"]), Cancellation()
+        with self._admission.claim(cancellation) as claim:
+            body = await bodies.admitted(request, claim, self._limits, "max_sql_bytes")
+            watch = _DisconnectWatch(request, cancellation, self._pool)
+            begin = partial(self._begin, request, body, options, cancellation)
             try:
-                response = await self._threads.run(scope["client"], partial(begin, body))
-                headers = [(b"content-type", _MEDIA_TYPES[format_])]
-                headers += Headers(response.headers).raw
-                await self._send(response, headers, cancellation, scope, send)
+                if self._loop is not None and request.connection.is_quick:
+                    response = await self._loop.run(begin, self._pool)
+                else:
+                    response = await asyncio.get_running_loop().run_in_executor(self._pool, begin)
+                await self._send(request, response, cancellation)
             finally:
-                disconnect_watch.cancel()
+                watch.pending.cancel()
                 if not cancellation.is_cancelled:
                     self._pool.submit(cancellation.cancel)
 
-    async def _send(
+    def _begin(
         self,
-        response: _ResponseBody,
-        headers: list[tuple[bytes, bytes]],
+        request: Request,
+        body: bodies.RequestBody,
+        options: "_UrlOptions",
         cancellation: Cancellation,
-        scope: Scope,
-        send: Send,
+    ) -> _ResponseBody:
+        """Runs a statement as far as the first bytes of its result, and notes if that was quick."""
+        started_s, cpu_before_s = time.monotonic(), time.thread_time()
+        request.connection.is_quick, settings = False, options.settings
+        if request.principal is not settings.principal:
+            settings = replace(settings, principal=request.principal)
+        self._running.add(request)
+        sharers = len(self._running)
+        try:
+            with ForegroundStatement():
+                content_type = request.headers.get("content-type", "")
+                sql, parameters = _statement_of(body.inflated(), content_type)
+                result = self._statements.execute(sql, parameters, settings, cancellation)
+                response = self._encoded(result, options)
+                if response.rest is None:
+                    cancellation.cancel()
+        finally:
+            sharers = max(sharers, len(self._running))
+            self._running.remove(request)
+        # Statements that run together share the GIL, so each takes that many times as long.
+        cost_s = max(time.thread_time() - cpu_before_s, (time.monotonic() - started_s) / sharers)
+        # Any other statement waits for the disk, and several that do so can share one sync.
+        is_query = bool(result.columns) and result.rows_written is None
+        request.connection.is_quick = is_query and cost_s < QUICK_S
+        return response
+
+    def _encoded(self, result: Result, options: "_UrlOptions") -> _ResponseBody:
+        headers = [(b"content-type", _MEDIA_TYPES[options.format])]
+        if options.format == "json":
+            whole = results.as_json(result, self._limits)
+            return _ResponseBody(whole, None, [*headers, (b"content-length", b"%d" % len(whole))])
+        if options.format == "csv":
+            rest = results.as_csv(result, escape_formulas=options.escapes_formulas)
+        else:
+            rest = results.as_arrow_stream(result)
+        first = next(rest)
+        return _ResponseBody(first, rest, headers + Headers(warning_headers(result.warnings)).raw)
+
+    async def _send(
+        self, request: Request, response: _ResponseBody, cancellation: Cancellation
     ) -> None:
         """Streams a response to the client.
 
         If this raises, the last HTTP chunk is never sent, so the client sees a broken transfer and
         cannot mistake part of the rows for all of them.
         """
-        loop = asyncio.get_running_loop()
-        hang_up = partial(loop.call_soon_threadsafe, scope[ABORT])
+        loop, send = asyncio.get_running_loop(), request.send
+        hang_up = partial(loop.call_soon_threadsafe, request.connection.abort)
         held_bytes = STREAM_BYTES if response.rest else len(response.text)
         waiting = self._admission.stalls.wait(cancellation, hang_up, held_bytes)
+        request.is_answered = True
         with waiting:
-            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            await send({"type": "http.response.start", "status": 200, "headers": response.headers})
             if response.rest is None and len(response.text) <= PIECE_BYTES:
                 return await send({"type": "http.response.body", "body": response.text})
         while True:
@@ -214,13 +198,8 @@ class _UrlOptions(NamedTuple):
     settings: Settings
 
 
-def _options_of(query_string: bytes, principal: Principal) -> _UrlOptions:
-    format_, escapes_formulas, settings = _parse_options(query_string)
-    return _UrlOptions(format_, escapes_formulas, replace(settings, principal=principal))
-
-
 @functools.lru_cache(maxsize=128)
-def _parse_options(query_string: bytes) -> _UrlOptions:
+def _options_of(query_string: bytes) -> _UrlOptions:
     given = dict(QueryParams(query_string))
     format_ = given.pop("format", "json").lower()
     if format_ not in ("json", "csv", "arrow"):
@@ -256,26 +235,25 @@ def _statement_of(body: bytes, content_type: str) -> tuple[str, list[Parameter]]
         ) from None
     except (ValueError, InvalidOperation, RecursionError):
         raise DataError(f"The JSON has too long a number or too deep a list. {_SHAPE}.") from None
-    match document:
-        case {"sql": str(sql), **rest} if rest.keys() <= {"params"}:
-            parameters = [] if rest.get("params") is None else rest["params"]
-            if isinstance(parameters, list):
-                return _valid_text(sql), [_parameter(p, n) for n, p in enumerate(parameters, 1)]
+    if isinstance(document, dict) and document.keys() <= {"sql", "params"}:
+        sql, parameters = document.get("sql"), document.get("params")
+        if isinstance(sql, str) and (parameters is None or isinstance(parameters, list)):
+            _check_values(sql, parameters or [])
+            return sql, parameters or []
     raise SemanticError(f"The JSON body is not a statement. {_SHAPE}, and settings in the URL.")
 
 
-def _parameter(value: object, number: int) -> Parameter:
-    if isinstance(value, str):
-        return _valid_text(value)
-    if value is None or isinstance(value, bool | int | float | Decimal):
-        return value
-    raise DataError(f"${number} is a list or an object. Give a number, string, boolean or null.")
-
-
-def _valid_text(text: str) -> str:
-    """Returns `text`, or raises `DataError` if a JSON escape left half a surrogate pair in it."""
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise DataError("A JSON string has half of a surrogate pair. Send whole ones.") from None
-    return text
+def _check_values(sql: str, parameters: list[object]) -> None:
+    """Raises `DataError` for a list or an object, or a string with half of a surrogate pair."""
+    for number, value in enumerate([sql, *parameters]):
+        if isinstance(value, (list, dict)):
+            raise DataError(
+                f"${number} is a list or an object. Give a number, string, boolean or null."
+            )
+        if isinstance(value, str) and not value.isascii():
+            try:
+                value.encode()
+            except UnicodeEncodeError:
+                raise DataError(
+                    "A JSON string has half of a surrogate pair. Send whole ones."
+                ) from None

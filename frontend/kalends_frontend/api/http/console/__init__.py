@@ -4,10 +4,9 @@ import hashlib
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 
-from starlette.requests import Request
 from starlette.responses import Response
 
-from kalends_common.http.access import OpenRoute
+from kalends_common.http.routes import OpenRoute, Request
 
 _MEDIA_TYPES = {
     "html": "text/html",
