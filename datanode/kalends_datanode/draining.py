@@ -2,8 +2,6 @@
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from kalends.errors import Error
 from kalends.v1 import placement_pb2
@@ -20,27 +18,30 @@ _POLL_S = 0.02
 
 
 class InFlight:
-    """Counts the requests that are under way, so that a stopping node can wait for them."""
+    """Counts the requests that are under way, so that a stopping node can wait for them.
+
+    Each `with` block counts as one request.
+    """
 
     def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._count = 0
+        self._lock = threading.Lock()
+        self._became_idle = threading.Condition(self._lock)
+        self._count, self._is_awaited = 0, False
 
-    @contextmanager
-    def counting(self) -> Iterator[None]:
-        """Counts one request for the length of the block."""
-        with self._changed:
+    def __enter__(self) -> None:
+        with self._lock:
             self._count += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._count -= 1
-                self._changed.notify_all()
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._count -= 1
+            if self._is_awaited:
+                self._became_idle.notify_all()
 
     def wait_until_idle(self, timeout_s: float) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._count, timeout_s)
+        with self._lock:
+            self._is_awaited = True
+            self._became_idle.wait_for(lambda: not self._count, timeout_s)
 
 
 def hand_over(member: Member) -> None:

@@ -4,28 +4,21 @@ A scan is counted, logged and traced from the statistics that it sends its front
 merges and filter updates are counted where they happen.
 """
 
-import functools
 import shutil
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeAlias, TypeVar
 
-import grpc
 from prometheus_client import Histogram, Metric
 
-from kalends.v1.datanode_pb2 import ScanRequest, ScanResponse
 from kalends_common.limits import Limits
-from kalends_common.monitoring import metrics, traces
+from kalends_common.monitoring import metrics
 from kalends_common.monitoring.metrics import Labelled, gauge, gauges
 from kalends_common.monitoring.timing import StepTimer
+from kalends_common.plan.scans import ScanRequest, ScanResponse, ScanStats
 from kalends_datanode.replication.driver import FollowerLag
 from kalends_datanode.scan.reading.cache import ScanCache
 from kalends_datanode.storage.store import Store
-
-_Service = TypeVar("_Service")
-_Scan: TypeAlias = Callable[[_Service, ScanRequest, grpc.ServicerContext], Iterator[ScanResponse]]
 
 _LEVELS = ("shards", "series", "files", "chunks", "segments", "rows")
 
@@ -36,33 +29,30 @@ _DURATIONS = Histogram(
     registry=metrics.REGISTRY,
 )
 _lock = threading.Lock()
-_totals: Counter[str] = Counter()
+_totals = dict.fromkeys([*vars(ScanStats()), "rows_saved"], 0)
 """The sum of each field of `ScanStats` over all scans so far.
 
 They share `_lock`, which costs a scan less than updating a Prometheus counter for each would.
 """
 
 
-def observed_scan(scan: _Scan[_Service]) -> _Scan[_Service]:
-    """Wraps the `Scan` method so that each call is timed, counted, logged and traced."""
-
-    @functools.wraps(scan)
-    def watching(
-        service: _Service, request: ScanRequest, context: grpc.ServicerContext
-    ) -> Iterator[ScanResponse]:
-        step, has_ended = StepTimer(traces.query_id_of(request.query_id)), False
-        try:
-            for response in scan(service, request, context):
-                # Before it is sent, so that whoever has the answer finds the scan counted.
-                if has_ended := response.HasField("stats"):
-                    _end(step, request, _counts(response), None)
-                yield response
-        except BaseException as error:
-            if not has_ended:
-                _end(step, request, {}, error if context.is_active() else GeneratorExit())
-            raise
-
-    return watching
+def note_scan(
+    step: StepTimer, request: ScanRequest, last: ScanResponse | None, error: BaseException | None
+) -> None:
+    """Counts, logs and traces a scan, which has ended with the message `last` or with `error`."""
+    _DURATIONS.observe(step.elapsed_s)
+    counts: dict[str, int] = {}
+    if last is not None:
+        counts.update(vars(last.stats))
+        if last.filters:
+            counts["rows_saved"] = sum(each.rows_saved for each in last.filters.values())
+    with _lock:
+        for name, count in counts.items():
+            _totals[name] += count
+    if step.is_reported(error):
+        details: dict[str, str | int]
+        details = {"table_id": request.table.id, "regions": ",".join(map(str, request.region_ids))}
+        step.report("scan", details | {name: n for name, n in counts.items() if n}, error)
 
 
 def scan_totals() -> Iterator[Metric]:
@@ -81,24 +71,6 @@ def scan_totals() -> Iterator[Metric]:
         ("filter_saved_rows", "rows_saved", "Rows that dynamic filters ruled out."),
     ):
         yield metrics.counters(f"kalends_{name}", meaning, [], {(): counts[field]})
-
-
-def _counts(last: ScanResponse) -> dict[str, int]:
-    counts = {field.name: count for field, count in last.stats.ListFields()}
-    if last.filters:
-        counts["rows_saved"] = sum(each.rows_saved for each in last.filters.values())
-    return counts
-
-
-def _end(
-    step: StepTimer, request: ScanRequest, counts: dict[str, int], error: BaseException | None
-) -> None:
-    _DURATIONS.observe(step.elapsed_s)
-    with _lock:
-        _totals.update(counts)
-    if step.is_reported(error):
-        regions = ",".join(map(str, request.region_ids))
-        step.report("scan", {"table_id": request.table.id, "regions": regions, **counts}, error)
 
 
 def follower_lags(lags: Iterable[FollowerLag]) -> Metric:

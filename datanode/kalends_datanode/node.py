@@ -83,7 +83,7 @@ class Datanode:
         member.on_catalog(self._store.follow)
         member.on_catalog(self.replication.follow)
         member.channels.in_process_stubs[DatanodeServiceStub, member.node.address] = partial(
-            in_process.InProcessStub, self._service, ["Write"], ["Pin", "Scan"]
+            in_process.InProcessStub, self._service, ["Write"], ["Pin", "scan"]
         )
         member.channels.in_process_stubs[PollServiceStub, member.node.address] = partial(
             in_process.InProcessStub, polling, ["PollChanges"], []

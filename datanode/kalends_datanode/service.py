@@ -1,8 +1,8 @@
 """DatanodeService: the messages of datanode.proto, turned into calls on storage and scans."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, suppress
 
 import grpc
 
@@ -12,20 +12,28 @@ from kalends.v1.datanode_pb2_grpc import DatanodeServiceServicer
 from kalends_common import engine
 from kalends_common.calendar.ranges import ALL_TIME
 from kalends_common.catalog.catalog import Catalog
+from kalends_common.files.records import DamagedError
 from kalends_common.limits import Limits
-from kalends_common.plan.fragments import Fragment
+from kalends_common.monitoring import traces
+from kalends_common.monitoring.timing import StepTimer
+from kalends_common.plan.scans import ScanRequest, ScanResponse
 from kalends_common.rpc import StaleCatalogError
 from kalends_datanode import rewriting
 from kalends_datanode.draining import InFlight
 from kalends_datanode.filters import FilterService
-from kalends_datanode.metrics import observed_scan
+from kalends_datanode.metrics import note_scan
 from kalends_datanode.scan.executor import FragmentScan
 from kalends_datanode.scan.reading.cache import ScanCache
 from kalends_datanode.scan.scopes import ScopeReader
 from kalends_datanode.storage.maintenance import Maintenance
 from kalends_datanode.storage.region import admission
 from kalends_datanode.storage.store import Store
-from kalends_datanode.storage.table.snapshots import HeldSnapshots, TableSnapshot, commit_progress
+from kalends_datanode.storage.table.snapshots import (
+    HeldSnapshots,
+    Pinned,
+    TableSnapshot,
+    commit_progress,
+)
 from kalends_datanode.storage.writes import RegionWriter
 
 
@@ -57,14 +65,14 @@ class DatanodeService(DatanodeServiceServicer):
     def Write(
         self, request: pb.WriteRowsRequest, context: grpc.ServicerContext
     ) -> pb.WriteRowsResponse:
-        with self.writes.counting():
+        with self.writes:
             self.catch_up(request.table.version)
             with self._store.reporting_damage():
                 self._writer.write(request, self._rewriting.of(request))
         return pb.WriteRowsResponse()
 
     def Delete(self, request: pb.DeleteRequest, context: grpc.ServicerContext) -> pb.DeleteResponse:
-        with self.writes.counting():
+        with self.writes:
             self.catch_up(request.table.version)
             self._writer.delete(request)
         return pb.DeleteResponse()
@@ -83,7 +91,7 @@ class DatanodeService(DatanodeServiceServicer):
                 by_region.setdefault(region_id, {})[part.table.id] = part.table
         snapshots: dict[tuple[int, int], TableSnapshot] = {}
         response = pb.PinResponse(rows={part.table.id: 0 for part in request.parts})
-        with self.reads.counting(), ExitStack() as pins:
+        with self.reads, ExitStack() as pins:
             for region_id, tables in by_region.items():
                 taken = self._store.snapshots(region_id, [*tables.values()], ALL_TIME)
                 for table_id, snapshot in zip(tables, pins.enter_context(taken), strict=True):
@@ -103,39 +111,76 @@ class DatanodeService(DatanodeServiceServicer):
                 if context.is_active():
                     ended.wait()
 
-    @observed_scan
     def Scan(
         self, request: pb.ScanRequest, context: grpc.ServicerContext
     ) -> Iterator[pb.ScanResponse]:
+        with closing(self.scan(ScanRequest.from_proto(request), context)) as responses:
+            for response in responses:
+                yield response.to_proto()
+
+    def scan(
+        self, request: ScanRequest, context: grpc.ServicerContext
+    ) -> Generator[ScanResponse, None, None]:
+        """Runs a scan, and times, counts, logs and traces it.
+
+        A frontend in this process calls this in place of `Scan`.
+        """
+        step = StepTimer(traces.query_id_of(request.query_id))
+        pins: list[Pinned[list[TableSnapshot]]] = []
+        try:
+            try:
+                with self.reads:
+                    last = yield from self._batches(request, context, pins)
+            except DamagedError as error:
+                self._store.report_damage(error)
+                raise
+            finally:
+                for pin in pins:
+                    pin.release()
+        except BaseException as error:
+            note_scan(step, request, None, error if context.is_active() else GeneratorExit())
+            raise
+        # Before it is sent, so that whoever has the answer finds the scan counted.
+        if last.stats is not None:
+            note_scan(step, request, last, None)
+        yield last
+
+    def _batches(
+        self,
+        request: ScanRequest,
+        context: grpc.ServicerContext,
+        pins: list[Pinned[list[TableSnapshot]]],
+    ) -> Generator[ScanResponse, None, ScanResponse]:
+        """Yields a scan's batches, and returns its last message. The caller releases `pins`."""
         self.catch_up(request.table.version)
         table = admission.table_to_read(self._store.catalog, request.table)
-        fragment = Fragment.from_proto(request.fragment)
-        with self.reads.counting(), self._store.reporting_damage(), ExitStack() as pins:
-            filters = self._filters.register(request.query_id, fragment.dynamic_filters)
-            pins.enter_context(filters)
-            context.add_callback(pins.enter_context(engine.interruptible()))
-            snapshots = self._snapshots(request, fragment, pins)
-            if request.reads_held:
-                snapshots = [snapshot.with_held_rows() for snapshot in snapshots]
+        fragment, region_ids = request.fragment, request.region_ids
+        filters = self._filters.register(request.query_id, fragment.dynamic_filters)
+        with filters, engine.Interruptible() as interrupt:
+            context.add_callback(interrupt)
+            snapshots = self._snapshots(request, pins)
             scan = FragmentScan(
-                table, fragment, snapshots, self._cache, filters, context.is_active, self._limits
+                table,
+                fragment,
+                request.schema or fragment.output_schema(table),
+                snapshots,
+                self._cache,
+                filters,
+                context.is_active,
+                self._limits,
             )
             if (uncovered := scan.uncovered()) is not None:
-                yield pb.ScanResponse(uncovered=uncovered.to_proto())
-                return
-            if scan.has_sources:
+                return ScanResponse(uncovered=uncovered)
+            if fragment.dynamic_filters and scan.has_sources:
                 filters.wait(request.dynamic_filter_wait_ms, context.is_active)
-            progress = None
-            if not request.pin_id:
-                progress = commit_progress(dict(zip(request.region_ids, snapshots, strict=True)))
+            by_region = dict(zip(region_ids, snapshots, strict=True))
+            progress = None if request.pin_id else commit_progress(by_region)
             for batch in scan.batches():
-                yield pb.ScanResponse(batch=batch.serialize().to_pybytes(), commits=progress)
+                yield ScanResponse(batch, progress)
                 progress = None
-        offsets = dict(zip(request.region_ids, (each.offset for each in snapshots), strict=True))
+        offsets = {region_id: snapshot.offset for region_id, snapshot in by_region.items()}
         stats = scan.stats(self._skipped(request))
-        yield pb.ScanResponse(
-            stats=stats, offsets=offsets, filters=filters.stats(), commits=progress
-        )
+        return ScanResponse(None, progress, stats, offsets, filters.stats())
 
     def Flush(self, request: pb.FlushRequest, context: grpc.ServicerContext) -> pb.FlushResponse:
         self.catch_up(request.catalog_version)
@@ -186,17 +231,20 @@ class DatanodeService(DatanodeServiceServicer):
         return pb.SyncCatalogResponse()
 
     def _snapshots(
-        self, request: pb.ScanRequest, fragment: Fragment, pins: ExitStack
+        self, request: ScanRequest, pins: list[Pinned[list[TableSnapshot]]]
     ) -> list[TableSnapshot]:
+        """Returns a snapshot of each of a scan's regions, and adds what holds them to `pins`."""
         if request.pin_id:
             keys = [(request.table.id, region_id) for region_id in request.region_ids]
-            return pins.enter_context(self.held.borrowed(request.pin_id, keys))
-        return [
-            pins.enter_context(self._store.snapshots(id_, [request.table], fragment.time_ranges))[0]
-            for id_ in request.region_ids
-        ]
+            pins.append(self.held.borrowed(request.pin_id, keys))
+        else:
+            for id_ in request.region_ids:
+                pin = self._store.snapshots(id_, [request.table], request.fragment.time_ranges)
+                pins.append(pin)
+        snapshots = [snapshot for pin in pins for snapshot in pin.value]
+        return [each.with_held_rows() for each in snapshots] if request.reads_held else snapshots
 
-    def _skipped(self, request: pb.ScanRequest) -> list[TableSnapshot]:
+    def _skipped(self, request: ScanRequest) -> list[TableSnapshot]:
         """Returns snapshots of the regions that a scan skips, to count in its statistics.
 
         A region that cannot be read is left out, and fails nothing.

@@ -93,6 +93,40 @@ def test_a_parameter_outside_the_condition_is_never_remembered_for_another(ask):
     assert [type(ask(sql, one, "a")[0]) for one in (1, 1.0)] == [int, float]
 
 
+WITH_PLACEHOLDERS = [
+    "SELECT n FROM m WHERE time >= $1 AND NOT site = $2 AND n > 0 ORDER BY n",
+    "SELECT n FROM m WHERE time = $1 OR site IN ($2, $2) ORDER BY n",
+    "SELECT n FROM m WHERE time IN ($1) OR site < $2 OR site = $1 ORDER BY n",
+    "SELECT max(n) FROM m WHERE time <= $1 AND site != $2 GROUP BY(100y) FILL(0)",
+    "SELECT site AS s FROM (SELECT * FROM m WHERE time < $1 ORDER BY n LIMIT 5) WHERE s >= $2",
+    "SELECT n FROM m WHERE (site = 'a' AND time > $1) OR (site = $2 AND n = 2) ORDER BY n",
+]
+TIMES = ["2024-01-02", "2024-01-01T00:00:00.0000000001Z", "2024-01-01T01:00+01", "9999-01-01", "x"]
+
+
+def test_values_that_are_read_into_a_cached_plan_answer_as_bound_ones_do(ask):
+    def outcome_of(sql, values):
+        try:
+            return ask(sql, *values)
+        except kalends.Error as error:
+            return error.code, error.message
+
+    random = Random(0)
+    choices = [*itertools.product([*TIMES, None], ["a", "b", None, 1]), ("2024-01-02",)]
+    for question in WITH_PLACEHOLDERS:
+        for values in random.sample(choices, 12):
+            anew = outcome_of(f"/*{next(_SERIALS):06}*/ {question}", values)
+            outcome_of(f"/*cached*/ {question}", ("2024-01-03", "b"))
+            assert outcome_of(f"/*cached*/ {question}", values) == anew, (question, values)
+
+
+def test_a_statement_sent_again_with_other_times_and_tags_is_not_bound_again(ask, monkeypatch):
+    sql = "SELECT n FROM m WHERE time >= $1 AND site = $2 AND n > 0"
+    assert ask(sql, "2024-01-01", "a") == [1]
+    monkeypatch.delattr("kalends_frontend.statements.plan_cache._WhereBinder")
+    assert [ask(sql, "2024-01-02", site) for site in "ab"] == [[], [2]]
+
+
 def test_the_time_of_a_statement_is_never_remembered(database, ask):
     sql = "SELECT now() FROM m WHERE site = $1"
     assert ask(sql, "b") < ask(sql, "b")

@@ -115,10 +115,9 @@ def _read(zone: Zone, text: str) -> tuple[int, str]:
             f"Cannot read {quoted(text)} as a timestamp. Write it like '2024-01-31', "
             "'2024-01-31 23:30:00' or '2024-01-31T23:30:00.5+01:00'."
         )
-    month, day, hour, minute, second = (
-        int(part or 0) for part in match.group("month", "day", "hour", "minute", "second")
-    )
-    months = 12 * (int(match["year_sign"] + match["year"]) - EPOCH_YEAR) + month - 1
+    sign, year, *numbers = match.groups("0")[:7]
+    month, day, hour, minute, second = map(int, numbers)
+    months = 12 * (int(sign + year) - EPOCH_YEAR) + month - 1
     days = first_day(months) + day - 1
     if not (1 <= month <= 12 and day >= 1 and days < first_day(months + 1)):
         raise DataError(f"The timestamp {quoted(text)} has no such date. Check its month and day.")

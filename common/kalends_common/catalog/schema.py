@@ -349,6 +349,10 @@ class Table(CatalogRelation):
         return tuple(column for column in self.columns if column.is_tag)
 
     @cached_property
+    def tag_names(self) -> frozenset[str]:
+        return frozenset(tag.name for tag in self.tags)
+
+    @cached_property
     def keys(self) -> tuple[Column, ...]:
         """The key columns, which tell apart rows of one series and time. They are never NULL."""
         return tuple(column for column in self.columns if column.is_key)

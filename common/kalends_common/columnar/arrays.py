@@ -17,6 +17,7 @@ Mask = NDArray[np.bool_]
 Positions = NDArray[np.intp]
 """Indexes into a column."""
 
+_SMALL_BYTES = 16 << 10
 _TYPES = {
     np.dtype(name): pa.from_numpy_dtype(np.dtype(name))
     for name in ("i1", "i2", "i4", "i8", "u8", "f8")
@@ -89,6 +90,13 @@ def as_array(column: pa.ChunkedArray | pa.Array) -> pa.Array:
     if isinstance(column, pa.Array):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def size_of(batch: pa.RecordBatch) -> int:
+    """Returns about how many bytes a batch takes, without the rest of any that it is a slice of."""
+    # The size of its buffers is far quicker to learn than the size of the part that it uses.
+    whole: int = batch.get_total_buffer_size()
+    return whole if whole <= _SMALL_BYTES else batch.nbytes
 
 
 def encode_columns(columns: Mapping[str, pa.Array]) -> bytes:

@@ -14,17 +14,17 @@ depends on a zone, or must be exact beyond DuckDB's rules, runs in a UDF of our 
 from kalends_common.engine.evaluation import evaluate, mask, suits_arrow
 from kalends_common.engine.sandbox import (
     EngineCursor,
+    Interruptible,
     holds_more_than,
-    interruptible,
     is_out_of_memory,
     limit_memory,
 )
 
 __all__ = [
     "EngineCursor",
+    "Interruptible",
     "evaluate",
     "holds_more_than",
-    "interruptible",
     "is_out_of_memory",
     "limit_memory",
     "mask",

@@ -49,6 +49,8 @@ def evaluate(expression: Expression, columns: Mapping[str, pa.Array], length: in
     """Returns the expression's value for each of `length` rows."""
     if not length:
         return pa.array([], expression.type.arrow)
+    if isinstance(expression, Ref):
+        return as_array(columns[expression.name])
     if suits_arrow(expression):
         with translated():
             return _in_arrow(expression, columns, length)

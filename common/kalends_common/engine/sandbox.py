@@ -5,9 +5,8 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 import duckdb
@@ -97,30 +96,25 @@ def limit_memory(max_bytes: int) -> None:
             connection.execute(f"SET {name} = '{max_bytes // _FLUSH_DIVISOR}B'")
 
 
-@dataclass
-class _Interruptible:
-    """The `EngineCursor` that was made last inside one `interruptible` block."""
+class Interruptible:
+    """A `with` block that gives a function, with which any thread can stop what it evaluates."""
 
     cursor: "EngineCursor | None" = None
+    """The cursor that was made last inside the block."""
+
+    def __enter__(self) -> Callable[[], None]:
+        self._token = _interruptible.set(self)
+        return self._interrupt
+
+    def __exit__(self, *_: object) -> None:
+        _interruptible.reset(self._token)
+
+    def _interrupt(self) -> None:
+        if self.cursor is not None:
+            self.cursor.interrupt()
 
 
-_interruptible: ContextVar[_Interruptible | None] = ContextVar("interruptible", default=None)
-
-
-@contextmanager
-def interruptible() -> Iterator[Callable[[], None]]:
-    """Yields a function with which any thread can stop what this thread is evaluating."""
-    scope = _Interruptible()
-
-    def interrupt() -> None:
-        if scope.cursor is not None:
-            scope.cursor.interrupt()
-
-    token = _interruptible.set(scope)
-    try:
-        yield interrupt
-    finally:
-        _interruptible.reset(token)
+_interruptible: ContextVar[Interruptible | None] = ContextVar("interruptible", default=None)
 
 
 class EngineCursor:

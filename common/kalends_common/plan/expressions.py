@@ -85,9 +85,14 @@ def rewrite(expression: Expression, rule: Callable[[Expression], Expression | No
 
 def conjuncts(condition: Expression | None) -> list[Expression]:
     """Returns the conditions that AND joins, however nested. TRUE and None have none."""
-    if isinstance(condition, Call) and condition.function == "and":
-        return [part for argument in condition.arguments for part in conjuncts(argument)]
-    return [] if condition is None or condition == TRUE else [condition]
+    parts, pending = [], [] if condition is None else [condition]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Call) and part.function == "and":
+            pending += reversed(part.arguments)
+        elif not (isinstance(part, Literal) and part == TRUE):
+            parts.append(part)
+    return parts
 
 
 def conjoin(conditions: Iterable[Expression]) -> Expression | None:

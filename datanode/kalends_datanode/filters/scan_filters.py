@@ -1,6 +1,6 @@
 """One scan's view of its dynamic filters, from its start to its end."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
@@ -26,8 +26,8 @@ class ScanFilters:
         self._attached: list[DynamicFilter] = []
         self._version = -1
         self._current: tuple[tuple[DynamicFilter, KeyFilter], ...] = ()
-        self._epochs: Counter[int] = Counter()
-        self._rows_saved: Counter[int] = Counter()
+        self._epochs: defaultdict[int, int] = defaultdict(int)
+        self._rows_saved: defaultdict[int, int] = defaultdict(int)
 
     def __enter__(self) -> Self:
         if self._placeholders:
@@ -76,8 +76,10 @@ class ScanFilters:
         `epochs_applied` counts the filter's updates that `current` has returned.
         """
         return {
-            id_: FilterStats(epochs_applied=self._epochs[id_], rows_saved=self._rows_saved[id_])
-            for id_ in (placeholder.id for placeholder in self._placeholders)
+            each.id: FilterStats(
+                epochs_applied=self._epochs[each.id], rows_saved=self._rows_saved[each.id]
+            )
+            for each in self._placeholders
         }
 
     def _is_ready(self) -> bool:
@@ -93,6 +95,7 @@ class ScanFilters:
             if entry and entry.payload and entry.payload.type == placeholder.key.type:
                 in_force.append((placeholder, entry.payload))
         if tuple(in_force) != self._current:
-            self._epochs.update({pair[0].id for pair in in_force if pair not in self._current})
+            for filter_id in {pair[0].id for pair in in_force if pair not in self._current}:
+                self._epochs[filter_id] += 1
             self._current = tuple(in_force)
         self._version = self._driver.version

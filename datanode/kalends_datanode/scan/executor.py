@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 import pyarrow as pa
 
 from kalends.errors import CancelledError
-from kalends.v1.datanode_pb2 import ScanStats
 from kalends_common import memory
 from kalends_common.calendar.ranges import TimeRange, hull
 from kalends_common.catalog.schema import Table
@@ -18,6 +17,7 @@ from kalends_common.plan.fragments import (
     HeadOrder,
     ListedSlices,
 )
+from kalends_common.plan.scans import ScanStats
 from kalends_datanode.filters import ScanFilters
 from kalends_datanode.scan import early_stop, pipeline
 from kalends_datanode.scan.aggregation.aggregator import Aggregator, PartialStates, reduce
@@ -44,14 +44,15 @@ class FragmentScan:
         self,
         table: Table,
         fragment: Fragment,
+        schema: pa.Schema,
         snapshots: Sequence[TableSnapshot],
         cache: ScanCache,
         filters: ScanFilters,
         is_wanted: Callable[[], bool],
         limits: Limits,
     ) -> None:
-        self._table, self._fragment = table, fragment
-        self._schema = fragment.output_schema(table)
+        """`schema` is the fragment's output schema, whatever its names."""
+        self._table, self._fragment, self._schema = table, fragment, schema
         self._snapshots = snapshots
         self._collector = StatsCollector(table)
         self._budget_bytes = limits.memory_bytes

@@ -3,19 +3,23 @@
 import functools
 import time
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from kalends.v1.datanode_pb2 import ScanStats
 from kalends_common.calendar.ranges import Ranges, TimeRange, clip, touch
 from kalends_common.catalog.schema import Table
 from kalends_common.columnar.arrays import Mask
+from kalends_common.plan.scans import ScanStats
 from kalends_datanode.scan.reading.selections import Selection
 from kalends_datanode.scan.reading.sources import ScanSource
 from kalends_datanode.scan.seeking import SegmentRange
 from kalends_datanode.storage.table.contents import ShardFiles
 from kalends_datanode.storage.table.snapshots import TableSnapshot
+
+_FILES = attrgetter("contents.files")
+_NO_SHARDS: frozenset[int] = frozenset()
 
 
 class _Counts(NamedTuple):
@@ -76,24 +80,28 @@ class StatsCollector:
         stats = self._stats
         stats.series_read, stats.rows_matched = series_read, self.rows_matched
         stats.shards_read = sum(map(len, self._shards.values()))
-        stats.shard_groups_read = len(set[int]().union(*self._shards.values()))
-        stats.files_read = sum(source.is_file for source in self._used)
-        stats.bytes_decoded = sum(source.decoded_bytes for source in self._used)
-        groups = _shard_groups(tuple(each.contents.files for each in snapshots))
+        stats.shard_groups_read = len(_NO_SHARDS.union(*self._shards.values()))
+        for source in self._used:
+            stats.files_read += source.is_file
+            stats.bytes_decoded += source.decoded_bytes
+        groups = _shard_groups(tuple(map(_FILES, snapshots)))
         unflushed_groups: set[int] = set()
         for snapshot in snapshots:
-            files, parts = snapshot.contents.files, [part for part, _ in snapshot.unflushed]
-            unflushed = {shard for part in parts for shard in part.shards(self._table)}
-            unflushed_groups |= unflushed
-            stats.shards_total += len(files.shards) + len(unflushed - files.shards)
+            files = snapshot.contents.files
+            stats.shards_total += len(files.shards)
             stats.series_total += snapshot.series.count
             stats.files_total += len(files.all)
             stats.chunks_total += files.chunk_count
             stats.segments_total += files.segment_count
             stats.rows_total += snapshot.rows
-            for indexed in (each for part in parts for each in part.sorted_runs or ()):
-                stats.chunks_total += len(indexed.run.series)
-                stats.segments_total += len(indexed.segments)
+            unflushed: set[int] = set()
+            for part, _ in snapshot.unflushed:
+                unflushed.update(part.shards(self._table))
+                for indexed in part.sorted_runs or ():
+                    stats.chunks_total += len(indexed.run.series)
+                    stats.segments_total += len(indexed.segments)
+            stats.shards_total += len(unflushed - files.shards)
+            unflushed_groups |= unflushed
         stats.shard_groups_total = len(groups) + len(unflushed_groups - groups)
         stats.elapsed_us = (time.perf_counter_ns() - self._started_ns) // 1_000
         return stats
@@ -137,4 +145,4 @@ def _shard_groups(files: tuple[ShardFiles, ...]) -> frozenset[int]:
 
     It is cached, so a small scan stays cheap.
     """
-    return frozenset[int]().union(*(each.shards for each in files))
+    return _NO_SHARDS.union(*(each.shards for each in files))

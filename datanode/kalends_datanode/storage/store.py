@@ -6,7 +6,7 @@ Requests come through `find`, `open` and `snapshots`, which let in only a primar
 import threading
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from kalends_datanode.storage.region.flusher import Flusher
 from kalends_datanode.storage.region.pins import FilePins
 from kalends_datanode.storage.region.recovery import was_dropped
 from kalends_datanode.storage.region.store import RegionStore
-from kalends_datanode.storage.table.snapshots import TableSnapshot
+from kalends_datanode.storage.table.snapshots import Pinned, TableSnapshot
 from kalends_datanode.storage.wal.quorum import LocalQuorum, Quorum
 
 _INCOMING, _OUTGOING = ".incoming", ".outgoing"
@@ -161,7 +161,8 @@ class Store:
         """
         quorum = self.quorum_of(region_id)
         while True:
-            found, was_unused = self._open.get(region_id), self._is_unused(region_id)
+            found = self._open.get(region_id)
+            was_unused = found is None and self._is_unused(region_id)
             quorum.admit(to_write=to_write)
             # One that was opened before or after that moment may be a follower's.
             if found is not None and found is self._open.get(region_id):
@@ -179,11 +180,11 @@ class Store:
 
     def snapshots(
         self, region_id: int, tables: Sequence[TableVersion], ranges: Ranges
-    ) -> AbstractContextManager[list[TableSnapshot]]:
-        """Gives snapshots of tables in a region, which are empty if it was never written to."""
+    ) -> Pinned[list[TableSnapshot]]:
+        """Pins snapshots of tables in a region, which are empty if it was never written to."""
         if found := self.find(region_id):
             return found.region.snapshots(tables, ranges)
-        return nullcontext([TableSnapshot() for _ in tables])
+        return Pinned([TableSnapshot() for _ in tables], lambda: None)
 
     def replica(self, region_id: int) -> OpenRegion:
         """Returns a region whatever this node's role in it, and creates the region if it is new."""
@@ -249,17 +250,21 @@ class Store:
 
     @contextmanager
     def reporting_damage(self) -> Iterator[None]:
-        """Marks a region's replica as damaged if the block raises `DamagedError` for its file.
-
-        If another replica can take over, an error that says to try again is raised in its place.
-        """
+        """Calls `report_damage` if the block raises `DamagedError`."""
         try:
             yield
         except DamagedError as error:
-            quorum = self.quorum_of(int(error.path.relative_to(self._folder).parts[0]))
-            quorum.report(error)
-            quorum.admit(to_write=False)
+            self.report_damage(error)
             raise
+
+    def report_damage(self, error: DamagedError) -> None:
+        """Marks as damaged the replica that holds an error's file.
+
+        If another replica can take over, this raises an error that says to try again.
+        """
+        quorum = self.quorum_of(int(error.path.relative_to(self._folder).parts[0]))
+        quorum.report(error)
+        quorum.admit(to_write=False)
 
     def database_of(self, region_id: int) -> Database:
         """Returns a region's database, and raises if this node lacks the region or is stopping."""

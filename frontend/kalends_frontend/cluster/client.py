@@ -1,6 +1,7 @@
 """A frontend's calls to the cluster, which use a cached catalog and refresh it when stale."""
 
-from collections.abc import Callable, Collection, Iterable
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeVar
 
 import grpc
@@ -16,6 +17,8 @@ from kalends_common.catalog.catalog import Catalog, Region, Role
 from kalends_common.catalog.schema import Table
 from kalends_common.cluster.member import Member
 from kalends_common.derived.ledger import Ledger
+from kalends_common.plan.scans import ScanRequest, ScanResponse
+from kalends_common.rpc.in_process import InProcessStub
 from kalends_frontend.cluster import failover
 from kalends_frontend.cluster.call_monitor import CallMonitor
 from kalends_frontend.cluster.failover import FailoverBackoff, calling_datanode
@@ -113,6 +116,17 @@ class Cluster:
         """Returns a stub for the datanode of that name."""
         return self.member.channels.stub(DatanodeServiceStub, catalog.nodes[name].address)
 
+    def scan(
+        self, catalog: Catalog, name: str, request: ScanRequest
+    ) -> tuple[Iterator[ScanResponse], Callable[[], object]]:
+        """Starts a scan on a datanode, and returns its responses and a function that cancels it."""
+        datanode = self.datanode(catalog, name)
+        if isinstance(datanode, InProcessStub):
+            direct = datanode.scan(request)
+            return direct, direct.cancel
+        call: Any = datanode.Scan(request.to_proto())
+        return (ScanResponse.from_proto(each, request.schema) for each in call), call.cancel
+
     def derived_service(self, catalog: Catalog, region: Region) -> DerivedServiceStub:
         """Returns a stub for the service of derived tables on the region's primary."""
         return self.member.channels.stub(DerivedServiceStub, catalog.nodes[region.primary].address)
@@ -182,5 +196,10 @@ def _is_not_listening(failure: grpc.RpcError) -> bool:
 
 
 def table_version(table: Table) -> datanode_pb2.TableVersion:
-    """Returns the id and version by which a request names its table to a datanode."""
-    return datanode_pb2.TableVersion(id=table.id, version=table.version)
+    """Returns the id and version by which a request names its table. Do not change it."""
+    return _table_version(table.id, table.version)
+
+
+@functools.lru_cache(maxsize=1_024)
+def _table_version(table_id: int, version: int) -> datanode_pb2.TableVersion:
+    return datanode_pb2.TableVersion(id=table_id, version=version)

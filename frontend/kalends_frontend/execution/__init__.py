@@ -7,7 +7,7 @@ operator runs in NumPy (`buckets`), in Arrow if its rows are few (`finishing`), 
 """
 
 from kalends_frontend.execution.cancellation import Cancellation
-from kalends_frontend.execution.executor import Execution
+from kalends_frontend.execution.executor import Execution, PreparedQuery
 from kalends_frontend.execution.scanner import Scanner
 
-__all__ = ["Cancellation", "Execution", "Scanner"]
+__all__ = ["Cancellation", "Execution", "PreparedQuery", "Scanner"]

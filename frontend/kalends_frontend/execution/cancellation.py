@@ -58,13 +58,12 @@ class Cancellation:
         source = [items]  # The only reference, so that clearing the list frees the iterator.
         self.on_cancel(source.clear)
 
-        def step() -> _T | None:
-            held = source.copy()
-            self.check()
-            return next(held[0], None)
-
         def read() -> Iterator[_T]:
-            while (item := step()) is not None:
+            while True:
+                held = source.copy()
+                self.check()
+                if (item := next(held.pop(), None)) is None:
+                    return
                 yield item
 
         return read()

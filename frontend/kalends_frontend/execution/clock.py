@@ -15,14 +15,15 @@ class Timer:
     """
 
     def __init__(self) -> None:
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         self._due_s: dict[_Action, float] = {}
         self._waking_s = float("inf")
         """When the waiting thread will next wake, on the monotonic clock."""
         self._thread: threading.Thread | None = None
 
     def add(self, action: _Action, after_s: float) -> None:
-        with self._changed:
+        with self._lock:
             due_s = self._due_s[action] = time.monotonic() + after_s
             if self._thread is None:
                 self._thread = threading.Thread(target=self._run, name="timeouts", daemon=True)
@@ -31,11 +32,11 @@ class Timer:
                 self._changed.notify()
 
     def remove(self, action: _Action) -> None:
-        with self._changed:
+        with self._lock:
             self._due_s.pop(action, None)
 
     def _run(self) -> None:
-        with self._changed:
+        with self._lock:
             while True:
                 now_s = time.monotonic()
                 for action in [each for each, due_s in self._due_s.items() if due_s <= now_s]:

@@ -5,23 +5,24 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack
 
 import pyarrow as pa
 
 from kalends_common import engine
 from kalends_common.catalog.schema import Table
+from kalends_common.columnar.arrays import size_of
 from kalends_common.limits import Limits
 from kalends_common.plan.expressions import Expression, Ref
 from kalends_frontend.execution.buckets import assign_buckets, fill
 from kalends_frontend.execution.engine_sql import to_sql
 from kalends_frontend.execution.filters import QueryFilters
 from kalends_frontend.execution.finishing import FinishingStage
+from kalends_frontend.execution.result import ResultColumn
 from kalends_frontend.execution.scanner import Scanner, TableSizes
 from kalends_frontend.execution.spool import Spool
 from kalends_frontend.plan import nodes as plans
-from kalends_frontend.plan.nodes import Changes, NamedQuery, Plan, Query
-from kalends_frontend.planner import narrow, optimise
+from kalends_frontend.plan.nodes import Changes, NamedQuery, Plan, Query, schema_of
+from kalends_frontend.planner import narrow, narrow_scan, optimise
 from kalends_frontend.settings import Switches
 
 _BATCH_ROWS = 65_536
@@ -43,6 +44,21 @@ rows that are held for Arrow.
 """
 _SPOOL_DIVISOR = 64
 """A join's build side, or a query of WITH, spills past `memory_bytes` divided by this."""
+_NO_SIZES = TableSizes()
+
+
+class PreparedQuery:
+    """A planned query, with all that is the same each time that it runs."""
+
+    def __init__(self, query: Query) -> None:
+        self.query = query
+        self.refs = tuple(column.ref for column in query.columns)
+        self.columns = tuple(ResultColumn(each.name, each.ref.type) for each in query.columns)
+        self.named: dict[NamedQuery, Plan] = {
+            op.named: op.query for op in plans.operators(query.plan) if isinstance(op, plans.With)
+        }
+        """The plan of each WITH query."""
+        self.stage_of = functools.cache(FinishingStage.of)
 
 
 class Execution:
@@ -64,11 +80,14 @@ class Execution:
         self.scanner, self.filters = scanner, filters
         self.switches, self._limits = switches, limits
         self._read_changes, self._scan_later_changes = read_changes, scan_later_changes
-        self.sizes = TableSizes()
+        self.sizes = _NO_SIZES
         """The sizes of the pinned tables. It is empty until `pin` is called."""
         self._filter_ids = itertools.count(1)
         self._named: dict[NamedQuery, Plan | Spool] = {}
         """Each WITH query of the latest `stream` call: its plan or, once read, its rows."""
+        self._stage_of: Callable[[Plan], FinishingStage | None] = FinishingStage.of
+        self._narrowed: dict[plans.Scan, plans.Scan] = {}
+        """The scan to run in place of each that was given to `narrow`."""
 
     def plan(self, bound: Query) -> Query:
         """Returns a bound query with every rule of the planner applied."""
@@ -90,6 +109,13 @@ class Execution:
         """Applies the planner's last rule, which prunes each scan by the values of its literals."""
         return narrow(optimised, self.switches, self.scanner.catalog)
 
+    def narrow(self, scan: plans.Scan, row_condition: Expression) -> None:
+        """Has a scan of an optimised query run with this row condition, and pruned by it.
+
+        Unlike `narrowed`, this leaves the query as it is, so that it need be prepared only once.
+        """
+        self._narrowed[scan] = narrow_scan(scan, row_condition, self.switches, self.scanner.catalog)
+
     def pin(self, tables: Collection[Table]) -> str:
         """Takes the snapshots that every later scan reads, and returns their id."""
         self.sizes = self.scanner.pin(tables)
@@ -101,9 +127,12 @@ class Execution:
 
     def stream(self, query: Query) -> Iterator[pa.RecordBatch]:
         """Returns a planned query's rows. Its scans begin now, and the rest runs as it is read."""
-        operators = plans.operators(query.plan)
-        self._named = {op.named: op.query for op in operators if isinstance(op, plans.With)}
-        return self._select(query.plan, [column.ref for column in query.columns])
+        return self.run(PreparedQuery(query))
+
+    def run(self, prepared: PreparedQuery) -> Iterator[pa.RecordBatch]:
+        """Does what `stream` does, for a query that is prepared already."""
+        self._named, self._stage_of = {**prepared.named}, prepared.stage_of
+        return self._select(prepared.query.plan, prepared.refs)
 
     def table(self, query: Query) -> pa.Table:
         """Runs a planned query, and returns all its rows at once."""
@@ -117,9 +146,9 @@ class Execution:
             size += batch.nbytes
             what = "Four times the size of the rows that the statement must hold at once"
             self._limits.check("memory_bytes", 4 * size, what, "Run it on shorter ranges of time")
-        return pa.Table.from_batches(kept, _schema(*columns))
+        return pa.Table.from_batches(kept, schema_of(tuple(columns)))
 
-    def _select(self, plan: Plan, columns: Sequence[Ref]) -> Iterator[pa.RecordBatch]:
+    def _select(self, plan: Plan, columns: tuple[Ref, ...]) -> Iterator[pa.RecordBatch]:
         """Returns some columns of an operator's rows.
 
         A leaf, a `Bucket` or a `Fill` runs directly. Any other operator runs in Arrow if it has a
@@ -127,61 +156,69 @@ class Execution:
         """
         while isinstance(plan, plans.With):
             plan = plan.input
+        if self.switches.enable_finishing and (stage := self._stage_of(plan)):
+            return self._finished(plan, columns, stage, self._select(stage.input, stage.inputs))
+        if isinstance(plan, plans.Scan) and columns == plan.outputs:
+            return self._scan(plan)
         batches = self._without_engine(plan)
         if batches is not None:
-            schema = _schema(*columns)
+            schema = schema_of(columns)
             return (pa.record_batch([b[r.name] for r in columns], schema=schema) for b in batches)
-        if self.switches.enable_finishing and (stage := FinishingStage.of(plan)):
-            rows = self._select(stage.input, plans.outputs(stage.input))
-            return self._finished(plan, columns, stage, self._cancellable(rows))
         return self._in_engine(plan, columns, lambda node: self._select(node, plans.outputs(node)))
 
     def _finished(
         self,
         plan: Plan,
-        columns: Sequence[Ref],
+        columns: tuple[Ref, ...],
         stage: FinishingStage,
         rows: Iterator[pa.RecordBatch],
     ) -> Iterator[pa.RecordBatch]:
         """Runs a finishing stage on `rows`, or falls back to the engine with the same rows."""
         buffered: deque[pa.RecordBatch] = deque()
-        found = None
-        with ExitStack() as permits:
-            if self._buffer_all(rows, buffered, permits):
-                schema = _schema(*plans.outputs(stage.input))
-                found = stage.run(pa.Table.from_batches(buffered, schema), columns)
+        found = self._finish_in_arrow(stage, rows, buffered, columns)
         if found is not None:
             buffered.clear()
-            yield from pa.table(found, schema=_schema(*columns)).to_batches(_BATCH_ROWS)
+            whole = pa.RecordBatch.from_arrays(found, schema=schema_of(columns))
+            for start in range(0, whole.num_rows, _BATCH_ROWS):
+                yield whole if whole.num_rows <= _BATCH_ROWS else whole.slice(start, _BATCH_ROWS)
             return
         # Each batch is let go as the engine takes it, since the result may be read for long.
         taken = (buffered.popleft() for _ in range(len(buffered)))
         yield from self._in_engine(plan, columns, lambda _: itertools.chain(taken, rows))
 
-    def _buffer_all(
-        self, rows: Iterator[pa.RecordBatch], buffered: deque[pa.RecordBatch], permits: ExitStack
-    ) -> bool:
-        """Moves rows into `buffered`, and returns whether it took them all.
+    def _finish_in_arrow(
+        self,
+        stage: FinishingStage,
+        rows: Iterator[pa.RecordBatch],
+        buffered: deque[pa.RecordBatch],
+        columns: tuple[Ref, ...],
+    ) -> list[pa.Array] | None:
+        """Moves rows into `buffered`, and returns the stage's output, or None if it declines.
 
-        It stops early if they are too large to finish in Arrow, or if they need a permit from
-        `_LARGE_FINISHES` and none is free. A permit that it takes is released when `permits`
-        closes.
+        It also returns None, with rows left to read, if they are too large to finish in Arrow, or
+        if they need a permit from `_LARGE_FINISHES` and none is free.
         """
         size, max_bytes, has_permit = 0, self._limits.memory_bytes // _FINISHING_DIVISOR, False
-        for batch in rows:
-            buffered.append(batch)
-            size += batch.get_total_buffer_size()
-            if size > max_bytes:
-                return False
-            if size > max_bytes // _SMALL_FINISH_DIVISOR and not has_permit:
-                has_permit = _LARGE_FINISHES.acquire(blocking=False)
-                if not has_permit:
-                    return False
-                permits.callback(_LARGE_FINISHES.release)
-        return True
+        cancellation = self.scanner.cancellation
+        try:
+            with cancellation:
+                for batch in rows:
+                    buffered.append(batch)
+                    cancellation.check()
+                    size += size_of(batch)
+                    if size > max_bytes:
+                        return None
+                    if size > max_bytes // _SMALL_FINISH_DIVISOR and not has_permit:
+                        has_permit = _LARGE_FINISHES.acquire(blocking=False)
+                        if not has_permit:
+                            return None
+            return stage.run(buffered, columns)
+        finally:
+            if has_permit:
+                _LARGE_FINISHES.release()
 
     def _in_engine(
-        self, plan: Plan, columns: Sequence[Ref], read: Callable[[Plan], Iterable[pa.RecordBatch]]
+        self, plan: Plan, columns: tuple[Ref, ...], read: Callable[[Plan], Iterable[pa.RecordBatch]]
     ) -> Iterator[pa.RecordBatch]:
         """Runs the plan in DuckDB, which takes the rows of the operators it lacks from `read`."""
         inputs: dict[str, tuple[pa.Schema, Iterable[pa.RecordBatch]]] = {}
@@ -189,7 +226,7 @@ class Execution:
         def named(node: Plan, rows: Iterable[pa.RecordBatch]) -> str:
             # An interrupt is lost on an engine that has yet to start, so reading checks too.
             name = f"input{len(inputs)}"
-            inputs[name] = (_schema(*plans.outputs(node)), self._cancellable(rows))
+            inputs[name] = (schema_of(plans.outputs(node)), self._cancellable(rows))
             return name
 
         sql = to_sql(
@@ -200,7 +237,7 @@ class Execution:
         )
         cursor = engine.EngineCursor()
         self.scanner.cancellation.on_cancel(cursor.interrupt)
-        return self._cancellable(cursor.run(sql, inputs, _schema(*columns)))
+        return self._cancellable(cursor.run(sql, inputs, schema_of(columns)))
 
     def _without_engine(self, plan: Plan) -> Iterable[pa.RecordBatch] | None:
         """Returns the rows of an operator that the engine does not run, or None for any other."""
@@ -236,6 +273,7 @@ class Execution:
         return Spool(rows, self._limits.memory_bytes // _SPOOL_DIVISOR)
 
     def _scan(self, scan: plans.Scan) -> Iterator[pa.RecordBatch]:
+        scan = self._narrowed.get(scan, scan)
         if scan.committed_after_ns is not None:
             return self._scan_later_changes(self.scanner, scan)
         batches = self.scanner.open(scan)
@@ -250,7 +288,9 @@ class Execution:
                 descending=threshold.key.descending,
                 nulls_first=threshold.key.nulls_first,
             )
-        return itertools.chain(batches, self._release_filters(scan))
+        if scan.fragment.dynamic_filters:
+            return itertools.chain(batches, self._release_filters(scan))
+        return batches
 
     def _release_filters(self, scan: plans.Scan) -> Iterator[pa.RecordBatch]:
         """An iterator of no rows that, when it is read, ends the scan's dynamic filters.
@@ -277,7 +317,7 @@ class Execution:
             else:
                 self.filters.publish_keys(
                     key.filter_id,
-                    self.scanner.datanodes(scan),
+                    self.scanner.datanodes(self._narrowed.get(scan, scan)),
                     (_evaluate(key.value, batch) for batch in spool),
                     key.value.type,
                     keeps_null=key.keeps_null,
@@ -307,8 +347,3 @@ class Execution:
 def _evaluate(expression: Expression, batch: pa.RecordBatch) -> pa.Array:
     columns = dict(zip(batch.schema.names, batch.columns, strict=True))
     return engine.evaluate(expression, columns, len(batch))
-
-
-@functools.lru_cache(maxsize=256)
-def _schema(*columns: Ref) -> pa.Schema:
-    return pa.schema([(ref.name, ref.type.arrow) for ref in columns])

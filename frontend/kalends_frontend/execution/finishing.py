@@ -5,8 +5,9 @@ engine would cost more than that. The engine is the plain twin, and takes whatev
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -39,13 +40,12 @@ result.
 """
 
 
-@dataclass(frozen=True)
-class _Rows:
+class _Rows(NamedTuple):
     """The columns that pass from one step to the next."""
 
     columns: Mapping[str, pa.Array]
-    count: int
-    encoded: Mapping[str, pa.DictionaryArray] = field(default_factory=dict)
+    length: int
+    encoded: Mapping[str, pa.DictionaryArray] = MappingProxyType({})
     """The dictionary encodings of the group keys, kept since a sort by them often follows."""
 
     def take(self, positions: np.ndarray) -> "_Rows":
@@ -55,7 +55,7 @@ class _Rows:
     def encode(self, expression: Expression) -> pa.DictionaryArray:
         if isinstance(expression, Ref) and expression.name in self.encoded:
             return self.encoded[expression.name]
-        values = engine.evaluate(expression, self.columns, self.count)
+        values = engine.evaluate(expression, self.columns, self.length)
         if expression.type == DOUBLE:  # Arrow tells -0.0 from 0.0, and adding makes them one.
             values = pc.add(values, 0.0)
         return pc.dictionary_encode(values, null_encoding="encode")
@@ -66,12 +66,14 @@ class FinishingStage:
     """The operators at the top of a plan that can run in Arrow, and the plan that feeds them."""
 
     input: Plan
+    inputs: tuple[Ref, ...]
+    """The columns that `input` gives."""
     steps: Sequence[_Step]
     """The operators in the order in which they run, from the input up."""
 
     @classmethod
     def of(cls, plan: Plan) -> "FinishingStage | None":
-        """Returns the plan's finishing stage, or None if the engine should run the plan.
+        """Returns the plan's finishing stage, or None if it has none.
 
         A stage holds all its input in memory and cannot stream. So there is one only over rows that
         are in memory already, over partial states, or over a scan that is to be sorted.
@@ -88,15 +90,22 @@ class FinishingStage:
         is_sorted_scan = isinstance(plan, plans.Scan) and any(
             isinstance(step, plans.Order) and step.keys for step in steps
         )
-        return cls(plan, steps) if is_in_memory or is_sorted_scan or _gives_states(plan) else None
+        is_suited = is_in_memory or is_sorted_scan or _gives_states(plan)
+        return cls(plan, plans.outputs(plan), steps) if steps and is_suited else None
 
-    def run(self, table: pa.Table, columns: Sequence[Ref]) -> list[pa.Array] | None:
+    def run(
+        self, batches: Sequence[pa.RecordBatch], columns: Sequence[Ref]
+    ) -> list[pa.Array] | None:
         """Returns the output columns, or None if these rows need the engine after all.
 
         Rows that raise an error are left to the engine too, which says what is wrong with them.
         """
-        given = dict(zip(table.column_names, map(as_array, table.columns), strict=True))
-        rows = _Rows(given, len(table))
+        if len(batches) == 1:
+            whole = batches[0]
+        else:
+            whole = pa.Table.from_batches(batches, plans.schema_of(self.inputs))
+        pairs = zip(self.inputs, whole.columns, strict=True)
+        rows = _Rows({ref.name: as_array(column) for ref, column in pairs}, whole.num_rows)
         for step in self.steps:
             try:
                 output = _apply(step, rows)
@@ -132,7 +141,7 @@ def _merges_states(aggregate: plans.Aggregate) -> bool:
 
 def _apply(step: _Step, rows: _Rows) -> _Rows | None:
     """Returns the rows after one operator, or None to leave them to the engine."""
-    columns, count = rows.columns, rows.count
+    columns, count = rows.columns, rows.length
     match step:
         case plans.Filter(_, condition):
             return rows.take(np.flatnonzero(engine.mask(condition, columns, count)))
@@ -154,28 +163,28 @@ def _merged(
 ) -> _Rows | None:
     """Merges the partial states that have the same keys, or returns None if Arrow cannot."""
     states = {ref.name: _states(call, rows) for ref, call in calls.items()}
-    if not keys and not rows.count:
+    if not keys and not rows.length:
         return None
     if any(map(rises, keys.values())):
-        return _Rows({**keys, **states}, rows.count)
+        return _Rows({**keys, **states}, rows.length)
     encoded = {
         name: pc.dictionary_encode(key, null_encoding="encode") for name, key in keys.items()
     }
-    groups = packed(map(numbered, encoded.values()), rows.count)
+    groups = packed(map(numbered, encoded.values()), rows.length)
     if are_distinct(groups):
-        return _Rows({**keys, **states}, rows.count, encoded)
+        return _Rows({**keys, **states}, rows.length, encoded)
     merges = [(ref.name, _MERGES[call.function]) for ref, call in calls.items()]
     if not all(merge and not _has_nan(states[name]) for name, merge in merges):
         return None
-    table = pa.table({"group": groups.numbers, "row": np.arange(rows.count), **states})
+    table = pa.table({"group": groups.numbers, "row": np.arange(rows.length), **states})
     table = table.group_by("group", use_threads=False).aggregate([("row", "min"), *merges])
     merged = {name: as_array(table[f"{name}_{merge}"]) for name, merge in merges}
-    firsts = _Rows(keys, rows.count).take(table["row_min"].to_numpy())
+    firsts = _Rows(keys, rows.length).take(table["row_min"].to_numpy())
     return _Rows({**firsts.columns, **merged}, len(table))
 
 
 def _states(call: AggregateCall, rows: _Rows) -> pa.Array:
-    states = engine.evaluate(call.arguments[0], rows.columns, rows.count)
+    states = engine.evaluate(call.arguments[0], rows.columns, rows.length)
     if call.function in ("sum", "first", "last") and call.type == DOUBLE:
         return pc.add(states, _ZERO)  # From the engine, these never give -0.0.
     return states
@@ -199,7 +208,7 @@ def _order(keys: Sequence[SortKey], rows: _Rows) -> np.ndarray | None:
         ranks = np.empty(len(order), np.int32)
         ranks[order] = np.arange(len(order))
         ranked.append(Numbered(ranks.take(encoded.indices.to_numpy()), len(order)))
-    return ascending(packed(ranked, rows.count))
+    return ascending(packed(ranked, rows.length))
 
 
 def _has_nan(values: pa.Array) -> bool:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from kalends_common.calendar import Calendar
 from kalends_common.catalog.types import Type
+from kalends_common.plan.scans import ScanStats
 
 
 class ResultColumn(NamedTuple):
@@ -32,6 +33,17 @@ class QueryStats:
     bytes_decoded: int = 0
     dynamic_filters_applied: int = 0
     elapsed_ms: float = 0.0
+
+    def add(self, scan: ScanStats) -> None:
+        """Adds what one datanode read for one scan."""
+        self.shards_total += scan.shards_total
+        self.shards_read += scan.shards_read
+        self.files_total += scan.files_total
+        self.files_read += scan.files_read
+        self.segments_total += scan.segments_total
+        self.segments_read += scan.segments_read
+        self.rows_read += scan.rows_read
+        self.bytes_decoded += scan.bytes_decoded
 
 
 @dataclass

@@ -7,7 +7,7 @@ is asked again.
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,13 +21,14 @@ from kalends_common.calendar import MIN_TICKS, Grid
 from kalends_common.calendar.ranges import TimeRange
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import Table
-from kalends_common.plan.fragments import FixedSlices, Fragment, ListedSlices
+from kalends_common.plan.fragments import FixedSlices, ListedSlices
+from kalends_common.plan.scans import ScanRequest, ScanResponse, ScanStats
 from kalends_frontend.cluster import shares
 from kalends_frontend.cluster.client import Cluster, by_datanode, table_version
 from kalends_frontend.cluster.failover import calling_datanode
 from kalends_frontend.execution.cancellation import Cancellation
 from kalends_frontend.execution.result import QueryStats
-from kalends_frontend.plan.nodes import Scan
+from kalends_frontend.plan.nodes import Scan, schema_of
 from kalends_frontend.planner.rules.push_aggregates import MAX_LISTED_SLICES
 
 _MAX_GUESSED_SLICES = 2_000
@@ -56,8 +57,11 @@ class CallReport:
     datanode: str
     rows: int = 0
     size_bytes: int = 0
-    last: datanode_pb2.ScanResponse = field(default_factory=datanode_pb2.ScanResponse)
-    """The call's closing message, which is empty if the query stopped reading before it."""
+    """The size of the batches as Arrow messages, counted only if the scan `is_analysed`."""
+    stats: ScanStats | None = None
+    """The datanode's statistics, or None if the query stopped reading before they came."""
+    filters: Mapping[int, datanode_pb2.FilterStats] = field(default_factory=dict)
+    """What each dynamic filter did, by its id. It comes with the statistics."""
 
 
 @dataclass(frozen=True)
@@ -82,10 +86,11 @@ class Scanner:
     """The id of the pinned snapshots that scans read, or "" to read the latest rows."""
     pinned_ids: frozenset[int] = frozenset()
     """The ids of the tables that `pin` was given."""
-    counts_everywhere: bool = False
-    """Whether a scan also calls the datanodes whose regions cannot hold a wanted row.
+    is_analysed: bool = False
+    """Whether the scans are for EXPLAIN ANALYZE.
 
-    They read nothing, but their shards, files and segments then count in the totals of `stats`.
+    They then also call the datanodes whose regions cannot hold a wanted row. Those read nothing,
+    but their shards, files and segments count in the totals of `stats`.
     """
     reports: dict[Scan, list[CallReport]] = field(default_factory=dict)
     withheld_filters: set[int] = field(default_factory=set)
@@ -128,7 +133,7 @@ class Scanner:
         region_ids_of = by_datanode(
             self.catalog.databases[scan.table.database].regions_of(scan.table)
         )
-        if scan.region_ids is None or self.counts_everywhere:
+        if scan.region_ids is None or self.is_analysed:
             return region_ids_of
         return {
             name: ids for name, ids in region_ids_of.items() if scan.region_ids.intersection(ids)
@@ -140,16 +145,18 @@ class Scanner:
         It waits until every datanode has begun to answer, so that a refusal precedes any row.
         """
         calls = [_ScanCall(self, scan, name, ids) for name, ids in self.datanodes(scan).items()]
-        self.reports[scan] = [call.report for call in calls]
         # In rounds, so that no datanode waits for its slices until another has finished its scan.
         waiting = calls
         while waiting:
-            for call in waiting:
-                call.negotiate()
-            waiting = [call for call in waiting if not call.is_accepted]
-        if reports := [call.progress for call in calls if call.progress is not None]:
-            self._check_whole(scan.table, scan.region_ids, reports)
-        batches = itertools.chain.from_iterable(call.batches() for call in calls)
+            waiting = [call for call in waiting if not call.negotiate()]
+        self.reports[scan], commits = [], []
+        for call in calls:
+            self.reports[scan].append(call.report)
+            if call.commits is not None:
+                commits.append(call.commits)
+        if commits:
+            self._check_whole(scan.table, scan.region_ids, commits)
+        batches = itertools.chain.from_iterable(map(_ScanCall.batches, calls))
         # A LIMIT would stop reading before the statistics, which come last.
         head = None if scan.fragment.aggregation else scan.fragment.head
         is_short = head is not None and head.rows <= _SHORT_HEAD_ROWS
@@ -174,63 +181,60 @@ class _ScanCall:
     def __init__(self, scanner: Scanner, scan: Scan, datanode: str, region_ids: list[int]) -> None:
         self._scanner, self._scan = scanner, scan
         self.report = CallReport(datanode)
-        kept = set(region_ids) if scan.region_ids is None else scan.region_ids
-        self._region_ids = [id_ for id_ in region_ids if id_ in kept]
-        self._skipped_ids = [id_ for id_ in region_ids if id_ not in kept]
-        ranges = scan.fragment.time_ranges
-        reach = TimeRange(ranges[0].first, ranges[-1].last) if ranges else TimeRange(0, 0)
-        guess = None
-        if scan.grid:
-            guess = _slices(scan.grid, reach, _MAX_GUESSED_SLICES) or _NO_SLICES
+        self.commits: datanode_pb2.CommitProgress | None = None
+        """The commits that the datanode's snapshots hold, if its first answer lists them."""
+        self._region_ids, self._skipped_ids = region_ids, []
+        if (kept := scan.region_ids) is not None:
+            self._region_ids = [id_ for id_ in region_ids if id_ in kept]
+            self._skipped_ids = [id_ for id_ in region_ids if id_ not in kept]
         # Rows may arrive in new buckets between two tries, but cannot outrun the last resort.
         self._listings = itertools.repeat(MAX_LISTED_SLICES, _MAX_RELISTINGS)
-        self._first: datanode_pb2.ScanResponse | None = None
-        self.is_accepted = False
+        self._first: ScanResponse | None = None
+        guess = None
+        if scan.grid:
+            ranges = scan.fragment.time_ranges
+            reach = TimeRange(ranges[0].first, ranges[-1].last) if ranges else TimeRange(0, 0)
+            guess = _slices(scan.grid, reach, _MAX_GUESSED_SLICES) or _NO_SLICES
         self._send(guess)
 
-    @property
-    def progress(self) -> datanode_pb2.CommitProgress | None:
-        """The commits that the datanode's snapshots hold, if its first answer lists them."""
-        first = self._first
-        return first.commits if first is not None and first.HasField("commits") else None
-
-    def negotiate(self) -> None:
-        """Waits for the datanode's first answer, and sets `is_accepted` if the scan is under way.
+    def negotiate(self) -> bool:
+        """Waits for the datanode's first answer, and returns whether the scan is under way.
 
         If the answer is that the slices do not cover its rows, this calls again with slices that
         do.
         """
         response = self._first = self._receive()
-        if response is None or not response.HasField("uncovered"):
-            self.is_accepted = True
-            return
+        if response is None or response.uncovered is None:
+            self.commits = None if response is None else response.commits
+            return True
         assert self._scan.grid is not None
-        reach = TimeRange.from_proto(response.uncovered)
-        self._send(_slices(self._scan.grid, reach, next(self._listings, 0)) or _EACH_INSTANT)
+        slices = _slices(self._scan.grid, response.uncovered, next(self._listings, 0))
+        self._send(slices or _EACH_INSTANT)
+        return False
 
     def _send(self, slices: FixedSlices | ListedSlices | None) -> None:
-        scanner, fragment = self._scanner, self._scan.fragment
+        scanner, scan, fragment = self._scanner, self._scan, self._scan.fragment
         if slices is not None and fragment.aggregation is not None:
             fragment = replace(fragment, aggregation=replace(fragment.aggregation, slices=slices))
         if scanner.withheld_filters:
             filters = (f for f in fragment.dynamic_filters if f.id not in scanner.withheld_filters)
             fragment = replace(fragment, dynamic_filters=tuple(filters))
-        request = datanode_pb2.ScanRequest(
-            table=table_version(self._scan.table),
-            region_ids=self._region_ids,
-            fragment=fragment.to_proto(),
-            query_id=scanner.query_id,
-            skipped_region_ids=self._skipped_ids,
-            pin_id=scanner.pin_id,
-            reads_held=self._scan.reads_held,
-            dynamic_filter_wait_ms=min(scanner.dynamic_filter_wait_ms, _MAX_UINT32),
+        request = ScanRequest(
+            table_version(scan.table),
+            self._region_ids,
+            fragment,
+            scanner.query_id,
+            self._skipped_ids,
+            scanner.pin_id,
+            min(scanner.dynamic_filter_wait_ms, _MAX_UINT32),
+            scan.reads_held,
+            schema_of(scan.outputs),
         )
-        self._fragment: Fragment = fragment
-        datanode = scanner.cluster.datanode(scanner.catalog, self.report.datanode)
-        self._stream: Any = datanode.Scan(request)
-        scanner.cancellation.on_cancel(self._stream.cancel)
+        self._unbinned = scan.grid if slices is _EACH_INSTANT else None
+        self._stream, cancel = scanner.cluster.scan(scanner.catalog, self.report.datanode, request)
+        scanner.cancellation.on_cancel(cancel)
 
-    def _receive(self) -> datanode_pb2.ScanResponse | None:
+    def _receive(self) -> ScanResponse | None:
         with self._scanner.cancellation:
             try:
                 return next(self._stream, None)
@@ -240,31 +244,25 @@ class _ScanCall:
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         response, self._first = self._first, None
-        scan, report = self._scan, self.report
-        schema = self._fragment.output_schema(scan.table)
-        aggregation = self._fragment.aggregation
-        unbinned = scan.grid if aggregation and aggregation.slices is _EACH_INSTANT else None
+        scanner, report = self._scanner, self.report
         while response is not None:
-            if data := response.batch:
-                columns = pa.ipc.read_record_batch(pa.py_buffer(data), schema).columns
-                if unbinned is not None:
-                    columns[0] = pa.array(unbinned.floor(columns[0].to_numpy()))
-                report.rows += len(columns[0])
-                report.size_bytes += len(data)
-                self._scanner.stats.rows_shipped += len(columns[0])
-                yield pa.record_batch(columns, names=[ref.name for ref in scan.outputs])
-            if response.HasField("stats"):
-                self._add_statistics(response)
+            if (batch := response.batch) is not None:
+                report.rows += batch.num_rows
+                scanner.stats.rows_shipped += batch.num_rows
+                if scanner.is_analysed:
+                    report.size_bytes += pa.ipc.get_record_batch_size(batch)
+                if self._unbinned is not None:
+                    starts = pa.array(self._unbinned.floor(batch.column(0).to_numpy()))
+                    batch = batch.set_column(0, batch.field(0), starts)
+                yield batch
+            if response.stats is not None:
+                report.stats, report.filters = response.stats, response.filters
+                scanner.stats.add(response.stats)
+                for filter_id, effect in response.filters.items():
+                    if effect.epochs_applied:
+                        scanner.applied_filters.add(filter_id)
+                scanner.stats.dynamic_filters_applied = len(scanner.applied_filters)
             response = self._receive()
-
-    def _add_statistics(self, last: datanode_pb2.ScanResponse) -> None:
-        self.report.last, stats = last, self._scanner.stats
-        for counter, count in last.stats.ListFields():
-            if hasattr(stats, counter.name):
-                setattr(stats, counter.name, getattr(stats, counter.name) + count)
-        applied = (id_ for id_ in last.filters if last.filters[id_].epochs_applied)
-        self._scanner.applied_filters.update(applied)
-        stats.dynamic_filters_applied = len(self._scanner.applied_filters)
 
 
 def _slices(grid: Grid, reach: TimeRange, max_listed: int) -> FixedSlices | ListedSlices | None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -498,6 +498,12 @@ def outputs(plan: Plan) -> tuple[Ref, ...]:
             return (*outputs(plan.input), plan.result)
         case Combine():
             return tuple(plan.columns)
+
+
+@lru_cache(maxsize=256)
+def schema_of(columns: tuple[Ref, ...]) -> pa.Schema:
+    """Returns the schema of batches that have these columns."""
+    return pa.schema([(ref.name, ref.type.arrow) for ref in columns])
 
 
 def map_expressions(plan: Plan, rewrite: Rewrite) -> Plan:

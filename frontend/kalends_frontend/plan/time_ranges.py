@@ -89,13 +89,12 @@ def union(ranges: Iterable[TimeRange]) -> Ranges:
 
 def intersection(*sets: Ranges) -> Ranges:
     """Returns the times that lie in every one of the sets of ranges."""
-    bounded = [ranges for ranges in sets if ranges != ALL_TIME]
-    if len(bounded) == 1:
-        return bounded[0]
-    if bounded and all(len(ranges) == 1 for ranges in bounded):
-        first, last = max(r[0].first for r in bounded), min(r[0].last for r in bounded)
-        return (TimeRange(first, last),) if first <= last else ()
-    return _complement(union(gap for ranges in bounded for gap in _complement(ranges)))
+    first, last = ALL_TIME[0]
+    for ranges in sets:
+        if len(ranges) != 1:
+            return _complement(union(gap for each in sets for gap in _complement(each)))
+        first, last = max(first, ranges[0].first), min(last, ranges[0].last)
+    return (TimeRange(first, last),) if first <= last else ()
 
 
 def _complement(ranges: Ranges) -> Ranges:
@@ -110,10 +109,10 @@ def _around(operator: str, first: int, last: int) -> Ranges:
     `f(time)` equals the constant from `first` to `last`. If it never does, `first` is the first
     time at which it is greater, and `last` is `first - 1`.
     """
-    holding = {"=": (first, last), "<=": (MIN_TICKS, last), ">=": (first, MAX_TICKS)}
-    if operator not in holding:
-        return _complement(_around(NEGATED[operator], first, last))
-    low, high = holding[operator]
+    if operator == "!=":
+        return _complement(_around("=", first, last))
+    low = last + 1 if operator == ">" else first if operator in ("=", ">=") else MIN_TICKS
+    high = first - 1 if operator == "<" else last if operator in ("=", "<=") else MAX_TICKS
     return (TimeRange(low, high),) if low <= high else ()
 
 

@@ -5,6 +5,6 @@
 literals.
 """
 
-from kalends_frontend.planner.optimiser import narrow, optimise
+from kalends_frontend.planner.optimiser import narrow, narrow_scan, optimise
 
-__all__ = ["narrow", "optimise"]
+__all__ = ["narrow", "narrow_scan", "optimise"]

@@ -9,12 +9,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from kalends_common.catalog.catalog import Catalog
-from kalends_frontend.plan.nodes import Query
+from kalends_common.plan.expressions import Expression
+from kalends_frontend.plan.nodes import Query, Scan
 from kalends_frontend.planner.rules.add_dynamic_filters import add_dynamic_filters
 from kalends_frontend.planner.rules.drop_unread import drop_unread
 from kalends_frontend.planner.rules.fold_constants import fold_constants
 from kalends_frontend.planner.rules.limit_buckets import limit_buckets
-from kalends_frontend.planner.rules.narrow_scans import narrow_scans
+from kalends_frontend.planner.rules.narrow_scans import narrow_scans, narrowed
 from kalends_frontend.planner.rules.order_joins import order_joins
 from kalends_frontend.planner.rules.prune_columns import prune_columns
 from kalends_frontend.planner.rules.push_aggregates import push_aggregates
@@ -57,3 +58,12 @@ def narrow(query: Query, switches: Switches, catalog: Catalog) -> Query:
     if switches.enable_pruning:
         return Query(narrow_scans(query.plan, catalog), query.columns)
     return query
+
+
+def narrow_scan(
+    scan: Scan, row_condition: Expression, switches: Switches, catalog: Catalog
+) -> Scan:
+    """Does what `narrow` does for one scan, which takes `row_condition` in place of its own."""
+    if switches.enable_pruning:
+        return narrowed(scan, row_condition, catalog)
+    return replace(scan, fragment=replace(scan.fragment, row_condition=row_condition))

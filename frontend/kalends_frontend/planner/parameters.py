@@ -5,8 +5,9 @@ A plan can depend on a value only by reading it. So the plan is right for any ne
 types, as long as those that were read stay the same.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import repeat
 from typing import TypeAlias
 
 from kalends_common.plan.expressions import Call, Expression, Literal, Value, rewrite, walk
@@ -79,34 +80,43 @@ class GenericPlan:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        self._scans = plans.scans(plan)
         self._holders = {operator for operator in plans.operators(plan) if _holds_any(operator)}
 
-    def filled(self, arguments: Arguments) -> Plan:
-        """Returns the plan with each parameter replaced by its argument."""
+    def scan_conditions(self, arguments: Arguments) -> Iterator[tuple[Scan, Expression]]:
+        """Yields each scan that has a condition, and that condition with its arguments filled in.
 
-        def fill(expression: Expression) -> Expression:
-            return rewrite(expression, lambda node: arguments.get(id(node)))
+        Only a row condition can hold a parameter. A scan gets its others from `narrow_scans`.
+        """
+        for scan in self._scans:
+            if scan.fragment.row_condition is not None:
+                yield scan, _filled(arguments, scan.fragment.row_condition)
+
+    def filled(self, arguments: Arguments) -> Plan:
+        """Returns the plan with an argument in place of each parameter that is not in a scan.
+
+        That is the same object if there are none such, and its scans always are.
+        """
+        if not self._holders:
+            return self.plan
 
         def visit(operator: Plan) -> Plan:
-            is_holder = operator in self._holders
-            if is_holder and isinstance(operator, Scan):
-                assert operator.fragment.row_condition is not None
-                condition = fill(operator.fragment.row_condition)
-                fragment = replace(operator.fragment, row_condition=condition)
-                return replace(operator, fragment=fragment)
-            operator = plans.map_inputs(operator, visit)
-            return plans.map_expressions(operator, fill) if is_holder else operator
+            is_holder, operator = operator in self._holders, plans.map_inputs(operator, visit)
+            if is_holder:
+                return plans.map_expressions(operator, partial(_filled, arguments))
+            return operator
 
-        return visit(self.plan) if self._holders else self.plan
+        return visit(self.plan)
+
+
+def _filled(arguments: Arguments, expression: Expression) -> Expression:
+    if isinstance(expression, Call):
+        filled = tuple(map(_filled, repeat(arguments), expression.arguments))
+        return Call(expression.function, filled, expression.type)
+    return arguments.get(id(expression), expression)
 
 
 def _holds_any(operator: Plan) -> bool:
-    """Says whether an operator's own expressions hold a parameter.
-
-    For a scan it looks only at the row condition, since parameters occur only in conditions, and a
-    scan gets its other conditions later, from `narrow_scans`.
-    """
+    """Says whether an operator's own expressions, which a scan has none of, hold a parameter."""
     held = plans.expressions(operator)
-    if isinstance(operator, Scan) and operator.fragment.row_condition is not None:
-        held = [operator.fragment.row_condition]
     return any(isinstance(node, ParameterLiteral) for each in held for node in walk(each))

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterator
-from dataclasses import replace
 from types import TracebackType
 from typing import Self
 
@@ -76,7 +75,8 @@ class StatementMonitor:
         if result.columns:
             self._has_rows_to_come = True
             self._request.cancellation.on_cancel(self._abandon)
-        return replace(result, batches=self._batches(result.batches), stats=self._request.stats)
+        result.batches, result.stats = self._batches(result.batches), self._request.stats
+        return result
 
     def _batches(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         try:
@@ -87,7 +87,8 @@ class StatementMonitor:
         self._end(None)
 
     def _abandon(self) -> None:
-        self._end(CancelledError("Its rows were not all read."))
+        if not self._once.locked():
+            self._end(CancelledError("Its rows were not all read."))
 
     def _end(self, error: BaseException | None) -> None:
         if not self._once.acquire(blocking=False):

@@ -1,7 +1,7 @@
 """One statement's request, and the services that all requests on a frontend share."""
 
 import itertools
-import secrets
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -57,7 +57,7 @@ class Request:
     stats: QueryStats = field(default_factory=QueryStats)
     now_ns: int = field(default_factory=clock.now_ns)
     """The value of `now()` throughout the statement."""
-    id: str = field(default_factory=lambda: secrets.token_hex(16))
+    id: str = field(default_factory=lambda: os.urandom(16).hex())
 
     @property
     def cluster(self) -> Cluster:

@@ -12,6 +12,7 @@ from kalends_common.engine.signatures import VOLATILE
 from kalends_common.engine.udfs import UDFS
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref
 from kalends_common.plan.fragments import DynamicFilter
+from kalends_common.plan.scans import ScanStats
 from kalends_frontend.derived.status import upkeep_of
 from kalends_frontend.execution import Execution
 from kalends_frontend.execution.result import Result, ResultColumn
@@ -32,7 +33,7 @@ def explain(request: Request, context: Context, statement: syntax.Explain) -> Re
     query = execution.plan(bind_select(context, statement.query))
     totals = []
     if statement.analyze:
-        execution.scanner.counts_everywhere = True
+        execution.scanner.is_analysed = True
         started = time.perf_counter()
         rows = sum(map(len, execution.stream(query)))
         totals = [f"Result: {rows:,} rows in {(time.perf_counter() - started) * 1000:.1f} ms"]
@@ -147,7 +148,11 @@ class _Explainer:
         if not reports:
             return line
         sent = self._execution.filters.report(placeholder.id)
-        saved = sum(each.last.filters[placeholder.id].rows_saved for each in reports)
+        saved = sum(
+            each.filters[placeholder.id].rows_saved
+            for each in reports
+            if placeholder.id in each.filters
+        )
         return (
             f"{line}: {sent.kind.name if sent.kind else 'never sent'}, {sent.keys:,} keys, "
             f"{sent.size_bytes:,} bytes; epochs sent {sent.epochs_sent}; updates applied "
@@ -207,14 +212,16 @@ class _Explainer:
 def _scan_statistics(reports: list[CallReport]) -> Iterator[str]:
     """Yields how much a scan read at each level of pruning, and then on each datanode."""
 
+    all_stats = [each.stats or ScanStats() for each in reports]
+
     def total(counter: str) -> int:
-        return sum(getattr(each.last.stats, counter) for each in reports)
+        return sum(getattr(stats, counter) for stats in all_stats)
 
     for level in _LEVELS:
         # Every datanode has its own part of the same shard groups.
         combine = max if level == "shard_groups" else sum
         read, had = (
-            combine(getattr(each.last.stats, f"{level}_{which}") for each in reports)
+            combine(getattr(stats, f"{level}_{which}") for stats in all_stats)
             for which in ("read", "total")
         )
         more = {
@@ -222,8 +229,7 @@ def _scan_statistics(reports: list[CallReport]) -> Iterator[str]:
             "rows": f", {total('rows_matched'):,} matched",
         }
         yield f"{level.replace('_', ' ')}: {read:,} read of {had:,}{more.get(level, '')}"
-    for each in reports:
-        stats = each.last.stats
+    for each, stats in zip(reports, all_stats, strict=True):
         yield (
             f"node {each.datanode}: {stats.elapsed_us / 1000:.1f} ms, "
             f"{stats.bytes_decoded:,} bytes decoded, "

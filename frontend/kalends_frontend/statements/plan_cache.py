@@ -1,31 +1,29 @@
 """Caches parsed statements by their text, and plans in which WHERE's literals are parameters.
 
 A dashboard repeats one query with other times and series. So the literals of WHERE become
-parameters, and the rest of the text is the cache key. Each WHERE is bound anew every time, so no
-check of the binder is skipped. A plan is reused only if the new WHERE has the same shape and types,
-and the same value for each literal that a planner rule read. New or cached, the plan then has its
-literals filled in and its scans pruned by them.
+parameters, and the rest of the text is the cache key. Each WHERE is bound anew, so no check of the
+binder is skipped, unless `placeholders` knows what binding would give. A plan is reused only if the
+new WHERE has the same shape and types, and the same value for each literal that a planner rule
+read. New or cached, the plan then has its literals filled in and its scans pruned by them.
 """
 
 import functools
 import re
-import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
-
-from cachetools import LRUCache
 
 from kalends.errors import Error
 from kalends_common.catalog.types import BOOLEAN
 from kalends_common.plan.expressions import Expression
-from kalends_frontend.execution import Execution
+from kalends_frontend.execution import Execution, PreparedQuery
 from kalends_frontend.plan.folding import fold
-from kalends_frontend.plan.nodes import Bucket, OutputColumn, Query, operators
+from kalends_frontend.plan.nodes import Bucket, Query, operators
 from kalends_frontend.planner.parameters import Arguments, GenericPlan, arguments_for, parameterised
 from kalends_frontend.settings import Switches
 from kalends_frontend.sql.binder import Context, ExpressionBinder, Scope, bind_select
 from kalends_frontend.sql.syntax import Node, Relation, Select, Statement
+from kalends_frontend.statements.placeholders import Placeholders
 
 _MAX_ENTRIES = 512
 _MAX_CHARACTERS = 8_192
@@ -42,12 +40,22 @@ class _WhereScope(NamedTuple):
     aliases: Mapping[str, Node]
 
 
+class _Outline(NamedTuple):
+    """What a plan's cache key takes from the text of a SELECT."""
+
+    texts: tuple[str, ...]
+    """The text around the WHERE clauses, and then the clauses without their literals."""
+    numbers: Sequence[int]
+    """The numbers of the placeholders outside those clauses."""
+
+
 @dataclass(frozen=True)
 class _Entry:
     """A cached plan, with what is needed to bind another statement's WHERE clauses for it."""
 
     plan: GenericPlan
-    columns: tuple[OutputColumn, ...]
+    prepared: PreparedQuery
+    """The query as it was planned, with its parameters."""
     names: Sequence[_WhereScope]
     conditions: Sequence[Expression]
     """Each WHERE as it was planned, with its parameters."""
@@ -58,6 +66,14 @@ class _Entry:
 
     They are counted again on each reuse, so that the limit on a statement's size still holds.
     """
+    placeholders: Placeholders | None
+
+
+@dataclass
+class _Slot:
+    """The place in the cache for the plan with one key."""
+
+    entry: _Entry | None = None
 
 
 class PlanCache:
@@ -66,8 +82,8 @@ class PlanCache:
     def __init__(self, parse: Callable[[str], Statement]) -> None:
         self._parse = parse
         self._parse_short = functools.lru_cache(_MAX_ENTRIES)(parse)
-        self._lock = threading.Lock()
-        self._entries: LRUCache[Hashable, _Entry] = LRUCache(_MAX_ENTRIES)
+        self._outline_short = functools.lru_cache(_MAX_ENTRIES)(self._outline)
+        self._slot_for = functools.lru_cache(_MAX_ENTRIES)(lambda *_key: _Slot())
 
     def statement(self, text: str) -> Statement:
         """Returns the text's syntax tree, from a cache unless the text is past `_MAX_CHARACTERS`.
@@ -76,37 +92,78 @@ class PlanCache:
         """
         return self._parse_short(text) if len(text) <= _MAX_CHARACTERS else self._parse(text)
 
-    def plan(self, execution: Execution, context: Context, select: Select) -> Query:
-        """Returns a SELECT's final plan, made from a cached one if that fits its literals."""
-        filtered, switches = _filtered_selects(select), execution.switches
-        key = _key(context, filtered, switches)
-        entry = self._find(key)
-        wheres = _WhereBinder(context, filtered, switches)
+    def plan(self, execution: Execution, context: Context, select: Select) -> PreparedQuery:
+        """Returns a SELECT's query, made from a cached plan if that fits its literals.
+
+        The literals of its scans are filled in for `execution` alone.
+        """
+        slot = self._slot(context, execution.switches)
+        entry, arguments = slot.entry, None
+        if entry is not None and entry.placeholders is not None:
+            arguments = entry.placeholders.arguments(context)
+        if entry is None or arguments is None:
+            entry, arguments = self._bound(execution, context, select, slot)
+        for warning in entry.warnings:
+            context.warn(warning)
+        for scan, condition in entry.plan.scan_conditions(arguments):
+            execution.narrow(scan, condition)
+        plan, planned = entry.plan.filled(arguments), entry.prepared.query
+        return (
+            entry.prepared if plan is planned.plan else PreparedQuery(Query(plan, planned.columns))
+        )
+
+    def _bound(
+        self, execution: Execution, context: Context, select: Select, slot: _Slot
+    ) -> tuple[_Entry, Arguments]:
+        """Binds a SELECT's WHERE clauses for the slot's plan, or else plans the SELECT anew."""
+        nodes = [each.where for each in _filtered_selects(select) if each.where is not None]
+        wheres, entry = _WhereBinder(context, nodes, execution.switches), slot.entry
         arguments = None if entry is None else wheres.arguments_for(entry)
         if entry is None or arguments is None:
-            wheres = _WhereBinder(context, filtered, switches)
+            wheres = _WhereBinder(context, nodes, execution.switches)
             entry, arguments = wheres.plan(execution, select)
-            if key is not None and wheres.are_separable and _can_be_kept(context, entry):
-                self._keep(key, entry)
-        for warning in (*wheres.warnings, *entry.warnings):
+            if wheres.are_separable and _can_be_kept(context, entry):
+                slot.entry = entry
+        for warning in wheres.warnings:
             context.warn(warning)
-        return execution.narrowed(Query(entry.plan.filled(arguments), entry.columns))
+        return entry, arguments
 
-    def _find(self, key: Hashable) -> _Entry | None:
-        with self._lock:
-            return self._entries.get(key)
+    def _slot(self, context: Context, switches: Switches) -> _Slot:
+        """Returns the slot for a statement's plan, which is in no cache if its key is too long.
 
-    def _keep(self, key: Hashable, entry: _Entry) -> None:
-        with self._lock:
-            self._entries[key] = entry
+        The key has all that the plan depends on, except the literals in the WHERE clauses.
+        """
+        if len(context.text) > _MAX_CHARACTERS:
+            return _Slot()
+        texts, numbers = self._outline_short(context.text)
+        values = ""
+        if numbers:  # As text, since 1, 1.0 and True are equal in Python and give different plans.
+            values = repr([context.parameters[number - 1 : number] for number in numbers])
+        if len(values) > _MAX_CHARACTERS:
+            return _Slot()
+        # With the principal, since binding is what checks its rights.
+        session = context.principal, context.database.id, context.calendar, context.catalog.version
+        return self._slot_for(texts, values, session, switches)
+
+    def _outline(self, text: str) -> _Outline:
+        select = self.statement(text)
+        assert isinstance(select, Select)
+        rest, outlines, position = [], [], 0
+        for start, stop in (each.where_span for each in _filtered_selects(select)):
+            rest.append(text[position:start])
+            # This only keeps plans that could never serve each other from displacing each other.
+            outlines.append(_LITERAL.sub("?", text[start:stop]))
+            position = stop
+        rest.append(text[position:])
+        return _Outline((*rest, *outlines), [*map(int, _PLACEHOLDER.findall(" ".join(rest)))])
 
 
 class _WhereBinder:
     """Binds a statement's WHERE clauses apart from the rest of it."""
 
-    def __init__(self, context: Context, selects: Sequence[Select], switches: Switches) -> None:
+    def __init__(self, context: Context, nodes: Sequence[Node], switches: Switches) -> None:
         self._context, self._folds = context, switches.enable_expr_rewrites
-        self._nodes = [select.where for select in selects if select.where is not None]
+        self._nodes = nodes
         self.warnings: list[str] = []
         self._own_context = replace(context, warnings=self.warnings)
         """A copy of the statement's context, used only to bind its WHERE clauses.
@@ -160,8 +217,20 @@ class _WhereBinder:
         query = execution.optimised(bound)
         arguments = arguments_for(conditions, written)
         assert arguments is not None
-        plan, warnings = GenericPlan(query.plan), tuple(context.warnings)
-        return _Entry(plan, query.columns, names, conditions, warnings, context.nodes), arguments
+        placeholders = None
+        # An alias may stand for `now()`, and a warning must be given each time.
+        if self.are_separable and self._own_context.is_repeatable and not self.warnings:
+            placeholders = Placeholders.of(context.text, self._nodes, conditions)
+        entry = _Entry(
+            GenericPlan(query.plan),
+            PreparedQuery(query),
+            names,
+            conditions,
+            tuple(context.warnings),
+            context.nodes,
+            placeholders,
+        )
+        return entry, arguments
 
     def _bind(self, names: _WhereScope, node: Node) -> Expression:
         condition = ExpressionBinder(self._own_context, *names).cast(node, BOOLEAN)
@@ -178,34 +247,14 @@ def _filtered_selects(select: Select) -> list[Select]:
     return found if select.where is None else [*found, select]
 
 
-def _key(context: Context, filtered: Sequence[Select], switches: Switches) -> Hashable | None:
-    """Returns a plan's cache key, or None if the text and parameters are past `_MAX_CHARACTERS`.
-
-    The key has all that the plan depends on, except the literals in the WHERE clauses of the
-    SELECTs in `filtered`.
-    """
-    text, rest, outlines, position = context.text, [], [], 0
-    if len(text) + len(repr(context.parameters)) > _MAX_CHARACTERS:
-        return None
-    for start, stop in (select.where_span for select in filtered):
-        rest.append(text[position:start])
-        # This only keeps plans that could never serve each other from displacing each other.
-        outlines.append(_LITERAL.sub("?", text[start:stop]))
-        position = stop
-    rest.append(text[position:])
-    numbers = map(int, _PLACEHOLDER.findall(" ".join(rest)))
-    # As text, since 1, 1.0 and True are equal in Python and give different plans.
-    values = repr([context.parameters[number - 1 : number] for number in numbers])
-    # With the principal, since binding is what checks its rights.
-    session = (context.principal, context.database.id, context.calendar, context.catalog.version)
-    return (*rest, *outlines, values, session, switches)
-
-
 def _can_be_kept(context: Context, entry: _Entry) -> bool:
     """Returns whether a plan may be cached.
 
-    It must be repeatable, as one with `now()` outside WHERE is not, and list at most `_MAX_BUCKETS`
-    buckets. It must also have at most one scan: with more, a plan depends on the tables' sizes.
+    It must be repeatable, as one with `now()` outside WHERE is not, and be within the limits above.
+    It must also have at most one scan: with more, a plan depends on the tables' sizes.
     """
     buckets = sum(len(op.buckets) for op in operators(entry.plan.plan) if isinstance(op, Bucket))
-    return context.is_repeatable and len(context.scans) <= 1 and buckets <= _MAX_BUCKETS
+    is_short = len(context.text) + len(repr(context.parameters)) <= _MAX_CHARACTERS
+    return (
+        is_short and context.is_repeatable and len(context.scans) <= 1 and buckets <= _MAX_BUCKETS
+    )

@@ -5,23 +5,21 @@ from itertools import chain, islice
 
 from kalends_common.catalog import names
 from kalends_frontend.derived.status import statement_for
-from kalends_frontend.execution import Execution
-from kalends_frontend.execution.result import Result, ResultColumn
-from kalends_frontend.plan.nodes import Query
+from kalends_frontend.execution import Execution, PreparedQuery
+from kalends_frontend.execution.result import Result
 from kalends_frontend.runtime.request import Request, bind_own_query
 from kalends_frontend.sql import syntax
 from kalends_frontend.sql.binder import Context
 from kalends_frontend.statements.ddl import definitions
 
 
-def stream(execution: Execution, context: Context, query: Query) -> Result:
+def stream(execution: Execution, context: Context, query: PreparedQuery) -> Result:
     """Starts a planned query, and returns its result once the first batch is ready."""
-    columns = tuple(ResultColumn(column.name, column.ref.type) for column in query.columns)
-    batches = execution.stream(query)
+    batches = execution.run(query)
     # Until a row has left, a datanode's failure can still be met by running the query again.
     first = list(islice(batches, 1))
     rows = execution.scanner.cancellation.owning(chain(first, batches))
-    return Result(context.calendar, columns, rows, context.warnings)
+    return Result(context.calendar, query.columns, rows, context.warnings)
 
 
 _SHOW_QUERIES = {
@@ -67,4 +65,4 @@ def show_create_table(
 def _run_own_query(request: Request, context: Context, sql: str, *parameters: str) -> Result:
     context = replace(context, text=sql, parameters=parameters)
     execution = request.execution(context.catalog)
-    return stream(execution, context, execution.plan(bind_own_query(context)))
+    return stream(execution, context, PreparedQuery(execution.plan(bind_own_query(context))))

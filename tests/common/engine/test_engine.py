@@ -141,7 +141,7 @@ def test_another_thread_can_stop_an_evaluation():
         while not done.wait(0.01):
             interrupt()
 
-    with engine.interruptible() as interrupt:
+    with engine.Interruptible() as interrupt:
         threading.Thread(target=keep_interrupting, args=[interrupt]).start()
         try:
             with pytest.raises(CancelledError):

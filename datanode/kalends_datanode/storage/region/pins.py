@@ -1,10 +1,12 @@
 """Keeps a removed file on disk until every snapshot that could read it has been released."""
 
 import threading
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
+
+from kalends_datanode.storage.table.snapshots import Pinned
 
 
 class FilePins:
@@ -16,25 +18,35 @@ class FilePins:
     """
 
     def __init__(self) -> None:
-        self._lock = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        self._became_idle = threading.Condition(self._lock)
+        self._is_awaited = False
         self._generation = 0
-        self._pinned: Counter[int] = Counter()
+        self._pinned: dict[int, int] = {}
+        """The number of readers in each generation that has any."""
         self._retired: deque[tuple[int, Path]] = deque()
 
-    @contextmanager
-    def pinned(self) -> Iterator[None]:
-        """Keeps every current file on disk during the block. Enter it before listing the files."""
+    def pin(self) -> Callable[[], None]:
+        """Keeps every current file on disk until the returned function is called, once.
+
+        Call this before listing the files.
+        """
         with self._lock:
             generation = self._generation
-            self._pinned[generation] += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._pinned[generation] -= 1
-                if not self._pinned[generation]:
-                    del self._pinned[generation]
-                    self._lock.notify_all()
+            self._pinned[generation] = self._pinned.get(generation, 0) + 1
+        return partial(self._unpin, generation)
+
+    def pinned(self) -> Pinned[None]:
+        """Does what `pin` does, for a `with` block."""
+        return Pinned(None, self.pin())
+
+    def _unpin(self, generation: int) -> None:
+        with self._lock:
+            self._pinned[generation] -= 1
+            if not self._pinned[generation]:
+                del self._pinned[generation]
+                if self._is_awaited:
+                    self._became_idle.notify_all()
 
     def retire(self, paths: Iterable[Path]) -> None:
         """Marks files or folders for removal. Call this once no new snapshot can see them."""
@@ -53,7 +65,8 @@ class FilePins:
 
     def wait_until_idle(self) -> None:
         with self._lock:
-            self._lock.wait_for(lambda: self.is_idle)
+            self._is_awaited = True
+            self._became_idle.wait_for(lambda: self.is_idle)
 
     @property
     def is_idle(self) -> bool:

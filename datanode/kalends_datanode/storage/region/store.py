@@ -7,9 +7,9 @@ changes only when a record is committed, so that a reader waits for the disk onl
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -41,7 +41,7 @@ from kalends_datanode.storage.region.request_ids import Request
 from kalends_datanode.storage.rows.deletions import DeleteTarget, Deletion
 from kalends_datanode.storage.rows.runs import WriteBatch
 from kalends_datanode.storage.table.contents import TableContents
-from kalends_datanode.storage.table.snapshots import TableSnapshot
+from kalends_datanode.storage.table.snapshots import Pinned, TableSnapshot
 from kalends_datanode.storage.table.store import TableStore
 from kalends_datanode.storage.wal import log_records
 from kalends_datanode.storage.wal.quorum import Quorum
@@ -244,23 +244,31 @@ class RegionStore:
                 raise
             self.log.defer(record.offset, partial(self._apply, record.offset, changes))
 
-    @contextmanager
     def snapshots(
         self, tables: Sequence[datanode_pb2.TableVersion], ranges: Ranges
-    ) -> Iterator[list[TableSnapshot]]:
-        """Gives snapshots of tables at one log offset, whose files stay on disk during the block.
+    ) -> Pinned[list[TableSnapshot]]:
+        """Returns snapshots of tables at one log offset, whose files stay on disk until released.
 
         If rows within `ranges` have newly expired, that is logged first.
         """
-        with self.pins.pinned():
+        release, snapshots, unlogged = self.pins.pin(), [], []
+        try:
             with self._view_lock:
-                schemas = [admission.table_to_read(self.catalog, named) for named in tables]
-                stores = [self._tables.get(schema.id) for schema in schemas]
-                snapshots = [self._snapshot(schema) for schema in schemas]
-                unlogged = [each for each in stores if each and hides_unlogged(each, ranges)]
-            with suppress(Error):  # A full or failed disk stops no read.
-                self.log.sync(self._log_expiry(unlogged))
-            yield snapshots
+                for named in tables:
+                    schema = admission.table_to_read(self.catalog, named)
+                    table = self._tables.get(schema.id)
+                    if table and not table.watermarks.are_at_rest(table.schema, table.ledger):
+                        self._expiry.advance(table, self.catalog)
+                        if hides_unlogged(table, ranges):
+                            unlogged.append(table)
+                    snapshots.append(self._as_it_is(schema))
+            if unlogged:
+                with suppress(Error):  # A full or failed disk stops no read.
+                    self.log.sync(self._log_expiry(unlogged))
+        except BaseException:
+            release()
+            raise
+        return Pinned(snapshots, release)
 
     def changed_since(self, offset: int) -> ChangedTables:
         """Returns the tables that may have a record after a log offset, and looks at no others.
@@ -383,11 +391,6 @@ class RegionStore:
     def editing(self) -> AbstractContextManager[object]:
         """Returns the lock to hold while a flush or a merge replaces a table's `contents`."""
         return self._view_lock
-
-    def _snapshot(self, schema: Table) -> TableSnapshot:
-        if table := self._tables.get(schema.id):
-            self._expiry.advance(table, self.catalog)
-        return self._as_it_is(schema)
 
     def _as_it_is(self, schema: Table) -> TableSnapshot:
         """Returns a table's snapshot, with how far the commits to it or its owner have come."""

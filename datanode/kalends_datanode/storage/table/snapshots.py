@@ -1,10 +1,10 @@
 """What a scan reads, and the snapshots that a query holds for all its scans to share."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Generic, TypeAlias, TypeVar
 
 from kalends.errors import BusyError, SemanticError, UnavailableError
 from kalends.v1.datanode_pb2 import CommitProgress
@@ -16,6 +16,21 @@ from kalends_datanode.storage.table.contents import TableContents
 from kalends_datanode.storage.table.journal import TableJournal
 
 MAX_HELD = 1_024
+
+_T = TypeVar("_T")
+
+
+class Pinned(Generic[_T]):
+    """A value whose files stay on disk until `release` is called, or a `with` block on it ends."""
+
+    def __init__(self, value: _T, release: Callable[[], None]) -> None:
+        self.value, self.release = value, release
+
+    def __enter__(self) -> _T:
+        return self.value
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +72,18 @@ class TableSnapshot:
 
         Only tombstones with a greater offset apply to the part.
         """
+        if not (self.memtable or self.contents.frozen):
+            return []
         frozen = [(part, self.contents.frozen_offset) for part in self.contents.frozen]
         return [*frozen, *((part, self.offset) for part in self.memtable)]
 
     @property
     def rows(self) -> int:
         """The number of rows in files and memtables, even overwritten, deleted or expired ones."""
-        return self.contents.files.rows + sum(part.rows for part, _ in self.unflushed)
+        rows = self.contents.files.rows
+        for part in (*self.contents.frozen, *self.memtable):
+            rows += part.rows
+        return rows
 
 
 def commit_progress(snapshots: Mapping[int, TableSnapshot]) -> CommitProgress | None:
@@ -71,7 +91,10 @@ def commit_progress(snapshots: Mapping[int, TableSnapshot]) -> CommitProgress | 
 
     Returns None unless the table is spread, and a commit to it has reached one of the regions.
     """
-    if not any(s.owner_ledger.region_commits or s.prepared_commit_id for s in snapshots.values()):
+    for snapshot in snapshots.values():
+        if snapshot.owner_ledger.region_commits or snapshot.prepared_commit_id:
+            break
+    else:
         return None
     progress = CommitProgress()
     for region_id, snapshot in snapshots.items():
@@ -128,18 +151,14 @@ class HeldSnapshots:
                 del self._held[pin_id]
             self._leave(held)
 
-    @contextmanager
-    def borrowed(self, pin_id: str, keys: list[tuple[int, int]]) -> Iterator[list[TableSnapshot]]:
-        """Lends the held snapshots that have these table ids and region ids, for the block."""
+    def borrowed(self, pin_id: str, keys: list[tuple[int, int]]) -> Pinned[list[TableSnapshot]]:
+        """Lends the held snapshots that have these table ids and region ids."""
         with self._lock:
             held = self._held.get(pin_id)
             if held is None or not all(key in held.snapshots for key in keys):
                 raise UnavailableError("The query's snapshot is no longer held. Run it again.")
             held.users += 1
-        try:
-            yield [held.snapshots[key] for key in keys]
-        finally:
-            self._leave(held)
+        return Pinned([held.snapshots[key] for key in keys], lambda: self._leave(held))
 
     def _leave(self, held: _Held) -> None:
         with self._lock:

@@ -157,6 +157,14 @@ class Watermarks:
             return []
         return _between(self.purged_before, self.expired_before)
 
+    def are_at_rest(self, table: Table, ledger: Ledger) -> bool:
+        """Says whether nothing has expired or will at any time, so that no clock need be read."""
+        return (
+            self.hidden_before == self.writable_from == MIN_TICKS
+            and not (table.retention.ttl or ledger.marks)
+            and self._retention == table.retention
+        )
+
     def advance(self, table: Table, ledger: Ledger, catalog: Catalog, clock: ClockReading) -> None:
         """Raises the watermarks to where the table's ttl and the primary's clock put them."""
         database = catalog.databases[table.database]

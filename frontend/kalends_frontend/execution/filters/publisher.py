@@ -79,7 +79,10 @@ class QueryFilters:
     """
 
     def __init__(
-        self, query_id: str, limits: Limits, sender_for: Callable[[str], FilterSender]
+        self,
+        query_id: str,
+        limits: Limits,
+        sender_for: Callable[["QueryFilters", str], FilterSender],
     ) -> None:
         self._query_id, self._limits, self._sender_for = query_id, limits, sender_for
         self._lock = threading.Lock()
@@ -186,7 +189,7 @@ class QueryFilters:
         keys: int,
         is_final: bool,
     ) -> None:
-        senders = {self._sender_for(name) for name in datanodes}
+        senders = {self._sender_for(self, name) for name in datanodes}
         with self._lock:
             filter_ = self._filter(filter_id)
             if self._is_closed or filter_.has_ended:
@@ -216,12 +219,13 @@ class FilterPublisher:
 
     def for_query(self, query_id: str, catalog: Catalog) -> QueryFilters:
         """Returns the filters of one attempt at a statement, which cost nothing until used."""
-        filters = QueryFilters(
-            query_id, self._limits, lambda name: self._sender(catalog.nodes[name].address)
-        )
-        with self._lock:
-            self._queries[query_id] = filters
-        return filters
+
+        def sender_for(filters: QueryFilters, datanode: str) -> FilterSender:
+            with self._lock:
+                self._queries[query_id] = filters
+            return self._sender(catalog.nodes[datanode].address)
+
+        return QueryFilters(query_id, self._limits, sender_for)
 
     def stop(self) -> None:
         """Stops every sender. The filters that datanodes still hold then expire."""

@@ -39,24 +39,27 @@ _MAX_KEYS = 1_024
 
 
 def narrow_scans(plan: Plan, catalog: Catalog) -> Plan:
-    return bottom_up(plan, lambda op: _narrowed(op, catalog) if isinstance(op, Scan) else op)
+    def visit(operator: Plan) -> Plan:
+        if isinstance(operator, Scan) and operator.fragment.row_condition is not None:
+            return narrowed(operator, operator.fragment.row_condition, catalog)
+        return operator
+
+    return bottom_up(plan, visit)
 
 
-def _narrowed(scan: Scan, catalog: Catalog) -> Scan:
+def narrowed(scan: Scan, row_condition: Expression, catalog: Catalog) -> Scan:
+    """Returns a scan with the parts of `row_condition` in place of its own row condition."""
     fragment = scan.fragment
-    if fragment.row_condition is None:
-        return scan
-    tags = {tag.name for tag in scan.table.tags}
     ranges = [fragment.time_ranges]
     on_series = conjuncts(fragment.series_condition)
     on_rows: list[Expression] = []
-    for condition in conjuncts(fragment.row_condition):
+    for condition in conjuncts(row_condition):
         allowed, is_exact = time_ranges(condition, STORED_TIME)
         ranges.append(allowed)
         if is_exact:
             continue
         # The series index also holds series that have no row which the query would see.
-        prunes = tags.issuperset(columns_of(condition)) and not may_raise(condition)
+        prunes = scan.table.tag_names.issuperset(columns_of(condition)) and not may_raise(condition)
         if prunes:
             on_series.append(condition)
         else:
