@@ -1,3 +1,4 @@
+# cython: initializedcheck=False
 """Decodes Parquet's data pages of integers, which are most of what a scan reads.
 
 They are pages of a nullable column that is encoded as `DELTA_BINARY_PACKED`, in either version of
@@ -234,6 +235,7 @@ def _read_deltas(reader: _Reader, values: MutableInt64s, count: cython.Py_ssize_
         return
     miniblock_values: cython.Py_ssize_t = block_values // miniblocks
     values[0] = reader.zigzag()
+    data: cython.p_const_uchar = cython.address(reader.data[0])
     done: cython.Py_ssize_t = 1
     while done < count:
         least: uint64_t = reader.zigzag()
@@ -250,7 +252,9 @@ def _read_deltas(reader: _Reader, values: MutableInt64s, count: cython.Py_ssize_
             if width > 64 or not reader.skip((length * width + 7) // 8):
                 reader.has_failed = True
                 return
-            _unpack(reader.data, start, width, least, values, done, length)
+            deltas: cython.p_const_uchar = data + start
+            out: cython.pointer[int64_t] = cython.address(values[done])
+            _unpack(deltas, reader.size - start, width, least, out, length)
             done += length
 
 
@@ -258,44 +262,57 @@ def _read_deltas(reader: _Reader, values: MutableInt64s, count: cython.Py_ssize_
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-@cython.boundscheck(False)
 def _unpack(
-    data: Bytes,
-    start: cython.Py_ssize_t,
+    deltas: cython.p_const_uchar,
+    size: cython.Py_ssize_t,
     width: cython.int,
     least: uint64_t,
-    values: MutableInt64s,
-    done: cython.Py_ssize_t,
+    out: cython.pointer[int64_t],
     length: cython.Py_ssize_t,
 ) -> cython.void:
-    """Adds `length` values after the first `done`, from deltas of `width` bits above `least`.
+    """Writes the `length` values that follow `out[-1]`, from deltas of `width` bits above `least`.
 
-    The caller has checked that the deltas lie within `data`, and the values within `values`.
+    The caller has checked that the deltas lie within `size` bytes, and that the values have room.
     """
-    value: uint64_t = values[done - 1]
+    value: uint64_t = (out - 1)[0]
     mask: uint64_t = ~cython.cast(uint64_t, 0) >> (64 - width) if width else 0
     word: uint64_t = 0
-    bit: cython.size_t = 8 * start
+    bit: cython.size_t = 0
     row: cython.Py_ssize_t
+    _: cython.Py_ssize_t
+    may_read_words: cython.bint = length * width // 8 + 8 <= size
     if not width:
-        for row in range(done, done + length):
+        for row in range(length):
             value += least
-            values[row] = value
-    elif width <= 56 and start + length * width // 8 + 8 <= len(data):
-        for row in range(done, done + length):
-            memcpy(cython.address(word), cython.address(data[bit >> 3]), 8)
+            out[row] = value
+    elif may_read_words and width <= 14 and length % 4 == 0:  # One word holds four deltas.
+        for _ in range(length // 4):
+            memcpy(cython.address(word), deltas + (bit >> 3), 8)
+            word >>= bit & 7
+            out[0] = value = value + (least + (word & mask))
+            word >>= width
+            out[1] = value = value + (least + (word & mask))
+            word >>= width
+            out[2] = value = value + (least + (word & mask))
+            word >>= width
+            out[3] = value = value + (least + (word & mask))
+            out += 4
+            bit += 4 * width
+    elif may_read_words and width <= 56:
+        for row in range(length):
+            memcpy(cython.address(word), deltas + (bit >> 3), 8)
             value += least + ((word >> (bit & 7)) & mask)
-            values[row] = value
+            out[row] = value
             bit += width
     else:  # Eight bytes may not hold a delta, or may reach past the end.
-        for row in range(done, done + length):
-            word = data[bit >> 3] >> (bit & 7)
+        for row in range(length):
+            word = deltas[bit >> 3] >> (bit & 7)
             taken: cython.int = 8 - (bit & 7)
             while taken < width:
-                word |= cython.cast(uint64_t, data[(bit + taken) >> 3]) << taken
+                word |= cython.cast(uint64_t, deltas[(bit + taken) >> 3]) << taken
                 taken += 8
             value += least + (word & mask)
-            values[row] = value
+            out[row] = value
             bit += width
 
 
