@@ -1,12 +1,15 @@
 """Encodes a result as JSON, CSV or Arrow, in batches of a bounded size."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import orjson
 import pyarrow as pa
 
+from kalends_common import parallel
 from kalends_common.catalog.types import TIMESTAMP
+from kalends_common.kernels import row_text
 from kalends_common.limits import MIB, Limits
 from kalends_frontend.api.formats import cells, csv_text
 from kalends_frontend.execution.result import Result
@@ -25,12 +28,10 @@ def as_json(result: Result, limits: Limits) -> bytes:
     and `stats`.
     """
     pieces: list[memoryview] = []
-    rows = size = 0
-    for batch in _batches(result):
-        rows += batch.num_rows
-        limits.check("max_json_rows", rows, "The number of rows in the result", _OTHER_FORMAT)
-        pieces.append(_json_rows(batch, result))
-        size += len(pieces[-1])
+    size = 0
+    for text in parallel.results_of(_json_tasks(result, limits)):
+        pieces.append(text.data)
+        size += len(text)
         limits.check("memory_bytes", 4 * size, "Four times the size of the result", _OTHER_FORMAT)
     if pieces:
         pieces[-1] = pieces[-1][:-1]
@@ -115,10 +116,14 @@ def _split(batch: pa.RecordBatch, max_bytes: int) -> Iterator[pa.RecordBatch]:
         yield from _split(batch.slice(rows // 2), max_bytes)
 
 
-def _json_rows(batch: pa.RecordBatch, result: Result) -> memoryview:
-    """Returns the batch's rows as JSON arrays, each followed by a comma."""
-    columns = [
-        cells.json_column(values, column.type, result.calendar)
-        for values, column in zip(batch.columns, result.columns, strict=True)
-    ]
-    return cells.json_rows(columns).data
+def _json_tasks(result: Result, limits: Limits) -> Iterator[Callable[[], row_text.Output]]:
+    """Yields for each batch a task that writes its rows as JSON arrays, each with a comma."""
+    rows = 0
+    for batch in _batches(result):
+        rows += batch.num_rows
+        limits.check("max_json_rows", rows, "The number of rows in the result", _OTHER_FORMAT)
+        columns = [
+            cells.json_column(values, column.type, result.calendar)
+            for values, column in zip(batch.columns, result.columns, strict=True)
+        ]
+        yield partial(cells.json_rows, columns)
