@@ -246,19 +246,86 @@ def rows_within(
     return starts, stops, chunk_bounds, segments
 
 
+def rows_where(
+    mask: Bytes, starts: Int64s, stops: Int64s, bounds: Int64s
+) -> tuple[Numbers, Numbers, Numbers, Numbers]:
+    """Narrows some ranges of rows to the rows whose byte in a mask is not 0.
+
+    The `mask` and the groups' `bounds` are of the ranges' rows laid end to end. It returns the
+    starts and the stops of the ranges that are left. Then, for their rows laid end to end, come the
+    bounds of the groups that still have any, and the position of each among the old groups.
+    """
+    _check_bounds(bounds, len(mask))
+    if _count_rows(starts, stops, INT64_MAX) != len(mask) or bounds[len(bounds) - 1] != len(mask):
+        raise IndexError("A mask does not fit its rows.")
+    ranges, groups = _Ranges(len(starts)), _Parts(len(bounds) + 1)
+    group: cython.Py_ssize_t = -1
+    group_end: cython.Py_ssize_t = 0
+    at: cython.Py_ssize_t = 0
+    rows: int64_t = 0
+    place: cython.Py_ssize_t
+    with cython.nogil:
+        for place in range(len(starts)):
+            shift: int64_t = starts[place] - at
+            end: cython.Py_ssize_t = stops[place] - shift
+            while at < end:
+                if not mask[at]:
+                    at += 1
+                    continue
+                if at >= group_end:
+                    group = _first_after(bounds, group + 2, len(bounds), at) - 1
+                    group_end = bounds[group + 1]
+                    groups.add(rows, group, 0)
+                first: cython.Py_ssize_t = at
+                limit: cython.Py_ssize_t = min(end, group_end)
+                while at < limit and mask[at]:
+                    at += 1
+                ranges.add(first + shift, at + shift, True)
+                rows += at - first
+    kept_starts, kept_stops = ranges.finish()
+    kept_bounds, kept_groups, _ = groups.finish(rows)
+    return kept_starts, kept_stops, kept_bounds, kept_groups
+
+
+def mark_used(
+    series: Int32s,
+    bounds: Int64s,
+    kept: Int64s,
+    used_segments: MutableBytes,
+    used_series: MutableBytes,
+    first_series: int32_t,
+) -> tuple[int, int, int]:
+    """Marks the segments at the positions `kept`, and their series, with a 1.
+
+    Each segment has a `series` and `bounds`, and `used_series` starts at `first_series`. It returns
+    how many series, segments and rows were not marked before.
+    """
+    _check_bounds(kept, min(len(series), len(used_segments), len(bounds) - 1) - 1)
+    new_series: int64_t = 0
+    new_segments: int64_t = 0
+    new_rows: int64_t = 0
+    place: cython.Py_ssize_t
+    for place in range(len(kept)):
+        segment: cython.Py_ssize_t = kept[place]
+        owner: cython.Py_ssize_t = cython.cast(int64_t, series[segment]) - first_series
+        if not 0 <= owner < len(used_series):
+            raise IndexError("A segment's series lies outside its range.")
+        if not used_segments[segment]:
+            new_series += not used_series[owner]
+            new_segments += 1
+            new_rows += bounds[segment + 1] - bounds[segment]
+            used_segments[segment] = used_series[owner] = 1
+    return new_series, new_segments, new_rows
+
+
 def gather(
     values: Bytes, width: cython.Py_ssize_t, starts: Int64s, stops: Int64s
 ) -> NDArray[np.uint8]:
     """Returns some ranges of values that are `width` bytes each, end to end."""
-    if len(starts) != len(stops) or width <= 0:
-        raise ValueError("Each range needs a start and a stop.")
-    rows: cython.Py_ssize_t = len(values) // width
-    size: cython.Py_ssize_t = 0
+    if width <= 0:
+        raise ValueError("A value needs a byte.")
+    size: cython.Py_ssize_t = width * _count_rows(starts, stops, len(values) // width)
     place: cython.Py_ssize_t
-    for place in range(starts.shape[0]):
-        if not 0 <= starts[place] <= stops[place] <= rows:
-            raise IndexError("A range lies outside its values.")
-        size += (stops[place] - starts[place]) * width
     found = np.empty(size, np.uint8)
     target: MutableBytes = found
     at: cython.Py_ssize_t = 0
@@ -500,6 +567,20 @@ def _distance(earlier: int64_t, later: int64_t) -> uint64_t:
 def _floor_mod(number: int64_t, divisor: int64_t) -> int64_t:
     remainder: int64_t = number % divisor
     return remainder + divisor if remainder < 0 else remainder
+
+
+@cython.cfunc
+def _count_rows(starts: Int64s, stops: Int64s, rows: int64_t) -> int64_t:
+    """Counts the rows in some ranges, and raises unless each lies within the first `rows`."""
+    if len(starts) != len(stops):
+        raise ValueError("Each range needs a start and a stop.")
+    count: int64_t = 0
+    place: cython.Py_ssize_t
+    for place in range(len(starts)):
+        if not 0 <= starts[place] <= stops[place] <= rows:
+            raise IndexError("A range lies outside its values.")
+        count += stops[place] - starts[place]
+    return count
 
 
 @cython.cfunc

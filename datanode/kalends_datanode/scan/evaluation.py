@@ -1,16 +1,33 @@
 """Evaluates expressions on the runs of one region."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from kalends_common import engine
 from kalends_common.catalog.schema import TIME, Table
+from kalends_common.catalog.types import Kind
 from kalends_common.columnar.arrays import Mask, wrapped
-from kalends_common.plan.expressions import Expression, Ref, columns_of
+from kalends_common.plan.expressions import Call, Expression, Literal, Ref, columns_of
 from kalends_datanode.scan.reading.decoded import widened
 from kalends_datanode.storage.index.series import SeriesSnapshot
 from kalends_datanode.storage.rows.runs import SeriesIds, SortedRun, from_stored, to_stored
+
+_NUMBERS = {pa.type_for_alias(name).id for name in ("i1", "i2", "i4", "i8", "u8", "f8")}
+_COMPARISONS: dict[str, Callable[[Any, Any], Mask]] = {
+    "=": np.equal,
+    "!=": np.not_equal,
+    "<": np.less,
+    "<=": np.less_equal,
+    # In SQL, NaN is greater than any number.
+    ">": lambda values, number: ~np.less_equal(values, number),
+    ">=": lambda values, number: ~np.less(values, number),
+}
 
 
 class Evaluator:
@@ -56,7 +73,37 @@ class Evaluator:
 
     def mask(self, condition: Expression, run: SortedRun) -> Mask:
         """Says for each row of a run whether a condition is true."""
+        if (found := _compared(condition, run)) is not None:
+            return found
         return engine.mask(condition, self._inputs(condition, run), len(run))
 
     def _inputs(self, expression: Expression, run: SortedRun) -> dict[str, pa.Array]:
         return {name: self.column(name, run) for name in columns_of(expression)}
+
+
+def _compared(condition: Expression, run: SortedRun) -> Mask | None:
+    """Compares fields with numbers as the run holds them, so that narrow integers stay narrow.
+
+    It returns None for any other condition, and for a field with NULLs. `engine.mask` is the plain
+    twin.
+    """
+    match condition:
+        case Call("and", parts):
+            found = np.ones(len(run), np.bool_)
+            for part in parts:
+                if (own := _compared(part, run)) is None:
+                    return None
+                found &= own
+            return found
+        case Call(function, (Ref(name, type_), Literal(value) as literal)) if (
+            function in _COMPARISONS and literal.type == type_ and name in run.fields
+        ):
+            values = run.fields[name]
+            is_number = isinstance(value, int | float | Decimal) and not math.isnan(value)
+            if not is_number or values.null_count or values.type.id not in _NUMBERS:
+                return None
+            number: Any = value
+            if type_.kind is Kind.DECIMAL:  # The run holds a count of its last digit.
+                number = int(Fraction(number) * 10**type_.scale)
+            return _COMPARISONS[function](values.to_numpy(), number)
+    return None

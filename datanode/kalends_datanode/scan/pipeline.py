@@ -5,13 +5,14 @@ answered from their pre-aggregates.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
+from kalends_common import engine
 from kalends_common.calendar.ranges import ALL_TIME, TimeRange
 from kalends_common.catalog.schema import Table
-from kalends_common.plan.expressions import columns_of
+from kalends_common.plan.expressions import columns_of, conjoin, conjuncts
 from kalends_common.plan.fragments import Aggregation, Fragment
 from kalends_datanode.filters import ScanFilters
 from kalends_datanode.scan import evenly_spaced, seeking
@@ -22,8 +23,13 @@ from kalends_datanode.scan.evaluation import Evaluator
 from kalends_datanode.scan.pruning.bounds import may_meet
 from kalends_datanode.scan.pruning.dynamic import DynamicPruner
 from kalends_datanode.scan.pruning.pruner import Pruner
-from kalends_datanode.scan.reading.decoded import concatenated, widened_run
-from kalends_datanode.scan.reading.selections import Selection, read_run, split_overlapping
+from kalends_datanode.scan.reading.decoded import concatenated, run_bytes, widened_run
+from kalends_datanode.scan.reading.selections import (
+    Prefilter,
+    Selection,
+    read_run,
+    split_overlapping,
+)
 from kalends_datanode.scan.statistics import StatsCollector
 from kalends_datanode.storage.rows import sorting
 from kalends_datanode.storage.rows.runs import SortedRun, is_among
@@ -71,8 +77,8 @@ class RegionScan:
         # A tag, or a field that a source lacks, takes room only once it is made for each row.
         row_bytes = pruner.snapshot.series.max_bytes + _VALUE_BYTES * (len(names) + 1)
         aggregated_bytes = min(max_aggregated_bytes, _AGGREGATED_RUN_BYTES)
-        run_bytes = aggregated_bytes if aggregation else _SHIPPED_RUN_BYTES
-        self._max_rows = max(1, run_bytes // row_bytes)
+        max_bytes = aggregated_bytes if aggregation else _SHIPPED_RUN_BYTES
+        self._max_rows = max(1, max_bytes // row_bytes)
         is_unconditional = fragment.row_condition is None and not fragment.is_plain
         self._unfiltered_aggregation = aggregation if is_unconditional else None
         """The fragment's aggregation, or None if it has a condition on rows or is the plain twin.
@@ -92,6 +98,17 @@ class RegionScan:
         return self._unfiltered_aggregation is not None and evenly_spaced.suits(
             self._unfiltered_aggregation
         )
+
+    @cached_property
+    def _prefilter(self) -> Prefilter | None:
+        """The parts of the condition that are quick and never raise, if they leave out a field."""
+        parts = () if self._fragment.is_plain else conjuncts(self._fragment.row_condition)
+        condition = conjoin([part for part in parts if engine.suits_arrow(part, guarded=True)])
+        names = columns_of(condition)
+        fields = [name for name in self._fields if name in names]
+        if condition is None or len(fields) == len(self._fields):
+            return None
+        return Prefilter(fields, partial(self.evaluator.mask, condition))
 
     def selection_groups(
         self, window: TimeRange = ALL_TIME[0], *, descending: bool = False
@@ -188,18 +205,20 @@ class RegionScan:
         for stripe in selection.by_stripe():
             is_fresh = self.dynamic_pruner.current() is applied
             wanted = stripe if is_fresh else self._pruned_by_filters(stripe, by_fields=True)
-            yield from self._read(wanted, self._fields)
+            yield from self._read(wanted, self._fields, self._prefilter)
 
     def _pruned_by_filters(self, selection: Selection, *, by_fields: bool) -> Selection:
         if self._fragment.is_plain:
             return selection
         return self.dynamic_pruner.segments(selection, by_fields=by_fields)
 
-    def _read(self, selection: Selection, fields: Sequence[str]) -> Iterator[SortedRun]:
+    def _read(
+        self, selection: Selection, fields: Sequence[str], prefilter: Prefilter | None = None
+    ) -> Iterator[SortedRun]:
         for stripe in selection.by_stripe():
             self._before_step()
             self._collector.use(self.pruner.snapshot, stripe, is_read=True)
-            if len(run := read_run(stripe, fields)):
+            if len(run := read_run(stripe, fields, prefilter)):
                 yield run
 
     def _finished(
@@ -258,7 +277,7 @@ def _joined(
         small.append(piece)
         rows += len(piece)
         if rows < min_rows:  # Measuring a run costs a call for each field.
-            nbytes += piece.nbytes
+            nbytes += run_bytes(piece)
         if rows >= min_rows or nbytes >= _SMALL_RUN_BYTES:
             yield concatenated(small)
             small, rows, nbytes = [], 0, 0

@@ -10,7 +10,8 @@ import numpy as np
 
 from kalends_common.calendar.ranges import Ranges, TimeRange, clip, touch
 from kalends_common.catalog.schema import Table
-from kalends_common.columnar.arrays import Mask
+from kalends_common.columnar.arrays import Bytes
+from kalends_common.kernels.runs import mark_used
 from kalends_common.plan.scans import ScanStats
 from kalends_datanode.scan.reading.selections import Selection
 from kalends_datanode.scan.reading.sources import ScanSource
@@ -40,7 +41,7 @@ class StatsCollector:
         self._started_ns = time.perf_counter_ns()
         self._stats = ScanStats()
         self._shards: dict[TableSnapshot, set[int]] = {}
-        self._used: dict[ScanSource, tuple[Mask, Mask] | None] = {}
+        self._used: dict[ScanSource, tuple[Bytes, Bytes] | None] = {}
         """For each source, masks of the segments and of the series that have been counted.
 
         None means that the whole source has been, or that `use_segment_range` counts it.
@@ -123,20 +124,13 @@ class StatsCollector:
                 self._used[source] = None
                 return _Counts(source.chunks, len(selection), source.rows)
             sizes = len(selection.segments), len(source.series)
-            self._used[source] = np.zeros(sizes[0], np.bool_), np.zeros(sizes[1], np.bool_)
+            self._used[source] = np.zeros(sizes[0], np.uint8), np.zeros(sizes[1], np.uint8)
         if (used := self._used[source]) is None:
             return _Counts(0, 0, 0)
-        segments, chunks = used
-        was_used = selection.pick(segments)
-        new = selection.where(~was_used) if was_used.any() else selection
-        if not len(new):
-            return _Counts(0, 0, 0)
-        series = new.series - np.intp(source.series.start)
-        reached = chunks[series[0] : series[-1] + 1]
-        counted_before = int(np.count_nonzero(reached))
-        segments[new.kept] = chunks[series] = True
-        new_chunks = int(np.count_nonzero(reached)) - counted_before
-        return _Counts(new_chunks, len(new), int(new.lengths.sum()))
+        segments, first_series = selection.segments, source.series.start
+        return _Counts(
+            *mark_used(segments.series, segments.bounds, selection.kept, *used, first_series)
+        )
 
 
 @functools.lru_cache(maxsize=32)

@@ -3,7 +3,7 @@
 import random
 from bisect import bisect_right
 from decimal import Decimal
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -187,6 +187,39 @@ def test_the_rows_within_some_ranges_are_those_whose_times_are(base):
         assert found == wanted
         chunks = found_bounds.tolist(), series[examples].tolist()
         assert chunks == parts_of([rows[row][0] for row in wanted])
+
+
+def test_the_rows_that_a_mask_leaves_keep_their_places_and_their_groups():
+    pick = random.Random(0)
+    for _ in range(300):
+        edges = sorted(pick.choices(range(200), k=2 * pick.randint(1, 9)))
+        rows = [row for pair in zip(edges[::2], edges[1::2], strict=True) for row in range(*pair)]
+        groups = sorted(pick.choices(range(pick.choice([1, 5, 90])), k=len(rows)))
+        share = pick.choice([0, 0.1, 0.9, 1])
+        mask = [pick.random() < share for _ in rows]
+        bounds, keys = parts_of(groups)
+        starts, stops, found_bounds, found_groups = kernels.rows_where(
+            bytes(mask), np.array(edges[::2]), np.array(edges[1::2]), np.array(bounds)
+        )
+        found = [row for pair in zip(starts, stops, strict=True) for row in range(*pair)]
+        assert found == list(compress(rows, mask))
+        chunks = found_bounds.tolist(), [keys[group] for group in found_groups]
+        assert chunks == parts_of(list(compress(groups, mask)))
+
+
+def test_segments_and_series_are_counted_only_as_they_are_first_marked():
+    pick = random.Random(0)
+    series = np.array(sorted(pick.choices(range(7, 30), k=60)), np.int32)
+    lengths = pick.choices(range(1, 9), k=60)
+    bounds, marks = np.cumsum([0, *lengths]), (bytearray(60), bytearray(23))
+    used = set()
+    for _ in range(40):
+        kept = sorted(pick.sample(range(60), pick.randint(1, 6)))
+        new = set(kept) - used
+        new_series = {series[at] for at in new} - {series[at] for at in used}
+        expected = len(new_series), len(new), sum(lengths[at] for at in new)
+        assert kernels.mark_used(series, bounds, np.array(kept), *marks, 7) == expected
+        used |= new
 
 
 def test_a_chunk_may_reach_from_the_first_instant_to_the_last():

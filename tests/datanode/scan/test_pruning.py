@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from kalends_common.calendar.ranges import TimeRange
+from kalends_common.catalog.schema import Column
 from kalends_common.catalog.types import BIGINT, BOOLEAN, STRING, TIMESTAMP
 from kalends_common.plan.expressions import Call, Literal, Ref
 from kalends_common.plan.fragments import (
@@ -65,6 +66,18 @@ def test_a_field_condition_skips_segments_unless_the_scan_is_plain(rig):
     fragment = replace(ALL, series_condition=site_is("a"), row_condition=above(10_999))
     assert rig.stats(fragment).rows_read == 1_000
     assert rig.stats(replace(fragment, is_plain=True)).rows_read == ROWS
+
+
+def test_other_fields_are_decoded_only_where_some_row_meets_the_condition(tmp_path):
+    table = replace(METER, columns=(*METER.columns, Column("volts", BIGINT)), shard_duration=10**6)
+    with Rig(tmp_path, table) as rig:
+        rig.write([(time, "a", time % 2 * 10, -time) for time in range(5_000)], table)
+        rig.flush()
+        for kwh, rows, columns in ((5, 0, 2), (10, 2_500, 3)):
+            condition = Call("=", (KWH, Literal(kwh, BIGINT)), BOOLEAN)
+            stats = rig.stats(Fragment(row_condition=condition, columns=("volts",)), table=table)
+            assert (stats.rows_read, stats.rows_matched) == (5_000, rows)
+            assert stats.bytes_decoded == columns * 8 * 5_000
 
 
 def test_segments_inside_a_slice_are_summarised_and_those_across_an_edge_are_read(rig):

@@ -51,6 +51,12 @@ def stored_size_of(values: Decoded) -> int:
     return 8 * len(values) if isinstance(values, np.ndarray) else size_of(values)
 
 
+def run_bytes(run: SortedRun) -> int:
+    """Returns the size of a run in its stored form. It is quicker than `SortedRun.nbytes`."""
+    others = [each for each in run.fields.values() if not pa.types.is_primitive(each.type)]
+    return 8 * len(run) * (1 + len(run.fields) - len(others)) + sum(each.nbytes for each in others)
+
+
 def stored(values: Decoded) -> pa.Array:
     """Converts a decoded column back to its stored form."""
     if not isinstance(values, np.ndarray):
@@ -77,6 +83,11 @@ def concatenated(runs: Sequence[SortedRun]) -> SortedRun:
     """Lays runs end to end. Their integers stay narrow if all have the same fields and types."""
     layouts = {tuple((name, each.type.id) for name, each in run.fields.items()) for run in runs}
     return concatenate(runs if len(layouts) == 1 else [widened_run(run) for run in runs])
+
+
+def as_arrow(values: Decoded) -> pa.Array:
+    """Returns a decoded column as an Arrow array, whose integers may stay narrow."""
+    return wrapped(values) if isinstance(values, np.ndarray) else values
 
 
 def joined(parts: Sequence[Decoded]) -> pa.Array:

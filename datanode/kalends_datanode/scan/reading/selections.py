@@ -1,21 +1,22 @@
 """Selections: the segments of one source that pruning has left, and how they are read as a run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from kalends_common.calendar import Ticks
 from kalends_common.calendar.ranges import Ranges, TimeRange, clip, enclose, hull, touch
 from kalends_common.catalog.schema import TIME
 from kalends_common.columnar.arrays import Mask
-from kalends_common.kernels.runs import rows_within
+from kalends_common.kernels.runs import rows_where, rows_within
 from kalends_common.kernels.sorting import time_order
 from kalends_common.plan.expressions import columns_of
-from kalends_datanode.scan.reading.decoded import gathered, joined, widened_run
+from kalends_datanode.scan.reading.decoded import Decoded, as_arrow, gathered, widened_run
 from kalends_datanode.scan.reading.sources import ScanSource
 from kalends_datanode.storage.rows.deletions import without
 from kalends_datanode.storage.rows.runs import (
@@ -26,6 +27,9 @@ from kalends_datanode.storage.rows.runs import (
     group_bounds,
 )
 from kalends_datanode.storage.rows.segments import Segments
+
+MIN_PREFILTERED_ROWS = 4_096
+"""With fewer rows than this, reading all their fields is faster than testing them first."""
 
 _Element = TypeVar("_Element", bound=np.generic)
 
@@ -116,15 +120,30 @@ class Selection:
                 yield Selection(self.source, self.segments, self.kept[start:stop], self.ranges)
 
 
-def read_run(selection: Selection, fields: Sequence[str]) -> SortedRun:
+class Prefilter(NamedTuple):
+    """A test that drops rows by some of their fields, before their other fields are read."""
+
+    fields: Sequence[str]
+    mask: Callable[[SortedRun], Mask]
+    """It says which rows of a run with those fields to keep. It must not raise for any value."""
+
+
+def read_run(
+    selection: Selection, fields: Sequence[str], prefilter: Prefilter | None = None
+) -> SortedRun:
     """Reads a selection within one stripe as a run, which ascends by series and then time.
 
-    Its integers may be narrower than int64. It copies values only if rows must be left out.
+    Its integers may be narrower than int64. It copies values only if rows must be left out. The
+    `prefilter` may be ignored, so the caller must still test the rows.
     """
     source, segments, kept = selection.source, selection.segments, selection.kept
     base, stop = int(segments.bounds[kept[0]]), int(segments.bounds[kept[-1] + 1])
-    keys = columns_of(*(deletion.key_condition for deletion in source.deletions))
-    columns = source.decoded(base, stop, list(dict.fromkeys([TIME, *fields, *keys])))
+    if source.deletions:
+        keys = columns_of(*(deletion.key_condition for deletion in source.deletions))
+        fields = [*fields, *keys]
+    if prefilter and selection.lengths.sum() < MIN_PREFILTERED_ROWS:
+        prefilter = None
+    columns = source.decoded(base, stop, [TIME, *(prefilter.fields if prefilter else fields)])
     time = columns.pop(TIME) if TIME in columns else np.zeros(stop - base, np.int64)
     firsts, lasts = np.array(selection.ranges, np.int64).T.copy()
     starts, stops, bounds, examples = rows_within(
@@ -132,9 +151,23 @@ def read_run(selection: Selection, fields: Sequence[str]) -> SortedRun:
     )
     if not len(starts):
         return empty_run()
-    found = {name: joined([gathered(values, starts, stops)]) for name, values in columns.items()}
-    run = SortedRun(segments.series.take(examples), bounds, gathered(time, starts, stops), found)
+    series = segments.series.take(examples)
+    run = SortedRun(series, bounds, gathered(time, starts, stops), _fields(columns, starts, stops))
+    if prefilter:
+        starts, stops, bounds, chunks = rows_where(
+            prefilter.mask(run).view(np.uint8), starts, stops, bounds
+        )
+        if not len(starts):
+            return empty_run()
+        found = _fields(source.decoded(base, stop, fields), starts, stops)
+        run = SortedRun(series.take(chunks), bounds, gathered(time, starts, stops), found)
     return without(widened_run(run), source.deletions) if source.deletions else run
+
+
+def _fields(
+    columns: Mapping[str, Decoded], starts: Positions, stops: Positions
+) -> dict[str, pa.Array]:
+    return {name: as_arrow(gathered(values, starts, stops)) for name, values in columns.items()}
 
 
 def split_overlapping(selections: Sequence[Selection]) -> tuple[list[Selection], list[Selection]]:
