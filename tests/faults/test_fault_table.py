@@ -45,10 +45,11 @@ def db(stage):
     return new_database(stage, replicas=3)
 
 
-def new_database(stage, replicas):
+def new_database(stage, replicas, regions=None):
     stage.wait_until_sound()
     db = stage.database(f"d_{uuid.uuid4().hex[:8]}")
-    stage.database().sql(f"CREATE DATABASE {db.name} WITH (replicas = {replicas})")
+    options = f"replicas = {replicas}" + (f", regions = {regions}" if regions else "")
+    stage.database().sql(f"CREATE DATABASE {db.name} WITH ({options})")
     write(db, 0)
     stage.wait_until_sound()
     return db
@@ -205,10 +206,14 @@ def test_nodes_stopped_one_at_a_time_exit_cleanly_and_a_client_sees_no_error(sta
             stage.wait_until_sound()
 
 
-def test_a_query_under_way_outlasts_the_stopping_of_its_frontend_and_a_datanode(stage, db):
-    rows, text = 3_000, "x" * 10_000
-    db.write("\n".join(f'wide,site=s{n % SITES} v="{text}{n}" {n}' for n in range(rows)))
-    victim = stage.regions(db.name)[-1]["primary"]
+def test_a_query_under_way_outlasts_the_stopping_of_its_frontend_and_a_datanode(stage):
+    # One datanode has all 80 MB. A share that fitted the buffers on the way would let it exit.
+    db = new_database(stage, replicas=3, regions=1)
+    rows, text = 8_000, "x" * 10_000
+    for first in range(0, rows, 1_000):
+        times = range(first, first + 1_000)
+        db.write("\n".join(f'wide,site=s{n % SITES} v="{text}{n}" {n}' for n in times))
+    (victim,) = (region["primary"] for region in stage.regions(db.name))
     with stage.connect(db.name) as client:
         reader = client.stream("SELECT * FROM wide")
         for name in ("frontend-1", victim):
