@@ -9,12 +9,12 @@ is damage, and is an error that names the file.
 """
 
 import struct
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from kalends.errors import IncompatibleError, InternalError
 from kalends_common.files.disk import AppendFile, Bytes, Disk
@@ -229,7 +229,7 @@ def _ends_in_a_record(data: memoryview) -> bool:
 
 
 def _checksum(data: Bytes) -> bytes:
-    return _CHECKSUM.pack(zlib.crc32(data))
+    return _CHECKSUM.pack(zlib_ng.crc32(data))
 
 
 def _checked(data: memoryview, start: int, size: int) -> memoryview | None:

@@ -4,8 +4,9 @@ It is taken of the request as it was sent, not of its rows: a retry's rows can d
 `now()`, the time of arrival or what a SELECT finds.
 """
 
-import zlib
 from typing import NamedTuple, Self
+
+from zlib_ng import zlib_ng
 
 from kalends.errors import DataError
 from kalends.v1 import datanode_pb2
@@ -26,7 +27,7 @@ class Fingerprint(NamedTuple):
 
         The checksum covers each option's `repr`, which must be the same in every process.
         """
-        return cls(zlib.crc32(body, zlib.crc32(repr(options).encode())))
+        return cls(zlib_ng.crc32(body, zlib_ng.crc32(repr(options).encode())))
 
     def check_repeats(self, first: "Fingerprint", request_id: str) -> None:
         """Raises `DataError` unless this request is a retry of `first`, which had the same id.

@@ -9,12 +9,13 @@ import itertools
 import os
 import re
 import struct
-import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+
+from zlib_ng import zlib_ng
 
 from kalends.errors import DataError
 from kalends.v1.replication_pb2 import Image, ImagePart
@@ -57,7 +58,7 @@ class Digest:
         while rest:
             used = self.size_bytes % BLOCK_BYTES
             part, rest = rest[: BLOCK_BYTES - used], rest[BLOCK_BYTES - used :]
-            self._checksums.append(zlib.crc32(part, self._checksums.pop() if used else 0))
+            self._checksums.append(zlib_ng.crc32(part, self._checksums.pop() if used else 0))
             self.size_bytes += len(part)
 
     def file(self, name: str) -> Image.File:

@@ -6,7 +6,6 @@ is open only while it is being read.
 
 import os
 import struct
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from zlib_ng import zlib_ng
 
 from kalends.errors import IncompatibleError
 from kalends.v1 import storage_pb2
@@ -49,7 +49,7 @@ _EXPAND = partial(pa.Codec("zstd").decompress, asbytes=True)
 def checksums(data: Bytes) -> list[int]:
     """Returns the CRC-32 of each block of the data."""
     view = memoryview(data)
-    return [zlib.crc32(view[at : at + BLOCK_BYTES]) for at in range(0, len(view), BLOCK_BYTES)]
+    return [zlib_ng.crc32(view[at : at + BLOCK_BYTES]) for at in range(0, len(view), BLOCK_BYTES)]
 
 
 @dataclass(frozen=True, eq=False)

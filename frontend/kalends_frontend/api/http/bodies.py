@@ -1,10 +1,10 @@
 """Reads and inflates an HTTP request's body, and stops as soon as it is past its limit."""
 
 import asyncio
-import zlib
 from typing import NamedTuple
 
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
+from zlib_ng import zlib_ng
 
 from kalends.errors import DataError
 from kalends_common.http.routes import Request
@@ -12,7 +12,7 @@ from kalends_common.limits import KIB, MIB, Limits
 from kalends_frontend.api.admission import Claim
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_GZIP_WBITS = zlib.MAX_WBITS | 16
+_GZIP_WBITS = zlib_ng.MAX_WBITS | 16
 _INFLATE_INPUT_BYTES = 64 * KIB
 _INFLATE_OUTPUT_BYTES = 4 * MIB
 
@@ -32,18 +32,18 @@ class RequestBody(NamedTuple):
         if not self.is_gzip:
             return self.data
         pieces, size = [], 0
-        member = zlib.decompressobj(_GZIP_WBITS)
+        member = zlib_ng.decompressobj(_GZIP_WBITS)
         try:
             for start in range(0, len(self.data), _INFLATE_INPUT_BYTES):
                 rest = self.data[start : start + _INFLATE_INPUT_BYTES]
                 while rest:
                     if member.eof:
-                        member = zlib.decompressobj(_GZIP_WBITS)
+                        member = zlib_ng.decompressobj(_GZIP_WBITS)
                     pieces.append(member.decompress(rest, _INFLATE_OUTPUT_BYTES))
                     size += len(pieces[-1])
                     self.budget.spend(len(pieces[-1]), size)
                     rest = member.unused_data if member.eof else member.unconsumed_tail
-        except zlib.error:
+        except zlib_ng.error:  # type: ignore[misc]  # Its stub lacks the type.
             raise DataError(
                 "The body is not valid gzip. Compress it, or leave out Content-Encoding."
             ) from None
