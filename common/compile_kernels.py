@@ -23,6 +23,8 @@ DIRECTIVES = {
 }
 # A fused multiply-add rounds once where Python rounds twice, so results would differ by processor.
 C_FLAGS = ["-O2", "-g0", "-ffp-contract=off"]
+# The code that raises an exception makes even a function of one line look too long to inline.
+C_MACROS = [("CYTHON_INLINE", "inline __attribute__((always_inline))")]
 
 
 def compile_kernels(sources: list[Path], target: Path) -> None:
@@ -34,7 +36,10 @@ def compile_kernels(sources: list[Path], target: Path) -> None:
     digests = {source: compiled.digest(source) for source in sources}
     extensions = [
         Extension(
-            f"kalends_common.kernels.{source.stem}", [str(source)], extra_compile_args=C_FLAGS
+            f"kalends_common.kernels.{source.stem}",
+            [str(source)],
+            define_macros=C_MACROS,
+            extra_compile_args=C_FLAGS,
         )
         for source in sources
     ]

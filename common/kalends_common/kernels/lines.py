@@ -404,29 +404,31 @@ def _read_line(cut: CutLines, start: int64_t, first_end: int64_t, number: int32_
         series.measurement = _read_series_key(cut, start, key_end)
     end: int64_t = _read_fields_and_time(cut, key_end, first_end, series.measurement)
     if cut._fault.cause:
-        cut._cells.count = cells_before
+        _take_back_cells(cut, cells_before)
     else:
-        _keep_line(cut, number, series, cells_before)
+        _keep_line(cut, number, series)
     return end
 
 
 @cython.cfunc
 @cython.nogil
-@cython.inline
-def _keep_line(
-    cut: CutLines, number: int32_t, series: cython.pointer[_Series], first_cell: int64_t
-) -> cython.bint:
-    """Counts a good line, with its series and its cells, which are the last ones."""
-    measurement = _measurement(cut, series.measurement)
-    i: int64_t
-    for i in range(first_cell, cut._cells.count):
-        cell = _cell(cut, i)
-        column = _column(cut, cell.column)
-        if cell.position != column.size:
-            column.has_gaps = True
+def _take_back_cells(cut: CutLines, kept: int64_t) -> cython.bint:
+    """Removes all but the first `kept` cells, and undoes what `_add_cell` counted for them."""
+    while cut._cells.count > kept:
+        column = _column(cut, _cell(cut, cut._cells.count - 1).column)
+        column.size -= 1
         if not column.size and column.kind != _TIME:
-            measurement.column_count += 1
-        column.size += 1
+            _measurement(cut, column.measurement).column_count -= 1
+        cut._cells.count -= 1
+    return True
+
+
+@cython.cfunc
+@cython.nogil
+@cython.inline
+def _keep_line(cut: CutLines, number: int32_t, series: cython.pointer[_Series]) -> cython.bint:
+    """Counts a good line, and its series if that is new."""
+    measurement = _measurement(cut, series.measurement)
     if series.position < 0:
         series.position = measurement.series_count
         measurement.series_count += 1
@@ -597,11 +599,15 @@ def _read_time(
 @cython.nogil
 @cython.inline
 def _add_cell(
-    cut: CutLines, column: int32_t, position: int32_t, start: int64_t, end: int64_t
+    cut: CutLines, column_number: int32_t, position: int32_t, start: int64_t, end: int64_t
 ) -> cython.pointer[_Cell]:
     cell = cython.cast(cython.pointer[_Cell], _append(cut._cells))
     cell.number, cell.start, cell.end = 0, start, end
-    cell.column, cell.position = column, position
+    cell.column, cell.position = column_number, position
+    column = _column(cut, column_number)
+    if not column.size and column.kind != _TIME:
+        _measurement(cut, column.measurement).column_count += 1
+    column.size += 1
     return cell
 
 
@@ -864,7 +870,7 @@ def _copy(cut: CutLines, start: int64_t, end: int64_t) -> bytes:
     return text
 
 
-# Sorting, by counting. Each `first` is moved back from its group's end as the group fills.
+# Sorting, by counting. Each group's size is counted again as the group fills.
 
 
 @cython.cfunc
@@ -875,14 +881,16 @@ def _sort_lines(cut: CutLines) -> cython.void:
     i: int64_t
     with cython.nogil:
         for i in range(cut._measurements.count):
-            total += _measurement(cut, i).line_count
-            _measurement(cut, i).first = total
-        for i in range(cut._lines.count - 1, -1, -1):
+            measurement = _measurement(cut, i)
+            measurement.first = total
+            total += measurement.line_count
+            measurement.line_count = 0
+        for i in range(cut._lines.count):
             line = cython.cast(cython.pointer[_Line], _at(cut._lines, i))
             measurement = _measurement(cut, line.measurement)
-            measurement.first -= 1
-            cut._line_numbers[measurement.first] = line.number
-            cut._line_series[measurement.first] = line.series
+            place: int32_t = measurement.first + measurement.line_count
+            cut._line_numbers[place], cut._line_series[place] = line.number, line.series
+            measurement.line_count += 1
 
 
 @cython.cfunc
@@ -894,14 +902,17 @@ def _sort_cells(cut: CutLines) -> cython.void:
     with cython.nogil:
         for i in range(cut._columns.count):
             column = _column(cut, i)
-            total += column.size
             column.first = total
-        for i in range(cut._cells.count - 1, -1, -1):
+            total += column.size
+            column.size = 0
+        for i in range(cut._cells.count):
             cell = _cell(cut, i)
             column = _column(cut, cell.column)
-            column.first -= 1
-            cut._cell_numbers[column.first] = cell.number
-            cut._cell_order[column.first] = i
+            if cell.position != column.size:
+                column.has_gaps = True
+            place: int32_t = column.first + column.size
+            cut._cell_numbers[place], cut._cell_order[place] = cell.number, i
+            column.size += 1
 
 
 @cython.cfunc
