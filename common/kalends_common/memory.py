@@ -1,7 +1,8 @@
 """Gives freed memory back to the system, which the allocators would otherwise keep.
 
 Each allocator keeps what its own last large job took, so together they can hold far more than any
-job needs. Fresh pages are costly too, so a busy process returns them only when past its budget.
+job needs. Fresh pages are costly too, so a busy process returns them only after a large flush or
+merge, or when past its budget.
 """
 
 import ctypes
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+_LARGE_JOB_BYTES = 32 << 20
 _GROWTH_DIVISOR = 32
 """A process past its budget returns freed memory each time it grows by the budget over this."""
 
@@ -22,6 +24,12 @@ def return_freed() -> None:
     pa.default_memory_pool().release_unused()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
         trim(0)
+
+
+def return_after(job_bytes: int) -> None:
+    """Returns freed memory after a job on so many bytes, unless it was too small to leave much."""
+    if job_bytes >= _LARGE_JOB_BYTES:
+        return_freed()
 
 
 def keep_within(budget_bytes: int) -> None:

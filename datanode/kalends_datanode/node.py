@@ -127,5 +127,4 @@ class Datanode:
         self.replication.stop()
         self._maintenance.stop()
         self._store.close()
-        self._writer.close()
         self._peers.close()

@@ -202,7 +202,6 @@ class Rig:
     def stop(self):
         self.filters.stop()
         self.store.close()
-        self.writer.close()
 
     def restart(self):
         self.stop()

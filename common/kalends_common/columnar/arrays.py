@@ -99,6 +99,11 @@ def size_of(batch: pa.RecordBatch) -> int:
     return whole if whole <= _SMALL_BYTES else batch.nbytes
 
 
+def decoded(values: pa.Array) -> pa.Array:
+    """Returns a dictionary array's values, and any other array as it is."""
+    return values.dictionary_decode() if isinstance(values, pa.DictionaryArray) else values
+
+
 def encode_columns(columns: Mapping[str, pa.Array]) -> bytes:
     """Returns equally long columns as an Arrow IPC stream."""
     return ipc.encode(pa.record_batch(list(columns.values()), names=list(columns)))

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from kalends_common.columnar.arrays import wrapped
+
 _MAX_SPAN = 1 << 63
 _INT64 = pa.int64()
 
@@ -82,15 +84,26 @@ def number_distinct(
 ) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
     """Numbers the distinct tuples among `count` rows, NULL being a value like any other.
 
-    Returns each row's number, and for each number a row that has it.
+    Returns each row's number, and for each number a row that has it. A column may be
+    dictionary-encoded, with no NULL in its dictionary.
     """
     numbers, distinct = np.zeros(count, dtype=np.int32), min(count, 1)
-    for position, column in enumerate(columns if count > 1 else ()):
-        encoded = pc.dictionary_encode(column, null_encoding="encode")
-        if position:
-            pairs = numbers.astype(np.int64) * len(encoded.dictionary) + encoded.indices.to_numpy()
-            encoded = pc.dictionary_encode(pa.array(pairs))
-        numbers, distinct = encoded.indices.to_numpy(), len(encoded.dictionary)
+    if count > 1 and columns:
+        column, *others = columns
+        if others or isinstance(column, pa.DictionaryArray):
+            column = wrapped(packed(map(_numbered_values, columns), count).numbers)
+        numbers, distinct = _numbered_values(column)
     examples = np.empty(distinct, dtype=np.intp)
     examples[numbers] = np.arange(count)
     return numbers, examples
+
+
+def _numbered_values(column: pa.Array) -> Numbered:
+    """Gives equal values, and only those, the same number."""
+    if not isinstance(column, pa.DictionaryArray):
+        return numbered(pc.dictionary_encode(column, null_encoding="encode"))
+    entries = _numbered_values(column.dictionary)  # A dictionary may have a value twice.
+    if entries.span == len(column.dictionary) and not column.null_count:
+        return numbered(column)
+    numbers = wrapped(entries.numbers).take(column.indices).fill_null(entries.span)
+    return Numbered(numbers.to_numpy(), entries.span + 1)

@@ -4,6 +4,7 @@ Whatever a node stores goes through a `Disk`, so that a test can put one in its 
 fills up, or forgets all that was not synced.
 """
 
+import ctypes
 import errno
 import fcntl
 import os
@@ -18,6 +19,10 @@ from kalends.errors import BusyError, LimitError, UnavailableError
 TEMPORARY_SUFFIX = ".tmp"
 
 Bytes = bytes | bytearray | memoryview
+
+_sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)  # Only Linux has it.
+_WHOLE_FILE = (ctypes.c_int64(0), ctypes.c_int64(0))
+_SYNC_FILE_RANGE_WRITE = 2
 
 
 class AppendFile:
@@ -44,6 +49,14 @@ class AppendFile:
     def truncate(self, size: int) -> None:
         os.ftruncate(self._descriptor, size)
         self.size = size
+
+    def start_sync(self) -> None:
+        """Has the disk begin to take what was appended, so that the next `sync` waits less.
+
+        This makes nothing durable, and leaves any error for `sync` to report.
+        """
+        if _sync_file_range:
+            _sync_file_range(self._descriptor, *_WHOLE_FILE, _SYNC_FILE_RANGE_WRITE)
 
     def sync(self) -> None:
         getattr(os, "fdatasync", os.fsync)(self._descriptor)

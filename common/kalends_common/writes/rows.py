@@ -13,8 +13,10 @@ from kalends.v1 import datanode_pb2
 from kalends_common.calendar import Calendar, Ticks
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME, Table
-from kalends_common.columnar.arrays import decode_columns, encode_columns
+from kalends_common.columnar.arrays import decode_columns, decoded, encode_columns, wrapped
 from kalends_common.columnar.grouping import number_distinct
+
+_CODEC = pa.Codec("lz4_raw")
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,12 +74,15 @@ class Rows:
 
     @classmethod
     def from_columns(cls, table: Table, columns: Mapping[str, pa.Array]) -> Self:
-        """Makes rows from equally long arrays of the columns' exact types. No time is NULL."""
+        """Makes rows from equally long arrays of the columns' exact types. No time is NULL.
+
+        A tag may be dictionary-encoded, with no NULL in its dictionary.
+        """
         count = len(next(iter(columns.values())))
         tags = {tag.name: columns[tag.name] for tag in table.tags if tag.name in columns}
         series, examples = number_distinct(list(tags.values()), count)
         return cls(
-            {name: values.take(examples) for name, values in tags.items()},
+            {name: decoded(values.take(examples)) for name, values in tags.items()},
             series,
             columns[TIME].to_numpy() if table.has_time else np.zeros(count, dtype=np.int64),
             {each.name: columns[each.name] for each in table.fields if each.name in columns},
@@ -93,16 +98,24 @@ class Rows:
             for name, column in table.by_name.items()
         }
 
-    def to_proto(self) -> datanode_pb2.Rows:
-        values = pa.record_batch(
-            [pa.array(self.series), pa.array(self.time), *self.fields.values()],
+    def to_proto(self, *, is_compressed: bool = True) -> datanode_pb2.Rows:
+        """Encodes the rows. Compressing them costs less than copying, sending and syncing them."""
+        batch = pa.record_batch(
+            [wrapped(self.series), wrapped(self.time), *self.fields.values()],
             names=["", TIME, *self.fields],
         )
-        return datanode_pb2.Rows(series=encode_columns(self.tags), values=ipc.encode(values))
+        series, values = encode_columns(self.tags), ipc.encode_to_buffer(batch)
+        if not is_compressed:
+            return datanode_pb2.Rows(series=series, values=values.to_pybytes())
+        block = _CODEC.compress(values).to_pybytes()
+        return datanode_pb2.Rows(series=series, values=block, values_bytes=len(values))
 
     @classmethod
     def from_proto(cls, message: datanode_pb2.Rows) -> Self:
-        tags, fields = decode_columns(message.series), decode_columns(message.values)
+        values = message.values
+        if message.values_bytes:
+            values = _CODEC.decompress(values, message.values_bytes)
+        tags, fields = decode_columns(message.series), decode_columns(values)
         return cls(tags, fields.pop("").to_numpy(), fields.pop(TIME).to_numpy(), fields)
 
 

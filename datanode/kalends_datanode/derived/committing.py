@@ -40,8 +40,7 @@ from kalends_datanode.storage.region import admission
 from kalends_datanode.storage.region.recovery import TableChange
 from kalends_datanode.storage.region.store import RegionStore
 from kalends_datanode.storage.store import Store
-from kalends_datanode.storage.wal import log_records
-from kalends_datanode.storage.writes import RegionWriter
+from kalends_datanode.storage.writes import RegionWriter, sync_together
 
 _LOCK_TIMEOUT_S = 60
 _STOPPED_EARLY = "A commit stopped before its end. Send it again."
@@ -156,7 +155,7 @@ class Committer:
                     with self.commit_lock.shared():
                         logged.append((region, region.commit(changes)))
         finally:
-            self.writer.sync(logged)
+            sync_together(logged)
         return prepared
 
     def decided(
@@ -173,13 +172,13 @@ class Committer:
                 continue
             table, replace = region.table(schema), record.replace
             replace.token = records[0].replace.token
-            parts = [log_records.unpack(logged) for logged in replace.rows]
+            parts = [Rows.from_proto(logged) for logged in replace.rows]
             if replace.HasField("mark"):
                 replace.mark.logged_ms = self.store.clock()
                 if COMMITTED_NS not in parts[0].fields:
                     parts = [stamped(rows, committed_ns) for rows in parts]
                     for rows, logged in zip(parts, replace.rows, strict=True):
-                        log_records.pack(rows.to_proto(), logged)
+                        logged.CopyFrom(rows.to_proto())
             changes.append(TableChange(record, table, [table.batch(rows) for rows in parts]))
         return changes
 
@@ -258,7 +257,7 @@ class _Commit:
                 changes = _preparing(share.region, [record.table for record in records], prepared)
                 logged.append((share.region, self._log(share, changes)))
         finally:
-            self._committer.writer.sync(logged)
+            sync_together(logged)
         return list(changed)
 
     def decide(self, prepared_elsewhere: Collection[int]) -> None:

@@ -14,7 +14,6 @@ from kalends_datanode.storage.shard.reader import ShardFile
 from kalends_datanode.storage.table.boxes import cover_rows
 from kalends_datanode.storage.table.journal import TableJournal
 from kalends_datanode.storage.table.store import TableStore
-from kalends_datanode.storage.wal import log_records
 
 
 class StagingArea:
@@ -119,8 +118,7 @@ class StagedChanges:
             replace.mark.position = self.last_position
         if self.latest_time is not None:
             replace.mark.latest_time = self.latest_time
-        for rows in (*self._patches, *self._waiting):
-            log_records.pack(rows.to_proto(), replace.rows.add())
+        replace.rows.extend(rows.to_proto() for rows in (*self._patches, *self._waiting))
         return LogRecord(table=self._named, replace=replace)
 
     def discard(self) -> None:

@@ -55,8 +55,8 @@ class Maintenance:
         self._stall_timeout_s = stall_timeout_s
         self._max_bytes = limits.memory_bytes // 4
         # An Arrow array holds at most 2 GiB of text, however much memory there is.
-        self._flush_bytes = min(self._max_bytes // 2, GIB // 2)
-        self._merge_bytes = self._flush_bytes // 2
+        self._flush_bytes = min(self._max_bytes // 4, GIB // 2)
+        self._merge_bytes = min(self._max_bytes // 4, GIB // 4)
         self._retry_at_ms: dict[OpenRegion, int] = {}
         self._expired_at_ms = 0
         self._thin_bytes_left = THIN_BYTES_PER_HOUR

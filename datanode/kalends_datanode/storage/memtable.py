@@ -7,19 +7,18 @@ the writes. It is done outside the region's locks, and is kept for the next scan
 import copy
 import operator
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from kalends_common.calendar import Precision
 from kalends_common.calendar.ranges import TimeRange, clip, hull
 from kalends_common.catalog.schema import Column, Table
 from kalends_datanode.storage.rows import summaries
 from kalends_datanode.storage.rows.deletions import Deletion, InstantDeletion, followed_by, without
-from kalends_datanode.storage.rows.runs import Piece, SortedRun, WriteBatch, shrunk
+from kalends_datanode.storage.rows.narrowing import NarrowFields, narrow
+from kalends_datanode.storage.rows.runs import Piece, SortedRun, WriteBatch
 from kalends_datanode.storage.rows.segments import (
     GROUPS_PER_STRIPE,
     SPARE_CUTS,
@@ -44,7 +43,6 @@ _MANY_PIECES = 4
 
 MIN_NARROWED_ROWS = 1_024
 """A smaller batch is held as it came, since narrowing its integers would save too little."""
-_Narrow = NDArray[np.signedinteger]
 
 
 class IndexedRun:
@@ -191,44 +189,14 @@ def _without(part: MemtablePart, deletions: Sequence[Deletion], table: Table) ->
 def narrowed(batch: WriteBatch) -> WriteBatch:
     """Returns a batch of the same rows that holds its integers in as few bytes as they need.
 
-    Most readings are small, and the copy takes about as long as the page faults that it saves. The
-    batch comes back unchanged if it is under `MIN_NARROWED_ROWS`, or under half its fields shrink.
+    It comes back unchanged if it is under `MIN_NARROWED_ROWS`, or under half its fields shrink.
     """
     if len(batch) < MIN_NARROWED_ROWS:
         return batch
-    narrow = {name: _narrow(values) for name, values in batch.fields.items()}
-    if 2 * sum(values is not None for values in narrow.values()) < max(len(narrow), 1):
+    held = {name: narrow(values) for name, values in batch.fields.items()}
+    unchanged = [name for name, values in held.items() if values is batch.fields[name]]
+    if not held or 2 * len(unchanged) > len(held):
         return batch
     # The rest is copied too, or it would keep alive the one buffer in which it all arrived.
-    held = {
-        name: pa.concat_arrays([batch.fields[name]]) if values is None else values
-        for name, values in narrow.items()
-    }
-    return WriteBatch(batch.row_series, batch.time.copy(), _Widening(held))
-
-
-def _narrow(field: pa.Array) -> _Narrow | None:
-    if field.type != pa.int64() or field.null_count:
-        return None
-    values = shrunk(field.to_numpy())
-    return values if values.itemsize < 8 else None
-
-
-class _Widening(Mapping[str, pa.Array]):
-    """A batch's fields, of which the narrowed ones are widened to int64 whenever they are read."""
-
-    def __init__(self, held: Mapping[str, pa.Array | _Narrow]) -> None:
-        self._held = held
-
-    def __getitem__(self, name: str) -> pa.Array:
-        values = self._held[name]
-        return pa.array(values.astype(np.int64)) if isinstance(values, np.ndarray) else values
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._held
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._held)
-
-    def __len__(self) -> int:
-        return len(self._held)
+    held |= {name: pa.concat_arrays([held[name]]) for name in unchanged}
+    return WriteBatch(batch.row_series, batch.time.copy(), NarrowFields(held))

@@ -2,11 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, TypeAlias
 
-from kalends.errors import OutcomeUnknownError
+from kalends.errors import Error, OutcomeUnknownError
 from kalends.v1 import datanode_pb2
 from kalends_common.calendar.ranges import TimeRange, joined
 from kalends_common.catalog import names
@@ -24,8 +23,6 @@ from kalends_datanode.storage.region.store import RegionStore
 from kalends_datanode.storage.rows.deletions import DeleteTarget, Deletion
 from kalends_datanode.storage.rows.runs import SeriesIds, WriteBatch
 from kalends_datanode.storage.store import Store
-
-_SYNC_THREADS = 32
 
 
 class Rewrite(NamedTuple):
@@ -47,7 +44,6 @@ class RegionWriter:
         self.maintenance = maintenance
         self._limits = limits
         self._numbering_lock = threading.Lock()
-        self._syncers = ThreadPoolExecutor(_SYNC_THREADS, thread_name_prefix="sync")
 
     def write(
         self, request: datanode_pb2.WriteRowsRequest, rewriter: Rewriter | None = None
@@ -62,13 +58,16 @@ class RegionWriter:
         self.maintenance.wait_for_room()
         decoded = [(part, Rows.from_proto(part.rows)) for part in request.regions]
         self.maintenance.check_fits(sum(rows.nbytes for _, rows in decoded))
-        parts = [part for part, rows in decoded if len(rows)]
-        regions = [self._store.open(part.region_id).region for part in parts]
-        batches = self.batches(table, regions, [rows for _, rows in decoded if len(rows)])
+        decoded = [(part, rows) for part, rows in decoded if len(rows)]
+        regions = [self._store.open(part.region_id).region for part, _ in decoded]
+        batches = self.batches(table, regions, [rows for _, rows in decoded])
+        encoded = [
+            part.rows if part.rows.values_bytes else rows.to_proto() for part, rows in decoded
+        ]
         for region, batch in zip(regions, batches, strict=True):
             region.check_unexpired(request, table, batch)
         with self._syncing_afterwards() as logged:
-            for part, region, batch in zip(parts, regions, batches, strict=True):
+            for sent, region, batch in zip(encoded, regions, batches, strict=True):
                 store = region.table(table)
                 with store.write_lock:
                     if rewriter:
@@ -76,7 +75,7 @@ class RegionWriter:
                         rows = store.rows(rewrite.batch).to_proto()
                         offset = region.write(request, rows, rewrite.batch, rewrite.deleted)
                     else:
-                        offset = region.write(request, part.rows, batch)
+                        offset = region.write(request, sent, batch)
                 logged.append((region, offset))
 
     def delete(self, request: datanode_pb2.DeleteRequest) -> None:
@@ -91,9 +90,6 @@ class RegionWriter:
             for region in regions:
                 with region.table(table).write_lock:
                     logged.append((region, region.delete(request, targets)))
-
-    def close(self) -> None:
-        self._syncers.shutdown(wait=False)
 
     def batches(
         self, table: Table, regions: Sequence[RegionStore], parts: Sequence[Rows]
@@ -141,7 +137,7 @@ class RegionWriter:
             try:
                 yield logged
             finally:
-                self.sync(logged)
+                sync_together(logged)
         except Exception as error:
             if not logged or isinstance(error, OutcomeUnknownError):
                 raise
@@ -150,16 +146,22 @@ class RegionWriter:
             kind = OutcomeUnknownError if is_transient else PartlyStoredError
             raise kind(presentable(error).message) from None
 
-    def sync(self, logged: Sequence[tuple[RegionStore, int]]) -> None:
-        """Syncs all the regions at the same time, one of them on this thread."""
-        others = [self._syncers.submit(region.log.sync, offset) for region, offset in logged[1:]]
-        try:
-            for region, offset in logged[:1]:
-                region.log.sync(offset)
-        finally:
-            wait(others)
-        for other in others:
-            other.result()
+
+def sync_together(logged: Sequence[tuple[RegionStore, int]]) -> None:
+    """Returns once each region's log is committed through the offset that is given with it.
+
+    The disk and the followers take all the regions' records at the same time, so the first wait
+    covers most of the others. If one region fails, the others are still synced here.
+    """
+    logs = [(region.log, offset) for region, offset in logged if offset > region.log.committed]
+    if len(logs) > 1:
+        for log, _ in logs:
+            log.start_sync()
+        for log, _ in logs:
+            with suppress(Error):  # Its `sync` raises this again.
+                log.settle()
+    for log, offset in logs:
+        log.sync(offset)
 
 
 def delete_targets(request: datanode_pb2.DeleteRequest, table: Table) -> list[DeleteTarget]:

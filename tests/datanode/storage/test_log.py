@@ -33,11 +33,16 @@ from tests.datanode.rig import (
 class WatchedDisk(Disk):
     def __init__(self):
         self.before_sync = lambda path: None
+        self.started = set()
 
     def open(self, path):
         disk = self
 
         class File(AppendFile):
+            def start_sync(self):
+                disk.started.add(path)
+                super().start_sync()
+
             def sync(self):
                 disk.before_sync(path)
                 super().sync()
@@ -106,12 +111,25 @@ def test_a_repeat_waits_for_the_sync_of_the_original(rig):
     assert rig.rows() == [(0, "a", 0)]
 
 
-def test_the_regions_of_one_request_sync_at_the_same_time(rig):
-    both = threading.Barrier(2)
-    rig.disk.before_sync = lambda path: both.wait(60)
+def test_the_disk_gets_every_region_of_a_request_before_the_first_is_waited_for(rig):
+    started_by_each_sync = []
+    rig.disk.before_sync = lambda path: started_by_each_sync.append(len(rig.disk.started))
     parts = {REGIONS[0]: [(1, "a", 1)], REGIONS[1]: [(1, "b", 2)]}
     rig.service.Write(write_request(METER, parts), Call())
+    assert started_by_each_sync == [2, 2]
     assert rig.rows() == [(1, "a", 1), (1, "b", 2)]
+
+
+def test_a_failed_sync_in_one_region_of_a_request_leaves_the_other_stored(rig):
+    def fail_in_the_first(path):
+        if path.parent.name == str(REGIONS[0]):
+            raise OSError(errno.EIO, "Input/output error")
+
+    rig.disk.before_sync = fail_in_the_first
+    parts = {REGIONS[0]: [(1, "a", 1)], REGIONS[1]: [(1, "b", 2)]}
+    with pytest.raises(OutcomeUnknownError):
+        rig.service.Write(write_request(METER, parts), Call())
+    assert rig.rows() == [(1, "b", 2)]
 
 
 def test_after_a_failed_sync_writes_are_refused_until_a_restart_and_reads_go_on(rig):

@@ -65,7 +65,6 @@ def test_scans_see_a_growing_prefix_while_writers_are_slowed_by_background_flush
         finally:
             done.set()
             maintenance.stop()
-            writer.close()
         scanning.result()
         assert rig.files()
         assert len(rig.rows()) == 6_000

@@ -12,6 +12,7 @@ from kalends_common.calendar import Calendar, Precision, Zone
 from kalends_common.catalog import types
 from kalends_common.catalog.schema import Column, Table
 from kalends_common.limits import KIB, Limits
+from kalends_common.writes.rows import Rows
 from kalends_frontend.ingest.arrow import reading
 from kalends_frontend.ingest.arrow.writer import bind
 
@@ -63,6 +64,28 @@ def test_a_new_column_takes_the_type_that_holds_its_values(values, kind, expecte
     assert [str(column.type) for column in found.added] == [kind]
     assert found.values["v"].type == found.added[0].type.arrow
     assert found.values["v"].to_pylist() == expected
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_dictionary_encoded_tags_give_the_series_that_their_values_spell(seed):
+    chance = random.Random(seed)
+    count = chance.choice([0, 1, 2, 60])
+
+    def tag():
+        entries = chance.choices(["", "a", "b", "é", *[None] * (seed % 2)], k=chance.randint(1, 5))
+        places = [*range(len(entries)), *[None] * chance.randrange(2)]
+        values = encoded(chance.choices(places, k=count), pa.array(entries, pa.string()))
+        return chance.choice([values, values, values.dictionary_decode()])
+
+    tags = {name: tag() for name in "abc"[: chance.randint(1, 3)]}
+    found = bound({"time": pa.array(range(count), pa.timestamp("ms")), **tags}, tags=list(tags))
+    table = existing(*found.added)
+    rows = Rows.from_columns(table, found.values)
+    written = list(zip(*(values.to_pylist() for values in tags.values()), strict=True))
+    series = list(zip(*(rows.tags[name].to_pylist() for name in tags), strict=True))
+    assert {values.type for values in rows.tags.values()} == {pa.string()}
+    assert [series[number] for number in rows.series] == written
+    assert len(series) == len(set(written))
 
 
 def test_local_times_are_resolved_in_the_session_zone():

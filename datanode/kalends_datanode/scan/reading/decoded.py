@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from kalends_common.columnar.arrays import wrapped
 from kalends_common.kernels.runs import gather
+from kalends_datanode.storage.rows.narrowing import shrunk
 from kalends_datanode.storage.rows.runs import (
     Positions,
     SortedRun,
     concatenate,
     expand_ranges,
-    shrunk,
 )
 
 Decoded: TypeAlias = NDArray[Any] | pa.Array

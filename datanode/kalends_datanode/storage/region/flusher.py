@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from prometheus_client import Counter, Histogram
 
 from kalends.errors import CancelledError, LimitError
+from kalends_common import memory
 from kalends_common.calendar.ranges import meets
 from kalends_common.files.disk import Disk
 from kalends_common.monitoring.metrics import REGISTRY, SECONDS
@@ -107,11 +108,13 @@ class Flusher:
         """Returns once every write that was acknowledged before the call is in shard files."""
         with self._lock:
             self._region.log.check_usable()
+            unflushed_bytes = self._region.active_bytes + self._region.frozen_bytes
             if self._frozen is not None:
                 self._write_frozen(self._wait_for_commit(self._frozen))
             if self._region.log.offset > self._region.checkpoint.offset:
                 self._frozen = self._region.freeze()
                 self._write_frozen(self._wait_for_commit(self._frozen))
+        memory.return_after(unflushed_bytes)
 
     def merge(self, max_bytes: int, before_write: Callable[[], None]) -> bool:
         """Drops some expired files or merges one set of files, and says whether it did either.
@@ -326,6 +329,7 @@ class Flusher:
             self._swap(table, new)
         if merge.shards is not None:
             self._settled.update(_merged_files(merge, new))
+        memory.return_after(decoded_bytes(merge.files))
         _MERGED_BYTES.inc(sum(file.entry.size_bytes for file in merge.files))
         return new
 

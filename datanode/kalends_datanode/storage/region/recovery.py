@@ -14,6 +14,7 @@ from kalends_common.calendar import Precision
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.files import records
 from kalends_common.files.disk import TEMPORARY_SUFFIX, Disk
+from kalends_common.writes.rows import Rows
 from kalends_datanode.storage.index import series
 from kalends_datanode.storage.region import manifest
 from kalends_datanode.storage.region.clock import RegionClock
@@ -153,7 +154,7 @@ def changes_of(
         table.watermarks.note_logged(part)
         if part.new_series:
             table.series.learn(part.new_series)
-        rows = map(log_records.unpack, log_records.rows_of(part))
+        rows = map(Rows.from_proto, log_records.rows_of(part))
         changes.append(TableChange(part, table, [table.batch(each) for each in rows]))
     return changes
 

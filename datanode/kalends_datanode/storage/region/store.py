@@ -172,11 +172,11 @@ class RegionStore:
     ) -> int:
         """Logs a write unless it is a repeat. Either way, returns the offset to sync through.
 
-        `rows` and `batch` are the same rows, encoded and decoded. The same record first deletes
+        `rows` and `batch` are the same rows, compressed and decoded. The same record first deletes
         `deleted`.
         """
         record = request_ids.new_record(request, self._clock())
-        log_records.pack(rows, record.write.rows)
+        record.write.rows.CopyFrom(rows)
         record.write.deleted.extend(each.to_proto() for each in deleted)
         with self._append_lock:
             table = self.table(admission.table_to_write(self.catalog, request.table))

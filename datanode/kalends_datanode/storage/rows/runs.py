@@ -17,17 +17,16 @@ from numpy.typing import NDArray
 
 from kalends_common.calendar import Ticks
 from kalends_common.calendar.ranges import TimeRange
-from kalends_common.columnar.arrays import Mask
+from kalends_common.columnar.arrays import Mask, wrapped
 from kalends_common.columnar.decimals import INT64_DIGITS, decimal_words
+from kalends_common.kernels import numbers as kernel
 from kalends_common.writes.rows import Rows
+from kalends_datanode.storage.rows.narrowing import held_arrays, rearranged, widened
 
 SeriesIds: TypeAlias = NDArray[np.int32]
 """An array of series, each given by its number in its table's `SeriesIndex`."""
 Positions: TypeAlias = NDArray[np.intp]
 """An array of indexes into another array, such as row numbers."""
-
-
-_SMALL_TYPES = [np.iinfo(type_) for type_ in (np.int8, np.int16, np.int32)]
 
 
 def is_narrow_decimal(type_: pa.DataType) -> bool:
@@ -39,8 +38,8 @@ def to_stored(values: pa.Array) -> pa.Array:
     """Converts values to their stored form, which changes only narrow decimals."""
     if not is_narrow_decimal(values.type):
         return values
-    nulls = ~validity(values) if values.null_count else None
-    return pa.array(np.ascontiguousarray(decimal_words(values)[:, 0]), mask=nulls)
+    counts = np.ascontiguousarray(decimal_words(values)[:, 0])
+    return pa.array(counts, mask=~validity(values)) if values.null_count else wrapped(counts)
 
 
 def from_stored(values: pa.Array, type_: pa.DataType) -> pa.Array:
@@ -48,13 +47,6 @@ def from_stored(values: pa.Array, type_: pa.DataType) -> pa.Array:
     if not is_narrow_decimal(type_):
         return values
     return values.view(pa.decimal64(type_.precision, type_.scale)).cast(type_)
-
-
-def shrunk(values: NDArray[np.int64]) -> NDArray[np.signedinteger]:
-    """Returns integers in the smallest signed type that holds them all."""
-    least, greatest = int(values.min()), int(values.max())
-    fitting = (each.dtype for each in _SMALL_TYPES if each.min <= least and greatest <= each.max)
-    return values.astype(next(fitting, values.dtype), copy=False)
 
 
 def validity(values: pa.Array) -> Mask:
@@ -82,7 +74,7 @@ class WriteBatch:
 
     @cached_property
     def times(self) -> TimeRange:
-        return TimeRange(int(self.time.min()), int(self.time.max()))
+        return TimeRange(*kernel.bounds(self.time))
 
     def take(self, positions: Positions) -> "WriteBatch":
         indices = pa.array(positions)
@@ -130,7 +122,7 @@ class SortedRun:
     def slice(self, start: int, stop: int) -> "SortedRun":
         if stop - start == len(self):
             return self
-        fields = {name: values.slice(start, stop - start) for name, values in self.fields.items()}
+        fields = rearranged(self.fields, lambda values: values.slice(start, stop - start))
         if start == stop:
             return SortedRun(self.series[:0], np.zeros(1, np.intp), self.time[:0], fields)
         first = int(self.bounds.searchsorted(start, side="right")) - 1
@@ -146,7 +138,7 @@ class SortedRun:
         if positions[-1] - positions[0] + 1 == len(positions):
             return self.slice(int(positions[0]), int(positions[-1]) + 1)
         indices = pa.array(positions)
-        fields = {name: values.take(indices) for name, values in self.fields.items()}
+        fields = rearranged(self.fields, lambda values: values.take(indices))
         # The shorter of the two arrays is sought in the longer.
         if len(positions) < len(self.series):
             chunks = self.bounds.searchsorted(positions, side="right") - 1
@@ -200,10 +192,21 @@ def field_types(pieces: Sequence[Piece]) -> dict[str, pa.DataType]:
 
 def concatenate_field(pieces: Sequence[Piece], name: str, type_: pa.DataType) -> pa.Array:
     """Returns one field of the pieces end to end, with NULLs for a piece that lacks it."""
-    arrays = [
-        piece.fields[name] if name in piece.fields else pa.nulls(len(piece), type_)
-        for piece in pieces
-    ]
+    return widened(concatenate_held(pieces, name, type_))
+
+
+def concatenate_held(pieces: Sequence[Piece], name: str, type_: pa.DataType) -> pa.Array:
+    """Does what `concatenate_field` does, but leaves integers as narrow as the widest piece's."""
+    found = [held_arrays(piece.fields).get(name) for piece in pieces]
+    if type_ == pa.int64():
+        types = (values.type for values in found if values is not None)
+        type_ = max(types, key=lambda each: each.bit_width, default=type_)
+    arrays = []
+    for piece, values in zip(pieces, found, strict=True):
+        if values is None:
+            arrays.append(pa.nulls(len(piece), type_))
+        else:
+            arrays.append(values if values.type == type_ else values.cast(type_))
     return arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
 
 

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from kalends_common.kernels.numbers import id_runs
 from kalends_datanode.storage.rows.runs import SeriesIds, expand_ranges
 
 SeriesSet: TypeAlias = bytes
@@ -26,10 +27,7 @@ def encode(ids: SeriesIds | None) -> SeriesSet:
     """Packs one or more ids, which may repeat and be in any order. None gives `ANY_SERIES`."""
     if ids is None:
         return ANY_SERIES
-    if len(ids) == 1:
-        return _RUN.pack(ids.item(), ids.item())
-    ascending = np.sort(ids)
-    return _pack(ascending, ascending)
+    return _pack(id_runs(np.ascontiguousarray(ids, np.int32)))
 
 
 def decode(series: SeriesSet) -> SeriesIds:
@@ -69,26 +67,25 @@ def union(sets: Iterable[SeriesSet]) -> SeriesSet:
     # Where runs overlap, it does not matter which first id is paired with which last.
     firsts = np.sort(np.concatenate([edges[0::2], *singles]))
     lasts = np.sort(np.concatenate([edges[1::2], *singles]))
-    return _pack(firsts, lasts)
+    ends = (firsts[1:] - lasts[:-1] > 1).nonzero()[0]
+    edges = np.empty(2 * len(ends) + 2, _ID)
+    edges[0], edges[-1] = firsts[0], lasts[-1]
+    edges[1:-1:2], edges[2::2] = lasts[ends], firsts[1:][ends]
+    return _pack(edges)
 
 
 def _is_bitmap(series: SeriesSet) -> bool:
     return bool(_BITMAP_HEADER.unpack_from(series)[0] < 0)
 
 
-def _pack(firsts: SeriesIds, lasts: SeriesIds) -> SeriesSet:
-    """Encodes the runs from each of `firsts` to its `lasts`, which ascend and may overlap."""
-    least, greatest = int(firsts[0]), int(lasts[-1])
-    ends = (firsts[1:] - lasts[:-1] > 1).nonzero()[0]
-    if not len(ends):
-        return _RUN.pack(least, greatest)
-    edges = np.empty(2 * len(ends) + 2, _ID)
-    edges[0], edges[-1] = least, greatest
-    edges[1:-1:2], edges[2::2] = lasts[ends], firsts[1:][ends]
-    if edges.nbytes <= _BITMAP_HEADER.size + (greatest - least) // 8 + 1:
+def _pack(edges: SeriesIds) -> SeriesSet:
+    """Encodes the first and last id of each run. The runs ascend, with a gap after each."""
+    least, greatest = int(edges[0]), int(edges[-1])
+    if len(edges) == 2 or edges.nbytes <= _BITMAP_HEADER.size + (greatest - least) // 8 + 1:
         return edges.tobytes()
-    bits = np.zeros(greatest - least + 1, np.bool_)
-    bits[(firsts if firsts is lasts else _expand(edges[0::2], edges[1::2])) - least] = True
+    toggles = np.zeros(greatest - least + 2, np.bool_)
+    toggles[edges[0::2] - least] = toggles[edges[1::2] - least + 1] = True
+    bits = np.logical_xor.accumulate(toggles[:-1])
     return _BITMAP_HEADER.pack(~least) + np.packbits(bits).tobytes()
 
 

@@ -20,13 +20,16 @@ from numpy.typing import NDArray
 from kalends_common.calendar import Ticks
 from kalends_common.calendar.ranges import TimeRange, hull
 from kalends_common.catalog.schema import Table
-from kalends_common.columnar.arrays import Mask
+from kalends_common.columnar.arrays import Mask, wrapped
 from kalends_common.kernels.sorting import stable_order, time_order
+from kalends_datanode.storage.rows.narrowing import NarrowFields, narrow, widened
 from kalends_datanode.storage.rows.runs import (
     Piece,
     Positions,
     SortedRun,
     concatenate_field,
+    concatenate_held,
+    expand_ranges,
     field_types,
     group_bounds,
     validity,
@@ -39,18 +42,21 @@ _MAX_PADDING = 4
 _FREE_CELLS = 1 << 20
 
 
-def sort_by_shard(pieces: Sequence[Piece], table: Table) -> list[SortedRun]:
+def sort_by_shard(
+    pieces: Sequence[Piece], table: Table, *, are_narrow: bool = False
+) -> list[SortedRun]:
     """Sorts rows into runs that each hold one shard, or a few sparse neighbouring ones.
 
     Pieces with very different fields go into separate runs, so two runs can hold one key. The later
-    run then wins.
+    run then wins. Runs that `are_narrow` take less memory, and suit a reader that reads them once.
     """
-    return [run for alike in _alike(pieces) for run in _sort(alike, table, table.shard_duration)]
+    duration = table.shard_duration
+    return [run for alike in _alike(pieces) for run in _sort(alike, table, duration, are_narrow)]
 
 
 def merge(pieces: Sequence[Piece], table: Table) -> SortedRun:
     """Sorts all the rows of the pieces into one run, whatever their shards."""
-    (run,) = _sort(pieces, table, None)
+    (run,) = _sort(pieces, table, None, are_narrow=False)
     return run
 
 
@@ -112,7 +118,9 @@ def _alike(pieces: Sequence[Piece]) -> Iterator[Sequence[Piece]]:
         yield pieces[start:]
 
 
-def _sort(pieces: Sequence[Piece], table: Table, shard_duration: int | None) -> list[SortedRun]:
+def _sort(
+    pieces: Sequence[Piece], table: Table, shard_duration: int | None, are_narrow: bool
+) -> list[SortedRun]:
     series = np.concatenate([piece.row_series for piece in pieces])
     time = np.concatenate([piece.time for piece in pieces])
     types = field_types(pieces)
@@ -127,26 +135,32 @@ def _sort(pieces: Sequence[Piece], table: Table, shard_duration: int | None) -> 
     first, last = hull(piece.times for piece in pieces)
     orders = [order]
     if shard_duration is not None and first // shard_duration != last // shard_duration:
-        orders = _by_shard(order, time[order] // shard_duration)
+        orders = _by_shard(order, time, shard_duration)
+    del order
     keys = [
         None if is_repeat is None else np.append(np.flatnonzero(~is_repeat[each]), len(each))
         for each in orders
     ]
 
+    layouts = []
+    for each, bounds in zip(orders, keys, strict=True):
+        rows = _winners(each, bounds, None)
+        chunks = group_bounds(series[rows])
+        layouts.append((series[rows[chunks[:-1]]], chunks, time[rows]))
+    del series, time
+
     # One field at a time, so that only it and the key columns are ever held three times over.
     fields: list[dict[str, pa.Array]] = [{} for _ in orders]
     for name, type_ in types.items():
-        values = joined.pop(name) if name in joined else concatenate_field(pieces, name, type_)
+        values = joined.pop(name) if name in joined else concatenate_held(pieces, name, type_)
         valid = validity(values) if is_repeat is not None and values.null_count else None
         for found, each, bounds in zip(fields, orders, keys, strict=True):
-            found[name] = values.take(pa.array(_winners(each, bounds, valid)))
-
-    runs = []
-    for found, each, bounds in zip(fields, orders, keys, strict=True):
-        rows = _winners(each, bounds, None)
-        chunks = group_bounds(series[rows])
-        runs.append(SortedRun(series[rows[chunks[:-1]]], chunks, time[rows], found))
-    return runs
+            ordered = values.take(wrapped(_winners(each, bounds, valid)))
+            found[name] = narrow(ordered) if are_narrow else widened(ordered)
+    return [
+        SortedRun(*layout, NarrowFields(found) if are_narrow else found)
+        for layout, found in zip(layouts, fields, strict=True)
+    ]
 
 
 def _order_ties(order: Positions, repeats: Mask, keys: Sequence[pa.Array]) -> None:
@@ -162,21 +176,28 @@ def _order_ties(order: Positions, repeats: Mask, keys: Sequence[pa.Array]) -> No
         repeats[tied[1:]] &= np.asarray(pc.equal(values[1:], values[:-1]))
 
 
-def _by_shard(order: Positions, shards: Ticks) -> list[Positions]:
-    """Splits the row numbers in `order` by their `shards`, keeping their order within each.
+def _by_shard(order: Positions, time: Ticks, shard_duration: int) -> list[Positions]:
+    """Splits the row numbers in `order` by the shard of their time, keeping their order in each.
 
     Neighbouring shards with under `SPARSE_SHARD_ROWS` rows each stay together, in groups of about
     that many.
     """
-    numbers, counts = np.unique(shards, return_counts=True)
+    shards = time[order]
+    shards //= shard_duration
+    # A chunk is the rows of one series in one shard, or of several that have no other between them.
+    chunks = group_bounds(shards)
+    starts, lengths, shards = chunks[:-1], np.diff(chunks), shards[chunks[:-1]]
+    _, places = np.unique(shards, return_inverse=True)
+    counts = np.bincount(places, lengths).astype(np.int64)
     dense = counts >= SPARSE_SHARD_ROWS
-    ends = counts.cumsum()
-    filled = (ends - counts) // SPARSE_SHARD_ROWS
+    filled = (counts.cumsum() - counts) // SPARSE_SHARD_ROWS
     opens = np.append(True, dense[1:] | dense[:-1] | (filled[1:] != filled[:-1]))
-    groups = numbers[opens].searchsorted(shards, side="right")
-    order = order[stable_order(groups.astype(np.int32))]
-    edges = [*(ends - counts)[opens], len(order)]
-    return [order[start:stop] for start, stop in pairwise(edges)]
+    groups = opens.cumsum(dtype=np.int32)[places]
+    by_group = stable_order(groups)
+    return [
+        order[expand_ranges(starts[by_group[first:stop]], lengths[by_group[first:stop]])]
+        for first, stop in pairwise(group_bounds(groups[by_group]).tolist())
+    ]
 
 
 def _winners(

@@ -16,6 +16,7 @@ from kalends.v1.storage_pb2 import JournalBoxes
 from kalends_common.calendar import MIN_TICKS, Precision, Ticks
 from kalends_common.calendar.ranges import Ranges
 from kalends_common.columnar.arrays import Mask
+from kalends_common.kernels import numbers as kernel
 from kalends_datanode.storage.rows import series_sets
 from kalends_datanode.storage.rows.runs import Positions, SeriesIds, group_bounds
 from kalends_datanode.storage.rows.series_sets import SeriesSet
@@ -184,7 +185,7 @@ def cover_rows(
     If one is earlier than `exact_before`, each of up to `MAX_RANGES` times has a box. A reader can
     then count the rows on each side of any window's edge.
     """
-    first, last = (int(time.min()), int(time.max())) if len(time) > 1 else (time.item(),) * 2
+    first, last = kernel.bounds(time)
     minute = ticks_per_minute(precision)
     if first == last or (len(time) > EXACT_INSTANTS and first // minute == last // minute):
         return Boxes.of([Box(series_sets.encode(series), first, last, len(time))])

@@ -6,7 +6,7 @@ files, as in any external sort.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
@@ -17,6 +17,7 @@ from kalends_common.calendar.ranges import ALL_TIME, TimeRange, clip, subtract
 from kalends_common.catalog.schema import TIME
 from kalends_datanode.storage.rows import sorting
 from kalends_datanode.storage.rows.deletions import Deletion, without
+from kalends_datanode.storage.rows.narrowing import NarrowFields, narrow
 from kalends_datanode.storage.rows.runs import SortedRun
 from kalends_datanode.storage.shard.reader import ShardFile, present_columns
 from kalends_datanode.storage.table.contents import Replacements, TableContents
@@ -96,7 +97,7 @@ class Merger:
         is added to `temporary`.
         """
         if decoded_bytes(merge.files) <= self.max_bytes or not self.table.schema.is_keyed:
-            yield list(self._live_rows(merge.files, merge.window))
+            yield [_narrowed(run) for run in self._live_rows(merge.files, merge.window)]
             return
         streams: list[_Stream] = [[file] for file in merge.files]
         while len(groups := self._fitting(streams)) > 1:
@@ -138,7 +139,7 @@ class Merger:
         runs: list[SortedRun] = []
         nbytes = 0
         for run in sorting.merge_streams(rows, self.table.schema):
-            runs.append(run)
+            runs.append(_narrowed(run))
             nbytes += run.nbytes + _SEGMENT_BYTES * len(run.series)
             if nbytes >= self.max_bytes:
                 yield runs
@@ -173,6 +174,11 @@ class Merger:
             time = fields.pop(TIME).to_numpy() if has_time else np.zeros(stop - start, np.int64)
             bounds = segments.bounds[low : high + 1] - start
             yield SortedRun(segments.series[low:high], bounds, time, fields)
+
+
+def _narrowed(run: SortedRun) -> SortedRun:
+    held = {name: narrow(values) for name, values in run.fields.items()}
+    return replace(run, fields=NarrowFields(held))
 
 
 def _open_bytes(file: ShardFile) -> int:

@@ -181,7 +181,7 @@ class TableStore:
 
         Only tombstones after the log offset `offset` will apply to them.
         """
-        runs = sort_by_shard(pieces, self.schema)
+        runs = sort_by_shard(pieces, self.schema, are_narrow=True)
         return self._write(runs, offset, lambda run, _: [(run, is_ordered)], self.file_numbers)
 
     def write_temporary(self, run: SortedRun, offset: int) -> list[ShardFile]:
@@ -194,7 +194,7 @@ class TableStore:
         numbers = (
             FIRST_STAGED_NUMBER + secrets.randbelow(FIRST_STAGED_NUMBER) for _ in itertools.count()
         )
-        runs = sort_by_shard(pieces, self.schema)
+        runs = sort_by_shard(pieces, self.schema, are_narrow=True)
         return self._write(runs, 0, lambda run, _: [(run, False)], numbers)
 
     def write_flushed(self, pieces: Sequence[Piece], offset: int) -> list[ShardFile]:
@@ -213,7 +213,8 @@ class TableStore:
             fresh, late = ordering.split(run, earlier, self.schema.shard_duration)
             return [(late, False), (fresh, True)]
 
-        return self._write(sort_by_shard(pieces, self.schema), offset, parts, self.file_numbers)
+        runs = sort_by_shard(pieces, self.schema, are_narrow=True)
+        return self._write(runs, offset, parts, self.file_numbers)
 
     def discard(self, files: Iterable[ShardFile]) -> None:
         """Removes files that no manifest or log record has ever named."""

@@ -173,6 +173,13 @@ class RegionLog:
         """Has `effect` called, after earlier ones, once the log is committed through `offset`."""
         self._effects.append((offset, effect))
 
+    def start_sync(self) -> None:
+        """Sets the followers and the disk to work on the appended records, and waits for none."""
+        self.quorum.ship()
+        with self._append_lock:
+            if not self._refusal:
+                self._file.start_sync()
+
     def sync(self, offset: int) -> None:
         """Returns once the records through `offset` are committed and in effect."""
         if offset > self.committed:

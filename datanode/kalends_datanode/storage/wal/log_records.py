@@ -1,34 +1,14 @@
-"""Reads the parts of a `LogRecord`, and compresses the rows in one.
-
-Compressing rows costs less than writing and syncing the bytes that it saves.
-"""
+"""Reads the parts of a `LogRecord`."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
-import pyarrow as pa
-
 from kalends.v1 import datanode_pb2
-from kalends.v1.storage_pb2 import DeletedRows, FileEntry, LoggedRows, LogRecord
-from kalends_common.writes.rows import Rows
+from kalends.v1.storage_pb2 import DeletedRows, FileEntry, LogRecord
 
-_CODEC = "lz4_raw"
 _RECORD_OVERHEAD_BYTES = 2_048
 _WINDOW_BYTES = 256
 _DELETION_GROWTH = 4
 _INSTANT_BYTES = 32
-
-
-def pack(rows: datanode_pb2.Rows, into: LoggedRows) -> None:
-    """Compresses rows into a log record's `LoggedRows`."""
-    values = rows.values
-    into.series, into.values_bytes = rows.series, len(values)
-    into.values = pa.compress(values, _CODEC, asbytes=True)
-
-
-def unpack(logged: LoggedRows) -> Rows:
-    """Decodes the rows that `pack` put into a log record."""
-    values = pa.decompress(logged.values, logged.values_bytes, _CODEC, asbytes=True)
-    return Rows.from_proto(datanode_pb2.Rows(series=logged.series, values=values))
 
 
 def parts_of(record: LogRecord) -> Sequence[LogRecord]:
@@ -46,7 +26,7 @@ def staged_files(parts: Iterable[LogRecord]) -> Iterator[tuple[int, FileEntry]]:
         yield from staged_files(part.prepared.parts)
 
 
-def rows_of(part: LogRecord) -> Sequence[LoggedRows]:
+def rows_of(part: LogRecord) -> Sequence[datanode_pb2.Rows]:
     """Returns the rows that one part of a record writes."""
     return [part.write.rows] if part.HasField("write") else part.replace.rows
 

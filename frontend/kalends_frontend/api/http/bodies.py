@@ -3,7 +3,7 @@
 import asyncio
 from typing import NamedTuple
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
 from zlib_ng import zlib_ng
 
 from kalends.errors import DataError

@@ -43,6 +43,9 @@ def inflated_bytes(stream: bytes, limits: Limits) -> int:
 def read(stream: bytes, limits: Limits) -> list[tuple[str, pa.Array]]:
     """Returns each column's name and values: booleans, 64-bit integers, floats, decimals, strings,
     timestamps or NULLs.
+
+    Strings may still be dictionary-encoded, with no NULL in the dictionary, since a tag need never
+    be spelled for each row.
     """
     inflated_bytes(stream, limits)
     with _as_data_errors():
@@ -101,6 +104,10 @@ def _plain(name: str, column: pa.ChunkedArray) -> pa.Array:
     kind = _plain_type(name, column.type)
     if not pa.types.is_dictionary(column.type):
         return as_array(column.cast(kind))
+    if column.num_chunks == 1 and column.type.value_type == pa.string():
+        (only,) = column.chunks
+        if not only.dictionary.null_count:
+            return only.cast(pa.dictionary(pa.int32(), kind))
     chunks = [_decoded(chunk, kind) for chunk in column.chunks]
     return as_array(pa.chunked_array(chunks, kind))
 

@@ -12,7 +12,7 @@ from kalends_common.catalog import names, types
 from kalends_common.catalog.catalog import Catalog
 from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.users import Right
-from kalends_common.columnar.arrays import mask_of, nulls_in
+from kalends_common.columnar.arrays import decoded, mask_of, nulls_in
 from kalends_common.limits import Limits
 from kalends_common.writes.fingerprint import Fingerprint
 from kalends_frontend.cluster.client import Cluster
@@ -184,7 +184,7 @@ def bind(
             if values.type == pa.null() and name not in tagged and name.casefold() != TIME:
                 bound.left_out += 1
                 continue
-            column = _new_column(name, values.type, name in tagged, table)
+            column = _new_column(name, decoded(values[:0]).type, name in tagged, table)
             if column.is_tag and (refusal := declared_keys.why_no_new_tag(table)):
                 raise SemanticError(f"{names.quote(name)} {refusal}")
             bound.added.append(column)
@@ -233,7 +233,14 @@ def _new_column(name: str, kind: pa.DataType, is_tag: bool, table: Table) -> Col
 def _converted(
     values: pa.Array, column: Column, calendar: Calendar, warnings: list[str]
 ) -> pa.Array:
-    """Returns the values in the column's type, or raises at the first that does not fit."""
+    """Returns the values in the column's type, or raises at the first that does not fit.
+
+    Those of a text tag with no default stay dictionary-encoded, if they were.
+    """
+    is_text_tag = column.is_tag and column.type == types.STRING and not column.has_default
+    if is_text_tag and isinstance(values, pa.DictionaryArray):
+        return values
+    values = decoded(values)
     if values.null_count == len(values):
         return pa.nulls(len(values), column.type.arrow)
     converted, rounded = refuse_rounded(column, convert(values, column.type, calendar))

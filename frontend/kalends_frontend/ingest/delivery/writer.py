@@ -81,6 +81,7 @@ class RowWriter:
         check_writable(table)
         database = catalog.databases[table.database]
         parts: dict[int, Rows] = {}
+        may_compress = catalog.has_reached(ClusterVersion.DECLARED_KEYS)
 
         def request(region_ids: Sequence[int]) -> datanode_pb2.WriteRowsRequest:
             message = datanode_pb2.WriteRowsRequest(
@@ -91,7 +92,8 @@ class RowWriter:
                 defaults=encode_columns(rows.defaults) if rows.defaults else b"",
             )
             for region_id in region_ids:
-                message.regions.add(region_id=region_id, rows=parts[region_id].to_proto())
+                rows_message = parts[region_id].to_proto(is_compressed=may_compress)
+                message.regions.add(region_id=region_id, rows=rows_message)
             return message
 
         try:

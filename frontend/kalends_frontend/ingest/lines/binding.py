@@ -19,7 +19,14 @@ from kalends_common.calendar import MIN_TICKS, Calendar, Ticks
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.types import BIGINT, STRING, Type
-from kalends_common.columnar.arrays import Mask, Positions, nulls_in, numbers_of, offsets_of
+from kalends_common.columnar.arrays import (
+    Mask,
+    Positions,
+    nulls_in,
+    numbers_of,
+    offsets_of,
+    wrapped,
+)
 from kalends_common.columnar.grouping import number_distinct
 from kalends_common.kernels.lines import TAGGED
 from kalends_common.limits import Limits
@@ -200,8 +207,7 @@ class LineBinding:
             self._refuse(rows, lambda _: cause)
             return np.zeros(size, np.int64)
         counts = field_types.read(raw, BIGINT)
-        unit_ns = time_context.unit_ns or field_types.guess_units_ns(numbers_of(counts))
-        time, too_fine, too_far = to_ticks(numbers_of(counts), unit_ns, precision)
+        time, too_fine, too_far = to_ticks(numbers_of(counts), time_context.unit_ns, precision)
         if len(rows) < size:
             default = constraints.default_of(self._table.by_name[TIME], self._now).as_py()
             given, time = time, np.full(size, self._now if default is None else default)
@@ -408,7 +414,7 @@ class LineBinding:
         `cause` takes a row and returns its error text. It is called only for the few that are
         reported.
         """
-        if len(rows := rows[self._good[rows]]):
+        if len(rows) and len(rows := rows[self._good[rows]]):
             self._good[rows] = False
             lines, first = self._points.lines, rows[:MAX_REPORTED_LINES].tolist()
             self._refusals.add(len(rows), [(int(lines[row]), cause(row)) for row in first])
@@ -437,7 +443,7 @@ def _spread(sources: Sequence[_ValueSource], size: int) -> pa.Array:
     if len(sources) == 1 and sources[0].is_whole(size):
         return sources[0].values
     positions = np.concatenate([source.positions for source in sources])
-    indices = np.full(size, -1)
+    indices = np.full(size, len(positions))
     indices[positions] = np.arange(len(positions))
-    values = pa.concat_arrays([source.values for source in sources])
-    return values.take(pa.array(indices, mask=indices < 0))
+    values = [source.values for source in sources]
+    return pa.concat_arrays([*values, pa.nulls(1, values[0].type)]).take(wrapped(indices))

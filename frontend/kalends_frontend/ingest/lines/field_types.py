@@ -2,12 +2,10 @@
 
 from contextlib import suppress
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from kalends_common.calendar import Calendar, Ticks
+from kalends_common.calendar import Calendar
 from kalends_common.catalog.types import BOOLEAN, DOUBLE, STRING, TIMESTAMP, Type
 from kalends_common.kernels.lines import QUOTED, SIGNED, UNSIGNED
 from kalends_frontend.ingest.lines.points import FIELD_TYPES, Values
@@ -58,16 +56,6 @@ def for_column(
     if (given.is_numeric and wanted.is_numeric) or (given, wanted) == (STRING, TIMESTAMP):
         return convert(values, wanted, calendar)
     return Converted(pa.nulls(len(values), wanted.arrow))
-
-
-def guess_units_ns(counts: Ticks) -> NDArray[np.int64]:
-    """Guesses whether each time counts seconds, ms, µs or ns, and returns that unit in ns.
-
-    It picks the coarsest unit that puts the time within about 158 years of 1970, or else ns.
-    """
-    magnitudes = np.abs(counts.astype(np.float64))
-    steps = np.searchsorted([5e9, 5e12, 5e15], magnitudes, side="right")
-    return np.array([10**9, 10**6, 10**3, 1])[steps]
 
 
 def as_written(text: bytes, kind: int) -> str:

@@ -1,7 +1,7 @@
 """Finds the rows of one write that share a key.
 
-Most writes have none, and one sort of a hash of series and time proves that. Only rows whose hash
-comes twice are compared.
+Most writes have none, and one sort by series and time proves that. Only the rows that share both
+have their key columns compared.
 """
 
 from collections.abc import Iterator
@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from kalends.errors import DataError
 from kalends_common.calendar import Calendar
@@ -19,11 +18,9 @@ from kalends_common.catalog.schema import TIME, Column, Table
 from kalends_common.catalog.types import STRING, TIMESTAMP
 from kalends_common.columnar.arrays import Mask, Positions, mask_of
 from kalends_common.columnar.grouping import number_distinct
+from kalends_common.kernels.sorting import time_order
 from kalends_common.writes.rows import Rows
 from kalends_frontend.ingest.values.conversion import abbreviated
-
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
-_SLOT_BITS = 18
 
 
 class Duplicates(NamedTuple):
@@ -53,14 +50,10 @@ def find(table: Table, rows: Rows) -> Duplicates | None:
     """
     if not table.is_keyed or len(rows) < 2:
         return None
-    hashes = rows.series.astype(np.uint64) * _MIXER + rows.time.view(np.uint64)
-    ordered = np.sort(hashes)
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    if not len(repeated):
+    order, repeats = time_order(rows.series, rows.time)
+    if not repeats.any():
         return None
-    is_repeated = np.zeros(1 << _SLOT_BITS, np.bool_)
-    is_repeated[_slots(repeated)] = True
-    suspects = np.flatnonzero(is_repeated[_slots(hashes)])
+    suspects = np.sort(order[repeats | np.append(repeats[1:], False)])
     keys = [rows.fields[key.name].take(suspects) for key in table.keys]
     if any(len(pc.unique(values)) == len(suspects) for values in keys):
         return None  # As with usage events, which share instants and no ids.
@@ -100,14 +93,6 @@ def key_of(table: Table, rows: Rows, row: int, calendar: Calendar) -> str:
     columns = rows.take(np.array([row])).to_columns(table)
     key = sorted(table.primary_key, key=lambda column: column.name != TIME)
     return ", ".join(f"{c.name} {_shown(c, columns[c.name][0], calendar)}" for c in key)
-
-
-def _slots(hashes: NDArray[np.uint64]) -> NDArray[np.int64]:
-    """Reduces each hash to `_SLOT_BITS` bits, as an index into an array of flags.
-
-    Different hashes can share a slot, so the caller must still compare the rows.
-    """
-    return ((hashes * _MIXER) >> np.uint64(64 - _SLOT_BITS)).view(np.int64)
 
 
 def _overwritten(table: Table, rows: Rows) -> Iterator[_Overwritten]:

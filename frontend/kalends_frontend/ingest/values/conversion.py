@@ -8,31 +8,32 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Calendar, Precision, Ticks
 from kalends_common.calendar.ticks import FIXED_UNIT_NANOS
 from kalends_common.catalog import names
 from kalends_common.catalog.schema import Column
 from kalends_common.catalog.types import Kind, Type
-from kalends_common.columnar.arrays import Mask, mask_of, numbers_of
+from kalends_common.columnar.arrays import Positions, mask_of, numbers_of
+from kalends_common.kernels import numbers as kernel
 from kalends_frontend.ingest.values import numbers
 from kalends_frontend.ingest.values.numbers import Converted
 
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _TRUTH_TEXTS, _TRUTH_VALUES = pa.array(_TRUTHS), pa.array(_TRUTHS.values())
 _MAX_SHOWN_LENGTH = 60
+_NO_POSITIONS = np.empty(0, np.intp)
 
 
 class ScaledTimes(NamedTuple):
-    """Times converted to a database's ticks, with masks of those that did not convert.
+    """Times converted to a database's ticks, with the positions of those that did not convert.
 
-    `too_fine` marks the times that fall between two ticks, and `too_far` those out of range.
+    `too_fine` has the times that fall between two ticks, and `too_far` those out of range.
     """
 
     ticks: Ticks
-    too_fine: Mask
-    too_far: Mask
+    too_fine: Positions
+    too_far: Positions
 
 
 def convert(values: pa.Array, kind: Type, calendar: Calendar) -> Converted:
@@ -58,16 +59,18 @@ def convert(values: pa.Array, kind: Type, calendar: Calendar) -> Converted:
     return Converted(pa.nulls(len(values), kind.arrow))
 
 
-def to_ticks(counts: Ticks, unit_ns: int | NDArray[np.int64], precision: Precision) -> ScaledTimes:
+def to_ticks(counts: Ticks, unit_ns: int | None, precision: Precision) -> ScaledTimes:
     """Converts times to ticks from counts of a unit that is `unit_ns` nanoseconds long.
 
-    `unit_ns` is one number for all the counts, or an array with one for each.
+    With None, each count is of the coarsest of s, ms, µs and ns that puts it within about 158 years
+    of 1970, or else of ns.
     """
-    factor = np.maximum(unit_ns // precision.nanos_per_tick, 1)
-    divisor = np.maximum(precision.nanos_per_tick // unit_ns, 1)
-    ticks = counts // divisor
-    too_far = (ticks > MAX_TICKS // factor) | (ticks < (MIN_TICKS + factor - 1) // factor)
-    return ScaledTimes(ticks * factor, ticks * divisor != counts, too_far)
+    tick_ns = precision.nanos_per_tick
+    ticks, faults = kernel.to_ticks(counts, unit_ns or 0, tick_ns, MIN_TICKS, MAX_TICKS)
+    if faults is None:
+        return ScaledTimes(ticks, _NO_POSITIONS, _NO_POSITIONS)
+    too_fine, too_far = faults == kernel.TOO_FINE, faults == kernel.TOO_FAR
+    return ScaledTimes(ticks, np.flatnonzero(too_fine), np.flatnonzero(too_far))
 
 
 def refuse_rounded(column: Column, converted: Converted) -> Converted:
@@ -119,7 +122,8 @@ def _instants(values: pa.TimestampArray, calendar: Calendar) -> pa.Int64Array:
     precision = calendar.precision
     counts = numbers_of(values.view(pa.int64()))
     ticks, too_fine, too_far = to_ticks(counts, FIXED_UNIT_NANOS[values.type.unit], precision)
-    refused = too_fine | too_far | mask_of(values.is_null())
+    refused = mask_of(values.is_null())
+    refused[too_fine] = refused[too_far] = True
     if not values.type.tz and not calendar.zone.is_utc:
         # An offset could carry these out of range.
         day = 86_400 * precision.ticks_per_second

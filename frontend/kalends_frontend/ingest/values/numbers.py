@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from kalends_common.catalog.types import MAX_DIGITS, Kind, Type
 from kalends_common.columnar.arrays import Mask, bytes_of, mask_of, null_unless
-from kalends_common.columnar.decimals import decimals
+from kalends_common.kernels.numbers import to_decimal_words
 
 _INTEGER = r"^-?0*[0-9]{1,20}$"
 _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
@@ -77,13 +77,10 @@ def from_short_doubles(nearest: pa.DoubleArray, kind: Type) -> pa.Array | None:
     """
     if kind.kind is not Kind.DECIMAL or kind.scale > _DOUBLE_DIGITS:
         return None
-    doubles, per_one = nearest.to_numpy(), float(10**kind.scale)
-    counts = np.rint(doubles * per_one)
-    fits = np.abs(counts).max(initial=0) < 10 ** min(kind.digits, _DOUBLE_DIGITS)
-    if not (fits and (counts / per_one == doubles).all()):
+    words = to_decimal_words(nearest.to_numpy(), kind.scale, min(kind.digits, _DOUBLE_DIGITS))
+    if words is None:
         return None
-    low = counts.astype(np.int64)
-    return decimals(low, low >> 63, kind.arrow)
+    return pa.Array.from_buffers(kind.arrow, len(nearest), [None, pa.py_buffer(words)], 0)
 
 
 def from_number(values: pa.Array, kind: Type) -> Converted:
