@@ -30,6 +30,8 @@ def run(options: NodeOptions) -> None:
     wakeup = _Wakeup()
     deepen_stacks(options.common.limits)
     # These load NumPy and Arrow, which start threads, and which `--help` should not wait for.
+    import numpy.ma  # noqa: F401  Arrow would import it during the first query, and double that.
+
     from kalends_cli.node import assembly
     from kalends_common.logs import configure_logs, log
     from kalends_common.monitoring import metrics

@@ -11,7 +11,7 @@ from typing import Any
 
 import uvicorn
 
-from kalends_common.http.protocol import CorkedProtocol
+from kalends_common.http.protocol import HttpProtocol
 from kalends_common.limits import KIB
 
 MAX_CONNECTIONS = 64
@@ -70,7 +70,7 @@ class BoundedServer(uvicorn.Server):
             await protocol.closed.wait()
 
 
-class _BoundedProtocol(CorkedProtocol):
+class _BoundedProtocol(HttpProtocol):
     """A connection for one request, which is dropped if its client is slow or sends too much."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:

@@ -20,7 +20,7 @@ from kalends_common.access.security import Security
 from kalends_common.http.access import RouteGuard, challenge, check_origin
 from kalends_common.http.bounded import BoundedServer
 from kalends_common.http.event_loop import SharedLoop
-from kalends_common.http.protocol import CorkedProtocol
+from kalends_common.http.protocol import HttpProtocol
 from kalends_common.http.responses import error_response
 from kalends_common.http.routes import OpenRoute, Request, Route
 from kalends_common.listening import listen
@@ -58,7 +58,7 @@ class HttpServer:
         logging.getLogger("uvicorn.error").disabled = True
         config = uvicorn.Config(
             _Application(routes, guard, no_route_message),
-            http=CorkedProtocol,
+            http=HttpProtocol,
             headers=[("Connection", "close")] if is_bounded else None,
             ws="none",
             lifespan="off",

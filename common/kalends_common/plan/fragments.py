@@ -94,6 +94,11 @@ class Aggregation:
     other functions to any one of the series.
     """
 
+    @functools.cached_property
+    def state_types(self) -> tuple[Type, ...]:
+        """The types of the state columns of all the aggregates, in order."""
+        return tuple(type_ for aggregate in self.aggregates for type_ in aggregate.state_types)
+
     @property
     def group_tags(self) -> tuple[str, ...]:
         return self.tags[: len(self.tags) - self.tie_tags]
@@ -215,9 +220,7 @@ class Fragment:
             return [table.stored[name].type for name in self.columns]
         types = [] if self.aggregation.slices is None else [TIMESTAMP]
         types += [table.by_name[name].type for name in self.aggregation.tags]
-        for aggregate in self.aggregation.aggregates:
-            types += aggregate.state_types
-        return types
+        return [*types, *self.aggregation.state_types]
 
     def output_schema(self, table: Table) -> pa.Schema:
         """Returns the output's Arrow schema.

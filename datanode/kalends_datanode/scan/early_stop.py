@@ -104,8 +104,10 @@ def order_of(aggregation: Aggregation) -> HeadOrder:
     Likewise it returns EARLIEST for `first` and `min(time)`. Anything else gives ANY, and must read
     every row.
     """
+    if aggregation.slices is not None:
+        return HeadOrder.ANY
     orders = {_deciding_end(aggregate) for aggregate in aggregation.aggregates}
-    return orders.pop() if len(orders) == 1 and aggregation.slices is None else HeadOrder.ANY
+    return orders.pop() if len(orders) == 1 else HeadOrder.ANY
 
 
 def end_states(

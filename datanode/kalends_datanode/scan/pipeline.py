@@ -147,7 +147,8 @@ class RegionScan:
             return self._finished(seeking.merged(segment_ranges, wanted, self._fields, self._table))
         found = seeking.read(segment_ranges, wanted, self._fields, self._max_rows)
         if isinstance(found, SortedRun):
-            return self._filtered(found)
+            self._collector.rows_matched += len(found)  # There is no condition left to test.
+            return iter([found])
         return self._finished(_joined(found, self._max_rows))
 
     def runs(self, groups: SelectionGroups, min_rows: int) -> Iterator[SortedRun]:

@@ -24,11 +24,13 @@ from kalends_datanode.scan.reading.decoded import Decoded, stored
 from kalends_datanode.scan.reading.sources import ScanSource
 from kalends_datanode.storage.rows import sorting
 from kalends_datanode.storage.rows.runs import SortedRun
+from kalends_datanode.storage.rows.segments import Segments
 
 MAX_SERIES = 16
 MAX_SOURCES = 8
 MAX_ROWS = 16_384
 
+_BY_SERIES = attrgetter("series")
 _BY_SERIES_AND_TIME = attrgetter("series", "times")
 
 
@@ -36,6 +38,7 @@ class SegmentRange(NamedTuple):
     """Consecutive segments of one series in one source, with the rows and times that they span."""
 
     source: ScanSource
+    all_segments: Segments
     series: int
     segments: range
     rows: range
@@ -65,22 +68,29 @@ def find(pruner: Pruner) -> list[SegmentRange] | None:
     kept, sources = pruner.kept_series, pruner.sources
     if kept is None or len(kept) > MAX_SERIES or len(sources) > MAX_SOURCES:
         return None
-    if any(source.hidden or source.deletions for source in sources):
-        return None
-    (wanted,), series = pruner.ranges, kept.tolist()
-    found = [
-        segment_range
-        for source in sources
-        for segment_range in _segment_ranges(source, series, wanted)
-    ]
-    if sum(len(segment_range.rows) for segment_range in found) > MAX_ROWS:
-        return None
-    return sorted(found, key=attrgetter("series"))
+    (wanted,), kept_ids = pruner.ranges, kept.tolist()
+    found, row_count = [], 0
+    for source in sources:
+        if source.hidden or source.deletions:
+            return None
+        if not (held := [series for series in kept_ids if series in source.series]):
+            continue
+        # Through a memoryview an item is a plain int, and bisecting does not let go of the GIL.
+        among = source.segments()
+        numbers, bounds = among.series.data, among.bounds.data
+        for series in held:
+            low = bisect_left(numbers, series)
+            if own := _touching(among, range(low, bisect_right(numbers, series, low)), wanted):
+                rows = range(bounds[own.start], bounds[own.stop])
+                times = TimeRange(among.first.item(own.start), among.last.item(own.stop - 1))
+                found.append(SegmentRange(source, among, series, own, rows, times))
+                row_count += len(rows)
+    return sorted(found, key=_BY_SERIES) if row_count <= MAX_ROWS else None
 
 
 def overlap(segment_ranges: Sequence[SegmentRange]) -> bool:
     """Says whether two of the ranges are of one series and share a time, as after a late row."""
-    return any(
+    return len(segment_ranges) > 1 and any(
         earlier.series == later.series and earlier.times.last >= later.times.first
         for earlier, later in pairwise(sorted(segment_ranges, key=_BY_SERIES_AND_TIME))
     )
@@ -97,13 +107,15 @@ def could_be_summarised(
 ) -> bool:
     """Says whether a segment overlaps no other, and lies inside the wanted times and one slice."""
     for own in segment_ranges:
-        segments, part = own.source.segments(), slice(own.segments.start, own.segments.stop)
-        others = [each for each in segment_ranges if each.series == own.series and each is not own]
-        for first, last in zip(segments.first.data[part], segments.last.data[part], strict=True):
+        part = slice(own.segments.start, own.segments.stop)
+        for first, last in zip(
+            own.all_segments.first.data[part], own.all_segments.last.data[part], strict=True
+        ):
             is_whole = wanted.first <= first and last <= wanted.last
             if is_whole and share_a_slice(slices, first, last):
                 times = TimeRange(first, last)
-                if not any(_touching(each.source, each.segments, times) for each in others):
+                others = (e for e in segment_ranges if e.series == own.series and e is not own)
+                if not any(_touching(each.all_segments, each.segments, times) for each in others):
                     return True
     return False
 
@@ -125,12 +137,12 @@ def read(
     without NULLs. Otherwise they come as an iterator, with a run for each series in each stripe.
     """
     parts = _parts(sorted(segment_ranges, key=_BY_SERIES_AND_TIME), wanted, fields)
-    if sum(len(segment_range.rows) for segment_range in segment_ranges) > max_rows:
+    if max_rows < MAX_ROWS and sum(len(each.rows) for each in segment_ranges) > max_rows:
         return (_as_run([part]) for part in parts)
     found: list[_StripeRows] = []
     for part in parts:
         found.append(part)
-        if sum(isinstance(each, np.ndarray) for each in part.fields.values()) < len(fields):
+        if [*map(type, part.fields.values())].count(np.ndarray) < len(fields):
             return (_as_run([each]) for each in chain(found, parts))
     return _as_run(found) if found else iter(())
 
@@ -138,7 +150,7 @@ def read(
 def _parts(
     segment_ranges: Sequence[SegmentRange], wanted: TimeRange, fields: Sequence[str]
 ) -> Iterator[_StripeRows]:
-    for source, series, _, rows, _ in segment_ranges:
+    for source, _, series, _, rows, _ in segment_ranges:
         edges = range(rows.start - rows.start % source.stripe_rows, rows.stop, source.stripe_rows)
         for start, stop in pairwise([rows.start, *edges[1:], rows.stop]):
             found = source.decoded(start, stop, [TIME, *fields])
@@ -162,25 +174,7 @@ def _as_run(parts: Sequence[_StripeRows]) -> SortedRun:
     return SortedRun(np.array([*ends], np.int32), np.array([0, *ends.values()]), time, columns)
 
 
-def _segment_ranges(
-    source: ScanSource, kept: Sequence[int], wanted: TimeRange
-) -> Iterator[SegmentRange]:
-    if not (held := [series for series in kept if series in source.series]):
-        return
-    # Through a memoryview an item is a plain int, and bisecting does not let go of the GIL.
-    segments = source.segments()
-    numbers, bounds = segments.series.data, segments.bounds.data
-    firsts, lasts = segments.first.data, segments.last.data
-    for series in held:
-        low = bisect_left(numbers, series)
-        if found := _touching(source, range(low, bisect_right(numbers, series, low)), wanted):
-            rows = range(bounds[found.start], bounds[found.stop])
-            times = TimeRange(firsts[found.start], lasts[found.stop - 1])
-            yield SegmentRange(source, series, found, rows, times)
-
-
-def _touching(source: ScanSource, among: range, times: TimeRange) -> range:
+def _touching(segments: Segments, among: range, times: TimeRange) -> range:
     """Returns those of some consecutive segments of one series that overlap a range of time."""
-    segments = source.segments()
     low = bisect_left(segments.last.data, times.first, among.start, among.stop)
     return range(low, bisect_right(segments.first.data, times.last, low, among.stop))

@@ -47,6 +47,8 @@ class _Rows(NamedTuple):
     length: int
     encoded: Mapping[str, pa.DictionaryArray] = MappingProxyType({})
     """The dictionary encodings of the group keys, kept since a sort by them often follows."""
+    rising: str | None = None
+    """The name of a column whose values are known to rise from row to row."""
 
     def take(self, positions: np.ndarray) -> "_Rows":
         indices = pa.array(positions)
@@ -147,11 +149,13 @@ def _apply(step: _Step, rows: _Rows) -> _Rows | None:
             return rows.take(np.flatnonzero(engine.mask(condition, columns, count)))
         case plans.Compute(_, values):
             added = {ref.name: engine.evaluate(v, columns, count) for ref, v in values.items()}
-            return _Rows({**columns, **added}, count, rows.encoded)
+            return _Rows({**columns, **added}, count, rows.encoded, rows.rising)
         case plans.Aggregate(_, keys, calls):
             named = {ref.name: engine.evaluate(key, columns, count) for ref, key in keys.items()}
             return _merged(named, calls, rows)
-        case plans.Order(_, (SortKey(Ref(name), False), *_), None, 0) if rises(columns[name]):
+        case plans.Order(_, (SortKey(Ref(name), False), *_), None, 0) if (
+            name == rows.rising or rises(columns[name])
+        ):
             return rows
         case plans.Order(_, sort_keys, limit, offset):
             order = _order(sort_keys, rows)
@@ -165,8 +169,9 @@ def _merged(
     states = {ref.name: _states(call, rows) for ref, call in calls.items()}
     if not keys and not rows.length:
         return None
-    if any(map(rises, keys.values())):
-        return _Rows({**keys, **states}, rows.length)
+    for name, key in keys.items():
+        if rises(key):
+            return _Rows({**keys, **states}, rows.length, rising=name)
     encoded = {
         name: pc.dictionary_encode(key, null_encoding="encode") for name, key in keys.items()
     }

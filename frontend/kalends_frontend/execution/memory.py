@@ -76,19 +76,26 @@ class EngineMemory:
         try:
             yield
         except LimitError as error:
-            if not engine.is_out_of_memory(error):
-                raise
-            others_ran_out = self._last_shortage != shortage_before
-            self._note_shortage(error)
-            if not (others_ran_out or self._is_in_use()):
-                raise
-            self._stalls.cut_off_answers()
-            raise self._busy_error() from None
+            self._classify(error, shortage_before)
+            raise
 
     def with_shortage_classified(self, batches: Iterator[_T]) -> Iterator[_T]:
-        """Yields the batches under `classifying_shortage`."""
-        with self.classifying_shortage():
+        """Yields the batches, with their errors turned as `classifying_shortage` turns them."""
+        shortage_before = self._last_shortage
+        try:
             yield from batches
+        except LimitError as error:
+            self._classify(error, shortage_before)
+            raise
+
+    def _classify(self, error: LimitError, shortage_before: int) -> None:
+        """Raises `BusyError` if `error` is a shortage of memory that other queries are part of."""
+        if engine.is_out_of_memory(error):
+            others_ran_out = self._last_shortage != shortage_before
+            self._note_shortage(error)
+            if others_ran_out or self._is_in_use():
+                self._stalls.cut_off_answers()
+                raise self._busy_error() from None
 
     def _note_shortage(self, error: BaseException | None) -> None:
         """Records that a query ran out of memory, and frees what the error's frames hold.

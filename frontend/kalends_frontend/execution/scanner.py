@@ -191,7 +191,7 @@ class _ScanCall:
         self._listings = itertools.repeat(MAX_LISTED_SLICES, _MAX_RELISTINGS)
         self._first: ScanResponse | None = None
         guess = None
-        if scan.grid:
+        if scan.grid and not scan.grid.width.is_fixed:
             ranges = scan.fragment.time_ranges
             reach = TimeRange(ranges[0].first, ranges[-1].last) if ranges else TimeRange(0, 0)
             guess = _slices(scan.grid, reach, _MAX_GUESSED_SLICES) or _NO_SLICES
@@ -265,14 +265,11 @@ class _ScanCall:
             response = self._receive()
 
 
-def _slices(grid: Grid, reach: TimeRange, max_listed: int) -> FixedSlices | ListedSlices | None:
+def _slices(grid: Grid, reach: TimeRange, max_listed: int) -> ListedSlices | None:
     """Returns the grid's buckets over the range `reach`, as the slices of a fragment.
 
-    Buckets of a fixed width need no list. Others are listed, and the result is None if there are
-    over `max_listed`, or if an edge is out of a timestamp's range.
+    The result is None if there are over `max_listed`, or if an edge is out of a timestamp's range.
     """
-    if grid.width.is_fixed:
-        return FixedSlices(grid.origin, grid.width.ticks)
     try:
         if grid.count_between(*reach) > max_listed:
             return None

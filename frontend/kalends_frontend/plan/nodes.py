@@ -125,7 +125,7 @@ class Scan:
     grid: Grid | None = None
     """The time buckets by which the scan aggregates, or None.
 
-    When the scan runs, they are sent to the datanodes as the fragment's slices.
+    Those of a fixed width are the fragment's slices. Others are listed when the scan runs.
     """
     region_ids: frozenset[int] | None = None
     """The only regions that can hold a wanted row, or None if any can."""

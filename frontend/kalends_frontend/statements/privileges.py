@@ -19,6 +19,8 @@ _READ_AND_WRITE = Right.READ | Right.WRITE
 
 def check(request: Request, context: Context, statement: syntax.Statement) -> None:
     """Raises `ForbiddenError` unless the user has the rights that the statement needs."""
+    if isinstance(statement, syntax.Select) and statement.into is None:
+        return
     if not context.principal.is_administrator(context.catalog):
         # What is not there cannot be touched, and the statement knows best what to say of it.
         with suppress(NotFoundError):
@@ -37,7 +39,7 @@ def _check(request: Request, context: Context, statement: syntax.Statement) -> N
     match statement:
         case syntax.Select(into=syntax.TableName() as target):
             need(Right.WRITE, target)
-        case syntax.Select() | syntax.Explain() | syntax.Set():
+        case syntax.Explain() | syntax.Set():
             pass
         case (
             syntax.Show(what="TABLES")

@@ -78,19 +78,21 @@ def test_the_loop_can_end_while_work_still_blocks():
     released.set()
 
 
-def test_work_that_comes_together_runs_in_order_with_a_turn_of_the_loop_between(monkeypatch):
+@pytest.mark.parametrize(("batch_s", "order"), [(-1, "0a1a2a"), (3_600, "012aaa")])
+def test_work_that_comes_together_runs_in_order_and_in_batches(monkeypatch, batch_s, order):
+    monkeypatch.setattr("kalends_common.http.event_loop._BATCH_S", batch_s)
     events = []
 
     async def ask(shared, number):
-        await shared.run(lambda: events.append((number, thread_name())), POOL)
-        events.append((number, "answered"))
+        await shared.run(lambda: events.append(str(number)), POOL)
+        events.append("a")
 
     async def main_task(shared):
         monkeypatch.setattr("kalends_common.http.event_loop.QUICK_S", 1)
         await asyncio.gather(*(ask(shared, number) for number in range(3)))
 
     run_on_loop(main_task)
-    assert events == [(number, event) for number in range(3) for event in ("loop", "answered")]
+    assert "".join(events) == order
 
 
 def test_work_behind_one_that_blocks_goes_to_the_pool():

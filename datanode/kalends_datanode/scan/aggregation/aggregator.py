@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from kalends_common.calendar import Ticks
 from kalends_common.catalog.schema import Table
+from kalends_common.catalog.types import Kind
 from kalends_common.columnar.arrays import wrapped
 from kalends_common.columnar.grouping import (
     Numbered,
@@ -40,6 +41,7 @@ from kalends_datanode.storage.rows.runs import (
 MAX_BUFFERED_BYTES = 32 << 20
 
 _BATCH_BYTES = 4 << 20
+_BUFFER_SIZE = pa.Array.get_total_buffer_size
 _REGION_SHIFT = 32
 _SERIES_MASK = (1 << _REGION_SHIFT) - 1
 _DENSE_SHARE = 8
@@ -94,7 +96,7 @@ class Aggregator:
         """The buffer holds `max_bytes`, or `MAX_BUFFERED_BYTES` if that is less."""
         self._max_bytes = min(max_bytes, MAX_BUFFERED_BYTES)
         self._aggregation = aggregation
-        self._is_by_series = {tag.name for tag in table.tags} <= {*aggregation.group_tags}
+        self._is_by_series = table.tag_names.issubset(aggregation.group_tags)
         """Whether each series is a group of its own, so that no tags need be compared."""
         self._schema = schema
         self._key_count = 1 if aggregation.slices is None else 2
@@ -126,7 +128,7 @@ class Aggregator:
 
     def _buffer(self, columns: list[pa.Array]) -> None:
         self._buffered.append(columns)
-        self._buffered_bytes += sum(column.get_total_buffer_size() for column in columns)
+        self._buffered_bytes += sum(map(_BUFFER_SIZE, columns))
 
     def _take(self) -> list[pa.Array]:
         buffered, self._buffered, self._buffered_bytes = self._buffered, [], 0
@@ -232,23 +234,22 @@ class Aggregator:
     def _batches(self, columns: list[pa.Array]) -> Iterator[pa.RecordBatch]:
         owners, *rest = columns
         starts, states = rest[: self._key_count - 1], rest[self._key_count - 1 :]
-        row_bytes = sum(each.get_total_buffer_size() for each in columns) // len(owners)
+        row_bytes = sum(map(_BUFFER_SIZE, columns)) // len(owners)
         tags = None
         if self._aggregation.tags:
             tags, places = self._tags(owners, self._aggregation.tags)
             row_bytes += max(evaluator.max_tag_bytes for evaluator in self._regions)
+        for place, type_ in enumerate(self._aggregation.state_types):
+            if type_.kind is Kind.DECIMAL and states[place].type != type_.arrow:
+                states[place] = from_stored(states[place], type_.arrow)
         batch_rows = max(1, _BATCH_BYTES // row_bytes)
         for start in range(0, len(owners), batch_rows):
-            rows = slice(start, start + batch_rows)
-            found = [each[rows] for each in starts]
+            rows, found = slice(start, start + batch_rows), [*starts, *states]
+            if len(owners) > batch_rows:
+                found = [each[rows] for each in found]
             if tags is not None:
-                found += tags.take(wrapped(places[rows])).columns
-            found += [each[rows] for each in states]
-            typed = [
-                column if column.type == type_ else from_stored(column, type_)
-                for column, type_ in zip(found, self._schema.types, strict=True)
-            ]
-            yield pa.RecordBatch.from_arrays(typed, schema=self._schema)
+                found[len(starts) : len(starts)] = tags.take(wrapped(places[rows])).columns
+            yield pa.RecordBatch.from_arrays(found, schema=self._schema)
 
 
 def _is_first_or_last(aggregate: PartialAggregate) -> bool:

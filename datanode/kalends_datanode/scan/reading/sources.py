@@ -37,9 +37,9 @@ class ScanSource(ABC):
 
     def __init__(self, times: TimeRange, contents: TableContents, offset: int) -> None:
         self.times = times
-        self.hidden = contents.hidden(times, offset)
+        self.hidden = contents.hidden(times, offset) if contents.tombstones.ranges else []
         """The times at which tombstones hide all the source's rows."""
-        self.deletions = contents.deleted(times, offset)
+        self.deletions = contents.deleted(times, offset) if contents.deletions else []
         """The tombstones that hide only some series or keys of the source."""
         self.decoded_bytes = 0
 

@@ -44,19 +44,30 @@ class _Bound(NamedTuple):
     value: Value
 
 
+class _Listed(NamedTuple):
+    """The values that a tag must be one of, as in `IN ('a', 'b')`. None of them is NULL."""
+
+    tag: Ref
+    values: list[Value]
+
+
 def matching(series: SeriesSnapshot, condition: Expression) -> SeriesIds:
     """Returns the ids of the series that meet a condition on tags, in ascending order."""
+    if not series.count:
+        return np.empty(0, np.int32)
+    if (listed := _listed(condition)) is not None:
+        return _from_index(series, [condition], listed.tag.name, listed.tag.type, listed.values)
     parts = conjuncts(condition)
-    if len(parts) > 1:
-        # Listing values cannot raise. Any other part stays behind those that may be guarding it.
-        parts.sort(key=lambda part: _listed(part) is None)
-    if not series.count or not parts or len(tags := columns_of(parts[0])) != 1:
+    # Listing values cannot raise. Any other part stays behind those that may be guarding it.
+    parts.sort(key=lambda part: _listed(part) is None)
+    if not parts or len(tags := columns_of(parts[0])) != 1:
         return matching_plainly(series, condition)
     name, type_ = tags.popitem()
     first = parts[:1]
     if _bound(parts[0], name):  # Nor can a bound raise, so both ends of a range go together.
         first = [part for part in parts if _bound(part, name)]
-    found = _from_index(series, first, name, type_)
+    listed = _listed(parts[0])
+    found = _from_index(series, first, name, type_, None if listed is None else listed.values)
     rest = conjoin([part for part in parts if part not in first])
     return found if rest is None else _meeting(series, rest, found)
 
@@ -106,17 +117,24 @@ def _is_quicker_to_search(wanted_count: int, value_count: int) -> bool:
 
 
 def _from_index(
-    series: SeriesSnapshot, parts: Sequence[Expression], name: str, type_: Type
+    series: SeriesSnapshot,
+    parts: Sequence[Expression],
+    name: str,
+    type_: Type,
+    listed: Sequence[Value] | None,
 ) -> SeriesIds:
-    """Returns the series that meet one condition on a tag, or several that each bound it."""
+    """Returns the series that meet one condition on a tag, or several that each bound it.
+
+    `listed` has the values that the one condition lists, or is None if it does anything else.
+    """
     condition = conjoin(parts)
     assert condition is not None
-    postings, listed = series.postings(name, type_), _listed(condition)
-    if spans := [postings.compared(*bound) for part in parts if (bound := _bound(part, name))]:
+    postings = series.postings(name, type_)
+    if listed is not None and _is_quicker_to_search(len(listed), len(postings.values)):
+        found = postings.having(postings.find(listed))
+    elif spans := [postings.compared(*bound) for part in parts if (bound := _bound(part, name))]:
         start, stop = max(span.start for span in spans), min(span.stop for span in spans)
         found = postings.having(np.arange(start, stop))
-    elif listed is not None and _is_quicker_to_search(len(listed), len(postings.values)):
-        found = postings.having(postings.find(listed))
     else:
         met = engine.mask(condition, {name: postings.values}, len(postings.values))
         found = postings.having(np.flatnonzero(met))
@@ -144,22 +162,29 @@ def _bound(condition: Expression, name: str) -> _Bound | None:
     return None
 
 
-def _listed(condition: Expression) -> Sequence[Value] | None:
+def _listed(condition: Expression) -> _Listed | None:
     """Returns the values that a condition such as `host IN ('a', 'b')` lists for one tag.
 
     Returns None if the condition does anything more.
     """
-    match condition:
-        case Call("=", (Literal() as choice, Ref() as tag)):
-            choices: Sequence[Expression] = [choice]
-        case Call("=" | "in", (Ref() as tag, *choices)):
-            pass
-        case Call("or", arms) if len(columns_of(condition)) == 1:
-            lists = [found for arm in arms if (found := _listed(arm)) is not None]
-            return [value for each in lists for value in each] if len(lists) == len(arms) else None
-        case _:
-            return None
-    literals = [each for each in choices if isinstance(each, Literal) and each.type == tag.type]
-    if len(literals) < len(choices):
+    if not isinstance(condition, Call):
         return None
-    return [each.value for each in literals if each.value is not None]
+    if condition.function == "or" and len(columns_of(condition)) == 1:
+        lists = [found for arm in condition.arguments if (found := _listed(arm)) is not None]
+        if len(lists) < len(condition.arguments):
+            return None
+        return _Listed(lists[0].tag, [value for each in lists for value in each.values])
+    if condition.function not in ("=", "in"):
+        return None
+    tag, *choices = condition.arguments
+    if condition.function == "=" and isinstance(tag, Literal):
+        tag, choices = choices[0], [tag]
+    if not isinstance(tag, Ref):
+        return None
+    values: list[Value] = []
+    for choice in choices:
+        if not isinstance(choice, Literal) or choice.type != tag.type:
+            return None
+        if choice.value is not None:
+            values.append(choice.value)
+    return _Listed(tag, values)

@@ -41,9 +41,9 @@ class Postings:
 
     def find(self, wanted: Sequence[Any]) -> Sequence[int]:
         """Returns where in `values` each `wanted` value is, if it occurs. NULL is not allowed."""
+        if (positions := self._positions) is not None:
+            return [positions[value] for value in positions.keys() & wanted]
         values, count = self.values, len(self.values) - self.values.null_count
-        if values.type == pa.string() and values.get_total_buffer_size() <= _SMALL_BYTES:
-            return [*{self._positions[value] for value in wanted if value in self._positions}]
         found = set()
         for value in wanted:
             at = bisect_left(values, value, hi=count, key=_unwrap)
@@ -70,7 +70,10 @@ class Postings:
         )
 
     @cached_property
-    def _positions(self) -> dict[str, int]:
+    def _positions(self) -> dict[str, int] | None:
+        """Where each value is, or None unless the values are texts that take little room."""
+        if self.values.type != pa.string() or self.values.get_total_buffer_size() > _SMALL_BYTES:
+            return None
         return {value: position for position, value in enumerate(self.values.to_pylist())}
 
 

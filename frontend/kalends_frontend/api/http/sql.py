@@ -122,12 +122,12 @@ class SqlRoute:
         cancellation: Cancellation,
     ) -> _ResponseBody:
         """Runs a statement as far as the first bytes of its result, and notes if that was quick."""
-        started_s, cpu_before_s = time.monotonic(), time.thread_time()
         request.connection.is_quick, settings = False, options.settings
         if request.principal is not settings.principal:
             settings = replace(settings, principal=request.principal)
         self._running.add(request)
-        sharers = len(self._running)
+        started_s, sharers = time.monotonic(), len(self._running)
+        cpu_before_s = time.thread_time() if sharers > 1 else None
         try:
             with ForegroundStatement():
                 content_type = request.headers.get("content-type", "")
@@ -137,10 +137,10 @@ class SqlRoute:
                 if response.rest is None:
                     cancellation.cancel()
         finally:
-            sharers = max(sharers, len(self._running))
             self._running.remove(request)
-        # Statements that run together share the GIL, so each takes that many times as long.
-        cost_s = max(time.thread_time() - cpu_before_s, (time.monotonic() - started_s) / sharers)
+        cost_s = time.monotonic() - started_s
+        if cpu_before_s is not None:  # Statements that share the GIL each take that much longer.
+            cost_s = max(cost_s / sharers, time.thread_time() - cpu_before_s)
         # Any other statement waits for the disk, and several that do so can share one sync.
         is_query = bool(result.columns) and result.rows_written is None
         request.connection.is_quick = is_query and cost_s < QUICK_S

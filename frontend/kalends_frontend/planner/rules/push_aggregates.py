@@ -26,6 +26,7 @@ from kalends_common.plan.expressions import Call, Expression, Ref, columns_of, r
 from kalends_common.plan.fragments import (
     AggregateFunction,
     Aggregation,
+    FixedSlices,
     ListedSlices,
     PartialAggregate,
 )
@@ -104,7 +105,7 @@ def _into_scan(aggregate: Aggregate, scan: Scan, path: list[Plan]) -> Plan | Non
 
     # Time is sliced by one `date_bin` among the keys, or by the listed buckets of one `Bucket`.
     nodes = (node for key in aggregate.keys.values() for node in walk(key))
-    grids: dict[Expression, Grid] = {node: grid for node in nodes if (grid := grid_of(node, time))}
+    grids: dict[Expression, Grid] = {node: own for node in nodes if (own := grid_of(node, time))}
     listed = [op.buckets for op in path if isinstance(op, Bucket) and op.time == time]
     if len(grids) + len(listed) > 1 or not all(0 < len(b) <= MAX_LISTED_SLICES for b in listed):
         return None
@@ -163,12 +164,14 @@ def _into_scan(aggregate: Aggregate, scan: Scan, path: list[Plan]) -> Plan | Non
     outputs += tags
     outputs += [ref for refs in states.values() for ref in refs]
     tie_tags = [ref for ref in tags if ref.name in tied]
-    aggregation = Aggregation(tuple(tags.values()), None, tuple(states), len(tie_tags))
+    grid = next(iter(grids.values()), None)
+    slices = FixedSlices(grid.origin, grid.width.ticks) if grid and grid.width.is_fixed else None
+    aggregation = Aggregation(tuple(tags.values()), slices, tuple(states), len(tie_tags))
     aggregating = replace(
         scan,
         outputs=tuple(outputs),
         fragment=replace(scan.fragment, columns=(), aggregation=aggregation),
-        grid=next(iter(grids.values()), None),
+        grid=grid,
     )
     if listed:
         cuts = listed[0].cuts()
