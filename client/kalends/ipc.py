@@ -7,15 +7,14 @@ _WRITING = pa.ipc.IpcWriteOptions()
 
 
 def encode(data: pa.Table | pa.RecordBatch) -> bytes:
-    return bytes(encode_to_buffer(data).to_pybytes())
-
-
-def encode_to_buffer(data: pa.Table | pa.RecordBatch) -> pa.Buffer:
-    """Does what `encode` does, and spares the copy into Python's memory."""
     sink = pa.BufferOutputStream()
+    write(data, sink)
+    return bytes(sink.getvalue().to_pybytes())
+
+
+def write(data: pa.Table | pa.RecordBatch, sink: pa.NativeFile) -> None:
     with pa.ipc.new_stream(sink, data.schema, options=_WRITING) as writer:
         writer.write(data)
-    return sink.getvalue()
 
 
 def decode(data: bytes | memoryview) -> pa.Table:

@@ -104,7 +104,7 @@ class Rows:
             [wrapped(self.series), wrapped(self.time), *self.fields.values()],
             names=["", TIME, *self.fields],
         )
-        series, values = encode_columns(self.tags), ipc.encode_to_buffer(batch)
+        series, values = encode_columns(self.tags), _as_stream(batch)
         if not is_compressed:
             return datanode_pb2.Rows(series=series, values=values.to_pybytes())
         block = _CODEC.compress(values).to_pybytes()
@@ -117,6 +117,15 @@ class Rows:
             values = _CODEC.decompress(values, message.values_bytes)
         tags, fields = decode_columns(message.series), decode_columns(values)
         return cls(tags, fields.pop("").to_numpy(), fields.pop(TIME).to_numpy(), fields)
+
+
+def _as_stream(batch: pa.RecordBatch) -> pa.Buffer:
+    """Returns a batch as an IPC stream. Measuring it first costs less than growing a buffer."""
+    measure = pa.MockOutputStream()
+    ipc.write(batch, measure)
+    stream = pa.allocate_buffer(measure.size())
+    ipc.write(batch, pa.FixedSizeBufferWriter(stream))
+    return stream
 
 
 def describe_expired_row(table_name: str, calendar: Calendar, time: int, oldest_kept: int) -> str:

@@ -40,15 +40,14 @@ def split(table: Table, regions: Sequence[Region], rows: Rows) -> Iterator[tuple
         yield regions[used[0]], rows
         return
     row_order, row_bounds, _ = partition(homes.take(rows.series), len(regions))
-    # Each column is put in order of region once, and a region's share is then a slice of it.
-    tags, fields = _taken(rows.tags, series_order), _taken(rows.fields, row_order)
-    series, time = ranks.take(rows.series.take(row_order)), rows.time.take(row_order)
+    # A share is gathered only when it is asked for, so that the caller can let go of the last.
     for number in used:
-        own_series = slice(*series_bounds[number : number + 2].tolist())
-        own_rows = slice(*row_bounds[number : number + 2].tolist())
-        own_tags = {name: values[own_series] for name, values in tags.items()}
-        own_fields = {name: values[own_rows] for name, values in fields.items()}
-        yield regions[number], Rows(own_tags, series[own_rows], time[own_rows], own_fields)
+        own_series = series_order[series_bounds[number] : series_bounds[number + 1]]
+        own_rows = row_order[row_bounds[number] : row_bounds[number + 1]]
+        tags, fields = _taken(rows.tags, own_series), _taken(rows.fields, own_rows)
+        series = ranks.take(rows.series.take(own_rows))
+        yield regions[number], Rows(tags, series, rows.time.take(own_rows), fields)
+        del tags, fields
 
 
 def region_ids(
@@ -60,8 +59,10 @@ def region_ids(
 
 
 def _taken(columns: Mapping[str, pa.Array], positions: NDArray[np.int64]) -> dict[str, pa.Array]:
-    indices = wrapped(positions)
-    return {name: values.take(indices) for name, values in columns.items()}
+    if not columns:
+        return {}
+    batch = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+    return dict(zip(columns, batch.take(wrapped(positions)).columns, strict=True))
 
 
 def _homes(

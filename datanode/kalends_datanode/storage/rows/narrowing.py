@@ -80,3 +80,15 @@ def narrow(values: pa.Array) -> pa.Array:
 def widened(values: pa.Array) -> pa.Array:
     """Undoes `narrow`."""
     return values.cast(_INT64) if values.type in _NARROW_TYPES else values
+
+
+def wide_type(values: pa.Array) -> pa.DataType:
+    """Returns the type that an array has once it is widened."""
+    return _INT64 if values.type in _NARROW_TYPES else values.type
+
+
+def wide_bytes(values: pa.Array) -> int:
+    """Returns the size that an array has once it is widened."""
+    if values.type not in _NARROW_TYPES:
+        return int(values.nbytes)
+    return int(values.nbytes + len(values) * (_INT64.byte_width - values.type.byte_width))

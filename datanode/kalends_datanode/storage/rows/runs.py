@@ -21,7 +21,13 @@ from kalends_common.columnar.arrays import Mask, wrapped
 from kalends_common.columnar.decimals import INT64_DIGITS, decimal_words
 from kalends_common.kernels import numbers as kernel
 from kalends_common.writes.rows import Rows
-from kalends_datanode.storage.rows.narrowing import held_arrays, rearranged, widened
+from kalends_datanode.storage.rows.narrowing import (
+    held_arrays,
+    rearranged,
+    wide_bytes,
+    wide_type,
+    widened,
+)
 
 SeriesIds: TypeAlias = NDArray[np.int32]
 """An array of series, each given by its number in its table's `SeriesIndex`."""
@@ -117,7 +123,7 @@ class SortedRun:
 
     @property
     def nbytes(self) -> int:
-        return self.time.nbytes + sum(int(values.nbytes) for values in self.fields.values())
+        return self.time.nbytes + sum(map(wide_bytes, held_arrays(self.fields).values()))
 
     def slice(self, start: int, stop: int) -> "SortedRun":
         if stop - start == len(self):
@@ -186,8 +192,10 @@ def joined_batches(pieces: Sequence[Piece]) -> WriteBatch:
 
 def field_types(pieces: Sequence[Piece]) -> dict[str, pa.DataType]:
     """Returns the name and stored type of every field that any of the pieces has."""
-    holders = {name: piece for piece in pieces for name in piece.fields}
-    return {name: piece.fields[name].type for name, piece in holders.items()}
+    examples: dict[str, pa.Array] = {}
+    for piece in pieces:
+        examples |= held_arrays(piece.fields)
+    return {name: wide_type(values) for name, values in examples.items()}
 
 
 def concatenate_field(pieces: Sequence[Piece], name: str, type_: pa.DataType) -> pa.Array:

@@ -80,7 +80,7 @@ class RowWriter:
         """
         check_writable(table)
         database = catalog.databases[table.database]
-        parts: dict[int, Rows] = {}
+        parts: dict[int, datanode_pb2.Rows] = {}
         may_compress = catalog.has_reached(ClusterVersion.DECLARED_KEYS)
 
         def request(region_ids: Sequence[int]) -> datanode_pb2.WriteRowsRequest:
@@ -92,8 +92,7 @@ class RowWriter:
                 defaults=encode_columns(rows.defaults) if rows.defaults else b"",
             )
             for region_id in region_ids:
-                rows_message = parts[region_id].to_proto(is_compressed=may_compress)
-                message.regions.add(region_id=region_id, rows=rows_message)
+                message.regions.add(region_id=region_id, rows=parts[region_id])
             return message
 
         try:
@@ -101,8 +100,9 @@ class RowWriter:
                 if table.changelog_id:
                     self._dispatcher.commit(catalog, table, request([]), rows, context)
                 else:
-                    split = sharding.split(table, database.regions_of(table), rows)
-                    parts.update((region.id, part) for region, part in split)
+                    for region, part in sharding.split(table, database.regions_of(table), rows):
+                        parts[region.id] = part.to_proto(is_compressed=may_compress)
+                        del part  # The next share then reuses its memory.
                     self._dispatcher.deliver(catalog, table, list(parts), request, context)
         except ExpiredError as refusal:
             margin = _RETRY_MARGIN_MS * database.precision.ticks_per_ms
