@@ -49,6 +49,7 @@ def compile_kernels(sources: list[Path], target: Path) -> None:
             build_dir=scratch,
             include_path=[str(compiled.KERNELS), str(Path(__file__).parent)],
             compiler_directives=DIRECTIVES,
+            nthreads=os.cpu_count(),
             quiet=True,
         )
         build = Distribution({"ext_modules": translated}).get_command_obj("build_ext")

@@ -340,7 +340,11 @@ class CutLines:
             size = 0
             for i in range(column.size):
                 cell = _cell(self, self._cell_order[column.first + i])
-                at: int64_t = cell.start
+                at: int64_t = _find(self, ord("\\"), cell.start, cell.end)
+                if at > cell.start:  # Up to the first backslash, the text is as it was written.
+                    plain: cython.p_const_uchar = _address(self, cell.start, at)
+                    memcpy(cython.address(data[size]), plain, at - cell.start)
+                    size += at - cell.start
                 while at < cell.end:
                     if self._body[at] == ord("\\") and at + 1 < cell.end:
                         at += _is_escapable(self._body[at + 1], column.kind)

@@ -76,9 +76,9 @@ def _smaller_pages(
         is_delta = first.physical_type == "INT64" and "DELTA_BINARY_PACKED" in first.encodings
         if name not in columns or not is_delta:
             continue
-        start = 0
+        column, start = columns[name], 0
         for number, group in enumerate(groups):
-            values, start = columns[name].slice(start, group.num_rows), start + group.num_rows
+            values, start = column.slice(start, group.num_rows), start + group.num_rows
             page = (
                 None if values.null_count else delta_pages.encode(values.to_numpy().view(np.int64))
             )
