@@ -9,7 +9,6 @@ from kalends_common import memory
 from kalends_common.calendar.ranges import TimeRange, hull
 from kalends_common.catalog.schema import Table
 from kalends_common.limits import Limits
-from kalends_common.pacing import ScanPacer
 from kalends_common.plan.fragments import (
     Aggregation,
     FixedSlices,
@@ -57,10 +56,8 @@ class FragmentScan:
         self._collector = StatsCollector(table)
         self._budget_bytes = limits.memory_bytes
         self._max_bytes = limits.memory_bytes // _AGGREGATION_DIVISOR
-        pacer = ScanPacer()
 
         def before_step() -> None:
-            pacer.maybe_pause()
             if not is_wanted():
                 raise CancelledError("The scan was cancelled.")
 

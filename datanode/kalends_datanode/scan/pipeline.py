@@ -60,7 +60,7 @@ class RegionScan:
         before_step: Callable[[], None],
         max_aggregated_bytes: int = _AGGREGATED_RUN_BYTES,
     ) -> None:
-        """`before_step` is called before each read, and may pause the scan or end it by raising."""
+        """`before_step` is called before each read, and may end the scan by raising."""
         self.pruner = pruner
         self.evaluator = Evaluator(table, pruner.snapshot.series)
         self.dynamic_pruner = DynamicPruner(filters, table, pruner)

@@ -85,18 +85,21 @@ class Cancellation:
 
     def cancel_after(self, timeout_ms: int) -> None:
         """Arranges to cancel after `timeout_ms`, with a reason that names `query_timeout`."""
-        reason = f"The query ran past query_timeout, {timeout_ms:,} ms. Narrow it, or raise that."
-        action = partial(self.cancel, reason)
-        _TIMER.add(action, timeout_ms / 1000)
-        self.on_cancel(lambda: _TIMER.remove(action))
+
+        def time_out() -> None:
+            self.cancel(
+                f"The query ran past query_timeout, {timeout_ms:,} ms. Narrow it, or raise that."
+            )
+
+        _TIMER.add(time_out, timeout_ms / 1000)
+        self.on_cancel(partial(_TIMER.remove, time_out))
 
     def check(self) -> None:
         """Raises `CancelledError` if the work has been cancelled."""
         if self._reason is not None:
             raise CancelledError(self._reason)
 
-    def __enter__(self) -> None:
-        self.check()
+    __enter__ = check
 
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None

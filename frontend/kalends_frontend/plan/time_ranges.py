@@ -13,7 +13,7 @@ from kalends_common.calendar import MAX_TICKS, MIN_TICKS, Precision
 from kalends_common.calendar.ranges import ALL_TIME, TimeRange
 from kalends_common.catalog.types import TIMESTAMP
 from kalends_common.engine.dialect import COMPARISONS, MIRRORED, NEGATED
-from kalends_common.plan.expressions import Call, Expression, Literal, Ref, columns_of
+from kalends_common.plan.expressions import Call, Expression, Literal, Ref, Value, columns_of
 from kalends_frontend.plan.safety import substitute
 
 Ranges: TypeAlias = tuple[TimeRange, ...]
@@ -27,6 +27,8 @@ def time_ranges(condition: Expression, time: Ref, *, negated: bool = False) -> t
     NOT the condition.
     """
     match condition:
+        case Call(operator, (operand, Literal() as edge)) if operator in COMPARISONS:
+            return _compared(operand, NEGATED[operator] if negated else operator, edge.value, time)
         case Literal(value):
             holds = value is False if negated else value is True
             return (ALL_TIME if holds else ()), True
@@ -47,15 +49,18 @@ def time_ranges(condition: Expression, time: Ref, *, negated: bool = False) -> t
         ):
             mirrored = Call(MIRRORED[operator], (right, left), condition.type)
             return time_ranges(mirrored, time, negated=negated)
-        case Call(operator, (operand, Literal(value))) if operator in COMPARISONS:
-            operator = NEGATED[operator] if negated else operator
-            if operand == time:
-                if not isinstance(value, int):  # A comparison with NULL never holds.
-                    return (), True
-                return _around(operator, value, value), True
-            count = _count_since_epoch(operand, time)
-            if count and isinstance(value, int | float) and not math.isnan(value):
-                return _counted(operator, count, value), True
+    return ALL_TIME, False
+
+
+def _compared(operand: Expression, operator: str, value: Value, time: Ref) -> tuple[Ranges, bool]:
+    """Returns what `time_ranges` does for `operand <operator> value`."""
+    if operand == time:
+        if not isinstance(value, int):  # A comparison with NULL never holds.
+            return (), True
+        return _around(operator, value, value), True
+    count = _count_since_epoch(operand, time) if isinstance(operand, Call) else None
+    if count and isinstance(value, int | float) and not math.isnan(value):
+        return _counted(operator, count, value), True
     return ALL_TIME, False
 
 

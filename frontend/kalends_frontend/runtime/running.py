@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from prometheus_client import Metric
@@ -43,7 +44,7 @@ class RunningQueries:
         """
         with self._lock:
             self._statements[id_] = _RunningQuery(settings, text, now_ns, cancellation)
-        cancellation.on_cancel(lambda: self._remove(id_))
+        cancellation.on_cancel(partial(self._remove, id_))
 
     def list(self) -> frontend_pb2.ListQueriesResponse:
         with self._lock:

@@ -61,7 +61,7 @@ def test_a_statement_may_be_compressed_or_begin_with_a_byte_order_mark(post):
         ("SELECT 1", JSON, {}, (400, "DATA"), "line 1, column 1"),
         ('{"query": "SELECT 1"}', JSON, {}, (400, "SEMANTIC"), '"sql"'),
         ('{"sql": "SELECT $1", "params": [[1]]}', JSON, {}, (400, "DATA"), "$1"),
-        ('{"sql": "SELECT $1", "params": ["\\ud800"]}', JSON, {}, (400, "DATA"), "surrogate"),
+        ('{"sql": "SELECT $1", "params": ["\\ud800"]}', JSON, {}, (400, "DATA"), "Unicode"),
         pytest.param("9" * 5_000, JSON, {}, (400, "DATA"), "too long", id="digits"),
         pytest.param("[" * 1_000_000, JSON, {}, (400, "DATA"), "too deep", id="depth"),
         ("SELECT 1", {"Content-Encoding": "br"}, {}, (400, "DATA"), "gzip"),

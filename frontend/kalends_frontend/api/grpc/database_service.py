@@ -9,7 +9,6 @@ import grpc
 from kalends import ipc
 from kalends.errors import DataError
 from kalends.v1 import database_pb2, database_pb2_grpc
-from kalends_common.pacing import ForegroundStatement
 from kalends_common.rpc.authorization import Authorizer
 from kalends_frontend.api.admission import Admission
 from kalends_frontend.api.formats import results
@@ -51,8 +50,7 @@ class DatabaseService(database_pb2_grpc.DatabaseServiceServicer):
         with self._admission.admit(cancellation):
             if not context.add_callback(cancellation.cancel):
                 return
-            with ForegroundStatement():
-                result = self._statements.execute(request.sql, parameters, settings, cancellation)
+            result = self._statements.execute(request.sql, parameters, settings, cancellation)
             has_rows = False
             for batch in results.arrow_batches(result):
                 has_rows = True

@@ -23,7 +23,6 @@ from kalends_common.http.event_loop import QUICK_S, SharedLoop
 from kalends_common.http.responses import warning_headers
 from kalends_common.http.routes import Request
 from kalends_common.limits import Limits
-from kalends_common.pacing import ForegroundStatement
 from kalends_frontend.api.admission import Admission
 from kalends_frontend.api.formats import results
 from kalends_frontend.api.http import bodies
@@ -129,13 +128,12 @@ class SqlRoute:
         started_s, sharers = time.monotonic(), len(self._running)
         cpu_before_s = time.thread_time() if sharers > 1 else None
         try:
-            with ForegroundStatement():
-                content_type = request.headers.get("content-type", "")
-                sql, parameters = _statement_of(body.inflated(), content_type)
-                result = self._statements.execute(sql, parameters, settings, cancellation)
-                response = self._encoded(result, options)
-                if response.rest is None:
-                    cancellation.cancel()
+            content_type = request.headers.get("content-type", "")
+            sql, parameters = _statement_of(body.inflated(), content_type)
+            result = self._statements.execute(sql, parameters, settings, cancellation)
+            response = self._encoded(result, options)
+            if response.rest is None:
+                cancellation.cancel()
         finally:
             self._running.remove(request)
         cost_s = time.monotonic() - started_s
@@ -238,22 +236,10 @@ def _statement_of(body: bytes, content_type: str) -> tuple[str, list[Parameter]]
     if isinstance(document, dict) and document.keys() <= {"sql", "params"}:
         sql, parameters = document.get("sql"), document.get("params")
         if isinstance(sql, str) and (parameters is None or isinstance(parameters, list)):
-            _check_values(sql, parameters or [])
+            for number, value in enumerate(parameters or (), 1):
+                if isinstance(value, (list, dict)):
+                    raise DataError(
+                        f"${number} is a list or an object. Give a number, string, boolean or null."
+                    )
             return sql, parameters or []
     raise SemanticError(f"The JSON body is not a statement. {_SHAPE}, and settings in the URL.")
-
-
-def _check_values(sql: str, parameters: list[object]) -> None:
-    """Raises `DataError` for a list or an object, or a string with half of a surrogate pair."""
-    for number, value in enumerate([sql, *parameters]):
-        if isinstance(value, (list, dict)):
-            raise DataError(
-                f"${number} is a list or an object. Give a number, string, boolean or null."
-            )
-        if isinstance(value, str) and not value.isascii():
-            try:
-                value.encode()
-            except UnicodeEncodeError:
-                raise DataError(
-                    "A JSON string has half of a surrogate pair. Send whole ones."
-                ) from None

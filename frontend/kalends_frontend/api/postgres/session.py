@@ -12,7 +12,6 @@ from kalends_common.access.principal import Principal
 from kalends_common.calendar import UTC, Calendar, Precision
 from kalends_common.catalog.types import STRING
 from kalends_common.catalog.users import Right
-from kalends_common.pacing import ForegroundStatement
 from kalends_frontend.api.admission import Admission
 from kalends_frontend.api.postgres import catalog, commands, describing
 from kalends_frontend.api.postgres.catalog.functions import quote_ident
@@ -180,8 +179,7 @@ class PgSession:
     def _execute(
         self, text: str, values: Sequence[Parameter], cancellation: Cancellation
     ) -> Result:
-        with ForegroundStatement():
-            return self._shared.statements.execute(text, values, self._settings(), cancellation)
+        return self._shared.statements.execute(text, values, self._settings(), cancellation)
 
     def _write(self, text: str, values: Sequence[Parameter], cancellation: Cancellation) -> Result:
         if self._is_read_only:
