@@ -24,6 +24,7 @@ import sys
 import time
 
 from kalends_cli import main
+from kalends_cli.node import process
 
 PACKAGES = ["kalends_cli", "kalends_confignode", "kalends_datanode", "kalends_frontend"]
 DESCRIPTORS_PER_REQUEST = 4
@@ -33,6 +34,7 @@ def preload():
     """Imports every module that a command could need."""
     let_the_clock_be_replaced()
     main.trim_imports()
+    process.configure_allocator()
     for package in map(importlib.import_module, PACKAGES):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             if not module.name.endswith("__main__"):

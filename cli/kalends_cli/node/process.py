@@ -25,7 +25,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 def run(options: NodeOptions) -> None:
     """Runs a node in this process until SIGTERM or SIGINT."""
-    _configure_allocator()
+    configure_allocator()
     os.umask(0o077)  # Libraries make files too, and whatever a node writes may hold rows.
     wakeup = _Wakeup()
     deepen_stacks(options.common.limits)
@@ -59,10 +59,17 @@ def deepen_stacks(limits: Limits) -> None:
     threading.stack_size(_STACK_BYTES)
 
 
-def _configure_allocator() -> None:
-    """Tunes glibc's `malloc`, and does nothing elsewhere. Call it before any thread starts."""
+def configure_allocator() -> None:
+    """Tunes glibc's `malloc`, and has Arrow use it. With another C library it does nothing.
+
+    Call it before any thread starts, and before NumPy and Arrow are imported.
+    """
     if platform.libc_ver()[0] != "glibc":
         return
+    # What one library frees, the other can then use. Both would also ask for huge pages, each of
+    # which must be cleared whole before a query may use any of it.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     mallopt = ctypes.CDLL(None).mallopt
     # By default there are eight arenas for each core. Requests move between threads, so each
     # arena would come to keep the memory of a large request.
