@@ -41,7 +41,7 @@ from kalends_common.plan.key_filters import KeyFilter
 from kalends_common.plan.key_filters.ordinals import ordinals_of
 from kalends_datanode.scan import evenly_spaced, pipeline
 from kalends_datanode.scan.aggregation import aggregator
-from kalends_datanode.scan.reading import selections
+from kalends_datanode.scan.reading import selections, sources
 from kalends_datanode.storage import memtable
 from kalends_datanode.storage.index import matching
 from kalends_datanode.storage.rows import segments, sorting, summaries
@@ -485,6 +485,7 @@ def test_every_fragment_sees_the_rows_that_a_plain_model_holds(kind, seed, tmp_p
         (pipeline, "SMALL_RUN_ROWS", 20),
         (aggregator, "MAX_BUFFERED_BYTES", 2_000),
         (evenly_spaced, "MIN_ROWS", 0),
+        (sources, "MAX_STRIPE_GROUPS", 5),
         (selections, "MIN_PREFILTERED_ROWS", 0),
     ]:
         if run.random.random() < 0.65:

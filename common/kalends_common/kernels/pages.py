@@ -7,10 +7,11 @@ the data page. Arrow reads them too, but at several times the cost.
 Every read is checked against the end of its page. A page that is malformed raises `ValueError`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import cython
-from cython.cimports.buffers import Bytes, MutableBytes, MutableInt64s
+import numpy as np
+from cython.cimports.buffers import Bytes, Int64s, MutableBytes, MutableInt64s
 from cython.cimports.libc.stdint import int32_t, int64_t, uint8_t, uint64_t
 from cython.cimports.libc.string import memcpy, memset
 
@@ -35,7 +36,7 @@ _MAX_BLOCK_VALUES = cython.declare(uint64_t, 1 << 20)
 @cython.final
 @cython.cclass
 class _Reader:
-    """A place in some bytes. A read past their end gives zeros, and sets `has_failed`."""
+    """A place in some bytes. A read past `size` gives zeros, and sets `has_failed`."""
 
     data: Bytes
     size: cython.Py_ssize_t
@@ -86,35 +87,67 @@ class _Reader:
 
 
 def decode_integers(
-    chunk: memoryview,
+    chunks: Sequence[tuple[memoryview, int]],
     expand: Callable[[memoryview, int], bytes],
     values: MutableInt64s,
     is_valid: MutableBytes,
     is_int32: cython.bint,
 ) -> int:
-    """Fills in each row's value and validity from a column chunk's pages, and counts the NULLs.
+    """Fills in each row's value and validity from some column chunks, and counts the NULLs.
 
-    `expand` decompresses bytes to a given size. Both outputs have an element for each of the
-    chunk's rows. The value of a NULL is 0.
+    Each chunk comes with its number of rows, and both outputs have an element for every row.
+    `expand` decompresses bytes to a given size. The value of a NULL is 0.
     """
+    found = [each for chunk, rows in chunks for each in _pages(chunk, rows, expand)]
+    if not sum(rows for rows, _, _ in found) == len(values) == len(is_valid):
+        raise ValueError("the pages have the wrong number of rows")
+    # With all the pages in one buffer, the GIL is released once and for long.
+    data = b"".join([part for _, levels, deltas in found for part in (levels, deltas)])
+    sizes: Int64s = np.array([(rows, len(a), len(b)) for rows, a, b in found], np.int64).ravel()
+    level_reader, delta_reader = _Reader(data), _Reader(data)
+    delta_reader.size = 0
     done: cython.Py_ssize_t = 0
     nulls: cython.Py_ssize_t = 0
-    while chunk:
-        reader = _Reader(chunk)
+    page: cython.Py_ssize_t
+    with cython.nogil:
+        for page in range(len(sizes) // 3):
+            length: cython.Py_ssize_t = sizes[3 * page]
+            level_reader.at = delta_reader.size
+            delta_reader.at = level_reader.size = level_reader.at + sizes[3 * page + 1]
+            delta_reader.size = delta_reader.at + sizes[3 * page + 2]
+            count: cython.Py_ssize_t = _read_levels(level_reader, is_valid[done : done + length])
+            if count:
+                _read_deltas(delta_reader, values[done : done + length], count)
+            if level_reader.has_failed or delta_reader.has_failed:
+                break
+            if is_int32 or count < length:
+                _spread(values[done : done + length], is_valid[done:], count, is_int32)
+            done += length
+            nulls += length - count
+    if done != len(values):
+        raise ValueError("a page of integers is malformed")
+    return nulls
+
+
+def _pages(
+    chunk: memoryview, rows: int, expand: Callable[[memoryview, int], bytes]
+) -> list[tuple[int, memoryview, memoryview]]:
+    """Returns what `_page` does for each page of a column chunk that has so many rows."""
+    found = []
+    reader = _Reader(chunk)
+    while reader.at < reader.size:
         header = _struct(reader, 0)
         start = reader.at
         if not reader.skip(_size(header, _COMPRESSED_BYTES)):
             raise ValueError("a page is cut short")
-        rows, levels, deltas = _page(header, chunk[start : reader.at], expand)
-        if not 0 < rows <= min(len(values), len(is_valid)) - done:
+        length, levels, deltas = _page(header, chunk[start : reader.at], expand)
+        if not 0 < length <= rows:
             raise ValueError("a page has the wrong number of rows")
-        nulls += _decode(
-            levels, deltas, values[done : done + rows], is_valid[done : done + rows], is_int32
-        )
-        chunk, done = chunk[reader.at :], done + rows
-    if done != len(values):
+        found.append((length, levels, deltas))
+        rows -= length
+    if rows:
         raise ValueError("a page is missing")
-    return nulls
+    return found
 
 
 def _page(
@@ -168,29 +201,6 @@ def _struct(reader: _Reader, depth: cython.int) -> dict[int, object]:
     if reader.has_failed:
         raise ValueError("a page's header is malformed")
     return fields
-
-
-@cython.cfunc
-def _decode(
-    levels: Bytes,
-    deltas: Bytes,
-    values: MutableInt64s,
-    is_valid: MutableBytes,
-    is_int32: cython.bint,
-) -> cython.Py_ssize_t:
-    """Does for one page what `decode_integers` does for a chunk."""
-    rows: cython.Py_ssize_t = len(values)
-    level_reader, delta_reader = _Reader(levels), _Reader(deltas)
-    count: cython.Py_ssize_t
-    with cython.nogil:
-        count = _read_levels(level_reader, is_valid)
-        if count:
-            _read_deltas(delta_reader, values, count)
-        if not level_reader.has_failed and (is_int32 or count < rows):
-            _spread(values, is_valid, count, is_int32)
-    if level_reader.has_failed or delta_reader.has_failed:
-        raise ValueError("a page of integers is malformed")
-    return rows - count
 
 
 @cython.cfunc
@@ -254,7 +264,7 @@ def _read_deltas(reader: _Reader, values: MutableInt64s, count: cython.Py_ssize_
                 return
             deltas: cython.p_const_uchar = data + start
             out: cython.pointer[int64_t] = cython.address(values[done])
-            _unpack(deltas, reader.size - start, width, least, out, length)
+            _unpack(deltas, len(reader.data) - start, width, least, out, length)
             done += length
 
 

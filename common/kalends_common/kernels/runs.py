@@ -258,7 +258,7 @@ def rows_where(
     _check_bounds(bounds, len(mask))
     if _count_rows(starts, stops, INT64_MAX) != len(mask) or bounds[len(bounds) - 1] != len(mask):
         raise IndexError("A mask does not fit its rows.")
-    ranges, groups = _Ranges(len(starts)), _Parts(len(bounds) + 1)
+    ranges, groups = _Ranges(len(starts) + len(mask) // 2), _Parts(len(bounds) + 1)
     group: cython.Py_ssize_t = -1
     group_end: cython.Py_ssize_t = 0
     at: cython.Py_ssize_t = 0
@@ -374,17 +374,21 @@ def _narrow_sum(
     two: int16_t = 0
     four: int32_t = 0
     row: cython.Py_ssize_t
-    if width == 1:
-        for row in range(start, stop):
-            total += cython.cast(int8_t, values[row])
-    elif width == 2:
-        for row in range(start, stop):
-            memcpy(cython.address(two), cython.address(values[2 * row]), 2)
-            total += two
-    else:
-        for row in range(start, stop):
-            memcpy(cython.address(four), cython.address(values[4 * row]), 4)
-            total += four
+    while width < 4 and start < stop:
+        # A sum of this many fits in 32 bits, of which the processor adds more at once.
+        end: cython.Py_ssize_t = min(stop, start + 65_536)
+        part: int32_t = 0
+        if width == 1:
+            for row in range(start, end):
+                part += cython.cast(int8_t, values[row])
+        else:
+            for row in range(start, end):
+                memcpy(cython.address(two), cython.address(values[2 * row]), 2)
+                part += two
+        total, start = total + part, end
+    for row in range(start, stop):
+        memcpy(cython.address(four), cython.address(values[4 * row]), 4)
+        total += four
     return total
 
 

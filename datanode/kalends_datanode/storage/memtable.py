@@ -20,7 +20,7 @@ from kalends_datanode.storage.rows.deletions import Deletion, InstantDeletion, f
 from kalends_datanode.storage.rows.narrowing import NarrowFields, narrow
 from kalends_datanode.storage.rows.runs import Piece, SortedRun, WriteBatch
 from kalends_datanode.storage.rows.segments import (
-    GROUPS_PER_STRIPE,
+    MIN_STRIPE_GROUPS,
     SPARE_CUTS,
     Segments,
     rows_per_group,
@@ -51,7 +51,7 @@ class IndexedRun:
     def __init__(self, run: SortedRun, table: Table, precision: Precision) -> None:
         self.run = run
         self.shards = shards_of(run, table.shard_duration)
-        self.stripe_rows = rows_per_group(run) * GROUPS_PER_STRIPE
+        self.stripe_rows = rows_per_group(run) * MIN_STRIPE_GROUPS
         self.segments = Segments.of(run, self.stripe_rows, precision, SPARE_CUTS)
         self._summaries: dict[str, FieldSummary] = {}
 

@@ -22,6 +22,7 @@ from kalends_common.plan.fragments import (
 from kalends_common.plan.key_filters import KeyFilter
 from kalends_common.plan.key_filters.ordinals import ordinals_of
 from kalends_datanode.scan import pipeline
+from kalends_datanode.scan.reading import sources
 from kalends_datanode.storage import memtable
 from kalends_datanode.storage.index import matching
 from kalends_datanode.storage.index.series import SeriesSnapshot
@@ -189,6 +190,7 @@ def test_a_dynamic_filter_skips_files_and_segments(rig, key, value, files, segme
 
 
 def test_an_update_reaches_a_scan_that_is_inside_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "MAX_STRIPE_GROUPS", 4)
     monkeypatch.setattr(segments, "MAX_GROUP_ROWS", 250)
     monkeypatch.setattr(pipeline, "SMALL_RUN_ROWS", 1)
     with Rig(tmp_path, TABLE) as rig:

@@ -75,7 +75,11 @@ def test_a_malformed_page_is_refused_and_nothing_beyond_it_is_touched(version):
         found, is_valid = np.full(rows + 8, 7), np.full(rows + 8, 7, np.uint8)
         try:
             pages.decode_integers(
-                memoryview(data), lambda body, _: bytes(body), found[:rows], is_valid[:rows], False
+                [(memoryview(data), rows)],
+                lambda body, _: bytes(body),
+                found[:rows],
+                is_valid[:rows],
+                False,
             )
         finally:
             assert {*found[rows:], *is_valid[rows:]} == {7}

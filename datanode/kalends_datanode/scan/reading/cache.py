@@ -31,7 +31,7 @@ class ScanCache:
 
     def __init__(self, max_bytes: int) -> None:
         self.used_bytes = 0
-        self._max_bytes = max_bytes
+        self.max_bytes = max_bytes
         self._lock = threading.Lock()
         self._entries: OrderedDict[tuple[Path, Hashable], _Entry] = OrderedDict()
         """The entries, least recently used first.
@@ -61,10 +61,10 @@ class ScanCache:
         """
         nbytes += _ENTRY_OVERHEAD_BYTES
         with self._lock:
-            if nbytes > self._max_bytes or (path, key) in self._entries:
+            if nbytes > self.max_bytes or (path, key) in self._entries:
                 return
             now, last_wanted = next(self._clock), self._turned_away.pop((path, key), 0)
-            while self.used_bytes + nbytes > self._max_bytes:
+            while self.used_bytes + nbytes > self.max_bytes:
                 oldest = next(iter(self._entries))
                 if self._entries[oldest].last_used > last_wanted:
                     self._turned_away[path, key] = now

@@ -17,10 +17,13 @@ from kalends_datanode.scan.reading.decoded import (
     stored_size_of,
 )
 from kalends_datanode.storage.memtable import IndexedRun, MemtablePart
-from kalends_datanode.storage.rows.segments import GROUPS_PER_STRIPE, Segments
+from kalends_datanode.storage.rows.segments import MAX_STRIPE_GROUPS, MIN_STRIPE_GROUPS, Segments
 from kalends_datanode.storage.rows.summaries import FieldSummary
 from kalends_datanode.storage.shard.reader import Footer, ShardFile
 from kalends_datanode.storage.table.contents import TableContents
+
+_STRIPES_IN_CACHE = 16
+"""A stripe has more than the least row groups only if the cache could hold this many such."""
 
 
 class ScanSource(ABC):
@@ -99,7 +102,9 @@ class FileSource(ScanSource):
         entry = file.entry
         super().__init__(file.times, contents, entry.offset)
         self.rows, self.chunks = entry.rows, entry.chunks
-        self.stripe_rows = entry.group_rows * GROUPS_PER_STRIPE
+        fitting_rows = cache.max_bytes * entry.rows // (_STRIPES_IN_CACHE * entry.decoded_bytes)
+        groups = min(max(fitting_rows // entry.group_rows, MIN_STRIPE_GROUPS), MAX_STRIPE_GROUPS)
+        self.stripe_rows = entry.group_rows * groups
         self.series, self.shards = file.series, entry.shards
         self._file = file
         self._cache = cache
@@ -144,13 +149,14 @@ class FileSource(ScanSource):
         return found
 
     def _groups(self, start: int, stop: int) -> range:
-        """Returns the one row group that holds these rows, or else all those of their stripe."""
+        """Returns the one or two row groups that hold these rows, or else all of their stripe."""
         group_rows = self._file.entry.group_rows
         groups = range(start // group_rows, (stop - 1) // group_rows + 1)
-        if len(groups) == 1:
+        if len(groups) <= 2:
             return groups
-        first = groups.start - groups.start % GROUPS_PER_STRIPE
-        return range(first, min(first + GROUPS_PER_STRIPE, -(-self.rows // group_rows)))
+        first = start - start % self.stripe_rows
+        end = min(first + self.stripe_rows, self.rows)
+        return range(first // group_rows, (end - 1) // group_rows + 1)
 
     def _footer(self) -> Footer:
         footer: Footer | None = self._cache.get(self._file.path, Footer)

@@ -27,10 +27,10 @@ from kalends_datanode.storage.rows.runs import (
 MAX_GROUP_ROWS = 32_768
 """The most rows in one Parquet row group."""
 MAX_GROUP_BYTES = 4 << 20
-GROUPS_PER_STRIPE = 4
-"""The number of row groups in a stripe, which is what a large scan decodes at a time.
+MIN_STRIPE_GROUPS, MAX_STRIPE_GROUPS = 4, 16
+"""The least and the most row groups in a stripe, which is what a large scan decodes at a time.
 
-A scan of a few rows decodes only the row group that holds them.
+Each stripe costs a scan some fixed time, so a file's are as long as memory allows.
 """
 
 MAX_SEGMENT_ROWS = 1_024

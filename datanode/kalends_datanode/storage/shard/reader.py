@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import accumulate, chain, pairwise
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 
@@ -98,7 +98,7 @@ class ShardFile:
                 f"The file {self.path} has index version {version}, and this release reads up to "
                 f"{INDEX_VERSION}. Run a newer release."
             )
-        index = storage_pb2.FileIndex.FromString(tail[INDEX_HEADER.size : index_bytes])
+        index = storage_pb2.FileIndex.FromString(bytes(tail[INDEX_HEADER.size : index_bytes]))
         segments = Segments.decode(index.segments, entry.segments)
         extents = {name: (each.start, each.stop) for name, each in index.summaries.items()}
         metadata = pq.read_metadata(pa.BufferReader(tail))
@@ -135,8 +135,13 @@ class ShardFile:
             data = self._checked(file, *footer.summaries[field.name])
         return FieldSummary.decode(data, footer.segments, type_)
 
-    def read_groups(self, footer: Footer, groups: range, names: Sequence[str]) -> list[pa.Array]:
-        """Reads the named columns of some row groups, in their stored form."""
+    def read_groups(
+        self, footer: Footer, groups: range, names: Sequence[str]
+    ) -> Iterator[pa.Array]:
+        """Yields the named columns of some row groups, in their stored form.
+
+        Integers are decoded a column at a time, so a caller that narrows them holds few wide ones.
+        """
         row_groups = [footer.metadata.row_group(group) for group in groups]
         chunks = {n: [each.column(footer.positions[n]) for each in row_groups] for n in names}
         extents = {name: [_extent(each) for each in own] for name, own in chunks.items()}
@@ -152,13 +157,14 @@ class ShardFile:
                 table = reader.read_row_groups(groups, column_indices=positions, use_threads=False)
             found = {name: as_array(table.column(name)) for name in others}
         rows = [each.num_rows for each in row_groups]
-        for name in set(names).difference(others):
-            column = footer.metadata.schema.column(footer.positions[name])
-            try:
-                found[name] = _integers([data[each] for each in extents[name]], rows, column)
-            except ValueError as error:
-                raise damaged(self.path, f"in the column {name}, {error}") from None
-        return [found[name] for name in names]
+        for name in names:
+            if name not in others:
+                column = footer.metadata.schema.column(footer.positions[name])
+                try:
+                    found[name] = _integers([data[each] for each in extents[name]], rows, column)
+                except ValueError as error:
+                    raise damaged(self.path, f"in the column {name}, {error}") from None
+            yield found.pop(name)
 
     @contextmanager
     def _open(self) -> Iterator[int]:
@@ -184,17 +190,17 @@ class ShardFile:
         found: dict[range, memoryview] = {}
         for group in neighbours:
             base = group[0].start
-            data = memoryview(self._checked(file, base, group[-1].stop))
+            data = self._checked(file, base, group[-1].stop)
             found |= {each: data[each.start - base : each.stop - base] for each in group}
         return found
 
-    def _checked(self, file: int, start: int, stop: int) -> bytes:
+    def _checked(self, file: int, start: int, stop: int) -> memoryview:
         first, beyond = start // BLOCK_BYTES, -(-stop // BLOCK_BYTES)
         base = first * BLOCK_BYTES
         data = os.pread(file, min(beyond * BLOCK_BYTES, self.entry.size_bytes) - base, base)
         if checksums(data) != self.entry.checksums[first:beyond]:
             raise damaged(self.path, f"the bytes from {base} to {base + len(data)} fail a checksum")
-        return data[start - base : stop - base]
+        return memoryview(data)[start - base : stop - base]
 
 
 def present_columns(footer: Footer, fields: Iterable[str]) -> list[str]:
@@ -216,9 +222,7 @@ def _integers(
 ) -> pa.Array:
     """Decodes a column of integers from chunks of these numbers of rows, or raises `ValueError`."""
     values, is_valid = np.empty(sum(rows), np.int64), np.empty(sum(rows), np.uint8)
-    is_int32, nulls = column.physical_type == "INT32", 0
-    for chunk, (start, stop) in zip(chunks, pairwise(accumulate(rows, initial=0)), strict=True):
-        own = slice(start, stop)
-        nulls += pages.decode_integers(chunk, _EXPAND, values[own], is_valid[own], is_int32)
+    sized = list(zip(chunks, rows, strict=True))
+    nulls = pages.decode_integers(sized, _EXPAND, values, is_valid, column.physical_type == "INT32")
     numbers = values.view(np.uint64) if column.converted_type == "UINT_64" else values
     return pa.array(numbers, mask=is_valid == 0) if nulls else wrapped(numbers)
