@@ -79,7 +79,10 @@ def narrow(values: pa.Array) -> pa.Array:
 
 def widened(values: pa.Array) -> pa.Array:
     """Undoes `narrow`."""
-    return values.cast(_INT64) if values.type in _NARROW_TYPES else values
+    if values.type not in _NARROW_TYPES:
+        return values
+    # NumPy is the faster, and reuses the memory that a sort has just freed.
+    return values.cast(_INT64) if values.null_count else wrapped(values.to_numpy().astype(np.int64))
 
 
 def wide_type(values: pa.Array) -> pa.DataType:
