@@ -9,6 +9,7 @@ from prometheus_client import Metric
 from kalends.v1.backup_pb2_grpc import add_CutServiceServicer_to_server
 from kalends.v1.datanode_pb2_grpc import DatanodeServiceStub, add_DatanodeServiceServicer_to_server
 from kalends.v1.derived_pb2_grpc import DerivedServiceStub, add_DerivedServiceServicer_to_server
+from kalends.v1.filters_pb2_grpc import FilterServiceStub
 from kalends.v1.polling_pb2_grpc import PollServiceStub, add_PollServiceServicer_to_server
 from kalends.v1.replication_pb2_grpc import add_ReplicationServiceServicer_to_server
 from kalends_common import rpc
@@ -84,6 +85,9 @@ class Datanode:
         member.on_catalog(self.replication.follow)
         member.channels.in_process_stubs[DatanodeServiceStub, member.node.address] = partial(
             in_process.InProcessStub, self._service, ["Write"], ["Pin", "scan"]
+        )
+        member.channels.in_process_stubs[FilterServiceStub, member.node.address] = partial(
+            in_process.InProcessStub, self._filters, ["Push"], []
         )
         member.channels.in_process_stubs[PollServiceStub, member.node.address] = partial(
             in_process.InProcessStub, polling, ["PollChanges"], []

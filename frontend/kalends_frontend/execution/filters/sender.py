@@ -15,6 +15,7 @@ from kalends_common.limits import MIB
 from kalends_common.monitoring import traces
 from kalends_common.monitoring.metrics import REGISTRY
 from kalends_common.plan.key_filters import Ack, Unregister, Update
+from kalends_common.rpc.in_process import InProcessStub
 from kalends_frontend.execution.filters.outbox import Outbox, Push
 
 _PUSH_TIMEOUT_S = 2.0
@@ -134,9 +135,12 @@ class FilterSender:
         with self._changed:
             if self._is_stopped:
                 return None
-            call = self._call = self._stub().Push.future(request, timeout=timeout_s)
+            stub = self._stub()
+            if not isinstance(stub, InProcessStub):
+                self._call = stub.Push.future(request, timeout=timeout_s)
         try:
-            return call.result()
+            response: pb.PushResponse = self._call.result() if self._call else stub.Push(request)
+            return response
         except (grpc.RpcError, grpc.FutureCancelledError):
             return None
 
