@@ -1,4 +1,5 @@
 # cython: initializedcheck=False
+# distutils: extra_compile_args = -O3
 """Decodes Parquet's data pages of integers, which are most of what a scan reads.
 
 They are pages of a nullable column that is encoded as `DELTA_BINARY_PACKED`, in either version of
@@ -12,8 +13,9 @@ from collections.abc import Callable, Sequence
 import cython
 import numpy as np
 from cython.cimports.buffers import Bytes, Int64s, MutableBytes, MutableInt64s
-from cython.cimports.libc.stdint import int32_t, int64_t, uint8_t, uint64_t
+from cython.cimports.libc.stdint import int8_t, int16_t, int32_t, int64_t, uint8_t, uint64_t
 from cython.cimports.libc.string import memcpy, memset
+from numpy.typing import NDArray
 
 # The types of Thrift's compact protocol that a page's header has.
 _TRUE = cython.declare(cython.int, 1)
@@ -89,18 +91,23 @@ class _Reader:
 def decode_integers(
     chunks: Sequence[tuple[memoryview, int]],
     expand: Callable[[memoryview, int], bytes],
-    values: MutableInt64s,
+    scratch: MutableInt64s,
     is_valid: MutableBytes,
     is_int32: cython.bint,
-) -> int:
-    """Fills in each row's value and validity from some column chunks, and counts the NULLs.
+    width: cython.int,
+) -> tuple[NDArray[np.signedinteger], int]:
+    """Returns the values of some column chunks and their number of NULLs, and fills in `is_valid`.
 
-    Each chunk comes with its number of rows, and both outputs have an element for every row.
-    `expand` decompresses bytes to a given size. The value of a NULL is 0.
+    Each chunk comes with its number of rows, and `scratch` has room for the longest. `expand`
+    decompresses bytes to a given size. The values take the narrowest type that holds them all and
+    has at least `width` bytes. The value of a NULL is 0.
     """
     found = [each for chunk, rows in chunks for each in _pages(chunk, rows, expand)]
-    if not sum(rows for rows, _, _ in found) == len(values) == len(is_valid):
+    lengths = [rows for rows, _, _ in found]
+    if sum(lengths) != len(is_valid) or max(lengths, default=0) > len(scratch):
         raise ValueError("the pages have the wrong number of rows")
+    numbers = np.empty(len(is_valid), f"i{width}")
+    out: MutableBytes = numbers.view(np.uint8)
     # With all the pages in one buffer, the GIL is released once and for long.
     data = b"".join([part for _, levels, deltas in found for part in (levels, deltas)])
     sizes: Int64s = np.array([(rows, len(a), len(b)) for rows, a, b in found], np.int64).ravel()
@@ -117,16 +124,25 @@ def decode_integers(
             delta_reader.size = delta_reader.at + sizes[3 * page + 2]
             count: cython.Py_ssize_t = _read_levels(level_reader, is_valid[done : done + length])
             if count:
-                _read_deltas(delta_reader, values[done : done + length], count)
+                _read_deltas(delta_reader, scratch, count)
             if level_reader.has_failed or delta_reader.has_failed:
                 break
             if is_int32 or count < length:
-                _spread(values[done : done + length], is_valid[done:], count, is_int32)
+                _spread(scratch[:length], is_valid[done:], count, is_int32)
+            values: cython.pointer[int64_t] = cython.address(scratch[0])
+            needed: cython.int = _width_of(values, length) if width < 8 else 8
+            if needed > width:
+                with cython.gil:
+                    width, narrower = needed, numbers[:done]
+                    numbers = np.empty(len(is_valid), f"i{width}")
+                    numbers[:done] = narrower
+                    out = numbers.view(np.uint8)
+            _store(values, length, cython.address(out[done * width]), width)
             done += length
             nulls += length - count
-    if done != len(values):
+    if done != len(is_valid):
         raise ValueError("a page of integers is malformed")
-    return nulls
+    return numbers, nulls
 
 
 def _pages(
@@ -340,3 +356,39 @@ def _spread(
             values[row] = cython.cast(int32_t, values[count]) if is_int32 else values[count]
         else:
             values[row] = 0
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _width_of(values: cython.pointer[int64_t], count: cython.Py_ssize_t) -> cython.int:
+    """Returns the bytes of the narrowest signed type that holds all of some values."""
+    changes: uint64_t = 0  # Above its highest 1, each bit of every value equals the bit below.
+    row: cython.Py_ssize_t
+    for row in range(count):
+        value: uint64_t = values[row]
+        changes |= value ^ (value << 1)
+    if changes >> 16:
+        return 8 if changes >> 32 else 4
+    return 2 if changes >> 8 else 1
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _store(
+    values: cython.pointer[int64_t], count: cython.Py_ssize_t, out: cython.p_void, width: cython.int
+) -> cython.void:
+    """Writes some values in `width` bytes each, for which the caller has checked the room."""
+    row: cython.Py_ssize_t
+    if width == 1:
+        for row in range(count):
+            cython.cast(cython.pointer[int8_t], out)[row] = values[row]
+    elif width == 2:
+        for row in range(count):
+            cython.cast(cython.pointer[int16_t], out)[row] = values[row]
+    elif width == 4:
+        for row in range(count):
+            cython.cast(cython.pointer[int32_t], out)[row] = values[row]
+    else:
+        memcpy(out, values, 8 * count)

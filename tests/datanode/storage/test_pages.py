@@ -13,6 +13,7 @@ from kalends_common.catalog.schema import Column, Table
 from kalends_common.catalog.types import BIGINT, TIMESTAMP, UBIGINT, decimal
 from kalends_common.kernels import pages
 from kalends_datanode.storage.rows import segments
+from kalends_datanode.storage.rows.narrowing import shrunk
 from kalends_datanode.storage.rows.runs import SortedRun, to_stored
 from kalends_datanode.storage.shard.reader import ShardFile
 from kalends_datanode.storage.shard.writer import encode_shard_file
@@ -52,6 +53,28 @@ def test_a_files_integers_are_those_that_arrow_reads(count, null_share, tmp_path
     for name, values in zip(fields, found, strict=True):
         assert values.equals(fields[name])
         assert values.equals(to_stored(by_arrow[name].combine_chunks()))
+    narrow = file.read_groups(file.read_footer(), groups, [*fields], may_narrow=True)
+    for wide, values in zip(found, narrow, strict=True):
+        is_narrowed = wide.type == pa.int64() and not wide.null_count
+        assert values.equals(pa.array(shrunk(wide.to_numpy())) if is_narrowed else wide)
+
+
+@pytest.mark.parametrize("bits", [8, 16, 32])
+def test_a_column_widens_at_the_first_page_that_needs_it(bits, tmp_path, monkeypatch):
+    monkeypatch.setattr(segments, "MAX_GROUP_ROWS", 2)
+    limit = 1 << bits - 1
+    lasts = {"fits": limit - 1, "above": limit, "below": -limit - 1}
+    fields = {name: pa.array([-1, 1, 0, -limit, last]) for name, last in lasts.items()}
+    columns = Column("time", TIMESTAMP), *(Column(name, BIGINT) for name in fields)
+    table = Table("public", "t", columns, 10**9, id=1, version=1)
+    run = SortedRun(np.zeros(1, np.int32), np.array([0, 5]), np.arange(5), fields)
+    data, entry = encode_shard_file(run, {}, table, Precision.NS, is_ordered=True)
+    file = ShardFile(tmp_path, entry)
+    file.path.write_bytes(data)
+
+    found = file.read_groups(file.read_footer(), range(3), [*fields], may_narrow=True)
+    assert [each.type.bit_width for each in found] == [bits, 2 * bits, 2 * bits]
+    assert [each.to_pylist() for each in found] == [each.to_pylist() for each in fields.values()]
 
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
@@ -72,18 +95,15 @@ def test_a_malformed_page_is_refused_and_nothing_beyond_it_is_touched(version):
     chunk = sink.getvalue()[len(b"PAR1") :][:size]
 
     def decoded(data):
-        found, is_valid = np.full(rows + 8, 7), np.full(rows + 8, 7, np.uint8)
+        scratch, is_valid = np.full(250 + 8, 7), np.full(rows + 8, 7, np.uint8)
+        outputs = scratch[:250], is_valid[:rows]
         try:
-            pages.decode_integers(
-                [(memoryview(data), rows)],
-                lambda body, _: bytes(body),
-                found[:rows],
-                is_valid[:rows],
-                False,
+            found, _ = pages.decode_integers(
+                [(memoryview(data), rows)], lambda body, _: bytes(body), *outputs, False, 1
             )
         finally:
-            assert {*found[rows:], *is_valid[rows:]} == {7}
-        return found[:rows].tolist()
+            assert {*scratch[250:], *is_valid[rows:]} == {7}
+        return found.tolist()
 
     assert decoded(chunk) == np.where(nulls, 0, values).tolist()
     for cut in range(size):

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from kalends_common.columnar.arrays import wrapped
 from kalends_common.kernels.runs import gather
-from kalends_datanode.storage.rows.narrowing import shrunk
 from kalends_datanode.storage.rows.runs import (
     Positions,
     SortedRun,
@@ -28,17 +27,9 @@ _INT64, _FLOAT64 = pa.int64(), pa.float64()
 
 
 def plainly(values: pa.Array) -> Decoded:
-    """Returns a column in its stored form as a `Decoded`, without copying it."""
-    return (
-        values.to_numpy() if values.type in (_INT64, _FLOAT64) and not values.null_count else values
-    )
-
-
-def narrowly(values: pa.Array) -> Decoded:
-    """Converts a column from its stored form to a `Decoded` whose integers are narrowed."""
-    numbers = plainly(values)
-    is_whole = values.type == _INT64 and isinstance(numbers, np.ndarray)
-    return shrunk(numbers) if is_whole else numbers
+    """Returns a column, whose integers may be narrow, as a `Decoded` without copying it."""
+    is_numeric = values.type == _FLOAT64 or pa.types.is_signed_integer(values.type)
+    return values.to_numpy() if is_numeric and not values.null_count else values
 
 
 def size_of(values: Decoded) -> int:

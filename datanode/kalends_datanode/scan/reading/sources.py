@@ -11,7 +11,6 @@ from kalends_common.columnar.arrays import Mask
 from kalends_datanode.scan.reading.cache import ScanCache
 from kalends_datanode.scan.reading.decoded import (
     Decoded,
-    narrowly,
     plainly,
     size_of,
     stored_size_of,
@@ -128,9 +127,9 @@ class FileSource(ScanSource):
             if name in footer.positions
         }
         if missing := [name for name, values in found.items() if values is None]:
-            decoded = self._file.read_groups(footer, groups, missing)
+            decoded = self._file.read_groups(footer, groups, missing, may_narrow=True)
             for name, values in zip(missing, decoded, strict=True):
-                found[name] = plainly(values) if name == TIME else narrowly(values)
+                found[name] = plainly(values)
                 self._cache.put(path, (groups, name), found[name], size_of(found[name]))
         for name, values in found.items():
             if (groups, name) not in self._groups_read:

@@ -136,11 +136,11 @@ class ShardFile:
         return FieldSummary.decode(data, footer.segments, type_)
 
     def read_groups(
-        self, footer: Footer, groups: range, names: Sequence[str]
-    ) -> Iterator[pa.Array]:
-        """Yields the named columns of some row groups, in their stored form.
+        self, footer: Footer, groups: range, names: Sequence[str], *, may_narrow: bool = False
+    ) -> list[pa.Array]:
+        """Reads the named columns of some row groups, in their stored form.
 
-        Integers are decoded a column at a time, so a caller that narrows them holds few wide ones.
+        With `may_narrow`, a field of int64 with no NULL takes the narrowest type that holds it.
         """
         row_groups = [footer.metadata.row_group(group) for group in groups]
         chunks = {n: [each.column(footer.positions[n]) for each in row_groups] for n in names}
@@ -157,14 +157,14 @@ class ShardFile:
                 table = reader.read_row_groups(groups, column_indices=positions, use_threads=False)
             found = {name: as_array(table.column(name)) for name in others}
         rows = [each.num_rows for each in row_groups]
-        for name in names:
-            if name not in others:
-                column = footer.metadata.schema.column(footer.positions[name])
-                try:
-                    found[name] = _integers([data[each] for each in extents[name]], rows, column)
-                except ValueError as error:
-                    raise damaged(self.path, f"in the column {name}, {error}") from None
-            yield found.pop(name)
+        for name in set(names).difference(others):
+            column = footer.metadata.schema.column(footer.positions[name])
+            own = [(data[each], count) for each, count in zip(extents[name], rows, strict=True)]
+            try:
+                found[name] = _integers(own, column, may_narrow=may_narrow and name != TIME)
+            except ValueError as error:
+                raise damaged(self.path, f"in the column {name}, {error}") from None
+        return [found[name] for name in names]
 
     @contextmanager
     def _open(self) -> Iterator[int]:
@@ -218,11 +218,15 @@ def _extent(chunk: pq.ColumnChunkMetaData) -> range:
 
 
 def _integers(
-    chunks: Sequence[memoryview], rows: Sequence[int], column: pq.ColumnSchema
+    chunks: Sequence[tuple[memoryview, int]], column: pq.ColumnSchema, *, may_narrow: bool
 ) -> pa.Array:
-    """Decodes a column of integers from chunks of these numbers of rows, or raises `ValueError`."""
-    values, is_valid = np.empty(sum(rows), np.int64), np.empty(sum(rows), np.uint8)
-    sized = list(zip(chunks, rows, strict=True))
-    nulls = pages.decode_integers(sized, _EXPAND, values, is_valid, column.physical_type == "INT32")
-    numbers = values.view(np.uint64) if column.converted_type == "UINT_64" else values
-    return pa.array(numbers, mask=is_valid == 0) if nulls else wrapped(numbers)
+    """Decodes a column of integers from chunks and their row counts, or raises `ValueError`."""
+    rows = [count for _, count in chunks]
+    scratch, is_valid = np.empty(max(rows), np.int64), np.empty(sum(rows), np.uint8)
+    is_int32, is_unsigned = column.physical_type == "INT32", column.converted_type == "UINT_64"
+    width = 1 if may_narrow and not is_unsigned else 8
+    values, nulls = pages.decode_integers(chunks, _EXPAND, scratch, is_valid, is_int32, width)
+    if not nulls:
+        return wrapped(values.view(np.uint64) if is_unsigned else values)
+    wide = values.astype(np.int64, copy=False)
+    return pa.array(wide.view(np.uint64) if is_unsigned else wide, mask=is_valid == 0)
