@@ -9,9 +9,11 @@ from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import patch
 
+import pyarrow as pa
 import pytest
 
 from kalends.errors import LimitError, NotFoundError, OutcomeUnknownError, UnavailableError
+from kalends.v1.storage_pb2 import LogRecord
 from kalends_common.calendar import Duration
 from kalends_common.catalog.kinds import BaseTable
 from kalends_common.catalog.schema import Retention
@@ -130,6 +132,18 @@ def test_a_failed_sync_in_one_region_of_a_request_leaves_the_other_stored(rig):
     with pytest.raises(OutcomeUnknownError):
         rig.service.Write(write_request(METER, parts), Call())
     assert rig.rows() == [(1, "b", 2)]
+
+
+def test_rows_that_come_uncompressed_are_logged_as_an_older_follower_expects(rig):
+    request = write_request(METER, {REGION: [(1, "a", 1)]})
+    sent = request.regions[0].rows
+    sent.CopyFrom(Rows.from_proto(sent).to_proto(is_compressed=False))
+    rig.service.Write(request, Call())
+    _, (payload,) = rig.store.open(REGION).region.log.read(1, 1 << 20)
+    logged = LogRecord.FromString(payload).write.rows
+    assert pa.decompress(logged.values, logged.values_bytes, "lz4_raw", asbytes=True) == sent.values
+    rig.restart()
+    assert rig.rows() == [(1, "a", 1)]
 
 
 def test_after_a_failed_sync_writes_are_refused_until_a_restart_and_reads_go_on(rig):
