@@ -20,11 +20,9 @@ double: TypeAlias = float
 void: TypeAlias = None
 
 # mypy does not check what a pointer points to.
-p_char: TypeAlias = Any
 p_uchar: TypeAlias = Any
 p_const_char: TypeAlias = Any
 p_const_uchar: TypeAlias = Any
-p_double: TypeAlias = Any
 p_void: TypeAlias = Any
 pointer: Any
 NULL: Any
