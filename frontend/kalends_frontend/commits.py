@@ -171,7 +171,7 @@ class _CommitInSteps:
         self._cancellation.check()
         for region, part in _by_region(replacement, self._database.regions_of(replacement.table)):
             call = self._call_to(region)
-            for rows in _row_messages(part.rows):
+            for rows in _row_messages(part.rows, is_compressed=True):
                 call.add(CommitStep.Piece(region_id=region.id, rows=rows))
             call.add(CommitStep.Piece(region_id=region.id, scope=_scope_message(part)))
 
@@ -241,7 +241,7 @@ def _commit_at_version_1(
         yield CommitRequest(header=_header(change, region))
         for replacement in change.replacements:
             yield CommitRequest(scope=_scope_message(replacement))
-            for rows in _row_messages(replacement.rows):
+            for rows in _row_messages(replacement.rows, is_compressed=False):
                 yield CommitRequest(rows=rows)
         yield CommitRequest(end=CommitRequest.End())
 
@@ -311,11 +311,12 @@ def _header(change: DerivedCommit, lead: Region) -> CommitRequest.Header:
     )
 
 
-def _row_messages(rows: Rows | None) -> Iterator[datanode_pb2.Rows]:
+def _row_messages(rows: Rows | None, *, is_compressed: bool) -> Iterator[datanode_pb2.Rows]:
     if rows is None:
         return
     for first in range(0, len(rows), _MESSAGE_ROWS):
-        yield rows.take(np.arange(first, min(first + _MESSAGE_ROWS, len(rows)))).to_proto()
+        some = rows.take(np.arange(first, min(first + _MESSAGE_ROWS, len(rows))))
+        yield some.to_proto(is_compressed=is_compressed)
 
 
 def _scope_message(replacement: Replacement) -> CommitRequest.Scope:

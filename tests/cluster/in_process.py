@@ -26,7 +26,7 @@ class InProcessNode:
     So does a client that holds the GIL while it waits for an answer, which would never come.
     """
 
-    def __init__(self, folder: Path, **limits):
+    def __init__(self, folder: Path, max_cluster_version=None, **limits):
         self.folder = folder / "data"
         self._options = NodeOptions(
             role="standalone",
@@ -35,7 +35,7 @@ class InProcessNode:
             http=_ANY_PORT,
             pg=_ANY_PORT,
             data_dir=self.folder,
-            common=CommonOptions(limits=Limits(**limits)),
+            common=CommonOptions(max_cluster_version=max_cluster_version, limits=Limits(**limits)),
         )
 
     def __enter__(self):

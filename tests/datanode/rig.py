@@ -70,7 +70,7 @@ def rows_message(table, rows):
         column.name: pa.array([row.get(column.name) for row in rows], column.type.arrow)
         for column in given or table.columns
     }
-    return Rows.from_columns(table, columns).to_proto()
+    return Rows.from_columns(table, columns).to_proto(is_compressed=True)
 
 
 def write_request(table, rows_by_region, request_id=""):

@@ -352,7 +352,8 @@ def fill(rig, table, series_count, times):
     fields = {"n": pa.array(np.ones(len(series), np.int64))}
     tags = {"site": sites, "kind": pa.repeat("x", series_count)}
     rows = Rows(tags, series, np.tile(times, series_count), fields)
-    commit(rig, table, [*scope_requests(table, ALL_TIME), CommitRequest(rows=rows.to_proto())])
+    sent = rows.to_proto(is_compressed=True)
+    commit(rig, table, [*scope_requests(table, ALL_TIME), CommitRequest(rows=sent)])
 
 
 @pytest.mark.parametrize("is_flushed", [False, True], ids=["in memory", "in a file"])

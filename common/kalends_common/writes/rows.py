@@ -98,8 +98,11 @@ class Rows:
             for name, column in table.by_name.items()
         }
 
-    def to_proto(self, *, is_compressed: bool = True) -> datanode_pb2.Rows:
-        """Encodes the rows. Compressing them costs less than copying, sending and syncing them."""
+    def to_proto(self, *, is_compressed: bool) -> datanode_pb2.Rows:
+        """Encodes the rows. Compressing them costs less than copying, sending and syncing them.
+
+        The first release reads them only compressed in a log, and only uncompressed in a request.
+        """
         batch = pa.record_batch(
             [wrapped(self.series), wrapped(self.time), *self.fields.values()],
             names=["", TIME, *self.fields],

@@ -178,7 +178,7 @@ class Committer:
                 if COMMITTED_NS not in parts[0].fields:
                     parts = [stamped(rows, committed_ns) for rows in parts]
                     for rows, logged in zip(parts, replace.rows, strict=True):
-                        logged.CopyFrom(rows.to_proto())
+                        logged.CopyFrom(rows.to_proto(is_compressed=True))
             changes.append(TableChange(record, table, [table.batch(rows) for rows in parts]))
         return changes
 

@@ -118,7 +118,8 @@ class StagedChanges:
             replace.mark.position = self.last_position
         if self.latest_time is not None:
             replace.mark.latest_time = self.latest_time
-        replace.rows.extend(rows.to_proto() for rows in (*self._patches, *self._waiting))
+        for rows in (*self._patches, *self._waiting):
+            replace.rows.append(rows.to_proto(is_compressed=True))
         return LogRecord(table=self._named, replace=replace)
 
     def discard(self) -> None:

@@ -62,7 +62,8 @@ class RegionWriter:
         regions = [self._store.open(part.region_id).region for part, _ in decoded]
         batches = self.batches(table, regions, [rows for _, rows in decoded])
         encoded = [
-            part.rows if part.rows.values_bytes else rows.to_proto() for part, rows in decoded
+            part.rows if part.rows.values_bytes else rows.to_proto(is_compressed=True)
+            for part, rows in decoded
         ]
         for region, batch in zip(regions, batches, strict=True):
             region.check_unexpired(request, table, batch)
@@ -72,7 +73,7 @@ class RegionWriter:
                 with store.write_lock:
                     if rewriter:
                         rewrite = rewriter(region, table, batch)
-                        rows = store.rows(rewrite.batch).to_proto()
+                        rows = store.rows(rewrite.batch).to_proto(is_compressed=True)
                         offset = region.write(request, rows, rewrite.batch, rewrite.deleted)
                     else:
                         offset = region.write(request, sent, batch)

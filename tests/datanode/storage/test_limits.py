@@ -11,7 +11,7 @@ from tests.datanode.rig import METER, REGION, Call, Rig, named
 def write(rig, sites, times=1):
     tags = {"site": pa.array(np.arange(sites)).cast(pa.string())}
     series, time = np.arange(sites, dtype=np.int32).repeat(times), np.tile(np.arange(times), sites)
-    rows = Rows(tags, series, time, {"kwh": pa.array(time)}).to_proto()
+    rows = Rows(tags, series, time, {"kwh": pa.array(time)}).to_proto(is_compressed=True)
     regions = [pb.RegionRows(region_id=REGION, rows=rows)]
     rig.service.Write(pb.WriteRowsRequest(table=named(METER), regions=regions), Call())
 

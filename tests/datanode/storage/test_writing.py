@@ -125,7 +125,7 @@ def test_a_write_past_max_series_is_refused_whole_and_known_series_still_pass(tm
 def test_rows_that_do_not_fit_the_table_never_reach_the_log(rig, series, fields):
     arrays = {name: pa.array(values) for name, values in fields.items()}
     rows = Rows({"site": pa.array(["a"])}, np.array([series], np.int32), np.array([1]), arrays)
-    part = pb.RegionRows(region_id=REGION, rows=rows.to_proto())
+    part = pb.RegionRows(region_id=REGION, rows=rows.to_proto(is_compressed=True))
     with pytest.raises(DataError, match="meter"):
         rig.service.Write(pb.WriteRowsRequest(table=named(METER), regions=[part]), Call())
     assert rig.store.open(REGION).region.log.offset == 0
