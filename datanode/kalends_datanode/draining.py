@@ -24,7 +24,7 @@ class InFlight:
     """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # The collector may end a query while this is held.
         self._became_idle = threading.Condition(self._lock)
         self._count, self._is_awaited = 0, False
 

@@ -39,7 +39,7 @@ class Admission:
         self.is_open = False
         self.stalls = stalls
         self._limits = limits
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # The collector may end a query while this is held.
         self._emptied = threading.Condition(self._lock)
         self._requests: set[Cancellation] = set()
         self._body_bytes: dict[Cancellation, int] = {}

@@ -15,7 +15,7 @@ class Timer:
     """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # The collector may end a query while this is held.
         self._changed = threading.Condition(self._lock)
         self._due_s: dict[_Action, float] = {}
         self._waking_s = float("inf")

@@ -18,7 +18,7 @@ class FilePins:
     """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # The collector may end a query while this is held.
         self._became_idle = threading.Condition(self._lock)
         self._is_awaited = False
         self._generation = 0
