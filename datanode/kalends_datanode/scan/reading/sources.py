@@ -21,7 +21,7 @@ from kalends_datanode.storage.rows.summaries import FieldSummary
 from kalends_datanode.storage.shard.reader import Footer, ShardFile
 from kalends_datanode.storage.table.contents import TableContents
 
-_STRIPES_IN_CACHE = 16
+_STRIPES_IN_CACHE = 32
 """A stripe has more than the least row groups only if the cache could hold this many such."""
 
 
