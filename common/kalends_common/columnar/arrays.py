@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,8 @@ Mask = NDArray[np.bool_]
 """A truth value for each row."""
 Positions = NDArray[np.intp]
 """Indexes into a column."""
+
+_Number = TypeVar("_Number", np.int64, np.uint64, np.float64)
 
 _SMALL_BYTES = 16 << 10
 _TYPES = {
@@ -32,6 +34,11 @@ def wrapped(numbers: NDArray[Any]) -> pa.Array:
     """
     buffer = pa.py_buffer(np.ascontiguousarray(numbers))
     return pa.Array.from_buffers(_TYPES[numbers.dtype], len(numbers), [None, buffer], 0)
+
+
+def values_of(values: pa.Array, dtype: type[_Number]) -> NDArray[_Number]:
+    """Returns the buffer of an array of 64-bit values, read as `dtype`."""
+    return np.frombuffer(values.buffers()[1], dtype, len(values), 8 * values.offset)
 
 
 def offsets_of(texts: pa.Array) -> NDArray[np.int32]:

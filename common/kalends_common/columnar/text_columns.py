@@ -9,16 +9,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kalends_common.columnar.arrays import Bytes
+from kalends_common.columnar.arrays import Bytes, values_of
 from kalends_common.kernels import row_text
 
-_Number = TypeVar("_Number", np.int64, np.uint64, np.float64)
 _Column = TypeVar("_Column", bound=row_text.Column)
-
-
-def values_of(values: pa.Array, dtype: type[_Number]) -> NDArray[_Number]:
-    """Returns the buffer of an array of 64-bit values, read as `dtype`."""
-    return np.frombuffer(values.buffers()[1], dtype, len(values), 8 * values.offset)
 
 
 def words_of(values: pa.Array) -> NDArray[np.uint64]:

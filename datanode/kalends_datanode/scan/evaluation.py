@@ -14,8 +14,8 @@ from kalends_common.catalog.schema import TIME, Table
 from kalends_common.catalog.types import Kind
 from kalends_common.columnar.arrays import Mask, wrapped
 from kalends_common.plan.expressions import Call, Expression, Literal, Ref, columns_of
-from kalends_datanode.scan.reading.decoded import widened
 from kalends_datanode.storage.index.series import SeriesSnapshot
+from kalends_datanode.storage.rows.narrowing import widened
 from kalends_datanode.storage.rows.runs import SeriesIds, SortedRun, from_stored, to_stored
 
 _NUMBERS = {pa.type_for_alias(name).id for name in ("i1", "i2", "i4", "i8", "u8", "f8")}

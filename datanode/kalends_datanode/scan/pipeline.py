@@ -23,7 +23,7 @@ from kalends_datanode.scan.evaluation import Evaluator
 from kalends_datanode.scan.pruning.bounds import may_meet
 from kalends_datanode.scan.pruning.dynamic import DynamicPruner
 from kalends_datanode.scan.pruning.pruner import Pruner
-from kalends_datanode.scan.reading.decoded import concatenated, run_bytes, widened_run
+from kalends_datanode.scan.reading.decoded import run_bytes, widened_run
 from kalends_datanode.scan.reading.selections import (
     Prefilter,
     Selection,
@@ -32,7 +32,7 @@ from kalends_datanode.scan.reading.selections import (
 )
 from kalends_datanode.scan.statistics import StatsCollector
 from kalends_datanode.storage.rows import sorting
-from kalends_datanode.storage.rows.runs import SortedRun, is_among
+from kalends_datanode.storage.rows.runs import SortedRun, concatenate, is_among
 
 SMALL_RUN_ROWS = 32_768
 """Runs with fewer rows are joined, since each costs some fixed time in NumPy and in the engine."""
@@ -273,16 +273,16 @@ def _joined(
                 selections, segments = [], 0
             continue
         if small and len(piece) >= min_rows:
-            yield concatenated(small)
+            yield concatenate(small)
             small, rows, nbytes = [], 0, 0
         small.append(piece)
         rows += len(piece)
         if rows < min_rows:  # Measuring a run costs a call for each field.
             nbytes += run_bytes(piece)
         if rows >= min_rows or nbytes >= _SMALL_RUN_BYTES:
-            yield concatenated(small)
+            yield concatenate(small)
             small, rows, nbytes = [], 0, 0
     if small:
-        yield concatenated(small)
+        yield concatenate(small)
     if selections:
         yield selections

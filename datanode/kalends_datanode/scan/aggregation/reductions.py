@@ -17,7 +17,7 @@ from kalends_common.catalog.types import MAX_DIGITS
 from kalends_common.columnar.arrays import wrapped
 from kalends_common.kernels import runs as kernels
 from kalends_common.plan.fragments import AggregateFunction, PartialAggregate
-from kalends_datanode.scan.reading.decoded import widened
+from kalends_datanode.storage.rows.narrowing import widened
 from kalends_datanode.storage.rows.runs import Positions, validity
 
 

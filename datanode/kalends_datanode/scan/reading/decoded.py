@@ -13,17 +13,13 @@ from numpy.typing import NDArray
 
 from kalends_common.columnar.arrays import wrapped
 from kalends_common.kernels.runs import gather
-from kalends_datanode.storage.rows.runs import (
-    Positions,
-    SortedRun,
-    concatenate,
-    expand_ranges,
-)
+from kalends_datanode.storage.rows.narrowing import widened
+from kalends_datanode.storage.rows.runs import Positions, SortedRun, expand_ranges
 
 Decoded: TypeAlias = NDArray[Any] | pa.Array
 """A decoded column: a NumPy array for integers or doubles with no NULL, else the stored form."""
 
-_INT64, _FLOAT64 = pa.int64(), pa.float64()
+_FLOAT64 = pa.float64()
 
 
 def plainly(values: pa.Array) -> Decoded:
@@ -70,12 +66,6 @@ def widened_run(run: SortedRun) -> SortedRun:
     return SortedRun(run.series, run.bounds, run.time, fields)
 
 
-def concatenated(runs: Sequence[SortedRun]) -> SortedRun:
-    """Lays runs end to end. Their integers stay narrow if all have the same fields and types."""
-    layouts = {tuple((name, each.type.id) for name, each in run.fields.items()) for run in runs}
-    return concatenate(runs if len(layouts) == 1 else [widened_run(run) for run in runs])
-
-
 def as_arrow(values: Decoded) -> pa.Array:
     """Returns a decoded column as an Arrow array, whose integers may stay narrow."""
     return wrapped(values) if isinstance(values, np.ndarray) else values
@@ -86,9 +76,3 @@ def joined(parts: Sequence[Decoded]) -> pa.Array:
     if all(isinstance(part, np.ndarray) for part in parts):
         return wrapped(parts[0] if len(parts) == 1 else np.concatenate(parts))
     return pa.concat_arrays([stored(part) for part in parts])
-
-
-def widened(values: pa.Array) -> pa.Array:
-    """Converts an array whose integers may be narrow to its stored form."""
-    is_narrow = pa.types.is_signed_integer(values.type) and values.type != _INT64
-    return stored(values.to_numpy()) if is_narrow else values

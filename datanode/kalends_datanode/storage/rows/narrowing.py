@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kalends_common.columnar.arrays import wrapped
+from kalends_common.columnar.arrays import values_of, wrapped
 from kalends_common.kernels.numbers import bounds
 
 Fields: TypeAlias = Mapping[str, pa.Array]
@@ -69,7 +69,7 @@ def narrow(values: pa.Array) -> pa.Array:
     if values.type != _INT64 or not len(values):
         return values
     # Whatever lies under a NULL is narrowed with the rest, and at worst prevents that.
-    numbers = shrunk(np.frombuffer(values.buffers()[1], np.int64, len(values), 8 * values.offset))
+    numbers = shrunk(values_of(values, np.int64))
     if numbers.itemsize == 8:
         return values
     if not values.null_count:

@@ -170,7 +170,10 @@ def empty_run() -> SortedRun:
 
 
 def concatenate(runs: Sequence[SortedRun]) -> SortedRun:
-    """Lays runs end to end without sorting them. A field that one of them lacks is NULL there."""
+    """Lays runs end to end without sorting them. A field that one of them lacks is NULL there.
+
+    If there are several, their narrow integers are widened.
+    """
     if len(runs) == 1:
         return runs[0]
     return SortedRun(

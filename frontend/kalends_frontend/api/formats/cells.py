@@ -12,8 +12,8 @@ import pyarrow as pa
 from kalends_common.calendar import Calendar
 from kalends_common.catalog.types import Kind, Type
 from kalends_common.columnar import text_columns
-from kalends_common.columnar.arrays import binary_buffers
-from kalends_common.columnar.text_columns import values_of, with_nulls_of
+from kalends_common.columnar.arrays import binary_buffers, values_of
+from kalends_common.columnar.text_columns import with_nulls_of
 from kalends_common.kernels import row_text
 from kalends_frontend.api.formats import csv_text
 

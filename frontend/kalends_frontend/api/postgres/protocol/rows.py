@@ -12,8 +12,8 @@ from kalends_common.calendar import Calendar, Precision
 from kalends_common.calendar.ticks import divide
 from kalends_common.catalog.types import STRING, Kind, Type
 from kalends_common.columnar import text_columns
-from kalends_common.columnar.arrays import numbers_of
-from kalends_common.columnar.text_columns import values_of, with_nulls_of
+from kalends_common.columnar.arrays import numbers_of, values_of
+from kalends_common.columnar.text_columns import with_nulls_of
 from kalends_common.kernels import row_text
 from kalends_frontend.api.formats.cells import as_type, text_column
 from kalends_frontend.api.postgres.protocol import wire_types
